@@ -1,0 +1,144 @@
+"""The CPU driver: one lane in a scalar loop, compiled into one native kernel.
+
+Each call of the kernel takes replicates from a queue until it has filled a page of records.
+"""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from zombi_jax.engine.job import GROWTH, REPLICATE_COST, Batch, Cancelled, Job, check_cancelled, shapes_of
+from zombi_jax.engine.lane import Blanks, Lane, Outcome, Queue, advance, begin, blanks, settle, stacked
+from zombi_jax.engine.process import FULL, RETRY, RUNNING, Process
+from zombi_jax.engine.xla import as_one_kernel, compile_once, numerics, put
+from zombi_jax.errors import Status
+
+QUEUE_ROWS = 8192
+PAGE = 2**17  # steps in one call, and so the most records: a few milliseconds, and it fits the L2 cache
+SMALLEST_CAPACITY = 2**14
+BUDGET = 2**21  # steps in a chunk
+
+
+class _Block(NamedTuple):
+    """The kernel's carry. `cursor` goes negative if an attempt that began in an earlier page is dropped."""
+
+    lane: Lane
+    buffers: Any
+    row: Array
+    cursor: Array
+    spent: Array
+    page: Any
+    outcomes: Outcome
+
+
+def _attempt(process: Process, capacity: int, queue: Queue, block: _Block) -> _Block:
+    """Run the current attempt until it ends or the page's steps are spent."""
+    params = queue.params_of(block.row)
+    fresh = (block.lane.status != RUNNING) & (block.lane.status != RETRY)
+    first = begin(process, params, block.lane, queue, block.row, fresh)
+    origin = block.cursor - first.records
+    last_step = jnp.minimum(first.steps + PAGE - block.spent, queue.max_events)
+
+    def turn(carry: tuple[Lane, Any, Any]) -> tuple[Lane, Any, Any]:
+        before, buffers, page = carry
+        lane, buffers, change = advance(process, params, before, buffers, capacity)
+        # A record that is not logged is overwritten by the next one.
+        return lane, buffers, jax.tree.map(lambda c, v: put(c, origin + before.records, v), page, change.record)
+
+    lane, buffers, page = lax.while_loop(
+        lambda carry: (carry[0].status == RUNNING) & (carry[0].steps < last_step),
+        turn,
+        (first, block.buffers, block.page),
+    )
+    lane, outcome = settle(process, params, lane, queue)
+    return _Block(
+        lane=lane,
+        buffers=buffers,
+        row=block.row + (lane.status >= 0),
+        cursor=origin + jnp.where(lane.status == RUNNING, lane.records, outcome.records),
+        spent=block.spent + lane.steps - first.steps,
+        page=page,
+        outcomes=jax.tree.map(lambda column, value: put(column, block.row, value), block.outcomes, outcome),
+    )
+
+
+def _fill_page(process: Process, capacity: int, queue: Queue, block: _Block) -> _Block:
+    def goes_on(block: _Block) -> Array:
+        status = block.lane.status
+        needs_host = (block.spent > 0) & ((status == FULL) | (status > 0) | (block.cursor < 0))
+        return (block.row < queue.count) & (block.spent < PAGE) & ~needs_host
+
+    return lax.while_loop(goes_on, partial(_attempt, process, capacity, queue), block)
+
+
+@compile_once
+def compile_kernel(process: Process, capacity: int, shapes: Any) -> tuple[Any, Blanks]:
+    """The compiled kernel for queues of these shapes, and the blanks to start it with."""
+    stand_in = jax.tree.unflatten(*shapes)
+    blank = blanks(process, stand_in, capacity)
+
+    def kernel(queue: Queue, lane: Lane, buffers: Any, row: Array) -> _Block:
+        page, outcomes = stacked(blank.record, PAGE, jnp.zeros), stacked(blank.outcome, QUEUE_ROWS, jnp.zeros)
+        block = _Block(lane, buffers, row, jnp.int32(0), jnp.int64(0), page, outcomes)
+        return as_one_kernel(partial(_fill_page, process, capacity), queue, block)
+
+    lowered = jax.jit(kernel, donate_argnums=2).lower(stand_in, blank.lane, blank.buffers, np.int32(0))
+    return lowered.compile(), blank
+
+
+class _Log:
+    """Columns that grow at the end. Untouched memory costs nothing, so they start large."""
+
+    def __init__(self, record: Any, rows: int) -> None:
+        self.columns, self.rows, self.length = stacked(record, rows, np.empty), rows, 0
+
+    def extend(self, page: Any, count: int) -> None:
+        """Add the first `count` rows of a page, or drop rows if `count` is negative."""
+        end = self.length + count
+        if end > self.rows:
+            self.resize(end + end // 4)
+        if count > 0:
+            for column, source in zip(jax.tree.leaves(self.columns), jax.tree.leaves(page), strict=True):
+                column[self.length : end] = np.asarray(source)[:count]
+        self.length = end
+
+    def resize(self, rows: int) -> None:
+        for column in jax.tree.leaves(self.columns):
+            column.resize((rows, *column.shape[1:]), refcheck=False)
+        self.rows = rows
+
+
+def run_fused(job: Job, budget: float, cancelled: Cancelled = None) -> Batch:
+    """Run replicates in order, until the job is done or they have cost `budget` steps."""
+    with numerics(jax.local_devices(backend="cpu")[0]):
+        queue = job.queue(QUEUE_ROWS)
+        capacity, shapes = job.first_capacity(SMALLEST_CAPACITY), shapes_of(queue)
+        kernel, blank = compile_kernel(job.process, capacity, shapes)
+        lane, buffers = blank.lane, blank.buffers
+        log = _Log(blank.record, min(len(job) * 4096, BUDGET + 2 * PAGE))
+        outcomes, done, row, spent, wanted = [], 0, 0, 0, len(job)
+        while done < wanted:
+            check_cancelled(cancelled)
+            if row == QUEUE_ROWS:
+                queue, row = job[done:].queue(QUEUE_ROWS), 0
+            count = np.int32(min(row + wanted - done, QUEUE_ROWS))
+            block = kernel(queue._replace(count=count), lane, buffers, np.int32(row))
+            lane, buffers, status = block.lane, block.buffers, int(block.lane.status)
+            finished = slice(row, int(block.row))
+            outcomes.append(jax.tree.map(lambda x, rows=finished: np.asarray(x)[rows].copy(), block.outcomes))
+            log.extend(block.page, int(block.cursor))
+            done, row, spent = done + finished.stop - row, finished.stop, spent + int(block.spent)
+            if status == FULL:
+                capacity *= GROWTH
+                kernel, blank = compile_kernel(job.process, capacity, shapes)
+                buffers = blank.buffers
+            elif status > Status.COMPLETE and job.stop_at_failure:
+                break
+            if spent + REPLICATE_COST * done >= budget:
+                wanted = done + (status < 0)
+    log.resize(log.length)
+    return Batch(jax.tree.map(lambda *pieces: np.concatenate(pieces), *outcomes), log.columns, spent)

@@ -1,0 +1,116 @@
+"""What a driver is asked to do, and what it gives back."""
+
+from collections.abc import Callable
+from concurrent.futures import CancelledError
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from zombi_jax.engine.lane import Outcome, Queue
+from zombi_jax.engine.process import Process
+from zombi_jax.engine.random import Level, open_streams
+
+GROWTH = 16  # each capacity is compiled separately, so there should be few
+REPLICATE_COST = 8  # what starting a replicate and storing its outcome cost, counted in steps
+
+
+@dataclass(frozen=True)
+class Job:
+    """Replicates of one process.
+
+    Attributes:
+        params: A pytree of NumPy arrays, each with one row per replicate or one row for all.
+        shared: For each leaf of `params`, whether it has one row for all.
+        ids: The replicate ids, which with `seed`, `level` and `substreams` address the random streams.
+        substreams: One number below 2**32 per row, where a replicate is split over several rows.
+        capacity: The first buffer size to try, or None for the driver's own choice.
+        least_size: A size that replicates are known to reach.
+        stop_at_failure: Whether to stop after the first replicate that passes a limit.
+    """
+
+    process: Process
+    params: Any
+    shared: Any
+    seed: int
+    level: Level
+    ids: range | np.ndarray
+    max_events: int
+    max_attempts: int = 1
+    substreams: np.ndarray | None = None
+    capacity: int | None = None
+    least_size: int = 0
+    stop_at_failure: bool = False
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "Job":
+        ids = self.ids[rows] if isinstance(rows, slice) else id_array(self.ids)[rows]
+        params = jax.tree.map(lambda leaf, shared: leaf if shared else leaf[rows], self.params, self.shared)
+        substreams = None if self.substreams is None else self.substreams[rows]
+        return replace(self, params=params, ids=ids, substreams=substreams)
+
+    def first_capacity(self, smallest: int) -> int:
+        """The capacity asked for, or else the first of `smallest * GROWTH**k` that is not sure to fill."""
+        while smallest < self.least_size:
+            smallest *= GROWTH
+        return self.capacity or smallest
+
+    def queue(self, rows: int) -> Queue:
+        """The first `rows` replicates, in arrays whose shapes do not depend on how many there are."""
+        head = self[:rows]
+
+        def padded(leaf: np.ndarray, shared: bool = False) -> np.ndarray:
+            # Scalars always get a column, so that making one differ per replicate compiles nothing.
+            if shared and leaf.ndim > 1:
+                return leaf
+            column = np.empty((rows, *leaf.shape[1:]), leaf.dtype)
+            column[: len(head)], column[len(head) :] = leaf, leaf[0]
+            return column
+
+        substreams = np.zeros(1) if head.substreams is None else padded(head.substreams)
+        ids = padded(id_array(head.ids))
+        streams = open_streams(*(np.asarray(x, np.uint64) for x in (self.seed, self.level, substreams, ids)))
+        params = jax.tree.map(padded, head.params, self.shared)
+        return Queue(params, streams, np.int32(len(head)), np.int64(self.max_events), np.int32(self.max_attempts))
+
+
+def id_array(ids: range | np.ndarray) -> np.ndarray:
+    """Replicate ids as an array, without a Python loop."""
+    return ids.start + ids.step * np.arange(len(ids), dtype=np.int64) if isinstance(ids, range) else ids
+
+
+def shapes_of(queue: Queue) -> tuple[Any, tuple[jax.ShapeDtypeStruct, ...]]:
+    """The shapes of a queue as a cache key, from which `jax.tree.unflatten` makes a stand-in."""
+    leaves, structure = jax.tree.flatten(queue)
+    return structure, tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
+
+
+class Batch(NamedTuple):
+    """The first replicates of a job: at least one, and all of them if the budget allowed.
+
+    Attributes:
+        outcomes: Arrays with one row per replicate.
+        records: Their logs end to end, `outcomes.records` rows for each.
+        lane_steps: Steps computed to get them, those of idle lanes and repeated work included.
+    """
+
+    outcomes: Outcome
+    records: Any
+    lane_steps: int
+
+    @property
+    def cost(self) -> int:
+        """The work that the replicates needed, in the unit of a chunk's budget."""
+        return int(self.outcomes.steps.sum()) + REPLICATE_COST * len(self.outcomes.steps)
+
+
+Cancelled = Callable[[], bool] | None
+
+
+def check_cancelled(cancelled: Cancelled) -> None:
+    """Leave a worker thread if the run has been given up."""
+    if cancelled is not None and cancelled():
+        raise CancelledError

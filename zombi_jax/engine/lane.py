@@ -1,0 +1,121 @@
+"""The life of one replicate: begin, advance, settle. Both drivers are loops around these three."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from zombi_jax.engine.process import FULL, IDLE, RETRY, RUNNING, Change, Process
+from zombi_jax.engine.random import Stream
+from zombi_jax.engine.step import step
+from zombi_jax.engine.xla import get, select
+from zombi_jax.errors import Status
+
+
+class Queue(NamedTuple):
+    """Replicates that wait for a lane, padded to a fixed number of rows. Only `count` rows are real."""
+
+    params: Any
+    streams: Array
+    count: Any
+    max_events: Any
+    max_attempts: Any
+
+    def params_of(self, row: Array) -> Any:
+        return jax.tree.map(lambda leaf: leaf[0] if len(leaf) == 1 else get(leaf, row), self.params)
+
+
+class Lane(NamedTuple):
+    """A replicate in progress. `steps` counts over all attempts, `records` over this one."""
+
+    state: Any
+    stream: Stream
+    time: Array
+    status: Array
+    steps: Array
+    records: Array
+    attempts: Array
+
+
+class Outcome(NamedTuple):
+    """What is kept of a lane once its replicate is over."""
+
+    status: Any
+    attempts: Any
+    steps: Any
+    records: Any
+    time: Any
+    summary: Any
+
+
+def _first_lane(process: Process, params: Any, stream: Stream) -> Lane:
+    state, stream = process.start(params, stream)
+    zero = jnp.int32(0)
+    return Lane(state, stream, jnp.float64(0), jnp.int32(RUNNING), jnp.int64(0), zero, zero + 1)
+
+
+def begin(process: Process, params: Any, lane: Lane, queue: Queue, row: Array, fresh: Array) -> Lane:
+    """Start the replicate in `row` if `fresh`, or else the lane's next attempt if one is due."""
+    opening = Stream(*(get(words, row) for words in queue.streams))
+    new = _first_lane(process, params, select(fresh, opening, lane.stream))
+    again = new._replace(steps=lane.steps, attempts=lane.attempts + 1)
+    return select(fresh, new, select(lane.status == RETRY, again, lane))
+
+
+def advance(process: Process, params: Any, lane: Lane, buffers: Any, capacity: int) -> tuple[Lane, Any, Change]:
+    """Take one step. If the lane was not running, only the buffers that come back mean anything."""
+    buffers = process.store(lane.state, buffers)
+    propensities = process.propensities(params, lane.state, buffers)
+    horizon = process.horizon(params, lane.state, lane.time)
+    event, stream = step(propensities, lane.time, horizon, lane.stream)
+    change = process.apply(params, lane.state, buffers, event, stream)
+    status = jnp.where((change.status == RUNNING) & (process.size(change.state) > capacity), FULL, change.status)
+    lane = lane._replace(
+        state=change.state,
+        stream=change.stream,
+        time=event.time,
+        status=jnp.where(event.total < jnp.inf, status, int(Status.RATE_OVERFLOW)).astype(jnp.int32),
+        steps=lane.steps + 1,
+        records=lane.records + change.logged,
+    )
+    return lane, buffers, change
+
+
+def settle(process: Process, params: Any, lane: Lane, queue: Queue) -> tuple[Lane, Outcome]:
+    """Apply the limits on events and attempts. Only a complete replicate keeps its records."""
+    status = lane.status
+    status = jnp.where((status == RETRY) & (lane.attempts >= queue.max_attempts), int(Status.ATTEMPT_LIMIT), status)
+    goes_on = (status == RUNNING) | (status == RETRY)
+    status = jnp.where(goes_on & (lane.steps >= queue.max_events), int(Status.EVENT_LIMIT), status)
+    records = jnp.where(status == int(Status.COMPLETE), lane.records, 0)
+    summary = process.summary(params, lane.state)
+    return lane._replace(status=status), Outcome(status, lane.attempts, lane.steps, records, lane.time, summary)
+
+
+class Blanks(NamedTuple):
+    """Zeros in the shape of one idle lane, its buffers, one record and one outcome."""
+
+    lane: Lane
+    buffers: Any
+    record: Any
+    outcome: Outcome
+
+
+def blanks(process: Process, queue: Queue, capacity: int) -> Blanks:
+    """Find the shapes that a process works with, by tracing one step."""
+
+    def one_step(queue: Queue) -> Blanks:
+        params = queue.params_of(jnp.int32(0))
+        lane = _first_lane(process, params, Stream(*queue.streams[:, 0]))
+        lane, buffers, change = advance(process, params, lane, process.allocate(capacity), capacity)
+        return Blanks(lane, buffers, change.record, settle(process, params, lane, queue)[1])
+
+    zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), jax.eval_shape(one_step, queue))
+    return zeros._replace(lane=zeros.lane._replace(status=np.array(IDLE, np.int32)))
+
+
+def stacked(blank: Any, rows: int, fill: Any = np.zeros) -> Any:
+    """A table of `rows` rows, each shaped like `blank`."""
+    return jax.tree.map(lambda leaf: fill((rows, *leaf.shape), leaf.dtype), blank)

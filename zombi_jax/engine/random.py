@@ -1,0 +1,108 @@
+"""Random streams, one for each address (seed, level, substream, replicate).
+
+Threefry hashes an address into a 256-bit state, and xoshiro256++ (Blackman and Vigna 2021) runs from
+there: a hash for every draw would cost more than the rest of an event. Both are integer arithmetic,
+so the bits are the same on every device and JAX version.
+"""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.extend.random import threefry2x32_p
+
+from zombi_jax.engine.xla import select
+
+MAX_REPLICATE_ID = 2**62 - 1
+
+
+class Level(IntEnum):
+    """What a stream is for. These numbers are part of every address, so they never change."""
+
+    SPECIES = 1
+    FOSSILS = 2
+
+
+class Stream(NamedTuple):
+    """The four 64-bit words of a xoshiro256++ state."""
+
+    a: Array
+    b: Array
+    c: Array
+    d: Array
+
+
+def _hash(key: Array, counter: Array) -> Array:
+    words = jnp.broadcast_arrays(key >> 32, key, counter >> 32, counter)
+    high, low = threefry2x32_p.bind(*(word.astype(jnp.uint32) for word in words))
+    return high.astype(jnp.uint64) << 32 | low.astype(jnp.uint64)
+
+
+@jax.jit
+def open_streams(seed: Array, level: Array, substreams: Array, ids: Array) -> Array:
+    """The starting state at each address, as four rows of words. All arguments are uint64."""
+    keys = _hash(seed, level << 32 | substreams)
+    return _hash(keys, ids * 4 + jnp.arange(4, dtype=jnp.uint64)[:, None])
+
+
+def _rotate(word: Array, bits: int) -> Array:
+    return word << bits | word >> (64 - bits)
+
+
+def next_word(stream: Stream) -> tuple[Array, Stream]:
+    """64 random bits."""
+    a, b, c, d = stream
+    word = _rotate(a + d, 23) + a
+    c, d = c ^ a, d ^ b
+    return word, Stream(a ^ d, b ^ c, c ^ (b << 17), _rotate(d, 45))
+
+
+def uniform(stream: Stream) -> tuple[Array, Stream]:
+    """A uniform draw strictly between 0 and 1, on a grid of 2**52 points."""
+    word, stream = next_word(stream)
+    one_to_two = lax.bitcast_convert_type(word >> 12 | np.uint64(0x3FF << 52), jnp.float64)
+    return one_to_two - (1 - 2.0**-53), stream
+
+
+def exponential(stream: Stream) -> tuple[Array, Stream]:
+    """A positive, finite exponential draw of mean 1."""
+    draw, stream = uniform(stream)
+    return -jnp.log(draw), stream
+
+
+def normal_pair(stream: Stream) -> tuple[Array, Stream]:
+    """Two independent standard normal draws (Box and Muller 1958)."""
+    energy, stream = exponential(stream)
+    turn, stream = uniform(stream)
+    angle = 2 * jnp.pi * turn
+    return jnp.sqrt(2 * energy) * jnp.stack([jnp.cos(angle), jnp.sin(angle)]), stream
+
+
+def _uniform_pair(stream: Stream) -> tuple[Array, Stream]:
+    first, stream = uniform(stream)
+    second, stream = uniform(stream)
+    return jnp.stack([first, second]), stream
+
+
+def gamma_pair(shape: Array, stream: Stream) -> tuple[Array, Stream]:
+    """Two independent gamma draws of mean 1 (Marsaglia and Tsang 2000)."""
+    # The method needs a shape of at least 1. A smaller one is drawn at shape + 1 and scaled down.
+    small = shape < 1
+    centre = shape + small - 1 / 3
+    width = lax.rsqrt(9 * centre)
+
+    def propose(carry: tuple[Array, Stream]) -> tuple[Array, Stream]:
+        kept, stream = carry
+        normal, stream = normal_pair(stream)
+        level, stream = _uniform_pair(stream)
+        cube = (1 + width * normal) ** 3
+        bound = normal**2 / 2 + centre * (1 - cube + jnp.log(jnp.abs(cube)))
+        accepted = (kept == 0) & (cube > 0) & (jnp.log(level) < bound)
+        return jnp.where(accepted, cube, kept), stream
+
+    cubes, stream = lax.while_loop(lambda carry: jnp.any(carry[0] == 0), propose, (jnp.zeros(2), stream))
+    shrink, stream = _uniform_pair(stream)
+    return cubes * (centre / shape) * select(small, shrink ** (1 / shape), 1.0), stream

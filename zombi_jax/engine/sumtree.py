@@ -1,0 +1,83 @@
+"""Picks in proportion to weights, in logarithmic time.
+
+The buffer holds the weights, then the sums of each `RADIX` of them, and so on up to their total. Sums
+are recomputed and never adjusted, so rounding does not build up however far apart the weights are.
+Only the first `count` weights exist; what lies beyond them is stale and counts as zero. Adding zeros
+changes no sum, so a pick does not depend on the capacity.
+"""
+
+from itertools import accumulate
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from zombi_jax.engine.xla import get, put, trip_count
+
+BITS = 3
+RADIX = 1 << BITS
+
+
+def _level_starts(capacity: int) -> np.ndarray:
+    """Where each level begins, then the end of the last. Every level is whole groups long."""
+    sizes = [capacity]
+    while len(sizes) < 2 or sizes[-1] > 1:
+        sizes.append(-(-sizes[-1] // RADIX))
+    return np.cumsum([0] + [-(-size // RADIX) * RADIX for size in sizes], dtype=np.int32)
+
+
+class SumTree:
+    """The operations on a buffer of one capacity."""
+
+    def __init__(self, capacity: int) -> None:
+        self._starts = _level_starts(capacity)
+
+    def allocate(self) -> Array:
+        return jnp.zeros(self._starts[-1])
+
+    def _start(self, level: Array) -> Array:
+        return get(jnp.asarray(self._starts), level)
+
+    def _height(self, count: Array) -> Array:
+        """The level whose first entry is the total."""
+        bits = 32 - lax.clz(jnp.maximum(count - 1, 0))
+        return trip_count(lax.div(bits + (BITS - 1), jnp.int32(BITS)), len(self._starts) - 2)
+
+    def _group(self, buffer: Array, level: Array, group: Array, count: Array) -> list[Array]:
+        first = group << BITS
+        values = lax.dynamic_slice_in_dim(buffer, jnp.uint32(self._start(level) + first), RADIX)
+        last = ((count - 1) >> (BITS * level)) - first
+        return [jnp.where(i <= last, values[i], 0.0) for i in range(RADIX)]
+
+    def write(self, buffer: Array, slots: tuple[Array, ...], weights: tuple[Array, ...], count: Array) -> Array:
+        """Set weights, in order. The slots must include any that `count` has gained or lost."""
+
+        def climb(level: Array, carry: tuple[Array, tuple[Array, ...]]) -> tuple[Array, tuple[Array, ...]]:
+            buffer, values = carry
+            indices = [slot >> (BITS * level) for slot in slots]
+            for index, value in zip(indices, values, strict=True):
+                buffer = put(buffer, self._start(level) + index, value)
+            groups = [self._group(buffer, level, index >> BITS, count) for index in indices]
+            return buffer, tuple(sum(group[1:], group[0]) for group in groups)
+
+        return lax.fori_loop(jnp.int32(0), self._height(count) + 1, climb, (buffer, weights))[0]
+
+    def total(self, buffer: Array, count: Array) -> Array:
+        return jnp.where(count > 0, get(buffer, self._start(self._height(count))), 0.0)
+
+    def pick(self, buffer: Array, count: Array, share: Array) -> Array:
+        """The slot that lies a `share` of the way through the total. Its weight is positive if any is."""
+        height = self._height(count)
+
+        def descend(depth: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            group, point = carry
+            *edges, total = accumulate(self._group(buffer, height - 1 - depth, group, count))
+            # Rounding on the way down can leave the point at the very end of its group.
+            point = jnp.minimum(point, total * (1 - 2.0**-53))
+            child, passed = jnp.int32(0), jnp.float64(0)
+            for edge in edges:
+                child, passed = child + (edge <= point), jnp.where(edge <= point, edge, passed)
+            return (group << BITS) + child, point - passed
+
+        slot, _ = lax.fori_loop(jnp.int32(0), height, descend, (jnp.int32(0), share * self.total(buffer, count)))
+        return jnp.clip(slot, 0, jnp.maximum(count - 1, 0))

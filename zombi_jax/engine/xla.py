@@ -1,0 +1,78 @@
+"""Everything that depends on how XLA compiles a loop. Results are the same without any of it."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache, wraps
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.custom_batching import custom_vmap
+from jax.experimental.xla_metadata import set_xla_metadata
+from jax.typing import ArrayLike
+
+# From 0.12.2 the CPU compiler spreads an update of a buffer over 256 KiB across threads, and then
+# gives up on the single kernel (30 times slower). It leaves a scatter alone, which earlier
+# versions cannot compile inside the kernel.
+_WRITE_BY_SCATTER = jax.__version_info__ >= (0, 12, 2)
+
+
+def get(buffer: Array, index: ArrayLike) -> Array:
+    """Read one entry. An index out of range reads some other entry, so the caller must mask it."""
+    # An unsigned index spares the test for a negative one.
+    return lax.dynamic_index_in_dim(buffer, jnp.uint32(index), 0, keepdims=False)
+
+
+def put(buffer: Array, index: ArrayLike, value: ArrayLike) -> Array:
+    """Write one entry, which must be in range."""
+    index, value = jnp.uint32(index), jnp.asarray(value, buffer.dtype)
+    if _WRITE_BY_SCATTER:
+        # Written twice, because XLA turns a scatter of one entry back into an update.
+        return buffer.at[jnp.stack([index, index])].set(jnp.stack([value, value]), mode="promise_in_bounds")
+    return lax.dynamic_update_index_in_dim(buffer, value, index, 0)
+
+
+def select(condition: Array, if_true: Any, if_false: Any) -> Any:
+    """`where` over two pytrees. Never pass a buffer: it would be copied whole."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+
+
+def trip_count(needed: Array, most: int) -> Array:
+    """Turns for a loop whose extra turns are harmless: `needed` alone, but `most` under `vmap`.
+
+    A count that differed between lanes would make `vmap` select over the loop's buffers at each turn.
+    """
+    count = custom_vmap(lambda turns: turns)
+    count.def_vmap(lambda *_: (jnp.asarray(most, needed.dtype), False))
+    return count(needed)
+
+
+def as_one_kernel(function: Callable[..., Any], *args: Any) -> Any:
+    """Call `function`, asking the CPU compiler for one native kernel instead of one per operation."""
+    return set_xla_metadata(jax.jit(function)(*args), xla_cpu_small_call="true", inlineable="false")
+
+
+@contextmanager
+def numerics(device: Any) -> Iterator[None]:
+    """The JAX settings that the engine is written for, in this thread only."""
+    with (
+        jax.enable_x64(True),
+        jax.numpy_dtype_promotion("standard"),
+        jax.numpy_rank_promotion("allow"),
+        jax.default_device(device),
+    ):
+        yield
+
+
+def compile_once(build: Callable[..., Any]) -> Callable[..., Any]:
+    """Cache a function that compiles, so that workers that start together do not all compile."""
+    cached, lock = lru_cache(maxsize=256)(build), threading.Lock()
+
+    @wraps(build)
+    def shared(*args: Any) -> Any:
+        with lock:
+            return cached(*args)
+
+    return shared

@@ -1,0 +1,120 @@
+"""Constant-rate trees with exactly `n_extant` sampled tips, under a flat prior on their age.
+
+A flat prior weights each history by the time that it spends at N lineages. Doob's h-transform, with
+h(k) the time still expected at N from k lineages, turns that weighting into a process that runs
+forward and rejects nothing. With `high` and `low` the larger and smaller of birth and death, and
+`push = (high - low) / (1 - (low / high)**k)`, the rates per lineage are
+
+    k       birth         death          the present
+    < N     low + push    high - push    0
+    = N     low           high - push    push
+    > N     low           high           0
+
+N counts the survivors before sampling: `n_extant` plus a negative binomial number of unsampled ones,
+which the first steps add up from `n_extant` geometric draws. The last steps remove them at random.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from zombi_jax.engine.process import RETRY, RUNNING, Change
+from zombi_jax.engine.random import Stream, uniform
+from zombi_jax.engine.step import Event
+from zombi_jax.errors import Status
+from zombi_jax.species.fates import EXTINCT, SPECIATION, UNSAMPLED
+from zombi_jax.species.pool import Lineage, Living, Pool, PoolProcess, Record
+
+BIRTH, DEATH, PRESENT = range(3)
+
+
+class ConditionedParams(NamedTuple):
+    """`log_ratio` is log(low / high). `unsampled_hazard` sets the geometric draws, or is None."""
+
+    high: Any
+    low: Any
+    log_ratio: Any
+    n_extant: Any
+    max_lineages: Any
+    unsampled_hazard: Any
+
+
+def conditioned_params(
+    birth: np.ndarray, death: np.ndarray, n_extant: np.ndarray, sampling: np.ndarray | None, max_lineages: np.ndarray
+) -> ConditionedParams:
+    """The numbers of the process, from those of the model. Birth must be positive."""
+    high, low = np.maximum(birth, death), np.minimum(birth, death)
+    with np.errstate(divide="ignore"):
+        # The bounds change no rate in double precision, and keep 0 / 0 out of the critical case.
+        log_ratio = np.clip(np.log(low / high), -100, -1e-100)
+        hazard = None if sampling is None else -np.log1p(-sampling) - np.log(birth / high)
+    return ConditionedParams(high, low, log_ratio, n_extant, max_lineages, hazard)
+
+
+class _Sampling(NamedTuple):
+    """`draws` geometric draws are yet to be added to `goal`. `final` marks the steps at the present."""
+
+    goal: Array
+    draws: Array
+    final: Array
+    unsampled: Array
+
+
+class _State(NamedTuple):
+    living: Living
+    sampling: Any
+
+    @property
+    def unsampled(self) -> Any:
+        return 0 if self.sampling is None else self.sampling.unsampled
+
+
+@dataclass(frozen=True)
+class ExactTips(PoolProcess):
+    """The process."""
+
+    pool: Pool
+
+    def start(self, params: ConditionedParams, stream: Stream) -> tuple[_State, Stream]:
+        living, stream = self.pool.start((), stream)
+        if params.unsampled_hazard is None:
+            return _State(living, None), stream
+        draws = jnp.where(params.unsampled_hazard < jnp.inf, params.n_extant, 0)
+        return _State(living, _Sampling(jnp.float64(params.n_extant), draws, jnp.bool_(False), jnp.int32(0))), stream
+
+    def propensities(self, params: ConditionedParams, state: _State, buffers: Lineage) -> list[Array]:
+        count = state.living.count
+        goal = params.n_extant if state.sampling is None else state.sampling.goal
+        push = params.high * jnp.expm1(params.log_ratio) / jnp.expm1(count * params.log_ratio)
+        birth = params.low + jnp.where(count < goal, push, 0)
+        # Rounding must not let the last lineage die.
+        death = jnp.where(count > goal, params.high, jnp.where(count > 1, jnp.maximum(params.high - push, 0), 0))
+        return [count * birth, count * death, count * jnp.where(count == goal, push, 0)]
+
+    def horizon(self, params: ConditionedParams, state: _State, time: Array) -> Array:
+        paused = self.pool.awaits_crown(state.living)
+        if state.sampling is not None:
+            paused = paused | (state.sampling.draws > 0) | state.sampling.final
+        return jnp.where(paused, time, jnp.inf)
+
+    def apply(self, params: ConditionedParams, state: _State, buffers: Lineage, event: Event, stream: Stream) -> Change:
+        living, sampling = state
+        share, stream = uniform(stream)
+        slot = self.pool.pick(living, buffers, event.channel, share)
+        split = (event.channel == BIRTH) | self.pool.awaits_crown(living)
+        over, dropped, largest = event.channel == PRESENT, jnp.bool_(False), living.count + split
+        if sampling is not None:
+            drawing, dropped = sampling.draws > 0, sampling.final
+            goal = sampling.goal + jnp.where(drawing, jnp.floor(event.exponential / params.unsampled_hazard), 0)
+            sampling = _Sampling(goal, sampling.draws - drawing, dropped | over, sampling.unsampled + dropped)
+            over, largest = sampling.final & (living.count - dropped == params.n_extant), jnp.maximum(largest, goal)
+
+        remove = (event.channel == DEATH) | dropped
+        living, lineage, stream = self.pool.change(living, buffers, slot, split, remove, (), stream)
+        status = jnp.where(self.pool.lost_a_side(living), RETRY, jnp.where(over, int(Status.COMPLETE), RUNNING))
+        status = jnp.where(largest > params.max_lineages, int(Status.SIZE_LIMIT), status)
+        fate = jnp.where(split, SPECIATION, jnp.where(dropped, UNSAMPLED, EXTINCT)).astype(jnp.int8)
+        return Change(_State(living, sampling), stream, Record(event.time, lineage, fate), split | remove, status)
