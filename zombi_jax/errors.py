@@ -1,6 +1,11 @@
-"""How a replicate can end, and the exceptions for the ways that are failures."""
+"""The limits on a replicate, how it can end, and the exceptions."""
 
 from enum import IntEnum
+
+# The default limits on one replicate.
+MAX_LINEAGES = 4_000_000
+MAX_EVENTS = 30_000_000
+MAX_ATTEMPTS = 1_000_000
 
 
 class Status(IntEnum):
@@ -11,6 +16,7 @@ class Status(IntEnum):
     EVENT_LIMIT = 2
     ATTEMPT_LIMIT = 3
     RATE_OVERFLOW = 4
+    FOSSIL_LIMIT = 5
 
 
 class LimitError(RuntimeError):
@@ -19,3 +25,7 @@ class LimitError(RuntimeError):
 
 class ConditionError(LimitError, ValueError):
     """A condition on the replicates cannot be met, or was not met in the attempts allowed."""
+
+
+class StoreError(ValueError):
+    """A stored run is damaged, or is not one that this version can read."""

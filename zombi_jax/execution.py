@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
-MODES = ("auto", "lockstep", "fused")
+Mode = Literal["auto", "lockstep", "fused"]
+MODES = get_args(Mode)
 MAX_CAPACITY = 2**28
 
 
@@ -31,7 +32,7 @@ class Execution:
         progress: Whether to show a bar on stderr; by default, on a terminal once a run proves long.
     """
 
-    mode: Literal["auto", "lockstep", "fused"] = "auto"
+    mode: Mode = "auto"
     chunk_size: int | None = None
     capacity: int | None = None
     workers: int | None = None

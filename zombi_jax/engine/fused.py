@@ -47,7 +47,11 @@ def _attempt(process: Process, capacity: int, queue: Queue, block: _Block) -> _B
         before, buffers, page = carry
         lane, buffers, change = advance(process, params, before, buffers, capacity)
         # A record that is not logged is overwritten by the next one.
-        return lane, buffers, jax.tree.map(lambda c, v: put(c, origin + before.records, v), page, change.record)
+        return (
+            lane,
+            buffers,
+            jax.tree.map(lambda c, v: put(c, origin + before.records, v), page, change.record),
+        )
 
     lane, buffers, page = lax.while_loop(
         lambda carry: (carry[0].status == RUNNING) & (carry[0].steps < last_step),

@@ -22,7 +22,6 @@ class Job:
 
     Attributes:
         params: A pytree of NumPy arrays, each with one row per replicate or one row for all.
-        shared: For each leaf of `params`, whether it has one row for all.
         ids: The replicate ids, which with `seed`, `level` and `substreams` address the random streams.
         substreams: One number below 2**32 per row, where a replicate is split over several rows.
         capacity: The first buffer size to try, or None for the driver's own choice.
@@ -32,7 +31,6 @@ class Job:
 
     process: Process
     params: Any
-    shared: Any
     seed: int
     level: Level
     ids: range | np.ndarray
@@ -48,7 +46,7 @@ class Job:
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Job":
         ids = self.ids[rows] if isinstance(rows, slice) else id_array(self.ids)[rows]
-        params = jax.tree.map(lambda leaf, shared: leaf if shared else leaf[rows], self.params, self.shared)
+        params = jax.tree.map(lambda leaf: leaf if len(leaf) == 1 else leaf[rows], self.params)
         substreams = None if self.substreams is None else self.substreams[rows]
         return replace(self, params=params, ids=ids, substreams=substreams)
 
@@ -62,9 +60,9 @@ class Job:
         """The first `rows` replicates, in arrays whose shapes do not depend on how many there are."""
         head = self[:rows]
 
-        def padded(leaf: np.ndarray, shared: bool = False) -> np.ndarray:
+        def padded(leaf: np.ndarray) -> np.ndarray:
             # Scalars always get a column, so that making one differ per replicate compiles nothing.
-            if shared and leaf.ndim > 1:
+            if len(leaf) == 1 and leaf.ndim > 1:
                 return leaf
             column = np.empty((rows, *leaf.shape[1:]), leaf.dtype)
             column[: len(head)], column[len(head) :] = leaf, leaf[0]
@@ -73,8 +71,10 @@ class Job:
         substreams = np.zeros(1) if head.substreams is None else padded(head.substreams)
         ids = padded(id_array(head.ids))
         streams = open_streams(*(np.asarray(x, np.uint64) for x in (self.seed, self.level, substreams, ids)))
-        params = jax.tree.map(padded, head.params, self.shared)
-        return Queue(params, streams, np.int32(len(head)), np.int64(self.max_events), np.int32(self.max_attempts))
+        params = jax.tree.map(padded, head.params)
+        return Queue(
+            params, streams, np.int32(len(head)), np.int64(self.max_events), np.int32(self.max_attempts)
+        )
 
 
 def id_array(ids: range | np.ndarray) -> np.ndarray:

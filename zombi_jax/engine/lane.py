@@ -64,14 +64,18 @@ def begin(process: Process, params: Any, lane: Lane, queue: Queue, row: Array, f
     return select(fresh, new, select(lane.status == RETRY, again, lane))
 
 
-def advance(process: Process, params: Any, lane: Lane, buffers: Any, capacity: int) -> tuple[Lane, Any, Change]:
+def advance(
+    process: Process, params: Any, lane: Lane, buffers: Any, capacity: int
+) -> tuple[Lane, Any, Change]:
     """Take one step. If the lane was not running, only the buffers that come back mean anything."""
     buffers = process.store(lane.state, buffers)
     propensities = process.propensities(params, lane.state, buffers)
     horizon = process.horizon(params, lane.state, lane.time)
     event, stream = step(propensities, lane.time, horizon, lane.stream)
     change = process.apply(params, lane.state, buffers, event, stream)
-    status = jnp.where((change.status == RUNNING) & (process.size(change.state) > capacity), FULL, change.status)
+    status = jnp.where(
+        (change.status == RUNNING) & (process.size(change.state) > capacity), FULL, change.status
+    )
     lane = lane._replace(
         state=change.state,
         stream=change.stream,
@@ -86,12 +90,16 @@ def advance(process: Process, params: Any, lane: Lane, buffers: Any, capacity: i
 def settle(process: Process, params: Any, lane: Lane, queue: Queue) -> tuple[Lane, Outcome]:
     """Apply the limits on events and attempts. Only a complete replicate keeps its records."""
     status = lane.status
-    status = jnp.where((status == RETRY) & (lane.attempts >= queue.max_attempts), int(Status.ATTEMPT_LIMIT), status)
+    status = jnp.where(
+        (status == RETRY) & (lane.attempts >= queue.max_attempts), int(Status.ATTEMPT_LIMIT), status
+    )
     goes_on = (status == RUNNING) | (status == RETRY)
     status = jnp.where(goes_on & (lane.steps >= queue.max_events), int(Status.EVENT_LIMIT), status)
     records = jnp.where(status == int(Status.COMPLETE), lane.records, 0)
     summary = process.summary(params, lane.state)
-    return lane._replace(status=status), Outcome(status, lane.attempts, lane.steps, records, lane.time, summary)
+    return lane._replace(status=status), Outcome(
+        status, lane.attempts, lane.steps, records, lane.time, summary
+    )
 
 
 class Blanks(NamedTuple):

@@ -16,8 +16,6 @@ from jax.extend.random import threefry2x32_p
 
 from zombi_jax.engine.xla import select
 
-MAX_REPLICATE_ID = 2**62 - 1
-
 
 class Level(IntEnum):
     """What a stream is for. These numbers are part of every address, so they never change."""

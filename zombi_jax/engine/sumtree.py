@@ -49,7 +49,9 @@ class SumTree:
         last = ((count - 1) >> (BITS * level)) - first
         return [jnp.where(i <= last, values[i], 0.0) for i in range(RADIX)]
 
-    def write(self, buffer: Array, slots: tuple[Array, ...], weights: tuple[Array, ...], count: Array) -> Array:
+    def write(
+        self, buffer: Array, slots: tuple[Array, ...], weights: tuple[Array, ...], count: Array
+    ) -> Array:
         """Set weights, in order. The slots must include any that `count` has gained or lost."""
 
         def climb(level: Array, carry: tuple[Array, tuple[Array, ...]]) -> tuple[Array, tuple[Array, ...]]:
@@ -79,5 +81,7 @@ class SumTree:
                 child, passed = child + (edge <= point), jnp.where(edge <= point, edge, passed)
             return (group << BITS) + child, point - passed
 
-        slot, _ = lax.fori_loop(jnp.int32(0), height, descend, (jnp.int32(0), share * self.total(buffer, count)))
+        slot, _ = lax.fori_loop(
+            jnp.int32(0), height, descend, (jnp.int32(0), share * self.total(buffer, count))
+        )
         return jnp.clip(slot, 0, jnp.maximum(count - 1, 0))

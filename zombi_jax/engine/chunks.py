@@ -1,0 +1,110 @@
+"""Cuts a run into chunks, runs them on workers, and hands back their values in order.
+
+What a replicate costs is not known in advance. So a task may do only the first rows that it is given,
+and the rest are cut again, in the light of what replicates have cost so far.
+"""
+
+import heapq
+import threading
+from collections.abc import Callable, Generator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from queue import SimpleQueue
+from typing import Any, NamedTuple
+
+from zombi_jax.engine.job import Cancelled
+from zombi_jax.engine.plan import Plan
+from zombi_jax.execution import Execution
+
+
+class Done(NamedTuple):
+    """What a task returns: it did its first `rows` rows, at least one, for `cost` steps."""
+
+    rows: int
+    cost: int
+    value: Any
+
+
+Task = Callable[[Cancelled], Done]
+
+
+class _Cutter:
+    """The rows that are yet to be given out."""
+
+    def __init__(self, count: int, plan: Plan, most_rows: int) -> None:
+        self.open = [(0, count)]
+        self._left, self._plan, self._most_rows = count, plan, most_rows
+        self._rows, self._cost = 0.0, 0.0
+
+    def cut(self) -> slice:
+        """The next chunk, which starts at the first open row."""
+        plan, start, stop = self._plan, *heapq.heappop(self.open)
+        share = self._left / plan.workers
+        if self._rows:
+            fits = 0.8 * plan.budget * self._rows / self._cost
+            # Chunks shrink towards the end of a run, so that the workers finish together.
+            size = min(fits, max(share, fits / 16))
+        else:
+            size = min(plan.first_rows, share)
+        end = min(stop, start + max(1, min(round(size), self._most_rows)))
+        if end < stop:
+            heapq.heappush(self.open, (end, stop))
+        self._left -= end - start
+        return slice(start, end)
+
+    def report(self, rows: slice, done: Done) -> None:
+        """Learn from a finished chunk, and take back the rows that it left."""
+        self._rows, self._cost = self._rows / 2 + done.rows, self._cost / 2 + done.cost
+        start, stop = rows.start + done.rows, rows.stop
+        if start < stop:
+            self._left += stop - start
+            if self.open and self.open[0][0] == stop:
+                stop = heapq.heappop(self.open)[1]
+            heapq.heappush(self.open, (start, stop))
+
+
+def run_chunks(
+    task_for: Callable[[slice], Task], count: int, plan: Plan, execution: Execution, most_rows: int
+) -> Generator[Done, None, None]:
+    """Run `count` rows. Close the generator to stop the workers. An error is that of the earliest chunk."""
+    cutter = _Cutter(count, plan, min(most_rows, execution.chunk_size or most_rows))
+    if execution.executor is not None or min(plan.workers, count) > 1:
+        yield from _in_parallel(task_for, cutter, count, plan.workers, execution.executor)
+    while cutter.open:
+        rows = cutter.cut()
+        done = task_for(rows)(None)
+        cutter.report(rows, done)
+        yield done
+
+
+def _in_parallel(
+    task_for: Callable[[slice], Task], cutter: _Cutter, count: int, workers: int, executor: Any
+) -> Generator[Done, None, None]:
+    finished: SimpleQueue[slice] = SimpleQueue()
+    running: dict[int, Any] = {}
+    waiting: dict[int, Any] = {}
+    given_up, cancelled, head, end = threading.Event(), None, 0, count
+    with ExitStack() as stack:
+        if executor is None:
+            executor, cancelled = stack.enter_context(ThreadPoolExecutor(workers)), given_up.is_set
+        stack.callback(given_up.set)
+        stack.callback(lambda: [future.cancel() for future in running.values()])
+        while head < count:
+            while cutter.open and len(running) < workers and cutter.open[0][0] < end:
+                # Values that wait for their turn take memory, so only the chunk at the head may add to many.
+                if len(waiting) >= 2 * workers and cutter.open[0][0] != head:
+                    break
+                rows = cutter.cut()
+                running[rows.start] = future = executor.submit(task_for(rows), cancelled)
+                future.add_done_callback(lambda _, rows=rows: finished.put(rows))
+            if head in waiting:
+                done = waiting.pop(head).result()
+                head += done.rows
+                yield done
+                continue
+            rows = finished.get()
+            waiting[rows.start] = future = running.pop(rows.start)
+            if future.exception() is None:
+                cutter.report(rows, future.result())
+            else:
+                end = min(end, rows.start)

@@ -1,0 +1,61 @@
+"""Chooses the driver, and sizes the work to the machine."""
+
+import os
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import jax
+
+from zombi_jax.engine import fused, lockstep
+from zombi_jax.engine.job import Batch, Cancelled, Job
+from zombi_jax.execution import Execution
+
+_WORKER_BYTES = 2**30  # what a worker may hold while a replicate runs into the default limits
+_LOCKSTEP_FROM = 2**15  # replicates; fewer would leave most of a GPU idle
+_CPU_LANES = 256
+_DEVICE_BYTES_PER_LANE = 2**20
+_DEVICE_BYTES_PER_STEP = 512
+
+
+class Plan(NamedTuple):
+    """How to run chunks.
+
+    Attributes:
+        budget: The steps that a chunk may cost.
+        first_rows: The size of the chunks that run before the cost of a replicate is known.
+    """
+
+    driver: Callable[[Job, float, Cancelled], Batch]
+    budget: int
+    first_rows: int
+    workers: int
+
+
+def host_memory() -> int:
+    """The bytes of memory in this machine."""
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+
+
+def core_count() -> int:
+    """The cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def plan_for(execution: Execution, replicates: int) -> Plan:
+    """The plan for a run of this many replicates."""
+    workers = execution.workers or max(1, min(core_count(), host_memory() // (2 * _WORKER_BYTES)))
+    device = jax.local_devices()[0]
+    on_cpu = device.platform == "cpu"
+    if execution.mode == "fused" or (execution.mode == "auto" and (on_cpu or replicates < _LOCKSTEP_FROM)):
+        return Plan(fused.run_fused, fused.BUDGET, 256, workers)
+    lanes, budget = _CPU_LANES, fused.BUDGET
+    if not on_cpu:
+        # Two workers, so that one keeps the device busy while the other's results go to the host.
+        workers = execution.workers or 2
+        memory = device.memory_stats()["bytes_limit"] // workers
+        lanes = 4 * memory // _DEVICE_BYTES_PER_LANE
+        budget = min(memory, host_memory() // workers) // _DEVICE_BYTES_PER_STEP
+    return Plan(
+        partial(lockstep.run_lockstep, most_lanes=lanes), budget, lanes * lockstep.LANE_RATIO, workers
+    )

@@ -1,0 +1,128 @@
+"""Checks of the numbers that users give. Each is one value, or an array with one per replicate."""
+
+import secrets
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from zombi_jax.execution import whole_number
+
+MAX_REPLICATE_ID = 2**62 - 1
+
+
+class Rule(NamedTuple):
+    """What the values of a parameter must be, in words and as a test."""
+
+    words: str
+    holds: Callable[[np.ndarray], Any]
+
+
+NON_NEGATIVE = Rule("finite and at least 0", lambda x: (x >= 0) & (x < np.inf))
+POSITIVE = Rule("finite and above 0", lambda x: (x > 0) & (x < np.inf))
+FRACTION = Rule("from 0 to 1", lambda x: (x >= 0) & (x <= 1))
+POSITIVE_FRACTION = Rule("above 0 and at most 1", lambda x: (x > 0) & (x <= 1))
+COUNT = Rule("a whole number, at least 0", lambda x: NON_NEGATIVE.holds(x) & (x == np.floor(x)))
+POSITIVE_COUNT = Rule("a whole number, at least 1", lambda x: COUNT.holds(x) & (x > 0))
+
+
+def as_numbers(name: str, value: Any) -> np.ndarray:
+    """A read-only float64 copy, with no axis or with one."""
+    wanted = f"{name} must be a number, or a flat array with one number per replicate"
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise ValueError(f"{wanted}, not a ragged list") from None
+    if array.dtype.kind not in "iuf":
+        found = f"an array of {array.dtype.name}" if array.ndim else repr(value)
+        raise TypeError(f"{wanted}, not {found}")
+    if array.ndim > 1 or array.size == 0:
+        raise ValueError(f"{wanted}, not an array of shape {array.shape}")
+    array = array.astype(np.float64)
+    array += 0.0  # turns -0.0 into 0.0, whose reciprocal is the right infinity
+    if isinstance(value, np.ma.MaskedArray):
+        array[value.mask] = np.nan
+    array.flags.writeable = False
+    return array
+
+
+def first_breach(holds: Any, ids: range | None = None) -> tuple[int, str] | None:
+    """The first row where a test fails, and words that say which replicate that is."""
+    if holds.all():
+        return None
+    if holds.ndim == 0:
+        return 0, ""
+    row = int(np.argmin(holds))
+    return row, f" in replicate {row} of the array" if ids is None else f" in replicate {ids[row]}"
+
+
+def value_at(values: np.ndarray, row: int) -> str:
+    """One replicate's value, as text for a message."""
+    return show(values[row] if values.ndim else values)
+
+
+def check(name: str, values: np.ndarray, rule: Rule, ids: range | None = None) -> np.ndarray:
+    """Give back `values`, or name the first replicate that breaks the rule."""
+    if breach := first_breach(rule.holds(values), ids):
+        row, where = breach
+        raise ValueError(f"{name} must be {rule.words}, but is {value_at(values, row)}{where}")
+    return values
+
+
+def checked(name: str, value: Any, rule: Rule) -> np.ndarray:
+    """Convert and check a value before the replicates of its run are known."""
+    return check(name, as_numbers(name, value), rule)
+
+
+def as_pairs(name: str, pairs: Any, words: str) -> list[tuple[Any, Any]]:
+    """The items of a dict, or of a list of pairs."""
+    try:
+        return [(first, second) for first, second in (pairs.items() if isinstance(pairs, Mapping) else pairs)]
+    except (TypeError, ValueError):
+        raise TypeError(f"{name} must be a dict or a list of ({words}) pairs, not {pairs!r:.80}") from None
+
+
+def show(values: np.ndarray) -> str:
+    """A value in the text form, or a stand-in for an array."""
+    return f"<{len(values):,} values>" if values.ndim else repr(float(values)).removesuffix(".0")
+
+
+def common_length(numbers: Mapping[str, np.ndarray]) -> tuple[str, int] | None:
+    """The name and length of the first array, once it is sure that all are as long."""
+    lengths = [(name, len(values)) for name, values in numbers.items() if values.ndim]
+    for name, length in lengths[1:]:
+        if length != lengths[0][1]:
+            raise ValueError(
+                f"arrays need one value per replicate, but their lengths differ: "
+                f"{lengths[0][0]} has {lengths[0][1]:,} and {name} has {length:,}"
+            )
+    return lengths[0] if lengths else None
+
+
+def replicate_ids(replicates: int | range | None, numbers: Mapping[str, np.ndarray]) -> range:
+    """The ids of a run, from the `replicates` keyword and the lengths of its parameters."""
+    arrays = common_length(numbers)
+    if replicates is None:
+        return range(arrays[1] if arrays else 1)
+    if not isinstance(replicates, range):
+        replicates = range(whole_number("replicates", replicates, 1, MAX_REPLICATE_ID))
+    if not replicates:
+        raise ValueError(f"replicates must hold at least one id, but {replicates} is empty")
+    for end in replicates[0], replicates[-1]:
+        whole_number("a replicate id", end, 0, MAX_REPLICATE_ID)
+    if arrays and arrays[1] != len(replicates):
+        raise ValueError(
+            f"replicates asks for {len(replicates):,}, but {arrays[0]} has length {arrays[1]:,}; "
+            "an array needs one value for each replicate of this call"
+        )
+    return replicates
+
+
+def resolve_seed(seed: int | None) -> int:
+    """Check a seed, or draw one."""
+    return secrets.randbits(64) if seed is None else whole_number("seed", seed, 0, 2**64 - 1)
+
+
+def rows_of(values: np.ndarray, rows: slice) -> np.ndarray:
+    """The values of some replicates, or one row if all share a value."""
+    return values[rows] if values.ndim else values[None]

@@ -1,0 +1,34 @@
+"""The progress bar."""
+
+import sys
+import time
+from typing import Any
+
+_PATIENCE = 1.0  # seconds
+
+
+class Progress:
+    """A bar on stderr. With `wanted=None` it appears once a run proves long, if a person can see it."""
+
+    def __init__(self, total: int, wanted: bool | None) -> None:
+        self._total, self._done = total, 0
+        self._bar: Any = None
+        self._due = time.monotonic() + (0 if wanted else _PATIENCE)
+        self._wanted = wanted
+
+    def advance(self, replicates: int) -> None:
+        self._done += replicates
+        if self._bar is not None:
+            self._bar.update(replicates)
+        elif self._wanted is not False and time.monotonic() >= self._due:
+            from tqdm import tqdm
+
+            # None leaves it to tqdm, which draws only on a terminal.
+            hide = False if self._wanted or "ipykernel" in sys.modules else None
+            self._bar = tqdm(
+                total=self._total, initial=self._done, unit=" replicates", unit_scale=True, disable=hide
+            )
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()

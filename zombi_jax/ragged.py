@@ -1,0 +1,56 @@
+"""Ragged data: flat columns, in which row `i` owns the entries from `offsets[i]` to `offsets[i + 1]`."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+def offsets_of(counts: np.ndarray) -> np.ndarray:
+    """The offsets of rows with these numbers of entries."""
+    offsets = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=offsets[1:])
+    return offsets
+
+
+def gather_index(offsets: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Where the entries of these rows are, in order."""
+    counts = offsets[rows + 1] - offsets[rows]
+    placed = offsets_of(counts)
+    return np.repeat(offsets[rows] - placed[:-1], counts) + np.arange(placed[-1])
+
+
+@dataclass(frozen=True)
+class Table:
+    """Named flat columns that share their offsets, which start at 0."""
+
+    offsets: np.ndarray
+    columns: dict[str, np.ndarray]
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self.columns[name]
+
+    @property
+    def counts(self) -> np.ndarray:
+        """The number of entries in each row."""
+        return np.diff(self.offsets)
+
+    def spread(self, values: np.ndarray) -> np.ndarray:
+        """Repeat a value of each row over that row's entries."""
+        return np.repeat(values, self.counts)
+
+    def take(self, rows: slice | np.ndarray) -> "Table":
+        """Some rows. A slice must have a start, a stop and no step, and gives a view."""
+        index: slice | np.ndarray
+        if isinstance(rows, slice):
+            offsets = self.offsets[rows.start : rows.stop + 1]
+            index, offsets = slice(offsets[0], offsets[-1]), offsets - offsets[0]
+        else:
+            index = gather_index(self.offsets, rows)
+            offsets = offsets_of(self.offsets[rows + 1] - self.offsets[rows])
+        return Table(offsets, {name: column[index] for name, column in self.columns.items()})
+
+    @staticmethod
+    def join(tables: "list[Table]") -> "Table":
+        """The rows of several tables, end to end."""
+        columns = {name: np.concatenate([table[name] for table in tables]) for name in tables[0].columns}
+        return Table(offsets_of(np.concatenate([table.counts for table in tables])), columns)
