@@ -1,11 +1,16 @@
-"""Draws of the random, per-lineage factors inside compiled code."""
+"""The random, per-lineage factors of a rate, and their draws inside compiled code."""
 
+from functools import reduce
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from zombi_jax.engine.random import Stream, gamma_pair, normal_pair
+from zombi_jax.inputs import rows_of
+from zombi_jax.rates.modifiers import ByLineage, FromParent
+from zombi_jax.rates.rate import Rate
 
 # Below this, a gamma factor is 1 to within the precision of the method that draws it.
 _TINY_SPREAD = 1e-7
@@ -23,6 +28,24 @@ class Spreads(NamedTuple):
     inherited: Any
     lognormal: Any
     gammas: tuple[Any, ...]
+
+    @property
+    def vary(self) -> bool:
+        return self.inherited is not None or self.lognormal is not None or bool(self.gammas)
+
+
+def spreads_of(rate: Rate, rows: slice) -> Spreads:
+    """The spreads of some replicates. Stacked lognormal factors are one, with the variances added."""
+    inherited = [rows_of(each.spread, rows) for each in rate.of_kind(FromParent)]
+    lognormal, gammas = (
+        [rows_of(each.spread, rows) for each in rate.of_kind(ByLineage) if each.dist == dist]
+        for dist in ("lognormal", "gamma")
+    )
+    return Spreads(
+        reduce(np.hypot, inherited) if inherited else None,
+        reduce(np.hypot, lognormal) if lognormal else None,
+        tuple(gammas),
+    )
 
 
 def lognormal_pair(spread: Array, stream: Stream) -> tuple[Array, Stream]:

@@ -1,0 +1,65 @@
+"""Cuts time into epochs, within which no schedule steps and no pulse falls."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from zombi_jax.inputs import rows_of
+from zombi_jax.rates.modifiers import OnTime
+from zombi_jax.rates.rate import Rate
+
+
+class Epochs(NamedTuple):
+    """Tables with a column per epoch, and a row per replicate or one for all.
+
+    Attributes:
+        ends: When each epoch ends. The last ones never do.
+        factors: For each rate, the product of its schedules, or None if it has none.
+        pulses: The size of the pulse at the end of each epoch, 0 where there is none.
+    """
+
+    ends: np.ndarray
+    factors: list[np.ndarray | None]
+    pulses: np.ndarray
+
+
+def epoch_count(rates: Sequence[Rate], pulses: Sequence[object]) -> int:
+    """The columns of the tables: a power of two, so that few schedules need a compilation of their own."""
+    cuts = len(pulses) + sum(len(schedule.times) - 1 for rate in rates for schedule in rate.of_kind(OnTime))
+    return max(4, 1 << cuts.bit_length())
+
+
+def _table(columns: Sequence[np.ndarray], rows: slice) -> np.ndarray:
+    return np.stack(np.broadcast_arrays(*(rows_of(column, rows) for column in columns)), axis=1)
+
+
+def merge_epochs(
+    rates: Sequence[Rate], pulses: Sequence[tuple[np.ndarray, np.ndarray]], rows: slice
+) -> Epochs:
+    """The epochs of some replicates, from their rates and their `(time, size)` pulses."""
+    cuts = [rows_of(time, rows)[:, None] for time, _ in pulses]
+    schedules = []
+    for index, rate in enumerate(rates):
+        for schedule in rate.of_kind(OnTime):
+            times = _table(schedule.times, rows)
+            steps = np.take_along_axis(_table(schedule.factors, rows), times.argsort(axis=1), axis=1)
+            schedules.append((index, sum(cut.shape[1] for cut in cuts), steps))
+            cuts.append(np.sort(times, axis=1)[:, 1:])
+
+    ends = np.full((max(map(len, cuts)), epoch_count(rates, pulses)), np.inf)
+    column = 0
+    for cut in cuts:
+        ends[:, column : column + cut.shape[1]] = cut
+        column += cut.shape[1]
+    order = ends.argsort(axis=1, kind="stable")
+
+    factors: list[np.ndarray | None] = [None] * len(rates)
+    for index, first, steps in schedules:
+        own = (order >= first) & (order < first + steps.shape[1] - 1)
+        factor = np.take_along_axis(steps, own.cumsum(axis=1) - own, axis=1)
+        earlier = factors[index]
+        factors[index] = factor if earlier is None else earlier * factor
+    sizes = _table([*(size for _, size in pulses), np.zeros(())], rows)
+    sizes = np.take_along_axis(sizes, np.minimum(order, len(pulses)), axis=1)
+    return Epochs(np.take_along_axis(ends, order, axis=1), factors, sizes)

@@ -1,0 +1,98 @@
+"""Modifiers: factors on a rate. They stack by multiplication."""
+
+from typing import Any
+
+import numpy as np
+
+from zombi_jax.inputs import (
+    NON_NEGATIVE,
+    POSITIVE,
+    Rule,
+    as_pairs,
+    checked,
+    common_length,
+    first_breach,
+    show,
+)
+from zombi_jax.rates.rate import Modifier
+
+__all__ = ["ByLineage", "FromParent", "OnTime", "OnTotalDiversity"]
+
+# At 10, the median lognormal factor is already 2e-22. Far beyond, factors round to zero.
+_SPREAD = Rule("from 0 to 10", lambda x: (x >= 0) & (x <= 10))
+
+
+class OnTime(Modifier):
+    """A factor that steps at given times since the origin.
+
+    `OnTime({0: 1, 5: 0.3})` is 1 until time 5, then 0.3. The earliest factor also holds before its time.
+    A list of `(time, factor)` pairs does the same, and lets times differ per replicate.
+    """
+
+    def __init__(self, schedule: Any) -> None:
+        pairs = as_pairs("the schedule of OnTime", schedule, "time, factor")
+        if not pairs:
+            raise ValueError("the schedule of OnTime is empty")
+        self.times = [checked("a time of OnTime", time, NON_NEGATIVE) for time, _ in pairs]
+        self.factors = [checked("a factor of OnTime", factor, NON_NEGATIVE) for _, factor in pairs]
+        common_length(self.numbers())
+        gaps = np.diff(np.sort(np.broadcast_arrays(*self.times), axis=0), axis=0)
+        if breach := first_breach((gaps > 0).all(axis=0)):
+            raise ValueError(f"the schedule of OnTime has the same time twice{breach[1]}")
+
+    def numbers(self) -> dict[str, np.ndarray]:
+        times = {f"time{index}": time for index, time in enumerate(self.times)}
+        return times | {f"factor{index}": factor for index, factor in enumerate(self.factors)}
+
+    def __repr__(self) -> str:
+        steps = (
+            f"{show(time)}: {show(factor)}" for time, factor in zip(self.times, self.factors, strict=True)
+        )
+        return f"OnTime({{{', '.join(steps)}}})"
+
+
+class OnTotalDiversity(Modifier):
+    """The factor `max(0, 1 - n / cap)`, with `n` the lineages alive in the complete tree."""
+
+    def __init__(self, cap: Any) -> None:
+        self.cap = checked("the cap of OnTotalDiversity", cap, POSITIVE)
+
+    def numbers(self) -> dict[str, np.ndarray]:
+        return {"cap": self.cap}
+
+    def __repr__(self) -> str:
+        return f"OnTotalDiversity(cap={show(self.cap)})"
+
+
+class _Random(Modifier):
+    def __init__(self, spread: Any) -> None:
+        self.spread = checked(f"the spread of {type(self).__name__}", spread, _SPREAD)
+
+    def numbers(self) -> dict[str, np.ndarray]:
+        return {"spread": self.spread}
+
+
+class FromParent(_Random):
+    """An inherited factor: 1 at the root, then the parent's times a lognormal draw of mean 1 at each split.
+
+    `spread` is the standard deviation of the logarithm of the draw.
+    """
+
+    def __repr__(self) -> str:
+        return f"FromParent(spread={show(self.spread)})"
+
+
+class ByLineage(_Random):
+    """An independent factor of mean 1 on each branch.
+
+    `spread` is the standard deviation of its logarithm, or of the factor itself if `dist` is "gamma".
+    """
+
+    def __init__(self, spread: Any, dist: str = "lognormal") -> None:
+        if dist not in ("lognormal", "gamma"):
+            raise ValueError(f"the dist of ByLineage must be 'lognormal' or 'gamma', not {dist!r}")
+        super().__init__(spread)
+        self.dist = dist
+
+    def __repr__(self) -> str:
+        return f"ByLineage(spread={show(self.spread)}, dist={self.dist!r})"

@@ -1,0 +1,88 @@
+"""A rate: a base, times the count that its scope names, times the factors of its modifiers."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from zombi_jax.inputs import NON_NEGATIVE, as_numbers, checked, common_length, show
+
+_Kind = TypeVar("_Kind")
+
+
+class _Term:
+    """Something that multiplies into a rate."""
+
+    # These make NumPy and pandas hand `array * term` over whole, and not element by element.
+    __array_ufunc__ = None
+    __pandas_priority__ = 5000
+
+    def __mul__(self, other: Any) -> "Rate":
+        return _product(checked_rate(self), checked_rate(other))
+
+    def __rmul__(self, other: Any) -> "Rate":
+        return _product(checked_rate(other), checked_rate(self))
+
+
+class Modifier(_Term):
+    """A factor on a rate."""
+
+    def numbers(self) -> dict[str, np.ndarray]:
+        """Its numeric arguments by name."""
+        raise NotImplementedError
+
+
+class Rate(_Term):
+    """The product of numbers, at most one scope, and modifiers. `scope` is None for the slot's default."""
+
+    def __init__(self, base: np.ndarray, scope: type | None = None, modifiers: tuple[Modifier, ...] = ()):
+        self.base, self.scope, self.modifiers = base, scope, modifiers
+
+    def __repr__(self) -> str:
+        base = show(self.base) if self.scope is None else f"{self.scope.__name__}({show(self.base)})"
+        return " * ".join([base, *map(repr, self.modifiers)])
+
+    def of_kind(self, kind: type[_Kind]) -> list[_Kind]:
+        """Its modifiers of one class."""
+        return [modifier for modifier in self.modifiers if isinstance(modifier, kind)]
+
+    def numbers(self, slot: str) -> dict[str, np.ndarray]:
+        """Every number in it, under names such as `birth` and `birth.FromParent.spread`."""
+        numbers, seen = {slot: self.base}, Counter[str]()
+        for modifier in self.modifiers:
+            kind = type(modifier).__name__
+            seen[kind] += 1
+            prefix = f"{slot}.{kind}{seen[kind] if seen[kind] > 1 else ''}"
+            numbers |= {f"{prefix}.{name}": values for name, values in modifier.numbers().items()}
+        return numbers
+
+
+def checked_rate(value: Any) -> Rate:
+    """A number, an array, a modifier or a rate, as a rate."""
+    if isinstance(value, Modifier):
+        return Rate(np.ones(()), None, (value,))
+    return value if isinstance(value, Rate) else Rate(checked("a rate", value, NON_NEGATIVE))
+
+
+def _product(left: Rate, right: Rate) -> Rate:
+    if left.scope and right.scope:
+        raise TypeError(f"a rate has one scope, not both {left.scope.__name__} and {right.scope.__name__}")
+    common_length({"one factor": left.base, "another": right.base})
+    with np.errstate(over="ignore"):
+        base = checked("a rate", left.base * right.base, NON_NEGATIVE)
+    return Rate(base, left.scope or right.scope, left.modifiers + right.modifiers)
+
+
+def rate_for(slot: str, value: Any, scopes: Sequence[type], modifiers: Sequence[type]) -> Rate:
+    """The rate given for a slot that accepts these scopes and modifiers. Its base is yet to be checked."""
+    rate = checked_rate(value) if isinstance(value, _Term) else Rate(as_numbers(slot, value))
+    for word, given, accepted in (
+        ("scope", [rate.scope] if rate.scope else [], scopes),
+        ("modifier", [type(modifier) for modifier in rate.modifiers], modifiers),
+    ):
+        for kind in given:
+            if kind not in accepted:
+                names = ", ".join(each.__name__ for each in accepted)
+                raise ValueError(f"{slot} cannot use the {word} {kind.__name__}; it accepts {names}")
+    return rate

@@ -1,0 +1,71 @@
+"""The text form of rates and numbers. It is Python's syntax, read from the parse tree and never run."""
+
+import ast
+import inspect
+from typing import Any
+
+from zombi_jax.rates import modifiers, scope
+from zombi_jax.rates.rate import checked_rate
+
+_CALLS = {
+    spelling: getattr(module, name)
+    for prefix, module in (("scope", scope), ("mod", modifiers))
+    for name in module.__all__
+    for spelling in (name, f"{prefix}.{name}")
+}
+
+
+def parse(text: str) -> Any:
+    """The value of a text such as `"Global(2.0) * OnTime({0: 1, 4: 0.5})"`, `"0.3"` or `"[0.1, 0.2]"`."""
+    try:
+        tree = ast.parse(text.strip(), mode="eval").body
+        if isinstance(tree, ast.Tuple):
+            raise ValueError("write a number with a point and no commas, and a list in square brackets")
+        return _value(tree)
+    except SyntaxError as error:
+        reason = error.msg
+    except (RecursionError, MemoryError):
+        reason = "it is nested too deeply"
+    except (ValueError, TypeError, OverflowError) as error:
+        reason = str(error)
+    raise ValueError(f"cannot read {text!r:.200}: {reason}")
+
+
+def _value(node: ast.expr | None) -> Any:
+    match node:
+        case ast.Constant(value=value) if type(value) in (int, float, str):
+            return value
+        case ast.UnaryOp(op=ast.USub() | ast.UAdd(), operand=ast.Constant(value=int() | float())):
+            return ast.literal_eval(node)
+        case ast.List(elts=items) | ast.Tuple(elts=items):
+            return [_value(item) for item in items]
+        case ast.Dict(keys=keys, values=values) if None not in keys:
+            table = {_value(key): _value(value) for key, value in zip(keys, values, strict=True)}
+            if len(table) < len(keys):
+                raise ValueError(f"{ast.unparse(node)} has the same key twice")
+            return table
+        case ast.BinOp(op=ast.Mult(), left=left, right=right):
+            return checked_rate(_value(left)) * _value(right)
+        case ast.BinOp():
+            raise ValueError("the only operator is *")
+        case ast.Call():
+            return _call(node)
+    assert node is not None
+    raise ValueError(f"{ast.unparse(node):.80} is not a number, a list, a dict, a scope or a modifier")
+
+
+def _call(node: ast.Call) -> Any:
+    name = ast.unparse(node.func)
+    if name not in _CALLS:
+        known = ", ".join(scope.__all__ + modifiers.__all__)
+        raise ValueError(f"{name:.80} is not a scope or a modifier; those are {known}")
+    arguments = [_value(argument) for argument in node.args]
+    keywords = {keyword.arg or "**": _value(keyword.value) for keyword in node.keywords}
+    if len(keywords) < len(node.keywords):
+        raise ValueError(f"{name} has the same keyword twice")
+    signature = inspect.signature(_CALLS[name])
+    try:
+        signature.bind(*arguments, **keywords)
+    except TypeError as error:
+        raise ValueError(f"{name} takes ({', '.join(signature.parameters)}): {error}") from None
+    return _CALLS[name](*arguments, **keywords)
