@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from zombi_jax.errors import ConditionError, LimitError, Status
+from zombi_jax.errors import ConditionError, LimitError, Status, StoreError
 from zombi_jax.execution import Execution
 
 if TYPE_CHECKING:
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from zombi_jax.levels import load
 
 __version__ = "0.1.0"
-__all__ = ["ConditionError", "Execution", "LimitError", "Status", "load", "rates", "species"]
+__all__ = ["ConditionError", "Execution", "LimitError", "Status", "StoreError", "load", "rates", "species"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,0 +1,8 @@
+"""Species trees."""
+
+from zombi_jax.species.fates import FATES
+from zombi_jax.species.simulate import simulate_species_tree
+from zombi_jax.species.tree import SpeciesTree
+from zombi_jax.species.trees import SpeciesTrees
+
+__all__ = ["FATES", "SpeciesTree", "SpeciesTrees", "simulate_species_tree"]

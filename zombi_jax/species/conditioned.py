@@ -43,7 +43,11 @@ class ConditionedParams(NamedTuple):
 
 
 def conditioned_params(
-    birth: np.ndarray, death: np.ndarray, n_extant: np.ndarray, sampling: np.ndarray | None, max_lineages: np.ndarray
+    birth: np.ndarray,
+    death: np.ndarray,
+    n_extant: np.ndarray,
+    sampling: np.ndarray | None,
+    max_lineages: np.ndarray,
 ) -> ConditionedParams:
     """The numbers of the process, from those of the model. Birth must be positive."""
     high, low = np.maximum(birth, death), np.minimum(birth, death)
@@ -83,7 +87,9 @@ class ExactTips(PoolProcess):
         if params.unsampled_hazard is None:
             return _State(living, None), stream
         draws = jnp.where(params.unsampled_hazard < jnp.inf, params.n_extant, 0)
-        return _State(living, _Sampling(jnp.float64(params.n_extant), draws, jnp.bool_(False), jnp.int32(0))), stream
+        return _State(
+            living, _Sampling(jnp.float64(params.n_extant), draws, jnp.bool_(False), jnp.int32(0))
+        ), stream
 
     def propensities(self, params: ConditionedParams, state: _State, buffers: Lineage) -> list[Array]:
         count = state.living.count
@@ -91,7 +97,9 @@ class ExactTips(PoolProcess):
         push = params.high * jnp.expm1(params.log_ratio) / jnp.expm1(count * params.log_ratio)
         birth = params.low + jnp.where(count < goal, push, 0)
         # Rounding must not let the last lineage die.
-        death = jnp.where(count > goal, params.high, jnp.where(count > 1, jnp.maximum(params.high - push, 0), 0))
+        death = jnp.where(
+            count > goal, params.high, jnp.where(count > 1, jnp.maximum(params.high - push, 0), 0)
+        )
         return [count * birth, count * death, count * jnp.where(count == goal, push, 0)]
 
     def horizon(self, params: ConditionedParams, state: _State, time: Array) -> Array:
@@ -100,7 +108,9 @@ class ExactTips(PoolProcess):
             paused = paused | (state.sampling.draws > 0) | state.sampling.final
         return jnp.where(paused, time, jnp.inf)
 
-    def apply(self, params: ConditionedParams, state: _State, buffers: Lineage, event: Event, stream: Stream) -> Change:
+    def apply(
+        self, params: ConditionedParams, state: _State, buffers: Lineage, event: Event, stream: Stream
+    ) -> Change:
         living, sampling = state
         share, stream = uniform(stream)
         slot = self.pool.pick(living, buffers, event.channel, share)
@@ -108,13 +118,22 @@ class ExactTips(PoolProcess):
         over, dropped, largest = event.channel == PRESENT, jnp.bool_(False), living.count + split
         if sampling is not None:
             drawing, dropped = sampling.draws > 0, sampling.final
-            goal = sampling.goal + jnp.where(drawing, jnp.floor(event.exponential / params.unsampled_hazard), 0)
+            goal = sampling.goal + jnp.where(
+                drawing, jnp.floor(event.exponential / params.unsampled_hazard), 0
+            )
             sampling = _Sampling(goal, sampling.draws - drawing, dropped | over, sampling.unsampled + dropped)
-            over, largest = sampling.final & (living.count - dropped == params.n_extant), jnp.maximum(largest, goal)
+            over, largest = (
+                sampling.final & (living.count - dropped == params.n_extant),
+                jnp.maximum(largest, goal),
+            )
 
         remove = (event.channel == DEATH) | dropped
         living, lineage, stream = self.pool.change(living, buffers, slot, split, remove, (), stream)
-        status = jnp.where(self.pool.lost_a_side(living), RETRY, jnp.where(over, int(Status.COMPLETE), RUNNING))
+        status = jnp.where(
+            self.pool.lost_a_side(living), RETRY, jnp.where(over, int(Status.COMPLETE), RUNNING)
+        )
         status = jnp.where(largest > params.max_lineages, int(Status.SIZE_LIMIT), status)
         fate = jnp.where(split, SPECIATION, jnp.where(dropped, UNSAMPLED, EXTINCT)).astype(jnp.int8)
-        return Change(_State(living, sampling), stream, Record(event.time, lineage, fate), split | remove, status)
+        return Change(
+            _State(living, sampling), stream, Record(event.time, lineage, fate), split | remove, status
+        )

@@ -113,9 +113,13 @@ class BirthDeath(PoolProcess):
         return paused if state.sweep is None else paused | (state.sweep.unvisited > 0)
 
     def horizon(self, params: ForwardParams, state: _State, time: Array) -> Array:
-        return jnp.where(self._paused(state), time, jnp.minimum(self._epoch_end(params, state), params.total_time))
+        return jnp.where(
+            self._paused(state), time, jnp.minimum(self._epoch_end(params, state), params.total_time)
+        )
 
-    def apply(self, params: ForwardParams, state: _State, buffers: Lineage, event: Event, stream: Stream) -> Change:
+    def apply(
+        self, params: ForwardParams, state: _State, buffers: Lineage, event: Event, stream: Stream
+    ) -> Change:
         living, epoch, sweep = state
         share, stream = uniform(stream)
         slot = self.pool.pick(living, buffers, event.channel, share)
@@ -150,7 +154,9 @@ class BirthDeath(PoolProcess):
         status = jnp.where(failed, RETRY, jnp.where(over, int(Status.COMPLETE), RUNNING))
         status = jnp.where(living.count > params.max_lineages, int(Status.SIZE_LIMIT), status)
         fate = jnp.where(split, SPECIATION, jnp.where(sampling, UNSAMPLED, EXTINCT)).astype(jnp.int8)
-        return Change(_State(living, epoch, sweep), stream, Record(event.time, lineage, fate), split | remove, status)
+        return Change(
+            _State(living, epoch, sweep), stream, Record(event.time, lineage, fate), split | remove, status
+        )
 
 
 def _next_sweep(

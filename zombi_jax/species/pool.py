@@ -149,7 +149,9 @@ class Pool:
 
         def daughter(i: int) -> Lineage:
             left = jnp.where(parent.id == 0, jnp.int8(i == 0), parent.left) if self.crown else None
-            return Lineage(next_id + i, left, *jax.tree.map(lambda x: x[i], (tuple(inherited), tuple(weights))))
+            return Lineage(
+                next_id + i, left, *jax.tree.map(lambda x: x[i], (tuple(inherited), tuple(weights)))
+            )
 
         return daughter(0), daughter(1), stream
 

@@ -1,0 +1,127 @@
+"""One part as one Parquet file, with a row per replicate. Column `x` of table `t` is the list column `t:x`."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from zombi_jax.errors import StoreError
+from zombi_jax.ragged import Table, offsets_of
+from zombi_jax.results.part import Part
+
+_GROUP_ENTRIES = 2**17  # in a row group, which is the least that can be read
+
+
+def _to_arrow(part: Part) -> pa.Table:
+    arrays = {name: pa.array(column) for name, column in part.columns.items()}
+    for prefix, table in part.tables.items():
+        for name, column in table.columns.items():
+            kind = pa.list_(pa.field("element", pa.from_numpy_dtype(column.dtype), nullable=False))
+            arrays[f"{prefix}:{name}"] = pa.ListArray.from_arrays(
+                table.offsets.astype(np.int32), column, kind
+            )
+    fields = [pa.field(name, array.type, nullable=False) for name, array in arrays.items()]
+    return pa.Table.from_arrays(list(arrays.values()), schema=pa.schema(fields))
+
+
+def _from_arrow(arrow: pa.Table) -> Part:
+    part = Part({}, {})
+    for name, chunks in zip(arrow.column_names, arrow.columns, strict=True):
+        array = chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
+        if pa.types.is_list(array.type):
+            prefix, _, name = name.partition(":")
+            if prefix not in part.tables:
+                part.tables[prefix] = Table(offsets_of(array.value_lengths().to_numpy()), {})
+            part.tables[prefix].columns[name] = array.flatten().to_numpy()
+        else:
+            part.columns[name] = array.to_numpy()
+    return part
+
+
+@dataclass(frozen=True)
+class StoredPart:
+    """A part on disk. Nothing is read until it is needed."""
+
+    path: Path
+    rows: int
+    nbytes: int
+
+    def __len__(self) -> int:
+        return self.rows
+
+    @contextmanager
+    def opened(self) -> Iterator[pq.ParquetFile]:
+        try:
+            with pq.ParquetFile(self.path, page_checksum_verification=True) as file:
+                if file.metadata.num_rows != self.rows:
+                    raise OSError(f"it has {file.metadata.num_rows:,} rows and not {self.rows:,}")
+                yield file
+        except FileNotFoundError:
+            raise StoreError(
+                f"{self.path} is missing; the run was moved or replaced after it was opened"
+            ) from None
+        except (OSError, pa.ArrowInvalid) as error:
+            raise StoreError(f"{self.path} is damaged: {error}") from None
+
+    def names(self) -> list[str]:
+        with self.opened() as file:
+            return [field.name for field in file.schema_arrow if not pa.types.is_list(field.type)]
+
+    def read(self, names: list[str]) -> dict[str, np.ndarray]:
+        with self.opened() as file:
+            return _from_arrow(file.read(names, use_threads=False)).columns
+
+    def take(self, rows: slice | np.ndarray) -> Part:
+        starts = _group_starts(self)
+        ends = (
+            [rows.start, rows.stop - 1] if isinstance(rows, slice) else rows[[0, -1]] if rows.size else [0, 0]
+        )
+        first, last = np.searchsorted(starts[1:-1], ends, side="right").tolist()
+        part = _read_group(self, first) if first == last else self.read_groups(range(first, last + 1))
+        skipped = int(starts[first])
+        return part.take(
+            slice(rows.start - skipped, rows.stop - skipped) if isinstance(rows, slice) else rows - skipped
+        )
+
+    def read_groups(self, groups: range) -> Part:
+        with self.opened() as file:
+            return _from_arrow(file.read_row_groups(groups, use_threads=False))
+
+
+@lru_cache(maxsize=4096)
+def _group_starts(stored: StoredPart) -> np.ndarray:
+    with stored.opened() as file:
+        return offsets_of(np.array([file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)]))
+
+
+@lru_cache(maxsize=1)
+def _read_group(stored: StoredPart, group: int) -> Part:
+    """Cached, so that a loop over row numbers reads each group once."""
+    return stored.read_groups(range(group, group + 1))
+
+
+def write_part(folder: Path, first_row: int, part: Part) -> StoredPart:
+    """Write a part, under a name that sorts in the order of the rows, and wait until it is on the disk."""
+    path = folder / f"{first_row:015d}.parquet"
+    groups = [_to_arrow(piece) for piece in part.pieces(_GROUP_ENTRIES)]
+    with path.open("xb") as file:
+        with pq.ParquetWriter(
+            file,
+            groups[0].schema,
+            compression="zstd",
+            compression_level=1,
+            use_dictionary=False,
+            write_statistics=["replicate"],
+            write_page_checksum=True,
+        ) as writer:
+            for group in groups:
+                writer.write_table(group)
+        file.flush()
+        os.fsync(file.fileno())
+        return StoredPart(path, len(part), file.tell())

@@ -1,0 +1,59 @@
+"""Text made in bulk, as Arrow string arrays."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+_TEXT = pa.large_string()
+
+
+def digits(numbers: np.ndarray) -> pa.Array:
+    """Each number in the shortest form that reads back as the same number."""
+    return pc.cast(pa.array(numbers), _TEXT)
+
+
+def choose(words: Sequence[str], index: np.ndarray) -> pa.Array:
+    """The word at each index."""
+    return pa.array(words, _TEXT).take(pa.array(index.astype(np.int8, copy=False)))
+
+
+def glue(*pieces: pa.Array | str) -> pa.Array:
+    """Join the pieces element by element."""
+    arrays = [pa.scalar(piece, _TEXT) if isinstance(piece, str) else piece for piece in (*pieces, "")]
+    return pc.binary_join_element_wise(*arrays)
+
+
+def repeated(word: str, counts: np.ndarray) -> pa.Array:
+    """A word, repeated so many times for each element."""
+    return pc.binary_repeat(pa.scalar(word, _TEXT), pa.array(counts))
+
+
+def only_where(kept: np.ndarray, strings: pa.Array) -> pa.Array:
+    """The strings, with those that are not kept made empty."""
+    return pc.if_else(pa.array(kept), strings, pa.scalar("", _TEXT))
+
+
+def _offsets(strings: pa.Array) -> np.ndarray:
+    return np.frombuffer(strings.buffers()[1], np.int64, len(strings) + 1, 8 * strings.offset)
+
+
+def runs(strings: pa.Array, offsets: np.ndarray) -> pa.Array:
+    """Join the strings from each offset to the next. Nothing is copied."""
+    return pa.LargeStringArray.from_buffers(
+        len(offsets) - 1, pa.py_buffer(_offsets(strings)[offsets]), strings.buffers()[2] or pa.py_buffer(b"")
+    )
+
+
+def as_bytes(strings: pa.Array) -> memoryview:
+    """All the strings end to end. Nothing is copied."""
+    if not len(strings):
+        return memoryview(b"")
+    offsets = _offsets(strings)
+    return memoryview(strings.buffers()[2])[offsets[0] : offsets[-1]]
+
+
+def tsv_lines(*columns: pa.Array) -> pa.Array:
+    """Lines of a table. No cell may hold a tab or a line break."""
+    return glue(*[piece for column in columns for piece in ("\t", column)][1:], "\n")

@@ -1,0 +1,140 @@
+"""What the results of every level have in common."""
+
+import operator
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from numbers import Integral
+from os import PathLike
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar, overload
+
+import numpy as np
+
+from zombi_jax.results.part import PARAMETER, Part, Source, whole
+
+One = TypeVar("One")
+TEXT_ENTRIES = 2**15  # table entries turned into text at a time, so that the work stays in the cache
+
+
+class Origin(NamedTuple):
+    """How a result was made. `model` has the text of each keyword, and `versions` those of the libraries."""
+
+    level: str
+    seed: int
+    model: dict[str, str]
+    versions: dict[str, str]
+
+
+def is_among(values: np.ndarray, ids: range) -> np.ndarray:
+    """`value in ids`, for each value."""
+    place, remainder = np.divmod(values - ids.start, ids.step)
+    return (remainder == 0) & (place >= 0) & (place < len(ids))
+
+
+class Ensemble(Generic[One]):
+    """Replicates of one model. They may be on disk, and are then read as they are needed.
+
+    An integer index gives one replicate. A slice, a mask or an array of row numbers gives an ensemble.
+    """
+
+    level: ClassVar[str]
+
+    def __init__(self, parts: Sequence[Source], origin: Origin) -> None:
+        self._parts, self._origin = parts, origin
+        self._starts = [0, *accumulate(map(len, parts))]
+        self._columns: dict[str, np.ndarray] = {}
+
+    def _one(self, part: Part) -> One:
+        raise NotImplementedError
+
+    def _column(self, name: str) -> np.ndarray:
+        if name not in self._columns:
+            self._columns[name] = np.concatenate([chunk[name] for chunk in self.column_chunks([name])])
+            self._columns[name].flags.writeable = False
+        return self._columns[name]
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def __iter__(self) -> Iterator[One]:
+        for part in map(whole, self._parts):
+            for row in range(len(part)):
+                yield self._one(part.take(np.array([row])))
+
+    @overload
+    def __getitem__(self, index: int) -> One: ...
+
+    @overload
+    def __getitem__(self, index: slice | Sequence[int] | np.ndarray) -> Self: ...
+
+    def __getitem__(self, index: Any) -> One | Self:
+        if not isinstance(index, Integral) and (isinstance(index, slice) or np.ndim(index)):
+            return type(self)(self._select(self._rows(index)), self._origin)
+        row = operator.index(index)
+        if not -len(self) <= row < len(self):
+            raise IndexError(f"row {row} is out of range for {len(self):,} replicates")
+        row %= len(self)
+        number = bisect_right(self._starts, row) - 1
+        # Taken as a copy: a view would keep the whole part alive.
+        return self._one(self._parts[number].take(np.array([row - self._starts[number]])))
+
+    def _rows(self, index: Any) -> np.ndarray:
+        if isinstance(index, slice):
+            return np.arange(*index.indices(len(self)))
+        if np.ndim(index) != 1:
+            raise IndexError("an ensemble takes one flat index")
+        return np.arange(len(self))[index]
+
+    def _select(self, rows: np.ndarray) -> list[Part]:
+        if not rows.size:
+            return [self._parts[0].take(rows)]
+        if (np.diff(rows) < 0).any():
+            distinct, inverse = np.unique(rows, return_inverse=True)
+            return [Part.join(self._select(distinct)).take(inverse)]
+        groups = np.split(rows, np.searchsorted(rows, self._starts[1:-1]))
+        chosen = zip(self._parts, self._starts, groups, strict=False)
+        return [part.take(group - start) for part, start, group in chosen if group.size]
+
+    def pieces(self, entries: int, ids: range | None = None) -> Iterator[Part]:
+        """The raw columns in order, about `entries` table entries at a time; all, or those of some ids."""
+        for part in self._parts:
+            if ids is None:
+                yield from whole(part).pieces(entries)
+            elif (rows := np.flatnonzero(is_among(part.read(["replicate"])["replicate"], ids))).size:
+                yield from part.take(rows).pieces(entries)
+
+    def column_chunks(self, names: list[str]) -> Iterator[dict[str, np.ndarray]]:
+        """Some columns with one value per replicate, a part at a time."""
+        return (part.read(names) for part in self._parts)
+
+    @property
+    def seed(self) -> int:
+        """The seed that was given, or drawn."""
+        return self._origin.seed
+
+    @property
+    def model(self) -> dict[str, str]:
+        """The keywords of the call, as text."""
+        return dict(self._origin.model)
+
+    @property
+    def replicate_ids(self) -> np.ndarray:
+        """The id of each row. With the seed and the model, it is all that a replicate depends on."""
+        return self._column("replicate")
+
+    @property
+    def status(self) -> np.ndarray:
+        """0 for a complete replicate, or else the `Status` of the limit that stopped it."""
+        return self._column("status")
+
+    @property
+    def parameters(self) -> dict[str, np.ndarray]:
+        """The parameters that were given per replicate."""
+        names = [name for name in self._parts[0].names() if name.startswith(PARAMETER)]
+        return {name.removeprefix(PARAMETER): self._column(name) for name in names}
+
+    def write(self, directory: str | PathLike[str], *, overwrite: bool = False) -> None:
+        """Store the ensemble, for `zombi_jax.load`. A run that is already there stays, unless `overwrite`."""
+        from zombi_jax.io.store import write_run
+
+        write_run(directory, self._parts, self._origin, overwrite)

@@ -1,0 +1,75 @@
+"""A part: the results of some consecutive rows of an ensemble."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Protocol
+
+import numpy as np
+
+from zombi_jax.ragged import Table
+
+PARAMETER = "parameter:"  # starts the name of a column that holds a parameter
+
+
+class Source(Protocol):
+    """A part, in memory or on disk."""
+
+    def __len__(self) -> int: ...
+
+    def names(self) -> list[str]:
+        """The names of the columns with one value per replicate."""
+
+    def read(self, names: list[str]) -> dict[str, np.ndarray]:
+        """Some of those columns."""
+
+    def take(self, rows: slice | np.ndarray) -> "Part":
+        """Some rows: a slice with a start and a stop, or their numbers. On disk these must not descend."""
+
+
+@dataclass(frozen=True)
+class Part:
+    """`columns` have one value per replicate, and `tables` any number of entries for each."""
+
+    columns: dict[str, np.ndarray]
+    tables: dict[str, Table]
+
+    def __len__(self) -> int:
+        return len(self.columns["replicate"])
+
+    def names(self) -> list[str]:
+        return list(self.columns)
+
+    def read(self, names: list[str]) -> dict[str, np.ndarray]:
+        return {name: self.columns[name] for name in names}
+
+    def take(self, rows: slice | np.ndarray) -> "Part":
+        columns = {name: column[rows] for name, column in self.columns.items()}
+        return Part(columns, {name: table.take(rows) for name, table in self.tables.items()})
+
+    @property
+    def nbytes(self) -> int:
+        ragged = [
+            array for table in self.tables.values() for array in (table.offsets, *table.columns.values())
+        ]
+        return sum(array.nbytes for array in (*self.columns.values(), *ragged))
+
+    def pieces(self, entries: int) -> Iterator["Part"]:
+        """Cut it into pieces of about this many rows and table entries. No row is split."""
+        sizes = sum((table.offsets for table in self.tables.values()), np.arange(len(self) + 1))
+        starts = np.unique(np.searchsorted(sizes, np.arange(0, max(sizes[-1], 1), entries), side="right") - 1)
+        return (self.take(slice(start, stop)) for start, stop in pairwise([*starts.tolist(), len(self)]))
+
+    @staticmethod
+    def join(parts: "list[Part]") -> "Part":
+        """The rows of several parts, end to end."""
+        if len(parts) == 1:
+            return parts[0]
+        columns = {name: np.concatenate([part.columns[name] for part in parts]) for name in parts[0].columns}
+        tables = {name: Table.join([part.tables[name] for part in parts]) for name in parts[0].tables}
+        return Part(columns, tables)
+
+
+def whole(source: Source) -> Part:
+    """All the rows of a part, in memory."""
+    return source.take(slice(0, len(source)))

@@ -1,0 +1,54 @@
+"""The few lines that describe an ensemble. They are made a part at a time, so its size does not matter."""
+
+import textwrap
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from zombi_jax.errors import Status
+from zombi_jax.results.ensemble import Ensemble
+
+
+class _Moments:
+    """A running mean, standard deviation and range (Chan, Golub and LeVeque 1979)."""
+
+    def __init__(self) -> None:
+        self.count, self.mean, self.squares, self.low, self.high = 0, 0.0, 0.0, np.inf, -np.inf
+
+    def add(self, values: np.ndarray) -> None:
+        if values.size:
+            total, shift = self.count + values.size, values.mean() - self.mean
+            self.squares += values.size * (values.var() + shift**2 * self.count / total)
+            self.count, self.mean = total, self.mean + shift * values.size / total
+            self.low, self.high = min(self.low, values.min()), max(self.high, values.max())
+
+    def cells(self) -> list[str]:
+        deviation = 0.0 if self.low == self.high else (self.squares / (self.count - 1)) ** 0.5
+        numbers = self.mean, deviation, self.low, self.high
+        return [f"{number:,.0f}" if 1000 <= number < 1e10 else f"{number:.4g}" for number in numbers]
+
+
+def describe(
+    ensemble: Ensemble[Any], noun: str, rows: dict[str, str], notes: dict[str, Callable[[Any], np.ndarray]]
+) -> str:
+    """The model, a table of the columns in `rows` by title, and how many replicates each note is true of."""
+    moments, tally = {title: _Moments() for title in rows}, Counter[str]()
+    for columns in ensemble.column_chunks(["status", *rows.values()]):
+        complete = columns["status"] == Status.COMPLETE
+        for title, name in rows.items():
+            moments[title].add(columns[name][complete])
+        for note, holds in notes.items():
+            tally[note] += int(holds(columns).sum())
+        for status in columns["status"][~complete].tolist():
+            tally[f"stopped by {Status(status).name}, and left out of the table"] += 1
+
+    model = ", ".join(f"{name}={textwrap.shorten(text, 200)}" for name, text in ensemble.model.items())
+    lines = [f"{len(ensemble):,} {noun}{'s' * (len(ensemble) != 1)}, seed {ensemble.seed}", model]
+    table = {title: each.cells() for title, each in moments.items() if each.count}
+    if table:
+        for title, cells in ({"": ["mean", "sd", "min", "max"]} | table).items():
+            lines.append(f"{title:<12}" + "".join(f"{cell:>12}" for cell in cells))
+    lines += [f"{count:,} ({count / len(ensemble):.2%}) {note}" for note, count in tally.items() if count]
+    return "\n  ".join(lines)

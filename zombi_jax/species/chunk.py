@@ -1,0 +1,96 @@
+"""The work on one chunk of species trees, from the engine's job to a part of the result."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from zombi_jax.engine.chunks import Done
+from zombi_jax.engine.job import Batch, Cancelled, Job, id_array
+from zombi_jax.engine.plan import Plan
+from zombi_jax.errors import Status
+from zombi_jax.ragged import Table, offsets_of
+from zombi_jax.results.part import PARAMETER, Part
+from zombi_jax.species.fossils import draw_fossils, expected_fossils
+from zombi_jax.species.limits import Limits
+from zombi_jax.species.nodes import nodes_of
+
+_RESULTS = {"n_extant": -1, "age": np.nan, "speciation": -1, "extinction": -1}  # and their values if flagged
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """A task for a worker, which may be in another process.
+
+    Attributes:
+        parameters: The numbers that differ between replicates, to be kept with the result.
+        fossils: The rate of fossils, or None.
+        condition: What an attempt must meet, in words.
+    """
+
+    job: Job
+    plan: Plan
+    limits: Limits
+    parameters: dict[str, np.ndarray]
+    fossils: np.ndarray | None
+    condition: str
+
+    def __call__(self, cancelled: Cancelled) -> Done:
+        batch = self.plan.driver(self.job, self.plan.budget, cancelled)
+        part, cost = self._part(batch), batch.cost
+        if self.fossils is not None:
+            part, cost = self._with_fossils(part, cost, self.fossils, cancelled)
+        self._raise_if_stopped(part)
+        return Done(len(part), cost, part)
+
+    def _part(self, batch: Batch) -> Part:
+        outcomes, counts = batch.outcomes, batch.outcomes.summary
+        rows = len(outcomes.status)
+        columns = {
+            "replicate": id_array(self.job.ids[:rows]),
+            "status": outcomes.status.astype(np.int8),
+            "attempts": outcomes.attempts.astype(np.int64),
+            "n_extant": counts.n_extant.astype(np.int64),
+            "age": outcomes.time,
+            "speciation": counts.speciations.astype(np.int64),
+            "extinction": (1 + counts.speciations - counts.survivors).astype(np.int64),
+        }
+        columns |= {PARAMETER + name: values[:rows] for name, values in self.parameters.items()}
+        return Part(_blanked(columns), {"log": Table(offsets_of(outcomes.records), batch.records._asdict())})
+
+    def _with_fossils(
+        self, part: Part, cost: int, rates: np.ndarray, cancelled: Cancelled
+    ) -> tuple[Part, int]:
+        """Add the fossils, to as many of the first trees as the budget allows."""
+        rates, nodes = np.broadcast_to(rates[: len(part)], len(part)), nodes_of(part)
+        expected = expected_fossils(nodes, rates)
+        too_many = expected > self.limits.max_events
+        spent = np.cumsum(np.where(too_many, 0, expected))
+        rows = min(len(part), 1 + int(np.searchsorted(spent, self.plan.budget)))
+        cost = cost * rows // len(part) + int(spent[rows - 1]) + 1
+        if rows < len(part) or too_many.any():
+            status = np.where(too_many, np.int8(Status.FOSSIL_LIMIT), part.columns["status"])
+            log = part.tables["log"]
+            kept = log.spread(~too_many)
+            log = Table(
+                offsets_of(log.counts * ~too_many), {name: x[kept] for name, x in log.columns.items()}
+            )
+            part = Part(_blanked(part.columns | {"status": status}), {"log": log}).take(np.arange(rows))
+            nodes = nodes_of(part)
+        fossils = draw_fossils(nodes, rates, self.job.seed, part.columns["replicate"], self.plan, cancelled)
+        return Part(part.columns, part.tables | {"fossils": fossils}), cost
+
+    def _raise_if_stopped(self, part: Part) -> None:
+        if self.limits.on_limit == "raise" and part.columns["status"].any():
+            row = np.flatnonzero(part.columns["status"])[0]
+            replicate, status, attempts = (
+                int(part.columns[name][row]) for name in ("replicate", "status", "attempts")
+            )
+            raise self.limits.error(replicate, status, attempts, self.condition)
+
+
+def _blanked(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Make sure that nobody takes the numbers of a stopped replicate for results."""
+    stopped = columns["status"] != Status.COMPLETE
+    if not stopped.any():
+        return columns
+    return columns | {name: np.where(stopped, blank, columns[name]) for name, blank in _RESULTS.items()}

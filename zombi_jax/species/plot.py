@@ -1,0 +1,115 @@
+"""Plots of species trees."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from zombi_jax.results.part import Part
+from zombi_jax.species.fates import EXTANT, EXTINCT, FATES, SPECIATION, UNSAMPLED
+from zombi_jax.species.nodes import Nodes, nodes_of
+from zombi_jax.species.tour import Branches, branches_of, complete_tour, extant_tour
+
+try:
+    from matplotlib import pyplot as plt
+    from matplotlib.axes import Axes
+    from matplotlib.collections import LineCollection
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError("plots need Matplotlib: run `pip install matplotlib`") from error
+
+if TYPE_CHECKING:
+    from zombi_jax.species.tree import SpeciesTree
+    from zombi_jax.species.trees import SpeciesTrees
+
+_COLOURS = {EXTANT: "0.15", EXTINCT: "tab:orange", UNSAMPLED: "tab:blue"}
+_MOST_LABELS = 60
+_MOST_TREES = 1000
+_GRID = 200
+
+
+def _branches(nodes: Nodes, extant: bool) -> Branches:
+    tour = complete_tour(nodes)
+    return branches_of(nodes, extant_tour(nodes, tour) if extant else tour)
+
+
+def _heights(branches: Branches) -> tuple[np.ndarray, np.ndarray]:
+    """Where each branch is drawn, and for each inner node where its daughters are."""
+    heights, forks, stack, leaves = [], [], [], 0
+    for opens in branches.opens.tolist():
+        if opens < 0:
+            forks.append((stack.pop(), stack.pop()))
+            stack.append(sum(forks[-1]) / 2)
+        else:
+            stack.append(leaves := leaves + 1)
+        heights.append(stack[-1])
+    return np.array(heights, float), np.array(forks, float).reshape(-1, 2)
+
+
+def plot_tree(tree: "SpeciesTree", extant: bool, ax: Axes | None) -> Axes:
+    """A tree from left to right, with its leaves coloured by fate and, on the complete tree, its fossils."""
+    nodes = tree.nodes
+    branches = _branches(nodes, extant)
+    heights, forks = _heights(branches)
+    ends, fates = nodes.end[branches.node], nodes.fate[branches.node]
+    ax = ax or plt.subplots(layout="constrained")[1]
+
+    stems = np.column_stack([branches.start, heights, ends, heights]).reshape(-1, 2, 2)
+    splits = ends[fates == SPECIATION]
+    bars = np.column_stack([splits, forks[:, 0], splits, forks[:, 1]]).reshape(-1, 2, 2)
+    ax.add_collection(LineCollection([*stems[fates == SPECIATION], *bars], colors=_COLOURS[EXTANT], lw=1))
+    for fate, colour in _COLOURS.items():
+        if (fates == fate).any():
+            ax.add_collection(
+                LineCollection(list(stems[fates == fate]), colors=colour, lw=1, label=FATES[fate])
+            )
+    if not extant and (fossils := tree.fossils):
+        height_of = dict(zip((tree.labels[node] for node in branches.node), heights, strict=True))
+        finds = [(time, height_of[lineage]) for lineage, time in fossils]
+        ax.scatter(*np.transpose(finds), s=12, marker="D", color="tab:green", zorder=3, label="fossil")
+
+    leaves = np.flatnonzero(fates != SPECIATION)
+    for leaf in leaves if len(leaves) <= _MOST_LABELS else ():
+        ax.text(
+            ends[leaf], heights[leaf], f" {tree.labels[branches.node[leaf]]}", va="center", size="x-small"
+        )
+    if len(ax.get_legend_handles_labels()[0]) > 1:
+        ax.legend(loc="upper left", frameon=False)
+    ax.set(
+        xlabel="time since the origin", xlim=(0, 1.06 * tree.age or 1), ylim=(0, len(leaves) + 1), yticks=[]
+    )
+    ax.set_title(f"replicate {tree.replicate_id}: {tree.n_extant:,} extant tips")
+    ax.spines[["left", "top", "right"]].set_visible(False)
+    return ax
+
+
+def _lineages(part: Part, grid: np.ndarray, extant: bool) -> np.ndarray:
+    """The lineages of each tree just before each of these ascending times before its present."""
+    nodes, ages = nodes_of(part), part.columns["age"]
+    branches = _branches(nodes, extant)
+    tree, width = nodes.tree[branches.node], len(grid) + 1
+    first, last = (
+        np.bincount(tree * width + np.searchsorted(grid, ages[tree] - time), minlength=len(ages) * width)
+        for time in (nodes.end[branches.node], branches.start)
+    )
+    return (first - last).reshape(-1, width).cumsum(axis=1)[:, :-1]
+
+
+def plot_ltt(trees: "SpeciesTrees", extant: bool, ax: Axes | None) -> Axes:
+    """The median, the mean and the middle 90% of the lineages, with the trees aligned at their present."""
+    rows = np.flatnonzero(trees.status == 0)
+    if not rows.size:
+        raise ValueError("there is no complete replicate to plot")
+    sample = trees[rows[:: -(-len(rows) // _MOST_TREES)]]
+    grid = np.linspace(0, np.quantile(sample.age, 0.99), _GRID, endpoint=False)
+    counts = np.concatenate([_lineages(piece, grid, extant) for piece in sample.pieces(2**18)])
+    low, median, high = np.quantile(counts, [0.05, 0.5, 0.95], axis=0)
+
+    ax = ax or plt.subplots(layout="constrained")[1]
+    ax.fill_between(grid, low, high, alpha=0.25, lw=0, label="middle 90%")
+    ax.plot(grid, median, label="median")
+    ax.plot(grid, counts.mean(axis=0), "--", label="mean")
+    ax.set(xlabel="time before the present", ylabel="lineages", yscale="log", xlim=(grid[-1] or 1, 0))
+    ax.set_ylim(bottom=0.8)
+    shown = f"{len(sample):,}" + (f" of {len(trees):,}" if len(sample) < len(trees) else "")
+    ax.set_title(f"{shown} {'extant' if extant else 'complete'} trees")
+    ax.legend(loc="upper left", frameon=False)
+    return ax

@@ -1,0 +1,127 @@
+"""The public call of the species level."""
+
+from os import PathLike
+from typing import Any
+
+from zombi_jax.engine.job import Job
+from zombi_jax.engine.plan import plan_for
+from zombi_jax.engine.random import Level
+from zombi_jax.errors import MAX_ATTEMPTS, MAX_EVENTS, MAX_LINEAGES
+from zombi_jax.execution import Execution
+from zombi_jax.inputs import resolve_seed, rows_of
+from zombi_jax.rates.epochs import epoch_count
+from zombi_jax.results.collect import collect, origin_of
+from zombi_jax.species.chunk import Chunk
+from zombi_jax.species.limits import Limits, condition_of
+from zombi_jax.species.model import check_model
+from zombi_jax.species.processes import process_for
+from zombi_jax.species.trees import SpeciesTrees
+
+_TABLE_CELLS = 2**21  # in a chunk's table of epochs, where that has a row per replicate
+
+
+def simulate_species_tree(
+    birth: Any,
+    death: Any = 0.0,
+    *,
+    total_time: Any = None,
+    n_extant: Any = None,
+    until_extant: Any = None,
+    min_extant: Any = None,
+    start: str = "stem",
+    mass_extinctions: Any = None,
+    sampling: Any = 1.0,
+    fossils: Any = 0.0,
+    seed: int | None = None,
+    replicates: int | range | None = None,
+    on_limit: str = "raise",
+    max_lineages: int = MAX_LINEAGES,
+    max_events: int = MAX_EVENTS,
+    max_attempts: int = MAX_ATTEMPTS,
+    out: str | PathLike[str] | None = None,
+    overwrite: bool = False,
+    execution: Execution | None = None,
+) -> SpeciesTrees:
+    """Simulate birth-death trees exactly. Any number of the model may be an array, one value per replicate.
+
+    Args:
+        birth, death: Rates per lineage and unit of time, with any scope and modifiers.
+        total_time: Stop at this time. A tree that dies out is a result, with no extant tips.
+        n_extant: Draw trees with exactly this many sampled tips, under a flat prior on their age.
+        until_extant: Stop just before the next birth or death, once this many lineages are alive.
+        min_extant: Start again, with the same parameters, until this many sampled tips are left.
+        start: "stem" for one lineage at time 0, or "crown" for two that both leave a sampled tip.
+        mass_extinctions: `(time, fraction lost)` pairs, with times counted from the origin.
+        sampling: The chance that a lineage alive at the present is sampled.
+        fossils: The rate of fossil finds along every branch.
+        seed: From 0 to 2**64 - 1. With None one is drawn, and the result's `seed` tells it.
+        replicates: A count, or a range of replicate ids. By default the length of the arrays, or else 1.
+        on_limit: "raise", or "flag" to keep a replicate that passes a limit as a row with a non-zero status.
+        max_lineages: The most lineages that a replicate may have alive.
+        max_events: The most events of a replicate, over all its attempts.
+        max_attempts: The most times that a replicate may start.
+        out: A folder to stream the result to, so that it need not fit in memory.
+        overwrite: Whether to replace a run that is already in `out`.
+        execution: How to run. Nothing in it changes the result.
+
+    Example:
+        >>> simulate_species_tree(1.0, 0.3, n_extant=20, replicates=3, seed=1).n_extant
+        array([20, 20, 20])
+    """
+    model, ids = check_model(
+        birth,
+        death,
+        start,
+        mass_extinctions,
+        replicates,
+        total_time=total_time,
+        n_extant=n_extant,
+        until_extant=until_extant,
+        min_extant=min_extant,
+        sampling=sampling,
+        fossils=fossils,
+    )
+    limits = Limits(max_lineages, max_events, max_attempts, on_limit)
+    if on_limit == "raise":
+        limits.refuse_hopeless(model, ids)
+    settings = Execution() if execution is None else execution
+    if not isinstance(settings, Execution):
+        raise TypeError(f"execution must be a zombi_jax.Execution, not {execution!r}")
+    origin = origin_of(SpeciesTrees.level, resolve_seed(seed), model.text())
+    plan, condition = plan_for(settings, len(ids)), condition_of(origin.model)
+    varying = {name: values for name, values in model.numbers().items() if values.ndim}
+
+    def chunk_for(rows: slice) -> Chunk:
+        process, params, least_size = process_for(model, rows, max_lineages)
+        job = Job(
+            process,
+            params,
+            origin.seed,
+            Level.SPECIES,
+            ids[rows],
+            max_events,
+            max_attempts,
+            capacity=settings.capacity,
+            least_size=least_size,
+            stop_at_failure=on_limit == "raise",
+        )
+        fossil_rates = rows_of(model.values["fossils"], rows) if "fossils" in model.values else None
+        return Chunk(
+            job, plan, limits, {name: x[rows] for name, x in varying.items()}, fossil_rates, condition
+        )
+
+    most_rows = (
+        max(1, _TABLE_CELLS // epoch_count(list(model.rates.values()), model.pulses)) if varying else len(ids)
+    )
+    parts = collect(
+        chunk_for,
+        ids,
+        origin,
+        plan,
+        settings,
+        most_rows=most_rows,
+        alike=not varying,
+        out=out,
+        overwrite=overwrite,
+    )
+    return SpeciesTrees(parts, origin)

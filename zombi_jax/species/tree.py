@@ -1,0 +1,131 @@
+"""One species tree."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from zombi_jax.errors import LimitError, Status
+from zombi_jax.results.part import Part
+from zombi_jax.species.fates import EVENTS, EXTANT, EXTINCT, FATES, SPECIATION
+from zombi_jax.species.nodes import Nodes, nodes_of
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class Event(NamedTuple):
+    """At `time`, `lineage` splits into two `children` or, in an extinction, leaves none."""
+
+    time: float
+    kind: str
+    lineage: str
+    children: tuple[str, ...]
+
+
+class Fossil(NamedTuple):
+    """A find of `lineage` at `time`."""
+
+    lineage: str
+    time: float
+
+
+def newicks(part: Part, extant: bool) -> list[str]:
+    """The Newick text of each tree in a part."""
+    # Arrow and SciPy are imported late, because a simulation needs neither.
+    from zombi_jax.species.newick import labels_of, newicks_of
+    from zombi_jax.species.tour import complete_tour, extant_tour
+
+    nodes = nodes_of(part)
+    tour = complete_tour(nodes)
+    return newicks_of(nodes, labels_of(nodes), extant_tour(nodes, tour) if extant else tour).to_pylist()
+
+
+class SpeciesTree:
+    """One replicate. Times count from the origin, and lineages are named by their labels.
+
+    Attributes:
+        replicate_id, status, n_extant, age, attempts, event_counts: Its values of the ensemble's arrays.
+    """
+
+    def __init__(self, part: Part) -> None:
+        row: dict[str, Any] = {name: column.item() for name, column in part.columns.items()}
+        self._part = part
+        self.replicate_id: int = row["replicate"]
+        self.status = Status(row["status"])
+        self.n_extant: int = row["n_extant"]
+        self.age: float = row["age"]
+        self.attempts: int = row["attempts"]
+        self.event_counts: dict[str, int] = {name: row[name] for name in EVENTS}
+
+    def __repr__(self) -> str:
+        if self.status:
+            return f"<SpeciesTree: replicate {self.replicate_id}, stopped by {self.status.name}>"
+        return (
+            f"<SpeciesTree: replicate {self.replicate_id}, {self.n_extant:,} extant tips, "
+            f"{self.event_counts['extinction']:,} extinct, age {self.age:.4g}>"
+        )
+
+    def _complete(self) -> Part:
+        if self.status:
+            raise LimitError(
+                f"replicate {self.replicate_id} has no tree: it was stopped by {self.status.name}"
+            )
+        return self._part
+
+    @cached_property
+    def nodes(self) -> Nodes:
+        """The complete tree as arrays, indexed by lineage id."""
+        return nodes_of(self._complete())
+
+    @cached_property
+    def labels(self) -> list[str]:
+        """The label of each lineage id."""
+        from zombi_jax.species.newick import labels_of
+
+        return labels_of(self.nodes).to_pylist()
+
+    @property
+    def tip_names(self) -> list[str]:
+        """The extant tips, in the order of every per-tip output: by id."""
+        return [self.labels[tip] for tip in np.flatnonzero(self.nodes.fate == EXTANT).tolist()]
+
+    @property
+    def fates(self) -> dict[str, str]:
+        """How each leaf of the complete tree ends: "extant", "extinct" or "unsampled"."""
+        pairs = zip(self.labels, self.nodes.fate.tolist(), strict=True)
+        return {label: FATES[fate] for label, fate in pairs if fate != SPECIATION}
+
+    @property
+    def events(self) -> list[Event]:
+        """The speciations and extinctions, in the order in which they happened."""
+        labels, child, log = self.labels, self.nodes.child.tolist(), self._part.tables["log"]
+        return [
+            Event(
+                time,
+                EVENTS[fate],
+                labels[at],
+                () if fate == EXTINCT else tuple(labels[child[at] : child[at] + 2]),
+            )
+            for time, at, fate in zip(
+                *(log[name].tolist() for name in ("time", "lineage", "fate")), strict=True
+            )
+            if fate in (SPECIATION, EXTINCT)
+        ]
+
+    @property
+    def fossils(self) -> list[Fossil]:
+        """The fossils, oldest first."""
+        table = self._complete().tables.get("fossils")
+        finds = zip(table["lineage"].tolist(), table["time"].tolist(), strict=True) if table else ()
+        return [Fossil(self.labels[lineage], time) for lineage, time in finds]
+
+    def newick(self, extant: bool = False) -> str:
+        """The complete tree, or the tree of the extant tips, which is "" if there are none."""
+        return newicks(self._complete(), extant)[0]
+
+    def plot(self, extant: bool = False, ax: "Axes | None" = None) -> "Axes":
+        """Draw the tree with Matplotlib."""
+        from zombi_jax.species.plot import plot_tree
+
+        return plot_tree(self, extant, ax)
