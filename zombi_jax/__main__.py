@@ -1,0 +1,3 @@
+from zombi_jax.cli.app import main
+
+main()

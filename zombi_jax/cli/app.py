@@ -1,0 +1,46 @@
+"""The `zombi-jax` program. Commands import the library only when they run, so that `--help` is quick."""
+
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+import zombi_jax
+from zombi_jax.cli.export import export
+from zombi_jax.cli.species import species
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(species)
+app.command()(export)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(zombi_jax.__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _program(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Simulate evolution exactly, millions of replicates at a time."""
+
+
+def main() -> None:
+    """Run a command. A failure that the user can mend is one message on stderr."""
+    # A scheduler's SIGTERM then leaves as Ctrl-C does, with unfinished files taken away.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        app(prog_name="zombi-jax")
+    except (ValueError, TypeError, OSError, MemoryError, zombi_jax.LimitError) as error:
+        sys.exit(f"Error: {str(error) or 'out of memory'}")

@@ -1,0 +1,58 @@
+"""Flags that several commands share, and how their text is read."""
+
+from collections.abc import Callable
+from decimal import Decimal, InvalidOperation
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+RunFolder = Annotated[Path, typer.Argument(metavar="DIR", help="The folder of the run.", show_default=False)]
+
+
+def _reporting(read: Callable[[str], Any]) -> Callable[[Any], Any]:
+    """Make a reader's `ValueError` an error of its flag. Defaults are passed in too, and are not text."""
+
+    def parser(text: Any) -> Any:
+        try:
+            return read(text) if isinstance(text, str) else text
+        except ValueError as error:
+            raise typer.BadParameter(str(error)) from None
+
+    return parser
+
+
+def _text_form(text: str) -> Any:
+    from zombi_jax.rates import parse
+
+    return parse(text)
+
+
+def _whole(text: str) -> int:
+    try:
+        number = Decimal(text)
+        if number.adjusted() < 30 and number == number.to_integral_value() and number.is_finite():
+            return int(number)
+    except InvalidOperation:
+        pass
+    raise ValueError(f"{text!r} is not a whole number such as 1000000 or 1e6")
+
+
+def _ids(text: str) -> int | range:
+    start, colon, stop = text.partition(":")
+    return range(_whole(start or "0"), _whole(stop)) if colon else _whole(text)
+
+
+def value_flag(metavar: str, help: str) -> Any:
+    """A flag in the text form: a rate, a number, or a list with one number per replicate."""
+    return typer.Option(parser=_reporting(_text_form), metavar=metavar, help=help)
+
+
+def whole_flag(help: str) -> Any:
+    """A flag that takes one whole number."""
+    return typer.Option(parser=_reporting(_whole), metavar="N", help=help)
+
+
+def ids_flag(help: str) -> Any:
+    """A flag that takes a count, or the ids from START up to but without STOP."""
+    return typer.Option(parser=_reporting(_ids), metavar="N|START:STOP", help=help)
