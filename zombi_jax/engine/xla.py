@@ -13,11 +13,6 @@ from jax.custom_batching import custom_vmap
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.typing import ArrayLike
 
-# From 0.12.2 the CPU compiler spreads an update of a buffer over 256 KiB across threads, and then
-# gives up on the single kernel (30 times slower). It leaves a scatter alone, which earlier
-# versions cannot compile inside the kernel.
-_WRITE_BY_SCATTER = jax.__version_info__ >= (0, 12, 2)
-
 
 def get(buffer: Array, index: ArrayLike) -> Array:
     """Read one entry. An index out of range reads some other entry, so the caller must mask it."""
@@ -27,11 +22,7 @@ def get(buffer: Array, index: ArrayLike) -> Array:
 
 def put(buffer: Array, index: ArrayLike, value: ArrayLike) -> Array:
     """Write one entry, which must be in range."""
-    index, value = jnp.uint32(index), jnp.asarray(value, buffer.dtype)
-    if _WRITE_BY_SCATTER:
-        # Written twice, because XLA turns a scatter of one entry back into an update.
-        return buffer.at[jnp.stack([index, index])].set(jnp.stack([value, value]), mode="promise_in_bounds")
-    return lax.dynamic_update_index_in_dim(buffer, value, index, 0)
+    return lax.dynamic_update_index_in_dim(buffer, jnp.asarray(value, buffer.dtype), jnp.uint32(index), 0)
 
 
 def select(condition: Array, if_true: Any, if_false: Any) -> Any:

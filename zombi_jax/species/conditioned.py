@@ -32,10 +32,11 @@ BIRTH, DEATH, PRESENT = range(3)
 
 
 class ConditionedParams(NamedTuple):
-    """`log_ratio` is log(low / high). `unsampled_hazard` sets the geometric draws, or is None."""
+    """`gap` is high - low, `log_ratio` log(low / high). `unsampled_hazard` sets the geometric draws, if any."""
 
     high: Any
     low: Any
+    gap: Any
     log_ratio: Any
     n_extant: Any
     max_lineages: Any
@@ -55,7 +56,12 @@ def conditioned_params(
         # The bounds change no rate in double precision, and keep 0 / 0 out of the critical case.
         log_ratio = np.clip(np.log(low / high), -100, -1e-100)
         hazard = None if sampling is None else -np.log1p(-sampling) - np.log(birth / high)
-    return ConditionedParams(high, low, log_ratio, n_extant, max_lineages, hazard)
+    return ConditionedParams(high, low, -high * np.expm1(log_ratio), log_ratio, n_extant, max_lineages, hazard)
+
+
+def _one_minus_exp(x: Array) -> Array:
+    """`-expm1(x)` to 13 digits. XLA's own takes as long as half an event."""
+    return jnp.where(x > -1e-3, -x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24)))), 1 - jnp.exp(x))
 
 
 class _Sampling(NamedTuple):
@@ -94,7 +100,7 @@ class ExactTips(PoolProcess):
     def propensities(self, params: ConditionedParams, state: _State, buffers: Lineage) -> list[Array]:
         count = state.living.count
         goal = params.n_extant if state.sampling is None else state.sampling.goal
-        push = params.high * jnp.expm1(params.log_ratio) / jnp.expm1(count * params.log_ratio)
+        push = params.gap / _one_minus_exp(count * params.log_ratio)
         birth = params.low + jnp.where(count < goal, push, 0)
         # Rounding must not let the last lineage die.
         death = jnp.where(
