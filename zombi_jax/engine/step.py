@@ -31,13 +31,14 @@ class Event(NamedTuple):
 
 def step(propensities: Sequence[Array], time: Array, horizon: Array, stream: Stream) -> tuple[Event, Stream]:
     """Race the channels from `time`. A wait that does not end strictly before `horizon` is dropped."""
-    *edges, total = accumulate(propensities)
+    edges = list(accumulate(propensities))
+    total = edges[-1]
     draw, stream = exponential(stream)
     share, stream = uniform(stream)
     arrival = time + draw / total
     # The point is below the total even after rounding, so a channel of rate zero is never chosen.
     point = share * total
-    channel = sum(((edge <= point).astype(jnp.int32) for edge in edges), jnp.int32(0))
+    channel = jnp.sum(jnp.stack(edges) <= point, dtype=jnp.int32)
     fired = arrival < horizon
     time = jnp.where(fired, arrival, jnp.where(horizon < jnp.inf, horizon, time))
     return Event(time, jnp.where(fired, channel, HORIZON), total, draw), stream

@@ -43,11 +43,11 @@ class SumTree:
         bits = 32 - lax.clz(jnp.maximum(count - 1, 0))
         return trip_count(lax.div(bits + (BITS - 1), jnp.int32(BITS)), len(self._starts) - 2)
 
-    def _group(self, buffer: Array, level: Array, group: Array, count: Array) -> list[Array]:
+    def _group(self, buffer: Array, level: Array, group: Array, count: Array) -> Array:
         first = group << BITS
         values = lax.dynamic_slice_in_dim(buffer, jnp.uint32(self._start(level) + first), RADIX)
         last = ((count - 1) >> (BITS * level)) - first
-        return [jnp.where(i <= last, values[i], 0.0) for i in range(RADIX)]
+        return jnp.where(jnp.arange(RADIX, dtype=jnp.int32) <= last, values, 0.0)
 
     def write(
         self, buffer: Array, slots: tuple[Array, ...], weights: tuple[Array, ...], count: Array
@@ -60,9 +60,11 @@ class SumTree:
             for index, value in zip(indices, values, strict=True):
                 buffer = put(buffer, self._start(level) + index, value)
             groups = [self._group(buffer, level, index >> BITS, count) for index in indices]
-            return buffer, tuple(sum(group[1:], group[0]) for group in groups)
+            return buffer, tuple(group.sum() for group in groups)
 
-        return lax.fori_loop(jnp.int32(0), self._height(count) + 1, climb, (buffer, weights))[0]
+        height = self._height(count)
+        buffer, values = lax.fori_loop(jnp.int32(0), height, climb, (buffer, weights))
+        return put(buffer, self._start(height), values[-1])
 
     def total(self, buffer: Array, count: Array) -> Array:
         return jnp.where(count > 0, get(buffer, self._start(self._height(count))), 0.0)

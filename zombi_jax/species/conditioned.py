@@ -3,7 +3,7 @@
 A flat prior weights each history by the time that it spends at N lineages. Doob's h-transform, with
 h(k) the time still expected at N from k lineages, turns that weighting into a process that runs
 forward and rejects nothing. With `high` and `low` the larger and smaller of birth and death, and
-`push = (high - low) / (1 - (low / high)**k)`, the rates per lineage are
+`push = high / (1 + ratio + ... + ratio**(k - 1))` where `ratio = low / high`, the rates per lineage are
 
     k       birth         death          the present
     < N     low + push    high - push    0
@@ -32,12 +32,11 @@ BIRTH, DEATH, PRESENT = range(3)
 
 
 class ConditionedParams(NamedTuple):
-    """`gap` is high - low, `log_ratio` log(low / high). `unsampled_hazard` sets the geometric draws, if any."""
+    """`unsampled_hazard` sets the geometric draws, or is None."""
 
     high: Any
     low: Any
-    gap: Any
-    log_ratio: Any
+    ratio: Any
     n_extant: Any
     max_lineages: Any
     unsampled_hazard: Any
@@ -53,15 +52,8 @@ def conditioned_params(
     """The numbers of the process, from those of the model. Birth must be positive."""
     high, low = np.maximum(birth, death), np.minimum(birth, death)
     with np.errstate(divide="ignore"):
-        # The bounds change no rate in double precision, and keep 0 / 0 out of the critical case.
-        log_ratio = np.clip(np.log(low / high), -100, -1e-100)
         hazard = None if sampling is None else -np.log1p(-sampling) - np.log(birth / high)
-    return ConditionedParams(high, low, -high * np.expm1(log_ratio), log_ratio, n_extant, max_lineages, hazard)
-
-
-def _one_minus_exp(x: Array) -> Array:
-    """`-expm1(x)` to 13 digits. XLA's own takes as long as half an event."""
-    return jnp.where(x > -1e-3, -x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24)))), 1 - jnp.exp(x))
+    return ConditionedParams(high, low, low / high, n_extant, max_lineages, hazard)
 
 
 class _Sampling(NamedTuple):
@@ -74,12 +66,28 @@ class _Sampling(NamedTuple):
 
 
 class _State(NamedTuple):
+    """`series` is the sum in `push`, for at most N lineages."""
+
     living: Living
+    series: Array
     sampling: Any
 
     @property
     def unsampled(self) -> Any:
         return 0 if self.sampling is None else self.sampling.unsampled
+
+
+def _goal(params: ConditionedParams, state: _State) -> Array:
+    return params.n_extant if state.sampling is None else state.sampling.goal
+
+
+def _next_series(params: ConditionedParams, state: _State, split: Array, dies: Array) -> Array:
+    # Going down d terms magnifies rounding by 1 / ratio**d, but has a chance of only about ratio**d.
+    count, goal, series = state.living.count, _goal(params, state), state.series
+    shorter = jnp.maximum((series - 1) / params.ratio, 1)
+    return jnp.where(
+        split & (count < goal), 1 + params.ratio * series, jnp.where(dies & (count <= goal), shorter, series)
+    )
 
 
 @dataclass(frozen=True)
@@ -91,16 +99,14 @@ class ExactTips(PoolProcess):
     def start(self, params: ConditionedParams, stream: Stream) -> tuple[_State, Stream]:
         living, stream = self.pool.start((), stream)
         if params.unsampled_hazard is None:
-            return _State(living, None), stream
+            return _State(living, jnp.float64(1), None), stream
         draws = jnp.where(params.unsampled_hazard < jnp.inf, params.n_extant, 0)
-        return _State(
-            living, _Sampling(jnp.float64(params.n_extant), draws, jnp.bool_(False), jnp.int32(0))
-        ), stream
+        sampling = _Sampling(jnp.float64(params.n_extant), draws, jnp.bool_(False), jnp.int32(0))
+        return _State(living, jnp.float64(1), sampling), stream
 
     def propensities(self, params: ConditionedParams, state: _State, buffers: Lineage) -> list[Array]:
-        count = state.living.count
-        goal = params.n_extant if state.sampling is None else state.sampling.goal
-        push = params.gap / _one_minus_exp(count * params.log_ratio)
+        count, goal = state.living.count, _goal(params, state)
+        push = params.high / state.series
         birth = params.low + jnp.where(count < goal, push, 0)
         # Rounding must not let the last lineage die.
         death = jnp.where(
@@ -117,7 +123,7 @@ class ExactTips(PoolProcess):
     def apply(
         self, params: ConditionedParams, state: _State, buffers: Lineage, event: Event, stream: Stream
     ) -> Change:
-        living, sampling = state
+        living, _, sampling = state
         share, stream = uniform(stream)
         slot = self.pool.pick(living, buffers, event.channel, share)
         split = (event.channel == BIRTH) | self.pool.awaits_crown(living)
@@ -133,6 +139,7 @@ class ExactTips(PoolProcess):
                 jnp.maximum(largest, goal),
             )
 
+        series = _next_series(params, state, split, event.channel == DEATH)
         remove = (event.channel == DEATH) | dropped
         living, lineage, stream = self.pool.change(living, buffers, slot, split, remove, (), stream)
         status = jnp.where(
@@ -141,5 +148,5 @@ class ExactTips(PoolProcess):
         status = jnp.where(largest > params.max_lineages, int(Status.SIZE_LIMIT), status)
         fate = jnp.where(split, SPECIATION, jnp.where(dropped, UNSAMPLED, EXTINCT)).astype(jnp.int8)
         return Change(
-            _State(living, sampling), stream, Record(event.time, lineage, fate), split | remove, status
+            _State(living, series, sampling), stream, Record(event.time, lineage, fate), split | remove, status
         )
