@@ -74,7 +74,7 @@ def _fill_page(process: Process, capacity: int, queue: Queue, block: _Block) -> 
     def goes_on(block: _Block) -> Array:
         status = block.lane.status
         needs_host = (block.spent > 0) & ((status == FULL) | (status > 0) | (block.cursor < 0))
-        return (block.row < queue.count) & (block.spent < PAGE) & ~needs_host
+        return (block.row < queue.filled) & (block.spent < PAGE) & ~needs_host
 
     return lax.while_loop(goes_on, partial(_attempt, process, capacity, queue), block)
 
@@ -130,7 +130,7 @@ def run_fused(job: Job, budget: float, cancelled: Cancelled = None) -> Batch:
             if row == QUEUE_ROWS:
                 queue, row = job[done:].queue(QUEUE_ROWS), 0
             count = np.int32(min(row + wanted - done, QUEUE_ROWS))
-            block = kernel(queue._replace(count=count), lane, buffers, np.int32(row))
+            block = kernel(queue._replace(filled=count), lane, buffers, np.int32(row))
             lane, buffers, status = block.lane, block.buffers, int(block.lane.status)
             finished = slice(row, int(block.row))
             outcomes.append(jax.tree.map(lambda x, rows=finished: np.asarray(x)[rows].copy(), block.outcomes))

@@ -15,11 +15,11 @@ from zombi_jax.errors import Status
 
 
 class Queue(NamedTuple):
-    """Replicates that wait for a lane, padded to a fixed number of rows. Only `count` rows are real."""
+    """Replicates that wait for a lane, padded to a fixed number of rows. Only `filled` rows are real."""
 
     params: Any
     streams: Array
-    count: Any
+    filled: Any
     max_events: Any
     max_attempts: Any
 

@@ -57,7 +57,7 @@ def _leg(
     """`LEG` steps of one lane."""
     params = queue.params_of(row)
     lane = begin(process, params, lane, queue, row, fresh)
-    lane = lane._replace(status=jnp.where(row < queue.count, lane.status, IDLE))
+    lane = lane._replace(status=jnp.where(row < queue.filled, lane.status, IDLE))
 
     def turn(carry: tuple[Lane, Any], _: None) -> tuple[tuple[Lane, Any], tuple[Array, Any]]:
         before, buffers = carry
@@ -88,11 +88,11 @@ def _block(process: Process, capacity: int, queue: Queue, fleet: _Fleet) -> tupl
             fleet.outcomes,
             outcome,
         )
-        next_row = jnp.minimum(fleet.next_row + free.sum(dtype=jnp.int32), queue.count)
+        next_row = jnp.minimum(fleet.next_row + free.sum(dtype=jnp.int32), queue.filled)
         return _Fleet(lanes, buffers, rows, next_row, outcomes), trail
 
     fleet, trail = lax.scan(refill_and_run, fleet, length=LEGS)
-    return fleet, trail, _is_busy(fleet.lanes.status).sum() + queue.count - fleet.next_row
+    return fleet, trail, _is_busy(fleet.lanes.status).sum() + queue.filled - fleet.next_row
 
 
 @compile_once
@@ -125,7 +125,8 @@ def _round(job: Job, lanes: int, capacity: int, budget: float, cancelled: Cancel
     """Run one fleet. Unfinished replicates come back with a negative status. Also tells if time ran out."""
     queue = job.queue(lanes * QUEUE_DEPTH)
     idle_fleet, block, blank = compile_block(job.process, capacity, lanes, shapes_of(queue))
-    queue, fleet, trails = jax.device_put(queue), idle_fleet(), []
+    queue, fleet = jax.device_put(queue), idle_fleet()
+    trails: list[_Trail] = []
     stragglers = lanes // LANE_RATIO if lanes > FEWEST_LANES else 0
     most_blocks = max(1, int(min(2 * budget / lanes, LONGEST_ROUND)) // (LEG * LEGS))
     unfinished = len(job) + stragglers

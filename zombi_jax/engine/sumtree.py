@@ -54,17 +54,19 @@ class SumTree:
     ) -> Array:
         """Set weights, in order. The slots must include any that `count` has gained or lost."""
 
+        def put_level(buffer: Array, level: Array, values: tuple[Array, ...]) -> Array:
+            for slot, value in zip(slots, values, strict=True):
+                buffer = put(buffer, self._start(level) + (slot >> (BITS * level)), value)
+            return buffer
+
         def climb(level: Array, carry: tuple[Array, tuple[Array, ...]]) -> tuple[Array, tuple[Array, ...]]:
-            buffer, values = carry
-            indices = [slot >> (BITS * level) for slot in slots]
-            for index, value in zip(indices, values, strict=True):
-                buffer = put(buffer, self._start(level) + index, value)
-            groups = [self._group(buffer, level, index >> BITS, count) for index in indices]
+            buffer = put_level(carry[0], level, carry[1])
+            groups = (self._group(buffer, level, slot >> (BITS * (level + 1)), count) for slot in slots)
             return buffer, tuple(group.sum() for group in groups)
 
         height = self._height(count)
-        buffer, values = lax.fori_loop(jnp.int32(0), height, climb, (buffer, weights))
-        return put(buffer, self._start(height), values[-1])
+        buffer, sums = lax.fori_loop(jnp.int32(0), height, climb, (buffer, weights))
+        return put_level(buffer, height, sums)
 
     def total(self, buffer: Array, count: Array) -> Array:
         return jnp.where(count > 0, get(buffer, self._start(self._height(count))), 0.0)

@@ -62,6 +62,8 @@ def _write(stage: Path, piece: Part, texts: dict[str, Text], folders: bool) -> N
         return
     for row, replicate in enumerate(piece.columns["replicate"].tolist()):
         folder = stage / f"{_FOLDER}{replicate}"
+        if folder.exists():
+            raise ValueError(f"replicate {replicate} is there twice, so it cannot have a folder of its own")
         folder.mkdir()
         for name, text in texts.items():
             _append(folder / name, text.header, text.bodies[row : row + 1])

@@ -1,4 +1,4 @@
-"""One part as one Parquet file, with a row per replicate. Column `x` of table `t` is the list column `t:x`."""
+"""A part as a Parquet file, with a row per replicate. Column `x` of table `t` is the list column `t:x`."""
 
 import os
 from collections.abc import Iterator

@@ -83,7 +83,7 @@ def _goal(params: ConditionedParams, state: _State) -> Array:
 
 def _next_series(params: ConditionedParams, state: _State, split: Array, dies: Array) -> Array:
     # Going down d terms magnifies rounding by 1 / ratio**d, but has a chance of only about ratio**d.
-    count, goal, series = state.living.count, _goal(params, state), state.series
+    count, goal, series = state.living.size, _goal(params, state), state.series
     shorter = jnp.maximum((series - 1) / params.ratio, 1)
     return jnp.where(
         split & (count < goal), 1 + params.ratio * series, jnp.where(dies & (count <= goal), shorter, series)
@@ -105,7 +105,7 @@ class ExactTips(PoolProcess):
         return _State(living, jnp.float64(1), sampling), stream
 
     def propensities(self, params: ConditionedParams, state: _State, buffers: Lineage) -> list[Array]:
-        count, goal = state.living.count, _goal(params, state)
+        count, goal = state.living.size, _goal(params, state)
         push = params.high / state.series
         birth = params.low + jnp.where(count < goal, push, 0)
         # Rounding must not let the last lineage die.
@@ -127,7 +127,7 @@ class ExactTips(PoolProcess):
         share, stream = uniform(stream)
         slot = self.pool.pick(living, buffers, event.channel, share)
         split = (event.channel == BIRTH) | self.pool.awaits_crown(living)
-        over, dropped, largest = event.channel == PRESENT, jnp.bool_(False), living.count + split
+        over, dropped, largest = event.channel == PRESENT, jnp.bool_(False), living.size + split
         if sampling is not None:
             drawing, dropped = sampling.draws > 0, sampling.final
             goal = sampling.goal + jnp.where(
@@ -135,7 +135,7 @@ class ExactTips(PoolProcess):
             )
             sampling = _Sampling(goal, sampling.draws - drawing, dropped | over, sampling.unsampled + dropped)
             over, largest = (
-                sampling.final & (living.count - dropped == params.n_extant),
+                sampling.final & (living.size - dropped == params.n_extant),
                 jnp.maximum(largest, goal),
             )
 
@@ -148,5 +148,9 @@ class ExactTips(PoolProcess):
         status = jnp.where(largest > params.max_lineages, int(Status.SIZE_LIMIT), status)
         fate = jnp.where(split, SPECIATION, jnp.where(dropped, UNSAMPLED, EXTINCT)).astype(jnp.int8)
         return Change(
-            _State(living, series, sampling), stream, Record(event.time, lineage, fate), split | remove, status
+            _State(living, series, sampling),
+            stream,
+            Record(event.time, lineage, fate),
+            split | remove,
+            status,
         )

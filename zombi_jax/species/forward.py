@@ -89,7 +89,7 @@ class BirthDeath(PoolProcess):
         return _State(living, None if params.epoch_ends is None else zero, sweep), stream
 
     def propensities(self, params: ForwardParams, state: _State, buffers: Lineage) -> list[Array]:
-        count = state.living.count
+        count = state.living.size
         totals = []
         for index, rate in enumerate(params.rates):
             scale = rate.base
@@ -105,7 +105,7 @@ class BirthDeath(PoolProcess):
     def _epoch_end(self, params: ForwardParams, state: _State) -> Array:
         if params.epoch_ends is None:
             return jnp.float64(jnp.inf)
-        return jnp.where(state.living.count > 0, get(params.epoch_ends, state.epoch), jnp.inf)
+        return jnp.where(state.living.size > 0, get(params.epoch_ends, state.epoch), jnp.inf)
 
     def _paused(self, state: _State) -> Array:
         """Whether the next step takes no time."""
@@ -133,7 +133,7 @@ class BirthDeath(PoolProcess):
             sweep = sweep._replace(unvisited=victim, unsampled=sweep.unsampled + (swept & sampling))
 
         # The first birth or death after `until_extant` is reached marks the present, and does not happen.
-        reached = (living.count >= params.until_extant) & ~sampling
+        reached = (living.size >= params.until_extant) & ~sampling
         stops = reached & (split | remove)
         split, remove = split & ~reached, remove & ~reached
         at_horizon = (event.channel == HORIZON) & ~self._paused(state)
@@ -145,14 +145,14 @@ class BirthDeath(PoolProcess):
         spreads = [rate.spreads for rate in params.rates]
         living, lineage, stream = self.pool.change(living, buffers, slot, split, remove, spreads, stream)
         if sweep is not None:
-            sweep = _next_sweep(params, sweep, epoch, living.count, at_horizon, over)
+            sweep = _next_sweep(params, sweep, epoch, living.size, at_horizon, over)
             over = sweep.final & (sweep.unvisited == 0)
         if epoch is not None:
             epoch = epoch + (at_horizon & ~runs_out)
 
-        failed = stuck | self.pool.lost_a_side(living) | (over & (living.count < params.min_extant))
+        failed = stuck | self.pool.lost_a_side(living) | (over & (living.size < params.min_extant))
         status = jnp.where(failed, RETRY, jnp.where(over, int(Status.COMPLETE), RUNNING))
-        status = jnp.where(living.count > params.max_lineages, int(Status.SIZE_LIMIT), status)
+        status = jnp.where(living.size > params.max_lineages, int(Status.SIZE_LIMIT), status)
         fate = jnp.where(split, SPECIATION, jnp.where(sampling, UNSAMPLED, EXTINCT)).astype(jnp.int8)
         return Change(
             _State(living, epoch, sweep), stream, Record(event.time, lineage, fate), split | remove, status

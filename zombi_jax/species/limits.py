@@ -57,9 +57,9 @@ class Limits:
         if status == Status.ATTEMPT_LIMIT or (status == Status.EVENT_LIMIT and attempts > 1):
             limit = "max_attempts" if status == Status.ATTEMPT_LIMIT else "max_events"
             return ConditionError(
-                f"replicate {replicate} did not meet {condition} in {attempts:,} attempts, and stopped at the limit "
-                f"of {limit}={getattr(self, limit):,}. The model may make that impossible or very rare; change it, "
-                f"raise the limit, {_OR_FLAG}"
+                f"replicate {replicate} did not meet {condition} in {attempts:,} attempts, and stopped at "
+                f"the limit of {limit}={getattr(self, limit):,}. The model may make that impossible or very "
+                f"rare; change it, raise the limit, {_OR_FLAG}"
             )
         if status == Status.RATE_OVERFLOW:
             return LimitError(

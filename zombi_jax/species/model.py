@@ -97,8 +97,9 @@ def _check_stops(model: Model, ids: range) -> None:
         raise ValueError("a stop rule is needed: total_time, until_extant or n_extant")
     if stops[0] == "n_extant" and len(stops) > 1:
         raise ValueError(
-            f"n_extant and {stops[1]} contradict each other: n_extant draws the age of a tree with exactly that "
-            "many tips. To stop at a size or a time, whichever comes first, give until_extant and total_time"
+            f"n_extant and {stops[1]} contradict each other: n_extant draws the age of a tree with exactly "
+            "that many tips. To stop at a size or a time, whichever comes first, give until_extant and "
+            "total_time"
         )
     if stops[0] == "total_time":
         return
@@ -107,9 +108,8 @@ def _check_stops(model: Model, ids: range) -> None:
         check(name, tips, inputs.Rule("at least 2 with start='crown'", lambda x: x >= 2), ids)
     if "min_extant" in values and (breach := first_breach(values["min_extant"] <= tips, ids)):
         row, where = breach
-        raise ValueError(
-            f"min_extant={value_at(values['min_extant'], row)} contradicts {name}={value_at(tips, row)}{where}"
-        )
+        least = value_at(values["min_extant"], row)
+        raise ValueError(f"min_extant={least} contradicts {name}={value_at(tips, row)}{where}")
 
 
 def _check_pulses(model: Model, ids: range) -> None:

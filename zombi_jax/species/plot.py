@@ -33,7 +33,8 @@ def _branches(nodes: Nodes, extant: bool) -> Branches:
 
 def _heights(branches: Branches) -> tuple[np.ndarray, np.ndarray]:
     """Where each branch is drawn, and for each inner node where its daughters are."""
-    heights, forks, stack, leaves = [], [], [], 0
+    heights, forks, leaves = [], [], 0
+    stack: list[float] = []
     for opens in branches.opens.tolist():
         if opens < 0:
             forks.append((stack.pop(), stack.pop()))
@@ -63,8 +64,8 @@ def plot_tree(tree: "SpeciesTree", extant: bool, ax: Axes | None) -> Axes:
             )
     if not extant and (fossils := tree.fossils):
         height_of = dict(zip((tree.labels[node] for node in branches.node), heights, strict=True))
-        finds = [(time, height_of[lineage]) for lineage, time in fossils]
-        ax.scatter(*np.transpose(finds), s=12, marker="D", color="tab:green", zorder=3, label="fossil")
+        times, levels = [find.time for find in fossils], [height_of[find.lineage] for find in fossils]
+        ax.scatter(times, levels, s=12, marker="D", color="tab:green", zorder=3, label="fossil")
 
     leaves = np.flatnonzero(fates != SPECIATION)
     for leaf in leaves if len(leaves) <= _MOST_LABELS else ():

@@ -1,6 +1,6 @@
 """The living lineages of a growing tree, inside compiled code.
 
-They fill the first `count` slots of a buffer. A split puts one daughter in the parent's slot and the
+They fill the first `size` slots of a buffer. A split puts one daughter in the parent's slot and the
 other on top; a removal moves the top lineage into the gap. So an event writes two slots.
 """
 
@@ -37,7 +37,7 @@ class Lineage(NamedTuple):
 class Living(NamedTuple):
     """The counters of the pool, and the two lineages that the last event left to be stored."""
 
-    count: Array
+    size: Array
     next_id: Array
     left_count: Any
     slot: Array
@@ -104,7 +104,7 @@ class Pool:
             *(source._replace(weight=()) for source in sources),
         )
         weight = jax.tree.map(
-            lambda buffer, *weights: tree.write(buffer, slots, weights, living.count),
+            lambda buffer, *weights: tree.write(buffer, slots, weights, living.size),
             *(source.weight for source in sources),
         )
         return plain._replace(weight=weight)
@@ -112,15 +112,15 @@ class Pool:
     def total_weight(self, living: Living, buffers: Lineage, rate: int) -> Array:
         """The sum of one rate's random factors over the living lineages."""
         if self.weighted[rate]:
-            return SumTree(len(buffers.id)).total(buffers.weight[rate], living.count)
-        return living.count.astype(jnp.float64)
+            return SumTree(len(buffers.id)).total(buffers.weight[rate], living.size)
+        return living.size.astype(jnp.float64)
 
     def pick(self, living: Living, buffers: Lineage, rate: Array, share: Array) -> Array:
         """The slot that an event of this rate hits, given a uniform `share`."""
-        slot = (share * living.count).astype(jnp.int32)
+        slot = (share * living.size).astype(jnp.int32)
         for index, weight in enumerate(buffers.weight):
             if weight is not None:
-                count = jnp.where(rate == index, living.count, 0)
+                count = jnp.where(rate == index, living.size, 0)
                 slot = jnp.where(rate == index, SumTree(len(buffers.id)).pick(weight, count, share), slot)
         return slot
 
@@ -132,7 +132,7 @@ class Pool:
         """Whether a crown tree has no lineage left on one side of its root."""
         if not self.crown:
             return jnp.bool_(False)
-        return (living.next_id > 1) & ((living.left_count == 0) | (living.left_count == living.count))
+        return (living.next_id > 1) & ((living.left_count == 0) | (living.left_count == living.size))
 
     def _daughters(
         self, parent: Lineage, next_id: Array, spreads: Sequence[Spreads], stream: Stream
@@ -166,7 +166,7 @@ class Pool:
         stream: Stream,
     ) -> tuple[Living, Array, Stream]:
         """Split the lineage in `slot`, remove it, or do neither. Also gives its id."""
-        last_slot = jnp.maximum(living.count - 1, 0)
+        last_slot = jnp.maximum(living.size - 1, 0)
         target = jax.tree.map(lambda buffer: get(buffer, slot), buffers)
         last = jax.tree.map(lambda buffer: get(buffer, last_slot), buffers)
         first, second, stream = self._daughters(target, living.next_id, spreads, stream)
@@ -174,7 +174,7 @@ class Pool:
         if self.crown:
             left_count = living.left_count + jnp.where(split, first.left, jnp.where(remove, -target.left, 0))
         living = Living(
-            count=living.count + split - remove,
+            size=living.size + split - remove,
             next_id=jnp.where(split, living.next_id + 2, living.next_id),
             left_count=left_count,
             slot=slot,
@@ -194,10 +194,10 @@ class PoolProcess:
         return self.pool.allocate(capacity)
 
     def size(self, state: Any) -> Array:
-        return state.living.count
+        return state.living.size
 
     def store(self, state: Any, buffers: Lineage) -> Lineage:
         return self.pool.store(state.living, buffers)
 
     def summary(self, params: Any, state: Any) -> Counts:
-        return Counts(state.living.count, state.living.count + state.unsampled, state.living.next_id >> 1)
+        return Counts(state.living.size, state.living.size + state.unsampled, state.living.next_id >> 1)

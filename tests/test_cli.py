@@ -1,0 +1,119 @@
+"""The command line."""
+
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+from checks import assert_same_trees
+
+import zombi_jax
+from zombi_jax.cli.app import main
+from zombi_jax.rates import modifiers as mod
+from zombi_jax.rates import scope
+from zombi_jax.species import simulate_species_tree
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Runs a command in a fresh folder, and gives whether it succeeded and all that it said."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+
+    def run(words, *more):
+        monkeypatch.setattr(sys, "argv", ["zombi-jax", *words.split(), *more])
+        with pytest.raises(SystemExit) as ending:
+            main()
+        code = ending.value.code
+        return not code, "".join(capsys.readouterr()) + (code if isinstance(code, str) else "")
+
+    return run
+
+
+def test_flags_give_the_replicates_of_the_python_call(run):
+    done, said = run(
+        "species out --total-time 3 --min-extant 2 --start crown --sampling 0.8 --fossils 0.1",
+        *("--replicates", "5:2.5e1", "--seed", "9"),
+        *("--birth", "1.5 * OnTime({0: 1, 2: 0.3})", "--death", "Global(0.3)"),
+        *("--mass-extinctions", "[(1, 0.2)]", "--mass-extinctions", "{2.5: 0.1}"),
+    )
+    trees = simulate_species_tree(
+        1.5 * mod.OnTime({0: 1, 2: 0.3}),
+        scope.Global(0.3),
+        total_time=3,
+        min_extant=2,
+        start="crown",
+        sampling=0.8,
+        fossils=0.1,
+        mass_extinctions=[(1, 0.2), (2.5, 0.1)],
+        replicates=range(5, 25),
+        seed=9,
+    )
+    assert done and repr(trees) in said
+    assert_same_trees(zombi_jax.load("out/species"), trees)
+
+
+def test_a_run_is_exported_and_neither_is_replaced_unasked(run, tmp_path):
+    assert run("species out --n-extant [3,4] --quiet") == (True, "")
+    assert run("export out")[0]
+    newicks = zombi_jax.load("out").newicks()
+    assert (tmp_path / "out/export/species/species_complete.nwk").read_text().splitlines() == newicks
+    for command in "export out", "species out --n-extant 5":
+        done, said = run(command)
+        assert not done and "--force" in said and zombi_jax.load("out").newicks() == newicks
+        assert run(f"{command} --force")[0]
+    assert zombi_jax.load("out").n_extant.tolist() == [5]
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("species out", "a stop rule is needed"),
+        ("species out --total-time 1 --birth -1", "birth must be finite and at least 0"),
+        ("species out --total-time 1 --death 0,3", "with a point"),
+        ("species out --total-time 1 --birth PerSite(1)", "accepts PerLineage, Global"),
+        ("species out --total-time Global(1)", "total_time must be a number"),
+        ("species out --total-time 1 --replicates 1.5", "not a whole number"),
+        ("species out --total-time 1 --replicates 9:3", "empty"),
+        ("species out --total-time 1 --mass-extinctions 0.5", "pairs"),
+        ("species out --total-time 1 --birth 1e12", "max_lineages"),
+        ("species out --total-time 1 --replicates 1e17", "room for"),
+        ("export out", "no such folder"),
+    ],
+)
+def test_a_mistake_is_one_message_and_writes_nothing(run, tmp_path, command, cause):
+    done, said = run(command)
+    assert not done and cause in said
+    assert not list(tmp_path.iterdir())
+
+
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "zombi_jax", "species", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "--until-extant" in result.stdout
+    imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
+    assert "typer" in imported and not imported & {"jax", "numpy", "pyarrow"}
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=lambda number: number.name)
+def test_an_interrupt_stops_a_long_run_and_takes_its_files_away(tmp_path, number):
+    # Nearly every attempt fails, so this would run for hours and write little.
+    flags = "species out --birth 1 --death 2 --until-extant 14 --replicates 1e7"
+    with subprocess.Popen(
+        [sys.executable, "-m", "zombi_jax", *flags.split()], cwd=tmp_path, stderr=subprocess.PIPE
+    ) as process:
+        try:
+            while process.poll() is None and not any(tmp_path.rglob("*.parquet")):
+                time.sleep(0.05)
+            process.send_signal(number)
+            errors = process.communicate(timeout=30)[1]
+        finally:
+            process.kill()
+    assert process.returncode == 128 + number and b"Traceback" not in errors
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_progress_bar_counts_the_replicates(capsys):
+    simulate_species_tree(1, until_extant=3, replicates=900, execution=zombi_jax.Execution(progress=True))
+    assert "900/900" in capsys.readouterr().err
