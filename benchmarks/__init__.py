@@ -1,0 +1,1 @@
+"""Times zombi_jax beside its peers. Run `python -m benchmarks`."""

@@ -1,0 +1,25 @@
+"""Prints the table, a group of rows at a time. It needs Linux and the `bench` extra."""
+
+import argparse
+import platform
+from importlib.metadata import version
+
+from benchmarks import files, start, trees
+
+GROUPS = {group.__name__: group for group in (trees.peers, trees.variants, files.files, start.start)}
+VERDICTS = {True: "met", False: "**missed**", None: ""}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=GROUPS, default=GROUPS, help="the groups to run")
+    names = parser.parse_args().only
+    print(f"{platform.machine()}, Python {platform.python_version()}, jax {version('jax')}\n")
+    print("| Job | zombi_jax | Compared | Target | |\n|---|--:|---|---|---|")
+    for name in names:
+        for row in GROUPS[name]():
+            print("|", " | ".join([*row[:4], VERDICTS[row.met]]), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()

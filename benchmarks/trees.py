@@ -1,0 +1,98 @@
+"""Species trees through the Python call, with results in memory."""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from zombi2 import species as zombi2
+
+from benchmarks.measure import Row, at_least, at_most, on_cores, per_second
+from zombi_jax import Execution
+from zombi_jax.rates import modifiers as mod
+from zombi_jax.rates import scope
+from zombi_jax.species import simulate_species_tree
+
+PLAIN = {"birth": 1.0, "death": 0.3, "until_extant": 100}
+
+# Our stop rule, ZOMBI2's, and the multiple of its speed that beats the fastest peer by the goal's margin.
+PEER_JOBS = [
+    ({"until_extant": 100}, {"n_extant": 100}, 63),
+    ({"until_extant": 1000}, {"n_extant": 1000}, 90),
+    ({"total_time": 5}, {"total_time": 5}, 45),
+    ({"n_extant": 100}, {"n_extant": 100}, 86),
+]
+
+# What differs from the plain model, and how many times its time per event that may take.
+VARIANTS = {
+    "1,000 tips": ({"until_extant": 1000}, 1.5),
+    "1,000,000 tips": ({"until_extant": 10**6}, 1.5),
+    "OnTime": ({"birth": mod.OnTime({0: 1, 3: 0.7})}, 3),
+    "OnTotalDiversity": ({"birth": mod.OnTotalDiversity(300)}, 3),
+    "FromParent": ({"birth": mod.FromParent(0.2)}, 3),
+    "ByLineage": ({"birth": mod.ByLineage(0.3)}, 3),
+    "ByLineage, gamma": ({"birth": mod.ByLineage(0.3, "gamma")}, 3),
+    "Global death": ({"death": scope.Global(0.3)}, 3),
+    "a pulse and sampling": ({"mass_extinctions": [(4, 0.5)], "sampling": 0.8}, 3),
+    "fossils": ({"fossils": 0.3}, None),
+    "death 0.9": ({"death": 0.9}, None),
+    "lockstep on the CPU": ({"execution": Execution("lockstep")}, None),
+}
+
+
+def trees_per_second(**model: Any) -> float:
+    return per_second(lambda count, seed: len(simulate_species_tree(**model, replicates=count, seed=seed)))
+
+
+def _events(**keywords: Any) -> int:
+    return sum(int(counts.sum()) for counts in simulate_species_tree(**keywords).event_counts.values())
+
+
+def _nanoseconds(**model: Any) -> float:
+    return 1e9 / per_second(lambda count, seed: _events(**model, replicates=count, seed=seed))
+
+
+def _zombi2_per_second(stop: dict[str, int]) -> float:
+    def work(count: int, seed: int) -> int:
+        for replicate in range(count):
+            with suppress(RuntimeError):  # how it reports a tree that died out
+                zombi2.simulate_species_tree(1.0, 0.3, **stop, seed=seed * count + replicate)
+        return count
+
+    return per_second(work)
+
+
+def _beside_zombi2() -> list[Row]:
+    rows = []
+    for ours, theirs, target in PEER_JOBS:
+        speed, peer = trees_per_second(birth=1.0, death=0.3, **ours), _zombi2_per_second(theirs)
+        job = "Trees, {}={}".format(*next(iter(ours.items())))
+        rows.append(at_least(job, f"{speed:,.0f} /s", speed / peer, target, f"ZOMBI2 ({peer:,.0f} /s)"))
+    return rows
+
+
+def _beside_plain() -> list[Row]:
+    def own_rates(count: int, seed: int) -> int:
+        birth, death = np.random.default_rng(seed).uniform([0.8, 0.2], [1.2, 0.4], (count, 2)).T
+        return _events(birth=birth, death=death, until_extant=100, seed=seed)
+
+    plain = _nanoseconds(**PLAIN)
+    times = {"rates per replicate": (1e9 / per_second(own_rates), 1.5)}
+    times |= {name: (_nanoseconds(**PLAIN | change), most) for name, (change, most) in VARIANTS.items()}
+    rows = [Row("Per event, plain", f"{plain:.0f} ns")]
+    for name, (time, most) in times.items():
+        row = at_most(f"Per event, {name}", f"{time:.0f} ns", time / plain, most or 0, "plain")
+        rows.append(row if most else Row(*row[:3]))
+    return rows
+
+
+def _plain_speed() -> float:
+    return trees_per_second(**PLAIN)
+
+
+def peers() -> list[Row]:
+    one, two = (on_cores(cores, _plain_speed) for cores in (1, 2))
+    return [*on_cores(1, _beside_zombi2), at_least("Two cores", f"{two:,.0f} /s", two / one, 1.7, "one core")]
+
+
+def variants() -> list[Row]:
+    return on_cores(1, _beside_plain)
