@@ -18,8 +18,8 @@ def double_precision():
         yield
 
 
-def streams(count, seed=1, level=1, substream=0):
-    words = (np.asarray(x, np.uint64) for x in (seed, level, [substream], np.arange(count)))
+def streams(count, seed=1, level=1):
+    words = (np.asarray(x, np.uint64) for x in (seed, level, np.arange(count)))
     return random.Stream(*random.open_streams(*words))
 
 
@@ -44,7 +44,7 @@ def test_the_extreme_words_give_a_finite_positive_wait(word):
 
 
 @pytest.mark.parametrize(
-    "other", [{"seed": 2}, {"seed": 1 + 2**32}, {"seed": 1 + 2**63}, {"level": 2}, {"substream": 1}]
+    "other", [{"seed": 2}, {"seed": 1 + 2**32}, {"seed": 1 + 2**63}, {"level": 2}]
 )
 def test_every_part_of_an_address_gives_an_independent_stream(other):
     first, second = draws(random.uniform), draws(random.uniform, **other)

@@ -27,7 +27,7 @@ class Execution:
             JAX's default device. "auto" takes lockstep for large ensembles when there is a GPU.
         chunk_size: The most replicates in one piece of work. Chunks are cut to fit memory anyway.
         capacity: The first buffer size tried. A replicate that outgrows it runs again in a larger one.
-        workers: How many chunks run at a time; by default one per core.
+        workers: How many chunks run at a time; by default enough to keep every core busy.
         executor: A `concurrent.futures` executor to run the chunks on, in place of our own threads.
         progress: Whether to show a bar on stderr; by default, on a terminal once a run proves long.
     """

@@ -34,7 +34,7 @@ def species(
     max_events: Annotated[Any, whole_flag("Limit on the events of a tree, over all attempts.")] = MAX_EVENTS,
     max_attempts: Annotated[Any, whole_flag("Limit on the attempts at a tree.")] = MAX_ATTEMPTS,
     mode: Annotated[Mode, typer.Option(help="The driver.")] = "auto",
-    workers: Annotated[Any, whole_flag("Chunks run at a time.  [default: one per core]")] = None,
+    workers: Annotated[Any, whole_flag("Chunks run at a time.  [default: to fill the cores]")] = None,
     chunk_size: Annotated[Any, whole_flag("The most replicates in a chunk.")] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace a run that is in DIR/species.")] = False,
     quiet: Annotated[bool, typer.Option("--quiet", help="Print no progress and no summary.")] = False,

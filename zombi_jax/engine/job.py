@@ -22,8 +22,7 @@ class Job:
 
     Attributes:
         params: A pytree of NumPy arrays, each with one row per replicate or one row for all.
-        ids: The replicate ids, which with `seed`, `level` and `substreams` address the random streams.
-        substreams: One number below 2**32 per row, where a replicate is split over several rows.
+        ids: The replicate ids, which with `seed` and `level` address the random streams.
         capacity: The first buffer size to try, or None for the driver's own choice.
         least_size: A size that replicates are known to reach.
         stop_at_failure: Whether to stop after the first replicate that passes a limit.
@@ -36,7 +35,6 @@ class Job:
     ids: range | np.ndarray
     max_events: int
     max_attempts: int = 1
-    substreams: np.ndarray | None = None
     capacity: int | None = None
     least_size: int = 0
     stop_at_failure: bool = False
@@ -47,8 +45,7 @@ class Job:
     def __getitem__(self, rows: slice | np.ndarray) -> "Job":
         ids = self.ids[rows] if isinstance(rows, slice) else id_array(self.ids)[rows]
         params = jax.tree.map(lambda leaf: leaf if len(leaf) == 1 else leaf[rows], self.params)
-        substreams = None if self.substreams is None else self.substreams[rows]
-        return replace(self, params=params, ids=ids, substreams=substreams)
+        return replace(self, params=params, ids=ids)
 
     def first_capacity(self, smallest: int) -> int:
         """The capacity asked for, or else the first of `smallest * GROWTH**k` that is not sure to fill."""
@@ -68,9 +65,8 @@ class Job:
             column[: len(head)], column[len(head) :] = leaf, leaf[0]
             return column
 
-        substreams = np.zeros(1) if head.substreams is None else padded(head.substreams)
         ids = padded(id_array(head.ids))
-        streams = open_streams(*(np.asarray(x, np.uint64) for x in (self.seed, self.level, substreams, ids)))
+        streams = open_streams(*(np.asarray(x, np.uint64) for x in (self.seed, self.level, ids)))
         params = jax.tree.map(padded, head.params)
         return Queue(
             params, streams, np.int32(len(head)), np.int64(self.max_events), np.int32(self.max_attempts)

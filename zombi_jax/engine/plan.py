@@ -44,7 +44,8 @@ def core_count() -> int:
 
 def plan_for(execution: Execution, replicates: int) -> Plan:
     """The plan for a run of this many replicates."""
-    workers = execution.workers or max(1, min(core_count(), host_memory() // (2 * _WORKER_BYTES)))
+    # Spare workers keep the cores busy while others wait for XLA's threads to wake.
+    workers = execution.workers or max(1, min(3 * core_count() // 2, host_memory() // (2 * _WORKER_BYTES)))
     device = jax.local_devices()[0]
     on_cpu = device.platform == "cpu"
     if execution.mode == "fused" or (execution.mode == "auto" and (on_cpu or replicates < _LOCKSTEP_FROM)):

@@ -1,4 +1,4 @@
-"""Random streams, one for each address (seed, level, substream, replicate).
+"""Random streams, one for each address (seed, level, replicate).
 
 Threefry hashes an address into a 256-bit state, and xoshiro256++ (Blackman and Vigna 2021) runs from
 there: a hash for every draw would cost more than the rest of an event. Both are integer arithmetic,
@@ -41,10 +41,9 @@ def _hash(key: Array, counter: Array) -> Array:
 
 
 @jax.jit
-def open_streams(seed: Array, level: Array, substreams: Array, ids: Array) -> Array:
+def open_streams(seed: Array, level: Array, ids: Array) -> Array:
     """The starting state at each address, as four rows of words. All arguments are uint64."""
-    keys = _hash(seed, level << 32 | substreams)
-    return _hash(keys, ids * 4 + jnp.arange(4, dtype=jnp.uint64)[:, None])
+    return _hash(_hash(seed, level << 32), ids * 4 + jnp.arange(4, dtype=jnp.uint64)[:, None])
 
 
 def _rotate(word: Array, bits: int) -> Array:

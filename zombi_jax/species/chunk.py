@@ -10,7 +10,7 @@ from zombi_jax.engine.plan import Plan
 from zombi_jax.errors import Status
 from zombi_jax.ragged import Table, offsets_of
 from zombi_jax.results.part import PARAMETER, Part
-from zombi_jax.species.fossils import draw_fossils, expected_fossils
+from zombi_jax.species.fossils import MOST_TREES, draw_fossils
 from zombi_jax.species.limits import Limits
 from zombi_jax.species.nodes import nodes_of
 
@@ -62,10 +62,11 @@ class Chunk:
     ) -> tuple[Part, int]:
         """Add the fossils, to as many of the first trees as the budget allows."""
         rates, nodes = np.broadcast_to(rates[: len(part)], len(part)), nodes_of(part)
-        expected = expected_fossils(nodes, rates)
+        with np.errstate(over="ignore"):
+            expected = rates * nodes.total_length
         too_many = expected > self.limits.max_events
         spent = np.cumsum(np.where(too_many, 0, expected))
-        rows = min(len(part), 1 + int(np.searchsorted(spent, self.plan.budget)))
+        rows = min(len(part), MOST_TREES, 1 + int(np.searchsorted(spent, self.plan.budget)))
         cost = cost * rows // len(part) + int(spent[rows - 1]) + 1
         if rows < len(part) or too_many.any():
             status = np.where(too_many, np.int8(Status.FOSSIL_LIMIT), part.columns["status"])
@@ -76,7 +77,7 @@ class Chunk:
             )
             part = Part(_blanked(part.columns | {"status": status}), {"log": log}).take(np.arange(rows))
             nodes = nodes_of(part)
-        fossils = draw_fossils(nodes, rates, self.job.seed, part.columns["replicate"], self.plan, cancelled)
+        fossils = draw_fossils(nodes, rates[:rows], self.job.seed, part.columns["replicate"], self.plan, cancelled)
         return Part(part.columns, part.tables | {"fossils": fossils}), cost
 
     def _raise_if_stopped(self, part: Part) -> None:

@@ -1,8 +1,9 @@
-"""Fossils: a Poisson process along each branch. Each has a stream of its own, so the tree is unchanged."""
+"""Fossils: a Poisson process along a tree's branches laid end to end. It has a stream of its own."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -10,26 +11,39 @@ from jax import Array
 from zombi_jax.engine.job import Cancelled, Job
 from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.process import RUNNING, Change
-from zombi_jax.engine.random import Level, Stream
+from zombi_jax.engine.random import Level, Stream, uniform
 from zombi_jax.engine.step import HORIZON, Event
 from zombi_jax.errors import Status
 from zombi_jax.ragged import Table, offsets_of
 from zombi_jax.species.nodes import Nodes
 
 
-class _Branch(NamedTuple):
+# A tree's length is shared out among its branches in this many whole units. Running sums of whole numbers
+# are exact, so a tree's fossils do not depend on the trees before it.
+_UNITS = 2**44
+MOST_TREES = 2**18  # in one call, so that those sums fit 64 bits
+
+
+class _Tree(NamedTuple):
     rate: Any
     length: Any
 
 
+class _Find(NamedTuple):
+    """How far along all the branches a fossil lies, which picks one, and how far along that one."""
+
+    along_tree: Any
+    along_branch: Any
+
+
 @dataclass(frozen=True)
 class _Finds:
-    """The process on one branch. It has no state."""
+    """The process on one tree. It has no state."""
 
     def allocate(self, capacity: int) -> None:
         return None
 
-    def start(self, params: _Branch, stream: Stream) -> tuple[None, Stream]:
+    def start(self, params: _Tree, stream: Stream) -> tuple[None, Stream]:
         return None, stream
 
     def size(self, state: None) -> Array:
@@ -38,50 +52,42 @@ class _Finds:
     def store(self, state: None, buffers: None) -> None:
         return None
 
-    def propensities(self, params: _Branch, state: None, buffers: None) -> list[Array]:
+    def propensities(self, params: _Tree, state: None, buffers: None) -> list[Array]:
         return [params.rate]
 
-    def horizon(self, params: _Branch, state: None, time: Array) -> Array:
+    def horizon(self, params: _Tree, state: None, time: Array) -> Array:
         return params.length
 
-    def apply(self, params: _Branch, state: None, buffers: None, event: Event, stream: Stream) -> Change:
+    def apply(self, params: _Tree, state: None, buffers: None, event: Event, stream: Stream) -> Change:
         found = event.channel != HORIZON
-        return Change(None, stream, event.time, found, jnp.where(found, RUNNING, int(Status.COMPLETE)))
+        place, stream = uniform(stream)
+        status = jnp.where(found, RUNNING, int(Status.COMPLETE))
+        return Change(None, stream, _Find(event.time / params.length, place), found, status)
 
-    def summary(self, params: _Branch, state: None) -> None:
+    def summary(self, params: _Tree, state: None) -> None:
         return None
-
-
-def expected_fossils(nodes: Nodes, rates: np.ndarray) -> np.ndarray:
-    """The mean number of fossils of each tree."""
-    with np.errstate(over="ignore"):
-        return rates * np.bincount(nodes.tree, nodes.end - nodes.start, len(nodes.offsets) - 1)
 
 
 def draw_fossils(
     nodes: Nodes, rates: np.ndarray, seed: int, ids: np.ndarray, plan: Plan, cancelled: Cancelled
 ) -> Table:
     """The fossils of each tree in order of time, as columns `lineage` and `time`."""
-    lengths = nodes.end - nodes.start
-    job = Job(
-        _Finds(),
-        _Branch(rates[nodes.tree], lengths),
-        seed,
-        Level.FOSSILS,
-        ids[nodes.tree],
-        2**62,
-        1,
-        nodes.id,
-    )
-    counts, waits, done = [np.zeros(0, np.int32)], [np.zeros(0)], 0
+    job = Job(_Finds(), _Tree(rates, nodes.total_length), seed, Level.FOSSILS, ids, max_events=2**62)
+    batches, done = [], 0
     while done < len(job):
         batch = plan.driver(job[done:], plan.budget, cancelled)
-        counts.append(batch.outcomes.records)
-        waits.append(batch.records)
-        done += len(counts[-1])
-    branch = np.repeat(np.arange(done), np.concatenate(counts))
-    times = np.minimum(nodes.start[branch] + np.concatenate(waits), nodes.end[branch])
+        batches.append((batch.outcomes.records, batch.records))
+        done += len(batch.outcomes.records)
+    counts, finds = jax.tree.map(lambda *pieces: np.concatenate(pieces), *batches)
+
+    lengths = np.where(nodes.total_length > 0, nodes.total_length, 1)
+    edges = offsets_of((nodes.length / lengths[nodes.tree] * _UNITS).astype(np.int64))
+    tree = np.repeat(np.arange(len(ids)), counts)
+    first, units = edges[nodes.offsets[:-1]][tree], np.diff(edges[nodes.offsets])[tree]
+    unit = first + np.minimum((finds.along_tree * units).astype(np.int64), units - 1)
+    branch = np.searchsorted(edges, unit, side="right") - 1
+    times = np.minimum(nodes.start[branch] + finds.along_branch * nodes.length[branch], nodes.end[branch])
     # Complex numbers sort by their real part and then their imaginary part, and faster than `lexsort`.
-    order = np.argsort(nodes.tree[branch] + 1j * times, kind="stable")
-    offsets = offsets_of(np.bincount(nodes.tree[branch], minlength=len(ids)))
-    return Table(offsets, {"lineage": nodes.id[branch[order]], "time": times[order]})
+    order = np.argsort(tree + 1j * times, kind="stable")
+    lineages = (branch[order] - nodes.offsets[tree]).astype(np.int32)
+    return Table(offsets_of(counts), {"lineage": lineages, "time": times[order]})

@@ -44,6 +44,16 @@ class Nodes:
         """When it is born."""
         return np.where(self.parent < 0, 0.0, self.end[self.parent])
 
+    @cached_property
+    def length(self) -> np.ndarray:
+        """How long it lasts."""
+        return self.end - self.start
+
+    @cached_property
+    def total_length(self) -> np.ndarray:
+        """For each tree, the sum of its branches, the stem included."""
+        return np.bincount(self.tree, self.length, len(self.offsets) - 1).astype(np.float64)
+
 
 def logged_entries(part: Part, offsets: np.ndarray) -> np.ndarray:
     """For each record of the log, the entry of its lineage."""
