@@ -48,7 +48,7 @@ def seconds(call: Callable[[], Any]) -> float:
 
 
 def per_second(work: Callable[[int, int], float]) -> float:
-    """The median speed of `work(count, seed)`, which tells how much it did, with a count that fills a window."""
+    """The median speed of `work(count, seed)`, which tells how much it did. The count fills a window."""
     work(1, 0)
     count = 1
     while (spent := seconds(lambda count=count: work(count, 0))) < WINDOW / 3:

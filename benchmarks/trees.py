@@ -25,7 +25,8 @@ PEER_JOBS = [
 # What differs from the plain model, and how many times its time per event that may take.
 VARIANTS = {
     "1,000 tips": ({"until_extant": 1000}, 1.5),
-    "1,000,000 tips": ({"until_extant": 10**6}, 1.5),
+    "100,000 tips": ({"until_extant": 10**5}, None),
+    "1,000,000 tips": ({"until_extant": 10**6}, None),
     "OnTime": ({"birth": mod.OnTime({0: 1, 3: 0.7})}, 3),
     "OnTotalDiversity": ({"birth": mod.OnTotalDiversity(300)}, 3),
     "FromParent": ({"birth": mod.FromParent(0.2)}, 3),

@@ -43,9 +43,7 @@ def test_the_extreme_words_give_a_finite_positive_wait(word):
     assert 0 < random.exponential(stream)[0] < 40
 
 
-@pytest.mark.parametrize(
-    "other", [{"seed": 2}, {"seed": 1 + 2**32}, {"seed": 1 + 2**63}, {"level": 2}]
-)
+@pytest.mark.parametrize("other", [{"seed": 2}, {"seed": 1 + 2**32}, {"seed": 1 + 2**63}, {"level": 2}])
 def test_every_part_of_an_address_gives_an_independent_stream(other):
     first, second = draws(random.uniform), draws(random.uniform, **other)
     assert not np.intersect1d(first, second).size

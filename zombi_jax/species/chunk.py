@@ -77,7 +77,9 @@ class Chunk:
             )
             part = Part(_blanked(part.columns | {"status": status}), {"log": log}).take(np.arange(rows))
             nodes = nodes_of(part)
-        fossils = draw_fossils(nodes, rates[:rows], self.job.seed, part.columns["replicate"], self.plan, cancelled)
+        fossils = draw_fossils(
+            nodes, rates[:rows], self.job.seed, part.columns["replicate"], self.plan, cancelled
+        )
         return Part(part.columns, part.tables | {"fossils": fossils}), cost
 
     def _raise_if_stopped(self, part: Part) -> None:

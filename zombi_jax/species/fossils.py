@@ -17,7 +17,6 @@ from zombi_jax.errors import Status
 from zombi_jax.ragged import Table, offsets_of
 from zombi_jax.species.nodes import Nodes
 
-
 # A tree's length is shared out among its branches in this many whole units. Running sums of whole numbers
 # are exact, so a tree's fossils do not depend on the trees before it.
 _UNITS = 2**44

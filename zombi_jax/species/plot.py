@@ -73,7 +73,7 @@ def plot_tree(tree: "SpeciesTree", extant: bool, ax: Axes | None) -> Axes:
             ends[leaf], heights[leaf], f" {tree.labels[branches.node[leaf]]}", va="center", size="x-small"
         )
     if len(ax.get_legend_handles_labels()[0]) > 1:
-        ax.legend(loc="upper left", frameon=False)
+        ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.12), ncols=4, frameon=False)
     ax.set(
         xlabel="time since the origin", xlim=(0, 1.06 * tree.age or 1), ylim=(0, len(leaves) + 1), yticks=[]
     )
