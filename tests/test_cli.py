@@ -20,6 +20,7 @@ def run(tmp_path, monkeypatch, capsys):
     """Runs a command in a fresh folder, and gives whether it succeeded and all that it said."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(signal, "signal", lambda *_: None)
+    monkeypatch.setattr(sys, "unraisablehook", sys.unraisablehook)
 
     def run(words, *more):
         monkeypatch.setattr(sys, "argv", ["zombi-jax", *words.split(), *more])
@@ -111,6 +112,27 @@ def test_an_interrupt_stops_a_long_run_and_takes_its_files_away(tmp_path, number
         finally:
             process.kill()
     assert process.returncode == 128 + number and b"Traceback" not in errors
+    assert not list(tmp_path.iterdir())
+
+
+SIGNAL_DURING_COLLECTION = """
+import gc, signal, sys
+from zombi_jax.cli.app import main
+def once(*_):
+    if "jax" in sys.modules:
+        gc.callbacks.remove(once)
+        signal.raise_signal({number})
+gc.callbacks.append(once)
+sys.argv[1:] = "species out --until-extant 5".split()
+main()
+"""
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=lambda number: number.name)
+def test_an_interrupt_during_garbage_collection_is_not_lost(tmp_path, number):
+    program = SIGNAL_DURING_COLLECTION.format(number=int(number))
+    result = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True)
+    assert result.returncode == 128 + number and b"Traceback" not in result.stderr
     assert not list(tmp_path.iterdir())
 
 

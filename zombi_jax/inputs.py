@@ -99,13 +99,21 @@ def common_length(numbers: Mapping[str, np.ndarray]) -> tuple[str, int] | None:
     return lengths[0] if lengths else None
 
 
+def whole_count(name: str, value: Any, highest: int) -> int:
+    """Check a count, which may be written as `1e6`."""
+    is_whole = isinstance(value, float) and value.is_integer()
+    return whole_number(name, int(value) if is_whole else value, 1, highest)
+
+
 def replicate_ids(replicates: int | range | None, numbers: Mapping[str, np.ndarray]) -> range:
     """The ids of a run, from the `replicates` keyword and the lengths of its parameters."""
     arrays = common_length(numbers)
     if replicates is None:
         return range(arrays[1] if arrays else 1)
     if not isinstance(replicates, range):
-        replicates = range(whole_number("replicates", replicates, 1, MAX_REPLICATE_ID))
+        if np.ndim(replicates):
+            raise TypeError(f"replicates must be a count or a range of ids, not {replicates!r:.80}")
+        replicates = range(whole_count("replicates", replicates, MAX_REPLICATE_ID))
     if not replicates:
         raise ValueError(f"replicates must hold at least one id, but {replicates} is empty")
     for end in replicates[0], replicates[-1]:

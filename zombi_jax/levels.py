@@ -24,4 +24,6 @@ def load(directory: str | PathLike[str]) -> SpeciesTrees:
                 raise StoreError(f"{folder} holds the level {origin.level!r}, which this zombi_jax lacks")
             return LEVELS[origin.level](parts, origin)
     reason = f"it has no {NAME}" if path.is_dir() else "there is no such folder"
+    if path.is_file():
+        reason = "it is a file; give the folder of the run"
     raise FileNotFoundError(f"{directory} holds no finished run: {reason}")

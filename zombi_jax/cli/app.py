@@ -1,8 +1,10 @@
 """The `zombi-jax` program. Commands import the library only when they run, so that `--help` is quick."""
 
+import os
 import signal
 import sys
-from typing import Annotated
+import threading
+from typing import Annotated, Any
 
 import typer
 
@@ -36,10 +38,20 @@ def _program(
     """Simulate evolution exactly, millions of replicates at a time."""
 
 
+def _repeat_lost_signal(lost: Any) -> None:
+    """Python drops what is raised in a garbage collector's callback, and JAX has one. Signal again after it."""
+    number = {KeyboardInterrupt: signal.SIGINT, SystemExit: signal.SIGTERM}.get(lost.exc_type)
+    if number is None:
+        sys.__unraisablehook__(lost)
+    else:
+        threading.Timer(0.01, os.kill, (os.getpid(), number)).start()
+
+
 def main() -> None:
     """Run a command. A failure that the user can mend is one message on stderr."""
     # A scheduler's SIGTERM then leaves as Ctrl-C does, with unfinished files taken away.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    sys.unraisablehook = _repeat_lost_signal
     try:
         app(prog_name="zombi-jax")
     except (ValueError, TypeError, OSError, MemoryError, zombi_jax.LimitError) as error:

@@ -40,6 +40,8 @@ def _whole(text: str) -> int:
 
 def _ids(text: str) -> int | range:
     start, colon, stop = text.partition(":")
+    if colon and not stop:
+        raise ValueError(f"{text!r} needs a STOP after the colon")
     return range(_whole(start or "0"), _whole(stop)) if colon else _whole(text)
 
 

@@ -1,5 +1,6 @@
 """`zombi-jax species`."""
 
+import sys
 import time
 from typing import Annotated, Any
 
@@ -73,5 +74,7 @@ def species(
         overwrite=force,
         execution=Execution(mode, chunk_size, workers=workers, progress=False if quiet else None),
     )
+    if (exported := directory / "export" / "species").exists():
+        print(f"Note: {exported} is of an earlier run; replace it with `export --force`", file=sys.stderr)
     if not quiet:
         print(f"{trees!r}\nWrote {directory / 'species'} in {time.perf_counter() - began:.1f} s")

@@ -33,7 +33,10 @@ class RunWriter:
             return []
         if not self._overwrite:
             raise self._taken()
-        return read_manifest(self._directory).parts
+        try:
+            return read_manifest(self._directory).parts
+        except StoreError as error:
+            raise StoreError(f"{error}. To write a run here, first delete {self._directory}") from None
 
     def _taken(self) -> FileExistsError:
         return FileExistsError(

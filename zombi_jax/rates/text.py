@@ -20,7 +20,10 @@ def parse(text: str) -> Any:
     try:
         tree = ast.parse(text.strip(), mode="eval").body
         if isinstance(tree, ast.Tuple):
-            raise ValueError("write a number with a point and no commas, and a list in square brackets")
+            raise ValueError(
+                "write a number with a point and no commas, and a list in square brackets, "
+                "such as [1, 2] or [(2, 0.5)]"
+            )
         return _value(tree)
     except SyntaxError as error:
         reason = error.msg

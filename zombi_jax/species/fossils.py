@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from zombi_jax.engine.job import Cancelled, Job
+from zombi_jax.engine.job import Cancelled, Job, check_cancelled
 from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.process import RUNNING, Change
 from zombi_jax.engine.random import Level, Stream, uniform
@@ -21,6 +21,7 @@ from zombi_jax.species.nodes import Nodes
 # are exact, so a tree's fossils do not depend on the trees before it.
 _UNITS = 2**44
 MOST_TREES = 2**18  # in one call, so that those sums fit 64 bits
+_PIECE = 2**20  # fossils placed between two looks at Ctrl-C
 
 
 class _Tree(NamedTuple):
@@ -82,11 +83,23 @@ def draw_fossils(
     lengths = np.where(nodes.total_length > 0, nodes.total_length, 1)
     edges = offsets_of((nodes.length / lengths[nodes.tree] * _UNITS).astype(np.int64))
     tree = np.repeat(np.arange(len(ids)), counts)
+    pieces = []
+    for start in range(0, len(tree) + 1, _PIECE):
+        check_cancelled(cancelled)
+        rows = slice(start, start + _PIECE)
+        pieces.append(_placed(nodes, edges, tree[rows], _Find(*(column[rows] for column in finds))))
+    # Complex numbers sort by their real part and then their imaginary part, and faster than `lexsort`.
+    keys, lineages = map(np.concatenate, zip(*pieces, strict=True))
+    order = np.argsort(keys, kind="stable") if len(pieces) > 1 else slice(None)
+    return Table(offsets_of(counts), {"lineage": lineages[order], "time": keys.imag[order].copy()})
+
+
+def _placed(nodes: Nodes, edges: np.ndarray, tree: np.ndarray, finds: _Find) -> tuple[np.ndarray, np.ndarray]:
+    """The tree and time of some finds as one complex number, in order, and their lineages."""
     first, units = edges[nodes.offsets[:-1]][tree], np.diff(edges[nodes.offsets])[tree]
     unit = first + np.minimum((finds.along_tree * units).astype(np.int64), units - 1)
     branch = np.searchsorted(edges, unit, side="right") - 1
     times = np.minimum(nodes.start[branch] + finds.along_branch * nodes.length[branch], nodes.end[branch])
-    # Complex numbers sort by their real part and then their imaginary part, and faster than `lexsort`.
-    order = np.argsort(tree + 1j * times, kind="stable")
-    lineages = (branch[order] - nodes.offsets[tree]).astype(np.int32)
-    return Table(offsets_of(counts), {"lineage": lineages, "time": times[order]})
+    keys = tree + 1j * times
+    order = np.argsort(keys, kind="stable")
+    return keys[order], (branch - nodes.offsets[tree])[order].astype(np.int32)

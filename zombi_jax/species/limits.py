@@ -10,7 +10,7 @@ from zombi_jax.inputs import first_breach, value_at
 from zombi_jax.rates.modifiers import OnTotalDiversity
 from zombi_jax.species.model import Model
 
-_OR_FLAG = "or keep such replicates as flagged rows with on_limit='flag'"
+_OR_FLAG = "or keep such replicates as flagged rows with on_limit='flag' (--on-limit flag)"
 
 
 @dataclass(frozen=True)
@@ -71,8 +71,8 @@ class Limits:
             Status.FOSSIL_LIMIT: f"max_events={self.max_events:,} in its expected number of fossils",
         }[Status(status)]
         return LimitError(
-            f"replicate {replicate} passed the limit of {passed}. Lower the rates or stop sooner, "
-            f"raise the limit, {_OR_FLAG}"
+            f"replicate {replicate} passed the limit of {passed}. Make the trees smaller (those with "
+            f"death near birth can have very many events), raise the limit, {_OR_FLAG}"
         )
 
 

@@ -94,20 +94,20 @@ def _lineages(part: Part, grid: np.ndarray, extant: bool) -> np.ndarray:
     return (first - last).reshape(-1, width).cumsum(axis=1)[:, :-1]
 
 
-def plot_ltt(trees: "SpeciesTrees", extant: bool, ax: Axes | None) -> Axes:
+def plot_ltt(trees: "SpeciesTrees", extant: bool, ax: Axes | None, label: str) -> Axes:
     """The median, the mean and the middle 90% of the lineages, with the trees aligned at their present."""
-    rows = np.flatnonzero(trees.status == 0)
+    rows = np.flatnonzero(trees.n_extant > 0 if extant else trees.status == 0)
     if not rows.size:
-        raise ValueError("there is no complete replicate to plot")
+        raise ValueError(f"there is no {'extant' if extant else 'complete'} tree to plot")
     sample = trees[rows[:: -(-len(rows) // _MOST_TREES)]]
     grid = np.linspace(0, np.quantile(sample.age, 0.99), _GRID, endpoint=False)
     counts = np.concatenate([_lineages(piece, grid, extant) for piece in sample.pieces(2**18)])
     low, median, high = np.quantile(counts, [0.05, 0.5, 0.95], axis=0)
 
     ax = ax or plt.subplots(layout="constrained")[1]
-    ax.fill_between(grid, low, high, alpha=0.25, lw=0, label="middle 90%")
-    ax.plot(grid, median, label="median")
-    ax.plot(grid, counts.mean(axis=0), "--", label="mean")
+    colour = ax.plot(grid, median, label=f"{label} median".strip())[0].get_color()
+    ax.plot(grid, counts.mean(axis=0), "--", color=colour, label=f"{label} mean".strip())
+    ax.fill_between(grid, low, high, color=colour, alpha=0.25, lw=0, label=f"{label} middle 90%".strip())
     ax.set(xlabel="time before the present", ylabel="lineages", yscale="log", xlim=(grid[-1] or 1, 0))
     ax.set_ylim(bottom=0.8)
     shown = f"{len(sample):,}" + (f" of {len(trees):,}" if len(sample) < len(trees) else "")

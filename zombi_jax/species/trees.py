@@ -1,7 +1,7 @@
 """An ensemble of species trees."""
 
 from os import PathLike
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -73,11 +73,15 @@ class SpeciesTrees(Ensemble[SpeciesTree]):
 
         return export_text(self, FILES, texts_of, directory, replicates, folders, overwrite)
 
-    def plot_ltt(self, extant: bool = False, ax: "Axes | None" = None) -> "Axes":
+    def plot_ltt(self, extant: bool = False, ax: "Axes | None" = None, label: str = "") -> "Axes":
         """Draw the lineages through time with Matplotlib, from at most 1,000 evenly spaced replicates."""
         from zombi_jax.species.plot import plot_ltt
 
-        return plot_ltt(self, extant, ax)
+        return plot_ltt(self, extant, ax, label)
+
+    def __getattr__(self, name: str) -> Any:
+        hint = f"; one tree has, as in trees[0].{name}" if hasattr(SpeciesTree, name) else ""
+        raise AttributeError(f"an ensemble of trees has no attribute {name!r}{hint}")
 
     def __repr__(self) -> str:
         rows = {
