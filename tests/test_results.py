@@ -140,4 +140,4 @@ def test_the_lineages_through_time_are_counted_right(trees, extant):
     for point in 1, 77, 199:
         alive = sum(node.time - node.edge.length < 3 - before_present[point] <= node.time for node in nodes)
         assert mean[point] == pytest.approx(alive / ((trees.n_extant > 0).sum() if extant else 100))
-    assert not extant or mean[0] == pytest.approx(trees.n_extant.mean())
+    assert not extant or mean[0] == pytest.approx(trees.n_extant[trees.n_extant > 0].mean())

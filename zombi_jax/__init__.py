@@ -3,15 +3,27 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from zombi_jax.errors import ConditionError, LimitError, Status, StoreError
+from zombi_jax.errors import ConditionError, LimitError, ModelError, Status, StoreError
 from zombi_jax.execution import Execution
 
 if TYPE_CHECKING:
-    from zombi_jax import rates, species
+    from zombi_jax import gillespie, rates, species, validate
     from zombi_jax.levels import load
 
 __version__ = "0.1.0"
-__all__ = ["ConditionError", "Execution", "LimitError", "Status", "StoreError", "load", "rates", "species"]
+__all__ = [
+    "ConditionError",
+    "Execution",
+    "LimitError",
+    "ModelError",
+    "Status",
+    "StoreError",
+    "gillespie",
+    "load",
+    "rates",
+    "species",
+    "validate",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -17,6 +17,7 @@ class Status(IntEnum):
     ATTEMPT_LIMIT = 3
     RATE_OVERFLOW = 4
     FOSSIL_LIMIT = 5
+    BAD_MODEL = 6
 
 
 class LimitError(RuntimeError):
@@ -25,6 +26,10 @@ class LimitError(RuntimeError):
 
 class ConditionError(LimitError, ValueError):
     """A condition on the replicates cannot be met, or was not met in the attempts allowed."""
+
+
+class ModelError(ValueError):
+    """A user's process gave a propensity or a horizon that no process can have."""
 
 
 class StoreError(ValueError):

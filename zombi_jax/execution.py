@@ -47,3 +47,16 @@ class Execution:
                 object.__setattr__(self, name, whole_number(name, getattr(self, name), 1, highest))
         if self.executor is not None and not hasattr(self.executor, "submit"):
             raise TypeError(f"executor must have a submit method, which {self.executor!r} lacks")
+
+
+def checked_execution(execution: object) -> Execution:
+    """The `execution` keyword of a call, or the default."""
+    if execution is not None and not isinstance(execution, Execution):
+        raise TypeError(f"execution must be a zombi_jax.Execution, not {execution!r}")
+    return execution or Execution()
+
+
+def check_on_limit(on_limit: object) -> None:
+    """Check the `on_limit` keyword of a call."""
+    if on_limit not in ("raise", "flag"):
+        raise ValueError(f"on_limit must be 'raise' or 'flag', not {on_limit!r}")

@@ -2,16 +2,18 @@
 
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from zombi_jax.errors import StoreError
+from zombi_jax.gillespie.runs import Runs
 from zombi_jax.io.manifest import NAME
 from zombi_jax.io.store import open_run
 from zombi_jax.species.trees import SpeciesTrees
 
-LEVELS = {SpeciesTrees.level: SpeciesTrees}
+LEVELS = {kind.level: kind for kind in (SpeciesTrees, Runs)}
 
 
-def load(directory: str | PathLike[str]) -> SpeciesTrees:
+def load(directory: str | PathLike[str]) -> Any:
     """Open a stored result. Its data stay on disk until they are asked for, so it may exceed memory.
 
     `directory` is a folder that `result.write` or `out=` filled, or the `DIR` or `DIR/species` of a command.

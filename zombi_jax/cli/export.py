@@ -24,6 +24,10 @@ def export(
 ) -> None:
     """Write the run in DIR as Newick and TSV files."""
     result = zombi_jax.load(directory)
+    if not hasattr(result, "export"):
+        raise ValueError(
+            f"{directory} holds a {result.level} run, which has no text form; read its Parquet files"
+        )
     target = (out or directory / "export") / result.level
     count = result.export(target, replicates=replicates, folders=folders, overwrite=force)
     print(f"Wrote {count:,} of {len(result):,} replicates to {target}")

@@ -12,7 +12,19 @@ import numpy as np
 from jax import Array, lax
 
 from zombi_jax.engine.job import GROWTH, REPLICATE_COST, Batch, Cancelled, Job, check_cancelled, shapes_of
-from zombi_jax.engine.lane import Blanks, Lane, Outcome, Queue, advance, begin, blanks, settle, stacked
+from zombi_jax.engine.lane import (
+    Blanks,
+    Lane,
+    Outcome,
+    Queue,
+    advance,
+    begin,
+    blanks,
+    row_bytes,
+    rows_within,
+    settle,
+    stacked,
+)
 from zombi_jax.engine.process import FULL, RETRY, RUNNING, Process
 from zombi_jax.engine.xla import as_one_kernel, compile_once, numerics, put
 from zombi_jax.errors import Status
@@ -21,6 +33,7 @@ QUEUE_ROWS = 8192
 PAGE = 2**17  # steps in one call, and so the most records: a few milliseconds, and it fits the L2 cache
 SMALLEST_CAPACITY = 2**14
 BUDGET = 2**21  # steps in a chunk
+_MOST_BYTES = 2**23  # in a page or a queue, which have fewer rows if those are wide
 
 
 class _Block(NamedTuple):
@@ -35,13 +48,13 @@ class _Block(NamedTuple):
     outcomes: Outcome
 
 
-def _attempt(process: Process, capacity: int, queue: Queue, block: _Block) -> _Block:
+def _attempt(process: Process, capacity: int, steps: int, queue: Queue, block: _Block) -> _Block:
     """Run the current attempt until it ends or the page's steps are spent."""
     params = queue.params_of(block.row)
     fresh = (block.lane.status != RUNNING) & (block.lane.status != RETRY)
     first = begin(process, params, block.lane, queue, block.row, fresh)
     origin = block.cursor - first.records
-    last_step = jnp.minimum(first.steps + PAGE - block.spent, queue.max_events)
+    last_step = jnp.minimum(first.steps + steps - block.spent, queue.max_events)
 
     def turn(carry: tuple[Lane, Any, Any]) -> tuple[Lane, Any, Any]:
         before, buffers, page = carry
@@ -70,13 +83,13 @@ def _attempt(process: Process, capacity: int, queue: Queue, block: _Block) -> _B
     )
 
 
-def _fill_page(process: Process, capacity: int, queue: Queue, block: _Block) -> _Block:
+def _fill_page(process: Process, capacity: int, steps: int, queue: Queue, block: _Block) -> _Block:
     def goes_on(block: _Block) -> Array:
         status = block.lane.status
         needs_host = (block.spent > 0) & ((status == FULL) | (status > 0) | (block.cursor < 0))
-        return (block.row < queue.filled) & (block.spent < PAGE) & ~needs_host
+        return (block.row < queue.filled) & (block.spent < steps) & ~needs_host
 
-    return lax.while_loop(goes_on, partial(_attempt, process, capacity, queue), block)
+    return lax.while_loop(goes_on, partial(_attempt, process, capacity, steps, queue), block)
 
 
 @compile_once
@@ -84,11 +97,13 @@ def compile_kernel(process: Process, capacity: int, shapes: Any) -> tuple[Any, B
     """The compiled kernel for queues of these shapes, and the blanks to start it with."""
     stand_in = jax.tree.unflatten(*shapes)
     blank = blanks(process, stand_in, capacity)
+    steps, rows = rows_within(_MOST_BYTES, PAGE, row_bytes(blank.record)), stand_in.streams.shape[1]
 
     def kernel(queue: Queue, lane: Lane, buffers: Any, row: Array) -> _Block:
-        page, outcomes = stacked(blank.record, PAGE, jnp.zeros), stacked(blank.outcome, QUEUE_ROWS, jnp.zeros)
+        page, outcomes = stacked(blank.record, steps, jnp.zeros), stacked(blank.outcome, rows, jnp.zeros)
         block = _Block(lane, buffers, row, jnp.int32(0), jnp.int64(0), page, outcomes)
-        return as_one_kernel(partial(_fill_page, process, capacity), queue, block)
+        fill = partial(_fill_page, process, capacity, steps)
+        return as_one_kernel(fill, queue, block) if process.fits_one_kernel else fill(queue, block)
 
     lowered = jax.jit(kernel, donate_argnums=2).lower(stand_in, blank.lane, blank.buffers, np.int32(0))
     return lowered.compile(), blank
@@ -119,17 +134,20 @@ class _Log:
 def run_fused(job: Job, budget: float, cancelled: Cancelled = None) -> Batch:
     """Run replicates in order, until the job is done or they have cost `budget` steps."""
     with numerics(jax.local_devices(backend="cpu")[0]):
-        queue = job.queue(QUEUE_ROWS)
+        rows = max(2, rows_within(_MOST_BYTES, QUEUE_ROWS, job.queue_row_bytes))
+        queue = job.queue(rows)
         capacity, shapes = job.first_capacity(SMALLEST_CAPACITY), shapes_of(queue)
         kernel, blank = compile_kernel(job.process, capacity, shapes)
         lane, buffers = blank.lane, blank.buffers
-        log = _Log(blank.record, min(len(job) * 4096, BUDGET + 2 * PAGE))
+        log = _Log(blank.record, int(min(len(job) * 4096, min(budget, BUDGET) + 2 * PAGE)))
         outcomes, done, row, spent, wanted = [], 0, 0, 0, len(job)
         while done < wanted:
             check_cancelled(cancelled)
-            if row == QUEUE_ROWS:
-                queue, row = job[done:].queue(QUEUE_ROWS), 0
-            count = np.int32(min(row + wanted - done, QUEUE_ROWS))
+            if row == rows:
+                queue, row = job[done:].queue(rows), 0
+                shapes = shapes_of(queue)  # a last row alone has the shapes of shared parameters
+                kernel = compile_kernel(job.process, capacity, shapes)[0]
+            count = np.int32(min(row + wanted - done, rows))
             block = kernel(queue._replace(filled=count), lane, buffers, np.int32(row))
             lane, buffers, status = block.lane, block.buffers, int(block.lane.status)
             finished = slice(row, int(block.row))

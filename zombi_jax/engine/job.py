@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from zombi_jax.engine.lane import Outcome, Queue
+from zombi_jax.engine.lane import Outcome, Queue, row_bytes
 from zombi_jax.engine.process import Process
 from zombi_jax.engine.random import Level, open_streams
 
@@ -52,6 +52,13 @@ class Job:
         while smallest < self.least_size:
             smallest *= GROWTH
         return self.capacity or smallest
+
+    @property
+    def queue_row_bytes(self) -> int:
+        """What one row of a queue takes, in tables that differ between replicates."""
+        return row_bytes(
+            [leaf[0] for leaf in jax.tree.leaves(self.params) if len(leaf) > 1 and leaf.ndim > 1]
+        )
 
     def queue(self, rows: int) -> Queue:
         """The first `rows` replicates, in arrays whose shapes do not depend on how many there are."""

@@ -61,6 +61,8 @@ def begin(process: Process, params: Any, lane: Lane, queue: Queue, row: Array, f
     opening = Stream(*(get(words, row) for words in queue.streams))
     new = _first_lane(process, params, select(fresh, opening, lane.stream))
     again = new._replace(steps=lane.steps, attempts=lane.attempts + 1)
+    if process.keeps_attempts:
+        again = again._replace(records=lane.records)
     return select(fresh, new, select(lane.status == RETRY, again, lane))
 
 
@@ -73,6 +75,8 @@ def advance(
     horizon = process.horizon(params, lane.state, lane.time)
     event, stream = step(propensities, lane.time, horizon, lane.stream)
     change = process.apply(params, lane.state, buffers, event, stream)
+    if process.keeps_attempts:
+        change = change._replace(record=change.record | {"attempt": lane.attempts})
     status = jnp.where(
         (change.status == RUNNING) & (process.size(change.state) > capacity), FULL, change.status
     )
@@ -88,14 +92,15 @@ def advance(
 
 
 def settle(process: Process, params: Any, lane: Lane, queue: Queue) -> tuple[Lane, Outcome]:
-    """Apply the limits on events and attempts. Only a complete replicate keeps its records."""
+    """Apply the limits on events and attempts, and decide whether the records stay."""
     status = lane.status
     status = jnp.where(
         (status == RETRY) & (lane.attempts >= queue.max_attempts), int(Status.ATTEMPT_LIMIT), status
     )
     goes_on = (status == RUNNING) | (status == RETRY)
     status = jnp.where(goes_on & (lane.steps >= queue.max_events), int(Status.EVENT_LIMIT), status)
-    records = jnp.where(status == int(Status.COMPLETE), lane.records, 0)
+    kept = (status >= 0) | (status == RETRY) if process.keeps_attempts else status == int(Status.COMPLETE)
+    records = jnp.where(kept, lane.records, 0)
     summary = process.summary(params, lane.state)
     return lane._replace(status=status), Outcome(
         status, lane.attempts, lane.steps, records, lane.time, summary
@@ -122,6 +127,16 @@ def blanks(process: Process, queue: Queue, capacity: int) -> Blanks:
 
     zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), jax.eval_shape(one_step, queue))
     return zeros._replace(lane=zeros.lane._replace(status=np.array(IDLE, np.int32)))
+
+
+def row_bytes(blank: Any) -> int:
+    """The size of one row of a table of `blank`."""
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(blank))
+
+
+def rows_within(limit: int, most: int, bytes_per_row: int) -> int:
+    """The largest of `most`, its half, its quarter and so on that fits `limit` bytes, or else 1."""
+    return max(1, most >> (most * bytes_per_row // limit).bit_length())
 
 
 def stacked(blank: Any, rows: int, fill: Any = np.zeros) -> Any:

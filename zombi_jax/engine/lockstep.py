@@ -30,6 +30,7 @@ SMALLEST_CAPACITY = 2**10
 # A replicate beyond either of these would hold up a whole fleet, and one CPU core steps it faster.
 LARGEST_CAPACITY = 2**14
 LONGEST_ROUND = 2**15
+_MOST_QUEUE_BYTES = 2**29
 
 
 class _Fleet(NamedTuple):
@@ -46,7 +47,7 @@ class _Trail(NamedTuple):
     """The records of a block, by leg, lane and step. `place` is the index in the attempt's log, or -1."""
 
     row: Array
-    attempt: Array
+    attempt: Any  # None if the log keeps them all
     place: Array
     record: Any
 
@@ -68,7 +69,12 @@ def _leg(
 
     (lane, buffers), (places, records) = lax.scan(turn, (lane, buffers), length=LEG)
     lane, outcome = settle(process, params, lane, queue)
-    return lane, buffers, outcome, _Trail(row, lane.attempts, places, records)
+    return (
+        lane,
+        buffers,
+        outcome,
+        _Trail(row, None if process.keeps_attempts else lane.attempts, places, records),
+    )
 
 
 def _is_busy(status: Array) -> Array:
@@ -115,8 +121,9 @@ def compile_block(process: Process, capacity: int, lanes: int, shapes: Any) -> t
 def _place(log: Any, trail: _Trail, outcomes: Outcome, starts: Array) -> Any:
     """Move the records of each replicate's last attempt to their places in the log."""
     row = trail.row[..., None]
-    kept = (trail.place >= 0) & (trail.place < outcomes.records[row])
-    kept &= (trail.attempt[..., None] == outcomes.attempts[row]) & (row < len(starts))
+    kept = (trail.place >= 0) & (trail.place < outcomes.records[row]) & (row < len(starts))
+    if trail.attempt is not None:
+        kept &= trail.attempt[..., None] == outcomes.attempts[row]
     index = jnp.where(kept, starts[row] + trail.place, len(jax.tree.leaves(log)[0]))
     return jax.tree.map(lambda column, values: column.at[index].set(values, mode="drop"), log, trail.record)
 
@@ -141,7 +148,7 @@ def _round(job: Job, lanes: int, capacity: int, budget: float, cancelled: Cancel
     starts, length = jax.device_put(offsets[:-1]), int(offsets[-1])
     # Lengths go up in powers of four, to bound the compilations.
     log = stacked(blank.record, 4 ** max(8, (length.bit_length() + 1) // 2), jnp.zeros)
-    for trail in trails:
+    for trail in trails if length else ():
         log = _place(log, trail, fleet.outcomes, starts)
     started = int(fleet.next_row)
     batch = Batch(
@@ -169,10 +176,11 @@ def _splice(first: Batch, holes: np.ndarray, rest: Batch) -> Batch:
 def run_lockstep(job: Job, budget: float, cancelled: Cancelled = None, *, most_lanes: int) -> Batch:
     """Run the first replicates of a job on JAX's default device, for about `budget` steps at most."""
     capacity = job.first_capacity(SMALLEST_CAPACITY)
-    if capacity > LARGEST_CAPACITY:
+    if capacity > LARGEST_CAPACITY or FEWEST_LANES * QUEUE_DEPTH * job.queue_row_bytes > _MOST_QUEUE_BYTES:
         return run_fused(job, budget, cancelled)
     # `most_lanes` fit the device at the smallest capacity. Each lane should get several replicates.
     room = min(most_lanes, most_lanes * GROWTH * SMALLEST_CAPACITY // (4 * capacity), len(job) // LANE_RATIO)
+    room = min(room, _MOST_QUEUE_BYTES // (1 + QUEUE_DEPTH * job.queue_row_bytes))
     lanes = FEWEST_LANES
     while lanes * LANE_RATIO <= room:
         lanes *= LANE_RATIO

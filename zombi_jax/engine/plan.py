@@ -3,9 +3,10 @@
 import os
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
 from zombi_jax.engine import fused, lockstep
 from zombi_jax.engine.job import Batch, Cancelled, Job
@@ -14,6 +15,7 @@ from zombi_jax.execution import Execution
 _WORKER_BYTES = 2**30  # what a worker may hold while a replicate runs into the default limits
 _LOCKSTEP_FROM = 2**15  # replicates; fewer would leave most of a GPU idle
 _CPU_LANES = 256
+_RECORD_BYTES = 16
 _DEVICE_BYTES_PER_LANE = 2**20
 _DEVICE_BYTES_PER_STEP = 512
 
@@ -24,12 +26,28 @@ class Plan(NamedTuple):
     Attributes:
         budget: The steps that a chunk may cost.
         first_rows: The size of the chunks that run before the cost of a replicate is known.
+        record_bytes: The size of a record that the budget allows for.
     """
 
     driver: Callable[[Job, float, Cancelled], Batch]
     budget: int
     first_rows: int
     workers: int
+    record_bytes: int = _RECORD_BYTES
+
+    def for_records_of(self, size: int) -> "Plan":
+        """The plan with a budget that keeps a chunk's log small, if each record takes `size` bytes."""
+        size = max(size, self.record_bytes)
+        return self._replace(budget=self.budget * self.record_bytes // size, record_bytes=size)
+
+    def run_whole(self, job: Job, cancelled: Cancelled) -> tuple[np.ndarray, Any]:
+        """Run all of a job, whatever it costs. Gives each replicate's number of records, and the records."""
+        batches, done = [], 0
+        while done < len(job):
+            batch = self.driver(job[done:], 2 * self.budget, cancelled)
+            batches.append((batch.outcomes.records, batch.records))
+            done += len(batch.outcomes.records)
+        return batches[0] if len(batches) == 1 else jax.tree.map(lambda *x: np.concatenate(x), *batches)
 
 
 def host_memory() -> int:
@@ -42,13 +60,14 @@ def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def plan_for(execution: Execution, replicates: int) -> Plan:
-    """The plan for a run of this many replicates."""
+def plan_for(execution: Execution, replicates: int, fits_one_kernel: bool = True) -> Plan:
+    """The plan for a run of this many replicates. Without one kernel, the fused driver is slow."""
     # Spare workers keep the cores busy while others wait for XLA's threads to wake.
     workers = execution.workers or max(1, min(3 * core_count() // 2, host_memory() // (2 * _WORKER_BYTES)))
     device = jax.local_devices()[0]
     on_cpu = device.platform == "cpu"
-    if execution.mode == "fused" or (execution.mode == "auto" and (on_cpu or replicates < _LOCKSTEP_FROM)):
+    fused_wins = on_cpu or replicates < _LOCKSTEP_FROM if fits_one_kernel else replicates < _CPU_LANES
+    if execution.mode == "fused" or (execution.mode == "auto" and fused_wins):
         return Plan(fused.run_fused, fused.BUDGET, 256, workers)
     lanes, budget = _CPU_LANES, fused.BUDGET
     if not on_cpu:

@@ -23,6 +23,7 @@ class Level(IntEnum):
 
     SPECIES = 1
     FOSSILS = 2
+    GILLESPIE = 3
 
 
 class Stream(NamedTuple):

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from zombi_jax.engine.random import Stream, exponential, uniform
+from zombi_jax.engine.sumtree import RADIX, locate
+from zombi_jax.engine.xla import get
 
 HORIZON = -1
 
@@ -21,24 +23,53 @@ class Event(NamedTuple):
         total: The sum of the propensities.
         exponential: The draw of mean 1 behind the wait. When the horizon is the present moment it has
             decided nothing, and the process may use it as a fresh draw.
+        start: The clock at its start.
+        horizon: The time that it could not pass.
+        propensities: The rate of each channel.
     """
 
     time: Array
     channel: Array
     total: Array
     exponential: Array
+    start: Array
+    horizon: Array
+    propensities: Sequence[Array] | Array
+
+    @property
+    def holding_time(self) -> Array:
+        """Its length. For an event this is the wait as drawn, which the clock may have rounded."""
+        return jnp.where(self.channel == HORIZON, self.time - self.start, self.exponential / self.total)
 
 
-def step(propensities: Sequence[Array], time: Array, horizon: Array, stream: Stream) -> tuple[Event, Stream]:
-    """Race the channels from `time`. A wait that does not end strictly before `horizon` is dropped."""
+def _choose(propensities: Sequence[Array] | Array, share: Array) -> tuple[Array, Array]:
+    """The total, and the channel that lies a `share` of the way through it."""
+    groups = []
+    while len(propensities) > RADIX:
+        values = jnp.asarray(propensities)
+        groups.append(jnp.pad(values, (0, -len(values) % RADIX)).reshape(-1, RADIX))
+        propensities = groups[-1].sum(axis=1)
     edges = list(accumulate(propensities))
-    total = edges[-1]
+    # The point is below the total even after rounding, so a channel of rate zero is never chosen.
+    point = share * edges[-1]
+    if not groups:
+        return edges[-1], jnp.sum(jnp.stack(edges) <= point, dtype=jnp.int32)
+    channel, point = locate(propensities, point)
+    for level in reversed(groups):
+        child, point = locate(get(level, channel), point)
+        channel = channel * RADIX + child
+    return edges[-1], channel
+
+
+def step(
+    propensities: Sequence[Array] | Array, time: Array, horizon: Array, stream: Stream
+) -> tuple[Event, Stream]:
+    """Race the channels from `time`. A wait that does not end strictly before `horizon` is dropped."""
     draw, stream = exponential(stream)
     share, stream = uniform(stream)
-    arrival = time + draw / total
-    # The point is below the total even after rounding, so a channel of rate zero is never chosen.
-    point = share * total
-    channel = jnp.sum(jnp.stack(edges) <= point, dtype=jnp.int32)
+    total, channel = _choose(propensities, share)
+    # With a total of -0.0, the wait must still be plus infinity.
+    arrival = time + draw / jnp.abs(total)
     fired = arrival < horizon
-    time = jnp.where(fired, arrival, jnp.where(horizon < jnp.inf, horizon, time))
-    return Event(time, jnp.where(fired, channel, HORIZON), total, draw), stream
+    end = jnp.where(fired, arrival, jnp.where(horizon < jnp.inf, horizon, time))
+    return Event(end, jnp.where(fired, channel, HORIZON), total, draw, time, horizon, propensities), stream

@@ -6,6 +6,7 @@ Only the first `count` weights exist; what lies beyond them is stale and counts 
 changes no sum, so a pick does not depend on the capacity.
 """
 
+from collections.abc import Iterable
 from itertools import accumulate
 
 import jax.numpy as jnp
@@ -24,6 +25,17 @@ def _level_starts(capacity: int) -> np.ndarray:
     while len(sizes) < 2 or sizes[-1] > 1:
         sizes.append(-(-sizes[-1] // RADIX))
     return np.cumsum([0] + [-(-size // RADIX) * RADIX for size in sizes], dtype=np.int32)
+
+
+def locate(weights: Iterable[Array], point: Array) -> tuple[Array, Array]:
+    """Which of a few weights, laid end to end, holds a point, and how far into that weight it lies."""
+    *edges, total = accumulate(weights)
+    # Rounding on the way down a tree can leave the point at the very end of its group.
+    point = jnp.minimum(point, total * (1 - 2.0**-53))
+    child, passed = jnp.int32(0), jnp.float64(0)
+    for edge in edges:
+        child, passed = child + (edge <= point), jnp.where(edge <= point, edge, passed)
+    return child, point - passed
 
 
 class SumTree:
@@ -77,13 +89,8 @@ class SumTree:
 
         def descend(depth: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
             group, point = carry
-            *edges, total = accumulate(self._group(buffer, height - 1 - depth, group, count))
-            # Rounding on the way down can leave the point at the very end of its group.
-            point = jnp.minimum(point, total * (1 - 2.0**-53))
-            child, passed = jnp.int32(0), jnp.float64(0)
-            for edge in edges:
-                child, passed = child + (edge <= point), jnp.where(edge <= point, edge, passed)
-            return (group << BITS) + child, point - passed
+            child, point = locate(self._group(buffer, height - 1 - depth, group, count), point)
+            return (group << BITS) + child, point
 
         slot, _ = lax.fori_loop(
             jnp.int32(0), height, descend, (jnp.int32(0), share * self.total(buffer, count))

@@ -1,5 +1,6 @@
 """Everything that depends on how XLA compiles a loop. Results are the same without any of it."""
 
+import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -43,6 +44,13 @@ def trip_count(needed: Array, most: int) -> Array:
 def as_one_kernel(function: Callable[..., Any], *args: Any) -> Any:
     """Call `function`, asking the CPU compiler for one native kernel instead of one per operation."""
     return set_xla_metadata(jax.jit(function)(*args), xla_cpu_small_call="true", inlineable="false")
+
+
+def fits_one_kernel(program: str) -> bool:
+    """Whether a lowered program is free of what XLA before JAX 0.12 cannot put in one kernel."""
+    return not re.search(
+        r"hlo\.(scatter|sort|top_k|custom_call|fft|convolution|cholesky|triangular_solve)", program
+    )
 
 
 @contextmanager

@@ -31,6 +31,7 @@ def manifest_text(origin: Origin, parts: Sequence[StoredPart], ids: range | None
         "format_version": FORMAT_VERSION,
         "level": origin.level,
         "model": origin.model,
+        "layout": origin.layout,
         "seed": origin.seed,
         "replicates": sum(map(len, parts)),
         "replicate_ids": {"start": ids.start, "stop": ids.stop, "step": ids.step} if ids else None,

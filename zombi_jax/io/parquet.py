@@ -1,4 +1,7 @@
-"""A part as a Parquet file, with a row per replicate. Column `x` of table `t` is the list column `t:x`."""
+"""A part as a Parquet file, with a row per replicate. Column `x` of table `t` is the list column `t:x`.
+
+Each further axis of a column is a list of fixed size.
+"""
 
 import os
 from collections.abc import Iterator
@@ -18,13 +21,33 @@ from zombi_jax.results.part import Part
 _GROUP_ENTRIES = 2**17  # in a row group, which is the least that can be read
 
 
+def _element(values: pa.Array) -> pa.Field:
+    return pa.field("element", values.type, nullable=False)
+
+
+def _arrow_column(column: np.ndarray) -> pa.Array:
+    """An array with any number of axes as an Arrow column."""
+    values = pa.array(column.ravel())
+    for size in column.shape[:0:-1]:
+        values = pa.FixedSizeListArray.from_arrays(values, type=pa.list_(_element(values), size))
+    return values
+
+
+def _numpy_column(values: pa.Array) -> np.ndarray:
+    shape = [len(values)]
+    while pa.types.is_fixed_size_list(values.type):
+        shape.append(values.type.list_size)
+        values = values.flatten()
+    return values.to_numpy(zero_copy_only=False).reshape(shape)
+
+
 def _to_arrow(part: Part) -> pa.Table:
-    arrays = {name: pa.array(column) for name, column in part.columns.items()}
+    arrays = {name: _arrow_column(column) for name, column in part.columns.items()}
     for prefix, table in part.tables.items():
         for name, column in table.columns.items():
-            kind = pa.list_(pa.field("element", pa.from_numpy_dtype(column.dtype), nullable=False))
+            values = _arrow_column(column)
             arrays[f"{prefix}:{name}"] = pa.ListArray.from_arrays(
-                table.offsets.astype(np.int32), column, kind
+                table.offsets.astype(np.int32), values, pa.list_(_element(values))
             )
     fields = [pa.field(name, array.type, nullable=False) for name, array in arrays.items()]
     return pa.Table.from_arrays(list(arrays.values()), schema=pa.schema(fields))
@@ -38,9 +61,9 @@ def _from_arrow(arrow: pa.Table) -> Part:
             prefix, _, name = name.partition(":")
             if prefix not in part.tables:
                 part.tables[prefix] = Table(offsets_of(array.value_lengths().to_numpy()), {})
-            part.tables[prefix].columns[name] = array.flatten().to_numpy()
+            part.tables[prefix].columns[name] = _numpy_column(array.flatten())
         else:
-            part.columns[name] = array.to_numpy()
+            part.columns[name] = _numpy_column(array)
     return part
 
 

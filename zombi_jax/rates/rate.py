@@ -18,11 +18,13 @@ class _Term:
     __array_ufunc__ = None
     __pandas_priority__ = 5000
 
-    def __mul__(self, other: Any) -> "Rate":
+    def __mul__(self, other: Any) -> Any:
+        if is_matrix(other):
+            return ScaledMatrix(other, checked_rate(self))
         return _product(checked_rate(self), checked_rate(other))
 
-    def __rmul__(self, other: Any) -> "Rate":
-        return _product(checked_rate(other), checked_rate(self))
+    def __rmul__(self, other: Any) -> Any:
+        return self * other if is_matrix(other) else _product(checked_rate(other), checked_rate(self))
 
 
 class Modifier(_Term):
@@ -58,6 +60,30 @@ class Rate(_Term):
         return numbers
 
 
+class ScaledMatrix:
+    """A matrix of rates times modifiers, such as `generator * OnTime({0: 1, 5: 0.3})`."""
+
+    __array_ufunc__ = None
+
+    def __init__(self, matrix: Any, rate: Rate) -> None:
+        self.matrix, self.rate = matrix, rate
+
+    def __mul__(self, other: Any) -> "ScaledMatrix":
+        return ScaledMatrix(self.matrix, _product(self.rate, checked_rate(other)))
+
+    __rmul__ = __mul__
+
+    def __repr__(self) -> str:
+        return f"<a matrix> * {self.rate!r}"
+
+
+def is_matrix(value: Any) -> bool:
+    """Whether it is an array, a sparse array or a list with at least two axes."""
+    if isinstance(value, list | tuple):
+        return bool(value) and isinstance(value[0], list | tuple | np.ndarray) and np.ndim(value[0]) > 0
+    return getattr(value, "ndim", 0) > 1
+
+
 def checked_rate(value: Any) -> Rate:
     """A number, an array, a modifier or a rate, as a rate."""
     if isinstance(value, Modifier):
@@ -84,5 +110,7 @@ def rate_for(slot: str, value: Any, scopes: Sequence[type], modifiers: Sequence[
         for kind in given:
             if kind not in accepted:
                 names = ", ".join(each.__name__ for each in accepted)
-                raise ValueError(f"{slot} cannot use the {word} {kind.__name__}; it accepts {names}")
+                raise ValueError(
+                    f"{slot} cannot use the {word} {kind.__name__}; it accepts {names or 'none'}"
+                )
     return rate

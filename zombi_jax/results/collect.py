@@ -6,6 +6,7 @@ from contextlib import ExitStack, closing
 from functools import partial
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -25,10 +26,10 @@ _LEAST_ROW_BYTES = 8
 _SAMPLE_BYTES = 2**28  # enough to tell the size of a whole run, even from heavy-tailed replicates
 
 
-def origin_of(level: str, seed: int, model: dict[str, str]) -> Origin:
+def origin_of(level: str, seed: int, model: dict[str, str], layout: dict[str, Any]) -> Origin:
     """The origin of a result that is made now."""
     versions = {"zombi_jax": zombi_jax.__version__, "jax": jax.__version__, "numpy": np.__version__}
-    return Origin(level, seed, model, versions)
+    return Origin(level, seed, model, versions, layout)
 
 
 class _Room:

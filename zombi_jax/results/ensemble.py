@@ -11,18 +11,26 @@ from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar, overload
 import numpy as np
 
 from zombi_jax.results.part import PARAMETER, Part, Source, whole
+from zombi_jax.results.trace import Trace, trace_of
 
 One = TypeVar("One")
 TEXT_ENTRIES = 2**15  # table entries turned into text at a time, so that the work stays in the cache
 
 
 class Origin(NamedTuple):
-    """How a result was made. `model` has the text of each keyword, and `versions` those of the libraries."""
+    """How a result was made.
+
+    Attributes:
+        model: The text of each keyword.
+        versions: Those of the libraries.
+        layout: What it takes to read the columns, such as the names of the channels. It must suit JSON.
+    """
 
     level: str
     seed: int
     model: dict[str, str]
     versions: dict[str, str]
+    layout: dict[str, Any]
 
 
 def is_among(values: np.ndarray, ids: range) -> np.ndarray:
@@ -132,6 +140,18 @@ class Ensemble(Generic[One]):
         """The parameters that were given per replicate."""
         names = [name for name in self._parts[0].names() if name.startswith(PARAMETER)]
         return {name.removeprefix(PARAMETER): self._column(name) for name in names}
+
+    def _joined(self) -> Part:
+        return Part.join([whole(part) for part in self._parts])
+
+    @property
+    def trace(self) -> Trace:
+        """Every step of every attempt, if the call had `trace=True`. It is put together anew each time."""
+        return trace_of(self._joined(), self._origin.layout["channels"])
+
+    def traces(self) -> Iterator[Trace]:
+        """The trace in pieces of whole replicates, for a run that is larger than memory."""
+        return (trace_of(whole(part), self._origin.layout["channels"]) for part in self._parts)
 
     def write(self, directory: str | PathLike[str], *, overwrite: bool = False) -> None:
         """Store the ensemble, for `zombi_jax.load`. A run that is already there stays, unless `overwrite`."""

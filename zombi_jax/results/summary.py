@@ -30,15 +30,21 @@ class _Moments:
         return [f"{number:,.0f}" if 1000 <= number < 1e10 else f"{number:.4g}" for number in numbers]
 
 
+Reader = Callable[[dict[str, np.ndarray]], np.ndarray]
+
+
 def describe(
-    ensemble: Ensemble[Any], noun: str, rows: dict[str, str], notes: dict[str, Callable[[Any], np.ndarray]]
+    ensemble: Ensemble[Any], noun: str, names: list[str], rows: dict[str, Reader], notes: dict[str, Reader]
 ) -> str:
-    """The model, a table of the columns in `rows` by title, and how many replicates each note is true of."""
+    """The model, a table of `rows` by title, and how many replicates each note is true of.
+
+    Rows and notes read the columns in `names`.
+    """
     moments, tally = {title: _Moments() for title in rows}, Counter[str]()
-    for columns in ensemble.column_chunks(["status", *rows.values()]):
+    for columns in ensemble.column_chunks(["status", *names]):
         complete = columns["status"] == Status.COMPLETE
-        for title, name in rows.items():
-            moments[title].add(columns[name][complete])
+        for title, read in rows.items():
+            moments[title].add(read(columns)[complete])
         for note, holds in notes.items():
             tally[note] += int(holds(columns).sum())
         for status in columns["status"][~complete].tolist():

@@ -10,6 +10,7 @@ from zombi_jax.engine.plan import Plan
 from zombi_jax.errors import Status
 from zombi_jax.ragged import Table, offsets_of
 from zombi_jax.results.part import PARAMETER, Part
+from zombi_jax.results.tracing import with_trace
 from zombi_jax.species.fossils import MOST_TREES, draw_fossils
 from zombi_jax.species.limits import Limits
 from zombi_jax.species.nodes import nodes_of
@@ -33,6 +34,7 @@ class Chunk:
     parameters: dict[str, np.ndarray]
     fossils: np.ndarray | None
     condition: str
+    trace: bool
 
     def __call__(self, cancelled: Cancelled) -> Done:
         batch = self.plan.driver(self.job, self.plan.budget, cancelled)
@@ -40,6 +42,8 @@ class Chunk:
         if self.fossils is not None:
             part, cost = self._with_fossils(part, cost, self.fossils, cancelled)
         self._raise_if_stopped(part)
+        if self.trace:
+            part = with_trace(part, self.job, batch, self.plan, cancelled)
         return Done(len(part), cost, part)
 
     def _part(self, batch: Batch) -> Part:

@@ -3,14 +3,13 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from zombi_jax.engine.job import Cancelled, Job, check_cancelled
 from zombi_jax.engine.plan import Plan
-from zombi_jax.engine.process import RUNNING, Change
+from zombi_jax.engine.process import RUNNING, Change, Process
 from zombi_jax.engine.random import Level, Stream, uniform
 from zombi_jax.engine.step import HORIZON, Event
 from zombi_jax.errors import Status
@@ -37,20 +36,11 @@ class _Find(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Finds:
+class _Finds(Process):
     """The process on one tree. It has no state."""
-
-    def allocate(self, capacity: int) -> None:
-        return None
 
     def start(self, params: _Tree, stream: Stream) -> tuple[None, Stream]:
         return None, stream
-
-    def size(self, state: None) -> Array:
-        return jnp.int32(0)
-
-    def store(self, state: None, buffers: None) -> None:
-        return None
 
     def propensities(self, params: _Tree, state: None, buffers: None) -> list[Array]:
         return [params.rate]
@@ -64,21 +54,13 @@ class _Finds:
         status = jnp.where(found, RUNNING, int(Status.COMPLETE))
         return Change(None, stream, _Find(event.time / params.length, place), found, status)
 
-    def summary(self, params: _Tree, state: None) -> None:
-        return None
-
 
 def draw_fossils(
     nodes: Nodes, rates: np.ndarray, seed: int, ids: np.ndarray, plan: Plan, cancelled: Cancelled
 ) -> Table:
     """The fossils of each tree in order of time, as columns `lineage` and `time`."""
     job = Job(_Finds(), _Tree(rates, nodes.total_length), seed, Level.FOSSILS, ids, max_events=2**62)
-    batches, done = [], 0
-    while done < len(job):
-        batch = plan.driver(job[done:], plan.budget, cancelled)
-        batches.append((batch.outcomes.records, batch.records))
-        done += len(batch.outcomes.records)
-    counts, finds = jax.tree.map(lambda *pieces: np.concatenate(pieces), *batches)
+    counts, finds = plan.run_whole(job, cancelled)
 
     lengths = np.where(nodes.total_length > 0, nodes.total_length, 1)
     edges = offsets_of((nodes.length / lengths[nodes.tree] * _UNITS).astype(np.int64))

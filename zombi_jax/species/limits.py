@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from zombi_jax.errors import ConditionError, LimitError, Status
-from zombi_jax.execution import MAX_CAPACITY, whole_number
+from zombi_jax.execution import MAX_CAPACITY, check_on_limit, whole_number
 from zombi_jax.inputs import first_breach, value_at
 from zombi_jax.rates.modifiers import OnTotalDiversity
 from zombi_jax.species.model import Model
@@ -26,8 +26,7 @@ class Limits:
         # Lineage ids, and the counts inside compiled code, are 32-bit.
         for name, highest in (("max_lineages", MAX_CAPACITY), ("max_events", 10**9), ("max_attempts", 10**9)):
             whole_number(name, getattr(self, name), 1, highest)
-        if self.on_limit not in ("raise", "flag"):
-            raise ValueError(f"on_limit must be 'raise' or 'flag', not {self.on_limit!r}")
+        check_on_limit(self.on_limit)
 
     def refuse_hopeless(self, model: Model, ids: range) -> None:
         """Raise at once for a replicate that is sure to pass a limit."""

@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from zombi_jax.engine.process import Process
 from zombi_jax.engine.random import Stream
 from zombi_jax.engine.sumtree import SumTree
 from zombi_jax.engine.xla import get, put, select
@@ -190,7 +191,7 @@ class Pool:
         return living, target.id, stream
 
 
-class PoolProcess:
+class PoolProcess(Process):
     """The part of the engine's `Process` that is the same for every state with a `living` field."""
 
     pool: Pool
@@ -203,6 +204,9 @@ class PoolProcess:
 
     def store(self, state: Any, buffers: Lineage) -> Lineage:
         return self.pool.store(state.living, buffers)
+
+    def observe(self, state: Any) -> Array:
+        return state.living.size
 
     def summary(self, params: Any, state: Any) -> Counts:
         return Counts(state.living.size, state.living.size + state.unsampled, state.living.next_id >> 1)

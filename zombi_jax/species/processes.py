@@ -4,7 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from zombi_jax.engine.job import Job
 from zombi_jax.engine.process import Process
+from zombi_jax.engine.random import Level
 from zombi_jax.inputs import rows_of
 from zombi_jax.rates.epochs import Epochs, merge_epochs
 from zombi_jax.rates.factors import spreads_of
@@ -12,13 +14,35 @@ from zombi_jax.rates.modifiers import OnTime, OnTotalDiversity
 from zombi_jax.rates.scope import Global
 from zombi_jax.species.conditioned import ExactTips, conditioned_params
 from zombi_jax.species.forward import BirthDeath, ForwardParams, RateParams
+from zombi_jax.species.limits import Limits
 from zombi_jax.species.model import Model
 from zombi_jax.species.pool import Pool
 
 _OUT_OF_REACH = 2**31 - 1
 
 
-def process_for(model: Model, rows: slice, max_lineages: int) -> tuple[Process, Any, int]:
+def channels_of(model: Model) -> list[str]:
+    """The names of the process's channels."""
+    return ["birth", "death"] + ["present"] * ("n_extant" in model.values)
+
+
+def job_for(model: Model, limits: Limits, seed: int, ids: range, rows: slice) -> Job:
+    """The engine's job for some rows of a run."""
+    process, params, least_size = _process_for(model, rows, limits.max_lineages)
+    return Job(
+        process,
+        params,
+        seed,
+        Level.SPECIES,
+        ids[rows],
+        limits.max_events,
+        limits.max_attempts,
+        least_size=least_size,
+        stop_at_failure=limits.on_limit == "raise",
+    )
+
+
+def _process_for(model: Model, rows: slice, max_lineages: int) -> tuple[Process, Any, int]:
     """The process, its parameters, and a number of lineages that all these replicates will reach."""
     values = {name: rows_of(numbers, rows) for name, numbers in model.values.items()}
     limit = np.array([max_lineages], np.int32)

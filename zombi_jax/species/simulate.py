@@ -1,20 +1,19 @@
 """The public call of the species level."""
 
+from dataclasses import replace
 from os import PathLike
 from typing import Any
 
-from zombi_jax.engine.job import Job
 from zombi_jax.engine.plan import plan_for
-from zombi_jax.engine.random import Level
 from zombi_jax.errors import MAX_ATTEMPTS, MAX_EVENTS, MAX_LINEAGES
-from zombi_jax.execution import Execution
+from zombi_jax.execution import Execution, checked_execution
 from zombi_jax.inputs import resolve_seed, rows_of
 from zombi_jax.rates.epochs import epoch_count
 from zombi_jax.results.collect import collect, origin_of
 from zombi_jax.species.chunk import Chunk
 from zombi_jax.species.limits import Limits, condition_of
 from zombi_jax.species.model import check_model
-from zombi_jax.species.processes import process_for
+from zombi_jax.species.processes import channels_of, job_for
 from zombi_jax.species.trees import SpeciesTrees
 
 _TABLE_CELLS = 2**21  # in a chunk's table of epochs, where that has a row per replicate
@@ -34,6 +33,7 @@ def simulate_species_tree(
     fossils: Any = 0.0,
     seed: int | None = None,
     replicates: int | range | None = None,
+    trace: bool = False,
     on_limit: str = "raise",
     max_lineages: int = MAX_LINEAGES,
     max_events: int = MAX_EVENTS,
@@ -56,6 +56,7 @@ def simulate_species_tree(
         fossils: The rate of fossil finds along every branch.
         seed: From 0 to 2**64 - 1. With None one is drawn, and the result's `seed` tells it.
         replicates: A count, or a range of replicate ids. By default the length of the arrays, or else 1.
+        trace: Whether to record every step, as `result.trace`. Its state is the number of living lineages.
         on_limit: "raise", or "flag" to keep a replicate that passes a limit as a row with a non-zero status.
         max_lineages: The most lineages that a replicate may have alive.
         max_events: The most events of a replicate, over all its attempts.
@@ -84,30 +85,18 @@ def simulate_species_tree(
     limits = Limits(max_lineages, max_events, max_attempts, on_limit)
     if on_limit == "raise":
         limits.refuse_hopeless(model, ids)
-    settings = Execution() if execution is None else execution
-    if not isinstance(settings, Execution):
-        raise TypeError(f"execution must be a zombi_jax.Execution, not {execution!r}")
-    origin = origin_of(SpeciesTrees.level, resolve_seed(seed), model.text())
+    settings = checked_execution(execution)
+    origin = origin_of(SpeciesTrees.level, resolve_seed(seed), model.text(), {"channels": channels_of(model)})
     plan, condition = plan_for(settings, len(ids)), condition_of(origin.model)
+    if trace:
+        plan = plan.for_records_of(64)
     varying = {name: values for name, values in model.numbers().items() if values.ndim}
 
     def chunk_for(rows: slice) -> Chunk:
-        process, params, least_size = process_for(model, rows, max_lineages)
-        job = Job(
-            process,
-            params,
-            origin.seed,
-            Level.SPECIES,
-            ids[rows],
-            max_events,
-            max_attempts,
-            capacity=settings.capacity,
-            least_size=least_size,
-            stop_at_failure=on_limit == "raise",
-        )
+        job = replace(job_for(model, limits, origin.seed, ids, rows), capacity=settings.capacity)
         fossil_rates = rows_of(model.values["fossils"], rows) if "fossils" in model.values else None
         return Chunk(
-            job, plan, limits, {name: x[rows] for name, x in varying.items()}, fossil_rates, condition
+            job, plan, limits, {name: x[rows] for name, x in varying.items()}, fossil_rates, condition, trace
         )
 
     most_rows = (

@@ -1,13 +1,14 @@
 """An ensemble of species trees."""
 
+from operator import itemgetter
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from zombi_jax.results.ensemble import TEXT_ENTRIES, Ensemble
-from zombi_jax.results.part import Part, whole
-from zombi_jax.results.summary import describe
+from zombi_jax.results.part import Part
+from zombi_jax.results.summary import Reader, describe
 from zombi_jax.species.fates import EVENTS
 from zombi_jax.species.nodes import Nodes, nodes_of
 from zombi_jax.species.tree import SpeciesTree, newicks
@@ -47,7 +48,7 @@ class SpeciesTrees(Ensemble[SpeciesTree]):
     @property
     def nodes(self) -> Nodes:
         """All the complete trees as flat arrays. They are worked out anew each time, and take memory."""
-        return nodes_of(Part.join([whole(part) for part in self._parts]))
+        return nodes_of(self._joined())
 
     def newicks(self, extant: bool = False) -> list[str]:
         """The Newick text of every tree. It is "" for a flagged row, and for an extant tree without tips."""
@@ -89,6 +90,8 @@ class SpeciesTrees(Ensemble[SpeciesTree]):
             "age": "age",
             "speciations": "speciation",
             "extinctions": "extinction",
+            "attempts": "attempts",
         }
+        readers: dict[str, Reader] = {title: itemgetter(name) for title, name in rows.items()}
         notes = {"without extant tips": lambda columns: columns["n_extant"] == 0}
-        return describe(self, "species tree", rows | {"attempts": "attempts"}, notes)
+        return describe(self, "species tree", list(rows.values()), readers, notes)

@@ -1,0 +1,116 @@
+"""The work on one chunk of a user's process, from the engine's job to a part of the result."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from zombi_jax.engine.chunks import Done
+from zombi_jax.engine.job import Batch, Cancelled, Job, id_array
+from zombi_jax.engine.plan import Plan
+from zombi_jax.errors import LimitError, ModelError, Status
+from zombi_jax.gillespie.outputs import moves_of, on_grid, starts_of, tally
+from zombi_jax.ragged import Table, offsets_of
+from zombi_jax.results.part import PARAMETER, Part
+from zombi_jax.results.trace import STATE, state_columns
+from zombi_jax.results.tracing import with_trace
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """A task for a worker. `layout` is that of the result, and says what to keep."""
+
+    job: Job
+    plan: Plan
+    layout: dict[str, Any]
+    parameters: dict[str, np.ndarray]
+
+    def __call__(self, cancelled: Cancelled) -> Done:
+        batch = self.plan.driver(self.job, self.plan.budget, cancelled)
+        raise_for_bad_model(self.job, batch, self.plan, self.layout["channels"], cancelled)
+        stopped = np.flatnonzero(batch.outcomes.status)
+        if self.job.stop_at_failure and stopped.size:
+            raise LimitError(
+                f"replicate {self.job.ids[stopped[0]]} passed the limit of max_events={self.job.max_events:,} "
+                f"events and horizons at time {batch.outcomes.time[stopped[0]]:.6g}. Lower the rates or stop "
+                "sooner, raise the limit, or keep such replicates as flagged rows with on_limit='flag'"
+            )
+        part = self._part(batch)
+        if self.layout["trace"]:
+            part = with_trace(part, self.job, batch, self.plan, cancelled)
+        return Done(len(part), batch.cost, part)
+
+    def _part(self, batch: Batch) -> Part:
+        outcomes, log, layout = batch.outcomes, batch.records, self.layout
+        rows, offsets, complete = len(outcomes.status), offsets_of(outcomes.records), outcomes.status == 0
+        first, final, counts, _ = outcomes.summary
+        counts = np.stack(counts, axis=1) if isinstance(counts, tuple) else counts
+        final, counts = jax.tree.map(lambda x: _blanked(x, complete), (final, counts))
+        columns = {
+            "replicate": id_array(self.job.ids[:rows]),
+            "status": outcomes.status.astype(np.int8),
+            "time": outcomes.time,
+            "counts": counts.astype(np.int64),
+        }
+        columns |= state_columns("start", first) | state_columns("final", final)
+        columns |= {PARAMETER + name: values[:rows] for name, values in self.parameters.items()}
+        tables = {}
+        if layout["times"] is not None:
+            index = on_grid(offsets, log.time, np.array(layout["times"]))
+            grid = jax.tree.map(lambda *pair: np.concatenate(pair)[index], log.state, final)
+            columns |= state_columns("grid", grid)
+        if layout["history"]:
+            entries = {"time": log.time, "channel": log.channel} | state_columns(STATE, log.state)
+            tables["history"] = Table(offsets, entries)
+        if layout["occupation"] is not None:
+            lengths = log.time - starts_of(offsets, log.time)
+            for index, values in enumerate(counted_fields(log.state, layout["species"]).values()):
+                tables[f"occupation{index}"] = tally(offsets, values, lengths)
+            if "states" in layout:
+                tables["transitions"] = moves_of(offsets, log.state, final, layout["states"])
+        return Part(columns, tables)
+
+
+def counted_fields(state: Any, species: list[str]) -> dict[str, np.ndarray]:
+    """The parts of a state that are one whole number, by name. The arrays have one axis before the state's."""
+    if species:
+        return dict(zip(species, state.T, strict=True))
+    named = state if isinstance(state, dict) else {STATE: state}
+    return {
+        name: x.astype(np.int64, copy=False)
+        for name, x in named.items()
+        if x.ndim == 1 and x.dtype.kind != "f"
+    }
+
+
+def _blanked(values: np.ndarray, complete: np.ndarray) -> np.ndarray:
+    """Make sure that nobody takes the numbers of a stopped replicate for results."""
+    if complete.all():
+        return values
+    values = values.copy()
+    values[~complete] = {"f": np.nan, "b": False}.get(values.dtype.kind, -1)
+    return values
+
+
+def raise_for_bad_model(
+    job: Job, batch: Batch, plan: Plan, channels: list[str], cancelled: Cancelled
+) -> None:
+    """Find out what went wrong in the first replicate that met an impossible value, by running it again."""
+    status = batch.outcomes.status
+    if not (bad := np.flatnonzero((status == Status.BAD_MODEL) | (status == Status.RATE_OVERFLOW))).size:
+        return
+    row = int(bad[0])
+    again = replace(job[row : row + 1], process=replace(job.process, log="none", keeps_last=True))  # type: ignore[type-var]
+    rates, time, horizon = (x[0] for x in plan.driver(again, plan.budget, cancelled).outcomes.summary[3])
+    where = f"in replicate {job.ids[row]} at time {time:.9g}"
+    for name, rate in zip(channels, rates, strict=True):
+        if not 0 <= rate < np.inf:
+            raise ModelError(
+                f"the propensity of channel {name!r} is {rate} {where}; it must be finite and at least 0"
+            )
+    if not horizon >= time:
+        raise ModelError(f"the horizon is {horizon} {where}; it cannot be before that time")
+    raise ModelError(
+        f"the propensities overflow their sum {where}; channel {channels[rates.argmax()]!r} is the largest"
+    )

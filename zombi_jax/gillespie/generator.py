@@ -1,0 +1,161 @@
+"""The generator of a finite chain, from any of the forms that users have, as a list of edges."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from zombi_jax.gillespie.model import by_epoch, scheduled_rate
+from zombi_jax.gillespie.statespace import StateSpace
+from zombi_jax.inputs import NON_NEGATIVE, Rule, as_numbers, check, checked, common_length
+from zombi_jax.rates.modifiers import OnTime
+from zombi_jax.rates.rate import Rate, ScaledMatrix
+
+ROW_SUM_TOLERANCE = 2e-5  # of the row's exit rate, which lets in numbers saved with six digits
+
+
+@dataclass(frozen=True)
+class Generator:
+    """The rates of the edges, which are sorted by source and then by target.
+
+    Attributes:
+        rates: By replicate (one row if shared), piece and edge.
+        piece: A schedule whose "factor" is the piece that holds.
+        scale: What multiplies all the rates.
+        row_error: The largest row sum of the matrices as given, relative to the row's exit rate.
+    """
+
+    size: int
+    source: np.ndarray
+    target: np.ndarray
+    rates: np.ndarray
+    piece: Rate
+    scale: Rate
+    row_error: float
+    is_sparse: bool
+
+    def numbers(self) -> dict[str, np.ndarray]:
+        own = {"generator": self.rates} if len(self.rates) > 1 else {}
+        return own | self.scale.numbers("scale")
+
+    def epochs(self, rows: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+        """By replicate and epoch: the piece, the scale, and the end. Without a schedule that is None."""
+        (piece, scale), ends = by_epoch([self.piece, self.scale], rows)
+        return piece.astype(np.int32), scale, ends
+
+    def until(self, total_time: float) -> tuple[np.ndarray, np.ndarray]:
+        """When each epoch before `total_time` ends, and its rates by edge."""
+        if arrays := common_length(self.numbers()):
+            raise ValueError(f"exact answers need one generator, but {arrays[0]} differs between replicates")
+        piece, scale, ends = self.epochs(slice(None))
+        ends, first = np.unique(
+            np.minimum(np.inf if ends is None else ends[0], total_time), return_index=True
+        )
+        return ends, self.rates[0, piece[0, first]] * scale[0, first, None]
+
+    def matrix(self, values: np.ndarray) -> sparse.csr_array:
+        """A value for each edge, as a matrix."""
+        return sparse.csr_array((values, (self.source, self.target)), shape=(self.size, self.size))
+
+
+def _edges(matrix: Any, name: str) -> tuple[int, np.ndarray, np.ndarray]:
+    """The size, and the flat positions and values of the entries that are not zero in every replicate."""
+    if not sparse.issparse(matrix):
+        try:
+            matrix = np.asarray(matrix)
+        except ValueError:
+            raise ValueError(f"{name} must be a square matrix, but its rows differ in length") from None
+    if matrix.dtype.kind not in "iuf":
+        raise TypeError(f"{name} must be a matrix of real numbers, not of {matrix.dtype.name}")
+    if matrix.ndim not in (2, 3) or matrix.shape[-1] != matrix.shape[-2] or 0 in matrix.shape:
+        raise ValueError(f"{name} must be a square matrix, or one for each replicate, not {matrix.shape}")
+    size = matrix.shape[-1]
+    if sparse.issparse(matrix):
+        entries = sparse.coo_array(matrix, dtype=np.float64, copy=True)
+        entries.sum_duplicates()
+        entries.eliminate_zeros()
+        return size, entries.row.astype(np.int64) * size + entries.col, entries.data[None]
+    flat = matrix.reshape(-1, size * size)
+    places = np.flatnonzero(flat.any(axis=0))
+    return size, places, flat[:, places].astype(np.float64)
+
+
+def _row_error(size: int, places: np.ndarray, values: np.ndarray, name: str) -> float:
+    """Check a matrix, and tell how far its rows are from summing to zero."""
+
+    def where(replicate: int) -> str:
+        return f" in replicate {replicate} of the array" if len(values) > 1 else ""
+
+    def sums(index: np.ndarray, entries: np.ndarray) -> np.ndarray:
+        return entries @ sparse.csr_array(
+            (np.ones(len(index)), (np.arange(len(index)), index)), (len(index), size)
+        )
+
+    source, target = np.divmod(places, size)
+    if (bad := np.argwhere(~np.isfinite(values) | ((values < 0) & (source != target)))).size:
+        replicate, edge = bad[0]
+        raise ValueError(
+            f"{name} has {values[replicate, edge]} from state {source[edge]} to state {target[edge]}"
+            f"{where(replicate)}; a rate must be finite and at least 0"
+        )
+    rows, scale = sums(source, values), sums(source, np.abs(values)) / 2
+    errors = np.abs(rows) / np.where(scale > 0, scale, 1)
+    if (bad := np.argwhere(~(errors <= ROW_SUM_TOLERANCE))).size:
+        replicate, state = bad[0]
+        hint = "its diagonal must be minus the sum of the row's other entries"
+        if np.abs(sums(target, values)).max() <= ROW_SUM_TOLERANCE * scale.max():
+            hint = "its columns do, so transpose it"
+        elif np.allclose(rows, 1):
+            hint = "it seems to hold probabilities, and not rates"
+        raise ValueError(
+            f"the rows of {name} must sum to zero, but row {state} sums to {rows[replicate, state]:.6g}"
+            f"{where(replicate)}: {hint}"
+        )
+    return float(errors.max())
+
+
+def as_generator(value: Any) -> Generator:
+    """From any form that `MarkovChain` takes."""
+    value = value.matrix if isinstance(value, StateSpace) else value
+    scale = scheduled_rate("a generator", value.rate if isinstance(value, ScaledMatrix) else 1.0)
+    value = value.matrix if isinstance(value, ScaledMatrix) else value
+    pieces = dict(value) if isinstance(value, Mapping) else {0: value}
+    if not pieces:
+        raise ValueError("the dict of generators is empty")
+    for time in pieces:
+        checked("the time from which a generator holds", time, NON_NEGATIVE)
+    names = [f"the generator{f' from time {time}' * (len(pieces) > 1)}" for time in pieces]
+    parsed = [_edges(matrix, name) for matrix, name in zip(pieces.values(), names, strict=True)]
+    size, rows = parsed[0][0], max(len(values) for _, _, values in parsed)
+    if any(other != size or len(values) not in (1, rows) for other, _, values in parsed):
+        raise ValueError("the generators of all times must have one shape")
+    row_error = max(_row_error(*each, name) for each, name in zip(parsed, names, strict=True))
+
+    edges = np.unique(np.concatenate([places[places % (size + 1) != 0] for _, places, _ in parsed]))
+    rates = np.zeros((rows, len(pieces), len(edges)))
+    for index, (_, places, values) in enumerate(parsed):
+        off_diagonal = places % (size + 1) != 0
+        rates[:, index, np.searchsorted(edges, places[off_diagonal])] = values[:, off_diagonal]
+    piece = (
+        1.0 * OnTime([(time, index) for index, time in enumerate(pieces)])
+        if len(pieces) > 1
+        else Rate(np.zeros(()))
+    )
+    is_sparse = any(map(sparse.issparse, pieces.values()))
+    return Generator(size, *np.divmod(edges, size), rates, piece, scale, row_error, is_sparse)
+
+
+def checked_start(start: Any, size: int) -> np.ndarray:
+    """Integers, which are a state or one for each replicate; or floats, the probability of each state."""
+    values = as_numbers("start", start)
+    if values.ndim and np.asarray(start).dtype.kind == "f":
+        if len(values) != size or not (values >= 0).all() or not abs(values.sum() - 1) < ROW_SUM_TOLERANCE:
+            raise ValueError(
+                f"start as floats must be {size} probabilities that sum to 1; "
+                "for a state in each replicate, give integers"
+            )
+        return values / values.sum()
+    rule = Rule(f"a state from 0 to {size - 1}", lambda x: (x >= 0) & (x < size) & (x == np.floor(x)))
+    return check("start", values, rule).astype(np.int32)
