@@ -10,23 +10,23 @@ _PATIENCE = 1.0  # seconds
 class Progress:
     """A bar on stderr. With `wanted=None` it appears once a run proves long, if a person can see it."""
 
-    def __init__(self, total: int, wanted: bool | None) -> None:
+    def __init__(self, total: int, wanted: bool | None, unit: str = "replicates") -> None:
         self._total, self._done = total, 0
         self._bar: Any = None
         self._due = time.monotonic() + (0 if wanted else _PATIENCE)
-        self._wanted = wanted
+        self._wanted, self._unit = wanted, unit
 
-    def advance(self, replicates: int) -> None:
-        self._done += replicates
+    def advance(self, count: int) -> None:
+        self._done += count
         if self._bar is not None:
-            self._bar.update(replicates)
+            self._bar.update(count)
         elif self._wanted is not False and time.monotonic() >= self._due:
             from tqdm import tqdm
 
             # None leaves it to tqdm, which draws only on a terminal.
             hide = False if self._wanted or "ipykernel" in sys.modules else None
             self._bar = tqdm(
-                total=self._total, initial=self._done, unit=" replicates", unit_scale=True, disable=hide
+                total=self._total, initial=self._done, unit=f" {self._unit}", unit_scale=True, disable=hide
             )
 
     def close(self) -> None:

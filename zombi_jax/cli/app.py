@@ -11,6 +11,7 @@ import typer
 import zombi_jax
 from zombi_jax.cli.export import export
 from zombi_jax.cli.species import species
+from zombi_jax.cli.validate import validate
 
 app = typer.Typer(
     add_completion=False,
@@ -21,6 +22,7 @@ app = typer.Typer(
 )
 app.command()(species)
 app.command()(export)
+app.command()(validate)
 
 
 def _print_version(asked: bool) -> None:
@@ -39,7 +41,7 @@ def _program(
 
 
 def _repeat_lost_signal(lost: Any) -> None:
-    """Python drops what is raised in a garbage collector's callback, and JAX has one. Signal again after it."""
+    """Python drops what is raised in JAX's callback for the garbage collector. Signal again after it."""
     number = {KeyboardInterrupt: signal.SIGINT, SystemExit: signal.SIGTERM}.get(lost.exc_type)
     if number is None:
         sys.__unraisablehook__(lost)

@@ -32,7 +32,7 @@ class Chunk:
         stopped = np.flatnonzero(batch.outcomes.status)
         if self.job.stop_at_failure and stopped.size:
             raise LimitError(
-                f"replicate {self.job.ids[stopped[0]]} passed the limit of max_events={self.job.max_events:,} "
+                f"replicate {self.job.ids[stopped[0]]} passed max_events={self.job.max_events:,} "
                 f"events and horizons at time {batch.outcomes.time[stopped[0]]:.6g}. Lower the rates or stop "
                 "sooner, raise the limit, or keep such replicates as flagged rows with on_limit='flag'"
             )
@@ -65,15 +65,15 @@ class Chunk:
             tables["history"] = Table(offsets, entries)
         if layout["occupation"] is not None:
             lengths = log.time - starts_of(offsets, log.time)
-            for index, values in enumerate(counted_fields(log.state, layout["species"]).values()):
-                tables[f"occupation{index}"] = tally(offsets, values, lengths)
+            for place, values in enumerate(counted_fields(log.state, layout["species"]).values()):
+                tables[f"occupation{place}"] = tally(offsets, values, lengths)
             if "states" in layout:
                 tables["transitions"] = moves_of(offsets, log.state, final, layout["states"])
         return Part(columns, tables)
 
 
 def counted_fields(state: Any, species: list[str]) -> dict[str, np.ndarray]:
-    """The parts of a state that are one whole number, by name. The arrays have one axis before the state's."""
+    """The parts of some states that are one whole number, by name."""
     if species:
         return dict(zip(species, state.T, strict=True))
     named = state if isinstance(state, dict) else {STATE: state}

@@ -36,7 +36,7 @@ def _like(state: Any, new: Any, name: str) -> Any:
     """A function's result as the next state, unless that would change its form or lose a fraction."""
     if isinstance(new, list | tuple) and not isinstance(state, dict):
         new = jnp.asarray(new)
-    if jax.tree.structure(new) != jax.tree.structure(state):
+    if jax.tree.structure(new) != jax.tree.structure(state):  # type: ignore[operator]
         form = f"a dict with the keys {', '.join(state)}" if isinstance(state, dict) else "one array"
         raise TypeError(f"{name} must return the whole state, which is {form}")
 

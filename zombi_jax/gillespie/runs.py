@@ -15,7 +15,7 @@ from zombi_jax.ragged import Table, offsets_of
 from zombi_jax.results.ensemble import Ensemble
 from zombi_jax.results.part import Part, whole
 from zombi_jax.results.summary import describe
-from zombi_jax.results.trace import STATE, state_from
+from zombi_jax.results.trace import STATE, named, state_from
 
 _MOST_SHOWN = 8
 
@@ -55,14 +55,9 @@ class Runs(Ensemble["Run"]):
         if not self.layout[keyword]:
             raise ValueError(f"that was not recorded; simulate with {how}")
 
-    def named(self, state: Any) -> Any:
-        """A stored state, with the counts of a network as a dict."""
-        species = self.layout["species"]
-        return dict(zip(species, np.moveaxis(state, -1, 0), strict=True)) if species else state
-
     def _state(self, prefix: str) -> Any:
         names = [name for name in self._parts[0].names() if name.partition(":")[0] == prefix]
-        return self.named(state_from(prefix, {name: self._column(name) for name in names}))
+        return named(state_from(prefix, {name: self._column(name) for name in names}), self.layout)
 
     @property
     def channels(self) -> list[str]:
@@ -152,7 +147,7 @@ class Runs(Ensemble["Run"]):
         kept = log["channel"] != HORIZON
         for old, new in zip(jax.tree.leaves(before), jax.tree.leaves(after), strict=True):
             kept |= (old != new).any(axis=tuple(range(1, old.ndim)))
-        state = self.named(jax.tree.map(lambda x: x[kept], after))
+        state = named(jax.tree.map(lambda x: x[kept], after), self.layout)
         return History(offsets_of(kept)[log.offsets], log["time"][kept], log["channel"][kept], state)
 
     def __repr__(self) -> str:

@@ -147,11 +147,11 @@ class Ensemble(Generic[One]):
     @property
     def trace(self) -> Trace:
         """Every step of every attempt, if the call had `trace=True`. It is put together anew each time."""
-        return trace_of(self._joined(), self._origin.layout["channels"])
+        return trace_of(self._joined(), self._origin.layout)
 
     def traces(self) -> Iterator[Trace]:
         """The trace in pieces of whole replicates, for a run that is larger than memory."""
-        return (trace_of(whole(part), self._origin.layout["channels"]) for part in self._parts)
+        return (trace_of(whole(part), self._origin.layout) for part in self._parts)
 
     def write(self, directory: str | PathLike[str], *, overwrite: bool = False) -> None:
         """Store the ensemble, for `zombi_jax.load`. A run that is already there stays, unless `overwrite`."""

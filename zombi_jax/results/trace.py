@@ -1,10 +1,12 @@
 """A trace: what a Gillespie simulator did in each interval of constant rates."""
 
+from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from os import PathLike
 from typing import Any
 
+import jax
 import numpy as np
 
 from zombi_jax.results.part import Part
@@ -50,14 +52,17 @@ class Trace:
         names = tuple(map(str, self.channels if len(self.channels) else range(count)))
         if len(set(names)) != count or len(names) != count:
             raise ValueError(f"channels must be {count} different names, one for each column of propensities")
-        clean = {"propensities": rates, "channels": names}
+        clean: dict[str, Any] = {"propensities": rates, "channels": names}
         for name in ("holding_time", "channel", "total", "time", "replicate", "stratum", "attempt"):
             if (value := getattr(self, name)) is not None or name in ("holding_time", "channel"):
                 numeric = name in ("holding_time", "total", "time")
                 clean[name] = _with_rows(name, _numbers(name, value) if numeric else value, rows, 1)
         clean["channel"] = _channels(clean["channel"], count)
         if isinstance(self.state, Mapping):
-            clean[STATE] = {str(k): _with_rows(f"state {k}", x, rows, 2) for k, x in self.state.items()}
+            # JAX would sort the keys of a plain dict.
+            clean[STATE] = OrderedDict(
+                (str(k), _with_rows(f"state {k}", x, rows, 2)) for k, x in self.state.items()
+            )
         elif self.state is not None:
             clean[STATE] = _with_rows(STATE, self.state, rows, 2)
         for name, value in clean.items():
@@ -66,14 +71,22 @@ class Trace:
     def __len__(self) -> int:
         return len(self.channel)
 
-    def __getitem__(self, rows: slice | np.ndarray) -> "Trace":
-        def taken(value: Any) -> Any:
-            return {name: x[rows] for name, x in value.items()} if isinstance(value, dict) else value[rows]
+    def _columns(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self) if field.name != "channels"}
 
-        columns = {
-            field.name: getattr(self, field.name) for field in fields(self) if field.name != "channels"
-        }
-        return replace(self, **{name: taken(x) for name, x in columns.items() if x is not None})
+    def __getitem__(self, rows: slice | np.ndarray) -> "Trace":
+        return replace(self, **jax.tree.map(lambda column: column[rows], self._columns()))
+
+    @staticmethod
+    def join(traces: "Sequence[Trace]") -> "Trace":
+        """The rows of several traces, end to end."""
+        columns = [trace._columns() for trace in traces]
+        if (
+            len({(trace.channels, jax.tree.structure(x)) for trace, x in zip(traces, columns, strict=True)})
+            > 1
+        ):
+            raise ValueError("the pieces of a trace must have the same channels and the same columns")
+        return replace(traces[0], **jax.tree.map(lambda *pieces: np.concatenate(pieces), *columns))
 
     def __repr__(self) -> str:
         events = int(np.count_nonzero(~self.censored))
@@ -89,7 +102,7 @@ class Trace:
         named = (
             self.state if isinstance(self.state, dict) else {} if self.state is None else {STATE: self.state}
         )
-        flat = {}
+        flat: dict[str, np.ndarray] = {}
         for name, x in named.items():
             flat |= {name: x} if x.ndim == 1 else {f"{name}{i}": x[:, i] for i in range(x.shape[1])}
         return flat
@@ -151,11 +164,20 @@ def state_from(prefix: str, columns: Mapping[str, np.ndarray]) -> Any:
     return {name[len(prefix) + 1 :]: x for name, x in columns.items() if name.startswith(f"{prefix}:")}
 
 
-def trace_of(part: Part, channels: Sequence[str]) -> Trace:
+def named(state: Any, layout: Mapping[str, Any]) -> Any:
+    """A stored state, with the counts of a reaction network as a dict."""
+    species = layout.get("species")
+    return dict(zip(species, np.moveaxis(state, -1, 0), strict=True)) if species else state
+
+
+def trace_of(part: Part, layout: Mapping[str, Any]) -> Trace:
     """The trace in a part."""
     if TRACE not in part.tables:
         raise ValueError("this run has no trace; simulate it with trace=True")
     table = part.tables[TRACE]
-    plain = {name: x for name, x in table.columns.items() if name.partition(":")[0] != STATE}
-    replicate = table.spread(part.columns["replicate"])
-    return Trace(**plain, replicate=replicate, state=state_from(STATE, table.columns), channels=channels)
+    plain: dict[str, Any] = {name: x for name, x in table.columns.items() if name.partition(":")[0] != STATE}
+    replicate, state = (
+        table.spread(part.columns["replicate"]),
+        named(state_from(STATE, table.columns), layout),
+    )
+    return Trace(**plain, replicate=replicate, state=state, channels=layout["channels"])

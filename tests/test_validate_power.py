@@ -1,0 +1,94 @@
+"""The checks raise no false alarms, and catch and locate planted faults."""
+
+from dataclasses import replace
+
+import faulty
+import numpy as np
+import pytest
+from checks import LEVEL
+from scipy import stats
+
+from zombi_jax import validate
+
+MILLION = 50_000  # replicates that make about a million events
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        dict(replicates=1500),
+        dict(replicates=15_000, total_time=0.08),
+        dict(replicates=3000, rates=faulty.RATES * [1, 0.004]),
+    ],
+    ids=["plain", "heavy censoring", "rare channel"],
+)
+def test_p_values_are_uniform_for_a_correct_simulator(settings):
+    generator = faulty.generator(settings.get("rates", faulty.RATES))
+    reports = [validate.check_ensemble(faulty.simulate(seed, **settings), generator) for seed in range(300)]
+    assert not [report for report in reports if report.verdict == "FAILED"]
+    for name, check in reports[0].checks.items():
+        if check.tests:
+            p_values = np.array([report.checks[name].p_value for report in reports])
+            assert stats.kstest(p_values, "uniform").pvalue > LEVEL, name
+            assert stats.kstest(p_values**2, "uniform").pvalue < LEVEL, name
+
+
+def test_the_simulator_without_a_fault_passes_at_a_million_events():
+    report = validate.check_ensemble(faulty.simulate(1, MILLION), faulty.generator())
+    assert report.passed and not report.faults and 0.9e6 < report.events < 1.1e6
+    assert 0.005 < report.checks["holding_time"].detectable < 0.01
+
+
+@pytest.mark.parametrize(
+    ("fault", "check", "area", "spared"),
+    [
+        ("total", "holding_time", "rates", "event_type"),
+        ("swap", "event_type", "event selection", "holding_time"),
+        ("cancelling", "event_type", "event selection", "holding_time"),
+        ("post", "holding_time", "state changes", "bookkeeping"),
+        ("carry", "holding_time", "time accounting", "event_type"),
+        ("span", "jump_rates", "time accounting", "holding_time"),
+        ("update", "jump_rates", "state changes", "event_type"),
+        ("gamma", "holding_time", "time accounting", "event_type"),
+        ("reuse", "independence", "event selection", "bookkeeping"),
+    ],
+)
+def test_a_planted_fault_is_caught_and_located(fault, check, area, spared):
+    report = validate.check_ensemble(faulty.simulate(1, MILLION, fault=fault), faulty.generator())
+    assert report.checks[check].verdict == "FAILED" and report.checks[spared].passed, report
+    assert report.faults[0].area == area, report
+
+
+def test_recording_the_post_event_state_is_located():
+    trace = faulty.simulate(1, MILLION)
+    after = np.where(trace.censored[:, None], trace.propensities, np.roll(trace.propensities, -1, axis=0))
+    report = validate.check_trace(validate.Trace(after, trace.holding_time, trace.channel, trace.replicate))
+    assert report.faults[0].area == "state changes", report
+
+
+def test_dropping_censored_intervals_is_what_raises_a_false_alarm():
+    trace = faulty.simulate(1, 100_000, total_time=0.2)
+    assert validate.check_trace(trace).passed
+    report = validate.check_trace(replace(trace[~trace.censored], time=None))
+    assert not report.checks["holding_time"].passed and "No row is censored" in report.faults[0].reason
+
+
+def test_an_error_of_the_detectable_size_is_mostly_caught_and_a_third_of_it_is_not():
+    traces = [replace(faulty.simulate(seed, 1000), time=None) for seed in range(40)]
+    size = validate.check_trace(traces[0]).checks["holding_time"].detectable
+
+    def caught(error):
+        reports = [
+            validate.check_trace(replace(x, holding_time=x.holding_time / (1 + error))) for x in traces
+        ]
+        return sum(report.verdict == "FAILED" for report in reports)
+
+    assert caught(size) >= 22 and caught(size / 3) <= 4
+
+
+def test_a_rare_channel_that_fires_far_too_often_is_caught():
+    rng = np.random.default_rng(1)
+    channel = np.where(np.arange(100_000) < 12, 2, rng.integers(2, size=100_000))
+    trace = validate.Trace(np.tile([1, 1, 2e-6], (100_000, 1)), rng.exponential(0.5, 100_000), channel)
+    assert validate.check_trace(trace).checks["event_type"].verdict == "FAILED"
+    assert validate.check_trace(trace[11:]).passed

@@ -1,0 +1,87 @@
+"""`zombi-jax validate`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from zombi_jax.cli.options import whole_flag
+from zombi_jax.execution import Execution, Mode
+
+_EXIT_CODES = {"passed": 0, "FAILED": 3, "too little data": 4}
+
+
+def _file(help: str) -> Any:
+    return typer.Option(metavar="FILE", help=help)
+
+
+def validate(
+    trace: Annotated[Path | None, _file("Check this trace of any simulator: .csv, .tsv or .parquet.")] = None,
+    generator: Annotated[
+        Path | None, _file("Check against this generator: .csv, .tsv, .npy, .npz or .mtx.")
+    ] = None,
+    total_time: Annotated[
+        float | None, typer.Option(metavar="TIME", help="The length of a run of the generator.")
+    ] = None,
+    start: Annotated[Any, whole_flag("The state that the generator's chain starts in.  [default: 0]")] = None,
+    events: Annotated[Any, whole_flag("Simulate at least this many events.  [default: 1e7]")] = None,
+    case: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only this built-in case. Repeatable.")
+    ] = None,
+    seed: Annotated[Any, whole_flag("From 0 to 2**64 - 1.  [default: drawn, and printed]")] = None,
+    level: Annotated[float, typer.Option(metavar="P", help="The chance of any false alarm.")] = 1e-6,
+    tolerance: Annotated[
+        float, typer.Option(metavar="X", help="Relative rounding in a trace's total and clock.")
+    ] = 2e-5,
+    json: Annotated[Path | None, _file("Save the report as JSON.")] = None,
+    html: Annotated[Path | None, _file("Save the report as a page with plots.")] = None,
+    mode: Annotated[Mode, typer.Option(help="The driver.")] = "auto",
+    workers: Annotated[Any, whole_flag("Chunks run at a time.  [default: to fill the cores]")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace earlier reports.")] = False,
+) -> None:
+    """Check the installed simulator on this machine, or a trace, or a generator.
+
+    With --generator alone, its chain is simulated and checked. With --trace too, the trace is checked
+    against it. The exit status is 0 for a pass, 3 for a failed check and 4 for too little data.
+    """
+    from zombi_jax import validate as checks
+    from zombi_jax.gillespie import MarkovChain
+    from zombi_jax.io.files import free_path
+    from zombi_jax.io.matrices import read_matrix
+
+    for flag, given, usable, where in (
+        ("--total-time", total_time, generator, "with --generator"),
+        ("--start", start, generator and not trace, "with --generator and without --trace"),
+        ("--events", events, not trace, "without --trace"),
+        ("--case", case or None, not trace and not generator, "without --trace and --generator"),
+    ):
+        if given is not None and not usable:
+            raise ValueError(f"{flag} has a meaning only {where}")
+    paths = [free_path(path, force) for path in (json, html) if path] + [
+        path for path in (trace, generator) if path
+    ]
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise ValueError("--json, --html, --trace and --generator must name different files")
+    matrix, count = None if generator is None else read_matrix(generator), 10**7 if events is None else events
+    settings: dict[str, Any] = {"seed": seed, "level": level, "execution": Execution(mode, workers=workers)}
+    if trace and generator:
+        whole = checks.read_trace(trace)
+        report = checks.check_ensemble(whole, matrix, total_time=total_time, level=level, tolerance=tolerance)
+    elif trace:
+        report = checks.check_trace(trace, level=level, tolerance=tolerance)
+    elif generator:
+        chain = MarkovChain(matrix, start or 0)
+        if total_time is None:
+            raise ValueError("--generator needs --total-time, the length of each replicate")
+        report = checks.check_process(chain, total_time, events=count, generator=matrix, **settings)
+    else:
+        report = checks.check_installation(count, cases=case, **settings)
+
+    print(report)
+    if report.about:
+        print(", ".join(f"{key} {text}" for key, text in report.about.items()))
+    if json:
+        report.write_json(json, overwrite=force)
+    if html:
+        report.write_html(html, overwrite=force)
+    raise typer.Exit(_EXIT_CODES[report.verdict])

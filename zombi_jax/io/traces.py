@@ -1,0 +1,159 @@
+"""Traces as CSV, TSV and Parquet files."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet as pq
+
+from zombi_jax.io.delimited import as_floats, text_rows
+from zombi_jax.io.files import written_whole
+from zombi_jax.results.trace import CENSORED, STATE, Trace
+
+_PARQUET = (".parquet", ".pq")
+_PROPENSITY, _FIELD = "propensity_", "state_"
+_NUMBERS, _LABELS = ("holding_time", "total", "time"), ("replicate", "attempt", "stratum", STATE)
+_NO_CHANNEL = ("-1", "", "na", "nan", "none", "null")
+_TRUTH = {
+    "true": True,
+    "t": True,
+    "yes": True,
+    "1": True,
+    "false": False,
+    "f": False,
+    "no": False,
+    "0": False,
+}
+_BATCH_ROWS = 2**18
+
+
+def write_trace(trace: Trace, path: str | PathLike[str], overwrite: bool) -> None:
+    """The suffix of the path tells the format."""
+    suffix = Path(path).suffix.lower()
+    if suffix not in (".csv", ".tsv", *_PARQUET):
+        raise ValueError(f"a trace is saved as .csv, .tsv or .parquet, not as {Path(path).name}")
+    columns = {name: x for name in (*_LABELS[:-1], *_NUMBERS) if (x := getattr(trace, name)) is not None}
+    columns |= {name if name == STATE else _FIELD + name: x for name, x in trace.state_fields().items()}
+    # Channels that are named by numbers are read back by name.
+    numbers = [*map(int, trace.channels), CENSORED] if all(map(str.isdecimal, trace.channels)) else None
+    columns["channel"] = trace.channel if numbers is None else np.array(numbers)[trace.channel]
+    columns |= {_PROPENSITY + name: x for name, x in zip(trace.channels, trace.propensities.T, strict=True)}
+    with written_whole(path, overwrite) as draft:
+        if suffix in _PARQUET:
+            pq.write_table(pa.table(columns), draft)
+        else:
+            pa.csv.write_csv(
+                pa.table(columns), draft, pa.csv.WriteOptions(delimiter="," if suffix == ".csv" else "\t")
+            )
+
+
+def _spelled(name: str) -> str:
+    """A column's name with our words in lower case and joined by `_`. A channel's own name stays."""
+    if match := re.fullmatch(r"(propensity|state)[ _.:-]?(.+)", name.strip(), re.IGNORECASE | re.DOTALL):
+        return f"{match[1].lower()}_{match[2]}"
+    return re.sub(r"[ .-]", "_", name.strip().lower())
+
+
+def _coded(column: pa.ChunkedArray) -> tuple[list[str], np.ndarray]:
+    """The different values of a column as text, and the index of each row's."""
+    encoded = pc.dictionary_encode(column.combine_chunks(), "encode")
+    words = ["" if word is None else str(word) for word in encoded.dictionary.to_pylist()]
+    return [re.sub(r"^(-?\d+)[.,]0*$", r"\1", word) for word in words], encoded.indices.to_numpy()
+
+
+def _labels(column: pa.ChunkedArray) -> np.ndarray:
+    with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        if not column.null_count:
+            return pc.cast(column, pa.int64()).to_numpy()
+    words, index = _coded(column)
+    with suppress(ValueError, OverflowError):
+        return np.array(words).astype(np.int64)[index]
+    return np.array(words, str)[index]
+
+
+def _channels(column: pa.ChunkedArray, names: list[str], censored: np.ndarray) -> np.ndarray:
+    """A channel is given by name, or by its place from 0 unless the names are numbers themselves."""
+    places = {} if all(map(str.isdecimal, names)) else {str(place): place for place in range(len(names))}
+    known = places | {name: place for place, name in enumerate(names)}
+    words, index = _coded(column)
+    table = [known.get(word, CENSORED if word.lower() in _NO_CHANNEL else -2) for word in words]
+    channels = np.where(censored, CENSORED, np.array(table, np.int32)[index])
+    if (channels < CENSORED).any():
+        raise ValueError(
+            f"it has the channel {words[index[channels.argmin()]]!r}, but the channels are "
+            f"{', '.join(list(known)[:20])}, and -1 for an interval that a horizon ended"
+        )
+    return channels
+
+
+def _censored(column: pa.ChunkedArray) -> np.ndarray:
+    words, index = _coded(column)
+    if odd := [word for word in words if word.lower() not in _TRUTH]:
+        raise ValueError(f"censored must be true or false, not {odd[0]!r}")
+    return np.array([_TRUTH[word.lower()] for word in words], bool)[index]
+
+
+def _trace_of(table: pa.Table, header: list[str]) -> Trace:
+    places = {_spelled(name): index for index, name in enumerate(header)}
+    if len(places) < len(header) - max(0, header.count("") - 1):
+        raise ValueError("two of its columns have the same name")
+    names = [name.removeprefix(_PROPENSITY) for name in places if name.startswith(_PROPENSITY)]
+    listed = "propensities" in places and hasattr(table.schema.types[places["propensities"]], "value_type")
+    if not (names or listed) or not {"holding_time", "channel"} <= set(places):
+        raise ValueError(
+            "its first row must name the columns holding_time, channel, "
+            "and propensity_NAME for each channel, "
+            f"but it has {', '.join(header):.200}"
+        )
+    if names:
+        rates = np.stack(
+            [as_floats(table, places[_PROPENSITY + name], _PROPENSITY + name) for name in names], axis=1
+        )
+    else:
+        lists = table.column(places["propensities"]).combine_chunks()
+        if len(widths := pc.unique(pc.list_value_length(lists))) != 1 or lists.null_count:
+            raise ValueError("the lists in propensities must all have one length")
+        rates = lists.flatten().to_numpy(zero_copy_only=False).reshape(-1, widths[0].as_py())
+        names = [str(place) for place in range(rates.shape[1])]
+    columns: dict[str, Any] = {
+        name: as_floats(table, places[name], name) for name in _NUMBERS if name in places
+    }
+    columns |= {name: _labels(table.column(places[name])) for name in _LABELS if name in places}
+    if fields := [name for name in places if name.startswith(_FIELD) and STATE not in places]:
+        columns[STATE] = {name.removeprefix(_FIELD): _labels(table.column(places[name])) for name in fields}
+    censored = _censored(table.column(places["censored"])) if "censored" in places else np.zeros(1, bool)
+    channel = _channels(table.column(places["channel"]), names, censored)
+    return Trace(rates, channel=channel, channels=names, **columns)
+
+
+def _tables(path: Path) -> Iterator[tuple[pa.Table, list[str]]]:
+    if path.suffix.lower() in _PARQUET:
+        with pq.ParquetFile(path) as file:
+            yield from ((pa.Table.from_batches([x]), x.schema.names) for x in file.iter_batches(_BATCH_ROWS))
+        return
+    header: list[str] = []
+    for table in text_rows(path):
+        if not header:
+            header, table = [column[0].as_py() for column in table.columns], table[1:]
+        yield table, header
+
+
+def read_pieces(path: str | PathLike[str]) -> Iterator[Trace]:
+    """The rows of a file, a piece at a time."""
+    source, rows = Path(path).expanduser(), 0
+    try:
+        for table, header in _tables(source):
+            if len(table):
+                yield _trace_of(table, header)
+                rows += len(table)
+        if not rows:
+            raise ValueError("it has no rows")
+    except (ValueError, pa.ArrowException) as error:
+        raise ValueError(f"cannot read the trace {source}: {error}") from None

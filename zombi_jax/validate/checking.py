@@ -1,0 +1,157 @@
+"""The public checks of traces and ensembles that exist already."""
+
+from collections.abc import Iterable, Iterator
+from functools import reduce
+from operator import add
+from os import PathLike
+from typing import Any
+
+import numpy as np
+
+from zombi_jax.gillespie.generator import as_generator
+from zombi_jax.gillespie.runs import Runs
+from zombi_jax.gillespie.statespace import StateSpace
+from zombi_jax.inputs import NON_NEGATIVE, POSITIVE, checked
+from zombi_jax.results.ensemble import Ensemble
+from zombi_jax.results.trace import Trace
+from zombi_jax.validate.ensemble import PathSums, Reference
+from zombi_jax.validate.paths import Target, paths_of_runs, paths_of_trace
+from zombi_jax.validate.report import LEVEL, Findings, Report, checked_level, judge
+from zombi_jax.validate.steps import step_findings
+from zombi_jax.validate.strata import learn_strata
+from zombi_jax.validate.sums import StepSums, sum_steps
+
+TOLERANCE = 2e-5  # lets in numbers that were saved with six digits
+_SAMPLE_CELLS = 2**21
+
+Traces = Trace | Iterable[Trace] | Ensemble[Any] | str | PathLike[str]
+
+
+def read_trace(path: str | PathLike[str]) -> Trace:
+    """Read a whole .csv, .tsv or .parquet file. `check_trace` takes the path of one larger than memory."""
+    return Trace.join(list(_pieces(path)))
+
+
+def _pieces(source: Traces) -> Iterator[Trace]:
+    if isinstance(source, str | PathLike):
+        from zombi_jax.io.traces import read_pieces
+
+        source = read_pieces(source)
+    elif isinstance(source, Ensemble):
+        source = source.traces()
+    for piece in source if isinstance(source, Iterable) and not isinstance(source, Trace) else [source]:
+        if not isinstance(piece, Trace):
+            raise TypeError(f"expected a validate.Trace, several, a run or a file, not {piece!r:.80}")
+        yield piece
+
+
+def _sums(source: Traces, tolerance: float) -> tuple[StepSums, Trace]:
+    """The sums of all the pieces, and some rows of the first."""
+    sums: StepSums | None = None
+    for piece in map(Trace.by_replicate, _pieces(source)):
+        if sums is None or not sums.rows:
+            sums = sum_steps(piece, learn_strata(piece), tolerance)
+            sample = piece[np.arange(min(len(piece), _SAMPLE_CELLS // len(piece.channels)))]
+            last = piece[np.arange(len(piece))[-1:]]
+        elif len(piece):
+            # A replicate may go on from the piece before.
+            sums += sum_steps(Trace.join([last, piece[:1]]), sums.strata, tolerance, skip=1)
+            sums += sum_steps(piece, sums.strata, tolerance, skip=1)
+            last = piece[np.array([-1])]
+    if sums is None:
+        raise ValueError("there is no trace to check")
+    return sums, sample
+
+
+def expected_counts(trace: Traces) -> np.ndarray:
+    """The events that each channel should have had, given the state before each event.
+
+    Example:
+        >>> rates = [[2, 1]] * 60 + [[1, 3]] * 60
+        >>> expected_counts(Trace(rates, holding_time=[0.3] * 120, channel=[0] * 120)).round(9)
+        array([55., 65.])
+    """
+    counts = np.zeros(1)
+    for piece in _pieces(trace):
+        rates = piece.propensities[~piece.censored]
+        totals = rates.sum(axis=1, keepdims=True)
+        if not ((rates >= 0) & (totals > 0) & (totals < np.inf)).all():
+            raise ValueError(
+                "an event has propensities that are negative, not finite or all 0; see check_trace"
+            )
+        counts = counts + (rates / totals).sum(axis=0)
+    return counts
+
+
+def _checked_tolerance(tolerance: float) -> float:
+    return float(checked("tolerance", tolerance, NON_NEGATIVE))
+
+
+def check_trace(trace: Traces, *, level: float = LEVEL, tolerance: float = TOLERANCE) -> Report:
+    """Check the bookkeeping, the holding times, the event types and their independence.
+
+    Args:
+        trace: A trace, its pieces in order, a result with `trace=True`, or a file. Pieces are not kept.
+        level: The chance that a correct simulator fails any check.
+        tolerance: The relative rounding allowed in the total rate and in the clock.
+    """
+    level = checked_level(level)
+    return judge(step_findings(*_sums(trace, _checked_tolerance(tolerance))), level)
+
+
+def target_of(generator: Any) -> Target:
+    """A generator, in any of its forms, to hold paths against."""
+    return Target(as_generator(generator), generator if isinstance(generator, StateSpace) else None)
+
+
+def reference_for(target: Target, starts: np.ndarray, total_time: float, tolerance: float) -> Reference:
+    """The exact answers for replicates that began in these states."""
+    counts = np.bincount(starts, minlength=target.generator.size + 1)
+    if counts[-1]:
+        raise ValueError(
+            "a replicate starts in a state that the generator lacks; "
+            f"its {len(counts) - 1:,} states count from 0"
+        )
+    return Reference(target, counts[:-1] / len(starts), total_time, tolerance)
+
+
+def with_paths(steps: Findings | None, reference: Reference, sums: PathSums) -> Findings:
+    """The checks against a generator, after those of the steps if there was a trace."""
+    findings = reference.findings(sums, steps is not None and steps.checks["event_type"].p_value > LEVEL)
+    return findings if steps is None else steps | findings
+
+
+def check_ensemble(
+    run: Runs | Trace,
+    generator: Any,
+    *,
+    total_time: float | None = None,
+    level: float = LEVEL,
+    tolerance: float = TOLERANCE,
+) -> Report:
+    """Check whole replicates against a generator, and their steps too if they have a trace.
+
+    Args:
+        run: A result of `gillespie.simulate`, or a trace with `state` and `replicate` from any simulator.
+        generator: Any that `gillespie.MarkovChain` takes, but the same for all replicates.
+        total_time: How long each replicate should last. By default, as long as most did.
+        level, tolerance: As for `check_trace`.
+    """
+    level, tolerance, target = checked_level(level), _checked_tolerance(tolerance), target_of(generator)
+    if isinstance(run, Trace):
+        run = run.by_replicate()
+        whole = paths_of_trace(run, target)
+        pieces, starts, lengths = iter([whole]), whole.start, whole.length
+    elif isinstance(run, Runs) and len(run):
+        pieces, starts, lengths = paths_of_runs(run, target), target.number(run.start), run.total_time
+        if "total_time" in run.parameters and np.ptp(run.parameters["total_time"]):
+            raise ValueError("a check against a generator needs one total_time for all replicates")
+    else:
+        raise TypeError(f"run must be a result of gillespie.simulate with rows, or a Trace, not {run!r:.80}")
+    end = np.median(lengths) if total_time is None else total_time
+    reference = reference_for(target, starts, float(checked("total_time", end, POSITIVE)), tolerance)
+    sums = reduce(add, map(reference.sums, pieces))
+    traced = isinstance(run, Trace) or run.layout["trace"]
+    return judge(
+        with_paths(step_findings(*_sums(run, tolerance)) if traced else None, reference, sums), level
+    )

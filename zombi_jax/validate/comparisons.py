@@ -1,0 +1,31 @@
+"""Cells as the rows of a report."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from zombi_jax.validate.report import Comparison
+from zombi_jax.validate.scores import Cells
+
+_MOST_ROWS = 300
+
+
+def compare(cells: Cells, label: Callable[..., str], keep_all: bool = False) -> list[Comparison]:
+    """A row for each cell that has data, or the most telling of many. `label` gets the cell's index."""
+    flat = Cells(*(np.ravel(array) for array in cells))
+    p_values, errors = flat.p_values(), np.sqrt(np.maximum(flat.variance, 0))
+    rows = np.flatnonzero((flat.variance > 0) | (flat.observed != flat.expected) | keep_all)
+    if len(rows) > _MOST_ROWS and not keep_all:
+        half = _MOST_ROWS // 2
+        rows = np.union1d(
+            np.argsort(p_values, kind="stable")[:half], np.argsort(-errors, kind="stable")[:half]
+        )
+    with np.errstate(divide="ignore"):
+        numbers = np.stack([flat.observed, flat.expected, errors, p_values, 1 / errors], axis=1)
+    shape = np.shape(cells.observed)
+    return [Comparison(label(*np.unravel_index(row, shape)), *numbers[row].tolist()) for row in rows]
+
+
+def rule(label: str, broken: float, allowed: float = 0) -> Comparison:
+    """A rule that must hold exactly."""
+    return Comparison(label, float(broken), 0.0, np.nan, float(broken <= allowed), np.nan)

@@ -1,0 +1,151 @@
+"""The four checks of single steps, from the sums of a trace."""
+
+import numpy as np
+
+from zombi_jax.results.trace import Trace
+from zombi_jax.validate.comparisons import compare, rule
+from zombi_jax.validate.diagnosis import bookkeeping_faults, holding_fault, shifted_state
+from zombi_jax.validate.report import SELECTION, STATES, Check, Comparison, Fault, Findings
+from zombi_jax.validate.scores import (
+    LEAST_VARIANCE,
+    Cells,
+    combined,
+    contrasts,
+    overall,
+    two_sided,
+    without_common_shift,
+)
+from zombi_jax.validate.sums import EDGES, Breach, StepSums
+
+_RULES = {
+    Breach.PROPENSITY: "a propensity is negative or not finite",
+    Breach.TOTAL: "the total is not the sum",
+    Breach.ZERO_RATE: "a channel of rate zero fires",
+    Breach.HOLDING_TIME: "a holding time is negative or not finite",
+    Breach.CLOCK: "holding times do not add up to the clock",
+}
+_LONG = int(np.searchsorted(EDGES, 0.75))  # the first bin of the longer half of the holding times
+
+
+def _bin_label(index: int) -> str:
+    low, high = -np.expm1(-np.append(EDGES, np.inf)[[index, index + 1]])
+    return f"1 - exp(-a0 tau) from {low:.4g} to {high:.4g}"
+
+
+def _tests(families: list[np.ndarray]) -> int:
+    """The multiplicity of the most telling score, which is alone in its family."""
+    return max(1, sum(len(scores) > 0 for scores in families))
+
+
+def _bookkeeping(sums: StepSums) -> Check:
+    rows = [rule(_RULES[breach], offence.rows) for breach, offence in sums.offences.items()]
+    broken = sum(row.observed for row in rows)
+    return Check(float(not broken), [rule("breaches of any rule", broken)], rows)
+
+
+def _holding_time(sums: StepSums) -> Check:
+    by_stratum, by_bin = sums.hazards.sum(1), sums.hazards.sum(0)
+    families = [overall(by_bin), contrasts(by_stratum), contrasts(by_bin, in_order=True)]
+    events, exposure = (float(x) for x in by_bin.sum()[:2])
+    error = exposure**-0.5 if exposure else np.inf
+    estimate = events / exposure if exposure else np.nan
+    rate = Comparison("rate / predicted rate", estimate, 1.0, error, float(by_bin.sum().p_values()), error)
+    # The Nelson-Aalen estimate of the cumulative hazard, which allows for censoring.
+    known = int(np.argmin(np.append(by_bin.expected[:-1][::-1].cumsum()[::-1] >= 10, False)))
+    hazard = np.cumsum(
+        by_bin.observed[:known] / np.maximum(by_bin.expected[:known], 1e-300) * np.diff(EDGES)[:known]
+    )
+    return Check(
+        combined(families, by_stratum, by_bin),
+        [rate],
+        compare(by_stratum, lambda stratum: f"events in {sums.strata.labels[stratum]}")
+        + compare(by_bin, lambda index: f"events with {_bin_label(index)}"),
+        _tests(families),
+        quantiles=list(zip(hazard.tolist(), EDGES[1:].tolist(), strict=False)),
+    )
+
+
+def _has_choice(sums: StepSums) -> bool:
+    """False if every event had just one channel to take."""
+    return len(sums.channels) > 1 and bool(not sums.events or sums.choices.variance.any())
+
+
+def _event_type(sums: StepSums) -> Check:
+    choices, shares, names = sums.choices.sum(1), sums.shares.sum(1), sums.channels
+    columns = [choices.at(slice(None), channel) for channel in range(len(names) - 1)]
+    families = [np.concatenate([np.empty(0), *map(scores, columns)]) for scores in (overall, contrasts)]
+    return Check(
+        combined(families, shares, shares.sum(0)),
+        compare(shares.sum(0), lambda channel: f"channel {names[channel]}", keep_all=True),
+        compare(
+            shares, lambda stratum, channel: f"channel {names[channel]} in {sums.strata.labels[stratum]}"
+        ),
+        _tests(families) * max(1, len(families[0])),
+        _has_choice(sums),
+    )
+
+
+def _short_against_long(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
+    """Along the second axis: the score of short holding times against long ones, and its information."""
+    short, long = cells.at(slice(None), slice(_LONG)).sum(1), cells.at(slice(None), slice(_LONG, None)).sum(1)
+    weight = short.variance / np.maximum(short.variance + long.variance, 1e-300)
+    scores = short.scores() * np.sqrt(1 - weight) - long.scores() * np.sqrt(weight)
+    trusted = np.minimum(short.variance, long.variance) >= LEAST_VARIANCE
+    return scores, np.where(trusted, weight * long.variance, 0)
+
+
+def _independence(sums: StepSums) -> Check:
+    choices, names = sums.choices, sums.channels
+    by_bin, (scores, information) = choices.sum(0), _short_against_long(choices)
+    over_bins, over_strata = [np.empty(0)], [np.empty(0)]
+    for channel in range(len(names) - 1):
+        over_bins.append(contrasts(by_bin.at(slice(None), channel), in_order=True))
+        used = information[:, channel] > 0
+        over_strata.append(without_common_shift(scores[used, channel], information[used, channel]))
+    families = [np.concatenate(over_bins), np.concatenate(over_strata)]
+
+    # Expected counts allow for each channel's overall excess, which is the other check's business.
+    shares = sums.shares.sum(0)
+    whole, short = shares.sum(0), shares.at(slice(_LONG)).sum(0)
+    weight = shares.variance / np.maximum(whole.variance, 1e-300)
+    expected = shares.expected + weight * (whole.observed - whole.expected)
+    within = shares._replace(expected=expected, variance=shares.variance * (1 - weight))
+    error = np.sqrt(short.variance * (1 - weight[:_LONG].sum(0)).clip(0))
+    short_expected, summary = expected[:_LONG].sum(0), []
+    for index, name in enumerate(names):
+        count, mean, spread = (float(x[index]) for x in (short.observed, short_expected, error))
+        p_value = float(two_sided(np.array((count - mean) / spread))) if spread else 1.0
+        precision = 0.5 / spread if spread else np.inf
+        summary.append(
+            Comparison(f"channel {name} after a short wait", count, mean, spread, p_value, precision)
+        )
+    details = compare(within, lambda index, channel: f"channel {names[channel]} with {_bin_label(index)}")
+    tests = _tests(families) * max(1, len(families[0]))
+    return Check(combined(families), summary, details, tests, _has_choice(sums))
+
+
+def step_findings(sums: StepSums, sample: Trace) -> Findings:
+    """The checks. `sample` is some consecutive rows, which help to locate a fault."""
+    checks = {
+        "bookkeeping": _bookkeeping(sums),
+        "holding_time": _holding_time(sums),
+        "event_type": _event_type(sums),
+        "independence": _independence(sums),
+    }
+    worst = checks["event_type"].worst(1)[0]
+    faults = [
+        *bookkeeping_faults(sums, _RULES),
+        holding_fault(sums),
+        Fault(
+            "event_type",
+            SELECTION,
+            f"channels are not taken in proportion to their propensities: {worst.label} fired "
+            f"{worst.observed:,.0f} times, where {worst.expected:,.1f} were expected",
+        ),
+        Fault(
+            "independence", SELECTION, "the channel depends on the holding time, as if one draw served both"
+        ),
+    ]
+    if min(check.p_value for check in checks.values()) < 0.05 and (reason := shifted_state(sample)):
+        faults = [Fault(name, STATES, reason) for name in checks]
+    return Findings(checks, faults, sums.events)
