@@ -10,7 +10,7 @@ from scipy import stats
 
 from zombi_jax import validate
 
-MILLION = 50_000  # replicates that make about a million events
+MILLION = 58_000  # replicates that make about a million events
 
 
 @pytest.mark.parametrize(

@@ -57,32 +57,35 @@ def holding_fault(sums: StepSums) -> Fault:
     return Fault("holding_time", area, reason)
 
 
+def _prefers(own: np.ndarray, other: np.ndarray, wait: np.ndarray) -> bool:
+    """Whether waits clearly follow the `other` total rates, up to a common factor, and no blend of the two."""
+
+    def fit(blend: float) -> np.ndarray:
+        exposure = own * (other / own) ** blend * wait
+        return np.log(exposure / exposure.mean())
+
+    gain = fit(1) - fit(0)
+    low, near, high = (fit(blend).sum() for blend in (0.3, 1, 2))
+    return bool(gain.sum() > 6 * np.sqrt((gain**2).sum()) and near > max(low, high))
+
+
 def shifted_state(sample: Trace) -> str | None:
-    """If the propensities of a neighbouring row explain the steps far better than their own, say so."""
-    rates, fired = sample.propensities, ~sample.censored
+    """If the rates of a neighbouring row explain the waits far better than their own, say so."""
+    wait, fired = sample.holding_time, ~sample.censored
     linked = fired[:-1] & (
         True if sample.replicate is None else sample.replicate[1:] == sample.replicate[:-1]
     )
     reasons = {
-        1: "steps follow the rates of the state after the event, and not those before it",
-        -1: "steps follow the rates of the row before, as if the post-event state had been recorded, "
+        1: "waits follow the rates of the state after the event, and not those before it",
+        -1: "waits follow the rates of the row before, as if the post-event state had been recorded, "
         "or the rates were not brought up to date",
     }
-    for shift, reason in reasons.items():
-        rows = np.flatnonzero(linked) + (shift < 0)
-        rows = rows[fired[rows]]
-        with np.errstate(all="ignore"):
-            own, other = rates[rows], rates[rows + shift]
-            totals, wait = (own.sum(axis=1), other.sum(axis=1)), sample.holding_time[rows]
-            taken = [
-                x[np.arange(len(rows)), sample.channel[rows]] / total
-                for x, total in zip((own, other), totals, strict=True)
-            ]
-            gains = [np.log(totals[1] / totals[0]) - (totals[1] - totals[0]) * wait]
-            # The next state depends on the channel, so only the row before can be asked to predict it.
-            gains += [np.log(taken[1] / taken[0]).clip(max=20)] * (shift < 0)
-        for gain in gains:
-            gain = gain[~np.isnan(gain)].clip(-50, 50)
-            if gain.sum() > 6 * np.sqrt((gain**2).sum()) > 0:
+    with np.errstate(all="ignore"):
+        total = sample.propensities.sum(axis=1)
+        positive = np.isfinite(np.log(total))
+        for shift, reason in reasons.items():
+            rows = np.flatnonzero(linked & positive[1:] & positive[:-1]) + (shift < 0)
+            rows = rows[fired[rows] & np.isfinite(np.log(wait[rows]))]
+            if rows.size and _prefers(total[rows], total[rows + shift], wait[rows]):
                 return reason
     return None

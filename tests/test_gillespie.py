@@ -1,0 +1,176 @@
+"""Chains, reaction networks and users' own processes, against exact laws."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from checks import NEAR, assert_continuous, assert_counts
+from scipy import linalg, sparse, stats
+
+import zombi_jax
+from zombi_jax import Execution, LimitError, ModelError, validate
+from zombi_jax.gillespie import MarkovChain, Process, Reactions, simulate
+from zombi_jax.rates import modifiers as mod
+
+Q = np.array([[-3, 2, 1], [1, -1.5, 0.5], [0, 0, 0]])
+COUNTS = np.arange(200)
+
+
+def sir(infection=0.05):
+    return Reactions({"S + I -> 2 I": infection, "I -> R": 1.0}, start={"S": 37, "I": 3})
+
+
+def test_a_chain_on_a_grid_under_a_schedule():
+    chain = MarkovChain(Q * mod.OnTime({0: 1, 0.5: 2}), start=[0.7, 0.3, 0.0])
+    run = simulate(chain, 1.0, times=[0, 0.25, 0.26, 1], occupation=False, replicates=200_000, seed=1)
+    for column, scaled_time in enumerate([0.25, 0.26, 1.5], 1):
+        laws = ([0.7, 0.3, 0] @ linalg.expm(Q * scaled_time * factor) for factor in (1, NEAR))
+        assert_counts(run.states[:, column], *laws)
+    assert (run.states[:, 0] == run.start).all() and (run.states[:, -1] == run.final_state).all()
+
+
+@pytest.mark.parametrize("size", [3, 20, 90])
+def test_a_chain_follows_its_generator_and_not_a_near_one(size):
+    rng = np.random.default_rng(size)
+    jumps = rng.exponential(3 / size, (size, size)) * (rng.random((size, size)) < 0.8)
+    generator = sparse.csr_array(jumps - np.diag(jumps.sum(axis=1)))
+    run = simulate(MarkovChain(generator, start=1), 1.0, replicates=100_000, seed=1)
+    assert validate.check_ensemble(run, generator).passed
+    near = validate.check_ensemble(run, NEAR * generator)
+    assert {near.checks[name].verdict for name in ("occupation", "transitions", "jump_rates")} == {"FAILED"}
+    assert near.faults[0].area == "rates"
+
+
+def test_each_replicate_has_its_own_generator_and_start():
+    rates = np.repeat([1.0, 3.0], 50_000)
+    chain = MarkovChain(rates[:, None, None] * np.array([[-1, 1], [0, 0]]), start=np.arange(100_000) % 2)
+    run = simulate(chain, 99.0, seed=1)
+    assert_continuous((run.occupation[:, 0] * rates)[::2], stats.expon.cdf, stats.expon(scale=1 / NEAR).cdf)
+    assert not run.event_counts["jump"][1::2].any()
+
+
+def test_a_large_network_has_independent_poisson_counts():
+    reactions = {f"-> X{i}": (1 + i) * mod.OnTime({0: 1, 1: 0}) for i in range(40)}
+    run = simulate(
+        Reactions(reactions | {f"X{i} -> 0": 1.0 for i in range(40)}, {}), 1.5, replicates=6000, seed=1
+    )
+    for i in 19, 39:
+        mean = (1 + i) * (1 - np.exp(-1)) * np.exp(-0.5)
+        assert_counts(run.final_state[f"X{i}"], *(stats.poisson.pmf(COUNTS, mean * f) for f in (1, NEAR)))
+
+
+def test_a_generator_adds_up_channels_with_one_source_and_target():
+    space = Reactions({"2 A -> B": 0.5, "A + A + B -> 2B": 2.0, "B -> B": 9.0}, {"A": 5}).generator()
+    assert space.states["A"].tolist() == [5, 3, 1]
+    np.testing.assert_allclose(space.matrix.toarray(), [[-10, 10, 0], [0, -15, 15], [0, 0, 0]])
+    with pytest.raises(LimitError, match="max_states"):
+        Reactions({"-> A": 1.0}, {}).generator(max_states=99)
+
+
+def test_an_epidemic_follows_its_generator_and_not_a_near_one():
+    run = simulate(sir(), 3.0, history=True, replicates=30_000, seed=1)
+    assert validate.check_ensemble(run, sir().generator()).passed
+    assert (
+        validate.check_ensemble(run, sir(0.05 * NEAR).generator()).checks["state_probabilities"].verdict
+        == "FAILED"
+    )
+
+
+def test_a_process_with_doses_bursts_and_a_scatter():
+    process = Process(
+        lambda state, params: [params["decay"] * state["x"][0], 2.0],
+        lambda state, channel, params, key: (
+            state | {"x": state["x"].at[channel].add(jnp.where(channel, jax.random.bernoulli(key, 0.5), -1))}
+        ),
+        start=lambda params: {"x": [0, 0], "next": params["first"]},
+        params={"decay": 1.0, "first": 0.5},
+        horizon=lambda state, params: state["next"],
+        at_horizon=lambda state, params, time: {"x": state["x"] + jnp.array([20, 0]), "next": time + 9},
+    )
+    final = simulate(process, 1.5, replicates=40_000, seed=1).final_state["x"]
+    assert_counts(final[:, 0], *(stats.binom.pmf(COUNTS, 20, np.exp(-f)) for f in (1, NEAR)))
+    assert_counts(final[:, 1], *(stats.poisson.pmf(COUNTS, 1.5 * f) for f in (1, NEAR)))
+
+
+def test_a_value_from_outside_the_functions_is_never_stale():
+    rate = [0.0]
+    process = Process(lambda state, params: rate[0], lambda state, channel, params: state + 1, 0)
+    assert simulate(process, 1.0).final_state[0] == 0
+    rate[0] = 1000.0
+    assert simulate(process, 1.0).final_state[0] > 500
+
+
+@pytest.mark.parametrize("mode", ["fused", "lockstep"])
+@pytest.mark.parametrize("bad", [-1.0, np.nan, np.inf])
+def test_a_propensity_that_turns_bad_names_replicate_time_and_channel(bad, mode):
+    process = Process(
+        lambda state, params: [3.0, jnp.where(params["late"] > 1, bad, 1.0)],
+        lambda state, channel, params: state + 1,
+        start=0,
+        params={"late": np.array([0, 1, 0]) * mod.OnTime({0: 1, 2.5: 2})},
+        channels=["up", "down"],
+    )
+    with pytest.raises(ModelError, match=r"'down' is .* in replicate 11 at time 2\.5;"):
+        simulate(process, 4.0, replicates=range(10, 13), on_limit="flag", execution=Execution(mode))
+
+
+@pytest.mark.parametrize(
+    "model", [sir(), MarkovChain(Q * mod.OnTime({0: 1, 1: 2}))], ids=["reactions", "chain"]
+)
+def test_records_and_settings_change_no_replicate_and_survive_storage(model, tmp_path):
+    outputs = dict(times=np.linspace(0, 3, 40), occupation=True, history=True, trace=True)
+    plain = simulate(model, 3.0, times=outputs["times"], occupation=False, replicates=600, seed=1)
+    full = simulate(model, 3.0, **outputs, replicates=600, seed=1)
+    settings = Execution("lockstep", chunk_size=170)
+    simulate(model, 3.0, **outputs, replicates=600, seed=1, execution=settings, out=tmp_path)
+    stored = zombi_jax.load(tmp_path)
+    for name in "final_state", "states", "event_counts":
+        for other in full, stored:
+            jax.tree.map(np.testing.assert_array_equal, getattr(plain, name), getattr(other, name))
+    np.testing.assert_allclose(stored.trace.propensities, full.trace.propensities)
+    np.testing.assert_allclose(stored.history.time, full.trace.time[~full.trace.censored])
+    np.testing.assert_allclose(np.bincount(full.trace.replicate, full.trace.holding_time), 3.0)
+    for table in jax.tree.leaves(stored.occupation):
+        np.testing.assert_allclose(table.sum(axis=1), 3.0)
+    alone = simulate(model, 3.0, history=True, replicates=range(512, 513), seed=1)
+    np.testing.assert_array_equal(alone[0].history.time, full[512].history.time)
+    assert repr(stored) == repr(full)
+
+
+def test_a_history_adds_up_to_the_other_outputs():
+    for run in simulate(MarkovChain(Q), 2.0, history=True, replicates=30, seed=2):
+        states, times = np.append(0, run.history.state), np.concatenate([[0], run.history.time, [2]])
+        np.testing.assert_allclose(run.occupation, np.bincount(states, np.diff(times), 3))
+        np.testing.assert_array_equal(
+            run.transitions.ravel(), np.bincount(3 * states[:-1] + states[1:], minlength=9)
+        )
+
+
+def test_an_explosion_meets_the_limit():
+    network = Reactions({"A -> 2 A": [0.0, 50.0]}, {"A": 1})
+    with pytest.raises(LimitError, match="replicate 1 passed max_events"):
+        simulate(network, 9.0, max_events=1000)
+    run = simulate(network, 9.0, times=[1], occupation=True, max_events=1000, on_limit="flag")
+    assert run.status.tolist() == [0, 2] and run.states["A"].tolist() == [[1], [-1]]
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda: Reactions({"A <-> B": 1}, {}), "two reactions"),
+        (lambda: Reactions({"A + -> B": 1}, {}), "a term is a name"),
+        (lambda: Reactions({"A -> B": 1}, {"a": 1}), "in no reaction"),
+        (lambda: Reactions({"A -> B": 1}, {"A": 1.5}), "whole number"),
+        (lambda: Reactions({"A -> B": mod.ByLineage(1)}, {}), "accepts OnTime"),
+        (lambda: simulate(sir([1, -1]), 1, replicates=range(5, 7)), "replicate 6"),
+        (lambda: simulate(sir(), 1, times=[2]), "ends at"),
+        (lambda: simulate(sir(), 1).trace, "trace=True"),
+        (lambda: MarkovChain(Q, start=3), "from 0 to 2"),
+        (lambda: Process(lambda s, p: 1.0, lambda s, c, p: s + 0.5, 0), "starts as int64"),
+        (lambda: Process(lambda s, p: 1.0 if s else 0.0, lambda s, c, p: s, 0), "jnp.where"),
+        (lambda: Process(lambda s, p, time: time, lambda s, c, p: s, 0), "cannot read the time"),
+    ],
+)
+def test_bad_input_names_its_cause(call, cause):
+    with pytest.raises((ValueError, TypeError), match=cause):
+        call()
