@@ -4,9 +4,19 @@ import argparse
 import platform
 from importlib.metadata import version
 
-from benchmarks import files, start, trees
+from benchmarks import files, processes, start, trees
 
-GROUPS = {group.__name__: group for group in (trees.peers, trees.variants, files.files, start.start)}
+GROUPS = {
+    group.__name__: group
+    for group in (
+        trees.peers,
+        trees.variants,
+        processes.processes,
+        processes.checks,
+        files.files,
+        start.start,
+    )
+}
 VERDICTS = {True: "met", False: "**missed**", None: ""}
 
 

@@ -48,7 +48,7 @@ def _events(**keywords: Any) -> int:
     return sum(int(counts.sum()) for counts in simulate_species_tree(**keywords).event_counts.values())
 
 
-def _nanoseconds(**model: Any) -> float:
+def nanoseconds(**model: Any) -> float:
     return 1e9 / per_second(lambda count, seed: _events(**model, replicates=count, seed=seed))
 
 
@@ -76,9 +76,9 @@ def _beside_plain() -> list[Row]:
         birth, death = np.random.default_rng(seed).uniform([0.8, 0.2], [1.2, 0.4], (count, 2)).T
         return _events(birth=birth, death=death, until_extant=100, seed=seed)
 
-    plain = _nanoseconds(**PLAIN)
+    plain = nanoseconds(**PLAIN)
     times = {"rates per replicate": (1e9 / per_second(own_rates), 1.5)}
-    times |= {name: (_nanoseconds(**PLAIN | change), most) for name, (change, most) in VARIANTS.items()}
+    times |= {name: (nanoseconds(**PLAIN | change), most) for name, (change, most) in VARIANTS.items()}
     rows = [Row("Per event, plain", f"{plain:.0f} ns")]
     for name, (time, most) in times.items():
         row = at_most(f"Per event, {name}", f"{time:.0f} ns", time / plain, most or 0, "plain")

@@ -99,8 +99,10 @@ def test_a_file_gives_the_same_report_and_names_stay_text(trace, suffix, tmp_pat
     "text",
     [
         "\ufeffHolding Time;Channel;Propensity_up;Propensity_down\r\n0,5;down;1;2,5\r\n;;;\r\n1,5;NA;3;4\r\n",
-        '# from R\n"","holding_time","channel","propensity.1","propensity.2"\n"1",0.5,2,1,2.5\n"2",1.5,-1,3,4\n',
-        "holding_time\tchannel\tcensored\tpropensity_a\tpropensity_b\n 0.5\t1.0\tFALSE\t1\t2.5\n1.5\t0\tTRUE\t3\t4",
+        '# from R\n"","holding_time","channel","propensity.1","propensity.2"\n'
+        '"1",0.5,2,1,2.5\n"2",1.5,-1,3,4\n',
+        "holding_time\tchannel\tcensored\tpropensity_a\tpropensity_b\n"
+        " 0.5\t1.0\tFALSE\t1\t2.5\n1.5\t0\tTRUE\t3\t4",
     ],
 )
 def test_a_file_as_people_save_it(text, tmp_path):

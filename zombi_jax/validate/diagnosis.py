@@ -50,15 +50,18 @@ def holding_fault(sums: StepSums) -> Fault:
         (evidence(contrasts(hazards.sum(0), in_order=True)), TIME, "the holding times are not exponential"),
     ]
     _, area, reason = max(options)
-    if sums.events == sums.rows and ratio > 1:
-        reason += (
-            ". No row is censored: if runs stop at a set time, add their last intervals, with channel -1"
-        )
-    return Fault("holding_time", area, reason)
+    return Fault("holding_time", area, reason + censoring_hint(sums))
+
+
+def censoring_hint(sums: StepSums) -> str:
+    """Dropping the censored intervals makes waits look short, and can pass for any other fault."""
+    whole = sums.hazards.sum()
+    hint = ". No row is censored: if runs stop at a set time, add their last intervals, with channel -1"
+    return hint if sums.events == sums.rows and whole.observed > whole.expected else ""
 
 
 def _prefers(own: np.ndarray, other: np.ndarray, wait: np.ndarray) -> bool:
-    """Whether waits clearly follow the `other` total rates, up to a common factor, and no blend of the two."""
+    """Whether waits clearly follow the `other` total rates, up to a common factor, and not a blend."""
 
     def fit(blend: float) -> np.ndarray:
         exposure = own * (other / own) ** blend * wait

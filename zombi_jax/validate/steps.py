@@ -4,7 +4,7 @@ import numpy as np
 
 from zombi_jax.results.trace import Trace
 from zombi_jax.validate.comparisons import compare, rule
-from zombi_jax.validate.diagnosis import bookkeeping_faults, holding_fault, shifted_state
+from zombi_jax.validate.diagnosis import bookkeeping_faults, censoring_hint, holding_fault, shifted_state
 from zombi_jax.validate.report import SELECTION, STATES, Check, Comparison, Fault, Findings
 from zombi_jax.validate.scores import (
     LEAST_VARIANCE,
@@ -147,5 +147,5 @@ def step_findings(sums: StepSums, sample: Trace) -> Findings:
         ),
     ]
     if min(check.p_value for check in checks.values()) < 0.05 and (reason := shifted_state(sample)):
-        faults = [Fault(name, STATES, reason) for name in checks]
+        faults = [Fault(name, STATES, reason + censoring_hint(sums)) for name in checks]
     return Findings(checks, faults, sums.events)
