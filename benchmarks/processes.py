@@ -1,6 +1,7 @@
 """Users' own processes beside rebop, and what it costs to check a simulation."""
 
 import sys
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -34,16 +35,16 @@ def _beside_rebop(job: str, reactions: dict[str, float], start: dict[str, int], 
     for equation, rate in reactions.items():
         peer.add_reaction(rate, *(list(side.elements()) for side in parse_reaction(equation)))
 
-    def theirs(count: int, seed: int) -> int:
+    def theirs(sparse: bool, count: int, seed: int) -> int:
         for replicate in range(count):
             peer.gillespie.set_init(start)
-            peer.gillespie.run(time, 1, params={}, seed=seed * count + replicate, sparse=None, var_names=None)
+            peer.gillespie.run(time, 1, params={}, seed=seed * count + replicate, sparse=sparse, var_names=None)
         return count
 
     speed = per_second(
         lambda count, seed: len(gillespie.simulate(network, time, replicates=count, seed=seed))
     )
-    other = per_second(theirs)
+    other = max(per_second(partial(theirs, sparse)) for sparse in (False, True))
     return at_least(job, f"{speed:,.0f} /s", speed / other, 2, f"rebop ({other:,.0f} /s)")
 
 
