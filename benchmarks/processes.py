@@ -38,7 +38,9 @@ def _beside_rebop(job: str, reactions: dict[str, float], start: dict[str, int], 
     def theirs(sparse: bool, count: int, seed: int) -> int:
         for replicate in range(count):
             peer.gillespie.set_init(start)
-            peer.gillespie.run(time, 1, params={}, seed=seed * count + replicate, sparse=sparse, var_names=None)
+            peer.gillespie.run(
+                time, 1, params={}, seed=seed * count + replicate, sparse=sparse, var_names=None
+            )
         return count
 
     speed = per_second(

@@ -53,7 +53,7 @@ def _choose(propensities: Sequence[Array] | Array, share: Array) -> tuple[Array,
     # The point is below the total even after rounding, so a channel of rate zero is never chosen.
     point = share * edges[-1]
     if not groups:
-        return edges[-1], jnp.sum(jnp.stack(edges) <= point, dtype=jnp.int32)
+        return edges[-1], sum(((edge <= point).astype(jnp.int32) for edge in edges[:-1]), jnp.int32(0))
     channel, point = locate(propensities, point)
     for level in reversed(groups):
         child, point = locate(get(level, channel), point)
@@ -64,12 +64,13 @@ def _choose(propensities: Sequence[Array] | Array, share: Array) -> tuple[Array,
 def step(
     propensities: Sequence[Array] | Array, time: Array, horizon: Array, stream: Stream
 ) -> tuple[Event, Stream]:
-    """Race the channels from `time`. A wait that does not end strictly before `horizon` is dropped."""
+    """Race the channels from `time`. A wait that does not end before `horizon` is dropped."""
     draw, stream = exponential(stream)
     share, stream = uniform(stream)
     total, channel = _choose(propensities, share)
-    # With a total of -0.0, the wait must still be plus infinity.
-    arrival = time + draw / jnp.abs(total)
-    fired = arrival < horizon
-    end = jnp.where(fired, arrival, jnp.where(horizon < jnp.inf, horizon, time))
+    # A product decides, so that the next step need not wait for the division.
+    fired = draw < total * (horizon - time)
+    end = jnp.where(
+        fired, jnp.minimum(time + draw / total, horizon), jnp.where(horizon < jnp.inf, horizon, time)
+    )
     return Event(end, jnp.where(fired, channel, HORIZON), total, draw, time, horizon, propensities), stream

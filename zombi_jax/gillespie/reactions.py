@@ -67,10 +67,13 @@ class _MassAction(Kinetics):
         # The first row is for a horizon.
         changes = np.pad(np.array(self.changes, float), ((1, 0), (0, 0)))
         if self._is_small:
-            pairs = zip(state, changes.T, strict=True)
-            return tuple(
-                count + get(jnp.asarray(column), event.channel + 1) for count, column in pairs
-            ), stream
+            counts = list(state)
+            for channel, change in enumerate(self.changes):
+                for species in np.flatnonzero(change):
+                    counts[species] = jnp.where(
+                        event.channel == channel, state[species] + change[species], counts[species]
+                    )
+            return tuple(counts), stream
         return state + get(jnp.asarray(changes), event.channel + 1), stream
 
     def observe(self, state: Any) -> Array:
