@@ -55,13 +55,8 @@ class _MassAction(Kinetics):
         rates = in_epoch(numbers[0], epoch)
         if self._is_small:
             return [rate * ways for rate, ways in zip(rates, self.combinations(state), strict=True)]
-        for depth in range(max(map(len, self.factors))):
-            species, taken = np.array(
-                [each[depth] if depth < len(each) else (0, -1) for each in self.factors]
-            ).T
-            counts = state.at[species.astype(np.uint32)].get(mode="promise_in_bounds")
-            rates = rates * jnp.where(taken < 0, 1, counts - taken)
-        return rates
+        # Products with fixed indices are faster than gathers.
+        return rates * jnp.stack([jnp.float64(ways) for ways in self.combinations(state)])
 
     def fire(self, numbers: Any, state: Any, epoch: Any, event: Event, stream: Stream) -> tuple[Any, Stream]:
         # The first row is for a horizon.
