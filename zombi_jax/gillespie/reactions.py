@@ -21,6 +21,7 @@ from zombi_jax.inputs import as_numbers, check, common_length, rows_of, show
 
 # Counts are floats in compiled code. From here, 10**9 events cannot take one past 2**53.
 _COUNT = inputs.Rule("a whole number from 0 to 1e15", lambda x: inputs.COUNT.holds(x) & (x <= 1e15))
+_MOST_UNROLLED = 200  # reactions; products with fixed indices run faster than gathers, but compile slower
 
 
 @dataclass(frozen=True)
@@ -55,8 +56,15 @@ class _MassAction(Kinetics):
         rates = in_epoch(numbers[0], epoch)
         if self._is_small:
             return [rate * ways for rate, ways in zip(rates, self.combinations(state), strict=True)]
-        # Products with fixed indices are faster than gathers.
-        return rates * jnp.stack([jnp.float64(ways) for ways in self.combinations(state)])
+        if self.channels <= _MOST_UNROLLED:
+            return rates * jnp.stack([jnp.float64(ways) for ways in self.combinations(state)])
+        for depth in range(max(map(len, self.factors))):
+            species, taken = np.array(
+                [each[depth] if depth < len(each) else (0, -1) for each in self.factors]
+            ).T
+            counts = state.at[species.astype(np.uint32)].get(mode="promise_in_bounds")
+            rates = rates * jnp.where(taken < 0, 1, counts - taken)
+        return rates
 
     def fire(self, numbers: Any, state: Any, epoch: Any, event: Event, stream: Stream) -> tuple[Any, Stream]:
         # The first row is for a horizon.
