@@ -148,6 +148,12 @@ def test_a_history_adds_up_to_the_other_outputs():
         )
 
 
+@pytest.mark.parametrize("size", [1, 2, 50])
+def test_chains_with_one_exit_or_none(size):
+    generator = np.eye(size, k=1) - np.diag(np.arange(size) < size - 1)
+    assert (simulate(MarkovChain(generator), 999.0, replicates=3, seed=1).final_state == size - 1).all()
+
+
 def test_an_explosion_meets_the_limit():
     network = Reactions({"A -> 2 A": [0.0, 50.0]}, {"A": 1})
     with pytest.raises(LimitError, match="replicate 1 passed max_events"):

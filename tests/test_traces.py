@@ -102,7 +102,7 @@ def test_a_file_gives_the_same_report_and_names_stay_text(trace, suffix, tmp_pat
         '# from R\n"","holding_time","channel","propensity.1","propensity.2"\n'
         '"1",0.5,2,1,2.5\n"2",1.5,-1,3,4\n',
         "holding_time\tchannel\tcensored\tpropensity_a\tpropensity_b\n"
-        " 0.5\t1.0\tFALSE\t1\t2.5\n1.5\t0\tTRUE\t3\t4",
+        " 0.5\t1.00e+00\tFALSE\t1\t2.5\n1.5\t0\tTRUE\t3\t4",
     ],
 )
 def test_a_file_as_people_save_it(text, tmp_path):

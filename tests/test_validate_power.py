@@ -6,9 +6,9 @@ import faulty
 import numpy as np
 import pytest
 from checks import LEVEL
-from scipy import stats
+from scipy import sparse, stats
 
-from zombi_jax import validate
+from zombi_jax import gillespie, validate
 
 MILLION = 58_000  # replicates that make about a million events
 
@@ -92,3 +92,31 @@ def test_a_rare_channel_that_fires_far_too_often_is_caught():
     trace = validate.Trace(np.tile([1, 1, 2e-6], (100_000, 1)), rng.exponential(0.5, 100_000), channel)
     assert validate.check_trace(trace).checks["event_type"].verdict == "FAILED"
     assert validate.check_trace(trace[11:]).passed
+
+
+def walk(size):
+    jumps = sparse.diags_array([np.ones(size - 1), np.full(size - 1, 2.0)], offsets=[-1, 1])
+    return jumps - sparse.diags_array(jumps.sum(axis=1))
+
+
+EPIDEMIC = gillespie.Reactions({"S + I -> 2 I": 0.03, "I -> R": 1.0}, start={"S": 95, "I": 5})
+SMALL = [[-3, 2, 1], [1, -4, 3], [2, 2, -4]]
+
+
+@pytest.mark.parametrize(
+    ("model", "generator", "total_time", "replicates"),
+    [
+        (EPIDEMIC, EPIDEMIC.generator(), 2.0, 300),
+        (gillespie.MarkovChain(walk(10_000), np.full(10_000, 1e-4)), walk(10_000), 5.0, 1000),
+        (gillespie.MarkovChain(walk(900)), walk(900), 30.0, 20),
+        (gillespie.MarkovChain(SMALL), SMALL, 0.01, 3000),
+    ],
+    ids=["epidemic", "scattered walks", "few long walks", "hardly any events"],
+)
+def test_rarely_visited_states_and_unseen_jumps_raise_no_false_alarm(
+    model, generator, total_time, replicates
+):
+    for seed in range(25):
+        run = gillespie.simulate(model, total_time, trace=True, replicates=replicates, seed=seed)
+        report = validate.check_ensemble(run, generator)
+        assert report.verdict != "FAILED", report

@@ -20,6 +20,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+_signals: list[int] = []
 app.command()(species)
 app.command()(export)
 app.command()(validate)
@@ -40,21 +41,30 @@ def _program(
     """Simulate evolution exactly, millions of replicates at a time."""
 
 
+def _stop(number: int, _: object) -> None:
+    _signals.append(number)
+    sys.exit(128 + number)
+
+
 def _repeat_lost_signal(lost: Any) -> None:
     """Python drops what is raised in JAX's callback for the garbage collector. Signal again after it."""
-    number = {KeyboardInterrupt: signal.SIGINT, SystemExit: signal.SIGTERM}.get(lost.exc_type)
-    if number is None:
-        sys.__unraisablehook__(lost)
+    if lost.exc_type is SystemExit and _signals:
+        threading.Timer(0.01, os.kill, (os.getpid(), _signals[-1])).start()
     else:
-        threading.Timer(0.01, os.kill, (os.getpid(), number)).start()
+        sys.__unraisablehook__(lost)
 
 
 def main() -> None:
     """Run a command. A failure that the user can mend is one message on stderr."""
-    # A scheduler's SIGTERM then leaves as Ctrl-C does, with unfinished files taken away.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    # Ctrl-C and a scheduler's SIGTERM leave by an exception, which takes unfinished files away.
+    for number in signal.SIGINT, signal.SIGTERM:
+        signal.signal(number, _stop)
     sys.unraisablehook = _repeat_lost_signal
     try:
         app(prog_name="zombi-jax")
     except (ValueError, TypeError, OSError, MemoryError, zombi_jax.LimitError) as error:
         sys.exit(f"Error: {str(error) or 'out of memory'}")
+    finally:
+        # On its way out of an import, the exception may have become another one.
+        if _signals:
+            sys.exit(128 + _signals[0])

@@ -65,8 +65,7 @@ def validate(
     matrix, count = None if generator is None else read_matrix(generator), 10**7 if events is None else events
     settings: dict[str, Any] = {"seed": seed, "level": level, "execution": Execution(mode, workers=workers)}
     if trace and generator:
-        whole = checks.read_trace(trace)
-        report = checks.check_ensemble(whole, matrix, total_time=total_time, level=level, tolerance=tolerance)
+        report = checks.check_ensemble(trace, matrix, total_time=total_time, level=level, tolerance=tolerance)
     elif trace:
         report = checks.check_trace(trace, level=level, tolerance=tolerance)
     elif generator:

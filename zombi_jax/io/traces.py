@@ -61,11 +61,17 @@ def _spelled(name: str) -> str:
     return re.sub(r"[ .-]", "_", name.strip().lower())
 
 
+def _plain(word: str) -> str:
+    """A whole number that was written as a float, such as 1.0e+00, in its plain form. Other text stays."""
+    is_float = re.fullmatch(r"-?\d+[.,]\d*([eE][+-]?\d+)?", word)
+    return str(int(number)) if is_float and (number := float(word.replace(",", "."))).is_integer() else word
+
+
 def _coded(column: pa.ChunkedArray) -> tuple[list[str], np.ndarray]:
     """The different values of a column as text, and the index of each row's."""
     encoded = pc.dictionary_encode(column.combine_chunks(), "encode")
     words = ["" if word is None else str(word) for word in encoded.dictionary.to_pylist()]
-    return [re.sub(r"^(-?\d+)[.,]0*$", r"\1", word) for word in words], encoded.indices.to_numpy()
+    return list(map(_plain, words)), encoded.indices.to_numpy()
 
 
 def _labels(column: pa.ChunkedArray) -> np.ndarray:

@@ -122,7 +122,7 @@ def with_paths(steps: Findings | None, reference: Reference, sums: PathSums) -> 
 
 
 def check_ensemble(
-    run: Runs | Trace,
+    run: Runs | Trace | str | PathLike[str],
     generator: Any,
     *,
     total_time: float | None = None,
@@ -132,12 +132,13 @@ def check_ensemble(
     """Check whole replicates against a generator, and their steps too if they have a trace.
 
     Args:
-        run: A result of `gillespie.simulate`, or a trace with `state` and `replicate` from any simulator.
+        run: A result of `gillespie.simulate`, or a trace or its file, with `state` and `replicate`.
         generator: Any that `gillespie.MarkovChain` takes, but the same for all replicates.
         total_time: How long each replicate should last. By default, as long as most did.
         level, tolerance: As for `check_trace`.
     """
     level, tolerance, target = checked_level(level), _checked_tolerance(tolerance), target_of(generator)
+    run = read_trace(run) if isinstance(run, str | PathLike) else run
     if isinstance(run, Trace):
         run = run.by_replicate()
         whole = paths_of_trace(run, target)

@@ -47,7 +47,7 @@ def holding_fault(sums: StepSums) -> Fault:
             f"the total rate is wrong in some states, most clearly in {worst}",
         ),
         (evidence(carried), TIME, "waits after a horizon are wrong, as if a draw were carried across it"),
-        (evidence(contrasts(hazards.sum(0), in_order=True)), TIME, "the holding times are not exponential"),
+        (evidence(contrasts(hazards.sum(0))), TIME, "the holding times are not exponential"),
     ]
     _, area, reason = max(options)
     return Fault("holding_time", area, reason + censoring_hint(sums))

@@ -58,7 +58,7 @@ class Reference:
 
     def _state(self, number: Any) -> str:
         if number >= self.target.generator.size:
-            return "an unknown state"
+            return "an unknown state (states count from 0)"
         if self.target.space is None:
             return f"state {number}"
         return "(" + ", ".join(f"{name}={x[number]}" for name, x in self.target.space.states.items()) + ")"
@@ -108,7 +108,7 @@ class Reference:
     def _probabilities(self, sums: PathSums) -> Check:
         chance = self._exact[0]
         expected = sums.count * np.maximum(chance, 1e-12)  # which is how exact the least of them are
-        scores = contrasts(Cells.poisson(sums.final, expected), in_order=len(chance) > 1000)
+        scores = contrasts(Cells.poisson(sums.final, expected))
         # Where many states share the replicates, only a group of them has enough to be precise.
         order, half = np.argsort(-chance, kind="stable"), int(np.abs(np.cumsum(chance) - 0.5).argmin())
         labels = [f"ending in states 0 to {half}"] * (len(chance) > _MOST_SHOWN)
@@ -127,11 +127,12 @@ class Reference:
             combined([scores], cells), rows[:_MOST_SHOWN], rows[_MOST_SHOWN:], max(1, len(scores)), applies
         )
 
-    def _jump_rates(self, jumps: Cells, moves: bool) -> tuple[Check, float, float]:
+    def _jump_rates(self, jumps: Cells, count: int, moves: bool) -> tuple[Check, float, float]:
         """Each edge's jumps against its rate times the time spent at its source, as it turned out."""
         generator = self.target.generator
         exits = Cells(*(np.bincount(generator.source, x, generator.size) for x in jumps))
-        families = [overall(jumps), contrasts(jumps)]
+        # Exposure varies about its mean, so pools are made four times as large as a score needs.
+        families = [overall(jumps), contrasts(jumps, count * self._exact[2].expected / 4)]
         summary = compare(jumps.sum().at(np.newaxis), lambda _: "all jumps", keep_all=True)
         details = compare(jumps, lambda edge: f"jumps from {self._edge(edge)}")
         check = Check(combined(families, jumps), summary, details, 2, moves)
@@ -160,7 +161,9 @@ class Reference:
         area, reason = RATES, "the replicates do not follow the generator; a run with trace=True can tell why"
         if sums.exposure is not None and sums.transitions is not None:
             jumps = Cells.poisson(sums.transitions.powers[0], sums.exposure)
-            checks["jump_rates"], of_exits, of_targets = self._jump_rates(jumps, moves)
+            checks["jump_rates"], of_exits, of_targets = self._jump_rates(
+                jumps, count=sums.count, moves=moves
+            )
             worst = checks["jump_rates"].worst(1)[0]
             found = f"{worst.label} number {worst.observed:,.0f}, where {worst.expected:,.1f} were expected"
             reason = f"states are left at the wrong rate: {found}"
@@ -174,7 +177,14 @@ class Reference:
                 )
         faults = [Fault(name, area, reason) for name in checks if name != "paths"]
         if sums.mistimed:
-            faults = [Fault("paths", TIME, f"{sums.mistimed:,} replicates do not last {self.total_time:.9g}")]
+            faults = [
+                Fault(
+                    "paths",
+                    TIME,
+                    f"{sums.mistimed:,} replicates do not last total_time={self.total_time:.9g}, "
+                    "which unless given is their median length",
+                )
+            ]
         if sums.strays:
             faults = [Fault("paths", STATES, sums.first_stray)]
         return Findings(checks, faults, sums.events)

@@ -48,12 +48,13 @@ class Target(NamedTuple):
         size = self.generator.size
         if isinstance(state, dict) and self.space is not None:
             state = self.space.index(state)
-        elif isinstance(state, dict) or state is None or state.ndim != 1 or state.dtype.kind not in "iub":
+        elif isinstance(state, dict) or state is None or state.ndim != 1 or state.dtype.kind not in "iubf":
             raise ValueError(
                 "a check against a generator needs states that are its row numbers, from 0; "
                 "for a reaction network, give network.generator()"
             )
-        return np.where((state >= 0) & (state < size), state, size)
+        known = (state >= 0) & (state < size) & (state.dtype.kind != "f" or state == np.floor(state))
+        return np.where(known, state, size).astype(np.int64, copy=False)
 
     def paths(
         self, offsets: np.ndarray, states: np.ndarray, lengths: np.ndarray, ends: np.ndarray, events: int

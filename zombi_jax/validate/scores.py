@@ -31,16 +31,10 @@ class Cells(NamedTuple):
     def sum(self, axis: int | tuple[int, ...] | None = None) -> "Cells":
         return Cells(*(array.sum(axis) for array in self))
 
-    def pooled(self, least: float = LEAST_VARIANCE) -> "Cells":
-        """Runs of neighbours, each with a variance of at least `least`. There may be none."""
-        return Cells(
-            *(
-                np.add.reduceat(array, starts)
-                if len(starts := run_starts(self.variance, least))
-                else array[:0]
-                for array in self
-            )
-        )
+    def pooled(self, sizes: np.ndarray) -> "Cells":
+        """Runs of neighbours, whose sizes add up to at least `LEAST_VARIANCE`. There may be none."""
+        starts = run_starts(sizes, LEAST_VARIANCE)
+        return Cells(*(np.add.reduceat(array, starts) if len(starts) else array[:0] for array in self))
 
     def scores(self) -> np.ndarray:
         """Standard normal scores: the signed root of the deviance of a Poisson count of the same skewness."""
@@ -87,9 +81,13 @@ def without_common_shift(scores: np.ndarray, variances: np.ndarray) -> np.ndarra
     return np.delete(scores - weights * (scores @ weights + scores[pivot]) / (1 + weights[pivot]), pivot)
 
 
-def contrasts(cells: Cells, in_order: bool = False) -> np.ndarray:
-    """Scores of how cells differ. Small ones join their neighbours if `in_order`, or else each other."""
-    large = (cells if in_order else cells.at(np.argsort(-cells.variance, kind="stable"))).pooled()
+def contrasts(cells: Cells, sizes: np.ndarray | None = None) -> np.ndarray:
+    """Scores of how cells differ. Small ones join their neighbours, by `sizes` or else by variance.
+
+    The order must not depend on the outcome: cells sorted by their exposure would pool the short waits.
+    """
+    large = cells.pooled(cells.variance if sizes is None else sizes)
+    large = large.at(large.variance > 0)
     return without_common_shift(large.scores(), large.variance)
 
 

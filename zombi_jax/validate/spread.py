@@ -89,7 +89,7 @@ class Spread:
             self.second / count - np.outer(mean, mean),
             self.sample - self.sample.mean(axis=0),
         )
-        scale = np.diag(covariance) + 1e-10 * np.bincount(self.group, self.expected, _GROUPS) ** 2
+        scale = np.diag(self.second) / count + 1e-4 * np.bincount(self.group, self.expected, _GROUPS) ** 2
         directions, scores = np.zeros((0, _GROUPS)), []
         for group in np.argsort(-scale, kind="stable"):
             direction = np.eye(_GROUPS)[group] - directions.T @ (directions @ covariance[group])
@@ -98,7 +98,7 @@ class Spread:
                 continue
             direction /= np.sqrt(variance)
             squares = (values := sample @ direction) ** 2
-            if not squares.any() or count * squares.mean() ** 2 < _LEAST_REPLICATES * (squares**2).mean():
+            if squares.mean() < 0.5 or count * squares.mean() ** 2 < _LEAST_REPLICATES * (squares**2).mean():
                 continue
             # This removes the skewness of a t statistic (Hall 1992).
             t, skew = direction @ mean, (squares * values).mean() / squares.mean() ** 1.5

@@ -45,7 +45,7 @@ def _bookkeeping(sums: StepSums) -> Check:
 
 def _holding_time(sums: StepSums) -> Check:
     by_stratum, by_bin = sums.hazards.sum(1), sums.hazards.sum(0)
-    families = [overall(by_bin), contrasts(by_stratum), contrasts(by_bin, in_order=True)]
+    families = [overall(by_bin), contrasts(by_stratum), contrasts(by_bin)]
     events, exposure = (float(x) for x in by_bin.sum()[:2])
     error = exposure**-0.5 if exposure else np.inf
     estimate = events / exposure if exposure else np.nan
@@ -99,7 +99,7 @@ def _independence(sums: StepSums) -> Check:
     by_bin, (scores, information) = choices.sum(0), _short_against_long(choices)
     over_bins, over_strata = [np.empty(0)], [np.empty(0)]
     for channel in range(len(names) - 1):
-        over_bins.append(contrasts(by_bin.at(slice(None), channel), in_order=True))
+        over_bins.append(contrasts(by_bin.at(slice(None), channel)))
         used = information[:, channel] > 0
         over_strata.append(without_common_shift(scores[used, channel], information[used, channel]))
     families = [np.concatenate(over_bins), np.concatenate(over_strata)]

@@ -18,6 +18,7 @@ from zombi_jax.results.trace import STATE, Trace
 AFTER_HORIZON = ("after a horizon, total rate up", "after a horizon, total rate not up")
 _SIDE = 4  # of the grid
 _SAMPLE_ROWS = 2**17
+_LEAST_ROWS = 200  # of a frequent state; among rarer ones, being revisited says too much about the outcome
 _SLOT_BITS = 13
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 
@@ -98,7 +99,7 @@ def _label(sample: Trace, row: int) -> str:
 
 
 def learn_strata(trace: Trace) -> Strata:
-    """Choose strata from a sample of a trace. The choice affects the power of a check, not its validity."""
+    """Choose strata from a sample of a trace."""
     sample = (
         trace[np.random.default_rng(0).choice(len(trace), _SAMPLE_ROWS)]
         if len(trace) > _SAMPLE_ROWS
@@ -120,7 +121,7 @@ def learn_strata(trace: Trace) -> Strata:
     keys, rows, counts = np.unique(_keys(features(sample), sample.propensities), True, return_counts=True)
     for each in np.argsort(-counts, kind="stable")[: most_strata(len(trace.channels)) - len(labels)]:
         # A state whose slot is taken by a more frequent one stays in the grid.
-        if counts[each] >= max(2, len(sample) / 2000) and not table.strata[slot := _slots(keys[each])]:
+        if counts[each] >= _LEAST_ROWS and not table.strata[slot := _slots(keys[each])]:
             table.keys[slot], table.strata[slot] = keys[each], len(labels)
             labels.append(_label(sample, rows[each]))
     return Strata(labels, table)
