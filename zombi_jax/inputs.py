@@ -1,7 +1,7 @@
 """Checks of the numbers that users give. Each is one value, or an array with one per replicate."""
 
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from zombi_jax.execution import whole_number
 
 MAX_REPLICATE_ID = 2**62 - 1
+Ids = range | np.ndarray
 
 
 class Rule(NamedTuple):
@@ -18,6 +19,7 @@ class Rule(NamedTuple):
     holds: Callable[[np.ndarray], Any]
 
 
+FINITE = Rule("finite", np.isfinite)
 NON_NEGATIVE = Rule("finite and at least 0", lambda x: (x >= 0) & (x < np.inf))
 POSITIVE = Rule("finite and above 0", lambda x: (x > 0) & (x < np.inf))
 FRACTION = Rule("from 0 to 1", lambda x: (x >= 0) & (x <= 1))
@@ -28,16 +30,24 @@ POSITIVE_COUNT = Rule("a whole number, at least 1", lambda x: COUNT.holds(x) & (
 
 def as_numbers(name: str, value: Any) -> np.ndarray:
     """A read-only float64 copy, with no axis or with one."""
-    wanted = f"{name} must be a number, or a flat array with one number per replicate"
+    wanted = "a number, or a flat array with one number per replicate"
+    array = real_array(name, value, wanted)
+    if array.ndim > 1:
+        raise ValueError(f"{name} must be {wanted}, not an array of shape {array.shape}")
+    return array
+
+
+def real_array(name: str, value: Any, wanted: str = "an array of numbers") -> np.ndarray:
+    """A read-only float64 copy, with any axes."""
     try:
         array = np.asarray(value)
     except ValueError:
-        raise ValueError(f"{wanted}, not a ragged list") from None
+        raise ValueError(f"{name} must be {wanted}, not a ragged list") from None
     if array.dtype.kind not in "iuf":
         found = f"an array of {array.dtype.name}" if array.ndim else repr(value)
-        raise TypeError(f"{wanted}, not {found}")
-    if array.ndim > 1 or array.size == 0:
-        raise ValueError(f"{wanted}, not an array of shape {array.shape}")
+        raise TypeError(f"{name} must be {wanted}, not {found}")
+    if array.size == 0:
+        raise ValueError(f"{name} must be {wanted}, not an array of shape {array.shape}")
     array = array.astype(np.float64)
     array += 0.0  # turns -0.0 into 0.0, whose reciprocal is the right infinity
     if isinstance(value, np.ma.MaskedArray):
@@ -46,7 +56,7 @@ def as_numbers(name: str, value: Any) -> np.ndarray:
     return array
 
 
-def first_breach(holds: Any, ids: range | None = None) -> tuple[int, str] | None:
+def first_breach(holds: Any, ids: Ids | None = None) -> tuple[int, str] | None:
     """The first row where a test fails, and words that say which replicate that is."""
     if holds.all():
         return None
@@ -61,7 +71,7 @@ def value_at(values: np.ndarray, row: int) -> str:
     return show(values[row] if values.ndim else values)
 
 
-def check(name: str, values: np.ndarray, rule: Rule, ids: range | None = None) -> np.ndarray:
+def check(name: str, values: np.ndarray, rule: Rule, ids: Ids | None = None) -> np.ndarray:
     """Give back `values`, or name the first replicate that breaks the rule."""
     if breach := first_breach(rule.holds(values), ids):
         row, where = breach
@@ -134,3 +144,8 @@ def resolve_seed(seed: int | None) -> int:
 def rows_of(values: np.ndarray, rows: slice) -> np.ndarray:
     """The values of some replicates, or one row if all share a value."""
     return values[rows] if values.ndim else values[None]
+
+
+def columns_of(columns: Sequence[np.ndarray], rows: slice) -> np.ndarray:
+    """Several parameters side by side, with a row for each of some replicates or one for all."""
+    return np.stack(np.broadcast_arrays(*(rows_of(column, rows) for column in columns)), axis=1)

@@ -1,6 +1,7 @@
 """Ragged data: flat columns, in which row `i` owns the entries from `offsets[i]` to `offsets[i + 1]`."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -19,12 +20,24 @@ def gather_index(offsets: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return np.repeat(offsets[rows] - placed[:-1], counts) + np.arange(placed[-1])
 
 
+def keyed(rows: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Pairs as complex numbers, which sort by row and then by value, and faster than with `lexsort`."""
+    keys = rows.astype(np.complex128)
+    keys.imag = values
+    return keys
+
+
 @dataclass(frozen=True)
 class Table:
     """Named flat columns that share their offsets, which start at 0."""
 
     offsets: np.ndarray
     columns: dict[str, np.ndarray]
+
+    @staticmethod
+    def of(counts: np.ndarray, columns: dict[str, np.ndarray]) -> "Table":
+        """The table whose rows have these numbers of entries."""
+        return Table(offsets_of(counts), columns)
 
     def __getitem__(self, name: str) -> np.ndarray:
         return self.columns[name]
@@ -33,6 +46,11 @@ class Table:
     def counts(self) -> np.ndarray:
         """The number of entries in each row."""
         return np.diff(self.offsets)
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        """The row of each entry."""
+        return self.spread(np.arange(len(self.offsets) - 1))
 
     def spread(self, values: np.ndarray) -> np.ndarray:
         """Repeat a value of each row over that row's entries."""

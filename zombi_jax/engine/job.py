@@ -1,5 +1,6 @@
 """What a driver is asked to do, and what it gives back."""
 
+import math
 from collections.abc import Callable
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, replace
@@ -10,10 +11,13 @@ import numpy as np
 
 from zombi_jax.engine.lane import Outcome, Queue, row_bytes
 from zombi_jax.engine.process import Process
-from zombi_jax.engine.random import Level, open_streams
+from zombi_jax.engine.random import open_streams
+from zombi_jax.inputs import Ids
 
 GROWTH = 16  # each capacity is compiled separately, so there should be few
 REPLICATE_COST = 8  # what starting a replicate and storing its outcome cost, counted in steps
+_SHORTEST_TABLE = 2**15
+_ALIGNMENT = 64
 
 
 @dataclass(frozen=True)
@@ -31,8 +35,8 @@ class Job:
     process: Process
     params: Any
     seed: int
-    level: Level
-    ids: range | np.ndarray
+    level: int
+    ids: Ids
     max_events: int
     max_attempts: int = 1
     capacity: int | None = None
@@ -80,7 +84,24 @@ class Job:
         )
 
 
-def id_array(ids: range | np.ndarray) -> np.ndarray:
+def padded_table(column: np.ndarray) -> np.ndarray:
+    """A column as one row of parameters for all replicates, with zeros after it up to one of few lengths."""
+    length = _SHORTEST_TABLE
+    while length < len(column) + 2:
+        length *= GROWTH
+    # Untouched zeros take no memory, and XLA reads an array in place if it is aligned.
+    size = length * column.itemsize * math.prod(column.shape[1:])
+    memory = np.zeros(size + _ALIGNMENT, np.uint8)
+    table = (
+        memory[-memory.ctypes.data % _ALIGNMENT :][:size]
+        .view(column.dtype)
+        .reshape(1, length, *column.shape[1:])
+    )
+    table[0, : len(column)] = column
+    return table
+
+
+def id_array(ids: Ids) -> np.ndarray:
     """Replicate ids as an array, without a Python loop."""
     return ids.start + ids.step * np.arange(len(ids), dtype=np.int64) if isinstance(ids, range) else ids
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from zombi_jax.engine import fused, lockstep
 from zombi_jax.engine.job import Batch, Cancelled, Job
+from zombi_jax.engine.lane import Outcome
 from zombi_jax.execution import Execution
 
 _WORKER_BYTES = 2**30  # what a worker may hold while a replicate runs into the default limits
@@ -40,12 +41,12 @@ class Plan(NamedTuple):
         size = max(size, self.record_bytes)
         return self._replace(budget=self.budget * self.record_bytes // size, record_bytes=size)
 
-    def run_whole(self, job: Job, cancelled: Cancelled) -> tuple[np.ndarray, Any]:
-        """Run all of a job, whatever it costs. Gives each replicate's number of records, and the records."""
+    def run_whole(self, job: Job, cancelled: Cancelled) -> tuple[Outcome, Any]:
+        """Run all of a job, whatever it costs. Gives the outcomes and the records."""
         batches, done = [], 0
         while done < len(job):
             batch = self.driver(job[done:], 2 * self.budget, cancelled)
-            batches.append((batch.outcomes.records, batch.records))
+            batches.append((batch.outcomes, batch.records))
             done += len(batch.outcomes.records)
         return batches[0] if len(batches) == 1 else jax.tree.map(lambda *x: np.concatenate(x), *batches)
 

@@ -6,8 +6,9 @@ so the bits are the same on every device and JAX version.
 """
 
 import math
+from collections.abc import Callable
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -24,6 +25,20 @@ class Level(IntEnum):
     SPECIES = 1
     FOSSILS = 2
     GILLESPIE = 3
+    CONTINUOUS = 4
+    DISCRETE = 5
+    THRESHOLD = 6
+    JOINT = 7
+
+
+def driven_level(level: int, depth: int) -> int:
+    """The level of a run with a chain of `depth` drivers behind it, with which it may share a seed."""
+    return level + (depth << 16)
+
+
+def factors_level(level: int) -> int:
+    """The level of the random factors of a run on fixed trees."""
+    return level + (1 << 8)
 
 
 class Stream(NamedTuple):
@@ -90,6 +105,16 @@ def normal_pair(stream: Stream) -> tuple[Array, Stream]:
     energy, stream = exponential(stream)
     turn, stream = uniform(stream)
     return jnp.sqrt(2 * energy) * _direction(turn), stream
+
+
+def in_turn(
+    draw_pair: Callable[[Stream], tuple[Array, Stream]], spare: tuple[Array, Array], stream: Stream
+) -> tuple[Array, tuple[Array, Array], Stream]:
+    """One draw at each call, from draws that come in pairs. `spare` is whether one is left, and its value."""
+    is_left, value = spare
+    pair: Any
+    pair, stream = lax.cond(is_left, lambda same: (jnp.stack([value, value]), same), draw_pair, stream)
+    return pair[0], (~is_left, pair[1]), stream
 
 
 def _uniform_pair(stream: Stream) -> tuple[Array, Stream]:

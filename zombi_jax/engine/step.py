@@ -64,7 +64,13 @@ def _choose(propensities: Sequence[Array] | Array, share: Array) -> tuple[Array,
 def step(
     propensities: Sequence[Array] | Array, time: Array, horizon: Array, stream: Stream
 ) -> tuple[Event, Stream]:
-    """Race the channels from `time`. A wait that does not end before `horizon` is dropped."""
+    """Race the channels from `time`. A wait that does not end before `horizon` is dropped.
+
+    A process in closed form has no channels, and nothing is drawn for it.
+    """
+    if not len(propensities):
+        zero = jnp.float64(0)
+        return Event(horizon, jnp.int32(HORIZON), zero, zero, time, horizon, propensities), stream
     draw, stream = exponential(stream)
     share, stream = uniform(stream)
     total, channel = _choose(propensities, share)

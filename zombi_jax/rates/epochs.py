@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from zombi_jax.inputs import rows_of
+from zombi_jax.inputs import columns_of, rows_of
 from zombi_jax.rates.modifiers import OnTime
 from zombi_jax.rates.rate import Rate
 
@@ -30,10 +30,6 @@ def epoch_count(rates: Sequence[Rate], pulses: Sequence[object]) -> int:
     return max(4, 1 << cuts.bit_length())
 
 
-def _table(columns: Sequence[np.ndarray], rows: slice) -> np.ndarray:
-    return np.stack(np.broadcast_arrays(*(rows_of(column, rows) for column in columns)), axis=1)
-
-
 def merge_epochs(
     rates: Sequence[Rate], pulses: Sequence[tuple[np.ndarray, np.ndarray]], rows: slice
 ) -> Epochs:
@@ -42,8 +38,8 @@ def merge_epochs(
     schedules = []
     for index, rate in enumerate(rates):
         for schedule in rate.of_kind(OnTime):
-            times = _table(schedule.times, rows)
-            steps = np.take_along_axis(_table(schedule.factors, rows), times.argsort(axis=1), axis=1)
+            times = columns_of(schedule.times, rows)
+            steps = np.take_along_axis(columns_of(schedule.factors, rows), times.argsort(axis=1), axis=1)
             schedules.append((index, sum(cut.shape[1] for cut in cuts), steps))
             cuts.append(np.sort(times, axis=1)[:, 1:])
 
@@ -60,6 +56,6 @@ def merge_epochs(
         factor = np.take_along_axis(steps, own.cumsum(axis=1) - own, axis=1)
         earlier = factors[index]
         factors[index] = factor if earlier is None else earlier * factor
-    sizes = _table([*(size for _, size in pulses), np.zeros(())], rows)
+    sizes = columns_of([*(size for _, size in pulses), np.zeros(())], rows)
     sizes = np.take_along_axis(sizes, np.minimum(order, len(pulses)), axis=1)
     return Epochs(np.take_along_axis(ends, order, axis=1), factors, sizes)

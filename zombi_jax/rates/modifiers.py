@@ -14,9 +14,10 @@ from zombi_jax.inputs import (
     first_breach,
     show,
 )
+from zombi_jax.rates.drivers import Clade, DrivenBy
 from zombi_jax.rates.rate import Modifier
 
-__all__ = ["ByLineage", "FromParent", "OnTime", "OnTotalDiversity"]
+__all__ = ["ByLineage", "Clade", "DrivenBy", "FromParent", "OnTime", "OnTotalDiversity"]
 
 # At 10, the median lognormal factor is already 2e-22. Far beyond, factors round to zero.
 _SPREAD = Rule("from 0 to 10", lambda x: (x >= 0) & (x <= 10))

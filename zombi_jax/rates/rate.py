@@ -1,7 +1,7 @@
 """A rate: a base, times the count that its scope names, times the factors of its modifiers."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -61,7 +61,7 @@ class Rate(_Term):
 
 
 class ScaledMatrix:
-    """A matrix of rates times modifiers, such as `generator * OnTime({0: 1, 5: 0.3})`."""
+    """A matrix or a dict of rates times modifiers, such as `generator * OnTime({0: 1, 5: 0.3})`."""
 
     __array_ufunc__ = None
 
@@ -78,7 +78,9 @@ class ScaledMatrix:
 
 
 def is_matrix(value: Any) -> bool:
-    """Whether it is an array, a sparse array or a list with at least two axes."""
+    """Whether it is a dict, or an array, a sparse array or a list with at least two axes."""
+    if isinstance(value, Mapping):
+        return True
     if isinstance(value, list | tuple):
         return bool(value) and isinstance(value[0], list | tuple | np.ndarray) and np.ndim(value[0]) > 0
     return getattr(value, "ndim", 0) > 1

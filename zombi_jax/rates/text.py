@@ -5,7 +5,7 @@ import inspect
 from typing import Any
 
 from zombi_jax.rates import modifiers, scope
-from zombi_jax.rates.rate import checked_rate
+from zombi_jax.rates.rate import ScaledMatrix, checked_rate, is_matrix
 
 _CALLS = {
     spelling: getattr(module, name)
@@ -48,13 +48,19 @@ def _value(node: ast.expr | None) -> Any:
                 raise ValueError(f"{ast.unparse(node)} has the same key twice")
             return table
         case ast.BinOp(op=ast.Mult(), left=left, right=right):
-            return checked_rate(_value(left)) * _value(right)
+            return _product(_value(left), _value(right))
         case ast.BinOp():
             raise ValueError("the only operator is *")
         case ast.Call():
             return _call(node)
     assert node is not None
     raise ValueError(f"{ast.unparse(node):.80} is not a number, a list, a dict, a scope or a modifier")
+
+
+def _product(left: Any, right: Any) -> Any:
+    if is_matrix(left) or isinstance(left, ScaledMatrix):
+        left, right = right, left
+    return right * left if isinstance(right, ScaledMatrix) else checked_rate(left) * right
 
 
 def _call(node: ast.Call) -> Any:

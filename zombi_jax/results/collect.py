@@ -17,8 +17,9 @@ from zombi_jax.engine.job import Cancelled
 from zombi_jax.engine.plan import Plan, host_memory
 from zombi_jax.errors import LimitError
 from zombi_jax.execution import Execution
+from zombi_jax.inputs import Ids
 from zombi_jax.progress import Progress
-from zombi_jax.results.ensemble import Origin
+from zombi_jax.results.ensemble import Ensemble, Origin
 from zombi_jax.results.part import Source
 
 _MEMORY_SHARE = 0.6
@@ -63,7 +64,7 @@ def _to_disk(task: Task, folder: Path, first_row: int, cancelled: Cancelled) -> 
 
 def collect(
     task_for: Callable[[slice], Task],
-    ids: range,
+    ids: Ids,
     origin: Origin,
     plan: Plan,
     execution: Execution,
@@ -72,6 +73,7 @@ def collect(
     alike: bool,
     out: str | PathLike[str] | None,
     overwrite: bool,
+    inputs: dict[str, Ensemble[Any]] | None = None,
 ) -> list[Source]:
     """Run tasks whose values are parts. `alike` tells that all replicates have the same parameters."""
     with ExitStack() as stack:
@@ -94,5 +96,5 @@ def collect(
             room.add(done.rows, done.value.nbytes)
             progress.advance(done.rows)
         if out is not None:
-            writer.commit(parts, origin, ids)
+            writer.commit(parts, origin, ids, inputs or {})
     return parts

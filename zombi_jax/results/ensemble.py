@@ -3,6 +3,7 @@
 import operator
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import accumulate
 from numbers import Integral
 from os import PathLike
@@ -39,16 +40,23 @@ def is_among(values: np.ndarray, ids: range) -> np.ndarray:
     return (remainder == 0) & (place >= 0) & (place < len(ids))
 
 
+def _run_of(rows: np.ndarray, count: int) -> slice | np.ndarray:
+    """Ascending rows as a slice, whose view costs no copy, if they are a good share of all, with no gap."""
+    is_run = 8 * len(rows) >= count and (np.diff(rows) == 1).all()
+    return slice(int(rows[0]), int(rows[-1]) + 1) if is_run else rows
+
+
 class Ensemble(Generic[One]):
     """Replicates of one model. They may be on disk, and are then read as they are needed.
 
     An integer index gives one replicate. A slice, a mask or an array of row numbers gives an ensemble.
+    `inputs` are the ensembles that it ran on and needs, by name. They are stored with it.
     """
 
     level: ClassVar[str]
 
-    def __init__(self, parts: Sequence[Source], origin: Origin) -> None:
-        self._parts, self._origin = parts, origin
+    def __init__(self, parts: Sequence[Source], origin: Origin, **inputs: "Ensemble[Any]") -> None:
+        self._parts, self._origin, self._inputs = parts, origin, inputs
         self._starts = [0, *accumulate(map(len, parts))]
         self._columns: dict[str, np.ndarray] = {}
 
@@ -77,7 +85,7 @@ class Ensemble(Generic[One]):
 
     def __getitem__(self, index: Any) -> One | Self:
         if not isinstance(index, Integral) and (isinstance(index, slice) or np.ndim(index)):
-            return type(self)(self._select(self._rows(index)), self._origin)
+            return type(self)(self._select(self._rows(index)), self._origin, **self._inputs)
         row = operator.index(index)
         if not -len(self) <= row < len(self):
             raise IndexError(f"row {row} is out of range for {len(self):,} replicates")
@@ -101,7 +109,24 @@ class Ensemble(Generic[One]):
             return [Part.join(self._select(distinct)).take(inverse)]
         groups = np.split(rows, np.searchsorted(rows, self._starts[1:-1]))
         chosen = zip(self._parts, self._starts, groups, strict=False)
-        return [part.take(group - start) for part, start, group in chosen if group.size]
+        return [part.take(_run_of(group - start, len(part))) for part, start, group in chosen if group.size]
+
+    def take(self, rows: np.ndarray) -> Part:
+        """The raw columns of some rows, in memory."""
+        return Part.join(self._select(rows))
+
+    def rows_with(self, ids: np.ndarray) -> np.ndarray:
+        """A row for each of these replicate ids, all of which it must have."""
+        return self._order[np.searchsorted(self.replicate_ids, ids, sorter=self._order)]
+
+    @cached_property
+    def _order(self) -> np.ndarray:
+        return np.argsort(self.replicate_ids, kind="stable")
+
+    @property
+    def layout(self) -> dict[str, Any]:
+        """What it takes to read the raw columns."""
+        return self._origin.layout
 
     def pieces(self, entries: int, ids: range | None = None) -> Iterator[Part]:
         """The raw columns in order, about `entries` table entries at a time; all, or those of some ids."""
@@ -157,4 +182,7 @@ class Ensemble(Generic[One]):
         """Store the ensemble, for `zombi_jax.load`. A run that is already there stays, unless `overwrite`."""
         from zombi_jax.io.store import write_run
 
-        write_run(directory, self._parts, self._origin, overwrite)
+        write_run(directory, self._parts, self._origin, overwrite, self._inputs_in_use())
+
+    def _inputs_in_use(self) -> "dict[str, Ensemble[Any]]":
+        return self._inputs

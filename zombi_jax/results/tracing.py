@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from zombi_jax.engine.job import Batch, Cancelled, Job
@@ -16,7 +17,7 @@ from zombi_jax.engine.process import Change, Process
 from zombi_jax.engine.random import Stream
 from zombi_jax.engine.step import Event
 from zombi_jax.errors import LimitError
-from zombi_jax.ragged import Table, offsets_of
+from zombi_jax.ragged import Table
 from zombi_jax.results.part import Part
 from zombi_jax.results.trace import STATE, TRACE, state_columns
 
@@ -79,11 +80,16 @@ def traced(job: Job) -> Job:
 
 def with_trace(part: Part, job: Job, batch: Batch, plan: Plan, cancelled: Cancelled) -> Part:
     """Add the trace to a part that holds the first rows of a batch."""
-    steps = batch.outcomes.steps[: len(part)]
+    table = trace_table(job, batch.outcomes.steps[: len(part)], plan, cancelled)
+    return Part(part.columns, part.tables | {TRACE: table})
+
+
+def trace_table(job: Job, steps: np.ndarray, plan: Plan, cancelled: Cancelled) -> Table:
+    """The trace of the first rows of a job, which are known to take these numbers of steps."""
     if (size := int(steps.sum()) * plan.record_bytes) > host_memory() / (2 * plan.workers):
         raise LimitError(
             f"the trace of replicate {job.ids[steps.argmax()]} would take {size / 1e9:,.1f} GB of memory; "
             "shorten the run, or check it without a stored trace by validate.check_process"
         )
-    counts, records = plan.run_whole(traced(job[: len(part)]), cancelled)
-    return Part(part.columns, part.tables | {TRACE: Table(offsets_of(counts), records)})
+    outcomes, records = plan.run_whole(traced(job[: len(steps)]), cancelled)
+    return Table.of(outcomes.records, records)

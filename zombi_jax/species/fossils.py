@@ -13,7 +13,7 @@ from zombi_jax.engine.process import RUNNING, Change, Process
 from zombi_jax.engine.random import Level, Stream, uniform
 from zombi_jax.engine.step import HORIZON, Event
 from zombi_jax.errors import Status
-from zombi_jax.ragged import Table, offsets_of
+from zombi_jax.ragged import Table, keyed, offsets_of
 from zombi_jax.species.nodes import Nodes
 
 # A tree's length is shared out among its branches in this many whole units. Running sums of whole numbers
@@ -60,7 +60,8 @@ def draw_fossils(
 ) -> Table:
     """The fossils of each tree in order of time, as columns `lineage` and `time`."""
     job = Job(_Finds(), _Tree(rates, nodes.total_length), seed, Level.FOSSILS, ids, max_events=2**62)
-    counts, finds = plan.run_whole(job, cancelled)
+    outcomes, finds = plan.run_whole(job, cancelled)
+    counts = outcomes.records
 
     lengths = np.where(nodes.total_length > 0, nodes.total_length, 1)
     edges = offsets_of((nodes.length / lengths[nodes.tree] * _UNITS).astype(np.int64))
@@ -70,7 +71,6 @@ def draw_fossils(
         check_cancelled(cancelled)
         rows = slice(start, start + _PIECE)
         pieces.append(_placed(nodes, edges, tree[rows], _Find(*(column[rows] for column in finds))))
-    # Complex numbers sort by their real part and then their imaginary part, and faster than `lexsort`.
     keys, lineages = map(np.concatenate, zip(*pieces, strict=True))
     order = np.argsort(keys, kind="stable") if len(pieces) > 1 else slice(None)
     return Table(offsets_of(counts), {"lineage": lineages[order], "time": keys.imag[order].copy()})
@@ -82,6 +82,6 @@ def _placed(nodes: Nodes, edges: np.ndarray, tree: np.ndarray, finds: _Find) -> 
     unit = first + np.minimum((finds.along_tree * units).astype(np.int64), units - 1)
     branch = np.searchsorted(edges, unit, side="right") - 1
     times = np.minimum(nodes.start[branch] + finds.along_branch * nodes.length[branch], nodes.end[branch])
-    keys = tree + 1j * times
+    keys = keyed(tree, times)
     order = np.argsort(keys, kind="stable")
     return keys[order], (branch - nodes.offsets[tree])[order].astype(np.int32)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from zombi_jax.results.ensemble import TEXT_ENTRIES, Ensemble
+from zombi_jax.results.ensemble import TEXT_ENTRIES, Ensemble, Origin
 from zombi_jax.results.part import Part
 from zombi_jax.results.summary import Reader, describe
 from zombi_jax.species.fates import EVENTS
@@ -21,6 +21,11 @@ class SpeciesTrees(Ensemble[SpeciesTree]):
     """Species trees. Each array has one entry per replicate. In a flagged row, counts are -1 and ages NaN."""
 
     level = "species"
+
+    @classmethod
+    def of_one(cls, tree: SpeciesTree) -> "SpeciesTrees":
+        """An ensemble of one tree, which does not know how the tree was made."""
+        return cls([tree._part], Origin(cls.level, 0, {}, {}, {}))
 
     def _one(self, part: Part) -> SpeciesTree:
         return SpeciesTree(part)

@@ -1,0 +1,70 @@
+"""Several rates under one keyword, such as `{"a->b": 0.1, "b->a": 0.2 * DrivenBy(...)} * OnTime(...)`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from zombi_jax.inputs import NON_NEGATIVE, check
+from zombi_jax.rates.rate import Rate, ScaledMatrix, is_matrix, rate_for
+
+
+@dataclass(frozen=True)
+class RateTable:
+    """`common` multiplies every entry, so its random factors are the same for all of them.
+
+    Attributes:
+        entries: The rates of a dict, by its keys.
+        matrix: The numbers of a matrix, yet to be checked, or None.
+    """
+
+    slot: str
+    common: Rate
+    entries: dict[Any, Rate]
+    matrix: Any
+
+    @property
+    def modified(self) -> list[Any]:
+        """The keys of the entries that have modifiers of their own."""
+        return [key for key, rate in self.entries.items() if rate.modifiers]
+
+    @property
+    def rates(self) -> list[Rate]:
+        """A rate for each column of a rate map: the common one, and those of the modified entries."""
+        return [self.common, *(self.entries[key] for key in self.modified)]
+
+    def column(self, key: Any) -> int:
+        """The column of a rate map that holds an entry's factors."""
+        return 1 + self.modified.index(key) if key in self.entries and self.entries[key].modifiers else 0
+
+    def numbers(self) -> dict[str, np.ndarray]:
+        numbers = self.common.numbers(self.slot)
+        for key, rate in self.entries.items():
+            numbers |= rate.numbers(f"{self.slot}.{key}")
+        return numbers
+
+    def __repr__(self) -> str:
+        if self.matrix is None and not self.entries:
+            return repr(self.common)
+        table = repr(self.entries) if self.entries else "<a matrix>"
+        return table if repr(self.common) == "1" else f"{table} * {self.common!r}"
+
+
+def table_for(slot: str, value: Any, scopes: Sequence[type], modifiers: Sequence[type]) -> RateTable:
+    """What was given for a slot that takes a rate, or a dict or a matrix of them."""
+
+    def checked(name: str, given: Any) -> Rate:
+        rate = rate_for(name, given, scopes, modifiers)
+        check(name, rate.base, NON_NEGATIVE)
+        return rate
+
+    table, common = (value, 1.0) if is_matrix(value) else (None, value)
+    if isinstance(value, ScaledMatrix):
+        table, common = value.matrix, value.rate
+    if not isinstance(table, Mapping):
+        return RateTable(slot, checked(slot, common), {}, table)
+    if not table:
+        raise ValueError(f"the dict of {slot} is empty")
+    entries = {key: checked(f"{slot} of {key!r}", rate) for key, rate in table.items()}
+    return RateTable(slot, checked(slot, common), entries, None)
