@@ -7,7 +7,7 @@ from zombi_jax.errors import ConditionError, LimitError, ModelError, Status, Sto
 from zombi_jax.execution import Execution
 
 if TYPE_CHECKING:
-    from zombi_jax import gillespie, rates, species, validate
+    from zombi_jax import gillespie, joint, rates, species, traits, validate
     from zombi_jax.levels import load
 
 __version__ = "0.1.0"
@@ -19,9 +19,11 @@ __all__ = [
     "Status",
     "StoreError",
     "gillespie",
+    "joint",
     "load",
     "rates",
     "species",
+    "traits",
     "validate",
 ]
 

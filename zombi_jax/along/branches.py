@@ -1,0 +1,118 @@
+"""The branches of some trees, and their pieces once they are cut wherever something steps."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from zombi_jax.errors import LimitError
+from zombi_jax.ragged import Table, keyed, offsets_of
+from zombi_jax.species.nodes import Nodes
+
+MAX_PIECES = 10**8
+
+
+def branches_of(nodes: Nodes) -> Table:
+    """A row for each tree, with its branches as uncut pieces."""
+    ids = nodes.id
+    source = ids[nodes.parent]
+    source[nodes.offsets[:-1][np.diff(nodes.offsets) > 0]] = 0
+    columns = {"node": ids, "source": source, "start": nodes.start, "end": nodes.end}
+    return Table(nodes.offsets, columns | {"closes": np.ones(len(ids), bool)})
+
+
+def parents_of(branches: Table) -> np.ndarray:
+    """The entry of each branch's parent. That of a root is its own."""
+    return branches.spread(branches.offsets[:-1]) + branches["source"]
+
+
+def child_counts(branches: Table) -> np.ndarray:
+    """The number of branches that start where each one ends."""
+    return np.bincount(parents_of(branches)[branches["node"] > 0], minlength=len(branches["node"]))
+
+
+def follows_split(branches: Table) -> np.ndarray:
+    """Whether each branch starts at a speciation, which a node with one child is not."""
+    return (branches["node"] > 0) & (child_counts(branches) > 1)[parents_of(branches)]
+
+
+class Steps(NamedTuple):
+    """Something that is constant between steps along the branches.
+
+    Attributes:
+        first: Its value at the start of each branch.
+        branch, time, value: Each step and the value after it, in order of branch and then of time.
+    """
+
+    first: np.ndarray
+    branch: np.ndarray = np.zeros(0, np.int64)
+    time: np.ndarray = np.zeros(0)
+    value: np.ndarray = np.zeros(0, np.int16)
+
+
+def split_steps(branches: Table) -> Steps:
+    """True for an instant at the start of each branch that follows a split."""
+    follows = follows_split(branches)
+    branch = np.flatnonzero(follows)
+    return Steps(follows, branch, branches["start"][branch], np.zeros(len(branch), bool))
+
+
+class Timeline:
+    """Epochs for each tree, or the same for all. `ends` has the times at which they end, in order."""
+
+    def __init__(self, ends: Table) -> None:
+        self.ends, self._is_shared = ends, len(ends.counts) == 1
+        self._keys = ends["time"] if self._is_shared else keyed(ends.rows, ends["time"])
+
+    def epochs(self, rows: np.ndarray, start: np.ndarray, end: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The entries of the first and the last epoch that each stretch of time lies in."""
+        if not self._is_shared:
+            start, end = keyed(rows, start), keyed(rows, end)
+        last = np.searchsorted(self._keys, end)
+        return np.minimum(np.searchsorted(self._keys, start, "right"), last), last
+
+    def steps(self, branches: Table) -> Steps:
+        """The entry of the epoch along the branches."""
+        first, last = self.epochs(branches.rows, branches["start"], branches["end"])
+        offsets = offsets_of(last - first)
+        if offsets[-1] > MAX_PIECES:
+            raise LimitError(
+                f"the steps of the modifiers cut the branches of a tree into {offsets[-1]:,} pieces, "
+                f"and the limit is {MAX_PIECES:,}; use fewer steps or a smaller tree"
+            )
+        branch = Table(offsets, {}).rows
+        before = np.arange(len(branch)) + (first - offsets[:-1])[branch]
+        return Steps(first, branch, self.ends["time"][before], before + 1)
+
+
+def cut(branches: Table, sources: Sequence[Steps]) -> tuple[Table, np.ndarray | slice, list[np.ndarray]]:
+    """The pieces on which all the sources are constant, the branch of each, and each source's value on each.
+
+    Steps at the same time are taken in the order of the sources, with pieces of no length between them.
+    """
+    cutting = [source for source in sources if len(source.branch)]
+    if not cutting:
+        return branches, slice(None), [source.first for source in sources]
+    branch, time = (np.concatenate([getattr(each, name) for each in cutting]) for name in ("branch", "time"))
+    ranks = np.arange(len(branch))
+    if len(cutting) > 1:
+        ranks[np.argsort(keyed(branch, time), kind="stable")] = ranks.copy()
+    # Before the piece that a step opens come those of earlier steps, and a first piece for each branch.
+    opened = ranks + branch + 1
+    offsets = offsets_of(1 + np.bincount(branch, minlength=len(branches["node"])))
+    owner, firsts = Table(offsets, {}).rows, offsets[:-1]
+
+    pieces = {name: branches[name][owner] for name in ("node", "source", "start", "end", "closes")}
+    pieces["source"][opened], pieces["start"][opened] = pieces["node"][opened], time
+    pieces["closes"][opened - 1], pieces["end"][opened - 1] = False, time
+    values, done = [], 0
+    for source in sources:
+        own, done = opened[done : done + len(source.branch)], done + len(source.branch)
+        value = np.empty(len(owner), source.first.dtype)
+        value[firsts], value[own] = source.first, source.value
+        if len(own) < len(opened):
+            latest = np.zeros(len(owner), np.int64)
+            latest[firsts], latest[own] = firsts, own
+            value = value[np.maximum.accumulate(latest)]
+        values.append(value)
+    return Table(offsets[branches.offsets], pieces), owner, values

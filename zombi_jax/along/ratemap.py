@@ -1,0 +1,142 @@
+"""The rate map: on fixed trees, all the modifiers of some rates as constant factors on pieces of branches.
+
+A jump process takes the end of each piece as a horizon. A closed form takes factor times length as the
+integral. Replicates on one tree share a row of the map unless their modifiers differ.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from zombi_jax.along.branches import Steps, Timeline, branches_of, cut, split_steps
+from zombi_jax.along.diversity import Diversity, crowding, lineages_through_time
+from zombi_jax.along.drivers import History, clade_states
+from zombi_jax.along.factors import draw_factors
+from zombi_jax.along.walk import Address
+from zombi_jax.engine.job import Cancelled
+from zombi_jax.engine.plan import Plan
+from zombi_jax.ragged import Table, keyed
+from zombi_jax.rates.drivers import Clade
+from zombi_jax.rates.epochs import Epochs
+from zombi_jax.rates.factors import Spreads
+from zombi_jax.results.part import Part
+from zombi_jax.species.nodes import Nodes, nodes_of
+
+
+class Terms(NamedTuple):
+    """The modifiers of one rate, but for its schedules. Each of `driven` is a driver's index and its factors."""
+
+    caps: tuple[np.ndarray, ...]
+    spreads: Spreads
+    driven: tuple[tuple[int, np.ndarray], ...]
+
+
+@dataclass(frozen=True)
+class Ground:
+    """All that the map of a chunk is made from. Numbers have a row for each replicate, or one for all.
+
+    Attributes:
+        trees: The different trees.
+        tree_rows: The row of each replicate's tree.
+        is_shared: Whether replicates on the same tree have the same map.
+        same_caps: Whether only the first rate, which multiplies the others, has `OnTotalDiversity`.
+    """
+
+    trees: Part
+    tree_rows: np.ndarray
+    address: Address
+    terms: tuple[Terms, ...]
+    epochs: Epochs | None
+    drivers: tuple[History | Clade, ...]
+    is_shared: bool
+    same_caps: bool
+
+
+@dataclass(frozen=True)
+class RateMap:
+    """The map of a chunk.
+
+    Attributes:
+        pieces: The columns `node`, `source` and `closes` that a walk needs, with `start` and `end`.
+        rows: The row of the pieces for each replicate.
+        factors: By piece and rate. That of the first rate is part of all the others.
+        states: The state of each driver on each piece.
+        is_split: Which pieces stand for the instant of a speciation, or None if none was asked for.
+    """
+
+    pieces: Table
+    rows: np.ndarray
+    factors: np.ndarray
+    states: list[np.ndarray]
+    is_split: np.ndarray | None
+    _diversity: Diversity | None
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return self.pieces["end"] - self.pieces["start"]
+
+    def real_times(self, replicates: np.ndarray, nodes: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """The times of events that were drawn at each piece's factor, which may be the mean of many."""
+        if self._diversity is None:
+            return times
+        pieces, rows = self.pieces, self.rows[replicates]
+        keys = keyed(pieces.rows << 32 | pieces["node"], pieces["end"])
+        piece = np.searchsorted(keys, keyed(rows << 32 | nodes, times))
+        return self._diversity.real_times(rows, pieces["start"][piece], pieces["end"][piece], times)
+
+
+def _driver_steps(driver: History | Clade, ground: Ground, nodes: Nodes, branches: Table) -> Steps:
+    if isinstance(driver, History):
+        return driver.steps(branches)
+    states = Table(nodes.offsets, {"state": clade_states(driver, ground.trees, nodes)})
+    return Steps((states if ground.is_shared else states.take(ground.tree_rows))["state"])
+
+
+def rate_map(
+    ground: Ground,
+    plan: Plan,
+    cancelled: Cancelled,
+    *,
+    splits: bool = False,
+    fading: np.ndarray | None = None,
+) -> RateMap:
+    """Build the map. `fading` weights the mean of `OnTotalDiversity` towards the end of each piece."""
+    nodes, rows, terms = nodes_of(ground.trees), ground.tree_rows, ground.terms
+    plain = branches = branches_of(nodes)
+    if not ground.is_shared and not np.array_equal(rows, np.arange(len(ground.trees))):
+        branches, rows = plain.take(rows), np.arange(len(rows))
+
+    sources = {"split": split_steps(branches)} if splits else {}
+    for index, source in enumerate(ground.drivers):
+        sources[f"driver{index}"] = _driver_steps(source, ground, nodes, branches)
+    if ground.epochs is not None:
+        ends = ground.epochs.ends
+        timeline = Timeline(Table(np.arange(len(ends) + 1) * ends.shape[1], {"time": ends.ravel()}))
+        sources["epoch"] = timeline.steps(branches)
+    lineages = lineages_through_time(branches) if any(each.caps for each in terms) else None
+    if lineages is not None and not ground.same_caps:
+        sources["lineages"] = lineages.steps(branches)
+    pieces, owner, cut_values = cut(branches, list(sources.values()))
+    values = dict(zip(sources, cut_values, strict=True))
+    states = [values[f"driver{i}"] for i in range(len(ground.drivers))]
+
+    factors = np.ones((len(pieces["node"]), len(terms)))
+    if random := [index for index, each in enumerate(terms) if each.spreads.vary]:
+        spreads = tuple(terms[index].spreads for index in random)
+        drawn = draw_factors(plain, ground.tree_rows, spreads, ground.address, plan, cancelled)[owner]
+        factors[:, random] = drawn
+    for index, (each, factor) in enumerate(zip(terms, factors.T, strict=True)):
+        if ground.epochs is not None and (by_epoch := ground.epochs.factors[index]) is not None:
+            epoch = values["epoch"] & (by_epoch.shape[1] - 1)
+            factor *= by_epoch[0, epoch] if len(by_epoch) == 1 else by_epoch[pieces.rows, epoch]
+        for driver, by_state in each.driven:
+            factor *= by_state[0 if len(by_state) == 1 else pieces.rows, states[driver]]
+        if lineages is not None and not ground.same_caps:
+            factor *= crowding(lineages, each.caps)[values["lineages"]]
+    factors[:, 1:] *= factors[:, :1]
+    diversity = None
+    if lineages is not None and ground.same_caps:
+        diversity = Diversity(lineages, terms[0].caps, np.zeros(1) if fading is None else fading)
+        factors *= diversity.mean(pieces.rows, pieces["start"], pieces["end"])[:, None]
+    return RateMap(pieces, rows, factors, states, values.get("split"), diversity)

@@ -1,0 +1,160 @@
+"""Pairs each replicate of a run with its tree and its drivers, and cuts the ground for a chunk."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from zombi_jax.along.drivers import History
+from zombi_jax.along.ratemap import Ground, Terms
+from zombi_jax.along.walk import Address
+from zombi_jax.engine.job import id_array
+from zombi_jax.inputs import Ids, common_length, replicate_ids, rows_of
+from zombi_jax.rates import modifiers, scope
+from zombi_jax.rates.drivers import Clade, DrivenBy
+from zombi_jax.rates.epochs import epoch_count, merge_epochs
+from zombi_jax.rates.factors import spreads_of
+from zombi_jax.rates.modifiers import OnTime, OnTotalDiversity
+from zombi_jax.rates.rate import Rate
+from zombi_jax.results.ensemble import Ensemble
+from zombi_jax.species.tree import SpeciesTree
+from zombi_jax.species.trees import SpeciesTrees
+
+SCOPES = (scope.PerLineage,)
+MODIFIERS = (OnTime, OnTotalDiversity, modifiers.FromParent, modifiers.ByLineage, DrivenBy)
+_MAP_COST = 8  # of making one piece of the map, counted in steps
+
+
+def _as_trees(trees: Any) -> SpeciesTrees:
+    if isinstance(trees, SpeciesTree):
+        return SpeciesTrees.of_one(trees)
+    if not isinstance(trees, SpeciesTrees):
+        hint = "; read it with species.read_trees or species.parse_trees" * isinstance(trees, str)
+        hint += "; give its .trees" * hasattr(trees, "trees")
+        raise TypeError(f"trees must be species trees, not {trees!r:.60}{hint}")
+    if not len(trees):
+        raise ValueError("there are no trees to run on")
+    return trees
+
+
+def _ids_of(inputs: Sequence[Ensemble[Any]], replicates: Any, numbers: Mapping[str, np.ndarray]) -> Ids:
+    longest, arrays = max(inputs, key=len), common_length(numbers)
+    if replicates is not None or (len(longest) == 1 and arrays and arrays[1] > 1):
+        return replicate_ids(replicates, numbers)
+    if arrays and arrays[1] != len(longest):
+        raise ValueError(
+            f"there are {len(longest):,} {'trees' if longest is inputs[0] else 'replicates of the driver'}, "
+            f"but {arrays[0]} has length {arrays[1]:,}; give one value for each, or ask for "
+            f"replicates={arrays[1]}, which take turns on them"
+        )
+    return longest.replicate_ids
+
+
+class Setting:
+    """The trees, the drivers and the rates of a run.
+
+    Args:
+        rates: The first multiplies all the others.
+        numbers: Every number of the model, by name.
+        painters: Drivers whose states are wanted for something other than a rate. They come first.
+        fading: What the map will be asked to weight `OnTotalDiversity` by, or None.
+    """
+
+    def __init__(
+        self,
+        trees: Any,
+        rates: Sequence[Rate],
+        numbers: Mapping[str, np.ndarray],
+        replicates: Any,
+        painters: Sequence[Any] = (),
+        fading: np.ndarray | None = None,
+    ) -> None:
+        self.trees, self._rates = _as_trees(trees), rates
+        sources = [*painters, *(each.source for rate in rates for each in rate.of_kind(DrivenBy))]
+        if named := [source for source in sources if isinstance(source, str)]:
+            raise ValueError(
+                f"DrivenBy({named[0]!r}, ...) is for joint runs; on given trees, pass the driving trait itself"
+            )
+        self._sources = list({id(source): source for source in sources}.values())
+        self._drivers = [each if isinstance(each, Clade) else each.as_ensemble() for each in self._sources]
+        self._histories = [driver for driver in self._drivers if not isinstance(driver, Clade)]
+        if not all(map(len, self._histories)):
+            raise ValueError("the driving trait has no replicates")
+        inputs = [self.trees, *self._histories]
+        self.ids = _ids_of(inputs, replicates, numbers)
+        self._aligned = [
+            each
+            for each in inputs
+            if len(each) == len(self.ids) and np.array_equal(each.replicate_ids, id_array(self.ids))
+        ]
+        self.depth = max((1 + history.layout["depth"] for history in self._histories), default=0)
+
+        every = [modifier for rate in rates for modifier in rate.modifiers]
+        differ = [values.ndim for modifier in every for values in modifier.numbers().values()]
+        differ += [fading is not None and fading.ndim and rates[0].of_kind(OnTotalDiversity)]
+        differ += [spreads_of(rate, slice(0, 1)).vary for rate in rates]
+        differ += [len(history) > 1 or len(self.trees) > 1 for history in self._histories]
+        self._is_shared = not any(differ)
+        self._epochs = epoch_count(rates, ()) if any(rate.of_kind(OnTime) for rate in rates) else 0
+        self._same_caps = not any(rate.of_kind(OnTotalDiversity) for rate in rates[1:])
+
+    def _rows_in(self, ensemble: Ensemble[Any], rows: slice) -> np.ndarray:
+        if any(ensemble is each for each in self._aligned):
+            return np.arange(rows.start, rows.stop)
+        return id_array(self.ids[rows]) % len(ensemble)
+
+    @property
+    def trees_in_use(self) -> SpeciesTrees:
+        if len(self.ids) >= len(self.trees):
+            return self.trees
+        return self.trees[np.unique(self._rows_in(self.trees, slice(0, len(self.ids))))]
+
+    @cached_property
+    def _sizes(self) -> np.ndarray:
+        """About how many pieces each tree is cut into, but for the switches of drivers."""
+        counts = self.trees.event_counts
+        nodes = (
+            1.0
+            + counts["speciation"]
+            + np.maximum(counts["speciation"], self.trees.n_extant + counts["extinction"])
+        )
+        return np.maximum(nodes, 1) * (1 + (self._epochs + nodes * (not self._same_caps)) // 8)
+
+    def trimmed(self, rows: slice, budget: float) -> tuple[slice, int]:
+        """As many of the first rows as the budget allows, at least one, and about what they cost."""
+        pieces = self._sizes[self._rows_in(self.trees, rows)]
+        for history in self._histories:
+            pieces += np.maximum(sum(history.event_counts.values())[self._rows_in(history, rows)], 0)
+        pieces[1 : len(self.trees) if self._is_shared else None] *= _MAP_COST
+        costs = np.cumsum(pieces)
+        count = max(1, int(np.searchsorted(costs, budget)))
+        return slice(rows.start, rows.start + count), int(costs[count - 1])
+
+    def _history(self, driver: Any, rows: slice) -> History:
+        part = driver.take(self._rows_in(driver, rows)[: 1 if len(driver) == 1 else None])
+        wanted = self.trees.replicate_ids[self._rows_in(self.trees, rows)]
+        is_known = driver.trees is self.trees and (part.columns["tree"] == wanted).all()
+        return History(part, None if is_known else driver.trees_of(part))
+
+    def _terms(self, rate: Rate, rows: slice) -> Terms:
+        driven = tuple(
+            (self._sources.index(each.source), each.factors(each.source.states, rows))
+            for each in rate.of_kind(DrivenBy)
+        )
+        caps = tuple(rows_of(each.cap, rows) for each in rate.of_kind(OnTotalDiversity))
+        return Terms(caps, spreads_of(rate, rows), driven)
+
+    def ground(self, rows: slice, seed: int, level: int, capacity: int | None) -> Ground:
+        """What the rate map of some rows is made from."""
+        distinct, tree_rows = np.unique(self._rows_in(self.trees, rows), return_inverse=True)
+        return Ground(
+            self.trees.take(distinct),
+            tree_rows,
+            Address(seed, level, self.ids[rows], capacity),
+            tuple(self._terms(rate, rows) for rate in self._rates),
+            merge_epochs(self._rates, (), rows) if self._epochs else None,
+            tuple(each if isinstance(each, Clade) else self._history(each, rows) for each in self._drivers),
+            self._is_shared,
+            self._same_caps,
+        )

@@ -1,0 +1,148 @@
+"""A value that is passed down a tree, as a process for the engine.
+
+The walk visits the pieces of a tree's branches one after another, parents first, and keeps the value at the
+end of each branch in a buffer. The trees of a chunk lie end to end in one table that all replicates share,
+so a small tree never pays for a large one.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from zombi_jax.engine.job import Job, padded_table
+from zombi_jax.engine.process import RUNNING, Change, Process
+from zombi_jax.engine.random import Stream
+from zombi_jax.engine.step import Event
+from zombi_jax.engine.xla import get, put, select
+from zombi_jax.errors import Status
+from zombi_jax.inputs import Ids
+from zombi_jax.ragged import Table
+
+NO_LIMIT = 2**62
+
+
+class Piece(NamedTuple):
+    """A stretch of a branch, or a table of them.
+
+    Attributes:
+        node: The id of the node that the branch leads to.
+        source: The id whose value it starts from: the parent's for the first piece, or else its own.
+        closes: Whether it is the last of its branch.
+        data: What else a kind of walk needs to know of it.
+    """
+
+    node: Any
+    source: Any
+    closes: Any
+    data: Any
+
+
+class WalkParams(NamedTuple):
+    """A replicate has the pieces from `first` up to `stop`."""
+
+    pieces: Piece
+    first: Any
+    stop: Any
+    numbers: Any
+
+
+class Place(NamedTuple):
+    """The walk is on piece `index` with `value`. It is yet to store `left_behind` for the node `slot`."""
+
+    index: Array
+    value: Any
+    memo: Any
+    slot: Array
+    left_behind: Any
+    origin: Any
+
+
+class Move(NamedTuple):
+    """What a step did. `done` tells that it reached the end of its piece."""
+
+    value: Any
+    memo: Any
+    stream: Stream
+    done: Array
+    record: Any
+    logged: Array
+
+
+class Walk(Process):
+    """The base class. Without `propensities` of its own, a walk crosses its pieces in closed form."""
+
+    def blank(self) -> np.ndarray:
+        """Zeros in the shape of the value."""
+        raise NotImplementedError
+
+    def root(self, numbers: Any, stream: Stream) -> tuple[Any, Any, Stream]:
+        """The value at time 0, and a memo: whatever `move` wants to keep from one step to the next."""
+        raise NotImplementedError
+
+    def move(self, numbers: Any, piece: Piece, place: Place, event: Event, stream: Stream) -> Move:
+        raise NotImplementedError
+
+    def piece(self, params: WalkParams, place: Place) -> Piece:
+        return jax.tree.map(lambda column: get(column, place.index), params.pieces)
+
+    def allocate(self, capacity: int) -> Array:
+        return jnp.zeros((capacity, *self.blank().shape), self.blank().dtype)
+
+    def start(self, params: WalkParams, stream: Stream) -> tuple[Place, Stream]:
+        value, memo, stream = self.root(params.numbers, stream)
+        return Place(params.first, value, memo, jnp.int32(0), value, value), stream
+
+    def size(self, state: Place) -> Array:
+        return state.slot + 1
+
+    def store(self, state: Place, buffers: Array) -> Array:
+        return put(buffers, state.slot, state.left_behind)
+
+    def propensities(self, params: WalkParams, state: Place, buffers: Array) -> Any:
+        return ()
+
+    def horizon(self, params: WalkParams, state: Place, time: Array) -> Array:
+        return time
+
+    def apply(self, params: WalkParams, state: Place, buffers: Array, event: Event, stream: Stream) -> Change:
+        piece = self.piece(params, state)
+        move = self.move(params.numbers, piece, state, event, stream)
+        index = state.index + move.done
+        source = get(params.pieces.source, index)
+        value = select(move.done & (source != piece.node), get(buffers, source), move.value)
+        place = Place(index, value, move.memo, piece.node, move.value, state.origin)
+        status = jnp.where(index < params.stop, RUNNING, int(Status.COMPLETE))
+        return Change(place, move.stream, move.record, move.logged, status)
+
+    def summary(self, params: WalkParams, state: Place) -> Any:
+        return state.origin
+
+    def observe(self, state: Place) -> Any:
+        return state.value
+
+
+class Address(NamedTuple):
+    """Where the random streams of some replicates are, and the first capacity to try for them."""
+
+    seed: int
+    level: int
+    ids: Ids
+    capacity: int | None
+
+
+def walk_job(walk: Walk, pieces: Table, rows: np.ndarray, data: Any, numbers: Any, address: Address) -> Job:
+    """The job in which replicate `i` walks the row `rows[i]` of the pieces."""
+    table = jax.tree.map(padded_table, Piece(pieces["node"], pieces["source"], pieces["closes"], data))
+    # A flagged tree has no pieces. Its replicate takes one step on the padding, which logs nothing.
+    empty, padding = pieces.counts == 0, pieces.offsets[-1]
+    first, stop = (
+        np.where(empty, padding, pieces.offsets[:-1]),
+        np.where(empty, padding + 1, pieces.offsets[1:]),
+    )
+    params = WalkParams(table, first.astype(np.int32)[rows], stop.astype(np.int32)[rows], numbers)
+    # Every tree of a job gets room at once, so that one large tree is not started again and again.
+    largest = int(pieces["node"].max(initial=0)) + 1
+    return Job(walk, params, *address[:3], NO_LIMIT, capacity=address.capacity, least_size=largest)

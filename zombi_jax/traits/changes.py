@@ -1,0 +1,31 @@
+"""The history of a discrete trait as a list of changes, each with the state before it."""
+
+import numpy as np
+
+from zombi_jax.along.branches import branches_of
+from zombi_jax.along.drivers import SWITCHES, history_steps
+from zombi_jax.ragged import Table, keyed
+from zombi_jax.results.part import Part
+from zombi_jax.species.nodes import Nodes
+
+KINDS = ("initial", "on_branch", "on_speciation")
+
+
+def changes_of(part: Part, nodes: Nodes) -> Table:
+    """The columns `time`, `kind`, `entry`, `before` and `after`, in order of time. `nodes` are the trees."""
+    steps, roots = history_steps(part, branches_of(nodes)), np.flatnonzero(nodes.parent < 0)
+    follows = np.diff(steps.branch, prepend=-1) == 0
+    pairs = {
+        "time": (np.zeros(len(roots)), steps.time),
+        "kind": (np.zeros(len(roots), int), 1 + part.tables[SWITCHES]["at_split"]),
+        "entry": (roots, steps.branch),
+        "before": (
+            np.full(len(roots), -1),
+            np.where(follows, np.roll(steps.value, 1), steps.first[steps.branch]),
+        ),
+        "after": (steps.first[roots], steps.value),
+    }
+    columns = {name: np.concatenate(pair) for name, pair in pairs.items()}
+    trees = nodes.tree[columns["entry"]]
+    order = np.argsort(keyed(trees, columns["time"]), kind="stable")
+    return Table.of(np.bincount(trees, minlength=len(part)), {name: x[order] for name, x in columns.items()})

@@ -1,0 +1,111 @@
+"""Brownian motion and the Ornstein-Uhlenbeck process along the pieces of a rate map, in closed form."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from zombi_jax.along.drivers import VALUES
+from zombi_jax.along.ratemap import Ground, rate_map
+from zombi_jax.along.walk import Move, Piece, Place, Walk, walk_job
+from zombi_jax.engine.job import Cancelled
+from zombi_jax.engine.plan import Plan
+from zombi_jax.engine.random import Stream, in_turn, normal_pair
+from zombi_jax.engine.step import Event
+from zombi_jax.engine.xla import get
+from zombi_jax.errors import LimitError
+from zombi_jax.ragged import Table
+from zombi_jax.traits.model import Evolved
+
+
+class Diffusion(NamedTuple):
+    """The numbers of a replicate, with the traits on the last axis. What the model lacks is None.
+
+    Attributes:
+        deviation, jump: The square roots of the variance rate, and of the variance of a jump.
+        mixing: The square root of the correlation matrix.
+        optima: A row for each regime.
+    """
+
+    start: Any
+    deviation: Any
+    jump: Any
+    mixing: Any
+    pull: Any
+    optima: Any
+
+
+class _Stretch(NamedTuple):
+    """`reach` is the square root of factor times length."""
+
+    reach: Any
+    length: Any
+    regime: Any
+    is_split: Any
+
+
+def _normals(count: int, stream: Stream) -> tuple[Array, Stream]:
+    if count == 1:
+        pair, stream = normal_pair(stream)
+        return pair[:, None], stream
+    stream, pairs = lax.scan(lambda stream, _: normal_pair(stream)[::-1], stream, length=count)
+    return pairs.T, stream
+
+
+@dataclass(frozen=True)
+class _Gaussian(Walk):
+    traits: int
+
+    def blank(self) -> np.ndarray:
+        return np.zeros(self.traits)
+
+    def root(self, numbers: Diffusion, stream: Stream) -> tuple[Array, Any, Stream]:
+        return numbers.start, (jnp.bool_(False), jnp.zeros(self.traits)), stream
+
+    def move(self, numbers: Diffusion, piece: Piece, place: Place, event: Event, stream: Stream) -> Move:
+        shock, spare, stream = in_turn(partial(_normals, self.traits), place.memo, stream)
+        if numbers.mixing is not None:
+            shock = (numbers.mixing * shock).sum(axis=1)
+        mean, deviation, stretch = place.value, numbers.deviation * piece.data.reach, piece.data
+        if numbers.pull is not None:
+            optimum = numbers.optima[0] if stretch.regime is None else get(numbers.optima, stretch.regime)
+            pulled = numbers.pull * stretch.length
+            closed = -jnp.expm1(-pulled)
+            mean = mean + closed * (optimum - mean)
+            deviation *= jnp.where(pulled > 0, jnp.sqrt(closed * (1 - closed / 2) / pulled), 1)
+        if numbers.jump is not None:
+            deviation = jnp.where(stretch.is_split, numbers.jump, deviation)
+        value = mean + deviation * shock
+        return Move(value, spare, stream, jnp.bool_(True), value, piece.closes)
+
+
+def diffuse(
+    numbers: Diffusion,
+    columns: list[int],
+    has_regimes: bool,
+    is_named: bool,
+    ground: Ground,
+    plan: Plan,
+    cancelled: Cancelled,
+) -> Evolved:
+    """The values at every node. `columns` tells which column of the rate map each trait reads."""
+    fading = None if numbers.pull is None else 2 * numbers.pull
+    rates = rate_map(ground, plan, cancelled, splits=numbers.jump is not None, fading=fading)
+    lengths = rates.lengths
+    factors = rates.factors[:, columns] if any(columns) else rates.factors
+    stretches = _Stretch(
+        np.sqrt(factors * lengths[:, None]),
+        None if numbers.pull is None else lengths,
+        rates.states[0] if has_regimes else None,
+        rates.is_split,
+    )
+    job = walk_job(_Gaussian(len(columns)), rates.pieces, rates.rows, stretches, numbers, ground.address)
+    outcomes, values = plan.run_whole(job, cancelled)
+    table = Table.of(outcomes.records, {"value": values if is_named else values[:, 0]})
+    if not np.isfinite(values).all():
+        row = table.rows[np.isfinite(values).all(axis=1).argmin()]
+        raise LimitError(f"the trait of replicate {job.ids[row]} overflowed; lower its rate")
+    return Evolved({"start": outcomes.summary if is_named else outcomes.summary[:, 0]}, {VALUES: table})

@@ -1,0 +1,141 @@
+"""An Mk trait with every switch: the Gillespie step along the pieces of a rate map.
+
+The engine's clock measures the length of branch walked so far, and the end of each piece is a horizon.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from zombi_jax.along.drivers import SWITCHES, VALUES
+from zombi_jax.along.ratemap import Ground, RateMap, rate_map
+from zombi_jax.along.walk import Move, Piece, Place, Walk, WalkParams, walk_job
+from zombi_jax.engine.job import Batch, Cancelled, Job
+from zombi_jax.engine.plan import Plan
+from zombi_jax.engine.random import Stream, uniform
+from zombi_jax.engine.step import HORIZON, Event
+from zombi_jax.engine.xla import get
+from zombi_jax.errors import LimitError, Status
+from zombi_jax.ragged import Table, offsets_of
+from zombi_jax.results.trace import TRACE
+from zombi_jax.results.tracing import trace_table
+from zombi_jax.traits.model import Evolved
+from zombi_jax.traits.states import STATE
+from zombi_jax.traits.switching import SwitchParams, first_state, hopped
+
+_NODE, _ON_BRANCH, _AT_SPLIT = range(3)
+
+
+class _Stretch(NamedTuple):
+    start: Any
+    end: Any
+    factors: Any
+    is_split: Any
+
+
+class _Record(NamedTuple):
+    time: Any
+    state: Any
+    kind: Any
+
+
+@dataclass(frozen=True)
+class _History(Walk):
+    """Channel `j` is a switch to state `j`. The memo is the clock at the start of the piece."""
+
+    def blank(self) -> np.ndarray:
+        return np.zeros((), STATE)
+
+    def root(self, numbers: SwitchParams, stream: Stream) -> tuple[Array, Array, Stream]:
+        state, stream = first_state(numbers.start_edges, stream)
+        return state, jnp.float64(0), stream
+
+    def propensities(self, params: WalkParams, state: Place, buffers: Array) -> Array:
+        factors = params.numbers.scale * self.piece(params, state).data.factors
+        first, *others = get(params.numbers.jumps, state.value) * factors[:, None]
+        return sum(others, first)
+
+    def horizon(self, params: WalkParams, state: Place, time: Array) -> Array:
+        stretch = self.piece(params, state).data
+        return state.memo + (stretch.end - stretch.start)
+
+    def move(self, numbers: SwitchParams, piece: Piece, place: Place, event: Event, stream: Stream) -> Move:
+        stretch, done = piece.data, event.channel == HORIZON
+        state = jnp.where(done, place.value, event.channel.astype(STATE))
+        kind, logged = jnp.where(done, _NODE, _ON_BRANCH), piece.closes | ~done
+        if numbers.hop is not None:
+            share, stream = uniform(stream)
+            state = jnp.where(stretch.is_split, hopped(state, len(numbers.jumps), numbers.hop, share), state)
+            kind, logged = jnp.where(stretch.is_split, _AT_SPLIT, kind), logged | (state != place.value)
+        time = jnp.minimum(stretch.start + (event.time - place.memo), stretch.end)
+        record = _Record(time, state, kind.astype(jnp.int8))
+        return Move(state, jnp.where(done, event.time, place.memo), stream, done, record, logged)
+
+
+def history_job(
+    numbers: SwitchParams, ground: Ground, plan: Plan, cancelled: Cancelled
+) -> tuple[Job, RateMap]:
+    """The engine's job for a chunk, and the map that it runs on."""
+    rates = rate_map(ground, plan, cancelled, splits=numbers.hop is not None)
+    stretches = _Stretch(rates.pieces["start"], rates.pieces["end"], rates.factors, rates.is_split)
+    return walk_job(_History(), rates.pieces, rates.rows, stretches, numbers, ground.address), rates
+
+
+def switch_counts(switches: Table, complete: np.ndarray) -> dict[str, np.ndarray]:
+    """The columns that count each replicate's switches along branches and at splits."""
+    at_splits = np.diff(offsets_of(switches["at_split"])[switches.offsets])
+    counts = {"switch": switches.counts - at_splits, "at_speciation": at_splits}
+    return {name: np.where(complete, each, -1) for name, each in counts.items()}
+
+
+def _tables(batch: Batch, rates: RateMap) -> dict[str, Table]:
+    log, offsets = batch.records, offsets_of(batch.outcomes.records)
+    is_node = log.kind == _NODE
+    places = np.flatnonzero(~is_node)
+    switches = Table(np.searchsorted(places, offsets), {})
+    values = Table(offsets - switches.offsets, {"value": log.state.compress(is_node)})
+    # A switch lies on the branch of the next node to be logged.
+    lineage = (places - np.arange(len(places)) - values.offsets[switches.rows]).astype(np.int32)
+    time, at_split = log.time[places], log.kind[places] == _AT_SPLIT
+    time = np.where(at_split, time, rates.real_times(switches.rows, lineage, time))
+    columns = {"lineage": lineage, "time": time, "state": log.state[places], "at_split": at_split}
+    return {VALUES: values, SWITCHES: Table(switches.offsets, columns)}
+
+
+@dataclass(frozen=True)
+class WithHistory:
+    """An evolver. `keeps_switches` is false if it only stands in for exp(Qt)."""
+
+    numbers: SwitchParams
+    max_events: int
+    on_limit: str
+    trace: bool
+    keeps_switches: bool
+
+    def __call__(self, ground: Ground, plan: Plan, cancelled: Cancelled) -> Evolved:
+        job, rates = history_job(self.numbers, ground, plan, cancelled)
+        job = replace(job, max_events=self.max_events, stop_at_failure=self.on_limit == "raise")
+        batch = plan.driver(job, plan.budget, cancelled)
+        status = batch.outcomes.status.astype(np.int8)
+        if self.on_limit == "raise" and status.any():
+            row = int(np.flatnonzero(status)[0])
+            raise self._error(int(job.ids[row]), status[row])
+        tables, complete = _tables(batch, rates), (status == 0) & (batch.outcomes.records > 0)
+        columns = {"status": status, "start": np.where(complete, batch.outcomes.summary, STATE(-1))}
+        if not self.keeps_switches:
+            return Evolved(columns, {VALUES: tables[VALUES]}, batch.cost)
+        if self.trace:
+            tables[TRACE] = trace_table(job, batch.outcomes.steps, plan, cancelled)
+        return Evolved(columns | switch_counts(tables[SWITCHES], complete), tables, batch.cost)
+
+    def _error(self, replicate: int, status: int) -> LimitError:
+        if status == Status.RATE_OVERFLOW:
+            return LimitError(f"the switch rate of replicate {replicate} overflowed; lower it")
+        return LimitError(
+            f"replicate {replicate} passed the limit of max_events={self.max_events:,} switches and branches. "
+            "Check that switch is in the time unit of the tree, use record='nodes', raise the limit, "
+            "or keep such replicates as flagged rows with on_limit='flag' (--on-limit flag)"
+        )

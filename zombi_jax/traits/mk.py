@@ -1,0 +1,44 @@
+"""An Mk trait on given trees: its rates, and what is to be recorded."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from zombi_jax.engine.random import Level
+from zombi_jax.execution import whole_number
+from zombi_jax.traits.endpoints import TERMS, draw_endpoints
+from zombi_jax.traits.history import WithHistory
+from zombi_jax.traits.model import Evolver, Model
+from zombi_jax.traits.switching import Switching
+
+
+class Mk(Model):
+    """The model."""
+
+    level = Level.DISCRETE
+
+    def __init__(self, trait: Switching, record: str, trace: bool, max_events: int, on_limit: str) -> None:
+        if record not in ("history", "nodes"):
+            raise ValueError(f"record must be 'history' or 'nodes', not {record!r}")
+        if trace and record == "nodes":
+            raise ValueError("trace=True needs record='history'")
+        self.trait, self.table, self._keeps_switches = trait, trait.table, record == "history"
+        self._settings = whole_number("max_events", max_events, 1, 10**9), on_limit, bool(trace)
+        self.record_bytes = 48 + 8 * len(trait.states) if trace else 16
+        self.row_bytes = 8 * (trait.cells * (TERMS + 64) if trait.has_own_matrices else len(trait.states))
+
+    def numbers(self) -> dict[str, np.ndarray]:
+        return self.trait.numbers()
+
+    def text(self) -> dict[str, str]:
+        return self.trait.text() | ({} if self._keeps_switches else {"record": "nodes"})
+
+    def layout(self) -> dict[str, Any]:
+        return self.trait.layout(self._keeps_switches) | {"channels": [f"to {x}" for x in self.trait.states]}
+
+    def evolver(self, rows: slice) -> Evolver:
+        # Where modifiers differ between the rates, no one matrix has the exponential of every piece.
+        if self._keeps_switches or self.table.modified:
+            return WithHistory(self.trait.params(rows), *self._settings, self._keeps_switches)
+        return partial(draw_endpoints, self.trait.params(rows))

@@ -1,0 +1,57 @@
+"""What a run needs of a model of a trait."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from zombi_jax.along.ratemap import Ground
+from zombi_jax.engine.job import Cancelled
+from zombi_jax.engine.plan import Plan
+from zombi_jax.engine.random import Level
+from zombi_jax.ragged import Table
+from zombi_jax.rates.table import RateTable
+
+
+class Evolved(NamedTuple):
+    """The columns and tables of the first replicates of a chunk, and the steps that they took."""
+
+    columns: dict[str, np.ndarray]
+    tables: dict[str, Table]
+    steps: int = 0
+
+
+Evolver = Callable[[Ground, Plan, Cancelled], Evolved]
+
+
+class Model:
+    """A checked model.
+
+    Attributes:
+        painters, fading: As for `Setting`.
+        row_bytes: The size of the parameters of one replicate, if they are more than a few numbers.
+        record_bytes: The size of what one step records.
+    """
+
+    level: Level
+    table: RateTable
+    painters: Sequence[Any] = ()
+    fading: np.ndarray | None = None
+    row_bytes = 1
+    record_bytes = 8
+
+    def numbers(self) -> dict[str, np.ndarray]:
+        """Every number by name. One that differs between replicates has them on its first axis."""
+        raise NotImplementedError
+
+    def text(self) -> dict[str, str]:
+        """Each keyword in the text form."""
+        raise NotImplementedError
+
+    def layout(self) -> dict[str, Any]:
+        """What it takes to read the result."""
+        raise NotImplementedError
+
+    def evolver(self, rows: slice) -> Evolver:
+        """The work on some rows, for a worker that may be in another process."""
+        raise NotImplementedError

@@ -1,0 +1,87 @@
+"""Runs a model of a trait on some trees, a chunk at a time."""
+
+from dataclasses import dataclass
+from os import PathLike
+from typing import Any
+
+import numpy as np
+
+from zombi_jax.along.ratemap import Ground
+from zombi_jax.along.setting import Setting
+from zombi_jax.engine.chunks import Done
+from zombi_jax.engine.job import Cancelled, id_array
+from zombi_jax.engine.plan import Plan, plan_for
+from zombi_jax.engine.random import driven_level
+from zombi_jax.execution import checked_execution
+from zombi_jax.inputs import resolve_seed
+from zombi_jax.results.collect import collect, origin_of
+from zombi_jax.results.part import PARAMETER, Part
+from zombi_jax.traits.model import Evolver, Model
+from zombi_jax.traits.traits import Traits
+
+_CHUNK_BYTES = 2**26  # of parameters
+
+
+@dataclass(frozen=True)
+class _Chunk:
+    ground: Ground
+    evolve: Evolver
+    plan: Plan
+    parameters: dict[str, np.ndarray]
+    cost: int
+
+    def __call__(self, cancelled: Cancelled) -> Done:
+        own, tables, steps = self.evolve(self.ground, self.plan, cancelled)
+        rows = len(own["start"])
+        trees = {
+            name: self.ground.trees.columns[name][self.ground.tree_rows[:rows]]
+            for name in ("replicate", "status", "n_extant")
+        }
+        # A replicate on a flagged tree is flagged for the same reason.
+        status = np.where(trees["status"], trees["status"], own.pop("status", np.int8(0)))
+        columns = {
+            "replicate": id_array(self.ground.address.ids[:rows]),
+            "status": status,
+            "tree": trees["replicate"],
+            "n_extant": np.where(status, -1, trees["n_extant"]),
+        }
+        columns |= own | {PARAMETER + name: values[:rows] for name, values in self.parameters.items()}
+        return Done(rows, max(steps, self.cost * rows // len(self.ground.tree_rows)), Part(columns, tables))
+
+
+def run(
+    model: Model,
+    trees: Any,
+    seed: int | None,
+    replicates: Any,
+    out: str | PathLike[str] | None,
+    overwrite: bool,
+    execution: Any,
+) -> Traits:
+    """The rest of a public call, once its model is checked."""
+    setting = Setting(trees, model.table.rates, model.numbers(), replicates, model.painters, model.fading)
+    settings, level = checked_execution(execution), driven_level(model.level, setting.depth)
+    origin = origin_of(
+        Traits.level, resolve_seed(seed), model.text(), model.layout() | {"depth": setting.depth}
+    )
+    plan = plan_for(settings, len(setting.ids)).for_records_of(model.record_bytes)
+    varying = {name: values for name, values in model.numbers().items() if values.ndim}
+
+    def chunk_for(rows: slice) -> _Chunk:
+        rows, cost = setting.trimmed(rows, plan.budget)
+        ground = setting.ground(rows, origin.seed, level, settings.capacity)
+        return _Chunk(ground, model.evolver(rows), plan, {name: x[rows] for name, x in varying.items()}, cost)
+
+    parts = collect(
+        chunk_for,
+        setting.ids,
+        origin,
+        plan,
+        settings,
+        most_rows=max(1, _CHUNK_BYTES // model.row_bytes) if varying else len(setting.ids),
+        alike=not varying and len(setting.trees) == 1,
+        out=out,
+        overwrite=overwrite,
+        inputs=None if out is None else {"trees": setting.trees_in_use},
+    )
+    return Traits(parts, origin, trees=setting.trees)

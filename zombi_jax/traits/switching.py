@@ -1,0 +1,142 @@
+"""The keywords of an Mk trait, checked, and the draws that it makes besides its switches."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from zombi_jax import inputs
+from zombi_jax.along.setting import MODIFIERS, SCOPES
+from zombi_jax.engine.random import Stream, uniform
+from zombi_jax.inputs import checked, first_breach, real_array, rows_of, show
+from zombi_jax.rates.drivers import state_index
+from zombi_jax.rates.table import table_for
+from zombi_jax.traits.states import STATE, Start, checked_states
+
+_MOST_CELLS = 2**25
+
+
+class SwitchParams(NamedTuple):
+    """The numbers of a replicate.
+
+    Attributes:
+        jumps: The rates by state, column of the rate map, and state to go to. `scale` multiplies them.
+        start_edges: The running sums of the chances of the first state.
+        hop: The chance that a daughter changes state at speciation, or None.
+    """
+
+    jumps: Any
+    scale: Any
+    start_edges: Any
+    hop: Any
+
+
+def pick_state(edges: Array, share: Array) -> Array:
+    """The state that lies a `share` of the way through these running sums."""
+    return (edges[:-1] <= share * edges[-1]).sum(dtype=STATE)
+
+
+def first_state(start_edges: Array, stream: Stream) -> tuple[Array, Stream]:
+    """The state at time 0."""
+    share, stream = uniform(stream)
+    return pick_state(start_edges, share), stream
+
+
+def hopped(state: Array, count: int, chance: Array, share: Array) -> Array:
+    """A daughter's state: with this chance, one of the other states, all equally likely."""
+    other = jnp.minimum(share / chance * (count - 1), count - 2).astype(STATE)
+    return jnp.where(share < chance, other + (other >= state), state)
+
+
+class Switching:
+    """A discrete trait that switches at given rates. `traits.discrete` makes one."""
+
+    def __init__(self, states: Any, switch: Any, start: Any, at_speciation: Any) -> None:
+        self.states = checked_states(states)
+        self.table = table_for("switch", switch, SCOPES, MODIFIERS)
+        self.start = Start(self.states, start)
+        self.hop = None if at_speciation is None else checked("at_speciation", at_speciation, inputs.FRACTION)
+        self._matrix = self._checked_matrix()
+        self._cells = {key: self._cell(key) for key in self.table.entries}
+        if len(set(self._cells.values())) < len(self._cells):
+            raise ValueError("switch has the same pair of states twice")
+        self.cells = len(self.states) ** 2 * len(self.table.rates)
+        if self.cells > _MOST_CELLS:
+            raise ValueError(
+                "switch has too many entries with modifiers of their own; multiply the whole dict"
+            )
+        inputs.common_length(self.numbers())
+        self.params(slice(0, 1))
+
+    def _checked_matrix(self) -> np.ndarray:
+        size = len(self.states)
+        matrix = np.full((size, size), float(not self.table.entries))
+        if self.table.matrix is not None:
+            matrix = real_array("switch", self.table.matrix)
+        if matrix.ndim > 3 or matrix.shape[-2:] != (size, size):
+            raise ValueError(
+                f"with {size} states, a matrix for switch must be {size} x {size}, or one such for each "
+                f"replicate, not of shape {matrix.shape}"
+            )
+        matrix = np.where(np.eye(size, dtype=bool), 0.0, matrix)
+        if breach := first_breach(inputs.NON_NEGATIVE.holds(matrix).all(axis=(-2, -1))):
+            raise ValueError(f"switch must be finite and at least 0 off its diagonal, but is not{breach[1]}")
+        return matrix
+
+    def _cell(self, key: Any) -> tuple[int, int]:
+        """The states of a key such as "a->b" or ("a", "b")."""
+        pair = key
+        if isinstance(key, str):
+            names = list(map(str, self.states))
+            pair = [side if side in names else side.strip() for side in key.split("->")]
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise ValueError(f"a key of switch must be like 'a->b' or ('a', 'b'), not {key!r:.80}")
+        source, target = (state_index(self.states, side, "switch") for side in pair)
+        if source == target:
+            raise ValueError(f"switch has {key!r}, but a switch leads to another state")
+        return source, target
+
+    def numbers(self) -> dict[str, np.ndarray]:
+        matrices = self._matrix if self._matrix.ndim == 3 else None
+        optional = {"switch.matrix": matrices, "start": self.start.values, "at_speciation": self.hop}
+        return self.table.numbers() | {name: x for name, x in optional.items() if x is not None}
+
+    def text(self) -> dict[str, str]:
+        switch = repr(self.table)
+        if self._matrix.ndim == 2 and len(self._matrix) <= 16:
+            switch = switch.replace("<a matrix>", str(self._matrix.tolist()))
+        text = {"states": repr(self.states), "switch": switch, "start": self.start.text}
+        return text if self.hop is None else text | {"at_speciation": show(self.hop)}
+
+    def layout(self, history: bool) -> dict[str, Any]:
+        """What it takes to read a result with or without the switches."""
+        events = ["switch", *["at_speciation"] * (self.hop is not None)] if history else []
+        return {"names": None, "states": self.states, "history": history, "events": events}
+
+    @property
+    def has_own_matrices(self) -> bool:
+        """Whether replicates differ in more than one factor on all rates."""
+        return self._matrix.ndim == 3 or any(rate.base.ndim for rate in self.table.entries.values())
+
+    def params(self, rows: slice) -> SwitchParams:
+        """The numbers of some replicates, each with a row for every replicate or one for all."""
+        matrix = self._matrix[rows] if self._matrix.ndim == 3 else self._matrix[None]
+        bases = {key: rows_of(rate.base, rows) for key, rate in self.table.entries.items()}
+        size = len(self.states)
+        jumps = np.zeros((max(map(len, [matrix, *bases.values()])), size, len(self.table.rates), size))
+        jumps[:, :, 0] = matrix
+        for key, (source, target) in self._cells.items():
+            jumps[:, source, self.table.column(key), target] = bases[key]
+        hop = None if self.hop is None else rows_of(self.hop, rows)
+        return SwitchParams(
+            jumps, rows_of(self.table.common.base, rows), self.start.edges(jumps.sum(axis=2), rows), hop
+        )
+
+    def __repr__(self) -> str:
+        return f"discrete({', '.join(f'{name}={text}' for name, text in self.text().items())})"
+
+
+def discrete(*, states: Any, switch: Any, start: Any = None, at_speciation: Any = None) -> Switching:
+    """A discrete trait for `joint.simulate_joint`. The keywords are those of `simulate_discrete`."""
+    return Switching(states, switch, start, at_speciation)

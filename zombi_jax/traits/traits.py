@@ -1,0 +1,168 @@
+"""An ensemble of traits."""
+
+from functools import cached_property, partial
+from operator import itemgetter
+from os import PathLike
+from typing import Any
+
+import numpy as np
+
+from zombi_jax.along.drivers import VALUES
+from zombi_jax.engine.plan import host_memory
+from zombi_jax.errors import LimitError
+from zombi_jax.ragged import Table
+from zombi_jax.results.ensemble import TEXT_ENTRIES, Ensemble
+from zombi_jax.results.part import Part, whole
+from zombi_jax.results.summary import Reader, describe
+from zombi_jax.species.fates import EXTANT
+from zombi_jax.species.nodes import nodes_of
+from zombi_jax.species.trees import SpeciesTrees
+from zombi_jax.traits.trait import Trait
+
+
+class Traits(Ensemble[Trait]):
+    """Traits on trees. A discrete value is an index into `states`."""
+
+    level = "traits"
+
+    def _one(self, part: Part) -> Trait:
+        return Trait(part, self)
+
+    @property
+    def states(self) -> list[Any] | None:
+        """The states of a discrete trait, or None."""
+        return self.layout["states"]
+
+    @property
+    def names(self) -> list[str] | None:
+        """The traits along the last axis of the values, or None if there is one trait and no such axis."""
+        return self.layout["names"]
+
+    @property
+    def has_history(self) -> bool:
+        """Whether every switch is recorded, so that it can drive a rate."""
+        return self.layout["history"]
+
+    def as_ensemble(self, part: Part | None = None) -> "Traits":
+        """Itself, or an ensemble of one of its parts."""
+        return self if part is None else Traits([part], self._origin, **self._inputs)
+
+    @property
+    def trees(self) -> SpeciesTrees:
+        """The trees that it ran on. `tree_ids` tells which is whose."""
+        return self._inputs["trees"]  # type: ignore[return-value]
+
+    @property
+    def tree_ids(self) -> np.ndarray:
+        """The replicate id of each row's tree."""
+        return self._column("tree")
+
+    def trees_of(self, part: Part) -> Part:
+        """The tree of each row of one of its parts."""
+        return self.trees.take(self.trees.rows_with(part.columns["tree"]))
+
+    def _inputs_in_use(self) -> dict[str, Ensemble[Any]]:
+        rows = self.trees.rows_with(np.unique(self.tree_ids))
+        return {"trees": self.trees if len(rows) == len(self.trees) else self.trees[np.sort(rows)]}
+
+    @property
+    def n_extant(self) -> np.ndarray:
+        """How many of a row's `tip_values` are not padding."""
+        return self._column("n_extant")
+
+    @property
+    def start(self) -> np.ndarray:
+        """The value at time 0. For a threshold trait it is the liability."""
+        return self._column("start")
+
+    @property
+    def event_counts(self) -> dict[str, np.ndarray]:
+        """For a history: "switch" along branches, and "at_speciation" if the model has such changes."""
+        return {name: self._column(name) for name in self.layout.get("events", ())}
+
+    @cached_property
+    def tip_values(self) -> np.ndarray:
+        """Replicates x extant tips, in the order of each tree's `tip_names`, padded with NaN or -1."""
+        return self._padded("value", tips_only=True)
+
+    @cached_property
+    def node_values(self) -> np.ndarray:
+        """Replicates x nodes of the complete tree, in the order of each tree's `labels`, padded likewise."""
+        return self._padded("value", tips_only=False)
+
+    @cached_property
+    def tip_liabilities(self) -> np.ndarray:
+        """The hidden values of a threshold trait, laid out as `tip_values`."""
+        if "threshold" not in self.model:
+            raise ValueError("only a threshold trait has liabilities")
+        return self._padded("liability", tips_only=True)
+
+    def _tips(self, part: Part, name: str) -> Table:
+        table, complete = part.tables[VALUES], part.columns["status"] == 0
+        distinct, rows = np.unique(part.columns["tree"][complete], return_inverse=True)
+        nodes = nodes_of(self.trees.take(self.trees.rows_with(distinct)))
+        is_tip, values = nodes.fate == EXTANT, table[name]
+        if len(distinct) == 1:
+            values = values.reshape(len(rows), -1, *values.shape[1:]).take(np.flatnonzero(is_tip), axis=1)
+            values = values.reshape(-1, *values.shape[2:])
+        else:
+            values = values.compress(Table(nodes.offsets, {"": is_tip}).take(rows)[""], axis=0)
+        return Table.of(part.columns["n_extant"].clip(0), {name: values})
+
+    def _padded(self, name: str, tips_only: bool) -> np.ndarray:
+        def tables() -> Any:
+            return (
+                self._tips(part, name) if tips_only else part.tables[VALUES]
+                for part in map(whole, self._parts)
+            )
+
+        width = int(
+            self.n_extant.max(initial=0) if tips_only else max(x.counts.max(initial=0) for x in tables())
+        )
+        like = self._parts[0].take(slice(0, 0)).tables[VALUES][name]
+        shape = len(self), width, *like.shape[1:]
+        if (size := np.prod(shape, dtype=float) * like.itemsize) > host_memory() / 2:
+            raise LimitError(
+                f"{len(self):,} rows, padded to the widest tree's {width:,} values, would take {size / 1e9:,.1f} GB; "
+                "take some rows at a time, as in result[:1000]"
+            )
+        padded = np.empty(shape, like.dtype)
+        for start, table in zip(self._starts, tables(), strict=False):
+            block = padded[start : start + len(table.counts)]
+            if (table.counts == width).all():
+                block[:] = table[name].reshape(block.shape)
+            else:
+                block[:] = np.nan if like.dtype.kind == "f" else -1
+                block[np.arange(width) < table.counts[:, None]] = table[name]
+        padded.flags.writeable = False
+        return padded
+
+    def newicks(self, extant: bool = False) -> list[str]:
+        """Each tree as Newick, with the value of every node in a comment. It is "" for a flagged row."""
+        from zombi_jax.traits.export import annotated_newicks
+
+        return [text for part in self.pieces(TEXT_ENTRIES) for text in annotated_newicks(self, part, extant)]
+
+    def export(
+        self,
+        directory: str | PathLike[str],
+        *,
+        replicates: int | range | None = None,
+        folders: bool = False,
+        overwrite: bool = False,
+    ) -> int:
+        """Write TSV and Newick files, as `SpeciesTrees.export` does."""
+        from zombi_jax.io.export import export_text
+        from zombi_jax.traits.export import FILES, texts_of
+
+        return export_text(self, FILES, partial(texts_of, self), directory, replicates, folders, overwrite)
+
+    def __getattr__(self, name: str) -> Any:
+        hint = f"; one replicate has, as in result[0].{name}" if hasattr(Trait, name) else ""
+        raise AttributeError(f"an ensemble of traits has no attribute {name!r}{hint}")
+
+    def __repr__(self) -> str:
+        titles = {"n_extant": "extant tips", "switch": "switches", "at_speciation": "at splits"}
+        names = ["n_extant", *self.layout.get("events", ())]
+        rows: dict[str, Reader] = {titles[name]: itemgetter(name) for name in names}
+        return describe(self, f"{'discrete' if self.states else 'continuous'} trait", names, rows, {})
