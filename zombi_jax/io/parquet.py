@@ -1,6 +1,6 @@
 """A part as a Parquet file, with a row per replicate. Column `x` of table `t` is the list column `t:x`.
 
-Each further axis of a column is a list of fixed size.
+Each further axis of a column is a list of fixed size. In memory, a column of text has the dtype `object`.
 """
 
 import os
@@ -27,7 +27,7 @@ def _element(values: pa.Array) -> pa.Field:
 
 def _arrow_column(column: np.ndarray) -> pa.Array:
     """An array with any number of axes as an Arrow column."""
-    values = pa.array(column.ravel())
+    values = pa.array(column.ravel(), pa.string() if column.dtype == object else None)
     for size in column.shape[:0:-1]:
         values = pa.FixedSizeListArray.from_arrays(values, type=pa.list_(_element(values), size))
     return values

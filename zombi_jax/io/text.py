@@ -1,12 +1,15 @@
 """Text made in bulk, as Arrow string arrays."""
 
 from collections.abc import Sequence
+from string import ascii_letters
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 _TEXT = pa.large_string()
+# No format quotes these, and to look for other bytes is far quicker than to search each string.
+_PLAIN = f"{ascii_letters}0123456789_.-".encode()
 
 
 def digits(numbers: np.ndarray) -> pa.Array:
@@ -14,9 +17,14 @@ def digits(numbers: np.ndarray) -> pa.Array:
     return pc.cast(pa.array(numbers), _TEXT)
 
 
+def strings(values: Sequence[str] | np.ndarray) -> pa.Array:
+    """Python strings as an array."""
+    return pa.array(values, _TEXT)
+
+
 def choose(words: Sequence[str], index: np.ndarray) -> pa.Array:
     """The word at each index."""
-    return pa.array(words, _TEXT).take(pa.array(index.astype(np.int8, copy=False)))
+    return strings(words).take(pa.array(index.astype(np.int8, copy=False)))
 
 
 def glue(*pieces: pa.Array | str) -> pa.Array:
@@ -33,6 +41,20 @@ def repeated(word: str, counts: np.ndarray) -> pa.Array:
 def only_where(kept: np.ndarray, strings: pa.Array) -> pa.Array:
     """The strings, with those that are not kept made empty."""
     return pc.if_else(pa.array(kept), strings, pa.scalar("", _TEXT))
+
+
+def quoted_where(pattern: str, quote: str, strings: pa.Array) -> pa.Array:
+    """Quote the strings that have a pattern of special characters, and double the quotes that they hold."""
+    strings = strings.cast(_TEXT)
+    if not bytes(as_bytes(strings)).translate(None, _PLAIN):
+        return strings
+    wrapped = glue(quote, pc.replace_substring(strings, quote, 2 * quote), quote)
+    return pc.if_else(pc.match_substring_regex(strings, pattern), wrapped, strings)
+
+
+def cells(strings: pa.Array) -> pa.Array:
+    """Any text as cells of a TSV file. R's `read.table` also takes `'` for a quote and `#` for a comment."""
+    return quoted_where(r"""[\t\n\r"'#]|^ | $""", '"', strings)
 
 
 def _offsets(strings: pa.Array) -> np.ndarray:
@@ -55,5 +77,5 @@ def as_bytes(strings: pa.Array) -> memoryview:
 
 
 def tsv_lines(*columns: pa.Array) -> pa.Array:
-    """Lines of a table. No cell may hold a tab or a line break."""
+    """Lines of a table. Users' text must have been through `cells`."""
     return glue(*[piece for column in columns for piece in ("\t", column)][1:], "\n")

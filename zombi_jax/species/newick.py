@@ -5,26 +5,37 @@ import pyarrow as pa
 
 from zombi_jax.io import text
 from zombi_jax.ragged import offsets_of
+from zombi_jax.results.part import Part
 from zombi_jax.species.fates import EXTINCT
-from zombi_jax.species.nodes import Nodes
+from zombi_jax.species.nodes import GIVEN, Nodes
 from zombi_jax.species.tour import branches_of
 
+# Underscores stay bare, as users write them, although some readers show them as blanks.
+_NEEDS_QUOTES = r"""[\pZ\pC()\[\]{}'",:;=\\]"""
 
-def labels_of(nodes: Nodes) -> pa.Array:
-    """`e<id>` for an extinct leaf, and `n<id>` for any other node."""
+
+def labels_of(part: Part, nodes: Nodes) -> pa.Array:
+    """The plain label of each node: in a simulated tree `e<id>` for an extinct leaf, and else `n<id>`."""
+    if GIVEN in part.tables:
+        return text.strings(part.tables[GIVEN]["label"])
     return text.glue(text.choose("ne", nodes.fate == EXTINCT), text.digits(nodes.id))
 
 
-def newicks_of(nodes: Nodes, labels: pa.Array, tour: np.ndarray) -> pa.Array:
-    """One string for each tree, empty if the tour does not visit it."""
+def quoted(labels: pa.Array) -> pa.Array:
+    """The labels as Newick and NEXUS need them."""
+    return text.quoted_where(_NEEDS_QUOTES, "'", labels)
+
+
+def newicks_of(nodes: Nodes, texts: pa.Array, tour: np.ndarray) -> pa.Array:
+    """One string for each tree, empty if the tour does not visit it. `texts` are quoted already."""
     branches = branches_of(nodes, tour)
     tokens = text.glue(
         text.repeated("(", np.maximum(branches.opens, 0)),
         text.choose(["", ")"], branches.opens < 0),
-        labels.take(branches.node),
+        texts.take(branches.node),
         ":",
         text.digits(nodes.end[branches.node] - branches.start),
-        text.choose(["", ",", ";"], branches.is_first + 2 * branches.is_root),
+        text.choose(["", ",", ";"], branches.has_next + 2 * branches.is_root),
     )
     return text.runs(
         tokens, offsets_of(np.bincount(nodes.tree[branches.node], minlength=len(nodes.offsets) - 1))

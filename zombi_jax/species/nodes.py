@@ -1,4 +1,4 @@
-"""The nodes of many trees, worked out from their logs."""
+"""The nodes of many trees, worked out from their logs or from the table of trees that were read."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -6,21 +6,26 @@ from functools import cached_property
 import numpy as np
 
 from zombi_jax.errors import Status
-from zombi_jax.ragged import offsets_of
+from zombi_jax.ragged import Table, gather_index, offsets_of
 from zombi_jax.results.part import Part
-from zombi_jax.species.fates import EXTANT, SPECIATION
+from zombi_jax.species.fates import EXTANT, EXTINCT, SPECIATION
+
+GIVEN = "nodes"  # the table that trees which were read have in place of a log
 
 
 @dataclass(frozen=True)
 class Nodes:
     """One entry for each lineage of the complete trees, by tree and then by id.
 
+    A tree's root comes first, and a parent before its daughters, of which it may have any number.
+
     Attributes:
         offsets: Tree `i` has the entries from `offsets[i]` to `offsets[i + 1]`; a flagged one has none.
         parent: The entry of the lineage's parent, or -1 for a root.
-        child: The entry of its first daughter, or -1 for a leaf. The second daughter is the next entry.
+        child: The entry of its first daughter, or -1 for a leaf.
         end: When it splits, dies or reaches the present, as time since the origin.
         fate: An index into `FATES`.
+        given_sibling: The `sibling` of trees that were read.
     """
 
     offsets: np.ndarray
@@ -28,6 +33,21 @@ class Nodes:
     child: np.ndarray
     end: np.ndarray
     fate: np.ndarray
+    given_sibling: np.ndarray | None = None
+
+    @property
+    def paired(self) -> bool:
+        """Whether daughters are sure to come in twos, as consecutive entries. That allows faster walks."""
+        return self.given_sibling is None
+
+    @cached_property
+    def sibling(self) -> np.ndarray:
+        """The entry of its parent's next daughter, or -1 for a last daughter or a root."""
+        if self.given_sibling is not None:
+            return self.given_sibling
+        sibling, first = np.full(len(self.end), -1), self.child[self.child >= 0]
+        sibling[first] = first + 1
+        return sibling
 
     @cached_property
     def tree(self) -> np.ndarray:
@@ -36,7 +56,7 @@ class Nodes:
 
     @cached_property
     def id(self) -> np.ndarray:
-        """Its id within its tree, which is its place in birth order."""
+        """Its id within its tree, which in a simulated tree is its place in birth order."""
         return (np.arange(len(self.end)) - self.offsets[self.tree]).astype(np.int32)
 
     @cached_property
@@ -55,18 +75,50 @@ class Nodes:
         return np.bincount(self.tree, self.length, len(self.offsets) - 1).astype(np.float64)
 
 
-def logged_entries(part: Part, offsets: np.ndarray) -> np.ndarray:
+def _logged_entries(part: Part, offsets: np.ndarray) -> np.ndarray:
     """For each record of the log, the entry of its lineage."""
     log = part.tables["log"]
     return log.spread(offsets[:-1]) + log["lineage"]
 
 
+def event_entries(part: Part, nodes: Nodes) -> np.ndarray:
+    """The entries that end in a speciation or an extinction, by tree and then in the order of the events."""
+    entries = (
+        np.lexsort((nodes.end, nodes.tree)) if GIVEN in part.tables else _logged_entries(part, nodes.offsets)
+    )
+    return entries[nodes.fate[entries] <= EXTINCT]
+
+
+def daughters_of(nodes: Nodes, entries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The offsets of a row for each of these entries, and the entries of their daughters, ascending."""
+    if nodes.paired:
+        first = nodes.child[entries]
+        daughters = np.repeat(first[first >= 0], 2)
+        daughters[1::2] += 1
+        return offsets_of(2 * (first >= 0)), daughters
+    # Row 0 holds the roots, whose parent is -1.
+    counts = np.bincount(nodes.parent + 1, minlength=len(nodes.end) + 1)
+    by_parent = np.argsort(nodes.parent, kind="stable")
+    return offsets_of(counts[entries + 1]), by_parent[gather_index(offsets_of(counts), entries + 1)]
+
+
+def _given_nodes(table: Table) -> Nodes:
+    root = table.spread(table.offsets[:-1])
+    parent, sibling = (np.where(table[name] < 0, -1, root + table[name]) for name in ("parent", "sibling"))
+    is_first, child = parent >= 0, np.full(len(parent), -1)
+    is_first[sibling[sibling >= 0]] = False
+    child[parent[is_first]] = np.flatnonzero(is_first)
+    return Nodes(table.offsets.copy(), parent, child, table["end"].copy(), table["fate"].copy(), sibling)
+
+
 def nodes_of(part: Part) -> Nodes:
     """The nodes of the trees in a part. A tree's k-th speciation opens its lineages 2k + 1 and 2k + 2."""
+    if GIVEN in part.tables:
+        return _given_nodes(part.tables[GIVEN])
     log = part.tables["log"]
     counts = np.where(part.columns["status"] == Status.COMPLETE, 2 * part.columns["speciation"] + 1, 0)
     offsets = offsets_of(counts)
-    entries = logged_entries(part, offsets)
+    entries = _logged_entries(part, offsets)
     end, fate = np.repeat(part.columns["age"], counts), np.full(offsets[-1], EXTANT, np.int8)
     end[entries], fate[entries] = log["time"], log["fate"]
 

@@ -32,16 +32,18 @@ def _branches(nodes: Nodes, extant: bool) -> Branches:
 
 
 def _heights(branches: Branches) -> tuple[np.ndarray, np.ndarray]:
-    """Where each branch is drawn, and for each inner node where its daughters are."""
+    """Where each branch is drawn, and for each inner node where its outermost daughters are."""
     heights, forks, leaves = [], [], 0
-    stack: list[float] = []
+    clades: list[list[float]] = [[]]  # for each clade that is open, the heights of its daughters so far
     for opens in branches.opens.tolist():
         if opens < 0:
-            forks.append((stack.pop(), stack.pop()))
-            stack.append(sum(forks[-1]) / 2)
+            daughters = clades.pop()
+            forks.append((daughters[0], daughters[-1]))
+            heights.append(sum(forks[-1]) / 2)
         else:
-            stack.append(leaves := leaves + 1)
-        heights.append(stack[-1])
+            clades += ([] for _ in range(opens))
+            heights.append(leaves := leaves + 1)
+        clades[-1].append(heights[-1])
     return np.array(heights, float), np.array(forks, float).reshape(-1, 2)
 
 
@@ -69,9 +71,8 @@ def plot_tree(tree: "SpeciesTree", extant: bool, ax: Axes | None) -> Axes:
 
     leaves = np.flatnonzero(fates != SPECIATION)
     for leaf in leaves if len(leaves) <= _MOST_LABELS else ():
-        ax.text(
-            ends[leaf], heights[leaf], f" {tree.labels[branches.node[leaf]]}", va="center", size="x-small"
-        )
+        label = f" {tree.labels[branches.node[leaf]]}"
+        ax.text(ends[leaf], heights[leaf], label, va="center", size="x-small", parse_math=False)
     if len(ax.get_legend_handles_labels()[0]) > 1:
         ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.12), ncols=4, frameon=False)
     ax.set(

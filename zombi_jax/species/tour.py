@@ -17,14 +17,14 @@ class Branches(NamedTuple):
         node: The entry of the node at the end of the branch.
         start: When the branch starts.
         opens: For a leaf, the number of clades whose first leaf it is. -1 for an inner node.
-        is_first: Whether it is a first daughter.
+        has_next: Whether another daughter of its parent follows.
         is_root: Whether it is a root.
     """
 
     node: np.ndarray
     start: np.ndarray
     opens: np.ndarray
-    is_first: np.ndarray
+    has_next: np.ndarray
     is_root: np.ndarray
 
 
@@ -35,23 +35,30 @@ def complete_tour(nodes: Nodes) -> np.ndarray:
         return np.zeros(0, np.int32)
     inner, roots = np.flatnonzero(nodes.child >= 0), np.flatnonzero(nodes.parent < 0)
     first = 2 * nodes.child[inner]
-    # From leaving a first daughter or entering a leaf, the next move is simply the next number.
+    # From entering a leaf or leaving the first of a pair, the next move is simply the next number.
     following = np.arange(1, size + 1, dtype=np.int32)
-    following[2 * inner], following[first + 3] = first, 2 * inner + 1
+    following[2 * inner] = first
+    if nodes.paired:
+        following[first + 3] = 2 * inner + 1
+    else:
+        following[1::2] = np.where(nodes.sibling < 0, 2 * nodes.parent + 1, 2 * nodes.sibling)
     following[2 * roots + 1] = 2 * np.roll(roots, -1)
     path = csr_array((np.ones(size), following, np.arange(size + 1, dtype=np.int32)), shape=(size, size))
     return breadth_first_order(path, 0, return_predecessors=False)
 
 
 def extant_tour(nodes: Nodes, tour: np.ndarray) -> np.ndarray:
-    """The moves that concern extant tips, and nodes with an extant tip under each daughter."""
+    """The moves that concern extant tips, and nodes with an extant tip under two or more daughters."""
     kept = nodes.fate == EXTANT
     seen = np.empty(len(tour), np.int32)
     seen[tour] = np.cumsum(kept[tour >> 1] & (tour & 1 == 1), dtype=np.int32)
     survives = seen[1::2] > seen[::2]
     inner = np.flatnonzero(nodes.child >= 0)
-    first = nodes.child[inner]
-    kept[inner] = survives[first] & survives[first + 1]
+    if nodes.paired:
+        first = nodes.child[inner]
+        kept[inner] = survives[first] & survives[first + 1]
+    else:
+        kept[inner] = np.bincount(nodes.parent[survives] + 1, minlength=len(kept) + 1)[inner + 1] > 1
     return tour[kept[tour >> 1]]
 
 
@@ -59,12 +66,21 @@ def branches_of(nodes: Nodes, tour: np.ndarray) -> Branches:
     """The branches of the forest that a tour walks."""
     leaving = np.flatnonzero(tour & 1)
     node = tour[leaving] >> 1
-    # A node is a root if the walk has left as many nodes as it has entered.
-    is_root = leaving == 2 * np.arange(len(leaving)) + 1
+    # How many more nodes the walk has entered than it has left.
+    depth = leaving - np.arange(1, len(tour), 2)
+    is_root = depth == 0
     opens = np.diff(leaving, prepend=-1) - 2
-    is_first = ~is_root & (np.roll(opens, -1) >= 0)
-    # A first daughter is entered just after its parent, and a second is left just before it.
-    entered_after = np.empty(2 * len(nodes.end), np.int32)
-    entered_after[tour[1:]] = tour[:-1]
-    parent = np.where(is_first, entered_after[2 * node] >> 1, np.roll(node, -1))
-    return Branches(node, np.where(is_root, 0.0, nodes.end[parent]), opens, is_first, is_root)
+    has_next = ~is_root & (np.roll(opens, -1) >= 0)
+    # A last daughter is left just before its parent.
+    parent = np.roll(node, -1)
+    if nodes.paired:
+        # The first of a pair is entered just after its parent.
+        entered_after = np.empty(2 * len(nodes.end), np.int32)
+        entered_after[tour[1:]] = tour[:-1]
+        parent = np.where(has_next, entered_after[2 * node] >> 1, parent)
+    else:
+        # Among the nodes of one depth, sisters are left one after another.
+        order = np.argsort(depth, kind="stable")
+        last = np.flatnonzero(~has_next[order])
+        parent[order] = np.repeat(parent[order[last]], np.diff(last, prepend=-1))
+    return Branches(node, np.where(is_root, 0.0, nodes.end[parent]), opens, has_next, is_root)

@@ -1,21 +1,22 @@
 """One species tree."""
 
 from functools import cached_property
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from zombi_jax.errors import LimitError, Status
 from zombi_jax.results.part import Part
-from zombi_jax.species.fates import EVENTS, EXTANT, EXTINCT, FATES, SPECIATION
-from zombi_jax.species.nodes import Nodes, nodes_of
+from zombi_jax.species.fates import EVENTS, EXTANT, FATES, SPECIATION
+from zombi_jax.species.nodes import Nodes, daughters_of, event_entries, nodes_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
 class Event(NamedTuple):
-    """At `time`, `lineage` splits into two `children` or, in an extinction, leaves none."""
+    """At `time`, `lineage` splits into its `children` or, in an extinction, leaves none."""
 
     time: float
     kind: str
@@ -33,12 +34,12 @@ class Fossil(NamedTuple):
 def newicks(part: Part, extant: bool) -> list[str]:
     """The Newick text of each tree in a part."""
     # Arrow and SciPy are imported late, because a simulation needs neither.
-    from zombi_jax.species.newick import labels_of, newicks_of
+    from zombi_jax.species.newick import labels_of, newicks_of, quoted
     from zombi_jax.species.tour import complete_tour, extant_tour
 
     nodes = nodes_of(part)
-    tour = complete_tour(nodes)
-    return newicks_of(nodes, labels_of(nodes), extant_tour(nodes, tour) if extant else tour).to_pylist()
+    texts, tour = quoted(labels_of(part, nodes)), complete_tour(nodes)
+    return newicks_of(nodes, texts, extant_tour(nodes, tour) if extant else tour).to_pylist()
 
 
 class SpeciesTree:
@@ -80,10 +81,10 @@ class SpeciesTree:
 
     @cached_property
     def labels(self) -> list[str]:
-        """The label of each lineage id."""
+        """The plain label of each lineage id."""
         from zombi_jax.species.newick import labels_of
 
-        return labels_of(self.nodes).to_pylist()
+        return labels_of(self._part, self.nodes).to_pylist()
 
     @property
     def tip_names(self) -> list[str]:
@@ -99,18 +100,13 @@ class SpeciesTree:
     @property
     def events(self) -> list[Event]:
         """The speciations and extinctions, in the order in which they happened."""
-        labels, child, log = self.labels, self.nodes.child.tolist(), self._part.tables["log"]
+        labels, nodes, entries = self.labels, self.nodes, event_entries(self._part, self.nodes)
+        offsets, daughters = daughters_of(nodes, entries)
+        names = [labels[daughter] for daughter in daughters.tolist()]
+        columns = nodes.end[entries].tolist(), nodes.fate[entries].tolist(), entries.tolist()
         return [
-            Event(
-                time,
-                EVENTS[fate],
-                labels[at],
-                () if fate == EXTINCT else tuple(labels[child[at] : child[at] + 2]),
-            )
-            for time, at, fate in zip(
-                *(log[name].tolist() for name in ("time", "lineage", "fate")), strict=True
-            )
-            if fate in (SPECIATION, EXTINCT)
+            Event(time, EVENTS[fate], labels[at], tuple(names[start:stop]))
+            for time, fate, at, (start, stop) in zip(*columns, pairwise(offsets.tolist()), strict=True)
         ]
 
     @property
