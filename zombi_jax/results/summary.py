@@ -34,11 +34,16 @@ Reader = Callable[[dict[str, np.ndarray]], np.ndarray]
 
 
 def describe(
-    ensemble: Ensemble[Any], noun: str, names: list[str], rows: dict[str, Reader], notes: dict[str, Reader]
+    ensemble: Ensemble[Any],
+    noun: str,
+    names: list[str],
+    rows: dict[str, Reader],
+    notes: dict[str, Reader],
+    source: str = "",
 ) -> str:
     """The model, a table of `rows` by title, and how many replicates each note is true of.
 
-    Rows and notes read the columns in `names`.
+    Rows and notes read the columns in `names`. `source` takes the place of the seed, if none was used.
     """
     moments, tally = {title: _Moments() for title in rows}, Counter[str]()
     for columns in ensemble.column_chunks(["status", *names]):
@@ -51,7 +56,8 @@ def describe(
             tally[f"stopped by {Status(status).name}, and left out of the table"] += 1
 
     model = ", ".join(f"{name}={textwrap.shorten(text, 200)}" for name, text in ensemble.model.items())
-    lines = [f"{len(ensemble):,} {noun}{'s' * (len(ensemble) != 1)}, seed {ensemble.seed}", model]
+    source = source or f"seed {ensemble.seed}"
+    lines = [f"{len(ensemble):,} {noun}{'s' * (len(ensemble) != 1)}, {source}", model]
     table = {title: each.cells() for title, each in moments.items() if each.count}
     if table:
         for title, cells in ({"": ["mean", "sd", "min", "max"]} | table).items():

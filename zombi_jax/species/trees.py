@@ -94,4 +94,5 @@ class SpeciesTrees(Ensemble[SpeciesTree]):
         }
         readers: dict[str, Reader] = {title: itemgetter(name) for title, name in rows.items()}
         notes = {"without extant tips": lambda columns: columns["n_extant"] == 0}
-        return describe(self, "species tree", list(rows.values()), readers, notes)
+        source = "as read" if "tree" in self.model else ""
+        return describe(self, "species tree", list(rows.values()), readers, notes, source)

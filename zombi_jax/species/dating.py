@@ -1,0 +1,79 @@
+"""The times and fates of the nodes of a tree that is read."""
+
+import math
+
+import numpy as np
+
+from zombi_jax.io.newick import Written
+from zombi_jax.species.fates import EXTANT, EXTINCT, SPECIATION
+
+_ROUNDING = 1e-5  # of a tree's height. Rounded lengths spread the tips of published trees by up to 2e-6.
+_MOST_NAMED = 5
+
+
+def _called(tree: Written, node: int) -> str:
+    """Words for a node. An inner one is told by a tip, since its own label may be a support value."""
+    tip = next(tip for tip in tree.tips() if tip >= node)
+    name = f"tip {tree.label[tip]!r}" if tree.label[tip] else "a tip without a name"
+    return name if tip == node else f"a clade that starts with {name}" if node else "the root"
+
+
+def _length(tree: Written, node: int) -> float:
+    text = tree.length[node]
+    try:
+        length = float(text) if "_" not in text else math.nan
+    except ValueError:
+        length = math.nan if text or node else 0.0
+    if 0 <= length < math.inf:
+        return length + 0.0
+    branch = f"the branch to {_called(tree, node)}"
+    if not text:
+        raise ValueError(f"{branch} is missing its length")
+    if length < 0:
+        raise ValueError(f"{branch} has the negative length {text}")
+    raise ValueError(f"{branch} has the length {text!r:.60}, which is not a finite number")
+
+
+def _depths(tree: Written) -> np.ndarray:
+    if not any(tree.length):
+        raise ValueError("its branch lengths are missing, and a simulation needs a dated tree")
+    depths = [_length(tree, 0)]
+    for node in range(1, len(tree.parent)):
+        depths.append(depths[tree.parent[node]] + _length(tree, node))
+    if max(depths) == math.inf:
+        raise ValueError("its branch lengths add up to more than a floating-point number holds")
+    return np.array(depths)
+
+
+def _ragged_error(tree: Written, short: np.ndarray, gaps: np.ndarray, height: float) -> ValueError:
+    worst = short[np.argsort(-gaps[short], kind="stable")[:_MOST_NAMED]]
+    named = ", ".join(f"{tree.label[tip] or '(no name)'!r} by {gaps[tip]:.4g}" for tip in worst)
+    more = f" and {len(short) - len(worst):,} more" if len(short) > len(worst) else ""
+    advice = (
+        "It is marked [&U], for unrooted; root it and date it, or else delete the mark"
+        if tree.unrooted
+        else 'If they died out, give ragged="extinct"; to lengthen them to the present, give ragged="extend" '
+        "(--ragged on the command line). If its lengths are substitutions and not time, date the tree first"
+    )
+    return ValueError(
+        f"it is not ultrametric: {len(short):,} of its {len(tree.tips()):,} tips stop short of the present, "
+        f"by up to {100 * gaps[worst[0]] / height:.3g}% of its height of {height:.6g}: "
+        f"{named}{more}. {advice}"
+    )
+
+
+def ends_and_fates(
+    tree: Written, tips: list[int], dead: list[int], ragged: str | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """When and how each node ends. The deepest tip is the present, and `dead` are known to be extinct."""
+    end, fate = _depths(tree), np.full(len(tree.parent), SPECIATION, np.int8)
+    fate[tips], fate[dead] = EXTANT, EXTINCT
+    # The stem is left out of the height, or a long one would hide real gaps.
+    age, height = end.max(), end.max() - end[0]
+    short = np.flatnonzero((fate == EXTANT) & (age - end > _ROUNDING * height + 4 * np.spacing(age)))
+    if short.size and (ragged is None or tree.unrooted):
+        raise _ragged_error(tree, short, age - end, height)
+    if ragged == "extinct":
+        fate[short] = EXTINCT
+    end[fate == EXTANT] = age
+    return end, fate

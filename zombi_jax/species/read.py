@@ -1,0 +1,46 @@
+"""The public calls that read users' trees."""
+
+from os import PathLike
+from pathlib import Path
+
+from zombi_jax.results.collect import origin_of
+from zombi_jax.species.trees import SpeciesTrees
+
+
+def _trees(text: str, source: str, ragged: str | None) -> SpeciesTrees:
+    # DendroPy is imported late, because a simulation does not need it.
+    from zombi_jax.species.given import part_of
+
+    if ragged not in (None, "extinct", "extend"):
+        raise ValueError(f'ragged must be "extinct", "extend" or None, not {ragged!r}')
+    model = {"tree": source} | ({"ragged": ragged} if ragged else {})
+    return SpeciesTrees([part_of(text, source, ragged)], origin_of(SpeciesTrees.level, 0, model, {}))
+
+
+def read_trees(path: str | PathLike[str], *, ragged: str | None = None) -> SpeciesTrees:
+    """Read a Newick or NEXUS file of dated trees. Each tree is a replicate, with ids from 0.
+
+    Args:
+        path: A file of UTF-8 text.
+        ragged: What tips are that stop short of the present by more than rounding: "extinct", or
+            "extend" to lengthen them. With None, such a tree is refused.
+    """
+    if isinstance(path, str) and path.lstrip().startswith(("(", "#NEXUS")) and ";" in path:
+        raise ValueError("read_trees takes the name of a file; for the text of a tree, use parse_trees")
+    try:
+        text = Path(path).expanduser().read_text(encoding="utf-8-sig")
+    except UnicodeError:
+        raise ValueError(f"{path} is not UTF-8 text; save it as UTF-8, and not compressed") from None
+    return _trees(text, str(path), ragged)
+
+
+def parse_trees(text: str, *, ragged: str | None = None) -> SpeciesTrees:
+    """Read Newick or NEXUS text, as `read_trees` reads a file.
+
+    Example:
+        >>> parse_trees("((human:6,chimp:6):2,gorilla:8);")[0].tip_names
+        ['human', 'chimp', 'gorilla']
+    """
+    if not isinstance(text, str):
+        raise TypeError(f"parse_trees takes a str, not a {type(text).__name__}; for a file, use read_trees")
+    return _trees(text, "<text>", ragged)
