@@ -139,3 +139,23 @@ def test_an_interrupt_during_garbage_collection_is_not_lost(tmp_path, number):
 def test_a_progress_bar_counts_the_replicates(capsys):
     simulate_species_tree(1, until_extant=3, replicates=900, execution=zombi_jax.Execution(progress=True))
     assert "900/900" in capsys.readouterr().err
+
+
+def test_a_tree_file_is_stored_and_exported(run, tmp_path):
+    (tmp_path / "mine.nwk").write_text("('a b':2,c:1):1;")
+    for words, cause in {
+        "--tree mine.nwk": "mine.nwk, tree 1: it is not ultrametric",
+        "--tree mine.nwk --birth 1.0 --seed 1": "cannot go with --birth, --seed",
+        "--tree mine.nwk --ragged drop": "ragged must be",
+        "--tree other.nwk": "other.nwk",
+        "--total-time 1 --ragged extend": "give --tree",
+    }.items():
+        done, said = run(f"species out {words}")
+        assert not done and cause in said and not (tmp_path / "out").exists()
+    assert run("species out --tree mine.nwk --ragged extinct")[0]
+    assert not run("species out --tree mine.nwk --ragged extend")[0]
+    assert run("export out")[0]
+    assert (tmp_path / "out/export/species/species_extant.nwk").read_text() == "'a b':3;\n"
+    (tmp_path / "mine.nwk").write_text("\nn0:1;\n")
+    done, said = run("species out --tree mine.nwk --force --quiet")
+    assert done and said.startswith("Note: mine.nwk")

@@ -1,13 +1,43 @@
 """Flags that several commands share, and how their text is read."""
 
+import sys
+import warnings
 from collections.abc import Callable
 from decimal import Decimal, InvalidOperation
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+if TYPE_CHECKING:
+    from zombi_jax.species import SpeciesTrees
+
 RunFolder = Annotated[Path, typer.Argument(metavar="DIR", help="The folder of the run.", show_default=False)]
+TreeFile = Annotated[
+    Path | None, typer.Option("--tree", metavar="FILE", help="Use the dated trees of a Newick or NEXUS file.")
+]
+Ragged = Annotated[
+    str | None,
+    typer.Option(
+        "--ragged", metavar="extinct|extend", help="With --tree: what to do with tips that stop short."
+    ),
+]
+
+
+def trees_from_flags(tree: Path | None, ragged: str | None) -> "SpeciesTrees | None":
+    """The trees that `--tree` and `--ragged` ask for, if any."""
+    from zombi_jax.species import read_trees
+
+    if tree is None:
+        if ragged is not None:
+            raise ValueError("--ragged applies only to trees that are read; give --tree FILE too")
+        return None
+    with warnings.catch_warnings(record=True) as notes:
+        warnings.simplefilter("always", UserWarning)
+        trees = read_trees(tree, ragged=ragged)
+    for note in notes:
+        print(f"Note: {note.message}", file=sys.stderr)
+    return trees
 
 
 def _reporting(read: Callable[[str], Any]) -> Callable[[Any], Any]:
