@@ -9,11 +9,11 @@ import numpy as np
 from jax import Array
 
 from zombi_jax.along.branches import follows_split
-from zombi_jax.along.walk import Address, Move, Piece, Place, Walk, walk_job
+from zombi_jax.along.closed import ClosedForm, Crossing, cross_all
+from zombi_jax.along.walk import Address
 from zombi_jax.engine.job import Cancelled
 from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.random import Stream, factors_level, in_turn
-from zombi_jax.engine.step import Event
 from zombi_jax.ragged import Table
 from zombi_jax.rates.factors import Spreads, lognormal_pair, own_factors
 
@@ -31,7 +31,7 @@ def _two_branches(spreads: tuple[Spreads, ...], stream: Stream) -> tuple[Array, 
 
 
 @dataclass(frozen=True)
-class _Factors(Walk):
+class _Factors(ClosedForm):
     """The value is the inherited factor of each of so many rates."""
 
     rates: int
@@ -39,13 +39,15 @@ class _Factors(Walk):
     def blank(self) -> np.ndarray:
         return np.zeros(self.rates)
 
-    def root(self, numbers: Any, stream: Stream) -> tuple[Array, Any, Stream]:
-        return jnp.ones(self.rates), (jnp.bool_(False), jnp.zeros((2, self.rates))), stream
+    def begin(self, numbers: Any, stream: Stream) -> tuple[Array, Array, Stream]:
+        return jnp.ones(self.rates), jnp.zeros((2, self.rates)), stream
 
-    def move(self, numbers: Any, piece: Piece, place: Place, event: Event, stream: Stream) -> Move:
-        (nudge, own), spare, stream = in_turn(partial(_two_branches, numbers), place.memo, stream)
-        inherited = jnp.where(piece.data, place.value * nudge, place.value)
-        return Move(inherited, spare, stream, jnp.bool_(True), inherited * own, piece.closes)
+    def cross(
+        self, numbers: Any, data: Any, value: Array, odd: Array, spare: Any, stream: Stream
+    ) -> Crossing:
+        (nudge, own), spare, stream = in_turn(partial(_two_branches, numbers), odd, spare, stream)
+        inherited = jnp.where(data, value * nudge, value)
+        return Crossing(inherited, spare, stream, inherited * own)
 
 
 def draw_factors(
@@ -58,5 +60,5 @@ def draw_factors(
 ) -> np.ndarray:
     """The factor of each rate on each branch, for replicates on these rows of the branches, end to end."""
     address = address._replace(level=factors_level(address.level))
-    job = walk_job(_Factors(len(spreads)), branches, rows, follows_split(branches), spreads, address)
-    return plan.run_whole(job, cancelled)[1]
+    walk, is_daughter = _Factors(len(spreads)), follows_split(branches)
+    return cross_all(walk, branches, rows, is_daughter, spreads, address, plan, cancelled)[0]["value"]

@@ -27,6 +27,7 @@ class Plan(NamedTuple):
     Attributes:
         budget: The steps that a chunk may cost.
         first_rows: The size of the chunks that run before the cost of a replicate is known.
+        on_device: Whether the work goes to JAX's default device, and not to the CPU.
         record_bytes: The size of a record that the budget allows for.
     """
 
@@ -34,6 +35,7 @@ class Plan(NamedTuple):
     budget: int
     first_rows: int
     workers: int
+    on_device: bool = False
     record_bytes: int = _RECORD_BYTES
 
     def for_records_of(self, size: int) -> "Plan":
@@ -78,5 +80,5 @@ def plan_for(execution: Execution, replicates: int, fits_one_kernel: bool = True
         lanes = 4 * memory // _DEVICE_BYTES_PER_LANE
         budget = min(memory, host_memory() // workers) // _DEVICE_BYTES_PER_STEP
     return Plan(
-        partial(lockstep.run_lockstep, most_lanes=lanes), budget, lanes * lockstep.LANE_RATIO, workers
+        partial(lockstep.run_lockstep, most_lanes=lanes), budget, lanes * lockstep.LANE_RATIO, workers, True
     )

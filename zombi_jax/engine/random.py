@@ -8,7 +8,7 @@ so the bits are the same on every device and JAX version.
 import math
 from collections.abc import Callable
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -108,13 +108,15 @@ def normal_pair(stream: Stream) -> tuple[Array, Stream]:
 
 
 def in_turn(
-    draw_pair: Callable[[Stream], tuple[Array, Stream]], spare: tuple[Array, Array], stream: Stream
-) -> tuple[Array, tuple[Array, Array], Stream]:
-    """One draw at each call, from draws that come in pairs. `spare` is whether one is left, and its value."""
-    is_left, value = spare
-    pair: Any
-    pair, stream = lax.cond(is_left, lambda same: (jnp.stack([value, value]), same), draw_pair, stream)
-    return pair[0], (~is_left, pair[1]), stream
+    draw_pair: Callable[[Stream], tuple[Array, Stream]], odd: Array, spare: Array, stream: Stream
+) -> tuple[Array, Array, Stream]:
+    """One draw at each turn, from draws that come in pairs, and the spare for the next turn."""
+
+    def both(stream: Stream) -> tuple[Array, Array, Stream]:
+        pair, stream = draw_pair(stream)
+        return pair[0], pair[1], stream
+
+    return lax.cond(odd, lambda stream: (spare, spare, stream), both, stream)
 
 
 def _uniform_pair(stream: Stream) -> tuple[Array, Stream]:

@@ -2,36 +2,38 @@
 
 Time is measured in units of the fastest state's mean stay, which makes `R = I + Q` a matrix of chances and
 `exp(Qx)` proportional to the sum of `(xR)**n / n!`. No term is negative, so tiny chances keep their digits,
-whatever the matrix. A piece longer than 1 is crossed by powers of two, whose matrices come from squaring.
+whatever the matrix. The whole units of a piece are crossed by powers of two, whose matrices come from squaring.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import mul
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from zombi_jax.along.closed import ClosedForm, Crossing, cross_all
 from zombi_jax.along.drivers import VALUES
 from zombi_jax.along.ratemap import Ground, rate_map
-from zombi_jax.along.walk import Move, Piece, Place, Walk, walk_job
 from zombi_jax.engine.job import Cancelled
 from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.random import Stream, uniform
-from zombi_jax.engine.step import Event
-from zombi_jax.engine.xla import get
+from zombi_jax.engine.xla import get, select
 from zombi_jax.errors import LimitError
-from zombi_jax.ragged import Table, offsets_of
 from zombi_jax.traits.model import Evolved
 from zombi_jax.traits.states import STATE
 from zombi_jax.traits.switching import SwitchParams, first_state, hopped, pick_state
 
 TERMS = 18  # of the series; the rest is below 2e-16
 _DEPTHS = 4, 16, 64  # powers of two that a table holds; each number is compiled separately
+_MOST_SHARED = 64
 
 
 class _Tables(NamedTuple):
-    """`series` is by state and power of `x`, `leaps` by power of two and state. Both hold running sums."""
+    """`series` is by state and power of `x`, and `leaps` by power of two and state."""
 
     series: Any
     leaps: Any
@@ -45,31 +47,63 @@ class _Stretch(NamedTuple):
     is_split: Any
 
 
+def _times(weights: Any, matrix: Array) -> Any:
+    """Rows times a matrix. They are an array, or lists of scalars."""
+    if isinstance(weights, list):
+        return [[sum(map(mul, row, column)) for column in matrix.T] for row in weights]
+    return (weights[:, :, None] * matrix).sum(axis=1)
+
+
+def _exponential(terms: Sequence[Any], leaps: Array, units: Array) -> Any:
+    """Some rows of exp(Q * units), but for a factor, from those rows of the series."""
+    whole, rows = units.astype(jnp.uint64), terms[-1]
+    for term in reversed(terms[:-1]):
+        rows = jax.tree.map(lambda low, high: low + (units - whole) * high, term, rows)
+
+    def leap(carry: tuple[Any, Array, Array]) -> tuple[Any, Array, Array]:
+        rows, left, power = carry
+        return select(left & 1, _times(rows, get(leaps, power)), rows), left >> 1, power + 1
+
+    return lax.while_loop(lambda carry: carry[1] > 0, leap, (rows, whole, jnp.int32(0)))[0]
+
+
 @dataclass(frozen=True)
-class _Endpoints(Walk):
-    """The memo is what is left of a piece that has been partly crossed, or else 0."""
+class _Endpoints(ClosedForm):
+    """`all_rows` works out the whole matrix, which replicates abreast can share, and not one state's row."""
+
+    all_rows: bool = False
+
+    def abreast(self, numbers: _Tables) -> "_Endpoints":
+        return _Endpoints(
+            len(numbers.series) == len(numbers.speed) == 1 and numbers.series.shape[1] <= _MOST_SHARED
+        )
 
     def blank(self) -> np.ndarray:
         return np.zeros((), STATE)
 
-    def root(self, numbers: _Tables, stream: Stream) -> tuple[Array, Array, Stream]:
+    def begin(self, numbers: _Tables, stream: Stream) -> tuple[Array, None, Stream]:
         state, stream = first_state(numbers.start_edges, stream)
-        return state, jnp.float64(0), stream
+        return state, None, stream
 
-    def move(self, numbers: _Tables, piece: Piece, place: Place, event: Event, stream: Stream) -> Move:
+    def cross(
+        self, numbers: _Tables, data: _Stretch, value: Array, odd: Array, spare: None, stream: Stream
+    ) -> Crossing:
         share, stream = uniform(stream)
-        left = jnp.where(place.memo > 0, place.memo, numbers.speed * piece.data.exposure)
-        power = lax.bitcast_convert_type(left, jnp.int64) >> 52
-        leaps = power >= 1023
-        *terms, edges = get(numbers.series, place.value)
-        for term in reversed(terms):
-            edges = term + left * edges
-        edges = jnp.where(leaps, get(get(numbers.leaps, power - 1023), place.value), edges)
-        state = pick_state(edges, share)
+        series, count, units = numbers.series, len(numbers.series), numbers.speed * data.exposure
+        if count == 2:
+            # Scalars, with no row to look up, make vector code abreast and a short chain of waits otherwise.
+            first, second = _exponential(
+                [[list(row) for row in term] for term in series.swapaxes(0, 1)], numbers.leaps, units
+            )
+            zero, one = select(value == 0, first, second)
+            state = (zero <= share * (zero + one)).astype(STATE)
+        else:
+            terms = (series if self.all_rows else get(series, value)[None]).swapaxes(0, 1)
+            rows = _exponential(list(terms), numbers.leaps, units)
+            state = pick_state(get(rows.cumsum(axis=1), value if self.all_rows else 0), share)
         if numbers.hop is not None:
-            state = jnp.where(piece.data.is_split, hopped(state, len(edges), numbers.hop, share), state)
-        left = jnp.where(leaps, left - lax.bitcast_convert_type(power << 52, jnp.float64), 0)
-        return Move(state, left, stream, left == 0, state, piece.closes & (left == 0))
+            state = jnp.where(data.is_split, hopped(state, count, numbers.hop, share), state)
+        return Crossing(state, None, stream, state)
 
 
 def _tables(jumps: np.ndarray, fastest: np.ndarray, depth: int) -> tuple[np.ndarray, np.ndarray]:
@@ -86,7 +120,7 @@ def _tables(jumps: np.ndarray, fastest: np.ndarray, depth: int) -> tuple[np.ndar
     for power in range(depth):
         leaps[:, power] = leap / leap.sum(axis=2, keepdims=True)
         leap = leaps[:, power] @ leaps[:, power]
-    return np.stack(terms, axis=2).cumsum(axis=3), leaps.cumsum(axis=3)
+    return np.stack(terms, axis=2), leaps
 
 
 def draw_endpoints(numbers: SwitchParams, ground: Ground, plan: Plan, cancelled: Cancelled) -> Evolved:
@@ -101,9 +135,6 @@ def draw_endpoints(numbers: SwitchParams, ground: Ground, plan: Plan, cancelled:
     tables = _Tables(
         *_tables(jumps, fastest, int(longest).bit_length()), speed, numbers.start_edges, numbers.hop
     )
-    job = walk_job(
-        _Endpoints(), rates.pieces, rates.rows, _Stretch(exposure, rates.is_split), tables, ground.address
-    )
-    outcomes, states = plan.run_whole(job, cancelled)
-    start = np.where(outcomes.records > 0, outcomes.summary, STATE(-1))
-    return Evolved({"start": start}, {VALUES: Table(offsets_of(outcomes.records), {"value": states})})
+    walk, data = _Endpoints(), _Stretch(exposure, rates.is_split)
+    table, start = cross_all(walk, rates.pieces, rates.rows, data, tables, ground.address, plan, cancelled)
+    return Evolved({"start": np.where(table.counts > 0, start, STATE(-1))}, {VALUES: table})

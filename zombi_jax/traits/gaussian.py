@@ -8,13 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from zombi_jax.along.closed import ClosedForm, Crossing, cross_all
 from zombi_jax.along.drivers import VALUES
 from zombi_jax.along.ratemap import Ground, rate_map
-from zombi_jax.along.walk import Move, Piece, Place, Walk, walk_job
 from zombi_jax.engine.job import Cancelled
 from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.random import Stream, in_turn, normal_pair
-from zombi_jax.engine.step import Event
 from zombi_jax.engine.xla import get
 from zombi_jax.errors import LimitError
 from zombi_jax.ragged import Table
@@ -56,30 +55,32 @@ def _normals(count: int, stream: Stream) -> tuple[Array, Stream]:
 
 
 @dataclass(frozen=True)
-class _Gaussian(Walk):
+class _Gaussian(ClosedForm):
     traits: int
 
     def blank(self) -> np.ndarray:
         return np.zeros(self.traits)
 
-    def root(self, numbers: Diffusion, stream: Stream) -> tuple[Array, Any, Stream]:
-        return numbers.start, (jnp.bool_(False), jnp.zeros(self.traits)), stream
+    def begin(self, numbers: Diffusion, stream: Stream) -> tuple[Array, Array, Stream]:
+        return numbers.start, jnp.zeros(self.traits), stream
 
-    def move(self, numbers: Diffusion, piece: Piece, place: Place, event: Event, stream: Stream) -> Move:
-        shock, spare, stream = in_turn(partial(_normals, self.traits), place.memo, stream)
+    def cross(
+        self, numbers: Diffusion, data: _Stretch, value: Array, odd: Array, spare: Any, stream: Stream
+    ) -> Crossing:
+        shock, spare, stream = in_turn(partial(_normals, self.traits), odd, spare, stream)
         if numbers.mixing is not None:
             shock = (numbers.mixing * shock).sum(axis=1)
-        mean, deviation, stretch = place.value, numbers.deviation * piece.data.reach, piece.data
+        mean, deviation = value, numbers.deviation * data.reach
         if numbers.pull is not None:
-            optimum = numbers.optima[0] if stretch.regime is None else get(numbers.optima, stretch.regime)
-            pulled = numbers.pull * stretch.length
+            optimum = numbers.optima[0] if data.regime is None else get(numbers.optima, data.regime)
+            pulled = numbers.pull * data.length
             closed = -jnp.expm1(-pulled)
             mean = mean + closed * (optimum - mean)
             deviation *= jnp.where(pulled > 0, jnp.sqrt(closed * (1 - closed / 2) / pulled), 1)
         if numbers.jump is not None:
-            deviation = jnp.where(stretch.is_split, numbers.jump, deviation)
+            deviation = jnp.where(data.is_split, numbers.jump, deviation)
         value = mean + deviation * shock
-        return Move(value, spare, stream, jnp.bool_(True), value, piece.closes)
+        return Crossing(value, spare, stream, value)
 
 
 def diffuse(
@@ -102,10 +103,12 @@ def diffuse(
         rates.states[0] if has_regimes else None,
         rates.is_split,
     )
-    job = walk_job(_Gaussian(len(columns)), rates.pieces, rates.rows, stretches, numbers, ground.address)
-    outcomes, values = plan.run_whole(job, cancelled)
-    table = Table.of(outcomes.records, {"value": values if is_named else values[:, 0]})
+    walk, address = _Gaussian(len(columns)), ground.address
+    table, start = cross_all(walk, rates.pieces, rates.rows, stretches, numbers, address, plan, cancelled)
+    values = table["value"]
     if not np.isfinite(values).all():
         row = table.rows[np.isfinite(values).all(axis=1).argmin()]
-        raise LimitError(f"the trait of replicate {job.ids[row]} overflowed; lower its rate")
-    return Evolved({"start": outcomes.summary if is_named else outcomes.summary[:, 0]}, {VALUES: table})
+        raise LimitError(f"the trait of replicate {address.ids[row]} overflowed; lower its rate")
+    if not is_named:
+        table, start = Table(table.offsets, {"value": values[:, 0]}), start[:, 0]
+    return Evolved({"start": start}, {VALUES: table})

@@ -23,7 +23,7 @@ def _cut(cuts: np.ndarray, diffuse: Evolver, ground: Ground, plan: Plan, cancell
     liability = table["value"]
     states = np.zeros(liability.shape, STATE)
     for cut in cuts.T:
-        states += (liability.T > (cut if len(cut) == 1 else table.spread(cut))).T
+        states += ((cut if len(cut) == 1 else table.spread(cut)) < liability.T).T
     return Evolved(columns, {VALUES: Table(table.offsets, {"value": states, "liability": liability})})
 
 

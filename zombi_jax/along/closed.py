@@ -1,0 +1,131 @@
+"""Walks in closed form, which take one step for each piece.
+
+Many replicates on the same pieces go abreast: one loop over the pieces, with vector arithmetic over the
+replicates. Any others go through the engine's drivers. The step and the draws are the same either way.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from zombi_jax.along.walk import Address, Move, Piece, Place, Walk, walk_job
+from zombi_jax.engine.job import Cancelled, Job, check_cancelled
+from zombi_jax.engine.plan import Plan
+from zombi_jax.engine.random import Stream
+from zombi_jax.engine.step import Event
+from zombi_jax.engine.xla import get, numerics, put
+from zombi_jax.ragged import Table
+
+_CAPACITIES = 2**8, 2**11, 2**14, 2**17  # each is compiled separately
+# With a power of two of lanes, the rows of a buffer would fight over the same lines of the cache.
+_CPU_LANES, _CPU_CELLS = 1000, 1000 * 2**11
+_DEVICE_LANES, _DEVICE_CELLS = 2**16, 2**26
+
+
+class Crossing(NamedTuple):
+    """The value at the end of a piece, what the next piece gets as `spare`, and what a node records."""
+
+    value: Array
+    spare: Any
+    stream: Stream
+    record: Array
+
+
+@dataclass(frozen=True)
+class ClosedForm(Walk):
+    """The base class. The memo is whether the number of steps so far is odd, and a spare value."""
+
+    def begin(self, numbers: Any, stream: Stream) -> tuple[Array, Any, Stream]:
+        """The value at time 0, and the first `spare`."""
+        raise NotImplementedError
+
+    def cross(
+        self, numbers: Any, data: Any, value: Array, odd: Array, spare: Any, stream: Stream
+    ) -> Crossing:
+        raise NotImplementedError
+
+    def abreast(self, numbers: Any) -> "ClosedForm":
+        """The form that suits replicates abreast with these numbers."""
+        return self
+
+    def root(self, numbers: Any, stream: Stream) -> tuple[Array, Any, Stream]:
+        value, spare, stream = self.begin(numbers, stream)
+        return value, (jnp.bool_(False), spare), stream
+
+    def move(self, numbers: Any, piece: Piece, place: Place, event: Event, stream: Stream) -> Move:
+        odd, spare = place.memo
+        value, spare, stream, record = self.cross(numbers, piece.data, place.value, odd, spare, stream)
+        return Move(value, (~odd, spare), stream, jnp.bool_(True), record, piece.closes)
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _abreast(
+    walk: ClosedForm, capacity: int, pieces: Piece, count: Array, numbers: Any, streams: Array
+) -> Any:
+    axes = jax.tree.map(lambda leaf: None if len(leaf) == 1 else 0, numbers)
+    numbers = jax.tree.map(lambda leaf: leaf[0] if len(leaf) == 1 else leaf, numbers)
+    origins, spare, stream = jax.vmap(walk.begin, (axes, 0))(numbers, Stream(*streams))
+    cross = jax.vmap(walk.cross, (axes, None, 0, None, 0, 0))
+
+    def turn(index: Array, carry: tuple[Any, Array, Crossing]) -> tuple[Any, Array, Crossing]:
+        (values, records), slot, last = carry
+        values, records = put(values, slot, last.value), put(records, slot, last.record)
+        piece = jax.tree.map(lambda column: get(column[0], index), pieces)
+        crossing = cross(
+            numbers, piece.data, get(values, piece.source), index & 1 == 1, last.spare, last.stream
+        )
+        return (values, records), piece.node, crossing
+
+    buffer = jnp.zeros((capacity, *origins.shape), origins.dtype)
+    first = (buffer, buffer), jnp.int32(0), Crossing(origins, spare, stream, origins)
+    (_, records), slot, last = lax.fori_loop(jnp.int32(0), count, turn, first)
+    return put(records, slot, last.record).swapaxes(0, 1), origins
+
+
+def _run_abreast(
+    walk: ClosedForm, job: Job, capacity: int, lanes: int, device: Any, cancelled: Cancelled
+) -> tuple[Table, np.ndarray]:
+    blank, nodes = walk.blank(), job.least_size
+    records, origins = (np.empty((len(job), *axes, *blank.shape), blank.dtype) for axes in ((nodes,), ()))
+    with numerics(device):
+        pieces = jax.device_put(job.params.pieces)
+        for start in range(0, len(job), lanes):
+            check_cancelled(cancelled)
+            head = job[start : start + lanes]
+            queue = head.queue(lanes)
+            numbers = jax.tree.map(
+                lambda own, full: own if len(own) == 1 else full, job.params.numbers, queue.params.numbers
+            )
+            block = _abreast(walk, capacity, pieces, job.params.stop[0], numbers, queue.streams)
+            records[start : start + lanes] = np.asarray(block[0])[: len(head), :nodes]
+            origins[start : start + lanes] = np.asarray(block[1])[: len(head)]
+    return Table(np.arange(len(job) + 1) * nodes, {"value": records.reshape(-1, *blank.shape)}), origins
+
+
+def cross_all(
+    walk: ClosedForm,
+    pieces: Table,
+    rows: np.ndarray,
+    data: Any,
+    numbers: Any,
+    address: Address,
+    plan: Plan,
+    cancelled: Cancelled,
+) -> tuple[Table, np.ndarray]:
+    """What each replicate records at each node, as the column `value`, and its value at time 0."""
+    job = walk_job(walk, pieces, rows, data, numbers, address)
+    device = jax.local_devices(backend=None if plan.on_device else "cpu")[0]
+    most_lanes, cells = (
+        (_DEVICE_LANES, _DEVICE_CELLS) if device.platform != "cpu" else (_CPU_LANES, _CPU_CELLS)
+    )
+    capacity = next((each for each in _CAPACITIES if each >= job.least_size), cells)
+    lanes = min(most_lanes, cells // (capacity * walk.blank().size))
+    if len(pieces.counts) == 1 and pieces.counts[0] and lanes >= 16 and len(job) >= lanes // 4:
+        return _run_abreast(walk.abreast(numbers), job, capacity, lanes, device, cancelled)
+    outcomes, records = plan.run_whole(job, cancelled)
+    return Table.of(outcomes.records, {"value": records}), outcomes.summary
