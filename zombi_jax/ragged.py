@@ -67,6 +67,17 @@ class Table:
             offsets = offsets_of(self.offsets[rows + 1] - self.offsets[rows])
         return Table(offsets, {name: column[index] for name, column in self.columns.items()})
 
+    def only(self, kept: np.ndarray) -> "Table":
+        """The same rows, with only the entries that a mask keeps."""
+        index = np.flatnonzero(kept)
+        return Table(
+            np.searchsorted(index, self.offsets), {name: x[index] for name, x in self.columns.items()}
+        )
+
+    def emptied(self, rows: np.ndarray) -> "Table":
+        """The same rows, with no entries in those that a mask picks."""
+        return self.only(self.spread(~rows))
+
     @staticmethod
     def join(tables: "list[Table]") -> "Table":
         """The rows of several tables, end to end."""

@@ -39,16 +39,16 @@ def locate(weights: Iterable[Array], point: Array) -> tuple[Array, Array]:
 
 
 class SumTree:
-    """The operations on a buffer of one capacity."""
+    """The operations on a tree of one capacity. A buffer may hold several, of which this is number `shelf`."""
 
-    def __init__(self, capacity: int) -> None:
-        self._starts = _level_starts(capacity)
+    def __init__(self, capacity: int, shelf: Array | int = 0) -> None:
+        self._starts, self._shelf = _level_starts(capacity), shelf
 
     def allocate(self) -> Array:
         return jnp.zeros(self._starts[-1])
 
     def _start(self, level: Array) -> Array:
-        return get(jnp.asarray(self._starts), level)
+        return get(jnp.asarray(self._starts), level) + self._shelf * int(self._starts[-1])
 
     def _height(self, count: Array) -> Array:
         """The level whose first entry is the total."""

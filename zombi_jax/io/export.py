@@ -9,13 +9,15 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from zombi_jax.engine.plan import core_count
 from zombi_jax.inputs import replicate_ids
+from zombi_jax.io import text
 from zombi_jax.io.folders import make_folders, remove_if_empty
-from zombi_jax.io.text import as_bytes
 from zombi_jax.progress import Progress
+from zombi_jax.ragged import offsets_of
 from zombi_jax.results.ensemble import TEXT_ENTRIES, Ensemble, is_among
 from zombi_jax.results.part import Part
 
@@ -31,6 +33,21 @@ class Text(NamedTuple):
 
 # Gives the text of a part by file name. The flag asks for a `replicate` column in every table.
 TextMaker = Callable[[Part, bool], dict[str, Text]]
+
+
+def table_text(part: Part, numbered: bool, rows: np.ndarray, columns: dict[str, pa.Array]) -> Text:
+    """A table whose lines belong to these rows of a part, in order."""
+    if numbered:
+        columns = {"replicate": text.digits(part.columns["replicate"]).take(rows)} | columns
+    header = "\t".join(text.cells(text.strings(list(columns))).to_pylist()) + "\n"
+    offsets = offsets_of(np.bincount(rows, minlength=len(part)))
+    return Text(header, text.runs(text.tsv_lines(*columns.values()), offsets))
+
+
+def summary_text(part: Part) -> Text:
+    """A table of the columns that have one number for each replicate."""
+    columns = {name: text.digits(column) for name, column in part.columns.items() if column.ndim == 1}
+    return table_text(part, False, np.arange(len(part)), columns)
 
 
 def _made_in_parallel(
@@ -52,21 +69,21 @@ def _append(path: Path, header: str, bodies: pa.Array) -> None:
     with path.open("ab") as file:
         if not file.tell():
             file.write(header.encode())
-        file.write(as_bytes(bodies))
+        file.write(text.as_bytes(bodies))
 
 
 def _write(stage: Path, piece: Part, texts: dict[str, Text], folders: bool) -> None:
     if not folders:
-        for name, text in texts.items():
-            _append(stage / name, *text)
+        for name, each in texts.items():
+            _append(stage / name, *each)
         return
     for row, replicate in enumerate(piece.columns["replicate"].tolist()):
         folder = stage / f"{_FOLDER}{replicate}"
         if folder.exists():
             raise ValueError(f"replicate {replicate} is there twice, so it cannot have a folder of its own")
         folder.mkdir()
-        for name, text in texts.items():
-            _append(folder / name, text.header, text.bodies[row : row + 1])
+        for name, each in texts.items():
+            _append(folder / name, each.header, each.bodies[row : row + 1])
 
 
 def _exported(directory: Path, names: Collection[str]) -> list[Path]:

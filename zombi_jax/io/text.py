@@ -24,7 +24,7 @@ def strings(values: Sequence[str] | np.ndarray) -> pa.Array:
 
 def choose(words: Sequence[str], index: np.ndarray) -> pa.Array:
     """The word at each index."""
-    return strings(words).take(pa.array(index.astype(np.int8, copy=False)))
+    return strings(words).take(pa.array(index.view(np.int8) if index.dtype == bool else index))
 
 
 def glue(*pieces: pa.Array | str) -> pa.Array:
@@ -36,11 +36,6 @@ def glue(*pieces: pa.Array | str) -> pa.Array:
 def repeated(word: str, counts: np.ndarray) -> pa.Array:
     """A word, repeated so many times for each element."""
     return pc.binary_repeat(pa.scalar(word, _TEXT), pa.array(counts))
-
-
-def only_where(kept: np.ndarray, strings: pa.Array) -> pa.Array:
-    """The strings, with those that are not kept made empty."""
-    return pc.if_else(pa.array(kept), strings, pa.scalar("", _TEXT))
 
 
 def quoted_where(pattern: str, quote: str, strings: pa.Array) -> pa.Array:

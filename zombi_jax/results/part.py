@@ -70,6 +70,28 @@ class Part:
         return Part(columns, tables)
 
 
+@dataclass(frozen=True)
+class View:
+    """A part without the columns and tables that are `hidden`."""
+
+    source: Source
+    hidden: frozenset[str]
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    def names(self) -> list[str]:
+        return [name for name in self.source.names() if name not in self.hidden]
+
+    def read(self, names: list[str]) -> dict[str, np.ndarray]:
+        return self.source.read(names)
+
+    def take(self, rows: slice | np.ndarray) -> Part:
+        part = self.source.take(rows)
+        columns = {name: x for name, x in part.columns.items() if name not in self.hidden}
+        return Part(columns, {name: x for name, x in part.tables.items() if name not in self.hidden})
+
+
 def whole(source: Source) -> Part:
     """All the rows of a part, in memory."""
     return source.take(slice(0, len(source)))

@@ -15,7 +15,10 @@ from zombi_jax.species.fossils import MOST_TREES, draw_fossils
 from zombi_jax.species.limits import Limits
 from zombi_jax.species.nodes import nodes_of
 
-_RESULTS = {"n_extant": -1, "age": np.nan, "speciation": -1, "extinction": -1}  # and their values if flagged
+# The columns of results, and their values if flagged. The last three are those of a joint run.
+_RESULTS = {"age": np.nan} | dict.fromkeys(
+    ["n_extant", "speciation", "extinction", "start", "switch", "at_speciation"], -1
+)
 
 
 @dataclass(frozen=True)
@@ -74,12 +77,8 @@ class Chunk:
         cost = cost * rows // len(part) + int(spent[rows - 1]) + 1
         if rows < len(part) or too_many.any():
             status = np.where(too_many, np.int8(Status.FOSSIL_LIMIT), part.columns["status"])
-            log = part.tables["log"]
-            kept = log.spread(~too_many)
-            log = Table(
-                offsets_of(log.counts * ~too_many), {name: x[kept] for name, x in log.columns.items()}
-            )
-            part = Part(_blanked(part.columns | {"status": status}), {"log": log}).take(np.arange(rows))
+            tables = {name: table.emptied(too_many) for name, table in part.tables.items()}
+            part = Part(_blanked(part.columns | {"status": status}), tables).take(np.arange(rows))
             nodes = nodes_of(part)
         fossils = draw_fossils(
             nodes, rates[:rows], self.job.seed, part.columns["replicate"], self.plan, cancelled
@@ -100,4 +99,6 @@ def _blanked(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     stopped = columns["status"] != Status.COMPLETE
     if not stopped.any():
         return columns
-    return columns | {name: np.where(stopped, blank, columns[name]) for name, blank in _RESULTS.items()}
+    return {
+        name: np.where(stopped, _RESULTS[name], x) if name in _RESULTS else x for name, x in columns.items()
+    }

@@ -150,7 +150,7 @@ class ExactTips(PoolProcess):
         return Change(
             _State(living, series, sampling),
             stream,
-            Record(event.time, lineage, fate),
+            Record(event.time, lineage.id, fate),
             split | remove,
             status,
         )

@@ -4,8 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from zombi_jax.io import text
-from zombi_jax.io.export import Text
-from zombi_jax.ragged import offsets_of
+from zombi_jax.io.export import Text, summary_text, table_text
 from zombi_jax.results.part import Part
 from zombi_jax.species.fates import EVENTS, FATES, SPECIATION
 from zombi_jax.species.newick import labels_of, newicks_of, quoted
@@ -34,21 +33,16 @@ def _daughter_lists(nodes: Nodes, labels: pa.Array, entries: np.ndarray) -> pa.A
 def texts_of(part: Part, numbered: bool) -> dict[str, Text]:
     """What the trees of a part add to each file."""
     nodes = nodes_of(part)
-    labels, tour, ids = labels_of(part, nodes), complete_tour(nodes), text.digits(part.columns["replicate"])
+    labels, tour = labels_of(part, nodes), complete_tour(nodes)
 
     def table(entries: np.ndarray, **columns: pa.Array) -> Text:
         """A table with a line about each of these nodes."""
-        tree = nodes.tree[entries]
-        if numbered:
-            columns = {"replicate": ids.take(tree)} | columns
-        offsets = offsets_of(np.bincount(tree, minlength=len(part)))
-        return Text("\t".join(columns) + "\n", text.runs(text.tsv_lines(*columns.values()), offsets))
+        return table_text(part, numbered, nodes.tree[entries], columns)
 
     events, leaves = event_entries(part, nodes), np.flatnonzero(nodes.fate != SPECIATION)
     names, cells, daughters = labels, labels, _daughter_lists(nodes, labels, events)
     if GIVEN in part.tables:
         names, cells, daughters = quoted(labels), text.cells(labels), text.cells(daughters)
-    summary = {name: text.digits(column) for name, column in part.columns.items()}
     texts = {
         COMPLETE: Text("", text.glue(newicks_of(nodes, names, tour), "\n")),
         EXTANT: Text("", text.glue(newicks_of(nodes, names, extant_tour(nodes, tour)), "\n")),
@@ -60,7 +54,7 @@ def texts_of(part: Part, numbered: bool) -> dict[str, Text]:
             children=daughters,
         ),
         LEAF_FATES: table(leaves, lineage=cells.take(leaves), fate=text.choose(FATES, nodes.fate[leaves])),
-        SUMMARY: Text("\t".join(summary) + "\n", text.tsv_lines(*summary.values())),
+        SUMMARY: summary_text(part),
     }
     if finds := part.tables.get("fossils"):
         found = finds.spread(nodes.offsets[:-1]) + finds["lineage"]

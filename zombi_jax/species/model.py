@@ -27,7 +27,7 @@ class Model:
     """Each array has no axis, or one value per replicate.
 
     Attributes:
-        rates: Birth and death.
+        rates: Birth and death, and in a joint run the switch.
         values: The other numeric keywords that were given.
         pulses: The time and the fraction lost of each mass extinction.
     """
@@ -56,17 +56,24 @@ class Model:
 
 
 def check_model(
-    birth: Any, death: Any, start: str, mass_extinctions: Any, replicates: int | range | None, **values: Any
+    birth: Any,
+    death: Any,
+    start: str,
+    mass_extinctions: Any,
+    replicates: int | range | None,
+    trait_numbers: dict[str, np.ndarray] | None = None,
+    **values: Any,
 ) -> tuple[Model, range]:
-    """The model and the replicate ids of a call. `values` are the keywords of `_RULES`."""
+    """The model and the replicate ids of a call. `values` are the keywords of `_RULES`.
+
+    `trait_numbers` are those of the trait in a joint run, whose rates may have `DrivenBy`.
+    """
+    accepted = MODIFIERS if trait_numbers is None else (*MODIFIERS, modifiers.DrivenBy)
     if start not in ("stem", "crown"):
         raise ValueError(f"start must be 'stem' or 'crown', not {start!r}")
     pairs = () if mass_extinctions is None else mass_extinctions
     model = Model(
-        {
-            slot: rate_for(slot, rate, SCOPES, MODIFIERS)
-            for slot, rate in (("birth", birth), ("death", death))
-        },
+        {slot: rate_for(slot, rate, SCOPES, accepted) for slot, rate in (("birth", birth), ("death", death))},
         {name: as_numbers(name, value) for name, value in values.items() if value is not None},
         [
             (as_numbers("the time of a mass extinction", time), as_numbers("the fraction lost", fraction))
@@ -74,7 +81,7 @@ def check_model(
         ],
         start == "crown",
     )
-    ids = inputs.replicate_ids(replicates, model.numbers())
+    ids = inputs.replicate_ids(replicates, model.numbers() | (trait_numbers or {}))
     for slot, rate in model.rates.items():
         check(slot, rate.base, inputs.NON_NEGATIVE, ids)
     for name, numbers in model.values.items():

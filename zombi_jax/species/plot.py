@@ -1,6 +1,6 @@
 """Plots of species trees."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -26,12 +26,13 @@ _MOST_TREES = 1000
 _GRID = 200
 
 
-def _branches(nodes: Nodes, extant: bool) -> Branches:
+def drawn_branches(nodes: Nodes, extant: bool) -> Branches:
+    """The branches of the complete or the extant trees."""
     tour = complete_tour(nodes)
     return branches_of(nodes, extant_tour(nodes, tour) if extant else tour)
 
 
-def _heights(branches: Branches) -> tuple[np.ndarray, np.ndarray]:
+def heights_of(branches: Branches) -> tuple[np.ndarray, np.ndarray]:
     """Where each branch is drawn, and for each inner node where its outermost daughters are."""
     heights, forks, leaves = [], [], 0
     clades: list[list[float]] = [[]]  # for each clade that is open, the heights of its daughters so far
@@ -50,8 +51,8 @@ def _heights(branches: Branches) -> tuple[np.ndarray, np.ndarray]:
 def plot_tree(tree: "SpeciesTree", extant: bool, ax: Axes | None) -> Axes:
     """A tree from left to right, with its leaves coloured by fate and, on the complete tree, its fossils."""
     nodes = tree.nodes
-    branches = _branches(nodes, extant)
-    heights, forks = _heights(branches)
+    branches = drawn_branches(nodes, extant)
+    heights, forks = heights_of(branches)
     ends, fates = nodes.end[branches.node], nodes.fate[branches.node]
     ax = ax or plt.subplots(layout="constrained")[1]
 
@@ -69,12 +70,24 @@ def plot_tree(tree: "SpeciesTree", extant: bool, ax: Axes | None) -> Axes:
         times, levels = [find.time for find in fossils], [height_of[find.lineage] for find in fossils]
         ax.scatter(times, levels, s=12, marker="D", color="tab:green", zorder=3, label="fossil")
 
-    leaves = np.flatnonzero(fates != SPECIATION)
+    if len(ax.get_legend_handles_labels()[0]) > 1:
+        legend_below(ax)
+    return label_tree(tree, branches, heights, ax)
+
+
+def legend_below(ax: Axes, *entries: Any) -> None:
+    """Put a legend under the axes. Its labels stay text."""
+    legend = ax.legend(*entries, loc="upper center", bbox_to_anchor=(0.5, -0.12), ncols=4, frameon=False)
+    for label in legend.get_texts():
+        label.set_parse_math(False)
+
+
+def label_tree(tree: "SpeciesTree", branches: Branches, heights: np.ndarray, ax: Axes) -> Axes:
+    """Add the names of the leaves, the time axis and the title."""
+    ends, leaves = tree.nodes.end[branches.node], np.flatnonzero(branches.opens >= 0)
     for leaf in leaves if len(leaves) <= _MOST_LABELS else ():
         label = f" {tree.labels[branches.node[leaf]]}"
         ax.text(ends[leaf], heights[leaf], label, va="center", size="x-small", parse_math=False)
-    if len(ax.get_legend_handles_labels()[0]) > 1:
-        ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.12), ncols=4, frameon=False)
     ax.set(
         xlabel="time since the origin", xlim=(0, 1.06 * tree.age or 1), ylim=(0, len(leaves) + 1), yticks=[]
     )
@@ -86,7 +99,7 @@ def plot_tree(tree: "SpeciesTree", extant: bool, ax: Axes | None) -> Axes:
 def _lineages(part: Part, grid: np.ndarray, extant: bool) -> np.ndarray:
     """The lineages of each tree just before each of these ascending times before its present."""
     nodes, ages = nodes_of(part), part.columns["age"]
-    branches = _branches(nodes, extant)
+    branches = drawn_branches(nodes, extant)
     tree, width = nodes.tree[branches.node], len(grid) + 1
     first, last = (
         np.bincount(tree * width + np.searchsorted(grid, ages[tree] - time), minlength=len(ages) * width)

@@ -72,19 +72,29 @@ class Pool:
         crown: Whether to follow the two sides of the root.
         inherits: For each rate, whether it has a `FromParent` factor.
         weighted: For each rate, whether it has any random factor.
+        shelves, shelf: The buffers may hold several pools side by side, of which this is one.
     """
 
     crown: bool
     inherits: tuple[bool, ...] = ()
     weighted: tuple[bool, ...] = ()
+    shelves: int = 1
+    shelf: Any = 0
+
+    def _sums(self, buffers: Lineage) -> SumTree:
+        return SumTree(len(buffers.id) // self.shelves, self.shelf)
+
+    def _place(self, buffer: Array, slot: Array) -> Array:
+        return slot + self.shelf * (len(buffer) // self.shelves)
 
     def allocate(self, capacity: int) -> Lineage:
-        return Lineage(
+        one = Lineage(
             id=jnp.zeros(capacity, jnp.int32),
             left=jnp.zeros(capacity, jnp.int8) if self.crown else None,
             inherited=tuple(jnp.zeros(capacity) if has else None for has in self.inherits),
             weight=tuple(SumTree(capacity).allocate() if has else None for has in self.weighted),
         )
+        return jax.tree.map(lambda buffer: jnp.tile(buffer, self.shelves), one)
 
     def start(self, spreads: Sequence[Spreads], stream: Stream) -> tuple[Living, Stream]:
         """The root alone."""
@@ -98,11 +108,12 @@ class Pool:
         return Living(zero + 1, zero + 1, zero if self.crown else None, zero, root, zero, root), stream
 
     def store(self, living: Living, buffers: Lineage) -> Lineage:
-        tree = SumTree(len(buffers.id))
+        tree = self._sums(buffers)
         slots = (living.top, living.slot)
+        top, slot = (self._place(buffers.id, each) for each in slots)
         sources = (buffers, living.on_top, living.in_slot)
         plain = jax.tree.map(
-            lambda buffer, on_top, in_slot: put(put(buffer, living.top, on_top), living.slot, in_slot),
+            lambda buffer, on_top, in_slot: put(put(buffer, top, on_top), slot, in_slot),
             *(source._replace(weight=()) for source in sources),
         )
         weight = jax.tree.map(
@@ -114,7 +125,7 @@ class Pool:
     def total_weight(self, living: Living, buffers: Lineage, rate: int) -> Array:
         """The sum of one rate's random factors over the living lineages."""
         if self.weighted[rate]:
-            return SumTree(len(buffers.id)).total(buffers.weight[rate], living.size)
+            return self._sums(buffers).total(buffers.weight[rate], living.size)
         return living.size.astype(jnp.float64)
 
     def pick(self, living: Living, buffers: Lineage, rate: Array, share: Array) -> Array:
@@ -123,7 +134,7 @@ class Pool:
         for index, weight in enumerate(buffers.weight):
             if weight is not None:
                 count = jnp.where(rate == index, living.size, 0)
-                slot = jnp.where(rate == index, SumTree(len(buffers.id)).pick(weight, count, share), slot)
+                slot = jnp.where(rate == index, self._sums(buffers).pick(weight, count, share), slot)
         return slot
 
     def awaits_crown(self, living: Living) -> Array:
@@ -166,11 +177,11 @@ class Pool:
         remove: Array,
         spreads: Sequence[Spreads],
         stream: Stream,
-    ) -> tuple[Living, Array, Stream]:
-        """Split the lineage in `slot`, remove it, or do neither. Also gives its id."""
+    ) -> tuple[Living, Lineage, Stream]:
+        """Split the lineage in `slot`, remove it, or do neither. Also gives that lineage."""
         last_slot = jnp.maximum(living.size - 1, 0)
-        target = jax.tree.map(lambda buffer: get(buffer, slot), buffers)
-        last = jax.tree.map(lambda buffer: get(buffer, last_slot), buffers)
+        target = jax.tree.map(lambda buffer: get(buffer, self._place(buffer, slot)), buffers)
+        last = jax.tree.map(lambda buffer: get(buffer, self._place(buffer, last_slot)), buffers)
         draw = partial(self._daughters, target, living.next_id, spreads, stream)
         # A branch that the processor mispredicts costs less than random factors, but more than no factors.
         first, second, stream = (
@@ -188,7 +199,7 @@ class Pool:
             top=last_slot + split,
             on_top=select(split, second, last),
         )
-        return living, target.id, stream
+        return living, target, stream
 
 
 class PoolProcess(Process):

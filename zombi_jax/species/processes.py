@@ -1,5 +1,6 @@
 """Turns a checked model into a process for the engine, and the numbers that some replicates give it."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -26,14 +27,42 @@ def channels_of(model: Model) -> list[str]:
     return ["birth", "death"] + ["present"] * ("n_extant" in model.values)
 
 
-def job_for(model: Model, limits: Limits, seed: int, ids: range, rows: slice) -> Job:
+# Gives the process for some rows, its parameters, and a number of lineages that they all will reach.
+Maker = Callable[[Model, slice, int], tuple[Process, Any, int]]
+
+
+def _count(model: Model, rows: slice, name: str, default: int) -> np.ndarray:
+    values = rows_of(model.values.get(name, np.array(default)), rows)
+    return np.minimum(values, _OUT_OF_REACH).astype(np.int32)
+
+
+def process_for(model: Model, rows: slice, max_lineages: int) -> tuple[Process, Any, int]:
+    """The `Maker` of plain species trees."""
+    if "n_extant" not in model.values:
+        return forward_process(model, rows, max_lineages)
+    tips, sampling = _count(model, rows, "n_extant", 0), model.values.get("sampling")
+    birth, death = (rows_of(rate.base, rows) for rate in model.rates.values())
+    sampling = None if sampling is None else rows_of(sampling, rows)
+    exact = conditioned_params(birth, death, tips, sampling, np.array([max_lineages], np.int32))
+    return ExactTips(Pool(model.crown)), exact, min(int(tips.min()), max_lineages)
+
+
+def job_for(
+    model: Model,
+    limits: Limits,
+    seed: int,
+    ids: range,
+    rows: slice,
+    maker: Maker = process_for,
+    level: int = Level.SPECIES,
+) -> Job:
     """The engine's job for some rows of a run."""
-    process, params, least_size = _process_for(model, rows, limits.max_lineages)
+    process, params, least_size = maker(model, rows, limits.max_lineages)
     return Job(
         process,
         params,
         seed,
-        Level.SPECIES,
+        level,
         ids[rows],
         limits.max_events,
         limits.max_attempts,
@@ -42,25 +71,14 @@ def job_for(model: Model, limits: Limits, seed: int, ids: range, rows: slice) ->
     )
 
 
-def _process_for(model: Model, rows: slice, max_lineages: int) -> tuple[Process, Any, int]:
-    """The process, its parameters, and a number of lineages that all these replicates will reach."""
+def forward_process(model: Model, rows: slice, max_lineages: int) -> tuple[BirthDeath, ForwardParams, int]:
+    """The `Maker` of trees that grow forward in time."""
     values = {name: rows_of(numbers, rows) for name, numbers in model.values.items()}
-    limit = np.array([max_lineages], np.int32)
-
-    def count(name: str, default: int) -> np.ndarray:
-        return np.minimum(values.get(name, [default]), _OUT_OF_REACH).astype(np.int32)
-
-    birth, death = rates = list(model.rates.values())
-    if "n_extant" in values:
-        tips = count("n_extant", 0)
-        bases = rows_of(birth.base, rows), rows_of(death.base, rows)
-        exact = conditioned_params(*bases, tips, values.get("sampling"), limit)
-        return ExactTips(Pool(model.crown)), exact, min(int(tips.min()), max_lineages)
-
+    rates = list(model.rates.values())
     epochs: Epochs | None = None
     if model.pulses or any(rate.of_kind(OnTime) for rate in rates):
         epochs = merge_epochs(rates, model.pulses, rows)
-    birth_params, death_params = (
+    numbers = tuple(
         RateParams(
             base=rows_of(rate.base, rows),
             caps=tuple(rows_of(each.cap, rows) for each in rate.of_kind(OnTotalDiversity)),
@@ -71,16 +89,16 @@ def _process_for(model: Model, rows: slice, max_lineages: int) -> tuple[Process,
     )
     with np.errstate(divide="ignore"):
         params = ForwardParams(
-            rates=(birth_params, death_params),
+            rates=numbers,
             total_time=values.get("total_time", np.array([np.inf])),
-            until_extant=count("until_extant", _OUT_OF_REACH),
-            min_extant=count("min_extant", 0),
-            max_lineages=limit,
+            until_extant=_count(model, rows, "until_extant", _OUT_OF_REACH),
+            min_extant=_count(model, rows, "min_extant", 0),
+            max_lineages=np.array([max_lineages], np.int32),
             epoch_ends=epochs.ends if epochs else None,
             pulse_hazards=-np.log1p(-epochs.pulses) if epochs and model.pulses else None,
             sampling_hazard=-np.log(values["sampling"]) if "sampling" in values else None,
         )
-    spreads = birth_params.spreads, death_params.spreads
+    spreads = [each.spreads for each in numbers]
     pool = Pool(
         model.crown,
         tuple(each.inherited is not None for each in spreads),
@@ -88,7 +106,7 @@ def _process_for(model: Model, rows: slice, max_lineages: int) -> tuple[Process,
     )
     least = params.min_extant if "total_time" in values else params.until_extant
     return (
-        BirthDeath(pool, (birth.scope is Global, death.scope is Global)),
+        BirthDeath(pool, tuple(rate.scope is Global for rate in rates)),
         params,
         min(int(least.min()), max_lineages),
     )

@@ -1,22 +1,17 @@
 """The public call of the species level."""
 
-from dataclasses import replace
 from os import PathLike
 from typing import Any
 
-from zombi_jax.engine.plan import plan_for
 from zombi_jax.errors import MAX_ATTEMPTS, MAX_EVENTS, MAX_LINEAGES
-from zombi_jax.execution import Execution, checked_execution
-from zombi_jax.inputs import resolve_seed, rows_of
-from zombi_jax.rates.epochs import epoch_count
-from zombi_jax.results.collect import collect, origin_of
-from zombi_jax.species.chunk import Chunk
-from zombi_jax.species.limits import Limits, condition_of
+from zombi_jax.execution import Execution
+from zombi_jax.inputs import resolve_seed
+from zombi_jax.results.collect import origin_of
+from zombi_jax.species.growth import Growth
+from zombi_jax.species.limits import Limits
 from zombi_jax.species.model import check_model
-from zombi_jax.species.processes import channels_of, job_for
+from zombi_jax.species.processes import channels_of
 from zombi_jax.species.trees import SpeciesTrees
-
-_TABLE_CELLS = 2**21  # in a chunk's table of epochs, where that has a row per replicate
 
 
 def simulate_species_tree(
@@ -83,34 +78,6 @@ def simulate_species_tree(
         fossils=fossils,
     )
     limits = Limits(max_lineages, max_events, max_attempts, on_limit)
-    if on_limit == "raise":
-        limits.refuse_hopeless(model, ids)
-    settings = checked_execution(execution)
     origin = origin_of(SpeciesTrees.level, resolve_seed(seed), model.text(), {"channels": channels_of(model)})
-    plan, condition = plan_for(settings, len(ids)), condition_of(origin.model)
-    if trace:
-        plan = plan.for_records_of(64)
-    varying = {name: values for name, values in model.numbers().items() if values.ndim}
-
-    def chunk_for(rows: slice) -> Chunk:
-        job = replace(job_for(model, limits, origin.seed, ids, rows), capacity=settings.capacity)
-        fossil_rates = rows_of(model.values["fossils"], rows) if "fossils" in model.values else None
-        return Chunk(
-            job, plan, limits, {name: x[rows] for name, x in varying.items()}, fossil_rates, condition, trace
-        )
-
-    most_rows = (
-        max(1, _TABLE_CELLS // epoch_count(list(model.rates.values()), model.pulses)) if varying else len(ids)
-    )
-    parts = collect(
-        chunk_for,
-        ids,
-        origin,
-        plan,
-        settings,
-        most_rows=most_rows,
-        alike=not varying,
-        out=out,
-        overwrite=overwrite,
-    )
-    return SpeciesTrees(parts, origin)
+    growth = Growth(model, ids, limits, origin, model.numbers())
+    return SpeciesTrees(growth.run(trace, out, overwrite, execution), origin)

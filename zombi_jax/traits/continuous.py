@@ -144,7 +144,7 @@ class Continuous(Model):
 
     def text(self) -> dict[str, str]:
         text = {self.table.slot: repr(self.table)} | {name: _shown(x) for name, x in self._given.items()}
-        return text | {"regimes": f"<{len(each.states)} states>" for each in self.painters}
+        return text | {"regimes": repr(self.painters[0].states)} if self.painters else text
 
     def layout(self) -> dict[str, Any]:
         return {"names": self.names or None, "states": None, "history": False}

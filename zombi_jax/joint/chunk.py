@@ -1,0 +1,45 @@
+"""Parts the log of a joint run into that of the tree, and the trait's history."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from zombi_jax.along.drivers import SWITCHES, VALUES
+from zombi_jax.engine.job import Batch
+from zombi_jax.joint.process import AT_SPLIT, ON_BRANCH
+from zombi_jax.ragged import Table, offsets_of
+from zombi_jax.results.part import Part
+from zombi_jax.species.chunk import Chunk
+from zombi_jax.species.fates import SPECIATION
+from zombi_jax.traits.history import switch_counts
+
+
+class JointChunk(Chunk):
+    """A task for a worker."""
+
+    def _part(self, batch: Batch) -> Part:
+        part = super()._part(batch)
+        log, complete = part.tables["log"], part.columns["status"] == 0
+        start = np.where(complete, batch.outcomes.summary.start, -1)
+        counts = np.where(complete, 2 * part.columns["speciation"] + 1, 0)
+        offsets = offsets_of(counts)
+
+        # Each lineage starts in its parent's last state, and the k-th split opens the lineages 2k + 1 and 2k + 2.
+        born = log["state"].compress(log["fate"] == SPECIATION).repeat(2)
+        states = np.insert(born, offsets_of(counts[complete] - 1)[:-1], start[complete])
+        moves = log.only(log["fate"] >= ON_BRANCH)
+        entries = moves.spread(offsets[:-1]) + moves["lineage"]
+        order = np.argsort(entries, kind="stable")
+        columns = {name: moves[name][order] for name in ("lineage", "time", "state")}
+        switches = Table(moves.offsets, columns | {"at_split": moves["fate"][order] == AT_SPLIT})
+        is_last = np.diff(entries[order], append=-1) != 0
+        states[entries[order][is_last]] = switches["state"][is_last]
+
+        tree = replace(log, columns={name: x for name, x in log.columns.items() if name != "state"})
+        tables = {
+            "log": tree.only(log["fate"] < ON_BRANCH),
+            VALUES: Table(offsets, {"value": states}),
+            SWITCHES: switches,
+        }
+        trait = {"tree": part.columns["replicate"], "start": start} | switch_counts(switches, complete)
+        return Part(part.columns | trait, tables)

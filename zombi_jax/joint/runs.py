@@ -1,0 +1,91 @@
+"""An ensemble of trees, each with the trait that drove it."""
+
+from functools import cached_property
+from operator import itemgetter
+from os import PathLike
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from zombi_jax.along.drivers import SWITCHES, VALUES
+from zombi_jax.results.ensemble import Ensemble
+from zombi_jax.results.part import Part, View
+from zombi_jax.results.summary import Reader, describe
+from zombi_jax.results.trace import TRACE
+from zombi_jax.species.tree import SpeciesTree
+from zombi_jax.species.trees import SpeciesTrees
+from zombi_jax.traits.trait import Trait
+from zombi_jax.traits.traits import Traits
+
+_OF_TRAIT = frozenset({"tree", "start", "switch", "at_speciation", VALUES, SWITCHES, TRACE})
+_OF_TREE = frozenset({"attempts", "age", "speciation", "extinction", "log", "fossils", TRACE})
+
+
+class JointRun(NamedTuple):
+    """One replicate."""
+
+    tree: SpeciesTree
+    trait: Trait
+
+
+class JointRuns(Ensemble[JointRun]):
+    """Joint runs. `trees` and `trait` are ensembles with the same rows, which later levels accept."""
+
+    level = "joint"
+
+    def _one(self, part: Part) -> JointRun:
+        alone = JointRuns([part], self._origin)
+        return JointRun(alone.trees[0], alone.trait[0])
+
+    @cached_property
+    def trees(self) -> SpeciesTrees:
+        origin = self._origin._replace(level=SpeciesTrees.level, layout={})
+        return SpeciesTrees([View(part, _OF_TRAIT) for part in self._parts], origin)
+
+    @cached_property
+    def trait(self) -> Traits:
+        origin = self._origin._replace(level=Traits.level)
+        return Traits([View(part, _OF_TREE) for part in self._parts], origin, trees=self.trees)
+
+    @property
+    def event_counts(self) -> dict[str, np.ndarray]:
+        """Those of the trees and of the trait."""
+        return self.trees.event_counts | self.trait.event_counts
+
+    def export(
+        self,
+        directory: str | PathLike[str],
+        *,
+        replicates: int | range | None = None,
+        folders: bool = False,
+        overwrite: bool = False,
+    ) -> int:
+        """Write the files of the trees and of the trait, as `SpeciesTrees.export` does."""
+        from zombi_jax.io.export import Text, export_text
+        from zombi_jax.species import export as of_trees
+        from zombi_jax.traits import export as of_traits
+
+        def texts_of(part: Part, numbered: bool) -> dict[str, Text]:
+            runs, rows = JointRuns([part], self._origin), np.arange(len(part))
+            texts = of_traits.texts_of(runs.trait, runs.trait.take(rows), numbered)
+            return of_trees.texts_of(runs.trees.take(rows), numbered) | texts
+
+        names = (*of_trees.FILES, *of_traits.FILES)
+        return export_text(self, names, texts_of, directory, replicates, folders, overwrite)
+
+    def __getattr__(self, name: str) -> Any:
+        owner = ".trees" if hasattr(SpeciesTrees, name) else ".trait" if hasattr(Traits, name) else ""
+        raise AttributeError(f"joint runs have no attribute {name!r}" + f"; use {owner}.{name}" * bool(owner))
+
+    def __repr__(self) -> str:
+        titles = {
+            "n_extant": "extant tips",
+            "age": "age",
+            "speciation": "speciations",
+            "extinction": "extinctions",
+            "switch": "switches",
+            "attempts": "attempts",
+        }
+        rows: dict[str, Reader] = {title: itemgetter(name) for name, title in titles.items()}
+        notes = {"without extant tips": lambda columns: columns["n_extant"] == 0}
+        return describe(self, "joint run", list(titles), rows, notes)

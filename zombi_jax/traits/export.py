@@ -1,0 +1,91 @@
+"""The text files of traits, in the layout of ZOMBI2."""
+
+import re
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from zombi_jax.along.drivers import VALUES
+from zombi_jax.io import text
+from zombi_jax.io.export import Text, summary_text, table_text
+from zombi_jax.results.part import Part
+from zombi_jax.species.fates import FATES
+from zombi_jax.species.newick import labels_of, newicks_of, quoted
+from zombi_jax.species.nodes import Nodes, nodes_of
+from zombi_jax.species.tour import complete_tour, extant_tour
+from zombi_jax.traits.changes import KINDS, changes_of
+
+if TYPE_CHECKING:
+    from zombi_jax.traits.traits import Traits
+
+FILES = NODE_VALUES, EVENT_LOG, TREE, SUMMARY = (
+    "trait_values.tsv",
+    "trait_events.tsv",
+    "trait_tree.nwk",
+    "trait_summary.tsv",
+)
+_KINDS = ("ancestor", *FATES[1:])
+
+
+def _in_comment(name: object) -> str:
+    """Text that is safe inside `[&...]`. Not every reader knows quotes there, so signs are percent-encoded."""
+    return re.sub(r"[^\w.+-]", lambda sign: "".join(f"%{byte:02X}" for byte in sign[0].encode()), str(name))
+
+
+def _columns(traits: "Traits", part: Part, words: list[str] | None) -> dict[str, pa.Array]:
+    """The text of each trait at every node. `words` stand for the states."""
+    values = part.tables[VALUES]["value"]
+    columns = dict(zip(traits.names, values.T, strict=True)) if traits.names else {"trait": values}
+    return {name: text.digits(x) if words is None else text.choose(words, x) for name, x in columns.items()}
+
+
+def _nodes(traits: "Traits", part: Part) -> tuple[Nodes, pa.Array]:
+    """The nodes and labels of the trees, without those of flagged replicates."""
+    trees, flagged = traits.trees_of(part), part.columns["status"] != 0
+    if flagged.any():
+        tables = {name: table.emptied(flagged) for name, table in trees.tables.items()}
+        trees = Part(trees.columns | {"status": part.columns["status"]}, tables)
+    nodes = nodes_of(trees)
+    return nodes, labels_of(trees, nodes)
+
+
+def _newicks(traits: "Traits", part: Part, nodes: Nodes, labels: pa.Array, extant: bool) -> pa.Array:
+    columns = _columns(traits, part, traits.states and [_in_comment(state) for state in traits.states])
+    fields = [piece for name, cells in columns.items() for piece in (",", f"{_in_comment(name)}=", cells)]
+    tour = complete_tour(nodes)
+    return newicks_of(
+        nodes, text.glue(quoted(labels), "[&", *fields[1:], "]"), extant_tour(nodes, tour) if extant else tour
+    )
+
+
+def annotated_newicks(traits: "Traits", part: Part, extant: bool) -> list[str]:
+    """The tree of each replicate in a part, with the values in comments."""
+    return _newicks(traits, part, *_nodes(traits, part), extant).to_pylist()
+
+
+def texts_of(traits: "Traits", part: Part, numbered: bool) -> dict[str, Text]:
+    """What the replicates of a part add to each file."""
+    nodes, labels = _nodes(traits, part)
+    names = text.cells(labels)
+    words = traits.states and text.cells(text.strings([*map(str, traits.states), ""])).to_pylist()
+    columns = {"node": names, "kind": text.choose(_KINDS, nodes.fate)}
+    for name, cells in _columns(traits, part, words).items():
+        columns[
+            f"trait:{name}" if name in ("replicate", "node", "kind") or name.startswith("trait:") else name
+        ] = cells
+    texts = {
+        NODE_VALUES: table_text(part, numbered, nodes.tree, columns),
+        TREE: Text("", text.glue(_newicks(traits, part, nodes, labels, False), "\n")),
+        SUMMARY: summary_text(part),
+    }
+    if traits.has_history and words:
+        changes = changes_of(part, nodes)
+        columns = {
+            "time": text.digits(changes["time"]),
+            "kind": text.choose(KINDS, changes["kind"]),
+            "lineage": names.take(changes["entry"]),
+            "from": text.choose(words, changes["before"] % len(words)),
+            "to": text.choose(words, changes["after"]),
+        }
+        texts[EVENT_LOG] = table_text(part, numbered, changes.rows, columns)
+    return texts
