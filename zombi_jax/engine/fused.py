@@ -99,11 +99,11 @@ def compile_kernel(process: Process, capacity: int, shapes: Any) -> tuple[Any, B
     blank = blanks(process, stand_in, capacity)
     steps, rows = rows_within(_MOST_BYTES, PAGE, row_bytes(blank.record)), stand_in.streams.shape[1]
 
-    def kernel(queue: Queue, lane: Lane, buffers: Any, row: Array) -> _Block:
+    def kernel(queue: Queue, lane: Lane, buffers: Any, row: Array) -> tuple[_Block, Any]:
         page, outcomes = stacked(blank.record, steps, jnp.zeros), stacked(blank.outcome, rows, jnp.zeros)
         block = _Block(lane, buffers, row, jnp.int32(0), jnp.int64(0), page, outcomes)
         fill = partial(_fill_page, process, capacity, steps)
-        return as_one_kernel(fill, queue, block) if process.fits_one_kernel else fill(queue, block)
+        return as_one_kernel(fill, queue, block) if process.fits_one_kernel else (fill(queue, block), None)
 
     lowered = jax.jit(kernel, donate_argnums=2).lower(stand_in, blank.lane, blank.buffers, np.int32(0))
     return lowered.compile(), blank
@@ -148,7 +148,7 @@ def run_fused(job: Job, budget: float, cancelled: Cancelled = None) -> Batch:
                 shapes = shapes_of(queue)  # a last row alone has the shapes of shared parameters
                 kernel = compile_kernel(job.process, capacity, shapes)[0]
             count = np.int32(min(row + wanted - done, rows))
-            block = kernel(queue._replace(filled=count), lane, buffers, np.int32(row))
+            block, _ = kernel(queue._replace(filled=count), lane, buffers, np.int32(row))
             lane, buffers, status = block.lane, block.buffers, int(block.lane.status)
             finished = slice(row, int(block.row))
             outcomes.append(jax.tree.map(lambda x, rows=finished: np.asarray(x)[rows].copy(), block.outcomes))

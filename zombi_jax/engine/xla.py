@@ -41,9 +41,18 @@ def trip_count(needed: Array, most: int) -> Array:
     return count(needed)
 
 
-def as_one_kernel(function: Callable[..., Any], *args: Any) -> Any:
-    """Call `function`, asking the CPU compiler for one native kernel instead of one per operation."""
-    return set_xla_metadata(jax.jit(function)(*args), xla_cpu_small_call="true", inlineable="false")
+def as_one_kernel(function: Callable[[Any, Any], Any], constants: Any, carry: Any) -> tuple[Any, Array]:
+    """Call `function`, asking the CPU compiler for one native kernel instead of one per operation.
+
+    XLA aborts the process if it finds that such a kernel has no use for an argument. So the kernel also
+    gives a number that depends on all the constants, which the caller must return.
+    """
+
+    def kernel(constants: Any, carry: Any) -> tuple[Any, Array]:
+        corners = [leaf[(0,) * leaf.ndim] for leaf in jax.tree.leaves(constants) if leaf.size]
+        return function(constants, carry), sum(map(jnp.float64, corners))
+
+    return set_xla_metadata(jax.jit(kernel)(constants, carry), xla_cpu_small_call="true", inlineable="false")
 
 
 def fits_one_kernel(program: str) -> bool:

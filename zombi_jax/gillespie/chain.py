@@ -42,11 +42,6 @@ class _Chain(Kinetics):
     def channels(self) -> int:
         return self.width
 
-    @property
-    def fits_one_kernel(self) -> bool:  # type: ignore[override]
-        # With one state, XLA can abort the process as it builds the kernel.
-        return self.size > 1
-
     def start(self, numbers: _Tables, stream: Stream) -> tuple[Array, Stream]:
         if numbers.start_edges is None:
             return numbers.start, stream
