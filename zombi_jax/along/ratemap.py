@@ -25,7 +25,7 @@ from zombi_jax.species.nodes import Nodes, nodes_of
 
 
 class Terms(NamedTuple):
-    """The modifiers of one rate, but for its schedules. Each of `driven` is a driver's index and its factors."""
+    """The modifiers of one rate, but for its schedules. `driven` pairs a driver's index with factors."""
 
     caps: tuple[np.ndarray, ...]
     spreads: Spreads

@@ -74,7 +74,7 @@ class Setting:
         sources = [*painters, *(each.source for rate in rates for each in rate.of_kind(DrivenBy))]
         if named := [source for source in sources if isinstance(source, str)]:
             raise ValueError(
-                f"DrivenBy({named[0]!r}, ...) is for joint runs; on given trees, pass the driving trait itself"
+                f"DrivenBy({named[0]!r}, ...) is for joint runs; on given trees, pass the trait itself"
             )
         self._sources = list({id(source): source for source in sources}.values())
         self._drivers = [each if isinstance(each, Clade) else each.as_ensemble() for each in self._sources]
@@ -92,7 +92,7 @@ class Setting:
 
         every = [modifier for rate in rates for modifier in rate.modifiers]
         differ = [values.ndim for modifier in every for values in modifier.numbers().values()]
-        differ += [fading is not None and fading.ndim and rates[0].of_kind(OnTotalDiversity)]
+        differ += [fading.ndim for _ in rates[0].of_kind(OnTotalDiversity) if fading is not None]
         differ += [spreads_of(rate, slice(0, 1)).vary for rate in rates]
         differ += [len(history) > 1 or len(self.trees) > 1 for history in self._histories]
         self._is_shared = not any(differ)
@@ -125,7 +125,8 @@ class Setting:
         """As many of the first rows as the budget allows, at least one, and about what they cost."""
         pieces = self._sizes[self._rows_in(self.trees, rows)]
         for history in self._histories:
-            pieces += np.maximum(sum(history.event_counts.values())[self._rows_in(history, rows)], 0)
+            for counts in history.event_counts.values():
+                pieces += counts[self._rows_in(history, rows)].clip(0)
         pieces[1 : len(self.trees) if self._is_shared else None] *= _MAP_COST
         costs = np.cumsum(pieces)
         count = max(1, int(np.searchsorted(costs, budget)))

@@ -50,9 +50,9 @@ class WalkParams(NamedTuple):
 
 
 class Place(NamedTuple):
-    """The walk is on piece `index` with `value`. It is yet to store `left_behind` for the node `slot`."""
+    """The walk is on piece `at` with `value`. It is yet to store `left_behind` for the node `slot`."""
 
-    index: Array
+    at: Array
     value: Any
     memo: Any
     slot: Array
@@ -86,7 +86,7 @@ class Walk(Process):
         raise NotImplementedError
 
     def piece(self, params: WalkParams, place: Place) -> Piece:
-        return jax.tree.map(lambda column: get(column, place.index), params.pieces)
+        return jax.tree.map(lambda column: get(column, place.at), params.pieces)
 
     def allocate(self, capacity: int) -> Array:
         return jnp.zeros((capacity, *self.blank().shape), self.blank().dtype)
@@ -110,7 +110,7 @@ class Walk(Process):
     def apply(self, params: WalkParams, state: Place, buffers: Array, event: Event, stream: Stream) -> Change:
         piece = self.piece(params, state)
         move = self.move(params.numbers, piece, state, event, stream)
-        index = state.index + move.done
+        index = state.at + move.done
         source = get(params.pieces.source, index)
         value = select(move.done & (source != piece.node), get(buffers, source), move.value)
         place = Place(index, value, move.memo, piece.node, move.value, state.origin)

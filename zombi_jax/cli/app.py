@@ -10,7 +10,9 @@ import typer
 
 import zombi_jax
 from zombi_jax.cli.export import export
+from zombi_jax.cli.joint import joint
 from zombi_jax.cli.species import species
+from zombi_jax.cli.traits import traits
 from zombi_jax.cli.validate import validate
 
 app = typer.Typer(
@@ -22,6 +24,8 @@ app = typer.Typer(
 )
 _signals: list[int] = []
 app.command()(species)
+app.command()(traits)
+app.command()(joint)
 app.command()(export)
 app.command()(validate)
 

@@ -12,22 +12,33 @@ from zombi_jax.cli.options import RunFolder, ids_flag
 def export(
     directory: RunFolder,
     out: Annotated[
-        Path | None, typer.Option(metavar="FOLDER", help="Write to FOLDER/species.  [default: DIR/export]")
+        Path | None, typer.Option(metavar="FOLDER", help="Write to FOLDER/<level>.  [default: DIR/export]")
     ] = None,
     replicates: Annotated[
         Any, ids_flag("Only the ids below N, or from START up to but without STOP.")
+    ] = None,
+    level: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only DIR/NAME, such as traits. Repeatable.")
     ] = None,
     folders: Annotated[
         bool, typer.Option("--folders", help="Give each replicate a folder of its own.")
     ] = False,
     force: Annotated[bool, typer.Option("--force", help="Replace an earlier export.")] = False,
 ) -> None:
-    """Write the run in DIR as Newick and TSV files."""
-    result = zombi_jax.load(directory)
-    if not hasattr(result, "export"):
-        raise ValueError(
-            f"{directory} holds a {result.level} run, which has no text form; read its Parquet files"
-        )
-    target = (out or directory / "export") / result.level
-    count = result.export(target, replicates=replicates, folders=folders, overwrite=force)
-    print(f"Wrote {count:,} of {len(result):,} replicates to {target}")
+    """Write the runs in DIR as Newick and TSV files."""
+    from zombi_jax.levels import runs_in
+
+    stored = [directory / name for name in level] if level else runs_in(directory)
+    results = {folder: zombi_jax.load(folder) for folder in stored}
+    names = {
+        folder: result.level if folder == directory else folder.name for folder, result in results.items()
+    }
+    targets = {folder: (out or directory / "export") / name for folder, name in names.items()}
+    for folder, result in results.items():
+        if not hasattr(result, "export"):
+            raise ValueError(
+                f"{folder} holds a {result.level} run, which has no text form; read its Parquet files"
+            )
+    for folder, result in results.items():
+        count = result.export(targets[folder], replicates=replicates, folders=folders, overwrite=force)
+        print(f"Wrote {count:,} of {len(result):,} replicates to {targets[folder]}")

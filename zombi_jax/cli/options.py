@@ -1,6 +1,7 @@
 """Flags that several commands share, and how their text is read."""
 
 import sys
+import time
 import warnings
 from collections.abc import Callable
 from decimal import Decimal, InvalidOperation
@@ -8,6 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+from zombi_jax.execution import Execution, Mode
 
 if TYPE_CHECKING:
     from zombi_jax.species import SpeciesTrees
@@ -88,3 +91,45 @@ def whole_flag(help: str) -> Any:
 def ids_flag(help: str) -> Any:
     """A flag that takes a count, or the ids from START up to but without STOP."""
     return typer.Option(parser=_reporting(_ids), metavar="N|START:STOP", help=help)
+
+
+def _states(text: str) -> list[Any]:
+    return _text_form(text) if text.lstrip().startswith("[") else [name.strip() for name in text.split(",")]
+
+
+def start_state(text: str) -> Any:
+    """A discrete trait's start: a bare word, or a list or a dict in the text form."""
+    return _text_form(text) if text.lstrip().startswith(("[", "{")) else text
+
+
+States = Annotated[
+    Any, typer.Option(parser=_reporting(_states), metavar="A,B", help="The states of a discrete trait.")
+]
+Switch = Annotated[Any, value_flag("RATE", "Rate to each other state: 0.4, \"{'a->b': 0.1}\", or a matrix.")]
+Seed = Annotated[Any, whole_flag("From 0 to 2**64 - 1.  [default: drawn, and printed]")]
+OnLimit = Annotated[str, typer.Option(metavar="raise|flag", help="Fail at a limit, or keep a flagged row.")]
+Driver = Annotated[Mode, typer.Option(help="The driver.")]
+Workers = Annotated[Any, whole_flag("Chunks run at a time.  [default: to fill the cores]")]
+ChunkSize = Annotated[Any, whole_flag("The most replicates in a chunk.")]
+Force = Annotated[bool, typer.Option("--force", help="Replace this level's earlier run in DIR.")]
+Quiet = Annotated[bool, typer.Option("--quiet", help="Print no progress and no summary.")]
+
+
+def execution_of(mode: Mode, workers: int | None, chunk_size: int | None, quiet: bool) -> Execution:
+    """The settings that those flags ask for."""
+    return Execution(mode, chunk_size, workers=workers, progress=False if quiet else None)
+
+
+def given_among(context: typer.Context, names: set[str]) -> str:
+    """Which of some flags the user typed, as text for a message."""
+    sources = {name: context.get_parameter_source(name) for name in context.params if name in names}
+    typed = [name for name, source in sources.items() if source and source.name == "COMMANDLINE"]
+    return ", ".join(f"--{name.replace('_', '-')}" for name in typed)
+
+
+def report(result: Any, directory: Path, folder: str, began: float, quiet: bool) -> None:
+    """Tell what a command has written."""
+    if (exported := directory / "export" / folder).exists():
+        print(f"Note: {exported} is of an earlier run; replace it with `export --force`", file=sys.stderr)
+    if not quiet:
+        print(f"{result!r}\nWrote {directory / folder} in {time.perf_counter() - began:.1f} s")

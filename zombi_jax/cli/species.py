@@ -1,107 +1,104 @@
-"""`zombi-jax species`."""
+"""`zombi-jax species`, and the flags that `joint` shares with it."""
 
-import sys
 import time
 from typing import Annotated, Any
 
 import typer
 
-from zombi_jax.cli.options import (
-    Ragged,
-    RunFolder,
-    TreeFile,
-    ids_flag,
-    trees_from_flags,
-    value_flag,
-    whole_flag,
-)
+import zombi_jax
+from zombi_jax.cli import options as flags
+from zombi_jax.cli.options import value_flag, whole_flag
 from zombi_jax.errors import MAX_ATTEMPTS, MAX_EVENTS, MAX_LINEAGES
-from zombi_jax.execution import Execution, Mode
 
+Death = Annotated[Any, value_flag("RATE", 'Extinction rate: 0.3, "Global(0.3)".')]
+TotalTime = Annotated[Any, value_flag("TIME", "Stop at this time.")]
+UntilExtant = Annotated[Any, value_flag("N", "Stop once this many lineages are alive.")]
+MinExtant = Annotated[Any, value_flag("N", "Start again until this many sampled tips are left.")]
+Pulses = Annotated[
+    list[str] | None,
+    typer.Option(metavar="PAIRS", help='Times and fractions lost: "[(3, 0.75), (6, 0.5)]". Repeatable.'),
+]
+Sampling = Annotated[Any, value_flag("P", "Chance that a living lineage is sampled.")]
+Fossils = Annotated[Any, value_flag("X", "Fossil finds per lineage and unit of time.")]
+Replicates = Annotated[Any, flags.ids_flag("A count, or ids up to but without STOP.  [default: 1]")]
+MaxLineages = Annotated[Any, whole_flag("Limit on the living lineages of a tree.")]
+MaxEvents = Annotated[Any, whole_flag("Limit on the events of a tree, over all attempts.")]
+MaxAttempts = Annotated[Any, whole_flag("Limit on the attempts at a tree.")]
+
+_KEYWORDS = (
+    *(
+        "birth",
+        "death",
+        "total_time",
+        "until_extant",
+        "n_extant",
+        "min_extant",
+        "start",
+        "sampling",
+        "fossils",
+    ),
+    *("replicates", "seed", "on_limit", "max_lineages", "max_events", "max_attempts"),
+)
 _READING = {"directory", "tree", "ragged", "force", "quiet"}
 
 
-def _refuse_model_flags(context: typer.Context) -> None:
-    sources = {name: context.get_parameter_source(name) for name in context.params if name not in _READING}
-    given = [name for name, source in sources.items() if source and source.name == "COMMANDLINE"]
-    if given:
-        flags = ", ".join(f"--{name.replace('_', '-')}" for name in given)
-        raise ValueError(f"--tree reads trees and simulates none, so it cannot go with {flags}")
+def keywords_of(given: dict[str, Any]) -> dict[str, Any]:
+    """The keywords of a call that grows trees, but for `out`, from the values of the flags."""
+    from zombi_jax.inputs import as_pairs
+    from zombi_jax.rates import parse
+
+    pulses = [
+        as_pairs("--mass-extinctions", parse(text), "time, fraction lost")
+        for text in given["mass_extinctions"] or ()
+    ]
+    return {name: given[name] for name in _KEYWORDS} | {
+        "mass_extinctions": [pulse for each in pulses for pulse in each],
+        "overwrite": given["force"],
+        "execution": flags.execution_of(
+            *(given[name] for name in ("mode", "workers", "chunk_size", "quiet"))
+        ),
+    }
 
 
 def species(
     context: typer.Context,
-    directory: RunFolder,
+    directory: flags.RunFolder,
     birth: Annotated[Any, value_flag("RATE", 'Speciation rate: 1.0, "1.0 * OnTime({0: 1, 5: 0.3})".')] = 1.0,
-    death: Annotated[Any, value_flag("RATE", 'Extinction rate: 0.3, "Global(0.3)".')] = 0.0,
-    total_time: Annotated[Any, value_flag("TIME", "Stop at this time.")] = None,
-    until_extant: Annotated[Any, value_flag("N", "Stop once this many lineages are alive.")] = None,
+    death: Death = 0.0,
+    total_time: TotalTime = None,
+    until_extant: UntilExtant = None,
     n_extant: Annotated[Any, value_flag("N", "Exactly this many sampled tips; constant rates only.")] = None,
-    min_extant: Annotated[Any, value_flag("N", "Start again until this many sampled tips are left.")] = None,
+    min_extant: MinExtant = None,
     start: Annotated[str, typer.Option(metavar="stem|crown", help="One lineage at time 0, or two.")] = "stem",
-    mass_extinctions: Annotated[
-        list[str] | None,
-        typer.Option(metavar="PAIRS", help='Times and fractions lost: "[(3, 0.75), (6, 0.5)]". Repeatable.'),
-    ] = None,
-    sampling: Annotated[Any, value_flag("P", "Chance that a living lineage is sampled.")] = 1.0,
-    fossils: Annotated[Any, value_flag("X", "Fossil finds per lineage and unit of time.")] = 0.0,
-    replicates: Annotated[Any, ids_flag("A count, or ids up to but without STOP.  [default: 1]")] = None,
-    seed: Annotated[Any, whole_flag("From 0 to 2**64 - 1.  [default: drawn, and printed]")] = None,
-    on_limit: Annotated[
-        str, typer.Option(metavar="raise|flag", help="Fail at a limit, or keep a flagged row.")
-    ] = "raise",
-    max_lineages: Annotated[Any, whole_flag("Limit on the living lineages of a tree.")] = MAX_LINEAGES,
-    max_events: Annotated[Any, whole_flag("Limit on the events of a tree, over all attempts.")] = MAX_EVENTS,
-    max_attempts: Annotated[Any, whole_flag("Limit on the attempts at a tree.")] = MAX_ATTEMPTS,
-    mode: Annotated[Mode, typer.Option(help="The driver.")] = "auto",
-    workers: Annotated[Any, whole_flag("Chunks run at a time.  [default: to fill the cores]")] = None,
-    chunk_size: Annotated[Any, whole_flag("The most replicates in a chunk.")] = None,
-    tree: TreeFile = None,
-    ragged: Ragged = None,
-    force: Annotated[bool, typer.Option("--force", help="Replace a run that is in DIR/species.")] = False,
-    quiet: Annotated[bool, typer.Option("--quiet", help="Print no progress and no summary.")] = False,
+    mass_extinctions: Pulses = None,
+    sampling: Sampling = 1.0,
+    fossils: Fossils = 0.0,
+    replicates: Replicates = None,
+    seed: flags.Seed = None,
+    on_limit: flags.OnLimit = "raise",
+    max_lineages: MaxLineages = MAX_LINEAGES,
+    max_events: MaxEvents = MAX_EVENTS,
+    max_attempts: MaxAttempts = MAX_ATTEMPTS,
+    mode: flags.Driver = "auto",
+    workers: flags.Workers = None,
+    chunk_size: flags.ChunkSize = None,
+    tree: flags.TreeFile = None,
+    ragged: flags.Ragged = None,
+    force: flags.Force = False,
+    quiet: flags.Quiet = False,
 ) -> None:
     """Simulate species trees into DIR/species, and print a summary.
 
     Give --total-time, --until-extant, both, or --n-extant. Any number of the model may be a list with one
     value per replicate, such as "[0.1, 0.2, 0.3]". With --tree, store the trees of a file instead.
     """
-    from zombi_jax.inputs import as_pairs
-    from zombi_jax.rates import parse
-    from zombi_jax.species import simulate_species_tree
-
     began = time.perf_counter()
-    if tree is not None:
-        _refuse_model_flags(context)
-    if (trees := trees_from_flags(tree, ragged)) is not None:
+    if tree is not None and (given := flags.given_among(context, set(context.params) - _READING)):
+        raise ValueError(f"--tree reads trees and simulates none, so it cannot go with {given}")
+    if (trees := flags.trees_from_flags(tree, ragged)) is not None:
         trees.write(directory / "species", overwrite=force)
     else:
-        pulses = [
-            as_pairs("--mass-extinctions", parse(text), "time, fraction lost")
-            for text in mass_extinctions or ()
-        ]
-        trees = simulate_species_tree(
-            birth,
-            death,
-            total_time=total_time,
-            n_extant=n_extant,
-            until_extant=until_extant,
-            min_extant=min_extant,
-            start=start,
-            mass_extinctions=[pulse for each in pulses for pulse in each],
-            sampling=sampling,
-            fossils=fossils,
-            seed=seed,
-            replicates=replicates,
-            on_limit=on_limit,
-            max_lineages=max_lineages,
-            max_events=max_events,
-            max_attempts=max_attempts,
-            out=directory / "species",
-            overwrite=force,
-            execution=Execution(mode, chunk_size, workers=workers, progress=False if quiet else None),
+        trees = zombi_jax.species.simulate_species_tree(
+            **keywords_of(context.params), out=directory / "species"
         )
-    if (exported := directory / "export" / "species").exists():
-        print(f"Note: {exported} is of an earlier run; replace it with `export --force`", file=sys.stderr)
-    if not quiet:
-        print(f"{trees!r}\nWrote {directory / 'species'} in {time.perf_counter() - began:.1f} s")
+    flags.report(trees, directory, "species", began, quiet)

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from zombi_jax.cli.options import whole_flag
-from zombi_jax.execution import Execution, Mode
+from zombi_jax.cli.options import Driver, Seed, Workers, whole_flag
+from zombi_jax.execution import Execution
 
 _EXIT_CODES = {"passed": 0, "FAILED": 3, "too little data": 4}
 
@@ -28,15 +28,15 @@ def validate(
     case: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Only this built-in case. Repeatable.")
     ] = None,
-    seed: Annotated[Any, whole_flag("From 0 to 2**64 - 1.  [default: drawn, and printed]")] = None,
+    seed: Seed = None,
     level: Annotated[float, typer.Option(metavar="P", help="The chance of any false alarm.")] = 1e-6,
     tolerance: Annotated[
         float, typer.Option(metavar="X", help="Relative rounding in a trace's total and clock.")
     ] = 2e-5,
     json: Annotated[Path | None, _file("Save the report as JSON.")] = None,
     html: Annotated[Path | None, _file("Save the report as a page with plots.")] = None,
-    mode: Annotated[Mode, typer.Option(help="The driver.")] = "auto",
-    workers: Annotated[Any, whole_flag("Chunks run at a time.  [default: to fill the cores]")] = None,
+    mode: Driver = "auto",
+    workers: Workers = None,
     force: Annotated[bool, typer.Option("--force", help="Replace earlier reports.")] = False,
 ) -> None:
     """Check the installed simulator on this machine, or a trace, or a generator.

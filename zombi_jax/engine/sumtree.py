@@ -39,7 +39,7 @@ def locate(weights: Iterable[Array], point: Array) -> tuple[Array, Array]:
 
 
 class SumTree:
-    """The operations on a tree of one capacity. A buffer may hold several, of which this is number `shelf`."""
+    """The operations on a tree of one capacity. It is number `shelf` of those in a buffer."""
 
     def __init__(self, capacity: int, shelf: Array | int = 0) -> None:
         self._starts, self._shelf = _level_starts(capacity), shelf

@@ -24,7 +24,7 @@ class JointChunk(Chunk):
         counts = np.where(complete, 2 * part.columns["speciation"] + 1, 0)
         offsets = offsets_of(counts)
 
-        # Each lineage starts in its parent's last state, and the k-th split opens the lineages 2k + 1 and 2k + 2.
+        # A lineage starts in its parent's last state, and each split opens the next two lineages.
         born = log["state"].compress(log["fate"] == SPECIATION).repeat(2)
         states = np.insert(born, offsets_of(counts[complete] - 1)[:-1], start[complete])
         moves = log.only(log["fate"] >= ON_BRANCH)

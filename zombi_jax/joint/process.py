@@ -66,7 +66,7 @@ class _Pools(NamedTuple):
         sizes: Those of the pools, as scalars if they are few.
         shelf, changed: The pool that the last event hit, and what it has yet to store.
         target, arrived: The same for the pool that a lineage moved to. Without a move they repeat those.
-        unsettled: How many daughters of the last split are yet to have their chance, and the slot of the first.
+        unsettled: How many daughters of the last split may yet change, and the slot of the first.
     """
 
     size: Array
@@ -111,7 +111,9 @@ class WithTrait(BirthDeath):
         sizes = _added((zero,) * count if count <= RADIX else jnp.zeros(count, jnp.int32), shelf, zero + 1)
         unsettled = None if params.trait.hop is None else (zero, zero)
         return state._replace(
-            living=_Pools(*root[:3], sizes, shelf, root, shelf, root, unsettled, first)
+            living=_Pools(
+                root.size, root.next_id, root.left_count, sizes, shelf, root, shelf, root, unsettled, first
+            )
         ), stream
 
     def size(self, state: State) -> Array:
@@ -124,7 +126,8 @@ class WithTrait(BirthDeath):
         )
 
     def propensities(self, params: ForwardParams, state: State, buffers: Lineage) -> Any:
-        pools, totals = state.living, []
+        pools = state.living
+        totals: list[Any] = []
 
         def total(index: int, shelf: Any, size: Array) -> Array:
             weight = self._on(shelf).total_weight(pools.changed._replace(size=size), buffers, index)

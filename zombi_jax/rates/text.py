@@ -43,7 +43,7 @@ def _value(node: ast.expr | None) -> Any:
         case ast.List(elts=items) | ast.Tuple(elts=items):
             return [_value(item) for item in items]
         case ast.Dict(keys=keys, values=values) if None not in keys:
-            table = {_value(key): _value(value) for key, value in zip(keys, values, strict=True)}
+            table = {_key(key): _value(value) for key, value in zip(keys, values, strict=True)}
             if len(table) < len(keys):
                 raise ValueError(f"{ast.unparse(node)} has the same key twice")
             return table
@@ -55,6 +55,10 @@ def _value(node: ast.expr | None) -> Any:
             return _call(node)
     assert node is not None
     raise ValueError(f"{ast.unparse(node):.80} is not a number, a list, a dict, a scope or a modifier")
+
+
+def _key(node: ast.expr | None) -> Any:
+    return tuple(_value(node)) if isinstance(node, ast.Tuple) else _value(node)
 
 
 def _product(left: Any, right: Any) -> Any:

@@ -135,7 +135,7 @@ class Continuous(Model):
         possible = scales[:, 0] > -_ROUNDING * len(self.names)
         if breach := first_breach(possible if differ else possible[0]):
             raise ValueError(
-                f"the correlations contradict each other{breach[1]}: their matrix is not positive semidefinite"
+                f"the correlations contradict each other{breach[1]}: no traits can have them all"
             )
         return (axes * np.sqrt(np.where(scales > _ROUNDING, scales, 0))[:, None, :]) @ axes.swapaxes(1, 2)
 

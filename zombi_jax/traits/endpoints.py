@@ -2,7 +2,7 @@
 
 Time is measured in units of the fastest state's mean stay, which makes `R = I + Q` a matrix of chances and
 `exp(Qx)` proportional to the sum of `(xR)**n / n!`. No term is negative, so tiny chances keep their digits,
-whatever the matrix. The whole units of a piece are crossed by powers of two, whose matrices come from squaring.
+whatever the matrix. Whole units of time are crossed by powers of two, whose matrices come from squaring.
 """
 
 from collections.abc import Sequence
@@ -115,7 +115,7 @@ def _tables(jumps: np.ndarray, fastest: np.ndarray, depth: int) -> tuple[np.ndar
         terms.append(terms[-1] @ chances / power)
     leaps, leap = (
         np.zeros((len(jumps), next(each for each in _DEPTHS if each >= depth), *identity.shape)),
-        sum(terms),
+        np.sum(terms, axis=0),
     )
     for power in range(depth):
         leaps[:, power] = leap / leap.sum(axis=2, keepdims=True)

@@ -28,7 +28,7 @@ _KINDS = ("ancestor", *FATES[1:])
 
 
 def _in_comment(name: object) -> str:
-    """Text that is safe inside `[&...]`. Not every reader knows quotes there, so signs are percent-encoded."""
+    """Text that is safe inside `[&...]`. Few readers know quotes there, so signs are percent-encoded."""
     return re.sub(r"[^\w.+-]", lambda sign: "".join(f"%{byte:02X}" for byte in sign[0].encode()), str(name))
 
 

@@ -135,7 +135,7 @@ class WithHistory:
         if status == Status.RATE_OVERFLOW:
             return LimitError(f"the switch rate of replicate {replicate} overflowed; lower it")
         return LimitError(
-            f"replicate {replicate} passed the limit of max_events={self.max_events:,} switches and branches. "
+            f"replicate {replicate} passed max_events={self.max_events:,} switches and branches. "
             "Check that switch is in the time unit of the tree, use record='nodes', raise the limit, "
             "or keep such replicates as flagged rows with on_limit='flag' (--on-limit flag)"
         )

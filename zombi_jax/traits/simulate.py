@@ -105,7 +105,7 @@ def simulate_discrete(
     if liability is None and threshold is None:
         if switch is None or correlation is not None:
             raise ValueError(
-                "a discrete trait needs either switch, or liability and threshold; correlation goes with those"
+                "a discrete trait needs switch, or liability and threshold; correlation goes with those"
             )
         model = Mk(Switching(states, switch, start, at_speciation), record, trace, max_events, on_limit)
     else:

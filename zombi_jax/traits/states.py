@@ -18,7 +18,7 @@ _ROUNDING = 1e-6
 def checked_states(states: Any) -> list[Any]:
     """The states as a list of text or whole numbers. A count stands for 0, 1, ..."""
     if isinstance(states, Integral):
-        states = range(states)  # type: ignore[call-overload]
+        states = range(states)
     if isinstance(states, str) or not (isinstance(states, Sequence) or np.ndim(states) == 1):
         raise TypeError(f"states must be a list of names such as ['land', 'water'], not {states!r:.80}")
     if not 2 <= len(states) <= MAX_STATES:
@@ -43,10 +43,10 @@ def reachable(jumps: np.ndarray) -> np.ndarray:
 
 def stationary_law(jumps: np.ndarray) -> np.ndarray:
     """The stationary distribution of each matrix of rates."""
-    lasting = reachable(jumps).all(axis=1)
+    lasting: Any = reachable(jumps).all(axis=1)
     if not lasting.any(axis=1).all():
         raise ValueError(
-            "start='stationary' is not defined: switch splits the states into groups that never lead to each other"
+            "start='stationary' is not defined: switch has groups of states that never reach each other"
         )
     exits = jumps.sum(axis=2, keepdims=True)
     generator = (jumps - exits * np.eye(jumps.shape[1])) / exits.max(axis=1, keepdims=True)

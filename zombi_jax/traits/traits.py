@@ -123,8 +123,8 @@ class Traits(Ensemble[Trait]):
         shape = len(self), width, *like.shape[1:]
         if (size := np.prod(shape, dtype=float) * like.itemsize) > host_memory() / 2:
             raise LimitError(
-                f"{len(self):,} rows, padded to the widest tree's {width:,} values, would take {size / 1e9:,.1f} GB; "
-                "take some rows at a time, as in result[:1000]"
+                f"{len(self):,} rows, padded to the widest tree's {width:,} values, would take "
+                f"{size / 1e9:,.1f} GB; take some rows at a time, as in result[:1000]"
             )
         padded = np.empty(shape, like.dtype)
         for start, table in zip(self._starts, tables(), strict=False):

@@ -30,7 +30,9 @@ from zombi_jax.validate.steps import step_findings
 from zombi_jax.validate.strata import Strata, learn_strata
 from zombi_jax.validate.sums import StepSums, sum_steps
 
+ENDLESS = 2**60  # rows, for a subject that runs until it has enough events
 _TOLERANCE = 1e-9
+_LEAST_EVENTS = 0.01  # per replicate; fewer must not make a run endless
 _PILOT_ROWS, _PILOT_STEPS = 2**14, 2**17
 _TRACE_BYTES = 2**27  # of one replicate, which is checked up to there
 
@@ -42,6 +44,7 @@ class Subject:
     Attributes:
         job_for: The job of some rows.
         trace_bytes: The size of a row of its trace.
+        is_users: Whether it is a user's process, which may give impossible values.
         target: The generator that its states should follow for `total_time`, from the distribution `start`
             or else from the state that the first replicates start in.
     """
@@ -51,16 +54,19 @@ class Subject:
     most_rows: int
     trace_bytes: int
     layout: dict[str, Any]
+    is_users: bool = False
     target: Target | None = None
     total_time: float = 0.0
     start: np.ndarray | None = None
 
 
-def _trace(job: Job, plan: Plan, layout: dict[str, Any], cancelled: Cancelled) -> tuple[Trace, Batch]:
+def _trace(
+    job: Job, plan: Plan, layout: dict[str, Any], is_users: bool, cancelled: Cancelled
+) -> tuple[Trace, Batch]:
     # A limit on events is a fair time to stop at, so what comes before it is a valid trace.
     job = replace(job, max_events=min(job.max_events, _TRACE_BYTES // plan.record_bytes))
     batch = plan.driver(traced(job), plan.budget, cancelled)
-    if "species" in layout:
+    if is_users:
         raise_for_bad_model(job, batch, plan, layout["channels"], cancelled)
     table = Table(offsets_of(batch.outcomes.records), batch.records)
     return trace_of(
@@ -72,11 +78,12 @@ def _summed(
     job: Job,
     plan: Plan,
     layout: dict[str, Any],
+    is_users: bool,
     strata: Strata,
     reference: Reference | None,
     cancelled: Cancelled,
 ) -> Done:
-    trace, batch = _trace(job, plan, layout, cancelled)
+    trace, batch = _trace(job, plan, layout, is_users, cancelled)
     paths = None
     if reference is not None:
         if batch.outcomes.status.any():
@@ -88,26 +95,32 @@ def _summed(
     return Done(len(batch.outcomes.status), batch.cost, (sum_steps(trace, strata, _TOLERANCE), paths))
 
 
+def _pilot(subject: Subject, job: Job) -> tuple[Trace, float]:
+    """A short trace, and its events per replicate. It ignores the settings, so they change no result."""
+    plan = plan_for(Execution("fused"), 1).for_records_of(subject.trace_bytes)
+    plan = plan._replace(budget=min(plan.budget, _PILOT_STEPS))
+    pilot, batch = _trace(job, plan, subject.layout, subject.is_users, None)
+    return pilot, np.count_nonzero(~pilot.censored) / len(batch.outcomes.status)
+
+
+def _reference(subject: Subject, pilot: Trace) -> Reference | None:
+    if subject.target is None:
+        return None
+    reference = reference_for(
+        subject.target, subject.target.number(pilot[:1].state), subject.total_time, 1e-6
+    )
+    return reference if subject.start is None else replace(reference, start=subject.start)
+
+
 def stream(subject: Subject, events: int | None, execution: Execution, progress: Progress) -> Findings:
-    """Check all the rows of a subject, or about as many as make `events`."""
+    """Check all the rows of a subject, or enough to make `events` unless replicates have hardly any."""
     pilot_job = subject.job_for(slice(0, min(subject.count, subject.most_rows, _PILOT_ROWS)))
     plan = plan_for(execution, subject.count, pilot_job.process.fits_one_kernel).for_records_of(
         subject.trace_bytes
     )
-    # The pilot ignores the settings, so that they cannot change the strata or the number of replicates.
-    fixed = plan_for(Execution("fused"), 1).for_records_of(subject.trace_bytes)
-    pilot, batch = _trace(
-        pilot_job, fixed._replace(budget=min(fixed.budget, _PILOT_STEPS)), subject.layout, None
-    )
-    strata, count, reference = learn_strata(pilot), subject.count, None
-    if events is not None:
-        # Replicates with hardly any events must not make the run endless.
-        each = max(np.count_nonzero(~pilot.censored) / len(batch.outcomes.status), 0.01)
-        count = min(count, int(np.ceil(events / each)))
-    if subject.target is not None:
-        first = subject.target.number(pilot[:1].state)
-        reference = reference_for(subject.target, first, subject.total_time, 1e-6)
-        reference = reference if subject.start is None else replace(reference, start=subject.start)
+    pilot, each = _pilot(subject, pilot_job)
+    strata, reference = learn_strata(pilot), _reference(subject, pilot)
+    count = min(subject.count, int(np.ceil(events / max(each, _LEAST_EVENTS)))) if events else subject.count
 
     steps: StepSums | None = None
     paths: PathSums | None = None
@@ -116,7 +129,7 @@ def stream(subject: Subject, events: int | None, execution: Execution, progress:
 
         def task_for(rows: slice, first: int = done_rows) -> Any:
             job = subject.job_for(slice(first + rows.start, first + rows.stop))
-            return partial(_summed, job, plan, subject.layout, strata, reference)
+            return partial(_summed, job, plan, subject.layout, subject.is_users, strata, reference)
 
         with closing(run_chunks(task_for, count - done_rows, plan, execution, subject.most_rows)) as chunks:
             for done in chunks:
@@ -126,7 +139,7 @@ def stream(subject: Subject, events: int | None, execution: Execution, progress:
                 progress.advance(done.rows if events is None else more_steps.events)
         assert steps is not None
         done_rows = count
-        if events is not None and events > steps.events >= 0.01 * count:
+        if events is not None and events > steps.events >= _LEAST_EVENTS * count:
             count = min(subject.count, int(np.ceil(1.001 * count * events / steps.events)))
     assert steps is not None
     findings = step_findings(steps, pilot)
@@ -139,8 +152,10 @@ def subject_of(
     """A user's process as a subject, and its seed. Without `replicates` or arrays, its rows never run out."""
     setup = set_up(model, total_time, None, replicates, seed, 10**9)
     if replicates is None and not setup.varying:
-        setup = replace(setup, ids=range(2**60))
-    subject = Subject(setup.job, len(setup.ids), setup.most_rows, setup.trace_bytes, model.layout())
+        setup = replace(setup, ids=range(ENDLESS))
+    subject = Subject(
+        setup.job, len(setup.ids), setup.most_rows, setup.trace_bytes, model.layout(), is_users=True
+    )
     if generator is not None:
         if setup.varying:
             raise ValueError(
@@ -175,7 +190,7 @@ def check_process(
     """
     level, settings = checked_level(level), checked_execution(execution)
     subject, seed = subject_of(model, total_time, generator, replicates, seed)
-    if events is not None or subject.count == 2**60:
+    if events is not None or subject.count == ENDLESS:
         events = whole_count("events", 10**6 if events is None else events, 10**15)
     with closing(
         Progress(events or subject.count, settings.progress, "events" if events else "replicates")

@@ -10,29 +10,79 @@ import jax
 import numpy as np
 
 import zombi_jax
+from zombi_jax.along.setting import Setting
+from zombi_jax.engine.job import Job
+from zombi_jax.engine.plan import plan_for
 from zombi_jax.errors import MAX_ATTEMPTS, MAX_EVENTS, MAX_LINEAGES
 from zombi_jax.execution import Execution, checked_execution
 from zombi_jax.gillespie import MarkovChain, Reactions
 from zombi_jax.inputs import resolve_seed, whole_count
+from zombi_jax.joint.model import growth_of
 from zombi_jax.progress import Progress
 from zombi_jax.rates import scope
-from zombi_jax.rates.modifiers import ByLineage, FromParent, OnTime, OnTotalDiversity
+from zombi_jax.rates.modifiers import ByLineage, DrivenBy, FromParent, OnTime, OnTotalDiversity
+from zombi_jax.species import SpeciesTrees, simulate_species_tree
+from zombi_jax.species.growth import trace_bytes
 from zombi_jax.species.limits import Limits
 from zombi_jax.species.model import check_model
 from zombi_jax.species.processes import channels_of, job_for
+from zombi_jax.traits import discrete, simulate_discrete
+from zombi_jax.traits.history import history_job
+from zombi_jax.traits.mk import Mk
 from zombi_jax.validate.checking import target_of
+from zombi_jax.validate.closed import closed_forms
 from zombi_jax.validate.report import LEVEL, Findings, Report, checked_level, judge
-from zombi_jax.validate.streaming import Subject, stream, subject_of
+from zombi_jax.validate.streaming import ENDLESS, Subject, stream, subject_of
+
+_LIMITS = Limits(MAX_LINEAGES, MAX_EVENTS, MAX_ATTEMPTS, "flag")
+_RATES = np.array([[0, 2, 1, 0], [1, 0, 3, 0.01], [0, 20, 0, 4], [0.5, 0, 0.5, 0]])
+_CLOSED = "traits-closed"
 
 
 def _trees(
     birth: Any, death: Any, seed: int, start: str = "stem", pulses: Any = None, **values: Any
 ) -> Subject:
-    model, ids = check_model(birth, death, start, pulses, 2**60, **values)
-    limits = Limits(MAX_LINEAGES, MAX_EVENTS, MAX_ATTEMPTS, "flag")
-    return Subject(
-        partial(job_for, model, limits, seed, ids), len(ids), 2**20, 64, {"channels": channels_of(model)}
+    model, ids = check_model(birth, death, start, pulses, ENDLESS, **values)
+    job, channels = partial(job_for, model, _LIMITS, seed, ids), channels_of(model)
+    return Subject(job, ENDLESS, 2**20, trace_bytes(channels), {"channels": channels})
+
+
+def _joint(seed: int) -> Subject:
+    trait = discrete(
+        states=["slow", "fast"], switch={"slow->fast": 0.3, "fast->slow": 0.6}, at_speciation=0.1
     )
+    birth, death = DrivenBy("trait", {"fast": 2}), 0.3 * DrivenBy("trait", {"slow": 1.5})
+    keywords = {"start": "stem", "mass_extinctions": None, "replicates": ENDLESS, "until_extant": 100}
+    growth = growth_of(trait, _LIMITS, seed, birth=birth, death=death, **keywords)
+    layout = growth.origin.layout
+    return Subject(growth.job, ENDLESS, 2**20, trace_bytes(layout["channels"]), layout)
+
+
+def _switches(tree: SpeciesTrees, seed: int, **keywords: Any) -> Subject:
+    model = Mk(discrete(**keywords), "history", True, MAX_EVENTS, "flag")
+    setting, plan = Setting(tree, model.table.rates, {}, ENDLESS), plan_for(Execution("fused"), 1)
+
+    def job(rows: slice) -> Job:
+        return history_job(
+            model.trait.params(rows), setting.ground(rows, seed, model.level, None), plan, None
+        )[0]
+
+    return Subject(job, ENDLESS, 2**16, model.record_bytes, model.layout())
+
+
+def _driven_trait(seed: int) -> Subject:
+    tree = simulate_species_tree(1.0, 0.3, n_extant=30, seed=0)
+    habitat = simulate_discrete(tree, states=["land", "water"], switch=0.4, seed=0)
+    switch = _RATES * DrivenBy(habitat, {"water": 3}) * OnTime({0: 1, 2: 0.5})
+    return _switches(tree, seed, states=len(_RATES), switch=switch, at_speciation=0.2)
+
+
+def _trait_on_a_branch(seed: int) -> Subject:
+    """An Mk trait against its generator."""
+    tree, schedule = simulate_species_tree(0.0, total_time=8.0), {0: 1.0, 3: 0.4}
+    trait = _switches(tree, seed, states=len(_RATES), switch=_RATES * OnTime(schedule), start=0)
+    generator = {time: factor * _with_diagonal(_RATES) for time, factor in schedule.items()}
+    return replace(trait, target=target_of(generator), total_time=8.0)
 
 
 def _with_diagonal(jumps: np.ndarray) -> np.ndarray:
@@ -50,8 +100,7 @@ def _tree_counts(seed: int) -> Subject:
 
 
 def _chain(seed: int) -> Subject:
-    rates = _with_diagonal(np.array([[0, 2, 1, 0], [1, 0, 3, 0.01], [0, 20, 0, 4], [0.5, 0, 0.5, 0]]))
-    generator = {0: rates, 6: _with_diagonal(rates.T - np.diag(rates.diagonal()))}
+    generator = {0: _with_diagonal(_RATES), 6: _with_diagonal(_RATES.T)}
     return subject_of(MarkovChain(generator), 12.0, generator, None, seed)[0]
 
 
@@ -74,6 +123,9 @@ CASES: dict[str, Callable[[int], Subject]] = {
     "species-counts": _tree_counts,
     "chain": _chain,
     "reactions": _epidemic,
+    "traits": _driven_trait,
+    "traits-chain": _trait_on_a_branch,
+    "joint": _joint,
 }
 
 
@@ -86,16 +138,21 @@ def check_installation(
     execution: Execution | None = None,
 ) -> Report:
     """Check the simulator on this machine, with at least `events` events shared among the cases."""
-    names = list(dict.fromkeys([cases] if isinstance(cases, str) else cases or CASES))
-    if unknown := [name for name in names if name not in CASES]:
-        raise ValueError(f"there is no case {unknown[0]!r}; the cases are {', '.join(CASES)}")
+    known = [*CASES, _CLOSED]
+    names = list(dict.fromkeys([cases] if isinstance(cases, str) else cases or known))
+    if unknown := [name for name in names if name not in known]:
+        raise ValueError(f"there is no case {unknown[0]!r}; the cases are {', '.join(known)}")
     events, level, seed = whole_count("events", events, 10**15), checked_level(level), resolve_seed(seed)
     settings, every = checked_execution(execution), Findings({}, [], 0)
+    share = -(-events // max(1, len(set(names) - {_CLOSED})))
     with closing(Progress(events, settings.progress, "events")) as progress:
         for name in names:
             # Each case has its own seed, so that no two share their draws.
-            subject = CASES[name]((seed + list(CASES).index(name)) % 2**64)
-            found = stream(subject, -(-events // len(names)), settings, progress)
+            own_seed = (seed + known.index(name)) % 2**64
+            if name == _CLOSED:
+                found = closed_forms(own_seed, share, replace(settings, progress=False))
+            else:
+                found = stream(CASES[name](own_seed), share, settings, progress)
             every = Findings(
                 every.checks | {f"{name}: {check}": each for check, each in found.checks.items()},
                 every.faults + [fault._replace(check=f"{name}: {fault.check}") for fault in found.faults],

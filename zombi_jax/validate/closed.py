@@ -1,0 +1,77 @@
+"""Checks the traits that take no Gillespie steps: each branch's end against its exact law."""
+
+import numpy as np
+from scipy import linalg, special, stats
+
+from zombi_jax.execution import Execution
+from zombi_jax.rates.modifiers import OnTime
+from zombi_jax.species import simulate_species_tree
+from zombi_jax.traits import simulate_continuous, simulate_discrete
+from zombi_jax.validate.report import STATES, Check, Comparison, Fault, Findings
+from zombi_jax.validate.scores import LEAST_VARIANCE, combined, two_sided
+
+_TIPS, _BATCH = 50, 2**16
+_RATE, _PULL, _OPTIMUM = 1.5, 0.4, 2.0
+_CHANGE, _SLOWED = 2.0, 0.3  # when the rates change, and by what factor
+_GENERATOR = np.array([[-1.5, 1.0, 0.5], [0.2, -0.2, 0.0], [2.0, 1.0, -3.0]])
+
+
+def _check(label: str, observed: float, expected: float, error: float, scores: np.ndarray) -> Check:
+    score = np.array([(observed - expected) / error])
+    overall = Comparison(label, observed, expected, error, float(two_sided(score)[0]), error / expected)
+    return Check(min(1.0, 2 * min(overall.p_value, combined([scores]))), [overall], tests=2)
+
+
+def _gaussian(count: int, sums: np.ndarray, squares: np.ndarray) -> Check:
+    """From the sums, by branch, of changes that should be standard normal."""
+    spreads = special.ndtri(special.chdtr(count - 1, squares - sums**2 / count))
+    scores, draws = np.concatenate([sums / count**0.5, spreads]), count * len(sums)
+    return _check("variance / predicted variance", squares.sum() / draws, 1.0, (2 / draws) ** 0.5, scores)
+
+
+def _discrete(counts: np.ndarray, chances: np.ndarray) -> Check:
+    """From the counts by branch, first state and last. Each last state is tested against the later ones."""
+    trials, left = (np.cumsum(x[..., ::-1], axis=2)[..., :0:-1] for x in (counts, chances))
+    hits, chance = counts[..., :-1], chances[..., :-1] / left
+    enough = trials * chance * (1 - chance) >= LEAST_VARIANCE
+    law, hits = stats.binom(trials[enough], chance[enough]), hits[enough]
+    starts, changes = counts.sum(axis=2), 1 - np.einsum("bii->bi", chances)
+    observed, error = (
+        counts.sum() - np.einsum("bii", counts).sum(),
+        (starts * changes * (1 - changes)).sum() ** 0.5,
+    )
+    scores = special.ndtri(law.cdf(hits) - law.pmf(hits) / 2)
+    return _check("branches that end in another state", observed, (starts * changes).sum(), error, scores)
+
+
+def closed_forms(seed: int, draws: int, execution: Execution) -> Findings:
+    """Check an Ornstein-Uhlenbeck trait and an Mk trait's node states, on about `draws` branches in all."""
+    tree = simulate_species_tree(1.0, 0.2, n_extant=_TIPS, seed=0)
+    nodes, schedule = tree.nodes, OnTime({0: 1, _CHANGE: _SLOWED})
+    late = nodes.end - np.clip(_CHANGE, nodes.start, nodes.end)
+    early, kept = nodes.length - late, np.exp(-_PULL * nodes.length)
+    faded = np.exp(-2 * _PULL * late)
+    variance = _RATE / (2 * _PULL) * (faded - kept**2 + _SLOWED * (1 - faded))
+    chances = linalg.expm(_GENERATOR * (early + _SLOWED * late)[:, None, None])
+
+    count, branches = max(30, draws // (2 * len(kept))), np.arange(len(kept))
+    sums, squares, counts = np.zeros(len(kept)), np.zeros(len(kept)), np.zeros(chances.shape, np.int64)
+    for first in range(0, count, _BATCH):
+        run = {"seed": seed, "replicates": range(first, min(first + _BATCH, count)), "execution": execution}
+        traits = (
+            simulate_continuous(tree, rate=_RATE * schedule, pull=_PULL, reverts_to=_OPTIMUM, **run),  # type: ignore[arg-type]
+            simulate_discrete(tree, states=3, switch=_GENERATOR * schedule, record="nodes", **run),  # type: ignore[arg-type]
+        )
+        # A root's parent, -1, picks the value at time 0.
+        (value, before), (state, former) = (
+            (x.node_values, np.column_stack([x.node_values, x.start])[:, nodes.parent]) for x in traits
+        )
+        scores = (value - _OPTIMUM - kept * (before - _OPTIMUM)) / variance**0.5
+        sums, squares = sums + scores.sum(axis=0), squares + (scores**2).sum(axis=0)
+        counts += np.bincount((9 * branches + 3 * former + state).ravel(), minlength=counts.size).reshape(
+            counts.shape
+        )
+    checks = {"continuous": _gaussian(count, sums, squares), "node_states": _discrete(counts, chances)}
+    return Findings(
+        checks, [Fault(name, STATES, "the ends of branches have another law") for name in checks], 0
+    )
