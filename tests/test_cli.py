@@ -4,15 +4,19 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
+from along import assert_same_traits
 from checks import assert_same_trees
 
 import zombi_jax
 from zombi_jax.cli.app import main
+from zombi_jax.joint import simulate_joint
 from zombi_jax.rates import modifiers as mod
 from zombi_jax.rates import scope
 from zombi_jax.species import simulate_species_tree
+from zombi_jax.traits import discrete, simulate_continuous, simulate_discrete
 
 
 @pytest.fixture
@@ -159,3 +163,59 @@ def test_a_tree_file_is_stored_and_exported(run, tmp_path):
     (tmp_path / "mine.nwk").write_text("\nn0:1;\n")
     done, said = run("species out --tree mine.nwk --force --quiet")
     assert done and said.startswith("Note: mine.nwk")
+
+
+def test_traits_read_earlier_levels_and_give_the_replicates_of_the_python_calls(run):
+    assert run("species out --n-extant 6 --death 0.3 --replicates 4 --seed 1")[0]
+    assert run("traits out --name habitat --states land,water --switch 0.4 --start land --seed 2")[0]
+    done, said = run(
+        "traits out --regimes habitat --pull 2 --start 1 --replicates 8 --seed 2",
+        *("--rate", "0.5 * DrivenBy('habitat', {'water': 4})", "--reverts-to", "{'land': 0, 'water': 3}"),
+    )
+    assert done and said.startswith("8 continuous traits, seed 2")
+    trees = simulate_species_tree(1.0, 0.3, n_extant=6, replicates=4, seed=1)
+    habitat = simulate_discrete(trees, states=["land", "water"], switch=0.4, start="land", seed=2)
+    model = dict(rate=0.5 * mod.DrivenBy(habitat, {"water": 4}), reverts_to={"land": 0, "water": 3})
+    size = simulate_continuous(trees, **model, regimes=habitat, pull=2, start=1, replicates=8, seed=2)
+    assert_same_traits(zombi_jax.load("out/traits"), size)
+    assert run("export out")[1].count("Wrote") == 3
+    assert Path("out/export/traits_habitat/trait_tree.nwk").read_text().splitlines() == habitat.newicks()
+
+    assert run("species out --n-extant 6 --replicates 4 --force")[0]
+    assert_same_traits(zombi_jax.load("out/traits"), size)
+    done, said = run("traits out --force --rate", "DrivenBy('habitat', {'water': 4})")
+    assert not done and "another tree" in said
+    assert_same_traits(zombi_jax.load("out/traits"), size)
+
+
+def test_a_joint_run_and_a_trait_that_it_drives(run):
+    flags = (
+        "joint out --states small,large --switch 0.3 --start small --until-extant 9 --replicates 5 --seed 3"
+    )
+    assert run(flags, "--birth", "DrivenBy('trait', {'large': 2})")[0]
+    trait = discrete(states=["small", "large"], switch=0.3, start="small")
+    runs = simulate_joint(
+        birth=mod.DrivenBy("trait", {"large": 2}), trait=trait, until_extant=9, replicates=5, seed=3
+    )
+    assert_same_traits(zombi_jax.load("out/joint").trait, runs.trait)
+    assert run("traits out --seed 4 --rate", "DrivenBy('trait', {'large': 0})")[0]
+    size = simulate_continuous(runs.trees, rate=mod.DrivenBy(runs.trait, {"large": 0}), seed=4)
+    assert_same_traits(zombi_jax.load("out/traits"), size)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("traits empty", "run `zombi-jax species` first"),
+        ("traits out --tree a.nwk --switch 1", "needs --states"),
+        ("traits out --tree a.nwk --states a,b --switch 1 --pull 2", "discrete trait cannot use --pull"),
+        ("traits out --tree a.nwk --name ../x", "name of a trait"),
+        ("traits out --tree a.nwk --rate DrivenBy('diet',{1:2})", "no trait 'diet'"),
+        ("joint out --states a,b --switch 1 --n-extant 5", "until_extant"),
+        ("joint out --states stem,root --switch 1 --total-time 1 --start stem", "--trait-start"),
+    ],
+)
+def test_bad_flags_of_traits_leave_nothing(run, words, message):
+    Path("a.nwk").write_text("(a:1,b:1);")
+    done, said = run(words)
+    assert not done and message in said and not Path("out").exists()

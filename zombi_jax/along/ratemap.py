@@ -93,6 +93,7 @@ def _driver_steps(driver: History | Clade, ground: Ground, nodes: Nodes, branche
     return Steps((states if ground.is_shared else states.take(ground.tree_rows))["state"])
 
 
+@np.errstate(over="ignore", invalid="ignore")  # the walks report what is not finite
 def rate_map(
     ground: Ground,
     plan: Plan,

@@ -4,6 +4,8 @@ import os
 import signal
 import sys
 import threading
+from traceback import walk_stack
+from types import FrameType
 from typing import Annotated, Any
 
 import typer
@@ -45,15 +47,23 @@ def _program(
     """Simulate evolution exactly, millions of replicates at a time."""
 
 
-def _stop(number: int, _: object) -> None:
+def _signal_again() -> None:
+    threading.Timer(0.01, os.kill, (os.getpid(), _signals[-1])).start()
+
+
+def _stop(number: int, frame: FrameType | None) -> None:
     _signals.append(number)
-    sys.exit(128 + number)
+    # An exception can crash a compiled module that is being imported.
+    if any(each.f_code.co_filename.startswith("<frozen importlib") for each, _ in walk_stack(frame)):
+        _signal_again()
+    else:
+        sys.exit(128 + number)
 
 
 def _repeat_lost_signal(lost: Any) -> None:
     """Python drops what is raised in JAX's callback for the garbage collector. Signal again after it."""
     if lost.exc_type is SystemExit and _signals:
-        threading.Timer(0.01, os.kill, (os.getpid(), _signals[-1])).start()
+        _signal_again()
     else:
         sys.__unraisablehook__(lost)
 
@@ -69,6 +79,6 @@ def main() -> None:
     except (ValueError, TypeError, OSError, MemoryError, zombi_jax.LimitError) as error:
         sys.exit(f"Error: {str(error) or 'out of memory'}")
     finally:
-        # On its way out of an import, the exception may have become another one.
+        # The command may have ended before a repeated signal arrived.
         if _signals:
             sys.exit(128 + _signals[0])

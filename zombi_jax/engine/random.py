@@ -89,11 +89,12 @@ def exponential(stream: Stream) -> tuple[Array, Stream]:
 
 def _direction(turn: Array) -> Array:
     """The cosine and sine of `2 * pi * (turn - 1 / 2)`, to 1e-15 and in a third of the library's time."""
-    quarter = (turn - 0.5) * (jnp.pi / 2)
-    square, series = quarter * quarter, jnp.float64(0)
+    # With pi in the coefficients, XLA has no constants to regroup, which it does for scalars but not vectors.
+    centred = turn - 0.5
+    square, series = centred * centred, jnp.float64(0)
     for power in range(15, 0, -2):
-        series = 1 / math.factorial(power) - square * series
-    sine = quarter * series
+        series = (math.pi / 2) ** power / math.factorial(power) - square * series
+    sine = centred * series
     cosine = jnp.sqrt(1 - sine * sine)
     for _ in range(2):
         cosine, sine = (cosine - sine) * (cosine + sine), 2 * sine * cosine

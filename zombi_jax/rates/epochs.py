@@ -55,7 +55,8 @@ def merge_epochs(
         own = (order >= first) & (order < first + steps.shape[1] - 1)
         factor = np.take_along_axis(steps, own.cumsum(axis=1) - own, axis=1)
         earlier = factors[index]
-        factors[index] = factor if earlier is None else earlier * factor
+        with np.errstate(over="ignore"):
+            factors[index] = factor if earlier is None else earlier * factor
     sizes = columns_of([*(size for _, size in pulses), np.zeros(())], rows)
     sizes = np.take_along_axis(sizes, np.minimum(order, len(pulses)), axis=1)
     return Epochs(np.take_along_axis(ends, order, axis=1), factors, sizes)

@@ -83,6 +83,7 @@ class _Gaussian(ClosedForm):
         return Crossing(value, spare, stream, value)
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def diffuse(
     numbers: Diffusion,
     columns: list[int],
