@@ -4,13 +4,14 @@ import argparse
 import platform
 from importlib.metadata import version
 
-from benchmarks import files, processes, start, trees
+from benchmarks import files, processes, start, traits, trees
 
 GROUPS = {
     group.__name__: group
     for group in (
         trees.peers,
         trees.variants,
+        traits.traits,
         processes.processes,
         processes.checks,
         files.files,

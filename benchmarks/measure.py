@@ -51,7 +51,8 @@ def per_second(work: Callable[[int, int], float]) -> float:
     """The median speed of `work(count, seed)`, which tells how much it did. The count fills a window."""
     work(1, 0)
     count = 1
-    while (spent := seconds(lambda count=count: work(count, 0))) < WINDOW / 3:
+    # A call that seems long enough is timed again, since it may have compiled something.
+    while any((spent := seconds(lambda count=count: work(count, 0))) < WINDOW / 3 for _ in range(2)):
         count *= 2
     count, speeds = max(1, round(count * WINDOW / spent)), []
     for seed in range(1, REPEATS + 1):

@@ -14,11 +14,11 @@ import numpy as np
 from jax import Array, lax
 
 from zombi_jax.along.walk import Address, Move, Piece, Place, Walk, walk_job
-from zombi_jax.engine.job import Cancelled, Job, check_cancelled
+from zombi_jax.engine.job import Cancelled, Job, check_cancelled, id_array, shapes_of
 from zombi_jax.engine.plan import Plan
-from zombi_jax.engine.random import Stream
+from zombi_jax.engine.random import Stream, open_streams
 from zombi_jax.engine.step import Event
-from zombi_jax.engine.xla import get, numerics, put
+from zombi_jax.engine.xla import compile_once, get, numerics, put
 from zombi_jax.ragged import Table
 
 _CAPACITIES = 2**8, 2**11, 2**14, 2**17  # each is compiled separately
@@ -63,13 +63,10 @@ class ClosedForm(Walk):
         return Move(value, (~odd, spare), stream, jnp.bool_(True), record, piece.closes)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-def _abreast(
-    walk: ClosedForm, capacity: int, pieces: Piece, count: Array, numbers: Any, streams: Array
-) -> Any:
+def _abreast(walk: ClosedForm, capacity: int, pieces: Piece, count: Array, numbers: Any, address: Any) -> Any:
     axes = jax.tree.map(lambda leaf: None if len(leaf) == 1 else 0, numbers)
     numbers = jax.tree.map(lambda leaf: leaf[0] if len(leaf) == 1 else leaf, numbers)
-    origins, spare, stream = jax.vmap(walk.begin, (axes, 0))(numbers, Stream(*streams))
+    origins, spare, stream = jax.vmap(walk.begin, (axes, 0))(numbers, Stream(*open_streams(*address)))
     cross = jax.vmap(walk.cross, (axes, None, 0, None, 0, 0))
 
     def turn(index: Array, carry: tuple[Any, Array, Crossing]) -> tuple[Any, Array, Crossing]:
@@ -87,23 +84,31 @@ def _abreast(
     return put(records, slot, last.record).swapaxes(0, 1), origins
 
 
+@compile_once
+def _compile(walk: ClosedForm, capacity: int, device: Any, shapes: Any) -> Any:
+    return jax.jit(partial(_abreast, walk, capacity)).lower(*jax.tree.unflatten(*shapes)).compile()
+
+
 def _run_abreast(
     walk: ClosedForm, job: Job, capacity: int, lanes: int, device: Any, cancelled: Cancelled
 ) -> tuple[Table, np.ndarray]:
-    blank, nodes = walk.blank(), job.least_size
+    blank, nodes, (pieces, _, stop, numbers) = walk.blank(), job.least_size, job.params
     records, origins = (np.empty((len(job), *axes, *blank.shape), blank.dtype) for axes in ((nodes,), ()))
     with numerics(device):
-        pieces = jax.device_put(job.params.pieces)
+        pieces, ids = jax.device_put(pieces), id_array(job.ids)
         for start in range(0, len(job), lanes):
             check_cancelled(cancelled)
-            head = job[start : start + lanes]
-            queue = head.queue(lanes)
-            numbers = jax.tree.map(
-                lambda own, full: own if len(own) == 1 else full, job.params.numbers, queue.params.numbers
+            done, count = slice(start, start + lanes), min(lanes, len(job) - start)
+            rows = np.minimum(start + np.arange(lanes), len(job) - 1)
+            own = jax.tree.map(lambda leaf, rows=rows: leaf if len(leaf) == 1 else leaf[rows], numbers)
+            arguments = (
+                pieces,
+                stop[0],
+                own,
+                tuple(np.asarray(x, np.uint64) for x in (job.seed, job.level, ids[rows])),
             )
-            block = _abreast(walk, capacity, pieces, job.params.stop[0], numbers, queue.streams)
-            records[start : start + lanes] = np.asarray(block[0])[: len(head), :nodes]
-            origins[start : start + lanes] = np.asarray(block[1])[: len(head)]
+            block = _compile(walk, capacity, device, shapes_of(arguments))(*arguments)
+            records[done], origins[done] = np.asarray(block[0])[:count, :nodes], np.asarray(block[1])[:count]
     return Table(np.arange(len(job) + 1) * nodes, {"value": records.reshape(-1, *blank.shape)}), origins
 
 

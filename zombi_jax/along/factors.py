@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -18,16 +19,21 @@ from zombi_jax.ragged import Table
 from zombi_jax.rates.factors import Spreads, lognormal_pair, own_factors
 
 
-def _two_branches(spreads: tuple[Spreads, ...], stream: Stream) -> tuple[Array, Stream]:
-    """By branch, kind and rate: the step of the inherited factor, and the branch's own factor."""
+def _two_branches(spreads: tuple[Spreads, ...], stream: Stream) -> tuple[Any, Stream]:
+    """For each rate: the step of the inherited factor, and the own factor, of two branches. None is 1."""
     draws = []
     for spread in spreads:
-        own, stream = own_factors(spread, stream)
-        nudge = jnp.ones(2)
+        own = nudge = None
+        if spread._replace(inherited=None).vary:
+            own, stream = own_factors(spread, stream)
         if spread.inherited is not None:
             nudge, stream = lognormal_pair(spread.inherited, stream)
-        draws.append(jnp.stack([nudge, own], axis=1))
-    return jnp.stack(draws, axis=2), stream
+        draws.append((nudge, own))
+    return draws, stream
+
+
+def _by_rate(draws: Any) -> Array:
+    return jnp.stack([jnp.float64(1) if draw is None else draw for draw in draws])
 
 
 @dataclass(frozen=True)
@@ -39,13 +45,15 @@ class _Factors(ClosedForm):
     def blank(self) -> np.ndarray:
         return np.zeros(self.rates)
 
-    def begin(self, numbers: Any, stream: Stream) -> tuple[Array, Array, Stream]:
-        return jnp.ones(self.rates), jnp.zeros((2, self.rates)), stream
+    def begin(self, numbers: Any, stream: Stream) -> tuple[Array, Any, Stream]:
+        spare = jax.tree.map(lambda _: jnp.float64(0), jax.eval_shape(_two_branches, numbers, stream)[0])
+        return jnp.ones(self.rates), spare, stream
 
     def cross(
         self, numbers: Any, data: Any, value: Array, odd: Array, spare: Any, stream: Stream
     ) -> Crossing:
-        (nudge, own), spare, stream = in_turn(partial(_two_branches, numbers), odd, spare, stream)
+        draws, spare, stream = in_turn(partial(_two_branches, numbers), odd, spare, stream)
+        nudge, own = map(_by_rate, zip(*draws, strict=True))
         inherited = jnp.where(data, value * nudge, value)
         return Crossing(inherited, spare, stream, inherited * own)
 

@@ -4,6 +4,7 @@ A jump process takes the end of each piece as a horizon. A closed form takes fac
 integral. Replicates on one tree share a row of the map unless their modifiers differ.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,17 +12,18 @@ import numpy as np
 
 from zombi_jax.along.branches import Steps, Timeline, branches_of, cut, split_steps
 from zombi_jax.along.diversity import Diversity, crowding, lineages_through_time
-from zombi_jax.along.drivers import History, clade_states
+from zombi_jax.along.drivers import History
 from zombi_jax.along.factors import draw_factors
 from zombi_jax.along.walk import Address
 from zombi_jax.engine.job import Cancelled
 from zombi_jax.engine.plan import Plan
 from zombi_jax.ragged import Table, keyed
-from zombi_jax.rates.drivers import Clade
 from zombi_jax.rates.epochs import Epochs
 from zombi_jax.rates.factors import Spreads
 from zombi_jax.results.part import Part
 from zombi_jax.species.nodes import Nodes, nodes_of
+
+Painter = Callable[[Part, Nodes], np.ndarray]  # gives a state to each whole branch of some trees
 
 
 class Terms(NamedTuple):
@@ -48,7 +50,7 @@ class Ground:
     address: Address
     terms: tuple[Terms, ...]
     epochs: Epochs | None
-    drivers: tuple[History | Clade, ...]
+    drivers: tuple[History | Painter, ...]
     is_shared: bool
     same_caps: bool
 
@@ -86,10 +88,10 @@ class RateMap:
         return self._diversity.real_times(rows, pieces["start"][piece], pieces["end"][piece], times)
 
 
-def _driver_steps(driver: History | Clade, ground: Ground, nodes: Nodes, branches: Table) -> Steps:
+def _driver_steps(driver: History | Painter, ground: Ground, nodes: Nodes, branches: Table) -> Steps:
     if isinstance(driver, History):
         return driver.steps(branches)
-    states = Table(nodes.offsets, {"state": clade_states(driver, ground.trees, nodes)})
+    states = Table(nodes.offsets, {"state": driver(ground.trees, nodes)})
     return Steps((states if ground.is_shared else states.take(ground.tree_rows))["state"])
 
 

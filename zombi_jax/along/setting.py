@@ -1,13 +1,13 @@
 """Pairs each replicate of a run with its tree and its drivers, and cuts the ground for a chunk."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from zombi_jax.along.drivers import History
-from zombi_jax.along.ratemap import Ground, Terms
+from zombi_jax.along.ratemap import Ground, Painter, Terms
 from zombi_jax.along.walk import Address
 from zombi_jax.engine.job import id_array
 from zombi_jax.inputs import Ids, common_length, replicate_ids, rows_of
@@ -23,7 +23,7 @@ from zombi_jax.species.trees import SpeciesTrees
 
 SCOPES = (scope.PerLineage,)
 MODIFIERS = (OnTime, OnTotalDiversity, modifiers.FromParent, modifiers.ByLineage, DrivenBy)
-_MAP_COST = 8  # of making one piece of the map, counted in steps
+_MAP_COST = 5  # of making one piece of the map, counted in steps
 
 
 def _as_trees(trees: Any) -> SpeciesTrees:
@@ -36,6 +36,13 @@ def _as_trees(trees: Any) -> SpeciesTrees:
     if not len(trees):
         raise ValueError("there are no trees to run on")
     return trees
+
+
+def _painter(clade: Clade) -> Painter:
+    # Arrow is imported late, but not by a worker: it can crash once the thread that imported it has ended.
+    from zombi_jax.along.clades import clade_states
+
+    return partial(clade_states, clade)
 
 
 def _ids_of(inputs: Sequence[Ensemble[Any]], replicates: Any, numbers: Mapping[str, np.ndarray]) -> Ids:
@@ -57,7 +64,7 @@ class Setting:
     Args:
         rates: The first multiplies all the others.
         numbers: Every number of the model, by name.
-        painters: Drivers whose states are wanted for something other than a rate. They come first.
+        regimes: Drivers whose states are wanted for something other than a rate. They come first.
         fading: What the map will be asked to weight `OnTotalDiversity` by, or None.
     """
 
@@ -67,11 +74,11 @@ class Setting:
         rates: Sequence[Rate],
         numbers: Mapping[str, np.ndarray],
         replicates: Any,
-        painters: Sequence[Any] = (),
+        regimes: Sequence[Any] = (),
         fading: np.ndarray | None = None,
     ) -> None:
         self.trees, self._rates = _as_trees(trees), rates
-        sources = [*painters, *(each.source for rate in rates for each in rate.of_kind(DrivenBy))]
+        sources = [*regimes, *(each.source for rate in rates for each in rate.of_kind(DrivenBy))]
         if named := [source for source in sources if isinstance(source, str)]:
             raise ValueError(
                 f"DrivenBy({named[0]!r}, ...) is for joint runs; on given trees, pass the trait itself"
@@ -155,7 +162,10 @@ class Setting:
             Address(seed, level, self.ids[rows], capacity),
             tuple(self._terms(rate, rows) for rate in self._rates),
             merge_epochs(self._rates, (), rows) if self._epochs else None,
-            tuple(each if isinstance(each, Clade) else self._history(each, rows) for each in self._drivers),
+            tuple(
+                _painter(each) if isinstance(each, Clade) else self._history(each, rows)
+                for each in self._drivers
+            ),
             self._is_shared,
             self._same_caps,
         )

@@ -106,9 +106,9 @@ def id_array(ids: Ids) -> np.ndarray:
     return ids.start + ids.step * np.arange(len(ids), dtype=np.int64) if isinstance(ids, range) else ids
 
 
-def shapes_of(queue: Queue) -> tuple[Any, tuple[jax.ShapeDtypeStruct, ...]]:
-    """The shapes of a queue as a cache key, from which `jax.tree.unflatten` makes a stand-in."""
-    leaves, structure = jax.tree.flatten(queue)
+def shapes_of(arrays: Any) -> tuple[Any, tuple[jax.ShapeDtypeStruct, ...]]:
+    """The shapes of a pytree as a cache key, from which `jax.tree.unflatten` makes a stand-in."""
+    leaves, structure = jax.tree.flatten(arrays)
     return structure, tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
 
 

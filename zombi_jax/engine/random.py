@@ -8,7 +8,8 @@ so the bits are the same on every device and JAX version.
 import math
 from collections.abc import Callable
 from enum import IntEnum
-from typing import NamedTuple
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -109,13 +110,13 @@ def normal_pair(stream: Stream) -> tuple[Array, Stream]:
 
 
 def in_turn(
-    draw_pair: Callable[[Stream], tuple[Array, Stream]], odd: Array, spare: Array, stream: Stream
-) -> tuple[Array, Array, Stream]:
-    """One draw at each turn, from draws that come in pairs, and the spare for the next turn."""
+    draw_pair: Callable[[Stream], tuple[Any, Stream]], odd: Array, spare: Any, stream: Stream
+) -> tuple[Any, Any, Stream]:
+    """One draw at each turn, from a pytree of draws that come in pairs, and the spare for the next turn."""
 
-    def both(stream: Stream) -> tuple[Array, Array, Stream]:
-        pair, stream = draw_pair(stream)
-        return pair[0], pair[1], stream
+    def both(stream: Stream) -> tuple[Any, Any, Stream]:
+        pairs, stream = draw_pair(stream)
+        return jax.tree.map(itemgetter(0), pairs), jax.tree.map(itemgetter(1), pairs), stream
 
     return lax.cond(odd, lambda stream: (spare, spare, stream), both, stream)
 

@@ -83,7 +83,7 @@ class Continuous(Model):
             if isinstance(given["reverts_to"], Mapping) and not self.names:
                 raise ValueError("reverts_to has an optimum for each state, so it needs `regimes`")
             return pull, [self._checked_by_trait("reverts_to", inputs.FINITE)]
-        states, self.painters, optima = states_of(regimes, "regimes"), [regimes], given["reverts_to"]
+        states, self.regimes, optima = states_of(regimes, "regimes"), [regimes], given["reverts_to"]
         if self.names and not (isinstance(optima, Mapping) and set(optima) == set(self.names)):
             optima = dict.fromkeys(self.names, optima)
         by_trait = []
@@ -144,7 +144,7 @@ class Continuous(Model):
 
     def text(self) -> dict[str, str]:
         text = {self.table.slot: repr(self.table)} | {name: _shown(x) for name, x in self._given.items()}
-        return text | {"regimes": repr(self.painters[0].states)} if self.painters else text
+        return text | {"regimes": repr(self.regimes[0].states)} if self.regimes else text
 
     def layout(self) -> dict[str, Any]:
         return {"names": self.names or None, "states": None, "history": False}
@@ -161,4 +161,4 @@ class Continuous(Model):
             optima=np.stack(optima, axis=1) if self._optima else None,
         )
         columns = [self.table.column(name) for name in self.names] or [0]
-        return partial(diffuse, numbers, columns, bool(self.painters), bool(self.names))
+        return partial(diffuse, numbers, columns, bool(self.regimes), bool(self.names))

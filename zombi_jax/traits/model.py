@@ -28,14 +28,14 @@ class Model:
     """A checked model.
 
     Attributes:
-        painters, fading: As for `Setting`.
+        regimes, fading: As for `Setting`.
         row_bytes: The size of the parameters of one replicate, if they are more than a few numbers.
         record_bytes: The size of what one step records.
     """
 
     level: Level
     table: RateTable
-    painters: Sequence[Any] = ()
+    regimes: Sequence[Any] = ()
     fading: np.ndarray | None = None
     row_bytes = 1
     record_bytes = 8

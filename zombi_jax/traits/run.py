@@ -59,7 +59,7 @@ def run(
     execution: Any,
 ) -> Traits:
     """The rest of a public call, once its model is checked."""
-    setting = Setting(trees, model.table.rates, model.numbers(), replicates, model.painters, model.fading)
+    setting = Setting(trees, model.table.rates, model.numbers(), replicates, model.regimes, model.fading)
     settings, level = checked_execution(execution), driven_level(model.level, setting.depth)
     origin = origin_of(
         Traits.level, resolve_seed(seed), model.text(), model.layout() | {"depth": setting.depth}
