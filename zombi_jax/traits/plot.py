@@ -84,4 +84,5 @@ def plot_trait(trait: "Trait", extant: bool, ax: Axes | None, name: str | None) 
         ax.figure.colorbar(collection, ax=ax).set_label(
             trait.names[column] if trait.names else "trait", parse_math=False
         )
-    return label_tree(trait.tree, drawn, heights, ax)
+    label_tree(trait.tree, drawn, heights, ax).set_title(f"replicate {trait.replicate_id}")
+    return ax
