@@ -106,6 +106,18 @@ def test_a_neutral_trait_leaves_trees_with_random_factors(start):
     assert two_sample_p(trees.attempts, plain.attempts) > LEVEL
 
 
+def test_random_factors_count_with_many_states():
+    def runs(factor, mode):
+        trait = discrete(states=9, switch=0.1 * factor, at_speciation=0.1)
+        model = dict(birth=1.5 * factor, death=0.3 * factor, trait=trait, total_time=2, seed=27)
+        return simulate_joint(**model, replicates=4000, execution=Execution(mode=mode))
+
+    fused = runs(mod.ByLineage(1e-9), "fused")
+    assert stats.ttest_1samp(fused.trees.n_extant, np.exp(2.4)).pvalue > LEVEL
+    assert stats.ttest_1samp(fused.event_counts["switch"], 0.8 * np.expm1(2.4) / 1.2).pvalue > LEVEL
+    assert_same_traits(fused.trait, runs(mod.ByLineage(1e-9), "lockstep").trait, 1e-12)
+
+
 RICH = dict(
     birth=driven([1, 2, 0]) * mod.ByLineage(0.3),
     death=np.linspace(0.1, 0.5, 300) * driven([1, 0, 2]),

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from zombi_jax.engine.random import Stream, uniform
 from zombi_jax.engine.step import HORIZON
@@ -136,12 +136,13 @@ class WithTrait(BirthDeath):
         for index in BIRTH, DEATH, SWITCH:
             if isinstance(pools.sizes, tuple):
                 totals.append([total(index, shelf, size) for shelf, size in enumerate(pools.sizes)])
+                continue
+            shelves = jnp.arange(len(pools.sizes), dtype=jnp.int32)
+            if self.pool.weighted[index]:
+                # Under `vmap`, a sum tree would look for its total at a level that was never written.
+                totals.append(lax.map(lambda pool, index=index: total(index, *pool), (shelves, pools.sizes)))
             else:
-                totals.append(
-                    jax.vmap(partial(total, index))(
-                        jnp.arange(len(pools.sizes), dtype=jnp.int32), pools.sizes
-                    )
-                )
+                totals.append(jax.vmap(partial(total, index))(shelves, pools.sizes))
         totals[SWITCH] = jax.tree.map(
             lambda x: jnp.where(self._is_frozen(params, state), 0, x), totals[SWITCH]
         )
