@@ -169,6 +169,15 @@ def test_a_run_is_stored_exported_and_drives_later_traits(tmp_path):
     assert_same_traits(first, second)
 
 
+def test_one_replicate_of_a_run_with_a_matrix_for_each():
+    trait = discrete(states=2, switch=np.zeros((2, 2, 2)), start=np.eye(2))
+    runs = simulate_joint(birth=1.0, trait=trait, until_extant=3, seed=28)
+    assert [(tree.n_extant, trait.tip_values.tolist()) for tree, trait in runs] == [
+        (3, [0] * 3),
+        (3, [1] * 3),
+    ]
+
+
 def test_switches_do_not_keep_a_finished_tree_running():
     trees = simulate_joint(birth=mod.OnTotalDiversity(5), trait=NEUTRAL, until_extant=5, replicates=9).trees
     assert (trees.n_extant == 5).all()

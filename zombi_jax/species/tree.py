@@ -50,7 +50,7 @@ class SpeciesTree:
     """
 
     def __init__(self, part: Part) -> None:
-        row: dict[str, Any] = {name: column.item() for name, column in part.columns.items()}
+        row: dict[str, Any] = {name: column[0].tolist() for name, column in part.columns.items()}
         self._part = part
         self.replicate_id: int = row["replicate"]
         self.status = Status(row["status"])
