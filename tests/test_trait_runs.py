@@ -79,6 +79,16 @@ def test_replicates_take_turns_on_the_trees():
     assert list(result[1].tips.values()) == result.tip_values[1].tolist()
 
 
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_shard_of_a_driver_gives_those_rows_of_the_whole_run(count):
+    trees = simulate_species_tree(1.0, n_extant=4, replicates=count, seed=1)
+    driver, rows = habitat(trees, replicates=9), slice(4, 4 + count)
+    whole, shard = (
+        simulate_continuous(trees, rate=mod.DrivenBy(x, {"land": 2}), seed=2) for x in (driver, driver[rows])
+    )
+    assert_same_traits(shard, whole[rows])
+
+
 def test_dead_and_flagged_trees_keep_their_rows():
     for name, padding in ("brownian", np.isnan), ("history", lambda x: x == -1):
         result = run(name, False, workers=1)

@@ -45,8 +45,14 @@ def _painter(clade: Clade) -> Painter:
     return partial(clade_states, clade)
 
 
+def _precedence(ensemble: Any) -> tuple[int, bool]:
+    """Of inputs of one length, a driver with ids of its own leads, or its shards would share their draws."""
+    ids = ensemble.replicate_ids
+    return len(ids), not np.array_equal(ids, getattr(ensemble, "tree_ids", ids))
+
+
 def _ids_of(inputs: Sequence[Ensemble[Any]], replicates: Any, numbers: Mapping[str, np.ndarray]) -> Ids:
-    longest, arrays = max(inputs, key=len), common_length(numbers)
+    longest, arrays = max(inputs, key=_precedence), common_length(numbers)
     if replicates is not None or (len(longest) == 1 and arrays and arrays[1] > 1):
         return replicate_ids(replicates, numbers)
     if arrays and arrays[1] != len(longest):
