@@ -177,6 +177,11 @@ def test_the_text_form_has_drivers_and_tables():
     )
 
 
+def test_a_clade_takes_its_tips_from_any_collection():
+    clade = mod.Clade({"k": {"a": 1, "b": 2}.keys(), "l": frozenset("c"), "m": iter("de"), "n": "fg", "o": 7})
+    assert clade.labels == [["a", "b"], ["c"], ["d", "e"], ["fg"], ["7"]]
+
+
 def habitat(trees=SMALL, **more):
     return simulate_discrete(trees, states=["land", "water"], switch=0.4, seed=1, **more)
 

@@ -1,6 +1,6 @@
 """`DrivenBy`: a factor that follows a state on the tree. The state is a discrete trait's, or a clade's."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,9 @@ class Clade:
         if not pairs or len(set(self.states)) < len(self.states):
             raise ValueError(f"Clade needs one or more clades with different names, none of them {REST!r}")
         self.labels = [
-            [str(label) for label in (labels if isinstance(labels, set) else np.ravel(labels))]
+            list(
+                map(str, labels if isinstance(labels, Iterable) and not isinstance(labels, str) else [labels])
+            )
             for _, labels in pairs
         ]
         if not all(self.labels):
