@@ -219,3 +219,10 @@ def test_bad_flags_of_traits_leave_nothing(run, words, message):
     Path("a.nwk").write_text("(a:1,b:1);")
     done, said = run(words)
     assert not done and message in said and not Path("out").exists()
+
+
+def test_states_may_be_a_count(run):
+    assert run("joint out --states 3 --switch 1 --until-extant 4")[0]
+    assert zombi_jax.load("out/joint").trait.states == [0, 1, 2]
+    done, said = run("traits out --states [] --switch 1")
+    assert not done and "from 2 to 1,024 states, not 0" in said

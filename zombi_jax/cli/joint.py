@@ -55,10 +55,12 @@ def joint(
 
     Give --total-time, --until-extant, or both.
     """
+    from zombi_jax.traits.states import checked_states
+
     began, keywords = time.perf_counter(), of_trees.keywords_of(context.params)
     if trait_start is None and start not in ("stem", "crown"):
         trait_start, keywords["start"] = start, "stem"
-    elif trait_start is None and start in states and flags.given_among(context, {"start"}):
+    elif trait_start is None and start in checked_states(states) and flags.given_among(context, {"start"}):
         raise ValueError(f"--start {start} could mean the tree or the state; give --trait-start too")
     first = None if trait_start is None else flags.start_state(trait_start)
     trait = zombi_jax.traits.discrete(states=states, switch=switch, start=first, at_speciation=at_speciation)

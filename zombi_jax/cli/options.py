@@ -93,7 +93,9 @@ def ids_flag(help: str) -> Any:
     return typer.Option(parser=_reporting(_ids), metavar="N|START:STOP", help=help)
 
 
-def _states(text: str) -> list[Any]:
+def _states(text: str) -> Any:
+    if text.strip().isdecimal():
+        return int(text)
     return _text_form(text) if text.lstrip().startswith("[") else [name.strip() for name in text.split(",")]
 
 
@@ -103,7 +105,10 @@ def start_state(text: str) -> Any:
 
 
 States = Annotated[
-    Any, typer.Option(parser=_reporting(_states), metavar="A,B", help="The states of a discrete trait.")
+    Any,
+    typer.Option(
+        parser=_reporting(_states), metavar="A,B", help="The states of a discrete trait, or a count."
+    ),
 ]
 Switch = Annotated[Any, value_flag("RATE", "Rate to each other state: 0.4, \"{'a->b': 0.1}\", or a matrix.")]
 Seed = Annotated[Any, whole_flag("From 0 to 2**64 - 1.  [default: drawn, and printed]")]

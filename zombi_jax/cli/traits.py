@@ -154,7 +154,7 @@ def traits(
         keywords["regimes"] = parse(regimes) if "(" in regimes else driver(regimes)
     if start is not None:
         keywords["start"] = parse(start) if switch is None else flags.start_state(start)
-    simulate: Any = zombi_jax.traits.simulate_discrete if states else zombi_jax.traits.simulate_continuous
+    simulate = getattr(zombi_jax.traits, f"simulate_{kind}")
     result = simulate(
         trees,
         **{key: value for key, value in keywords.items() if value is not None},
