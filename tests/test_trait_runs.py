@@ -89,6 +89,14 @@ def test_a_shard_of_a_driver_gives_those_rows_of_the_whole_run(count):
     assert_same_traits(shard, whole[rows])
 
 
+def test_a_selection_of_rows_has_its_own_trees():
+    chosen = habitat(MANY)[[7, 3, 5]]
+    assert chosen.trees.replicate_ids.tolist() == [7, 3, 5]
+    whole = simulate_continuous(MANY, rate=mod.DrivenBy(habitat(MANY), {"land": 3}), seed=1)
+    some = simulate_continuous(chosen.trees, rate=mod.DrivenBy(chosen, {"land": 3}), seed=1)
+    assert_same_traits(some, whole[[7, 3, 5]])
+
+
 def test_dead_and_flagged_trees_keep_their_rows():
     for name, padding in ("brownian", np.isnan), ("history", lambda x: x == -1):
         result = run(name, False, workers=1)
@@ -205,6 +213,10 @@ BAD = {
         MANY, regimes=habitat(MANY)[0], pull=1, reverts_to={"land": 0, "water": 1}
     ),
     "record='history'": lambda: mod.DrivenBy(habitat(record="nodes"), {"land": 2}),
+    "drivers have different replicates": lambda: bm(
+        rate=mod.DrivenBy(habitat(replicates=4), {"land": 2})
+        * mod.DrivenBy(habitat(replicates=3), {"land": 2})
+    ),
     "must be discrete": lambda: mod.DrivenBy(bm(), {"land": 2}),
     "for joint runs": lambda: bm(rate=mod.DrivenBy("trait", {"land": 2})),
     "birth cannot use the modifier DrivenBy": lambda: simulate_species_tree(

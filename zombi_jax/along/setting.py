@@ -39,9 +39,11 @@ def _as_trees(trees: Any) -> SpeciesTrees:
 
 
 def _painter(clade: Clade) -> Painter:
-    # Arrow is imported late, but not by a worker: it can crash once the thread that imported it has ended.
+    # Arrow is imported late, but not by a worker: it can crash once the thread that started it has ended.
     from zombi_jax.along.clades import clade_states
+    from zombi_jax.io.text import strings
 
+    strings(clade.states)
     return partial(clade_states, clade)
 
 
@@ -101,6 +103,13 @@ class Setting:
             for each in inputs
             if len(each) == len(self.ids) and np.array_equal(each.replicate_ids, id_array(self.ids))
         ]
+        lengths = [len(each) for each in self._histories if len(each) > 1]
+        strays = [each for each in self._histories if len(each) > 1 and each not in self._aligned]
+        if replicates is None and strays and len(lengths) > 1:
+            raise ValueError(
+                f"the drivers have different replicates ({' and '.join(f'{n:,}' for n in lengths)}); select "
+                "the same ones of each, or give `replicates` to let them take turns"
+            )
         self.depth = max((1 + history.layout["depth"] for history in self._histories), default=0)
 
         every = [modifier for rate in rates for modifier in rate.modifiers]
@@ -148,7 +157,7 @@ class Setting:
     def _history(self, driver: Any, rows: slice) -> History:
         part = driver.take(self._rows_in(driver, rows)[: 1 if len(driver) == 1 else None])
         wanted = self.trees.replicate_ids[self._rows_in(self.trees, rows)]
-        is_known = driver.trees is self.trees and (part.columns["tree"] == wanted).all()
+        is_known = driver.given_trees is self.trees and (part.columns["tree"] == wanted).all()
         return History(part, None if is_known else driver.trees_of(part))
 
     def _terms(self, rate: Rate, rows: slice) -> Terms:

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from zombi_jax import inputs
+from zombi_jax.along.model import Evolver, Model
 from zombi_jax.along.setting import MODIFIERS, SCOPES
 from zombi_jax.engine.random import Level
 from zombi_jax.inputs import checked, columns_of, first_breach, rows_of, show
 from zombi_jax.rates.drivers import state_index, states_of
 from zombi_jax.rates.table import table_for
 from zombi_jax.traits.gaussian import Diffusion, diffuse
-from zombi_jax.traits.model import Evolver, Model
 
 MAX_TRAITS = 1000
 _CORRELATION = inputs.Rule("from -1 to 1", lambda x: abs(x) <= 1)
@@ -33,6 +33,7 @@ class Continuous(Model):
 
     def __init__(self, slot: str, rate: Any, start: Any, **optional: Any) -> None:
         self.table = table_for(slot, rate, SCOPES, MODIFIERS)
+        self.rates = self.table.rates
         if self.table.matrix is not None:
             raise TypeError(f"{slot} cannot be a matrix; for several traits give a dict, and `correlation`")
         self.names = list(start if isinstance(start, Mapping) else self.table.entries)

@@ -15,13 +15,13 @@ from jax import Array, lax
 
 from zombi_jax.along.closed import ClosedForm, Crossing, cross_all
 from zombi_jax.along.drivers import VALUES
+from zombi_jax.along.model import Evolved
 from zombi_jax.along.ratemap import Ground, rate_map
 from zombi_jax.engine.job import Cancelled
 from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.random import Stream, uniform
 from zombi_jax.engine.xla import get
 from zombi_jax.errors import LimitError
-from zombi_jax.traits.model import Evolved
 from zombi_jax.traits.states import STATE
 from zombi_jax.traits.switching import SwitchParams, first_state, hopped, pick_state
 

@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from zombi_jax.along.closed import ClosedForm, Crossing, cross_all
 from zombi_jax.along.drivers import VALUES
+from zombi_jax.along.model import Evolved
 from zombi_jax.along.ratemap import Ground, rate_map
 from zombi_jax.engine.job import Cancelled
 from zombi_jax.engine.plan import Plan
@@ -17,7 +18,6 @@ from zombi_jax.engine.random import Stream, in_turn, normal_pair
 from zombi_jax.engine.xla import get
 from zombi_jax.errors import LimitError
 from zombi_jax.ragged import Table
-from zombi_jax.traits.model import Evolved
 
 
 class Diffusion(NamedTuple):
@@ -112,6 +112,7 @@ def diffuse(
     if not np.isfinite(values).all():
         row = table.rows[np.isfinite(values).all(axis=1).argmin()]
         raise LimitError(f"the trait of replicate {address.ids[row]} overflowed; lower its rate")
+    start = np.where(table.counts[:, None] > 0, start, np.nan)
     if not is_named:
         table, start = Table(table.offsets, {"value": values[:, 0]}), start[:, 0]
     return Evolved({"start": start}, {VALUES: table})

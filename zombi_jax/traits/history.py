@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from zombi_jax.along.drivers import SWITCHES, VALUES
+from zombi_jax.along.model import Evolved
 from zombi_jax.along.ratemap import Ground, RateMap, rate_map
 from zombi_jax.along.walk import Move, Piece, Place, Walk, WalkParams, walk_job
 from zombi_jax.engine.job import Batch, Cancelled, Job
@@ -22,7 +23,6 @@ from zombi_jax.errors import LimitError, Status
 from zombi_jax.ragged import Table, offsets_of
 from zombi_jax.results.trace import TRACE
 from zombi_jax.results.tracing import trace_table
-from zombi_jax.traits.model import Evolved
 from zombi_jax.traits.states import STATE
 from zombi_jax.traits.switching import SwitchParams, first_state, hopped
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from zombi_jax.along.model import Evolver, Model
 from zombi_jax.engine.random import Level
 from zombi_jax.execution import whole_number
 from zombi_jax.traits.endpoints import TERMS, draw_endpoints
 from zombi_jax.traits.history import WithHistory
-from zombi_jax.traits.model import Evolver, Model
 from zombi_jax.traits.switching import Switching
 
 
@@ -19,11 +19,10 @@ class Mk(Model):
     level = Level.DISCRETE
 
     def __init__(self, trait: Switching, record: str, trace: bool, max_events: int, on_limit: str) -> None:
-        if record not in ("history", "nodes"):
-            raise ValueError(f"record must be 'history' or 'nodes', not {record!r}")
         if trace and record == "nodes":
             raise ValueError("trace=True needs record='history'")
         self.trait, self.table, self._keeps_switches = trait, trait.table, record == "history"
+        self.rates = self.table.rates
         self._settings = whole_number("max_events", max_events, 1, 10**9), on_limit, bool(trace)
         self.record_bytes = 48 + 8 * len(trait.states) if trace else 16
         self.row_bytes = 8 * (trait.cells * (TERMS + 64) if trait.has_own_matrices else len(trait.states))

@@ -3,12 +3,12 @@
 from os import PathLike
 from typing import Any
 
+from zombi_jax.along.model import Model
+from zombi_jax.along.run import run
 from zombi_jax.errors import MAX_EVENTS
 from zombi_jax.execution import Execution, check_on_limit
 from zombi_jax.traits.continuous import Continuous
 from zombi_jax.traits.mk import Mk
-from zombi_jax.traits.model import Model
-from zombi_jax.traits.run import run
 from zombi_jax.traits.switching import Switching
 from zombi_jax.traits.threshold import Threshold
 from zombi_jax.traits.traits import Traits
@@ -61,7 +61,7 @@ def simulate_continuous(
         correlation=correlation,
         at_speciation=at_speciation,
     )
-    return run(model, trees, seed, replicates, out, overwrite, execution)
+    return run(Traits, model, trees, seed, replicates, out, overwrite, execution)
 
 
 def simulate_discrete(
@@ -101,6 +101,8 @@ def simulate_discrete(
         seed, trace, on_limit, out, overwrite, execution: As for `species.simulate_species_tree`.
     """
     check_on_limit(on_limit)
+    if record not in ("history", "nodes"):
+        raise ValueError(f"record must be 'history' or 'nodes', not {record!r}")
     model: Model
     if liability is None and threshold is None:
         if switch is None or correlation is not None:
@@ -113,4 +115,4 @@ def simulate_discrete(
         if clashes := [name for name, value in given.items() if value is not None]:
             raise ValueError(f"{clashes[0]} is for an Mk trait, and does not go with liability and threshold")
         model = Threshold(states, liability, threshold, start, correlation)
-    return run(model, trees, seed, replicates, out, overwrite, execution)
+    return run(Traits, model, trees, seed, replicates, out, overwrite, execution)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from zombi_jax import inputs
+from zombi_jax.execution import whole_number
 from zombi_jax.inputs import checked, columns_of, first_breach, real_array
 from zombi_jax.rates.drivers import state_index
 
@@ -18,7 +19,7 @@ _ROUNDING = 1e-6
 def checked_states(states: Any) -> list[Any]:
     """The states as a list of text or whole numbers. A count stands for 0, 1, ..."""
     if isinstance(states, Integral):
-        states = range(states)
+        states = range(whole_number("a count of states", states, 2, MAX_STATES))
     if isinstance(states, str) or not (isinstance(states, Sequence) or np.ndim(states) == 1):
         raise TypeError(f"states must be a list of names such as ['land', 'water'], not {states!r:.80}")
     if not 2 <= len(states) <= MAX_STATES:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from zombi_jax.along.drivers import VALUES
+from zombi_jax.along.model import Evolved, Evolver
 from zombi_jax.along.ratemap import Ground
 from zombi_jax.engine.job import Cancelled
 from zombi_jax.engine.plan import Plan
@@ -13,7 +14,6 @@ from zombi_jax.engine.random import Level
 from zombi_jax.inputs import first_breach, real_array
 from zombi_jax.ragged import Table
 from zombi_jax.traits.continuous import Continuous
-from zombi_jax.traits.model import Evolved, Evolver
 from zombi_jax.traits.states import STATE, checked_states
 
 

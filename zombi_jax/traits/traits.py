@@ -8,19 +8,19 @@ from typing import Any
 import numpy as np
 
 from zombi_jax.along.drivers import VALUES
+from zombi_jax.along.ensemble import OnTrees
 from zombi_jax.engine.plan import host_memory
 from zombi_jax.errors import LimitError
 from zombi_jax.ragged import Table
-from zombi_jax.results.ensemble import TEXT_ENTRIES, Ensemble
+from zombi_jax.results.ensemble import TEXT_ENTRIES
 from zombi_jax.results.part import Part, whole
 from zombi_jax.results.summary import Reader, describe
 from zombi_jax.species.fates import EXTANT
 from zombi_jax.species.nodes import nodes_of
-from zombi_jax.species.trees import SpeciesTrees
 from zombi_jax.traits.trait import Trait
 
 
-class Traits(Ensemble[Trait]):
+class Traits(OnTrees[Trait]):
     """Traits on trees. A discrete value is an index into `states`."""
 
     level = "traits"
@@ -43,42 +43,10 @@ class Traits(Ensemble[Trait]):
         """Whether every switch is recorded, so that it can drive a rate."""
         return self.layout["history"]
 
-    def as_ensemble(self, part: Part | None = None) -> "Traits":
-        """Itself, or an ensemble of one of its parts."""
-        return self if part is None else Traits([part], self._origin, **self._inputs)
-
-    @property
-    def trees(self) -> SpeciesTrees:
-        """The trees that it ran on. `tree_ids` tells which is whose."""
-        return self._inputs["trees"]  # type: ignore[return-value]
-
-    @property
-    def tree_ids(self) -> np.ndarray:
-        """The replicate id of each row's tree."""
-        return self._column("tree")
-
-    def trees_of(self, part: Part) -> Part:
-        """The tree of each row of one of its parts."""
-        return self.trees.take(self.trees.rows_with(part.columns["tree"]))
-
-    def _inputs_in_use(self) -> dict[str, Ensemble[Any]]:
-        rows = self.trees.rows_with(np.unique(self.tree_ids))
-        return {"trees": self.trees if len(rows) == len(self.trees) else self.trees[np.sort(rows)]}
-
-    @property
-    def n_extant(self) -> np.ndarray:
-        """How many of a row's `tip_values` are not padding."""
-        return self._column("n_extant")
-
     @property
     def start(self) -> np.ndarray:
         """The value at time 0. For a threshold trait it is the liability."""
         return self._column("start")
-
-    @property
-    def event_counts(self) -> dict[str, np.ndarray]:
-        """For a history: "switch" along branches, and "at_speciation" if the model has such changes."""
-        return {name: self._column(name) for name in self.layout.get("events", ())}
 
     @cached_property
     def tip_values(self) -> np.ndarray:
@@ -100,7 +68,7 @@ class Traits(Ensemble[Trait]):
     def _tips(self, part: Part, name: str) -> Table:
         table, complete = part.tables[VALUES], part.columns["status"] == 0
         distinct, rows = np.unique(part.columns["tree"][complete], return_inverse=True)
-        nodes = nodes_of(self.trees.take(self.trees.rows_with(distinct)))
+        nodes = nodes_of(self.trees_with(distinct))
         is_tip, values = nodes.fate == EXTANT, table[name]
         if len(distinct) == 1:
             values = values.reshape(len(rows), -1, *values.shape[1:]).take(np.flatnonzero(is_tip), axis=1)

@@ -1,11 +1,13 @@
-"""Runs a model of a trait on some trees, a chunk at a time."""
+"""Runs a model on some trees, a chunk at a time."""
 
 from dataclasses import dataclass
 from os import PathLike
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
+from zombi_jax.along.ensemble import OnTrees
+from zombi_jax.along.model import Evolver, Model
 from zombi_jax.along.ratemap import Ground
 from zombi_jax.along.setting import Setting
 from zombi_jax.engine.chunks import Done
@@ -16,9 +18,8 @@ from zombi_jax.execution import checked_execution
 from zombi_jax.inputs import resolve_seed
 from zombi_jax.results.collect import collect, origin_of
 from zombi_jax.results.part import PARAMETER, Part
-from zombi_jax.traits.model import Evolver, Model
-from zombi_jax.traits.traits import Traits
 
+Result = TypeVar("Result", bound=OnTrees[Any])
 _CHUNK_BYTES = 2**26  # of parameters
 
 
@@ -32,7 +33,7 @@ class _Chunk:
 
     def __call__(self, cancelled: Cancelled) -> Done:
         own, tables, steps = self.evolve(self.ground, self.plan, cancelled)
-        rows = len(own["start"])
+        rows = len(next(iter(own.values())))
         trees = {
             name: self.ground.trees.columns[name][self.ground.tree_rows[:rows]]
             for name in ("replicate", "status", "n_extant")
@@ -50,6 +51,7 @@ class _Chunk:
 
 
 def run(
+    kind: type[Result],
     model: Model,
     trees: Any,
     seed: int | None,
@@ -57,12 +59,12 @@ def run(
     out: str | PathLike[str] | None,
     overwrite: bool,
     execution: Any,
-) -> Traits:
+) -> Result:
     """The rest of a public call, once its model is checked."""
-    setting = Setting(trees, model.table.rates, model.numbers(), replicates, model.regimes, model.fading)
+    setting = Setting(trees, model.rates, model.numbers(), replicates, model.regimes, model.fading)
     settings, level = checked_execution(execution), driven_level(model.level, setting.depth)
     origin = origin_of(
-        Traits.level, resolve_seed(seed), model.text(), model.layout() | {"depth": setting.depth}
+        kind.level, resolve_seed(seed), model.text(), model.layout() | {"depth": setting.depth}
     )
     plan = plan_for(settings, len(setting.ids)).for_records_of(model.record_bytes)
     varying = {name: values for name, values in model.numbers().items() if values.ndim}
@@ -84,4 +86,4 @@ def run(
         overwrite=overwrite,
         inputs=None if out is None else {"trees": setting.trees_in_use},
     )
-    return Traits(parts, origin, trees=setting.trees)
+    return kind(parts, origin, trees=setting.trees)

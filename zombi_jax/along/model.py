@@ -1,4 +1,4 @@
-"""What a run needs of a model of a trait."""
+"""What a run needs of a model on given trees."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ from zombi_jax.engine.job import Cancelled
 from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.random import Level
 from zombi_jax.ragged import Table
-from zombi_jax.rates.table import RateTable
+from zombi_jax.rates.rate import Rate
 
 
 class Evolved(NamedTuple):
@@ -28,13 +28,13 @@ class Model:
     """A checked model.
 
     Attributes:
-        regimes, fading: As for `Setting`.
+        rates, regimes, fading: As for `Setting`.
         row_bytes: The size of the parameters of one replicate, if they are more than a few numbers.
         record_bytes: The size of what one step records.
     """
 
     level: Level
-    table: RateTable
+    rates: Sequence[Rate]
     regimes: Sequence[Any] = ()
     fading: np.ndarray | None = None
     row_bytes = 1
