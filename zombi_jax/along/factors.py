@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array
 
 from zombi_jax.along.branches import follows_split
-from zombi_jax.along.closed import ClosedForm, Crossing, cross_all
-from zombi_jax.along.walk import Address
+from zombi_jax.along.closed import ClosedForm, Crossing
+from zombi_jax.along.walk import Address, walk_job
 from zombi_jax.engine.job import Cancelled
 from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.random import Stream, factors_level, in_turn
@@ -68,5 +68,6 @@ def draw_factors(
 ) -> np.ndarray:
     """The factor of each rate on each branch, for replicates on these rows of the branches, end to end."""
     address = address._replace(level=factors_level(address.level))
-    walk, is_daughter = _Factors(len(spreads)), follows_split(branches)
-    return cross_all(walk, branches, rows, is_daughter, spreads, address, plan, cancelled)[0]["value"]
+    # Not abreast: vector code rounds these draws differently, so results would depend on the size of a chunk.
+    job = walk_job(_Factors(len(spreads)), branches, rows, follows_split(branches), spreads, address)
+    return plan.run_whole(job, cancelled)[1]
