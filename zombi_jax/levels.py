@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from zombi_jax.errors import StoreError
+from zombi_jax.genomes.genomes import Genomes
 from zombi_jax.gillespie.runs import Runs
 from zombi_jax.io.manifest import NAME
 from zombi_jax.io.store import open_run
@@ -12,7 +13,7 @@ from zombi_jax.joint.runs import JointRuns
 from zombi_jax.species.trees import SpeciesTrees
 from zombi_jax.traits.traits import Traits
 
-LEVELS = {kind.level: kind for kind in (SpeciesTrees, JointRuns, Traits, Runs)}
+LEVELS = {kind.level: kind for kind in (SpeciesTrees, JointRuns, Traits, Genomes, Runs)}
 
 
 def holds_run(folder: Path) -> bool:

@@ -67,6 +67,13 @@ class Table:
             offsets = offsets_of(self.offsets[rows + 1] - self.offsets[rows])
         return Table(offsets, {name: column[index] for name, column in self.columns.items()})
 
+    def running_sums(self, values: np.ndarray) -> np.ndarray:
+        """The sums within each row. They are made by doubling, so that their rounding owes nothing to other rows."""
+        sums, ranks = values.copy(), np.arange(len(values)) - self.spread(self.offsets[:-1])
+        for step in 1 << np.arange(int(ranks.max(initial=0)).bit_length()):
+            sums[step:] += np.where(ranks[step:] >= step, sums[:-step], 0)
+        return sums
+
     def only(self, kept: np.ndarray) -> "Table":
         """The same rows, with only the entries that a mask keeps."""
         index = np.flatnonzero(kept)

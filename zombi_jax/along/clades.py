@@ -8,15 +8,13 @@ from zombi_jax.rates.drivers import Clade
 from zombi_jax.results.part import Part
 from zombi_jax.species.newick import labels_of
 from zombi_jax.species.nodes import Nodes
-from zombi_jax.species.tour import complete_tour
+from zombi_jax.species.tour import complete_tour, moments_of
 
 
 def clade_states(clade: Clade, trees: Part, nodes: Nodes) -> np.ndarray:
     """The index of the clade that each node's branch is in."""
     labels, tour, count = labels_of(trees, nodes), complete_tour(nodes), len(trees)
-    moments = np.empty(len(tour), np.int64)
-    moments[tour] = np.arange(len(tour))
-    enter, leave, grown = moments[::2], moments[1::2], np.diff(nodes.offsets) > 0
+    (enter, leave), grown = moments_of(tour), np.diff(nodes.offsets) > 0
     states, tops = np.full(len(enter), len(clade.labels), np.int16), np.full(len(enter), -1)
     for state, wanted in enumerate(clade.labels):
         wanted = list(dict.fromkeys(wanted))

@@ -9,14 +9,14 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import exprel
 
-from zombi_jax.along.branches import Timeline, child_counts
+from zombi_jax.along.branches import Timeline
 from zombi_jax.ragged import Table, keyed, offsets_of
 
 
-def lineages_through_time(branches: Table) -> Timeline:
+def lineages_through_time(branches: Table, children: np.ndarray) -> Timeline:
     """Epochs that end at the nodes of each tree. Their table also has the lineages `alive` in each."""
     order = np.argsort(keyed(branches.rows, branches["end"]), kind="stable")
-    gained = offsets_of(child_counts(branches)[order] - 1)
+    gained = offsets_of(children[order] - 1)
     alive = 1 + gained[:-1] - branches.spread(gained[branches.offsets[:-1]])
     return Timeline(Table(branches.offsets, {"time": branches["end"][order], "alive": alive}))
 

@@ -29,6 +29,7 @@ class Model:
 
     Attributes:
         rates, regimes, fading: As for `Setting`.
+        cpu_only: Whether its steps are too unequal for lockstep.
         row_bytes: The size of the parameters of one replicate, if they are more than a few numbers.
         record_bytes: The size of what one step records.
     """
@@ -37,6 +38,7 @@ class Model:
     rates: Sequence[Rate]
     regimes: Sequence[Any] = ()
     fading: np.ndarray | None = None
+    cpu_only = False
     row_bytes = 1
     record_bytes = 8
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from zombi_jax.along.branches import Steps, Timeline, branches_of, cut, split_steps
+from zombi_jax.along.branches import Steps, Timeline, branches_of, child_counts, cut, split_steps
 from zombi_jax.along.diversity import Diversity, crowding, lineages_through_time
 from zombi_jax.along.drivers import History
 from zombi_jax.along.factors import draw_factors
@@ -62,6 +62,7 @@ class RateMap:
     Attributes:
         pieces: The columns `node`, `source` and `closes` that a walk needs, with `start` and `end`.
         rows: The row of the pieces for each replicate.
+        nodes, trees: The different trees, and which of them each row of the pieces is.
         factors: By piece and rate. That of the first rate is part of all the others.
         states: The state of each driver on each piece.
         is_split: Which pieces stand for the instant of a speciation, or None if none was asked for.
@@ -69,6 +70,8 @@ class RateMap:
 
     pieces: Table
     rows: np.ndarray
+    nodes: Nodes
+    trees: np.ndarray
     factors: np.ndarray
     states: list[np.ndarray]
     is_split: np.ndarray | None
@@ -117,7 +120,9 @@ def rate_map(
         ends = ground.epochs.ends
         timeline = Timeline(Table(np.arange(len(ends) + 1) * ends.shape[1], {"time": ends.ravel()}))
         sources["epoch"] = timeline.steps(branches)
-    lineages = lineages_through_time(branches) if any(each.caps for each in terms) else None
+    lineages = (
+        lineages_through_time(branches, child_counts(branches)) if any(each.caps for each in terms) else None
+    )
     if lineages is not None and not ground.same_caps:
         sources["lineages"] = lineages.steps(branches)
     pieces, owner, cut_values = cut(branches, list(sources.values()))
@@ -142,4 +147,5 @@ def rate_map(
     if lineages is not None and ground.same_caps:
         diversity = Diversity(lineages, terms[0].caps, np.zeros(1) if fading is None else fading)
         factors *= diversity.mean(pieces.rows, pieces["start"], pieces["end"])[:, None]
-    return RateMap(pieces, rows, factors, states, values.get("split"), diversity)
+    trees = np.arange(len(ground.trees)) if branches is plain else ground.tree_rows
+    return RateMap(pieces, rows, nodes, trees, factors, states, values.get("split"), diversity)

@@ -1,6 +1,6 @@
 """Runs a model on some trees, a chunk at a time."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any, TypeVar
 
@@ -66,7 +66,9 @@ def run(
     origin = origin_of(
         kind.level, resolve_seed(seed), model.text(), model.layout() | {"depth": setting.depth}
     )
-    plan = plan_for(settings, len(setting.ids)).for_records_of(model.record_bytes)
+    plan = plan_for(
+        replace(settings, mode="fused") if model.cpu_only else settings, len(setting.ids)
+    ).for_records_of(model.record_bytes)
     varying = {name: values for name, values in model.numbers().items() if values.ndim}
 
     def chunk_for(rows: slice) -> _Chunk:

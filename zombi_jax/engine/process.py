@@ -68,7 +68,7 @@ class Process:
         return jnp.int32(0)
 
     def store(self, state: Any, buffers: Any) -> Any:
-        """Bring the buffers up to date with the state. Doing so twice must be harmless."""
+        """Bring the buffers up to date with the state. Once the replicate is over, it may be called again."""
 
     def propensities(self, params: Any, state: Any, buffers: Any) -> Sequence[Array] | Array:
         """The rate of each channel."""

@@ -30,6 +30,7 @@ class Level(IntEnum):
     DISCRETE = 5
     THRESHOLD = 6
     JOINT = 7
+    GENOMES = 8
 
 
 def driven_level(level: int, depth: int) -> int:

@@ -44,8 +44,9 @@ class SumTree:
     def __init__(self, capacity: int, shelf: Array | int = 0) -> None:
         self._starts, self._shelf = _level_starts(capacity), shelf
 
-    def allocate(self) -> Array:
-        return jnp.zeros(self._starts[-1])
+    def allocate(self, *columns: int) -> Array:
+        """A buffer. With a number of `columns` it holds so many trees, which are written together."""
+        return jnp.zeros((self._starts[-1], *columns))
 
     def _start(self, level: Array) -> Array:
         return get(jnp.asarray(self._starts), level) + self._shelf * int(self._starts[-1])
@@ -59,7 +60,7 @@ class SumTree:
         first = group << BITS
         values = lax.dynamic_slice_in_dim(buffer, jnp.uint32(self._start(level) + first), RADIX)
         last = ((count - 1) >> (BITS * level)) - first
-        return jnp.where(jnp.arange(RADIX, dtype=jnp.int32) <= last, values, 0.0)
+        return jnp.where(jnp.arange(RADIX, dtype=jnp.int32) <= last, values.T, 0.0)
 
     def write(
         self, buffer: Array, slots: tuple[Array, ...], weights: tuple[Array, ...], count: Array
@@ -74,7 +75,7 @@ class SumTree:
         def climb(level: Array, carry: tuple[Array, tuple[Array, ...]]) -> tuple[Array, tuple[Array, ...]]:
             buffer = put_level(carry[0], level, carry[1])
             groups = (self._group(buffer, level, slot >> (BITS * (level + 1)), count) for slot in slots)
-            return buffer, tuple(group.sum() for group in groups)
+            return buffer, tuple(group.sum(axis=-1) for group in groups)
 
         height = self._height(count)
         buffer, sums = lax.fori_loop(jnp.int32(0), height, climb, (buffer, weights))
@@ -83,16 +84,19 @@ class SumTree:
     def total(self, buffer: Array, count: Array) -> Array:
         return jnp.where(count > 0, get(buffer, self._start(self._height(count))), 0.0)
 
-    def pick(self, buffer: Array, count: Array, share: Array) -> Array:
+    def pick(self, buffer: Array, count: Array, share: Array, column: Array | None = None) -> Array:
         """The slot that lies a `share` of the way through the total. Its weight is positive if any is."""
         height = self._height(count)
 
+        def own(values: Array) -> Array:
+            return values if column is None else get(values, column)
+
         def descend(depth: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
             group, point = carry
-            child, point = locate(self._group(buffer, height - 1 - depth, group, count), point)
+            child, point = locate(own(self._group(buffer, height - 1 - depth, group, count)), point)
             return (group << BITS) + child, point
 
         slot, _ = lax.fori_loop(
-            jnp.int32(0), height, descend, (jnp.int32(0), share * self.total(buffer, count))
+            jnp.int32(0), height, descend, (jnp.int32(0), share * own(self.total(buffer, count)))
         )
         return jnp.clip(slot, 0, jnp.maximum(count - 1, 0))

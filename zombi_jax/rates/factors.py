@@ -1,5 +1,6 @@
 """The random, per-lineage factors of a rate, and their draws inside compiled code."""
 
+from collections.abc import Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ from jax import Array
 
 from zombi_jax.engine.random import Stream, gamma_pair, normal_pair
 from zombi_jax.inputs import rows_of
-from zombi_jax.rates.modifiers import ByLineage, FromParent
+from zombi_jax.rates.modifiers import ByFamily, ByLineage, FromParent
 from zombi_jax.rates.rate import Rate
 
 # Below this, a gamma factor is 1 to within the precision of the method that draws it.
@@ -34,11 +35,10 @@ class Spreads(NamedTuple):
         return self.inherited is not None or self.lognormal is not None or bool(self.gammas)
 
 
-def spreads_of(rate: Rate, rows: slice) -> Spreads:
-    """The spreads of some replicates. Stacked lognormal factors are one, with the variances added."""
-    inherited = [rows_of(each.spread, rows) for each in rate.of_kind(FromParent)]
+def _spreads(modifiers: Sequence[Any], inherited: list[np.ndarray], rows: slice) -> Spreads:
+    """Stacked lognormal factors are one, with the variances added."""
     lognormal, gammas = (
-        [rows_of(each.spread, rows) for each in rate.of_kind(ByLineage) if each.dist == dist]
+        [rows_of(each.spread, rows) for each in modifiers if each.dist == dist]
         for dist in ("lognormal", "gamma")
     )
     return Spreads(
@@ -46,6 +46,26 @@ def spreads_of(rate: Rate, rows: slice) -> Spreads:
         reduce(np.hypot, lognormal) if lognormal else None,
         tuple(gammas),
     )
+
+
+def family_spreads(rate: Rate, rows: slice) -> Spreads:
+    """The spreads of `ByFamily` in some replicates."""
+    return _spreads(rate.of_kind(ByFamily), [], rows)
+
+
+def spreads_of(rate: Rate, rows: slice) -> Spreads:
+    """The spreads of the factors of lineages in some replicates."""
+    return _spreads(
+        rate.of_kind(ByLineage), [rows_of(each.spread, rows) for each in rate.of_kind(FromParent)], rows
+    )
+
+
+def crowded(scale: Any, caps: Sequence[Array], count: Array) -> Array:
+    """`scale` times the factors of `OnTotalDiversity`, among `count` lineages."""
+    for cap in caps:
+        # Not 1 - count / cap: XLA may multiply by a rounded 1 / cap, and miss zero at the cap.
+        scale = scale * (jnp.maximum(cap - count, 0) / cap)
+    return scale
 
 
 def lognormal_pair(spread: Array, stream: Stream) -> tuple[Array, Stream]:

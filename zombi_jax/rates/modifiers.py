@@ -17,7 +17,7 @@ from zombi_jax.inputs import (
 from zombi_jax.rates.drivers import Clade, DrivenBy
 from zombi_jax.rates.rate import Modifier
 
-__all__ = ["ByLineage", "Clade", "DrivenBy", "FromParent", "OnTime", "OnTotalDiversity"]
+__all__ = ["ByFamily", "ByLineage", "Clade", "DrivenBy", "FromParent", "OnTime", "OnTotalDiversity"]
 
 # At 10, the median lognormal factor is already 2e-22. Far beyond, factors round to zero.
 _SPREAD = Rule("from 0 to 10", lambda x: (x >= 0) & (x <= 10))
@@ -83,17 +83,25 @@ class FromParent(_Random):
         return f"FromParent(spread={show(self.spread)})"
 
 
-class ByLineage(_Random):
+class _Independent(_Random):
+    def __init__(self, spread: Any, dist: str = "lognormal") -> None:
+        if dist not in ("lognormal", "gamma"):
+            raise ValueError(
+                f"the dist of {type(self).__name__} must be 'lognormal' or 'gamma', not {dist!r}"
+            )
+        super().__init__(spread)
+        self.dist = dist
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(spread={show(self.spread)}, dist={self.dist!r})"
+
+
+class ByLineage(_Independent):
     """An independent factor of mean 1 on each branch.
 
     `spread` is the standard deviation of its logarithm, or of the factor itself if `dist` is "gamma".
     """
 
-    def __init__(self, spread: Any, dist: str = "lognormal") -> None:
-        if dist not in ("lognormal", "gamma"):
-            raise ValueError(f"the dist of ByLineage must be 'lognormal' or 'gamma', not {dist!r}")
-        super().__init__(spread)
-        self.dist = dist
 
-    def __repr__(self) -> str:
-        return f"ByLineage(spread={show(self.spread)}, dist={self.dist!r})"
+class ByFamily(_Independent):
+    """A factor of mean 1 for each gene family, the same in all lineages. Its law is that of `ByLineage`."""

@@ -15,7 +15,7 @@ from zombi_jax.engine.random import Stream, uniform
 from zombi_jax.engine.step import HORIZON, Event
 from zombi_jax.engine.xla import get, select
 from zombi_jax.errors import Status
-from zombi_jax.rates.factors import Spreads
+from zombi_jax.rates.factors import Spreads, crowded
 from zombi_jax.species.fates import EXTINCT, SPECIATION, UNSAMPLED
 from zombi_jax.species.pool import Lineage, Pool, PoolProcess, Record
 
@@ -110,10 +110,7 @@ class BirthDeath(PoolProcess):
         scale = rate.base
         if rate.by_epoch is not None:
             scale = scale * get(rate.by_epoch, state.epoch)
-        for cap in rate.caps:
-            # Not 1 - count / cap: XLA may multiply by a rounded 1 / cap, and miss zero at the cap.
-            scale = scale * (jnp.maximum(cap - state.living.size, 0) / cap)
-        return scale
+        return crowded(scale, rate.caps, state.living.size)
 
     def _total(self, params: ForwardParams, state: State, index: int, weight: Array) -> Array:
         """The propensity of one rate, over lineages of this total weight."""

@@ -47,6 +47,21 @@ def complete_tour(nodes: Nodes) -> np.ndarray:
     return breadth_first_order(path, 0, return_predecessors=False)
 
 
+def moments_of(tour: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """When a complete tour enters each node, and when it leaves it."""
+    moments = np.empty(len(tour), np.int64)
+    moments[tour] = np.arange(len(tour))
+    return moments[::2], moments[1::2]
+
+
+def preorder_ranks(nodes: Nodes) -> tuple[np.ndarray, np.ndarray]:
+    """The place of each node in preorder, and that of the last node that descends from it."""
+    tour = complete_tour(nodes)
+    entered = np.cumsum(tour & 1 == 0) - 1
+    enter, leave = moments_of(tour)
+    return entered[enter], entered[leave]
+
+
 def extant_tour(nodes: Nodes, tour: np.ndarray) -> np.ndarray:
     """The moves that concern extant tips, and nodes with an extant tip under two or more daughters."""
     kept = nodes.fate == EXTANT

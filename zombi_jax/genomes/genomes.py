@@ -1,0 +1,71 @@
+"""An ensemble of genomes."""
+
+from functools import cached_property
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from zombi_jax.along.ensemble import OnTrees
+from zombi_jax.engine.plan import host_memory
+from zombi_jax.errors import LimitError
+from zombi_jax.genomes.genome import Genome
+from zombi_jax.genomes.log import GENES, PROFILES
+from zombi_jax.genomes.profiles import profiles_of
+from zombi_jax.results.part import Part, whole
+from zombi_jax.results.summary import Reader, describe
+from zombi_jax.species.nodes import nodes_of
+
+
+class Genomes(OnTrees[Genome]):
+    """Genomes on trees."""
+
+    level = "genomes"
+
+    def _one(self, part: Part) -> Genome:
+        return Genome(part, self)
+
+    @property
+    def n_families(self) -> np.ndarray:
+        """The families that were ever born, founders included, or -1 in a flagged row."""
+        return self._column("families")
+
+    def counts_of(self, part: Part) -> np.ndarray:
+        """The profiles of the rows of one of its parts, flat and end to end."""
+        if PROFILES in part.tables:
+            return part.tables[PROFILES]["count"]
+        distinct, rows = np.unique(part.columns["tree"], return_inverse=True)
+        nodes = nodes_of(self.trees_with(distinct))
+        return profiles_of(part.tables[GENES], part.columns["families"].clip(0), nodes, rows)["count"]
+
+    @cached_property
+    def profiles(self) -> np.ndarray:
+        """Copy numbers by replicate, family and extant tip. Past `n_families` and `n_extant` they are 0."""
+        shape = len(self), int(self.n_families.max(initial=0)), int(self.n_extant.max(initial=0))
+        if (size := 4 * np.prod(shape, dtype=float)) > host_memory() / 2:
+            raise LimitError(
+                f"profiles of shape {shape} would take {size / 1e9:,.1f} GB; "
+                "take some rows at a time, as in result[:1000]"
+            )
+        padded = np.zeros(shape, np.int32)
+        for start, part in zip(self._starts, map(whole, self._parts), strict=False):
+            has_family = np.arange(shape[1]) < part.columns["families"][:, None]
+            has_tip = np.arange(shape[2]) < part.columns["n_extant"][:, None]
+            block, counts = padded[start : start + len(part)], self.counts_of(part)
+            if has_tip.all():
+                block[has_family] = counts.reshape(has_family.sum(), shape[2])
+            else:
+                block[has_family[:, :, None] & has_tip[:, None, :]] = counts
+        padded.flags.writeable = False
+        return padded
+
+    def __getattr__(self, name: str) -> Any:
+        hint = f"; one replicate has, as in result[0].{name}" if hasattr(Genome, name) else ""
+        raise AttributeError(f"an ensemble of genomes has no attribute {name!r}{hint}")
+
+    def __repr__(self) -> str:
+        names = ["families", *(name for name in self.layout["events"] if name in self.model)]
+        rows: dict[str, Reader] = {
+            name.replace("chromosome_", "chr. ")[:12]: itemgetter(name) for name in names
+        }
+        return describe(self, "genome run", names, rows, {})

@@ -1,0 +1,150 @@
+"""Who is alive at a moment, and which of them receives a transfer.
+
+Time is cut into slabs, short enough that most of the pieces listed for a slab are alive all through it. A
+recipient is drawn from the list by rejection. After as many failures as the list is long, all of it is
+weighed instead, so that a draw is exact and ends whatever the weights.
+"""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from zombi_jax.along.branches import Timeline
+from zombi_jax.along.diversity import lineages_through_time
+from zombi_jax.engine.job import padded_table
+from zombi_jax.engine.random import Stream, exponential, uniform
+from zombi_jax.engine.xla import get
+from zombi_jax.genomes.search import Index, find, index_of
+from zombi_jax.ragged import Table, gather_index, offsets_of
+
+_UNITS = 2**30
+_SLABS = 6  # in the time in which there are as many nodes and cuts as lineages
+
+
+class Census(NamedTuple):
+    """Shared tables of epochs, of the lists and of pieces. What the weights do not need is None.
+
+    Attributes:
+        alive, first, count: For each epoch: the lineages, and the place and length of its slab's list.
+        score: The logarithm of each piece's weight, at most 0.
+        earliest: By piece and `k`: the earliest start of the `2**k` pieces from there.
+        decay: What the score falls by, for each unit of time since the common ancestor.
+    """
+
+    epochs: Index
+    alive: Any
+    first: Any
+    count: Any
+    listed: Any
+    start: Any
+    end: Any
+    score: Any
+    earliest: Any
+    decay: Any
+
+
+def _slabs(pieces: Table, epochs: Table) -> tuple[np.ndarray, Table]:
+    """The slab of each epoch, and the pieces of each slab."""
+    # Whole numbers add up exactly, so a tree's slabs owe nothing to the trees before it.
+    turnover = offsets_of(_UNITS * _SLABS // epochs["alive"].clip(1))
+    ranks = (turnover[:-1] - epochs.spread(turnover[epochs.offsets[:-1]])) // _UNITS
+    closes = (np.diff(ranks, append=-1) != 0) | (np.diff(epochs.rows, append=-1) != 0)
+    first, last = Timeline(epochs.only(closes)).epochs(pieces.rows, pieces["start"], pieces["end"])
+    counts = last - first + 1
+    slabs = gather_index(np.column_stack([first, last + 1]).ravel(), 2 * np.arange(len(first)))
+    listed = np.repeat(np.arange(len(first), dtype=np.int32), counts)[np.argsort(slabs, kind="stable")]
+    return offsets_of(closes)[:-1], Table.of(np.bincount(slabs, minlength=closes.sum()), {"piece": listed})
+
+
+def _earliest(pieces: Table) -> np.ndarray:
+    depth = int(pieces.counts.max()).bit_length()
+    table = np.zeros((len(pieces["start"]), 16 if depth <= 16 else 32))
+    table[:, 0] = pieces["start"]
+    for power in range(1, depth):
+        half = 1 << (power - 1)
+        table[:-half, power] = np.minimum(table[:-half, power - 1], table[half:, power - 1])
+    return table
+
+
+def census_of(
+    pieces: Table, rows: np.ndarray, weights: np.ndarray | None, decay: np.ndarray | None
+) -> Census:
+    """The tables for replicates on these rows of some pieces in preorder."""
+    epochs = lineages_through_time(pieces, pieces["children"]).ends
+    slab, lists = _slabs(pieces, epochs)
+    by_epoch = (epochs["alive"], lists.offsets[slab], lists.counts[slab])
+    tables = [
+        *(column.astype(np.int32) for column in by_epoch),
+        lists["piece"],
+        pieces["start"],
+        pieces["end"],
+    ]
+    census = Census(index_of(epochs, epochs["time"], rows), *map(padded_table, tables), None, None, None)  # type: ignore[call-arg]
+    if weights is not None:
+        largest = np.full(len(pieces.counts), 1e-300)
+        np.maximum.at(largest, pieces.rows, weights)
+        with np.errstate(divide="ignore"):
+            census = census._replace(score=padded_table(np.log(weights / pieces.spread(largest))))
+    if decay is not None:
+        heights = np.append(epochs["time"], 1)[pieces.offsets[1:] - 1][rows]
+        census = census._replace(
+            earliest=padded_table(_earliest(pieces)), decay=2 * decay / np.where(heights > 0, heights, 1)
+        )
+    return census
+
+
+def alive_at(census: Census, time: Array) -> Array:
+    """The number of lineages."""
+    return get(census.alive, find(census.epochs, time))
+
+
+def _score(census: Census, donor: Array, piece: Array, time: Array) -> Array:
+    score = jnp.float64(0) if census.score is None else get(census.score, piece)
+    if census.decay is None:
+        return score
+    # Between two pieces in preorder, none starts earlier than the daughters of their last common ancestor.
+    low, high = jnp.minimum(donor, piece) + 1, jnp.maximum(donor, piece) + 1
+    power = 31 - lax.clz(jnp.maximum(high - low, 1))
+    split = jnp.minimum(*(get(get(census.earliest, at), power) for at in (low, high - (1 << power))))
+    return score - jnp.where(donor == piece, 0, census.decay * (time - split))
+
+
+def pick_recipient(
+    census: Census, wanted: Array, donor: Array, time: Array, to_self: bool, stream: Stream
+) -> tuple[Array, Stream]:
+    """The piece that receives a transfer from the piece `donor`, or -1 if there is none or none is wanted."""
+    is_uniform = census.score is None and census.decay is None
+
+    def draw(stream: Stream) -> tuple[Array, Stream]:
+        epoch = find(census.epochs, time)
+        first, count = get(census.first, epoch), get(census.count, epoch)
+
+        def look(carry: tuple[Array, Array, Array, Stream]) -> tuple[Array, Array, Array, Stream]:
+            looks, best, best_key, stream = carry
+            share, stream = uniform(stream)
+            at_random = looks < count
+            piece = get(
+                census.listed, first + jnp.where(at_random, (share * count).astype(jnp.int32), looks - count)
+            )
+            takes = (
+                (get(census.start, piece) < time)
+                & (time <= get(census.end, piece))
+                & (to_self | (piece != donor))
+            )
+            key = share
+            if not is_uniform:
+                luck, stream = exponential(stream)
+                score = _score(census, donor, piece, time)
+                takes, key = takes & (~at_random | (score > -luck)), score - jnp.log(luck)
+            takes &= key > best_key
+            looks = jnp.where(takes & at_random, 2 * count, looks + 1)
+            return looks, jnp.where(takes, piece, best), jnp.where(takes, key, best_key), stream
+
+        looks = jnp.where(get(census.alive, epoch) + to_self > 1, 0, 2 * count)
+        start = looks, jnp.int32(-1), jnp.float64(-jnp.inf), stream
+        _, best, _, stream = lax.while_loop(lambda carry: carry[0] < 2 * count, look, start)
+        return best, stream
+
+    return lax.cond(wanted, draw, lambda stream: (jnp.int32(-1), stream), stream)
