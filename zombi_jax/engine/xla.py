@@ -31,6 +31,13 @@ def select(condition: Array, if_true: Any, if_false: Any) -> Any:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
 
 
+def when(condition: Array, change: Callable[[Any], Any], value: Any) -> Any:
+    """`change(value)` if the condition holds. Under `vmap`, `lax.cond` would copy shared tables for each lane."""
+    return lax.while_loop(
+        lambda carry: carry[0], lambda carry: (jnp.bool_(False), change(carry[1])), (condition, value)
+    )[1]
+
+
 def trip_count(needed: Array, most: int) -> Array:
     """Turns for a loop whose extra turns are harmless: `needed` alone, but `most` under `vmap`.
 

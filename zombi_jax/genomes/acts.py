@@ -329,13 +329,15 @@ def open_piece(scene: Scene) -> Result:
 
 def close_branch(scene: Scene) -> Result:
     """Log the gene order: the header of each chromosome, and then the genes, several at a time."""
-    if not (scene.form.ordered and scene.form.history):
+    if not scene.form.ordered:
         return nothing(scene)
     own, at = scene.own, scene.own.base + scene.act.done
     cells, is_header = lax.dynamic_slice_in_dim(scene.cells, at, WIDTH), at < own.first_gene
     count = jnp.where(is_header, 1, jnp.minimum(own.end - at, WIDTH))
     header = scene.record(KARYOTYPE, cells[0] & 1, chromosome=middle(cells[0]), length=high(cells[0]))
     entry = select(is_header, header, record(scene.form, ORDER, count, cells.astype(jnp.int32)))
+    # The steps are taken even if nothing is kept, since each of them draws from the stream.
+    entry["tables"] *= scene.form.history
     rest = scene.act._replace(kind=jnp.where(at + count < own.end, CLOSE, IDLE), done=scene.act.done + count)
     return Result(rest, Edit(), entry)
 

@@ -16,13 +16,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from zombi_jax.engine.job import padded_table
 from zombi_jax.engine.process import RUNNING, Change, Process
 from zombi_jax.engine.random import Stream, uniform
 from zombi_jax.engine.step import HORIZON, Event
-from zombi_jax.engine.xla import get, put, select
+from zombi_jax.engine.xla import get, put, select, when
 from zombi_jax.errors import Status
 from zombi_jax.genomes.log import FOUNDER, LOSS, ORIGINATION, ROOT_COPY, TRANSFER
 from zombi_jax.genomes.numbers import Numbers, family_factors
@@ -31,6 +31,7 @@ from zombi_jax.genomes.search import Index, find, index_of
 from zombi_jax.ragged import Table
 from zombi_jax.rates.factors import crowded
 
+_NOTHING = FOUNDER - 1  # stands for the kind of an event that does nothing
 _SOURCE = -1  # stands for the line in the walk that originates families
 
 
@@ -77,18 +78,24 @@ class _Walker(NamedTuple):
     line: Array
 
 
+class _Family(NamedTuple):
+    """The family being followed. `copies` more of its founding copies are to come, after the line `founder`."""
+
+    id: Array
+    factors: dict[int, Array]
+    copies: Array
+    founder: Array
+
+
 class _State(NamedTuple):
-    """`paused` is to be stored in `slot` of the stack. `copies` founding copies of the family are to come."""
+    """`paused` is to be stored in `slot` of the stack."""
 
     walker: _Walker
     depth: Array
     paused: _Walker
     slot: Array
     lines: Array
-    family: Array
-    factors: dict[int, Array]
-    copies: Array
-    founder: Array
+    family: _Family
 
 
 @dataclass(frozen=True)
@@ -106,7 +113,7 @@ class Independent(Process):
         source = _Walker(jnp.float64(0), road.first, road.marks.last, zero + _SOURCE)
         factors = dict.fromkeys(params.numbers.by_family, jnp.float64(0))
         idle = source._replace(last=zero - 1)
-        return _State(idle, zero + 1, source, zero, zero, zero - 1, factors, zero, zero), stream
+        return _State(idle, zero + 1, source, zero, zero, _Family(zero - 1, factors, zero, zero)), stream
 
     def size(self, state: _State) -> Array:
         return state.slot + 1
@@ -117,7 +124,7 @@ class Independent(Process):
     def propensities(self, params: Params, state: _State, buffers: _Walker) -> list[Array]:
         is_source, rates = state.walker.line == _SOURCE, []
         for kind, channel in params.numbers.channels.items():
-            rate = channel.base * state.factors.get(kind, 1)
+            rate = channel.base * state.family.factors.get(kind, 1)
             if params.road.factors is not None:
                 rate *= get(params.road.factors, state.walker.piece)[kind]
             rates.append(jnp.where(is_source == (kind == ORIGINATION), rate, 0))
@@ -135,7 +142,7 @@ class Independent(Process):
         return time + jnp.maximum(ahead, 0)
 
     def _kind(self, params: Params, channel: Array, time: Array, stream: Stream) -> tuple[Array, Stream]:
-        """The kind of event, or one past them if `OnTotalDiversity` thins it out."""
+        """The kind of event, or `_NOTHING` if `OnTotalDiversity` thins it out."""
         channels = params.numbers.channels
         if not any(each.caps for each in channels.values()):
             return channel, stream
@@ -143,76 +150,66 @@ class Independent(Process):
         for kind, each in channels.items():
             chance = jnp.where(channel == kind, crowded(1.0, each.caps, alive), chance)
         share, stream = uniform(stream)
-        return jnp.where(share < chance, channel, ORIGINATION + 1), stream
+        return jnp.where(share < chance, channel, _NOTHING), stream
+
+    def _at_the_bottom(self, params: Params, state: _State, step: tuple[_State, Array, Stream]) -> tuple[_State, Array, Stream]:
+        """Amend a step that originates a family, or that would return to the bottom of the stack."""
+        (after, kind, stream), (road, _, numbers), family = step, params, state.family
+        founds = (kind == HORIZON) & (state.depth == 1) & ((family.copies > 0) | (family.id + 1 < numbers.founders))
+        opens = (kind == ORIGINATION) | (founds & (family.copies == 0))
+        copies = jnp.where(founds & opens, numbers.copies_of(family.id + 1), family.copies)
+        plants = founds & (copies > 0)
+        factors, stream = family_factors(numbers, stream)
+        factors, founder = select(opens, (factors, state.lines), (family.factors, family.founder))
+        # The step of a loss has its own record, so the next founder waits for an empty step after it.
+        stays = founds | (kind == LOSS)
+        root = _Walker(jnp.float64(0), road.first, jnp.where(plants, road.marks.last, -1), state.lines)
+        after = after._replace(
+            walker=select(stays, root, after.walker),
+            depth=after.depth + stays,
+            lines=after.lines + plants,
+            family=_Family(family.id + opens, factors, copies - plants, founder),
+        )
+        return after, jnp.where(plants, jnp.where(opens, FOUNDER, ROOT_COPY), kind), stream
 
     def apply(self, params: Params, state: _State, buffers: _Walker, event: Event, stream: Stream) -> Change:
-        (road, census, numbers), walker, marks = params, state.walker, params.road.marks.keys
+        (road, census, _), walker, marks = params, state.walker, params.road.marks.keys
         limit, position = self._limit(road, walker), walker.position + (event.time - event.start)
         piece = jnp.clip(find(road.marks, position), walker.piece, limit)
         end = get(census.end, piece)
         time = jnp.clip(end - (get(marks, piece) - position), get(census.start, piece), end)
         kind, stream = self._kind(params, event.channel, time, stream)
-        recipient, stream = pick_recipient(census, kind == TRANSFER, piece, time, self.self_transfer, stream)
-        target = jnp.where(recipient < 0, piece, recipient)
 
+        def transfer(step: tuple[Array, Array, Array, Stream]) -> tuple[Array, Array, Array, Stream]:
+            target, stream = pick_recipient(census, piece, time, self.self_transfer, step[3])
+            arrival = get(marks, target) - (get(census.end, target) - time)
+            return jnp.where(target < 0, _NOTHING, step[0]), target, arrival, stream
+
+        kind, target, arrival, stream = when(kind == TRANSFER, transfer, (kind, piece, position, stream))
         skips = (kind == LOSS) | (kind == HORIZON)
-        begins = ~skips & (kind <= ORIGINATION) & ((kind != TRANSFER) | (recipient >= 0))
-        passed = jnp.where(kind == LOSS, get(road.below, piece), limit)
-        onward = walker._replace(
-            position=jnp.where(skips, get(marks, passed), position), piece=jnp.where(skips, passed + 1, piece)
-        )
-        arrival = get(marks, target) - (get(census.end, target) - time)
-        born = _Walker(arrival, target, get(road.below, target), state.lines)
+        begins, below = ~skips & (kind != _NOTHING), get(road.below, target)
+        passed = jnp.where(kind == LOSS, below, limit)
+        onward = walker._replace(position=jnp.where(skips, get(marks, passed), position), piece=jnp.where(skips, passed + 1, piece))
+        ends, resumed = skips & (passed >= walker.last), jax.tree.map(lambda x: get(x, state.depth - 1), buffers)
+        walker = select(begins, _Walker(arrival, target, below, state.lines), select(ends, resumed, onward))
+        after = _State(walker, state.depth + begins - ends, onward, state.depth, state.lines + begins, state.family)
+        is_rare = (kind == ORIGINATION) | (after.depth <= 0)
+        after, kind, stream = when(is_rare, partial(self._at_the_bottom, params, state), (after, kind, stream))
 
-        ends = skips & (passed >= walker.last)
-        founds = (
-            (kind == HORIZON)
-            & ends
-            & (state.depth == 1)
-            & ((state.copies > 0) | (state.family + 1 < numbers.founders))
-        )
-        # The step of a loss has its own record, so a founder waits for an empty step after it.
-        waits = (kind == LOSS) & ends & (state.depth == 1)
-        opens = (kind == ORIGINATION) | (founds & (state.copies == 0))
-        family = state.family + opens
-        copies = jnp.where(founds & opens, numbers.copies_of(family), state.copies)
-        plants, factors = founds & (copies > 0), state.factors
-        if factors:
-            factors, stream = lax.cond(
-                opens, partial(family_factors, numbers), lambda same: (state.factors, same), stream
-            )
-
-        root = _Walker(jnp.float64(0), road.first, jnp.where(plants, road.marks.last, -1), state.lines)
-        resumes = ends & ~founds & ~waits
-        resumed = jax.tree.map(lambda buffer: get(buffer, state.depth - 1), buffers)
-        after = _State(
-            walker=select(begins, born, select(resumes, resumed, select(ends, root, onward))),
-            depth=state.depth + begins - resumes,
-            paused=onward,
-            slot=state.depth,
-            lines=state.lines + (begins | plants),
-            family=family,
-            factors=factors,
-            copies=copies - plants,
-            founder=jnp.where(opens, state.lines, state.founder),
-        )
-        record = {
-            "kind": jnp.where(plants, jnp.where(opens, FOUNDER, ROOT_COPY), kind).astype(jnp.int8),
-            "family": family,
-            "target": jnp.where(plants, 0, get(road.node, target)),
-        }
+        plants = kind >= FOUNDER
+        record = {"kind": kind.astype(jnp.int8), "family": after.family.id, "target": jnp.where(plants, 0, get(road.node, target))}
         if self.history:
             record |= {
                 "time": jnp.where(plants, 0, time),
                 "lineage": jnp.where(plants, 0, get(road.node, piece)),
-                "line": jnp.where(plants | opens, after.founder, walker.line),
+                "line": jnp.where(plants | (kind == ORIGINATION), after.family.founder, state.walker.line),
             }
         status = jnp.where(after.depth < 0, int(Status.COMPLETE), RUNNING)
-        return Change(after, stream, record, begins | plants | (kind == LOSS), status)
+        return Change(after, stream, record, (kind != HORIZON) & (kind != _NOTHING), status)
 
     def summary(self, params: Params, state: _State) -> tuple[Array, Array]:
         """The number of families, and the one that the last step was about."""
-        return state.family + 1, state.family
+        return state.family.id + 1, state.family.id
 
     def observe(self, state: _State) -> Array:
         return (state.walker.line != _SOURCE).astype(jnp.int32)

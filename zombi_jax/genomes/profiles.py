@@ -30,13 +30,13 @@ def profiles_of(genes: Table, families: np.ndarray, nodes: Nodes, trees: np.ndar
     entries = genes["target"] if is_shared else genes["target"] + genes.spread(nodes.offsets[trees])
     lines = genes.spread(offsets[:-1]) + genes["family"] * (widths[:1] if is_shared else genes.spread(widths))
     changes, counts = 1 - 2 * is_loss(genes["kind"]).astype(np.int32), np.zeros(offsets[-1] + 1, np.int32)
-    np.add.at(counts, lines + low.take(entries), changes)
-    np.subtract.at(counts, lines + high.take(entries), changes)
+    np.add.at(counts, lines + low.take(entries, mode="clip"), changes)
+    np.subtract.at(counts, lines + high.take(entries, mode="clip"), changes)
     counts = np.cumsum(counts[:-1], out=counts[:-1])
 
     places = low[nodes.fate == EXTANT]
     if is_shared:
-        return Table(offsets, {"count": counts.reshape(-1, max(len(places), 1)).take(places, axis=1).ravel()})
+        return Table(offsets, {"count": counts.reshape(-1, max(len(places), 1)).take(places, axis=1, mode="clip").ravel()})
     rows = Table.of(widths.repeat(families), {})
     index = places[gather_index(tip_offsets, trees.repeat(families))] + rows.spread(rows.offsets[:-1])
     return Table(offsets, {"count": counts[index]})

@@ -111,40 +111,26 @@ def _score(census: Census, donor: Array, piece: Array, time: Array) -> Array:
     return score - jnp.where(donor == piece, 0, census.decay * (time - split))
 
 
-def pick_recipient(
-    census: Census, wanted: Array, donor: Array, time: Array, to_self: bool, stream: Stream
-) -> tuple[Array, Stream]:
-    """The piece that receives a transfer from the piece `donor`, or -1 if there is none or none is wanted."""
-    is_uniform = census.score is None and census.decay is None
+def pick_recipient(census: Census, donor: Array, time: Array, to_self: bool, stream: Stream) -> tuple[Array, Stream]:
+    """The piece that receives a transfer from the piece `donor`, or -1 if there is none."""
+    epoch = find(census.epochs, time)
+    first, count = get(census.first, epoch), get(census.count, epoch)
 
-    def draw(stream: Stream) -> tuple[Array, Stream]:
-        epoch = find(census.epochs, time)
-        first, count = get(census.first, epoch), get(census.count, epoch)
+    def look(carry: tuple[Array, Array, Array, Stream]) -> tuple[Array, Array, Array, Stream]:
+        looks, best, best_key, stream = carry
+        share, stream = uniform(stream)
+        at_random, key = looks < count, share
+        piece = get(census.listed, first + jnp.where(at_random, (share * count).astype(jnp.int32), looks - count))
+        takes = (get(census.start, piece) < time) & (time <= get(census.end, piece)) & (to_self | (piece != donor))
+        if census.score is not None or census.decay is not None:
+            luck, stream = exponential(stream)
+            score = _score(census, donor, piece, time)
+            takes, key = takes & (~at_random | (score > -luck)), score - jnp.log(luck)
+        takes &= key > best_key
+        looks = jnp.where(takes & at_random, 2 * count, looks + 1)
+        return looks, jnp.where(takes, piece, best), jnp.where(takes, key, best_key), stream
 
-        def look(carry: tuple[Array, Array, Array, Stream]) -> tuple[Array, Array, Array, Stream]:
-            looks, best, best_key, stream = carry
-            share, stream = uniform(stream)
-            at_random = looks < count
-            piece = get(
-                census.listed, first + jnp.where(at_random, (share * count).astype(jnp.int32), looks - count)
-            )
-            takes = (
-                (get(census.start, piece) < time)
-                & (time <= get(census.end, piece))
-                & (to_self | (piece != donor))
-            )
-            key = share
-            if not is_uniform:
-                luck, stream = exponential(stream)
-                score = _score(census, donor, piece, time)
-                takes, key = takes & (~at_random | (score > -luck)), score - jnp.log(luck)
-            takes &= key > best_key
-            looks = jnp.where(takes & at_random, 2 * count, looks + 1)
-            return looks, jnp.where(takes, piece, best), jnp.where(takes, key, best_key), stream
-
-        looks = jnp.where(get(census.alive, epoch) + to_self > 1, 0, 2 * count)
-        start = looks, jnp.int32(-1), jnp.float64(-jnp.inf), stream
-        _, best, _, stream = lax.while_loop(lambda carry: carry[0] < 2 * count, look, start)
-        return best, stream
-
-    return lax.cond(wanted, draw, lambda stream: (jnp.int32(-1), stream), stream)
+    looks = jnp.where(get(census.alive, epoch) + to_self > 1, 0, 2 * count)
+    start = looks, jnp.int32(-1), jnp.float64(-jnp.inf), stream
+    _, best, _, stream = lax.while_loop(lambda carry: carry[0] < 2 * count, look, start)
+    return best, stream

@@ -17,7 +17,7 @@ from zombi_jax.engine.process import RUNNING, Change, Process
 from zombi_jax.engine.random import Stream, uniform
 from zombi_jax.engine.step import HORIZON, Event
 from zombi_jax.engine.sumtree import SumTree
-from zombi_jax.engine.xla import get, put, select
+from zombi_jax.engine.xla import get, put, select, when
 from zombi_jax.errors import Status
 from zombi_jax.genomes import acts, log
 from zombi_jax.genomes.acts import IDLE, Act, Ids, Result, Scene
@@ -225,10 +225,9 @@ class Sweep(Process):
             ).astype(jnp.int32)
             length = jnp.where(source.is_ring, length, jnp.minimum(length, size - start))
         # The middle of the interval has the same lineages as the event, and no rounding can put it outside.
-        when = event.time if numbers.decay is not None else (event.start + event.horizon) / 2
-        piece, stream = pick_recipient(
-            params.census, kind == log.TRANSFER, own.piece, when, self.form.self_transfer, stream
-        )
+        time = event.time if numbers.decay is not None else (event.start + event.horizon) / 2
+        receive = partial(pick_recipient, params.census, own.piece, time, self.form.self_transfer)
+        piece, stream = when(kind == log.TRANSFER, lambda nobody: receive(nobody[1]), (jnp.int32(-1), stream))
         to = jnp.where(piece < 0, slot, get(params.agenda.slot, piece))
         partner = _below(second, own.chromosomes - 1)
         partner = partner + (partner >= rank)
