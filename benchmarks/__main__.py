@@ -4,7 +4,7 @@ import argparse
 import platform
 from importlib.metadata import version
 
-from benchmarks import files, processes, start, traits, trees
+from benchmarks import files, genomes, processes, start, traits, trees
 
 GROUPS = {
     group.__name__: group
@@ -12,6 +12,8 @@ GROUPS = {
         trees.peers,
         trees.variants,
         traits.traits,
+        genomes.genomes,
+        genomes.agreement,
         processes.processes,
         processes.checks,
         files.files,

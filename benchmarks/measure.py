@@ -61,6 +61,11 @@ def per_second(work: Callable[[int, int], float]) -> float:
     return sorted(speeds)[REPEATS // 2]
 
 
+def one_by_one(call: Callable[..., Any]) -> float:
+    """The speed of a peer that makes one replicate in each call."""
+    return per_second(lambda count, seed: len([call(seed=seed * count + each) for each in range(count)]))
+
+
 @contextmanager
 def pinned(cores: int) -> Iterator[None]:
     """Processes that start meanwhile may use only this many cores."""

@@ -13,7 +13,7 @@ import zombi2.params
 import zombi2.species
 import zombi2.traits
 
-from benchmarks.measure import Row, at_least, at_most, command, on_cores, per_second, seconds
+from benchmarks.measure import Row, at_least, at_most, command, on_cores, one_by_one, per_second, seconds
 from zombi_jax.joint import simulate_joint
 from zombi_jax.rates import modifiers as mod
 from zombi_jax.species import parse_trees, read_trees, simulate_species_tree
@@ -37,10 +37,6 @@ def _their_tree() -> Any:
     return zombi2.species.simulate_species_tree(1.0, 0.3, n_extant=100, seed=1).extant_tree
 
 
-def _one_by_one(call: Callable[..., Any]) -> float:
-    return per_second(lambda count, seed: len([call(seed=seed * count + each) for each in range(count)]))
-
-
 def _speed(model: str, trees: Any, factor: Callable[[int], Any] = lambda count: 1.0) -> float:
     return per_second(
         lambda count, seed: len(MODELS[model](trees, factor(count), replicates=count, seed=seed))
@@ -57,16 +53,16 @@ def _beside_zombi2() -> list[Row]:
     theirs = _their_tree()
     tree, bisse = parse_trees(theirs.to_newick()), {"death": 0.3, "until_extant": 200}
     bisse |= {"birth": mod.DrivenBy("trait", {"b": 2}), "trait": discrete(states=STATES, switch=0.3)}
-    history = _one_by_one(partial(zombi2.traits.simulate_discrete, theirs, states=STATES, switch=0.5))
+    history = one_by_one(partial(zombi2.traits.simulate_discrete, theirs, states=STATES, switch=0.5))
     jobs = {
         "BiSSE, 200 tips": (
             per_second(lambda count, seed: len(simulate_joint(**bisse, replicates=count, seed=seed))),
-            _one_by_one(_their_bisse),
+            one_by_one(_their_bisse),
             2500,
         ),
         "Brownian motion": (
             _speed("Brownian motion", tree),
-            _one_by_one(partial(zombi2.traits.simulate_continuous, theirs, rate=1.0)),
+            one_by_one(partial(zombi2.traits.simulate_continuous, theirs, rate=1.0)),
             134,
         ),
         "Mk history": (_speed("Mk history", tree), history, 100),

@@ -46,7 +46,7 @@ def test_copy_numbers_follow_the_linear_birth_death_law(engine):
 
 
 def absence_law(tree, absent, duplication, transfer, loss, weight):
-    """The chance that a founder leaves no copy in some tips: the dated DTL equations, from the present back."""
+    """The chance that a founder leaves no copy in some tips: the dated DTL equations."""
     nodes = tree.nodes
     chance = np.array([float(label not in absent) for label in tree.labels])
     for late, early in pairwise(sorted({0, *nodes.end}, reverse=True)):
@@ -263,7 +263,7 @@ def test_a_family_that_explodes_meets_the_limit(engine):
         parse_trees("(a:50,b:50);"),
         dict(duplication=[0, 5], initial_families=1, max_events=10**5, **engine),
     )
-    with pytest.raises(LimitError, match="replicate 1 passed the limit of max_events=100,000.* family 0"):
+    with pytest.raises(LimitError, match=r"replicate 1 passed the limit of max_events=100,000.* family 0"):
         simulate_genomes_family(deep, **model)
     result = simulate_genomes_family(deep, **model, on_limit="flag")
     assert result.status.tolist() == [0, Status.EVENT_LIMIT] and result.profiles.tolist() == [
@@ -293,7 +293,7 @@ def test_nobody_to_transfer_to_and_nothing_to_transfer(engine):
         (dict(transfer_to="near"), "transfer_to must be 'uniform'"),
         (dict(family_speed=2 * mod.ByFamily(1)), "family_speed must be ByFamily"),
         (dict(replacement=1.5), "replacement must be from 0 to 1"),
-        (dict(root_copies=[1, 2], initial_families=3), "2 numbers for 3 founding families"),
+        (dict(root_copies=[1, 2], initial_families=3), "2 numbers for 3 founders"),
         (dict(families="abc"), "a list of different names"),
         (dict(record="nodes"), "'history' or 'counts'"),
     ],

@@ -1,6 +1,7 @@
 """Gene orders against a generator that is built by enumeration, and against a replay of their log."""
 
 from collections import Counter
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -116,10 +117,7 @@ def test_gene_orders_follow_the_enumerated_generator(name, topology):
     )
     numbers, offsets = {state: index for index, state in enumerate(states)}, tables[log.KARYOTYPES].offsets
     sample = np.array(
-        [
-            numbers[canonical([x.tolist() for x in strings[a:b]], is_ring)]
-            for a, b in zip(offsets, offsets[1:], strict=False)
-        ]
+        [numbers[canonical([x.tolist() for x in strings[a:b]], is_ring)] for a, b in pairwise(offsets)]
     )
     assert_counts(sample, *(linalg.expm(x * generator_of(matrix))[0].clip(0) for x in (1, NEAR**2)))
 

@@ -68,7 +68,7 @@ class Table:
         return Table(offsets, {name: column[index] for name, column in self.columns.items()})
 
     def running_sums(self, values: np.ndarray) -> np.ndarray:
-        """The sums within each row. They are made by doubling, so that their rounding owes nothing to other rows."""
+        """The sums within each row. They are made by doubling, so their rounding owes nothing to others."""
         sums, ranks = values.copy(), np.arange(len(values)) - self.spread(self.offsets[:-1])
         for step in 1 << np.arange(int(ranks.max(initial=0)).bit_length()):
             sums[step:] += np.where(ranks[step:] >= step, sums[:-step], 0)

@@ -92,8 +92,8 @@ class Evolve:
             cells = families * ground.trees.columns["n_extant"][trees]
             if cells.max() > MAX_CELLS:
                 raise LimitError(
-                    f"the profiles of replicate {job.ids[cells.argmax()]} would have {cells.max():,} cells, and the "
-                    f"limit is {MAX_CELLS:,}; use record='history', which stores only the events"
+                    f"the profiles of replicate {job.ids[cells.argmax()]} would have {cells.max():,} cells, "
+                    f"and the limit is {MAX_CELLS:,}; use record='history', which stores only the events"
                 )
             rows = max(1, int(np.searchsorted(np.cumsum(cells), _CELLS_PER_STEP * plan.budget)))
             genes = tables[log.GENES].take(slice(0, rows))
@@ -111,8 +111,8 @@ class Evolve:
         if status == Status.SIZE_LIMIT:
             passed = f"{sweep.MAX_CELLS:,} for the genes of a genome times the leaves of the tree"
         return LimitError(
-            f"replicate {job.ids[row]} passed the limit of {passed}, at an event of family {family}. A family "
-            "explodes if duplication and transfer outweigh loss for long. Lower those rates, give "
+            f"replicate {job.ids[row]} passed the limit of {passed}, at an event of family {family}. "
+            "A family explodes if duplication and transfer outweigh loss for long. Lower those rates, give "
             "max_family_size, raise max_events, or keep such replicates as flagged rows with on_limit='flag' "
             "(--on-limit flag)"
         )

@@ -79,7 +79,7 @@ class _Walker(NamedTuple):
 
 
 class _Family(NamedTuple):
-    """The family being followed. `copies` more of its founding copies are to come, after the line `founder`."""
+    """The family being followed. `copies` more founding copies are to come, after the line `founder`."""
 
     id: Array
     factors: dict[int, Array]
@@ -152,10 +152,16 @@ class Independent(Process):
         share, stream = uniform(stream)
         return jnp.where(share < chance, channel, _NOTHING), stream
 
-    def _at_the_bottom(self, params: Params, state: _State, step: tuple[_State, Array, Stream]) -> tuple[_State, Array, Stream]:
+    def _at_the_bottom(
+        self, params: Params, state: _State, step: tuple[_State, Array, Stream]
+    ) -> tuple[_State, Array, Stream]:
         """Amend a step that originates a family, or that would return to the bottom of the stack."""
         (after, kind, stream), (road, _, numbers), family = step, params, state.family
-        founds = (kind == HORIZON) & (state.depth == 1) & ((family.copies > 0) | (family.id + 1 < numbers.founders))
+        founds = (
+            (kind == HORIZON)
+            & (state.depth == 1)
+            & ((family.copies > 0) | (family.id + 1 < numbers.founders))
+        )
         opens = (kind == ORIGINATION) | (founds & (family.copies == 0))
         copies = jnp.where(founds & opens, numbers.copies_of(family.id + 1), family.copies)
         plants = founds & (copies > 0)
@@ -189,15 +195,28 @@ class Independent(Process):
         skips = (kind == LOSS) | (kind == HORIZON)
         begins, below = ~skips & (kind != _NOTHING), get(road.below, target)
         passed = jnp.where(kind == LOSS, below, limit)
-        onward = walker._replace(position=jnp.where(skips, get(marks, passed), position), piece=jnp.where(skips, passed + 1, piece))
-        ends, resumed = skips & (passed >= walker.last), jax.tree.map(lambda x: get(x, state.depth - 1), buffers)
+        onward = walker._replace(
+            position=jnp.where(skips, get(marks, passed), position), piece=jnp.where(skips, passed + 1, piece)
+        )
+        ends, resumed = (
+            skips & (passed >= walker.last),
+            jax.tree.map(lambda x: get(x, state.depth - 1), buffers),
+        )
         walker = select(begins, _Walker(arrival, target, below, state.lines), select(ends, resumed, onward))
-        after = _State(walker, state.depth + begins - ends, onward, state.depth, state.lines + begins, state.family)
+        after = _State(
+            walker, state.depth + begins - ends, onward, state.depth, state.lines + begins, state.family
+        )
         is_rare = (kind == ORIGINATION) | (after.depth <= 0)
-        after, kind, stream = when(is_rare, partial(self._at_the_bottom, params, state), (after, kind, stream))
+        after, kind, stream = when(
+            is_rare, partial(self._at_the_bottom, params, state), (after, kind, stream)
+        )
 
         plants = kind >= FOUNDER
-        record = {"kind": kind.astype(jnp.int8), "family": after.family.id, "target": jnp.where(plants, 0, get(road.node, target))}
+        record = {
+            "kind": kind.astype(jnp.int8),
+            "family": after.family.id,
+            "target": jnp.where(plants, 0, get(road.node, target)),
+        }
         if self.history:
             record |= {
                 "time": jnp.where(plants, 0, time),

@@ -181,7 +181,7 @@ class GenomeModel(Model):
         copies = None if given["root_copies"] is None else real_array("root_copies", given["root_copies"])
         if copies is not None and (copies.ndim not in (1, 2) or not _GENES.holds(copies).all()):
             raise ValueError(
-                f"root_copies needs {_GENES.words} for each founding family, or a row of them for each replicate"
+                f"root_copies needs {_GENES.words} for each founder, or a row of them per replicate"
             )
         if given["initial_families"] is None:
             given["initial_families"] = 100 if copies is None else max(copies.shape[-1] - len(names), 0)
@@ -192,7 +192,7 @@ class GenomeModel(Model):
         if copies is not None:
             if copies.shape[-1] != count + len(names):
                 raise ValueError(
-                    f"root_copies has {copies.shape[-1]:,} numbers for {int(count) + len(names):,} founding families"
+                    f"root_copies has {copies.shape[-1]:,} numbers for {int(count) + len(names):,} founders"
                 )
             self._text["root_copies"] = f"<{copies.size:,} values>"
             self._numbers |= {"root_copies": copies} if copies.ndim == 2 else {}
@@ -269,6 +269,13 @@ class GenomeModel(Model):
         )
 
     def evolver(self, rows: slice) -> Evolve:
-        modified = any(rate.modifiers for rate in self.rates[:-1]), bool(self._weights.modifiers)
-        settings = self._max_events, self._given["on_limit"], bool(self._given["trace"])
-        return Evolve(self._form, self.params(rows), self.cpu_only, *modified, *settings)
+        return Evolve(
+            self._form,
+            self.params(rows),
+            is_coupled=self.cpu_only,
+            has_factors=any(rate.modifiers for rate in self.rates[:-1]),
+            has_weights=bool(self._weights.modifiers),
+            max_events=self._max_events,
+            on_limit=self._given["on_limit"],
+            trace=bool(self._given["trace"]),
+        )

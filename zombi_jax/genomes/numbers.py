@@ -22,7 +22,7 @@ class Unit(IntEnum):
 
 
 class Form(NamedTuple):
-    """The structure of a model, which selects the compiled program. `units` pairs each channel's kind with one."""
+    """What selects the compiled program. `units` has the kind and the unit of each channel."""
 
     units: tuple[tuple[int, Unit], ...]
     is_global: tuple[bool, ...]

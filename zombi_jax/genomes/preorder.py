@@ -10,7 +10,7 @@ from zombi_jax.species.tour import preorder_ranks
 def in_preorder(rates: RateMap) -> Table:
     """The pieces, with their `node`, `start`, `end`, `closes` and `factors`, and these columns too.
 
-    `below` is the entry of the last piece that descends from it, and `children` counts those that start from it.
+    `below` is the entry of the last piece that descends from it, and `children` counts those just after it.
     """
     nodes, pieces = rates.nodes, rates.pieces
     ranks, lasts = preorder_ranks(nodes)

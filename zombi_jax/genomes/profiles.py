@@ -36,7 +36,10 @@ def profiles_of(genes: Table, families: np.ndarray, nodes: Nodes, trees: np.ndar
 
     places = low[nodes.fate == EXTANT]
     if is_shared:
-        return Table(offsets, {"count": counts.reshape(-1, max(len(places), 1)).take(places, axis=1, mode="clip").ravel()})
+        return Table(
+            offsets,
+            {"count": counts.reshape(-1, max(len(places), 1)).take(places, axis=1, mode="clip").ravel()},
+        )
     rows = Table.of(widths.repeat(families), {})
     index = places[gather_index(tip_offsets, trees.repeat(families))] + rows.spread(rows.offsets[:-1])
     return Table(offsets, {"count": counts[index]})

@@ -111,7 +111,9 @@ def _score(census: Census, donor: Array, piece: Array, time: Array) -> Array:
     return score - jnp.where(donor == piece, 0, census.decay * (time - split))
 
 
-def pick_recipient(census: Census, donor: Array, time: Array, to_self: bool, stream: Stream) -> tuple[Array, Stream]:
+def pick_recipient(
+    census: Census, donor: Array, time: Array, to_self: bool, stream: Stream
+) -> tuple[Array, Stream]:
     """The piece that receives a transfer from the piece `donor`, or -1 if there is none."""
     epoch = find(census.epochs, time)
     first, count = get(census.first, epoch), get(census.count, epoch)
@@ -120,8 +122,14 @@ def pick_recipient(census: Census, donor: Array, time: Array, to_self: bool, str
         looks, best, best_key, stream = carry
         share, stream = uniform(stream)
         at_random, key = looks < count, share
-        piece = get(census.listed, first + jnp.where(at_random, (share * count).astype(jnp.int32), looks - count))
-        takes = (get(census.start, piece) < time) & (time <= get(census.end, piece)) & (to_self | (piece != donor))
+        piece = get(
+            census.listed, first + jnp.where(at_random, (share * count).astype(jnp.int32), looks - count)
+        )
+        takes = (
+            (get(census.start, piece) < time)
+            & (time <= get(census.end, piece))
+            & (to_self | (piece != donor))
+        )
         if census.score is not None or census.decay is not None:
             luck, stream = exponential(stream)
             score = _score(census, donor, piece, time)

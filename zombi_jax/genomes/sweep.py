@@ -50,7 +50,7 @@ class Params(NamedTuple):
 
 
 class _Buffers(NamedTuple):
-    """`sizes` has the chromosomes, the genes and the piece of each slot, and `factors` those of each family."""
+    """`sizes` has the chromosomes, the genes and the piece of each slot. `factors` is by family."""
 
     cells: Array
     sizes: Array
@@ -70,7 +70,7 @@ class _Pending(NamedTuple):
 
 
 class _State(NamedTuple):
-    """`item` is the next of the agenda. `used` slots have been opened, of `slots` and a last one for scratch."""
+    """`item` is the next of the agenda. `used` of the `slots` are open, and one more is for scratch."""
 
     item: Array
     alive: Array
@@ -195,7 +195,8 @@ class Sweep(Process):
                 (source.start + act.start, tail),
                 (source.start, length - tail),
             )
-            return fits & (sum(count_family(cells, *each, family) for each in ranges) <= cap)
+            copies = [count_family(cells, start, count, family) for start, count in ranges]
+            return fits & (copies[0] + copies[1] + copies[2] <= cap)
 
         return lax.fori_loop(jnp.int32(0), length, look, jnp.bool_(True))
 
@@ -289,7 +290,7 @@ class Sweep(Process):
         kind = jnp.where(act.turn + act.partner_turn > 0, acts.TURN, act.kind)
         return lax.switch(
             get(jnp.asarray(branch), kind + 1), [lambda step=step: step(scene).typed() for step in steps]
-        )  # type: ignore[misc]
+        )
 
     def _weights(self, agenda: Agenda, genome: Slot, is_alive: Array) -> Array:
         counts = {

@@ -45,6 +45,7 @@ class Subject:
         job_for: The job of some rows.
         trace_bytes: The size of a row of its trace.
         is_users: Whether it is a user's process, which may give impossible values.
+        cpu_only: Whether it runs in the fused driver whatever the mode.
         target: The generator that its states should follow for `total_time`, from the distribution `start`
             or else from the state that the first replicates start in.
     """
@@ -55,6 +56,7 @@ class Subject:
     trace_bytes: int
     layout: dict[str, Any]
     is_users: bool = False
+    cpu_only: bool = False
     target: Target | None = None
     total_time: float = 0.0
     start: np.ndarray | None = None
@@ -114,6 +116,7 @@ def _reference(subject: Subject, pilot: Trace) -> Reference | None:
 
 def stream(subject: Subject, events: int | None, execution: Execution, progress: Progress) -> Findings:
     """Check all the rows of a subject, or enough to make `events` unless replicates have hardly any."""
+    execution = replace(execution, mode="fused") if subject.cpu_only else execution
     pilot_job = subject.job_for(slice(0, min(subject.count, subject.most_rows, _PILOT_ROWS)))
     plan = plan_for(execution, subject.count, pilot_job.process.fits_one_kernel).for_records_of(
         subject.trace_bytes

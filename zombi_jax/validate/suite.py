@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
+from inspect import signature
 from typing import Any
 
 import jax
@@ -15,12 +16,14 @@ from zombi_jax.engine.job import Job
 from zombi_jax.engine.plan import plan_for
 from zombi_jax.errors import MAX_ATTEMPTS, MAX_EVENTS, MAX_LINEAGES
 from zombi_jax.execution import Execution, checked_execution
+from zombi_jax.genomes import simulate_genomes_family, simulate_genomes_ordered
+from zombi_jax.genomes.model import GenomeModel
 from zombi_jax.gillespie import MarkovChain, Reactions
 from zombi_jax.inputs import resolve_seed, whole_count
 from zombi_jax.joint.model import growth_of
 from zombi_jax.progress import Progress
 from zombi_jax.rates import scope
-from zombi_jax.rates.modifiers import ByLineage, DrivenBy, FromParent, OnTime, OnTotalDiversity
+from zombi_jax.rates.modifiers import ByFamily, ByLineage, DrivenBy, FromParent, OnTime, OnTotalDiversity
 from zombi_jax.species import SpeciesTrees, simulate_species_tree
 from zombi_jax.species.growth import trace_bytes
 from zombi_jax.species.limits import Limits
@@ -109,6 +112,20 @@ def _epidemic(seed: int) -> Subject:
     return subject_of(network, 8.0, network.generator(), None, seed)[0]
 
 
+def _genomes(ordered: bool, seed: int, **keywords: Any) -> Subject:
+    call = simulate_genomes_ordered if ordered else simulate_genomes_family
+    given = {name: each.default for name, each in signature(call).parameters.items()}
+    given |= {"duplication": 0.3, "transfer": 0.2, "loss": 0.4 * OnTime({0: 1, 2: 1.5}), "origination": 1.0}
+    model = GenomeModel(ordered, given | {"initial_families": 20, "trace": True} | keywords)
+    tree, plan = simulate_species_tree(1.0, 0.3, n_extant=15, seed=0), plan_for(Execution("fused"), 1)
+    setting = Setting(tree, model.rates, {}, ENDLESS)
+
+    def job(rows: slice) -> Job:
+        return model.evolver(rows).job(setting.ground(rows, seed, model.level, None), plan, None)[0]
+
+    return Subject(job, ENDLESS, 2**16, model.record_bytes, model.layout(), cpu_only=model.cpu_only)
+
+
 CASES: dict[str, Callable[[int], Subject]] = {
     "species": partial(_trees, 1.0, 0.3, until_extant=100),
     "species-exact": partial(_trees, 1.0, 0.5, n_extant=50, sampling=0.8),
@@ -126,6 +143,8 @@ CASES: dict[str, Callable[[int], Subject]] = {
     "traits": _driven_trait,
     "traits-chain": _trait_on_a_branch,
     "joint": _joint,
+    "genomes": partial(_genomes, False, family_speed=ByFamily(0.3)),
+    "genomes-ordered": partial(_genomes, True, inversion=2.0, fission=0.5, fusion=0.5, replacement=0.5),
 }
 
 
