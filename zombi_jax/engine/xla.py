@@ -32,7 +32,7 @@ def select(condition: Array, if_true: Any, if_false: Any) -> Any:
 
 
 def when(condition: Array, change: Callable[[Any], Any], value: Any) -> Any:
-    """`change(value)` if the condition holds. Under `vmap`, `lax.cond` would copy shared tables for each lane."""
+    """`change(value)` if the condition holds. Under `vmap`, `lax.cond` would copy tables for each lane."""
     return lax.while_loop(
         lambda carry: carry[0], lambda carry: (jnp.bool_(False), change(carry[1])), (condition, value)
     )[1]
