@@ -1,8 +1,9 @@
 """Genomes on given trees."""
 
+from zombi_jax.genomes.gene_tree import GeneTree
 from zombi_jax.genomes.genome import Genome
 from zombi_jax.genomes.genomes import Genomes
 from zombi_jax.genomes.model import Distance
 from zombi_jax.genomes.simulate import simulate_genomes_family, simulate_genomes_ordered
 
-__all__ = ["Distance", "Genome", "Genomes", "simulate_genomes_family", "simulate_genomes_ordered"]
+__all__ = ["Distance", "GeneTree", "Genome", "Genomes", "simulate_genomes_family", "simulate_genomes_ordered"]

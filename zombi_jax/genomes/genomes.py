@@ -1,6 +1,7 @@
 """An ensemble of genomes."""
 
 from functools import cached_property
+from numbers import Integral
 from operator import itemgetter
 from typing import Any
 
@@ -9,12 +10,15 @@ import numpy as np
 from zombi_jax.along.ensemble import OnTrees
 from zombi_jax.engine.plan import host_memory
 from zombi_jax.errors import LimitError
+from zombi_jax.genomes.forest import Forest, Hosts, hosts_of, whole_forest
 from zombi_jax.genomes.genome import Genome
 from zombi_jax.genomes.log import GENES, PROFILES
+from zombi_jax.genomes.presence import LAYOUT, presence_of
 from zombi_jax.genomes.profiles import profiles_of
 from zombi_jax.results.part import Part, whole
 from zombi_jax.results.summary import Reader, describe
 from zombi_jax.species.nodes import nodes_of
+from zombi_jax.traits.traits import Traits
 
 
 class Genomes(OnTrees[Genome]):
@@ -29,6 +33,54 @@ class Genomes(OnTrees[Genome]):
     def n_families(self) -> np.ndarray:
         """The families that were ever born, founders included, or -1 in a flagged row."""
         return self._column("families")
+
+    def family_id(self, family: int | str) -> int:
+        """The id of a family that is given by its id or its name. Some replicate must have it."""
+        if isinstance(family, str):
+            if family not in (names := self.layout["families"]):
+                known = f"the names are {str(list(names))[1:-1]:.300}" if names else "none has a name"
+                raise ValueError(f"there is no family {family!r}; {known}")
+            return int(names[family])
+        if not isinstance(family, Integral) or isinstance(family, bool):
+            raise TypeError(f"a family is an id or a name, not {family!r:.80}")
+        count = int(self.n_families.max(initial=0))
+        if not 0 <= int(family) < count:
+            raise ValueError(f"there is no family {family}; there are {count:,} families, numbered from 0")
+        return int(family)
+
+    def require(self, wanted: str, ordered: bool = False) -> None:
+        """Make sure that the run has the history, and perhaps the order, that something needs."""
+        if ordered and not self.layout["ordered"]:
+            raise ValueError(f"only simulate_genomes_ordered (--resolution ordered) gives {wanted}")
+        if not self.layout["history"]:
+            raise ValueError(
+                f"record='counts' keeps only profiles and event counts; for {wanted}, run the same seed "
+                "with record='history'"
+            )
+
+    def hosts_of(self, part: Part) -> Hosts:
+        """The species trees of the rows of one of its parts, each once."""
+        distinct, rows = np.unique(part.columns["tree"], return_inverse=True)
+        return hosts_of(nodes_of(self.trees_with(distinct)), rows)
+
+    def forest_of(self, part: Part, hosts: Hosts | None = None) -> Forest:
+        """The gene trees of the rows of one of its parts."""
+        self.require("gene trees")
+        return whole_forest(
+            part.tables[GENES], part.columns["families"].clip(0), hosts or self.hosts_of(part)
+        )
+
+    def presence(self, family: int | str) -> Traits:
+        """Whether each lineage has a copy of a family, at every moment, as a trait that can drive a rate."""
+        self.require("the presence of a family")
+        number = self.family_id(family)
+        parts = [presence_of(part, self.hosts_of(part), number) for part in map(whole, self._parts)]
+        origin = self._origin._replace(
+            level=Traits.level,
+            model={"presence": repr(family if isinstance(family, str) else number)} | self.model,
+            layout=LAYOUT | {"depth": self.layout["depth"]},
+        )
+        return Traits(parts, origin, **self._inputs)
 
     def counts_of(self, part: Part) -> np.ndarray:
         """The profiles of the rows of one of its parts, flat and end to end."""

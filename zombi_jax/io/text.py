@@ -1,5 +1,6 @@
 """Text made in bulk, as Arrow string arrays."""
 
+import re
 from collections.abc import Sequence
 from string import ascii_letters
 
@@ -33,6 +34,16 @@ def glue(*pieces: pa.Array | str) -> pa.Array:
     return pc.binary_join_element_wise(*arrays)
 
 
+def where(mask: np.ndarray, chosen: pa.Array, others: pa.Array | str) -> pa.Array:
+    """One text where a mask holds, and the other elsewhere."""
+    return pc.if_else(pa.array(mask), chosen, pa.scalar(others, _TEXT) if isinstance(others, str) else others)
+
+
+def percent_encoded(pattern: str, word: str) -> str:
+    """A word with the characters of a pattern written as in a URL."""
+    return re.sub(pattern, lambda sign: "".join(f"%{byte:02X}" for byte in sign[0].encode()), word)
+
+
 def repeated(word: str, counts: np.ndarray) -> pa.Array:
     """A word, repeated so many times for each element."""
     return pc.binary_repeat(pa.scalar(word, _TEXT), pa.array(counts))
@@ -61,6 +72,13 @@ def runs(strings: pa.Array, offsets: np.ndarray) -> pa.Array:
     return pa.LargeStringArray.from_buffers(
         len(offsets) - 1, pa.py_buffer(_offsets(strings)[offsets]), strings.buffers()[2] or pa.py_buffer(b"")
     )
+
+
+def lists(items: pa.Array, offsets: np.ndarray) -> pa.Array:
+    """The items from each offset to the next, joined by semicolons."""
+    goes_on = np.ones(len(items) + 1, bool)
+    goes_on[offsets] = False
+    return runs(glue(quoted_where("^'|;", "'", items), choose(["", ";"], goes_on[1:])), offsets)
 
 
 def as_bytes(strings: pa.Array) -> memoryview:

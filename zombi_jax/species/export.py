@@ -24,10 +24,7 @@ FILES = COMPLETE, EXTANT, EVENT_LOG, LEAF_FATES, FOSSILS, SUMMARY = (
 def _daughter_lists(nodes: Nodes, labels: pa.Array, entries: np.ndarray) -> pa.Array:
     """The labels of the daughters of each entry, joined by semicolons."""
     offsets, daughters = daughters_of(nodes, entries)
-    goes_on = np.ones(len(daughters) + 1, bool)
-    goes_on[offsets] = False
-    items = text.quoted_where("^'|;", "'", labels).take(daughters)
-    return text.runs(text.glue(items, text.choose(["", ";"], goes_on[1:])), offsets)
+    return text.lists(labels.take(daughters), offsets)
 
 
 def texts_of(part: Part, numbered: bool) -> dict[str, Text]:

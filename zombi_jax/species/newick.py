@@ -26,9 +26,16 @@ def quoted(labels: pa.Array) -> pa.Array:
     return text.quoted_where(_NEEDS_QUOTES, "'", labels)
 
 
-def newicks_of(nodes: Nodes, texts: pa.Array, tour: np.ndarray) -> pa.Array:
-    """One string for each tree, empty if the tour does not visit it. `texts` are quoted already."""
+def newicks_of(
+    nodes: Nodes, texts: pa.Array, tour: np.ndarray, origins: np.ndarray | None = None
+) -> pa.Array:
+    """One string for each tree, empty if the tour does not visit it. `texts` are quoted already.
+
+    `origins` tell when the root of each tree starts, if not at 0.
+    """
     branches = branches_of(nodes, tour)
+    if origins is not None:
+        branches.start[branches.is_root] = origins[nodes.tree[branches.node[branches.is_root]]]
     tokens = text.glue(
         text.repeated("(", np.maximum(branches.opens, 0)),
         text.choose(["", ")"], branches.opens < 0),

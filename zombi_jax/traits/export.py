@@ -1,6 +1,5 @@
 """The text files of traits, in the layout of ZOMBI2."""
 
-import re
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
@@ -29,7 +28,7 @@ _KINDS = ("ancestor", *FATES[1:])
 
 def _in_comment(name: object) -> str:
     """Text that is safe inside `[&...]`. Few readers know quotes there, so signs are percent-encoded."""
-    return re.sub(r"[^\w.+-]", lambda sign: "".join(f"%{byte:02X}" for byte in sign[0].encode()), str(name))
+    return text.percent_encoded(r"[^\w.+-]", str(name))
 
 
 def _columns(traits: "Traits", part: Part, words: list[str] | None) -> dict[str, pa.Array]:

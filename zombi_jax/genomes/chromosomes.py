@@ -1,0 +1,71 @@
+"""The rearrangements and the chromosome history of ordered genomes."""
+
+import numpy as np
+
+from zombi_jax.genomes import log
+from zombi_jax.genomes.forest import Hosts
+from zombi_jax.ragged import Table, keyed
+from zombi_jax.results.part import Part
+from zombi_jax.species.nodes import daughters_of
+
+TOPOLOGIES = ("linear", "circular")
+CHROMOSOME_KINDS = ("fission", "fusion", "loss", "origination", "initial", "speciation")
+_INITIAL, _SPECIATION = 4, 5
+
+
+def rearrangements_of(part: Part) -> Table:
+    """The moves that are inversions, transpositions or translocations."""
+    moves = part.tables[log.MOVES]
+    return moves.only((moves["kind"] >= log.INVERSION) & (moves["kind"] <= log.TRANSLOCATION))
+
+
+def initial_counts(part: Part) -> np.ndarray:
+    """The chromosomes of each replicate at time 0."""
+    moves, karyotypes, gains = part.tables[log.MOVES], part.tables[log.KARYOTYPES], np.zeros(len(log.EVENTS))
+    gains[[log.FISSION, log.CHROMOSOME_ORIGINATION]], gains[[log.FUSION, log.CHROMOSOME_LOSS]] = 1, -1
+    gained = np.bincount(moves.rows, gains[moves["kind"]] * (moves["lineage"] == 0), len(part))
+    return karyotypes.only(karyotypes["lineage"] == 0).counts - gained.astype(np.int64)
+
+
+def _pairs(hosts: np.ndarray, first: np.ndarray, second: np.ndarray | None = None) -> Table:
+    """Rows of up to two chromosomes in one host, where -1 is none."""
+    ids = np.column_stack([first] if second is None else [first, second])
+    counts = (ids >= 0).sum(axis=1)
+    return Table.of(counts, {"host": hosts.repeat(counts), "id": ids[ids >= 0]})
+
+
+def chromosome_history(part: Part, hosts: Hosts) -> tuple[Table, Table, Table]:
+    """The `time`, `kind` and `host` of each event in order of time, and its parents and its children.
+
+    Those have a row for each event, with the `host` and the `id` of each chromosome.
+    """
+    founders = Table.of(initial_counts(part), {})
+    roots, ids = founders.spread(hosts.roots), np.arange(founders.offsets[-1])
+    moves = part.tables[log.MOVES].only(part.tables[log.MOVES]["kind"] >= log.FISSION)
+    at, kind = hosts.entries(moves, "lineage"), moves["kind"]
+    karyotypes = part.tables[log.KARYOTYPES]
+    splits = karyotypes.only(hosts.nodes.child[hosts.entries(karyotypes, "lineage")] >= 0)
+    split = hosts.entries(splits, "lineage")
+    offsets, daughters = daughters_of(hosts.nodes, split)
+
+    parents = [
+        _pairs(roots, np.full(len(roots), -1)),
+        _pairs(at, moves["chromosome"], np.where(kind == log.FUSION, moves["destination"], -1)),
+        _pairs(split, splits["chromosome"]),
+    ]
+    children = [
+        _pairs(roots, ids - founders.spread(founders.offsets[:-1])),
+        _pairs(at, moves["new"], np.where(kind == log.FISSION, moves["new"] + 1, -1)),
+        Table(offsets, {"host": daughters, "id": splits["chromosome"].repeat(np.diff(offsets))}),
+    ]
+    rows = np.concatenate([founders.rows, moves.rows, splits.rows])
+    columns = {
+        "time": np.concatenate([np.zeros(len(roots)), moves["time"], hosts.nodes.end[split]]),
+        "kind": np.concatenate(
+            [np.full(len(roots), _INITIAL), kind - log.FISSION, np.full(len(split), _SPECIATION)]
+        ),
+        "host": np.concatenate([roots, at, split]),
+    }
+    order = np.lexsort((columns["host"], keyed(rows, columns["time"])))
+    events = Table.of(np.bincount(rows, minlength=len(part)), {name: x[order] for name, x in columns.items()})
+    return events, Table.join(parents).take(order), Table.join(children).take(order)

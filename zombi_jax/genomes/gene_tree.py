@@ -1,0 +1,76 @@
+"""The gene tree of one family."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from zombi_jax.genomes.forest import KINDS, TRANSFER, Forest
+from zombi_jax.species.fates import EXTANT
+from zombi_jax.species.tree import SpeciesTree
+
+
+class Copy(NamedTuple):
+    """A branch of a gene tree. It lies in `lineage` from `start` to `end`, where it ends by `kind`."""
+
+    label: str
+    parent: str | None
+    lineage: str
+    start: float
+    end: float
+    kind: str
+    recipient: str | None
+
+
+class GeneTree:
+    """One family in one replicate.
+
+    Attributes:
+        family: Its id.
+        nodes: The complete tree as arrays.
+        n_extant: Its copies in the extant tips.
+    """
+
+    def __init__(self, family: int, nodes: Forest, species: SpeciesTree) -> None:
+        self.family, self.nodes, self._species = family, nodes, species
+        self.n_extant = int(np.count_nonzero(nodes.kind == EXTANT))
+
+    def __repr__(self) -> str:
+        return f"<GeneTree: family {self.family}, {self.n_extant:,} extant copies>"
+
+    def newick(self, extant: bool = False) -> str:
+        """The complete tree, or the tree of the extant copies, which is "" if there are none."""
+        from zombi_jax.genomes.labels import gene_newicks
+        from zombi_jax.io.text import strings
+        from zombi_jax.species.tour import complete_tour, extant_tour
+
+        tour = complete_tour(self.nodes)
+        tour = extant_tour(self.nodes, tour) if extant else tour
+        return gene_newicks(self.nodes, strings(self._species.labels), tour)[0].as_py()
+
+    @property
+    def reconciliation(self) -> list[Copy]:
+        """Every copy of the complete tree, parents first."""
+        from zombi_jax.genomes.labels import copy_labels
+        from zombi_jax.io.text import strings
+
+        nodes, species = self.nodes, [*self._species.labels, None]
+        labels = [*copy_labels(nodes, strings(self._species.labels)).to_pylist(), None]
+        recipients = np.where(nodes.kind == TRANSFER, nodes.lineage[nodes.sibling[nodes.child]], -1)
+        columns = nodes.parent, nodes.lineage, nodes.start, nodes.end, nodes.kind, recipients
+        return [
+            Copy(label, labels[parent], species[at], start, end, KINDS[kind], species[to])
+            for label, parent, at, start, end, kind, to in zip(
+                labels[:-1], *(x.tolist() for x in columns), strict=True
+            )
+        ]
+
+    def recphyloxml(self) -> str:
+        """The complete tree within the complete species tree, or "" if the family never had a copy."""
+        from zombi_jax.genomes.recphylo import recphylos
+        from zombi_jax.io.text import strings
+        from zombi_jax.species.tour import complete_tour
+
+        labels = strings(self._species.labels)
+        return "".join(
+            recphylos(self.nodes, complete_tour(self.nodes), self._species.nodes, labels).to_pylist()
+        )
