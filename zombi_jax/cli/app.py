@@ -12,6 +12,7 @@ import typer
 
 import zombi_jax
 from zombi_jax.cli.export import export
+from zombi_jax.cli.genomes import genomes
 from zombi_jax.cli.joint import joint
 from zombi_jax.cli.species import species
 from zombi_jax.cli.traits import traits
@@ -28,6 +29,7 @@ _signals: list[int] = []
 app.command()(species)
 app.command()(traits)
 app.command()(joint)
+app.command()(genomes)
 app.command()(export)
 app.command()(validate)
 

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable
 from decimal import Decimal, InvalidOperation
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -43,7 +43,7 @@ def trees_from_flags(tree: Path | None, ragged: str | None) -> "SpeciesTrees | N
     return trees
 
 
-def _reporting(read: Callable[[str], Any]) -> Callable[[Any], Any]:
+def reporting(read: Callable[[str], Any]) -> Callable[[Any], Any]:
     """Make a reader's `ValueError` an error of its flag. Defaults are passed in too, and are not text."""
 
     def parser(text: Any) -> Any:
@@ -80,23 +80,26 @@ def _ids(text: str) -> int | range:
 
 def value_flag(metavar: str, help: str) -> Any:
     """A flag in the text form: a rate, a number, or a list with one number per replicate."""
-    return typer.Option(parser=_reporting(_text_form), metavar=metavar, help=help)
+    return typer.Option(parser=reporting(_text_form), metavar=metavar, help=help)
 
 
 def whole_flag(help: str) -> Any:
     """A flag that takes one whole number."""
-    return typer.Option(parser=_reporting(_whole), metavar="N", help=help)
+    return typer.Option(parser=reporting(_whole), metavar="N", help=help)
 
 
 def ids_flag(help: str) -> Any:
     """A flag that takes a count, or the ids from START up to but without STOP."""
-    return typer.Option(parser=_reporting(_ids), metavar="N|START:STOP", help=help)
+    return typer.Option(parser=reporting(_ids), metavar="N|START:STOP", help=help)
+
+
+def words(text: str) -> Any:
+    """Words between commas, or a list in the text form."""
+    return _text_form(text) if text.lstrip().startswith("[") else [name.strip() for name in text.split(",")]
 
 
 def _states(text: str) -> Any:
-    if text.strip().isdecimal():
-        return int(text)
-    return _text_form(text) if text.lstrip().startswith("[") else [name.strip() for name in text.split(",")]
+    return int(text) if text.strip().isdecimal() else words(text)
 
 
 def start_state(text: str) -> Any:
@@ -107,11 +110,15 @@ def start_state(text: str) -> Any:
 States = Annotated[
     Any,
     typer.Option(
-        parser=_reporting(_states), metavar="A,B", help="The states of a discrete trait, or a count."
+        parser=reporting(_states), metavar="A,B", help="The states of a discrete trait, or a count."
     ),
 ]
 Switch = Annotated[Any, value_flag("RATE", "Rate to each other state: 0.4, \"{'a->b': 0.1}\", or a matrix.")]
 Seed = Annotated[Any, whole_flag("From 0 to 2**64 - 1.  [default: drawn, and printed]")]
+On = Annotated[Literal["species", "joint"] | None, typer.Option(help="Whose trees to use, if DIR has both.")]
+ReplicatesOnTrees = Annotated[
+    Any, ids_flag("A count, or ids up to but without STOP.  [default: one per tree]")
+]
 OnLimit = Annotated[str, typer.Option(metavar="raise|flag", help="Fail at a limit, or keep a flagged row.")]
 Driver = Annotated[Mode, typer.Option(help="The driver.")]
 Workers = Annotated[Any, whole_flag("Chunks run at a time.  [default: to fill the cores]")]

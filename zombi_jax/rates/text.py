@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+from collections.abc import Callable
 from typing import Any
 
 from zombi_jax.rates import modifiers, scope
@@ -15,8 +16,11 @@ _CALLS = {
 }
 
 
-def parse(text: str) -> Any:
-    """The value of a text such as `"Global(2.0) * OnTime({0: 1, 4: 0.5})"`, `"0.3"` or `"[0.1, 0.2]"`."""
+def parse(text: str, outermost: Callable[..., Any] | None = None) -> Any:
+    """The value of a text such as `"Global(2.0) * OnTime({0: 1, 4: 0.5})"`, `"0.3"` or `"[0.1, 0.2]"`.
+
+    The whole text may also be a call of `outermost`.
+    """
     try:
         tree = ast.parse(text.strip(), mode="eval").body
         if isinstance(tree, ast.Tuple):
@@ -24,6 +28,8 @@ def parse(text: str) -> Any:
                 "write a number with a point and no commas, and a list in square brackets, "
                 "such as [1, 2] or [(2, 0.5)]"
             )
+        if outermost and isinstance(tree, ast.Call) and ast.unparse(tree.func) == outermost.__name__:
+            return _call(tree, {outermost.__name__: outermost})
         return _value(tree)
     except SyntaxError as error:
         reason = error.msg
@@ -52,7 +58,7 @@ def _value(node: ast.expr | None) -> Any:
         case ast.BinOp():
             raise ValueError("the only operator is *")
         case ast.Call():
-            return _call(node)
+            return _call(node, _CALLS)
     assert node is not None
     raise ValueError(f"{ast.unparse(node):.80} is not a number, a list, a dict, a scope or a modifier")
 
@@ -67,18 +73,18 @@ def _product(left: Any, right: Any) -> Any:
     return right * left if isinstance(right, ScaledMatrix) else checked_rate(left) * right
 
 
-def _call(node: ast.Call) -> Any:
+def _call(node: ast.Call, calls: dict[str, Any]) -> Any:
     name = ast.unparse(node.func)
-    if name not in _CALLS:
+    if name not in calls:
         known = ", ".join(scope.__all__ + modifiers.__all__)
         raise ValueError(f"{name:.80} is not a scope or a modifier; those are {known}")
     arguments = [_value(argument) for argument in node.args]
     keywords = {keyword.arg or "**": _value(keyword.value) for keyword in node.keywords}
     if len(keywords) < len(node.keywords):
         raise ValueError(f"{name} has the same keyword twice")
-    signature = inspect.signature(_CALLS[name])
+    signature = inspect.signature(calls[name])
     try:
         signature.bind(*arguments, **keywords)
     except TypeError as error:
         raise ValueError(f"{name} takes ({', '.join(signature.parameters)}): {error}") from None
-    return _CALLS[name](*arguments, **keywords)
+    return calls[name](*arguments, **keywords)

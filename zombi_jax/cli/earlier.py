@@ -1,0 +1,81 @@
+"""The earlier levels of a run's folder: the trees to run on, and the drivers that flags name."""
+
+import re
+from collections.abc import Callable, Mapping
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import zombi_jax
+from zombi_jax.cli.options import trees_from_flags
+
+
+def trait_folder(name: str | None) -> str:
+    """The folder of the trait with this name."""
+    if name is not None and not re.fullmatch(r"\w[\w.-]*", name):
+        raise ValueError(f"the name of a trait may have letters, digits, '_', '.' and '-', unlike {name!r}")
+    return "traits" if name in (None, "trait") else f"traits_{name}"
+
+
+def _earlier(directory: Path, folders: list[str], noun: str, advice: str) -> Any:
+    """The one stored run among some folders."""
+    from zombi_jax.levels import holds_run
+
+    found = [folder for folder in folders if holds_run(directory / folder)]
+    if not found:
+        raise FileNotFoundError(f"there is no {noun} in {directory / folders[0]}; {advice}")
+    if len(found) > 1:
+        raise ValueError(f"{directory} has both {found[0]} and {found[1]}; choose one with --on")
+    return zombi_jax.load(directory / found[0])
+
+
+def _driver(directory: Path, own_folder: str, joint: Any, name: str) -> Any:
+    """The trait that a name in a flag stands for."""
+    if name == "trait" and joint is not None:
+        return joint.trait
+    level, colon, family = name.partition(":")
+    if colon and level == "genomes":
+        if own_folder == level:
+            raise ValueError(f"the genomes would replace their own driver {name!r}; use Python for that")
+        genes = _earlier(directory, [level], "run of genomes", "run `zombi-jax genomes` first")
+        is_id = family.isdecimal() and family not in genes.layout["families"]
+        return genes.presence(int(family) if is_id else family)
+    if trait_folder(name) == own_folder:
+        raise ValueError(f"the trait would replace its own driver {name!r}; give it another --name")
+    return _earlier(directory, [trait_folder(name)], f"trait {name!r}", "simulate it first, with that --name")
+
+
+def connect(value: Any, driver: Any) -> None:
+    """Put the stored traits in place of their names, in every `DrivenBy` of a flag's value."""
+    from zombi_jax.rates.drivers import DrivenBy, states_of
+    from zombi_jax.rates.rate import Rate, ScaledMatrix
+
+    inner: Any = ()
+    if isinstance(value, DrivenBy) and isinstance(value.source, str):
+        value.source = driver(value.source)
+        states_of(value.source, "DrivenBy")
+    elif isinstance(value, ScaledMatrix):
+        inner = value.matrix, value.rate
+    elif isinstance(value, Rate | Mapping):
+        inner = value.modifiers if isinstance(value, Rate) else value.values()
+    for each in inner:
+        connect(each, driver)
+
+
+def earlier_levels(
+    directory: Path, own_folder: str, tree: Path | None, ragged: str | None, on: str | None
+) -> tuple[Any, Callable[[str], Any]]:
+    """The trees that the flags choose, and a function from a name to its driver."""
+    if tree is not None and on is not None:
+        raise ValueError("--tree and --on both choose the trees; give one of them")
+    trees, joint = trees_from_flags(tree, ragged), None
+    if trees is None:
+        trees = _earlier(
+            directory,
+            [on] if on else ["species", "joint"],
+            "run of trees",
+            "run `zombi-jax species` first, or give --tree FILE",
+        )
+        if trees.level == "joint":
+            trees, joint = trees.trees, trees
+    return trees, cache(partial(_driver, directory, own_folder, joint))
