@@ -4,6 +4,7 @@ from collections import Counter
 from functools import cache
 
 import dendropy
+import matplotlib.pyplot
 import numpy as np
 import pytest
 import replay
@@ -171,3 +172,14 @@ def test_what_is_not_there_is_named():
     for family in -1, 1000, "nod":
         with pytest.raises(ValueError, match="no family"):
             run("simulated")[0].gene_tree(family)
+
+
+def test_plots_show_the_profiles_and_the_homologues():
+    matplotlib.use("agg")
+    genome = run("ordered")[0]
+    image = genome.plot_profiles().child_axes[1].images[0].get_array()
+    assert sorted(image.filled(0).sum(axis=1)) == sorted(genome.profiles.sum(axis=0))
+    dots = genome.plot_synteny("a b", "e").collections[:2]
+    first, second = (Counter(genome.genes(name).values()) for name in ("a b", "e"))
+    assert sum(len(x.get_offsets()) for x in dots) == sum(first[family] * second[family] for family in first)
+    matplotlib.pyplot.close("all")

@@ -25,7 +25,7 @@ def export(
     ] = False,
     force: Annotated[bool, typer.Option("--force", help="Replace an earlier export.")] = False,
 ) -> None:
-    """Write the runs in DIR as Newick and TSV files."""
+    """Write the runs in DIR as Newick, TSV and XML files."""
     from zombi_jax.levels import runs_in
 
     stored = [directory / name for name in level] if level else runs_in(directory)
@@ -39,6 +39,7 @@ def export(
             raise ValueError(
                 f"{folder} holds a {result.level} run, which has no text form; read its Parquet files"
             )
-    for folder, result in results.items():
+    # Genomes go first, since they may be refused for their number of files.
+    for folder, result in sorted(results.items(), key=lambda pair: pair[1].level != "genomes"):
         count = result.export(targets[folder], replicates=replicates, folders=folders, overwrite=force)
         print(f"Wrote {count:,} of {len(result):,} replicates to {targets[folder]}")

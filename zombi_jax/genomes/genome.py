@@ -18,6 +18,8 @@ from zombi_jax.species.tree import SpeciesTree
 from zombi_jax.traits.trait import Trait
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
     from zombi_jax.genomes.genomes import Genomes
 
 
@@ -227,3 +229,15 @@ class Genome:
             ChromosomeEvent(time, CHROMOSOME_KINDS[kind], species[at], *rest)
             for time, kind, at, *rest in zip(*columns, *groups, strict=True)
         ]
+
+    def plot_profiles(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the extant tree with Matplotlib, and beside it the copies of each family that a tip has."""
+        from zombi_jax.genomes.plot import plot_profiles
+
+        return plot_profiles(self, ax)
+
+    def plot_synteny(self, first: str, second: str, ax: "Axes | None" = None) -> "Axes":
+        """Draw a dot for each pair of genes of one family in the genomes of two nodes."""
+        from zombi_jax.genomes.plot import plot_synteny
+
+        return plot_synteny(self, first, second, ax)

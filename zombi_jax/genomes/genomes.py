@@ -3,6 +3,7 @@
 from functools import cached_property
 from numbers import Integral
 from operator import itemgetter
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -110,6 +111,19 @@ class Genomes(OnTrees[Genome]):
                 block[has_family[:, :, None] & has_tip[:, None, :]] = counts
         padded.flags.writeable = False
         return padded
+
+    def export(
+        self,
+        directory: str | PathLike[str],
+        *,
+        replicates: int | range | None = None,
+        folders: bool = False,
+        overwrite: bool = False,
+    ) -> int:
+        """Write TSV, Newick and XML files, as `SpeciesTrees.export` does."""
+        from zombi_jax.genomes.export import export_genomes
+
+        return export_genomes(self, directory, replicates, folders, overwrite)
 
     def __getattr__(self, name: str) -> Any:
         hint = f"; one replicate has, as in result[0].{name}" if hasattr(Genome, name) else ""

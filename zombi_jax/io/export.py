@@ -1,8 +1,9 @@
 """Writes the text files of an ensemble: all of them, or none."""
 
+import re
 import tempfile
 from collections import deque
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from os import PathLike
@@ -13,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from zombi_jax.engine.plan import core_count
+from zombi_jax.errors import LimitError
 from zombi_jax.inputs import replicate_ids
 from zombi_jax.io import text
 from zombi_jax.io.folders import make_folders, remove_if_empty
@@ -21,6 +23,7 @@ from zombi_jax.ragged import offsets_of
 from zombi_jax.results.ensemble import TEXT_ENTRIES, Ensemble, is_among
 from zombi_jax.results.part import Part
 
+MAX_FILES = 10**6
 _FOLDER = "replicate_"
 
 
@@ -31,8 +34,20 @@ class Text(NamedTuple):
     bodies: pa.Array
 
 
+class Files(NamedTuple):
+    """Whole files, each of one row of a part. `numbers` fill the `{}` in their name.
+
+    They cannot be joined, so in a run of several replicates they go to the folder of their replicate.
+    """
+
+    rows: np.ndarray
+    bodies: pa.Array
+    numbers: np.ndarray | None = None
+
+
+Texts = Mapping[str, Text | Files]
 # Gives the text of a part by file name. The flag asks for a `replicate` column in every table.
-TextMaker = Callable[[Part, bool], dict[str, Text]]
+TextMaker = Callable[[Part, bool], Texts]
 
 
 def table_text(part: Part, numbered: bool, rows: np.ndarray, columns: dict[str, pa.Array]) -> Text:
@@ -52,10 +67,10 @@ def summary_text(part: Part) -> Text:
 
 def _made_in_parallel(
     make: TextMaker, pieces: Iterator[Part], numbered: bool
-) -> Iterator[tuple[Part, dict[str, Text]]]:
+) -> Iterator[tuple[Part, Texts]]:
     workers = min(core_count(), 8)
     # `Executor.map` would take in every piece at once.
-    ahead: deque[tuple[Part, Future[dict[str, Text]]]] = deque()
+    ahead: deque[tuple[Part, Future[Texts]]] = deque()
     with ThreadPoolExecutor(workers) as pool:
         for piece in pieces:
             ahead.append((piece, pool.submit(make, piece, numbered)))
@@ -72,24 +87,63 @@ def _append(path: Path, header: str, bodies: pa.Array) -> None:
         file.write(text.as_bytes(bodies))
 
 
-def _write(stage: Path, piece: Part, texts: dict[str, Text], folders: bool) -> None:
-    if not folders:
-        for name, each in texts.items():
+def _write(stage: Path, piece: Part, texts: Texts, folders: bool, numbered: bool) -> None:
+    homes = [stage] * len(piece)
+    if folders or (numbered and any(isinstance(each, Files) for each in texts.values())):
+        for row, replicate in enumerate(piece.columns["replicate"].tolist()):
+            homes[row] = stage / f"{_FOLDER}{replicate}"
+            if homes[row].exists():
+                raise ValueError(
+                    f"replicate {replicate} is there twice, so it cannot have a folder of its own"
+                )
+            homes[row].mkdir()
+    for name, each in texts.items():
+        if isinstance(each, Files):
+            for row in set(each.rows.tolist()):
+                (homes[row] / name).parent.mkdir(parents=True, exist_ok=True)
+            for index, row in enumerate(each.rows.tolist()):
+                own = name if each.numbers is None else name.format(each.numbers[index])
+                _append(homes[row] / own, "", each.bodies[index : index + 1])
+        elif folders:
+            for row, home in enumerate(homes):
+                _append(home / name, each.header, each.bodies[row : row + 1])
+        else:
             _append(stage / name, *each)
-        return
-    for row, replicate in enumerate(piece.columns["replicate"].tolist()):
-        folder = stage / f"{_FOLDER}{replicate}"
-        if folder.exists():
-            raise ValueError(f"replicate {replicate} is there twice, so it cannot have a folder of its own")
-        folder.mkdir()
-        for name, each in texts.items():
-            _append(folder / name, each.header, each.bodies[row : row + 1])
+
+
+def _named(path: Path) -> list[Path]:
+    """The files that have this name, in which `{}` stands for any number."""
+    if "{}" not in path.name:
+        return [path] if path.exists() else []
+    pattern = re.compile("[0-9]+".join(map(re.escape, path.name.split("{}"))))
+    return [each for each in path.parent.glob(path.name.format("*")) if pattern.fullmatch(each.name)]
 
 
 def _exported(directory: Path, names: Collection[str]) -> list[Path]:
     """The files of an export in this folder. Nothing else in it is ever touched."""
     numbered = (path for path in directory.glob(f"{_FOLDER}*") if path.name.removeprefix(_FOLDER).isdigit())
-    return [folder / name for folder in (directory, *numbered) for name in names if (folder / name).exists()]
+    return [path for folder in (directory, *numbered) for name in names for path in _named(folder / name)]
+
+
+def _check_file_count(replicates: np.ndarray, files: np.ndarray, ids: range | None) -> None:
+    rows = np.argsort(replicates)
+    rows = rows if ids is None else rows[is_among(replicates[rows], ids)]
+    totals = np.cumsum(files[rows])
+    if totals.max(initial=0) > MAX_FILES:
+        advice = "even its first replicate has too many, so read it from Python"
+        if fit := int(np.searchsorted(totals, MAX_FILES, side="right")):
+            # Other replicates may lie between those that were asked for.
+            start, stop = replicates[rows[0]], replicates[rows[fit - 1]] + 1
+            step = 1 if ids is None else abs(ids.step)
+            offer = (
+                f"{start}, {stop}) (--replicates {start}:{stop})"
+                if step == 1
+                else f"{start}, {stop}, {step})"
+            )
+            advice = f"export some replicates at a time, such as replicates=range({offer}"
+        raise LimitError(
+            f"this export would create up to {totals[-1]:,} files, and the limit is {MAX_FILES:,}; {advice}"
+        )
 
 
 def _count(ensemble: Ensemble[Any], ids: range | None) -> int:
@@ -111,19 +165,28 @@ def export_text(
     replicates: int | range | None,
     folders: bool,
     overwrite: bool,
+    files: np.ndarray | None = None,
+    entries: int = TEXT_ENTRIES,
 ) -> int:
-    """Export some or all replicates, and count them. `names` are all the files that `make` can give."""
+    """Export some or all replicates, and count them. `names` are all the files that `make` can give.
+
+    Args:
+        files: The most files that each replicate has to itself, if they can be many.
+        entries: The table entries that `make` is given at a time.
+    """
     target = Path(directory).expanduser()
     ids = None if replicates is None else replicate_ids(replicates, {})
     count = _count(ensemble, ids)
+    if files is not None:
+        _check_file_count(ensemble.replicate_ids, files, ids)
 
     def earlier_files() -> list[Path]:
-        if (files := _exported(target, names)) and not overwrite:
+        if (found := _exported(target, names)) and not overwrite:
             raise FileExistsError(
-                f"{files[0]} exists; choose another folder, or replace that export "
+                f"{found[0]} exists; choose another folder, or replace that export "
                 "with overwrite=True (--force on the command line)"
             )
-        return files
+        return found
 
     earlier_files()
     made = make_folders(target)
@@ -133,17 +196,20 @@ def export_text(
             closing(Progress(count, None)) as progress,
         ):
             stage, numbered = Path(name), len(ensemble) > 1 and not folders
-            for piece, texts in _made_in_parallel(make, ensemble.pieces(TEXT_ENTRIES, ids), numbered):
-                _write(stage, piece, texts, folders)
+            for piece, texts in _made_in_parallel(make, ensemble.pieces(entries, ids), numbered):
+                _write(stage, piece, texts, folders, numbered)
                 progress.advance(len(piece))
             earlier = earlier_files()
+            finals = {path: target / path.relative_to(stage) for path in _exported(stage, names)}
+            for folder in {final.parent for final in finals.values()}:
+                made += make_folders(folder)
             for path in earlier:
                 path.unlink()
-            remove_if_empty({path.parent for path in earlier} - {target})
-            for path in _exported(stage, names):
-                final = target / path.relative_to(stage)
-                final.parent.mkdir(exist_ok=True)
+            for path, final in finals.items():
                 path.replace(final)
+            emptied = {path.parent.relative_to(target) for path in earlier}
+            inner = {target / folder for path in emptied for folder in (path, *path.parents)} - {target}
+            remove_if_empty(sorted(inner, reverse=True))
     finally:
-        remove_if_empty(made)
+        remove_if_empty(sorted(made, reverse=True))
     return count

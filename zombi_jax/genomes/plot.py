@@ -1,0 +1,79 @@
+"""Plots of the genomes of one replicate."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from zombi_jax.errors import LimitError
+from zombi_jax.ragged import gather_index, offsets_of
+from zombi_jax.species.fates import EXTANT
+from zombi_jax.species.plot import Axes, drawn_branches, legend_below, plot_tree, plt
+
+if TYPE_CHECKING:
+    from zombi_jax.genomes.genome import Genome
+
+_MOST_DOTS = 10**7
+
+
+def plot_profiles(genome: "Genome", ax: Axes | None) -> Axes:
+    """The tree takes the left of the axes, and the families go from the most widespread to the rarest."""
+    profiles, tree = genome.profiles, genome.tree
+    if not profiles.any():
+        raise ValueError(f"replicate {genome.replicate_id} has no extant gene to plot")
+    holders = np.count_nonzero(profiles, axis=1)
+    families = np.argsort(-holders, kind="stable")[: np.count_nonzero(holders)]
+    branches = drawn_branches(tree.nodes, True)
+    tips = np.searchsorted(np.flatnonzero(tree.nodes.fate == EXTANT), branches.node[branches.opens >= 0])
+
+    ax = ax or plt.subplots(figsize=(9, 4.8), layout="constrained")[1]
+    ax.set_axis_off()
+    left, right = ax.inset_axes((0, 0, 0.3, 1)), ax.inset_axes((0.42, 0, 0.58, 1))
+    plot_tree(tree, True, left).set_title("")
+    most = int(profiles.max())
+    image = right.imshow(
+        np.ma.masked_equal(profiles[families][:, tips].T, 0),
+        cmap=plt.get_cmap("viridis", most),
+        vmin=0.5,
+        vmax=most + 0.5,
+        origin="lower",
+        aspect="auto",
+        interpolation="nearest",
+        extent=(0, len(families), 0.5, len(tips) + 0.5),
+    )
+    right.set(ylim=left.get_ylim(), yticks=[], xlabel="families, from the most widespread")
+    right.locator_params(axis="x", integer=True)
+    right.spines[["left", "top", "right"]].set_visible(False)
+    ax.figure.colorbar(image, ax=ax, label="copies", ticks=np.arange(1, most + 1, 1 + most // 10))
+    ax.set_title(f"replicate {genome.replicate_id}: {len(families):,} families in {len(tips):,} extant tips")
+    return ax
+
+
+def _laid_out(genome: "Genome", name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The families and the strands of a node's chromosomes end to end, and where those meet."""
+    chromosomes = genome.gene_order(name)
+    genes = np.array([gene for chromosome in chromosomes for gene in chromosome], int).reshape(-1, 2)
+    return genes[:, 0], genes[:, 1], offsets_of(np.array(list(map(len, chromosomes)), int))[1:-1]
+
+
+def plot_synteny(genome: "Genome", first: str, second: str, ax: Axes | None) -> Axes:
+    """A dot plot, with lines between the chromosomes."""
+    (across, strands, columns), (up, others, rows) = _laid_out(genome, first), _laid_out(genome, second)
+    copies = np.bincount(up, minlength=genome.n_families)
+    if (dots := copies[across].sum()) > _MOST_DOTS:
+        raise LimitError(f"the plot would have {dots:,} dots, and the limit is {_MOST_DOTS:,}")
+    x = np.arange(len(across)).repeat(copies[across])
+    y = np.argsort(up, kind="stable")[gather_index(offsets_of(copies), across)]
+
+    ax = ax or plt.subplots(figsize=(5.5, 5.8), layout="constrained")[1]
+    size = np.clip(2000 / max(len(across), len(up), 1), 2, 25)
+    for sign, colour, label in (1, "tab:blue", "same strand"), (-1, "tab:orange", "opposite strands"):
+        chosen = strands[x] * others[y] == sign
+        ax.scatter(x[chosen], y[chosen], s=size, color=colour, lw=0, label=label)
+    limits = [(-0.5, max(len(genes), 1) - 0.5) for genes in (across, up)]
+    ax.vlines(columns - 0.5, *limits[1], color="0.75", lw=0.6)
+    ax.hlines(rows - 0.5, *limits[0], color="0.75", lw=0.6)
+    ax.set(xlim=limits[0], ylim=limits[1], title=f"replicate {genome.replicate_id}")
+    ax.set_xlabel(f"genes of {first}", parse_math=False)
+    ax.set_ylabel(f"genes of {second}", parse_math=False)
+    legend_below(ax)
+    return ax
