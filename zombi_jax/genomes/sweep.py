@@ -17,7 +17,7 @@ from zombi_jax.engine.process import RUNNING, Change, Process
 from zombi_jax.engine.random import Stream, uniform
 from zombi_jax.engine.step import HORIZON, Event
 from zombi_jax.engine.sumtree import SumTree
-from zombi_jax.engine.xla import get, put, select
+from zombi_jax.engine.xla import get, put, select, when
 from zombi_jax.errors import Status
 from zombi_jax.genomes import acts, log
 from zombi_jax.genomes.acts import IDLE, Act, Ids, Result, Scene
@@ -50,7 +50,7 @@ class Params(NamedTuple):
 
 
 class _Buffers(NamedTuple):
-    """`sizes` has the chromosomes, the genes and the piece of each slot, and `factors` those of each family."""
+    """`sizes` has the chromosomes, the genes and the piece of each slot. `factors` is by family."""
 
     cells: Array
     sizes: Array
@@ -70,7 +70,7 @@ class _Pending(NamedTuple):
 
 
 class _State(NamedTuple):
-    """`item` is the next of the agenda. `used` slots have been opened, of `slots` and a last one for scratch."""
+    """`item` is the next of the agenda. `used` of the `slots` are open, and one more is for scratch."""
 
     item: Array
     alive: Array
@@ -195,7 +195,8 @@ class Sweep(Process):
                 (source.start + act.start, tail),
                 (source.start, length - tail),
             )
-            return fits & (sum(count_family(cells, *each, family) for each in ranges) <= cap)
+            copies = [count_family(cells, start, count, family) for start, count in ranges]
+            return fits & (copies[0] + copies[1] + copies[2] <= cap)
 
         return lax.fori_loop(jnp.int32(0), length, look, jnp.bool_(True))
 
@@ -225,10 +226,9 @@ class Sweep(Process):
             ).astype(jnp.int32)
             length = jnp.where(source.is_ring, length, jnp.minimum(length, size - start))
         # The middle of the interval has the same lineages as the event, and no rounding can put it outside.
-        when = event.time if numbers.decay is not None else (event.start + event.horizon) / 2
-        piece, stream = pick_recipient(
-            params.census, kind == log.TRANSFER, own.piece, when, self.form.self_transfer, stream
-        )
+        time = event.time if numbers.decay is not None else (event.start + event.horizon) / 2
+        receive = partial(pick_recipient, params.census, own.piece, time, self.form.self_transfer)
+        piece, stream = when(kind == log.TRANSFER, lambda nobody: receive(nobody[1]), (jnp.int32(-1), stream))
         to = jnp.where(piece < 0, slot, get(params.agenda.slot, piece))
         partner = _below(second, own.chromosomes - 1)
         partner = partner + (partner >= rank)
@@ -290,7 +290,7 @@ class Sweep(Process):
         kind = jnp.where(act.turn + act.partner_turn > 0, acts.TURN, act.kind)
         return lax.switch(
             get(jnp.asarray(branch), kind + 1), [lambda step=step: step(scene).typed() for step in steps]
-        )  # type: ignore[misc]
+        )
 
     def _weights(self, agenda: Agenda, genome: Slot, is_alive: Array) -> Array:
         counts = {
