@@ -34,6 +34,12 @@ def _per_copy(**rates: float) -> dict[str, Any]:
     return {name: scope.PerCopy(rate) for name, rate in rates.items()}
 
 
+def _with_gene_trees(result: Any) -> Any:
+    for part in result.pieces(2**15):
+        result.forest_of(part)
+    return result
+
+
 def _beside_zombi2() -> list[Row]:
     (tree, theirs), (small, their_small), moves = (
         _trees(100),
@@ -50,6 +56,11 @@ def _beside_zombi2() -> list[Row]:
             partial(simulate_genomes_family, tree, **FAMILIES),
             partial(their_family, theirs, **FAMILIES),
             60,
+        ),
+        "The same with all gene trees built": (
+            lambda **run: _with_gene_trees(simulate_genomes_family(tree, **FAMILIES, **run)),
+            lambda seed: their_family(theirs, **FAMILIES, seed=seed).gene_trees,
+            None,
         ),
         "Ordered genomes": (
             partial(simulate_genomes_ordered, tree, **FAMILIES, **_per_copy(inversion=0.1)),

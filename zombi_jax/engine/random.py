@@ -83,6 +83,15 @@ def uniform(stream: Stream) -> tuple[Array, Stream]:
     return one_to_two - (1 - 2.0**-53), stream
 
 
+def uniforms(stream: Stream, count: int) -> tuple[tuple[Array, ...], Stream]:
+    """Several uniform draws."""
+    draws = []
+    for _ in range(count):
+        draw, stream = uniform(stream)
+        draws.append(draw)
+    return tuple(draws), stream
+
+
 def exponential(stream: Stream) -> tuple[Array, Stream]:
     """A positive, finite exponential draw of mean 1."""
     draw, stream = uniform(stream)
@@ -123,9 +132,8 @@ def in_turn(
 
 
 def _uniform_pair(stream: Stream) -> tuple[Array, Stream]:
-    first, stream = uniform(stream)
-    second, stream = uniform(stream)
-    return jnp.stack([first, second]), stream
+    pair, stream = uniforms(stream, 2)
+    return jnp.stack(pair), stream
 
 
 def gamma_pair(shape: Array, stream: Stream) -> tuple[Array, Stream]:

@@ -215,7 +215,7 @@ class GenomeModel(Model):
             raise ValueError(
                 f"topology has {len(shapes)} entries, but chromosomes is {self._text['chromosomes']}"
             )
-        self._text["topology"] = str(topology)
+        self._text["topology"] = topology if isinstance(topology, str) else str([*map(str, shapes)])
         return np.resize(np.array(shapes) == "circular", (1, MAX_CHROMOSOMES))
 
     def numbers(self) -> dict[str, np.ndarray]:

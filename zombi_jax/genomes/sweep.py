@@ -14,26 +14,22 @@ import numpy as np
 from jax import Array, lax
 
 from zombi_jax.engine.process import RUNNING, Change, Process
-from zombi_jax.engine.random import Stream, uniform
+from zombi_jax.engine.random import Stream, uniforms
 from zombi_jax.engine.step import HORIZON, Event
 from zombi_jax.engine.sumtree import SumTree
-from zombi_jax.engine.xla import get, put, select, when
+from zombi_jax.engine.xla import get, put, select
 from zombi_jax.errors import Status
 from zombi_jax.genomes import acts, log
 from zombi_jax.genomes.acts import IDLE, Act, Ids, Result, Scene
 from zombi_jax.genomes.agenda import Agenda
 from zombi_jax.genomes.cells import (
-    Chromosome,
     Edit,
     Slot,
     carry_out,
-    count_family,
-    find_chromosome,
-    high,
-    nth_chromosome,
 )
+from zombi_jax.genomes.choice import View, choose_act
 from zombi_jax.genomes.numbers import Form, Numbers, Unit, family_factors
-from zombi_jax.genomes.recipients import Census, pick_recipient
+from zombi_jax.genomes.recipients import Census
 from zombi_jax.genomes.records import WIDTH
 from zombi_jax.rates.factors import crowded
 
@@ -85,18 +81,6 @@ class _State(NamedTuple):
     pending: _Pending
 
 
-def _shares(stream: Stream, count: int) -> tuple[tuple[Array, ...], Stream]:
-    shares = []
-    for _ in range(count):
-        share, stream = uniform(stream)
-        shares.append(share)
-    return tuple(shares), stream
-
-
-def _below(share: Array, count: Array) -> Array:
-    return (share * count).astype(jnp.int32)
-
-
 @dataclass(frozen=True)
 class Sweep(Process):
     """The process, for trees with fewer leaves than `most_slots`."""
@@ -107,9 +91,6 @@ class Sweep(Process):
     @property
     def _kinds(self) -> list[int]:
         return [kind for kind, _ in self.form.units]
-
-    def _of_channel(self, values: list[Any], channel: Array) -> Array:
-        return get(jnp.stack([jnp.asarray(value) for value in values]), channel)
 
     def allocate(self, capacity: int) -> _Buffers:
         weights = SumTree(self.most_slots).allocate(len(self._kinds) + sum(self.form.is_global))
@@ -183,102 +164,18 @@ class Sweep(Process):
     def horizon(self, params: Params, state: _State, time: Array) -> Array:
         return jnp.where(state.act.kind == IDLE, get(params.agenda.items.time, state.item), time)
 
-    def _fits_cap(self, cap: Array, cells: Array, source: Chromosome, act: Act, other: Slot) -> Array:
-        """Whether no family of a segment that is copied would have more than `cap` copies."""
-        length = act.length * (act.kind <= log.TRANSFER)
-
-        def look(index: Array, fits: Array) -> Array:
-            family = high(get(cells, source.start + lax.rem(act.start + index, source.length)))
-            tail = jnp.minimum(length, source.length - act.start)
-            ranges = (
-                (other.first_gene, other.genes),
-                (source.start + act.start, tail),
-                (source.start, length - tail),
-            )
-            copies = [count_family(cells, start, count, family) for start, count in ranges]
-            return fits & (copies[0] + copies[1] + copies[2] <= cap)
-
-        return lax.fori_loop(jnp.int32(0), length, look, jnp.bool_(True))
-
-    def _choose(
-        self, params: Params, state: _State, buffers: _Buffers, event: Event, stream: Stream
-    ) -> tuple[Act, Stream]:
-        """The act of an event."""
-        numbers, cells, channel = params.numbers, buffers.cells, event.channel
-        (lineage, target, place, reach, second, opening, chance, replacing), stream = _shares(stream, 8)
-        kind, unit = (
-            self._of_channel([jnp.int32(x) for x in each], channel)
-            for each in zip(*self.form.units, strict=True)
+    def _view(self, params: Params, state: _State, buffers: _Buffers) -> View:
+        return View(
+            self.form,
+            params.numbers,
+            params.census,
+            params.agenda.slot,
+            buffers.cells,
+            buffers.factors,
+            state.fastest,
+            partial(self._slot, state, buffers),
+            partial(SumTree(self.most_slots).pick, buffers.weights, state.used),
         )
-        slot = SumTree(self.most_slots).pick(buffers.weights, state.used, lineage, channel)
-        own, by_gene = self._slot(state, buffers, slot), (unit == Unit.COPY) | (unit == Unit.GENOME)
-        rank = jnp.where(by_gene, own.chromosomes, _below(target, own.chromosomes))
-        source = find_chromosome(cells, own, rank, jnp.where(by_gene, _below(target, own.genes), own.genes))
-        rank, size, start = source.place - own.base, source.length, _below(place, source.length)
-
-        length = jnp.int32(1)
-        if numbers.extents:
-            goes_on = self._of_channel(
-                [numbers.extents.get(each, jnp.float64(0)) for each in self._kinds], channel
-            )
-            length = jnp.minimum(
-                1 + jnp.log(reach) / jnp.log(jnp.minimum(goes_on, 1 - 2.0**-53)), size
-            ).astype(jnp.int32)
-            length = jnp.where(source.is_ring, length, jnp.minimum(length, size - start))
-        # The middle of the interval has the same lineages as the event, and no rounding can put it outside.
-        time = event.time if numbers.decay is not None else (event.start + event.horizon) / 2
-        receive = partial(pick_recipient, params.census, own.piece, time, self.form.self_transfer)
-        piece, stream = when(kind == log.TRANSFER, lambda nobody: receive(nobody[1]), (jnp.int32(-1), stream))
-        to = jnp.where(piece < 0, slot, get(params.agenda.slot, piece))
-        partner = _below(second, own.chromosomes - 1)
-        partner = partner + (partner >= rank)
-        replaces = (
-            False
-            if numbers.replacement is None
-            else (kind == log.TRANSFER) & (replacing < numbers.replacement)
-        )
-        act = Act(kind, slot, to, rank, partner, start, length, was=start, replaces=replaces).typed()
-
-        is_segment = (kind <= log.TRANSLOCATION) & (kind != log.ORIGINATION)
-        happens = (~is_segment | (size > 0)) & ((kind != log.TRANSFER) | (piece >= 0))
-        if buffers.factors is not None:
-            factor = get(get(buffers.factors, high(get(cells, source.start + start))), channel)
-            happens &= ~is_segment | (chance * get(state.fastest, channel) < factor)
-        if numbers.max_family_size is not None:
-            checked = act._replace(length=act.length * happens)
-            happens &= self._fits_cap(
-                numbers.max_family_size, cells, source, checked, self._slot(state, buffers, to)
-            )
-        if self.form.ordered:
-            act, possible = self._on_chromosomes(
-                act, is_segment, source, nth_chromosome(cells, own, partner), own, (reach, opening)
-            )
-            happens &= possible
-        return act._replace(
-            kind=jnp.where(happens, act.kind, IDLE),
-            turn=act.turn * happens,
-            partner_turn=act.partner_turn * happens,
-        ).typed(), stream
-
-    def _on_chromosomes(
-        self, act: Act, is_segment: Array, source: Chromosome, partner: Chromosome, own: Slot, shares: Any
-    ) -> tuple[Act, Array]:
-        """The act with its turns and cuts, and whether the genome allows it."""
-        kind, size = act.kind, source.length
-        cuts, fuses, drops = kind == log.FISSION, kind == log.FUSION, kind == log.CHROMOSOME_LOSS
-        turn = act.start * source.is_ring * (cuts | fuses | (is_segment & (act.start + act.length > size)))
-        partner_turn = _below(shares[1], partner.length) * (fuses & partner.is_ring)
-        act = act._replace(
-            kind=jnp.where(drops & (size == 0), acts.DROP, kind),
-            start=jnp.where(is_segment, act.start - turn, 0),
-            length=jnp.where(cuts, 1 + _below(shares[0], size - 1), jnp.where(drops, size, act.length)),
-            turn=turn,
-            partner_turn=partner_turn,
-            was=jnp.where(is_segment, act.start, turn),
-            partner_was=partner_turn,
-        )
-        needs_two = fuses | drops | (kind == log.TRANSLOCATION)
-        return act, (~needs_two | (own.chromosomes > 1)) & (~cuts | (size > 1))
 
     def _perform(self, scene: Scene) -> Result:
         act = scene.act
@@ -333,12 +230,12 @@ class Sweep(Process):
         listed = Act(
             jnp.where(item.closes, acts.CLOSE, acts.OPEN), jnp.where(item.source < 0, slot, item.source), slot
         ).typed()
-        choose = partial(self._choose, params, state, buffers, event)
+        choose = partial(choose_act, self._view(params, state, buffers), event)
         act, stream = lax.cond(fired, choose, lambda same: (select(arrives, listed, state.act), same), stream)
 
         own, other = self._slot(state, buffers, act.slot), self._slot(state, buffers, act.to)
         other = other._replace(piece=jnp.where(arrives, item.piece, other.piece))
-        shares, stream = _shares(stream, 3)
+        shares, stream = uniforms(stream, 3)
         nodes = get(agenda.node, own.piece), get(agenda.node, other.piece)
         result = self._perform(
             Scene(self.form, numbers, buffers.cells, act, own, other, nodes, state.ids, shares)
