@@ -272,6 +272,12 @@ def test_a_family_that_explodes_meets_the_limit(engine):
     ]
 
 
+def test_an_event_that_does_nothing_does_not_hide_the_family_that_explodes():
+    model = dict(duplication=5, transfer=500, root_copies=[0, 1], max_family_size=10**6)
+    with pytest.raises(LimitError, match=r"family 1\."):
+        simulate_genomes_family(LINE, **model, max_events=5000, seed=1)
+
+
 @BOTH
 def test_nobody_to_transfer_to_and_nothing_to_transfer(engine):
     alone = simulate_genomes_family(LINE, transfer=3.0, initial_families=[2, 0], **engine)

@@ -258,6 +258,7 @@ class Sweep(Process):
             * act.length
             * (numbers.max_family_size is not None or numbers.replacement is not None)
         )
+        gains = (act.kind == log.DUPLICATION) | (act.kind == log.TRANSFER)
         after = _State(
             item=state.item + arrives,
             alive=jnp.where(arrives, item.alive, state.alive),
@@ -266,9 +267,7 @@ class Sweep(Process):
             act=result.act,
             ids=ids,
             fastest=fastest,
-            family=jnp.where(
-                act.kind <= log.TRANSFER, jnp.maximum(result.record["words"][3], 0), state.family
-            ),
+            family=jnp.where(gains, jnp.maximum(result.record["words"][3], 0), state.family),
             work=state.work + result.edit.shift_count + jnp.int64(searched) * fired,
             size=size if fastest is None else jnp.maximum(size, _CELLS_PER_FAMILY * jnp.int64(ids.family)),
             pending=pending,
