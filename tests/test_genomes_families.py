@@ -301,6 +301,9 @@ def test_nobody_to_transfer_to_and_nothing_to_transfer(engine):
         (dict(replacement=1.5), "replacement must be from 0 to 1"),
         (dict(root_copies=[1, 2], initial_families=3), "2 numbers for 3 founders"),
         (dict(families="abc"), "a list of different names"),
+        (dict(families={"a", "b"}), "a list of different names"),
+        (dict(families={"a": 3}), "a list of different names"),
+        (dict(families=5), "a list of different names"),
         (dict(record="nodes"), "'history' or 'counts'"),
     ],
 )

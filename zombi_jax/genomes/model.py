@@ -1,5 +1,6 @@
 """The keywords of a model of genomes, checked."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -174,6 +175,7 @@ class GenomeModel(Model):
         names = [] if names is None else names
         if (
             isinstance(names, str)
+            or not isinstance(names, Sequence | np.ndarray)
             or not all(isinstance(name, str) for name in names)
             or len(set(names)) < len(names)
         ):
