@@ -278,6 +278,10 @@ def test_an_event_that_does_nothing_does_not_hide_the_family_that_explodes():
         simulate_genomes_family(LINE, **model, max_events=5000, seed=1)
 
 
+def test_the_model_spells_out_a_few_root_copies():
+    assert simulate_genomes_family(LINE, root_copies=[5, 0, 2]).model["root_copies"] == "[5, 0, 2]"
+
+
 @BOTH
 def test_nobody_to_transfer_to_and_nothing_to_transfer(engine):
     alone = simulate_genomes_family(LINE, transfer=3.0, initial_families=[2, 0], **engine)

@@ -22,6 +22,7 @@ from zombi_jax.rates.modifiers import ByFamily, OnTotalDiversity
 from zombi_jax.rates.rate import Rate, checked_rate, rate_for
 
 MAX_FOUNDERS, MAX_CHROMOSOMES = 10**7, 1024
+_SHOWN = 32  # the most root copies that the text of a model spells out
 SEGMENTAL = [kind for kind in range(log.TRANSLOCATION + 1) if kind != log.ORIGINATION]
 _GENES = Rule(
     f"a whole number from 0 to {MAX_FOUNDERS:,}", lambda x: inputs.COUNT.holds(x) & (x <= MAX_FOUNDERS)
@@ -196,7 +197,10 @@ class GenomeModel(Model):
                 raise ValueError(
                     f"root_copies has {copies.shape[-1]:,} numbers for {int(count) + len(names):,} founders"
                 )
-            self._text["root_copies"] = f"<{copies.size:,} values>"
+            is_short = copies.ndim == 1 and len(copies) <= _SHOWN
+            self._text["root_copies"] = (
+                str(copies.astype(int).tolist()) if is_short else f"<{copies.size:,} values>"
+            )
             self._numbers |= {"root_copies": copies} if copies.ndim == 2 else {}
         return {str(name): int(count) + index for index, name in enumerate(names)}, copies
 
