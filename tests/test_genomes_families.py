@@ -282,6 +282,12 @@ def test_the_model_spells_out_a_few_root_copies():
     assert simulate_genomes_family(LINE, root_copies=[5, 0, 2]).model["root_copies"] == "[5, 0, 2]"
 
 
+def test_too_many_founders_for_the_tree_are_not_blamed_on_max_events():
+    tree = parse_trees(f"({','.join(f't{tip}:1' for tip in range(250))});")
+    with pytest.raises(LimitError, match="fewer founders or a smaller tree"):
+        simulate_genomes_family(tree, initial_families=300_000, max_family_size=10**6)
+
+
 @BOTH
 def test_nobody_to_transfer_to_and_nothing_to_transfer(engine):
     alone = simulate_genomes_family(LINE, transfer=3.0, initial_families=[2, 0], **engine)

@@ -107,12 +107,13 @@ class Evolve:
         status, family = batch.outcomes.status[row], batch.outcomes.summary[1][row]
         if status == Status.RATE_OVERFLOW:
             return LimitError(f"the total rate of replicate {job.ids[row]} overflowed; lower the rates")
-        passed = f"max_events={self.max_events:,} steps"
+        passed, remedy = f"max_events={self.max_events:,} steps", "raise max_events"
         if status == Status.SIZE_LIMIT:
             passed = f"{sweep.MAX_CELLS:,} for the genes of a genome times the leaves of the tree"
+            remedy = "use fewer founders or a smaller tree"
         return LimitError(
             f"replicate {job.ids[row]} passed the limit of {passed}, at an event of family {family}. "
             "A family explodes if duplication and transfer outweigh loss for long. Lower those rates, give "
-            "max_family_size, raise max_events, or keep such replicates as flagged rows with on_limit='flag' "
+            f"max_family_size, {remedy}, or keep such replicates as flagged rows with on_limit='flag' "
             "(--on-limit flag)"
         )
