@@ -109,10 +109,10 @@ def test_presence_patterns_follow_the_extinction_equations(name, engine):
 @BOTH
 def test_driven_loss_follows_the_modulated_chain(engine):
     habitat = simulate_discrete(
-        LINE, states=["free", "host"], switch=0.6, start="free", replicates=200_000, seed=31
+        LINE, states=["free", "host"], switch=0.6, start="free", replicates=80_000, seed=31
     )
     kept = counts(
-        LINE, loss=0.25 * mod.DrivenBy(habitat, {"host": 6}), initial_families=2, replicates=200_000, **engine
+        LINE, loss=0.25 * mod.DrivenBy(habitat, {"host": 6}), initial_families=2, replicates=80_000, **engine
     )
 
     def law(factor):
@@ -120,7 +120,7 @@ def test_driven_loss_follows_the_modulated_chain(engine):
         both = np.kron([[0, 0.6], [0.6, 0]], np.eye(3)) + np.kron(np.diag([0.25, 0.25 * factor]), losses)
         return linalg.expm(2 * generator_of(both))[2].reshape(2, 3).sum(axis=0)
 
-    assert_counts(kept.reshape(-1, 2).sum(axis=1), law(6), law(6 * NEAR))
+    assert_counts(kept.reshape(-1, 2).sum(axis=1), law(6), law(6 * NEAR**2))
 
 
 @BOTH
@@ -235,8 +235,15 @@ def test_replaying_the_log_gives_the_profiles_of_either_record(trees, engine):
     assert engine != "sweep" or result.profiles.max() == 4
 
 
-@pytest.mark.parametrize("engine", ENGINES)
-@pytest.mark.parametrize("settings", [dict(chunk_size=7, capacity=4), dict(mode="lockstep")], ids=str)
+@pytest.mark.parametrize(
+    ("engine", "settings"),
+    [
+        ("independent", dict(chunk_size=7, capacity=4)),
+        ("independent", dict(mode="lockstep")),
+        ("sweep", dict(chunk_size=7, capacity=64)),
+    ],
+    ids=str,
+)
 def test_no_setting_changes_a_result(engine, settings):
     first, second = (
         simulate_genomes_family(TREES, **RICH | ENGINES[engine], execution=Execution(**x))

@@ -141,7 +141,7 @@ def test_records_and_settings_change_no_replicate_and_survive_storage(model, tmp
 
 def test_a_history_adds_up_to_the_other_outputs():
     for run in simulate(MarkovChain(Q), 2.0, history=True, replicates=30, seed=2):
-        states, times = np.append(0, run.history.state), np.concatenate([[0], run.history.time, [2]])
+        states, times = np.pad(run.history.state, (1, 0)), np.concatenate([[0], run.history.time, [2]])
         np.testing.assert_allclose(run.occupation, np.bincount(states, np.diff(times), 3))
         np.testing.assert_array_equal(
             run.transitions.ravel(), np.bincount(3 * states[:-1] + states[1:], minlength=9)

@@ -94,7 +94,9 @@ def segment_columns(part: Part, forest: Forest, events: Table) -> dict[str, pa.A
     move[is_split | (np.append(keys, -1)[move] != wanted)] = -1
     columns = {title: moves[name] for title, name in _SEGMENT.items()}
     columns["event"] = np.arange(len(keys)) - moves.spread(moves.offsets[:-1])
-    return {title: _unless_negative(np.append(x, -1)[move]) for title, x in columns.items()}
+    return {
+        title: _unless_negative(np.pad(x, (0, 1), constant_values=-1)[move]) for title, x in columns.items()
+    }
 
 
 def logs_of(part: Part, numbered: bool, hosts: Hosts, labels: pa.Array) -> dict[str, Text]:

@@ -31,6 +31,7 @@ _CHROMOSOMES = Rule(
     f"a whole number from 1 to {MAX_CHROMOSOMES:,}",
     lambda x: inputs.POSITIVE_COUNT.holds(x) & (x <= MAX_CHROMOSOMES),
 )
+_DECAY = Rule("from 0 to 1e12", lambda x: (x >= 0) & (x <= 1e12))
 _EXTENT = Rule("a mean of at least 1 gene", lambda x: (x >= 1) & (x < np.inf))
 
 
@@ -88,8 +89,8 @@ class GenomeModel(Model):
         self._speed = self._modifiers("family_speed", ByFamily, "ByFamily(...)")
         self._weights = self._checked_recipients()
         self._names, self._root_copies = self._checked_founders()
-        replacement = given["replacement"]
-        given["replacement"] = float(replacement) if isinstance(replacement, bool | np.bool_) else replacement
+        if np.asarray(given["replacement"]).dtype == bool:
+            given["replacement"] = np.asarray(given["replacement"], float)
         self._number("replacement", inputs.FRACTION, neutral=0)
         self._number("max_family_size", inputs.POSITIVE_COUNT)
         self._circular = self._checked_karyotype() if ordered else None
@@ -159,9 +160,7 @@ class GenomeModel(Model):
         to = self._given["transfer_to"]
         to = {"uniform": None, "distance": Distance()}.get(to, to) if isinstance(to, str) else to
         if isinstance(to, Distance):
-            decay = self._numbers["transfer_to.decay"] = checked(
-                "the decay of Distance", to.decay, inputs.NON_NEGATIVE
-            )
+            decay = self._numbers["transfer_to.decay"] = checked("the decay of Distance", to.decay, _DECAY)
             self._text["transfer_to"], to = f"Distance({show(decay)})", None
         self._given["transfer_to"] = to
         if self._given["self_transfer"]:
@@ -212,8 +211,12 @@ class GenomeModel(Model):
         self._given["chromosomes"] = 1 if self._given["chromosomes"] is None else self._given["chromosomes"]
         self._number("chromosomes", _CHROMOSOMES)
         topology = self._given["topology"]
-        shapes = [topology] * MAX_CHROMOSOMES if isinstance(topology, str) else list(np.ravel(topology))
-        if not set(shapes) <= {"circular", "linear"}:
+        shapes = (
+            [topology] * MAX_CHROMOSOMES
+            if isinstance(topology, str)
+            else list(np.ravel(np.array(topology, object)))
+        )
+        if not all(shape in ("circular", "linear") for shape in shapes):
             raise ValueError(
                 f"topology must be 'circular' or 'linear', or a list of those, not {topology!r:.80}"
             )
