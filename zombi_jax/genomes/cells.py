@@ -13,6 +13,9 @@ from jax import Array, lax
 
 from zombi_jax.engine.xla import get, put
 
+SPARE = 16  # cells after the last slot, which a block or a record may run into
+_BLOCK = 8
+
 
 def cell(high: Any, middle: Any, flag: Any) -> Array:
     """A header or a gene."""
@@ -76,37 +79,49 @@ def moved(source: Any, count: Any, before: Any, flip: Any = 0) -> Edit:
     return edit.shifting(start, stop, jnp.where(is_back, count, -count))
 
 
+def _copy(
+    cells: Array, source: Any, step: Any, to: Any, stride: Any, count: Any, change: Any = None, width: int = 1
+) -> Array:
+    """Copy `count` blocks of cells. The last `SPARE` cells of the buffer take a write that means nothing."""
+
+    # XLA would copy a buffer that a turn read before writing, so each turn writes what the last one read.
+    def turn(index: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        cells, block = carry
+        place = jnp.where(index < 0, len(cells) - SPARE, to + index * stride)
+        cells = lax.dynamic_update_slice_in_dim(
+            cells, change(block, index) if change else block, jnp.uint32(place), 0
+        )
+        return cells, lax.dynamic_slice_in_dim(cells, jnp.uint32(source + (index + 1) * step), width)
+
+    turns = jnp.where(count > 0, count, -1).astype(jnp.int32)
+    return lax.fori_loop(jnp.int32(-1), turns, turn, (cells, jnp.zeros(width, jnp.int64)))[0]
+
+
+def _shift(edit: Edit, cells: Array) -> Array:
+    """Whole blocks and then single cells, from the end that moves away from the rest."""
+    is_up, left = edit.shift_by > 0, edit.shift_count
+    for width in _BLOCK, 1:
+        first = edit.shift_from + jnp.where(is_up, left - width, edit.shift_count - left)
+        step, count = jnp.where(is_up, -width, width).astype(jnp.int32), lax.div(left, jnp.int32(width))
+        cells, left = (
+            _copy(cells, first, step, first + edit.shift_by, step, count, width=width),
+            left - count * width,
+        )
+    return cells
+
+
 def carry_out(edit: Edit, cells: Array, scratch: Array) -> Array:
-    """The cells after an edit. `scratch` is a free slot, whose first cell takes writes that mean nothing."""
-
-    def copy(
-        cells: Array, source: Array, step: Any, to: Array, stride: Any, count: Array, change: Any
-    ) -> Array:
-        # XLA would copy a buffer that a turn read before writing, so each turn writes what the last one read.
-        def turn(index: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-            cells = put(carry[0], jnp.where(index < 0, scratch, to + index * stride), change(carry[1], index))
-            return cells, get(cells, source + (index + 1) * step)
-
-        return lax.fori_loop(jnp.int32(-1), jnp.where(count > 0, count, -1), turn, (cells, jnp.int64(0)))[0]
+    """The cells after an edit. `scratch` is a free slot."""
 
     def taken(gene: Array, index: Array) -> Array:
         return jnp.where(edit.lines < 0, gene, cell(high(gene), edit.lines + index, gene & 1)) ^ edit.flip
 
-    cells = copy(
-        cells,
-        edit.source + edit.flip * (edit.count - 1),
-        1 - 2 * edit.flip,
-        scratch + 1,
-        1,
-        edit.count,
-        taken,
+    cells = _copy(
+        cells, edit.source + edit.flip * (edit.count - 1), 1 - 2 * edit.flip, scratch, 1, edit.count, taken
     )
-    is_up = edit.shift_by > 0
-    first, step = edit.shift_from + is_up * (edit.shift_count - 1), jnp.where(is_up, -1, 1).astype(jnp.int32)
-    cells = copy(cells, first, step, first + edit.shift_by, step, edit.shift_count, lambda same, _: same)
-    cells = copy(cells, scratch + 1, 1, edit.to, 1, edit.count, lambda same, _: same)
+    cells = _copy(_shift(edit, cells), scratch, 1, edit.to, 1, edit.count)
     for place, value in (edit.place, edit.value), (edit.other_place, edit.other_value):
-        cells = put(cells, jnp.where(place < 0, scratch, place), value)
+        cells = put(cells, jnp.where(place < 0, len(cells) - 1, place), value)
     return cells
 
 

@@ -22,15 +22,10 @@ from zombi_jax.errors import Status
 from zombi_jax.genomes import acts, log
 from zombi_jax.genomes.acts import IDLE, Act, Ids, Result, Scene
 from zombi_jax.genomes.agenda import Agenda
-from zombi_jax.genomes.cells import (
-    Edit,
-    Slot,
-    carry_out,
-)
+from zombi_jax.genomes.cells import SPARE, Edit, Slot, carry_out
 from zombi_jax.genomes.choice import View, choose_act
 from zombi_jax.genomes.numbers import Form, Numbers, Unit, family_factors
 from zombi_jax.genomes.recipients import Census
-from zombi_jax.genomes.records import WIDTH
 from zombi_jax.rates.factors import crowded
 
 MAX_CELLS = 2**26
@@ -98,7 +93,7 @@ class Sweep(Process):
             jnp.zeros((capacity // _CELLS_PER_FAMILY + 1, len(self._kinds))) if self.form.by_family else None
         )
         return _Buffers(
-            jnp.zeros(capacity + WIDTH, jnp.int64),
+            jnp.zeros(capacity + SPARE, jnp.int64),
             jnp.zeros((self.most_slots, 3), jnp.int32),
             weights,
             families,
@@ -136,7 +131,7 @@ class Sweep(Process):
         return state.size
 
     def _stride(self, state: _State, buffers: _Buffers) -> Array:
-        return lax.div(jnp.int32(len(buffers.cells) - WIDTH), state.slots + 1)
+        return lax.div(jnp.int32(len(buffers.cells) - SPARE), state.slots + 1)
 
     def store(self, state: _State, buffers: _Buffers) -> _Buffers:
         pending = state.pending
