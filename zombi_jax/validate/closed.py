@@ -10,7 +10,7 @@ from zombi_jax.traits import simulate_continuous, simulate_discrete
 from zombi_jax.validate.report import STATES, Check, Comparison, Fault, Findings
 from zombi_jax.validate.scores import LEAST_VARIANCE, combined, two_sided
 
-_TIPS, _BATCH = 50, 2**16
+_TIPS, _BATCH = 50, 2**13
 _RATE, _PULL, _OPTIMUM = 1.5, 0.4, 2.0
 _CHANGE, _SLOWED = 2.0, 0.3  # when the rates change, and by what factor
 _GENERATOR = np.array([[-1.5, 1.0, 0.5], [0.2, -0.2, 0.0], [2.0, 1.0, -3.0]])
