@@ -1,0 +1,5 @@
+"""Summary statistics of simulated and of real data."""
+
+from zombi_jax.stats.summarize import summarize
+
+__all__ = ["summarize"]
