@@ -10,10 +10,11 @@ from zombi_jax.gillespie.runs import Runs
 from zombi_jax.io.manifest import NAME
 from zombi_jax.io.store import open_run
 from zombi_jax.joint.runs import JointRuns
+from zombi_jax.sequences.sequences import Sequences
 from zombi_jax.species.trees import SpeciesTrees
 from zombi_jax.traits.traits import Traits
 
-LEVELS = {kind.level: kind for kind in (SpeciesTrees, JointRuns, Traits, Genomes, Runs)}
+LEVELS = {kind.level: kind for kind in (SpeciesTrees, JointRuns, Traits, Genomes, Sequences, Runs)}
 
 
 def holds_run(folder: Path) -> bool:

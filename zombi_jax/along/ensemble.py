@@ -1,12 +1,16 @@
 """What the results of the levels on given trees have in common."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
+from zombi_jax.engine.plan import host_memory
+from zombi_jax.errors import LimitError
+from zombi_jax.ragged import Table
 from zombi_jax.results.ensemble import Ensemble, One
-from zombi_jax.results.part import Part
+from zombi_jax.results.part import Part, whole
 from zombi_jax.species.trees import SpeciesTrees
 
 
@@ -51,6 +55,36 @@ class OnTrees(Ensemble[One]):
     def trees_of(self, part: Part) -> Part:
         """The tree of each row of one of its parts."""
         return self.trees_with(part.columns["tree"])
+
+    def complete_trees_of(self, part: Part) -> Part:
+        """The same, with no nodes where the row is flagged."""
+        trees, flagged = self.trees_of(part), part.columns["status"] != 0
+        if not flagged.any():
+            return trees
+        tables = {name: table.emptied(flagged) for name, table in trees.tables.items()}
+        return Part(trees.columns | {"status": part.columns["status"]}, tables)
+
+    def _padded(self, table_of: Callable[[Part], Table], name: str, width: int | None = None) -> np.ndarray:
+        """A column of a table of each part, with an axis for its entries that is padded with NaN or -1."""
+        if width is None:
+            width = max(int(table_of(whole(part)).counts.max(initial=0)) for part in self._parts)
+        like = table_of(self._parts[0].take(slice(0, 0)))[name]
+        shape = len(self), width, *like.shape[1:]
+        if (size := np.prod(shape, dtype=float) * like.itemsize) > host_memory() / 2:
+            raise LimitError(
+                f"{len(self):,} rows, padded to the widest tree's {width:,} values, would take "
+                f"{size / 1e9:,.1f} GB; take some rows at a time, as in result[:1000]"
+            )
+        padded = np.empty(shape, like.dtype)
+        for start, part in zip(self._starts, self._parts, strict=False):
+            table, block = table_of(whole(part)), padded[start : start + len(part)]
+            if (table.counts == width).all():
+                block[:] = table[name].reshape(block.shape)
+            else:
+                block[:] = np.nan if like.dtype.kind == "f" else -1
+                block[np.arange(width) < table.counts[:, None]] = table[name]
+        padded.flags.writeable = False
+        return padded
 
     def _inputs_in_use(self) -> dict[str, Ensemble[Any]]:
         return {"trees": self.trees}

@@ -71,3 +71,13 @@ def draw_factors(
     # Not abreast: vector code rounds these draws differently, so results would depend on the size of a chunk.
     job = walk_job(_Factors(len(spreads)), branches, rows, follows_split(branches), spreads, address)
     return plan.run_whole(job, cancelled)[1]
+
+
+def draw_family_factors(
+    counts: np.ndarray, spreads: Spreads, address: Address, plan: Plan, cancelled: Cancelled
+) -> np.ndarray:
+    """A factor for each of so many families in each replicate, end to end."""
+    nowhere = np.zeros(counts.sum(), np.int32)
+    families = Table.of(counts, {"node": nowhere, "source": nowhere, "closes": nowhere == 0})
+    address = address._replace(level=factors_level(address.level))
+    return draw_factors(families, np.arange(len(counts)), (spreads,), address, plan, cancelled)[:, 0]

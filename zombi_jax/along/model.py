@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from zombi_jax.along.ensemble import OnTrees
 from zombi_jax.along.ratemap import Ground
+from zombi_jax.along.setting import Setting
 from zombi_jax.engine.job import Cancelled
 from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.random import Level
@@ -28,7 +30,7 @@ class Model:
     """A checked model.
 
     Attributes:
-        rates, regimes, fading: As for `Setting`.
+        rates, regimes, fading, carrier: As for `Setting`.
         cpu_only: Whether its steps are too unequal for lockstep.
         row_bytes: The size of the parameters of one replicate, if they are more than a few numbers.
         record_bytes: The size of what one step records.
@@ -38,6 +40,7 @@ class Model:
     rates: Sequence[Rate]
     regimes: Sequence[Any] = ()
     fading: np.ndarray | None = None
+    carrier: OnTrees[Any] | None = None
     cpu_only = False
     row_bytes = 1
     record_bytes = 8
@@ -53,6 +56,14 @@ class Model:
     def layout(self) -> dict[str, Any]:
         """What it takes to read the result."""
         raise NotImplementedError
+
+    def prepare(self, setting: Setting) -> float:
+        """Check the trees before any work, and tell the bytes that the result is sure to take."""
+        return 0
+
+    def costs(self, rows: slice) -> Any:
+        """The steps that each of some rows takes besides its pieces, as far as that is known."""
+        return 0
 
     def evolver(self, rows: slice) -> Evolver:
         """The work on some rows, for a worker that may be in another process."""

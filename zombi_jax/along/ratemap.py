@@ -81,14 +81,53 @@ class RateMap:
     def lengths(self) -> np.ndarray:
         return self.pieces["end"] - self.pieces["start"]
 
+    def _piece_at(self, rows: np.ndarray, nodes: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """The first piece of each branch that lasts until a time."""
+        keys = keyed(self.pieces.rows << 32 | self.pieces["node"], self.pieces["end"])
+        return np.searchsorted(keys, keyed(rows << 32 | nodes, times))
+
+    def branch_means(self) -> Table:
+        """For each row of the map, the mean of the first factor on each branch, as the column `mean`."""
+        closes, factor = self.pieces["closes"], self.factors[:, 0]
+        return Table(
+            np.searchsorted(np.flatnonzero(closes), self.pieces.offsets),
+            {"mean": factor if closes.all() else _means(np.cumsum(closes) - closes, self.lengths, factor)},
+        )
+
+    def means_between(
+        self, rows: np.ndarray, nodes: np.ndarray, start: np.ndarray, end: np.ndarray
+    ) -> np.ndarray:
+        """The mean of the first factor on some stretches, each of one branch in a row of the map."""
+        pieces, factor = self.pieces, self.factors[:, 0]
+        if pieces["closes"].all() and self._diversity is None:
+            return factor[pieces.offsets[rows] + nodes]
+        first, last = self._piece_at(rows, nodes, start), self._piece_at(rows, nodes, end)
+        parts = Table.of(last + 1 - first, {})
+        owner, piece = parts.rows, np.arange(parts.offsets[-1]) + parts.spread(first - parts.offsets[:-1])
+        whole = pieces["start"][piece], pieces["end"][piece]
+        start, end, factor = (
+            np.maximum(whole[0], start[owner]),
+            np.minimum(whole[1], end[owner]),
+            factor[piece],
+        )
+        if self._diversity is not None:
+            own, in_factor = (self._diversity.mean(rows[owner], *times) for times in ((start, end), whole))
+            factor = factor * own / np.where(in_factor > 0, in_factor, 1)
+        return _means(owner, end - start, factor)
+
     def real_times(self, replicates: np.ndarray, nodes: np.ndarray, times: np.ndarray) -> np.ndarray:
         """The times of events that were drawn at each piece's factor, which may be the mean of many."""
         if self._diversity is None:
             return times
         pieces, rows = self.pieces, self.rows[replicates]
-        keys = keyed(pieces.rows << 32 | pieces["node"], pieces["end"])
-        piece = np.searchsorted(keys, keyed(rows << 32 | nodes, times))
+        piece = self._piece_at(rows, nodes, times)
         return self._diversity.real_times(rows, pieces["start"][piece], pieces["end"][piece], times)
+
+
+def _means(groups: np.ndarray, weights: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """The weighted mean in each group. In a group without weight, all count alike."""
+    weights = np.where(np.bincount(groups, weights)[groups] > 0, weights, 1)
+    return np.bincount(groups, weights * values) / np.bincount(groups, weights)
 
 
 def _driver_steps(driver: History | Painter, ground: Ground, nodes: Nodes, branches: Table) -> Steps:

@@ -61,7 +61,10 @@ def run(
     execution: Any,
 ) -> Result:
     """The rest of a public call, once its model is checked."""
-    setting = Setting(trees, model.rates, model.numbers(), replicates, model.regimes, model.fading)
+    setting = Setting(
+        trees, model.rates, model.numbers(), replicates, model.regimes, model.fading, model.carrier
+    )
+    least_bytes = model.prepare(setting)
     settings, level = checked_execution(execution), driven_level(model.level, setting.depth)
     origin = origin_of(
         kind.level, resolve_seed(seed), model.text(), model.layout() | {"depth": setting.depth}
@@ -72,7 +75,7 @@ def run(
     varying = {name: values for name, values in model.numbers().items() if values.ndim}
 
     def chunk_for(rows: slice) -> _Chunk:
-        rows, cost = setting.trimmed(rows, plan.budget)
+        rows, cost = setting.trimmed(rows, plan.budget, model.costs(rows))
         ground = setting.ground(rows, origin.seed, level, settings.capacity)
         return _Chunk(ground, model.evolver(rows), plan, {name: x[rows] for name, x in varying.items()}, cost)
 
@@ -83,7 +86,8 @@ def run(
         plan,
         settings,
         most_rows=max(1, _CHUNK_BYTES // model.row_bytes) if varying else len(setting.ids),
-        alike=not varying and len(setting.trees) == 1,
+        alike=not varying and len(setting.trees) == 1 and model.carrier is None,
+        least_bytes=least_bytes,
         out=out,
         overwrite=overwrite,
         inputs=None if out is None else {"trees": setting.trees_in_use},

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from zombi_jax.along.drivers import History
+from zombi_jax.along.ensemble import OnTrees
 from zombi_jax.along.ratemap import Ground, Painter, Terms
 from zombi_jax.along.walk import Address
 from zombi_jax.engine.job import id_array
@@ -58,8 +59,9 @@ def _ids_of(inputs: Sequence[Ensemble[Any]], replicates: Any, numbers: Mapping[s
     if replicates is not None or (len(longest) == 1 and arrays and arrays[1] > 1):
         return replicate_ids(replicates, numbers)
     if arrays and arrays[1] != len(longest):
+        nouns = {"species": "trees", "genomes": "genome runs"}
         raise ValueError(
-            f"there are {len(longest):,} {'trees' if longest is inputs[0] else 'replicates of the driver'}, "
+            f"there are {len(longest):,} {nouns.get(longest.level, 'replicates of the driver')}, "
             f"but {arrays[0]} has length {arrays[1]:,}; give one value for each, or ask for "
             f"replicates={arrays[1]}, which take turns on them"
         )
@@ -74,6 +76,7 @@ class Setting:
         numbers: Every number of the model, by name.
         regimes: Drivers whose states are wanted for something other than a rate. They come first.
         fading: What the map will be asked to weight `OnTotalDiversity` by, or None.
+        carrier: A run on the trees whose replicates take their place, each with its own tree.
     """
 
     def __init__(
@@ -84,8 +87,9 @@ class Setting:
         replicates: Any,
         regimes: Sequence[Any] = (),
         fading: np.ndarray | None = None,
+        carrier: OnTrees[Any] | None = None,
     ) -> None:
-        self.trees, self._rates = _as_trees(trees), rates
+        self.trees, self._rates, self._carrier = _as_trees(trees), rates, carrier
         sources = [*regimes, *(each.source for rate in rates for each in rate.of_kind(DrivenBy))]
         if named := [source for source in sources if isinstance(source, str)]:
             raise ValueError(
@@ -96,7 +100,7 @@ class Setting:
         self._histories = [driver for driver in self._drivers if not isinstance(driver, Clade)]
         if not all(map(len, self._histories)):
             raise ValueError("the driving trait has no replicates")
-        inputs = [self.trees, *self._histories]
+        inputs = [self.trees if carrier is None else carrier, *self._histories]
         self.ids = _ids_of(inputs, replicates, numbers)
         self._aligned = [
             each
@@ -121,16 +125,23 @@ class Setting:
         self._epochs = epoch_count(rates, ()) if any(rate.of_kind(OnTime) for rate in rates) else 0
         self._same_caps = not any(rate.of_kind(OnTotalDiversity) for rate in rates[1:])
 
-    def _rows_in(self, ensemble: Ensemble[Any], rows: slice) -> np.ndarray:
+    def rows_in(self, ensemble: Ensemble[Any], rows: slice) -> np.ndarray:
+        """The row of an input that each of some replicates has."""
         if any(ensemble is each for each in self._aligned):
             return np.arange(rows.start, rows.stop)
         return id_array(self.ids[rows]) % len(ensemble)
 
+    def tree_rows(self, rows: slice) -> np.ndarray:
+        """The row of the tree of each of some replicates."""
+        if self._carrier is None:
+            return self.rows_in(self.trees, rows)
+        return self.trees.rows_with(self._carrier.tree_ids[self.rows_in(self._carrier, rows)])
+
     @property
     def trees_in_use(self) -> SpeciesTrees:
-        if len(self.ids) >= len(self.trees):
+        if len(self.ids) >= len(self.trees if self._carrier is None else self._carrier):
             return self.trees
-        return self.trees[np.unique(self._rows_in(self.trees, slice(0, len(self.ids))))]
+        return self.trees[np.unique(self.tree_rows(slice(0, len(self.ids))))]
 
     @cached_property
     def _sizes(self) -> np.ndarray:
@@ -143,20 +154,23 @@ class Setting:
         )
         return np.maximum(nodes, 1) * (1 + (self._epochs + nodes * (not self._same_caps)) // 8)
 
-    def trimmed(self, rows: slice, budget: float) -> tuple[slice, int]:
-        """As many of the first rows as the budget allows, at least one, and about what they cost."""
-        pieces = self._sizes[self._rows_in(self.trees, rows)]
+    def trimmed(self, rows: slice, budget: float, own: Any = 0) -> tuple[slice, int]:
+        """As many of the first rows as the budget allows, at least one, and about what they cost.
+
+        `own` is what each costs besides its pieces.
+        """
+        pieces = self._sizes[self.tree_rows(rows)]
         for history in self._histories:
             for counts in history.event_counts.values():
-                pieces += counts[self._rows_in(history, rows)].clip(0)
+                pieces += counts[self.rows_in(history, rows)].clip(0)
         pieces[1 : len(self.trees) if self._is_shared else None] *= _MAP_COST
-        costs = np.cumsum(pieces)
+        costs = np.cumsum(pieces + own)
         count = max(1, int(np.searchsorted(costs, budget)))
         return slice(rows.start, rows.start + count), int(costs[count - 1])
 
     def _history(self, driver: Any, rows: slice) -> History:
-        part = driver.take(self._rows_in(driver, rows)[: 1 if len(driver) == 1 else None])
-        wanted = self.trees.replicate_ids[self._rows_in(self.trees, rows)]
+        part = driver.take(self.rows_in(driver, rows)[: 1 if len(driver) == 1 else None])
+        wanted = self.trees.replicate_ids[self.tree_rows(rows)]
         is_known = driver.given_trees is self.trees and (part.columns["tree"] == wanted).all()
         return History(part, None if is_known else driver.trees_of(part))
 
@@ -170,7 +184,7 @@ class Setting:
 
     def ground(self, rows: slice, seed: int, level: int, capacity: int | None) -> Ground:
         """What the rate map of some rows is made from."""
-        distinct, tree_rows = np.unique(self._rows_in(self.trees, rows), return_inverse=True)
+        distinct, tree_rows = np.unique(self.tree_rows(rows), return_inverse=True)
         return Ground(
             self.trees.take(distinct),
             tree_rows,

@@ -84,10 +84,10 @@ class Job:
         )
 
 
-def padded_table(column: np.ndarray) -> np.ndarray:
+def padded_table(column: np.ndarray, least: int = 0) -> np.ndarray:
     """A column as one row of parameters for all replicates, with zeros after it up to one of few lengths."""
     length = _SHORTEST_TABLE
-    while length < len(column) + 2:
+    while length < max(len(column), least) + 2:
         length *= GROWTH
     # Untouched zeros take no memory, and XLA reads an array in place if it is aligned.
     size = length * column.itemsize * math.prod(column.shape[1:])

@@ -31,6 +31,7 @@ class Level(IntEnum):
     THRESHOLD = 6
     JOINT = 7
     GENOMES = 8
+    SEQUENCES = 9
 
 
 def driven_level(level: int, depth: int) -> int:
@@ -155,3 +156,18 @@ def gamma_pair(shape: Array, stream: Stream) -> tuple[Array, Stream]:
     cubes, stream = lax.while_loop(lambda carry: jnp.any(carry[0] == 0), propose, (jnp.zeros(2), stream))
     shrink, stream = _uniform_pair(stream)
     return cubes * (centre / shape) * select(small, shrink ** (1 / shape), 1.0), stream
+
+
+def substream(stream: Stream, index: Any) -> Stream:
+    """One of many independent streams that a stream stands for, so that draws can be made in any order.
+
+    Each word is the output at `index` of a SplitMix64 generator (Steele, Lea and Flood 2014).
+    """
+
+    def mixed(word: Array) -> Array:
+        word = word + (jnp.uint64(index) + 1) * np.uint64(0x9E3779B97F4A7C15)
+        word = (word ^ word >> 30) * np.uint64(0xBF58476D1CE4E5B9)
+        word = (word ^ word >> 27) * np.uint64(0x94D049BB133111EB)
+        return word ^ word >> 31
+
+    return Stream(*map(mixed, stream))

@@ -91,3 +91,12 @@ def compile_once(build: Callable[..., Any]) -> Callable[..., Any]:
             return cached(*args)
 
     return shared
+
+
+@custom_vmap
+def in_any_lane(condition: Array) -> Array:
+    """The condition of a loop whose extra turns are harmless. Under `vmap`, one lane keeps all going."""
+    return condition
+
+
+in_any_lane.def_vmap(lambda _size, _batched, condition: (in_any_lane(condition.any()), False))

@@ -15,7 +15,7 @@ from zombi_jax.errors import LimitError
 from zombi_jax.genomes import log
 from zombi_jax.ragged import Table, keyed, offsets_of
 from zombi_jax.species.fates import EXTANT, EXTINCT, FATES, SPECIATION
-from zombi_jax.species.nodes import Nodes
+from zombi_jax.species.nodes import Nodes, links_of
 
 KINDS = (*FATES, "loss", "duplication", "transfer", "root_copy")  # what ends a copy
 LOSS, DUPLICATION, TRANSFER, ROOT_COPY = range(EXTANT + 1, len(KINDS))
@@ -113,6 +113,14 @@ def copies_added(genes: Table, hosts: Hosts) -> np.ndarray:
     return np.where(log.is_loss(genes["kind"]), -below, below + 1 + (_KIND_OF[genes["kind"]] != LOSS))
 
 
+def copy_counts(genes: Table, hosts: Hosts) -> np.ndarray:
+    """The nodes and the extant tips of each replicate's gene trees, as two rows."""
+    target, before = hosts.entries(genes, "target"), offsets_of(hosts.nodes.fate[hosts.by_rank] == EXTANT)
+    tips = (before[hosts.lasts + 1] - before[hosts.ranks])[target]
+    added = copies_added(genes, hosts), np.where(log.is_loss(genes["kind"]), -tips, tips)
+    return np.array([np.diff(offsets_of(each)[genes.offsets]) for each in added])
+
+
 def _stays(starts: list[np.ndarray], stops: list[np.ndarray]) -> np.ndarray:
     """Every number of some stretches that do not overlap, ascending."""
     low, high = np.sort(np.concatenate(starts)), np.sort(np.concatenate(stops))
@@ -123,16 +131,6 @@ def _stays(starts: list[np.ndarray], stops: list[np.ndarray]) -> np.ndarray:
             "take one family at a time, with gene_tree(family)"
         )
     return np.repeat(low - offsets[:-1], high - low) + np.arange(offsets[-1])
-
-
-def _links(parent: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The first daughter and the next sister of each entry."""
-    order = np.argsort(parent, kind="stable")[np.count_nonzero(parent < 0) :]
-    is_first = np.diff(parent[order], prepend=-1) > 0
-    child, sibling = np.full(len(parent), -1), np.full(len(parent), -1)
-    child[parent[order[is_first]]] = order[is_first]
-    sibling[order[:-1]] = np.where(is_first[1:], -1, order[1:])
-    return child, sibling
 
 
 def forest_of(genes: Table, hosts: Hosts, trees: np.ndarray, count: int, first_copy: int = 0) -> Forest:
@@ -166,7 +164,7 @@ def forest_of(genes: Table, hosts: Hosts, trees: np.ndarray, count: int, first_c
     above = np.searchsorted(stays, stays - rank + ranks[species.parent[host]], side="right")
     parent[firsts[:-1]] = firsts[above] - 1
     parent[firsts[np.searchsorted(stays, opening)]] = ended[begins]
-    child, sibling = _links(parent)
+    child, sibling = links_of(parent)
 
     host, begun_by, ends = host.repeat(sizes), begins[order][place].repeat(sizes), ended >= 0
     end, kind, victim = species.end[host], species.fate[host], np.full(len(host), -1)

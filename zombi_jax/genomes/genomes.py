@@ -11,7 +11,7 @@ import numpy as np
 from zombi_jax.along.ensemble import OnTrees
 from zombi_jax.engine.plan import host_memory
 from zombi_jax.errors import LimitError
-from zombi_jax.genomes.forest import Forest, Hosts, hosts_of, whole_forest
+from zombi_jax.genomes.forest import Forest, Hosts, copy_counts, hosts_of, whole_forest
 from zombi_jax.genomes.genome import Genome
 from zombi_jax.genomes.log import GENES, PROFILES
 from zombi_jax.genomes.presence import LAYOUT, presence_of
@@ -20,6 +20,20 @@ from zombi_jax.results.part import Part, whole
 from zombi_jax.results.summary import Reader, describe
 from zombi_jax.species.nodes import nodes_of
 from zombi_jax.traits.traits import Traits
+
+
+def checked_family(family: int | str, names: dict[str, int], count: int) -> int:
+    """The id of a family that is given by its id or its name."""
+    if isinstance(family, str):
+        if family not in names:
+            known = f"the names are {str(list(names))[1:-1]:.300}" if names else "none has a name"
+            raise ValueError(f"there is no family {family!r}; {known}")
+        return int(names[family])
+    if not isinstance(family, Integral) or isinstance(family, bool):
+        raise TypeError(f"a family is an id or a name, not {family!r:.80}")
+    if not 0 <= int(family) < count:
+        raise ValueError(f"there is no family {family}; there are {count:,} families, numbered from 0")
+    return int(family)
 
 
 class Genomes(OnTrees[Genome]):
@@ -37,17 +51,14 @@ class Genomes(OnTrees[Genome]):
 
     def family_id(self, family: int | str) -> int:
         """The id of a family that is given by its id or its name. Some replicate must have it."""
-        if isinstance(family, str):
-            if family not in (names := self.layout["families"]):
-                known = f"the names are {str(list(names))[1:-1]:.300}" if names else "none has a name"
-                raise ValueError(f"there is no family {family!r}; {known}")
-            return int(names[family])
-        if not isinstance(family, Integral) or isinstance(family, bool):
-            raise TypeError(f"a family is an id or a name, not {family!r:.80}")
-        count = int(self.n_families.max(initial=0))
-        if not 0 <= int(family) < count:
-            raise ValueError(f"there is no family {family}; there are {count:,} families, numbered from 0")
-        return int(family)
+        return checked_family(family, self.layout["families"], int(self.n_families.max(initial=0)))
+
+    @cached_property
+    def copy_counts(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each row, the nodes of its gene trees, and the extant copies among them."""
+        self.require("gene trees")
+        counts = [copy_counts(part.tables[GENES], self.hosts_of(part)) for part in map(whole, self._parts)]
+        return tuple(np.concatenate(counts, axis=1))
 
     def require(self, wanted: str, ordered: bool = False) -> None:
         """Make sure that the run has the history, and perhaps the order, that something needs."""

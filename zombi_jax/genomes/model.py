@@ -8,7 +8,7 @@ import numpy as np
 
 from zombi_jax import inputs
 from zombi_jax.along.model import Model
-from zombi_jax.along.setting import MODIFIERS
+from zombi_jax.along.setting import MODIFIERS, Setting
 from zombi_jax.engine.random import Level
 from zombi_jax.execution import check_on_limit, whole_number
 from zombi_jax.genomes import log
@@ -20,6 +20,7 @@ from zombi_jax.rates.drivers import DrivenBy
 from zombi_jax.rates.factors import family_spreads
 from zombi_jax.rates.modifiers import ByFamily, OnTotalDiversity
 from zombi_jax.rates.rate import Rate, checked_rate, rate_for
+from zombi_jax.species.nodes import are_phylograms
 
 MAX_FOUNDERS, MAX_CHROMOSOMES = 10**7, 1024
 _SHOWN = 32  # the most root copies that the text of a model spells out
@@ -241,6 +242,11 @@ class GenomeModel(Model):
             "families": self._names,
             "channels": [log.EVENTS[kind] for kind in self._rates],
         }
+
+    def prepare(self, setting: Setting) -> float:
+        if are_phylograms(setting.trees.take(np.arange(1))):
+            raise ValueError('genomes need a dated tree, but this one was read with ragged="keep"')
+        return 0
 
     def params(self, rows: slice) -> Numbers:
         """The numbers of some replicates, each with a row for every replicate or one for all."""

@@ -1,6 +1,7 @@
 """A part as a Parquet file, with a row per replicate. Column `x` of table `t` is the list column `t:x`.
 
-Each further axis of a column is a list of fixed size. In memory, a column of text has the dtype `object`.
+Each further axis of a column is a list of fixed size, but a row of bytes is one binary value. In memory,
+a column of text has the dtype `object`.
 """
 
 import os
@@ -19,6 +20,7 @@ from zombi_jax.ragged import Table, offsets_of
 from zombi_jax.results.part import Part
 
 _GROUP_ENTRIES = 2**17  # in a row group, which is the least that can be read
+_BATCH_BYTES = 2**22  # a page takes whole batches of values, and must stay below 2 GB
 
 
 def _element(values: pa.Array) -> pa.Field:
@@ -27,6 +29,9 @@ def _element(values: pa.Array) -> pa.Field:
 
 def _arrow_column(column: np.ndarray) -> pa.Array:
     """An array with any number of axes as an Arrow column."""
+    if column.dtype == np.int8 and column.ndim == 2:
+        buffers = [None, pa.py_buffer(np.ascontiguousarray(column).ravel())]
+        return pa.Array.from_buffers(pa.binary(column.shape[1]), len(column), buffers)
     values = pa.array(column.ravel(), pa.string() if column.dtype == object else None)
     for size in column.shape[:0:-1]:
         values = pa.FixedSizeListArray.from_arrays(values, type=pa.list_(_element(values), size))
@@ -35,6 +40,10 @@ def _arrow_column(column: np.ndarray) -> pa.Array:
 
 def _numpy_column(values: pa.Array) -> np.ndarray:
     shape = [len(values)]
+    if pa.types.is_fixed_size_binary(values.type):
+        width = values.type.byte_width
+        cells = np.frombuffer(values.buffers()[1] or b"", np.int8, len(values) * width, values.offset * width)
+        return cells.reshape(len(values), width)
     while pa.types.is_fixed_size_list(values.type):
         shape.append(values.type.list_size)
         values = values.flatten()
@@ -133,6 +142,9 @@ def write_part(folder: Path, first_row: int, part: Part) -> StoredPart:
     """Write a part, under a name that sorts in the order of the rows, and wait until it is on the disk."""
     path = folder / f"{first_row:015d}.parquet"
     groups = [_to_arrow(piece) for piece in part.pieces(_GROUP_ENTRIES)]
+    widest = max(
+        (x[:1].nbytes + 1 for table in part.tables.values() for x in table.columns.values()), default=1
+    )
     with path.open("xb") as file:
         with pq.ParquetWriter(
             file,
@@ -140,6 +152,7 @@ def write_part(folder: Path, first_row: int, part: Part) -> StoredPart:
             compression="zstd",
             compression_level=1,
             use_dictionary=False,
+            write_batch_size=int(np.clip(_BATCH_BYTES // widest, 1, 1024)),
             write_statistics=["replicate"],
             write_page_checksum=True,
         ) as writer:

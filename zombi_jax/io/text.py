@@ -44,6 +44,32 @@ def percent_encoded(pattern: str, word: str) -> str:
     return re.sub(pattern, lambda sign: "".join(f"%{byte:02X}" for byte in sign[0].encode()), word)
 
 
+def portable(names: pa.Array) -> pa.Array:
+    """Names that any program reads as one word, since all other signs in them are percent-encoded."""
+    if not bytes(as_bytes(names)).translate(None, _PLAIN):
+        return names
+    distinct = names.dictionary_encode()
+    words = [percent_encoded(r"[^A-Za-z0-9_.-]", name) for name in distinct.dictionary.to_pylist()]
+    return strings(words).take(distinct.indices)
+
+
+def padded(strings: pa.Array, width: int) -> pa.Array:
+    """With blanks after them up to a width."""
+    return pc.utf8_rpad(strings, width)
+
+
+def spelled(letters: Sequence[str], rows: np.ndarray) -> pa.Array:
+    """A string for each row of indices into equally long ASCII letters. A row may end in -1, for nothing."""
+    table, counts = np.array(letters, np.bytes_), np.full(len(rows), rows.shape[1])
+    if (rows[:, -1:] < 0).any():
+        counts, rows = np.count_nonzero(rows >= 0, axis=1), rows[rows >= 0]
+    # `translate` is several times as fast as `take`.
+    is_bytewise = table.itemsize == rows.itemsize == 1
+    cells = rows.tobytes().translate(table.tobytes().ljust(256)) if is_bytewise else table[rows].tobytes()
+    offsets = np.append(0, counts.cumsum() * table.itemsize)
+    return pa.LargeStringArray.from_buffers(len(counts), pa.py_buffer(offsets), pa.py_buffer(cells))
+
+
 def repeated(word: str, counts: np.ndarray) -> pa.Array:
     """A word, repeated so many times for each element."""
     return pc.binary_repeat(pa.scalar(word, _TEXT), pa.array(counts))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from zombi_jax.along.exponential import reachable
 from zombi_jax.engine.process import Process
 from zombi_jax.engine.random import Level
 from zombi_jax.joint.chunk import JointChunk
@@ -18,7 +19,6 @@ from zombi_jax.species.growth import Growth
 from zombi_jax.species.limits import Limits
 from zombi_jax.species.model import Model, check_model
 from zombi_jax.species.processes import forward_process
-from zombi_jax.traits.states import reachable
 from zombi_jax.traits.switching import Switching
 
 MAX_STATES = 256

@@ -22,7 +22,7 @@ from zombi_jax.progress import Progress
 from zombi_jax.results.ensemble import Ensemble, Origin
 from zombi_jax.results.part import Source
 
-_MEMORY_SHARE = 0.6
+MEMORY_SHARE = 0.6
 _LEAST_ROW_BYTES = 8
 _SAMPLE_BYTES = 2**28  # enough to tell the size of a whole run, even from heavy-tailed replicates
 
@@ -36,10 +36,10 @@ def origin_of(level: str, seed: int, model: dict[str, str], layout: dict[str, An
 class _Room:
     """Refuses a result that will not fit, as early as that can be told."""
 
-    def __init__(self, limit: float, advice: str, count: int, alike: bool) -> None:
+    def __init__(self, limit: float, advice: str, count: int, alike: bool, least: float) -> None:
         self._limit, self._advice, self._count, self._alike = limit, advice, count, alike
         self._rows = self._held = 0
-        self._check(count * _LEAST_ROW_BYTES, "at least")
+        self._check(max(least, count * _LEAST_ROW_BYTES), "at least")
 
     def add(self, rows: int, size: int) -> None:
         self._rows, self._held = self._rows + rows, self._held + size
@@ -50,7 +50,7 @@ class _Room:
     def _check(self, size: float, how_sure: str) -> None:
         if size > self._limit:
             raise LimitError(
-                f"{self._count:,} replicates would take {how_sure} {size / 1e9:,.1f} GB, "
+                f"{self._count:,} replicate{'s' * (self._count > 1)} would take {how_sure} {size / 1e9:,.1f} GB, "
                 f"but there is room for {self._limit / 1e9:,.1f} GB {self._advice}"
             )
 
@@ -74,17 +74,20 @@ def collect(
     out: str | PathLike[str] | None,
     overwrite: bool,
     inputs: dict[str, Ensemble[Any]] | None = None,
+    least_bytes: float = 0,
 ) -> list[Source]:
     """Run tasks whose values are parts. `alike` tells that all replicates have the same parameters."""
     with ExitStack() as stack:
         if out is None:
             advice = "in memory; stream them to disk with out=DIRECTORY"
-            room, tasks = _Room(_MEMORY_SHARE * host_memory(), advice, len(ids), alike), task_for
+            room, tasks = _Room(MEMORY_SHARE * host_memory(), advice, len(ids), alike, least_bytes), task_for
         else:
             from zombi_jax.io.store import RunWriter
 
             writer = stack.enter_context(RunWriter(out, overwrite))
-            room = _Room(shutil.disk_usage(writer.folder).free, f"on the disk of {out}", len(ids), alike)
+            room = _Room(
+                shutil.disk_usage(writer.folder).free, f"on the disk of {out}", len(ids), alike, least_bytes
+            )
 
             def tasks(rows: slice) -> Task:
                 return partial(_to_disk, task_for(rows), writer.folder, rows.start)

@@ -1,5 +1,6 @@
 """A part: the results of some consecutive rows of an ensemble."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
@@ -25,6 +26,11 @@ class Source(Protocol):
 
     def take(self, rows: slice | np.ndarray) -> "Part":
         """Some rows: a slice with a start and a stop, or their numbers. On disk these must not descend."""
+
+
+def _weight(table: Table) -> int:
+    """How many entries one of its own counts for, which is more than one if it is a whole sequence."""
+    return 1 + sum(math.prod(column.shape[1:]) for column in table.columns.values()) // 64
 
 
 @dataclass(frozen=True)
@@ -56,7 +62,7 @@ class Part:
 
     def pieces(self, entries: int) -> Iterator["Part"]:
         """Cut it into pieces of about this many rows and table entries. No row is split."""
-        sizes = sum((table.offsets for table in self.tables.values()), np.arange(len(self) + 1))
+        sizes = sum((x.offsets * _weight(x) for x in self.tables.values()), np.arange(len(self) + 1))
         starts = np.unique(np.searchsorted(sizes, np.arange(0, max(sizes[-1], 1), entries), side="right") - 1)
         return (self.take(slice(start, stop)) for start, stop in pairwise([*starts.tolist(), len(self)]))
 

@@ -34,12 +34,17 @@ def _length(tree: Written, node: int) -> float:
     raise ValueError(f"{branch} has the length {text!r:.60}, which is not a finite number")
 
 
-def _depths(tree: Written) -> np.ndarray:
+def lengths_of(tree: Written) -> list[float]:
+    """The length of the branch to each node."""
     if not any(tree.length):
-        raise ValueError("its branch lengths are missing, and a simulation needs a dated tree")
-    depths = [_length(tree, 0)]
+        raise ValueError("its branch lengths are missing, and a simulation needs them")
+    return [_length(tree, node) for node in range(len(tree.parent))]
+
+
+def _depths(tree: Written) -> np.ndarray:
+    depths = lengths_of(tree)
     for node in range(1, len(tree.parent)):
-        depths.append(depths[tree.parent[node]] + _length(tree, node))
+        depths[node] += depths[tree.parent[node]]
     if max(depths) == math.inf:
         raise ValueError("its branch lengths add up to more than a floating-point number holds")
     return np.array(depths)
@@ -53,7 +58,10 @@ def _ragged_error(tree: Written, short: np.ndarray, gaps: np.ndarray, height: fl
         "It is marked [&U], for unrooted; root it and date it, or else delete the mark"
         if tree.unrooted
         else 'If they died out, give ragged="extinct"; to lengthen them to the present, give ragged="extend" '
-        "(--ragged on the command line). If its lengths are substitutions and not time, date the tree first"
+        "(--ragged on the command line)"
+    )
+    advice += (
+        '. If its lengths are substitutions and not time, give ragged="keep" for sequences, or date the tree'
     )
     return ValueError(
         f"it is not ultrametric: {len(short):,} of its {len(tree.tips()):,} tips stop short of the present, "
@@ -68,6 +76,8 @@ def ends_and_fates(
     """When and how each node ends. The deepest tip is the present, and `dead` are known to be extinct."""
     end, fate = _depths(tree), np.full(len(tree.parent), SPECIATION, np.int8)
     fate[tips], fate[dead] = EXTANT, EXTINCT
+    if ragged == "keep":
+        return end, fate
     # The stem is left out of the height, or a long one would hide real gaps.
     age, height = end.max(), end.max() - end[0]
     short = np.flatnonzero((fate == EXTANT) & (age - end > _ROUNDING * height + 4 * np.spacing(age)))

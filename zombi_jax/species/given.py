@@ -11,10 +11,10 @@ from zombi_jax.io.nexus import nexus_trees
 from zombi_jax.io.tokens import Tokens
 from zombi_jax.ragged import Table, offsets_of
 from zombi_jax.results.part import Part
-from zombi_jax.species.dating import ends_and_fates
+from zombi_jax.species.dating import ends_and_fates, lengths_of
 from zombi_jax.species.fates import EXTANT, EXTINCT, SPECIATION
 from zombi_jax.species.naming import own_ids, unique_labels
-from zombi_jax.species.nodes import GIVEN
+from zombi_jax.species.nodes import GIVEN, links_of
 
 _COUNTS = re.compile(r"\A[ \t]*[0-9]+([ \t]+[0-9]+)?(?=[ \t]*[\r\n]\s*\()")  # PAML's and PHYLIP's first line
 
@@ -24,19 +24,15 @@ def _written(text: str) -> Iterator[Written]:
     yield from nexus_trees(tokens) if tokens.text.upper() == "#NEXUS" else newick_trees(tokens)
 
 
-def _siblings(parent: np.ndarray) -> np.ndarray:
-    order, sibling = np.argsort(parent, kind="stable"), np.full(len(parent), -1, np.int32)
-    sibling[order[:-1]] = np.where(np.diff(parent[order]) == 0, order[1:], -1)
-    return sibling
-
-
 def _columns(tree: Written, ids: list[int] | None, ragged: str | None) -> dict[str, np.ndarray]:
     """The nodes of one tree: by id if it has ids, and else in preorder."""
     tips, parent = tree.tips(), np.array(tree.parent, np.int32)
     end, fate = ends_and_fates(tree, tips, [tip for tip in tips if ids and tree.label[tip][0] == "e"], ragged)
     labels = tree.label if ids else unique_labels(tree, tips, (fate == EXTINCT).tolist())
-    links = {"parent": parent, "sibling": _siblings(parent)}
+    links = {"parent": parent, "sibling": links_of(parent)[1].astype(np.int32)}
     values = {"end": end, "fate": fate, "label": np.array(labels, object)}
+    if ragged == "keep":
+        values["length"] = np.array(lengths_of(tree))
     if not ids:
         return links | values
     order = np.argsort(ids)

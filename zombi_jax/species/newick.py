@@ -8,7 +8,7 @@ from zombi_jax.ragged import offsets_of
 from zombi_jax.results.part import Part
 from zombi_jax.species.fates import EXTINCT
 from zombi_jax.species.nodes import GIVEN, Nodes
-from zombi_jax.species.tour import branches_of
+from zombi_jax.species.tour import branches_of, joined_lengths
 
 # Underscores stay bare, as users write them, although some readers show them as blanks.
 _NEEDS_QUOTES = r"""[\pZ\pC()\[\]{}'",:;=\\]"""
@@ -36,12 +36,15 @@ def newicks_of(
     branches = branches_of(nodes, tour)
     if origins is not None:
         branches.start[branches.is_root] = origins[nodes.tree[branches.node[branches.is_root]]]
+    lengths = nodes.end[branches.node] - branches.start
+    if nodes.given_length is not None:
+        lengths = joined_lengths(nodes, tour)[branches.node]
     tokens = text.glue(
         text.repeated("(", np.maximum(branches.opens, 0)),
         text.choose(["", ")"], branches.opens < 0),
         texts.take(branches.node),
         ":",
-        text.digits(nodes.end[branches.node] - branches.start),
+        text.digits(lengths),
         text.choose(["", ",", ";"], branches.has_next + 2 * branches.is_root),
     )
     return text.runs(

@@ -26,6 +26,7 @@ class Nodes:
         end: When it splits, dies or reaches the present, as time since the origin.
         fate: An index into `FATES`.
         given_sibling: The `sibling` of trees that were read.
+        given_length: The `length` of phylograms, whose short branches a difference of ends would round.
     """
 
     offsets: np.ndarray
@@ -34,6 +35,7 @@ class Nodes:
     end: np.ndarray
     fate: np.ndarray
     given_sibling: np.ndarray | None = None
+    given_length: np.ndarray | None = None
 
     @property
     def paired(self) -> bool:
@@ -67,7 +69,7 @@ class Nodes:
     @cached_property
     def length(self) -> np.ndarray:
         """How long it lasts."""
-        return self.end - self.start
+        return self.end - self.start if self.given_length is None else self.given_length
 
     @cached_property
     def total_length(self) -> np.ndarray:
@@ -102,13 +104,29 @@ def daughters_of(nodes: Nodes, entries: np.ndarray) -> tuple[np.ndarray, np.ndar
     return offsets_of(counts[entries + 1]), by_parent[gather_index(offsets_of(counts), entries + 1)]
 
 
+def links_of(parent: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The first daughter and the next sister of each entry, if sisters go in the order of their entries."""
+    order = np.argsort(parent, kind="stable")[np.count_nonzero(parent < 0) :]
+    is_first = np.diff(parent[order], prepend=-1) > 0
+    child, sibling = np.full(len(parent), -1), np.full(len(parent), -1)
+    child[parent[order[is_first]]] = order[is_first]
+    sibling[order[:-1]] = np.where(is_first[1:], -1, order[1:])
+    return child, sibling
+
+
 def _given_nodes(table: Table) -> Nodes:
     root = table.spread(table.offsets[:-1])
     parent, sibling = (np.where(table[name] < 0, -1, root + table[name]) for name in ("parent", "sibling"))
     is_first, child = parent >= 0, np.full(len(parent), -1)
     is_first[sibling[sibling >= 0]] = False
     child[parent[is_first]] = np.flatnonzero(is_first)
-    return Nodes(table.offsets.copy(), parent, child, table["end"].copy(), table["fate"].copy(), sibling)
+    end, fate, length = (table[x].copy() if x in table.columns else None for x in ("end", "fate", "length"))
+    return Nodes(table.offsets.copy(), parent, child, end, fate, sibling, length)  # type: ignore[arg-type]
+
+
+def are_phylograms(part: Part) -> bool:
+    """Whether the trees were read with their tips at any depth, so that they are not dated."""
+    return GIVEN in part.tables and "length" in part.tables[GIVEN].columns
 
 
 def nodes_of(part: Part) -> Nodes:

@@ -11,19 +11,20 @@ def _trees(text: str, source: str, ragged: str | None) -> SpeciesTrees:
     # DendroPy is imported late, because a simulation does not need it.
     from zombi_jax.species.given import part_of
 
-    if ragged not in (None, "extinct", "extend"):
-        raise ValueError(f'ragged must be "extinct", "extend" or None, not {ragged!r}')
+    if ragged not in (None, "extinct", "extend", "keep"):
+        raise ValueError(f'ragged must be "extinct", "extend", "keep" or None, not {ragged!r}')
     model = {"tree": source} | ({"ragged": ragged} if ragged else {})
     return SpeciesTrees([part_of(text, source, ragged)], origin_of(SpeciesTrees.level, 0, model, {}))
 
 
 def read_trees(path: str | PathLike[str], *, ragged: str | None = None) -> SpeciesTrees:
-    """Read a Newick or NEXUS file of dated trees. Each tree is a replicate, with ids from 0.
+    """Read a Newick or NEXUS file of trees. Each tree is a replicate, with ids from 0.
 
     Args:
         path: A file of UTF-8 text.
         ragged: What tips are that stop short of the present by more than rounding: "extinct", or
-            "extend" to lengthen them. With None, such a tree is refused.
+            "extend" to lengthen them. "keep" is for a phylogram: its tips are all extant, and its lengths
+            stay as they are. With None, such a tree is refused.
     """
     if isinstance(path, str) and path.lstrip().startswith(("(", "#NEXUS")) and ";" in path:
         raise ValueError("read_trees takes the name of a file; for the text of a tree, use parse_trees")

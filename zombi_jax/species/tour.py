@@ -62,12 +62,30 @@ def preorder_ranks(nodes: Nodes) -> tuple[np.ndarray, np.ndarray]:
     return entered[enter], entered[leave]
 
 
+def leads_to(marked: np.ndarray, tour: np.ndarray) -> np.ndarray:
+    """Whether each node of a complete tour is marked, or has a descendant that is."""
+    seen = np.empty(len(tour), np.int32)
+    seen[tour] = np.cumsum(marked[tour >> 1] & (tour & 1 == 1), dtype=np.int32)
+    return seen[1::2] > seen[::2]
+
+
+def joined_lengths(nodes: Nodes, tour: np.ndarray) -> np.ndarray:
+    """For each node that a tour visits, the sum of the lengths up to the last ancestor that it visits."""
+    if len(tour) == 2 * len(nodes.end):
+        return nodes.length
+    visited, complete = np.zeros(len(nodes.end), bool), complete_tour(nodes)
+    visited[tour >> 1] = True
+    preorder = complete[complete & 1 == 0] >> 1
+    preorder = preorder[leads_to(visited, complete)[preorder]]
+    # In preorder, the pieces of a joined branch follow one another.
+    owners = preorder[visited[preorder]][np.cumsum(visited[preorder]) - visited[preorder]]
+    return np.bincount(owners, nodes.length[preorder], len(visited)).astype(np.float64)
+
+
 def extant_tour(nodes: Nodes, tour: np.ndarray) -> np.ndarray:
     """The moves that concern extant tips, and nodes with an extant tip under two or more daughters."""
     kept = nodes.fate == EXTANT
-    seen = np.empty(len(tour), np.int32)
-    seen[tour] = np.cumsum(kept[tour >> 1] & (tour & 1 == 1), dtype=np.int32)
-    survives = seen[1::2] > seen[::2]
+    survives = leads_to(kept, tour)
     inner = np.flatnonzero(nodes.child >= 0)
     if nodes.paired:
         first = nodes.child[inner]

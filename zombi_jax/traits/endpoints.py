@@ -1,8 +1,6 @@
 """An Mk trait at the nodes only, drawn from exp(Qt).
 
-Time is measured in units of the fastest state's mean stay, which makes `R = I + Q` a matrix of chances and
-`exp(Qx)` proportional to the sum of `(xR)**n / n!`. No term is negative, so tiny chances keep their digits,
-whatever the matrix. Whole units of time are crossed by powers of two, whose matrices come from squaring.
+Time is in the unit of `along.exponential`. Whole units are crossed by leaps, and the rest by the series.
 Two states need none of that, since their exponential is one number.
 """
 
@@ -15,6 +13,7 @@ from jax import Array, lax
 
 from zombi_jax.along.closed import ClosedForm, Crossing, cross_all
 from zombi_jax.along.drivers import VALUES
+from zombi_jax.along.exponential import leaps_of, series_of, steps_of
 from zombi_jax.along.model import Evolved
 from zombi_jax.along.ratemap import Ground, rate_map
 from zombi_jax.engine.job import Cancelled
@@ -25,7 +24,6 @@ from zombi_jax.errors import LimitError
 from zombi_jax.traits.states import STATE
 from zombi_jax.traits.switching import SwitchParams, first_state, hopped, pick_state
 
-TERMS = 18  # of the series; the rest is below 2e-16
 _DEPTHS = 4, 16, 64  # powers of two that a table holds; each number is compiled separately
 _MOST_SHARED = 64
 
@@ -98,18 +96,10 @@ def _tables(jumps: np.ndarray, depth: int) -> tuple[np.ndarray, np.ndarray]:
     """For two states, their rates. For more, the series and the leaps. `jumps` are in the unit of time."""
     if len(jumps[0]) == 2:
         return jumps[:, 0, 1], jumps[:, 1, 0]
-    identity = np.eye(jumps.shape[1])
-    chances = jumps + identity * (1 - jumps.sum(axis=2, keepdims=True)).clip(0)
-    terms = [np.broadcast_to(identity, chances.shape)]
-    for power in range(1, TERMS):
-        terms.append(terms[-1] @ chances / power)
-    leaps, leap = (
-        np.zeros((len(jumps), next(each for each in _DEPTHS if each >= depth), *identity.shape)),
-        np.sum(terms, axis=0),
-    )
-    for power in range(depth):
-        leaps[:, power] = leap / leap.sum(axis=2, keepdims=True)
-        leap = leaps[:, power] @ leaps[:, power]
+    terms, room = series_of(steps_of(jumps)), next(each for each in _DEPTHS if each >= depth)
+    leaps = np.zeros((len(jumps), room, *jumps.shape[1:]))
+    for power, leap in enumerate(leaps_of(terms, depth)):
+        leaps[:, power] = leap
     return np.stack(terms, axis=2), leaps
 
 

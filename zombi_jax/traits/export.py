@@ -40,10 +40,7 @@ def _columns(traits: "Traits", part: Part, words: list[str] | None) -> dict[str,
 
 def _nodes(traits: "Traits", part: Part) -> tuple[Nodes, pa.Array]:
     """The nodes and labels of the trees, without those of flagged replicates."""
-    trees, flagged = traits.trees_of(part), part.columns["status"] != 0
-    if flagged.any():
-        tables = {name: table.emptied(flagged) for name, table in trees.tables.items()}
-        trees = Part(trees.columns | {"status": part.columns["status"]}, tables)
+    trees = traits.complete_trees_of(part)
     nodes = nodes_of(trees)
     return nodes, labels_of(trees, nodes)
 

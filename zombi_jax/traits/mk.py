@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from zombi_jax.along.exponential import TERMS
 from zombi_jax.along.model import Evolver, Model
 from zombi_jax.engine.random import Level
 from zombi_jax.execution import whole_number
-from zombi_jax.traits.endpoints import TERMS, draw_endpoints
+from zombi_jax.traits.endpoints import draw_endpoints
 from zombi_jax.traits.history import WithHistory
 from zombi_jax.traits.switching import Switching
 

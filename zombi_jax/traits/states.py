@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from zombi_jax import inputs
+from zombi_jax.along.exponential import stationary_law
 from zombi_jax.execution import whole_number
 from zombi_jax.inputs import checked, columns_of, first_breach, real_array
 from zombi_jax.rates.drivers import state_index
@@ -14,6 +15,9 @@ from zombi_jax.rates.drivers import state_index
 STATE = np.int16
 MAX_STATES = 1024
 _ROUNDING = 1e-6
+_NO_STATIONARY_LAW = (
+    "start='stationary' is not defined: switch has groups of states that never reach each other"
+)
 
 
 def checked_states(states: Any) -> list[Any]:
@@ -31,28 +35,6 @@ def checked_states(states: Any) -> list[Any]:
         if state_index(names[: index + 1], name, "states") < index:
             raise ValueError(f"states has {name!r} twice")
     return names
-
-
-def reachable(jumps: np.ndarray) -> np.ndarray:
-    """For each matrix of rates, whether the state of each row can lead to that of each column."""
-    size = jumps.shape[-1]
-    reach = ((jumps > 0) | np.eye(size, dtype=bool)).astype(np.float32)
-    for _ in range((size - 2).bit_length()):
-        reach = np.minimum(reach @ reach, 1)
-    return reach > 0
-
-
-def stationary_law(jumps: np.ndarray) -> np.ndarray:
-    """The stationary distribution of each matrix of rates."""
-    lasting: Any = reachable(jumps).all(axis=1)
-    if not lasting.any(axis=1).all():
-        raise ValueError(
-            "start='stationary' is not defined: switch has groups of states that never reach each other"
-        )
-    exits = jumps.sum(axis=2, keepdims=True)
-    generator = (jumps - exits * np.eye(jumps.shape[1])) / exits.max(axis=1, keepdims=True)
-    law = np.linalg.solve(generator.swapaxes(1, 2) + 1, np.ones_like(exits))[..., 0]
-    return np.where(lasting, law.clip(0), 0)
 
 
 class Start:
@@ -107,7 +89,7 @@ class Start:
     def edges(self, jumps: np.ndarray, rows: slice) -> np.ndarray:
         """The running sums of the chances, with a row for each of some replicates or one for all."""
         if self.is_stationary:
-            law = stationary_law(jumps)
+            law = stationary_law(jumps, _NO_STATIONARY_LAW)
         elif self.values is None:
             law = np.atleast_2d(self._law)  # type: ignore[arg-type]
         else:

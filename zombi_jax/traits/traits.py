@@ -9,11 +9,9 @@ import numpy as np
 
 from zombi_jax.along.drivers import VALUES
 from zombi_jax.along.ensemble import OnTrees
-from zombi_jax.engine.plan import host_memory
-from zombi_jax.errors import LimitError
 from zombi_jax.ragged import Table
 from zombi_jax.results.ensemble import TEXT_ENTRIES
-from zombi_jax.results.part import Part, whole
+from zombi_jax.results.part import Part
 from zombi_jax.results.summary import Reader, describe
 from zombi_jax.species.fates import EXTANT
 from zombi_jax.species.nodes import nodes_of
@@ -51,19 +49,19 @@ class Traits(OnTrees[Trait]):
     @cached_property
     def tip_values(self) -> np.ndarray:
         """Replicates x extant tips, in the order of each tree's `tip_names`, padded with NaN or -1."""
-        return self._padded("value", tips_only=True)
+        return self._at_tips("value")
 
     @cached_property
     def node_values(self) -> np.ndarray:
         """Replicates x nodes of the complete tree, in the order of each tree's `labels`, padded likewise."""
-        return self._padded("value", tips_only=False)
+        return self._padded(lambda part: part.tables[VALUES], "value")
 
     @cached_property
     def tip_liabilities(self) -> np.ndarray:
         """The hidden values of a threshold trait, laid out as `tip_values`."""
         if "threshold" not in self.model:
             raise ValueError("only a threshold trait has liabilities")
-        return self._padded("liability", tips_only=True)
+        return self._at_tips("liability")
 
     def _tips(self, part: Part, name: str) -> Table:
         table, complete = part.tables[VALUES], part.columns["status"] == 0
@@ -77,33 +75,8 @@ class Traits(OnTrees[Trait]):
             values = values.compress(Table(nodes.offsets, {"": is_tip}).take(rows)[""], axis=0)
         return Table.of(part.columns["n_extant"].clip(0), {name: values})
 
-    def _padded(self, name: str, tips_only: bool) -> np.ndarray:
-        def tables() -> Any:
-            return (
-                self._tips(part, name) if tips_only else part.tables[VALUES]
-                for part in map(whole, self._parts)
-            )
-
-        width = int(
-            self.n_extant.max(initial=0) if tips_only else max(x.counts.max(initial=0) for x in tables())
-        )
-        like = self._parts[0].take(slice(0, 0)).tables[VALUES][name]
-        shape = len(self), width, *like.shape[1:]
-        if (size := np.prod(shape, dtype=float) * like.itemsize) > host_memory() / 2:
-            raise LimitError(
-                f"{len(self):,} rows, padded to the widest tree's {width:,} values, would take "
-                f"{size / 1e9:,.1f} GB; take some rows at a time, as in result[:1000]"
-            )
-        padded = np.empty(shape, like.dtype)
-        for start, table in zip(self._starts, tables(), strict=False):
-            block = padded[start : start + len(table.counts)]
-            if (table.counts == width).all():
-                block[:] = table[name].reshape(block.shape)
-            else:
-                block[:] = np.nan if like.dtype.kind == "f" else -1
-                block[np.arange(width) < table.counts[:, None]] = table[name]
-        padded.flags.writeable = False
-        return padded
+    def _at_tips(self, name: str) -> np.ndarray:
+        return self._padded(lambda part: self._tips(part, name), name, int(self.n_extant.max(initial=0)))
 
     def newicks(self, extant: bool = False) -> list[str]:
         """Each tree as Newick, with the value of every node in a comment. It is "" for a flagged row."""

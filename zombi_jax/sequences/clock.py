@@ -1,0 +1,93 @@
+"""The lengths of branches in substitutions per site."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from zombi_jax.along.factors import draw_family_factors
+from zombi_jax.along.ratemap import Ground, RateMap, rate_map
+from zombi_jax.engine.job import Cancelled
+from zombi_jax.engine.plan import Plan
+from zombi_jax.genomes.forest import hosts_of, whole_forest
+from zombi_jax.genomes.log import GENES
+from zombi_jax.ragged import Table, gather_index, offsets_of
+from zombi_jax.rates.factors import Spreads
+from zombi_jax.results.part import Part
+from zombi_jax.sequences.tables import CLOCK, COPIES
+from zombi_jax.species.nodes import Nodes
+
+
+class Genes(NamedTuple):
+    """The different genomes of a chunk, and the row of each replicate's."""
+
+    part: Part
+    rows: np.ndarray
+
+
+class Phylograms(NamedTuple):
+    """The trees that the sequences of a chunk run on.
+
+    Attributes:
+        nodes: The different trees.
+        families: A row for each replicate, with the `tree` of each family.
+        lengths: A row for each replicate, with the `length` of each node of those trees in turn.
+        tables: What the result keeps of them.
+    """
+
+    nodes: Nodes
+    families: Table
+    lengths: Table
+    status: Any
+    tables: dict[str, Table]
+
+
+class Clock(NamedTuple):
+    """What the rate map leaves out. If it `is_divergence`, the scale is yet to be divided by the age."""
+
+    scale: np.ndarray
+    is_divergence: bool
+    by_family: Spreads
+    genes: Genes | None
+
+    @np.errstate(over="ignore", invalid="ignore")  # what is not finite is reported later
+    def phylograms(self, ground: Ground, plan: Plan, cancelled: Cancelled) -> Phylograms:
+        rates = rate_map(ground, plan, cancelled)
+        scale = self.scale / (ground.trees.columns["age"][ground.tree_rows] if self.is_divergence else 1)
+        scale, means = np.broadcast_to(scale, rates.rows.shape), rates.branch_means()
+        plain = means["mean"] * rates.nodes.length[gather_index(rates.nodes.offsets, rates.trees)]
+        clock = Table(means.offsets, {"length": plain}).take(rates.rows)
+        clock["length"][:] *= clock.spread(scale)
+        if self.genes is None:
+            families = Table.of(clock.counts > 0, {"tree": ground.tree_rows[clock.counts > 0]})
+            trees = Phylograms(rates.nodes, families, clock, 0, {})
+        else:
+            trees = _gene_trees(self.genes, rates, ground.tree_rows, scale)
+        if self.by_family.vary:
+            factors = draw_family_factors(
+                trees.families.counts, self.by_family, ground.address, plan, cancelled
+            )
+            trees.lengths["length"][:] *= factors.repeat(np.diff(trees.nodes.offsets)[trees.families["tree"]])
+        return trees._replace(tables=trees.tables | {CLOCK: clock})
+
+
+def _gene_trees(genes: Genes, rates: RateMap, tree_rows: np.ndarray, scale: np.ndarray) -> Phylograms:
+    counts, hosts = genes.part.columns["families"].clip(0), np.empty(len(genes.part), np.int64)
+    hosts[genes.rows] = tree_rows
+    forest = whole_forest(genes.part.tables[GENES], counts, hosts_of(rates.nodes, hosts))
+    offsets = offsets_of(counts)
+    columns = {
+        "family": forest.family.astype(np.int32),
+        "parent": np.where(forest.parent < 0, -1, forest.copy[forest.parent]).astype(np.int32),
+        "lineage": forest.lineage,
+        "fate": forest.fate,
+        "start": forest.start,
+        "end": forest.end,
+    }
+    copies = Table(forest.offsets[offsets], columns)
+    if not np.array_equal(genes.rows, np.arange(len(counts))):
+        copies = copies.take(genes.rows)
+    start, end = copies.columns.pop("start"), copies.columns.pop("end")
+    means = rates.means_between(copies.spread(rates.rows), copies["lineage"], start, end)
+    copies.columns["length"] = means * (end - start) * copies.spread(scale)
+    families = Table(offsets, {"tree": np.arange(offsets[-1])}).take(genes.rows)
+    return Phylograms(forest, families, copies, genes.part.columns["status"][genes.rows], {COPIES: copies})

@@ -1,0 +1,79 @@
+"""The text files of sequences, in the layout of ZOMBI2."""
+
+from functools import partial
+from os import PathLike
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+
+from zombi_jax.io import text
+from zombi_jax.io.export import Files, Text, export_text, summary_text
+from zombi_jax.results.part import Part
+from zombi_jax.sequences.tables import ANCESTORS, FOUNDERS, TIPS
+from zombi_jax.sequences.texts import Texts
+
+if TYPE_CHECKING:
+    from zombi_jax.sequences.sequences import Sequences
+
+_SUFFIXES = {"fasta": "fasta", "phylip": "phy"}
+_FOLDERS = {TIPS: "alignments", ANCESTORS: "ancestral"}
+_KINDS = {False: "complete", True: "extant"}
+SUMMARY, FOUNDING, CLASSES = "sequence_summary.tsv", "sequences_founding.fasta", "site_classes.tsv"
+PHYLOGRAMS = {extant: f"phylograms/phylogram_fam{{}}_{kind}.nwk" for extant, kind in _KINDS.items()}
+CLOCKS = {extant: f"clock_species_tree_{kind}.nwk" for extant, kind in _KINDS.items()}
+_ALIGNMENTS = [f"{folder}/fam{{}}.{suffix}" for folder in _FOLDERS.values() for suffix in _SUFFIXES.values()]
+FILES = (SUMMARY, FOUNDING, CLASSES, *PHYLOGRAMS.values(), *CLOCKS.values(), *_ALIGNMENTS)
+
+
+def _files_of(sequences: "Sequences", format: str, part: Part, numbered: bool) -> dict[str, Text | Files]:
+    texts = Texts(sequences, part, portable=True)
+    families, complete = texts.families, np.flatnonzero(part.columns["status"] == 0)
+    ids = np.arange(families.offsets[-1]) - families.spread(families.offsets[:-1])
+    sizes = {name: np.diff(texts.offsets(name)) for name in _FOLDERS}
+    nodes = sum(sizes.values())
+
+    def by_family(bodies: pa.Array, counts: np.ndarray) -> Files:
+        trees = np.flatnonzero(counts)
+        return Files(
+            families.rows[trees], bodies if len(trees) == len(counts) else bodies.take(trees), ids[trees]
+        )
+
+    files: dict[str, Text | Files] = {SUMMARY: summary_text(part)}
+    for extant in _KINDS:
+        files[PHYLOGRAMS[extant]] = by_family(
+            text.glue(texts.newicks(extant), "\n"), sizes[TIPS] if extant else nodes
+        )
+        files[CLOCKS[extant]] = Text("", text.glue(texts.clock_trees(extant), "\n"))
+    for name in _FOLDERS.keys() & part.tables.keys():
+        path = f"{_FOLDERS[name]}/fam{{}}.{_SUFFIXES[format]}"
+        files[path] = by_family(texts.alignments(name, format), sizes[name])
+    if FOUNDERS in part.tables:
+        founders = part.tables[FOUNDERS]
+        own = text.digits(np.arange(founders.offsets[-1]) - founders.spread(founders.offsets[:-1]))
+        records = text.glue(">fam", own, "\n", texts.letters(founders["states"]), "\n")
+        drawn = founders["classes"] >= 0
+        cells = text.runs(
+            text.glue("\t", text.digits(founders["classes"][drawn])), np.append(0, drawn.sum(axis=1).cumsum())
+        )
+        for name, lines in (FOUNDING, records), (CLASSES, text.glue("fam", own, cells, "\n")):
+            lines = text.where(drawn.any(axis=1), lines, "")
+            files[name] = Files(complete, text.runs(lines, founders.offsets).take(complete))
+    return files
+
+
+def export_sequences(
+    sequences: "Sequences",
+    directory: str | PathLike[str],
+    replicates: int | range | None,
+    folders: bool,
+    overwrite: bool,
+    format: str,
+) -> int:
+    """The work of `Sequences.export`."""
+    if format not in _SUFFIXES:
+        raise ValueError(f"format must be 'fasta' or 'phylip', not {format!r}")
+    kinds = len(_KINDS) + bool(sequences.layout["sites"]) * (1 + sequences.layout["ancestral"])
+    files = kinds * sequences.n_families.clip(0) + 2 * sequences.layout["ancestral"]
+    make = partial(_files_of, sequences, format)
+    return export_text(sequences, FILES, make, directory, replicates, folders, overwrite, files)

@@ -1,0 +1,157 @@
+"""The checked keywords of a run of sequences, and the size of its result."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from zombi_jax import inputs
+from zombi_jax.along.exponential import TERMS
+from zombi_jax.along.model import Model
+from zombi_jax.along.setting import MODIFIERS, Setting
+from zombi_jax.engine.plan import host_memory
+from zombi_jax.engine.random import Level
+from zombi_jax.errors import LimitError
+from zombi_jax.genomes import Genome, Genomes
+from zombi_jax.inputs import check, checked, first_breach, rows_of, show
+from zombi_jax.rates import scope
+from zombi_jax.rates.factors import family_spreads
+from zombi_jax.rates.modifiers import ByFamily, ByLineage, FromParent
+from zombi_jax.rates.rate import rate_for
+from zombi_jax.results.collect import MEMORY_SHARE
+from zombi_jax.sequences.clock import Clock, Genes
+from zombi_jax.sequences.evolve import Evolve
+from zombi_jax.sequences.partitions import MAX_SITES, Partition
+from zombi_jax.species import SpeciesTree, SpeciesTrees
+
+_STEP_BYTES = 16  # of the result, which count as one step of a chunk's budget
+_NODE_STEPS = 4
+_SIZED_ROWS = 2**20  # from which the size of a longer run is worked out
+
+
+def _genomes_of(source: Any) -> Genomes | None:
+    if isinstance(source, SpeciesTree | SpeciesTrees):
+        return None
+    if not isinstance(source, Genome | Genomes):
+        hint = '; read it with species.read_trees or parse_trees, a phylogram with ragged="keep"'
+        hint = hint * isinstance(source, str) + "; give its .trees" * hasattr(source, "trees")
+        raise TypeError(f"sequences run on genomes or on species trees, not on {source!r:.60}{hint}")
+    genomes = source.as_ensemble()
+    genomes.require("sequences")
+    if not len(genomes):
+        raise ValueError("there are no genomes to run on")
+    return genomes
+
+
+class SequenceModel(Model):
+    """The model."""
+
+    level = Level.SEQUENCES
+    carrier: Genomes | None
+
+    def __init__(
+        self,
+        source: Any,
+        partitions: Sequence[Partition],
+        substitution: Any,
+        divergence: Any,
+        ancestral: bool,
+    ) -> None:
+        if not isinstance(ancestral, bool | np.bool_):
+            raise TypeError(f"ancestral must be True or False, not {ancestral!r:.80}")
+        self.carrier, self._partitions, self._ancestral = _genomes_of(source), partitions, bool(ancestral)
+        self.trees = source if self.carrier is None else self.carrier.given_trees
+        self._rate = rate_for("substitution", substitution, [scope.PerSite], [*MODIFIERS, ByFamily])
+        check("substitution", self._rate.base, inputs.NON_NEGATIVE)
+        self.rates = [self._rate]
+        self._divergence = None if divergence is None else self._checked_divergence(divergence)
+        inputs.common_length(self.numbers())
+        self._sites = sum((each.sites for each in partitions), np.zeros(()))
+        self._width = int(self._sites.max())
+        if self._width > MAX_SITES:
+            raise LimitError(f"the partitions have {self._width:,} sites, and the limit is {MAX_SITES:,}")
+        self._alphabet = partitions[0].model.alphabet if partitions else ()
+        own = [x for x in partitions if any(each.varies for each in x.model.parameters.values())]
+        self.row_bytes = 1 + 8 * len(self._alphabet) ** 2 * (TERMS * bool(own) + len(own))
+
+    def _checked_divergence(self, divergence: Any) -> np.ndarray:
+        if (self._rate.base != 1).any():
+            raise ValueError("divergence sets the rate, so substitution may have modifiers but no number")
+        if others := [
+            x for x in self._rate.modifiers if not isinstance(x, ByLineage | FromParent | ByFamily)
+        ]:
+            raise ValueError(
+                f"divergence needs factors of mean 1, unlike those of {type(others[0]).__name__}; "
+                "give the rate in substitution"
+            )
+        return checked("divergence", divergence, inputs.NON_NEGATIVE)
+
+    def numbers(self) -> dict[str, np.ndarray]:
+        numbers = self._rate.numbers("substitution")
+        for each in self._partitions:
+            numbers |= each.numbers()
+        return numbers | ({} if self._divergence is None else {"divergence": self._divergence})
+
+    def text(self) -> dict[str, str]:
+        text = {"length": show(self._sites)}
+        if self._partitions:
+            first = self._partitions[0]
+            text = (
+                {"partitions": repr(self._partitions)}
+                if first.prefix
+                else {"model": repr(first.model)} | text
+            )
+        text["substitution"] = repr(self._rate)
+        text |= {} if self._divergence is None else {"divergence": show(self._divergence)}
+        return text | ({"ancestral": "True"} if self._ancestral else {})
+
+    def layout(self) -> dict[str, Any]:
+        return {
+            "alphabet": list(self._alphabet),
+            "sites": self._width,
+            "ancestral": self._ancestral,
+            "families": None if self.carrier is None else self.carrier.layout["families"],
+        }
+
+    def _sizes(self, rows: slice) -> tuple[np.ndarray, np.ndarray]:
+        """The nodes and the bytes of each of some replicates."""
+        own = self._setting.rows_in(self._setting.trees if self.carrier is None else self.carrier, rows)
+        nodes, tips = self._nodes[own], self._tips[own]
+        cells = (nodes if self._ancestral else tips) * float(self._width)
+        return nodes, cells * (1 + (len(self._alphabet) > 64)) + 8 * nodes
+
+    def prepare(self, setting: Setting) -> float:
+        self._setting, trees = setting, setting.trees
+        if self.carrier is None:
+            self._tips = trees.n_extant.clip(0)
+            self._nodes = (self._tips + sum(trees.event_counts.values())).clip(0)
+        else:
+            self._nodes, self._tips = self.carrier.copy_counts
+        rows = slice(0, min(len(setting.ids), max(_SIZED_ROWS, len(self._tips))))
+        if self._divergence is not None and (
+            breach := first_breach(trees.age[setting.tree_rows(rows)] != 0, setting.ids)
+        ):
+            raise ValueError(f"divergence needs a tree with a height, but it is 0{breach[1]}")
+        sizes = self._sizes(rows)[1]
+        if sizes.max() > (room := MEMORY_SHARE * host_memory()):
+            raise LimitError(
+                f"the sequences of replicate {setting.ids[int(sizes.argmax())]} would take {sizes.max() / 1e9:,.1f} "
+                f"GB, but there is room for {room / 1e9:,.1f} GB in memory; ask for fewer sites in more "
+                "replicates, and stream them to disk with out=DIRECTORY"
+            )
+        return float(sizes.mean()) * len(setting.ids)
+
+    def costs(self, rows: slice) -> np.ndarray:
+        nodes, size = self._sizes(rows)
+        return _NODE_STEPS * nodes + size / _STEP_BYTES
+
+    def evolver(self, rows: slice) -> Evolve:
+        genes = None
+        if self.carrier is not None:
+            distinct, own = np.unique(self._setting.rows_in(self.carrier, rows), return_inverse=True)
+            genes = Genes(self.carrier.take(distinct), own)
+        scale = self._rate.base if self._divergence is None else self._divergence
+        clock = Clock(
+            rows_of(scale, rows), self._divergence is not None, family_spreads(self._rate, rows), genes
+        )
+        return Evolve(clock, [each.stretch(rows) for each in self._partitions], self._width, self._ancestral)

@@ -1,0 +1,116 @@
+"""The stretches of an alignment that each have a model, and the tables from which they are drawn."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from zombi_jax.along.exponential import leaps_of, series_of, steps_of
+from zombi_jax.inputs import COUNT, NON_NEGATIVE, Rule, checked, rows_of, show
+from zombi_jax.sequences.draws import Form, Laws, edges_of
+from zombi_jax.sequences.substitution import SubstitutionModel
+
+MAX_SITES = 5 * 10**8
+_LENGTH = Rule(f"a whole number from 0 to {MAX_SITES:,}", lambda x: COUNT.holds(x) & (x <= MAX_SITES))
+
+
+class Stretch(NamedTuple):
+    """The numbers of a partition, with a row for each of some replicates or one for all.
+
+    Attributes:
+        steps: `R` of `along.exponential`.
+        speeds: By class, the units of time in one substitution.
+    """
+
+    sites: Any
+    frequencies: Any
+    steps: Any
+    speeds: Any
+    weights: Any
+
+    @property
+    def form(self) -> Form:
+        return Form(*((x.shape[1] - 1).bit_length() for x in (self.frequencies, self.weights)))
+
+    def laws(self, leaps: Sequence[Any]) -> Laws:
+        """The tables, with these leaps."""
+        xp, form = (self.speeds + self.frequencies[:, :1] + self.weights).__array_namespace__(), self.form
+        matrices = xp.stack(xp.broadcast_arrays(self.frequencies[:, None], self.steps, *leaps), axis=1)
+        speeds, weights, _ = xp.broadcast_arrays(self.speeds, self.weights, self.frequencies[:, :1])
+        states, classes = (
+            np.arange(2**bits) % x.shape[1] for bits, x in zip(form, (self.steps, speeds), strict=True)
+        )
+        return Laws(
+            edges_of(matrices, form.state_bits)[:, :, states].ravel(),
+            edges_of(weights, form.class_bits).ravel(),
+            speeds[:, classes].ravel(),
+            np.int32(matrices.shape[1] * (len(matrices) > 1)),
+            np.int32(speeds.shape[1]),
+        )
+
+    def leaps(self, depth: int) -> list[Any]:
+        return leaps_of(series_of(self.steps), depth) if depth else []
+
+
+def stretch_of(model: SubstitutionModel, rows: slice, sites: Any, rate: Any) -> Stretch:
+    """From a model, whose substitutions come at this relative rate."""
+    (jumps, frequencies), (rates, weights) = model.matrices(rows), model.classes(rows)
+    fastest = jumps.sum(axis=2).max(axis=1)
+    steps = steps_of(jumps / (fastest + (fastest == 0))[:, None, None])
+    return Stretch(sites, frequencies, steps, rates * (fastest * rate)[:, None] * (weights > 0), weights)
+
+
+class Partition(NamedTuple):
+    """`prefix` starts the names of its numbers."""
+
+    prefix: str
+    model: SubstitutionModel
+    sites: np.ndarray
+    rate: np.ndarray
+
+    def numbers(self) -> dict[str, np.ndarray]:
+        numbers = self.model.numbers() | {"length": self.sites, "rate": self.rate}
+        return {self.prefix + name: values for name, values in numbers.items()}
+
+    def stretch(self, rows: slice) -> Stretch:
+        return stretch_of(
+            self.model, rows, rows_of(self.sites, rows).astype(np.int64), rows_of(self.rate, rows)
+        )
+
+    def __repr__(self) -> str:
+        return f"({self.model!r}, {show(self.sites)}, {show(self.rate)})"
+
+
+def checked_substitution_model(name: str, model: Any) -> SubstitutionModel:
+    """Make sure that it is one."""
+    if not isinstance(model, SubstitutionModel):
+        raise TypeError(f"{name} must be a substitution model such as sequences.jc69(), not {model!r:.80}")
+    return model
+
+
+def _partition(prefix: str, model: Any, length: Any, rate: Any = 1.0) -> Partition:
+    numbers = checked(f"{prefix}length", length, _LENGTH), checked(f"{prefix}rate", rate, NON_NEGATIVE)
+    return Partition(prefix, checked_substitution_model(f"{prefix}model", model), *numbers)
+
+
+def checked_partitions(model: Any, length: Any, partitions: Any) -> list[Partition]:
+    """The keywords of a call. With no partition, only phylograms are made."""
+    if partitions is None:
+        if length is None:
+            raise TypeError("give length, the number of sites; with length=0, only phylograms are made")
+        if model is None and not checked("length", length, _LENGTH).any():
+            return []
+        return [_partition("", model, length)]
+    if model is not None or length is not None:
+        raise ValueError("partitions takes the place of model and length; give one or the other")
+    is_list = isinstance(partitions, Sequence) and partitions
+    if not is_list or not all(isinstance(each, list | tuple) and len(each) in (2, 3) for each in partitions):
+        raise TypeError(
+            f"partitions must be a list of (model, length) or (model, length, rate), not {partitions!r:.120}"
+        )
+    given = [_partition(f"partition{index}.", *each) for index, each in enumerate(partitions)]
+    if other := next((each for each in given if each.model.alphabet != given[0].model.alphabet), None):
+        raise ValueError(
+            f"all partitions need one alphabet, but {given[0].model.name} and {other.model.name} differ in it"
+        )
+    return given

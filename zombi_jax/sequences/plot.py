@@ -1,0 +1,41 @@
+"""An alignment as coloured cells."""
+
+import numpy as np
+
+from zombi_jax.sequences.tables import TIPS
+from zombi_jax.sequences.texts import Texts
+from zombi_jax.species.plot import Axes, legend_below, plt
+from zombi_jax.species.tour import complete_tour, moments_of
+
+_SITES, _MOST_LABELS, _MOST_IN_LEGEND = 100, 60, 20
+
+
+def plot_alignment(texts: Texts, family: int, sites: slice | None, ax: Axes | None) -> Axes:
+    """Cells that have the commonest state of their site are pale, so that changes stand out."""
+    (entries, states), alphabet = texts.rows(TIPS, family), texts.ensemble.alphabet
+    if sites is not None and (not isinstance(sites, slice) or sites.step not in (None, 1)):
+        raise TypeError(f"sites must be a slice such as slice(200, 300), not {sites!r:.80}")
+    shown = range(states.shape[1])[sites or slice(_SITES)]
+    if not len(entries) or not shown:
+        raise ValueError(f"family {family} has no extant sequence, or none of these sites")
+    order = np.argsort(moments_of(complete_tour(texts.trees.families))[0][entries])
+    states, count = states[order, shown.start : shown.stop], len(alphabet)
+    colours = plt.get_cmap("tab10" if count <= 10 else "tab20" if count <= 20 else "turbo")
+    colours = (colours if count <= 20 else colours.resampled(count))(np.arange(count))
+    tallies = np.bincount((states + count * np.arange(len(shown))).ravel(), minlength=count * len(shown))
+    image = colours[states]
+    image[..., 3] = np.where(states == tallies.reshape(-1, count).argmax(axis=1), 0.25, 1)
+
+    ax = ax or plt.subplots(figsize=(9, min(2 + len(order) / 6, 10)), layout="constrained")[1]
+    extent = shown.start - 0.5, shown.stop - 0.5, len(order) - 0.5, -0.5
+    ax.imshow(image, aspect="auto", interpolation="nearest", extent=extent)
+    labels = texts.labels.take(entries[order]).to_pylist() if len(order) <= _MOST_LABELS else []
+    ax.set_yticks(range(len(labels)), labels, fontsize="small", parse_math=False)
+    title = (
+        f"replicate {texts.part.columns['replicate'][0]}"
+        + f", family {family}" * texts.ensemble.on_gene_trees
+    )
+    ax.set(xlabel="site (pale: its commonest state)", title=title)
+    if count <= _MOST_IN_LEGEND:
+        legend_below(ax, [plt.Line2D([], [], color=colour, lw=8) for colour in colours], alphabet)
+    return ax
