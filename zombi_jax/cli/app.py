@@ -14,6 +14,7 @@ import zombi_jax
 from zombi_jax.cli.export import export
 from zombi_jax.cli.genomes import genomes
 from zombi_jax.cli.joint import joint
+from zombi_jax.cli.sequences import WithLists, sequences
 from zombi_jax.cli.species import species
 from zombi_jax.cli.traits import traits
 from zombi_jax.cli.validate import validate
@@ -30,6 +31,7 @@ app.command()(species)
 app.command()(traits)
 app.command()(joint)
 app.command()(genomes)
+app.command(cls=WithLists)(sequences)
 app.command()(export)
 app.command()(validate)
 

@@ -45,6 +45,11 @@ def _driver(directory: Path, own_folder: str, joint: Any, name: str) -> Any:
     return _earlier(directory, [trait_folder(name)], f"trait {name!r}", "simulate it first, with that --name")
 
 
+def has_driver(rate: Any) -> bool:
+    """Whether a rate names a stored run."""
+    return any(isinstance(getattr(each, "source", None), str) for each in getattr(rate, "modifiers", [rate]))
+
+
 def connect(value: Any, driver: Any) -> None:
     """Put the stored traits in place of their names, in every `DrivenBy` of a flag's value."""
     from zombi_jax.rates.drivers import DrivenBy, states_of
@@ -63,19 +68,26 @@ def connect(value: Any, driver: Any) -> None:
 
 
 def earlier_levels(
-    directory: Path, own_folder: str, tree: Path | None, ragged: str | None, on: str | None
+    directory: Path,
+    own_folder: str,
+    tree: Path | None,
+    ragged: str | None,
+    on: str | None,
+    genomes_first: bool = False,
 ) -> tuple[Any, Callable[[str], Any]]:
-    """The trees that the flags choose, and a function from a name to its driver."""
+    """The trees or the genomes that the flags choose, and a function from a name to its driver."""
+    from zombi_jax.levels import holds_run
+
     if tree is not None and on is not None:
         raise ValueError("--tree and --on both choose the trees; give one of them")
     trees, joint = trees_from_flags(tree, ragged), None
-    if trees is None:
-        trees = _earlier(
-            directory,
-            [on] if on else ["species", "joint"],
-            "run of trees",
-            "run `zombi-jax species` first, or give --tree FILE",
-        )
+    if trees is None and (on == "genomes" or (genomes_first and not on and holds_run(directory / "genomes"))):
+        trees = _earlier(directory, ["genomes"], "run of genomes", "run `zombi-jax genomes` first")
+        if holds_run(directory / "joint") and not holds_run(directory / "species"):
+            joint = zombi_jax.load(directory / "joint")
+    elif trees is None:
+        advice = "run `zombi-jax species` first, or give --tree FILE"
+        trees = _earlier(directory, [on] if on else ["species", "joint"], "run of trees", advice)
         if trees.level == "joint":
             trees, joint = trees.trees, trees
     return trees, cache(partial(_driver, directory, own_folder, joint))

@@ -1,7 +1,7 @@
 """`zombi-jax export`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -23,9 +23,10 @@ def export(
     folders: Annotated[
         bool, typer.Option("--folders", help="Give each replicate a folder of its own.")
     ] = False,
+    format: Annotated[Literal["fasta", "phylip"], typer.Option(help="That of alignments.")] = "fasta",
     force: Annotated[bool, typer.Option("--force", help="Replace an earlier export.")] = False,
 ) -> None:
-    """Write the runs in DIR as Newick, TSV and XML files."""
+    """Write the runs in DIR as Newick, TSV, XML and FASTA or PHYLIP files."""
     from zombi_jax.levels import runs_in
 
     stored = [directory / name for name in level] if level else runs_in(directory)
@@ -39,7 +40,8 @@ def export(
             raise ValueError(
                 f"{folder} holds a {result.level} run, which has no text form; read its Parquet files"
             )
-    # Genomes go first, since they may be refused for their number of files.
-    for folder, result in sorted(results.items(), key=lambda pair: pair[1].level != "genomes"):
-        count = result.export(targets[folder], replicates=replicates, folders=folders, overwrite=force)
+    # Levels with families go first, since they may be refused for their number of files.
+    for folder, result in sorted(results.items(), key=lambda pair: not hasattr(type(pair[1]), "n_families")):
+        own = {"format": format} if result.level == "sequences" else {}
+        count = result.export(targets[folder], replicates=replicates, folders=folders, overwrite=force, **own)
         print(f"Wrote {count:,} of {len(result):,} replicates to {targets[folder]}")

@@ -22,7 +22,7 @@ TreeFile = Annotated[
 Ragged = Annotated[
     str | None,
     typer.Option(
-        "--ragged", metavar="extinct|extend", help="With --tree: what to do with tips that stop short."
+        "--ragged", metavar="extinct|extend|keep", help="With --tree: what to do with tips that stop short."
     ),
 ]
 

@@ -16,10 +16,10 @@ _CALLS = {
 }
 
 
-def parse(text: str, outermost: Callable[..., Any] | None = None) -> Any:
+def parse(text: str, *functions: Callable[..., Any]) -> Any:
     """The value of a text such as `"Global(2.0) * OnTime({0: 1, 4: 0.5})"`, `"0.3"` or `"[0.1, 0.2]"`.
 
-    The whole text may also be a call of `outermost`.
+    It may also call the `functions`, by their names. `a(...).b(...)` stands for `b(a(...), ...)`.
     """
     try:
         tree = ast.parse(text.strip(), mode="eval").body
@@ -28,9 +28,7 @@ def parse(text: str, outermost: Callable[..., Any] | None = None) -> Any:
                 "write a number with a point and no commas, and a list in square brackets, "
                 "such as [1, 2] or [(2, 0.5)]"
             )
-        if outermost and isinstance(tree, ast.Call) and ast.unparse(tree.func) == outermost.__name__:
-            return _call(tree, {outermost.__name__: outermost})
-        return _value(tree)
+        return _value(tree, _CALLS | {function.__name__: function for function in functions})
     except SyntaxError as error:
         reason = error.msg
     except (RecursionError, MemoryError):
@@ -40,31 +38,31 @@ def parse(text: str, outermost: Callable[..., Any] | None = None) -> Any:
     raise ValueError(f"cannot read {text!r:.200}: {reason}")
 
 
-def _value(node: ast.expr | None) -> Any:
+def _value(node: ast.expr | None, calls: dict[str, Any]) -> Any:
     match node:
         case ast.Constant(value=value) if type(value) in (int, float, str):
             return value
         case ast.UnaryOp(op=ast.USub() | ast.UAdd(), operand=ast.Constant(value=int() | float())):
             return ast.literal_eval(node)
         case ast.List(elts=items) | ast.Tuple(elts=items):
-            return [_value(item) for item in items]
+            return [_value(item, calls) for item in items]
         case ast.Dict(keys=keys, values=values) if None not in keys:
-            table = {_key(key): _value(value) for key, value in zip(keys, values, strict=True)}
+            table = {_key(key, calls): _value(value, calls) for key, value in zip(keys, values, strict=True)}
             if len(table) < len(keys):
                 raise ValueError(f"{ast.unparse(node)} has the same key twice")
             return table
         case ast.BinOp(op=ast.Mult(), left=left, right=right):
-            return _product(_value(left), _value(right))
+            return _product(_value(left, calls), _value(right, calls))
         case ast.BinOp():
             raise ValueError("the only operator is *")
         case ast.Call():
-            return _call(node, _CALLS)
+            return _call(node, calls)
     assert node is not None
     raise ValueError(f"{ast.unparse(node):.80} is not a number, a list, a dict, a scope or a modifier")
 
 
-def _key(node: ast.expr | None) -> Any:
-    return tuple(_value(node)) if isinstance(node, ast.Tuple) else _value(node)
+def _key(node: ast.expr | None, calls: dict[str, Any]) -> Any:
+    return tuple(_value(node, calls)) if isinstance(node, ast.Tuple) else _value(node, calls)
 
 
 def _product(left: Any, right: Any) -> Any:
@@ -74,12 +72,18 @@ def _product(left: Any, right: Any) -> Any:
 
 
 def _call(node: ast.Call, calls: dict[str, Any]) -> Any:
-    name = ast.unparse(node.func)
+    name, given = ast.unparse(node.func), node.args
+    match node.func:
+        case ast.Attribute(value=ast.Call() as first, attr=method) if method not in _CALLS:
+            name, given = method, [first, *given]
     if name not in calls:
         known = ", ".join(scope.__all__ + modifiers.__all__)
-        raise ValueError(f"{name:.80} is not a scope or a modifier; those are {known}")
-    arguments = [_value(argument) for argument in node.args]
-    keywords = {keyword.arg or "**": _value(keyword.value) for keyword in node.keywords}
+        others = ", ".join(each for each in calls if each not in _CALLS)
+        raise ValueError(
+            f"{name:.80} is not {f'one of {others}, ' * bool(others)}a scope or a modifier; those are {known}"
+        )
+    arguments = [_value(argument, calls) for argument in given]
+    keywords = {keyword.arg or "**": _value(keyword.value, calls) for keyword in node.keywords}
     if len(keywords) < len(node.keywords):
         raise ValueError(f"{name} has the same keyword twice")
     signature = inspect.signature(calls[name])

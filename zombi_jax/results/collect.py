@@ -50,8 +50,8 @@ class _Room:
     def _check(self, size: float, how_sure: str) -> None:
         if size > self._limit:
             raise LimitError(
-                f"{self._count:,} replicate{'s' * (self._count > 1)} would take {how_sure} {size / 1e9:,.1f} GB, "
-                f"but there is room for {self._limit / 1e9:,.1f} GB {self._advice}"
+                f"{self._count:,} replicate{'s' * (self._count > 1)} would take {how_sure} "
+                f"{size / 1e9:,.1f} GB, but there is room for {self._limit / 1e9:,.1f} GB {self._advice}"
             )
 
 

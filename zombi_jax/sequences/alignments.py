@@ -34,7 +34,8 @@ class Alignments:
     def __repr__(self) -> str:
         about = f"{self.n_sequences:,} sequences of {self.n_sites:,} sites"
         about += f" in {self.n_families:,} families" * self._ensemble.on_gene_trees
-        return f"<Alignments: replicate {self.replicate_id}, {f'stopped by {self.status.name}' if self.status else about}>"
+        about = f"stopped by {self.status.name}" if self.status else about
+        return f"<Alignments: replicate {self.replicate_id}, {about}>"
 
     def as_ensemble(self) -> "Sequences":
         """An ensemble of this replicate alone."""
@@ -99,7 +100,7 @@ class Alignments:
         return self._texts.alignments(TIPS, "phylip", self._family(family))[0].as_py()
 
     def plot(self, family: int | str = 0, sites: slice | None = None, ax: "Axes | None" = None) -> "Axes":
-        """Draw some sites of an alignment, by default the first 100, with its rows in the order of the tree."""
+        """Draw some sites, by default the first 100, with the sequences in the order of the tree."""
         from zombi_jax.sequences.plot import plot_alignment
 
         return plot_alignment(self._texts, self._family(family), sites, ax)

@@ -82,7 +82,7 @@ def from_generator(
         generator: The rate from the state of each row to that of each column. Its rows sum to zero.
         alphabet: A string of letters, or a list of equally long strings.
         frequencies: Those of the founding sequence. By default the stationary ones.
-        normalise: Whether to scale it to one substitution in a unit of length, at the stationary frequencies.
+        normalise: Whether to scale it to one substitution in a unit of length, once it is stationary.
     """
     given = _square("generator", generator)
     as_generator(given.values)

@@ -114,9 +114,9 @@ def _change(
 ) -> Array:
     """Move the sites that are picked by the rows of a matrix. `start` is a sequence, progress and stream."""
 
-    def turn(carry: tuple[Array, ...]) -> tuple[Any, ...]:
+    def turn(carry: tuple[Any, ...]) -> tuple[Any, ...]:
         sequence, site, state, progress, stream = carry
-        sequence, picked = put(sequence, site, state), pick(progress, stream)  # type: ignore[arg-type]
+        sequence, picked = put(sequence, site, state), pick(progress, stream)
         site = jnp.uint32(site_at(picked.place)) % BLOCK
         before = jnp.uint32(get(sequence, site))
         after = _outcome(laws.edges, form.state_bits, matrix << form.state_bits | before, picked.share)
@@ -148,8 +148,10 @@ def draw_classes(form: Form, laws: Laws, block: Block) -> tuple[Array, Classes]:
 
     lists = jnp.zeros(room * BLOCK, np.int16), jnp.zeros(room, np.int32)
     first = jnp.int32(0), _loop_stream(block, 0, 1, ROOT), blank, *lists
-    _, _, drawn, *lists = lax.while_loop(lambda carry: in_any_lane(carry[0] < block.sites), turn, first)
-    return drawn, Classes(*lists)
+    _, _, drawn, members, counts = lax.while_loop(
+        lambda carry: in_any_lane(carry[0] < block.sites), turn, first
+    )
+    return drawn, Classes(members, counts)
 
 
 def draw_founder(form: Form, laws: Laws, block: Block) -> Array:

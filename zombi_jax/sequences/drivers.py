@@ -29,7 +29,7 @@ from zombi_jax.sequences.draws import (
 from zombi_jax.sequences.route import SLOTS
 
 FOUNDER, SITE_CLASSES = -1, -2  # in place of a node
-_PAGE_CELLS, _PAGE_ROWS = 2**20, 2**14
+_PAGE_CELLS, _PAGE_ROWS = 2**22, 2**14
 _VISITS = 32  # in one call of lockstep
 _CPU_LANES, _DEVICE_LANES = 2**7, 2**14
 
@@ -107,9 +107,9 @@ def _visit(form: Form, work: Work, row: Blocks, block: Block, held: _Held, at: A
 
 
 class _Place(NamedTuple):
-    """The kernel's carry: it has made `done` visits of the block `index`, and `filled` rows of the page."""
+    """The kernel's carry: it has made `done` visits of `block`, and `filled` rows of the page."""
 
-    index: Array
+    block: Array
     done: Array
     held: _Held
     page: Page
@@ -123,11 +123,11 @@ def _fill(form: Form, constants: tuple[Work, Array, Array], place: _Place) -> _P
     def noted(place: _Place, node: Any, sequence: Array, kept: Array) -> _Place:
         (blocks, nodes, cells), filled = place.page, place.filled
         cells = lax.dynamic_update_slice(cells, sequence, [jnp.uint32(filled * width)])
-        page = Page(put(blocks, filled, place.index), put(nodes, filled, node), cells)
+        page = Page(put(blocks, filled, place.block), put(nodes, filled, node), cells)
         return place._replace(page=page, filled=filled + kept)
 
     def one_block(place: _Place) -> _Place:
-        row, block = _block(work, place.index)
+        row, block = _block(work, place.block)
 
         def found(place: _Place) -> _Place:
             held, sequences = _found(form, work, block, place.held.stack)
@@ -145,15 +145,16 @@ def _fill(form: Form, constants: tuple[Work, Array, Array], place: _Place) -> _P
 
         place = lax.while_loop(goes_on, visit, when(place.done == 0, found, place))
         is_over = row.first + place.done == row.stop
-        return place._replace(index=place.index + is_over, done=jnp.where(is_over, 0, place.done))
+        return place._replace(block=place.block + is_over, done=jnp.where(is_over, 0, place.done))
 
-    return lax.while_loop(lambda place: (place.index < count) & (place.filled < room), one_block, place)
+    return lax.while_loop(lambda place: (place.block < count) & (place.filled < room), one_block, place)
 
 
 @compile_once
 def _kernel(form: Form, shapes: Any) -> tuple[Any, Any]:
     def start() -> _Place:
-        page = Page(*jnp.zeros((2, _PAGE_ROWS), np.int32), jnp.zeros(_PAGE_CELLS + BLOCK, form.dtype))
+        blocks, nodes = jnp.zeros((2, _PAGE_ROWS), np.int32)
+        page = Page(blocks, nodes, jnp.zeros(_PAGE_CELLS + BLOCK, form.dtype))
         return _Place(jnp.int32(0), jnp.int32(0), _blank(form), page, jnp.int32(0))
 
     def kernel(constants: Any, place: _Place) -> Any:
@@ -177,7 +178,7 @@ def run_fused(form: Form, work: Work) -> Iterator[Page]:
         constants = _on_device(work), count, width
         kernel, start = _kernel(form, shapes_of(constants))
         place = start()
-        while int(place.index) < count:
+        while int(place.block) < count:
             place, _ = kernel(constants, place)
             (blocks, nodes, cells), filled = map(np.asarray, place.page), int(place.filled)
             page = Page(blocks[:filled], nodes[:filled], cells[: filled * width].reshape(filled, width))

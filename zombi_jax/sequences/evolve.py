@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import jax
 import numpy as np
@@ -21,7 +22,7 @@ from zombi_jax.sequences.draws import BLOCK, MAX_DEPTH
 from zombi_jax.sequences.drivers import FOUNDER, Blocks, Page, Work, run_fused, run_lockstep
 from zombi_jax.sequences.partitions import Stretch
 from zombi_jax.sequences.route import route_of
-from zombi_jax.sequences.tables import ANCESTORS, FOUNDERS, TIPS
+from zombi_jax.sequences.tables import ANCESTORS, CLOCK, FOUNDERS, TIPS
 from zombi_jax.species.fates import EXTANT
 
 _OPENED = 2**10  # streams at a time
@@ -49,7 +50,7 @@ class _Sheet:
             self.height = self._nodes + 2 * self._families
 
     def rows(self, nodes: np.ndarray, roots: np.ndarray, families: np.ndarray) -> np.ndarray:
-        """The rows of nodes, or of what stands in their place, given the root and the index of their family."""
+        """The rows of nodes, or of what stands in their place, given their roots and their families."""
         others = self._nodes + families + self._families * (nodes != FOUNDER)
         return np.where(nodes < 0, others, self._places[roots + nodes])
 
@@ -65,8 +66,7 @@ class _Sheet:
 
 def _paste(cells: np.ndarray, starts: np.ndarray, sites: np.ndarray, page: Page) -> None:
     """Copy each row of a page to its start among the flat cells. Rows of one width go together."""
-    edges = [0, *(np.flatnonzero(np.diff(sites)) + 1).tolist(), len(sites)]
-    for first, stop in zip(edges, edges[1:], strict=False) if len(sites) else ():
+    for first, stop in pairwise(np.flatnonzero(np.diff(sites, prepend=0, append=0)).tolist()):
         windows = sliding_window_view(cells, sites[first], writeable=True)
         windows[starts[first:stop]] = page.cells[first:stop, : sites[first]]
 
@@ -80,8 +80,8 @@ def _depth(trees: Phylograms, speeds: np.ndarray, address: Address) -> int:
     longest *= speeds.max(axis=1)
     if not longest.max() < 2.0**MAX_DEPTH:
         raise LimitError(
-            f"substitution is so high that a site of replicate {address.ids[int(longest.argmax())]} would have "
-            f"over {2.0**MAX_DEPTH:.0e} substitutions on one branch"
+            f"substitution is so high that a site of replicate {address.ids[int(longest.argmax())]} would "
+            f"have over {2.0**MAX_DEPTH:.0e} substitutions on one branch"
         )
     return int(longest.max()).bit_length()
 
@@ -104,15 +104,13 @@ class Evolve:
         columns = {"families": trees.families.counts, "sequences": tips, "sites": sites}
         columns = {name: np.where(status, -1, x) for name, x in columns.items()} | {"status": status}
         tables = (
-            trees.tables | {"clock": trees.tables["clock"].emptied(status != 0)}
-            if status.any()
-            else trees.tables
+            trees.tables | {CLOCK: trees.tables[CLOCK].emptied(status != 0)} if status.any() else trees.tables
         )
         if not self.width:
             _depth(trees, np.ones((1, 1)), ground.address)
             return Evolved(columns, tables)
         sheet = _Sheet(trees, is_tip, tips, self.ancestral)
-        cells = np.empty((sheet.height, self.width), self.stretches[0].form.dtype)
+        cells: np.ndarray = np.empty((sheet.height, self.width), self.stretches[0].form.dtype)
         cells[0 if (sites < self.width).any() else len(is_tip) :] = -1
         self._draw(trees, sheet, cells.ravel(), ground.address, plan, cancelled)
         return Evolved(columns, tables | sheet.tables(cells))

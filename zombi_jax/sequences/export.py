@@ -31,7 +31,7 @@ def _files_of(sequences: "Sequences", format: str, part: Part, numbered: bool) -
     families, complete = texts.families, np.flatnonzero(part.columns["status"] == 0)
     ids = np.arange(families.offsets[-1]) - families.spread(families.offsets[:-1])
     sizes = {name: np.diff(texts.offsets(name)) for name in _FOLDERS}
-    nodes = sum(sizes.values())
+    nodes = sizes[TIPS] + sizes[ANCESTORS]
 
     def by_family(bodies: pa.Array, counts: np.ndarray) -> Files:
         trees = np.flatnonzero(counts)
@@ -57,7 +57,7 @@ def _files_of(sequences: "Sequences", format: str, part: Part, numbered: bool) -
             text.glue("\t", text.digits(founders["classes"][drawn])), np.append(0, drawn.sum(axis=1).cumsum())
         )
         for name, lines in (FOUNDING, records), (CLASSES, text.glue("fam", own, cells, "\n")):
-            lines = text.where(drawn.any(axis=1), lines, "")
+            lines = text.where(drawn[:, 0], lines, "")
             files[name] = Files(complete, text.runs(lines, founders.offsets).take(complete))
     return files
 

@@ -135,9 +135,9 @@ class SequenceModel(Model):
         sizes = self._sizes(rows)[1]
         if sizes.max() > (room := MEMORY_SHARE * host_memory()):
             raise LimitError(
-                f"the sequences of replicate {setting.ids[int(sizes.argmax())]} would take {sizes.max() / 1e9:,.1f} "
-                f"GB, but there is room for {room / 1e9:,.1f} GB in memory; ask for fewer sites in more "
-                "replicates, and stream them to disk with out=DIRECTORY"
+                f"the sequences of replicate {setting.ids[int(sizes.argmax())]} would take "
+                f"{sizes.max() / 1e9:,.1f} GB, but there is room for {room / 1e9:,.1f} GB in memory; ask for "
+                "fewer sites in more replicates, and stream them to disk with out=DIRECTORY"
             )
         return float(sizes.mean()) * len(setting.ids)
 

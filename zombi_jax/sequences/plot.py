@@ -4,7 +4,7 @@ import numpy as np
 
 from zombi_jax.sequences.tables import TIPS
 from zombi_jax.sequences.texts import Texts
-from zombi_jax.species.plot import Axes, legend_below, plt
+from zombi_jax.species.plot import Axes, colours_of, legend_below, plt
 from zombi_jax.species.tour import complete_tour, moments_of
 
 _SITES, _MOST_LABELS, _MOST_IN_LEGEND = 100, 60, 20
@@ -20,8 +20,7 @@ def plot_alignment(texts: Texts, family: int, sites: slice | None, ax: Axes | No
         raise ValueError(f"family {family} has no extant sequence, or none of these sites")
     order = np.argsort(moments_of(complete_tour(texts.trees.families))[0][entries])
     states, count = states[order, shown.start : shown.stop], len(alphabet)
-    colours = plt.get_cmap("tab10" if count <= 10 else "tab20" if count <= 20 else "turbo")
-    colours = (colours if count <= 20 else colours.resampled(count))(np.arange(count))
+    colours = colours_of(count)
     tallies = np.bincount((states + count * np.arange(len(shown))).ravel(), minlength=count * len(shown))
     image = colours[states]
     image[..., 3] = np.where(states == tallies.reshape(-1, count).argmax(axis=1), 0.25, 1)

@@ -105,7 +105,7 @@ class Sequences(OnTrees[Alignments]):
         return self._padded(self._origins, "species", int(self.n_sequences.max(initial=0)))
 
     def phylograms(self, family: int | str = 0, extant: bool = False) -> list[str]:
-        """A family's tree in each replicate, as Newick with lengths in substitutions; "" where it has none."""
+        """A family's tree in each replicate, as Newick with lengths in substitutions, or ""."""
         from zombi_jax.sequences.texts import Texts
 
         number = self.family_id(family)

@@ -45,7 +45,7 @@ class SubstitutionModel:
         Args:
             gamma_shape: Of `rate_categories` equally likely classes, each at the mean of its slice.
             invariant: The chance that a site never changes.
-            rates, weights: In place of gamma, any relative rates and their chances, which are equal by default.
+            rates, weights: In place of gamma, any relative rates and their chances, by default equal.
         """
         if self.sites:
             raise ValueError("this model has rate classes already; give all in one call of across_sites")
@@ -69,7 +69,7 @@ class SubstitutionModel:
 
     @property
     def generator(self) -> np.ndarray:
-        """`Q`. If any parameter differs between replicates, this and what follows have them on a first axis."""
+        """`Q`. If a parameter differs between replicates, this and what follows have an axis for them."""
         jumps = self.matrices(slice(None))[0]
         return self._shown(jumps - np.eye(len(self.alphabet)) * jumps.sum(axis=2, keepdims=True))
 

@@ -75,6 +75,12 @@ def plot_tree(tree: "SpeciesTree", extant: bool, ax: Axes | None) -> Axes:
     return label_tree(tree, branches, heights, ax)
 
 
+def colours_of(count: int) -> np.ndarray:
+    """A colour for each of so many states."""
+    name = "tab10" if count <= 10 else "tab20" if count <= 20 else None
+    return (plt.get_cmap(name) if name else plt.get_cmap("turbo", count))(np.arange(count))
+
+
 def legend_below(ax: Axes, *entries: Any) -> None:
     """Put a legend under the axes. Its labels stay text."""
     legend = ax.legend(*entries, loc="upper center", bbox_to_anchor=(0.5, -0.12), ncols=4, frameon=False)

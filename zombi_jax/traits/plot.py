@@ -9,6 +9,7 @@ from zombi_jax.along.drivers import history_steps
 from zombi_jax.species.plot import (
     Axes,
     LineCollection,
+    colours_of,
     drawn_branches,
     heights_of,
     label_tree,
@@ -66,12 +67,7 @@ def plot_trait(trait: "Trait", extant: bool, ax: Axes | None, name: str | None) 
     collection = LineCollection(list(np.concatenate([bars, lines]).reshape(-1, 2, 2)), lw=1.8)
     ax.add_collection(collection)
     if trait.states:
-        count = len(trait.states)
-        colours = (
-            plt.get_cmap("tab10")(np.arange(count))
-            if count <= 10
-            else plt.get_cmap("turbo", count)(np.arange(count))
-        )
+        colours = colours_of(len(trait.states))
         collection.set_color(list(colours[shades]))
         seen = np.unique(shades)
         legend_below(

@@ -29,10 +29,10 @@ def _gaussian(count: int, sums: np.ndarray, squares: np.ndarray) -> Check:
     return _check("variance / predicted variance", squares.sum() / draws, 1.0, (2 / draws) ** 0.5, scores)
 
 
-def _discrete(counts: np.ndarray, chances: np.ndarray) -> Check:
+def ends_of_branches(counts: np.ndarray, chances: np.ndarray) -> Check:
     """From the counts by branch, first state and last. Each last state is tested against the later ones."""
     trials, left = (np.cumsum(x[..., ::-1], axis=2)[..., :0:-1] for x in (counts, chances))
-    hits, chance = counts[..., :-1], chances[..., :-1] / left
+    hits, chance = counts[..., :-1], chances[..., :-1] / np.where(left > 0, left, 1)
     enough = trials * chance * (1 - chance) >= LEAST_VARIANCE
     law, hits = stats.binom(trials[enough], chance[enough]), hits[enough]
     starts, changes = counts.sum(axis=2), 1 - np.einsum("bii->bi", chances)
@@ -42,6 +42,13 @@ def _discrete(counts: np.ndarray, chances: np.ndarray) -> Check:
     )
     scores = special.ndtri(law.cdf(hits) - law.pmf(hits) / 2)
     return _check("branches that end in another state", observed, (starts * changes).sum(), error, scores)
+
+
+def findings_of(checks: dict[str, Check]) -> Findings:
+    """Those of checks on the ends of branches."""
+    return Findings(
+        checks, [Fault(name, STATES, "the ends of branches have another law") for name in checks], 0
+    )
 
 
 def closed_forms(seed: int, draws: int, execution: Execution) -> Findings:
@@ -71,7 +78,6 @@ def closed_forms(seed: int, draws: int, execution: Execution) -> Findings:
         counts += np.bincount((9 * branches + 3 * former + state).ravel(), minlength=counts.size).reshape(
             counts.shape
         )
-    checks = {"continuous": _gaussian(count, sums, squares), "node_states": _discrete(counts, chances)}
-    return Findings(
-        checks, [Fault(name, STATES, "the ends of branches have another law") for name in checks], 0
+    return findings_of(
+        {"continuous": _gaussian(count, sums, squares), "node_states": ends_of_branches(counts, chances)}
     )

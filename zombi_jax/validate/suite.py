@@ -35,11 +35,12 @@ from zombi_jax.traits.mk import Mk
 from zombi_jax.validate.checking import target_of
 from zombi_jax.validate.closed import closed_forms
 from zombi_jax.validate.report import LEVEL, Findings, Report, checked_level, judge
+from zombi_jax.validate.sequences import sequence_ends
 from zombi_jax.validate.streaming import ENDLESS, Subject, stream, subject_of
 
 _LIMITS = Limits(MAX_LINEAGES, MAX_EVENTS, MAX_ATTEMPTS, "flag")
 _RATES = np.array([[0, 2, 1, 0], [1, 0, 3, 0.01], [0, 20, 0, 4], [0.5, 0, 0.5, 0]])
-_CLOSED = "traits-closed"
+_CLOSED = {"traits-closed": closed_forms, "sequences": sequence_ends}  # these take no Gillespie steps
 
 
 def _trees(
@@ -157,19 +158,19 @@ def check_installation(
     execution: Execution | None = None,
 ) -> Report:
     """Check the simulator on this machine, with at least `events` events shared among the cases."""
-    known = [*CASES, _CLOSED]
+    known = [*CASES, *_CLOSED]
     names = list(dict.fromkeys([cases] if isinstance(cases, str) else cases or known))
     if unknown := [name for name in names if name not in known]:
         raise ValueError(f"there is no case {unknown[0]!r}; the cases are {', '.join(known)}")
     events, level, seed = whole_count("events", events, 10**15), checked_level(level), resolve_seed(seed)
     settings, every = checked_execution(execution), Findings({}, [], 0)
-    share = -(-events // max(1, len(set(names) - {_CLOSED})))
+    share = -(-events // max(1, len(set(names) - set(_CLOSED))))
     with closing(Progress(events, settings.progress, "events")) as progress:
         for name in names:
             # Each case has its own seed, so that no two share their draws.
             own_seed = (seed + known.index(name)) % 2**64
-            if name == _CLOSED:
-                found = closed_forms(own_seed, share, replace(settings, progress=False))
+            if name in _CLOSED:
+                found = _CLOSED[name](own_seed, share, replace(settings, progress=False))
             else:
                 found = stream(CASES[name](own_seed), share, settings, progress)
             every = Findings(
