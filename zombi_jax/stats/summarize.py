@@ -20,6 +20,7 @@ _MODULES = {
     "JointRuns": ("traits", "trees"),
     "Genomes": ("genomes",),
     "Genome": ("genomes",),
+    "ObservedGenomes": ("genomes",),
     "CountArrays": ("genomes",),
     "Sequences": ("sequences",),
     "Alignments": ("sequences",),

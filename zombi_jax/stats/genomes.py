@@ -1,0 +1,176 @@
+"""Statistics of genomes: the options, and the one compiled function behind every kind of data."""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from zombi_jax.arrays import CountArrays
+from zombi_jax.engine.plan import host_memory
+from zombi_jax.engine.xla import numerics
+from zombi_jax.errors import LimitError
+from zombi_jax.execution import whole_number
+from zombi_jax.genomes.forest import Hosts, hosts_of
+from zombi_jax.genomes.genome import Genome
+from zombi_jax.genomes.observed import ObservedGenomes, one_tree
+from zombi_jax.inputs import real_array
+from zombi_jax.stats import genomes_counts, genomes_orders
+from zombi_jax.stats.genomes_batches import Batch, observed_batch, simulated_batches
+from zombi_jax.stats.genomes_counts import Filters, count_statistics, seen_counts
+from zombi_jax.stats.genomes_orders import Orders, order_statistics
+from zombi_jax.stats.genomes_pairs import Kinship, by_time, kinship_of, root_clades
+
+NAMES = (*genomes_counts.NAMES, *genomes_orders.NAMES)
+OF_PAIRS = ("shared_families", *genomes_orders.NAMES)
+_OF_TIPS = ("genome_sizes", "frequency_spectrum")
+_MOST = 2**31 - 1
+
+
+class _Wanted(NamedTuple):
+    """The options that shape the program. `alike` says that all tips are known to have the same markers."""
+
+    names: tuple[str, ...]
+    at_root: bool
+    last_size: int
+    core: bool
+    signed: bool
+    alike: bool = False
+
+
+def _of_one(
+    wanted: _Wanted, filters: Filters, edges: Any, arrays: CountArrays, kin: Any, orders: Orders | None
+) -> dict[str, Array]:
+    counts = seen_counts(arrays, filters, root_clades(kin) if wanted.at_root else None)
+    values = count_statistics(counts, arrays.n_extant, wanted.last_size)
+    if orders is not None:
+        single = counts == 1
+        if wanted.core:
+            single &= single.sum(1, keepdims=True) == arrays.n_extant
+        values |= order_statistics(orders, single, wanted.core or wanted.alike, wanted.signed)
+    is_tip = jnp.arange(counts.shape[1]) < arrays.n_extant
+    for name in set(OF_PAIRS).intersection(wanted.names):
+        pairs = jnp.where(is_tip & is_tip[:, None], values[name], jnp.nan)
+        values[name] = pairs if edges is None else by_time(pairs, kin, edges)
+    return {name: jnp.where(arrays.status == 0, jnp.float64(values[name]), jnp.nan) for name in wanted.names}
+
+
+@partial(jax.jit, static_argnums=0)
+def _of_many(wanted: _Wanted, filters: Filters, edges: Any, arrays: CountArrays, *others: Any) -> Any:
+    function = partial(_of_one, wanted, filters, edges)
+    for _ in arrays.counts.shape[:-2]:
+        function = jax.vmap(function)  # type: ignore[assignment]
+    return function(arrays, *others)
+
+
+def _hosts(tree: Any) -> Hosts:
+    if tree is None:
+        raise ValueError("at_root and time_bins need the tree of these data; give it as tree=")
+    return hosts_of(one_tree(tree).nodes, np.zeros(1, int))
+
+
+def _on_tree(arrays: CountArrays, tree: Any) -> tuple[CountArrays, Kinship]:
+    """The arrays, flagged where they cannot be of this tree, and its kinship for each of their rows."""
+    hosts, tips, shape = _hosts(tree), one_tree(tree).n_extant, arrays.counts.shape
+    if tips > shape[-1]:
+        raise ValueError(f"the tree has {tips:,} extant tips, but the counts have {shape[-1]:,} columns")
+    kin = Kinship(*(jnp.broadcast_to(x[0], (*shape[:-2], shape[-1])) for x in kinship_of(hosts, shape[-1])))
+    return arrays._replace(status=jnp.where(arrays.n_extant == tips, arrays.status, 1)), kin
+
+
+def _have_same_markers(arrays: CountArrays) -> bool:
+    holders = np.count_nonzero(arrays.counts == 1, axis=-1)
+    return bool(((holders == 0) | (holders == arrays.n_extant[:, None])).all())
+
+
+def _collected(
+    batches: Iterable[Batch], rows: int, tips: int, wanted: _Wanted, filters: Filters, edges: Any
+) -> dict[str, np.ndarray]:
+    axes = dict.fromkeys(OF_PAIRS, (tips, tips) if edges is None else (len(edges) - 1,))
+    axes |= dict.fromkeys(_OF_TIPS, (tips,)) | {"family_sizes": (wanted.last_size,)}
+    shapes = {name: (rows, *axes.get(name, ())) for name in wanted.names}
+    if (size := 8 * sum(np.prod(shape, dtype=float) for shape in shapes.values())) > host_memory() / 2:
+        raise LimitError(
+            f"these statistics would take {size / 1e9:,.1f} GB; average the pairs with time_bins, "
+            "or take some rows at a time, as in result[:1000]"
+        )
+    results = {name: np.full(shape, np.nan) for name, shape in shapes.items()}
+    for batch in batches:
+        alike = batch.orders is not None and _have_same_markers(batch.arrays)
+        for name, values in _of_many(wanted._replace(alike=alike), filters, edges, *batch[1:]).items():
+            within = tuple(map(slice, map(min, values.shape[1:], shapes[name][1:])))
+            results[name][batch.rows, *within] = np.asarray(values)[: len(batch.rows), *within]
+    return results
+
+
+def _checked_edges(time_bins: Any) -> np.ndarray:
+    edges = real_array("time_bins", time_bins, "the edges of the bins")
+    if edges.ndim != 1 or len(edges) < 2 or not (edges[1:] > edges[:-1]).all():
+        raise ValueError(f"time_bins must be two or more rising edges, not {time_bins!r:.80}")
+    return edges
+
+
+def _flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, not {value!r:.80}")
+    return bool(value)
+
+
+def summarize(
+    data: Any,
+    names: list[str],
+    *,
+    min_tips: int = 1,
+    max_copies: int | None = None,
+    founders: bool = False,
+    at_root: bool = False,
+    last_size: int = 10,
+    markers: str = "pair",
+    signed: bool = True,
+    time_bins: Any = None,
+    tree: Any = None,
+) -> dict[str, Any]:
+    """Statistics of the families that pass the filters, which are the first four options.
+
+    Args:
+        min_tips: The fewest extant tips that must have the family.
+        max_copies: The most copies that any of them may have.
+        founders: Whether it must have been there at time 0.
+        at_root: Whether it must be seen on two sides of the oldest split of the extant tree.
+        last_size: The last bin of `family_sizes` is for this many copies or more.
+        markers: Orders are compared on families with one copy in both of the "pair", or in all tips: "core".
+        signed: Whether a conserved adjacency must keep the strands of its genes, relative to each other.
+        time_bins: Edges of bins of the time since two tips split. Pairs are then averaged in each bin.
+        tree: The tree of `CountArrays`, for `at_root` and `time_bins`. Other data know their trees.
+    """
+    if markers not in ("pair", "core"):
+        raise ValueError(f"markers must be 'pair' or 'core', not {markers!r:.80}")
+    most = _MOST if max_copies is None else whole_number("max_copies", max_copies, 1, _MOST)
+    filters = Filters(whole_number("min_tips", min_tips, 1, _MOST), most, _flag("founders", founders))
+    last_size = whole_number("last_size", last_size, 1, 2**20)
+    wanted = _Wanted(
+        tuple(names), _flag("at_root", at_root), last_size, markers == "core", _flag("signed", signed)
+    )
+    edges = None if time_bins is None else _checked_edges(time_bins)
+    kin, ordered = at_root or edges is not None, [name for name in names if name in genomes_orders.NAMES]
+    if isinstance(data, CountArrays):
+        if ordered:
+            raise ValueError(f"{ordered[0]} needs gene orders, which CountArrays do not have")
+        if not jax.enable_x64.value:
+            raise ValueError("CountArrays need float64: put jax.enable_x64(True) around the outermost jit")
+        with numerics(None):
+            return _of_many(wanted, filters, edges, *(_on_tree(data, tree) if kin else (data, None)), None)
+    if tree is not None:
+        raise ValueError("tree= is for CountArrays; real data take their tree in read_counts or from_orders")
+    with numerics(None):
+        if isinstance(data, ObservedGenomes):
+            batch = observed_batch(data, _hosts(data.tree) if kin else None, bool(ordered))
+            return _collected([batch], 1, len(data.tip_names), wanted, filters, edges)
+        genomes = data.as_ensemble() if isinstance(data, Genome) else data
+        if ordered:
+            genomes.require(ordered[0], ordered=True)
+        batches = simulated_batches(genomes, kin, bool(ordered), any(name in OF_PAIRS for name in names))
+        return _collected(batches, len(genomes), int(genomes.n_extant.max(initial=0)), wanted, filters, edges)

@@ -1,0 +1,116 @@
+"""Genomes as padded batches. Sizes are rounded up, so that few shapes are ever compiled."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from zombi_jax.arrays import CountArrays
+from zombi_jax.genomes import log
+from zombi_jax.genomes.forest import Hosts
+from zombi_jax.genomes.genomes import Genomes
+from zombi_jax.genomes.observed import ObservedGenomes
+from zombi_jax.ragged import Table, offsets_of
+from zombi_jax.results.part import Part
+from zombi_jax.species.fates import EXTANT
+from zombi_jax.stats.genomes_orders import Orders
+from zombi_jax.stats.genomes_pairs import Kinship, kinship_of
+
+_PIECE_ENTRIES = 2**23
+_BATCH_CELLS = 2**19
+_MOST_ROWS = 1024
+
+
+class Batch(NamedTuple):
+    """The `rows` of the result that the first rows of some padded arrays stand for."""
+
+    rows: np.ndarray
+    arrays: CountArrays
+    kin: Kinship | None
+    orders: Orders | None
+
+
+def _room(sizes: np.ndarray | int, steps: int = 1) -> np.ndarray:
+    """Sizes rounded up to one of `steps` values in each doubling, and to at least 8."""
+    sizes = np.maximum(sizes, 8)
+    unit = 2 ** np.log2(sizes).astype(np.int64) // steps
+    return -(-sizes // unit) * unit
+
+
+def _padded(values: np.ndarray, *shape: int) -> np.ndarray:
+    padded = np.zeros(shape + values.shape[len(shape) :], values.dtype)
+    padded[tuple(map(slice, values.shape))] = values
+    return padded
+
+
+def _count_arrays(counts: np.ndarray, shape: tuple[int, ...], *numbers: np.ndarray) -> CountArrays:
+    columns = (_padded(x.astype(np.int32), shape[0]) for x in numbers)
+    return CountArrays(_padded(counts, *shape), *columns, np.zeros(shape[0], np.int8))  # type: ignore[call-arg]
+
+
+def _orders(chromosomes: Table, genome: np.ndarray, circular: np.ndarray, rows: int, width: int) -> Orders:
+    """`chromosomes` has a row of `gene` for each. Their `genome`, `row * width + tip`, must not descend."""
+    firsts = np.searchsorted(genome, np.arange(rows * width + 1))
+    starts, number = chromosomes.offsets[firsts], np.arange(len(genome)) - firsts[genome]
+    sizes = np.diff(starts)
+    has_gene = np.arange(_room(sizes.max())) < sizes[:, None]
+    gene, chromosome = np.full(has_gene.shape, -1, np.int32), np.zeros(has_gene.shape, np.int32)
+    gene[has_gene], chromosome[has_gene] = chromosomes["gene"], chromosomes.spread(number.astype(np.int32))
+    ring_end = np.full((rows * width, int(_room(np.diff(firsts).max()))), -1, np.int32)
+    ring_end[genome, number] = np.where(circular, chromosomes.offsets[1:] - starts[genome] - 1, -1)
+    return Orders(*(x.reshape(rows, width, -1).swapaxes(1, 2) for x in (gene, chromosome, ring_end)))
+
+
+def _simulated_orders(part: Part, hosts: Hosts, rows: int, width: int) -> Orders:
+    karyotypes, genes = part.tables[log.KARYOTYPES], part.tables[log.GENES]
+    is_tip, entries = hosts.nodes.fate == EXTANT, hosts.entries(karyotypes, "lineage")
+    tips_before = offsets_of(is_tip)
+    genome = karyotypes.rows * width + tips_before[entries] - karyotypes.spread(tips_before[hosts.roots])
+    chosen = np.flatnonzero(is_tip[entries])
+    chosen = chosen[np.argsort(genome[chosen], kind="stable")]
+    chromosomes = Table.of(karyotypes["length"], part.tables[log.ORDERS].columns).take(chosen)
+    lines = genes.only(~log.is_loss(genes["kind"]))
+    code = chromosomes["gene"] + chromosomes.spread(2 * lines.offsets[karyotypes.rows[chosen]])
+    by_code = (2 * lines["family"][:, None] + np.arange(2, dtype=np.int32)).ravel()
+    by_family = Table(chromosomes.offsets, {"gene": by_code[code]})
+    return _orders(by_family, genome[chosen], karyotypes["circular"][chosen], rows, width)
+
+
+def _batch(genomes: Genomes, part: Part, shape: tuple[int, ...], kin: bool, orders: bool) -> Batch:
+    families, tips = part.columns["families"], part.columns["n_extant"]
+    counts, (rows, _, width) = genomes.as_ensemble(part).profiles, shape
+    arrays = _count_arrays(counts, shape, families, families - part.columns["origination"], tips)
+    batch = Batch(np.arange(len(part)), arrays, None, None)
+    if not kin and not orders:
+        return batch
+    hosts = genomes.hosts_of(part)
+    return batch._replace(
+        kin=Kinship(*(_padded(x, rows) for x in kinship_of(hosts, width))) if kin else None,
+        orders=_simulated_orders(part, hosts, rows, width) if orders else None,
+    )
+
+
+def simulated_batches(genomes: Genomes, kin: bool, orders: bool, pairs: bool) -> Iterator[Batch]:
+    """The complete rows, each among others of about its size. `pairs` allows for pairs of tips."""
+    widest, start = _room(genomes.n_extant.max(initial=0), 4), 0
+    for part in genomes.pieces(_PIECE_ENTRIES):
+        complete = part.columns["status"] == 0
+        sizes = _room(part.columns["families"]) << 32 | _room(part.columns["n_extant"]).clip(max=widest)
+        for size in np.unique(sizes[complete]).tolist():
+            (families, width), group = divmod(size, 2**32), np.flatnonzero(complete & (sizes == size))
+            cells = (families + pairs * width) * width * (width if orders else 1)
+            shape = min(max(_BATCH_CELLS // cells, 1), _MOST_ROWS), families, width
+            for rows in np.split(group, range(shape[0], len(group), shape[0])):
+                yield _batch(genomes, part.take(rows), shape, kin, orders)._replace(rows=start + rows)
+        start += len(part)
+
+
+def observed_batch(data: ObservedGenomes, hosts: Hosts | None, orders: bool) -> Batch:
+    """Real data as a batch of one. Every family counts as a founder."""
+    families, tips = np.array([data.profiles.shape]).T
+    width = int(_room(tips[0], 4))
+    arrays = _count_arrays(data.profiles[None], (1, int(_room(families[0])), width), families, families, tips)
+    if orders and data.orders is None:
+        raise ValueError("a count table has no gene orders; give them to genomes.from_orders")
+    padded = _orders(*data.orders, 1, width) if orders and data.orders else None
+    return Batch(np.arange(1), arrays, hosts and kinship_of(hosts, width), padded)
