@@ -52,5 +52,19 @@ class OnTrees(Ensemble[One]):
         """The tree of each row of one of its parts."""
         return self.trees_with(part.columns["tree"])
 
+    def _tip_names(self) -> np.ndarray:
+        """One list of names if all rows agree, or else a row for each, padded with empty names."""
+        from zombi_jax.species.tables import tip_table
+
+        distinct, rows = np.unique(self.tree_ids[self.status == 0], return_inverse=True)
+        tips: Any = tip_table(self.trees_with(distinct))
+        names = np.full((len(distinct) + 1, tips.counts.max(initial=0)), "", object)
+        names[:-1][np.arange(names.shape[1]) < tips.counts[:, None]] = tips["tip"].to_pylist()
+        if (names[:-1] == names[0]).all():
+            return names[0]
+        chosen = np.full(len(self), -1)
+        chosen[self.status == 0] = rows
+        return names[chosen]
+
     def _inputs_in_use(self) -> dict[str, Ensemble[Any]]:
         return {"trees": self.trees}

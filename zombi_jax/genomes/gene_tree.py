@@ -1,6 +1,6 @@
 """The gene tree of one family."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -46,6 +46,17 @@ class GeneTree:
         tour = complete_tour(self.nodes)
         tour = extant_tour(self.nodes, tour) if extant else tour
         return gene_newicks(self.nodes, strings(self._species.labels), tour)[0].as_py()
+
+    def to_dendropy(self, extant: bool = False, taxon_namespace: Any = None) -> Any:
+        """The tree of `newick` as a DendroPy `Tree`. Each node has the annotations "lineage" and "kind"."""
+        from zombi_jax.genomes.labels import node_labels
+        from zombi_jax.io.text import strings
+        from zombi_jax.species.dendro import Builder
+
+        nodes, species = self.nodes, strings(self._species.labels)
+        notes = {"lineage": species.take(nodes.host).to_pylist(), "kind": [KINDS[x] for x in nodes.kind]}
+        labels = node_labels(nodes, species).to_pylist()
+        return next(Builder(taxon_namespace).trees(nodes, labels, extant, notes, nodes.origin[0]))
 
     @property
     def reconciliation(self) -> list[Copy]:

@@ -4,7 +4,7 @@ from functools import cached_property
 from numbers import Integral
 from operator import itemgetter
 from os import PathLike
-from typing import Any
+from typing import ClassVar
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from zombi_jax.genomes.genome import Genome
 from zombi_jax.genomes.log import GENES, PROFILES
 from zombi_jax.genomes.presence import LAYOUT, presence_of
 from zombi_jax.genomes.profiles import profiles_of
+from zombi_jax.ragged import Table, offsets_of
+from zombi_jax.results.contents import Contents
 from zombi_jax.results.part import Part, whole
 from zombi_jax.results.summary import Reader, describe
 from zombi_jax.species.nodes import nodes_of
@@ -26,6 +28,7 @@ class Genomes(OnTrees[Genome]):
     """Genomes on trees."""
 
     level = "genomes"
+    _holders: ClassVar = {"[0]": Genome}
 
     def _one(self, part: Part) -> Genome:
         return Genome(part, self)
@@ -125,9 +128,26 @@ class Genomes(OnTrees[Genome]):
 
         return export_genomes(self, directory, replicates, folders, overwrite)
 
-    def __getattr__(self, name: str) -> Any:
-        hint = f"; one replicate has, as in result[0].{name}" if hasattr(Genome, name) else ""
-        raise AttributeError(f"an ensemble of genomes has no attribute {name!r}{hint}")
+    def _profile_table(self, part: Part) -> Table:
+        """A line for each family in each extant tip that has it."""
+        from zombi_jax.species.tables import tip_table
+
+        distinct, trees = np.unique(part.columns["tree"], return_inverse=True)
+        tips, widths = tip_table(self.trees_with(distinct)), part.columns["n_extant"]
+        offsets, counts = offsets_of(part.columns["families"] * widths), self.counts_of(part)
+        cells = np.flatnonzero(counts)
+        lines = Table(np.searchsorted(cells, offsets), {})
+        family, tip = np.divmod(cells - offsets[lines.rows], widths[lines.rows])
+        names = tips["tip"].take(tips.offsets[trees[lines.rows]] + tip)
+        return Table(lines.offsets, {"family": family, "tip": names, "count": counts[cells]})
+
+    def _contents(self) -> Contents:
+        return Contents(
+            arrays={"profiles": lambda: self.profiles},
+            axes={"profiles": ("family", "tip")},
+            labels={"tip": self._tip_names},
+            tables={"profiles": self._profile_table},
+        )
 
     def __repr__(self) -> str:
         names = ["families", *(name for name in self.layout["events"] if name in self.model)]

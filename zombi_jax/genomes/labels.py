@@ -16,11 +16,15 @@ def copy_labels(forest: Forest, species: pa.Array) -> pa.Array:
     return text.glue(species.take(forest.host), "_g", text.digits(forest.copy))
 
 
-def gene_newicks(forest: Forest, species: pa.Array, tour: np.ndarray) -> pa.Array:
-    """Each gene tree that a tour visits, with `<kind>_<species>` at the inner nodes."""
+def node_labels(forest: Forest, species: pa.Array) -> pa.Array:
+    """The label of the copy at a leaf, and `<kind>_<species>` at an inner node."""
     inner = text.glue(text.choose(KINDS, forest.kind), "_", species.take(forest.host))
-    labels = text.where(forest.child < 0, copy_labels(forest, species), inner)
-    return newicks_of(forest, quoted(labels), tour, forest.origin)
+    return text.where(forest.child < 0, copy_labels(forest, species), inner)
+
+
+def gene_newicks(forest: Forest, species: pa.Array, tour: np.ndarray) -> pa.Array:
+    """Each gene tree that a tour visits."""
+    return newicks_of(forest, quoted(node_labels(forest, species)), tour, forest.origin)
 
 
 def parents_and_children(forest: Forest, events: Table) -> tuple[Table, Table]:

@@ -12,10 +12,11 @@ from zombi_jax.engine.step import HORIZON
 from zombi_jax.errors import LimitError
 from zombi_jax.gillespie.outputs import following
 from zombi_jax.ragged import Table, offsets_of
+from zombi_jax.results.contents import Contents
 from zombi_jax.results.ensemble import Ensemble
 from zombi_jax.results.part import Part, whole
 from zombi_jax.results.summary import describe
-from zombi_jax.results.trace import STATE, named, state_from
+from zombi_jax.results.trace import STATE, named, state_columns, state_from
 
 _MOST_SHOWN = 8
 
@@ -149,6 +150,25 @@ class Runs(Ensemble["Run"]):
             kept |= (old != new).any(axis=tuple(range(1, old.ndim)))
         state = named(jax.tree.map(lambda x: x[kept], after), self.layout)
         return History(offsets_of(kept)[log.offsets], log["time"][kept], log["channel"][kept], state)
+
+    def _history_table(self, part: Part) -> Table:
+        history = Runs([part], self._origin).history
+        columns = {"time": history.time, "channel": history.channel} | state_columns(STATE, history.state)
+        return Table(history.offsets, columns)
+
+    def _contents(self) -> Contents:
+        species = ("species",) if self.layout["species"] else ()
+        grids = [name for name in self._parts[0].names() if name.partition(":")[0] == "grid"]
+        return Contents(
+            axes={"counts": ("channel",), "start": species, "final": species}
+            | dict.fromkeys(grids, ("grid_time", *species)),
+            labels={
+                "channel": lambda: list(self.event_counts),
+                "species": lambda: self.layout["species"],
+                "grid_time": lambda: self.times,
+            },
+            tables={"history": self._history_table},
+        )
 
     def __repr__(self) -> str:
         rows: dict[str, Any] = {"events": lambda columns: columns["counts"].sum(axis=1)}

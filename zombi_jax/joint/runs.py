@@ -3,11 +3,12 @@
 from functools import cached_property
 from operator import itemgetter
 from os import PathLike
-from typing import Any, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from zombi_jax.along.drivers import SWITCHES, VALUES
+from zombi_jax.results.contents import Contents
 from zombi_jax.results.ensemble import Ensemble
 from zombi_jax.results.part import Part, View
 from zombi_jax.results.summary import Reader, describe
@@ -32,6 +33,7 @@ class JointRuns(Ensemble[JointRun]):
     """Joint runs. `trees` and `trait` are ensembles with the same rows, which later levels accept."""
 
     level = "joint"
+    _holders: ClassVar = {".trees": SpeciesTrees, ".trait": Traits}
 
     def _one(self, part: Part) -> JointRun:
         alone = JointRuns([part], self._origin)
@@ -73,9 +75,8 @@ class JointRuns(Ensemble[JointRun]):
         names = (*of_trees.FILES, *of_traits.FILES)
         return export_text(self, names, texts_of, directory, replicates, folders, overwrite)
 
-    def __getattr__(self, name: str) -> Any:
-        owner = ".trees" if hasattr(SpeciesTrees, name) else ".trait" if hasattr(Traits, name) else ""
-        raise AttributeError(f"joint runs have no attribute {name!r}" + f"; use {owner}.{name}" * bool(owner))
+    def _contents(self) -> Contents:
+        return self.trait._contents()
 
     def __repr__(self) -> str:
         titles = {

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar, overload
 
 import numpy as np
 
+from zombi_jax.results.contents import Contents
 from zombi_jax.results.part import PARAMETER, Part, Source, whole
 from zombi_jax.results.trace import Trace, trace_of
 
@@ -54,6 +55,8 @@ class Ensemble(Generic[One]):
     """
 
     level: ClassVar[str]
+    # Where else a missing attribute may be: the text that leads there, as "[0]", and the class that is there.
+    _holders: ClassVar[dict[str, type]] = {}
 
     def __init__(self, parts: Sequence[Source], origin: Origin, **inputs: "Ensemble[Any]") -> None:
         self._parts, self._origin, self._inputs = parts, origin, inputs
@@ -62,6 +65,14 @@ class Ensemble(Generic[One]):
 
     def _one(self, part: Part) -> One:
         raise NotImplementedError
+
+    def _contents(self) -> Contents:
+        """What a level adds to the conversions."""
+        return Contents()
+
+    def __getattr__(self, name: str) -> Any:
+        hints = [f"; use result{way}.{name}" for way, kind in self._holders.items() if hasattr(kind, name)]
+        raise AttributeError(f"{type(self).__name__} has no attribute {name!r}{''.join(hints[:1])}")
 
     def _column(self, name: str) -> np.ndarray:
         if name not in self._columns:
@@ -183,6 +194,25 @@ class Ensemble(Generic[One]):
         from zombi_jax.io.store import write_run
 
         write_run(directory, self._parts, self._origin, overwrite, self._inputs_in_use())
+
+    def to_arrow(self, table: str = "replicates") -> Any:
+        """An Arrow table with a row for each replicate, or a long table of the level, such as "nodes"."""
+        from zombi_jax.convert.frames import ensemble_table
+
+        return ensemble_table(self, table)
+
+    def to_pandas(self, table: str = "replicates") -> Any:
+        """The table of `to_arrow` as a DataFrame."""
+        from zombi_jax.convert.frames import optional
+
+        optional("pandas")
+        return self.to_arrow(table).to_pandas()
+
+    def to_xarray(self) -> Any:
+        """A Dataset of what each replicate has, with labelled axes."""
+        from zombi_jax.convert.frames import ensemble_dataset
+
+        return ensemble_dataset(self)
 
     def _inputs_in_use(self) -> "dict[str, Ensemble[Any]]":
         return self._inputs

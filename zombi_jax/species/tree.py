@@ -120,6 +120,12 @@ class SpeciesTree:
         """The complete tree, or the tree of the extant tips, which is "" if there are none."""
         return newicks(self._complete(), extant)[0]
 
+    def to_dendropy(self, extant: bool = False, taxon_namespace: Any = None) -> Any:
+        """The complete or the extant tree as a DendroPy `Tree`. Trees to compare must share a namespace."""
+        from zombi_jax.species.dendro import Builder
+
+        return next(Builder(taxon_namespace).species_trees(self._complete(), extant))
+
     def plot(self, extant: bool = False, ax: "Axes | None" = None) -> "Axes":
         """Draw the tree with Matplotlib."""
         from zombi_jax.species.plot import plot_tree

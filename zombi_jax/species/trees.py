@@ -2,10 +2,11 @@
 
 from operator import itemgetter
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from zombi_jax.results.contents import Contents
 from zombi_jax.results.ensemble import TEXT_ENTRIES, Ensemble, Origin
 from zombi_jax.results.part import Part
 from zombi_jax.results.summary import Reader, describe
@@ -21,6 +22,7 @@ class SpeciesTrees(Ensemble[SpeciesTree]):
     """Species trees. Each array has one entry per replicate. In a flagged row, counts are -1 and ages NaN."""
 
     level = "species"
+    _holders: ClassVar = {"[0]": SpeciesTree}
 
     @classmethod
     def of_one(cls, tree: SpeciesTree) -> "SpeciesTrees":
@@ -85,9 +87,20 @@ class SpeciesTrees(Ensemble[SpeciesTree]):
 
         return plot_ltt(self, extant, ax, label)
 
-    def __getattr__(self, name: str) -> Any:
-        hint = f"; one tree has, as in trees[0].{name}" if hasattr(SpeciesTree, name) else ""
-        raise AttributeError(f"an ensemble of trees has no attribute {name!r}{hint}")
+    def to_dendropy(self, extant: bool = False, taxon_namespace: Any = None) -> Any:
+        """A DendroPy `TreeList` with a tree for every row, as `SpeciesTree.to_dendropy` makes them."""
+        from dendropy import TreeList
+
+        from zombi_jax.species.dendro import Builder
+
+        builder = Builder(taxon_namespace)
+        trees = [tree for part in self.pieces(TEXT_ENTRIES) for tree in builder.species_trees(part, extant)]
+        return TreeList(trees, taxon_namespace=builder.namespace)
+
+    def _contents(self) -> Contents:
+        from zombi_jax.species.tables import node_table, tip_table
+
+        return Contents(tables={"nodes": node_table, "tips": tip_table})
 
     def __repr__(self) -> str:
         rows = {

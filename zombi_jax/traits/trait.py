@@ -97,6 +97,18 @@ class Trait:
         self._complete()
         return self.as_ensemble().newicks(extant)[0]
 
+    def to_dendropy(self, extant: bool = False, taxon_namespace: Any = None) -> Any:
+        """The tree as a DendroPy `Tree`. Each node has the annotation "trait", or one for each of `names`."""
+        from zombi_jax.species.dendro import Builder
+
+        values = np.array(self.states, object)[self.node_values] if self.states else self.node_values
+        notes = (
+            dict(zip(self.names, values.T.tolist(), strict=True))
+            if self.names
+            else {"trait": values.tolist()}
+        )
+        return next(Builder(taxon_namespace).trees(self.tree.nodes, self.tree.labels, extant, notes))
+
     def plot(self, extant: bool = False, ax: "Axes | None" = None, name: str | None = None) -> "Axes":
         """Draw the tree coloured by the trait. Of several traits, `name` picks one; by default the first."""
         from zombi_jax.traits.plot import plot_trait

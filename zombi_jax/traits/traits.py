@@ -1,9 +1,10 @@
 """An ensemble of traits."""
 
+from collections.abc import Callable
 from functools import cached_property, partial
 from operator import itemgetter
 from os import PathLike
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from zombi_jax.along.ensemble import OnTrees
 from zombi_jax.engine.plan import host_memory
 from zombi_jax.errors import LimitError
 from zombi_jax.ragged import Table
+from zombi_jax.results.contents import Contents
 from zombi_jax.results.ensemble import TEXT_ENTRIES
 from zombi_jax.results.part import Part, whole
 from zombi_jax.results.summary import Reader, describe
@@ -24,6 +26,7 @@ class Traits(OnTrees[Trait]):
     """Traits on trees. A discrete value is an index into `states`."""
 
     level = "traits"
+    _holders: ClassVar = {"[0]": Trait}
 
     def _one(self, part: Part) -> Trait:
         return Trait(part, self)
@@ -125,9 +128,27 @@ class Traits(OnTrees[Trait]):
 
         return export_text(self, FILES, partial(texts_of, self), directory, replicates, folders, overwrite)
 
-    def __getattr__(self, name: str) -> Any:
-        hint = f"; one replicate has, as in result[0].{name}" if hasattr(Trait, name) else ""
-        raise AttributeError(f"an ensemble of traits has no attribute {name!r}{hint}")
+    def _value_table(self, layout: Callable[..., Table], part: Part) -> Table:
+        from zombi_jax.io.text import choose
+
+        values = part.tables[VALUES].columns
+        state = {"state": choose([*map(str, self.states)], values["value"])} if self.states else {}
+        return layout(self.trees_of(part), **values, **state)
+
+    def _contents(self) -> Contents:
+        from zombi_jax.species.tables import node_table, tip_table
+
+        padded = ["tip_values", "node_values", *["tip_liabilities"] * ("threshold" in self.model)]
+        return Contents(
+            arrays={name: partial(getattr, self, name) for name in padded},
+            axes={name: (name.partition("_")[0], "trait") for name in padded}
+            | dict.fromkeys(("start", "value"), ("trait",)),
+            labels={"tip": self._tip_names, "trait": lambda: self.names, "state": lambda: self.states},
+            tables={
+                "nodes": partial(self._value_table, node_table),
+                "tips": partial(self._value_table, tip_table),
+            },
+        )
 
     def __repr__(self) -> str:
         titles = {"n_extant": "extant tips", "switch": "switches", "at_speciation": "at splits"}
