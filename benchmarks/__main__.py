@@ -4,7 +4,7 @@ import argparse
 import platform
 from importlib.metadata import version
 
-from benchmarks import files, genomes, processes, start, traits, trees
+from benchmarks import files, genome_statistics, genomes, processes, start, traits, trees
 
 GROUPS = {
     group.__name__: group
@@ -14,6 +14,7 @@ GROUPS = {
         traits.traits,
         genomes.genomes,
         genomes.agreement,
+        genome_statistics.genome_statistics,
         processes.processes,
         processes.checks,
         files.files,

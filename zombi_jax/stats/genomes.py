@@ -62,7 +62,7 @@ def _of_one(
 def _of_many(wanted: _Wanted, filters: Filters, edges: Any, arrays: CountArrays, *others: Any) -> Any:
     function = partial(_of_one, wanted, filters, edges)
     for _ in arrays.counts.shape[:-2]:
-        function = jax.vmap(function)  # type: ignore[assignment]
+        function = jax.vmap(function)
     return function(arrays, *others)
 
 
@@ -101,7 +101,7 @@ def _collected(
     for batch in batches:
         alike = batch.orders is not None and _have_same_markers(batch.arrays)
         for name, values in _of_many(wanted._replace(alike=alike), filters, edges, *batch[1:]).items():
-            within = tuple(map(slice, map(min, values.shape[1:], shapes[name][1:])))
+            within: Any = [slice(min(x)) for x in zip(values.shape[1:], shapes[name][1:], strict=True)]
             results[name][batch.rows, *within] = np.asarray(values)[: len(batch.rows), *within]
     return results
 

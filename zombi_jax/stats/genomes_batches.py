@@ -53,7 +53,7 @@ def _orders(chromosomes: Table, genome: np.ndarray, circular: np.ndarray, rows: 
     firsts = np.searchsorted(genome, np.arange(rows * width + 1))
     starts, number = chromosomes.offsets[firsts], np.arange(len(genome)) - firsts[genome]
     sizes = np.diff(starts)
-    has_gene = np.arange(_room(sizes.max())) < sizes[:, None]
+    has_gene = np.arange(int(_room(sizes.max()))) < sizes[:, None]
     gene, chromosome = np.full(has_gene.shape, -1, np.int32), np.zeros(has_gene.shape, np.int32)
     gene[has_gene], chromosome[has_gene] = chromosomes["gene"], chromosomes.spread(number.astype(np.int32))
     ring_end = np.full((rows * width, int(_room(np.diff(firsts).max()))), -1, np.int32)

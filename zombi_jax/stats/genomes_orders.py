@@ -34,68 +34,69 @@ def _at(table: Array, rows: Array) -> Array:
     """`table[rows[i, j], j]`, where either may have one column for all. Row -1 reads some other row."""
     if rows.shape[1] == 1:
         return table.at[rows[:, 0].astype(jnp.uint32)].get(mode="clip")
-    return jnp.take_along_axis(table, rows.astype(jnp.uint32), axis=0, mode="clip")
+    width = table.shape[1]
+    cells = rows.astype(jnp.uint32) * width + jnp.arange(width, dtype=jnp.uint32)
+    return table.ravel().at[cells].get(mode="clip")
 
 
 def _previous(is_marker: Array, orders: Orders) -> Array:
-    """The position of the marker before each marker on its chromosome, or -1."""
-    positions = jnp.where(is_marker, jnp.arange(len(is_marker), dtype=jnp.int32)[:, None], -1)
-    # On a CPU this loop is several times faster than `cummax`.
-    before = lax.scan(
-        lambda last, x: (jnp.maximum(last, x), last), jnp.full_like(positions[0], -1), positions
-    )[1]
-    follows = (before >= 0) & (_at(orders.chromosome, before) == orders.chromosome)
-    last = jnp.where(orders.ring_end < 0, -1, _at(jnp.maximum(before, positions), orders.ring_end))
-    return jnp.where(is_marker, jnp.where(follows, before, _at(last, orders.chromosome)), -1)
+    """For each marker, the one before it on its chromosome, coded as in `gene`; and otherwise -1."""
+
+    def step(last: Array, here: tuple[Array, Array]) -> tuple[Array, Array]:
+        last = jnp.where(here[1], -1, last)
+        return jnp.where(here[0] < 0, last, here[0]), last
+
+    markers = jnp.where(is_marker, orders.gene, -1)
+    opens = orders.chromosome != jnp.roll(orders.chromosome, 1, axis=0)
+    before = lax.scan(step, jnp.full_like(markers[0], -1), (markers, opens))[1]
+    last = jnp.where(orders.ring_end < 0, -1, _at(jnp.where(is_marker, markers, before), orders.ring_end))
+    return jnp.where(is_marker, jnp.where(before < 0, _at(last, orders.chromosome), before), -1)
+
+
+def _tallies(own: Orders, is_marker: Array, left: Array, before: Array, home: Array, signed: bool) -> Array:
+    """Beside each partner, one tip's adjacencies, those conserved, those that cross, and its runs.
+
+    `left` is its `_previous`. By family and partner, `before` is the family of the marker before it, and
+    `home` is twice its chromosome, plus its strand.
+    """
+    right, has = own.gene, left >= 0
+    # The last bit now tells whether the gene is on another strand in the partner.
+    left_home, right_home = (_at(home, x >> 1) ^ (x & 1) for x in (left, right))
+    forward, backward = _at(before, right >> 1) == left >> 1, _at(before, left >> 1) == right >> 1
+    if signed:
+        kept = has & (left_home == right_home) & jnp.where(right_home & 1, backward, forward)
+    else:
+        kept = has & (forward | backward)
+    markers, links = (
+        jax.ops.segment_sum(x.astype(jnp.int32), own.chromosome[:, 0], len(own.ring_end))
+        for x in (is_marker, kept)
+    )
+    # A ring without a break is one run.
+    runs, crosses = jnp.maximum(markers - links, markers > 0), has & (left_home >> 1 != right_home >> 1)
+    return jnp.stack(jnp.broadcast_arrays(*(x.sum(0, jnp.int32) for x in (has, links, crosses, runs))))
 
 
 def order_statistics(orders: Orders, single: Array, alike: bool, signed: bool) -> dict[str, Array]:
     """All of `NAMES`. `single` marks markers by family and tip, and `alike` says that all tips agree."""
-    family, (length, width) = orders.gene >> 1, orders.gene.shape
+    family, tips = orders.gene >> 1, jnp.arange(single.shape[1])
     is_single = (family >= 0) & _at(single, family)
-    cells = jnp.where(is_single, family, len(single)), jnp.arange(width)
-    positions = jnp.arange(length, dtype=jnp.int32)[:, None]
-    position = jnp.full(single.shape, -1, jnp.int32).at[cells].set(positions, mode="drop")
-    # By family and tip: twice the chromosome, plus the strand.
+    position = jnp.full(single.shape, -1, jnp.int32)
+    position = position.at[jnp.where(is_single, family, len(single)), tips].set(
+        jnp.arange(len(family), dtype=jnp.int32)[:, None], mode="drop"
+    )
     home = _at(2 * orders.chromosome + (orders.gene & 1), position)
+    common = _previous(is_single, orders)
+    common_before = _at(common >> 1, position)
 
-    def preceding(previous: Array) -> Array:
-        """By family and tip, the family of the marker before it."""
-        return _at(jnp.where(previous < 0, -1, _at(family, previous)), position)
-
-    common = _previous(is_single, orders) if alike else positions
-    before_all = preceding(common) if alike else positions
-
-    def compare(tip: Array) -> tuple[Array, ...]:
-        """The tip's adjacencies, those conserved, those that cross, and its runs, beside each partner."""
-        own = jax.tree.map(lambda x: x[:, tip, None], orders)
-        is_marker = is_single[:, tip, None]
+    def compare(tip: Array) -> Array:
+        own, is_marker, left = jax.tree.map(lambda x: x[:, tip, None], (orders, is_single, common))
         if alike:
-            previous, before = common[:, tip, None], before_all
-        else:
-            is_marker &= _at(single, own.gene >> 1)
-            previous = _previous(is_marker, own)
-            before = preceding(_previous(is_single & _at(single[:, tip, None], family), orders))
-        left, right = _at(own.gene, previous), own.gene
-        # The partner's chromosome of each gene, and in the last bit whether its strand differs there.
-        left_home, right_home = (_at(home, x >> 1) ^ (x & 1) for x in (left, right))
-        forward, backward = _at(before, right >> 1) == left >> 1, _at(before, left >> 1) == right >> 1
-        kept = forward | backward
-        if signed:
-            kept = (left_home == right_home) & jnp.where(right_home & 1, backward, forward)
-        kept &= previous >= 0
-        crosses = (previous >= 0) & (left_home >> 1 != right_home >> 1)
-        markers, links = (
-            jax.ops.segment_sum(x.astype(jnp.int32), own.chromosome[:, 0], len(own.ring_end))
-            for x in (is_marker, kept)
-        )
-        # A ring without a break is one run.
-        runs = jnp.maximum(markers - links, markers > 0)
-        return tuple(
-            jnp.broadcast_to(x.sum(0, jnp.int32), width) for x in (previous >= 0, links, crosses, runs)
-        )
+            return _tallies(own, is_marker, left, common_before, home, signed)
+        is_marker &= _at(single, own.gene >> 1)
+        before = _at(_previous(is_single & _at(single[:, tip, None], family), orders) >> 1, position)
+        return _tallies(own, is_marker, _previous(is_marker, own), before, home, signed)
 
-    adjacencies, kept, crosses, runs = (x.astype(jnp.float64) for x in lax.map(compare, jnp.arange(width)))
+    adjacencies, kept, crosses, runs = lax.map(compare, tips).astype(jnp.float64).swapaxes(0, 1)
     # Without strands, a ring of two has one adjacency twice, which a linear partner has only once.
     kept, total = jnp.minimum(kept, kept.T), adjacencies + adjacencies.T
     return {
