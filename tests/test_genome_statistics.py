@@ -239,6 +239,13 @@ def test_random_orders_equal_their_definitions(signed):
         assert_row(summarize(data, OF_ORDERS, signed=signed), 0, of_orders(tips, signed=signed))
 
 
+def test_a_huge_genome_does_not_pad_the_others(trees):
+    copies = np.array([[1, 1], [600, 1], [2, 1]])
+    genes = genomes.simulate_genomes_ordered(trees[2:3], root_copies=copies, seed=1)
+    batches = genomes_batches.simulated_batches(genes, kin=False, orders=True, pairs=True)
+    assert {tuple(x.rows): x.orders.gene.shape[1] for x in batches} == {(0, 2): 8, (1,): 1024}
+
+
 def test_real_data_line_up_with_simulations(ordered, tmp_path):
     genome, names = ordered[0], ordered[0].tree.tip_names[::-1]
     shapes = {name: [x.topology for x in genome.chromosomes(name)] for name in names}

@@ -10,12 +10,14 @@ import numpy as np
 from zombi_jax.genomes.observed import ObservedGenomes, one_tree, tip_order
 from zombi_jax.inputs import COUNT
 
-# The titles of columns that name or describe the families. R writes a blank as a point, and no title as X.
+# The titles of columns that name or describe the families. R writes a blank as a point.
 _ABOUT = re.compile(
-    r"|x|#|unnamed: 0|index|id|name|desc(ription)?|annotation|function"
-    r"|(gene.?)?(fam(ily)?|cluster).?(id|name|desc)?|gene|(ortho)?group|h?og",
+    r"index|id|name|desc(ription)?|gene|(ortho)?group|h?og|(gene.?)?(fam(ily)?|cluster).?(id|name|desc)?",
     re.IGNORECASE,
 )
+_ROW_NAMES = "", "X", "Unnamed: 0"  # no title, and what R and pandas make of that
+_TOTALS = "total", "sum"
+_MISSING = {"", "NA", "NaN", "nan"}
 _NUMBER = r"^\+?\d+([.,]\d*)?([eE][-+]?\d+)?$"
 _GROUPED = r"^[1-9]\d{0,2}[.,]\d{3}$"
 
@@ -51,33 +53,31 @@ def _counts(body: Any, index: int, title: str, families: list[str]) -> np.ndarra
     return counts.astype(np.int32)
 
 
-def _columns_about(titles: list[str], body: Any, tips: set[str]) -> int:
-    """How many columns come before the counts: those with a known title, and those without any number."""
-    for index, title in enumerate(titles):
-        cells = body.column(index).to_pylist()
-        has_counts = not cells or any(re.fullmatch(_NUMBER, cell) for cell in cells)
-        if title in tips or (has_counts and not _ABOUT.fullmatch(title)):
-            return index
-    raise ValueError("it has no counts; it needs a header, a row for each family and a column for each tip")
+def _holds_counts(index: int, title: str, cells: list[str]) -> bool:
+    """Whether a column is meant for counts, and not to name or describe the families."""
+    if _ABOUT.fullmatch(title) or (index == 0 and title in _ROW_NAMES):
+        return False
+    return set(cells) <= _MISSING or any(re.fullmatch(_NUMBER, cell) for cell in cells)
 
 
 def _observed(path: Path, tree: Any) -> ObservedGenomes:
     (titles, body), tips = _cells(path), set(tree.tip_names if tree else ())
-    first = _columns_about(titles, body, tips)
-    families = body.column(first - 1).to_pylist() if first else [str(row) for row in range(len(body))]
-    names = titles[first:]
-    if not tips and all(map(str.isdigit, names)) and not (first and _ABOUT.fullmatch(titles[first - 1])):
-        raise ValueError("its first row must be a header with the names of the tips")
+    places = range(len(titles))
+    columns = [x for x in places if titles[x] in tips or _holds_counts(x, titles[x], body[x].to_pylist())]
+    if columns and titles[columns[-1]].lower() in _TOTALS and titles[columns[-1]] not in tips:
+        columns.pop()
+    names = [titles[index] for index in columns]
+    if not names or (not tips and all(map(str.isdigit, names)) and not _ABOUT.fullmatch(titles[0])):
+        raise ValueError("its first row must be a header with the names of the tips, above their counts")
     if "" in names:
-        raise ValueError(f"column {titles.index('', first) + 1} has no title")
-    if names and names[-1].lower() in ("total", "sum") and names[-1] not in tips:
-        names.pop()
-    if families and families[-1].lower() in ("total", "sum"):
+        raise ValueError(f"column {columns[names.index('')] + 1} has no title")
+    families = body[columns[0] - 1].to_pylist() if columns[0] else [str(row) for row in range(len(body))]
+    if families and families[-1].lower() in _TOTALS:
         families, body = families[:-1], body[:-1]
     order = tip_order(names, tree)
     profiles = np.zeros((len(families), len(order)), np.int32)
     for tip, place in enumerate(order):
-        profiles[:, tip] = _counts(body, first + place, names[place], families)
+        profiles[:, tip] = _counts(body, columns[place], names[place], families)
     return ObservedGenomes(profiles, families, tree.tip_names if tree else names, tree)
 
 

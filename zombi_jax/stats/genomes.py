@@ -28,6 +28,7 @@ NAMES = (*genomes_counts.NAMES, *genomes_orders.NAMES)
 OF_PAIRS = ("shared_families", *genomes_orders.NAMES)
 _OF_TIPS = ("genome_sizes", "frequency_spectrum")
 _MOST = 2**31 - 1
+_PAIR_BYTES = 40  # while one replicate is worked on
 
 
 class _Wanted(NamedTuple):
@@ -92,10 +93,12 @@ def _collected(
     axes = dict.fromkeys(OF_PAIRS, (tips, tips) if edges is None else (len(edges) - 1,))
     axes |= dict.fromkeys(_OF_TIPS, (tips,)) | {"family_sizes": (wanted.last_size,)}
     shapes = {name: (rows, *axes.get(name, ())) for name in wanted.names}
-    if (size := 8 * sum(np.prod(shape, dtype=float) for shape in shapes.values())) > host_memory() / 2:
+    size = 8 * sum(np.prod(shape, dtype=float) for shape in shapes.values())
+    size += _PAIR_BYTES * tips**2 * any(name in OF_PAIRS for name in shapes)
+    if size > host_memory() / 2:
         raise LimitError(
-            f"these statistics would take {size / 1e9:,.1f} GB; average the pairs with time_bins, "
-            "or take some rows at a time, as in result[:1000]"
+            f"these statistics of {rows:,} rows and {tips:,} tips would take {size / 1e9:,.1f} GB; leave out "
+            "those of pairs, average them with time_bins, or take some rows at a time, as in result[:1000]"
         )
     results = {name: np.full(shape, np.nan) for name, shape in shapes.items()}
     for batch in batches:

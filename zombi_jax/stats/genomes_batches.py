@@ -76,6 +76,14 @@ def _simulated_orders(part: Part, hosts: Hosts, rows: int, width: int) -> Orders
     return _orders(by_family, genome[chosen], karyotypes["circular"][chosen], rows, width)
 
 
+def _longest_genomes(part: Part) -> np.ndarray:
+    """For each row, the most genes that a node has. The chromosomes of a node are together."""
+    karyotypes, longest = part.tables[log.KARYOTYPES], np.zeros(len(part), np.int64)
+    firsts = np.flatnonzero(np.diff(karyotypes.rows << 32 | karyotypes["lineage"], prepend=-1))
+    np.maximum.at(longest, karyotypes.rows[firsts], np.add.reduceat(karyotypes["length"], firsts))
+    return longest
+
+
 def _batch(genomes: Genomes, part: Part, shape: tuple[int, ...], kin: bool, orders: bool) -> Batch:
     families, tips = part.columns["families"], part.columns["n_extant"]
     counts, (rows, _, width) = genomes.as_ensemble(part).profiles, shape
@@ -94,8 +102,11 @@ def simulated_batches(genomes: Genomes, kin: bool, orders: bool, pairs: bool) ->
     """The complete rows, each among others of about its size. `pairs` allows for pairs of tips."""
     widest, start = _room(genomes.n_extant.max(initial=0), 4), 0
     for part in genomes.pieces(_PIECE_ENTRIES):
-        complete = part.columns["status"] == 0
-        sizes = _room(part.columns["families"]) << 32 | _room(part.columns["n_extant"]).clip(max=widest)
+        complete, lengths = part.columns["status"] == 0, part.columns["families"]
+        if orders:
+            # A few families may have very many copies, and the other rows must not be padded to those.
+            lengths = np.maximum(lengths, _longest_genomes(part))
+        sizes = _room(lengths) << 32 | _room(part.columns["n_extant"]).clip(max=widest)
         for size in np.unique(sizes[complete]).tolist():
             (families, width), group = divmod(size, 2**32), np.flatnonzero(complete & (sizes == size))
             cells = (families + pairs * width) * width * (width if orders else 1)
