@@ -243,7 +243,7 @@ def test_a_huge_genome_does_not_pad_the_others(trees):
     copies = np.array([[1, 1], [600, 1], [2, 1]])
     genes = genomes.simulate_genomes_ordered(trees[2:3], root_copies=copies, seed=1)
     batches = genomes_batches.simulated_batches(genes, kin=False, orders=True, pairs=True)
-    assert {tuple(x.rows): x.orders.gene.shape[1] for x in batches} == {(0, 2): 8, (1,): 1024}
+    assert {row: x.orders.gene.shape[1] for x in batches for row in x.rows} == {0: 8, 1: 1024, 2: 8}
 
 
 def test_real_data_line_up_with_simulations(ordered, tmp_path):

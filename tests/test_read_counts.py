@@ -12,6 +12,7 @@ TABLES = {
     "write.csv with ids": '"","Family.ID","rat","Homo_sapiens","cat"\n"7",1,3,1,2\n"8",2,0,60,0\n',
     "write.table": '"rat" "Homo_sapiens" "cat"\n"1" 3 1 2\n"2" 0 60 0\n',
     "with remarks": "ID,rat,Homo_sapiens,cat,Remarks\n1,3,1,2,checked\n2,0,60,0,\n",
+    "with a total": "Desc,ID,rat,Homo_sapiens,cat\n,1,3,1,2\n,2,0,60,0\nTotal,,3,61,2\n",
     "pandas": ",rat,Homo_sapiens,cat\n1,3.0,1.0,2.0\n2,0.0,60.0,0.0\n",
     "spreadsheet": "\ufeffID;rat;Homo sapiens;cat;\r\n1;3;1;2,0;\r\n2;0;60;0;\r\nTotal;3;61;2;\r\n;;;;\r\n",
 }

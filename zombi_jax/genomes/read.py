@@ -18,7 +18,7 @@ _ABOUT = re.compile(
 _ROW_NAMES = "", "X", "Unnamed: 0"  # no title, and what R and pandas make of that
 _TOTALS = "total", "sum"
 _MISSING = {"", "NA", "NaN", "nan"}
-_NUMBER = r"^\+?\d+([.,]\d*)?([eE][-+]?\d+)?$"
+_NUMBER = r"^[-+]?\d+([.,]\d*)?([eE][-+]?\d+)?$"
 _GROUPED = r"^[1-9]\d{0,2}[.,]\d{3}$"
 
 
@@ -72,7 +72,7 @@ def _observed(path: Path, tree: Any) -> ObservedGenomes:
     if "" in names:
         raise ValueError(f"column {columns[names.index('')] + 1} has no title")
     families = body[columns[0] - 1].to_pylist() if columns[0] else [str(row) for row in range(len(body))]
-    if families and families[-1].lower() in _TOTALS:
+    if families and any(body[index][-1].as_py().lower() in _TOTALS for index in range(columns[0])):
         families, body = families[:-1], body[:-1]
     order = tip_order(names, tree)
     profiles = np.zeros((len(families), len(order)), np.int32)
