@@ -7,7 +7,7 @@ from zombi_jax.errors import ConditionError, LimitError, ModelError, Status, Sto
 from zombi_jax.execution import Execution
 
 if TYPE_CHECKING:
-    from zombi_jax import genomes, gillespie, joint, rates, species, stats, traits, validate
+    from zombi_jax import genomes, gillespie, joint, pure, rates, species, stats, traits, validate
     from zombi_jax.levels import load
 
 __version__ = "0.1.0"
@@ -22,6 +22,7 @@ __all__ = [
     "gillespie",
     "joint",
     "load",
+    "pure",
     "rates",
     "species",
     "stats",

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from zombi_jax.execution import whole_number
+from zombi_jax.traced import defer, holds_traced, is_traced, namespace, require_concrete, spoiled
 
 MAX_REPLICATE_ID = 2**62 - 1
 Ids = range | np.ndarray
@@ -19,12 +20,12 @@ class Rule(NamedTuple):
     holds: Callable[[np.ndarray], Any]
 
 
-FINITE = Rule("finite", np.isfinite)
+FINITE = Rule("finite", lambda x: abs(x) < np.inf)
 NON_NEGATIVE = Rule("finite and at least 0", lambda x: (x >= 0) & (x < np.inf))
 POSITIVE = Rule("finite and above 0", lambda x: (x > 0) & (x < np.inf))
 FRACTION = Rule("from 0 to 1", lambda x: (x >= 0) & (x <= 1))
 POSITIVE_FRACTION = Rule("above 0 and at most 1", lambda x: (x > 0) & (x <= 1))
-COUNT = Rule("a whole number, at least 0", lambda x: NON_NEGATIVE.holds(x) & (x == np.floor(x)))
+COUNT = Rule("a whole number, at least 0", lambda x: NON_NEGATIVE.holds(x) & (x == x.round()))
 POSITIVE_COUNT = Rule("a whole number, at least 1", lambda x: COUNT.holds(x) & (x > 0))
 
 
@@ -38,9 +39,16 @@ def as_numbers(name: str, value: Any) -> np.ndarray:
 
 
 def real_array(name: str, value: Any, wanted: str = "an array of numbers") -> np.ndarray:
-    """A read-only float64 copy, with any axes."""
+    """A read-only float64 copy, with any axes. A traced value stays traced."""
     try:
         array = np.asarray(value)
+    except TypeError:
+        if not holds_traced(value):
+            raise
+        import jax.numpy as jnp
+
+        traced = jnp.asarray(value, float)
+        return jnp.where(traced == 0, 0.0, traced)  # type: ignore[return-value]
     except ValueError:
         raise ValueError(f"{name} must be {wanted}, not a ragged list") from None
     if array.dtype.kind not in "iuf":
@@ -58,6 +66,9 @@ def real_array(name: str, value: Any, wanted: str = "an array of numbers") -> np
 
 def first_breach(holds: Any, ids: Ids | None = None) -> tuple[int, str] | None:
     """The first row where a test fails, and words that say which replicate that is."""
+    if is_traced(holds):
+        defer(holds)
+        return None
     if holds.all():
         return None
     if holds.ndim == 0:
@@ -73,10 +84,10 @@ def value_at(values: np.ndarray, row: int) -> str:
 
 def check(name: str, values: np.ndarray, rule: Rule, ids: Ids | None = None) -> np.ndarray:
     """Give back `values`, or name the first replicate that breaks the rule."""
-    if breach := first_breach(rule.holds(values), ids):
+    if breach := first_breach(holds := rule.holds(values), ids):
         row, where = breach
         raise ValueError(f"{name} must be {rule.words}, but is {value_at(values, row)}{where}")
-    return values
+    return spoiled(values, holds)
 
 
 def checked(name: str, value: Any, rule: Rule) -> np.ndarray:
@@ -94,6 +105,8 @@ def as_pairs(name: str, pairs: Any, words: str) -> list[tuple[Any, Any]]:
 
 def show(values: np.ndarray) -> str:
     """A value in the text form, or a stand-in for an array."""
+    if is_traced(values):
+        return "<traced>"
     return f"<{len(values):,} values>" if values.ndim else repr(float(values)).removesuffix(".0")
 
 
@@ -117,6 +130,7 @@ def whole_count(name: str, value: Any, highest: int) -> int:
 
 def replicate_ids(replicates: int | range | None, numbers: Mapping[str, np.ndarray]) -> range:
     """The ids of a run, from the `replicates` keyword and the lengths of its parameters."""
+    require_concrete(numbers)
     arrays = common_length(numbers)
     if replicates is None:
         return range(arrays[1] if arrays else 1)
@@ -148,4 +162,10 @@ def rows_of(values: np.ndarray, rows: slice) -> np.ndarray:
 
 def columns_of(columns: Sequence[np.ndarray], rows: slice) -> np.ndarray:
     """Several parameters side by side, with a row for each of some replicates or one for all."""
-    return np.stack(np.broadcast_arrays(*(rows_of(column, rows) for column in columns)), axis=1)
+    return side_by_side([rows_of(column, rows) for column in columns], axis=1)
+
+
+def side_by_side(arrays: Sequence[np.ndarray], axis: int) -> np.ndarray:
+    """Arrays broadcast to one shape, and stacked along a new axis."""
+    xp = namespace(*arrays)
+    return xp.stack(xp.broadcast_arrays(*arrays), axis=axis)

@@ -50,16 +50,17 @@ class Outcome(NamedTuple):
     summary: Any
 
 
-def _first_lane(process: Process, params: Any, stream: Stream) -> Lane:
+def first_lane(process: Process, params: Any, stream: Stream) -> Lane:
+    """A replicate at time 0."""
     state, stream = process.start(params, stream)
     zero = jnp.int32(0)
     return Lane(state, stream, jnp.float64(0), jnp.int32(RUNNING), jnp.int64(0), zero, zero + 1)
 
 
-def begin(process: Process, params: Any, lane: Lane, queue: Queue, row: Array, fresh: Array) -> Lane:
+def begin(process: Process, params: Any, lane: Lane, queue: Queue, row: Any, fresh: Any) -> Lane:
     """Start the replicate in `row` if `fresh`, or else the lane's next attempt if one is due."""
     opening = Stream(*(get(words, row) for words in queue.streams))
-    new = _first_lane(process, params, select(fresh, opening, lane.stream))
+    new = first_lane(process, params, select(fresh, opening, lane.stream))
     again = new._replace(steps=lane.steps, attempts=lane.attempts + 1)
     if process.keeps_attempts:
         again = again._replace(records=lane.records)
@@ -121,7 +122,7 @@ def blanks(process: Process, queue: Queue, capacity: int) -> Blanks:
 
     def one_step(queue: Queue) -> Blanks:
         params = queue.params_of(jnp.int32(0))
-        lane = _first_lane(process, params, Stream(*queue.streams[:, 0]))
+        lane = first_lane(process, params, Stream(*queue.streams[:, 0]))
         lane, buffers, change = advance(process, params, lane, process.allocate(capacity), capacity)
         return Blanks(lane, buffers, change.record, settle(process, params, lane, queue)[1])
 

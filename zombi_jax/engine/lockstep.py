@@ -77,7 +77,8 @@ def _leg(
     )
 
 
-def _is_busy(status: Array) -> Array:
+def is_busy(status: Array) -> Array:
+    """Whether a lane has more to do."""
     return (status == RUNNING) | (status == RETRY)
 
 
@@ -85,7 +86,7 @@ def _block(process: Process, capacity: int, queue: Queue, fleet: _Fleet) -> tupl
     """Run one block. Also counts the replicates that are in a lane or in the queue."""
 
     def refill_and_run(fleet: _Fleet, _: None) -> tuple[_Fleet, _Trail]:
-        free = ~_is_busy(fleet.lanes.status)
+        free = ~is_busy(fleet.lanes.status)
         rows = jnp.where(free, fleet.next_row + jnp.cumsum(free, dtype=jnp.int32) - 1, fleet.rows)
         leg = jax.vmap(partial(_leg, process, capacity, queue))
         lanes, buffers, outcome, trail = leg(fleet.lanes, fleet.buffers, rows, free)
@@ -98,7 +99,7 @@ def _block(process: Process, capacity: int, queue: Queue, fleet: _Fleet) -> tupl
         return _Fleet(lanes, buffers, rows, next_row, outcomes), trail
 
     fleet, trail = lax.scan(refill_and_run, fleet, length=LEGS)
-    return fleet, trail, _is_busy(fleet.lanes.status).sum() + queue.filled - fleet.next_row
+    return fleet, trail, is_busy(fleet.lanes.status).sum() + queue.filled - fleet.next_row
 
 
 @compile_once

@@ -62,6 +62,12 @@ def as_one_kernel(function: Callable[[Any, Any], Any], constants: Any, carry: An
     return set_xla_metadata(jax.jit(kernel)(constants, carry), xla_cpu_small_call="true", inlineable="false")
 
 
+def embedded_kernel(function: Callable[[Any], Any], arguments: Any) -> Any:
+    """`as_one_kernel` within a program that is not ours, which may have no use for some of the results."""
+    arguments = lax.optimization_barrier(arguments)
+    return lax.optimization_barrier(as_one_kernel(lambda given, _: function(given), arguments, None))[0]
+
+
 def fits_one_kernel(program: str) -> bool:
     """Whether a lowered program is free of what XLA before JAX 0.12 cannot put in one kernel."""
     return not re.search(
@@ -70,14 +76,16 @@ def fits_one_kernel(program: str) -> bool:
 
 
 @contextmanager
+def promotion() -> Iterator[None]:
+    """The rules for mixing types and ranks that the engine is written for."""
+    with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+        yield
+
+
+@contextmanager
 def numerics(device: Any) -> Iterator[None]:
     """The JAX settings that the engine is written for, in this thread only."""
-    with (
-        jax.enable_x64(True),
-        jax.numpy_dtype_promotion("standard"),
-        jax.numpy_rank_promotion("allow"),
-        jax.default_device(device),
-    ):
+    with jax.enable_x64(True), promotion(), jax.default_device(device):
         yield
 
 

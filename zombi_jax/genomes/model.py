@@ -20,6 +20,7 @@ from zombi_jax.rates.drivers import DrivenBy
 from zombi_jax.rates.factors import family_spreads
 from zombi_jax.rates.modifiers import ByFamily, OnTotalDiversity
 from zombi_jax.rates.rate import Rate, checked_rate, rate_for
+from zombi_jax.traced import is_traced, namespace, refuse_traced
 
 MAX_FOUNDERS, MAX_CHROMOSOMES = 10**7, 1024
 _SHOWN = 32  # the most root copies that the text of a model spells out
@@ -60,7 +61,7 @@ def _unit(kind: int, given: type | None) -> Unit:
 
 
 def _is_zero(rate: Rate) -> bool:
-    return rate.base.ndim == 0 and rate.base == 0
+    return not is_traced(rate.base) and rate.base.ndim == 0 and rate.base == 0
 
 
 def _padded(rows: np.ndarray, least: int) -> np.ndarray:
@@ -126,7 +127,7 @@ class GenomeModel(Model):
         """Check a keyword, and keep it unless it is None or does nothing."""
         if self._given[name] is not None:
             values = checked(name, self._given[name], rule)
-            if values.ndim or values != neutral:
+            if values.ndim or is_traced(values) or values != neutral:
                 self._numbers[name], self._text[name] = values, show(values)
 
     def _rate(self, kind: int, ordered: bool) -> Rate:
@@ -180,6 +181,7 @@ class GenomeModel(Model):
             or len(set(names)) < len(names)
         ):
             raise ValueError(f"families must be a list of different names, not {names!r:.80}")
+        refuse_traced("root_copies", given["root_copies"])
         copies = None if given["root_copies"] is None else real_array("root_copies", given["root_copies"])
         if copies is not None and (copies.ndim not in (1, 2) or not _GENES.holds(copies).all()):
             raise ValueError(
@@ -189,7 +191,7 @@ class GenomeModel(Model):
             given["initial_families"] = 100 if copies is None else max(copies.shape[-1] - len(names), 0)
         self._number("initial_families", _GENES)
         count = self._numbers["initial_families"]
-        if count.ndim and (len(names) or copies is not None):
+        if (count.ndim or is_traced(count)) and (len(names) or copies is not None):
             raise ValueError("with families or root_copies, initial_families must be one number")
         if copies is not None:
             if copies.shape[-1] != count + len(names):
@@ -247,7 +249,7 @@ class GenomeModel(Model):
 
         def number(name: str, default: float | None = None) -> Any:
             values = self._numbers.get(name, default)
-            return None if values is None else rows_of(np.asarray(values, float), rows)
+            return None if values is None else rows_of(namespace(values).asarray(values, float), rows)
 
         copies = self._root_copies
         if copies is not None:

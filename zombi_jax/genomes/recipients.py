@@ -19,8 +19,8 @@ from zombi_jax.engine.xla import get
 from zombi_jax.genomes.search import Index, find, index_of
 from zombi_jax.ragged import Table, gather_index, offsets_of
 
-_UNITS = 2**30
-_SLABS = 6  # in the time in which there are as many nodes and cuts as lineages
+UNITS = 2**30
+SLABS = 6  # in the time in which there are as many nodes and cuts as lineages
 
 
 class Census(NamedTuple):
@@ -48,8 +48,8 @@ class Census(NamedTuple):
 def _slabs(pieces: Table, epochs: Table) -> tuple[np.ndarray, Table]:
     """The slab of each epoch, and the pieces of each slab."""
     # Whole numbers add up exactly, so a tree's slabs owe nothing to the trees before it.
-    turnover = offsets_of(_UNITS * _SLABS // epochs["alive"].clip(1))
-    ranks = (turnover[:-1] - epochs.spread(turnover[epochs.offsets[:-1]])) // _UNITS
+    turnover = offsets_of(UNITS * SLABS // epochs["alive"].clip(1))
+    ranks = (turnover[:-1] - epochs.spread(turnover[epochs.offsets[:-1]])) // UNITS
     closes = (np.diff(ranks, append=-1) != 0) | (np.diff(epochs.rows, append=-1) != 0)
     first, last = Timeline(epochs.only(closes)).epochs(pieces.rows, pieces["start"], pieces["end"])
     counts = last - first + 1

@@ -13,7 +13,7 @@ from zombi_jax.engine.job import padded_table
 from zombi_jax.engine.xla import get
 from zombi_jax.ragged import Table, offsets_of
 
-_CELLS = 8  # for each key
+CELLS = 8  # for each key
 
 
 class Index(NamedTuple):
@@ -29,8 +29,8 @@ class Index(NamedTuple):
 def index_of(table: Table, keys: np.ndarray, rows: np.ndarray) -> Index:
     """The index of keys that are laid out as `table`, for replicates on these rows of it."""
     tops = np.where(table.counts > 0, np.append(keys, 0)[table.offsets[1:] - 1], 0)
-    scales = _CELLS * table.counts / np.where(tops > 1e-290, tops, np.inf)
-    firsts = offsets_of(_CELLS * table.counts + 3)
+    scales = CELLS * table.counts / np.where(tops > 1e-290, tops, np.inf)
+    firsts = offsets_of(CELLS * table.counts + 3)
     cells = (keys * table.spread(scales)).astype(np.int64) + table.spread(firsts[:-1])
     guide = offsets_of(np.bincount(cells, minlength=firsts[-1])).astype(np.int32)
     lasts = np.where(table.counts > 0, table.offsets[1:] - 1, -1).astype(np.int32)

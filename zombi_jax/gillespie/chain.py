@@ -16,6 +16,7 @@ from zombi_jax.gillespie.generator import as_generator, checked_start
 from zombi_jax.gillespie.jumps import Kinetics, in_epoch
 from zombi_jax.gillespie.model import Model
 from zombi_jax.inputs import rows_of, show
+from zombi_jax.traced import placed
 
 _MOST_NAMED = 32  # states of a chain whose channels are simply the states to go to
 _MOST_CELLS = 2**27
@@ -106,7 +107,7 @@ class MarkovChain(Model):
     def _padded(self, values: np.ndarray) -> np.ndarray:
         """From replicate x piece x edge, to replicate x (piece and state) x channel."""
         table = np.zeros((*values.shape[:2], self.generator.size, len(self.channels)), values.dtype)
-        table[:, :, self.generator.source, self._slots] = values
+        table = placed(table, np.s_[:, :, self.generator.source, self._slots], values)
         return table.reshape(len(values), -1, len(self.channels))
 
     @cached_property

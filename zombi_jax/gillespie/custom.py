@@ -18,8 +18,6 @@ from zombi_jax.engine.xla import fits_one_kernel, numerics, select
 from zombi_jax.gillespie.jumps import Kinetics, in_epoch
 from zombi_jax.gillespie.model import Model, by_epoch, scheduled_rate
 
-_FINITE = inputs.Rule("finite", np.isfinite)
-
 
 def _field(name: str, value: Any) -> Array:
     """A part of the first state, in 64 bits."""
@@ -163,7 +161,7 @@ class Process(Model):
 
     def check(self, ids: range) -> None:
         for name, rate in self.rates.items():
-            inputs.check(f"params[{name!r}]", rate.base, _FINITE, ids)
+            inputs.check(f"params[{name!r}]", rate.base, inputs.FINITE, ids)
 
     def text(self) -> dict[str, str]:
         names = {name: getattr(each, "__name__", "<function>") for name, each in self._functions.items()}

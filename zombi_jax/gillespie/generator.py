@@ -9,9 +9,10 @@ from scipy import sparse
 
 from zombi_jax.gillespie.model import by_epoch, scheduled_rate
 from zombi_jax.gillespie.statespace import StateSpace
-from zombi_jax.inputs import NON_NEGATIVE, Rule, as_numbers, check, checked, common_length
+from zombi_jax.inputs import NON_NEGATIVE, Rule, as_numbers, check, checked, common_length, real_array
 from zombi_jax.rates.modifiers import OnTime
 from zombi_jax.rates.rate import Rate, ScaledMatrix
+from zombi_jax.traced import holds_traced, is_traced, placed, refuse_traced, spoiled
 
 ROW_SUM_TOLERANCE = 2e-5  # of the row's exit rate, which lets in numbers saved with six digits
 
@@ -62,7 +63,9 @@ class Generator:
 
 def _edges(matrix: Any, name: str) -> tuple[int, np.ndarray, np.ndarray]:
     """The size, and the flat positions and values of the entries that are not zero in every replicate."""
-    if not sparse.issparse(matrix):
+    if holds_traced(matrix):
+        matrix = real_array(name, matrix)
+    elif not sparse.issparse(matrix):
         try:
             matrix = np.asarray(matrix)
         except ValueError:
@@ -78,12 +81,18 @@ def _edges(matrix: Any, name: str) -> tuple[int, np.ndarray, np.ndarray]:
         entries.eliminate_zeros()
         return size, entries.row.astype(np.int64) * size + entries.col, entries.data[None]
     flat = matrix.reshape(-1, size * size)
+    if is_traced(flat):
+        exits = abs(matrix).sum(axis=-1, keepdims=True) / 2
+        balanced = (abs(matrix.sum(axis=-1, keepdims=True)) <= ROW_SUM_TOLERANCE * exits) & (exits < np.inf)
+        return size, np.arange(size * size), spoiled(matrix, balanced & (matrix >= 0)).reshape(flat.shape)
     places = np.flatnonzero(flat.any(axis=0))
     return size, places, flat[:, places].astype(np.float64)
 
 
 def _row_error(size: int, places: np.ndarray, values: np.ndarray, name: str) -> float:
     """Check a matrix, and tell how far its rows are from summing to zero."""
+    if is_traced(values):
+        return 0.0
 
     def where(replicate: int) -> str:
         return f" in replicate {replicate} of the array" if len(values) > 1 else ""
@@ -137,7 +146,8 @@ def as_generator(value: Any) -> Generator:
     rates = np.zeros((rows, len(pieces), len(edges)))
     for index, (_, places, values) in enumerate(parsed):
         off_diagonal = places % (size + 1) != 0
-        rates[:, index, np.searchsorted(edges, places[off_diagonal])] = values[:, off_diagonal]
+        columns = np.searchsorted(edges, places[off_diagonal])
+        rates = placed(rates, np.s_[:, index, columns], values[:, off_diagonal])
     piece = (
         1.0 * OnTime([(time, index) for index, time in enumerate(pieces)])
         if len(pieces) > 1
@@ -149,6 +159,7 @@ def as_generator(value: Any) -> Generator:
 
 def checked_start(start: Any, size: int) -> np.ndarray:
     """Integers, which are a state or one for each replicate; or floats, the probability of each state."""
+    refuse_traced("the start of a chain", start)
     values = as_numbers("start", start)
     if values.ndim and np.asarray(start).dtype.kind == "f":
         if len(values) != size or not (values >= 0).all() or not abs(values.sum() - 1) < ROW_SUM_TOLERANCE:

@@ -143,7 +143,7 @@ class Reactions(Model):
     def params(self, rows: slice) -> tuple[Any, np.ndarray | None]:
         rates, ends = by_epoch(list(self.rates.values()), rows)
         start = [rows_of(values, rows) for values in self.start.values()]
-        return tuple(np.stack(np.broadcast_arrays(*columns), axis=-1) for columns in (rates, start)), ends
+        return tuple(inputs.side_by_side(columns, axis=-1) for columns in (rates, start)), ends
 
     def generator(self, max_states: int = 200_000) -> StateSpace:
         """The generator over the states that can be reached. State 0 is the start."""

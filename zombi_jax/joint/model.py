@@ -8,6 +8,7 @@ import numpy as np
 
 from zombi_jax.engine.process import Process
 from zombi_jax.engine.random import Level
+from zombi_jax.inputs import side_by_side
 from zombi_jax.joint.chunk import JointChunk
 from zombi_jax.joint.process import TraitParams, WithTrait
 from zombi_jax.joint.runs import JointRuns
@@ -31,16 +32,17 @@ def _by_state(rate: Rate, trait: Switching, rows: slice) -> np.ndarray:
     return factors
 
 
-def _process_for(trait: Switching, model: Model, rows: slice, max_lineages: int) -> tuple[Process, Any, int]:
+def joint_process(trait: Switching, model: Model, rows: slice, max_lineages: int) -> tuple[Process, Any, int]:
+    """With its trait given, the `Maker` of a joint run."""
     plain, params, least_size = forward_process(model, rows, max_lineages)
     numbers = trait.params(rows)
     jumps = numbers.jumps[:, :, 0]
     factors = [_by_state(model.rates[slot], trait, rows) for slot in ("birth", "death")]
-    hopeful = np.broadcast_arrays(*((reachable(jumps) & (each[:, None] > 0)).any(axis=2) for each in factors))
+    hopeful = side_by_side([(reachable(jumps) & (each[:, None] > 0)).any(axis=2) for each in factors], axis=1)
     rates = zip(params.rates, [*factors, jumps.sum(axis=2)], strict=True)
     params = params._replace(
         rates=tuple(rate._replace(by_state=by_state) for rate, by_state in rates),
-        trait=TraitParams(jumps.cumsum(axis=2), numbers.start_edges, numbers.hop, np.stack(hopeful, axis=1)),
+        trait=TraitParams(jumps.cumsum(axis=2), numbers.start_edges, numbers.hop, hopeful),
     )
     count = len(trait.states)
     return WithTrait(replace(plain.pool, shelves=count), plain.is_global), params, least_size // count
@@ -58,8 +60,8 @@ def _check_trait(trait: Any) -> None:
         )
 
 
-def growth_of(trait: Any, limits: Limits, seed: int, **keywords: Any) -> Growth:
-    """The run with this trait. `keywords` are those of `check_model`."""
+def check_joint(trait: Any, **keywords: Any) -> tuple[Model, range]:
+    """The model, whose third rate is the switch, and the ids. `keywords` are those of `check_model`."""
     _check_trait(trait)
     if keywords.get("n_extant") is not None:
         raise ValueError(
@@ -73,16 +75,23 @@ def growth_of(trait: Any, limits: Limits, seed: int, **keywords: Any) -> Growth:
                 f"in a joint run, {slot} is driven by the run's own trait: write DrivenBy('trait', ...)"
             )
         _by_state(rate, trait, slice(0, 1))
+    return replace(model, rates=model.rates | {"switch": trait.table.common}), ids
+
+
+def growth_of(trait: Any, limits: Limits, seed: int, **keywords: Any) -> Growth:
+    """The run with this trait. `keywords` are those of `check_model`."""
+    model, ids = check_joint(trait, **keywords)
+    text = {name: x for name, x in model.text().items() if name != "switch"}
     channels = [f"{event} in {state}" for event in ("birth", "death", "switch") for state in trait.states]
     layout = trait.layout(history=True) | {"channels": channels, "depth": 0}
-    origin = origin_of(JointRuns.level, seed, model.text() | {"trait": repr(trait)}, layout)
+    origin = origin_of(JointRuns.level, seed, text | {"trait": repr(trait)}, layout)
     return Growth(
-        replace(model, rates=model.rates | {"switch": trait.table.common}),
+        model,
         ids,
         limits,
         origin,
         model.numbers() | trait.numbers(),
-        partial(_process_for, trait),
+        partial(joint_process, trait),
         Level.JOINT,
         JointChunk,
         trait.cells,

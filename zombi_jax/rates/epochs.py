@@ -8,6 +8,7 @@ import numpy as np
 from zombi_jax.inputs import columns_of, rows_of
 from zombi_jax.rates.modifiers import OnTime
 from zombi_jax.rates.rate import Rate
+from zombi_jax.traced import namespace, placed
 
 
 class Epochs(NamedTuple):
@@ -34,29 +35,31 @@ def merge_epochs(
     rates: Sequence[Rate], pulses: Sequence[tuple[np.ndarray, np.ndarray]], rows: slice
 ) -> Epochs:
     """The epochs of some replicates, from their rates and their `(time, size)` pulses."""
+    numbers = [x for rate in rates for each in rate.of_kind(OnTime) for x in each.numbers().values()]
+    xp = namespace(*numbers, *(x for pulse in pulses for x in pulse))
     cuts = [rows_of(time, rows)[:, None] for time, _ in pulses]
     schedules = []
     for index, rate in enumerate(rates):
         for schedule in rate.of_kind(OnTime):
             times = columns_of(schedule.times, rows)
-            steps = np.take_along_axis(columns_of(schedule.factors, rows), times.argsort(axis=1), axis=1)
+            steps = xp.take_along_axis(columns_of(schedule.factors, rows), times.argsort(axis=1), axis=1)
             schedules.append((index, sum(cut.shape[1] for cut in cuts), steps))
-            cuts.append(np.sort(times, axis=1)[:, 1:])
+            cuts.append(xp.sort(times, axis=1)[:, 1:])
 
     ends = np.full((max(map(len, cuts)), epoch_count(rates, pulses)), np.inf)
     column = 0
     for cut in cuts:
-        ends[:, column : column + cut.shape[1]] = cut
+        ends = placed(ends, np.s_[:, column : column + cut.shape[1]], cut)
         column += cut.shape[1]
-    order = ends.argsort(axis=1, kind="stable")
+    order = xp.argsort(ends, axis=1, stable=True)
 
     factors: list[np.ndarray | None] = [None] * len(rates)
     for index, first, steps in schedules:
         own = (order >= first) & (order < first + steps.shape[1] - 1)
-        factor = np.take_along_axis(steps, own.cumsum(axis=1) - own, axis=1)
+        factor = xp.take_along_axis(steps, own.cumsum(axis=1) - own, axis=1)
         earlier = factors[index]
         with np.errstate(over="ignore"):
             factors[index] = factor if earlier is None else earlier * factor
     sizes = columns_of([*(size for _, size in pulses), np.zeros(())], rows)
-    sizes = np.take_along_axis(sizes, np.minimum(order, len(pulses)), axis=1)
-    return Epochs(np.take_along_axis(ends, order, axis=1), factors, sizes)
+    sizes = xp.take_along_axis(sizes, xp.minimum(order, len(pulses)), axis=1)
+    return Epochs(xp.take_along_axis(ends, order, axis=1), factors, sizes)

@@ -12,6 +12,7 @@ from zombi_jax.engine.random import Stream, gamma_pair, normal_pair
 from zombi_jax.inputs import rows_of
 from zombi_jax.rates.modifiers import ByFamily, ByLineage, FromParent
 from zombi_jax.rates.rate import Rate
+from zombi_jax.traced import namespace
 
 # Below this, a gamma factor is 1 to within the precision of the method that draws it.
 _TINY_SPREAD = 1e-7
@@ -42,8 +43,8 @@ def _spreads(modifiers: Sequence[Any], inherited: list[np.ndarray], rows: slice)
         for dist in ("lognormal", "gamma")
     )
     return Spreads(
-        reduce(np.hypot, inherited) if inherited else None,
-        reduce(np.hypot, lognormal) if lognormal else None,
+        reduce(namespace(*inherited).hypot, inherited) if inherited else None,
+        reduce(namespace(*lognormal).hypot, lognormal) if lognormal else None,
         tuple(gammas),
     )
 

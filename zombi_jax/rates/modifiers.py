@@ -13,9 +13,11 @@ from zombi_jax.inputs import (
     common_length,
     first_breach,
     show,
+    side_by_side,
 )
 from zombi_jax.rates.drivers import Clade, DrivenBy
 from zombi_jax.rates.rate import Modifier
+from zombi_jax.traced import namespace, spoiled
 
 __all__ = ["ByFamily", "ByLineage", "Clade", "DrivenBy", "FromParent", "OnTime", "OnTotalDiversity"]
 
@@ -37,9 +39,11 @@ class OnTime(Modifier):
         self.times = [checked("a time of OnTime", time, NON_NEGATIVE) for time, _ in pairs]
         self.factors = [checked("a factor of OnTime", factor, NON_NEGATIVE) for _, factor in pairs]
         common_length(self.numbers())
-        gaps = np.diff(np.sort(np.broadcast_arrays(*self.times), axis=0), axis=0)
-        if breach := first_breach((gaps > 0).all(axis=0)):
+        xp = namespace(*self.times)
+        gaps = xp.diff(xp.sort(side_by_side(self.times, axis=0), axis=0), axis=0)
+        if breach := first_breach(differ := (gaps > 0).all(axis=0)):
             raise ValueError(f"the schedule of OnTime has the same time twice{breach[1]}")
+        self.factors[0] = spoiled(self.factors[0], differ)
 
     def numbers(self) -> dict[str, np.ndarray]:
         times = {f"time{index}": time for index, time in enumerate(self.times)}

@@ -82,7 +82,8 @@ def is_matrix(value: Any) -> bool:
     if isinstance(value, Mapping):
         return True
     if isinstance(value, list | tuple):
-        return bool(value) and isinstance(value[0], list | tuple | np.ndarray) and np.ndim(value[0]) > 0
+        first = value[0] if value else None
+        return isinstance(first, list | tuple) or getattr(first, "ndim", 0) > 0
     return getattr(value, "ndim", 0) > 1
 
 

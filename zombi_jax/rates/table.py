@@ -56,8 +56,7 @@ def table_for(slot: str, value: Any, scopes: Sequence[type], modifiers: Sequence
 
     def checked(name: str, given: Any) -> Rate:
         rate = rate_for(name, given, scopes, modifiers)
-        check(name, rate.base, NON_NEGATIVE)
-        return rate
+        return Rate(check(name, rate.base, NON_NEGATIVE), rate.scope, rate.modifiers)
 
     table, common = (value, 1.0) if is_matrix(value) else (None, value)
     if isinstance(value, ScaledMatrix):

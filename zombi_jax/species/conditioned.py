@@ -27,6 +27,7 @@ from zombi_jax.engine.step import Event
 from zombi_jax.errors import Status
 from zombi_jax.species.fates import EXTINCT, SPECIATION, UNSAMPLED
 from zombi_jax.species.pool import Lineage, Living, Pool, PoolProcess, Record
+from zombi_jax.traced import namespace
 
 BIRTH, DEATH, PRESENT = range(3)
 
@@ -50,9 +51,10 @@ def conditioned_params(
     max_lineages: np.ndarray,
 ) -> ConditionedParams:
     """The numbers of the process, from those of the model. Birth must be positive."""
-    high, low = np.maximum(birth, death), np.minimum(birth, death)
+    xp = namespace(birth, death, sampling)
+    high, low = xp.maximum(birth, death), xp.minimum(birth, death)
     with np.errstate(divide="ignore"):
-        hazard = None if sampling is None else -np.log1p(-sampling) - np.log(birth / high)
+        hazard = None if sampling is None else -xp.log1p(-sampling) - xp.log(birth / high)
     return ConditionedParams(high, low, low / high, n_extant, max_lineages, hazard)
 
 

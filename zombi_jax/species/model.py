@@ -9,6 +9,7 @@ from zombi_jax import inputs
 from zombi_jax.inputs import as_numbers, check, first_breach, show, value_at
 from zombi_jax.rates import modifiers, scope
 from zombi_jax.rates.rate import Rate, rate_for
+from zombi_jax.traced import is_traced
 
 SCOPES = (scope.PerLineage, scope.Global)
 MODIFIERS = (modifiers.OnTime, modifiers.OnTotalDiversity, modifiers.FromParent, modifiers.ByLineage)
@@ -92,7 +93,8 @@ def check_model(
         _check_exact_tips(model, ids)
     # These values do nothing, and the run is faster without them.
     for name, neutral in (("sampling", 1), ("fossils", 0)):
-        if name in model.values and model.values[name].ndim == 0 and model.values[name] == neutral:
+        given = model.values.get(name)
+        if given is not None and not is_traced(given) and given.ndim == 0 and given == neutral:
             del model.values[name]
     return model, ids
 

@@ -18,6 +18,7 @@ from zombi_jax.species.forward import BirthDeath, ForwardParams, RateParams
 from zombi_jax.species.limits import Limits
 from zombi_jax.species.model import Model
 from zombi_jax.species.pool import Pool
+from zombi_jax.traced import is_traced, namespace
 
 _OUT_OF_REACH = 2**31 - 1
 
@@ -33,7 +34,11 @@ Maker = Callable[[Model, slice, int], tuple[Process, Any, int]]
 
 def _count(model: Model, rows: slice, name: str, default: int) -> np.ndarray:
     values = rows_of(model.values.get(name, np.array(default)), rows)
-    return np.minimum(values, _OUT_OF_REACH).astype(np.int32)
+    return values.clip(max=_OUT_OF_REACH).astype(np.int32)
+
+
+def _least(counts: np.ndarray, max_lineages: int) -> int:
+    return 0 if is_traced(counts) else min(int(counts.min()), max_lineages)
 
 
 def process_for(model: Model, rows: slice, max_lineages: int) -> tuple[Process, Any, int]:
@@ -44,7 +49,7 @@ def process_for(model: Model, rows: slice, max_lineages: int) -> tuple[Process, 
     birth, death = (rows_of(rate.base, rows) for rate in model.rates.values())
     sampling = None if sampling is None else rows_of(sampling, rows)
     exact = conditioned_params(birth, death, tips, sampling, np.array([max_lineages], np.int32))
-    return ExactTips(Pool(model.crown)), exact, min(int(tips.min()), max_lineages)
+    return ExactTips(Pool(model.crown)), exact, _least(tips, max_lineages)
 
 
 def job_for(
@@ -87,6 +92,7 @@ def forward_process(model: Model, rows: slice, max_lineages: int) -> tuple[Birth
         )
         for index, rate in enumerate(rates)
     )
+    xp = namespace(values.get("sampling"), epochs.pulses if epochs else None)
     with np.errstate(divide="ignore"):
         params = ForwardParams(
             rates=numbers,
@@ -95,8 +101,8 @@ def forward_process(model: Model, rows: slice, max_lineages: int) -> tuple[Birth
             min_extant=_count(model, rows, "min_extant", 0),
             max_lineages=np.array([max_lineages], np.int32),
             epoch_ends=epochs.ends if epochs else None,
-            pulse_hazards=-np.log1p(-epochs.pulses) if epochs and model.pulses else None,
-            sampling_hazard=-np.log(values["sampling"]) if "sampling" in values else None,
+            pulse_hazards=-xp.log1p(-epochs.pulses) if epochs and model.pulses else None,
+            sampling_hazard=-xp.log(values["sampling"]) if "sampling" in values else None,
         )
     spreads = [each.spreads for each in numbers]
     pool = Pool(
@@ -108,5 +114,5 @@ def forward_process(model: Model, rows: slice, max_lineages: int) -> tuple[Birth
     return (
         BirthDeath(pool, tuple(rate.scope is Global for rate in rates)),
         params,
-        min(int(least.min()), max_lineages),
+        _least(least, max_lineages),
     )

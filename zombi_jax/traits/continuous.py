@@ -13,6 +13,7 @@ from zombi_jax.engine.random import Level
 from zombi_jax.inputs import checked, columns_of, first_breach, rows_of, show
 from zombi_jax.rates.drivers import state_index, states_of
 from zombi_jax.rates.table import table_for
+from zombi_jax.traced import namespace, placed
 from zombi_jax.traits.gaussian import Diffusion, diffuse
 
 MAX_TRAITS = 1000
@@ -41,6 +42,7 @@ class Continuous(Model):
             raise TypeError(f"the names of traits must be text, not {self.names!r:.80}")
         if len(self.names) > MAX_TRAITS:
             raise ValueError(f"{len(self.names):,} traits are more than the limit of {MAX_TRAITS:,}")
+        self.columns = [self.table.column(name) for name in self.names] or [0]  # of the rate map, by trait
         self._given = {"start": start} | {name: x for name, x in optional.items() if x is not None}
         self._numbers = self.table.numbers()
         bases = {name: rate.base for name, rate in self.table.entries.items()}
@@ -131,14 +133,15 @@ class Continuous(Model):
         differ = arrays is not None and any(values.ndim for values in cells.values())
         matrices = np.tile(np.eye(len(self.names)), (arrays[1] if arrays and differ else 1, 1, 1))
         for (first, second), values in cells.items():
-            matrices[:, first, second] = matrices[:, second, first] = values
-        scales, axes = np.linalg.eigh(matrices)
+            matrices = placed(matrices, np.s_[:, [first, second], [second, first]], values[..., None])
+        xp = namespace(matrices)
+        scales, axes = xp.linalg.eigh(matrices)
         possible = scales[:, 0] > -_ROUNDING * len(self.names)
         if breach := first_breach(possible if differ else possible[0]):
             raise ValueError(
                 f"the correlations contradict each other{breach[1]}: no traits can have them all"
             )
-        return (axes * np.sqrt(np.where(scales > _ROUNDING, scales, 0))[:, None, :]) @ axes.swapaxes(1, 2)
+        return (axes * xp.sqrt(xp.where(scales > _ROUNDING, scales, 0))[:, None, :]) @ axes.swapaxes(1, 2)
 
     def numbers(self) -> dict[str, np.ndarray]:
         return self._numbers
@@ -150,16 +153,19 @@ class Continuous(Model):
     def layout(self) -> dict[str, Any]:
         return {"names": self.names or None, "states": None, "history": False}
 
-    def evolver(self, rows: slice) -> Evolver:
-        optima = np.broadcast_arrays(*(columns_of(by_trait, rows) for by_trait in self._optima))
-        numbers = Diffusion(
+    def params(self, rows: slice) -> Diffusion:
+        """The numbers of some replicates, each with a row for every replicate or one for all."""
+        optima = [columns_of(by_trait, rows) for by_trait in self._optima]
+        sqrt = namespace(*self._numbers.values()).sqrt
+        return Diffusion(
             start=columns_of(self._start, rows),
-            deviation=np.sqrt(columns_of(self._bases, rows))
-            * np.sqrt(rows_of(self.table.common.base, rows))[:, None],
-            jump=np.sqrt(columns_of(self._jumps, rows)) if self._jumps else None,
+            deviation=sqrt(columns_of(self._bases, rows))
+            * sqrt(rows_of(self.table.common.base, rows))[:, None],
+            jump=sqrt(columns_of(self._jumps, rows)) if self._jumps else None,
             mixing=self._mixing if self._mixing is None or len(self._mixing) == 1 else self._mixing[rows],
             pull=None if self._pull is None else rows_of(self._pull, rows),
-            optima=np.stack(optima, axis=1) if self._optima else None,
+            optima=inputs.side_by_side(optima, axis=1) if optima else None,
         )
-        columns = [self.table.column(name) for name in self.names] or [0]
-        return partial(diffuse, numbers, columns, bool(self.regimes), bool(self.names))
+
+    def evolver(self, rows: slice) -> Evolver:
+        return partial(diffuse, self.params(rows), self.columns, bool(self.regimes), bool(self.names))

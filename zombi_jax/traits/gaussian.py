@@ -37,7 +37,7 @@ class Diffusion(NamedTuple):
     optima: Any
 
 
-class _Stretch(NamedTuple):
+class Stretch(NamedTuple):
     """`reach` is the square root of factor times length."""
 
     reach: Any
@@ -55,7 +55,9 @@ def _normals(count: int, stream: Stream) -> tuple[Array, Stream]:
 
 
 @dataclass(frozen=True)
-class _Gaussian(ClosedForm):
+class Gaussian(ClosedForm):
+    """The walk of so many traits."""
+
     traits: int
 
     def blank(self) -> np.ndarray:
@@ -65,7 +67,7 @@ class _Gaussian(ClosedForm):
         return numbers.start, jnp.zeros(self.traits), stream
 
     def cross(
-        self, numbers: Diffusion, data: _Stretch, value: Array, odd: Array, spare: Any, stream: Stream
+        self, numbers: Diffusion, data: Stretch, value: Array, odd: Array, spare: Any, stream: Stream
     ) -> Crossing:
         shock, spare, stream = in_turn(partial(_normals, self.traits), odd, spare, stream)
         if numbers.mixing is not None:
@@ -100,13 +102,13 @@ def diffuse(
     rates = rate_map(ground, plan, cancelled, splits=numbers.jump is not None, fading=fading)
     lengths = rates.lengths
     factors = rates.factors[:, columns] if any(columns) else rates.factors
-    stretches = _Stretch(
+    stretches = Stretch(
         np.sqrt(factors * lengths[:, None]),
         None if numbers.pull is None else lengths,
         rates.states[0] if has_regimes else None,
         rates.is_split,
     )
-    walk, address = _Gaussian(len(columns)), ground.address
+    walk, address = Gaussian(len(columns)), ground.address
     table, start = cross_all(walk, rates.pieces, rates.rows, stretches, numbers, address, plan, cancelled)
     values = table["value"]
     if not np.isfinite(values).all():

@@ -29,7 +29,9 @@ from zombi_jax.traits.switching import SwitchParams, first_state, hopped
 _NODE, _ON_BRANCH, _AT_SPLIT = range(3)
 
 
-class _Stretch(NamedTuple):
+class Stretch(NamedTuple):
+    """What the walk reads of a piece."""
+
     start: Any
     end: Any
     factors: Any
@@ -43,7 +45,7 @@ class _Record(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _History(Walk):
+class SwitchWalk(Walk):
     """Channel `j` is a switch to state `j`. The memo is the clock at the start of the piece."""
 
     def blank(self) -> np.ndarray:
@@ -80,8 +82,8 @@ def history_job(
 ) -> tuple[Job, RateMap]:
     """The engine's job for a chunk, and the map that it runs on."""
     rates = rate_map(ground, plan, cancelled, splits=numbers.hop is not None)
-    stretches = _Stretch(rates.pieces["start"], rates.pieces["end"], rates.factors, rates.is_split)
-    return walk_job(_History(), rates.pieces, rates.rows, stretches, numbers, ground.address), rates
+    stretches = Stretch(rates.pieces["start"], rates.pieces["end"], rates.factors, rates.is_split)
+    return walk_job(SwitchWalk(), rates.pieces, rates.rows, stretches, numbers, ground.address), rates
 
 
 def switch_counts(switches: Table, complete: np.ndarray) -> dict[str, np.ndarray]:

@@ -10,6 +10,7 @@ from zombi_jax import inputs
 from zombi_jax.execution import whole_number
 from zombi_jax.inputs import checked, columns_of, first_breach, real_array
 from zombi_jax.rates.drivers import state_index
+from zombi_jax.traced import holds_traced, is_traced, namespace, refuse_traced, spoiled
 
 STATE = np.int16
 MAX_STATES = 1024
@@ -38,21 +39,22 @@ def reachable(jumps: np.ndarray) -> np.ndarray:
     size = jumps.shape[-1]
     reach = ((jumps > 0) | np.eye(size, dtype=bool)).astype(np.float32)
     for _ in range((size - 2).bit_length()):
-        reach = np.minimum(reach @ reach, 1)
+        reach = (reach @ reach).clip(max=1)
     return reach > 0
 
 
 def stationary_law(jumps: np.ndarray) -> np.ndarray:
     """The stationary distribution of each matrix of rates."""
     lasting: Any = reachable(jumps).all(axis=1)
-    if not lasting.any(axis=1).all():
+    if first_breach(defined := lasting.any(axis=1)):
         raise ValueError(
             "start='stationary' is not defined: switch has groups of states that never reach each other"
         )
     exits = jumps.sum(axis=2, keepdims=True)
     generator = (jumps - exits * np.eye(jumps.shape[1])) / exits.max(axis=1, keepdims=True)
-    law = np.linalg.solve(generator.swapaxes(1, 2) + 1, np.ones_like(exits))[..., 0]
-    return np.where(lasting, law.clip(0), 0)
+    xp = namespace(jumps)
+    law = xp.linalg.solve(generator.swapaxes(1, 2) + 1, np.ones(exits.shape))[..., 0]
+    return spoiled(xp.where(lasting, law.clip(0), 0), defined[:, None])
 
 
 class Start:
@@ -66,7 +68,9 @@ class Start:
             start in ("uniform", "stationary") if isinstance(start, str) and start not in states else False
         ):
             self._law, self.is_stationary = np.ones(self._size), start == "stationary"
-        elif isinstance(start, Mapping) or np.asarray(start).dtype.kind == "f":
+        elif isinstance(start, Mapping) or holds_traced(start) or np.asarray(start).dtype.kind == "f":
+            if is_traced(start) and start.dtype.kind != "f":
+                refuse_traced("a state as start", start, "give probabilities, as from jax.nn.one_hot")
             law = self._checked_law(states, start)
             self._law, self.values = (law, None) if law.ndim == 1 else (None, law)
         elif np.ndim(start) == 0:
@@ -98,18 +102,18 @@ class Start:
                 f"start must be a state, or {self._size} probabilities, or a row of them for each replicate; "
                 f"it has numbers of shape {law.shape}"
             )
-        if breach := first_breach((law >= 0).all(axis=-1) & (abs(law.sum(axis=-1) - 1) < _ROUNDING)):
+        if breach := first_breach(holds := (law >= 0).all(axis=-1) & (abs(law.sum(axis=-1) - 1) < _ROUNDING)):
             raise ValueError(
                 f"the probabilities of start must be at least 0 and sum to 1, but do not{breach[1]}"
             )
-        return law
+        return spoiled(law, holds[..., None])
 
     def edges(self, jumps: np.ndarray, rows: slice) -> np.ndarray:
         """The running sums of the chances, with a row for each of some replicates or one for all."""
         if self.is_stationary:
             law = stationary_law(jumps)
         elif self.values is None:
-            law = np.atleast_2d(self._law)  # type: ignore[arg-type]
+            law = self._law[None]  # type: ignore[index]
         else:
             law = self.values[rows] if self.values.ndim == 2 else np.eye(self._size)[self.values[rows]]
         return law.cumsum(axis=1)

@@ -12,6 +12,7 @@ from zombi_jax.engine.random import Stream, uniform
 from zombi_jax.inputs import checked, first_breach, real_array, rows_of, show
 from zombi_jax.rates.drivers import state_index
 from zombi_jax.rates.table import table_for
+from zombi_jax.traced import namespace, placed, spoiled
 from zombi_jax.traits.states import STATE, Start, checked_states
 
 _MOST_CELLS = 2**25
@@ -79,10 +80,11 @@ class Switching:
                 f"with {size} states, a matrix for switch must be {size} x {size}, or one such for each "
                 f"replicate, not of shape {matrix.shape}"
             )
-        matrix = np.where(np.eye(size, dtype=bool), 0.0, matrix)
-        if breach := first_breach(inputs.NON_NEGATIVE.holds(matrix).all(axis=(-2, -1))):
+        matrix = namespace(matrix).where(np.eye(size, dtype=bool), 0.0, matrix)
+        holds = inputs.NON_NEGATIVE.holds(matrix)
+        if breach := first_breach(holds.all(axis=(-2, -1))):
             raise ValueError(f"switch must be finite and at least 0 off its diagonal, but is not{breach[1]}")
-        return matrix
+        return spoiled(matrix, holds)
 
     def _cell(self, key: Any) -> tuple[int, int]:
         """The states of a key such as "a->b" or ("a", "b")."""
@@ -125,9 +127,9 @@ class Switching:
         bases = {key: rows_of(rate.base, rows) for key, rate in self.table.entries.items()}
         size = len(self.states)
         jumps = np.zeros((max(map(len, [matrix, *bases.values()])), size, len(self.table.rates), size))
-        jumps[:, :, 0] = matrix
+        jumps = placed(jumps, np.s_[:, :, 0], matrix)
         for key, (source, target) in self._cells.items():
-            jumps[:, source, self.table.column(key), target] = bases[key]
+            jumps = placed(jumps, np.s_[:, source, self.table.column(key), target], bases[key])
         hop = None if self.hop is None else rows_of(self.hop, rows)
         return SwitchParams(
             jumps, rows_of(self.table.common.base, rows), self.start.edges(jumps.sum(axis=2), rows), hop

@@ -1,0 +1,90 @@
+"""The pure functions under `jit(vmap(...))`, beside the ordinary calls on the same replicates."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from benchmarks.measure import Row, on_cores, per_second
+from zombi_jax import genomes, gillespie, joint, pure, species, traits
+from zombi_jax.rates.modifiers import DrivenBy
+
+BATCH = 1024
+DTL = {"transfer": 0.1, "loss": 0.25, "origination": 0.5}
+
+
+def _bisse(x: Any) -> dict[str, Any]:
+    trait = traits.discrete(states=2, switch=0.3)
+    return {"birth": DrivenBy("trait", {1: 2 * x}), "death": 0.3, "trait": trait, "until_extant": 200}
+
+
+def _sir(x: Any) -> gillespie.Reactions:
+    return gillespie.Reactions({"S + I -> 2 I": 1e-4 * x, "I -> R": 0.01}, {"S": 999, "I": 1})
+
+
+def jobs() -> dict[str, tuple[Callable[..., Any], Callable[..., Any]]]:
+    """By name: the pure function of a key, a factor near 1 and a tree, and the ordinary call."""
+    return {
+        "trees to 100 tips": (
+            lambda key, x, _: pure.species_tree(key, x, 0.3, until_extant=100, capacity=511),
+            lambda x, _, **run: species.simulate_species_tree(x, 0.3, until_extant=100, **run),
+        ),
+        "BiSSE to 200 tips": (
+            lambda key, x, _: pure.joint(key, **_bisse(x), capacity=767),
+            lambda x, _, **run: joint.simulate_joint(**_bisse(x), **run),
+        ),
+        "Brownian motion": (
+            lambda key, x, tree: pure.continuous(key, tree, rate=x).values,
+            lambda x, trees, **run: traits.simulate_continuous(trees, rate=x, **run),
+        ),
+        "two-state Mk": (
+            lambda key, x, tree: pure.discrete(key, tree, states=2, switch=x / 2).values,
+            lambda x, trees, **run: traits.simulate_discrete(trees, states=2, switch=x / 2, **run),
+        ),
+        "gene counts": (
+            lambda key, x, tree: pure.gene_counts(
+                key, tree, duplication=x / 5, **DTL, families=256, tips=100
+            ),
+            lambda x, trees, **run: genomes.simulate_genomes_family(
+                trees, duplication=x / 5, **DTL, record="counts", **run
+            ),
+        ),
+        "SIR": (
+            lambda key, x, _: pure.process(key, _sir(x), 250.0),
+            lambda x, _, **run: gillespie.simulate(_sir(x), 250.0, **run),
+        ),
+    }
+
+
+def _row(name: str, trees: species.SpeciesTrees) -> Row:
+    ours, ordinary = jobs()[name]
+    factors, is_shared = np.linspace(0.9, 1.1, BATCH), len(trees) == 1
+    arrays = pure.tree_arrays(trees[0] if is_shared else trees)
+    batch = jax.jit(jax.vmap(ours, (0, 0, None if is_shared else 0)))
+
+    def fixed(count: int, seed: int) -> int:
+        for index in range(count):
+            jax.block_until_ready(batch(pure.key(seed + index, np.arange(BATCH)), factors, arrays))
+        return count * BATCH
+
+    def ragged(count: int, seed: int) -> int:
+        return len(ordinary(np.tile(factors, count), trees, seed=seed, replicates=count * BATCH))
+
+    counts = ordinary(factors, trees, seed=0).event_counts
+    events = sum(each.mean() for each in counts.values())
+    events += arrays.n_nodes.mean() * (name in ("Brownian motion", "two-state Mk"))
+    time, other = (1e9 / per_second(work) / events for work in (fixed, ragged))
+    job = f"Per event or node, pure {name}{'' if is_shared else ', a tree each'}"
+    return Row(job, f"{time:.0f} ns", f"{time / other:.2f}x the ordinary call ({other:.0f} ns)")
+
+
+def _rows() -> list[Row]:
+    trees = species.simulate_species_tree(1.0, 0.3, until_extant=100, replicates=BATCH, seed=1)
+    with jax.enable_x64(True):
+        rows = [_row(name, trees[:1]) for name in jobs()]
+        return rows + [_row(name, trees) for name in ("Brownian motion", "two-state Mk", "gene counts")]
+
+
+def pure_functions() -> list[Row]:
+    return on_cores(1, _rows)

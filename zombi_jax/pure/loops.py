@@ -1,0 +1,193 @@
+"""Runs one replicate of a process inside the caller's program, and many under the caller's `vmap`.
+
+`vmap` of a loop would select over all its buffers at each turn. So a batch has loops of its own, which are
+those of the engine's drivers without their queues: one scalar kernel on the CPU, and lockstep elsewhere.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.custom_batching import custom_vmap
+
+from zombi_jax.engine.lane import Lane, Outcome, Queue, advance, begin, first_lane, settle
+from zombi_jax.engine.lockstep import LEG, is_busy
+from zombi_jax.engine.process import FULL, RUNNING, Change, Process
+from zombi_jax.engine.random import Stream
+from zombi_jax.engine.xla import embedded_kernel, get, promotion, select
+from zombi_jax.errors import Status
+from zombi_jax.pure.calls import stream_at
+
+_LEGS = 4  # between looks at whether any lane is busy, for which a GPU waits
+
+
+@dataclass(frozen=True)
+class Program:
+    """A process with its capacity and its level, and what is kept of its events in tables of fixed shape."""
+
+    process: Process
+    capacity: int
+    level: int
+
+    def tables(self) -> Any:
+        """Empty tables. They are not cleared between attempts."""
+
+    def keep(self, params: Any, tables: Any, change: Change) -> Any:
+        """Write an event in the tables. One that is not logged must leave what counts in them alone."""
+
+    def overflows(self, state: Any) -> Array:
+        """Whether the tables are too small."""
+        return jnp.bool_(False)
+
+    def result(self, state: Any, buffers: Any, tables: Any) -> Any:
+        """What is wanted besides the outcome."""
+        return tables
+
+
+class _Task(NamedTuple):
+    """A replicate whose `status` is not 0 never starts."""
+
+    params: Any
+    stream: Stream
+    status: Array
+    max_events: Array
+    max_attempts: Array
+
+    @property
+    def queue(self) -> Queue:
+        return Queue(None, jnp.stack(self.stream)[:, None], 1, self.max_events, self.max_attempts)
+
+
+class _Carry(NamedTuple):
+    lane: Lane
+    buffers: Any
+    tables: Any
+
+
+def _open(program: Program, task: _Task) -> _Carry:
+    lane = first_lane(program.process, task.params, task.stream)
+    lane = lane._replace(status=jnp.where(task.status == 0, lane.status, task.status))
+    return _Carry(lane, program.process.allocate(program.capacity), program.tables())
+
+
+def _runs(task: _Task, lane: Lane) -> Array:
+    return (lane.status == RUNNING) & (lane.steps < task.max_events)
+
+
+def _turn(program: Program, task: _Task, carry: _Carry, runs: Any = True) -> _Carry:
+    lane, buffers, change = advance(program.process, task.params, carry.lane, carry.buffers, program.capacity)
+    lane = lane._replace(status=jnp.where(program.overflows(lane.state), FULL, lane.status))
+    tables = program.keep(task.params, carry.tables, change._replace(logged=change.logged & runs))
+    return _Carry(lane if runs is True else select(runs, lane, carry.lane), buffers, tables)
+
+
+def _stretch(program: Program, task: _Task, carry: _Carry, loop: Callable[[_Carry], _Carry]) -> _Carry:
+    """Start the next attempt if one is due, take some steps, and apply the limits."""
+    process, params = program.process, task.params
+    carry = loop(carry._replace(lane=begin(process, params, carry.lane, task.queue, 0, False)))
+    return carry._replace(lane=settle(process, params, carry.lane, task.queue)[0])
+
+
+def _close(program: Program, task: _Task, carry: _Carry) -> tuple[Outcome, Any]:
+    lane, outcome = settle(program.process, task.params, carry.lane, task.queue)
+    status = jnp.where(lane.status == FULL, int(Status.SIZE_LIMIT), lane.status).astype(jnp.int8)
+    buffers = program.process.store(lane.state, carry.buffers)
+    return outcome._replace(status=status), program.result(lane.state, buffers, carry.tables)
+
+
+@partial(jax.jit, static_argnums=0, inline=True)
+def _alone(program: Program, task: _Task) -> tuple[Outcome, Any]:
+    steps = partial(lax.while_loop, lambda carry: _runs(task, carry.lane), partial(_turn, program, task))
+    attempt = partial(_stretch, program, task, loop=steps)
+    carry = lax.while_loop(lambda carry: is_busy(carry.lane.status), attempt, _open(program, task))
+    return _close(program, task, carry)
+
+
+def in_turn(program: Program, axes: Any, tasks: _Task) -> tuple[Outcome, Any]:
+    """A batch, one replicate after another. `axes` is 0 for a leaf with a row for each, or else None."""
+
+    def all_rows(tasks: _Task) -> Any:
+        def one(row: Array) -> Any:
+            return _alone(program, _by_axis(lambda leaf: get(leaf, row), axes, tasks))
+
+        return lax.map(one, jnp.arange(len(tasks.status), dtype=jnp.int32))
+
+    if not program.process.fits_one_kernel:
+        return all_rows(tasks)
+    return lax.platform_dependent(tasks, cpu=partial(embedded_kernel, all_rows), default=all_rows)
+
+
+def in_lockstep(program: Program, axes: Any, tasks: _Task) -> tuple[Outcome, Any]:
+    """A batch, with a lane for each replicate."""
+
+    def block(task: _Task, carry: _Carry) -> _Carry:
+        def turn(_: Array, carry: _Carry) -> _Carry:
+            return _turn(program, task, carry, _runs(task, carry.lane))
+
+        leg = partial(lax.fori_loop, 0, LEG, turn)
+        return lax.fori_loop(0, _LEGS, lambda _, carry: _stretch(program, task, carry, leg), carry)
+
+    carry = lax.while_loop(
+        lambda carry: is_busy(carry.lane.status).any(),
+        partial(jax.vmap(block, (axes, 0)), tasks),
+        jax.vmap(partial(_open, program), (axes,))(tasks),
+    )
+    return jax.vmap(partial(_close, program), (axes, 0))(tasks, carry)
+
+
+def _by_axis(change: Callable[[Array], Array], axes: Any, tasks: _Task) -> _Task:
+    return jax.tree.map(lambda leaf, axis: leaf if axis is None else change(leaf), tasks, axes)
+
+
+def _batched(program: Program, axes: Any) -> Callable[[_Task], Any]:
+    """The function that runs a batch. Under `vmap`, it runs a larger one."""
+
+    @custom_vmap
+    def run(tasks: _Task) -> Any:
+        scalar, lockstep = partial(in_turn, program, axes), partial(in_lockstep, program, axes)
+        if len(tasks.status) == 1:
+            return scalar(tasks)
+        if not program.process.fits_one_kernel:
+            return lockstep(tasks)
+        return lax.platform_dependent(tasks, cpu=scalar, default=lockstep)
+
+    @run.def_vmap
+    def nested(outer: int, is_mapped: list[Any], tasks: _Task) -> tuple[Any, Any]:
+        inner = tasks.status.shape[-1]
+
+        def flat(leaf: Array, mapped: bool, axis: int | None) -> Array:
+            if not mapped and axis is None:
+                return leaf
+            leaf = leaf if mapped else leaf[None]
+            leaf = leaf[:, None] if axis is None else leaf
+            shape = leaf.shape[2:]
+            return jnp.broadcast_to(leaf, (outer, inner, *shape)).reshape(outer * inner, *shape)
+
+        joined = jax.tree.map(lambda mapped, axis: 0 if mapped else axis, is_mapped[0], axes)
+        with promotion():
+            results = _batched(program, joined)(jax.tree.map(flat, tasks, is_mapped[0], axes))
+        results = jax.tree.map(lambda leaf: leaf.reshape(outer, inner, *leaf.shape[1:]), results)
+        return results, jax.tree.map(lambda _: True, results)
+
+    return run
+
+
+@partial(jax.jit, static_argnums=0)
+def run(
+    program: Program, params: Any, address: Array, status: Array, max_events: int, max_attempts: int = 1
+) -> tuple[Outcome, Any]:
+    """The outcome of one replicate, and the program's result. A `status` other than 0 is passed on."""
+
+    def harmless(leaf: Array) -> Array:
+        # A lane that is not running still draws random factors, and with a spread of NaN would never finish.
+        return jnp.where(status == 0, leaf, 1.0) if leaf.ndim == 0 and leaf.dtype.kind == "f" else leaf
+
+    params = lax.stop_gradient(jax.tree.map(harmless, params))
+    limits = jnp.int64(max_events), jnp.int32(max_attempts)
+    task = _Task(params, stream_at(address, program.level), jnp.int32(status)[None], *limits)
+    axes = jax.tree.map(lambda _: None, task)._replace(status=0)
+    return jax.tree.map(lambda leaf: leaf[0], _batched(program, axes)(task))

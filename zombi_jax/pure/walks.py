@@ -1,0 +1,156 @@
+"""Traits on a tree that may be traced."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from zombi_jax.along.walk import NO_LIMIT, Piece, WalkParams
+from zombi_jax.arrays import TraitArrays, TreeArrays
+from zombi_jax.engine.random import Level
+from zombi_jax.errors import MAX_EVENTS, Status
+from zombi_jax.execution import whole_number
+from zombi_jax.pure.calls import ROW, address_of, checking, one_row, refuse_modifiers
+from zombi_jax.pure.given import checked_tree, child_counts, spread, starts_of, status_on
+from zombi_jax.pure.loops import Program, run
+from zombi_jax.rates.epochs import Epochs, merge_epochs
+from zombi_jax.rates.modifiers import OnTime
+from zombi_jax.rates.table import RateTable
+from zombi_jax.traits import gaussian, history
+from zombi_jax.traits.continuous import Continuous
+from zombi_jax.traits.switching import Switching
+
+
+@dataclass(frozen=True)
+class Walking(Program):
+    """A walk. Its buffer ends up with the value at each node."""
+
+    def result(self, state: Any, buffers: Any, tables: Any) -> Any:
+        return buffers
+
+
+class Cuts(NamedTuple):
+    """The rate map of one tree. The first `count` pieces are real, and `factors` is by piece and rate."""
+
+    pieces: Piece
+    count: Array
+    start: Array
+    end: Array
+    factors: Array
+    is_split: Any
+
+    def params(self, data: Any, numbers: Any) -> WalkParams:
+        return WalkParams(self.pieces._replace(data=data), jnp.int32(0), self.count, numbers)
+
+
+def epochs_of(table: RateTable) -> Epochs | None:
+    """The schedules of some rates, which may have no other modifiers."""
+    for rate in table.rates:
+        refuse_modifiers(table.slot, rate, [OnTime])
+    return one_row(merge_epochs(table.rates, (), ROW)) if any(x.modifiers for x in table.rates) else None
+
+
+def cut(tree: TreeArrays, epochs: Epochs | None, splits: bool) -> Cuts:
+    """Cut the branches where a schedule steps, and with `splits` after the instant of each speciation."""
+    size, start, end = len(tree.parent), starts_of(tree), tree.end
+    node, source = jnp.arange(size, dtype=jnp.int32), jnp.maximum(tree.parent, 0)
+    if epochs is None and not splits:
+        pieces = Piece(node, source, jnp.ones(size, bool), None)
+        return Cuts(pieces, jnp.int32(tree.n_nodes), start, end, jnp.ones((size, 1)), None)
+    ends = jnp.array([jnp.inf]) if epochs is None else epochs.ends
+    last = jnp.searchsorted(ends, end, method="compare_all")
+    first = jnp.minimum(jnp.searchsorted(ends, start, "right", method="compare_all"), last)
+    follows = (tree.parent >= 0) & (child_counts(tree)[source] > 1) & splits
+    counts = jnp.where(node < tree.n_nodes, last - first + 1 + follows, 0)
+    node, place = spread(counts, size * (len(ends) + splits))
+    is_split, closes = follows[node] & (place == 0), place == counts[node] - 1
+    passed = jnp.maximum(place - follows[node], 0)
+    epoch = first[node] + passed
+    columns = [jnp.ones(len(node)) if x is None else x[epoch] for x in (epochs.factors if epochs else [None])]
+    return Cuts(
+        Piece(node, jnp.where(place == 0, source[node], node), closes, None),
+        counts.sum(dtype=jnp.int32),
+        jnp.where(passed == 0, start[node], ends[epoch - 1]),
+        jnp.where(is_split, start[node], jnp.where(closes, end[node], ends[epoch])),
+        jnp.stack([columns[0], *(columns[0] * each for each in columns[1:])], axis=1),
+        is_split if splits else None,
+    )
+
+
+def _padded(tree: TreeArrays, values: Array, status: Array, padding: float) -> tuple[Array, Array]:
+    is_node = (jnp.arange(len(values)) < tree.n_nodes) & (status == 0)
+    return jnp.where(is_node, values.T, padding).T, status
+
+
+@partial(jax.jit, static_argnums=0)
+def _diffuse(
+    columns: Sequence[int], tree: TreeArrays, numbers: Any, epochs: Any, address: Array, status: Array
+) -> tuple[Array, Array]:
+    cuts = cut(tree, epochs, numbers.jump is not None)
+    lengths, size = cuts.end - cuts.start, len(tree.parent)
+    reach = jnp.sqrt(cuts.factors[:, columns] * lengths[:, None])
+    data = gaussian.Stretch(reach, None if numbers.pull is None else lengths, None, cuts.is_split)
+    program = Walking(gaussian.Gaussian(len(columns)), size, Level.CONTINUOUS)
+    outcome, values = run(program, cuts.params(data, numbers), address, status_on(tree, status), NO_LIMIT)
+    overflowed = (outcome.status == 0) & ~jnp.isfinite(values).all()
+    return _padded(tree, values, jnp.where(overflowed, int(Status.RATE_OVERFLOW), outcome.status), jnp.nan)
+
+
+def continuous(
+    key: Any,
+    tree: Any,
+    *,
+    start: Any = 0.0,
+    rate: Any = 1.0,
+    reverts_to: Any = None,
+    pull: Any = None,
+    correlation: Any = None,
+    at_speciation: Any = None,
+) -> TraitArrays:
+    """Brownian motion or an Ornstein-Uhlenbeck process, as from `traits.simulate_continuous`.
+
+    The only modifier is `OnTime`. Several traits are on a last axis of `values`, in the order of their dict.
+    """
+    optional = {"reverts_to": reverts_to, "pull": pull, "correlation": correlation}
+    with checking() as verdict:
+        tree, model = (
+            checked_tree(tree),
+            Continuous("rate", rate, start, **optional, at_speciation=at_speciation),
+        )
+        status, numbers, epochs = verdict(model.numbers()), one_row(model.params(ROW)), epochs_of(model.table)
+        values, status = _diffuse(tuple(model.columns), tree, numbers, epochs, address_of(key), status)
+    return TraitArrays(tree, values if model.names else values[:, 0], status)
+
+
+@jax.jit
+def _switch(
+    tree: TreeArrays, numbers: Any, epochs: Any, address: Array, status: Array, max_events: int
+) -> tuple[Array, Array]:
+    cuts = cut(tree, epochs, numbers.hop is not None)
+    params = cuts.params(history.Stretch(cuts.start, cuts.end, cuts.factors, cuts.is_split), numbers)
+    program = Walking(history.SwitchWalk(), len(tree.parent), Level.DISCRETE)
+    outcome, values = run(program, params, address, status_on(tree, status), max_events)
+    return _padded(tree, values, outcome.status, -1)
+
+
+def discrete(
+    key: Any,
+    tree: Any,
+    *,
+    states: Any,
+    switch: Any,
+    start: Any = None,
+    at_speciation: Any = None,
+    max_events: int = MAX_EVENTS,
+) -> TraitArrays:
+    """An Mk trait at the nodes, as from `traits.simulate_discrete`. The only modifier is `OnTime`."""
+    limit = whole_number("max_events", max_events, 1, 10**9)
+    with checking() as verdict:
+        tree, trait = checked_tree(tree), Switching(states, switch, start, at_speciation)
+        numbers, epochs = one_row(trait.params(ROW)), epochs_of(trait.table)
+        status = verdict(trait.numbers(), numbers)
+        return TraitArrays(tree, *_switch(tree, numbers, epochs, address_of(key), status, limit))
