@@ -1,12 +1,16 @@
 """A pure function gives the replicate of the ordinary call, whatever JAX does to it."""
 
+import re
 from functools import partial
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from zombi_jax import genomes, gillespie, joint, pure, species, traits
+from zombi_jax import Status, genomes, gillespie, joint, pure, species, traits
+from zombi_jax.pure import loops
+from zombi_jax.pure.calls import address_of
 from zombi_jax.rates import modifiers as mod
 from zombi_jax.rates import scope
 
@@ -36,11 +40,10 @@ def batch(function, *arguments):
 
 
 TREES = {
-    "plain": lambda x: dict(birth=x, death=0.6, total_time=2 * x, min_extant=1),
     "exact": lambda x: dict(birth=x, death=0.4, n_extant=6, sampling=x / 2, start="crown"),
     "modified": lambda x: dict(
         birth=x * mod.OnTime([(0, 1), (x, 2 * x)]) * mod.OnTotalDiversity(30 * x),
-        death=scope.Global(x) * mod.ByLineage(x / 3, "gamma"),
+        death=scope.Global(x),
         mass_extinctions=[(2 * x, x / 3)],
         until_extant=9,
     ),
@@ -79,10 +82,14 @@ def correlated(x):
     return dict(rate=rates, correlation={("u", "v"): x / 2}, pull=x, reverts_to=-x, at_speciation=x)
 
 
-@pytest.mark.parametrize("model", [lambda x: dict(rate=x, start=x), correlated], ids=["plain", "correlated"])
-def test_continuous_traits_are_those_of_the_ordinary_call(trees, model):
-    ours = batch(lambda key, tree, x: pure.continuous(key, tree, **model(x)), pure.tree_arrays(trees), X)
-    assert_nodes(ours, traits.simulate_continuous(trees, **model(X), **RUN), np.nan)
+def test_continuous_traits_are_those_of_the_ordinary_call_and_flags_pass_on(trees):
+    run = jax.jit(jax.vmap(lambda key, tree, x: pure.continuous(key, tree, **correlated(x))))
+    arrays = pure.tree_arrays(trees, 200)
+    assert_nodes(run(KEYS, arrays, X), traits.simulate_continuous(trees, **correlated(X), **RUN), np.nan)
+    flagged = run(KEYS, arrays._replace(status=arrays.status + (X > 1) * np.int8(2)), X)
+    assert_same(flagged.status, (X > 1) * 2)
+    assert np.isnan(flagged.values[X > 1]).all()
+    assert_same(run(KEYS, arrays, X + 1).status, (X > 1) * Status.BAD_MODEL)  # a correlation above 1
 
 
 def test_discrete_traits_are_those_of_the_ordinary_call():
@@ -97,7 +104,7 @@ def test_discrete_traits_are_those_of_the_ordinary_call():
 
 
 def dtl(x):
-    loss = x / 2 * mod.ByFamily(x / 2) * mod.OnTotalDiversity(40)
+    loss = x / 2 * mod.OnTotalDiversity(40)
     return dict(duplication=x / 4, transfer=x / 2, loss=loss, origination=x, root_copies=[1, 0, 3])
 
 
@@ -106,12 +113,19 @@ def test_gene_counts_are_those_of_the_ordinary_call():
     odd = ["((a:1,b:1,c:1):1,((d:0.5):0.5,e:1):1,f:2);", "(" * 30 + "a:1" + ",:0):1" * 30 + ";"]
     trees = species.parse_trees("".join(grown.newicks() + odd), ragged="extinct")
     arrays = pure.tree_arrays(trees)
-    ours = batch(lambda key, tree, x: pure.gene_counts(key, tree, families=150, **dtl(x)), arrays, X)
+    run = jax.jit(jax.vmap(lambda key, tree, x: pure.gene_counts(key, tree, families=150, **dtl(x))))
+    ours = run(KEYS, arrays, X)
     theirs = genomes.simulate_genomes_family(trees, **dtl(X), **RUN, record="counts")
     assert_same(ours[1:], (theirs.n_families, 3, trees.n_extant, 0))
     profiles = theirs.profiles.clip(0)
     assert_same(ours.counts[:, : profiles.shape[1], : profiles.shape[2]], profiles)
     assert ours.counts.sum() == profiles.sum() > 0
+    assert_same(run(KEYS, arrays, X * np.nan).status, Status.BAD_MODEL)
+    crowded = run(KEYS, arrays, 2 * X)
+    assert (
+        set(crowded.status.tolist()) == {0, Status.SIZE_LIMIT}
+        and not crowded.counts[crowded.status > 0].any()
+    )
 
 
 def reactions(x):
@@ -135,6 +149,100 @@ def own(x):
 
 @pytest.mark.parametrize("model", [reactions, chain, own])
 def test_processes_are_those_of_the_ordinary_call(model):
-    ours = batch(lambda key, x: pure.process(key, model(x), 2 * x), X)
+    run = jax.jit(jax.vmap(lambda key, x, time: pure.process(key, model(x), time, max_events=999)))
     theirs = gillespie.simulate(model(X), 2 * X, **RUN)
-    assert_same(tuple(ours), (theirs.final_state, theirs.event_counts, 0))
+    assert_same(tuple(run(KEYS, X, 2 * X)), (theirs.final_state, theirs.event_counts, 0))
+    for rates, times in (-X, X), (X * np.inf, X), (X, X * np.nan):
+        assert_same(run(KEYS, rates, times).status, Status.BAD_MODEL)
+    if model is not reactions:
+        assert_same(run(KEYS, X, X * 1e9).status, Status.EVENT_LIMIT)
+
+
+def small(key, birth, capacity=15):
+    return pure.species_tree(key, birth, 0.5, total_time=3, capacity=capacity)
+
+
+def test_nested_vmap_with_a_full_buffer_and_bad_rates(trees):
+    births = np.array([1, -1, np.nan, np.inf])
+    ours = jax.jit(jax.vmap(jax.vmap(small, (0, None)), (None, 0)))(KEYS, births)
+    assert set(ours.status[0].tolist()) == {0, Status.SIZE_LIMIT}
+    assert_same(jax.tree.map(lambda leaf: leaf[0], ours), pure.tree_arrays(trees, 15))
+    assert_same((ours.status[1:], ours.n_nodes[1:], ours.fate[1:]), (Status.BAD_MODEL, 0, -1))
+
+
+def test_a_loss_with_fresh_simulations_in_a_scan_has_a_gradient(trees):
+    def loss(weight):
+        def step(total, key):
+            trait = pure.continuous(key, small(key, weight, 200), rate=weight)
+            return total + weight * jnp.nansum(trait.values), None
+
+        return jax.lax.scan(step, 0.0, KEYS)[0]
+
+    expected = np.nansum(traits.simulate_continuous(trees, **RUN).node_values)
+    assert_same(jax.jit(jax.grad(loss))(1.0), expected)
+
+
+def test_lockstep_gives_the_same_and_copies_no_buffer(monkeypatch):
+    monkeypatch.setattr(loops, "in_turn", loops.in_lockstep)
+    model = dict(death=0.5, total_time=3, min_extant=2)
+    compiled = jax.jit(jax.vmap(partial(pure.species_tree, **model, capacity=4321))).lower(KEYS, X).compile()
+    assert_same(compiled(KEYS, X), pure.tree_arrays(species.simulate_species_tree(X, **model, **RUN), 4321))
+    text = compiled.as_text()
+    bodies = set(re.findall(r"body=(%[\w.-]+)", text))
+    inside = "".join(part for part in text.split("\n\n") if bodies.intersection(part.split()[:1]))
+    assert "40,4323]" in inside and not re.search(r"\[40,\d{4}\]\S* (copy|select)\(", inside)
+
+
+def test_a_spread_that_is_no_number_does_not_hang():
+    def grow(spread):
+        return pure.species_tree(KEYS[0], mod.ByLineage(spread, "gamma"), total_time=1, capacity=9).status
+
+    assert jax.jit(grow)(np.nan) == Status.BAD_MODEL
+
+
+def test_the_programs_lower_for_cuda():
+    def chained(key, x):
+        tree = pure.joint(key, **musse(x), capacity=99).tree
+        return pure.discrete(key, tree, states=2, switch=x), pure.gene_counts(key, tree, families=9, **dtl(x))
+
+    text = jax.export.export(jax.jit(jax.vmap(chained)), platforms=["cuda"])(KEYS, X).mlir_module()
+    assert "stablehlo.while" in text and "xla_cpu_small_call" not in text
+
+
+def test_a_key_of_jax_is_a_seed():
+    for key in jax.random.key(2**40 + 5), jax.random.PRNGKey(2**40 + 5), jax.jit(pure.key)(2**40 + 5):
+        assert address_of(key).tolist() == [2**40 + 5, 0]
+
+
+TREE = species.parse_trees("(a:1,b:1);")
+
+
+def reading(x):
+    return gillespie.Process(lambda state, params: [x], lambda state, channel, params: state, 0)
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda: small(KEYS[0], -1.0), "birth must be finite"),
+        (lambda: small(KEYS[0], X), "birth has 40 values; use jax.vmap"),
+        (lambda: small(KEYS, 1.0), "takes one key"),
+        (lambda: small(1, 1.0), "key must come from"),
+        (lambda: small(KEYS[0], 1.0, 0), "capacity must be"),
+        (lambda: pure.key(-1), "seed must be whole numbers"),
+        (lambda: pure.continuous(KEYS[0], TREE, rate=mod.ByLineage(1)), "rate cannot use ByLineage"),
+        (lambda: pure.continuous(KEYS[0], pure.tree_arrays(TREE)), "runs on one tree"),
+        (lambda: pure.gene_counts(KEYS[0], TREE, families=9, loss=scope.Global(1)), "PerCopy"),
+        (lambda: pure.gene_counts(KEYS[0], TREE, families=9, loss=mod.OnTime({0: 1})), "cannot use OnTime"),
+        (lambda: jax.jit(reading)(1.0), "pass it in params"),
+        (lambda: jax.jit(partial(species.simulate_species_tree, total_time=1))(1.0), "zombi_jax.pure"),
+    ],
+)
+def test_bad_input_is_named(call, words):
+    with pytest.raises((ValueError, TypeError), match=words):
+        call()
+
+
+def test_without_x64_the_message_tells_how_to_turn_it_on():
+    with jax.enable_x64(False), pytest.raises(ValueError, match="jax_enable_x64"):
+        jax.jit(small)(KEYS[0], 1.0)

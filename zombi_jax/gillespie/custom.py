@@ -17,6 +17,7 @@ from zombi_jax.engine.step import HORIZON, Event
 from zombi_jax.engine.xla import fits_one_kernel, numerics, select
 from zombi_jax.gillespie.jumps import Kinetics, in_epoch
 from zombi_jax.gillespie.model import Model, by_epoch, scheduled_rate
+from zombi_jax.traced import refuse_traced
 
 
 def _field(name: str, value: Any) -> Array:
@@ -190,12 +191,15 @@ class Process(Model):
         numbers, stream = dict.fromkeys(self.rates, np.ones(1)), Stream(*[np.uint64(1)] * 4)  # type: ignore[arg-type]
         with numerics(jax.local_devices()[0]):
             try:
-                lowered = jax.jit(one_step).lower(numbers, np.float64(0), np.int32(0), stream)
+                step, arguments = jax.jit(one_step), (numbers, np.float64(0), np.int32(0), stream)
+                outside = jax.make_jaxpr(step)(*arguments).consts
             except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
                 raise TypeError(
                     "the functions of a process are traced by JAX, so they need jnp.where and JAX arrays "
                     f"in place of `if`, lists and NumPy: {str(error).splitlines()[0]}"
                 ) from error
+            refuse_traced("what a process reads from outside", outside, "pass it in params")
+            lowered = step.lower(*arguments)
         text = lowered.as_text()
         digest = hashlib.sha256(f"{lowered.out_info}{text}".encode()).hexdigest()
         return replace(

@@ -34,17 +34,17 @@ class Walking(Program):
 
 
 class Cuts(NamedTuple):
-    """The rate map of one tree. The first `count` pieces are real, and `factors` is by piece and rate."""
+    """The rate map of one tree. The pieces before `stop` are real, and `factors` is by piece and rate."""
 
     pieces: Piece
-    count: Array
+    stop: Array
     start: Array
     end: Array
     factors: Array
     is_split: Any
 
     def params(self, data: Any, numbers: Any) -> WalkParams:
-        return WalkParams(self.pieces._replace(data=data), jnp.int32(0), self.count, numbers)
+        return WalkParams(self.pieces._replace(data=data), jnp.int32(0), self.stop, numbers)
 
 
 def epochs_of(table: RateTable) -> Epochs | None:
