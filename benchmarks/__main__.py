@@ -4,7 +4,7 @@ import argparse
 import platform
 from importlib.metadata import version
 
-from benchmarks import files, genome_statistics, genomes, processes, start, traits, trees
+from benchmarks import files, genome_statistics, genomes, processes, pure, start, traits, trees
 
 GROUPS = {
     group.__name__: group
@@ -17,6 +17,7 @@ GROUPS = {
         genome_statistics.genome_statistics,
         processes.processes,
         processes.checks,
+        pure.pure_functions,
         files.files,
         start.start,
     )

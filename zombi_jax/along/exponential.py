@@ -9,6 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from zombi_jax.inputs import first_breach
+from zombi_jax.traced import namespace, spoiled
+
 TERMS = 18  # of the series; the rest is below 2e-16
 
 
@@ -43,16 +46,17 @@ def reachable(jumps: np.ndarray) -> np.ndarray:
     size = jumps.shape[-1]
     reach = ((jumps > 0) | np.eye(size, dtype=bool)).astype(np.float32)
     for _ in range((size - 2).bit_length()):
-        reach = np.minimum(reach @ reach, 1)
+        reach = (reach @ reach).clip(max=1)
     return reach > 0
 
 
 def stationary_law(jumps: np.ndarray, refusal: str) -> np.ndarray:
     """The stationary distribution of each matrix of rates. `refusal` is the message if one has several."""
     lasting: Any = reachable(jumps).all(axis=1)
-    if not lasting.any(axis=1).all():
+    if first_breach(defined := lasting.any(axis=1)):
         raise ValueError(refusal)
     exits = jumps.sum(axis=2, keepdims=True)
     generator = (jumps - exits * np.eye(jumps.shape[1])) / exits.max(axis=1, keepdims=True)
-    law = np.linalg.solve(generator.swapaxes(1, 2) + 1, np.ones_like(exits))[..., 0]
-    return np.where(lasting, law.clip(0), 0)
+    xp = namespace(jumps)
+    law = xp.linalg.solve(generator.swapaxes(1, 2) + 1, np.ones(exits.shape))[..., 0]
+    return spoiled(xp.where(lasting, law.clip(0), 0), defined[:, None])

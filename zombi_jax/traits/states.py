@@ -11,6 +11,7 @@ from zombi_jax.along.exponential import stationary_law
 from zombi_jax.execution import whole_number
 from zombi_jax.inputs import checked, columns_of, first_breach, real_array
 from zombi_jax.rates.drivers import state_index
+from zombi_jax.traced import holds_traced, is_traced, refuse_traced, spoiled
 
 STATE = np.int16
 MAX_STATES = 1024
@@ -48,7 +49,9 @@ class Start:
             start in ("uniform", "stationary") if isinstance(start, str) and start not in states else False
         ):
             self._law, self.is_stationary = np.ones(self._size), start == "stationary"
-        elif isinstance(start, Mapping) or np.asarray(start).dtype.kind == "f":
+        elif isinstance(start, Mapping) or holds_traced(start) or np.asarray(start).dtype.kind == "f":
+            if is_traced(start) and start.dtype.kind != "f":
+                refuse_traced("a state as start", start, "give probabilities, as from jax.nn.one_hot")
             law = self._checked_law(states, start)
             self._law, self.values = (law, None) if law.ndim == 1 else (None, law)
         elif np.ndim(start) == 0:
@@ -80,18 +83,18 @@ class Start:
                 f"start must be a state, or {self._size} probabilities, or a row of them for each replicate; "
                 f"it has numbers of shape {law.shape}"
             )
-        if breach := first_breach((law >= 0).all(axis=-1) & (abs(law.sum(axis=-1) - 1) < _ROUNDING)):
+        if breach := first_breach(holds := (law >= 0).all(axis=-1) & (abs(law.sum(axis=-1) - 1) < _ROUNDING)):
             raise ValueError(
                 f"the probabilities of start must be at least 0 and sum to 1, but do not{breach[1]}"
             )
-        return law
+        return spoiled(law, holds[..., None])
 
     def edges(self, jumps: np.ndarray, rows: slice) -> np.ndarray:
         """The running sums of the chances, with a row for each of some replicates or one for all."""
         if self.is_stationary:
             law = stationary_law(jumps, _NO_STATIONARY_LAW)
         elif self.values is None:
-            law = np.atleast_2d(self._law)  # type: ignore[arg-type]
+            law = self._law[None]  # type: ignore[index]
         else:
             law = self.values[rows] if self.values.ndim == 2 else np.eye(self._size)[self.values[rows]]
         return law.cumsum(axis=1)
