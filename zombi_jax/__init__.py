@@ -7,7 +7,7 @@ from zombi_jax.errors import ConditionError, LimitError, ModelError, Status, Sto
 from zombi_jax.execution import Execution
 
 if TYPE_CHECKING:
-    from zombi_jax import genomes, gillespie, joint, rates, species, stats, traits, validate
+    from zombi_jax import encode, genomes, gillespie, joint, rates, species, stats, traits, validate
     from zombi_jax.levels import load
 
 __version__ = "0.1.0"
@@ -18,6 +18,7 @@ __all__ = [
     "ModelError",
     "Status",
     "StoreError",
+    "encode",
     "genomes",
     "gillespie",
     "joint",

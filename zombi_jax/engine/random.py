@@ -31,6 +31,7 @@ class Level(IntEnum):
     THRESHOLD = 6
     JOINT = 7
     GENOMES = 8
+    ENCODING = 32
 
 
 def driven_level(level: int, depth: int) -> int:

@@ -1,0 +1,6 @@
+"""Trees as tensors for neural networks, and phyddle's training files."""
+
+from zombi_jax.encode.phyddle import write_phyddle
+from zombi_jax.encode.vectors import Encoding, cblv, cdv
+
+__all__ = ["Encoding", "cblv", "cdv", "write_phyddle"]

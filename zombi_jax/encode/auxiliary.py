@@ -1,0 +1,75 @@
+"""The statistics that phyddle puts beside a tensor, under its names."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from zombi_jax.encode.tensor import Encoder, Lines
+from zombi_jax.stats.forest import Forest
+from zombi_jax.stats.joins import Clade, Joins, fold
+from zombi_jax.stats.shape import mean_and_variance, shape_statistics
+from zombi_jax.stats.traits import state_counts
+
+_NEAR_ZERO = 1e-4  # what phyddle uses where a logarithm would be infinite
+_OF_TREE = (
+    "log10_tree_length",
+    "log10_root_age",
+    "log10_brlen_mean",
+    "log10_age_mean",
+    "log10_B1",
+    "colless",
+    "age_var",
+    "brlen_var",
+    "treeness",
+    "N_bar",
+)
+
+
+def auxiliary_names(state_columns: int) -> list[str]:
+    """In the order of the columns."""
+    of_states = [f"{kind}_dat_{column}" for column in range(state_columns) for kind in "fn"]
+    return [*_OF_TREE, *of_states, "num_taxa", "prop_taxa"]
+
+
+def _ages(forest: Forest, joins: Joins) -> tuple[Array, ...]:
+    """The root's age; the sums of the joins' ages and their squares; and that of the squared branches."""
+
+    def merge(_: None, __: Array, left: Clade, right: Clade, sums: Any) -> tuple[dict[str, Array], Any]:
+        age = jnp.maximum(left.state["age"] + left.length, right.state["age"] + right.length)
+        return {"age": age}, (
+            age,
+            sums[1] + age,
+            sums[2] + age**2,
+            sums[3] + left.length**2 + right.length**2,
+        )
+
+    return fold(forest, joins, lambda _: {"age": jnp.float64(0)}, merge, (jnp.float64(0),) * 4)[0]
+
+
+def _of_tree(forest: Forest, joins: Joins) -> list[Array]:
+    """They describe the tree that is encoded, so without a stem and with its polytomies resolved."""
+    shape, tips = shape_statistics(forest, joins, resolved=True), joins.tips.astype(jnp.float64)
+    root_age, ages, squared_ages, squared_branches = _ages(forest, joins)
+    age_mean, age_variance = mean_and_variance(ages, squared_ages, tips - 1)
+    branch_mean, branch_variance = mean_and_variance(shape["crown_length"], squared_branches, 2 * tips - 2)
+    colless = 2 * shape["colless"] / ((tips - 1) * (tips - 2)) + _NEAR_ZERO
+    columns = shape["crown_length"], root_age, branch_mean, age_mean, shape["b1"], colless, age_variance
+    return [jnp.log10(x) for x in (*columns, branch_variance, shape["treeness"], shape["sackin"] / tips)]
+
+
+@dataclass(frozen=True)
+class WithAuxiliary:
+    """A kernel that gives the lines of an encoding, and rows x auxiliary columns."""
+
+    encoder: Encoder
+
+    def __call__(self, forest: Forest, _: None) -> tuple[Lines, Array]:
+        kept, joins, n_tips = self.encoder.pruned(forest)
+        columns, tips, kind = _of_tree(forest, joins), joins.tips.astype(jnp.float64), self.encoder.kind
+        for values in forest.values.T if kind and kind.states else ():
+            counts = state_counts(forest, kept, values, kind.states).astype(jnp.float64)
+            pairs = counts / tips[:, None], jnp.where(counts > 0, jnp.log(counts), _NEAR_ZERO)
+            columns.append(jnp.stack(pairs, axis=-1).reshape(len(tips), -1))
+        return self.encoder.lines(forest, joins, n_tips), jnp.column_stack([*columns, n_tips, tips / n_tips])

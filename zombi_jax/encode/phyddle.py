@@ -1,0 +1,190 @@
+"""phyddle's training files in HDF5."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from os import PathLike
+from typing import Any
+
+import numpy as np
+
+from zombi_jax.encode.auxiliary import WithAuxiliary, auxiliary_names
+from zombi_jax.encode.hdf5 import Rows, stream_rows
+from zombi_jax.encode.tensor import Encoder
+from zombi_jax.encode.vectors import column_count, encoder_for, refuse_wide, spread_lines
+from zombi_jax.errors import Status
+from zombi_jax.execution import whole_number
+from zombi_jax.inputs import real_array
+from zombi_jax.io.files import written_whole
+from zombi_jax.stats.chunks import Chunk, chunks_of, ensemble_of, in_order
+from zombi_jax.stats.fixed import FIXED
+
+_FEWEST_TIPS = 3  # with fewer, some auxiliary columns are undefined
+_NAME_BYTES = 64
+_CHUNK_BYTES = 2**24  # of a tensor
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """What all batches of a file share."""
+
+    encoder: Encoder
+    columns: int
+    labels: tuple[str, ...]
+    known: tuple[str, ...]
+
+    def names(self) -> dict[str, list[str]]:
+        kind = self.encoder.kind
+        states = self.columns - self.encoder.tree_columns if kind and kind.states else 0
+        return {"aux_data_names": [*auxiliary_names(states), *self.known], "label_names": list(self.labels)}
+
+    def like(self) -> Rows:
+        aux, labels = map(len, self.names().values())
+        widths = {"phy_data": self.encoder.width * self.columns, "aux_data": aux, "labels": labels}
+        floats = {name: np.zeros((0, width), np.float32) for name, width in widths.items() if width}
+        return {"idx": np.zeros(0, np.int64)} | floats
+
+
+def _batches(data: Any, labels: Any) -> Iterator[tuple[Any, Any]]:
+    if type(data).__module__.startswith("zombi_jax.") or not isinstance(data, Iterable):
+        data = [(data, {} if labels is None else labels)]
+    elif labels is not None:
+        raise TypeError("with several batches, give each its own labels, as pairs (ensemble, labels)")
+    for batch in data:
+        if not isinstance(batch, tuple | list) or len(batch) != 2:
+            raise TypeError(f"a batch must be a pair (ensemble, labels), not {batch!r:.80}")
+        if isinstance(batch[0], FIXED):
+            raise TypeError("write_phyddle takes ensembles, not results in fixed shapes")
+        yield batch[0], batch[1]
+
+
+def _checked_labels(labels: Any, known: Sequence[str], count: int) -> dict[str, np.ndarray]:
+    if not isinstance(labels, Mapping):
+        raise TypeError(f"labels must be a dict from name to values, not {labels!r:.80}")
+    if absent := [name for name in known if name not in labels]:
+        raise ValueError(f"known names {absent[0]!r}, which is not among the labels")
+    columns = {}
+    for name, values in labels.items():
+        if not isinstance(name, str) or not 0 < len(name.encode()) <= _NAME_BYTES:
+            raise ValueError(
+                f"the name of a label must be text of 1 to {_NAME_BYTES} bytes, not {name!r:.80}"
+            )
+        column = real_array(f"the label {name!r}", values)
+        if column.shape not in ((), (count,)):
+            raise ValueError(
+                f"the label {name!r} has shape {column.shape}, but there are {count:,} replicates"
+            )
+        if (odd := np.flatnonzero(~(abs(column) <= np.finfo(np.float32).max))).size:
+            raise ValueError(f"the label {name!r} must be a finite float32, but is not in row {odd[0]:,}")
+        columns[name] = np.broadcast_to(column, count)
+    return columns
+
+
+def _kept_rows(chunk: Chunk, n_tips: np.ndarray, min_tips: int | None) -> np.ndarray:
+    ids, status = chunk.part.columns["replicate"], chunk.part.columns["status"]
+    if (flagged := np.flatnonzero(status)).size:
+        raise ValueError(
+            f"replicate {ids[flagged[0]]} was stopped by {Status(status[flagged[0]]).name}; "
+            "leaving it out would bias the training set, so simulate it with a higher limit"
+        )
+    kept = n_tips >= (min_tips or _FEWEST_TIPS)
+    if min_tips is None and not kept.all():
+        raise ValueError(
+            f"replicate {ids[kept.argmin()]} has {n_tips[kept.argmin()]} tips, but phyddle's statistics need "
+            f"{_FEWEST_TIPS}; simulate with min_extant, or leave small trees out with min_tips"
+        )
+    return kept
+
+
+def _rows(layout: _Layout, chunk: Chunk, labels: Rows, seed: Any, min_tips: int | None) -> Rows:
+    encoder, count = layout.encoder, len(chunk.part)
+    lines, aux = chunk.run(WithAuxiliary(encoder), None, encoder.kind is not None, seed)
+    refuse_wide(encoder, chunk, lines)
+    kept = _kept_rows(chunk, lines.n_tips[:count], min_tips)
+    values = np.zeros((count, encoder.width, layout.columns), np.float32)
+    spread_lines(encoder, lines, values)
+    rows = {
+        "idx": chunk.part.columns["replicate"].astype(np.int64),
+        "phy_data": values.reshape(count, encoder.width * layout.columns),
+        "aux_data": np.column_stack([aux[:count], *(labels[x][chunk.rows] for x in layout.known)]),
+    }
+    if layout.labels:
+        rows["labels"] = np.column_stack([labels[name][chunk.rows] for name in layout.labels])
+    picked = slice(None) if kept.all() else kept
+    return {name: rows[name][picked].astype(x.dtype, copy=False) for name, x in layout.like().items()}
+
+
+def _write(path: Any, layout: _Layout, pieces: Iterable[Rows]) -> int:
+    try:
+        import h5py
+    except ImportError:
+        raise ImportError('phyddle\'s files need h5py: pip install "zombi-jax[hdf5]"') from None
+    with h5py.File(path, "w") as file:
+        count = stream_rows(file, layout.like(), pieces)
+        for dataset, names in layout.names().items():
+            file[dataset] = np.array([[name.encode() for name in names]], f"S{_NAME_BYTES}")
+        if not layout.labels:
+            file["labels"] = np.zeros((count, 0), np.float32)
+    return count
+
+
+def write_phyddle(
+    path: str | PathLike[str],
+    data: Any,
+    labels: Mapping[str, Any] | None = None,
+    *,
+    encoding: str = "cdv",
+    width: int = 500,
+    known: Sequence[str] = (),
+    min_tips: int | None = None,
+    thin: bool = False,
+    shuffle: bool = False,
+    seed: int | None = None,
+    overwrite: bool = False,
+) -> int:
+    """Write a file such as `out.train.hdf5`, a piece at a time, and tell how many replicates it holds.
+
+    Args:
+        data: An ensemble, which may be on disk; or an iterable of pairs of an ensemble and its labels.
+        labels: By name, a value for each replicate. They are stored as they are, so take logarithms first.
+        encoding: "cdv" of the extant tree, or "cblv" of the complete tree. Both are rescaled.
+        known: The labels that are not to be estimated, and go into the auxiliary data.
+        min_tips: Trees with fewer tips are left out. With None, one of under three is refused.
+        width, thin, shuffle, seed: As for `cblv`.
+    """
+    if encoding not in ("cdv", "cblv"):
+        raise ValueError(f"encoding must be 'cdv' or 'cblv', not {encoding!r}")
+    if min_tips is not None:
+        whole_number("min_tips", min_tips, _FEWEST_TIPS)
+    whole_number("width", width, _FEWEST_TIPS)
+    tips, known = (
+        "extant" if encoding == "cdv" else "all",
+        (known,) if isinstance(known, str) else tuple(known),
+    )
+
+    def checked(batch: Any, given: Any) -> tuple[_Layout, Any, Rows]:
+        encoder = encoder_for(
+            encoding, batch, width, tips, None, seed, rescale=True, thin=thin, shuffle=shuffle
+        )
+        ensemble = ensemble_of(batch)
+        columns = _checked_labels(given, known, len(ensemble))
+        names = tuple(name for name in columns if name not in known)
+        return _Layout(encoder, column_count(encoder, ensemble), names, known), ensemble, columns
+
+    def tasks(layout: _Layout, batches: Iterable[tuple[_Layout, Any, Rows]]) -> Iterator[tuple[Any, ...]]:
+        for number, (own, ensemble, columns) in enumerate(batches, 1):
+            if (own.encoder, own.columns, set(own.labels)) != (
+                layout.encoder,
+                layout.columns,
+                set(layout.labels),
+            ):
+                raise ValueError(f"batch {number:,} has other labels or another kind of trait than the first")
+            for chunk in chunks_of(ensemble, max(1, _CHUNK_BYTES // (4 * width * layout.columns))):
+                yield layout, chunk, columns, seed if thin or shuffle else None, min_tips
+
+    with written_whole(path, overwrite) as draft:
+        batches = (checked(*batch) for batch in _batches(data, labels))
+        if (first := next(batches, None)) is None:
+            raise ValueError("there are no batches to write")
+        pieces = in_order(lambda task: _rows(*task), tasks(first[0], chain([first], batches)))
+        return _write(draft, first[0], pieces)

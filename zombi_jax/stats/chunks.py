@@ -1,0 +1,166 @@
+"""Runs a function of a `Forest` on an ensemble: in chunks of one shape, on all cores."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import Any
+
+import jax
+import numpy as np
+
+from zombi_jax.along.drivers import VALUES
+from zombi_jax.along.ensemble import OnTrees
+from zombi_jax.engine.job import shapes_of
+from zombi_jax.engine.plan import core_count
+from zombi_jax.engine.random import Level, open_streams
+from zombi_jax.engine.xla import compile_once, numerics
+from zombi_jax.ragged import Table, gather_index, keyed, offsets_of
+from zombi_jax.results.ensemble import Ensemble
+from zombi_jax.results.part import Part
+from zombi_jax.species.nodes import GIVEN, nodes_of
+from zombi_jax.species.tree import SpeciesTree
+from zombi_jax.species.trees import SpeciesTrees
+from zombi_jax.stats.forest import Forest
+
+NODES, ROWS = 2**16, 2**11  # in a chunk. A larger tree is alone in one that is a power of `_GROWTH` larger.
+_GROWTH = 8
+_PIECE_ENTRIES = 2**24
+
+Kernel = Callable[[Forest, Any], Any]  # It must be hashable, and its equals must do the same.
+
+
+def in_order(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+    """`map` on all cores, which holds only a few items at a time."""
+    rest, cores = iter(items), core_count()
+    head = list(islice(rest, 2))
+    if len(head) < 2 or cores == 1:
+        yield from map(function, chain(head, rest))
+        return
+    # Spare workers keep the cores busy while others wait for XLA's threads to wake.
+    with ThreadPoolExecutor(3 * cores // 2) as pool:
+        running: deque[Future[Any]] = deque()
+        for item in chain(head, rest):
+            running.append(pool.submit(function, item))
+            if len(running) > 3 * cores:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+
+
+def ensemble_of(data: Any) -> Ensemble[Any]:
+    """An ensemble, also of a single tree or trait."""
+    if isinstance(data, SpeciesTree):
+        return SpeciesTrees.of_one(data)
+    return data if isinstance(data, Ensemble) else data.as_ensemble()
+
+
+def _by_birth(trees: Part) -> tuple[Table, np.ndarray | None]:
+    """The nodes in order of birth, sisters as they are written; and their entries by id, if those differ."""
+    nodes = nodes_of(trees)
+    columns = {"parent": nodes.parent, "end": nodes.end, "fate": nodes.fate}
+    if nodes.paired:
+        return Table(nodes.offsets, columns), None
+    from zombi_jax.species.tour import complete_tour
+
+    tour = complete_tour(nodes)
+    preorder = tour[tour & 1 == 0] >> 1
+    order = preorder[np.argsort(keyed(nodes.tree, nodes.start)[preorder], kind="stable")]
+    columns["parent"] = np.argsort(order)[nodes.parent]
+    return Table(nodes.offsets, {name: column[order] for name, column in columns.items()}), order
+
+
+def _padded(column: np.ndarray, length: int, dtype: Any) -> np.ndarray:
+    padded = np.empty((length, *column.shape[1:]), dtype)
+    padded[: len(column)], padded[len(column) :] = column, 0
+    return padded
+
+
+@compile_once
+def _compiled(kernel: Kernel, shapes: Any) -> Any:
+    return jax.jit(kernel).lower(*jax.tree.unflatten(*shapes)).compile()
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Some `rows` of an ensemble, and their raw columns."""
+
+    ensemble: Ensemble[Any]
+    rows: slice
+    part: Part
+
+    def _nodes(self) -> tuple[Table, np.ndarray | None]:
+        """As `_by_birth`, for the tree of each row."""
+        if not isinstance(self.ensemble, OnTrees):
+            return _by_birth(self.part)
+        counts = self.part.tables[VALUES].counts
+        distinct, rows = np.unique(self.part.columns["tree"][counts > 0], return_inverse=True)
+        trees, order = _by_birth(self.ensemble.trees_with(distinct))
+        entries, offsets = gather_index(trees.offsets, rows), offsets_of(counts)
+        shift = np.arange(len(entries)) - entries
+        columns = {name: column[entries] for name, column in trees.columns.items()}
+        columns["parent"] += shift
+        return Table(offsets, columns), None if order is None else order[entries] + shift
+
+    def _forest(self, with_values: bool, seed: int | None) -> Forest:
+        (nodes, order), room, values, streams = self._nodes(), NODES, None, None
+        while room < nodes.offsets[-1]:
+            room *= _GROWTH
+        if with_values:
+            values = self.part.tables[VALUES]["value"][slice(None) if order is None else order]
+            values = _padded(values if values.ndim == 2 else values[:, None], room, values.dtype)
+        if seed is not None:
+            ids = _padded(self.part.columns["replicate"], ROWS, np.uint64)
+            streams = np.asarray(open_streams(np.uint64(seed), np.uint64(Level.ENCODING), ids)).T
+        return Forest(
+            parent=_padded(nodes["parent"], room, np.int32),
+            end=_padded(nodes["end"], room, np.float64),
+            fate=_padded(nodes["fate"], room, np.int8),
+            values=values,
+            first=_padded(nodes.offsets[:-1], ROWS, np.int32),
+            size=_padded(nodes.counts, ROWS, np.int32),
+            streams=streams,
+            count=np.int32(len(self.part)),
+        )
+
+    def run(self, kernel: Kernel, shared: Any, with_values: bool, seed: int | None = None) -> Any:
+        """The kernel's results as NumPy arrays, with their padding."""
+        with numerics(jax.local_devices(backend="cpu")[0]):
+            arguments = self._forest(with_values, seed), shared
+            return jax.tree.map(np.asarray, _compiled(kernel, shapes_of(arguments))(*arguments))
+
+
+def chunks_of(ensemble: Ensemble[Any], most_rows: int = ROWS) -> Iterator[Chunk]:
+    """At least one chunk. A stored ensemble is read a part at a time."""
+    done = 0
+    for part in ensemble.pieces(_PIECE_ENTRIES):
+        table = part.tables.get(VALUES) or part.tables.get(GIVEN)
+        offsets = table.offsets if table else offsets_of((2 * part.columns["speciation"] + 1).clip(0))
+        start = 0
+        while start < len(part):
+            fitting = int(np.searchsorted(offsets, offsets[start] + NODES, side="right")) - 1
+            stop = max(start + 1, min(fitting, start + ROWS, start + most_rows))
+            yield Chunk(ensemble, slice(done + start, done + stop), part.take(slice(start, stop)))
+            start = stop
+        done += len(part)
+    if not done:
+        yield Chunk(ensemble, slice(0, 0), ensemble.take(np.arange(0)))
+
+
+def on_ensemble(
+    kernel: Kernel, data: Any, names: Sequence[str], shared: Any, with_values: bool
+) -> dict[str, np.ndarray]:
+    """The results of a kernel that gives arrays by row."""
+    ensemble, joined = ensemble_of(data), {}
+
+    def work(chunk: Chunk) -> tuple[slice, dict[str, np.ndarray]]:
+        return chunk.rows, chunk.run(kernel, shared, with_values)
+
+    for rows, results in in_order(work, chunks_of(ensemble)):
+        for name in names:
+            x = results[name]
+            if name not in joined:
+                joined[name] = np.empty((len(ensemble), *x.shape[1:]), x.dtype)
+            joined[name][rows] = x[: rows.stop - rows.start]
+    return joined

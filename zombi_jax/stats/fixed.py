@@ -1,0 +1,121 @@
+"""Runs a function of a `Forest` on results in fixed shapes, also inside the caller's `jit` and `vmap`."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.custom_batching import custom_vmap
+
+from zombi_jax.arrays import TraitArrays, TreeArrays
+from zombi_jax.engine.xla import numerics
+from zombi_jax.stats.chunks import Kernel, on_ensemble
+from zombi_jax.stats.forest import Forest
+
+FIXED = TreeArrays, TraitArrays
+
+
+def tree_and_status(data: TreeArrays | TraitArrays) -> tuple[TreeArrays, Any]:
+    """The trees, and the status that they have together with their trait."""
+    if not jax.enable_x64.value:
+        raise ValueError(
+            "results in fixed shapes need float64: call jax.config.update('jax_enable_x64', True) first, "
+            "or put `with jax.enable_x64(True):` around the outermost jit"
+        )
+    if isinstance(data, TreeArrays):
+        return data, data.status
+    return data.tree, jnp.where(data.tree.status != 0, data.tree.status, data.status)
+
+
+def _on_rows(kernel: Kernel, lockstep: bool, rows: dict[str, Any], shared: Any) -> Any:
+    count, capacity = rows["end"].shape
+    with numerics(None):
+        first = capacity * jnp.arange(count, dtype=jnp.int32)
+        forest = Forest(
+            parent=(rows["parent"] + first[:, None]).ravel(),
+            end=rows["end"].ravel(),
+            fate=rows["fate"].ravel(),
+            values=jax.tree.map(lambda x: x.reshape(count * capacity, x.shape[-1]), rows["values"]),
+            first=first,
+            size=rows["size"],
+            streams=rows["streams"],
+            count=jnp.int32(count),
+            capacity=capacity,
+            lockstep=lockstep,
+        )
+        return kernel(forest, shared)
+
+
+def _as_rows(function: Any, batch: tuple[int, ...], arrays: Any) -> Any:
+    """Call a function of arrays by row on arrays with any leading axes."""
+    flat = jax.tree.map(lambda x: x.reshape(math.prod(batch), *x.shape[len(batch) :]), arrays)
+    return jax.tree.map(lambda x: x.reshape(*batch, *x.shape[1:]), function(flat))
+
+
+def _one_after_another(kernel: Kernel, rows: dict[str, Any], shared: Any) -> Any:
+    """On a CPU, one scalar loop over all trees is far faster than `vmap`, whose axes thus become rows."""
+    call = custom_vmap(partial(_on_rows, kernel, False))
+
+    @call.def_vmap
+    def _(size: int, batched: Any, rows: dict[str, Any], shared: Any) -> tuple[Any, Any]:
+        rows = jax.tree.map(
+            lambda x, has: x if has else jnp.broadcast_to(x, (size, *x.shape)), rows, batched[0]
+        )
+        results = _as_rows(lambda flat: call(flat, shared), rows["size"].shape, rows)
+        return results, jax.tree.map(lambda _: True, results)
+
+    return call(rows, shared)
+
+
+def _in_lockstep(kernel: Kernel, rows: dict[str, Any], shared: Any) -> Any:
+    return jax.vmap(partial(_as_rows, lambda one: _on_rows(kernel, True, one, shared), ()))(rows)
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _run(kernel: Kernel, lockstep: bool, rows: dict[str, Any], shared: Any) -> Any:
+    driver = _in_lockstep if lockstep else _one_after_another
+    return _as_rows(lambda flat: driver(kernel, flat, shared), rows["size"].shape, rows)
+
+
+def _lockstep_wins() -> bool:
+    return jax.default_backend() != "cpu"
+
+
+def trait_values(data: TraitArrays) -> Array:
+    """The values with an axis for the traits, also if there is only one."""
+    values = jnp.asarray(data.values)
+    return values if has_several(data) else values[..., None]
+
+
+def has_several(data: TraitArrays) -> bool:
+    """Whether the values have a last axis for the traits."""
+    return jnp.ndim(data.values) > jnp.ndim(data.status) + 1
+
+
+def on_arrays(kernel: Kernel, data: Any, shared: Any, with_values: bool, key: Any = None) -> Any:
+    """The results of a kernel that gives arrays by row, with the leading axes of the data."""
+    tree, status = tree_and_status(data)
+    batch = jnp.shape(status)
+    shape = *batch, jnp.shape(tree.end)[-1]
+    rows = {
+        "parent": jnp.broadcast_to(jnp.asarray(tree.parent, jnp.int32), shape),
+        "end": jnp.broadcast_to(jnp.asarray(tree.end, jnp.float64), shape),
+        "fate": jnp.broadcast_to(jnp.asarray(tree.fate, jnp.int8), shape),
+        "size": jnp.where(status == 0, jnp.asarray(tree.n_nodes, jnp.int32), 0),
+        "values": trait_values(data) if with_values else None,
+        "streams": None if key is None else jax.random.bits(key, (*batch, 4), jnp.uint64),
+    }
+    return _run(kernel, _lockstep_wins(), rows, shared)
+
+
+def apply(
+    kernel: Kernel, data: Any, names: Sequence[str], shared: Any = None, with_values: bool = False
+) -> dict[str, Any]:
+    """Some of those results by name, for any data on trees. `shared` are arrays that all rows read."""
+    if not isinstance(data, FIXED):
+        return on_ensemble(kernel, data, names, shared, with_values)
+    results = on_arrays(kernel, data, shared, with_values)
+    return {name: results[name] for name in names}

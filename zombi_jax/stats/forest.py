@@ -1,0 +1,127 @@
+"""Many trees inside compiled code, and the one loop that visits them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.core import eval_jaxpr
+
+from zombi_jax.engine.xla import as_one_kernel, get, put, select
+
+Buffers = dict[str, Array]
+Writes = dict[str, list[tuple[Any, Any]]]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Forest:
+    """Complete trees, end to end. A parent comes before its daughters, and those are in written order.
+
+    Attributes:
+        parent, end, fate: By node, as in `Nodes`.
+        values: Nodes x traits, or None.
+        first, size: By row, the entry of its root and its number of nodes, which is 0 if it is flagged.
+        streams: Rows x 4 words of a random stream, or None.
+        count: How many rows are not padding.
+        capacity: The entries of each row if all have the same room. If None, nodes are in order of birth.
+        lockstep: Whether this is one tree under `vmap`.
+    """
+
+    parent: Any
+    end: Any
+    fate: Any
+    values: Any
+    first: Any
+    size: Any
+    streams: Any
+    count: Any
+    capacity: int | None = field(default=None, metadata={"static": True})
+    lockstep: bool = field(default=False, metadata={"static": True})
+
+    def buffer(self, dtype: Any, *shape: int) -> Array:
+        """Zeros with an entry for each node, and the spare one that `sweep` needs."""
+        return jnp.zeros((len(self.end) + 1, *shape), dtype)
+
+
+def _in_one_kernel(function: Callable[[Any], Any], carry: Any) -> Any:
+    # `as_one_kernel` must be told of the arrays that the function closes over.
+    traced, shapes = jax.make_jaxpr(function, return_shape=True)(carry)
+
+    def call(constants: list[Array], leaves: list[Array]) -> list[Array]:
+        return eval_jaxpr(traced.jaxpr, constants, *leaves)
+
+    leaves = lax.optimization_barrier(as_one_kernel(call, traced.consts, jax.tree.leaves(carry)))[0]
+    return jax.tree.unflatten(jax.tree.structure(shapes), leaves)
+
+
+def _written(buffers: Buffers, writes: Writes) -> Buffers:
+    buffers = dict(buffers)
+    for name, pairs in writes.items():
+        for index, value in pairs:
+            buffers[name] = put(buffers[name], index, value)
+    return buffers
+
+
+def sweep(
+    forest: Forest,
+    turns: Array,
+    own: Any,
+    start: Callable[[Any], Any],
+    step: Callable[[Any, Array, Any, Buffers], tuple[Any, Writes]],
+    buffers: Buffers | None = None,
+    most: int | None = None,
+) -> tuple[Any, Buffers]:
+    """Run a scalar loop for each row. Gives the last carry of every row, and the buffers.
+
+    Args:
+        turns: How many each row takes. `most` bounds them, if the number of nodes does not.
+        own: Arrays by row. `start` and `step` get the entries of their row.
+        start: Gives the first carry.
+        step: From `own`, the turn, the carry and the buffers, it gives the next carry and pairs of index
+            and value for each buffer. The next turn writes those first, because XLA copies a buffer
+            that is read and then written.
+        buffers: All rows share them. Their last entries are spare.
+    """
+    buffers, step = buffers or {}, jax.jit(step)
+    sample = jax.tree.map(lambda column: column[0], own)
+    carry, writes = jax.eval_shape(step, sample, jnp.int32(0), start(sample), buffers)
+    finals = jax.tree.map(lambda x: jnp.zeros((len(turns), *x.shape), x.dtype), carry)
+    idle = {
+        name: [(jnp.int32(len(buffers[name]) - 1), jnp.zeros(x.shape, x.dtype)) for _, x in pairs]
+        for name, pairs in writes.items()
+    }
+
+    def visit(row: Array, state: tuple[Any, Buffers]) -> tuple[Any, Buffers]:
+        mine, needed = jax.tree.map(lambda column: get(column, row), (own, turns.astype(jnp.int32)))
+
+        def turn(number: Array, before: tuple[Any, Writes, Buffers]) -> tuple[Any, Writes, Buffers]:
+            current = _written(before[2], before[1])
+            after = step(mine, number, before[0], current)
+            # Lanes take the same number of turns, or `vmap` would select over whole buffers.
+            return *(select(number < needed, after, before[:2]) if forest.lockstep else after), current
+
+        last = jnp.int32(most or len(forest.end)) if forest.lockstep else needed
+        final, pending, current = lax.fori_loop(jnp.int32(0), last, turn, (start(mine), idle, state[1]))
+        return jax.tree.map(lambda column, x: put(column, row, x), state[0], final), _written(
+            current, pending
+        )
+
+    if forest.lockstep:
+        return visit(jnp.int32(0), (finals, buffers))
+    return _in_one_kernel(lambda x: lax.fori_loop(jnp.int32(0), forest.count, visit, x), (finals, buffers))
+
+
+def tip_sums(forest: Forest, kept: Array, terms: Callable[[Any, Array], Any], own: Any = None) -> Any:
+    """For each row, the sums of `terms(own, node)` over the nodes that a mask keeps."""
+
+    def start(row: Any) -> Any:
+        return jax.tree.map(jnp.zeros_like, terms(row[1], row[0]))
+
+    def step(row: Any, turn: Array, sums: Any, _: Buffers) -> tuple[Any, Writes]:
+        node = row[0] + turn
+        return select(get(kept, node), jax.tree.map(jnp.add, sums, terms(row[1], node)), sums), {}
+
+    return sweep(forest, forest.size, (forest.first, own), start, step)[0]
