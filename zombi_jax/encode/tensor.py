@@ -9,6 +9,7 @@ from jax import Array
 
 from zombi_jax.encode.ladder import Ladder, ladder_of, leaf_counts, shuffled, thinned
 from zombi_jax.engine.xla import get, select
+from zombi_jax.errors import LimitError
 from zombi_jax.species.fates import EXTANT, SPECIATION
 from zombi_jax.stats.forest import Buffers, Forest, Writes, sweep
 from zombi_jax.stats.joins import Joins, joins_of, root_times
@@ -94,6 +95,8 @@ class Encoder:
         own["line"] = self.width * jnp.arange(rows) if is_fixed else jnp.cumsum(shown) - shown
         size = self.tree_columns + (forest.values.shape[1] if self.kind else 0)
         shape = (rows, self.width, size) if is_fixed else (len(forest.end), size)
+        if math.prod(shape) >= 2**31:
+            raise LimitError(f"a tensor of shape {shape} is too large; encode fewer trees at a time")
         table = {"table": jnp.zeros(math.prod(shape) + 1)}
         table = sweep(forest, shown, own, lambda _: None, write, table, self.width)[1]
         return Lines(table["table"][:-1].reshape(shape), n_tips, shown)

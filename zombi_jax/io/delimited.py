@@ -13,24 +13,30 @@ _BLOCK_BYTES = 2**23
 _BLANK = " \t\u00a0"
 
 
-def _first_row(path: Path) -> tuple[int, str, list[str]]:
-    """How many lines come before the table, its delimiter, and the cells of its first row."""
+def _first_row(path: Path) -> tuple[int, str, list[str], str]:
+    """How many lines come before the table, its delimiter, the cells of its first row, and the next line."""
     with path.open(encoding="utf-8-sig") as file:
         for number, line in enumerate(file):
             if line.strip(_BLANK + ",;\n") and not line.startswith(("#", "sep=")):
                 outside = "".join(line.split('"')[::2])
                 delimiter = next((mark for mark in "\t;," if mark in outside), " ")
-                return number, delimiter, next(csv.reader([line], delimiter=delimiter))
+                return number, delimiter, next(csv.reader([line], delimiter=delimiter)), next(file, "")
     raise ValueError("it is empty")
 
 
-def text_rows(path: Path) -> Iterator[pa.Table]:
-    """The rows of a file in pieces, the first row included, as trimmed text. Empty rows are left out."""
+def text_rows(path: Path, row_names: bool = False) -> Iterator[pa.Table]:
+    """The rows of a file in pieces, the first row included, as trimmed text. Empty rows are left out.
+
+    With `row_names`, the first row may lack its first cell, as in R's `write.table`.
+    """
     try:
-        skipped, delimiter, first = _first_row(path)
+        skipped, delimiter, first, second = _first_row(path)
     except UnicodeError:
         raise ValueError("it is not UTF-8 text; save it as CSV UTF-8") from None
-    names = [str(index) for index in range(len(first))]
+    is_short = row_names and len(next(csv.reader([second], delimiter=delimiter))) == len(first) + 1
+    names, skipped = [str(index) for index in range(len(first) + is_short)], skipped + is_short
+    if is_short:
+        yield pa.table([[x.strip(_BLANK)] for x in ("", *first)], names, metadata={"delimiter": delimiter})
 
     def on_odd_row(row: pa.csv.InvalidRow) -> str:
         return "error" if row.text.strip(_BLANK + ",;") and not row.text.startswith("#") else "skip"

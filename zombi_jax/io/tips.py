@@ -1,5 +1,6 @@
 """A table with a row for each tip."""
 
+import re
 from collections.abc import Container
 from os import PathLike
 from pathlib import Path
@@ -26,14 +27,17 @@ class TipTable:
     """
 
     def __init__(self, path: str | PathLike[str], known: Container[str]) -> None:
-        table = pa.concat_tables(text_rows(Path(path).expanduser(), short_header=True))
+        table = pa.concat_tables(text_rows(Path(path).expanduser(), row_names=True))
         table = table.select([index for index, cells in enumerate(table.columns) if any(cells.to_pylist())])
         cells = [column.to_pylist() for column in table.columns]
         # R and pandas put a column of row numbers first.
         place = int(np.argmax([sum(cell in known for cell in set(column)) for column in cells[:-1] or cells]))
         if place + 1 == len(cells):
             raise ValueError("it needs a column of tip names, and then a column of values")
-        has_header = cells[place][0] not in known
+        # A header is told by its words. A first row whose value recurs or has a decimal mark is a stray tip.
+        first, *others = cells[place + 1]
+        is_value = first in others or re.fullmatch(r"[-+]?\d*[.,]\d+", first)
+        has_header = cells[place][0] not in known and not (is_value and cells[place][0])
         self.tips: list[str] = cells[place][has_header:]
         self.columns: list[str] = [
             x[0] if has_header else str(i) for i, x in enumerate(cells[place + 1 :], 1)

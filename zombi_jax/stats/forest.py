@@ -90,7 +90,7 @@ def sweep(
     carry, writes = jax.eval_shape(step, sample, jnp.int32(0), start(sample), buffers)
     finals = jax.tree.map(lambda x: jnp.zeros((len(turns), *x.shape), x.dtype), carry)
     idle = {
-        name: [(jnp.int32(len(buffers[name]) - 1), jnp.zeros(x.shape, x.dtype)) for _, x in pairs]
+        name: [(jnp.asarray(len(buffers[name]) - 1, i.dtype), jnp.zeros(x.shape, x.dtype)) for i, x in pairs]
         for name, pairs in writes.items()
     }
 

@@ -32,10 +32,13 @@ def _in_comment(name: object) -> str:
 
 
 def _columns(traits: "Traits", part: Part, words: list[str] | None) -> dict[str, pa.Array]:
-    """The text of each trait at every node. `words` stand for the states."""
+    """The text of each trait at every node. `words` stand for the states, and the last one for none."""
     values = part.tables[VALUES]["value"]
     columns = dict(zip(traits.names, values.T, strict=True)) if traits.names else {"trait": values}
-    return {name: text.digits(x) if words is None else text.choose(words, x) for name, x in columns.items()}
+    return {
+        name: text.digits(x) if words is None else text.choose(words, x % len(words))
+        for name, x in columns.items()
+    }
 
 
 def _nodes(traits: "Traits", part: Part) -> tuple[Nodes, pa.Array]:
@@ -49,7 +52,7 @@ def _nodes(traits: "Traits", part: Part) -> tuple[Nodes, pa.Array]:
 
 
 def _newicks(traits: "Traits", part: Part, nodes: Nodes, labels: pa.Array, extant: bool) -> pa.Array:
-    columns = _columns(traits, part, traits.states and [_in_comment(state) for state in traits.states])
+    columns = _columns(traits, part, traits.states and [_in_comment(state) for state in [*traits.states, ""]])
     fields = [piece for name, cells in columns.items() for piece in (",", f"{_in_comment(name)}=", cells)]
     tour = complete_tour(nodes)
     return newicks_of(
