@@ -4,7 +4,7 @@ import argparse
 import platform
 from importlib.metadata import version
 
-from benchmarks import files, genomes, processes, start, traits, trees
+from benchmarks import files, genomes, processes, start, statistics, traits, trees
 
 GROUPS = {
     group.__name__: group
@@ -16,6 +16,7 @@ GROUPS = {
         genomes.agreement,
         processes.processes,
         processes.checks,
+        statistics.statistics,
         files.files,
         start.start,
     )

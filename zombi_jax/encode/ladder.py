@@ -102,5 +102,5 @@ def ladder_of(forest: Forest, joins: Joins, by_length: bool) -> Ladder:
     buffers = {name: forest.buffer(jnp.int32) for name in ("start", "tip")}
     buffers |= {name: forest.buffer(jnp.float64) for name in ("above", "tip_start", "depth", "branch")}
     own = forest.first, forest.first + joins.tips - 2, root_times(forest, joins)
-    made = sweep(forest, joins.tips - 1, own, lambda _: None, step, buffers)[1]
+    made = sweep(forest, joins.tips - 1, own, lambda _: None, step, buffers, read=["start", "above"])[1]
     return Ladder(*(made[name] for name in Ladder._fields))

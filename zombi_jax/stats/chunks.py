@@ -24,7 +24,7 @@ from zombi_jax.species.tree import SpeciesTree
 from zombi_jax.species.trees import SpeciesTrees
 from zombi_jax.stats.forest import Forest
 
-NODES, ROWS = 2**16, 2**11  # in a chunk. A larger tree is alone in one that is a power of `_GROWTH` larger.
+NODES, ROWS = 2**17, 2**12  # in a chunk. A larger tree is alone in one that is a power of `_GROWTH` larger.
 _GROWTH = 8
 _PIECE_ENTRIES = 2**24
 

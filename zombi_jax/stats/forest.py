@@ -1,6 +1,6 @@
 """Many trees inside compiled code, and the one loop that visits them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -73,6 +73,7 @@ def sweep(
     step: Callable[[Any, Array, Any, Buffers], tuple[Any, Writes]],
     buffers: Buffers | None = None,
     most: int | None = None,
+    read: Collection[str] = (),
 ) -> tuple[Any, Buffers]:
     """Run a scalar loop for each row. Gives the last carry of every row, and the buffers.
 
@@ -81,9 +82,10 @@ def sweep(
         own: Arrays by row. `start` and `step` get the entries of their row.
         start: Gives the first carry.
         step: From `own`, the turn, the carry and the buffers, it gives the next carry and pairs of index
-            and value for each buffer. The next turn writes those first, because XLA copies a buffer
-            that is read and then written.
+            and value for each buffer.
         buffers: All rows share them. Their last entries are spare.
+        read: The buffers that `step` reads. Their writes wait for the start of the next turn, because XLA
+            copies a buffer that is read and then written. That is slower, so the others' do not.
     """
     buffers, step = buffers or {}, jax.jit(step)
     sample = jax.tree.map(lambda column: column[0], own)
@@ -92,6 +94,7 @@ def sweep(
     idle = {
         name: [(jnp.asarray(len(buffers[name]) - 1, i.dtype), jnp.zeros(x.shape, x.dtype)) for i, x in pairs]
         for name, pairs in writes.items()
+        if name in read or forest.lockstep
     }
 
     def visit(row: Array, state: tuple[Any, Buffers]) -> tuple[Any, Buffers]:
@@ -99,9 +102,11 @@ def sweep(
 
         def turn(number: Array, before: tuple[Any, Writes, Buffers]) -> tuple[Any, Writes, Buffers]:
             current = _written(before[2], before[1])
-            after = step(mine, number, before[0], current)
-            # Lanes take the same number of turns, or `vmap` would select over whole buffers.
-            return *(select(number < needed, after, before[:2]) if forest.lockstep else after), current
+            carry, writes = step(mine, number, before[0], current)
+            if forest.lockstep:
+                # Lanes take the same number of turns, or `vmap` would select over whole buffers.
+                return *select(number < needed, (carry, writes), before[:2]), current
+            return carry, {name: writes.pop(name) for name in idle}, _written(current, writes)
 
         last = jnp.int32(most or len(forest.end)) if forest.lockstep else needed
         final, pending, current = lax.fori_loop(jnp.int32(0), last, turn, (start(mine), idle, state[1]))

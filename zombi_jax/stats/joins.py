@@ -57,6 +57,7 @@ def joins_of(forest: Forest, kept: Array) -> Joins:
         lambda row: row[0],
         lambda row, *others: step(row[1], *others),
         {name: forest.buffer(jnp.int32) for name in ("left", "right", "node")} | {"clade": leaves},
+        read=["clade"],
     )
     root = made.pop("clade")[forest.first]
     tips = jnp.where((forest.size > 0) & (root != _NOTHING), after - forest.first + 1, 0)
@@ -116,4 +117,4 @@ def fold(
         return totals, {name: [(join, x)] for name, x in state.items()}
 
     states = {name: forest.buffer(x.dtype, *x.shape) for name, x in jax.eval_shape(of_tip, 0).items()}
-    return sweep(forest, joins.tips - 1, (forest.first, own), lambda _: totals, step, states)
+    return sweep(forest, joins.tips - 1, (forest.first, own), lambda _: totals, step, states, read=states)
