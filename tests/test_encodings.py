@@ -101,6 +101,16 @@ def test_fixed_shapes_give_the_same(lockstep, monkeypatch):
         np.testing.assert_allclose(first, second, atol=1e-12)
 
 
+def test_each_lane_thins_with_its_own_key():
+    tree = jax.tree.map(lambda x: x[0], as_arrays(ODD))
+    with jax.enable_x64(True):
+        keys = jax.random.split(jax.random.key(1), 8)
+        ours = jax.vmap(lambda key: encode.cdv(tree, 3, thin=True, seed=key))(keys)
+        assert ours.mask.all() and len(np.unique(ours.values, axis=0)) > 1
+        with pytest.raises(TypeError, match="a JAX key"):
+            encode.cdv(tree, 3, thin=True, seed=1)
+
+
 def test_thinning_is_uniform_and_shuffling_fair():
     star = species.parse_trees("(a:1,b:1,c:1,d:1);")
     trait = traits.read_tips(star, dict(a=0, b=1, c=2, d=3))[np.zeros(20_000, int)]

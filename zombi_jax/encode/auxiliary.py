@@ -67,9 +67,10 @@ class WithAuxiliary:
 
     def __call__(self, forest: Forest, _: None) -> tuple[Lines, Array]:
         kept, joins, n_tips = self.encoder.pruned(forest)
-        columns, tips, kind = _of_tree(forest, joins), joins.tips.astype(jnp.float64), self.encoder.kind
-        for values in forest.values.T if kind and kind.states else ():
-            counts = state_counts(forest, kept, values, kind.states).astype(jnp.float64)
+        columns, tips = _of_tree(forest, joins), joins.tips.astype(jnp.float64)
+        states = self.encoder.kind.states if self.encoder.kind else 0
+        for values in forest.values.T if states else ():
+            counts = state_counts(forest, kept, values, states).astype(jnp.float64)
             pairs = counts / tips[:, None], jnp.where(counts > 0, jnp.log(counts), _NEAR_ZERO)
             columns.append(jnp.stack(pairs, axis=-1).reshape(len(tips), -1))
         return self.encoder.lines(forest, joins, n_tips), jnp.column_stack([*columns, n_tips, tips / n_tips])

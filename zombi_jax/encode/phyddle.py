@@ -69,7 +69,7 @@ def _checked_labels(labels: Any, known: Sequence[str], count: int) -> dict[str, 
             raise ValueError(
                 f"the name of a label must be text of 1 to {_NAME_BYTES} bytes, not {name!r:.80}"
             )
-        column = real_array(f"the label {name!r}", values)
+        column = real_array(f"the label {name!r}", values) if count else np.zeros(0)
         if column.shape not in ((), (count,)):
             raise ValueError(
                 f"the label {name!r} has shape {column.shape}, but there are {count:,} replicates"
@@ -103,7 +103,7 @@ def _rows(layout: _Layout, chunk: Chunk, labels: Rows, seed: Any, min_tips: int 
     kept = _kept_rows(chunk, lines.n_tips[:count], min_tips)
     values = np.zeros((count, encoder.width, layout.columns), np.float32)
     spread_lines(encoder, lines, values)
-    rows = {
+    rows: Rows = {
         "idx": chunk.part.columns["replicate"].astype(np.int64),
         "phy_data": values.reshape(count, encoder.width * layout.columns),
         "aux_data": np.column_stack([aux[:count], *(labels[x][chunk.rows] for x in layout.known)]),

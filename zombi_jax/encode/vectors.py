@@ -59,7 +59,7 @@ def encoder_for(
     if flags["thin"] or flags["shuffle"]:
         if not isinstance(data, FIXED):
             whole_number("the seed that thin and shuffle need", seed, 0, 2**64 - 1)
-        elif not isinstance(seed, jax.Array) or (seed.ndim == 0 and seed.dtype.kind in "iuf"):
+        elif not isinstance(seed, jax.Array) or (seed.ndim == 0 and jnp.issubdtype(seed.dtype, jnp.number)):
             raise TypeError(f"in fixed shapes, thin and shuffle need a JAX key as seed, not {seed!r:.80}")
     kind = kind_of(data, states) if isinstance(data, _WITH_TRAIT) else None
     return Encoder(

@@ -100,6 +100,8 @@ def on_arrays(kernel: Kernel, data: Any, shared: Any, with_values: bool, key: An
     tree, status = tree_and_status(data)
     batch = jnp.shape(status)
     shape = *batch, jnp.shape(tree.end)[-1]
+    if 0 in shape:
+        raise ValueError(f"there are no trees in arrays of shape {shape}")
     rows = {
         "parent": jnp.broadcast_to(jnp.asarray(tree.parent, jnp.int32), shape),
         "end": jnp.broadcast_to(jnp.asarray(tree.end, jnp.float64), shape),

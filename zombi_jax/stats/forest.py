@@ -105,8 +105,9 @@ def sweep(
             carry, writes = step(mine, number, before[0], current)
             if forest.lockstep:
                 # Lanes take the same number of turns, or `vmap` would select over whole buffers.
-                return *select(number < needed, (carry, writes), before[:2]), current
-            return carry, {name: writes.pop(name) for name in idle}, _written(current, writes)
+                carry, writes = select(number < needed, (carry, writes), before[:2])
+            waiting = {name: writes.pop(name) for name in idle}
+            return carry, waiting, _written(current, writes)
 
         last = jnp.int32(most or len(forest.end)) if forest.lockstep else needed
         final, pending, current = lax.fori_loop(jnp.int32(0), last, turn, (start(mine), idle, state[1]))

@@ -58,6 +58,7 @@ def _values(source: Any, leaves: set[str], states: Any, columns: Any, extra: str
     """The names of the tips that the source has, their values as tips x traits, and the traits' names."""
     from zombi_jax.io.tips import TipTable
 
+    traits: list[Any]
     if isinstance(source, Mapping):
         names, cells = [str(name) for name in source], list(source.values())
         rows = _rows_of(names, leaves, extra)
