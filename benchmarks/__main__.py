@@ -4,7 +4,7 @@ import argparse
 import platform
 from importlib.metadata import version
 
-from benchmarks import files, genome_statistics, genomes, processes, pure, start, traits, trees
+from benchmarks import files, genome_statistics, genomes, processes, pure, start, statistics, traits, trees
 
 GROUPS = {
     group.__name__: group
@@ -18,6 +18,7 @@ GROUPS = {
         processes.processes,
         processes.checks,
         pure.pure_functions,
+        statistics.statistics,
         files.files,
         start.start,
     )

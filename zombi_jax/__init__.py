@@ -9,6 +9,7 @@ from zombi_jax.execution import Execution
 if TYPE_CHECKING:
     from zombi_jax import (
         convert,
+        encode,
         genomes,
         gillespie,
         joint,
@@ -31,6 +32,7 @@ __all__ = [
     "Status",
     "StoreError",
     "convert",
+    "encode",
     "genomes",
     "gillespie",
     "joint",

@@ -32,6 +32,7 @@ class Level(IntEnum):
     JOINT = 7
     GENOMES = 8
     SEQUENCES = 9
+    ENCODING = 10
 
 
 def driven_level(level: int, depth: int) -> int:
