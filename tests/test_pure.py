@@ -183,7 +183,7 @@ def test_a_loss_with_fresh_simulations_in_a_scan_has_a_gradient(trees):
 
 
 def test_lockstep_gives_the_same_and_copies_no_buffer(monkeypatch):
-    monkeypatch.setattr(loops, "in_turn", loops.in_lockstep)
+    monkeypatch.setattr(loops, "by_platform", lambda _, lockstep, tasks: lockstep(tasks))
     model = dict(death=0.5, total_time=3, min_extant=2)
     compiled = jax.jit(jax.vmap(partial(pure.species_tree, **model, capacity=4321))).lower(KEYS, X).compile()
     assert_same(compiled(KEYS, X), pure.tree_arrays(species.simulate_species_tree(X, **model, **RUN), 4321))

@@ -37,7 +37,7 @@ def _by_rate(draws: Any) -> Array:
 
 
 @dataclass(frozen=True)
-class _Factors(ClosedForm):
+class Factors(ClosedForm):
     """The value is the inherited factor of each of so many rates."""
 
     rates: int
@@ -69,7 +69,7 @@ def draw_factors(
     """The factor of each rate on each branch, for replicates on these rows of the branches, end to end."""
     address = address._replace(level=factors_level(address.level))
     # Not abreast: vector code rounds these draws differently, so results would depend on the size of a chunk.
-    job = walk_job(_Factors(len(spreads)), branches, rows, follows_split(branches), spreads, address)
+    job = walk_job(Factors(len(spreads)), branches, rows, follows_split(branches), spreads, address)
     return plan.run_whole(job, cancelled)[1]
 
 

@@ -78,11 +78,16 @@ def next_word(stream: Stream) -> tuple[Array, Stream]:
     return word, Stream(a ^ d, b ^ c, c ^ (b << 17), _rotate(d, 45))
 
 
-def uniform(stream: Stream) -> tuple[Array, Stream]:
+def as_uniform(word: Array) -> Array:
     """A uniform draw strictly between 0 and 1, on a grid of 2**52 points."""
-    word, stream = next_word(stream)
     one_to_two = lax.bitcast_convert_type(word >> 12 | np.uint64(0x3FF << 52), jnp.float64)
-    return one_to_two - (1 - 2.0**-53), stream
+    return one_to_two - (1 - 2.0**-53)
+
+
+def uniform(stream: Stream) -> tuple[Array, Stream]:
+    """The next such draw."""
+    word, stream = next_word(stream)
+    return as_uniform(word), stream
 
 
 def uniforms(stream: Stream, count: int) -> tuple[tuple[Array, ...], Stream]:
@@ -159,16 +164,14 @@ def gamma_pair(shape: Array, stream: Stream) -> tuple[Array, Stream]:
     return cubes * (centre / shape) * select(small, shrink ** (1 / shape), 1.0), stream
 
 
+def word_at(key: Array, index: Any) -> Array:
+    """The output at `index` of the SplitMix64 generator with this seed (Steele, Lea and Flood 2014)."""
+    word = key + (jnp.uint64(index) + 1) * np.uint64(0x9E3779B97F4A7C15)
+    word = (word ^ word >> 30) * np.uint64(0xBF58476D1CE4E5B9)
+    word = (word ^ word >> 27) * np.uint64(0x94D049BB133111EB)
+    return word ^ word >> 31
+
+
 def substream(stream: Stream, index: Any) -> Stream:
-    """One of many independent streams that a stream stands for, so that draws can be made in any order.
-
-    Each word is the output at `index` of a SplitMix64 generator (Steele, Lea and Flood 2014).
-    """
-
-    def mixed(word: Array) -> Array:
-        word = word + (jnp.uint64(index) + 1) * np.uint64(0x9E3779B97F4A7C15)
-        word = (word ^ word >> 30) * np.uint64(0xBF58476D1CE4E5B9)
-        word = (word ^ word >> 27) * np.uint64(0x94D049BB133111EB)
-        return word ^ word >> 31
-
-    return Stream(*map(mixed, stream))
+    """One of many independent streams that a stream stands for, so that draws can be made in any order."""
+    return Stream(*(word_at(word, index) for word in stream))

@@ -1,6 +1,7 @@
 """Simulations as pure functions of a key, for use under `jax.jit`, `jax.vmap` and `jax.lax.scan`."""
 
-from zombi_jax.arrays import CountArrays, TraitArrays, TreeArrays
+from zombi_jax.arrays import AlignmentArrays, CountArrays, TraitArrays, TreeArrays
+from zombi_jax.pure.alignments import sequences
 from zombi_jax.pure.calls import key
 from zombi_jax.pure.genes import gene_counts
 from zombi_jax.pure.given import tree_arrays
@@ -9,6 +10,7 @@ from zombi_jax.pure.jumps import ProcessArrays, process
 from zombi_jax.pure.walks import continuous, discrete
 
 __all__ = [
+    "AlignmentArrays",
     "CountArrays",
     "ProcessArrays",
     "TraitArrays",
@@ -19,6 +21,7 @@ __all__ = [
     "joint",
     "key",
     "process",
+    "sequences",
     "species_tree",
     "tree_arrays",
 ]

@@ -78,6 +78,11 @@ def child_counts(tree: TreeArrays) -> Array:
     return jnp.zeros(size, jnp.int32).at[jnp.where(tree.parent < 0, size, tree.parent)].add(1, mode="drop")
 
 
+def follows_split(tree: TreeArrays) -> Array:
+    """Whether each branch starts at a speciation."""
+    return (tree.parent >= 0) & (child_counts(tree)[tree.parent] > 1)
+
+
 def spread(counts: Array, room: int) -> tuple[Array, Array]:
     """For rows of these lengths laid end to end, the row of each of `room` entries, and its place in it."""
     firsts = jnp.cumsum(counts) - counts

@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.custom_batching import custom_vmap
 
 from zombi_jax.engine.lane import Lane, Outcome, Queue, advance, begin, first_lane, settle
 from zombi_jax.engine.lockstep import LEG, is_busy
 from zombi_jax.engine.process import FULL, RUNNING, Change, Process
 from zombi_jax.engine.random import Stream
-from zombi_jax.engine.xla import embedded_kernel, get, promotion, select
+from zombi_jax.engine.xla import select
 from zombi_jax.errors import Status
+from zombi_jax.pure.batches import batched, by_platform, in_turn
 from zombi_jax.pure.calls import stream_at
 
 _LEGS = 4  # between looks at whether any lane is busy, for which a GPU waits
@@ -107,20 +107,6 @@ def _alone(program: Program, task: _Task) -> tuple[Outcome, Any]:
     return _close(program, task, carry)
 
 
-def in_turn(program: Program, axes: Any, tasks: _Task) -> tuple[Outcome, Any]:
-    """A batch, one replicate after another. `axes` is 0 for a leaf with a row for each, or else None."""
-
-    def all_rows(tasks: _Task) -> Any:
-        def one(row: Array) -> Any:
-            return _alone(program, _by_axis(lambda leaf: get(leaf, row), axes, tasks))
-
-        return lax.map(one, jnp.arange(len(tasks.status), dtype=jnp.int32))
-
-    if not program.process.fits_one_kernel:
-        return all_rows(tasks)
-    return lax.platform_dependent(tasks, cpu=partial(embedded_kernel, all_rows), default=all_rows)
-
-
 def in_lockstep(program: Program, axes: Any, tasks: _Task) -> tuple[Outcome, Any]:
     """A batch, with a lane for each replicate."""
 
@@ -139,41 +125,10 @@ def in_lockstep(program: Program, axes: Any, tasks: _Task) -> tuple[Outcome, Any
     return jax.vmap(partial(_close, program), (axes, 0))(tasks, carry)
 
 
-def _by_axis(change: Callable[[Array], Array], axes: Any, tasks: _Task) -> _Task:
-    return jax.tree.map(lambda leaf, axis: leaf if axis is None else change(leaf), tasks, axes)
-
-
-def _batched(program: Program, axes: Any) -> Callable[[_Task], Any]:
-    """The function that runs a batch. Under `vmap`, it runs a larger one."""
-
-    @custom_vmap
-    def run(tasks: _Task) -> Any:
-        scalar, lockstep = partial(in_turn, program, axes), partial(in_lockstep, program, axes)
-        if len(tasks.status) == 1:
-            return scalar(tasks)
-        if not program.process.fits_one_kernel:
-            return lockstep(tasks)
-        return lax.platform_dependent(tasks, cpu=scalar, default=lockstep)
-
-    @run.def_vmap
-    def nested(outer: int, is_mapped: list[Any], tasks: _Task) -> tuple[Any, Any]:
-        inner = tasks.status.shape[-1]
-
-        def flat(leaf: Array, mapped: bool, axis: int | None) -> Array:
-            if not mapped and axis is None:
-                return leaf
-            leaf = leaf if mapped else leaf[None]
-            leaf = leaf[:, None] if axis is None else leaf
-            shape = leaf.shape[2:]
-            return jnp.broadcast_to(leaf, (outer, inner, *shape)).reshape(outer * inner, *shape)
-
-        joined = jax.tree.map(lambda mapped, axis: 0 if mapped else axis, is_mapped[0], axes)
-        with promotion():
-            results = _batched(program, joined)(jax.tree.map(flat, tasks, is_mapped[0], axes))
-        results = jax.tree.map(lambda leaf: leaf.reshape(outer, inner, *leaf.shape[1:]), results)
-        return results, jax.tree.map(lambda _: True, results)
-
-    return run
+def _drive(program: Program, axes: Any, tasks: _Task) -> tuple[Outcome, Any]:
+    fits, lockstep = program.process.fits_one_kernel, partial(in_lockstep, program, axes)
+    scalar = partial(in_turn, partial(_alone, program), axes, one_kernel=fits)
+    return by_platform(scalar, lockstep, tasks) if fits or len(tasks.status) == 1 else lockstep(tasks)
 
 
 @partial(jax.jit, static_argnums=0)
@@ -188,6 +143,5 @@ def run(
 
     params = lax.stop_gradient(jax.tree.map(harmless, params))
     limits = jnp.int64(max_events), jnp.int32(max_attempts)
-    task = _Task(params, stream_at(address, program.level), jnp.int32(status)[None], *limits)
-    axes = jax.tree.map(lambda _: None, task)._replace(status=0)
-    return jax.tree.map(lambda leaf: leaf[0], _batched(program, axes)(task))
+    task = _Task(params, stream_at(address, program.level), jnp.int32(status), *limits)
+    return batched(partial(_drive, program), task)

@@ -15,7 +15,7 @@ from zombi_jax.engine.random import Level
 from zombi_jax.errors import MAX_EVENTS, Status
 from zombi_jax.execution import whole_number
 from zombi_jax.pure.calls import ROW, address_of, checking, one_row, refuse_modifiers
-from zombi_jax.pure.given import checked_tree, child_counts, spread, starts_of, status_on
+from zombi_jax.pure.given import checked_tree, follows_split, spread, starts_of, status_on
 from zombi_jax.pure.loops import Program, run
 from zombi_jax.rates.epochs import Epochs, merge_epochs
 from zombi_jax.rates.modifiers import OnTime
@@ -64,7 +64,7 @@ def cut(tree: TreeArrays, epochs: Epochs | None, splits: bool) -> Cuts:
     ends = jnp.array([jnp.inf]) if epochs is None else epochs.ends
     last = jnp.searchsorted(ends, end, method="compare_all")
     first = jnp.minimum(jnp.searchsorted(ends, start, "right", method="compare_all"), last)
-    follows = (tree.parent >= 0) & (child_counts(tree)[source] > 1) & splits
+    follows = follows_split(tree) & splits
     counts = jnp.where(node < tree.n_nodes, last - first + 1 + follows, 0)
     node, place = spread(counts, size * (len(ends) + splits))
     is_split, closes = follows[node] & (place == 0), place == counts[node] - 1

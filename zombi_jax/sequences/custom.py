@@ -9,10 +9,11 @@ import numpy as np
 
 from zombi_jax.along.exponential import stationary_law
 from zombi_jax.gillespie.generator import as_generator
-from zombi_jax.inputs import NON_NEGATIVE, real_array
+from zombi_jax.inputs import NON_NEGATIVE, first_breach, real_array
 from zombi_jax.sequences.models import checked_model, normalised, reversible_rates
 from zombi_jax.sequences.parameters import Parameter
 from zombi_jax.sequences.substitution import SubstitutionModel
+from zombi_jax.traced import namespace
 
 MAX_STATES = 512
 
@@ -46,11 +47,11 @@ def _square(name: str, value: Any) -> Parameter:
 def reversible(exchangeabilities: Any, frequencies: Any = None, alphabet: Any = "ACGT") -> SubstitutionModel:
     """Any reversible model, from a symmetric matrix whose diagonal is ignored."""
     given = _square("exchangeabilities", exchangeabilities)
-    values = np.where(np.eye(given.values.shape[-1]), 0, given.at(slice(None)))
-    holds = NON_NEGATIVE.holds(values) & np.isclose(values, values.swapaxes(1, 2), atol=0)
+    values = namespace(given.values).where(np.eye(given.values.shape[-1]), 0, given.at(slice(None)))
+    holds = NON_NEGATIVE.holds(values) & (abs(values - values.swapaxes(1, 2)) <= 1e-5 * values)
     if breach := given.breach(holds.all(axis=(1, 2))):
         raise ValueError(f"exchangeabilities must be symmetric, {NON_NEGATIVE.words}, but are not{breach[1]}")
-    given = given._replace(values=values.reshape(given.values.shape))
+    given = given._replace(values=values.reshape(given.values.shape)).spoiled(holds)
     letters = _letters(alphabet, len(values[0]))
     return checked_model("reversible", letters, reversible_rates, frequencies, exchangeabilities=given)
 
@@ -62,7 +63,7 @@ def _as_given(normalise: bool, generator: Any, frequencies: Any = None) -> tuple
         law = stationary_law(
             jumps, f"the generator has groups of states that never reach each other; {advice}"
         )
-        if normalise and not (jumps.sum(axis=2) * law).sum(axis=1).all():
+        if normalise and first_breach((jumps.sum(axis=2) * law).sum(axis=1) > 0):
             raise ValueError(
                 f"the generator ends in a state that never changes, so it has no mean rate; {advice}"
             )
@@ -85,6 +86,6 @@ def from_generator(
         normalise: Whether to scale it to one substitution in a unit of length, once it is stationary.
     """
     given = _square("generator", generator)
-    as_generator(given.values)
+    given = given.spoiled(abs(as_generator(given.values).rates) < np.inf)
     letters, build = _letters(alphabet, given.values.shape[-1]), partial(_as_given, bool(normalise))
     return checked_model("from_generator", letters, build, frequencies, generator=given)

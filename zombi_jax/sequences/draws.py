@@ -4,7 +4,8 @@ The ends come from exp(Qt), in the terms of `along.exponential`, without a matri
 whole power of two in the time, every site draws from that leap. The rest `x` is the series itself: a site
 takes a Poisson number of steps of `R`, with mean `x`. So only the sites that may change cost anything.
 
-Every loop has a stream of its own and is harmless after its end, so `vmap` gives the same sequences.
+Every loop counts through the words of a key of its own, and is harmless after its end. So neither the order
+of the branches nor `vmap` changes a sequence.
 """
 
 from collections.abc import Callable
@@ -14,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from zombi_jax.engine.random import Stream, next_word, substream, uniform
+from zombi_jax.engine.random import Stream, as_uniform, next_word, substream, word_at
 from zombi_jax.engine.xla import get, in_any_lane, put
 
 _SITE_BITS = 10
@@ -78,88 +79,111 @@ def block_stream(replicate: Stream, family: Any, partition: Any, block: Any) -> 
     return substream(substream(replicate, family), jnp.uint64(partition) << 32 | jnp.uint64(block))
 
 
-def _loop_stream(block: Block, node: Any, rate_class: Any, matrix: Any) -> Stream:
-    return substream(block.stream, (jnp.uint64(node) << 8 | jnp.uint64(rate_class)) << 8 | jnp.uint64(matrix))
+def _key(block: Block, node: Any, rate_class: Any, matrix: Any) -> Array:
+    loop = (jnp.uint64(node) << 8 | jnp.uint64(rate_class)) << 8 | jnp.uint64(matrix)
+    return next_word(substream(block.stream, loop))[0]
 
 
 def _outcome(edges: Array, bits: int, row: Array, share: Array) -> Array:
     first = index = jnp.uint32(row) << bits
-    for step in 2 ** np.arange(bits, dtype=np.uint32)[::-1]:
-        index = jnp.where(get(edges, index + (step - 1)) <= share, index + step, index)
+    # A `where` would become a branch, which no processor could predict.
+    for bit in reversed(range(bits)):
+        index += jnp.uint32(get(edges, index + (2**bit - 1)) <= share) << bit
     return index - first
 
 
-class _Pick(NamedTuple):
-    """The place of a site in its class, its share, and what decides whether another site follows."""
-
-    place: Array
-    share: Array
-    progress: Array
-    stream: Stream
+def _share(key: Array, turn: Array) -> Array:
+    return word_at(key, turn) >> _SITE_BITS
 
 
-def _in_order(done: Array, stream: Stream) -> _Pick:
-    word, stream = next_word(stream)
-    return _Pick(done, word >> _SITE_BITS, done + 1, stream)
-
-
-def _change(
+def _move(
     form: Form,
     laws: Laws,
     matrix: Array,
-    site_at: Callable[[Array], Array],
-    pick: Callable[[Array, Stream], _Pick],
-    goes_on: Callable[[Array], Array],
-    start: tuple[Array, Array, Stream],
+    sequence: Array,
+    pick: Callable[[Array, Any], tuple[Array, Array, Any]],
+    goes_on: Callable[[Array, Any], Array],
+    memo: Any = None,
 ) -> Array:
-    """Move the sites that are picked by the rows of a matrix. `start` is a sequence, progress and stream."""
+    """Move sites by a matrix. From the turn and a memo, `pick` gives a site, its share and the next memo."""
 
     def turn(carry: tuple[Any, ...]) -> tuple[Any, ...]:
-        sequence, site, state, progress, stream = carry
-        sequence, picked = put(sequence, site, state), pick(progress, stream)
-        site = jnp.uint32(site_at(picked.place)) % BLOCK
+        sequence, site, state, turns, memo = carry
+        sequence = put(sequence, site, state)
+        site, share, next_memo = pick(turns, memo)
+        site = jnp.uint32(site) % BLOCK
         before = jnp.uint32(get(sequence, site))
-        after = _outcome(laws.edges, form.state_bits, matrix << form.state_bits | before, picked.share)
-        return sequence, site, jnp.where(goes_on(progress), after, before), picked.progress, picked.stream
+        after = _outcome(laws.edges, form.state_bits, matrix << form.state_bits | before, share)
+        return sequence, site, jnp.where(goes_on(turns, memo), after, before), turns + 1, next_memo
 
-    sequence, progress, stream = start
-    first = sequence, jnp.uint32(0), jnp.uint32(sequence[0]), progress, stream
-    return put(*lax.while_loop(lambda carry: in_any_lane(goes_on(carry[3])), turn, first)[:3])
+    first = sequence, jnp.uint32(0), jnp.uint32(sequence[0]), jnp.int32(0), memo
+    return put(*lax.while_loop(lambda carry: in_any_lane(goes_on(*carry[3:])), turn, first)[:3])
 
 
 def _matrix(laws: Laws, block: Block, index: Any) -> Array:
     return jnp.uint32(block.model * laws.matrices + index)
 
 
+def _move_all(
+    form: Form,
+    laws: Laws,
+    matrix: Array,
+    sequence: Array,
+    key: Array,
+    count: Array,
+    site_at: Callable[[Array], Array],
+) -> Array:
+    """Move each of `count` sites once."""
+    return _move(
+        form, laws, matrix, sequence, lambda x, _: (site_at(x), _share(key, x), None), lambda x, _: x < count
+    )
+
+
+def _move_some(
+    form: Form,
+    laws: Laws,
+    matrix: Array,
+    sequence: Array,
+    key: Array,
+    count: Array,
+    site_at: Callable[[Array], Array],
+    mean: Array,
+) -> Array:
+    """Move each of them a Poisson number of times."""
+    # A product of uniform draws counts the moves (Knuth 1969). It starts high, lest it underflow.
+    floor = jnp.exp(-mean * count / 2)
+
+    def pick(turn: Array, product: Array) -> tuple[Array, Array, Array]:
+        place, share = jnp.divmod(_share(key, 2 * turn + 1) * jnp.uint64(count), np.uint64(2**_SHARE_BITS))
+        return site_at(jnp.int32(place)), share, product * as_uniform(word_at(key, 2 * turn + 2))
+
+    return _move(
+        form, laws, matrix, sequence, pick, lambda _, x: x > floor, as_uniform(word_at(key, 0)) / floor
+    )
+
+
 def draw_classes(form: Form, laws: Laws, block: Block) -> tuple[Array, Classes]:
     """The rate class of each site, as a sequence and as lists."""
-    blank, room = jnp.zeros(BLOCK, form.dtype), 2**form.class_bits
+    blank, room, key = jnp.zeros(BLOCK, form.dtype), 2**form.class_bits, _key(block, 0, 1, ROOT)
     if not form.class_bits:
         return blank, Classes(jnp.zeros(1, np.int16), jnp.int32(block.sites)[None])
 
     def turn(carry: tuple[Any, ...]) -> tuple[Any, ...]:
-        site, stream, drawn, members, counts = carry
-        picked = _in_order(site, stream)
-        own = _outcome(laws.class_edges, form.class_bits, block.model, picked.share)
-        count = get(counts, own)
-        members = put(members, own * BLOCK + count, site)
+        site, drawn, members, counts = carry
+        own = _outcome(laws.class_edges, form.class_bits, block.model, _share(key, site))
+        members = put(members, own * BLOCK + get(counts, own), site)
         counts = counts + ((jnp.arange(room) == own) & (site < block.sites))
-        return picked.progress, picked.stream, put(drawn, site, own), members, counts
+        return site + 1, put(drawn, site, own), members, counts
 
-    lists = jnp.zeros(room * BLOCK, np.int16), jnp.zeros(room, np.int32)
-    first = jnp.int32(0), _loop_stream(block, 0, 1, ROOT), blank, *lists
-    _, _, drawn, members, counts = lax.while_loop(
-        lambda carry: in_any_lane(carry[0] < block.sites), turn, first
-    )
+    first = jnp.int32(0), blank, jnp.zeros(room * BLOCK, np.int16), jnp.zeros(room, np.int32)
+    _, drawn, members, counts = lax.while_loop(lambda carry: in_any_lane(carry[0] < block.sites), turn, first)
     return drawn, Classes(members, counts)
 
 
 def draw_founder(form: Form, laws: Laws, block: Block) -> Array:
     """The sequence at the origin of a family."""
-    start = jnp.zeros(BLOCK, form.dtype), jnp.int32(0), _loop_stream(block, 0, 0, ROOT)
-    return _change(
-        form, laws, _matrix(laws, block, ROOT), lambda x: x, _in_order, lambda x: x < block.sites, start
-    )
+    blank, key = jnp.zeros(BLOCK, form.dtype), _key(block, 0, 0, ROOT)
+    return _move_all(form, laws, _matrix(laws, block, ROOT), blank, key, block.sites, lambda site: site)
 
 
 def draw_end(
@@ -177,29 +201,15 @@ def draw_end(
 
         def leap(carry: tuple[Array, Array]) -> tuple[Array, Array]:
             sequence, left = carry
-            index = FIRST_LEAP + 63 - jnp.int32(lax.clz(left | 1))
-            sites, start = (
-                jnp.where(left > 0, count, 0),
-                (jnp.int32(0), _loop_stream(block, node, own, index)),
-            )
-            matrix = _matrix(laws, block, index)
-            sequence = _change(
-                form, laws, matrix, site_at, _in_order, lambda x: x < sites, (sequence, *start)
-            )
-            return sequence, left & ~(np.uint64(1) << jnp.uint64(index - FIRST_LEAP))
-
-        def at_random(product: Array, stream: Stream) -> _Pick:
-            word, stream = next_word(stream)
-            draw, stream = uniform(stream)
-            spread = (word >> _SITE_BITS) * jnp.uint64(count)
-            return _Pick(jnp.int32(spread >> _SHARE_BITS), spread % 2**_SHARE_BITS, product * draw, stream)
+            power = 63 - lax.clz(left | 1)
+            index = FIRST_LEAP + jnp.int32(power)
+            matrix, key = _matrix(laws, block, index), _key(block, node, own, index)
+            sequence = _move_all(form, laws, matrix, sequence, key, count * (left > 0), site_at)
+            return sequence, left & ~(1 << power)
 
         sequence, _ = lax.while_loop(lambda carry: in_any_lane(carry[1] > 0), leap, (sequence, whole))
-        # A product of uniform draws counts the steps (Knuth 1969). It starts high, lest it underflow.
-        floor = jnp.exp((whole - units) * count / 2)
-        draw, stream = uniform(_loop_stream(block, node, own, STEP))
-        start = sequence, draw / floor, stream
-        return _change(form, laws, _matrix(laws, block, STEP), site_at, at_random, lambda x: x > floor, start)
+        matrix, key = _matrix(laws, block, STEP), _key(block, node, own, STEP)
+        return _move_some(form, laws, matrix, sequence, key, count, site_at, units - whole)
 
     if not form.class_bits:
         return in_class(jnp.int32(0), sequence)

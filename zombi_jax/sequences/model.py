@@ -17,7 +17,7 @@ from zombi_jax.inputs import check, checked, first_breach, rows_of, show
 from zombi_jax.rates import scope
 from zombi_jax.rates.factors import family_spreads
 from zombi_jax.rates.modifiers import ByFamily, ByLineage, FromParent
-from zombi_jax.rates.rate import rate_for
+from zombi_jax.rates.rate import Rate, rate_for
 from zombi_jax.results.collect import MEMORY_SHARE
 from zombi_jax.sequences.clock import Clock, Genes
 from zombi_jax.sequences.evolve import Evolve
@@ -43,6 +43,22 @@ def _genomes_of(source: Any) -> Genomes | None:
     return genomes
 
 
+def checked_clock(substitution: Any, divergence: Any) -> tuple[Rate, np.ndarray | None]:
+    """Those two keywords."""
+    rate = rate_for("substitution", substitution, [scope.PerSite], [*MODIFIERS, ByFamily])
+    check("substitution", rate.base, inputs.NON_NEGATIVE)
+    if divergence is None:
+        return rate, None
+    if first_breach(rate.base == 1):
+        raise ValueError("divergence sets the rate, so substitution may have modifiers but no number")
+    if others := [x for x in rate.modifiers if not isinstance(x, ByLineage | FromParent | ByFamily)]:
+        raise ValueError(
+            f"divergence needs factors of mean 1, unlike those of {type(others[0]).__name__}; "
+            "give the rate in substitution"
+        )
+    return rate, checked("divergence", divergence, inputs.NON_NEGATIVE)
+
+
 class SequenceModel(Model):
     """The model."""
 
@@ -61,10 +77,8 @@ class SequenceModel(Model):
             raise TypeError(f"ancestral must be True or False, not {ancestral!r:.80}")
         self.carrier, self._partitions, self._ancestral = _genomes_of(source), partitions, bool(ancestral)
         self.trees = source if self.carrier is None else self.carrier.given_trees
-        self._rate = rate_for("substitution", substitution, [scope.PerSite], [*MODIFIERS, ByFamily])
-        check("substitution", self._rate.base, inputs.NON_NEGATIVE)
+        self._rate, self._divergence = checked_clock(substitution, divergence)
         self.rates = [self._rate]
-        self._divergence = None if divergence is None else self._checked_divergence(divergence)
         inputs.common_length(self.numbers())
         self._sites = sum((each.sites for each in partitions), np.zeros(()))
         self._width = int(self._sites.max())
@@ -73,18 +87,6 @@ class SequenceModel(Model):
         self._alphabet = partitions[0].model.alphabet if partitions else ()
         own = [x for x in partitions if any(each.varies for each in x.model.parameters.values())]
         self.row_bytes = 1 + 8 * len(self._alphabet) ** 2 * (TERMS * bool(own) + len(own))
-
-    def _checked_divergence(self, divergence: Any) -> np.ndarray:
-        if (self._rate.base != 1).any():
-            raise ValueError("divergence sets the rate, so substitution may have modifiers but no number")
-        if others := [
-            x for x in self._rate.modifiers if not isinstance(x, ByLineage | FromParent | ByFamily)
-        ]:
-            raise ValueError(
-                f"divergence needs factors of mean 1, unlike those of {type(others[0]).__name__}; "
-                "give the rate in substitution"
-            )
-        return checked("divergence", divergence, inputs.NON_NEGATIVE)
 
     def numbers(self) -> dict[str, np.ndarray]:
         numbers = self._rate.numbers("substitution")

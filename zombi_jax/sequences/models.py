@@ -12,6 +12,7 @@ from zombi_jax.inputs import NON_NEGATIVE, first_breach
 from zombi_jax.sequences import codons, proteins
 from zombi_jax.sequences.parameters import Parameter, chances, number, vector
 from zombi_jax.sequences.substitution import SubstitutionModel
+from zombi_jax.traced import is_traced
 
 DNA = tuple("ACGT")
 _PAIRS = ["".join(pair) for pair in combinations(DNA, 2)]
@@ -68,7 +69,8 @@ def checked_model(
         )
     model = SubstitutionModel(name, tuple(alphabet), build, given, {})
     # Only zeros, or numbers near the end of floating point, can leave nothing to scale.
-    if any(((each.values < 1e-100) | (each.values > 1e100)).any() for each in given.values()):
+    values = [each.values for each in given.values()]
+    if not is_traced(*values) and any(((x < 1e-100) | (x > 1e100)).any() for x in values):
         _check_rates(model)
     return model
 

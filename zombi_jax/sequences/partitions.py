@@ -9,6 +9,7 @@ from zombi_jax.along.exponential import leaps_of, series_of, steps_of
 from zombi_jax.inputs import COUNT, NON_NEGATIVE, Rule, checked, rows_of, show
 from zombi_jax.sequences.draws import Form, Laws, edges_of
 from zombi_jax.sequences.substitution import SubstitutionModel
+from zombi_jax.traced import namespace
 
 MAX_SITES = 5 * 10**8
 _LENGTH = Rule(f"a whole number from 0 to {MAX_SITES:,}", lambda x: COUNT.holds(x) & (x <= MAX_SITES))
@@ -34,7 +35,7 @@ class Stretch(NamedTuple):
 
     def laws(self, leaps: Sequence[Any]) -> Laws:
         """The tables, with these leaps."""
-        xp, form = (self.speeds + self.frequencies[:, :1] + self.weights).__array_namespace__(), self.form
+        xp, form = namespace(*self), self.form
         matrices = xp.stack(xp.broadcast_arrays(self.frequencies[:, None], self.steps, *leaps), axis=1)
         speeds, weights, _ = xp.broadcast_arrays(self.speeds, self.weights, self.frequencies[:, :1])
         states, classes = (

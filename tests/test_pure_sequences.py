@@ -1,0 +1,68 @@
+"""`pure.sequences` gives the alignment of the ordinary call."""
+
+import jax
+import numpy as np
+import pytest
+
+from zombi_jax import Status, pure, sequences, species
+from zombi_jax.pure import alignments
+from zombi_jax.rates import modifiers as mod
+
+COUNT = 12
+KEYS, X = pure.key(5, np.arange(COUNT)), np.linspace(0.2, 3, COUNT)
+TREES = species.simulate_species_tree(1.0, 0.5, total_time=2, replicates=COUNT, seed=1)
+
+
+@pytest.fixture(autouse=True)
+def x64():
+    with jax.enable_x64(True):
+        yield
+
+
+def keywords(x):
+    frequencies = dict(A=x / 10, C=0.4 - x / 10, G=0.2, T=0.4)
+    return dict(
+        model=sequences.hky85(x, frequencies).across_sites(x, x / 10),
+        length=1100,
+        substitution=x * mod.OnTime({0: 1, 1: x}) * mod.FromParent(x / 5),
+    )
+
+
+@pytest.mark.parametrize("lockstep", [False, True])
+def test_alignments_are_those_of_the_ordinary_call(lockstep, monkeypatch):
+    if lockstep:
+        monkeypatch.setattr(alignments, "by_platform", lambda _, abreast, tasks: abreast(tasks))
+        jax.clear_caches()
+    theirs, arrays = sequences.simulate_sequences(TREES, **keywords(X), seed=5), pure.tree_arrays(TREES)
+    most = int(theirs.n_sequences.max())
+    run = jax.jit(jax.vmap(lambda key, tree, x: pure.sequences(key, tree, **keywords(x), tips=most, depth=9)))
+    ours = run(KEYS, arrays, X)
+    assert not ours.status.any() and not theirs.n_sequences.all()
+    np.testing.assert_array_equal(ours.n_sequences, theirs.n_sequences)
+    np.testing.assert_array_equal(ours.states, theirs.tip_states)
+    bad = run(KEYS, arrays, np.resize([-1, np.nan, np.inf, 5], COUNT))
+    assert (bad.status == Status.BAD_MODEL).all() and (bad.states == -1).all()
+
+
+def test_partitions_limits_and_lowering_for_cuda():
+    tree = species.parse_trees("(a:0.1,b:0.5,c:1);", ragged="keep")
+
+    def keywords(x):
+        one_way = sequences.from_generator(
+            x[..., None, None] * np.array([[-2, 2], [1, -1]]), "01", normalise=False
+        )
+        return dict(partitions=[(one_way, 30), (sequences.reversible(np.ones((2, 2)), alphabet="01"), 7, x)])
+
+    run = jax.jit(jax.vmap(lambda key, x: pure.sequences(key, tree, **keywords(x), depth=2)))
+    ours, theirs = run(KEYS, X), sequences.simulate_sequences(tree, **keywords(X), seed=5)
+    np.testing.assert_array_equal(ours.status, (X >= 2) * Status.SIZE_LIMIT)
+    np.testing.assert_array_equal(ours.states[X < 2], theirs.tip_states[X < 2])
+    assert jax.export.export(run, platforms=["cuda"])(KEYS, X).platforms == ("cuda",)
+
+
+def test_traced_gamma_classes_are_those_of_scipy():
+    def rates(shape):
+        return sequences.jc69().across_sites(shape, rate_categories=100).classes(slice(None))[0]
+
+    shapes = np.logspace(-4, 6, 21)
+    np.testing.assert_allclose(jax.vmap(rates)(shapes)[:, 0], rates(shapes), rtol=1e-6, atol=1e-12)

@@ -1,0 +1,169 @@
+"""Sequences on a tree that may be traced."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from zombi_jax.along.factors import Factors
+from zombi_jax.along.walk import NO_LIMIT
+from zombi_jax.arrays import AlignmentArrays, TreeArrays
+from zombi_jax.engine.process import Change
+from zombi_jax.engine.random import Level, Stream, factors_level
+from zombi_jax.engine.xla import get, in_any_lane, put
+from zombi_jax.errors import Status
+from zombi_jax.execution import MAX_CAPACITY, whole_number
+from zombi_jax.pure.batches import batched, by_platform, in_turn
+from zombi_jax.pure.calls import ROW, address_of, checking, one_row, refuse_modifiers, stream_at
+from zombi_jax.pure.given import checked_tree, follows_split, status_on
+from zombi_jax.pure.loops import Program, run
+from zombi_jax.pure.walks import cut
+from zombi_jax.rates.epochs import merge_epochs
+from zombi_jax.rates.factors import Spreads, spreads_of
+from zombi_jax.rates.modifiers import ByLineage, FromParent, OnTime
+from zombi_jax.sequences import draws
+from zombi_jax.sequences.draws import BLOCK, MAX_DEPTH, Block, Form, Laws
+from zombi_jax.sequences.model import checked_clock
+from zombi_jax.sequences.partitions import Stretch, checked_partitions
+from zombi_jax.species.fates import EXTANT
+from zombi_jax.traced import refuse_traced
+
+
+@dataclass(frozen=True)
+class _Drawing(Program):
+    """Keeps the factor of each branch. The last entry takes what is not logged."""
+
+    def tables(self) -> Array:
+        return jnp.ones(self.capacity + 1)
+
+    def keep(self, params: Any, tables: Array, change: Change) -> Array:
+        return put(tables, jnp.where(change.logged, change.state.slot, self.capacity), change.record[0])
+
+
+def _exposures(tree: TreeArrays, epochs: Any, spreads: Spreads, address: Array, status: Array) -> Array:
+    """The integral of the modifiers along each branch."""
+    cuts, size = cut(tree, epochs, False), len(tree.parent)
+    pieces = jnp.where(jnp.arange(len(cuts.end)) < cuts.stop, cuts.factors[:, 0] * (cuts.end - cuts.start), 0)
+    exposures = pieces if epochs is None else jnp.zeros(size).at[cuts.pieces.node].add(pieces)
+    if not spreads.vary:
+        return exposures
+    params = cut(tree, None, False).params(follows_split(tree), (spreads,))
+    program = _Drawing(Factors(1), size, factors_level(Level.SEQUENCES))
+    return exposures * run(program, params, address, status, NO_LIMIT)[1][:-1]
+
+
+class _Task(NamedTuple):
+    """`tips` are the nodes whose sequences are wanted."""
+
+    status: Array
+    stream: Stream
+    parent: Array
+    n_nodes: Array
+    lengths: Array
+    tips: Array
+    laws: Laws
+
+
+def _alone(form: Form, partition: int, sites: int, task: _Task) -> Array:
+    """Tips x sites of one partition."""
+    count, width = jnp.where(task.status == 0, task.n_nodes, 0), min(sites, BLOCK)
+
+    def one_block(number: Array) -> Array:
+        stream = draws.block_stream(task.stream, 0, partition, number)
+        block = Block(stream, jnp.int32(0), jnp.minimum(sites - number * BLOCK, BLOCK))
+        classes = draws.draw_classes(form, task.laws, block)[1]
+
+        def visit(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            node, ends = carry
+            length = jnp.where(node < count, get(task.lengths, node), 0)
+            start = jnp.pad(get(ends, get(task.parent, node) + 1), (0, BLOCK - width))
+            end = draws.draw_end(form, task.laws, block, classes, node, length, start)
+            return node + 1, put(ends, node + 1, end[:width])
+
+        # Row 0 has the founder, which the root finds at its parent's number, plus 1.
+        ends = jnp.zeros((len(task.parent) + 1, width), form.dtype)
+        first = jnp.int32(0), put(ends, 0, draws.draw_founder(form, task.laws, block)[:width])
+        return lax.while_loop(lambda carry: in_any_lane(carry[0] < count), visit, first)[1][task.tips + 1]
+
+    blocks = lax.map(one_block, jnp.arange(-(-sites // BLOCK), dtype=jnp.int32))
+    return blocks.swapaxes(0, 1).reshape(len(task.tips), -1)[:, :sites]
+
+
+def _drive(form: Form, partition: int, sites: int, axes: Any, tasks: _Task) -> Array:
+    alone = partial(_alone, form, partition, sites)
+    return by_platform(partial(in_turn, alone, axes), jax.vmap(alone, (axes,)), tasks)
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2))
+def _evolve(
+    sites: tuple[int, ...],
+    room: int,
+    depth: int,
+    tree: TreeArrays,
+    stretches: list[Stretch],
+    clock: tuple[Any, ...],
+    address: Array,
+    status: Array,
+) -> AlignmentArrays:
+    tree, stretches, (scale, epochs, spreads) = lax.stop_gradient((tree, stretches, clock))
+    status, is_tip = status_on(tree, status), tree.fate == EXTANT
+    lengths = scale * _exposures(tree, epochs, spreads, address, status)
+    longest = lengths.max() * jnp.max(jnp.stack([each.speeds.max() for each in stretches]))
+    limit = jnp.where((longest >= 2.0**depth) | (is_tip.sum() > room), int(Status.SIZE_LIMIT), 0)
+    limit = jnp.where(jnp.isfinite(longest), limit, int(Status.RATE_OVERFLOW))
+    status = jnp.where(status == 0, limit, status).astype(jnp.int8)
+    tips, stream = jnp.int32(jnp.flatnonzero(is_tip, size=room)), stream_at(address, Level.SEQUENCES)
+    columns = [jnp.zeros((room, 0), stretches[0].form.dtype)]
+    for partition, (count, stretch) in enumerate(zip(sites, stretches, strict=True)):
+        task = _Task(
+            status, stream, tree.parent, tree.n_nodes, lengths, tips, stretch.laws(stretch.leaps(depth))
+        )
+        columns += [batched(partial(_drive, stretch.form, partition, count), task)] if count else []
+    filled = jnp.where(status == 0, is_tip.sum(dtype=jnp.int32), 0)
+    return AlignmentArrays(
+        jnp.where(jnp.arange(room)[:, None] < filled, jnp.hstack(columns), -1), filled, status
+    )
+
+
+def sequences(
+    key: Any,
+    tree: Any,
+    *,
+    tips: int | None = None,
+    model: Any = None,
+    length: int | None = None,
+    partitions: Any = None,
+    substitution: Any = 1.0,
+    divergence: Any = None,
+    depth: int = 16,
+) -> AlignmentArrays:
+    """An alignment on a species tree or a phylogram, as from `sequences.simulate_sequences`.
+
+    Args:
+        tips: The room for extant tips. By default, all that a binary tree of its capacity can have.
+        depth: The room for long branches: the fastest site may have `2**depth` substitutions on one.
+    """
+    depth = whole_number("depth", depth, 0, MAX_DEPTH)
+    with checking() as verdict:
+        tree, given = checked_tree(tree), checked_partitions(model, length, partitions)
+        if not given:
+            raise TypeError("a pure function makes no phylograms, so it needs a model")
+        rate, divergence = checked_clock(substitution, divergence)
+        refuse_modifiers("substitution", rate, [OnTime, FromParent, ByLineage])
+        numbers = rate.numbers("substitution") | ({} if divergence is None else {"divergence": divergence})
+        for each in given:
+            refuse_traced("length", each.sites)
+            numbers |= each.numbers()
+        if tips is None:
+            is_known = isinstance(tree.fate, np.ndarray)
+            tips = max(1, int(np.sum(tree.fate == EXTANT))) if is_known else (len(tree.fate) + 1) // 2
+        room, stretches = whole_number("tips", tips, 1, MAX_CAPACITY), [each.stretch(ROW) for each in given]
+        status = verdict(numbers, stretches)
+        epochs = one_row(merge_epochs([rate], (), ROW)) if rate.of_kind(OnTime) else None
+        scale = rate.base if divergence is None else divergence / jnp.asarray(tree.age)
+        clock, sites = (scale, epochs, one_row(spreads_of(rate, ROW))), tuple(int(x.sites) for x in given)
+        return _evolve(sites, room, depth, tree, stretches, clock, address_of(key), status)

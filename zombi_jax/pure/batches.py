@@ -1,0 +1,70 @@
+"""Turns the caller's `vmap` of a function into one call on a batch, however deeply it is nested.
+
+A task is a named tuple of arrays with a `status`. `axes` has 0 for a leaf with a row for each task of a
+batch, and None for a leaf that all share.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.custom_batching import custom_vmap
+
+from zombi_jax.engine.xla import embedded_kernel, get, promotion
+
+Drive = Callable[[Any, Any], Any]  # from the axes and the tasks of a batch to its results
+
+
+def in_turn(alone: Callable[[Any], Any], axes: Any, tasks: Any, one_kernel: bool = True) -> Any:
+    """The results of a batch, one task after another."""
+
+    def all_rows(tasks: Any) -> Any:
+        def one(row: Array) -> Any:
+            return alone(jax.tree.map(lambda x, axis: x if axis is None else get(x, row), tasks, axes))
+
+        return lax.map(one, jnp.arange(len(tasks.status), dtype=jnp.int32))
+
+    if not one_kernel:
+        return all_rows(tasks)
+    return lax.platform_dependent(tasks, cpu=partial(embedded_kernel, all_rows), default=all_rows)
+
+
+def by_platform(scalar: Callable[[Any], Any], lockstep: Callable[[Any], Any], tasks: Any) -> Any:
+    """The results from the loop that suits the device."""
+    if len(tasks.status) == 1:
+        return scalar(tasks)
+    return lax.platform_dependent(tasks, cpu=scalar, default=lockstep)
+
+
+def _batched(drive: Drive, axes: Any) -> Callable[[Any], Any]:
+    """The function that runs a batch. Under `vmap`, it runs a larger one."""
+    run = custom_vmap(partial(drive, axes))
+
+    @run.def_vmap
+    def nested(outer: int, is_mapped: list[Any], tasks: Any) -> tuple[Any, Any]:
+        inner = tasks.status.shape[-1]
+
+        def flat(leaf: Array, mapped: bool, axis: int | None) -> Array:
+            if not mapped and axis is None:
+                return leaf
+            leaf = leaf if mapped else leaf[None]
+            leaf = leaf[:, None] if axis is None else leaf
+            shape = leaf.shape[2:]
+            return jnp.broadcast_to(leaf, (outer, inner, *shape)).reshape(outer * inner, *shape)
+
+        joined = jax.tree.map(lambda mapped, axis: 0 if mapped else axis, is_mapped[0], axes)
+        with promotion():
+            results = _batched(drive, joined)(jax.tree.map(flat, tasks, is_mapped[0], axes))
+        results = jax.tree.map(lambda leaf: leaf.reshape(outer, inner, *leaf.shape[1:]), results)
+        return results, jax.tree.map(lambda _: True, results)
+
+    return run
+
+
+def batched(drive: Drive, task: Any) -> Any:
+    """The result of one task."""
+    axes = jax.tree.map(lambda _: None, task)._replace(status=0)
+    return jax.tree.map(lambda leaf: leaf[0], _batched(drive, axes)(task._replace(status=task.status[None])))
