@@ -174,6 +174,7 @@ TREE = species.parse_trees("((a_1:1,b:1):1,c:2);")
     "text",
     [
         "taxa,data\nc,2.5\na_1,0\nb,1\n",
+        "data,taxa\n2.5,c\n0,a_1\n1,b\n",
         "c\t2.5\na_1\t0\nb\t1\n",
         "\ufefftaxa;data\r\nc;2,5\r\na_1;0\r\nb;1\r\n;\r\n\r\n",
         '"","taxa","data"\n"1","c",2.5\n"2","a_1",0\n"3","b",1\n',

@@ -19,7 +19,7 @@ def is_missing(cell: object) -> bool:
 
 
 class TipTable:
-    """The tips' names are in the first column that has the most of them. The traits are to their right.
+    """The tips' names are in the column that has the most of them, and the traits in the others.
 
     Attributes:
         tips: The name in each row.
@@ -30,19 +30,21 @@ class TipTable:
         table = pa.concat_tables(text_rows(Path(path).expanduser(), row_names=True))
         table = table.select([index for index, cells in enumerate(table.columns) if any(cells.to_pylist())])
         cells = [column.to_pylist() for column in table.columns]
-        # R and pandas put a column of row numbers first.
-        place = int(np.argmax([sum(cell in known for cell in set(column)) for column in cells[:-1] or cells]))
-        if place + 1 == len(cells):
-            raise ValueError("it needs a column of tip names, and then a column of values")
-        # A header is told by its words. A first row whose value recurs or has a decimal mark is a stray tip.
-        first, *others = cells[place + 1]
+        # R and pandas put row numbers first, under no name. They may look like the names of numbered tips.
+        matches = [(sum(cell in known for cell in set(column)), bool(column[0])) for column in cells]
+        place = matches.index(max(matches)) if max(matches)[0] else 0
+        traits = [
+            index for index, column in enumerate(cells) if index > place or (index < place and column[0])
+        ]
+        if not traits:
+            raise ValueError("it needs a column of tip names and a column of values")
+        # A first row whose value recurs, or has a decimal mark, is no header but a stray tip.
+        first, *others = cells[traits[0]]
         is_value = first in others or re.fullmatch(r"[-+]?\d*[.,]\d+", first)
         has_header = cells[place][0] not in known and not (is_value and cells[place][0])
         self.tips: list[str] = cells[place][has_header:]
-        self.columns: list[str] = [
-            x[0] if has_header else str(i) for i, x in enumerate(cells[place + 1 :], 1)
-        ]
-        self._body = table.select(range(place + 1, len(cells)))[has_header:]
+        self.columns = [cells[index][0] if has_header else str(i) for i, index in enumerate(traits, 1)]
+        self._body = table.select(traits)[has_header:]
 
     def words(self, column: str) -> list[str]:
         """A trait's cells as text."""

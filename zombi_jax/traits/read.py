@@ -30,6 +30,8 @@ def _some(names: Iterable[str]) -> str:
 
 def _rows_of(tips: list[str], leaves: set[str], extra: str) -> list[int]:
     """The rows of the table that are of tips of the trees."""
+    if not tips:
+        raise ValueError("it has no rows")
     if twice := [name for name, count in Counter(tips).items() if count > 1 and name in leaves]:
         raise ValueError(f"it has more than one row for {_some(twice)}")
     others = [name for name in tips if name not in leaves]
@@ -37,7 +39,7 @@ def _rows_of(tips: list[str], leaves: set[str], extra: str) -> list[int]:
         respelled = any(name.replace(*swap) in leaves for name in others for swap in (" _", "_ "))
         hint = "blanks and underscores must match" if respelled else "extra='ignore' skips such rows"
         hint = f"the tips are {_some(sorted(leaves))}" if len(others) == len(tips) and not respelled else hint
-        raise ValueError(f"the tree has no tips called {_some(others) or 'as in it'}; {hint}")
+        raise ValueError(f"the tree has no tips called {_some(others)}; {hint}")
     return [row for row, name in enumerate(tips) if name in leaves]
 
 
