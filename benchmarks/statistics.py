@@ -19,7 +19,7 @@ from zombi_jax.stats.traits import CONTINUOUS, DISCRETE
 from zombi_jax.stats.trees import SCALARS
 
 TREES = 30_000
-BATCH = 20_000
+BATCH = 10_000
 
 
 def _time(call: Callable[[], Any]) -> float:
