@@ -4,7 +4,18 @@ import argparse
 import platform
 from importlib.metadata import version
 
-from benchmarks import files, genome_statistics, genomes, processes, pure, start, statistics, traits, trees
+from benchmarks import (
+    files,
+    genome_statistics,
+    genomes,
+    processes,
+    pure,
+    sequences,
+    start,
+    statistics,
+    traits,
+    trees,
+)
 
 GROUPS = {
     group.__name__: group
@@ -14,6 +25,7 @@ GROUPS = {
         traits.traits,
         genomes.genomes,
         genomes.agreement,
+        sequences.sequences,
         genome_statistics.genome_statistics,
         processes.processes,
         processes.checks,

@@ -147,7 +147,7 @@ def test_fasta_phylip_and_trees_have_the_same_safe_names(tmp_path):
     run.export(tmp_path)
     assert (tmp_path / "alignments/fam0.fasta").read_text() == run[0].fasta()
     assert (tmp_path / "sequences_founding.fasta").read_text() == f">fam0\n{run[0].founder()}\n"
-    assert species.read_trees(tmp_path / "phylograms/phylogram_fam0_extant.nwk")[0].tip_names == names
+    assert species.read_trees(tmp_path / "phylogram_extant.nwk")[0].tip_names == names
     run.export(tmp_path, format="phylip", overwrite=True)
     assert [path.read_text() for path in (tmp_path / "alignments").iterdir()] == [run[0].phylip()]
 

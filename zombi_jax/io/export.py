@@ -125,6 +125,18 @@ def _exported(directory: Path, names: Collection[str]) -> list[Path]:
     return [path for folder in (directory, *numbered) for name in names for path in _named(folder / name)]
 
 
+def _moves(stage: Path, target: Path) -> Iterator[tuple[Path, Path]]:
+    """The renamings that bring what is staged to its place. A folder that is new there moves whole."""
+    for path in stage.iterdir():
+        final = target / path.name
+        if not final.exists() or not (path.is_dir() or final.is_dir()):
+            yield path, final
+        elif path.is_dir() and final.is_dir():
+            yield from _moves(path, final)
+        else:
+            raise FileExistsError(f"{final} is in the way of the export; move it, or choose another folder")
+
+
 def _check_file_count(replicates: np.ndarray, files: np.ndarray, ids: range | None) -> None:
     rows = np.argsort(replicates)
     rows = rows if ids is None else rows[is_among(replicates[rows], ids)]
@@ -200,12 +212,10 @@ def export_text(
                 _write(stage, piece, texts, folders, numbered)
                 progress.advance(len(piece))
             earlier = earlier_files()
-            finals = {path: target / path.relative_to(stage) for path in _exported(stage, names)}
-            for folder in {final.parent for final in finals.values()}:
-                made += make_folders(folder)
+            moves = list(_moves(stage, target))
             for path in earlier:
                 path.unlink()
-            for path, final in finals.items():
+            for path, final in moves:
                 path.replace(final)
             emptied = {path.parent.relative_to(target) for path in earlier}
             inner = {target / folder for path in emptied for folder in (path, *path.parents)} - {target}

@@ -20,10 +20,19 @@ _SUFFIXES = {"fasta": "fasta", "phylip": "phy"}
 _FOLDERS = {TIPS: "alignments", ANCESTORS: "ancestral"}
 _KINDS = {False: "complete", True: "extant"}
 SUMMARY, FOUNDING, CLASSES = "sequence_summary.tsv", "sequences_founding.fasta", "site_classes.tsv"
-PHYLOGRAMS = {extant: f"phylograms/phylogram_fam{{}}_{kind}.nwk" for extant, kind in _KINDS.items()}
-CLOCKS = {extant: f"clock_species_tree_{kind}.nwk" for extant, kind in _KINDS.items()}
+_OF_FAMILY, _OF_CLOCK, _OF_SPECIES = _TREES = (
+    "phylograms/phylogram_fam{}_KIND.nwk",
+    "clock_species_tree_KIND.nwk",
+    "phylogram_KIND.nwk",
+)
 _ALIGNMENTS = [f"{folder}/fam{{}}.{suffix}" for folder in _FOLDERS.values() for suffix in _SUFFIXES.values()]
-FILES = (SUMMARY, FOUNDING, CLASSES, *PHYLOGRAMS.values(), *CLOCKS.values(), *_ALIGNMENTS)
+FILES = (
+    SUMMARY,
+    FOUNDING,
+    CLASSES,
+    *_ALIGNMENTS,
+    *(x.replace("KIND", y) for x in _TREES for y in _KINDS.values()),
+)
 
 
 def _files_of(sequences: "Sequences", format: str, part: Part, numbered: bool) -> dict[str, Text | Files]:
@@ -40,11 +49,12 @@ def _files_of(sequences: "Sequences", format: str, part: Part, numbered: bool) -
         )
 
     files: dict[str, Text | Files] = {SUMMARY: summary_text(part)}
-    for extant in _KINDS:
-        files[PHYLOGRAMS[extant]] = by_family(
-            text.glue(texts.newicks(extant), "\n"), sizes[TIPS] if extant else nodes
-        )
-        files[CLOCKS[extant]] = Text("", text.glue(texts.clock_trees(extant), "\n"))
+    for extant, kind in _KINDS.items():
+        name = (_OF_CLOCK if sequences.on_gene_trees else _OF_SPECIES).replace("KIND", kind)
+        files[name] = Text("", text.glue(texts.clock_trees(extant), "\n"))
+        if sequences.on_gene_trees:
+            newicks = text.glue(texts.newicks(extant), "\n")
+            files[_OF_FAMILY.replace("KIND", kind)] = by_family(newicks, sizes[TIPS] if extant else nodes)
     for name in _FOLDERS.keys() & part.tables.keys():
         path = f"{_FOLDERS[name]}/fam{{}}.{_SUFFIXES[format]}"
         files[path] = by_family(texts.alignments(name, format), sizes[name])
@@ -73,7 +83,9 @@ def export_sequences(
     """The work of `Sequences.export`."""
     if format not in _SUFFIXES:
         raise ValueError(f"format must be 'fasta' or 'phylip', not {format!r}")
-    kinds = len(_KINDS) + bool(sequences.layout["sites"]) * (1 + sequences.layout["ancestral"])
+    kinds = len(_KINDS) * sequences.on_gene_trees + bool(sequences.layout["sites"]) * (
+        1 + sequences.layout["ancestral"]
+    )
     files = kinds * sequences.n_families.clip(0) + 2 * sequences.layout["ancestral"]
     make = partial(_files_of, sequences, format)
     return export_text(sequences, FILES, make, directory, replicates, folders, overwrite, files)
