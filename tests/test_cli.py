@@ -11,29 +11,11 @@ from along import assert_same_traits
 from checks import assert_same_trees
 
 import zombi_jax
-from zombi_jax.cli.app import main
 from zombi_jax.joint import simulate_joint
 from zombi_jax.rates import modifiers as mod
 from zombi_jax.rates import scope
 from zombi_jax.species import simulate_species_tree
 from zombi_jax.traits import discrete, simulate_continuous, simulate_discrete
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    """Runs a command in a fresh folder, and gives whether it succeeded and all that it said."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(signal, "signal", lambda *_: None)
-    monkeypatch.setattr(sys, "unraisablehook", sys.unraisablehook)
-
-    def run(words, *more):
-        monkeypatch.setattr(sys, "argv", ["zombi-jax", *words.split(), *more])
-        with pytest.raises(SystemExit) as ending:
-            main()
-        code = ending.value.code
-        return not code, "".join(capsys.readouterr()) + (code if isinstance(code, str) else "")
-
-    return run
 
 
 def test_flags_give_the_replicates_of_the_python_call(run):

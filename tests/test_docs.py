@@ -30,7 +30,7 @@ def output_of(command):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_page(page):
+def test_a_page(page, run):
     text, names = page.read_text(encoding="utf-8"), {}
     for language, block in re.findall(r"^```(\w+)\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
         if language == "pycon":
@@ -39,8 +39,8 @@ def test_a_page(page):
             names = test.globs
         elif language == "console":
             command, _, expected = block.partition("\n")
-            said = output_of(command)
-            assert doctest.OutputChecker().check_output(expected, said, FLAGS), said
+            done, said = run("", *shlex.split(command.partition("zombi-jax ")[2]))
+            assert done and doctest.OutputChecker().check_output(expected, said, FLAGS), said
     for link in re.findall(r"\]\((?!https:)([^)#]+)", text):
         assert (page.parent / link).exists(), link
 

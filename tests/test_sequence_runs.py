@@ -1,8 +1,5 @@
 """Runs of sequences: addresses, results, files, bad input and the command."""
 
-import subprocess
-import sys
-
 import matplotlib
 import numpy as np
 import pytest
@@ -275,11 +272,9 @@ def test_shares_keep_tiny_chances_and_never_pick_an_impossible_state():
     )
 
 
-def test_the_command_gives_the_replicates_of_python(tmp_path):
+def test_the_command_gives_the_replicates_of_python(run, tmp_path):
     def command(*words):
-        return subprocess.run(
-            [sys.executable, "-m", "zombi_jax", "sequences", tmp_path, *words], capture_output=True, text=True
-        )
+        return run("sequences . --quiet", *map(str, words))[1]
 
     (tmp_path / "tree.nwk").write_text(text := "[&U] (a:0.1,b:0.25,(c:0.3,d:1e-9)95:0.2);")
     flags = [
@@ -299,10 +294,10 @@ def test_the_command_gives_the_replicates_of_python(tmp_path):
         "--seed",
         "4",
     ]
-    assert not command("--tree", tmp_path / "tree.nwk", *flags).stderr
+    assert not command("--tree", tmp_path / "tree.nwk", *flags)
     expected = call(parse_trees(text, ragged="keep"), model=GAMMA, length=50, seed=4)
     assert content(zombi_jax.load(tmp_path / "sequences")) == content(expected)
-    assert command("--model", "lg", "--kappa", "2").stderr == "Error: the model lg does not take --kappa\n"
+    assert command("--model", "lg", "--kappa", "2") == "Error: the model lg does not take --kappa"
 
     habitat = traits.simulate_discrete(
         NAMED, states=["dry", "wet"], switch=1, seed=1, out=tmp_path / "traits"
@@ -310,7 +305,7 @@ def test_the_command_gives_the_replicates_of_python(tmp_path):
     genes = genomes.simulate_genomes_family(NAMED, initial_families=3, seed=1, out=tmp_path / "genomes")
     partitions = f"[({GAMMA!r}, 20), (jc69(), 10, 2)]"
     flags = "--partitions", partitions, "--substitution", "0.1 * DrivenBy('trait', {'wet': 3})"
-    assert not command(*flags, "--seed", "4", "--force").stderr
+    assert not command(*flags, "--seed", "4", "--force")
     clock = 0.1 * mod.DrivenBy(habitat, {"wet": 3})
     expected = simulate_sequences(
         genes, partitions=[(GAMMA, 20), (jc69(), 10, 2)], substitution=clock, seed=4

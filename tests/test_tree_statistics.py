@@ -105,7 +105,7 @@ def test_leading_axes_inside_a_scan():
     with jax.enable_x64(True):
         ours = jax.lax.map(lambda batch: stats.summarize(batch, "sackin"), arrays)["sackin"]
     np.testing.assert_array_equal(np.asarray(ours).ravel(), stats.summarize(trees, "sackin")["sackin"])
-    with pytest.raises(ValueError, match="need float64"):
+    with pytest.raises(ValueError, match="jax_enable_x64"):
         stats.summarize(arrays, "sackin")
 
 

@@ -75,6 +75,16 @@ def fits_one_kernel(program: str) -> bool:
     )
 
 
+def require_x64() -> None:
+    """Raise unless JAX computes in 64 bits."""
+    if not jax.enable_x64.value:
+        raise ValueError(
+            "results in fixed shapes need 64-bit numbers, and JAX has them off. Call "
+            "jax.config.update('jax_enable_x64', True) at the start of the program, set JAX_ENABLE_X64=1, "
+            "or put the outermost call of jit inside `with jax.enable_x64(True):`"
+        )
+
+
 @contextmanager
 def promotion() -> Iterator[None]:
     """The rules for mixing types and ranks that the engine is written for."""

@@ -11,22 +11,12 @@ import numpy as np
 from jax import Array
 
 from zombi_jax.engine.random import Stream, open_streams
-from zombi_jax.engine.xla import promotion
+from zombi_jax.engine.xla import promotion, require_x64
 from zombi_jax.errors import Status
 from zombi_jax.inputs import MAX_REPLICATE_ID
 from zombi_jax.traced import deferred_checks, is_traced, namespace
 
 ROW = slice(0, 1)  # the rows of a model that has one replicate
-
-
-def require_x64() -> None:
-    """Raise unless JAX computes in 64 bits."""
-    if not jax.enable_x64.value:
-        raise ValueError(
-            "zombi_jax.pure needs 64-bit numbers, and JAX has them off. Call "
-            "jax.config.update('jax_enable_x64', True) at the start of the program, set JAX_ENABLE_X64=1, "
-            "or put the outermost call of jit inside `with jax.enable_x64(True):`"
-        )
 
 
 def _words(name: str, value: Any, highest: int) -> list[Any]:

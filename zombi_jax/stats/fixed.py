@@ -11,7 +11,7 @@ from jax import Array
 from jax.custom_batching import custom_vmap
 
 from zombi_jax.arrays import TraitArrays, TreeArrays
-from zombi_jax.engine.xla import numerics
+from zombi_jax.engine.xla import numerics, require_x64
 from zombi_jax.stats.chunks import Kernel, on_ensemble
 from zombi_jax.stats.forest import Forest
 
@@ -20,11 +20,7 @@ FIXED = TreeArrays, TraitArrays
 
 def tree_and_status(data: TreeArrays | TraitArrays) -> tuple[TreeArrays, Any]:
     """The trees, and the status that they have together with their trait."""
-    if not jax.enable_x64.value:
-        raise ValueError(
-            "results in fixed shapes need float64: call jax.config.update('jax_enable_x64', True) first, "
-            "or put `with jax.enable_x64(True):` around the outermost jit"
-        )
+    require_x64()
     if isinstance(data, TreeArrays):
         return data, data.status
     return data.tree, jnp.where(data.tree.status != 0, data.tree.status, data.status)

@@ -11,7 +11,7 @@ from jax import Array
 
 from zombi_jax.arrays import CountArrays
 from zombi_jax.engine.plan import host_memory
-from zombi_jax.engine.xla import numerics
+from zombi_jax.engine.xla import numerics, require_x64
 from zombi_jax.errors import LimitError
 from zombi_jax.execution import whole_number
 from zombi_jax.genomes.forest import Hosts, hosts_of
@@ -162,8 +162,7 @@ def summarize(
     if isinstance(data, CountArrays):
         if ordered:
             raise ValueError(f"{ordered[0]} needs gene orders, which CountArrays do not have")
-        if not jax.enable_x64.value:
-            raise ValueError("CountArrays need float64: put jax.enable_x64(True) around the outermost jit")
+        require_x64()
         with numerics(None):
             return _of_many(wanted, filters, edges, *(_on_tree(data, tree) if kin else (data, None)), None)
     if tree is not None:
