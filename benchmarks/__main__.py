@@ -4,7 +4,18 @@ import argparse
 import platform
 from importlib.metadata import version
 
-from benchmarks import files, genome_statistics, genomes, processes, pure, start, statistics, traits, trees
+from benchmarks import (
+    files,
+    genome_statistics,
+    genomes,
+    processes,
+    pure,
+    sequence_statistics,
+    start,
+    statistics,
+    traits,
+    trees,
+)
 
 GROUPS = {
     group.__name__: group
@@ -15,6 +26,7 @@ GROUPS = {
         genomes.genomes,
         genomes.agreement,
         genome_statistics.genome_statistics,
+        sequence_statistics.sequence_statistics,
         processes.processes,
         processes.checks,
         pure.pure_functions,

@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Mapping
+from itertools import product
 from typing import Any, NamedTuple
 
 import jax
@@ -21,10 +22,15 @@ _AXES = {
     "frequency_spectrum": ("n_tips",),
     "family_sizes": ("copies",),
     "state_frequencies": ("state",),
+    "composition": ("state",),
+    "folded_spectrum": ("n_rarer",),
+    "pattern_counts": ("pattern",),
+    "p_distances": PAIR,
+    "jc_distances": PAIR,
 } | dict.fromkeys(
     ("tip_mean", "tip_variance", "tip_skewness", "tip_kurtosis", "contrast_variance"), ("trait",)
 )
-_FROM_ONE = ("frequency_spectrum", "family_sizes")
+_FROM_ONE = ("frequency_spectrum", "family_sizes", "folded_spectrum")
 
 
 class Matrix(NamedTuple):
@@ -32,6 +38,11 @@ class Matrix(NamedTuple):
 
     values: Any
     columns: list[str]
+
+
+def _patterns(alphabet: list[str], count: int) -> list[str]:
+    tips = round(np.log(count) / np.log(len(alphabet)))
+    return ["".join(letters) for letters in product(alphabet, repeat=tips)]
 
 
 def _described(summary: Any, source: Any) -> tuple[dict[str, Any], np.ndarray, Contents]:
@@ -51,11 +62,14 @@ def _described(summary: Any, source: Any) -> tuple[dict[str, Any], np.ndarray, C
         ids, labels = source.replicate_ids, dict(source._contents().labels)
     elif hasattr(source, "tip_names"):
         labels = {"tip": lambda: source.tip_names}
+        labels |= {"state": lambda: source.alphabet} if hasattr(source, "alphabet") else {}
     elif source is not None:
         raise TypeError(f"source must be what was summarized, or its tree, not {source!r:.80}")
     pairs = {name: PAIR if x.ndim == 3 else ("time_bin",) for name, x in arrays.items() if name in _OF_PAIRS}
     for name in set(_FROM_ONE).intersection(arrays):
         labels[_AXES[name][0]] = lambda name=name: np.arange(arrays[name].shape[-1]) + 1
+    if "pattern_counts" in arrays and "state" in labels:
+        labels["pattern"] = lambda: _patterns(labels["state"](), arrays["pattern_counts"].shape[-1])
     return arrays, ids, Contents(axes=_AXES | pairs, labels=labels)
 
 

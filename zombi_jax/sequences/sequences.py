@@ -1,14 +1,16 @@
 """An ensemble of sequences."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from operator import itemgetter
 from os import PathLike
+from typing import ClassVar
 
 import numpy as np
 
 from zombi_jax.along.ensemble import OnTrees
 from zombi_jax.genomes.genomes import checked_family
 from zombi_jax.ragged import Table, offsets_of
+from zombi_jax.results.contents import Contents
 from zombi_jax.results.ensemble import TEXT_ENTRIES
 from zombi_jax.results.part import Part
 from zombi_jax.results.summary import Reader, describe
@@ -24,6 +26,7 @@ class Sequences(OnTrees[Alignments]):
     """
 
     level = "sequences"
+    _holders: ClassVar = {"[0]": Alignments}
 
     def _one(self, part: Part) -> Alignments:
         return Alignments(part, self)
@@ -126,6 +129,25 @@ class Sequences(OnTrees[Alignments]):
         from zombi_jax.sequences.export import export_sequences
 
         return export_sequences(self, directory, replicates, folders, overwrite, format)
+
+    def _tip_table(self, part: Part) -> Table:
+        from zombi_jax.sequences.texts import Texts
+
+        texts = Texts(self, part)
+        entries, states = texts.rows(TIPS)
+        columns = {"family": part.tables[COPIES]["family"][entries]} if self.on_gene_trees else {}
+        columns |= {"tip": texts.labels.take(entries), "sequence": texts.letters(states)}
+        return Table(part.tables[TIPS].offsets, columns)
+
+    def _contents(self) -> Contents:
+        padded = ["tip_states", *["tip_families", "tip_species"] * self.on_gene_trees]
+        return Contents(
+            arrays={name: partial(getattr, self, name) for name in padded if self.layout["sites"]},
+            axes=dict.fromkeys(padded, ("sequence" if self.on_gene_trees else "tip", "site")),
+            labels={"state": lambda: self.alphabet}
+            | ({} if self.on_gene_trees else {"tip": self._tip_names}),
+            tables={"tips": self._tip_table},
+        )
 
     def __repr__(self) -> str:
         names = ["families"] * self.on_gene_trees + ["sequences", "sites"]

@@ -30,7 +30,7 @@ class Batch(NamedTuple):
     orders: Orders | None
 
 
-def _room(sizes: np.ndarray | int, steps: int = 1) -> np.ndarray:
+def room_for(sizes: np.ndarray | int, steps: int = 1) -> np.ndarray:
     """Sizes rounded up to one of `steps` values in each doubling, and to at least 8."""
     sizes = np.maximum(sizes, 8)
     unit = 2 ** np.log2(sizes).astype(np.int64) // steps
@@ -53,10 +53,10 @@ def _orders(chromosomes: Table, genome: np.ndarray, circular: np.ndarray, rows: 
     firsts = np.searchsorted(genome, np.arange(rows * width + 1))
     starts, number = chromosomes.offsets[firsts], np.arange(len(genome)) - firsts[genome]
     sizes = np.diff(starts)
-    has_gene = np.arange(int(_room(sizes.max()))) < sizes[:, None]
+    has_gene = np.arange(int(room_for(sizes.max()))) < sizes[:, None]
     gene, chromosome = np.full(has_gene.shape, -1, np.int32), np.zeros(has_gene.shape, np.int32)
     gene[has_gene], chromosome[has_gene] = chromosomes["gene"], chromosomes.spread(number.astype(np.int32))
-    ring_end = np.full((rows * width, int(_room(np.diff(firsts).max()))), -1, np.int32)
+    ring_end = np.full((rows * width, int(room_for(np.diff(firsts).max()))), -1, np.int32)
     ring_end[genome, number] = np.where(circular, chromosomes.offsets[1:] - starts[genome] - 1, -1)
     return Orders(*(x.reshape(rows, width, -1).swapaxes(1, 2) for x in (gene, chromosome, ring_end)))
 
@@ -100,13 +100,13 @@ def _batch(genomes: Genomes, part: Part, shape: tuple[int, ...], kin: bool, orde
 
 def simulated_batches(genomes: Genomes, kin: bool, orders: bool, pairs: bool) -> Iterator[Batch]:
     """The complete rows, each among others of about its size. `pairs` allows for pairs of tips."""
-    widest, start = _room(genomes.n_extant.max(initial=0), 4), 0
+    widest, start = room_for(genomes.n_extant.max(initial=0), 4), 0
     for part in genomes.pieces(_PIECE_ENTRIES):
         complete, lengths = part.columns["status"] == 0, part.columns["families"]
         if orders:
             # A few families may have very many copies, and the other rows must not be padded to those.
             lengths = np.maximum(lengths, _longest_genomes(part))
-        sizes = _room(lengths) << 32 | _room(part.columns["n_extant"]).clip(max=widest)
+        sizes = room_for(lengths) << 32 | room_for(part.columns["n_extant"]).clip(max=widest)
         for size in np.unique(sizes[complete]).tolist():
             (families, width), group = divmod(size, 2**32), np.flatnonzero(complete & (sizes == size))
             cells = (families + pairs * width) * width * (width if orders else 1)
@@ -119,8 +119,10 @@ def simulated_batches(genomes: Genomes, kin: bool, orders: bool, pairs: bool) ->
 def observed_batch(data: ObservedGenomes, hosts: Hosts | None, orders: bool) -> Batch:
     """Real data as a batch of one. Every family counts as a founder."""
     families, tips = np.array([data.profiles.shape]).T
-    width = int(_room(tips[0], 4))
-    arrays = _count_arrays(data.profiles[None], (1, int(_room(families[0])), width), families, families, tips)
+    width = int(room_for(tips[0], 4))
+    arrays = _count_arrays(
+        data.profiles[None], (1, int(room_for(families[0])), width), families, families, tips
+    )
     if orders and data.orders is None:
         raise ValueError("a count table has no gene orders; give them to genomes.from_orders")
     padded = _orders(*data.orders, 1, width) if orders and data.orders else None

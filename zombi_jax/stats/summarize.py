@@ -24,6 +24,7 @@ _MODULES = {
     "CountArrays": ("genomes",),
     "Sequences": ("sequences",),
     "Alignments": ("sequences",),
+    "ObservedAlignment": ("sequences",),
     "AlignmentArrays": ("sequences",),
 }
 

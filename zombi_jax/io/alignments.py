@@ -1,0 +1,148 @@
+"""The names and the letters in FASTA, PHYLIP and NEXUS text.
+
+DendroPy's readers are not used: they make an object for each cell, and must be told the kind of PHYLIP.
+"""
+
+import re
+from collections.abc import Iterator
+from itertools import groupby
+from operator import itemgetter
+
+from zombi_jax.io.tokens import END, Tokens
+
+Records = list[tuple[str, str]]
+_STRICT_WIDTH = 10
+_UNREAD = {"TRANSPOSE", "NOLABELS", "TOKENS", "EQUATE"}
+
+
+def _letters(text: str) -> str:
+    return "".join(text.split())
+
+
+def _fasta(lines: list[str]) -> Records:
+    records: list[tuple[str, list[str]]] = []
+    for line in map(str.strip, lines):
+        if line.startswith(">"):
+            records.append((line[1:].strip(), []))
+        else:
+            records[-1][1].append(_letters(line))
+    return [(name, "".join(pieces)) for name, pieces in records]
+
+
+def _sequential(named: Records, whole: list[str], sites: int) -> Records:
+    """Each line is given twice: cut into a name and letters, and as letters alone."""
+    records: list[tuple[str, list[str]]] = []
+    lacking = 0
+    for (name, first), letters in zip(named, whole, strict=True):
+        if lacking > 0:
+            records[-1][1].append(letters)
+            lacking -= len(letters)
+        else:
+            records.append((name, [first]))
+            lacking = sites - len(first)
+    return [(name, "".join(pieces)) for name, pieces in records]
+
+
+def _by_name(named: Records) -> Records:
+    """Interleaved, with the names in every block."""
+    pieces: dict[str, list[str]] = {}
+    for name, letters in named:
+        pieces.setdefault(name, []).append(letters)
+    return [(name, "".join(own)) for name, own in pieces.items()]
+
+
+def _phylip_readings(lines: list[str], count: int, sites: int) -> Iterator[Records]:
+    whole = [_letters(line) for line in lines]
+    relaxed = [(name, "".join(rest)) for name, *rest in map(str.split, lines)]
+    strict = [(line[:_STRICT_WIDTH].strip(), _letters(line[_STRICT_WIDTH:])) for line in lines]
+    for named in relaxed, strict:
+        yield _sequential(named, whole, sites)
+        yield [(x, own + "".join(whole[count + at :: count])) for at, (x, own) in enumerate(named[:count])]
+        yield _by_name(named)
+
+
+def _misfit(records: Records, count: int | None, sites: int) -> str:
+    if odd := next((each for each in records if len(each[1]) != sites), None):
+        return f"{odd[0]!r:.60} has {len(odd[1]):,} letters, and not {sites:,}"
+    return "" if count in (None, len(records)) else f"it has {len(records):,} sequences, and not {count:,}"
+
+
+def _matched(records: Records, mark: str) -> Records:
+    """With the mark that means "as in the first sequence" replaced."""
+    return [(name, re.sub(re.escape(mark), lambda at: records[0][1][at.start()], x)) for name, x in records]
+
+
+def _phylip(lines: list[str], count: int, sites: int) -> Records:
+    readings = list(_phylip_readings(lines, count, sites))
+    fitting = [each for each in readings if not _misfit(each, count, sites)]
+    if not fitting:
+        nearest = max(readings, key=lambda each: sum(len(letters) == sites for _, letters in each))
+        raise ValueError(f"it does not fit its first line: {_misfit(nearest, count, sites)}")
+    if any(each != fitting[0] for each in fitting):
+        raise ValueError("it reads both as sequential and as interleaved PHYLIP; save it as FASTA")
+    return _matched(fitting[0], ".")
+
+
+def _commands(text: str) -> Iterator[list[tuple[int, str]]]:
+    """The words of each command of a NEXUS file, with the numbers of their lines."""
+    tokens = Tokens(text)
+    tokens.add_mark("=")
+    while tokens.kind != END:
+        words = []
+        while tokens.kind != ";":
+            words.append((tokens.line, tokens.advance()))
+        tokens.advance()
+        yield words
+
+
+def _nexus(text: str) -> Records:
+    settings: dict[str, str] = {}
+    matrices = []
+    for command in filter(None, _commands(text)):
+        if command[0][1].upper() == "MATRIX":
+            matrices.append((dict(settings), command[1:]))
+        elif command[0][1].upper() in ("DIMENSIONS", "FORMAT"):
+            words = [word for _, word in command] + ["", ""]
+            settings |= {x.upper(): words[at + 2] * (words[at + 1] == "=") for at, x in enumerate(words[:-2])}
+    if len(matrices) != 1:
+        raise ValueError(f"it has {len(matrices)} MATRIX commands, and not one")
+    return _matrix(*matrices[0])
+
+
+def _matrix(settings: dict[str, str], words: list[tuple[int, str]]) -> Records:
+    if unread := sorted(_UNREAD.intersection(settings)):
+        raise ValueError(f"its FORMAT has {unread[0]}, which is not supported; save it as FASTA")
+    if not settings.get("NCHAR", "").isdecimal():
+        raise ValueError("its DIMENSIONS do not give NCHAR, the number of sites")
+    sites, count = int(settings["NCHAR"]), int(x) if (x := settings.get("NTAX", "")).isdecimal() else None
+    gaps = str.maketrans({x: "?" for name in ("GAP", "MISSING") for x in settings.get(name, "")})
+
+    def letters(cells: list[str]) -> str:
+        return re.sub(r"\{[^{}]*\}|\([^()]*\)", "?", "".join(cells)).translate(gaps)
+
+    lines = [[word for _, word in line] for _, line in groupby(words, itemgetter(0))]
+    named = [(name, letters(rest)) for name, *rest in lines]
+    if settings.get("INTERLEAVE", "NO").upper() == "NO":
+        records = _sequential(named, list(map(letters, lines)), sites)
+    else:
+        records = _by_name(named)
+    if fault := _misfit(records, count, sites):
+        raise ValueError(f"it does not fit its DIMENSIONS: {fault}")
+    return _matched(records, settings["MATCHCHAR"]) if settings.get("MATCHCHAR") else records
+
+
+def records_of(text: str) -> Records:
+    """The name and the letters of each sequence, which are all equally long. A FASTA name is a whole line."""
+    if text.lstrip()[:6].upper() == "#NEXUS":
+        return _nexus(text)
+    lines = [line for line in text.split("\n") if line.strip() and not line.startswith(";")]
+    if not lines:
+        raise ValueError("it is empty")
+    if lines[0].lstrip().startswith(">"):
+        records = _fasta(lines)
+        if fault := _misfit(records, None, len(records[0][1])):
+            raise ValueError(f"it is not aligned: {fault} like the first")
+        return records
+    if sizes := re.fullmatch(r"\s*(\d+)\s+(\d+)[\sA-Za-z]*", lines[0]):
+        return _phylip(lines[1:], int(sizes[1]), int(sizes[2]))
+    raise ValueError(f"it is not FASTA, PHYLIP or NEXUS: it starts with {lines[0]!r:.60}")

@@ -1,0 +1,161 @@
+"""Statistics of alignments: the options, and the one compiled function behind every kind of data."""
+
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from zombi_jax.arrays import AlignmentArrays
+from zombi_jax.engine.plan import host_memory
+from zombi_jax.engine.xla import numerics
+from zombi_jax.errors import LimitError
+from zombi_jax.execution import whole_number
+from zombi_jax.ragged import Table
+from zombi_jax.sequences.custom import MAX_STATES
+from zombi_jax.sequences.observed import ObservedAlignment
+from zombi_jax.sequences.sequences import Sequences
+from zombi_jax.stats import sequences_sites
+from zombi_jax.stats.chunks import in_order
+from zombi_jax.stats.sequences_batches import Batch, batches_of, most_sequences, simulated_batches
+from zombi_jax.stats.sequences_sites import OF_PAIRS, OF_SITES
+
+NAMES = (*OF_SITES, "distinct_patterns", "pattern_counts", *OF_PAIRS)
+MAX_PATTERNS = 2**18
+_MOST = 2**31 - 1
+_PAIR_BYTES = 40  # while one replicate is worked on
+
+
+class _Wanted(NamedTuple):
+    """What shapes the program. `size` is that of the alphabet."""
+
+    names: tuple[str, ...]
+    size: int
+
+
+def _of_one(wanted: _Wanted, chosen: Any, arrays: AlignmentArrays) -> dict[str, Array]:
+    (names, size), (states, count, status) = wanted, arrays
+    values = sequences_sites.site_statistics(states, count, size)
+    if "distinct_patterns" in names:
+        values["distinct_patterns"] = sequences_sites.distinct_patterns(states, size)
+    if "pattern_counts" in names:
+        values["pattern_counts"] = sequences_sites.pattern_counts(states, count, size, chosen)
+    if any(name in OF_PAIRS for name in names):
+        values |= sequences_sites.pair_statistics(states, size)
+    # States in fixed shapes may lie outside the alphabet that the caller stated.
+    is_defined = (status == 0) & (count > 0) & (jnp.int64(states.max()) < size)
+    return {name: jnp.where(is_defined, jnp.float64(values[name]), jnp.nan) for name in names}
+
+
+@partial(jax.jit, static_argnums=0)
+def _of_many(wanted: _Wanted, chosen: Any, arrays: AlignmentArrays) -> Any:
+    function = partial(_of_one, wanted, chosen)
+    for _ in arrays.states.shape[:-2]:
+        function = jax.vmap(function)
+    return function(arrays)
+
+
+def _collected(batches: Iterable[Batch], rows: int, tips: int, wanted: _Wanted, chosen: Any) -> Any:
+    axes: dict[str, Any] = dict.fromkeys(OF_PAIRS, (tips, tips)) | {"folded_spectrum": (tips // 2,)}
+    axes |= {"composition": (wanted.size,), "pattern_counts": (wanted.size ** len(chosen),)}
+    shapes = {name: (rows, *axes.get(name, ())) for name in wanted.names}
+    size = 8 * sum(np.prod(shape, dtype=float) for shape in shapes.values())
+    size += _PAIR_BYTES * tips**2 * any(name in OF_PAIRS for name in shapes)
+    if size > host_memory() / 2:
+        raise LimitError(
+            f"these statistics of {rows:,} rows and {tips:,} sequences would take {size / 1e9:,.1f} GB; "
+            "leave out those of pairs and patterns, or take some rows at a time, as in result[:1000]"
+        )
+    results = {name: np.full(shape, np.nan) for name, shape in shapes.items()}
+
+    def work(batch: Batch) -> None:
+        with numerics(jax.local_devices(backend="cpu")[0]):
+            found = _of_many(wanted, chosen, batch.arrays())
+        for name, values in found.items():
+            within: Any = [slice(min(x)) for x in zip(values.shape[1:], shapes[name][1:], strict=True)]
+            results[name][batch.rows, *within] = np.asarray(values)[: len(batch.rows), *within]
+
+    for _ in in_order(work, batches):
+        pass
+    return results
+
+
+def _place(tip: Any, known: list[Any]) -> int:
+    if not isinstance(tip, str):
+        return whole_number("a place in pattern_tips", tip, 0, _MOST)
+    if tip not in known:
+        advice = f"they are {str(known)[1:-1]:.200}" if known else "these rows share no names, so give places"
+        raise ValueError(f"pattern_tips has {tip!r:.80}, which is none of the tips; {advice}")
+    return known.index(tip)
+
+
+def _chosen(data: Any, wanted: _Wanted, tips: Any) -> np.ndarray:
+    """The places of the `pattern_tips`."""
+    if "pattern_counts" not in wanted.names:
+        return np.zeros(0, np.int32)
+    if isinstance(tips, str) or not (isinstance(tips, Sequence) or np.ndim(tips) == 1) or not len(tips):
+        raise TypeError(f"pattern_counts needs pattern_tips=, a list of names or places, not {tips!r:.80}")
+    if wanted.size ** len(tips) > MAX_PATTERNS:
+        raise LimitError(
+            f"{len(tips):,} pattern_tips with {wanted.size} states have more than {MAX_PATTERNS:,} patterns"
+        )
+    names = getattr(data, "tip_names", [])
+    if any(isinstance(tip, str) for tip in tips) and not getattr(data, "on_gene_trees", True):
+        names = data._tip_names()
+    return np.array([_place(tip, list(names) if np.ndim(names) == 1 else []) for tip in tips], np.int32)
+
+
+def _family(sequences: Sequences, family: Any) -> int:
+    """Any id will do on gene trees, so that the statistics of a row do not depend on the other rows."""
+    if isinstance(family, str):
+        return sequences.family_id(family)
+    if family is None and sequences.on_gene_trees:
+        raise ValueError("on gene trees, give family=, the id or the name of the family to summarize")
+    return 0 if family is None else whole_number("family", family, 0, _MOST * sequences.on_gene_trees)
+
+
+def _on_arrays(data: AlignmentArrays, names: Sequence[str], states: Any, pattern_tips: Any) -> Any:
+    if not jax.enable_x64.value:
+        raise ValueError("AlignmentArrays need float64: put jax.enable_x64(True) around the outermost jit")
+    if states is None:
+        raise ValueError("AlignmentArrays need states=, the size of the alphabet")
+    wanted, cells = _Wanted(tuple(names), whole_number("states", states, 2, MAX_STATES)), jnp.asarray(data[0])
+    if cells.ndim < 2 or 0 in cells.shape[-2:] or not jnp.issubdtype(cells.dtype, jnp.signedinteger):
+        raise ValueError(f"an alignment is signed integers by tip and site, not {cells.dtype}{cells.shape}")
+    with numerics(None):
+        arrays = AlignmentArrays(cells, *(jnp.broadcast_to(x, cells.shape[:-2]) for x in data[1:]))
+        return _of_many(wanted, _chosen(data, wanted, pattern_tips), arrays)
+
+
+def summarize(
+    data: Any, names: Sequence[str], *, family: Any = None, pattern_tips: Any = None, states: Any = None
+) -> dict[str, Any]:
+    """The statistics with these names.
+
+    Args:
+        family: On gene trees, the id or the name of the family whose alignment is meant.
+        pattern_tips: The sequences whose patterns are counted, by name or by place in the alignment.
+        states: The size of the alphabet of `AlignmentArrays`. Other data know theirs.
+    """
+    if family is not None and isinstance(data, AlignmentArrays | ObservedAlignment):
+        raise ValueError("family= is for simulations on gene trees; these data are of one family")
+    if isinstance(data, AlignmentArrays):
+        return _on_arrays(data, names, states, pattern_tips)
+    if not isinstance(data, ObservedAlignment):
+        data = data.as_ensemble()
+        data.require_sites()
+    wanted = _Wanted(tuple(names), len(data.alphabet))
+    if states not in (None, wanted.size):
+        raise ValueError(f"states is {states!r:.80}, but the alphabet has {wanted.size} letters")
+    chosen = _chosen(data, wanted, pattern_tips)
+    extra = wanted.size ** len(chosen)
+    if isinstance(data, ObservedAlignment):
+        tips, sites = np.array([data.states.shape]).T
+        batches = batches_of(Table.of(tips, {"states": data.states}), sites, 0, tips[0], extra)
+        return _collected(batches, 1, int(tips[0]), wanted, chosen)
+    number = _family(data, family)
+    most = most_sequences(data, number)
+    return _collected(simulated_batches(data, number, most, extra), len(data), most, wanted, chosen)
