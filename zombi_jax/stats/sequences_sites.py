@@ -63,7 +63,7 @@ def site_statistics(states: Array, count: Array, size: int) -> dict[str, Array]:
     """Those that need only how often each state is at each site. There are `count` sequences."""
     planes = _planes(states, 0, size)
 
-    def with_state(before: tuple[Array, ...], state: Array) -> tuple[tuple[Array, ...], Any]:
+    def with_state(before: Any, state: Array) -> tuple[Any, Any]:
         (known, most, kinds, shared), own = before, _holders(planes, state)
         after = known + own, jnp.maximum(most, own), kinds + (own > 0), shared + (own > 1)
         return after, (own.sum(dtype=float), (jnp.float64(own) * known).sum())
