@@ -253,6 +253,24 @@ def test_limits_are_met_before_any_work(tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
+def test_a_rate_that_overflows_is_flagged_alone():
+    run = call(substitution=[1, 1e300, 2], ancestral=True, on_limit="flag", seed=1)
+    assert run.status.tolist() == [0, zombi_jax.Status.RATE_OVERFLOW, 0] and run[1:2].phylograms() == [""]
+    assert content(run[::2]) == content(call(substitution=[1, 2], replicates=range(0, 3, 2), seed=1))
+
+
+def test_genomes_are_never_paired_with_another_replicate_of_their_driver():
+    habitat = traits.simulate_discrete(NAMED, states=2, switch=1, replicates=6, seed=1)
+    genes = genomes.simulate_genomes_family(NAMED, loss=mod.DrivenBy(habitat, {0: 0.1}), initial_families=2)
+    for source, driver in (genes[3:5], habitat), (genes[3], habitat), (genes, habitat[:3]):
+        with pytest.raises(ValueError, match="different replicates"):
+            call(source, substitution=mod.DrivenBy(driver, {0: 2}))
+    whole, some = (
+        call(genes[x], substitution=mod.DrivenBy(habitat[x], {0: 2}), seed=1) for x in np.s_[:, 3:5]
+    )
+    assert content(some) == content(whole)[3:5]
+
+
 def test_validation_catches_a_clock_that_is_5_percent_fast(monkeypatch):
     def check():
         return validate.check_installation(4 * 10**6, cases="sequences", seed=1)
@@ -311,3 +329,6 @@ def test_the_command_gives_the_replicates_of_python(run, tmp_path):
         genes, partitions=[(GAMMA, 20), (jc69(), 10, 2)], substitution=clock, seed=4
     )
     assert content(zombi_jax.load(tmp_path / "sequences")) == content(expected)
+
+    assert run("species . --n-extant 3")[0]
+    assert "ran on other trees" in command("--force") and not command("--force", "--on", "genomes")

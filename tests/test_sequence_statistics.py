@@ -210,7 +210,7 @@ def test_bad_options_are_refused(made):
         with pytest.raises(error, match=cause):
             summarize(made, "pattern_counts", **options)
     arrays = AlignmentArrays(made.tip_states, 4, 0)
-    with pytest.raises(ValueError, match="float64"):
+    with pytest.raises(ValueError, match="jax_enable_x64"):
         summarize(arrays, "composition", states=4)
     with jax.enable_x64(True), pytest.raises(ValueError, match="need states="):
         summarize(arrays, "composition")

@@ -114,6 +114,8 @@ class Setting:
                 f"the drivers have different replicates ({' and '.join(f'{n:,}' for n in lengths)}); select "
                 "the same ones of each, or give `replicates` to let them take turns"
             )
+        if replicates is None and carrier is not None:
+            self._check_carrier(carrier)
         self.depth = max((1 + history.layout["depth"] for history in self._histories), default=0)
 
         every = [modifier for rate in rates for modifier in rate.modifiers]
@@ -124,6 +126,23 @@ class Setting:
         self._is_shared = not any(differ)
         self._epochs = epoch_count(rates, ()) if any(rate.of_kind(OnTime) for rate in rates) else 0
         self._same_caps = not any(rate.of_kind(OnTotalDiversity) for rate in rates[1:])
+
+    def _check_carrier(self, carrier: OnTrees[Any]) -> None:
+        """Genomes and a trait never take turns unasked, since the trait may have driven those genomes."""
+        is_free = len(carrier) == 1 and not carrier.layout["depth"]
+        for history in self._histories:
+            is_by_tree = len(history) == len(self.trees) > 1 and carrier in self._aligned
+            if not (
+                is_free
+                or len(history) == 1
+                or is_by_tree
+                or all(x in self._aligned for x in (history, carrier))
+            ):
+                raise ValueError(
+                    f"the genomes and the driver have different replicates ({len(carrier):,} and "
+                    f"{len(history):,}); select the same ones of each, or give `replicates` to let them "
+                    "take turns"
+                )
 
     def rows_in(self, ensemble: Ensemble[Any], rows: slice) -> np.ndarray:
         """The row of an input that each of some replicates has."""

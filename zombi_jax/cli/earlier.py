@@ -45,6 +45,17 @@ def _driver(directory: Path, own_folder: str, joint: Any, name: str) -> Any:
     return _earlier(directory, [trait_folder(name)], f"trait {name!r}", "simulate it first, with that --name")
 
 
+def _includes(trees: Any, some: Any) -> bool:
+    """Whether the trees of one run seem to be among those of another."""
+    import numpy as np
+
+    if (trees.seed, trees.model) != (some.seed, some.model) or not np.isin(
+        some.replicate_ids, trees.replicate_ids
+    ).all():
+        return False
+    return np.array_equal(trees.age[trees.rows_with(some.replicate_ids)], some.age, equal_nan=True)
+
+
 def has_driver(rate: Any) -> bool:
     """Whether a rate names a stored run."""
     return any(isinstance(getattr(each, "source", None), str) for each in getattr(rate, "modifiers", [rate]))
@@ -83,8 +94,14 @@ def earlier_levels(
     trees, joint = trees_from_flags(tree, ragged), None
     if trees is None and (on == "genomes" or (genomes_first and not on and holds_run(directory / "genomes"))):
         trees = _earlier(directory, ["genomes"], "run of genomes", "run `zombi-jax genomes` first")
-        if holds_run(directory / "joint") and not holds_run(directory / "species"):
-            joint = zombi_jax.load(directory / "joint")
+        grown = [zombi_jax.load(directory / x) for x in ("species", "joint") if holds_run(directory / x)]
+        theirs = [each for each in grown if _includes(getattr(each, "trees", each), trees.given_trees)]
+        if grown and not theirs and not on:
+            raise ValueError(
+                f"the genomes in {directory} ran on other trees than its {grown[0].level} run has now; "
+                "run `zombi-jax genomes --force`, or choose with --on"
+            )
+        joint = next((each for each in theirs if each.level == "joint"), None)
     elif trees is None:
         advice = "run `zombi-jax species` first, or give --tree FILE"
         trees = _earlier(directory, [on] if on else ["species", "joint"], "run of trees", advice)

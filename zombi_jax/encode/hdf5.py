@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from zombi_jax.stats.chunks import in_order
+from zombi_jax.engine.chunks import in_order
 
 Rows = dict[str, np.ndarray]  # arrays with the same number of rows, by the name of their dataset
 _BLOCK_BYTES = 2**20  # the most that HDF5 keeps in its cache while reading

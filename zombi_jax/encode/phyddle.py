@@ -12,11 +12,12 @@ from zombi_jax.encode.auxiliary import WithAuxiliary, auxiliary_names
 from zombi_jax.encode.hdf5 import Rows, stream_rows
 from zombi_jax.encode.tensor import Encoder
 from zombi_jax.encode.vectors import column_count, encoder_for, refuse_wide, spread_lines
+from zombi_jax.engine.chunks import in_order
 from zombi_jax.errors import Status
 from zombi_jax.execution import whole_number
 from zombi_jax.inputs import real_array
 from zombi_jax.io.files import written_whole
-from zombi_jax.stats.chunks import Chunk, chunks_of, ensemble_of, in_order
+from zombi_jax.stats.chunks import Chunk, chunks_of, ensemble_of
 from zombi_jax.stats.fixed import FIXED
 
 _FEWEST_TIPS = 3  # with fewer, some auxiliary columns are undefined

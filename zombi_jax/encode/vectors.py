@@ -8,6 +8,7 @@ import numpy as np
 
 from zombi_jax.arrays import TraitArrays
 from zombi_jax.encode.tensor import Encoder, Lines
+from zombi_jax.engine.chunks import in_order
 from zombi_jax.engine.plan import host_memory
 from zombi_jax.engine.xla import numerics
 from zombi_jax.errors import LimitError, Status
@@ -15,7 +16,7 @@ from zombi_jax.execution import check_on_limit, whole_number
 from zombi_jax.joint.runs import JointRuns
 from zombi_jax.species.tree import SpeciesTree
 from zombi_jax.species.trees import SpeciesTrees
-from zombi_jax.stats.chunks import Chunk, chunks_of, ensemble_of, in_order
+from zombi_jax.stats.chunks import Chunk, chunks_of, ensemble_of
 from zombi_jax.stats.fixed import FIXED, on_arrays, tree_and_status
 from zombi_jax.stats.traits import kind_of
 from zombi_jax.traits.trait import Trait

@@ -6,15 +6,19 @@ and the rest are cut again, in the light of what replicates have cost so far.
 
 import heapq
 import threading
-from collections.abc import Callable, Generator
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
+from itertools import chain, islice
 from queue import SimpleQueue
 from typing import Any, NamedTuple
 
 from zombi_jax.engine.job import Cancelled
-from zombi_jax.engine.plan import Plan
+from zombi_jax.engine.plan import Plan, core_count
 from zombi_jax.execution import Execution
+
+_MOST_MAPPING = 16  # cores for `in_order`, each of which holds a few items
 
 
 class Done(NamedTuple):
@@ -108,3 +112,21 @@ def _in_parallel(
                 cutter.report(rows, future.result())
             else:
                 end = min(end, rows.start)
+
+
+def in_order(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+    """`map` on all cores, which holds only a few items at a time."""
+    rest, cores = iter(items), min(core_count(), _MOST_MAPPING)
+    head = list(islice(rest, 2))
+    if len(head) < 2 or cores == 1:
+        yield from map(function, chain(head, rest))
+        return
+    # Spare workers keep the cores busy while others wait for XLA's threads to wake.
+    with ThreadPoolExecutor(3 * cores // 2) as pool:
+        running: deque[Future[Any]] = deque()
+        for item in chain(head, rest):
+            running.append(pool.submit(function, item))
+            if len(running) > 3 * cores:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()

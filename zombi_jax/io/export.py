@@ -2,9 +2,7 @@
 
 import re
 import tempfile
-from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from os import PathLike
 from pathlib import Path
@@ -13,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from zombi_jax.engine.plan import core_count
+from zombi_jax.engine.chunks import in_order
 from zombi_jax.errors import LimitError
 from zombi_jax.inputs import replicate_ids
 from zombi_jax.io import text
@@ -63,21 +61,6 @@ def summary_text(part: Part) -> Text:
     """A table of the columns that have one number for each replicate."""
     columns = {name: text.digits(column) for name, column in part.columns.items() if column.ndim == 1}
     return table_text(part, False, np.arange(len(part)), columns)
-
-
-def _made_in_parallel(
-    make: TextMaker, pieces: Iterator[Part], numbered: bool
-) -> Iterator[tuple[Part, Texts]]:
-    workers = min(core_count(), 8)
-    # `Executor.map` would take in every piece at once.
-    ahead: deque[tuple[Part, Future[Texts]]] = deque()
-    with ThreadPoolExecutor(workers) as pool:
-        for piece in pieces:
-            ahead.append((piece, pool.submit(make, piece, numbered)))
-            if len(ahead) > 2 * workers:
-                oldest, future = ahead.popleft()
-                yield oldest, future.result()
-        yield from ((piece, future.result()) for piece, future in ahead)
 
 
 def _append(path: Path, header: str, bodies: pa.Array) -> None:
@@ -208,7 +191,7 @@ def export_text(
             closing(Progress(count, None)) as progress,
         ):
             stage, numbered = Path(name), len(ensemble) > 1 and not folders
-            for piece, texts in _made_in_parallel(make, ensemble.pieces(entries, ids), numbered):
+            for piece, texts in in_order(lambda x: (x, make(x, numbered)), ensemble.pieces(entries, ids)):
                 _write(stage, piece, texts, folders, numbered)
                 progress.advance(len(piece))
             earlier = earlier_files()

@@ -18,7 +18,8 @@ from zombi_jax.traced import namespace
 MAX_STATES = 512
 
 
-def _letters(alphabet: Any, size: int) -> tuple[str, ...]:
+def checked_letters(alphabet: Any, size: int) -> tuple[str, ...]:
+    """An alphabet of this size."""
     letters = tuple(alphabet) if isinstance(alphabet, str | Sequence | np.ndarray) else (alphabet,)
     if not all(isinstance(x, str) and re.fullmatch("[!-~]+", x) and not set(x) & set(">;") for x in letters):
         raise ValueError(
@@ -52,7 +53,7 @@ def reversible(exchangeabilities: Any, frequencies: Any = None, alphabet: Any = 
     if breach := given.breach(holds.all(axis=(1, 2))):
         raise ValueError(f"exchangeabilities must be symmetric, {NON_NEGATIVE.words}, but are not{breach[1]}")
     given = given._replace(values=values.reshape(given.values.shape)).spoiled(holds)
-    letters = _letters(alphabet, len(values[0]))
+    letters = checked_letters(alphabet, len(values[0]))
     return checked_model("reversible", letters, reversible_rates, frequencies, exchangeabilities=given)
 
 
@@ -87,5 +88,5 @@ def from_generator(
     """
     given = _square("generator", generator)
     given = given.spoiled(abs(as_generator(given.values).rates) < np.inf)
-    letters, build = _letters(alphabet, given.values.shape[-1]), partial(_as_given, bool(normalise))
+    letters, build = checked_letters(alphabet, given.values.shape[-1]), partial(_as_given, bool(normalise))
     return checked_model("from_generator", letters, build, frequencies, generator=given)

@@ -12,6 +12,7 @@ from zombi_jax.along.setting import MODIFIERS, Setting
 from zombi_jax.engine.plan import host_memory
 from zombi_jax.engine.random import Level
 from zombi_jax.errors import LimitError
+from zombi_jax.execution import check_on_limit
 from zombi_jax.genomes import Genome, Genomes
 from zombi_jax.inputs import check, checked, first_breach, rows_of, show
 from zombi_jax.rates import scope
@@ -35,7 +36,9 @@ def _genomes_of(source: Any) -> Genomes | None:
     if not isinstance(source, Genome | Genomes):
         hint = '; read it with species.read_trees or parse_trees, a phylogram with ragged="keep"'
         hint = hint * isinstance(source, str) + "; give its .trees" * hasattr(source, "trees")
-        raise TypeError(f"sequences run on genomes or on species trees, not on {source!r:.60}{hint}")
+        raise TypeError(
+            f"sequences run on genomes or on species trees, not on a {type(source).__name__}{hint}"
+        )
     genomes = source.as_ensemble()
     genomes.require("sequences")
     if not len(genomes):
@@ -72,7 +75,10 @@ class SequenceModel(Model):
         substitution: Any,
         divergence: Any,
         ancestral: bool,
+        on_limit: str,
     ) -> None:
+        check_on_limit(on_limit)
+        self._flags = on_limit == "flag"
         if not isinstance(ancestral, bool | np.bool_):
             raise TypeError(f"ancestral must be True or False, not {ancestral!r:.80}")
         self.carrier, self._partitions, self._ancestral = _genomes_of(source), partitions, bool(ancestral)
@@ -156,4 +162,10 @@ class SequenceModel(Model):
         clock = Clock(
             rows_of(scale, rows), self._divergence is not None, family_spreads(self._rate, rows), genes
         )
-        return Evolve(clock, [each.stretch(rows) for each in self._partitions], self._width, self._ancestral)
+        return Evolve(
+            clock,
+            [each.stretch(rows) for each in self._partitions],
+            self._width,
+            self._ancestral,
+            self._flags,
+        )

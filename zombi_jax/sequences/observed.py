@@ -11,7 +11,7 @@ import numpy as np
 
 from zombi_jax.genomes.observed import one_tree, tip_order
 from zombi_jax.sequences.codons import CODONS
-from zombi_jax.sequences.custom import MAX_STATES, _letters
+from zombi_jax.sequences.custom import MAX_STATES, checked_letters
 from zombi_jax.sequences.proteins import AMINO_ACIDS
 from zombi_jax.sequences.substitution import SubstitutionModel
 
@@ -105,7 +105,7 @@ def read_alignment(path: str | PathLike[str], alphabet: Any, tree: Any = None) -
     letters = alphabet.alphabet if isinstance(alphabet, SubstitutionModel) else alphabet
     if not isinstance(letters, str | Sequence | np.ndarray) or not 2 <= len(letters) <= MAX_STATES:
         raise TypeError(f"alphabet must be a model such as sequences.jc69(), or letters, not {letters!r:.80}")
-    letters = _letters(letters, len(letters))
+    letters = checked_letters(letters, len(letters))
     tree = None if tree is None else one_tree(tree)
     try:
         return _observed(Path(path).expanduser(), letters, tree)

@@ -56,7 +56,8 @@ class Sequences(OnTrees[Alignments]):
 
     def family_id(self, family: int | str) -> int:
         """The id of a family that is given by its id or its name."""
-        return checked_family(family, self.layout["families"] or {}, int(self.n_families.max(initial=0)))
+        count = int(self.n_families.max(initial=0)) if self.on_gene_trees else 1
+        return checked_family(family, self.layout["families"] or {}, count)
 
     def require_sites(self) -> None:
         """Make sure that sequences were drawn."""

@@ -4,7 +4,7 @@ from os import PathLike
 from typing import Any
 
 from zombi_jax.along.run import run
-from zombi_jax.execution import Execution, check_on_limit, checked_execution
+from zombi_jax.execution import Execution, checked_execution
 from zombi_jax.sequences.model import SequenceModel
 from zombi_jax.sequences.partitions import checked_partitions
 from zombi_jax.sequences.sequences import Sequences
@@ -35,8 +35,8 @@ def simulate_sequences(
         length: The number of sites. With 0, only phylograms are made, and no model is needed.
         partitions: In place of those two, a list of `(model, length)` or `(model, length, relative rate)`.
         substitution: The substitutions per site in a unit of time, with any modifiers.
-        divergence: The mean substitutions per site from the origin to the present, in place of the number
-            in `substitution`.
+        divergence: The expected substitutions per site from the origin to the deepest tip, in place of the
+            number in `substitution`.
         ancestral: Whether to keep every other node's sequence too, the founding ones, and the rate classes.
         replicates: A count, or a range of ids. Of K inputs, replicate `i` runs on input `i % K`.
         seed, on_limit, out, overwrite, execution: As for `species.simulate_species_tree`.
@@ -47,9 +47,13 @@ def simulate_sequences(
         >>> simulate_sequences(trees, model=sequences.jc69(), length=40, divergence=0.2).tip_states.shape
         (3, 5, 40)
     """
-    check_on_limit(on_limit)
     checked = SequenceModel(
-        genomes_or_trees, checked_partitions(model, length, partitions), substitution, divergence, ancestral
+        genomes_or_trees,
+        checked_partitions(model, length, partitions),
+        substitution,
+        divergence,
+        ancestral,
+        on_limit,
     )
     # The sequences have to reach the host, and one core draws them about as fast as they could be sent.
     checked.cpu_only = checked_execution(execution).mode == "auto"

@@ -77,8 +77,10 @@ def plot_tree(tree: "SpeciesTree", extant: bool, ax: Axes | None) -> Axes:
 
 def colours_of(count: int) -> np.ndarray:
     """A colour for each of so many states."""
-    name = "tab10" if count <= 10 else "tab20" if count <= 20 else None
-    return (plt.get_cmap(name) if name else plt.get_cmap("turbo", count))(np.arange(count))
+    plain = plt.get_cmap("tab10")(np.arange(10))
+    if count <= 20:
+        return np.concatenate([plain, plain * [0.55, 0.55, 0.55, 1]])[:count]
+    return plt.get_cmap("turbo", count)(np.arange(count))
 
 
 def legend_below(ax: Axes, *entries: Any) -> None:

@@ -1,10 +1,7 @@
 """Runs a function of a `Forest` on an ensemble: in chunks of one shape, on all cores."""
 
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
 from typing import Any
 
 import jax
@@ -12,8 +9,8 @@ import numpy as np
 
 from zombi_jax.along.drivers import VALUES
 from zombi_jax.along.ensemble import OnTrees
+from zombi_jax.engine.chunks import in_order
 from zombi_jax.engine.job import shapes_of
-from zombi_jax.engine.plan import core_count
 from zombi_jax.engine.random import Level, open_streams
 from zombi_jax.engine.xla import compile_once, numerics
 from zombi_jax.ragged import Table, gather_index, keyed, offsets_of
@@ -29,24 +26,6 @@ _GROWTH = 8
 _PIECE_ENTRIES = 2**24
 
 Kernel = Callable[[Forest, Any], Any]  # It must be hashable, and its equals must do the same.
-
-
-def in_order(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
-    """`map` on all cores, which holds only a few items at a time."""
-    rest, cores = iter(items), core_count()
-    head = list(islice(rest, 2))
-    if len(head) < 2 or cores == 1:
-        yield from map(function, chain(head, rest))
-        return
-    # Spare workers keep the cores busy while others wait for XLA's threads to wake.
-    with ThreadPoolExecutor(3 * cores // 2) as pool:
-        running: deque[Future[Any]] = deque()
-        for item in chain(head, rest):
-            running.append(pool.submit(function, item))
-            if len(running) > 3 * cores:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
 
 
 def ensemble_of(data: Any) -> Ensemble[Any]:

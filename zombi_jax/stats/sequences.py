@@ -10,8 +10,9 @@ import numpy as np
 from jax import Array
 
 from zombi_jax.arrays import AlignmentArrays
+from zombi_jax.engine.chunks import in_order
 from zombi_jax.engine.plan import host_memory
-from zombi_jax.engine.xla import numerics
+from zombi_jax.engine.xla import numerics, require_x64
 from zombi_jax.errors import LimitError
 from zombi_jax.execution import whole_number
 from zombi_jax.ragged import Table
@@ -19,7 +20,6 @@ from zombi_jax.sequences.custom import MAX_STATES
 from zombi_jax.sequences.observed import ObservedAlignment
 from zombi_jax.sequences.sequences import Sequences
 from zombi_jax.stats import sequences_sites
-from zombi_jax.stats.chunks import in_order
 from zombi_jax.stats.sequences_batches import Batch, batches_of, most_sequences, simulated_batches
 from zombi_jax.stats.sequences_sites import OF_PAIRS, OF_SITES
 
@@ -118,8 +118,7 @@ def _family(sequences: Sequences, family: Any) -> int:
 
 
 def _on_arrays(data: AlignmentArrays, names: Sequence[str], states: Any, pattern_tips: Any) -> Any:
-    if not jax.enable_x64.value:
-        raise ValueError("AlignmentArrays need float64: put jax.enable_x64(True) around the outermost jit")
+    require_x64()
     if states is None:
         raise ValueError("AlignmentArrays need states=, the size of the alphabet")
     wanted, cells = _Wanted(tuple(names), whole_number("states", states, 2, MAX_STATES)), jnp.asarray(data[0])
