@@ -128,20 +128,38 @@ def whole_count(name: str, value: Any, highest: int) -> int:
     return whole_number(name, int(value) if is_whole else value, 1, highest)
 
 
-def replicate_ids(replicates: int | range | None, numbers: Mapping[str, np.ndarray]) -> range:
+def _listed_ids(replicates: Any) -> np.ndarray:
+    """A read-only int64 copy of some ids."""
+    ids = np.asarray(replicates)
+    if ids.ndim != 1 or not ids.size or ids.dtype.kind not in "iu":
+        raise TypeError(
+            f"replicates must be a count, or a range or flat array of integer ids, not {replicates!r:.80}"
+        )
+    ordered = np.sort(ids)
+    for end in ordered[0], ordered[-1]:
+        whole_number("a replicate id", end, 0, MAX_REPLICATE_ID)
+    if (twice := ordered[1:][ordered[1:] == ordered[:-1]]).size:
+        raise ValueError(f"replicates has the id {twice[0]} twice, and those rows would share their draws")
+    ids = ids.astype(np.int64)
+    ids.flags.writeable = False
+    return ids
+
+
+def replicate_ids(replicates: int | Ids | None, numbers: Mapping[str, np.ndarray]) -> Ids:
     """The ids of a run, from the `replicates` keyword and the lengths of its parameters."""
     require_concrete(numbers)
     arrays = common_length(numbers)
     if replicates is None:
         return range(arrays[1] if arrays else 1)
-    if not isinstance(replicates, range):
-        if np.ndim(replicates):
-            raise TypeError(f"replicates must be a count or a range of ids, not {replicates!r:.80}")
+    if isinstance(replicates, range):
+        if not replicates:
+            raise ValueError(f"replicates must hold at least one id, but {replicates} is empty")
+        for end in replicates[0], replicates[-1]:
+            whole_number("a replicate id", end, 0, MAX_REPLICATE_ID)
+    elif np.ndim(replicates):
+        replicates = _listed_ids(replicates)
+    else:
         replicates = range(whole_count("replicates", replicates, MAX_REPLICATE_ID))
-    if not replicates:
-        raise ValueError(f"replicates must hold at least one id, but {replicates} is empty")
-    for end in replicates[0], replicates[-1]:
-        whole_number("a replicate id", end, 0, MAX_REPLICATE_ID)
     if arrays and arrays[1] != len(replicates):
         raise ValueError(
             f"replicates asks for {len(replicates):,}, but {arrays[0]} has length {arrays[1]:,}; "

@@ -33,6 +33,7 @@ class Level(IntEnum):
     GENOMES = 8
     SEQUENCES = 9
     ENCODING = 10
+    PRIOR = 11
 
 
 def driven_level(level: int, depth: int) -> int:

@@ -8,6 +8,7 @@ from zombi_jax.errors import MAX_EVENTS
 from zombi_jax.execution import Execution
 from zombi_jax.genomes.genomes import Genomes
 from zombi_jax.genomes.model import GenomeModel
+from zombi_jax.inputs import Ids
 
 
 def simulate_genomes_family(
@@ -27,7 +28,7 @@ def simulate_genomes_family(
     max_family_size: Any = None,
     record: str = "history",
     seed: int | None = None,
-    replicates: int | range | None = None,
+    replicates: int | Ids | None = None,
     trace: bool = False,
     on_limit: str = "raise",
     max_events: int = MAX_EVENTS,
@@ -97,7 +98,7 @@ def simulate_genomes_ordered(
     max_family_size: Any = None,
     record: str = "history",
     seed: int | None = None,
-    replicates: int | range | None = None,
+    replicates: int | Ids | None = None,
     trace: bool = False,
     on_limit: str = "raise",
     max_events: int = MAX_EVENTS,

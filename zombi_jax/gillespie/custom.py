@@ -17,6 +17,7 @@ from zombi_jax.engine.step import HORIZON, Event
 from zombi_jax.engine.xla import fits_one_kernel, numerics, select
 from zombi_jax.gillespie.jumps import Kinetics, in_epoch
 from zombi_jax.gillespie.model import Model, by_epoch, scheduled_rate
+from zombi_jax.inputs import Ids
 from zombi_jax.traced import refuse_traced
 
 
@@ -160,7 +161,7 @@ class Process(Model):
     def numbers(self) -> dict[str, np.ndarray]:
         return {key: x for name, rate in self.rates.items() for key, x in rate.numbers(name).items()}
 
-    def check(self, ids: range) -> None:
+    def check(self, ids: Ids) -> None:
         for name, rate in self.rates.items():
             inputs.check(f"params[{name!r}]", rate.base, inputs.FINITE, ids)
 

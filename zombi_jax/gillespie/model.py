@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from zombi_jax.gillespie.jumps import Kinetics
-from zombi_jax.inputs import rows_of
+from zombi_jax.inputs import Ids, rows_of
 from zombi_jax.rates.epochs import merge_epochs
 from zombi_jax.rates.modifiers import OnTime
 from zombi_jax.rates.rate import Rate, rate_for
@@ -27,7 +27,7 @@ class Model:
         """Every number by name. One with an axis has a row for each replicate."""
         raise NotImplementedError
 
-    def check(self, ids: range) -> None:
+    def check(self, ids: Ids) -> None:
         """Refuse values that no run can have, naming the replicate."""
 
     def text(self) -> dict[str, str]:

@@ -17,7 +17,7 @@ from zombi_jax.gillespie.equations import parse_reaction
 from zombi_jax.gillespie.jumps import Kinetics, in_epoch
 from zombi_jax.gillespie.model import Model, by_epoch, scheduled_rate
 from zombi_jax.gillespie.statespace import StateSpace, explore
-from zombi_jax.inputs import as_numbers, check, common_length, rows_of, show
+from zombi_jax.inputs import Ids, as_numbers, check, common_length, rows_of, show
 
 # Counts are floats in compiled code. From here, 10**9 events cannot take one past 2**53.
 _COUNT = inputs.Rule("a whole number from 0 to 1e15", lambda x: inputs.COUNT.holds(x) & (x <= 1e15))
@@ -126,7 +126,7 @@ class Reactions(Model):
             numbers |= rate.numbers(equation)
         return numbers
 
-    def check(self, ids: range) -> None:
+    def check(self, ids: Ids) -> None:
         for equation, rate in self.rates.items():
             check(f"the rate of {equation}", rate.base, inputs.NON_NEGATIVE, ids)
         for name, values in self.start.items():

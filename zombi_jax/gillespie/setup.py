@@ -15,6 +15,7 @@ from zombi_jax.engine.xla import compile_once, numerics
 from zombi_jax.execution import whole_number
 from zombi_jax.gillespie.jumps import JumpParams, Jumps, Kinetics
 from zombi_jax.gillespie.model import Model
+from zombi_jax.inputs import Ids
 
 _CHUNK_BYTES = 2**25  # of parameters and fixed-size results
 
@@ -37,7 +38,7 @@ class Setup:
     kinetics: Kinetics
     total_time: np.ndarray
     grid: np.ndarray | None
-    ids: range
+    ids: Ids
     seed: int
     max_events: int
 

@@ -12,7 +12,7 @@ from zombi_jax.gillespie.chunk import Chunk, counted_fields
 from zombi_jax.gillespie.model import Model
 from zombi_jax.gillespie.runs import Runs
 from zombi_jax.gillespie.setup import set_up
-from zombi_jax.inputs import show
+from zombi_jax.inputs import Ids, show
 from zombi_jax.results.collect import collect, origin_of
 
 
@@ -25,7 +25,7 @@ def simulate(
     history: bool = False,
     trace: bool = False,
     seed: int | None = None,
-    replicates: int | range | None = None,
+    replicates: int | Ids | None = None,
     on_limit: str = "raise",
     max_events: int = MAX_EVENTS,
     out: str | PathLike[str] | None = None,
@@ -43,7 +43,7 @@ def simulate(
         history: Whether to record every event.
         trace: Whether to record every step with its propensities, as `result.trace`.
         seed: From 0 to 2**64 - 1. With None one is drawn, and the result's `seed` tells it.
-        replicates: A count, or a range of replicate ids. By default the length of the arrays, or else 1.
+        replicates: A count, or a range or array of ids. By default the length of the arrays, or else 1.
         on_limit: "raise", or "flag" to keep a replicate past the limit as a row with a non-zero status.
         max_events: The most events and horizons of a replicate.
         out: A folder to stream the result to, so that it need not fit in memory.

@@ -176,6 +176,8 @@ def export_text(
     """
     target = Path(directory).expanduser()
     ids = None if replicates is None else replicate_ids(replicates, {})
+    if isinstance(ids, np.ndarray):
+        raise TypeError("export takes a count or a range of ids; for others, export result[rows]")
     count = _count(ensemble, ids)
     if files is not None:
         _check_file_count(ensemble.replicate_ids, files, ids)

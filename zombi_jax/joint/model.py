@@ -9,7 +9,7 @@ import numpy as np
 from zombi_jax.along.exponential import reachable
 from zombi_jax.engine.process import Process
 from zombi_jax.engine.random import Level
-from zombi_jax.inputs import side_by_side
+from zombi_jax.inputs import Ids, side_by_side
 from zombi_jax.joint.chunk import JointChunk
 from zombi_jax.joint.process import TraitParams, WithTrait
 from zombi_jax.joint.runs import JointRuns
@@ -60,7 +60,7 @@ def _check_trait(trait: Any) -> None:
         )
 
 
-def check_joint(trait: Any, **keywords: Any) -> tuple[Model, range]:
+def check_joint(trait: Any, **keywords: Any) -> tuple[Model, Ids]:
     """The model, whose third rate is the switch, and the ids. `keywords` are those of `check_model`."""
     _check_trait(trait)
     if keywords.get("n_extant") is not None:

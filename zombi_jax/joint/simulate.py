@@ -5,7 +5,7 @@ from typing import Any
 
 from zombi_jax.errors import MAX_ATTEMPTS, MAX_EVENTS, MAX_LINEAGES
 from zombi_jax.execution import Execution
-from zombi_jax.inputs import resolve_seed
+from zombi_jax.inputs import Ids, resolve_seed
 from zombi_jax.joint.model import growth_of
 from zombi_jax.joint.runs import JointRuns
 from zombi_jax.species.limits import Limits
@@ -25,7 +25,7 @@ def simulate_joint(
     mass_extinctions: Any = None,
     sampling: Any = 1.0,
     fossils: Any = 0.0,
-    replicates: int | range | None = None,
+    replicates: int | Ids | None = None,
     trace: bool = False,
     on_limit: str = "raise",
     max_lineages: int = MAX_LINEAGES,

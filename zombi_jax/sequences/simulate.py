@@ -5,6 +5,7 @@ from typing import Any
 
 from zombi_jax.along.run import run
 from zombi_jax.execution import Execution, check_on_limit, checked_execution
+from zombi_jax.inputs import Ids
 from zombi_jax.sequences.model import SequenceModel
 from zombi_jax.sequences.partitions import checked_partitions
 from zombi_jax.sequences.sequences import Sequences
@@ -21,7 +22,7 @@ def simulate_sequences(
     divergence: Any = None,
     ancestral: bool = False,
     seed: int | None = None,
-    replicates: int | range | None = None,
+    replicates: int | Ids | None = None,
     on_limit: str = "raise",
     out: str | PathLike[str] | None = None,
     overwrite: bool = False,

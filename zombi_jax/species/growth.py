@@ -10,7 +10,7 @@ from zombi_jax.engine.job import Job
 from zombi_jax.engine.plan import plan_for
 from zombi_jax.engine.random import Level
 from zombi_jax.execution import checked_execution
-from zombi_jax.inputs import rows_of
+from zombi_jax.inputs import Ids, rows_of
 from zombi_jax.rates.epochs import epoch_count
 from zombi_jax.results.collect import collect
 from zombi_jax.results.ensemble import Origin
@@ -38,7 +38,7 @@ class Growth:
     """
 
     model: Model
-    ids: range
+    ids: Ids
     limits: Limits
     origin: Origin
     numbers: dict[str, np.ndarray]

@@ -6,7 +6,7 @@ import numpy as np
 
 from zombi_jax.errors import ConditionError, LimitError, Status
 from zombi_jax.execution import MAX_CAPACITY, check_on_limit, whole_number
-from zombi_jax.inputs import first_breach, value_at
+from zombi_jax.inputs import Ids, first_breach, value_at
 from zombi_jax.rates.modifiers import OnTotalDiversity
 from zombi_jax.species.model import Model
 
@@ -28,7 +28,7 @@ class Limits:
             whole_number(name, getattr(self, name), 1, highest)
         check_on_limit(self.on_limit)
 
-    def refuse_hopeless(self, model: Model, ids: range) -> None:
+    def refuse_hopeless(self, model: Model, ids: Ids) -> None:
         """Raise at once for a replicate that is sure to pass a limit."""
         ends_by_time = "total_time" in model.values
         birth, founders = model.rates["birth"], 1 + model.crown

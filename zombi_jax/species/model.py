@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from zombi_jax import inputs
-from zombi_jax.inputs import as_numbers, check, first_breach, show, value_at
+from zombi_jax.inputs import Ids, as_numbers, check, first_breach, show, value_at
 from zombi_jax.rates import modifiers, scope
 from zombi_jax.rates.rate import Rate, rate_for
 from zombi_jax.traced import is_traced
@@ -61,10 +61,10 @@ def check_model(
     death: Any,
     start: str,
     mass_extinctions: Any,
-    replicates: int | range | None,
+    replicates: int | Ids | None,
     trait_numbers: dict[str, np.ndarray] | None = None,
     **values: Any,
-) -> tuple[Model, range]:
+) -> tuple[Model, Ids]:
     """The model and the replicate ids of a call. `values` are the keywords of `_RULES`.
 
     `trait_numbers` are those of the trait in a joint run, whose rates may have `DrivenBy`.
@@ -99,7 +99,7 @@ def check_model(
     return model, ids
 
 
-def _check_stops(model: Model, ids: range) -> None:
+def _check_stops(model: Model, ids: Ids) -> None:
     values = model.values
     stops = [name for name in ("n_extant", "until_extant", "total_time") if name in values]
     if not stops:
@@ -121,7 +121,7 @@ def _check_stops(model: Model, ids: range) -> None:
         raise ValueError(f"min_extant={least} contradicts {name}={value_at(tips, row)}{where}")
 
 
-def _check_pulses(model: Model, ids: range) -> None:
+def _check_pulses(model: Model, ids: Ids) -> None:
     end = model.values.get("total_time", np.array(np.inf))
     for time, fraction in model.pulses:
         check("the time of a mass extinction", time, inputs.POSITIVE, ids)
@@ -134,7 +134,7 @@ def _check_pulses(model: Model, ids: range) -> None:
             )
 
 
-def _check_exact_tips(model: Model, ids: range) -> None:
+def _check_exact_tips(model: Model, ids: Ids) -> None:
     obstacles = [
         f"{slot} is {rate!r}"
         for slot, rate in model.rates.items()

@@ -8,7 +8,7 @@ import numpy as np
 from zombi_jax.engine.job import Job
 from zombi_jax.engine.process import Process
 from zombi_jax.engine.random import Level
-from zombi_jax.inputs import rows_of
+from zombi_jax.inputs import Ids, rows_of
 from zombi_jax.rates.epochs import Epochs, merge_epochs
 from zombi_jax.rates.factors import spreads_of
 from zombi_jax.rates.modifiers import OnTime, OnTotalDiversity
@@ -56,7 +56,7 @@ def job_for(
     model: Model,
     limits: Limits,
     seed: int,
-    ids: range,
+    ids: Ids,
     rows: slice,
     maker: Maker = process_for,
     level: int = Level.SPECIES,

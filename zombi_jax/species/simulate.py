@@ -5,7 +5,7 @@ from typing import Any
 
 from zombi_jax.errors import MAX_ATTEMPTS, MAX_EVENTS, MAX_LINEAGES
 from zombi_jax.execution import Execution
-from zombi_jax.inputs import resolve_seed
+from zombi_jax.inputs import Ids, resolve_seed
 from zombi_jax.results.collect import origin_of
 from zombi_jax.species.growth import Growth
 from zombi_jax.species.limits import Limits
@@ -27,7 +27,7 @@ def simulate_species_tree(
     sampling: Any = 1.0,
     fossils: Any = 0.0,
     seed: int | None = None,
-    replicates: int | range | None = None,
+    replicates: int | Ids | None = None,
     trace: bool = False,
     on_limit: str = "raise",
     max_lineages: int = MAX_LINEAGES,
@@ -50,7 +50,7 @@ def simulate_species_tree(
         sampling: The chance that a lineage alive at the present is sampled.
         fossils: The rate of fossil finds along every branch.
         seed: From 0 to 2**64 - 1. With None one is drawn, and the result's `seed` tells it.
-        replicates: A count, or a range of replicate ids. By default the length of the arrays, or else 1.
+        replicates: A count, or a range or array of ids. By default the length of the arrays, or else 1.
         trace: Whether to record every step, as `result.trace`. Its state is the number of living lineages.
         on_limit: "raise", or "flag" to keep a replicate that passes a limit as a row with a non-zero status.
         max_lineages: The most lineages that a replicate may have alive.

@@ -7,6 +7,7 @@ from zombi_jax.along.model import Model
 from zombi_jax.along.run import run
 from zombi_jax.errors import MAX_EVENTS
 from zombi_jax.execution import Execution, check_on_limit
+from zombi_jax.inputs import Ids
 from zombi_jax.traits.continuous import Continuous
 from zombi_jax.traits.mk import Mk
 from zombi_jax.traits.switching import Switching
@@ -25,7 +26,7 @@ def simulate_continuous(
     correlation: Any = None,
     at_speciation: Any = None,
     seed: int | None = None,
-    replicates: int | range | None = None,
+    replicates: int | Ids | None = None,
     on_limit: str = "raise",
     out: str | PathLike[str] | None = None,
     overwrite: bool = False,
@@ -76,7 +77,7 @@ def simulate_discrete(
     threshold: Any = None,
     correlation: Any = None,
     seed: int | None = None,
-    replicates: int | range | None = None,
+    replicates: int | Ids | None = None,
     trace: bool = False,
     on_limit: str = "raise",
     max_events: int = MAX_EVENTS,

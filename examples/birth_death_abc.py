@@ -1,0 +1,83 @@
+"""The birth and death rates of a dated tree by rejection ABC, beside the exact posterior.
+
+Both sides take the crown age as given, and condition on both crown lineages leaving a tip.
+"""
+
+import argparse
+
+import matplotlib.pyplot as plt
+import numpy as np
+from scipy.stats import uniform
+
+from zombi_jax import inference, species, stats
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--size", type=int, default=4_000_000, help="simulations")
+parser.add_argument("--tree", help="a completely sampled, dated, binary tree; by default a simulated one")
+options = parser.parse_args()
+
+if options.tree:
+    tree = species.read_trees(options.tree)[:1]
+else:
+    made = species.simulate_species_tree(0.8, 0.4, total_time=5.0, start="crown", min_extant=25, seed=1)
+    tree = species.parse_trees(made[0].newick(extant=True))
+age = stats.summarize(tree, "crown_age")["crown_age"].item()
+highest = 6 / age
+
+prior = {"birth": uniform(0, highest), "death": lambda drawn: uniform(0, drawn["birth"])}
+
+
+def summary(trees):
+    found = stats.summarize(trees, ["n_extant", "crown_length"])
+    return {
+        "log_tips": np.log(found["n_extant"]),
+        "length_per_tip": found["crown_length"] / found["n_extant"],
+    }
+
+
+def simulator(drawn, seed, ids):
+    # A crown starts again with the same rates until both sides survive, which conditions the likelihood.
+    trees = species.simulate_species_tree(**drawn, total_time=age, start="crown", seed=seed, replicates=ids)
+    return summary(trees)
+
+
+def log_likelihood(birth, death, split_ages):
+    """Of the ages of the splits after the crown, given that both sides survive (Nee, May and Harvey 1994)."""
+    net = birth - death
+
+    def log_one_tip(time):
+        return 2 * np.log(net) - net * time - 2 * np.log(birth - death * np.exp(-net * time))
+
+    log_survival = np.log(net / (birth - death * np.exp(-net * age)))
+    return 2 * (log_one_tip(age) - log_survival) + sum(np.log(birth) + log_one_tip(x) for x in split_ages)
+
+
+training = inference.simulate(prior, simulator, options.size, seed=2, batch_size=100_000)
+posterior = inference.rejection(training, summary(tree), keep=int(2 * options.size**0.5))
+close = posterior.parameters
+
+# The prior is flat in birth and in death / birth, so on this grid the likelihood is the posterior.
+midpoints = (np.arange(400) + 0.5) / 400
+birth, turnover = np.meshgrid(highest * midpoints, midpoints)
+nodes = tree.nodes
+split_ages = np.sort(nodes.end.max() - nodes.end[nodes.child >= 0])[:-1]
+logs = log_likelihood(birth, birth * turnover, split_ages)
+weights = np.exp(logs - logs.max())
+weights /= weights.sum()
+
+print(f"{tree.n_extant[0]} tips; kept {len(posterior.rows):,} of {len(training):,} simulations")
+figure, axes = plt.subplots(1, 3, figsize=(11, 3.4), layout="constrained")
+moments = {}
+for ax, (name, grid) in zip(axes, {"birth": birth, "death": birth * turnover}.items(), strict=False):
+    mean = (weights * grid).sum()
+    moments[name] = close[name].mean(), close[name].std(), mean, (weights * (grid - mean) ** 2).sum() ** 0.5
+    print("{}: ABC {:.3f} (sd {:.3f}), exact {:.3f} (sd {:.3f})".format(name, *moments[name]))
+    bins = np.linspace(0, highest, 26)
+    ax.hist(close[name], bins, density=True, color="lightsteelblue", label="ABC")
+    ax.hist(grid.ravel(), bins, weights=weights.ravel(), density=True, histtype="step", ec="k", label="exact")
+    ax.set(xlabel=f"{name} rate", ylabel="posterior density")
+axes[0].legend()
+axes[2].plot(close["birth"], close["death"] / close["birth"], ".", ms=2, color="lightsteelblue", zorder=1)
+axes[2].contour(birth, turnover, weights, 5, colors="k", linewidths=0.8)
+axes[2].set(xlabel="birth rate", ylabel="death / birth")
+figure.savefig("birth_death_abc.png", dpi=120)

@@ -1,0 +1,186 @@
+"""Turns a prior and a simulator into a training set."""
+
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from zombi_jax.engine.job import id_array
+from zombi_jax.engine.plan import host_memory
+from zombi_jax.errors import ConditionError, LimitError, Status
+from zombi_jax.execution import check_on_limit
+from zombi_jax.inference.outcomes import Outcome, blank_like, checked_outcome, fill_rows
+from zombi_jax.inference.prior import Arrays, Prior
+from zombi_jax.inference.seeds import attempt_seed
+from zombi_jax.inference.training import CONDITIONS, Rejected, TrainingSet
+from zombi_jax.inputs import Ids, replicate_ids, resolve_seed, whole_count
+from zombi_jax.progress import Progress
+from zombi_jax.results.collect import MEMORY_SHARE
+
+Simulator = Callable[[Arrays, int, np.ndarray], Mapping[str, Any]]
+_PILOT = 32  # rows of a large study that are finished first, so that a hopeless one fails soon
+_ROW_BYTES = 32  # ids, attempts and the like
+
+
+class _Study:
+    """The rows of a training set while they are filled."""
+
+    def __init__(
+        self, prior: Prior, simulator: Simulator, ids: Ids, seed: int, condition: str | None
+    ) -> None:
+        self._prior, self._simulator, self._ids = prior, simulator, ids
+        self._seed, self._condition = seed, condition
+        self._check_room(_ROW_BYTES)
+        self._result: TrainingSet | None = None
+        self._rejected: list[tuple[np.ndarray, Arrays]] = []
+        self.ids = id_array(ids)
+
+    def _check_room(self, row_bytes: float) -> None:
+        if (size := row_bytes * len(self._ids)) > MEMORY_SHARE * host_memory():
+            raise LimitError(
+                f"{len(self._ids):,} replicates would take at least {size / 1e9:,.1f} GB, which is too much "
+                "for this machine's memory; make and write them a range of ids at a time"
+            )
+
+    def _allocate(self, parameters: Arrays, data: Arrays) -> TrainingSet:
+        self._check_room(_ROW_BYTES + sum(x[0].nbytes for x in (*parameters.values(), *data.values())))
+        count = len(self.ids)
+        return TrainingSet(
+            parameters=blank_like(parameters, count),
+            data=blank_like(data, count),
+            replicate_ids=self.ids,
+            attempts=np.zeros(count, np.int64),
+            status=np.zeros(count, np.int8),
+            accepted=np.zeros(count, bool),
+            rejected=Rejected(self.ids[:0], blank_like(parameters, 0)),
+            seed=self._seed,
+            condition=self._condition,
+        )
+
+    def _parameters(self, rows: np.ndarray, attempt: int) -> Arrays:
+        if self._result is not None and attempt > 1 and self._condition == "retry":
+            return {name: values[rows] for name, values in self._result.parameters.items()}
+        return self._prior.draw(attempt_seed(self._seed, attempt), self.ids[rows], rows)
+
+    def _run(self, parameters: Arrays, rows: np.ndarray, attempt: int) -> Outcome:
+        # The simulator gets copies, so that nothing it does to them changes the record.
+        given = {name: values.copy() for name, values in parameters.items()}
+        returned = self._simulator(given, attempt_seed(self._seed, attempt), self.ids[rows])
+        return checked_outcome(returned, len(rows), self._condition is not None)
+
+    def check_simulator(self) -> None:
+        """Refuse one whose draws go by the place in the batch, since every batch would repeat them."""
+        rows = np.arange(min(_PILOT, len(self.ids)))
+        forward, backward = (self._run(self._parameters(x, 1), x, 1).data for x in (rows, rows[::-1]))
+        for name, values in forward.items():
+            if not np.allclose(values, backward[name][::-1], rtol=1e-4, atol=1e-6, equal_nan=True):
+                raise ValueError(
+                    f"the simulator's {name!r} changed when the same replicates ran in another order; "
+                    "pass its seed and its ids to every call, as in seed=seed, replicates=ids"
+                )
+
+    def attempt(self, rows: np.ndarray, number: int) -> Outcome:
+        """Simulate some rows, and record what came of it."""
+        parameters, conditioned = self._parameters(rows, number), self._condition is not None
+        outcome = self._run(parameters, rows, number)
+        if self._result is None:
+            self._result = self._allocate(parameters, outcome.data)
+        result = self._result
+        fill_rows(result.parameters, rows, parameters, slice(None))
+        fill_rows(result.data, rows, outcome.data, outcome.accept if conditioned else outcome.status == 0)
+        result.attempts[rows], result.accepted[rows] = number, outcome.accept
+        # A rejected row is out of attempts, unless another one follows.
+        result.status[rows] = np.where(outcome.rejected & conditioned, Status.ATTEMPT_LIMIT, outcome.status)
+        if self._condition == "redraw":
+            lost = outcome.rejected
+            self._rejected.append((rows[lost], {name: values[lost] for name, values in parameters.items()}))
+        return outcome
+
+    def finish(self) -> TrainingSet:
+        """The result, with the rejected draws in order of row and then of attempt."""
+        assert self._result is not None
+        if self._rejected:
+            places, draws = zip(*self._rejected, strict=True)
+            order = np.argsort(rows := np.concatenate(places), kind="stable")
+            joined = {name: np.concatenate([each[name] for each in draws])[order] for name in draws[0]}
+            self._result.rejected = Rejected(self.ids[rows[order]], joined)
+        return self._result
+
+
+def _refuse_flags(status: np.ndarray, ids: np.ndarray, attempt: int) -> None:
+    if status.any():
+        row = np.flatnonzero(status)[0]
+        name = {each.value: each.name for each in Status}.get(status[row], status[row])
+        raise LimitError(
+            f"the simulator flagged replicate {ids[row]} with the status {name} in attempt {attempt:,}. To "
+            'reject it would bias the rest, so give it more room, or keep it as a row with on_limit="flag"'
+        )
+
+
+def simulate(
+    prior: Any,
+    simulator: Simulator,
+    replicates: int | Ids | None = None,
+    *,
+    seed: int | None = None,
+    condition: str | None = None,
+    max_attempts: int = 1000,
+    on_limit: str = "raise",
+    batch_size: int = 16_384,
+    check: bool = True,
+    progress: bool | None = None,
+) -> TrainingSet:
+    """Draw parameters and simulate data, with one row for each replicate.
+
+    Args:
+        prior: By name, a frozen SciPy distribution, a number, an array with a row for each replicate, or a
+            function from the dict of the earlier parameters to one of those.
+        simulator: From a dict of parameters, a seed and an array of ids, to a dict of arrays with a row for
+            each id. Its "accept" tells the rows that meet the condition, and "status" the flagged ones.
+        replicates: A count, or a range or array of ids. By default the length of the prior's arrays.
+        condition: What follows a row that is not accepted: nothing (None), another attempt with the same
+            parameters ("retry"), or one with new parameters ("redraw").
+        on_limit: "raise", or "flag" to keep a row that is flagged or out of attempts, without data.
+        batch_size: The most rows in one call of the simulator. It does not change the result.
+        check: Whether to first run a few rows in two orders, to see that they go by their seed and ids.
+        progress: As in `Execution`.
+    """
+    drawn, seed = Prior(prior), resolve_seed(seed)
+    max_attempts = whole_count("max_attempts", max_attempts, 10**9)
+    batch_size = whole_count("batch_size", batch_size, 2**62)
+    check_on_limit(on_limit)
+    if condition not in tuple(CONDITIONS):
+        raise ValueError(f"condition must be None, 'retry' or 'redraw', not {condition!r:.80}")
+    if condition == "redraw" and drawn.table:
+        raise ValueError(
+            f"{next(iter(drawn.table))} is given as an array, which cannot be drawn again; "
+            "give its distribution, or use condition='retry'"
+        )
+    study = _Study(drawn, simulator, replicate_ids(replicates, drawn.table), seed, condition)
+    if check:
+        study.check_simulator()
+
+    def unfinished(rows: np.ndarray, attempt: int) -> np.ndarray:
+        outcome = study.attempt(rows, attempt)
+        if on_limit == "raise":
+            _refuse_flags(outcome.status, study.ids[rows], attempt)
+        again = rows[outcome.rejected & (condition is not None)]
+        bar.advance(len(rows) - len(again))
+        return again
+
+    count = len(study.ids)
+    pilot = condition is not None and on_limit == "raise" and count > _PILOT**2
+    with closing(Progress(count, progress)) as bar:
+        for rows in np.split(np.arange(count), [_PILOT] * pilot):
+            # All rows take an attempt before any takes the next, so that the slow ones share their calls.
+            for attempt in range(1, max_attempts + 1):
+                batches = np.split(rows, range(batch_size, len(rows), batch_size))
+                if not (rows := np.concatenate([unfinished(batch, attempt) for batch in batches])).size:
+                    break
+            if rows.size and on_limit == "raise":
+                raise ConditionError(
+                    f"replicate {study.ids[rows[0]]} did not meet the condition in max_attempts="
+                    f'{max_attempts:,}; raise that limit, or keep such rows with on_limit="flag"'
+                )
+    return study.finish()

@@ -1,0 +1,35 @@
+"""The seeds of attempts, and the uniform draws behind a prior."""
+
+from hashlib import blake2b
+
+import jax
+import numpy as np
+from jax import Array
+
+from zombi_jax.engine.random import Level, Stream, open_streams, uniform
+from zombi_jax.engine.xla import numerics
+
+_BLOCK = 2048  # ids hashed at a time, so that one compilation serves every batch
+
+
+def seed_from(*parts: int | str | bytes) -> int:
+    """A seed that is unrelated to that of any other parts."""
+    return int.from_bytes(blake2b(repr(parts).encode(), digest_size=8).digest(), "little")
+
+
+def attempt_seed(seed: int, attempt: int) -> int:
+    """The seed of every replicate's attempt with this number. The first, 1, has the study's own."""
+    return seed if attempt == 1 else seed_from("attempt", seed, attempt)
+
+
+@jax.jit
+def _first_uniforms(seed: Array, ids: Array) -> Array:
+    return uniform(Stream(*open_streams(seed, np.uint64(Level.PRIOR), ids)))[0]
+
+
+def uniforms(seed: int, name: str, ids: np.ndarray) -> np.ndarray:
+    """A draw for each id. It goes by the parameter's name, so studies that share a parameter match in it."""
+    own = np.uint64(seed_from("prior", seed, name))
+    blocks = np.pad(ids.astype(np.uint64), (0, -len(ids) % _BLOCK)).reshape(-1, _BLOCK)
+    with numerics(None):
+        return np.concatenate([_first_uniforms(own, block) for block in blocks])[: len(ids)]
