@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import matplotlib
+import numpy as np
 import pytest
 
 ROOT = Path(__file__).parent.parent
@@ -50,7 +51,46 @@ def test_the_first_command_of_the_readme():
     assert output_of(command).startswith("1,000,000 species trees, seed 1")
 
 
-@pytest.mark.parametrize("script", sorted((ROOT / "examples").glob("*.py")), ids=lambda script: script.name)
-def test_an_example(script, capsys):
-    runpy.run_path(str(script))
+def run_example(name, monkeypatch, *arguments):
+    monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+    return runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
+
+
+def inference_example(name, monkeypatch, size):
+    names = run_example(name, monkeypatch, "--size", size)
+    assert Path(f"{name}.png").stat().st_size > 5000
+    return names
+
+
+@pytest.mark.parametrize(
+    "script",
+    [path.stem for path in sorted((ROOT / "examples").glob("*.py")) if '"--size"' not in path.read_text()],
+)
+def test_an_example(script, capsys, monkeypatch):
+    run_example(script, monkeypatch)
     assert capsys.readouterr().out
+
+
+def test_abc_is_near_the_exact_posterior_of_a_tree(monkeypatch):
+    for mean, sd, exact_mean, exact_sd in inference_example("birth_death_abc", monkeypatch, 30_000)[
+        "moments"
+    ].values():
+        assert abs(mean - exact_mean) < 1.5 * exact_sd
+        assert 0.8 < sd / exact_sd < 2
+
+
+def test_a_network_learns_the_birth_rates_of_bisse(monkeypatch):
+    found = inference_example("bisse_npe", monkeypatch, 5000)
+    for state in 0, 1:
+        assert np.corrcoef(found["truth"][:, state], found["draws"][..., state].mean(1))[0, 1] > 0.7
+
+
+def test_sbi_learns_the_birth_rates_of_bisse(monkeypatch):
+    pytest.importorskip("sbi")
+    found = inference_example("bisse_sbi", monkeypatch, 1000)
+    assert np.corrcoef(found["truth"][:, 0], found["draws"][..., 0].mean(1))[0, 1] > 0.5
+
+
+def test_abc_finds_the_loss_rate_of_a_count_table(monkeypatch):
+    median, _, _ = inference_example("dtl_from_counts", monkeypatch, 200)["intervals"]["loss"]
+    assert 0.4 < median < 0.9

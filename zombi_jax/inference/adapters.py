@@ -16,6 +16,7 @@ from zombi_jax.inference.sampling import Simulator, simulate
 from zombi_jax.inference.seeds import seed_from
 from zombi_jax.inference.training import features
 from zombi_jax.inputs import resolve_seed
+from zombi_jax.traced import require_concrete
 
 
 def _flat(values: Any) -> np.ndarray:
@@ -40,9 +41,7 @@ def for_sbi(
             raise ValueError(
                 f"theta needs a column for each of {list(names)}, but has the shape {table.shape}"
             )
-        # sbi seeds NumPy's global state. It gives its workers' batches few enough seeds that some get the
-        # same one, so the parameters count too.
-        seed = seed_from(np.random.bytes(8), table.tobytes())  # noqa: NPY002
+        seed = seed_from(np.random.bytes(8))  # noqa: NPY002 (sbi passes no seed, but sets this global state)
         x = _features_at(dict(zip(names, table.T, strict=True)), simulator, seed, fill, options)
         return theta.new_tensor(x) if hasattr(theta, "new_tensor") else x
 
@@ -55,6 +54,7 @@ def for_sbijax(
     """A function from one key and a dict of batched parameters to a matrix of features."""
 
     def run(seed: Any, theta: Mapping[str, Any]) -> Any:
+        require_concrete({"the key": seed, **theta})
         number = seed_from(np.asarray(jax.random.key_data(seed)).tobytes())
         table = {name: _flat(values) for name, values in theta.items()}
         return jnp.asarray(_features_at(table, simulator, number, fill, options))
