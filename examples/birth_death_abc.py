@@ -12,7 +12,7 @@ from scipy.stats import uniform
 from zombi_jax import inference, species, stats
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--size", type=int, default=4_000_000, help="simulations")
+parser.add_argument("--size", type=int, default=30_000, help="simulated trees of about the real size")
 parser.add_argument("--tree", help="a completely sampled, dated, binary tree; by default a simulated one")
 options = parser.parse_args()
 
@@ -28,17 +28,19 @@ prior = {"birth": uniform(0, highest), "death": lambda drawn: uniform(0, drawn["
 
 
 def summary(trees):
-    found = stats.summarize(trees, ["n_extant", "crown_length"])
-    return {
-        "log_tips": np.log(found["n_extant"]),
-        "length_per_tip": found["crown_length"] / found["n_extant"],
-    }
+    """Given the number of tips, these two hold nearly all that the ages of the splits tell."""
+    ages = np.linspace(0, age, 20, endpoint=False)
+    found = stats.summarize(trees, ["crown_length", "ltt"], ltt_ages=ages)
+    length = found["crown_length"] / trees.n_extant
+    recent = found["ltt"] @ np.exp(-3 * ages / age) / trees.n_extant
+    return {"length_per_tip": length, "recent": recent / length**0.5}
 
 
 def simulator(drawn, seed, ids):
     # A crown starts again with the same rates until both sides survive, which conditions the likelihood.
     trees = species.simulate_species_tree(**drawn, total_time=age, start="crown", seed=seed, replicates=ids)
-    return summary(trees)
+    near = abs(trees.n_extant / tree.n_extant - 1) < 0.04
+    return summary(trees) | {"accept": near, "status": trees.status}
 
 
 def log_likelihood(birth, death, split_ages):
@@ -52,8 +54,9 @@ def log_likelihood(birth, death, split_ages):
     return 2 * (log_one_tip(age) - log_survival) + sum(np.log(birth) + log_one_tip(x) for x in split_ages)
 
 
-training = inference.simulate(prior, simulator, options.size, seed=2, batch_size=100_000)
-posterior = inference.rejection(training, summary(tree), keep=int(2 * options.size**0.5))
+# To redraw until the number of tips is near the real one is a first round of rejection.
+training = inference.simulate(prior, simulator, options.size, seed=2, condition="redraw", max_attempts=10**5)
+posterior = inference.rejection(training, summary(tree), keep=int(6 * options.size**0.5))
 close = posterior.parameters
 
 # The prior is flat in birth and in death / birth, so on this grid the likelihood is the posterior.
@@ -65,7 +68,7 @@ logs = log_likelihood(birth, birth * turnover, split_ages)
 weights = np.exp(logs - logs.max())
 weights /= weights.sum()
 
-print(f"{tree.n_extant[0]} tips; kept {len(posterior.rows):,} of {len(training):,} simulations")
+print(f"{tree.n_extant[0]} tips; kept {len(posterior.rows):,} of {training.attempts.sum():,} simulations")
 figure, axes = plt.subplots(1, 3, figsize=(11, 3.4), layout="constrained")
 moments = {}
 for ax, (name, grid) in zip(axes, {"birth": birth, "death": birth * turnover}.items(), strict=False):

@@ -14,7 +14,7 @@ from scipy.stats import loguniform
 from zombi_jax import genomes, inference, species, stats
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--size", type=int, default=50_000, help="simulations")
+parser.add_argument("--size", type=int, default=30_000, help="simulations")
 parser.add_argument("--files", nargs=2, metavar=("TREE", "COUNTS"), help="a dated tree and a count table")
 options = parser.parse_args()
 FAMILIES = 500
@@ -45,10 +45,10 @@ prior = dict.fromkeys(["duplication", "transfer", "loss"], loguniform(0.05 / age
 
 def summary(genes):
     """Shares of the families on both sides of the root, since the number of lost ones is unknown."""
-    names = ["pan_genome", "core_genome", "family_sizes", "shared_families"]
-    found = stats.summarize(genes, names, at_root=True, last_size=2, time_bins=[0, 1.01 * age])
-    seen = found.pop("pan_genome")[:, None].clip(1)
-    return {name: values.reshape(len(seen), -1) / seen for name, values in found.items()}
+    names = ["pan_genome", "frequency_spectrum", "family_sizes", "shared_families"]
+    found = stats.summarize(genes, names, at_root=True, last_size=4, time_bins=np.linspace(0, 1.01 * age, 5))
+    seen = found.pop("pan_genome")[:, None]
+    return {"shares": np.log((inference.features(found, fill=0) + 1) / (seen + 1))}
 
 
 def simulator(drawn, seed, ids):
@@ -57,7 +57,15 @@ def simulator(drawn, seed, ids):
 
 
 training = inference.simulate(prior, simulator, options.size, seed=2, batch_size=5000)
-posterior = inference.rejection(training, summary(table), keep=int(options.size**0.5))
+
+# Nearly every share follows the loss rate, which would rule the distance. So compare what a regression
+# on the shares predicts for each rate instead (Fearnhead and Prangle 2012).
+shares = training.data["shares"]
+logs = np.log(inference.features(training.parameters))
+slopes = np.linalg.lstsq(shares - shares.mean(0), logs, rcond=1e-6)[0]
+training.data["predicted"] = shares @ slopes
+observed = {"predicted": summary(table)["shares"] @ slopes}
+posterior = inference.rejection(training, observed, keep=int(options.size**0.5))
 
 print(f"{len(table.families):,} families in {len(table.tip_names)} genomes; kept {len(posterior.rows):,}")
 figure, axes = plt.subplots(1, 3, figsize=(11, 3.4), layout="constrained", sharey=True)

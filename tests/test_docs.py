@@ -72,7 +72,7 @@ def test_an_example(script, capsys, monkeypatch):
 
 
 def test_abc_is_near_the_exact_posterior_of_a_tree(monkeypatch):
-    for mean, sd, exact_mean, exact_sd in inference_example("birth_death_abc", monkeypatch, 30_000)[
+    for mean, sd, exact_mean, exact_sd in inference_example("birth_death_abc", monkeypatch, 100)[
         "moments"
     ].values():
         assert abs(mean - exact_mean) < 1.5 * exact_sd

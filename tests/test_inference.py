@@ -14,7 +14,6 @@ from zombi_jax import (
     LimitError,
     Status,
     StoreError,
-    genomes,
     gillespie,
     inference,
     species,
@@ -90,6 +89,7 @@ def test_attempts_and_seeds_share_no_draws():
         simulate(
             prior, never, 50, seed=seed, condition="redraw", max_attempts=5, on_limit="flag", check=False
         )
+    assert inference.seed_from(np.uint64(1), "a") == inference.seed_from(1, "a") != inference.seed_from(1, "b")
     assert len(set(seeds)) == 20 and len(set(births)) == 2000
 
 
@@ -107,7 +107,7 @@ def test_arms_with_one_seed_are_matched():
 
 @pytest.mark.parametrize("condition", [None, "retry", "redraw"])
 def test_a_flagged_row_is_never_a_rejection(condition):
-    with pytest.raises(LimitError, match="flagged replicate .* SIZE_LIMIT"):
+    with pytest.raises(LimitError, match=r"flagged replicate .* SIZE_LIMIT"):
         simulate(PRIOR, cramped, 200, seed=1, condition=condition)
     made = simulate(PRIOR, cramped, 200, seed=1, condition=condition, on_limit="flag")
     roomy, flagged = simulate(PRIOR, grow, 200, seed=1, condition=condition), made.status != 0
@@ -126,7 +126,7 @@ def test_a_hopeless_condition_fails_soon_or_is_flagged():
         rows.append(len(ids))
         return {"x": drawn["birth"], "accept": ids < 0, "status": 0 * ids}
 
-    with pytest.raises(ConditionError, match="replicate 0 .* max_attempts=50"):
+    with pytest.raises(ConditionError, match=r"replicate 0 .* max_attempts=50"):
         simulate(PRIOR, never, 10**6, condition="retry", max_attempts=50)
     assert sum(rows) < 2000
     made = simulate(PRIOR, never, 4, condition="retry", max_attempts=3, on_limit="flag")
@@ -249,13 +249,13 @@ def test_every_level_takes_an_array_of_ids(tmp_path):
         trees = species.simulate_species_tree(1, 0.3, until_extant=6, out=out, **given)
         three = species.simulate_species_tree(1, 0.3, until_extant=6, seed=3, replicates=3)
         trait = traits.simulate_discrete(trees, states=["a", "b"], switch=1, **given)
-        genes = genomes.simulate_genomes_family(three, loss=0.2, initial_families=9, record="counts", **given)
+        cycled = traits.simulate_discrete(three, states=["a", "b"], switch=1, **given)
         chain = gillespie.simulate(gillespie.MarkovChain([[-1, 1], [1, -1]], start=0), total_time=9, **given)
         driven = traits.simulate_continuous(trees, rate=DrivenBy(trait, {"a": 3}), **given)
         return trees, [
             trait.tip_values,
             driven.tip_values,
-            genes.event_counts["loss"],
+            cycled.tip_values,
             *chain.event_counts.values(),
         ]
 

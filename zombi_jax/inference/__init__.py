@@ -3,6 +3,7 @@
 from zombi_jax.inference.adapters import ForBayesFlow, for_sbi, for_sbijax
 from zombi_jax.inference.posteriors import Posterior, calibration_ranks, rejection
 from zombi_jax.inference.sampling import simulate
+from zombi_jax.inference.seeds import seed_from
 from zombi_jax.inference.training import TrainingSet, features, load
 
 __all__ = [
@@ -15,5 +16,6 @@ __all__ = [
     "for_sbijax",
     "load",
     "rejection",
+    "seed_from",
     "simulate",
 ]

@@ -14,7 +14,8 @@ _BLOCK = 2048  # ids hashed at a time, so that one compilation serves every batc
 
 def seed_from(*parts: int | str | bytes) -> int:
     """A seed that is unrelated to that of any other parts."""
-    return int.from_bytes(blake2b(repr(parts).encode(), digest_size=8).digest(), "little")
+    plain = tuple(x.item() if isinstance(x, np.generic) else x for x in parts)
+    return int.from_bytes(blake2b(repr(plain).encode(), digest_size=8).digest(), "little")
 
 
 def attempt_seed(seed: int, attempt: int) -> int:
