@@ -22,7 +22,7 @@ else:
     made = species.simulate_species_tree(0.8, 0.4, total_time=5.0, start="crown", min_extant=25, seed=1)
     tree = species.parse_trees(made[0].newick(extant=True))
 age = stats.summarize(tree, "crown_age")["crown_age"].item()
-highest = 6 / age
+highest = 6 / age  # raise it for a tree of many hundreds of tips
 
 prior = {"birth": uniform(0, highest), "death": lambda drawn: uniform(0, drawn["birth"])}
 

@@ -18,7 +18,7 @@ from zombi_jax.rates.modifiers import DrivenBy
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--size", type=int, default=1_000_000, help="simulations to train on")
 STEPS = max(1, parser.parse_args().size // (BATCH := 250))
-TIPS, COMPONENTS, DRAWS, BINS = 100, 6, 99, 10
+TIPS, COMPONENTS, DRAWS, BINS, TESTS = 100, 6, 99, 10, 8
 NAMES = ["birth in state 0", "birth in state 1", "death / lower birth", "switch"]
 
 
@@ -104,7 +104,7 @@ with jax.enable_x64(True):
     state = layers, *[jax.tree.map(np.zeros_like, layers)] * 2
     for step in range(STEPS):
         state, value = learn(state, *fresh(1 + step), 3e-3 * (1 - step / STEPS))
-    z, x = map(np.concatenate, zip(*(fresh(1 + STEPS + batch) for batch in range(8)), strict=True))
+    z, x = map(np.concatenate, zip(*(fresh(1 + STEPS + batch) for batch in range(TESTS)), strict=True))
     weights, means, logs = map(np.asarray, jax.jit(mixture)(state[0], x))
     chosen = (weights[:, None] + random.gumbel(size=(len(x), DRAWS, COMPONENTS))).argmax(-1)
     chosen = np.arange(len(x))[:, None], chosen

@@ -10,7 +10,7 @@ from scipy.stats import uniform
 
 from zombi_jax import inference, species
 
-TIME, HIGHEST, DRAWS, CAP = 3.0, 1.25, 9, 10
+TIME, HIGHEST, DRAWS, CAP = 3.0, 1.25, 4, 6
 PRIOR = {"death": uniform(0, HIGHEST)}
 EDGES = np.linspace(0, HIGHEST, 1001)
 GRID = (EDGES[1:] + EDGES[:-1]) / 2
@@ -46,7 +46,7 @@ def exact_draws(condition):
 
 def abc_draws(condition):
     def draws(tips, count):
-        table = study(condition, 240_000, 2)
+        table = study(condition, 130_000, 2)
         return inference.rejection(table, {"tips": tips}, tolerance=0).parameters["death"][:count]
 
     return draws

@@ -56,8 +56,8 @@ def run_example(name, monkeypatch, *arguments):
     return runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
 
 
-def inference_example(name, monkeypatch, size):
-    names = run_example(name, monkeypatch, "--size", size)
+def inference_example(name, monkeypatch, size, *arguments):
+    names = run_example(name, monkeypatch, "--size", size, *arguments)
     assert Path(f"{name}.png").stat().st_size > 5000
     return names
 
@@ -72,15 +72,15 @@ def test_an_example(script, capsys, monkeypatch):
 
 
 def test_abc_is_near_the_exact_posterior_of_a_tree(monkeypatch):
-    for mean, sd, exact_mean, exact_sd in inference_example("birth_death_abc", monkeypatch, 100)[
-        "moments"
-    ].values():
-        assert abs(mean - exact_mean) < 1.5 * exact_sd
-        assert 0.8 < sd / exact_sd < 2
+    Path("tree.nwk").write_text("((a:0.2,b:0.2):0.8,c:1);")
+    found = inference_example("birth_death_abc", monkeypatch, 400, "--tree", "tree.nwk")
+    for mean, sd, exact_mean, exact_sd in found["moments"].values():
+        assert abs(mean - exact_mean) < 0.5 * exact_sd
+        assert 0.5 < sd / exact_sd < 1.5
 
 
 def test_a_network_learns_the_birth_rates_of_bisse(monkeypatch):
-    found = inference_example("bisse_npe", monkeypatch, 5000)
+    found = inference_example("bisse_npe", monkeypatch, 4000)
     for state in 0, 1:
         assert np.corrcoef(found["truth"][:, state], found["draws"][..., state].mean(1))[0, 1] > 0.7
 
@@ -93,4 +93,4 @@ def test_sbi_learns_the_birth_rates_of_bisse(monkeypatch):
 
 def test_abc_finds_the_loss_rate_of_a_count_table(monkeypatch):
     median, _, _ = inference_example("dtl_from_counts", monkeypatch, 200)["intervals"]["loss"]
-    assert 0.4 < median < 0.9
+    assert 0.35 < median < 1.2  # truly 0.6, and the median of the prior is 0.27

@@ -89,7 +89,9 @@ def test_attempts_and_seeds_share_no_draws():
         simulate(
             prior, never, 50, seed=seed, condition="redraw", max_attempts=5, on_limit="flag", check=False
         )
-    assert inference.seed_from(np.uint64(1), "a") == inference.seed_from(1, "a") != inference.seed_from(1, "b")
+    assert (
+        inference.seed_from(np.uint64(1), "a") == inference.seed_from(1, "a") != inference.seed_from(1, "b")
+    )
     assert len(set(seeds)) == 20 and len(set(births)) == 2000
 
 
