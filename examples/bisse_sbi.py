@@ -13,7 +13,7 @@ from zombi_jax import inference, joint, stats, traits
 from zombi_jax.rates.modifiers import DrivenBy
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--size", type=int, default=30_000, help="simulations to train on")
+parser.add_argument("--size", type=int, default=20_000, help="simulations to train on")
 size = parser.parse_args().size
 NAMES = ["birth0", "birth1", "switch"]
 prior = BoxUniform(torch.tensor([0.5, 0.5, 0.02]), torch.tensor([1.5, 1.5, 0.4]))
@@ -41,7 +41,9 @@ theta, x = simulate_for_sbi(
     simulate, prior, size, simulation_batch_size=10_000, seed=1, show_progress_bar=False
 )
 trainer = NPE(prior, MDNConfig(), show_progress_bars=False).append_simulations(theta, x)
-posterior = trainer.build_posterior(trainer.train(training_batch_size=500))
+posterior = trainer.build_posterior(
+    trainer.train(training_batch_size=500, learning_rate=2e-3, max_num_epochs=80)
+)
 
 truth = prior.sample((min(size, 1000),))
 draws = posterior.sample_batched((99,), simulate(truth), show_progress_bars=False).swapaxes(0, 1)
