@@ -9,17 +9,27 @@ from zombi_jax.cli.app import main
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    """Runs a command in a fresh folder, and gives whether it succeeded and all that it said."""
+def ending(tmp_path, monkeypatch):
+    """Runs a command in a fresh folder, and gives what it exits with: a status or a message."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     monkeypatch.setattr(sys, "unraisablehook", sys.unraisablehook)
 
-    def run(words, *more):
+    def ending(words, *more):
         monkeypatch.setattr(sys, "argv", ["zombi-jax", *words.split(), *more])
-        with pytest.raises(SystemExit) as ending:
+        with pytest.raises(SystemExit) as raised:
             main()
-        code = ending.value.code
+        return raised.value.code
+
+    return ending
+
+
+@pytest.fixture
+def run(ending, capsys):
+    """The same, but it gives whether the command succeeded and all that it said."""
+
+    def run(words, *more):
+        code = ending(words, *more)
         return not code, "".join(capsys.readouterr()) + (code if isinstance(code, str) else "")
 
     return run

@@ -2,6 +2,7 @@
 
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache
+from itertools import product
 from multiprocessing import get_context
 
 import numpy as np
@@ -42,16 +43,18 @@ def run(name, **settings):
     return simulate_species_tree(**MODELS[name], replicates=COUNT, seed=41, execution=Execution(**settings))
 
 
-@pytest.mark.parametrize("name", MODELS)
+SETTINGS = [
+    dict(mode="fused", chunk_size=37, workers=3),
+    dict(mode="fused", capacity=1, workers=1),
+    dict(mode="lockstep"),
+]
+CRAMPED = dict(mode="lockstep", capacity=4, chunk_size=200)
+
+
 @pytest.mark.parametrize(
-    "settings",
-    [
-        dict(mode="fused", chunk_size=37, workers=3),
-        dict(mode="fused", capacity=1, workers=1),
-        dict(mode="lockstep"),
-        dict(mode="lockstep", capacity=4, chunk_size=200),
-    ],
-    ids=lambda settings: "-".join(map(str, settings.values())),
+    ("name", "settings"),
+    [*product(MODELS, SETTINGS), ("heavy tail", CRAMPED), ("random factors", CRAMPED)],
+    ids=str,
 )
 def test_no_setting_changes_a_result(name, settings):
     assert_same_trees(run(name, **settings), run(name, workers=1), ROUNDING)

@@ -1,8 +1,6 @@
 """Traces, their files, reports, and the `validate` command."""
 
 import json
-import subprocess
-import sys
 from dataclasses import replace
 
 import faulty
@@ -121,12 +119,10 @@ def test_a_streamed_check_rejects_a_near_generator():
     assert validate.check_process(chain, 2.0, events=300_000, generator=near, seed=1).verdict == "FAILED"
 
 
-def test_the_command_tells_its_verdict_by_its_exit_status(trace, tmp_path):
+def test_the_command_tells_its_verdict_by_its_exit_status(trace, tmp_path, ending):
     def run(flags):
-        command = [sys.executable, "-m", "zombi_jax", "validate", *flags.split()]
-        result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-        assert "Traceback" not in result.stderr
-        return result.returncode
+        code = ending(f"validate {flags}")
+        return 1 if isinstance(code, str) else code
 
     (tmp_path / "q.csv").write_text(",a,b,c\na,-3,2,1\nb,3,-4,1\nc,4,2,-6\n")
     trace.write(tmp_path / "good.csv")

@@ -12,7 +12,7 @@ def grow(rng, birth, death, *, total_time=math.inf, until_extant=math.inf, drift
     """One attempt. Birth has `FromParent(drift)`, and death has `ByLineage(scatter)`."""
 
     def factor(spread):
-        return rng.lognormvariate(-(spread**2) / 2, spread)
+        return rng.lognormvariate(-(spread**2) / 2, spread) if spread else 1.0
 
     def lineage(inherited, depth):
         return Lineage(birth * inherited, death * factor(scatter), inherited, depth)
