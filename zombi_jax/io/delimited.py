@@ -1,6 +1,8 @@
 """Text tables as people save them: with commas, or with tabs or semicolons and either decimal mark."""
 
 import csv
+import time
+import weakref
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,6 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 _BLOCK_BYTES = 2**23
+_PATIENCE = 1.0  # seconds
 _BLANK = " \t\u00a0"
 
 
@@ -22,6 +25,29 @@ def _first_row(path: Path) -> tuple[int, str, list[str], str]:
                 delimiter = next((mark for mark in "\t;," if mark in outside), " ")
                 return number, delimiter, next(csv.reader([line], delimiter=delimiter)), next(file, "")
     raise ValueError("it is empty")
+
+
+def _batches(path: Path, skipped: int, delimiter: str, names: list[str]) -> Iterator[pa.RecordBatch]:
+    def on_odd_row(row: pa.csv.InvalidRow) -> str:
+        return "error" if row.text.strip(_BLANK + ",;") and not row.text.startswith("#") else "skip"
+
+    handler = weakref.ref(on_odd_row)
+    try:
+        yield from pa.csv.open_csv(
+            path,
+            pa.csv.ReadOptions(
+                skip_rows=skipped, column_names=names, block_size=_BLOCK_BYTES, use_threads=False
+            ),
+            pa.csv.ParseOptions(delimiter=delimiter, invalid_row_handler=on_odd_row),
+            pa.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        )
+    finally:
+        # One of Arrow's threads may be the last to hold the handler. If Python is exiting when that thread
+        # lets go, the process aborts.
+        del on_odd_row
+        deadline = time.monotonic() + _PATIENCE
+        while handler() and time.monotonic() < deadline:
+            time.sleep(1e-4)
 
 
 def text_rows(path: Path, row_names: bool = False) -> Iterator[pa.Table]:
@@ -37,21 +63,11 @@ def text_rows(path: Path, row_names: bool = False) -> Iterator[pa.Table]:
     names, skipped = [str(index) for index in range(len(first) + is_short)], skipped + is_short
     if is_short:
         yield pa.table([[x.strip(_BLANK)] for x in ("", *first)], names, metadata={"delimiter": delimiter})
-
-    def on_odd_row(row: pa.csv.InvalidRow) -> str:
-        return "error" if row.text.strip(_BLANK + ",;") and not row.text.startswith("#") else "skip"
-
-    with pa.csv.open_csv(
-        path,
-        pa.csv.ReadOptions(skip_rows=skipped, column_names=names, block_size=_BLOCK_BYTES, use_threads=False),
-        pa.csv.ParseOptions(delimiter=delimiter, invalid_row_handler=on_odd_row),
-        pa.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
-    ) as reader:
-        for batch in reader:
-            columns = [pc.utf8_trim(column, _BLANK) for column in batch.columns]
-            filled = sum(pc.binary_length(column).to_numpy() for column in columns) > 0
-            table = pa.table(columns, names, metadata={"delimiter": delimiter})
-            yield table if np.all(filled) else table.filter(filled)
+    for batch in _batches(path, skipped, delimiter, names):
+        columns = [pc.utf8_trim(column, _BLANK) for column in batch.columns]
+        filled = sum(pc.binary_length(column).to_numpy() for column in columns) > 0
+        table = pa.table(columns, names, metadata={"delimiter": delimiter})
+        yield table if np.all(filled) else table.filter(filled)
 
 
 def as_floats(table: pa.Table, index: int, name: str) -> np.ndarray:
