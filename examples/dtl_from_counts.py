@@ -41,18 +41,21 @@ with TemporaryDirectory() as folder:
     tree, table = read(*options.files or made_up_files(Path(folder)))
 age = stats.summarize(tree, "crown_age")["crown_age"].item()
 prior = dict.fromkeys(["duplication", "transfer", "loss"], loguniform(0.05 / age, 1.5 / age))
+# Simulations must be at least as noisy as the table, or the posterior would be too narrow.
+founders = min(FAMILIES, len(table.families))
 
 
 def summary(genes):
     """Shares of the families on both sides of the root, since the number of lost ones is unknown."""
     names = ["pan_genome", "frequency_spectrum", "family_sizes", "shared_families"]
     found = stats.summarize(genes, names, at_root=True, last_size=4, time_bins=np.linspace(0, 1.01 * age, 5))
-    seen = found.pop("pan_genome")[:, None]
-    return {"shares": np.log((inference.features(found, fill=0) + 1) / (seen + 1))}
+    seen = found.pop("pan_genome")[:, None].clip(1)
+    # What keeps the logarithm finite must not depend on `seen`, or the table's size would pass for a rate.
+    return {"shares": np.log(np.nan_to_num(inference.features(found)) / seen + 5 / founders)}
 
 
 def simulator(drawn, seed, ids):
-    model = {"initial_families": FAMILIES, "record": "counts"}
+    model = {"initial_families": founders, "record": "counts"}
     return summary(genomes.simulate_genomes_family(tree, **drawn, **model, seed=seed, replicates=ids))
 
 

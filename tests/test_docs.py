@@ -92,5 +92,10 @@ def test_sbi_learns_the_birth_rates_of_bisse(monkeypatch):
 
 
 def test_abc_finds_the_loss_rate_of_a_count_table(monkeypatch):
-    median, _, _ = inference_example("dtl_from_counts", monkeypatch, 200)["intervals"]["loss"]
-    assert 0.35 < median < 1.2  # truly 0.6, and the median of the prior is 0.27
+    found = inference_example("dtl_from_counts", monkeypatch, 200)
+    assert 0.35 < found["intervals"]["loss"][0] < 1.2  # truly 0.6, and the median of the prior is 0.27
+    # A table with every family twice tells of the same rates.
+    table, lines = found["table"], found["table"].profiles.tolist() * 2
+    Path("twice.csv").write_text("\n".join(",".join(map(str, x)) for x in [table.tip_names, *lines]))
+    twice = found["genomes"].read_counts("twice.csv", found["tree"])
+    assert np.allclose(*(found["summary"](x)["shares"] for x in (table, twice)))
