@@ -212,3 +212,9 @@ def test_pruned_tips_are_gone_from_the_tree(tmp_path):
     assert [x[0] for x in ours.values()] == [2, 1, 4]
     assert trait[0].newick(extant=True).startswith("(a_1[&trait=0]:2")
     assert trait.export(tmp_path / "text") == 1
+
+
+def test_one_joint_run_is_encoded_and_summarized_like_its_row():
+    runs = bisse(until_extant=8, replicates=3, seed=1)
+    assert np.array_equal(encode.cdv(runs[1], WIDTH).values, encode.cdv(runs, WIDTH).values[1:2])
+    assert stats.summarize(runs[1], "sackin")["sackin"] == stats.summarize(runs, "sackin")["sackin"][1]

@@ -13,7 +13,7 @@ from zombi_jax.engine.plan import host_memory
 from zombi_jax.engine.xla import numerics
 from zombi_jax.errors import LimitError, Status
 from zombi_jax.execution import check_on_limit, whole_number
-from zombi_jax.joint.runs import JointRuns
+from zombi_jax.joint.runs import JointRun, JointRuns
 from zombi_jax.species.tree import SpeciesTree
 from zombi_jax.species.trees import SpeciesTrees
 from zombi_jax.stats.chunks import Chunk, chunks_of, ensemble_of
@@ -23,7 +23,7 @@ from zombi_jax.traits.trait import Trait
 from zombi_jax.traits.traits import Traits
 
 MAX_WIDTH = 2**24
-_WITH_TRAIT = Traits, Trait, JointRuns, TraitArrays
+_WITH_TRAIT = Traits, Trait, JointRuns, JointRun, TraitArrays
 
 
 class WidthError(LimitError, ValueError):

@@ -28,6 +28,10 @@ class JointRun(NamedTuple):
     tree: SpeciesTree
     trait: Trait
 
+    def as_ensemble(self) -> Traits:
+        """An ensemble of its trait alone, which knows the tree."""
+        return self.trait.as_ensemble()
+
 
 class JointRuns(Ensemble[JointRun]):
     """Joint runs. `trees` and `trait` are ensembles with the same rows, which later levels accept."""

@@ -18,6 +18,7 @@ _MODULES = {
     "Trait": ("traits", "trees"),
     "TraitArrays": ("traits", "trees"),
     "JointRuns": ("traits", "trees"),
+    "JointRun": ("traits", "trees"),
     "Genomes": ("genomes",),
     "Genome": ("genomes",),
     "ObservedGenomes": ("genomes",),
