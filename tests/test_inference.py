@@ -274,3 +274,12 @@ def test_every_level_takes_an_array_of_ids(tmp_path):
         execution=Execution(mode="lockstep", chunk_size=2),
     )
     assert_same_trees(stepped, trees[IDS], rtol=1e-12)
+
+
+def test_redrawing_refuses_a_simulator_with_a_seed_of_its_own():
+    def simulator(drawn, _, ids):
+        luck = np.random.default_rng(1).random(100)[ids]
+        return {"luck": luck, "accept": luck < drawn["chance"], "status": np.zeros(len(ids), int)}
+
+    with pytest.raises(ValueError, match="same data with another seed"):
+        inference.simulate({"chance": stats.uniform()}, simulator, 100, seed=1, condition="redraw")

@@ -79,6 +79,22 @@ class _Study:
                     f"the simulator's {name!r} changed when the same replicates ran in another order; "
                     "pass its seed and its ids to every call, as in seed=seed, replicates=ids"
                 )
+        if self._condition == "redraw":
+            self._check_seed(rows, forward)
+
+    def _check_seed(self, rows: np.ndarray, first: Arrays) -> None:
+        """With a seed of its own, a row would redraw its parameters until they suit the same bad luck."""
+
+        def changed(ids_of: np.ndarray, attempt: int) -> int:
+            data = self._run(self._parameters(rows, 1), ids_of, attempt).data
+            same = [np.isclose(x, data[name], equal_nan=True) for name, x in first.items()]
+            return len(rows) - np.all([x.reshape(len(rows), -1).all(1) for x in same], axis=0).sum()
+
+        # Data that seldom vary may stay the same by chance, so other ids must change many rows.
+        if not changed(rows, 2) and changed(rows[::-1], 1) >= _PILOT * 5 // 8:
+            raise ValueError(
+                "the simulator gave the same data with another seed; pass it on, as in seed=seed"
+            )
 
     def attempt(self, rows: np.ndarray, number: int) -> Outcome:
         """Simulate some rows, and record what came of it."""
