@@ -283,3 +283,18 @@ def test_redrawing_refuses_a_simulator_with_a_seed_of_its_own():
 
     with pytest.raises(ValueError, match="same data with another seed"):
         inference.simulate({"chance": stats.uniform()}, simulator, 100, seed=1, condition="redraw")
+
+
+def test_real_data_get_the_columns_of_the_training_set_whatever_their_order():
+    training = simulate(PRIOR, grow, 5, seed=1)
+    observed = dict(reversed(training.data.items()))
+    np.testing.assert_array_equal(training.features(observed, 0.0), training.matrices(0.0)[1])
+    with pytest.raises(ValueError, match="need rates"):
+        training.features({"tips": [3]})
+
+
+def test_a_vector_is_neither_one_prior_nor_a_tolerance():
+    with pytest.raises(ValueError, match="several distributions"):
+        simulate({"x": stats.uniform([0, 0], [1, 1])}, echo, 2)
+    with pytest.raises(ValueError, match="one number"):
+        inference.rejection(simulate(PRIOR, echo, 3), {"birth": 1}, tolerance=[0, 1])

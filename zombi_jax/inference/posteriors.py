@@ -67,6 +67,8 @@ def rejection(
         raise TypeError("rejection takes a result of inference.simulate, and a dict of observed statistics")
     if (keep is None) == (tolerance is None):
         raise ValueError("give either keep or tolerance")
+    if tolerance is not None and np.ndim(tolerance):
+        raise ValueError("tolerance must be one number, since the statistics share one distance")
     distances = _distances(training, observed)
     if keep is None:
         limit = checked("tolerance", tolerance, NON_NEGATIVE).item()

@@ -39,6 +39,12 @@ class Prior:
             for name, entry in self._entries.items()
             if not (callable(entry) or _quantiles(entry))
         }
+        for name, entry in self._entries.items():
+            if (quantiles := _quantiles(entry)) and np.size(quantiles(np.full(1, 0.5))) > 1:
+                raise ValueError(
+                    f"the prior of {name} is several distributions; give each an entry of its own, or return "
+                    "them from a function if there is one for each replicate"
+                )
         self.table = {name: values for name, values in fixed.items() if values.ndim}
 
     def draw(self, seed: int, ids: np.ndarray, rows: np.ndarray) -> Arrays:

@@ -99,6 +99,13 @@ class TrainingSet:
         """The `features` of the parameters and of the data."""
         return features(self.parameters), features({name: self.with_gaps(name) for name in self.data}, fill)
 
+    def features(self, observed: Mapping[str, Any], fill: float | None = None) -> np.ndarray:
+        """Real data in the columns that `matrices` gives the simulated data, matched by name."""
+        for name, values in self.data.items():
+            if name not in observed or np.shape(observed[name])[1:] != values.shape[1:]:
+                raise ValueError(f"the observed data need {name}, as rows of shape {values.shape[1:]}")
+        return features({name: np.atleast_1d(observed[name]) for name in self.data}, fill)
+
     def _arrays(self) -> dict[str, Any]:
         own = {name.removesuffix("_ids"): getattr(self, name) for name in _COLUMNS}
         own["condition"] = np.full(len(self), self._attributes()["condition"])

@@ -10,15 +10,14 @@ import numpy as np
 from jax import Array
 
 from zombi_jax.arrays import CountArrays
-from zombi_jax.engine.plan import host_memory
 from zombi_jax.engine.xla import numerics, require_x64
-from zombi_jax.errors import LimitError
 from zombi_jax.execution import whole_number
 from zombi_jax.genomes.forest import Hosts, hosts_of
 from zombi_jax.genomes.genome import Genome
 from zombi_jax.genomes.observed import ObservedGenomes, one_tree
 from zombi_jax.inputs import real_array
 from zombi_jax.stats import genomes_counts, genomes_orders
+from zombi_jax.stats.collected import collected
 from zombi_jax.stats.genomes_batches import Batch, observed_batch, simulated_batches
 from zombi_jax.stats.genomes_counts import Filters, count_statistics, seen_counts
 from zombi_jax.stats.genomes_orders import Orders, order_statistics
@@ -28,7 +27,6 @@ NAMES = (*genomes_counts.NAMES, *genomes_orders.NAMES)
 OF_PAIRS = ("shared_families", *genomes_orders.NAMES)
 _OF_TIPS = ("genome_sizes", "frequency_spectrum")
 _MOST = 2**31 - 1
-_PAIR_BYTES = 40  # while one replicate is worked on
 
 
 class _Wanted(NamedTuple):
@@ -93,20 +91,13 @@ def _collected(
     axes = dict.fromkeys(OF_PAIRS, (tips, tips) if edges is None else (len(edges) - 1,))
     axes |= dict.fromkeys(_OF_TIPS, (tips,)) | {"family_sizes": (wanted.last_size,)}
     shapes = {name: (rows, *axes.get(name, ())) for name in wanted.names}
-    size = 8 * sum(np.prod(shape, dtype=float) for shape in shapes.values())
-    size += _PAIR_BYTES * tips**2 * any(name in OF_PAIRS for name in shapes)
-    if size > host_memory() / 2:
-        raise LimitError(
-            f"these statistics of {rows:,} rows and {tips:,} tips would take {size / 1e9:,.1f} GB; leave out "
-            "those of pairs, average them with time_bins, or take some rows at a time, as in result[:1000]"
-        )
-    results = {name: np.full(shape, np.nan) for name, shape in shapes.items()}
-    for batch in batches:
+
+    def work(batch: Batch) -> Any:
         alike = batch.orders is not None and _have_same_markers(batch.arrays)
-        for name, values in _of_many(wanted._replace(alike=alike), filters, edges, *batch[1:]).items():
-            within: Any = [slice(min(x)) for x in zip(values.shape[1:], shapes[name][1:], strict=True)]
-            results[name][batch.rows, *within] = np.asarray(values)[: len(batch.rows), *within]
-    return results
+        with numerics(None):
+            return _of_many(wanted._replace(alike=alike), filters, edges, *batch[1:])
+
+    return collected(work, batches, shapes, tips * any(name in OF_PAIRS for name in shapes))
 
 
 def _checked_edges(time_bins: Any) -> np.ndarray:

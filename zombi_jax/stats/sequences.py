@@ -10,8 +10,6 @@ import numpy as np
 from jax import Array
 
 from zombi_jax.arrays import AlignmentArrays
-from zombi_jax.engine.chunks import in_order
-from zombi_jax.engine.plan import host_memory
 from zombi_jax.engine.xla import numerics, require_x64
 from zombi_jax.errors import LimitError
 from zombi_jax.execution import whole_number
@@ -20,13 +18,13 @@ from zombi_jax.sequences.custom import MAX_STATES
 from zombi_jax.sequences.observed import ObservedAlignment
 from zombi_jax.sequences.sequences import Sequences
 from zombi_jax.stats import sequences_sites
+from zombi_jax.stats.collected import collected
 from zombi_jax.stats.sequences_batches import Batch, batches_of, most_sequences, simulated_batches
 from zombi_jax.stats.sequences_sites import OF_PAIRS, OF_SITES
 
 NAMES = (*OF_SITES, "distinct_patterns", "pattern_counts", *OF_PAIRS)
 MAX_PATTERNS = 2**18
 _MOST = 2**31 - 1
-_PAIR_BYTES = 40  # while one replicate is worked on
 
 
 class _Wanted(NamedTuple):
@@ -62,25 +60,12 @@ def _collected(batches: Iterable[Batch], rows: int, tips: int, wanted: _Wanted, 
     axes: dict[str, Any] = dict.fromkeys(OF_PAIRS, (tips, tips)) | {"folded_spectrum": (tips // 2,)}
     axes |= {"composition": (wanted.size,), "pattern_counts": (wanted.size ** len(chosen),)}
     shapes = {name: (rows, *axes.get(name, ())) for name in wanted.names}
-    size = 8 * sum(np.prod(shape, dtype=float) for shape in shapes.values())
-    size += _PAIR_BYTES * tips**2 * any(name in OF_PAIRS for name in shapes)
-    if size > host_memory() / 2:
-        raise LimitError(
-            f"these statistics of {rows:,} rows and {tips:,} sequences would take {size / 1e9:,.1f} GB; "
-            "leave out those of pairs and patterns, or take some rows at a time, as in result[:1000]"
-        )
-    results = {name: np.full(shape, np.nan) for name, shape in shapes.items()}
 
-    def work(batch: Batch) -> None:
+    def work(batch: Batch) -> Any:
         with numerics(jax.local_devices(backend="cpu")[0]):
-            found = _of_many(wanted, chosen, batch.arrays())
-        for name, values in found.items():
-            within: Any = [slice(min(x)) for x in zip(values.shape[1:], shapes[name][1:], strict=True)]
-            results[name][batch.rows, *within] = np.asarray(values)[: len(batch.rows), *within]
+            return _of_many(wanted, chosen, batch.arrays())
 
-    for _ in in_order(work, batches):
-        pass
-    return results
+    return collected(work, batches, shapes, tips * any(name in OF_PAIRS for name in shapes))
 
 
 def _place(tip: Any, known: list[Any]) -> int:
