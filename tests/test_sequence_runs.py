@@ -6,6 +6,7 @@ import pytest
 
 import zombi_jax
 from zombi_jax import Execution, LimitError, genomes, sequences, species, traits, validate
+from zombi_jax.io import parquet
 from zombi_jax.rates import modifiers as mod
 from zombi_jax.rates import scope
 from zombi_jax.sequences import draws, hky85, jc69, simulate_sequences
@@ -160,6 +161,18 @@ def test_the_export_of_many_replicates(genes, tmp_path):
         assert (folder / "site_classes.tsv").read_text().splitlines()[1].split()[1:] == list(
             map(str, one.site_classes(1))
         )
+
+
+def test_a_large_replicate_is_stored_in_several_rows(genes, tmp_path, monkeypatch):
+    monkeypatch.setattr(parquet, "_ROW_BYTES", 3000)
+    monkeypatch.setattr(parquet, "_GROUP_ENTRIES", 50)
+    run = simulate_sequences(genes, model=jc69(), length=100, ancestral=True, seed=1)
+    run.write(tmp_path)
+    stored, expected = zombi_jax.load(tmp_path), content(run)
+    assert sum(parquet.pq.read_metadata(path).num_rows for path in tmp_path.glob("parts-*/*.parquet")) > 40
+    np.testing.assert_array_equal(stored.n_sequences, run.n_sequences)
+    assert content(stored) == content([stored[row] for row in range(24)]) == expected
+    assert content(stored[3:20:2]) == expected[3:20:2]
 
 
 def test_a_large_alphabet_is_stored_and_spelled(tmp_path):

@@ -4,6 +4,7 @@ Each further axis of a column is a list of fixed size, but a row of bytes is one
 a column of text has the dtype `object`.
 """
 
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,7 +21,10 @@ from zombi_jax.ragged import Table, offsets_of
 from zombi_jax.results.part import Part
 
 _GROUP_ENTRIES = 2**17  # in a row group, which is the least that can be read
-_BATCH_BYTES = 2**22  # a page takes whole batches of values, and must stay below 2 GB
+# A page cannot end within a row, nor hold 2 GB. So a replicate with more than this goes on in further rows,
+# each a group of its own. The file's metadata lists those groups.
+_ROW_BYTES = 2**28
+_CONTINUED = b"continued"
 
 
 def _element(values: pa.Array) -> pa.Field:
@@ -76,6 +80,27 @@ def _from_arrow(arrow: pa.Table) -> Part:
     return part
 
 
+def _in_rows(piece: Part) -> list[Part]:
+    """The piece; or, if it is one large replicate, copies of it that each have a share of its entries."""
+    count = -(-piece.nbytes // _ROW_BYTES)
+    if len(piece) != 1 or count == 1:
+        return [piece]
+    cuts = {name: table.offsets[-1] * np.arange(count + 1) // count for name, table in piece.tables.items()}
+    tables = {name: Table(cuts[name], table.columns) for name, table in piece.tables.items()}
+    return [
+        Part(piece.columns, {name: x.take(slice(row, row + 1)) for name, x in tables.items()})
+        for row in range(count)
+    ]
+
+
+def _replicates(part: Part, begins: np.ndarray) -> Part:
+    """The part with each row that does not begin a replicate joined to the one before."""
+    if begins.all():
+        return part
+    tables = {name: Table(x.offsets[np.append(begins, True)], x.columns) for name, x in part.tables.items()}
+    return Part({name: column[begins] for name, column in part.columns.items()}, tables)
+
+
 @dataclass(frozen=True)
 class StoredPart:
     """A part on disk. Nothing is read until it is needed."""
@@ -91,8 +116,6 @@ class StoredPart:
     def opened(self) -> Iterator[pq.ParquetFile]:
         try:
             with pq.ParquetFile(self.path, page_checksum_verification=True) as file:
-                if file.metadata.num_rows != self.rows:
-                    raise OSError(f"it has {file.metadata.num_rows:,} rows and not {self.rows:,}")
                 yield file
         except FileNotFoundError:
             raise StoreError(
@@ -106,30 +129,39 @@ class StoredPart:
             return [field.name for field in file.schema_arrow if not pa.types.is_list(field.type)]
 
     def read(self, names: list[str]) -> dict[str, np.ndarray]:
-        with self.opened() as file:
-            return _from_arrow(file.read(names, use_threads=False)).columns
+        return self.read_groups(range(len(_groups(self)[0])), names).columns
 
     def take(self, rows: slice | np.ndarray) -> Part:
-        starts = _group_starts(self)
+        counts, begins = _groups(self)
+        starts = offsets_of(counts * begins)
         ends = (
             [rows.start, rows.stop - 1] if isinstance(rows, slice) else rows[[0, -1]] if rows.size else [0, 0]
         )
         first, last = np.searchsorted(starts[1:-1], ends, side="right").tolist()
+        last += int(np.argmax(np.append(begins[last + 1 :], True)))
         part = _read_group(self, first) if first == last else self.read_groups(range(first, last + 1))
         skipped = int(starts[first])
         return part.take(
             slice(rows.start - skipped, rows.stop - skipped) if isinstance(rows, slice) else rows - skipped
         )
 
-    def read_groups(self, groups: range) -> Part:
+    def read_groups(self, groups: range, names: list[str] | None = None) -> Part:
+        counts, begins = (column[groups] for column in _groups(self))
         with self.opened() as file:
-            return _from_arrow(file.read_row_groups(groups, use_threads=False))
+            part = _from_arrow(file.read_row_groups(groups, names, use_threads=False))
+        return _replicates(part, begins.repeat(counts))
 
 
 @lru_cache(maxsize=4096)
-def _group_starts(stored: StoredPart) -> np.ndarray:
+def _groups(stored: StoredPart) -> tuple[np.ndarray, np.ndarray]:
+    """For each row group, its rows, and whether they begin replicates."""
     with stored.opened() as file:
-        return offsets_of(np.array([file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)]))
+        counts = np.array([file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)], np.int64)
+        continued = json.loads((file.metadata.metadata or {}).get(_CONTINUED, b"[]"))
+        begins = np.isin(np.arange(len(counts)), continued, invert=True)
+        if (found := counts[begins].sum()) != stored.rows:
+            raise OSError(f"it has {found:,} rows and not {stored.rows:,}")
+    return counts, begins
 
 
 @lru_cache(maxsize=1)
@@ -141,10 +173,9 @@ def _read_group(stored: StoredPart, group: int) -> Part:
 def write_part(folder: Path, first_row: int, part: Part) -> StoredPart:
     """Write a part, under a name that sorts in the order of the rows, and wait until it is on the disk."""
     path = folder / f"{first_row:015d}.parquet"
-    groups = [_to_arrow(piece) for piece in part.pieces(_GROUP_ENTRIES)]
-    widest = max(
-        (x[:1].nbytes + 1 for table in part.tables.values() for x in table.columns.values()), default=1
-    )
+    pieces = [_in_rows(piece) for piece in part.pieces(_GROUP_ENTRIES)]
+    groups = [_to_arrow(share) for shares in pieces for share in shares]
+    continued = np.flatnonzero([index > 0 for shares in pieces for index in range(len(shares))]).tolist()
     with path.open("xb") as file:
         with pq.ParquetWriter(
             file,
@@ -152,12 +183,13 @@ def write_part(folder: Path, first_row: int, part: Part) -> StoredPart:
             compression="zstd",
             compression_level=1,
             use_dictionary=False,
-            write_batch_size=int(np.clip(_BATCH_BYTES // widest, 1, 1024)),
             write_statistics=["replicate"],
             write_page_checksum=True,
         ) as writer:
             for group in groups:
                 writer.write_table(group)
+            if continued:
+                writer.add_key_value_metadata({_CONTINUED: json.dumps(continued)})
         file.flush()
         os.fsync(file.fileno())
         return StoredPart(path, len(part), file.tell())

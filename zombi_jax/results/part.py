@@ -63,7 +63,9 @@ class Part:
     def pieces(self, entries: int) -> Iterator["Part"]:
         """Cut it into pieces of about this many rows and table entries. No row is split."""
         sizes = sum((x.offsets * _weight(x) for x in self.tables.values()), np.arange(len(self) + 1))
-        starts = np.unique(np.searchsorted(sizes, np.arange(0, max(sizes[-1], 1), entries), side="right") - 1)
+        starts = np.searchsorted(sizes, np.arange(0, max(sizes[-1], 1), entries), side="right") - 1
+        # A row that is larger than a piece is alone in one.
+        starts = np.union1d(starts, np.flatnonzero(np.diff(sizes)[:-1] > entries) + 1)
         return (self.take(slice(start, stop)) for start, stop in pairwise([*starts.tolist(), len(self)]))
 
     @staticmethod

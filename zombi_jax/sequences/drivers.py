@@ -165,17 +165,17 @@ def _kernel(form: Form, shapes: Any) -> tuple[Any, Any]:
     return lowered.compile(), first.compile()
 
 
-def _on_device(work: Work) -> Work:
+def _padded(work: Work) -> Work:
     """With all tables padded to one length, of which there are few."""
     longest = max(np.size(leaf) for leaf in jax.tree.leaves(work))
-    return jax.device_put(jax.tree.map(lambda x: padded_table(x, longest)[0] if np.ndim(x) else x, work))
+    return jax.tree.map(lambda x: padded_table(x, longest)[0] if np.ndim(x) else x, work)
 
 
 def run_fused(form: Form, work: Work) -> Iterator[Page]:
     """Pages, each of which is valid until the next is asked for."""
     count, width = np.int32(len(work.blocks.sites)), work.blocks.sites.max()
     with numerics(jax.local_devices(backend="cpu")[0]):
-        constants = _on_device(work), count, width
+        constants = _padded(work), count, width
         kernel, start = _kernel(form, shapes_of(constants))
         place = start()
         while int(place.block) < count:
@@ -214,7 +214,7 @@ def run_lockstep(form: Form, work: Work) -> Iterator[Page]:
         np.argsort(visits).astype(np.int32),
     )
     with numerics(device):
-        tables = _on_device(work)
+        tables = jax.device_put(_padded(work))
         for start in range(0, len(order), lanes):
             own = order[start : start + lanes]
             indices = np.resize(own, lanes)

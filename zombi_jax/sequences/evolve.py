@@ -33,7 +33,7 @@ def _streams(address: Address) -> np.ndarray:
     ids = id_array(address.ids).astype(np.uint64)
     keys = np.uint64(address.seed), np.uint64(address.level)
     with numerics(jax.local_devices(backend="cpu")[0]):
-        pieces = np.resize(ids, (-(-len(ids) // _OPENED), _OPENED))
+        pieces = np.append(ids, np.zeros(-len(ids) % _OPENED, np.uint64)).reshape(-1, _OPENED)
         return np.concatenate([open_streams(*keys, piece) for piece in pieces], axis=1)
 
 
@@ -65,7 +65,7 @@ class _Sheet:
         rows = np.where(nodes < 0, others, self._places[(blocks.root[own] + nodes).clip(0)])
         places = rows * self.cells.shape[1] + starts[own]
         for first, stop in pairwise(np.flatnonzero(np.diff(sites, prepend=0, append=0)).tolist()):
-            windows = sliding_window_view(self.cells.ravel(), sites[first], writeable=True)
+            windows = sliding_window_view(self.cells.ravel(), int(sites[first]), writeable=True)
             windows[places[first:stop]] = page.cells[first:stop, : sites[first]]
 
     def tables(self) -> dict[str, Table]:

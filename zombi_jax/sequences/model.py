@@ -25,7 +25,7 @@ from zombi_jax.sequences.evolve import Evolve
 from zombi_jax.sequences.partitions import MAX_SITES, Partition
 from zombi_jax.species import SpeciesTree, SpeciesTrees
 
-_STEP_BYTES = 16  # of the result, which count as one step of a chunk's budget
+_STEP_BYTES = 32  # of the result, which count as one step of a chunk's budget
 _NODE_STEPS = 4
 _SIZED_ROWS = 2**20  # from which the size of a longer run is worked out
 
