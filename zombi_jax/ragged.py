@@ -52,6 +52,11 @@ class Table:
         """The row of each entry."""
         return self.spread(np.arange(len(self.offsets) - 1))
 
+    @property
+    def places(self) -> np.ndarray:
+        """The place of each entry within its row."""
+        return np.arange(self.offsets[-1]) - self.spread(self.offsets[:-1])
+
     def spread(self, values: np.ndarray) -> np.ndarray:
         """Repeat a value of each row over that row's entries."""
         return np.repeat(values, self.counts)

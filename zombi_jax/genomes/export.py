@@ -51,7 +51,7 @@ def _count_texts(genomes: "Genomes", part: Part, numbered: bool, species: Nodes,
         np.flatnonzero(part.columns["status"] == 0),
         Table.of(part.columns["families"].clip(0), {}),
     )
-    ids = np.arange(families.offsets[-1]) - families.spread(families.offsets[:-1])
+    ids = families.places
     cells, counts = Table.of(families.spread(part.columns["n_extant"]), {}), genomes.counts_of(part)
     copies, holders = (np.diff(offsets_of(x)[cells.offsets]) for x in (counts, counts > 0))
     seen, known = np.flatnonzero(copies), genomes.layout["families"]

@@ -84,7 +84,7 @@ def _blocks(
     """The blocks of replicates with so many sites, narrow ones first, and the index of each one's family."""
     families, tree = trees.families, trees.families["tree"]
     cuts = Table.of(families.spread(-(-sites // BLOCK)) * (routes.counts[tree] > 0), {})
-    number = np.arange(cuts.offsets[-1]) - cuts.spread(cuts.offsets[:-1])
+    number = cuts.places
     widths = np.minimum(sites[families.rows[cuts.rows]] - number * BLOCK, BLOCK)
     order = np.argsort(widths, kind="stable")
     family = cuts.rows[order]

@@ -38,7 +38,7 @@ FILES = (
 def _files_of(sequences: "Sequences", format: str, part: Part, numbered: bool) -> dict[str, Text | Files]:
     texts = Texts(sequences, part, portable=True)
     families, complete = texts.families, np.flatnonzero(part.columns["status"] == 0)
-    ids = np.arange(families.offsets[-1]) - families.spread(families.offsets[:-1])
+    ids = families.places
     sizes = {name: np.diff(texts.offsets(name)) for name in _FOLDERS}
     nodes = sizes[TIPS] + sizes[ANCESTORS]
 
@@ -60,7 +60,7 @@ def _files_of(sequences: "Sequences", format: str, part: Part, numbered: bool) -
         files[path] = by_family(texts.alignments(name, format), sizes[name])
     if FOUNDERS in part.tables:
         founders = part.tables[FOUNDERS]
-        own = text.digits(np.arange(founders.offsets[-1]) - founders.spread(founders.offsets[:-1]))
+        own = text.digits(founders.places)
         records = text.glue(">fam", own, "\n", texts.letters(founders["states"]), "\n")
         drawn = founders["classes"] >= 0
         cells = text.runs(

@@ -1,5 +1,6 @@
 """The tables of a part of sequences, and the trees that they describe."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -35,15 +36,7 @@ def _with_lengths(offsets: np.ndarray, parent: np.ndarray, fate: np.ndarray, len
 def trees_of(part: Part, species: Part) -> Trees:
     """`species` has the tree of each row of the part, emptied where the row is flagged."""
     dated = nodes_of(species)
-    clock = Nodes(
-        dated.offsets,
-        dated.parent,
-        dated.child,
-        dated.end,
-        dated.fate,
-        dated.given_sibling,
-        part.tables[CLOCK]["length"],
-    )
+    clock = replace(dated, given_length=part.tables[CLOCK]["length"])
     if COPIES not in part.tables:
         return Trees(clock, clock, np.arange(len(dated.end)))
     copies, firsts = part.tables[COPIES], offsets_of(part.columns["families"].clip(0))

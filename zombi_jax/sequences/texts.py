@@ -44,7 +44,7 @@ class Texts:
         if not self.ensemble.on_gene_trees:
             return self.species_labels
         copies = self.part.tables[COPIES]
-        ids = np.arange(copies.offsets[-1]) - copies.spread(copies.offsets[:-1])
+        ids = copies.places
         return text.glue(self.species_labels.take(self.trees.hosts), "_g", text.digits(ids))
 
     def newicks(self, extant: bool) -> pa.Array:
