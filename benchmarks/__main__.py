@@ -14,6 +14,7 @@ from benchmarks import (
     sequences,
     start,
     statistics,
+    studies,
     traits,
     trees,
 )
@@ -34,6 +35,7 @@ GROUPS = {
         pure.pure_functions,
         statistics.statistics,
         files.files,
+        studies.studies,
         start.start,
     )
 }

@@ -72,7 +72,7 @@ def test_a_run_is_exported_and_neither_is_replaced_unasked(run, tmp_path):
 def test_a_mistake_is_one_message_and_writes_nothing(run, tmp_path, command, cause):
     done, said = run(command)
     assert not done and cause in said
-    assert not list(tmp_path.iterdir())
+    assert len(zombi_jax.load(tmp_path / "out", partial=True)) and not list(tmp_path.rglob(".unfinished*"))
 
 
 def test_help_imports_nothing_heavy():
@@ -84,7 +84,7 @@ def test_help_imports_nothing_heavy():
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=lambda number: number.name)
-def test_an_interrupt_stops_a_long_run_and_takes_its_files_away(tmp_path, number):
+def test_an_interrupt_stops_a_long_run_and_keeps_what_is_done(tmp_path, number):
     # Nearly every attempt fails, so this would run for hours and write little.
     flags = "species out --birth 1 --death 2 --until-extant 14 --replicates 1e7"
     with subprocess.Popen(

@@ -4,7 +4,7 @@ import doctest
 import re
 import runpy
 import shlex
-import subprocess
+import shutil
 import sys
 from pathlib import Path
 
@@ -23,13 +23,6 @@ def in_a_fresh_folder(tmp_path, monkeypatch):
     matplotlib.use("agg")
 
 
-def output_of(command):
-    arguments = shlex.split(command.partition("zombi-jax ")[2])
-    result = subprocess.run([sys.executable, "-m", "zombi_jax", *arguments], capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
-
-
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_page(page, run):
     text, names = page.read_text(encoding="utf-8"), {}
@@ -38,6 +31,8 @@ def test_a_page(page, run):
             test = doctest.DocTestParser().get_doctest(block, names, page.name, str(page), 0)
             assert not doctest.DocTestRunner(optionflags=FLAGS).run(test, clear_globs=False).failed
             names = test.globs
+        elif language == "toml" and (name := re.match(r"# (\w+\.toml)\n", block)):
+            Path(name[1]).write_text(block, encoding="utf-8")
         elif language == "console":
             command, _, expected = block.partition("\n")
             done, said = run("", *shlex.split(command.partition("zombi-jax ")[2]))
@@ -46,9 +41,11 @@ def test_a_page(page, run):
         assert (page.parent / link).exists(), link
 
 
-def test_the_first_command_of_the_readme():
-    command = re.search(r".*bin/zombi-jax .*", PAGES[0].read_text(encoding="utf-8"))[0]
-    assert output_of(command).startswith("1,000,000 species trees, seed 1")
+def test_the_first_command_of_the_readme(run):
+    command = re.search(r"bin/zombi-jax (.*)", PAGES[0].read_text(encoding="utf-8"))[1]
+    shutil.copytree(ROOT / "examples", "examples")
+    done, said = run(command, "--replicates", "50")
+    assert done and "50 replicates of species, habitat, genomes, sequences, seed 1" in said
 
 
 def run_example(name, monkeypatch, *arguments):

@@ -88,16 +88,18 @@ def test_a_run_is_replaced_only_when_asked_and_other_files_stay(trees, tmp_path)
     assert files(tmp_path) == before
     zombi_jax.load(tmp_path).write(tmp_path, overwrite=True)
     assert_same_trees(zombi_jax.load(tmp_path), trees)
-    assert set(files(tmp_path)) & set(before) == {tmp_path / "notes.txt", tmp_path / "manifest.json"}
+    assert set(files(tmp_path)) & set(before) == {
+        tmp_path / x for x in ("notes.txt", "manifest.json", ".lock")
+    }
 
 
-def test_a_failed_run_leaves_everything_as_it_was(trees, tmp_path):
+def test_a_run_that_fails_at_once_leaves_everything_as_it_was(trees, tmp_path):
     trees.write(tmp_path / "old")
     before = files(tmp_path)
     for folder in "old", "new/deeper":
         with pytest.raises(LimitError):
             simulate_species_tree(
-                [1] * 200 + [30],
+                [30] + [1] * 200,
                 total_time=1,
                 max_lineages=999,
                 out=tmp_path / folder,
@@ -124,12 +126,12 @@ def edit_manifest(old, new):
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
-        (Path.unlink, "with rows 0 to .* is missing"),
+        (Path.unlink, "is missing. It lacks 70 of 300, namely replicates 0 to 69"),
         (lambda part: part.write_bytes(part.read_bytes()[:-9]), "bytes and not"),
-        (flip_a_byte, "is damaged"),
+        (flip_a_byte, "with replicates 0 to 69, is damaged"),
         (edit_manifest('"format_version": 1', '"format_version": 2'), "format version 2.*upgrade"),
         (edit_manifest('"seed"', '"sees"'), "lacks 'seed'"),
-        (edit_manifest('"parts-', '"../parts-'), "not the name of a part"),
+        (edit_manifest('"parts-', '"../parts-'), "not the name of a part's folder"),
         (edit_manifest("]", ""), "manifest.json is damaged"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -19,10 +19,12 @@ if TYPE_CHECKING:
         sequences,
         species,
         stats,
+        study,
         traits,
         validate,
     )
     from zombi_jax.levels import load
+    from zombi_jax.study import map_replicates
 
 __version__ = "0.1.0"
 __all__ = [
@@ -39,11 +41,13 @@ __all__ = [
     "inference",
     "joint",
     "load",
+    "map_replicates",
     "pure",
     "rates",
     "sequences",
     "species",
     "stats",
+    "study",
     "traits",
     "validate",
 ]
@@ -51,8 +55,8 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     # JAX and Arrow take most of a second to import, which `zombi-jax --help` should not pay.
-    if name == "load":
-        return import_module("zombi_jax.levels").load
+    if module := {"load": "levels", "map_replicates": "study.mapping"}.get(name):
+        return getattr(import_module(f"zombi_jax.{module}"), name)
     if name in __all__:
         return import_module(f"zombi_jax.{name}")
     raise AttributeError(f"module 'zombi_jax' has no attribute {name!r}")

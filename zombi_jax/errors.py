@@ -34,3 +34,7 @@ class ModelError(ValueError):
 
 class StoreError(ValueError):
     """A stored run is damaged, or is not one that this version can read."""
+
+
+class TakenError(FileExistsError, StoreError):
+    """A folder holds another run, or another writer is at work in it."""

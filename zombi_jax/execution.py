@@ -1,8 +1,10 @@
 """Settings for how a run is carried out."""
 
+from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 Mode = Literal["auto", "lockstep", "fused"]
 MODES = get_args(Mode)
@@ -28,8 +30,9 @@ class Execution:
         chunk_size: The most replicates in one piece of work. Chunks are cut to fit memory anyway.
         capacity: The first buffer size tried. A replicate that outgrows it runs again in a larger one.
         workers: How many chunks run at a time; by default enough to keep every core busy.
-        executor: A `concurrent.futures` executor to run the chunks on, in place of our own threads.
+        executor: A Dask client or a `concurrent.futures` executor for the chunks, in place of our threads.
         progress: Whether to show a bar on stderr; by default, on a terminal once a run proves long.
+        shard: `(i, n)` makes only share `i` of `n` of a stored run. `i` may count from 0 or from 1.
     """
 
     mode: Mode = "auto"
@@ -38,6 +41,7 @@ class Execution:
     workers: int | None = None
     executor: Any = None
     progress: bool | None = None
+    shard: tuple[int, int] | None = None
 
     def __post_init__(self) -> None:
         if self.mode not in MODES:
@@ -47,13 +51,39 @@ class Execution:
                 object.__setattr__(self, name, whole_number(name, getattr(self, name), 1, highest))
         if self.executor is not None and not hasattr(self.executor, "submit"):
             raise TypeError(f"executor must have a submit method, which {self.executor!r} lacks")
+        if self.shard is not None:
+            if not isinstance(self.shard, tuple | list) or len(self.shard) != 2:
+                raise TypeError(f"shard must be a pair such as (0, 4), not {self.shard!r}")
+            whole_number("the shard's own number", self.shard[0], 0, whole_number("shards", self.shard[1], 1))
+
+    def share(self, count: int, seed: int | None) -> range:
+        """The rows that its shard has among `count`."""
+        if self.shard is None:
+            return range(count)
+        if seed is None:
+            raise ValueError("shards need a seed, since each would draw its own")
+        index, shards = self.shard[0] % self.shard[1], self.shard[1]
+        if shards > count:
+            raise ValueError(f"there are {shards:,} shards, but only {count:,} replicates")
+        return range(count * index // shards, count * (index + 1) // shards)
+
+
+class Enclosing(NamedTuple):
+    """A chunk whose work calls the library. Those calls stay in its thread, and are given up with it."""
+
+    execution: Execution
+    cancelled: Callable[[], bool] | None
+
+
+enclosing: ContextVar[Enclosing | None] = ContextVar("enclosing", default=None)
 
 
 def checked_execution(execution: object) -> Execution:
     """The `execution` keyword of a call, or the default."""
     if execution is not None and not isinstance(execution, Execution):
         raise TypeError(f"execution must be a zombi_jax.Execution, not {execution!r}")
-    return execution or Execution()
+    chunk = enclosing.get()
+    return execution or (chunk.execution if chunk else Execution())
 
 
 def check_on_limit(on_limit: object) -> None:

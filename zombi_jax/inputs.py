@@ -168,6 +168,16 @@ def replicate_ids(replicates: int | Ids | None, numbers: Mapping[str, np.ndarray
     return replicates
 
 
+def as_range(ids: Ids) -> range | None:
+    """The ids as a range, if they are evenly spaced."""
+    if isinstance(ids, range):
+        return ids
+    steps = np.diff(ids)
+    step = int(steps[0]) if steps.size else 1
+    even = ids.size and step and (steps == step).all()
+    return range(int(ids[0]), int(ids[-1]) + step, step) if even else None
+
+
 def resolve_seed(seed: int | None) -> int:
     """Check a seed, or draw one."""
     return secrets.randbits(64) if seed is None else whole_number("seed", seed, 0, 2**64 - 1)

@@ -1,7 +1,7 @@
 """Runs a model on some trees, a chunk at a time."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from os import PathLike
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,6 +18,7 @@ from zombi_jax.execution import checked_execution
 from zombi_jax.inputs import resolve_seed
 from zombi_jax.results.collect import collect, origin_of
 from zombi_jax.results.part import PARAMETER, Part
+from zombi_jax.results.room import Work
 
 Result = TypeVar("Result", bound=OnTrees[Any])
 _CHUNK_BYTES = 2**26  # of parameters
@@ -50,17 +51,9 @@ class _Chunk:
         return Done(rows, max(steps, self.cost * rows // len(self.ground.tree_rows)), Part(columns, tables))
 
 
-def run(
-    kind: type[Result],
-    model: Model,
-    trees: Any,
-    seed: int | None,
-    replicates: Any,
-    out: str | PathLike[str] | None,
-    overwrite: bool,
-    execution: Any,
-) -> Result:
+def run(kind: type[Result], model: Model, trees: Any, keywords: Mapping[str, Any]) -> Result:
     """The rest of a public call, once its model is checked."""
+    seed, replicates, execution = (keywords[name] for name in ("seed", "replicates", "execution"))
     setting = Setting(
         trees, model.rates, model.numbers(), replicates, model.regimes, model.fading, model.carrier
     )
@@ -74,22 +67,25 @@ def run(
     ).for_records_of(model.record_bytes)
     varying = {name: values for name, values in model.numbers().items() if values.ndim}
 
-    def chunk_for(rows: slice) -> _Chunk:
+    def chunk_for(seed: int, rows: slice) -> _Chunk:
         rows, cost = setting.trimmed(rows, plan.budget, model.costs(rows))
-        ground = setting.ground(rows, origin.seed, level, settings.capacity)
+        ground = setting.ground(rows, seed, level, settings.capacity)
         return _Chunk(ground, model.evolver(rows), plan, {name: x[rows] for name, x in varying.items()}, cost)
 
-    parts = collect(
-        chunk_for,
-        setting.ids,
-        origin,
+    work = Work(
         plan,
-        settings,
         most_rows=max(1, _CHUNK_BYTES // model.row_bytes) if varying else len(setting.ids),
         alike=not varying and len(setting.trees) == 1 and model.carrier is None,
         least_bytes=least_bytes,
-        out=out,
-        overwrite=overwrite,
-        inputs=None if out is None else {"trees": setting.trees_in_use},
+    )
+    parts, origin = collect(
+        chunk_for,
+        setting.ids,
+        origin,
+        work,
+        keywords,
+        varies=bool(varying),
+        inputs=lambda: {"trees": setting.trees_in_use},
+        input_digests=setting.digests,
     )
     return kind(parts, origin, trees=setting.trees)

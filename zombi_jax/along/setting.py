@@ -11,7 +11,7 @@ from zombi_jax.along.ensemble import OnTrees
 from zombi_jax.along.ratemap import Ground, Painter, Terms
 from zombi_jax.along.walk import Address
 from zombi_jax.engine.job import id_array
-from zombi_jax.inputs import Ids, common_length, replicate_ids, rows_of
+from zombi_jax.inputs import Ids, as_range, common_length, replicate_ids, rows_of
 from zombi_jax.rates import modifiers, scope
 from zombi_jax.rates.drivers import Clade, DrivenBy
 from zombi_jax.rates.epochs import epoch_count, merge_epochs
@@ -19,6 +19,7 @@ from zombi_jax.rates.factors import spreads_of
 from zombi_jax.rates.modifiers import OnTime, OnTotalDiversity
 from zombi_jax.rates.rate import Rate
 from zombi_jax.results.ensemble import Ensemble
+from zombi_jax.results.recipe import content_of
 from zombi_jax.species.tree import SpeciesTree
 from zombi_jax.species.trees import SpeciesTrees
 
@@ -161,6 +162,16 @@ class Setting:
         if len(self.ids) >= len(self.trees if self._carrier is None else self._carrier):
             return self.trees
         return self.trees[np.unique(self.tree_rows(slice(0, len(self.ids))))]
+
+    def digests(self, count: int) -> list[Any]:
+        """What the first `count` replicates run on. Evenly spaced ids take the same turns over and over."""
+        is_even, found = as_range(self.ids[:count]) is not None, []
+        for each in (self.trees if self._carrier is None else self._carrier, *self._histories):
+            rows = slice(0, min(count, len(each)) if is_even else count)
+            found.append((content_of(each, self.rows_in(each, rows)), count > len(each) and len(each)))
+            if each is self._carrier:
+                found.append((content_of(self.trees, self.tree_rows(rows)), False))
+        return found
 
     @cached_property
     def _sizes(self) -> np.ndarray:

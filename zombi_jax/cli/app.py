@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import threading
+from concurrent.futures import CancelledError
 from traceback import walk_stack
 from types import FrameType
 from typing import Annotated, Any
@@ -14,6 +15,7 @@ import zombi_jax
 from zombi_jax.cli.export import export
 from zombi_jax.cli.genomes import genomes
 from zombi_jax.cli.joint import joint
+from zombi_jax.cli.run import run
 from zombi_jax.cli.sequences import WithLists, sequences
 from zombi_jax.cli.species import species
 from zombi_jax.cli.traits import traits
@@ -26,7 +28,9 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+_MENDABLE = ValueError, TypeError, OSError, MemoryError, zombi_jax.LimitError
 _signals: list[int] = []
+app.command()(run)
 app.command()(species)
 app.command()(traits)
 app.command()(joint)
@@ -74,14 +78,21 @@ def _repeat_lost_signal(lost: Any) -> None:
 
 def main() -> None:
     """Run a command. A failure that the user can mend is one message on stderr."""
-    # Ctrl-C and a scheduler's SIGTERM leave by an exception, which takes unfinished files away.
+    # Ctrl-C and a scheduler's SIGTERM leave by an exception, which lets the parts under way be stored.
     for number in signal.SIGINT, signal.SIGTERM:
         signal.signal(number, _stop)
     sys.unraisablehook = _repeat_lost_signal
     try:
         app(prog_name="zombi-jax")
-    except (ValueError, TypeError, OSError, MemoryError, zombi_jax.LimitError) as error:
-        sys.exit(f"Error: {str(error) or 'out of memory'}")
+    except SystemExit as error:
+        print(*getattr(error, "__notes__", ()), end="\n" * hasattr(error, "__notes__"), file=sys.stderr)
+        raise
+    except Exception as error:
+        is_of_dask = type(error).__module__.startswith("distributed") or isinstance(error, CancelledError)
+        if not (is_of_dask or isinstance(error, _MENDABLE)):
+            raise
+        cause = f"the cluster gave up the work. {error}" if is_of_dask else str(error) or "out of memory"
+        sys.exit("\n".join([f"Error: {cause}", *getattr(error, "__notes__", ())]))
     finally:
         # The command may have ended before a repeated signal arrived.
         if _signals:

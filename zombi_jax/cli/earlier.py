@@ -19,7 +19,7 @@ def trait_folder(name: str | None) -> str:
 
 def _earlier(directory: Path, folders: list[str], noun: str, advice: str) -> Any:
     """The one stored run among some folders."""
-    from zombi_jax.levels import holds_run
+    from zombi_jax.io.store import holds_run
 
     found = [folder for folder in folders if holds_run(directory / folder)]
     if not found:
@@ -38,8 +38,7 @@ def _driver(directory: Path, own_folder: str, joint: Any, name: str) -> Any:
         if own_folder == level:
             raise ValueError(f"the genomes would replace their own driver {name!r}; use Python for that")
         genes = _earlier(directory, [level], "run of genomes", "run `zombi-jax genomes` first")
-        is_id = family.isdecimal() and family not in genes.layout["families"]
-        return genes.presence(int(family) if is_id else family)
+        return genes.presence_named(family)
     if trait_folder(name) == own_folder:
         raise ValueError(f"the trait would replace its own driver {name!r}; give it another --name")
     return _earlier(directory, [trait_folder(name)], f"trait {name!r}", "simulate it first, with that --name")
@@ -87,7 +86,7 @@ def earlier_levels(
     genomes_first: bool = False,
 ) -> tuple[Any, Callable[[str], Any]]:
     """The trees or the genomes that the flags choose, and a function from a name to its driver."""
-    from zombi_jax.levels import holds_run
+    from zombi_jax.io.store import holds_run
 
     if tree is not None and on is not None:
         raise ValueError("--tree and --on both choose the trees; give one of them")

@@ -103,6 +103,8 @@ def genomes(
     mode: flags.Driver = "auto",
     workers: flags.Workers = None,
     chunk_size: flags.ChunkSize = None,
+    shard: flags.Shard = None,
+    scheduler: flags.Scheduler = None,
     force: flags.Force = False,
     quiet: flags.Quiet = False,
 ) -> None:
@@ -127,6 +129,6 @@ def genomes(
         connect(value, driver)
     if keywords.keys().isdisjoint(EVENTS):
         keywords |= _DEFAULT_RATES
-    execution = flags.execution_of(mode, workers, chunk_size, quiet)
+    execution = flags.execution_of(context)
     result = simulate(trees, **keywords, out=directory / _FOLDER, overwrite=force, execution=execution)
-    flags.report(result, directory, _FOLDER, began, quiet)
+    flags.report(context, result, directory, _FOLDER, began)

@@ -48,6 +48,8 @@ def joint(
     mode: flags.Driver = "auto",
     workers: flags.Workers = None,
     chunk_size: flags.ChunkSize = None,
+    shard: flags.Shard = None,
+    scheduler: flags.Scheduler = None,
     force: flags.Force = False,
     quiet: flags.Quiet = False,
 ) -> None:
@@ -57,7 +59,7 @@ def joint(
     """
     from zombi_jax.traits.states import checked_states
 
-    began, keywords = time.perf_counter(), of_trees.keywords_of(context.params)
+    began, keywords = time.perf_counter(), of_trees.keywords_of(context)
     if trait_start is None and start not in ("stem", "crown"):
         trait_start, keywords["start"] = start, "stem"
     elif trait_start is None and start in checked_states(states) and flags.given_among(context, {"start"}):
@@ -65,4 +67,4 @@ def joint(
     first = None if trait_start is None else flags.start_state(trait_start)
     trait = zombi_jax.traits.discrete(states=states, switch=switch, start=first, at_speciation=at_speciation)
     runs = zombi_jax.joint.simulate_joint(trait=trait, **keywords, out=directory / "joint")
-    flags.report(runs, directory, "joint", began, quiet)
+    flags.report(context, runs, directory, "joint", began)

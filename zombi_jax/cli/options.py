@@ -1,10 +1,12 @@
 """Flags that several commands share, and how their text is read."""
 
+import re
 import sys
 import time
 import warnings
 from collections.abc import Callable
 from decimal import Decimal, InvalidOperation
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -78,6 +80,12 @@ def _ids(text: str) -> int | range:
     return range(_whole(start or "0"), _whole(stop)) if colon else _whole(text)
 
 
+def _shard(text: str) -> tuple[int, int]:
+    if not (match := re.fullmatch(r"\s*([0-9]+)\s*/\s*([0-9]+)\s*", text)):
+        raise ValueError(f"{text!r} is not a share such as 3/10")
+    return int(match[1]), int(match[2])
+
+
 def value_flag(metavar: str, help: str) -> Any:
     """A flag in the text form: a rate, a number, or a list with one number per replicate."""
     return typer.Option(parser=reporting(_text_form), metavar=metavar, help=help)
@@ -123,13 +131,42 @@ OnLimit = Annotated[str, typer.Option(metavar="raise|flag", help="Fail at a limi
 Driver = Annotated[Mode, typer.Option(help="The driver.")]
 Workers = Annotated[Any, whole_flag("Chunks run at a time.  [default: to fill the cores]")]
 ChunkSize = Annotated[Any, whole_flag("The most replicates in a chunk.")]
-Force = Annotated[bool, typer.Option("--force", help="Replace this level's earlier run in DIR.")]
+Shard = Annotated[
+    Any,
+    typer.Option(
+        parser=reporting(_shard),
+        metavar="I/N",
+        help="Only share I of N, for a job array. I counts from 0 or 1.",
+    ),
+]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Run on the Dask cluster at tcp://HOST:PORT.")
+]
+Force = Annotated[bool, typer.Option("--force", help="Replace another run of this level in DIR.")]
 Quiet = Annotated[bool, typer.Option("--quiet", help="Print no progress and no summary.")]
 
 
-def execution_of(mode: Mode, workers: int | None, chunk_size: int | None, quiet: bool) -> Execution:
+def _client(context: typer.Context, address: str) -> Any:
+    if not re.search(r":[0-9]+$", address):
+        raise ValueError(f"--scheduler needs an address such as tcp://HOST:8786, not {address!r}")
+    if find_spec("distributed") is None:
+        raise ValueError('--scheduler needs Dask: pip install "zombi-jax[dask]"')
+    from distributed import Client
+
+    return context.with_resource(Client(address))
+
+
+def execution_of(context: typer.Context) -> Execution:
     """The settings that those flags ask for."""
-    return Execution(mode, chunk_size, workers=workers, progress=False if quiet else None)
+    given = context.params
+    return Execution(
+        given["mode"],
+        given["chunk_size"],
+        workers=given["workers"],
+        executor=None if given["scheduler"] is None else _client(context, given["scheduler"]),
+        progress=False if given["quiet"] else None,
+        shard=given["shard"],
+    )
 
 
 def given_among(context: typer.Context, names: set[str]) -> str:
@@ -139,9 +176,10 @@ def given_among(context: typer.Context, names: set[str]) -> str:
     return ", ".join(f"--{name.replace('_', '-')}" for name in typed)
 
 
-def report(result: Any, directory: Path, folder: str, began: float, quiet: bool) -> None:
+def report(context: typer.Context, result: Any, directory: Path, folder: str, began: float) -> None:
     """Tell what a command has written."""
     if (exported := directory / "export" / folder).exists():
-        print(f"Note: {exported} is of an earlier run; replace it with `export --force`", file=sys.stderr)
-    if not quiet:
-        print(f"{result!r}\nWrote {directory / folder} in {time.perf_counter() - began:.1f} s")
+        print(f"Note: {exported} may be of an earlier run; replace it with `export --force`", file=sys.stderr)
+    if not context.params["quiet"]:
+        share = "shard {}/{} of ".format(*context.params["shard"]) if context.params["shard"] else ""
+        print(f"{result!r}\nWrote {share}{directory / folder} in {time.perf_counter() - began:.1f} s")

@@ -110,6 +110,8 @@ def sequences(
     mode: flags.Driver = "auto",
     workers: flags.Workers = None,
     chunk_size: flags.ChunkSize = None,
+    shard: flags.Shard = None,
+    scheduler: flags.Scheduler = None,
     force: flags.Force = False,
     quiet: flags.Quiet = False,
 ) -> None:
@@ -146,6 +148,6 @@ def sequences(
         on_limit=on_limit,
         out=directory / _FOLDER,
         overwrite=force,
-        execution=flags.execution_of(mode, workers, chunk_size, quiet),
+        execution=flags.execution_of(context),
     )
-    flags.report(result, directory, _FOLDER, began, quiet)
+    flags.report(context, result, directory, _FOLDER, began)

@@ -42,11 +42,12 @@ _KEYWORDS = (
 _READING = {"directory", "tree", "ragged", "force", "quiet"}
 
 
-def keywords_of(given: dict[str, Any]) -> dict[str, Any]:
+def keywords_of(context: typer.Context) -> dict[str, Any]:
     """The keywords of a call that grows trees, but for `out`, from the values of the flags."""
     from zombi_jax.inputs import as_pairs
     from zombi_jax.rates import parse
 
+    given = context.params
     pulses = [
         as_pairs("--mass-extinctions", parse(text), "time, fraction lost")
         for text in given["mass_extinctions"] or ()
@@ -54,9 +55,7 @@ def keywords_of(given: dict[str, Any]) -> dict[str, Any]:
     return {name: given[name] for name in _KEYWORDS} | {
         "mass_extinctions": [pulse for each in pulses for pulse in each],
         "overwrite": given["force"],
-        "execution": flags.execution_of(
-            *(given[name] for name in ("mode", "workers", "chunk_size", "quiet"))
-        ),
+        "execution": flags.execution_of(context),
     }
 
 
@@ -82,6 +81,8 @@ def species(
     mode: flags.Driver = "auto",
     workers: flags.Workers = None,
     chunk_size: flags.ChunkSize = None,
+    shard: flags.Shard = None,
+    scheduler: flags.Scheduler = None,
     tree: flags.TreeFile = None,
     ragged: flags.Ragged = None,
     force: flags.Force = False,
@@ -98,7 +99,5 @@ def species(
     if (trees := flags.trees_from_flags(tree, ragged)) is not None:
         trees.write(directory / "species", overwrite=force)
     else:
-        trees = zombi_jax.species.simulate_species_tree(
-            **keywords_of(context.params), out=directory / "species"
-        )
-    flags.report(trees, directory, "species", began, quiet)
+        trees = zombi_jax.species.simulate_species_tree(**keywords_of(context), out=directory / "species")
+    flags.report(context, trees, directory, "species", began)

@@ -65,6 +65,8 @@ def traits(
     mode: flags.Driver = "auto",
     workers: flags.Workers = None,
     chunk_size: flags.ChunkSize = None,
+    shard: flags.Shard = None,
+    scheduler: flags.Scheduler = None,
     force: flags.Force = False,
     quiet: flags.Quiet = False,
 ) -> None:
@@ -99,6 +101,6 @@ def traits(
         on_limit=on_limit,
         out=directory / folder,
         overwrite=force,
-        execution=flags.execution_of(mode, workers, chunk_size, quiet),
+        execution=flags.execution_of(context),
     )
-    flags.report(result, directory, folder, began, quiet)
+    flags.report(context, result, directory, folder, began)

@@ -11,14 +11,16 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from itertools import chain, islice
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
+from zombi_jax.engine.cluster import Cluster, is_cluster
 from zombi_jax.engine.job import Cancelled
 from zombi_jax.engine.plan import Plan, core_count
-from zombi_jax.execution import Execution
+from zombi_jax.execution import Execution, checked_execution, enclosing
 
 _MOST_MAPPING = 16  # cores for `in_order`, each of which holds a few items
+_PATIENCE = 1.0  # seconds, after which a cluster may have more workers
 
 
 class Done(NamedTuple):
@@ -40,17 +42,20 @@ class _Cutter:
         self._left, self._plan, self._most_rows = count, plan, most_rows
         self._rows, self._cost = 0.0, 0.0
 
-    def cut(self) -> slice:
+    def cut(self, workers: int) -> slice:
         """The next chunk, which starts at the first open row."""
         plan, start, stop = self._plan, *heapq.heappop(self.open)
-        share = self._left / plan.workers
+        share = self._left / workers
         if self._rows:
             fits = 0.8 * plan.budget * self._rows / self._cost
             # Chunks shrink towards the end of a run, so that the workers finish together.
-            size = min(fits, max(share, fits / 16))
+            size = min(fits, max(share, fits / (4 if plan.few_sizes else 16)))
         else:
             size = min(plan.first_rows, share)
-        end = min(stop, start + max(1, min(round(size), self._most_rows)))
+        size = max(1, min(round(size), self._most_rows))
+        if plan.few_sizes and size < min(self._most_rows, stop - start):
+            size = 1 << size.bit_length() - 1
+        end = min(stop, start + size)
         if end < stop:
             heapq.heappush(self.open, (end, stop))
         self._left -= end - start
@@ -74,9 +79,10 @@ def run_chunks(
     cutter = _Cutter(count, plan, min(most_rows, execution.chunk_size or most_rows))
     if execution.executor is not None or min(plan.workers, count) > 1:
         yield from _in_parallel(task_for, cutter, count, plan.workers, execution.executor)
+    chunk = enclosing.get()
     while cutter.open:
-        rows = cutter.cut()
-        done = task_for(rows)(None)
+        rows = cutter.cut(1)
+        done = task_for(rows)(chunk and chunk.cancelled)
         cutter.report(rows, done)
         yield done
 
@@ -91,14 +97,18 @@ def _in_parallel(
     with ExitStack() as stack:
         if executor is None:
             executor, cancelled = stack.enter_context(ThreadPoolExecutor(workers)), given_up.is_set
+        elif is_cluster(executor):
+            executor = Cluster(executor)
         stack.callback(given_up.set)
         stack.callback(lambda: [future.cancel() for future in running.values()])
         while head < count:
+            # A cluster gets two tasks for each thread, so that none waits for the network.
+            workers = 2 * executor.threads() if isinstance(executor, Cluster) else workers
             while cutter.open and len(running) < workers and cutter.open[0][0] < end:
                 # Values that wait for their turn take memory, so only the chunk at the head may add to many.
                 if len(waiting) >= 2 * workers and cutter.open[0][0] != head:
                     break
-                rows = cutter.cut()
+                rows = cutter.cut(workers)
                 running[rows.start] = future = executor.submit(task_for(rows), cancelled)
                 future.add_done_callback(lambda _, rows=rows: finished.put(rows))
             if head in waiting:
@@ -106,7 +116,10 @@ def _in_parallel(
                 head += done.rows
                 yield done
                 continue
-            rows = finished.get()
+            try:
+                rows = finished.get(timeout=_PATIENCE)
+            except Empty:
+                continue
             waiting[rows.start] = future = running.pop(rows.start)
             if future.exception() is None:
                 cutter.report(rows, future.result())
@@ -118,7 +131,7 @@ def in_order(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[A
     """`map` on all cores, which holds only a few items at a time."""
     rest, cores = iter(items), min(core_count(), _MOST_MAPPING)
     head = list(islice(rest, 2))
-    if len(head) < 2 or cores == 1:
+    if len(head) < 2 or cores == 1 or checked_execution(None).workers == 1:
         yield from map(function, chain(head, rest))
         return
     # Spare workers keep the cores busy while others wait for XLA's threads to wake.

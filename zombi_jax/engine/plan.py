@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ import jax
 import numpy as np
 
 from zombi_jax.engine import fused, lockstep
+from zombi_jax.engine.cluster import Cluster, is_cluster
 from zombi_jax.engine.job import Batch, Cancelled, Job
 from zombi_jax.engine.lane import Outcome
 from zombi_jax.execution import Execution
@@ -29,6 +31,7 @@ class Plan(NamedTuple):
         first_rows: The size of the chunks that run before the cost of a replicate is known.
         on_device: Whether the work goes to JAX's default device, and not to the CPU.
         record_bytes: The size of a record that the budget allows for.
+        few_sizes: Whether chunks should be powers of two, for work that compiles each size.
     """
 
     driver: Callable[[Job, float, Cancelled], Batch]
@@ -37,6 +40,7 @@ class Plan(NamedTuple):
     workers: int
     on_device: bool = False
     record_bytes: int = _RECORD_BYTES
+    few_sizes: bool = False
 
     def for_records_of(self, size: int) -> "Plan":
         """The plan with a budget that keeps a chunk's log small, if each record takes `size` bytes."""
@@ -65,6 +69,10 @@ def core_count() -> int:
 
 def plan_for(execution: Execution, replicates: int, fits_one_kernel: bool = True) -> Plan:
     """The plan for a run of this many replicates. Without one kernel, the fused driver is slow."""
+    if is_cluster(execution.executor):
+        # It is the workers' devices that count. This waits for the first of them.
+        local = replace(execution, executor=None)
+        return Cluster(execution.executor).submit(plan_for, local, replicates, fits_one_kernel).result()
     # Spare workers keep the cores busy while others wait for XLA's threads to wake.
     workers = execution.workers or max(1, min(3 * core_count() // 2, host_memory() // (2 * _WORKER_BYTES)))
     device = jax.local_devices()[0]

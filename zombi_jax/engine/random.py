@@ -19,6 +19,9 @@ from jax.extend.random import threefry2x32_p
 
 from zombi_jax.engine.xla import select
 
+# Raise it with any change that gives an address other replicates, so that no stored run mixes both kinds.
+STREAMS_VERSION = 1
+
 
 class Level(IntEnum):
     """What a stream is for. These numbers are part of every address, so they never change."""

@@ -85,6 +85,10 @@ class Genomes(OnTrees[Genome]):
             part.tables[GENES], part.columns["families"].clip(0), hosts or self.hosts_of(part)
         )
 
+    def presence_named(self, text: str) -> Traits:
+        """The `presence` of the family that a name or a number in a command or a model file stands for."""
+        return self.presence(int(text) if text.isdecimal() and text not in self.layout["families"] else text)
+
     def presence(self, family: int | str) -> Traits:
         """Whether each lineage has a copy of a family, at every moment, as a trait that can drive a rate."""
         self.require("the presence of a family")

@@ -60,9 +60,8 @@ def simulate_genomes_family(
         >>> simulate_genomes_family(tree, loss=0.2, initial_families=8, replicates=3).profiles.shape
         (3, 8, 5)
     """
-    return run(
-        Genomes, GenomeModel(False, dict(locals())), trees, seed, replicates, out, overwrite, execution
-    )
+    keywords = dict(locals())
+    return run(Genomes, GenomeModel(False, keywords), trees, keywords)
 
 
 def simulate_genomes_ordered(
@@ -116,4 +115,5 @@ def simulate_genomes_ordered(
         inversion_probability: The chance that a transposed or translocated segment is inverted.
         duplication_extent: The mean of a geometric number of genes in a segment; likewise the other extents.
     """
-    return run(Genomes, GenomeModel(True, dict(locals())), trees, seed, replicates, out, overwrite, execution)
+    keywords = dict(locals())
+    return run(Genomes, GenomeModel(True, keywords), trees, keywords)

@@ -141,7 +141,7 @@ class Runs(Ensemble["Run"]):
     def history(self) -> History:
         """Every event. It is put together anew each time."""
         self._recorded("history", "history=True")
-        part = self._joined()
+        part = self.joined()
         log = part.tables["history"]
         before, final = state_from(STATE, log.columns), state_from("final", part.columns)
         after = jax.tree.map(lambda x, last: following(log.offsets, x, last), before, final)

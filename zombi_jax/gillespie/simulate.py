@@ -1,5 +1,6 @@
 """The public call for a user's process."""
 
+from dataclasses import replace
 from os import PathLike
 from typing import Any, Literal
 
@@ -14,6 +15,7 @@ from zombi_jax.gillespie.runs import Runs
 from zombi_jax.gillespie.setup import set_up
 from zombi_jax.inputs import Ids, show
 from zombi_jax.results.collect import collect, origin_of
+from zombi_jax.results.room import Work
 
 
 def simulate(
@@ -55,6 +57,7 @@ def simulate(
         >>> simulate(Reactions({"A -> B": 1.0}, start={"A": 5}), total_time=99, replicates=2).final_state
         {'A': array([0, 0]), 'B': array([5, 5])}
     """
+    keywords = dict(locals())
     setup = set_up(model, total_time, times, replicates, seed, max_events)
     check_on_limit(on_limit)
     settings, fields = checked_execution(execution), None
@@ -75,19 +78,9 @@ def simulate(
         setup.trace_bytes if trace else (12 + row_bytes(setup.blank_state)) * (log != "none")
     )
 
-    def chunk_for(rows: slice) -> Chunk:
-        job = setup.job(rows, log, stop_at_failure=on_limit == "raise")
+    def chunk_for(seed: int, rows: slice) -> Chunk:
+        job = replace(setup.job(rows, log, stop_at_failure=on_limit == "raise"), seed=seed)
         return Chunk(job, plan, layout, {name: x[rows] for name, x in setup.varying.items() if x.ndim == 1})
 
-    parts = collect(
-        chunk_for,
-        setup.ids,
-        origin,
-        plan,
-        settings,
-        most_rows=setup.most_rows,
-        alike=not setup.varying,
-        out=out,
-        overwrite=overwrite,
-    )
-    return Runs(parts, origin)
+    work = Work(plan, setup.most_rows, not setup.varying)
+    return Runs(*collect(chunk_for, setup.ids, origin, work, keywords, varies=bool(setup.varying)))

@@ -16,7 +16,7 @@ from zombi_jax.inference.seeds import attempt_seed
 from zombi_jax.inference.training import CONDITIONS, Rejected, TrainingSet
 from zombi_jax.inputs import Ids, replicate_ids, resolve_seed, whole_count
 from zombi_jax.progress import Progress
-from zombi_jax.results.collect import MEMORY_SHARE
+from zombi_jax.results.room import MEMORY_SHARE
 
 Simulator = Callable[[Arrays, int, np.ndarray], Mapping[str, Any]]
 _PILOT = 32  # rows of a large study that are finished first, so that a hopeless one fails soon

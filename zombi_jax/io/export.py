@@ -59,7 +59,10 @@ def table_text(part: Part, numbered: bool, rows: np.ndarray, columns: dict[str, 
 
 def summary_text(part: Part) -> Text:
     """A table of the columns that have one number for each replicate."""
-    columns = {name: text.digits(column) for name, column in part.columns.items() if column.ndim == 1}
+    flat = {name: column for name, column in part.columns.items() if column.ndim == 1}
+    columns = {
+        k: text.cells(text.strings(x)) if x.dtype == object else text.digits(x) for k, x in flat.items()
+    }
     return table_text(part, False, np.arange(len(part)), columns)
 
 

@@ -1,10 +1,13 @@
 """Single files that appear whole or not at all."""
 
+import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
+
+DRAFT = ".unfinished-"  # starts the name of a file that is being written
 
 
 def free_path(path: str | PathLike[str], overwrite: bool) -> Path:
@@ -25,9 +28,21 @@ def written_whole(path: str | PathLike[str], overwrite: bool) -> Iterator[Path]:
     """Gives a draft to write, which takes the file's place if no error is raised."""
     target = free_path(path, overwrite)
     target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f".unfinished-{secrets.token_hex(6)}")
+    draft = target.with_name(f"{DRAFT}{secrets.token_hex(6)}")
     try:
         yield draft
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def write_safely(path: Path, data: bytes | memoryview) -> None:
+    """Replace a file, once all of the new one is on the disk."""
+    try:
+        with written_whole(path, True) as draft, draft.open("xb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError as error:
+        error.filename = error.filename or str(path)
+        raise

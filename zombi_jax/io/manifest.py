@@ -1,10 +1,11 @@
-"""`manifest.json`: how a stored run was made, and which files hold it."""
+"""`manifest.json` and `unfinished.json`: what a stored run is, and which files hold it."""
 
 import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -12,71 +13,109 @@ from zombi_jax.errors import StoreError
 from zombi_jax.io.parquet import StoredPart
 from zombi_jax.results.ensemble import Origin
 
-NAME = "manifest.json"
+FINISHED, UNFINISHED = "manifest.json", "unfinished.json"
 FORMAT = "zombi_jax"
 FORMAT_VERSION = 1
 # Files are read and deleted by these names, so they must not lead out of the run's folder.
-_PART_NAME = re.compile(r"parts-[0-9a-f]+/[0-9]+\.parquet")
+_FOLDER = re.compile(r"parts-[0-9a-f]+")
+_FILE = re.compile(r"[0-9-]+\.parquet")
+_NAMED_SPANS = 5
 
 
 class Manifest(NamedTuple):
-    """`inputs` are the folders of the runs that this one needs, by name. They lie beside its parts."""
+    """A run.
+
+    Attributes:
+        folder: Where its parts are.
+        ids: Those of its `count` replicates, or None if they are not evenly spaced.
+        inputs: The names of the runs that this one needs. They lie beside its parts.
+        recipe: What a command must match to go on with it, or None if none can.
+        parts: Empty while it is unfinished.
+    """
 
     origin: Origin
-    parts: list[StoredPart]
-    inputs: dict[str, Path]
+    folder: Path
+    count: int  # type: ignore[assignment]
+    ids: range | None
+    inputs: list[str]
+    recipe: dict[str, Any] | None
+    parts: Sequence[StoredPart] = ()
+
+    def named(self, spans: Sequence[range]) -> str:
+        """Some rows in words, by their ids if those are known."""
+        ends = [(self.ids or range(self.count))[rows.start : rows.stop] for rows in spans[:_NAMED_SPANS]]
+        words = [f"{x[0]:,} to {x[-1]:,}" if len(x) > 1 else f"{x[0]:,}" for x in ends if x]
+        more = [f"{len(spans) - _NAMED_SPANS:,} more stretches"] * (len(spans) > _NAMED_SPANS)
+        return f"{'replicates' if self.ids else 'rows'} {' and '.join(words + more)}"
+
+    def part(self, name: str, first: int, rows: int, size: int) -> StoredPart:
+        """One of its files."""
+        return StoredPart(self.folder / name, first, rows, size, self.named([range(first, first + rows)]))
+
+    def text(self) -> str:
+        origin, ids = self.origin, self.ids
+        content = {
+            "format": FORMAT,
+            "format_version": FORMAT_VERSION,
+            "level": origin.level,
+            "model": origin.model,
+            "layout": origin.layout,
+            "seed": origin.seed,
+            "replicates": self.count,
+            "replicate_ids": {"start": ids.start, "stop": ids.stop, "step": ids.step} if ids else None,
+            "versions": {"pyarrow": pa.__version__} | origin.versions,
+            "recipe": self.recipe,
+            "inputs": self.inputs,
+        }
+        files = [
+            {"file": f"{self.folder.name}/{part.path.name}", "rows": part.rows, "bytes": part.nbytes}
+            for part in self.parts
+        ]
+        return json.dumps(content | ({"parts": files} if files else {"folder": self.folder.name}), indent=1)
 
 
-def manifest_text(origin: Origin, parts: Sequence[StoredPart], ids: range | None, inputs: list[str]) -> str:
-    """The manifest of a run. `ids` is None if its replicate ids are not evenly spaced."""
-    content = {
-        "format": FORMAT,
-        "format_version": FORMAT_VERSION,
-        "level": origin.level,
-        "model": origin.model,
-        "layout": origin.layout,
-        "seed": origin.seed,
-        "replicates": sum(map(len, parts)),
-        "replicate_ids": {"start": ids.start, "stop": ids.stop, "step": ids.step} if ids else None,
-        "versions": {"pyarrow": pa.__version__} | origin.versions,
-        "inputs": inputs,
-        "parts": [
-            {"file": f"{part.path.parent.name}/{part.path.name}", "rows": part.rows, "bytes": part.nbytes}
-            for part in parts
-        ],
-    }
-    return json.dumps(content, indent=1) + "\n"
-
-
-def read_manifest(directory: Path) -> Manifest:
-    """Read the manifest in a folder."""
-    path = directory / NAME
+def read_manifest(path: Path) -> Manifest | None:
+    """Read either file, if it exists."""
     try:
-        content = json.loads(path.read_bytes())
-        if content["format"] != FORMAT:
-            raise ValueError(f"its format is {content['format']!r}")
-        version = content["format_version"]
-        if version == FORMAT_VERSION:
-            parts = [_part(directory, **entry) for entry in content["parts"]]
-            if not parts or sum(map(len, parts)) != content["replicates"]:
-                raise ValueError("its parts do not add up to its replicates")
-            inputs = {name: _input(parts[0].path.parent, name) for name in content.get("inputs", [])}
-            return Manifest(Origin(*(content[field] for field in Origin._fields)), parts, inputs)
-    except (ValueError, KeyError, TypeError) as error:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            content = json.loads(path.read_bytes())
+            if content["format"] != FORMAT:
+                raise ValueError(f"its format is {content['format']!r}")
+            if (version := content["format_version"]) == FORMAT_VERSION:
+                return _checked(path, content)
+            raise StoreError(
+                f"{path} has format version {version}, and this zombi_jax reads {FORMAT_VERSION}; upgrade it"
+            )
+    except StoreError:
+        raise
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
         reason = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise StoreError(f"{path} is damaged, or is not the manifest of a zombi_jax run: {reason}") from None
-    raise StoreError(
-        f"{path} has format version {version}, and this zombi_jax reads {FORMAT_VERSION}; upgrade it"
+    return None
+
+
+def _checked(path: Path, content: dict[str, Any]) -> Manifest:
+    entries, ids = content["parts"] if path.name == FINISHED else [], content["replicate_ids"]
+    folder = entries[0]["file"].partition("/")[0] if path.name == FINISHED else content["folder"]
+    if not _FOLDER.fullmatch(folder):
+        raise ValueError(f"{folder!r} is not the name of a part's folder")
+    inputs = content.get("inputs", [])
+    if odd := [name for name in inputs if not re.fullmatch("[a-z]+", name)]:
+        raise ValueError(f"{odd[0]!r} is not the name of an input")
+    manifest = Manifest(
+        Origin(*(content[field] for field in Origin._fields)),
+        path.parent / folder,
+        content["replicates"],
+        range(ids["start"], ids["stop"], ids["step"]) if ids else None,
+        inputs,
+        content.get("recipe"),
     )
-
-
-def _input(folder: Path, name: str) -> Path:
-    if not re.fullmatch("[a-z]+", name):
-        raise ValueError(f"{name!r} is not the name of an input")
-    return folder / name
-
-
-def _part(directory: Path, file: str, rows: int, bytes: int) -> StoredPart:
-    if not _PART_NAME.fullmatch(file):
-        raise ValueError(f"{file!r} is not the name of a part")
-    return StoredPart(directory / file, rows, bytes)
+    parts, row = [], 0
+    for entry in entries:
+        if not _FILE.fullmatch(name := entry["file"].removeprefix(f"{folder}/")):
+            raise ValueError(f"{entry['file']!r} is not the name of a part")
+        parts.append(manifest.part(name, row, entry["rows"], entry["bytes"]))
+        row += entry["rows"]
+    if entries and row != manifest.count:
+        raise ValueError("its parts do not add up to its replicates")
+    return manifest._replace(parts=parts)

@@ -5,12 +5,12 @@ a column of text has the dtype `object`.
 """
 
 import json
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 
 from zombi_jax.errors import StoreError
 from zombi_jax.ragged import Table, offsets_of
-from zombi_jax.results.part import Part
+from zombi_jax.results.part import Form, Part
 
 _GROUP_ENTRIES = 2**17  # in a row group, which is the least that can be read
 # A page cannot end within a row, nor hold 2 GB. So a replicate with more than this goes on in further rows,
@@ -101,13 +101,15 @@ def _replicates(part: Part, begins: np.ndarray) -> Part:
     return Part({name: column[begins] for name, column in part.columns.items()}, tables)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class StoredPart:
-    """A part on disk. Nothing is read until it is needed."""
+    """A part on disk, from row `first` of its run. `holds` names its replicates. It is read when needed."""
 
     path: Path
+    first: int
     rows: int
     nbytes: int
+    holds: str
 
     def __len__(self) -> int:
         return self.rows
@@ -122,7 +124,10 @@ class StoredPart:
                 f"{self.path} is missing; the run was moved or replaced after it was opened"
             ) from None
         except (OSError, pa.ArrowInvalid) as error:
-            raise StoreError(f"{self.path} is damaged: {error}") from None
+            raise StoreError(
+                f"{self.path}, with {self.holds}, is damaged: {error}. Delete that file, and the command "
+                "of the run will make them again"
+            ) from None
 
     def names(self) -> list[str]:
         with self.opened() as file:
@@ -170,26 +175,31 @@ def _read_group(stored: StoredPart, group: int) -> Part:
     return stored.read_groups(range(group, group + 1))
 
 
-def write_part(folder: Path, first_row: int, part: Part) -> StoredPart:
-    """Write a part, under a name that sorts in the order of the rows, and wait until it is on the disk."""
-    path = folder / f"{first_row:015d}.parquet"
+class Encoded(NamedTuple):
+    """A part as the bytes of its file."""
+
+    rows: int
+    form: Form
+    data: Any
+
+
+def encoded(part: Part) -> Encoded:
+    """Make the file of a part in memory."""
     pieces = [_in_rows(piece) for piece in part.pieces(_GROUP_ENTRIES)]
     groups = [_to_arrow(share) for shares in pieces for share in shares]
     continued = np.flatnonzero([index > 0 for shares in pieces for index in range(len(shares))]).tolist()
-    with path.open("xb") as file:
-        with pq.ParquetWriter(
-            file,
-            groups[0].schema,
-            compression="zstd",
-            compression_level=1,
-            use_dictionary=False,
-            write_statistics=["replicate"],
-            write_page_checksum=True,
-        ) as writer:
-            for group in groups:
-                writer.write_table(group)
-            if continued:
-                writer.add_key_value_metadata({_CONTINUED: json.dumps(continued)})
-        file.flush()
-        os.fsync(file.fileno())
-        return StoredPart(path, len(part), file.tell())
+    file = pa.BufferOutputStream()
+    with pq.ParquetWriter(
+        file,
+        groups[0].schema,
+        compression="zstd",
+        compression_level=1,
+        use_dictionary=False,
+        write_statistics=["replicate"],
+        write_page_checksum=True,
+    ) as writer:
+        for group in groups:
+            writer.write_table(group)
+        if continued:
+            writer.add_key_value_metadata({_CONTINUED: json.dumps(continued)})
+    return Encoded(len(part), part.form, file.getvalue())

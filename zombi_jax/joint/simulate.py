@@ -48,6 +48,7 @@ def simulate_joint(
         >>> runs.trait.tip_values.shape
         (1, 20)
     """
+    keywords = dict(locals())
     growth = growth_of(
         trait,
         Limits(max_lineages, max_events, max_attempts, on_limit),
@@ -64,4 +65,4 @@ def simulate_joint(
         sampling=sampling,
         fossils=fossils,
     )
-    return JointRuns(growth.run(trace, out, overwrite, execution), growth.origin)
+    return JointRuns(*growth.run(keywords))

@@ -118,9 +118,18 @@ class Ensemble(Generic[One]):
         if (np.diff(rows) < 0).any():
             distinct, inverse = np.unique(rows, return_inverse=True)
             return [Part.join(self._select(distinct)).take(inverse)]
+        return list(self.parts_with(rows))
+
+    def parts_with(self, rows: np.ndarray) -> Iterator[Part]:
+        """The raw columns of some rows, which must not descend, a part at a time."""
         groups = np.split(rows, np.searchsorted(rows, self._starts[1:-1]))
         chosen = zip(self._parts, self._starts, groups, strict=False)
-        return [part.take(_run_of(group - start, len(part))) for part, start, group in chosen if group.size]
+        return (part.take(_run_of(group - start, len(part))) for part, start, group in chosen if group.size)
+
+    @property
+    def origin(self) -> Origin:
+        """How it was made."""
+        return self._origin
 
     def take(self, rows: np.ndarray) -> Part:
         """The raw columns of some rows, in memory."""
@@ -177,13 +186,19 @@ class Ensemble(Generic[One]):
         names = [name for name in self._parts[0].names() if name.startswith(PARAMETER)]
         return {name.removeprefix(PARAMETER): self._column(name) for name in names}
 
-    def _joined(self) -> Part:
+    @property
+    def nbytes(self) -> int:
+        """What its raw columns take, in memory or on disk."""
+        return sum(part.nbytes for part in self._parts)
+
+    def joined(self) -> Part:
+        """The raw columns of all rows, in memory."""
         return Part.join([whole(part) for part in self._parts])
 
     @property
     def trace(self) -> Trace:
         """Every step of every attempt, if the call had `trace=True`. It is put together anew each time."""
-        return trace_of(self._joined(), self._origin.layout)
+        return trace_of(self.joined(), self._origin.layout)
 
     def traces(self) -> Iterator[Trace]:
         """The trace in pieces of whole replicates, for a run that is larger than memory."""
@@ -191,9 +206,9 @@ class Ensemble(Generic[One]):
 
     def write(self, directory: str | PathLike[str], *, overwrite: bool = False) -> None:
         """Store the ensemble, for `zombi_jax.load`. A run that is already there stays, unless `overwrite`."""
-        from zombi_jax.io.store import write_run
+        from zombi_jax.io.writer import write_run
 
-        write_run(directory, self._parts, self._origin, overwrite, self._inputs_in_use())
+        write_run(directory, self._parts, self._origin, self.replicate_ids, overwrite, self._inputs_in_use())
 
     def to_arrow(self, table: str = "replicates") -> Any:
         """An Arrow table with a row for each replicate, or a long table of the level, such as "nodes"."""

@@ -11,12 +11,16 @@ import numpy as np
 from zombi_jax.ragged import Table
 
 PARAMETER = "parameter:"  # starts the name of a column that holds a parameter
+Form = dict[str, str]
 
 
 class Source(Protocol):
     """A part, in memory or on disk."""
 
     def __len__(self) -> int: ...
+
+    @property
+    def nbytes(self) -> int: ...
 
     def names(self) -> list[str]:
         """The names of the columns with one value per replicate."""
@@ -60,6 +64,11 @@ class Part:
         ]
         return sum(array.nbytes for array in (*self.columns.values(), *ragged))
 
+    @property
+    def form(self) -> Form:
+        """What a row of each column is."""
+        return {name: f"{x.dtype.name} of shape {x.shape[1:]}" for name, x in self.columns.items()}
+
     def pieces(self, entries: int) -> Iterator["Part"]:
         """Cut it into pieces of about this many rows and table entries. No row is split."""
         sizes = sum((x.offsets * _weight(x) for x in self.tables.values()), np.arange(len(self) + 1))
@@ -87,6 +96,10 @@ class View:
 
     def __len__(self) -> int:
         return len(self.source)
+
+    @property
+    def nbytes(self) -> int:
+        return self.source.nbytes
 
     def names(self) -> list[str]:
         return [name for name in self.source.names() if name not in self.hidden]

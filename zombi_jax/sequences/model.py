@@ -19,7 +19,7 @@ from zombi_jax.rates import scope
 from zombi_jax.rates.factors import family_spreads
 from zombi_jax.rates.modifiers import ByFamily, ByLineage, FromParent
 from zombi_jax.rates.rate import Rate, rate_for
-from zombi_jax.results.collect import MEMORY_SHARE
+from zombi_jax.results.room import MEMORY_SHARE
 from zombi_jax.sequences.clock import Clock, Genes
 from zombi_jax.sequences.evolve import Evolve
 from zombi_jax.sequences.partitions import MAX_SITES, Partition

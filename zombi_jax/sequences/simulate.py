@@ -48,6 +48,7 @@ def simulate_sequences(
         >>> simulate_sequences(trees, model=sequences.jc69(), length=40, divergence=0.2).tip_states.shape
         (3, 5, 40)
     """
+    keywords = dict(locals())
     checked = SequenceModel(
         genomes_or_trees,
         checked_partitions(model, length, partitions),
@@ -58,4 +59,4 @@ def simulate_sequences(
     )
     # The sequences have to reach the host, and one core draws them about as fast as they could be sent.
     checked.cpu_only = checked_execution(execution).mode == "auto"
-    return run(Sequences, checked, checked.trees, seed, replicates, out, overwrite, execution)
+    return run(Sequences, checked, checked.trees, keywords)

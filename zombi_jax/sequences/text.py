@@ -23,6 +23,9 @@ def named_model(name: str) -> Callable[..., Any]:
     return _NAMED[name.lower()]
 
 
+MODEL_CALLS = _NAMED | {each.__name__: each for each in (reversible, from_generator, across_sites)}
+
+
 def parse_models(text: str) -> Any:
     """The value of a text such as `"[(hky85(2).across_sites(0.5), 600), (jc69(), 300)]"`."""
-    return parse(text, *_NAMED.values(), reversible, from_generator, across_sites)
+    return parse(text, *MODEL_CALLS.values())

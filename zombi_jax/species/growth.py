@@ -1,7 +1,7 @@
 """Runs a checked model of growing trees, a chunk at a time."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from zombi_jax.rates.epochs import epoch_count
 from zombi_jax.results.collect import collect
 from zombi_jax.results.ensemble import Origin
 from zombi_jax.results.part import Source
+from zombi_jax.results.room import Work
 from zombi_jax.species.chunk import Chunk
 from zombi_jax.species.limits import Limits, condition_of
 from zombi_jax.species.model import Model
@@ -50,11 +51,10 @@ class Growth:
     def job(self, rows: slice) -> Job:
         return job_for(self.model, self.limits, self.origin.seed, self.ids, rows, self.maker, self.level)
 
-    def run(
-        self, trace: bool, out: str | PathLike[str] | None, overwrite: bool, execution: Any
-    ) -> list[Source]:
-        """The parts of the result."""
-        model, limits, settings = self.model, self.limits, checked_execution(execution)
+    def run(self, keywords: Mapping[str, Any]) -> tuple[list[Source], Origin]:
+        """The parts and the origin of the result of a public call."""
+        model, limits, trace = self.model, self.limits, keywords["trace"]
+        settings = checked_execution(keywords["execution"])
         if limits.on_limit == "raise":
             limits.refuse_hopeless(model, self.ids)
         plan, condition = plan_for(settings, len(self.ids)), condition_of(model.text())
@@ -62,21 +62,12 @@ class Growth:
             plan = plan.for_records_of(trace_bytes(self.origin.layout["channels"]))
         varying = {name: values for name, values in self.numbers.items() if values.ndim}
 
-        def chunk_for(rows: slice) -> Chunk:
-            job = replace(self.job(rows), capacity=settings.capacity)
+        def chunk_for(seed: int, rows: slice) -> Chunk:
+            job = replace(self.job(rows), seed=seed, capacity=settings.capacity)
             fossils = rows_of(model.values["fossils"], rows) if "fossils" in model.values else None
             parameters = {name: values[rows] for name, values in varying.items()}
             return self.chunk(job, plan, limits, parameters, fossils, condition, trace)
 
         cells = epoch_count(list(model.rates.values()), model.pulses) + self.cells
-        return collect(
-            chunk_for,
-            self.ids,
-            self.origin,
-            plan,
-            settings,
-            most_rows=max(1, _TABLE_CELLS // cells) if varying else len(self.ids),
-            alike=not varying,
-            out=out,
-            overwrite=overwrite,
-        )
+        work = Work(plan, max(1, _TABLE_CELLS // cells) if varying else len(self.ids), not varying)
+        return collect(chunk_for, self.ids, self.origin, work, keywords, varies=bool(varying))

@@ -56,7 +56,8 @@ def simulate_species_tree(
         max_lineages: The most lineages that a replicate may have alive.
         max_events: The most events of a replicate, over all its attempts.
         max_attempts: The most times that a replicate may start.
-        out: A folder to stream the result to, so that it need not fit in memory.
+        out: A folder to stream the result to, so that it need not fit in memory. The same call continues
+            a run that was stopped there, and one with more replicates extends it.
         overwrite: Whether to replace a run that is already in `out`.
         execution: How to run. Nothing in it changes the result.
 
@@ -64,6 +65,7 @@ def simulate_species_tree(
         >>> simulate_species_tree(1.0, 0.3, n_extant=20, replicates=3, seed=1).n_extant
         array([20, 20, 20])
     """
+    keywords = dict(locals())
     model, ids = check_model(
         birth,
         death,
@@ -80,4 +82,4 @@ def simulate_species_tree(
     limits = Limits(max_lineages, max_events, max_attempts, on_limit)
     origin = origin_of(SpeciesTrees.level, resolve_seed(seed), model.text(), {"channels": channels_of(model)})
     growth = Growth(model, ids, limits, origin, model.numbers())
-    return SpeciesTrees(growth.run(trace, out, overwrite, execution), origin)
+    return SpeciesTrees(*growth.run(keywords))

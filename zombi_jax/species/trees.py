@@ -55,7 +55,7 @@ class SpeciesTrees(Ensemble[SpeciesTree]):
     @property
     def nodes(self) -> Nodes:
         """All the complete trees as flat arrays. They are worked out anew each time, and take memory."""
-        return nodes_of(self._joined())
+        return nodes_of(self.joined())
 
     def newicks(self, extant: bool = False) -> list[str]:
         """The Newick text of every tree. It is "" for a flagged row, and for an extant tree without tips."""

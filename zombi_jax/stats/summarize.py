@@ -7,6 +7,7 @@ import inspect
 from collections.abc import Iterable
 from difflib import get_close_matches
 from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 # The modules whose statistics each kind of data has. The first gives the default ones.
@@ -30,6 +31,15 @@ _MODULES = {
 }
 
 
+def _modules(kind: str) -> list[ModuleType]:
+    return [import_module(f"zombi_jax.stats.{name}") for name in _MODULES[kind]]
+
+
+def names_for(kind: str) -> list[str]:
+    """The statistics that data of the class with this name may have."""
+    return [name for module in _modules(kind) for name in module.NAMES]
+
+
 def summarize(data: Any, names: str | Iterable[str], **options: Any) -> dict[str, Any]:
     """Statistics by name, each with a row for every replicate. One that is undefined there is NaN.
 
@@ -37,9 +47,8 @@ def summarize(data: Any, names: str | Iterable[str], **options: Any) -> dict[str
     """
     if type(data).__name__ not in _MODULES:
         raise TypeError(f"summarize takes trees, traits, genomes or sequences, not {data!r:.80}")
-    modules = [import_module(f"zombi_jax.stats.{name}") for name in _MODULES[type(data).__name__]]
+    modules, known = _modules(type(data).__name__), names_for(type(data).__name__)
     names = list(dict.fromkeys([names] if isinstance(names, str) else names))
-    known = [name for module in modules for name in module.NAMES]
     if unknown := [name for name in names if name not in known]:
         hint = "".join(f" (did you mean {x!r}?)" for x in get_close_matches(str(unknown[0]), known, 1))
         raise ValueError(f"there is no statistic {unknown[0]!r}{hint}; these data have {', '.join(known)}")

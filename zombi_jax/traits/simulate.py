@@ -51,6 +51,7 @@ def simulate_continuous(
         >>> simulate_continuous(simulate_species_tree(1.0, n_extant=5), replicates=3).tip_values.shape
         (3, 5)
     """
+    keywords = dict(locals())
     check_on_limit(on_limit)
     model = Continuous(
         "rate",
@@ -62,7 +63,7 @@ def simulate_continuous(
         correlation=correlation,
         at_speciation=at_speciation,
     )
-    return run(Traits, model, trees, seed, replicates, out, overwrite, execution)
+    return run(Traits, model, trees, keywords)
 
 
 def simulate_discrete(
@@ -101,6 +102,7 @@ def simulate_discrete(
         max_events: The most switches and pieces of branch in a history.
         seed, trace, on_limit, out, overwrite, execution: As for `species.simulate_species_tree`.
     """
+    keywords = dict(locals())
     check_on_limit(on_limit)
     if record not in ("history", "nodes"):
         raise ValueError(f"record must be 'history' or 'nodes', not {record!r}")
@@ -116,4 +118,4 @@ def simulate_discrete(
         if clashes := [name for name, value in given.items() if value is not None]:
             raise ValueError(f"{clashes[0]} is for an Mk trait, and does not go with liability and threshold")
         model = Threshold(states, liability, threshold, start, correlation)
-    return run(Traits, model, trees, seed, replicates, out, overwrite, execution)
+    return run(Traits, model, trees, keywords)

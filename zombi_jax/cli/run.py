@@ -1,0 +1,44 @@
+"""`zombi-jax run`."""
+
+import sys
+import time
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import zombi_jax
+from zombi_jax.cli import options as flags
+
+
+def run(
+    context: typer.Context,
+    model: Annotated[Path, typer.Argument(metavar="MODEL.toml", help="The model file.", show_default=False)],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder of the study.", show_default=False)],
+    replicates: Annotated[
+        Any, flags.ids_flag("A count, or ids up to but without STOP.  [default: as in the file]")
+    ] = None,
+    seed: Annotated[Any, flags.whole_flag("[default: as in the file, or drawn and printed]")] = None,
+    mode: flags.Driver = "auto",
+    workers: flags.Workers = None,
+    chunk_size: flags.ChunkSize = None,
+    shard: flags.Shard = None,
+    scheduler: flags.Scheduler = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace another study in DIR.")] = False,
+    quiet: flags.Quiet = False,
+) -> None:
+    """Run the levels of a model file, and store its parameters, statistics and histories in DIR.
+
+    The same command goes on with a run that was stopped, and more --replicates extend it.
+    """
+    began = time.perf_counter()
+    summary = zombi_jax.study.run(
+        model,
+        out,
+        replicates=replicates,
+        seed=seed,
+        overwrite=force,
+        execution=flags.execution_of(context),
+        announce=lambda estimate: quiet or print(estimate, flush=True, file=sys.stdout),
+    )
+    flags.report(context, summary, out, "", began)

@@ -1,0 +1,140 @@
+"""Named arrays with a row for each replicate, which are read from disk as they are asked for."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from os import PathLike
+from typing import Any
+
+import numpy as np
+
+from zombi_jax.engine.plan import host_memory
+from zombi_jax.errors import LimitError
+from zombi_jax.results.ensemble import Ensemble, Origin
+from zombi_jax.results.part import PARAMETER, Part, Source
+from zombi_jax.results.room import MEMORY_SHARE
+
+SUMMARY = "summary"  # the folder of a study's arrays
+_LIKE_IDS = re.compile("replicate_*")
+
+
+def column_name(name: str) -> str:
+    """The column of an array. "replicate" is that of the ids."""
+    return name + "_" * bool(_LIKE_IDS.fullmatch(name))
+
+
+class _Rows(Ensemble[None]):
+    """A column that is wider in some parts, as a statistic of tips is, gets padded with NaN."""
+
+    level = "arrays"
+
+    def _column(self, name: str) -> np.ndarray:
+        pieces, size = [], 0
+        for chunk in self.column_chunks([name]):
+            pieces.append(chunk[name])
+            if (size := size + chunk[name].nbytes) > MEMORY_SHARE * host_memory() / 2:
+                raise LimitError(f"{name} is too large for this machine's memory; read it with chunks()")
+        shape = np.max([piece.shape[1:] for piece in pieces], axis=0).astype(int)
+        return np.concatenate([padded(piece, tuple(shape), np.nan) for piece in pieces])
+
+
+def padded(column: np.ndarray, shape: tuple[int, ...], fill: float) -> np.ndarray:
+    """A column whose rows have this shape."""
+    if column.shape[1:] == shape:
+        return column
+    widths = [(0, wanted - size) for wanted, size in zip(shape, column.shape[1:], strict=True)]
+    return np.pad(column, [(0, 0), *widths], constant_values=fill)
+
+
+class Arrays(Mapping[str, np.ndarray]):
+    """A read-only dict of arrays: what `map_replicates` stored, or the summary of a study."""
+
+    level = _Rows.level
+
+    def __init__(self, parts: Sequence[Source], origin: Origin) -> None:
+        self._rows, self._columns = _Rows(parts, origin), dict[str, np.ndarray]()
+        self._names = {
+            name[:-1] if _LIKE_IDS.fullmatch(name) else name: name
+            for name in parts[0].names()
+            if name != "replicate"
+        }
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if name not in self._names:
+            raise KeyError(f"there is no array {name!r}; there are {', '.join(self._names)}")
+        if name not in self._columns:
+            self._columns[name] = self._rows._column(self._names[name])
+        return self._columns[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    @property
+    def origin(self) -> Origin:
+        """How it was made."""
+        return self._rows.origin
+
+    @property
+    def seed(self) -> int:
+        """That of a study."""
+        return self.origin.seed
+
+    @cached_property
+    def replicate_ids(self) -> np.ndarray:
+        """The id of each row."""
+        return self._rows.replicate_ids
+
+    @property
+    def parameters(self) -> dict[str, np.ndarray]:
+        """Those of a study, by their own names."""
+        return {name.removeprefix(PARAMETER): self[name] for name in self if name.startswith(PARAMETER)}
+
+    def chunks(self, names: Sequence[str] | None = None) -> Iterator[dict[str, np.ndarray]]:
+        """All or some of the arrays, a few rows at a time."""
+        wanted = {name: self._names[name] for name in ([names] if isinstance(names, str) else names or self)}
+        for chunk in self._rows.column_chunks(list(wanted.values())):
+            yield {name: chunk[column] for name, column in wanted.items()}
+
+    def to_arrow(self) -> Any:
+        """An Arrow table with a row for each replicate, and a column for each number."""
+        return self._rows.to_arrow()
+
+    def to_pandas(self) -> Any:
+        """The table of `to_arrow` as a DataFrame."""
+        return self._rows.to_pandas()
+
+    def to_xarray(self) -> Any:
+        """A Dataset with a variable for each array."""
+        return self._rows.to_xarray()
+
+    def export(
+        self,
+        directory: str | PathLike[str],
+        *,
+        replicates: int | range | None = None,
+        folders: bool = False,
+        overwrite: bool = False,
+    ) -> int:
+        """Write `summary.tsv`, with the arrays that have one value a row. See `SpeciesTrees.export`."""
+        from zombi_jax.io.export import export_text, summary_text
+
+        def texts(part: Part, _: bool) -> dict[str, Any]:
+            return {"summary.tsv": summary_text(part)}
+
+        return export_text(self._rows, ["summary.tsv"], texts, directory, replicates, folders, overwrite)
+
+    def __repr__(self) -> str:
+        count, flagged = len(self._rows), 0
+        lines = [f"{count:,} replicate{'s' * (count != 1)}"]
+        if levels := self.origin.layout.get("levels"):
+            lines[0] += f" of {', '.join(levels)}, seed {self.seed}"
+            flagged = sum(int(np.count_nonzero(x["status"])) for x in self.chunks("status"))
+        lines.append(f"arrays: {', '.join(self)}")
+        lines += [f"{flagged:,} ({flagged / max(count, 1):.2%}) flagged by a limit"] * bool(flagged)
+        return "\n  ".join(lines)

@@ -1,0 +1,179 @@
+"""What decides the replicates of a run, as a digest. A stored run is continued only by its own recipe."""
+
+import json
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache, cached_property
+from hashlib import sha256
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from zombi_jax.engine.random import STREAMS_VERSION
+from zombi_jax.errors import MAX_ATTEMPTS, MAX_EVENTS, MAX_LINEAGES
+from zombi_jax.inputs import Ids, as_range
+from zombi_jax.results.ensemble import Ensemble, Origin
+from zombi_jax.results.part import Part
+
+LIMITS = {"max_lineages": MAX_LINEAGES, "max_events": MAX_EVENTS, "max_attempts": MAX_ATTEMPTS}
+_NOT_OF_MODEL = {
+    "trees",
+    "genomes_or_trees",
+    "seed",
+    "replicates",
+    "out",
+    "overwrite",
+    "execution",
+    "on_limit",
+    *LIMITS,
+}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The recipe of a run.
+
+    Attributes:
+        seed: None lets a stored run go on with its own.
+        limits: `on_limit`, and each limit by name.
+        ingredients: All else that the first so many replicates depend on.
+    """
+
+    seed: int | None
+    limits: dict[str, Any]
+    ingredients: Callable[[int], Any]
+
+    @cached_property
+    def _fingerprint(self) -> Callable[[int], str]:
+        return cache(lambda count: sha256(repr(plain(self.ingredients(count))).encode()).hexdigest())
+
+    def stored(self, count: int) -> dict[str, Any]:
+        """What a manifest keeps of it."""
+        return {"fingerprint": self._fingerprint(count), "streams": STREAMS_VERSION, "limits": self.limits}
+
+    def objection(self, ours: Origin, theirs: Origin, stored: Mapping[str, Any], count: int) -> str | None:
+        """Why it cannot go on with a stored run of `count` replicates, as words that follow "a run"."""
+        if stored.get("streams") != STREAMS_VERSION:
+            return f" of zombi_jax {theirs.versions.get('zombi_jax')}, whose random streams differ from ours"
+        if ours.level != theirs.level:
+            return f" of the level {theirs.level}"
+        if self.seed not in (None, theirs.seed):
+            return f" with the seed {theirs.seed}, not {self.seed}"
+        if stored.get("fingerprint") != self._fingerprint(count):
+            return _difference(ours.model, theirs.model) or " with other parameters, replicate ids or inputs"
+        if reason := _difference(json.loads(json.dumps(ours.layout)), theirs.layout):
+            return reason
+        # Where limits raise errors, none has touched a stored replicate, and higher ones would not either.
+        limits = stored.get("limits", {})
+        if limits.get("on_limit") == "raise":
+            higher = {name: x for name, x in self.limits.items() if name == "on_limit" or x > limits[name]}
+            limits = limits | higher
+        return _difference(self.limits, limits)
+
+
+def _difference(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> str | None:
+    for name in {**ours, **theirs}:
+        new, old = (side.get(name, "none") for side in (ours, theirs))
+        # The text of an array is its length, which an extension changes.
+        if new != old and not all(" values>" in str(text) for text in (new, old)):
+            return f" with {name} = {old!s:.200}, not {new!s:.200}"
+    return None
+
+
+def recipe_of(
+    keywords: Mapping[str, Any], ids: Ids, varies: bool, inputs: Callable[[int], Any] = lambda count: None
+) -> Recipe:
+    """From the keywords of a level's call. `varies` tells whether some have a row for each replicate."""
+    model = {name: value for name, value in keywords.items() if name not in _NOT_OF_MODEL}
+
+    def ingredients(count: int) -> Any:
+        count = min(count, len(ids))
+        return first_ids(ids, count), plain(model, len(ids) if varies else None, count), inputs(count)
+
+    limits = {name: int(keywords[name]) for name in LIMITS if name in keywords}
+    seed = None if keywords["seed"] is None else int(keywords["seed"])
+    return Recipe(seed, {"on_limit": keywords["on_limit"]} | limits, ingredients)
+
+
+def first_ids(ids: Ids, count: int) -> Any:
+    """The first ids, in a form that does not tell how many they are if they are evenly spaced."""
+    even = as_range(ids[:count])
+    return (even.start, even.step if len(even) > 1 else 1) if even else ids[:count]
+
+
+def plain(value: Any, length: int | None = None, count: int = 0) -> Any:
+    """A value as lists and text, however it was spelled. Arrays of some `length` are cut to `count` rows.
+
+    Of a function, and of any object that is not ours, only the type counts.
+    """
+    if isinstance(value, Ensemble) or hasattr(value, "as_ensemble"):
+        return "an input"
+    if isinstance(value, Mapping):
+        return [(str(key), plain(each, length, count)) for key, each in value.items()]
+    if hasattr(value, "tocoo"):
+        return plain([value.shape, *value.tocoo().coords, value.tocoo().data])
+    if isinstance(value, list | tuple | range) or (hasattr(value, "__array__") and np.ndim(value)):
+        rows = value if isinstance(value, list | tuple) else np.asarray(value)
+        rows = rows[:count] if len(rows) == length else rows
+        with suppress(ValueError):
+            if _is_numeric(rows) and (array := np.asarray(rows)).dtype.kind in "biuf":
+                return array.shape, sha256(np.ascontiguousarray(array, np.float64).data).hexdigest()
+        return [plain(each, length, count) for each in rows]
+    if isinstance(value, Real) or hasattr(value, "__array__"):
+        item = np.asarray(value).item()
+        return int(item) if isinstance(item, float) and item.is_integer() else item
+    if isinstance(value, str | None):
+        return value
+    if isinstance(value, type):
+        return value.__name__
+    kind = type(value)
+    fields = getattr(value, "__dict__", {}) if kind.__module__.startswith("zombi_jax") else {}
+    given = {k: x for k, x in fields.items() if not isinstance(getattr(kind, k, None), cached_property)}
+    return kind.__name__, plain(given, length, count)
+
+
+def _is_numeric(rows: Any) -> bool:
+    """Whether it looks like one array, and not like a list of arrays that each have a row per replicate."""
+    if isinstance(rows, np.ndarray):
+        return True
+    while isinstance(rows, list | tuple) and rows:
+        rows = rows[0]
+    return isinstance(rows, Real)
+
+
+def content_of(ensemble: Ensemble[Any], rows: np.ndarray) -> Any:
+    """A digest of some rows of an ensemble, which owes nothing to how they are cut into parts."""
+    distinct, order = np.unique(rows, return_inverse=True)
+    digests: dict[str, Any] = {}
+    for part in ensemble.parts_with(distinct):
+        for name, column in _arrays(part):
+            data = "".join(f"{x}\0" for x in column).encode() if column.dtype == object else column
+            digests.setdefault(name, sha256()).update(np.ascontiguousarray(data))
+    return ensemble.layout, order, sorted((name, each.hexdigest()) for name, each in digests.items())
+
+
+def _arrays(part: Part) -> Iterable[tuple[str, np.ndarray]]:
+    yield from part.columns.items()
+    for prefix, table in part.tables.items():
+        yield f"{prefix}:", table.counts
+        yield from ((f"{prefix}:{name}", column) for name, column in table.columns.items())
+
+
+def agree(first: Part, second: Part) -> bool:
+    """Whether the rows that both parts have are the same, but for rounding and padding."""
+    rows = slice(0, min(len(first), len(second)))
+    ours, theirs = (dict(_arrays(part.take(rows))) for part in (first, second))
+    return ours.keys() == theirs.keys() and all(_close(x, theirs[name]) for name, x in ours.items())
+
+
+def _close(ours: np.ndarray, theirs: np.ndarray) -> bool:
+    if ours.ndim != theirs.ndim or len(ours) != len(theirs):
+        return False
+    common = tuple(slice(min(sizes)) for sizes in zip(ours.shape, theirs.shape, strict=True))
+    if ours.dtype.kind != "f" or ours.dtype != theirs.dtype:
+        return ours.dtype == theirs.dtype and np.array_equal(ours[common], theirs[common])
+    margin = float(np.finfo(ours.dtype).eps) ** 0.5
+    scale = np.abs(ours[np.isfinite(ours)]).max(initial=0)
+    return np.allclose(ours[common], theirs[common], margin, margin * scale, equal_nan=True)

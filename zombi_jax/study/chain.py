@@ -1,0 +1,176 @@
+"""Takes a chunk of replicates through every level of a study."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from zombi_jax.engine.job import id_array
+from zombi_jax.execution import Execution
+from zombi_jax.inference.seeds import seed_from
+from zombi_jax.ragged import Table
+from zombi_jax.results.arrays import SUMMARY, padded
+from zombi_jax.results.part import PARAMETER, Part
+from zombi_jax.species import SpeciesTrees
+from zombi_jax.study.parameters import Formulas, Values
+from zombi_jax.study.source import Source, nearest
+from zombi_jax.study.stages import Stage
+
+TREES = "trees"  # the key of the trees that later levels are stored with
+
+
+@dataclass(frozen=True)
+class Design:
+    """What all chunks of a study share. `sites` is the most that an alignment has, if their number varies."""
+
+    source: Source
+    formulas: Formulas
+    stages: dict[str, Stage]
+    seed: int
+    on_limit: str
+    sites: int | None = None
+
+    @property
+    def root(self) -> Stage:
+        return next(iter(self.stages.values()))
+
+    @cached_property
+    def drivers(self) -> dict[str, str]:
+        """The stage behind each name of a trait."""
+        names = {x.name: x.name for x in self.stages.values() if x.level == "traits"}
+        own = [level for level in ("traits", "joint") if level in self.stages]
+        return names | ({"trait": own[-1]} if own else {})
+
+    def seed_of(self, stage: Stage) -> int:
+        """Two traits with one seed would share their draws, so only the first has the study's."""
+        others = [each.name for each in self.stages.values() if each.level == "traits"][1:]
+        return seed_from("trait", self.seed, stage.name) if stage.name in others else self.seed
+
+
+class Chain:
+    """The replicates with some ids. Levels run when they are first needed.
+
+    Args:
+        cells: Their values from the table and the grid.
+        trees: If the trees come from a file, those that replicate `i` finds at `i % len(trees)`.
+    """
+
+    def __init__(self, design: Design, ids: range, cells: Values, trees: SpeciesTrees | None) -> None:
+        self.design, self.ids, self._cells = design, ids, cells
+        self.results: dict[str, Any] = {} if trees is None else {design.root.name: trees}
+        self._begun: set[str] = set()
+
+    @cached_property
+    def parameters(self) -> Values:
+        return self.design.formulas.values(self.design.seed, self.ids, self._cells)
+
+    @contextmanager
+    def _at(self, stage: Stage, *key: str) -> Iterator[None]:
+        with self.design.source.at(*stage.place, *key, keys=() if key else stage.entries):
+            try:
+                yield
+            except (ValueError, TypeError) as error:
+                if (message := self._reworded(str(error))) == str(error):
+                    raise
+                raise ValueError(message) from None
+
+    def _reworded(self, message: str) -> str:
+        """A level knows nothing of chunks, nor of where arrays come from."""
+        message = re.sub(
+            r"replicate (\d+) of the array", lambda x: f"replicate {self.ids[int(x[1])]}", message
+        )
+        if re.search("has length|lengths differ", message):
+            return f"a list stands where one number is needed; let values take turns with [grid] ({message})"
+        return message
+
+    def keywords(self, stage: Stage, with_drivers: bool = True) -> dict[str, Any]:
+        """Those of a level's call."""
+        design = self.design
+        names = design.formulas.names(self.parameters) | {name: name for name in design.drivers}
+        return stage.keywords(design.source, names, self._driver if with_drivers else self._driver_name)
+
+    def _driver_name(self, name: str) -> str:
+        if not (
+            name in self.design.drivers or (name.startswith("genomes:") and "genomes" in self.design.stages)
+        ):
+            raise ValueError(nearest(name, self.design.drivers, "trait"))
+        return name
+
+    def _driver(self, name: str) -> Any:
+        level, colon, family = self._driver_name(name).partition(":")
+        result = self.result(level if colon else self.design.drivers[name])
+        return result.presence_named(family) if colon else getattr(result, "trait", result)
+
+    def call(self, stage: Stage, execution: Execution | None = None) -> Any:
+        """Run a level."""
+        assert stage.function is not None
+        inputs = [] if stage.on is None else [self.result(stage.on)]
+        inputs = [each.trees if each.level == "joint" else each for each in inputs]
+        common = {
+            "seed": self.design.seed_of(stage),
+            "on_limit": self.design.on_limit,
+            "execution": execution,
+        }
+        with self._at(stage):
+            return stage.function(*inputs, **self.keywords(stage), replicates=self.ids, **common)
+
+    def result(self, name: str) -> Any:
+        if name not in self.results:
+            if name in self._begun:
+                raise ValueError(f"{name} drives itself, directly or through other levels")
+            self._begun.add(name)
+            self.results[name] = self.call(self.design.stages[name])
+        return self.results[name]
+
+    def _summary(self) -> Part:
+        count, design = len(self.ids), self.design
+        columns = {"replicate": id_array(self.ids), "status": np.zeros(count, np.int8)}
+        columns |= {PARAMETER + k: np.broadcast_to(x, count) for k, x in self.parameters.items()}
+        for name, stage in design.stages.items():
+            result, rows = self.result(name), np.arange(count)
+            if stage.function is None:
+                rows = columns["replicate"] % len(result)
+                columns["tree"] = result.replicate_ids[rows]
+            with self._at(stage, "keep"):
+                arrays, status = stage.keep.arrays(result, design.seed, design.on_limit)
+            columns["status"] = np.where(columns["status"], columns["status"], status[rows])
+            columns |= {f"{name}.{k}": x if stage.function else x[rows] for k, x in arrays.items()}
+        return Part(columns, {})
+
+    def _history(self, result: Any) -> Part:
+        part = result.joined()
+        if result.level != "sequences" or self.design.sites is None:
+            return part
+        width = (self.design.sites,)
+        tables = {
+            name: Table(
+                table.offsets,
+                {k: padded(x, width, -1) if x.ndim > 1 else x for k, x in table.columns.items()},
+            )
+            for name, table in part.tables.items()
+        }
+        return Part(part.columns, tables)
+
+    def parts(self) -> tuple[dict[str, Part], int]:
+        """What is kept, by the name of its level; and the bytes that all the levels took."""
+        parts, root = {SUMMARY: self._summary()}, self.design.root
+        simulated = [stage for stage in self.design.stages.values() if stage.function]
+        size = parts[SUMMARY].nbytes + sum(self.result(stage.name).nbytes for stage in simulated)
+        parts |= {x.folder: self._history(self.result(x.name)) for x in simulated if x.keep.history}
+        if root.function and any(stage.on and stage.keep.history for stage in simulated):
+            result = self.result(root.name)
+            parts[TREES] = (
+                result.trees.joined() if root.level == "joint" else parts.get(root.folder) or result.joined()
+            )
+        return parts, size
+
+
+def parts_of(
+    design: Design, ids: range, cells: Values, trees: SpeciesTrees | None
+) -> tuple[dict[str, Part], int]:
+    """The work of a chunk, for a worker that may be in another process."""
+    return Chain(design, ids, cells, trees).parts()

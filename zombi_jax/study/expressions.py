@@ -1,0 +1,129 @@
+"""The text form of model files: that of rates and models, with parameters and arithmetic."""
+
+import ast
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from zombi_jax.rates.text import Reader
+from zombi_jax.study.source import nearest
+
+_OPERATORS: dict[type, Callable[..., Any]] = {
+    ast.Add: np.add,
+    ast.Sub: np.subtract,
+    ast.Mult: np.multiply,
+    ast.Div: np.divide,
+    ast.Pow: np.power,
+}
+_WITH_PAIRS = "OnTime", "Clade"  # whose lists are not arrays
+
+
+def number(value: Any) -> np.ndarray:
+    """A number, or one for each replicate, as floats."""
+    if not _is_number(value):
+        raise TypeError(f"a number is needed in place of {value!r:.80}")
+    return np.asarray(value, np.float64)
+
+
+def _is_number(value: Any) -> bool:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.ndim < 2 and value.dtype.kind in "iuf"
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def _of_numbers(function: np.ufunc) -> Callable[..., Any]:
+    return (
+        (lambda x: function(number(x))) if function.nin == 1 else lambda x, y: function(number(x), number(y))
+    )
+
+
+_FUNCTIONS = {
+    "exp": np.exp,
+    "log": np.log,
+    "log10": np.log10,
+    "sqrt": np.sqrt,
+    "abs": np.abs,
+    "round": np.rint,
+    "min": np.minimum,
+    "max": np.maximum,
+}
+MATHEMATICS = {name: _of_numbers(function) for name, function in _FUNCTIONS.items()}
+
+
+def stacked(value: Any) -> Any:
+    """A list or a matrix of numbers and parameters as one array, with the replicates first. Others stay."""
+    if not isinstance(value, list) or not value:
+        return value
+    cells, shape = value, [len(value)]
+    if all(isinstance(row, list) and len(row) == len(value[0]) for row in value):
+        cells, shape = [cell for row in value for cell in row], [*shape, len(value[0])]
+    if not (all(map(_is_number, cells)) and any(map(np.ndim, cells))):
+        return value
+    return np.stack(np.broadcast_arrays(*map(number, cells)), axis=1).reshape(-1, *shape)
+
+
+class Expressions(Reader):
+    """Reads them for some replicates. `names` gives the value of each name that may be used."""
+
+    constants = (*Reader.constants, bool)
+
+    def __init__(self, names: Mapping[str, Any], calls: Mapping[str, Callable[..., Any]]) -> None:
+        super().__init__({**MATHEMATICS, **calls})
+        self._names = names
+
+    def entry(self, value: Any) -> Any:
+        """A value of the file, in which all text is an expression."""
+        if isinstance(value, dict):
+            return {key: stacked(self.entry(each)) for key, each in value.items()}
+        if isinstance(value, list):
+            return list(map(self.entry, value))
+        with np.errstate(all="ignore"):
+            return self.read(f"{value}".replace("\n", " ")) if isinstance(value, str) else value
+
+    def value(self, node: ast.expr | None) -> Any:
+        match node:
+            case ast.Name(id=name) if name in self._names:
+                if isinstance(self._names[name], Exception):
+                    raise self._names[name]
+                return self._names[name]
+            case ast.Name(id=name):
+                raise ValueError(nearest(name, self._names, "parameter"))
+            case ast.UnaryOp(op=ast.USub(), operand=operand) if not isinstance(operand, ast.Constant):
+                return -number(self.value(operand))
+            case ast.BinOp(op=operator, left=left, right=right):
+                return self._operate(type(operator), stacked(self.value(left)), stacked(self.value(right)))
+        return super().value(node)
+
+    def _operate(self, operator: type, left: Any, right: Any) -> Any:
+        if operator not in _OPERATORS:
+            raise ValueError("the operators are + - * / and, for a power, **")
+        if operator is ast.Mult and not (_is_number(left) and _is_number(right)):
+            return self.product(left, right)
+        return _OPERATORS[operator](number(left), number(right))
+
+    def argument(self, node: ast.expr, function: str) -> Any:
+        return self.value(node) if function.endswith(_WITH_PAIRS) else stacked(self.value(node))
+
+    def unknown(self, name: str) -> str:
+        return nearest(name, [each for each in self.calls if "." not in each], "function")
+
+
+def names_in(value: Any) -> set[str]:
+    """The names that a value of the file uses, but for those of functions."""
+    if isinstance(value, dict | list):
+        return set().union(*map(names_in, value.values() if isinstance(value, dict) else value))
+    tree = tree_of(value)
+    nodes = list(ast.walk(tree)) if tree else []
+    called = [node.func for node in nodes if isinstance(node, ast.Call)]
+    return {node.id for node in nodes if isinstance(node, ast.Name) and node not in called}
+
+
+def tree_of(value: Any) -> ast.expr | None:
+    """The parse tree of a value, if it is an expression."""
+    try:
+        return (
+            ast.parse(value.replace("\n", " ").strip(), mode="eval").body if isinstance(value, str) else None
+        )
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None

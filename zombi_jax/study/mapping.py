@@ -1,0 +1,104 @@
+"""`map_replicates`: a Python function of replicate ids, on the runner of studies."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from os import PathLike
+from typing import Any
+
+import numpy as np
+
+from zombi_jax.engine.chunks import Task
+from zombi_jax.engine.job import id_array
+from zombi_jax.execution import Execution, checked_execution
+from zombi_jax.inputs import replicate_ids
+from zombi_jax.results.arrays import Arrays, column_name
+from zombi_jax.results.collect import collect, origin_of
+from zombi_jax.results.part import Form, Part
+from zombi_jax.results.room import Work
+from zombi_jax.study.pacing import Pace
+
+Simulator = Callable[[range], Mapping[str, Any]]
+_FEWEST_ROWS = 16
+
+
+def _column(name: Any, values: Any, count: int) -> np.ndarray:
+    if not isinstance(name, str):
+        raise TypeError(f"the simulator's arrays need names that are text, unlike {name!r:.80}")
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise ValueError(f"the rows of the simulator's {name!r} differ in length; pad them") from None
+    is_text = array.dtype.kind in "UT" or (
+        array.dtype == object and all(isinstance(x, str) for x in array.flat)
+    )
+    if array.shape[:1] != (count,) or not array.size or not (is_text or array.dtype.kind in "biuf"):
+        raise ValueError(
+            f"the simulator's {name!r} must be numbers or text with a row for each of {count:,} replicates, "
+            f"not {array.dtype.name} of shape {array.shape}"
+        )
+    # A copy, since the simulator may write to the same memory in its next call.
+    return array.astype(object if is_text else array.dtype)
+
+
+def _simulated(simulator: Simulator, ids: range) -> tuple[Part, int]:
+    returned = simulator(ids)
+    if not isinstance(returned, Mapping) or not returned:
+        raise TypeError(f"the simulator must return a dict of arrays, not {returned!r:.80}")
+    columns = {name: _column(name, values, len(ids)) for name, values in returned.items()}
+    part = Part({"replicate": id_array(ids)} | {column_name(x): columns[x] for x in columns}, {})
+    texts = (sum(map(len, column.flat)) for column in columns.values() if column.dtype == object)
+    return part, part.nbytes + sum(texts)
+
+
+def _check_form(first: Form, form: Form) -> None:
+    """Make sure that a chunk is laid out as the first one."""
+    if not first:
+        first |= form
+    for name in first | form:
+        if first.get(name) != form.get(name):
+            raise ValueError(
+                f"a row of the simulator's {name!r} is {first.get(name, 'absent')} in one chunk and "
+                f"{form.get(name, 'absent')} in another; give it one type, and pad it to a fixed width"
+            )
+
+
+def map_replicates(
+    simulator: Simulator,
+    replicates: int | range,
+    out: str | PathLike[str] | None = None,
+    execution: Execution | None = None,
+    *,
+    overwrite: bool = False,
+) -> Mapping[str, np.ndarray]:
+    """Call a simulator on chunks of replicate ids, on all cores or on a cluster, and join what it returns.
+
+    Args:
+        simulator: From a range of ids to a dict of arrays with a row for each. Pass the ids and a fixed seed
+            to every simulation, so that a row depends on its id alone. Several threads call it at a time.
+        replicates: A count, or a range of ids.
+        out: A folder to stream the arrays to. The result is then an `Arrays`, which reads them as they are
+            asked for. The same call continues a run that was stopped, and more replicates extend it.
+        overwrite: Whether to replace another run in `out`.
+
+    Example:
+        >>> from zombi_jax.species import simulate_species_tree
+        >>> def ages(ids):
+        ...     return {"age": simulate_species_tree(1.0, n_extant=5, replicates=ids, seed=1).age}
+        >>> map_replicates(ages, 100)["age"].shape
+        (100,)
+    """
+    if not callable(simulator):
+        raise TypeError(f"simulator must be a function of a range of ids, not {simulator!r:.80}")
+    if replicates is None or not isinstance(ids := replicate_ids(replicates, {}), range):
+        raise TypeError(f"replicates must be a count or a range of ids, not {replicates!r:.80}")
+    settings = checked_execution(execution)
+    pace = Pace.of(settings, len(ids), settings.chunk_size or _FEWEST_ROWS)
+
+    def task_for(_: int, rows: slice) -> Task:
+        return partial(pace.run, partial(_simulated, simulator, ids[rows]), len(ids[rows]))
+
+    # Only running it again can tell one function from another, and a stored run is probed in that way.
+    keywords = {"seed": 0, "on_limit": "raise", "out": out, "overwrite": overwrite, "execution": settings}
+    work = Work(pace.plan, len(ids), alike=False, watch=partial(_check_form, {}))
+    arrays = Arrays(*collect(task_for, ids, origin_of(Arrays.level, 0, {}, {}), work, keywords))
+    return dict(arrays) if out is None else arrays
