@@ -72,7 +72,7 @@ def test_a_run_is_exported_and_neither_is_replaced_unasked(run, tmp_path):
 def test_a_mistake_is_one_message_and_writes_nothing(run, tmp_path, command, cause):
     done, said = run(command)
     assert not done and cause in said
-    assert len(zombi_jax.load(tmp_path / "out", partial=True)) and not list(tmp_path.rglob(".unfinished*"))
+    assert not list(tmp_path.iterdir())
 
 
 def test_help_imports_nothing_heavy():
@@ -98,7 +98,7 @@ def test_an_interrupt_stops_a_long_run_and_keeps_what_is_done(tmp_path, number):
         finally:
             process.kill()
     assert process.returncode == 128 + number and b"Traceback" not in errors
-    assert not list(tmp_path.iterdir())
+    assert len(zombi_jax.load(tmp_path / "out", partial=True)) and not list(tmp_path.rglob(".unfinished*"))
 
 
 SIGNAL_DURING_COLLECTION = """
