@@ -14,11 +14,12 @@ import numpy as np
 from jax import Array, lax
 
 from zombi_jax.along.walk import Address, Move, Piece, Place, Walk, walk_job
+from zombi_jax.engine.devices import leased, on_cpu
 from zombi_jax.engine.job import Cancelled, Job, check_cancelled, id_array, shapes_of
 from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.random import Stream, open_streams
 from zombi_jax.engine.step import Event
-from zombi_jax.engine.xla import compile_once, get, numerics, put
+from zombi_jax.engine.xla import compile_once, get, put
 from zombi_jax.ragged import Table
 
 _CAPACITIES = 2**8, 2**11, 2**14, 2**17  # each is compiled separately
@@ -90,11 +91,11 @@ def _compile(walk: ClosedForm, capacity: int, device: Any, shapes: Any) -> Any:
 
 
 def _run_abreast(
-    walk: ClosedForm, job: Job, capacity: int, lanes: int, device: Any, cancelled: Cancelled
+    walk: ClosedForm, job: Job, capacity: int, lanes: int, on_device: bool, cancelled: Cancelled
 ) -> tuple[Table, np.ndarray]:
     blank, nodes, (pieces, _, stop, numbers) = walk.blank(), job.least_size, job.params
     records, origins = (np.empty((len(job), *axes, *blank.shape), blank.dtype) for axes in ((nodes,), ()))
-    with numerics(device):
+    with leased(on_device) as device:
         pieces, ids = jax.device_put(pieces), id_array(job.ids)
         for start in range(0, len(job), lanes):
             check_cancelled(cancelled)
@@ -124,13 +125,12 @@ def cross_all(
 ) -> tuple[Table, np.ndarray]:
     """What each replicate records at each node, as the column `value`, and its value at time 0."""
     job = walk_job(walk, pieces, rows, data, numbers, address)
-    device = jax.local_devices(backend=None if plan.on_device else "cpu")[0]
     most_lanes, cells = (
-        (_DEVICE_LANES, _DEVICE_CELLS) if device.platform != "cpu" else (_CPU_LANES, _CPU_CELLS)
+        (_DEVICE_LANES, _DEVICE_CELLS) if plan.on_device and not on_cpu() else (_CPU_LANES, _CPU_CELLS)
     )
     capacity = next((each for each in _CAPACITIES if each >= job.least_size), cells)
     lanes = min(most_lanes, cells // (capacity * walk.blank().size))
     if len(pieces.counts) == 1 and pieces.counts[0] and lanes >= 16 and len(job) >= lanes // 4:
-        return _run_abreast(walk.abreast(numbers), job, capacity, lanes, device, cancelled)
+        return _run_abreast(walk.abreast(numbers), job, capacity, lanes, plan.on_device, cancelled)
     outcomes, records = plan.run_whole(job, cancelled)
     return Table.of(outcomes.records, {"value": records}), outcomes.summary

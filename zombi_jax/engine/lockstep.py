@@ -14,11 +14,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from zombi_jax.engine.devices import leased
 from zombi_jax.engine.fused import run_fused
 from zombi_jax.engine.job import GROWTH, Batch, Cancelled, Job, check_cancelled, shapes_of
 from zombi_jax.engine.lane import Blanks, Lane, Outcome, Queue, advance, begin, blanks, settle, stacked
 from zombi_jax.engine.process import FULL, IDLE, RETRY, RUNNING, Process
-from zombi_jax.engine.xla import compile_once, numerics, select
+from zombi_jax.engine.xla import compile_once, select
 from zombi_jax.ragged import gather_index, offsets_of
 
 LEG = 8  # steps between refills
@@ -103,8 +104,10 @@ def _block(process: Process, capacity: int, queue: Queue, fleet: _Fleet) -> tupl
 
 
 @compile_once
-def compile_block(process: Process, capacity: int, lanes: int, shapes: Any) -> tuple[Any, Any, Blanks]:
-    """The functions that make an idle fleet and run a block, for queues of these shapes."""
+def compile_block(
+    process: Process, capacity: int, lanes: int, device: Any, shapes: Any
+) -> tuple[Any, Any, Blanks]:
+    """The functions that make an idle fleet and run a block on the leased device, for such queues."""
     blank = blanks(process, jax.tree.unflatten(*shapes), capacity)
 
     def idle_fleet() -> _Fleet:
@@ -129,10 +132,12 @@ def _place(log: Any, trail: _Trail, outcomes: Outcome, starts: Array) -> Any:
     return jax.tree.map(lambda column, values: column.at[index].set(values, mode="drop"), log, trail.record)
 
 
-def _round(job: Job, lanes: int, capacity: int, budget: float, cancelled: Cancelled) -> tuple[Batch, bool]:
+def _round(
+    job: Job, lanes: int, capacity: int, budget: float, device: Any, cancelled: Cancelled
+) -> tuple[Batch, bool]:
     """Run one fleet. Unfinished replicates come back with a negative status. Also tells if time ran out."""
     queue = job.queue(lanes * QUEUE_DEPTH)
-    idle_fleet, block, blank = compile_block(job.process, capacity, lanes, shapes_of(queue))
+    idle_fleet, block, blank = compile_block(job.process, capacity, lanes, device, shapes_of(queue))
     queue, fleet = jax.device_put(queue), idle_fleet()
     trails: list[_Trail] = []
     stragglers = lanes // LANE_RATIO if lanes > FEWEST_LANES else 0
@@ -175,7 +180,7 @@ def _splice(first: Batch, holes: np.ndarray, rest: Batch) -> Batch:
 
 
 def run_lockstep(job: Job, budget: float, cancelled: Cancelled = None, *, most_lanes: int) -> Batch:
-    """Run the first replicates of a job on JAX's default device, for about `budget` steps at most."""
+    """Run the first replicates of a job on the least busy device, for about `budget` steps at most."""
     capacity = job.first_capacity(SMALLEST_CAPACITY)
     if capacity > LARGEST_CAPACITY or FEWEST_LANES * QUEUE_DEPTH * job.queue_row_bytes > _MOST_QUEUE_BYTES:
         return run_fused(job, budget, cancelled)
@@ -185,8 +190,8 @@ def run_lockstep(job: Job, budget: float, cancelled: Cancelled = None, *, most_l
     lanes = FEWEST_LANES
     while lanes * LANE_RATIO <= room:
         lanes *= LANE_RATIO
-    with numerics(jax.local_devices()[0]):
-        first, timed_out = _round(job, lanes, capacity, budget, cancelled)
+    with leased() as device:
+        first, timed_out = _round(job, lanes, capacity, budget, device, cancelled)
     holes = np.flatnonzero(first.outcomes.status < 0)
     if not holes.size:
         return first

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from zombi_jax.engine import fused, lockstep
+from zombi_jax.engine.devices import on_cpu
 from zombi_jax.engine.job import Batch, Cancelled, Job
 from zombi_jax.engine.lane import Outcome
 from zombi_jax.execution import Execution
@@ -27,7 +28,7 @@ class Plan(NamedTuple):
     Attributes:
         budget: The steps that a chunk may cost.
         first_rows: The size of the chunks that run before the cost of a replicate is known.
-        on_device: Whether the work goes to JAX's default device, and not to the CPU.
+        on_device: Whether the work goes to JAX's default devices, and not to the CPU.
         record_bytes: The size of a record that the budget allows for.
     """
 
@@ -67,16 +68,16 @@ def plan_for(execution: Execution, replicates: int, fits_one_kernel: bool = True
     """The plan for a run of this many replicates. Without one kernel, the fused driver is slow."""
     # Spare workers keep the cores busy while others wait for XLA's threads to wake.
     workers = execution.workers or max(1, min(3 * core_count() // 2, host_memory() // (2 * _WORKER_BYTES)))
-    device = jax.local_devices()[0]
-    on_cpu = device.platform == "cpu"
-    fused_wins = on_cpu or replicates < _LOCKSTEP_FROM if fits_one_kernel else replicates < _CPU_LANES
+    fused_wins = on_cpu() or replicates < _LOCKSTEP_FROM if fits_one_kernel else replicates < _CPU_LANES
     if execution.mode == "fused" or (execution.mode == "auto" and fused_wins):
         return Plan(fused.run_fused, fused.BUDGET, 256, workers)
     lanes, budget = _CPU_LANES, fused.BUDGET
-    if not on_cpu:
-        # Two workers, so that one keeps the device busy while the other's results go to the host.
-        workers = execution.workers or 2
-        memory = device.memory_stats()["bytes_limit"] // workers
+    if not on_cpu():
+        devices = jax.local_devices()
+        # Two workers each, so that one keeps the device busy while the other's results go to the host.
+        workers = execution.workers or 2 * len(devices)
+        smallest = min(device.memory_stats()["bytes_limit"] for device in devices)
+        memory = smallest // -(-workers // len(devices))
         lanes = 4 * memory // _DEVICE_BYTES_PER_LANE
         budget = min(memory, host_memory() // workers) // _DEVICE_BYTES_PER_STEP
     return Plan(

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from zombi_jax.engine.devices import leased, on_cpu
 from zombi_jax.engine.job import padded_table, shapes_of
 from zombi_jax.engine.random import Stream
 from zombi_jax.engine.xla import as_one_kernel, compile_once, get, numerics, put, when
@@ -207,13 +208,10 @@ def _visit_abreast(form: Form, work: Work, index: Array, held: _Held, done: Arra
 
 
 def run_lockstep(form: Form, work: Work) -> Iterator[Page]:
-    """Pages from JAX's default device. Blocks with about as many visits go together."""
-    device, visits = jax.local_devices()[0], work.blocks.stop - work.blocks.first
-    lanes, order = (
-        _CPU_LANES if device.platform == "cpu" else _DEVICE_LANES,
-        np.argsort(visits).astype(np.int32),
-    )
-    with numerics(device):
+    """Pages from the least busy device. Blocks with about as many visits go together."""
+    visits = work.blocks.stop - work.blocks.first
+    lanes, order = _CPU_LANES if on_cpu() else _DEVICE_LANES, np.argsort(visits).astype(np.int32)
+    with leased():
         tables = jax.device_put(_padded(work))
         for start in range(0, len(order), lanes):
             own = order[start : start + lanes]
