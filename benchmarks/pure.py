@@ -14,12 +14,12 @@ BATCH = 1024
 DTL = {"transfer": 0.1, "loss": 0.25, "origination": 0.5}
 
 
-def _bisse(x: Any) -> dict[str, Any]:
+def bisse(x: Any) -> dict[str, Any]:
     trait = traits.discrete(states=2, switch=0.3)
     return {"birth": DrivenBy("trait", {1: 2 * x}), "death": 0.3, "trait": trait, "until_extant": 200}
 
 
-def _sir(x: Any) -> gillespie.Reactions:
+def sir(x: Any) -> gillespie.Reactions:
     return gillespie.Reactions({"S + I -> 2 I": 1e-4 * x, "I -> R": 0.01}, {"S": 999, "I": 1})
 
 
@@ -31,8 +31,8 @@ def jobs() -> dict[str, tuple[Callable[..., Any], Callable[..., Any]]]:
             lambda x, _, **run: species.simulate_species_tree(x, 0.3, until_extant=100, **run),
         ),
         "BiSSE to 200 tips": (
-            lambda key, x, _: pure.joint(key, **_bisse(x), capacity=767),
-            lambda x, _, **run: joint.simulate_joint(**_bisse(x), **run),
+            lambda key, x, _: pure.joint(key, **bisse(x), capacity=767),
+            lambda x, _, **run: joint.simulate_joint(**bisse(x), **run),
         ),
         "Brownian motion": (
             lambda key, x, tree: pure.continuous(key, tree, rate=x).values,
@@ -51,8 +51,8 @@ def jobs() -> dict[str, tuple[Callable[..., Any], Callable[..., Any]]]:
             ),
         ),
         "SIR": (
-            lambda key, x, _: pure.process(key, _sir(x), 250.0),
-            lambda x, _, **run: gillespie.simulate(_sir(x), 250.0, **run),
+            lambda key, x, _: pure.process(key, sir(x), 250.0),
+            lambda x, _, **run: gillespie.simulate(sir(x), 250.0, **run),
         ),
     }
 

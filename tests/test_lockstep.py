@@ -15,7 +15,7 @@ used, original = set(), lockstep.compile_block
 
 def spy(*arguments):
     built = original(*arguments)
-    used.update(*(each.device_set for each in jax.tree.leaves(built[-2].output_shardings)))
+    used.update(*(each.device_set for each in jax.tree.leaves(built.output_shardings)))
     return built
 
 def run(workers):

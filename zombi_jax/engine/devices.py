@@ -19,6 +19,11 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
+def device_memory() -> list[int]:
+    """The bytes that JAX may use on each of its default devices, which must not be CPUs."""
+    return [device.memory_stats()["bytes_limit"] for device in jax.local_devices()]
+
+
 @contextmanager
 def leased(on_device: bool = True) -> Iterator[Any]:
     """Work on the least busy of JAX's default devices, or else on the CPU, with the engine's `numerics`.

@@ -1,202 +1,190 @@
-"""The GPU driver: many lanes take each step together, under `vmap`.
+"""The GPU driver, which takes a job through a fleet in rounds.
 
-A round steps a fleet of lanes in blocks of fixed length. Between the legs of a block, the device itself
-refills finished lanes from a queue. Replicates that a round leaves unfinished, because they filled their
-buffers or outlasted the rest, run again from their addresses in a round that suits them.
+A round has one queue: the replicates that the last round left in its lanes, and then new ones. Once there
+are no new ones, the stragglers move to smaller and smaller fleets, with their state and their buffers.
 """
 
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
 
 from zombi_jax.engine.devices import leased
+from zombi_jax.engine.fleet import (
+    BLOCK,
+    QUEUE_DEPTH,
+    Design,
+    Fleet,
+    Places,
+    compile_block,
+    design_of,
+    idle_fleet,
+    is_busy,
+    place,
+    shrunk,
+)
 from zombi_jax.engine.fused import run_fused
-from zombi_jax.engine.job import GROWTH, Batch, Cancelled, Job, check_cancelled, shapes_of
-from zombi_jax.engine.lane import Blanks, Lane, Outcome, Queue, advance, begin, blanks, settle, stacked
-from zombi_jax.engine.process import FULL, IDLE, RETRY, RUNNING, Process
-from zombi_jax.engine.xla import compile_once, select
+from zombi_jax.engine.job import GROWTH, Batch, Cancelled, Job, check_cancelled, id_array, shapes_of
+from zombi_jax.engine.lane import row_bytes, stacked
+from zombi_jax.engine.process import FULL
 from zombi_jax.ragged import gather_index, offsets_of
 
-LEG = 8  # steps between refills
-LEGS = 16  # legs in a block, which is how often the host is consulted
-QUEUE_DEPTH = 64  # queue rows per lane
-FEWEST_LANES = 32
-LANE_RATIO = 8  # between one fleet size and the next, each of which is compiled separately
-SMALLEST_CAPACITY = 2**10
+ROWS_PER_LANE = 16  # with fewer, too many of a fleet's steps would be spent on its stragglers
 # A replicate beyond either of these would hold up a whole fleet, and one CPU core steps it faster.
-LARGEST_CAPACITY = 2**14
-LONGEST_ROUND = 2**15
-_MOST_QUEUE_BYTES = 2**29
+CAPACITY = 2**14 + 16  # with a power of two, the lanes would fight over the same lines of the cache
+LONGEST_WAIT = 2**15  # steps of the smallest fleet in which no replicate ends
+_PIECES = 16  # of a log on the device, of which only those in use go to the host
 
 
-class _Fleet(NamedTuple):
-    """The carry of a block. `rows` tells which row of the queue each lane holds."""
+class _Passage:
+    """Takes the first rows of a job through fleets of these sizes, from the largest down.
 
-    lanes: Lane
-    buffers: Any
-    rows: Array
-    next_row: Array
-    outcomes: Outcome
+    Attributes:
+        outcomes: Those of the rows before `stop`. A row that has to run again has a negative status.
+        rounds: The rows of each round's queue, and the trails of its blocks.
+    """
 
+    def __init__(self, job: Job, design: Design, device: Any, budget: float, cancelled: Cancelled) -> None:
+        shared = jax.tree.map(lambda x: jax.device_put(x) if len(x) == 1 and x.ndim > 1 else x, job.params)
+        self._job, self._design = replace(job, params=shared, ids=id_array(job.ids)), design
+        self._device, self._cancelled = device, cancelled
+        self._budget, self._limit, self._started, self._waited = budget, 2 * budget, 0, 0
+        self.outcomes, self.stop, self.lane_steps = stacked(design.blank.outcome, len(job)), len(job), 0
+        self.rounds: list[tuple[np.ndarray, int, list[Any]]] = []
 
-class _Trail(NamedTuple):
-    """The records of a block, by leg, lane and step. `place` is the index in the attempt's log, or -1."""
+    def _is_spent(self, steps: float) -> bool:
+        return self.lane_steps >= steps or self._waited >= LONGEST_WAIT
 
-    row: Array
-    attempt: Any  # None if the log keeps them all
-    place: Array
-    record: Any
+    def run(self, sizes: list[int]) -> None:
+        lanes = sizes.pop()
+        fleet, held = idle_fleet(self._design, lanes), np.empty(0, np.int64)
+        while True:
+            fleet, held, order = self._round(fleet, held, sizes[-1] if sizes else 0)
+            if self._started == self.stop or self._is_spent(self._budget):
+                self.stop = min(self.stop, self._started)
+                if not (sizes and held.size):
+                    return
+                lanes, self._limit = sizes.pop(), max(self._limit, self.lane_steps + self._budget / 2)
+                # If the budget ended the round, more may be busy than the next fleet holds.
+                self.stop, held = int(held[lanes:].min(initial=self.stop)), held[:lanes]
+                fleet, order, self._started = shrunk(fleet, order[:lanes]), np.arange(lanes), self.stop
+            fleet = fleet._replace(rows=np.argsort(order).astype(np.int32), next_row=np.int32(len(held)))
 
+    def _round(self, fleet: Fleet, held: np.ndarray, fewest: int) -> tuple[Fleet, np.ndarray, np.ndarray]:
+        """Also gives the rows that are still in lanes, ascending, and the lanes with theirs first."""
+        lanes, depth = len(fleet.rows), len(fleet.rows) * QUEUE_DEPTH
+        rows = np.append(held, np.arange(self._started, min(self.stop, self._started + depth - len(held))))
+        fleet, trails = self._blocks(fleet, rows, len(held), fewest)
+        status, seats, taken, outcomes = jax.device_get((fleet.lanes.status, *fleet[2:]))
+        _assign(self.outcomes, rows[:taken], outcomes)
+        self._started += int(taken) - len(held)
+        self.rounds.append((rows[:taken], lanes, trails))
+        order = np.argsort(np.where(is_busy(status), seats, depth))
+        return fleet, rows[seats[order[: is_busy(status).sum()]]], order
 
-def _leg(
-    process: Process, capacity: int, queue: Queue, lane: Lane, buffers: Any, row: Array, fresh: Array
-) -> tuple[Lane, Any, Outcome, _Trail]:
-    """`LEG` steps of one lane."""
-    params = queue.params_of(row)
-    lane = begin(process, params, lane, queue, row, fresh)
-    lane = lane._replace(status=jnp.where(row < queue.filled, lane.status, IDLE))
+    def _blocks(self, fleet: Fleet, rows: np.ndarray, taken: int, fewest: int) -> tuple[Fleet, list[Any]]:
+        """Run until the queue is about to run dry, or at the end of the job, until `fewest` lanes are busy."""
+        lanes, busy, trails = len(fleet.rows), taken, []
+        queue = jax.device_put(self._job[rows].queue(lanes * QUEUE_DEPTH))
+        block = compile_block(self._design, lanes, self._device, shapes_of(queue))
+        filled, is_last = len(rows), rows[-1] + 1 == self.stop or taken == len(rows)
+        while True:
+            check_cancelled(self._cancelled)
+            fleet, trail, counts = block(queue, fleet)
+            before, ended, (busy, taken) = taken, taken - busy, np.asarray(counts).tolist()
+            trails += [trail] * (trail is not None)
+            self.lane_steps += lanes * BLOCK
+            self._waited = 0 if fewest or taken - busy > ended else self._waited + BLOCK
+            if self._is_spent(self._budget):
+                queue, filled, is_last = queue._replace(filled=np.int32(taken)), taken, True
+            if is_last:
+                is_over = busy <= fewest and taken == filled
+            else:
+                is_over = filled - taken <= taken - before
+            if is_over or self._is_spent(self._limit):
+                return fleet, trails
 
-    def turn(carry: tuple[Lane, Any], _: None) -> tuple[tuple[Lane, Any], tuple[Array, Any]]:
-        before, buffers = carry
-        runs = (before.status == RUNNING) & (before.steps < queue.max_events)
-        after, buffers, change = advance(process, params, before, buffers, capacity)
-        place = jnp.where(runs & change.logged, before.records, -1)
-        return (select(runs, after, before), buffers), (place, change.record)
-
-    (lane, buffers), (places, records) = lax.scan(turn, (lane, buffers), length=LEG)
-    lane, outcome = settle(process, params, lane, queue)
-    return (
-        lane,
-        buffers,
-        outcome,
-        _Trail(row, None if process.keeps_attempts else lane.attempts, places, records),
-    )
-
-
-def is_busy(status: Array) -> Array:
-    """Whether a lane has more to do."""
-    return (status == RUNNING) | (status == RETRY)
-
-
-def _block(process: Process, capacity: int, queue: Queue, fleet: _Fleet) -> tuple[_Fleet, _Trail, Array]:
-    """Run one block. Also counts the replicates that are in a lane or in the queue."""
-
-    def refill_and_run(fleet: _Fleet, _: None) -> tuple[_Fleet, _Trail]:
-        free = ~is_busy(fleet.lanes.status)
-        rows = jnp.where(free, fleet.next_row + jnp.cumsum(free, dtype=jnp.int32) - 1, fleet.rows)
-        leg = jax.vmap(partial(_leg, process, capacity, queue))
-        lanes, buffers, outcome, trail = leg(fleet.lanes, fleet.buffers, rows, free)
-        outcomes = jax.tree.map(
-            lambda column, values: column.at[rows].set(values, mode="drop", unique_indices=True),
-            fleet.outcomes,
-            outcome,
-        )
-        next_row = jnp.minimum(fleet.next_row + free.sum(dtype=jnp.int32), queue.filled)
-        return _Fleet(lanes, buffers, rows, next_row, outcomes), trail
-
-    fleet, trail = lax.scan(refill_and_run, fleet, length=LEGS)
-    return fleet, trail, is_busy(fleet.lanes.status).sum() + queue.filled - fleet.next_row
-
-
-@compile_once
-def compile_block(
-    process: Process, capacity: int, lanes: int, device: Any, shapes: Any
-) -> tuple[Any, Any, Blanks]:
-    """The functions that make an idle fleet and run a block on the leased device, for such queues."""
-    blank = blanks(process, jax.tree.unflatten(*shapes), capacity)
-
-    def idle_fleet() -> _Fleet:
-        lane, buffers = stacked((blank.lane, blank.buffers), lanes, jnp.zeros)
-        lane = lane._replace(status=jnp.full(lanes, IDLE, jnp.int32))
-        outcomes = stacked(blank.outcome, lanes * QUEUE_DEPTH, jnp.zeros)
-        return _Fleet(lane, buffers, jnp.zeros(lanes, jnp.int32), jnp.int32(0), outcomes)
-
-    block = jax.jit(partial(_block, process, capacity), donate_argnums=1)
-    lowered = block.lower(jax.tree.unflatten(*shapes), jax.eval_shape(idle_fleet))
-    return jax.jit(idle_fleet), lowered.compile(), blank
+    def log(self, offsets: np.ndarray, counts: np.ndarray) -> Any:
+        """A log with these offsets, in which each row has so many of the records that it made here."""
+        length, record = int(offsets[-1]), self._design.blank.record
+        if not counts.any():
+            return stacked(record, length)
+        # Lengths go up in powers of four, to bound the compilations.
+        log = stacked(record, 4 ** max(8, (length.bit_length() + 1) // 2), jnp.zeros)
+        while self.rounds:
+            rows, lanes, trails = self.rounds.pop()
+            rows = rows[rows < self.stop]
+            columns = offsets[rows], counts[rows], self.outcomes.attempts[rows]
+            places = jax.device_put(Places(*(np.pad(x, (0, lanes * QUEUE_DEPTH - len(x))) for x in columns)))
+            while trails:
+                log = place(log, trails.pop(), places)
+        return jax.tree.map(lambda column: _fetched(column, length), log)
 
 
-@partial(jax.jit, donate_argnums=0)
-def _place(log: Any, trail: _Trail, outcomes: Outcome, starts: Array) -> Any:
-    """Move the records of each replicate's last attempt to their places in the log."""
-    row = trail.row[..., None]
-    kept = (trail.place >= 0) & (trail.place < outcomes.records[row]) & (row < len(starts))
-    if trail.attempt is not None:
-        kept &= trail.attempt[..., None] == outcomes.attempts[row]
-    index = jnp.where(kept, starts[row] + trail.place, len(jax.tree.leaves(log)[0]))
-    return jax.tree.map(lambda column, values: column.at[index].set(values, mode="drop"), log, trail.record)
+def _fetched(column: jax.Array, length: int) -> np.ndarray:
+    """The first rows of a column, on the host."""
+    size, head = len(column) // _PIECES, np.empty((length, *column.shape[1:]), column.dtype)
+    for start in range(0, length, size):
+        head[start : start + size] = np.asarray(lax.dynamic_slice_in_dim(column, start, size))[: length - start]
+    return head
 
 
-def _round(
-    job: Job, lanes: int, capacity: int, budget: float, device: Any, cancelled: Cancelled
-) -> tuple[Batch, bool]:
-    """Run one fleet. Unfinished replicates come back with a negative status. Also tells if time ran out."""
-    queue = job.queue(lanes * QUEUE_DEPTH)
-    idle_fleet, block, blank = compile_block(job.process, capacity, lanes, device, shapes_of(queue))
-    queue, fleet = jax.device_put(queue), idle_fleet()
-    trails: list[_Trail] = []
-    stragglers = lanes // LANE_RATIO if lanes > FEWEST_LANES else 0
-    most_blocks = max(1, int(min(2 * budget / lanes, LONGEST_ROUND)) // (LEG * LEGS))
-    unfinished = len(job) + stragglers
-    while unfinished > stragglers and len(trails) < most_blocks:
-        check_cancelled(cancelled)
-        fleet, trail, count = block(queue, fleet)
-        trails.append(trail)
-        unfinished = int(count)
-
-    outcomes = jax.device_get(fleet.outcomes)
+def _completed(passage: _Passage, holes: np.ndarray, rest: Batch | None) -> Batch:
+    """The batch of a passage, with its unfinished rows taken from `rest`. It ends at any that is still open."""
+    filled = len(rest.outcomes.status) if rest else 0
+    passage.stop, holes = int(holes[filled:].min(initial=passage.stop)), holes[:filled]
+    outcomes = jax.tree.map(lambda column: column[: passage.stop], passage.outcomes)
+    own = np.where(outcomes.status < 0, 0, outcomes.records)
+    if rest is None:
+        return Batch(outcomes, passage.log(offsets_of(own), own), passage.lane_steps)
+    _assign(outcomes, holes, rest.outcomes)
     offsets = offsets_of(outcomes.records)
-    starts, length = jax.device_put(offsets[:-1]), int(offsets[-1])
-    # Lengths go up in powers of four, to bound the compilations.
-    log = stacked(blank.record, 4 ** max(8, (length.bit_length() + 1) // 2), jnp.zeros)
-    for trail in trails if length else ():
-        log = _place(log, trail, fleet.outcomes, starts)
-    started = int(fleet.next_row)
-    batch = Batch(
-        jax.tree.map(lambda column: column[:started], outcomes),
-        jax.tree.map(lambda column: np.asarray(column)[:length].copy(), log),
-        len(trails) * LEG * LEGS * lanes,
-    )
-    return batch, unfinished > stragglers
+    records = passage.log(offsets, own)
+    _assign(records, gather_index(offsets, holes), rest.records)
+    return Batch(outcomes, records, passage.lane_steps + rest.lane_steps)
 
 
-def _splice(first: Batch, holes: np.ndarray, rest: Batch) -> Batch:
-    """Fill the unfinished rows of `first` from `rest`, and end the batch at any that is still open."""
-    count, filled = len(first.outcomes.status), len(rest.outcomes.status)
-    source = np.arange(count if filled == len(holes) else holes[filled])
-    source[holes[:filled]] = count + np.arange(filled)
-    outcomes, records = jax.tree.map(lambda *pair: np.concatenate(pair), first[:2], rest[:2])
-    index = gather_index(offsets_of(outcomes.records), source)
-    return Batch(
-        jax.tree.map(lambda column: column[source], outcomes),
-        jax.tree.map(lambda column: column[index], records),
-        first.lane_steps + rest.lane_steps,
-    )
+def _assign(table: Any, rows: np.ndarray, values: Any) -> None:
+    """Set some rows of each column to the first of its values."""
+    for column, source in zip(jax.tree.leaves(table), jax.tree.leaves(values), strict=True):
+        column[rows] = source[: len(rows)]
 
 
-def run_lockstep(job: Job, budget: float, cancelled: Cancelled = None, *, most_lanes: int) -> Batch:
-    """Run the first replicates of a job on the least busy device, for about `budget` steps at most."""
-    capacity = job.first_capacity(SMALLEST_CAPACITY)
-    if capacity > LARGEST_CAPACITY or FEWEST_LANES * QUEUE_DEPTH * job.queue_row_bytes > _MOST_QUEUE_BYTES:
-        return run_fused(job, budget, cancelled)
-    # `most_lanes` fit the device at the smallest capacity. Each lane should get several replicates.
-    room = min(most_lanes, most_lanes * GROWTH * SMALLEST_CAPACITY // (4 * capacity), len(job) // LANE_RATIO)
-    room = min(room, _MOST_QUEUE_BYTES // (1 + QUEUE_DEPTH * job.queue_row_bytes))
-    lanes = FEWEST_LANES
-    while lanes * LANE_RATIO <= room:
-        lanes *= LANE_RATIO
-    with leased() as device:
-        first, timed_out = _round(job, lanes, capacity, budget, device, cancelled)
-    holes = np.flatnonzero(first.outcomes.status < 0)
-    if not holes.size:
-        return first
-    if timed_out and lanes == FEWEST_LANES:
-        return _splice(first, holes, run_fused(job[holes], budget, cancelled))
-    if (first.outcomes.status == FULL).any():
-        job = replace(job, capacity=capacity * GROWTH)
-    return _splice(first, holes, run_lockstep(job[holes], budget, cancelled, most_lanes=most_lanes))
+class Lockstep(NamedTuple):
+    """The driver.
+
+    Attributes:
+        sizes: The numbers of lanes that a fleet may have, ascending. Each is compiled separately.
+        memory: The bytes that a fleet may take, with its queue.
+    """
+
+    sizes: tuple[int, ...]
+    memory: int
+
+    def _sizes_for(self, job: Job, design: Design, budget: float) -> list[int]:
+        lane, buffers, _, outcome = design.blank
+        size = row_bytes((lane, buffers)) + QUEUE_DEPTH * (job.queue_row_bytes + row_bytes(outcome))
+        most = max(self.sizes[0], min(len(job) / ROWS_PER_LANE, budget / BLOCK))
+        return [lanes for lanes in self.sizes if lanes <= most and lanes * size <= self.memory]
+
+    def __call__(self, job: Job, budget: float, cancelled: Cancelled = None) -> Batch:
+        """Run the first replicates of a job on the least busy device, for about `budget` steps."""
+        capacity = job.first_capacity(CAPACITY)
+        if capacity > CAPACITY:
+            return run_fused(job, budget, cancelled)
+        with leased() as device:
+            design = design_of(job.process, capacity, shapes_of(job.queue(2)))
+            if not (sizes := self._sizes_for(job, design, budget)):
+                return run_fused(job, budget, cancelled)
+            passage = _Passage(job, design, device, budget, cancelled)
+            passage.run(sizes)
+            status = passage.outcomes.status[: passage.stop]
+            holes, rest = np.flatnonzero(status < 0), None
+            if holes.size and (status[holes] == FULL).all():
+                rest = self(replace(job[holes], capacity=capacity * GROWTH), budget, cancelled)
+            elif holes.size:
+                rest = run_fused(job[holes], budget, cancelled)
+            return _completed(passage, holes, rest)

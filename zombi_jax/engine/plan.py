@@ -2,24 +2,25 @@
 
 import os
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from zombi_jax.engine import fused, lockstep
-from zombi_jax.engine.devices import on_cpu
+from zombi_jax.engine import fused
+from zombi_jax.engine.devices import device_memory, on_cpu
 from zombi_jax.engine.job import Batch, Cancelled, Job
 from zombi_jax.engine.lane import Outcome
+from zombi_jax.engine.lockstep import ROWS_PER_LANE, Lockstep
 from zombi_jax.execution import Execution
 
 _WORKER_BYTES = 2**30  # what a worker may hold while a replicate runs into the default limits
 _LOCKSTEP_FROM = 2**15  # replicates; fewer would leave most of a GPU idle
-_CPU_LANES = 256
+_CPU_FLEETS, _GPU_FLEETS = (2**5, 2**8), (2**8, 2**11, 2**14, 2**17)
 _RECORD_BYTES = 16
-_DEVICE_BYTES_PER_LANE = 2**20
-_DEVICE_BYTES_PER_STEP = 512
+# At worst, trails hold three times a budget of records, the log twice that, and the fleet a quarter of all.
+_BYTES_PER_STEP = 256
+_UNLOGGED_GAIN = 16  # in the budget of a device, for steps that leave no record
 
 
 class Plan(NamedTuple):
@@ -41,6 +42,8 @@ class Plan(NamedTuple):
 
     def for_records_of(self, size: int) -> "Plan":
         """The plan with a budget that keeps a chunk's log small, if each record takes `size` bytes."""
+        if self.on_device and not size and not on_cpu():
+            return self._replace(budget=self.budget * _UNLOGGED_GAIN)
         size = max(size, self.record_bytes)
         return self._replace(budget=self.budget * self.record_bytes // size, record_bytes=size)
 
@@ -68,18 +71,16 @@ def plan_for(execution: Execution, replicates: int, fits_one_kernel: bool = True
     """The plan for a run of this many replicates. Without one kernel, the fused driver is slow."""
     # Spare workers keep the cores busy while others wait for XLA's threads to wake.
     workers = execution.workers or max(1, min(3 * core_count() // 2, host_memory() // (2 * _WORKER_BYTES)))
-    fused_wins = on_cpu() or replicates < _LOCKSTEP_FROM if fits_one_kernel else replicates < _CPU_LANES
+    fused_wins = on_cpu() or replicates < _LOCKSTEP_FROM if fits_one_kernel else replicates < _CPU_FLEETS[-1]
     if execution.mode == "fused" or (execution.mode == "auto" and fused_wins):
         return Plan(fused.run_fused, fused.BUDGET, 256, workers)
-    lanes, budget = _CPU_LANES, fused.BUDGET
-    if not on_cpu():
-        devices = jax.local_devices()
+    if on_cpu():
+        driver, budget = Lockstep(_CPU_FLEETS, _WORKER_BYTES // 2), 2 * fused.BUDGET
+    else:
+        devices = device_memory()
         # Two workers each, so that one keeps the device busy while the other's results go to the host.
         workers = execution.workers or 2 * len(devices)
-        smallest = min(device.memory_stats()["bytes_limit"] for device in devices)
-        memory = smallest // -(-workers // len(devices))
-        lanes = 4 * memory // _DEVICE_BYTES_PER_LANE
-        budget = min(memory, host_memory() // workers) // _DEVICE_BYTES_PER_STEP
-    return Plan(
-        partial(lockstep.run_lockstep, most_lanes=lanes), budget, lanes * lockstep.LANE_RATIO, workers, True
-    )
+        memory = min(devices) // -(-workers // len(devices))
+        driver = Lockstep(_GPU_FLEETS, memory // 4)
+        budget = min(memory, host_memory() // workers) // _BYTES_PER_STEP
+    return Plan(driver, budget, driver.sizes[0] * ROWS_PER_LANE, workers, True)

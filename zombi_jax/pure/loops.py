@@ -13,8 +13,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from zombi_jax.engine.fleet import LEG, is_busy
 from zombi_jax.engine.lane import Lane, Outcome, Queue, advance, begin, first_lane, settle
-from zombi_jax.engine.lockstep import LEG, is_busy
 from zombi_jax.engine.process import FULL, RUNNING, Change, Process
 from zombi_jax.engine.random import Stream
 from zombi_jax.engine.xla import select
