@@ -47,7 +47,7 @@ def test_no_step_copies_a_buffer(monkeypatch, driver, compiler, model):
 
     def spy(*arguments):
         built = original(*arguments)
-        programs.append(built[-2].as_text())
+        programs.append((built[0] if driver is fused else built).as_text())
         return built
 
     monkeypatch.setattr(driver, compiler, spy)

@@ -1,40 +1,135 @@
 """What a GPU needs of lockstep, as far as a CPU can tell."""
 
 import os
+import re
 import subprocess
 import sys
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+from zombi_jax import Execution, genomes, gillespie, joint, species, traits
+from zombi_jax.engine import fleet, lockstep, plan
+from zombi_jax.engine.fused import run_fused
+from zombi_jax.engine.job import shapes_of
+from zombi_jax.engine.xla import numerics
+from zombi_jax.rates.modifiers import DrivenBy
+
+GB = 2**30
+DRIVER = lockstep.Lockstep((32, 256), GB)
+TREE = species.parse_trees("((a:1,b:1):1,c:2);")
+TRAIT = traits.discrete(states=2, switch=0.3)
+CALLS = {
+    "trees": partial(species.simulate_species_tree, 1.0, 0.3, total_time=7),
+    "joint": partial(joint.simulate_joint, birth=DrivenBy("trait", {1: 2}), trait=TRAIT, total_time=1),
+    "traits": partial(traits.simulate_discrete, TREE, states=2, switch=0.5),
+    "genomes": partial(genomes.simulate_genomes_family, TREE, duplication=0.2, transfer=0.1, loss=0.2),
+    "reactions": partial(gillespie.simulate, gillespie.Reactions({"A -> B": 1.0}, {"A": 5}), 1.0),
+}
+
+
+def job_of(name, replicates):
+    """What a call asks of its driver."""
+
+    def intercept(_, job, *__):
+        raise InterruptedError(job)
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(InterruptedError) as raised:
+        patch.setattr(lockstep.Lockstep, "__call__", intercept)
+        CALLS[name](replicates=2, seed=1, execution=Execution("lockstep", workers=1))
+    return replace(raised.value.args[0], ids=range(replicates))
+
+
+def assert_as_fused(batch, job):
+    expected = run_fused(job[: len(batch.outcomes.status)], np.inf)
+    jax.tree.map(partial(np.testing.assert_allclose, rtol=1e-12), batch[:2], expected[:2])
+
+
+@pytest.mark.parametrize("budget", [40_000, 300_000, 700_000])
+def test_a_budget_ends_the_batch_and_changes_no_replicate(budget):
+    job = job_of("trees", 5000)
+    batch = DRIVER(job, budget)
+    assert budget <= batch.lane_steps < 4 * budget and 0 < len(batch.outcomes.status) < len(job)
+    assert_as_fused(batch, job)
+
+
+def test_stragglers_that_wait_too_long_go_to_the_cpu(monkeypatch):
+    monkeypatch.setattr(lockstep, "LONGEST_WAIT", fleet.BLOCK)
+    handed, job = [], job_of("trees", 200)
+    monkeypatch.setattr(lockstep, "run_fused", lambda *given: handed.append(given) or run_fused(*given))
+    assert_as_fused(DRIVER(job, 10**6), job)
+    assert len(handed) == 1
+
+
+def test_most_lane_steps_are_useful_on_a_heavy_tail():
+    job = job_of("trees", 5000)
+    batch = DRIVER(job, 10**7)
+    steps = batch.outcomes.steps
+    assert steps.max() > 8 * steps.mean() and steps.sum() > 0.85 * batch.lane_steps
+    assert_as_fused(batch, job)
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_a_block_lowers_for_cuda_and_only_indexes_its_buffers(name):
+    job = job_of(name, 2)
+    with numerics(jax.local_devices()[0]):
+        design = fleet.design_of(job.process, 12_345, shapes_of(job.queue(2)))
+        arguments = job.queue(32 * fleet.QUEUE_DEPTH), fleet.idle_fleet.eval_shape(design, 32)
+        block = jax.export.export(jax.jit(partial(fleet.run_block, design)), platforms=["cuda"])
+        text = block(*arguments).mlir_module()
+    assert not re.search("custom_call|callback", text)
+    on_buffers = set(re.findall(r"stablehlo\.(\w+).*<32x(?:12345|24690)x", text))
+    assert on_buffers == (set() if name == "reactions" else {"while", "gather", "return"})
+    # A GPU waits for the host at each turn of a loop of unknown length. These two are the legs and the steps.
+    assert name == "genomes" or text.count("stablehlo.while") == 2
+
+
+def test_chunks_and_fleets_follow_the_memory_of_the_devices(monkeypatch):
+    def planned(*memory):
+        monkeypatch.setattr(plan, "device_memory", lambda: memory)
+        return plan.plan_for(Execution(), 10**6)
+
+    monkeypatch.setattr(plan, "on_cpu", lambda: False)
+    monkeypatch.setattr(plan, "host_memory", lambda: 1000 * GB)
+    small, large, several = planned(10 * GB), planned(80 * GB), planned(80 * GB, 10 * GB, 80 * GB)
+    assert (large.budget, large.driver.memory) == (8 * small.budget, 8 * small.driver.memory)
+    assert (small.workers, several.workers, several.budget) == (2, 6, small.budget)
+    sizes, job = [], job_of("trees", 5000)
+    monkeypatch.setattr(lockstep, "idle_fleet", lambda *x: sizes.append(x[1]) or fleet.idle_fleet(*x))
+    for memory in GB, GB // 256, 1000:
+        DRIVER._replace(memory=memory)(job, 40_000)
+    assert sizes == [256, 32]
+
 
 SEVERAL_DEVICES = """
 import jax
-from checks import assert_same_trees
-from zombi_jax import Execution, species
+from zombi_jax import Execution, gillespie
 from zombi_jax.engine import lockstep
 
 used, original = set(), lockstep.compile_block
 
 def spy(*arguments):
-    built = original(*arguments)
-    used.update(*(each.device_set for each in jax.tree.leaves(built.output_shardings)))
-    return built
+    block = original(*arguments)
+    used.update(*(each.device_set for each in jax.tree.leaves(block.output_shardings)))
+    return block
 
 def run(workers):
-    settings = Execution("lockstep", chunk_size=50, workers=workers)
-    return species.simulate_species_tree(1, total_time=2, replicates=600, seed=1, execution=settings)
+    model, settings = gillespie.Reactions({"A -> B": 1.0}, {"A": 50}), Execution("lockstep", 50, None, workers)
+    return gillespie.simulate(model, 1.0, replicates=600, seed=1, execution=settings).final_state["A"].tolist()
 
 lockstep.compile_block = spy
 alone = run(1)
 assert used == {jax.local_devices()[0]}
-assert_same_trees(run(3), alone)
+assert run(3) == alone
 assert used == set(jax.local_devices()) and len(used) == 3
 """
 
 
 def test_every_device_gets_work_and_gives_the_same_replicates():
-    tests = Path(__file__).parent
-    variables = {
-        "JAX_PLATFORMS": "cpu",
-        "XLA_FLAGS": "--xla_force_host_platform_device_count=3",
-        "PYTHONPATH": os.pathsep.join([str(tests), str(tests.parent)]),
-    }
-    subprocess.run([sys.executable, "-c", SEVERAL_DEVICES], env=os.environ | variables, check=True)
+    variables = os.environ | {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": "--xla_force_host_platform_device_count=3"}
+    root = Path(__file__).parent.parent
+    subprocess.run([sys.executable, "-c", SEVERAL_DEVICES], cwd=root, env=variables, check=True)

@@ -128,7 +128,9 @@ def _fetched(column: jax.Array, length: int) -> np.ndarray:
     """The first rows of a column, on the host."""
     size, head = len(column) // _PIECES, np.empty((length, *column.shape[1:]), column.dtype)
     for start in range(0, length, size):
-        head[start : start + size] = np.asarray(lax.dynamic_slice_in_dim(column, start, size))[: length - start]
+        head[start : start + size] = np.asarray(lax.dynamic_slice_in_dim(column, start, size))[
+            : length - start
+        ]
     return head
 
 

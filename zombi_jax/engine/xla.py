@@ -101,10 +101,14 @@ def numerics(device: Any) -> Iterator[None]:
 
 def compile_once(build: Callable[..., Any]) -> Callable[..., Any]:
     """Cache a function that compiles, so that workers that start together do not all compile."""
-    cached, lock = lru_cache(maxsize=256)(build), threading.Lock()
+    cached, guard = lru_cache(maxsize=256)(build), threading.Lock()
+    # Each program has a lock of its own, so that those of several devices compile side by side.
+    lock_of = lru_cache(maxsize=256)(lambda *_: threading.Lock())
 
     @wraps(build)
     def shared(*args: Any) -> Any:
+        with guard:
+            lock = lock_of(*args)
         with lock:
             return cached(*args)
 
