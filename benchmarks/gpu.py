@@ -25,7 +25,7 @@ AGREEMENT = {  # for a file of tests, the words that select those that compare t
     "joint": "lockstep",
     "gillespie": "lockstep or records_and_settings",
     "genomes_families": "lockstep",
-    "sequence_runs": "no_setting",
+    "sequence_runs": "address_alone",
     "pure": "those_of_the_ordinary_call",
     "pure_sequences": "those_of_the_ordinary_call",
     "lockstep": "budget",

@@ -101,7 +101,7 @@ def test_chunks_and_fleets_follow_the_memory_of_the_devices(monkeypatch):
     sizes, job = [], job_of("trees", 5000)
     monkeypatch.setattr(lockstep, "idle_fleet", lambda *x: sizes.append(x[1]) or fleet.idle_fleet(*x))
     for memory in GB, GB // 256, 1000:
-        DRIVER._replace(memory=memory)(job, 40_000)
+        replace(DRIVER, memory=memory)(job, 40_000)
     assert sizes == [256, 32]
 
 
@@ -110,6 +110,7 @@ import jax
 from zombi_jax import Execution, gillespie
 from zombi_jax.engine import lockstep
 
+DECAY = gillespie.Reactions({"A -> B": 1.0}, {"A": 50})
 used, original = set(), lockstep.compile_block
 
 def spy(*arguments):
@@ -118,8 +119,9 @@ def spy(*arguments):
     return block
 
 def run(workers):
-    model, settings = gillespie.Reactions({"A -> B": 1.0}, {"A": 50}), Execution("lockstep", 50, None, workers)
-    return gillespie.simulate(model, 1.0, replicates=600, seed=1, execution=settings).final_state["A"].tolist()
+    settings = Execution("lockstep", chunk_size=50, workers=workers)
+    runs = gillespie.simulate(DECAY, 1.0, replicates=600, seed=1, execution=settings)
+    return runs.final_state["A"].tolist()
 
 lockstep.compile_block = spy
 alone = run(1)

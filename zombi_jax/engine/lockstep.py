@@ -4,8 +4,8 @@ A round has one queue: the replicates that the last round left in its lanes, and
 are no new ones, the stragglers move to smaller and smaller fleets, with their state and their buffers.
 """
 
-from dataclasses import replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -44,7 +44,7 @@ class _Passage:
 
     Attributes:
         outcomes: Those of the rows before `stop`. A row that has to run again has a negative status.
-        rounds: The rows of each round's queue, and the trails of its blocks.
+        rounds: The rows that each round took, its number of lanes, and the trails of its blocks.
     """
 
     def __init__(self, job: Job, design: Design, device: Any, budget: float, cancelled: Cancelled) -> None:
@@ -86,7 +86,7 @@ class _Passage:
         return fleet, rows[seats[order[: is_busy(status).sum()]]], order
 
     def _blocks(self, fleet: Fleet, rows: np.ndarray, taken: int, fewest: int) -> tuple[Fleet, list[Any]]:
-        """Run until the queue is about to run dry, or at the end of the job, until `fewest` lanes are busy."""
+        """Run until the queue is about to run dry or, if it is the last, until `fewest` lanes are busy."""
         lanes, busy, trails = len(fleet.rows), taken, []
         queue = jax.device_put(self._job[rows].queue(lanes * QUEUE_DEPTH))
         block = compile_block(self._design, lanes, self._device, shapes_of(queue))
@@ -100,10 +100,7 @@ class _Passage:
             self._waited = 0 if fewest or taken - busy > ended else self._waited + BLOCK
             if self._is_spent(self._budget):
                 queue, filled, is_last = queue._replace(filled=np.int32(taken)), taken, True
-            if is_last:
-                is_over = busy <= fewest and taken == filled
-            else:
-                is_over = filled - taken <= taken - before
+            is_over = busy <= fewest and taken == filled if is_last else filled - taken <= taken - before
             if is_over or self._is_spent(self._limit):
                 return fleet, trails
 
@@ -135,7 +132,7 @@ def _fetched(column: jax.Array, length: int) -> np.ndarray:
 
 
 def _completed(passage: _Passage, holes: np.ndarray, rest: Batch | None) -> Batch:
-    """The batch of a passage, with its unfinished rows taken from `rest`. It ends at any that is still open."""
+    """The batch of a passage, with its unfinished rows from `rest`. It ends at any that is still open."""
     filled = len(rest.outcomes.status) if rest else 0
     passage.stop, holes = int(holes[filled:].min(initial=passage.stop)), holes[:filled]
     outcomes = jax.tree.map(lambda column: column[: passage.stop], passage.outcomes)
@@ -155,7 +152,8 @@ def _assign(table: Any, rows: np.ndarray, values: Any) -> None:
         column[rows] = source[: len(rows)]
 
 
-class Lockstep(NamedTuple):
+@dataclass(frozen=True)
+class Lockstep:
     """The driver.
 
     Attributes:
