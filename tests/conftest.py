@@ -1,11 +1,21 @@
 """Fixtures of several test files."""
 
+import os
 import signal
 import sys
+import tempfile
 
 import pytest
 
 from zombi_jax.cli.app import main
+
+# The workers and the commands that they start share what they compile, but no two runs of the tests do.
+if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+    COMPILED = tempfile.TemporaryDirectory()
+    os.environ |= {
+        "JAX_COMPILATION_CACHE_DIR": COMPILED.name,
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    }
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """The command line."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from along import assert_same_traits
 from checks import assert_same_trees
 
 import zombi_jax
+from zombi_jax.cli.cache import keep_compilations
 from zombi_jax.joint import simulate_joint
 from zombi_jax.rates import modifiers as mod
 from zombi_jax.rates import scope
@@ -208,3 +210,21 @@ def test_states_may_be_a_count(run):
     assert zombi_jax.load("out/joint").trait.states == [0, 1, 2]
     done, said = run("traits out --states [] --switch 1")
     assert not done and "from 2 to 1,024 states, not 0" in said
+
+
+def test_a_repeated_command_compiles_nothing_and_a_cache_that_others_can_write_is_not_used(
+    tmp_path, monkeypatch
+):
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    logs = []
+    for flags in "a --n-extant 5", "b --n-extant 9 --birth 2 --replicates 70":
+        command = [sys.executable, "-m", "zombi_jax", "species", *flags.split()]
+        settings = os.environ | {"JAX_DEBUG_LOG_MODULES": "jax._src.compiler"}
+        logs.append(
+            subprocess.run(command, cwd=tmp_path, env=settings, capture_output=True, check=True).stderr
+        )
+    assert [(b"CACHE MISS" in log, b"cache hit" in log) for log in logs] == [(True, False), (False, True)]
+    (tmp_path / "zombi_jax").chmod(0o777)
+    keep_compilations()
+    assert "JAX_COMPILATION_CACHE_DIR" not in os.environ

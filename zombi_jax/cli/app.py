@@ -12,6 +12,7 @@ from typing import Annotated, Any
 import typer
 
 import zombi_jax
+from zombi_jax.cli.cache import keep_compilations
 from zombi_jax.cli.export import export
 from zombi_jax.cli.genomes import genomes
 from zombi_jax.cli.joint import joint
@@ -53,6 +54,7 @@ def _program(
     ] = False,
 ) -> None:
     """Simulate evolution exactly, millions of replicates at a time."""
+    keep_compilations()
 
 
 def _signal_again() -> None:

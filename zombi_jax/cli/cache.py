@@ -1,0 +1,37 @@
+"""Keeps compiled programs between commands, so that a repeated one does not compile again."""
+
+import os
+import platform
+import warnings
+from contextlib import suppress
+from pathlib import Path
+
+_MOST_BYTES = 2**29
+
+
+def _trim(folder: Path) -> None:
+    """Delete the oldest programs beyond the limit."""
+    total = 0
+    for path, status in sorted(((x, x.stat()) for x in folder.glob("*-cache")), key=lambda x: -x[1].st_mtime):
+        if (total := total + status.st_size) > _MOST_BYTES:
+            path.unlink(missing_ok=True)
+
+
+def keep_compilations() -> None:
+    """Call it before JAX is imported. The user's own settings for JAX's cache come first."""
+    if "JAX_COMPILATION_CACHE_DIR" in os.environ:
+        return
+    with suppress(OSError, RuntimeError):
+        # Machines that share a home may have different processors.
+        top = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "zombi_jax")
+        folder = top / f"compiled-{platform.node()}"
+        for each in top, folder:
+            each.mkdir(0o700, parents=True, exist_ok=True)
+            # JAX runs whatever it finds there.
+            if (status := each.stat()).st_uid != os.getuid() or status.st_mode & 0o022:
+                return
+        _trim(folder)
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+        # A program that a full disk or a kill cut short fails its checksum, and is compiled as usual.
+        warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
