@@ -16,6 +16,7 @@ from benchmarks import (
     start,
     statistics,
     studies,
+    sweep,
     traits,
     trees,
 )
@@ -39,6 +40,11 @@ GROUPS = {
         files.files,
         studies.studies,
         start.start,
+        sweep.models,
+        sweep.summaries,
+        sweep.texts,
+        sweep.interfaces,
+        sweep.compilation,
     )
 }
 VERDICTS = {True: "met", False: "**missed**", None: ""}

@@ -47,14 +47,14 @@ def seconds(call: Callable[[], Any]) -> float:
     return time.perf_counter() - began
 
 
-def per_second(work: Callable[[int, int], float]) -> float:
+def per_second(work: Callable[[int, int], float], window: float = WINDOW) -> float:
     """The median speed of `work(count, seed)`, which tells how much it did. The count fills a window."""
     work(1, 0)
     count = 1
     # A call that seems long enough is timed again, since it may have compiled something.
-    while any((spent := seconds(lambda count=count: work(count, 0))) < WINDOW / 3 for _ in range(2)):
+    while any((spent := seconds(lambda count=count: work(count, 0))) < window / 3 for _ in range(2)):
         count *= 2
-    count, speeds = max(1, round(count * WINDOW / spent)), []
+    count, speeds = max(1, round(count * window / spent)), []
     for seed in range(1, REPEATS + 1):
         began = time.perf_counter()
         speeds.append(work(count, seed) / (time.perf_counter() - began))

@@ -217,14 +217,13 @@ def test_a_repeated_command_compiles_nothing_and_a_cache_that_others_can_write_i
 ):
     monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    logs = []
+    programs = []
     for flags in "a --n-extant 5", "b --n-extant 9 --birth 2 --replicates 70":
-        command = [sys.executable, "-m", "zombi_jax", "species", *flags.split()]
-        settings = os.environ | {"JAX_DEBUG_LOG_MODULES": "jax._src.compiler"}
-        logs.append(
-            subprocess.run(command, cwd=tmp_path, env=settings, capture_output=True, check=True).stderr
+        subprocess.run(
+            [sys.executable, "-m", "zombi_jax", "species", *flags.split()], cwd=tmp_path, check=True
         )
-    assert [(b"CACHE MISS" in log, b"cache hit" in log) for log in logs] == [(True, False), (False, True)]
+        programs.append(sorted(tmp_path.rglob("*-cache")))
+    assert programs[0] == programs[1] != []
     (tmp_path / "zombi_jax").chmod(0o777)
     keep_compilations()
     assert "JAX_COMPILATION_CACHE_DIR" not in os.environ
