@@ -23,6 +23,11 @@ def in_a_fresh_folder(tmp_path, monkeypatch):
     matplotlib.use("agg")
 
 
+def anchors_of(page):
+    titles = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_page(page, run):
     text, names = page.read_text(encoding="utf-8"), {}
@@ -37,8 +42,9 @@ def test_a_page(page, run):
             command, _, expected = block.partition("\n")
             done, said = run("", *shlex.split(command.partition("zombi-jax ")[2]))
             assert done and doctest.OutputChecker().check_output(expected, said, FLAGS), said
-    for link in re.findall(r"\]\((?!https:)([^)#]+)", text):
-        assert (page.parent / link).exists(), link
+    for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / file if file else page
+        assert target.exists() and (not anchor or anchor in anchors_of(target)), (file, anchor)
 
 
 def test_the_first_command_of_the_readme(run):
