@@ -74,6 +74,11 @@ def test_an_example(script, capsys, monkeypatch):
     assert capsys.readouterr().out
 
 
+def test_the_figure_of_the_readme(monkeypatch):
+    found = inference_example("four_levels", monkeypatch, 50)
+    assert np.corrcoef(np.log(found["effect"]), found["share"])[0, 1] > 0.3
+
+
 def test_abc_is_near_the_exact_posterior_of_a_tree(monkeypatch):
     Path("tree.nwk").write_text("((a:0.2,b:0.2):0.8,c:1);")
     found = inference_example("birth_death_abc", monkeypatch, 400, "--tree", "tree.nwk")

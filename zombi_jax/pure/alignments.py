@@ -12,12 +12,12 @@ from jax import Array, lax
 from zombi_jax.along.factors import Factors
 from zombi_jax.along.walk import NO_LIMIT
 from zombi_jax.arrays import AlignmentArrays, TreeArrays
+from zombi_jax.engine.batches import batched, by_platform, in_turn
 from zombi_jax.engine.process import Change
 from zombi_jax.engine.random import Level, Stream, factors_level
 from zombi_jax.engine.xla import get, in_any_lane, put
 from zombi_jax.errors import Status
 from zombi_jax.execution import MAX_CAPACITY, whole_number
-from zombi_jax.pure.batches import batched, by_platform, in_turn
 from zombi_jax.pure.calls import ROW, address_of, checking, one_row, refuse_modifiers, stream_at
 from zombi_jax.pure.given import checked_tree, follows_split, status_on
 from zombi_jax.pure.loops import Program, run

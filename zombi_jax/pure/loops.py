@@ -13,13 +13,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from zombi_jax.engine.batches import batched, by_platform, in_turn
 from zombi_jax.engine.fleet import LEG, is_busy
 from zombi_jax.engine.lane import Lane, Outcome, Queue, advance, begin, first_lane, settle
 from zombi_jax.engine.process import FULL, RUNNING, Change, Process
 from zombi_jax.engine.random import Stream
 from zombi_jax.engine.xla import select
 from zombi_jax.errors import Status
-from zombi_jax.pure.batches import batched, by_platform, in_turn
 from zombi_jax.pure.calls import stream_at
 
 _LEGS = 4  # between looks at whether any lane is busy, for which a GPU waits

@@ -70,8 +70,8 @@ def collect(
         return parts, origin
 
     from zombi_jax.io.store import within
+    from zombi_jax.io.streaming import Outlet, stream
     from zombi_jax.io.writer import RunWriter
-    from zombi_jax.results.streaming import Outlet, stream
 
     def probe(seed: int, part: Any) -> bool:
         rows = min(part.rows, work.plan.first_rows, work.most_rows, _PROBED_ROWS)

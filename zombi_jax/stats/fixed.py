@@ -1,16 +1,16 @@
 """Runs a function of a `Forest` on results in fixed shapes, also inside the caller's `jit` and `vmap`."""
 
-import math
 from collections.abc import Sequence
-from functools import partial
-from typing import Any
+from functools import partial, reduce
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.custom_batching import custom_vmap
 
 from zombi_jax.arrays import TraitArrays, TreeArrays
+from zombi_jax.engine.batches import batched
+from zombi_jax.engine.devices import on_cpu
 from zombi_jax.engine.xla import numerics, require_x64
 from zombi_jax.stats.chunks import Kernel, on_ensemble
 from zombi_jax.stats.forest import Forest
@@ -45,39 +45,36 @@ def _on_rows(kernel: Kernel, lockstep: bool, rows: dict[str, Any], shared: Any) 
         return kernel(forest, shared)
 
 
-def _as_rows(function: Any, batch: tuple[int, ...], arrays: Any) -> Any:
-    """Call a function of arrays by row on arrays with any leading axes."""
-    flat = jax.tree.map(lambda x: x.reshape(math.prod(batch), *x.shape[len(batch) :]), arrays)
-    return jax.tree.map(lambda x: x.reshape(*batch, *x.shape[1:]), function(flat))
+class _Tree(NamedTuple):
+    """One tree as a task of `batched`, which needs a `status`."""
+
+    status: Array
+    row: dict[str, Any]
+    shared: Any
 
 
-def _one_after_another(kernel: Kernel, rows: dict[str, Any], shared: Any) -> Any:
+def _one_after_another(kernel: Kernel, axes: _Tree, trees: _Tree) -> Any:
     """On a CPU, one scalar loop over all trees is far faster than `vmap`, whose axes thus become rows."""
-    call = custom_vmap(partial(_on_rows, kernel, False))
 
-    @call.def_vmap
-    def _(size: int, batched: Any, rows: dict[str, Any], shared: Any) -> tuple[Any, Any]:
-        rows = jax.tree.map(
-            lambda x, has: x if has else jnp.broadcast_to(x, (size, *x.shape)), rows, batched[0]
-        )
-        results = _as_rows(lambda flat: call(flat, shared), rows["size"].shape, rows)
-        return results, jax.tree.map(lambda _: True, results)
+    def by_row(leaf: Array, axis: int | None) -> Array:
+        return jnp.broadcast_to(leaf, (len(trees.status), *leaf.shape)) if axis is None else leaf
 
-    return call(rows, shared)
-
-
-def _in_lockstep(kernel: Kernel, rows: dict[str, Any], shared: Any) -> Any:
-    return jax.vmap(partial(_as_rows, lambda one: _on_rows(kernel, True, one, shared), ()))(rows)
+    return _on_rows(kernel, False, jax.tree.map(by_row, trees.row, axes.row), trees.shared)
 
 
 @partial(jax.jit, static_argnums=(0, 1))
 def _run(kernel: Kernel, lockstep: bool, rows: dict[str, Any], shared: Any) -> Any:
-    driver = _in_lockstep if lockstep else _one_after_another
-    return _as_rows(lambda flat: driver(kernel, flat, shared), rows["size"].shape, rows)
+    def alone(row: dict[str, Any]) -> Any:
+        if not lockstep:
+            return batched(partial(_one_after_another, kernel), _Tree(row["size"], row, shared))
+        results = _on_rows(kernel, True, jax.tree.map(lambda leaf: leaf[None], row), shared)
+        return jax.tree.map(lambda leaf: leaf[0], results)
+
+    return reduce(lambda function, _: jax.vmap(function), rows["size"].shape, alone)(rows)
 
 
 def _lockstep_wins() -> bool:
-    return jax.default_backend() != "cpu"
+    return not on_cpu()
 
 
 def trait_values(data: TraitArrays) -> Array:

@@ -13,12 +13,12 @@ import numpy as np
 from zombi_jax.along.ensemble import OnTrees
 from zombi_jax.io import store
 from zombi_jax.io.parquet import StoredPart, encoded
+from zombi_jax.io.streaming import Outlet
 from zombi_jax.io.writer import RunWriter, remove_run
 from zombi_jax.results.arrays import SUMMARY, Arrays
 from zombi_jax.results.collect import origin_of
 from zombi_jax.results.ensemble import Origin
 from zombi_jax.results.recipe import Recipe, agree, content_of
-from zombi_jax.results.streaming import Outlet
 from zombi_jax.species import SpeciesTrees
 from zombi_jax.study.chain import TREES, Chain
 from zombi_jax.study.model import Study

@@ -12,9 +12,9 @@ from zombi_jax.engine.plan import core_count
 from zombi_jax.errors import LimitError
 from zombi_jax.execution import Execution, checked_execution
 from zombi_jax.io.store import within
+from zombi_jax.io.streaming import Outlet, stream
 from zombi_jax.results.arrays import Arrays
 from zombi_jax.results.room import Work
-from zombi_jax.results.streaming import Outlet, stream
 from zombi_jax.study import pilot
 from zombi_jax.study.chain import parts_of
 from zombi_jax.study.model import Study, read_study
