@@ -16,7 +16,7 @@ import pytest
 from checks import assert_same_trees
 
 import zombi_jax
-from zombi_jax import Execution, LimitError, StoreError, map_replicates
+from zombi_jax import Execution, LimitError, StoreError, map_replicates, sequences, study
 from zombi_jax.io import locks, writer
 from zombi_jax.rates.modifiers import DrivenBy, OnTime
 from zombi_jax.results import recipe
@@ -49,6 +49,25 @@ def fail_at(monkeypatch, number, error):
     monkeypatch.setattr(os, "fsync", fsync)
 
 
+def states_during(work, folder, monkeypatch):
+    """Copies of a folder as `kill -9` would leave it before each change."""
+    states, turn = [], threading.Lock()
+
+    def after_a_copy(change):
+        def changed(*arguments, **keywords):
+            with turn:
+                states.append(shutil.copytree(folder, folder.with_name(str(len(states)))))
+                return change(*arguments, **keywords)
+
+        return changed
+
+    with monkeypatch.context() as patch:
+        for name in "replace", "unlink":
+            patch.setattr(Path, name, after_a_copy(getattr(Path, name)))
+        work()
+    return states
+
+
 def squares(ids):
     return {"square": np.array(ids) ** 2}
 
@@ -78,20 +97,7 @@ def test_a_run_goes_on_from_the_state_before_any_change_to_its_folder(tmp_path, 
 
     old = earlier and call(folder, *{"shorter": (12,), "other": (30, 2.0)}[earlier]).tip_values
     folder.mkdir(exist_ok=True)
-    states, turn = [], threading.Lock()
-
-    def after_a_copy(change):
-        def changed(*arguments, **keywords):
-            with turn:
-                states.append(shutil.copytree(folder, tmp_path / str(len(states))))
-                return change(*arguments, **keywords)
-
-        return changed
-
-    with monkeypatch.context() as patch:
-        for name in "replace", "unlink":
-            patch.setattr(Path, name, after_a_copy(getattr(Path, name)))
-        expected = call(folder).tip_values
+    states, expected = states_during(lambda: call(folder), folder, monkeypatch), call(None).tip_values
     assert len(states) > 12
     for state in states:
         try:
@@ -137,6 +143,58 @@ def test_more_replicates_extend_a_run_and_fewer_are_refused(tmp_path):
         assert kept.items() < parts(tmp_path).items()
     with pytest.raises(FileExistsError, match="of 100 replicates, and 25 are asked for"):
         grow(tmp_path, 25, birth=BIRTHS[:25] * OnTime({0: 1, 1: 2}))
+
+
+def test_an_extension_tells_arrays_by_replicate_from_lists_that_are_as_long_and_may_have_longer_sequences(
+    tmp_path,
+):
+    def call(count, out=None):
+        model, lengths = sequences.hky85(2, [0.1, 0.2, 0.3, 0.4]), [5, 3, 9, 4, 12][:count]
+        return sequences.simulate_sequences(
+            tree, model=model, length=lengths, ancestral=True, seed=1, out=out
+        )
+
+    tree = grow(replicates=1)
+    for count in 2, 4, 5:
+        call(count, tmp_path)
+        found, expected = (each.joined().tables for each in (zombi_jax.load(tmp_path), call(count)))
+        np.testing.assert_equal(
+            *({name: x.columns for name, x in each.items()} for each in (found, expected))
+        )
+
+
+def test_a_study_is_replaced_at_one_moment(tmp_path, monkeypatch):
+    model, folder = tmp_path / "m.toml", tmp_path / "study"
+    model.write_text(
+        "replicates = 5\nspecies = {birth = 1, until_extant = 8}\ntraits = {states = 2, switch = 1}"
+    )
+    study.run(model, folder, seed=1)
+    states = states_during(lambda: study.run(model, folder, seed=2, overwrite=True), folder, monkeypatch)
+    seeds = [
+        {zombi_jax.load(state / name).seed for name in ("summary", "species", "traits")} for state in states
+    ]
+    assert seeds == sorted(seeds, key=min) and {*map(frozenset, seeds)} == {frozenset([1]), frozenset([2])}
+    with pytest.raises(FileExistsError, match="beginning of its replacement"):
+        study.run(model, states[seeds.index({2}) - 1], seed=1)
+    # Without a seed it goes on too, and so it does after a loss.
+    for state in states[seeds.index({2})], folder:
+        next(iter(parts(folder / "species"))).unlink() if state == folder else None
+        assert study.run(model, state).seed == 2 and not list(state.rglob("unfinished.json"))
+        assert_same_trees(zombi_jax.load(state / "species"), grow(replicates=5, death=0, seed=2))
+    grow(tmp_path / "other" / "genomes")
+    with pytest.raises(FileExistsError, match="of no study"):
+        study.run(model, tmp_path / "other")
+
+
+def test_shards_of_two_functions_do_not_join_and_a_wider_array_is_another_function(tmp_path):
+    for index, simulator in enumerate([squares, lambda ids: {"square": -np.array(ids)}]):
+        map_replicates(simulator, 10, tmp_path / str(index), Execution(shard=(index, 2)))
+        shutil.copytree(tmp_path / str(index), tmp_path / "both", dirs_exist_ok=True)
+    with pytest.raises(StoreError, match="lacks 5 of 10"):
+        zombi_jax.load(tmp_path / "both")
+    map_replicates(lambda ids: {"x": np.ones((len(ids), 2))}, 5, tmp_path / "wide")
+    with pytest.raises(FileExistsError, match="come out otherwise"):
+        map_replicates(lambda ids: {"x": np.ones((len(ids), 3))}, 5, tmp_path / "wide")
 
 
 @pytest.mark.parametrize(

@@ -197,6 +197,7 @@ FROM_TABLE = 'table = "t.csv"\nseed = 1\n[species]\nbirth = "birth"\nuntil_extan
         "\ufeffbirth;tips;note\r\n0,5;3;a, b\r\n1,25;4;c\r\n;;\r\n",
         '"birth" "tips" "note"\n"1" 0.5 3 "a, b"\n"2" 1.25 4 "c"\n',
         "birth\t tips\tnote\t\n5E-1\t3.0\ta, b\t\n1.25\t4\tc\t",
+        'birth,tips,note\n0.5,3,"a, b",\n1.25,4,c,\n',
         None,
     ],
 )
@@ -209,6 +210,30 @@ def test_a_table_as_it_is_saved(saved):
     assert_same_trees(
         zombi_jax.load("out/species"), species.simulate_species_tree([0.5, 1.25], until_extant=[3, 4], seed=1)
     )
+
+
+@pytest.mark.parametrize(
+    ("saved", "cause"),
+    [
+        ("birth,tips\n0,5,3\n1,5,4\n", "numbers need a decimal point"),
+        ("birth\ttips\n0.5\t3\t4\n", "has 2 cells, but the next has 3"),
+        ("birth;tips\n0,5;1.000\n1;20\n", "thousands or decimals"),
+        ("birth\ttips\n0.5\t1,000\n", "thousands or decimals"),
+    ],
+)
+def test_an_ambiguous_table_is_refused(saved, cause):
+    Path("t.csv").write_text(saved)
+    with pytest.raises(ValueError, match=cause):
+        studied(FROM_TABLE)
+
+
+def test_a_statistic_of_tips_is_padded_even_where_a_chunk_has_none():
+    text = "species = {birth = 1, death = 1, total_time = 1}\n"
+    text += "genomes = {initial_families = 3, keep = 'genome_sizes'}"
+    found = studied(text, replicates=12, seed=2, execution=Execution(chunk_size=1))["genomes.genome_sizes"]
+    tips = zombi_jax.load("out/species").n_extant
+    assert tips.min() == 0 and tips.max() > 1
+    np.testing.assert_equal(found, np.where(np.arange(tips.max()) < tips[:, None], 3, np.nan))
 
 
 def test_more_rows_of_a_table_extend_a_run_but_a_changed_one_is_refused():

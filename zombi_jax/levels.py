@@ -22,15 +22,18 @@ LEVELS: dict[str, Any] = {
 }
 
 
-def runs_in(directory: Path) -> list[Path]:
-    """The folder itself if it holds a run, or else those that the commands have written in it."""
-    if holds_run(directory):
-        return [directory]
+def levels_in(directory: Path) -> list[Path]:
+    """The folders of the runs that commands have written in a folder."""
     folders = [
         *(directory / name for name in (SUMMARY, *LEVELS)),
         *sorted(directory.glob(f"{Traits.level}_*")),
     ]
-    if found := list(filter(holds_run, folders)):
+    return list(filter(holds_run, folders))
+
+
+def runs_in(directory: Path) -> list[Path]:
+    """The folder itself if it holds a run, or else its levels."""
+    if found := [directory] if holds_run(directory) else levels_in(directory):
         return found
     reason = f"it has no {FINISHED}" if directory.is_dir() else "there is no such folder"
     if directory.is_file():

@@ -27,6 +27,14 @@ def keyed(rows: np.ndarray, values: np.ndarray) -> np.ndarray:
     return keys
 
 
+def padded(column: np.ndarray, shape: tuple[int, ...], fill: float) -> np.ndarray:
+    """A column whose rows have this shape."""
+    if column.shape[1:] == shape:
+        return column
+    widths = [(0, wanted - size) for wanted, size in zip(shape, column.shape[1:], strict=True)]
+    return np.pad(column, [(0, 0), *widths], constant_values=fill)
+
+
 @dataclass(frozen=True)
 class Table:
     """Named flat columns that share their offsets, which start at 0."""

@@ -93,7 +93,11 @@ def main() -> None:
         is_of_dask = type(error).__module__.startswith("distributed") or isinstance(error, CancelledError)
         if not (is_of_dask or isinstance(error, _MENDABLE)):
             raise
-        cause = f"the cluster gave up the work. {error}" if is_of_dask else str(error) or "out of memory"
+        cause = (
+            f"the cluster failed: {str(error) or 'its scheduler is gone'}"
+            if is_of_dask
+            else str(error) or "out of memory"
+        )
         sys.exit("\n".join([f"Error: {cause}", *getattr(error, "__notes__", ())]))
     finally:
         # The command may have ended before a repeated signal arrived.

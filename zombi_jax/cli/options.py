@@ -1,5 +1,6 @@
 """Flags that several commands share, and how their text is read."""
 
+import logging
 import re
 import sys
 import time
@@ -153,6 +154,8 @@ def _client(context: typer.Context, address: str) -> Any:
         raise ValueError('--scheduler needs Dask: pip install "zombi-jax[dask]"')
     from distributed import Client
 
+    # What it would log as a traceback also reaches us as an error.
+    logging.getLogger("distributed").setLevel(logging.CRITICAL + 1)
     return context.with_resource(Client(address))
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from zombi_jax.errors import StoreError
 from zombi_jax.io.manifest import FINISHED, UNFINISHED, Manifest, read_manifest
 from zombi_jax.io.parquet import StoredPart
+from zombi_jax.results.arrays import SUMMARY
 from zombi_jax.results.part import Source
 
 _PART_NAME = re.compile(r"([0-9]+)-([0-9]+)-([0-9]+)\.parquet")
@@ -31,8 +32,20 @@ def manifests_in(directory: Path) -> tuple[Manifest | None, Manifest | None]:
 
 
 def current(finished: Manifest | None, begun: Manifest | None) -> Manifest | None:
-    """The run that a folder stands for. An extension counts at once, but a replacement only when finished."""
-    return begun if begun and (finished is None or finished.folder == begun.folder) else finished
+    """The run that a folder stands for. An extension counts at once, but a replacement only when finished.
+
+    All the levels of a study are replaced at one moment, which is when its summary is finished.
+    """
+    if finished and begun and finished.folder != begun.folder:
+        study = study_of(begun)
+        summary = study and read_manifest(begun.folder.parent.parent / SUMMARY / FINISHED)
+        return begun if summary and summary.folder.name == study else finished
+    return begun or finished
+
+
+def study_of(manifest: Manifest) -> str | None:
+    """The folder of parts of the summary that a level belongs to."""
+    return (manifest.recipe or {}).get("study")
 
 
 def listed_parts(manifest: Manifest) -> list[StoredPart]:

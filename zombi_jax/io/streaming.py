@@ -51,7 +51,7 @@ def _stretches(outlets: Sequence[Outlet]) -> list[tuple[range, list[Outlet]]]:
 def stream(
     task_for: Callable[[slice], Task], outlets: Sequence[Outlet], work: Work, execution: Execution
 ) -> list[StoredPart]:
-    """Fill writers that have been entered, and finish them in order. Gives the parts of the last."""
+    """Fill writers that have been entered, and finish them. The last speaks for all, and gives its parts."""
     last, stretches = outlets[-1].writer, _stretches(outlets)
     count, stored = sum(len(rows) for rows, _ in stretches), 0
     free, least = shutil.disk_usage(last.directory).free, work.least_bytes * count / last.manifest.count
@@ -85,4 +85,7 @@ def stream(
             if stored or count < len(last.rows):
                 error.add_note("The finished replicates are stored, and the same command goes on from them.")
             raise
-    return [each.writer.finish() for each in outlets][-1]
+    parts = last.finish()
+    for each in outlets[:-1]:
+        each.writer.finish()
+    return parts

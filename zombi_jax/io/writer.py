@@ -70,12 +70,12 @@ class RunWriter:
         parts, count = store.whole_parts(earlier), self._wanted.count
         if (reached := max((part.first + part.rows for part in parts), default=0)) > count:
             return f" of {reached:,} replicates, and {count:,} are asked for"
-        if earlier.parts and sum(map(len, parts)) == count and self._recipe.seed is None:
-            return ""
         if reason := self._recipe.objection(
             self._wanted.origin, earlier.origin, earlier.recipe, earlier.count
         ):
             return reason
+        if earlier.parts and sum(map(len, parts)) == count and self._recipe.seed is None:
+            return f" of this model, with the seed {earlier.origin.seed}"
         if parts and earlier.folder not in self._probed:
             self._probed[earlier.folder] = self._probe(earlier.origin.seed, parts[0])
         if parts and not self._probed[earlier.folder]:
@@ -87,6 +87,10 @@ class RunWriter:
         wanted, recipe = self._wanted, self._recipe
         usable = begun if begun and begun.recipe else None
         earlier = usable if self._overwrite else store.current(finished, usable)
+        if usable and earlier is not usable:
+            raise TakenError(
+                f"{self.directory} holds a run, and the beginning of its replacement; {_REPLACE}"
+            )
         objection = self._objection(earlier) if earlier else ""
         if earlier and objection is not None and not self._overwrite:
             kind = "a run" if earlier.parts else "an unfinished run"
@@ -99,7 +103,7 @@ class RunWriter:
         else:
             # Shards in separate folders get the same name, so that they can be copied together.
             seed, others = wanted.origin.seed, [each.folder.name for each in (finished, begun) if each]
-            name = sha256(json.dumps([stored, seed, others]).encode()).hexdigest()[:12]
+            name = sha256(json.dumps([stored, seed, others, recipe.sample]).encode()).hexdigest()[:12]
             folder = self.directory / f"parts-{name}"
         return wanted._replace(origin=wanted.origin._replace(seed=seed), folder=folder, recipe=stored)
 
@@ -120,6 +124,9 @@ class RunWriter:
         if manifest.origin.seed != seed:
             raise TakenError(f"another writer has just begun a run in {self.directory}")
         self.manifest = manifest
+        if finished and begun and finished.folder != begun.folder and store.current(finished, begun) is begun:
+            (self.directory / FINISHED).unlink()
+            _remove_parts(finished)
         if manifest.folder not in [each.folder for each in (finished, begun) if each]:
             _remove_parts(manifest)
         if begun and begun.folder not in [each.folder for each in (finished, manifest) if each]:

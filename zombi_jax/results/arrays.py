@@ -10,6 +10,7 @@ import numpy as np
 
 from zombi_jax.engine.plan import host_memory
 from zombi_jax.errors import LimitError
+from zombi_jax.ragged import padded
 from zombi_jax.results.ensemble import Ensemble, Origin
 from zombi_jax.results.part import PARAMETER, Part, Source
 from zombi_jax.results.room import MEMORY_SHARE
@@ -36,14 +37,6 @@ class _Rows(Ensemble[None]):
                 raise LimitError(f"{name} is too large for this machine's memory; read it with chunks()")
         shape = np.max([piece.shape[1:] for piece in pieces], axis=0).astype(int)
         return np.concatenate([padded(piece, tuple(shape), np.nan) for piece in pieces])
-
-
-def padded(column: np.ndarray, shape: tuple[int, ...], fill: float) -> np.ndarray:
-    """A column whose rows have this shape."""
-    if column.shape[1:] == shape:
-        return column
-    widths = [(0, wanted - size) for wanted, size in zip(shape, column.shape[1:], strict=True)]
-    return np.pad(column, [(0, 0), *widths], constant_values=fill)
 
 
 class Arrays(Mapping[str, np.ndarray]):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -17,10 +18,10 @@ from zombi_jax.inputs import Ids
 from zombi_jax.progress import Progress
 from zombi_jax.results.ensemble import Ensemble, Origin
 from zombi_jax.results.part import Source
-from zombi_jax.results.recipe import agree, recipe_of
+from zombi_jax.results.recipe import agree, plain, recipe_of
 from zombi_jax.results.room import MEMORY_SHARE, Room, Work
 
-_PROBED_ROWS = 256
+_PROBED_ROWS, _SAMPLED_ROWS = 256, 2
 
 
 def origin_of(level: str, seed: int, model: dict[str, str], layout: dict[str, Any]) -> Origin:
@@ -32,6 +33,12 @@ def origin_of(level: str, seed: int, model: dict[str, str], layout: dict[str, An
 def _keyed(task: Task, cancelled: Cancelled) -> Done:
     done = task(cancelled)
     return done._replace(value={"": done.value})
+
+
+@np.errstate(over="ignore")
+def _rounded(columns: Mapping[str, np.ndarray]) -> Any:
+    """So that machines whose last digits differ agree."""
+    return plain({name: x.astype(np.float32) if x.dtype.kind == "f" else x for name, x in columns.items()})
 
 
 def collect(
@@ -76,17 +83,22 @@ def collect(
     def probe(seed: int, part: Any) -> bool:
         rows = min(part.rows, work.plan.first_rows, work.most_rows, _PROBED_ROWS)
         again = task_for(seed, slice(part.first, part.first + rows))(None).value
-        if is_same := agree(again, stored := part.take(slice(0, len(again)))):
+        stored = part.take(slice(0, len(again)))
+        if is_same := again.form == stored.form and agree(again, stored):
             work.watch(stored.form)
         return is_same
 
-    recipe, rows = (
-        recipe_of(keywords, ids, varies, input_digests),
+    rows, recipe = (
         execution.share(len(ids), keywords["seed"]),
+        recipe_of(keywords, ids, varies, input_digests),
     )
-    with RunWriter(
-        keywords["out"], keywords["overwrite"], origin, ids, inputs(), recipe, probe, rows
-    ) as writer:
+    if execution.shard is not None:
+        firsts = (
+            task_for(origin.seed, slice(x, x + 1))(None).value for x in range(min(len(ids), _SAMPLED_ROWS))
+        )
+        recipe = replace(recipe, sample=[_rounded(part.columns) for part in firsts])
+    out, overwrite = keywords["out"], keywords["overwrite"]
+    with RunWriter(out, overwrite, origin, ids, inputs(), recipe, probe, rows) as writer:
         origin = writer.manifest.origin
         stored = stream(
             lambda rows: partial(_keyed, task_for(origin.seed, rows)), [Outlet("", writer)], work, execution

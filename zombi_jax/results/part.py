@@ -8,7 +8,7 @@ from typing import Protocol
 
 import numpy as np
 
-from zombi_jax.ragged import Table
+from zombi_jax.ragged import Table, padded
 
 PARAMETER = "parameter:"  # starts the name of a column that holds a parameter
 Form = dict[str, str]
@@ -111,6 +111,22 @@ class View:
         part = self.source.take(rows)
         columns = {name: x for name, x in part.columns.items() if name not in self.hidden}
         return Part(columns, {name: x for name, x in part.tables.items() if name not in self.hidden})
+
+
+@dataclass(frozen=True)
+class Widened(View):
+    """A part whose entries, where they are arrays, are padded with -1 to one `width`."""
+
+    width: int
+
+    def _wide(self, column: np.ndarray) -> np.ndarray:
+        return padded(column, (self.width,), -1) if column.ndim > 1 else column
+
+    def take(self, rows: slice | np.ndarray) -> Part:
+        part = super().take(rows)
+        for name, table in part.tables.items():
+            part.tables[name] = Table(table.offsets, {k: self._wide(x) for k, x in table.columns.items()})
+        return part
 
 
 def whole(source: Source) -> Part:

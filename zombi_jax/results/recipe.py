@@ -1,9 +1,8 @@
 """What decides the replicates of a run, as a digest. A stored run is continued only by its own recipe."""
 
-import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from hashlib import sha256
 from numbers import Real
@@ -31,6 +30,25 @@ _NOT_OF_MODEL = {
 }
 
 
+@dataclass
+class _Cut:
+    """Cuts the arrays that are as long as a run to their first rows. `only` has the paths that may be cut.
+
+    A list for all replicates can be that long by chance, but not both before and after an extension.
+    """
+
+    length: int | None = None
+    count: int = 0
+    only: Container[str] | None = None
+    paths: list[str] = field(default_factory=list)
+
+    def __call__(self, path: str, rows: Any) -> Any:
+        if len(rows) != self.length or (self.only is not None and path not in self.only):
+            return rows
+        self.paths.append(path)
+        return rows[: self.count]
+
+
 @dataclass(frozen=True)
 class Recipe:
     """The recipe of a run.
@@ -38,20 +56,32 @@ class Recipe:
     Attributes:
         seed: None lets a stored run go on with its own.
         limits: `on_limit`, and each limit by name.
+        keywords: Those of its model. `length` is that of the run, if some have a row for each replicate.
         ingredients: All else that the first so many replicates depend on.
+        study: The folder of parts of the summary that it belongs to, or None.
+        sample: Some results, by which shards of functions that nothing else tells apart stay apart.
     """
 
     seed: int | None
     limits: dict[str, Any]
     ingredients: Callable[[int], Any]
+    keywords: Mapping[str, Any] = field(default_factory=dict)
+    length: int | None = None
+    study: str | None = None
+    sample: Any = None
 
     @cached_property
-    def _fingerprint(self) -> Callable[[int], str]:
-        return cache(lambda count: sha256(repr(plain(self.ingredients(count))).encode()).hexdigest())
+    def _ingredients(self) -> Callable[[int], Any]:
+        return cache(lambda count: plain(self.ingredients(count)))
+
+    def _fingerprint(self, cut: _Cut) -> str:
+        return sha256(repr((self._ingredients(cut.count), plain(self.keywords, cut))).encode()).hexdigest()
 
     def stored(self, count: int) -> dict[str, Any]:
         """What a manifest keeps of it."""
-        return {"fingerprint": self._fingerprint(count), "streams": STREAMS_VERSION, "limits": self.limits}
+        fingerprint = self._fingerprint(cut := _Cut(self.length, count))
+        own = {"arrays": cut.paths, "streams": STREAMS_VERSION, "limits": self.limits, "study": self.study}
+        return {"fingerprint": fingerprint} | own
 
     def objection(self, ours: Origin, theirs: Origin, stored: Mapping[str, Any], count: int) -> str | None:
         """Why it cannot go on with a stored run of `count` replicates, as words that follow "a run"."""
@@ -61,10 +91,8 @@ class Recipe:
             return f" of the level {theirs.level}"
         if self.seed not in (None, theirs.seed):
             return f" with the seed {theirs.seed}, not {self.seed}"
-        if stored.get("fingerprint") != self._fingerprint(count):
+        if stored.get("fingerprint") != self._fingerprint(_Cut(self.length, count, stored.get("arrays", ()))):
             return _difference(ours.model, theirs.model) or " with other parameters, replicate ids or inputs"
-        if reason := _difference(json.loads(json.dumps(ours.layout)), theirs.layout):
-            return reason
         # Where limits raise errors, none has touched a stored replicate, and higher ones would not either.
         limits = stored.get("limits", {})
         if limits.get("on_limit") == "raise":
@@ -89,12 +117,13 @@ def recipe_of(
     model = {name: value for name, value in keywords.items() if name not in _NOT_OF_MODEL}
 
     def ingredients(count: int) -> Any:
-        count = min(count, len(ids))
-        return first_ids(ids, count), plain(model, len(ids) if varies else None, count), inputs(count)
+        return first_ids(ids, count), inputs(min(count, len(ids)))
 
     limits = {name: int(keywords[name]) for name in LIMITS if name in keywords}
     seed = None if keywords["seed"] is None else int(keywords["seed"])
-    return Recipe(seed, {"on_limit": keywords["on_limit"]} | limits, ingredients)
+    return Recipe(
+        seed, {"on_limit": keywords["on_limit"]} | limits, ingredients, model, len(ids) if varies else None
+    )
 
 
 def first_ids(ids: Ids, count: int) -> Any:
@@ -103,24 +132,21 @@ def first_ids(ids: Ids, count: int) -> Any:
     return (even.start, even.step if len(even) > 1 else 1) if even else ids[:count]
 
 
-def plain(value: Any, length: int | None = None, count: int = 0) -> Any:
-    """A value as lists and text, however it was spelled. Arrays of some `length` are cut to `count` rows.
-
-    Of a function, and of any object that is not ours, only the type counts.
-    """
+def plain(value: Any, cut: _Cut | None = None, path: str = "") -> Any:
+    """A value as lists and text, however it was spelled. Of a foreign object only the type counts."""
     if isinstance(value, Ensemble) or hasattr(value, "as_ensemble"):
         return "an input"
     if isinstance(value, Mapping):
-        return [(str(key), plain(each, length, count)) for key, each in value.items()]
+        return [(str(key), plain(each, cut, f"{path}/{key}")) for key, each in value.items()]
     if hasattr(value, "tocoo"):
         return plain([value.shape, *value.tocoo().coords, value.tocoo().data])
     if isinstance(value, list | tuple | range) or (hasattr(value, "__array__") and np.ndim(value)):
         rows = value if isinstance(value, list | tuple) else np.asarray(value)
-        rows = rows[:count] if len(rows) == length else rows
+        rows = cut(path, rows) if cut else rows
         with suppress(ValueError):
             if _is_numeric(rows) and (array := np.asarray(rows)).dtype.kind in "biuf":
                 return array.shape, sha256(np.ascontiguousarray(array, np.float64).data).hexdigest()
-        return [plain(each, length, count) for each in rows]
+        return [plain(each, cut, f"{path}/{index}") for index, each in enumerate(rows)]
     if isinstance(value, Real) or hasattr(value, "__array__"):
         item = np.asarray(value).item()
         return int(item) if isinstance(item, float) and item.is_integer() else item
@@ -131,7 +157,7 @@ def plain(value: Any, length: int | None = None, count: int = 0) -> Any:
     kind = type(value)
     fields = getattr(value, "__dict__", {}) if kind.__module__.startswith("zombi_jax") else {}
     given = {k: x for k, x in fields.items() if not isinstance(getattr(kind, k, None), cached_property)}
-    return kind.__name__, plain(given, length, count)
+    return kind.__name__, plain(given, cut, path)
 
 
 def _is_numeric(rows: Any) -> bool:

@@ -1,9 +1,10 @@
 """An ensemble of sequences."""
 
+from collections.abc import Sequence
 from functools import cached_property, partial
 from operator import itemgetter
 from os import PathLike
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -11,8 +12,8 @@ from zombi_jax.along.ensemble import OnTrees
 from zombi_jax.genomes.genomes import checked_family
 from zombi_jax.ragged import Table, offsets_of
 from zombi_jax.results.contents import Contents
-from zombi_jax.results.ensemble import TEXT_ENTRIES
-from zombi_jax.results.part import Part
+from zombi_jax.results.ensemble import TEXT_ENTRIES, Ensemble, Origin
+from zombi_jax.results.part import Part, Source, Widened
 from zombi_jax.results.summary import Reader, describe
 from zombi_jax.sequences.alignments import Alignments
 from zombi_jax.sequences.tables import COPIES, TIPS, Trees, trees_of
@@ -27,6 +28,12 @@ class Sequences(OnTrees[Alignments]):
 
     level = "sequences"
     _holders: ClassVar = {"[0]": Alignments}
+
+    def __init__(self, parts: Sequence[Source], origin: Origin, **inputs: Ensemble[Any]) -> None:
+        # A stored part is only as wide as the longest alignment that was known when it was made.
+        width = origin.layout["sites"]
+        wide = [x if isinstance(x, Part) else Widened(x, frozenset(), width) for x in parts]
+        super().__init__(wide, origin, **inputs)
 
     def _one(self, part: Part) -> Alignments:
         return Alignments(part, self)

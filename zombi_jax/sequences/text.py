@@ -8,7 +8,7 @@ from zombi_jax.sequences.custom import from_generator, reversible
 from zombi_jax.sequences.models import dayhoff, gtr, gy94, hky85, jc69, jtt, k80, lg, poisson, wag
 from zombi_jax.sequences.partitions import checked_substitution_model
 
-_NAMED = {make.__name__: make for make in (jc69, k80, hky85, gtr, poisson, jtt, dayhoff, wag, lg, gy94)}
+NAMED = {make.__name__: make for make in (jc69, k80, hky85, gtr, poisson, jtt, dayhoff, wag, lg, gy94)}
 
 
 def across_sites(model: Any, *arguments: Any, **keywords: Any) -> Any:
@@ -18,12 +18,12 @@ def across_sites(model: Any, *arguments: Any, **keywords: Any) -> Any:
 
 def named_model(name: str) -> Callable[..., Any]:
     """The function that makes a model, by its name in either case."""
-    if name.lower() not in _NAMED:
-        raise ValueError(f"there is no model {name!r:.60}; the models are {', '.join(_NAMED)}")
-    return _NAMED[name.lower()]
+    if name.lower() not in NAMED:
+        raise ValueError(f"there is no model {name!r:.60}; the models are {', '.join(NAMED)}")
+    return NAMED[name.lower()]
 
 
-MODEL_CALLS = _NAMED | {each.__name__: each for each in (reversible, from_generator, across_sites)}
+MODEL_CALLS = NAMED | {each.__name__: each for each in (reversible, from_generator, across_sites)}
 
 
 def parse_models(text: str) -> Any:

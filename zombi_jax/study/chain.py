@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from zombi_jax.engine.job import id_array
+from zombi_jax.errors import LimitError
 from zombi_jax.execution import Execution
 from zombi_jax.inference.seeds import seed_from
-from zombi_jax.ragged import Table
-from zombi_jax.results.arrays import SUMMARY, padded
+from zombi_jax.ragged import padded
+from zombi_jax.results.arrays import SUMMARY
 from zombi_jax.results.part import PARAMETER, Part
 from zombi_jax.species import SpeciesTrees
 from zombi_jax.study.parameters import Formulas, Values
@@ -25,14 +26,13 @@ TREES = "trees"  # the key of the trees that later levels are stored with
 
 @dataclass(frozen=True)
 class Design:
-    """What all chunks of a study share. `sites` is the most that an alignment has, if their number varies."""
+    """What all chunks of a study share."""
 
     source: Source
     formulas: Formulas
     stages: dict[str, Stage]
     seed: int
     on_limit: str
-    sites: int | None = None
 
     @property
     def root(self) -> Stage:
@@ -73,6 +73,8 @@ class Chain:
         with self.design.source.at(*stage.place, *key, keys=() if key else stage.entries):
             try:
                 yield
+            except LimitError as error:
+                raise LimitError(str(error).replace("(--on-limit flag)", "at the top of the file")) from None
             except (ValueError, TypeError) as error:
                 if (message := self._reworded(str(error))) == str(error):
                     raise
@@ -138,29 +140,18 @@ class Chain:
             with self._at(stage, "keep"):
                 arrays, status = stage.keep.arrays(result, design.seed, design.on_limit)
             columns["status"] = np.where(columns["status"], columns["status"], status[rows])
-            columns |= {f"{name}.{k}": x if stage.function else x[rows] for k, x in arrays.items()}
+            for key, values in arrays.items():
+                # Parquet has no list of size 0, which a chunk without any tips would need.
+                values = padded(values, tuple(max(1, size) for size in values.shape[1:]), np.nan)
+                columns[f"{name}.{key}"] = values if stage.function else values[rows]
         return Part(columns, {})
-
-    def _history(self, result: Any) -> Part:
-        part = result.joined()
-        if result.level != "sequences" or self.design.sites is None:
-            return part
-        width = (self.design.sites,)
-        tables = {
-            name: Table(
-                table.offsets,
-                {k: padded(x, width, -1) if x.ndim > 1 else x for k, x in table.columns.items()},
-            )
-            for name, table in part.tables.items()
-        }
-        return Part(part.columns, tables)
 
     def parts(self) -> tuple[dict[str, Part], int]:
         """What is kept, by the name of its level; and the bytes that all the levels took."""
         parts, root = {SUMMARY: self._summary()}, self.design.root
         simulated = [stage for stage in self.design.stages.values() if stage.function]
         size = parts[SUMMARY].nbytes + sum(self.result(stage.name).nbytes for stage in simulated)
-        parts |= {x.folder: self._history(self.result(x.name)) for x in simulated if x.keep.history}
+        parts |= {x.folder: self.result(x.name).joined() for x in simulated if x.keep.history}
         if root.function and any(stage.on and stage.keep.history for stage in simulated):
             result = self.result(root.name)
             parts[TREES] = (

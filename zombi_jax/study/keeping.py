@@ -1,6 +1,7 @@
 """What a model file keeps of a level: its history, statistics and encodings."""
 
 import ast
+import inspect
 from dataclasses import dataclass
 from typing import Any
 
@@ -55,6 +56,10 @@ def _item(text: Any, known: list[str], source: Source) -> tuple[str, str, dict[s
     if call.args or name in (_HISTORY, _EVENTS):
         raise ValueError(f"in {text!r:.80}, write each option as name=value, if {name} has any")
     options = Expressions({}, {name: lambda **options: options}).entry(text)
+    if name in _ENCODINGS:
+        offered = list(inspect.signature(_ENCODINGS[name]).parameters)[1:]
+        if odd := [key for key in options if key not in offered]:
+            raise ValueError(nearest(odd[0], offered, "option"))
     if "reference" in options:
         options["reference"] = species.read_trees(source.beside(options["reference"]))
     return name, ", ".join(sorted(map(ast.unparse, call.keywords))), options

@@ -1,8 +1,7 @@
 """The stored runs of a study: its summary, and each level whose history is kept."""
 
-import re
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,10 +10,13 @@ from typing import Any
 import numpy as np
 
 from zombi_jax.along.ensemble import OnTrees
+from zombi_jax.errors import StoreError, TakenError
 from zombi_jax.io import store
+from zombi_jax.io.manifest import FINISHED, UNFINISHED, read_manifest
 from zombi_jax.io.parquet import StoredPart, encoded
 from zombi_jax.io.streaming import Outlet
 from zombi_jax.io.writer import RunWriter, remove_run
+from zombi_jax.levels import levels_in, load
 from zombi_jax.results.arrays import SUMMARY, Arrays
 from zombi_jax.results.collect import origin_of
 from zombi_jax.results.ensemble import Origin
@@ -22,9 +24,9 @@ from zombi_jax.results.recipe import Recipe, agree, content_of
 from zombi_jax.species import SpeciesTrees
 from zombi_jax.study.chain import TREES, Chain
 from zombi_jax.study.model import Study
+from zombi_jax.study.pilot import most_sites
 
 _PROBED_ROWS = 3
-_LEVEL_FOLDER = re.compile(r"species|joint|genomes|sequences|traits(_\w+)?")
 
 
 def _probe(study: Study, key: str, seed: int, part: StoredPart) -> bool:
@@ -33,18 +35,38 @@ def _probe(study: Study, key: str, seed: int, part: StoredPart) -> bool:
     return agree(again, part.take(slice(0, len(again))))
 
 
+def _studies_in(folder: Path) -> set[str | None]:
+    """The studies that the runs in a folder belong to."""
+    with suppress(StoreError):
+        return set(map(store.study_of, filter(None, store.manifests_in(folder))))
+    return {None}
+
+
+def _seed_to_mend_with(directory: Path) -> int | None:
+    """That of a study with a finished summary, if one of its levels is not."""
+    summary = read_manifest(directory / SUMMARY / FINISHED)
+    for folder in levels_in(directory) if summary else ():
+        if summary and summary.folder.name in _studies_in(folder):
+            with suppress(StoreError, FileNotFoundError):
+                if not (folder / UNFINISHED).exists() and load(folder) is not None:
+                    continue
+            return summary.origin.seed
+    return None
+
+
 def summary_writer(study: Study, directory: Path, overwrite: bool, rows: range) -> RunWriter:
     """It speaks for the whole study, and may bring the seed of a run that is there already."""
-    stages = study.design.stages.values()
-    layout = {
-        "levels": [stage.name for stage in stages],
-        "folders": [stage.folder for stage in stages if stage.keep.history],
-    }
-    origin = origin_of(Arrays.level, study.design.seed, study.text(), layout)
+    directory, seed = directory.expanduser(), study.seed
+    others = [folder for folder in (directory, *levels_in(directory)) if None in _studies_in(folder)]
+    if others and not overwrite and not store.holds_run(directory / SUMMARY):
+        raise TakenError(
+            f"{others[0]} holds a run that is of no study; choose another folder, or add --force"
+        )
+    if seed is None and not overwrite:
+        seed = _seed_to_mend_with(directory)
+    origin = origin_of(Arrays.level, study.design.seed, study.text(), {"levels": list(study.design.stages)})
     probe = partial(_probe, study, SUMMARY)
-    return RunWriter(
-        directory / SUMMARY, overwrite, origin, study.ids, {}, study.recipe(study.seed), probe, rows
-    )
+    return RunWriter(directory / SUMMARY, overwrite, origin, study.ids, {}, study.recipe(seed), probe, rows)
 
 
 def with_seed(study: Study, seed: int) -> Study:
@@ -58,40 +80,33 @@ def _of_whole_run(result: Any, study: Study) -> Origin:
         name: text.replace("<1 values>", f"<{len(study.ids):,} values>")
         for name, text in origin.model.items()
     }
-    sites = {"sites": study.design.sites} if "sites" in origin.layout and study.design.sites else {}
+    sites = {"sites": most} if "sites" in origin.layout and (most := most_sites(study)) else {}
     return origin._replace(model=model, layout=origin.layout | sites)
 
 
-def _given_trees(trees: SpeciesTrees, folder: Path, overwrite: bool) -> RunWriter:
-    recipe = Recipe(trees.seed, {}, lambda _: content_of(trees, np.arange(len(trees))))
+def _given_trees(trees: SpeciesTrees, folder: Path, overwrite: bool, study: str) -> RunWriter:
+    recipe = Recipe(trees.seed, {}, lambda _: content_of(trees, np.arange(len(trees))), study=study)
     return RunWriter(folder, overwrite, trees.origin, trees.replicate_ids, {}, recipe)
-
-
-def _folders_in(summary: RunWriter) -> set[str]:
-    """Those of the levels of the study that is stored already."""
-    found = filter(None, store.manifests_in(summary.directory))
-    names = (name for manifest in found for name in manifest.origin.layout.get("folders", ()))
-    return set(filter(_LEVEL_FOLDER.fullmatch, names))
 
 
 @contextmanager
 def outlets_of(study: Study, first: Chain, summary: RunWriter, overwrite: bool) -> Iterator[list[Outlet]]:
     """Enter all writers, once none has refused its folder. The summary's outlet comes last."""
     directory, root, recipe = summary.directory.parent, study.design.root, study.recipe(None)
+    name, given = summary.manifest.folder.name, None
 
     def outlet(key: str, folder: Path, result: Any, overwrite: bool) -> Outlet:
         origin, probe = _of_whole_run(result, study), partial(_probe, study, key)
         inputs = {TREES: study.trees} if isinstance(result, OnTrees) else {}
-        own = replace(recipe, seed=origin.seed)
+        own = replace(recipe, seed=origin.seed, study=None if key == TREES else name)
         return Outlet(key, RunWriter(folder, overwrite, origin, study.ids, inputs, own, probe, summary.rows))
 
     kept = [stage for stage in study.design.stages.values() if stage.keep.history]
     levels = [
         outlet(x.folder, directory / x.folder, first.result(x.name), overwrite) for x in kept if x.function
     ]
-    stale, given = _folders_in(summary) - {stage.folder for stage in kept}, None
     if study.trees is not None and root.keep.history and summary.rows.start == 0:
-        given = _given_trees(study.trees, directory / root.folder, overwrite)
+        given = _given_trees(study.trees, directory / root.folder, overwrite, name)
     with ExitStack() as stack:
         stack.enter_context(summary)
         outlets = []
@@ -107,5 +122,6 @@ def outlets_of(study: Study, first: Chain, summary: RunWriter, overwrite: bool) 
         yield [*outlets, Outlet(SUMMARY, summary)]
         if given is not None:
             given.finish()
-    for name in stale if summary.is_finished else ():
-        remove_run(directory / name)
+    for folder in levels_in(directory) if summary.is_finished else ():
+        if _studies_in(folder).isdisjoint({None, name}):
+            remove_run(folder)

@@ -2,7 +2,6 @@
 
 import time
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,19 +52,19 @@ def first_replicate(study: Study, rows: range) -> Chain:
     return first
 
 
-def with_sites(study: Study) -> Study:
-    """If alignments that are kept differ in length, every part is padded to the longest."""
+def most_sites(study: Study) -> int | None:
+    """The length of the longest alignment, if those that are kept may differ in it."""
     stage, design = study.design.stages.get("sequences"), study.design
     varying = {name for name, x in study.chain(slice(0, 1)).parameters.items() if np.ndim(x)}
     if not (stage and stage.keep.history and stage.names(["length", "partitions"]) & varying):
-        return study
+        return None
     most = 0
     for start in range(0, len(study.ids), 16 * _BLOCK):
         keywords = study.chain(slice(start, start + 16 * _BLOCK)).keywords(stage, with_drivers=False)
         with design.source.at(*stage.place, keys=stage.entries):
             partitions = checked_partitions(*map(keywords.get, ("model", "length", "partitions")))
         most = max(most, int(np.max(sum(each.sites for each in partitions))))
-    return replace(study, design=replace(design, sites=most))
+    return most
 
 
 class Cost(NamedTuple):

@@ -85,7 +85,7 @@ def run(
     pace = Pace.of(settings, len(rows), fewest_rows=1)
     with pace.within_chunk():
         summary = summary_writer(study, Path(out), overwrite, rows)
-        study = pilot.with_sites(with_seed(study, summary.manifest.origin.seed))
+        study = with_seed(study, summary.manifest.origin.seed)
         first = pilot.first_replicate(study, rows)
         cost = pilot.cost_of(study, rows, first)
     pace = pace.starting_with(cost.seconds, cost.memory)

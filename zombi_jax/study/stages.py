@@ -13,7 +13,7 @@ from zombi_jax import genomes, joint, sequences, species, traits
 from zombi_jax.inputs import COUNT, check, whole_count
 from zombi_jax.rates import modifiers
 from zombi_jax.results.recipe import LIMITS
-from zombi_jax.sequences.text import MODEL_CALLS, named_model
+from zombi_jax.sequences.text import MODEL_CALLS, NAMED, named_model
 from zombi_jax.study.expressions import Expressions, names_in, stacked, tree_of
 from zombi_jax.study.keeping import Keep, read_keep
 from zombi_jax.study.parameters import Values, check_name
@@ -113,6 +113,9 @@ class Stage:
             is_named = isinstance(source, str) and self.level != "joint"
             return modifiers.DrivenBy(driver(source) if is_named else source, mapping, default)
 
+        # In a partition, a model may go by its bare name.
+        bare = self.names(["partitions"]) & NAMED.keys() - names.keys()
+        names = names | {name: NAMED[name]() for name in bare}
         calls = MODEL_CALLS | {"Distance": genomes.Distance} | dict.fromkeys(DISTRIBUTIONS, _no_draws)
         reader = Expressions(names, calls | {"DrivenBy": driven_by, "mod.DrivenBy": driven_by})
         keywords = {}
