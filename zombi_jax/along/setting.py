@@ -18,8 +18,8 @@ from zombi_jax.rates.epochs import epoch_count, merge_epochs
 from zombi_jax.rates.factors import spreads_of
 from zombi_jax.rates.modifiers import OnTime, OnTotalDiversity
 from zombi_jax.rates.rate import Rate
+from zombi_jax.results.digests import content_of
 from zombi_jax.results.ensemble import Ensemble
-from zombi_jax.results.recipe import content_of
 from zombi_jax.species.tree import SpeciesTree
 from zombi_jax.species.trees import SpeciesTrees
 

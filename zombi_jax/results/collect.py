@@ -16,9 +16,10 @@ from zombi_jax.engine.plan import host_memory
 from zombi_jax.execution import checked_execution
 from zombi_jax.inputs import Ids
 from zombi_jax.progress import Progress
+from zombi_jax.results.digests import agree, plain
 from zombi_jax.results.ensemble import Ensemble, Origin
 from zombi_jax.results.part import Source
-from zombi_jax.results.recipe import agree, plain, recipe_of
+from zombi_jax.results.recipe import recipe_of
 from zombi_jax.results.room import MEMORY_SHARE, Room, Work
 
 _PROBED_ROWS, _SAMPLED_ROWS = 256, 2

@@ -10,13 +10,15 @@ import numpy as np
 from zombi_jax.engine.job import id_array
 from zombi_jax.execution import check_on_limit
 from zombi_jax.inputs import MAX_REPLICATE_ID, replicate_ids, resolve_seed, whole_count
-from zombi_jax.results.recipe import LIMITS, Recipe, content_of, first_ids
+from zombi_jax.results.digests import content_of
+from zombi_jax.results.recipe import LIMITS, Recipe, first_ids
 from zombi_jax.species import SpeciesTrees, read_trees
 from zombi_jax.study.chain import Chain, Design
 from zombi_jax.study.expressions import names_in
+from zombi_jax.study.layout import LEVELS, read_stages
 from zombi_jax.study.parameters import Cells, Formulas, Values, check_name, read_cells
 from zombi_jax.study.source import SETTINGS, Place, Source
-from zombi_jax.study.stages import LEVELS, Stage, read_stages
+from zombi_jax.study.stages import Stage
 
 
 @dataclass(frozen=True)

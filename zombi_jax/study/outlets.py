@@ -19,8 +19,9 @@ from zombi_jax.io.writer import RunWriter, remove_run
 from zombi_jax.levels import levels_in, load
 from zombi_jax.results.arrays import SUMMARY, Arrays
 from zombi_jax.results.collect import origin_of
+from zombi_jax.results.digests import agree, content_of
 from zombi_jax.results.ensemble import Origin
-from zombi_jax.results.recipe import Recipe, agree, content_of
+from zombi_jax.results.recipe import Recipe
 from zombi_jax.species import SpeciesTrees
 from zombi_jax.study.chain import TREES, Chain
 from zombi_jax.study.model import Study

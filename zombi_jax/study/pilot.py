@@ -9,8 +9,8 @@ import numpy as np
 from zombi_jax.errors import LimitError
 from zombi_jax.execution import Execution
 from zombi_jax.io.parquet import encoded
+from zombi_jax.results.digests import agree
 from zombi_jax.results.part import Part
-from zombi_jax.results.recipe import agree
 from zombi_jax.sequences.partitions import checked_partitions
 from zombi_jax.study.chain import Chain
 from zombi_jax.study.model import Study
