@@ -19,16 +19,12 @@ from zombi_jax.io.files import free_path, written_whole
 ROOT = Path(__file__).parent.parent
 SECONDS = 465  # which leaves some for starting and stopping
 CHECKS_SHARE = 0.55  # of the time
-AGREEMENT = {  # for a file of tests, the words that select those that compare the device with the CPU
-    "addresses": "lockstep",
-    "trait_runs": "lockstep",
-    "joint": "lockstep",
-    "gillespie": "lockstep or records_and_settings",
-    "genomes_families": "lockstep",
-    "sequence_runs": "address_alone",
-    "pure": "those_of_the_ordinary_call",
-    "pure_sequences": "those_of_the_ordinary_call",
-    "lockstep": "budget",
+AGREEMENT = {  # the arguments of pytest
+    "levels": ("benchmarks/gpu_agreement.py", "-k", "ordinary"),
+    "pure functions": ("benchmarks/gpu_agreement.py", "-k", "pure"),
+    "tree models": ("tests/test_addresses.py", "-k", "no_setting and lockstep and not capacity"),
+    "own processes": ("tests/test_gillespie.py", "-k", "records_and_settings"),
+    "budgets": ("tests/test_lockstep.py", "-k", "budget or stragglers or useful"),
 }
 JOBS = "trees to 100 tips", "SIR", "HKY85", "gene counts"
 _STEP = "-m", "benchmarks.gpu_steps"
@@ -85,8 +81,7 @@ def run(path: Path, seconds: float) -> bool:
     """Whether every step passed."""
     end = time.monotonic() + seconds
     checks = {"validation": (*_STEP, "validation")} | {
-        f"agreement, {name}": (*_PYTEST, f"tests/test_{name}.py", "-k", words)
-        for name, words in AGREEMENT.items()
+        f"agreement, {name}": (*_PYTEST, *words) for name, words in AGREEMENT.items()
     }
     timings = {f"{job}, {way}": (*_STEP, way, job) for job in JOBS for way in ("ordinary", "pure")}
     report, checked = Report(path, ["device", *checks, *timings]), end - (1 - CHECKS_SHARE) * seconds

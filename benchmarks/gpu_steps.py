@@ -5,6 +5,7 @@ import platform
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
 import jax
@@ -16,6 +17,7 @@ from benchmarks.pure import jobs
 from zombi_jax import Execution, pure, sequences, species, validate
 from zombi_jax.engine.devices import on_cpu
 from zombi_jax.engine.plan import core_count
+from zombi_jax.validate.suite import CASES
 
 Results = Iterator[dict[str, Any]]
 LOCKSTEP = Execution("lockstep", progress=False)
@@ -44,26 +46,33 @@ def device() -> Results:
 
 
 def validation() -> Results:
-    report = validate.check_installation(10**6 if on_cpu() else 10**7, seed=1, execution=LOCKSTEP)
-    yield {"verdict": report.verdict, "events": report.events, "checks": len(report.checks)}
+    # The case of sequences reads a tree. The agreement tests find them equal to the CPU's, site for site.
+    cases = None if find_spec("dendropy") else [*CASES, "traits-closed"]
+    events = 10**6 if on_cpu() else 10**7
+    report = validate.check_installation(events, cases=cases, seed=1, execution=LOCKSTEP)
+    yield {"verdict": report.verdict, "events": report.events, "left out": ["sequences"] * bool(cases)}
     if not report.passed:
         sys.exit(str(report))
 
 
-def _job(name: str) -> tuple[Callable[..., Any], Callable[..., Any], species.SpeciesTrees, float, str]:
-    """The pure function, the ordinary call, their tree, and the work in a replicate with its unit."""
+def job_named(name: str) -> tuple[Callable[..., Any], Callable[..., Any], species.SpeciesTrees]:
+    """The pure function and the ordinary call, as in `benchmarks.pure`, and their tree."""
+    if name != "HKY85":
+        return *jobs()[name], species.simulate_species_tree(1.0, 0.3, until_extant=100, seed=1)
+    return (
+        lambda key, _, tree: pure.sequences(key, tree, **HKY),
+        lambda _, trees, **run: sequences.simulate_sequences(trees, **HKY, **run),
+        species.simulate_species_tree(1.0, n_extant=100, seed=1),
+    )
+
+
+def _work(name: str) -> tuple[float, str]:
+    """The mean work in a replicate, and its unit."""
+    _, ragged, tree = job_named(name)
     if name == "HKY85":
-        tree = species.simulate_species_tree(1.0, n_extant=100, seed=1)
-        return (
-            lambda key, _, tree: pure.sequences(key, tree, **HKY),
-            lambda _, trees, **run: sequences.simulate_sequences(trees, **HKY, **run),
-            tree,
-            HKY["length"] * len(tree.nodes.parent),
-            "site-branches",
-        )
-    tree, (fixed, ragged) = species.simulate_species_tree(1.0, 0.3, until_extant=100, seed=1), jobs()[name]
+        return HKY["length"] * len(tree.nodes.parent), "site-branches"
     counts = ragged(1.0, tree, replicates=SAMPLE, seed=0).event_counts
-    return fixed, ragged, tree, sum(each.mean() for each in counts.values()), "events"
+    return sum(each.mean() for each in counts.values()), "events"
 
 
 def _timed(call: Callable[[int, int], float], most: int, each: float, unit: str) -> Results:
@@ -81,16 +90,16 @@ def _timed(call: Callable[[int, int], float], most: int, each: float, unit: str)
 
 
 def ordinary(name: str) -> Results:
-    _, ragged, tree, *work = _job(name)
+    _, ragged, tree = job_named(name)
 
     def call(count: int, seed: int) -> float:
         return float(np.mean(ragged(1.0, tree, replicates=count, seed=seed, execution=LOCKSTEP).status == 0))
 
-    return _timed(call, MOST[name][0], *work)
+    return _timed(call, MOST[name][0], *_work(name))
 
 
 def reduced(name: str) -> Results:
-    fixed, _, tree, *work = _job(name)
+    fixed, _, tree = job_named(name)
 
     @partial(jax.jit, static_argnums=0)
     def means(count: int, seed: int, tree: Any) -> Any:
@@ -100,7 +109,7 @@ def reduced(name: str) -> Results:
 
     with jax.enable_x64(True):
         arrays = pure.tree_arrays(tree[0])
-        yield from _timed(lambda *x: float(jax.device_get(means(*x, arrays))[0]), MOST[name][1], *work)
+        yield from _timed(lambda *x: float(jax.device_get(means(*x, arrays))[0]), MOST[name][1], *_work(name))
 
 
 if __name__ == "__main__":

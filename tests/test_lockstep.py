@@ -21,7 +21,7 @@ from zombi_jax.rates.modifiers import DrivenBy
 
 GB = 2**30
 DRIVER = lockstep.Lockstep((32, 256), GB)
-TREE = species.parse_trees("((a:1,b:1):1,c:2);")
+TREE = species.simulate_species_tree(1.0, 0.3, total_time=1, seed=1)
 TRAIT = traits.discrete(states=2, switch=0.3)
 CALLS = {
     "trees": partial(species.simulate_species_tree, 1.0, 0.3, total_time=7),

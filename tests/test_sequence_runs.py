@@ -1,5 +1,6 @@
 """Runs of sequences: addresses, results, files, bad input and the command."""
 
+import matplotlib
 import numpy as np
 import pytest
 
@@ -184,7 +185,6 @@ def test_a_large_alphabet_is_stored_and_spelled(tmp_path):
 
 
 def test_the_plot_shows_the_states():
-    matplotlib = pytest.importorskip("matplotlib")
     matplotlib.use("agg")
     one = simulate_sequences(NAMED, model=GAMMA, length=300, seed=1)[0]
     ax = one.plot(sites=slice(200, 260))

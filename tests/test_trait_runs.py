@@ -4,6 +4,8 @@ import csv
 from functools import cache
 from urllib.parse import unquote
 
+import dendropy
+import matplotlib
 import numpy as np
 import pytest
 from along import ODD, SMALL, assert_same_traits
@@ -151,7 +153,7 @@ def test_users_names_reach_the_files(tmp_path):
     } == result[1].tips
     found = [(float(x["time"]), x["kind"], x["lineage"], x["from"] or None, x["to"]) for x in events]
     assert found == result[0].events + result[1].events
-    read = pytest.importorskip("dendropy").Tree.get(
+    read = dendropy.Tree.get(
         data=result[1].newick(), schema="newick", preserve_underscores=True, extract_comment_metadata=True
     )
     assert {x.taxon.label: unquote(x.annotations.get_value("trait")) for x in read.leaf_nodes()} == result[
@@ -162,7 +164,7 @@ def test_users_names_reach_the_files(tmp_path):
 
 @pytest.mark.parametrize("extant", [False, True])
 def test_a_plot_shows_the_time_spent_in_each_state(extant):
-    pytest.importorskip("matplotlib").use("agg")
+    matplotlib.use("agg")
     trait = simulate_discrete(ODD, states=["$a", "b$"], switch=1.0, seed=8)[0]
     ax = trait.plot(extant)
     ax.figure.canvas.draw()
