@@ -40,7 +40,7 @@ _PIECES = 16  # of a log on the device, of which only those in use go to the hos
 
 
 class _Passage:
-    """Takes the first rows of a job through fleets of these sizes, from the largest down.
+    """Takes the first rows of a job through a fleet, on the device that is leased.
 
     Attributes:
         outcomes: Those of the rows before `stop`. A row that has to run again has a negative status.
@@ -59,6 +59,7 @@ class _Passage:
         return self.lane_steps >= steps or self._waited >= LONGEST_WAIT
 
     def run(self, sizes: list[int]) -> None:
+        """Start with the last of these sizes, and start no replicate once the budget is spent."""
         lanes = sizes.pop()
         fleet, held = idle_fleet(self._design, lanes), np.empty(0, np.int64)
         while True:
@@ -125,9 +126,8 @@ def _fetched(column: jax.Array, length: int) -> np.ndarray:
     """The first rows of a column, on the host."""
     size, head = len(column) // _PIECES, np.empty((length, *column.shape[1:]), column.dtype)
     for start in range(0, length, size):
-        head[start : start + size] = np.asarray(lax.dynamic_slice_in_dim(column, start, size))[
-            : length - start
-        ]
+        piece = lax.dynamic_slice_in_dim(column, start, size)
+        head[start : start + size] = np.asarray(piece)[: length - start]
     return head
 
 
