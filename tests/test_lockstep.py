@@ -79,13 +79,13 @@ def test_a_block_lowers_for_cuda_and_only_indexes_its_buffers(name):
     with numerics(jax.local_devices()[0]):
         design = fleet.design_of(job.process, 12_345, shapes_of(job.queue(2)))
         arguments = job.queue(32 * fleet.QUEUE_DEPTH), fleet.idle_fleet.eval_shape(design, 32)
-        block = jax.export.export(jax.jit(partial(fleet.run_block, design)), platforms=["cuda"])
-        text = block(*arguments).mlir_module()
+        block = jax.jit(partial(fleet.run_block, design)).trace(*arguments)
+        text = block.lower(lowering_platforms=("cuda",)).as_text()
     assert not re.search("custom_call|callback", text)
     on_buffers = set(re.findall(r"stablehlo\.(\w+).*<32x(?:12345|24690)x", text))
     assert on_buffers == (set() if name == "reactions" else {"while", "gather", "return"})
-    # A GPU waits for the host at each turn of a loop of unknown length. These two are the legs and the steps.
-    assert name == "genomes" or text.count("stablehlo.while") == 2
+    # A GPU waits for the host at each turn of a loop of unknown length.
+    assert name == "genomes" or "while[" not in str(block.jaxpr)
 
 
 def test_chunks_and_fleets_follow_the_memory_of_the_devices(monkeypatch):
