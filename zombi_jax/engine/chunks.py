@@ -49,7 +49,8 @@ class _Cutter:
         if self._rows:
             fits = 0.8 * plan.budget * self._rows / self._cost
             # Chunks shrink towards the end of a run, so that the workers finish together.
-            size = min(fits, max(share, fits / (4 if plan.few_sizes else 16)))
+            # Small ones would waste a fleet, or the fixed cost of whole calls.
+            size = min(fits, max(share, fits / (2 if plan.on_device else 4 if plan.few_sizes else 16)))
         else:
             size = min(plan.first_rows, share)
         size = max(1, min(round(size), self._most_rows))
