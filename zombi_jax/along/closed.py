@@ -1,23 +1,22 @@
-"""Walks in closed form, which take one step for each piece.
+"""Runs walks in closed form.
 
 Many replicates on the same pieces go abreast: one loop over the pieces, with vector arithmetic over the
-replicates. Any others go through the engine's drivers. The step and the draws are the same either way.
+replicates. Any others go singly, or in lockstep. The step and the draws are the same every way.
 """
 
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from zombi_jax.along.walk import Address, Move, Piece, Place, Walk, walk_job
+from zombi_jax.along.singly import run_singly
+from zombi_jax.along.walk import Address, ClosedForm, Crossing, Piece, walk_job
 from zombi_jax.engine.job import Cancelled, Job, check_cancelled, id_array, shapes_of
 from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.random import Stream, open_streams
-from zombi_jax.engine.step import Event
 from zombi_jax.engine.xla import compile_once, get, numerics, put
 from zombi_jax.ragged import Table
 
@@ -25,42 +24,6 @@ _CAPACITIES = 2**8, 2**11, 2**14, 2**17  # each is compiled separately
 # With a power of two of lanes, the rows of a buffer would fight over the same lines of the cache.
 _CPU_LANES, _CPU_CELLS = 1000, 1000 * 2**11
 _DEVICE_LANES, _DEVICE_CELLS = 2**16, 2**26
-
-
-class Crossing(NamedTuple):
-    """The value at the end of a piece, what the next piece gets as `spare`, and what a node records."""
-
-    value: Array
-    spare: Any
-    stream: Stream
-    record: Array
-
-
-@dataclass(frozen=True)
-class ClosedForm(Walk):
-    """The base class. The memo is whether the number of steps so far is odd, and a spare value."""
-
-    def begin(self, numbers: Any, stream: Stream) -> tuple[Array, Any, Stream]:
-        """The value at time 0, and the first `spare`."""
-        raise NotImplementedError
-
-    def cross(
-        self, numbers: Any, data: Any, value: Array, odd: Array, spare: Any, stream: Stream
-    ) -> Crossing:
-        raise NotImplementedError
-
-    def abreast(self, numbers: Any) -> "ClosedForm":
-        """The form that suits replicates abreast with these numbers."""
-        return self
-
-    def root(self, numbers: Any, stream: Stream) -> tuple[Array, Any, Stream]:
-        value, spare, stream = self.begin(numbers, stream)
-        return value, (jnp.bool_(False), spare), stream
-
-    def move(self, numbers: Any, piece: Piece, place: Place, event: Event, stream: Stream) -> Move:
-        odd, spare = place.memo
-        value, spare, stream, record = self.cross(numbers, piece.data, place.value, odd, spare, stream)
-        return Move(value, (~odd, spare), stream, jnp.bool_(True), record, piece.closes)
 
 
 def _abreast(walk: ClosedForm, capacity: int, pieces: Piece, count: Array, numbers: Any, address: Any) -> Any:
@@ -112,6 +75,14 @@ def _run_abreast(
     return Table(np.arange(len(job) + 1) * nodes, {"value": records.reshape(-1, *blank.shape)}), origins
 
 
+def cross_apart(walk: ClosedForm, job: Job, plan: Plan, cancelled: Cancelled) -> tuple[Table, np.ndarray]:
+    """`cross_all` for a job, and never abreast."""
+    if not plan.on_device:
+        return run_singly(walk, job, cancelled)
+    outcomes, records = plan.run_whole(job, cancelled)
+    return Table.of(outcomes.records, {"value": records}), outcomes.summary
+
+
 def cross_all(
     walk: ClosedForm,
     pieces: Table,
@@ -132,5 +103,4 @@ def cross_all(
     lanes = min(most_lanes, cells // (capacity * walk.blank().size))
     if len(pieces.counts) == 1 and pieces.counts[0] and lanes >= 16 and len(job) >= lanes // 4:
         return _run_abreast(walk.abreast(numbers), job, capacity, lanes, device, cancelled)
-    outcomes, records = plan.run_whole(job, cancelled)
-    return Table.of(outcomes.records, {"value": records}), outcomes.summary
+    return cross_apart(walk, job, plan, cancelled)

@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array
 
 from zombi_jax.along.branches import follows_split
-from zombi_jax.along.closed import ClosedForm, Crossing
-from zombi_jax.along.walk import Address, walk_job
+from zombi_jax.along.closed import cross_apart
+from zombi_jax.along.walk import Address, ClosedForm, Crossing, walk_job
 from zombi_jax.engine.job import Cancelled
 from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.random import Stream, factors_level, in_turn
@@ -49,9 +49,7 @@ class Factors(ClosedForm):
         spare = jax.tree.map(lambda _: jnp.float64(0), jax.eval_shape(_two_branches, numbers, stream)[0])
         return jnp.ones(self.rates), spare, stream
 
-    def cross(
-        self, numbers: Any, data: Any, value: Array, odd: Array, spare: Any, stream: Stream
-    ) -> Crossing:
+    def cross(self, numbers: Any, data: Any, value: Array, odd: Any, spare: Any, stream: Stream) -> Crossing:
         draws, spare, stream = in_turn(partial(_two_branches, numbers), odd, spare, stream)
         nudge, own = map(_by_rate, zip(*draws, strict=True))
         inherited = jnp.where(data, value * nudge, value)
@@ -69,8 +67,9 @@ def draw_factors(
     """The factor of each rate on each branch, for replicates on these rows of the branches, end to end."""
     address = address._replace(level=factors_level(address.level))
     # Not abreast: vector code rounds these draws differently, so results would depend on the size of a chunk.
-    job = walk_job(Factors(len(spreads)), branches, rows, follows_split(branches), spreads, address)
-    return plan.run_whole(job, cancelled)[1]
+    walk = Factors(len(spreads))
+    job = walk_job(walk, branches, rows, follows_split(branches), spreads, address)
+    return cross_apart(walk, job, plan, cancelled)[0]["value"]
 
 
 def draw_family_factors(

@@ -5,6 +5,7 @@ end of each branch in a buffer. The trees of a chunk lie end to end in one table
 so a small tree never pays for a large one.
 """
 
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
@@ -122,6 +123,40 @@ class Walk(Process):
 
     def observe(self, state: Place) -> Any:
         return state.value
+
+
+class Crossing(NamedTuple):
+    """The value at the end of a piece, what the next piece gets as `spare`, and what a node records."""
+
+    value: Array
+    spare: Any
+    stream: Stream
+    record: Array
+
+
+@dataclass(frozen=True)
+class ClosedForm(Walk):
+    """A walk of one step for each piece. The memo is whether it has taken an odd number, and a spare."""
+
+    def begin(self, numbers: Any, stream: Stream) -> tuple[Array, Any, Stream]:
+        """The value at time 0, and the first `spare`."""
+        raise NotImplementedError
+
+    def cross(self, numbers: Any, data: Any, value: Array, odd: Any, spare: Any, stream: Stream) -> Crossing:
+        raise NotImplementedError
+
+    def abreast(self, numbers: Any) -> "ClosedForm":
+        """The form that suits replicates abreast with these numbers."""
+        return self
+
+    def root(self, numbers: Any, stream: Stream) -> tuple[Array, Any, Stream]:
+        value, spare, stream = self.begin(numbers, stream)
+        return value, (jnp.bool_(False), spare), stream
+
+    def move(self, numbers: Any, piece: Piece, place: Place, event: Event, stream: Stream) -> Move:
+        odd, spare = place.memo
+        value, spare, stream, record = self.cross(numbers, piece.data, place.value, odd, spare, stream)
+        return Move(value, (~odd, spare), stream, jnp.bool_(True), record, piece.closes)
 
 
 class Address(NamedTuple):

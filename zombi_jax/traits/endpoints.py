@@ -11,11 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from zombi_jax.along.closed import ClosedForm, Crossing, cross_all
+from zombi_jax.along.closed import cross_all
 from zombi_jax.along.drivers import VALUES
 from zombi_jax.along.exponential import leaps_of, series_of, steps_of
 from zombi_jax.along.model import Evolved
 from zombi_jax.along.ratemap import Ground, rate_map
+from zombi_jax.along.walk import ClosedForm, Crossing
 from zombi_jax.engine.job import Cancelled
 from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.random import Stream, uniform
@@ -83,7 +84,7 @@ class _Endpoints(ClosedForm):
         return pick_state(get(rows.cumsum(axis=1), state if self.all_rows else 0), share)
 
     def cross(
-        self, numbers: _Numbers, data: _Stretch, value: Array, odd: Array, spare: None, stream: Stream
+        self, numbers: _Numbers, data: _Stretch, value: Array, odd: Any, spare: None, stream: Stream
     ) -> Crossing:
         share, stream = uniform(stream)
         state = self._end(numbers.tables, value, numbers.speed * data.exposure, share)

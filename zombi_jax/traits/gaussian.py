@@ -8,10 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from zombi_jax.along.closed import ClosedForm, Crossing, cross_all
+from zombi_jax.along.closed import cross_all
 from zombi_jax.along.drivers import VALUES
 from zombi_jax.along.model import Evolved
 from zombi_jax.along.ratemap import Ground, rate_map
+from zombi_jax.along.walk import ClosedForm, Crossing
 from zombi_jax.engine.job import Cancelled
 from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.random import Stream, in_turn, normal_pair
@@ -67,7 +68,7 @@ class Gaussian(ClosedForm):
         return numbers.start, jnp.zeros(self.traits), stream
 
     def cross(
-        self, numbers: Diffusion, data: Stretch, value: Array, odd: Array, spare: Any, stream: Stream
+        self, numbers: Diffusion, data: Stretch, value: Array, odd: Any, spare: Any, stream: Stream
     ) -> Crossing:
         shock, spare, stream = in_turn(partial(_normals, self.traits), odd, spare, stream)
         if numbers.mixing is not None:
