@@ -67,6 +67,9 @@ class Table:
         if isinstance(rows, slice):
             offsets = self.offsets[rows.start : rows.stop + 1]
             index, offsets = slice(offsets[0], offsets[-1]), offsets - offsets[0]
+        elif len(self.offsets) == 2:  # copies of the one row
+            tiled = {name: np.tile(x, [len(rows)] + [1] * (x.ndim - 1)) for name, x in self.columns.items()}
+            return Table.of(self.counts[rows], tiled)
         else:
             index = gather_index(self.offsets, rows)
             offsets = offsets_of(self.offsets[rows + 1] - self.offsets[rows])

@@ -15,7 +15,7 @@ MAX_PIECES = 10**8
 def branches_of(nodes: Nodes) -> Table:
     """A row for each tree, with its branches as uncut pieces."""
     ids = nodes.id
-    source = ids[nodes.parent]
+    source = ids.take(nodes.parent)
     source[nodes.offsets[:-1][np.diff(nodes.offsets) > 0]] = 0
     columns = {"node": ids, "source": source, "start": nodes.start, "end": nodes.end}
     return Table(nodes.offsets, columns | {"closes": np.ones(len(ids), bool)})
@@ -48,6 +48,19 @@ class Steps(NamedTuple):
     branch: np.ndarray = np.zeros(0, np.int64)
     time: np.ndarray = np.zeros(0)
     value: np.ndarray = np.zeros(0, np.int16)
+
+
+def averaged(branches: Table, steps: Steps) -> Steps:
+    """The mean over each branch, in place of a number that steps along it. It uses up `steps.first`."""
+    means, branch, time, value = steps
+    # The steps of a branch are `firsts[i]` up to `firsts[i + 1]`.
+    firsts = np.flatnonzero(np.diff(branch, prepend=-1, append=-1))
+    heads, stepping = firsts[:-1], branch[firsts[:-1]]
+    start, end, until = branches["start"][stepping], branches["end"][stepping], np.roll(time, -1)
+    until[firsts[1:] - 1] = end
+    integral = means[stepping] * (time[heads] - start) + np.add.reduceat(value * (until - time), heads)
+    means[stepping] = integral / np.where(end > start, end - start, 1)
+    return Steps(means)
 
 
 def split_steps(branches: Table) -> Steps:

@@ -15,7 +15,7 @@ VALUES, SWITCHES = "values", "switches"
 
 def history_steps(history: Part, branches: Table) -> Steps:
     """The states of the replicates in a part, whose trees are the rows of `branches`."""
-    first = history.tables[VALUES]["value"][parents_of(branches)]
+    first = history.tables[VALUES]["value"].take(parents_of(branches))
     grown = branches.counts > 0
     first[branches.offsets[:-1][grown]] = history.columns["start"][grown]
     switches = history.tables[SWITCHES]

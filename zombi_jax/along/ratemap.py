@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from zombi_jax.along.branches import Steps, Timeline, branches_of, child_counts, cut, split_steps
+from zombi_jax.along.branches import Steps, Timeline, averaged, branches_of, child_counts, cut, split_steps
 from zombi_jax.along.diversity import Diversity, crowding, lineages_through_time
 from zombi_jax.along.drivers import History
 from zombi_jax.along.factors import draw_factors
@@ -137,6 +137,22 @@ def _driver_steps(driver: History | Painter, ground: Ground, nodes: Nodes, branc
     return Steps((states if ground.is_shared else states.take(ground.tree_rows))["state"])
 
 
+def _lone_driver(ground: Ground) -> tuple[int, np.ndarray] | None:
+    """The rate and the factors of a `DrivenBy`, if no other modifier steps along a branch."""
+    uses = [(index, by_state) for index, each in enumerate(ground.terms) for _, by_state in each.driven]
+    others = ground.epochs is not None or any(each.caps for each in ground.terms)
+    return uses[0] if len(uses) == len(ground.drivers) == 1 and not others else None
+
+
+def _mean_factors(states: Steps, by_state: np.ndarray, branches: Table) -> Steps:
+    if len(by_state) == 1:
+        first, value = by_state[0].take(states.first), by_state[0].take(states.value)
+    else:
+        rows = branches.rows
+        first, value = by_state[rows, states.first], by_state[rows[states.branch], states.value]
+    return averaged(branches, states._replace(first=first, value=value))
+
+
 @np.errstate(over="ignore", invalid="ignore")  # the walks report what is not finite
 def rate_map(
     ground: Ground,
@@ -145,8 +161,15 @@ def rate_map(
     *,
     splits: bool = False,
     fading: np.ndarray | None = None,
+    integrals: bool = False,
 ) -> RateMap:
-    """Build the map. `fading` weights the mean of `OnTotalDiversity` towards the end of each piece."""
+    """Build the map.
+
+    Args:
+        splits: Whether the instant of each speciation is a piece.
+        fading: Weights the mean of `OnTotalDiversity` towards the end of each piece.
+        integrals: Whether only the integral over each branch matters. A driver then need not cut it.
+    """
     nodes, rows, terms = nodes_of(ground.trees), ground.tree_rows, ground.terms
     plain = branches = branches_of(nodes)
     if not ground.is_shared and not np.array_equal(rows, np.arange(len(ground.trees))):
@@ -155,6 +178,9 @@ def rate_map(
     sources = {"split": split_steps(branches)} if splits else {}
     for index, source in enumerate(ground.drivers):
         sources[f"driver{index}"] = _driver_steps(source, ground, nodes, branches)
+    if lone := integrals and _lone_driver(ground):
+        sources["mean"] = _mean_factors(sources.pop("driver0"), lone[1], branches)
+        terms = tuple(each._replace(driven=()) for each in terms)
     if ground.epochs is not None:
         ends = ground.epochs.ends
         timeline = Timeline(Table(np.arange(len(ends) + 1) * ends.shape[1], {"time": ends.ravel()}))
@@ -166,13 +192,15 @@ def rate_map(
         sources["lineages"] = lineages.steps(branches)
     pieces, owner, cut_values = cut(branches, list(sources.values()))
     values = dict(zip(sources, cut_values, strict=True))
-    states = [values[f"driver{i}"] for i in range(len(ground.drivers))]
+    states = [value for name, value in values.items() if name.startswith("driver")]
 
     factors = np.ones((len(pieces["node"]), len(terms)))
     if random := [index for index, each in enumerate(terms) if each.spreads.vary]:
         spreads = tuple(terms[index].spreads for index in random)
         drawn = draw_factors(plain, ground.tree_rows, spreads, ground.address, plan, cancelled)[owner]
         factors[:, random] = drawn
+    if lone:
+        factors[:, lone[0]] *= values["mean"]
     for index, (each, factor) in enumerate(zip(terms, factors.T, strict=True)):
         if ground.epochs is not None and (by_epoch := ground.epochs.factors[index]) is not None:
             epoch = values["epoch"] & (by_epoch.shape[1] - 1)

@@ -59,12 +59,15 @@ class Nodes:
     @cached_property
     def id(self) -> np.ndarray:
         """Its id within its tree, which in a simulated tree is its place in birth order."""
-        return (np.arange(len(self.end)) - self.offsets[self.tree]).astype(np.int32)
+        roots = self.offsets[:-1].astype(np.int32).repeat(np.diff(self.offsets))
+        return np.subtract(np.arange(len(roots), dtype=np.int32), roots, out=roots)
 
     @cached_property
     def start(self) -> np.ndarray:
         """When it is born."""
-        return np.where(self.parent < 0, 0.0, self.end[self.parent])
+        start = self.end.take(self.parent)
+        start[self.parent < 0] = 0
+        return start
 
     @cached_property
     def length(self) -> np.ndarray:
@@ -140,10 +143,10 @@ def nodes_of(part: Part) -> Nodes:
     end, fate = np.repeat(part.columns["age"], counts), np.full(offsets[-1], EXTANT, np.int8)
     end[entries], fate[entries] = log["time"], log["fate"]
 
-    is_daughter = np.ones(offsets[-1], bool)
+    splits, is_daughter = entries.compress(log["fate"] == SPECIATION), np.ones(offsets[-1], bool)
     is_daughter[offsets[:-1][counts > 0]] = False
-    first_daughters, splits = np.flatnonzero(is_daughter)[::2], entries[log["fate"] == SPECIATION]
     parent, child = np.full(offsets[-1], -1), np.full(offsets[-1], -1)
-    parent[first_daughters] = parent[first_daughters + 1] = splits
-    child[splits] = first_daughters
+    parent[is_daughter] = np.column_stack([splits, splits]).ravel()
+    # Before a first daughter come two for each earlier split, and the roots up to her own.
+    child[splits] = np.arange(0, 2 * len(splits), 2) + np.cumsum(counts > 0).repeat(counts // 2)
     return Nodes(offsets, parent, child, end, fate)

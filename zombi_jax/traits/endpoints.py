@@ -107,7 +107,8 @@ def _tables(jumps: np.ndarray, depth: int) -> tuple[np.ndarray, np.ndarray]:
 @np.errstate(over="ignore", invalid="ignore")
 def draw_endpoints(numbers: SwitchParams, ground: Ground, plan: Plan, cancelled: Cancelled) -> Evolved:
     """The state at every node. All the rates must have the same modifiers."""
-    rates, jumps = rate_map(ground, plan, cancelled, splits=numbers.hop is not None), numbers.jumps[:, :, 0]
+    rates = rate_map(ground, plan, cancelled, splits=numbers.hop is not None, integrals=True)
+    jumps = numbers.jumps[:, :, 0]
     exits, exposure, states = jumps.sum(axis=2), rates.factors[:, 0] * rates.lengths, len(jumps[0])
     unit = exits.sum(axis=1) if states == 2 else exits.max(axis=1)
     speed = unit * numbers.scale

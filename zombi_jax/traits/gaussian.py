@@ -100,7 +100,9 @@ def diffuse(
 ) -> Evolved:
     """The values at every node. `columns` tells which column of the rate map each trait reads."""
     fading = None if numbers.pull is None else 2 * numbers.pull
-    rates = rate_map(ground, plan, cancelled, splits=numbers.jump is not None, fading=fading)
+    rates = rate_map(
+        ground, plan, cancelled, splits=numbers.jump is not None, fading=fading, integrals=fading is None
+    )
     lengths = rates.lengths
     factors = rates.factors[:, columns] if any(columns) else rates.factors
     stretches = Stretch(
