@@ -2,6 +2,7 @@
 
 import csv
 from functools import cache
+from itertools import pairwise
 from urllib.parse import unquote
 
 import dendropy
@@ -68,6 +69,14 @@ def test_a_replicate_alone_is_its_row_of_a_large_run():
     rows = np.array([500, 3, 77])
     model = dict(states=2, switch=mod.OnTotalDiversity(30) * mod.ByLineage(0.5), seed=4)
     assert_same_traits(simulate_discrete(MANY[rows], **model), simulate_discrete(MANY, **model)[rows])
+
+
+@pytest.mark.parametrize("size", [5, 70])
+def test_correlated_traits_round_alike_in_a_chunk_of_any_size(size):
+    names = [f"t{i}" for i in range(size)]
+    model = dict(start=dict.fromkeys(names, 0), correlation=dict.fromkeys(pairwise(names), 0.3), seed=1)
+    few, many = (simulate_continuous(ONE, **model, replicates=count) for count in (3, 2000))
+    assert_same_traits(few, many[:3])
 
 
 def test_replicates_take_turns_on_the_trees():

@@ -111,6 +111,19 @@ def test_correlated_traits_with_a_pull_and_jumps():
     assert_standard(whitened(result.node_values, *gaussian_law(TREE, lambda *_: CORRELATION, **law)))
 
 
+def test_a_history_drives_brownian_motion_by_its_integral():
+    habitat = simulate_discrete(
+        ODD, states=["dry", "wet"], switch=1.5, at_speciation=0.3, replicates=3, seed=5
+    )
+    wet = np.array([5, 0.1, 2])
+    rate = mod.DrivenBy(habitat, {"wet": np.resize(wet, COUNT)})
+    values = simulate_continuous(ODD, rate=rate, at_speciation=0.5, replicates=COUNT, seed=6).node_values
+    for row, trait in enumerate(habitat):
+        state, cuts = state_at(trait), [event.time for event in trait.events]
+        law = gaussian_law(TREE, lambda *at, s=state, x=wet[row]: x if s(*at) == "wet" else 1, cuts, jump=0.5)
+        assert_standard(whitened(values[row::3], *law))
+
+
 def test_a_history_paints_regimes_and_drives_the_rate():
     habitat = simulate_discrete(
         ODD, states=["dry", "wet"], switch=1.5, at_speciation=0.3, replicates=3, seed=5

@@ -83,6 +83,18 @@ def test_trees_and_matrices_that_differ_between_replicates(size, record):
         assert_counts(patterns(result.tip_values[row::2, : tree.n_extant], size), *laws)
 
 
+def test_many_states_match_the_exponential_in_a_chunk_of_any_size():
+    rng = np.random.default_rng(1)
+    rates = rng.exponential(0.01, (70, 70)) + np.diag(np.full(69, 3.0), 1)
+    rates[:, [0, 40, 69]] = 0
+    model = dict(states=70, switch=rates, start=1, record="nodes", seed=20)
+    tips = simulate_discrete(LINE, **model, replicates=COUNT // 4).tip_values[:, 0]
+    laws = [linalg.expm(2 * x * generator_of(rates))[1] * rates.any(axis=0) for x in (1, NEAR)]
+    assert laws[0][tips].all()
+    assert_counts(tips, *laws)
+    np.testing.assert_array_equal(simulate_discrete(LINE, **model, replicates=99).tip_values[:, 0], tips[:99])
+
+
 def test_occupation_times_and_switch_counts_match_the_generator():
     def expected(scale):
         """The time in each state over the whole tree, from the integral of the matrix exponential."""

@@ -26,7 +26,7 @@ class Diffusion(NamedTuple):
 
     Attributes:
         deviation, jump: The square roots of the variance rate, and of the variance of a jump.
-        mixing: The square root of the correlation matrix.
+        mixing: The symmetric square root of the correlation matrix.
         optima: A row for each regime.
     """
 
@@ -55,6 +55,13 @@ def _normals(count: int, stream: Stream) -> tuple[Array, Stream]:
     return pairs.T, stream
 
 
+def _mixed(mixing: Array, shock: Array) -> Array:
+    """`shock @ mixing`. A reduction would round differently abreast, and JAX 0.10 fails on a large one."""
+    return lax.fori_loop(
+        0, len(shock), lambda row, total: total + get(shock, row) * get(mixing, row), jnp.zeros_like(shock)
+    )
+
+
 @dataclass(frozen=True)
 class Gaussian(ClosedForm):
     """The walk of so many traits."""
@@ -72,7 +79,7 @@ class Gaussian(ClosedForm):
     ) -> Crossing:
         shock, spare, stream = in_turn(partial(_normals, self.traits), odd, spare, stream)
         if numbers.mixing is not None:
-            shock = (numbers.mixing * shock).sum(axis=1)
+            shock = _mixed(numbers.mixing, shock)
         mean, deviation = value, numbers.deviation * data.reach
         if numbers.pull is not None:
             optimum = numbers.optima[0] if data.regime is None else get(numbers.optima, data.regime)
