@@ -8,6 +8,7 @@ from checks import LEVEL, NEAR, assert_continuous, assert_counts
 from scipy import stats
 
 from zombi_jax.engine import random
+from zombi_jax.engine.exp import exp
 from zombi_jax.engine.step import HORIZON, step
 from zombi_jax.engine.sumtree import SumTree
 
@@ -61,6 +62,15 @@ def test_normal_pairs_have_full_precision():
     turn = draws(lambda stream: random.uniform(random.uniform(stream)[1]))
     expected = -np.sqrt(2 * draws(random.exponential)) * np.exp(2j * np.pi * turn)
     np.testing.assert_allclose(draws(random.normal_pair) @ [1, 1j], expected, rtol=1e-14)
+
+
+def test_the_exponential_function_has_full_precision():
+    points = np.append(
+        np.random.default_rng(1).uniform(-1, 1, 10**5) ** 5 * 708, [0, -709.1, -np.inf, np.nan]
+    )
+    *_, one, low, lowest, invalid = values = np.asarray(jax.jit(jax.vmap(exp))(points))
+    assert (abs(values[:-4] / np.exp(points[:-4]) - 1) < 4e-16 * (1 + abs(points[:-4]))).all()
+    assert (one, low, lowest) == (1, 0, 0) and np.isnan(invalid)
 
 
 @pytest.mark.parametrize("shape", [0.3, 1.0, 11.0])

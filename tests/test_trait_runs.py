@@ -71,12 +71,19 @@ def test_a_replicate_alone_is_its_row_of_a_large_run():
     assert_same_traits(simulate_discrete(MANY[rows], **model), simulate_discrete(MANY, **model)[rows])
 
 
-@pytest.mark.parametrize("size", [5, 70])
-def test_correlated_traits_round_alike_in_a_chunk_of_any_size(size):
+@pytest.mark.parametrize(("size", "most"), [(5, 2000), (70, 4)])
+def test_correlated_traits_round_alike_in_a_chunk_of_any_size(size, most):
     names = [f"t{i}" for i in range(size)]
     model = dict(start=dict.fromkeys(names, 0), correlation=dict.fromkeys(pairwise(names), 0.3), seed=1)
-    few, many = (simulate_continuous(ONE, **model, replicates=count) for count in (3, 2000))
+    model |= dict(pull=0.3, reverts_to=1)
+    few, many = (simulate_continuous(ONE, **model, replicates=count) for count in (3, most))
     assert_same_traits(few, many[:3])
+
+
+def test_replicates_keep_their_values_across_pages_and_queues():
+    large = simulate_continuous(MANY, replicates=9000, seed=4, execution=Execution(workers=1))
+    for ids in range(4300, 4400), range(8900, 9000):
+        assert_same_traits(simulate_continuous(MANY, replicates=ids, seed=4), large[ids.start : ids.stop])
 
 
 def test_replicates_take_turns_on_the_trees():

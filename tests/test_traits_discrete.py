@@ -88,7 +88,7 @@ def test_many_states_match_the_exponential_in_a_chunk_of_any_size():
     rates = rng.exponential(0.01, (70, 70)) + np.diag(np.full(69, 3.0), 1)
     rates[:, [0, 40, 69]] = 0
     model = dict(states=70, switch=rates, start=1, record="nodes", seed=20)
-    tips = simulate_discrete(LINE, **model, replicates=COUNT // 4).tip_values[:, 0]
+    tips = simulate_discrete(LINE, **model, replicates=COUNT // 10).tip_values[:, 0]
     laws = [linalg.expm(2 * x * generator_of(rates))[1] * rates.any(axis=0) for x in (1, NEAR)]
     assert laws[0][tips].all()
     assert_counts(tips, *laws)

@@ -66,7 +66,7 @@ def draw_factors(
 ) -> np.ndarray:
     """The factor of each rate on each branch, for replicates on these rows of the branches, end to end."""
     address = address._replace(level=factors_level(address.level))
-    # Not abreast: vector code rounds these draws differently, so results would depend on the size of a chunk.
+    # Not abreast: vector code may round these draws differently, and the size of a chunk would then matter.
     walk = Factors(len(spreads))
     job = walk_job(walk, branches, rows, follows_split(branches), spreads, address)
     return cross_apart(walk, job, plan, cancelled)[0]["value"]

@@ -19,7 +19,7 @@ from zombi_jax.engine.random import Stream
 from zombi_jax.engine.xla import as_one_kernel, compile_once, get, numerics, put
 from zombi_jax.ragged import Table, offsets_of
 
-_ROWS, _NODES, _RECORDS = 2**11, 2**14, 2**17  # in one call, unless a replicate needs more
+_ROWS, _NODES, _RECORDS = 2**12, 2**14, 2**17  # in one call, unless a replicate needs more
 _MOST_BYTES = 2**23  # in each of these, which have fewer rows if those are wide
 
 
@@ -38,6 +38,7 @@ def _replicate(walk: ClosedForm, queue: Queue, row: Array, page: _Page) -> _Page
     origin, spare, stream = walk.begin(numbers, Stream(*(get(words, row) for words in queue.streams)))
 
     # Draws come in pairs, and so do the pieces. One beyond the last does no harm, since it is not kept.
+    # Values are written in the next turn, because XLA copies a buffer that is read and then written.
     def two_pieces(carry: tuple[Any, ...]) -> tuple[Any, ...]:
         values, records, cursor, at, stream, unwritten = carry
         for node, value in unwritten:

@@ -145,6 +145,10 @@ class ClosedForm(Walk):
     def cross(self, numbers: Any, data: Any, value: Array, odd: Any, spare: Any, stream: Stream) -> Crossing:
         raise NotImplementedError
 
+    def shares_work(self, numbers: Any) -> bool:
+        """Whether replicates abreast have enough work in common to gain from it on the CPU."""
+        return True
+
     def abreast(self, numbers: Any) -> "ClosedForm":
         """The form that suits replicates abreast with these numbers."""
         return self

@@ -17,7 +17,7 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.random import threefry2x32_p
 
-from zombi_jax.engine.xla import select
+from zombi_jax.engine.xla import when
 
 
 class Level(IntEnum):
@@ -156,13 +156,23 @@ def gamma_pair(shape: Array, stream: Stream) -> tuple[Array, Stream]:
         normal, stream = normal_pair(stream)
         level, stream = _uniform_pair(stream)
         cube = (1 + width * normal) ** 3
-        bound = normal**2 / 2 + centre * (1 - cube + jnp.log(jnp.abs(cube)))
-        accepted = (kept == 0) & (cube > 0) & (jnp.log(level) < bound)
+
+        def below_bound(_: Array) -> Array:
+            return jnp.log(level) < normal**2 / 2 + centre * (1 - cube + jnp.log(jnp.abs(cube)))
+
+        # Their squeeze spares most draws the logarithms.
+        sure = level < 1 - 0.0331 * normal**4
+        accepted = (kept == 0) & (cube > 0) & when(~sure.all(), below_bound, sure)
         return jnp.where(accepted, cube, kept), stream
 
-    cubes, stream = lax.while_loop(lambda carry: jnp.any(carry[0] == 0), propose, (jnp.zeros(2), stream))
-    shrink, stream = _uniform_pair(stream)
-    return cubes * (centre / shape) * select(small, shrink ** (1 / shape), 1.0), stream
+    first = propose((jnp.zeros(2), stream))  # outside the loop, it overlaps with the caller's other work
+    cubes, stream = lax.while_loop(lambda carry: jnp.any(carry[0] == 0), propose, first)
+
+    def shrink(carry: tuple[Array, Stream]) -> tuple[Array, Stream]:
+        shares, stream = _uniform_pair(carry[1])
+        return carry[0] * shares ** (1 / shape), stream
+
+    return when(small, shrink, (cubes * (centre / shape), stream))
 
 
 def word_at(key: Array, index: Any) -> Array:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from zombi_jax.engine.exp import exp
 from zombi_jax.engine.random import Stream, gamma_pair, normal_pair
 from zombi_jax.inputs import rows_of
 from zombi_jax.rates.modifiers import ByFamily, ByLineage, FromParent
@@ -72,7 +73,7 @@ def crowded(scale: Any, caps: Sequence[Array], count: Array) -> Array:
 def lognormal_pair(spread: Array, stream: Stream) -> tuple[Array, Stream]:
     """Two independent lognormal factors of mean 1."""
     normal, stream = normal_pair(stream)
-    return jnp.exp(spread * (normal - spread / 2)), stream
+    return jnp.stack([exp(spread * (each - spread / 2)) for each in normal]), stream
 
 
 def own_factors(spreads: Spreads, stream: Stream) -> tuple[Array, Stream]:

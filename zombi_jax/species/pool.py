@@ -6,12 +6,11 @@ other on top; a removal moves the top lineage into the gap. So an event writes t
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from zombi_jax.engine.process import Process
 from zombi_jax.engine.random import Stream
@@ -182,11 +181,8 @@ class Pool:
         last_slot = jnp.maximum(living.size - 1, 0)
         target = jax.tree.map(lambda buffer: get(buffer, self._place(buffer, slot)), buffers)
         last = jax.tree.map(lambda buffer: get(buffer, self._place(buffer, last_slot)), buffers)
-        draw = partial(self._daughters, target, living.next_id, spreads, stream)
-        # A branch that the processor mispredicts costs less than random factors, but more than no factors.
-        first, second, stream = (
-            lax.cond(split, draw, lambda: (target, target, stream)) if any(self.weighted) else draw()
-        )
+        # Drawing factors at every step costs less than a branch that the processor mispredicts.
+        first, second, stream = self._daughters(target, living.next_id, spreads, stream)
         left_count = None
         if self.crown:
             left_count = living.left_count + jnp.where(split, first.left, jnp.where(remove, -target.left, 0))

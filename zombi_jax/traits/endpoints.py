@@ -12,6 +12,7 @@ from zombi_jax.along.drivers import VALUES
 from zombi_jax.along.model import Evolved
 from zombi_jax.along.ratemap import Ground, rate_map
 from zombi_jax.along.walk import ClosedForm, Crossing
+from zombi_jax.engine.exp import exp
 from zombi_jax.engine.job import Cancelled
 from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.random import Stream, uniform
@@ -33,10 +34,7 @@ class _Numbers(NamedTuple):
 
 
 class _Stretch(NamedTuple):
-    """For two states, the `chance` of an event may take the place of the exposure."""
-
     exposure: Any
-    chance: Any
     is_split: Any
 
 
@@ -61,14 +59,13 @@ class _Endpoints(ClosedForm):
         self, numbers: _Numbers, data: _Stretch, value: Array, odd: Any, spare: None, stream: Stream
     ) -> Crossing:
         share, stream = uniform(stream)
-        tables, speed = numbers.tables, numbers.speed
+        tables, units = numbers.tables, numbers.speed * data.exposure
         if self.states == 2:
-            chance = 1 - jnp.exp(-speed * data.exposure) if data.chance is None else data.chance
-            state = value ^ (share < jnp.where(value == 0, *tables) * chance)
+            state = value ^ (share < jnp.where(value == 0, *tables) * (1 - exp(-units)))
         elif self.states <= _FEW_STATES:
-            state = draw_from_row(tables, value, speed * data.exposure, share, self.all_rows)
+            state = draw_from_row(tables, value, units, share, self.all_rows)
         else:
-            state, stream = draw_by_stages(tables, value, speed * data.exposure, share, stream)
+            state, stream = draw_by_stages(tables, value, units, share, stream)
         if numbers.hop is not None:
             state = jnp.where(data.is_split, hopped(value, self.states, numbers.hop, share), state)
         return Crossing(state, None, stream, state)
@@ -78,7 +75,7 @@ class _Endpoints(ClosedForm):
 def draw_endpoints(numbers: SwitchParams, ground: Ground, plan: Plan, cancelled: Cancelled) -> Evolved:
     """The state at every node. All the rates must have the same modifiers."""
     rates = rate_map(ground, plan, cancelled, splits=numbers.hop is not None, integrals=True)
-    jumps, pieces = numbers.jumps[:, :, 0], rates.pieces
+    jumps = numbers.jumps[:, :, 0]
     exits, exposure, states = jumps.sum(axis=2), rates.factors[:, 0] * rates.lengths, len(jumps[0])
     unit = exits.sum(axis=1) if states == 2 else exits.max(axis=1)
     speed = unit * numbers.scale
@@ -87,11 +84,8 @@ def draw_endpoints(numbers: SwitchParams, ground: Ground, plan: Plan, cancelled:
         raise LimitError(f"switch is so high that a branch would have over {2.0 ** DEPTHS[-1]:.0e} switches")
     jumps = jumps / np.where(unit > 0, unit, 1)[:, None, None]
     tables = (jumps[:, 0, 1], jumps[:, 1, 0]) if states == 2 else tables_of(jumps, int(longest).bit_length())
-    data = _Stretch(exposure, None, rates.is_split)
-    by_piece = len(speed) == 1 or np.array_equal(rates.rows, np.arange(len(pieces.counts)))
-    if states == 2 and by_piece and not plan.on_device:  # in a scalar loop, `exp` takes twice as long
-        exposure *= -speed if len(speed) == 1 else pieces.spread(-speed)
-        data = _Stretch(None, np.subtract(1, np.exp(exposure, out=exposure), out=exposure), rates.is_split)
-    walk, own = _Endpoints(states), _Numbers(tables, speed, numbers.start_edges, numbers.hop)
-    table, start = cross_all(walk, pieces, rates.rows, data, own, ground.address, plan, cancelled)
+    own, data = _Numbers(tables, speed, numbers.start_edges, numbers.hop), _Stretch(exposure, rates.is_split)
+    table, start = cross_all(
+        _Endpoints(states), rates.pieces, rates.rows, data, own, ground.address, plan, cancelled
+    )
     return Evolved({"start": np.where(table.counts > 0, start, STATE(-1))}, {VALUES: table})

@@ -71,6 +71,9 @@ class Gaussian(ClosedForm):
     def blank(self) -> np.ndarray:
         return np.zeros(self.traits)
 
+    def shares_work(self, numbers: Diffusion) -> bool:
+        return numbers.pull is not None
+
     def begin(self, numbers: Diffusion, stream: Stream) -> tuple[Array, Array, Stream]:
         return numbers.start, jnp.zeros(self.traits), stream
 

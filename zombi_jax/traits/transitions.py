@@ -33,9 +33,12 @@ def tables_of(jumps: np.ndarray, depth: int) -> Tables:
     terms, room = series_of(steps_of(jumps)), next(each for each in DEPTHS if each >= depth)
     leaps = np.zeros((len(jumps), room, *jumps.shape[1:]))
     for power, leap in enumerate(leaps_of(terms, depth)):
-        leaps[:, power] = leap.cumsum(axis=2)
+        leaps[:, power] = leap
     series = np.stack(terms, axis=1)
-    return Tables(series.cumsum(axis=3, out=series), leaps)
+    for table in series, leaps[:, :depth]:
+        for state in range(1, jumps.shape[2]):  # `cumsum` is slow on so short an axis
+            table[..., state] += table[..., state - 1]
+    return Tables(series, leaps)
 
 
 def draw_from_row(tables: Tables, state: Array, units: Array, share: Array, all_rows: bool) -> Array:
