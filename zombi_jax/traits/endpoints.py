@@ -61,7 +61,7 @@ class _Endpoints(ClosedForm):
         share, stream = uniform(stream)
         tables, units = numbers.tables, numbers.speed * data.exposure
         if self.states == 2:
-            state = value ^ (share < jnp.where(value == 0, *tables) * (1 - exp(-units)))
+            state = value ^ (share < jnp.where(value == 0, tables[0], tables[1]) * (1 - exp(-units)))
         elif self.states <= _FEW_STATES:
             state = draw_from_row(tables, value, units, share, self.all_rows)
         else:
