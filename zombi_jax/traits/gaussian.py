@@ -8,10 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from zombi_jax.along.closed import ClosedForm, Crossing, cross_all
+from zombi_jax.along.closed import cross_all
 from zombi_jax.along.drivers import VALUES
 from zombi_jax.along.model import Evolved
 from zombi_jax.along.ratemap import Ground, rate_map
+from zombi_jax.along.walk import ClosedForm, Crossing
 from zombi_jax.engine.job import Cancelled
 from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.random import Stream, in_turn, normal_pair
@@ -25,7 +26,7 @@ class Diffusion(NamedTuple):
 
     Attributes:
         deviation, jump: The square roots of the variance rate, and of the variance of a jump.
-        mixing: The square root of the correlation matrix.
+        mixing: The symmetric square root of the correlation matrix.
         optima: A row for each regime.
     """
 
@@ -54,6 +55,13 @@ def _normals(count: int, stream: Stream) -> tuple[Array, Stream]:
     return pairs.T, stream
 
 
+def _mixed(mixing: Array, shock: Array) -> Array:
+    """`shock @ mixing`. A reduction would round differently abreast, and JAX 0.10 fails on a large one."""
+    return lax.fori_loop(
+        0, len(shock), lambda row, total: total + get(shock, row) * get(mixing, row), jnp.zeros_like(shock)
+    )
+
+
 @dataclass(frozen=True)
 class Gaussian(ClosedForm):
     """The walk of so many traits."""
@@ -63,15 +71,18 @@ class Gaussian(ClosedForm):
     def blank(self) -> np.ndarray:
         return np.zeros(self.traits)
 
+    def shares_work(self, numbers: Diffusion) -> bool:
+        return numbers.pull is not None
+
     def begin(self, numbers: Diffusion, stream: Stream) -> tuple[Array, Array, Stream]:
         return numbers.start, jnp.zeros(self.traits), stream
 
     def cross(
-        self, numbers: Diffusion, data: Stretch, value: Array, odd: Array, spare: Any, stream: Stream
+        self, numbers: Diffusion, data: Stretch, value: Array, odd: Any, spare: Any, stream: Stream
     ) -> Crossing:
         shock, spare, stream = in_turn(partial(_normals, self.traits), odd, spare, stream)
         if numbers.mixing is not None:
-            shock = (numbers.mixing * shock).sum(axis=1)
+            shock = _mixed(numbers.mixing, shock)
         mean, deviation = value, numbers.deviation * data.reach
         if numbers.pull is not None:
             optimum = numbers.optima[0] if data.regime is None else get(numbers.optima, data.regime)
@@ -99,7 +110,9 @@ def diffuse(
 ) -> Evolved:
     """The values at every node. `columns` tells which column of the rate map each trait reads."""
     fading = None if numbers.pull is None else 2 * numbers.pull
-    rates = rate_map(ground, plan, cancelled, splits=numbers.jump is not None, fading=fading)
+    rates = rate_map(
+        ground, plan, cancelled, splits=numbers.jump is not None, fading=fading, integrals=fading is None
+    )
     lengths = rates.lengths
     factors = rates.factors[:, columns] if any(columns) else rates.factors
     stretches = Stretch(
