@@ -16,6 +16,7 @@ from zombi_jax.genomes.preorder import in_preorder
 from zombi_jax.genomes.profiles import MAX_CELLS, profiles_of
 from zombi_jax.genomes.recipients import census_of
 from zombi_jax.genomes.records import tables_of
+from zombi_jax.genomes.road import road_of
 from zombi_jax.ragged import Table
 from zombi_jax.results.trace import TRACE
 from zombi_jax.results.tracing import trace_table
@@ -66,7 +67,7 @@ class Evolve:
         }
         if not self.is_coupled:
             walk = independent.Independent(self.form.history, self.form.self_transfer)
-            road = independent.road_of(pieces, rows, factors)
+            road = road_of(pieces, rows, factors, any(each.spreads.vary for each in ground.terms[:-1]))
             return Job(walk, independent.Params(road, census, numbers), seed, level, ids, **settings), rates  # type: ignore[arg-type]
         agenda = agenda_of(pieces, rows, factors)
         params = sweep.Params(agenda, census, numbers, np.array([self.max_events]))

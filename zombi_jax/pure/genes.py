@@ -138,7 +138,7 @@ def gene_counts(
         depth, families, tips = (whole_number(name, x, 1, MAX_CAPACITY) for name, x in rooms.items())
         if families * tips > MAX_CELLS:
             raise ValueError(f"families x tips may be at most {MAX_CELLS:,}, not {families * tips:,}")
-        # Two rows of the stack are for the walk that originates families and for the founder.
-        program = _Counting(Independent(False, bool(self_transfer)), depth + 2, Level.GENOMES, families, tips)
+        # One row of the stack is for the founder.
+        program = _Counting(Independent(False, bool(self_transfer)), depth + 1, Level.GENOMES, families, tips)
         status = verdict(model.numbers())
         return _count(program, tree, one_row(model.params(ROW)), address_of(key), status, max_events)

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from zombi_jax.arrays import TreeArrays
-from zombi_jax.genomes.independent import Road
 from zombi_jax.genomes.recipients import SLABS, UNITS, Census
+from zombi_jax.genomes.road import Road
 from zombi_jax.genomes.search import CELLS, Index
 from zombi_jax.pure.given import child_counts, spread, starts_of
 
