@@ -130,7 +130,8 @@ def _turn_over(params: Params, step: tuple[_State, Array, Stream]) -> tuple[_Sta
 
     root = _Stretch(jnp.float64(0), road.first, road.marks.last, lines)
     source = family.left, root._replace(piece=family.piece, line=jnp.int32(_SOURCE))
-    following = select(founds, (jnp.where(plants, _length(road), 0), root), source)
+    first = select(plants, (_length(road), root), (root.under, root._replace(last=jnp.int32(-1))))
+    following = select(founds, first, source)
     left, top = select(originates, (left - top.under, top._replace(under=root.under)), following)
     family = _Family(family.id + opens, factors, copies - plants, founder, *waiting)
     state = _State(left, top, -jnp.int32(is_over), lines + plants, family)
