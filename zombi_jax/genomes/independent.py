@@ -180,12 +180,17 @@ class Independent(Process):
             top, depth = _uppermost(buffers, depth, jnp.where(kind == HORIZON, 0, left))
         limit, position = _limit(road, top), get(marks, top.last) - (left - top.under)
         piece = jnp.clip(find(road.marks, position), top.piece, limit)
-        end = get(census.end, piece)
-        time = jnp.clip(end - (get(marks, piece) - position), get(census.start, piece), end)
+
+        def time_at(piece: Array, position: Array) -> Array:
+            end = get(census.end, piece)
+            return jnp.clip(end - (get(marks, piece) - position), get(census.start, piece), end)
+
+        time = time_at(piece, position)
         kind, stream = _thinned(params, kind, piece, time, stream)
 
         def transfer(step: tuple[Array, Array, Array, Stream]) -> tuple[Array, Array, Array, Stream]:
-            target, stream = pick_recipient(census, piece, time, self.self_transfer, step[3])
+            time = time_at(step[1], step[2])
+            target, stream = pick_recipient(census, step[1], time, self.self_transfer, step[3])
             arrival = get(marks, target) - (get(census.end, target) - time)
             return jnp.where(target < 0, _NOTHING, step[0]), target, arrival, stream
 

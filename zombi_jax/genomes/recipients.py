@@ -24,16 +24,18 @@ SLABS = 6  # in the time in which there are as many nodes and cuts as lineages
 
 
 class Census(NamedTuple):
-    """Shared tables of epochs, of the lists and of pieces. What the weights do not need is None.
+    """Shared tables of epochs, of slabs, of the lists and of pieces. What the weights do not need is None.
 
     Attributes:
-        alive, first, count: For each epoch: the lineages, and the place and length of its slab's list.
+        alive: The lineages in each epoch.
+        first, count: The place and the length of each slab's list.
         score: The logarithm of each piece's weight, at most 0.
         earliest: By piece and `k`: the earliest start of the `2**k` pieces from there.
         decay: What the score falls by, for each unit of time since the common ancestor.
     """
 
     epochs: Index
+    slabs: Index
     alive: Any
     first: Any
     count: Any
@@ -45,17 +47,18 @@ class Census(NamedTuple):
     decay: Any
 
 
-def _slabs(pieces: Table, epochs: Table) -> tuple[np.ndarray, Table]:
-    """The slab of each epoch, and the pieces of each slab."""
+def _slabs(pieces: Table, epochs: Table) -> tuple[Table, Table]:
+    """The last epoch of each slab, and the pieces of each slab."""
     # Whole numbers add up exactly, so a tree's slabs owe nothing to the trees before it.
     turnover = offsets_of(UNITS * SLABS // epochs["alive"].clip(1))
     ranks = (turnover[:-1] - epochs.spread(turnover[epochs.offsets[:-1]])) // UNITS
     closes = (np.diff(ranks, append=-1) != 0) | (np.diff(epochs.rows, append=-1) != 0)
-    first, last = Timeline(epochs.only(closes)).epochs(pieces.rows, pieces["start"], pieces["end"])
+    ends = epochs.only(closes)
+    first, last = Timeline(ends).epochs(pieces.rows, pieces["start"], pieces["end"])
     counts = last - first + 1
     slabs = gather_index(np.column_stack([first, last + 1]).ravel(), 2 * np.arange(len(first)))
     listed = np.repeat(np.arange(len(first), dtype=np.int32), counts)[np.argsort(slabs, kind="stable")]
-    return offsets_of(closes)[:-1], Table.of(np.bincount(slabs, minlength=closes.sum()), {"piece": listed})
+    return ends, Table.of(np.bincount(slabs, minlength=closes.sum()), {"piece": listed})
 
 
 def _earliest(pieces: Table) -> np.ndarray:
@@ -73,15 +76,11 @@ def census_of(
 ) -> Census:
     """The tables for replicates on these rows of some pieces in preorder."""
     epochs = lineages_through_time(pieces, pieces["children"]).ends
-    slab, lists = _slabs(pieces, epochs)
-    by_epoch = (epochs["alive"], lists.offsets[slab], lists.counts[slab])
-    tables = [
-        *(column.astype(np.int32) for column in by_epoch),
-        lists["piece"],
-        pieces["start"],
-        pieces["end"],
-    ]
-    census = Census(index_of(epochs, epochs["time"], rows), *map(padded_table, tables), None, None, None)  # type: ignore[call-arg]
+    slabs, lists = _slabs(pieces, epochs)
+    indices = (index_of(each, each["time"], rows) for each in (epochs, slabs))
+    numbers = (column.astype(np.int32) for column in (epochs["alive"], lists.offsets, lists.counts))
+    tables = *numbers, lists["piece"], pieces["start"], pieces["end"]
+    census = Census(*indices, *map(padded_table, tables), None, None, None)  # type: ignore[call-arg]
     if weights is not None:
         largest = np.full(len(pieces.counts), 1e-300)
         np.maximum.at(largest, pieces.rows, weights)
@@ -115,8 +114,8 @@ def pick_recipient(
     census: Census, donor: Array, time: Array, to_self: bool, stream: Stream
 ) -> tuple[Array, Stream]:
     """The piece that receives a transfer from the piece `donor`, or -1 if there is none."""
-    epoch = find(census.epochs, time)
-    first, count = get(census.first, epoch), get(census.count, epoch)
+    slab = find(census.slabs, time)
+    first, count = get(census.first, slab), get(census.count, slab)
 
     def look(carry: tuple[Array, Array, Array, Stream]) -> tuple[Array, Array, Array, Stream]:
         looks, best, best_key, stream = carry
@@ -138,7 +137,6 @@ def pick_recipient(
         looks = jnp.where(takes & at_random, 2 * count, looks + 1)
         return looks, jnp.where(takes, piece, best), jnp.where(takes, key, best_key), stream
 
-    looks = jnp.where(get(census.alive, epoch) + to_self > 1, 0, 2 * count)
-    start = looks, jnp.int32(-1), jnp.float64(-jnp.inf), stream
+    start = jnp.int32(0), jnp.int32(-1), jnp.float64(-jnp.inf), stream
     _, best, _, stream = lax.while_loop(lambda carry: carry[0] < 2 * count, look, start)
     return best, stream

@@ -13,7 +13,7 @@ from zombi_jax.engine.job import padded_table
 from zombi_jax.engine.xla import get
 from zombi_jax.ragged import Table, offsets_of
 
-CELLS = 8  # for each key
+CELLS = 4  # for each key
 
 
 class Index(NamedTuple):

@@ -74,9 +74,11 @@ def _census(start: Array, end: Array, children: Array, count: Array) -> tuple[Ce
     piece, place = spread(lengths, room)
     slabs = jnp.where(jnp.arange(room) < lengths.sum(), first[piece] + place, size)
     counts = jnp.zeros(size, jnp.int32).at[slabs].add(1, mode="drop")
-    by_epoch = alive, (jnp.cumsum(counts) - counts)[slab], counts[slab]
+    ends = jnp.zeros(size).at[slab].max(jnp.where(is_real, times, 0))
+    indices = _index(times, count), _index(ends, slab[count - 1] + 1)
+    lists = jnp.cumsum(counts) - counts, counts, piece[_argsort(slabs)]
     unweighted: Any = (None,) * 3
-    census = Census(_index(times, count), *by_epoch, piece[_argsort(slabs)], start, end, *unweighted)
+    census = Census(*indices, alive, *lists, start, end, *unweighted)
     return census, lengths.sum() <= room
 
 
