@@ -177,7 +177,7 @@ class Independent(Process):
         left = state.left - event.exponential / event.total
         kind = jnp.where(left > _left_at_horizon(road, top), event.channel, HORIZON)
         if road.steady is None:
-            top, depth = _uppermost(buffers, depth, jnp.where(kind == HORIZON, 0, left))
+            top, depth = _uppermost(buffers, depth, left)
         limit, position = _limit(road, top), get(marks, top.last) - (left - top.under)
         piece = jnp.clip(find(road.marks, position), top.piece, limit)
 

@@ -27,11 +27,15 @@ def profiles_of(genes: Table, families: np.ndarray, nodes: Nodes, trees: np.ndar
     offsets = offsets_of(families * widths)
 
     is_shared = len(nodes.offsets) == 2
-    entries = genes["target"] if is_shared else genes["target"] + genes.spread(nodes.offsets[trees])
-    lines = genes.spread(offsets[:-1]) + genes["family"] * (widths[:1] if is_shared else genes.spread(widths))
-    changes, counts = 1 - 2 * is_loss(genes["kind"]).astype(np.int32), np.zeros(offsets[-1] + 1, np.int32)
-    np.add.at(counts, lines + low.take(entries, mode="clip"), changes)
-    np.subtract.at(counts, lines + high.take(entries, mode="clip"), changes)
+    entries = genes["target"].astype(np.intp)
+    if not is_shared:
+        entries += genes.spread(nodes.offsets[trees])
+    cells = genes.spread(offsets[:-1])
+    cells += genes["family"] * (np.int32(widths.max(initial=0)) if is_shared else genes.spread(widths))
+    changes, counts = np.int32(1 - 2 * is_loss(genes["kind"]).view(np.int8)), np.zeros(offsets[-1] + 1, np.int32)
+    for mark, step in (np.add, low), (np.subtract, high - low):
+        cells += step.take(entries, mode="clip")
+        mark.at(counts, cells, changes)
     counts = np.cumsum(counts[:-1], out=counts[:-1])
 
     places = low[nodes.fate == EXTANT]
