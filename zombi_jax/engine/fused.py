@@ -3,7 +3,7 @@
 Each call of the kernel takes replicates from a queue until it has filled a page of records.
 """
 
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -30,7 +30,7 @@ from zombi_jax.engine.xla import as_one_kernel, compile_once, numerics, put
 from zombi_jax.errors import Status
 
 QUEUE_ROWS = 8192
-PAGE = 2**17  # steps in one call, and so the most records: a few milliseconds, and it fits the L2 cache
+PAGE = 2**19  # steps in one call, and so the most records: the call itself costs as much as 2**13 steps
 SMALLEST_CAPACITY = 2**14
 BUDGET = 2**21  # steps in a chunk
 _MOST_BYTES = 2**23  # in a page or a queue, which have fewer rows if those are wide
@@ -92,21 +92,32 @@ def _fill_page(process: Process, capacity: int, steps: int, queue: Queue, block:
     return lax.while_loop(goes_on, partial(_attempt, process, capacity, steps, queue), block)
 
 
+def _page_rows(record: Any) -> int:
+    return rows_within(_MOST_BYTES, PAGE, row_bytes(record))
+
+
 @compile_once
 def compile_kernel(process: Process, capacity: int, shapes: Any) -> tuple[Any, Blanks]:
     """The compiled kernel for queues of these shapes, and the blanks to start it with."""
     stand_in = jax.tree.unflatten(*shapes)
     blank = blanks(process, stand_in, capacity)
-    steps, rows = rows_within(_MOST_BYTES, PAGE, row_bytes(blank.record)), stand_in.streams.shape[1]
+    steps, rows = _page_rows(blank.record), stand_in.streams.shape[1]
 
-    def kernel(queue: Queue, lane: Lane, buffers: Any, row: Array) -> tuple[_Block, Any]:
-        page, outcomes = stacked(blank.record, steps, jnp.zeros), stacked(blank.outcome, rows, jnp.zeros)
+    def kernel(queue: Queue, lane: Lane, buffers: Any, page: Any, row: Array) -> tuple[_Block, Any]:
+        outcomes = stacked(blank.outcome, rows, jnp.zeros)
         block = _Block(lane, buffers, row, jnp.int32(0), jnp.int64(0), page, outcomes)
         fill = partial(_fill_page, process, capacity, steps)
         return as_one_kernel(fill, queue, block) if process.fits_one_kernel else (fill(queue, block), None)
 
-    lowered = jax.jit(kernel, donate_argnums=2).lower(stand_in, blank.lane, blank.buffers, np.int32(0))
-    return lowered.compile(), blank
+    page = stacked(blank.record, steps, jax.ShapeDtypeStruct)
+    jitted = jax.jit(kernel, donate_argnums=(2, 3))
+    return jitted.lower(stand_in, blank.lane, blank.buffers, page, np.int32(0)).compile(), blank
+
+
+@lru_cache(maxsize=8)
+def _shelf(record_shapes: Any) -> dict[str, Any]:
+    """Where a run leaves its page for the next one, since clearing a new page takes longer than a small run."""
+    return {}
 
 
 class _Log:
@@ -138,7 +149,10 @@ def run_fused(job: Job, budget: float, cancelled: Cancelled = None) -> Batch:
         queue = job.queue(rows)
         capacity, shapes = job.first_capacity(SMALLEST_CAPACITY), shapes_of(queue)
         kernel, blank = compile_kernel(job.process, capacity, shapes)
-        lane, buffers = blank.lane, blank.buffers
+        lane, buffers, shelf = blank.lane, blank.buffers, _shelf(shapes_of(blank.record))
+        page = shelf.pop("page", None)
+        if page is None:
+            page = stacked(blank.record, _page_rows(blank.record))
         log = _Log(blank.record, int(min(len(job) * 4096, min(budget, BUDGET) + 2 * PAGE)))
         outcomes, done, row, spent, wanted = [], 0, 0, 0, len(job)
         while done < wanted:
@@ -148,11 +162,11 @@ def run_fused(job: Job, budget: float, cancelled: Cancelled = None) -> Batch:
                 shapes = shapes_of(queue)  # a last row alone has the shapes of shared parameters
                 kernel = compile_kernel(job.process, capacity, shapes)[0]
             count = np.int32(min(row + wanted - done, rows))
-            block, _ = kernel(queue._replace(filled=count), lane, buffers, np.int32(row))
-            lane, buffers, status = block.lane, block.buffers, int(block.lane.status)
+            block, _ = kernel(queue._replace(filled=count), lane, buffers, page, np.int32(row))
+            lane, buffers, page, status = block.lane, block.buffers, block.page, int(block.lane.status)
             finished = slice(row, int(block.row))
             outcomes.append(jax.tree.map(lambda x, rows=finished: np.asarray(x)[rows].copy(), block.outcomes))
-            log.extend(block.page, int(block.cursor))
+            log.extend(page, int(block.cursor))
             done, row, spent = done + finished.stop - row, finished.stop, spent + int(block.spent)
             if status == FULL:
                 capacity *= GROWTH
@@ -162,5 +176,6 @@ def run_fused(job: Job, budget: float, cancelled: Cancelled = None) -> Batch:
                 break
             if spent + REPLICATE_COST * done >= budget:
                 wanted = done + (status < 0)
+    shelf["page"] = page
     log.resize(log.length)
     return Batch(jax.tree.map(lambda *pieces: np.concatenate(pieces), *outcomes), log.columns, spent)
