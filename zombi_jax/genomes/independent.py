@@ -204,7 +204,9 @@ class Independent(Process):
             resumed, lower = _uppermost(buffers, depth, left)
             onward, depth = select(lower < depth, resumed, onward), lower
         new = left + jnp.maximum(get(marks, below) - arrival, 0), _Stretch(left, target, below, state.lines)
-        after = _State(*select(begins, new, (left, onward)), depth + begins, state.lines + begins, state.family)
+        after = _State(
+            *select(begins, new, (left, onward)), depth + begins, state.lines + begins, state.family
+        )
         is_rare = (kind == ORIGINATION) | ((kind == HORIZON) & (after.left <= 0))
         after, kind, stream = when(is_rare, partial(_turn_over, params), (after, kind, stream))
 

@@ -32,7 +32,10 @@ def profiles_of(genes: Table, families: np.ndarray, nodes: Nodes, trees: np.ndar
         entries += genes.spread(nodes.offsets[trees])
     cells = genes.spread(offsets[:-1])
     cells += genes["family"] * (np.int32(widths.max(initial=0)) if is_shared else genes.spread(widths))
-    changes, counts = np.int32(1 - 2 * is_loss(genes["kind"]).view(np.int8)), np.zeros(offsets[-1] + 1, np.int32)
+    changes, counts = (
+        np.int32(1 - 2 * is_loss(genes["kind"]).view(np.int8)),
+        np.zeros(offsets[-1] + 1, np.int32),
+    )
     for mark, step in (np.add, low), (np.subtract, high - low):
         cells += step.take(entries, mode="clip")
         mark.at(counts, cells, changes)
