@@ -254,6 +254,28 @@ def test_no_setting_changes_a_result(engine, settings):
         np.testing.assert_allclose(column, theirs[name], rtol=1e-12 * ("mode" in settings))
 
 
+def test_rounding_errors_do_not_grow_with_the_lines_of_a_family():
+    model = dict(initial_families=20, replicates=10, seed=31, record="counts")
+    first, second = (simulate_genomes_family(LINE, duplication=x, **model) for x in (3, np.nextafter(3, 4)))
+    np.testing.assert_array_equal(first.profiles, second.profiles)
+
+
+@pytest.mark.parametrize("rate", [0.3, 1.5])
+def test_a_wait_that_runs_from_line_to_line_gives_the_yule_law(rate):
+    sample, sizes = counts(LINE, duplication=rate)[:, 0], np.arange(400)
+    assert_counts(sample, *(stats.geom(np.exp(-2 * x)).pmf(sizes) for x in (rate, NEAR * rate)))
+
+
+def test_thinning_under_a_bound_keeps_the_factor_of_each_lineage():
+    kept = counts(PAIR, loss=0.4 * mod.ByLineage(0.6), initial_families=1, replicates=100_000)
+
+    def law(spread):
+        one = no_event(0.6, spread)
+        return [(1 - one) ** 2, 2 * one * (1 - one), one**2]
+
+    assert_counts(kept.sum(axis=1), law(0.6), law(0.8))
+
+
 @BOTH
 def test_the_steps_pass_validation(engine):
     model = dict(

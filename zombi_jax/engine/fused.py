@@ -116,7 +116,7 @@ def compile_kernel(process: Process, capacity: int, shapes: Any) -> tuple[Any, B
 
 @lru_cache(maxsize=8)
 def _shelf(record_shapes: Any) -> dict[str, Any]:
-    """Where a run leaves its page for the next one, since clearing a new page takes longer than a small run."""
+    """Where a run leaves its page for the next one. A new page takes as long as a small run."""
     return {}
 
 

@@ -32,6 +32,7 @@ from zombi_jax.genomes.search import find
 from zombi_jax.rates.factors import crowded
 
 _NOTHING = FOUNDER - 1  # stands for the kind of an event that does nothing
+_PARTS = 64
 _SOURCE = -1  # stands for the line in the walk that originates families
 
 
@@ -44,10 +45,12 @@ class Params(NamedTuple):
 class _Stretch(NamedTuple):
     """That of a line, up to the end of the piece `last`. The stack beneath it has the length `under`.
 
-    The walk has passed all before `piece`, and no factor has changed since.
+    The walk has passed all before `piece`, and no factor has changed since. The line begins where `full` is
+    left, and what the stack has above that is padding.
     """
 
     under: Array
+    full: Array
     piece: Array
     last: Array
     line: Array
@@ -101,6 +104,16 @@ def _uppermost(stack: _Stretch, depth: Array, left: Array) -> tuple[_Stretch, Ar
     return jax.tree.map(lambda column: get(column, depth), stack), depth
 
 
+def _padded(length: Array, rate: Array, kind: Array) -> Array:
+    """The length of a new stretch, rounded up to a whole number of parts of the mean wait.
+
+    A wait that runs through a stretch takes on the rounding error of its length. That would double at each
+    new line, until devices disagreed on events. What falls on the padding does nothing, so the law holds.
+    """
+    parts = _PARTS * rate
+    return jnp.where(kind == ORIGINATION, length, jnp.ceil(length * parts) * (1 / parts))
+
+
 def _thinned(params: Params, kind: Array, piece: Array, time: Array, stream: Stream) -> tuple[Array, Stream]:
     """The kind of event, or `_NOTHING` if `OnTotalDiversity` or the road's shares thin it out."""
     channels, shares, chance = params.numbers.channels, params.road.shares, jnp.float64(1)
@@ -128,11 +141,13 @@ def _turn_over(params: Params, step: tuple[_State, Array, Stream]) -> tuple[_Sta
     factors, founder = select(opens, (factors, lines - originates), (family.factors, family.founder))
     waiting = select(originates, (top.under, top.piece), (family.left, family.piece))
 
-    root = _Stretch(jnp.float64(0), road.first, road.marks.last, lines)
+    root = _Stretch(jnp.float64(0), jnp.float64(jnp.inf), road.first, road.marks.last, lines)
     source = family.left, root._replace(piece=family.piece, line=jnp.int32(_SOURCE))
     first = select(plants, (_length(road), root), (root.under, root._replace(last=jnp.int32(-1))))
     following = select(founds, first, source)
-    left, top = select(originates, (left - top.under, top._replace(under=root.under)), following)
+    left, top = select(
+        originates, (left - top.under, top._replace(under=root.under, full=root.full)), following
+    )
     family = _Family(family.id + opens, factors, copies - plants, founder, *waiting)
     state = _State(left, top, -jnp.int32(is_over), lines + plants, family)
     return state, jnp.where(plants, jnp.where(opens, FOUNDER, ROOT_COPY), kind), stream
@@ -146,13 +161,13 @@ class Independent(Process):
     self_transfer: bool
 
     def allocate(self, capacity: int) -> _Stretch:
-        return _Stretch(jnp.zeros(capacity), *(jnp.zeros(capacity, jnp.int32) for _ in range(3)))
+        return _Stretch(*(jnp.zeros(capacity, dtype) for dtype in [jnp.float64] * 2 + [jnp.int32] * 3))
 
     def start(self, params: Params, stream: Stream) -> tuple[_State, Stream]:
         zero, none, road = jnp.int32(0), jnp.float64(0), params.road
         factors = dict.fromkeys(params.numbers.by_family, none)
         family = _Family(zero - 1, factors, zero, zero, _length(road), road.first)
-        return _State(none, _Stretch(none, road.first, zero - 1, zero), zero, zero, family), stream
+        return _State(none, _Stretch(none, none, road.first, zero - 1, zero), zero, zero, family), stream
 
     def size(self, state: _State) -> Array:
         return state.depth + 1
@@ -178,6 +193,7 @@ class Independent(Process):
         kind = jnp.where(left > _left_at_horizon(road, top), event.channel, HORIZON)
         if road.steady is None:
             top, depth = _uppermost(buffers, depth, left)
+            kind = jnp.where((left > top.full) & (kind != HORIZON), _NOTHING, kind)
         limit, position = _limit(road, top), get(marks, top.last) - (left - top.under)
         piece = jnp.clip(find(road.marks, position), top.piece, limit)
 
@@ -203,7 +219,9 @@ class Independent(Process):
         if road.steady is not None:
             resumed, lower = _uppermost(buffers, depth, left)
             onward, depth = select(lower < depth, resumed, onward), lower
-        new = left + jnp.maximum(get(marks, below) - arrival, 0), _Stretch(left, target, below, state.lines)
+        length = jnp.maximum(get(marks, below) - arrival, 0)
+        padded = length if road.steady is not None else _padded(length, event.total, kind)
+        new = left + padded, _Stretch(left, left + length, target, below, state.lines)
         after = _State(
             *select(begins, new, (left, onward)), depth + begins, state.lines + begins, state.family
         )

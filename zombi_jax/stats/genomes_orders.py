@@ -1,9 +1,9 @@
 """Statistics of the gene orders of one replicate, for every pair of tips.
 
-Two genomes are compared on their *markers*, the families with one copy in each. One pass over all genomes gives
-each marker an *address* for each partner. A second walks each genome with the addresses that its markers have
-in the partner, and two of those in a row tell whether the partner has that adjacency too. A step of either pass
-is a few vector operations on a block of pairs.
+Two genomes are compared on their *markers*, the families with one copy in each. One pass over all genomes
+gives each marker an *address* for each partner. A second walks each genome with the addresses that its
+markers have in the partner, and two of those in a row tell whether the partner has that adjacency too. A step
+of either pass is a few vector operations on a block of pairs.
 """
 
 from collections.abc import Callable
@@ -38,7 +38,7 @@ class Orders(NamedTuple):
 
 
 class _Walk(NamedTuple):
-    """By tip and partner, on one chromosome: the addresses of two markers, negative if none, and its breaks."""
+    """By tip and partner, on one chromosome: the addresses of two markers, or below 0, and its breaks."""
 
     first: Array
     latest: Array
