@@ -222,9 +222,8 @@ class Independent(Process):
         length = jnp.maximum(get(marks, below) - arrival, 0)
         padded = length if road.steady is not None else _padded(length, event.total, kind)
         new = left + padded, _Stretch(left, left + length, target, below, state.lines)
-        after = _State(
-            *select(begins, new, (left, onward)), depth + begins, state.lines + begins, state.family
-        )
+        left, onward = select(begins, new, (left, onward))
+        after = _State(left, onward, depth + begins, state.lines + begins, state.family)
         is_rare = (kind == ORIGINATION) | ((kind == HORIZON) & (after.left <= 0))
         after, kind, stream = when(is_rare, partial(_turn_over, params), (after, kind, stream))
 

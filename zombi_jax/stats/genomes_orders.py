@@ -130,7 +130,8 @@ def _totals(own: Orders, addresses_of: Callable[[Array], Array], linked: Callabl
         # A ring without a break is one run.
         gains = _Totals(linear, closed.breaks, closed.crosses, jnp.maximum(closed.breaks + linear, is_filled))
         after = fresh, jax.tree.map(jnp.add, carry[2], gains)
-        return at, *select(get(closes, at)[:, None], after, (walk, carry[2]))
+        walk, totals = select(get(closes, at)[:, None], after, (walk, carry[2]))
+        return at, walk, totals
 
     start = jnp.int32(-1), fresh, _Totals(zero, zero, zero, zero)
     return lax.while_loop(lambda carry: carry[0] < len(closes) - 1, until_one_closes, start)[2]
