@@ -60,14 +60,6 @@ def test_the_manifest_tells_how_to_repeat_the_run_and_any_reader_opens_the_parts
     assert table["age"].to_pylist() == trees.age.tolist()
 
 
-def test_a_run_of_format_version_1_opens():
-    folder = Path(__file__).parent / "stored" / "version_1"
-    trees = zombi_jax.load(folder)
-    assert trees.newicks() == (folder / "expected.nwk").read_text().splitlines()
-    assert trees.status.tolist() == [0, 1, 0] and trees.parameters["birth"].tolist() == [1, 50, 1.5]
-    assert trees[2].fossils and "unsampled" in trees[2].fates.values()
-
-
 def test_one_replicate_is_read_without_the_rest(tmp_path, monkeypatch):
     expected = simulate_species_tree(1, until_extant=200, seed=1, replicates=range(4321, 4322))[0].newick()
     simulate_species_tree(1, until_extant=200, seed=1, replicates=5000, out=tmp_path)

@@ -128,6 +128,13 @@ def whole_count(name: str, value: Any, highest: int) -> int:
     return whole_number(name, int(value) if is_whole else value, 1, highest)
 
 
+def true_or_false(name: str, value: Any) -> bool:
+    """Check a switch."""
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, not {value!r:.80}")
+    return bool(value)
+
+
 def _listed_ids(replicates: Any) -> np.ndarray:
     """A read-only int64 copy of some ids."""
     ids = np.asarray(replicates)

@@ -13,6 +13,7 @@ from zombi_jax.engine.plan import host_memory
 from zombi_jax.engine.xla import numerics
 from zombi_jax.errors import LimitError, Status
 from zombi_jax.execution import check_on_limit, whole_number
+from zombi_jax.inputs import true_or_false
 from zombi_jax.joint.runs import JointRun, JointRuns
 from zombi_jax.species.tree import SpeciesTree
 from zombi_jax.species.trees import SpeciesTrees
@@ -55,8 +56,7 @@ def encoder_for(
     if tips not in ("extant", "all"):
         raise ValueError(f"tips must be 'extant' or 'all', not {tips!r}")
     for flag, value in flags.items():
-        if not isinstance(value, bool | np.bool_):
-            raise TypeError(f"{flag} must be True or False, not {value!r:.80}")
+        true_or_false(flag, value)
     if flags["thin"] or flags["shuffle"]:
         if not isinstance(data, FIXED):
             whole_number("the seed that thin and shuffle need", seed, 0, 2**64 - 1)

@@ -14,7 +14,7 @@ from zombi_jax.execution import check_on_limit, whole_number
 from zombi_jax.genomes import log
 from zombi_jax.genomes.evolve import Evolve
 from zombi_jax.genomes.numbers import Channel, Form, Numbers, Unit
-from zombi_jax.inputs import Rule, checked, real_array, rows_of, show
+from zombi_jax.inputs import Rule, checked, real_array, rows_of, show, true_or_false
 from zombi_jax.rates import scope
 from zombi_jax.rates.drivers import DrivenBy
 from zombi_jax.rates.factors import family_spreads
@@ -79,8 +79,7 @@ class GenomeModel(Model):
         check_on_limit(given["on_limit"])
         if given["record"] not in ("history", "counts"):
             raise ValueError(f"record must be 'history' or 'counts', not {given['record']!r}")
-        if not isinstance(given["self_transfer"], bool | np.bool_):
-            raise TypeError(f"self_transfer must be True or False, not {given['self_transfer']!r:.80}")
+        true_or_false("self_transfer", given["self_transfer"])
         self._given, self._numbers, self._text = given, dict[str, np.ndarray](), dict[str, str]()
         self._max_events = whole_number("max_events", given["max_events"], 1, 10**9)
         self._events = log.EVENTS if ordered else log.FAMILY_EVENTS

@@ -14,7 +14,7 @@ from zombi_jax.engine.random import Level
 from zombi_jax.errors import LimitError
 from zombi_jax.execution import check_on_limit
 from zombi_jax.genomes import Genome, Genomes
-from zombi_jax.inputs import check, checked, first_breach, rows_of, show
+from zombi_jax.inputs import check, checked, first_breach, rows_of, show, true_or_false
 from zombi_jax.rates import scope
 from zombi_jax.rates.factors import family_spreads
 from zombi_jax.rates.modifiers import ByFamily, ByLineage, FromParent
@@ -79,9 +79,8 @@ class SequenceModel(Model):
     ) -> None:
         check_on_limit(on_limit)
         self._flags = on_limit == "flag"
-        if not isinstance(ancestral, bool | np.bool_):
-            raise TypeError(f"ancestral must be True or False, not {ancestral!r:.80}")
-        self.carrier, self._partitions, self._ancestral = _genomes_of(source), partitions, bool(ancestral)
+        self._ancestral = true_or_false("ancestral", ancestral)
+        self.carrier, self._partitions = _genomes_of(source), partitions
         self.trees = source if self.carrier is None else self.carrier.given_trees
         self._rate, self._divergence = checked_clock(substitution, divergence)
         self.rates = [self._rate]

@@ -15,7 +15,7 @@ from zombi_jax.execution import whole_number
 from zombi_jax.genomes.forest import Hosts, hosts_of
 from zombi_jax.genomes.genome import Genome
 from zombi_jax.genomes.observed import ObservedGenomes, one_tree
-from zombi_jax.inputs import real_array
+from zombi_jax.inputs import real_array, true_or_false
 from zombi_jax.stats import genomes_counts, genomes_orders
 from zombi_jax.stats.collected import collected
 from zombi_jax.stats.genomes_batches import Batch, observed_batch, simulated_batches
@@ -107,12 +107,6 @@ def _checked_edges(time_bins: Any) -> np.ndarray:
     return edges
 
 
-def _flag(name: str, value: Any) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise TypeError(f"{name} must be True or False, not {value!r:.80}")
-    return bool(value)
-
-
 def summarize(
     data: Any,
     names: list[str],
@@ -143,10 +137,14 @@ def summarize(
     if markers not in ("pair", "core"):
         raise ValueError(f"markers must be 'pair' or 'core', not {markers!r:.80}")
     most = _MOST if max_copies is None else whole_number("max_copies", max_copies, 1, _MOST)
-    filters = Filters(whole_number("min_tips", min_tips, 1, _MOST), most, _flag("founders", founders))
+    filters = Filters(whole_number("min_tips", min_tips, 1, _MOST), most, true_or_false("founders", founders))
     last_size = whole_number("last_size", last_size, 1, 2**20)
     wanted = _Wanted(
-        tuple(names), _flag("at_root", at_root), last_size, markers == "core", _flag("signed", signed)
+        tuple(names),
+        true_or_false("at_root", at_root),
+        last_size,
+        markers == "core",
+        true_or_false("signed", signed),
     )
     edges = None if time_bins is None else _checked_edges(time_bins)
     kin, ordered = at_root or edges is not None, [name for name in names if name in genomes_orders.NAMES]
