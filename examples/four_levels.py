@@ -27,7 +27,7 @@ with TemporaryDirectory() as folder:
     dna[row].plot(family, sites=slice(0, 50), ax=axes[2]).set_title("The alignment of one")
     share = losses / np.maximum(1, losses + summary["genomes.duplication"] + summary["genomes.transfer"])
 
-axes[3].scatter(effect, share, s=4, alpha=0.25, linewidths=0)
+axes[3].scatter(effect, share, s=4, alpha=np.clip(1000 / size, 0.25, 1), linewidths=0)
 axes[3].set(xscale="log", xlabel="factor on loss in water", ylabel="losses among all gene events")
 axes[3].set_xticks([0.25, 0.5, 1, 2, 4], ["0.25", "0.5", "1", "2", "4"])
 axes[3].minorticks_off()
