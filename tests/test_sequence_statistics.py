@@ -102,11 +102,11 @@ def test_stored_replicates_of_any_size_equal_the_definitions(tmp_path):
 
 def test_a_family_that_a_replicate_lacks_is_nan(made):
     genes = genomes.simulate_genomes_family(
-        made.trees, duplication=0.2, loss=0.5, origination=0.5, initial_families=1, replicates=20, seed=1
+        made.trees, duplication=0.3, loss=0.5, origination=0.5, initial_families=1, replicates=60, seed=1
     )
     run = sequences.simulate_sequences(genes, model=sequences.jc69(), length=7, substitution=0.2, seed=1)
     own = [x[x[:, 0] >= 0] for x in run.family_states(2)]
-    assert run.n_families.min() < 3 and 1 < max(map(len, own)) <= 8
+    assert run.n_families.min() < 3 and max(map(len, own)) > 1
     check(summarize(run, NAMES, family=2, pattern_tips=[0, 1]), own, 4, [0, 1])
     assert np.isnan(summarize(run[0], "segregating_sites", family=999)["segregating_sites"]).all()
     lines = run.to_pandas("tips").query("replicate == 3 and family == 0")

@@ -96,9 +96,11 @@ def test_four_levels_in_shards_and_extended_equal_the_python_calls(run):
     np.testing.assert_equal({name: summary[f"species.{name}"] for name in expected}, expected)
     np.testing.assert_equal(summary["genomes.loss"], genes.event_counts["loss"])
 
-    assert run("export out --level summary")[0]
+    assert "Wrote 30 of 30" in run("export out --level summary")[1]
     lines = Path("out/export/summary/summary.tsv").read_text().splitlines()
     assert len(lines) == 31 and lines[0].startswith("replicate\tstatus\tparameter:sites\tparameter:birth")
+    last = dict(zip(lines[0].split("\t"), map(float, lines[-1].split("\t")), strict=True))
+    assert last["species.ltt[1]"] == expected["ltt"][-1, 1] and "cblv" not in lines[0]
     done, said = run("run m.toml --out out --seed 4")
     assert not done and "the seed 3, not 4" in said
     studied(TREES, overwrite=True)

@@ -44,4 +44,4 @@ def export(
     for folder, result in sorted(results.items(), key=lambda pair: not hasattr(type(pair[1]), "n_families")):
         own = {"format": format} if result.level == "sequences" else {}
         count = result.export(targets[folder], replicates=replicates, folders=folders, overwrite=force, **own)
-        print(f"Wrote {count:,} of {len(result):,} replicates to {targets[folder]}")
+        print(f"Wrote {count:,} of {len(result.replicate_ids):,} replicates to {targets[folder]}")

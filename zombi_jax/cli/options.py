@@ -151,7 +151,7 @@ def _client(context: typer.Context, address: str) -> Any:
     if not re.search(r":[0-9]+$", address):
         raise ValueError(f"--scheduler needs an address such as tcp://HOST:8786, not {address!r}")
     if find_spec("distributed") is None:
-        raise ValueError('--scheduler needs Dask: pip install "zombi-jax[dask]"')
+        raise ValueError("--scheduler needs Dask: pip install distributed")
     from distributed import Client
 
     # What it would log as a traceback also reaches us as an error.

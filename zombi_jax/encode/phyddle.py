@@ -119,7 +119,7 @@ def _write(path: Any, layout: _Layout, pieces: Iterable[Rows]) -> int:
     try:
         import h5py
     except ImportError:
-        raise ImportError('phyddle\'s files need h5py: pip install "zombi-jax[hdf5]"') from None
+        raise ImportError("phyddle's files need h5py: pip install h5py") from None
     with h5py.File(path, "w") as file:
         count = stream_rows(file, layout.like(), pieces)
         for dataset, names in layout.names().items():

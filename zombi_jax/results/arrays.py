@@ -1,5 +1,6 @@
 """Named arrays with a row for each replicate, which are read from disk as they are asked for."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
@@ -11,11 +12,14 @@ import numpy as np
 from zombi_jax.engine.plan import host_memory
 from zombi_jax.errors import LimitError
 from zombi_jax.ragged import padded
+from zombi_jax.results.contents import Contents
 from zombi_jax.results.ensemble import Ensemble, Origin
 from zombi_jax.results.part import PARAMETER, Part, Source
 from zombi_jax.results.room import MEMORY_SHARE
 
 SUMMARY = "summary"  # the folder of a study's arrays
+_ENCODING = re.compile(r"\.(cblv|cdv)(\.mask)?$")
+_TEXT_CELLS = 2**20
 _LIKE_IDS = re.compile("replicate_*")
 
 
@@ -28,6 +32,11 @@ class _Rows(Ensemble[None]):
     """A column that is wider in some parts, as a statistic of tips is, gets padded with NaN."""
 
     level = "arrays"
+
+    def shape_of(self, name: str) -> tuple[int, ...]:
+        """That of one row of a column."""
+        shapes = (chunk[name].shape[1:] for chunk in self.column_chunks([name]))
+        return tuple(map(max, zip(*shapes, strict=True)))
 
     def _column(self, name: str) -> np.ndarray:
         pieces, size = [], 0
@@ -114,13 +123,22 @@ class Arrays(Mapping[str, np.ndarray]):
         folders: bool = False,
         overwrite: bool = False,
     ) -> int:
-        """Write `summary.tsv`, with the arrays that have one value a row. See `SpeciesTrees.export`."""
+        """Write `summary.tsv`, with a column for each value but those of encodings. See `SpeciesTrees.export`."""
+        from zombi_jax.convert.frames import flattened
         from zombi_jax.io.export import export_text, summary_text
 
-        def texts(part: Part, _: bool) -> dict[str, Any]:
-            return {"summary.tsv": summary_text(part)}
+        shapes = {name: self._rows.shape_of(name) for name in ["replicate", *self._names.values()]}
+        shapes = {name: shape for name, shape in shapes.items() if not _ENCODING.search(name)}
 
-        return export_text(self._rows, ["summary.tsv"], texts, directory, replicates, folders, overwrite)
+        def texts(part: Part, _: bool) -> dict[str, Any]:
+            blocks = flattened({k: padded(part.columns[k], x, np.nan) for k, x in shapes.items()}, Contents())
+            columns = {title: x for titles, block in blocks for title, x in zip(titles, block.T, strict=True)}
+            return {"summary.tsv": summary_text(Part(columns, {}))}
+
+        rows = max(1, _TEXT_CELLS // sum(map(math.prod, shapes.values())))
+        return export_text(
+            self._rows, ["summary.tsv"], texts, directory, replicates, folders, overwrite, None, rows
+        )
 
     def __repr__(self) -> str:
         count, flagged = len(self._rows), 0

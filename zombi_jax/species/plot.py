@@ -14,7 +14,7 @@ try:
     from matplotlib.axes import Axes
     from matplotlib.collections import LineCollection
 except ModuleNotFoundError as error:
-    raise ModuleNotFoundError("plots need Matplotlib: run `pip install matplotlib`") from error
+    raise ModuleNotFoundError("plots need Matplotlib: pip install matplotlib") from error
 
 if TYPE_CHECKING:
     from zombi_jax.species.tree import SpeciesTree

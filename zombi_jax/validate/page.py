@@ -87,9 +87,11 @@ def _plots(check: Check) -> str:
         rows = enumerate([*check.summary, *check.details], 1)
         points = [(place, row.score, f"{row.label}: p = {row.p_value:.2g}") for place, row in rows]
         caption = (
-            "Residual of each comparison, cut off at 37. Nearly all should lie between the dashed lines."
+            "How far each comparison is from what is expected. Nearly all should lie between the dashes."
         )
-        plots += _plot(points, [(-3, 0), (0, 0), (3, 0)], ("", "normal score"), caption)
+        plots += _plot(
+            points, [(-3, 0), (0, 0), (3, 0)], ("comparison", "standard errors (at most 37)"), caption
+        )
     return plots
 
 
