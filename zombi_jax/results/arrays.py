@@ -123,7 +123,7 @@ class Arrays(Mapping[str, np.ndarray]):
         folders: bool = False,
         overwrite: bool = False,
     ) -> int:
-        """Write `summary.tsv`, with a column for each value but those of encodings. See `SpeciesTrees.export`."""
+        """Write `summary.tsv`, with all values but those of encodings. See `SpeciesTrees.export`."""
         from zombi_jax.convert.frames import flattened
         from zombi_jax.io.export import export_text, summary_text
 
