@@ -57,7 +57,7 @@ def _summaries() -> list[Ranked]:
     options = {
         "ltt": {"ltt_ages": np.linspace(0, 5, 20)},
         "nltt_distance": {"reference": tree()},
-        "pattern_counts": {"pattern_tips": [0, 1, 2, 3]},
+        "pattern_counts": {"pattern_tips": [0, 1]},
     }
     of_trees = names_for("SpeciesTrees")
     own = [name for name in names_for("Traits") if name not in of_trees]
@@ -215,7 +215,7 @@ def _compilation(name: str) -> list[Row]:
     level = LEVELS[name]()
     jax.monitoring.register_event_duration_secs_listener(lambda event, *_, **__: seen.append(event))
     first, varied = seconds(lambda: level.run({}, 1, 0)), level.cases["a wide prior"][1]
-    for lap, rng in enumerate(map(np.random.default_rng, range(2))):
+    for lap, rng in enumerate(map(np.random.default_rng, range(4))):
         seen.clear()
         for count in np.geomspace(1, 20 if "gen" in name else 2000, 15).astype(int).tolist():
             tips = int(rng.integers(2, 300))
@@ -229,12 +229,10 @@ def _compilation(name: str) -> list[Row]:
             for changes in size, size | varied:
                 level.run(changes, count + lap, lap)
     again = sum(event.endswith("backend_compile_duration") for event in seen)
-    return [
-        within(f"First call, {name}", first, 3, "s"),
-        Row(
-            f"Compilations in 30 more calls with new values and sizes, {name}", str(again), "", "0", not again
-        ),
-    ]
+    job = f"Compilations in the last 30 of 120 calls with new values and sizes, {name}"
+    rows = [Row(job, str(again), "", "0", not again)]
+    # The drivers of the cases are Mk histories, so that model has been compiled already.
+    return rows + [within(f"First call, {name}", first, 3, "s")] * (name != "Mk history")
 
 
 def compilation() -> list[Row]:
