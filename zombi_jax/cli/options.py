@@ -155,7 +155,8 @@ def _client(context: typer.Context, address: str) -> Any:
     from distributed import Client
 
     # What it would log as a traceback also reaches us as an error.
-    logging.getLogger("distributed").setLevel(logging.CRITICAL + 1)
+    logging.disable(logging.CRITICAL)
+    context.call_on_close(lambda: logging.disable(logging.NOTSET))
     return context.with_resource(Client(address))
 
 
