@@ -92,6 +92,14 @@ def test_continuous_traits_are_those_of_the_ordinary_call_and_flags_pass_on(tree
     assert_same(run(KEYS, arrays, X + 1).status, (X > 1) * Status.BAD_MODEL)  # a correlation above 1
 
 
+def test_brownian_motion_reads_the_integral_of_a_schedule_as_the_ordinary_call_does(trees):
+    def model(x):
+        return dict(rate={"u": x, "v": mod.OnTime([(0, x), (x, 0), (2.5, 3)])}, at_speciation=x)
+
+    ours = batch(lambda key, x: pure.continuous(key, trees[1], **model(x)), X)
+    assert_nodes(ours, traits.simulate_continuous(trees[1], **model(X), **RUN), np.nan)
+
+
 def test_discrete_traits_are_those_of_the_ordinary_call():
     tree = species.parse_trees("((a:1,b:1,c:1):1,((d:0.5):0.5,e:1):1,f:2):0.3;")
     matrices = np.random.default_rng(2).uniform(size=(COUNT, 3, 3))

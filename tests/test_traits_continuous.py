@@ -102,6 +102,15 @@ def test_correlated_traits_with_their_own_modifiers():
     assert_standard(whitened(result.node_values, *gaussian_law(TREE, rates, CUTS, start=[0, 1, 2])))
 
 
+def test_one_of_correlated_traits_follows_a_driver_within_branches():
+    habitat = simulate_discrete(ODD, states=["dry", "wet"], switch=1.5, seed=5)
+    rate = {"u": mod.DrivenBy(habitat, {"wet": 0}), "v": 1, "w": 0.5}
+    values = simulate_continuous(ODD, **SEVERAL, rate=rate, replicates=COUNT, seed=3).node_values
+    state, cuts = state_at(habitat[0]), [event.time for event in habitat[0].events]
+    law = gaussian_law(TREE, lambda *at: covariance(state(*at) == "dry", 1, 0.5), cuts, [0, 1, 2])
+    assert_standard(whitened(values, *law))
+
+
 def test_correlated_traits_with_a_pull_and_jumps():
     model = dict(reverts_to={"u": 1, "v": 0, "w": -1}, pull=0.5, at_speciation={"u": 1, "v": 0.1, "w": 0.3})
     result = simulate_continuous(ODD, **SEVERAL, **model, replicates=COUNT, seed=4)

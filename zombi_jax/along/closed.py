@@ -96,7 +96,7 @@ def cross_all(
 ) -> tuple[Table, np.ndarray]:
     """What each replicate records at each node, as the column `value`, and its value at time 0."""
     job = walk_job(walk, pieces, rows, data, numbers, address)
-    if not plan.on_device and not walk.shares_work(numbers):
+    if not plan.on_device and not walk.shares_work:
         return run_singly(walk, job, cancelled)
     most_lanes, cells = (
         (_DEVICE_LANES, _DEVICE_CELLS) if plan.on_device and not on_cpu() else (_CPU_LANES, _CPU_CELLS)

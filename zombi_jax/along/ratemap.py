@@ -34,6 +34,14 @@ class Terms(NamedTuple):
     driven: tuple[tuple[int, np.ndarray], ...]
 
 
+class _Stepping(NamedTuple):
+    """The factors of one rate, by the epoch or the state that a source gives."""
+
+    source: str
+    rate: int
+    factors: np.ndarray
+
+
 @dataclass(frozen=True)
 class Ground:
     """All that the map of a chunk is made from. Numbers have a row for each replicate, or one for all.
@@ -137,11 +145,18 @@ def _driver_steps(driver: History | Painter, ground: Ground, nodes: Nodes, branc
     return Steps((states if ground.is_shared else states.take(ground.tree_rows))["state"])
 
 
-def _lone_driver(ground: Ground) -> tuple[int, np.ndarray] | None:
-    """The rate and the factors of a `DrivenBy`, if no other modifier steps along a branch."""
-    uses = [(index, by_state) for index, each in enumerate(ground.terms) for _, by_state in each.driven]
-    others = ground.epochs is not None or any(each.caps for each in ground.terms)
-    return uses[0] if len(uses) == len(ground.drivers) == 1 and not others else None
+def _epoch_steps(ends: np.ndarray, branches: Table) -> Steps:
+    width = ends.shape[1]  # a power of two
+    steps = Timeline(Table(np.arange(len(ends) + 1) * width, {"time": ends.ravel()})).steps(branches)
+    return steps._replace(first=steps.first & width - 1, value=steps.value & width - 1)
+
+
+def _stepping(ground: Ground) -> list[_Stepping]:
+    by_epoch = ground.epochs.factors if ground.epochs else ()
+    uses = [_Stepping("epoch", rate, table) for rate, table in enumerate(by_epoch) if table is not None]
+    for rate, each in enumerate(ground.terms):
+        uses += [_Stepping(f"driver{driver}", rate, table) for driver, table in each.driven]
+    return uses
 
 
 def _mean_factors(states: Steps, by_state: np.ndarray, branches: Table) -> Steps:
@@ -168,7 +183,8 @@ def rate_map(
     Args:
         splits: Whether the instant of each speciation is a piece.
         fading: Weights the mean of `OnTotalDiversity` towards the end of each piece.
-        integrals: Whether only the integral over each branch matters. A driver then need not cut it.
+        integrals: Whether only the integral over each branch matters. A lone schedule or driver then
+            does not cut it.
     """
     nodes, rows, terms = nodes_of(ground.trees), ground.tree_rows, ground.terms
     plain = branches = branches_of(nodes)
@@ -178,16 +194,12 @@ def rate_map(
     sources = {"split": split_steps(branches)} if splits else {}
     for index, source in enumerate(ground.drivers):
         sources[f"driver{index}"] = _driver_steps(source, ground, nodes, branches)
-    if lone := integrals and _lone_driver(ground):
-        sources["mean"] = _mean_factors(sources.pop("driver0"), lone[1], branches)
-        terms = tuple(each._replace(driven=()) for each in terms)
     if ground.epochs is not None:
-        ends = ground.epochs.ends
-        timeline = Timeline(Table(np.arange(len(ends) + 1) * ends.shape[1], {"time": ends.ravel()}))
-        sources["epoch"] = timeline.steps(branches)
-    lineages = (
-        lineages_through_time(branches, child_counts(branches)) if any(each.caps for each in terms) else None
-    )
+        sources["epoch"] = _epoch_steps(ground.epochs.ends, branches)
+    uses, has_caps = _stepping(ground), any(each.caps for each in terms)
+    if lone := integrals and len(uses) == 1 and not has_caps and uses.pop():
+        sources["mean"] = _mean_factors(sources.pop(lone.source), lone.factors, branches)
+    lineages = lineages_through_time(branches, child_counts(branches)) if has_caps else None
     if lineages is not None and not ground.same_caps:
         sources["lineages"] = lineages.steps(branches)
     pieces, owner, cut_values = cut(branches, list(sources.values()))
@@ -200,14 +212,11 @@ def rate_map(
         drawn = draw_factors(plain, ground.tree_rows, spreads, ground.address, plan, cancelled)[owner]
         factors[:, random] = drawn
     if lone:
-        factors[:, lone[0]] *= values["mean"]
-    for index, (each, factor) in enumerate(zip(terms, factors.T, strict=True)):
-        if ground.epochs is not None and (by_epoch := ground.epochs.factors[index]) is not None:
-            epoch = values["epoch"] & (by_epoch.shape[1] - 1)
-            factor *= by_epoch[0, epoch] if len(by_epoch) == 1 else by_epoch[pieces.rows, epoch]
-        for driver, by_state in each.driven:
-            factor *= by_state[0 if len(by_state) == 1 else pieces.rows, states[driver]]
-        if lineages is not None and not ground.same_caps:
+        factors[:, lone.rate] *= values["mean"]
+    for name, rate, table in uses:
+        factors[:, rate] *= table[0 if len(table) == 1 else pieces.rows, values[name]]
+    if lineages is not None and not ground.same_caps:
+        for each, factor in zip(terms, factors.T, strict=True):
             factor *= crowding(lineages, each.caps)[values["lineages"]]
     factors[:, 1:] *= factors[:, :1]
     diversity = None

@@ -126,6 +126,7 @@ class Setting:
         differ += [len(history) > 1 or len(self.trees) > 1 for history in self._histories]
         self._is_shared = not any(differ)
         self._epochs = epoch_count(rates, ()) if any(rate.of_kind(OnTime) for rate in rates) else 0
+        self._is_uncut = False
         self._same_caps = not any(rate.of_kind(OnTotalDiversity) for rate in rates[1:])
 
     def _check_carrier(self, carrier: OnTrees[Any]) -> None:
@@ -173,27 +174,30 @@ class Setting:
                 found.append((content_of(self.trees, self.tree_rows(rows)), False))
         return found
 
+    def expect_integrals(self) -> None:
+        """Tell that the map will be asked for `integrals`, so that a lone schedule or driver cuts no branches."""
+        kinds = OnTime, DrivenBy, OnTotalDiversity
+        self._is_uncut = sum(len(rate.of_kind(kind)) for rate in self._rates for kind in kinds) == 1
+
     @cached_property
-    def _sizes(self) -> np.ndarray:
-        """About how many pieces each tree is cut into, but for the switches of drivers."""
+    def _nodes(self) -> np.ndarray:
         counts = self.trees.event_counts
-        nodes = (
-            1.0
-            + counts["speciation"]
-            + np.maximum(counts["speciation"], self.trees.n_extant + counts["extinction"])
-        )
-        return np.maximum(nodes, 1) * (1 + (self._epochs + nodes * (not self._same_caps)) // 8)
+        tips = np.maximum(counts["speciation"], self.trees.n_extant + counts["extinction"])
+        return np.maximum(1.0 + counts["speciation"] + tips, 1)
 
     def trimmed(self, rows: slice, budget: float, own: Any = 0) -> tuple[slice, int]:
         """As many of the first rows as the budget allows, at least one, and about what they cost.
 
         `own` is what each costs besides its pieces.
         """
-        pieces = self._sizes[self.tree_rows(rows)]
+        nodes, maps = self._nodes[self.tree_rows(rows)], len(self.trees) if self._is_shared else None
+        pieces = nodes * (1 + (self._epochs + nodes * (not self._same_caps)) // 8)
         for history in self._histories:
             for counts in history.event_counts.values():
                 pieces += counts[self.rows_in(history, rows)].clip(0)
-        pieces[1 : len(self.trees) if self._is_shared else None] *= _MAP_COST
+        pieces[1:maps] *= _MAP_COST
+        if self._is_uncut and maps:
+            pieces[maps:] = nodes[maps:]
         costs = np.cumsum(pieces + own)
         count = max(1, int(np.searchsorted(costs, budget)))
         return slice(rows.start, rows.start + count), int(costs[count - 1])

@@ -138,16 +138,14 @@ class Crossing(NamedTuple):
 class ClosedForm(Walk):
     """A walk of one step for each piece. The memo is whether it has taken an odd number, and a spare."""
 
+    shares_work = True  # whether replicates abreast have enough work in common to gain from it on the CPU
+
     def begin(self, numbers: Any, stream: Stream) -> tuple[Array, Any, Stream]:
         """The value at time 0, and the first `spare`."""
         raise NotImplementedError
 
     def cross(self, numbers: Any, data: Any, value: Array, odd: Any, spare: Any, stream: Stream) -> Crossing:
         raise NotImplementedError
-
-    def shares_work(self, numbers: Any) -> bool:
-        """Whether replicates abreast have enough work in common to gain from it on the CPU."""
-        return True
 
     def abreast(self, numbers: Any) -> "ClosedForm":
         """The form that suits replicates abreast with these numbers."""

@@ -54,6 +54,10 @@ def epochs_of(table: RateTable) -> Epochs | None:
     return one_row(merge_epochs(table.rates, (), ROW)) if any(x.modifiers for x in table.rates) else None
 
 
+def _by_rate(columns: Sequence[Array]) -> Array:
+    return jnp.stack([columns[0], *(columns[0] * each for each in columns[1:])], axis=1)
+
+
 def cut(tree: TreeArrays, epochs: Epochs | None, splits: bool) -> Cuts:
     """Cut the branches where a schedule steps, and with `splits` after the instant of each speciation."""
     size, start, end = len(tree.parent), starts_of(tree), tree.end
@@ -76,9 +80,20 @@ def cut(tree: TreeArrays, epochs: Epochs | None, splits: bool) -> Cuts:
         counts.sum(dtype=jnp.int32),
         jnp.where(passed == 0, start[node], ends[epoch - 1]),
         jnp.where(is_split, start[node], jnp.where(closes, end[node], ends[epoch])),
-        jnp.stack([columns[0], *(columns[0] * each for each in columns[1:])], axis=1),
+        _by_rate(columns),
         is_split if splits else None,
     )
+
+
+def _averaged(cuts: Cuts, epochs: Epochs) -> Cuts:
+    """Pieces that no schedule has cut, with the mean of each rate's schedule. Only one may have any."""
+    start, end = cuts.start[:, None], cuts.end[:, None]
+    shares = jnp.diff(epochs.ends.clip(start, end), prepend=start) / jnp.where(end > start, end - start, 1)
+    means = [
+        jnp.ones(len(end)) if x is None else jnp.where(shares > 0, shares * x, 0).sum(axis=1)
+        for x in epochs.factors
+    ]
+    return cuts._replace(factors=_by_rate(means))
 
 
 def _padded(tree: TreeArrays, values: Array, status: Array, padding: float) -> tuple[Array, Array]:
@@ -90,7 +105,9 @@ def _padded(tree: TreeArrays, values: Array, status: Array, padding: float) -> t
 def _diffuse(
     columns: Sequence[int], tree: TreeArrays, numbers: Any, epochs: Any, address: Array, status: Array
 ) -> tuple[Array, Array]:
-    cuts = cut(tree, epochs, numbers.jump is not None)
+    is_lone = epochs and sum(x is not None for x in epochs.factors) == 1 and numbers.reads_integrals(columns)
+    cuts = cut(tree, None if is_lone else epochs, numbers.jump is not None)
+    cuts = _averaged(cuts, epochs) if is_lone else cuts
     lengths, size = cuts.end - cuts.start, len(tree.parent)
     reach = jnp.sqrt(cuts.factors[:, columns] * lengths[:, None])
     data = gaussian.Stretch(reach, None if numbers.pull is None else lengths, None, cuts.is_split)

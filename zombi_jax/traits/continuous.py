@@ -8,7 +8,7 @@ import numpy as np
 
 from zombi_jax import inputs
 from zombi_jax.along.model import Evolver, Model
-from zombi_jax.along.setting import MODIFIERS, SCOPES
+from zombi_jax.along.setting import MODIFIERS, SCOPES, Setting
 from zombi_jax.engine.random import Level
 from zombi_jax.inputs import checked, columns_of, first_breach, rows_of, show
 from zombi_jax.rates.drivers import state_index, states_of
@@ -152,6 +152,11 @@ class Continuous(Model):
 
     def layout(self) -> dict[str, Any]:
         return {"names": self.names or None, "states": None, "history": False}
+
+    def prepare(self, setting: Setting) -> float:
+        if self.params(slice(0, 1)).reads_integrals(self.columns):
+            setting.expect_integrals()
+        return 0
 
     def params(self, rows: slice) -> Diffusion:
         """The numbers of some replicates, each with a row for every replicate or one for all."""

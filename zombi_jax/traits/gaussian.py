@@ -1,5 +1,6 @@
 """Brownian motion and the Ornstein-Uhlenbeck process along the pieces of a rate map, in closed form."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from zombi_jax.along.drivers import VALUES
 from zombi_jax.along.model import Evolved
 from zombi_jax.along.ratemap import Ground, rate_map
 from zombi_jax.along.walk import ClosedForm, Crossing
+from zombi_jax.engine.exp import exp
 from zombi_jax.engine.job import Cancelled
 from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.random import Stream, in_turn, normal_pair
@@ -36,6 +38,10 @@ class Diffusion(NamedTuple):
     mixing: Any
     pull: Any
     optima: Any
+
+    def reads_integrals(self, columns: Sequence[int]) -> bool:
+        """Whether the integrals of the rates settle a branch. A covariance follows the root of two rates."""
+        return self.pull is None and (self.mixing is None or not any(columns))
 
 
 class Stretch(NamedTuple):
@@ -67,12 +73,10 @@ class Gaussian(ClosedForm):
     """The walk of so many traits."""
 
     traits: int
+    shares_work = False
 
     def blank(self) -> np.ndarray:
         return np.zeros(self.traits)
-
-    def shares_work(self, numbers: Diffusion) -> bool:
-        return numbers.pull is not None
 
     def begin(self, numbers: Diffusion, stream: Stream) -> tuple[Array, Array, Stream]:
         return numbers.start, jnp.zeros(self.traits), stream
@@ -88,7 +92,7 @@ class Gaussian(ClosedForm):
             optimum = numbers.optima[0] if data.regime is None else get(numbers.optima, data.regime)
             pulled = numbers.pull * data.length
             # `expm1` would take three times as long. The series stands in where the difference cancels.
-            closed = 1 - jnp.exp(-pulled)
+            closed = 1 - exp(-pulled)
             slight = 1 - pulled * (1 - pulled * (2 - pulled) / 3)
             mean = mean + closed * (optimum - mean)
             deviation *= jnp.sqrt(jnp.where(pulled < 1e-3, slight, closed * (1 - closed / 2) / pulled))
@@ -110,9 +114,8 @@ def diffuse(
 ) -> Evolved:
     """The values at every node. `columns` tells which column of the rate map each trait reads."""
     fading = None if numbers.pull is None else 2 * numbers.pull
-    rates = rate_map(
-        ground, plan, cancelled, splits=numbers.jump is not None, fading=fading, integrals=fading is None
-    )
+    splits, integrals = numbers.jump is not None, numbers.reads_integrals(columns)
+    rates = rate_map(ground, plan, cancelled, splits=splits, fading=fading, integrals=integrals)
     lengths = rates.lengths
     factors = rates.factors[:, columns] if any(columns) else rates.factors
     stretches = Stretch(

@@ -7,6 +7,7 @@ import numpy as np
 
 from zombi_jax.along.exponential import TERMS
 from zombi_jax.along.model import Evolver, Model
+from zombi_jax.along.setting import Setting
 from zombi_jax.engine.random import Level
 from zombi_jax.execution import whole_number
 from zombi_jax.traits.endpoints import draw_endpoints
@@ -24,6 +25,8 @@ class Mk(Model):
             raise ValueError("trace=True needs record='history'")
         self.trait, self.table, self._keeps_switches = trait, trait.table, record == "history"
         self.rates = self.table.rates
+        # Where modifiers differ between the rates, no one matrix has the exponential of every piece.
+        self._is_closed = not (self._keeps_switches or self.table.modified)
         self._settings = whole_number("max_events", max_events, 1, 10**9), on_limit, bool(trace)
         self.record_bytes = 48 + 8 * len(trait.states) if trace else 16
         self.row_bytes = 8 * (trait.cells * (TERMS + 64) if trait.has_own_matrices else len(trait.states))
@@ -37,8 +40,12 @@ class Mk(Model):
     def layout(self) -> dict[str, Any]:
         return self.trait.layout(self._keeps_switches) | {"channels": [f"to {x}" for x in self.trait.states]}
 
+    def prepare(self, setting: Setting) -> float:
+        if self._is_closed:
+            setting.expect_integrals()
+        return 0
+
     def evolver(self, rows: slice) -> Evolver:
-        # Where modifiers differ between the rates, no one matrix has the exponential of every piece.
-        if self._keeps_switches or self.table.modified:
-            return WithHistory(self.trait.params(rows), *self._settings, self._keeps_switches)
-        return partial(draw_endpoints, self.trait.params(rows))
+        if self._is_closed:
+            return partial(draw_endpoints, self.trait.params(rows))
+        return WithHistory(self.trait.params(rows), *self._settings, self._keeps_switches)
