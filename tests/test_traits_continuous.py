@@ -153,6 +153,21 @@ def test_a_history_paints_regimes_and_drives_the_rate():
         assert_standard(whitened(values[row::3], *law))
 
 
+def test_random_factors_last_for_a_branch_however_it_is_cut_and_step_at_splits():
+    tree = parse_trees("(((a:1,b:1):0):0,c:1):0;")
+    rate = mod.FromParent(0.8) * mod.ByLineage(0.5) * mod.OnTime({0: 1.5, 0.5: 0.5})
+    tips = simulate_continuous(tree, rate=rate, pull=1e-9, reverts_to=0, replicates=COUNT, seed=10).tip_values
+    points, weights = np.polynomial.hermite_e.hermegauss(40)
+
+    def law(splits):
+        variance = 0.8**2 * splits + 0.5**2
+        scales = np.exp(variance**0.5 * points - variance / 2) ** 0.5
+        return lambda x: stats.halfnorm.cdf(x[:, None] / scales) @ weights / weights.sum()
+
+    for tip, splits in (0, 2), (2, 1):
+        assert_continuous(np.abs(tips[:, tip]), law(splits), law(splits + 0.5))
+
+
 def test_unequal_trees_and_parameters_in_one_ensemble():
     trees = simulate_species_tree(1.0, 0.4, until_extant=np.array([2, 25, 6]), seed=6)
     caps, pulls = np.tile([3.0, 30, 5], COUNT // 3), np.tile([0.1, 1, 3], COUNT // 3)

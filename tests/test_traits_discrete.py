@@ -179,11 +179,12 @@ def test_each_branch_has_its_own_factor_of_mean_one(dist, record):
     assert_counts(patterns(tips, 2), law(1), law(NEAR))
 
 
-def test_an_inherited_factor_steps_at_splits_only():
+@RECORDS
+def test_an_inherited_factor_steps_at_splits_only(record):
     tree = parse_trees("(((a:1,b:1):0):0,c:1):0;")
-    tips = simulate_discrete(
-        tree, states=2, switch={"0->1": mod.FromParent(0.8)}, start=0, replicates=COUNT, seed=18
-    ).tip_values
+    switch = {"0->1": mod.FromParent(0.8)} if record == "history" else {"0->1": 1} * mod.FromParent(0.8)
+    model = dict(states=2, switch=switch, start=0, record=record)
+    tips = simulate_discrete(tree, **model, replicates=COUNT, seed=18).tip_values
     for tip, splits in (0, 2), (2, 1):
         assert_counts(
             tips[:, tip], *([x, 1 - x] for x in (no_event(1.0, 0.8 * n**0.5) for n in (splits, splits + 1)))

@@ -175,7 +175,7 @@ class Setting:
         return found
 
     def expect_integrals(self) -> None:
-        """Tell that the map will be asked for `integrals`, so that a lone schedule or driver cuts no branches."""
+        """Note that the map will be asked for `integrals`, which a lone schedule or driver does not cut."""
         kinds = OnTime, DrivenBy, OnTotalDiversity
         self._is_uncut = sum(len(rate.of_kind(kind)) for rate in self._rates for kind in kinds) == 1
 

@@ -69,7 +69,8 @@ def _compile(walk: ClosedForm, nodes: int, records: int, shapes: Any) -> Any:
 
     def kernel(queue: Queue, row: Array) -> tuple[_Page, Array]:
         rows, zeros = queue.streams.shape[1], partial(stacked, walk.blank(), fill=jnp.zeros)
-        page = _Page(zeros(nodes), zeros(records), jnp.int32(0), jnp.zeros(rows, jnp.int32), zeros(rows))
+        kept = stacked(walk.blank_record(), records, jnp.zeros)
+        page = _Page(zeros(nodes), kept, jnp.int32(0), jnp.zeros(rows, jnp.int32), zeros(rows))
         return as_one_kernel(fill, (queue, row), page)
 
     return jax.jit(kernel).lower(jax.tree.unflatten(*shapes), np.int32(0)).compile()
@@ -87,7 +88,7 @@ def run_singly(walk: ClosedForm, job: Job, cancelled: Cancelled) -> tuple[Table,
     blank, steps = walk.blank(), job.params.stop - job.params.first
     passed, rows = offsets_of(steps), max(2, _room(_ROWS, 0, job.queue_row_bytes))
     nodes, room = _room(_NODES, job.least_size, blank.nbytes), _room(_RECORDS, steps.max() + 1, blank.nbytes)
-    records, origins = (stacked(blank, length, np.empty) for length in (passed[-1], len(job)))
+    records, origins = stacked(walk.blank_record(), passed[-1], np.empty), stacked(blank, len(job), np.empty)
     counts, done, cursor = np.empty(len(job), np.int64), 0, 0
     with numerics(jax.local_devices(backend="cpu")[0]):
         while done < len(job):
@@ -102,5 +103,5 @@ def run_singly(walk: ClosedForm, job: Job, cancelled: Cancelled) -> tuple[Table,
             origins[done : done + count] = np.asarray(page.origins)[own]
             records[cursor : cursor + kept] = np.asarray(page.records)[:kept]
             done, cursor = done + count, cursor + kept
-    records.resize((cursor, *blank.shape), refcheck=False)
+    records.resize((cursor, *records.shape[1:]), refcheck=False)
     return Table.of(counts, {"value": records}), origins

@@ -147,6 +147,14 @@ class ClosedForm(Walk):
     def cross(self, numbers: Any, data: Any, value: Array, odd: Any, spare: Any, stream: Stream) -> Crossing:
         raise NotImplementedError
 
+    def blank_record(self) -> np.ndarray:
+        """Zeros in the shape of what a node records."""
+        return self.blank()
+
+    def scaled(self, data: Any, factor: Array) -> Any:
+        """The data of a piece whose rate is multiplied by a factor."""
+        raise NotImplementedError
+
     def abreast(self, numbers: Any) -> "ClosedForm":
         """The form that suits replicates abreast with these numbers."""
         return self

@@ -62,6 +62,12 @@ def spreads_of(rate: Rate, rows: slice) -> Spreads:
     )
 
 
+def without_spreads(rate: Rate) -> Rate:
+    """The rate less the modifiers that `spreads_of` reads."""
+    kept = tuple(each for each in rate.modifiers if not isinstance(each, ByLineage | FromParent))
+    return Rate(rate.base, rate.scope, kept)
+
+
 def crowded(scale: Any, caps: Sequence[Array], count: Array) -> Array:
     """`scale` times the factors of `OnTotalDiversity`, among `count` lineages."""
     for cap in caps:

@@ -12,6 +12,7 @@ from zombi_jax.along.setting import MODIFIERS, SCOPES, Setting
 from zombi_jax.engine.random import Level
 from zombi_jax.inputs import checked, columns_of, first_breach, rows_of, show
 from zombi_jax.rates.drivers import state_index, states_of
+from zombi_jax.rates.factors import spreads_of, without_spreads
 from zombi_jax.rates.table import table_for
 from zombi_jax.traced import namespace, placed
 from zombi_jax.traits.gaussian import Diffusion, diffuse
@@ -34,7 +35,7 @@ class Continuous(Model):
 
     def __init__(self, slot: str, rate: Any, start: Any, **optional: Any) -> None:
         self.table = table_for(slot, rate, SCOPES, MODIFIERS)
-        self.rates = self.table.rates
+        self.rates = [without_spreads(self.table.common), *self.table.rates[1:]]
         if self.table.matrix is not None:
             raise TypeError(f"{slot} cannot be a matrix; for several traits give a dict, and `correlation`")
         self.names = list(start if isinstance(start, Mapping) else self.table.entries)
@@ -173,4 +174,7 @@ class Continuous(Model):
         )
 
     def evolver(self, rows: slice) -> Evolver:
-        return partial(diffuse, self.params(rows), self.columns, bool(self.regimes), bool(self.names))
+        spreads = spreads_of(self.table.common, rows)
+        return partial(
+            diffuse, self.params(rows), spreads, self.columns, bool(self.regimes), bool(self.names)
+        )

@@ -7,16 +7,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from zombi_jax.along.closed import cross_all
 from zombi_jax.along.drivers import VALUES
 from zombi_jax.along.model import Evolved
 from zombi_jax.along.ratemap import Ground, rate_map
+from zombi_jax.along.scaled import cross_map
 from zombi_jax.along.walk import ClosedForm, Crossing
 from zombi_jax.engine.exp import exp
 from zombi_jax.engine.job import Cancelled
 from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.random import Stream, uniform
 from zombi_jax.errors import LimitError
+from zombi_jax.rates.factors import Spreads
 from zombi_jax.traits.states import STATE
 from zombi_jax.traits.switching import SwitchParams, first_state, hopped
 from zombi_jax.traits.transitions import DEPTHS, draw_by_stages, draw_from_row, tables_of
@@ -51,6 +52,9 @@ class _Endpoints(ClosedForm):
     def blank(self) -> np.ndarray:
         return np.zeros((), STATE)
 
+    def scaled(self, data: _Stretch, factor: Array) -> _Stretch:
+        return data._replace(exposure=data.exposure * factor)
+
     def begin(self, numbers: _Numbers, stream: Stream) -> tuple[Array, None, Stream]:
         state, stream = first_state(numbers.start_edges, stream)
         return state, None, stream
@@ -72,7 +76,9 @@ class _Endpoints(ClosedForm):
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def draw_endpoints(numbers: SwitchParams, ground: Ground, plan: Plan, cancelled: Cancelled) -> Evolved:
+def draw_endpoints(
+    numbers: SwitchParams, spreads: Spreads | None, ground: Ground, plan: Plan, cancelled: Cancelled
+) -> Evolved:
     """The state at every node. All the rates must have the same modifiers."""
     rates = rate_map(ground, plan, cancelled, splits=numbers.hop is not None, integrals=True)
     jumps = numbers.jumps[:, :, 0]
@@ -85,7 +91,5 @@ def draw_endpoints(numbers: SwitchParams, ground: Ground, plan: Plan, cancelled:
     jumps = jumps / np.where(unit > 0, unit, 1)[:, None, None]
     tables = (jumps[:, 0, 1], jumps[:, 1, 0]) if states == 2 else tables_of(jumps, int(longest).bit_length())
     own, data = _Numbers(tables, speed, numbers.start_edges, numbers.hop), _Stretch(exposure, rates.is_split)
-    table, start = cross_all(
-        _Endpoints(states), rates.pieces, rates.rows, data, own, ground.address, plan, cancelled
-    )
+    table, start = cross_map(_Endpoints(states), rates, spreads, data, own, ground.address, plan, cancelled)
     return Evolved({"start": np.where(table.counts > 0, start, STATE(-1))}, {VALUES: table})

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from zombi_jax.along.closed import cross_all
 from zombi_jax.along.drivers import VALUES
 from zombi_jax.along.model import Evolved
 from zombi_jax.along.ratemap import Ground, rate_map
+from zombi_jax.along.scaled import cross_map
 from zombi_jax.along.walk import ClosedForm, Crossing
 from zombi_jax.engine.exp import exp
 from zombi_jax.engine.job import Cancelled
@@ -21,6 +21,7 @@ from zombi_jax.engine.random import Stream, in_turn, normal_pair
 from zombi_jax.engine.xla import get
 from zombi_jax.errors import LimitError
 from zombi_jax.ragged import Table
+from zombi_jax.rates.factors import Spreads
 
 
 class Diffusion(NamedTuple):
@@ -78,6 +79,9 @@ class Gaussian(ClosedForm):
     def blank(self) -> np.ndarray:
         return np.zeros(self.traits)
 
+    def scaled(self, data: Stretch, factor: Array) -> Stretch:
+        return data._replace(reach=data.reach * jnp.sqrt(factor))
+
     def begin(self, numbers: Diffusion, stream: Stream) -> tuple[Array, Array, Stream]:
         return numbers.start, jnp.zeros(self.traits), stream
 
@@ -105,6 +109,7 @@ class Gaussian(ClosedForm):
 @np.errstate(over="ignore", invalid="ignore")
 def diffuse(
     numbers: Diffusion,
+    spreads: Spreads,
     columns: list[int],
     has_regimes: bool,
     is_named: bool,
@@ -125,7 +130,7 @@ def diffuse(
         rates.is_split,
     )
     walk, address = Gaussian(len(columns)), ground.address
-    table, start = cross_all(walk, rates.pieces, rates.rows, stretches, numbers, address, plan, cancelled)
+    table, start = cross_map(walk, rates, spreads, stretches, numbers, address, plan, cancelled)
     values = table["value"]
     if not np.isfinite(values).all():
         row = table.rows[np.isfinite(values).all(axis=1).argmin()]

@@ -10,6 +10,7 @@ from zombi_jax.along.model import Evolver, Model
 from zombi_jax.along.setting import Setting
 from zombi_jax.engine.random import Level
 from zombi_jax.execution import whole_number
+from zombi_jax.rates.factors import spreads_of, without_spreads
 from zombi_jax.traits.endpoints import draw_endpoints
 from zombi_jax.traits.history import WithHistory
 from zombi_jax.traits.switching import Switching
@@ -24,9 +25,11 @@ class Mk(Model):
         if trace and record == "nodes":
             raise ValueError("trace=True needs record='history'")
         self.trait, self.table, self._keeps_switches = trait, trait.table, record == "history"
-        self.rates = self.table.rates
         # Where modifiers differ between the rates, no one matrix has the exponential of every piece.
         self._is_closed = not (self._keeps_switches or self.table.modified)
+        # With more states, the tables of leaps need the largest factor before the walk starts.
+        self._draws_factors = self._is_closed and len(trait.states) == 2
+        self.rates = [without_spreads(self.table.common)] if self._draws_factors else self.table.rates
         self._settings = whole_number("max_events", max_events, 1, 10**9), on_limit, bool(trace)
         self.record_bytes = 48 + 8 * len(trait.states) if trace else 16
         self.row_bytes = 8 * (trait.cells * (TERMS + 64) if trait.has_own_matrices else len(trait.states))
@@ -47,5 +50,6 @@ class Mk(Model):
 
     def evolver(self, rows: slice) -> Evolver:
         if self._is_closed:
-            return partial(draw_endpoints, self.trait.params(rows))
+            spreads = spreads_of(self.table.common, rows) if self._draws_factors else None
+            return partial(draw_endpoints, self.trait.params(rows), spreads)
         return WithHistory(self.trait.params(rows), *self._settings, self._keeps_switches)
