@@ -102,6 +102,15 @@ def test_correlated_traits_with_their_own_modifiers():
     assert_standard(whitened(result.node_values, *gaussian_law(TREE, rates, CUTS, start=[0, 1, 2])))
 
 
+def test_one_of_correlated_traits_follows_a_driver_within_branches():
+    habitat = simulate_discrete(ODD, states=["dry", "wet"], switch=1.5, seed=5)
+    rate = {"u": mod.DrivenBy(habitat, {"wet": 0}), "v": 1, "w": 0.5}
+    values = simulate_continuous(ODD, **SEVERAL, rate=rate, replicates=COUNT, seed=3).node_values
+    state, cuts = state_at(habitat[0]), [event.time for event in habitat[0].events]
+    law = gaussian_law(TREE, lambda *at: covariance(state(*at) == "dry", 1, 0.5), cuts, [0, 1, 2])
+    assert_standard(whitened(values, *law))
+
+
 def test_correlated_traits_with_a_pull_and_jumps():
     model = dict(reverts_to={"u": 1, "v": 0, "w": -1}, pull=0.5, at_speciation={"u": 1, "v": 0.1, "w": 0.3})
     result = simulate_continuous(ODD, **SEVERAL, **model, replicates=COUNT, seed=4)
@@ -142,6 +151,21 @@ def test_a_history_paints_regimes_and_drives_the_rate():
             optimum=lambda *at, state=state: 4 if state(*at) == "wet" else -1,
         )
         assert_standard(whitened(values[row::3], *law))
+
+
+def test_random_factors_last_for_a_branch_however_it_is_cut_and_step_at_splits():
+    tree = parse_trees("(((a:1,b:1):0):0,c:1):0;")
+    rate = mod.FromParent(0.8) * mod.ByLineage(0.5) * mod.OnTime({0: 1.5, 0.5: 0.5})
+    tips = simulate_continuous(tree, rate=rate, pull=1e-9, reverts_to=0, replicates=COUNT, seed=10).tip_values
+    points, weights = np.polynomial.hermite_e.hermegauss(40)
+
+    def law(splits):
+        variance = 0.8**2 * splits + 0.5**2
+        scales = np.exp(variance**0.5 * points - variance / 2) ** 0.5
+        return lambda x: stats.halfnorm.cdf(x[:, None] / scales) @ weights / weights.sum()
+
+    for tip, splits in (0, 2), (2, 1):
+        assert_continuous(np.abs(tips[:, tip]), law(splits), law(splits + 0.5))
 
 
 def test_unequal_trees_and_parameters_in_one_ensemble():

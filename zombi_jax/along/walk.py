@@ -138,6 +138,8 @@ class Crossing(NamedTuple):
 class ClosedForm(Walk):
     """A walk of one step for each piece. The memo is whether it has taken an odd number, and a spare."""
 
+    shares_work = True  # whether replicates abreast have enough work in common to gain from it on the CPU
+
     def begin(self, numbers: Any, stream: Stream) -> tuple[Array, Any, Stream]:
         """The value at time 0, and the first `spare`."""
         raise NotImplementedError
@@ -145,9 +147,13 @@ class ClosedForm(Walk):
     def cross(self, numbers: Any, data: Any, value: Array, odd: Any, spare: Any, stream: Stream) -> Crossing:
         raise NotImplementedError
 
-    def shares_work(self, numbers: Any) -> bool:
-        """Whether replicates abreast have enough work in common to gain from it on the CPU."""
-        return True
+    def blank_record(self) -> np.ndarray:
+        """Zeros in the shape of what a node records."""
+        return self.blank()
+
+    def scaled(self, data: Any, factor: Array) -> Any:
+        """The data of a piece whose rate is multiplied by a factor."""
+        raise NotImplementedError
 
     def abreast(self, numbers: Any) -> "ClosedForm":
         """The form that suits replicates abreast with these numbers."""
