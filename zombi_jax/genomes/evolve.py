@@ -67,7 +67,7 @@ class Evolve:
         }
         if not self.is_coupled:
             walk = independent.Independent(self.form.history, self.form.self_transfer)
-            road = road_of(pieces, rows, factors, any(each.spreads.vary for each in ground.terms[:-1]))
+            road = road_of(pieces, rows, factors)
             return Job(walk, independent.Params(road, census, numbers), seed, level, ids, **settings), rates  # type: ignore[arg-type]
         agenda = agenda_of(pieces, rows, factors)
         params = sweep.Params(agenda, census, numbers, np.array([self.max_events]))

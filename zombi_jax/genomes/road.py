@@ -13,8 +13,8 @@ class Road(NamedTuple):
     """The pieces in preorder. The keys of `marks` are how far along the road each one ends.
 
     Attributes:
-        steady: The last piece that the factors are the same up to. It and `factors` are None if all are 1.
-        shares: If `factors` are only bounds, the true factors as shares of them.
+        steady: The last piece that `factors` are the same up to. These three are None if all are 1.
+        factors, shares: Bounds on the true factors, and those as shares of the bounds.
     """
 
     marks: Index
@@ -26,26 +26,22 @@ class Road(NamedTuple):
     shares: Any = None
 
 
-def road_of(pieces: Table, rows: np.ndarray, factors: np.ndarray | None, are_random: bool) -> Road:
+def road_of(pieces: Table, rows: np.ndarray, factors: np.ndarray | None) -> Road:
     """The road of replicates on these rows of some pieces in preorder.
 
-    Random factors change at every branch. Neighbours within one band, such as from 1/2 to 2, get their
-    largest as a bound, so that a walk passes them without a step and thins out under 3/4 of its events.
+    Factors may change at every piece. Neighbours within one band, such as from 1/2 to 2, get their largest
+    as a bound, so that a walk passes them without a step and thins out under 3/4 of its events.
     """
     marks = index_of(pieces, pieces.running_sums(pieces["end"] - pieces["start"]), rows)
     tables = padded_table(pieces["node"]), padded_table(pieces["below"])
     road = Road(marks, pieces.offsets.astype(np.int32)[rows], *tables, None, None)
     if factors is None:
         return road
-    bands = factors
-    if are_random:
-        bands = np.where((factors > 0) & (factors < np.inf), np.frexp(factors)[1] >> 1, factors + 0.5)
+    bands = np.where((factors > 0) & (factors < np.inf), np.frexp(factors)[1] >> 1, factors + 0.5)
     closes = np.diff(bands, axis=0, append=np.nan).any(axis=1) | (np.diff(pieces.rows, append=-1) != 0)
     ends = np.flatnonzero(closes).astype(np.int32)
     lengths = np.diff(ends, prepend=-1)
     road = road._replace(steady=padded_table(ends.repeat(lengths)))
-    if not are_random:
-        return road._replace(factors=padded_table(factors))
     bounds = np.maximum.reduceat(factors, ends + 1 - lengths).repeat(lengths, axis=0)
     with np.errstate(invalid="ignore"):
         return road._replace(factors=padded_table(bounds), shares=padded_table(factors / bounds))
