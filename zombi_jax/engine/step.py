@@ -1,6 +1,6 @@
 """The Gillespie step: the one place that draws a waiting time and chooses a channel."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -42,6 +42,14 @@ class Event(NamedTuple):
         return jnp.where(self.channel == HORIZON, self.time - self.start, self.exponential / self.total)
 
 
+class Summed(NamedTuple):
+    """Many propensities whose sums are known beforehand. `find` does for a share what `_choose` does."""
+
+    values: Array
+    total: Array
+    find: Callable[[Array], Array]
+
+
 def _choose(propensities: Sequence[Array] | Array, share: Array) -> tuple[Array, Array]:
     """The total, and the channel that lies a `share` of the way through it."""
     groups = []
@@ -73,7 +81,10 @@ def step(
         return Event(horizon, jnp.int32(HORIZON), zero, zero, time, horizon, propensities), stream
     draw, stream = exponential(stream)
     share, stream = uniform(stream)
-    total, channel = _choose(propensities, share)
+    if isinstance(propensities, Summed):
+        total, channel, propensities = propensities.total, propensities.find(share), propensities.values
+    else:
+        total, channel = _choose(propensities, share)
     # A product decides, so that the next step need not wait for the division.
     fired = draw < total * (horizon - time)
     end = jnp.where(

@@ -9,23 +9,29 @@ import numpy as np
 from jax import Array
 
 from zombi_jax.engine.random import Stream, uniform
-from zombi_jax.engine.step import HORIZON, Event
+from zombi_jax.engine.step import HORIZON, Event, Summed
+from zombi_jax.engine.sumtree import RADIX
 from zombi_jax.engine.xla import get
 from zombi_jax.errors import LimitError
 from zombi_jax.gillespie.generator import as_generator, checked_start
 from zombi_jax.gillespie.jumps import Kinetics, in_epoch
 from zombi_jax.gillespie.model import Model
 from zombi_jax.inputs import rows_of, show
-from zombi_jax.traced import placed
+from zombi_jax.traced import namespace, placed
 
 _MOST_NAMED = 32  # states of a chain whose channels are simply the states to go to
 _MOST_CELLS = 2**27
+_WAYS = 5  # of each round of a search, whose reads do not wait for each other
 
 
 class _Tables(NamedTuple):
-    """`rates` has a row for each piece and state. Either `start` or `start_edges` is None."""
+    """`rates` has a row for each piece and state. Either `start` or `start_edges` is None.
+
+    `sums` has the running sums of those rows, end to end, or is None if they are short.
+    """
 
     rates: Any
+    sums: Any
     targets: Any
     piece: Any
     scale: Any
@@ -49,9 +55,22 @@ class _Chain(Kinetics):
         share, stream = uniform(stream)
         return jnp.searchsorted(numbers.start_edges, share, side="right").astype(jnp.int32), stream
 
-    def propensities(self, numbers: _Tables, state: Array, epoch: Any) -> Array:
-        row = get(numbers.rates, in_epoch(numbers.piece, epoch) * self.size + state)
-        return row * in_epoch(numbers.scale, epoch)
+    def propensities(self, numbers: _Tables, state: Array, epoch: Any) -> Any:
+        row, scale = in_epoch(numbers.piece, epoch) * self.size + state, in_epoch(numbers.scale, epoch)
+        rates, first = get(numbers.rates, row) * scale, row * self.width
+        if numbers.sums is None:
+            return rates
+        total = get(numbers.sums, first + self.width - 1)
+        return Summed(rates, total * scale, lambda share: self._exit(numbers.sums, first, share * total))
+
+    def _exit(self, sums: Array, first: Array, point: Array) -> Array:
+        """How many sums of a row are at most `point`, which its last is not."""
+        at, left = first, self.width
+        while left > 1:
+            part = -(-left // _WAYS)
+            passed = sum(jnp.int32(get(sums, at + end - 1) <= point) for end in range(part, left, part))
+            at, left = at + jnp.minimum(passed * part, left - part), part
+        return at - first
 
     def fire(
         self, numbers: _Tables, state: Array, epoch: Any, event: Event, stream: Stream
@@ -110,12 +129,20 @@ class MarkovChain(Model):
         table = placed(table, np.s_[:, :, self.generator.source, self._slots], values)
         return table.reshape(len(values), -1, len(self.channels))
 
+    def _rates(self, rows: slice) -> dict[str, Any]:
+        rates = self._padded(self.generator.rates[rows])
+        if len(self.channels) <= RADIX:
+            return {"rates": rates, "sums": None}
+        with np.errstate(over="ignore"):
+            sums = namespace(rates).add.accumulate(rates, axis=2)
+        return {"rates": rates, "sums": sums.reshape(len(rates), -1)}
+
     @cached_property
     def _shared(self) -> _Tables:
         edges, sums = self.generator, np.cumsum(self.start)
         targets = self._padded(edges.target.astype(np.int32)[None, None]).reshape(1, -1)
         return _Tables(
-            rates=self._padded(edges.rates[:1]),
+            **self._rates(slice(1)),
             targets=targets if edges.size > _MOST_NAMED else None,
             piece=None,
             scale=None,
@@ -127,5 +154,5 @@ class MarkovChain(Model):
         piece, scale, ends = self.generator.epochs(rows)
         tables = self._shared._replace(piece=piece, scale=scale)
         if len(self.generator.rates) > 1:
-            tables = tables._replace(rates=self._padded(self.generator.rates[rows]))
+            tables = tables._replace(**self._rates(rows))
         return tables._replace(start=None if self._is_drawn else rows_of(self.start, rows)), ends

@@ -5,7 +5,7 @@ from scipy import sparse
 
 from zombi_jax.ragged import Table
 
-_DENSE_RATIO = 4
+_DENSE_RATIO = 8
 
 
 def tally(offsets: np.ndarray, keys: np.ndarray, weights: np.ndarray) -> Table:
@@ -15,14 +15,15 @@ def tally(offsets: np.ndarray, keys: np.ndarray, weights: np.ndarray) -> Table:
     if rows * width <= _DENSE_RATIO * len(keys):
         cells = np.repeat(np.arange(rows) * width, np.diff(offsets)) + keys
         sums = np.bincount(cells, weights, rows * width)
-        used = np.flatnonzero(sums)
-        offsets, keys, sums = np.searchsorted(used, np.arange(rows + 1) * width), used % width, sums[used]
+        used = np.flatnonzero(sums != 0)
+        offsets, sums = np.searchsorted(used, np.arange(rows + 1) * width), sums[used]
+        keys = used - np.repeat(np.arange(rows) * width, np.diff(offsets))
     else:
         matrix = sparse.csr_array((weights, keys, offsets), (rows, width), np.float64, copy=True)
         matrix.sum_duplicates()
         matrix.eliminate_zeros()
         offsets, keys, sums = matrix.indptr.astype(np.int64), matrix.indices, matrix.data
-    return Table(offsets, {"key": keys.astype(np.int64) + low, "sum": sums})
+    return Table(offsets, {"key": np.add(keys, low, dtype=np.int64), "sum": sums})
 
 
 def starts_of(offsets: np.ndarray, ends: np.ndarray) -> np.ndarray:
