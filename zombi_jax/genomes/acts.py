@@ -131,9 +131,12 @@ def turn(scene: Scene) -> Result:
 
 
 def _inserted(scene: Scene, into: Chromosome, gap: Array, count: Any, edit: Edit) -> Edit:
-    at = into.start + gap if scene.form.ordered else scene.other.end
-    edit = edit._replace(to=at, place=into.place, value=resized(into.header, count))
-    return edit.shifting(at, scene.other.end, count)
+    edit, end = edit._replace(place=into.place, value=resized(into.header, count)), scene.other.end
+    if scene.form.ordered:
+        return edit._replace(to=into.start + gap).shifting(into.start + gap, end, count)
+    # Without an order there is one gene, and it goes last.
+    gene = cell(high(get(scene.cells, edit.source)), edit.lines, 0)
+    return edit._replace(count=0, to=end, other_place=end, other_value=gene)
 
 
 def _removed(scene: Scene, out_of: Chromosome, at: Array, count: Any) -> Edit:
@@ -142,7 +145,7 @@ def _removed(scene: Scene, out_of: Chromosome, at: Array, count: Any) -> Edit:
     return (
         edit.shifting(at + count, end, -count)
         if scene.form.ordered
-        else edit.shifting(end - 1, end, at - end + 1)
+        else edit._replace(other_place=at, other_value=get(scene.cells, end - 1))
     )
 
 

@@ -39,13 +39,16 @@ class Agenda(NamedTuple):
     factors: Any
 
 
-def agenda_of(pieces: Table, rows: np.ndarray, factors: np.ndarray | None) -> Agenda:
-    """The agenda of replicates on these rows of some pieces in preorder."""
+def agenda_of(pieces: Table, rows: np.ndarray, factors: np.ndarray | None, ordered: bool) -> Agenda:
+    """The agenda of replicates on these rows of some pieces in preorder.
+
+    Without a gene order to log, only leaves need to close.
+    """
     is_leaf, count = pieces["children"] == 0, len(pieces["node"])
     # The pieces that share a slot are neighbours, and the last of them is a leaf.
     leaves = offsets_of(is_leaf)
     founds = np.roll(is_leaf, 1)
-    kept = np.flatnonzero(np.column_stack([np.ones(count, bool), pieces["closes"]]))
+    kept = np.flatnonzero(np.column_stack([np.ones(count, bool), pieces["closes"] if ordered else is_leaf]))
     piece, closes = kept >> 1, kept & 1 == 1
     time = np.where(closes, pieces["end"][piece], pieces["start"][piece])
     order = np.argsort(keyed(pieces.rows[piece], time), kind="stable")

@@ -14,7 +14,7 @@ from jax import Array, lax
 from zombi_jax.engine.xla import get, put
 
 SPARE = 16  # cells after the last slot, which a block or a record may run into
-_BLOCK = 8
+_BLOCK = SPARE
 
 
 def cell(high: Any, middle: Any, flag: Any) -> Array:
@@ -110,16 +110,18 @@ def _shift(edit: Edit, cells: Array) -> Array:
     return cells
 
 
-def carry_out(edit: Edit, cells: Array, scratch: Array) -> Array:
-    """The cells after an edit. `scratch` is a free slot."""
+def carry_out(edit: Edit, cells: Array, scratch: Array, ordered: bool) -> Array:
+    """The cells after an edit. `scratch` is a free slot. Without an order, no cells are taken."""
 
     def taken(gene: Array, index: Array) -> Array:
         return jnp.where(edit.lines < 0, gene, cell(high(gene), edit.lines + index, gene & 1)) ^ edit.flip
 
-    cells = _copy(
-        cells, edit.source + edit.flip * (edit.count - 1), 1 - 2 * edit.flip, scratch, 1, edit.count, taken
-    )
-    cells = _copy(_shift(edit, cells), scratch, 1, edit.to, 1, edit.count)
+    if ordered:
+        first = edit.source + edit.flip * (edit.count - 1)
+        cells = _copy(cells, first, 1 - 2 * edit.flip, scratch, 1, edit.count, taken)
+        cells = _copy(_shift(edit, cells), scratch, 1, edit.to, 1, edit.count)
+    else:
+        cells = _shift(edit, cells)
     for place, value in (edit.place, edit.value), (edit.other_place, edit.other_value):
         cells = put(cells, jnp.where(place < 0, len(cells) - 1, place), value)
     return cells
@@ -132,6 +134,7 @@ class Slot(NamedTuple):
     chromosomes: Array
     genes: Array
     piece: Array
+    ordered: bool  # if not, it has only one chromosome
 
     @property
     def first_gene(self) -> Array:
@@ -173,7 +176,8 @@ def find_chromosome(cells: Array, slot: Slot, rank: Array, gene: Array) -> Chrom
     def following(found: Chromosome) -> Chromosome:
         return Chromosome(found.place + 1, found.start + found.length, get(cells, found.place + 1))
 
-    return lax.while_loop(goes_on, following, Chromosome(slot.base, slot.first_gene, get(cells, slot.base)))
+    first = Chromosome(slot.base, slot.first_gene, get(cells, slot.base))
+    return lax.while_loop(goes_on, following, first) if slot.ordered else first
 
 
 def nth_chromosome(cells: Array, slot: Slot, rank: Array) -> Chromosome:
@@ -182,9 +186,14 @@ def nth_chromosome(cells: Array, slot: Slot, rank: Array) -> Chromosome:
 
 def count_family(cells: Array, start: Array, count: Array, family: Array) -> Array:
     """The copies of a family in a range of cells."""
-    return lax.fori_loop(
-        start, start + count, lambda at, found: found + (high(get(cells, at)) == family), jnp.int32(0)
-    )
+
+    def look(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        done, found = carry
+        block = lax.dynamic_slice_in_dim(cells, jnp.uint32(start + done), _BLOCK)
+        hits = (high(block) == family) & (jnp.arange(_BLOCK, dtype=jnp.int32) < count - done)
+        return done + _BLOCK, found + hits.sum(dtype=jnp.int32)
+
+    return lax.while_loop(lambda carry: carry[0] < count, look, (jnp.int32(0), jnp.int32(0)))[1]
 
 
 def nth_copy(cells: Array, slot: Slot, family: Array, rank: Array, barred: tuple[Array, Array]) -> Array:

@@ -49,6 +49,9 @@ def _of_channel(values: list[Any], channel: Array) -> Array:
 def _fits_cap(cap: Array, cells: Array, source: Chromosome, act: Act, other: Slot) -> Array:
     """Whether no family of a segment that is copied would have more than `cap` copies."""
     length = act.length * (act.kind <= log.TRANSFER)
+    if not other.ordered:
+        family = high(get(cells, source.start + act.start))
+        return (length == 0) | (count_family(cells, other.first_gene, other.genes * length, family) < cap)
 
     def look(index: Array, fits: Array) -> Array:
         family = high(get(cells, source.start + lax.rem(act.start + index, source.length)))

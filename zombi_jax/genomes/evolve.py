@@ -69,7 +69,7 @@ class Evolve:
             walk = independent.Independent(self.form.history, self.form.self_transfer)
             road = road_of(pieces, rows, factors)
             return Job(walk, independent.Params(road, census, numbers), seed, level, ids, **settings), rates  # type: ignore[arg-type]
-        agenda = agenda_of(pieces, rows, factors)
+        agenda = agenda_of(pieces, rows, factors, self.form.ordered)
         params = sweep.Params(agenda, census, numbers, np.array([self.max_events]))
         least = min(int(((agenda.slots + 1.0) * numbers.founders).max()) * 3 // 2, sweep.MAX_CELLS)
         process = sweep.Sweep(self.form, max(2**8, 16 ** -(-int(agenda.slots.max()).bit_length() // 4)))

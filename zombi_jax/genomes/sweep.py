@@ -136,14 +136,17 @@ class Sweep(Process):
     def store(self, state: _State, buffers: _Buffers) -> _Buffers:
         pending = state.pending
         return _Buffers(
-            carry_out(pending.edit, buffers.cells, state.slots * self._stride(state, buffers)),
+            carry_out(
+                pending.edit, buffers.cells, state.slots * self._stride(state, buffers), self.form.ordered
+            ),
             put(buffers.sizes, pending.slot, pending.sizes),
             SumTree(self.most_slots).write(buffers.weights, (pending.slot,), (pending.weights,), state.used),
             None if buffers.factors is None else put(buffers.factors, pending.family, pending.factors),
         )
 
     def _slot(self, state: _State, buffers: _Buffers, index: Array) -> Slot:
-        return Slot(index * self._stride(state, buffers), *get(buffers.sizes, index))
+        chromosomes, genes, piece = get(buffers.sizes, index)
+        return Slot(index * self._stride(state, buffers), chromosomes, genes, piece, self.form.ordered)
 
     def propensities(self, params: Params, state: _State, buffers: _Buffers) -> list[Array]:
         totals, rates = SumTree(self.most_slots).total(buffers.weights, state.used), []
@@ -245,7 +248,7 @@ class Sweep(Process):
         new_family = jnp.where(act.kind == log.ORIGINATION, state.ids.family, act.start)
         family, factors, fastest, stream = self._new_factors(numbers, state, is_new, new_family, stream)
         weights = self._weights(agenda, other, act.kind != acts.CLOSE)
-        pending = _Pending(result.edit, act.to, jnp.stack(other[1:]), weights, family, factors)
+        pending = _Pending(result.edit, act.to, jnp.stack(other[1:-1]), weights, family, factors)
         ids = jax.tree.map(jnp.add, state.ids, result.ids)
         size = (state.slots + 1) * jnp.int64(other.chromosomes + other.genes + 1)
         searched = (
