@@ -13,8 +13,8 @@ from jax import Array, lax
 
 from zombi_jax.engine.xla import get, put
 
-SPARE = 16  # cells after the last slot, which a block or a record may run into
-_BLOCK = SPARE
+SPARE = 32  # cells after the last slot, which a block or a record may run into
+_BLOCK = 16  # with no more spare cells than this, JAX 0.10 shifts blocks much more slowly
 
 
 def cell(high: Any, middle: Any, flag: Any) -> Array:
