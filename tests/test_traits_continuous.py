@@ -202,3 +202,12 @@ def test_correlated_threshold_traits():
     tips = simulate_discrete(SMALL, **model, replicates=COUNT, seed=9).tip_values[:, 0]
     same = 0.5 + np.arcsin([0.7, 0.7 * NEAR]) / np.pi
     assert_counts((tips[:, 0] == tips[:, 1]).astype(int), *np.column_stack([1 - same, same]))
+
+
+def test_random_factors_leave_the_other_draws_alone_so_that_arms_stay_matched():
+    tree = parse_trees("((a:1,b:1):1,c:2);")
+    plain, scaled = (
+        simulate_continuous(tree, rate=rate, replicates=100, seed=1).tip_values
+        for rate in (1.0, mod.ByLineage(1e-6))
+    )
+    np.testing.assert_allclose(scaled, plain, atol=1e-4)

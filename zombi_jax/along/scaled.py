@@ -17,7 +17,7 @@ from zombi_jax.along.ratemap import RateMap
 from zombi_jax.along.walk import Address, ClosedForm, Crossing, walk_job
 from zombi_jax.engine.job import Cancelled
 from zombi_jax.engine.plan import Plan
-from zombi_jax.engine.random import Stream
+from zombi_jax.engine.random import Stream, substream
 from zombi_jax.ragged import Table
 from zombi_jax.rates.factors import Spreads
 
@@ -43,16 +43,18 @@ class _Scaled(ClosedForm):
         return values[..., 2:].astype(like.dtype).reshape(values.shape[:-1] + like.shape)
 
     def begin(self, numbers: Any, stream: Stream) -> tuple[Array, Any, Stream]:
-        one, unused, stream = Factors(1).begin(numbers[0], stream)
+        one, unused, _ = Factors(1).begin(numbers[0], stream)
         value, spare, stream = self.walk.begin(numbers[1], stream)
         return jnp.concatenate([one, one, value.ravel()]), (unused, spare), stream
 
     def cross(self, numbers: Any, data: Any, value: Array, odd: Any, spare: Any, stream: Stream) -> Crossing:
         opens, follows, data = data
-        drawn = Factors(1).cross(numbers[0], follows, value[:1], odd, spare[0], stream)
+        # The walk keeps the draws that it has without factors, so that arms with one seed stay matched.
+        # It must move its stream on at every even piece, which is when factors are drawn.
+        drawn = Factors(1).cross(numbers[0], follows, value[:1], odd, spare[0], substream(stream, 0))
         factor = jnp.where(opens, drawn.record, value[1:2])
         data = self.walk.scaled(data, factor[0])
-        own = self.walk.cross(numbers[1], data, self.own_part(value), odd, spare[1], drawn.stream)
+        own = self.walk.cross(numbers[1], data, self.own_part(value), odd, spare[1], stream)
         # Without the barrier, XLA would work out the whole step again for the record.
         value = lax.optimization_barrier(jnp.concatenate([drawn.value, factor, own.value.ravel()]))
         return Crossing(value, (drawn.spare, own.spare), own.stream, self.own_part(value))
