@@ -74,7 +74,7 @@ def _alone(form: Form, partition: int, sites: int, task: _Task) -> Array:
 
     def one_block(number: Array) -> Array:
         stream = draws.block_stream(task.stream, 0, partition, number)
-        block = Block(stream, jnp.int32(0), jnp.minimum(sites - number * BLOCK, BLOCK))
+        block = Block(stream, jnp.int32(0), jnp.int32(0), jnp.minimum(sites - number * BLOCK, BLOCK))
         classes = draws.draw_classes(form, task.laws, block)[1]
 
         def visit(carry: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -120,7 +120,7 @@ def _evolve(
     columns = [jnp.zeros((room, 0), stretches[0].form.dtype)]
     for partition, (count, stretch) in enumerate(zip(sites, stretches, strict=True)):
         task = _Task(
-            status, stream, tree.parent, tree.n_nodes, lengths, tips, stretch.laws(stretch.leaps(depth))
+            status, stream, tree.parent, tree.n_nodes, lengths, tips, stretch.laws(depth)
         )
         columns += [batched(partial(_drive, stretch.form, partition, count), task)] if count else []
     filled = jnp.where(status == 0, is_tip.sum(dtype=jnp.int32), 0)

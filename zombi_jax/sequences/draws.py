@@ -41,9 +41,9 @@ class Laws(NamedTuple):
 
     Attributes:
         edges: By model, matrix and state, the `edges_of` its row.
-        class_edges: By model, the edges of the rate classes.
-        speeds: By model and class, the units of time in one substitution.
-        matrices, classes: How many each model has.
+        class_edges: By mixture, the edges of the rate classes.
+        speeds: By mixture and class, the units of time in one substitution.
+        matrices, classes: How many each model has, and each mixture.
     """
 
     edges: Any
@@ -54,10 +54,11 @@ class Laws(NamedTuple):
 
 
 class Block(NamedTuple):
-    """Some sites of a family, which follow the model at row `model` of the laws."""
+    """Some sites of a family, which have the matrices of one `model` and the classes of one `mixture`."""
 
     stream: Stream
     model: Any
+    mixture: Any
     sites: Any
 
 
@@ -170,7 +171,7 @@ def draw_classes(form: Form, laws: Laws, block: Block) -> tuple[Array, Classes]:
 
     def turn(carry: tuple[Any, ...]) -> tuple[Any, ...]:
         site, drawn, members, counts = carry
-        own = _outcome(laws.class_edges, form.class_bits, block.model, _share(key, site))
+        own = _outcome(laws.class_edges, form.class_bits, block.mixture, _share(key, site))
         members = put(members, own * BLOCK + get(counts, own), site)
         counts = counts + ((jnp.arange(room) == own) & (site < block.sites))
         return site + 1, put(drawn, site, own), members, counts
@@ -193,7 +194,7 @@ def draw_end(
 
     def in_class(own: Any, sequence: Array) -> Array:
         count = get(classes.counts, own)
-        units = length * get(laws.speeds, (block.model << form.class_bits) + own)
+        units = length * get(laws.speeds, (block.mixture << form.class_bits) + own)
         whole = units.astype(jnp.uint64)
 
         def site_at(place: Array) -> Array:

@@ -1,6 +1,6 @@
 """Takes blocks of sites along their routes: one after another in a native kernel, or many in lockstep.
 
-Both give pages of sequences, and tell the block and the node of each.
+Both give pages of sequences for the sheet.
 """
 
 from collections.abc import Iterator
@@ -14,63 +14,27 @@ from jax import Array, lax
 
 from zombi_jax.engine.devices import leased, on_cpu
 from zombi_jax.engine.job import padded_table, shapes_of
-from zombi_jax.engine.random import Stream
 from zombi_jax.engine.xla import as_one_kernel, compile_once, get, numerics, put, when
+from zombi_jax.sequences.blocks import Blocks, Work
 from zombi_jax.sequences.draws import (
     BLOCK,
     Block,
     Classes,
     Form,
-    Laws,
     block_stream,
     draw_classes,
     draw_end,
     draw_founder,
 )
 from zombi_jax.sequences.route import SLOTS
+from zombi_jax.sequences.sheet import Page, Places
+from zombi_jax.engine.random import Stream
 
-FOUNDER, SITE_CLASSES = -1, -2  # in place of a node
 _PAGE_CELLS, _PAGE_ROWS = 2**22, 2**14
+_PIECE = 128  # sites that the kernel copies at a time, so that a short block copies little
 _VISITS = 32  # in one call of lockstep
 _CPU_LANES, _DEVICE_LANES = 2**7, 2**14
-
-
-class Blocks(NamedTuple):
-    """A table with a row for each block.
-
-    Attributes:
-        replicate, family, number: What its stream comes from. `number` counts the blocks of its partition.
-        first, stop: Its visits.
-        root: Where the lengths of its tree begin.
-    """
-
-    replicate: Stream
-    family: Any
-    number: Any
-    model: Any
-    sites: Any
-    first: Any
-    stop: Any
-    root: Any
-
-
-class Work(NamedTuple):
-    """The blocks of one partition. `visits` has the columns of routes, and `lengths` are in substitutions."""
-
-    blocks: Blocks
-    visits: dict[str, Any]
-    lengths: Any
-    laws: Laws
-    partition: Any
-    ancestral: Any
-
-
-class Page(NamedTuple):
-    """Sequences, which may go on past the sites of their block."""
-
-    blocks: Any
-    nodes: Any
-    cells: Any
+_COLUMNS = Blocks(Stream(*[np.uint64] * 4), *[np.int32] * 9, Places(*[np.int64] * 5))
 
 
 class _Held(NamedTuple):
@@ -81,30 +45,54 @@ class _Held(NamedTuple):
 
 
 def _block(work: Work, index: Array) -> tuple[Blocks, Block]:
-    row = jax.tree.map(lambda column: get(column, index), work.blocks)
-    return row, Block(
-        block_stream(row.replicate, row.family, work.partition, row.number), row.model, row.sites
-    )
+    size = len(jax.tree.leaves(_COLUMNS))
+    row = jax.tree.structure(_COLUMNS).unflatten(get(work.blocks, index * size + x) for x in range(size))
+    row = jax.tree.map(lambda x, kind: x.astype(kind), row, _COLUMNS)
+    stream = block_stream(row.replicate, row.family, row.partition, row.number)
+    return row, Block(stream, row.model, row.mixture, row.sites)
 
 
 def _blank(form: Form) -> _Held:
     members = jnp.zeros(BLOCK << form.class_bits if form.class_bits else 1, np.int16)
     return _Held(
-        jnp.zeros((SLOTS, BLOCK), form.dtype), Classes(members, jnp.zeros(2**form.class_bits, np.int32))
+        jnp.zeros(SLOTS * BLOCK, form.dtype), Classes(members, jnp.zeros(2**form.class_bits, np.int32))
     )
 
 
-def _found(form: Form, work: Work, block: Block, stack: Array) -> tuple[_Held, dict[int, Array]]:
+def _found(form: Form, work: Work, row: Blocks, block: Block, stack: Array) -> tuple[_Held, list[Page]]:
     (drawn, classes), founder = draw_classes(form, work.laws, block), draw_founder(form, work.laws, block)
-    return _Held(put(stack, 0, founder), classes), {SITE_CLASSES: drawn, FOUNDER: founder}
+    rows = [Page(row.places.classes, row.sites, drawn), Page(row.places.founder, row.sites, founder)]
+    return _Held(_write(stack, 0, founder), classes), rows
 
 
-def _visit(form: Form, work: Work, row: Blocks, block: Block, held: _Held, at: Array) -> tuple[Any, ...]:
-    """The stack after a visit, the sequence, its node and whether it is kept."""
-    node, source, target, kept = (get(work.visits[x], at) for x in ("node", "source", "target", "kept"))
-    length = jnp.where(at < row.stop, get(work.lengths, row.root + node), 0)
-    sequence = draw_end(form, work.laws, block, held.classes, node, length, get(held.stack, source))
-    return put(held.stack, target, sequence), sequence, node, kept & (at < row.stop)
+def _read(buffer: Array, start: Any, size: int) -> Array:
+    return lax.dynamic_slice(buffer, [jnp.uint32(start)], [size])
+
+
+def _write(buffer: Array, start: Any, cells: Array) -> Array:
+    return lax.dynamic_update_slice(buffer, cells, [jnp.uint32(start)])
+
+
+class _Visit(NamedTuple):
+    """`source` and `target` are cells of the stack, and `place` is one of the sheet."""
+
+    node: Array
+    length: Array
+    source: Array
+    target: Array
+    place: Array
+    kept: Array
+
+
+def _visit(work: Work, row: Blocks, at: Array) -> _Visit:
+    own = {name: get(column, at) for name, column in work.visits.items()}
+    return _Visit(
+        own["node"],
+        jnp.where(at < row.stop, get(work.lengths, row.root + own["node"]), 0),
+        *(jnp.int32(own[name]) * BLOCK for name in ("source", "target")),
+        jnp.where(own["is_tip"], row.places.tips, row.places.ancestors) + own["rank"] * row.places.step,
+        (own["is_tip"] | work.ancestral) & (at < row.stop),
+    )
 
 
 class _Place(NamedTuple):
@@ -113,33 +101,55 @@ class _Place(NamedTuple):
     block: Array
     done: Array
     held: _Held
+    sequence: Array
     page: Page
     filled: Array
+
+
+def _by_piece(sites: Array, copy: Any, buffers: Any) -> Any:
+    def turn(carry: tuple[Array, Any]) -> tuple[Array, Any]:
+        return carry[0] + _PIECE, copy(*carry)
+
+    return lax.while_loop(lambda carry: carry[0] < sites, turn, (jnp.int32(0), buffers))[1]
 
 
 def _fill(form: Form, constants: tuple[Work, Array, Array], place: _Place) -> _Place:
     work, count, width = constants
     room = jnp.minimum(_PAGE_CELLS // width, _PAGE_ROWS) - 3
 
-    def noted(place: _Place, node: Any, sequence: Array, kept: Array) -> _Place:
-        (blocks, nodes, cells), filled = place.page, place.filled
-        cells = lax.dynamic_update_slice(cells, sequence, [jnp.uint32(filled * width)])
-        page = Page(put(blocks, filled, place.block), put(nodes, filled, node), cells)
+    def noted(place: _Place, row: Page, kept: Array) -> _Place:
+        (places, sites, _), filled = place.page, place.filled
+        page = Page(put(places, filled, row.places), put(sites, filled, row.sites), row.cells)
         return place._replace(page=page, filled=filled + kept)
 
     def one_block(place: _Place) -> _Place:
         row, block = _block(work, place.block)
 
         def found(place: _Place) -> _Place:
-            held, sequences = _found(form, work, block, place.held.stack)
-            for node, sequence in sequences.items():
-                place = noted(place, node, sequence, work.ancestral)
+            held, rows = _found(form, work, row, block, place.held.stack)
+            for each in rows:
+                cells = _write(place.page.cells, place.filled * width, each.cells)
+                place = noted(place, each._replace(cells=cells), work.ancestral)
             return place._replace(held=held)
 
         def visit(place: _Place) -> _Place:
-            stack, sequence, node, kept = _visit(form, work, row, block, place.held, row.first + place.done)
-            place = place._replace(done=place.done + 1, held=place.held._replace(stack=stack))
-            return noted(place, node, sequence, kept)
+            own, (stack, classes) = _visit(work, row, row.first + place.done), place.held
+
+            def load(site: Array, sequence: Array) -> Array:
+                return _write(sequence, site, _read(stack, own.source + site, _PIECE))
+
+            def store(site: Array, buffers: tuple[Array, Array]) -> tuple[Array, Array]:
+                piece = _read(end, site, _PIECE)
+                return (
+                    _write(buffers[0], own.target + site, piece),
+                    _write(buffers[1], place.filled * width + site, piece),
+                )
+
+            start = _by_piece(row.sites, load, place.sequence)
+            end = draw_end(form, work.laws, block, classes, own.node, own.length, start)
+            stack, cells = _by_piece(row.sites, store, (stack, place.page.cells))
+            place = place._replace(done=place.done + 1, held=_Held(stack, classes), sequence=end)
+            return noted(place, Page(own.place, row.sites, cells), own.kept)
 
         def goes_on(place: _Place) -> Array:
             return (row.first + place.done < row.stop) & (place.filled < room + 2)
@@ -154,9 +164,9 @@ def _fill(form: Form, constants: tuple[Work, Array, Array], place: _Place) -> _P
 @compile_once
 def _kernel(form: Form, shapes: Any) -> tuple[Any, Any]:
     def start() -> _Place:
-        blocks, nodes = jnp.zeros((2, _PAGE_ROWS), np.int32)
-        page = Page(blocks, nodes, jnp.zeros(_PAGE_CELLS + BLOCK, form.dtype))
-        return _Place(jnp.int32(0), jnp.int32(0), _blank(form), page, jnp.int32(0))
+        places, sites = (jnp.zeros(_PAGE_ROWS, kind) for kind in (np.int64, np.int16))
+        page = Page(places, sites, jnp.zeros(_PAGE_CELLS + BLOCK, form.dtype))
+        return _Place(jnp.int32(0), jnp.int32(0), _blank(form), jnp.zeros(BLOCK, form.dtype), page, jnp.int32(0))
 
     def kernel(constants: Any, place: _Place) -> Any:
         return as_one_kernel(partial(_fill, form), constants, place._replace(filled=jnp.int32(0)))
@@ -167,7 +177,9 @@ def _kernel(form: Form, shapes: Any) -> tuple[Any, Any]:
 
 
 def _padded(work: Work) -> Work:
-    """With all tables padded to one length, of which there are few."""
+    """With the blocks row by row in one table, and all tables padded to one length, of which there are few."""
+    rows = np.stack(jax.tree.leaves(work.blocks), axis=1, dtype=np.int64, casting="unsafe")
+    work = work._replace(blocks=rows.ravel())
     longest = max(np.size(leaf) for leaf in jax.tree.leaves(work))
     return jax.tree.map(lambda x: padded_table(x, longest)[0] if np.ndim(x) else x, work)
 
@@ -181,17 +193,17 @@ def run_fused(form: Form, work: Work) -> Iterator[Page]:
         place = start()
         while int(place.block) < count:
             place, _ = kernel(constants, place)
-            (blocks, nodes, cells), filled = map(np.asarray, place.page), int(place.filled)
-            page = Page(blocks[:filled], nodes[:filled], cells[: filled * width].reshape(filled, width))
-            del blocks, nodes, cells  # a page that is still viewed cannot be used again
+            (places, sites, cells), filled = map(np.asarray, place.page), int(place.filled)
+            page = Page(places[:filled], sites[:filled], cells[: filled * width].reshape(filled, width))
+            del places, sites, cells  # a page that is still viewed cannot be used again
             yield page
             del page
 
 
 @partial(jax.jit, static_argnums=0)
 @partial(jax.vmap, in_axes=(None, None, 0))
-def _found_abreast(form: Form, work: Work, index: Array) -> tuple[_Held, dict[int, Array]]:
-    return _found(form, work, _block(work, index)[1], _blank(form).stack)
+def _found_abreast(form: Form, work: Work, index: Array) -> tuple[_Held, list[Page]]:
+    return _found(form, work, *_block(work, index), _blank(form).stack)
 
 
 @partial(jax.jit, static_argnums=0, donate_argnums=3)
@@ -200,8 +212,10 @@ def _visit_abreast(form: Form, work: Work, index: Array, held: _Held, done: Arra
     row, block = _block(work, index)
 
     def visit(stack: Array, step: Array) -> tuple[Array, Any]:
-        stack, *noted = _visit(form, work, row, block, held._replace(stack=stack), row.first + done + step)
-        return stack, noted
+        own = _visit(work, row, row.first + done + step)
+        start = _read(stack, own.source, BLOCK)
+        end = draw_end(form, work.laws, block, held.classes, own.node, own.length, start)
+        return _write(stack, own.target, end), (own.kept, Page(own.place, row.sites, end))
 
     stack, noted = lax.scan(visit, held.stack, jnp.arange(_VISITS, dtype=np.int32))
     return held._replace(stack=stack), noted
@@ -216,10 +230,10 @@ def run_lockstep(form: Form, work: Work) -> Iterator[Page]:
         for start in range(0, len(order), lanes):
             own = order[start : start + lanes]
             indices = np.resize(own, lanes)
-            held, sequences = _found_abreast(form, tables, indices)
-            for node, cells in sequences.items() if work.ancestral else ():
-                yield Page(own, np.full(len(own), node), np.asarray(cells)[: len(own)])
+            held, rows = _found_abreast(form, tables, indices)
+            for each in rows if work.ancestral else ():
+                yield Page(*(np.asarray(column)[: len(own)] for column in each))
             for done in range(0, visits[own[-1]], _VISITS):
-                held, noted = _visit_abreast(form, tables, indices, held, np.int32(done))
-                cells, nodes, kept = (np.asarray(column)[: len(own)] for column in noted)
-                yield Page(own[np.nonzero(kept)[0]], nodes[kept], cells[kept])
+                held, (kept, page) = _visit_abreast(form, tables, indices, held, np.int32(done))
+                kept = np.nonzero(np.asarray(kept)[: len(own)])
+                yield Page(*(np.asarray(column)[kept] for column in page))

@@ -33,24 +33,21 @@ class Stretch(NamedTuple):
     def form(self) -> Form:
         return Form(*((x.shape[1] - 1).bit_length() for x in (self.frequencies, self.weights)))
 
-    def laws(self, leaps: Sequence[Any]) -> Laws:
-        """The tables, with these leaps."""
-        xp, form = namespace(*self), self.form
+    def laws(self, depth: int) -> Laws:
+        """The tables, with so many leaps."""
+        xp, form = namespace(*self[1:]), self.form
+        leaps = leaps_of(series_of(self.steps), depth) if depth else []
         matrices = xp.stack(xp.broadcast_arrays(self.frequencies[:, None], self.steps, *leaps), axis=1)
-        speeds, weights, _ = xp.broadcast_arrays(self.speeds, self.weights, self.frequencies[:, :1])
         states, classes = (
-            np.arange(2**bits) % x.shape[1] for bits, x in zip(form, (self.steps, speeds), strict=True)
+            np.arange(2**bits) % x.shape[1] for bits, x in zip(form, (self.steps, self.speeds), strict=True)
         )
         return Laws(
             edges_of(matrices, form.state_bits)[:, :, states].ravel(),
-            edges_of(weights, form.class_bits).ravel(),
-            speeds[:, classes].ravel(),
-            np.int32(matrices.shape[1] * (len(matrices) > 1)),
-            np.int32(speeds.shape[1]),
+            edges_of(self.weights, form.class_bits).ravel(),
+            self.speeds[:, classes].ravel(),
+            np.int32(matrices.shape[1]),
+            np.int32(self.speeds.shape[1]),
         )
-
-    def leaps(self, depth: int) -> list[Any]:
-        return leaps_of(series_of(self.steps), depth) if depth else []
 
 
 def stretch_of(model: SubstitutionModel, rows: slice, sites: Any, rate: Any) -> Stretch:

@@ -6,7 +6,7 @@ log2(nodes) + 1 sequences, whatever the shape of the tree.
 
 import numpy as np
 
-from zombi_jax.ragged import Table
+from zombi_jax.ragged import Table, offsets_of
 from zombi_jax.species.fates import EXTANT
 from zombi_jax.species.nodes import Nodes
 
@@ -16,7 +16,8 @@ SLOTS = 32
 def route_of(nodes: Nodes, ancestral: bool) -> Table:
     """A row for each tree. A visit takes the sequence at `source` along the branch to `node`, into `target`.
 
-    It is `kept` if it belongs to the result. Without `ancestral`, lineages with no extant tip are left out.
+    `rank` is the node's place among the extant tips of its tree if it `is_tip`, and else among the others.
+    Without `ancestral`, lineages with no extant tip are left out.
     """
     from zombi_jax.species.tour import complete_tour, leads_to, moments_of
 
@@ -36,15 +37,18 @@ def route_of(nodes: Nodes, ancestral: bool) -> Table:
     is_heir = enter == heir_enter
     shift = np.where(is_heir, leave[nodes.parent] - 1 - leave, -heir_size * (enter > heir_enter))
     pushes = is_daughter & ~is_heir
-    target, kept = along_path(pushes.astype(np.int64)), nodes.fate == EXTANT
-    wanted = leads_to(kept | ancestral, tour)
+    target, is_tip = along_path(pushes.astype(np.int64)), nodes.fate == EXTANT
+    wanted = leads_to(is_tip | ancestral, tour)
     order = np.full(len(tour), -1)
     order[(enter + along_path(shift * is_daughter))[wanted]] = np.flatnonzero(wanted)
     order = order[order >= 0]
+    node, tree, before = nodes.id[order], nodes.tree[order], offsets_of(is_tip).astype(np.int32)
+    tips_before, is_tip = before[order] - before[nodes.offsets][tree], is_tip[order]
     columns = {
-        "node": nodes.id[order],
+        "node": node,
         "source": (target - pushes).astype(np.int8)[order],
         "target": target.astype(np.int8)[order],
-        "kept": kept[order] | ancestral,
+        "is_tip": is_tip,
+        "rank": np.where(is_tip, tips_before, node - tips_before),
     }
-    return Table.of(np.bincount(nodes.tree[order], minlength=len(nodes.offsets) - 1), columns)
+    return Table.of(np.bincount(tree, minlength=len(nodes.offsets) - 1), columns)

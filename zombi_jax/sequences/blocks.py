@@ -1,0 +1,133 @@
+"""Cuts the alignments of a chunk into blocks of sites, and gathers the tables that a driver reads."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from zombi_jax.along.walk import Address
+from zombi_jax.engine.job import id_array
+from zombi_jax.engine.random import Stream, open_streams
+from zombi_jax.engine.xla import numerics
+from zombi_jax.ragged import Table, offsets_of
+from zombi_jax.sequences.clock import Phylograms
+from zombi_jax.sequences.draws import BLOCK, FIRST_LEAP, Form, Laws
+from zombi_jax.sequences.partitions import Stretch
+from zombi_jax.sequences.route import route_of
+from zombi_jax.sequences.sheet import Places, Sheet
+
+_OPENED = 2**10  # streams at a time
+_JOINED_CELLS = 2**19  # of the matrices of partitions that are drawn together
+
+
+class Blocks(NamedTuple):
+    """A table with a row for each block.
+
+    Attributes:
+        replicate, family, partition, number: What its stream comes from. `number` counts within a partition.
+        model, mixture, sites: As in a `Block`.
+        first, stop: Its visits.
+        root: Where the lengths of its tree begin.
+    """
+
+    replicate: Stream
+    family: Any
+    partition: Any
+    number: Any
+    model: Any
+    mixture: Any
+    sites: Any
+    first: Any
+    stop: Any
+    root: Any
+    places: Places
+
+
+class Work(NamedTuple):
+    """What a driver draws. `visits` has the columns of routes, and `lengths` are in substitutions."""
+
+    blocks: Any
+    visits: dict[str, Any]
+    lengths: Any
+    laws: Laws
+    ancestral: Any
+
+
+def _streams(address: Address) -> np.ndarray:
+    ids = id_array(address.ids).astype(np.uint64)
+    keys = np.uint64(address.seed), np.uint64(address.level)
+    with numerics(jax.local_devices(backend="cpu")[0]):
+        pieces = np.append(ids, np.zeros(-len(ids) % _OPENED, np.uint64)).reshape(-1, _OPENED)
+        return np.concatenate([open_streams(*keys, piece) for piece in pieces], axis=1)
+
+
+def _groups(stretches: Sequence[Stretch], depth: int) -> Iterator[list[int]]:
+    """The partitions that share their tables: some that have equally many classes."""
+    classes = [each.weights.shape[1] for each in stretches]
+    most = max(1, _JOINED_CELLS // ((FIRST_LEAP + depth) * max(each.steps.size for each in stretches)))
+    for _, alike in groupby(np.argsort(classes, kind="stable").tolist(), classes.__getitem__):
+        members = list(alike)
+        yield from (members[start : start + most] for start in range(0, len(members), most))
+
+
+def _joined(count: int, *columns: Sequence[np.ndarray]) -> tuple[list[np.ndarray], np.ndarray]:
+    """The rows of several partitions end to end, and the row of each replicate and partition."""
+    tables = list(zip(*columns, strict=True))
+    sizes = np.array([max(map(len, each)) for each in tables])
+    joined = [
+        np.concatenate([x if len(x) == n else x.repeat(n, axis=0) for x, n in zip(own, sizes, strict=True)])
+        for own in columns
+    ]
+    return joined, offsets_of(sizes)[:-1] + np.arange(count)[:, None] * (sizes > 1)
+
+
+def _cuts(sites: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, ...]:
+    """From sites by replicate and partition, the blocks of families in these rows, narrow ones first.
+
+    Each has the index of its family, its partition, its number and its sites.
+    """
+    cuts = Table.of(-(-sites[rows].ravel() // BLOCK), {})
+    (family, partition), number = np.divmod(cuts.rows, sites.shape[1]), cuts.places
+    widths = np.minimum(sites[rows[family], partition] - number * BLOCK, BLOCK)
+    order = np.argsort(widths.astype(np.int16), kind="stable")
+    return family[order], partition[order], number[order], widths[order]
+
+
+def works_of(
+    trees: Phylograms,
+    stretches: Sequence[Stretch],
+    wanted: np.ndarray,
+    depth: int,
+    address: Address,
+    sheet: Sheet,
+) -> Iterator[tuple[Form, Work]]:
+    """What fills the sheet for the `wanted` replicates, with `depth` leaps."""
+    routes, streams, families = route_of(trees.nodes, sheet.ancestral), _streams(address), trees.families
+    sites = np.stack([each.sites * wanted for each in stretches], axis=1)
+    starts, roots = sites.cumsum(axis=1) - sites, offsets_of(np.diff(trees.nodes.offsets)[families["tree"]])
+    drawn = np.flatnonzero(routes.counts[families["tree"]])
+    for group in _groups(stretches, depth):
+        index, member, number, widths = _cuts(sites[:, group], families.rows[drawn])
+        if not len(index):
+            continue
+        _, *tables = zip(*(stretches[x] for x in group), strict=True)
+        (matrices, models), (classes, mixtures) = (_joined(len(wanted), *x) for x in (tables[:2], tables[2:]))
+        joined, family, partition = Stretch(None, *matrices, *classes), drawn[index], np.array(group)[member]
+        row, tree = families.rows[family], families["tree"][family]
+        blocks = Blocks(
+            Stream(*streams[:, row]),
+            family - families.offsets[row],
+            partition,
+            number,
+            models[row, member],
+            mixtures[row, member],
+            widths,
+            routes.offsets[tree],
+            routes.offsets[tree + 1],
+            roots[family],
+            sheet.places(family, starts[row, partition] + number * BLOCK),
+        )
+        laws, ancestral = joined.laws(depth), np.bool_(sheet.ancestral)
+        yield joined.form, Work(blocks, routes.columns, trees.lengths["length"], laws, ancestral)
