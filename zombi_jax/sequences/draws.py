@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from zombi_jax.engine.exp import exp
 from zombi_jax.engine.random import Stream, as_uniform, next_word, substream, word_at
 from zombi_jax.engine.xla import get, in_any_lane, put
 
@@ -152,7 +153,7 @@ def _move_some(
 ) -> Array:
     """Move each of them a Poisson number of times."""
     # A product of uniform draws counts the moves (Knuth 1969). It starts high, lest it underflow.
-    floor = jnp.exp(-mean * count / 2)
+    floor = exp(-mean * count / 2)
 
     def pick(turn: Array, product: Array) -> tuple[Array, Array, Array]:
         place, share = jnp.divmod(_share(key, 2 * turn + 1) * jnp.uint64(count), np.uint64(2**_SHARE_BITS))
