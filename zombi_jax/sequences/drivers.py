@@ -30,7 +30,7 @@ from zombi_jax.sequences.route import SLOTS
 from zombi_jax.sequences.sheet import Page, Places
 from zombi_jax.engine.random import Stream
 
-_PAGE_CELLS, _PAGE_ROWS = 2**22, 2**14
+_PAGE_CELLS, _PAGE_ROWS = 2**22, 2**15
 _PIECE = 128  # sites that the kernel copies at a time, so that a short block copies little
 _VISITS = 32  # in one call of lockstep
 _CPU_LANES, _DEVICE_LANES = 2**7, 2**14
