@@ -20,7 +20,8 @@ from zombi_jax.sequences.sequences import Sequences
 from zombi_jax.stats import sequences_sites
 from zombi_jax.stats.collected import collected
 from zombi_jax.stats.sequences_batches import Batch, batches_of, most_sequences, simulated_batches
-from zombi_jax.stats.sequences_sites import OF_PAIRS, OF_SITES
+from zombi_jax.stats.sequences_pairs import OF_PAIRS, pair_statistics
+from zombi_jax.stats.sequences_sites import OF_SITES
 
 NAMES = (*OF_SITES, "distinct_patterns", "pattern_counts", *OF_PAIRS)
 MAX_PATTERNS = 2**18
@@ -32,17 +33,18 @@ class _Wanted(NamedTuple):
 
     names: tuple[str, ...]
     size: int
+    has_gaps: bool = True
 
 
 def _of_one(wanted: _Wanted, chosen: Any, arrays: AlignmentArrays) -> dict[str, Array]:
-    (names, size), (states, count, status) = wanted, arrays
+    (names, size, has_gaps), (states, count, status) = wanted, arrays
     values = sequences_sites.site_statistics(states, count, size)
     if "distinct_patterns" in names:
         values["distinct_patterns"] = sequences_sites.distinct_patterns(states, size)
     if "pattern_counts" in names:
         values["pattern_counts"] = sequences_sites.pattern_counts(states, count, size, chosen)
     if any(name in OF_PAIRS for name in names):
-        values |= sequences_sites.pair_statistics(states, size)
+        values |= pair_statistics(states, size, has_gaps)
     # States in fixed shapes may lie outside the alphabet that the caller stated.
     is_defined = (status == 0) & (count > 0) & (jnp.int64(states.max()) < size)
     return {name: jnp.where(is_defined, jnp.float64(values[name]), jnp.nan) for name in names}
@@ -131,7 +133,7 @@ def summarize(
     if not isinstance(data, ObservedAlignment):
         data = data.as_ensemble()
         data.require_sites()
-    wanted = _Wanted(tuple(names), len(data.alphabet))
+    wanted = _Wanted(tuple(names), len(data.alphabet), isinstance(data, ObservedAlignment))
     if states not in (None, wanted.size):
         raise ValueError(f"states is {states!r:.80}, but the alphabet has {wanted.size} letters")
     chosen = _chosen(data, wanted, pattern_tips)

@@ -13,17 +13,15 @@ import numpy as np
 from jax import Array, lax
 
 OF_SITES = "composition", "segregating_sites", "informative_sites", "mean_p_distance", "folded_spectrum"
-OF_PAIRS = "p_distances", "jc_distances"
-_BYTE, _WORD_BYTES, _WORDS = 8, 4, 16  # pairs are compared on that many words at a time
+_BYTE = 8
 
 
-def _planes(states: Array, axis: int, size: int, multiple: int = 1) -> Array:
+def _planes(states: Array, size: int) -> Array:
     """A plane for each bit of a state, and a last one for being no gap. A gap is 0 in all of them.
 
-    One axis shrinks to a `multiple` of bytes, along which the cells are in no particular order.
+    Each byte holds a site of eight sequences, in no particular order.
     """
-    widths = [(0, -states.shape[axis] % (_BYTE * multiple) * (each == axis)) for each in range(2)]
-    layers = jnp.split(jnp.pad(states, widths, constant_values=-1), _BYTE, axis)
+    layers = jnp.split(jnp.pad(states, [(0, -len(states) % _BYTE), (0, 0)], constant_values=-1), _BYTE)
 
     def packed(flags: Iterable[Array]) -> Any:
         return sum(flag.astype(np.uint8) << np.uint8(at) for at, flag in enumerate(flags))
@@ -33,7 +31,7 @@ def _planes(states: Array, axis: int, size: int, multiple: int = 1) -> Array:
     return lax.optimization_barrier(jnp.stack([*(plane & known for plane in bits), known]))
 
 
-def _summed(term: Callable[..., Any], *arrays: Any, unroll: int = 8) -> Any:
+def summed(term: Callable[..., Any], *arrays: Any, unroll: int = 8) -> Any:
     """The sum of a function over the first axis of some arrays. On a CPU, XLA's own reduction is slower."""
     shapes = jax.eval_shape(term, *(jax.ShapeDtypeStruct(x.shape[1:], x.dtype) for x in arrays))
     zeros = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
@@ -44,24 +42,20 @@ def _summed(term: Callable[..., Any], *arrays: Any, unroll: int = 8) -> Any:
     return lax.scan(add, zeros, arrays, unroll=unroll)[0]
 
 
-def _ones(words: Array) -> Array:
-    return lax.population_count(words).astype(np.int32)
-
-
 def _holders(planes: Array, state: Array) -> Array:
     """For each site, how many sequences have this state."""
     unset = jnp.where(state >> jnp.arange(len(planes)) & 1, 0, 255).astype(np.uint8)
 
     def in_group(group: Array) -> Array:
         flipped = (plane ^ unset[bit] for bit, plane in enumerate(group[:-1]))
-        return _ones(reduce(jnp.bitwise_and, flipped, group[-1]))
+        return jnp.int32(lax.population_count(reduce(jnp.bitwise_and, flipped, group[-1])))
 
-    return _summed(in_group, planes.swapaxes(0, 1))
+    return summed(in_group, planes.swapaxes(0, 1))
 
 
 def site_statistics(states: Array, count: Array, size: int) -> dict[str, Array]:
     """Those that need only how often each state is at each site. There are `count` sequences."""
-    planes = _planes(states, 0, size)
+    planes = _planes(states, size)
 
     def with_state(before: Any, state: Array) -> tuple[Any, Any]:
         (known, most, kinds, shared), own = before, _holders(planes, state)
@@ -83,9 +77,9 @@ def site_statistics(states: Array, count: Array, size: int) -> dict[str, Array]:
 
 def distinct_patterns(states: Array, size: int) -> Array:
     """The different columns, other than that of gaps alone. Each stands as a random sum of its bytes."""
-    groups = _planes(states, 0, size).swapaxes(0, 1)
+    groups = _planes(states, size).swapaxes(0, 1)
     weights = np.random.PCG64(0).random_raw(groups.shape[:2])
-    sums = _summed(lambda group, own: sum(map(jnp.multiply, jnp.uint64(group), own)), groups, weights)
+    sums = summed(lambda group, own: sum(map(jnp.multiply, jnp.uint64(group), own)), groups, weights)
     return jnp.count_nonzero(jnp.diff(lax.sort(sums, is_stable=False), prepend=np.uint64(0)))
 
 
@@ -96,20 +90,3 @@ def pattern_counts(states: Array, count: Array, size: int, tips: Array) -> Array
     codes = jnp.where(reduce(jnp.minimum, chosen) < 0, patterns, codes)
     counts = jnp.zeros(patterns, np.int32).at[codes].add(1, mode="drop")
     return jnp.where(tips.max() < count, jnp.float64(counts), jnp.nan)
-
-
-def pair_statistics(states: Array, size: int) -> dict[str, Array]:
-    """Distances on the sites at which neither of the two has a gap."""
-    planes = _planes(states, 1, size, _WORD_BYTES * _WORDS)
-    words = lax.bitcast_convert_type(planes.reshape(*planes.shape[:2], -1, _WORDS, _WORD_BYTES), np.uint32)
-
-    def compared(block: Array) -> tuple[Any, Any]:
-        both = [word[-1][:, None] & word[-1] for word in block]
-        unlike = [reduce(jnp.bitwise_or, (x[:, None] ^ x for x in word[:-1])) for word in block]
-        return sum(map(_ones, map(jnp.bitwise_and, unlike, both))), sum(map(_ones, both))
-
-    differences, sites = _summed(compared, words.transpose(2, 3, 0, 1), unroll=1)
-    share, limit = jnp.float64(differences) / sites, 1 - 1 / size
-    is_saturated = jnp.int64(differences) * size >= jnp.int64(sites) * (size - 1)
-    corrected = jnp.where(is_saturated, jnp.nan, -limit * jnp.log1p(-share / limit))
-    return {"p_distances": share, "jc_distances": corrected}
