@@ -38,7 +38,7 @@ def batches_of(table: Table, sites: np.ndarray, start: int, tips: int, extra: in
     No row has more sequences than `tips`, and each has `extra` results for which there must be room.
     """
     counts, longest = table.counts, room_for(table["states"].shape[1], 4)
-    sizes = room_for(sites).clip(max=longest) << 32 | room_for(counts).clip(max=room_for(tips, 4))
+    sizes = room_for(sites).clip(max=longest) << 32 | room_for(counts).clip(max=room_for(tips, 8))
     for size in np.unique(sizes[counts > 0]).tolist():
         (length, height), group = divmod(size, 2**32), np.flatnonzero((counts > 0) & (sizes == size))
         shape = min(max(_BATCH_CELLS // ((length + height) * height + extra), 1), _MOST_ROWS), height, length
