@@ -18,6 +18,7 @@ from jax import Array, lax
 from zombi_jax.engine.exp import exp
 from zombi_jax.engine.random import Stream, as_uniform, next_word, substream, word_at
 from zombi_jax.engine.xla import get, in_any_lane, put
+from zombi_jax.traced import namespace
 
 _SITE_BITS = 10
 BLOCK = 2**_SITE_BITS  # sites. The streams belong to blocks, so this never changes.
@@ -41,16 +42,17 @@ class Laws(NamedTuple):
     """Flat tables of some models. Rows are padded to the power of two that the form gives.
 
     Attributes:
-        edges: By model, matrix and state, the `edges_of` its row.
+        edges: By model, matrix and state, the `edges_of` its row. The matrix `ROOT` has only that of state 0.
         class_edges: By mixture, the edges of the rate classes.
         speeds: By mixture and class, the units of time in one substitution.
-        matrices, classes: How many each model has, and each mixture.
+        rows, states, classes: How many a model has, a matrix, and a mixture.
     """
 
     edges: Any
     class_edges: Any
     speeds: Any
-    matrices: Any
+    rows: Any
+    states: Any
     classes: Any
 
 
@@ -72,8 +74,10 @@ class Classes(NamedTuple):
 
 def edges_of(chances: Any, bits: int) -> Any:
     """Where the share of each outcome ends among the whole numbers that are drawn."""
-    sums = chances.cumsum(axis=-1)[..., np.minimum(np.arange(2**bits), chances.shape[-1] - 1)]
-    return (sums / sums[..., -1:] * 2.0**_SHARE_BITS).astype(np.uint64)
+    widths = [(0, 0)] * (chances.ndim - 1) + [(0, 2**bits - chances.shape[-1])]
+    sums = namespace(chances).pad(chances, widths).cumsum(axis=-1)
+    sums /= sums[..., -1:] * 2.0**-_SHARE_BITS
+    return sums.astype(np.uint64)
 
 
 def block_stream(replicate: Stream, family: Any, partition: Any, block: Any) -> Stream:
@@ -115,7 +119,7 @@ def _move(
         site, share, next_memo = pick(turns, memo)
         site = jnp.uint32(site) % BLOCK
         before = jnp.uint32(get(sequence, site))
-        after = _outcome(laws.edges, form.state_bits, matrix << form.state_bits | before, share)
+        after = _outcome(laws.edges, form.state_bits, matrix + before, share)
         return sequence, site, jnp.where(goes_on(turns, memo), after, before), turns + 1, next_memo
 
     first = sequence, jnp.uint32(0), jnp.uint32(sequence[0]), jnp.int32(0), memo
@@ -123,7 +127,8 @@ def _move(
 
 
 def _matrix(laws: Laws, block: Block, index: Any) -> Array:
-    return jnp.uint32(block.model * laws.matrices + index)
+    """Its first row."""
+    return jnp.uint32(block.model * laws.rows + jnp.maximum((index - STEP) * laws.states + 1, 0))
 
 
 def _move_all(

@@ -34,19 +34,15 @@ class Stretch(NamedTuple):
         return Form(*((x.shape[1] - 1).bit_length() for x in (self.frequencies, self.weights)))
 
     def laws(self, depth: int) -> Laws:
-        """The tables, with so many leaps."""
-        xp, form = namespace(*self[1:]), self.form
+        """The tables, with so many leaps. Frequencies need as many rows as steps, and weights as speeds."""
+        form, states, classes = self.form, self.steps.shape[1], self.speeds.shape[1]
         leaps = leaps_of(series_of(self.steps), depth) if depth else []
-        matrices = xp.stack(xp.broadcast_arrays(self.frequencies[:, None], self.steps, *leaps), axis=1)
-        states, classes = (
-            np.arange(2**bits) % x.shape[1] for bits, x in zip(form, (self.steps, self.speeds), strict=True)
-        )
+        rows = namespace(*self[1:]).concatenate([self.frequencies[:, None], self.steps, *leaps], axis=1)
         return Laws(
-            edges_of(matrices, form.state_bits)[:, :, states].ravel(),
+            edges_of(rows, form.state_bits).ravel(),
             edges_of(self.weights, form.class_bits).ravel(),
-            self.speeds[:, classes].ravel(),
-            np.int32(matrices.shape[1]),
-            np.int32(self.speeds.shape[1]),
+            self.speeds[:, np.arange(2**form.class_bits) % classes].ravel(),
+            *map(np.int32, (rows.shape[1], states, classes)),
         )
 
 
