@@ -23,6 +23,7 @@ CALLS = {name: jobs()[name][0] for name in ("trees, total_time=5", "Mk histories
     "drifting rates": partial(traits.simulate_continuous, TREE, rate=FromParent(0.2)),
     "Mk nodes": partial(traits.simulate_discrete, TREE, states=3, switch=0.5, record="nodes"),
     "gene histories": partial(genomes.simulate_genomes_family, TREE, **_GENES, origination=0.5),
+    "gene orders": partial(genomes.simulate_genomes_ordered, TREE, **_GENES, inversion=0.5),
     "alignments": partial(sequences.simulate_sequences, TREE, **HKY, substitution=ByLineage(0.3)),
 }
 

@@ -12,24 +12,32 @@ import jax
 import numpy as np
 import pytest
 
-from zombi_jax import Execution, genomes, gillespie, joint, species, traits
+from zombi_jax import Execution, genomes, gillespie, joint, sequences, species, traits
+from zombi_jax.along import closed
 from zombi_jax.engine import fleet, lockstep, plan
 from zombi_jax.engine.fused import run_fused
 from zombi_jax.engine.job import shapes_of
 from zombi_jax.engine.xla import numerics
 from zombi_jax.rates.modifiers import DrivenBy
+from zombi_jax.results.digests import agree
+from zombi_jax.sequences import drivers
 
 GB = 2**30
 DRIVER = lockstep.Lockstep((32, 256), GB)
 TREE = species.simulate_species_tree(1.0, 0.3, total_time=1, seed=1)
 TRAIT = traits.discrete(states=2, switch=0.3)
+REARRANGING = dict.fromkeys(
+    ["duplication", "transfer", "loss", "inversion", "fission", "fusion"], 0.5
+) | dict(initial_families=20, chromosomes=2, duplication_extent=3, replacement=0.5, max_family_size=3)
 CALLS = {
     "trees": partial(species.simulate_species_tree, 1.0, 0.3, total_time=7),
     "joint": partial(joint.simulate_joint, birth=DrivenBy("trait", {1: 2}), trait=TRAIT, total_time=1),
     "traits": partial(traits.simulate_discrete, TREE, states=2, switch=0.5),
     "genomes": partial(genomes.simulate_genomes_family, TREE, duplication=0.2, transfer=0.1, loss=0.2),
+    "ordered": partial(genomes.simulate_genomes_ordered, TREE, **REARRANGING),
     "reactions": partial(gillespie.simulate, gillespie.Reactions({"A -> B": 1.0}, {"A": 5}), 1.0),
 }
+ALIGNMENTS = partial(sequences.simulate_sequences, TREE, model=sequences.jc69().across_sites(0.5), length=9)
 
 
 def job_of(name, replicates):
@@ -73,6 +81,40 @@ def test_most_lane_steps_are_useful_on_a_heavy_tail():
     assert_as_fused(batch, job)
 
 
+def test_gene_orders_are_those_of_the_fused_driver(monkeypatch):
+    monkeypatch.setattr(lockstep, "run_fused", None)
+    ours, theirs = (
+        CALLS["ordered"](replicates=40, seed=1, execution=Execution(x)) for x in ("lockstep", "fused")
+    )
+    assert all(ours.event_counts[kind].sum() > 5 for kind in ("transfer", "inversion", "fusion"))
+    assert agree(ours.joined(), theirs.joined())
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "call"),
+    [
+        (closed, "_compile", partial(traits.simulate_continuous, TREE, replicates=1000)),
+        (drivers, "_found_abreast", ALIGNMENTS),
+        (drivers, "_visit_abreast", ALIGNMENTS),
+    ],
+    ids=["closed forms", "founders", "branches"],
+)
+def test_programs_without_a_fleet_lower_for_cuda(module, name, call, monkeypatch):
+    def intercept(*given):
+        if module is closed:
+            walk, capacity, _, shapes = given
+            traced = jax.jit(partial(closed._abreast, walk, capacity)).trace(*jax.tree.unflatten(*shapes))
+        else:
+            traced = original.trace(*given)
+        raise InterruptedError(traced.lower(lowering_platforms=("cuda",)).as_text())
+
+    original = getattr(module, name)
+    monkeypatch.setattr(module, name, intercept)
+    with pytest.raises(InterruptedError) as raised:
+        call(seed=1, execution=Execution("lockstep", workers=1))
+    assert not re.search("custom_call|callback", raised.value.args[0])
+
+
 @pytest.mark.parametrize("name", CALLS)
 def test_a_block_lowers_for_cuda_and_only_indexes_its_buffers(name):
     job = job_of(name, 2)
@@ -82,10 +124,10 @@ def test_a_block_lowers_for_cuda_and_only_indexes_its_buffers(name):
         block = jax.jit(partial(fleet.run_block, design)).trace(*arguments)
         text = block.lower(lowering_platforms=("cuda",)).as_text()
     assert not re.search("custom_call|callback", text)
-    on_buffers = set(re.findall(r"stablehlo\.(\w+).*<32x(?:12345|24690)x", text))
+    on_buffers = set(re.findall(r"stablehlo\.(\w+).*<32x(?:12345|12377|24690)x", text))
     assert on_buffers == (set() if name == "reactions" else {"while", "gather", "return"})
     # A GPU waits for the host at each turn of a loop of unknown length.
-    assert name == "genomes" or "while[" not in str(block.jaxpr)
+    assert name in ("genomes", "ordered") or "while[" not in str(block.jaxpr)
 
 
 def test_chunks_and_fleets_follow_the_memory_of_the_devices(monkeypatch):
@@ -97,6 +139,7 @@ def test_chunks_and_fleets_follow_the_memory_of_the_devices(monkeypatch):
     monkeypatch.setattr(plan, "host_memory", lambda: 1000 * GB)
     small, large, several = planned(10 * GB), planned(80 * GB), planned(80 * GB, 10 * GB, 80 * GB)
     assert (large.budget, large.driver.memory) == (8 * small.budget, 8 * small.driver.memory)
+    assert small.on_device and not plan.plan_for(Execution(), 10**6, suits_gpu=False).on_device
     assert (small.workers, several.workers, several.budget) == (2, 6, small.budget)
     sizes, job = [], job_of("trees", 5000)
     monkeypatch.setattr(lockstep, "idle_fleet", lambda *x: sizes.append(x[1]) or fleet.idle_fleet(*x))

@@ -31,7 +31,7 @@ class Model:
 
     Attributes:
         rates, regimes, fading, carrier: As for `Setting`.
-        cpu_only: Whether its steps are too unequal for lockstep.
+        suits_gpu: Whether the mode "auto" may take lockstep.
         row_bytes: The size of the parameters of one replicate, if they are more than a few numbers.
         record_bytes: The size of what one step records.
     """
@@ -41,7 +41,7 @@ class Model:
     regimes: Sequence[Any] = ()
     fading: np.ndarray | None = None
     carrier: OnTrees[Any] | None = None
-    cpu_only = False
+    suits_gpu = True
     row_bytes = 1
     record_bytes = 8
 

@@ -1,7 +1,7 @@
 """Runs a model on some trees, a chunk at a time."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
@@ -62,9 +62,7 @@ def run(kind: type[Result], model: Model, trees: Any, keywords: Mapping[str, Any
     origin = origin_of(
         kind.level, resolve_seed(seed), model.text(), model.layout() | {"depth": setting.depth}
     )
-    plan = plan_for(
-        replace(settings, mode="fused") if model.cpu_only else settings, len(setting.ids)
-    ).for_records_of(model.record_bytes)
+    plan = plan_for(settings, len(setting.ids), suits_gpu=model.suits_gpu).for_records_of(model.record_bytes)
     varying = {name: values for name, values in model.numbers().items() if values.ndim}
 
     def chunk_for(seed: int, rows: slice) -> _Chunk:

@@ -71,16 +71,22 @@ def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def plan_for(execution: Execution, replicates: int, fits_one_kernel: bool = True) -> Plan:
+def plan_for(
+    execution: Execution, replicates: int, fits_one_kernel: bool = True, suits_gpu: bool = True
+) -> Plan:
     """The plan for a run of this many replicates. Without one kernel, the fused driver is slow."""
     if is_cluster(execution.executor):
         # It is the workers' devices that count. This waits for the first of them.
         local = replace(execution, executor=None)
-        return Cluster(execution.executor).submit(plan_for, local, replicates, fits_one_kernel).result()
+        return (
+            Cluster(execution.executor)
+            .submit(plan_for, local, replicates, fits_one_kernel, suits_gpu)
+            .result()
+        )
     # Spare workers keep the cores busy while others wait for XLA's threads to wake.
     workers = execution.workers or max(1, min(3 * core_count() // 2, host_memory() // (2 * _WORKER_BYTES)))
     fused_wins = on_cpu() or replicates < _LOCKSTEP_FROM if fits_one_kernel else replicates < _CPU_FLEETS[-1]
-    if execution.mode == "fused" or (execution.mode == "auto" and fused_wins):
+    if execution.mode == "fused" or (execution.mode == "auto" and (fused_wins or not suits_gpu)):
         return Plan(fused.run_fused, fused.BUDGET, 256, workers)
     if on_cpu():
         driver, budget = Lockstep(_CPU_FLEETS, _WORKER_BYTES // 2), 2 * fused.BUDGET

@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache, wraps
 from typing import Any
@@ -36,6 +36,16 @@ def when(condition: Array, change: Callable[[Any], Any], value: Any) -> Any:
     return lax.while_loop(
         lambda carry: carry[0], lambda carry: (jnp.bool_(False), change(carry[1])), (condition, value)
     )[1]
+
+
+def switch(index: Array, branches: Sequence[Callable[[], Any]], may_be_mapped: bool) -> Any:
+    """The result of one branch. For `vmap` it is made of `when`, which takes a CPU a quarter longer."""
+    if not may_be_mapped:
+        return lax.switch(jnp.int32(index), branches)
+    result = branches[0]()
+    for number, branch in enumerate(branches[1:], 1):
+        result = when(index == number, lambda _, branch=branch: branch(), result)
+    return result
 
 
 def trip_count(needed: Array, most: int) -> Array:

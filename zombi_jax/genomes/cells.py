@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from zombi_jax.engine.xla import get, put
+from zombi_jax.engine.xla import get, in_any_lane, put
 
 SPARE = 32  # cells after the last slot, which a block or a record may run into
 _BLOCK = 16  # with no more spare cells than this, JAX 0.10 shifts blocks much more slowly
@@ -85,16 +85,17 @@ def _copy(
     """Copy `count` blocks of cells. The last `SPARE` cells of the buffer take a write that means nothing."""
 
     # XLA would copy a buffer that a turn read before writing, so each turn writes what the last one read.
-    def turn(index: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        cells, block = carry
-        place = jnp.where(index < 0, len(cells) - SPARE, to + index * stride)
+    def turn(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        index, cells, block = carry
+        place = jnp.where(jnp.uint32(index) < jnp.uint32(count), to + index * stride, len(cells) - SPARE)
         cells = lax.dynamic_update_slice_in_dim(
             cells, change(block, index) if change else block, jnp.uint32(place), 0
         )
-        return cells, lax.dynamic_slice_in_dim(cells, jnp.uint32(source + (index + 1) * step), width)
+        index += 1
+        return index, cells, lax.dynamic_slice_in_dim(cells, jnp.uint32(source + index * step), width)
 
-    turns = jnp.where(count > 0, count, -1).astype(jnp.int32)
-    return lax.fori_loop(jnp.int32(-1), turns, turn, (cells, jnp.zeros(width, jnp.int64)))[0]
+    turns, first = jnp.where(count > 0, count, -1), (jnp.int32(-1), cells, jnp.zeros(width, jnp.int64))
+    return lax.while_loop(lambda carry: in_any_lane(carry[0] < turns), turn, first)[1]
 
 
 def _shift(edit: Edit, cells: Array) -> Array:

@@ -72,7 +72,8 @@ class Evolve:
         agenda = agenda_of(pieces, rows, factors, self.form.ordered)
         params = sweep.Params(agenda, census, numbers, np.array([self.max_events]))
         least = min(int(((agenda.slots + 1.0) * numbers.founders).max()) * 3 // 2, sweep.MAX_CELLS)
-        process = sweep.Sweep(self.form, max(2**8, 16 ** -(-int(agenda.slots.max()).bit_length() // 4)))
+        slots = max(2**8, 16 ** -(-int(agenda.slots.max()).bit_length() // 4))
+        process = sweep.Sweep(self.form, slots, plan.on_device)
         return Job(process, params, seed, level, ids, least_size=least, **settings), rates  # type: ignore[arg-type]
 
     def __call__(self, ground: Ground, plan: Plan, cancelled: Cancelled) -> Evolved:

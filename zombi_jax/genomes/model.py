@@ -74,6 +74,7 @@ class GenomeModel(Model):
     """Either resolution. `given` holds the keywords of its public call."""
 
     level = Level.GENOMES
+    suits_gpu = False  # its replicates are so long that a chunk fills only the smallest fleet
 
     def __init__(self, ordered: bool, given: dict[str, Any]) -> None:
         check_on_limit(given["on_limit"])
@@ -98,7 +99,7 @@ class GenomeModel(Model):
 
         units = {kind: _unit(kind, rate.scope) for kind, rate in self._rates.items()}
         is_global = tuple(rate.scope is scope.Global for rate in self._rates.values())
-        self.cpu_only = (
+        self.is_coupled = (
             ordered
             or any(is_global)
             or any(unit != _unit(kind, None) for kind, unit in units.items())
@@ -288,7 +289,7 @@ class GenomeModel(Model):
         return Evolve(
             self._form,
             self.params(rows),
-            is_coupled=self.cpu_only,
+            is_coupled=self.is_coupled,
             has_factors=any(rate.modifiers for rate in self.rates[:-1]),
             has_weights=bool(self._weights.modifiers),
             max_events=self._max_events,

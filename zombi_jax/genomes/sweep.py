@@ -17,7 +17,7 @@ from zombi_jax.engine.process import RUNNING, Change, Process
 from zombi_jax.engine.random import Stream, uniforms
 from zombi_jax.engine.step import HORIZON, Event
 from zombi_jax.engine.sumtree import SumTree
-from zombi_jax.engine.xla import get, put, select
+from zombi_jax.engine.xla import get, put, select, switch, when
 from zombi_jax.errors import Status
 from zombi_jax.genomes import acts, log
 from zombi_jax.genomes.acts import IDLE, Act, Ids, Result, Scene
@@ -82,6 +82,7 @@ class Sweep(Process):
 
     form: Form
     most_slots: int
+    in_lockstep: bool
 
     @property
     def _kinds(self) -> list[int]:
@@ -177,15 +178,14 @@ class Sweep(Process):
 
     def _perform(self, scene: Scene) -> Result:
         act = scene.act
-        kinds = [*self._kinds, IDLE, acts.FIRST_CHROMOSOME, acts.FIRST_GENE, acts.OPEN, acts.CLOSE]
+        kinds = [IDLE, *self._kinds, acts.FIRST_CHROMOSOME, acts.FIRST_GENE, acts.OPEN, acts.CLOSE]
         kinds += [acts.TURN, acts.DROP] * self.form.ordered
         steps = list(dict.fromkeys(acts.STEPS[kind] for kind in kinds))
         branch = np.zeros(acts.CLOSE + 2, np.int32)
         branch[np.add(kinds, 1)] = [steps.index(acts.STEPS[kind]) for kind in kinds]
         kind = jnp.where(act.turn + act.partner_turn > 0, acts.TURN, act.kind)
-        return lax.switch(
-            get(jnp.asarray(branch), kind + 1), [lambda step=step: step(scene).typed() for step in steps]
-        )
+        branches = [lambda step=step: step(scene).typed() for step in steps]
+        return switch(get(jnp.asarray(branch), kind + 1), branches, self.in_lockstep)
 
     def _weights(self, agenda: Agenda, genome: Slot, is_alive: Array) -> Array:
         counts = {
@@ -212,7 +212,7 @@ class Sweep(Process):
             factors, stream = family_factors(numbers, stream)
             return jnp.stack([factors.get(kind, jnp.float64(1)) for kind in self._kinds]), stream
 
-        factors, stream = lax.cond(is_new, draw, lambda same: (state.pending.factors, same), stream)
+        factors, stream = when(is_new, lambda x: draw(x[1]), (state.pending.factors, stream))
         return (
             jnp.where(is_new, family, state.pending.family),
             factors,
@@ -228,8 +228,9 @@ class Sweep(Process):
         listed = Act(
             jnp.where(item.closes, acts.CLOSE, acts.OPEN), jnp.where(item.source < 0, slot, item.source), slot
         ).typed()
-        choose = partial(choose_act, self._view(params, state, buffers), event)
-        act, stream = lax.cond(fired, choose, lambda same: (select(arrives, listed, state.act), same), stream)
+        choose = partial(choose_act, self._view(params, state, buffers), event, stream)
+        unfired = select(arrives, listed, state.act), stream
+        act, stream = switch(fired, [lambda: unfired, choose], self.in_lockstep)
 
         own, other = self._slot(state, buffers, act.slot), self._slot(state, buffers, act.to)
         other = other._replace(piece=jnp.where(arrives, item.piece, other.piece))

@@ -132,7 +132,7 @@ def gene_counts(
         for name, rate in rates.items():
             if isinstance(rate, Rate | Modifier):
                 refuse_modifiers(name, checked_rate(rate), [ByFamily, OnTotalDiversity])
-        if model.cpu_only:
+        if model.is_coupled:
             raise ValueError("in a pure function, origination is PerLineage and the other rates are PerCopy")
         rooms = {"depth": depth, "families": families, "tips": _most_tips(tree) if tips is None else tips}
         depth, families, tips = (whole_number(name, x, 1, MAX_CAPACITY) for name, x in rooms.items())

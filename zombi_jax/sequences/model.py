@@ -66,6 +66,7 @@ class SequenceModel(Model):
     """The model."""
 
     level = Level.SEQUENCES
+    suits_gpu = False  # one core draws sequences about as fast as they could be sent to the host
     carrier: Genomes | None
 
     def __init__(

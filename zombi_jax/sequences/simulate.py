@@ -4,7 +4,7 @@ from os import PathLike
 from typing import Any
 
 from zombi_jax.along.run import run
-from zombi_jax.execution import Execution, checked_execution
+from zombi_jax.execution import Execution
 from zombi_jax.inputs import Ids
 from zombi_jax.sequences.model import SequenceModel
 from zombi_jax.sequences.partitions import checked_partitions
@@ -57,6 +57,4 @@ def simulate_sequences(
         ancestral,
         on_limit,
     )
-    # The sequences have to reach the host, and one core draws them about as fast as they could be sent.
-    checked.cpu_only = checked_execution(execution).mode == "auto"
     return run(Sequences, checked, checked.trees, keywords)

@@ -124,7 +124,7 @@ def _genomes(ordered: bool, seed: int, **keywords: Any) -> Subject:
     def job(rows: slice) -> Job:
         return model.evolver(rows).job(setting.ground(rows, seed, model.level, None), plan, None)[0]
 
-    return Subject(job, ENDLESS, 2**16, model.record_bytes, model.layout(), cpu_only=model.cpu_only)
+    return Subject(job, ENDLESS, 2**16, model.record_bytes, model.layout(), cpu_only=model.is_coupled)
 
 
 CASES: dict[str, Callable[[int], Subject]] = {
