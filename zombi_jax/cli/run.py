@@ -1,6 +1,5 @@
 """`zombi-jax run`."""
 
-import sys
 import time
 from pathlib import Path
 from typing import Annotated, Any
@@ -39,6 +38,6 @@ def run(
         seed=seed,
         overwrite=force,
         execution=flags.execution_of(context),
-        announce=lambda estimate: quiet or print(estimate, flush=True, file=sys.stdout),
+        announce=lambda estimate: quiet or print(estimate, flush=True),
     )
     flags.report(context, summary, out, "", began)

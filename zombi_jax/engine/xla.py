@@ -4,7 +4,7 @@ import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache, wraps
+from functools import lru_cache, partial, wraps
 from typing import Any
 
 import jax
@@ -44,7 +44,7 @@ def switch(index: Array, branches: Sequence[Callable[[], Any]], may_be_mapped: b
         return lax.switch(jnp.int32(index), branches)
     result = branches[0]()
     for number, branch in enumerate(branches[1:], 1):
-        result = when(index == number, lambda _, branch=branch: branch(), result)
+        result = when(index == number, partial(lambda call, _: call(), branch), result)
     return result
 
 

@@ -30,7 +30,10 @@ class Outlet(NamedTuple):
 def _encode(task: Task, keys: set[str], cancelled: Cancelled) -> Done:
     """Parts leave a worker as bytes, so it needs no access to the run's folder."""
     done = task(cancelled)
-    return done._replace(value={key: encoded(done.value[key]) for key in keys})
+    # One part may be stored twice, as trees are with the levels that run on them.
+    distinct = {id(done.value[key]): done.value[key] for key in keys}
+    files = {identity: encoded(part) for identity, part in distinct.items()}
+    return done._replace(value={key: files[id(done.value[key])] for key in keys})
 
 
 def _put(outlets: Sequence[Outlet], first: int, parts: Mapping[str, Encoded]) -> None:

@@ -23,12 +23,13 @@ from zombi_jax.study.stages import Stage
 
 @dataclass(frozen=True)
 class Study:
-    """`trees` are those of a file, or None. `seed` is the one that was given, or None."""
+    """`trees` and their digest are those of a file, or None. `seed` is the one that was given, or None."""
 
     design: Design
     ids: range
     cells: Cells
     trees: SpeciesTrees | None
+    trees_digest: Any
     seed: int | None
 
     def _trees_for(self, ids: range) -> SpeciesTrees | None:
@@ -66,7 +67,6 @@ class Study:
         """How its runs are made. Rows that are added to a table extend a run that has used none twice."""
         stages = self.design.stages.values()
         text = {name: "".join(value.split()) for name, value in sorted(self.text().items())}
-        trees = None if self.trees is None else content_of(self.trees, np.arange(len(self.trees)))
 
         def ingredients(count: int) -> Any:
             used = self.ids[: min(count, len(self.cells))]
@@ -75,7 +75,14 @@ class Study:
             )
             table = self.cells.of(used) if "table" in self.design.source.content else None
             order = [list(axis) for axis in self.cells.axes], list(self.design.stages)
-            return first_ids(self.ids, count), text, order, table, has_cycled and len(self.cells), trees
+            return (
+                first_ids(self.ids, count),
+                text,
+                order,
+                table,
+                has_cycled and len(self.cells),
+                self.trees_digest,
+            )
 
         limits = {
             f"{stage.name}.{name}": stage.entries.get(name, default)
@@ -165,7 +172,8 @@ def read_study(path: str | PathLike[str], replicates: int | range | None, seed: 
             seed = resolve_seed(content["seed"])
     design = Design(source, _formulas(source, stages, cells, faults), stages, resolve_seed(seed), on_limit)
     ids = _ids(source, replicates, len(cells) * (1 if trees is None else len(trees)), bool(cells.axes))
-    study = Study(design, ids, cells, trees, seed)
+    digest = None if trees is None else content_of(trees, np.arange(len(trees)))
+    study = Study(design, ids, cells, trees, digest, seed)
     first = study.chain(slice(0, 2))
     for stage in stages.values():
         if stage.function:

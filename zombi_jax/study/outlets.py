@@ -3,11 +3,9 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from zombi_jax.along.ensemble import OnTrees
 from zombi_jax.errors import StoreError, TakenError
@@ -19,8 +17,9 @@ from zombi_jax.io.writer import RunWriter, remove_run
 from zombi_jax.levels import levels_in, load
 from zombi_jax.results.arrays import SUMMARY, Arrays
 from zombi_jax.results.collect import origin_of
-from zombi_jax.results.digests import agree, content_of
+from zombi_jax.results.digests import agree
 from zombi_jax.results.ensemble import Origin
+from zombi_jax.results.part import Part
 from zombi_jax.results.recipe import Recipe
 from zombi_jax.species import SpeciesTrees
 from zombi_jax.study.chain import TREES, Chain
@@ -30,10 +29,12 @@ from zombi_jax.study.pilot import most_sites
 _PROBED_ROWS = 3
 
 
-def _probe(study: Study, key: str, seed: int, part: StoredPart) -> bool:
-    study = with_seed(study, seed) if key == SUMMARY else study
-    again = study.chain(slice(part.first, part.first + min(part.rows, _PROBED_ROWS))).parts()[0][key]
-    return agree(again, part.take(slice(0, len(again))))
+def _first_rows(study: Study, start: int, rows: int) -> dict[str, Part]:
+    return study.chain(slice(start, start + min(rows, _PROBED_ROWS))).parts()[0]
+
+
+def _agrees(again: Part, stored: StoredPart) -> bool:
+    return agree(again, stored.take(slice(0, len(again))))
 
 
 def _studies_in(folder: Path) -> set[str | None]:
@@ -66,7 +67,10 @@ def summary_writer(study: Study, directory: Path, overwrite: bool, rows: range) 
     if seed is None and not overwrite:
         seed = _seed_to_mend_with(directory)
     origin = origin_of(Arrays.level, study.design.seed, study.text(), {"levels": list(study.design.stages)})
-    probe = partial(_probe, study, SUMMARY)
+
+    def probe(seed: int, part: StoredPart) -> bool:
+        return _agrees(_first_rows(with_seed(study, seed), part.first, part.rows)[SUMMARY], part)
+
     return RunWriter(directory / SUMMARY, overwrite, origin, study.ids, {}, study.recipe(seed), probe, rows)
 
 
@@ -85,8 +89,8 @@ def _of_whole_run(result: Any, study: Study) -> Origin:
     return origin._replace(model=model, layout=origin.layout | sites)
 
 
-def _given_trees(trees: SpeciesTrees, folder: Path, overwrite: bool, study: str) -> RunWriter:
-    recipe = Recipe(trees.seed, {}, lambda _: content_of(trees, np.arange(len(trees))), study=study)
+def _given_trees(trees: SpeciesTrees, digest: Any, folder: Path, overwrite: bool, study: str) -> RunWriter:
+    recipe = Recipe(trees.seed, {}, lambda _: digest, study=study)
     return RunWriter(folder, overwrite, trees.origin, trees.replicate_ids, {}, recipe)
 
 
@@ -94,10 +98,13 @@ def _given_trees(trees: SpeciesTrees, folder: Path, overwrite: bool, study: str)
 def outlets_of(study: Study, first: Chain, summary: RunWriter, overwrite: bool) -> Iterator[list[Outlet]]:
     """Enter all writers, once none has refused its folder. The summary's outlet comes last."""
     directory, root, recipe = summary.directory.parent, study.design.root, study.recipe(None)
-    name, given = summary.manifest.folder.name, None
+    name, given, again = summary.manifest.folder.name, None, cache(partial(_first_rows, study))
 
     def outlet(key: str, folder: Path, result: Any, overwrite: bool) -> Outlet:
-        origin, probe = _of_whole_run(result, study), partial(_probe, study, key)
+        def probe(_: int, part: StoredPart) -> bool:
+            return _agrees(again(part.first, part.rows)[key], part)
+
+        origin = _of_whole_run(result, study)
         inputs = {TREES: study.trees} if isinstance(result, OnTrees) else {}
         own = replace(recipe, seed=origin.seed, study=None if key == TREES else name)
         return Outlet(key, RunWriter(folder, overwrite, origin, study.ids, inputs, own, probe, summary.rows))
@@ -107,7 +114,7 @@ def outlets_of(study: Study, first: Chain, summary: RunWriter, overwrite: bool) 
         outlet(x.folder, directory / x.folder, first.result(x.name), overwrite) for x in kept if x.function
     ]
     if study.trees is not None and root.keep.history and summary.rows.start == 0:
-        given = _given_trees(study.trees, directory / root.folder, overwrite, name)
+        given = _given_trees(study.trees, study.trees_digest, directory / root.folder, overwrite, name)
     with ExitStack() as stack:
         stack.enter_context(summary)
         outlets = []
