@@ -5,7 +5,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from zombi_jax.engine.random import Stream, exponential, uniform
 from zombi_jax.engine.sumtree import RADIX, locate
@@ -54,7 +54,8 @@ def _choose(propensities: Sequence[Array] | Array, share: Array) -> tuple[Array,
     """The total, and the channel that lies a `share` of the way through it."""
     groups = []
     while len(propensities) > RADIX:
-        values = jnp.asarray(propensities)
+        # Without the barrier, XLA would work them out again for the pick.
+        values = lax.optimization_barrier(jnp.asarray(propensities))
         groups.append(jnp.pad(values, (0, -len(values) % RADIX)).reshape(-1, RADIX))
         propensities = groups[-1].sum(axis=1)
     edges = list(accumulate(propensities))
