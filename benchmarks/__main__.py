@@ -17,6 +17,7 @@ from benchmarks import (
     statistics,
     studies,
     sweep,
+    sweep_pure,
     traits,
     trees,
 )
@@ -41,6 +42,7 @@ GROUPS = {
         studies.studies,
         start.start,
         sweep.models,
+        sweep_pure.traceable,
         sweep.summaries,
         sweep.texts,
         sweep.interfaces,

@@ -23,11 +23,11 @@ WINDOW = 0.25
 Ranked = tuple[float, Row]
 
 
-def _ranked(job: str, ours: str, ratio: float, target: float, of: str) -> Ranked:
+def ranked(job: str, ours: str, ratio: float, target: float, of: str) -> Ranked:
     return ratio / target, at_most(job, ours, ratio, target, of)
 
 
-def _worst_first(rows: Iterable[Ranked]) -> list[Row]:
+def worst_first(rows: Iterable[Ranked]) -> list[Row]:
     return [row for _, row in sorted(rows, key=lambda each: -each[0])]
 
 
@@ -40,16 +40,16 @@ def _models(name: str) -> list[Ranked]:
     for case, (target, changes) in level.cases.items():
         time = nanoseconds(changes)
         rows.append(
-            _ranked(f"Per {level.unit}, {name}, {case}", f"{time:.3g} ns", time / plain, target, "plain")
+            ranked(f"Per {level.unit}, {name}, {case}", f"{time:.3g} ns", time / plain, target, "plain")
         )
     return rows
 
 
 def models(names: Iterable[str] = LEVELS) -> list[Row]:
-    return _worst_first(row for name in names for row in on_cores(1, _models, name))
+    return worst_first(row for name in names for row in on_cores(1, _models, name))
 
 
-def _best(call: Callable[[], Any]) -> float:
+def best(call: Callable[[], Any]) -> float:
     return min(seconds(call) for _ in range(3))
 
 
@@ -80,19 +80,17 @@ def _summaries() -> list[Ranked]:
     rows = []
     for level, case, changes, count, names in jobs:
         simulate = partial(LEVELS[level]().run, changes, count, 1)
-        data, simulation = simulate(), _best(simulate)
+        data, simulation = simulate(), best(simulate)
         for name in names:
             summary = partial(stats.summarize, data, name, **options.get(name, {}))
-            time = _best(partial(getattr(encode, name), data, 100) if name in ("cblv", "cdv") else summary)
+            time = best(partial(getattr(encode, name), data, 100) if name in ("cblv", "cdv") else summary)
             job = f"{name}, {level}, {case}"
-            rows.append(
-                _ranked(job, f"{count / time:,.0f} /s", time / simulation, 2, "the simulation's time")
-            )
+            rows.append(ranked(job, f"{count / time:,.0f} /s", time / simulation, 2, "the simulation's time"))
     return rows
 
 
 def summaries() -> list[Row]:
-    return _worst_first(on_cores(1, _summaries))
+    return worst_first(on_cores(1, _summaries))
 
 
 def _texts_of(tips: int, folder: Path) -> Iterator[tuple[str, Callable[[], Any]]]:
@@ -136,17 +134,16 @@ def _texts_of(tips: int, folder: Path) -> Iterator[tuple[str, Callable[[], Any]]
 def _texts() -> list[Ranked]:
     with TemporaryDirectory() as folder:
         small, large = (
-            {job: _best(call) / tips for job, call in _texts_of(tips, Path(folder))}
-            for tips in (2000, 20_000)
+            {job: best(call) / tips for job, call in _texts_of(tips, Path(folder))} for tips in (2000, 20_000)
         )
     return [
-        _ranked(f"Per tip, {job}, 20,000 tips", f"{time * 1e6:.3g} µs", time / small[job], SIZE, "2,000 tips")
+        ranked(f"Per tip, {job}, 20,000 tips", f"{time * 1e6:.3g} µs", time / small[job], SIZE, "2,000 tips")
         for job, time in large.items()
     ]
 
 
 def texts() -> list[Row]:
-    return _worst_first(on_cores(1, _texts))
+    return worst_first(on_cores(1, _texts))
 
 
 # By level of `LEVELS`: its command, the keywords of its plain model, and a count that takes some seconds.
@@ -197,7 +194,7 @@ def _interfaces(name: str, folder: Path) -> Iterator[Ranked]:
             )
         yield small / 3, within(f"One replicate, {name}, a repeated {way}", small, 3, "s")
         job, time = f"{count:,} replicates, {name}, {way}, but for its start", large - small
-        yield _ranked(job, f"{count / time:,.0f} /s", time / memory, 3, "the time in memory")
+        yield ranked(job, f"{count / time:,.0f} /s", time / memory, 3, "the time in memory")
         for manifest in [*folder.glob("*/manifest.json")]:
             manifest.unlink()
 
@@ -207,7 +204,7 @@ def interfaces() -> list[Row]:
     for name in _COMMANDS:
         with TemporaryDirectory() as folder:
             rows += _interfaces(name, Path(folder))
-    return _worst_first(rows)
+    return worst_first(rows)
 
 
 def _compilation(name: str) -> list[Row]:
