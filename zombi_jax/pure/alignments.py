@@ -19,7 +19,7 @@ from zombi_jax.engine.xla import get, in_any_lane, put
 from zombi_jax.errors import Status
 from zombi_jax.execution import MAX_CAPACITY, whole_number
 from zombi_jax.pure.calls import ROW, address_of, checking, one_row, refuse_modifiers, stream_at
-from zombi_jax.pure.given import checked_tree, follows_split, status_on
+from zombi_jax.pure.given import checked_tree, clade_sums, follows_split, status_on
 from zombi_jax.pure.loops import Program, run
 from zombi_jax.pure.walks import cut
 from zombi_jax.rates.epochs import merge_epochs
@@ -56,21 +56,37 @@ def _exposures(tree: TreeArrays, epochs: Any, spreads: Spreads, address: Array, 
     return exposures * run(program, params, address, status, NO_LIMIT)[1][:-1]
 
 
-class _Task(NamedTuple):
-    """`tips` are the nodes whose sequences are wanted."""
+class _Route(NamedTuple):
+    """The first `count` `nodes` lead to an extant tip. Visit `i` goes from row `sources[i]` to row `i + 1`.
 
+    Row 0 has the founder, and `tips` are the rows that are wanted.
+    """
+
+    nodes: Array
+    sources: Array
+    count: Array
+    tips: Array
+
+
+def _route(tree: TreeArrays, is_tip: Array, room: int) -> _Route:
+    leads = clade_sums(tree, jnp.int32(is_tip)) > 0
+    nodes, rows = jnp.int32(jnp.flatnonzero(leads, size=len(leads))), jnp.cumsum(leads, dtype=jnp.int32)
+    sources = jnp.where(tree.parent < 0, 0, rows[tree.parent])[nodes]
+    return _Route(nodes, sources, rows[-1], rows[jnp.flatnonzero(is_tip, size=room)])
+
+
+class _Task(NamedTuple):
     status: Array
     stream: Stream
-    parent: Array
-    n_nodes: Array
+    route: _Route
     lengths: Array
-    tips: Array
     laws: Laws
 
 
 def _alone(form: Form, partition: int, sites: int, task: _Task) -> Array:
     """Tips x sites of one partition."""
-    count, width = jnp.where(task.status == 0, task.n_nodes, 0), min(sites, BLOCK)
+    route, width = task.route, min(sites, BLOCK)
+    count = jnp.where(task.status == 0, route.count, 0)
 
     def one_block(number: Array) -> Array:
         stream = draws.block_stream(task.stream, 0, partition, number)
@@ -78,19 +94,19 @@ def _alone(form: Form, partition: int, sites: int, task: _Task) -> Array:
         classes = draws.draw_classes(form, task.laws, block)[1]
 
         def visit(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-            node, ends = carry
-            length = jnp.where(node < count, get(task.lengths, node), 0)
-            start = jnp.pad(get(ends, get(task.parent, node) + 1), (0, BLOCK - width))
+            done, ends = carry
+            node = get(route.nodes, done)
+            length = jnp.where(done < count, get(task.lengths, node), 0)
+            start = jnp.pad(get(ends, get(route.sources, done)), (0, BLOCK - width))
             end = draws.draw_end(form, task.laws, block, classes, node, length, start)
-            return node + 1, put(ends, node + 1, end[:width])
+            return done + 1, put(ends, done + 1, end[:width])
 
-        # Row 0 has the founder, which the root finds at its parent's number, plus 1.
-        ends = jnp.zeros((len(task.parent) + 1, width), form.dtype)
+        ends = jnp.zeros((len(route.nodes) + 1, width), form.dtype)
         first = jnp.int32(0), put(ends, 0, draws.draw_founder(form, task.laws, block)[:width])
-        return lax.while_loop(lambda carry: in_any_lane(carry[0] < count), visit, first)[1][task.tips + 1]
+        return lax.while_loop(lambda carry: in_any_lane(carry[0] < count), visit, first)[1][route.tips]
 
     blocks = lax.map(one_block, jnp.arange(-(-sites // BLOCK), dtype=jnp.int32))
-    return blocks.swapaxes(0, 1).reshape(len(task.tips), -1)[:, :sites]
+    return blocks.swapaxes(0, 1).reshape(len(route.tips), -1)[:, :sites]
 
 
 def _drive(form: Form, partition: int, sites: int, axes: Any, tasks: _Task) -> Array:
@@ -116,12 +132,10 @@ def _evolve(
     limit = jnp.where((longest >= 2.0**depth) | (is_tip.sum() > room), int(Status.SIZE_LIMIT), 0)
     limit = jnp.where(jnp.isfinite(longest), limit, int(Status.RATE_OVERFLOW))
     status = jnp.where(status == 0, limit, status).astype(jnp.int8)
-    tips, stream = jnp.int32(jnp.flatnonzero(is_tip, size=room)), stream_at(address, Level.SEQUENCES)
+    route, stream = _route(tree, is_tip, room), stream_at(address, Level.SEQUENCES)
     columns = [jnp.zeros((room, 0), stretches[0].form.dtype)]
     for partition, (count, stretch) in enumerate(zip(sites, stretches, strict=True)):
-        task = _Task(
-            status, stream, tree.parent, tree.n_nodes, lengths, tips, stretch.laws(depth)
-        )
+        task = _Task(status, stream, route, lengths, stretch.laws(depth))
         columns += [batched(partial(_drive, stretch.form, partition, count), task)] if count else []
     filled = jnp.where(status == 0, is_tip.sum(dtype=jnp.int32), 0)
     return AlignmentArrays(

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from zombi_jax.arrays import TreeArrays
 from zombi_jax.errors import Status
@@ -70,6 +70,19 @@ def status_on(tree: TreeArrays, status: Array) -> Array:
 def starts_of(tree: TreeArrays) -> Array:
     """When each node is born."""
     return jnp.where(tree.parent < 0, 0.0, tree.end[tree.parent])
+
+
+def clade_sums(tree: TreeArrays, values: Array) -> Array:
+    """For each node, the sum of its own value and those of its descendants."""
+    size = len(values)
+
+    # Each turn doubles the generations that are covered, so a ladder takes no longer than a bush.
+    def gather_up(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        sums, above = carry
+        return sums.at[above].add(sums, mode="drop"), above.at[above].get(mode="fill", fill_value=size)
+
+    first = values, jnp.where(tree.parent < 0, size, tree.parent)
+    return lax.fori_loop(0, size.bit_length(), gather_up, first)[0]
 
 
 def child_counts(tree: TreeArrays) -> Array:

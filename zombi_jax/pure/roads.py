@@ -12,7 +12,7 @@ from zombi_jax.arrays import TreeArrays
 from zombi_jax.genomes.recipients import SLABS, UNITS, Census
 from zombi_jax.genomes.road import Road
 from zombi_jax.genomes.search import CELLS, Index
-from zombi_jax.pure.given import child_counts, spread, starts_of
+from zombi_jax.pure.given import child_counts, clade_sums, spread, starts_of
 
 
 class Preorder(NamedTuple):
@@ -27,23 +27,16 @@ def preorder(tree: TreeArrays) -> Preorder:
     size = len(tree.parent)
     ids, parent = jnp.arange(size, dtype=jnp.int32), jnp.where(tree.parent < 0, size, tree.parent)
 
-    # Each turn doubles the generations that are covered, so a ladder takes no longer than a bush.
-    def gather_up(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        sizes, above = carry
-        return sizes.at[above].add(sizes, mode="drop"), above.at[above].get(mode="fill", fill_value=size)
-
     def hand_down(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         ranks, above = carry
         further = above.at[above].get(mode="fill", fill_value=size)
         return ranks + ranks.at[above].get(mode="fill", fill_value=0), further
 
-    turns = size.bit_length()
-    sizes = lax.fori_loop(0, turns, gather_up, (jnp.ones_like(ids), parent))[0]
-    order = _argsort(parent)
+    sizes, order = clade_sums(tree, jnp.ones_like(ids)), _argsort(parent)
     before = jnp.cumsum(sizes[order]) - sizes[order]
     before -= lax.cummax(jnp.where(jnp.diff(parent[order], prepend=-1) > 0, before, 0))
     offsets = jnp.where(parent < size, ids.at[order].set(before) + 1, ids)
-    ranks = lax.fori_loop(0, turns, hand_down, (offsets, parent))[0]
+    ranks = lax.fori_loop(0, size.bit_length(), hand_down, (offsets, parent))[0]
     return Preorder(ranks, ranks + sizes - 1)
 
 

@@ -14,6 +14,7 @@ from jax import Array, lax
 
 from zombi_jax.engine.devices import leased, on_cpu
 from zombi_jax.engine.job import padded_table, shapes_of
+from zombi_jax.engine.random import Stream
 from zombi_jax.engine.xla import as_one_kernel, compile_once, get, numerics, put, when
 from zombi_jax.sequences.blocks import Blocks, Work
 from zombi_jax.sequences.draws import (
@@ -28,7 +29,6 @@ from zombi_jax.sequences.draws import (
 )
 from zombi_jax.sequences.route import SLOTS
 from zombi_jax.sequences.sheet import Page, Places
-from zombi_jax.engine.random import Stream
 
 _PAGE_CELLS, _PAGE_ROWS = 2**22, 2**15
 _PIECE = 128  # sites that the kernel copies at a time, so that a short block copies little
@@ -166,7 +166,9 @@ def _kernel(form: Form, shapes: Any) -> tuple[Any, Any]:
     def start() -> _Place:
         places, sites = (jnp.zeros(_PAGE_ROWS, kind) for kind in (np.int64, np.int16))
         page = Page(places, sites, jnp.zeros(_PAGE_CELLS + BLOCK, form.dtype))
-        return _Place(jnp.int32(0), jnp.int32(0), _blank(form), jnp.zeros(BLOCK, form.dtype), page, jnp.int32(0))
+        return _Place(
+            jnp.int32(0), jnp.int32(0), _blank(form), jnp.zeros(BLOCK, form.dtype), page, jnp.int32(0)
+        )
 
     def kernel(constants: Any, place: _Place) -> Any:
         return as_one_kernel(partial(_fill, form), constants, place._replace(filled=jnp.int32(0)))
