@@ -14,7 +14,7 @@ from zombi_jax.engine.xla import numerics
 from zombi_jax.ragged import Table, offsets_of
 from zombi_jax.sequences.clock import Phylograms
 from zombi_jax.sequences.draws import BLOCK, FIRST_LEAP, Form, Laws
-from zombi_jax.sequences.partitions import Stretch
+from zombi_jax.sequences.partitions import Stretch, joined
 from zombi_jax.sequences.route import route_of
 from zombi_jax.sequences.sheet import Places, Sheet
 
@@ -72,17 +72,6 @@ def _groups(stretches: Sequence[Stretch], depth: int) -> Iterator[list[int]]:
         yield from (members[start : start + most] for start in range(0, len(members), most))
 
 
-def _joined(count: int, *columns: Sequence[np.ndarray]) -> tuple[list[np.ndarray], np.ndarray]:
-    """The rows of several partitions end to end, and the row of each replicate and partition."""
-    tables = list(zip(*columns, strict=True))
-    sizes = np.array([max(map(len, each)) for each in tables])
-    joined = [
-        np.concatenate([x if len(x) == n else x.repeat(n, axis=0) for x, n in zip(own, sizes, strict=True)])
-        for own in columns
-    ]
-    return joined, offsets_of(sizes)[:-1] + np.arange(count)[:, None] * (sizes > 1)
-
-
 def _cuts(sites: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, ...]:
     """From sites by replicate and partition, the blocks of families in these rows, narrow ones first.
 
@@ -112,9 +101,8 @@ def works_of(
         index, member, number, widths = _cuts(sites[:, group], families.rows[drawn])
         if not len(index):
             continue
-        _, *tables = zip(*(stretches[x] for x in group), strict=True)
-        (matrices, models), (classes, mixtures) = (_joined(len(wanted), *x) for x in (tables[:2], tables[2:]))
-        joined, family, partition = Stretch(None, *matrices, *classes), drawn[index], np.array(group)[member]
+        whole, models, mixtures = joined([stretches[x] for x in group], len(wanted))
+        family, partition = drawn[index], np.array(group)[member]
         row, tree = families.rows[family], families["tree"][family]
         blocks = Blocks(
             Stream(*streams[:, row]),
@@ -129,5 +117,5 @@ def works_of(
             roots[family],
             sheet.places(family, starts[row, partition] + number * BLOCK),
         )
-        laws, ancestral = joined.laws(depth), np.bool_(sheet.ancestral)
-        yield joined.form, Work(blocks, routes.columns, trees.lengths["length"], laws, ancestral)
+        laws, ancestral = whole.laws(depth), np.bool_(sheet.ancestral)
+        yield whole.form, Work(blocks, routes.columns, trees.lengths["length"], laws, ancestral)

@@ -15,7 +15,8 @@ from zombi_jax.ragged import offsets_of
 from zombi_jax.sequences.blocks import works_of
 from zombi_jax.sequences.clock import Clock, Phylograms
 from zombi_jax.sequences.draws import MAX_DEPTH
-from zombi_jax.sequences.drivers import run_fused, run_lockstep
+from zombi_jax.sequences.fused import run_fused
+from zombi_jax.sequences.lockstep import run_lockstep
 from zombi_jax.sequences.partitions import Stretch
 from zombi_jax.sequences.sheet import Sheet
 from zombi_jax.species.fates import EXTANT

@@ -7,6 +7,7 @@ import numpy as np
 
 from zombi_jax.along.exponential import leaps_of, series_of, steps_of
 from zombi_jax.inputs import COUNT, NON_NEGATIVE, Rule, checked, rows_of, show
+from zombi_jax.ragged import offsets_of
 from zombi_jax.sequences.draws import Form, Laws, edges_of
 from zombi_jax.sequences.substitution import SubstitutionModel
 from zombi_jax.traced import namespace
@@ -34,16 +35,37 @@ class Stretch(NamedTuple):
         return Form(*((x.shape[1] - 1).bit_length() for x in (self.frequencies, self.weights)))
 
     def laws(self, depth: int) -> Laws:
-        """The tables, with so many leaps. Frequencies need as many rows as steps, and weights as speeds."""
+        """The tables, with so many leaps. Frequencies have as many rows as steps, and weights as speeds."""
         form, states, classes = self.form, self.steps.shape[1], self.speeds.shape[1]
         leaps = leaps_of(series_of(self.steps), depth) if depth else []
-        rows = namespace(*self[1:]).concatenate([self.frequencies[:, None], self.steps, *leaps], axis=1)
+        rows = namespace(self.frequencies, self.steps).concatenate(
+            [self.frequencies[:, None], self.steps, *leaps], axis=1
+        )
         return Laws(
             edges_of(rows, form.state_bits).ravel(),
             edges_of(self.weights, form.class_bits).ravel(),
             self.speeds[:, np.arange(2**form.class_bits) % classes].ravel(),
             *map(np.int32, (rows.shape[1], states, classes)),
         )
+
+
+def _stacked(count: int, *columns: Sequence[np.ndarray]) -> tuple[list[np.ndarray], np.ndarray]:
+    sizes = np.max([list(map(len, column)) for column in columns], axis=0)
+    tables = [
+        np.concatenate([x if len(x) == n else x.repeat(n, axis=0) for x, n in zip(own, sizes, strict=True)])
+        for own in columns
+    ]
+    return tables, offsets_of(sizes)[:-1] + np.arange(count)[:, None] * (sizes > 1)
+
+
+def joined(stretches: Sequence[Stretch], count: int) -> tuple[Stretch, np.ndarray, np.ndarray]:
+    """Partitions end to end, and by replicate and partition the row of its matrices and of its classes."""
+    sites, frequencies, steps, speeds, weights = zip(*stretches, strict=True)
+    (matrices, models), (classes, mixtures) = (
+        _stacked(count, frequencies, steps),
+        _stacked(count, speeds, weights),
+    )
+    return Stretch(sites, *matrices, *classes), models, mixtures
 
 
 def stretch_of(model: SubstitutionModel, rows: slice, sites: Any, rate: Any) -> Stretch:

@@ -86,7 +86,7 @@ class Sequences(OnTrees[Alignments]):
     @cached_property
     def tip_states(self) -> np.ndarray:
         """Replicates x extant sequences x sites, padded with -1. Sequences go by family, and then by id."""
-        return self._padded(lambda part: self.tips_of(part), "states", int(self.n_sequences.max(initial=0)))
+        return self._padded(self.tips_of, "states", int(self.n_sequences.max(initial=0)))
 
     def family_states(self, family: int | str) -> np.ndarray:
         """The same, of one family."""

@@ -43,8 +43,7 @@ class Texts:
         """Of each node of the families."""
         if not self.ensemble.on_gene_trees:
             return self.species_labels
-        copies = self.part.tables[COPIES]
-        ids = copies.places
+        ids = self.part.tables[COPIES].places
         return text.glue(self.species_labels.take(self.trees.hosts), "_g", text.digits(ids))
 
     def newicks(self, extant: bool) -> pa.Array:

@@ -15,7 +15,7 @@ _WORD, _MOST_WORDS = 64, 16  # sites in a word, and words that are compared in o
 
 
 def _words(states: Array, size: int) -> Array:
-    """By turn, word, plane and sequence. There is a plane for each bit of a state, and a last one for gaps."""
+    """By turn, word, plane and sequence. Each bit of a state has a plane, and the last one marks gaps."""
     count, kind = -(-states.shape[1] // _WORD), np.min_scalar_type(-size)
     turns, bits = -(-count // _MOST_WORDS), 8 * kind.itemsize
     cells = states if states.dtype == kind else states.clip(-1).astype(kind)
