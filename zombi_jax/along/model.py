@@ -61,7 +61,7 @@ class Model:
         """Check the trees before any work, and tell the bytes that the result is sure to take."""
         return 0
 
-    def costs(self, rows: slice) -> Any:
+    def costs(self, setting: Setting, rows: slice) -> Any:
         """The steps that each of some rows takes besides its pieces, as far as that is known."""
         return 0
 

@@ -51,6 +51,7 @@ class Ground:
         tree_rows: The row of each replicate's tree.
         is_shared: Whether replicates on the same tree have the same map.
         same_caps: Whether only the first rate, which multiplies the others, has `OnTotalDiversity`.
+        carried: The different replicates of the carrier, if there is one, and the row of each replicate's.
     """
 
     trees: Part
@@ -61,6 +62,7 @@ class Ground:
     drivers: tuple[History | Painter, ...]
     is_shared: bool
     same_caps: bool
+    carried: tuple[Part, np.ndarray] | None
 
 
 @dataclass(frozen=True)

@@ -66,7 +66,7 @@ def run(kind: type[Result], model: Model, trees: Any, keywords: Mapping[str, Any
     varying = {name: values for name, values in model.numbers().items() if values.ndim}
 
     def chunk_for(seed: int, rows: slice) -> _Chunk:
-        rows, cost = setting.trimmed(rows, plan.budget, model.costs(rows))
+        rows, cost = setting.trimmed(rows, plan.budget, model.costs(setting, rows))
         ground = setting.ground(rows, seed, level, settings.capacity)
         return _Chunk(ground, model.evolver(rows), plan, {name: x[rows] for name, x in varying.items()}, cost)
 

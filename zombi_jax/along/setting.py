@@ -20,6 +20,7 @@ from zombi_jax.rates.modifiers import OnTime, OnTotalDiversity
 from zombi_jax.rates.rate import Rate
 from zombi_jax.results.digests import content_of
 from zombi_jax.results.ensemble import Ensemble
+from zombi_jax.results.part import Part
 from zombi_jax.species.tree import SpeciesTree
 from zombi_jax.species.trees import SpeciesTrees
 
@@ -47,6 +48,11 @@ def _painter(clade: Clade) -> Painter:
 
     strings(clade.states)
     return partial(clade_states, clade)
+
+
+def _distinct(ensemble: Ensemble[Any], rows: np.ndarray) -> tuple[Part, np.ndarray]:
+    distinct, own = np.unique(rows, return_inverse=True)
+    return ensemble.take(distinct), own
 
 
 def _precedence(ensemble: Any) -> tuple[int, bool]:
@@ -218,10 +224,8 @@ class Setting:
 
     def ground(self, rows: slice, seed: int, level: int, capacity: int | None) -> Ground:
         """What the rate map of some rows is made from."""
-        distinct, tree_rows = np.unique(self.tree_rows(rows), return_inverse=True)
         return Ground(
-            self.trees.take(distinct),
-            tree_rows,
+            *_distinct(self.trees, self.tree_rows(rows)),
             Address(seed, level, self.ids[rows], capacity),
             tuple(self._terms(rate, rows) for rate in self._rates),
             merge_epochs(self._rates, (), rows) if self._epochs else None,
@@ -231,4 +235,5 @@ class Setting:
             ),
             self._is_shared,
             self._same_caps,
+            None if self._carrier is None else _distinct(self._carrier, self.rows_in(self._carrier, rows)),
         )

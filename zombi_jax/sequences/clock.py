@@ -17,13 +17,6 @@ from zombi_jax.sequences.tables import CLOCK, COPIES
 from zombi_jax.species.nodes import Nodes
 
 
-class Genes(NamedTuple):
-    """The different genomes of a chunk, and the row of each replicate's."""
-
-    part: Part
-    rows: np.ndarray
-
-
 class Phylograms(NamedTuple):
     """The trees that the sequences of a chunk run on.
 
@@ -47,7 +40,6 @@ class Clock(NamedTuple):
     scale: np.ndarray
     is_divergence: bool
     by_family: Spreads
-    genes: Genes | None
 
     @np.errstate(over="ignore", invalid="ignore")  # what is not finite is reported later
     def phylograms(self, ground: Ground, plan: Plan, cancelled: Cancelled) -> Phylograms:
@@ -57,11 +49,11 @@ class Clock(NamedTuple):
         plain = means["mean"] * rates.nodes.length[gather_index(rates.nodes.offsets, rates.trees)]
         clock = Table(means.offsets, {"length": plain}).take(rates.rows)
         clock["length"][:] *= clock.spread(scale)
-        if self.genes is None:
+        if ground.carried is None:
             families = Table.of(clock.counts > 0, {"tree": ground.tree_rows[clock.counts > 0]})
             trees = Phylograms(rates.nodes, families, clock, 0, {})
         else:
-            trees = _gene_trees(self.genes, rates, ground.tree_rows, scale)
+            trees = _gene_trees(*ground.carried, rates, ground.tree_rows, scale)
         if self.by_family.vary:
             factors = draw_family_factors(
                 trees.families.counts, self.by_family, ground.address, plan, cancelled
@@ -70,10 +62,13 @@ class Clock(NamedTuple):
         return trees._replace(tables=trees.tables | {CLOCK: clock})
 
 
-def _gene_trees(genes: Genes, rates: RateMap, tree_rows: np.ndarray, scale: np.ndarray) -> Phylograms:
-    counts, hosts = genes.part.columns["families"].clip(0), np.empty(len(genes.part), np.int64)
-    hosts[genes.rows] = tree_rows
-    forest = whole_forest(genes.part.tables[GENES], counts, hosts_of(rates.nodes, hosts))
+def _gene_trees(
+    genomes: Part, rows: np.ndarray, rates: RateMap, tree_rows: np.ndarray, scale: np.ndarray
+) -> Phylograms:
+    """Each replicate has one of the `rows` of these genomes."""
+    counts, hosts = genomes.columns["families"].clip(0), np.empty(len(genomes), np.int64)
+    hosts[rows] = tree_rows
+    forest = whole_forest(genomes.tables[GENES], counts, hosts_of(rates.nodes, hosts))
     offsets = offsets_of(counts)
     columns = {
         "family": forest.family.astype(np.int32),
@@ -84,10 +79,10 @@ def _gene_trees(genes: Genes, rates: RateMap, tree_rows: np.ndarray, scale: np.n
         "end": forest.end,
     }
     copies = Table(forest.offsets[offsets], columns)
-    if not np.array_equal(genes.rows, np.arange(len(counts))):
-        copies = copies.take(genes.rows)
+    if not np.array_equal(rows, np.arange(len(counts))):
+        copies = copies.take(rows)
     start, end = copies.columns.pop("start"), copies.columns.pop("end")
     means = rates.means_between(copies.spread(rates.rows), copies["lineage"], start, end)
     copies.columns["length"] = means * (end - start) * copies.spread(scale)
-    families = Table(offsets, {"tree": np.arange(offsets[-1])}).take(genes.rows)
-    return Phylograms(forest, families, copies, genes.part.columns["status"][genes.rows], {COPIES: copies})
+    families = Table(offsets, {"tree": np.arange(offsets[-1])}).take(rows)
+    return Phylograms(forest, families, copies, genomes.columns["status"][rows], {COPIES: copies})

@@ -20,7 +20,7 @@ from zombi_jax.rates.factors import family_spreads
 from zombi_jax.rates.modifiers import ByFamily, ByLineage, FromParent
 from zombi_jax.rates.rate import Rate, rate_for
 from zombi_jax.results.room import MEMORY_SHARE
-from zombi_jax.sequences.clock import Clock, Genes
+from zombi_jax.sequences.clock import Clock
 from zombi_jax.sequences.evolve import Evolve
 from zombi_jax.sequences.partitions import MAX_SITES, Partition
 from zombi_jax.species import SpeciesTree, SpeciesTrees
@@ -121,26 +121,25 @@ class SequenceModel(Model):
             "families": None if self.carrier is None else self.carrier.layout["families"],
         }
 
-    def _sizes(self, rows: slice) -> tuple[np.ndarray, np.ndarray]:
+    def _sizes(self, setting: Setting, rows: slice) -> tuple[np.ndarray, np.ndarray]:
         """The nodes and the bytes of each of some replicates."""
-        own = self._setting.rows_in(self._setting.trees if self.carrier is None else self.carrier, rows)
-        nodes, tips = self._nodes[own], self._tips[own]
+        if self.carrier is None:
+            trees, own = setting.trees, setting.tree_rows(rows)
+            tips = trees.n_extant[own].clip(0)
+            nodes = (tips + sum(counts[own] for counts in trees.event_counts.values())).clip(0)
+        else:
+            nodes, tips = (x[setting.rows_in(self.carrier, rows)] for x in self.carrier.copy_counts)
         cells = (nodes if self._ancestral else tips) * float(self._width)
         return nodes, cells * (1 + (len(self._alphabet) > 64)) + 8 * nodes
 
     def prepare(self, setting: Setting) -> float:
-        self._setting, trees = setting, setting.trees
-        if self.carrier is None:
-            self._tips = trees.n_extant.clip(0)
-            self._nodes = (self._tips + sum(trees.event_counts.values())).clip(0)
-        else:
-            self._nodes, self._tips = self.carrier.copy_counts
-        rows = slice(0, min(len(setting.ids), max(_SIZED_ROWS, len(self._tips))))
+        given = setting.trees if self.carrier is None else self.carrier
+        rows = slice(0, min(len(setting.ids), max(_SIZED_ROWS, len(given))))
         if self._divergence is not None and (
-            breach := first_breach(trees.age[setting.tree_rows(rows)] != 0, setting.ids)
+            breach := first_breach(setting.trees.age[setting.tree_rows(rows)] != 0, setting.ids)
         ):
             raise ValueError(f"divergence needs a tree with a height, but it is 0{breach[1]}")
-        sizes = self._sizes(rows)[1]
+        sizes = self._sizes(setting, rows)[1]
         if sizes.max() > (room := MEMORY_SHARE * host_memory()):
             raise LimitError(
                 f"the sequences of replicate {setting.ids[int(sizes.argmax())]} would take "
@@ -149,23 +148,13 @@ class SequenceModel(Model):
             )
         return float(sizes.mean()) * len(setting.ids)
 
-    def costs(self, rows: slice) -> np.ndarray:
-        nodes, size = self._sizes(rows)
+    def costs(self, setting: Setting, rows: slice) -> np.ndarray:
+        nodes, size = self._sizes(setting, rows)
         return _NODE_STEPS * nodes + size / _STEP_BYTES
 
     def evolver(self, rows: slice) -> Evolve:
-        genes = None
-        if self.carrier is not None:
-            distinct, own = np.unique(self._setting.rows_in(self.carrier, rows), return_inverse=True)
-            genes = Genes(self.carrier.take(distinct), own)
-        scale = self._rate.base if self._divergence is None else self._divergence
-        clock = Clock(
-            rows_of(scale, rows), self._divergence is not None, family_spreads(self._rate, rows), genes
-        )
-        return Evolve(
-            clock,
-            [each.stretch(rows) for each in self._partitions],
-            self._width,
-            self._ancestral,
-            self._flags,
-        )
+        is_divergence = self._divergence is not None
+        scale = rows_of(self._rate.base if self._divergence is None else self._divergence, rows)
+        clock = Clock(scale, is_divergence, family_spreads(self._rate, rows))
+        stretches = [each.stretch(rows) for each in self._partitions]
+        return Evolve(clock, stretches, self._width, self._ancestral, self._flags)
