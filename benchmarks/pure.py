@@ -7,8 +7,8 @@ import jax
 import numpy as np
 
 from benchmarks.measure import Row, on_cores, per_second
-from zombi_jax import genomes, gillespie, joint, pure, species, traits
-from zombi_jax.rates.modifiers import DrivenBy
+from zombi_jax import genomes, gillespie, joint, pure, sequences, species, traits
+from zombi_jax.rates.modifiers import DrivenBy, OnTime
 
 BATCH = 1024
 DTL = {"transfer": 0.1, "loss": 0.25, "origination": 0.5}
@@ -21,6 +21,16 @@ def bisse(x: Any) -> dict[str, Any]:
 
 def sir(x: Any) -> gillespie.Reactions:
     return gillespie.Reactions({"S + I -> 2 I": 1e-4 * x, "I -> R": 0.01}, {"S": 999, "I": 1})
+
+
+def alignments(keywords: Callable[[Any], dict[str, Any]]) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    def given(x: Any) -> dict[str, Any]:
+        return {"model": sequences.hky85(), "length": 1000, "substitution": 0.03} | keywords(x)
+
+    return (
+        lambda key, x, tree: pure.sequences(key, tree, **given(x), tips=100).states,
+        lambda x, trees, **run: sequences.simulate_sequences(trees, **given(x), **run),
+    )
 
 
 def jobs() -> dict[str, tuple[Callable[..., Any], Callable[..., Any]]]:
@@ -50,6 +60,9 @@ def jobs() -> dict[str, tuple[Callable[..., Any], Callable[..., Any]]]:
                 trees, duplication=x / 5, **DTL, record="counts", **run
             ),
         ),
+        "sequences": alignments(lambda x: {"substitution": 0.03 * x}),
+        "sequences, OnTime": alignments(lambda x: {"substitution": 0.03 * OnTime({0: x, 3: 0.9})}),
+        "sequences, a model each": alignments(lambda x: {"model": sequences.hky85(2 * x)}),
         "SIR": (
             lambda key, x, _: pure.process(key, sir(x), 250.0),
             lambda x, _, **run: gillespie.simulate(sir(x), 250.0, **run),
@@ -73,7 +86,7 @@ def _row(name: str, trees: species.SpeciesTrees) -> Row:
 
     counts = ordinary(factors, trees, seed=0).event_counts
     events = sum(each.mean() for each in counts.values())
-    events += arrays.n_nodes.mean() * (name in ("Brownian motion", "two-state Mk"))
+    events += arrays.n_nodes.mean() * name.startswith(("Brownian motion", "two-state Mk", "sequences"))
     time, other = (1e9 / per_second(work) / events for work in (fixed, ragged))
     job = f"Per event or node, pure {name}{'' if is_shared else ', a tree each'}"
     return Row(job, f"{time:.0f} ns", f"{time / other:.2f}x the ordinary call ({other:.0f} ns)")

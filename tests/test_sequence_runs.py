@@ -1,5 +1,7 @@
 """Runs of sequences: addresses, results, files, bad input and the command."""
 
+from functools import partial
+
 import matplotlib
 import numpy as np
 import pytest
@@ -9,7 +11,7 @@ from zombi_jax import Execution, LimitError, genomes, sequences, species, traits
 from zombi_jax.io import parquet
 from zombi_jax.rates import modifiers as mod
 from zombi_jax.rates import scope
-from zombi_jax.sequences import draws, hky85, jc69, simulate_sequences
+from zombi_jax.sequences import blocks, draws, hky85, jc69, simulate_sequences
 from zombi_jax.sequences.route import route_of
 from zombi_jax.sequences.text import parse_models
 from zombi_jax.species import parse_trees, simulate_species_tree
@@ -75,8 +77,8 @@ def test_no_two_blocks_families_or_replicates_share_their_draws(genes):
     run = simulate_sequences(
         one, partitions=[(jc69(), 2048), (jc69(), 1024)], ancestral=True, replicates=3, seed=1
     )
-    blocks = [x.founder(f)[i : i + 64] for x in run for f in range(x.n_families) for i in (0, 1024, 2048)]
-    assert len(set(blocks)) == len(blocks) > 20
+    starts = [x.founder(f)[i : i + 64] for x in run for f in range(x.n_families) for i in (0, 1024, 2048)]
+    assert len(set(starts)) == len(starts) > 20
 
 
 def test_arrays_agree_with_alignments(genes):
@@ -120,6 +122,17 @@ def test_the_stack_stays_small_on_any_tree(seed):
         stack[target] = node
     assert sorted(route["node"]) == list(range(len(nodes.end)))
     assert len(stack) <= 1 + np.log2(len(nodes.end))
+
+
+def test_a_partition_owes_nothing_to_those_that_are_drawn_with_it(trees, monkeypatch):
+    own, lengths = np.linspace(1, 5, 24), np.arange(24) * 61 % 1100
+    models = jc69(), GAMMA, hky85(own), hky85().across_sites(own), jc69().across_sites(1, rate_categories=3)
+    partitions = [(x, lengths if i % 3 else 129, own if i % 4 else 1) for i, x in enumerate(models * 2)]
+    run = partial(simulate_sequences, trees, partitions=partitions, ancestral=True, seed=1)
+    together = run().take(np.arange(24))
+    monkeypatch.setattr(blocks, "_JOINED_CELLS", 0)
+    for name, table in run().take(np.arange(24)).tables.items():
+        np.testing.assert_equal(table.columns, together.tables[name].columns)
 
 
 def test_a_tree_that_fills_many_pages():

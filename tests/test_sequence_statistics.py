@@ -18,6 +18,7 @@ from zombi_jax.errors import LimitError
 from zombi_jax.sequences import read_alignment
 from zombi_jax.stats import summarize
 from zombi_jax.stats.sequences import NAMES
+from zombi_jax.stats.sequences_pairs import pair_statistics
 
 NAN = float("nan")
 TREE = "(('Homo sapiens':1,'b|é%41':1):1,(c:1.5,(x:0.5,d:1):0.5):0.5);"
@@ -98,6 +99,24 @@ def test_stored_replicates_of_any_size_equal_the_definitions(tmp_path):
     assert {0, 1, 2} < set(run.n_sequences) and run.n_sequences.max() > 8
     check(summarize(run, NAMES, pattern_tips=[0, 1]), [one.states() for one in run], 4, [0, 1])
     assert summarize(run[:0], "composition")["composition"].shape == (0, 4)
+
+
+@pytest.mark.parametrize(("size", "tips", "sites"), [(20, 13, 70), (70, 3, 1100)])
+def test_distances_without_gaps_equal_the_definitions(size, tips, sites):
+    """With many pairs for their sites, the corrections come from a table."""
+    random, counts = np.random.default_rng(size), [tips, tips - 1, tips]
+    states = random.integers(size, size=(3, tips, sites)) * (
+        random.random((3, tips, 1)) < random.random(sites)
+    )
+    states[0, :2], states[1, -1], states[1, :, -9:], states[2] = [[0], [size - 1]], -1, -1, -1
+    with jax.enable_x64(True):
+        found = jax.jit(jax.vmap(lambda x: pair_statistics(x, size, False)))(states.astype(np.int16))
+    found = jax.device_get(found)
+    for row, count in enumerate(counts):
+        expected = defined(states[row, :count], size, [0])
+        for name, values in found.items():
+            assert_allclose(values[row, :count, :count], expected[name], rtol=1e-12)
+            assert np.isnan(values[row, count:]).all() and np.isnan(values[row, :, count:]).all()
 
 
 def test_a_family_that_a_replicate_lacks_is_nan(made):

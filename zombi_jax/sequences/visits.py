@@ -15,7 +15,7 @@ from zombi_jax.sequences.draws import BLOCK, Block, Classes, Form, block_stream,
 from zombi_jax.sequences.route import SLOTS
 from zombi_jax.sequences.sheet import Page, Places
 
-_COLUMNS = Blocks(Stream(*[np.uint64] * 4), *[np.int32] * 9, Places(*[np.int64] * 5))
+_KINDS = Blocks._make([Stream._make([np.uint64] * 4), *[np.int32] * 9, Places._make([np.int64] * 5)])
 
 
 class Held(NamedTuple):
@@ -27,8 +27,9 @@ class Held(NamedTuple):
 
 def block_at(work: Work, index: Array) -> tuple[Blocks, Block]:
     """A row of the `padded` table of blocks."""
-    kinds, columns = jax.tree.flatten(_COLUMNS)
-    row = columns.unflatten(get(work.blocks, index * len(kinds) + at).astype(x) for at, x in enumerate(kinds))
+    kinds, columns = jax.tree.flatten(_KINDS)
+    cells = [get(work.blocks, index * len(kinds) + at).astype(kind) for at, kind in enumerate(kinds)]
+    row = jax.tree.unflatten(columns, cells)
     stream = block_stream(row.replicate, row.family, row.partition, row.number)
     return row, Block(stream, row.model, row.mixture, row.sites)
 
@@ -71,7 +72,8 @@ def visit_at(work: Work, row: Blocks, at: Array) -> Visit:
     return Visit(
         own["node"],
         jnp.where(at < row.stop, get(work.lengths, row.root + own["node"]), 0),
-        *(jnp.int32(own[name]) * BLOCK for name in ("source", "target")),
+        jnp.int32(own["source"]) * BLOCK,
+        jnp.int32(own["target"]) * BLOCK,
         jnp.where(own["is_tip"], row.places.tips, row.places.ancestors) + own["rank"] * row.places.step,
         (own["is_tip"] | work.ancestral) & (at < row.stop),
     )
