@@ -85,7 +85,8 @@ class _Task(NamedTuple):
 
 def _alone(form: Form, partition: int, sites: int, task: _Task) -> Array:
     """Tips x sites of one partition."""
-    route, width = task.route, min(sites, BLOCK)
+    # A CPU cuts and pads one site at a time, so rows are whole blocks unless that wastes much memory.
+    route, width = task.route, sites if sites < BLOCK // 4 else BLOCK
     count = jnp.where(task.status == 0, route.count, 0)
 
     def one_block(number: Array) -> Array:
