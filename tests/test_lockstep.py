@@ -20,7 +20,7 @@ from zombi_jax.engine.job import shapes_of
 from zombi_jax.engine.xla import numerics
 from zombi_jax.rates.modifiers import DrivenBy
 from zombi_jax.results.digests import agree
-from zombi_jax.sequences import drivers
+from zombi_jax.sequences import lockstep as abreast
 
 GB = 2**30
 DRIVER = lockstep.Lockstep((32, 256), GB)
@@ -94,8 +94,8 @@ def test_gene_orders_are_those_of_the_fused_driver(monkeypatch):
     ("module", "name", "call"),
     [
         (closed, "_compile", partial(traits.simulate_continuous, TREE, replicates=1000)),
-        (drivers, "_found_abreast", ALIGNMENTS),
-        (drivers, "_visit_abreast", ALIGNMENTS),
+        (abreast, "_found_abreast", ALIGNMENTS),
+        (abreast, "_visit_abreast", ALIGNMENTS),
     ],
     ids=["closed forms", "founders", "branches"],
 )
