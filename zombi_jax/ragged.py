@@ -85,7 +85,7 @@ class Table:
 
     def running_sums(self, values: np.ndarray) -> np.ndarray:
         """The sums within each row. They are made by doubling, so their rounding owes nothing to others."""
-        sums, ranks = values.copy(), np.arange(len(values)) - self.spread(self.offsets[:-1])
+        sums, ranks = values.copy(), self.places
         for step in 1 << np.arange(int(ranks.max(initial=0)).bit_length()):
             sums[step:] += np.where(ranks[step:] >= step, sums[:-step], 0)
         return sums

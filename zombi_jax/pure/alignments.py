@@ -57,14 +57,14 @@ def _exposures(tree: TreeArrays, epochs: Any, spreads: Spreads, address: Array, 
 
 
 class _Route(NamedTuple):
-    """The first `count` `nodes` lead to an extant tip. Visit `i` goes from row `sources[i]` to row `i + 1`.
+    """The first `visits` of `nodes` lead to an extant tip.
 
-    Row 0 has the founder, and `tips` are the rows that are wanted.
+    Visit `i` goes from row `sources[i]` to row `i + 1`. Row 0 has the founder, and `tips` are the rows that are wanted.
     """
 
     nodes: Array
     sources: Array
-    count: Array
+    visits: Array
     tips: Array
 
 
@@ -87,7 +87,7 @@ def _alone(form: Form, partition: int, sites: int, task: _Task) -> Array:
     """Tips x sites of one partition."""
     # A CPU cuts and pads one site at a time, so rows are whole blocks unless that wastes much memory.
     route, width = task.route, sites if sites < BLOCK // 4 else BLOCK
-    count = jnp.where(task.status == 0, route.count, 0)
+    count = jnp.where(task.status == 0, route.visits, 0)
 
     def one_block(number: Array) -> Array:
         stream = draws.block_stream(task.stream, 0, partition, number)
