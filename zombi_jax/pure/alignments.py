@@ -59,7 +59,7 @@ def _exposures(tree: TreeArrays, epochs: Any, spreads: Spreads, address: Array, 
 class _Route(NamedTuple):
     """The first `visits` of `nodes` lead to an extant tip.
 
-    Visit `i` goes from row `sources[i]` to row `i + 1`. Row 0 has the founder, and `tips` are the rows that are wanted.
+    Visit `i` goes from row `sources[i]` to row `i + 1`. Row 0 has the founder, and `tips` are wanted.
     """
 
     nodes: Array

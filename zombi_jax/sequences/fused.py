@@ -12,11 +12,7 @@ from jax import Array, lax
 from zombi_jax.engine.job import shapes_of
 from zombi_jax.engine.xla import as_one_kernel, compile_once, numerics, put, when
 from zombi_jax.sequences.blocks import Work
-from zombi_jax.sequences.draws import (
-    BLOCK,
-    Form,
-    draw_end,
-)
+from zombi_jax.sequences.draws import BLOCK, Form, draw_end
 from zombi_jax.sequences.sheet import Page
 from zombi_jax.sequences.visits import Held, blank, block_at, founded, padded, read, visit_at, write
 
