@@ -140,7 +140,9 @@ class MarkovChain(Model):
     @cached_property
     def _shared(self) -> _Tables:
         edges, sums = self.generator, np.cumsum(self.start)
-        targets = self._padded(edges.target.astype(np.int32)[None, None]).reshape(1, -1)
+        targets = self._padded(edges.target.astype(np.min_scalar_type(-edges.size))[None, None]).reshape(
+            1, -1
+        )
         return _Tables(
             **self._rates(slice(1)),
             targets=targets if edges.size > _MOST_NAMED else None,

@@ -5,25 +5,34 @@ from scipy import sparse
 
 from zombi_jax.ragged import Table
 
-_DENSE_RATIO = 8
+_SPARSEST = 8  # possible keys for each entry, up to which it is quicker to keep a sum for each than to sort
+_FEW_PAIRS = 2**19
+
+
+def _matrix(offsets: np.ndarray, columns: np.ndarray, values: np.ndarray, width: int) -> sparse.csr_array:
+    index = sparse.get_index_dtype(maxval=max(width, len(columns)))
+    entries = values, columns.astype(index, copy=False), offsets.astype(index)
+    return sparse.csr_array(entries, (len(offsets) - 1, width), np.float64)
+
+
+def _table(matrix: sparse.csr_array, keys: np.ndarray) -> Table:
+    return Table(
+        matrix.indptr.astype(np.int64), {"key": keys.astype(np.int64, copy=False), "sum": matrix.data}
+    )
 
 
 def tally(offsets: np.ndarray, keys: np.ndarray, weights: np.ndarray) -> Table:
-    """For each row, its different keys in order as `key`, and the positive sums of their weights as `sum`."""
-    rows, low = len(offsets) - 1, int(keys.min(initial=0))
-    width, keys = int(keys.max(initial=0)) - low + 1, keys - low if low else keys
-    if rows * width <= _DENSE_RATIO * len(keys):
-        cells = np.repeat(np.arange(rows) * width, np.diff(offsets)) + keys
-        sums = np.bincount(cells, weights, rows * width)
-        used = np.flatnonzero(sums != 0)
-        offsets, sums = np.searchsorted(used, np.arange(rows + 1) * width), sums[used]
-        keys = used - np.repeat(np.arange(rows) * width, np.diff(offsets))
+    """For each row, its different keys as `key`, unsorted, and the positive sums of their weights as `sum`."""
+    low, high = (int(keys.min()), int(keys.max())) if len(keys) else (0, 0)
+    if high - low <= _SPARSEST * len(keys):
+        distinct, keys = np.arange(low, high + 1), keys - low if low else keys
     else:
-        matrix = sparse.csr_array((weights, keys, offsets), (rows, width), np.float64, copy=True)
-        matrix.sum_duplicates()
-        matrix.eliminate_zeros()
-        offsets, keys, sums = matrix.indptr.astype(np.int64), matrix.indices, matrix.data
-    return Table(offsets, {"key": np.add(keys, low, dtype=np.int64), "sum": sums})
+        distinct, keys = np.unique(keys, return_inverse=True)
+    width = len(distinct)
+    # A product adds in the order of the entries. The rounding of `sum_duplicates` depends on its sort.
+    identity = _matrix(np.arange(width + 1), np.arange(width), np.ones(width), width)
+    sums = _matrix(offsets, keys, weights, width) @ identity
+    return _table(sums, sums.indices + low if width == high + 1 - low else distinct[sums.indices])
 
 
 def starts_of(offsets: np.ndarray, ends: np.ndarray) -> np.ndarray:
@@ -43,7 +52,16 @@ def following(offsets: np.ndarray, states: np.ndarray, final: np.ndarray) -> np.
 def moves_of(offsets: np.ndarray, states: np.ndarray, final: np.ndarray, size: int) -> Table:
     """How often each replicate went from one state to another, under the key `source * size + target`."""
     after = following(offsets, states, final)
-    return tally(offsets, states.astype(np.int64) * size + after, (after != states).astype(np.float64))
+    keys, moved = (
+        np.multiply(states, size, dtype=sparse.get_index_dtype(maxval=size**2)) + after,
+        after != states,
+    )
+    if size * size <= _FEW_PAIRS:
+        return tally(offsets, keys, moved)
+    counts = _matrix(offsets, keys, moved, size * size)
+    counts.sum_duplicates()
+    counts.eliminate_zeros()
+    return _table(counts, counts.indices)
 
 
 def on_grid(offsets: np.ndarray, ends: np.ndarray, grid: np.ndarray) -> np.ndarray:

@@ -106,7 +106,7 @@ class Runs(Ensemble["Run"]):
         shape = len(self), width or int(table["key"].max(initial=0)) + 1
         matrix = sparse.csr_array((table["sum"], table["key"], table.offsets), shape)
         if self.layout.get("sparse"):
-            return matrix
+            return matrix.sorted_indices()
         if 8 * shape[0] * shape[1] > host_memory() / 2:
             raise LimitError(
                 f"a table of {shape[0]:,} x {shape[1]:,} does not fit in memory; take fewer rows"

@@ -6,9 +6,10 @@ import numpy as np
 
 from zombi_jax.results.trace import Trace
 from zombi_jax.validate.report import RATES, SELECTION, TIME, Fault
+from zombi_jax.validate.rows import Breach
 from zombi_jax.validate.scores import contrasts, evidence, overall
 from zombi_jax.validate.strata import AFTER_HORIZON
-from zombi_jax.validate.sums import Breach, StepSums
+from zombi_jax.validate.sums import StepSums
 
 _AREAS = {Breach.PROPENSITY: RATES, Breach.TOTAL: RATES, Breach.ZERO_RATE: SELECTION}
 _HINTS = {

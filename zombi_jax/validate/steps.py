@@ -6,6 +6,7 @@ from zombi_jax.results.trace import Trace
 from zombi_jax.validate.comparisons import compare, rule
 from zombi_jax.validate.diagnosis import bookkeeping_faults, censoring_hint, holding_fault, shifted_state
 from zombi_jax.validate.report import SELECTION, STATES, Check, Comparison, Fault, Findings
+from zombi_jax.validate.rows import EDGES, Breach
 from zombi_jax.validate.scores import (
     LEAST_VARIANCE,
     Cells,
@@ -15,7 +16,7 @@ from zombi_jax.validate.scores import (
     two_sided,
     without_common_shift,
 )
-from zombi_jax.validate.sums import EDGES, Breach, StepSums
+from zombi_jax.validate.sums import StepSums
 
 _RULES = {
     Breach.PROPENSITY: "a propensity is negative or not finite",

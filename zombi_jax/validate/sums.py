@@ -1,106 +1,14 @@
-"""All that the checks of single steps need from a trace, as sums that add up over its chunks.
-
-An interval's exposure is its total rate times its length. A correct simulator ends intervals at a hazard of
-1 per unit of exposure, and that stays true however horizons cut them short. Sums are kept by stratum and by
-bin of exposure.
-"""
+"""All that the checks of single steps need from a trace, as sums that add up over its chunks."""
 
 from dataclasses import dataclass
-from enum import IntFlag
-from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
 
-from zombi_jax.engine.xla import numerics
 from zombi_jax.results.trace import CENSORED, Trace
+from zombi_jax.validate.rows import EDGES, Breach, quantities, sum_rows
 from zombi_jax.validate.scores import Cells
-from zombi_jax.validate.strata import Lookup, Strata, features, most_strata, strata_of
-
-# Two bins for each power of two, so that a bin can be read from the bits of a float.
-EDGES = np.array([0, *(2.0**power * step for power in range(-8, 3) for step in (1, 1.5)), 8])
-_BATCH_CELLS = 2**15
-
-
-class Breach(IntFlag):
-    """The rules of bookkeeping that a row can break."""
-
-    PROPENSITY = 1
-    TOTAL = 2
-    ZERO_RATE = 4
-    HOLDING_TIME = 8
-    CLOCK = 16
-
-
-class _Rows(NamedTuple):
-    """A batch of rows, after one that is there only as the row before the first."""
-
-    propensities: Any
-    holding_time: Any
-    channel: Any
-    opens: Any
-    total: Any
-    time: Any
-    features: Any
-
-
-def _breaches(rows: _Rows, before: _Rows, total: Array, tolerance: Array) -> Array:
-    rates, wait, fired = rows.propensities, rows.holding_time, rows.channel != CENSORED
-    chosen = jnp.take_along_axis(rates, jnp.maximum(rows.channel, 0)[:, None], axis=1, mode="clip")[:, 0]
-    broken = {
-        Breach.PROPENSITY: ~(total < jnp.inf) | (rates < 0).any(axis=1),
-        Breach.ZERO_RATE: fired & (chosen == 0),
-        # Only a state that cannot be left may be held for ever.
-        Breach.HOLDING_TIME: ~((wait >= 0) & ((wait < jnp.inf) | (total == 0))),
-    }
-
-    def close(first: Array, second: Array) -> Array:
-        return (first == second) | (jnp.abs(first - second) < tolerance * jnp.abs(first))
-
-    if rows.total is not None:
-        broken[Breach.TOTAL] = ~close(total, rows.total)
-    if rows.time is not None:
-        restarts = rows.opens | close(rows.time, wait)
-        broken[Breach.CLOCK] = ~(restarts | close(rows.time, before.time + wait))
-    return sum(jnp.where(mask, jnp.uint8(breach), jnp.uint8(0)) for breach, mask in broken.items())  # type: ignore[return-value]
-
-
-def _bins(exposure: Array) -> Array:
-    halves = (lax.bitcast_convert_type(exposure, jnp.int64) >> 51) - (EDGES[1].view(np.int64) >> 51)
-    return jnp.clip(halves + 1, 0, len(EDGES) - 1).astype(jnp.int32)
-
-
-@partial(jax.jit, donate_argnums=0)
-def _add(table: Array, batch: _Rows, count: Array, lookup: Lookup, tolerance: Array) -> tuple[Array, Array]:
-    """Add the first `count` rows of a batch to the table. Also gives the rules that each row breaks."""
-    rows, before = (jax.tree.map(lambda x, part=part: x[part], batch) for part in (np.s_[1:], np.s_[:-1]))
-    rates, channel, numbers = rows.propensities, rows.channel[:, None], jnp.arange(rows.propensities.shape[1])
-    total = rates.sum(axis=1)
-    breaches = _breaches(rows, before, total, tolerance)
-    follows = (before.channel == CENSORED) & ~rows.opens
-    stratum = strata_of(lookup, rows.features, rates, total, follows, total > before.propensities.sum(axis=1))
-    exposure = jnp.abs(total * rows.holding_time)
-    usable = (breaches & (Breach.PROPENSITY | Breach.ZERO_RATE | Breach.HOLDING_TIME) == 0) & (total > 0)
-    usable &= jnp.arange(len(total)) < count
-    cell = jnp.where(usable, stratum * len(EDGES) + _bins(exposure), len(table))
-
-    share = jnp.where(channel != CENSORED, rates / total[:, None], 0)
-    # Each channel against all later ones, among the events that took no earlier one. Unlike the plain
-    # shares, these choices are uncorrelated.
-    onward = lax.cumsum(rates, axis=1, reverse=True)[:, :-1]
-    odds = jnp.where(channel >= numbers[:-1], rates[:, :-1] / onward, 0)
-    columns = [
-        jnp.ones_like(total)[:, None],
-        exposure[:, None],
-        channel == numbers,
-        share,
-        share * (1 - share),
-    ]
-    columns += [odds, odds * (1 - odds), odds * (1 - odds) * (1 - 2 * odds)]
-    return table.at[cell].add(jnp.concatenate(columns, axis=1), mode="drop"), breaches
+from zombi_jax.validate.strata import Strata
 
 
 class Offence(NamedTuple):
@@ -131,14 +39,10 @@ class StepSums:
         rows, events = self.rows + later.rows, self.events + later.events
         return StepSums(self.channels, self.strata, self.table + later.table, rows, events, offences)
 
-    def _quantities(self) -> list[np.ndarray]:
-        count = len(self.channels)
-        return np.split(self.table, np.cumsum([1, 1, count, count, count, count - 1, count - 1]), axis=2)
-
     @property
     def hazards(self) -> Cells:
         """By stratum and bin: the events, against the exposure that all intervals spent in the bin."""
-        rows, exposure, events = (x.sum(axis=2) for x in self._quantities()[:3])
+        rows, exposure, events = (x.sum(axis=2) for x in quantities(self.table)[:3])
         passed_through = rows[:, ::-1].cumsum(axis=1)[:, ::-1] - rows
         inside = np.maximum(exposure - rows * EDGES, 0)
         return Cells.poisson(events, inside + passed_through * np.append(np.diff(EDGES), 0))
@@ -146,7 +50,7 @@ class StepSums:
     @property
     def shares(self) -> Cells:
         """By stratum, bin and channel: the events, against the sum of their probabilities."""
-        events, expected, variance = self._quantities()[2:5]
+        events, expected, variance = quantities(self.table)[2:5]
         # For the report only, so the skewness of a binomial count is close enough.
         third = variance * (1 - 2 * expected / np.maximum(events.sum(axis=2, keepdims=True), 1))
         return Cells(events, expected, variance, third)
@@ -154,42 +58,15 @@ class StepSums:
     @property
     def choices(self) -> Cells:
         """By stratum, bin and channel but the last: its events, against those of all later channels."""
-        quantities = self._quantities()
-        return Cells(quantities[2][..., :-1], *quantities[5:])
-
-
-def _rows_of(trace: Trace) -> _Rows:
-    opens = np.zeros(len(trace), bool)
-    opens[:1] = True
-    if trace.replicate is not None:
-        opens[1:] = trace.replicate[1:] != trace.replicate[:-1]
-    return _Rows(
-        trace.propensities, trace.holding_time, trace.channel, opens, trace.total, trace.time, features(trace)
-    )
-
-
-def _window(column: np.ndarray, start: int, size: int) -> np.ndarray:
-    """`size` rows from `start`, after the row before. Rows beyond either end repeat that end."""
-    if start > 0 and start + size <= len(column):
-        return column[start - 1 : start + size]
-    return column.take(np.arange(start - 1, start + size), axis=0, mode="clip")
+        sums = quantities(self.table)
+        return Cells(sums[2][..., :-1], *sums[5:])
 
 
 def sum_steps(trace: Trace, strata: Strata, tolerance: float, skip: int = 0) -> StepSums:
     """The sums of a trace. Its first `skip` rows have been counted, and only tell what came before."""
-    count, rows = len(trace.channels), _rows_of(trace)
-    size, offences = max(256, _BATCH_CELLS // count), dict[Breach, Offence]()
-    with numerics(jax.local_devices()[0]):
-        table = jnp.zeros((most_strata(count) * len(EDGES), 6 * count - 1))
-        lookup, pieces = jax.device_put(strata.lookup), []
-        for start in range(skip, len(trace), size):
-            batch = jax.tree.map(partial(_window, start=start, size=size), rows)
-            table, piece = _add(table, batch, np.int64(len(trace) - start), lookup, np.float64(tolerance))
-            pieces.append(piece)
-    breaches = np.concatenate([np.empty(0, np.uint8), *pieces])[: len(trace) - skip]
+    (cells, breaches), offences = sum_rows(trace, strata, tolerance, skip), {}
     for rule in Breach(int(np.bitwise_or.reduce(breaches))):
         found = np.flatnonzero(breaches & rule.value)
         offences[rule] = Offence(len(found), int(found[0]), trace[found[:1] + skip])
-    cells = np.asarray(table).reshape(most_strata(count), len(EDGES), -1)[: len(strata.labels)]
     events = int(np.count_nonzero(trace.channel[skip:] != CENSORED))
     return StepSums(tuple(trace.channels), strata, cells, len(trace) - skip, events, offences)
