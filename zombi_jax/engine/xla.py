@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.core import eval_jaxpr
 from jax.custom_batching import custom_vmap
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.typing import ArrayLike
@@ -62,10 +63,16 @@ def as_one_kernel(function: Callable[[Any, Any], Any], constants: Any, carry: An
     return set_xla_metadata(jax.jit(kernel)(constants, carry), xla_cpu_small_call="true", inlineable="false")
 
 
-def embedded_kernel(function: Callable[[Any], Any], arguments: Any) -> Any:
-    """`as_one_kernel` within a program that is not ours, which may have no use for some of the results."""
-    arguments = lax.optimization_barrier(arguments)
-    return lax.optimization_barrier(as_one_kernel(lambda given, _: function(given), arguments, None))[0]
+def embedded_kernel(function: Callable[[Any], Any], carry: Any = None) -> Any:
+    """`as_one_kernel` within a larger program. The constants are the arrays that `function` closes over."""
+    traced, shapes = jax.make_jaxpr(function, return_shape=True)(carry)
+
+    def call(constants: list[Array], leaves: list[Array]) -> list[Array]:
+        return eval_jaxpr(traced.jaxpr, constants, *leaves)
+
+    # The barriers keep every argument and result, also if the program has no use for some.
+    results = as_one_kernel(call, lax.optimization_barrier(traced.consts), jax.tree.leaves(carry))
+    return jax.tree.unflatten(jax.tree.structure(shapes), lax.optimization_barrier(results)[0])
 
 
 def fits_one_kernel(program: str) -> bool:

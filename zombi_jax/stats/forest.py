@@ -7,9 +7,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.core import eval_jaxpr
 
-from zombi_jax.engine.xla import as_one_kernel, get, put, select
+from zombi_jax.engine.xla import embedded_kernel, get, put, select
 
 Buffers = dict[str, Array]
 Writes = dict[str, list[tuple[Any, Any]]]
@@ -44,17 +43,6 @@ class Forest:
     def buffer(self, dtype: Any, *shape: int) -> Array:
         """Zeros with an entry for each node, and the spare one that `sweep` needs."""
         return jnp.zeros((len(self.end) + 1, *shape), dtype)
-
-
-def _in_one_kernel(function: Callable[[Any], Any], carry: Any) -> Any:
-    # `as_one_kernel` must be told of the arrays that the function closes over.
-    traced, shapes = jax.make_jaxpr(function, return_shape=True)(carry)
-
-    def call(constants: list[Array], leaves: list[Array]) -> list[Array]:
-        return eval_jaxpr(traced.jaxpr, constants, *leaves)
-
-    leaves = lax.optimization_barrier(as_one_kernel(call, traced.consts, jax.tree.leaves(carry)))[0]
-    return jax.tree.unflatten(jax.tree.structure(shapes), leaves)
 
 
 def _written(buffers: Buffers, writes: Writes) -> Buffers:
@@ -117,7 +105,7 @@ def sweep(
 
     if forest.lockstep:
         return visit(jnp.int32(0), (finals, buffers))
-    return _in_one_kernel(lambda x: lax.fori_loop(jnp.int32(0), forest.count, visit, x), (finals, buffers))
+    return embedded_kernel(lambda x: lax.fori_loop(jnp.int32(0), forest.count, visit, x), (finals, buffers))
 
 
 def tip_sums(forest: Forest, kept: Array, terms: Callable[[Any, Array], Any], own: Any = None) -> Any:

@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array, lax
 
 from zombi_jax.engine.sumtree import RADIX
-from zombi_jax.engine.xla import as_one_kernel, get, numerics, put
+from zombi_jax.engine.xla import embedded_kernel, get, numerics, put
 from zombi_jax.results.trace import CENSORED, Trace
 from zombi_jax.validate.strata import Lookup, Strata, features, most_strata, strata_of
 
@@ -93,18 +93,8 @@ def quantities(table: np.ndarray) -> list[np.ndarray]:
     return np.split(table, np.cumsum([1, 1, count, count, count, count - 1, count - 1]), axis=-1)
 
 
-def _accumulate(rows: tuple[Array, ...], table: Array) -> Array:
-    count, cells, *columns = rows
-
-    def turn(row: Array, table: Array) -> Array:
-        cell = get(cells, row)
-        return put(table, cell, get(table, cell) + _terms(*(get(column, row) for column in columns)))
-
-    return lax.fori_loop(jnp.int32(0), count, turn, table)
-
-
 @partial(jax.jit, donate_argnums=0)
-def _add(table: Array, batch: _Rows, count: Array, lookup: Lookup, tolerance: Array) -> tuple[Any, Array]:
+def _add(table: Array, batch: _Rows, count: Array, lookup: Lookup, tolerance: Array) -> tuple[Array, Array]:
     """Add the first `count` rows of a batch to the table, whose last cell takes those that make no sense."""
     rows, before = (jax.tree.map(lambda x, part=part: x[part], batch) for part in (np.s_[1:], np.s_[:-1]))
     rates, total = rows.propensities, _row_sums(rows.propensities)
@@ -114,7 +104,12 @@ def _add(table: Array, batch: _Rows, count: Array, lookup: Lookup, tolerance: Ar
     exposure = jnp.abs(total * rows.holding_time)
     usable = (breaches & (Breach.PROPENSITY | Breach.ZERO_RATE | Breach.HOLDING_TIME) == 0) & (total > 0)
     cells = jnp.where(usable, stratum * len(EDGES) + _bins(exposure), len(table) - 1)
-    return as_one_kernel(_accumulate, (count, cells, rates, rows.channel, exposure), table), breaches
+
+    def turn(row: Array, table: Array) -> Array:
+        cell, terms = get(cells, row), _terms(*(get(x, row) for x in (rates, rows.channel, exposure)))
+        return put(table, cell, get(table, cell) + terms)
+
+    return embedded_kernel(partial(lax.fori_loop, jnp.int32(0), count, turn), table), breaches
 
 
 def _rows_of(trace: Trace) -> _Rows:
@@ -131,7 +126,7 @@ def _window(column: np.ndarray, start: int, size: int) -> np.ndarray:
     """`size` rows from `start`, after the row before. Beyond either end there are zeros."""
     rows = column[max(start - 1, 0) : start + size]
     if len(rows) > size:
-        return rows
+        return np.ascontiguousarray(rows)
     window = np.zeros((size + 1, *column.shape[1:]), column.dtype)
     window[start == 0 :][: len(rows)] = rows
     return window
@@ -147,7 +142,7 @@ def sum_rows(trace: Trace, strata: Strata, tolerance: float, skip: int) -> tuple
         for start in range(skip, len(trace), size):
             batch = jax.tree.map(partial(_window, start=start, size=size), rows)
             filled = np.int32(min(size, len(trace) - start))
-            (table, _), broken = _add(table, batch, filled, lookup, np.float64(tolerance))
+            table, broken = _add(table, batch, filled, lookup, np.float64(tolerance))
             breaches.append(broken)
     cells = np.asarray(table)[:-1].reshape(most_strata(count), len(EDGES), -1)
     return cells[: len(strata.labels)], np.concatenate(breaches)[: len(trace) - skip]
