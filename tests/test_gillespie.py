@@ -1,5 +1,8 @@
 """Chains, reaction networks and users' own processes, against exact laws."""
 
+from collections import Counter
+from itertools import pairwise
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,6 +13,8 @@ from scipy import linalg, sparse, stats
 import zombi_jax
 from zombi_jax import Execution, LimitError, ModelError, validate
 from zombi_jax.gillespie import MarkovChain, Process, Reactions, simulate
+from zombi_jax.gillespie.outputs import moves_of, tally
+from zombi_jax.ragged import offsets_of
 from zombi_jax.rates import modifiers as mod
 
 Q = np.array([[-3, 2, 1], [1, -1.5, 0.5], [0, 0, 0]])
@@ -102,6 +107,18 @@ def test_a_value_from_outside_the_functions_is_never_stale():
     assert simulate(process, 1.0).final_state[0] > 500
 
 
+def test_a_large_table_from_outside_the_functions_is_never_stale():
+    def process(table):
+        rate = jax.jit(lambda state: jnp.asarray(table)[2500 + state % 2])
+        return Process(lambda state, params: rate(state), lambda state, channel, params: state + 1, 0)
+
+    table = np.zeros(5000)
+    assert simulate(process(table), 1.0).final_state[0] == 0
+    table[2500:2502] = 1000
+    assert simulate(process(table), 1.0).final_state[0] > 500
+    assert simulate(process(np.zeros(5000)), 1.0).final_state[0] == 0
+
+
 @pytest.mark.parametrize("mode", ["fused", "lockstep"])
 @pytest.mark.parametrize("bad", [-1.0, np.nan, np.inf])
 def test_a_propensity_that_turns_bad_names_replicate_time_and_channel(bad, mode):
@@ -182,3 +199,31 @@ def test_an_explosion_meets_the_limit():
 def test_bad_input_names_its_cause(call, cause):
     with pytest.raises((ValueError, TypeError), match=cause):
         call()
+
+
+def test_no_bit_of_an_occupation_time_depends_on_the_chunk():
+    network = Reactions({"A -> B": 1.0, "B -> A": 1.0}, {"A": [3, 10**6]})
+    alone, together = (
+        simulate(
+            network, [200, 1e-5], occupation=True, seed=1, execution=Execution(chunk_size=size, workers=1)
+        )
+        for size in (1, 2)
+    )
+    np.testing.assert_array_equal(alone.occupation["A"], together.occupation["A"])
+
+
+@pytest.mark.parametrize("size", [3, 600, 10**6])
+def test_tallies_are_those_of_a_plain_loop(size):
+    rng = np.random.default_rng(size)
+    offsets = offsets_of(rng.integers(0, 4, 40) ** 4)
+    states, final = (rng.choice(rng.integers(size, size=9), count) for count in (offsets[-1], 40))
+    weights = rng.random(len(states)) * (rng.random(len(states)) < 0.7)
+    tables = tally(offsets, states - 1, weights), moves_of(offsets, states, final, size)
+    for row, (start, stop) in enumerate(pairwise(offsets)):
+        times, path = Counter(), [*states[start:stop], final[row]]
+        for state, weight in zip(path, weights[start:stop], strict=False):
+            times[state - 1] += weight
+        moves = Counter(source * size + target for source, target in pairwise(path) if source != target)
+        for table, exact in zip(tables, (+times, moves), strict=True):
+            own = table.take(slice(row, row + 1))
+            assert sorted(zip(own["key"], own["sum"], strict=True)) == sorted(exact.items())

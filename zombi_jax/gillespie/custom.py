@@ -1,6 +1,5 @@
 """A process from the user's own JAX functions."""
 
-import hashlib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,6 +14,7 @@ from zombi_jax import inputs
 from zombi_jax.engine.random import Stream, next_word
 from zombi_jax.engine.step import HORIZON, Event
 from zombi_jax.engine.xla import fits_one_kernel, numerics, select
+from zombi_jax.gillespie.fingerprint import fingerprint
 from zombi_jax.gillespie.jumps import Kinetics, in_epoch
 from zombi_jax.gillespie.model import Model, by_epoch, scheduled_rate
 from zombi_jax.inputs import Ids
@@ -193,19 +193,18 @@ class Process(Model):
         with numerics(jax.local_devices()[0]):
             try:
                 step, arguments = jax.jit(one_step), (numbers, np.float64(0), np.int32(0), stream)
-                outside = jax.make_jaxpr(step)(*arguments).consts
+                jaxpr = jax.make_jaxpr(step)(*arguments)
             except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
                 raise TypeError(
                     "the functions of a process are traced by JAX, so they need jnp.where and JAX arrays "
                     f"in place of `if`, lists and NumPy: {str(error).splitlines()[0]}"
                 ) from error
-            refuse_traced("what a process reads from outside", outside, "pass it in params")
+            refuse_traced("what a process reads from outside", jaxpr.consts, "pass it in params")
             lowered = step.lower(*arguments)
         text = lowered.as_text()
-        digest = hashlib.sha256(f"{lowered.out_info}{text}".encode()).hexdigest()
         return replace(
             functions,
             width=lowered.out_info[0].size,
-            fingerprint=digest,
+            fingerprint=fingerprint(f"{lowered.out_info}{text}", jaxpr),
             fits_one_kernel=fits_one_kernel(text),
         )

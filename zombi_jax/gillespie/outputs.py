@@ -22,7 +22,7 @@ def _table(matrix: sparse.csr_array, keys: np.ndarray) -> Table:
 
 
 def tally(offsets: np.ndarray, keys: np.ndarray, weights: np.ndarray) -> Table:
-    """For each row, its different keys as `key`, unsorted, and the positive sums of their weights as `sum`."""
+    """For each row, its different keys as `key`, unsorted, and their positive total weights as `sum`."""
     low, high = (int(keys.min()), int(keys.max())) if len(keys) else (0, 0)
     if high - low <= _SPARSEST * len(keys):
         distinct, keys = np.arange(low, high + 1), keys - low if low else keys
