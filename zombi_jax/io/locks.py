@@ -11,7 +11,7 @@ from zombi_jax.errors import TakenError
 
 NAME = ".lock"
 # The system's locks belong to a process, so its threads need their own.
-_claims: set[tuple[Path, range]] = set()
+_claims: set["Claim"] = set()
 _turns = threading.RLock()
 
 
@@ -19,19 +19,23 @@ class Claim:
     """The right to write some rows of the run in a folder. Byte `1 + i` of a file stands for row `i`."""
 
     def __init__(self, directory: Path, rows: range) -> None:
-        self._key = directory.resolve(), rows
+        self._directory, self._rows = directory.resolve(), rows
         with _turns:
-            is_free = not any(
-                other == self._key[0] and max(rows.start, x.start) < min(rows.stop, x.stop)
-                for other, x in _claims
-            )
-            if is_free:
+            if not any(
+                max(rows.start, x._rows.start) < min(rows.stop, x._rows.stop) for x in self._neighbours()
+            ):
                 self._file = (directory / NAME).open("ab")
-                if self._lock(fcntl.LOCK_EX | fcntl.LOCK_NB, 1 + rows.start, max(1, len(rows))):
-                    _claims.add(self._key)
+                if self._lock_rows():
+                    _claims.add(self)
                     return
-                self._file.close()
+                self.close()
         raise TakenError(f"another writer is at work in {directory}; wait for it, or choose another folder")
+
+    def _neighbours(self) -> list["Claim"]:
+        return [claim for claim in _claims if claim._directory == self._directory]
+
+    def _lock_rows(self) -> bool:
+        return self._lock(fcntl.LOCK_EX | fcntl.LOCK_NB, 1 + self._rows.start, max(1, len(self._rows)))
 
     def _lock(self, how: int, start: int, length: int) -> bool:
         try:
@@ -52,5 +56,9 @@ class Claim:
                 self._lock(fcntl.LOCK_UN, 0, 1)
 
     def close(self) -> None:
-        _claims.discard(self._key)
-        self._file.close()
+        # Closing a file lifts all the locks that this process has on it, those of other threads too.
+        with _turns:
+            _claims.discard(self)
+            self._file.close()
+            for claim in self._neighbours():
+                claim._lock_rows()

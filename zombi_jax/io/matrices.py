@@ -15,7 +15,7 @@ from zombi_jax.io.delimited import as_floats, text_rows
 
 def _from_text(path: Path) -> np.ndarray:
     """A square of numbers. The names of the states may stand above it, or above and beside it."""
-    table = pa.concat_tables(text_rows(path))
+    table = pa.concat_tables(text_rows(path, row_names=True))
     table = table.select([index for index, column in enumerate(table.columns) if any(column.to_pylist())])
     first, rows, columns = [column[0].as_py() for column in table.columns], len(table), table.num_columns
     beside = rows == columns and not any(map(str.isdigit, first[0][:3]))
