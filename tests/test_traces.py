@@ -9,6 +9,7 @@ import pytest
 from checks import NEAR, assert_same_trees
 
 from zombi_jax import Execution, gillespie, validate
+from zombi_jax.io.matrices import read_matrix
 from zombi_jax.rates import modifiers as mod
 from zombi_jax.species import simulate_species_tree
 
@@ -37,6 +38,8 @@ def test_a_tree_trace_has_every_attempt_and_changes_nothing(settings):
 def test_expected_counts_use_each_states_own_proportions():
     trace = validate.Trace([[2, 1]] * 60 + [[1, 3]] * 61, [0.3] * 121, [0] * 120 + [-1])
     np.testing.assert_allclose(validate.expected_counts(trace), [55, 65])
+    with pytest.raises(ValueError, match="same channels"):
+        validate.expected_counts([trace, replace(trace, channels=["1", "0"])])
     check = validate.check_trace(trace).checks["event_type"]
     assert check.expected == pytest.approx(55)
     assert check.standard_error**2 == pytest.approx(60 * 2 / 9 + 60 * 3 / 16)
@@ -110,6 +113,13 @@ def test_a_file_as_people_save_it(text, tmp_path):
     assert (trace.holding_time.tolist(), trace.channel.tolist()) == ([0.5, 1.5], [1, -1])
 
 
+def test_a_chain_whose_replicates_all_make_the_same_jumps_can_pass():
+    generator = [[-1, 1, 0], [0, -1, 1], [0, 0, 0]]
+    run = gillespie.simulate(gillespie.MarkovChain(generator), 50.0, replicates=2000, seed=1)
+    assert validate.check_ensemble(run, generator).passed
+    assert validate.check_ensemble(run, [[-1, 0.9, 0.1], *generator[1:]]).verdict == "FAILED"
+
+
 def test_a_streamed_check_rejects_a_near_generator():
     generator = faulty.generator()
     chain = gillespie.MarkovChain(generator)
@@ -117,6 +127,14 @@ def test_a_streamed_check_rejects_a_near_generator():
     assert report.passed and 300_000 <= report.events < 330_000
     near = {time: NEAR * matrix for time, matrix in generator.items()}
     assert validate.check_process(chain, 2.0, events=300_000, generator=near, seed=1).verdict == "FAILED"
+
+
+@pytest.mark.parametrize(
+    "text", ['"a" "b"\n"a" -3 3\n"b" 0.5 -0.5\n', "a;b\n-3;3\n0,5;-0,5\n", "-3,3\n.5,-.5"]
+)
+def test_a_generator_as_people_save_it(text, tmp_path):
+    (tmp_path / "q.csv").write_text(text)
+    assert read_matrix(tmp_path / "q.csv").tolist() == [[-3, 3], [0.5, -0.5]]
 
 
 def test_the_command_tells_its_verdict_by_its_exit_status(trace, tmp_path, ending):

@@ -9,6 +9,8 @@ from checks import LEVEL
 from scipy import sparse, stats
 
 from zombi_jax import gillespie, validate
+from zombi_jax.validate import closed
+from zombi_jax.validate.report import judge
 
 MILLION = 58_000  # replicates that make about a million events
 
@@ -94,6 +96,14 @@ def test_a_rare_channel_that_fires_far_too_often_is_caught():
     assert validate.check_trace(trace[11:]).passed
 
 
+def test_a_trait_that_is_nan_fails_and_its_page_is_written(tmp_path):
+    sums = np.array([0.5, -2.0, np.nan])
+    report = judge(closed.findings_of({"trait": closed._gaussian(1000, sums, 1000 + sums)}), LEVEL)
+    assert report.verdict == "FAILED"
+    report.write_html(tmp_path / "page.html")
+    assert (tmp_path / "page.html").read_text("utf-8").count("<circle") == 4
+
+
 def walk(size):
     jumps = sparse.diags_array([np.ones(size - 1), np.full(size - 1, 2.0)], offsets=[-1, 1])
     return jumps - sparse.diags_array(jumps.sum(axis=1))
@@ -120,3 +130,4 @@ def test_rarely_visited_states_and_unseen_jumps_raise_no_false_alarm(
         run = gillespie.simulate(model, total_time, trace=True, replicates=replicates, seed=seed)
         report = validate.check_ensemble(run, generator)
         assert report.verdict != "FAILED", report
+        assert min(check.worst(1)[0].p_value for check in report.checks.values()) > 1e-10

@@ -7,8 +7,9 @@ import typer
 
 from zombi_jax.cli.options import Driver, Seed, Workers, whole_flag
 from zombi_jax.execution import Execution
+from zombi_jax.verdicts import EVENTS, FAILED, LEVEL, PASSED, TOLERANCE, TOO_LITTLE
 
-_EXIT_CODES = {"passed": 0, "FAILED": 3, "too little data": 4}
+_EXIT_CODES = {PASSED: 0, FAILED: 3, TOO_LITTLE: 4}
 
 
 def _file(help: str) -> Any:
@@ -24,15 +25,15 @@ def validate(
         float | None, typer.Option(metavar="TIME", help="The length of a run of the generator.")
     ] = None,
     start: Annotated[Any, whole_flag("The state that the generator's chain starts in.  [default: 0]")] = None,
-    events: Annotated[Any, whole_flag("Simulate at least this many events.  [default: 1e7]")] = None,
+    events: Annotated[Any, whole_flag(f"Simulate at least this many events.  [default: {EVENTS}]")] = None,
     case: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Only this built-in case. Repeatable.")
     ] = None,
     seed: Seed = None,
-    level: Annotated[float, typer.Option(metavar="P", help="The chance of any false alarm.")] = 1e-6,
+    level: Annotated[float, typer.Option(metavar="P", help="The chance of any false alarm.")] = LEVEL,
     tolerance: Annotated[
         float, typer.Option(metavar="X", help="Relative rounding in a trace's total and clock.")
-    ] = 2e-5,
+    ] = TOLERANCE,
     json: Annotated[Path | None, _file("Save the report as JSON.")] = None,
     html: Annotated[Path | None, _file("Save the report as a page with plots.")] = None,
     mode: Driver = "auto",
@@ -62,7 +63,10 @@ def validate(
     ]
     if len({path.resolve() for path in paths}) < len(paths):
         raise ValueError("--json, --html, --trace and --generator must name different files")
-    matrix, count = None if generator is None else read_matrix(generator), 10**7 if events is None else events
+    matrix, count = (
+        None if generator is None else read_matrix(generator),
+        EVENTS if events is None else events,
+    )
     settings: dict[str, Any] = {"seed": seed, "level": level, "execution": Execution(mode, workers=workers)}
     if trace and generator:
         report = checks.check_ensemble(trace, matrix, total_time=total_time, level=level, tolerance=tolerance)

@@ -29,7 +29,9 @@ def in_turn(alone: Callable[[Any], Any], axes: Any, tasks: Any, one_kernel: bool
 
     if not one_kernel:
         return all_rows(tasks)
-    return lax.platform_dependent(tasks, cpu=lambda x: embedded_kernel(lambda _: all_rows(x)), default=all_rows)
+    return lax.platform_dependent(
+        tasks, cpu=lambda x: embedded_kernel(lambda _: all_rows(x)), default=all_rows
+    )
 
 
 def by_platform(scalar: Callable[[Any], Any], lockstep: Callable[[Any], Any], tasks: Any) -> Any:

@@ -3,7 +3,8 @@
 from zombi_jax.results.trace import Trace
 from zombi_jax.validate.checking import check_ensemble, check_trace, expected_counts, read_trace
 from zombi_jax.validate.exact import Benchmarks, generator_benchmarks
-from zombi_jax.validate.report import Check, Report
+from zombi_jax.validate.findings import Check
+from zombi_jax.validate.report import Report
 from zombi_jax.validate.streaming import check_process
 from zombi_jax.validate.suite import check_installation
 

@@ -15,13 +15,14 @@ from zombi_jax.inputs import NON_NEGATIVE, POSITIVE, checked
 from zombi_jax.results.ensemble import Ensemble
 from zombi_jax.results.trace import Trace
 from zombi_jax.validate.ensemble import PathSums, Reference
+from zombi_jax.validate.findings import Findings
 from zombi_jax.validate.paths import Target, paths_of_runs, paths_of_trace
-from zombi_jax.validate.report import LEVEL, Findings, Report, checked_level, judge
+from zombi_jax.validate.report import Report, checked_level, judge
 from zombi_jax.validate.steps import step_findings
 from zombi_jax.validate.strata import learn_strata
 from zombi_jax.validate.sums import StepSums, sum_steps
+from zombi_jax.verdicts import LEVEL, TOLERANCE
 
-TOLERANCE = 2e-5  # lets in numbers that were saved with six digits
 _SAMPLE_CELLS = 2**21
 
 Traces = Trace | Iterable[Trace] | Ensemble[Any] | str | PathLike[str]
@@ -39,9 +40,12 @@ def _pieces(source: Traces) -> Iterator[Trace]:
         source = read_pieces(source)
     elif isinstance(source, Ensemble):
         source = source.traces()
+    channels = None
     for piece in source if isinstance(source, Iterable) and not isinstance(source, Trace) else [source]:
         if not isinstance(piece, Trace):
             raise TypeError(f"expected a validate.Trace, several, a run or a file, not {piece!r:.80}")
+        if piece.channels != (channels := channels or piece.channels):
+            raise ValueError("the pieces of a trace must have the same channels, in the same order")
         yield piece
 
 

@@ -7,8 +7,9 @@ from zombi_jax.execution import Execution
 from zombi_jax.rates.modifiers import OnTime
 from zombi_jax.species import simulate_species_tree
 from zombi_jax.traits import simulate_continuous, simulate_discrete
-from zombi_jax.validate.report import STATES, Check, Comparison, Fault, Findings
-from zombi_jax.validate.scores import LEAST_VARIANCE, combined, two_sided
+from zombi_jax.validate.comparisons import compare
+from zombi_jax.validate.findings import STATES, Check, Comparison, Fault, Findings
+from zombi_jax.validate.scores import LEAST_VARIANCE, Cells, combined, two_sided
 
 _TIPS, _BATCH = 50, 2**13
 _RATE, _PULL, _OPTIMUM = 1.5, 0.4, 2.0
@@ -16,32 +17,58 @@ _CHANGE, _SLOWED = 2.0, 0.3  # when the rates change, and by what factor
 _GENERATOR = np.array([[-1.5, 1.0, 0.5], [0.2, -0.2, 0.0], [2.0, 1.0, -3.0]])
 
 
-def _check(label: str, observed: float, expected: float, error: float, scores: np.ndarray) -> Check:
-    score = np.array([(observed - expected) / error])
-    overall = Comparison(label, observed, expected, error, float(two_sided(score)[0]), error / expected)
-    return Check(min(1.0, 2 * min(overall.p_value, combined([scores]))), [overall], tests=2)
+def _check(
+    label: str, observed: float, expected: float, error: float, scores: np.ndarray, details: list[Comparison]
+) -> Check:
+    """The test of one overall number, and of independent scores."""
+    p_value = float(two_sided(np.array((observed - expected) / error)))
+    overall = Comparison(label, observed, expected, error, p_value, error / expected)
+    return Check(float(np.min([1, 2 * p_value, 2 * combined([scores])])), [overall], details, tests=2)
 
 
 def _gaussian(count: int, sums: np.ndarray, squares: np.ndarray) -> Check:
     """From the sums, by branch, of changes that should be standard normal."""
-    spreads = special.ndtri(special.chdtr(count - 1, squares - sums**2 / count))
-    scores, draws = np.concatenate([sums / count**0.5, spreads]), count * len(sums)
-    return _check("variance / predicted variance", squares.sum() / draws, 1.0, (2 / draws) ** 0.5, scores)
+    freedom, spreads, draws = count - 1, squares - sums**2 / count, count * len(sums)
+    scores = np.concatenate([sums / count**0.5, special.ndtri(special.chdtr(freedom, spreads))])
+    moments = [("mean", x / count, 0.0, count**-0.5) for x in sums.tolist()]
+    moments += [("variance", x / freedom, 1.0, (2 / freedom) ** 0.5) for x in spreads.tolist()]
+    details = [
+        Comparison(f"{name} of the scaled change on branch {index % len(sums)}", seen, exact, error, p, error)
+        for index, ((name, seen, exact, error), p) in enumerate(
+            zip(moments, two_sided(scores).tolist(), strict=True)
+        )
+    ]
+    return _check(
+        "variance / predicted variance", squares.sum() / draws, 1.0, (2 / draws) ** 0.5, scores, details
+    )
 
 
-def ends_of_branches(counts: np.ndarray, chances: np.ndarray) -> Check:
-    """From the counts by branch, first state and last. Each last state is tested against the later ones."""
+def ends_of_branches(counts: np.ndarray, chances: np.ndarray, classes: int = 1) -> Check:
+    """From the counts by branch and class of sites, first state and last.
+
+    Each last state is tested against the later ones.
+    """
     trials, left = (np.cumsum(x[..., ::-1], axis=2)[..., :0:-1] for x in (counts, chances))
     hits, chance = counts[..., :-1], chances[..., :-1] / np.where(left > 0, left, 1)
     enough = trials * chance * (1 - chance) >= LEAST_VARIANCE
-    law, hits = stats.binom(trials[enough], chance[enough]), hits[enough]
+    law, hits, places = stats.binom(trials[enough], chance[enough]), hits[enough], np.argwhere(enough)
+
+    def label(cell: int) -> str:
+        group, first, last = places[cell]
+        return f"state {first} to {last} on branch {group // classes}" + f", class {group % classes}" * (
+            classes > 1
+        )
+
+    details = compare(Cells.binomial(hits, trials[enough], chance[enough]), label)
     starts, changes = counts.sum(axis=2), 1 - np.einsum("bii->bi", chances)
     observed, error = (
         counts.sum() - np.einsum("bii", counts).sum(),
         (starts * changes * (1 - changes)).sum() ** 0.5,
     )
     scores = special.ndtri(law.cdf(hits) - law.pmf(hits) / 2)
-    return _check("branches that end in another state", observed, (starts * changes).sum(), error, scores)
+    return _check(
+        "branches that end in another state", observed, (starts * changes).sum(), error, scores, details
+    )
 
 
 def findings_of(checks: dict[str, Check]) -> Findings:

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from zombi_jax.validate.report import Comparison
+from zombi_jax.validate.findings import Comparison
 from zombi_jax.validate.scores import Cells
 
-_MOST_ROWS = 300
+_MOST_ROWS, _FURTHEST = 300, 20
 
 
 def compare(cells: Cells, label: Callable[..., str], keep_all: bool = False) -> list[Comparison]:
@@ -16,10 +16,8 @@ def compare(cells: Cells, label: Callable[..., str], keep_all: bool = False) -> 
     p_values, errors = flat.p_values(), np.sqrt(np.maximum(flat.variance, 0))
     rows = np.flatnonzero((flat.variance > 0) | (flat.observed != flat.expected) | keep_all)
     if len(rows) > _MOST_ROWS and not keep_all:
-        half = _MOST_ROWS // 2
-        rows = np.union1d(
-            np.argsort(p_values, kind="stable")[:half], np.argsort(-errors, kind="stable")[:half]
-        )
+        precise = np.argsort(-errors, kind="stable")[: _MOST_ROWS - _FURTHEST]
+        rows = np.union1d(precise, np.argsort(p_values, kind="stable")[:_FURTHEST])
     with np.errstate(divide="ignore"):
         numbers = np.stack([flat.observed, flat.expected, errors, p_values, 1 / errors], axis=1)
     shape = np.shape(cells.observed)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from zombi_jax.results.trace import Trace
-from zombi_jax.validate.report import RATES, SELECTION, TIME, Fault
+from zombi_jax.validate.findings import RATES, SELECTION, TIME, Fault
 from zombi_jax.validate.rows import Breach
 from zombi_jax.validate.scores import contrasts, evidence, overall
 from zombi_jax.validate.strata import AFTER_HORIZON

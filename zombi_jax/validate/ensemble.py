@@ -8,8 +8,8 @@ import numpy as np
 
 from zombi_jax.validate.comparisons import compare, rule
 from zombi_jax.validate.exact import expectations
+from zombi_jax.validate.findings import RATES, SELECTION, STATES, TIME, Check, Fault, Findings
 from zombi_jax.validate.paths import Paths, Target
-from zombi_jax.validate.report import RATES, SELECTION, STATES, TIME, Check, Fault, Findings
 from zombi_jax.validate.scores import Cells, combined, contrasts, evidence, overall
 from zombi_jax.validate.spread import Spread
 
@@ -115,8 +115,7 @@ class Reference:
         seen, mean = (
             np.append([x[: half + 1].sum()] * len(labels), x[order]) for x in (sums.final, expected)
         )
-        variance = mean * np.maximum(1 - mean / sums.count, 1e-12)
-        cells = Cells(seen, mean, variance, variance * (1 - 2 * mean / sums.count))
+        cells = Cells.binomial(seen, sums.count, mean / sums.count)
         rows = compare(
             cells,
             lambda i: labels[i] if i < len(labels) else f"ending in {self._state(order[i - len(labels)])}",
@@ -127,17 +126,37 @@ class Reference:
             combined([scores], cells), rows[:_MOST_SHOWN], rows[_MOST_SHOWN:], max(1, len(scores)), applies
         )
 
-    def _jump_rates(self, jumps: Cells, count: int, moves: bool) -> tuple[Check, float, float]:
+    def _jump_rates(self, jumps: Cells, count: int, moves: bool) -> Check:
         """Each edge's jumps against its rate times the time spent at its source, as it turned out."""
-        generator = self.target.generator
-        exits = Cells(*(np.bincount(generator.source, x, generator.size) for x in jumps))
         # Exposure varies about its mean, so pools are made four times as large as a score needs.
         families = [overall(jumps), contrasts(jumps, count * self._exact[2].expected / 4)]
         summary = compare(jumps.sum().at(np.newaxis), lambda _: "all jumps", keep_all=True)
         details = compare(jumps, lambda edge: f"jumps from {self._edge(edge)}")
-        check = Check(combined(families, jumps), summary, details, 2, moves)
-        of_exits = evidence(exits.scores()[exits.variance > 0])
-        return check, of_exits, evidence(jumps.scores()[jumps.variance > 0]) - of_exits
+        return Check(combined(families, jumps), summary, details, 2, moves)
+
+    def _jump_fault(
+        self, jumps: Cells, check: Check, spanning: int, selection_is_right: bool
+    ) -> tuple[str, str]:
+        """The area and the reason."""
+        generator, worst = self.target.generator, check.worst(1)[0]
+        exits = Cells(*(np.bincount(generator.source, x, generator.size) for x in jumps))
+        of_exits, of_jumps = (evidence(x.scores()[x.variance > 0]) for x in (exits, jumps))
+        found = f"{worst.label} number {worst.observed:,.0f}, where {worst.expected:,.1f} were expected"
+        if of_jumps - of_exits > 3 * of_exits:
+            area = STATES if selection_is_right else SELECTION
+            return area, f"states are left at the right rate, but for the wrong states: {found}"
+        if spanning:
+            return TIME, f"{spanning:,} intervals span a change of rates, as if a draw were carried over"
+        return RATES, f"states are left at the wrong rate: {found}"
+
+    def _path_faults(self, sums: PathSums) -> list[Fault]:
+        if sums.strays:
+            return [Fault("paths", STATES, sums.first_stray)]
+        reason = (
+            f"{sums.mistimed:,} replicates do not last total_time={self.total_time:.9g}, "
+            "which unless given is their median length"
+        )
+        return [Fault("paths", TIME, reason)] if sums.mistimed else []
 
     def findings(self, sums: PathSums, selection_is_right: bool) -> Findings:
         """The checks. `selection_is_right` tells that a trace has shown channels to be chosen correctly."""
@@ -161,30 +180,7 @@ class Reference:
         area, reason = RATES, "the replicates do not follow the generator; a run with trace=True can tell why"
         if sums.exposure is not None and sums.transitions is not None:
             jumps = Cells.poisson(sums.transitions.powers[0], sums.exposure)
-            checks["jump_rates"], of_exits, of_targets = self._jump_rates(
-                jumps, count=sums.count, moves=moves
-            )
-            worst = checks["jump_rates"].worst(1)[0]
-            found = f"{worst.label} number {worst.observed:,.0f}, where {worst.expected:,.1f} were expected"
-            reason = f"states are left at the wrong rate: {found}"
-            if of_targets > 3 * of_exits:
-                area = STATES if selection_is_right else SELECTION
-                reason = f"states are left at the right rate, but for the wrong states: {found}"
-            elif sums.spanning:
-                area, reason = (
-                    TIME,
-                    f"{sums.spanning:,} intervals span a change of rates, as if a draw were carried over",
-                )
-        faults = [Fault(name, area, reason) for name in checks if name != "paths"]
-        if sums.mistimed:
-            faults = [
-                Fault(
-                    "paths",
-                    TIME,
-                    f"{sums.mistimed:,} replicates do not last total_time={self.total_time:.9g}, "
-                    "which unless given is their median length",
-                )
-            ]
-        if sums.strays:
-            faults = [Fault("paths", STATES, sums.first_stray)]
+            checks["jump_rates"] = self._jump_rates(jumps, sums.count, moves)
+            area, reason = self._jump_fault(jumps, checks["jump_rates"], sums.spanning, selection_is_right)
+        faults = self._path_faults(sums) or [Fault(name, area, reason) for name in checks if name != "paths"]
         return Findings(checks, faults, sums.events)

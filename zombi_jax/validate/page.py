@@ -4,7 +4,9 @@ import math
 from collections.abc import Sequence
 from html import escape
 
-from zombi_jax.validate.report import FAILED, TOO_LITTLE, Check, Report
+from zombi_jax.validate.findings import Check
+from zombi_jax.validate.report import Report
+from zombi_jax.verdicts import FAILED, TOO_LITTLE
 
 _STYLE = """
 body{font:15px/1.45 system-ui,sans-serif;max-width:70rem;margin:2rem auto;padding:0 1rem}
@@ -34,7 +36,7 @@ def _plot(
     points: Sequence[Point], lines: Sequence[tuple[float, float]], titles: tuple[str, str], caption: str
 ) -> str:
     """Points with their labels, over straight lines that are given by intercept and slope."""
-    right = 1.04 * max(x for x, _, _ in points) or 1
+    right = max(4, 1.04 * max(x for x, _, _ in points))  # so that the ticks are whole numbers
     heights = [y for _, y, _ in points] + [a + b * x for a, b in lines for x in (0, right)]
     margin = 0.06 * (max(heights) - min(heights))
     low, high = min(heights) - margin, max(heights) + margin
@@ -48,9 +50,7 @@ def _plot(
     bottom = _TOP + _HEIGHT
     parts = [f'<rect x="{_LEFT}" y="{_TOP}" width="{_WIDTH}" height="{_HEIGHT}" fill="none" stroke="#999"/>']
     parts += [
-        f'<text x="{across(x)}" y="{bottom + 14}" text-anchor="middle">{x:g}</text>'
-        for x in _ticks(0, right)
-        if titles[0]
+        f'<text x="{across(x)}" y="{bottom + 14}" text-anchor="middle">{x:g}</text>' for x in _ticks(0, right)
     ]
     parts += [
         f'<text x="{_LEFT - 5}" y="{up(y)}" dy="4" text-anchor="end">{y:g}</text>' for y in _ticks(low, high)
@@ -83,11 +83,13 @@ def _plots(check: Check) -> str:
         plots += _plot(
             points, [(0, 1)], titles, "QQ plot, with censoring allowed for. Points should lie on the line."
         )
-    if check.tests and check.applies:
-        rows = enumerate([*check.summary, *check.details], 1)
-        points = [(place, row.score, f"{row.label}: p = {row.p_value:.2g}") for place, row in rows]
+    # A p-value of 1 is that of a comparison with too little data.
+    rows = [row for row in (*check.summary, *check.details) if row.p_value < 1]
+    if check.tests and check.applies and len(rows) > 1:
+        points = [(at, row.score, f"{row.label}: p = {row.p_value:.2g}") for at, row in enumerate(rows, 1)]
         caption = (
-            "How far each comparison is from what is expected. Nearly all should lie between the dashes."
+            "How far each comparison is from what is expected. By chance, one in 370 lies beyond the dashes. "
+            "Of very many, only the most precise and the furthest are shown."
         )
         plots += _plot(
             points, [(-3, 0), (0, 0), (3, 0)], ("comparison", "standard errors (at most 37)"), caption

@@ -43,6 +43,11 @@ class Target(NamedTuple):
     generator: Generator
     space: StateSpace | None
 
+    def check_size(self, layout: dict[str, Any]) -> None:
+        """Refuse a chain with another number of states."""
+        if (size := layout.get("states", self.generator.size)) != self.generator.size:
+            raise ValueError(f"the chain has {size:,} states, but the generator has {self.generator.size:,}")
+
     def number(self, state: Any) -> np.ndarray:
         """The number of each state."""
         size = self.generator.size
@@ -94,9 +99,8 @@ def paths_of_trace(trace: Trace, target: Target) -> Paths:
 
 def paths_of_runs(runs: Runs, target: Target) -> Iterator[Paths]:
     """The replicates of a result, from the fullest record that it has."""
-    size = runs.layout.get("states", target.generator.size)
-    if size != target.generator.size:
-        raise ValueError(f"the chain has {size:,} states, but the generator has {target.generator.size:,}")
+    target.check_size(runs.layout)
+    size = target.generator.size
     for part in runs.pieces(_PIECE_ENTRIES):
         if part.columns["status"].any():
             raise ValueError("some replicates were stopped by a limit, and the rest are not a fair sample")

@@ -25,6 +25,11 @@ class Cells(NamedTuple):
     def poisson(observed: np.ndarray, expected: np.ndarray) -> "Cells":
         return Cells(observed, expected, expected, expected)
 
+    @staticmethod
+    def binomial(observed: np.ndarray, trials: Any, chance: np.ndarray) -> "Cells":
+        variance = trials * chance * np.maximum(1 - chance, 1e-12)
+        return Cells(observed, trials * chance, variance, variance * (1 - 2 * chance))
+
     def at(self, *index: Any) -> "Cells":
         return Cells(*(array[index] for array in self))
 

@@ -10,7 +10,7 @@ from zombi_jax.sequences.tables import ANCESTORS, FOUNDERS, TIPS
 from zombi_jax.species import parse_trees
 from zombi_jax.species.fates import EXTANT
 from zombi_jax.validate.closed import ends_of_branches, findings_of
-from zombi_jax.validate.report import Check, Findings
+from zombi_jax.validate.findings import Check, Findings
 
 # Short branches take single steps, and long ones whole leaps too.
 _TREE = "((a:0.02,b:0.3):0.1,((c:0.9,d:0.05):1.4,e:6):0.2):0.5;"
@@ -48,7 +48,7 @@ def _check(model: sequences.SubstitutionModel, seed: int, draws: int, execution:
         before, after = states[:, np.append(place, -1)[nodes.parent]], states[:, place]
         cells = ((groups + tables[FOUNDERS]["classes"].reshape(shape)) * size + before) * size + after
         counts += np.bincount(cells.ravel(), minlength=len(counts))
-    return ends_of_branches(counts.reshape(chances.shape), chances.clip(0))
+    return ends_of_branches(counts.reshape(chances.shape), chances.clip(0), len(model.site_rates))
 
 
 def sequence_ends(seed: int, draws: int, execution: Execution) -> Findings:

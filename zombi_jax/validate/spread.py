@@ -9,8 +9,8 @@ from jax import Array
 
 from zombi_jax.engine.xla import numerics
 from zombi_jax.validate.comparisons import compare
-from zombi_jax.validate.report import Check, Comparison
-from zombi_jax.validate.scores import Cells, combined, run_starts
+from zombi_jax.validate.findings import Check, Comparison
+from zombi_jax.validate.scores import LEAST_VARIANCE, Cells, combined, run_starts
 
 _GROUPS = 16  # the quantities are tested together, in at most this many groups of neighbours
 _BATCH = 4096
@@ -108,17 +108,22 @@ class Spread:
             directions = np.vstack([directions, direction])
         return np.array(scores)
 
+    def _cells(self, variance: np.ndarray, known: np.ndarray) -> Cells:
+        """The quantities as counts, whose variance is the number of replicates that should be behind them."""
+        count, (mean, square, cube, _) = self.count, self.powers / self.count
+        unit = np.sqrt(np.where(known, variance * count / np.maximum(self.powers[3], 1), np.inf))
+        third = count * (cube - 3 * mean * square + 2 * mean**3) / unit**3
+        # A rare quantity that comes out low also comes out with a low spread.
+        ratio = np.where(known, self.expected.clip(1e-12 * mean) / np.where(known, mean, 1), 0)
+        return Cells(count * mean / unit, count * self.expected / unit, self.powers[3] * ratio, third * ratio)
+
     def check(self, label: Callable[[int], str], applies: bool) -> Check:
         """The test of all the means."""
         count, scores = self.count, self._scores()
-        mean, square, cube, _ = self.powers / count
+        mean, square = self.powers[:2] / count
         variance = np.maximum(square - mean**2, 0)
-        # As counts whose variance is the number of replicates behind them, so that rare ones are not trusted.
-        known = variance > 1e-12 * square
-        unit = np.sqrt(np.where(known, variance * count / np.maximum(self.powers[3], 1), np.inf))
-        third = count * (cube - 3 * mean * square + 2 * mean**3) / unit**3
-        cells = Cells(count * mean / unit, count * self.expected / unit, self.powers[3] * known, third)
-        largest = np.argsort(-self.expected * known, kind="stable")
+        known = (variance > 1e-12 * square) & (self.powers[3] >= LEAST_VARIANCE)
+        cells, largest = self._cells(variance, known), np.argsort(-self.expected * known, kind="stable")
         rows = []
         for row in compare(cells.at(largest), str, keep_all=not known.any() and 0 < len(known) <= _GROUPS):
             index = largest[int(row.label)]
@@ -133,6 +138,14 @@ class Spread:
                     precision=precision,
                 )
             )
+        # If all replicates do the same, as on a one-way path to absorption, no more of them would tell more.
+        if (
+            count >= _LEAST_REPLICATES
+            and mean.any()
+            and not len(scores)
+            and not (variance > 1e-12 * square).any()
+        ):
+            applies = False
         total = Comparison("all", float(mean.sum()), float(self.expected.sum()), np.nan, 1.0, np.inf)
         return Check(
             combined([scores]), rows[:_GROUPS] or [total], rows[_GROUPS:], max(1, len(scores)), applies

@@ -5,7 +5,7 @@ import numpy as np
 from zombi_jax.results.trace import Trace
 from zombi_jax.validate.comparisons import compare, rule
 from zombi_jax.validate.diagnosis import bookkeeping_faults, censoring_hint, holding_fault, shifted_state
-from zombi_jax.validate.report import SELECTION, STATES, Check, Comparison, Fault, Findings
+from zombi_jax.validate.findings import SELECTION, STATES, Check, Comparison, Fault, Findings
 from zombi_jax.validate.rows import EDGES, Breach
 from zombi_jax.validate.scores import (
     LEAST_VARIANCE,

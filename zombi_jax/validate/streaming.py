@@ -24,11 +24,13 @@ from zombi_jax.results.trace import TRACE, Trace, trace_of
 from zombi_jax.results.tracing import traced
 from zombi_jax.validate.checking import reference_for, target_of, with_paths
 from zombi_jax.validate.ensemble import PathSums, Reference
+from zombi_jax.validate.findings import Findings
 from zombi_jax.validate.paths import Target, paths_of_trace
-from zombi_jax.validate.report import LEVEL, Findings, Report, checked_level, judge
+from zombi_jax.validate.report import Report, checked_level, judge
 from zombi_jax.validate.steps import step_findings
 from zombi_jax.validate.strata import Strata, learn_strata
 from zombi_jax.validate.sums import StepSums, sum_steps
+from zombi_jax.verdicts import LEVEL
 
 ENDLESS = 2**60  # rows, for a subject that runs until it has enough events
 _TOLERANCE = 1e-9
@@ -164,10 +166,10 @@ def subject_of(
             raise ValueError(
                 f"a check against a generator needs one model, but {next(iter(setup.varying))} is an array"
             )
+        target = target_of(generator)
+        target.check_size(subject.layout)
         start = model.start if isinstance(model, MarkovChain) and model.start.ndim else None
-        subject = replace(
-            subject, target=target_of(generator), total_time=float(setup.total_time), start=start
-        )
+        subject = replace(subject, target=target, total_time=float(setup.total_time), start=start)
     return subject, setup.seed
 
 

@@ -34,9 +34,11 @@ from zombi_jax.traits.history import history_job
 from zombi_jax.traits.mk import Mk
 from zombi_jax.validate.checking import target_of
 from zombi_jax.validate.closed import closed_forms
-from zombi_jax.validate.report import LEVEL, Findings, Report, checked_level, judge
+from zombi_jax.validate.findings import Findings
+from zombi_jax.validate.report import Report, checked_level, judge
 from zombi_jax.validate.sequences import sequence_ends
 from zombi_jax.validate.streaming import ENDLESS, Subject, stream, subject_of
+from zombi_jax.verdicts import EVENTS, LEVEL
 
 _LIMITS = Limits(MAX_LINEAGES, MAX_EVENTS, MAX_ATTEMPTS, "flag")
 _RATES = np.array([[0, 2, 1, 0], [1, 0, 3, 0.01], [0, 20, 0, 4], [0.5, 0, 0.5, 0]])
@@ -150,7 +152,7 @@ CASES: dict[str, Callable[[int], Subject]] = {
 
 
 def check_installation(
-    events: int = 10**7,
+    events: int = EVENTS,
     *,
     cases: Sequence[str] | None = None,
     seed: int | None = None,
@@ -173,10 +175,6 @@ def check_installation(
                 found = _CLOSED[name](own_seed, share, replace(settings, progress=False))
             else:
                 found = stream(CASES[name](own_seed), share, settings, progress)
-            every = Findings(
-                every.checks | {f"{name}: {check}": each for check, each in found.checks.items()},
-                every.faults + [fault._replace(check=f"{name}: {fault.check}") for fault in found.faults],
-                every.events + found.events,
-            )
+            every = (every | found.of_case(name))._replace(events=every.events + found.events)
     about = {"seed": str(seed), "zombi_jax": zombi_jax.__version__, "jax": jax.__version__}
     return judge(every, level, about | {"device": jax.local_devices()[0].device_kind, "mode": settings.mode})
