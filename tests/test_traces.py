@@ -113,6 +113,12 @@ def test_a_file_as_people_save_it(text, tmp_path):
     assert (trace.holding_time.tolist(), trace.channel.tolist()) == ([0.5, 1.5], [1, -1])
 
 
+@pytest.mark.parametrize("names", [["2", "1"], ["1", "other"]])
+def test_channels_that_are_named_by_numbers_survive_a_file(names, tmp_path):
+    validate.Trace([[1, 2]] * 3, [1, 2, 3], [0, 1, -1], channels=names).write(tmp_path / "trace.csv")
+    assert validate.read_trace(tmp_path / "trace.csv").channel.tolist() == [0, 1, -1]
+
+
 def test_a_chain_whose_replicates_all_make_the_same_jumps_can_pass():
     generator = [[-1, 1, 0], [0, -1, 1], [0, 0, 0]]
     run = gillespie.simulate(gillespie.MarkovChain(generator), 50.0, replicates=2000, seed=1)

@@ -41,9 +41,12 @@ def write_trace(trace: Trace, path: str | PathLike[str], overwrite: bool) -> Non
         raise ValueError(f"a trace is saved as .csv, .tsv or .parquet, not as {Path(path).name}")
     columns = {name: x for name in (*_LABELS[:-1], *_NUMBERS) if (x := getattr(trace, name)) is not None}
     columns |= {name if name == STATE else _FIELD + name: x for name, x in trace.state_fields().items()}
-    # Channels that are named by numbers are read back by name.
-    numbers = [*map(int, trace.channels), CENSORED] if all(map(str.isdecimal, trace.channels)) else None
-    columns["channel"] = trace.channel if numbers is None else np.array(numbers)[trace.channel]
+    columns["channel"] = trace.channel
+    # A number that names a channel is read back as that name, and not as a place.
+    if any(numeric := list(map(str.isdecimal, trace.channels))):
+        columns["channel"] = np.array([*trace.channels, CENSORED], int if all(numeric) else str)[
+            trace.channel
+        ]
     columns |= {_PROPENSITY + name: x for name, x in zip(trace.channels, trace.propensities.T, strict=True)}
     with written_whole(path, overwrite) as draft:
         if suffix in _PARQUET:
