@@ -9,6 +9,7 @@ from scipy import stats
 
 from zombi_jax.engine import random
 from zombi_jax.engine.exp import exp
+from zombi_jax.engine.log import minus_log
 from zombi_jax.engine.step import HORIZON, step
 from zombi_jax.engine.sumtree import SumTree
 
@@ -127,3 +128,9 @@ def test_a_sum_tree_picks_as_a_running_sum_does(capacity):
         if sum(weights):
             assert pick(buffer, count, share) == np.searchsorted(np.cumsum(weights), share * sum(weights))
             assert weights[pick(buffer, count, 1 - 2.0**-53)] > 0
+
+
+def test_the_logarithm_is_exact_to_rounding_at_both_ends():
+    spread = np.random.default_rng(1).random(20_000)
+    shares = np.concatenate([spread, spread**9, 1 - spread**9 / 2 - 2.0**-53, np.arange(1, 256) / 256])
+    np.testing.assert_allclose(jax.jit(jax.vmap(minus_log))(shares), -np.log(shares), rtol=5e-16)

@@ -17,6 +17,7 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.random import threefry2x32_p
 
+from zombi_jax.engine.log import minus_log
 from zombi_jax.engine.xla import when
 
 # Raise it with any change that gives an address other replicates, so that no stored run mixes both kinds.
@@ -106,7 +107,7 @@ def uniforms(stream: Stream, count: int) -> tuple[tuple[Array, ...], Stream]:
 def exponential(stream: Stream) -> tuple[Array, Stream]:
     """A positive, finite exponential draw of mean 1."""
     draw, stream = uniform(stream)
-    return -jnp.log(draw), stream
+    return minus_log(draw), stream
 
 
 def _direction(turn: Array) -> Array:
