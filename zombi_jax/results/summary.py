@@ -15,13 +15,17 @@ class _Moments:
     """A running mean, standard deviation and range (Chan, Golub and LeVeque 1979)."""
 
     def __init__(self) -> None:
-        self.count, self.mean, self.squares, self.low, self.high = 0, 0.0, 0.0, np.inf, -np.inf
+        self.count, self.total, self.squares, self.low, self.high = 0, 0.0, 0.0, np.inf, -np.inf
+
+    @property
+    def mean(self) -> float:
+        return self.total / max(self.count, 1)
 
     def add(self, values: np.ndarray) -> None:
         if values.size:
-            total, shift = self.count + values.size, values.mean() - self.mean
-            self.squares += values.size * (values.var() + shift**2 * self.count / total)
-            self.count, self.mean = total, self.mean + shift * values.size / total
+            count, shift = self.count + values.size, values.mean() - self.mean
+            self.squares += values.size * (values.var() + shift**2 * self.count / count)
+            self.count, self.total = count, self.total + values.sum(dtype=np.float64)
             self.low, self.high = min(self.low, values.min()), max(self.high, values.max())
 
     def cells(self) -> list[str]:
