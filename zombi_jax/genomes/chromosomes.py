@@ -40,7 +40,7 @@ def chromosome_history(part: Part, hosts: Hosts) -> tuple[Table, Table, Table]:
     Those have a row for each event, with the `host` and the `id` of each chromosome.
     """
     founders = Table.of(initial_counts(part), {})
-    roots, ids = founders.spread(hosts.roots), np.arange(founders.offsets[-1])
+    roots = founders.spread(hosts.roots)
     moves = part.tables[log.MOVES].only(part.tables[log.MOVES]["kind"] >= log.FISSION)
     at, kind = hosts.entries(moves, "lineage"), moves["kind"]
     karyotypes = part.tables[log.KARYOTYPES]
@@ -54,7 +54,7 @@ def chromosome_history(part: Part, hosts: Hosts) -> tuple[Table, Table, Table]:
         _pairs(split, splits["chromosome"]),
     ]
     children = [
-        _pairs(roots, ids - founders.spread(founders.offsets[:-1])),
+        _pairs(roots, founders.places),
         _pairs(at, moves["new"], np.where(kind == log.FISSION, moves["new"] + 1, -1)),
         Table(offsets, {"host": daughters, "id": splits["chromosome"].repeat(np.diff(offsets))}),
     ]

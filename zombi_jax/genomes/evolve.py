@@ -11,13 +11,14 @@ from zombi_jax.engine.plan import Plan
 from zombi_jax.errors import LimitError, Status
 from zombi_jax.genomes import independent, log, sweep
 from zombi_jax.genomes.agenda import agenda_of
+from zombi_jax.genomes.forest import hosts_of
 from zombi_jax.genomes.numbers import Form, Numbers
 from zombi_jax.genomes.preorder import in_preorder
 from zombi_jax.genomes.profiles import MAX_CELLS, profiles_of
 from zombi_jax.genomes.recipients import census_of
 from zombi_jax.genomes.records import tables_of
 from zombi_jax.genomes.road import road_of
-from zombi_jax.ragged import Table
+from zombi_jax.ragged import Table, offsets_of
 from zombi_jax.results.trace import TRACE
 from zombi_jax.results.tracing import trace_table
 
@@ -25,10 +26,15 @@ _CELLS_PER_STEP = 8  # of profiles, in the time and the memory that a step takes
 
 
 def _event_counts(events: Table, names: tuple[str, ...], complete: np.ndarray) -> dict[str, np.ndarray]:
-    width = log.REPLACED + 1
-    cells = events.spread(np.arange(len(complete)) * width) + events["kind"]
-    counts = np.bincount(cells, minlength=len(complete) * width).reshape(-1, width)
-    return {name: np.where(complete, counts[:, kind], -1) for kind, name in enumerate(names)}
+    # Counting the bits of words is several times as fast as `bincount`.
+    word, earlier = events.offsets >> 6, (np.uint64(1) << np.uint64(events.offsets & 63)) - np.uint64(1)
+
+    def count(kind: int) -> np.ndarray:
+        packed = np.packbits(events["kind"] == kind, bitorder="little")
+        words = np.append(packed, np.zeros(16 - len(packed) % 8, np.uint8)).view("<u8")
+        return np.diff(offsets_of(np.bitwise_count(words))[word] + np.bitwise_count(words[word] & earlier))
+
+    return {name: np.where(complete, count(kind), -1) for kind, name in enumerate(names)}
 
 
 @dataclass(frozen=True)
@@ -97,8 +103,8 @@ class Evolve:
                     f"and the limit is {MAX_CELLS:,}; use record='history', which stores only the events"
                 )
             rows = max(1, int(np.searchsorted(np.cumsum(cells), _CELLS_PER_STEP * plan.budget)))
-            genes = tables[log.GENES].take(slice(0, rows))
-            tables = {log.PROFILES: profiles_of(genes, families[:rows], rates.nodes, trees[:rows])}
+            genes, hosts = tables[log.GENES].take(slice(0, rows)), hosts_of(rates.nodes, trees[:rows])
+            tables = {log.PROFILES: profiles_of(genes, families[:rows], hosts)}
             cost = max(cost * rows // len(status), int(cells[:rows].sum()) // _CELLS_PER_STEP)
         if self.trace:
             tables[TRACE] = trace_table(job, batch.outcomes.steps[:rows], plan, cancelled)

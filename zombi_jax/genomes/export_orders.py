@@ -32,9 +32,8 @@ _SEGMENT = {
     "dest_chromosome": "destination",
     "dest_position": "position",
 }
-Places = tuple[
-    np.ndarray, dict[str, pa.Array]
-]  # entries of the forest, and the columns that say where they are
+# Entries of the forest, and the columns that say where they are.
+Places = tuple[np.ndarray, dict[str, pa.Array]]
 
 
 def _unless_negative(numbers: np.ndarray) -> pa.Array:
@@ -63,7 +62,7 @@ def final_places(part: Part, forest: Forest, hosts: Hosts, labels: pa.Array) -> 
     columns = (
         chromosomes.spread(karyotypes["chromosome"]),
         chromosomes.spread(karyotypes["circular"]),
-        np.arange(len(genes)) - chromosomes.spread(chromosomes.offsets[:-1]),
+        chromosomes.places,
         1 - 2 * (genes & 1),
     )
     return entries[order], {"lineage": text.cells(labels).take(host[order])} | _place_columns(
@@ -93,7 +92,7 @@ def segment_columns(part: Part, forest: Forest, events: Table) -> dict[str, pa.A
     is_split = (forest.kind[events["entry"]] == SPECIATION) & (forest.end[events["entry"]] == events["time"])
     move[is_split | (np.append(keys, -1)[move] != wanted)] = -1
     columns = {title: moves[name] for title, name in _SEGMENT.items()}
-    columns["event"] = np.arange(len(keys)) - moves.spread(moves.offsets[:-1])
+    columns["event"] = moves.places
     return {
         title: _unless_negative(np.pad(x, (0, 1), constant_values=-1)[move]) for title, x in columns.items()
     }

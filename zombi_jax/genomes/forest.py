@@ -16,6 +16,7 @@ from zombi_jax.genomes import log
 from zombi_jax.ragged import Table, keyed, offsets_of
 from zombi_jax.species.fates import EXTANT, EXTINCT, FATES, SPECIATION
 from zombi_jax.species.nodes import Nodes, links_of
+from zombi_jax.species.tour import preorder_ranks
 
 KINDS = (*FATES, "loss", "duplication", "transfer", "root_copy")  # what ends a copy
 LOSS, DUPLICATION, TRANSFER, ROOT_COPY = range(EXTANT + 1, len(KINDS))
@@ -28,16 +29,26 @@ class Hosts(NamedTuple):
     """The species trees of some replicates.
 
     Attributes:
-        roots: The entry of the root of each replicate's tree.
+        trees: The row of each replicate's tree.
         ranks, lasts: As `preorder_ranks` gives them.
         by_rank: The entry at each place in preorder.
     """
 
     nodes: Nodes
-    roots: np.ndarray
+    trees: np.ndarray
     ranks: np.ndarray
     lasts: np.ndarray
     by_rank: np.ndarray
+
+    @property
+    def roots(self) -> np.ndarray:
+        """The entry of the root of each replicate's tree."""
+        return self.nodes.offsets[self.trees]
+
+    @property
+    def tips_before(self) -> np.ndarray:
+        """The extant tips before each place in preorder."""
+        return offsets_of(self.nodes.fate[self.by_rank] == EXTANT)
 
     def entries(self, table: Table, name: str) -> np.ndarray:
         """The entries of the lineages in a column."""
@@ -46,10 +57,8 @@ class Hosts(NamedTuple):
 
 def hosts_of(nodes: Nodes, trees: np.ndarray) -> Hosts:
     """The hosts of replicates that ran on these rows of some trees."""
-    from zombi_jax.species.tour import preorder_ranks
-
     ranks, lasts = preorder_ranks(nodes)
-    return Hosts(nodes, nodes.offsets[trees], ranks, lasts, np.argsort(ranks))
+    return Hosts(nodes, trees, ranks, lasts, np.argsort(ranks))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,7 +124,7 @@ def copies_added(genes: Table, hosts: Hosts) -> np.ndarray:
 
 def copy_counts(genes: Table, hosts: Hosts) -> np.ndarray:
     """The nodes and the extant tips of each replicate's gene trees, as two rows."""
-    target, before = hosts.entries(genes, "target"), offsets_of(hosts.nodes.fate[hosts.by_rank] == EXTANT)
+    target, before = hosts.entries(genes, "target"), hosts.tips_before
     tips = (before[hosts.lasts + 1] - before[hosts.ranks])[target]
     added = copies_added(genes, hosts), np.where(log.is_loss(genes["kind"]), -tips, tips)
     return np.array([np.diff(offsets_of(each)[genes.offsets]) for each in added])

@@ -9,13 +9,11 @@ from typing import ClassVar
 import numpy as np
 
 from zombi_jax.along.ensemble import OnTrees
-from zombi_jax.engine.plan import host_memory
-from zombi_jax.errors import LimitError
 from zombi_jax.genomes.forest import Forest, Hosts, copy_counts, hosts_of, whole_forest
 from zombi_jax.genomes.genome import Genome
 from zombi_jax.genomes.log import GENES, PROFILES
 from zombi_jax.genomes.presence import LAYOUT, presence_of
-from zombi_jax.genomes.profiles import profiles_of
+from zombi_jax.genomes.profiles import blank_profiles, fill_profiles, profiles_of
 from zombi_jax.ragged import Table, offsets_of
 from zombi_jax.results.contents import Contents
 from zombi_jax.results.part import Part, whole
@@ -101,32 +99,20 @@ class Genomes(OnTrees[Genome]):
         )
         return Traits(parts, origin, **self._inputs)
 
-    def counts_of(self, part: Part) -> np.ndarray:
+    def counts_of(self, part: Part, hosts: Hosts | None = None) -> np.ndarray:
         """The profiles of the rows of one of its parts, flat and end to end."""
         if PROFILES in part.tables:
             return part.tables[PROFILES]["count"]
-        distinct, rows = np.unique(part.columns["tree"], return_inverse=True)
-        nodes = nodes_of(self.trees_with(distinct))
-        return profiles_of(part.tables[GENES], part.columns["families"].clip(0), nodes, rows)["count"]
+        families = part.columns["families"].clip(0)
+        return profiles_of(part.tables[GENES], families, hosts or self.hosts_of(part))["count"]
 
     @cached_property
     def profiles(self) -> np.ndarray:
         """Copy numbers by replicate, family and extant tip. Past `n_families` and `n_extant` they are 0."""
         shape = len(self), int(self.n_families.max(initial=0)), int(self.n_extant.max(initial=0))
-        if (size := 4 * np.prod(shape, dtype=float)) > host_memory() / 2:
-            raise LimitError(
-                f"profiles of shape {shape} would take {size / 1e9:,.1f} GB; "
-                "take some rows at a time, as in result[:1000]"
-            )
-        padded = np.zeros(shape, np.int32)
+        padded = blank_profiles(shape)
         for start, part in zip(self._starts, map(whole, self._parts), strict=False):
-            has_family = np.arange(shape[1]) < part.columns["families"][:, None]
-            has_tip = np.arange(shape[2]) < part.columns["n_extant"][:, None]
-            block, counts = padded[start : start + len(part)], self.counts_of(part)
-            if has_tip.all():
-                block[has_family] = counts.reshape(has_family.sum(), shape[2])
-            else:
-                block[has_family[:, :, None] & has_tip[:, None, :]] = counts
+            fill_profiles(padded[start:], part, self.counts_of(part))
         padded.flags.writeable = False
         return padded
 

@@ -15,7 +15,7 @@ def presence_of(part: Part, hosts: Hosts, family: int) -> Part:
     """The part of a trait, for the replicates of a part of genomes."""
     complete, nodes = part.columns["status"] == 0, hosts.nodes
     genes = part.tables[log.GENES].only(part.tables[log.GENES]["family"] == family)
-    trees = nodes.tree[hosts.roots[complete]]
+    trees = hosts.trees[complete]
     sizes = np.zeros(len(part), np.int64)
     sizes[complete] = np.diff(nodes.offsets)[trees]
     values, entries = Table.of(sizes, {}), gather_index(nodes.offsets, trees)

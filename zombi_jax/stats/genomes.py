@@ -30,7 +30,7 @@ _MOST = 2**31 - 1
 
 
 class _Wanted(NamedTuple):
-    """The options that shape the program. `alike` says that all tips are known to have the same markers."""
+    """The options that shape the program, and what is known of the data: see `order_statistics`."""
 
     names: tuple[str, ...]
     at_root: bool
@@ -38,6 +38,7 @@ class _Wanted(NamedTuple):
     core: bool
     signed: bool
     alike: bool = False
+    rings: bool = False
 
 
 def _of_one(
@@ -49,7 +50,7 @@ def _of_one(
         single = counts == 1
         if wanted.core:
             single &= single.sum(1, keepdims=True) == arrays.n_extant
-        values |= order_statistics(orders, single, wanted.core or wanted.alike, wanted.signed)
+        values |= order_statistics(orders, single, wanted.alike, wanted.signed, wanted.rings)
     is_tip = jnp.arange(counts.shape[1]) < arrays.n_extant
     for name in set(OF_PAIRS).intersection(wanted.names):
         pairs = jnp.where(is_tip & is_tip[:, None], values[name], jnp.nan)
@@ -93,9 +94,12 @@ def _collected(
     shapes = {name: (rows, *axes.get(name, ())) for name in wanted.names}
 
     def work(batch: Batch) -> Any:
-        alike = batch.orders is not None and _have_same_markers(batch.arrays)
+        own = wanted
+        if batch.orders is not None:
+            alike = wanted.core or _have_same_markers(batch.arrays)
+            own = wanted._replace(alike=alike, rings=bool((batch.orders.ring_end >= 0).any()))
         with numerics(None):
-            return _of_many(wanted._replace(alike=alike), filters, edges, *batch[1:])
+            return _of_many(own, filters, edges, *batch[1:])
 
     return collected(work, batches, shapes, tips * any(name in OF_PAIRS for name in shapes))
 

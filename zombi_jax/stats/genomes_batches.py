@@ -10,6 +10,7 @@ from zombi_jax.genomes import log
 from zombi_jax.genomes.forest import Hosts
 from zombi_jax.genomes.genomes import Genomes
 from zombi_jax.genomes.observed import ObservedGenomes
+from zombi_jax.genomes.profiles import blank_profiles, fill_profiles
 from zombi_jax.ragged import Table, offsets_of
 from zombi_jax.results.part import Part
 from zombi_jax.species.fates import EXTANT
@@ -43,9 +44,9 @@ def _padded(values: np.ndarray, *shape: int) -> np.ndarray:
     return padded
 
 
-def _count_arrays(counts: np.ndarray, shape: tuple[int, ...], *numbers: np.ndarray) -> CountArrays:
-    columns = (_padded(x.astype(np.int32), shape[0]) for x in numbers)
-    return CountArrays(_padded(counts, *shape), *columns, np.zeros(shape[0], np.int8))  # type: ignore[call-arg]
+def _count_arrays(counts: np.ndarray, *numbers: np.ndarray) -> CountArrays:
+    columns = (_padded(x.astype(np.int32), len(counts)) for x in numbers)
+    return CountArrays(counts, *columns, np.zeros(len(counts), np.int8))  # type: ignore[call-arg]
 
 
 def _orders(chromosomes: Table, genome: np.ndarray, circular: np.ndarray, rows: int, width: int) -> Orders:
@@ -86,15 +87,13 @@ def _longest_genomes(part: Part) -> np.ndarray:
 
 def _batch(genomes: Genomes, part: Part, shape: tuple[int, ...], kin: bool, orders: bool) -> Batch:
     families, tips = part.columns["families"], part.columns["n_extant"]
-    counts, (rows, _, width) = genomes.as_ensemble(part).profiles, shape
-    arrays = _count_arrays(counts, shape, families, families - part.columns["origination"], tips)
-    batch = Batch(np.arange(len(part)), arrays, None, None)
-    if not kin and not orders:
-        return batch
-    hosts = genomes.hosts_of(part)
-    return batch._replace(
-        kin=Kinship(*(_padded(x, rows) for x in kinship_of(hosts, width))) if kin else None,
-        orders=_simulated_orders(part, hosts, rows, width) if orders else None,
+    hosts, (rows, _, width) = genomes.hosts_of(part) if kin or orders else None, shape
+    fill_profiles(counts := blank_profiles(shape), part, genomes.counts_of(part, hosts))
+    return Batch(
+        np.arange(len(part)),
+        _count_arrays(counts, families, families - part.columns["origination"], tips),
+        Kinship(*(_padded(x, rows) for x in kinship_of(hosts, width))) if hosts and kin else None,
+        _simulated_orders(part, hosts, rows, width) if hosts and orders else None,
     )
 
 
@@ -112,7 +111,9 @@ def simulated_batches(genomes: Genomes, kin: bool, orders: bool, pairs: bool) ->
             cells = (families + pairs * width) * width * (width if orders else 1)
             shape = min(max(_BATCH_CELLS // cells, 1), _MOST_ROWS), families, width
             for rows in np.split(group, range(shape[0], len(group), shape[0])):
-                yield _batch(genomes, part.take(rows), shape, kin, orders)._replace(rows=start + rows)
+                is_run = rows[-1] - rows[0] < len(rows)  # which can be taken without a copy
+                own = part.take(slice(rows[0], rows[-1] + 1) if is_run else rows)
+                yield _batch(genomes, own, shape, kin, orders)._replace(rows=start + rows)
         start += len(part)
 
 
@@ -120,9 +121,8 @@ def observed_batch(data: ObservedGenomes, hosts: Hosts | None, orders: bool) -> 
     """Real data as a batch of one. Every family counts as a founder."""
     families, tips = np.array([data.profiles.shape]).T
     width = int(room_for(tips[0], 4))
-    arrays = _count_arrays(
-        data.profiles[None], (1, int(room_for(families[0])), width), families, families, tips
-    )
+    counts = _padded(data.profiles[None], 1, int(room_for(families[0])), width)
+    arrays = _count_arrays(counts, families, families, tips)
     if orders and data.orders is None:
         raise ValueError("a count table has no gene orders; give them to genomes.from_orders")
     padded = _orders(*data.orders, 1, width) if orders and data.orders else None

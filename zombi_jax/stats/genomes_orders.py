@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from zombi_jax.engine.xla import get, in_any_lane, select, when
+from zombi_jax.engine.xla import get, in_any_lane, select
 from zombi_jax.stats.genomes_counts import in_both
 
 NAMES = ("conserved_adjacencies", "conserved_run_length", "cross_chromosome_breaks")
@@ -66,7 +66,7 @@ def _at(table: Array, rows: Array) -> Array:
     return _rows(table.ravel(), rows.astype(jnp.uint32) * width + jnp.arange(width, dtype=jnp.uint32))
 
 
-def _addresses(orders: Orders, partners: Array, bits: int) -> Array:
+def _addresses(orders: Orders, partners: Array, bits: int, rings: bool) -> Array:
     """By position, tip and partner: the address, or -1. `partners` has 1 for the markers of each partner.
 
     From the top, an address has the chromosome, the number of its markers if it is a ring, the rank among
@@ -79,7 +79,8 @@ def _addresses(orders: Orders, partners: Array, bits: int) -> Array:
         return sizes.at[here[0]].add(_rows(partners, here[1]), mode="promise_in_bounds"), None
 
     sizes = jnp.zeros((len(is_ring), partners.shape[1]), jnp.int32)
-    sizes = when(is_ring.any(), lambda zeros: lax.scan(count, zeros, (home, family))[0] * is_ring, sizes)
+    if rings:
+        sizes = lax.scan(count, sizes, (home, family))[0] * is_ring
     numbers = jnp.arange(len(sizes), dtype=jnp.int32 if chromosomes << 2 * bits <= 2**30 else jnp.int64)
     origins = (numbers[:, None] // width << bits | sizes) << (bits + 1)
 
@@ -93,7 +94,7 @@ def _addresses(orders: Orders, partners: Array, bits: int) -> Array:
     return lax.scan(name, origins[:width], (family, home, opens, orders.gene & 1))[1]
 
 
-def _linked(bits: int, signed: bool, walk: _Walk, right: Array) -> _Walk:
+def _linked(bits: int, signed: bool, rings: bool, walk: _Walk, right: Array) -> _Walk:
     """Go on to a gene with these addresses, whose last bit tells whether the partner has it inverted."""
     left, ring = walk.latest, (right >> (bits + 1)) & ((1 << bits) - 1)
     has, together = (left >= 0) & (right >= 0), (left ^ right) >> (bits + 1) == 0
@@ -102,10 +103,11 @@ def _linked(bits: int, signed: bool, walk: _Walk, right: Array) -> _Walk:
         step, closing = jnp.where(right & 1, left - right, right - left), 2 - 2 * ring
     else:
         step, closing = jnp.abs((right | 1) - (left | 1)), jnp.abs(2 - 2 * ring)
+    follows = (step == 2) | (step == closing) if rings else step == 2
     return _Walk(
-        jnp.where(walk.first < 0, right, walk.first),
+        jnp.where(walk.first < 0, right, walk.first) if rings else walk.first,
         jnp.where(right < 0, left, right),
-        walk.breaks + (has & ~(together & ((step == 2) | (step == closing)))),
+        walk.breaks + (has & ~(together & follows)),
         walk.crosses + (has & ~together),
     )
 
@@ -125,7 +127,7 @@ def _totals(own: Orders, addresses_of: Callable[[Array], Array], linked: Callabl
 
     def until_one_closes(carry: tuple[Array, _Walk, _Totals]) -> tuple[Array, _Walk, _Totals]:
         at, walk, _ = lax.while_loop(lambda inner: ~inner[2], step, (*carry[:2], jnp.bool_(False)))
-        is_ring, is_filled = get(rings, at)[:, None], walk.first >= 0
+        is_ring, is_filled = get(rings, at)[:, None], walk.latest >= 0
         closed, linear = linked(walk, jnp.where(is_ring, walk.first, -1)), ~is_ring & is_filled
         # A ring without a break is one run.
         gains = _Totals(linear, closed.breaks, closed.crosses, jnp.maximum(closed.breaks + linear, is_filled))
@@ -137,24 +139,23 @@ def _totals(own: Orders, addresses_of: Callable[[Array], Array], linked: Callabl
     return lax.while_loop(lambda carry: carry[0] < len(closes) - 1, until_one_closes, start)[2]
 
 
-def order_statistics(orders: Orders, single: Array, alike: bool, signed: bool) -> dict[str, Array]:
-    """All of `NAMES`. `single` marks markers by family and tip, and `alike` says that all tips agree."""
+def order_statistics(
+    orders: Orders, single: Array, alike: bool, signed: bool, rings: bool
+) -> dict[str, Array]:
+    """All of `NAMES`. `single` marks markers by family and tip.
+
+    `alike` says that all tips have the same markers, and `rings` that some chromosome may be circular.
+    """
     (length, width), markers = orders.gene.shape, in_both(single)
     is_marker, bits = (orders.gene >= 0) & _at(single, orders.gene >> 1), length.bit_length()
     # One more family stands for padding, and for all genes that are no markers.
     orders = orders._replace(gene=jnp.where(is_marker, orders.gene, 2 * len(single)))
-    single, places = (
-        jnp.pad(jnp.int32(single), ((0, 1), (0, 0))),
-        jnp.arange(length, dtype=jnp.int32)[:, None],
-    )
-    position = (
-        jnp.full_like(single, -1)
-        .at[orders.gene >> 1, jnp.arange(width)]
-        .set(jnp.where(is_marker, places, -1))
-    )
+    single = jnp.pad(jnp.int32(single), ((0, 1), (0, 0)))
+    places = jnp.where(is_marker, jnp.arange(length, dtype=jnp.int32)[:, None], -1)
+    position = jnp.full_like(single, -1).at[orders.gene >> 1, jnp.arange(width)].set(places)
 
     def compare(tips: Array) -> _Totals:
-        addresses = _addresses(orders, single[:, :1] if alike else single[:, tips], bits)
+        addresses = _addresses(orders, single[:, :1] if alike else single[:, tips], bits, rings)
         if alike:
             addresses_of: Any = partial(_rows, jnp.where(position < 0, -1, _at(addresses[..., 0], position)))
         else:
@@ -165,7 +166,7 @@ def order_statistics(orders: Orders, single: Array, alike: bool, signed: bool) -
                 return jnp.where(places < 0, -1, _rows(addresses.ravel(), cells))
 
         own = jax.tree.map(lambda table: table[:, tips], orders)
-        return _totals(own, addresses_of, partial(_linked, bits, signed))
+        return _totals(own, addresses_of, partial(_linked, bits, signed, rings))
 
     blocks = 1 if alike else -(-width // max(_BLOCK_CELLS // orders.gene.size, _FEWEST_IN_BLOCK))
     totals = lax.map(compare, np.resize(np.arange(width), (blocks, -(-width // blocks))))

@@ -30,13 +30,12 @@ def kinship_of(hosts: Hosts, width: int) -> Kinship:
     place, gap = np.zeros((trees, width), np.int32), np.full((trees, width), -1.0)
     if tips.offsets[-1]:
         order = np.argsort(tips["rank"])
-        ranks, own = tips["rank"][order], np.arange(len(order)) - tips.spread(tips.offsets[:-1])
+        ranks, own = tips["rank"][order], tips.places
         # Of the lineages after one tip and up to the next, the oldest is a daughter of their ancestor.
         splits = np.minimum.reduceat(nodes.start[hosts.by_rank[: ranks[-1] + 1]], np.r_[0, ranks[:-1] + 1])
         place[tips.rows, own[order]] = own
         gap[tips.rows, own] = np.where(own > 0, tips["end"][order] - splits, -1)
-    rows = np.searchsorted(nodes.offsets, hosts.roots)
-    return Kinship(place[rows], gap[rows])
+    return Kinship(place[hosts.trees], gap[hosts.trees])
 
 
 def root_clades(kin: Kinship) -> Array:
@@ -50,6 +49,5 @@ def by_time(values: Array, kin: Kinship, edges: Array) -> Array:
     times = lax.cummax(jnp.where(places > places[:, None], kin.gap, -1), axis=1)[kin.place][:, kin.place]
     counted = (times >= jnp.maximum(edges[0], 0)) & (times <= edges[-1]) & ~jnp.isnan(values)
     bins = jnp.where(counted, (times[..., None] >= edges[1:-1]).sum(-1), len(edges) - 1).ravel()
-    return (jnp.bincount(bins, values.ravel(), length=len(edges)) / jnp.bincount(bins, length=len(edges)))[
-        :-1
-    ]
+    means = jnp.bincount(bins, values.ravel(), length=len(edges)) / jnp.bincount(bins, length=len(edges))
+    return means[:-1]
