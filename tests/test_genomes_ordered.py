@@ -195,6 +195,16 @@ def test_replaying_the_log_gives_the_stored_genomes(trees):
     np.testing.assert_equal(only.event_counts, result.event_counts)
 
 
+def test_long_genomes_shift_in_long_blocks():
+    model = EVERYTHING | {"root_copies": [50] * 13, "max_family_size": 100, "replicates": 2}
+    result = simulate_genomes_ordered(ODD, **model)
+    for row, genome in enumerate(result):
+        part = result.take(np.array([row]))
+        assert stored_orders(part) == replay_orders(part, genome.tree.nodes, RINGS)
+        counts = np.bincount(part.tables[log.MOVES]["kind"], minlength=len(log.EVENTS))
+        assert list(genome.event_counts.values()) == counts.tolist() and counts.sum() > 200
+
+
 @pytest.mark.parametrize(
     ("keywords", "message"),
     [

@@ -6,15 +6,18 @@ A slot is a run of 64-bit cells: a header for each chromosome, and then all the 
     gene     family << 32 | line << 1 | reversed
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from zombi_jax.engine.xla import get, put
+from zombi_jax.engine.xla import get, put, when
+from zombi_jax.genomes.numbers import below
 
-SPARE = 32  # cells after the last slot, which a block or a record may run into
-_BLOCK = 16  # with no more spare cells than this, JAX 0.10 shifts blocks much more slowly
+_BLOCK, _LONG_BLOCK = 16, 128
+# Cells after the last slot, which a block or a record may run into. With only one block, JAX 0.10 is slow.
+SPARE = 2 * _LONG_BLOCK
 
 
 def cell(high: Any, middle: Any, flag: Any) -> Array:
@@ -99,15 +102,17 @@ def _copy(
 
 def _shift(edit: Edit, cells: Array) -> Array:
     """Whole blocks and then single cells, from the end that moves away from the rest."""
-    is_up, left = edit.shift_by > 0, edit.shift_count
-    for width in _BLOCK, 1:
+
+    def blocks(width: int, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        (cells, left), is_up = carry, edit.shift_by > 0
         first = edit.shift_from + jnp.where(is_up, left - width, edit.shift_count - left)
         step, count = jnp.where(is_up, -width, width).astype(jnp.int32), lax.div(left, jnp.int32(width))
-        cells, left = (
-            _copy(cells, first, step, first + edit.shift_by, step, count, width=width),
-            left - count * width,
-        )
-    return cells
+        cells = _copy(cells, first, step, first + edit.shift_by, step, count, width=width)
+        return cells, left - count * width
+
+    is_long = edit.shift_count >= 2 * _LONG_BLOCK
+    rest = when(is_long, partial(blocks, _LONG_BLOCK), (cells, edit.shift_count))
+    return blocks(1, blocks(_BLOCK, rest))[0]
 
 
 def carry_out(edit: Edit, cells: Array, scratch: Array, ordered: bool) -> Array:
@@ -162,7 +167,7 @@ class Chromosome(NamedTuple):
 
     def gap(self, share: Array, without: Any = 0) -> Array:
         """A uniform place to insert at. On a ring, the two ends are one."""
-        return (share * (self.length - without + ~self.is_ring)).astype(jnp.int32)
+        return below(share, self.length - without + ~self.is_ring)
 
 
 def find_chromosome(cells: Array, slot: Slot, rank: Array, gene: Array) -> Chromosome:

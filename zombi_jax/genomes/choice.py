@@ -10,11 +10,11 @@ from jax import Array, lax
 from zombi_jax.engine.random import Stream, uniforms
 from zombi_jax.engine.step import Event
 from zombi_jax.engine.xla import get, when
-from zombi_jax.genomes import acts, log
-from zombi_jax.genomes.acts import IDLE, Act
+from zombi_jax.genomes import log
 from zombi_jax.genomes.cells import Chromosome, Slot, count_family, find_chromosome, high, nth_chromosome
-from zombi_jax.genomes.numbers import Form, Numbers, Unit
+from zombi_jax.genomes.numbers import Form, Numbers, Unit, below
 from zombi_jax.genomes.recipients import Census, pick_recipient
+from zombi_jax.genomes.scene import DROP, IDLE, Act
 
 
 class View(NamedTuple):
@@ -36,10 +36,6 @@ class View(NamedTuple):
     fastest: Any
     genome: Callable[[Array], Slot]
     pick: Callable[[Array, Array], Array]
-
-
-def _below(share: Array, count: Array) -> Array:
-    return (share * count).astype(jnp.int32)
 
 
 def _of_channel(values: list[Any], channel: Array) -> Array:
@@ -76,9 +72,9 @@ def choose_act(view: View, event: Event, stream: Stream) -> tuple[Act, Stream]:
     )
     slot = view.pick(lineage, channel)
     own, by_gene = view.genome(slot), (unit == Unit.COPY) | (unit == Unit.GENOME)
-    rank = jnp.where(by_gene, own.chromosomes, _below(target, own.chromosomes))
-    source = find_chromosome(cells, own, rank, jnp.where(by_gene, _below(target, own.genes), own.genes))
-    rank, size, start = source.place - own.base, source.length, _below(place, source.length)
+    rank = jnp.where(by_gene, own.chromosomes, below(target, own.chromosomes))
+    source = find_chromosome(cells, own, rank, jnp.where(by_gene, below(target, own.genes), own.genes))
+    rank, size, start = source.place - own.base, source.length, below(place, source.length)
 
     length = jnp.int32(1)
     if numbers.extents:
@@ -94,7 +90,7 @@ def choose_act(view: View, event: Event, stream: Stream) -> tuple[Act, Stream]:
     receive = partial(pick_recipient, view.census, own.piece, time, view.form.self_transfer)
     piece, stream = when(kind == log.TRANSFER, lambda nobody: receive(nobody[1]), (jnp.int32(-1), stream))
     to = jnp.where(piece < 0, slot, get(view.slots, piece))
-    partner = _below(second, own.chromosomes - 1)
+    partner = below(second, own.chromosomes - 1)
     partner = partner + (partner >= rank)
     replaces = (
         False if numbers.replacement is None else (kind == log.TRANSFER) & (replacing < numbers.replacement)
@@ -128,11 +124,11 @@ def _on_chromosomes(
     kind, size = act.kind, source.length
     cuts, fuses, drops = kind == log.FISSION, kind == log.FUSION, kind == log.CHROMOSOME_LOSS
     turn = act.start * source.is_ring * (cuts | fuses | (is_segment & (act.start + act.length > size)))
-    partner_turn = _below(shares[1], partner.length) * (fuses & partner.is_ring)
+    partner_turn = below(shares[1], partner.length) * (fuses & partner.is_ring)
     act = act._replace(
-        kind=jnp.where(drops & (size == 0), acts.DROP, kind),
+        kind=jnp.where(drops & (size == 0), DROP, kind),
         start=jnp.where(is_segment, act.start - turn, 0),
-        length=jnp.where(cuts, 1 + _below(shares[0], size - 1), jnp.where(drops, size, act.length)),
+        length=jnp.where(cuts, 1 + below(shares[0], size - 1), jnp.where(drops, size, act.length)),
         turn=turn,
         partner_turn=partner_turn,
         was=jnp.where(is_segment, act.start, turn),

@@ -19,7 +19,7 @@ from zombi_jax.results.ensemble import TEXT_ENTRIES
 from zombi_jax.results.part import Part
 from zombi_jax.species.fates import EXTANT
 from zombi_jax.species.newick import labels_of, newicks_of, quoted
-from zombi_jax.species.nodes import Nodes, nodes_of
+from zombi_jax.species.nodes import nodes_of
 from zombi_jax.species.tour import complete_tour, extant_tour
 
 if TYPE_CHECKING:
@@ -45,14 +45,11 @@ FILES = (*OF_COUNTS, *OF_HISTORY, *export_orders.FILES, *generax.FILES)
 _NODES_AT_A_TIME = 2**17  # of gene trees, of which one record may stand for a whole species tree
 
 
-def _count_texts(genomes: "Genomes", part: Part, numbered: bool, species: Nodes, labels: pa.Array) -> Texts:
+def _count_texts(genomes: "Genomes", part: Part, numbered: bool, hosts: Hosts, labels: pa.Array) -> Texts:
     """What needs only the profiles."""
-    rows, families = (
-        np.flatnonzero(part.columns["status"] == 0),
-        Table.of(part.columns["families"].clip(0), {}),
-    )
-    ids = families.places
-    cells, counts = Table.of(families.spread(part.columns["n_extant"]), {}), genomes.counts_of(part)
+    species, families = hosts.nodes, Table.of(part.columns["families"].clip(0), {})
+    rows, ids = np.flatnonzero(part.columns["status"] == 0), families.places
+    cells, counts = Table.of(families.spread(part.columns["n_extant"]), {}), genomes.counts_of(part, hosts)
     copies, holders = (np.diff(offsets_of(x)[cells.offsets]) for x in (counts, counts > 0))
     seen, known = np.flatnonzero(copies), genomes.layout["families"]
     places = np.full(max(len(ids), *known.values(), 0) + 1, len(known))
@@ -151,15 +148,9 @@ def _history_texts(genomes: "Genomes", part: Part, numbered: bool, hosts: Hosts,
 def texts_of(genomes: "Genomes", part: Part, numbered: bool) -> Texts:
     """What the replicates of a part add to each file."""
     trees = genomes.trees_of(part)
-    species = nodes_of(trees)
-    labels = labels_of(trees, species)
-    texts = _count_texts(genomes, part, numbered, species, labels)
-    if not genomes.layout["history"]:
-        return texts
-    return {
-        **texts,
-        **_history_texts(genomes, part, numbered, hosts_of(species, np.arange(len(part))), labels),
-    }
+    hosts = hosts_of(nodes_of(trees), np.arange(len(part)))
+    given = genomes, part, numbered, hosts, labels_of(trees, hosts.nodes)
+    return {**_count_texts(*given), **(_history_texts(*given) if genomes.layout["history"] else {})}
 
 
 def export_genomes(

@@ -84,3 +84,8 @@ def family_factors(numbers: Numbers, stream: Stream) -> tuple[dict[int, Array], 
         own, stream = own_factors(numbers.channels[kind].by_family, stream)
         factors[kind] = own[0] * (speed[0] if kind <= LOSS else 1)
     return factors, stream
+
+
+def below(share: Array, count: Array) -> Array:
+    """The whole number under `count` that a uniform share picks."""
+    return (share * count).astype(jnp.int32)

@@ -16,6 +16,7 @@ from zombi_jax.along.diversity import lineages_through_time
 from zombi_jax.engine.job import padded_table
 from zombi_jax.engine.random import Stream, exponential, uniform
 from zombi_jax.engine.xla import get
+from zombi_jax.genomes.numbers import below
 from zombi_jax.genomes.search import Index, find, index_of
 from zombi_jax.ragged import Table, gather_index, offsets_of
 
@@ -121,9 +122,7 @@ def pick_recipient(
         looks, best, best_key, stream = carry
         share, stream = uniform(stream)
         at_random, key = looks < count, share
-        piece = get(
-            census.listed, first + jnp.where(at_random, (share * count).astype(jnp.int32), looks - count)
-        )
+        piece = get(census.listed, first + jnp.where(at_random, below(share, count), looks - count))
         takes = (
             (get(census.start, piece) < time)
             & (time <= get(census.end, piece))

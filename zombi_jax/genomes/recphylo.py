@@ -22,27 +22,41 @@ def _escaped(label: str) -> str:
     return re.sub(r"""[&<>"'\t\n\r]""", lambda sign: f"&#{ord(sign[0])};", label)
 
 
-def _phylogenies(nodes: Nodes, contents: pa.Array, tour: np.ndarray) -> pa.Array:
-    tokens = pa.concat_arrays([text.glue("<clade>", contents, "\n"), text.strings(["</clade>\n"])])
-    clades = text.runs(tokens.take(np.where(tour & 1, len(contents), tour >> 1)), 2 * nodes.offsets)
-    return text.glue('<phylogeny rooted="true">\n', clades, "</phylogeny>\n")
+def _preorder(tour: np.ndarray) -> tuple[np.ndarray, pa.Array]:
+    """The nodes in preorder, and after each the ends of the clades that close before the next."""
+    enters = np.flatnonzero(tour & 1 == 0)
+    return tour[enters] >> 1, text.repeated("</clade>\n", np.diff(enters, append=len(tour)) - 1)
+
+
+def _phylogenies(nodes: Nodes, clades: pa.Array) -> pa.Array:
+    return text.glue('<phylogeny rooted="true">\n', text.runs(clades, nodes.offsets), "</phylogeny>\n")
+
+
+def _gene_clades(forest: Forest, tour: np.ndarray, names: pa.Array) -> pa.Array:
+    """All that a species or a kind settles is put together first, since there are far fewer of those."""
+    order, closing = _preorder(tour)
+    host = forest.host[order]
+    arrivals = text.glue('<transferBack destinationSpecies="', names, '"/>')
+    return text.glue(
+        "<clade><name>",
+        copy_labels(forest, names).take(order),
+        "</name><eventsRec>",
+        pa.concat_arrays([text.strings([""]), arrivals]).take((host + 1) * forest.has_arrived[order]),
+        text.choose([f'<{tag} speciesLocation="' for tag in _TAGS], forest.kind[order]),
+        text.glue(names, '"/></eventsRec>\n').take(host),
+        closing,
+    )
 
 
 def recphylos(forest: Forest, tour: np.ndarray, species: Nodes, labels: pa.Array) -> pa.Array:
     """A document for each gene tree that is not empty. `tour` is the complete one."""
-    names = text.strings([_escaped(label) for label in labels.to_pylist()])
-    host, copies = names.take(forest.host), copy_labels(forest, names)
-    events = text.glue(
-        text.where(forest.has_arrived, text.glue('<transferBack destinationSpecies="', host, '"/>'), ""),
-        text.glue("<", text.choose(_TAGS, forest.kind), ' speciesLocation="', host, '"/>'),
-    )
-    contents = text.glue("<name>", copies, "</name><eventsRec>", events, "</eventsRec>")
-    grown = np.flatnonzero(np.diff(forest.offsets))
-    hosts = _phylogenies(species, text.glue("<name>", names, "</name>"), complete_tour(species))
+    names, grown = text.escaped(_escaped, labels), np.flatnonzero(np.diff(forest.offsets))
+    order, closing = _preorder(complete_tour(species))
+    hosts = _phylogenies(species, text.glue("<clade><name>", names.take(order), "</name>\n", closing))
     return text.glue(
         f"{_HEAD}<spTree>\n",
         hosts.take(species.tree[forest.host[forest.offsets[grown]]]),
         "</spTree>\n<recGeneTree>\n",
-        _phylogenies(forest, contents, tour).take(grown),
+        _phylogenies(forest, _gene_clades(forest, tour, names)).take(grown),
         "</recGeneTree>\n</recPhylo>\n",
     )

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from zombi_jax.engine.process import RUNNING, Change, Process
@@ -19,13 +18,15 @@ from zombi_jax.engine.step import HORIZON, Event
 from zombi_jax.engine.sumtree import SumTree
 from zombi_jax.engine.xla import get, put, select
 from zombi_jax.errors import Status
-from zombi_jax.genomes import acts, log
-from zombi_jax.genomes.acts import IDLE, Act, Ids, Result, Scene
+from zombi_jax.genomes import log
+from zombi_jax.genomes.acts import perform
 from zombi_jax.genomes.agenda import Agenda
 from zombi_jax.genomes.cells import SPARE, Edit, Slot, carry_out
 from zombi_jax.genomes.choice import View, choose_act
 from zombi_jax.genomes.numbers import Form, Numbers, Unit, family_factors
 from zombi_jax.genomes.recipients import Census
+from zombi_jax.genomes.records import FAMILY
+from zombi_jax.genomes.scene import CLOSE, FIRST_CHROMOSOME, FIRST_GENE, IDLE, OPEN, Act, Ids, Scene
 from zombi_jax.rates.factors import crowded
 
 MAX_CELLS = 2**26
@@ -103,29 +104,21 @@ class Sweep(Process):
         zero, agenda = jnp.int32(0), params.agenda
         ones = jnp.ones(len(self._kinds)) if self.form.by_family else None
         weights = jnp.zeros(len(self._kinds) + sum(self.form.is_global))
-        pending = _Pending(
-            Edit().typed(),
-            zero,
-            jnp.stack([zero, zero, get(agenda.items.piece, agenda.first)]),
-            weights,
-            zero,
-            ones,
+        sizes = jnp.stack([zero, zero, get(agenda.items.piece, agenda.first)])
+        state = _State(
+            item=agenda.first,
+            alive=zero,
+            used=zero + 1,
+            slots=agenda.slots,
+            act=Act(jnp.where(agenda.slots > 0, FIRST_CHROMOSOME, IDLE)).typed(),
+            ids=Ids(zero, zero, params.numbers.founders),
+            fastest=None if ones is None else 0 * ones,
+            family=zero,
+            work=jnp.int64(0),
+            size=jnp.int64(1),
+            pending=_Pending(Edit().typed(), zero, sizes, weights, zero, ones),
         )
-        act = Act(jnp.where(agenda.slots > 0, acts.FIRST_CHROMOSOME, IDLE)).typed()
-        ids, fastest = Ids(zero, zero, params.numbers.founders), None if ones is None else 0 * ones
-        return _State(
-            agenda.first,
-            zero,
-            zero + 1,
-            agenda.slots,
-            act,
-            ids,
-            fastest,
-            zero,
-            jnp.int64(0),
-            jnp.int64(1),
-            pending,
-        ), stream
+        return state, stream
 
     def size(self, state: _State) -> Array:
         return state.size
@@ -175,18 +168,6 @@ class Sweep(Process):
             partial(SumTree(self.most_slots).pick, buffers.weights, state.used),
         )
 
-    def _perform(self, scene: Scene) -> Result:
-        act = scene.act
-        kinds = [*self._kinds, IDLE, acts.FIRST_CHROMOSOME, acts.FIRST_GENE, acts.OPEN, acts.CLOSE]
-        kinds += [acts.TURN, acts.DROP] * self.form.ordered
-        steps = list(dict.fromkeys(acts.STEPS[kind] for kind in kinds))
-        branch = np.zeros(acts.CLOSE + 2, np.int32)
-        branch[np.add(kinds, 1)] = [steps.index(acts.STEPS[kind]) for kind in kinds]
-        kind = jnp.where(act.turn + act.partner_turn > 0, acts.TURN, act.kind)
-        return lax.switch(
-            get(jnp.asarray(branch), kind + 1), [lambda step=step: step(scene).typed() for step in steps]
-        )
-
     def _weights(self, agenda: Agenda, genome: Slot, is_alive: Array) -> Array:
         counts = {
             Unit.COPY: genome.genes,
@@ -226,7 +207,7 @@ class Sweep(Process):
         item = jax.tree.map(lambda column: get(column, state.item), agenda.items)
         slot = get(agenda.slot, item.piece)
         listed = Act(
-            jnp.where(item.closes, acts.CLOSE, acts.OPEN), jnp.where(item.source < 0, slot, item.source), slot
+            jnp.where(item.closes, CLOSE, OPEN), jnp.where(item.source < 0, slot, item.source), slot
         ).typed()
         choose = partial(choose_act, self._view(params, state, buffers), event)
         act, stream = lax.cond(fired, choose, lambda same: (select(arrives, listed, state.act), same), stream)
@@ -235,27 +216,23 @@ class Sweep(Process):
         other = other._replace(piece=jnp.where(arrives, item.piece, other.piece))
         shares, stream = uniforms(stream, 3)
         nodes = get(agenda.node, own.piece), get(agenda.node, other.piece)
-        result = self._perform(
-            Scene(self.form, numbers, buffers.cells, act, own, other, nodes, state.ids, shares)
-        )
+        result = perform(Scene(self.form, numbers, buffers.cells, act, own, other, nodes, state.ids, shares))
         other = other._replace(
             genes=other.genes + result.genes, chromosomes=other.chromosomes + result.chromosomes
         )
 
         is_new = (act.kind == log.ORIGINATION) | (
-            (act.kind == acts.FIRST_GENE) & (act.done == 0) & (act.start < numbers.founders)
+            (act.kind == FIRST_GENE) & (act.done == 0) & (act.start < numbers.founders)
         )
         new_family = jnp.where(act.kind == log.ORIGINATION, state.ids.family, act.start)
         family, factors, fastest, stream = self._new_factors(numbers, state, is_new, new_family, stream)
-        weights = self._weights(agenda, other, act.kind != acts.CLOSE)
-        pending = _Pending(result.edit, act.to, jnp.stack(other[1:-1]), weights, family, factors)
+        weights = self._weights(agenda, other, act.kind != CLOSE)
+        sizes = jnp.stack([other.chromosomes, other.genes, other.piece])
+        pending = _Pending(result.edit, act.to, sizes, weights, family, factors)
         ids = jax.tree.map(jnp.add, state.ids, result.ids)
         size = (state.slots + 1) * jnp.int64(other.chromosomes + other.genes + 1)
-        searched = (
-            other.genes
-            * act.length
-            * (numbers.max_family_size is not None or numbers.replacement is not None)
-        )
+        searches = numbers.max_family_size is not None or numbers.replacement is not None
+        searched = jnp.int64(other.genes) * act.length * searches
         gains = (act.kind == log.DUPLICATION) | (act.kind == log.TRANSFER)
         after = _State(
             item=state.item + arrives,
@@ -265,8 +242,8 @@ class Sweep(Process):
             act=result.act,
             ids=ids,
             fastest=fastest,
-            family=jnp.where(gains, jnp.maximum(result.record["words"][3], 0), state.family),
-            work=state.work + result.edit.shift_count + jnp.int64(searched) * fired,
+            family=jnp.where(gains, jnp.maximum(result.record["words"][FAMILY], 0), state.family),
+            work=state.work + result.edit.shift_count + searched * fired,
             size=size if fastest is None else jnp.maximum(size, _CELLS_PER_FAMILY * jnp.int64(ids.family)),
             pending=pending,
         )

@@ -1,7 +1,7 @@
 """Text made in bulk, as Arrow string arrays."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from string import ascii_letters
 
 import numpy as np
@@ -44,13 +44,17 @@ def percent_encoded(pattern: str, word: str) -> str:
     return re.sub(pattern, lambda sign: "".join(f"%{byte:02X}" for byte in sign[0].encode()), word)
 
 
-def portable(names: pa.Array) -> pa.Array:
-    """Names that any program reads as one word, since all other signs in them are percent-encoded."""
+def escaped(escape: Callable[[str], str], names: pa.Array) -> pa.Array:
+    """Each name through a function that changes no plain one."""
     if not bytes(as_bytes(names)).translate(None, _PLAIN):
         return names
     distinct = names.dictionary_encode()
-    words = [percent_encoded(r"[^A-Za-z0-9_.-]", name) for name in distinct.dictionary.to_pylist()]
-    return strings(words).take(distinct.indices)
+    return strings([*map(escape, distinct.dictionary.to_pylist())]).take(distinct.indices)
+
+
+def portable(names: pa.Array) -> pa.Array:
+    """Names that any program reads as one word, since all other signs in them are percent-encoded."""
+    return escaped(lambda name: percent_encoded(r"[^A-Za-z0-9_.-]", name), names)
 
 
 def padded(strings: pa.Array, width: int) -> pa.Array:
