@@ -18,7 +18,7 @@ from zombi_jax.genomes.profiles import MAX_CELLS, profiles_of
 from zombi_jax.genomes.recipients import census_of
 from zombi_jax.genomes.records import tables_of
 from zombi_jax.genomes.road import road_of
-from zombi_jax.ragged import Table, offsets_of
+from zombi_jax.ragged import Table
 from zombi_jax.results.trace import TRACE
 from zombi_jax.results.tracing import trace_table
 
@@ -26,15 +26,10 @@ _CELLS_PER_STEP = 8  # of profiles, in the time and the memory that a step takes
 
 
 def _event_counts(events: Table, names: tuple[str, ...], complete: np.ndarray) -> dict[str, np.ndarray]:
-    # Counting the bits of words is several times as fast as `bincount`.
-    word, earlier = events.offsets >> 6, (np.uint64(1) << np.uint64(events.offsets & 63)) - np.uint64(1)
-
-    def count(kind: int) -> np.ndarray:
-        packed = np.packbits(events["kind"] == kind, bitorder="little")
-        words = np.append(packed, np.zeros(16 - len(packed) % 8, np.uint8)).view("<u8")
-        return np.diff(offsets_of(np.bitwise_count(words))[word] + np.bitwise_count(words[word] & earlier))
-
-    return {name: np.where(complete, count(kind), -1) for kind, name in enumerate(names)}
+    width = log.REPLACED + 1
+    cells = events.spread(np.arange(len(complete)) * width) + events["kind"]
+    counts = np.bincount(cells, minlength=len(complete) * width).reshape(-1, width)
+    return {name: np.where(complete, counts[:, kind], -1) for kind, name in enumerate(names)}
 
 
 @dataclass(frozen=True)
