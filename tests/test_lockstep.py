@@ -124,7 +124,7 @@ def test_a_block_lowers_for_cuda_and_only_indexes_its_buffers(name):
         block = jax.jit(partial(fleet.run_block, design)).trace(*arguments)
         text = block.lower(lowering_platforms=("cuda",)).as_text()
     assert not re.search("custom_call|callback", text)
-    on_buffers = set(re.findall(r"stablehlo\.(\w+).*<32x(?:12345|12377|24690)x", text))
+    on_buffers = set(re.findall(r"stablehlo\.(\w+).*<32x(?:12345|12601|24690)x", text))
     assert on_buffers == (set() if name == "reactions" else {"while", "gather", "return"})
     # A GPU waits for the host at each turn of a loop of unknown length.
     assert name in ("genomes", "ordered") or "while[" not in str(block.jaxpr)

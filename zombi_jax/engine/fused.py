@@ -153,7 +153,7 @@ def run_fused(job: Job, budget: float, cancelled: Cancelled = None) -> Batch:
         page = shelf.pop("page", None)
         if page is None:
             page = stacked(blank.record, _page_rows(blank.record))
-        log = _Log(blank.record, int(min(len(job) * 4096, min(budget, BUDGET) + 2 * PAGE)))
+        log = _Log(blank.record, int(min(len(job) * 2**14, min(budget, BUDGET) + 2 * PAGE)))
         outcomes, done, row, spent, wanted = [], 0, 0, 0, len(job)
         while done < wanted:
             check_cancelled(cancelled)

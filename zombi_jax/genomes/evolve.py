@@ -11,6 +11,7 @@ from zombi_jax.engine.plan import Plan
 from zombi_jax.errors import LimitError, Status
 from zombi_jax.genomes import independent, log, sweep
 from zombi_jax.genomes.agenda import agenda_of
+from zombi_jax.genomes.forest import hosts_of
 from zombi_jax.genomes.numbers import Form, Numbers
 from zombi_jax.genomes.preorder import in_preorder
 from zombi_jax.genomes.profiles import MAX_CELLS, profiles_of
@@ -98,8 +99,8 @@ class Evolve:
                     f"and the limit is {MAX_CELLS:,}; use record='history', which stores only the events"
                 )
             rows = max(1, int(np.searchsorted(np.cumsum(cells), _CELLS_PER_STEP * plan.budget)))
-            genes = tables[log.GENES].take(slice(0, rows))
-            tables = {log.PROFILES: profiles_of(genes, families[:rows], rates.nodes, trees[:rows])}
+            genes, hosts = tables[log.GENES].take(slice(0, rows)), hosts_of(rates.nodes, trees[:rows])
+            tables = {log.PROFILES: profiles_of(genes, families[:rows], hosts)}
             cost = max(cost * rows // len(status), int(cells[:rows].sum()) // _CELLS_PER_STEP)
         if self.trace:
             tables[TRACE] = trace_table(job, batch.outcomes.steps[:rows], plan, cancelled)
