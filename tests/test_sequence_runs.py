@@ -1,5 +1,6 @@
 """Runs of sequences: addresses, results, files, bad input and the command."""
 
+import tracemalloc
 from functools import partial
 
 import matplotlib
@@ -133,6 +134,22 @@ def test_a_partition_owes_nothing_to_those_that_are_drawn_with_it(trees, monkeyp
     monkeypatch.setattr(blocks, "_JOINED_CELLS", 0)
     for name, table in run().take(np.arange(24)).tables.items():
         np.testing.assert_equal(table.columns, together.tables[name].columns)
+
+
+def test_many_short_partitions_take_little_memory(trees, monkeypatch):
+    monkeypatch.setattr(blocks, "_JOINED_BLOCKS", 2000)
+    run = partial(simulate_sequences, trees[:1], seed=1, replicates=1000, substitution=0.01)
+
+    def peak(partitions):
+        tracemalloc.start()
+        try:
+            run(partitions=partitions)
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    run(model=jc69(), length=100)
+    assert peak([(jc69(), 1)] * 100) < peak([(jc69(), 100)]) + 10**7
 
 
 def test_a_tree_that_fills_many_pages():

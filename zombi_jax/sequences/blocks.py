@@ -20,6 +20,7 @@ from zombi_jax.sequences.sheet import Places, Sheet
 
 _OPENED = 2**10  # streams at a time
 _JOINED_CELLS = 2**19  # of the matrices of partitions that are drawn together
+_JOINED_BLOCKS = 2**16  # each takes some 500 bytes on its way, however few its sites
 
 
 class Blocks(NamedTuple):
@@ -63,10 +64,11 @@ def _streams(address: Address) -> np.ndarray:
         return np.concatenate([open_streams(*keys, piece) for piece in pieces], axis=1)
 
 
-def _groups(stretches: Sequence[Stretch], depth: int) -> Iterator[list[int]]:
+def _groups(stretches: Sequence[Stretch], depth: int, families: int) -> Iterator[list[int]]:
     """The partitions that share their tables: some that have equally many classes."""
     classes = [each.weights.shape[1] for each in stretches]
-    most = max(1, _JOINED_CELLS // ((FIRST_LEAP + depth) * max(each.steps.size for each in stretches)))
+    cells = (FIRST_LEAP + depth) * max(each.steps.size for each in stretches)
+    most = max(1, min(_JOINED_CELLS // cells, _JOINED_BLOCKS // families))
     for _, alike in groupby(np.argsort(classes, kind="stable").tolist(), classes.__getitem__):
         members = list(alike)
         yield from (members[start : start + most] for start in range(0, len(members), most))
@@ -94,10 +96,11 @@ def works_of(
 ) -> Iterator[tuple[Form, Work]]:
     """What fills the sheet for the `wanted` replicates, with `depth` leaps."""
     routes, streams, families = route_of(trees.nodes, sheet.ancestral), _streams(address), trees.families
-    sites = np.stack([each.sites * wanted for each in stretches], axis=1)
-    starts, roots = sites.cumsum(axis=1) - sites, offsets_of(np.diff(trees.nodes.offsets)[families["tree"]])
+    sites = np.stack([np.int32(each.sites) * wanted for each in stretches], axis=1)
+    starts = sites.cumsum(axis=1, dtype=np.int32) - sites
+    roots = offsets_of(np.diff(trees.nodes.offsets)[families["tree"]])
     drawn = np.flatnonzero(routes.counts[families["tree"]])
-    for group in _groups(stretches, depth):
+    for group in _groups(stretches, depth, max(len(drawn), len(wanted))):
         index, member, number, widths = _cuts(sites[:, group], families.rows[drawn])
         if not len(index):
             continue
