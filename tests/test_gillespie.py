@@ -227,3 +227,9 @@ def test_tallies_are_those_of_a_plain_loop(size):
         for table, exact in zip(tables, (+times, moves), strict=True):
             own = table.take(slice(row, row + 1))
             assert sorted(zip(own["key"], own["sum"], strict=True)) == sorted(exact.items())
+
+
+@pytest.mark.parametrize("keys", [[2**31 - 1, 2**31 + 1], [3 * 10**9], np.int8([-100, 100])])
+def test_a_tally_keeps_keys_that_a_narrow_type_would_wrap(keys):
+    table = tally(np.array([0, 20 * len(keys)]), np.tile(keys, 20), np.ones(20 * len(keys)))
+    assert dict(zip(table["key"], table["sum"], strict=True)) == dict.fromkeys(keys, 20)

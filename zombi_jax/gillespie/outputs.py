@@ -25,14 +25,15 @@ def tally(offsets: np.ndarray, keys: np.ndarray, weights: np.ndarray) -> Table:
     """For each row, its different keys as `key`, unsorted, and their positive total weights as `sum`."""
     low, high = (int(keys.min()), int(keys.max())) if len(keys) else (0, 0)
     if high - low <= _SPARSEST * len(keys):
-        distinct, keys = np.arange(low, high + 1), keys - low if low else keys
+        distinct, keys = np.arange(low, high + 1), np.subtract(keys, low, dtype=np.int64) if low else keys
     else:
         distinct, keys = np.unique(keys, return_inverse=True)
     width = len(distinct)
     # A product adds in the order of the entries. The rounding of `sum_duplicates` depends on its sort.
     identity = _matrix(np.arange(width + 1), np.arange(width), np.ones(width), width)
     sums = _matrix(offsets, keys, weights, width) @ identity
-    return _table(sums, sums.indices + low if width == high + 1 - low else distinct[sums.indices])
+    is_range = width == high + 1 - low
+    return _table(sums, np.add(sums.indices, low, dtype=np.int64) if is_range else distinct[sums.indices])
 
 
 def starts_of(offsets: np.ndarray, ends: np.ndarray) -> np.ndarray:
