@@ -9,6 +9,7 @@ from checks import LEVEL
 from scipy import sparse, stats
 
 from zombi_jax import gillespie, validate
+from zombi_jax.rates.modifiers import OnTime
 from zombi_jax.validate import closed
 from zombi_jax.validate.report import judge
 
@@ -102,6 +103,16 @@ def test_a_trait_that_is_nan_fails_and_its_page_is_written(tmp_path):
     assert report.verdict == "FAILED"
     report.write_html(tmp_path / "page.html")
     assert (tmp_path / "page.html").read_text("utf-8").count("<circle") == 4
+
+
+def test_replicates_that_all_take_one_path_pass_only_if_they_should():
+    direct, forked = (
+        np.array([first, [0, -300, 300], [0, 0, 0]]) * OnTime({0: 1, 1: 2})
+        for first in ([-2, 0, 2], [-2, 0.2, 1.8])
+    )
+    run = gillespie.simulate(gillespie.MarkovChain(direct), 5.0, replicates=2000, seed=1)
+    assert validate.check_ensemble(run, direct).checks["transitions"].verdict == "not applicable"
+    assert not validate.check_ensemble(run, forked).checks["transitions"].passed
 
 
 def walk(size):

@@ -139,13 +139,10 @@ class Spread:
                 )
             )
         # If all replicates do the same, as on a one-way path to absorption, no more of them would tell more.
-        if (
-            count >= _LEAST_REPLICATES
-            and mean.any()
-            and not len(scores)
-            and not (variance > 1e-12 * square).any()
-        ):
-            applies = False
+        # But a faulty simulator may also do the same each time, so it must be what nearly all should do.
+        is_usual = count * np.abs(mean - self.expected).sum() < LEAST_VARIANCE * mean.max(initial=0)
+        is_alike = count >= _LEAST_REPLICATES and not (variance > 1e-12 * square).any()
+        applies = applies and not (is_usual and is_alike and not len(scores))
         total = Comparison("all", float(mean.sum()), float(self.expected.sum()), np.nan, 1.0, np.inf)
         return Check(
             combined([scores]), rows[:_GROUPS] or [total], rows[_GROUPS:], max(1, len(scores)), applies
