@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from checks import LEVEL, NEAR, assert_continuous, assert_counts
+from jax.extend.random import threefry_2x32
 from scipy import stats
 
 from zombi_jax.engine import random
@@ -27,6 +28,18 @@ def streams(count, seed=1, level=1):
 
 def draws(function, count=200_000, **address):
     return jax.device_get(jax.jit(jax.vmap(lambda stream: function(stream)[0]))(streams(count, **address)))
+
+
+@pytest.mark.parametrize(("seed", "level"), [(0, 0), (2**64 - 1, 2**17 + 3), (0x13198A2E03707344, 5)])
+def test_an_address_is_hashed_as_by_the_threefry_of_jax(seed, level):
+    def hashed(key, counter):
+        high, low = threefry_2x32(*(np.array(divmod(x, 2**32), np.uint32) for x in (key, counter))).tolist()
+        return high << 32 | low
+
+    ids = [0, 7, 2**30, 2**62 - 1]
+    found = random.open_streams(*(np.asarray(x, np.uint64) for x in (seed, level, ids)))
+    key = hashed(seed, level << 32)
+    assert found.tolist() == [[hashed(key, 4 * each + word) for each in ids] for word in range(4)]
 
 
 def test_words_are_those_of_the_published_generator():

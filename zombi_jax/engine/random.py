@@ -15,7 +15,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.extend.random import threefry2x32_p
 
 from zombi_jax.engine.log import minus_log
 from zombi_jax.engine.xla import when
@@ -59,9 +58,20 @@ class Stream(NamedTuple):
     d: Array
 
 
+def _rotate(word: Array, bits: int) -> Array:
+    return word << bits | word >> (8 * word.dtype.itemsize - bits)
+
+
 def _hash(key: Array, counter: Array) -> Array:
-    words = jnp.broadcast_arrays(key >> 32, key, counter >> 32, counter)
-    high, low = threefry2x32_p.bind(*(word.astype(jnp.uint32) for word in words))
+    """Threefry-2x32 with 20 rounds (Salmon et al. 2011). JAX's own takes four times as long to compile."""
+    first, second, high, low = (word.astype(jnp.uint32) for word in (key >> 32, key, counter >> 32, counter))
+    keys = first, second, first ^ second ^ 0x1BD11BDA
+    high, low = high + first, low + second
+    for group in range(1, 6):
+        for bits in (13, 15, 26, 6) if group % 2 else (17, 29, 16, 24):
+            high = high + low
+            low = _rotate(low, bits) ^ high
+        high, low = high + keys[group % 3], low + keys[(group + 1) % 3] + group
     return high.astype(jnp.uint64) << 32 | low.astype(jnp.uint64)
 
 
@@ -69,10 +79,6 @@ def _hash(key: Array, counter: Array) -> Array:
 def open_streams(seed: Array, level: Array, ids: Array) -> Array:
     """The starting state at each address, as four rows of words. All arguments are uint64."""
     return _hash(_hash(seed, level << 32), ids * 4 + jnp.arange(4, dtype=jnp.uint64)[:, None])
-
-
-def _rotate(word: Array, bits: int) -> Array:
-    return word << bits | word >> (64 - bits)
 
 
 def next_word(stream: Stream) -> tuple[Array, Stream]:
