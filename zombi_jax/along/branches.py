@@ -1,7 +1,7 @@
 """The branches of some trees, and their pieces once they are cut wherever something steps."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -77,12 +77,14 @@ class Timeline:
         self.ends, self._is_shared = ends, len(ends.counts) == 1
         self._keys = ends["time"] if self._is_shared else keyed(ends.rows, ends["time"])
 
+    def epoch_at(self, rows: np.ndarray, time: np.ndarray, side: Any = "left") -> np.ndarray:
+        """The entry of the first epoch that lasts until each time, or on the "right" side beyond it."""
+        return np.searchsorted(self._keys, time if self._is_shared else keyed(rows, time), side)
+
     def epochs(self, rows: np.ndarray, start: np.ndarray, end: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The entries of the first and the last epoch that each stretch of time lies in."""
-        if not self._is_shared:
-            start, end = keyed(rows, start), keyed(rows, end)
-        last = np.searchsorted(self._keys, end)
-        return np.minimum(np.searchsorted(self._keys, start, "right"), last), last
+        last = self.epoch_at(rows, end)
+        return np.minimum(self.epoch_at(rows, start, "right"), last), last
 
     def steps(self, branches: Table) -> Steps:
         """The entry of the epoch along the branches."""

@@ -5,6 +5,7 @@ size. Its integral over time is worked out once instead, and each piece gets its
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import exprel
@@ -34,13 +35,28 @@ def crowding(timeline: Timeline, caps: Sequence[np.ndarray]) -> np.ndarray:
     return factor
 
 
+class Spans(NamedTuple):
+    """Stretches of time, with their first and last epochs, the integral `before` each, and their `mean`.
+
+    That is the constant factor which has the same integral.
+    """
+
+    rows: np.ndarray
+    start: np.ndarray
+    end: np.ndarray
+    first: np.ndarray
+    last: np.ndarray
+    before: np.ndarray
+    mean: np.ndarray
+
+
 class Diversity:
     """The integral of the factor. What lies `t` before its end counts `exp(-fading * t)` times."""
 
     def __init__(self, timeline: Timeline, caps: Sequence[np.ndarray], fading: np.ndarray) -> None:
         self._timeline, self._fading, self._factor = timeline, fading, crowding(timeline, caps)
         epochs = timeline.ends
-        ends, rank = epochs["time"], np.arange(len(epochs.rows)) - epochs.spread(epochs.offsets[:-1])
+        ends, rank = epochs["time"], epochs.places
         self._begins = np.where(rank > 0, np.roll(ends, 1), 0)
         total = self._factor * self._faded_length(epochs.rows, ends - self._begins)
         self._open_before = offsets_of(total > 0)
@@ -63,26 +79,21 @@ class Diversity:
             rows, spent
         )
 
-    def mean(self, rows: np.ndarray, start: np.ndarray, end: np.ndarray) -> np.ndarray:
-        """The constant factor that has the same integral, on each stretch of time."""
+    def spans(self, rows: np.ndarray, start: np.ndarray, end: np.ndarray) -> Spans:
         first, last = self._timeline.epochs(rows, start, end)
-        integral = self._up_to(rows, last, end) - self._fade(
-            self._up_to(rows, first, start), rows, end - start
-        )
+        before = self._up_to(rows, first, start)
+        integral = self._up_to(rows, last, end) - self._fade(before, rows, end - start)
         with np.errstate(invalid="ignore", divide="ignore"):
             mean = np.clip(integral / self._faded_length(rows, end - start), 0, 1)
         is_closed = self._open_before[last + 1] == self._open_before[first]
-        return np.where(first == last, self._factor[first], np.where(is_closed, 0, mean))
+        mean = np.where(first == last, self._factor[first], np.where(is_closed, 0, mean))
+        return Spans(rows, start, end, first, last, before, mean)
 
-    def real_times(
-        self, rows: np.ndarray, start: np.ndarray, end: np.ndarray, time: np.ndarray
-    ) -> np.ndarray:
-        """When the integral from `start` is what the mean factor has made of it by `time`."""
-        first, last = self._timeline.epochs(rows, start, end)
-        goal = self._up_to(rows, first, start) + (time - start) * self.mean(rows, start, end)
-        epoch = np.searchsorted(keyed(self._timeline.ends.rows, self._after), keyed(rows, goal)).clip(
-            first, last
-        )
+    def real_times(self, spans: Spans, time: np.ndarray) -> np.ndarray:
+        """When the integral from the start of each span is what its mean has made of it by `time`."""
+        goal = spans.before + (time - spans.start) * spans.mean
+        integrals = Timeline(Table(self._timeline.ends.offsets, {"time": self._after}))
+        epoch = integrals.epoch_at(spans.rows, goal).clip(spans.first, spans.last)
         factor = self._factor[epoch]
         real = self._begins[epoch] + (goal - self._before[epoch]) / np.where(factor > 0, factor, np.inf)
-        return real.clip(start, end)
+        return real.clip(spans.start, spans.end)

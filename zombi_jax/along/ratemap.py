@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from zombi_jax.along.branches import Steps, Timeline, averaged, branches_of, child_counts, cut, split_steps
-from zombi_jax.along.diversity import Diversity, crowding, lineages_through_time
+from zombi_jax.along.diversity import Diversity, Spans, crowding, lineages_through_time
 from zombi_jax.along.drivers import History
 from zombi_jax.along.factors import draw_factors
 from zombi_jax.along.walk import Address
@@ -85,7 +85,7 @@ class RateMap:
     factors: np.ndarray
     states: list[np.ndarray]
     is_split: np.ndarray | None
-    _diversity: Diversity | None
+    _diversity: tuple[Diversity, Spans] | None
 
     @property
     def lengths(self) -> np.ndarray:
@@ -93,6 +93,8 @@ class RateMap:
 
     def _piece_at(self, rows: np.ndarray, nodes: np.ndarray, times: np.ndarray) -> np.ndarray:
         """The first piece of each branch that lasts until a time."""
+        if self.pieces["closes"].all():
+            return self.pieces.offsets[rows] + nodes
         keys = keyed(self.pieces.rows << 32 | self.pieces["node"], self.pieces["end"])
         return np.searchsorted(keys, keyed(rows << 32 | nodes, times))
 
@@ -110,18 +112,18 @@ class RateMap:
         """The mean of the first factor on some stretches, each of one branch in a row of the map."""
         pieces, factor = self.pieces, self.factors[:, 0]
         if pieces["closes"].all() and self._diversity is None:
-            return factor[pieces.offsets[rows] + nodes]
+            return factor[self._piece_at(rows, nodes, start)]
         first, last = self._piece_at(rows, nodes, start), self._piece_at(rows, nodes, end)
         parts = Table.of(last + 1 - first, {})
         owner, piece = parts.rows, np.arange(parts.offsets[-1]) + parts.spread(first - parts.offsets[:-1])
-        whole = pieces["start"][piece], pieces["end"][piece]
-        start, end, factor = (
-            np.maximum(whole[0], start[owner]),
-            np.minimum(whole[1], end[owner]),
-            factor[piece],
+        start, end = (
+            np.maximum(pieces["start"][piece], start[owner]),
+            np.minimum(pieces["end"][piece], end[owner]),
         )
+        factor = factor[piece]
         if self._diversity is not None:
-            own, in_factor = (self._diversity.mean(rows[owner], *times) for times in ((start, end), whole))
+            diversity, spans = self._diversity
+            own, in_factor = diversity.spans(rows[owner], start, end).mean, spans.mean[piece]
             factor = factor * own / np.where(in_factor > 0, in_factor, 1)
         return _means(owner, end - start, factor)
 
@@ -129,9 +131,8 @@ class RateMap:
         """The times of events that were drawn at each piece's factor, which may be the mean of many."""
         if self._diversity is None:
             return times
-        pieces, rows = self.pieces, self.rows[replicates]
-        piece = self._piece_at(rows, nodes, times)
-        return self._diversity.real_times(rows, pieces["start"][piece], pieces["end"][piece], times)
+        (diversity, spans), piece = self._diversity, self._piece_at(self.rows[replicates], nodes, times)
+        return diversity.real_times(Spans(*(column[piece] for column in spans)), times)
 
 
 def _means(groups: np.ndarray, weights: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -223,7 +224,8 @@ def rate_map(
     factors[:, 1:] *= factors[:, :1]
     diversity = None
     if lineages is not None and ground.same_caps:
-        diversity = Diversity(lineages, terms[0].caps, np.zeros(1) if fading is None else fading)
-        factors *= diversity.mean(pieces.rows, pieces["start"], pieces["end"])[:, None]
+        integral = Diversity(lineages, terms[0].caps, np.zeros(1) if fading is None else fading)
+        diversity = integral, integral.spans(pieces.rows, pieces["start"], pieces["end"])
+        factors *= diversity[1].mean[:, None]
     trees = np.arange(len(ground.trees)) if branches is plain else ground.tree_rows
     return RateMap(pieces, rows, nodes, trees, factors, states, values.get("split"), diversity)

@@ -175,6 +175,14 @@ def _read_group(stored: StoredPart, group: int) -> Part:
     return stored.read_groups(range(group, group + 1))
 
 
+def _levels(part: Part) -> dict[str, int]:
+    """Zstandard's level for each column, by its path. Below 0 it looks only for repeats, as suits floats."""
+    columns = {name + ".list.element" * (x.ndim - 1): x for name, x in part.columns.items()}
+    for prefix, table in part.tables.items():
+        columns |= {f"{prefix}:{name}" + ".list.element" * x.ndim: x for name, x in table.columns.items()}
+    return {path: -1 if x.dtype.kind == "f" else 1 for path, x in columns.items()}
+
+
 class Encoded(NamedTuple):
     """A part as the bytes of its file."""
 
@@ -193,7 +201,7 @@ def encoded(part: Part) -> Encoded:
         file,
         groups[0].schema,
         compression="zstd",
-        compression_level=1,
+        compression_level=_levels(part),
         use_dictionary=False,
         write_statistics=["replicate"],
         write_page_checksum=True,

@@ -46,11 +46,12 @@ def _holders(planes: Array, state: Array) -> Array:
     """For each site, how many sequences have this state."""
     unset = jnp.where(state >> jnp.arange(len(planes)) & 1, 0, 255).astype(np.uint8)
 
-    def in_group(group: Array) -> Array:
+    def in_group(*group: Array) -> Array:
         flipped = (plane ^ unset[bit] for bit, plane in enumerate(group[:-1]))
         return jnp.int32(lax.population_count(reduce(jnp.bitwise_and, flipped, group[-1])))
 
-    return summed(in_group, planes.swapaxes(0, 1))
+    # With the planes of a group in one array, JAX 0.12 takes six times as long on proteins.
+    return summed(in_group, *planes)
 
 
 def site_statistics(states: Array, count: Array, size: int) -> dict[str, Array]:
