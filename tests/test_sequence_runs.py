@@ -137,8 +137,10 @@ def test_a_partition_owes_nothing_to_those_that_are_drawn_with_it(trees, monkeyp
 
 
 def test_many_short_partitions_take_little_memory(trees, monkeypatch):
-    monkeypatch.setattr(blocks, "_JOINED_BLOCKS", 2000)
-    run = partial(simulate_sequences, trees[:1], seed=1, replicates=1000, substitution=0.01)
+    """The tracer also counts padding that is never touched, so all tables must keep their shortest length."""
+    monkeypatch.setattr(blocks, "_JOINED_BLOCKS", 1000)
+    alone = Execution(workers=1)
+    run = partial(simulate_sequences, trees[:1], seed=1, replicates=1000, substitution=0.01, execution=alone)
 
     def peak(partitions):
         tracemalloc.start()
