@@ -102,7 +102,7 @@ def test_a_neutral_trait_leaves_trees_with_random_factors(start):
         > LEVEL
         > two_sample_p(trees.age, simulate_species_tree(**model(NEAR**2)).age)
     )
-    assert two_sample_p(trees.nodes.total_length, plain.nodes.total_length) > LEVEL
+    assert two_sample_p(*(np.bincount(x.nodes.tree, x.nodes.length) for x in (trees, plain))) > LEVEL
     assert two_sample_p(trees.attempts, plain.attempts) > LEVEL
 
 

@@ -10,6 +10,7 @@ from scipy import linalg, stats
 from zombi_jax import species
 from zombi_jax.rates import modifiers as mod
 from zombi_jax.rates import scope
+from zombi_jax.species.nodes import lifetimes_of
 from zombi_jax.species.tour import branches_of, complete_tour, extant_tour
 
 REPLICATES = 100_000
@@ -124,6 +125,18 @@ def test_a_global_rate_is_scaled_by_the_mean_of_its_factors():
         birth, until_extant=2, start="crown", replicates=REPLICATES, seed=28
     )
     assert_continuous(trees.age, *(lambda t, b=b: 1 - no_event(b * t / 2, 0.8) ** 2 for b in (1, NEAR)))
+
+
+def test_lifetimes_are_those_of_the_nodes():
+    """Some trees are flagged, and some have no speciation."""
+    trees = species.simulate_species_tree(
+        1, 0.8, total_time=3, replicates=200, seed=1, max_events=12, on_limit="flag"
+    )
+    lifetimes = lifetimes_of(trees.joined())
+    assert {0, 1, 3} < set(lifetimes.counts)
+    np.testing.assert_array_equal(lifetimes.offsets, trees.nodes.offsets)
+    np.testing.assert_array_equal(lifetimes["start"], trees.nodes.start)
+    np.testing.assert_array_equal(lifetimes["end"], trees.nodes.end)
 
 
 def test_fossils_are_a_poisson_process_on_the_complete_tree():

@@ -185,7 +185,7 @@ def test_a_plot_shows_the_time_spent_in_each_state(extant):
     ax = trait.plot(extant)
     ax.figure.canvas.draw()
     lines = np.array(ax.collections[0].get_segments())
-    assert np.ptp(lines[:, :, 0], axis=1).sum() == pytest.approx(ODD.nodes.total_length[0] - 1.1 * extant)
+    assert np.ptp(lines[:, :, 0], axis=1).sum() == pytest.approx(ODD.nodes.length.sum() - 1.1 * extant)
     assert len(np.unique(ax.collections[0].get_colors(), axis=0)) == 2
     several = simulate_continuous(ODD, start={"u": 0, "v": 100}, seed=8)[0]
     assert several.plot(extant, name="v").collections[0].get_array().min() > 80

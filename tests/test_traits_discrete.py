@@ -111,7 +111,7 @@ def test_occupation_times_and_switch_counts_match_the_generator():
     moves = np.bincount(
         (trace.replicate * 9 + trace.state * 3 + trace.channel)[fired], minlength=9 * len(result)
     ).reshape(-1, 9)
-    np.testing.assert_allclose(stays.sum(axis=1), ODD.nodes.total_length[0])
+    np.testing.assert_allclose(stays.sum(axis=1), ODD.nodes.length.sum())
     np.testing.assert_array_equal(moves.sum(axis=1), result.event_counts["switch"])
     for sample, law in (
         (stays, expected),

@@ -137,7 +137,7 @@ def test_a_deep_ladder_and_a_huge_tree():
     ours = stats.summarize(tree, ["n_extant", "total_length"])
     assert (ours["n_extant"][0], ours["total_length"][0]) == (
         100_000,
-        pytest.approx(tree.nodes.total_length[0]),
+        pytest.approx(tree.nodes.length.sum()),
     )
 
 

@@ -53,12 +53,15 @@ class Steps(NamedTuple):
 def averaged(branches: Table, steps: Steps) -> Steps:
     """The mean over each branch, in place of a number that steps along it. It uses up `steps.first`."""
     means, branch, time, value = steps
+    is_head = np.ones(len(branch) + 1, bool)
+    np.not_equal(branch[1:], branch[:-1], out=is_head[1:-1])
     # The steps of a branch are `firsts[i]` up to `firsts[i + 1]`.
-    firsts = np.flatnonzero(np.diff(branch, prepend=-1, append=-1))
-    heads, stepping = firsts[:-1], branch[firsts[:-1]]
-    start, end, until = branches["start"][stepping], branches["end"][stepping], np.roll(time, -1)
+    firsts = np.flatnonzero(is_head)
+    heads, stepping = firsts[:-1], branch.take(firsts[:-1])
+    start, end, until = branches["start"].take(stepping), branches["end"].take(stepping), np.roll(time, -1)
     until[firsts[1:] - 1] = end
-    integral = means[stepping] * (time[heads] - start) + np.add.reduceat(value * (until - time), heads)
+    opening = means.take(stepping) * (time.take(heads) - start)
+    integral = opening + np.add.reduceat(value * (until - time), heads)
     means[stepping] = integral / np.where(end > start, end - start, 1)
     return Steps(means)
 

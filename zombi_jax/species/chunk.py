@@ -11,9 +11,8 @@ from zombi_jax.errors import Status
 from zombi_jax.ragged import Table, offsets_of
 from zombi_jax.results.part import PARAMETER, Part
 from zombi_jax.results.tracing import with_trace
-from zombi_jax.species.fossils import MOST_TREES, draw_fossils
+from zombi_jax.species.fossils import MOST_TREES, branches_for_fossils, draw_fossils
 from zombi_jax.species.limits import Limits
-from zombi_jax.species.nodes import nodes_of
 
 # The columns of results, and their values if flagged. The last three are those of a joint run.
 _RESULTS = {"age": np.nan} | dict.fromkeys(
@@ -68,9 +67,9 @@ class Chunk:
         self, part: Part, cost: int, rates: np.ndarray, cancelled: Cancelled
     ) -> tuple[Part, int]:
         """Add the fossils, to as many of the first trees as the budget allows."""
-        rates, nodes = np.broadcast_to(rates[: len(part)], len(part)), nodes_of(part)
+        rates, (branches, totals) = np.broadcast_to(rates[: len(part)], len(part)), branches_for_fossils(part)
         with np.errstate(over="ignore"):
-            expected = rates * nodes.total_length
+            expected = rates * totals
         too_many = expected > self.limits.max_events
         spent = np.cumsum(np.where(too_many, 0, expected))
         rows = min(len(part), MOST_TREES, 1 + int(np.searchsorted(spent, self.plan.budget)))
@@ -79,9 +78,9 @@ class Chunk:
             status = np.where(too_many, np.int8(Status.FOSSIL_LIMIT), part.columns["status"])
             tables = {name: table.emptied(too_many) for name, table in part.tables.items()}
             part = Part(_blanked(part.columns | {"status": status}), tables).take(np.arange(rows))
-            nodes = nodes_of(part)
+            branches, totals = branches_for_fossils(part)
         fossils = draw_fossils(
-            nodes, rates[:rows], self.job.seed, part.columns["replicate"], self.plan, cancelled
+            branches, totals, rates[:rows], self.job.seed, part.columns["replicate"], self.plan, cancelled
         )
         return Part(part.columns, part.tables | {"fossils": fossils}), cost
 

@@ -14,7 +14,8 @@ from zombi_jax.engine.random import Level, Stream, uniform
 from zombi_jax.engine.step import HORIZON, Event
 from zombi_jax.errors import Status
 from zombi_jax.ragged import Table, keyed, offsets_of
-from zombi_jax.species.nodes import Nodes
+from zombi_jax.results.part import Part
+from zombi_jax.species.nodes import lifetimes_of
 
 # A tree's length is shared out among its branches in this many whole units. Running sums of whole numbers
 # are exact, so a tree's fossils do not depend on the trees before it.
@@ -55,33 +56,50 @@ class _Finds(Process):
         return Change(None, stream, _Find(event.time / params.length, place), found, status)
 
 
+def branches_for_fossils(part: Part) -> tuple[Table, np.ndarray]:
+    """The `start`, `end` and `length` of the branches, and each tree's length with its stem."""
+    branches, totals = lifetimes_of(part), np.zeros(len(part))
+    branches.columns["length"], grown = branches["end"] - branches["start"], np.flatnonzero(branches.counts)
+    totals[grown] = np.add.reduceat(branches["length"], branches.offsets[grown])
+    return branches, totals
+
+
 def draw_fossils(
-    nodes: Nodes, rates: np.ndarray, seed: int, ids: np.ndarray, plan: Plan, cancelled: Cancelled
+    branches: Table,
+    totals: np.ndarray,
+    rates: np.ndarray,
+    seed: int,
+    ids: np.ndarray,
+    plan: Plan,
+    cancelled: Cancelled,
 ) -> Table:
     """The fossils of each tree in order of time, as columns `lineage` and `time`."""
-    job = Job(_Finds(), _Tree(rates, nodes.total_length), seed, Level.FOSSILS, ids, max_events=2**62)
+    job = Job(_Finds(), _Tree(rates, totals), seed, Level.FOSSILS, ids, max_events=2**62)
     outcomes, finds = plan.run_whole(job, cancelled)
     counts = outcomes.records
 
-    lengths = np.where(nodes.total_length > 0, nodes.total_length, 1)
-    edges = offsets_of((nodes.length / lengths[nodes.tree] * _UNITS).astype(np.int64))
+    shares = branches["length"] / branches.spread(np.where(totals > 0, totals, 1))
+    edges = offsets_of(np.multiply(shares, _UNITS, out=shares).astype(np.int64))
     tree = np.repeat(np.arange(len(ids)), counts)
     pieces = []
     for start in range(0, len(tree) + 1, _PIECE):
         check_cancelled(cancelled)
         rows = slice(start, start + _PIECE)
-        pieces.append(_placed(nodes, edges, tree[rows], _Find(*(column[rows] for column in finds))))
+        pieces.append(_placed(branches, edges, tree[rows], _Find(*(column[rows] for column in finds))))
     keys, lineages = map(np.concatenate, zip(*pieces, strict=True))
     order = np.argsort(keys, kind="stable") if len(pieces) > 1 else slice(None)
     return Table(offsets_of(counts), {"lineage": lineages[order], "time": keys.imag[order].copy()})
 
 
-def _placed(nodes: Nodes, edges: np.ndarray, tree: np.ndarray, finds: _Find) -> tuple[np.ndarray, np.ndarray]:
+def _placed(
+    branches: Table, edges: np.ndarray, tree: np.ndarray, finds: _Find
+) -> tuple[np.ndarray, np.ndarray]:
     """The tree and time of some finds as one complex number, in order, and their lineages."""
-    first, units = edges[nodes.offsets[:-1]][tree], np.diff(edges[nodes.offsets])[tree]
+    first, units = edges[branches.offsets[:-1]][tree], np.diff(edges[branches.offsets])[tree]
     unit = first + np.minimum((finds.along_tree * units).astype(np.int64), units - 1)
     branch = np.searchsorted(edges, unit, side="right") - 1
-    times = np.minimum(nodes.start[branch] + finds.along_branch * nodes.length[branch], nodes.end[branch])
+    start, end = branches["start"].take(branch), branches["end"].take(branch)
+    times = np.minimum(start + finds.along_branch * (end - start), end)
     keys = keyed(tree, times)
     order = np.argsort(keys, kind="stable")
-    return keys[order], (branch - nodes.offsets[tree])[order].astype(np.int32)
+    return keys[order], (branch - branches.offsets[tree])[order].astype(np.int32)

@@ -74,11 +74,6 @@ class Nodes:
         """How long it lasts."""
         return self.end - self.start if self.given_length is None else self.given_length
 
-    @cached_property
-    def total_length(self) -> np.ndarray:
-        """For each tree, the sum of its branches, the stem included."""
-        return np.bincount(self.tree, self.length, len(self.offsets) - 1).astype(np.float64)
-
 
 def _logged_entries(part: Part, offsets: np.ndarray) -> np.ndarray:
     """For each record of the log, the entry of its lineage."""
@@ -132,16 +127,35 @@ def are_phylograms(part: Part) -> bool:
     return GIVEN in part.tables and "length" in part.tables[GIVEN].columns
 
 
+def _logged_ends(part: Part) -> tuple[Table, np.ndarray]:
+    """When each lineage of simulated trees has its `end`, and the entry of each record of the log."""
+    counts = np.where(part.columns["status"] == Status.COMPLETE, 2 * part.columns["speciation"] + 1, 0)
+    ends = Table.of(counts, {"end": np.repeat(part.columns["age"], counts)})
+    entries = _logged_entries(part, ends.offsets)
+    ends["end"][entries] = part.tables["log"]["time"]
+    return ends, entries
+
+
+def lifetimes_of(part: Part) -> Table:
+    """The `start` and `end` of `nodes_of` for simulated trees, without the cost of the rest."""
+    ends, log = _logged_ends(part)[0], part.tables["log"]
+    grown = np.flatnonzero(ends.counts)
+    # A root starts at 0, and each speciation starts two lineages.
+    firsts = (ends.offsets[grown] - np.arange(len(grown))) // 2
+    times = np.insert(log["time"].compress(log["fate"] == SPECIATION), firsts, 0)
+    lineages = np.full(len(times), 2)
+    lineages[firsts + np.arange(len(grown))] = 1
+    return Table(ends.offsets, ends.columns | {"start": times.repeat(lineages)})
+
+
 def nodes_of(part: Part) -> Nodes:
     """The nodes of the trees in a part. A tree's k-th speciation opens its lineages 2k + 1 and 2k + 2."""
     if GIVEN in part.tables:
         return _given_nodes(part.tables[GIVEN])
-    log = part.tables["log"]
-    counts = np.where(part.columns["status"] == Status.COMPLETE, 2 * part.columns["speciation"] + 1, 0)
-    offsets = offsets_of(counts)
-    entries = _logged_entries(part, offsets)
-    end, fate = np.repeat(part.columns["age"], counts), np.full(offsets[-1], EXTANT, np.int8)
-    end[entries], fate[entries] = log["time"], log["fate"]
+    (ends, entries), log = _logged_ends(part), part.tables["log"]
+    offsets, counts = ends.offsets, ends.counts
+    fate = np.full(offsets[-1], EXTANT, np.int8)
+    fate[entries] = log["fate"]
 
     splits, is_daughter = entries.compress(log["fate"] == SPECIATION), np.ones(offsets[-1], bool)
     is_daughter[offsets[:-1][counts > 0]] = False
@@ -149,4 +163,4 @@ def nodes_of(part: Part) -> Nodes:
     parent[is_daughter] = np.column_stack([splits, splits]).ravel()
     # Before a first daughter come two for each earlier split, and the roots up to her own.
     child[splits] = np.arange(0, 2 * len(splits), 2) + np.cumsum(counts > 0).repeat(counts // 2)
-    return Nodes(offsets, parent, child, end, fate)
+    return Nodes(offsets, parent, child, ends["end"], fate)
