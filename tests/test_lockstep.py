@@ -17,7 +17,7 @@ from zombi_jax.along import closed
 from zombi_jax.engine import fleet, lockstep, plan
 from zombi_jax.engine.fused import run_fused
 from zombi_jax.engine.job import shapes_of
-from zombi_jax.engine.xla import numerics
+from zombi_jax.engine.xla import in_runs, numerics
 from zombi_jax.rates.modifiers import DrivenBy
 from zombi_jax.results.digests import agree
 from zombi_jax.sequences import lockstep as abreast
@@ -128,6 +128,16 @@ def test_a_block_lowers_for_cuda_and_only_indexes_its_buffers(name):
     assert on_buffers == (set() if name == "reactions" else {"while", "gather", "return"})
     # A GPU waits for the host at each turn of a loop of unknown length.
     assert name in ("genomes", "ordered") or "while[" not in str(block.jaxpr)
+
+
+def test_lanes_of_sequences_take_runs_of_turns_between_two_tests():
+    def turns(needed):
+        return in_runs(
+            lambda carry: carry[0] < carry[1], lambda carry: (carry[0] + 1, carry[1]), (0, needed)
+        )[0]
+
+    assert turns(3) == 3
+    assert jax.vmap(turns)(np.array([0, 3, 9])).tolist() == [16] * 3
 
 
 def test_chunks_and_fleets_follow_the_memory_of_the_devices(monkeypatch):

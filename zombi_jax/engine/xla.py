@@ -15,6 +15,8 @@ from jax.custom_batching import custom_vmap
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.typing import ArrayLike
 
+_RUN = 8  # turns
+
 
 def get(buffer: Array, index: ArrayLike) -> Array:
     """Read one entry. An index out of range reads some other entry, so the caller must mask it."""
@@ -139,3 +141,23 @@ def in_any_lane(condition: Array) -> Array:
 
 
 in_any_lane.def_vmap(lambda _size, _batched, condition: (in_any_lane(condition.any()), False))
+
+
+@custom_vmap
+def _run_length(_: Any) -> Array:
+    return jnp.int32(1)
+
+
+_run_length.def_vmap(lambda *_: (jnp.int32(_RUN), False))
+
+
+def in_runs(goes_on: Callable[[Any], Array], turn: Callable[[Any], Any], carry: Any) -> Any:
+    """A long loop whose extra turns are harmless. Under `vmap`, it takes a run of turns between two tests.
+
+    A GPU waits for the host at each test.
+    """
+
+    def run(carry: Any) -> Any:
+        return lax.fori_loop(jnp.int32(0), _run_length(carry), lambda _, x: turn(x), carry)
+
+    return lax.while_loop(lambda carry: in_any_lane(goes_on(carry)), run, carry)

@@ -17,7 +17,7 @@ from jax import Array, lax
 
 from zombi_jax.engine.exp import exp
 from zombi_jax.engine.random import Stream, as_uniform, next_word, substream, word_at
-from zombi_jax.engine.xla import get, in_any_lane, put
+from zombi_jax.engine.xla import get, in_any_lane, in_runs, put
 from zombi_jax.traced import namespace
 
 _SITE_BITS = 10
@@ -123,7 +123,7 @@ def _move(
         return sequence, site, jnp.where(goes_on(turns, memo), after, before), turns + 1, next_memo
 
     first = sequence, jnp.uint32(0), jnp.uint32(sequence[0]), jnp.int32(0), memo
-    return put(*lax.while_loop(lambda carry: in_any_lane(goes_on(*carry[3:])), turn, first)[:3])
+    return put(*in_runs(lambda carry: goes_on(*carry[3:]), turn, first)[:3])
 
 
 def _matrix(laws: Laws, block: Block, index: Any) -> Array:
@@ -183,7 +183,7 @@ def draw_classes(form: Form, laws: Laws, block: Block) -> tuple[Array, Classes]:
         return site + 1, put(drawn, site, own), members, counts
 
     first = jnp.int32(0), blank, jnp.zeros(room * BLOCK, np.int16), jnp.zeros(room, np.int32)
-    _, drawn, members, counts = lax.while_loop(lambda carry: in_any_lane(carry[0] < block.sites), turn, first)
+    _, drawn, members, counts = in_runs(lambda carry: carry[0] < block.sites, turn, first)
     return drawn, Classes(members, counts)
 
 
