@@ -74,7 +74,7 @@ class Evolve:
         params = sweep.Params(agenda, census, numbers, np.array([self.max_events]))
         least = min(int(((agenda.slots + 1.0) * numbers.founders).max()) * 3 // 2, sweep.MAX_CELLS)
         slots = max(2**8, 16 ** -(-int(agenda.slots.max()).bit_length() // 4))
-        process = sweep.Sweep(self.form, slots, plan.on_device)
+        process = sweep.Sweep(self.form, slots, self.has_factors, plan.on_device)
         return Job(process, params, seed, level, ids, least_size=least, **settings), rates  # type: ignore[arg-type]
 
     def __call__(self, ground: Ground, plan: Plan, cancelled: Cancelled) -> Evolved:

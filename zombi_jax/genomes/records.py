@@ -33,13 +33,13 @@ def tables_of(records: Table, form: Form) -> dict[str, Table]:
     """The tables of the log."""
 
     def table(flag: int, names: tuple[str, ...], **others: str) -> Table:
-        index = np.flatnonzero(records["tables"] & flag)
-        words = records["words"].take(index, axis=0)
-        columns = {name: words[:, _WORDS.index(name)].copy() for name in names}
-        return Table(
-            np.searchsorted(index, records.offsets),
-            columns | {name: records[x][index] for name, x in others.items()},
-        )
+        own = {x: records[x] for x in ("words", *others.values())}
+        offsets = records.offsets
+        if form.ordered:  # without an order, every record is of a gene
+            index = np.flatnonzero(records["tables"] & flag)
+            own, offsets = {x: own[x].take(index, axis=0) for x in own}, np.searchsorted(index, offsets)
+        columns = {name: own["words"][:, _WORDS.index(name)].copy() for name in names}
+        return Table(offsets, columns | {name: own[x] for name, x in others.items()})
 
     tables = {log.GENES: table(GENE, _OF_GENES, time="time", kind="kind")}
     if form.ordered:

@@ -1,6 +1,6 @@
 """Genomes whose genes depend on each other: all the lineages of a tree together, in order of time.
 
-A sum tree over the slots has a column for each channel. The tree's agenda gives the horizons. An event with
+A sum tree over the slots has the weights of the channels. The tree's agenda gives the horizons. An event with
 nothing to act on does nothing, and so does what `ByFamily` thins out from the rate of the fastest family.
 """
 
@@ -83,14 +83,25 @@ class Sweep(Process):
 
     form: Form
     most_slots: int
+    has_factors: bool
     in_lockstep: bool
 
     @property
     def _kinds(self) -> list[int]:
         return [kind for kind, _ in self.form.units]
 
+    @property
+    def _columns(self) -> list[tuple[Unit, int | None]]:
+        """For each column of the sum tree, what it counts and the channel whose factors it has, if any."""
+        units = [unit for _, unit in self.form.units]
+        bare = [(unit, None) for unit, is_global in zip(units, self.form.is_global, strict=True) if is_global]
+        return list(dict.fromkeys([*map(self._weighing, range(len(units))), *bare]))
+
+    def _weighing(self, channel: int) -> tuple[Unit, int | None]:
+        return self.form.units[channel][1], channel if self.has_factors else None
+
     def allocate(self, capacity: int) -> _Buffers:
-        weights = SumTree(self.most_slots).allocate(len(self._kinds) + sum(self.form.is_global))
+        weights = SumTree(self.most_slots).allocate(len(self._columns))
         families = (
             jnp.zeros((capacity // _CELLS_PER_FAMILY + 1, len(self._kinds))) if self.form.by_family else None
         )
@@ -104,7 +115,7 @@ class Sweep(Process):
     def start(self, params: Params, stream: Stream) -> tuple[_State, Stream]:
         zero, agenda = jnp.int32(0), params.agenda
         ones = jnp.ones(len(self._kinds)) if self.form.by_family else None
-        weights = jnp.zeros(len(self._kinds) + sum(self.form.is_global))
+        weights = jnp.zeros(len(self._columns))
         sizes = jnp.stack([zero, zero, get(agenda.items.piece, agenda.first)])
         state = _State(
             item=agenda.first,
@@ -144,11 +155,11 @@ class Sweep(Process):
 
     def propensities(self, params: Params, state: _State, buffers: _Buffers) -> list[Array]:
         totals, rates = SumTree(self.most_slots).total(buffers.weights, state.used), []
-        counts = iter(totals[len(self._kinds) :])
-        for index, (channel, is_global) in enumerate(
-            zip(params.numbers.channels.values(), self.form.is_global, strict=True)
-        ):
-            weight = totals[index] / jnp.maximum(next(counts), 1) if is_global else totals[index]
+        by_column = dict(zip(self._columns, totals, strict=True))
+        for index, channel in enumerate(params.numbers.channels.values()):
+            weight = by_column[self._weighing(index)]
+            if self.form.is_global[index]:
+                weight /= jnp.maximum(by_column[self.form.units[index][1], None], 1)
             rate = crowded(channel.base, channel.caps, state.alive) * weight
             rates.append(rate if state.fastest is None else rate * state.fastest[index])
         return rates
@@ -157,6 +168,11 @@ class Sweep(Process):
         return jnp.where(state.act.kind == IDLE, get(params.agenda.items.time, state.item), time)
 
     def _view(self, params: Params, state: _State, buffers: _Buffers) -> View:
+        columns = jnp.int32([self._columns.index(self._weighing(x)) for x in range(len(self._kinds))])
+
+        def pick(share: Array, channel: Array) -> Array:
+            return SumTree(self.most_slots).pick(buffers.weights, state.used, share, get(columns, channel))
+
         return View(
             self.form,
             params.numbers,
@@ -166,7 +182,7 @@ class Sweep(Process):
             buffers.factors,
             state.fastest,
             partial(self._slot, state, buffers),
-            partial(SumTree(self.most_slots).pick, buffers.weights, state.used),
+            pick,
         )
 
     def _weights(self, agenda: Agenda, genome: Slot, is_alive: Array) -> Array:
@@ -176,11 +192,13 @@ class Sweep(Process):
             Unit.GENOME: genome.genes > 0,
             Unit.LINEAGE: 1,
         }
-        own = [jnp.float64(counts[unit]) * is_alive for _, unit in self.form.units]
-        factors = [1] * len(own) if agenda.factors is None else get(agenda.factors, genome.piece)
-        weights = [count * factor for count, factor in zip(own, factors, strict=True)]
         return jnp.stack(
-            weights + [count for count, is_global in zip(own, self.form.is_global, strict=True) if is_global]
+            [
+                jnp.float64(counts[unit])
+                * is_alive
+                * (1 if x is None else get(agenda.factors, genome.piece)[x])
+                for unit, x in self._columns
+            ]
         )
 
     def _new_factors(
