@@ -15,7 +15,7 @@ from zombi_jax.errors import LimitError
 from zombi_jax.genomes import log
 from zombi_jax.ragged import Table, keyed, offsets_of
 from zombi_jax.species.fates import EXTANT, EXTINCT, FATES, SPECIATION
-from zombi_jax.species.nodes import Nodes, links_of
+from zombi_jax.species.nodes import Nodes, siblings_of
 from zombi_jax.species.tour import preorder_ranks
 
 KINDS = (*FATES, "loss", "duplication", "transfer", "root_copy")  # what ends a copy
@@ -173,7 +173,7 @@ def forest_of(genes: Table, hosts: Hosts, trees: np.ndarray, count: int, first_c
     above = np.searchsorted(stays, stays - rank + ranks[species.parent[host]], side="right")
     parent[firsts[:-1]] = firsts[above] - 1
     parent[firsts[np.searchsorted(stays, opening)]] = ended[begins]
-    child, sibling = links_of(parent)
+    sibling = siblings_of(parent)
 
     host, begun_by, ends = host.repeat(sizes), begins[order][place].repeat(sizes), ended >= 0
     end, kind, victim = species.end[host], species.fate[host], np.full(len(host), -1)
@@ -185,7 +185,6 @@ def forest_of(genes: Table, hosts: Hosts, trees: np.ndarray, count: int, first_c
     return Forest(
         offsets_of(np.bincount(trees[begun_by], minlength=count)),
         parent,
-        child,
         end,
         np.where(kind == LOSS, EXTINCT, np.where(kind > LOSS, SPECIATION, kind)).astype(np.int8),
         sibling,

@@ -7,7 +7,7 @@ import numpy as np
 
 from zombi_jax.ragged import offsets_of
 from zombi_jax.results.part import Part
-from zombi_jax.species.nodes import Nodes, links_of, nodes_of
+from zombi_jax.species.nodes import Nodes, nodes_of, siblings_of
 
 CLOCK = "clock"  # the `length` of each branch of the species tree
 COPIES = "copies"  # on gene trees: the `family`, `parent`, `lineage`, `fate` and `length` of each copy
@@ -29,8 +29,7 @@ class Trees(NamedTuple):
 
 
 def _with_lengths(offsets: np.ndarray, parent: np.ndarray, fate: np.ndarray, length: np.ndarray) -> Nodes:
-    child, sibling = links_of(parent)
-    return Nodes(offsets, parent, child, np.full(len(parent), np.nan), fate, sibling, length)
+    return Nodes(offsets, parent, np.full(len(parent), np.nan), fate, siblings_of(parent), length)
 
 
 def trees_of(part: Part, species: Part) -> Trees:

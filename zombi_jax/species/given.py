@@ -14,7 +14,7 @@ from zombi_jax.results.part import Part
 from zombi_jax.species.dating import ends_and_fates, lengths_of
 from zombi_jax.species.fates import EXTANT, EXTINCT, SPECIATION
 from zombi_jax.species.naming import own_ids, unique_labels
-from zombi_jax.species.nodes import GIVEN, links_of
+from zombi_jax.species.nodes import GIVEN, siblings_of
 
 _COUNTS = re.compile(r"\A[ \t]*[0-9]+([ \t]+[0-9]+)?(?=[ \t]*[\r\n]\s*\()")  # PAML's and PHYLIP's first line
 
@@ -29,7 +29,7 @@ def _columns(tree: Written, ids: list[int] | None, ragged: str | None) -> dict[s
     tips, parent = tree.tips(), np.array(tree.parent, np.int32)
     end, fate = ends_and_fates(tree, tips, [tip for tip in tips if ids and tree.label[tip][0] == "e"], ragged)
     labels = tree.label if ids else unique_labels(tree, tips, (fate == EXTINCT).tolist())
-    links = {"parent": parent, "sibling": links_of(parent)[1].astype(np.int32)}
+    links = {"parent": parent, "sibling": siblings_of(parent).astype(np.int32)}
     values = {"end": end, "fate": fate, "label": np.array(labels, object)}
     if ragged == "keep":
         values["length"] = np.array(lengths_of(tree))

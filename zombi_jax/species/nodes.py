@@ -22,7 +22,6 @@ class Nodes:
     Attributes:
         offsets: Tree `i` has the entries from `offsets[i]` to `offsets[i + 1]`; a flagged one has none.
         parent: The entry of the lineage's parent, or -1 for a root.
-        child: The entry of its first daughter, or -1 for a leaf.
         end: When it splits, dies or reaches the present, as time since the origin.
         fate: An index into `FATES`.
         given_sibling: The `sibling` of trees that were read.
@@ -31,7 +30,6 @@ class Nodes:
 
     offsets: np.ndarray
     parent: np.ndarray
-    child: np.ndarray
     end: np.ndarray
     fate: np.ndarray
     given_sibling: np.ndarray | None = None
@@ -43,11 +41,23 @@ class Nodes:
         return self.given_sibling is None
 
     @cached_property
+    def child(self) -> np.ndarray:
+        """The entry of its first daughter, or -1 for a leaf."""
+        if self.given_sibling is None:
+            is_first = self.id & 1 == 1
+        else:
+            is_first = self.parent >= 0
+            is_first[self.given_sibling[self.given_sibling >= 0]] = False
+        child, first = np.full(len(self.parent), -1), np.flatnonzero(is_first)
+        child[self.parent.take(first)] = first
+        return child
+
+    @cached_property
     def sibling(self) -> np.ndarray:
         """The entry of its parent's next daughter, or -1 for a last daughter or a root."""
         if self.given_sibling is not None:
             return self.given_sibling
-        sibling, first = np.full(len(self.end), -1), self.child[self.child >= 0]
+        sibling, first = np.full(len(self.end), -1), np.flatnonzero(self.id & 1 == 1)
         sibling[first] = first + 1
         return sibling
 
@@ -102,24 +112,19 @@ def daughters_of(nodes: Nodes, entries: np.ndarray) -> tuple[np.ndarray, np.ndar
     return offsets_of(counts[entries + 1]), by_parent[gather_index(offsets_of(counts), entries + 1)]
 
 
-def links_of(parent: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The first daughter and the next sister of each entry, if sisters go in the order of their entries."""
+def siblings_of(parent: np.ndarray) -> np.ndarray:
+    """The next sister of each entry, if sisters go in the order of their entries."""
     order = np.argsort(parent, kind="stable")[np.count_nonzero(parent < 0) :]
-    is_first = np.diff(parent[order], prepend=-1) > 0
-    child, sibling = np.full(len(parent), -1), np.full(len(parent), -1)
-    child[parent[order[is_first]]] = order[is_first]
-    sibling[order[:-1]] = np.where(is_first[1:], -1, order[1:])
-    return child, sibling
+    sibling = np.full(len(parent), -1)
+    sibling[order[:-1]] = np.where(np.diff(parent[order]) > 0, -1, order[1:])
+    return sibling
 
 
 def _given_nodes(table: Table) -> Nodes:
     root = table.spread(table.offsets[:-1])
     parent, sibling = (np.where(table[name] < 0, -1, root + table[name]) for name in ("parent", "sibling"))
-    is_first, child = parent >= 0, np.full(len(parent), -1)
-    is_first[sibling[sibling >= 0]] = False
-    child[parent[is_first]] = np.flatnonzero(is_first)
     end, fate, length = (table[x].copy() if x in table.columns else None for x in ("end", "fate", "length"))
-    return Nodes(table.offsets.copy(), parent, child, end, fate, sibling, length)  # type: ignore[arg-type]
+    return Nodes(table.offsets.copy(), parent, end, fate, sibling, length)  # type: ignore[arg-type]
 
 
 def are_phylograms(part: Part) -> bool:
@@ -159,8 +164,6 @@ def nodes_of(part: Part) -> Nodes:
 
     splits, is_daughter = entries.compress(log["fate"] == SPECIATION), np.ones(offsets[-1], bool)
     is_daughter[offsets[:-1][counts > 0]] = False
-    parent, child = np.full(offsets[-1], -1), np.full(offsets[-1], -1)
+    parent = np.full(offsets[-1], -1)
     parent[is_daughter] = np.column_stack([splits, splits]).ravel()
-    # Before a first daughter come two for each earlier split, and the roots up to her own.
-    child[splits] = np.arange(0, 2 * len(splits), 2) + np.cumsum(counts > 0).repeat(counts // 2)
-    return Nodes(offsets, parent, child, ends["end"], fate)
+    return Nodes(offsets, parent, ends["end"], fate)
