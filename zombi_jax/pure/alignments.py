@@ -29,6 +29,7 @@ from zombi_jax.sequences import draws
 from zombi_jax.sequences.draws import BLOCK, MAX_DEPTH, Block, Form, Laws
 from zombi_jax.sequences.model import checked_clock
 from zombi_jax.sequences.partitions import Stretch, checked_partitions
+from zombi_jax.sequences.visits import write
 from zombi_jax.species.fates import EXTANT
 from zombi_jax.traced import refuse_traced
 
@@ -85,8 +86,7 @@ class _Task(NamedTuple):
 
 def _alone(form: Form, partition: int, sites: int, task: _Task) -> Array:
     """Tips x sites of one partition."""
-    # A CPU cuts and pads one site at a time, so rows are whole blocks unless that wastes much memory.
-    route, width = task.route, sites if sites < BLOCK // 4 else BLOCK
+    route, width = task.route, min(sites, BLOCK)
     count = jnp.where(task.status == 0, route.visits, 0)
 
     def one_block(number: Array) -> Array:
@@ -94,16 +94,21 @@ def _alone(form: Form, partition: int, sites: int, task: _Task) -> Array:
         block = Block(stream, jnp.int32(0), jnp.int32(0), jnp.minimum(sites - number * BLOCK, BLOCK))
         classes = draws.draw_classes(form, task.laws, block)[1]
 
-        def visit(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-            done, ends = carry
+        def visit(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            done, ends, last = carry
             node = get(route.nodes, done)
             length = jnp.where(done < count, get(task.lengths, node), 0)
-            start = jnp.pad(get(ends, get(route.sources, done)), (0, BLOCK - width))
+            start = write(last, 0, get(ends, get(route.sources, done)))
             end = draws.draw_end(form, task.laws, block, classes, node, length, start)
-            return done + 1, put(ends, done + 1, end[:width])
+            return done + 1, put(ends, done + 1, end[:width]), end
 
-        ends = jnp.zeros((len(route.nodes) + 1, width), form.dtype)
-        first = jnp.int32(0), put(ends, 0, draws.draw_founder(form, task.laws, block)[:width])
+        # A CPU copies a row fastest into a part of a longer sequence.
+        founder = jnp.pad(draws.draw_founder(form, task.laws, block), (0, 1))
+        first = (
+            jnp.int32(0),
+            put(jnp.zeros((len(route.nodes) + 1, width), form.dtype), 0, founder[:width]),
+            founder,
+        )
         return lax.while_loop(lambda carry: in_any_lane(carry[0] < count), visit, first)[1][route.tips]
 
     blocks = lax.map(one_block, jnp.arange(-(-sites // BLOCK), dtype=jnp.int32))

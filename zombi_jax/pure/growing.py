@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from zombi_jax.arrays import TraitArrays, TreeArrays
+from zombi_jax.engine.lane import Outcome
 from zombi_jax.engine.process import Change
 from zombi_jax.engine.random import Level
 from zombi_jax.engine.xla import put
@@ -54,28 +54,25 @@ class _Growing(Program):
     def overflows(self, state: Any) -> Array:
         return state.living.next_id > self.nodes
 
-
-@partial(jax.jit, static_argnums=0)
-def _grow(program: _Growing, *arguments: Any) -> tuple[TreeArrays, Any]:
-    outcome, tables = run(program, *arguments)
-    tables = {name: table[: program.nodes] for name, table in tables.items()}
-    complete, counts, ids = outcome.status == 0, outcome.summary, jnp.arange(program.nodes)
-    n_nodes = jnp.where(complete, 2 * counts.speciations + 1, 0)
-    # A root that met no event still has what an earlier attempt wrote.
-    untouched, is_node = (ids == 0) & (outcome.records == 0), ids < n_nodes
-    lives = untouched | (tables["fate"] == EXTANT) | (tables["fate"] >= ON_BRANCH)
-    tree = TreeArrays(
-        parent=jnp.where(is_node & (ids > 0), tables["parent"], -1),
-        end=jnp.where(is_node, jnp.where(lives, outcome.time, tables["end"]), 0),
-        fate=jnp.where(is_node, jnp.where(lives, EXTANT, tables["fate"]), -1),
-        n_nodes=n_nodes,
-        age=jnp.where(complete, outcome.time, jnp.nan),
-        attempts=outcome.attempts,
-        status=outcome.status,
-    )
-    if "state" not in tables:
-        return tree, None
-    return tree, jnp.where(is_node, jnp.where(untouched, counts.start, tables["state"]), -1)
+    def result(self, outcome: Outcome, buffers: Any, tables: dict[str, Array]) -> tuple[TreeArrays, Any]:
+        tables = {name: table[: self.nodes] for name, table in tables.items()}
+        complete, counts, ids = outcome.status == 0, outcome.summary, jnp.arange(self.nodes)
+        n_nodes = jnp.where(complete, 2 * counts.speciations + 1, 0)
+        # A root that met no event still has what an earlier attempt wrote.
+        untouched, is_node = (ids == 0) & (outcome.records == 0), ids < n_nodes
+        lives = untouched | (tables["fate"] == EXTANT) | (tables["fate"] >= ON_BRANCH)
+        tree = TreeArrays(
+            parent=jnp.where(is_node & (ids > 0), tables["parent"], -1),
+            end=jnp.where(is_node, jnp.where(lives, outcome.time, tables["end"]), 0),
+            fate=jnp.where(is_node, jnp.where(lives, EXTANT, tables["fate"]), -1),
+            n_nodes=n_nodes,
+            age=jnp.where(complete, outcome.time, jnp.nan),
+            attempts=outcome.attempts,
+            status=outcome.status,
+        )
+        if "state" not in tables:
+            return tree, None
+        return tree, jnp.where(is_node, jnp.where(untouched, counts.start, tables["state"]), -1)
 
 
 def _simulate(
@@ -86,7 +83,7 @@ def _simulate(
     Limits(leaves, *limits, "flag")  # type: ignore[call-arg, arg-type]
     process, params, _ = maker(model, ROW, leaves)
     status = verdict(model.numbers(), params)
-    return _grow(_Growing(process, leaves, level, nodes), one_row(params), address_of(key), status, *limits)
+    return run(_Growing(process, leaves, level, nodes), one_row(params), address_of(key), status, *limits)[1]
 
 
 def species_tree(

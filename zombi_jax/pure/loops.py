@@ -43,7 +43,7 @@ class Program:
         """Whether the tables are too small."""
         return jnp.bool_(False)
 
-    def result(self, state: Any, buffers: Any, tables: Any) -> Any:
+    def result(self, outcome: Outcome, buffers: Any, tables: Any) -> Any:
         """What is wanted besides the outcome."""
         return tables
 
@@ -95,8 +95,8 @@ def _stretch(program: Program, task: _Task, carry: _Carry, loop: Callable[[_Carr
 def _close(program: Program, task: _Task, carry: _Carry) -> tuple[Outcome, Any]:
     lane, outcome = settle(program.process, task.params, carry.lane, task.queue)
     status = jnp.where(lane.status == FULL, int(Status.SIZE_LIMIT), lane.status).astype(jnp.int8)
-    buffers = program.process.store(lane.state, carry.buffers)
-    return outcome._replace(status=status), program.result(lane.state, buffers, carry.tables)
+    outcome, buffers = outcome._replace(status=status), program.process.store(lane.state, carry.buffers)
+    return outcome, program.result(outcome, buffers, carry.tables)
 
 
 @partial(jax.jit, static_argnums=0, inline=True)

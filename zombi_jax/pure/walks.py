@@ -29,7 +29,7 @@ from zombi_jax.traits.switching import Switching
 class Walking(Program):
     """A walk. Its buffer ends up with the value at each node."""
 
-    def result(self, state: Any, buffers: Any, tables: Any) -> Any:
+    def result(self, outcome: Any, buffers: Any, tables: Any) -> Any:
         return buffers
 
 
