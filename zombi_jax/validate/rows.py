@@ -7,6 +7,7 @@ of exposure.
 
 from enum import IntFlag
 from functools import partial
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import jax
@@ -78,13 +79,23 @@ def _bins(exposure: Array) -> Array:
 
 def _terms(rates: Array, channel: Array, exposure: Array) -> Array:
     """What one row adds. `quantities` tells them apart."""
-    numbers = jnp.arange(len(rates))
-    share = rates / rates.sum() * (channel != CENSORED)
-    # Each channel against all later ones, among the events that took no earlier one. Unlike the plain
-    # shares, these choices are uncorrelated.
-    odds = jnp.where(channel >= numbers[:-1], rates[:-1] / lax.cumsum(rates, reverse=True)[:-1], 0)
-    of_odds = odds, odds * (1 - odds), odds * (1 - odds) * (1 - 2 * odds)
-    return jnp.hstack([1, exposure, channel == numbers, share, share * (1 - share), *of_odds])
+    total = rates.sum()
+
+    def of_channel(number: Any, rate: Array, tail: Array) -> tuple[Array, ...]:
+        share = rate / total * (channel != CENSORED)
+        # Each channel against all later ones, among the events that took no earlier one. Unlike the plain
+        # shares, these choices are uncorrelated.
+        odds = jnp.where(channel >= number, rate / tail, 0)
+        of_odds = odds, odds * (1 - odds), odds * (1 - odds) * (1 - 2 * odds)
+        return jnp.float64(channel == number), share, share * (1 - share), *of_odds
+
+    kinds: Any
+    if len(rates) > RADIX:
+        kinds = of_channel(jnp.arange(len(rates)), rates, lax.cumsum(rates, reverse=True))
+    else:  # XLA is slow on short vectors
+        tails = list(accumulate(list(rates)[::-1]))[::-1]
+        kinds = list(zip(*map(of_channel, range(len(rates)), rates, tails), strict=True))
+    return jnp.hstack([1, exposure, *map(jnp.asarray, [*kinds[:3], *(x[:-1] for x in kinds[3:])])])
 
 
 def quantities(table: np.ndarray) -> list[np.ndarray]:
@@ -137,12 +148,11 @@ def sum_rows(trace: Trace, strata: Strata, tolerance: float, skip: int) -> tuple
     count, rows = len(trace.channels), _rows_of(trace)
     size, breaches = max(256, _BATCH_CELLS // max(count, 2)), [np.empty(0, np.uint8)]
     with numerics(jax.local_devices(backend="cpu")[0]):
-        table = jnp.zeros((most_strata(count) * len(EDGES) + 1, 6 * count - 1))
-        lookup = jax.device_put(strata.lookup)
+        table = np.zeros((most_strata(count) * len(EDGES) + 1, 6 * count - 1))
         for start in range(skip, len(trace), size):
             batch = jax.tree.map(partial(_window, start=start, size=size), rows)
             filled = np.int32(min(size, len(trace) - start))
-            table, broken = _add(table, batch, filled, lookup, np.float64(tolerance))
+            table, broken = _add(table, batch, filled, strata.lookup, np.float64(tolerance))
             breaches.append(broken)
     cells = np.asarray(table)[:-1].reshape(most_strata(count), len(EDGES), -1)
     return cells[: len(strata.labels)], np.concatenate(breaches)[: len(trace) - skip]

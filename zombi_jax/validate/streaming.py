@@ -100,7 +100,7 @@ def _summed(
 
 
 def _pilot(subject: Subject, job: Job) -> tuple[Trace, float]:
-    """A short trace, and its events per replicate. It ignores the settings, so they change no result."""
+    """A short trace, and its events per replicate. It ignores the settings, so they change no stratum."""
     plan = plan_for(Execution("fused"), 1).for_records_of(subject.trace_bytes)
     plan = plan._replace(budget=min(plan.budget, _PILOT_STEPS))
     pilot, batch = _trace(job, plan, subject.layout, subject.is_users, None)

@@ -1,5 +1,7 @@
 """The cases with which `zombi-jax validate` checks the installed simulator. Each level adds its own."""
 
+import ctypes
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -176,5 +178,7 @@ def check_installation(
             else:
                 found = stream(CASES[name](own_seed), share, settings, progress)
             every = (every | found.of_case(name))._replace(events=every.events + found.events)
+            if sys.platform == "linux":  # glibc would hold on to some 60 MB that each case has freed
+                ctypes.CDLL(None).malloc_trim(0)
     about = {"seed": str(seed), "zombi_jax": zombi_jax.__version__, "jax": jax.__version__}
     return judge(every, level, about | {"device": jax.local_devices()[0].device_kind, "mode": settings.mode})
