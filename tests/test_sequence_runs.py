@@ -375,5 +375,8 @@ def test_the_command_gives_the_replicates_of_python(run, tmp_path):
     )
     assert content(zombi_jax.load(tmp_path / "sequences")) == content(expected)
 
-    assert run("species . --n-extant 3")[0]
+    assert run("export . --out before")[0] and run("species . --n-extant 3")[0]
     assert "ran on other trees" in command("--force") and not command("--force", "--on", "genomes")
+    assert "genomes, sequences used the earlier species" in run("species . --n-extant 4 --force --quiet")[1]
+    assert "traits ran on other trees than species has" in run("export .")[1]
+    assert run("export . --level species --level genomes")[0]

@@ -133,6 +133,13 @@ def test_a_streamed_check_rejects_a_near_generator():
     assert report.passed and 300_000 <= report.events < 330_000
     near = {time: NEAR * matrix for time, matrix in generator.items()}
     assert validate.check_process(chain, 2.0, events=300_000, generator=near, seed=1).verdict == "FAILED"
+    settings = Execution(chunk_size=7000, workers=2)
+    again = validate.check_process(
+        chain, 2.0, events=300_000, generator=generator, seed=1, execution=settings
+    )
+    assert again.events == report.events
+    for name, check in report.checks.items():
+        assert again.checks[name].p_value == pytest.approx(check.p_value, rel=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,8 @@ from typing import Any
 import zombi_jax
 from zombi_jax.cli.options import trees_from_flags
 
+_OF_TREES = ["species", "joint"]
+
 
 def trait_folder(name: str | None) -> str:
     """The folder of the trait with this name."""
@@ -44,15 +46,28 @@ def _driver(directory: Path, own_folder: str, joint: Any, name: str) -> Any:
     return _earlier(directory, [trait_folder(name)], f"trait {name!r}", "simulate it first, with that --name")
 
 
-def _includes(trees: Any, some: Any) -> bool:
-    """Whether the trees of one run seem to be among those of another."""
+def _includes(run: Any, some: Any) -> bool:
+    """Whether some trees seem to be among those of a species or joint run."""
     import numpy as np
 
+    trees = getattr(run, "trees", run)
     if (trees.seed, trees.model) != (some.seed, some.model) or not np.isin(
         some.replicate_ids, trees.replicate_ids
     ).all():
         return False
     return np.array_equal(trees.age[trees.rows_with(some.replicate_ids)], some.age, equal_nan=True)
+
+
+def refuse_mixed(results: Mapping[Path, Any]) -> None:
+    """Raise if a level ran on other trees than its folder has now, which may have the same tip names."""
+    grown = {folder: result for folder, result in results.items() if result.level in _OF_TREES}
+    for folder, result in results.items():
+        is_later = grown and folder not in grown and hasattr(result, "given_trees")
+        if is_later and not any(_includes(each, result.given_trees) for each in grown.values()):
+            raise ValueError(
+                f"{folder} ran on other trees than {next(iter(grown))} has now; "
+                "simulate it again with --force, or choose what to export with --level"
+            )
 
 
 def has_driver(rate: Any) -> bool:
@@ -93,8 +108,8 @@ def earlier_levels(
     trees, joint = trees_from_flags(tree, ragged), None
     if trees is None and (on == "genomes" or (genomes_first and not on and holds_run(directory / "genomes"))):
         trees = _earlier(directory, ["genomes"], "run of genomes", "run `zombi-jax genomes` first")
-        grown = [zombi_jax.load(directory / x) for x in ("species", "joint") if holds_run(directory / x)]
-        theirs = [each for each in grown if _includes(getattr(each, "trees", each), trees.given_trees)]
+        grown = [zombi_jax.load(directory / x) for x in _OF_TREES if holds_run(directory / x)]
+        theirs = [each for each in grown if _includes(each, trees.given_trees)]
         if grown and not theirs and not on:
             raise ValueError(
                 f"the genomes in {directory} ran on other trees than its {grown[0].level} run has now; "
@@ -103,7 +118,7 @@ def earlier_levels(
         joint = next((each for each in theirs if each.level == "joint"), None)
     elif trees is None:
         advice = "run `zombi-jax species` first, or give --tree FILE"
-        trees = _earlier(directory, [on] if on else ["species", "joint"], "run of trees", advice)
+        trees = _earlier(directory, [on] if on else _OF_TREES, "run of trees", advice)
         if trees.level == "joint":
             trees, joint = trees.trees, trees
     return trees, cache(partial(_driver, directory, own_folder, joint))

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 import zombi_jax
+from zombi_jax.cli.earlier import refuse_mixed
 from zombi_jax.cli.options import RunFolder, ids_flag
 
 
@@ -31,6 +32,8 @@ def export(
 
     stored = [directory / name for name in level] if level else runs_in(directory)
     results = {folder: zombi_jax.load(folder) for folder in stored}
+    if not level:
+        refuse_mixed(results)
     names = {
         folder: result.level if folder == directory else folder.name for folder, result in results.items()
     }

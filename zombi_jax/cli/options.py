@@ -182,6 +182,11 @@ def given_among(context: typer.Context, names: set[str]) -> str:
 
 def report(context: typer.Context, result: Any, directory: Path, folder: str, began: float) -> None:
     """Tell what a command has written."""
+    from zombi_jax.levels import levels_in
+
+    others = [str(x) for x in levels_in(directory) if x.name not in (folder, "summary", "species", "joint")]
+    if context.params["force"] and others and folder not in ("", "sequences"):
+        print(f"Note: if {', '.join(others)} used the earlier {folder}, run them again", file=sys.stderr)
     if (exported := directory / "export" / folder).exists():
         print(f"Note: {exported} may be of an earlier run; replace it with `export --force`", file=sys.stderr)
     if not context.params["quiet"]:

@@ -127,7 +127,8 @@ class Keywords:
         copies = None if given["root_copies"] is None else real_array("root_copies", given["root_copies"])
         if copies is not None and (copies.ndim not in (1, 2) or not _GENES.holds(copies).all()):
             raise ValueError(
-                f"root_copies needs {_GENES.words} for each founder, or a row of them per replicate"
+                f"root_copies must be a list with {_GENES.words} for each founder, as in [3, 1], "
+                "or have such a row per replicate"
             )
         if given["initial_families"] is None:
             given["initial_families"] = 100 if copies is None else max(copies.shape[-1] - len(names), 0)

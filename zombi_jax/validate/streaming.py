@@ -187,11 +187,12 @@ def check_process(
     """Simulate a model and check every step, in memory that does not grow with the run.
 
     Args:
-        model, total_time, replicates, seed, execution: As for `gillespie.simulate`.
+        model, total_time, replicates, seed: As for `gillespie.simulate`.
         events: Run replicates until there are at least this many events. With neither this nor a number
             of replicates, a million.
         generator: Also check the replicates against this generator.
         level: The chance that a correct simulator fails any check.
+        execution: How to run. Chunks and workers change no event, but may change how the sums round.
     """
     level, settings = checked_level(level), checked_execution(execution)
     subject, seed = subject_of(model, total_time, generator, replicates, seed)
