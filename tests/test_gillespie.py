@@ -12,6 +12,7 @@ from scipy import linalg, sparse, stats
 
 import zombi_jax
 from zombi_jax import Execution, LimitError, ModelError, validate
+from zombi_jax.engine.job import padded_table
 from zombi_jax.gillespie import MarkovChain, Process, Reactions, simulate
 from zombi_jax.gillespie.outputs import moves_of, tally
 from zombi_jax.ragged import offsets_of
@@ -112,7 +113,8 @@ def test_a_large_table_from_outside_the_functions_is_never_stale():
         rate = jax.jit(lambda state: jnp.asarray(table)[2500 + state % 2])
         return Process(lambda state, params: rate(state), lambda state, channel, params: state + 1, 0)
 
-    table = np.zeros(5000)
+    # JAX reads an aligned array in place, so the first program sees what is written to it later.
+    table = padded_table(np.zeros(5000))[0, :5000]
     assert simulate(process(table), 1.0).final_state[0] == 0
     table[2500:2502] = 1000
     assert simulate(process(table), 1.0).final_state[0] > 500

@@ -14,7 +14,7 @@ from zombi_jax import inputs
 from zombi_jax.engine.random import Stream, next_word
 from zombi_jax.engine.step import HORIZON, Event
 from zombi_jax.engine.xla import fits_one_kernel, numerics, select
-from zombi_jax.gillespie.fingerprint import fingerprint
+from zombi_jax.gillespie.fingerprint import Fingerprint
 from zombi_jax.gillespie.jumps import Kinetics, in_epoch
 from zombi_jax.gillespie.model import Model, by_epoch, scheduled_rate
 from zombi_jax.inputs import Ids
@@ -59,7 +59,7 @@ class _Functions(Kinetics):
 
     functions: dict[str, Any] = field(compare=False)
     width: int = 0
-    fingerprint: str = ""
+    fingerprint: Fingerprint | None = None
     fits_one_kernel: bool = True
     trusted = False
 
@@ -205,6 +205,6 @@ class Process(Model):
         return replace(
             functions,
             width=lowered.out_info[0].size,
-            fingerprint=fingerprint(f"{lowered.out_info}{text}", jaxpr),
+            fingerprint=Fingerprint(f"{lowered.out_info}{text}", jaxpr),
             fits_one_kernel=fits_one_kernel(text),
         )
