@@ -22,9 +22,9 @@ CHECKS_SHARE = 0.55  # of the time
 AGREEMENT = {  # the arguments of pytest
     "levels": ("benchmarks/gpu_agreement.py", "-k", "ordinary"),
     "pure functions": ("benchmarks/gpu_agreement.py", "-k", "pure"),
-    "tree models": ("tests/test_addresses.py", "-k", "no_setting and lockstep and not capacity"),
-    "own processes": ("tests/test_gillespie.py", "-k", "records_and_settings"),
-    "budgets": ("tests/test_lockstep.py", "-k", "budget or stragglers or useful"),
+    "tree models": ("tests/engine/test_addresses.py", "-k", "no_setting and lockstep and not capacity"),
+    "own processes": ("tests/gillespie/test_gillespie.py", "-k", "records_and_settings"),
+    "budgets": ("tests/engine/test_lockstep.py", "-k", "budget or stragglers or useful"),
 }
 JOBS = "trees to 100 tips", "SIR", "HKY85", "gene counts"
 _STEP = "-m", "benchmarks.gpu_steps"

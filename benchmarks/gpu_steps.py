@@ -16,7 +16,7 @@ from benchmarks.measure import seconds
 from benchmarks.pure import jobs
 from zombi_jax import Execution, pure, sequences, species, validate
 from zombi_jax.engine.devices import on_cpu
-from zombi_jax.engine.plan import core_count
+from zombi_jax.engine.host import core_count
 from zombi_jax.validate.suite import CASES
 
 Results = Iterator[dict[str, Any]]

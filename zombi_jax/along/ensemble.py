@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from zombi_jax.engine.plan import host_memory
+from zombi_jax.engine.host import host_memory
 from zombi_jax.errors import LimitError
 from zombi_jax.ragged import Table
 from zombi_jax.results.ensemble import Ensemble, One

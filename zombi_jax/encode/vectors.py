@@ -9,7 +9,7 @@ import numpy as np
 from zombi_jax.arrays import TraitArrays
 from zombi_jax.encode.tensor import Encoder, Lines
 from zombi_jax.engine.chunks import in_order
-from zombi_jax.engine.plan import host_memory
+from zombi_jax.engine.host import host_memory
 from zombi_jax.engine.xla import numerics
 from zombi_jax.errors import LimitError, Status
 from zombi_jax.execution import check_on_limit, whole_number

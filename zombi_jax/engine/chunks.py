@@ -15,8 +15,9 @@ from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
 from zombi_jax.engine.cluster import Cluster, is_cluster
+from zombi_jax.engine.host import core_count
 from zombi_jax.engine.job import Cancelled
-from zombi_jax.engine.plan import Plan, core_count
+from zombi_jax.engine.plan import Plan
 from zombi_jax.execution import Execution, checked_execution, enclosing
 
 _MOST_MAPPING = 16  # cores for `in_order`, each of which holds a few items

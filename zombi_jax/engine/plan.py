@@ -1,6 +1,5 @@
 """Chooses the driver, and sizes the work to the machine."""
 
-import os
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -11,6 +10,7 @@ import numpy as np
 from zombi_jax.engine import fused
 from zombi_jax.engine.cluster import Cluster, is_cluster
 from zombi_jax.engine.devices import device_memory, on_cpu
+from zombi_jax.engine.host import core_count, host_memory
 from zombi_jax.engine.job import Batch, Cancelled, Job
 from zombi_jax.engine.lane import Outcome
 from zombi_jax.engine.lockstep import ROWS_PER_LANE, Lockstep
@@ -59,16 +59,6 @@ class Plan(NamedTuple):
             batches.append((batch.outcomes, batch.records))
             done += len(batch.outcomes.records)
         return batches[0] if len(batches) == 1 else jax.tree.map(lambda *x: np.concatenate(x), *batches)
-
-
-def host_memory() -> int:
-    """The bytes of memory in this machine."""
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-
-
-def core_count() -> int:
-    """The cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def plan_for(

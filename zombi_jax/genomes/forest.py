@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from zombi_jax.engine.plan import host_memory
+from zombi_jax.engine.host import host_memory
 from zombi_jax.errors import LimitError
 from zombi_jax.genomes import log
 from zombi_jax.ragged import Table, keyed, offsets_of

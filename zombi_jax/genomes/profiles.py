@@ -6,7 +6,7 @@ neighbours, so each record marks two places, and one running sum gives all the c
 
 import numpy as np
 
-from zombi_jax.engine.plan import host_memory
+from zombi_jax.engine.host import host_memory
 from zombi_jax.errors import LimitError
 from zombi_jax.genomes.forest import Hosts
 from zombi_jax.genomes.log import is_loss

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from scipy import sparse
 
-from zombi_jax.engine.plan import host_memory
+from zombi_jax.engine.host import host_memory
 from zombi_jax.engine.step import HORIZON
 from zombi_jax.errors import LimitError
 from zombi_jax.gillespie.outputs import following

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from zombi_jax.engine.host import host_memory
 from zombi_jax.engine.job import id_array
-from zombi_jax.engine.plan import host_memory
 from zombi_jax.errors import ConditionError, LimitError, Status
 from zombi_jax.execution import check_on_limit
 from zombi_jax.inference.outcomes import Outcome, blank_like, checked_outcome, fill_rows

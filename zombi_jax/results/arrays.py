@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from zombi_jax.engine.plan import host_memory
+from zombi_jax.engine.host import host_memory
 from zombi_jax.errors import LimitError
 from zombi_jax.ragged import padded
 from zombi_jax.results.contents import Contents

@@ -11,8 +11,8 @@ import numpy as np
 
 import zombi_jax
 from zombi_jax.engine.chunks import Done, Task, run_chunks
+from zombi_jax.engine.host import host_memory
 from zombi_jax.engine.job import Cancelled
-from zombi_jax.engine.plan import host_memory
 from zombi_jax.execution import checked_execution
 from zombi_jax.inputs import Ids
 from zombi_jax.progress import Progress

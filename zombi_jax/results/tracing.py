@@ -11,8 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from zombi_jax.engine.host import host_memory
 from zombi_jax.engine.job import Batch, Cancelled, Job
-from zombi_jax.engine.plan import Plan, host_memory
+from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.process import Change, Process
 from zombi_jax.engine.random import Stream
 from zombi_jax.engine.step import Event

@@ -9,7 +9,7 @@ from zombi_jax import inputs
 from zombi_jax.along.exponential import TERMS
 from zombi_jax.along.model import Model
 from zombi_jax.along.setting import MODIFIERS, Setting
-from zombi_jax.engine.plan import host_memory
+from zombi_jax.engine.host import host_memory
 from zombi_jax.engine.random import Level
 from zombi_jax.errors import LimitError
 from zombi_jax.execution import check_on_limit

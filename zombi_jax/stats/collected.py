@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from zombi_jax.engine.chunks import in_order
-from zombi_jax.engine.plan import host_memory
+from zombi_jax.engine.host import host_memory
 from zombi_jax.errors import LimitError
 
 _PAIR_BYTES = 40  # while one replicate is worked on

@@ -3,7 +3,7 @@
 import shutil
 
 from zombi_jax.engine.cluster import Cluster, is_cluster
-from zombi_jax.engine.plan import core_count
+from zombi_jax.engine.host import core_count
 from zombi_jax.errors import LimitError
 from zombi_jax.execution import Execution
 from zombi_jax.io.streaming import Outlet

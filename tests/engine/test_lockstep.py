@@ -186,5 +186,5 @@ assert used == set(jax.local_devices()) and len(used) == 3
 
 def test_every_device_gets_work_and_gives_the_same_replicates():
     variables = os.environ | {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": "--xla_force_host_platform_device_count=3"}
-    root = Path(__file__).parent.parent
+    root = Path(__file__).parents[2]
     subprocess.run([sys.executable, "-c", SEVERAL_DEVICES], cwd=root, env=variables, check=True)

@@ -10,7 +10,7 @@ import zombi_jax
 from zombi_jax import genomes, gillespie, joint, sequences, species, traits
 from zombi_jax.engine.random import STREAMS_VERSION
 
-STORED = Path(__file__).parent / "stored"
+STORED = Path(__file__).parent.parent / "stored"
 
 
 def test_a_run_of_format_version_1_opens():
