@@ -48,6 +48,10 @@ class Manifest(NamedTuple):
         more = [f"{len(spans) - _NAMED_SPANS:,} more stretches"] * (len(spans) > _NAMED_SPANS)
         return f"{'replicates' if self.ids else 'rows'} {' and '.join(words + more)}"
 
+    def input_folder(self, name: str) -> Path:
+        """Where the run of one of its inputs is stored."""
+        return self.folder / name
+
     def part(self, name: str, first: int, rows: int, size: int) -> StoredPart:
         """One of its files."""
         return StoredPart(self.folder / name, first, rows, size, self.named([range(first, first + rows)]))
