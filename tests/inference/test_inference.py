@@ -1,5 +1,7 @@
 """Training sets, rejection ABC and the adapters."""
 
+import pickle
+
 import jax
 import numpy as np
 import pandas as pd
@@ -243,6 +245,29 @@ def test_the_bayesflow_adapter_goes_on_to_new_replicates():
     pinned = source.sample((2, 3), birth=0.25)
     assert pinned["birth"].shape == (2, 3, 1) and (pinned["death"] < pinned["birth"]).all()
     assert (pinned["x"][..., 1] == 0.25).all()
+
+
+@pytest.mark.parametrize("shape", [(1,), (6,), (2, 3), (3, 1)])
+@pytest.mark.parametrize("trailing", [(), (1,)])
+def test_the_bayesflow_adapter_takes_the_outputs_of_earlier_simulators(shape, trailing):
+    births = np.linspace(0.5, 1, np.prod(shape)).reshape(shape + trailing)
+    earlier = {"birth": births, "observations": 50, "design": np.ones((*shape, 4))}
+    made = inference.ForBayesFlow(PRIOR, grow, seed=1).sample(batch_shape=list(shape), **earlier)
+    theta, x = simulate(PRIOR | {"birth": births.ravel()}, grow, seed=1).matrices()
+    assert made.keys() == {"birth", "death", "x"}
+    np.testing.assert_equal(made["x"], x.reshape(*shape, 3))
+    np.testing.assert_equal(made["death"], theta[:, 1].reshape(*shape, 1))
+
+
+def test_the_bayesflow_adapter_checks_shapes_and_its_copies_do_not_repeat_each_other():
+    source = inference.ForBayesFlow({"a": stats.uniform(), "b": 0.0}, echo, seed=1)
+    assert source.sample(batch_size=4, b=np.array([2.0]))["b"].tolist() == [[2.0]] * 4
+    with pytest.raises(ValueError, match=r"b has the shape \(3,\), but must be one number or begin with"):
+        source.sample(4, b=np.ones(3))
+    with pytest.raises(TypeError, match="needs batch_shape"):
+        source.sample()
+    copies = [pickle.loads(pickle.dumps(source)) for _ in range(3)]
+    assert np.unique([each.sample(5)["a"] for each in [source, *copies]]).size == 20
 
 
 def test_every_level_takes_an_array_of_ids(tmp_path):

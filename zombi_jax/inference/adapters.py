@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from zombi_jax.inference.sampling import Simulator, simulate
 from zombi_jax.inference.seeds import seed_from
@@ -62,6 +63,20 @@ def for_sbijax(
     return run
 
 
+def _by_replicate(name: str, values: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
+    """A parameter that BayesFlow gives for a batch of some shape, as one number or a row per replicate."""
+    values = np.asarray(values)
+    if values.size == 1:
+        return values.reshape(())
+    if values.shape[: len(shape)] == shape:
+        values = values.reshape(prod(shape), *values.shape[len(shape) :])
+    if len(values) != prod(shape):
+        raise ValueError(
+            f"{name} has the shape {values.shape}, but must be one number or begin with the batch's {shape}"
+        )
+    return _flat(values)
+
+
 class ForBayesFlow:
     """Has the `sample` method of a BayesFlow simulator. Each call goes on to replicates not yet used."""
 
@@ -77,21 +92,39 @@ class ForBayesFlow:
         **options: Any,
     ) -> None:
         self._prior, self._simulator, self._fill, self._options = prior, simulator, fill, options
-        self.seed, self._used = resolve_seed(seed), 0
+        self.seed, self._used, self._copies = resolve_seed(seed), 0, 0
 
-    def sample(self, batch_size: int | tuple[int, ...], **pinned: Any) -> dict[str, np.ndarray]:
-        """The parameters by name, a column for a number, and the features as "x". Keywords pin parameters."""
-        shape = tuple(np.atleast_1d(batch_size).tolist())
-        if unknown := pinned.keys() - self._prior.keys():
-            raise TypeError(
-                f"there is no parameter {unknown.pop()!r}; the prior has {', '.join(self._prior)}"
-            )
+    def __getstate__(self) -> dict[str, Any]:
+        """Each copy gets a seed of its own, or the processes of `sample_parallel` would repeat each other."""
+        with self._lock:
+            self._copies += 1
+            return vars(self) | {"seed": seed_from(f"{self.seed} {self._copies}".encode())}
+
+    def sample(
+        self, batch_shape: int | Sequence[int] | None = None, **given: ArrayLike
+    ) -> dict[str, np.ndarray]:
+        """Simulate a batch. Gives each parameter by name, a number as a column, and the features as "x".
+
+        Args:
+            batch_shape: The number of replicates, or the leading axes of every array. As in BayesFlow, it
+                may also be called `batch_size`.
+            given: In a `SequentialSimulator`, the outputs of the earlier simulators. One that has the name
+                of a parameter takes the place of its prior, and the others are ignored. It is one value for
+                the whole batch, or has the batch's leading axes.
+        """
+        size = given.pop("batch_size", None) if batch_shape is None else batch_shape
+        if size is None:
+            raise TypeError("sample needs batch_shape, the number of replicates")
+        shape = tuple(np.atleast_1d(size).tolist())
         if "x" in self._prior:
             raise ValueError("the features are called 'x', so give that parameter another name")
+        prior = {
+            name: _by_replicate(name, given[name], shape) if name in given else entry
+            for name, entry in self._prior.items()
+        }
         with self._lock:
             ids = range(self._used, self._used + prod(shape))
             self._used = ids.stop
-        prior = {**self._prior, **{name: _flat(values) for name, values in pinned.items()}}
         options: dict[str, Any] = {"check": not ids.start} | self._options
         made = simulate(prior, self._simulator, ids, seed=self.seed, **options)
         arrays = {name: features({name: values}) for name, values in made.parameters.items()}
