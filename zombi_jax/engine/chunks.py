@@ -14,13 +14,13 @@ from itertools import chain, islice
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
-from zombi_jax.engine.cluster import Cluster, is_cluster
-from zombi_jax.engine.host import core_count
+from zombi_jax.engine.cluster import Cluster, is_cluster, outcome_of
+from zombi_jax.engine.host import worker_count
 from zombi_jax.engine.job import Cancelled
 from zombi_jax.engine.plan import Plan
 from zombi_jax.execution import Execution, checked_execution, enclosing
 
-_MOST_MAPPING = 16  # cores for `in_order`, each of which holds a few items
+_MOST_MAPPING = 24  # threads for `in_order`, each of which holds a few items
 _PATIENCE = 1.0  # seconds, after which a cluster may have more workers
 
 
@@ -114,7 +114,7 @@ def _in_parallel(
                 running[rows.start] = future = executor.submit(task_for(rows), cancelled)
                 future.add_done_callback(lambda _, rows=rows: finished.put(rows))
             if head in waiting:
-                done = waiting.pop(head).result()
+                done = outcome_of(waiting.pop(head))
                 head += done.rows
                 yield done
                 continue
@@ -123,7 +123,7 @@ def _in_parallel(
             except Empty:
                 continue
             waiting[rows.start] = future = running.pop(rows.start)
-            if future.exception() is None:
+            if not future.cancelled() and future.exception() is None:
                 cutter.report(rows, future.result())
             else:
                 end = min(end, rows.start)
@@ -131,17 +131,16 @@ def _in_parallel(
 
 def in_order(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
     """`map` on all cores, which holds only a few items at a time."""
-    rest, cores = iter(items), min(core_count(), _MOST_MAPPING)
+    rest, workers = iter(items), min(worker_count(), _MOST_MAPPING)
     head = list(islice(rest, 2))
-    if len(head) < 2 or cores == 1 or checked_execution(None).workers == 1:
+    if len(head) < 2 or workers == 1 or checked_execution(None).workers == 1:
         yield from map(function, chain(head, rest))
         return
-    # Spare workers keep the cores busy while others wait for XLA's threads to wake.
-    with ThreadPoolExecutor(3 * cores // 2) as pool:
+    with ThreadPoolExecutor(workers) as pool:
         running: deque[Future[Any]] = deque()
         for item in chain(head, rest):
             running.append(pool.submit(function, item))
-            if len(running) > 3 * cores:
+            if len(running) > 2 * workers:
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()

@@ -1,14 +1,18 @@
 """A Dask client as an executor of chunks. Dask schedules them, and repeats those of a worker that dies."""
 
+import sys
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
-from typing import Any
+from concurrent.futures import CancelledError, Future, wait
+from typing import Any, TypeVar
 
 import zombi_jax
 from zombi_jax.engine.random import STREAMS_VERSION
 
 _RECOUNT = 1.0  # seconds between counts of the workers, which may come and go
+_SILENCE = 5.0  # seconds without any worker, after which the user is told
+
+Value = TypeVar("Value")
 
 
 def is_cluster(executor: Any) -> bool:
@@ -16,7 +20,7 @@ def is_cluster(executor: Any) -> bool:
     return hasattr(executor, "get_executor") and hasattr(executor, "nthreads")
 
 
-def _on_worker(version: tuple[str, int], function: Callable[..., Any], *arguments: Any) -> Any:
+def _on_worker(version: tuple[str, int], function: Callable[..., Value], *arguments: Any) -> Value:
     if version != (own := (zombi_jax.__version__, STREAMS_VERSION)):
         raise ValueError(
             f"a worker has zombi_jax {own[0]} with random streams {own[1]}, and this process {version[0]} "
@@ -25,20 +29,53 @@ def _on_worker(version: tuple[str, int], function: Callable[..., Any], *argument
     return function(*arguments)
 
 
+def outcome_of(future: Future[Value]) -> Value:
+    """The result of a finished future. One that was cancelled raises an error that says what happened."""
+    if future.cancelled():
+        raise CancelledError(
+            "a chunk was cancelled before it was done. A cluster does that when it is restarted or shut "
+            "down, or loses the connection to this process; run again once it is back"
+        )
+    return future.result()
+
+
 class Cluster:
-    """The executor."""
+    """Submits tasks to a `distributed.Client`, and tells the user while no worker is there to run them."""
 
     def __init__(self, client: Any) -> None:
         # Dask would otherwise hash every task, to find repeats.
         self._client, self._executor = client, client.get_executor(pure=False)
         self._threads, self._due = 0, 0.0
+        self._last_worked, self._has_told = time.monotonic(), False
 
-    def submit(self, function: Callable[..., Any], *arguments: Any) -> "Future[Any]":
+    def submit(self, function: Callable[..., Value], *arguments: Any) -> Future[Value]:
         version = zombi_jax.__version__, STREAMS_VERSION
         return self._executor.submit(_on_worker, version, function, *arguments)
 
+    def call(self, function: Callable[..., Value], *arguments: Any) -> Value:
+        """Run a function on some worker, and wait for its result."""
+        future = self.submit(function, *arguments)
+        while not (wait([future], _RECOUNT).done or future.cancelled()):
+            self.threads()
+        return outcome_of(future)
+
     def threads(self) -> int:
-        """Those of all workers, or 1 while there are none."""
+        """The threads of all workers, or 1 while there are none. Whoever waits must keep asking."""
         if time.monotonic() >= self._due:
             self._threads, self._due = sum(self._client.nthreads().values()), time.monotonic() + _RECOUNT
+            self._tell_of_waiting()
         return max(1, self._threads)
+
+    def _tell_of_waiting(self) -> None:
+        # This goes straight to stderr, since the commands turn logging off.
+        if self._threads:
+            if self._has_told:
+                print("A Dask worker has joined, and the run goes on.", file=sys.stderr)
+            self._last_worked, self._has_told = time.monotonic(), False
+        elif not self._has_told and time.monotonic() >= self._last_worked + _SILENCE:
+            self._has_told = True
+            print(
+                f"Waiting for a Dask worker: the scheduler at {self._client.scheduler.address} has none. The "
+                "run goes on when one joins. Ctrl-C stops it, and a stored run can be continued later.",
+                file=sys.stderr,
+            )
