@@ -14,9 +14,10 @@ from jax import Array, lax
 
 from zombi_jax.along.walk import ClosedForm
 from zombi_jax.engine.job import GROWTH, Cancelled, Job, check_cancelled, shapes_of
+from zombi_jax.engine.kernel import as_one_kernel, compile_checked
 from zombi_jax.engine.lane import Queue, rows_within, stacked
 from zombi_jax.engine.random import Stream
-from zombi_jax.engine.xla import as_one_kernel, compile_once, get, numerics, put
+from zombi_jax.engine.xla import compile_once, get, numerics, put
 from zombi_jax.ragged import Table, offsets_of
 
 _ROWS, _NODES, _RECORDS = 2**12, 2**14, 2**17  # in one call, unless a replicate needs more
@@ -73,7 +74,7 @@ def _compile(walk: ClosedForm, nodes: int, records: int, shapes: Any) -> Any:
         page = _Page(zeros(nodes), kept, jnp.int32(0), jnp.zeros(rows, jnp.int32), zeros(rows))
         return as_one_kernel(fill, (queue, row), page)
 
-    return jax.jit(kernel).lower(jax.tree.unflatten(*shapes), np.int32(0)).compile()
+    return compile_checked(jax.jit(kernel).lower(jax.tree.unflatten(*shapes), np.int32(0)))
 
 
 def _room(usual: int, needed: int, row_bytes: int) -> int:

@@ -13,7 +13,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
-from zombi_jax.engine.xla import embedded_kernel, get, promotion
+from zombi_jax.engine.kernel import embedded_kernel
+from zombi_jax.engine.lane import stacked
+from zombi_jax.engine.xla import get, promotion, put
 
 Drive = Callable[[Any, Any], Any]  # from the axes and the tasks of a batch to its results
 
@@ -21,16 +23,23 @@ Drive = Callable[[Any, Any], Any]  # from the axes and the tasks of a batch to i
 def in_turn(alone: Callable[[Any], Any], axes: Any, tasks: Any, one_kernel: bool = True) -> Any:
     """The results of a batch, one task after another."""
 
-    def all_rows(tasks: Any) -> Any:
-        def one(row: Array) -> Any:
-            return alone(jax.tree.map(lambda x, axis: x if axis is None else get(x, row), tasks, axes))
+    count = len(tasks.status)
 
-        return lax.map(one, jnp.arange(len(tasks.status), dtype=jnp.int32))
+    @jax.jit
+    def one(tasks: Any, row: Array) -> Any:
+        return alone(jax.tree.map(lambda x, axis: x if axis is None else get(x, row), tasks, axes))
 
+    def all_rows(tasks: Any, results: Any) -> Any:
+        def turn(row: Array, results: Any) -> Any:
+            return jax.tree.map(lambda column, value: put(column, row, value), results, one(tasks, row))
+
+        return lax.fori_loop(jnp.int32(0), jnp.int32(count), turn, results)
+
+    blank = stacked(one.eval_shape(tasks, jnp.int32(0)), count, jnp.zeros)
     if not one_kernel:
-        return all_rows(tasks)
+        return all_rows(tasks, blank)
     return lax.platform_dependent(
-        tasks, cpu=lambda x: embedded_kernel(lambda _: all_rows(x)), default=all_rows
+        tasks, blank, cpu=lambda x, results: embedded_kernel(partial(all_rows, x), results), default=all_rows
     )
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array, lax
 
 from zombi_jax.engine.job import GROWTH, REPLICATE_COST, Batch, Cancelled, Job, check_cancelled, shapes_of
+from zombi_jax.engine.kernel import as_one_kernel, compile_checked
 from zombi_jax.engine.lane import (
     Blanks,
     Lane,
@@ -26,7 +27,7 @@ from zombi_jax.engine.lane import (
     stacked,
 )
 from zombi_jax.engine.process import FULL, RETRY, RUNNING, Process
-from zombi_jax.engine.xla import as_one_kernel, compile_once, numerics, put
+from zombi_jax.engine.xla import compile_once, numerics, put
 from zombi_jax.errors import Status
 
 QUEUE_ROWS = 8192
@@ -110,8 +111,10 @@ def compile_kernel(process: Process, capacity: int, shapes: Any) -> tuple[Any, B
         return as_one_kernel(fill, queue, block) if process.fits_one_kernel else (fill(queue, block), None)
 
     page = stacked(blank.record, steps, jax.ShapeDtypeStruct)
-    jitted = jax.jit(kernel, donate_argnums=(2, 3))
-    return jitted.lower(stand_in, blank.lane, blank.buffers, page, np.int32(0)).compile(), blank
+    lowered = jax.jit(kernel, donate_argnums=(2, 3)).lower(
+        stand_in, blank.lane, blank.buffers, page, np.int32(0)
+    )
+    return compile_checked(lowered) if process.fits_one_kernel else lowered.compile(), blank
 
 
 @lru_cache(maxsize=8)

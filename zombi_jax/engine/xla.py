@@ -1,4 +1,4 @@
-"""Everything that depends on how XLA compiles a loop. Results are the same without any of it."""
+"""Reads, writes and branches in the forms that XLA compiles well, and the JAX settings that they need."""
 
 import re
 import threading
@@ -10,9 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.core import eval_jaxpr
 from jax.custom_batching import custom_vmap
-from jax.experimental.xla_metadata import set_xla_metadata
 from jax.typing import ArrayLike
 
 _RUN = 8  # turns
@@ -59,32 +57,6 @@ def trip_count(needed: Array, most: int) -> Array:
     count = custom_vmap(lambda turns: turns)
     count.def_vmap(lambda *_: (jnp.asarray(most, needed.dtype), False))
     return count(needed)
-
-
-def as_one_kernel(function: Callable[[Any, Any], Any], constants: Any, carry: Any) -> tuple[Any, Array]:
-    """Call `function`, asking the CPU compiler for one native kernel instead of one per operation.
-
-    XLA aborts the process if it finds that such a kernel has no use for an argument. So the kernel also
-    gives a number that depends on all the constants, which the caller must return.
-    """
-
-    def kernel(constants: Any, carry: Any) -> tuple[Any, Array]:
-        corners = [leaf[(0,) * leaf.ndim] for leaf in jax.tree.leaves(constants) if leaf.size]
-        return function(constants, carry), sum(map(jnp.float64, corners))
-
-    return set_xla_metadata(jax.jit(kernel)(constants, carry), xla_cpu_small_call="true", inlineable="false")
-
-
-def embedded_kernel(function: Callable[[Any], Any], carry: Any = None) -> Any:
-    """`as_one_kernel` within a larger program. The constants are the arrays that `function` closes over."""
-    traced, shapes = jax.make_jaxpr(function, return_shape=True)(carry)
-
-    def call(constants: list[Array], leaves: list[Array]) -> list[Array]:
-        return eval_jaxpr(traced.jaxpr, constants, *leaves)
-
-    # The barriers keep every argument and result, also if the program has no use for some.
-    results = as_one_kernel(call, lax.optimization_barrier(traced.consts), jax.tree.leaves(carry))
-    return jax.tree.unflatten(jax.tree.structure(shapes), lax.optimization_barrier(results)[0])
 
 
 def fits_one_kernel(program: str) -> bool:

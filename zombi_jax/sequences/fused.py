@@ -10,7 +10,8 @@ import numpy as np
 from jax import Array, lax
 
 from zombi_jax.engine.job import shapes_of
-from zombi_jax.engine.xla import as_one_kernel, compile_once, numerics, put, when
+from zombi_jax.engine.kernel import as_one_kernel, compile_checked
+from zombi_jax.engine.xla import compile_once, numerics, put, when
 from zombi_jax.sequences.blocks import Work
 from zombi_jax.sequences.draws import BLOCK, Form, draw_end
 from zombi_jax.sequences.sheet import Page
@@ -100,7 +101,7 @@ def _kernel(form: Form, shapes: Any) -> tuple[Any, Any]:
 
     first = jax.jit(start).lower()
     lowered = jax.jit(kernel, donate_argnums=1).lower(jax.tree.unflatten(*shapes), first.out_info)
-    return lowered.compile(), first.compile()
+    return compile_checked(lowered), first.compile()
 
 
 def run_fused(form: Form, work: Work) -> Iterator[Page]:

@@ -13,7 +13,8 @@ import numpy as np
 from jax import Array, lax
 
 from zombi_jax.engine.job import padded_table
-from zombi_jax.engine.xla import as_one_kernel, get, numerics, put
+from zombi_jax.engine.kernel import as_one_kernel
+from zombi_jax.engine.xla import get, numerics, put
 from zombi_jax.ragged import Table
 from zombi_jax.species.fates import EXTANT
 from zombi_jax.species.nodes import Nodes

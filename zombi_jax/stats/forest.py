@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from zombi_jax.engine.xla import embedded_kernel, get, put, select
+from zombi_jax.engine.kernel import embedded_kernel
+from zombi_jax.engine.xla import get, put, select
 
 Buffers = dict[str, Array]
 Writes = dict[str, list[tuple[Any, Any]]]

@@ -15,8 +15,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from zombi_jax.engine.kernel import embedded_kernel
 from zombi_jax.engine.sumtree import RADIX
-from zombi_jax.engine.xla import embedded_kernel, get, numerics, put
+from zombi_jax.engine.xla import get, numerics, put
 from zombi_jax.results.trace import CENSORED, Trace
 from zombi_jax.validate.strata import Lookup, Strata, features, most_strata, strata_of
 
