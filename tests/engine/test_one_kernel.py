@@ -79,12 +79,23 @@ def lowered(function):
     return jax.jit(function, donate_argnums=1).lower(jnp.int32(9), (jnp.zeros(2**18), jnp.zeros(2**18)))
 
 
+def test_two_large_writes_are_one_kernel_that_gives_the_right_values():
+    with jax.enable_x64(True):
+        program = lowered(partial(kernel.as_one_kernel, two_large_writes)).compile()
+        assert not kernel.interpreted_loops(program)
+        (first, second), _ = program(jnp.int32(4), (jnp.zeros(2**18), jnp.zeros(2**18)))
+        assert first[:5].tolist() == [0, 1, 2, 3, 0] and second[:5].tolist() == [0, -1, -2, -3, 0]
+
+
 def test_a_loop_outside_a_kernel_is_found_and_told_of_once(monkeypatch):
+    def sorting(turns, tables):
+        return lax.fori_loop(0, turns, lambda _, x: (jnp.sort(x[1] + 1), x[0]), tables)
+
     monkeypatch.setattr(kernel, "_first_warning", threading.Lock())
     with jax.enable_x64(True), warnings.catch_warnings(record=True) as told:
         warnings.simplefilter("always")
-        inside = kernel.compile_checked(lowered(partial(kernel.as_one_kernel, two_large_writes)))
-        assert not kernel.interpreted_loops(inside) and not told
+        kernel.compile_checked(lowered(partial(kernel.as_one_kernel, two_large_writes)))
+        assert not told
         for _ in range(2):
-            assert kernel.interpreted_loops(kernel.compile_checked(lowered(two_large_writes))) == 1
+            assert kernel.interpreted_loops(kernel.compile_checked(lowered(sorting))) == 1
     assert len(told) == 1 and f"JAX {jax.__version__} did not compile" in str(told[0].message)

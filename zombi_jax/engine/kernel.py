@@ -37,7 +37,13 @@ def _is_large(variables: list[Any]) -> bool:
     return sum(each.aval.size * each.aval.dtype.itemsize for each in variables) >= _LARGE
 
 
-def _as_kernel(loop: JaxprEqn) -> JaxprEqn:
+def _body_as_kernel(body: Callable[..., list[Array]], *arguments: Array) -> list[Array]:
+    # The results leave the kernel in reverse. If they were the loop's state as they stand, XLA would take
+    # the kernel's arguments for that state, conclude that it never changes, and compile an endless loop.
+    return _call_as_kernel(lambda *given: body(*given)[::-1], *arguments)[::-1]
+
+
+def _loop_as_kernel(loop: JaxprEqn) -> JaxprEqn:
     """An operation that calls a kernel with only this one in it."""
     call = partial(_call_as_kernel, partial(loop.primitive.bind, **loop.params))
     (wrapped,) = jax.make_jaxpr(jax.jit(call))(*(each.aval for each in loop.invars)).eqns
@@ -58,11 +64,11 @@ def _nested(program: ClosedJaxpr, is_body: bool = False) -> ClosedJaxpr:
         params = {name: rewritten(value, name == body) for name, value in equation.params.items()}
         equation = equation.replace(params=params)
         if body and _is_large(equation.invars):
-            equation = _as_kernel(equation)
+            equation = _loop_as_kernel(equation)
         equations.append(equation)
     program = program.replace(eqns=equations)
     if is_body and _is_large(program.jaxpr.invars):
-        return jax.make_jaxpr(partial(_call_as_kernel, jaxpr_as_fun(program)))(*program.in_avals)
+        return jax.make_jaxpr(partial(_body_as_kernel, jaxpr_as_fun(program)))(*program.in_avals)
     return program
 
 
