@@ -13,7 +13,7 @@ from zombi_jax.engine.step import HORIZON, Event, Summed
 from zombi_jax.engine.sumtree import RADIX
 from zombi_jax.engine.xla import get
 from zombi_jax.errors import LimitError
-from zombi_jax.gillespie.generator import as_generator, checked_start
+from zombi_jax.gillespie.generator import as_generator, chain_start
 from zombi_jax.gillespie.jumps import Kinetics, in_epoch
 from zombi_jax.gillespie.model import Model
 from zombi_jax.inputs import rows_of, show
@@ -87,12 +87,15 @@ class MarkovChain(Model):
     Args:
         generator: A dense or sparse matrix whose rows sum to zero, or an array with one for each replicate.
             It may be multiplied by `OnTime`, or be a dict from a time to the matrix that holds from then.
-        start: A state, integers with one state for each replicate, or floats with each state's probability.
+            If it has labels, as a data frame does, the states are numbered in the order of its rows.
+        start: A state, or its label; each state's probability, as floats or by label; or a state for each
+            replicate, as a column such as `[[1], [0], [0]]`. Flat integers serve for that too, unless they
+            could be probabilities.
     """
 
     def __init__(self, generator: Any, start: Any = 0) -> None:
         self.generator = edges = as_generator(generator)
-        self.start = checked_start(start, edges.size)
+        self.start = chain_start(start, edges)
         self._slots = edges.target
         self.channels = tuple(f"to {state}" for state in range(min(edges.size, _MOST_NAMED)))
         if edges.size > _MOST_NAMED:
@@ -118,7 +121,9 @@ class MarkovChain(Model):
         return {"generator": text + scale, "start": "<drawn>" if self._is_drawn else show(self.start)}
 
     def layout(self) -> dict[str, Any]:
-        return super().layout() | {"states": self.generator.size, "sparse": self.generator.is_sparse}
+        edges = self.generator
+        labels = {"state_labels": list(edges.names)} if edges.names else {}
+        return super().layout() | {"states": edges.size, "sparse": edges.is_sparse} | labels
 
     def kinetics(self) -> Kinetics:
         return _Chain(self.generator.size, len(self.channels))

@@ -1,6 +1,6 @@
 """The generator of a finite chain, from any of the forms that users have, as a list of edges."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,12 +9,13 @@ from scipy import sparse
 
 from zombi_jax.gillespie.model import by_epoch, scheduled_rate
 from zombi_jax.gillespie.statespace import StateSpace
-from zombi_jax.inputs import NON_NEGATIVE, Rule, as_numbers, check, checked, common_length, real_array
+from zombi_jax.inputs import NON_NEGATIVE, checked, common_length, real_array
+from zombi_jax.labels import labelled, match_names, matrix_in_order, matrix_labels
 from zombi_jax.rates.modifiers import OnTime
 from zombi_jax.rates.rate import Rate, ScaledMatrix
+from zombi_jax.rates.table import ROW_SUM_TOLERANCE
+from zombi_jax.starts import checked_start
 from zombi_jax.traced import holds_traced, is_traced, placed, refuse_traced, spoiled
-
-ROW_SUM_TOLERANCE = 2e-5  # of the row's exit rate, which lets in numbers saved with six digits
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Generator:
         piece: A schedule whose "factor" is the piece that holds.
         scale: What multiplies all the rates.
         row_error: The largest row sum of the matrices as given, relative to the row's exit rate.
+        names: The label of each state, if the matrix had labels other than the states' numbers.
     """
 
     size: int
@@ -36,6 +38,7 @@ class Generator:
     scale: Rate
     row_error: float
     is_sparse: bool
+    names: tuple[str, ...] = ()
 
     def numbers(self) -> dict[str, np.ndarray]:
         own = {"generator": self.rates} if len(self.rates) > 1 else {}
@@ -125,8 +128,15 @@ def _row_error(size: int, places: np.ndarray, values: np.ndarray, name: str) -> 
     return float(errors.max())
 
 
-def as_generator(value: Any) -> Generator:
-    """From any form that `MarkovChain` takes."""
+def _state_names(matrices: Sequence[Any], order: Sequence[Any]) -> Sequence[Any]:
+    """The labels of the states: those of `order`, or else those of the first matrix that has any."""
+    labels = next(filter(None, map(matrix_labels, matrices)), [])
+    is_numbered = set(map(str, labels)) == set(map(str, range(len(labels))))
+    return range(len(labels)) if is_numbered and not (labels and order) else order or labels
+
+
+def as_generator(value: Any, order: Sequence[Any] = ()) -> Generator:
+    """From any form that `MarkovChain` takes. A labelled matrix is put into the `order` of some labels."""
     value = value.matrix if isinstance(value, StateSpace) else value
     scale = scheduled_rate("a generator", value.rate if isinstance(value, ScaledMatrix) else 1.0)
     value = value.matrix if isinstance(value, ScaledMatrix) else value
@@ -136,7 +146,11 @@ def as_generator(value: Any) -> Generator:
     for time in pieces:
         checked("the time from which a generator holds", time, NON_NEGATIVE)
     names = [f"the generator{f' from time {time}' * (len(pieces) > 1)}" for time in pieces]
-    parsed = [_edges(matrix, name) for matrix, name in zip(pieces.values(), names, strict=True)]
+    states = _state_names(list(pieces.values()), order)
+    parsed = [
+        _edges(matrix_in_order(name, matrix, states), name)
+        for matrix, name in zip(pieces.values(), names, strict=True)
+    ]
     size, rows = parsed[0][0], max(len(values) for _, _, values in parsed)
     if any(other != size or len(values) not in (1, rows) for other, _, values in parsed):
         raise ValueError("the generators of all times must have one shape")
@@ -154,19 +168,30 @@ def as_generator(value: Any) -> Generator:
         else Rate(np.zeros(()))
     )
     is_sparse = any(map(sparse.issparse, pieces.values()))
-    return Generator(size, *np.divmod(edges, size), rates, piece, scale, row_error, is_sparse)
+    labels = () if isinstance(states, range) else tuple(map(str, states))
+    return Generator(size, *np.divmod(edges, size), rates, piece, scale, row_error, is_sparse, labels)
 
 
-def checked_start(start: Any, size: int) -> np.ndarray:
-    """Integers, which are a state or one for each replicate; or floats, the probability of each state."""
+def chain_start(start: Any, generator: Generator) -> np.ndarray:
+    """Integers, which are a state or one for each replicate; or floats, the probability of each state.
+
+    A state is the number of its row, or its label as text.
+    """
     refuse_traced("the start of a chain", start)
-    values = as_numbers("start", start)
-    if values.ndim and np.asarray(start).dtype.kind == "f":
-        if len(values) != size or not (values >= 0).all() or not abs(values.sum() - 1) < ROW_SUM_TOLERANCE:
-            raise ValueError(
-                f"start as floats must be {size} probabilities that sum to 1; "
-                "for a state in each replicate, give integers"
-            )
-        return values / values.sum()
-    rule = Rule(f"a state from 0 to {size - 1}", lambda x: (x >= 0) & (x < size) & (x == np.floor(x)))
-    return check("start", values, rule).astype(np.int32)
+    names, states = generator.names, range(generator.size)
+    if names and (isinstance(start, Mapping) or labelled(start) or np.asarray(start).dtype.kind in "UO"):
+        first = checked_start(names, start)
+    else:
+        first = checked_start(states, start)
+        rows = np.unique(first).tolist() if names and first.dtype.kind != "f" else []
+        for row, place in zip(rows, match_names(rows, names), strict=True):
+            if place not in (-1, row):
+                raise ValueError(
+                    f"start={row} has two readings. For the state with that label, write start='{row}'. "
+                    f"For row {row} of the generator, counted from 0, write start={names[row]!r}"
+                )
+    if first.dtype.kind != "f":
+        return first
+    if first.ndim > 1:
+        raise ValueError("the probabilities of a chain's start must be the same for all replicates")
+    return first / first.sum()

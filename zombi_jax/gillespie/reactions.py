@@ -18,6 +18,7 @@ from zombi_jax.gillespie.jumps import Kinetics, in_epoch
 from zombi_jax.gillespie.model import Model, by_epoch, scheduled_rate
 from zombi_jax.gillespie.statespace import StateSpace, explore
 from zombi_jax.inputs import Ids, as_numbers, check, common_length, rows_of, show
+from zombi_jax.labels import as_dict
 
 # Counts are floats in compiled code. From here, 10**9 events cannot take one past 2**53.
 _COUNT = inputs.Rule("a whole number from 0 to 1e15", lambda x: inputs.COUNT.holds(x) & (x <= 1e15))
@@ -92,7 +93,7 @@ class Reactions(Model):
     """
 
     def __init__(self, reactions: Mapping[str, Any], start: Mapping[str, Any]) -> None:
-        pairs = inputs.as_pairs("reactions", reactions, "reaction, rate")
+        pairs = inputs.as_pairs("reactions", as_dict(reactions), "reaction, rate")
         sides = [parse_reaction(equation) for equation, _ in pairs]
         self.channels = tuple(equation for equation, _ in pairs)
         if len(set(self.channels)) < len(pairs):
@@ -101,7 +102,7 @@ class Reactions(Model):
         named = dict.fromkeys(name for pair in sides for side in pair for name in side)
         if not named:
             raise ValueError("a network needs at least one reaction and one species")
-        given = dict(inputs.as_pairs("start", start, "species, count"))
+        given = dict(inputs.as_pairs("start", as_dict(start), "species, count"))
         for name in given:
             if name not in named:
                 raise ValueError(

@@ -17,6 +17,7 @@ from zombi_jax.inference.sampling import Simulator, simulate
 from zombi_jax.inference.seeds import seed_from
 from zombi_jax.inference.training import features
 from zombi_jax.inputs import resolve_seed
+from zombi_jax.labels import vector_in_order
 from zombi_jax.traced import require_concrete
 
 
@@ -37,6 +38,7 @@ def for_sbi(
     """A function from a matrix with a column for each of `names` to the features. A tensor gives one."""
 
     def run(theta: Any) -> Any:
+        theta = vector_in_order("theta", theta, names)
         table = np.asarray(theta.detach().cpu() if hasattr(theta, "detach") else theta, float)
         if table.shape[1:] != (len(names),):
             raise ValueError(

@@ -10,6 +10,7 @@ from zombi_jax.inference.prior import Arrays
 from zombi_jax.inference.seeds import seed_from
 from zombi_jax.inference.training import TrainingSet
 from zombi_jax.inputs import NON_NEGATIVE, checked, real_array, resolve_seed, whole_count
+from zombi_jax.labels import as_dict, labelled, vector_in_order
 
 
 class Posterior(NamedTuple):
@@ -63,6 +64,7 @@ def rejection(
         keep: How many rows, and any more that tie with the last.
         tolerance: Or the greatest distance. 0 asks for an exact match.
     """
+    observed = as_dict(observed)
     if not isinstance(training, TrainingSet) or not isinstance(observed, Mapping) or not observed:
         raise TypeError("rejection takes a result of inference.simulate, and a dict of observed statistics")
     if (keep is None) == (tolerance is None):
@@ -91,6 +93,8 @@ def calibration_ranks(truth: Any, draws: Any, *, seed: int | None = None) -> np.
     Returns:
         Ranks in the shape of `truth`. If the posteriors are right, they are uniform from 0 to L.
     """
+    if (table := labelled(truth)) and table.ndim > 1 and table.axes[-1]:
+        draws = vector_in_order("draws", draws, table.axes[-1])
     truth, draws = real_array("truth", truth), real_array("draws", draws)
     if draws.ndim < 2 or draws.shape[:1] + draws.shape[2:] != truth.shape:
         raise ValueError(

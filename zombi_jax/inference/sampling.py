@@ -17,6 +17,7 @@ from zombi_jax.inference.training import CONDITIONS, Rejected, TrainingSet
 from zombi_jax.inputs import Ids, replicate_ids, resolve_seed, whole_count
 from zombi_jax.progress import Progress
 from zombi_jax.results.room import MEMORY_SHARE
+from zombi_jax.starts import in_batch
 
 Simulator = Callable[[Arrays, int, np.ndarray], Mapping[str, Any]]
 _PILOT = 32  # rows of a large study that are finished first, so that a hopeless one fails soon
@@ -66,7 +67,8 @@ class _Study:
     def _run(self, parameters: Arrays, rows: np.ndarray, attempt: int) -> Outcome:
         # The simulator gets copies, so that nothing it does to them changes the record.
         given = {name: values.copy() for name, values in parameters.items()}
-        returned = self._simulator(given, attempt_seed(self._seed, attempt), self.ids[rows])
+        with in_batch():
+            returned = self._simulator(given, attempt_seed(self._seed, attempt), self.ids[rows])
         return checked_outcome(returned, len(rows), self._condition is not None)
 
     def check_simulator(self) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from zombi_jax.inputs import NON_NEGATIVE, as_pairs, checked, columns_of, common_length, show
+from zombi_jax.labels import as_dict, match_names, some_names
 from zombi_jax.rates.rate import Modifier
 
 REST = "rest"
@@ -19,7 +20,7 @@ class Clade:
     """
 
     def __init__(self, clades: Any) -> None:
-        pairs = as_pairs("the clades of Clade", clades, "name, tips")
+        pairs = as_pairs("the clades of Clade", as_dict(clades), "name, tips")
         self.states = [*(str(name) for name, _ in pairs), REST]
         if not pairs or len(set(self.states)) < len(self.states):
             raise ValueError(f"Clade needs one or more clades with different names, none of them {REST!r}")
@@ -38,10 +39,10 @@ class Clade:
 
 def state_index(states: Sequence[Any], state: Any, user: str) -> int:
     """The place of a state, compared as text. `user` says what names it."""
-    names = [str(each) for each in states]
-    if str(state) not in names:
-        raise ValueError(f"{user} names the state {str(state)!r}, but the states are {str(names)[1:-1]:.300}")
-    return names.index(str(state))
+    (place,) = match_names([state], states)
+    if place < 0:
+        raise ValueError(f"{user} names the state {str(state)!r}, but the states are {some_names(states)}")
+    return place
 
 
 def states_of(source: Any, user: str) -> Sequence[Any]:
@@ -66,6 +67,7 @@ class DrivenBy(Modifier):
     """
 
     def __init__(self, source: Any, mapping: Any, default: Any = 1.0) -> None:
+        mapping = as_dict(mapping)
         if not isinstance(mapping, Mapping) or not mapping:
             raise TypeError(
                 f"the mapping of DrivenBy must be a dict from state to factor, not {mapping!r:.80}"

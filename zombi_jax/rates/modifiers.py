@@ -15,6 +15,7 @@ from zombi_jax.inputs import (
     show,
     side_by_side,
 )
+from zombi_jax.labels import as_dict
 from zombi_jax.rates.drivers import Clade, DrivenBy
 from zombi_jax.rates.rate import Modifier
 from zombi_jax.traced import namespace, spoiled
@@ -33,7 +34,7 @@ class OnTime(Modifier):
     """
 
     def __init__(self, schedule: Any) -> None:
-        pairs = as_pairs("the schedule of OnTime", schedule, "time, factor")
+        pairs = as_pairs("the schedule of OnTime", as_dict(schedule), "time, factor")
         if not pairs:
             raise ValueError("the schedule of OnTime is empty")
         self.times = [checked("a time of OnTime", time, NON_NEGATIVE) for time, _ in pairs]

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from zombi_jax.inputs import NON_NEGATIVE, as_numbers, checked, common_length, show
+from zombi_jax.labels import labelled
 
 _Kind = TypeVar("_Kind")
 
@@ -78,12 +79,17 @@ class ScaledMatrix:
 
 
 def is_matrix(value: Any) -> bool:
-    """Whether it is a dict, or an array, a sparse array or a list with at least two axes."""
+    """Whether it is a dict, or an array, a sparse array or a list with at least two axes.
+
+    A vector that is labelled by pairs of states, such as "a->b", counts as a dict.
+    """
     if isinstance(value, Mapping):
         return True
     if isinstance(value, list | tuple):
         first = value[0] if value else None
         return isinstance(first, list | tuple) or getattr(first, "ndim", 0) > 0
+    if table := labelled(value):
+        return table.ndim > 1 or all(isinstance(x, str) and "->" in x for x in table.axes[0] or ())
     return getattr(value, "ndim", 0) > 1
 
 

@@ -7,7 +7,24 @@ from typing import Any
 import numpy as np
 
 from zombi_jax.inputs import NON_NEGATIVE, check
+from zombi_jax.labels import as_dict, by_name
 from zombi_jax.rates.rate import Rate, ScaledMatrix, is_matrix, rate_for
+
+ROW_SUM_TOLERANCE = 2e-5  # of the row's exit rate, which lets in numbers saved with six digits
+_COARSE_SUM_TOLERANCE = 5e-3  # the same, for numbers copied from a paper with three digits
+
+
+def is_transposed(matrices: np.ndarray) -> np.ndarray:
+    """For each square matrix, whether its columns sum to zero and its rows do not."""
+
+    @np.errstate(invalid="ignore", over="ignore")
+    def balanced(axis: int, tolerance: float) -> np.ndarray:
+        return (abs(matrices.sum(axis=axis)) <= tolerance * abs(matrices).sum(axis=axis) / 2).all(axis=-1)
+
+    exactly, roughly = (
+        balanced(-2, x) & ~balanced(-1, x) for x in (ROW_SUM_TOLERANCE, _COARSE_SUM_TOLERANCE)
+    )
+    return exactly | roughly
 
 
 @dataclass(frozen=True)
@@ -58,9 +75,12 @@ def table_for(slot: str, value: Any, scopes: Sequence[type], modifiers: Sequence
         rate = rate_for(name, given, scopes, modifiers)
         return Rate(check(name, rate.base, NON_NEGATIVE), rate.scope, rate.modifiers)
 
+    if slot != "switch" and not is_matrix(value):
+        by_name(slot, value)
     table, common = (value, 1.0) if is_matrix(value) else (None, value)
     if isinstance(value, ScaledMatrix):
         table, common = value.matrix, value.rate
+    table = as_dict(table)
     if not isinstance(table, Mapping):
         return RateTable(slot, checked(slot, common), {}, table)
     if not table:

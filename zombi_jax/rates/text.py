@@ -34,7 +34,7 @@ class Reader:
 
     def read(self, text: str) -> Any:
         try:
-            tree = ast.parse(text.strip(), mode="eval").body
+            tree = self.parse_tree(text)
             if isinstance(tree, ast.Tuple):
                 raise ValueError(
                     "write a number with a point and no commas, and a list in square brackets, "
@@ -48,6 +48,9 @@ class Reader:
         except (ValueError, TypeError, OverflowError) as error:
             reason = str(error)
         raise ValueError(f"cannot read {text!r:.200}: {reason}")
+
+    def parse_tree(self, text: str) -> ast.expr:
+        return ast.parse(text.strip(), mode="eval").body
 
     def value(self, node: ast.expr | None) -> Any:
         match node:
@@ -88,6 +91,9 @@ class Reader:
         """The value of an argument of the function with this name."""
         return self.value(node)
 
+    def check_argument(self, parameter: str, value: Any) -> None:
+        """Refuse a value that a function's parameter with this name would misread."""
+
     def unknown(self, name: str) -> str:
         """The message for a function that does not exist."""
         known = ", ".join(scope.__all__ + modifiers.__all__)
@@ -109,10 +115,12 @@ class Reader:
             raise ValueError(f"{name} has the same keyword twice")
         signature = inspect.signature(self.calls[name])
         try:
-            signature.bind(*arguments, **keywords)
+            call = signature.bind(*arguments, **keywords)
         except TypeError as error:
             usage = (
                 f"{x.name}=" if x.kind is x.KEYWORD_ONLY else x.name for x in signature.parameters.values()
             )
             raise ValueError(f"{name} takes ({', '.join(usage)}): {error}") from None
+        for parameter, value in call.arguments.items():
+            self.check_argument(parameter, value)
         return self.calls[name](*arguments, **keywords)

@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from zombi_jax.labels import labelled, order_of
 from zombi_jax.results.part import Part
 
 CENSORED = -1
@@ -45,6 +46,7 @@ class Trace:
     channels: Sequence[str] = ()
 
     def __post_init__(self) -> None:
+        self._follow_labels()
         rates = _numbers("propensities", self.propensities)
         if rates.ndim != 2 or not rates.shape[1]:
             raise ValueError(f"propensities must have the shape (rows, channels), not {rates.shape}")
@@ -67,6 +69,17 @@ class Trace:
             clean[STATE] = _with_rows(STATE, self.state, rows, 2)
         for name, value in clean.items():
             object.__setattr__(self, name, value)
+
+    def _follow_labels(self) -> None:
+        """The columns of a data frame are channels, or fields of the state, by name."""
+        if (rates := labelled(self.propensities)) and rates.ndim == 2 and (names := rates.axes[1]):
+            channels = self.channels if len(self.channels) else names
+            object.__setattr__(self, "channels", channels)
+            object.__setattr__(
+                self, "propensities", rates.values[:, order_of("propensities", names, channels)]
+            )
+        if (state := labelled(self.state)) and state.ndim == 2 and (names := state.axes[1]):
+            object.__setattr__(self, STATE, dict(zip(names, state.values.T, strict=True)))
 
     def __len__(self) -> int:
         return len(self.channel)

@@ -10,6 +10,7 @@ import numpy as np
 from zombi_jax.along.exponential import stationary_law
 from zombi_jax.gillespie.generator import as_generator
 from zombi_jax.inputs import NON_NEGATIVE, first_breach, real_array
+from zombi_jax.labels import matrix_in_order, matrix_labels
 from zombi_jax.sequences.models import checked_model, normalised, reversible_rates
 from zombi_jax.sequences.parameters import Parameter
 from zombi_jax.sequences.substitution import SubstitutionModel
@@ -20,7 +21,7 @@ MAX_STATES = 512
 
 def checked_letters(alphabet: Any, size: int) -> tuple[str, ...]:
     """An alphabet of this size."""
-    letters = tuple(alphabet) if isinstance(alphabet, str | Sequence | np.ndarray) else (alphabet,)
+    letters = tuple(alphabet) if isinstance(alphabet, Sequence) or np.ndim(alphabet) else (alphabet,)
     if not all(isinstance(x, str) and re.fullmatch("[!-~]+", x) and not set(x) & set(">;") for x in letters):
         raise ValueError(
             f"the alphabet must be a string or a list of strings, in ASCII without blanks, '>' or ';', "
@@ -35,7 +36,10 @@ def checked_letters(alphabet: Any, size: int) -> tuple[str, ...]:
     return tuple(map(str, letters))
 
 
-def _square(name: str, value: Any) -> Parameter:
+def _square(name: str, value: Any, alphabet: Any) -> Parameter:
+    """A matrix, or one for each replicate. One with labels is put into the order of the alphabet."""
+    if labels := matrix_labels(value):
+        value = matrix_in_order(name, value, checked_letters(alphabet, len(labels)))
     values = real_array(name, value.toarray() if hasattr(value, "toarray") else value, "a square matrix")
     if values.ndim not in (2, 3) or not 2 <= values.shape[-1] == values.shape[-2] <= MAX_STATES:
         raise ValueError(
@@ -47,7 +51,7 @@ def _square(name: str, value: Any) -> Parameter:
 
 def reversible(exchangeabilities: Any, frequencies: Any = None, alphabet: Any = "ACGT") -> SubstitutionModel:
     """Any reversible model, from a symmetric matrix whose diagonal is ignored."""
-    given = _square("exchangeabilities", exchangeabilities)
+    given = _square("exchangeabilities", exchangeabilities, alphabet)
     values = namespace(given.values).where(np.eye(given.values.shape[-1]), 0, given.at(slice(None)))
     holds = NON_NEGATIVE.holds(values) & (abs(values - values.swapaxes(1, 2)) <= 1e-5 * values)
     if breach := given.breach(holds.all(axis=(1, 2))):
@@ -86,7 +90,7 @@ def from_generator(
         frequencies: Those of the founding sequence. By default the stationary ones.
         normalise: Whether to scale it to one substitution in a unit of length, once it is stationary.
     """
-    given = _square("generator", generator)
+    given = _square("generator", generator, alphabet)
     given = given.spoiled(abs(as_generator(given.values).rates) < np.inf)
     letters, build = checked_letters(alphabet, given.values.shape[-1]), partial(_as_given, bool(normalise))
     return checked_model("from_generator", letters, build, frequencies, generator=given)

@@ -7,6 +7,7 @@ import numpy as np
 
 from zombi_jax.along.exponential import as_chances
 from zombi_jax.inputs import NON_NEGATIVE, Rule, checked, first_breach, real_array, show, side_by_side
+from zombi_jax.labels import vector_in_order
 from zombi_jax.traced import is_traced, spoiled
 
 _ROUNDING = 1.001e-3  # times the root of their number, how far chances with three decimals miss a sum of 1
@@ -44,14 +45,14 @@ def number(name: str, value: Any, rule: Rule) -> Parameter:
 
 
 def vector(name: str, value: Any, *keys: Sequence[str]) -> Parameter:
-    """Numbers that are at least 0: as many as one of the lists of `keys` has, or a dict with such keys."""
+    """Numbers that are at least 0: as many as one of the lists of `keys` has, or labelled with them."""
     if isinstance(value, Mapping):
         known = max(keys, key=lambda each: len(value.keys() & set(each)), default=[])
         if odd := sorted(map(str, value.keys() ^ set(known))):
             fault = "lacks" if odd[0] in known else "has the unknown key"
             raise ValueError(f"the dict of {name} {fault} {odd[0]!r}; it takes {' '.join(known) or 'a list'}")
         value = side_by_side([checked(name, value[x], NON_NEGATIVE) for x in known], axis=-1)
-    values = real_array(name, value)
+    values = real_array(name, vector_in_order(name, value, *keys))
     if values.ndim not in (1, 2) or (keys and values.shape[-1] not in map(len, keys)):
         wanted = " or ".join(f"{len(x)} values ({' '.join(x[:20])}{' ...' * (len(x) > 20)})" for x in keys)
         found = values.size if values.ndim < 2 else f"an array of shape {values.shape}"

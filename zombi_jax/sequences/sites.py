@@ -9,6 +9,7 @@ from jax import Array, lax
 from zombi_jax.along.exponential import as_chances
 from zombi_jax.execution import whole_number
 from zombi_jax.inputs import POSITIVE, Rule, common_length, first_breach
+from zombi_jax.labels import labelled, vector_in_order
 from zombi_jax.sequences.parameters import Parameter, chances, number, vector
 from zombi_jax.traced import is_traced
 
@@ -22,6 +23,8 @@ _SHAPES = 1e-10, 1e14  # beyond them, the rates of gamma classes are those of th
 def _free_rates(rates: Any, weights: Any) -> dict[str, Parameter]:
     speeds = vector("rates", rates)
     count = whole_number("the number of rates", speeds.values.shape[-1], 1, MAX_CATEGORIES)
+    if (table := labelled(rates)) and table.axes[-1]:
+        weights = vector_in_order("weights", weights, table.axes[-1])
     shares = vector("weights", np.full(count, 1 / count) if weights is None else weights)
     if shares.values.shape[-1] != count:
         raise ValueError(f"there are {count} rates, but {shares.values.shape[-1]} weights")

@@ -1,11 +1,14 @@
 """The text form of model files: that of rates and models, with parameters and arithmetic."""
 
 import ast
+import keyword
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
+from zombi_jax.labels import plain_name
 from zombi_jax.rates.text import Reader
 from zombi_jax.study.source import nearest
 
@@ -17,6 +20,41 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Pow: np.power,
 }
 _WITH_PAIRS = "OnTime", "Clade"  # whose lists are not arrays
+# The keywords that take a list, in which the values of a parameter would be taken for the items.
+_LISTS = "root_copies", "frequencies", "exchangeabilities", "rates", "weights", "values"
+_WORDS = re.compile(
+    r"""
+    "(?:\\.|[^"\\])*" | '(?:\\.|[^'\\])*'     # text, which stays as it is
+    | `(?P<quoted>[^`]+)`
+    | (?<![\w.]) (?P<name>
+        (?: (?:pi|omega|[rs]) \([\w<>+-]+\)   # r(A<->C), pi(A) and omega(+), of MrBayes
+          | [^\W\d]\w*+ (?:\.\w+)*+           # birthDeath.meanGrowthRate, of BEAST
+        ) (?: \[\d+\] | \{[\w,]+\} )*+        # birth_rate[1], of RevBayes, and TL{all}
+    ) (?!\s*\()
+    """,
+    re.VERBOSE,
+)
+
+
+def _parse_tree(text: str) -> ast.expr:
+    """As Python parses it, but a name may be `lambda`, a column of a posterior sample, or in backticks."""
+    names: dict[str, str] = {}
+
+    def stand_in(word: re.Match[str]) -> str:
+        name = word["quoted"] or word["name"]
+        if name is None or word[0] in ("True", "False", "None"):
+            return word[0]
+        if name.isascii() and name.isidentifier() and not keyword.iskeyword(name):
+            return name
+        spelled = f"_name_{name.encode().hex()}"
+        names[spelled] = plain_name(name)
+        return spelled
+
+    tree = ast.parse(_WORDS.sub(stand_in, text.replace("\n", " ")).strip(), mode="eval").body
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name):
+            node.id = names.get(node.id, node.id)
+    return tree
 
 
 def number(value: Any) -> np.ndarray:
@@ -63,6 +101,22 @@ def stacked(value: Any) -> Any:
     return np.stack(np.broadcast_arrays(*map(number, cells)), axis=1).reshape(-1, *shape)
 
 
+def with_one_reading(key: str, value: Any, is_state: bool = False) -> Any:
+    """The value of a keyword, spelled so that a parameter's values cannot be taken for the items of a list.
+
+    In a model file a list stays a list, so a flat array always has one value for each replicate. `is_state`
+    says that the keyword is the first state of a discrete trait.
+    """
+    if not isinstance(value, np.ndarray) or value.ndim != 1:
+        return value
+    if key in _LISTS:
+        raise ValueError(
+            f"{key} takes a list, but a parameter is one value in each replicate; "
+            "put it in square brackets with the other items"
+        )
+    return value[:, None] if is_state or key == "threshold" else value
+
+
 class Expressions(Reader):
     """Reads them for some replicates. `names` gives the value of each name that may be used."""
 
@@ -79,7 +133,22 @@ class Expressions(Reader):
         if isinstance(value, list):
             return list(map(self.entry, value))
         with np.errstate(all="ignore"):
-            return self.read(f"{value}".replace("\n", " ")) if isinstance(value, str) else value
+            return self.read(value) if isinstance(value, str) else value
+
+    def read(self, text: str) -> Any:
+        try:
+            return super().read(text)
+        except ValueError as error:
+            odd = [x for x in self._names if x in plain_name(text) and names_in(x) != {x} and "`" not in text]
+            raise ValueError(
+                f"{error}; write that column in backticks, as `{odd[0]}`" if odd else error
+            ) from None
+
+    def parse_tree(self, text: str) -> ast.expr:
+        return _parse_tree(text)
+
+    def check_argument(self, parameter: str, value: Any) -> None:
+        with_one_reading(parameter, value)
 
     def value(self, node: ast.expr | None) -> Any:
         match node:
@@ -122,8 +191,6 @@ def names_in(value: Any) -> set[str]:
 def tree_of(value: Any) -> ast.expr | None:
     """The parse tree of a value, if it is an expression."""
     try:
-        return (
-            ast.parse(value.replace("\n", " ").strip(), mode="eval").body if isinstance(value, str) else None
-        )
+        return _parse_tree(value) if isinstance(value, str) else None
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None

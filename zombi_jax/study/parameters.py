@@ -1,6 +1,5 @@
 """The parameters of a study: the cells of its table and its grid, and then priors and formulas."""
 
-import keyword
 import math
 from dataclasses import dataclass
 from itertools import count
@@ -45,7 +44,7 @@ class Cells:
 
 def check_name(name: str, taken: Any) -> None:
     """Make sure that an expression could use it."""
-    if not name.isidentifier() or keyword.iskeyword(name):
+    if not name.isidentifier() or name in ("True", "False", "None"):
         words = "is a reserved word" if name.isidentifier() else "must be a word of letters, digits and _"
         raise ValueError(f"the name {name!r:.80} {words}")
     if name in taken:

@@ -10,8 +10,9 @@ from zombi_jax import inputs
 from zombi_jax.along.setting import MODIFIERS, SCOPES
 from zombi_jax.engine.random import Stream, uniform
 from zombi_jax.inputs import checked, first_breach, real_array, rows_of, show
+from zombi_jax.labels import as_dict, labelled, match_names, matrix_in_order
 from zombi_jax.rates.drivers import state_index
-from zombi_jax.rates.table import table_for
+from zombi_jax.rates.table import is_transposed, table_for
 from zombi_jax.traced import namespace, placed, spoiled
 from zombi_jax.traits.states import STATE, Start, checked_states
 
@@ -55,6 +56,11 @@ class Switching:
 
     def __init__(self, states: Any, switch: Any, start: Any, at_speciation: Any) -> None:
         self.states = checked_states(states)
+        labels = table.axes[0] if (table := labelled(switch)) and table.ndim == 1 else None
+        if labels and isinstance(labels[0], tuple) and max(match_names(labels[0], self.states)) >= 0:
+            switch = as_dict(switch)
+        elif labels and isinstance(labels[0], str) and max(match_names(labels, self.states)) >= 0:
+            raise ValueError("switch is labelled by states, but a rate needs a pair of them, such as 'a->b'")
         self.table = table_for("switch", switch, SCOPES, MODIFIERS)
         self.start = Start(self.states, start)
         self.hop = None if at_speciation is None else checked("at_speciation", at_speciation, inputs.FRACTION)
@@ -74,12 +80,19 @@ class Switching:
         size = len(self.states)
         matrix = np.full((size, size), float(not self.table.entries))
         if self.table.matrix is not None:
-            matrix = real_array("switch", self.table.matrix)
+            matrix = real_array("switch", matrix_in_order("switch", self.table.matrix, self.states))
         if matrix.ndim > 3 or matrix.shape[-2:] != (size, size):
             raise ValueError(
                 f"with {size} states, a matrix for switch must be {size} x {size}, or one such for each "
                 f"replicate, not of shape {matrix.shape}"
             )
+        forwards = ~is_transposed(matrix)
+        if breach := first_breach(forwards):
+            raise ValueError(
+                f"the columns of switch sum to zero, and its rows do not{breach[1]}; a rate leads from the "
+                "state of its row to that of its column, so transpose it"
+            )
+        matrix = spoiled(matrix, forwards[..., None, None])
         matrix = namespace(matrix).where(np.eye(size, dtype=bool), 0.0, matrix)
         holds = inputs.NON_NEGATIVE.holds(matrix)
         if breach := first_breach(holds.all(axis=(-2, -1))):

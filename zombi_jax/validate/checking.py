@@ -103,9 +103,10 @@ def check_trace(trace: Traces, *, level: float = LEVEL, tolerance: float = TOLER
     return judge(step_findings(*_sums(trace, _checked_tolerance(tolerance))), level)
 
 
-def target_of(generator: Any) -> Target:
-    """A generator, in any of its forms, to hold paths against."""
-    return Target(as_generator(generator), generator if isinstance(generator, StateSpace) else None)
+def target_of(generator: Any, layout: dict[str, Any] | None = None) -> Target:
+    """A generator, in any of its forms, to hold paths against. Its labels are matched to a run's `layout`."""
+    edges = as_generator(generator, (layout or {}).get("state_labels", ()))
+    return Target(edges, generator if isinstance(generator, StateSpace) else None)
 
 
 def reference_for(target: Target, starts: np.ndarray, total_time: float, tolerance: float) -> Reference:
@@ -141,7 +142,8 @@ def check_ensemble(
         total_time: How long each replicate should last. By default, as long as most did.
         level, tolerance: As for `check_trace`.
     """
-    level, tolerance, target = checked_level(level), _checked_tolerance(tolerance), target_of(generator)
+    level, tolerance = checked_level(level), _checked_tolerance(tolerance)
+    target = target_of(generator, run.layout if isinstance(run, Runs) else None)
     run = read_trace(run) if isinstance(run, str | PathLike) else run
     if isinstance(run, Trace):
         run = run.by_replicate()

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from zombi_jax.gillespie.generator import Generator, as_generator, checked_start
+from zombi_jax.gillespie.generator import Generator, as_generator, chain_start
 from zombi_jax.inputs import NON_NEGATIVE, checked
 from zombi_jax.validate.exponential import propagate
 
@@ -42,7 +42,8 @@ def generator_benchmarks(generator: Any, start: Any = 0, *, total_time: float) -
     """State probabilities, occupation times and transition counts, from the matrix exponential.
 
     Args:
-        generator: Any that `gillespie.MarkovChain` takes, but the same for all replicates.
+        generator: Any that `gillespie.MarkovChain` takes, but the same for all replicates. The results
+            are in the order of its rows.
         start: A state, or the probability of each state.
 
     Example:
@@ -52,7 +53,10 @@ def generator_benchmarks(generator: Any, start: Any = 0, *, total_time: float) -
     edges, end = as_generator(generator), checked("total_time", total_time, NON_NEGATIVE)
     if end.ndim:
         raise ValueError("total_time must be one number")
-    first = checked_start(np.asarray(start, float) if np.ndim(start) else start, edges.size)
+    # There are no replicates here, so a list of whole numbers can only be probabilities.
+    first = chain_start(np.multiply(start, 1.0) if np.ndim(start) else start, edges)
+    if first.ndim and first.dtype.kind != "f":
+        raise ValueError(f"start must be one state, or {edges.size} probabilities")
     final, occupation, jumps = expectations(
         edges, first if first.ndim else 1.0 * (np.arange(edges.size) == first), float(end)
     )

@@ -9,6 +9,7 @@ from zombi_jax.gillespie.generator import Generator
 from zombi_jax.gillespie.outputs import moves_of, starts_of, tally
 from zombi_jax.gillespie.runs import Runs
 from zombi_jax.gillespie.statespace import StateSpace
+from zombi_jax.labels import match_names
 from zombi_jax.ragged import Table
 from zombi_jax.results.trace import STATE, TRACE, Trace, named, state_from
 
@@ -55,11 +56,20 @@ class Target(NamedTuple):
             state = self.space.index(state)
         elif isinstance(state, dict) or state is None or state.ndim != 1 or state.dtype.kind not in "iubf":
             raise ValueError(
-                "a check against a generator needs states that are its row numbers, from 0; "
+                "a check against a generator needs states that are its row numbers, from 0, or its labels; "
                 "for a reaction network, give network.generator()"
             )
         known = (state >= 0) & (state < size) & (state.dtype.kind != "f" or state == np.floor(state))
         return np.where(known, state, size).astype(np.int64, copy=False)
+
+    def number_or_label(self, state: Any) -> np.ndarray:
+        """The same for the states of a trace. They are labels if they are text, or if all are among them."""
+        if self.generator.names and getattr(state, "ndim", 0) == 1:
+            distinct, inverse = np.unique(state, return_inverse=True)
+            places = np.array(match_names(distinct, self.generator.names))
+            if state.dtype.kind == "U" or places.min() >= 0:
+                return np.where(places < 0, self.generator.size, places)[inverse]
+        return self.number(state)
 
     def paths(
         self, offsets: np.ndarray, states: np.ndarray, lengths: np.ndarray, ends: np.ndarray, events: int
@@ -94,7 +104,7 @@ def paths_of_trace(trace: Trace, target: Target) -> Paths:
     clock = np.cumsum(trace.holding_time)
     ends = clock - np.repeat(np.append(0, clock[offsets[1:-1] - 1]), np.diff(offsets))
     events = int(np.count_nonzero(~trace.censored))
-    return target.paths(offsets, target.number(trace.state), trace.holding_time, ends, events)
+    return target.paths(offsets, target.number_or_label(trace.state), trace.holding_time, ends, events)
 
 
 def paths_of_runs(runs: Runs, target: Target) -> Iterator[Paths]:

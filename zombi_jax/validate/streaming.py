@@ -166,7 +166,7 @@ def subject_of(
             raise ValueError(
                 f"a check against a generator needs one model, but {next(iter(setup.varying))} is an array"
             )
-        target = target_of(generator)
+        target = target_of(generator, subject.layout)
         target.check_size(subject.layout)
         start = model.start if isinstance(model, MarkovChain) and model.start.ndim else None
         subject = replace(subject, target=target, total_time=float(setup.total_time), start=start)
