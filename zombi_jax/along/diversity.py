@@ -1,17 +1,24 @@
 """`OnTotalDiversity` on fixed trees.
 
 Its factor steps at every node of a tree, so cutting the branches there would cost the square of the tree's
-size. Its integral over time is worked out once instead, and each piece gets its exact mean.
+size. Its integral over time is worked out once instead, and each piece gets its exact mean. An epoch is the
+time between two successive nodes, in which the number of lineages, and so the factor, is constant.
 """
 
 from collections.abc import Sequence
+from functools import cached_property
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import exprel
 
 from zombi_jax.along.branches import Timeline
+from zombi_jax.engine.host import host_memory
+from zombi_jax.errors import LimitError
 from zombi_jax.ragged import Table, keyed, offsets_of
+
+_ROUNDING = 1e-12
 
 
 def lineages_through_time(branches: Table, children: np.ndarray) -> Timeline:
@@ -51,10 +58,10 @@ class Spans(NamedTuple):
 
 
 class Diversity:
-    """The integral of the factor. What lies `t` before its end counts `exp(-fading * t)` times."""
+    """The integral of a factor by epoch. What lies `t` before its end counts `exp(-fading * t)` times."""
 
-    def __init__(self, timeline: Timeline, caps: Sequence[np.ndarray], fading: np.ndarray) -> None:
-        self._timeline, self._fading, self._factor = timeline, fading, crowding(timeline, caps)
+    def __init__(self, timeline: Timeline, factor: np.ndarray, fading: np.ndarray) -> None:
+        self._timeline, self._fading, self._factor = timeline, fading, factor
         epochs = timeline.ends
         ends, rank = epochs["time"], epochs.places
         self._begins = np.where(rank > 0, np.roll(ends, 1), 0)
@@ -97,3 +104,76 @@ class Diversity:
         factor = self._factor[epoch]
         real = self._begins[epoch] + (goal - self._before[epoch]) / np.where(factor > 0, factor, np.inf)
         return real.clip(spans.start, spans.end)
+
+
+class CrowdingByRate:
+    """The factors of several rates that have different caps, on the pieces of some branches.
+
+    No one change of the time scale makes them all constant. A closed form needs only their `means`. A jump
+    process draws its events at their `ceilings`, and thins them by `factors`.
+
+    Args:
+        caps: Those of each rate. The first rate multiplies the others, so its caps apply to all.
+
+    Attributes:
+        factors: By epoch and curve. Rates without caps of their own share the first curve.
+        curves: The curve of each rate.
+    """
+
+    def __init__(
+        self, timeline: Timeline, caps: Sequence[tuple[np.ndarray, ...]], pieces: Table, fading: np.ndarray
+    ) -> None:
+        self.timeline, self._fading = timeline, fading
+        self._stretches = pieces.rows, pieces["start"], pieces["end"]
+        has_own = np.array([False, *map(bool, caps[1:])])
+        self.curves = np.cumsum(has_own) * has_own
+        own_caps = [(), *filter(None, caps[1:])]
+        self.factors = np.stack([crowding(timeline, caps[0] + own) for own in own_caps], axis=1)
+
+    def epochs(self) -> tuple[np.ndarray, np.ndarray]:
+        """The first and the last epoch of each piece."""
+        return self.timeline.epochs(*self._stretches)
+
+    def _mean(self, factor: np.ndarray) -> np.ndarray:
+        return Diversity(self.timeline, factor, self._fading).spans(*self._stretches).mean
+
+    def means(self) -> np.ndarray:
+        """The mean factor, by piece and rate."""
+        return np.stack([self._mean(factor) for factor in self.factors.T], axis=1)[:, self.curves]
+
+    @cached_property
+    def ceilings(self) -> np.ndarray:
+        """The highest factor, by piece and rate."""
+        (first, last), highest = self.epochs(), self.factors
+        found, count = highest[first], last + 1 - first
+        # `highest[i]` covers `width` epochs from `i`. Two such runs, which may overlap, cover a piece.
+        for width in (1 << power for power in range(1, int(count.max(initial=0)).bit_length())):
+            highest = np.maximum(highest[: -width // 2], highest[width // 2 :])
+            long = np.flatnonzero(count >= width)
+            found[long] = np.maximum(highest[first[long]], highest[last[long] + 1 - width])
+        return found[:, self.curves]
+
+    def loadings(self, rates: Sequence[int]) -> np.ndarray:
+        """Weights on independent shocks that correlate diffusions at these rates: by piece, shock and rate.
+
+        Two diffusions that share all their noise still end a piece less than perfectly correlated if their
+        rates are high at different times. Their covariance is the integral of the root of both factors.
+        """
+        used, curve_of = np.unique(self.curves[rates], return_inverse=True)
+        pieces, roots = len(self._stretches[0]), np.sqrt(self.factors[:, used].T)
+        if (size := 8 * pieces * len(used) * len(rates)) > host_memory() / 8:
+            raise LimitError(
+                f"{len(rates):,} correlated traits with {len(used):,} different OnTotalDiversity would take "
+                f"{size / 1e9:,.1f} GB for their covariances alone; let the whole dict of rates share one"
+            )
+        deviations = [np.sqrt(self._mean(root**2)) for root in roots]
+        correlations = np.tile(np.eye(len(used)), (pieces, 1, 1))
+        for one, other in combinations(range(len(used)), 2):
+            scale = deviations[one] * deviations[other]
+            shared = self._mean(roots[one] * roots[other]) / np.where(scale > 0, scale, np.inf)
+            correlations[:, one, other] = correlations[:, other, one] = np.minimum(shared, 1)
+        # An instant is a jump at a speciation, which no rate scales.
+        correlations[self._stretches[1] == self._stretches[2]] = 1
+        scales, axes = np.linalg.eigh(correlations)
+        scales = np.sqrt(np.where(scales > _ROUNDING, scales, 0))
+        return ((axes * scales[:, None, :]) @ axes.swapaxes(1, 2))[:, :, curve_of]

@@ -5,13 +5,13 @@ integral. Replicates on one tree share a row of the map unless their modifiers d
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from zombi_jax.along.branches import Steps, Timeline, averaged, branches_of, child_counts, cut, split_steps
-from zombi_jax.along.diversity import Diversity, Spans, crowding, lineages_through_time
+from zombi_jax.along.diversity import CrowdingByRate, Diversity, Spans, crowding, lineages_through_time
 from zombi_jax.along.drivers import History
 from zombi_jax.along.factors import draw_factors
 from zombi_jax.along.walk import Address
@@ -76,6 +76,7 @@ class RateMap:
         factors: By piece and rate. That of the first rate is part of all the others.
         states: The state of each driver on each piece.
         is_split: Which pieces stand for the instant of a speciation, or None if none was asked for.
+        crowding: `OnTotalDiversity` by rate, if the rates do not all have the same; or else None.
     """
 
     pieces: Table
@@ -85,6 +86,7 @@ class RateMap:
     factors: np.ndarray
     states: list[np.ndarray]
     is_split: np.ndarray | None
+    crowding: CrowdingByRate | None
     _diversity: tuple[Diversity, Spans] | None
 
     @property
@@ -180,6 +182,7 @@ def rate_map(
     splits: bool = False,
     fading: np.ndarray | None = None,
     integrals: bool = False,
+    ceilings: bool = False,
 ) -> RateMap:
     """Build the map.
 
@@ -188,8 +191,13 @@ def rate_map(
         fading: Weights the mean of `OnTotalDiversity` towards the end of each piece.
         integrals: Whether only the integral over each branch matters. A lone schedule or driver then
             does not cut it.
+        ceilings: Whether rates that differ in `OnTotalDiversity` get its highest factor on each piece in
+            place of its mean. The caller must then thin their events.
     """
     nodes, rows, terms = nodes_of(ground.trees), ground.tree_rows, ground.terms
+    fading = np.zeros(1) if fading is None else fading
+    if len(fading) > 1 and not ground.same_caps:
+        ground = replace(ground, is_shared=False)
     plain = branches = branches_of(nodes)
     if not ground.is_shared and not np.array_equal(rows, np.arange(len(ground.trees))):
         branches, rows = plain.take(rows), np.arange(len(rows))
@@ -202,9 +210,6 @@ def rate_map(
     uses, has_caps = _stepping(ground), any(each.caps for each in terms)
     if lone := integrals and len(uses) == 1 and not has_caps and uses.pop():
         sources["mean"] = _mean_factors(sources.pop(lone.source), lone.factors, branches)
-    lineages = lineages_through_time(branches, child_counts(branches)) if has_caps else None
-    if lineages is not None and not ground.same_caps:
-        sources["lineages"] = lineages.steps(branches)
     pieces, owner, cut_values = cut(branches, list(sources.values()))
     values = dict(zip(sources, cut_values, strict=True))
     states = [value for name, value in values.items() if name.startswith("driver")]
@@ -218,14 +223,16 @@ def rate_map(
         factors[:, lone.rate] *= values["mean"]
     for name, rate, table in uses:
         factors[:, rate] *= table[0 if len(table) == 1 else pieces.rows, values[name]]
-    if lineages is not None and not ground.same_caps:
-        for each, factor in zip(terms, factors.T, strict=True):
-            factor *= crowding(lineages, each.caps)[values["lineages"]]
     factors[:, 1:] *= factors[:, :1]
-    diversity = None
-    if lineages is not None and ground.same_caps:
-        integral = Diversity(lineages, terms[0].caps, np.zeros(1) if fading is None else fading)
-        diversity = integral, integral.spans(pieces.rows, pieces["start"], pieces["end"])
-        factors *= diversity[1].mean[:, None]
+    diversity = by_rate = None
+    if has_caps:
+        lineages = lineages_through_time(branches, child_counts(branches))
+        if ground.same_caps:
+            integral = Diversity(lineages, crowding(lineages, terms[0].caps), fading)
+            diversity = integral, integral.spans(pieces.rows, pieces["start"], pieces["end"])
+            factors *= diversity[1].mean[:, None]
+        else:
+            by_rate = CrowdingByRate(lineages, [each.caps for each in terms], pieces, fading)
+            factors *= by_rate.ceilings if ceilings else by_rate.means()
     trees = np.arange(len(ground.trees)) if branches is plain else ground.tree_rows
-    return RateMap(pieces, rows, nodes, trees, factors, states, values.get("split"), diversity)
+    return RateMap(pieces, rows, nodes, trees, factors, states, values.get("split"), by_rate, diversity)

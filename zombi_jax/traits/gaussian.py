@@ -46,12 +46,19 @@ class Diffusion(NamedTuple):
 
 
 class Stretch(NamedTuple):
-    """`reach` is the square root of factor times length."""
+    """What the walk reads of a piece. What the model lacks is None.
+
+    Attributes:
+        reach: The square root of factor times length.
+        loadings: The weight of each independent shock in each trait, where correlated traits differ in
+            `OnTotalDiversity`.
+    """
 
     reach: Any
     length: Any
     regime: Any
     is_split: Any
+    loadings: Any = None
 
 
 def _normals(count: int, stream: Stream) -> tuple[Array, Stream]:
@@ -69,11 +76,21 @@ def _mixed(mixing: Array, shock: Array) -> Array:
     )
 
 
+def _loaded(mixing: Array, shocks: Array, loadings: Array) -> Array:
+    """The sum of several mixed shocks, with a weight for each shock and trait."""
+
+    def add(row: Array, total: Array) -> Array:
+        return total + get(loadings, row) * _mixed(mixing, get(shocks, row))
+
+    return lax.fori_loop(0, len(shocks), add, jnp.zeros_like(shocks[0]))
+
+
 @dataclass(frozen=True)
 class Gaussian(ClosedForm):
-    """The walk of so many traits."""
+    """The walk of so many traits, each of which draws so many normal `shocks` on a piece."""
 
     traits: int
+    shocks: int = 1
     shares_work = False
 
     def blank(self) -> np.ndarray:
@@ -83,13 +100,15 @@ class Gaussian(ClosedForm):
         return data._replace(reach=data.reach * jnp.sqrt(factor))
 
     def begin(self, numbers: Diffusion, stream: Stream) -> tuple[Array, Array, Stream]:
-        return numbers.start, jnp.zeros(self.traits), stream
+        return numbers.start, jnp.zeros(self.shocks * self.traits), stream
 
     def cross(
         self, numbers: Diffusion, data: Stretch, value: Array, odd: Any, spare: Any, stream: Stream
     ) -> Crossing:
-        shock, spare, stream = in_turn(partial(_normals, self.traits), odd, spare, stream)
-        if numbers.mixing is not None:
+        shock, spare, stream = in_turn(partial(_normals, len(spare)), odd, spare, stream)
+        if data.loadings is not None:
+            shock = _loaded(numbers.mixing, shock.reshape(self.shocks, -1), data.loadings)
+        elif numbers.mixing is not None:
             shock = _mixed(numbers.mixing, shock)
         mean, deviation = value, numbers.deviation * data.reach
         if numbers.pull is not None:
@@ -123,13 +142,15 @@ def diffuse(
     rates = rate_map(ground, plan, cancelled, splits=splits, fading=fading, integrals=integrals)
     lengths = rates.lengths
     factors = rates.factors[:, columns] if any(columns) else rates.factors
+    loadings = None if numbers.mixing is None or rates.crowding is None else rates.crowding.loadings(columns)
     stretches = Stretch(
         np.sqrt(factors * lengths[:, None]),
         None if numbers.pull is None else lengths,
         rates.states[0] if has_regimes else None,
         rates.is_split,
+        loadings,
     )
-    walk, address = Gaussian(len(columns)), ground.address
+    walk, address = Gaussian(len(columns), 1 if loadings is None else loadings.shape[1]), ground.address
     table, start = cross_map(walk, rates, spreads, stretches, numbers, address, plan, cancelled)
     values = table["value"]
     if not np.isfinite(values).all():

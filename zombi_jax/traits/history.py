@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from zombi_jax.along.drivers import SWITCHES, VALUES
 from zombi_jax.along.model import Evolved
 from zombi_jax.along.ratemap import Ground, RateMap, rate_map
 from zombi_jax.along.walk import Move, Piece, Place, Walk, WalkParams, walk_job
-from zombi_jax.engine.job import Batch, Cancelled, Job
+from zombi_jax.engine.job import Batch, Cancelled, Job, padded_table
 from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.random import Stream, uniform
 from zombi_jax.engine.step import HORIZON, Event
@@ -30,12 +30,13 @@ _NODE, _ON_BRANCH, _AT_SPLIT = range(3)
 
 
 class Stretch(NamedTuple):
-    """What the walk reads of a piece."""
+    """What the walk reads of a piece. Only a `ThinnedWalk` has `epochs`: the piece's first and last."""
 
     start: Any
     end: Any
     factors: Any
     is_split: Any
+    epochs: Any = None
 
 
 class _Record(NamedTuple):
@@ -77,13 +78,65 @@ class SwitchWalk(Walk):
         return Move(state, jnp.where(done, event.time, place.memo), stream, done, record, logged)
 
 
+class _ThinnedParams(NamedTuple):
+    """The numbers of a replicate, and tables that all share.
+
+    Attributes:
+        ends: When each epoch ends. An epoch is the time between two successive nodes of a tree.
+        crowding: The factor of `OnTotalDiversity`, by epoch and column of the rate map.
+        ceilings: The highest such factor, by piece and column.
+    """
+
+    switching: SwitchParams
+    ends: Any
+    crowding: Any
+    ceilings: Any
+
+
+@dataclass(frozen=True)
+class ThinnedWalk(SwitchWalk):
+    """The walk of a trait whose rates differ in `OnTotalDiversity`.
+
+    A switch is proposed at the highest rate that it has on its piece. It happens with the chance that its
+    rate at that time is of the highest, and otherwise the step does nothing. That is exact.
+    """
+
+    def root(self, numbers: Any, stream: Stream) -> tuple[Array, Array, Stream]:
+        return super().root(numbers.switching, stream)
+
+    def propensities(self, params: WalkParams, state: Place, buffers: Array) -> Array:
+        return super().propensities(params._replace(numbers=params.numbers.switching), state, buffers)
+
+    def move(self, numbers: Any, piece: Piece, place: Place, event: Event, stream: Stream) -> Move:
+        move = super().move(numbers.switching, piece, place, event, stream)
+
+        def halve(span: tuple[Array, Array]) -> tuple[Array, Array]:
+            middle = (span[0] + span[1]) >> 1
+            is_over = get(numbers.ends, middle) < move.record.time
+            return jnp.where(is_over, middle + 1, span[0]), jnp.where(is_over, span[1], middle)
+
+        epoch, _ = lax.while_loop(lambda span: ~move.done & (span[0] < span[1]), halve, piece.data.epochs)
+        # A switch has its rate in one column of the map, and 0 in the others.
+        column = get(get(numbers.switching.jumps, place.value).T, event.channel).argmax()
+        share, stream = uniform(move.stream)
+        actual = get(get(numbers.crowding, epoch), column)
+        happens = move.done | (share * get(get(numbers.ceilings, place.at), column) < actual)
+        value = jnp.where(happens, move.value, place.value)
+        return move._replace(value=value, stream=stream, logged=move.logged & happens)
+
+
 def history_job(
     numbers: SwitchParams, ground: Ground, plan: Plan, cancelled: Cancelled
 ) -> tuple[Job, RateMap]:
     """The engine's job for a chunk, and the map that it runs on."""
-    rates = rate_map(ground, plan, cancelled, splits=numbers.hop is not None)
+    rates = rate_map(ground, plan, cancelled, splits=numbers.hop is not None, ceilings=True)
     stretches = Stretch(rates.pieces["start"], rates.pieces["end"], rates.factors, rates.is_split)
-    return walk_job(SwitchWalk(), rates.pieces, rates.rows, stretches, numbers, ground.address), rates
+    if (crowding := rates.crowding) is None:
+        return walk_job(SwitchWalk(), rates.pieces, rates.rows, stretches, numbers, ground.address), rates
+    tables = crowding.timeline.ends["time"], crowding.factors[:, crowding.curves], crowding.ceilings
+    thinned = _ThinnedParams(numbers, *map(padded_table, tables))
+    stretches = stretches._replace(epochs=crowding.epochs())
+    return walk_job(ThinnedWalk(), rates.pieces, rates.rows, stretches, thinned, ground.address), rates
 
 
 def switch_counts(switches: Table, complete: np.ndarray) -> dict[str, np.ndarray]:
