@@ -1,5 +1,6 @@
 """A Dask client as an executor of chunks. Dask schedules them, and repeats those of a worker that dies."""
 
+import asyncio
 import sys
 import time
 from collections.abc import Callable
@@ -29,6 +30,18 @@ def _on_worker(version: tuple[str, int], function: Callable[..., Value], *argume
     return function(*arguments)
 
 
+async def _fetched(task: Any) -> Any:
+    """The result of a `distributed.Future`. Dask then forgets the task, also if it was given up."""
+    try:
+        return await task
+    except Exception:
+        if task.cancelled():
+            raise asyncio.CancelledError from None
+        raise
+    finally:
+        task.release()
+
+
 def outcome_of(future: Future[Value]) -> Value:
     """The result of a finished future. One that was cancelled raises an error that says what happened."""
     if future.cancelled():
@@ -43,14 +56,15 @@ class Cluster:
     """Submits tasks to a `distributed.Client`, and tells the user while no worker is there to run them."""
 
     def __init__(self, client: Any) -> None:
-        # Dask would otherwise hash every task, to find repeats.
-        self._client, self._executor = client, client.get_executor(pure=False)
-        self._threads, self._due = 0, 0.0
+        self._client, self._threads, self._due = client, 0, 0.0
         self._last_worked, self._has_told = time.monotonic(), False
 
     def submit(self, function: Callable[..., Value], *arguments: Any) -> Future[Value]:
         version = zombi_jax.__version__, STREAMS_VERSION
-        return self._executor.submit(_on_worker, version, function, *arguments)
+        # A pure task would be hashed, to find repeats.
+        task = self._client.submit(_on_worker, version, function, *arguments, pure=False)
+        # The futures of `Client.get_executor` never end if a task is cancelled while its result is fetched.
+        return asyncio.run_coroutine_threadsafe(_fetched(task), self._client.loop.asyncio_loop)
 
     def call(self, function: Callable[..., Value], *arguments: Any) -> Value:
         """Run a function on some worker, and wait for its result."""

@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 
+from zombi_jax.engine.host import require_unforked
 from zombi_jax.engine.xla import numerics
 
 _leases: Counter[Any] = Counter()
@@ -16,6 +17,7 @@ _lock = threading.Lock()
 
 def on_cpu() -> bool:
     """Whether JAX's default devices are CPUs."""
+    require_unforked()
     return jax.default_backend() == "cpu"
 
 

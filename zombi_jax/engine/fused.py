@@ -3,6 +3,7 @@
 Each call of the kernel takes replicates from a queue until it has filled a page of records.
 """
 
+import math
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from zombi_jax.engine.host import host_memory, worker_count
 from zombi_jax.engine.job import GROWTH, REPLICATE_COST, Batch, Cancelled, Job, check_cancelled, shapes_of
 from zombi_jax.engine.kernel import as_one_kernel, compile_checked
 from zombi_jax.engine.lane import (
@@ -28,12 +30,13 @@ from zombi_jax.engine.lane import (
 )
 from zombi_jax.engine.process import FULL, RETRY, RUNNING, Process
 from zombi_jax.engine.xla import compile_once, numerics, put
-from zombi_jax.errors import Status
+from zombi_jax.errors import LimitError, Status
 
 QUEUE_ROWS = 8192
 PAGE = 2**19  # steps in one call, and so the most records: the call itself costs as much as 2**13 steps
 SMALLEST_CAPACITY = 2**14
 BUDGET = 2**21  # steps in a chunk
+_COPIES = 3  # of a log, while it is made into a result
 _MOST_BYTES = 2**23  # in a page or a queue, which have fewer rows if those are wide
 
 
@@ -124,19 +127,24 @@ def _shelf(record_shapes: Any) -> dict[str, Any]:
 
 
 class _Log:
-    """Columns that grow at the end. Untouched memory costs nothing, so they start large."""
+    """Columns that grow at the end. Untouched memory costs nothing, so they start large.
+
+    They stop growing at a worker's share of the memory, and further rows are only counted in `length`.
+    So long a replicate most often ends at a limit, and then its rows are dropped anyway.
+    """
 
     def __init__(self, record: Any, rows: int) -> None:
         self.columns, self.rows, self.length = stacked(record, rows, np.empty), rows, 0
+        self.row_bytes = row_bytes(record)
 
     def extend(self, page: Any, count: int) -> None:
         """Add the first `count` rows of a page, or drop rows if `count` is negative."""
         end = self.length + count
-        if end > self.rows:
+        if self.length <= self.rows < end and end * self.row_bytes <= host_memory() / (2 * worker_count()):
             self.resize(end + end // 4)
-        if count > 0:
+        if (kept := min(end, self.rows) - self.length) > 0:
             for column, source in zip(jax.tree.leaves(self.columns), jax.tree.leaves(page), strict=True):
-                column[self.length : end] = np.asarray(source)[:count]
+                column[self.length : self.length + kept] = np.asarray(source)[:kept]
         self.length = end
 
     def resize(self, rows: int) -> None:
@@ -145,8 +153,19 @@ class _Log:
         self.rows = rows
 
 
-def run_fused(job: Job, budget: float, cancelled: Cancelled = None) -> Batch:
-    """Run replicates in order, until the job is done or they have cost `budget` steps."""
+def _require_room(size: int, replicate: int, purpose: str) -> None:
+    if size > (left := host_memory()):
+        raise LimitError(
+            f"replicate {replicate} needs {size / 1e9:,.1f} GB {purpose}, but this job has {left / 1e9:,.1f} "
+            "GB of memory left; lower the rates, or give the job more memory"
+        )
+
+
+def run_fused(job: Job, budget: float, cancelled: Cancelled = None, log_rows: int | None = None) -> Batch:
+    """Run replicates in order, until the job is done or they have cost `budget` steps.
+
+    `log_rows` is the number of their records, if an earlier run has counted them.
+    """
     with numerics(jax.local_devices(backend="cpu")[0]):
         rows = max(2, rows_within(_MOST_BYTES, QUEUE_ROWS, job.queue_row_bytes))
         queue = job.queue(rows)
@@ -156,7 +175,7 @@ def run_fused(job: Job, budget: float, cancelled: Cancelled = None) -> Batch:
         page = shelf.pop("page", None)
         if page is None:
             page = stacked(blank.record, _page_rows(blank.record))
-        log = _Log(blank.record, int(min(len(job) * 2**14, min(budget, BUDGET) + 2 * PAGE)))
+        log = _Log(blank.record, log_rows or int(min(len(job) * 2**14, min(budget, BUDGET) + 2 * PAGE)))
         outcomes, done, row, spent, wanted = [], 0, 0, 0, len(job)
         while done < wanted:
             check_cancelled(cancelled)
@@ -175,10 +194,16 @@ def run_fused(job: Job, budget: float, cancelled: Cancelled = None) -> Batch:
                 capacity *= GROWTH
                 kernel, blank = compile_kernel(job.process, capacity, shapes)
                 buffers = blank.buffers
+                _require_room(row_bytes(buffers), job.ids[done], "for its state")
             elif status > Status.COMPLETE and job.stop_at_failure:
                 break
             if spent + REPLICATE_COST * done >= budget:
                 wanted = done + (status < 0)
     shelf["page"] = page
+    if log.length > log.rows:
+        log.resize(0)
+        del block, buffers
+        _require_room(_COPIES * log.length * log.row_bytes, job.ids[done - 1], "for its events")
+        return run_fused(job[:done], math.inf, cancelled, log.length)
     log.resize(log.length)
     return Batch(jax.tree.map(lambda *pieces: np.concatenate(pieces), *outcomes), log.columns, spent)

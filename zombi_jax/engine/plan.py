@@ -10,13 +10,12 @@ import numpy as np
 from zombi_jax.engine import fused
 from zombi_jax.engine.cluster import Cluster, is_cluster
 from zombi_jax.engine.devices import device_memory, on_cpu
-from zombi_jax.engine.host import core_count, host_memory
+from zombi_jax.engine.host import WORKER_BYTES, host_memory, worker_count
 from zombi_jax.engine.job import Batch, Cancelled, Job
 from zombi_jax.engine.lane import Outcome
 from zombi_jax.engine.lockstep import ROWS_PER_LANE, Lockstep
 from zombi_jax.execution import Execution
 
-_WORKER_BYTES = 2**30  # what a worker may hold while a replicate runs into the default limits
 _LOCKSTEP_FROM = 2**15  # replicates; fewer would leave most of a GPU idle
 _CPU_FLEETS, _GPU_FLEETS = (2**5, 2**8), (2**8, 2**11, 2**14, 2**17)
 _RECORD_BYTES = 16
@@ -68,18 +67,13 @@ def plan_for(
     if is_cluster(execution.executor):
         # It is the workers' devices that count. This waits for the first of them.
         local = replace(execution, executor=None)
-        return (
-            Cluster(execution.executor)
-            .submit(plan_for, local, replicates, fits_one_kernel, suits_gpu)
-            .result()
-        )
-    # Spare workers keep the cores busy while others wait for XLA's threads to wake.
-    workers = execution.workers or max(1, min(3 * core_count() // 2, host_memory() // (2 * _WORKER_BYTES)))
+        return Cluster(execution.executor).call(plan_for, local, replicates, fits_one_kernel, suits_gpu)
+    workers = execution.workers or worker_count()
     fused_wins = on_cpu() or replicates < _LOCKSTEP_FROM if fits_one_kernel else replicates < _CPU_FLEETS[-1]
     if execution.mode == "fused" or (execution.mode == "auto" and (fused_wins or not suits_gpu)):
         return Plan(fused.run_fused, fused.BUDGET, 256, workers)
     if on_cpu():
-        driver, budget = Lockstep(_CPU_FLEETS, _WORKER_BYTES // 2), 2 * fused.BUDGET
+        driver, budget = Lockstep(_CPU_FLEETS, WORKER_BYTES // 2), 2 * fused.BUDGET
     else:
         devices = device_memory()
         # Two workers each, so that one keeps the device busy while the other's results go to the host.

@@ -13,6 +13,8 @@ from jax import Array, lax
 from jax.custom_batching import custom_vmap
 from jax.typing import ArrayLike
 
+from zombi_jax.engine.host import require_unforked
+
 _RUN = 8  # turns
 
 
@@ -67,7 +69,8 @@ def fits_one_kernel(program: str) -> bool:
 
 
 def require_x64() -> None:
-    """Raise unless JAX computes in 64 bits."""
+    """Raise unless JAX computes in 64 bits, and can compute in this process."""
+    require_unforked()
     if not jax.enable_x64.value:
         raise ValueError(
             "results in fixed shapes need 64-bit numbers, and JAX has them off. Call "
@@ -86,6 +89,7 @@ def promotion() -> Iterator[None]:
 @contextmanager
 def numerics(device: Any) -> Iterator[None]:
     """The JAX settings that the engine is written for, in this thread only."""
+    require_unforked()
     with jax.enable_x64(True), promotion(), jax.default_device(device):
         yield
 
