@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 from unicodedata import normalize
+from urllib.parse import unquote
 
 import numpy as np
 
@@ -15,18 +16,20 @@ _MOST_NAMED = 8
 
 
 def plain_name(name: object) -> str:
-    """What is left of a name when spellings that mean the same are made equal.
-
-    Newick writes a blank as an underscore, and an accent may be stored with its letter or after it.
-    """
+    """A name with underscores for its blanks, as Newick writes it, and accents joined to their letters."""
     return normalize("NFC", str(name)).replace(" ", "_")
+
+
+def _loose(name: str) -> str:
+    """R also writes a blank as a point, and exports percent-encode some signs."""
+    return plain_name(unquote(name)).replace(".", "_")
 
 
 def match_names(given: Iterable[object], known: Iterable[object]) -> list[int]:
     """For each given name, its place among the known ones, or -1. Names are compared as text.
 
-    A name matches itself. Failing that, it matches the one known name with the same `plain_name` that is not
-    itself among the given ones.
+    A name matches itself. Failing that, a blank, an underscore and a point count as the same, so long as just
+    one known name then fits and is not itself among the given ones.
 
     Example:
         >>> match_names(["Lynx lynx", "Puma", 7], ["7", "Lynx_lynx"])
@@ -37,8 +40,8 @@ def match_names(given: Iterable[object], known: Iterable[object]) -> list[int]:
         return [places[name] for name in names]
     loose: dict[str, int] = {}
     for name in places.keys() - names:
-        loose[plain_name(name)] = -1 if plain_name(name) in loose else places[name]
-    return [places[name] if name in places else loose.get(plain_name(name), -1) for name in names]
+        loose[_loose(name)] = -1 if _loose(name) in loose else places[name]
+    return [places[name] if name in places else loose.get(_loose(name), -1) for name in names]
 
 
 def some_names(names: Iterable[object]) -> str:

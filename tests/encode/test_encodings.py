@@ -192,7 +192,7 @@ def test_tip_tables_as_people_save_them(text, tmp_path):
     [
         ("t,x\na_1,0\nb,1\n", "no value for 'c'"),
         ("t,x\na_1,0\nb,NA\nc,1\n", "no value for 'b'"),
-        ("t,x\na 1,0\nb,1\nc,1\n", "'a 1'; blanks and underscores"),
+        ("t,x\na 1,0\na.1,0\nb,1\nc,1\n", "more than one row for 'a_1'"),
         ("t,x\na_1,0\nb,1\nc,1\nd,1\n", "no tips called 'd'"),
         ("d,1\na_1,0\nb,1\nc,1\n", "no tips called 'd'"),
         ("t,x\na_1,0\nb,1\nc,1\nb,0\n", "more than one row for 'b'"),

@@ -1,12 +1,8 @@
 """Count tables and gene orders, as users have them."""
 
-import weakref
-
-import pyarrow.csv
 import pytest
 
 from zombi_jax import genomes, species, stats
-from zombi_jax.io.delimited import text_rows
 
 TREE = "((Homo_sapiens:1,cat:1):1,rat:2);"
 TABLES = {
@@ -73,18 +69,3 @@ def test_what_real_data_lack_is_named(tmp_path):
         genomes.from_orders({"a": [(1, 1), (2, -1)]}, topology="linear")
     with pytest.raises(ValueError, match="each of the 1 chromosomes of 'a'"):
         genomes.from_orders({"a": [[("x", 1)]]}, topology=["linear", "linear"])
-
-
-def test_no_thread_of_arrow_holds_a_python_object_after_a_read(tmp_path, monkeypatch):
-    """It would abort a process that exits just then."""
-    handlers, options = weakref.WeakSet(), pyarrow.csv.ParseOptions
-
-    def watched(**given):
-        handlers.add(given["invalid_row_handler"])
-        return options(**given)
-
-    monkeypatch.setattr(pyarrow.csv, "ParseOptions", watched)
-    (path := tmp_path / "table.csv").write_text("a,b\n1,2\n")
-    for _ in range(300):
-        assert [len(table) for table in text_rows(path)] == [2]
-        assert not handlers

@@ -197,7 +197,7 @@ def test_other_alphabets(tmp_path):
     [
         ("", "it is empty"),
         (">a\n", "no sites"),
-        ("CLUSTAL W", "not FASTA, PHYLIP or NEXUS"),
+        ("# STOCKHOLM 1.0", "not FASTA, PHYLIP, NEXUS or Clustal"),
         (">a\nACG\n>b\nAC", "not aligned: 'b' has 2 letters"),
         (">a\nACG\n>a\nACG", "'a' is there more than once"),
         (">a\nACGAEA", "'AEA' at site 2, which is not in the alphabet"),

@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from zombi_jax.labels import match_names
 from zombi_jax.rates.drivers import Clade
 from zombi_jax.results.part import Part
 from zombi_jax.species.newick import labels_of
@@ -16,8 +17,10 @@ def clade_states(clade: Clade, trees: Part, nodes: Nodes) -> np.ndarray:
     labels, tour, count = labels_of(trees, nodes), complete_tour(nodes), len(trees)
     (enter, leave), grown = moments_of(tour), np.diff(nodes.offsets) > 0
     states, tops = np.full(len(enter), len(clade.labels), np.int16), np.full(len(enter), -1)
+    known = labels.unique().to_pylist()
     for state, wanted in enumerate(clade.labels):
-        wanted = list(dict.fromkeys(wanted))
+        matches = zip(wanted, match_names(wanted, known), strict=True)
+        wanted = list(dict.fromkeys(name if place < 0 else known[place] for name, place in matches))
         place = pc.index_in(labels, pa.array(wanted, labels.type)).fill_null(-1).to_numpy()
         named = np.flatnonzero(place >= 0)
         if (

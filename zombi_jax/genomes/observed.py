@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from zombi_jax.genomes.chromosomes import TOPOLOGIES
+from zombi_jax.labels import as_dict, match_names, some_names
 from zombi_jax.ragged import Table
 from zombi_jax.species.tree import SpeciesTree
 from zombi_jax.species.trees import SpeciesTrees
@@ -54,23 +55,22 @@ def one_tree(tree: Any) -> SpeciesTree:
 
 
 def tip_order(names: list[str], tree: SpeciesTree | None) -> list[int]:
-    """Where each extant tip is among the names. Blanks and underscores match, unless that is ambiguous."""
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+    """Where each extant tip is among the names."""
+    tips = names if tree is None else tree.tip_names
+    places = match_names(names, tips)
+    counts = Counter(places)
+    if repeated := [
+        name for name, place in zip(names, places, strict=True) if place >= 0 and counts[place] > 1
+    ]:
         raise ValueError(f"the tip {repeated[0]!r} is there more than once")
-    if tree is None:
-        return list(range(len(names)))
-    tips, places = tree.tip_names, {name: place for place, name in enumerate(names)}
-    order = [places.pop(tip, -1) for tip in tips]
-    loose = {str(name).replace(" ", "_"): name for name in places}
-    for at, tip in enumerate(tips):
-        if order[at] < 0 and tip.replace(" ", "_") in loose:
-            order[at] = places.pop(loose.pop(tip.replace(" ", "_")))
-    missing = [tip for tip, place in zip(tips, order, strict=True) if place < 0]
-    if missing or places:
-        sides = {"only in the tree": missing, "only in the data": list(places)}
-        said = "; ".join(f"{side}: {str(each)[1:-1]:.200}" for side, each in sides.items() if each)
+    sides = {
+        "only in the tree": [tip for place, tip in enumerate(tips) if place not in counts],
+        "only in the data": [name for name, place in zip(names, places, strict=True) if place < 0],
+    }
+    if any(sides.values()):
+        said = "; ".join(f"{side}: {some_names(each)}" for side, each in sides.items() if each)
         raise ValueError(f"the names differ from those of the tree's extant tips ({said})")
-    return order
+    return np.argsort(places).tolist()
 
 
 def _coded(name: str, chromosomes: Any, families: dict[Any, int]) -> list[list[int]]:
@@ -88,7 +88,9 @@ def _coded(name: str, chromosomes: Any, families: dict[Any, int]) -> list[list[i
 
 
 def _rings(name: str, topology: Any, count: int) -> list[bool]:
-    own = topology.get(name) if isinstance(topology, Mapping) else topology
+    own = topology
+    if isinstance(topology, Mapping):
+        own = topology.get(name) or [*topology.values(), None][match_names([name], topology)[0]]
     shapes = [own] * count if isinstance(own, str) else own
     if not isinstance(shapes, Sequence) or len(shapes) != count or any(x not in TOPOLOGIES for x in shapes):
         raise ValueError(
@@ -107,6 +109,7 @@ def from_orders(orders: Mapping[str, Any], tree: Any = None, *, topology: Any) -
         tree: The tips are put in the order of its `tip_names`.
         topology: "linear" or "circular", a list with one for each chromosome, or a dict of those by tip name.
     """
+    orders, topology = as_dict(orders), as_dict(topology)
     if not isinstance(orders, Mapping):
         raise TypeError(f"orders must be a dict from tip names to chromosomes, not {orders!r:.80}")
     tree, given = None if tree is None else one_tree(tree), list(orders)

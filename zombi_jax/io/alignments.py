@@ -1,11 +1,11 @@
-"""The names and the letters in FASTA, PHYLIP and NEXUS text.
+"""The names and the letters in FASTA, PHYLIP, NEXUS and Clustal text.
 
 DendroPy's readers are not used: they make an object for each cell, and must be told the kind of PHYLIP.
 """
 
 import re
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import groupby, takewhile
 from operator import itemgetter
 
 from zombi_jax.io.tokens import END, Tokens
@@ -13,6 +13,9 @@ from zombi_jax.io.tokens import END, Tokens
 Records = list[tuple[str, str]]
 _STRICT_WIDTH = 10
 _UNREAD = {"TRANSPOSE", "NOLABELS", "TOKENS", "EQUATE"}
+_SIZES = re.compile(r"\s*(\d+)\s+(\d+)([\sA-Za-z]*)")  # PHYLIP's first line, with PAML's options
+_CLUSTAL = re.compile(r"\s*(CLUSTAL|.*multiple sequence alignment)", re.IGNORECASE)
+_LIKE_LETTERS = re.compile(r"(.{,60}\s\s|\s*+\S++\s|\s*+)([-A-Z0-9.?*\s]++|[-acgtun.?\s]++|[-a-z]{20,}\s*)")
 
 
 def _letters(text: str) -> str:
@@ -72,15 +75,71 @@ def _matched(records: Records, mark: str) -> Records:
     return [(name, re.sub(re.escape(mark), lambda at: records[0][1][at.start()], x)) for name, x in records]
 
 
-def _phylip(lines: list[str], count: int, sites: int) -> Records:
-    readings = list(_phylip_readings(lines, count, sites))
+def _paml_readings(lines: list[str], count: int, sites: int, is_interleaved: bool) -> Iterator[Records]:
+    """In PAML a name ends at two blanks or with its line, and numbers among the letters mean nothing."""
+    for ignored in r"\s", r"[\s\d]":
+        whole = [re.sub(ignored, "", line) for line in lines]
+        if is_interleaved:
+            # The names come first, and a line with the number of its first site may head each block.
+            rows = list(filter(None, whole[count:]))
+            if ignored == r"\s" and len(rows) % (count + 1) == 0 and rows[:1] == ["1"]:
+                rows = [row for index, row in enumerate(rows) if index % (count + 1)]
+            yield [(name.strip(), "".join(rows[at::count])) for at, name in enumerate(lines[:count])]
+        cut = [[*re.split(r"\s\s|\t", line.strip(), maxsplit=1), ""] for line in lines]
+        named = [(each[0], re.sub(ignored, "", each[1])) for each in cut]
+        kept = [at for at, line in enumerate(lines) if ignored == r"\s" or not line.strip().isdecimal()]
+        yield _sequential([named[at] for at in kept], [whole[at] for at in kept], sites)
+
+
+def _notes_start(lines: list[str], letters: int) -> int:
+    """The first line of the notes after an alignment of so many letters, or else the number of lines.
+
+    They start with // or, after an empty line, with two lines that could not be sequences.
+    """
+    for at, line in enumerate(lines):
+        if line.lstrip().startswith("//"):
+            return at
+        is_paragraph = letters <= 0 and line.strip() and not lines[at - 1].strip()
+        if is_paragraph and not any(map(_LIKE_LETTERS.fullmatch, takewhile(str.strip, lines[at : at + 2]))):
+            return at
+        letters -= len(_letters(line))
+    return len(lines)
+
+
+def _phylip(lines: list[str], count: int, sites: int, options: str) -> Records:
+    """`lines` are those after the first, the empty ones included."""
+    if "P" in options:
+        raise ValueError("it has site patterns (PAML's option P) and not sites; save it as FASTA")
+    whole, cut = (
+        [x for x in each if x.strip()] for each in (lines, lines[: _notes_start(lines, count * sites)])
+    )
+    if "G" in options and cut and re.fullmatch(r"\s*G\s+\d[\d\s]*", cut[0]):
+        # PAML's option G is followed by the gene of each site, or by the genes' lengths.
+        cut = cut[1 + len(list(takewhile(lambda line: _letters(line).isdecimal(), cut[1:]))) :]
+    readings = list(_phylip_readings(whole, count, sites))
+    if all(_misfit(each, count, sites) for each in readings):
+        readings = list(_phylip_readings(cut, count, sites))
     fitting = [each for each in readings if not _misfit(each, count, sites)]
     if not fitting:
+        readings += (of_paml := list(_paml_readings(cut, count, sites, "I" in options)))
+        fitting = [each for each in of_paml if not _misfit(each, count, sites)][:1]
+    if not fitting:
+        if any(_SIZES.fullmatch(x) and x.split()[0] == str(count) for x in cut):
+            raise ValueError("it holds several alignments; give each a file of its own")
         nearest = max(readings, key=lambda each: sum(len(letters) == sites for _, letters in each))
-        raise ValueError(f"it does not fit its first line: {_misfit(nearest, count, sites)}")
+        hint = "; if notes follow the sequences, start them with //" * (len(nearest) > count)
+        raise ValueError(f"it does not fit its first line: {_misfit(nearest, count, sites)}{hint}")
     if any(each != fitting[0] for each in fitting):
         raise ValueError("it reads both as sequential and as interleaved PHYLIP; save it as FASTA")
     return _matched(fitting[0], ".")
+
+
+def _clustal(lines: list[str]) -> Records:
+    """A line may end in a count of letters. A line of `*`, `:` and `.` marks conserved sites."""
+    rows = [line.split() for line in lines if line.strip("*:. \t")]
+    return _by_name(
+        [(name, "".join(rest[: -1 if rest[1:] and rest[-1].isdecimal() else None])) for name, *rest in rows]
+    )
 
 
 def _commands(text: str) -> Iterator[list[tuple[int, str]]]:
@@ -135,14 +194,18 @@ def records_of(text: str) -> Records:
     """The name and the letters of each sequence, which are all equally long. A FASTA name is a whole line."""
     if text.lstrip()[:6].upper() == "#NEXUS":
         return _nexus(text)
-    lines = [line for line in text.split("\n") if line.strip() and not line.startswith(";")]
-    if not lines:
+    lines = [line for line in text.strip().split("\n") if not line.startswith(";")]
+    filled = [line for line in lines if line.strip()]
+    if not filled:
         raise ValueError("it is empty")
-    if lines[0].lstrip().startswith(">"):
-        records = _fasta(lines)
-        if fault := _misfit(records, None, len(records[0][1])):
-            raise ValueError(f"it is not aligned: {fault} like the first")
-        return records
-    if sizes := re.fullmatch(r"\s*(\d+)\s+(\d+)[\sA-Za-z]*", lines[0]):
-        return _phylip(lines[1:], int(sizes[1]), int(sizes[2]))
-    raise ValueError(f"it is not FASTA, PHYLIP or NEXUS: it starts with {lines[0]!r:.60}")
+    if sizes := _SIZES.fullmatch(filled[0]):
+        return _phylip(lines[lines.index(filled[0]) + 1 :], int(sizes[1]), int(sizes[2]), sizes[3].upper())
+    if filled[0].lstrip().startswith(">"):
+        records = _fasta(filled)
+    elif _CLUSTAL.match(filled[0]):
+        records = _clustal(filled[1:])
+    else:
+        raise ValueError(f"it is not FASTA, PHYLIP, NEXUS or Clustal: it starts with {filled[0]!r:.60}")
+    if records and (fault := _misfit(records, None, len(records[0][1]))):
+        raise ValueError(f"it is not aligned: {fault} like the first")
+    return records

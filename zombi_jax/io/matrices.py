@@ -6,38 +6,46 @@ from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
-import pyarrow as pa
 import scipy.io
 from scipy import sparse
 
-from zombi_jax.io.delimited import as_floats, text_rows
+from zombi_jax.io.tables import is_number, read_table, reading
+from zombi_jax.labels import Labelled, match_names, some_names
 
 
-def _from_text(path: Path) -> np.ndarray:
-    """A square of numbers. The names of the states may stand above it, or above and beside it."""
-    table = pa.concat_tables(text_rows(path, row_names=True))
-    table = table.select([index for index, column in enumerate(table.columns) if any(column.to_pylist())])
-    first, rows, columns = [column[0].as_py() for column in table.columns], len(table), table.num_columns
-    beside = rows == columns and not any(map(str.isdigit, first[0][:3]))
-    if (
-        beside
-        and table.column(0).to_pylist()[1:] != first[1:]
-        and sorted(table.column(0).to_pylist()[1:]) == sorted(first[1:])
-    ):
-        raise ValueError("its rows and its columns name the states in different orders")
-    if rows - columns not in (0, 1):
-        raise ValueError(f"it has {rows:,} rows and {columns:,} columns, but must be square")
-    body = table[int(beside or rows > columns) :]
-    return np.stack(
-        [as_floats(body, index, f"column {index + 1}") for index in range(beside, columns)], axis=1
-    )
+def _labels(names: list[str]) -> list[str] | None:
+    """Numbers that count up from 0 or 1 are what R and pandas write when there are no labels."""
+    counts = [list(map(str, range(first, first + len(names)))) for first in (0, 1)]
+    return names if any(names) and names not in counts else None
+
+
+def _from_table(path: Path) -> Labelled | np.ndarray:
+    """A square of numbers. The names of the states may stand above it, beside it, or both."""
+    table = read_table(path)
+    width = len(table.header)
+    is_beside = len(table) < width and not is_number(table.header[0])
+    if table.delimiter and len(table) == width - is_beside - 1:
+        table = table.without_header()
+    if len(table) != width - is_beside:
+        rows = len(table) + all(map(is_number, table.header))
+        raise ValueError(
+            f"it has {rows:,} rows and {width - is_beside:,} columns of numbers, but must be square"
+        )
+    values = np.stack([table.numbers(x, f"column {x + 1}") for x in range(is_beside, width)], axis=1)
+    down, across = table.words(0) if is_beside else [], table.header[is_beside:]
+    if down and any(across) and sorted(match_names(across, down)) == list(range(len(down))):
+        return Labelled(values, (down, across)) if _labels(down) or _labels(across) else values
+    if _labels(down) and _labels(across):
+        raise ValueError(f"its rows are called {some_names(down)}, but its columns {some_names(across)}")
+    return Labelled(values, (_labels(down), _labels(across))) if _labels(down) or _labels(across) else values
 
 
 def read_matrix(path: str | PathLike[str]) -> Any:
-    """From text, NumPy's .npy, SciPy's sparse .npz, or Matrix Market's .mtx."""
+    """From a table, NumPy's .npy, SciPy's sparse .npz, or Matrix Market's .mtx."""
     source = Path(path).expanduser()
     readers = {".npy": np.load, ".npz": sparse.load_npz, ".mtx": scipy.io.mmread}
-    try:
-        return readers.get(source.suffix.lower(), _from_text)(source)
-    except (ValueError, EOFError, BadZipFile, pa.ArrowException) as error:
-        raise ValueError(f"cannot read the generator {source}: {error}") from None
+    with reading("the generator", source):
+        try:
+            return readers.get(source.suffix.lower(), _from_table)(source)
+        except (EOFError, BadZipFile) as error:
+            raise ValueError(error) from None

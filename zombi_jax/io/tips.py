@@ -1,16 +1,15 @@
 """A table with a row for each tip."""
 
 import re
-from collections.abc import Container
-from os import PathLike
-from pathlib import Path
+from collections.abc import Collection
+from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from zombi_jax.io.delimited import as_floats, text_rows
+from zombi_jax.io.tables import read_table
+from zombi_jax.labels import match_names, some_names
 
-_MISSING = {"", "?", "-", "na", "nan", "n/a", "#n/a"}
+_MISSING = {"", "?", "-", "na", "nan", "n/a", "#n/a", "<na>"}
 
 
 def is_missing(cell: object) -> bool:
@@ -26,34 +25,41 @@ class TipTable:
         columns: The names of the traits. Without a header they are "1", "2" and so on.
     """
 
-    def __init__(self, path: str | PathLike[str], known: Container[str]) -> None:
-        table = pa.concat_tables(text_rows(Path(path).expanduser(), row_names=True))
-        table = table.select([index for index, cells in enumerate(table.columns) if any(cells.to_pylist())])
-        cells = [column.to_pylist() for column in table.columns]
+    def __init__(self, source: Any, known: Collection[str]) -> None:
+        table = read_table(source)
+        titles = table.header
+        cells = [{title, *table.words(index)} for index, title in enumerate(titles)]
         # R and pandas put row numbers first, under no name. They may look like the names of numbered tips.
-        matches = [(sum(cell in known for cell in set(column)), bool(column[0])) for column in cells]
-        place = matches.index(max(matches)) if max(matches)[0] else 0
-        traits = [
-            index for index, column in enumerate(cells) if index > place or (index < place and column[0])
+        matches = [
+            (len(set(match_names(column, known)) - {-1}), bool(title))
+            for title, column in zip(titles, cells, strict=True)
         ]
+        place = matches.index(max(matches)) if max(matches)[0] else 0
+        traits = [index for index, title in enumerate(titles) if index > place or (index < place and title)]
         if not traits:
             raise ValueError("it needs a column of tip names and a column of values")
         # A first row whose value recurs, or has a decimal mark, is no header but a stray tip.
-        first, *others = cells[traits[0]]
-        is_value = first in others or re.fullmatch(r"[-+]?\d*[.,]\d+", first)
-        has_header = cells[place][0] not in known and not (is_value and cells[place][0])
-        self.tips: list[str] = cells[place][has_header:]
-        self.columns = [cells[index][0] if has_header else str(i) for i, index in enumerate(traits, 1)]
-        self._body = table.select(traits)[has_header:]
+        is_value = titles[traits[0]] in table.words(traits[0]) or re.fullmatch(
+            r"[-+]?\d*[.,]\d+", titles[traits[0]]
+        )
+        if table.delimiter and (match_names([titles[place]], known) != [-1] or (is_value and titles[place])):
+            table = table.without_header()
+        self.tips = table.words(place)
+        self.columns = [table.header[index] or str(number) for number, index in enumerate(traits, 1)]
+        self._table, self._places = table, traits
 
-    def words(self, column: str) -> list[str]:
-        """A trait's cells as text."""
-        if self.columns.count(column) != 1:
-            raise ValueError(f"it needs one column called {column!r}, but has {str(self.columns)[1:-1]:.300}")
-        return self._body.column(self.columns.index(column)).to_pylist()
+    def _index(self, column: str) -> int:
+        (place,) = match_names([column], self.columns)
+        if place < 0 or self.columns.count(self.columns[place]) > 1:
+            raise ValueError(f"it needs one column called {column!r}, but has {some_names(self.columns)}")
+        return self._places[place]
+
+    def words(self, column: str, rows: list[int]) -> list[str]:
+        """Some of a trait's cells as text."""
+        return self._table.take(rows).words(self._index(column))
 
     def numbers(self, column: str, rows: list[int]) -> np.ndarray:
-        """Some of them as numbers. A missing one is NaN."""
-        words = self.words(column)
-        cells = pa.array([None if is_missing(words[row]) else words[row] for row in rows], pa.string())
-        return as_floats(pa.table([cells], [column], metadata=self._body.schema.metadata), 0, repr(column))
+        """The same as numbers. A missing one is NaN."""
+        gaps = np.array([is_missing(word) for word in self.words(column, rows)])
+        names = [self.tips[row] for row in rows]
+        return self._table.take(rows).numbers(self._index(column), repr(column), names, gaps)

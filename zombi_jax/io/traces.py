@@ -13,11 +13,11 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from zombi_jax.io.delimited import as_floats, text_rows
 from zombi_jax.io.files import written_whole
+from zombi_jax.io.tables import PARQUET, DataTable, reading, table_pieces
+from zombi_jax.labels import match_names
 from zombi_jax.results.trace import CENSORED, STATE, Trace
 
-_PARQUET = (".parquet", ".pq")
 _PROPENSITY, _FIELD = "propensity_", "state_"
 _NUMBERS, _LABELS = ("holding_time", "total", "time"), ("replicate", "attempt", "stratum", STATE)
 _NO_CHANNEL = ("-1", "", "na", "nan", "none", "null")
@@ -31,13 +31,12 @@ _TRUTH = {
     "no": False,
     "0": False,
 }
-_BATCH_ROWS = 2**18
 
 
 def write_trace(trace: Trace, path: str | PathLike[str], overwrite: bool) -> None:
     """The suffix of the path tells the format."""
     suffix = Path(path).suffix.lower()
-    if suffix not in (".csv", ".tsv", *_PARQUET):
+    if suffix not in (".csv", ".tsv", *PARQUET):
         raise ValueError(f"a trace is saved as .csv, .tsv or .parquet, not as {Path(path).name}")
     columns = {name: x for name in (*_LABELS[:-1], *_NUMBERS) if (x := getattr(trace, name)) is not None}
     columns |= {name if name == STATE else _FIELD + name: x for name, x in trace.state_fields().items()}
@@ -49,7 +48,7 @@ def write_trace(trace: Trace, path: str | PathLike[str], overwrite: bool) -> Non
         ]
     columns |= {_PROPENSITY + name: x for name, x in zip(trace.channels, trace.propensities.T, strict=True)}
     with written_whole(path, overwrite) as draft:
-        if suffix in _PARQUET:
+        if suffix in PARQUET:
             pq.write_table(pa.table(columns), draft)
         else:
             pa.csv.write_csv(
@@ -72,6 +71,8 @@ def _plain(word: str) -> str:
 
 def _coded(column: pa.ChunkedArray) -> tuple[list[str], np.ndarray]:
     """The different values of a column as text, and the index of each row's."""
+    if pa.types.is_nested(column.type):
+        raise ValueError("a column of labels holds lists; give each part of a state a column state_NAME")
     encoded = pc.dictionary_encode(column.combine_chunks(), "encode")
     words = ["" if word is None else str(word) for word in encoded.dictionary.to_pylist()]
     return list(map(_plain, words)), encoded.indices.to_numpy()
@@ -92,6 +93,7 @@ def _channels(column: pa.ChunkedArray, names: list[str], censored: np.ndarray) -
     places = {} if all(map(str.isdecimal, names)) else {str(place): place for place in range(len(names))}
     known = places | {name: place for place, name in enumerate(names)}
     words, index = _coded(column)
+    known |= {word: place for word, place in zip(words, match_names(words, names), strict=True) if place >= 0}
     table = [known.get(word, CENSORED if word.lower() in _NO_CHANNEL else -2) for word in words]
     channels = np.where(censored, CENSORED, np.array(table, np.int32)[index])
     if (channels < CENSORED).any():
@@ -109,12 +111,13 @@ def _censored(column: pa.ChunkedArray) -> np.ndarray:
     return np.array([_TRUTH[word.lower()] for word in words], bool)[index]
 
 
-def _trace_of(table: pa.Table, header: list[str]) -> Trace:
+def _trace_of(table: DataTable) -> Trace:
+    header = table.header
     places = {_spelled(name): index for index, name in enumerate(header)}
     if len(places) < len(header) - max(0, header.count("") - 1):
         raise ValueError("two of its columns have the same name")
     names = [name.removeprefix(_PROPENSITY) for name in places if name.startswith(_PROPENSITY)]
-    listed = "propensities" in places and hasattr(table.schema.types[places["propensities"]], "value_type")
+    listed = "propensities" in places and hasattr(table.columns[places["propensities"]].type, "value_type")
     if not (names or listed) or not {"holding_time", "channel"} <= set(places):
         raise ValueError(
             "its first row must name the columns holding_time, channel, "
@@ -123,46 +126,29 @@ def _trace_of(table: pa.Table, header: list[str]) -> Trace:
         )
     if names:
         rates = np.stack(
-            [as_floats(table, places[_PROPENSITY + name], _PROPENSITY + name) for name in names], axis=1
+            [table.numbers(places[_PROPENSITY + name], _PROPENSITY + name) for name in names], axis=1
         )
     else:
-        lists = table.column(places["propensities"]).combine_chunks()
+        lists = table.columns[places["propensities"]].combine_chunks()
         if len(widths := pc.unique(pc.list_value_length(lists))) != 1 or lists.null_count:
             raise ValueError("the lists in propensities must all have one length")
         rates = lists.flatten().to_numpy(zero_copy_only=False).reshape(-1, widths[0].as_py())
         names = [str(place) for place in range(rates.shape[1])]
-    columns: dict[str, Any] = {
-        name: as_floats(table, places[name], name) for name in _NUMBERS if name in places
-    }
-    columns |= {name: _labels(table.column(places[name])) for name in _LABELS if name in places}
+    columns: dict[str, Any] = {name: table.numbers(places[name], name) for name in _NUMBERS if name in places}
+    columns |= {name: _labels(table.columns[places[name]]) for name in _LABELS if name in places}
     if fields := [name for name in places if name.startswith(_FIELD) and STATE not in places]:
-        columns[STATE] = {name.removeprefix(_FIELD): _labels(table.column(places[name])) for name in fields}
-    censored = _censored(table.column(places["censored"])) if "censored" in places else np.zeros(1, bool)
-    channel = _channels(table.column(places["channel"]), names, censored)
+        columns[STATE] = {name.removeprefix(_FIELD): _labels(table.columns[places[name]]) for name in fields}
+    censored = _censored(table.columns[places["censored"]]) if "censored" in places else np.zeros(1, bool)
+    channel = _channels(table.columns[places["channel"]], names, censored)
     return Trace(rates, channel=channel, channels=names, **columns)
-
-
-def _tables(path: Path) -> Iterator[tuple[pa.Table, list[str]]]:
-    if path.suffix.lower() in _PARQUET:
-        with pq.ParquetFile(path) as file:
-            yield from ((pa.Table.from_batches([x]), x.schema.names) for x in file.iter_batches(_BATCH_ROWS))
-        return
-    header: list[str] = []
-    for table in text_rows(path):
-        if not header:
-            header, table = [column[0].as_py() for column in table.columns], table[1:]
-        yield table, header
 
 
 def read_pieces(path: str | PathLike[str]) -> Iterator[Trace]:
     """The rows of a file, a piece at a time."""
-    source, rows = Path(path).expanduser(), 0
-    try:
-        for table, header in _tables(source):
-            if len(table):
-                yield _trace_of(table, header)
-                rows += len(table)
+    rows = 0
+    with reading("the trace", path):
+        for table in filter(len, table_pieces(path)):
+            yield _trace_of(table)
+            rows += len(table)
         if not rows:
             raise ValueError("it has no rows")
-    except (ValueError, pa.ArrowException) as error:
-        raise ValueError(f"cannot read the trace {source}: {error}") from None

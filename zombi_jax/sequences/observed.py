@@ -10,6 +10,7 @@ from urllib.parse import unquote
 import numpy as np
 
 from zombi_jax.genomes.observed import one_tree, tip_order
+from zombi_jax.labels import match_names
 from zombi_jax.sequences.codons import CODONS
 from zombi_jax.sequences.custom import MAX_STATES, checked_letters
 from zombi_jax.sequences.proteins import AMINO_ACIDS
@@ -73,10 +74,13 @@ def _states(names: Sequence[str], rows: Sequence[str], alphabet: Sequence[str]) 
     return states.astype(np.int8 if len(alphabet) < 128 else np.int16).reshape(len(rows), -1)
 
 
-def _name(written: str, tips: set[str]) -> str:
-    """The whole name, or else its first word, as the tree has it. `export` percent-encodes names."""
-    forms = [each for x in (written, *written.split()[:1]) for each in (x, unquote(x))]
-    return next((name for name in forms if name.replace(" ", "_") in tips), forms[1])
+def _names(written: list[str], tips: list[str]) -> list[str]:
+    """The whole name, or else its first word if only that is a tip's. `export` percent-encodes names."""
+    words = [(name.split() or [""])[0] for name in written]
+    places = zip(written, match_names(written, tips), match_names(words, tips), strict=True)
+    return [
+        tips[whole] if whole >= 0 else tips[word] if word >= 0 else unquote(x) for x, whole, word in places
+    ]
 
 
 def _observed(path: Path, alphabet: Sequence[str], tree: Any) -> ObservedAlignment:
@@ -89,14 +93,13 @@ def _observed(path: Path, alphabet: Sequence[str], tree: Any) -> ObservedAlignme
     if not records or not records[0][1]:
         raise ValueError("it has no sites")
     tips = [] if tree is None else list(tree.tip_names)
-    loose = {tip.replace(" ", "_") for tip in tips}
-    names = [_name(name, loose) for name, _ in records]
+    names = _names([name for name, _ in records], tips)
     states = _states(names, [letters for _, letters in records], alphabet)
     return ObservedAlignment(states[tip_order(names, tree)], tips or names, list(alphabet))
 
 
 def read_alignment(path: str | PathLike[str], alphabet: Any, tree: Any = None) -> ObservedAlignment:
-    """Read FASTA, PHYLIP or NEXUS, for `stats.summarize`. Gaps and ambiguity codes become -1.
+    """Read FASTA, PHYLIP, NEXUS or Clustal, for `stats.summarize`. Gaps and ambiguity codes become -1.
 
     Args:
         alphabet: The model of your simulations, or its letters in order, such as "ACGT".

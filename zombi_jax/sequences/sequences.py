@@ -16,6 +16,7 @@ from zombi_jax.results.ensemble import TEXT_ENTRIES, Ensemble, Origin
 from zombi_jax.results.part import Part, Source, Widened
 from zombi_jax.results.summary import Reader, describe
 from zombi_jax.sequences.alignments import Alignments
+from zombi_jax.sequences.saturation import saturation_note
 from zombi_jax.sequences.tables import COPIES, TIPS, Trees, trees_of
 from zombi_jax.species.fates import EXTANT
 
@@ -160,4 +161,4 @@ class Sequences(OnTrees[Alignments]):
     def __repr__(self) -> str:
         names = ["families"] * self.on_gene_trees + ["sequences", "sites"]
         rows: dict[str, Reader] = {name: itemgetter(name) for name in names}
-        return describe(self, "sequence run", names, rows, {})
+        return describe(self, "sequence run", names, rows, {}) + saturation_note(self)

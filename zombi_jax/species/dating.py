@@ -24,30 +24,59 @@ def _length(tree: Written, node: int) -> float:
         length = float(text) if "_" not in text else math.nan
     except ValueError:
         length = math.nan if text or node else 0.0
-    if 0 <= length < math.inf:
+    if abs(length) < math.inf:
         return length + 0.0
     branch = f"the branch to {_called(tree, node)}"
     if not text:
         raise ValueError(f"{branch} is missing its length")
-    if length < 0:
-        raise ValueError(f"{branch} has the negative length {text}")
     raise ValueError(f"{branch} has the length {text!r:.60}, which is not a finite number")
 
 
-def lengths_of(tree: Written) -> list[float]:
-    """The length of the branch to each node."""
-    if not any(tree.length):
-        raise ValueError("its branch lengths are missing, and a simulation needs them")
-    return [_length(tree, node) for node in range(len(tree.parent))]
-
-
-def _depths(tree: Written) -> np.ndarray:
-    depths = lengths_of(tree)
+def _depths(tree: Written, lengths: list[float]) -> list[float]:
+    depths = list(lengths)
     for node in range(1, len(tree.parent)):
         depths[node] += depths[tree.parent[node]]
-    if max(depths) == math.inf:
+    if max(depths) == math.inf or min(depths) == -math.inf:
         raise ValueError("its branch lengths add up to more than a floating-point number holds")
-    return np.array(depths)
+    return depths
+
+
+def _collapsed(tree: Written, lengths: list[float]) -> list[float]:
+    """Lengths of at least 0 that leave all tips at their dates.
+
+    A node that is older than its parent moves to the parent's date. A node that is younger than one of its
+    tips moves to the date of its oldest tip.
+    """
+    written, parents = _depths(tree, lengths), tree.parent
+    oldest = [math.inf] * len(parents)
+    for tip in tree.tips():
+        oldest[tip] = written[tip]
+    for node in range(len(parents) - 1, 0, -1):
+        oldest[parents[node]] = min(oldest[parents[node]], oldest[node])
+    depths, mended = list(map(min, written, oldest)), list(lengths)
+    mended[0] = max(depths[0], 0.0)
+    for node, parent in enumerate(parents[1:], 1):
+        depths[node] = max(depths[node], depths[parent])
+        if lengths[node] < 0 or (depths[node], depths[parent]) != (written[node], written[parent]):
+            mended[node] = depths[node] - depths[parent]
+    return mended
+
+
+def lengths_of(tree: Written, negative: str | None) -> list[float]:
+    """The length of the branch to each node. A negative one becomes 0 if it is rounding, or if asked for."""
+    if not any(tree.length):
+        raise ValueError("its branch lengths are missing, and a simulation needs them")
+    lengths = [_length(tree, node) for node in range(len(tree.parent))]
+    if (shortest := min(lengths)) >= 0:
+        return lengths
+    depths, node = _depths(tree, lengths), lengths.index(shortest)
+    if negative is None and -shortest > _ROUNDING * (max(depths) - depths[0]):
+        raise ValueError(
+            f"the branch to {_called(tree, node)} has the negative length {tree.length[node]}; "
+            'negative="collapse" (--negative collapse on the command line) makes such branches 0 long, '
+            "and keeps the tips' dates"
+        )
+    return _collapsed(tree, lengths)
 
 
 def _ragged_error(tree: Written, short: np.ndarray, gaps: np.ndarray, height: float) -> ValueError:
@@ -71,10 +100,10 @@ def _ragged_error(tree: Written, short: np.ndarray, gaps: np.ndarray, height: fl
 
 
 def ends_and_fates(
-    tree: Written, tips: list[int], dead: list[int], ragged: str | None
+    tree: Written, lengths: list[float], tips: list[int], dead: list[int], ragged: str | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """When and how each node ends. The deepest tip is the present, and `dead` are known to be extinct."""
-    end, fate = _depths(tree), np.full(len(tree.parent), SPECIATION, np.int8)
+    end, fate = np.array(_depths(tree, lengths)), np.full(len(tree.parent), SPECIATION, np.int8)
     fate[tips], fate[dead] = EXTANT, EXTINCT
     if ragged == "keep":
         return end, fate

@@ -24,15 +24,20 @@ def _written(text: str) -> Iterator[Written]:
     yield from nexus_trees(tokens) if tokens.text.upper() == "#NEXUS" else newick_trees(tokens)
 
 
-def _columns(tree: Written, ids: list[int] | None, ragged: str | None) -> dict[str, np.ndarray]:
+def _columns(
+    tree: Written, ids: list[int] | None, ragged: str | None, negative: str | None
+) -> dict[str, np.ndarray]:
     """The nodes of one tree: by id if it has ids, and else in preorder."""
     tips, parent = tree.tips(), np.array(tree.parent, np.int32)
-    end, fate = ends_and_fates(tree, tips, [tip for tip in tips if ids and tree.label[tip][0] == "e"], ragged)
+    lengths = lengths_of(tree, negative)
+    end, fate = ends_and_fates(
+        tree, lengths, tips, [tip for tip in tips if ids and tree.label[tip][0] == "e"], ragged
+    )
     labels = tree.label if ids else unique_labels(tree, tips, (fate == EXTINCT).tolist())
     links = {"parent": parent, "sibling": siblings_of(parent).astype(np.int32)}
     values = {"end": end, "fate": fate, "label": np.array(labels, object)}
     if ragged == "keep":
-        values["length"] = np.array(lengths_of(tree))
+        values["length"] = np.array(lengths)
     if not ids:
         return links | values
     order = np.argsort(ids)
@@ -71,13 +76,13 @@ def _warn_of_gaps(text: str, source: str, starts: list[int]) -> None:
         )
 
 
-def part_of(text: str, source: str, ragged: str | None) -> Part:
+def part_of(text: str, source: str, ragged: str | None, negative: str | None) -> Part:
     """A replicate for each tree in Newick or NEXUS text. Messages call the text `source`."""
     trees, exported = [], []
     try:
         for tree in _written(text):
             ids = own_ids(tree)
-            trees.append(_columns(tree, ids, ragged))
+            trees.append(_columns(tree, ids, ragged, negative))
             if ids:
                 exported.append(tree.line)
     except ValueError as error:

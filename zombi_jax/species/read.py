@@ -4,20 +4,24 @@ from os import PathLike
 from pathlib import Path
 
 from zombi_jax.results.collect import origin_of
+from zombi_jax.species.given import part_of
 from zombi_jax.species.trees import SpeciesTrees
 
 
-def _trees(text: str, source: str, ragged: str | None) -> SpeciesTrees:
-    # DendroPy is imported late, because a simulation does not need it.
-    from zombi_jax.species.given import part_of
-
+def _trees(text: str, source: str, ragged: str | None, negative: str | None) -> SpeciesTrees:
     if ragged not in (None, "extinct", "extend", "keep"):
         raise ValueError(f'ragged must be "extinct", "extend", "keep" or None, not {ragged!r}')
-    model = {"tree": source} | ({"ragged": ragged} if ragged else {})
-    return SpeciesTrees([part_of(text, source, ragged)], origin_of(SpeciesTrees.level, 0, model, {}))
+    if negative not in (None, "collapse"):
+        raise ValueError(f'negative must be "collapse" or None, not {negative!r}')
+    model = {name: x for name, x in {"tree": source, "ragged": ragged, "negative": negative}.items() if x}
+    return SpeciesTrees(
+        [part_of(text, source, ragged, negative)], origin_of(SpeciesTrees.level, 0, model, {})
+    )
 
 
-def read_trees(path: str | PathLike[str], *, ragged: str | None = None) -> SpeciesTrees:
+def read_trees(
+    path: str | PathLike[str], *, ragged: str | None = None, negative: str | None = None
+) -> SpeciesTrees:
     """Read a Newick or NEXUS file of trees. Each tree is a replicate, with ids from 0.
 
     Args:
@@ -25,6 +29,8 @@ def read_trees(path: str | PathLike[str], *, ragged: str | None = None) -> Speci
         ragged: What tips are that stop short of the present by more than rounding: "extinct", or
             "extend" to lengthen them. "keep" is for a phylogram: its tips are all extant, and its lengths
             stay as they are. With None, such a tree is refused.
+        negative: "collapse" gives length 0 to branches of negative length, which summary trees of BEAST can
+            have, and keeps the tips' dates. With None, they are refused unless they are mere rounding.
     """
     if isinstance(path, str) and path.lstrip().startswith(("(", "#NEXUS")) and ";" in path:
         raise ValueError("read_trees takes the name of a file; for the text of a tree, use parse_trees")
@@ -32,10 +38,10 @@ def read_trees(path: str | PathLike[str], *, ragged: str | None = None) -> Speci
         text = Path(path).expanduser().read_text(encoding="utf-8-sig")
     except UnicodeError:
         raise ValueError(f"{path} is not UTF-8 text; save it as UTF-8, and not compressed") from None
-    return _trees(text, str(path), ragged)
+    return _trees(text, str(path), ragged, negative)
 
 
-def parse_trees(text: str, *, ragged: str | None = None) -> SpeciesTrees:
+def parse_trees(text: str, *, ragged: str | None = None, negative: str | None = None) -> SpeciesTrees:
     """Read Newick or NEXUS text, as `read_trees` reads a file.
 
     Example:
@@ -44,4 +50,4 @@ def parse_trees(text: str, *, ragged: str | None = None) -> SpeciesTrees:
     """
     if not isinstance(text, str):
         raise TypeError(f"parse_trees takes a str, not a {type(text).__name__}; for a file, use read_trees")
-    return _trees(text, "<text>", ragged)
+    return _trees(text, "<text>", ragged, negative)

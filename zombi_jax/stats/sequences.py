@@ -13,6 +13,7 @@ from zombi_jax.arrays import AlignmentArrays
 from zombi_jax.engine.xla import numerics, require_x64
 from zombi_jax.errors import LimitError
 from zombi_jax.execution import whole_number
+from zombi_jax.labels import match_names
 from zombi_jax.ragged import Table
 from zombi_jax.sequences.custom import MAX_STATES
 from zombi_jax.sequences.observed import ObservedAlignment
@@ -73,10 +74,11 @@ def _collected(batches: Iterable[Batch], rows: int, tips: int, wanted: _Wanted, 
 def _place(tip: Any, known: list[Any]) -> int:
     if not isinstance(tip, str):
         return whole_number("a place in pattern_tips", tip, 0, _MOST)
-    if tip not in known:
+    (place,) = match_names([tip], known)
+    if place < 0:
         advice = f"they are {str(known)[1:-1]:.200}" if known else "these rows share no names, so give places"
         raise ValueError(f"pattern_tips has {tip!r:.80}, which is none of the tips; {advice}")
-    return known.index(tip)
+    return place
 
 
 def _chosen(data: Any, wanted: _Wanted, tips: Any) -> np.ndarray:

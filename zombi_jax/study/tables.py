@@ -1,62 +1,66 @@
-"""A table of parameters, from a CSV, TSV or Parquet file."""
+"""A study's table of parameters, such as a design from a spreadsheet or a posterior sample."""
 
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
-from zombi_jax.io.delimited import as_floats, text_rows
+from zombi_jax.io import tables
+from zombi_jax.io.tables import NUMBER, TOTAL, DataTable, is_number, reading
+from zombi_jax.labels import plain_name
 
-_ROW_NAMES = "", "__index_level_0__"  # as R and pandas write them
-_NUMBER = r"^[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?$"
-
-
-def _read(path: Path) -> tuple[list[str], pa.Table]:
-    if path.suffix.lower() in (".parquet", ".pq"):
-        table = pq.read_table(path, use_threads=False)
-        return table.column_names, table
-    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".rds", ".rdata"):
-        raise ValueError("it is not a text table; save it as CSV UTF-8")
-    table = pa.concat_tables(text_rows(path, row_names=True))
-    return [cells[0].as_py() for cells in table.columns], table[1:]
+_MEANS = "mean", "average"
 
 
-def _column(table: pa.Table, index: int, name: str) -> tuple[np.ndarray, str | None]:
+def _column(table: DataTable, index: int, name: str) -> tuple[np.ndarray, str | None]:
     """Its values, and why they cannot be used if it is partly numbers."""
-    cells = table.column(index)
+    cells = table.columns[index]
     if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type) or pa.types.is_decimal(cells.type):
-        values = as_floats(table, index, name)
+        values = table.numbers(index, name)
         fits = np.isfinite(values)
     else:
-        cells = pc.fill_null(cells.cast(pa.string()), "")
-        fits = pc.match_substring_regex(cells, _NUMBER).to_numpy()
-        if not fits.all():
-            values = cells.to_numpy()
-            if not fits.any() and all(values):
-                return values, None
-        else:
-            values = as_floats(table.set_column(index, name, cells), index, name)
-    if not fits.all():
-        row = int(np.argmin(fits))
-        return (
-            values,
-            f"{name} has {cells[row].as_py()!r:.40} in place of a number in row {row + 1:,} of the table",
-        )
-    return values, None
+        cells = table.text(index)
+        fits = pc.match_substring_regex(pc.replace_substring(cells, "\u2212", "-"), NUMBER).to_numpy()
+        values = table.numbers(index, name) if fits.all() else cells.to_numpy()
+        if not fits.any() and all(values):
+            return values, None
+    if fits.all():
+        return values, None
+    row = int(np.argmin(fits))
+    found = f"{cells[row].as_py()!r:.40}"
+    return values, f"{name} has {found} in place of a number in row {row + 1:,} of the table"
+
+
+def _refuse_summary_rows(table: DataTable, numbers: list[np.ndarray]) -> None:
+    """A spreadsheet's row of totals or means would be simulated like any other."""
+    for row in range(max(1, len(table) - 3), len(table)):
+        is_mean = numbers and all(np.isclose(x[row], x[:row].mean(), rtol=0.01) for x in numbers)
+        for index in range(len(table.header)):
+            word = table.take([row]).words(index)[0]
+            # A word that an earlier row has too is a value of its column.
+            if (TOTAL.fullmatch(word) or (is_mean and word.lower() in _MEANS)) and (
+                table.words(index).count(word) == 1
+            ):
+                raise ValueError(
+                    f"row {row + 1:,}, {word!r}, seems to sum up the rows above it; delete it, "
+                    "or give it another label if it is to be simulated"
+                )
 
 
 def read_table(path: Path) -> tuple[dict[str, np.ndarray], dict[str, str]]:
-    """The columns by name, and the faults of those that are neither all numbers nor all words."""
-    try:
-        names, table = _read(path)
-        kept = [(index, name) for index, name in enumerate(names) if name not in _ROW_NAMES]
+    """The columns by name, and the faults of those that are neither all numbers nor all words.
+
+    A blank in a title is an underscore in the name.
+    """
+    with reading("the table", path):
+        table = tables.read_table(path)
+        names = list(map(plain_name, table.header))
+        kept = [(index, name) for index, name in enumerate(names) if name]
         if twice := [name for index, name in kept if names.index(name) != index]:
             raise ValueError(f"it has two columns called {twice[0]!r}")
-        if not (len(table) and any(name.isidentifier() for _, name in kept)):
+        if not len(table) or all(is_number(name) for _, name in kept):
             raise ValueError("it needs a first row of names such as birth, and then rows of values")
         columns = {name: _column(table, index, name) for index, name in kept}
-    except (ValueError, pa.ArrowNotImplementedError) as error:
-        raise ValueError(f"cannot read {path}: {error}") from None
+        _refuse_summary_rows(table, [x for x, _ in columns.values() if x.dtype.kind == "f"])
     return {name: x[0] for name, x in columns.items()}, {name: x[1] for name, x in columns.items() if x[1]}

@@ -1,7 +1,8 @@
 """The public call that reads the traits of a user's tips."""
 
+import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from zombi_jax.along.drivers import VALUES
 from zombi_jax.inputs import real_array
+from zombi_jax.labels import as_dict, labelled, match_names, some_names
 from zombi_jax.ragged import Table
 from zombi_jax.results.collect import origin_of
 from zombi_jax.results.part import Part
@@ -19,70 +21,83 @@ from zombi_jax.species.trees import SpeciesTrees
 from zombi_jax.traits.states import STATE, checked_states
 from zombi_jax.traits.traits import Traits
 
-_MOST_NAMED = 5
+_Read = tuple[list[str], list[np.ndarray], list[Any]]  # the tips, each trait's values, and the traits' names
 
 
-def _some(names: Iterable[str]) -> str:
-    names = list(dict.fromkeys(names))
-    more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(map(repr, names[:_MOST_NAMED])) + more
-
-
-def _rows_of(tips: list[str], leaves: set[str], extra: str) -> list[int]:
-    """The rows of the table that are of tips of the trees."""
-    if not tips:
+def _rows_of(names: list[str], leaves: list[str], extra: str) -> tuple[list[int], list[str]]:
+    """The rows of the table that are of tips of the trees, and the names that the trees have for them."""
+    if not names:
         raise ValueError("it has no rows")
-    if twice := [name for name, count in Counter(tips).items() if count > 1 and name in leaves]:
-        raise ValueError(f"it has more than one row for {_some(twice)}")
-    others = [name for name in tips if name not in leaves]
-    if len(others) == len(tips) or (others and extra == "raise"):
-        respelled = any(name.replace(*swap) in leaves for name in others for swap in (" _", "_ "))
-        hint = "blanks and underscores must match" if respelled else "extra='ignore' skips such rows"
-        hint = f"the tips are {_some(sorted(leaves))}" if len(others) == len(tips) and not respelled else hint
-        raise ValueError(f"the tree has no tips called {_some(others)}; {hint}")
-    return [row for row, name in enumerate(tips) if name in leaves]
+    places = match_names(names, leaves)
+    rows = [row for row, place in enumerate(places) if place >= 0]
+    tips = [leaves[places[row]] for row in rows]
+    if twice := [name for name, count in Counter(tips).items() if count > 1]:
+        raise ValueError(f"it has more than one row for {some_names(twice)}")
+    others = [name for name, place in zip(names, places, strict=True) if place < 0]
+    if not rows or (others and extra == "raise"):
+        hint = "extra='ignore' skips such rows" if rows else f"the tips are {some_names(sorted(leaves))}"
+        raise ValueError(f"the tree has no tips called {some_names(others)}; {hint}")
+    return rows, tips
 
 
 def _indices(cells: list[Any], tips: list[str], states: list[Any]) -> np.ndarray:
     from zombi_jax.io.tips import is_missing
 
+    words = list(dict.fromkeys(map(str, cells)))
     # A table that had a gap is often saved with 1.0 for 1.
-    places = {f"{state}{tail}": place for tail in (".0", "") for place, state in enumerate(states)}
+    places = {
+        word: place if place >= 0 else match_names([re.sub(r"(?<=\d)[.,]0+$", "", word)], states)[0]
+        for word, place in zip(words, match_names(words, states), strict=True)
+    }
     for tip, cell in zip(tips, cells, strict=True):
-        if str(cell) not in places and not is_missing(cell):
-            raise ValueError(
-                f"{tip!r} has the state {cell!r:.80}, but the states are {str(states)[1:-1]:.300}"
-            )
-    return np.array([places.get(str(cell), -1) for cell in cells], STATE)
+        if places[str(cell)] < 0 and not is_missing(cell):
+            raise ValueError(f"{tip!r} has the state {cell!r:.80}, but the states are {some_names(states)}")
+    return np.array([places[str(cell)] for cell in cells], STATE)
 
 
-def _values(source: Any, leaves: set[str], states: Any, columns: Any, extra: str) -> tuple[Any, ...]:
-    """The names of the tips that the source has, their values as tips x traits, and the traits' names."""
+def _from_dict(source: Mapping[Any, Any], leaves: list[str], states: Any, columns: Any, extra: str) -> _Read:
+    rows, tips = _rows_of([str(name) for name in source], leaves, extra)
+    given = list(source.values())
+    cells = [as_dict(given[row]) for row in rows]
+    if all(isinstance(cell, Mapping) for cell in cells):
+        columns = columns or list(cells[0])
+        traits = [[cell.get(name) for cell in cells] for name in columns]
+    else:
+        columns, traits = [""], [cells]
+    if states:
+        return tips, [_indices(each, tips, states) for each in traits], columns
+    return tips, [real_array("its values", [np.nan if x is None else x for x in y]) for y in traits], columns
+
+
+def _from_table(source: Any, leaves: list[str], states: Any, columns: Any, extra: str) -> _Read:
+    from zombi_jax.io.tables import is_number
     from zombi_jax.io.tips import TipTable
 
-    traits: list[Any]
-    if isinstance(source, Mapping):
-        names, cells = [str(name) for name in source], list(source.values())
-        rows = _rows_of(names, leaves, extra)
-        tips, cells = [names[row] for row in rows], [cells[row] for row in rows]
-        if all(isinstance(cell, Mapping) for cell in cells):
-            columns = columns or list(cells[0])
-            traits = [[cell.get(name) for cell in cells] for name in columns]
-        else:
-            columns, traits = None, [cells]
-        if not states:
-            traits = [real_array("its values", [np.nan if x is None else x for x in each]) for each in traits]
-    else:
-        table = TipTable(source, leaves)
-        rows, columns = _rows_of(table.tips, leaves, extra), columns or table.columns
-        tips = [table.tips[row] for row in rows]
-        traits = [
-            np.array(table.words(x), object)[rows] if states else table.numbers(x, rows) for x in columns
-        ]
-    values = np.stack([_indices(each, tips, states) if states else each for each in traits], axis=1)
+    table = TipTable(source, leaves)
+    (rows, tips), wanted = _rows_of(table.tips, leaves, extra), columns or table.columns
+    traits, faults = {}, []
+    for name in wanted:
+        words = table.words(name, rows)
+        try:
+            traits[name] = _indices(words, tips, states) if states else table.numbers(name, rows)
+        except ValueError as error:
+            is_text = not (states or any(map(is_number, words)))
+            where = f"in the column {name!r}, " * bool(states and len(wanted) > 1)
+            faults.append(f"{where}{error}" + "; for a discrete trait, give states=" * is_text)
+    if faults:
+        choice = f"; to read only some columns, give columns={list(traits) or '[...]'!s:.200}"
+        raise ValueError(faults[0] + choice * (len(wanted) > 1))
+    return tips, [traits[name] for name in wanted], wanted
+
+
+def _values(source: Any, leaves: list[str], states: Any, columns: Any, extra: str) -> tuple[Any, ...]:
+    """The names of the tips that the source has, their values as tips x traits, and the traits' names."""
+    read = _from_dict if isinstance(source, Mapping) else _from_table
+    tips, traits, names = read(source, leaves, states, columns, extra)
+    values = np.stack(traits, axis=1)
     if values.ndim != 2 or np.isinf(values).any():
         raise ValueError("each value must be one finite number; for several traits, give each tip a dict")
-    return tips, values, [str(name) for name in columns] if len(traits) > 1 else None
+    return tips, values, [str(name) for name in names] if len(traits) > 1 else None
 
 
 def _pruned(trees: Part, dropped: np.ndarray) -> Part:
@@ -107,16 +122,14 @@ def _at_nodes(
 
     nodes = nodes_of(trees)
     labels, is_leaf = labels_of(trees, nodes), nodes.fate != SPECIATION
-    tips, values, names = _values(
-        source, set(labels.filter(is_leaf).unique().to_pylist()), states, columns, extra
-    )
+    tips, values, names = _values(source, labels.filter(is_leaf).unique().to_pylist(), states, columns, extra)
     rows = pc.index_in(labels, pa.array(tips, labels.type)).fill_null(-1).to_numpy()
     values = np.pad(values, ((0, 1), (0, 0)), constant_values=-1 if states else np.nan)[
         np.where(is_leaf, rows, -1)
     ]
     if (unknown := (values < 0 if states else np.isnan(values)).any(axis=1) & (nodes.fate == EXTANT)).any():
         if missing == "raise":
-            lacking = _some(labels.filter(unknown).to_pylist())
+            lacking = some_names(labels.filter(unknown).to_pylist())
             raise ValueError(
                 f"it has no value for {lacking}; missing='prune' leaves such tips out of the tree"
             )
@@ -126,7 +139,7 @@ def _at_nodes(
 
 def read_tips(
     trees: SpeciesTrees | SpeciesTree,
-    source: str | PathLike[str] | Mapping[str, Any],
+    source: Any,
     *,
     states: Any = None,
     columns: str | Sequence[str] | None = None,
@@ -136,7 +149,8 @@ def read_tips(
     """Put observed values on the tips of each tree, by name. Inner nodes get NaN or -1.
 
     Args:
-        source: A table of text with a column of names and one for each trait; or a dict by name.
+        source: A file or a data frame with a column of names and one for each trait; or a dict, a Series or
+            a DataArray by name.
         states: Those of a discrete trait, in the order of the simulations. With None, values are numbers.
         columns: The traits to read. By default all.
         missing: What an extant tip without a value does: "raise", or "prune" to count as unsampled.
@@ -147,30 +161,29 @@ def read_tips(
         >>> read_tips(parse_trees("(a:1,b:1);"), {"b": "wet", "a": "dry"}, states=["wet", "dry"])[0].tips
         {'a': 'dry', 'b': 'wet'}
     """
+    from zombi_jax.io.tables import reading, source_name
+
     if not isinstance(trees, SpeciesTrees | SpeciesTree):
         raise TypeError(f"read_tips takes trees first, and then the table, not {trees!r:.80}")
-    if not isinstance(source, str | PathLike | Mapping):
-        raise TypeError(f"the table must be the name of a file or a dict by tip name, not {source!r:.80}")
+    if not (isinstance(source, str | PathLike | Mapping) or labelled(source)):
+        raise TypeError(
+            f"the table must be a file, or a dict or data frame with the tips' names, not {source!r:.80}"
+        )
     for name, value, other in (("missing", missing, "prune"), ("extra", extra, "ignore")):
         if value not in ("raise", other):
             raise ValueError(f"{name} must be 'raise' or {other!r}, not {value!r}")
     trees = SpeciesTrees.of_one(trees) if isinstance(trees, SpeciesTree) else trees
     states = None if states is None else checked_states(states)
-    called, columns = (
-        "<dict>" if isinstance(source, Mapping) else str(source),
-        [columns] if isinstance(columns, str) else columns,
-    )
-    try:
+    columns = [columns] if isinstance(columns, str) else None if columns is None else list(columns)
+    with reading("the tip table", source):
         part, values, names = _at_nodes(
             trees.take(np.arange(len(trees))), source, states, columns, missing, extra
         )
-    except ValueError as error:
-        raise ValueError(f"the tip table {called}: {error}") from None
     own = {name: part.columns[name] for name in ("replicate", "status", "n_extant")}
     start = np.full((len(part), *values["value"].shape[1:]), -1 if states else np.nan, values["value"].dtype)
     layout = {"names": names, "states": states, "history": False, "depth": 0}
     return Traits(
         [Part(own | {"tree": own["replicate"], "start": start}, {VALUES: values})],
-        origin_of(Traits.level, 0, {"tips": called}, layout),
+        origin_of(Traits.level, 0, {"tips": source_name(source)}, layout),
         trees=SpeciesTrees([part], trees._origin),
     )
