@@ -1,6 +1,6 @@
 """The work on one chunk of genomes: the job for either simulator, and the tables of its result."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -8,11 +8,12 @@ from zombi_jax.along.model import Evolved
 from zombi_jax.along.ratemap import Ground, RateMap, rate_map
 from zombi_jax.engine.job import Batch, Cancelled, Job
 from zombi_jax.engine.plan import Plan
+from zombi_jax.engine.tally import blame, commonest
 from zombi_jax.errors import LimitError, Status
 from zombi_jax.genomes import independent, log, sweep
 from zombi_jax.genomes.agenda import agenda_of
 from zombi_jax.genomes.forest import hosts_of
-from zombi_jax.genomes.numbers import Form, Numbers
+from zombi_jax.genomes.numbers import Form, Numbers, Unit
 from zombi_jax.genomes.preorder import in_preorder
 from zombi_jax.genomes.profiles import MAX_CELLS, profiles_of
 from zombi_jax.genomes.recipients import census_of
@@ -23,6 +24,10 @@ from zombi_jax.results.trace import TRACE
 from zombi_jax.results.tracing import trace_table
 
 _CELLS_PER_STEP = 8  # of profiles, in the time and the memory that a step takes
+_SURE_FACTOR, _SURE_MARGIN = 1.1, 10_000  # a Poisson count with a mean so far above a limit passes it
+_MANY = 1000  # families or chromosomes, and events for each of them
+_OR_FLAG = "or keep such replicates as flagged rows with on_limit='flag' (--on-limit flag)"
+_ENLARGING = "duplication", "transfer", "origination", "fission", "chromosome_origination"
 
 
 def _event_counts(events: Table, names: tuple[str, ...], complete: np.ndarray) -> dict[str, np.ndarray]:
@@ -30,6 +35,27 @@ def _event_counts(events: Table, names: tuple[str, ...], complete: np.ndarray) -
     cells = events.spread(np.arange(len(complete)) * width) + events["kind"]
     counts = np.bincount(cells, minlength=len(complete) * width).reshape(-1, width)
     return {name: np.where(complete, counts[:, kind], -1) for kind, name in enumerate(names)}
+
+
+def _causes(counts: dict[str, int], founders: int) -> list[str]:
+    """The keywords to lower, given the events of each rate.
+
+    Very many families or chromosomes make many events at ordinary rates, so their source comes first.
+    """
+    sources = {name: counts.get(name, 0) for name in ("origination", "chromosome_origination")}
+    many = max(_MANY, sum(counts.values()) / _MANY)
+    names = [name for name, count in (sources | {"initial_families": founders}).items() if count >= many]
+    return list(dict.fromkeys(names + commonest(counts)))
+
+
+def _idled(job: Job, rows: np.ndarray) -> Job:
+    """The job in which the replicates of a mask have no genes and no events."""
+    if not rows.any():
+        return job
+    numbers = job.params.numbers
+    channels = {kind: each._replace(base=each.base * ~rows) for kind, each in numbers.channels.items()}
+    numbers = numbers._replace(channels=channels, founders=numbers.founders * ~rows)
+    return replace(job, params=job.params._replace(numbers=numbers))
 
 
 @dataclass(frozen=True)
@@ -77,15 +103,42 @@ class Evolve:
         process = sweep.Sweep(self.form, slots, self.has_factors, plan.on_device)
         return Job(process, params, seed, level, ids, least_size=least, **settings), rates  # type: ignore[arg-type]
 
+    @np.errstate(over="ignore", invalid="ignore")
+    def _fewest_events(self, rates: RateMap) -> np.ndarray:
+        """By replicate and channel, the events to be expected whatever becomes of the genomes.
+
+        Every lineage has at least one chromosome, so a rate per lineage or chromosome never falls below its
+        base. Its events are then at least a Poisson number. For other rates this gives 0.
+        """
+        expected = np.zeros((len(rates.rows), len(self.form.units)))
+        for index, (kind, unit) in enumerate(self.form.units):
+            channel = self.numbers.channels[kind]
+            may_fall = channel.caps or self.form.is_global[index] or kind in self.numbers.by_family
+            if unit in (Unit.LINEAGE, Unit.CHROMOSOME) and not may_fall and channel.base.any():
+                exposure = rates.lengths * rates.factors[:, 1 + index]
+                totals = np.bincount(rates.pieces.rows, exposure, len(rates.pieces.counts))
+                expected[:, index] = channel.base * totals[rates.rows]
+        return expected
+
     def __call__(self, ground: Ground, plan: Plan, cancelled: Cancelled) -> Evolved:
         job, rates = self.job(ground, plan, cancelled)
-        batch = plan.driver(job, plan.budget, cancelled)
+        # Replicates that are sure to pass the limit are not taken there, unless for their trace.
+        expected = self._fewest_events(rates)
+        hopeless = (expected.sum(axis=1) > _SURE_FACTOR * self.max_events + _SURE_MARGIN) & (not self.trace)
+        if self.on_limit == "raise" and hopeless[0]:
+            raise self._refusal(job.ids[0], expected[0])
+        batch = plan.driver(_idled(job, hopeless), plan.budget, cancelled)
         status, trees = batch.outcomes.status.astype(np.int8), ground.tree_rows[: len(batch.outcomes.status)]
+        status[hopeless[: len(status)]] = Status.EVENT_LIMIT
         if self.on_limit == "raise" and status.any():
-            raise self._error(job, batch, int(np.flatnonzero(status)[0]))
+            row = int(np.flatnonzero(status)[0])
+            raise (
+                self._refusal(job.ids[row], expected[row]) if hopeless[row] else self._error(job, batch, row)
+            )
         complete = (status == 0) & (ground.trees.columns["status"][trees] == 0)
         families = np.where(complete, batch.outcomes.summary[0], 0).astype(np.int64)
         records = Table.of(batch.outcomes.records, batch.records)
+        records = records.emptied(~complete) if hopeless.any() else records
         tables = tables_of(records, self.form) if self.is_coupled else {log.GENES: records}
         names = log.EVENTS if self.form.ordered else log.FAMILY_EVENTS
         columns = {"status": status, "families": np.where(complete, families, -1)}
@@ -106,17 +159,41 @@ class Evolve:
             tables[TRACE] = trace_table(job, batch.outcomes.steps[:rows], plan, cancelled)
         return Evolved({name: column[:rows] for name, column in columns.items()}, tables, cost)
 
+    def _refusal(self, replicate: int, expected: np.ndarray) -> LimitError:
+        """The error for a replicate that is expected to have far too many events."""
+        name = log.EVENTS[self.form.units[expected.argmax()][0]]
+        return LimitError(
+            f"replicate {replicate} would pass the limit of max_events={self.max_events:,} steps, since "
+            f"{name} would make about {expected.max():.1e} events or more. Lower {name}, raise max_events, "
+            f"{_OR_FLAG}"
+        )
+
     def _error(self, job: Job, batch: Batch, row: int) -> LimitError:
-        status, family = batch.outcomes.status[row], batch.outcomes.summary[1][row]
+        """The error for a replicate that passed a limit, with the rates that took it there."""
+        status, (families, last_family, fired) = batch.outcomes.status[row], batch.outcomes.summary
+        channels = {log.EVENTS[kind]: self.numbers.channels[kind] for kind, _ in self.form.units}
         if status == Status.RATE_OVERFLOW:
-            return LimitError(f"the total rate of replicate {job.ids[row]} overflowed; lower the rates")
-        passed, remedy = f"max_events={self.max_events:,} steps", "raise max_events"
+            highest = max(channels, key=lambda name: channels[name].base.take(row, mode="clip"))
+            return LimitError(
+                f"the total rate of replicate {job.ids[row]} overflowed; lower {highest}, which is the "
+                "highest rate, or its modifiers"
+            )
+        passed, remedy, events = f"max_events={self.max_events:,} steps", "raise max_events", "events"
+        counts = {name: int(count[row]) for name, count in zip(channels, fired, strict=True)}
+        founders = int(families[row]) - counts["origination"]
         if status == Status.SIZE_LIMIT:
             passed = f"{sweep.MAX_CELLS:,} for the genes of a genome times the leaves of the tree"
-            remedy = "use fewer founders or a smaller tree"
+            remedy, events = "use fewer founders or a smaller tree", "events that enlarge a genome"
+            counts = {name: count for name, count in counts.items() if name in _ENLARGING}
+        if 10 * sum(counts.values()) <= founders:
+            cause = "It had few events, so its founding genome is too large. Lower initial_families"
+            cause += ", root_copies or chromosomes" if self.form.ordered else " or root_copies"
+        else:
+            names = _causes(counts, founders)
+            cause = f"{blame(counts, events)} Lower {' and '.join(names)}"
+            if names[0] in ("duplication", "transfer"):
+                cause = f"It stopped in family {last_family[row]}. {cause}"
+                cause += ", give max_family_size" * (self.numbers.max_family_size is None)
         return LimitError(
-            f"replicate {job.ids[row]} passed the limit of {passed}, at an event of family {family}. "
-            "A family explodes if duplication and transfer outweigh loss for long. Lower those rates, give "
-            f"max_family_size, {remedy}, or keep such replicates as flagged rows with on_limit='flag' "
-            "(--on-limit flag)"
+            f"replicate {job.ids[row]} passed the limit of {passed}. {cause}, {remedy}, {_OR_FLAG}"
         )

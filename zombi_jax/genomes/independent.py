@@ -22,6 +22,7 @@ from jax import Array, lax
 from zombi_jax.engine.process import RUNNING, Change, Process
 from zombi_jax.engine.random import Stream, uniform
 from zombi_jax.engine.step import HORIZON, Event
+from zombi_jax.engine.tally import counted
 from zombi_jax.engine.xla import get, put, select, when
 from zombi_jax.errors import Status
 from zombi_jax.genomes.log import FOUNDER, LOSS, ORIGINATION, ROOT_COPY, TRANSFER
@@ -71,13 +72,17 @@ class _Family(NamedTuple):
 
 
 class _State(NamedTuple):
-    """`top` is the stack's entry at `depth`. `left` is the length still to walk in the whole stack."""
+    """`top` is the stack's entry at `depth`. `left` is the length still to walk in the whole stack.
+
+    `fired` counts the events of each channel, also those that did nothing.
+    """
 
     left: Array
     top: _Stretch
     depth: Array
     lines: Array
     family: _Family
+    fired: tuple[Array, ...]
 
 
 def _length(road: Road) -> Array:
@@ -131,7 +136,7 @@ def _thinned(params: Params, kind: Array, piece: Array, time: Array, stream: Str
 
 def _turn_over(params: Params, step: tuple[_State, Array, Stream]) -> tuple[_State, Array, Stream]:
     """Start a new stack after a step that originated a family, or that came to the end of the stack."""
-    ((left, top, _, lines, family), kind, stream), (road, _, numbers) = step, params
+    ((left, top, _, lines, family, fired), kind, stream), (road, _, numbers) = step, params
     originates = kind == ORIGINATION
     founds = ~originates & ((family.copies > 0) | (family.id + 1 < numbers.founders))
     opens = originates | (founds & (family.copies == 0))
@@ -149,7 +154,7 @@ def _turn_over(params: Params, step: tuple[_State, Array, Stream]) -> tuple[_Sta
         originates, (left - top.under, top._replace(under=root.under, full=root.full)), following
     )
     family = _Family(family.id + opens, factors, copies - plants, founder, *waiting)
-    state = _State(left, top, -jnp.int32(is_over), lines + plants, family)
+    state = _State(left, top, -jnp.int32(is_over), lines + plants, family, fired)
     return state, jnp.where(plants, jnp.where(opens, FOUNDER, ROOT_COPY), kind), stream
 
 
@@ -167,7 +172,8 @@ class Independent(Process):
         zero, none, road = jnp.int32(0), jnp.float64(0), params.road
         factors = dict.fromkeys(params.numbers.by_family, none)
         family = _Family(zero - 1, factors, zero, zero, _length(road), road.first)
-        return _State(none, _Stretch(none, none, road.first, zero - 1, zero), zero, zero, family), stream
+        top, fired = _Stretch(none, none, road.first, zero - 1, zero), (zero,) * len(params.numbers.channels)
+        return _State(none, top, zero, zero, family, fired), stream
 
     def size(self, state: _State) -> Array:
         return state.depth + 1
@@ -223,7 +229,8 @@ class Independent(Process):
         padded = length if road.steady is not None else _padded(length, event.total, kind)
         new = left + padded, _Stretch(left, left + length, target, below, state.lines)
         left, onward = select(begins, new, (left, onward))
-        after = _State(left, onward, depth + begins, state.lines + begins, state.family)
+        fired = counted(state.fired, event.channel)
+        after = _State(left, onward, depth + begins, state.lines + begins, state.family, fired)
         is_rare = (kind == ORIGINATION) | ((kind == HORIZON) & (after.left <= 0))
         after, kind, stream = when(is_rare, partial(_turn_over, params), (after, kind, stream))
 
@@ -242,9 +249,9 @@ class Independent(Process):
         status = jnp.where(after.depth < 0, int(Status.COMPLETE), RUNNING)
         return Change(after, stream, record, (kind != HORIZON) & (kind != _NOTHING), status)
 
-    def summary(self, params: Params, state: _State) -> tuple[Array, Array]:
-        """The number of families, and the one that the last step was about."""
-        return state.family.id + 1, state.family.id
+    def summary(self, params: Params, state: _State) -> tuple[Array, Array, tuple[Array, ...]]:
+        """The number of families, the one that the last step was about, and the events of each channel."""
+        return state.family.id + 1, state.family.id, state.fired
 
     def observe(self, state: _State) -> Array:
         return (state.top.line != _SOURCE).astype(jnp.int32)

@@ -16,6 +16,7 @@ from zombi_jax.engine.process import RUNNING, Change, Process
 from zombi_jax.engine.random import Stream, uniforms
 from zombi_jax.engine.step import HORIZON, Event
 from zombi_jax.engine.sumtree import SumTree
+from zombi_jax.engine.tally import counted
 from zombi_jax.engine.xla import get, put, select, switch, when
 from zombi_jax.errors import Status
 from zombi_jax.genomes import log
@@ -31,6 +32,7 @@ from zombi_jax.rates.factors import crowded
 
 MAX_CELLS = 2**26
 _CELLS_PER_STEP = 64  # moving or reading so many counts as a step towards `max_events`
+_CELLS_PER_HEADER = 3  # that could be moved in the time that an event spends on each chromosome
 _CELLS_PER_FAMILY = 4  # of the capacity, where families have factors
 
 
@@ -62,7 +64,11 @@ class _Pending(NamedTuple):
 
 
 class _State(NamedTuple):
-    """`item` is the next of the agenda. `used` of the `slots` are open, and one more is for scratch."""
+    """`item` is the next of the agenda. `used` of the `slots` are open, and one more is for scratch.
+
+    `fired` counts the events of each channel, also those that did nothing, and `work` the cells that were
+    moved or searched.
+    """
 
     item: Array
     alive: Array
@@ -72,6 +78,7 @@ class _State(NamedTuple):
     ids: Ids
     fastest: Any
     family: Array
+    fired: tuple[Array, ...]
     work: Array
     size: Array
     pending: _Pending
@@ -126,6 +133,7 @@ class Sweep(Process):
             ids=Ids(zero, zero, params.numbers.founders),
             fastest=None if ones is None else 0 * ones,
             family=zero,
+            fired=(zero,) * len(self._kinds),
             work=jnp.int64(0),
             size=jnp.int64(1),
             pending=_Pending(Edit().typed(), zero, sizes, weights, zero, ones),
@@ -254,6 +262,9 @@ class Sweep(Process):
         size = (state.slots + 1) * jnp.int64(other.chromosomes + other.genes + 1)
         searches = numbers.max_family_size is not None or numbers.replacement is not None
         searched = jnp.int64(other.genes) * act.length * searches
+        # An event finds its chromosomes by reading the headers in turn. A step may read a few for free.
+        headers = jnp.maximum(jnp.maximum(own.chromosomes, other.chromosomes) - _CELLS_PER_STEP, 0)
+        headers *= fired | ((act.kind != CLOSE) & (act.kind != FIRST_CHROMOSOME))
         gains = (act.kind == log.DUPLICATION) | (act.kind == log.TRANSFER)
         after = _State(
             item=state.item + arrives,
@@ -264,7 +275,8 @@ class Sweep(Process):
             ids=ids,
             fastest=fastest,
             family=jnp.where(gains, jnp.maximum(result.record["words"][FAMILY], 0), state.family),
-            work=state.work + result.edit.shift_count + searched * fired,
+            fired=counted(state.fired, event.channel),
+            work=state.work + result.edit.shift_count + searched * fired + _CELLS_PER_HEADER * headers,
             size=size if fastest is None else jnp.maximum(size, _CELLS_PER_FAMILY * jnp.int64(ids.family)),
             pending=pending,
         )
@@ -277,9 +289,9 @@ class Sweep(Process):
             after, stream, result.record | {"time": event.time}, result.record["tables"] > 0, status
         )
 
-    def summary(self, params: Params, state: _State) -> tuple[Array, Array]:
-        """The number of families, and the one that last gained a copy."""
-        return state.ids.family, state.family
+    def summary(self, params: Params, state: _State) -> tuple[Array, Array, tuple[Array, ...]]:
+        """The number of families, the one that last gained a copy, and the events of each channel."""
+        return state.ids.family, state.family, state.fired
 
     def observe(self, state: _State) -> Array:
         return state.alive

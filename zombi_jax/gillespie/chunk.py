@@ -9,6 +9,7 @@ import numpy as np
 from zombi_jax.engine.chunks import Done
 from zombi_jax.engine.job import Batch, Cancelled, Job, id_array
 from zombi_jax.engine.plan import Plan
+from zombi_jax.engine.tally import blame
 from zombi_jax.errors import LimitError, ModelError, Status
 from zombi_jax.gillespie.outputs import moves_of, on_grid, starts_of, tally
 from zombi_jax.ragged import Table, offsets_of
@@ -33,13 +34,26 @@ class Chunk:
         if self.job.stop_at_failure and stopped.size:
             raise LimitError(
                 f"replicate {self.job.ids[stopped[0]]} passed max_events={self.job.max_events:,} "
-                f"events and horizons at time {batch.outcomes.time[stopped[0]]:.6g}. Lower the rates or stop "
-                "sooner, raise the limit, or keep such replicates as flagged rows with on_limit='flag'"
+                f"events and horizons at time {batch.outcomes.time[stopped[0]]:.6g}. "
+                f"{self._cause(batch, stopped[0])} Lower the rates or stop sooner, raise the limit, or keep "
+                "such replicates as flagged rows with on_limit='flag'"
             )
         part = self._part(batch)
         if self.layout["trace"]:
             part = with_trace(part, self.job, batch, self.plan, cancelled)
         return Done(len(part), batch.cost, part)
+
+    def _cause(self, batch: Batch, row: int) -> str:
+        """A sentence on what made the steps of a replicate that passed the limit."""
+        _, final, counts, _ = jax.tree.map(lambda column: column[row], batch.outcomes.summary)
+        if 2 * sum(map(int, counts)) < self.job.max_events:
+            return "Most of them were horizons."
+        if "states" in self.layout:  # a chain counts all its jumps together
+            state = self.layout["state_labels"][final] if "state_labels" in self.layout else int(final)
+            return f"It was jumping to and from state {state!r}."
+        return blame(
+            {f"channel {name!r}": int(x) for name, x in zip(self.layout["channels"], counts, strict=True)}
+        )
 
     def _part(self, batch: Batch) -> Part:
         outcomes, log, layout = batch.outcomes, batch.records, self.layout

@@ -17,6 +17,9 @@ from zombi_jax.traits.history import switch_counts
 class JointChunk(Chunk):
     """A task for a worker."""
 
+    def _events_by_rate(self, batch: Batch, row: int) -> dict[str, int]:
+        return super()._events_by_rate(batch, row) | {"switch": int(batch.outcomes.summary.switches[row])}
+
     def _part(self, batch: Batch) -> Part:
         part = super()._part(batch)
         log, complete = part.tables["log"], part.columns["status"] == 0

@@ -51,12 +51,13 @@ class Record(NamedTuple):
 
 
 class Counts(NamedTuple):
-    """Those of a tree, and the state at time 0."""
+    """Those of a tree, the state at time 0, and the switches along branches."""
 
     n_extant: Any
     survivors: Any
     speciations: Any
     start: Any
+    switches: Any
 
 
 class _Pools(NamedTuple):
@@ -79,6 +80,7 @@ class _Pools(NamedTuple):
     arrived: Living
     unsettled: Any
     start: Array
+    switches: Array
 
 
 def _size_of(sizes: Any, shelf: Array) -> Array:
@@ -112,7 +114,17 @@ class WithTrait(BirthDeath):
         unsettled = None if params.trait.hop is None else (zero, zero)
         return state._replace(
             living=_Pools(
-                root.size, root.next_id, root.left_count, sizes, shelf, root, shelf, root, unsettled, first
+                root.size,
+                root.next_id,
+                root.left_count,
+                sizes,
+                shelf,
+                root,
+                shelf,
+                root,
+                unsettled,
+                first,
+                zero,
             )
         ), stream
 
@@ -222,6 +234,7 @@ class WithTrait(BirthDeath):
             arrived=select(moves, arrived, changed),
             unsettled=unsettled,
             start=living.start,
+            switches=living.switches + (blow.rate == SWITCH),
         )
         return (
             pools,
@@ -234,4 +247,4 @@ class WithTrait(BirthDeath):
         return jnp.asarray(state.living.sizes)
 
     def summary(self, params: Any, state: State) -> Any:
-        return Counts(*super().summary(params, state), state.living.start)
+        return Counts(*super().summary(params, state), state.living.start, state.living.switches)

@@ -7,7 +7,8 @@ import numpy as np
 from zombi_jax.engine.chunks import Done
 from zombi_jax.engine.job import Batch, Cancelled, Job, id_array
 from zombi_jax.engine.plan import Plan
-from zombi_jax.errors import Status
+from zombi_jax.engine.tally import blame, commonest
+from zombi_jax.errors import LimitError, Status
 from zombi_jax.ragged import Table, offsets_of
 from zombi_jax.results.part import PARAMETER, Part
 from zombi_jax.results.tracing import with_trace
@@ -43,7 +44,8 @@ class Chunk:
         part, cost = self._part(batch), batch.cost
         if self.fossils is not None:
             part, cost = self._with_fossils(part, cost, self.fossils, cancelled)
-        self._raise_if_stopped(part)
+        if self.limits.on_limit == "raise" and part.columns["status"].any():
+            raise self._error(part, batch, int(np.flatnonzero(part.columns["status"])[0]))
         if self.trace:
             part = with_trace(part, self.job, batch, self.plan, cancelled)
         return Done(len(part), cost, part)
@@ -84,13 +86,32 @@ class Chunk:
         )
         return Part(part.columns, part.tables | {"fossils": fossils}), cost
 
-    def _raise_if_stopped(self, part: Part) -> None:
-        if self.limits.on_limit == "raise" and part.columns["status"].any():
-            row = np.flatnonzero(part.columns["status"])[0]
-            replicate, status, attempts = (
-                int(part.columns[name][row]) for name in ("replicate", "status", "attempts")
-            )
-            raise self.limits.error(replicate, status, attempts, self.condition)
+    def _events_by_rate(self, batch: Batch, row: int) -> dict[str, int]:
+        """The events in the last attempt of a replicate, by the keyword of their rate."""
+        counts = batch.outcomes.summary
+        births = int(counts.speciations[row])
+        return {"birth": births, "death": 1 + births - int(counts.survivors[row])}
+
+    def _error(self, part: Part, batch: Batch, row: int) -> LimitError:
+        """The error for a replicate that passed a limit, with the rates that took it there."""
+        replicate, status, attempts = (int(part.columns[x][row]) for x in ("replicate", "status", "attempts"))
+        limits, events = self.limits, self._events_by_rate(batch, row)
+        passed = f"max_events={limits.max_events:,}"
+        if status == Status.FOSSIL_LIMIT:
+            passed, cause = f"{passed} in its expected number of fossils", "Lower fossils"
+        elif status == Status.SIZE_LIMIT:
+            passed, cause = f"max_lineages={limits.max_lineages:,} living lineages", "Lower birth"
+        elif status == Status.EVENT_LIMIT and 2 * sum(events.values()) > limits.max_events:
+            passed, cause = f"{passed} events", f"{blame(events)} Lower {' and '.join(commonest(events))}"
+        else:
+            error = limits.error(replicate, status, attempts, self.condition)
+            if status == Status.EVENT_LIMIT and any(events.values()):
+                return type(error)(f"{error}. {blame(events, 'events in the last attempt')}")
+            return error
+        return LimitError(
+            f"replicate {replicate} passed the limit of {passed}. {cause}, stop sooner, raise the limit, or "
+            "keep such replicates as flagged rows with on_limit='flag' (--on-limit flag)"
+        )
 
 
 def _blanked(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

@@ -177,7 +177,7 @@ class WithHistory:
         status = batch.outcomes.status.astype(np.int8)
         if self.on_limit == "raise" and status.any():
             row = int(np.flatnonzero(status)[0])
-            raise self._error(int(job.ids[row]), status[row])
+            raise self._error(int(job.ids[row]), status[row], int(rates.pieces.counts[rates.rows[row]]))
         tables, complete = _tables(batch, rates), (status == 0) & (batch.outcomes.records > 0)
         columns = {"status": status, "start": np.where(complete, batch.outcomes.summary, STATE(-1))}
         if not self.keeps_switches:
@@ -186,11 +186,16 @@ class WithHistory:
             tables[TRACE] = trace_table(job, batch.outcomes.steps, plan, cancelled)
         return Evolved(columns | switch_counts(tables[SWITCHES], complete), tables, batch.cost)
 
-    def _error(self, replicate: int, status: int) -> LimitError:
+    def _error(self, replicate: int, status: int, pieces: int) -> LimitError:
         if status == Status.RATE_OVERFLOW:
             return LimitError(f"the switch rate of replicate {replicate} overflowed; lower it")
+        cause = f"Its tree alone has {pieces:,} pieces of branch. Use a smaller tree"
+        if 2 * pieces < self.max_events:
+            cause = "Most came from switch. Check that this rate is in the time unit of the tree"
+        # Where entries have modifiers of their own, the states at the nodes take every switch too.
+        nodes_only = ", use record='nodes'" * (self.numbers.jumps.shape[2] == 1)
         return LimitError(
-            f"replicate {replicate} passed max_events={self.max_events:,} switches and branches. "
-            "Check that switch is in the time unit of the tree, use record='nodes', raise the limit, "
-            "or keep such replicates as flagged rows with on_limit='flag' (--on-limit flag)"
+            f"replicate {replicate} passed max_events={self.max_events:,} switches and branches. {cause}"
+            f"{nodes_only}, raise the limit, or keep such replicates as flagged rows with on_limit='flag' "
+            "(--on-limit flag)"
         )
