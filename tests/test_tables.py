@@ -53,7 +53,7 @@ def test_any_cells_come_back_as_they_were_written(seed, monkeypatch):
 @pytest.mark.parametrize(
     "text",
     [
-        "name,kg\nSus scrofa,90.5\nBos.taurus,700\nOvis_aries,-0.25\n",
+        "name,kg\nSus\u00a0scrofa,90.5\nBos.taurus,700\nOvis_aries,-0.25\n",
         "name        kg\nSus_scrofa  90.5\n Bos_taurus 700  \nOvis_aries    -.25\n",
         "name         kg\nSus scrofa   90.5\nBos taurus  700\nOvis aries   -0.25\n",
         "Masses, 2019\n\nname\tkg\nSus scrofa\t90,5\nBos taurus\t700\t\t\nOvis aries\t\u22120,25\n",
@@ -98,6 +98,7 @@ def test_a_column_of_text_names_the_way_on():
 def test_numbered_families_are_no_genome():
     data = genomes.read_counts(saved("HOG_id,pig,cow\n7,1,2\n9,0,3\n"))
     assert (data.families, data.tip_names) == (["7", "9"], ["pig", "cow"])
+    assert genomes.read_counts(saved("pig,cow,OG\n1,2,7\n2,3,9\n")).families == ["7", "9"]
     for ids in (1, 2), (907, 52):
         with pytest.raises(ValueError, match=r"the column 'Pfam' .* may name the families"):
             genomes.read_counts(saved("Pfam,pig,cow\n{},1,2\n{},0,3\n".format(*ids)))
@@ -117,6 +118,11 @@ def test_numbered_families_are_no_genome():
 )
 def test_a_generator_is_read_by_its_labels(text):
     assert gillespie.MarkovChain(read_matrix(saved(text))).generator.rates.tolist() == [[[3, 0.5]]]
+
+
+def test_a_generator_with_a_row_of_totals_is_not_square():
+    with pytest.raises(ValueError, match="3 rows and 2 columns of numbers"):
+        read_matrix(saved(",a,b\na,-1,1\nb,2,-2\nTotal,1,-1\n"))
 
 
 READERS = {

@@ -17,7 +17,7 @@ _MOST_NAMED = 8
 
 def plain_name(name: object) -> str:
     """A name with underscores for its blanks, as Newick writes it, and accents joined to their letters."""
-    return normalize("NFC", str(name)).replace(" ", "_")
+    return normalize("NFC", str(name)).replace(" ", "_").replace("\u00a0", "_")
 
 
 def _loose(name: str) -> str:

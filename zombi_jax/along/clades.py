@@ -12,15 +12,23 @@ from zombi_jax.species.nodes import Nodes
 from zombi_jax.species.tour import complete_tour, moments_of
 
 
+def _as_labelled(names: list[str], labels: pa.Array) -> list[str]:
+    """Some names, each once, as the trees spell them."""
+    given = pa.array(names, labels.type)
+    if len(labels.filter(pc.is_in(labels, given)).unique()) < len(set(names)):
+        known = labels.unique().to_pylist()
+        places = match_names(names, known)
+        names = [name if place < 0 else known[place] for name, place in zip(names, places, strict=True)]
+    return list(dict.fromkeys(names))
+
+
 def clade_states(clade: Clade, trees: Part, nodes: Nodes) -> np.ndarray:
     """The index of the clade that each node's branch is in."""
     labels, tour, count = labels_of(trees, nodes), complete_tour(nodes), len(trees)
     (enter, leave), grown = moments_of(tour), np.diff(nodes.offsets) > 0
     states, tops = np.full(len(enter), len(clade.labels), np.int16), np.full(len(enter), -1)
-    known = labels.unique().to_pylist()
     for state, wanted in enumerate(clade.labels):
-        matches = zip(wanted, match_names(wanted, known), strict=True)
-        wanted = list(dict.fromkeys(name if place < 0 else known[place] for name, place in matches))
+        wanted = _as_labelled(wanted, labels)
         place = pc.index_in(labels, pa.array(wanted, labels.type)).fill_null(-1).to_numpy()
         named = np.flatnonzero(place >= 0)
         if (

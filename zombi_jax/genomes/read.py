@@ -39,8 +39,11 @@ def _counts(table: "DataTable", index: int, families: list[str]) -> np.ndarray:
 
     title, cells = table.header[index], table.text(index)
     wanted = "a count must be a whole number from 0 to 2**31 - 1"
-    refuse(~pc.match_substring_regex(cells, NUMBER).to_numpy(), wanted)
-    refuse(pc.match_substring_regex(cells, _GROUPED).to_numpy(), "write counts without thousands or decimals")
+    if not pc.all(pc.ascii_is_decimal(cells)).as_py():
+        refuse(~pc.match_substring_regex(cells, NUMBER).to_numpy(), wanted)
+        refuse(
+            pc.match_substring_regex(cells, _GROUPED).to_numpy(), "write counts without thousands or decimals"
+        )
     counts = table.numbers(index, repr(title), families)
     refuse(~COUNT.holds(counts) | (counts >= 2**31), wanted)
     return counts.astype(np.int32)
@@ -89,14 +92,16 @@ def _observed(table: "DataTable", tree: SpeciesTree | None) -> ObservedGenomes:
         raise ValueError(f"column {columns[names.index('')] + 1} has no title")
     if len(table) and any(TOTAL.fullmatch(table.words(index)[-1]) for index in range(columns[0])):
         table = table.take(range(len(table) - 1))
-    families = table.words(columns[0] - 1) if columns[0] else [str(row) for row in range(len(table))]
+    after = columns[-1] + 1
+    naming = columns[0] - 1 if columns[0] else after if _ABOUT.fullmatch([*table.header, ""][after]) else None
+    families = [str(row) for row in range(len(table))] if naming is None else table.words(naming)
     order = tip_order(names, tree)
     profiles = np.zeros((len(families), len(order)), np.int32)
     for tip, place in enumerate(order):
         profiles[:, tip] = _counts(table, columns[place], families)
     # Row numbers, as R and pandas add them, leave open which column names the families.
     has_row_numbers = table.header[0] in _ROW_NAMES and columns[0] == 1 and all(map(str.isdigit, families))
-    if not tree and (not columns[0] or (has_row_numbers and len(families) >= _MANY_FAMILIES)):
+    if not tree and (naming is None or (has_row_numbers and len(families) >= _MANY_FAMILIES)):
         _refuse_numbered_families(names[0], profiles)
     return ObservedGenomes(profiles, families, tree.tip_names if tree else names, tree)
 

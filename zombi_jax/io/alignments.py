@@ -110,15 +110,22 @@ def _phylip(lines: list[str], count: int, sites: int, options: str) -> Records:
     """`lines` are those after the first, the empty ones included."""
     if "P" in options:
         raise ValueError("it has site patterns (PAML's option P) and not sites; save it as FASTA")
-    whole, cut = (
-        [x for x in each if x.strip()] for each in (lines, lines[: _notes_start(lines, count * sites)])
-    )
+    whole = [line for line in lines if line.strip()]
+    readings = list(_phylip_readings(whole, count, sites))
+    if not (fitting := [each for each in readings if not _misfit(each, count, sites)]):
+        fitting = _as_in_paml(lines, count, sites, options)
+    if any(each != fitting[0] for each in fitting):
+        raise ValueError("it reads both as sequential and as interleaved PHYLIP; save it as FASTA")
+    return _matched(fitting[0], ".")
+
+
+def _as_in_paml(lines: list[str], count: int, sites: int, options: str) -> list[Records]:
+    """The readings that fit, once the notes and the lines of PAML's options are left out."""
+    cut = [line for line in lines[: _notes_start(lines, count * sites)] if line.strip()]
     if "G" in options and cut and re.fullmatch(r"\s*G\s+\d[\d\s]*", cut[0]):
         # PAML's option G is followed by the gene of each site, or by the genes' lengths.
         cut = cut[1 + len(list(takewhile(lambda line: _letters(line).isdecimal(), cut[1:]))) :]
-    readings = list(_phylip_readings(whole, count, sites))
-    if all(_misfit(each, count, sites) for each in readings):
-        readings = list(_phylip_readings(cut, count, sites))
+    readings = list(_phylip_readings(cut, count, sites))
     fitting = [each for each in readings if not _misfit(each, count, sites)]
     if not fitting:
         readings += (of_paml := list(_paml_readings(cut, count, sites, "I" in options)))
@@ -129,9 +136,7 @@ def _phylip(lines: list[str], count: int, sites: int, options: str) -> Records:
         nearest = max(readings, key=lambda each: sum(len(letters) == sites for _, letters in each))
         hint = "; if notes follow the sequences, start them with //" * (len(nearest) > count)
         raise ValueError(f"it does not fit its first line: {_misfit(nearest, count, sites)}{hint}")
-    if any(each != fitting[0] for each in fitting):
-        raise ValueError("it reads both as sequential and as interleaved PHYLIP; save it as FASTA")
-    return _matched(fitting[0], ".")
+    return fitting
 
 
 def _clustal(lines: list[str]) -> Records:

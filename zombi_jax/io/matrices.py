@@ -23,11 +23,13 @@ def _from_table(path: Path) -> Labelled | np.ndarray:
     """A square of numbers. The names of the states may stand above it, beside it, or both."""
     table = read_table(path)
     width = len(table.header)
-    is_beside = len(table) < width and not is_number(table.header[0])
+    is_beside = not is_number(table.header[0]) and (
+        len(table) < width or not any(map(is_number, table.words(0)))
+    )
     if table.delimiter and len(table) == width - is_beside - 1:
         table = table.without_header()
     if len(table) != width - is_beside:
-        rows = len(table) + all(map(is_number, table.header))
+        rows = len(table) + all(map(is_number, table.header[is_beside:]))
         raise ValueError(
             f"it has {rows:,} rows and {width - is_beside:,} columns of numbers, but must be square"
         )

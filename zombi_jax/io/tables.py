@@ -117,6 +117,11 @@ def is_number(cell: str) -> bool:
     return bool(re.match(NUMBER, cell.replace("\u2212", "-")))
 
 
+def _bytes_of(text: str) -> np.ndarray:
+    """NumPy searches these several times as fast as Python searches the text."""
+    return np.frombuffer(text.encode(), np.uint8)
+
+
 class _Dialect(NamedTuple):
     """`delimiter` is one character, or two blanks for columns that are lined up and have blanks in them."""
 
@@ -143,7 +148,8 @@ class _Dialect(NamedTuple):
                 if is_padded
                 else text
             )
-        if any(gap in f"\n{text}\n" for gap in ("  ", " \n", "\n ", "\t")):
+        gaps = _bytes_of(text) <= ord(" ")
+        if "\t" in text or (gaps[1:] & gaps[:-1]).any() or text[:1] == " " or text[-1:] == " ":
             text = outside_quotes(r"[ \t]{2,}|\t", " ")
             return "\n".join(line.strip(" ") for line in text.split("\n"))
         return text
@@ -238,11 +244,11 @@ def _regular_block(text: str, dialect: _Dialect, width: int) -> list[pa.ChunkedA
     # Arrow gets a copy in its own memory. If one of its threads were the last to hold an object of Python's
     # while Python exits, the process would abort.
     copy, names = pa.BufferOutputStream(), list(map(str, range(width)))
-    size = copy.write(dialect.tidied(text).encode())
+    copy.write(dialect.tidied(text).encode())
     table = pa.csv.read_csv(
         pa.BufferReader(copy.getvalue()),
-        pa.csv.ReadOptions(column_names=names, use_threads=False, block_size=min(size + 1, 2**30)),
-        pa.csv.ParseOptions(delimiter=dialect.mark, newlines_in_values=True),
+        pa.csv.ReadOptions(column_names=names, use_threads=False),
+        pa.csv.ParseOptions(delimiter=dialect.mark, newlines_in_values='"' in text),
         pa.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
     )
     columns = [pc.utf8_trim(column, _BLANK) for column in table.columns]
@@ -285,15 +291,17 @@ def _text_pieces(path: Path) -> Iterator[DataTable]:
         while True:
             text += file.readline()
             # A quoted cell may go on over the end of a line.
-            while (is_open := text.count('"') % 2) and (more := file.read(len(text)) + file.readline()):
+            while (is_open := '"' in text and text.count('"') % 2) and (
+                more := file.read(len(text)) + file.readline()
+            ):
                 text += more
-            text, columns = re.sub(r"(?m)^# .*", "", text) if "# " in text else text, None
+            text, columns = re.sub(r"(?m)^# .*", "", text) if "#" in text else text, None
             with suppress(pa.ArrowInvalid):
                 columns = None if is_open else _regular_block(text, head.dialect, len(header))
             yield DataTable(
                 header, columns or _irregular_block(text, head.dialect, header, lines), head.dialect.mark
             )
-            lines += text.count("\n")
+            lines += np.count_nonzero(_bytes_of(text) == ord("\n"))
             if not (text := file.read(_BLOCK_CHARACTERS)):
                 return
 

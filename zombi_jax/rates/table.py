@@ -9,20 +9,23 @@ import numpy as np
 from zombi_jax.inputs import NON_NEGATIVE, check
 from zombi_jax.labels import as_dict, by_name
 from zombi_jax.rates.rate import Rate, ScaledMatrix, is_matrix, rate_for
+from zombi_jax.traced import is_traced, namespace
 
 ROW_SUM_TOLERANCE = 2e-5  # of the row's exit rate, which lets in numbers saved with six digits
 _COARSE_SUM_TOLERANCE = 5e-3  # the same, for numbers copied from a paper with three digits
 
 
+@np.errstate(invalid="ignore", over="ignore")
 def is_transposed(matrices: np.ndarray) -> np.ndarray:
     """For each square matrix, whether its columns sum to zero and its rows do not."""
-
-    @np.errstate(invalid="ignore", over="ignore")
-    def balanced(axis: int, tolerance: float) -> np.ndarray:
-        return (abs(matrices.sum(axis=axis)) <= tolerance * abs(matrices).sum(axis=axis) / 2).all(axis=-1)
-
+    einsum = namespace(matrices).einsum
+    diagonal = einsum("...ii->...i", matrices)
+    if not is_traced(matrices) and not (diagonal < 0).any():
+        return np.zeros(matrices.shape[:-2], bool)
+    rows, columns = (abs(einsum(f"...ij->...{axis}", matrices)) for axis in "ij")
     exactly, roughly = (
-        balanced(-2, x) & ~balanced(-1, x) for x in (ROW_SUM_TOLERANCE, _COARSE_SUM_TOLERANCE)
+        (columns <= -tolerance * diagonal).all(axis=-1) & (rows > -tolerance * diagonal).any(axis=-1)
+        for tolerance in (ROW_SUM_TOLERANCE, _COARSE_SUM_TOLERANCE)
     )
     return exactly | roughly
 
