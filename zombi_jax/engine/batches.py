@@ -23,7 +23,8 @@ Drive = Callable[[Any, Any], Any]  # from the axes and the tasks of a batch to i
 def in_turn(alone: Callable[[Any], Any], axes: Any, tasks: Any, one_kernel: bool = True) -> Any:
     """The results of a batch, one task after another."""
 
-    count = len(tasks.status)
+    # If XLA knew that there is one turn, it would find no use for the blank results, and abort in the kernel.
+    count = lax.optimization_barrier(jnp.int32(len(tasks.status)))
 
     @jax.jit
     def one(tasks: Any, row: Array) -> Any:
@@ -33,9 +34,9 @@ def in_turn(alone: Callable[[Any], Any], axes: Any, tasks: Any, one_kernel: bool
         def turn(row: Array, results: Any) -> Any:
             return jax.tree.map(lambda column, value: put(column, row, value), results, one(tasks, row))
 
-        return lax.fori_loop(jnp.int32(0), jnp.int32(count), turn, results)
+        return lax.fori_loop(jnp.int32(0), count, turn, results)
 
-    blank = stacked(one.eval_shape(tasks, jnp.int32(0)), count, jnp.zeros)
+    blank = stacked(one.eval_shape(tasks, jnp.int32(0)), len(tasks.status), jnp.zeros)
     if not one_kernel:
         return all_rows(tasks, blank)
     return lax.platform_dependent(
