@@ -12,6 +12,8 @@ import matplotlib
 import numpy as np
 import pytest
 
+from zombi_jax.models import MODELS
+
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FLAGS = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
@@ -29,14 +31,16 @@ def anchors_of(page):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_page(page, run):
+def test_a_page(page, run, monkeypatch):
+    monkeypatch.syspath_prepend(".")
+    monkeypatch.setitem(MODELS, "traits", dict(MODELS["traits"]))  # one page adds a model
     text, names = page.read_text(encoding="utf-8"), {}
     for language, block in re.findall(r"^```(\w+)\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
         if language == "pycon":
             test = doctest.DocTestParser().get_doctest(block, names, page.name, str(page), 0)
             assert not doctest.DocTestRunner(optionflags=FLAGS).run(test, clear_globs=False).failed
             names = test.globs
-        elif language == "toml" and (name := re.match(r"# (\w+\.toml)\n", block)):
+        elif name := re.match(r"# (\w+\.(toml|py))\n", block):
             Path(name[1]).write_text(block, encoding="utf-8")
         elif language == "console":
             command, _, expected = block.partition("\n")

@@ -3,7 +3,15 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from zombi_jax.errors import ConditionError, LimitError, ModelError, Status, StoreError
+from zombi_jax.errors import (
+    ConditionError,
+    LimitError,
+    ModelError,
+    ParameterError,
+    StaleError,
+    Status,
+    StoreError,
+)
 from zombi_jax.execution import Execution
 
 if TYPE_CHECKING:
@@ -32,6 +40,8 @@ __all__ = [
     "Execution",
     "LimitError",
     "ModelError",
+    "ParameterError",
+    "StaleError",
     "Status",
     "StoreError",
     "convert",

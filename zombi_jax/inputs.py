@@ -1,11 +1,24 @@
 """Checks of the numbers that users give. Each is one value, or an array with one per replicate."""
 
 import secrets
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from zombi_jax.bounds import (  # noqa: F401
+    COUNT,
+    FINITE,
+    FRACTION,
+    NON_NEGATIVE,
+    POSITIVE,
+    POSITIVE_COUNT,
+    POSITIVE_FRACTION,
+    Rule,
+)
+from zombi_jax.errors import LengthError, ParameterError
 from zombi_jax.execution import whole_number
 from zombi_jax.traced import defer, holds_traced, is_traced, namespace, require_concrete, spoiled
 
@@ -13,20 +26,35 @@ MAX_REPLICATE_ID = 2**62 - 1
 Ids = range | np.ndarray
 
 
-class Rule(NamedTuple):
-    """What the values of a parameter must be, in words and as a test."""
-
-    words: str
-    holds: Callable[[np.ndarray], Any]
+class _Rows(NamedTuple):
+    ids: Ids
+    total: int
 
 
-FINITE = Rule("finite", lambda x: abs(x) < np.inf)
-NON_NEGATIVE = Rule("finite and at least 0", lambda x: (x >= 0) & (x < np.inf))
-POSITIVE = Rule("finite and above 0", lambda x: (x > 0) & (x < np.inf))
-FRACTION = Rule("from 0 to 1", lambda x: (x >= 0) & (x <= 1))
-POSITIVE_FRACTION = Rule("above 0 and at most 1", lambda x: (x > 0) & (x <= 1))
-COUNT = Rule("a whole number, at least 0", lambda x: NON_NEGATIVE.holds(x) & (x == x.round()))
-POSITIVE_COUNT = Rule("a whole number, at least 1", lambda x: COUNT.holds(x) & (x > 0))
+_rows: ContextVar[_Rows | None] = ContextVar("rows", default=None)
+
+
+@contextmanager
+def rows_standing_for(ids: Ids, total: int) -> Iterator[None]:
+    """Within it, arrays have a row for each of these replicates, out of a run of `total`.
+
+    Messages then name a replicate by its id, and the text of a model gives the length of the whole run.
+    """
+    token = _rows.set(_rows.get() or _Rows(ids, total))
+    try:
+        yield
+    finally:
+        _rows.reset(token)
+
+
+def _rows_of_length(length: int) -> _Rows | None:
+    rows = _rows.get()
+    return rows if rows and len(rows.ids) == length else None
+
+
+def run_length(values: np.ndarray) -> int:
+    """The length of the run of which an array with a row for each replicate is a part."""
+    return rows.total if (rows := _rows_of_length(len(values))) else len(values)
 
 
 def as_numbers(name: str, value: Any) -> np.ndarray:
@@ -74,6 +102,8 @@ def first_breach(holds: Any, ids: Ids | None = None) -> tuple[int, str] | None:
     if holds.ndim == 0:
         return 0, ""
     row = int(np.argmin(holds))
+    if ids is None and (rows := _rows_of_length(len(holds))):
+        ids = rows.ids
     return row, f" in replicate {row} of the array" if ids is None else f" in replicate {ids[row]}"
 
 
@@ -86,7 +116,8 @@ def check(name: str, values: np.ndarray, rule: Rule, ids: Ids | None = None) -> 
     """Give back `values`, or name the first replicate that breaks the rule."""
     if breach := first_breach(holds := rule.holds(values), ids):
         row, where = breach
-        raise ValueError(f"{name} must be {rule.words}, but is {value_at(values, row)}{where}")
+        reason = f"{name} must be {rule.words}, but is {value_at(values, row)}{where}"
+        raise ParameterError(reason, name, row if values.ndim else None)
     return spoiled(values, holds)
 
 
@@ -107,7 +138,7 @@ def show(values: np.ndarray) -> str:
     """A value in the text form, or a stand-in for an array."""
     if is_traced(values):
         return "<traced>"
-    return f"<{len(values):,} values>" if values.ndim else repr(float(values)).removesuffix(".0")
+    return f"<{run_length(values):,} values>" if values.ndim else repr(float(values)).removesuffix(".0")
 
 
 def common_length(numbers: Mapping[str, np.ndarray]) -> tuple[str, int] | None:
@@ -115,7 +146,7 @@ def common_length(numbers: Mapping[str, np.ndarray]) -> tuple[str, int] | None:
     lengths = [(name, len(values)) for name, values in numbers.items() if values.ndim]
     for name, length in lengths[1:]:
         if length != lengths[0][1]:
-            raise ValueError(
+            raise LengthError(
                 f"arrays need one value per replicate, but their lengths differ: "
                 f"{lengths[0][0]} has {lengths[0][1]:,} and {name} has {length:,}"
             )
@@ -168,9 +199,10 @@ def replicate_ids(replicates: int | Ids | None, numbers: Mapping[str, np.ndarray
     else:
         replicates = range(whole_count("replicates", replicates, MAX_REPLICATE_ID))
     if arrays and arrays[1] != len(replicates):
-        raise ValueError(
+        raise LengthError(
             f"replicates asks for {len(replicates):,}, but {arrays[0]} has length {arrays[1]:,}; "
-            "an array needs one value for each replicate of this call"
+            "an array needs one value for each replicate of this call",
+            arrays[0],
         )
     return replicates
 

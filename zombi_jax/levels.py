@@ -1,11 +1,13 @@
 """Opens the stored results of any level."""
 
+from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from zombi_jax.along.ensemble import OnTrees
 from zombi_jax.errors import StoreError
 from zombi_jax.genomes.genomes import Genomes
 from zombi_jax.gillespie.runs import Runs
@@ -13,8 +15,10 @@ from zombi_jax.io.manifest import FINISHED
 from zombi_jax.io.store import holds_run, open_run
 from zombi_jax.joint.runs import JointRuns
 from zombi_jax.results.arrays import SUMMARY, Arrays
+from zombi_jax.results.digests import agree
 from zombi_jax.sequences.sequences import Sequences
 from zombi_jax.species.trees import SpeciesTrees
+from zombi_jax.staleness import TREE_LEVELS, latest_run, refuse_stale, tree_origin
 from zombi_jax.traits.traits import Traits
 
 LEVELS: dict[str, Any] = {
@@ -41,20 +45,31 @@ def runs_in(directory: Path) -> list[Path]:
     raise FileNotFoundError(f"{directory} holds no finished run: {reason}")
 
 
-def load(directory: str | PathLike[str], *, partial: bool = False) -> Any:
+def load(
+    directory: str | PathLike[str],
+    *,
+    partial: bool = False,
+    previous: bool = False,
+    allow_stale: bool = False,
+) -> Any:
     """Open a stored result. Its data stay on disk until they are asked for, so it may exceed memory.
 
-    `directory` is a folder that `result.write` or `out=` filled, or the `DIR/<level>` of a command.
-    `DIR` itself opens the summary of its study, or else its first level. A run that lacks some replicates
-    raises an error that names them, unless `partial` asks for the others.
+    Args:
+        directory: A folder that `result.write` or `out=` filled, or the `DIR/<level>` of a command. `DIR`
+            itself opens the summary of its study, or else its first level.
+        partial: Whether to open a run that lacks some replicates. By default the error names them.
+        previous: Whether to open the run that is being replaced, while its replacement is unfinished.
+        allow_stale: Whether to open a level although something that it was made from has been replaced.
     """
     folder = runs_in(Path(directory).expanduser())[0].absolute()
     manifest = open_run(folder, partial)
     kind: Any = (LEVELS | {Arrays.level: Arrays}).get(manifest.origin.level)
     if kind is None:
         raise StoreError(f"{folder} holds the level {manifest.origin.level!r}, which this zombi_jax lacks")
-    inputs = {name: load(manifest.folder / name, partial=partial) for name in manifest.inputs}
-    result = kind(manifest.parts, manifest.origin, **inputs)
+    if not (allow_stale or previous):
+        refuse_stale(manifest)
+    inputs = {name: load(manifest.input_folder(name), partial=partial) for name in manifest.inputs}
+    result = kind(manifest.parts, manifest.origin._replace(folder=manifest.folder), **inputs)
     if (
         partial
         and "trees" in inputs
@@ -62,3 +77,37 @@ def load(directory: str | PathLike[str], *, partial: bool = False) -> Any:
     ):
         return result[has_tree]
     return result
+
+
+def _trees_of(result: Any) -> SpeciesTrees:
+    return result.given_trees if isinstance(result, OnTrees) else getattr(result, "trees", result)
+
+
+def _includes(trees: SpeciesTrees, some: SpeciesTrees) -> bool:
+    """Whether some trees are among others, under the same ids."""
+    return bool(np.isin(some.replicate_ids, trees.replicate_ids).all()) and all(
+        agree(part, trees.take(trees.rows_with(part.columns["replicate"]))) for part in some.pieces(2**20)
+    )
+
+
+def share_trees(first: Any, second: Any) -> bool:
+    """Whether the trees of the stored level `second` are among those of `first`."""
+    origins = [latest_run(each.origin.folder.parent) for each in (first, second)]
+    return len({each and tree_origin(each) for each in origins}) == 1 or _includes(
+        _trees_of(first), _trees_of(second)
+    )
+
+
+def on_other_trees(results: Mapping[Path, Any]) -> dict[Path, Path]:
+    """The levels of a directory that ran on other trees than the rest, each with one that it differs from.
+
+    The trees of a directory are those of its species or joint run, or else of the level that has the most.
+    """
+    later = {folder: result for folder, result in results.items() if isinstance(result, OnTrees)}
+    leading = [folder for folder, result in results.items() if result.level in TREE_LEVELS]
+    leading = leading or sorted(later, key=lambda folder: -len(later[folder].given_trees))[:1]
+    return {
+        folder: leading[0]
+        for folder, result in later.items()
+        if not any(share_trees(results[each], result) for each in leading)
+    }

@@ -158,7 +158,9 @@ def test_traits_read_earlier_levels_and_give_the_replicates_of_the_python_calls(
     )
     assert done and said.startswith("8 continuous traits, seed 2")
     trees = simulate_species_tree(1.0, 0.3, n_extant=6, replicates=4, seed=1)
-    habitat = simulate_discrete(trees, states=["land", "water"], switch=0.4, start="land", seed=2)
+    habitat = simulate_discrete(
+        trees, states=["land", "water"], switch=0.4, start="land", name="habitat", seed=2
+    )
     model = dict(rate=0.5 * mod.DrivenBy(habitat, {"water": 4}), reverts_to={"land": 0, "water": 3})
     size = simulate_continuous(trees, **model, regimes=habitat, pull=2, start=1, replicates=8, seed=2)
     assert_same_traits(zombi_jax.load("out/traits"), size)
@@ -166,10 +168,10 @@ def test_traits_read_earlier_levels_and_give_the_replicates_of_the_python_calls(
     assert Path("out/export/traits_habitat/trait_tree.nwk").read_text().splitlines() == habitat.newicks()
 
     assert run("species out --n-extant 6 --replicates 4 --force")[0]
-    assert_same_traits(zombi_jax.load("out/traits"), size)
+    assert_same_traits(zombi_jax.load("out/traits", allow_stale=True), size)
     done, said = run("traits out --force --rate", "DrivenBy('habitat', {'water': 4})")
-    assert not done and "another tree" in said
-    assert_same_traits(zombi_jax.load("out/traits"), size)
+    assert not done and "traits_habitat is stale" in said
+    assert_same_traits(zombi_jax.load("out/traits", allow_stale=True), size)
 
 
 def test_a_joint_run_and_a_trait_that_it_drives(run):

@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 import zombi_jax
 from zombi_jax import genomes, species, traits
-from zombi_jax.cli.app import app
+from zombi_jax.cli.app import program
 from zombi_jax.io import export
 from zombi_jax.rates import modifiers as mod
 
@@ -194,7 +194,7 @@ def test_flagged_and_empty_replicates(tmp_path, simulate):
 
 
 def command(*arguments):
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    return CliRunner().invoke(program(), list(map(str, arguments)), catch_exceptions=False)
 
 
 def test_the_commands_give_what_python_gives(tmp_path):

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import zombi_jax
 from zombi_jax import genomes, gillespie, joint, sequences, species, traits
@@ -40,10 +41,11 @@ def test_a_study_of_format_version_1_opens():
     assert contents(folder) == json.loads((folder / "expected.json").read_text())
 
 
-def test_that_study_can_be_extended_as_long_as_the_streams_are_the_same(tmp_path):
+def test_that_study_is_left_whole_by_a_run_with_other_random_streams(tmp_path):
     folder = shutil.copytree(STORED / "version_1_study", tmp_path / "study")
-    assert len(zombi_jax.study.run(folder / "model.toml", folder, replicates=3)["status"]) == 3
-    assert contents(folder)["alignment"] == json.loads((folder / "expected.json").read_text())["alignment"]
+    with pytest.raises(FileExistsError, match="random streams differ"):
+        zombi_jax.study.run(folder / "model.toml", folder, replicates=3)
+    assert contents(folder) == json.loads((folder / "expected.json").read_text())
 
 
 def test_the_random_streams_change_only_with_their_version():
@@ -61,6 +63,6 @@ def test_the_random_streams_change_only_with_their_version():
         sequences.simulate_sequences(trees, model=sequences.jc69(), length=50, **common).tip_states,
         gillespie.simulate(gillespie.Reactions({"A -> B": 1.0}, {"A": 99}), 1, **common).final_state["A"],
     ]
-    assert STREAMS_VERSION == 1
-    pinned = [56.995204, 62.947348, 53.668287, 5.7851179, 61.0, 16728.0, 11732.0, 717.0]
+    assert STREAMS_VERSION == 2
+    pinned = [56.995204, 62.947348, 53.668287, 5.7851179, 77.0, 16728.0, 11732.0, 717.0]
     np.testing.assert_allclose([each.sum() for each in results], pinned, rtol=1e-6)

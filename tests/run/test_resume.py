@@ -171,7 +171,8 @@ def test_a_study_is_replaced_at_one_moment(tmp_path, monkeypatch):
     study.run(model, folder, seed=1)
     states = states_during(lambda: study.run(model, folder, seed=2, overwrite=True), folder, monkeypatch)
     seeds = [
-        {zombi_jax.load(state / name).seed for name in ("summary", "species", "traits")} for state in states
+        {zombi_jax.load(state / name, allow_stale=True).seed for name in ("summary", "species", "traits")}
+        for state in states
     ]
     assert seeds == sorted(seeds, key=min) and {*map(frozenset, seeds)} == {frozenset([1]), frozenset([2])}
     with pytest.raises(FileExistsError, match="beginning of its replacement"):
@@ -193,7 +194,7 @@ def test_shards_of_two_functions_do_not_join_and_a_wider_array_is_another_functi
     with pytest.raises(StoreError, match="lacks 5 of 10"):
         zombi_jax.load(tmp_path / "both")
     map_replicates(lambda ids: {"x": np.ones((len(ids), 2))}, 5, tmp_path / "wide")
-    with pytest.raises(FileExistsError, match="come out otherwise"):
+    with pytest.raises(FileExistsError, match="its code"):
         map_replicates(lambda ids: {"x": np.ones((len(ids), 3))}, 5, tmp_path / "wide")
 
 

@@ -286,7 +286,7 @@ def test_bad_input(message):
 def test_limits_are_met_before_any_work(tmp_path, monkeypatch):
     with pytest.raises(LimitError, match="so high"):
         call(substitution=1e300)
-    monkeypatch.setattr(sequences.model.SequenceModel, "evolver", None)
+    monkeypatch.setattr(sequences.model.SequenceSimulator, "evolver", None)
     large = simulate_species_tree(1.0, n_extant=20_000, seed=1)
     for source, keywords, message in (
         (large, dict(length=10**8), "replicate 0 would take 2,000.0 GB"),
@@ -377,6 +377,6 @@ def test_the_command_gives_the_replicates_of_python(run, tmp_path):
 
     assert run("export . --out before")[0] and run("species . --n-extant 3")[0]
     assert "ran on other trees" in command("--force") and not command("--force", "--on", "genomes")
-    assert "genomes, sequences used the earlier species" in run("species . --n-extant 4 --force --quiet")[1]
+    assert run("species . --n-extant 4 --force --quiet")[0]
     assert "traits ran on other trees than species has" in run("export .")[1]
     assert run("export . --level species --level genomes")[0]

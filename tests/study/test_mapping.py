@@ -1,5 +1,6 @@
 """`map_replicates`, on threads and on a Dask cluster of processes."""
 
+import json
 import os
 import signal
 import threading
@@ -62,22 +63,32 @@ def test_calls_within_a_chunk_start_no_threads_of_their_own():
 
 
 def test_only_missing_replicates_run_again_and_another_simulator_is_refused(tmp_path):
-    def noise(ids, scale=1.0, fails_at=None):
-        if fails_at in ids:
+    # What a function reads from a file whose name it works out is not in its fingerprint.
+    def noise(ids, scale=1.0):
+        log, settings = folder / "log", json.loads((folder / "settings").read_text())
+        if settings["fails_at"] in ids:
             raise RuntimeError("stop")
-        seen.extend(ids)
-        return {"x": scale * np.sin(ids)}
+        with log.open("a") as file:
+            print(*ids, file=file)
+        return {"x": scale * settings["scale"] * np.sin(ids)}
 
-    seen, settings = [], Execution(chunk_size=20, workers=1)
+    def call(simulator, count, fails_at=-1, scale=1, **keywords):
+        (folder / "settings").write_text(json.dumps({"fails_at": fails_at, "scale": scale}))
+        (folder / "log").write_text("")
+        return map_replicates(
+            simulator, count, folder / "run", Execution(chunk_size=20, workers=1), **keywords
+        )
+
+    folder = tmp_path
     with pytest.raises(RuntimeError):
-        map_replicates(lambda ids: noise(ids, fails_at=70), 100, tmp_path, settings)
+        call(noise, 100, fails_at=70)
     with pytest.raises(FileExistsError, match="come out otherwise"):
-        map_replicates(lambda ids: noise(ids, 1.001), 100, tmp_path, settings)
-    seen.clear()
-    assert_same(map_replicates(noise, 150, tmp_path, settings), {"x": np.sin(range(150))})
-    assert seen == [*range(20), *range(60, 150)]
-    replaced = map_replicates(lambda ids: noise(ids, 2), 150, tmp_path, overwrite=True)
-    assert_same(replaced, {"x": 2 * np.sin(range(150))})
+        call(noise, 100, scale=1.001)
+    with pytest.raises(FileExistsError, match="its code"):
+        call(lambda ids: noise(ids, 1.001), 100)
+    assert_same(call(noise, 150), {"x": np.sin(range(150))})
+    assert list(map(int, (folder / "log").read_text().split())) == [*range(20), *range(60, 150)]
+    assert_same(call(lambda ids: noise(ids, 2), 150, overwrite=True), {"x": 2 * np.sin(range(150))})
 
 
 @pytest.mark.parametrize(

@@ -82,7 +82,9 @@ def test_four_levels_in_shards_and_extended_equal_the_python_calls(run):
 
     trees = species.simulate_species_tree(given["birth"], given["death"], until_extant=6, seed=3)
     switch = np.array([[[0, q], [0.3, 0]] for q in given["q"]])
-    habitat = traits.simulate_discrete(trees, states=["land", "water"], switch=switch, start="land", seed=3)
+    habitat = traits.simulate_discrete(
+        trees, states=["land", "water"], switch=switch, start="land", name="habitat", seed=3
+    )
     loss = 0.1 * DrivenBy(habitat, {"water": 1 + given["q"]})
     genes = genomes.simulate_genomes_family(trees, initial_families=3, duplication=0.1, loss=loss, seed=3)
     model, rate = sequences.hky85(1 / given["q"]), given["sequences.substitution"]
@@ -136,7 +138,9 @@ def test_a_joint_run_drives_later_traits_each_with_draws_of_its_own():
     )
     assert 0 < runs.status.sum() < 20 and np.array_equal(summary["status"], runs.status)
     np.testing.assert_equal(summary["joint.cdv"], encode.cdv(runs, 8).values)
-    first = traits.simulate_discrete(runs.trees, states=2, switch=DrivenBy(runs.trait, {"a": 3}), **common)
+    first = traits.simulate_discrete(
+        runs.trees, states=2, switch=DrivenBy(runs.trait, {"a": 3}), name="first", **common
+    )
     assert_same_rows("out/traits_first", first)
     assert not np.array_equal(zombi_jax.load("out/traits_second").tip_values, first.tip_values)
     assert not Path("out/joint").exists()

@@ -1,6 +1,8 @@
-"""What a run needs of a model on given trees."""
+"""What the simulators of all levels on given trees share: pairing with the trees, streams and chunks."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,11 +10,17 @@ import numpy as np
 from zombi_jax.along.ensemble import OnTrees
 from zombi_jax.along.ratemap import Ground
 from zombi_jax.along.setting import Setting
-from zombi_jax.engine.job import Cancelled
-from zombi_jax.engine.plan import Plan
-from zombi_jax.engine.random import Level
+from zombi_jax.engine.chunks import Done
+from zombi_jax.engine.job import Cancelled, id_array
+from zombi_jax.engine.plan import Plan, plan_for
+from zombi_jax.engine.random import Level, driven_level
 from zombi_jax.ragged import Table
 from zombi_jax.rates.rate import Rate
+from zombi_jax.results.part import PARAMETER, Part
+from zombi_jax.results.room import Work
+from zombi_jax.run.simulator import Prepared, Simulator
+
+_CHUNK_BYTES = 2**26  # of parameters
 
 
 class Evolved(NamedTuple):
@@ -26,10 +34,38 @@ class Evolved(NamedTuple):
 Evolver = Callable[[Ground, Plan, Cancelled], Evolved]
 
 
-class Model:
-    """A checked model.
+@dataclass(frozen=True)
+class _Chunk:
+    ground: Ground
+    evolve: Evolver
+    plan: Plan
+    parameters: dict[str, np.ndarray]
+    cost: int
+
+    def __call__(self, cancelled: Cancelled) -> Done:
+        own, tables, steps = self.evolve(self.ground, self.plan, cancelled)
+        rows = len(next(iter(own.values())))
+        trees = {
+            name: self.ground.trees.columns[name][self.ground.tree_rows[:rows]]
+            for name in ("replicate", "status", "n_extant")
+        }
+        # A replicate on a flagged tree is flagged for the same reason.
+        status = np.where(trees["status"], trees["status"], own.pop("status", np.int8(0)))
+        columns = {
+            "replicate": id_array(self.ground.address.ids[:rows]),
+            "status": status,
+            "tree": trees["replicate"],
+            "n_extant": np.where(status, -1, trees["n_extant"]),
+        }
+        columns |= own | {PARAMETER + name: values[:rows] for name, values in self.parameters.items()}
+        return Done(rows, max(steps, self.cost * rows // len(self.ground.tree_rows)), Part(columns, tables))
+
+
+class BranchSimulator(Simulator):
+    """The simulator of a model that runs along the branches of given trees.
 
     Attributes:
+        level, label: They select its random streams. The label is 0, or stands for the name of a trait.
         rates, regimes, fading, carrier: As for `Setting`.
         suits_gpu: Whether the mode "auto" may take lockstep.
         row_bytes: The size of the parameters of one replicate, if they are more than a few numbers.
@@ -37,6 +73,7 @@ class Model:
     """
 
     level: Level
+    label = 0
     rates: Sequence[Rate]
     regimes: Sequence[Any] = ()
     fading: np.ndarray | None = None
@@ -44,14 +81,6 @@ class Model:
     suits_gpu = True
     row_bytes = 1
     record_bytes = 8
-
-    def numbers(self) -> dict[str, np.ndarray]:
-        """Every number by name. One that differs between replicates has them on its first axis."""
-        raise NotImplementedError
-
-    def text(self) -> dict[str, str]:
-        """Each keyword in the text form."""
-        raise NotImplementedError
 
     def layout(self) -> dict[str, Any]:
         """What it takes to read the result."""
@@ -68,3 +97,53 @@ class Model:
     def evolver(self, rows: slice) -> Evolver:
         """The work on some rows, for a worker that may be in another process."""
         raise NotImplementedError
+
+    def _stream_level(self, setting: Setting) -> tuple[int, list[int]]:
+        """The level of its streams, and all the streams that its result depends on.
+
+        A run must not draw the random numbers of one that drives it, as two unnamed traits with the same
+        states would under one seed. It then moves on to the next free level, and otherwise stays matched
+        with the same model without a driver.
+        """
+        layouts = [driver.layout for driver in setting.histories]
+        taken = {stream for layout in layouts for stream in layout.get("streams", ())}
+        # A stored run that lists no streams has used no turn beyond its depth.
+        first = max((1 + x["depth"] for x in layouts if "streams" not in x), default=0)
+        levels = (driven_level(self.level, turn) for turn in count(first))
+        level = next(level for level in levels if level ^ self.label not in taken)
+        return level, sorted({*taken, level ^ self.label})
+
+    def prepared(self) -> Prepared:
+        trees = self.source if self.carrier is None else self.carrier.given_trees
+        setting = Setting(
+            trees,
+            self.rates,
+            self.numbers(),
+            self.options.replicates,
+            self.regimes,
+            self.fading,
+            self.carrier,
+        )
+        least_bytes, varying, (level, streams) = (
+            self.prepare(setting),
+            self.varying(),
+            self._stream_level(setting),
+        )
+        plan = plan_for(self.execution, len(setting.ids), suits_gpu=self.suits_gpu)
+        plan = plan.for_records_of(self.record_bytes)
+
+        def chunk_for(seed: int, rows: slice) -> _Chunk:
+            rows, cost = setting.trimmed(rows, plan.budget, self.costs(setting, rows))
+            ground = setting.ground(rows, seed ^ self.label, level, self.execution.capacity)
+            return _Chunk(
+                ground, self.evolver(rows), plan, {name: x[rows] for name, x in varying.items()}, cost
+            )
+
+        work = Work(
+            plan,
+            most_rows=max(1, _CHUNK_BYTES // self.row_bytes) if varying else len(setting.ids),
+            alike=not varying and len(setting.trees) == 1 and self.carrier is None,
+            least_bytes=least_bytes,
+        )
+        layout = self.layout() | {"depth": setting.depth, "streams": streams}
+        return Prepared(setting.ids, layout, work, chunk_for, setting)

@@ -11,21 +11,24 @@ from zombi_jax.along.ensemble import OnTrees
 from zombi_jax.along.ratemap import Ground, Painter, Terms
 from zombi_jax.along.walk import Address
 from zombi_jax.engine.job import id_array
+from zombi_jax.errors import LengthError
 from zombi_jax.inputs import Ids, as_range, common_length, replicate_ids, rows_of
+from zombi_jax.models.kinds import BRANCH_MODIFIERS
 from zombi_jax.rates import modifiers, scope
 from zombi_jax.rates.drivers import Clade, DrivenBy
 from zombi_jax.rates.epochs import epoch_count, merge_epochs
 from zombi_jax.rates.factors import spreads_of
 from zombi_jax.rates.modifiers import OnTime, OnTotalDiversity
 from zombi_jax.rates.rate import Rate
-from zombi_jax.results.digests import content_of
+from zombi_jax.results.digests import content_digest
 from zombi_jax.results.ensemble import Ensemble
 from zombi_jax.results.part import Part
+from zombi_jax.run.simulator import Inputs
 from zombi_jax.species.tree import SpeciesTree
 from zombi_jax.species.trees import SpeciesTrees
 
 SCOPES = (scope.PerLineage,)
-MODIFIERS = (OnTime, OnTotalDiversity, modifiers.FromParent, modifiers.ByLineage, DrivenBy)
+MODIFIERS = tuple(getattr(modifiers, name) for name in BRANCH_MODIFIERS)
 _MAP_COST = 5  # of making one piece of the map, counted in steps
 
 
@@ -67,7 +70,7 @@ def _ids_of(inputs: Sequence[Ensemble[Any]], replicates: Any, numbers: Mapping[s
         return replicate_ids(replicates, numbers)
     if arrays and arrays[1] != len(longest):
         nouns = {"species": "trees", "genomes": "genome runs"}
-        raise ValueError(
+        raise LengthError(
             f"there are {len(longest):,} {nouns.get(longest.level, 'replicates of the driver')}, "
             f"but {arrays[0]} has length {arrays[1]:,}; give one value for each, or ask for "
             f"replicates={arrays[1]}, which take turns on them"
@@ -75,7 +78,7 @@ def _ids_of(inputs: Sequence[Ensemble[Any]], replicates: Any, numbers: Mapping[s
     return longest.replicate_ids
 
 
-class Setting:
+class Setting(Inputs):
     """The trees, the drivers and the rates of a run.
 
     Args:
@@ -104,18 +107,18 @@ class Setting:
             )
         self._sources = list({id(source): source for source in sources}.values())
         self._drivers = [each if isinstance(each, Clade) else each.as_ensemble() for each in self._sources]
-        self._histories = [driver for driver in self._drivers if not isinstance(driver, Clade)]
-        if not all(map(len, self._histories)):
+        self.histories = [driver for driver in self._drivers if not isinstance(driver, Clade)]
+        if not all(map(len, self.histories)):
             raise ValueError("the driving trait has no replicates")
-        inputs = [self.trees if carrier is None else carrier, *self._histories]
+        inputs = [self.trees if carrier is None else carrier, *self.histories]
         self.ids = _ids_of(inputs, replicates, numbers)
         self._aligned = [
             each
             for each in inputs
             if len(each) == len(self.ids) and np.array_equal(each.replicate_ids, id_array(self.ids))
         ]
-        lengths = [len(each) for each in self._histories if len(each) > 1]
-        strays = [each for each in self._histories if len(each) > 1 and each not in self._aligned]
+        lengths = [len(each) for each in self.histories if len(each) > 1]
+        strays = [each for each in self.histories if len(each) > 1 and each not in self._aligned]
         if replicates is None and strays and len(lengths) > 1:
             raise ValueError(
                 f"the drivers have different replicates ({' and '.join(f'{n:,}' for n in lengths)}); select "
@@ -123,13 +126,15 @@ class Setting:
             )
         if replicates is None and carrier is not None:
             self._check_carrier(carrier)
-        self.depth = max((1 + history.layout["depth"] for history in self._histories), default=0)
+        self.depth = max((1 + history.layout["depth"] for history in self.histories), default=0)
 
         every = [modifier for rate in rates for modifier in rate.modifiers]
         differ = [values.ndim for modifier in every for values in modifier.numbers().values()]
-        differ += [fading.ndim for _ in rates[0].of_kind(OnTotalDiversity) if fading is not None]
+        differ += [
+            fading.ndim for rate in rates for _ in rate.of_kind(OnTotalDiversity) if fading is not None
+        ]
         differ += [spreads_of(rate, slice(0, 1)).vary for rate in rates]
-        differ += [len(history) > 1 or len(self.trees) > 1 for history in self._histories]
+        differ += [len(history) > 1 or len(self.trees) > 1 for history in self.histories]
         self._is_shared = not any(differ)
         self._epochs = epoch_count(rates, ()) if any(rate.of_kind(OnTime) for rate in rates) else 0
         self._is_uncut = False
@@ -138,7 +143,7 @@ class Setting:
     def _check_carrier(self, carrier: OnTrees[Any]) -> None:
         """Genomes and a trait never take turns unasked, since the trait may have driven those genomes."""
         is_free = len(carrier) == 1 and not carrier.layout["depth"]
-        for history in self._histories:
+        for history in self.histories:
             is_by_tree = len(history) == len(self.trees) > 1 and carrier in self._aligned
             if not (
                 is_free
@@ -165,20 +170,34 @@ class Setting:
         return self.trees.rows_with(self._carrier.tree_ids[self.rows_in(self._carrier, rows)])
 
     @property
-    def trees_in_use(self) -> SpeciesTrees:
-        if len(self.ids) >= len(self.trees if self._carrier is None else self._carrier):
-            return self.trees
-        return self.trees[np.unique(self.tree_rows(slice(0, len(self.ids))))]
+    def _paired(self) -> list[Ensemble[Any]]:
+        """The inputs of which each replicate gets one row."""
+        return [self.trees if self._carrier is None else self._carrier, *self.histories]
 
-    def digests(self, count: int) -> list[Any]:
-        """What the first `count` replicates run on. Evenly spaced ids take the same turns over and over."""
-        is_even, found = as_range(self.ids[:count]) is not None, []
-        for each in (self.trees if self._carrier is None else self._carrier, *self._histories):
+    def of_result(self, stored: bool = False) -> dict[str, Ensemble[Any]]:
+        if not stored or len(self.ids) >= len(self._paired[0]):
+            return {"trees": self.trees}
+        return {"trees": self.trees[np.unique(self.tree_rows(slice(0, len(self.ids))))]}
+
+    def digests(self, count: int) -> dict[str, str]:
+        # Evenly spaced ids take the same turns over and over, so one round tells all.
+        is_even, found = as_range(self.ids[:count]) is not None, {}
+        for index, each in enumerate(self._paired):
             rows = slice(0, min(count, len(each)) if is_even else count)
-            found.append((content_of(each, self.rows_in(each, rows)), count > len(each) and len(each)))
+            name = f"driver {index}" if index else "trees" if self._carrier is None else "genomes"
+            found[name] = content_digest(each, self.rows_in(each, rows)) + f" of {len(each)}" * (
+                count > len(each)
+            )
             if each is self._carrier:
-                found.append((content_of(self.trees, self.tree_rows(rows)), False))
+                found["trees"] = content_digest(self.trees, self.tree_rows(rows))
         return found
+
+    def rows_in_use(self) -> list[tuple[Ensemble[Any], int]]:
+        every = slice(0, len(self.ids))
+        return [
+            (x, len(x) if len(self.ids) >= len(x) else int(self.rows_in(x, every).max()) + 1)
+            for x in self._paired
+        ]
 
     def expect_integrals(self) -> None:
         """Note that the map will be asked for `integrals`, which a lone schedule or driver does not cut."""
@@ -197,8 +216,8 @@ class Setting:
         `own` is what each costs besides its pieces.
         """
         nodes, maps = self._nodes[self.tree_rows(rows)], len(self.trees) if self._is_shared else None
-        pieces = nodes * (1 + (self._epochs + nodes * (not self._same_caps)) // 8)
-        for history in self._histories:
+        pieces = nodes * (1 + self._epochs // 8)
+        for history in self.histories:
             for counts in history.event_counts.values():
                 pieces += counts[self.rows_in(history, rows)].clip(0)
         pieces[1:maps] *= _MAP_COST

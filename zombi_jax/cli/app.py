@@ -14,31 +14,13 @@ import typer
 import zombi_jax
 from zombi_jax.cli.cache import keep_compilations
 from zombi_jax.cli.export import export
-from zombi_jax.cli.genomes import genomes
-from zombi_jax.cli.joint import joint
+from zombi_jax.cli.levels import COMMANDS
 from zombi_jax.cli.run import run
-from zombi_jax.cli.sequences import WithLists, sequences
-from zombi_jax.cli.species import species
-from zombi_jax.cli.traits import traits
+from zombi_jax.cli.status import status
 from zombi_jax.cli.validate import validate
 
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
 _MENDABLE = ValueError, TypeError, OSError, MemoryError, zombi_jax.LimitError
 _signals: list[int] = []
-app.command()(run)
-app.command()(species)
-app.command()(traits)
-app.command()(joint)
-app.command()(genomes)
-app.command(cls=WithLists)(sequences)
-app.command()(export)
-app.command()(validate)
 
 
 def _print_version(asked: bool) -> None:
@@ -47,7 +29,6 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _program(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
@@ -55,6 +36,24 @@ def _program(
 ) -> None:
     """Simulate evolution exactly, millions of replicates at a time."""
     keep_compilations()
+
+
+def program() -> typer.Typer:
+    """The commands, with a flag for each parameter of the models that are defined by now."""
+    app = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_program)
+    app.command()(run)
+    for command in COMMANDS:
+        command().add_to(app)
+    for function in status, export, validate:
+        app.command()(function)
+    return app
 
 
 def _signal_again() -> None:
@@ -85,7 +84,7 @@ def main() -> None:
         signal.signal(number, _stop)
     sys.unraisablehook = _repeat_lost_signal
     try:
-        app(prog_name="zombi-jax")
+        program()(prog_name="zombi-jax")
     except SystemExit as error:
         print(*getattr(error, "__notes__", ()), end="\n" * hasattr(error, "__notes__"), file=sys.stderr)
         raise

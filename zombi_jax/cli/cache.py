@@ -6,16 +6,6 @@ import warnings
 from contextlib import suppress
 from pathlib import Path
 
-_MOST_BYTES = 2**29
-
-
-def _trim(folder: Path) -> None:
-    """Delete the oldest programs beyond the limit."""
-    total = 0
-    for path, status in sorted(((x, x.stat()) for x in folder.glob("*-cache")), key=lambda x: -x[1].st_mtime):
-        if (total := total + status.st_size) > _MOST_BYTES:
-            path.unlink(missing_ok=True)
-
 
 def keep_compilations() -> None:
     """Call it before JAX is imported. The user's own settings for JAX's cache come first."""
@@ -30,7 +20,6 @@ def keep_compilations() -> None:
             # JAX runs whatever it finds there.
             if (status := each.stat()).st_uid != os.getuid() or status.st_mode & 0o022:
                 return
-        _trim(folder)
         os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
         # A program that a full disk or a kill cut short fails its checksum, and is compiled as usual.

@@ -1,73 +1,162 @@
-"""The earlier levels of a run's folder: the trees to run on, and the drivers that flags name."""
+"""What a command builds on: the trees or genomes to run on, and the drivers that its flags name."""
 
-import re
+import sys
+import warnings
 from collections.abc import Callable, Mapping
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import zombi_jax
-from zombi_jax.cli.options import trees_from_flags
+from zombi_jax.models.traits import UNNAMED, trait_folder
 
-_OF_TREES = ["species", "joint"]
-
-
-def trait_folder(name: str | None) -> str:
-    """The folder of the trait with this name."""
-    if name is not None and not re.fullmatch(r"\w[\w.-]*", name):
-        raise ValueError(f"the name of a trait may have letters, digits, '_', '.' and '-', unlike {name!r}")
-    return "traits" if name in (None, "trait") else f"traits_{name}"
+if TYPE_CHECKING:
+    from zombi_jax.species import SpeciesTrees
+    from zombi_jax.staleness import TreeSource
 
 
-def _earlier(directory: Path, folders: list[str], noun: str, advice: str) -> Any:
-    """The one stored run among some folders."""
-    from zombi_jax.io.store import holds_run
+class TreeFlags(NamedTuple):
+    """The flag `--tree`, and those that were `typed` to say how it is read."""
 
-    found = [folder for folder in folders if holds_run(directory / folder)]
-    if not found:
-        raise FileNotFoundError(f"there is no {noun} in {directory / folders[0]}; {advice}")
-    if len(found) > 1:
-        raise ValueError(f"{directory} has both {found[0]} and {found[1]}; choose one with --on")
-    return zombi_jax.load(directory / found[0])
+    path: Path | None
+    typed: dict[str, str]
 
+    @staticmethod
+    def of(typed: Mapping[str, Any]) -> "TreeFlags":
+        path = Path(typed["tree"]).expanduser() if "tree" in typed else None
+        return TreeFlags(path, {name: typed[name] for name in ("ragged", "negative") if name in typed})
 
-def _driver(directory: Path, own_folder: str, joint: Any, name: str) -> Any:
-    """The trait that a name in a flag stands for."""
-    if name == "trait" and joint is not None:
-        return joint.trait
-    level, colon, family = name.partition(":")
-    if colon and level == "genomes":
-        if own_folder == level:
-            raise ValueError(f"the genomes would replace their own driver {name!r}; use Python for that")
-        genes = _earlier(directory, [level], "run of genomes", "run `zombi-jax genomes` first")
-        return genes.presence_named(family)
-    if trait_folder(name) == own_folder:
-        raise ValueError(f"the trait would replace its own driver {name!r}; give it another --name")
-    return _earlier(directory, [trait_folder(name)], f"trait {name!r}", "simulate it first, with that --name")
+    def refuse_alone(self) -> None:
+        """Raise if the flags say how to read a file, although none is read."""
+        if self.typed:
+            raise ValueError(f"--{min(self.typed)} applies only to trees that are read; give --tree FILE too")
 
+    def read(self, defaults: Mapping[str, str]) -> "tuple[SpeciesTrees, TreeSource | None]":
+        """The trees, and the record of their file. A pipe has none."""
+        from zombi_jax.staleness import TreeSource
 
-def _includes(run: Any, some: Any) -> bool:
-    """Whether some trees seem to be among those of a species or joint run."""
-    import numpy as np
-
-    trees = getattr(run, "trees", run)
-    if (trees.seed, trees.model) != (some.seed, some.model) or not np.isin(
-        some.replicate_ids, trees.replicate_ids
-    ).all():
-        return False
-    return np.array_equal(trees.age[trees.rows_with(some.replicate_ids)], some.age, equal_nan=True)
+        assert self.path is not None
+        reading = {**defaults, **self.typed}
+        with warnings.catch_warnings(record=True) as notes:
+            warnings.simplefilter("always", UserWarning)
+            trees = zombi_jax.species.read_trees(self.path, **reading)
+        for note in notes:
+            print(f"Note: {note.message}", file=sys.stderr)
+        return trees, TreeSource.of(self.path, trees, reading, self.typed) if self.path.is_file() else None
 
 
-def refuse_mixed(results: Mapping[Path, Any]) -> None:
-    """Raise if a level ran on other trees than its folder has now, which may have the same tip names."""
-    grown = {folder: result for folder, result in results.items() if result.level in _OF_TREES}
-    for folder, result in results.items():
-        is_later = grown and folder not in grown and hasattr(result, "given_trees")
-        if is_later and not any(_includes(each, result.given_trees) for each in grown.values()):
+class Earlier:
+    """The earlier levels in the directory of the level that is to be stored in `out`. Stale ones are refused.
+
+    Args:
+        runs_on: The levels that the new one can run on.
+        on: The one that `--on` names, if any.
+        defaults: How to read a tree file, unless the flags say otherwise.
+
+    Attributes:
+        source: The trees or the genomes to run on.
+        tree_file: The file that those trees come from, if any.
+        driver: Gives the trait that a name in a flag stands for.
+    """
+
+    def __init__(
+        self,
+        out: Path,
+        runs_on: tuple[str, ...],
+        on: str | None,
+        file: TreeFlags,
+        defaults: Mapping[str, str],
+    ) -> None:
+        from zombi_jax.levels import levels_in
+        from zombi_jax.staleness import TREE_LEVELS
+
+        self._directory, self._own_folder = out.parent, out.name
+        self._stored = [folder.name for folder in levels_in(out.parent)]
+        self._load, self.driver = cache(self._level), cache(self._driver)
+        self._joint: Any = None
+        self.tree_file: TreeSource | None = None
+        grown = [name for name in TREE_LEVELS if name in self._stored]
+        on_genomes = on == "genomes" or (not on and "genomes" in runs_on and "genomes" in self._stored)
+        if file.path is not None:
+            if on is not None:
+                raise ValueError("--tree and --on both choose the trees; give one of them")
+            self.source, self.tree_file = file.read(defaults)
+        elif not (grown or on or on_genomes):
+            self.source = self._trees_given_before(file, defaults)
+        else:
+            file.refuse_alone()
+            self.source = self._genomes(grown, on) if on_genomes else self._grown([on] if on else grown)
+
+    def _level(self, folder: str) -> Any:
+        if folder not in self._stored:
+            noun, advice = f"run of {folder}", f"run `zombi-jax {folder}` first"
+            if folder.startswith("traits"):
+                name = folder.partition("_")[2] or UNNAMED
+                noun, advice = f"trait {name!r}", "simulate it first, with that --name"
+            raise FileNotFoundError(f"there is no {noun} in {self._directory / folder}; {advice}")
+        return zombi_jax.load(self._directory / folder)
+
+    def _grown(self, folders: list[str]) -> Any:
+        if len(folders) > 1:
             raise ValueError(
-                f"{folder} ran on other trees than {next(iter(grown))} has now; "
-                "simulate it again with --force, or choose what to export with --level"
+                f"{self._directory} has both {folders[0]} and {folders[1]}; choose one with --on"
             )
+        if (result := self._load(folders[0])).level != "joint":
+            return result
+        self._joint = result
+        return result.trees
+
+    def _genomes(self, grown: list[str], on: str | None) -> Any:
+        from zombi_jax.levels import share_trees
+
+        genomes = self._load("genomes")
+        opened = [zombi_jax.load(self._directory / name, allow_stale=True) for name in grown]
+        theirs = [each for each in opened if share_trees(each, genomes)]
+        if grown and not theirs and not on:
+            raise ValueError(
+                f"the genomes in {self._directory} ran on other trees than its {grown[0]} run has now; "
+                "run `zombi-jax genomes --force`, or choose with --on"
+            )
+        self._joint = next((each for each in theirs if each.level == "joint"), None)
+        return genomes
+
+    def _trees_given_before(self, flags: TreeFlags, defaults: Mapping[str, str]) -> Any:
+        """The trees of the file that earlier commands were given with `--tree`."""
+        from zombi_jax.staleness import latest_run, provenance_of
+
+        runs = {name: latest_run(self._directory / name) for name in self._stored}
+        files = {name: file for name, run in runs.items() if run and (file := provenance_of(run).tree_file)}
+        others = {name: file for name, file in files.items() if name != self._own_folder}
+        if not (files := others or files):
+            raise FileNotFoundError(
+                f"there is no run of trees in {self._directory / 'species'}; run `zombi-jax species` first, "
+                "or give --tree FILE"
+            )
+        levels = [self._load(name) for name in others]
+        if len({file.text for file in files.values()}) > 1:
+            given = " and ".join(f"{name} on {file.path}" for name, file in files.items())
+            raise ValueError(
+                f"the levels in {self._directory} ran on different trees, {given}; choose with --tree"
+            )
+        name, file = next(iter(files.items()))
+        if not Path(file.path).is_file():
+            flags.refuse_alone()
+            self.tree_file = file
+            return (levels[0] if levels else self._load(name)).given_trees
+        trees, self.tree_file = TreeFlags(Path(file.path), file.typed | flags.typed).read(defaults)
+        return trees
+
+    def _driver(self, name: str) -> Any:
+        if name == UNNAMED and self._joint is not None:
+            return self._joint.trait
+        level, colon, family = name.partition(":")
+        if colon and level == "genomes":
+            if self._own_folder == level:
+                raise ValueError(f"the genomes would replace their own driver {name!r}; use Python for that")
+            return self._load(level).presence_named(family)
+        if trait_folder(name) == self._own_folder:
+            raise ValueError(f"the trait would replace its own driver {name!r}; give it another --name")
+        return self._load(trait_folder(name))
 
 
 def has_driver(rate: Any) -> bool:
@@ -75,7 +164,7 @@ def has_driver(rate: Any) -> bool:
     return any(isinstance(getattr(each, "source", None), str) for each in getattr(rate, "modifiers", [rate]))
 
 
-def connect(value: Any, driver: Any) -> None:
+def connect(value: Any, driver: Callable[[str], Any]) -> None:
     """Put the stored traits in place of their names, in every `DrivenBy` of a flag's value."""
     from zombi_jax.rates.drivers import DrivenBy, states_of
     from zombi_jax.rates.rate import Rate, ScaledMatrix
@@ -90,35 +179,3 @@ def connect(value: Any, driver: Any) -> None:
         inner = value.modifiers if isinstance(value, Rate) else value.values()
     for each in inner:
         connect(each, driver)
-
-
-def earlier_levels(
-    directory: Path,
-    own_folder: str,
-    tree: Path | None,
-    ragged: str | None,
-    on: str | None,
-    genomes_first: bool = False,
-) -> tuple[Any, Callable[[str], Any]]:
-    """The trees or the genomes that the flags choose, and a function from a name to its driver."""
-    from zombi_jax.io.store import holds_run
-
-    if tree is not None and on is not None:
-        raise ValueError("--tree and --on both choose the trees; give one of them")
-    trees, joint = trees_from_flags(tree, ragged), None
-    if trees is None and (on == "genomes" or (genomes_first and not on and holds_run(directory / "genomes"))):
-        trees = _earlier(directory, ["genomes"], "run of genomes", "run `zombi-jax genomes` first")
-        grown = [zombi_jax.load(directory / x) for x in _OF_TREES if holds_run(directory / x)]
-        theirs = [each for each in grown if _includes(each, trees.given_trees)]
-        if grown and not theirs and not on:
-            raise ValueError(
-                f"the genomes in {directory} ran on other trees than its {grown[0].level} run has now; "
-                "run `zombi-jax genomes --force`, or choose with --on"
-            )
-        joint = next((each for each in theirs if each.level == "joint"), None)
-    elif trees is None:
-        advice = "run `zombi-jax species` first, or give --tree FILE"
-        trees = _earlier(directory, [on] if on else _OF_TREES, "run of trees", advice)
-        if trees.level == "joint":
-            trees, joint = trees.trees, trees
-    return trees, cache(partial(_driver, directory, own_folder, joint))

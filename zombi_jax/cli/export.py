@@ -6,7 +6,6 @@ from typing import Annotated, Any, Literal
 import typer
 
 import zombi_jax
-from zombi_jax.cli.earlier import refuse_mixed
 from zombi_jax.cli.options import RunFolder, ids_flag
 
 
@@ -26,14 +25,21 @@ def export(
     ] = False,
     format: Annotated[Literal["fasta", "phylip"], typer.Option(help="That of alignments.")] = "fasta",
     force: Annotated[bool, typer.Option("--force", help="Replace an earlier export.")] = False,
+    allow_stale: Annotated[
+        bool,
+        typer.Option("--allow-stale", help="Export levels although what they were made from has changed."),
+    ] = False,
 ) -> None:
     """Write the runs in DIR as Newick, TSV, XML and FASTA or PHYLIP files."""
-    from zombi_jax.levels import runs_in
+    from zombi_jax.levels import on_other_trees, runs_in
 
     stored = [directory / name for name in level] if level else runs_in(directory)
-    results = {folder: zombi_jax.load(folder) for folder in stored}
-    if not level:
-        refuse_mixed(results)
+    results = {folder: zombi_jax.load(folder, allow_stale=allow_stale) for folder in stored}
+    for folder, other in ({} if level or allow_stale else on_other_trees(results)).items():
+        raise ValueError(
+            f"{folder} ran on other trees than {other} has now; "
+            "simulate it again with --force, or choose what to export with --level"
+        )
     names = {
         folder: result.level if folder == directory else folder.name for folder, result in results.items()
     }

@@ -4,46 +4,19 @@ import logging
 import re
 import sys
 import time
-import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
 
+from zombi_jax.errors import StoreError
 from zombi_jax.execution import Execution, Mode
 
-if TYPE_CHECKING:
-    from zombi_jax.species import SpeciesTrees
-
 RunFolder = Annotated[Path, typer.Argument(metavar="DIR", help="The folder of the run.", show_default=False)]
-TreeFile = Annotated[
-    Path | None, typer.Option("--tree", metavar="FILE", help="Use the dated trees of a Newick or NEXUS file.")
-]
-Ragged = Annotated[
-    str | None,
-    typer.Option(
-        "--ragged", metavar="extinct|extend|keep", help="With --tree: what to do with tips that stop short."
-    ),
-]
-
-
-def trees_from_flags(tree: Path | None, ragged: str | None) -> "SpeciesTrees | None":
-    """The trees that `--tree` and `--ragged` ask for, if any."""
-    from zombi_jax.species import read_trees
-
-    if tree is None:
-        if ragged is not None:
-            raise ValueError("--ragged applies only to trees that are read; give --tree FILE too")
-        return None
-    with warnings.catch_warnings(record=True) as notes:
-        warnings.simplefilter("always", UserWarning)
-        trees = read_trees(tree, ragged=ragged)
-    for note in notes:
-        print(f"Note: {note.message}", file=sys.stderr)
-    return trees
 
 
 def reporting(read: Callable[[str], Any]) -> Callable[[Any], Any]:
@@ -58,13 +31,7 @@ def reporting(read: Callable[[str], Any]) -> Callable[[Any], Any]:
     return parser
 
 
-def _text_form(text: str) -> Any:
-    from zombi_jax.rates import parse
-
-    return parse(text)
-
-
-def _whole(text: str) -> int:
+def read_whole(text: str) -> int:
     try:
         number = Decimal(text)
         if number.adjusted() < 30 and number == number.to_integral_value() and number.is_finite():
@@ -78,7 +45,7 @@ def _ids(text: str) -> int | range:
     start, colon, stop = text.partition(":")
     if colon and not stop:
         raise ValueError(f"{text!r} needs a STOP after the colon")
-    return range(_whole(start or "0"), _whole(stop)) if colon else _whole(text)
+    return range(read_whole(start or "0"), read_whole(stop)) if colon else read_whole(text)
 
 
 def _shard(text: str) -> tuple[int, int]:
@@ -87,14 +54,9 @@ def _shard(text: str) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
-def value_flag(metavar: str, help: str) -> Any:
-    """A flag in the text form: a rate, a number, or a list with one number per replicate."""
-    return typer.Option(parser=reporting(_text_form), metavar=metavar, help=help)
-
-
 def whole_flag(help: str) -> Any:
     """A flag that takes one whole number."""
-    return typer.Option(parser=reporting(_whole), metavar="N", help=help)
+    return typer.Option(parser=reporting(read_whole), metavar="N", help=help)
 
 
 def ids_flag(help: str) -> Any:
@@ -102,34 +64,11 @@ def ids_flag(help: str) -> Any:
     return typer.Option(parser=reporting(_ids), metavar="N|START:STOP", help=help)
 
 
-def words(text: str) -> Any:
-    """Words between commas, or a list in the text form."""
-    return _text_form(text) if text.lstrip().startswith("[") else [name.strip() for name in text.split(",")]
-
-
-def _states(text: str) -> Any:
-    return int(text) if text.strip().isdecimal() else words(text)
-
-
-def start_state(text: str) -> Any:
-    """A discrete trait's start: a bare word, or a list or a dict in the text form."""
-    return _text_form(text) if text.lstrip().startswith(("[", "{")) else text
-
-
-States = Annotated[
-    Any,
-    typer.Option(
-        parser=reporting(_states), metavar="A,B", help="The states of a discrete trait, or a count."
-    ),
-]
-Switch = Annotated[Any, value_flag("RATE", "Rate to each other state: 0.4, \"{'a->b': 0.1}\", or a matrix.")]
 Seed = Annotated[Any, whole_flag("From 0 to 2**64 - 1.  [default: drawn, and printed]")]
-On = Annotated[Literal["species", "joint"] | None, typer.Option(help="Whose trees to use, if DIR has both.")]
-ReplicatesOnTrees = Annotated[
-    Any, ids_flag("A count, or ids up to but without STOP.  [default: one per tree]")
-]
 OnLimit = Annotated[str, typer.Option(metavar="raise|flag", help="Fail at a limit, or keep a flagged row.")]
-Driver = Annotated[Mode, typer.Option(help="The driver.")]
+Driver = Annotated[
+    Mode, typer.Option(help="One scalar loop per CPU core (fused), or many replicates in lockstep on a GPU.")
+]
 Workers = Annotated[Any, whole_flag("Chunks run at a time.  [default: to fill the cores]")]
 ChunkSize = Annotated[Any, whole_flag("The most replicates in a chunk.")]
 Shard = Annotated[
@@ -173,20 +112,15 @@ def execution_of(context: typer.Context) -> Execution:
     )
 
 
-def given_among(context: typer.Context, names: set[str]) -> str:
-    """Which of some flags the user typed, as text for a message."""
-    sources = {name: context.get_parameter_source(name) for name in context.params if name in names}
-    typed = [name for name, source in sources.items() if source and source.name == "COMMANDLINE"]
-    return ", ".join(f"--{name.replace('_', '-')}" for name in typed)
-
-
-def report(context: typer.Context, result: Any, directory: Path, folder: str, began: float) -> None:
-    """Tell what a command has written."""
+def report(context: typer.Context, result: object, directory: Path, folder: str, began: float) -> None:
+    """Tell what a command has written, and which levels that has made stale."""
     from zombi_jax.levels import levels_in
+    from zombi_jax.staleness import latest_run, staleness_of
 
-    others = [str(x) for x in levels_in(directory) if x.name not in (folder, "summary", "species", "joint")]
-    if context.params["force"] and others and folder not in ("", "sequences"):
-        print(f"Note: if {', '.join(others)} used the earlier {folder}, run them again", file=sys.stderr)
+    for other in levels_in(directory) if context.params["force"] else ():
+        with suppress(StoreError):
+            if (manifest := latest_run(other)) and (stale := staleness_of(manifest)):
+                print(f"Note: {other} is stale now. Remake it with: {stale.commands[-1]}", file=sys.stderr)
     if (exported := directory / "export" / folder).exists():
         print(f"Note: {exported} may be of an earlier run; replace it with `export --force`", file=sys.stderr)
     if not context.params["quiet"]:

@@ -18,6 +18,9 @@ def run(
         Any, flags.ids_flag("A count, or ids up to but without STOP.  [default: as in the file]")
     ] = None,
     seed: Annotated[Any, flags.whole_flag("[default: as in the file, or drawn and printed]")] = None,
+    on_limit: Annotated[
+        str | None, typer.Option(metavar="raise|flag", help="[default: as in the file, or raise]")
+    ] = None,
     mode: flags.Driver = "auto",
     workers: flags.Workers = None,
     chunk_size: flags.ChunkSize = None,
@@ -36,6 +39,7 @@ def run(
         out,
         replicates=replicates,
         seed=seed,
+        on_limit=on_limit,
         overwrite=force,
         execution=flags.execution_of(context),
         announce=lambda estimate: quiet or print(estimate, flush=True),

@@ -24,7 +24,12 @@ def validate(
     total_time: Annotated[
         float | None, typer.Option(metavar="TIME", help="The length of a run of the generator.")
     ] = None,
-    start: Annotated[Any, whole_flag("The state that the generator's chain starts in.  [default: 0]")] = None,
+    start: Annotated[
+        str | None,
+        typer.Option(
+            metavar="STATE", help="The number or the label of the chain's first state.  [default: 0]"
+        ),
+    ] = None,
     events: Annotated[Any, whole_flag(f"Simulate at least this many events.  [default: {EVENTS}]")] = None,
     case: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Only this built-in case. Repeatable.")
@@ -73,7 +78,7 @@ def validate(
     elif trace:
         report = checks.check_trace(trace, level=level, tolerance=tolerance)
     elif generator:
-        chain = MarkovChain(matrix, start or 0)
+        chain = MarkovChain(matrix, int(start) if start and start.isdecimal() else start or 0)
         if total_time is None:
             raise ValueError("--generator needs --total-time, the length of each replicate")
         report = checks.check_process(chain, total_time, events=count, generator=matrix, **settings)

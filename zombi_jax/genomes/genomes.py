@@ -14,6 +14,7 @@ from zombi_jax.genomes.genome import Genome
 from zombi_jax.genomes.log import GENES, PROFILES
 from zombi_jax.genomes.presence import LAYOUT, presence_of
 from zombi_jax.genomes.profiles import blank_profiles, fill_profiles, profiles_of
+from zombi_jax.genomes.turnover import turnover_note
 from zombi_jax.ragged import Table, offsets_of
 from zombi_jax.results.contents import Contents
 from zombi_jax.results.part import Part, whole
@@ -95,7 +96,7 @@ class Genomes(OnTrees[Genome]):
         origin = self._origin._replace(
             level=Traits.level,
             model={"presence": repr(family if isinstance(family, str) else number)} | self.model,
-            layout=LAYOUT | {"depth": self.layout["depth"]},
+            layout=LAYOUT | {key: self.layout[key] for key in ("depth", "streams") if key in self.layout},
         )
         return Traits(parts, origin, **self._inputs)
 
@@ -155,4 +156,4 @@ class Genomes(OnTrees[Genome]):
         rows: dict[str, Reader] = {
             name.replace("chromosome_", "chr. ")[:12]: itemgetter(name) for name in names
         }
-        return describe(self, "genome run", names, rows, {})
+        return describe(self, "genome run", names, rows, {}) + turnover_note(self)

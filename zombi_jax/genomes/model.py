@@ -1,25 +1,28 @@
-"""A model of genomes: the simulator that its keywords need, and the numbers of each chunk."""
+"""The simulator of genomes: which process a model needs, and the numbers of each chunk."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from zombi_jax import inputs
-from zombi_jax.along.model import Model
+from zombi_jax.along.model import BranchSimulator
 from zombi_jax.along.setting import Setting
 from zombi_jax.engine.random import Level
-from zombi_jax.execution import check_on_limit, whole_number
 from zombi_jax.genomes import log
 from zombi_jax.genomes.evolve import Evolve
-from zombi_jax.genomes.keywords import SEGMENTAL, Keywords
+from zombi_jax.genomes.genomes import Genomes
 from zombi_jax.genomes.numbers import Channel, Form, Numbers, Unit
-from zombi_jax.inputs import rows_of, true_or_false
+from zombi_jax.inputs import rows_of
+from zombi_jax.models import GeneFamilies, Options, OrderedGenomes
+from zombi_jax.models.genomes import MAX_CHROMOSOMES
 from zombi_jax.rates import scope
 from zombi_jax.rates.factors import family_spreads
 from zombi_jax.rates.modifiers import ByFamily, OnTotalDiversity
 from zombi_jax.rates.rate import Rate
 from zombi_jax.species.nodes import are_phylograms
-from zombi_jax.traced import namespace
+from zombi_jax.traced import is_traced, namespace
+
+# The events that act on a segment of genes.
+SEGMENTAL = [kind for kind in range(log.TRANSLOCATION + 1) if kind != log.ORIGINATION]
 
 
 def _unit(kind: int, given: type | None) -> Unit:
@@ -44,37 +47,53 @@ def _padded(rows: np.ndarray, least: int) -> np.ndarray:
     return np.pad(rows, ((0, 0), (0, max(least, 1 << rows.shape[1].bit_length()) - rows.shape[1])))
 
 
-class GenomeModel(Model):
-    """Either resolution. `given` holds the keywords of its public call."""
+def _rings(topology: str | tuple[str, ...]) -> np.ndarray:
+    """Whether each founding chromosome is circular, as one row for all replicates."""
+    return np.resize(np.array(topology) == "circular", (1, MAX_CHROMOSOMES))
 
+
+def _is_zero(rate: Rate) -> bool:
+    return not is_traced(rate.base) and rate.base.ndim == 0 and rate.base == 0
+
+
+def _factor(value: object) -> Rate:
+    """A keyword that may hold modifiers, as a rate."""
+    return value if isinstance(value, Rate) else Rate(np.ones(()))
+
+
+class GenomeSimulator(BranchSimulator):
+    """Simulates gene families or ordered genomes.
+
+    Attributes:
+        is_coupled: Whether copies depend on each other, so that all lineages must be followed together.
+    """
+
+    model: GeneFamilies
+    result: ClassVar[Any] = Genomes
     level = Level.GENOMES
     suits_gpu = False  # its replicates are so long that a chunk fills only the smallest fleet
 
-    def __init__(self, ordered: bool, given: dict[str, Any]) -> None:
-        check_on_limit(given["on_limit"])
-        if given["record"] not in ("history", "counts"):
-            raise ValueError(f"record must be 'history' or 'counts', not {given['record']!r}")
-        true_or_false("self_transfer", given["self_transfer"])
-        self._max_events = whole_number("max_events", given["max_events"], 1, 10**9)
-        self._on_limit, self._trace = given["on_limit"], bool(given["trace"])
-        self._keywords = keywords = Keywords(ordered, given)
-        self._rates, self._numbers = keywords.rates, keywords.numbers
-
+    def __init__(self, model: GeneFamilies, options: Options, source: object = None) -> None:
+        super().__init__(model, options, source)
+        ordered = isinstance(model, OrderedGenomes)
+        self._events = log.EVENTS if ordered else log.FAMILY_EVENTS
+        rates = {kind: getattr(model, name) for kind, name in enumerate(self._events)}
+        # Rearrangements and events of chromosomes get no channel if their rate is 0.
+        self._rates = {kind: x for kind, x in rates.items() if kind <= log.ORIGINATION or not _is_zero(x)}
+        self._speed, self._weights = _factor(model.family_speed), _factor(model.transfer_to)
         units = {kind: _unit(kind, rate.scope) for kind, rate in self._rates.items()}
         is_global = tuple(rate.scope is scope.Global for rate in self._rates.values())
         self.is_coupled = (
             ordered
             or any(is_global)
             or any(unit != _unit(kind, None) for kind, unit in units.items())
-            or not {"replacement", "max_family_size"}.isdisjoint(self._numbers)
+            or any(model.parameters()[name].couples_families for name in model.given)
         )
-        history = given["record"] == "history"
-        by_family = any(rate.of_kind(ByFamily) for rate in (*self._rates.values(), keywords.speed))
-        self._form = Form(
-            tuple(units.items()), is_global, ordered, history, bool(given["self_transfer"]), by_family
-        )
-        self.record_bytes = 96 if given["trace"] else 16
-        self.row_bytes = 1 if keywords.root_copies is None else 8 * keywords.root_copies.shape[-1]
+        history = model.record == "history"
+        by_family = any(rate.of_kind(ByFamily) for rate in (*self._rates.values(), self._speed))
+        self._form = Form(tuple(units.items()), is_global, ordered, history, model.self_transfer, by_family)
+        self.record_bytes = 96 if model.trace else 16
+        self.row_bytes = 1 if model.root_copies is None else 8 * model.root_copies.shape[-1]
         # The simulators apply `OnTotalDiversity` themselves, since it differs between their rates.
         own = [
             Rate(
@@ -82,23 +101,16 @@ class GenomeModel(Model):
                 None,
                 tuple(x for x in rate.modifiers if not isinstance(x, OnTotalDiversity | ByFamily)),
             )
-            for rate in (*self._rates.values(), keywords.weights)
+            for rate in (*self._rates.values(), self._weights)
         ]
         self.rates = [Rate(np.ones(())), *own]
-        inputs.common_length(self._numbers)
-
-    def numbers(self) -> dict[str, np.ndarray]:
-        return self._numbers
-
-    def text(self) -> dict[str, str]:
-        return self._keywords.text | ({} if self._form.history else {"record": "counts"})
 
     def layout(self) -> dict[str, Any]:
         return {
             "ordered": self._form.ordered,
             "history": self._form.history,
-            "events": list(self._keywords.events),
-            "families": self._keywords.names,
+            "events": list(self._events),
+            "families": self.model.family_ids,
             "channels": [log.EVENTS[kind] for kind in self._rates],
         }
 
@@ -110,11 +122,13 @@ class GenomeModel(Model):
     def params(self, rows: slice) -> Numbers:
         """The numbers of some replicates, each with a row for every replicate or one for all."""
 
+        model, numbers = self.model, self.numbers()
+
         def number(name: str, default: float | None = None) -> Any:
-            values = self._numbers.get(name, default)
+            values = numbers.get(name, default)
             return None if values is None else rows_of(namespace(values).asarray(values, float), rows)
 
-        copies = self._keywords.root_copies
+        copies = model.root_copies
         if copies is not None:
             copies = _padded(copies[rows] if copies.ndim == 2 else copies[None], 128).astype(np.int32)
         return Numbers(
@@ -126,8 +140,8 @@ class GenomeModel(Model):
                 )
                 for kind, rate in self._rates.items()
             },
-            speed=family_spreads(self._keywords.speed, rows),
-            founders=number("initial_families").astype(np.int32) + np.int32(len(self._keywords.names)),
+            speed=family_spreads(self._speed, rows),
+            founders=number("initial_families").astype(np.int32) + np.int32(len(model.family_ids)),
             root_copies=copies,
             decay=number("transfer_to.decay"),
             replacement=number("replacement"),
@@ -139,7 +153,7 @@ class GenomeModel(Model):
             },
             flip=number("inversion_probability", 0),
             chromosomes=number("chromosomes", 1).astype(np.int32),
-            circular=self._keywords.circular,
+            circular=_rings(model.topology) if isinstance(model, OrderedGenomes) else None,
         )
 
     def evolver(self, rows: slice) -> Evolve:
@@ -148,8 +162,8 @@ class GenomeModel(Model):
             self.params(rows),
             is_coupled=self.is_coupled,
             has_factors=any(rate.modifiers for rate in self.rates[:-1]),
-            has_weights=bool(self._keywords.weights.modifiers),
-            max_events=self._max_events,
-            on_limit=self._on_limit,
-            trace=self._trace,
+            has_weights=bool(self._weights.modifiers),
+            max_events=self.model.max_events,
+            on_limit=self.options.on_limit,
+            trace=self.model.trace,
         )

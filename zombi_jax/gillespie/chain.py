@@ -1,6 +1,6 @@
 """A finite chain, given by its generator."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -119,6 +119,10 @@ class MarkovChain(Model):
         text = f"<{edges.size:,} states, {len(edges.source):,} transitions>"
         scale = "" if repr(edges.scale) == "1" else f" * {edges.scale!r}"
         return {"generator": text + scale, "start": "<drawn>" if self._is_drawn else show(self.start)}
+
+    def identity(self) -> object:
+        """What the fingerprint of a stored run covers."""
+        return replace(self.generator, row_error=0.0), self.start
 
     def layout(self) -> dict[str, Any]:
         edges = self.generator

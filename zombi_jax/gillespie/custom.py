@@ -169,11 +169,17 @@ class Process(Model):
         names = {name: getattr(each, "__name__", "<function>") for name, each in self._functions.items()}
         return names | {f"params.{name}": repr(rate) for name, rate in self.rates.items()}
 
+    def identity(self) -> object:
+        """What its fingerprint covers. The traced program has all that the functions read from outside."""
+        traced = self.kinetics().fingerprint
+        assert traced is not None
+        return self.rates, self.channels, traced.identity()
+
     def params(self, rows: slice) -> tuple[Any, np.ndarray | None]:
         tables, ends = by_epoch(list(self.rates.values()), rows)
         return dict(zip(self.rates, tables, strict=True)), ends
 
-    def kinetics(self) -> Kinetics:
+    def kinetics(self) -> _Functions:
         """Traced anew for each run, so that a value that the functions read from outside is never stale."""
         functions = _Functions(self._functions | {"start": self._start})
 

@@ -1,11 +1,14 @@
 """Tells whether users' functions compute the same, whichever objects they are."""
 
 import hashlib
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import jax
 import numpy as np
+
+from zombi_jax.errors import UnknowableError
 
 
 def _constants(program: Any) -> Iterator[Any]:
@@ -34,7 +37,14 @@ class Fingerprint:
 
     def __init__(self, text: str, jaxpr: Any) -> None:
         self._arrays = list(_constants(jaxpr))
+        self._calls_back = re.search(r"custom_call @\w*callback", text) is not None
         self._digests = hashlib.sha256(text.encode()).digest(), _digest(self._arrays)
+
+    def identity(self) -> tuple[bytes, bytes]:
+        """Its digests, for the fingerprint of a stored run."""
+        if self._calls_back:
+            raise UnknowableError("a callback into Python")
+        return self._digests
 
     def _is_intact(self) -> bool:
         return not self._arrays or _digest(self._arrays) == self._digests[1]
@@ -48,4 +58,4 @@ class Fingerprint:
 
     def __getstate__(self) -> dict[str, Any]:
         """Another process gets copies of the arrays with the functions, and nobody writes to those."""
-        return {"_arrays": [], "_digests": self._digests}
+        return vars(self) | {"_arrays": []}

@@ -1,8 +1,7 @@
-"""A model with the keywords of one run, checked."""
+"""The simulator of a user's process."""
 
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import jax
 import numpy as np
@@ -10,12 +9,19 @@ import numpy as np
 from zombi_jax import inputs
 from zombi_jax.engine.job import Job
 from zombi_jax.engine.lane import row_bytes
+from zombi_jax.engine.plan import plan_for
 from zombi_jax.engine.random import Level, Stream
 from zombi_jax.engine.xla import compile_once, numerics
-from zombi_jax.execution import whole_number
+from zombi_jax.errors import ParameterError
+from zombi_jax.gillespie.chain import MarkovChain
+from zombi_jax.gillespie.chunk import Chunk, counted_fields
 from zombi_jax.gillespie.jumps import JumpParams, Jumps, Kinetics
-from zombi_jax.gillespie.model import Model
-from zombi_jax.inputs import Ids
+from zombi_jax.gillespie.runs import Runs
+from zombi_jax.models import JumpProcess, Options
+from zombi_jax.results.room import Work
+from zombi_jax.run.simulator import Prepared, Simulator
+
+Log = Literal["all", "grid", "none"]
 
 _CHUNK_BYTES = 2**25  # of parameters and fixed-size results
 
@@ -30,27 +36,29 @@ def _one_state(kinetics: Kinetics, structure: Any, shapes: tuple[Any, ...]) -> A
     return jax.tree.map(lambda leaf: np.zeros((1, *leaf.shape), leaf.dtype), shape)
 
 
-@dataclass(frozen=True)
-class Setup:
-    """What a run's jobs are made from. `grid` is None, or the times in order."""
+class ProcessSimulator(Simulator):
+    """Simulates a chain, a reaction network or a process from JAX functions.
 
-    model: Model
-    kinetics: Kinetics
-    total_time: np.ndarray
-    grid: np.ndarray | None
-    ids: Ids
-    seed: int
-    max_events: int
+    Attributes:
+        dynamics: That chain, network or process.
+        grid: The times at which the state is recorded, or None.
+    """
 
-    @cached_property
-    def varying(self) -> dict[str, np.ndarray]:
-        """The numbers that differ between replicates."""
-        numbers = self.model.numbers() | {"total_time": self.total_time}
-        return {name: values for name, values in numbers.items() if values.ndim}
+    model: JumpProcess
+    result: ClassVar[Any] = Runs
+
+    def __init__(self, model: JumpProcess, options: Options, source: object = None) -> None:
+        super().__init__(model, options)
+        self.dynamics, self.ids = model.model, inputs.replicate_ids(options.replicates, self.numbers())
+        self.dynamics.check(self.ids)
+        self.kinetics, self.grid = (
+            self.dynamics.kinetics(),
+            None if model.times is None else np.array(model.times),
+        )
 
     @cached_property
     def _one_row(self) -> Any:
-        return jax.tree.map(lambda leaf: leaf[0], self.model.params(slice(0, 1))[0])
+        return jax.tree.map(lambda leaf: leaf[0], self.dynamics.params(slice(0, 1))[0])
 
     @cached_property
     def blank_state(self) -> Any:
@@ -69,40 +77,45 @@ class Setup:
     def most_rows(self) -> int:
         """The most replicates in a chunk."""
         size = row_bytes(self.blank_state) * (2 if self.grid is None else 2 + 2 * len(self.grid))
-        size += 8 * self.kinetics.channels + (row_bytes(self._one_row) if self.varying else 0)
+        size += 8 * self.kinetics.channels + (row_bytes(self._one_row) if self.varying() else 0)
         return max(1, _CHUNK_BYTES // size)
 
-    def job(self, rows: slice, log: Literal["all", "grid", "none"] = "none", **settings: Any) -> Job:
-        numbers, ends = self.model.params(rows)
+    def job(self, seed: int, rows: slice, log: Log = "none", **settings: Any) -> Job:
+        numbers, ends = self.dynamics.params(rows)
         grid = None
         if self.grid is not None and log == "grid":
             # Padded to a power of two, so that few grids need a compilation of their own.
             grid = np.full((1, max(256, 1 << len(self.grid).bit_length())), np.inf)
             grid[0, : len(self.grid)] = self.grid
-        params = JumpParams(numbers, inputs.rows_of(self.total_time, rows), ends, grid)
+        params = JumpParams(numbers, inputs.rows_of(self.model.total_time, rows), ends, grid)
         process = Jumps(self.kinetics, log)
-        return Job(process, params, self.seed, Level.GILLESPIE, self.ids[rows], self.max_events, **settings)
+        return Job(process, params, seed, Level.GILLESPIE, self.ids[rows], self.model.max_events, **settings)
 
+    def _occupied_fields(self) -> list[str] | None:
+        """The parts of the state whose occupation times are to be recorded, if any are."""
+        if not (
+            isinstance(self.dynamics, MarkovChain) if self.model.occupation is None else self.model.occupation
+        ):
+            return None
+        if not (fields := list(counted_fields(self.blank_state, list(self.dynamics.species)))):
+            raise ParameterError(
+                "occupation needs a state that is a whole number, or a dict with one", "occupation"
+            )
+        return fields
 
-def _checked_grid(times: Any, total_time: np.ndarray) -> np.ndarray:
-    grid = np.atleast_1d(inputs.as_numbers("times", times))
-    if not (grid[0] >= 0 and (np.diff(grid) >= 0).all()):
-        raise ValueError("times must be in order, and at least 0")
-    if grid[-1] > total_time.min():
-        raise ValueError(f"times goes on to {grid[-1]}, but the run ends at total_time={total_time.min()}")
-    return grid
+    def prepared(self) -> Prepared:
+        model, fields, varying = self.model, self._occupied_fields(), self.varying()
+        times = None if model.times is None else list(model.times)
+        recorded = {"times": times, "occupation": fields, "history": model.history, "trace": model.trace}
+        layout = self.dynamics.layout() | recorded
+        log: Log = "all" if model.history or fields else "none" if times is None else "grid"
+        plan = plan_for(self.execution, len(self.ids), self.kinetics.fits_one_kernel)
+        plan = plan.for_records_of(
+            self.trace_bytes if model.trace else (12 + row_bytes(self.blank_state)) * (log != "none")
+        )
 
+        def chunk_for(seed: int, rows: slice) -> Chunk:
+            job = self.job(seed, rows, log, stop_at_failure=self.options.on_limit == "raise")
+            return Chunk(job, plan, layout, {name: x[rows] for name, x in varying.items() if x.ndim == 1})
 
-def set_up(
-    model: Model, total_time: Any, times: Any, replicates: Any, seed: int | None, max_events: int
-) -> Setup:
-    """Check the keywords of a run."""
-    if not isinstance(model, Model):
-        raise TypeError(f"the model must be a MarkovChain, Reactions or Process, not {model!r:.80}")
-    end = inputs.as_numbers("total_time", total_time)
-    ids = inputs.replicate_ids(replicates, model.numbers() | {"total_time": end})
-    inputs.check("total_time", end, inputs.POSITIVE, ids)
-    model.check(ids)
-    grid = None if times is None else _checked_grid(times, end)
-    limit = whole_number("max_events", max_events, 1, 10**9)
-    return Setup(model, model.kinetics(), end, grid, ids, inputs.resolve_seed(seed), limit)
+        return Prepared(self.ids, layout, Work(plan, self.most_rows, not varying), chunk_for)

@@ -107,7 +107,7 @@ def _checked(path: Path, content: dict[str, Any]) -> Manifest:
     if odd := [name for name in inputs if not re.fullmatch("[a-z]+", name)]:
         raise ValueError(f"{odd[0]!r} is not the name of an input")
     manifest = Manifest(
-        Origin(*(content[field] for field in Origin._fields)),
+        Origin(*(content[key] for key in ("level", "seed", "model", "versions", "layout"))),
         path.parent / folder,
         content["replicates"],
         range(ids["start"], ids["stop"], ids["step"]) if ids else None,

@@ -22,7 +22,7 @@ from zombi_jax.io.manifest import FINISHED, UNFINISHED, Manifest
 from zombi_jax.io.parquet import Encoded, StoredPart, encoded
 from zombi_jax.results.ensemble import Ensemble, Origin
 from zombi_jax.results.part import Source, whole
-from zombi_jax.results.recipe import Recipe
+from zombi_jax.results.recipe import MADE_FROM, Recipe
 
 _REPLACE = "choose another folder, or replace the run with overwrite=True (--force on the command line)"
 # Whether a seed gives the first replicates of a part again.
@@ -103,7 +103,8 @@ class RunWriter:
         else:
             # Shards in separate folders get the same name, so that they can be copied together.
             seed, others = wanted.origin.seed, [each.folder.name for each in (finished, begun) if each]
-            name = sha256(json.dumps([stored, seed, others, recipe.sample]).encode()).hexdigest()[:12]
+            decisive = {key: value for key, value in stored.items() if key != MADE_FROM}
+            name = sha256(json.dumps([decisive, seed, others, recipe.sample]).encode()).hexdigest()[:12]
             folder = self.directory / f"parts-{name}"
         return wanted._replace(origin=wanted.origin._replace(seed=seed), folder=folder, recipe=stored)
 

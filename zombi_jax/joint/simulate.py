@@ -1,44 +1,31 @@
-"""The public call for joint runs."""
+"""The public call for joint runs, and its simulator."""
 
-from os import PathLike
-from typing import Any
+from dataclasses import replace
+from typing import Any, ClassVar
 
-from zombi_jax.errors import MAX_ATTEMPTS, MAX_EVENTS, MAX_LINEAGES
-from zombi_jax.execution import Execution
-from zombi_jax.inputs import Ids, resolve_seed
-from zombi_jax.joint.model import growth_of
+import numpy as np
+
+from zombi_jax.along.exponential import reachable
+from zombi_jax.engine.process import Process
+from zombi_jax.engine.random import Level
+from zombi_jax.inputs import side_by_side
+from zombi_jax.joint.chunk import JointChunk
+from zombi_jax.joint.process import TraitParams, WithTrait
 from zombi_jax.joint.runs import JointRuns
-from zombi_jax.species.limits import Limits
+from zombi_jax.models import StateDependent, public_call
+from zombi_jax.rates.drivers import DrivenBy
+from zombi_jax.rates.rate import Rate
+from zombi_jax.run.simulate import simulate
+from zombi_jax.run.simulator import simulator_for
+from zombi_jax.species.processes import forward_process
+from zombi_jax.species.simulate import TreeSimulator
 
 
-def simulate_joint(
-    *,
-    birth: Any,
-    death: Any = 0.0,
-    trait: Any,
-    seed: int | None = None,
-    total_time: Any = None,
-    until_extant: Any = None,
-    n_extant: Any = None,
-    min_extant: Any = None,
-    start: str = "stem",
-    mass_extinctions: Any = None,
-    sampling: Any = 1.0,
-    fossils: Any = 0.0,
-    replicates: int | Ids | None = None,
-    trace: bool = False,
-    on_limit: str = "raise",
-    max_lineages: int = MAX_LINEAGES,
-    max_events: int = MAX_EVENTS,
-    max_attempts: int = MAX_ATTEMPTS,
-    out: str | PathLike[str] | None = None,
-    overwrite: bool = False,
-    execution: Execution | None = None,
-) -> JointRuns:
+@public_call(StateDependent)
+def simulate_joint(**keywords: Any) -> JointRuns:
     """Grow trees whose birth and death rates follow a discrete trait (BiSSE, MuSSE).
 
     `trait` comes from `traits.discrete`, and a rate reads it with `DrivenBy("trait", {state: factor})`.
-    The other keywords are those of `species.simulate_species_tree`, but `n_extant` is refused.
 
     Example:
         >>> from zombi_jax import traits
@@ -48,21 +35,45 @@ def simulate_joint(
         >>> runs.trait.tip_values.shape
         (1, 20)
     """
-    keywords = dict(locals())
-    growth = growth_of(
-        trait,
-        Limits(max_lineages, max_events, max_attempts, on_limit),
-        resolve_seed(seed),
-        birth=birth,
-        death=death,
-        start=start,
-        mass_extinctions=mass_extinctions,
-        replicates=replicates,
-        total_time=total_time,
-        until_extant=until_extant,
-        n_extant=n_extant,
-        min_extant=min_extant,
-        sampling=sampling,
-        fossils=fossils,
-    )
-    return JointRuns(*growth.run(keywords))
+    return simulate(StateDependent, keywords)
+
+
+@simulator_for.register(StateDependent)
+class JointSimulator(TreeSimulator):
+    """Grows species trees together with their trait."""
+
+    model: StateDependent
+    result: ClassVar[Any] = JointRuns
+    level = Level.JOINT
+    chunk = JointChunk
+
+    def _by_state(self, rate: Rate, rows: slice) -> np.ndarray:
+        """The factor that each state of the trait puts on a rate."""
+        states = self.model.trait.states
+        factors = np.ones((1, len(states)))
+        for modifier in rate.of_kind(DrivenBy):
+            factors = factors * modifier.factors(states, rows)
+        return factors
+
+    def process(self, rows: slice, max_lineages: int) -> tuple[Process, Any, int]:
+        model, count = self.model, len(self.model.trait.states)
+        plain, params, least_size = forward_process(model, rows, max_lineages)
+        numbers = model.trait.params(rows)
+        jumps = numbers.jumps[:, :, 0]
+        factors = [self._by_state(rate, rows) for rate in (model.birth, model.death)]
+        hopeful = side_by_side([(reachable(jumps) & (x[:, None] > 0)).any(axis=2) for x in factors], axis=1)
+        rates = zip(params.rates, [*factors, jumps.sum(axis=2)], strict=True)
+        params = params._replace(
+            rates=tuple(rate._replace(by_state=by_state) for rate, by_state in rates),
+            trait=TraitParams(jumps.cumsum(axis=2), numbers.start_edges, numbers.hop, hopeful),
+        )
+        return WithTrait(replace(plain.pool, shelves=count), plain.is_global), params, least_size // count
+
+    def layout(self) -> dict[str, Any]:
+        trait = self.model.trait
+        channels = [f"{event} in {state}" for event in self.model.rates for state in trait.states]
+        return trait.layout(history=True) | {"channels": channels, "depth": 0, "streams": []}
+
+    @property
+    def table_cells(self) -> int:
+        return super().table_cells + self.model.trait.cells

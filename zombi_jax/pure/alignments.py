@@ -18,6 +18,7 @@ from zombi_jax.engine.random import Level, Stream, factors_level
 from zombi_jax.engine.xla import get, in_any_lane, put
 from zombi_jax.errors import Status
 from zombi_jax.execution import MAX_CAPACITY, whole_number
+from zombi_jax.models import Substitutions
 from zombi_jax.pure.calls import ROW, address_of, checking, one_row, refuse_modifiers, stream_at
 from zombi_jax.pure.given import checked_tree, clade_sums, follows_split, status_on
 from zombi_jax.pure.loops import Program, run
@@ -27,7 +28,6 @@ from zombi_jax.rates.factors import Spreads, spreads_of
 from zombi_jax.rates.modifiers import ByLineage, FromParent, OnTime
 from zombi_jax.sequences import draws
 from zombi_jax.sequences.draws import BLOCK, MAX_DEPTH, Block, Form, Laws
-from zombi_jax.sequences.model import checked_clock
 from zombi_jax.sequences.partitions import Stretch, checked_partitions
 from zombi_jax.sequences.visits import write
 from zombi_jax.species.fates import EXTANT
@@ -172,9 +172,10 @@ def sequences(
         tree, given = checked_tree(tree), checked_partitions(model, length, partitions)
         if not given:
             raise TypeError("a pure function makes no phylograms, so it needs a model")
-        rate, divergence = checked_clock(substitution, divergence)
+        checked = Substitutions.of(substitution=substitution, divergence=divergence)
+        rate, divergence = checked.substitution, checked.divergence
         refuse_modifiers("substitution", rate, [OnTime, FromParent, ByLineage])
-        numbers = rate.numbers("substitution") | ({} if divergence is None else {"divergence": divergence})
+        numbers = checked.numbers()
         for each in given:
             refuse_traced("length", each.sites)
             numbers |= each.numbers()

@@ -14,9 +14,11 @@ from zombi_jax.engine.random import Stream, open_streams
 from zombi_jax.engine.xla import promotion, require_x64
 from zombi_jax.errors import Status
 from zombi_jax.inputs import MAX_REPLICATE_ID
+from zombi_jax.models import Options
 from zombi_jax.traced import deferred_checks, is_traced, namespace
 
 ROW = slice(0, 1)  # the rows of a model that has one replicate
+OPTIONS = Options.of(on_limit="flag")  # a pure function cannot raise at a limit
 
 
 def _words(name: str, value: Any, highest: int) -> list[Any]:
@@ -41,8 +43,11 @@ def key(seed: Any, replicate: Any = 0) -> Any:
     return xp.stack(xp.broadcast_arrays(*words), axis=-1)
 
 
-def address_of(key: Any) -> Array:
-    """The seed and the replicate id that a key stands for. A key of two words is a seed, with the id 0."""
+def address_of(key: Any, label: int = 0) -> Array:
+    """The seed and the replicate id that a key stands for. A key of two words is a seed, with the id 0.
+
+    `label` selects the streams of a trait, as in the ordinary call.
+    """
     dtype = getattr(key, "dtype", None)
     if dtype is not None and jnp.issubdtype(dtype, jax.dtypes.prng_key):
         key = jax.random.key_data(key)
@@ -51,7 +56,7 @@ def address_of(key: Any) -> Array:
     if key.ndim > 1 or len(key) > 4:
         raise ValueError("a pure function takes one key; for many, use jax.vmap")
     words = jnp.pad(jnp.asarray(key, jnp.uint64), (0, 4 - len(key)))
-    return words[::2] << 32 | words[1::2]
+    return (words[::2] << 32 | words[1::2]) ^ np.array([label, 0], np.uint64)
 
 
 def stream_at(address: Array, level: int) -> Stream:

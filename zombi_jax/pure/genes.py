@@ -15,12 +15,14 @@ from zombi_jax.engine.random import Level
 from zombi_jax.engine.xla import get, put
 from zombi_jax.errors import MAX_EVENTS, Status
 from zombi_jax.execution import MAX_CAPACITY, whole_number
+from zombi_jax.genomes.founders import checked_root_copies
 from zombi_jax.genomes.independent import Independent, Params
 from zombi_jax.genomes.log import LOSS
-from zombi_jax.genomes.model import GenomeModel
+from zombi_jax.genomes.model import GenomeSimulator
 from zombi_jax.genomes.numbers import Numbers
 from zombi_jax.genomes.profiles import MAX_CELLS
-from zombi_jax.pure.calls import ROW, address_of, checking, one_row, refuse_modifiers
+from zombi_jax.models import GeneFamilies
+from zombi_jax.pure.calls import OPTIONS, ROW, address_of, checking, one_row, refuse_modifiers
 from zombi_jax.pure.given import checked_tree, status_on
 from zombi_jax.pure.loops import Program, run
 from zombi_jax.pure.roads import preorder, road_and_census
@@ -28,16 +30,6 @@ from zombi_jax.rates.modifiers import ByFamily, OnTotalDiversity
 from zombi_jax.rates.rate import Modifier, Rate, checked_rate
 from zombi_jax.species.fates import EXTANT
 from zombi_jax.traced import is_traced
-
-_PLAIN = {
-    "families": None,
-    "transfer_to": "uniform",
-    "replacement": False,
-    "max_family_size": None,
-    "record": "counts",
-    "on_limit": "flag",
-    "trace": False,
-}
 
 
 @dataclass(frozen=True)
@@ -123,12 +115,14 @@ def gene_counts(
         depth: The room for duplications and transfers in the ancestry of one gene.
     """
     rates = {"duplication": duplication, "transfer": transfer, "loss": loss, "origination": origination}
+    root_copies = checked_root_copies(root_copies, None, initial_families, None)
     given = {"initial_families": initial_families, "root_copies": root_copies, "family_speed": family_speed}
     with checking() as verdict:
         tree = checked_tree(tree)
-        model = GenomeModel(
-            False, _PLAIN | rates | given | {"self_transfer": self_transfer, "max_events": max_events}
+        own = GeneFamilies.of(
+            **rates, **given, self_transfer=self_transfer, max_events=max_events, record="counts"
         )
+        model = GenomeSimulator(own, OPTIONS)
         for name, rate in rates.items():
             if isinstance(rate, Rate | Modifier):
                 refuse_modifiers(name, checked_rate(rate), [ByFamily, OnTotalDiversity])

@@ -1,7 +1,6 @@
 """Species trees and joint runs."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -14,14 +13,13 @@ from zombi_jax.engine.random import Level
 from zombi_jax.engine.xla import put
 from zombi_jax.errors import MAX_ATTEMPTS, MAX_EVENTS
 from zombi_jax.execution import MAX_CAPACITY, whole_number
-from zombi_jax.joint.model import check_joint, joint_process
 from zombi_jax.joint.process import ON_BRANCH
-from zombi_jax.pure.calls import ROW, address_of, checking, one_row
+from zombi_jax.joint.simulate import JointSimulator
+from zombi_jax.models import BirthDeath, StateDependent
+from zombi_jax.pure.calls import OPTIONS, ROW, address_of, checking, one_row
 from zombi_jax.pure.loops import Program, run
 from zombi_jax.species.fates import EXTANT, SPECIATION
-from zombi_jax.species.limits import Limits
-from zombi_jax.species.model import Model, check_model
-from zombi_jax.species.processes import Maker, process_for
+from zombi_jax.species.simulate import TreeSimulator
 from zombi_jax.traits.states import STATE
 
 
@@ -75,15 +73,13 @@ class _Growing(Program):
         return tree, jnp.where(is_node, jnp.where(untouched, counts.start, tables["state"]), -1)
 
 
-def _simulate(
-    key: Any, model: Model, maker: Maker, level: int, verdict: Any, capacity: int, *limits: int
-) -> tuple[TreeArrays, Any]:
-    nodes = whole_number("capacity", capacity, 1, MAX_CAPACITY)
+def _simulate(key: Any, simulator: TreeSimulator, verdict: Any, capacity: int) -> tuple[TreeArrays, Any]:
+    nodes, limits = whole_number("capacity", capacity, 1, MAX_CAPACITY), simulator.limits
     leaves = (nodes + 1) // 2
-    Limits(leaves, *limits, "flag")  # type: ignore[call-arg, arg-type]
-    process, params, _ = maker(model, ROW, leaves)
-    status = verdict(model.numbers(), params)
-    return run(_Growing(process, leaves, level, nodes), one_row(params), address_of(key), status, *limits)[1]
+    verdict(simulator.numbers())
+    process, params, _ = simulator.process(ROW, leaves)
+    program, status = _Growing(process, leaves, simulator.level, nodes), verdict(simulator.numbers(), params)
+    return run(program, one_row(params), address_of(key), status, limits.max_events, limits.max_attempts)[1]
 
 
 def species_tree(
@@ -107,14 +103,21 @@ def species_tree(
     `capacity` is the room for nodes. A tree with `n` leaves, the extinct ones included, has `2 * n - 1`.
     An attempt that needs more ends the replicate with the status `SIZE_LIMIT`.
     """
-    stops = {"total_time": total_time, "n_extant": n_extant, "until_extant": until_extant}
     with checking() as verdict:
-        model, _ = check_model(
-            birth, death, start, mass_extinctions, None, **stops, min_extant=min_extant, sampling=sampling
+        model = BirthDeath.of(
+            birth=birth,
+            death=death,
+            total_time=total_time,
+            n_extant=n_extant,
+            until_extant=until_extant,
+            min_extant=min_extant,
+            start=start,
+            mass_extinctions=mass_extinctions,
+            sampling=sampling,
+            max_events=max_events,
+            max_attempts=max_attempts,
         )
-        return _simulate(key, model, process_for, Level.SPECIES, verdict, capacity, max_events, max_attempts)[
-            0
-        ]
+        return _simulate(key, TreeSimulator(model, OPTIONS), verdict, capacity)[0]
 
 
 def joint(
@@ -134,19 +137,19 @@ def joint(
     max_attempts: int = MAX_ATTEMPTS,
 ) -> TraitArrays:
     """One tree with the trait that drove it, as from `joint.simulate_joint`. `capacity` is in nodes."""
-    values = {"total_time": total_time, "until_extant": until_extant, "min_extant": min_extant}
     with checking() as verdict:
-        model, _ = check_joint(
-            trait,
+        model = StateDependent.of(
             birth=birth,
             death=death,
+            trait=trait,
+            total_time=total_time,
+            until_extant=until_extant,
+            min_extant=min_extant,
             start=start,
             mass_extinctions=mass_extinctions,
-            replicates=None,
             sampling=sampling,
-            **values,
+            max_events=max_events,
+            max_attempts=max_attempts,
         )
-        verdict(model.numbers() | trait.numbers())
-        maker = partial(joint_process, trait)
-        tree, states = _simulate(key, model, maker, Level.JOINT, verdict, capacity, max_events, max_attempts)
+        tree, states = _simulate(key, JointSimulator(model, OPTIONS), verdict, capacity)
     return TraitArrays(tree, states, tree.status)

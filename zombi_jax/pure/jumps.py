@@ -8,8 +8,9 @@ from jax import Array
 
 from zombi_jax.errors import MAX_EVENTS
 from zombi_jax.gillespie.chain import MarkovChain
-from zombi_jax.gillespie.setup import set_up
-from zombi_jax.pure.calls import ROW, address_of, checking, one_row
+from zombi_jax.gillespie.setup import ProcessSimulator
+from zombi_jax.models import JumpProcess
+from zombi_jax.pure.calls import OPTIONS, ROW, address_of, checking, one_row
 from zombi_jax.pure.loops import Program, run
 
 
@@ -24,9 +25,11 @@ class ProcessArrays(NamedTuple):
 def process(key: Any, model: Any, total_time: Any, *, max_events: int = MAX_EVENTS) -> ProcessArrays:
     """One run of a `MarkovChain`, `Reactions` or `Process`, whose rates and `params` may be traced."""
     with checking() as verdict:
-        setup = set_up(model, total_time, None, None, 0, max_events)
-        job = setup.job(ROW)
-        status = verdict(model.numbers() | {"total_time": setup.total_time}, job.params)
+        setup = ProcessSimulator(
+            JumpProcess.of(model=model, total_time=total_time, max_events=max_events), OPTIONS
+        )
+        job = setup.job(0, ROW)
+        status = verdict(setup.numbers(), job.params)
         program = Program(job.process, 1, job.level)
         outcome, _ = run(program, one_row(job.params), address_of(key), status, job.max_events)
 

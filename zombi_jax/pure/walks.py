@@ -13,8 +13,8 @@ from zombi_jax.along.walk import NO_LIMIT, Piece, WalkParams
 from zombi_jax.arrays import TraitArrays, TreeArrays
 from zombi_jax.engine.random import Level
 from zombi_jax.errors import MAX_EVENTS, Status
-from zombi_jax.execution import whole_number
-from zombi_jax.pure.calls import ROW, address_of, checking, one_row, refuse_modifiers
+from zombi_jax.models import ContinuousTrait, DiscreteTrait
+from zombi_jax.pure.calls import OPTIONS, ROW, address_of, checking, one_row, refuse_modifiers
 from zombi_jax.pure.given import checked_tree, follows_split, spread, starts_of, status_on
 from zombi_jax.pure.loops import Program, run
 from zombi_jax.rates.epochs import Epochs, merge_epochs
@@ -22,7 +22,7 @@ from zombi_jax.rates.modifiers import OnTime
 from zombi_jax.rates.table import RateTable
 from zombi_jax.traits import gaussian, history
 from zombi_jax.traits.continuous import Continuous
-from zombi_jax.traits.switching import Switching
+from zombi_jax.traits.mk import Mk
 
 
 @dataclass(frozen=True)
@@ -127,20 +127,20 @@ def continuous(
     pull: Any = None,
     correlation: Any = None,
     at_speciation: Any = None,
+    name: str | None = None,
 ) -> TraitArrays:
     """Brownian motion or an Ornstein-Uhlenbeck process, as from `traits.simulate_continuous`.
 
     The only modifier is `OnTime`. Several traits are on a last axis of `values`, in the order of their dict.
     """
-    optional = {"reverts_to": reverts_to, "pull": pull, "correlation": correlation}
+    optional = {"reverts_to": reverts_to, "pull": pull, "correlation": correlation, "name": name}
     with checking() as verdict:
-        tree, model = (
-            checked_tree(tree),
-            Continuous("rate", rate, start, **optional, at_speciation=at_speciation),
-        )
-        status, numbers, epochs = verdict(model.numbers()), one_row(model.params(ROW)), epochs_of(model.table)
-        values, status = _diffuse(tuple(model.columns), tree, numbers, epochs, address_of(key), status)
-    return TraitArrays(tree, values if model.names else values[:, 0], status)
+        model = ContinuousTrait.of(rate=rate, start=start, at_speciation=at_speciation, **optional)
+        tree, trait = checked_tree(tree), Continuous(model, OPTIONS)
+        status, numbers, epochs = verdict(trait.numbers()), one_row(trait.params(ROW)), epochs_of(trait.table)
+        address = address_of(key, trait.label)
+        values, status = _diffuse(tuple(trait.columns), tree, numbers, epochs, address, status)
+    return TraitArrays(tree, values if trait.names else values[:, 0], status)
 
 
 @jax.jit
@@ -162,12 +162,13 @@ def discrete(
     switch: Any,
     start: Any = None,
     at_speciation: Any = None,
+    name: str | None = None,
     max_events: int = MAX_EVENTS,
 ) -> TraitArrays:
     """An Mk trait at the nodes, as from `traits.simulate_discrete`. The only modifier is `OnTime`."""
-    limit = whole_number("max_events", max_events, 1, 10**9)
+    given = {"states": states, "switch": switch, "start": start, "at_speciation": at_speciation}
     with checking() as verdict:
-        tree, trait = checked_tree(tree), Switching(states, switch, start, at_speciation)
-        numbers, epochs = one_row(trait.params(ROW)), epochs_of(trait.table)
-        status = verdict(trait.numbers(), numbers)
-        return TraitArrays(tree, *_switch(tree, numbers, epochs, address_of(key), status, limit))
+        mk = Mk(DiscreteTrait.of(**given, max_events=max_events, name=name), OPTIONS)
+        tree, numbers, epochs = checked_tree(tree), one_row(mk.trait.params(ROW)), epochs_of(mk.table)
+        status, address = verdict(mk.numbers(), numbers), address_of(key, mk.label)
+        return TraitArrays(tree, *_switch(tree, numbers, epochs, address, status, mk.model.max_events))

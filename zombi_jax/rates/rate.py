@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from zombi_jax.inputs import NON_NEGATIVE, as_numbers, checked, common_length, show
 from zombi_jax.labels import labelled
@@ -59,6 +60,10 @@ class Rate(_Term):
             prefix = f"{slot}.{kind}{seen[kind] if seen[kind] > 1 else ''}"
             numbers |= {f"{prefix}.{name}": values for name, values in modifier.numbers().items()}
         return numbers
+
+
+# What users may give as a rate: a number, an array with one for each replicate, or a product with modifiers.
+RateLike: TypeAlias = ArrayLike | Rate | Modifier
 
 
 class ScaledMatrix:

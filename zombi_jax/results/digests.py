@@ -1,11 +1,8 @@
-"""Tells whether two values, or two results, are the same."""
+"""Tells whether two results are the same."""
 
-from collections.abc import Container, Iterable, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import cached_property
+import json
+from collections.abc import Iterable
 from hashlib import sha256
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -14,71 +11,25 @@ from zombi_jax.results.ensemble import Ensemble
 from zombi_jax.results.part import Part
 
 
-@dataclass
-class Cut:
-    """Cuts the arrays that are as long as a run to their first rows. `only` has the paths that may be cut.
-
-    A list for all replicates can be that long by chance, but not both before and after an extension.
-    """
-
-    length: int | None = None
-    count: int = 0
-    only: Container[str] | None = None
-    paths: list[str] = field(default_factory=list)
-
-    def __call__(self, path: str, rows: Any) -> Any:
-        if len(rows) != self.length or (self.only is not None and path not in self.only):
-            return rows
-        self.paths.append(path)
-        return rows[: self.count]
-
-
-def plain(value: Any, cut: Cut | None = None, path: str = "") -> Any:
-    """A value as lists and text, however it was spelled. Of a foreign object only the type counts."""
-    if isinstance(value, Ensemble) or hasattr(value, "as_ensemble"):
-        return "an input"
-    if isinstance(value, Mapping):
-        return [(str(key), plain(each, cut, f"{path}/{key}")) for key, each in value.items()]
-    if hasattr(value, "tocoo"):
-        return plain([value.shape, *value.tocoo().coords, value.tocoo().data])
-    if isinstance(value, list | tuple | range) or (hasattr(value, "__array__") and np.ndim(value)):
-        rows = value if isinstance(value, list | tuple) else np.asarray(value)
-        rows = cut(path, rows) if cut else rows
-        with suppress(ValueError):
-            if _is_numeric(rows) and (array := np.asarray(rows)).dtype.kind in "biuf":
-                return array.shape, sha256(np.ascontiguousarray(array, np.float64).data).hexdigest()
-        return [plain(each, cut, f"{path}/{index}") for index, each in enumerate(rows)]
-    if isinstance(value, Real) or hasattr(value, "__array__"):
-        item = np.asarray(value).item()
-        return int(item) if isinstance(item, float) and item.is_integer() else item
-    if isinstance(value, str | None):
-        return value
-    if isinstance(value, type):
-        return value.__name__
-    kind = type(value)
-    fields = getattr(value, "__dict__", {}) if kind.__module__.startswith("zombi_jax") else {}
-    given = {k: x for k, x in fields.items() if not isinstance(getattr(kind, k, None), cached_property)}
-    return kind.__name__, plain(given, cut, path)
-
-
-def _is_numeric(rows: Any) -> bool:
-    """Whether it looks like one array, and not like a list of arrays that each have a row per replicate."""
-    if isinstance(rows, np.ndarray):
-        return True
-    while isinstance(rows, list | tuple) and rows:
-        rows = rows[0]
-    return isinstance(rows, Real)
-
-
-def content_of(ensemble: Ensemble[Any], rows: np.ndarray) -> Any:
-    """A digest of some rows of an ensemble, which owes nothing to how they are cut into parts."""
+def content_digest(ensemble: Ensemble[Any], rows: np.ndarray) -> str:
+    """A digest of all the values in some rows of an ensemble. How they are cut into parts has no effect."""
+    are_first = np.array_equal(rows, np.arange(len(rows)))
+    if are_first and len(rows) in ensemble.digests:
+        return ensemble.digests[len(rows)]
     distinct, order = np.unique(rows, return_inverse=True)
-    digests: dict[str, Any] = {}
+    columns = {"": sha256(order.astype(np.int64).tobytes())}
     for part in ensemble.parts_with(distinct):
         for name, column in _arrays(part):
-            data = "".join(f"{x}\0" for x in column).encode() if column.dtype == object else column
-            digests.setdefault(name, sha256()).update(np.ascontiguousarray(data))
-    return ensemble.layout, order, sorted((name, each.hexdigest()) for name, each in digests.items())
+            is_text = column.dtype == object
+            data = (
+                "".join(f"{x}\0" for x in column).encode() if is_text else np.ascontiguousarray(column).data
+            )
+            columns.setdefault(name, sha256()).update(data)
+    content = ensemble.layout, {name: each.hexdigest() for name, each in columns.items()}
+    digest = sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+    if are_first:
+        ensemble.digests[len(rows)] = digest
+    return digest
 
 
 def _arrays(part: Part) -> Iterable[tuple[str, np.ndarray]]:

@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import accumulate
 from numbers import Integral
 from os import PathLike
+from pathlib import Path
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar, overload
 
 import numpy as np
@@ -26,6 +27,7 @@ class Origin(NamedTuple):
         model: The text of each keyword.
         versions: Those of the libraries.
         layout: What it takes to read the columns, such as the names of the channels. It must suit JSON.
+        folder: Where its parts are, if it is stored.
     """
 
     level: str
@@ -33,6 +35,7 @@ class Origin(NamedTuple):
     model: dict[str, str]
     versions: dict[str, str]
     layout: dict[str, Any]
+    folder: Path | None = None
 
 
 def is_among(values: np.ndarray, ids: range) -> np.ndarray:
@@ -62,6 +65,7 @@ class Ensemble(Generic[One]):
         self._parts, self._origin, self._inputs = parts, origin, inputs
         self._starts = [0, *accumulate(map(len, parts))]
         self._columns: dict[str, np.ndarray] = {}
+        self.digests: dict[int, str] = {}  # of its first so many rows, as far as they have been worked out
 
     def _one(self, part: Part) -> One:
         raise NotImplementedError
@@ -130,6 +134,10 @@ class Ensemble(Generic[One]):
     def origin(self) -> Origin:
         """How it was made."""
         return self._origin
+
+    def is_stored_whole(self, count: int) -> bool:
+        """Whether it is all of a stored run of `count` replicates, and no selection from it."""
+        return len(self) == count and not any(isinstance(part, Part) for part in self._parts)
 
     def take(self, rows: np.ndarray) -> Part:
         """The raw columns of some rows, in memory."""

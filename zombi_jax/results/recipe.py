@@ -1,5 +1,6 @@
-"""What decides the replicates of a run, as a digest. A stored run is continued only by its own recipe."""
+"""The recipe of a stored run: all that decides its replicates. Only a call with the same recipe may go on."""
 
+import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property
@@ -7,23 +8,11 @@ from hashlib import sha256
 from typing import Any
 
 from zombi_jax.engine.random import STREAMS_VERSION
-from zombi_jax.errors import MAX_ATTEMPTS, MAX_EVENTS, MAX_LINEAGES
+from zombi_jax.errors import UnknowableError
 from zombi_jax.inputs import Ids, as_range
-from zombi_jax.results.digests import Cut, plain
 from zombi_jax.results.ensemble import Origin
 
-LIMITS = {"max_lineages": MAX_LINEAGES, "max_events": MAX_EVENTS, "max_attempts": MAX_ATTEMPTS}
-_NOT_OF_MODEL = {
-    "trees",
-    "genomes_or_trees",
-    "seed",
-    "replicates",
-    "out",
-    "overwrite",
-    "execution",
-    "on_limit",
-    *LIMITS,
-}
+MADE_FROM = "made_from"  # the key of a stored recipe that tells where the run's inputs came from
 
 
 @dataclass(frozen=True)
@@ -33,32 +22,42 @@ class Recipe:
     Attributes:
         seed: None lets a stored run go on with its own.
         limits: `on_limit`, and each limit by name.
-        keywords: Those of its model. `length` is that of the run, if some have a row for each replicate.
-        ingredients: All else that the first so many replicates depend on.
+        ingredients: Gives, by name, the digests of all else that the first so many replicates depend on.
         study: The folder of parts of the summary that it belongs to, or None.
-        sample: Some results, by which shards of functions that nothing else tells apart stay apart.
+        sample: A digest of some results. It keeps apart the shards of functions that read different files.
+        made_from: The stored levels, the tree file and the command that it is made from. They play no part
+            in whether a run may go on; `zombi_jax.staleness` reads them.
     """
 
     seed: int | None
     limits: dict[str, Any]
-    ingredients: Callable[[int], Any]
-    keywords: Mapping[str, Any] = field(default_factory=dict)
-    length: int | None = None
+    ingredients: Callable[[int], dict[str, str]]
     study: str | None = None
-    sample: Any = None
+    sample: str | None = None
+    made_from: Mapping[str, object] = field(default_factory=dict)
 
     @cached_property
-    def _ingredients(self) -> Callable[[int], Any]:
-        return cache(lambda count: plain(self.ingredients(count)))
+    def _digests(self) -> Callable[[int], dict[str, str] | UnknowableError]:
+        def digests(count: int) -> dict[str, str] | UnknowableError:
+            try:
+                return self.ingredients(count)
+            except UnknowableError as error:
+                return error
 
-    def _fingerprint(self, cut: Cut) -> str:
-        return sha256(repr((self._ingredients(cut.count), plain(self.keywords, cut))).encode()).hexdigest()
+        return cache(digests)
 
     def stored(self, count: int) -> dict[str, Any]:
-        """What a manifest keeps of it."""
-        fingerprint = self._fingerprint(cut := Cut(self.length, count))
-        own = {"arrays": cut.paths, "streams": STREAMS_VERSION, "limits": self.limits, "study": self.study}
-        return {"fingerprint": fingerprint} | own
+        """What the manifest of a run of `count` replicates keeps of it."""
+        digests = self._digests(count)
+        known = None if isinstance(digests, UnknowableError) else digests
+        return {
+            "fingerprint": known and sha256(json.dumps(known, sort_keys=True).encode()).hexdigest(),
+            "ingredients": known,
+            "streams": STREAMS_VERSION,
+            "limits": self.limits,
+            "study": self.study,
+            MADE_FROM: dict(self.made_from),
+        }
 
     def objection(self, ours: Origin, theirs: Origin, stored: Mapping[str, Any], count: int) -> str | None:
         """Why it cannot go on with a stored run of `count` replicates, as words that follow "a run"."""
@@ -68,12 +67,24 @@ class Recipe:
             return f" of the level {theirs.level}"
         if self.seed not in (None, theirs.seed):
             return f" with the seed {theirs.seed}, not {self.seed}"
-        if stored.get("fingerprint") != self._fingerprint(Cut(self.length, count, stored.get("arrays", ()))):
-            return _difference(ours.model, theirs.model) or " with other parameters, replicate ids or inputs"
+        new, old = self._digests(count), stored.get("ingredients")
+        if isinstance(new, UnknowableError) or not isinstance(old, dict):
+            what = new if isinstance(new, UnknowableError) else "something"
+            return f" that cannot be told from this one, since its function uses {what} with no fingerprint"
+        if changed := [name for name in new | old if new.get(name) != old.get(name)]:
+            names = ", ".join(changed)
+            # Of a model file's entries, only those whose meaning changed are to be named.
+            new_text, old_text = (
+                {k: x for k, x in each.model.items() if k in changed or k not in new}
+                for each in (ours, theirs)
+            )
+            return _difference(new_text, old_text) or f" with other parameters or inputs ({names:.200})"
         # Where limits raise errors, none has touched a stored replicate, and higher ones would not either.
         limits = stored.get("limits", {})
         if limits.get("on_limit") == "raise":
-            higher = {name: x for name, x in self.limits.items() if name == "on_limit" or x > limits[name]}
+            higher = {
+                name: x for name, x in self.limits.items() if name == "on_limit" or x > limits.get(name, 0)
+            }
             limits = limits | higher
         return _difference(self.limits, limits)
 
@@ -87,23 +98,7 @@ def _difference(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> str | Non
     return None
 
 
-def recipe_of(
-    keywords: Mapping[str, Any], ids: Ids, varies: bool, inputs: Callable[[int], Any] = lambda count: None
-) -> Recipe:
-    """From the keywords of a level's call. `varies` tells whether some have a row for each replicate."""
-    model = {name: value for name, value in keywords.items() if name not in _NOT_OF_MODEL}
-
-    def ingredients(count: int) -> Any:
-        return first_ids(ids, count), inputs(min(count, len(ids)))
-
-    limits = {name: int(keywords[name]) for name in LIMITS if name in keywords}
-    seed = None if keywords["seed"] is None else int(keywords["seed"])
-    return Recipe(
-        seed, {"on_limit": keywords["on_limit"]} | limits, ingredients, model, len(ids) if varies else None
-    )
-
-
-def first_ids(ids: Ids, count: int) -> Any:
+def first_ids(ids: Ids, count: int) -> object:
     """The first ids, in a form that does not tell how many they are if they are evenly spaced."""
     even = as_range(ids[:count])
     return (even.start, even.step if len(even) > 1 else 1) if even else ids[:count]

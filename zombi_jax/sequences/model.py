@@ -1,28 +1,26 @@
-"""The checked keywords of a run of sequences, and the size of its result."""
+"""The simulator of sequences, and the size of its result."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 import numpy as np
 
 from zombi_jax import inputs
 from zombi_jax.along.exponential import TERMS
-from zombi_jax.along.model import Model
-from zombi_jax.along.setting import MODIFIERS, Setting
+from zombi_jax.along.model import BranchSimulator
+from zombi_jax.along.setting import Setting
 from zombi_jax.engine.host import host_memory
 from zombi_jax.engine.random import Level
 from zombi_jax.errors import LimitError
-from zombi_jax.execution import check_on_limit
 from zombi_jax.genomes import Genome, Genomes
-from zombi_jax.inputs import check, checked, first_breach, rows_of, show, true_or_false
-from zombi_jax.rates import scope
+from zombi_jax.inputs import first_breach, rows_of, show
+from zombi_jax.models import Options, Substitutions
 from zombi_jax.rates.factors import family_spreads
-from zombi_jax.rates.modifiers import ByFamily, ByLineage, FromParent
-from zombi_jax.rates.rate import Rate, rate_for
 from zombi_jax.results.room import MEMORY_SHARE
 from zombi_jax.sequences.clock import Clock
 from zombi_jax.sequences.evolve import Evolve
-from zombi_jax.sequences.partitions import MAX_SITES, Partition
+from zombi_jax.sequences.partitions import MAX_SITES, checked_partitions
+from zombi_jax.sequences.sequences import Sequences
 from zombi_jax.species import SpeciesTree, SpeciesTrees
 
 _STEP_BYTES = 32  # of the result, which count as one step of a chunk's budget
@@ -46,45 +44,20 @@ def _genomes_of(source: Any) -> Genomes | None:
     return genomes
 
 
-def checked_clock(substitution: Any, divergence: Any) -> tuple[Rate, np.ndarray | None]:
-    """Those two keywords."""
-    rate = rate_for("substitution", substitution, [scope.PerSite], [*MODIFIERS, ByFamily])
-    check("substitution", rate.base, inputs.NON_NEGATIVE)
-    if divergence is None:
-        return rate, None
-    if first_breach(rate.base == 1):
-        raise ValueError("divergence sets the rate, so substitution may have modifiers but no number")
-    if others := [x for x in rate.modifiers if not isinstance(x, ByLineage | FromParent | ByFamily)]:
-        raise ValueError(
-            f"divergence needs factors of mean 1, unlike those of {type(others[0]).__name__}; "
-            "give the rate in substitution"
-        )
-    return rate, checked("divergence", divergence, inputs.NON_NEGATIVE)
+class SequenceSimulator(BranchSimulator):
+    """Simulates sequences on the gene trees of genomes, or on species trees."""
 
-
-class SequenceModel(Model):
-    """The model."""
-
+    model: Substitutions
+    result: ClassVar[Any] = Sequences
     level = Level.SEQUENCES
     suits_gpu = False  # one core draws sequences about as fast as they could be sent to the host
     carrier: Genomes | None
 
-    def __init__(
-        self,
-        source: Any,
-        partitions: Sequence[Partition],
-        substitution: Any,
-        divergence: Any,
-        ancestral: bool,
-        on_limit: str,
-    ) -> None:
-        check_on_limit(on_limit)
-        self._flags = on_limit == "flag"
-        self._ancestral = true_or_false("ancestral", ancestral)
-        self.carrier, self._partitions = _genomes_of(source), partitions
-        self.trees = source if self.carrier is None else self.carrier.given_trees
-        self._rate, self._divergence = checked_clock(substitution, divergence)
-        self.rates = [self._rate]
+    def __init__(self, model: Substitutions, options: Options, source: object = None) -> None:
+        super().__init__(model, options, source)
+        self._partitions = partitions = checked_partitions(model.model, model.length, model.partitions)
+        self.carrier, self._ancestral = _genomes_of(source), model.ancestral
+        self._rate, self._divergence, self.rates = model.substitution, model.divergence, [model.substitution]
         inputs.common_length(self.numbers())
         self._sites = sum((each.sites for each in partitions), np.zeros(()))
         self._width = int(self._sites.max())
@@ -95,23 +68,18 @@ class SequenceModel(Model):
         self.row_bytes = 1 + 8 * len(self._alphabet) ** 2 * (TERMS * bool(own) + len(own))
 
     def numbers(self) -> dict[str, np.ndarray]:
-        numbers = self._rate.numbers("substitution")
-        for each in self._partitions:
-            numbers |= each.numbers()
-        return numbers | ({} if self._divergence is None else {"divergence": self._divergence})
+        return super().numbers() | {
+            name: x for each in self._partitions for name, x in each.numbers().items()
+        }
 
     def text(self) -> dict[str, str]:
-        text = {"length": show(self._sites)}
-        if self._partitions:
-            first = self._partitions[0]
-            text = (
-                {"partitions": repr(self._partitions)}
-                if first.prefix
-                else {"model": repr(first.model)} | text
-            )
-        text["substitution"] = repr(self._rate)
-        text |= {} if self._divergence is None else {"divergence": show(self._divergence)}
-        return text | ({"ancestral": "True"} if self._ancestral else {})
+        if self.model.partitions is None:
+            return super().text() | {"length": show(self._sites)}
+        return super().text() | {"partitions": repr(self._partitions)}
+
+    def identity(self) -> Mapping[str, object]:
+        others = {k: x for k, x in self.model.given.items() if k not in ("model", "length", "partitions")}
+        return others | {"model": [(each.model, each.sites, each.rate) for each in self._partitions]}
 
     def layout(self) -> dict[str, Any]:
         return {
@@ -157,4 +125,4 @@ class SequenceModel(Model):
         scale = rows_of(self._rate.base if self._divergence is None else self._divergence, rows)
         clock = Clock(scale, is_divergence, family_spreads(self._rate, rows))
         stretches = [each.stretch(rows) for each in self._partitions]
-        return Evolve(clock, stretches, self._width, self._ancestral, self._flags)
+        return Evolve(clock, stretches, self._width, self._ancestral, self.options.on_limit == "flag")

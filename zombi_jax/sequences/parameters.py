@@ -6,7 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from zombi_jax.along.exponential import as_chances
-from zombi_jax.inputs import NON_NEGATIVE, Rule, checked, first_breach, real_array, show, side_by_side
+from zombi_jax.inputs import (
+    NON_NEGATIVE,
+    Rule,
+    checked,
+    first_breach,
+    real_array,
+    run_length,
+    show,
+    side_by_side,
+)
 from zombi_jax.labels import vector_in_order
 from zombi_jax.traced import is_traced, spoiled
 
@@ -34,7 +43,8 @@ class Parameter(NamedTuple):
 
     def __repr__(self) -> str:
         if self.varies or is_traced(self.values) or self.values.size > _MOST_SHOWN:
-            return f"<{' x '.join(f'{size:,}' for size in self.values.shape)} values>"
+            shape = (run_length(self.values), *self.values.shape[1:]) if self.varies else self.values.shape
+            return f"<{' x '.join(f'{size:,}' for size in shape)} values>"
         return repr(self.values.tolist()) if self.values.ndim else show(self.values)
 
 

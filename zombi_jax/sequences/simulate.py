@@ -1,46 +1,24 @@
 """The public call of the sequence level."""
 
-from os import PathLike
 from typing import Any
 
-from zombi_jax.along.run import run
-from zombi_jax.execution import Execution
-from zombi_jax.inputs import Ids
-from zombi_jax.sequences.model import SequenceModel
-from zombi_jax.sequences.partitions import checked_partitions
+from zombi_jax.genomes import Genome, Genomes
+from zombi_jax.models import Substitutions, public_call
+from zombi_jax.run.simulate import simulate
+from zombi_jax.run.simulator import simulator_for
+from zombi_jax.sequences.model import SequenceSimulator
 from zombi_jax.sequences.sequences import Sequences
-from zombi_jax.sequences.substitution import SubstitutionModel
+from zombi_jax.species import SpeciesTree, SpeciesTrees
 
 
+@public_call(Substitutions)
 def simulate_sequences(
-    genomes_or_trees: Any,
-    *,
-    model: SubstitutionModel | None = None,
-    length: Any = None,
-    partitions: Any = None,
-    substitution: Any = 1.0,
-    divergence: Any = None,
-    ancestral: bool = False,
-    seed: int | None = None,
-    replicates: int | Ids | None = None,
-    on_limit: str = "raise",
-    out: str | PathLike[str] | None = None,
-    overwrite: bool = False,
-    execution: Execution | None = None,
+    genomes_or_trees: Genomes | Genome | SpeciesTrees | SpeciesTree, **keywords: Any
 ) -> Sequences:
     """Evolve sequences down every gene tree of some genomes, or down species trees.
 
     Args:
         genomes_or_trees: One replicate or an ensemble. Read a phylogram with `ragged="keep"`.
-        model: Such as `hky85(2.0).across_sites(gamma_shape=0.5)`.
-        length: The number of sites. With 0, only phylograms are made, and no model is needed.
-        partitions: In place of those two, a list of `(model, length)` or `(model, length, relative rate)`.
-        substitution: The substitutions per site in a unit of time, with any modifiers.
-        divergence: The expected substitutions per site from the origin to the deepest tip, in place of the
-            number in `substitution`.
-        ancestral: Whether to keep every other node's sequence too, the founding ones, and the rate classes.
-        replicates: A count, or a range of ids. Of K inputs, replicate `i` runs on input `i % K`.
-        seed, on_limit, out, overwrite, execution: As for `species.simulate_species_tree`.
 
     Example:
         >>> from zombi_jax import sequences, species
@@ -48,13 +26,7 @@ def simulate_sequences(
         >>> simulate_sequences(trees, model=sequences.jc69(), length=40, divergence=0.2).tip_states.shape
         (3, 5, 40)
     """
-    keywords = dict(locals())
-    checked = SequenceModel(
-        genomes_or_trees,
-        checked_partitions(model, length, partitions),
-        substitution,
-        divergence,
-        ancestral,
-        on_limit,
-    )
-    return run(Sequences, checked, checked.trees, keywords)
+    return simulate(Substitutions, keywords, genomes_or_trees)
+
+
+simulator_for.register(Substitutions, SequenceSimulator)

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from zombi_jax.errors import ConditionError, LimitError, Status
-from zombi_jax.execution import MAX_CAPACITY, check_on_limit, whole_number
 from zombi_jax.inputs import Ids, first_breach, value_at
+from zombi_jax.models import BirthDeath
 from zombi_jax.rates.modifiers import OnTotalDiversity
-from zombi_jax.species.model import Model
 
 _OR_FLAG = "or keep such replicates as flagged rows with on_limit='flag' (--on-limit flag)"
 
@@ -22,13 +21,7 @@ class Limits:
     max_attempts: int
     on_limit: str
 
-    def __post_init__(self) -> None:
-        # Lineage ids, and the counts inside compiled code, are 32-bit.
-        for name, highest in (("max_lineages", MAX_CAPACITY), ("max_events", 10**9), ("max_attempts", 10**9)):
-            whole_number(name, getattr(self, name), 1, highest)
-        check_on_limit(self.on_limit)
-
-    def refuse_hopeless(self, model: Model, ids: Ids) -> None:
+    def refuse_hopeless(self, model: BirthDeath, ids: Ids) -> None:
         """Raise at once for a replicate that is sure to pass a limit."""
         ends_by_time = "total_time" in model.values
         birth, founders = model.rates["birth"], 1 + model.crown

@@ -1,38 +1,25 @@
 """Turns a checked model into a process for the engine, and the numbers that some replicates give it."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from zombi_jax.engine.job import Job
+from zombi_jax import models
 from zombi_jax.engine.process import Process
-from zombi_jax.engine.random import Level
-from zombi_jax.inputs import Ids, rows_of
+from zombi_jax.inputs import rows_of
 from zombi_jax.rates.epochs import Epochs, merge_epochs
 from zombi_jax.rates.factors import spreads_of
 from zombi_jax.rates.modifiers import OnTime, OnTotalDiversity
 from zombi_jax.rates.scope import Global
 from zombi_jax.species.conditioned import ExactTips, conditioned_params
 from zombi_jax.species.forward import BirthDeath, ForwardParams, RateParams
-from zombi_jax.species.limits import Limits
-from zombi_jax.species.model import Model
 from zombi_jax.species.pool import Pool
 from zombi_jax.traced import is_traced, namespace
 
 _OUT_OF_REACH = 2**31 - 1
 
 
-def channels_of(model: Model) -> list[str]:
-    """The names of the process's channels."""
-    return ["birth", "death"] + ["present"] * ("n_extant" in model.values)
-
-
-# Gives the process for some rows, its parameters, and a number of lineages that they all will reach.
-Maker = Callable[[Model, slice, int], tuple[Process, Any, int]]
-
-
-def _count(model: Model, rows: slice, name: str, default: int) -> np.ndarray:
+def _count(model: models.BirthDeath, rows: slice, name: str, default: int) -> np.ndarray:
     values = rows_of(model.values.get(name, np.array(default)), rows)
     return values.clip(max=_OUT_OF_REACH).astype(np.int32)
 
@@ -41,8 +28,8 @@ def _least(counts: np.ndarray, max_lineages: int) -> int:
     return 0 if is_traced(counts) else min(int(counts.min()), max_lineages)
 
 
-def process_for(model: Model, rows: slice, max_lineages: int) -> tuple[Process, Any, int]:
-    """The `Maker` of plain species trees."""
+def process_for(model: models.BirthDeath, rows: slice, max_lineages: int) -> tuple[Process, Any, int]:
+    """The process for some rows, its parameters, and a number of lineages that they all will reach."""
     if "n_extant" not in model.values:
         return forward_process(model, rows, max_lineages)
     tips, sampling = _count(model, rows, "n_extant", 0), model.values.get("sampling")
@@ -52,32 +39,10 @@ def process_for(model: Model, rows: slice, max_lineages: int) -> tuple[Process, 
     return ExactTips(Pool(model.crown)), exact, _least(tips, max_lineages)
 
 
-def job_for(
-    model: Model,
-    limits: Limits,
-    seed: int,
-    ids: Ids,
-    rows: slice,
-    maker: Maker = process_for,
-    level: int = Level.SPECIES,
-) -> Job:
-    """The engine's job for some rows of a run."""
-    process, params, least_size = maker(model, rows, limits.max_lineages)
-    return Job(
-        process,
-        params,
-        seed,
-        level,
-        ids[rows],
-        limits.max_events,
-        limits.max_attempts,
-        least_size=least_size,
-        stop_at_failure=limits.on_limit == "raise",
-    )
-
-
-def forward_process(model: Model, rows: slice, max_lineages: int) -> tuple[BirthDeath, ForwardParams, int]:
-    """The `Maker` of trees that grow forward in time."""
+def forward_process(
+    model: models.BirthDeath, rows: slice, max_lineages: int
+) -> tuple[BirthDeath, ForwardParams, int]:
+    """The same, for trees that grow forward in time."""
     values = {name: rows_of(numbers, rows) for name, numbers in model.values.items()}
     rates = list(model.rates.values())
     epochs: Epochs | None = None

@@ -1,85 +1,105 @@
-"""The public call of the species level."""
+"""The public call of the species level, and its simulator."""
 
-from os import PathLike
-from typing import Any
+from dataclasses import replace
+from typing import Any, ClassVar
 
-from zombi_jax.errors import MAX_ATTEMPTS, MAX_EVENTS, MAX_LINEAGES
-from zombi_jax.execution import Execution
-from zombi_jax.inputs import Ids, resolve_seed
-from zombi_jax.results.collect import origin_of
-from zombi_jax.species.growth import Growth
-from zombi_jax.species.limits import Limits
-from zombi_jax.species.model import check_model
-from zombi_jax.species.processes import channels_of
+from zombi_jax.engine.job import Job
+from zombi_jax.engine.plan import plan_for
+from zombi_jax.engine.process import Process
+from zombi_jax.engine.random import Level
+from zombi_jax.inputs import Ids, replicate_ids, rows_of
+from zombi_jax.models import BirthDeath, Options, public_call
+from zombi_jax.rates.epochs import epoch_count
+from zombi_jax.rates.rate import RateLike
+from zombi_jax.results.room import Work
+from zombi_jax.run.simulate import simulate
+from zombi_jax.run.simulator import Prepared, Simulator, simulator_for
+from zombi_jax.species.chunk import Chunk
+from zombi_jax.species.limits import Limits, condition_of
+from zombi_jax.species.processes import process_for
 from zombi_jax.species.trees import SpeciesTrees
 
+_TABLE_CELLS = 2**21  # in a chunk's tables of parameters, where those have a row per replicate
 
-def simulate_species_tree(
-    birth: Any,
-    death: Any = 0.0,
-    *,
-    total_time: Any = None,
-    n_extant: Any = None,
-    until_extant: Any = None,
-    min_extant: Any = None,
-    start: str = "stem",
-    mass_extinctions: Any = None,
-    sampling: Any = 1.0,
-    fossils: Any = 0.0,
-    seed: int | None = None,
-    replicates: int | Ids | None = None,
-    trace: bool = False,
-    on_limit: str = "raise",
-    max_lineages: int = MAX_LINEAGES,
-    max_events: int = MAX_EVENTS,
-    max_attempts: int = MAX_ATTEMPTS,
-    out: str | PathLike[str] | None = None,
-    overwrite: bool = False,
-    execution: Execution | None = None,
-) -> SpeciesTrees:
+
+@public_call(BirthDeath)
+def simulate_species_tree(birth: RateLike, death: RateLike = 0.0, **keywords: Any) -> SpeciesTrees:
     """Simulate birth-death trees exactly. Any number of the model may be an array, one value per replicate.
 
-    Args:
-        birth, death: Rates per lineage and unit of time, with any scope and modifiers.
-        total_time: Stop at this time. A tree that dies out is a result, with no extant tips.
-        n_extant: Draw trees with exactly this many sampled tips, under a flat prior on their age.
-        until_extant: Stop just before the next birth or death, once this many lineages are alive.
-        min_extant: Start again, with the same parameters, until this many sampled tips are left.
-        start: "stem" for one lineage at time 0, or "crown" for two that both leave a sampled tip.
-        mass_extinctions: `(time, fraction lost)` pairs, with times counted from the origin.
-        sampling: The chance that a lineage alive at the present is sampled.
-        fossils: The rate of fossil finds along every branch.
-        seed: From 0 to 2**64 - 1. With None one is drawn, and the result's `seed` tells it.
-        replicates: A count, or a range or array of ids. By default the length of the arrays, or else 1.
-        trace: Whether to record every step, as `result.trace`. Its state is the number of living lineages.
-        on_limit: "raise", or "flag" to keep a replicate that passes a limit as a row with a non-zero status.
-        max_lineages: The most lineages that a replicate may have alive.
-        max_events: The most events of a replicate, over all its attempts.
-        max_attempts: The most times that a replicate may start.
-        out: A folder to stream the result to, so that it need not fit in memory. The same call continues
-            a run that was stopped there, and one with more replicates extends it.
-        overwrite: Whether to replace a run that is already in `out`.
-        execution: How to run. Nothing in it changes the result.
+    Give `total_time`, `until_extant`, both, or `n_extant`. In a trace, the state is the number of lineages.
 
     Example:
         >>> simulate_species_tree(1.0, 0.3, n_extant=20, replicates=3, seed=1).n_extant
         array([20, 20, 20])
     """
-    keywords = dict(locals())
-    model, ids = check_model(
-        birth,
-        death,
-        start,
-        mass_extinctions,
-        replicates,
-        total_time=total_time,
-        n_extant=n_extant,
-        until_extant=until_extant,
-        min_extant=min_extant,
-        sampling=sampling,
-        fossils=fossils,
-    )
-    limits = Limits(max_lineages, max_events, max_attempts, on_limit)
-    origin = origin_of(SpeciesTrees.level, resolve_seed(seed), model.text(), {"channels": channels_of(model)})
-    growth = Growth(model, ids, limits, origin, model.numbers())
-    return SpeciesTrees(*growth.run(keywords))
+    return simulate(BirthDeath, keywords | {"birth": birth, "death": death})
+
+
+@simulator_for.register(BirthDeath)
+class TreeSimulator(Simulator):
+    """Grows species trees.
+
+    Attributes:
+        level: That of its random streams.
+        chunk: The class of its tasks.
+    """
+
+    model: BirthDeath
+    result: ClassVar[Any] = SpeciesTrees
+    level = Level.SPECIES
+    chunk = Chunk
+
+    def __init__(self, model: BirthDeath, options: Options, source: object = None) -> None:
+        super().__init__(model, options)
+        self.limits = Limits(**model.limits, on_limit=options.on_limit)
+
+    def process(self, rows: slice, max_lineages: int) -> tuple[Process, Any, int]:
+        """The engine's process, its parameters for some rows, and how many lineages they all reach."""
+        return process_for(self.model, rows, max_lineages)
+
+    def layout(self) -> dict[str, Any]:
+        """What it takes to read the columns of its result."""
+        return {"channels": ["birth", "death"] + ["present"] * (self.model.n_extant is not None)}
+
+    @property
+    def trace_bytes(self) -> int:
+        """About the size of a row of the trace."""
+        return 40 + 12 * len(self.layout()["channels"])
+
+    @property
+    def table_cells(self) -> int:
+        """How many numbers the parameters of one replicate hold."""
+        return epoch_count(list(self.model.rates.values()), self.model.pulses)
+
+    def job(self, seed: int, ids: Ids, rows: slice) -> Job:
+        """The engine's job for some rows of a run."""
+        process, params, least_size = self.process(rows, self.limits.max_lineages)
+        return Job(
+            process,
+            params,
+            seed,
+            self.level,
+            ids[rows],
+            self.limits.max_events,
+            self.limits.max_attempts,
+            least_size=least_size,
+            stop_at_failure=self.limits.on_limit == "raise",
+        )
+
+    def prepared(self) -> Prepared:
+        model, limits, varying = self.model, self.limits, self.varying()
+        ids = replicate_ids(self.options.replicates, self.numbers())
+        if limits.on_limit == "raise":
+            limits.refuse_hopeless(model, ids)
+        plan, condition = plan_for(self.execution, len(ids)), condition_of(model.text())
+        if model.trace:
+            plan = plan.for_records_of(self.trace_bytes)
+
+        def chunk_for(seed: int, rows: slice) -> Chunk:
+            job = replace(self.job(seed, ids, rows), capacity=self.execution.capacity)
+            fossils = rows_of(model.fossils, rows) if "fossils" in model.given else None
+            parameters = {name: values[rows] for name, values in varying.items()}
+            return self.chunk(job, plan, limits, parameters, fossils, condition, model.trace)
+
+        work = Work(plan, max(1, _TABLE_CELLS // self.table_cells) if varying else len(ids), not varying)
+        return Prepared(ids, self.layout(), work, chunk_for)

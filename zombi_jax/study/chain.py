@@ -1,8 +1,7 @@
 """Takes a chunk of replicates through every level of a study."""
 
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,15 +9,18 @@ from typing import Any
 import numpy as np
 
 from zombi_jax.engine.job import id_array
-from zombi_jax.errors import LimitError
-from zombi_jax.execution import Execution
-from zombi_jax.inference.seeds import seed_from
+from zombi_jax.errors import nearest
+from zombi_jax.inputs import rows_standing_for
+from zombi_jax.joint import JointRuns
+from zombi_jax.models import Model, Options
 from zombi_jax.ragged import padded
 from zombi_jax.results.arrays import SUMMARY
 from zombi_jax.results.part import PARAMETER, Part
+from zombi_jax.run.simulate import run
+from zombi_jax.run.simulator import simulator_for
 from zombi_jax.species import SpeciesTrees
 from zombi_jax.study.parameters import Formulas, Values
-from zombi_jax.study.source import Source, nearest
+from zombi_jax.study.source import Source
 from zombi_jax.study.stages import Stage
 
 TREES = "trees"  # the key of the trees that later levels are stored with
@@ -26,13 +28,14 @@ TREES = "trees"  # the key of the trees that later levels are stored with
 
 @dataclass(frozen=True)
 class Design:
-    """What all chunks of a study share."""
+    """What all chunks of a study share. `count` is the number of its replicates."""
 
     source: Source
     formulas: Formulas
     stages: dict[str, Stage]
     seed: int
     on_limit: str
+    count: int
 
     @property
     def root(self) -> Stage:
@@ -44,11 +47,6 @@ class Design:
         names = {x.name: x.name for x in self.stages.values() if x.level == "traits"}
         own = [level for level in ("traits", "joint") if level in self.stages]
         return names | ({"trait": own[-1]} if own else {})
-
-    def seed_of(self, stage: Stage) -> int:
-        """Two traits with one seed would share their draws, so only the first has the study's."""
-        others = [each.name for each in self.stages.values() if each.level == "traits"][1:]
-        return seed_from("trait", self.seed, stage.name) if stage.name in others else self.seed
 
 
 class Chain:
@@ -62,32 +60,15 @@ class Chain:
     def __init__(self, design: Design, ids: range, cells: Values, trees: SpeciesTrees | None) -> None:
         self.design, self.ids, self._cells = design, ids, cells
         self.results: dict[str, Any] = {} if trees is None else {design.root.name: trees}
-        self._begun: set[str] = set()
+        self.needs: dict[str, set[str]] = {name: set() for name in design.stages}  # the levels that each uses
+        self._running: list[str] = []
 
     @cached_property
     def parameters(self) -> Values:
         return self.design.formulas.values(self.design.seed, self.ids, self._cells)
 
-    @contextmanager
-    def _at(self, stage: Stage, *key: str) -> Iterator[None]:
-        with self.design.source.at(*stage.place, *key, keys=() if key else stage.entries):
-            try:
-                yield
-            except LimitError as error:
-                raise LimitError(str(error).replace("(--on-limit flag)", "at the top of the file")) from None
-            except (ValueError, TypeError) as error:
-                if (message := self._reworded(str(error))) == str(error):
-                    raise
-                raise ValueError(message) from None
-
-    def _reworded(self, message: str) -> str:
-        """A level knows nothing of chunks, nor of where arrays come from."""
-        message = re.sub(
-            r"replicate (\d+) of the array", lambda x: f"replicate {self.ids[int(x[1])]}", message
-        )
-        if re.search("has length|lengths differ", message):
-            return f"a list stands where one number is needed; let values take turns with [grid] ({message})"
-        return message
+    def _at(self, stage: Stage, *key: str) -> AbstractContextManager[None]:
+        return self.design.source.at(*stage.place, *key, keys=() if key else stage.entries)
 
     def keywords(self, stage: Stage, with_drivers: bool = True) -> dict[str, Any]:
         """Those of a level's call."""
@@ -107,25 +88,30 @@ class Chain:
         result = self.result(level if colon else self.design.drivers[name])
         return result.presence_named(family) if colon else getattr(result, "trait", result)
 
-    def call(self, stage: Stage, execution: Execution | None = None) -> Any:
-        """Run a level."""
-        assert stage.function is not None
-        inputs = [] if stage.on is None else [self.result(stage.on)]
-        inputs = [each.trees if each.level == "joint" else each for each in inputs]
-        common = {
-            "seed": self.design.seed_of(stage),
-            "on_limit": self.design.on_limit,
-            "execution": execution,
-        }
-        with self._at(stage):
-            return stage.function(*inputs, **self.keywords(stage), replicates=self.ids, **common)
+    def _call(self, stage: Stage, action: Callable[[Model, Options, object], Any]) -> Any:
+        """Hand the model, the options and the input of a level to a function."""
+        assert stage.model is not None
+        design, source = self.design, None if stage.on is None else self.result(stage.on)
+        options = Options.of(seed=design.seed, on_limit=design.on_limit, replicates=self.ids)
+        with self._at(stage), rows_standing_for(self.ids, design.count):
+            model = stage.model.of_entries(self.keywords(stage))
+            return action(model, options, source.trees if isinstance(source, JointRuns) else source)
+
+    def check(self, stage: Stage) -> None:
+        """Put the values of a level through all checks that need no simulation."""
+        rows = slice(0, len(self.ids))
+        self._call(stage, lambda *call: simulator_for(*call).prepared().task_for(self.design.seed, rows))
 
     def result(self, name: str) -> Any:
+        """The result of a level, which is simulated when it is first asked for."""
+        if name in self._running:
+            raise ValueError(f"{name} drives itself, directly or through other levels")
         if name not in self.results:
-            if name in self._begun:
-                raise ValueError(f"{name} drives itself, directly or through other levels")
-            self._begun.add(name)
-            self.results[name] = self.call(self.design.stages[name])
+            self._running.append(name)
+            self.results[name] = self._call(self.design.stages[name], run)
+            self._running.pop()
+        for user in self._running:
+            self.needs[user] |= {name, *self.needs[name]}
         return self.results[name]
 
     def _summary(self) -> Part:
@@ -134,7 +120,7 @@ class Chain:
         columns |= {PARAMETER + k: np.broadcast_to(x, count) for k, x in self.parameters.items()}
         for name, stage in design.stages.items():
             result, rows = self.result(name), np.arange(count)
-            if stage.function is None:
+            if stage.model is None:
                 rows = columns["replicate"] % len(result)
                 columns["tree"] = result.replicate_ids[rows]
             with self._at(stage, "keep"):
@@ -143,16 +129,16 @@ class Chain:
             for key, values in arrays.items():
                 # Parquet has no list of size 0, which a chunk without any tips would need.
                 values = padded(values, tuple(max(1, size) for size in values.shape[1:]), np.nan)
-                columns[f"{name}.{key}"] = values if stage.function else values[rows]
+                columns[f"{name}.{key}"] = values if stage.model else values[rows]
         return Part(columns, {})
 
     def parts(self) -> tuple[dict[str, Part], int]:
         """What is kept, by the name of its level; and the bytes that all the levels took."""
         parts, root = {SUMMARY: self._summary()}, self.design.root
-        simulated = [stage for stage in self.design.stages.values() if stage.function]
+        simulated = [stage for stage in self.design.stages.values() if stage.model]
         size = parts[SUMMARY].nbytes + sum(self.result(stage.name).nbytes for stage in simulated)
         parts |= {x.folder: self.result(x.name).joined() for x in simulated if x.keep.history}
-        if root.function and any(stage.on and stage.keep.history for stage in simulated):
+        if root.model and any(stage.on and stage.keep.history for stage in simulated):
             result = self.result(root.name)
             parts[TREES] = (
                 result.trees.joined() if root.level == "joint" else parts.get(root.folder) or result.joined()

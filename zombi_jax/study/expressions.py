@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from zombi_jax.errors import nearest
 from zombi_jax.labels import plain_name
 from zombi_jax.rates.text import Reader
-from zombi_jax.study.source import nearest
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: np.add,

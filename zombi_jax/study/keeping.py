@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from zombi_jax import encode, species, stats
+from zombi_jax.errors import nearest
 from zombi_jax.stats.summarize import names_for
 from zombi_jax.study.expressions import Expressions, tree_of
-from zombi_jax.study.source import Source, nearest
+from zombi_jax.study.source import Source
 
 _KINDS = {
     "species": "SpeciesTrees",

@@ -1,96 +1,67 @@
 """Which levels a model file has, and which keys each may have."""
 
-import inspect
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 
-from zombi_jax import genomes, joint, sequences, species, traits
 from zombi_jax.inputs import whole_count
-from zombi_jax.results.recipe import LIMITS
+from zombi_jax.models import MODELS, Model
+from zombi_jax.models.fields import REQUIRED, VARIANT_KEYS, Parameter, model_for
+from zombi_jax.models.kinds import Kind, Limit, Spelling
 from zombi_jax.study.keeping import read_keep
 from zombi_jax.study.parameters import check_name
-from zombi_jax.study.source import Place, Source, nearest
+from zombi_jax.study.source import Place, Source
 from zombi_jax.study.stages import Stage
 
 LEVELS = "species", "joint", "traits", "genomes", "sequences"
 ROOTS = LEVELS[:2]
-_OF_STUDY = {
-    "trees",
-    "genomes_or_trees",
-    "seed",
-    "replicates",
-    "trace",
-    "on_limit",
-    "out",
-    "overwrite",
-    "execution",
-}
-_CHOICES: dict[str, dict[str, tuple[str, ...]]] = {
-    "record": {"traits": ("history", "nodes"), "genomes": ("history", "counts")},
-    "resolution": {"genomes": ("family", "ordered")},
-    "start": dict.fromkeys(ROOTS, ("stem", "crown")),
-    "on": {"sequences": ("genomes", "species", "joint")},
+_WORD = Kind(spelling=Spelling.WORD)
+# The keys of [species] when it names a file of trees.
+_OF_TREE_FILE = {
+    "tree": Parameter(REQUIRED, _WORD, "A Newick or NEXUS file."),
+    "ragged": Parameter(None, _WORD, "As for `read_trees`."),
+    "negative": Parameter(None, _WORD, "As for `read_trees`."),
 }
 
 
-def _simulate_joint(
-    *, states: Any, switch: Any, trait_start: Any = None, at_speciation: Any = None, **others: Any
-) -> Any:
-    trait = traits.discrete(states=states, switch=switch, start=trait_start, at_speciation=at_speciation)
-    return joint.simulate_joint(trait=trait, **others)
+def _keys_of(model: type[Model], table: dict[str, object]) -> dict[str, Parameter]:
+    """The keys of a model in a file. A trait takes its name from its table."""
+    return {key: about for key, about in model.entries(table).items() if key != "name"}
 
 
-def _keywords(*functions: Callable[..., Any]) -> dict[str, bool]:
-    """Those that a file may give, and whether it must."""
-    every = (each for function in functions for each in inspect.signature(function).parameters.values())
-    return {x.name: x.default is x.empty for x in every if x.name not in {*_OF_STUDY, "trait", "others"}}
-
-
-def _function(level: str, table: dict[str, Any]) -> tuple[Callable[..., Any] | None, dict[str, bool]]:
-    """The call that a table stands for, and its keys."""
+def _model(source: Source, place: Place) -> type[Model] | None:
+    """The model that a table describes, or None if it names a file of trees."""
+    level, table = place[0], source.table(*place)
     if level == "species" and "tree" in table:
-        return None, {"tree": True, "ragged": False}
-    if level == "joint":
-        return _simulate_joint, _keywords(joint.simulate_joint, _simulate_joint)
-    functions: dict[str, Callable[..., Any]] = {
-        "species": species.simulate_species_tree,
-        "traits": traits.simulate_continuous,
-        "genomes": genomes.simulate_genomes_family,
-        "sequences": sequences.simulate_sequences,
-    }
-    function = functions[level]
-    if level == "traits" and table.keys() & {"states", "switch", "liability", "threshold"}:
-        function = traits.simulate_discrete
-    if level == "genomes" and table.get("resolution") == "ordered":
-        function = genomes.simulate_genomes_ordered
-    return function, _keywords(function)
+        return None
+    naming = VARIANT_KEYS.get(level, "")
+    with source.at(*place, naming):
+        model = model_for(level, table.get(naming), table)
+    for key in table.keys() - model.entries().keys():
+        if others := [variant for variant, other in MODELS[level].items() if key in other.entries()]:
+            raise ValueError(f'{source.where((*place, key))}: it needs {naming} = "{others[0]}"')
+    return model
 
 
 def _stage(source: Source, place: Place, levels: list[str]) -> Stage:
-    level, table = place[0], source.table(*place)
-    for key, choices in _CHOICES.items():
-        if level in choices and table.get(key, choices[level][0]) not in choices[level]:
-            with source.at(*place, key):
-                raise ValueError(nearest(str(table[key]), choices[level], "value"))
-    function, keys = _function(level, table)
-    if level == "genomes" and (
-        odd := [x for x in table if x in _keywords(genomes.simulate_genomes_ordered).keys() - keys]
-    ):
-        raise ValueError(f'{source.where((*place, odd[0]))}: it needs resolution = "ordered"')
-    own = {"species": ["tree"], "genomes": ["resolution"], "sequences": ["on"]}.get(level, [])
-    source.table(*place, keys=dict.fromkeys([*keys, *own, "keep"]))
-    if missing := [key for key, is_needed in keys.items() if is_needed and key not in table]:
+    level, table, model = place[0], source.table(*place), _model(source, place)
+    keys = _OF_TREE_FILE if model is None else _keys_of(model, table)
+    own = {"species": "tree", "sequences": "on"} | VARIANT_KEYS
+    source.table(*place, keys=dict.fromkeys([*keys, own.get(level, "keep"), "keep"]))
+    if missing := [key for key, about in keys.items() if about.default is REQUIRED and key not in table]:
         raise ValueError(f"{source.where(place)}: it needs {missing[0]}")
     on = table.get("on", "genomes" if level == "sequences" and "genomes" in levels else levels[0])
-    if on not in levels:
-        raise ValueError(f"{source.where((*place, 'on'))}: the file has no [{on}]")
-    with source.at(*place, keys=LIMITS):
-        limits = {key: whole_count(key, table[key], 2**62) for key in LIMITS if key in table}
+    if on not in (*ROOTS, "genomes") or on not in levels:
+        choices = " or ".join(f'"{each}"' for each in levels if each in (*ROOTS, "genomes"))
+        raise ValueError(
+            f"{source.where((*place, 'on'))}: it must be {choices}, since the file has no [{on}]"
+        )
+    entries = {key: value for key, value in table.items() if key in keys}
+    for key in entries:
+        if isinstance(keys[key].kind, Limit):
+            with source.at(*place, key):
+                entries[key] = whole_count(key, entries[key], 2**62)
     with source.at(*place, "keep"):
         keep = read_keep(level, table.get("keep", ["history"]), source)
-    entries = {key: value for key, value in table.items() if key in keys} | limits
-    return Stage(place[-1], level, place, function, list(keys), entries, None if level in ROOTS else on, keep)
+    return Stage(place[-1], level, place, model, keys, entries, None if level in ROOTS else on, keep)
 
 
 def read_stages(source: Source) -> dict[str, Stage]:
@@ -102,7 +73,8 @@ def read_stages(source: Source) -> dict[str, Stage]:
         )
     places: list[Place] = []
     for level in levels:
-        table, keys = source.table(level), _keywords(traits.simulate_continuous, traits.simulate_discrete)
+        table = source.table(level)
+        keys = {key for model in MODELS[level].values() for key in _keys_of(model, {})}
         is_named = level == "traits" and table and all(isinstance(x, dict) for x in table.values())
         names = list(table) if is_named and not table.keys() & keys else []
         for name in names:

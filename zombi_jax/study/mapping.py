@@ -1,23 +1,28 @@
 """`map_replicates`: a Python function of replicate ids, on the runner of studies."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import partial
 from os import PathLike
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from zombi_jax.engine.chunks import Task
 from zombi_jax.engine.job import id_array
-from zombi_jax.execution import Execution, checked_execution
+from zombi_jax.errors import UnknowableError
+from zombi_jax.execution import Execution
 from zombi_jax.inputs import replicate_ids
+from zombi_jax.models import Model, Options
 from zombi_jax.results.arrays import Arrays, column_name
-from zombi_jax.results.collect import collect, origin_of
 from zombi_jax.results.part import Form, Part
 from zombi_jax.results.room import Work
+from zombi_jax.run.fingerprint import Fingerprinter
+from zombi_jax.run.simulate import run
+from zombi_jax.run.simulator import Prepared, Simulator, simulator_for
 from zombi_jax.study.pacing import Pace
 
-Simulator = Callable[[range], Mapping[str, Any]]
+Function = Callable[[range], Mapping[str, Any]]
 _FEWEST_ROWS = 16
 
 
@@ -40,7 +45,7 @@ def _column(name: Any, values: Any, count: int) -> np.ndarray:
     return array.astype(object if is_text else array.dtype)
 
 
-def _simulated(simulator: Simulator, ids: range) -> tuple[Part, int]:
+def _simulated(simulator: Function, ids: range) -> tuple[Part, int]:
     returned = simulator(ids)
     if not isinstance(returned, Mapping) or not returned:
         raise TypeError(f"the simulator must return a dict of arrays, not {returned!r:.80}")
@@ -62,8 +67,45 @@ def _check_form(first: Form, form: Form) -> None:
             )
 
 
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _Mapped(Model):
+    """A model that is any Python function of replicate ids."""
+
+    function: Function
+
+
+@simulator_for.register(_Mapped)
+class _MappedSimulator(Simulator):
+    model: _Mapped
+    result: ClassVar[Any] = Arrays
+    _digests: dict[str, str] | UnknowableError
+
+    def digests(self, count: int) -> dict[str, str]:
+        if isinstance(self._digests, UnknowableError):
+            raise self._digests
+        return self._digests
+
+    def prepared(self) -> Prepared:
+        function, ids = self.model.function, replicate_ids(self.options.replicates, {})
+        assert isinstance(ids, range)
+        if self.options.out is not None:
+            # Before its first call, which may change what it reads.
+            try:
+                self._digests = Fingerprinter(function=function).digests_within(function)
+            except UnknowableError as error:
+                self._digests = error
+        pace = Pace.of(self.execution, len(ids), self.execution.chunk_size or _FEWEST_ROWS)
+
+        def task_for(_: int, rows: slice) -> Task:
+            return partial(pace.run, partial(_simulated, function, ids[rows]), len(ids[rows]))
+
+        return Prepared(
+            ids, {}, Work(pace.plan, len(ids), alike=False, watch=partial(_check_form, {})), task_for
+        )
+
+
 def map_replicates(
-    simulator: Simulator,
+    simulator: Function,
     replicates: int | range,
     out: str | PathLike[str] | None = None,
     execution: Execution | None = None,
@@ -77,7 +119,8 @@ def map_replicates(
             to every simulation, so that a row depends on its id alone. Several threads call it at a time.
         replicates: A count, or a range of ids.
         out: A folder to stream the arrays to. The result is then an `Arrays`, which reads them as they are
-            asked for. The same call continues a run that was stopped, and more replicates extend it.
+            asked for. The same call continues a run that was stopped, and more replicates extend it. It is
+            refused if the function's code, or any value that it reads, has changed since.
         overwrite: Whether to replace another run in `out`.
 
     Example:
@@ -91,14 +134,6 @@ def map_replicates(
         raise TypeError(f"simulator must be a function of a range of ids, not {simulator!r:.80}")
     if replicates is None or not isinstance(ids := replicate_ids(replicates, {}), range):
         raise TypeError(f"replicates must be a count or a range of ids, not {replicates!r:.80}")
-    settings = checked_execution(execution)
-    pace = Pace.of(settings, len(ids), settings.chunk_size or _FEWEST_ROWS)
-
-    def task_for(_: int, rows: slice) -> Task:
-        return partial(pace.run, partial(_simulated, simulator, ids[rows]), len(ids[rows]))
-
-    # Only running it again can tell one function from another, and a stored run is probed in that way.
-    keywords = {"seed": 0, "on_limit": "raise", "out": out, "overwrite": overwrite, "execution": settings}
-    work = Work(pace.plan, len(ids), alike=False, watch=partial(_check_form, {}))
-    arrays = Arrays(*collect(task_for, ids, origin_of(Arrays.level, 0, {}, {}), work, keywords))
+    options = Options.of(seed=0, replicates=ids, out=out, overwrite=overwrite, execution=execution)
+    arrays = run(_Mapped(function=simulator), options)
     return dict(arrays) if out is None else arrays

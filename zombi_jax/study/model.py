@@ -1,7 +1,10 @@
 """A model file, checked as far as that needs no simulation."""
 
+import ast
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from os import PathLike
 from typing import Any
 
@@ -10,11 +13,12 @@ import numpy as np
 from zombi_jax.engine.job import id_array
 from zombi_jax.execution import check_on_limit
 from zombi_jax.inputs import MAX_REPLICATE_ID, replicate_ids, resolve_seed, whole_count
-from zombi_jax.results.digests import content_of
-from zombi_jax.results.recipe import LIMITS, Recipe, first_ids
+from zombi_jax.results.digests import content_digest
+from zombi_jax.results.recipe import Recipe, first_ids
+from zombi_jax.run.fingerprint import digests_of
 from zombi_jax.species import SpeciesTrees, read_trees
 from zombi_jax.study.chain import Chain, Design
-from zombi_jax.study.expressions import names_in
+from zombi_jax.study.expressions import names_in, tree_of
 from zombi_jax.study.layout import LEVELS, read_stages
 from zombi_jax.study.parameters import Cells, Formulas, Values, check_name, read_cells
 from zombi_jax.study.source import SETTINGS, Place, Source
@@ -29,7 +33,7 @@ class Study:
     ids: range
     cells: Cells
     trees: SpeciesTrees | None
-    trees_digest: Any
+    trees_digest: str | None
     seed: int | None
 
     def _trees_for(self, ids: range) -> SpeciesTrees | None:
@@ -52,45 +56,62 @@ class Study:
 
     def text(self) -> dict[str, str]:
         """Each entry of the file that bears on the replicates, but for the limits."""
-        source = self.design.source
-        places = [("parameters",), ("grid",), *(stage.place for stage in self.design.stages.values())]
+        source, stages = self.design.source, self.design.stages.values()
+        places: dict[Place, set[str]] = {("parameters",): set(), ("grid",): set()}
+        places |= {stage.place: {*stage.limits, "tree"} for stage in stages}
         return {
             ".".join([*place, key]): value
             if isinstance(value, str)
             else json.dumps(_tidied(value), default=str)
-            for place in places
+            for place, left_out in places.items()
             for key, value in source.table(*place).items()
-            if key not in (*LIMITS, "tree")
+            if key not in left_out
         }
 
-    def recipe(self, seed: int | None) -> Recipe:
-        """How its runs are made. Rows that are added to a table extend a run that has used none twice."""
+    @cached_property
+    def _digests(self) -> dict[str, str]:
+        """Those of all that does not depend on the number of replicates."""
         stages = self.design.stages.values()
-        text = {name: "".join(value.split()) for name, value in sorted(self.text().items())}
-
-        def ingredients(count: int) -> Any:
-            used = self.ids[: min(count, len(self.cells))]
-            has_cycled = self.ids[:count][-1] >= len(self.cells) or (
-                self.trees is not None and len(self.trees) > 1
-            )
-            table = self.cells.of(used) if "table" in self.design.source.content else None
-            order = [list(axis) for axis in self.cells.axes], list(self.design.stages)
-            return (
-                first_ids(self.ids, count),
-                text,
-                order,
-                table,
-                has_cycled and len(self.cells),
-                self.trees_digest,
-            )
-
-        limits = {
-            f"{stage.name}.{name}": stage.entries.get(name, default)
+        entries = {name: _respelled(text) for name, text in self.text().items()}
+        references = {
+            f"{stage.name}.reference": content_digest(trees, np.arange(len(trees)))
             for stage in stages
-            for name, default in LIMITS.items()
-            if name in stage.keys
+            for _, options in stage.keep.groups
+            if (trees := options.get("reference")) is not None
         }
-        return Recipe(seed, {"on_limit": self.design.on_limit} | limits, ingredients)
+        order = [list(axis) for axis in self.cells.axes], list(self.design.stages)
+        return digests_of(entries | references | {"order": order, "trees": self.trees_digest})
+
+    def recipe(self, seed: int | None, levels: Iterable[Stage] = ()) -> Recipe:
+        """How its runs are made. `levels` are those that a run is made from.
+
+        Rows that are added to a table extend a run that has used none twice.
+        """
+
+        def ingredients(count: int) -> dict[str, str]:
+            used = self.ids[: min(count, len(self.cells))]
+            has_cycled = self.ids[:count][-1] >= len(self.cells) or len(self.trees or ()) > 1
+            table = self.cells.of(used) if "table" in self.design.source.content else None
+            own = {
+                "replicate ids": first_ids(self.ids, count),
+                "table": (table, has_cycled and len(self.cells)),
+            }
+            return self._digests | digests_of(own)
+
+        stages, ids = self.design.stages.values(), self.ids
+        limits = {f"{stage.name}.{name}": value for stage in stages for name, value in stage.limits.items()}
+        path = str(self.design.source.path.resolve())
+        made_from = {
+            "levels": [{"folder": stage.folder} for stage in levels if stage.keep.history],
+            "command": ["run", path, "--out", None, "--replicates", f"{ids.start}:{ids.stop}"],
+        }
+        return Recipe(seed, {"on_limit": self.design.on_limit} | limits, ingredients, made_from=made_from)
+
+
+def _respelled(text: str) -> str:
+    """An expression with its blanks in the usual places. Those within its quotes stay."""
+    tree = tree_of(text)
+    return text if tree is None else ast.unparse(tree)
 
 
 def _tidied(value: Any) -> Any:
@@ -113,7 +134,7 @@ def _formulas(source: Source, stages: dict[str, Stage], cells: Cells, faults: di
     for stage in stages.values():
         if stage.level == "traits" and stage.name in {*taken, *entries}:
             raise ValueError(f"{source.where(stage.place)}: a parameter has the same name; rename one")
-        entries |= stage.priors()
+        entries |= stage.priors
     return Formulas(source, entries, faults)
 
 
@@ -157,26 +178,30 @@ def _ids(source: Source, replicates: int | range | None, combinations: int, is_g
     return ids
 
 
-def read_study(path: str | PathLike[str], replicates: int | range | None, seed: int | None) -> Study:
+def read_study(
+    path: str | PathLike[str], replicates: int | range | None, seed: int | None, on_limit: str | None = None
+) -> Study:
     """The arguments take the place of the file's own settings."""
     source = Source(path)
     content = source.table(keys=[*SETTINGS, "parameters", "grid", *LEVELS])
     stages, (cells, faults), trees = read_stages(source), read_cells(source), None
-    if (root := next(iter(stages.values()))).function is None:
+    if (root := next(iter(stages.values()))).model is None:
         with source.at(*root.place, "tree"):
-            trees = read_trees(source.beside(root.entries["tree"]), ragged=root.entries.get("ragged"))
+            reading = {key: value for key, value in root.entries.items() if key != "tree"}
+            trees = read_trees(source.beside(root.entries["tree"]), **reading)
     with source.at("on_limit"):
-        check_on_limit(on_limit := content.get("on_limit", "raise"))
+        check_on_limit(on_limit := on_limit or content.get("on_limit", "raise"))
     if seed is None and "seed" in content:
         with source.at("seed"):
             seed = resolve_seed(content["seed"])
-    design = Design(source, _formulas(source, stages, cells, faults), stages, resolve_seed(seed), on_limit)
+    formulas = _formulas(source, stages, cells, faults)
     ids = _ids(source, replicates, len(cells) * (1 if trees is None else len(trees)), bool(cells.axes))
-    digest = None if trees is None else content_of(trees, np.arange(len(trees)))
+    design = Design(source, formulas, stages, resolve_seed(seed), on_limit, len(ids))
+    digest = None if trees is None else content_digest(trees, np.arange(len(trees)))
     study = Study(design, ids, cells, trees, digest, seed)
     first = study.chain(slice(0, 2))
     for stage in stages.values():
-        if stage.function:
+        if stage.model:
             first.keywords(stage, with_drivers=False)
     _refuse_unused(source, stages, cells)
     return study

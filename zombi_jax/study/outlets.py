@@ -1,6 +1,6 @@
 """The stored runs of a study: its summary, and each level whose history is kept."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import cache, partial
@@ -20,8 +20,7 @@ from zombi_jax.results.collect import origin_of
 from zombi_jax.results.digests import agree
 from zombi_jax.results.ensemble import Origin
 from zombi_jax.results.part import Part
-from zombi_jax.results.recipe import Recipe
-from zombi_jax.species import SpeciesTrees
+from zombi_jax.staleness import trees_writer
 from zombi_jax.study.chain import TREES, Chain
 from zombi_jax.study.model import Study
 from zombi_jax.study.pilot import most_sites
@@ -71,7 +70,16 @@ def summary_writer(study: Study, directory: Path, overwrite: bool, rows: range) 
     def probe(seed: int, part: StoredPart) -> bool:
         return _agrees(_first_rows(with_seed(study, seed), part.first, part.rows)[SUMMARY], part)
 
-    return RunWriter(directory / SUMMARY, overwrite, origin, study.ids, {}, study.recipe(seed), probe, rows)
+    return RunWriter(
+        directory / SUMMARY,
+        overwrite,
+        origin,
+        study.ids,
+        {},
+        study.recipe(seed, study.design.stages.values()),
+        probe,
+        rows,
+    )
 
 
 def with_seed(study: Study, seed: int) -> Study:
@@ -80,41 +88,33 @@ def with_seed(study: Study, seed: int) -> Study:
 
 def _of_whole_run(result: Any, study: Study) -> Origin:
     """The origin of one replicate, as that of all."""
-    origin = result.origin
-    model = {
-        name: text.replace("<1 values>", f"<{len(study.ids):,} values>")
-        for name, text in origin.model.items()
-    }
-    sites = {"sites": most} if "sites" in origin.layout and (most := most_sites(study)) else {}
-    return origin._replace(model=model, layout=origin.layout | sites)
-
-
-def _given_trees(trees: SpeciesTrees, digest: Any, folder: Path, overwrite: bool, study: str) -> RunWriter:
-    recipe = Recipe(trees.seed, {}, lambda _: digest, study=study)
-    return RunWriter(folder, overwrite, trees.origin, trees.replicate_ids, {}, recipe)
+    sites = {"sites": most} if "sites" in result.layout and (most := most_sites(study)) else {}
+    return result.origin._replace(layout=result.layout | sites)
 
 
 @contextmanager
 def outlets_of(study: Study, first: Chain, summary: RunWriter, overwrite: bool) -> Iterator[list[Outlet]]:
     """Enter all writers, once none has refused its folder. The summary's outlet comes last."""
-    directory, root, recipe = summary.directory.parent, study.design.root, study.recipe(None)
+    directory, root, stages = summary.directory.parent, study.design.root, study.design.stages
     name, given, again = summary.manifest.folder.name, None, cache(partial(_first_rows, study))
 
-    def outlet(key: str, folder: Path, result: Any, overwrite: bool) -> Outlet:
+    def outlet(key: str, folder: Path, result: Any, overwrite: bool, needs: Iterable[str] = ()) -> Outlet:
         def probe(_: int, part: StoredPart) -> bool:
             return _agrees(again(part.first, part.rows)[key], part)
 
         origin = _of_whole_run(result, study)
         inputs = {TREES: study.trees} if isinstance(result, OnTrees) else {}
-        own = replace(recipe, seed=origin.seed, study=None if key == TREES else name)
+        recipe = study.recipe(origin.seed, [stage for stage in stages.values() if stage.name in needs])
+        own = replace(recipe, study=None if key == TREES else name)
         return Outlet(key, RunWriter(folder, overwrite, origin, study.ids, inputs, own, probe, summary.rows))
 
-    kept = [stage for stage in study.design.stages.values() if stage.keep.history]
     levels = [
-        outlet(x.folder, directory / x.folder, first.result(x.name), overwrite) for x in kept if x.function
+        outlet(x.folder, directory / x.folder, first.result(x.name), overwrite, first.needs[x.name])
+        for x in stages.values()
+        if x.keep.history and x.model
     ]
     if study.trees is not None and root.keep.history and summary.rows.start == 0:
-        given = _given_trees(study.trees, study.trees_digest, directory / root.folder, overwrite, name)
+        given = trees_writer(study.trees, directory / root.folder, overwrite, study=name)
     with ExitStack() as stack:
         stack.enter_context(summary)
         outlets = []
@@ -122,7 +122,9 @@ def outlets_of(study: Study, first: Chain, summary: RunWriter, overwrite: bool) 
             manifest = stack.enter_context(level.writer).manifest
             if manifest.inputs and study.trees is None:
                 grown = first.result(root.name)
-                outlets.append(outlet(TREES, manifest.folder / TREES, getattr(grown, "trees", grown), False))
+                outlets.append(
+                    outlet(TREES, manifest.input_folder(TREES), getattr(grown, "trees", grown), False)
+                )
                 stack.enter_context(outlets[-1].writer)
             outlets.append(level)
         if given is not None and stack.enter_context(given).gaps:

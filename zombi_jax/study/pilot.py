@@ -2,12 +2,11 @@
 
 import time
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from zombi_jax.errors import LimitError
-from zombi_jax.execution import Execution
 from zombi_jax.io.parquet import encoded
 from zombi_jax.results.digests import agree
 from zombi_jax.results.part import Part
@@ -20,25 +19,15 @@ _LEAST_SECONDS, _MOST_SECONDS, _MOST_BYTES = 0.1, 2.0, 2**24  # of one trial
 _WINDOWS = 3
 
 
-class _Checked(Exception):
-    """A call has got as far as its first chunk."""
-
-
-class _NoWork:
-    """An executor that ends a call once its input is checked."""
-
-    def submit(self, *_: Any) -> None:
-        raise _Checked
-
-
 def _check(study: Study, rows: slice, first: Chain | None = None) -> None:
     """Put some rows through the checks of the first level; or of all, on the results of one replicate."""
     chain = study.chain(rows)
     chain.results |= first.results if first else {}
     for stage in study.design.stages.values() if first else [study.design.root]:
         # A limit on size may be passed only because so many rows are checked at once.
-        with suppress(_Checked, LimitError):
-            _ = stage.function and chain.call(stage, Execution(executor=_NoWork()))
+        with suppress(LimitError):
+            if stage.model:
+                chain.check(stage)
 
 
 def first_replicate(study: Study, rows: range) -> Chain:

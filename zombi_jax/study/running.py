@@ -25,6 +25,7 @@ def run(
     *,
     replicates: int | range | None = None,
     seed: int | None = None,
+    on_limit: str | None = None,
     overwrite: bool = False,
     execution: Execution | None = None,
     announce: Callable[[str], object] = lambda words: None,
@@ -33,11 +34,11 @@ def run(
 
     Args:
         out: It gets a folder `summary`, and one for each level whose history is kept.
-        replicates, seed: They take the place of those in the file.
+        replicates, seed, on_limit: They take the place of those in the file.
         overwrite: Whether to replace another run in `out`.
         announce: Is told the time and the disk space that a pilot expects, before the work begins.
     """
-    settings, study = checked_execution(execution), read_study(model, replicates, seed)
+    settings, study = checked_execution(execution), read_study(model, replicates, seed, on_limit)
     rows = settings.share(len(study.ids), study.seed)
     pace = Pace.of(settings, len(rows), fewest_rows=1)
     with pace.within_chunk():

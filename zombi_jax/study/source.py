@@ -2,26 +2,17 @@
 
 import re
 import tomllib
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from difflib import get_close_matches
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from zombi_jax.errors import LimitError
+from zombi_jax.errors import LengthError, LimitError, ParameterError, nearest
 
 Place = tuple[str, ...]  # the tables and the key that lead to a value
 _MOST_BYTES = 2**24
 _HEADER, _KEY = re.compile(r"\s*\[+([\w\s.\"'-]+)\]+\s*(?:#.*)?"), re.compile(r"([\w\s.\"'-]+)=.*")
-
-
-def nearest(name: str, known: Iterable[str], noun: str) -> str:
-    """The message for a name that does not exist."""
-    names = list(known)
-    close = get_close_matches(name, names, 1) or get_close_matches(name.lower(), names, 1)
-    hint = f" (did you mean {close[0]!r}?)" if close else ""
-    return f"there is no {noun} {name!r:.80}{hint}" + f"; there are {', '.join(names):.600}" * bool(names)
 
 
 def _dotted(text: str) -> Place:
@@ -71,13 +62,18 @@ class Source:
 
     @contextmanager
     def at(self, *place: str, keys: Collection[str] = ()) -> Iterator[None]:
-        """Errors are those of this place, or of the first of its `keys` that their message names."""
+        """Within it, errors are those of this place, or of the one of its `keys` that they are about."""
         try:
             yield
         except (ValueError, TypeError, OSError, LimitError) as error:
             if (message := str(error)).startswith(str(self.path)):
                 raise
-            named = [word for word in re.findall(r"\w+", message) if word in keys]
+            about = f"{error.parameter or ''} " if isinstance(error, ParameterError) else ""
+            named = [word for word in re.findall(r"\w+", about + message) if word in keys]
+            if isinstance(error, LengthError):
+                message = (
+                    f"a list stands where one number is needed; let values take turns with [grid] ({error})"
+                )
             kind = LimitError if isinstance(error, LimitError) else ValueError
             raise kind(f"{self.where((*place, *named[:1]))}: {message}") from None
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from zombi_jax.along.exponential import stationary_law
 from zombi_jax.execution import whole_number
-from zombi_jax.inputs import first_breach, real_array
+from zombi_jax.inputs import first_breach, real_array, show
 from zombi_jax.labels import labelled, match_names
 from zombi_jax.starts import checked_start, is_of_a_chunk, two_readings
 
@@ -58,7 +58,11 @@ class Start:
         else:
             self.values = first.astype(STATE)
         if self.values is not None:
-            self.text = f"<{len(self.values):,} values>"
+            self.text = show(self.values)
+
+    def identity(self) -> object:
+        """What the fingerprint of a stored run covers."""
+        return "stationary" if self.is_stationary else self._law if self.values is None else self.values
 
     def edges(self, jumps: np.ndarray, rows: slice) -> np.ndarray:
         """The running sums of the chances, with a row for each of some replicates or one for all."""

@@ -124,6 +124,12 @@ class Switching:
         text = {"states": repr(self.states), "switch": switch, "start": self.start.text}
         return text if self.hop is None else text | {"at_speciation": show(self.hop)}
 
+    def identity(self) -> dict[str, object]:
+        """What the fingerprint of a stored run covers, by keyword."""
+        entries = {self._cells[key]: rate for key, rate in self.table.entries.items()}
+        switch = self._matrix, entries, self.table.common
+        return {"states": self.states, "switch": switch, "start": self.start, "at_speciation": self.hop}
+
     def layout(self, history: bool) -> dict[str, Any]:
         """What it takes to read a result with or without the switches."""
         events = ["switch", *["at_speciation"] * (self.hop is not None)] if history else []

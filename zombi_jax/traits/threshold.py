@@ -1,5 +1,6 @@
 """The threshold model: a state is the number of cuts below a hidden Brownian motion."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -11,10 +12,11 @@ from zombi_jax.along.ratemap import Ground
 from zombi_jax.engine.job import Cancelled
 from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.random import Level
-from zombi_jax.inputs import first_breach, real_array
+from zombi_jax.inputs import show
+from zombi_jax.models import DiscreteTrait, Options
 from zombi_jax.ragged import Table
 from zombi_jax.traits.continuous import Continuous
-from zombi_jax.traits.states import STATE, checked_states
+from zombi_jax.traits.states import STATE, checked_cuts, checked_states
 
 
 def _cut(cuts: np.ndarray, diffuse: Evolver, ground: Ground, plan: Plan, cancelled: Cancelled) -> Evolved:
@@ -28,32 +30,27 @@ def _cut(cuts: np.ndarray, diffuse: Evolver, ground: Ground, plan: Plan, cancell
 
 
 class Threshold(Continuous):
-    """The model."""
+    """Simulates the hidden Brownian motion, and cuts it into states."""
 
     level = Level.THRESHOLD
 
-    def __init__(self, states: Any, liability: Any, threshold: Any, start: Any, correlation: Any) -> None:
-        if liability is None or threshold is None:
-            raise ValueError("the threshold model needs both liability and threshold")
-        super().__init__("liability", liability, 0.0 if start is None else start, correlation=correlation)
-        self.states, cuts = checked_states(states), np.atleast_1d(real_array("threshold", threshold))
-        wanted = len(self.states) - 1
-        if wanted == 1 and cuts.ndim == 1 and len(cuts) > 1:
-            cuts = cuts[:, None]
-        if cuts.ndim > 2 or cuts.shape[-1] != wanted:
-            raise ValueError(
-                f"{len(self.states)} states need {wanted} thresholds, or a row of them for each replicate, "
-                f"not an array of shape {cuts.shape}"
-            )
-        if breach := first_breach(np.isfinite(cuts).all(axis=-1) & (np.diff(cuts) > 0).all(axis=-1)):
-            raise ValueError(f"the thresholds must be finite and increasing, but are not{breach[1]}")
-        self._cuts = cuts
-        if cuts.ndim == 2:
-            self._numbers["threshold"] = cuts
+    def __init__(self, model: DiscreteTrait, options: Options, source: object = None) -> None:
+        super().__init__(model.liabilities(), options, source)
+        self.states, self._discrete = checked_states(model.states), model
+        self._cuts = checked_cuts(self.states, model.threshold)
+        self.label = model.stream_label([*self.states, *self.names])
+
+    def numbers(self) -> dict[str, np.ndarray]:
+        return super().numbers() | ({"threshold": self._cuts} if self._cuts.ndim == 2 else {})
 
     def text(self) -> dict[str, str]:
-        cuts = str(self._cuts.tolist()) if self._cuts.ndim == 1 else f"<{len(self._cuts):,} rows>"
-        return {"states": repr(self.states)} | super().text() | {"threshold": cuts}
+        cuts = str(self._cuts.tolist()) if self._cuts.ndim == 1 else show(self._cuts)
+        checked = {"states": repr(self.states), "start": super().text()["start"], "threshold": cuts}
+        return self._discrete.text() | checked
+
+    def identity(self) -> Mapping[str, object]:
+        checked = {"states": self.states, "start": self.model.start, "threshold": self._cuts}
+        return self._discrete.given | checked
 
     def layout(self) -> dict[str, Any]:
         return super().layout() | {"states": self.states}

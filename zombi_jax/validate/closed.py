@@ -93,8 +93,8 @@ def closed_forms(seed: int, draws: int, execution: Execution) -> Findings:
     for first in range(0, count, _BATCH):
         run = {"seed": seed, "replicates": range(first, min(first + _BATCH, count)), "execution": execution}
         traits = (
-            simulate_continuous(tree, rate=_RATE * schedule, pull=_PULL, reverts_to=_OPTIMUM, **run),  # type: ignore[arg-type]
-            simulate_discrete(tree, states=3, switch=_GENERATOR * schedule, record="nodes", **run),  # type: ignore[arg-type]
+            simulate_continuous(tree, rate=_RATE * schedule, pull=_PULL, reverts_to=_OPTIMUM, **run),
+            simulate_discrete(tree, states=3, switch=_GENERATOR * schedule, record="nodes", **run),
         )
         # A root's parent, -1, picks the value at time 0.
         (value, before), (state, former) = (

@@ -15,8 +15,9 @@ from zombi_jax.execution import Execution, checked_execution
 from zombi_jax.gillespie.chain import MarkovChain
 from zombi_jax.gillespie.chunk import raise_for_bad_model
 from zombi_jax.gillespie.model import Model
-from zombi_jax.gillespie.setup import set_up
-from zombi_jax.inputs import whole_count
+from zombi_jax.gillespie.setup import ProcessSimulator
+from zombi_jax.inputs import resolve_seed, whole_count
+from zombi_jax.models import JumpProcess, Options
 from zombi_jax.progress import Progress
 from zombi_jax.ragged import Table, offsets_of
 from zombi_jax.results.part import Part
@@ -155,22 +156,29 @@ def subject_of(
     model: Model, total_time: Any, generator: Any, replicates: Any, seed: int | None
 ) -> tuple[Subject, int]:
     """A user's process as a subject, and its seed. Without `replicates` or arrays, its rows never run out."""
-    setup = set_up(model, total_time, None, replicates, seed, 10**9)
-    if replicates is None and not setup.varying:
-        setup = replace(setup, ids=range(ENDLESS))
+    own = JumpProcess.of(model=model, total_time=total_time, max_events=10**9)
+    setup, seed = ProcessSimulator(own, Options.of(replicates=replicates)), resolve_seed(seed)
+    varying = setup.varying()
+    if replicates is None and not varying:
+        setup.ids = range(ENDLESS)
     subject = Subject(
-        setup.job, len(setup.ids), setup.most_rows, setup.trace_bytes, model.layout(), is_users=True
+        partial(setup.job, seed),
+        len(setup.ids),
+        setup.most_rows,
+        setup.trace_bytes,
+        model.layout(),
+        is_users=True,
     )
     if generator is not None:
-        if setup.varying:
+        if varying:
             raise ValueError(
-                f"a check against a generator needs one model, but {next(iter(setup.varying))} is an array"
+                f"a check against a generator needs one model, but {next(iter(varying))} is an array"
             )
         target = target_of(generator, subject.layout)
         target.check_size(subject.layout)
         start = model.start if isinstance(model, MarkovChain) and model.start.ndim else None
-        subject = replace(subject, target=target, total_time=float(setup.total_time), start=start)
-    return subject, setup.seed
+        subject = replace(subject, target=target, total_time=float(own.total_time), start=start)
+    return subject, seed
 
 
 def check_process(

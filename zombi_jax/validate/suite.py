@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from inspect import signature
 from typing import Any
 
 import jax
@@ -16,21 +15,17 @@ import zombi_jax
 from zombi_jax.along.setting import Setting
 from zombi_jax.engine.job import Job
 from zombi_jax.engine.plan import plan_for
-from zombi_jax.errors import MAX_ATTEMPTS, MAX_EVENTS, MAX_LINEAGES
 from zombi_jax.execution import Execution, checked_execution
-from zombi_jax.genomes import simulate_genomes_family, simulate_genomes_ordered
-from zombi_jax.genomes.model import GenomeModel
+from zombi_jax.genomes.model import GenomeSimulator
 from zombi_jax.gillespie import MarkovChain, Reactions
 from zombi_jax.inputs import resolve_seed, whole_count
-from zombi_jax.joint.model import growth_of
+from zombi_jax.joint.simulate import JointSimulator
+from zombi_jax.models import BirthDeath, DiscreteTrait, GeneFamilies, Options, OrderedGenomes, StateDependent
 from zombi_jax.progress import Progress
 from zombi_jax.rates import scope
 from zombi_jax.rates.modifiers import ByFamily, ByLineage, DrivenBy, FromParent, OnTime, OnTotalDiversity
 from zombi_jax.species import SpeciesTrees, simulate_species_tree
-from zombi_jax.species.growth import trace_bytes
-from zombi_jax.species.limits import Limits
-from zombi_jax.species.model import check_model
-from zombi_jax.species.processes import channels_of, job_for
+from zombi_jax.species.simulate import TreeSimulator
 from zombi_jax.traits import discrete, simulate_discrete
 from zombi_jax.traits.history import history_job
 from zombi_jax.traits.mk import Mk
@@ -42,17 +37,18 @@ from zombi_jax.validate.sequences import sequence_ends
 from zombi_jax.validate.streaming import ENDLESS, Subject, stream, subject_of
 from zombi_jax.verdicts import EVENTS, LEVEL
 
-_LIMITS = Limits(MAX_LINEAGES, MAX_EVENTS, MAX_ATTEMPTS, "flag")
+_OPTIONS = Options.of(on_limit="flag")
 _RATES = np.array([[0, 2, 1, 0], [1, 0, 3, 0.01], [0, 20, 0, 4], [0.5, 0, 0.5, 0]])
 _CLOSED = {"traits-closed": closed_forms, "sequences": sequence_ends}  # these take no Gillespie steps
 
 
-def _trees(
-    birth: Any, death: Any, seed: int, start: str = "stem", pulses: Any = None, **values: Any
-) -> Subject:
-    model, ids = check_model(birth, death, start, pulses, ENDLESS, **values)
-    job, channels = partial(job_for, model, _LIMITS, seed, ids), channels_of(model)
-    return Subject(job, ENDLESS, 2**20, trace_bytes(channels), {"channels": channels})
+def _grown(simulator: TreeSimulator, seed: int) -> Subject:
+    job = partial(simulator.job, seed, range(ENDLESS))
+    return Subject(job, ENDLESS, 2**20, simulator.trace_bytes, simulator.layout())
+
+
+def _trees(birth: Any, death: Any, seed: int, **keywords: Any) -> Subject:
+    return _grown(TreeSimulator(BirthDeath.of(birth=birth, death=death, **keywords), _OPTIONS), seed)
 
 
 def _joint(seed: int) -> Subject:
@@ -60,14 +56,12 @@ def _joint(seed: int) -> Subject:
         states=["slow", "fast"], switch={"slow->fast": 0.3, "fast->slow": 0.6}, at_speciation=0.1
     )
     birth, death = DrivenBy("trait", {"fast": 2}), 0.3 * DrivenBy("trait", {"slow": 1.5})
-    keywords = {"start": "stem", "mass_extinctions": None, "replicates": ENDLESS, "until_extant": 100}
-    growth = growth_of(trait, _LIMITS, seed, birth=birth, death=death, **keywords)
-    layout = growth.origin.layout
-    return Subject(growth.job, ENDLESS, 2**20, trace_bytes(layout["channels"]), layout)
+    model = StateDependent.of(birth=birth, death=death, trait=trait, until_extant=100)
+    return _grown(JointSimulator(model, _OPTIONS), seed)
 
 
 def _switches(tree: SpeciesTrees, seed: int, **keywords: Any) -> Subject:
-    model = Mk(discrete(**keywords), "history", True, MAX_EVENTS, "flag")
+    model = Mk(DiscreteTrait.of(**keywords, trace=True), _OPTIONS)
     setting, plan = Setting(tree, model.table.rates, {}, ENDLESS), plan_for(Execution("fused"), 1)
 
     def job(rows: slice) -> Job:
@@ -117,11 +111,9 @@ def _epidemic(seed: int) -> Subject:
     return subject_of(network, 8.0, network.generator(), None, seed)[0]
 
 
-def _genomes(ordered: bool, seed: int, **keywords: Any) -> Subject:
-    call = simulate_genomes_ordered if ordered else simulate_genomes_family
-    given = {name: each.default for name, each in signature(call).parameters.items()}
-    given |= {"duplication": 0.3, "transfer": 0.2, "loss": 0.4 * OnTime({0: 1, 2: 1.5}), "origination": 1.0}
-    model = GenomeModel(ordered, given | {"initial_families": 20, "trace": True} | keywords)
+def _genomes(kind: type[GeneFamilies], seed: int, **keywords: Any) -> Subject:
+    rates = {"duplication": 0.3, "transfer": 0.2, "loss": 0.4 * OnTime({0: 1, 2: 1.5}), "origination": 1.0}
+    model = GenomeSimulator(kind.of(**rates, **keywords, initial_families=20, trace=True), _OPTIONS)
     tree, plan = simulate_species_tree(1.0, 0.3, n_extant=15, seed=0), plan_for(Execution("fused"), 1)
     setting = Setting(tree, model.rates, {}, ENDLESS)
 
@@ -139,7 +131,7 @@ CASES: dict[str, Callable[[int], Subject]] = {
         FromParent(0.2) * OnTotalDiversity(200),
         scope.Global(2.0) * ByLineage(0.3),
         start="crown",
-        pulses=[(3, 0.5)],
+        mass_extinctions=[(3, 0.5)],
         total_time=7.0,
     ),
     "species-counts": _tree_counts,
@@ -148,8 +140,10 @@ CASES: dict[str, Callable[[int], Subject]] = {
     "traits": _driven_trait,
     "traits-chain": _trait_on_a_branch,
     "joint": _joint,
-    "genomes": partial(_genomes, False, family_speed=ByFamily(0.3)),
-    "genomes-ordered": partial(_genomes, True, inversion=2.0, fission=0.5, fusion=0.5, replacement=0.5),
+    "genomes": partial(_genomes, GeneFamilies, family_speed=ByFamily(0.3)),
+    "genomes-ordered": partial(
+        _genomes, OrderedGenomes, inversion=2.0, fission=0.5, fusion=0.5, replacement=0.5
+    ),
 }
 
 

@@ -1,0 +1,53 @@
+"""The fields of a model give its keywords, its flags, its keys, its checks and its text."""
+
+import dataclasses
+import inspect
+import pickle
+from pathlib import Path
+
+import pytest
+
+from zombi_jax import ParameterError, genomes, gillespie, joint, models, sequences, species, traits
+
+CALLS = {
+    species.simulate_species_tree: models.BirthDeath,
+    joint.simulate_joint: models.StateDependent,
+    traits.simulate_continuous: models.ContinuousTrait,
+    traits.simulate_discrete: models.DiscreteTrait,
+    genomes.simulate_genomes_family: models.GeneFamilies,
+    genomes.simulate_genomes_ordered: models.OrderedGenomes,
+    sequences.simulate_sequences: models.Substitutions,
+    gillespie.simulate: models.JumpProcess,
+}
+
+
+@pytest.mark.parametrize("call", CALLS, ids=lambda call: call.__name__)
+def test_each_field_is_a_documented_keyword_and_a_flag(call, run):
+    model, keywords = CALLS[call], inspect.signature(call).parameters
+    for name, about in (model.parameters() | models.Options.parameters()).items():
+        assert keywords[name].default == about.default and f"\n    {name}: " in call.__doc__
+    if model.level in models.MODELS:
+        said = run(f"{model.level} --help")[1]
+        assert all(f"--{name.replace('_', '-')} " in said for name in model.entries())
+
+
+def test_a_model_is_frozen_and_its_text_has_what_was_given():
+    model = models.GeneFamilies.of(loss=0.25, transfer=0, transfer_to="distance", max_events=99)
+    assert model.text() == {"loss": "0.25", "transfer_to": "Distance(1)", "initial_families": "100"}
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        model.loss = 1.0
+    with pytest.raises(TypeError, match=r"no keyword 'los' \(did you mean 'loss'"):
+        models.GeneFamilies.of(los=0.25)
+
+
+def test_an_error_is_a_value_that_each_front_end_words(run):
+    tree = species.parse_trees("(a:1,b:1);")
+    with pytest.raises(ParameterError) as raised:
+        genomes.simulate_genomes_family(tree, replacement=[0.5, 7], replicates=range(40, 42))
+    error, reason = pickle.loads(pickle.dumps(raised.value)), "replacement must be from 0 to 1, but is 7"
+    assert (error.parameter, error.row, str(error)) == ("replacement", 1, f"{reason} in replicate 41")
+    Path("t.nwk").write_text("(a:1,b:1);")
+    assert f"--replacement: {reason}" in run("genomes d --tree t.nwk --replacement 7")[1]
+    Path("m.toml").write_text("species.tree = 't.nwk'\ngrid.p = [0.5, 7]\n[genomes]\nreplacement = 'p'")
+    said = run("run m.toml --out d --replicates 40:42")[1]
+    assert f"m.toml, line 4, genomes.replacement: {reason} in replicate 41" in said

@@ -1,0 +1,184 @@
+"""What the command of each level adds to the flags that its models give it."""
+
+import inspect
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, ClassVar
+
+import typer
+from typer.core import TyperCommand
+
+import zombi_jax
+from zombi_jax.cli.earlier import TreeFlags, has_driver
+from zombi_jax.cli.options import read_whole
+from zombi_jax.cli.simulate import Flag, LevelCommand, expression, flag_of, listed, reading, text_flag
+from zombi_jax.models import Model
+from zombi_jax.models.kinds import EventRate
+
+
+class Species(LevelCommand):
+    """Simulate species trees into DIR/species, and print a summary.
+
+    Give --total-time, --until-extant, both, or --n-extant. Any number of the model may be a list with one
+    value per replicate, such as "[0.1, 0.2, 0.3]". With --tree, store the trees of a file instead.
+    """
+
+    level, runs_on, defaults = "species", (), {"birth": "1.0"}
+
+    def result(self, context: typer.Context, out: Path, typed: dict[str, Any]) -> object:
+        file = TreeFlags.of(typed)
+        if file.path is None:
+            file.refuse_alone()
+            return super().result(context, out, typed)
+        from zombi_jax.io.parquet import encoded
+        from zombi_jax.staleness import trees_writer
+
+        sources = {name: context.get_parameter_source(name) for name in context.params}
+        given = [name for name, source in sources.items() if source and source.name == "COMMANDLINE"]
+        if wrong := [
+            name for name in given if name not in ("directory", "tree", "force", "quiet", *file.typed)
+        ]:
+            raise ValueError(f"--tree reads trees and simulates none, so it cannot go with {listed(wrong)}")
+        trees, source = file.read({})
+        notes: dict[str, Any] = {"command": self.words(context, typed | {"tree": str(file.path.absolute())})}
+        notes |= {"tree_file": source._asdict()} if source else {}
+        with trees_writer(trees, out, context.params["force"], **notes) as writer:
+            if writer.gaps:
+                writer.put(0, encoded(trees.joined()))
+            writer.finish()
+        return trees
+
+
+class Traits(LevelCommand):
+    """Simulate a trait on the trees of DIR, or of --tree, into DIR/traits, and print a summary.
+
+    With --states it is discrete, and needs --switch, or --liability and --threshold. Otherwise it is
+    Brownian motion or, with --reverts-to and --pull, an Ornstein-Uhlenbeck process. With --name NAME it goes
+    to DIR/traits_NAME, and later commands read it as DrivenBy('NAME', ...).
+    """
+
+    level = "traits"
+    nouns: ClassVar = {"continuous": "a continuous trait", "discrete": "a discrete trait"}
+
+
+class Joint(LevelCommand):
+    """Grow trees with a discrete trait that drives birth and death, into DIR/joint, and print a summary.
+
+    Give --total-time, --until-extant, or both. A --start other than stem or crown is taken as --trait-start.
+    """
+
+    level, runs_on, defaults = "joint", (), {"birth": "1.0"}
+    nouns: ClassVar = {"state-dependent": "a joint run"}
+
+    def entries(self, model: type[Model], typed: Mapping[str, Any]) -> dict[str, Any]:
+        start = None if "trait_start" in typed else typed.get("start")
+        if start not in (None, "stem", "crown"):
+            return super().entries(model, {**typed, "start": "stem", "trait_start": start})
+        entries = super().entries(model, typed)
+        if isinstance(entries["states"], list) and start in entries["states"]:
+            raise ValueError(f"--start {start} could mean the tree or the state; give --trait-start too")
+        return entries
+
+
+class Genomes(LevelCommand):
+    """Simulate genomes on the trees of DIR, or of --tree, into DIR/genomes, and print a summary.
+
+    If no rate at all is given, duplication is 0.2, transfer 0.1, loss 0.25 and origination 0.5. Otherwise
+    a rate that is not given is 0.
+    """
+
+    level = "genomes"
+    nouns: ClassVar = {"family": "gene families have no order, so they"}
+
+    def entries(self, model: type[Model], typed: Mapping[str, Any]) -> dict[str, Any]:
+        entries = super().entries(model, typed)
+        if any(isinstance(model.entries()[name].kind, EventRate) for name in entries):
+            return entries
+        return entries | {"duplication": 0.2, "transfer": 0.1, "loss": 0.25, "origination": 0.5}
+
+
+_LIST = "X,Y,..."
+_OF_MODEL = {
+    "kappa": ("X", "The factor on transitions.  [default: 2]"),
+    "omega": ("X", "The factor on changes of amino acid.  [default: 1]"),
+    "frequencies": (_LIST, "Those of A, C, G, T, or of the model's alphabet."),
+    "exchangeabilities": (_LIST, "Those of AC, AG, AT, CG, CT, GT."),
+}
+_OF_SITES = {
+    "gamma_shape": ("X", "The shape of gamma rates across sites."),
+    "rate_categories": ("N", "The gamma classes.  [default: 4]"),
+    "invariant": ("P", "The chance that a site never changes."),
+    "rates": (_LIST, "In place of gamma, the relative rates of free classes."),
+    "weights": (_LIST, "Their chances.  [default: equal]"),
+}
+_ARGUMENTS = _OF_MODEL | _OF_SITES
+_NUMBER = re.compile(r"-?[0-9.][-+0-9.eE,]*")
+
+
+class _WithLists(TyperCommand):
+    """A command in which the numbers of a list may be words of their own."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        lists, joined = [flag_of(name) for name, x in _ARGUMENTS.items() if x[0] == _LIST], list[str]()
+        for word in args:
+            if len(joined) > 1 and joined[-2] in lists and _NUMBER.fullmatch(word):
+                word = f"{joined.pop()} {word}"
+            joined.append(word)
+        return super().parse_args(ctx, joined)
+
+
+def _argument(name: str, text: str) -> object:
+    """The value of a flag that is an argument of a substitution model."""
+    placeholder = _ARGUMENTS[name][0]
+    if placeholder == _LIST and not text.lstrip().startswith(("[", "{")):
+        text = f"[{', '.join(text.replace(',', ' ').split())}]"
+    with reading(name):
+        return read_whole(text) if placeholder == "N" else expression(text)
+
+
+def _substitution_model(name: str, typed: Mapping[str, Any]) -> object:
+    from zombi_jax.sequences.text import named_model, parse_models
+
+    make = (lambda: parse_models(name)) if "(" in name else named_model(name)
+    if wrong := [key for key in typed if key in _OF_MODEL and key not in inspect.signature(make).parameters]:
+        raise ValueError(f"the model {name:.60} does not take {listed(wrong)}")
+    own, sites = (
+        {key: _argument(key, typed[key]) for key in keys if key in typed} for keys in (_OF_MODEL, _OF_SITES)
+    )
+    model = make(**own)
+    return zombi_jax.sequences.SubstitutionModel.across_sites(model, **sites) if sites else model  # type: ignore[arg-type]
+
+
+class Sequences(LevelCommand):
+    """Evolve sequences on the gene trees or the species trees of DIR, or on --tree, into DIR/sequences.
+
+    The models are jc69, k80, hky85, gtr, poisson, jtt, dayhoff, wag, lg and gy94. The branch lengths of
+    --tree are used as they stand, unless --ragged says otherwise.
+    """
+
+    level, runs_on, parser = "sequences", ("genomes", "species", "joint"), _WithLists
+    defaults: ClassVar = {"model": "jc69", "length": "1000"}
+
+    def own_flags(self) -> dict[str, Flag]:
+        own = super().own_flags()
+        return {"model": own["model"]} | {name: text_flag(name, *x) for name, x in _ARGUMENTS.items()} | own
+
+    def entries(self, model: type[Model], typed: Mapping[str, Any]) -> dict[str, Any]:
+        entries = super().entries(model, typed)
+        if "divergence" in entries and isinstance(entries.get("substitution"), int | float):
+            raise ValueError("--divergence sets the rate, so --substitution may have modifiers but no number")
+        if "partitions" not in entries:
+            return entries | {"model": _substitution_model(entries["model"], typed)}
+        if wrong := [name for name in typed if name in (*self.defaults, *_ARGUMENTS)]:
+            raise ValueError(
+                f"--partitions has its own models and lengths, so it does not go with {listed(wrong)}"
+            )
+        return {name: value for name, value in entries.items() if name not in self.defaults}
+
+    def tree_defaults(self, entries: Mapping[str, Any]) -> dict[str, str]:
+        # A driver lies on the tree as the earlier command read it.
+        return {} if has_driver(entries.get("substitution")) else {"ragged": "keep"}
+
+
+COMMANDS = Species, Traits, Joint, Genomes, Sequences

@@ -1,0 +1,314 @@
+"""The models of genomes: gene families, and chromosomes of ordered genes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import inf
+from typing import TYPE_CHECKING, Any, Self
+
+from zombi_jax import bounds
+from zombi_jax.errors import MAX_EVENTS, ParameterError
+from zombi_jax.models.fields import Model, parameter, trace_parameter
+from zombi_jax.models.kinds import BRANCH_MODIFIERS, Choice, EventRate, Kind, Limit, Number, Spelling, Switch
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import ArrayLike
+
+    from zombi_jax.rates.rate import Rate
+
+MAX_FOUNDERS, MAX_CHROMOSOMES = 10**7, 1024
+_DEFAULT_FAMILIES = 100
+_MOST_SHOWN = 32  # root copies that the text of a model spells out
+_GENES = bounds.whole_between(0, MAX_FOUNDERS)
+
+
+@dataclass(frozen=True)
+class Distance:
+    """Recipients in proportion to `exp(-decay * distance)`, with the distance in heights of the tree."""
+
+    decay: ArrayLike = 1.0
+
+
+class _Factor(Kind):
+    """Modifiers of one class, with no number or scope before them."""
+
+    placeholder = "FACTOR"
+    accepts = "Modifier | None"
+
+    def __init__(self, modifier: str, wanted: str) -> None:
+        self.modifier, self.wanted = modifier, wanted
+
+    def checked(self, name: str, value: Any) -> Any:
+        from zombi_jax.rates import modifiers
+        from zombi_jax.rates.rate import Rate, checked_rate
+
+        kind = getattr(modifiers, self.modifier)
+        rate = checked_rate(value) if isinstance(value, kind | Rate) else None
+        if (
+            rate is None
+            or rate.scope
+            or (rate.base != 1).any()
+            or len(rate.of_kind(kind)) < max(1, len(rate.modifiers))
+        ):
+            raise TypeError(
+                f"{name} must be {self.wanted}, with no number or scope before it, not {value!r:.80}"
+            )
+        return rate
+
+    def text(self, value: Any) -> str:
+        return " * ".join(map(repr, value.modifiers))
+
+    def numbers(self, name: str, value: Any) -> dict[str, np.ndarray]:
+        return {key: values for key, values in value.numbers(name).items() if key != name}
+
+
+class _Recipients(_Factor):
+    """The word "uniform", a `Distance`, or weights."""
+
+    spelling = Spelling.WORD_OR_CALL
+    placeholder = "RULE"
+    accepts = "str | Distance | DrivenBy"
+
+    def checked(self, name: str, value: Any) -> str | Distance | Rate:
+        from zombi_jax.inputs import checked
+
+        if isinstance(value, str) and value == "uniform":
+            return value
+        if isinstance(value, str) and value == "distance":
+            value = Distance()
+        if isinstance(value, Distance):
+            decay = bounds.Rule("from 0 to 1e12", lambda x: (x >= 0) & (x <= 1e12))
+            return Distance(checked("the decay of Distance", value.decay, decay))
+        return super().checked(name, value)
+
+    def text(self, value: Any) -> str:
+        from zombi_jax.inputs import show
+
+        if isinstance(value, Distance):
+            return f"Distance({show(value.decay)})"  # type: ignore[arg-type]
+        return value if isinstance(value, str) else super().text(value)
+
+    def numbers(self, name: str, value: Any) -> dict[str, np.ndarray]:
+        if isinstance(value, Distance):
+            return {f"{name}.decay": value.decay}  # type: ignore[dict-item]
+        return super().numbers(name, value)
+
+
+class _Chance(Number):
+    """A probability, for which True and False stand for 1 and 0."""
+
+    def checked(self, name: str, value: Any) -> np.ndarray:
+        import numpy as np
+
+        is_bool = not isinstance(value, float) and np.asarray(value).dtype == bool
+        return super().checked(name, np.asarray(value, float) if is_bool else value)
+
+
+class _Names(Kind):
+    spelling = Spelling.NAMES
+    placeholder = "A,B"
+    accepts = "Sequence[str] | None"
+
+    def checked(self, name: str, value: Any) -> tuple[str, ...] | None:
+        is_list = not isinstance(value, str) and (
+            isinstance(value, Sequence) or getattr(value, "ndim", 0) == 1
+        )
+        if not is_list or not all(isinstance(each, str) for each in value) or len(set(value)) < len(value):
+            raise ValueError(f"{name} must be a list of different names, not {value!r:.80}")
+        return tuple(map(str, value)) or None
+
+    def text(self, value: tuple[str, ...]) -> str:
+        return str(list(value))
+
+
+class _RootCopies(Kind):
+    """A count for each founding family, or such a row for each replicate."""
+
+    placeholder = "LIST"
+    accepts = "ArrayLike | None"
+
+    def checked(self, name: str, value: Any) -> np.ndarray:
+        from zombi_jax.inputs import real_array
+        from zombi_jax.traced import refuse_traced
+
+        refuse_traced(name, value)
+        copies = real_array(name, value)
+        if copies.ndim not in (1, 2) or not _GENES.holds(copies).all():
+            raise ValueError(
+                f"{name} must be a list with {_GENES.words} for each founder, as in [3, 1], "
+                "or have such a row per replicate"
+            )
+        return copies
+
+    def text(self, value: np.ndarray) -> str:
+        from zombi_jax.inputs import show
+
+        if value.ndim == 2:
+            return show(value)
+        return str(value.astype(int).tolist()) if len(value) <= _MOST_SHOWN else f"<{len(value):,} counts>"
+
+    def numbers(self, name: str, value: np.ndarray) -> dict[str, np.ndarray]:
+        return {name: value} if value.ndim == 2 else {}
+
+
+class _Topology(Kind):
+    """One shape for all founding chromosomes, or one for each."""
+
+    spelling = Spelling.NAME_OR_NAMES
+    placeholder = "circular|linear"
+    accepts = "str | Sequence[str]"
+
+    def checked(self, name: str, value: Any) -> str | tuple[str, ...]:
+        import numpy as np
+
+        shapes = tuple(map(str, np.ravel(np.array(value, object))))
+        if not all(shape in ("circular", "linear") for shape in shapes):
+            raise ValueError(f"{name} must be 'circular' or 'linear', or a list of those, not {value!r:.80}")
+        return value if isinstance(value, str) else shapes
+
+    def text(self, value: str | tuple[str, ...]) -> str:
+        return value if isinstance(value, str) else str(list(value))
+
+
+def _rate(help: str, *, ordered: bool = False, by_family: bool = True) -> Any:
+    scopes = ("PerCopy", "PerLineage", "Global", *["PerChromosome"] * ordered)
+    return parameter(0.0, EventRate(scopes, (*BRANCH_MODIFIERS, *["ByFamily"] * by_family)), help)
+
+
+def _extent(event: str) -> Any:
+    kind = Number(
+        bounds.Rule("a mean of at least 1 gene", lambda x: (x >= 1) & (x < inf)), placeholder="MEAN"
+    )
+    return parameter(1.0, kind, f"The mean of the geometric number of genes in {event}.")
+
+
+_DUPLICATION, _TRANSFER = (
+    "Duplications per gene copy and unit of time.",
+    "Transfers per gene copy of the donor.",
+)
+_LOSS, _ORIGINATION = "Losses per gene copy.", "New families per lineage."
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class GeneFamilies(Model):
+    """Gene families that duplicate, transfer, are lost and originate along the branches of a species tree."""
+
+    level, variant = "genomes", "family"
+
+    duplication: Rate = _rate(_DUPLICATION)
+    transfer: Rate = _rate(_TRANSFER)
+    loss: Rate = _rate(_LOSS)
+    origination: Rate = _rate(_ORIGINATION, by_family=False)
+    family_speed: Rate | None = parameter(
+        None,
+        _Factor("ByFamily", "ByFamily(...)"),
+        "A ByFamily(...) factor that a family's duplication, transfer and loss share.",
+    )
+    transfer_to: str | Distance | Rate = parameter(
+        "uniform",
+        _Recipients("DrivenBy", "'uniform', 'distance', Distance(decay) or DrivenBy(...)"),
+        "Who receives a transfer: uniform, distance, Distance(decay), or weights as DrivenBy(...).",
+    )
+    self_transfer: bool = parameter(False, Switch(), "Whether the donor may be the recipient.")
+    initial_families: np.ndarray = parameter(
+        None,
+        Number(_GENES, placeholder="N"),
+        f"The families at time 0: by default {_DEFAULT_FAMILIES}, or as many as root_copies has.",
+    )
+    families: tuple[str, ...] | None = parameter(None, _Names(), "Names for further founding families.")
+    root_copies: np.ndarray | None = parameter(
+        None, _RootCopies(), "The copies of each founding family, in place of one each: [1, 3, 2]."
+    )
+    replacement: np.ndarray = parameter(
+        False,
+        _Chance(bounds.FRACTION, "P"),
+        "The chance that an arriving gene replaces a resident of its family.",
+        couples_families=True,
+    )
+    max_family_size: np.ndarray | None = parameter(
+        None,
+        Number(bounds.POSITIVE_COUNT, placeholder="N"),
+        "No duplication or transfer takes a genome past this many copies of a family.",
+        couples_families=True,
+    )
+    record: str = parameter(
+        "history",
+        Choice("history", "counts"),
+        "Keep every event, or only profiles and event counts. The replicates are the same.",
+    )
+    trace: bool = trace_parameter()
+    max_events: int = parameter(MAX_EVENTS, Limit(), "The most steps of a replicate.")
+
+    def completed(self) -> Self:
+        from zombi_jax.inputs import checked, common_length
+        from zombi_jax.traced import is_traced
+
+        count, copies, named = self.initial_families, self.root_copies, len(self.families or ())
+        if count is None:
+            count = _DEFAULT_FAMILIES if copies is None else max(copies.shape[-1] - named, 0)
+            count = checked("initial_families", count, _GENES)
+        if (count.ndim or is_traced(count)) and (named or copies is not None):
+            reason = "with families or root_copies, initial_families must be one number"
+            raise ParameterError(reason, "initial_families")
+        if copies is not None and copies.shape[-1] != count + named:
+            reason = f"root_copies has {copies.shape[-1]:,} numbers for {int(count) + named:,} founders"
+            raise ParameterError(reason, "root_copies")
+        model = replace(self, initial_families=count)
+        common_length(model.numbers())
+        return model
+
+    @property
+    def family_ids(self) -> dict[str, int]:
+        """The id of each named family. They follow the founders that have no name."""
+        return {name: int(self.initial_families) + index for index, name in enumerate(self.families or ())}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class OrderedGenomes(GeneFamilies):
+    """Chromosomes of signed genes, whose events act on segments."""
+
+    variant = "ordered"
+
+    duplication: Rate = _rate(_DUPLICATION, ordered=True)
+    transfer: Rate = _rate(_TRANSFER, ordered=True)
+    loss: Rate = _rate(_LOSS, ordered=True)
+    origination: Rate = _rate(_ORIGINATION, ordered=True, by_family=False)
+    inversion: Rate = _rate("Inversions per chromosome.", ordered=True)
+    transposition: Rate = _rate("Moves of a segment within a chromosome, per chromosome.", ordered=True)
+    translocation: Rate = _rate("Moves of a segment to another chromosome, per chromosome.", ordered=True)
+    fission: Rate = _rate("Fissions per chromosome.", ordered=True, by_family=False)
+    fusion: Rate = _rate("Fusions per chromosome.", ordered=True, by_family=False)
+    chromosome_loss: Rate = _rate(
+        "Losses of a whole chromosome, per chromosome.", ordered=True, by_family=False
+    )
+    chromosome_origination: Rate = _rate("New, empty rings per lineage.", ordered=True, by_family=False)
+    duplication_extent: np.ndarray = _extent("a duplication")
+    transfer_extent: np.ndarray = _extent("a transfer")
+    loss_extent: np.ndarray = _extent("a loss")
+    inversion_extent: np.ndarray = _extent("an inversion")
+    transposition_extent: np.ndarray = _extent("a transposition")
+    translocation_extent: np.ndarray = _extent("a translocation")
+    inversion_probability: np.ndarray = parameter(
+        0.0,
+        Number(bounds.FRACTION, placeholder="P"),
+        "The chance that a transposed or translocated segment is inverted.",
+    )
+    chromosomes: np.ndarray = parameter(
+        1,
+        Number(bounds.whole_between(1, MAX_CHROMOSOMES), placeholder="N"),
+        "The chromosomes at time 0. The founding families are dealt out to them in turn.",
+        always_shown=True,
+    )
+    topology: str | tuple[str, ...] = parameter(
+        "circular", _Topology(), "The shape of all founding chromosomes, or of each.", always_shown=True
+    )
+
+    def completed(self) -> Self:
+        if not isinstance(self.topology, str) and (self.chromosomes != len(self.topology)).any():
+            reason = (
+                f"topology has {len(self.topology)} entries, but chromosomes is {self.text()['chromosomes']}"
+            )
+            raise ParameterError(reason, "topology")
+        return super().completed()

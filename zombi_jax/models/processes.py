@@ -1,0 +1,82 @@
+"""The model of a run of a user's own jump process."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+import zombi_jax
+from zombi_jax import bounds
+from zombi_jax.errors import MAX_EVENTS, ParameterError
+from zombi_jax.models.fields import REQUIRED, Model, parameter, trace_parameter
+from zombi_jax.models.kinds import Kind, Limit, Number, Spelling, Switch
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from zombi_jax.gillespie.model import Model as Dynamics
+
+
+class _Dynamics(Kind):
+    spelling = Spelling.PYTHON_ONLY
+    accepts = "MarkovChain | Reactions | Process"
+
+    def checked(self, name: str, value: object) -> Dynamics:
+        if not isinstance(value, zombi_jax.gillespie.model.Model):
+            raise TypeError(f"the model must be a MarkovChain, Reactions or Process, not {value!r:.80}")
+        return value
+
+    def numbers(self, name: str, value: Dynamics) -> dict[str, np.ndarray]:
+        return value.numbers()
+
+
+class _Times(Kind):
+    """Times in order, the same for all replicates."""
+
+    spelling = Spelling.PYTHON_ONLY
+    accepts = "ArrayLike | None"
+
+    def checked(self, name: str, value: Any) -> tuple[float, ...]:
+        import numpy as np
+
+        from zombi_jax.inputs import as_numbers
+
+        times = np.atleast_1d(as_numbers(name, value))
+        if not (times[0] >= 0 and (np.diff(times) >= 0).all()):
+            raise ValueError(f"{name} must be in order, and at least 0")
+        return tuple(times.tolist())
+
+
+_RECORDED = Switch(spelling=Spelling.PYTHON_ONLY)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class JumpProcess(Model):
+    """A chain, a reaction network or a process from JAX functions, with its length and what is recorded."""
+
+    level = "gillespie"
+
+    model: Dynamics = parameter(REQUIRED, _Dynamics(), "A `MarkovChain`, `Reactions` or `Process`.")
+    total_time: np.ndarray = parameter(REQUIRED, Number(bounds.POSITIVE), "When to stop.")
+    times: tuple[float, ...] | None = parameter(
+        None, _Times(), "Times at which to record the state, as `result.states`."
+    )
+    occupation: bool | None = parameter(
+        None,
+        _RECORDED,
+        "Whether to record the time spent in each state. By default only a chain does, and then it also "
+        "counts its transitions.",
+    )
+    history: bool = parameter(False, _RECORDED, "Whether to record every event.")
+    trace: bool = trace_parameter()
+    max_events: int = parameter(MAX_EVENTS, Limit(), "The most events and horizons of a replicate.")
+
+    def completed(self) -> Self:
+        if self.times is not None and self.times[-1] > (end := self.total_time.min()):
+            raise ParameterError(
+                f"times goes on to {self.times[-1]}, but the run ends at total_time={end}", "times"
+            )
+        return self
+
+    def text(self) -> dict[str, str]:
+        return self.model.text() | super().text()

@@ -1,0 +1,75 @@
+"""The model of sequences on gene trees, species trees and phylograms."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+from zombi_jax import bounds
+from zombi_jax.errors import ParameterError
+from zombi_jax.models.fields import Model, parameter
+from zombi_jax.models.kinds import BRANCH_MODIFIERS, EventRate, Kind, Number, Spelling, Switch
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from zombi_jax.rates.rate import Rate
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Substitutions(Model):
+    """Sequences that change by substitution. The level checks `model`, `length` and `partitions` together."""
+
+    level, variant = "sequences", "substitutions"
+
+    model: Any = parameter(
+        None,
+        Kind(spelling=Spelling.SUBSTITUTION_MODEL, placeholder="MODEL", accepts="SubstitutionModel | None"),
+        "The substitution model, such as hky85(2.0).across_sites(gamma_shape=0.5).",
+    )
+    length: Any = parameter(
+        None,
+        Kind(placeholder="N", accepts="ArrayLike"),
+        "The number of sites. With 0, only phylograms are made, and no model is needed.",
+    )
+    partitions: Any = parameter(
+        None,
+        Kind(spelling=Spelling.PARTITIONS, placeholder="LIST", accepts="Sequence[tuple] | None"),
+        "In place of those two, a model, a length and perhaps a relative rate for each partition: "
+        "[(hky85(2), 600), (jc69(), 300, 2.5)].",
+    )
+    substitution: Rate = parameter(
+        1.0,
+        EventRate(("PerSite",), (*BRANCH_MODIFIERS, "ByFamily")),
+        "Substitutions per site and unit of time.",
+        always_shown=True,
+    )
+    divergence: np.ndarray | None = parameter(
+        None,
+        Number(bounds.NON_NEGATIVE),
+        "The expected substitutions per site from the origin to the deepest tip. It takes the place of the "
+        "number in substitution.",
+    )
+    ancestral: bool = parameter(
+        False,
+        Switch(),
+        "Whether to keep the sequences of all nodes, the founding ones, and the rate classes.",
+    )
+
+    def completed(self) -> Self:
+        from zombi_jax.inputs import first_breach
+        from zombi_jax.rates.modifiers import ByFamily, ByLineage, FromParent
+
+        if self.divergence is None:
+            return self
+        if first_breach(self.substitution.base == 1):
+            reason = "divergence sets the rate, so substitution may have modifiers but no number"
+            raise ParameterError(reason, "divergence")
+        for modifier in self.substitution.modifiers:
+            if not isinstance(modifier, ByLineage | FromParent | ByFamily):
+                raise ParameterError(
+                    f"divergence needs factors of mean 1, unlike those of {type(modifier).__name__}; "
+                    "give the rate in substitution",
+                    "divergence",
+                )
+        return self

@@ -1,0 +1,267 @@
+"""The models of growing trees: birth and death, alone or driven by a discrete trait."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+import zombi_jax
+from zombi_jax import bounds
+from zombi_jax.errors import MAX_ATTEMPTS, MAX_EVENTS, MAX_LINEAGES, ParameterError
+from zombi_jax.execution import MAX_CAPACITY
+from zombi_jax.models.fields import REQUIRED, Model, Parameter, parameter, trace_parameter
+from zombi_jax.models.kinds import BRANCH_MODIFIERS, Choice, EventRate, Kind, Limit, Number, Spelling
+from zombi_jax.models.traits import DiscreteTrait
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from zombi_jax.rates.rate import Rate
+    from zombi_jax.traits.switching import Switching
+
+    Pulses = tuple[tuple[np.ndarray, np.ndarray], ...]
+
+_SCOPES = ("PerLineage", "Global")
+_RATE = EventRate(_SCOPES, ("OnTime", "OnTotalDiversity", "FromParent", "ByLineage"))
+_DRIVEN_RATE = EventRate(_SCOPES, BRANCH_MODIFIERS)
+_TIPS = Number(bounds.POSITIVE_COUNT, placeholder="N")
+
+
+class _MassExtinctions(Kind):
+    """Pairs of a time and the fraction of lineages that is lost then."""
+
+    spelling = Spelling.PAIRS
+    placeholder = "PAIRS"
+    accepts = "Pairs"
+
+    def checked(self, name: str, value: object) -> Pulses | None:
+        from zombi_jax.inputs import as_pairs, checked
+
+        pulses = tuple(
+            (
+                checked("the time of a mass extinction", time, bounds.POSITIVE),
+                checked("the fraction lost in a mass extinction", fraction, bounds.FRACTION),
+            )
+            for time, fraction in as_pairs(name, value, "time, fraction lost")
+        )
+        return pulses or None
+
+    def text(self, value: Pulses) -> str:
+        from zombi_jax.inputs import show
+
+        return f"[{', '.join(f'({show(time)}, {show(fraction)})' for time, fraction in value)}]"
+
+    def numbers(self, name: str, value: Pulses) -> dict[str, np.ndarray]:
+        return {
+            f"{name}.{word}{index}": values
+            for index, pulse in enumerate(value)
+            for word, values in zip(("time", "fraction"), pulse, strict=True)
+        }
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class BirthDeath(Model):
+    """Species trees whose lineages split and die."""
+
+    level, variant = "species", "birth-death"
+
+    birth: Rate = parameter(
+        REQUIRED, _RATE, "Speciations per lineage and unit of time, as in 1.0 * OnTime({0: 1, 5: 0.3})."
+    )
+    death: Rate = parameter(0.0, _RATE, "Extinctions per lineage and unit of time.", always_shown=True)
+    total_time: np.ndarray | None = parameter(
+        None,
+        Number(bounds.POSITIVE, placeholder="TIME"),
+        "Stop at this time. A tree that dies out is a result, with no extant tips.",
+    )
+    n_extant: np.ndarray | None = parameter(
+        None, _TIPS, "Exactly this many sampled tips, under a flat prior on the age. Rates must be constant."
+    )
+    until_extant: np.ndarray | None = parameter(
+        None, _TIPS, "Stop just before the next birth or death, once this many lineages are alive."
+    )
+    min_extant: np.ndarray | None = parameter(
+        None, Number(bounds.COUNT, placeholder="N"), "Start again until this many sampled tips are left."
+    )
+    sampling: np.ndarray = parameter(
+        1.0,
+        Number(bounds.POSITIVE_FRACTION, placeholder="P"),
+        "The chance that a lineage alive at the present is sampled.",
+    )
+    fossils: np.ndarray = parameter(
+        0.0, Number(bounds.NON_NEGATIVE), "Fossil finds per lineage and unit of time."
+    )
+    mass_extinctions: Pulses | None = parameter(
+        None, _MassExtinctions(), "Times since the origin, with the fractions lost: [(3, 0.75), (6, 0.5)]."
+    )
+    start: str = parameter(
+        "stem",
+        Choice("stem", "crown"),
+        "One lineage at time 0, or two that both leave a sampled tip.",
+        always_shown=True,
+    )
+    trace: bool = trace_parameter()
+    max_lineages: int = parameter(MAX_LINEAGES, Limit(MAX_CAPACITY), "The most living lineages of a tree.")
+    max_events: int = parameter(MAX_EVENTS, Limit(), "The most events of a tree, over all its attempts.")
+    max_attempts: int = parameter(MAX_ATTEMPTS, Limit(), "The most times that a tree may start.")
+
+    @property
+    def rates(self) -> dict[str, Rate]:
+        """The rate of each kind of event."""
+        return {"birth": self.birth, "death": self.death}
+
+    @cached_property
+    def values(self) -> dict[str, np.ndarray]:
+        """The plain numbers that were given. The run is faster without those that do nothing."""
+        return {name: x for name, x in self.given.items() if isinstance(self.parameters()[name].kind, Number)}
+
+    @property
+    def pulses(self) -> Pulses:
+        """The time and the fraction lost of each mass extinction."""
+        return self.mass_extinctions or ()
+
+    @property
+    def crown(self) -> bool:
+        return self.start == "crown"
+
+    def completed(self) -> Self:
+        from zombi_jax.inputs import common_length
+
+        common_length(self.numbers())
+        self._check_stops()
+        self._check_pulses()
+        if self.n_extant is not None:
+            self._check_constant_rates()
+        return self
+
+    def _check_stops(self) -> None:
+        from zombi_jax.inputs import check, first_breach, value_at
+
+        stops = [name for name in ("n_extant", "until_extant", "total_time") if name in self.values]
+        if not stops:
+            raise ValueError("a stop rule is needed: total_time, until_extant or n_extant")
+        name, tips = stops[0], self.values[stops[0]]
+        if name == "n_extant" and len(stops) > 1:
+            raise ParameterError(
+                f"n_extant and {stops[1]} contradict each other: n_extant draws the age of a tree with "
+                "exactly that many tips. To stop at a size or a time, whichever comes first, give "
+                "until_extant and total_time",
+                name,
+            )
+        if name == "total_time":
+            return
+        if self.crown:
+            check(name, tips, bounds.Rule("at least 2 with start='crown'", lambda x: x >= 2))
+        if self.min_extant is not None and (breach := first_breach(self.min_extant <= tips)):
+            row, where = breach
+            reason = f"min_extant={value_at(self.min_extant, row)} contradicts {name}={value_at(tips, row)}"
+            raise ParameterError(reason + where, "min_extant", row)
+
+    def _check_pulses(self) -> None:
+        from zombi_jax.inputs import first_breach, value_at
+
+        for time, _ in self.pulses:
+            if self.total_time is not None and (breach := first_breach(time < self.total_time)):
+                row, where = breach
+                raise ParameterError(
+                    f"a mass extinction at time {value_at(time, row)} is not before total_time="
+                    f"{value_at(self.total_time, row)}{where}; times count forward from the origin",
+                    "mass_extinctions",
+                    row,
+                )
+
+    def _check_constant_rates(self) -> None:
+        from zombi_jax.inputs import check
+        from zombi_jax.rates.scope import Global
+
+        obstacles = [f"{name} is {x!r}" for name, x in self.rates.items() if x.modifiers or x.scope is Global]
+        if obstacles := obstacles + ["there are mass extinctions"] * bool(self.pulses):
+            raise ParameterError(
+                f"n_extant is exact only for constant per-lineage rates, but {obstacles[0]}; "
+                "until_extant stops any model when it first has that many lineages",
+                "n_extant",
+            )
+        check("birth", self.birth.base, bounds.Rule("above 0 with n_extant", lambda x: x > 0))
+
+
+class _JointTrait(Kind):
+    """What `traits.discrete` gives."""
+
+    accepts = "Switching"
+
+    def checked(self, name: str, value: Any) -> Switching:
+        if not isinstance(value, zombi_jax.traits.switching.Switching):
+            raise TypeError(
+                f"trait must come from traits.discrete(states=..., switch=...), not {value!r:.80}"
+            )
+        if len(value.states) > MAX_JOINT_STATES:
+            raise ValueError(
+                f"a joint run takes at most {MAX_JOINT_STATES} states, not {len(value.states):,}"
+            )
+        if value.table.modified or value.table.common.of_kind(zombi_jax.rates.modifiers.DrivenBy):
+            raise ValueError(
+                "in a joint run, switch cannot use DrivenBy, and other modifiers must multiply all of it, "
+                "as in {'a->b': 0.1, 'b->a': 0.2} * OnTime(...)"
+            )
+        return value
+
+    def numbers(self, name: str, value: Switching) -> dict[str, np.ndarray]:
+        return value.numbers()
+
+
+MAX_JOINT_STATES = 256
+# The flags and the keys that make the trait of a joint run, and the keyword of `traits.discrete` for each.
+_TRAIT_ENTRIES = {
+    "states": "states",
+    "switch": "switch",
+    "trait_start": "start",
+    "at_speciation": "at_speciation",
+}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class StateDependent(BirthDeath):
+    """Species trees that grow together with a discrete trait which drives their rates (BiSSE, MuSSE)."""
+
+    level, variant = "joint", "state-dependent"
+
+    birth: Rate = parameter(
+        REQUIRED, _DRIVEN_RATE, "Speciations per lineage and unit of time: DrivenBy('trait', {'small': 2})."
+    )
+    death: Rate = parameter(0.0, _DRIVEN_RATE, "Extinctions per lineage and unit of time.", always_shown=True)
+    n_extant: np.ndarray | None = parameter(None, _TIPS, "Is refused, since it needs constant rates.")
+    trait: Switching = parameter(REQUIRED, _JointTrait(), "The trait, from `traits.discrete`.")
+
+    @property
+    def rates(self) -> dict[str, Rate]:
+        return super().rates | {"switch": self.trait.table.common}
+
+    def completed(self) -> Self:
+        if self.n_extant is not None:
+            raise ParameterError(
+                "n_extant is exact only for constant rates, so a joint run cannot use it; "
+                "until_extant stops when the tree first has that many lineages",
+                "n_extant",
+            )
+        for name, rate in self.rates.items():
+            for driven in rate.of_kind(zombi_jax.rates.modifiers.DrivenBy):
+                if not isinstance(driven.source, str) or driven.source != "trait":
+                    reason = f"in a joint run, {name} is driven by the run's own trait: write "
+                    raise ParameterError(reason + "DrivenBy('trait', ...)", name)
+                driven.factors(self.trait.states, slice(0, 1))
+        return super().completed()
+
+    @classmethod
+    def entries(cls, given: Collection[str] = ()) -> dict[str, Parameter]:
+        of_trait = {entry: DiscreteTrait.parameters()[name] for entry, name in _TRAIT_ENTRIES.items()}
+        of_trait["switch"] = Parameter(REQUIRED, of_trait["switch"].kind, of_trait["switch"].help)
+        return of_trait | {name: x for name, x in super().entries().items() if name != "trait"}
+
+    @classmethod
+    def of_entries(cls, entries: Mapping[str, object]) -> Self:
+        trait = zombi_jax.traits.discrete(
+            **{name: entries.get(entry) for entry, name in _TRAIT_ENTRIES.items()}
+        )
+        return cls.of(trait=trait, **{name: x for name, x in entries.items() if name not in _TRAIT_ENTRIES})

@@ -1,0 +1,128 @@
+"""Runs any model, and gathers the parts of its result in memory or on disk."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, nullcontext
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from zombi_jax.engine.chunks import Done, Task, run_chunks
+from zombi_jax.engine.host import host_memory
+from zombi_jax.engine.job import Cancelled
+from zombi_jax.execution import Execution
+from zombi_jax.inputs import replicate_ids, resolve_seed, rows_standing_for
+from zombi_jax.models import Model, Options
+from zombi_jax.progress import Progress
+from zombi_jax.results.collect import origin_of
+from zombi_jax.results.digests import agree
+from zombi_jax.results.ensemble import Origin
+from zombi_jax.results.part import Source
+from zombi_jax.results.recipe import Recipe, first_ids
+from zombi_jax.results.room import MEMORY_SHARE, Room
+from zombi_jax.run.fingerprint import Fingerprinter, digests_of
+from zombi_jax.run.simulator import Prepared, Simulator, simulator_for
+
+_PROBED_ROWS, _SAMPLED_ROWS = 256, 2
+
+
+@contextmanager
+def naming_replicates(options: Options) -> Iterator[None]:
+    """Within it, the error of a value in an array names the replicate by the id that the options give it."""
+    ids = None if options.replicates is None else replicate_ids(options.replicates, {})
+    with nullcontext() if ids is None else rows_standing_for(ids, len(ids)):
+        yield
+
+
+def simulate(model: type[Model], keywords: Mapping[str, object], source: object = None) -> Any:
+    """What a public call does: part its keywords into a model and options, and run."""
+    options = Options.of(**{name: keywords.get(name) for name in Options.parameters()})
+    with naming_replicates(options):
+        checked = model.of(**{name: x for name, x in keywords.items() if name not in Options.parameters()})
+    return run(checked, options, source)
+
+
+def run(model: Model, options: Options, source: object = None) -> Any:
+    """Simulate a model, on the trees or the genomes of `source` if it needs any, and give its result."""
+    with naming_replicates(options):
+        simulator = simulator_for(model, options, source)
+        prepared = simulator.prepared()
+    origin = origin_of(simulator.result.level, resolve_seed(options.seed), simulator.text(), prepared.layout)
+    if options.out is None:
+        parts = _in_memory(prepared, origin.seed, simulator.execution)
+    else:
+        parts, origin = _on_disk(simulator, prepared, origin)
+    return simulator.result(parts, origin, **prepared.inputs.of_result())
+
+
+def _in_memory(prepared: Prepared, seed: int, execution: Execution) -> list[Source]:
+    if execution.shard is not None:
+        raise ValueError("a shard is a share of a stored run, so it needs out=DIRECTORY")
+    work, count, parts = prepared.work, len(prepared.ids), []
+    advice = "in memory; stream them to disk with out=DIRECTORY"
+    room = Room(MEMORY_SHARE * host_memory(), advice, count, work.alike, work.least_bytes)
+    chunks = run_chunks(partial(prepared.task_for, seed), count, work.plan, execution, work.most_rows)
+    with closing(Progress(count, execution.progress)) as progress, closing(chunks):
+        for done in chunks:
+            work.watch(done.value.form)
+            parts.append(done.value)
+            room.add(done.rows, done.value.nbytes)
+            progress.advance(done.rows)
+    return parts
+
+
+def _keyed(task: Task, cancelled: Cancelled) -> Done:
+    done = task(cancelled)
+    return done._replace(value={"": done.value})
+
+
+@np.errstate(over="ignore")
+def _sample(prepared: Prepared, seed: int) -> str:
+    """A digest of the first replicates, rounded so that machines whose last digits differ agree."""
+    rows = range(min(len(prepared.ids), _SAMPLED_ROWS))
+    firsts = [prepared.task_for(seed, slice(row, row + 1))(None).value.columns.values() for row in rows]
+    return Fingerprinter().digest(
+        [x.astype(np.float32) if x.dtype.kind == "f" else x for y in firsts for x in y]
+    )
+
+
+def _on_disk(simulator: Simulator, prepared: Prepared, origin: Origin) -> tuple[list[Source], Origin]:
+    """Make the replicates that `out` lacks. A run that is there already may bring its own seed."""
+    # Arrow takes a third of a second to import, which a run in memory should not pay.
+    from zombi_jax.io.store import within
+    from zombi_jax.io.streaming import Outlet, stream
+    from zombi_jax.io.writer import RunWriter
+    from zombi_jax.run.sources import stored_sources
+
+    options, execution = simulator.options, simulator.execution
+    ids, work, inputs = prepared.ids, prepared.work, prepared.inputs
+    assert options.out is not None
+
+    def ingredients(count: int) -> dict[str, str]:
+        own = digests_of({"replicate ids": first_ids(ids, count)})
+        return simulator.digests(count) | own | inputs.digests(min(count, len(ids)))
+
+    def repeats(seed: int, part: Any) -> bool:
+        rows = min(part.rows, work.plan.first_rows, work.most_rows, _PROBED_ROWS)
+        again = prepared.task_for(seed, slice(part.first, part.first + rows))(None).value
+        stored = part.take(slice(0, len(again)))
+        if is_same := again.form == stored.form and agree(again, stored):
+            work.watch(stored.form)
+        return is_same
+
+    rows, seed = execution.share(len(ids), options.seed), None if options.seed is None else origin.seed
+    made_from = {"levels": stored_sources(inputs.rows_in_use(), options.out), **options.notes}
+    recipe = Recipe(
+        seed, {"on_limit": options.on_limit} | simulator.model.limits, ingredients, made_from=made_from
+    )
+    if execution.shard is not None:
+        recipe = replace(recipe, sample=_sample(prepared, origin.seed))
+    needed = inputs.of_result(stored=True)
+    with RunWriter(options.out, options.overwrite, origin, ids, needed, recipe, repeats, rows) as writer:
+        origin = writer.manifest.origin._replace(folder=writer.manifest.folder)
+        outlets = [Outlet("", writer)]
+        stored = stream(
+            lambda own: partial(_keyed, prepared.task_for(origin.seed, own)), outlets, work, execution
+        )
+    return within(stored, rows), origin
