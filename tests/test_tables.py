@@ -16,6 +16,7 @@ from zombi_jax import genomes, gillespie, species, study, traits, validate
 from zombi_jax.io import tables
 from zombi_jax.io.matrices import read_matrix
 from zombi_jax.rates import modifiers as mod
+from zombi_jax.study.expressions import with_one_reading
 
 TREE = species.parse_trees("((Sus_scrofa:1,Bos_taurus:1):1,'Ovis aries':2);")
 TIPS = {"Sus_scrofa": 90.5, "Bos_taurus": 700, "Ovis aries": -0.25}
@@ -198,6 +199,16 @@ def test_a_posterior_sample_is_a_table(head, birth, death):
         [1.25, 2] * mod.OnTime({0: 1}), [0.625, 0.5], until_extant=4, seed=1
     )
     assert zombi_jax.load("out/species").age.tolist() == trees.age.tolist()
+
+
+def test_a_parameter_is_never_taken_for_a_list():
+    values = np.array([1.0, 0.0])
+    start = with_one_reading("start", values, is_state=True)
+    assert traits.discrete(states=2, switch=1, start=start).start.values.tolist() == [1, 0]
+    assert with_one_reading("threshold", values).tolist() == [[1], [0]]
+    assert with_one_reading("birth", values) is values
+    with pytest.raises(ValueError, match="square brackets"):
+        with_one_reading("root_copies", values)
 
 
 def test_a_parameter_may_be_called_lambda():

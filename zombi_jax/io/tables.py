@@ -174,6 +174,8 @@ class _Head(NamedTuple):
     @property
     def fits(self) -> bool:
         """Whether the next row has as many cells as the header, or one more."""
+        if len(self.header) == 1 and all(is_number(self.dialect.mark.join(row)) for row in self.rows):
+            return False  # under a single title, 0,5 is one number
         widths = _filled(self.header), len(self.header) + 1
         row = self.rows[0] if self.rows else self.header
         return len(row) > 1 and widths[0] <= len(row) and _filled(row) <= widths[1]
@@ -209,13 +211,7 @@ def _head_of(text: str) -> _Head:
     """The delimiter is the first of tab, semicolon and comma that gives a table, and else blanks."""
     marked = [head for mark in "\t;," if (head := _head_in(_Dialect(mark), text))]
     blanks, lined_up = (_head_in(_Dialect(gap), text) for gap in (" ", "  "))
-    # Under a single title, 0,5 is one number.
-    fitting = [
-        head
-        for head in marked
-        if head.fits
-        and not (len(head.header) == 1 and all(is_number(head.dialect.mark.join(x)) for x in head.rows))
-    ]
+    fitting = [head for head in marked if head.fits]
     best = min(fitting, key=lambda head: head.titles, default=None)
     if best and not best.titles and len(best.header) > 1:
         return best
@@ -251,7 +247,9 @@ def _regular_block(text: str, dialect: _Dialect, width: int) -> list[pa.ChunkedA
         pa.csv.ParseOptions(delimiter=dialect.mark, newlines_in_values='"' in text),
         pa.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
     )
-    columns = [pc.utf8_trim(column, _BLANK) for column in table.columns]
+    columns = table.columns
+    if any(blank in text for blank in _BLANK.replace(dialect.mark, "")) or '"' in text:
+        columns = [pc.utf8_trim(column, _BLANK) for column in columns]
     if pc.min(pc.binary_length(columns[0])).as_py():
         return columns
     filled = sum(pc.binary_length(column).to_numpy() for column in columns) > 0
@@ -301,7 +299,7 @@ def _text_pieces(path: Path) -> Iterator[DataTable]:
             yield DataTable(
                 header, columns or _irregular_block(text, head.dialect, header, lines), head.dialect.mark
             )
-            lines += np.count_nonzero(_bytes_of(text) == ord("\n"))
+            lines += int(np.count_nonzero(_bytes_of(text) == ord("\n")))
             if not (text := file.read(_BLOCK_CHARACTERS)):
                 return
 
