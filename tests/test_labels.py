@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 import xarray as xr
 
-from zombi_jax import gillespie, inference, sequences, species, traits, validate
+from zombi_jax import genomes, gillespie, inference, sequences, species, traits, validate
 from zombi_jax.execution import Enclosing, Execution, enclosing
 from zombi_jax.genomes.founders import checked_root_copies
 from zombi_jax.labels import as_pair_dict, match_names
@@ -16,6 +16,7 @@ from zombi_jax.traits.states import checked_cuts
 STATES = ["reef", "open sea", "lake"]
 Q = np.array([[-3.0, 1, 2], [4, -9, 5], [6, 7, -13]])
 FRAME = pd.DataFrame(Q, STATES, STATES)
+PAIR = species.parse_trees("(a:1,b:1);")
 LAW = pd.Series([0.5, 0.3, 0.2], STATES)
 
 
@@ -126,6 +127,15 @@ def test_the_labelled_states_and_channels_of_a_trace():
     assert trace.propensities.tolist() == [[2, 1]] and list(trace.state) == ["n"]
 
 
+def test_labels_reach_a_simulation():
+    copies = pd.Series({"g": 3, "f": 1})
+    run = genomes.simulate_genomes_family(PAIR, families=["f", "g"], root_copies=copies, seed=1)
+    assert run.profiles.tolist() == [[[1, 1], [3, 3]]]
+    home = traits.simulate_discrete(PAIR, states=STATES, switch=0 * FRAME, start="lake", seed=1)
+    size = traits.simulate_continuous(PAIR, rate=0, pull=99, regimes=home, reverts_to=LAW[::-1], seed=1)
+    np.testing.assert_allclose(size.tip_values, 0.2)
+
+
 def test_a_series_serves_for_a_dict():
     assert repr(mod.DrivenBy("trait", LAW)) == repr(mod.DrivenBy("trait", dict(LAW)))
     assert repr(mod.OnTime(pd.Series({0: 1, 2.5: 3}))) == "OnTime({0: 1, 2.5: 3})"
@@ -156,9 +166,13 @@ def test_a_series_serves_for_a_dict():
         (lambda: gillespie.MarkovChain(pd.DataFrame(Q, [1, 2, 3], [1, 2, 3]), 1), "start='1'.*start='2'"),
         (lambda: sequences.from_generator(Q.T, "xyz"), "transpose it"),
         (lambda: sequences.hky85(2, pd.Series(0.25, [*"ACGN"])), "has 'N' and lacks 'T'"),
+        (lambda: traits.simulate_continuous(PAIR, rate=LAW * mod.OnTime({0: 1}) * 2), "to_dict.*to_numpy"),
+        (lambda: traits.simulate_continuous(PAIR, start=LAW), "to_dict.*to_numpy"),
+        (lambda: traits.simulate_discrete(PAIR, states=2, liability=1, threshold=[0, 1]), "two readings"),
+        (lambda: genomes.simulate_genomes_family(PAIR, root_copies=np.ones(2), loss=[0, 1]), "two readings"),
         (lambda: checked_root_copies(pd.Series({"a": 1}), None, None, 1), "families="),
         (
-            lambda: traits.simulate_continuous(species.parse_trees("(a:1,b:1);"), rate=LAW),
+            lambda: traits.simulate_continuous(PAIR, rate=LAW),
             "to_dict.*to_numpy",
         ),
     ],

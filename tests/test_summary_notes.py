@@ -5,7 +5,6 @@ import pytest
 import zombi_jax
 from zombi_jax import genomes, sequences, species
 from zombi_jax.execution import Execution
-from zombi_jax.genomes.turnover import turnover_note
 
 OLD = species.parse_trees("((pig:60,cow:60):20,horse:80):500;")
 DNA = dict(model=sequences.jc69(), length=200, seed=1)
@@ -40,6 +39,6 @@ def test_too_many_events_name_the_keywords_and_the_flags(tmp_path):
     rates = dict(duplication=[0.5, 0.001], loss=[0.2, 0.001], max_family_size=10)
     run = genomes.simulate_genomes_family(OLD, **rates, initial_families=10, seed=1, out=tmp_path / "run")
     events = sum(counts[0] for counts in run.event_counts.values())
-    note = turnover_note(zombi_jax.load(tmp_path / "run"))
+    note = repr(zombi_jax.load(tmp_path / "run"))
     assert f"1 (50.00%) with implausibly many events: {events / 10 / 5:,.0f} for each family" in note
-    assert "--duplication" in note and not turnover_note(run[1:])
+    assert "--duplication" in note and "implausibly" not in repr(run[1:])

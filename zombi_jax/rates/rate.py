@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from zombi_jax.inputs import NON_NEGATIVE, as_numbers, checked, common_length, show
-from zombi_jax.labels import labelled
+from zombi_jax.labels import Labelled, labelled
 
 _Kind = TypeVar("_Kind")
 
@@ -39,6 +39,9 @@ class Modifier(_Term):
 
 class Rate(_Term):
     """The product of numbers, at most one scope, and modifiers. `scope` is None for the slot's default."""
+
+    # A factor of the base that had labels. Only the keyword that takes the rate can tell what they mean.
+    labelled_factor: Labelled | None = None
 
     def __init__(self, base: np.ndarray, scope: type | None = None, modifiers: tuple[Modifier, ...] = ()):
         self.base, self.scope, self.modifiers = base, scope, modifiers
@@ -102,7 +105,15 @@ def checked_rate(value: Any) -> Rate:
     """A number, an array, a modifier or a rate, as a rate."""
     if isinstance(value, Modifier):
         return Rate(np.ones(()), None, (value,))
-    return value if isinstance(value, Rate) else Rate(checked("a rate", value, NON_NEGATIVE))
+    if isinstance(value, Rate):
+        return value
+    return _with_labels(Rate(checked("a rate", value, NON_NEGATIVE)), labelled(value))
+
+
+def _with_labels(rate: Rate, factor: Labelled | None) -> Rate:
+    if factor:
+        rate.labelled_factor = factor
+    return rate
 
 
 def _product(left: Rate, right: Rate) -> Rate:
@@ -111,7 +122,8 @@ def _product(left: Rate, right: Rate) -> Rate:
     common_length({"one factor": left.base, "another": right.base})
     with np.errstate(over="ignore"):
         base = checked("a rate", left.base * right.base, NON_NEGATIVE)
-    return Rate(base, left.scope or right.scope, left.modifiers + right.modifiers)
+    product = Rate(base, left.scope or right.scope, left.modifiers + right.modifiers)
+    return _with_labels(product, left.labelled_factor or right.labelled_factor)
 
 
 def rate_for(slot: str, value: Any, scopes: Sequence[type], modifiers: Sequence[type]) -> Rate:
@@ -127,4 +139,4 @@ def rate_for(slot: str, value: Any, scopes: Sequence[type], modifiers: Sequence[
                 raise ValueError(
                     f"{slot} cannot use the {word} {kind.__name__}; it accepts {names or 'none'}"
                 )
-    return rate
+    return Rate(rate.base, rate.scope, rate.modifiers)

@@ -15,6 +15,7 @@ class _Scope(Rate):
                 f"a rate has one scope, not both {type(self).__name__} and {inner.scope.__name__}"
             )
         super().__init__(inner.base, type(self), inner.modifiers)
+        self.labelled_factor = inner.labelled_factor
 
 
 class Global(_Scope):

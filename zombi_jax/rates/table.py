@@ -79,7 +79,7 @@ def table_for(slot: str, value: Any, scopes: Sequence[type], modifiers: Sequence
         return Rate(check(name, rate.base, NON_NEGATIVE), rate.scope, rate.modifiers)
 
     if slot != "switch" and not is_matrix(value):
-        by_name(slot, value)
+        by_name(slot, value.labelled_factor if isinstance(value, Rate) else value)
     table, common = (value, 1.0) if is_matrix(value) else (None, value)
     if isinstance(value, ScaledMatrix):
         table, common = value.matrix, value.rate
