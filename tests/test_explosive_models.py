@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from zombi_jax import LimitError, Status, genomes, gillespie, joint, species, traits
+from zombi_jax.engine import fused
 from zombi_jax.genomes.log import EVENTS
 from zombi_jax.rates import scope
 from zombi_jax.rates.modifiers import OnTime, OnTotalDiversity
@@ -37,6 +38,12 @@ def test_each_rate_of_ordered_genomes(name, trace):
 def test_each_rate_of_gene_families(name, more):
     rates = {each: (1e8 if each == name else 0.01) * OnTotalDiversity(100) for each in EVENTS[:4]}
     assert blamed(genomes.simulate_genomes_family, TREE, **rates, **more, **SMALL, replicates=50) == [name]
+
+
+@pytest.mark.slow
+def test_a_family_that_explodes_is_stopped_before_its_stack_fills_the_memory(monkeypatch):
+    monkeypatch.setattr(fused, "host_memory", lambda: 2**29)
+    assert blamed(genomes.simulate_genomes_family, TREE, duplication=1e8, seed=1) == ["duplication"]
 
 
 def test_rates_that_share_the_events_share_the_blame():

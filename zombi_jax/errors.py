@@ -8,6 +8,8 @@ from enum import IntEnum
 MAX_LINEAGES = 4_000_000
 MAX_EVENTS = 30_000_000
 MAX_ATTEMPTS = 1_000_000
+# How an error for one of them ends.
+OR_FLAG = "or keep such replicates as flagged rows with on_limit='flag' (--on-limit flag)"
 
 
 class Status(IntEnum):

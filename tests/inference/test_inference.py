@@ -158,7 +158,7 @@ def test_a_table_is_a_prior():
         (dict(replicates=[1, 2, 1]), "id 1 twice"),
         (dict(replicates=[-1, 2]), "replicate id must be from 0"),
         (dict(replicates=[True, False]), "integer ids"),
-        (dict(replicates=10**15), "too much for this machine"),
+        (dict(replicates=10**15), "too much for the memory that is left"),
         (dict(simulator=lambda d, s, i: i), "must return a dict"),
         (dict(simulator=lambda d, s, i: {"x": i[1:]}), "a row for each"),
         (dict(simulator=lambda d, s, i: {"accept": i > 0}, condition="retry"), '"status"'),

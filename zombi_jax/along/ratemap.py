@@ -5,7 +5,7 @@ integral. Replicates on one tree share a row of the map unless their modifiers d
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -196,8 +196,6 @@ def rate_map(
     """
     nodes, rows, terms = nodes_of(ground.trees), ground.tree_rows, ground.terms
     fading = np.zeros(1) if fading is None else fading
-    if len(fading) > 1 and not ground.same_caps:
-        ground = replace(ground, is_shared=False)
     plain = branches = branches_of(nodes)
     if not ground.is_shared and not np.array_equal(rows, np.arange(len(ground.trees))):
         branches, rows = plain.take(rows), np.arange(len(rows))

@@ -9,7 +9,7 @@ from zombi_jax.along.ratemap import Ground, RateMap, rate_map
 from zombi_jax.engine.job import Batch, Cancelled, Job
 from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.tally import blame, commonest
-from zombi_jax.errors import LimitError, Status
+from zombi_jax.errors import OR_FLAG, LimitError, Status
 from zombi_jax.genomes import independent, log, sweep
 from zombi_jax.genomes.agenda import agenda_of
 from zombi_jax.genomes.forest import hosts_of
@@ -26,7 +26,6 @@ from zombi_jax.results.tracing import trace_table
 _CELLS_PER_STEP = 8  # of profiles, in the time and the memory that a step takes
 _SURE_FACTOR, _SURE_MARGIN = 1.1, 10_000  # a Poisson count with a mean so far above a limit passes it
 _MANY = 1000  # families or chromosomes, and events for each of them
-_OR_FLAG = "or keep such replicates as flagged rows with on_limit='flag' (--on-limit flag)"
 _ENLARGING = "duplication", "transfer", "origination", "fission", "chromosome_origination"
 
 
@@ -165,7 +164,7 @@ class Evolve:
         return LimitError(
             f"replicate {replicate} would pass the limit of max_events={self.max_events:,} steps, since "
             f"{name} would make about {expected.max():.1e} events or more. Lower {name}, raise max_events, "
-            f"{_OR_FLAG}"
+            f"{OR_FLAG}"
         )
 
     def _error(self, job: Job, batch: Batch, row: int) -> LimitError:
@@ -195,5 +194,5 @@ class Evolve:
                 cause = f"It stopped in family {last_family[row]}. {cause}"
                 cause += ", give max_family_size" * (self.numbers.max_family_size is None)
         return LimitError(
-            f"replicate {job.ids[row]} passed the limit of {passed}. {cause}, {remedy}, {_OR_FLAG}"
+            f"replicate {job.ids[row]} passed the limit of {passed}. {cause}, {remedy}, {OR_FLAG}"
         )

@@ -34,6 +34,9 @@ from zombi_jax.rates.factors import crowded
 
 _NOTHING = FOUNDER - 1  # stands for the kind of an event that does nothing
 _PARTS = 64
+# Lines that are nested so deep belong to a family that grows exponentially, far past any `max_events`.
+# A family that does not grow would take about the square of this many events to get there.
+_DEEPEST = 2**22
 _SOURCE = -1  # stands for the line in the walk that originates families
 
 
@@ -247,6 +250,7 @@ class Independent(Process):
                 "line": jnp.where(plants | (kind == ORIGINATION), after.family.founder, top.line),
             }
         status = jnp.where(after.depth < 0, int(Status.COMPLETE), RUNNING)
+        status = jnp.where(after.depth < _DEEPEST, status, int(Status.EVENT_LIMIT))
         return Change(after, stream, record, (kind != HORIZON) & (kind != _NOTHING), status)
 
     def summary(self, params: Params, state: _State) -> tuple[Array, Array, tuple[Array, ...]]:

@@ -41,7 +41,7 @@ class _Study:
         if (size := row_bytes * len(self._ids)) > MEMORY_SHARE * host_memory():
             raise LimitError(
                 f"{len(self._ids):,} replicates would take at least {size / 1e9:,.1f} GB, which is too much "
-                "for this machine's memory; make and write them a range of ids at a time"
+                "for the memory that is left; make and write them a range of ids at a time"
             )
 
     def _allocate(self, parameters: Arrays, data: Arrays) -> TrainingSet:

@@ -43,7 +43,7 @@ class _Rows(Ensemble[None]):
         for chunk in self.column_chunks([name]):
             pieces.append(chunk[name])
             if (size := size + chunk[name].nbytes) > MEMORY_SHARE * host_memory() / 2:
-                raise LimitError(f"{name} is too large for this machine's memory; read it with chunks()")
+                raise LimitError(f"{name} is too large for the memory that is left; read it with chunks()")
         shape = np.max([piece.shape[1:] for piece in pieces], axis=0).astype(int)
         return np.concatenate([padded(piece, tuple(shape), np.nan) for piece in pieces])
 

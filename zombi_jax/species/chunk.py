@@ -7,7 +7,6 @@ import numpy as np
 from zombi_jax.engine.chunks import Done
 from zombi_jax.engine.job import Batch, Cancelled, Job, id_array
 from zombi_jax.engine.plan import Plan
-from zombi_jax.engine.tally import blame, commonest
 from zombi_jax.errors import LimitError, Status
 from zombi_jax.ragged import Table, offsets_of
 from zombi_jax.results.part import PARAMETER, Part
@@ -93,24 +92,9 @@ class Chunk:
         return {"birth": births, "death": 1 + births - int(counts.survivors[row])}
 
     def _error(self, part: Part, batch: Batch, row: int) -> LimitError:
-        """The error for a replicate that passed a limit, with the rates that took it there."""
         replicate, status, attempts = (int(part.columns[x][row]) for x in ("replicate", "status", "attempts"))
-        limits, events = self.limits, self._events_by_rate(batch, row)
-        passed = f"max_events={limits.max_events:,}"
-        if status == Status.FOSSIL_LIMIT:
-            passed, cause = f"{passed} in its expected number of fossils", "Lower fossils"
-        elif status == Status.SIZE_LIMIT:
-            passed, cause = f"max_lineages={limits.max_lineages:,} living lineages", "Lower birth"
-        elif status == Status.EVENT_LIMIT and 2 * sum(events.values()) > limits.max_events:
-            passed, cause = f"{passed} events", f"{blame(events)} Lower {' and '.join(commonest(events))}"
-        else:
-            error = limits.error(replicate, status, attempts, self.condition)
-            if status == Status.EVENT_LIMIT and any(events.values()):
-                return type(error)(f"{error}. {blame(events, 'events in the last attempt')}")
-            return error
-        return LimitError(
-            f"replicate {replicate} passed the limit of {passed}. {cause}, stop sooner, raise the limit, or "
-            "keep such replicates as flagged rows with on_limit='flag' (--on-limit flag)"
+        return self.limits.error(
+            replicate, status, attempts, self.condition, self._events_by_rate(batch, row)
         )
 
 

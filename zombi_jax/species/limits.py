@@ -1,15 +1,15 @@
 """The limits on one tree, and the errors for replicates that pass them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from zombi_jax.errors import ConditionError, LimitError, Status
+from zombi_jax.engine.tally import blame, commonest
+from zombi_jax.errors import OR_FLAG, ConditionError, LimitError, Status
 from zombi_jax.inputs import Ids, first_breach, value_at
 from zombi_jax.models import BirthDeath
 from zombi_jax.rates.modifiers import OnTotalDiversity
-
-_OR_FLAG = "or keep such replicates as flagged rows with on_limit='flag' (--on-limit flag)"
 
 
 @dataclass(frozen=True)
@@ -44,27 +44,37 @@ class Limits:
                         f"{name}={value_at(tips, breach[0])} cannot be met{breach[1]}: {cause}"
                     )
 
-    def error(self, replicate: int, status: int, attempts: int, condition: str) -> LimitError:
-        """The error for a replicate that ended with this status."""
-        if status == Status.ATTEMPT_LIMIT or (status == Status.EVENT_LIMIT and attempts > 1):
-            limit = "max_attempts" if status == Status.ATTEMPT_LIMIT else "max_events"
+    def error(
+        self, replicate: int, status: int, attempts: int, condition: str, events: Mapping[str, int]
+    ) -> LimitError:
+        """The error for a replicate that ended with this status.
+
+        `events` are those of its last attempt, by the keyword of their rate.
+        """
+        is_long = 2 * sum(events.values()) > self.max_events
+        if status == Status.ATTEMPT_LIMIT or (status == Status.EVENT_LIMIT and attempts > 1 and not is_long):
+            limit, cause = "max_attempts", ""
+            if status == Status.EVENT_LIMIT:
+                limit, cause = "max_events", f"{blame(events, 'events in the last attempt')} "
             return ConditionError(
                 f"replicate {replicate} did not meet {condition} in {attempts:,} attempts, and stopped at "
-                f"the limit of {limit}={getattr(self, limit):,}. The model may make that impossible or very "
-                f"rare; change it, raise the limit, {_OR_FLAG}"
+                f"the limit of {limit}={getattr(self, limit):,}. {cause * any(events.values())}The model may "
+                f"make that impossible or very rare; change it, raise the limit, {OR_FLAG}"
             )
         if status == Status.RATE_OVERFLOW:
             return LimitError(
-                f"the total rate of replicate {replicate} overflowed; lower the rates, {_OR_FLAG}"
+                f"the total rate of replicate {replicate} overflowed; lower {' or '.join(events)}, {OR_FLAG}"
             )
-        passed = {
-            Status.SIZE_LIMIT: f"max_lineages={self.max_lineages:,} living lineages",
-            Status.EVENT_LIMIT: f"max_events={self.max_events:,} events",
-            Status.FOSSIL_LIMIT: f"max_events={self.max_events:,} in its expected number of fossils",
-        }[Status(status)]
+        passed = f"max_events={self.max_events:,}"
+        if status == Status.SIZE_LIMIT:
+            passed, cause = f"max_lineages={self.max_lineages:,} living lineages", "Lower birth"
+        elif status == Status.FOSSIL_LIMIT:
+            passed, cause = f"{passed} in its expected number of fossils", "Lower fossils"
+        else:
+            passed, cause = f"{passed} events", f"{blame(events)} Lower {' and '.join(commonest(events))}"
         return LimitError(
-            f"replicate {replicate} passed the limit of {passed}. Make the trees smaller (those with "
-            f"death near birth can have very many events), raise the limit, {_OR_FLAG}"
+            f"replicate {replicate} passed the limit of {passed}. {cause}, make the trees smaller, raise the "
+            f"limit, {OR_FLAG}"
         )
 
 

@@ -19,7 +19,7 @@ from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.random import Stream, uniform
 from zombi_jax.engine.step import HORIZON, Event
 from zombi_jax.engine.xla import get
-from zombi_jax.errors import LimitError, Status
+from zombi_jax.errors import OR_FLAG, LimitError, Status
 from zombi_jax.ragged import Table, offsets_of
 from zombi_jax.results.trace import TRACE
 from zombi_jax.results.tracing import trace_table
@@ -196,6 +196,5 @@ class WithHistory:
         nodes_only = ", use record='nodes'" * (self.numbers.jumps.shape[2] == 1)
         return LimitError(
             f"replicate {replicate} passed max_events={self.max_events:,} switches and branches. {cause}"
-            f"{nodes_only}, raise the limit, or keep such replicates as flagged rows with on_limit='flag' "
-            "(--on-limit flag)"
+            f"{nodes_only}, raise the limit, {OR_FLAG}"
         )
