@@ -1,6 +1,7 @@
 """The examples of the manual run, and print what it says."""
 
 import doctest
+import os
 import re
 import runpy
 import shlex
@@ -69,20 +70,50 @@ def inference_example(name, monkeypatch, size, *arguments):
     return names
 
 
-@pytest.mark.parametrize(
-    "script",
-    [path.stem for path in sorted((ROOT / "examples").glob("*.py")) if '"--size"' not in path.read_text()],
-)
-def test_an_example(script, capsys, monkeypatch):
-    run_example(script, monkeypatch)
-    assert capsys.readouterr().out
+def test_the_reference_has_the_docstrings_as_they_are():
+    """If it fails, run `python docs/build_reference.py`."""
+    built = runpy.run_path(str(ROOT / "docs" / "build_reference.py"))
+    assert built["reference"]() == built["PAGE"].read_text(encoding="utf-8")
 
 
+def test_every_example_is_run_by_a_test():
+    text = Path(__file__).read_text(encoding="utf-8")
+    assert not [x.stem for x in (ROOT / "examples").glob("*.py") if f'example("{x.stem}"' not in text]
+
+
+@pytest.mark.slow
+def test_a_lockdown_makes_the_epidemic_smaller(monkeypatch, capsys):
+    run_example("epidemic", monkeypatch)
+    said = capsys.readouterr().out
+    free, locked = map(float, re.findall(r"([\d.]+) infected", said))
+    # The deterministic epidemic with R0 = 2.5 infects 90, and about one in six dies out at once.
+    assert 65 < free < 85 and locked < 0.8 * free and "passed" in said.lower()
+
+
+@pytest.mark.slow
+def test_the_mass_extinction_takes_its_share(monkeypatch):
+    nodes = run_example("mass_extinction", monkeypatch)["trees"].nodes
+    lost, left = np.sum(nodes.end == 4.5), np.sum((nodes.start < 4.5) & (nodes.end > 4.5))
+    # Trees that keep ten tips have lost somewhat less than the 85% of the model.
+    assert 0.75 < lost / (lost + left) < 0.85 and Path("mass_extinction.png").stat().st_size > 5000
+
+
+@pytest.mark.slow
+def test_the_fast_state_is_common_unless_switches_are_frequent(monkeypatch):
+    found = run_example("state_dependent", monkeypatch)
+    # In a large tree the shares are the leading eigenvector of growth and switching.
+    limits = [np.linalg.eigh([[0.7 - q, q], [q, 1.7 - q]])[1][:, 1] for q in found["RATES"][-2:]]
+    np.testing.assert_allclose(found["shares"][-2:], [x[1] / x.sum() for x in limits], atol=0.01)
+    assert (found["shares"] > 0.5).all()
+
+
+@pytest.mark.slow
 def test_the_figure_of_the_readme(monkeypatch):
     found = inference_example("four_levels", monkeypatch, 50)
     assert np.corrcoef(np.log(found["effect"]), found["share"])[0, 1] > 0.3
 
 
+@pytest.mark.slow
 def test_abc_is_near_the_exact_posterior_of_a_tree(monkeypatch):
     Path("tree.nwk").write_text("((a:0.2,b:0.2):0.8,c:1);")
     found = inference_example("birth_death_abc", monkeypatch, 400, "--tree", "tree.nwk")
@@ -91,18 +122,22 @@ def test_abc_is_near_the_exact_posterior_of_a_tree(monkeypatch):
         assert 0.5 < sd / exact_sd < 1.5
 
 
+@pytest.mark.slow
 def test_a_network_learns_the_birth_rates_of_bisse(monkeypatch):
     found = inference_example("bisse_npe", monkeypatch, 4000)
     for state in 0, 1:
         assert np.corrcoef(found["truth"][:, state], found["draws"][..., state].mean(1))[0, 1] > 0.7
 
 
+@pytest.mark.slow
 def test_sbi_learns_the_birth_rates_of_bisse(monkeypatch):
-    pytest.importorskip("sbi")
+    if "CI" not in os.environ:
+        pytest.importorskip("sbi")
     found = inference_example("bisse_sbi", monkeypatch, 1000)
     assert np.corrcoef(found["truth"][:, 0], found["draws"][..., 0].mean(1))[0, 1] > 0.5
 
 
+@pytest.mark.slow
 def test_abc_finds_the_loss_rate_of_a_count_table(monkeypatch):
     found = inference_example("dtl_from_counts", monkeypatch, 200)
     assert 0.35 < found["intervals"]["loss"][0] < 1.2  # truly 0.6, and the median of the prior is 0.27

@@ -57,7 +57,12 @@ def test_partitions_limits_and_lowering_for_cuda():
     ours, theirs = run(KEYS, X), sequences.simulate_sequences(tree, **keywords(X), seed=5)
     np.testing.assert_array_equal(ours.status, (X >= 2) * Status.SIZE_LIMIT)
     np.testing.assert_array_equal(ours.states[X < 2], theirs.tip_states[X < 2])
-    assert jax.export.export(run, platforms=["cuda"])(KEYS, X).platforms == ("cuda",)
+    texts = {
+        name: jax.export.export(run, platforms=[name])(KEYS, X).mlir_module() for name in ("cuda", "cpu")
+    }
+    # Only the CPU's program has the scalar kernel, and the card's calls nothing on the host.
+    assert "xla_cpu_small_call" in texts["cpu"] and "xla_cpu_small_call" not in texts["cuda"]
+    assert "stablehlo.while" in texts["cuda"] and "callback" not in texts["cuda"]
 
 
 def test_traced_gamma_classes_are_those_of_scipy():
