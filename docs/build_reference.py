@@ -31,7 +31,7 @@ MODULES = [
 _INTERNAL = re.compile(r"\b(Part|Table|Hosts|Forest|slice|Ids)\b")
 HEAD = """# Reference
 
-Every public name, with its docstring. The [other pages](../README.md#manual) explain the models and have more examples.
+Every public name, with its docstring. The [other pages](../README.md#manual) explain the models.
 `python docs/build_reference.py` writes this page.
 """
 
