@@ -1,6 +1,7 @@
-"""Checks and times lockstep on JAX's default device within eight minutes, and writes one JSON file.
+"""Prints what a step of each level costs on an H100, by the compiler's counts, which needs no card.
 
-Run it from a checkout. Each step is a process of its own, which is stopped when its time is up.
+With --out, it instead checks and times lockstep on JAX's default device within eight minutes, and writes one
+JSON file. Each step of that is a process of its own, which is stopped when its time is up.
 """
 
 import argparse
@@ -99,10 +100,18 @@ def run(path: Path, seconds: float) -> bool:
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.gpu", description=__doc__)
-    parser.add_argument("--out", required=True, metavar="FILE", help="the JSON file to write")
+    parser.add_argument("--out", metavar="FILE", help="check and time the device, and write this JSON file")
     parser.add_argument("--force", action="store_true", help="replace that file")
     parser.add_argument("--seconds", type=int, default=SECONDS, help="the time allowed")
     given = parser.parse_args()
+    if given.out is None:
+        from benchmarks import gpu_counts, h100
+
+        if not h100.has_compiler():
+            parser.error('the counts need the compiler for CUDA: pip install -e ".[h100]", with Python 3.12+')
+        for line in gpu_counts.table():
+            print(line, flush=True)
+        return
     try:
         sys.exit(0 if run(free_path(given.out, given.force), given.seconds) else 1)
     except OSError as error:

@@ -6,13 +6,14 @@ from functools import partial
 from typing import Any
 from unittest.mock import patch
 
+from benchmarks.gpu_counts import as_on_a_card
 from benchmarks.measure import Row
 from benchmarks.pure import DTL, bisse, sir
 from zombi_jax import Execution, genomes, gillespie, joint, species, traits
-from zombi_jax.engine import lockstep, plan
+from zombi_jax.engine import fleet, lockstep, plan
 
 TARGET = 0.8
-CARD = 16 * 2**30  # bytes
+SCALE = 64
 
 
 def jobs() -> dict[str, tuple[Callable[..., Any], int]]:
@@ -21,9 +22,11 @@ def jobs() -> dict[str, tuple[Callable[..., Any], int]]:
     trees = partial(species.simulate_species_tree, 1.0, 0.3)
     open_ended = bisse(1.0) | {"until_extant": None, "total_time": 4}
     return {
+        "trees, until_extant=100": (partial(trees, until_extant=100), 50_000),
         "trees, total_time=5": (partial(trees, total_time=5), 200_000),
         "trees, total_time=8": (partial(trees, total_time=8), 25_000),
         "BiSSE, total_time=4": (partial(joint.simulate_joint, **open_ended), 50_000),
+        "BiSSE, 200 tips": (partial(joint.simulate_joint, **bisse(1.0)), 25_000),
         "Mk histories": (partial(traits.simulate_discrete, tree, states=2, switch=0.5), 50_000),
         "gene counts": (
             partial(genomes.simulate_genomes_family, tree, duplication=0.2, **DTL, record="counts"),
@@ -34,9 +37,14 @@ def jobs() -> dict[str, tuple[Callable[..., Any], int]]:
 
 
 @contextmanager
-def as_on_a_card(memory: int) -> Iterator[None]:
-    """Runs are planned as for one GPU with so many bytes."""
-    with patch.object(plan, "on_cpu", lambda: False), patch.object(plan, "device_memory", lambda: [memory]):
+def as_on_a_small_card() -> Iterator[None]:
+    """Runs are planned as for a card of 80 GB, with its memory and its fleets divided by `SCALE`."""
+    sizes = tuple(sorted({max(lanes // SCALE, 32) for lanes in plan._GPU_FLEETS}))
+    with ExitStack() as stack:
+        stack.enter_context(as_on_a_card(80 / SCALE))
+        stack.enter_context(patch.object(plan, "_GPU_FLEETS", sizes))
+        stack.enter_context(patch.object(fleet, "MANY_LANES", fleet.MANY_LANES // SCALE))
+        stack.enter_context(patch.object(fleet.Design, "unroll", lambda *_: 1))  # a CPU is slow with more
         yield
 
 
@@ -74,6 +82,6 @@ def _row(name: str, share: float, lanes: int) -> Row:
 def lanes() -> Iterator[Row]:
     for name, (call, replicates) in jobs().items():
         yield _row(name, *useful_share(call, replicates))
-        with as_on_a_card(CARD):
-            row = _row(f"{name}, planned for a 16 GB card", *useful_share(call, 5 * replicates))
+        with as_on_a_small_card():
+            row = _row(f"{name}, planned for 1/{SCALE} of an 80 GB card", *useful_share(call, 5 * replicates))
         yield row

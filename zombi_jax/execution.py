@@ -26,7 +26,7 @@ class Execution:
 
     Attributes:
         mode: "fused" is a scalar loop on each CPU core. "lockstep" steps many replicates at once on
-            JAX's default device. "auto" takes lockstep for large ensembles when there is a GPU.
+            JAX's default device. "auto" takes a GPU if it expects that to be faster than the cores.
         chunk_size: The most replicates in one piece of work. Chunks are cut to fit memory anyway.
         capacity: The first buffer size tried. A replicate that outgrows it runs again in a larger one.
         workers: How many chunks run at a time; by default enough to keep every core busy.

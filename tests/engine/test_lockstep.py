@@ -14,23 +14,24 @@ import pytest
 
 from zombi_jax import Execution, genomes, gillespie, joint, sequences, species, traits
 from zombi_jax.along import closed
-from zombi_jax.engine import fleet, lockstep, plan
+from zombi_jax.engine import fleet, lockstep, pilot, plan, random
+from zombi_jax.engine.devices import HOST, Devices
 from zombi_jax.engine.fused import run_fused
 from zombi_jax.engine.job import shapes_of
 from zombi_jax.engine.xla import in_runs, numerics
-from zombi_jax.rates.modifiers import DrivenBy
+from zombi_jax.rates.modifiers import ByLineage, DrivenBy
 from zombi_jax.results.digests import agree
 from zombi_jax.sequences import lockstep as abreast
 
 GB = 2**30
-DRIVER = lockstep.Lockstep((32, 256), GB)
+DRIVER = lockstep.Lockstep((32, 256), GB, HOST)
 TREE = species.simulate_species_tree(1.0, 0.3, total_time=1, seed=1)
 TRAIT = traits.discrete(states=2, switch=0.3)
 REARRANGING = dict.fromkeys(
     ["duplication", "transfer", "loss", "inversion", "fission", "fusion"], 0.5
 ) | dict(initial_families=20, chromosomes=2, duplication_extent=3, replacement=0.5, max_family_size=3)
 CALLS = {
-    "trees": partial(species.simulate_species_tree, 1.0, 0.3, total_time=7),
+    "trees": partial(species.simulate_species_tree, birth=1.0, death=0.3, total_time=7),
     "joint": partial(joint.simulate_joint, birth=DrivenBy("trait", {1: 2}), trait=TRAIT, total_time=1),
     "traits": partial(traits.simulate_discrete, TREE, states=2, switch=0.5),
     "genomes": partial(genomes.simulate_genomes_family, TREE, duplication=0.2, transfer=0.1, loss=0.2),
@@ -40,7 +41,7 @@ CALLS = {
 ALIGNMENTS = partial(sequences.simulate_sequences, TREE, model=sequences.jc69().across_sites(0.5), length=9)
 
 
-def job_of(name, replicates):
+def job_of(name, replicates, **changes):
     """What a call asks of its driver."""
 
     def intercept(_, job, *__):
@@ -48,7 +49,7 @@ def job_of(name, replicates):
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(InterruptedError) as raised:
         patch.setattr(lockstep.Lockstep, "__call__", intercept)
-        CALLS[name](replicates=2, seed=1, execution=Execution("lockstep", workers=1))
+        CALLS[name](**changes, replicates=2, seed=1, execution=Execution("lockstep", workers=1))
     return replace(raised.value.args[0], ids=range(replicates))
 
 
@@ -66,7 +67,7 @@ def test_a_budget_ends_the_batch_and_changes_no_replicate(budget):
 
 
 def test_stragglers_that_wait_too_long_go_to_the_cpu(monkeypatch):
-    monkeypatch.setattr(lockstep, "LONGEST_WAIT", fleet.BLOCK)
+    monkeypatch.setattr(lockstep, "LONGEST_WAIT", fleet.LEG * fleet.legs_of(32))
     handed, job = [], job_of("trees", 200)
     monkeypatch.setattr(lockstep, "run_fused", lambda *given: handed.append(given) or run_fused(*given))
     assert_as_fused(DRIVER(job, 10**6), job)
@@ -79,6 +80,63 @@ def test_most_lane_steps_are_useful_on_a_heavy_tail():
     steps = batch.outcomes.steps
     assert steps.max() > 8 * steps.mean() and steps.sum() > 0.85 * batch.lane_steps
     assert_as_fused(batch, job)
+
+
+def test_the_capacity_follows_the_largest_size_on_the_way():
+    def capacity(**model):
+        return pilot.pilot_for(job_of("trees", 5000, **model)).capacity
+
+    assert capacity(total_time=None, until_extant=30) == 80
+    assert capacity(total_time=None, until_extant=100) == 272
+    assert capacity(total_time=None, until_extant=500, sampling=0.02) == 1040
+
+
+def test_a_lane_takes_more_replicates_if_they_differ_more():
+    alike, unlike = (job_of("trees", 5000, **x) for x in (dict(total_time=None, until_extant=100), {}))
+    assert pilot.pilot_for(alike).rows_per_lane == 1 and pilot.pilot_for(unlike).rows_per_lane > 4
+
+
+def test_replicates_that_outgrow_the_pilot_run_again(monkeypatch):
+    monkeypatch.setattr(pilot, "_HEADROOM", 0)
+    capacities, job = [], job_of("trees", 300)
+    monkeypatch.setattr(lockstep, "design_of", lambda *x: capacities.append(x[1]) or fleet.design_of(*x))
+    batch = DRIVER(job, 10**7)
+    assert capacities == [80, 1280] and len(batch.outcomes.status) == len(job)
+    assert_as_fused(batch, job)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["trees", "reactions"])
+def test_the_large_fleets_of_a_gpu_make_the_same_replicates(name, monkeypatch):
+    monkeypatch.setattr(fleet, "MANY_LANES", 64)
+    monkeypatch.setattr(lockstep, "run_fused", None)
+    job = job_of(name, 600, **dict(total_time=3) if name == "trees" else {})
+    batch = lockstep.Lockstep((64,), GB, Devices(memory=(GB,)))(replace(job, capacity=272), 10**7)
+    assert len(batch.outcomes.status) == len(job)
+    assert_as_fused(batch, job)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("proposals", "fewest", "most"), [(5, 0, 0), (1, 20, 180)])
+def test_a_gamma_draw_that_gives_up_sends_its_replicate_to_the_cpu(proposals, fewest, most, monkeypatch):
+    monkeypatch.setattr(random, "_PROPOSALS", proposals)
+    monkeypatch.setattr(lockstep, "compile_block", fleet.compile_block.__wrapped__)
+    handed, job = [], job_of("trees", 200, birth=ByLineage(0.9, dist="gamma"), total_time=1)
+    monkeypatch.setattr(
+        lockstep, "run_fused", lambda *given: handed.extend(given[0].ids) or run_fused(*given)
+    )
+    batch = replace(DRIVER, sizes=(32,))(replace(job, capacity=1000), 10**6)
+    assert len(batch.outcomes.status) == len(job) and fewest <= len(handed) <= most
+    assert_as_fused(batch, job)
+
+
+def test_sequences_bring_to_the_host_little_more_than_the_rows_that_they_keep(monkeypatch):
+    fetched, original = [], abreast._rows_at
+    monkeypatch.setattr(abreast, "_rows_at", lambda *x: fetched.append(original(*x)) or fetched[-1])
+    monkeypatch.setattr(plan, "default_devices", lambda: Devices(memory=(GB,)))
+    ours, theirs = (ALIGNMENTS(replicates=3, seed=1, execution=Execution(x)) for x in ("lockstep", "fused"))
+    assert 0 < sum(page.cells.nbytes for page in fetched) < 10_000
+    assert agree(ours.joined(), theirs.joined())
 
 
 def test_gene_orders_are_those_of_the_fused_driver(monkeypatch):
@@ -119,8 +177,8 @@ def test_programs_without_a_fleet_lower_for_cuda(module, name, call, monkeypatch
 def test_a_block_lowers_for_cuda_and_only_indexes_its_buffers(name):
     job = job_of(name, 2)
     with numerics(jax.local_devices()[0]):
-        design = fleet.design_of(job.process, 12_345, shapes_of(job.queue(2)))
-        arguments = job.queue(32 * fleet.QUEUE_DEPTH), fleet.idle_fleet.eval_shape(design, 32)
+        design = fleet.design_of(job.process, 12_345, False, shapes_of(job.queue(2)))
+        arguments = job.queue(32 * fleet.legs_of(32)), fleet.idle_fleet.eval_shape(design, 32)
         block = jax.jit(partial(fleet.run_block, design)).trace(*arguments)
         text = block.lower(lowering_platforms=("cuda",)).as_text()
     assert not re.search("custom_call|callback", text)
@@ -142,19 +200,18 @@ def test_lanes_of_sequences_take_runs_of_turns_between_two_tests():
 
 def test_chunks_and_fleets_follow_the_memory_of_the_devices(monkeypatch):
     def planned(*memory):
-        monkeypatch.setattr(plan, "device_memory", lambda: memory)
-        return plan.plan_for(Execution(), 10**6)
+        monkeypatch.setattr(plan, "default_devices", lambda: Devices("card", 0, None, memory))
+        return plan.plan_for(Execution("lockstep"), 10**6)
 
-    monkeypatch.setattr(plan, "on_cpu", lambda: False)
     monkeypatch.setattr(plan, "host_memory", lambda: 1000 * GB)
     small, large, several = planned(10 * GB), planned(80 * GB), planned(80 * GB, 10 * GB, 80 * GB)
-    assert (large.budget, large.driver.memory) == (8 * small.budget, 8 * small.driver.memory)
-    assert small.on_device and not plan.plan_for(Execution(), 10**6, suits_gpu=False).on_device
+    assert (large.budget // 8, large.driver.memory) == (small.budget, 8 * small.driver.memory)
+    assert small.on_device and not plan.plan_for(Execution(), 10**6).on_device
     assert (small.workers, several.workers, several.budget) == (2, 6, small.budget)
     sizes, job = [], job_of("trees", 5000)
     monkeypatch.setattr(lockstep, "idle_fleet", lambda *x: sizes.append(x[1]) or fleet.idle_fleet(*x))
     for memory in GB, GB // 256, 1000:
-        replace(DRIVER, memory=memory)(job, 40_000)
+        replace(DRIVER, memory=memory)(job, 700_000)
     assert sizes == [256, 32]
 
 

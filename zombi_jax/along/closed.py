@@ -14,7 +14,7 @@ from jax import Array, lax
 
 from zombi_jax.along.singly import run_singly
 from zombi_jax.along.walk import Address, ClosedForm, Crossing, Piece, walk_job
-from zombi_jax.engine.devices import leased, on_cpu
+from zombi_jax.engine.devices import Devices
 from zombi_jax.engine.job import Cancelled, Job, check_cancelled, id_array, shapes_of
 from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.random import Stream, open_streams
@@ -54,11 +54,11 @@ def _compile(walk: ClosedForm, capacity: int, device: Any, shapes: Any) -> Any:
 
 
 def _run_abreast(
-    walk: ClosedForm, job: Job, capacity: int, lanes: int, on_device: bool, cancelled: Cancelled
+    walk: ClosedForm, job: Job, capacity: int, lanes: int, devices: Devices, cancelled: Cancelled
 ) -> tuple[Table, np.ndarray]:
     blank, nodes, (pieces, _, stop, numbers) = walk.blank(), job.least_size, job.params
     records, origins = (np.empty((len(job), *axes, *blank.shape), blank.dtype) for axes in ((nodes,), ()))
-    with leased(on_device) as device:
+    with devices.leased() as device:
         pieces, ids = jax.device_put(pieces), id_array(job.ids)
         for start in range(0, len(job), lanes):
             check_cancelled(cancelled)
@@ -98,11 +98,9 @@ def cross_all(
     job = walk_job(walk, pieces, rows, data, numbers, address)
     if not plan.on_device and not walk.shares_work:
         return run_singly(walk, job, cancelled)
-    most_lanes, cells = (
-        (_DEVICE_LANES, _DEVICE_CELLS) if plan.on_device and not on_cpu() else (_CPU_LANES, _CPU_CELLS)
-    )
+    most_lanes, cells = (_DEVICE_LANES, _DEVICE_CELLS) if plan.devices.is_gpu else (_CPU_LANES, _CPU_CELLS)
     capacity = next((each for each in _CAPACITIES if each >= job.least_size), cells)
     lanes = min(most_lanes, cells // (capacity * walk.blank().size))
     if len(pieces.counts) == 1 and pieces.counts[0] and lanes >= 16 and len(job) >= lanes // 4:
-        return _run_abreast(walk.abreast(numbers), job, capacity, lanes, plan.on_device, cancelled)
+        return _run_abreast(walk.abreast(numbers), job, capacity, lanes, plan.devices, cancelled)
     return cross_apart(walk, job, plan, cancelled)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from zombi_jax.along.ratemap import Ground
 from zombi_jax.along.setting import Setting
 from zombi_jax.engine.chunks import Done
 from zombi_jax.engine.job import Cancelled, id_array
-from zombi_jax.engine.plan import Plan, plan_for
+from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.random import Level, driven_level
 from zombi_jax.ragged import Table
 from zombi_jax.rates.rate import Rate
@@ -67,7 +68,6 @@ class BranchSimulator(Simulator):
     Attributes:
         level, label: They select its random streams. The label is 0, or stands for the name of a trait.
         rates, regimes, fading, carrier: As for `Setting`.
-        suits_gpu: Whether the mode "auto" may take lockstep.
         row_bytes: The size of the parameters of one replicate, if they are more than a few numbers.
         record_bytes: The size of what one step records.
     """
@@ -78,7 +78,6 @@ class BranchSimulator(Simulator):
     regimes: Sequence[Any] = ()
     fading: np.ndarray | None = None
     carrier: OnTrees[Any] | None = None
-    suits_gpu = True
     row_bytes = 1
     record_bytes = 8
 
@@ -129,21 +128,21 @@ class BranchSimulator(Simulator):
             self.varying(),
             self._stream_level(setting),
         )
-        plan = plan_for(self.execution, len(setting.ids), suits_gpu=self.suits_gpu)
-        plan = plan.for_records_of(self.record_bytes)
 
-        def chunk_for(seed: int, rows: slice) -> _Chunk:
+        def chunk_for(plan: Plan, seed: int, rows: slice) -> _Chunk:
             rows, cost = setting.trimmed(rows, plan.budget, self.costs(setting, rows))
             ground = setting.ground(rows, seed ^ self.label, level, self.execution.capacity)
             return _Chunk(
                 ground, self.evolver(rows), plan, {name: x[rows] for name, x in varying.items()}, cost
             )
 
+        most_rows = max(1, _CHUNK_BYTES // self.row_bytes) if varying else len(setting.ids)
+        plan = self.plan(len(setting.ids), chunk_for, most_rows, self.record_bytes)
         work = Work(
             plan,
-            most_rows=max(1, _CHUNK_BYTES // self.row_bytes) if varying else len(setting.ids),
+            most_rows=most_rows,
             alike=not varying and len(setting.trees) == 1 and self.carrier is None,
             least_bytes=least_bytes,
         )
         layout = self.layout() | {"depth": setting.depth, "streams": streams}
-        return Prepared(setting.ids, layout, work, chunk_for, setting)
+        return Prepared(setting.ids, layout, work, partial(chunk_for, plan), setting)

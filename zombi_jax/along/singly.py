@@ -13,11 +13,12 @@ import numpy as np
 from jax import Array, lax
 
 from zombi_jax.along.walk import ClosedForm
+from zombi_jax.engine.devices import on_host
 from zombi_jax.engine.job import GROWTH, Cancelled, Job, check_cancelled, shapes_of
 from zombi_jax.engine.kernel import as_one_kernel, compile_checked
 from zombi_jax.engine.lane import Queue, rows_within, stacked
 from zombi_jax.engine.random import Stream
-from zombi_jax.engine.xla import compile_once, get, numerics, put
+from zombi_jax.engine.xla import compile_once, get, put
 from zombi_jax.ragged import Table, offsets_of
 
 _ROWS, _NODES, _RECORDS = 2**12, 2**14, 2**17  # in one call, unless a replicate needs more
@@ -91,7 +92,7 @@ def run_singly(walk: ClosedForm, job: Job, cancelled: Cancelled) -> tuple[Table,
     nodes, room = _room(_NODES, job.least_size, blank.nbytes), _room(_RECORDS, steps.max() + 1, blank.nbytes)
     records, origins = stacked(walk.blank_record(), passed[-1], np.empty), stacked(blank, len(job), np.empty)
     counts, done, cursor = np.empty(len(job), np.int64), 0, 0
-    with numerics(jax.local_devices(backend="cpu")[0]):
+    with on_host():
         while done < len(job):
             check_cancelled(cancelled)
             if (row := done % rows) == 0:

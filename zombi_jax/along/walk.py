@@ -75,6 +75,10 @@ class Move(NamedTuple):
 class Walk(Process):
     """The base class. Without `propensities` of its own, a walk crosses its pieces in closed form."""
 
+    @property
+    def has_fixed_steps(self) -> bool:
+        return True
+
     def blank(self) -> np.ndarray:
         """Zeros in the shape of the value."""
         raise NotImplementedError

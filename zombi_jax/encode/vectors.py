@@ -117,7 +117,7 @@ def _of_ensemble(encoder: Encoder, data: Any, seed: Any, on_limit: str, dtype: A
 
 def _of_arrays(encoder: Encoder, data: Any, key: Any, dtype: Any) -> Encoding:
     table, n_tips, shown = on_arrays(encoder, data, None, encoder.kind is not None, key)
-    with numerics(None):
+    with numerics():
         mask = jnp.arange(encoder.width) < shown[..., None]
         status = jnp.where((shown == 0) & (n_tips > 0), int(Status.SIZE_LIMIT), tree_and_status(data)[1])
         return Encoding(

@@ -12,22 +12,33 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from zombi_jax.engine.lane import Blanks, Lane, Outcome, Queue, advance, begin, blanks, settle, stacked
-from zombi_jax.engine.process import IDLE, RETRY, RUNNING, Process
-from zombi_jax.engine.xla import compile_once, select
+from zombi_jax.engine.process import GAVE_UP, IDLE, RETRY, RUNNING, Process
+from zombi_jax.engine.random import is_spoilt
+from zombi_jax.engine.xla import compile_once, select, without_open_loops
 
 LEG = 8  # steps between refills
-LEGS = 16  # legs in a block, which is how often the host is consulted
-BLOCK = LEG * LEGS
-QUEUE_DEPTH = LEGS  # queue rows per lane, which is the most that a block can take
+MANY_LANES = 2**16  # from here on, a step takes longer than a wait for the host
 
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    """What the fleets of a job have in common, whatever their size."""
+    """What the fleets of a job have in common, whatever their size.
+
+    Attributes:
+        is_gpu: Whether to spend time on compiling several steps as one, which only a GPU gains from.
+    """
 
     process: Process
     capacity: int
+    is_gpu: bool
     blank: Blanks
+
+    def unroll(self, lanes: int) -> int:
+        """How many steps are compiled as one, which saves launches and copies of the lanes' state."""
+        if not (self.is_gpu and self.process.has_fixed_steps):
+            return 1
+        # A whole leg takes twice as long to compile, and gains little where sum trees take most of a step.
+        return LEG if lanes >= MANY_LANES and len(jax.tree.leaves(self.blank.buffers)) <= 1 else 2
 
 
 class Fleet(NamedTuple):
@@ -57,10 +68,15 @@ class Places(NamedTuple):
     attempt: Any
 
 
+def legs_of(lanes: int) -> int:
+    """The legs in a block, after which the host is consulted. A queue has as many rows for each lane."""
+    return 4 if lanes >= MANY_LANES else 16
+
+
 @compile_once
-def design_of(process: Process, capacity: int, shapes: Any) -> Design:
+def design_of(process: Process, capacity: int, is_gpu: bool, shapes: Any) -> Design:
     """The one design for queues of these shapes, so that it can select a compiled program."""
-    return Design(process, capacity, blanks(process, jax.tree.unflatten(*shapes), capacity))
+    return Design(process, capacity, is_gpu, blanks(process, jax.tree.unflatten(*shapes), capacity))
 
 
 def is_busy(status: Any) -> Any:
@@ -69,7 +85,7 @@ def is_busy(status: Any) -> Any:
 
 
 def _leg(
-    design: Design, queue: Queue, lane: Lane, buffers: Any, row: Array, fresh: Array
+    design: Design, unroll: int, queue: Queue, lane: Lane, buffers: Any, row: Array, fresh: Array
 ) -> tuple[Lane, Any, Outcome, Trail]:
     """`LEG` steps of one lane."""
     process, params = design.process, queue.params_of(row)
@@ -81,9 +97,14 @@ def _leg(
         runs = (before.status == RUNNING) & (before.steps < queue.max_events)
         after, buffers, change = advance(process, params, before, buffers, design.capacity)
         place = jnp.where(runs & change.logged, before.records, -1)
-        return (select(runs, after, before), buffers), (place, change.record)
+        results = (select(runs, after, before), buffers), (place, change.record)
+        # Without the barrier, XLA would move a read of the buffers into a later step, and copy them for it.
+        return lax.optimization_barrier(results) if unroll > 1 and buffers is not None else results
 
-    (lane, buffers), (places, records) = lax.scan(turn, (lane, buffers), length=LEG)
+    (lane, buffers), (places, records) = lax.scan(turn, (lane, buffers), length=LEG, unroll=unroll)
+    if process.has_fixed_steps:
+        gave_up = is_spoilt(lane.stream) & (lane.status != IDLE)
+        lane = lane._replace(status=jnp.where(gave_up, GAVE_UP, lane.status))
     lane, outcome = settle(process, params, lane, queue)
     attempt = None if process.keeps_attempts else lane.attempts
     return lane, buffers, outcome, Trail(row, attempt, places, records)
@@ -95,7 +116,7 @@ def run_block(design: Design, queue: Queue, fleet: Fleet) -> tuple[Fleet, Trail 
     def refill_and_run(fleet: Fleet, _: None) -> tuple[Fleet, Trail | None]:
         free = ~is_busy(fleet.lanes.status)
         rows = jnp.where(free, fleet.next_row + jnp.cumsum(free, dtype=jnp.int32) - 1, fleet.rows)
-        leg = jax.vmap(partial(_leg, design, queue))
+        leg = jax.vmap(partial(_leg, design, design.unroll(len(rows)), queue))
         lanes, buffers, outcome, trail = leg(fleet.lanes, fleet.buffers, rows, free)
         outcomes = jax.tree.map(
             lambda column, values: column.at[rows].set(values, mode="drop", unique_indices=True),
@@ -105,7 +126,8 @@ def run_block(design: Design, queue: Queue, fleet: Fleet) -> tuple[Fleet, Trail 
         next_row = jnp.minimum(fleet.next_row + free.sum(dtype=jnp.int32), queue.filled)
         return Fleet(lanes, buffers, rows, next_row, outcomes), None if trail.record is None else trail
 
-    fleet, trail = lax.scan(refill_and_run, fleet, length=LEGS)
+    with without_open_loops(design.process.has_fixed_steps):
+        fleet, trail = lax.scan(refill_and_run, fleet, length=legs_of(len(fleet.rows)))
     return fleet, trail, jnp.stack([is_busy(fleet.lanes.status).sum(dtype=jnp.int32), fleet.next_row])
 
 
@@ -114,7 +136,7 @@ def idle_fleet(design: Design, lanes: int) -> Fleet:
     """A fleet that holds no replicate."""
     lane, buffers = stacked((design.blank.lane, design.blank.buffers), lanes, jnp.zeros)
     lane = lane._replace(status=jnp.full(lanes, IDLE, jnp.int32))
-    outcomes = stacked(design.blank.outcome, lanes * QUEUE_DEPTH, jnp.zeros)
+    outcomes = stacked(design.blank.outcome, lanes * legs_of(lanes), jnp.zeros)
     return Fleet(lane, buffers, jnp.zeros(lanes, jnp.int32), jnp.int32(0), outcomes)
 
 
@@ -129,7 +151,7 @@ def compile_block(design: Design, lanes: int, device: Any, shapes: Any) -> Any:
 def shrunk(fleet: Fleet, kept: Array) -> Fleet:
     """A fleet of only these lanes, whose replicates go on from where they are."""
     lanes, buffers, rows = jax.tree.map(lambda column: column[kept], fleet[:3])
-    outcomes = jax.tree.map(lambda column: column[: len(kept) * QUEUE_DEPTH], fleet.outcomes)
+    outcomes = jax.tree.map(lambda column: column[: len(kept) * legs_of(len(kept))], fleet.outcomes)
     return Fleet(lanes, buffers, rows, fleet.next_row, outcomes)
 
 

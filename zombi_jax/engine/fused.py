@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from zombi_jax.engine.devices import on_host
 from zombi_jax.engine.host import host_memory, worker_count
 from zombi_jax.engine.job import GROWTH, REPLICATE_COST, Batch, Cancelled, Job, check_cancelled, shapes_of
 from zombi_jax.engine.kernel import as_one_kernel, compile_checked
@@ -29,7 +30,7 @@ from zombi_jax.engine.lane import (
     stacked,
 )
 from zombi_jax.engine.process import FULL, RETRY, RUNNING, Process
-from zombi_jax.engine.xla import compile_once, numerics, put
+from zombi_jax.engine.xla import compile_once, put
 from zombi_jax.errors import LimitError, Status
 
 QUEUE_ROWS = 8192
@@ -48,6 +49,7 @@ class _Block(NamedTuple):
     row: Array
     cursor: Array
     spent: Array
+    largest: Array
     page: Any
     outcomes: Outcome
 
@@ -60,20 +62,21 @@ def _attempt(process: Process, capacity: int, steps: int, queue: Queue, block: _
     origin = block.cursor - first.records
     last_step = jnp.minimum(first.steps + steps - block.spent, queue.max_events)
 
-    def turn(carry: tuple[Lane, Any, Any]) -> tuple[Lane, Any, Any]:
-        before, buffers, page = carry
+    def turn(carry: tuple[Lane, Any, Any, Array]) -> tuple[Lane, Any, Any, Array]:
+        before, buffers, page, largest = carry
         lane, buffers, change = advance(process, params, before, buffers, capacity)
         # A record that is not logged is overwritten by the next one.
         return (
             lane,
             buffers,
             jax.tree.map(lambda c, v: put(c, origin + before.records, v), page, change.record),
+            jnp.maximum(largest, jnp.int32(process.size(lane.state))),
         )
 
-    lane, buffers, page = lax.while_loop(
+    lane, buffers, page, largest = lax.while_loop(
         lambda carry: (carry[0].status == RUNNING) & (carry[0].steps < last_step),
         turn,
-        (first, block.buffers, block.page),
+        (first, block.buffers, block.page, block.largest),
     )
     lane, outcome = settle(process, params, lane, queue)
     return _Block(
@@ -82,6 +85,7 @@ def _attempt(process: Process, capacity: int, steps: int, queue: Queue, block: _
         row=block.row + (lane.status >= 0),
         cursor=origin + jnp.where(lane.status == RUNNING, lane.records, outcome.records),
         spent=block.spent + lane.steps - first.steps,
+        largest=largest,
         page=page,
         outcomes=jax.tree.map(lambda column, value: put(column, block.row, value), block.outcomes, outcome),
     )
@@ -109,7 +113,7 @@ def compile_kernel(process: Process, capacity: int, shapes: Any) -> tuple[Any, B
 
     def kernel(queue: Queue, lane: Lane, buffers: Any, page: Any, row: Array) -> tuple[_Block, Any]:
         outcomes = stacked(blank.outcome, rows, jnp.zeros)
-        block = _Block(lane, buffers, row, jnp.int32(0), jnp.int64(0), page, outcomes)
+        block = _Block(lane, buffers, row, jnp.int32(0), jnp.int64(0), jnp.int32(0), page, outcomes)
         fill = partial(_fill_page, process, capacity, steps)
         return as_one_kernel(fill, queue, block) if process.fits_one_kernel else (fill(queue, block), None)
 
@@ -166,7 +170,7 @@ def run_fused(job: Job, budget: float, cancelled: Cancelled = None, log_rows: in
 
     `log_rows` is the number of their records, if an earlier run has counted them.
     """
-    with numerics(jax.local_devices(backend="cpu")[0]):
+    with on_host():
         rows = max(2, rows_within(_MOST_BYTES, QUEUE_ROWS, job.queue_row_bytes))
         queue = job.queue(rows)
         capacity, shapes = job.first_capacity(SMALLEST_CAPACITY), shapes_of(queue)
@@ -176,7 +180,7 @@ def run_fused(job: Job, budget: float, cancelled: Cancelled = None, log_rows: in
         if page is None:
             page = stacked(blank.record, _page_rows(blank.record))
         log = _Log(blank.record, log_rows or int(min(len(job) * 2**14, min(budget, BUDGET) + 2 * PAGE)))
-        outcomes, done, row, spent, wanted = [], 0, 0, 0, len(job)
+        outcomes, done, row, spent, largest, wanted = [], 0, 0, 0, 0, len(job)
         while done < wanted:
             check_cancelled(cancelled)
             if row == rows:
@@ -190,6 +194,7 @@ def run_fused(job: Job, budget: float, cancelled: Cancelled = None, log_rows: in
             outcomes.append(jax.tree.map(lambda x, rows=finished: np.asarray(x)[rows].copy(), block.outcomes))
             log.extend(page, int(block.cursor))
             done, row, spent = done + finished.stop - row, finished.stop, spent + int(block.spent)
+            largest = max(largest, int(block.largest))
             if status == FULL:
                 capacity *= GROWTH
                 kernel, blank = compile_kernel(job.process, capacity, shapes)
@@ -206,4 +211,4 @@ def run_fused(job: Job, budget: float, cancelled: Cancelled = None, log_rows: in
         _require_room(_COPIES * log.length * log.row_bytes, job.ids[done - 1], "for its events")
         return run_fused(job[:done], math.inf, cancelled, log.length)
     log.resize(log.length)
-    return Batch(jax.tree.map(lambda *pieces: np.concatenate(pieces), *outcomes), log.columns, spent)
+    return Batch(jax.tree.map(lambda *pieces: np.concatenate(pieces), *outcomes), log.columns, spent, largest)

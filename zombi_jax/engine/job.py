@@ -119,11 +119,13 @@ class Batch(NamedTuple):
         outcomes: Arrays with one row per replicate.
         records: Their logs end to end, `outcomes.records` rows for each.
         lane_steps: Steps computed to get them, those of idle lanes and repeated work included.
+        largest: The most capacity that any of them needed. Only the fused driver keeps track of it.
     """
 
     outcomes: Outcome
     records: Any
     lane_steps: int
+    largest: int = 0
 
     @property
     def cost(self) -> int:

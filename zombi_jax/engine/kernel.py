@@ -50,8 +50,11 @@ def _loop_as_kernel(loop: JaxprEqn) -> JaxprEqn:
     return wrapped.replace(invars=loop.invars, outvars=loop.outvars)
 
 
-def _nested(program: ClosedJaxpr, is_body: bool = False) -> ClosedJaxpr:
-    """The same program, in which each large loop, loop body and branch is a kernel of its own."""
+def _nested(program: Any, is_body: bool = False) -> ClosedJaxpr:
+    """The same program, in which each large loop, loop body and branch is a kernel of its own.
+
+    `program` is a `ClosedJaxpr`, whose equations can be replaced in the versions of JAX that need this.
+    """
 
     def rewritten(value: Any, is_body: bool) -> Any:
         if type(value) is tuple:

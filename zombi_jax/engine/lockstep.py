@@ -5,6 +5,7 @@ are no new ones, the stragglers move to smaller and smaller fleets, with their s
 """
 
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Any
 
 import jax
@@ -12,10 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from zombi_jax.engine.devices import leased
+from zombi_jax.engine.devices import Devices, on_host
 from zombi_jax.engine.fleet import (
-    BLOCK,
-    QUEUE_DEPTH,
+    LEG,
     Design,
     Fleet,
     Places,
@@ -23,19 +23,20 @@ from zombi_jax.engine.fleet import (
     design_of,
     idle_fleet,
     is_busy,
+    legs_of,
     place,
     shrunk,
 )
 from zombi_jax.engine.fused import run_fused
 from zombi_jax.engine.job import GROWTH, Batch, Cancelled, Job, check_cancelled, id_array, shapes_of
 from zombi_jax.engine.lane import row_bytes, stacked
+from zombi_jax.engine.pilot import CAPACITY, Pilot, pilot_for
 from zombi_jax.engine.process import FULL
 from zombi_jax.ragged import gather_index, offsets_of
 
-ROWS_PER_LANE = 16  # with fewer, too many of a fleet's steps would be spent on its stragglers
-# A replicate beyond either of these would hold up a whole fleet, and one CPU core steps it faster.
-CAPACITY = 2**14 + 16  # with a power of two, the lanes would fight over the same lines of the cache
-LONGEST_WAIT = 2**15  # steps of the smallest fleet in which no replicate ends
+# Steps of the smallest fleet in which no replicate ends. One CPU core steps such stragglers faster.
+LONGEST_WAIT = 2**15
+_LONG_LOG = 2**24  # records
 _PIECES = 16  # of a log on the device, of which only those in use go to the host
 
 
@@ -51,7 +52,7 @@ class _Passage:
         shared = jax.tree.map(lambda x: jax.device_put(x) if len(x) == 1 and x.ndim > 1 else x, job.params)
         self._job, self._design = replace(job, params=shared, ids=id_array(job.ids)), design
         self._device, self._cancelled = device, cancelled
-        self._budget, self._limit, self._started, self._waited = budget, 2 * budget, 0, 0
+        self._budget, self._limit, self._started, self._waited = budget, 1.5 * budget, 0, 0
         self.outcomes, self.stop, self.lane_steps = stacked(design.blank.outcome, len(job)), len(job), 0
         self.rounds: list[tuple[np.ndarray, int, list[Any]]] = []
 
@@ -60,7 +61,8 @@ class _Passage:
 
     def run(self, sizes: list[int]) -> None:
         """Start with the last of these sizes, and start no replicate once the budget is spent."""
-        lanes = sizes.pop()
+        # The smaller fleets share half a budget, so that the trails hold about two budgets at most.
+        lanes, extra = sizes.pop(), self._budget / (2 * max(1, len(sizes)))
         fleet, held = idle_fleet(self._design, lanes), np.empty(0, np.int64)
         while True:
             fleet, held, order = self._round(fleet, held, sizes[-1] if sizes else 0)
@@ -68,7 +70,7 @@ class _Passage:
                 self.stop = min(self.stop, self._started)
                 if not (sizes and held.size):
                     return
-                lanes, self._limit = sizes.pop(), max(self._limit, self.lane_steps + self._budget / 2)
+                lanes, self._limit = sizes.pop(), max(self._limit, self.lane_steps + extra)
                 # If the budget ended the round, more may be busy than the next fleet holds.
                 self.stop, held = int(held[lanes:].min(initial=self.stop)), held[:lanes]
                 fleet, order, self._started = shrunk(fleet, order[:lanes]), np.arange(lanes), self.stop
@@ -76,7 +78,7 @@ class _Passage:
 
     def _round(self, fleet: Fleet, held: np.ndarray, fewest: int) -> tuple[Fleet, np.ndarray, np.ndarray]:
         """Also gives the rows that are still in lanes, ascending, and the lanes with theirs first."""
-        lanes, depth = len(fleet.rows), len(fleet.rows) * QUEUE_DEPTH
+        lanes, depth = len(fleet.rows), len(fleet.rows) * legs_of(len(fleet.rows))
         rows = np.append(held, np.arange(self._started, min(self.stop, self._started + depth - len(held))))
         fleet, trails = self._blocks(fleet, rows, len(held), fewest)
         status, seats, taken, outcomes = jax.device_get((fleet.lanes.status, *fleet[2:]))
@@ -88,8 +90,8 @@ class _Passage:
 
     def _blocks(self, fleet: Fleet, rows: np.ndarray, taken: int, fewest: int) -> tuple[Fleet, list[Any]]:
         """Run until the queue is about to run dry or, if it is the last, until `fewest` lanes are busy."""
-        lanes, busy, trails = len(fleet.rows), taken, []
-        queue = jax.device_put(self._job[rows].queue(lanes * QUEUE_DEPTH))
+        lanes, steps, busy, trails = len(fleet.rows), LEG * legs_of(len(fleet.rows)), taken, []
+        queue = jax.device_put(self._job[rows].queue(lanes * legs_of(lanes)))
         block = compile_block(self._design, lanes, self._device, shapes_of(queue))
         filled, is_last = len(rows), rows[-1] + 1 == self.stop or taken == len(rows)
         while True:
@@ -97,8 +99,8 @@ class _Passage:
             fleet, trail, counts = block(queue, fleet)
             before, ended, (busy, taken) = taken, taken - busy, np.asarray(counts).tolist()
             trails += [trail] * (trail is not None)
-            self.lane_steps += lanes * BLOCK
-            self._waited = 0 if fewest or taken - busy > ended else self._waited + BLOCK
+            self.lane_steps += lanes * steps
+            self._waited = 0 if fewest or taken - busy > ended else self._waited + steps
             if self._is_spent(self._budget):
                 queue, filled, is_last = queue._replace(filled=np.int32(taken)), taken, True
             is_over = busy <= fewest and taken == filled if is_last else filled - taken <= taken - before
@@ -110,13 +112,14 @@ class _Passage:
         length, record = int(offsets[-1]), self._design.blank.record
         if not counts.any():
             return stacked(record, length)
-        # Lengths go up in powers of four, to bound the compilations.
-        log = stacked(record, 4 ** max(8, (length.bit_length() + 1) // 2), jnp.zeros)
+        # Each length is compiled, so they go up in powers of four until that would waste too much memory.
+        room = min(4 ** max(8, (length.bit_length() + 1) // 2), -(-length // _LONG_LOG) * _LONG_LOG)
+        log = stacked(record, room, jnp.zeros)
         while self.rounds:
             rows, lanes, trails = self.rounds.pop()
-            rows = rows[rows < self.stop]
+            rows, depth = rows[rows < self.stop], lanes * legs_of(lanes)
             columns = offsets[rows], counts[rows], self.outcomes.attempts[rows]
-            places = jax.device_put(Places(*(np.pad(x, (0, lanes * QUEUE_DEPTH - len(x))) for x in columns)))
+            places = jax.device_put(Places(*(np.pad(x, (0, depth - len(x))) for x in columns)))
             while trails:
                 log = place(log, trails.pop(), places)
         return jax.tree.map(lambda column: _fetched(column, length), log)
@@ -163,28 +166,39 @@ class Lockstep:
 
     sizes: tuple[int, ...]
     memory: int
+    devices: Devices
 
-    def _sizes_for(self, job: Job, design: Design, budget: float) -> list[int]:
+    def fleets_for(self, job: Job, pilot: Pilot, rows: int, budget: float) -> tuple[Design, list[int]]:
+        """The design for `rows` replicates like the job's, and the sizes that they fill and memory holds."""
+        with on_host():
+            design = design_of(job.process, pilot.capacity, self.devices.is_gpu, shapes_of(job.queue(2)))
         lane, buffers, _, outcome = design.blank
-        size = row_bytes((lane, buffers)) + QUEUE_DEPTH * (job.queue_row_bytes + row_bytes(outcome))
-        most = max(self.sizes[0], min(len(job) / ROWS_PER_LANE, budget / BLOCK))
-        return [lanes for lanes in self.sizes if lanes <= most and lanes * size <= self.memory]
+        own, queued = row_bytes((lane, buffers)), job.queue_row_bytes + row_bytes(outcome)
+        most = min(rows, budget / pilot.steps) / pilot.rows_per_lane
+
+        def suits(lanes: int) -> bool:
+            is_filled = lanes <= most and lanes * legs_of(lanes) * LEG <= budget
+            fits = lanes * (own + legs_of(lanes) * queued) <= self.memory
+            return fits and (is_filled or lanes == self.sizes[0])
+
+        return design, list(takewhile(suits, self.sizes))
 
     def __call__(self, job: Job, budget: float, cancelled: Cancelled = None) -> Batch:
         """Run the first replicates of a job on the least busy device, for about `budget` steps."""
-        capacity = job.first_capacity(CAPACITY)
-        if capacity > CAPACITY:
+        if job.first_capacity(CAPACITY) > CAPACITY:
             return run_fused(job, budget, cancelled)
-        with leased() as device:
-            design = design_of(job.process, capacity, shapes_of(job.queue(2)))
-            if not (sizes := self._sizes_for(job, design, budget)):
-                return run_fused(job, budget, cancelled)
+        design, sizes = self.fleets_for(job, pilot_for(job, cancelled), len(job), budget)
+        if not sizes:
+            return run_fused(job, budget, cancelled)
+        with self.devices.leased() as device:
             passage = _Passage(job, design, device, budget, cancelled)
             passage.run(sizes)
             status = passage.outcomes.status[: passage.stop]
             holes, rest = np.flatnonzero(status < 0), None
-            if holes.size and (status[holes] == FULL).all():
-                rest = self(replace(job[holes], capacity=capacity * GROWTH), budget, cancelled)
+            # A few replicates are not worth compiling fleets of another capacity for.
+            if design.capacity < CAPACITY and np.count_nonzero(status == FULL) >= self.sizes[0]:
+                capacity = min(design.capacity * GROWTH, CAPACITY)
+                rest = self(replace(job[holes], capacity=capacity), budget, cancelled)
             elif holes.size:
                 rest = run_fused(job[holes], budget, cancelled)
             return _completed(passage, holes, rest)

@@ -2,25 +2,31 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from time import perf_counter
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
 
 from zombi_jax.engine import fused
 from zombi_jax.engine.cluster import Cluster, is_cluster
-from zombi_jax.engine.devices import device_memory, on_cpu
-from zombi_jax.engine.host import WORKER_BYTES, host_memory, worker_count
+from zombi_jax.engine.devices import HOST, Devices, default_devices
+from zombi_jax.engine.estimate import run_seconds
+from zombi_jax.engine.host import WORKER_BYTES, core_count, host_memory, worker_count
 from zombi_jax.engine.job import Batch, Cancelled, Job
-from zombi_jax.engine.lane import Outcome
-from zombi_jax.engine.lockstep import ROWS_PER_LANE, Lockstep
-from zombi_jax.execution import Execution
+from zombi_jax.engine.lane import Outcome, row_bytes
+from zombi_jax.engine.lockstep import Lockstep
+from zombi_jax.engine.pilot import MOST_ROWS_PER_LANE
+from zombi_jax.errors import LimitError
+from zombi_jax.execution import Execution, enclosing
 
-_LOCKSTEP_FROM = 2**15  # replicates; fewer would leave most of a GPU idle
-_CPU_FLEETS, _GPU_FLEETS = (2**5, 2**8), (2**8, 2**11, 2**14, 2**17)
+_TRIAL_FROM, _TRIAL_ROWS = 2**15, 2**13  # replicates; fewer than the first would leave most of a GPU idle
+# Large fleets are close in size, so that the last replicates of a chunk leave few lanes idle.
+_CPU_FLEETS, _GPU_FLEETS = (2**5, 2**8), (2**8, 2**11, 2**14, 2**16, 2**18, 2**19)
 _RECORD_BYTES = 16
-# At worst, trails hold three times a budget of records, the log twice that, and the fleet a quarter of all.
-_BYTES_PER_STEP = 256
+# Bytes for each step of a budget. At worst the trails and the log each hold two budgets of records, and the
+# fleet takes a fifth of all. On the host, a level's own work on the records takes more.
+_DEVICE_BYTES, _HOST_BYTES = 100, 256
 _UNLOGGED_GAIN = 16  # in the budget of a device, for steps that leave no record
 
 
@@ -30,9 +36,10 @@ class Plan(NamedTuple):
     Attributes:
         budget: The steps that a chunk may cost.
         first_rows: The size of the chunks that run before the cost of a replicate is known.
-        on_device: Whether the work goes to JAX's default devices, and not to the CPU.
+        on_device: Whether the work goes in lockstep.
         record_bytes: The size of a record that the budget allows for.
         few_sizes: Whether chunks should be powers of two, for work that compiles each size.
+        devices: Where it runs.
     """
 
     driver: Callable[[Job, float, Cancelled], Batch]
@@ -42,10 +49,16 @@ class Plan(NamedTuple):
     on_device: bool = False
     record_bytes: int = _RECORD_BYTES
     few_sizes: bool = False
+    devices: Devices = HOST
+
+    @property
+    def device(self) -> str:
+        """The kind of device, such as "cpu" or "NVIDIA H100 80GB HBM3"."""
+        return self.devices.name
 
     def for_records_of(self, size: int) -> "Plan":
         """The plan with a budget that keeps a chunk's log small, if each record takes `size` bytes."""
-        if self.on_device and not size and not on_cpu():
+        if self.devices.is_gpu and not size:
             return self._replace(budget=self.budget * _UNLOGGED_GAIN)
         size = max(size, self.record_bytes)
         return self._replace(budget=self.budget * self.record_bytes // size, record_bytes=size)
@@ -60,25 +73,86 @@ class Plan(NamedTuple):
         return batches[0] if len(batches) == 1 else jax.tree.map(lambda *x: np.concatenate(x), *batches)
 
 
+# Runs up to so many of a run's first replicates under a plan, with any seed, and tells how many it ran.
+Trial = Callable[[Plan, int], int]
+
+
+def lockstep_plan(devices: Devices, workers: int | None = None) -> Plan:
+    """The plan for lockstep on these devices, with chunks as large as their memory and the host's allow."""
+    if devices.is_gpu:
+        # Two workers each, so that one keeps the device busy while the other's results go to the host.
+        workers = workers or 2 * len(devices.memory)
+        memory = min(devices.memory) // -(-workers // len(devices.memory))
+        driver = Lockstep(_GPU_FLEETS, memory // 5, devices)
+        budget = max(fused.BUDGET, min(memory // _DEVICE_BYTES, host_memory() // workers // _HOST_BYTES))
+    else:
+        driver, budget = Lockstep(_CPU_FLEETS, WORKER_BYTES // 2, devices), 2 * fused.BUDGET
+    first_rows = driver.sizes[0] * MOST_ROWS_PER_LANE
+    # Chunks that are powers of two, as the fleets are, leave no lanes empty.
+    return Plan(
+        driver, budget, first_rows, workers or worker_count(), True, few_sizes=devices.is_gpu, devices=devices
+    )
+
+
+def _gpu_is_faster(on_cores: Plan, on_gpus: Plan, replicates: int, trial: Trial) -> bool:
+    """Time a chunk on the CPU, and compare the whole run with an estimate for the GPUs.
+
+    Only the work of the driver would move there. The rest stays on the host, with fewer workers.
+    """
+    driven: list[tuple[Job, Batch, float]] = []
+
+    def timed(job: Job, budget: float, cancelled: Cancelled) -> Batch:
+        began, batch = perf_counter(), on_cores.driver(job, budget, cancelled)
+        driven.append((job, batch, perf_counter() - began))
+        return batch
+
+    for _ in range(2):  # the first time compiles
+        driven.clear()
+        began = perf_counter()
+        try:
+            rows = trial(on_cores._replace(driver=timed), min(replicates, _TRIAL_ROWS))
+        except LimitError:  # the run itself has another seed, and will tell if it meets a limit too
+            return False
+        seconds = perf_counter() - began
+    times, cores = replicates / rows, core_count()
+    on_host = times * (seconds - sum(own for *_, own in driven))
+    estimate = 0.0
+    for job, batch, _ in driven:
+        ran = len(batch.outcomes.steps)
+        plan = on_gpus.for_records_of(row_bytes(jax.tree.map(lambda column: column[:1], batch.records)))
+        estimate += run_seconds(cast(Lockstep, plan.driver), plan.budget, job[:ran], batch, times * ran)
+    estimate += on_host / min(cores, on_gpus.workers)
+    return bool(driven) and estimate < times * seconds / min(cores, on_cores.workers)
+
+
 def plan_for(
-    execution: Execution, replicates: int, fits_one_kernel: bool = True, suits_gpu: bool = True
+    execution: Execution,
+    replicates: int,
+    fits_one_kernel: bool = True,
+    trial: Trial | None = None,
 ) -> Plan:
-    """The plan for a run of this many replicates. Without one kernel, the fused driver is slow."""
+    """The plan for a run of this many replicates.
+
+    Args:
+        fits_one_kernel: Whether the process does. If not, the fused driver is slow.
+        trial: Lets the mode "auto" find out whether a GPU would be faster. Without it, none is taken.
+    """
     if is_cluster(execution.executor):
         # It is the workers' devices that count. This waits for the first of them.
         local = replace(execution, executor=None)
-        return Cluster(execution.executor).call(plan_for, local, replicates, fits_one_kernel, suits_gpu)
-    workers = execution.workers or worker_count()
-    fused_wins = on_cpu() or replicates < _LOCKSTEP_FROM if fits_one_kernel else replicates < _CPU_FLEETS[-1]
-    if execution.mode == "fused" or (execution.mode == "auto" and (fused_wins or not suits_gpu)):
-        return Plan(fused.run_fused, fused.BUDGET, 256, workers)
-    if on_cpu():
-        driver, budget = Lockstep(_CPU_FLEETS, WORKER_BYTES // 2), 2 * fused.BUDGET
-    else:
-        devices = device_memory()
-        # Two workers each, so that one keeps the device busy while the other's results go to the host.
-        workers = execution.workers or 2 * len(devices)
-        memory = min(devices) // -(-workers // len(devices))
-        driver = Lockstep(_GPU_FLEETS, memory // 4)
-        budget = min(memory, host_memory() // workers) // _BYTES_PER_STEP
-    return Plan(driver, budget, driver.sizes[0] * ROWS_PER_LANE, workers, True)
+        return Cluster(execution.executor).call(plan_for, local, replicates, fits_one_kernel)
+    plan = Plan(fused.run_fused, fused.BUDGET, 256, execution.workers or worker_count())
+    if execution.mode != "auto":
+        return plan if execution.mode == "fused" else lockstep_plan(default_devices(), execution.workers)
+    if not fits_one_kernel and replicates >= _CPU_FLEETS[-1]:
+        plan = lockstep_plan(HOST, execution.workers)
+    # A call from within a chunk has about a second of work, in which a GPU would not even have compiled.
+    if (
+        trial is None
+        or replicates < _TRIAL_FROM
+        or enclosing.get()
+        or not (devices := default_devices()).is_gpu
+    ):
+        return plan
+    on_gpus = lockstep_plan(devices, execution.workers)
+    return on_gpus if _gpu_is_faster(plan, on_gpus, replicates, trial) else plan

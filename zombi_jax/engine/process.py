@@ -14,6 +14,7 @@ RUNNING = -1
 RETRY = -2  # the attempt missed its condition: start again, further along the same stream
 FULL = -3  # the buffers are too small: run the replicate again in larger ones
 IDLE = -4  # the lane holds no replicate
+GAVE_UP = -5  # a draw needed more tries than a step of lockstep has: run the replicate again on the CPU
 
 
 class Change(NamedTuple):
@@ -55,6 +56,14 @@ class Process:
     def fits_one_kernel(self) -> bool:
         """Whether every supported XLA can compile its operations into one CPU kernel."""
         return True
+
+    @property
+    def has_fixed_steps(self) -> bool:
+        """Whether lockstep may compile its steps `without_open_loops`, and several of them as one.
+
+        A step must then end whatever its stream gives, and pass only small values to `when`.
+        """
+        return False
 
     def allocate(self, capacity: int) -> Any:
         """Empty buffers. They are not cleared between replicates."""

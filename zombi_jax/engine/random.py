@@ -17,10 +17,11 @@ import numpy as np
 from jax import Array, lax
 
 from zombi_jax.engine.log import minus_log
-from zombi_jax.engine.xla import when
+from zombi_jax.engine.xla import select, when, without_open_loops
 
 # Raise it with any change that gives an address other replicates, so that no stored run mixes both kinds.
 STREAMS_VERSION = 1
+_PROPOSALS = 5  # of a gamma draw in a step of fixed length, which all fail less than once in a million steps
 
 
 class Level(IntEnum):
@@ -154,6 +155,21 @@ def _uniform_pair(stream: Stream) -> tuple[Array, Stream]:
     return jnp.stack(pair), stream
 
 
+def is_spoilt(stream: Stream) -> Array:
+    """Whether a draw gave up. It then leaves the state of zeros, which no stream else enters or leaves."""
+    return stream.a | stream.b | stream.c | stream.d == 0
+
+
+def _until(is_done: Callable[[Any], Array], propose: Callable[..., Any], value: Any, stream: Stream) -> Any:
+    """Rejection sampling. `without_open_loops` it makes the same proposals, or else spoils the stream."""
+    carry = propose((value, stream))  # outside the loop, it overlaps with the caller's other work
+    if not without_open_loops.value:
+        return lax.while_loop(lambda carry: ~is_done(carry[0]), propose, carry)
+    # Not unrolled: the CPU's compiler would repeat each proposal in all the later ones.
+    value, stream = lax.fori_loop(1, _PROPOSALS, lambda _, x: select(is_done(x[0]), x, propose(x)), carry)
+    return value, select(is_done(value), stream, jax.tree.map(jnp.zeros_like, stream))
+
+
 def gamma_pair(shape: Array, stream: Stream) -> tuple[Array, Stream]:
     """Two independent gamma draws of mean 1 (Marsaglia and Tsang 2000)."""
     # The method needs a shape of at least 1. A smaller one is drawn at shape + 1 and scaled down.
@@ -175,8 +191,7 @@ def gamma_pair(shape: Array, stream: Stream) -> tuple[Array, Stream]:
         accepted = (kept == 0) & (cube > 0) & when(~sure.all(), below_bound, sure)
         return jnp.where(accepted, cube, kept), stream
 
-    first = propose((jnp.zeros(2), stream))  # outside the loop, it overlaps with the caller's other work
-    cubes, stream = lax.while_loop(lambda carry: jnp.any(carry[0] == 0), propose, first)
+    cubes, stream = _until(lambda kept: jnp.all(kept != 0), propose, jnp.zeros(2), stream)
 
     def shrink(carry: tuple[Array, Stream]) -> tuple[Array, Stream]:
         shares, stream = _uniform_pair(carry[1])

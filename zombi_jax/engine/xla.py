@@ -16,6 +16,8 @@ from jax.typing import ArrayLike
 from zombi_jax.engine.host import require_unforked
 
 _RUN = 8  # turns
+# While this is True, what is traced has no loop of unknown length, for which a GPU would wait for the host.
+without_open_loops = jax.make_user_context(False)
 
 
 def get(buffer: Array, index: ArrayLike) -> Array:
@@ -36,6 +38,8 @@ def select(condition: Array, if_true: Any, if_false: Any) -> Any:
 
 def when(condition: Array, change: Callable[[Any], Any], value: Any) -> Any:
     """`change(value)` if the condition holds. Under `vmap`, `lax.cond` would copy tables for each lane."""
+    if without_open_loops.value:
+        return select(condition, change(value), value)
     return lax.while_loop(
         lambda carry: carry[0], lambda carry: (jnp.bool_(False), change(carry[1])), (condition, value)
     )[1]
@@ -87,10 +91,10 @@ def promotion() -> Iterator[None]:
 
 
 @contextmanager
-def numerics(device: Any) -> Iterator[None]:
-    """The JAX settings that the engine is written for, in this thread only."""
+def numerics(device: Any = None) -> Iterator[None]:
+    """The JAX settings that the engine is written for, in this thread only. None is the caller's device."""
     require_unforked()
-    with jax.enable_x64(True), promotion(), jax.default_device(device):
+    with jax.enable_x64(True), promotion(), jax.default_device(device or jax.default_device.value):
         yield
 
 

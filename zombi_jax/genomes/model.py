@@ -71,7 +71,6 @@ class GenomeSimulator(BranchSimulator):
     model: GeneFamilies
     result: ClassVar[Any] = Genomes
     level = Level.GENOMES
-    suits_gpu = False  # its replicates are so long that a chunk fills only the smallest fleet
 
     def __init__(self, model: GeneFamilies, options: Options, source: object = None) -> None:
         super().__init__(model, options, source)

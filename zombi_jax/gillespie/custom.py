@@ -11,9 +11,10 @@ import numpy as np
 from jax import Array, lax
 
 from zombi_jax import inputs
+from zombi_jax.engine.devices import on_host
 from zombi_jax.engine.random import Stream, next_word
 from zombi_jax.engine.step import HORIZON, Event
-from zombi_jax.engine.xla import fits_one_kernel, numerics, select
+from zombi_jax.engine.xla import fits_one_kernel, select
 from zombi_jax.gillespie.fingerprint import Fingerprint
 from zombi_jax.gillespie.jumps import Kinetics, in_epoch
 from zombi_jax.gillespie.model import Model, by_epoch, scheduled_rate
@@ -196,7 +197,7 @@ class Process(Model):
             )
 
         numbers, stream = dict.fromkeys(self.rates, np.ones(1)), Stream(*[np.uint64(1)] * 4)  # type: ignore[arg-type]
-        with numerics(jax.local_devices()[0]):
+        with on_host():
             try:
                 step, arguments = jax.jit(one_step), (numbers, np.float64(0), np.int32(0), stream)
                 jaxpr = jax.make_jaxpr(step)(*arguments)

@@ -94,6 +94,10 @@ class Jumps(Process):
     def fits_one_kernel(self) -> bool:
         return self.kinetics.fits_one_kernel
 
+    @property
+    def has_fixed_steps(self) -> bool:
+        return self.kinetics.trusted
+
     def start(self, params: JumpParams, stream: Stream) -> tuple[JumpState, Stream]:
         now, stream = self.kinetics.start(params.numbers, stream)
         zero, width = jnp.int32(0), self.kinetics.channels if self.kinetics.counts_channels else 1

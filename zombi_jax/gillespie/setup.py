@@ -1,17 +1,18 @@
 """The simulator of a user's process."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, Literal
 
 import jax
 import numpy as np
 
 from zombi_jax import inputs
+from zombi_jax.engine.devices import on_host
 from zombi_jax.engine.job import Job
 from zombi_jax.engine.lane import row_bytes
-from zombi_jax.engine.plan import plan_for
+from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.random import Level, Stream
-from zombi_jax.engine.xla import compile_once, numerics
+from zombi_jax.engine.xla import compile_once
 from zombi_jax.errors import ParameterError
 from zombi_jax.gillespie.chain import MarkovChain
 from zombi_jax.gillespie.chunk import Chunk, counted_fields
@@ -31,7 +32,7 @@ def _one_state(kinetics: Kinetics, structure: Any, shapes: tuple[Any, ...]) -> A
     def first(numbers: Any, stream: Stream) -> Any:
         return kinetics.observe(kinetics.start(numbers, stream)[0])
 
-    with numerics(jax.local_devices()[0]):
+    with on_host():
         shape = jax.eval_shape(first, jax.tree.unflatten(structure, shapes), Stream(*[np.uint64(1)] * 4))  # type: ignore[arg-type]
     return jax.tree.map(lambda leaf: np.zeros((1, *leaf.shape), leaf.dtype), shape)
 
@@ -109,13 +110,11 @@ class ProcessSimulator(Simulator):
         recorded = {"times": times, "occupation": fields, "history": model.history, "trace": model.trace}
         layout = self.dynamics.layout() | recorded
         log: Log = "all" if model.history or fields else "none" if times is None else "grid"
-        plan = plan_for(self.execution, len(self.ids), self.kinetics.fits_one_kernel)
-        plan = plan.for_records_of(
-            self.trace_bytes if model.trace else (12 + row_bytes(self.blank_state)) * (log != "none")
-        )
 
-        def chunk_for(seed: int, rows: slice) -> Chunk:
+        def chunk_for(plan: Plan, seed: int, rows: slice) -> Chunk:
             job = self.job(seed, rows, log, stop_at_failure=self.options.on_limit == "raise")
             return Chunk(job, plan, layout, {name: x[rows] for name, x in varying.items() if x.ndim == 1})
 
-        return Prepared(self.ids, layout, Work(plan, self.most_rows, not varying), chunk_for)
+        size = self.trace_bytes if model.trace else (12 + row_bytes(self.blank_state)) * (log != "none")
+        plan = self.plan(len(self.ids), chunk_for, self.most_rows, size, self.kinetics.fits_one_kernel)
+        return Prepared(self.ids, layout, Work(plan, self.most_rows, not varying), partial(chunk_for, plan))

@@ -6,8 +6,8 @@ import jax
 import numpy as np
 from jax import Array
 
+from zombi_jax.engine.devices import on_host
 from zombi_jax.engine.random import Level, Stream, open_streams, uniform
-from zombi_jax.engine.xla import numerics
 
 _BLOCK = 2048  # ids hashed at a time, so that one compilation serves every batch
 
@@ -32,5 +32,5 @@ def uniforms(seed: int, name: str, ids: np.ndarray) -> np.ndarray:
     """A draw for each id. It goes by the parameter's name, so studies that share a parameter match in it."""
     own = np.uint64(seed_from("prior", seed, name))
     blocks = np.pad(ids.astype(np.uint64), (0, -len(ids) % _BLOCK)).reshape(-1, _BLOCK)
-    with numerics(None):
+    with on_host():
         return np.concatenate([_first_uniforms(own, block) for block in blocks])[: len(ids)]

@@ -28,6 +28,7 @@ class Origin(NamedTuple):
         versions: Those of the libraries.
         layout: What it takes to read the columns, such as the names of the channels. It must suit JSON.
         folder: Where its parts are, if it is stored.
+        device: The kind that simulated it, such as "cpu" or "NVIDIA H100 80GB HBM3", if that is known.
     """
 
     level: str
@@ -36,6 +37,7 @@ class Origin(NamedTuple):
     versions: dict[str, str]
     layout: dict[str, Any]
     folder: Path | None = None
+    device: str | None = None
 
 
 def is_among(values: np.ndarray, ids: range) -> np.ndarray:

@@ -49,6 +49,7 @@ def run(model: Model, options: Options, source: object = None) -> Any:
         simulator = simulator_for(model, options, source)
         prepared = simulator.prepared()
     origin = origin_of(simulator.result.level, resolve_seed(options.seed), simulator.text(), prepared.layout)
+    origin = origin._replace(device=prepared.work.plan.device)
     if options.out is None:
         parts = _in_memory(prepared, origin.seed, simulator.execution)
     else:

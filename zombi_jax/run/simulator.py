@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from zombi_jax.engine.chunks import Task
+from zombi_jax.engine.plan import Plan, plan_for
 from zombi_jax.execution import checked_execution
 from zombi_jax.inputs import Ids
 from zombi_jax.models import Model, Options
@@ -83,6 +84,29 @@ class Simulator:
     def digests(self, count: int) -> dict[str, str]:
         """A digest of each of those, as far as it bears on the first `count` replicates."""
         return digests_of(self.identity(), self.varying().values(), count)
+
+    def plan(
+        self,
+        count: int,
+        task_for: Callable[[Plan, int, slice], Task],
+        most_rows: int,
+        record_bytes: int | None = None,
+        fits_one_kernel: bool = True,
+    ) -> Plan:
+        """The plan for `count` replicates. On a host with a GPU, the mode "auto" may try a chunk first.
+
+        Args:
+            task_for: Gives the task for a plan, a seed and some rows, which are at most `most_rows`.
+            record_bytes: The size of what one step records, if it is not the usual.
+        """
+
+        def sized(plan: Plan) -> Plan:
+            return plan if record_bytes is None else plan.for_records_of(record_bytes)
+
+        def trial(plan: Plan, rows: int) -> int:
+            return task_for(sized(plan), 0, slice(0, min(rows, most_rows)))(None).rows
+
+        return sized(plan_for(self.execution, count, fits_one_kernel, trial))
 
     def prepared(self) -> Prepared:
         """Pair the model with its replicates and its inputs, and check all that needs no simulation."""

@@ -4,13 +4,12 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from zombi_jax.along.walk import Address
+from zombi_jax.engine.devices import on_host
 from zombi_jax.engine.job import id_array
 from zombi_jax.engine.random import Stream, open_streams
-from zombi_jax.engine.xla import numerics
 from zombi_jax.ragged import Table, offsets_of
 from zombi_jax.sequences.clock import Phylograms
 from zombi_jax.sequences.draws import BLOCK, FIRST_LEAP, Form, Laws
@@ -59,7 +58,7 @@ class Work(NamedTuple):
 def _streams(address: Address) -> np.ndarray:
     ids = id_array(address.ids).astype(np.uint64)
     keys = np.uint64(address.seed), np.uint64(address.level)
-    with numerics(jax.local_devices(backend="cpu")[0]):
+    with on_host():
         pieces = np.append(ids, np.zeros(-len(ids) % _OPENED, np.uint64)).reshape(-1, _OPENED)
         return np.concatenate([open_streams(*keys, piece) for piece in pieces], axis=1)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
@@ -58,7 +58,7 @@ class Evolve:
             sheet = Sheet(trees, tips, self.ancestral, self.width, self.stretches[0].form.dtype)
             if (sites < self.width).any():
                 sheet.cells[:] = -1
-            drive = run_lockstep if plan.on_device else run_fused
+            drive = partial(run_lockstep, plan.devices) if plan.on_device else run_fused
             for form, work in works_of(trees, self.stretches, status == 0, depth, ground.address, sheet):
                 for page in drive(form, work):
                     check_cancelled(cancelled)

@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from zombi_jax.engine.devices import on_host
 from zombi_jax.engine.job import shapes_of
 from zombi_jax.engine.kernel import as_one_kernel, compile_checked
-from zombi_jax.engine.xla import compile_once, numerics, put, when
+from zombi_jax.engine.xla import compile_once, put, when
 from zombi_jax.sequences.blocks import Work
 from zombi_jax.sequences.draws import BLOCK, Form, draw_end
 from zombi_jax.sequences.sheet import Page
@@ -107,7 +108,7 @@ def _kernel(form: Form, shapes: Any) -> tuple[Any, Any]:
 def run_fused(form: Form, work: Work) -> Iterator[Page]:
     """Pages, each of which is valid until the next is asked for."""
     count, width = np.int32(len(work.blocks.sites)), work.blocks.sites.max()
-    with numerics(jax.local_devices(backend="cpu")[0]):
+    with on_host():
         constants = padded(work), count, width
         kernel, start = _kernel(form, shapes_of(constants))
         carry = start()

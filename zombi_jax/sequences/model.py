@@ -50,7 +50,6 @@ class SequenceSimulator(BranchSimulator):
     model: Substitutions
     result: ClassVar[Any] = Sequences
     level = Level.SEQUENCES
-    suits_gpu = False  # one core draws sequences about as fast as they could be sent to the host
     carrier: Genomes | None
 
     def __init__(self, model: Substitutions, options: Options, source: object = None) -> None:

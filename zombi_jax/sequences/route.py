@@ -12,9 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from zombi_jax.engine.devices import on_host
 from zombi_jax.engine.job import padded_table
 from zombi_jax.engine.kernel import as_one_kernel
-from zombi_jax.engine.xla import get, numerics, put
+from zombi_jax.engine.xla import get, put
 from zombi_jax.ragged import Table
 from zombi_jax.species.fates import EXTANT
 from zombi_jax.species.nodes import Nodes
@@ -86,7 +87,7 @@ def route_of(nodes: Nodes, ancestral: bool) -> Table:
     count = np.int32(len(nodes.parent))
     columns = np.where(nodes.parent < 0, count, nodes.parent.astype(np.int32)), nodes.fate == EXTANT
     room = max(_SMALL, 2 ** len(nodes.parent).bit_length())  # the kernel writes all of its tables
-    with numerics(jax.local_devices(backend="cpu")[0]):
+    with on_host():
         (sizes, tables), _ = _kernel(
             *(padded_table(x)[0, :room] for x in columns), np.bool_(ancestral), count
         )

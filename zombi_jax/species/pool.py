@@ -203,6 +203,10 @@ class PoolProcess(Process):
 
     pool: Pool
 
+    @property
+    def has_fixed_steps(self) -> bool:
+        return True
+
     def allocate(self, capacity: int) -> Lineage:
         return self.pool.allocate(capacity)
 

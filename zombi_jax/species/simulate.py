@@ -1,10 +1,11 @@
 """The public call of the species level, and its simulator."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar
 
 from zombi_jax.engine.job import Job
-from zombi_jax.engine.plan import plan_for
+from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.process import Process
 from zombi_jax.engine.random import Level
 from zombi_jax.inputs import Ids, replicate_ids, rows_of
@@ -91,15 +92,14 @@ class TreeSimulator(Simulator):
         ids = replicate_ids(self.options.replicates, self.numbers())
         if limits.on_limit == "raise":
             limits.refuse_hopeless(model, ids)
-        plan, condition = plan_for(self.execution, len(ids)), condition_of(model.text())
-        if model.trace:
-            plan = plan.for_records_of(self.trace_bytes)
+        condition = condition_of(model.text())
 
-        def chunk_for(seed: int, rows: slice) -> Chunk:
+        def chunk_for(plan: Plan, seed: int, rows: slice) -> Chunk:
             job = replace(self.job(seed, ids, rows), capacity=self.execution.capacity)
             fossils = rows_of(model.fossils, rows) if "fossils" in model.given else None
             parameters = {name: values[rows] for name, values in varying.items()}
             return self.chunk(job, plan, limits, parameters, fossils, condition, model.trace)
 
-        work = Work(plan, max(1, _TABLE_CELLS // self.table_cells) if varying else len(ids), not varying)
-        return Prepared(ids, self.layout(), work, chunk_for)
+        most_rows = max(1, _TABLE_CELLS // self.table_cells) if varying else len(ids)
+        plan = self.plan(len(ids), chunk_for, most_rows, self.trace_bytes if model.trace else None)
+        return Prepared(ids, self.layout(), Work(plan, most_rows, not varying), partial(chunk_for, plan))

@@ -10,9 +10,10 @@ import numpy as np
 from zombi_jax.along.drivers import VALUES
 from zombi_jax.along.ensemble import OnTrees
 from zombi_jax.engine.chunks import in_order
+from zombi_jax.engine.devices import on_host
 from zombi_jax.engine.job import shapes_of
 from zombi_jax.engine.random import Level, open_streams
-from zombi_jax.engine.xla import compile_once, numerics
+from zombi_jax.engine.xla import compile_once
 from zombi_jax.ragged import Table, gather_index, keyed, offsets_of
 from zombi_jax.results.ensemble import Ensemble
 from zombi_jax.results.part import Part
@@ -105,7 +106,7 @@ class Chunk:
 
     def run(self, kernel: Kernel, shared: Any, with_values: bool, seed: int | None = None) -> Any:
         """The kernel's results as NumPy arrays, with their padding."""
-        with numerics(jax.local_devices(backend="cpu")[0]):
+        with on_host():
             arguments = self._forest(with_values, seed), shared
             return jax.tree.map(np.asarray, _compiled(kernel, shapes_of(arguments))(*arguments))
 

@@ -28,7 +28,7 @@ def tree_and_status(data: TreeArrays | TraitArrays) -> tuple[TreeArrays, Any]:
 
 def _on_rows(kernel: Kernel, lockstep: bool, rows: dict[str, Any], shared: Any) -> Any:
     count, capacity = rows["end"].shape
-    with numerics(None):
+    with numerics():
         first = capacity * jnp.arange(count, dtype=jnp.int32)
         forest = Forest(
             parent=(rows["parent"] + first[:, None]).ravel(),

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from zombi_jax.arrays import CountArrays
+from zombi_jax.engine.devices import on_host
 from zombi_jax.engine.xla import numerics, require_x64
 from zombi_jax.execution import whole_number
 from zombi_jax.genomes.forest import Hosts, hosts_of
@@ -98,7 +99,7 @@ def _collected(
         if batch.orders is not None:
             alike = wanted.core or _have_same_markers(batch.arrays)
             own = wanted._replace(alike=alike, rings=bool((batch.orders.ring_end >= 0).any()))
-        with numerics(None):
+        with on_host():
             return _of_many(own, filters, edges, *batch[1:])
 
     return collected(work, batches, shapes, tips * any(name in OF_PAIRS for name in shapes))
@@ -156,11 +157,11 @@ def summarize(
         if ordered:
             raise ValueError(f"{ordered[0]} needs gene orders, which CountArrays do not have")
         require_x64()
-        with numerics(None):
+        with numerics():
             return _of_many(wanted, filters, edges, *(_on_tree(data, tree) if kin else (data, None)), None)
     if tree is not None:
         raise ValueError("tree= is for CountArrays; real data take their tree in read_counts or from_orders")
-    with numerics(None):
+    with on_host():
         if isinstance(data, ObservedGenomes):
             batch = observed_batch(data, _hosts(data.tree) if kin else None, bool(ordered))
             return _collected([batch], 1, len(data.tip_names), wanted, filters, edges)

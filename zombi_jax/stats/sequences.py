@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from zombi_jax.arrays import AlignmentArrays
+from zombi_jax.engine.devices import on_host
 from zombi_jax.engine.xla import numerics, require_x64
 from zombi_jax.errors import LimitError
 from zombi_jax.execution import whole_number
@@ -65,7 +66,7 @@ def _collected(batches: Iterable[Batch], rows: int, tips: int, wanted: _Wanted, 
     shapes = {name: (rows, *axes.get(name, ())) for name in wanted.names}
 
     def work(batch: Batch) -> Any:
-        with numerics(jax.local_devices(backend="cpu")[0]):
+        with on_host():
             return _of_many(wanted, chosen, batch.arrays())
 
     return collected(work, batches, shapes, tips * any(name in OF_PAIRS for name in shapes))
@@ -113,7 +114,7 @@ def _on_arrays(data: AlignmentArrays, names: Sequence[str], states: Any, pattern
     wanted, cells = _Wanted(tuple(names), whole_number("states", states, 2, MAX_STATES)), jnp.asarray(data[0])
     if cells.ndim < 2 or 0 in cells.shape[-2:] or not jnp.issubdtype(cells.dtype, jnp.signedinteger):
         raise ValueError(f"an alignment is signed integers by tip and site, not {cells.dtype}{cells.shape}")
-    with numerics(None):
+    with numerics():
         arrays = AlignmentArrays(cells, *(jnp.broadcast_to(x, cells.shape[:-2]) for x in data[1:]))
         return _of_many(wanted, _chosen(data, wanted, pattern_tips), arrays)
 

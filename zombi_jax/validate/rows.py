@@ -15,9 +15,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from zombi_jax.engine.devices import on_host
 from zombi_jax.engine.kernel import embedded_kernel
 from zombi_jax.engine.sumtree import RADIX
-from zombi_jax.engine.xla import get, numerics, put
+from zombi_jax.engine.xla import get, put
 from zombi_jax.results.trace import CENSORED, Trace
 from zombi_jax.validate.strata import Lookup, Strata, features, most_strata, strata_of
 
@@ -148,7 +149,7 @@ def sum_rows(trace: Trace, strata: Strata, tolerance: float, skip: int) -> tuple
     """From row `skip` on: the sums by stratum, bin and quantity, and the `Breach` of each row."""
     count, rows = len(trace.channels), _rows_of(trace)
     size, breaches = max(256, _BATCH_CELLS // max(count, 2)), [np.empty(0, np.uint8)]
-    with numerics(jax.local_devices(backend="cpu")[0]):
+    with on_host():
         table = np.zeros((most_strata(count) * len(EDGES) + 1, 6 * count - 1))
         for start in range(skip, len(trace), size):
             batch = jax.tree.map(partial(_window, start=start, size=size), rows)

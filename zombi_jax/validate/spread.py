@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from zombi_jax.engine.xla import numerics
+from zombi_jax.engine.devices import on_host
 from zombi_jax.validate.comparisons import compare
 from zombi_jax.validate.findings import Check, Comparison
 from zombi_jax.validate.scores import LEAST_VARIANCE, Cells, combined, run_starts
@@ -66,7 +66,7 @@ class Spread:
         )
         errors = errors.astype(np.float64, copy=False).reshape(-1, _GROUPS)
         errors[:count] -= np.bincount(self.group, self.expected, _GROUPS)
-        with numerics(jax.local_devices()[0]):
+        with on_host():
             moments = [_moments(batch) for batch in errors.reshape(-1, _BATCH, _GROUPS)]
         first, second = (np.sum(each, axis=0) for each in zip(*moments, strict=True))
         return Spread(self.expected, self.group, count, powers, first, second, errors[: min(count, _SAMPLE)])

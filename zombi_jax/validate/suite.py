@@ -175,4 +175,4 @@ def check_installation(
             if sys.platform == "linux":  # glibc would hold on to some 60 MB that each case has freed
                 ctypes.CDLL(None).malloc_trim(0)
     about = {"seed": str(seed), "zombi_jax": zombi_jax.__version__, "jax": jax.__version__}
-    return judge(every, level, about | {"device": jax.local_devices()[0].device_kind, "mode": settings.mode})
+    return judge(every, level, about | {"device": plan_for(settings, 1).device, "mode": settings.mode})

@@ -1,0 +1,190 @@
+"""What one step of lockstep costs on an H100, for each level and kind of modifier. It needs no card.
+
+Each public call is planned as for a card, and the program that it asks for is compiled by `h100`.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache, partial
+from typing import Any, NamedTuple
+from unittest.mock import patch
+
+import jax
+import numpy as np
+
+from benchmarks import h100
+from benchmarks.pure import DTL, bisse, sir
+from zombi_jax import Execution, genomes, gillespie, joint, sequences, species, traits
+from zombi_jax.along import closed
+from zombi_jax.engine import fleet, plan
+from zombi_jax.engine.devices import Devices, on_host
+from zombi_jax.engine.estimate import LINK, USEFUL, StepCost, guessed_cost
+from zombi_jax.engine.fused import run_fused
+from zombi_jax.engine.job import REPLICATE_COST, Job
+from zombi_jax.engine.lane import row_bytes
+from zombi_jax.engine.lockstep import Lockstep
+from zombi_jax.engine.pilot import pilot_for
+from zombi_jax.rates.modifiers import ByFamily, ByLineage, DrivenBy, FromParent, OnTime, OnTotalDiversity
+from zombi_jax.sequences import lockstep as sites
+
+CARDS = 16, 80  # GB
+_SAMPLE = 256  # replicates
+_LOCKSTEP = Execution("lockstep", progress=False)
+Call = Callable[..., Any]
+
+
+class Step(NamedTuple):
+    """One step of a level's program on the larger card. For sequences, a step is a branch of 1,024 sites.
+
+    Attributes:
+        lanes: The most on each of `CARDS`.
+        counts: Those of the step, with the traffic of all its lanes.
+        logged: The bytes of results that a step leaves for the host, on average.
+        guess: What the mode "auto" takes the step to cost, if it would consider this program.
+    """
+
+    lanes: tuple[int, ...]
+    counts: h100.Counts
+    logged: float
+    guess: StepCost | None = None
+
+    @property
+    def cost(self) -> StepCost:
+        kernels, loops, branches, _, traffic = vars(self.counts).values()
+        return StepCost(kernels, loops + branches, traffic / self.lanes[-1])
+
+    @property
+    def rate(self) -> float:
+        """The estimated useful steps a second, if results stay on the device and open loops take one turn."""
+        return USEFUL * self.lanes[-1] / self.cost.seconds(self.lanes[-1])
+
+
+@contextmanager
+def as_on_a_card(gigabytes: float) -> Iterator[None]:
+    """Runs are planned as for one GPU of this size, of which JAX takes 75%, in a host with ample memory."""
+    card = Devices("stand-in", 0, 0, (int(0.75 * gigabytes * 2**30),))
+    with (
+        patch.object(plan, "default_devices", lambda: card),
+        patch.object(plan, "host_memory", lambda: 2**40),
+    ):
+        yield
+
+
+def _of_fleet(call: Call, which: int = -1) -> Step:
+    """Of the last job that a chunk of the call gives to lockstep, or of another."""
+    lanes, asked = [], []
+
+    def spy(driver: Lockstep, job: Job, budget: float, _: Any = None) -> Any:
+        asked.append((driver, job, budget))
+        return run_fused(job, math.inf)
+
+    for card in CARDS:
+        asked.clear()
+        with as_on_a_card(card), patch.object(Lockstep, "__call__", spy):
+            call(replicates=_SAMPLE, seed=1, execution=_LOCKSTEP)
+        driver, job, budget = asked[which]
+        pilot = pilot_for(job)
+        chunk = 2 ** int(math.log2(0.8 * budget / (pilot.steps + REPLICATE_COST)))  # as chunks are cut
+        design, sizes = driver.fleets_for(job, pilot, chunk, budget)
+        lanes.append(sizes[-1])
+    legs = fleet.legs_of(lanes[-1])
+    with on_host():
+        arguments = job.queue(lanes[-1] * legs), fleet.idle_fleet.eval_shape(design, lanes[-1])
+        text = h100.compiled_text(partial(fleet.run_block, design), *arguments, donate_argnums=1)
+    counts = h100.count(text, math.inf if design.blank.buffers is None else lanes[-1] * design.capacity)
+    outcomes = run_fused(job, 2**18).outcomes
+    logged = row_bytes(design.blank.record) * outcomes.records.sum() / outcomes.steps.sum()
+    return Step(tuple(lanes), counts * (1 / (legs * fleet.LEG)), logged, guessed_cost(design, job))
+
+
+def _arguments_of(module: Any, name: str, call: Call, replicates: int) -> tuple[Any, ...]:
+    """Those with which a call first comes to a function of a module."""
+    with as_on_a_card(CARDS[-1]), patch.object(module, name, side_effect=InterruptedError) as spy:
+        fused = patch.object(Lockstep, "__call__", lambda _, *arguments: run_fused(*arguments))
+        with fused, suppress(InterruptedError):
+            call(replicates=replicates, seed=1, execution=_LOCKSTEP)
+    return spy.call_args.args
+
+
+def _of_closed_form(call: Call) -> Step:
+    walk, capacity, _, shapes = _arguments_of(closed, "_compile", call, 2**17)
+    arguments = jax.tree.unflatten(*shapes)
+    with on_host():
+        text = h100.compiled_text(partial(closed._abreast, walk, capacity), *arguments)
+    lanes = len(arguments[-1][-1])
+    counts = h100.count(text, lanes * capacity, only_loops=True)
+    return Step((lanes,) * len(CARDS), counts, walk.blank_record().nbytes)
+
+
+def _of_sequences(call: Call) -> Step:
+    form, tables, _ = _arguments_of(sites, "_found_abreast", call, 1)
+    blocks = np.zeros(sites._GPU_LANES[-1], np.int32)
+    with on_host():
+        held = sites._found_abreast.eval_shape(form, tables, blocks)[0]
+        arguments = tables, blocks, held, np.int32(0)
+        text = h100.compiled_text(partial(sites._visit_abreast, form), *arguments, donate_argnums=2)
+    counts = h100.count(text, held.stack.size) * (1 / sites._VISITS)
+    return Step((len(blocks),) * len(CARDS), counts, sites.BLOCK / 2)  # about half the branches end in a tip
+
+
+@cache
+def cases() -> dict[str, Callable[[], Step]]:
+    """By name, a function that compiles the case and counts. Trees have 100 tips."""
+    tree = species.simulate_species_tree(1.0, 0.3, until_extant=100, seed=1)
+    grown = partial(species.simulate_species_tree, death=0.3, until_extant=100)
+    mk = partial(traits.simulate_discrete, tree, states=2)
+    genes = partial(genomes.simulate_genomes_family, tree, **DTL)
+    driver = mk(switch=0.5, seed=2)[0]
+    gamma = ByLineage(0.3, dist="gamma")
+    fleets = {
+        "Trees": partial(grown, 1.0),
+        "Trees, `total_time=5`": partial(grown, 1.0, until_extant=None, total_time=5),
+        "Trees, `n_extant`": partial(grown, 1.0, until_extant=None, n_extant=100),
+        "Trees, `OnTime` and `OnTotalDiversity`": partial(
+            grown, OnTime({0: 1, 2: 2}) * OnTotalDiversity(500)
+        ),
+        "Trees, a mass extinction and sampling": partial(
+            grown, 1.0, mass_extinctions=[(2, 0.5)], sampling=0.5
+        ),
+        "Trees, `ByLineage`": partial(grown, ByLineage(0.3)),
+        "Trees, gamma `ByLineage`": partial(grown, gamma),
+        "Trees, `FromParent`": partial(grown, FromParent(0.1)),
+        "BiSSE, 200 tips": partial(joint.simulate_joint, **bisse(1.0)),
+        "Mk histories": partial(mk, switch=0.5),
+        "Mk histories, `DrivenBy`": partial(mk, switch=0.5 * DrivenBy(driver, {1: 2})),
+        "SIR": partial(gillespie.simulate, sir(1.0), 250.0),
+        "Gene counts": partial(genes, duplication=0.2, record="counts"),
+        "Gene histories, `ByFamily`": partial(genes, duplication=0.2 * ByFamily(0.3)),
+        "Ordered genomes, 10 genes": partial(
+            genomes.simulate_genomes_ordered, tree, **DTL | {"initial_families": 10}, inversion=0.1
+        ),
+    }
+    hky = partial(sequences.simulate_sequences, tree, model=sequences.hky85(2.0), length=1000)
+    return {name: partial(_of_fleet, call) for name, call in fleets.items()} | {
+        "Gamma factors on a given tree": partial(_of_fleet, partial(mk, switch=gamma), 0),
+        "Brownian motion": partial(_of_closed_form, partial(traits.simulate_continuous, tree)),
+        "Mk nodes": partial(_of_closed_form, partial(mk, switch=0.5, record="nodes")),
+        "HKY85": partial(_of_sequences, hky),
+    }
+
+
+def _short(rate: float) -> str:
+    return f"{rate:.1e}".replace("e+0", "e").replace("e+", "e")
+
+
+def table() -> Iterator[str]:
+    """The lines of a Markdown table of all the cases."""
+    counted = "Kernels", "Open loops", "Conditionals", "Copied buffers", "Bytes a lane"
+    rates = "Estimated steps a second", "With results sent to the host"
+    titles = [*(f"Lanes on {card} GB" for card in CARDS), *counted, *rates]
+    yield f"| Model | {' | '.join(titles)} |"
+    yield "|---" + "|--:" * len(titles) + "|"
+    for name, case in cases().items():
+        step = case()
+        bound = "≤ " if step.cost.waits else ""
+        cells = [f"{lanes:,}" for lanes in step.lanes]
+        cells += [f"{round(each, 1):g}" for each in list(vars(step.counts).values())[:-1]]
+        cells += [f"{step.cost.traffic:,.0f}"]
+        cells += [bound + _short(rate) for rate in (step.rate, 1 / (1 / step.rate + step.logged / LINK))]
+        yield f"| {name} | {' | '.join(cells)} |"

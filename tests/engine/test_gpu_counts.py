@@ -1,0 +1,90 @@
+"""What XLA's compiler makes of lockstep for an H100. No card is needed, but the extra `h100` is.
+
+The counts of a version of JAX are exact, and the bounds leave about a quarter for other versions.
+"""
+
+import os
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+from benchmarks import gpu_counts, h100
+
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(
+        not h100.has_compiler() and not os.environ.get("ZOMBI_JAX_REQUIRE_H100"),
+        reason="needs the extra h100",
+    ),
+]
+# By case: the fewest lanes on 80 GB, and the most kernels, open loops and bytes for a lane in a step.
+BOUNDS = {
+    "Trees": (2**19, 8, 0, 640),
+    "Trees, `total_time=5`": (2**19, 8, 0, 640),
+    "Trees, `n_extant`": (2**19, 8, 0, 650),
+    "Trees, `OnTime` and `OnTotalDiversity`": (2**19, 8, 0, 660),
+    "Trees, a mass extinction and sampling": (2**19, 8, 0, 710),
+    "Trees, `ByLineage`": (2**19, 62, 0, 2800),
+    "Trees, gamma `ByLineage`": (2**19, 122, 0, 5300),
+    "Trees, `FromParent`": (2**19, 67, 0, 3200),
+    "BiSSE, 200 tips": (2**19, 13, 0, 1040),
+    "Mk histories": (2**19, 8, 0, 550),
+    "Mk histories, `DrivenBy`": (2**19, 8, 0, 550),
+    "SIR": (2**19, 4, 0, 240),
+    "Gene counts": (2**14, 75, 6, 3500),
+    "Gene histories, `ByFamily`": (2**14, 89, 6, 4000),
+    "Ordered genomes, 10 genes": (2**16, 350, 29, 23_000),
+    "Gamma factors on a given tree": (2**19, 50, 0, 3300),
+    "Brownian motion": (2**15, 22, 1, 350),
+    "Mk nodes": (2**15, 9, 1, 100),
+    "HKY85": (2**14, 118, 3, 11_300),
+}
+
+
+def test_every_case_has_bounds():
+    assert set(BOUNDS) == set(gpu_counts.cases())
+
+
+@pytest.mark.parametrize("name", BOUNDS)
+def test_a_step_stays_within_its_counts(name):
+    (lanes, kernels, open_loops, traffic), step = BOUNDS[name], gpu_counts.cases()[name]()
+    assert step.lanes[-1] >= lanes
+    assert 0 < step.counts.kernels <= kernels and 0 < step.cost.traffic <= traffic
+    assert step.counts.open_loops <= open_loops
+    assert step.counts.conditionals <= (name == "Brownian motion")  # which draws for every other branch
+    assert step.counts.copies == 0
+    if step.guess is not None:
+        # The mode "auto" must not expect more of a GPU than the compiler's counts promise.
+        assert 0.9 < step.guess.seconds(step.lanes[-1]) / step.cost.seconds(step.lanes[-1]) < 5
+
+
+LANES, CAPACITY = 2**12, 100
+BUFFER, ROWS = np.zeros((LANES, CAPACITY), np.float32), np.arange(LANES, dtype=np.int32)
+
+
+def counts_of(turn, turns=None):
+    def loop(buffer, places):
+        return lax.fori_loop(0, turns or places[0], lambda i, x: turn(i, x, places), buffer)
+
+    return h100.count(h100.compiled_text(loop, BUFFER, ROWS, donate_argnums=0), BUFFER.size)
+
+
+def write(turn, buffer, places):
+    return buffer.at[ROWS, (places + turn) % CAPACITY].set(1.0, unique_indices=True)
+
+
+def test_a_write_in_place_moves_a_sector_for_each_lane_in_each_turn():
+    counts = counts_of(write, 10)
+    assert (counts.open_loops, counts.conditionals, counts.copies) == (0, 0, 0)
+    assert 10 <= counts.kernels <= 40 and 32 <= counts.traffic / (10 * LANES) <= 64
+
+
+def test_open_loops_conditionals_and_copies_are_seen():
+    assert counts_of(write).open_loops == 1
+    assert (
+        counts_of(lambda i, x, places: lax.cond(places[i] > 0, jnp.sort, jnp.sin, x), 10).conditionals == 10
+    )
+    copying = counts_of(lambda i, x, places: jnp.where(places[:, None] > i, x + 1, x), 10)
+    assert copying.copies == 10 and copying.traffic >= 10 * 2 * BUFFER.nbytes
