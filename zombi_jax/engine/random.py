@@ -20,7 +20,7 @@ from zombi_jax.engine.log import minus_log
 from zombi_jax.engine.xla import select, when, without_open_loops
 
 # Raise it with any change that gives an address other replicates, so that no stored run mixes both kinds.
-STREAMS_VERSION = 1
+STREAMS_VERSION = 2
 _PROPOSALS = 5  # of a gamma draw in a step of fixed length, which all fail less than once in a million steps
 
 
