@@ -17,7 +17,7 @@ from checks import assert_same_trees
 
 import zombi_jax
 from zombi_jax import Execution, LimitError, StoreError, map_replicates, sequences, study
-from zombi_jax.io import locks, writer
+from zombi_jax.io import locks, store, writer
 from zombi_jax.rates.modifiers import DrivenBy, OnTime
 from zombi_jax.results import recipe
 from zombi_jax.species import parse_trees, simulate_species_tree
@@ -68,6 +68,23 @@ def states_during(work, folder, monkeypatch):
     return states
 
 
+def counting(folder):
+    """The run in a folder, or a copy of the earlier one while a replacement is unfinished."""
+    try:
+        return zombi_jax.load(folder)
+    except StoreError as error:
+        if "is being replaced" not in str(error):
+            raise
+        marks = Path(str(error).rpartition("by deleting ")[2])
+    top = marks.parent.parent if marks.parent.name == "*" else marks.parent
+    copy = shutil.copytree(top, top.with_name(f"{top.name}-{folder.name}-undone"))
+    for path in copy.glob(str(marks.relative_to(top))):
+        path.unlink()
+    earlier = zombi_jax.load(copy / folder.relative_to(top))
+    assert store.open_run(folder, previous=True).folder.name == earlier.origin.folder.name
+    return earlier
+
+
 def squares(ids):
     return {"square": np.array(ids) ** 2}
 
@@ -101,7 +118,7 @@ def test_a_run_goes_on_from_the_state_before_any_change_to_its_folder(tmp_path, 
     assert len(states) > 12
     for state in states:
         try:
-            found = zombi_jax.load(state).tip_values
+            found = counting(state).tip_values
         except (StoreError, FileNotFoundError):
             assert earlier != "other"
         else:
@@ -170,10 +187,7 @@ def test_a_study_is_replaced_at_one_moment(tmp_path, monkeypatch):
     )
     study.run(model, folder, seed=1)
     states = states_during(lambda: study.run(model, folder, seed=2, overwrite=True), folder, monkeypatch)
-    seeds = [
-        {zombi_jax.load(state / name, allow_stale=True).seed for name in ("summary", "species", "traits")}
-        for state in states
-    ]
+    seeds = [{counting(state / name).seed for name in ("summary", "species", "traits")} for state in states]
     assert seeds == sorted(seeds, key=min) and {*map(frozenset, seeds)} == {frozenset([1]), frozenset([2])}
     with pytest.raises(FileExistsError, match="beginning of its replacement"):
         study.run(model, states[seeds.index({2}) - 1], seed=1)
@@ -185,6 +199,37 @@ def test_a_study_is_replaced_at_one_moment(tmp_path, monkeypatch):
     grow(tmp_path / "other" / "genomes")
     with pytest.raises(FileExistsError, match="of no study"):
         study.run(model, tmp_path / "other")
+
+
+def test_a_replacement_that_lacks_a_shard_is_refused_and_the_earlier_run_stays(tmp_path):
+    grow(tmp_path / "run")
+    with pytest.raises(StoreError, match=r"no run in .* is being replaced"):
+        store.open_run(tmp_path / "run", previous=True)
+    for index in 0, 2:
+        grow(tmp_path / "run", shard=(index, 3), death=0.1, overwrite=True)
+    for partial in False, True:
+        with pytest.raises(StoreError, match=r"is being replaced.*lacks replicates 20 to 39.*previous=True"):
+            zombi_jax.load(tmp_path / "run", partial=partial)
+    assert_same_trees(counting(tmp_path / "run"), grow())
+    grow(tmp_path / "run", shard=(1, 3), death=0.1, overwrite=True)
+    assert_same_trees(zombi_jax.load(tmp_path / "run"), grow(death=0.1))
+
+
+def test_every_level_of_a_study_waits_for_the_last_shard_of_its_replacement(tmp_path):
+    model, folder = tmp_path / "m.toml", tmp_path / "study"
+    (tmp_path / "old.nwk").write_text("(a:1,b:1);")
+    (tmp_path / "new.nwk").write_text("(c:1,d:1);")
+    model.write_text('replicates = 4\nspecies = {tree = "old.nwk"}\ntraits = {states = 2, switch = 1}')
+    study.run(model, folder, seed=1)
+    model.write_text('replicates = 4\nspecies = {tree = "new.nwk"}')
+    study.run(model, folder, seed=2, overwrite=True, execution=Execution(shard=(0, 2)))
+    for name in "summary", "species", "traits":
+        with pytest.raises(StoreError, match="is being replaced"):
+            zombi_jax.load(folder / name)
+    assert counting(folder / "species")[0].tip_names == ["a", "b"]
+    study.run(model, folder, seed=2, overwrite=True, execution=Execution(shard=(1, 2)))
+    assert zombi_jax.load(folder / "species")[0].tip_names == ["c", "d"]
+    assert not list(folder.rglob("unfinished.json")) and not (folder / "traits").exists()
 
 
 def test_shards_of_two_functions_do_not_join_and_a_wider_array_is_another_function(tmp_path):

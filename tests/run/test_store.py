@@ -52,7 +52,7 @@ def test_a_selection_comes_back(trees, tmp_path, rows):
 def test_the_manifest_tells_how_to_repeat_the_run_and_any_reader_opens_the_parts(tmp_path):
     trees = simulate_species_tree(1, 0.25, until_extant=4, replicates=range(10, 20), seed=3, out=tmp_path)
     manifest = json.loads((tmp_path / "manifest.json").read_text())
-    assert manifest["format_version"] == 1 and manifest["seed"] == 3
+    assert manifest["format_version"] == 2 and manifest["seed"] == 3
     assert manifest["model"] == {"birth": "1", "death": "0.25", "until_extant": "4", "start": "stem"}
     assert range(*manifest["replicate_ids"].values()) == range(10, 20)
     assert set(manifest["versions"]) == {"zombi_jax", "jax", "numpy", "pyarrow"}
@@ -64,7 +64,7 @@ def test_one_replicate_is_read_without_the_rest(tmp_path, monkeypatch):
     expected = simulate_species_tree(1, until_extant=200, seed=1, replicates=range(4321, 4322))[0].newick()
     simulate_species_tree(1, until_extant=200, seed=1, replicates=5000, out=tmp_path)
     rows, original = [], parquet._from_arrow
-    monkeypatch.setattr(parquet, "_from_arrow", lambda table: rows.append(len(table)) or original(table))
+    monkeypatch.setattr(parquet, "_from_arrow", lambda *x: rows.append(len(x[0])) or original(*x))
     assert zombi_jax.load(tmp_path)[4321].newick() == expected
     assert 0 < sum(rows) < 1000
 
@@ -121,7 +121,7 @@ def edit_manifest(old, new):
         (Path.unlink, "is missing. It lacks 70 of 300, namely replicates 0 to 69"),
         (lambda part: part.write_bytes(part.read_bytes()[:-9]), "bytes and not"),
         (flip_a_byte, "with replicates 0 to 69, is damaged"),
-        (edit_manifest('"format_version": 1', '"format_version": 2'), "format version 2.*upgrade"),
+        (edit_manifest('"format_version": 2', '"format_version": 3'), "format version 3.*upgrade"),
         (edit_manifest('"seed"', '"sees"'), "lacks 'seed'"),
         (edit_manifest('"parts-', '"../parts-'), "not the name of a part's folder"),
         (edit_manifest("]", ""), "manifest.json is damaged"),

@@ -1,5 +1,6 @@
-"""Folders that a failed write takes away again."""
+"""Folders that a failed write takes away again, and that other writers may change meanwhile."""
 
+import os
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -16,3 +17,10 @@ def remove_if_empty(folders: Iterable[Path]) -> None:
     for folder in folders:
         with suppress(OSError):
             folder.rmdir()
+
+
+def names_in(folder: Path) -> list[str]:
+    """The names in a folder. There are none if it does not exist, or was just removed."""
+    with suppress(FileNotFoundError, NotADirectoryError):
+        return os.listdir(folder)  # noqa: PTH208
+    return []

@@ -1,4 +1,7 @@
-"""Keeps writers out of each other's way. The system lifts these locks when a process dies."""
+"""Turns away a second writer of the same rows. The system lifts these locks when a process dies.
+
+Some cluster file systems have no locks. So they only save work, and `writer.py` is right without them.
+"""
 
 import errno
 import fcntl
@@ -20,6 +23,7 @@ class Claim:
 
     def __init__(self, directory: Path, rows: range) -> None:
         self._directory, self._rows = directory.resolve(), rows
+        self.is_enforced = True
         with _turns:
             if not any(
                 max(rows.start, x._rows.start) < min(rows.stop, x._rows.stop) for x in self._neighbours()
@@ -41,8 +45,9 @@ class Claim:
         try:
             fcntl.lockf(self._file, how, length, start)
         except OSError as error:
-            # Some cluster file systems have no locks. There, writers may repeat work but spoil none.
-            return error.errno not in (errno.EACCES, errno.EAGAIN)
+            if error.errno in (errno.EACCES, errno.EAGAIN):
+                return False
+            self.is_enforced = False
         return True
 
     @contextmanager

@@ -2,6 +2,7 @@
 
 import json
 import re
+import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -15,10 +16,11 @@ from zombi_jax.results.ensemble import Origin
 
 FINISHED, UNFINISHED = "manifest.json", "unfinished.json"
 FORMAT = "zombi_jax"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # Files are read and deleted by these names, so they must not lead out of the run's folder.
-_FOLDER = re.compile(r"parts-[0-9a-f]+")
-_FILE = re.compile(r"[0-9-]+\.parquet")
+FOLDER_NAME = re.compile(r"parts-[0-9a-f]+")
+# The first row, the rows, the bytes and the checksum. Format version 1 has no checksum, and may lack more.
+PART_NAME = re.compile(r"([0-9]+)(?:-([0-9]+)-([0-9]+)(?:-([0-9a-f]{8}))?)?\.parquet")
 _NAMED_SPANS = 5
 
 
@@ -28,7 +30,7 @@ class Manifest(NamedTuple):
     Attributes:
         folder: Where its parts are.
         ids: Those of its `count` replicates, or None if they are not evenly spaced.
-        inputs: The names of the runs that this one needs. They lie beside its parts.
+        inputs: The names of the runs that this one needs.
         recipe: What a command must match to go on with it, or None if none can.
         parts: Empty while it is unfinished.
     """
@@ -49,12 +51,18 @@ class Manifest(NamedTuple):
         return f"{'replicates' if self.ids else 'rows'} {' and '.join(words + more)}"
 
     def input_folder(self, name: str) -> Path:
-        """Where the run of one of its inputs is stored."""
-        return self.folder / name
+        """Where one of its inputs is stored: apart from its parts, so that those alone are one table."""
+        if (of_version_1 := self.folder / name).is_dir():
+            return of_version_1
+        return self.folder.with_name(self.folder.name.replace("parts", "inputs")) / name
 
     def part(self, name: str, first: int, rows: int, size: int) -> StoredPart:
         """One of its files."""
-        return StoredPart(self.folder / name, first, rows, size, self.named([range(first, first + rows)]))
+        match, own = PART_NAME.fullmatch(name), range(first, first + rows)
+        if not match:
+            raise ValueError(f"{name!r} is not the name of a part")
+        ids = self.ids and self.ids[own.start : own.stop]
+        return StoredPart(self.folder / name, first, rows, size, self.named([own]), match[4], ids)
 
     def text(self) -> str:
         origin, ids = self.origin, self.ids
@@ -75,7 +83,13 @@ class Manifest(NamedTuple):
             {"file": f"{self.folder.name}/{part.path.name}", "rows": part.rows, "bytes": part.nbytes}
             for part in self.parts
         ]
-        return json.dumps(content | ({"parts": files} if files else {"folder": self.folder.name}), indent=1)
+        content |= {"parts": files} if files else {"folder": self.folder.name}
+        return json.dumps(content | {"checksum": _checksum(content)}, indent=1)
+
+
+def _checksum(content: dict[str, Any]) -> str:
+    """That of a manifest's other keys. It owes nothing to the blanks and line ends of the file."""
+    return f"{zlib.crc32(json.dumps(content).encode()):08x}"
 
 
 def read_manifest(path: Path) -> Manifest | None:
@@ -85,14 +99,18 @@ def read_manifest(path: Path) -> Manifest | None:
             content = json.loads(path.read_bytes())
             if content["format"] != FORMAT:
                 raise ValueError(f"its format is {content['format']!r}")
-            if (version := content["format_version"]) == FORMAT_VERSION:
-                return _checked(path, content)
-            raise StoreError(
-                f"{path} has format version {version}, and this zombi_jax reads {FORMAT_VERSION}; upgrade it"
-            )
+            if (version := content["format_version"]) not in range(1, FORMAT_VERSION + 1):
+                raise StoreError(
+                    f"{path} has format version {version}, and this zombi_jax reads up to {FORMAT_VERSION}; "
+                    "upgrade it"
+                )
+            manifest = _checked(path, content)
+            if (version > 1 or "checksum" in content) and content.pop("checksum") != _checksum(content):
+                raise ValueError("its checksum fails")
+            return manifest
     except StoreError:
         raise
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
+    except (ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
         reason = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise StoreError(f"{path} is damaged, or is not the manifest of a zombi_jax run: {reason}") from None
     return None
@@ -101,7 +119,7 @@ def read_manifest(path: Path) -> Manifest | None:
 def _checked(path: Path, content: dict[str, Any]) -> Manifest:
     entries, ids = content["parts"] if path.name == FINISHED else [], content["replicate_ids"]
     folder = entries[0]["file"].partition("/")[0] if path.name == FINISHED else content["folder"]
-    if not _FOLDER.fullmatch(folder):
+    if not FOLDER_NAME.fullmatch(folder):
         raise ValueError(f"{folder!r} is not the name of a part's folder")
     inputs = content.get("inputs", [])
     if odd := [name for name in inputs if not re.fullmatch("[a-z]+", name)]:
@@ -114,10 +132,14 @@ def _checked(path: Path, content: dict[str, Any]) -> Manifest:
         inputs,
         content.get("recipe"),
     )
+    kinds = {"level": str, "seed": int, "model": dict, "versions": dict, "layout": dict, "replicates": int}
+    if odd := [key for key, kind in kinds.items() if not isinstance(content[key], kind)]:
+        raise ValueError(f"its {odd[0]} is of the wrong type")
+    if ids and len(manifest.ids or ()) != manifest.count:
+        raise ValueError("its ids are not as many as its replicates")
     parts, row = [], 0
     for entry in entries:
-        if not _FILE.fullmatch(name := entry["file"].removeprefix(f"{folder}/")):
-            raise ValueError(f"{entry['file']!r} is not the name of a part")
+        name = entry["file"].removeprefix(f"{folder}/")
         parts.append(manifest.part(name, row, entry["rows"], entry["bytes"]))
         row += entry["rows"]
     if entries and row != manifest.count:

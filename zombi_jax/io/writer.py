@@ -2,6 +2,10 @@
 
 `unfinished.json` says what the run is to be, each part appears whole under a name that tells its rows,
 and `manifest.json` takes over when all are there. Each model has a folder of parts to itself.
+
+The shards of a run must agree without file locks, in whatever order their steps happen. Three rules see to
+that. Every name follows from the model, so shards that do the same step write the same file. A manifest
+names a folder before any part is put there. And no shard deletes a file that the run can still need.
 """
 
 import json
@@ -9,22 +13,28 @@ import secrets
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from hashlib import sha256
+from itertools import accumulate
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
+import pyarrow as pa
+
 from zombi_jax.errors import StoreError, TakenError
 from zombi_jax.inputs import Ids, as_range
-from zombi_jax.io import locks, store
+from zombi_jax.io import checksums, locks, store
 from zombi_jax.io.files import DRAFT, write_safely
-from zombi_jax.io.folders import make_folders, remove_if_empty
-from zombi_jax.io.manifest import FINISHED, UNFINISHED, Manifest
+from zombi_jax.io.folders import make_folders, names_in, remove_if_empty
+from zombi_jax.io.manifest import FINISHED, FOLDER_NAME, UNFINISHED, Manifest, read_manifest
 from zombi_jax.io.parquet import Encoded, StoredPart, encoded
+from zombi_jax.results.arrays import SUMMARY
 from zombi_jax.results.ensemble import Ensemble, Origin
 from zombi_jax.results.part import Source, whole
 from zombi_jax.results.recipe import MADE_FROM, Recipe
 
 _REPLACE = "choose another folder, or replace the run with overwrite=True (--force on the command line)"
+_TRIES = 20
+_PARTS_PER_LOOK = 16  # that a shard writes of an input before it looks what the others have written
 # Whether a seed gives the first replicates of a part again.
 Probe = Callable[[int, StoredPart], bool]
 
@@ -55,7 +65,8 @@ class RunWriter:
         self._wanted = Manifest(origin, Path(), len(ids), as_range(ids), list(inputs), None)
         self.rows = range(len(ids)) if rows is None else rows
         self._has_written = self.is_finished = False
-        self.manifest = self._chosen(*self._found())
+        # In this order, a folder that another shard has just begun is known by its manifest.
+        self.manifest = self._chosen(names_in(self.directory), *self._found())
 
     def _found(self) -> tuple[Manifest | None, Manifest | None]:
         try:
@@ -82,8 +93,8 @@ class RunWriter:
             return f" whose {parts[0].holds} come out otherwise now, so its model or its seed is another"
         return None
 
-    def _chosen(self, finished: Manifest | None, begun: Manifest | None) -> Manifest:
-        """The run to go on with, or a new one."""
+    def _chosen(self, names: list[str], finished: Manifest | None, begun: Manifest | None) -> Manifest:
+        """The run to go on with; or a new one, whose folder has none of the `names` that are in use."""
         wanted, recipe = self._wanted, self._recipe
         usable = begun if begun and begun.recipe else None
         earlier = usable if self._overwrite else store.current(finished, usable)
@@ -102,10 +113,12 @@ class RunWriter:
             seed, folder = earlier.origin.seed, earlier.folder
         else:
             # Shards in separate folders get the same name, so that they can be copied together.
-            seed, others = wanted.origin.seed, [each.folder.name for each in (finished, begun) if each]
+            seed, taken = wanted.origin.seed, {*names, *(x.folder.name for x in (finished, begun) if x)}
             decisive = {key: value for key, value in stored.items() if key != MADE_FROM}
-            name = sha256(json.dumps([decisive, seed, others, recipe.sample]).encode()).hexdigest()[:12]
-            folder = self.directory / f"parts-{name}"
+            name = _folder_name([decisive, seed, recipe.sample])
+            while name in taken:
+                name = _folder_name(name)
+            folder = self.directory / name
         return wanted._replace(origin=wanted.origin._replace(seed=seed), folder=folder, recipe=stored)
 
     def __enter__(self) -> Self:
@@ -120,49 +133,58 @@ class RunWriter:
         return self
 
     def _begin(self) -> None:
-        finished, begun = self._found()
-        seed, manifest = self.manifest.origin.seed, self._chosen(finished, begun)
+        names, (finished, begun) = names_in(self.directory), self._found()
+        seed, manifest = self.manifest.origin.seed, self._chosen(names, finished, begun)
         if manifest.origin.seed != seed:
             raise TakenError(f"another writer has just begun a run in {self.directory}")
         self.manifest = manifest
-        if finished and begun and finished.folder != begun.folder and store.current(finished, begun) is begun:
-            (self.directory / FINISHED).unlink()
-            _remove_parts(finished)
-        if manifest.folder not in [each.folder for each in (finished, begun) if each]:
-            _remove_parts(manifest)
-        if begun and begun.folder not in [each.folder for each in (finished, manifest) if each]:
-            _remove_parts(begun)
-        for part in store.listed_parts(manifest):
+        self._began = not (begun and begun.folder == manifest.folder)
+        if self._began and begun and store.has_finished_study(begun):
+            # It counts as finished already, so it is the run that must stay until this one is complete.
+            finished = _publish(begun, finished) or finished
+        listed = store.listed_parts(manifest)
+        self._known = {part.path.name for part in listed}
+        for part in listed:
             if part.first in self.rows and store.fault_of(part):
                 part.path.unlink(missing_ok=True)
-        self._began = not (begun and begun.folder == manifest.folder)
         self.gaps = store.gaps_between(store.whole_parts(manifest), self.rows)
         if self.gaps or begun or not (finished and finished[1:3] == manifest[1:3]):
-            write_safely(self.directory / UNFINISHED, manifest.text().encode())
+            _write(self.directory / UNFINISHED, manifest.text().encode())
+        if begun and begun.folder not in [each.folder for each in (finished, manifest) if each]:
+            _remove_parts(begun)
         for name, ensemble in self._inputs.items():
-            if ensemble is not None and _length_of(manifest.folder / name) != len(ensemble):
-                ensemble.write(manifest.folder / name, overwrite=True)
+            if ensemble is not None:
+                _store_input(ensemble, manifest.input_folder(name), self.rows.start / max(1, manifest.count))
 
     def put(self, first: int, part: Encoded) -> None:
         """Store the part that begins at a row. Several threads may call it."""
-        write_safely(self.manifest.folder / store.part_name(first, part.rows, len(part.data)), part.data)
+        self._known.add(_put(self.manifest, first, part).path.name)
         self._has_written = True
 
     def finish(self) -> list[StoredPart]:
         """All the parts so far. If they are the whole run, it takes the place of any other."""
+        manifest = self.manifest
         with self._claim.alone():
-            (finished, begun), parts = self._found(), store.whole_parts(self.manifest)
+            (finished, begun), parts = self._found(), store.whole_parts(manifest)
             latest = begun or finished
-            if not latest or latest.folder != self.manifest.folder or store.gaps_between(parts, self.rows):
+            if not latest or latest.folder != manifest.folder or store.gaps_between(parts, self.rows):
                 raise TakenError(f"the run in {self.directory} was replaced or deleted while it was written")
-            if latest.count == self.manifest.count == sum(map(len, parts)):
-                write_safely(self.directory / FINISHED, self.manifest._replace(parts=parts).text().encode())
-                if finished and finished.folder != self.manifest.folder:
-                    _remove_parts(finished)
-                (self.directory / UNFINISHED).unlink(missing_ok=True)
-                _remove_drafts(self.directory, self.manifest.folder)
+            waits_for_summary = store.study_of(manifest) and not store.has_finished_study(manifest)
+            if latest.count == manifest.count == sum(map(len, parts)) and not waits_for_summary:
+                _finish(manifest._replace(parts=parts), finished)
+                self._remove_spares(parts)
                 self.is_finished = True
+                if self.directory.name == SUMMARY:
+                    _finish_levels(manifest)
         return parts
+
+    def _remove_spares(self, parts: list[StoredPart]) -> None:
+        """Delete the parts that others overlap, so that any reader finds each replicate once."""
+        listed = {part.path for part in store.listed_parts(self.manifest)}
+        # Without locks, files that we do not know may be of a second writer, which may have chosen otherwise.
+        if self._claim.is_enforced or {path.name for path in listed} <= self._known:
+            for path in listed - {part.path for part in parts}:
+                path.unlink(missing_ok=True)
 
     def __exit__(self, _: object, error: BaseException | None, *__: object) -> None:
         try:
@@ -181,8 +203,89 @@ class RunWriter:
         if begun and begun.folder == self.manifest.folder:
             (self.directory / UNFINISHED).unlink()
         if not store.holds_run(self.directory):
-            (self.directory / locks.NAME).unlink()
+            (self.directory / locks.NAME).unlink(missing_ok=True)
             remove_if_empty(self._made)
+
+
+def _folder_name(identity: object) -> str:
+    return f"parts-{sha256(json.dumps(identity).encode()).hexdigest()[:12]}"
+
+
+def _write(path: Path, data: bytes | memoryview) -> None:
+    """Write a file whole. A shard that finishes the run clears away all drafts, and may take ours."""
+    for _ in range(_TRIES - 1):
+        with suppress(FileNotFoundError):
+            return write_safely(path, data)
+    return write_safely(path, data)
+
+
+def _put(manifest: Manifest, first: int, part: Encoded) -> StoredPart:
+    checksum = checksums.of_footer(pa.BufferReader(part.data), manifest.folder, first)
+    name = store.part_name(first, part.rows, len(part.data), checksum)
+    _write(manifest.folder / name, part.data)
+    return manifest.part(name, first, part.rows, len(part.data))
+
+
+def _publish(manifest: Manifest, earlier: Manifest | None) -> Manifest | None:
+    """Make a run the finished one of its folder, in place of an earlier one, if it has all its parts."""
+    parts = manifest.parts or store.whole_parts(manifest)
+    if sum(map(len, parts)) != manifest.count:
+        return None
+    manifest = manifest._replace(parts=parts)
+    _write(manifest.folder.parent / FINISHED, manifest.text().encode())
+    if earlier and earlier.folder != manifest.folder:
+        _remove_parts(earlier)
+    return manifest
+
+
+def _finish(manifest: Manifest, earlier: Manifest | None) -> None:
+    """Publish a run, and clear away what its writers no longer need."""
+    if _publish(manifest, earlier):
+        (manifest.folder.parent / UNFINISHED).unlink(missing_ok=True)
+        _remove_drafts(manifest.folder.parent, manifest.folder)
+        for name in manifest.inputs:
+            _remove_copies(manifest.input_folder(name))
+
+
+def _finish_levels(summary: Manifest) -> None:
+    """Finish the levels that waited for a study's summary. The last shard may not write them all."""
+    for folder in summary.folder.parent.parent.iterdir():
+        with suppress(StoreError, PermissionError):
+            finished, begun = store.manifests_in(folder)
+            if begun and store.study_of(begun) == summary.folder.name:
+                _finish(begun, finished)
+
+
+def _store_input(ensemble: Ensemble[Any], directory: Path, start: float) -> None:
+    """Store a run that another one needs, unless it is there. Any number of shards may do so at once.
+
+    Those that have it in the same parts share the work, each beginning at the fraction `start` of the parts.
+    Others write a copy of their own. The copy that is published last counts, and `_remove_copies` deletes
+    the rest.
+    """
+    if _length_of(directory) == len(ensemble):
+        return
+    sources = [part for part in ensemble._parts if len(part)] or ensemble._parts[:1]
+    firsts = [0, *accumulate(map(len, sources))]
+    ids = as_range(ensemble.replicate_ids)
+    manifest = Manifest(ensemble.origin, directory / _folder_name(firsts), len(ensemble), ids, [], None)
+    stored: dict[int, StoredPart] = {}
+    for step in range(len(sources)):
+        at = (int(start * len(sources)) + step) % len(sources)
+        if firsts[at] not in stored:
+            stored[firsts[at]] = _put(manifest, firsts[at], encoded(whole(sources[at])))
+            if step % _PARTS_PER_LOOK == 0:
+                stored |= {part.first: part for part in store.whole_parts(manifest)}
+    if _length_of(directory) != len(ensemble):
+        _publish(manifest, None)
+
+
+def _remove_copies(directory: Path) -> None:
+    """Delete the folders of parts of an input that its manifest does not name."""
+    if kept := read_manifest(directory / FINISHED):
+        for name in set(filter(FOLDER_NAME.fullmatch, names_in(directory))) - {kept.folder.name}:
+            _remove_parts(kept._replace(folder=directory / name, parts=()))
+        _remove_drafts(directory, kept.folder)
 
 
 def _length_of(directory: Path) -> int | None:
@@ -193,19 +296,23 @@ def _length_of(directory: Path) -> int | None:
 
 def _remove_drafts(*folders: Path) -> None:
     for folder in folders:
-        for path in folder.glob(f"{DRAFT}*"):
-            if path.is_file():
-                path.unlink(missing_ok=True)
+        for name in names_in(folder):
+            if name.startswith(DRAFT) and (folder / name).is_file():
+                (folder / name).unlink(missing_ok=True)
 
 
 def _remove_parts(manifest: Manifest) -> None:
-    """Delete the files of a run's folder of parts, but none that someone else put there."""
-    for name in manifest.inputs:
-        remove_run(manifest.folder / name)
+    """Delete the files of a run's folder of parts, and its inputs, but none that someone else put there."""
+    inputs = [manifest.input_folder(name) for name in manifest.inputs]
+    for folder in inputs:
+        for name in filter(FOLDER_NAME.fullmatch, names_in(folder)):
+            _remove_parts(manifest._replace(folder=folder / name, inputs=[], parts=()))
+        _remove_drafts(folder)
+        remove_run(folder)
     for part in (*manifest.parts, *store.listed_parts(manifest)):
         part.path.unlink(missing_ok=True)
     _remove_drafts(manifest.folder)
-    remove_if_empty([manifest.folder])
+    remove_if_empty([*(folder.parent for folder in inputs), manifest.folder])
 
 
 def remove_run(directory: Path) -> None:
