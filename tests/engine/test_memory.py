@@ -9,6 +9,7 @@ from checks import assert_same_trees
 from zombi_jax import Execution, LimitError, Status
 from zombi_jax.engine import fused
 from zombi_jax.species import simulate_species_tree
+from zombi_jax.traits import simulate_discrete
 
 # The second tree passes the limit, and the first is longer than the log that a run starts with.
 MODEL = dict(birth=[3.0, 30.0, 1.0], total_time=4, max_lineages=10**6, on_limit="flag", seed=2)
@@ -29,6 +30,15 @@ def test_a_replicate_that_the_memory_cannot_hold_is_refused_and_not_flagged(monk
     monkeypatch.setattr(fused, "host_memory", lambda: 10**5)
     with pytest.raises(LimitError, match=f"replicate 0 needs .* for its {purpose}, .* more memory"):
         simulate_species_tree(**MODEL | {"birth": 3.0}, execution=Execution(capacity=capacity))
+
+
+def test_a_long_log_needs_room_for_the_result_that_is_made_of_it(monkeypatch):
+    tree = simulate_species_tree(1.0, n_extant=5, seed=1)
+    monkeypatch.setattr(fused, "_LONG_LOG", 1000)
+    monkeypatch.setattr(fused, "host_memory", lambda: 1000)
+    assert simulate_species_tree(1.0, n_extant=500, seed=1).status.tolist() == [0]
+    with pytest.raises(LimitError, match="for its events"):
+        simulate_discrete(tree, states=2, switch=100.0, seed=1)
 
 
 PROGRAM = """

@@ -37,7 +37,7 @@ QUEUE_ROWS = 8192
 PAGE = 2**19  # steps in one call, and so the most records: the call itself costs as much as 2**13 steps
 SMALLEST_CAPACITY = 2**14
 BUDGET = 2**21  # steps in a chunk
-_COPIES = 3  # of a log, while it is made into a result
+_LONG_LOG = 2**26  # bytes, from which the memory is checked
 _MOST_BYTES = 2**23  # in a page or a queue, which have fewer rows if those are wide
 
 
@@ -205,10 +205,11 @@ def run_fused(job: Job, budget: float, cancelled: Cancelled = None, log_rows: in
             if spent + REPLICATE_COST * done >= budget:
                 wanted = done + (status < 0)
     shelf["page"] = page
-    if log.length > log.rows:
-        log.resize(0)
-        del block, buffers
-        _require_room(_COPIES * log.length * log.row_bytes, job.ids[done - 1], "for its events")
+    del block, buffers
+    is_whole, size = log.length <= log.rows, log.length * log.row_bytes
+    log.resize(log.length if is_whole else 0)
+    if size > _LONG_LOG or not is_whole:
+        _require_room((job.log_copies + (not is_whole)) * size, job.ids[done - 1], "for its events")
+    if not is_whole:
         return run_fused(job[:done], math.inf, cancelled, log.length)
-    log.resize(log.length)
     return Batch(jax.tree.map(lambda *pieces: np.concatenate(pieces), *outcomes), log.columns, spent, largest)

@@ -30,6 +30,7 @@ class Job:
         capacity: The first buffer size to try, or None for the driver's own choice.
         least_size: A size that replicates are known to reach.
         stop_at_failure: Whether to stop after the first replicate that passes a limit.
+        log_copies: The memory that it takes to make a result of the log, in multiples of the log's size.
     """
 
     process: Process
@@ -42,6 +43,7 @@ class Job:
     capacity: int | None = None
     least_size: int = 0
     stop_at_failure: bool = False
+    log_copies: int = 3
 
     def __len__(self) -> int:
         return len(self.ids)

@@ -11,6 +11,7 @@ from zombi_jax.engine.process import RUNNING, Change, Process
 from zombi_jax.engine.random import Stream
 from zombi_jax.engine.step import HORIZON, Event
 from zombi_jax.engine.sumtree import RADIX
+from zombi_jax.engine.tally import counted
 from zombi_jax.engine.xla import get
 from zombi_jax.errors import Status
 
@@ -123,7 +124,7 @@ class Jumps(Process):
         if not self.kinetics.counts_channels:
             return (counts[0] + (channel != HORIZON),)
         if isinstance(counts, tuple):
-            return tuple(count + (channel == index) for index, count in enumerate(counts))
+            return counted(counts, channel)
         return counts + (channel == jnp.arange(len(counts), dtype=jnp.int32))
 
     def apply(

@@ -17,6 +17,8 @@ from zombi_jax.traits.history import switch_counts
 class JointChunk(Chunk):
     """A task for a worker."""
 
+    log_copies = 3
+
     def _events_by_rate(self, batch: Batch, row: int) -> dict[str, int]:
         return super()._events_by_rate(batch, row) | {"switch": int(batch.outcomes.summary.switches[row])}
 

@@ -1,6 +1,6 @@
 """The work on one chunk of species trees, from the engine's job to a part of the result."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -37,9 +37,10 @@ class Chunk:
     fossils: np.ndarray | None
     condition: str
     trace: bool
+    log_copies = 0  # the log of plain trees is their result
 
     def __call__(self, cancelled: Cancelled) -> Done:
-        batch = self.plan.driver(self.job, self.plan.budget, cancelled)
+        batch = self.plan.driver(replace(self.job, log_copies=self.log_copies), self.plan.budget, cancelled)
         part, cost = self._part(batch), batch.cost
         if self.fossils is not None:
             part, cost = self._with_fossils(part, cost, self.fossils, cancelled)
