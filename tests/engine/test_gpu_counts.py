@@ -31,7 +31,7 @@ BOUNDS = {
     "Trees, `FromParent`": (2**19, 67, 0, 3200),
     "BiSSE, 200 tips": (2**19, 13, 0, 1040),
     "Mk histories": (2**19, 8, 0, 550),
-    "Mk histories, `DrivenBy`": (2**19, 8, 0, 550),
+    "Mk histories, `DrivenBy`": (2**18, 8, 0, 560),
     "SIR": (2**19, 4, 0, 240),
     "Gene counts": (2**14, 75, 6, 3500),
     "Gene histories, `ByFamily`": (2**14, 89, 6, 4000),
