@@ -18,7 +18,7 @@ from zombi_jax.results.arrays import SUMMARY, Arrays
 from zombi_jax.results.digests import agree
 from zombi_jax.sequences.sequences import Sequences
 from zombi_jax.species.trees import SpeciesTrees
-from zombi_jax.staleness import TREE_LEVELS, latest_run, refuse_stale, tree_origin
+from zombi_jax.staleness import TREE_LEVELS, latest_run, refuse_stale, tree_origins
 from zombi_jax.traits.traits import Traits
 
 LEVELS: dict[str, Any] = {
@@ -62,7 +62,7 @@ def load(
         allow_stale: Whether to open a level although something that it was made from has been replaced.
     """
     folder = runs_in(Path(directory).expanduser())[0].absolute()
-    manifest = open_run(folder, partial)
+    manifest = open_run(folder, partial, previous)
     kind: Any = (LEVELS | {Arrays.level: Arrays}).get(manifest.origin.level)
     if kind is None:
         raise StoreError(f"{folder} holds the level {manifest.origin.level!r}, which this zombi_jax lacks")
@@ -92,10 +92,9 @@ def _includes(trees: SpeciesTrees, some: SpeciesTrees) -> bool:
 
 def share_trees(first: Any, second: Any) -> bool:
     """Whether the trees of the stored level `second` are among those of `first`."""
-    origins = [latest_run(each.origin.folder.parent) for each in (first, second)]
-    return len({each and tree_origin(each) for each in origins}) == 1 or _includes(
-        _trees_of(first), _trees_of(second)
-    )
+    runs = (latest_run(each.origin.folder.parent) for each in (first, second))
+    ours, theirs = (tree_origins(run) if run else set() for run in runs)
+    return bool(ours & theirs) or _includes(_trees_of(first), _trees_of(second))
 
 
 def on_other_trees(results: Mapping[Path, Any]) -> dict[Path, Path]:

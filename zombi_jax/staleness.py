@@ -9,6 +9,7 @@ import shlex
 import warnings
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from hashlib import file_digest
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,10 +20,11 @@ from zombi_jax.errors import StaleError, StoreError
 from zombi_jax.io import store
 from zombi_jax.io.manifest import Manifest
 from zombi_jax.io.writer import RunWriter
+from zombi_jax.models.fields import is_level_folder
 from zombi_jax.results.arrays import SUMMARY
 from zombi_jax.results.digests import content_digest
 from zombi_jax.results.recipe import MADE_FROM, Recipe
-from zombi_jax.run.sources import LevelSource, digest_of_first, is_level_folder
+from zombi_jax.run.sources import LevelSource, digest_of_first
 from zombi_jax.species import SpeciesTrees, read_trees
 
 TREE_LEVELS = "species", "joint"
@@ -89,20 +91,37 @@ class Provenance(NamedTuple):
     command: list[str | None]
 
 
+def _followed(then: Path, now: Path, word: str) -> str:
+    """The present name of a file, which may have been moved or copied together with the directory."""
+    for old, new in (then, now.resolve()), (then.parent, now.resolve().parent):
+        if word.startswith(f"{old}/") and (path := new / Path(word).relative_to(old)).is_file():
+            return str(path)
+    return word
+
+
 def provenance_of(manifest: Manifest) -> Provenance:
     """Read it from a manifest. A run that was stored with `write` has none."""
     record: Mapping[str, Any] | None = (manifest.recipe or {}).get(MADE_FROM)
     if record is None:
-        # A summary with no record still tells whether the trees of its study were kept beside it.
+        # Without a record, a summary still tells whether the trees of its study were kept beside it, and
+        # sequences tell whether they ran on genomes.
         text, names = manifest.origin.model, manifest.origin.layout.get("levels", ())
         kept = [x for x in names if x in TREE_LEVELS and "history" in text.get(f"{x}.keep", "history")]
-        return Provenance([LevelSource(x, study=manifest.folder.name) for x in kept], None, [])
+        levels = [LevelSource(x, study=manifest.folder.name) for x in kept]
+        is_on_genomes = (
+            manifest.origin.level == "sequences" and manifest.origin.layout["families"] is not None
+        )
+        return Provenance(
+            levels + [LevelSource("genomes")] * bool(is_on_genomes and manifest.recipe), None, []
+        )
     try:
         own_study = store.study_of(manifest) or manifest.folder.name
         levels = [LevelSource(**each) for each in record.get("levels", ())]
         levels = [x if x.parts else x._replace(study=own_study) for x in levels if is_level_folder(x.folder)]
         file = TreeSource(**record["tree_file"]) if "tree_file" in record else None
-        return Provenance(levels, file, list(record.get("command", ())))
+        moved = partial(_followed, Path(record.get("directory", "/")), manifest.folder.parent.parent)
+        words = [word and moved(word) for word in record.get("command", ())]
+        return Provenance(levels, file and file._replace(path=moved(file.path)), words)
     except (TypeError, AttributeError) as error:
         raise StoreError(f"the manifest in {manifest.folder.parent} is damaged: {error}") from None
 
@@ -116,6 +135,8 @@ def latest_run(folder: Path) -> Manifest | None:
 def _is_replaced(source: LevelSource, now: Manifest) -> bool:
     if source.study is not None:
         return store.study_of(now) != source.study
+    if source.parts is None:
+        return MADE_FROM in (now.recipe or {})  # then it is younger than a level that has no record
     if now.folder.name == source.parts:
         return False
     with suppress(StoreError):
@@ -129,7 +150,9 @@ def remake_command(manifest: Manifest) -> str:
     folder, words = manifest.folder.parent, provenance_of(manifest).command
     if not words:
         return f"the call or the command that made {folder.name}, with overwrite=True or --force"
-    seed = ["--seed", str(manifest.origin.seed)] * ("tree" not in manifest.origin.model)
+    # Trees that were read have no seed, but their study has.
+    seeded = (store.study_of(manifest) and latest_run(folder.parent / SUMMARY)) or manifest
+    seed = ["--seed", str(seeded.origin.seed)] * ("tree" not in seeded.origin.model)
     return shlex.join(
         ["zombi-jax", *(str(folder.parent if x is None else x) for x in words), *seed, "--force"]
     )
@@ -168,20 +191,21 @@ def refuse_stale(manifest: Manifest) -> None:
     """Raise `StaleError` if a stored level is stale."""
     if stale := staleness_of(manifest):
         raise StaleError(
-            f"{manifest.folder.parent} is stale: {stale.reason} since it was made. Remake it with\n  "
+            f"{manifest.folder.parent} is stale: {stale.reason}. Remake it with\n  "
             + "\n  ".join(stale.commands)
             + "\nTo use it as it is, give allow_stale=True to load, or --allow-stale to export"
         )
 
 
-def tree_origin(manifest: Manifest, via: tuple[str, ...] = ()) -> str:
-    """A token for the source of a level's trees. Levels with one token share their trees, unless stale."""
+def tree_origins(manifest: Manifest, via: tuple[str, ...] = ()) -> set[str]:
+    """Tokens for the source of a level's trees. Levels that share one have the same trees, unless stale."""
     made, folder = provenance_of(manifest), manifest.folder.parent
     if made.tree_file:
-        return made.tree_file.text
+        # Sequences read a dated tree as a phylogram, which is other content but the same tree.
+        return {made.tree_file.content, f"{made.tree_file.text} {sorted(made.tree_file.typed.items())}"}
     if study := store.study_of(manifest):
-        return study
+        return {study}
     for source in made.levels[:1]:
-        if source.folder not in via and (now := latest_run(folder.parent / source.folder)):
-            return tree_origin(now, (*via, folder.name))
-    return str(manifest.folder)
+        if source.parts and source.folder not in via and (now := latest_run(folder.parent / source.folder)):
+            return tree_origins(now, (*via, folder.name))
+    return {str(manifest.folder)}

@@ -82,16 +82,38 @@ def test_a_corrected_topology_of_the_same_age_is_noticed(run, do):
 
 def test_a_tree_that_one_command_was_given_serves_the_next(run, do):
     Path("t.nwk").write_text("((a:1,b:0.5):1,c:2);")
-    do(f"{SEQUENCES} --tree t.nwk", f"{HABITAT} 1 --ragged extinct")
-    do(f"{GENOMES} 1 --ragged extinct --loss \"DrivenBy('habitat', {{0: 2}})\"", "export d")
-    assert load("d/sequences").n_extant.tolist() == [3] and load("d/genomes").n_extant.tolist() == [2]
+    do(f"{HABITAT} 1 --tree t.nwk --ragged extinct")
+    Path("t.nwk").write_text("((a:1,b:0.5):1,c:2);\n\n")
+    do(f"{SEQUENCES}", f"{GENOMES} 1 --loss \"DrivenBy('habitat', {{0: 2}})\"", "export d")
+    assert load("d/sequences").n_extant.tolist() == load("d/genomes").n_extant.tolist() == [2]
+    do("traits d --tree t.nwk --ragged extend")
+    assert "ran on other trees" in run("export d --force")[1]
     Path("t.nwk").write_text(FIRST)
-    assert "is stale" in run("traits d")[1]
+    assert "is stale" in run("traits d --force")[1]
     shutil.rmtree("d")
-    do(f"{HABITAT} 1 --tree t.nwk")
+    do(f"{SEQUENCES} --tree t.nwk", f"{HABITAT} 1", "export d")
+    shutil.rmtree("d/sequences")
     Path("t.nwk").unlink()
-    do("traits d", "export d")
+    do("traits d")
     assert load("d/traits").trees.newicks() == load("d/traits_habitat").trees.newicks()
+
+
+def test_the_tree_of_a_model_file_is_followed_into_a_copy_of_the_project(run, do, monkeypatch):
+    Path("v1").mkdir()
+    Path("v1/t.nwk").write_text(FIRST)
+    Path("v1/m.toml").write_text("species.tree = 't.nwk'\ntraits.rate = 1")
+    do("run v1/m.toml --out v1/d --seed 7")
+    monkeypatch.chdir(shutil.copytree("v1", "v2"))
+    Path("t.nwk").write_text(CORRECTED)
+    assert_stale(run, "species", "v2/t.nwk have changed")
+    do(*assert_stale(run, "summary", "v2/t.nwk have changed"), "export d", "export ../v1/d")
+    assert load("d/traits").trees[0].tip_names == ["a", "c", "b"] and load("d").seed == 7
+
+
+def test_a_level_is_remade_on_what_it_ran_on(run, do):
+    do(f"{SPECIES} 1", SEQUENCES, f"{GENOMES} 1", f"{SPECIES} 2 --force")
+    do(*assert_stale(run, "sequences", "species has been replaced"))
+    assert not load("d/sequences").on_gene_trees
 
 
 def test_levels_on_different_trees_are_not_exported_together(run, do):
@@ -116,7 +138,9 @@ def test_a_study_is_stale_once_a_command_replaces_one_of_its_levels(run, do):
 def test_a_summary_of_format_version_1_knows_when_its_trees_are_replaced(run, do):
     shutil.copytree(Path(__file__).parents[1] / "stored" / "version_1_study", "d")
     assert do("status d").count(": ok") == 5
-    do("export d", f"{SPECIES} 1 --force")
+    do("export d", f"{GENOMES} 1 --force")
+    assert_stale(run, "sequences", "genomes has been replaced")
+    assert "d/traits_habitat used the earlier species" in do(f"{SPECIES} 1 --force")
     assert_stale(run, "summary", "species has been replaced")
 
 

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+from tqdm import tqdm
 
 import zombi_jax
 from zombi_jax import Execution, gillespie, map_replicates, models, sequences, species, study, traits
@@ -290,17 +291,26 @@ def test_a_function_is_told_by_all_that_it_reads(way):
 def test_a_function_is_told_by_the_files_modules_and_variables_that_it_names(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
-    Path("my_settings.py").write_text("CAP = 1")
-    text = "import os\ndef f(ids):\n from my_settings import CAP\n return open('t.csv'), os.environ['CAP']"
-    function, seen = defined(text), []
+    for folder in "my_package", "data":
+        Path(folder).mkdir()
+    Path("my_package/settings.py").write_text("CAP = 1")
+    text = """def f(ids):
+        import os
+        from my_package import settings
+        return settings.CAP, open('t.csv'), os.getenv('CAP'), DATA / 'u.csv', load('study'), load('trees')"""
+    function, seen = defined(text, DATA=Path("data")), []
     for change in (
         lambda: Path("t.csv").write_text("1"),
         lambda: Path("t.csv").write_text("2"),
+        lambda: Path("data/u.csv").write_text("1"),
+        lambda: Path("data/u.csv").write_text("2"),
         lambda: monkeypatch.setenv("CAP", "5"),
-        lambda: setattr(sys.modules["my_settings"], "CAP", 2),
+        lambda: setattr(sys.modules["my_package.settings"], "CAP", 2),
+        *[lambda: TREE.write("study/species", overwrite=True), lambda: TREE.write("trees", overwrite=True)]
+        * 2,
     ):
         change()
-        assert fingerprint(function) not in seen
+        assert fingerprint(function) == fingerprint(function) not in seen
         seen.append(fingerprint(function))
     monkeypatch.setenv("SLURM_ARRAY_TASK_ID", "7")
     assert fingerprint(function) == seen[-1]
@@ -337,8 +347,18 @@ def test_an_edit_that_the_first_replicates_do_not_show_is_refused_by_name(tmp_pa
         return map_replicates(lambda ids: {"x": np.minimum(ids, cap)}, 100, tmp_path)["x"].max()
 
     assert call(90) == call(90) == 90
-    with pytest.raises(FileExistsError, match=r"other parameters or inputs \(cap"):
+    with pytest.raises(FileExistsError, match=r"other parameters or inputs \(cap\)"):
         call(95)
+
+
+def test_a_function_that_shows_its_progress_and_names_its_own_folder_goes_on(tmp_path):
+    def simulator(ids, out=tmp_path / "run"):
+        print(out, file=sys.stderr), print(len(ids), file=log), bar.update(len(ids))
+        return {"x": np.array(ids)}
+
+    with (tmp_path / "log").open("w") as log, tqdm(total=9) as bar:
+        for count in 5, 9:
+            assert len(map_replicates(simulator, count, tmp_path / "run")["x"]) == count
 
 
 def test_a_function_without_a_fingerprint_is_stored_but_not_continued(tmp_path):
@@ -348,8 +368,14 @@ def test_a_function_without_a_fingerprint_is_stored_but_not_continued(tmp_path):
         with lock:
             return {"x": np.array(ids)}
 
-    assert len(map_replicates(simulator, 5, tmp_path)["x"]) == 5
-    with pytest.raises(FileExistsError, match=r"cannot be told from this one, .*_thread\.lock"):
+    with pytest.raises(ValueError, match="shards could not be told"):
+        map_replicates(simulator, 5, tmp_path, Execution(shard=(0, 2)))
+    with pytest.warns(UserWarning, match=r"cannot be continued .*\(through lock\)"):
+        assert len(map_replicates(simulator, 5, tmp_path)["x"]) == 5
+    with (
+        pytest.raises(FileExistsError, match=r"cannot be told from this one, .*_thread\.lock"),
+        pytest.warns(UserWarning),
+    ):
         map_replicates(simulator, 9, tmp_path)
     assert json.loads((tmp_path / "manifest.json").read_text())["recipe"]["fingerprint"] is None
 

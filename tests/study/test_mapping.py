@@ -65,7 +65,7 @@ def test_calls_within_a_chunk_start_no_threads_of_their_own():
 def test_only_missing_replicates_run_again_and_another_simulator_is_refused(tmp_path):
     # What a function reads from a file whose name it works out is not in its fingerprint.
     def noise(ids, scale=1.0):
-        log, settings = folder / "log", json.loads((folder / "settings").read_text())
+        log, settings = folder / "LOG".lower(), json.loads((folder / "SETTINGS".lower()).read_text())
         if settings["fails_at"] in ids:
             raise RuntimeError("stop")
         with log.open("a") as file:

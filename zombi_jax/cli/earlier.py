@@ -55,6 +55,7 @@ class Earlier:
 
     Attributes:
         source: The trees or the genomes to run on.
+        on: The level that they are of, if any.
         tree_file: The file that those trees come from, if any.
         driver: Gives the trait that a name in a flag stands for.
     """
@@ -74,6 +75,7 @@ class Earlier:
         self._stored = [folder.name for folder in levels_in(out.parent)]
         self._load, self.driver = cache(self._level), cache(self._driver)
         self._joint: Any = None
+        self.on: str | None = None
         self.tree_file: TreeSource | None = None
         grown = [name for name in TREE_LEVELS if name in self._stored]
         on_genomes = on == "genomes" or (not on and "genomes" in runs_on and "genomes" in self._stored)
@@ -86,6 +88,7 @@ class Earlier:
         else:
             file.refuse_alone()
             self.source = self._genomes(grown, on) if on_genomes else self._grown([on] if on else grown)
+            self.on = "genomes" if on_genomes else on or grown[0]
 
     def _level(self, folder: str) -> Any:
         if folder not in self._stored:
@@ -122,6 +125,7 @@ class Earlier:
 
     def _trees_given_before(self, flags: TreeFlags, defaults: Mapping[str, str]) -> Any:
         """The trees of the file that earlier commands were given with `--tree`."""
+        from zombi_jax.levels import share_trees
         from zombi_jax.staleness import latest_run, provenance_of
 
         runs = {name: latest_run(self._directory / name) for name in self._stored}
@@ -133,7 +137,7 @@ class Earlier:
                 "or give --tree FILE"
             )
         levels = [self._load(name) for name in others]
-        if len({file.text for file in files.values()}) > 1:
+        if not all(share_trees(levels[0], each) or share_trees(each, levels[0]) for each in levels[1:]):
             given = " and ".join(f"{name} on {file.path}" for name, file in files.items())
             raise ValueError(
                 f"the levels in {self._directory} ran on different trees, {given}; choose with --tree"

@@ -41,7 +41,7 @@ class Species(LevelCommand):
         ]:
             raise ValueError(f"--tree reads trees and simulates none, so it cannot go with {listed(wrong)}")
         trees, source = file.read({})
-        notes: dict[str, Any] = {"command": self.words(context, typed | {"tree": str(file.path.absolute())})}
+        notes = self.notes(context, out, typed | {"tree": str(file.path.resolve())})
         notes |= {"tree_file": source._asdict()} if source else {}
         with trees_writer(trees, out, context.params["force"], **notes) as writer:
             if writer.gaps:

@@ -115,12 +115,21 @@ def execution_of(context: typer.Context) -> Execution:
 def report(context: typer.Context, result: object, directory: Path, folder: str, began: float) -> None:
     """Tell what a command has written, and which levels that has made stale."""
     from zombi_jax.levels import levels_in
+    from zombi_jax.results.recipe import MADE_FROM
     from zombi_jax.staleness import latest_run, staleness_of
 
+    stale, unknown = {}, []
     for other in levels_in(directory) if context.params["force"] else ():
         with suppress(StoreError):
-            if (manifest := latest_run(other)) and (stale := staleness_of(manifest)):
-                print(f"Note: {other} is stale now. Remake it with: {stale.commands[-1]}", file=sys.stderr)
+            if (manifest := latest_run(other)) and (found := staleness_of(manifest)):
+                stale[other] = found.commands
+            elif manifest and manifest.inputs and MADE_FROM not in (manifest.recipe or {}):
+                unknown.append(str(other))
+    # A level needs more commands than any that it is made from.
+    for other, commands in sorted(stale.items(), key=lambda pair: len(pair[1])):
+        print(f"Note: {other} is stale now. Remake it with: {commands[-1]}", file=sys.stderr)
+    if unknown and folder not in ("", "sequences"):
+        print(f"Note: if {', '.join(unknown)} used the earlier {folder}, run them again", file=sys.stderr)
     if (exported := directory / "export" / folder).exists():
         print(f"Note: {exported} may be of an earlier run; replace it with `export --force`", file=sys.stderr)
     if not context.params["quiet"]:

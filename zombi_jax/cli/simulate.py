@@ -191,7 +191,9 @@ class LevelCommand:
         noun = self.nouns.get(model.variant, f"the model {model.variant}")
         for variant, other in models.items():
             if wrong := [name for name in typed if name in other.entries() and name not in model.entries()]:
-                raise ValueError(f"{noun} cannot use {listed(wrong)} without {flag_of(naming)} {variant}")
+                raise ValueError(
+                    f"{noun} cannot use {listed(wrong)} (that is for {flag_of(naming)} {variant})"
+                )
         for name, about in model.entries().items():
             if about.default is REQUIRED and name not in typed and name not in self.defaults:
                 raise ValueError(f"{noun} needs {flag_of(name)}. {about.help}")
@@ -225,15 +227,16 @@ class LevelCommand:
             raise ValueError(where + error.reason) from None
         flags.report(context, result, directory, folder, began)
 
-    def words(self, context: typer.Context, typed: Mapping[str, Any]) -> list[str | None]:
-        """The command without its seed and its settings of execution, and with None for its directory."""
+    def notes(self, context: typer.Context, out: Path, typed: Mapping[str, Any]) -> dict[str, Any]:
+        """What is stored of the command: its words but for the seed and the execution, and its directory."""
         words, ids = [self.level, None], context.params["replicates"]
         for name, value in typed.items():
             for text in value if isinstance(value, list | tuple) else [value]:
                 words += [flag_of(name)] if text is True else [flag_of(name), text]
         if ids is not None:
             words += ["--replicates", f"{ids.start}:{ids.stop}" if isinstance(ids, range) else str(ids)]
-        return words + ["--on-limit", "flag"] * (context.params["on_limit"] == "flag")
+        words += ["--on-limit", "flag"] * (context.params["on_limit"] == "flag")
+        return {"command": words, "directory": str(out.parent.resolve())}
 
     def result(self, context: typer.Context, out: Path, typed: dict[str, Any]) -> object:
         """Simulate what the flags ask for."""
@@ -251,6 +254,8 @@ class LevelCommand:
                 if model_class.entries()[name].kind.spelling is Spelling.DRIVER and isinstance(value, str):
                     entries[name] = earlier.driver(value)
             source = earlier.source
+            if earlier.on:
+                typed = typed | {"on": earlier.on}
             if earlier.tree_file:
                 typed = typed | earlier.tree_file.typed | {"tree": earlier.tree_file.path}
                 notes["tree_file"] = earlier.tree_file._asdict()
@@ -260,4 +265,4 @@ class LevelCommand:
         )
         with naming_replicates(options):
             model = model_class.of_entries(entries)
-        return run(model, replace(options, notes=notes | {"command": self.words(context, typed)}), source)
+        return run(model, replace(options, notes=notes | self.notes(context, out, typed)), source)

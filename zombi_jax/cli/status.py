@@ -29,7 +29,7 @@ def _lines(folder: Path, differs_from: Path | None) -> list[str]:
     if stale:
         state, advice = (
             "stale",
-            [f"{stale.reason} since it was made", f"remake it with: {stale.commands[-1]}"],
+            [stale.reason, f"remake it with: {stale.commands[-1]}"],
         )
     inputs = [x.folder + " (gone)" * (not (folder.parent / x.folder).exists()) for x in made.levels]
     inputs += [made.tree_file.path] if made.tree_file else []

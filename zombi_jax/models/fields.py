@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 import textwrap
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
@@ -175,6 +176,11 @@ class Model(Keywords):
 
 # The flag and the key that name the variant, in the levels that have several models.
 VARIANT_KEYS = {"traits": "kind", "genomes": "resolution"}
+
+
+def is_level_folder(name: str) -> bool:
+    """Whether commands and studies store a level in a folder of this name."""
+    return name in MODELS or re.fullmatch(r"traits_\w[\w.-]*", name) is not None
 
 
 def model_for(level: str, variant: str | None, given: Collection[str]) -> type[Model]:

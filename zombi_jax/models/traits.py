@@ -89,7 +89,7 @@ class TraitModel(Model):
 
     def stream_label(self, parts: Collection[object] = ()) -> int:
         """64 bits that select its random stream. They follow from its name, or else from these `parts`."""
-        words = [self.name] if self.name else sorted(map(str, parts))
+        words = [self.name] if self.name else list(map(str, parts))
         return int.from_bytes(blake2b(repr(words).encode(), digest_size=8).digest(), "little") if words else 0
 
 

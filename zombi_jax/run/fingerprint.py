@@ -8,12 +8,15 @@ that it calls. Installed libraries count by name only.
 import builtins
 import copyreg
 import dis
+import io
 import os
+import re
 import site
+import sys
 import sysconfig
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from hashlib import file_digest, sha256
 from importlib import import_module
 from pathlib import Path, PurePath
@@ -26,6 +29,8 @@ import numpy as np
 import zombi_jax
 from zombi_jax.errors import UnknowableError
 from zombi_jax.execution import Execution
+from zombi_jax.models.fields import is_level_folder
+from zombi_jax.results.arrays import SUMMARY
 from zombi_jax.results.digests import content_digest
 from zombi_jax.results.ensemble import Ensemble
 
@@ -69,13 +74,31 @@ def _cells(function: FunctionType) -> dict[str, object]:
     return cells
 
 
-def _file_digest(name: str | PurePath) -> str | None:
-    """That of the file with this name, if there is one."""
+def _file_of(module: ModuleType) -> str | None:
+    """Where a module is. A package without `__init__.py` has only a folder."""
+    return getattr(module, "__file__", None) or next(iter(getattr(module, "__path__", ())), None)
+
+
+def _on_disk(name: str | PurePath, out: Path | None) -> object:
+    """What a name stands for on the disk: the content of a file, or the runs in a folder."""
     with suppress(OSError, ValueError, RuntimeError):
         if (path := Path(name).expanduser()).is_file():
             with path.open("rb") as file:
                 return file_digest(file, "sha256").hexdigest()
+        if name and path.is_dir():
+            # A folder of parts is named by its run's recipe, and keeps its name when the run is extended.
+            levels = [path, *(x for x in path.iterdir() if is_level_folder(x.name) or x.name == SUMMARY)]
+            parts = (x for folder in levels if folder.resolve() != out for x in folder.glob("parts-*"))
+            return sorted(str(x.relative_to(path)) for x in parts) or None
     return None
+
+
+def _is_only_shown(value: object) -> bool:
+    """Whether it is a way to tell the user something, which can change no result."""
+    if any(value is stream for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__)):
+        return True
+    is_for_writing = isinstance(value, io.IOBase) and not value.closed and not value.readable()
+    return is_for_writing or type(value).__module__.partition(".")[0] == "tqdm"
 
 
 class Fingerprinter:
@@ -87,11 +110,17 @@ class Fingerprinter:
         function: The user's function whose values are digested, if any. Its package then counts as the
             user's code even if it is installed, and results count by their content. In a model, a result is
             an input of the run, which has a digest of its own.
+        out: The folder that the function's own results go to, which it does not read.
     """
 
     def __init__(
-        self, by_replicate: Collection[np.ndarray] = (), count: int = 0, function: object = None
+        self,
+        by_replicate: Collection[np.ndarray] = (),
+        count: int = 0,
+        function: object = None,
+        out: Path | None = None,
     ) -> None:
+        self._out = out and out.expanduser().resolve()
         self._by_replicate, self._count = {id(each) for each in by_replicate}, count
         self._is_of_function = function is not None
         inner = getattr(function, "func", function)
@@ -108,9 +137,25 @@ class Fingerprinter:
             raise UnknowableError("an object that is nested too deeply") from None
 
     def digests_within(self, function: object) -> dict[str, str]:
-        """The digest of a function, and one for each variable that it reads, so that a change has a name."""
-        variables = self._read_by(function) if isinstance(function, FunctionType) else {}
-        return {name: self.digest(x) for name, x in variables.items()} | {"its code": self.digest(function)}
+        """The digests of a function's code and of each value that it reads, so that a change has a name."""
+        values: dict[str, object] = {"its code": function}
+        if isinstance(function, partial):
+            given = {f"argument {index}": x for index, x in enumerate(function.args)} | function.keywords
+            return self.digests_within(function.func) | self.digests(given)
+        if isinstance(function, FunctionType) and not self._is_of_a_library(function):
+            defaults = function.__defaults__, function.__kwdefaults__
+            values = self._read_by(function) | {"its code": function.__code__, "its defaults": defaults}
+        return self.digests(values)
+
+    def digests(self, values: Mapping[str, object]) -> dict[str, str]:
+        """A digest of each of some named values."""
+        found = {}
+        for name, value in values.items():
+            try:
+                found[name] = self.digest(value)
+            except UnknowableError as error:
+                raise UnknowableError(f"{error} (through {name})") from None
+        return found
 
     def _digest(self, value: object) -> str:
         if type(value) in _PLAIN:
@@ -126,7 +171,10 @@ class Fingerprinter:
     def _content(self, value: Any) -> object:
         """What a value consists of, as nested text."""
         if type(value) is str or isinstance(value, PurePath):
-            return str(value), self._is_of_function and _file_digest(value)
+            if not self._is_of_function:
+                return str(value)
+            variable = os.environ.get(str(value)) if re.fullmatch("[A-Z][A-Z0-9_]+", str(value)) else None
+            return str(value), _on_disk(value, self._out), variable
         if type(value) in (list, tuple):
             return type(value).__name__, self._each(*value)
         if type(value) in (set, frozenset):
@@ -184,26 +232,30 @@ class Fingerprinter:
                     except Exception:
                         found[name] = scope[name]
             found |= self._imported_by(code)
-        if any(
-            x is os.environ or x is os.getenv or getattr(x, "__self__", 0) is os.environ
-            for x in found.values()
-        ):
-            words = [x for code in _nested(function.__code__) for x in code.co_consts if isinstance(x, str)]
-            found |= {f"${word}": os.environ[word] for word in words if word in os.environ}
-        return found
+        # A file in a folder that it reads, as in `DATA / "table.csv"`.
+        words = [x for code in _nested(function.__code__) for x in code.co_consts if isinstance(x, str)]
+        folders = {name: x for name, x in found.items() if isinstance(x, str | PurePath)}
+        files = {f"{name}/{word}": Path(x, word) for name, x in folders.items() for word in words}
+        return found | {name: path for name, path in files.items() if os.path.isfile(path)}  # noqa: PTH113
 
     def _imported_by(self, code: CodeType) -> dict[str, object]:
         """What some code may take from the modules of the user that it imports as it runs."""
         found: dict[str, object] = {}
-        for name in (step.argval for step in dis.get_instructions(code) if step.opname == "IMPORT_NAME"):
+        modules = [step.argval for step in dis.get_instructions(code) if step.opname == "IMPORT_NAME"]
+        for name in modules:
             with suppress(ImportError, ValueError):
-                if not self._is_installed(name, getattr(module := import_module(name), "__file__", None)):
+                if not self._is_installed(name, _file_of(module := import_module(name))):
                     found |= {f"{name}.{x}": vars(module)[x] for x in code.co_names if x in vars(module)}
-        return found
+                    # Its submodules, which are looked at in their turn, need not be imported yet.
+                    modules += [f"{name}.{x}" for x in code.co_names if hasattr(module, "__path__")]
+        return {name: value for name, value in found.items() if not isinstance(value, ModuleType)}
+
+    def _is_of_a_library(self, function: FunctionType) -> bool:
+        return self._is_installed(function.__globals__.get("__name__"), function.__code__.co_filename)
 
     def _function(self, function: FunctionType) -> object:
         code = function.__code__
-        if self._is_installed(function.__globals__.get("__name__"), code.co_filename):
+        if self._is_of_a_library(function):
             # What a library makes of a user's function, as `jax.vmap` does, holds that function.
             held = (
                 getattr(function, "__wrapped__", _cells(function)) if "<locals>" in code.co_qualname else None
@@ -218,11 +270,7 @@ class Fingerprinter:
             module = module or import_module(space.__module__)
         # A class that `exec` defines may claim to be built in, but no built-in one has this entry.
         is_defined = module is builtins and "__module__" in vars(space)
-        if (
-            module
-            and not is_defined
-            and self._is_installed(module.__name__, getattr(module, "__file__", None))
-        ):
+        if module and not is_defined and self._is_installed(module.__name__, _file_of(module)):
             return space.__name__
         members = {
             name: x
@@ -233,7 +281,11 @@ class Fingerprinter:
 
     def _object(self, value: Any) -> object:
         kind = type(value)
-        if isinstance(value, Execution) or any(value is each for each in _OF_THE_PROCESS):
+        if (
+            isinstance(value, Execution)
+            or _is_only_shown(value)
+            or any(value is each for each in _OF_THE_PROCESS)
+        ):
             return None
         if kind.__module__.startswith("zombi_jax."):
             if hasattr(kind, "identity"):
@@ -274,5 +326,4 @@ def digests_of(
     values: Mapping[str, object], by_replicate: Collection[np.ndarray] = (), count: int = 0
 ) -> dict[str, str]:
     """A digest of each of some values. The other arguments are those of `Fingerprinter`."""
-    fingerprinter = Fingerprinter(by_replicate, count)
-    return {name: fingerprinter.digest(value) for name, value in values.items()}
+    return Fingerprinter(by_replicate, count).digests(values)

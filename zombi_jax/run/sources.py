@@ -1,6 +1,5 @@
 """Records which stored levels a run is made from, so that it is known to be stale once they are replaced."""
 
-import re
 from collections.abc import Iterable
 from contextlib import suppress
 from os import PathLike
@@ -12,7 +11,7 @@ import numpy as np
 from zombi_jax.errors import StoreError
 from zombi_jax.io.manifest import Manifest
 from zombi_jax.io.store import open_run
-from zombi_jax.models import MODELS
+from zombi_jax.models.fields import is_level_folder
 from zombi_jax.results.digests import content_digest
 from zombi_jax.results.ensemble import Ensemble
 
@@ -32,11 +31,6 @@ class LevelSource(NamedTuple):
     rows: int = 0
     digest: str | None = None
     study: str | None = None
-
-
-def is_level_folder(name: str) -> bool:
-    """Whether commands and studies store a level in a folder of this name."""
-    return name in MODELS or re.fullmatch(r"traits_\w[\w.-]*", name) is not None
 
 
 def digest_of_first(manifest: Manifest, rows: int) -> str:

@@ -1,9 +1,11 @@
 """`map_replicates`: a Python function of replicate ids, on the runner of studies."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from os import PathLike
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -91,9 +93,15 @@ class _MappedSimulator(Simulator):
         if self.options.out is not None:
             # Before its first call, which may change what it reads.
             try:
-                self._digests = Fingerprinter(function=function).digests_within(function)
+                self._digests = Fingerprinter(function=function, out=Path(self.options.out)).digests_within(
+                    function
+                )
             except UnknowableError as error:
                 self._digests = error
+                reason = f"the function uses {error}, which has no fingerprint"
+                if self.execution.shard is not None:
+                    raise ValueError(f"shards could not be told to belong together: {reason}") from None
+                warnings.warn(f"this run cannot be continued or extended later: {reason}", stacklevel=4)
         pace = Pace.of(self.execution, len(ids), self.execution.chunk_size or _FEWEST_ROWS)
 
         def task_for(_: int, rows: slice) -> Task:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from zombi_jax.results.digests import content_digest
 from zombi_jax.results.recipe import Recipe, first_ids
 from zombi_jax.run.fingerprint import digests_of
 from zombi_jax.species import SpeciesTrees, read_trees
+from zombi_jax.staleness import TreeSource
 from zombi_jax.study.chain import Chain, Design
 from zombi_jax.study.expressions import names_in, tree_of
 from zombi_jax.study.layout import LEVELS, read_stages
@@ -27,13 +29,13 @@ from zombi_jax.study.stages import Stage
 
 @dataclass(frozen=True)
 class Study:
-    """`trees` and their digest are those of a file, or None. `seed` is the one that was given, or None."""
+    """`trees` are those of a file, or None. `seed` is the one that was given, or None."""
 
     design: Design
     ids: range
     cells: Cells
     trees: SpeciesTrees | None
-    trees_digest: str | None
+    tree_file: TreeSource | None
     seed: int | None
 
     def _trees_for(self, ids: range) -> SpeciesTrees | None:
@@ -80,10 +82,12 @@ class Study:
             if (trees := options.get("reference")) is not None
         }
         order = [list(axis) for axis in self.cells.axes], list(self.design.stages)
-        return digests_of(entries | references | {"order": order, "trees": self.trees_digest})
+        return digests_of(
+            entries | references | {"order": order, "trees": self.tree_file and self.tree_file.content}
+        )
 
-    def recipe(self, seed: int | None, levels: Iterable[Stage] = ()) -> Recipe:
-        """How its runs are made. `levels` are those that a run is made from.
+    def recipe(self, directory: Path, seed: int | None, levels: Iterable[Stage] = ()) -> Recipe:
+        """How its runs in a directory are made. `levels` are those that a run is made from.
 
         Rows that are added to a table extend a run that has used none twice.
         """
@@ -101,10 +105,12 @@ class Study:
         stages, ids = self.design.stages.values(), self.ids
         limits = {f"{stage.name}.{name}": value for stage in stages for name, value in stage.limits.items()}
         path = str(self.design.source.path.resolve())
+        flagged = ["--on-limit", "flag"] * (self.design.on_limit == "flag")
         made_from = {
             "levels": [{"folder": stage.folder} for stage in levels if stage.keep.history],
-            "command": ["run", path, "--out", None, "--replicates", f"{ids.start}:{ids.stop}"],
-        }
+            "command": ["run", path, "--out", None, "--replicates", f"{ids.start}:{ids.stop}", *flagged],
+            "directory": str(directory.resolve()),
+        } | ({"tree_file": self.tree_file._asdict()} if self.tree_file else {})
         return Recipe(seed, {"on_limit": self.design.on_limit} | limits, ingredients, made_from=made_from)
 
 
@@ -184,11 +190,12 @@ def read_study(
     """The arguments take the place of the file's own settings."""
     source = Source(path)
     content = source.table(keys=[*SETTINGS, "parameters", "grid", *LEVELS])
-    stages, (cells, faults), trees = read_stages(source), read_cells(source), None
+    stages, (cells, faults), trees, tree_file = read_stages(source), read_cells(source), None, None
     if (root := next(iter(stages.values()))).model is None:
         with source.at(*root.place, "tree"):
             reading = {key: value for key, value in root.entries.items() if key != "tree"}
-            trees = read_trees(source.beside(root.entries["tree"]), **reading)
+            trees = read_trees(file := source.beside(root.entries["tree"]), **reading)
+            tree_file = TreeSource.of(file, trees, reading, reading)
     with source.at("on_limit"):
         check_on_limit(on_limit := on_limit or content.get("on_limit", "raise"))
     if seed is None and "seed" in content:
@@ -197,8 +204,7 @@ def read_study(
     formulas = _formulas(source, stages, cells, faults)
     ids = _ids(source, replicates, len(cells) * (1 if trees is None else len(trees)), bool(cells.axes))
     design = Design(source, formulas, stages, resolve_seed(seed), on_limit, len(ids))
-    digest = None if trees is None else content_digest(trees, np.arange(len(trees)))
-    study = Study(design, ids, cells, trees, digest, seed)
+    study = Study(design, ids, cells, trees, tree_file, seed)
     first = study.chain(slice(0, 2))
     for stage in stages.values():
         if stage.model:

@@ -76,7 +76,7 @@ def summary_writer(study: Study, directory: Path, overwrite: bool, rows: range) 
         origin,
         study.ids,
         {},
-        study.recipe(seed, study.design.stages.values()),
+        study.recipe(directory, seed, study.design.stages.values()),
         probe,
         rows,
     )
@@ -104,7 +104,9 @@ def outlets_of(study: Study, first: Chain, summary: RunWriter, overwrite: bool) 
 
         origin = _of_whole_run(result, study)
         inputs = {TREES: study.trees} if isinstance(result, OnTrees) else {}
-        recipe = study.recipe(origin.seed, [stage for stage in stages.values() if stage.name in needs])
+        recipe = study.recipe(
+            directory, origin.seed, [stage for stage in stages.values() if stage.name in needs]
+        )
         own = replace(recipe, study=None if key == TREES else name)
         return Outlet(key, RunWriter(folder, overwrite, origin, study.ids, inputs, own, probe, summary.rows))
 
@@ -114,7 +116,9 @@ def outlets_of(study: Study, first: Chain, summary: RunWriter, overwrite: bool) 
         if x.keep.history and x.model
     ]
     if study.trees is not None and root.keep.history and summary.rows.start == 0:
-        given = trees_writer(study.trees, directory / root.folder, overwrite, study=name)
+        given = trees_writer(
+            study.trees, directory / root.folder, overwrite, name, **study.recipe(directory, None).made_from
+        )
     with ExitStack() as stack:
         stack.enter_context(summary)
         outlets = []
