@@ -47,11 +47,12 @@ def test_counts(exported):
     for genome, folder in exported:
         names = genome.tree.tip_names
         expected = {family: counts for family, counts in enumerate(genome.profiles.tolist()) if any(counts)}
-        for file, key in ("profiles.tsv", "family"), ("cafe_counts.tsv", "Family ID"):
-            assert {int(x[key]): [int(x[name]) for name in names] for x in rows(folder / file)} == expected
+        cafe = [{unquote(title): x for title, x in row.items()} for row in rows(folder / "cafe_counts.tsv")]
+        for table, key in (rows(folder / "profiles.tsv"), "family"), (cafe, "Family ID"):
+            assert {int(x[key]): [int(x[name]) for name in names] for x in table} == expected
         account = rows(folder / "family_summary.tsv")
         assert [int(x["extant_copies"]) for x in account] == genome.profiles.sum(axis=1).tolist()
-        assert read(folder / "species_tree_extant.nwk") == genome.tree.newick(extant=True) + "\n"
+        assert read(folder / "species_extant.nwk") == genome.tree.newick(extant=True) + "\n"
 
 
 def test_events_and_genomes(exported):
@@ -163,7 +164,7 @@ def test_an_export_replaces_only_its_own_files(tmp_path):
     counts.export(tmp_path, overwrite=True)
     written = files(tmp_path)
     assert written.pop(mine) == "mine" and written["profiles.tsv"] == profiles
-    assert len(written) == 6 and len(list(tmp_path.iterdir())) == 7
+    assert len(written) == 8 and len(list(tmp_path.iterdir())) == 9
 
 
 def test_too_many_files_are_refused_with_a_range_that_fits(tmp_path, monkeypatch):

@@ -36,6 +36,12 @@ def contents(folder):
     return json.loads(json.dumps(found))
 
 
+def test_a_run_of_format_version_2_opens():
+    dna = zombi_jax.load(STORED / "version_2")
+    found = [{"tree": each.tree.newick(), "alignment": each.alignment(0)} for each in dna]
+    assert found == json.loads((STORED / "version_2" / "expected.json").read_text())
+
+
 def test_a_study_of_format_version_1_opens():
     folder = STORED / "version_1_study"
     assert contents(folder) == json.loads((folder / "expected.json").read_text())

@@ -1,5 +1,6 @@
 """What the results of the levels on given trees have in common."""
 
+import operator
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Self
@@ -20,6 +21,11 @@ class OnTrees(Ensemble[One]):
     def as_ensemble(self, part: Part | None = None) -> Self:
         """Itself, or an ensemble of one of its parts."""
         return self if part is None else type(self)([part], self._origin, **self._inputs)
+
+    def pickled_replicate(self, part: Part) -> tuple[Callable[[Self, int], One], tuple[Self, int]]:
+        """What `__reduce__` gives for the replicate in a part: its row and its tree, and no others."""
+        tree = SpeciesTrees([self.trees_of(part)], self.given_trees.origin)
+        return operator.getitem, (type(self)([part], self._origin, trees=tree), 0)
 
     @property
     def given_trees(self) -> SpeciesTrees:

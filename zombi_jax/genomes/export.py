@@ -17,22 +17,26 @@ from zombi_jax.io.export import Files, Text, Texts, export_text, summary_text, t
 from zombi_jax.ragged import Table, offsets_of
 from zombi_jax.results.ensemble import TEXT_ENTRIES
 from zombi_jax.results.part import Part
-from zombi_jax.species.fates import EXTANT
-from zombi_jax.species.newick import labels_of, newicks_of, quoted
+from zombi_jax.species.fates import EXTANT, FATES, SPECIATION
+from zombi_jax.species.newick import exported_labels, newicks_of, quoted
 from zombi_jax.species.nodes import nodes_of
 from zombi_jax.species.tour import complete_tour, extant_tour
 
 if TYPE_CHECKING:
     from zombi_jax.genomes.genomes import Genomes
 
-OF_COUNTS = SUMMARY, FAMILIES, PROFILES, CAFE, COMPLETE_SPECIES, EXTANT_SPECIES = (
+OF_COUNTS = SUMMARY, FAMILIES, PROFILES, CAFE, CAFE_TREE, COMPLETE_SPECIES, EXTANT_SPECIES, LEAF_FATES = (
     "genome_summary.tsv",
     "family_summary.tsv",
     "profiles.tsv",
     "cafe_counts.tsv",
-    "species_tree_complete.nwk",
-    "species_tree_extant.nwk",
+    "cafe_tree.nwk",
+    "species_complete.nwk",
+    "species_extant.nwk",
+    "species_fates.tsv",
 )
+# Version 0.1.0 wrote these. An export that replaces one of its exports must not leave their trees behind.
+_RENAMED = "species_tree_complete.nwk", "species_tree_extant.nwk"
 OF_HISTORY = EVENT_LOG, GENOMES, INITIAL, COMPLETE_GENES, EXTANT_GENES, RECPHYLO = (
     "genome_events.tsv",
     "genomes.tsv",
@@ -41,7 +45,7 @@ OF_HISTORY = EVENT_LOG, GENOMES, INITIAL, COMPLETE_GENES, EXTANT_GENES, RECPHYLO
     "gene_trees/gene_tree_fam{}_extant.nwk",
     "recphylo/fam{}.xml",
 )
-FILES = (*OF_COUNTS, *OF_HISTORY, *export_orders.FILES, *generax.FILES)
+FILES = (*OF_COUNTS, *OF_HISTORY, *export_orders.FILES, *generax.FILES, *_RENAMED)
 _NODES_AT_A_TIME = 2**17  # of gene trees, of which one record may stand for a whole species tree
 
 
@@ -54,21 +58,28 @@ def _count_texts(genomes: "Genomes", part: Part, numbered: bool, hosts: Hosts, l
     seen, known = np.flatnonzero(copies), genomes.layout["families"]
     places = np.full(max(len(ids), *known.values(), 0) + 1, len(known))
     places[list(known.values())] = np.arange(len(known))
-    names = text.cells(text.strings([*known, ""])).take(places[ids])
+    names = text.word_cells([*known, ""]).take(places[ids])
 
     tips = np.flatnonzero(species.fate == EXTANT)
-    header = text.runs(text.glue("\t", text.cells(labels.take(tips))), np.searchsorted(tips, species.offsets))
+    leaves = np.flatnonzero(species.fate != SPECIATION)
+    fates = text.tsv_lines(text.cells(labels.take(leaves)), text.choose(FATES, species.fate[leaves]))
+    fates = text.glue("lineage\tfate\n", text.runs(fates, np.searchsorted(leaves, species.offsets)))
+    # CAFE knows no quotes, and ends a name at a blank.
+    portable = text.portable(text.restored(labels))
+    descriptions = text.portable(text.strings([*known, ""])).take(places[ids])
     lines = text.glue(text.digits(ids), text.runs(text.glue("\t", text.digits(counts)), cells.offsets), "\n")
-    described = text.glue(text.where(places[ids] < len(known), names, "(null)"), "\t", lines)
+    described = text.glue(text.where(places[ids] < len(known), descriptions, "(null)"), "\t", lines)
 
-    def table(start: str, lines: pa.Array) -> Files:
+    def table(start: str, titles: pa.Array, lines: pa.Array) -> Files:
+        header = text.runs(text.glue("\t", titles), np.searchsorted(tips, species.offsets))
         bodies = text.runs(lines.take(seen), np.searchsorted(seen, families.offsets))
         return Files(rows, text.glue(start, header, "\n", bodies).take(rows))
 
-    def tree(tour: np.ndarray) -> Files:
-        return Files(rows, text.glue(newicks_of(species, quoted(labels), tour), "\n").take(rows))
+    def tree(texts: pa.Array, tour: np.ndarray) -> Files:
+        return Files(rows, text.glue(newicks_of(species, texts, tour), "\n").take(rows))
 
     tour = complete_tour(species)
+    extant = extant_tour(species, tour)
     account = {
         "family": text.digits(ids),
         "name": names,
@@ -78,10 +89,12 @@ def _count_texts(genomes: "Genomes", part: Part, numbered: bool, hosts: Hosts, l
     return {
         SUMMARY: summary_text(part),
         FAMILIES: table_text(part, numbered, families.rows, account),
-        PROFILES: table("family", lines),
-        CAFE: table("Desc\tFamily ID", described),
-        COMPLETE_SPECIES: tree(tour),
-        EXTANT_SPECIES: tree(extant_tour(species, tour)),
+        PROFILES: table("family", text.cells(labels.take(tips)), lines),
+        CAFE: table("Desc\tFamily ID", portable.take(tips), described),
+        CAFE_TREE: tree(text.where(species.fate == EXTANT, portable, ""), extant),
+        COMPLETE_SPECIES: tree(quoted(labels), tour),
+        EXTANT_SPECIES: tree(quoted(labels), extant),
+        LEAF_FATES: Files(rows, fates.take(rows)),
     }
 
 
@@ -149,8 +162,9 @@ def texts_of(genomes: "Genomes", part: Part, numbered: bool) -> Texts:
     """What the replicates of a part add to each file."""
     trees = genomes.trees_of(part)
     hosts = hosts_of(nodes_of(trees), np.arange(len(part)))
-    given = genomes, part, numbered, hosts, labels_of(trees, hosts.nodes)
-    return {**_count_texts(*given), **(_history_texts(*given) if genomes.layout["history"] else {})}
+    given = genomes, part, numbered, hosts, exported_labels(trees, hosts.nodes)
+    history = _history_texts(*given) if genomes.layout["history"] else {}
+    return {**_count_texts(*given), **history}
 
 
 def export_genomes(
@@ -163,7 +177,7 @@ def export_genomes(
     """The work of `Genomes.export`."""
     names, entries = FILES if genomes.layout["history"] else OF_COUNTS, TEXT_ENTRIES
     by_family = sum("{}" in name for name in names)
-    files = len(names) - by_family + by_family * genomes.n_families.clip(0)
+    files = len(set(names) - set(_RENAMED)) - by_family + by_family * genomes.n_families.clip(0)
     if genomes.layout["history"]:
         splits = int(genomes.given_trees.event_counts["speciation"].max(initial=1))
         entries = max(1, _NODES_AT_A_TIME // (2 * splits + int(genomes.n_extant.max(initial=1))))

@@ -110,6 +110,7 @@ def logs_of(part: Part, numbered: bool, hosts: Hosts, labels: pa.Array) -> dict[
     for title, name in (_SEGMENT | {"flipped": "flipped"}).items():
         applies = moved | (title in ("chromosome", "start", "length"))
         rearrangements[title] = text.where(applies, text.digits(moves[name]), "")
+    rearrangements["cuts"] = text.choose([""], 0 * moves["kind"])  # ZOMBI2's table has this column too
     history = {"time": text.digits(events["time"]), "kind": text.choose(CHROMOSOME_KINDS, events["kind"])}
     for title, each in zip(("parents", "children"), kin, strict=True):
         names = text.glue(labels.take(each["host"]), "_c", text.digits(each["id"]))

@@ -22,7 +22,7 @@ _LEAST_COPIES = 3  # for an unrooted tree
 
 def files_of(forest: Forest, extant: np.ndarray, species: Nodes, labels: pa.Array) -> dict[str, Files]:
     """The files of replicates that each have a tree of `species`. `extant` is the forest's extant tour."""
-    names = text.portable(labels)
+    names = text.portable(text.restored(labels))
     copies, is_tip = copy_labels(forest, names), forest.kind == EXTANT
     tips = np.flatnonzero(is_tip)
     offsets = np.searchsorted(tips, forest.offsets)

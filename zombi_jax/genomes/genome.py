@@ -84,6 +84,9 @@ class Genome:
         self.n_families = int(part.columns["families"][0])
         self.event_counts = {name: int(part.columns[name][0]) for name in ensemble.layout["events"]}
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return self._ensemble.pickled_replicate(self._part)
+
     def __repr__(self) -> str:
         about = f"stopped by {self.status.name}" if self.status else f"{self.n_families:,} families"
         return f"<Genome: replicate {self.replicate_id}, {about}>"

@@ -52,7 +52,7 @@ def table_text(part: Part, numbered: bool, rows: np.ndarray, columns: dict[str, 
     """A table whose lines belong to these rows of a part, in order."""
     if numbered:
         columns = {"replicate": text.digits(part.columns["replicate"]).take(rows)} | columns
-    header = "\t".join(text.cells(text.strings(list(columns))).to_pylist()) + "\n"
+    header = "\t".join(text.word_cells(columns).to_pylist()) + "\n"
     offsets = offsets_of(np.bincount(rows, minlength=len(part)))
     return Text(header, text.runs(text.tsv_lines(*columns.values()), offsets))
 
@@ -60,9 +60,7 @@ def table_text(part: Part, numbered: bool, rows: np.ndarray, columns: dict[str, 
 def summary_text(part: Part) -> Text:
     """A table of the columns that have one number for each replicate."""
     flat = {name: column for name, column in part.columns.items() if column.ndim == 1}
-    columns = {
-        k: text.cells(text.strings(x)) if x.dtype == object else text.digits(x) for k, x in flat.items()
-    }
+    columns = {k: text.word_cells(x) if x.dtype == object else text.digits(x) for k, x in flat.items()}
     return table_text(part, False, np.arange(len(part)), columns)
 
 
@@ -105,10 +103,19 @@ def _named(path: Path) -> list[Path]:
     return [each for each in path.parent.glob(path.name.format("*")) if pattern.fullmatch(each.name)]
 
 
-def _exported(directory: Path, names: Collection[str]) -> list[Path]:
+def exported(directory: Path, names: Collection[str]) -> list[Path]:
     """The files of an export in this folder. Nothing else in it is ever touched."""
     numbered = (path for path in directory.glob(f"{_FOLDER}*") if path.name.removeprefix(_FOLDER).isdigit())
     return [path for folder in (directory, *numbered) for name in names for path in _named(folder / name)]
+
+
+def remove_files(directory: Path, files: Collection[Path]) -> None:
+    """Delete some files below a folder, and the folders between that this leaves empty."""
+    for path in files:
+        path.unlink()
+    emptied = {path.parent.relative_to(directory) for path in files}
+    inner = {directory / folder for path in emptied for folder in (path, *path.parents)} - {directory}
+    remove_if_empty(sorted(inner, reverse=True))
 
 
 def _moves(stage: Path, target: Path) -> Iterator[tuple[Path, Path]]:
@@ -181,7 +188,7 @@ def export_text(
         _check_file_count(ensemble.replicate_ids, files, ids)
 
     def earlier_files() -> list[Path]:
-        if (found := _exported(target, names)) and not overwrite:
+        if (found := exported(target, names)) and not overwrite:
             raise FileExistsError(
                 f"{found[0]} exists; choose another folder, or replace that export "
                 "with overwrite=True (--force on the command line)"
@@ -200,14 +207,10 @@ def export_text(
                 _write(stage, piece, texts, folders, numbered)
                 progress.advance(len(piece))
             earlier = earlier_files()
-            moves = list(_moves(stage, target))
-            for path in earlier:
-                path.unlink()
-            for path, final in moves:
+            list(_moves(stage, target))  # refuses before anything is deleted
+            remove_files(target, earlier)
+            for path, final in list(_moves(stage, target)):
                 path.replace(final)
-            emptied = {path.parent.relative_to(target) for path in earlier}
-            inner = {target / folder for path in emptied for folder in (path, *path.parents)} - {target}
-            remove_if_empty(sorted(inner, reverse=True))
     finally:
         remove_if_empty(sorted(made, reverse=True))
     return count

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from zombi_jax.io.text import restored_word
 from zombi_jax.io.tokens import END, WORD, Tokens
 
 
@@ -60,7 +61,7 @@ def _descend(tokens: Tokens, tree: Written, parent: int) -> int:
 
 def _describe(tokens: Tokens, tree: Written, node: int) -> None:
     if tokens.kind == WORD:
-        tree.label[node] = tokens.advance()
+        tree.label[node] = restored_word(tokens.advance())
     if tokens.kind == ":":
         tokens.advance()
         if tokens.kind == WORD:

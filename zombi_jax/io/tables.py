@@ -21,6 +21,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
+from zombi_jax.io.text import restored, restored_word
 from zombi_jax.labels import labelled
 
 PARQUET = ".parquet", ".pq"
@@ -296,9 +297,10 @@ def _text_pieces(path: Path) -> Iterator[DataTable]:
             text, columns = re.sub(r"(?m)^# .*", "", text) if "#" in text else text, None
             with suppress(pa.ArrowInvalid):
                 columns = None if is_open else _regular_block(text, head.dialect, len(header))
-            yield DataTable(
-                header, columns or _irregular_block(text, head.dialect, header, lines), head.dialect.mark
-            )
+            columns = columns or _irregular_block(text, head.dialect, header, lines)
+            if "%" in text:
+                columns = [pa.chunked_array(map(restored, x.chunks), x.type) for x in columns]
+            yield DataTable(list(map(restored_word, header)), columns, head.dialect.mark)
             lines += int(np.count_nonzero(_bytes_of(text) == ord("\n")))
             if not (text := file.read(_BLOCK_CHARACTERS)):
                 return

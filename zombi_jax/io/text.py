@@ -1,8 +1,9 @@
 """Text made in bulk, as Arrow string arrays."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from string import ascii_letters
+from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,11 @@ import pyarrow.compute as pc
 _TEXT = pa.large_string()
 # No format quotes these, and to look for other bytes is far quicker than to search each string.
 _PLAIN = f"{ascii_letters}0123456789_.-".encode()
+# A spreadsheet runs a cell that starts with one of these signs, even in quotes. Such a name is exported
+# percent-encoded, and so is a name that merely looks as if it had been, so that decoding is never wrong.
+_ENCODED_FORMULA = r"^%(25)*(3D|2B|2D|40|09|0D)"
+_FORMULA = rf"^[-=+@\t\r]|{_ENCODED_FORMULA}"
+_SIGNED_NUMBER = re.compile(r"[-+][0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?")
 
 
 def digits(numbers: np.ndarray) -> pa.Array:
@@ -52,9 +58,52 @@ def escaped(escape: Callable[[str], str], names: pa.Array) -> pa.Array:
     return strings([*map(escape, distinct.dictionary.to_pylist())]).take(distinct.indices)
 
 
+def _portable(name: str) -> str:
+    return percent_encoded(r"[^A-Za-z0-9_.-]|^-", name)
+
+
+def _changed_where(pattern: str, change: Callable[[str], str], names: pa.Array) -> pa.Array:
+    mask = pc.match_substring_regex(names, pattern)
+    if not pc.any(mask).as_py():
+        return names
+    return pc.replace_with_mask(
+        names, mask, pa.array(map(change, names.filter(mask).to_pylist()), names.type)
+    )
+
+
 def portable(names: pa.Array) -> pa.Array:
     """Names that any program reads as one word, since all other signs in them are percent-encoded."""
-    return escaped(lambda name: percent_encoded(r"[^A-Za-z0-9_.-]", name), names)
+    names = escaped(_portable, names)
+    return (
+        _changed_where("^-", lambda name: f"%2D{name[1:]}", names)
+        if b"-" in bytes(as_bytes(names))
+        else names
+    )
+
+
+def inert(names: pa.Array) -> pa.Array:
+    """Names that no spreadsheet takes for a formula. One that it would is written as `portable` writes it."""
+    return _changed_where(_FORMULA, _portable, names)
+
+
+def inert_word(word: str) -> str:
+    """The same for a state or another word that is a whole cell. A number such as -1 stays a number."""
+    return _portable(word) if re.match(_FORMULA, word) and not _SIGNED_NUMBER.fullmatch(word) else word
+
+
+def restored(names: pa.Array) -> pa.Array:
+    """The inverse of `inert`."""
+    return _changed_where(_ENCODED_FORMULA, unquote, names)
+
+
+def restored_word(word: str) -> str:
+    """The inverse of `inert_word`."""
+    return unquote(word) if word[:1] == "%" and re.match(_ENCODED_FORMULA, word) else word
+
+
+def word_cells(words: Iterable[object]) -> pa.Array:
+    """Users' words, such as states or the titles of columns, as cells of a TSV file."""
+    return cells(strings([inert_word(str(word)) for word in words]))
 
 
 def padded(strings: pa.Array, width: int) -> pa.Array:

@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 
 from zombi_jax.io.files import written_whole
 from zombi_jax.io.tables import PARQUET, DataTable, reading, table_pieces
+from zombi_jax.io.text import inert_word
 from zombi_jax.labels import match_names
 from zombi_jax.results.trace import CENSORED, STATE, Trace
 
@@ -51,6 +52,8 @@ def write_trace(trace: Trace, path: str | PathLike[str], overwrite: bool) -> Non
         if suffix in PARQUET:
             pq.write_table(pa.table(columns), draft)
         else:
+            words = {name: x for name, x in columns.items() if x.dtype.kind in "OUT"}
+            columns |= {name: np.array([inert_word(str(word)) for word in x]) for name, x in words.items()}
             pa.csv.write_csv(
                 pa.table(columns), draft, pa.csv.WriteOptions(delimiter="," if suffix == ".csv" else "\t")
             )

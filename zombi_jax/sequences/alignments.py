@@ -31,6 +31,9 @@ class Alignments:
         )
         self.status = Status(part.columns["status"][0])
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return self._ensemble.pickled_replicate(self._part)
+
     def __repr__(self) -> str:
         about = f"{self.n_sequences:,} sequences of {self.n_sites:,} sites"
         about += f" in {self.n_families:,} families" * self._ensemble.on_gene_trees

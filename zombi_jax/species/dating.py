@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from zombi_jax.io.newick import Written
-from zombi_jax.species.fates import EXTANT, EXTINCT, SPECIATION
+from zombi_jax.species.fates import EXTANT, EXTINCT, SPECIATION, UNSAMPLED
 
 _ROUNDING = 1e-5  # of a tree's height. Rounded lengths spread the tips of published trees by up to 2e-6.
 _MOST_NAMED = 5
@@ -100,19 +100,21 @@ def _ragged_error(tree: Written, short: np.ndarray, gaps: np.ndarray, height: fl
 
 
 def ends_and_fates(
-    tree: Written, lengths: list[float], tips: list[int], dead: list[int], ragged: str | None
+    tree: Written, lengths: list[float], tips: list[int], known: dict[int, int], ragged: str | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """When and how each node ends. The deepest tip is the present, and `dead` are known to be extinct."""
+    """When and how each node ends. The deepest tip is the present, and `known` has some tips' fates."""
     end, fate = np.array(_depths(tree, lengths)), np.full(len(tree.parent), SPECIATION, np.int8)
-    fate[tips], fate[dead] = EXTANT, EXTINCT
+    fate[tips] = EXTANT
+    fate[list(known)] = list(known.values())
     if ragged == "keep":
         return end, fate
     # The stem is left out of the height, or a long one would hide real gaps.
     age, height = end.max(), end.max() - end[0]
-    short = np.flatnonzero((fate == EXTANT) & (age - end > _ROUNDING * height + 4 * np.spacing(age)))
+    is_at_present = age - end <= _ROUNDING * height + 4 * np.spacing(age)
+    short = np.flatnonzero((fate == EXTANT) & ~is_at_present)
     if short.size and (ragged is None or tree.unrooted):
         raise _ragged_error(tree, short, age - end, height)
     if ragged == "extinct":
         fate[short] = EXTINCT
-    end[fate == EXTANT] = age
+    end[(fate == EXTANT) | ((fate == UNSAMPLED) & is_at_present)] = age
     return end, fate

@@ -7,7 +7,7 @@ from zombi_jax.io import text
 from zombi_jax.io.export import Text, summary_text, table_text
 from zombi_jax.results.part import Part
 from zombi_jax.species.fates import EVENTS, FATES, SPECIATION
-from zombi_jax.species.newick import labels_of, newicks_of, quoted
+from zombi_jax.species.newick import exported_labels, newicks_of, quoted
 from zombi_jax.species.nodes import GIVEN, Nodes, daughters_of, event_entries, nodes_of
 from zombi_jax.species.tour import complete_tour, extant_tour
 
@@ -30,7 +30,7 @@ def _daughter_lists(nodes: Nodes, labels: pa.Array, entries: np.ndarray) -> pa.A
 def texts_of(part: Part, numbered: bool) -> dict[str, Text]:
     """What the trees of a part add to each file."""
     nodes = nodes_of(part)
-    labels, tour = labels_of(part, nodes), complete_tour(nodes)
+    labels, tour = exported_labels(part, nodes), complete_tour(nodes)
 
     def table(entries: np.ndarray, **columns: pa.Array) -> Text:
         """A table with a line about each of these nodes."""

@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 
@@ -12,11 +13,12 @@ from zombi_jax.io.tokens import Tokens
 from zombi_jax.ragged import Table, offsets_of
 from zombi_jax.results.part import Part
 from zombi_jax.species.dating import ends_and_fates, lengths_of
-from zombi_jax.species.fates import EXTANT, EXTINCT, SPECIATION
+from zombi_jax.species.fates import EXTANT, EXTINCT, FATES, SPECIATION
 from zombi_jax.species.naming import own_ids, unique_labels
 from zombi_jax.species.nodes import GIVEN, siblings_of
 
 _COUNTS = re.compile(r"\A[ \t]*[0-9]+([ \t]+[0-9]+)?(?=[ \t]*[\r\n]\s*\()")  # PAML's and PHYLIP's first line
+FateRows = Iterator[tuple[str, str]]  # the label and the fate of each tip, tree after tree
 
 
 def _written(text: str) -> Iterator[Written]:
@@ -24,15 +26,27 @@ def _written(text: str) -> Iterator[Written]:
     yield from nexus_trees(tokens) if tokens.text.upper() == "#NEXUS" else newick_trees(tokens)
 
 
+def _known_fates(tree: Written, ids: list[int] | None, table: FateRows | None) -> dict[int, int]:
+    """The fates of tips that the next rows of an export's table give, or else the labels `e<id>`."""
+    if table is None:
+        return {tip: EXTINCT for tip in tree.tips() if tree.label[tip][0] == "e"} if ids else {}
+    words = dict(islice(table, len(tips := tree.tips())))
+    fates = {tip: words.get(tree.label[tip].strip(), "") for tip in tips}
+    if odd := [tree.label[tip] for tip, word in fates.items() if word not in FATES[1:]]:
+        raise ValueError(
+            f"the species_fates.tsv beside it has no fate for the tip {odd[0]!r}; "
+            "if you have edited the trees, give their file another name"
+        )
+    return {tip: FATES.index(word) for tip, word in fates.items()}
+
+
 def _columns(
-    tree: Written, ids: list[int] | None, ragged: str | None, negative: str | None
+    tree: Written, ids: list[int] | None, known: dict[int, int], ragged: str | None, negative: str | None
 ) -> dict[str, np.ndarray]:
     """The nodes of one tree: by id if it has ids, and else in preorder."""
     tips, parent = tree.tips(), np.array(tree.parent, np.int32)
     lengths = lengths_of(tree, negative)
-    end, fate = ends_and_fates(
-        tree, lengths, tips, [tip for tip in tips if ids and tree.label[tip][0] == "e"], ragged
-    )
+    end, fate = ends_and_fates(tree, lengths, tips, known, ragged)
     labels = tree.label if ids else unique_labels(tree, tips, (fate == EXTINCT).tolist())
     links = {"parent": parent, "sibling": siblings_of(parent).astype(np.int32)}
     values = {"end": end, "fate": fate, "label": np.array(labels, object)}
@@ -76,13 +90,15 @@ def _warn_of_gaps(text: str, source: str, starts: list[int]) -> None:
         )
 
 
-def part_of(text: str, source: str, ragged: str | None, negative: str | None) -> Part:
+def part_of(
+    text: str, source: str, ragged: str | None, negative: str | None, fates: FateRows | None = None
+) -> Part:
     """A replicate for each tree in Newick or NEXUS text. Messages call the text `source`."""
     trees, exported = [], []
     try:
         for tree in _written(text):
             ids = own_ids(tree)
-            trees.append(_columns(tree, ids, ragged, negative))
+            trees.append(_columns(tree, ids, _known_fates(tree, ids, fates), ragged, negative))
             if ids:
                 exported.append(tree.line)
     except ValueError as error:

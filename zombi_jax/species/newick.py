@@ -26,6 +26,12 @@ def quoted(labels: pa.Array) -> pa.Array:
     return text.quoted_where(_NEEDS_QUOTES, "'", labels)
 
 
+def exported_labels(part: Part, nodes: Nodes) -> pa.Array:
+    """The labels for the files of an export, in which none may look like a formula."""
+    labels = labels_of(part, nodes)
+    return text.inert(labels) if GIVEN in part.tables else labels
+
+
 def newicks_of(
     nodes: Nodes, texts: pa.Array, tour: np.ndarray, origins: np.ndarray | None = None
 ) -> pa.Array:

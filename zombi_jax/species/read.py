@@ -4,18 +4,34 @@ from os import PathLike
 from pathlib import Path
 
 from zombi_jax.results.collect import origin_of
-from zombi_jax.species.given import part_of
+from zombi_jax.species.given import FateRows, part_of
 from zombi_jax.species.trees import SpeciesTrees
 
 
-def _trees(text: str, source: str, ragged: str | None, negative: str | None) -> SpeciesTrees:
+def _exported_fates(path: Path) -> FateRows | None:
+    """The fates beside the complete trees of an export. Newick cannot say that a tip is unsampled."""
+    beside = path.with_name("species_fates.tsv")
+    if path.name != "species_complete.nwk" or not beside.is_file():
+        return None
+    from zombi_jax.io.tables import read_table, reading
+
+    with reading("the fates in", beside):
+        table = read_table(beside)
+        if table.header[-2:] != ["lineage", "fate"]:
+            raise ValueError("its last two columns must be lineage and fate")
+        return zip(table.words(-2), table.words(-1), strict=True)
+
+
+def _trees(
+    text: str, source: str, ragged: str | None, negative: str | None, fates: FateRows | None = None
+) -> SpeciesTrees:
     if ragged not in (None, "extinct", "extend", "keep"):
         raise ValueError(f'ragged must be "extinct", "extend", "keep" or None, not {ragged!r}')
     if negative not in (None, "collapse"):
         raise ValueError(f'negative must be "collapse" or None, not {negative!r}')
     model = {name: x for name, x in {"tree": source, "ragged": ragged, "negative": negative}.items() if x}
     return SpeciesTrees(
-        [part_of(text, source, ragged, negative)], origin_of(SpeciesTrees.level, 0, model, {})
+        [part_of(text, source, ragged, negative, fates)], origin_of(SpeciesTrees.level, 0, model, {})
     )
 
 
@@ -25,7 +41,8 @@ def read_trees(
     """Read a Newick or NEXUS file of trees. Each tree is a replicate, with ids from 0.
 
     Args:
-        path: A file of UTF-8 text.
+        path: A file of UTF-8 text. The `species_complete.nwk` of an export gets the fates of its tips
+            from the `species_fates.tsv` beside it.
         ragged: What tips are that stop short of the present by more than rounding: "extinct", or
             "extend" to lengthen them. "keep" is for a phylogram: its tips are all extant, and its lengths
             stay as they are. With None, such a tree is refused.
@@ -38,7 +55,7 @@ def read_trees(
         text = Path(path).expanduser().read_text(encoding="utf-8-sig")
     except UnicodeError:
         raise ValueError(f"{path} is not UTF-8 text; save it as UTF-8, and not compressed") from None
-    return _trees(text, str(path), ragged, negative)
+    return _trees(text, str(path), ragged, negative, _exported_fates(Path(path).expanduser()))
 
 
 def parse_trees(text: str, *, ragged: str | None = None, negative: str | None = None) -> SpeciesTrees:

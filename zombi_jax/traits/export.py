@@ -9,7 +9,7 @@ from zombi_jax.io import text
 from zombi_jax.io.export import Text, summary_text, table_text
 from zombi_jax.results.part import Part
 from zombi_jax.species.fates import FATES
-from zombi_jax.species.newick import labels_of, newicks_of, quoted
+from zombi_jax.species.newick import exported_labels, labels_of, newicks_of, quoted
 from zombi_jax.species.nodes import Nodes, nodes_of
 from zombi_jax.species.tour import complete_tour, extant_tour
 from zombi_jax.traits.changes import KINDS, changes_of
@@ -26,9 +26,9 @@ FILES = NODE_VALUES, EVENT_LOG, TREE, SUMMARY = (
 _KINDS = ("ancestor", *FATES[1:])
 
 
-def _in_comment(name: object) -> str:
+def _in_comment(word: str) -> str:
     """Text that is safe inside `[&...]`. Few readers know quotes there, so signs are percent-encoded."""
-    return text.percent_encoded(r"[^\w.+-]", str(name))
+    return text.percent_encoded(r"[^\w.+-]", word) if (inert := text.inert_word(word)) == word else inert
 
 
 def _columns(traits: "Traits", part: Part, words: list[str] | None) -> dict[str, pa.Array]:
@@ -41,15 +41,17 @@ def _columns(traits: "Traits", part: Part, words: list[str] | None) -> dict[str,
     }
 
 
-def _nodes(traits: "Traits", part: Part) -> tuple[Nodes, pa.Array]:
+def _nodes(traits: "Traits", part: Part, exported: bool = False) -> tuple[Nodes, pa.Array]:
     """The nodes and labels of the trees, without those of flagged replicates."""
     trees = traits.complete_trees_of(part)
     nodes = nodes_of(trees)
-    return nodes, labels_of(trees, nodes)
+    return nodes, (exported_labels if exported else labels_of)(trees, nodes)
 
 
 def _newicks(traits: "Traits", part: Part, nodes: Nodes, labels: pa.Array, extant: bool) -> pa.Array:
-    columns = _columns(traits, part, traits.states and [_in_comment(state) for state in [*traits.states, ""]])
+    columns = _columns(
+        traits, part, traits.states and [_in_comment(str(state)) for state in [*traits.states, ""]]
+    )
     fields = [piece for name, cells in columns.items() for piece in (",", f"{_in_comment(name)}=", cells)]
     tour = complete_tour(nodes)
     return newicks_of(
@@ -64,9 +66,9 @@ def annotated_newicks(traits: "Traits", part: Part, extant: bool) -> list[str]:
 
 def texts_of(traits: "Traits", part: Part, numbered: bool) -> dict[str, Text]:
     """What the replicates of a part add to each file."""
-    nodes, labels = _nodes(traits, part)
+    nodes, labels = _nodes(traits, part, exported=True)
     names = text.cells(labels)
-    words = traits.states and text.cells(text.strings([*map(str, traits.states), ""])).to_pylist()
+    words = traits.states and text.word_cells([*traits.states, ""]).to_pylist()
     columns = {"node": names, "kind": text.choose(_KINDS, nodes.fate)}
     for name, cells in _columns(traits, part, words).items():
         columns[

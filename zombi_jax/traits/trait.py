@@ -42,6 +42,9 @@ class Trait:
         self.event_counts = {name: int(part.columns[name][0]) for name in ensemble.layout.get("events", ())}
         self.states, self.names, self.has_history = ensemble.states, ensemble.names, ensemble.has_history
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return self._ensemble.pickled_replicate(self._part)
+
     def __repr__(self) -> str:
         about = f"stopped by {self.status.name}" if self.status else f"{self.tree.n_extant:,} extant tips"
         return f"<Trait: replicate {self.replicate_id}, {about}>"
