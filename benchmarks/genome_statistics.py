@@ -9,7 +9,7 @@ import numpy as np
 from benchmarks.genomes import FAMILIES, KARYOTYPE, _per_copy, _trees
 from benchmarks.measure import Row, at_most, on_cores, per_second
 from zombi_jax.genomes import simulate_genomes_family, simulate_genomes_ordered
-from zombi_jax.stats import genomes_counts, genomes_orders, summarize
+from zombi_jax.stats import gene_content, gene_order, summarize
 
 
 def _row(job: str, simulate: Callable[..., Any], rows: int, names: tuple[str, ...], **options: Any) -> Row:
@@ -26,9 +26,9 @@ def _rows() -> list[Row]:
     counts = partial(simulate_genomes_family, _trees(100)[0], **FAMILIES, record="counts")
     tree, moves = _trees(40)[0], _per_copy(inversion=0.008, translocation=0.002)
     orders = partial(simulate_genomes_ordered, tree, **KARYOTYPE, **moves)
-    of_orders = partial(_row, rows=20, names=genomes_orders.NAMES, time_bins=np.linspace(0, tree.age[0], 4))
+    of_orders = partial(_row, rows=20, names=gene_order.NAMES, time_bins=np.linspace(0, tree.age[0], 4))
     return [
-        _row("All statistics of gene counts", counts, 500, genomes_counts.NAMES),
+        _row("All statistics of gene counts", counts, 500, gene_content.NAMES),
         of_orders("Statistics of gene orders, 780 pairs", orders),
         of_orders("The same with loss 0.02, core markers", partial(orders, loss=0.02), markers="core"),
         of_orders("The same with markers by pair", partial(orders, loss=0.02)),

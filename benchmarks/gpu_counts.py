@@ -16,7 +16,6 @@ import numpy as np
 from benchmarks import h100
 from benchmarks.pure import DTL, bisse, sir
 from zombi_jax import Execution, genomes, gillespie, joint, sequences, species, traits
-from zombi_jax.along import closed
 from zombi_jax.engine import fleet, plan
 from zombi_jax.engine.devices import Devices, on_host
 from zombi_jax.engine.estimate import LINK, USEFUL, StepCost, guessed_cost
@@ -26,7 +25,8 @@ from zombi_jax.engine.lane import row_bytes
 from zombi_jax.engine.lockstep import Lockstep
 from zombi_jax.engine.pilot import pilot_for
 from zombi_jax.rates.modifiers import ByFamily, ByLineage, DrivenBy, FromParent, OnTime, OnTotalDiversity
-from zombi_jax.sequences import lockstep as sites
+from zombi_jax.sequences import process as sites
+from zombi_jax.trees import closed_forms
 
 CARDS = 16, 80  # GB
 _SAMPLE = 256  # replicates
@@ -108,10 +108,10 @@ def _arguments_of(module: Any, name: str, call: Call, replicates: int) -> tuple[
 
 
 def _of_closed_form(call: Call) -> Step:
-    walk, capacity, _, shapes = _arguments_of(closed, "_compile", call, 2**17)
+    walk, capacity, _, shapes = _arguments_of(closed_forms, "_compile", call, 2**17)
     arguments = jax.tree.unflatten(*shapes)
     with on_host():
-        text = h100.compiled_text(partial(closed._abreast, walk, capacity), *arguments)
+        text = h100.compiled_text(partial(closed_forms._abreast, walk, capacity), *arguments)
     lanes = len(arguments[-1][-1])
     counts = h100.count(text, lanes * capacity, only_loops=True)
     return Step((lanes,) * len(CARDS), counts, walk.blank_record().nbytes)

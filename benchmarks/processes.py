@@ -10,7 +10,7 @@ import rebop
 from benchmarks.measure import Row, at_least, at_most, command, on_cores, per_second, pinned, within
 from benchmarks.trees import PLAIN, nanoseconds
 from zombi_jax import gillespie, validate
-from zombi_jax.gillespie.equations import parse_reaction
+from zombi_jax.gillespie.reactions import parse_reaction
 
 SIR = {"S + I -> 2 I": 1e-4, "I -> R": 0.01}, {"S": 999, "I": 1}, 250.0
 CHAIN = gillespie.MarkovChain([[-3, 2, 1], [1, -4, 3], [2, 2, -4]])

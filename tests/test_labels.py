@@ -8,10 +8,10 @@ import xarray as xr
 
 from zombi_jax import genomes, gillespie, inference, sequences, species, traits, validate
 from zombi_jax.execution import Enclosing, Execution, enclosing
-from zombi_jax.genomes.founders import checked_root_copies
-from zombi_jax.labels import as_pair_dict, match_names
+from zombi_jax.genomes.simulate import checked_root_copies
+from zombi_jax.inputs.labels import as_pair_dict, match_names
 from zombi_jax.rates import modifiers as mod
-from zombi_jax.traits.states import checked_cuts
+from zombi_jax.rates.switching import checked_cuts
 
 STATES = ["reef", "open sea", "lake"]
 Q = np.array([[-3.0, 1, 2], [4, -9, 5], [6, 7, -13]])

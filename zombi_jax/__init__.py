@@ -31,7 +31,7 @@ if TYPE_CHECKING:
         traits,
         validate,
     )
-    from zombi_jax.levels import load
+    from zombi_jax.directory.loading import load
     from zombi_jax.study import map_replicates
 
 __version__ = "0.1.0"
@@ -65,7 +65,7 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     # JAX and Arrow take most of a second to import, which `zombi-jax --help` should not pay.
-    if module := {"load": "levels", "map_replicates": "study.mapping"}.get(name):
+    if module := {"load": "directory.loading", "map_replicates": "study.mapping"}.get(name):
         return getattr(import_module(f"zombi_jax.{module}"), name)
     if name in __all__:
         return import_module(f"zombi_jax.{name}")

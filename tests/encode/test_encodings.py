@@ -11,7 +11,7 @@ from forests import ODD, as_arrays, ladder, mixed_trees, parsed
 import zombi_jax
 from zombi_jax import encode, joint, species, stats, traits
 from zombi_jax.rates import modifiers as mod
-from zombi_jax.stats import fixed
+from zombi_jax.stats import apply
 
 WIDTH = 120
 
@@ -90,7 +90,7 @@ def test_polytomies_ladders_and_wide_trees():
 
 @pytest.mark.parametrize("lockstep", [False, True])
 def test_fixed_shapes_give_the_same(lockstep, monkeypatch):
-    monkeypatch.setattr(fixed, "_lockstep_wins", lambda: lockstep)
+    monkeypatch.setattr(apply, "_lockstep_wins", lambda: lockstep)
     groups = mixed_trees(), ODD
     arrays = jax.tree.map(lambda *x: np.concatenate(x), *map(as_arrays, groups))
     wanted = jax.tree.map(lambda *x: np.concatenate(x), *(encode.cdv(x, 10, on_limit="flag") for x in groups))

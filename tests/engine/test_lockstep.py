@@ -13,7 +13,6 @@ import numpy as np
 import pytest
 
 from zombi_jax import Execution, genomes, gillespie, joint, sequences, species, traits
-from zombi_jax.along import closed
 from zombi_jax.engine import fleet, lockstep, pilot, plan, random
 from zombi_jax.engine.devices import HOST, Devices
 from zombi_jax.engine.fused import run_fused
@@ -21,7 +20,8 @@ from zombi_jax.engine.job import shapes_of
 from zombi_jax.engine.xla import in_runs, numerics
 from zombi_jax.rates.modifiers import ByLineage, DrivenBy
 from zombi_jax.results.digests import agree
-from zombi_jax.sequences import lockstep as abreast
+from zombi_jax.sequences import process as abreast
+from zombi_jax.trees import closed_forms
 
 GB = 2**30
 DRIVER = lockstep.Lockstep((32, 256), GB, HOST)
@@ -151,7 +151,7 @@ def test_gene_orders_are_those_of_the_fused_driver(monkeypatch):
 @pytest.mark.parametrize(
     ("module", "name", "call"),
     [
-        (closed, "_compile", partial(traits.simulate_continuous, TREE, replicates=1000)),
+        (closed_forms, "_compile", partial(traits.simulate_continuous, TREE, replicates=1000)),
         (abreast, "_found_abreast", ALIGNMENTS),
         (abreast, "_visit_abreast", ALIGNMENTS),
     ],
@@ -159,9 +159,11 @@ def test_gene_orders_are_those_of_the_fused_driver(monkeypatch):
 )
 def test_programs_without_a_fleet_lower_for_cuda(module, name, call, monkeypatch):
     def intercept(*given):
-        if module is closed:
+        if module is closed_forms:
             walk, capacity, _, shapes = given
-            traced = jax.jit(partial(closed._abreast, walk, capacity)).trace(*jax.tree.unflatten(*shapes))
+            traced = jax.jit(partial(closed_forms._abreast, walk, capacity)).trace(
+                *jax.tree.unflatten(*shapes)
+            )
         else:
             traced = original.trace(*given)
         raise InterruptedError(traced.lower(lowering_platforms=("cuda",)).as_text())

@@ -14,12 +14,12 @@ import pytest
 from jax import lax
 
 from zombi_jax import Execution, genomes, gillespie, joint, pure, sequences, species, stats, traits
-from zombi_jax.along import singly
 from zombi_jax.engine import fused, kernel
 from zombi_jax.engine.xla import put
 from zombi_jax.rates.modifiers import ByLineage, DrivenBy
-from zombi_jax.sequences import fused as sites
-from zombi_jax.stats import chunks
+from zombi_jax.sequences import process as sites
+from zombi_jax.stats import apply
+from zombi_jax.trees import closed_forms
 
 TREE = species.simulate_species_tree(1.0, 0.3, total_time=1, seed=1)
 GENES = dict(duplication=0.2, transfer=0.1, loss=0.2)
@@ -36,7 +36,7 @@ CALLS = {
     "sequences": partial(sequences.simulate_sequences, TREE, model=sequences.hky85(2.0), length=9),
     "reactions": partial(gillespie.simulate, gillespie.Reactions({"A -> B": 1.0}, {"A": 5}), 1.0),
 }
-COMPILERS = (fused, "compile_kernel"), (singly, "_compile"), (sites, "_kernel"), (chunks, "_compiled")
+COMPILERS = (fused, "compile_kernel"), (closed_forms, "_compile"), (sites, "_kernel"), (apply, "_compiled")
 
 
 @pytest.fixture

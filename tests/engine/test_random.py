@@ -9,8 +9,7 @@ from jax.extend.random import threefry_2x32
 from scipy import stats
 
 from zombi_jax.engine import random
-from zombi_jax.engine.exp import exp
-from zombi_jax.engine.log import minus_log
+from zombi_jax.engine.elementary import exp, minus_log
 from zombi_jax.engine.step import HORIZON, step
 from zombi_jax.engine.sumtree import SumTree
 

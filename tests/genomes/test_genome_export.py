@@ -13,8 +13,8 @@ from typer.testing import CliRunner
 import zombi_jax
 from zombi_jax import genomes, species, traits
 from zombi_jax.cli.app import program
-from zombi_jax.io import export
 from zombi_jax.rates import modifiers as mod
+from zombi_jax.results import export
 
 XML = {"": "http://www.recg.org"}
 

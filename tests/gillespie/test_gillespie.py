@@ -12,10 +12,10 @@ from scipy import linalg, sparse, stats
 
 import zombi_jax
 from zombi_jax import Execution, LimitError, ModelError, validate
+from zombi_jax.columns.ragged import offsets_of
 from zombi_jax.engine.job import padded_table
 from zombi_jax.gillespie import MarkovChain, Process, Reactions, simulate
 from zombi_jax.gillespie.outputs import moves_of, tally
-from zombi_jax.ragged import offsets_of
 from zombi_jax.rates import modifiers as mod
 
 Q = np.array([[-3, 2, 1], [1, -1.5, 0.5], [0, 0, 0]])

@@ -10,7 +10,7 @@ import pytest
 
 from zombi_jax import Status, genomes, gillespie, joint, pure, species, traits
 from zombi_jax.pure import loops
-from zombi_jax.pure.calls import address_of
+from zombi_jax.pure.arguments import address_of
 from zombi_jax.rates import modifiers as mod
 from zombi_jax.rates import scope
 

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 import pytest
 
 from zombi_jax import genomes, map_replicates, sequences, species, traits
-from zombi_jax.exports import remove_export
+from zombi_jax.directory.exports import remove_export
 
 NAMES = ["=1+1", "-x", "@a b", "%3Dc", "Mus musculus"]
 TREE = "((('=1+1':1,-x:1)+in:1,('@a b':1,%253Dc:1):1):1,'Mus musculus':3);"

@@ -151,8 +151,8 @@ def no_work(monkeypatch):
     def stream(*_):
         raise InterruptedError
 
-    monkeypatch.setattr("zombi_jax.io.streaming.stream", stream)
-    monkeypatch.setattr("zombi_jax.io.writer.RunWriter._undo", lambda self: None)
+    monkeypatch.setattr("zombi_jax.run.streaming.stream", stream)
+    monkeypatch.setattr("zombi_jax.store.writer.RunWriter._undo", lambda self: None)
 
 
 def test_every_field_of_every_model_has_a_case():

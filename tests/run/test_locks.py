@@ -4,7 +4,7 @@ import subprocess
 import sys
 from contextlib import closing
 
-from zombi_jax.io.locks import NAME, Claim
+from zombi_jax.store.locks import NAME, Claim
 
 
 def is_locked(path, row):

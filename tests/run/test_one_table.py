@@ -11,8 +11,8 @@ import pytest
 
 import zombi_jax
 from zombi_jax import Execution, genomes, gillespie, joint, map_replicates, sequences, species, study, traits
-from zombi_jax.io import store
-from zombi_jax.results.part import whole
+from zombi_jax.columns.part import whole
+from zombi_jax.store import reader
 
 RUN = dict(replicates=6, seed=1, execution=Execution(chunk_size=2, workers=1))
 
@@ -89,7 +89,7 @@ def test_every_reader_finds_every_value_in_the_folder_of_parts(tmp_path, kind):
     WRITERS[kind](out := tmp_path / "run")
     assert zombi_jax.load(out) is not None
     expected = {}
-    for part in map(whole, store.open_run(out).parts):
+    for part in map(whole, reader.open_run(out).parts):
         entries = {f"{k}:{name}": x for k, table in part.tables.items() for name, x in table.columns.items()}
         for name, column in (part.columns | entries).items():
             expected.setdefault(name, []).extend(column.ravel().tolist())

@@ -17,10 +17,9 @@ from checks import assert_same_trees
 
 import zombi_jax
 from zombi_jax import Execution, LimitError, StoreError, map_replicates, sequences, study
-from zombi_jax.io import locks, store, writer
 from zombi_jax.rates.modifiers import DrivenBy, OnTime
-from zombi_jax.results import recipe
 from zombi_jax.species import parse_trees, simulate_species_tree
+from zombi_jax.store import locks, reader, recipe, writer
 from zombi_jax.traits import simulate_discrete
 
 MODEL = dict(birth=1.0, death=0.3, until_extant=8, seed=5)
@@ -81,7 +80,7 @@ def counting(folder):
     for path in copy.glob(str(marks.relative_to(top))):
         path.unlink()
     earlier = zombi_jax.load(copy / folder.relative_to(top))
-    assert store.open_run(folder, previous=True).folder.name == earlier.origin.folder.name
+    assert reader.open_run(folder, previous=True).folder.name == earlier.origin.folder.name
     return earlier
 
 
@@ -204,7 +203,7 @@ def test_a_study_is_replaced_at_one_moment(tmp_path, monkeypatch):
 def test_a_replacement_that_lacks_a_shard_is_refused_and_the_earlier_run_stays(tmp_path):
     grow(tmp_path / "run")
     with pytest.raises(StoreError, match=r"no run in .* is being replaced"):
-        store.open_run(tmp_path / "run", previous=True)
+        reader.open_run(tmp_path / "run", previous=True)
     for index in 0, 2:
         grow(tmp_path / "run", shard=(index, 3), death=0.1, overwrite=True)
     for partial in False, True:

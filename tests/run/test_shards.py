@@ -14,7 +14,7 @@ import pytest
 
 import zombi_jax
 from zombi_jax import Execution, genomes, gillespie, joint, sequences, species, study, traits
-from zombi_jax.io import locks, writer
+from zombi_jax.store import locks, writer
 
 SHARDS, COUNT = 8, 24
 

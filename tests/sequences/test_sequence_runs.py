@@ -13,8 +13,8 @@ from zombi_jax.io import parquet
 from zombi_jax.rates import modifiers as mod
 from zombi_jax.rates import scope
 from zombi_jax.sequences import blocks, draws, hky85, jc69, simulate_sequences
-from zombi_jax.sequences.route import route_of
-from zombi_jax.sequences.text import parse_models
+from zombi_jax.sequences.named_models import parse_models
+from zombi_jax.sequences.traversal import route_of
 from zombi_jax.species import parse_trees, simulate_species_tree
 
 GAMMA = hky85(3, [0.3, 0.2, 0.1, 0.4]).across_sites(0.5)

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from zombi_jax.io.newick import newick_tree
 from zombi_jax.io.tokens import Tokens
+from zombi_jax.io.trees import newick_tree
 from zombi_jax.species import parse_trees
-from zombi_jax.species.dating import lengths_of
+from zombi_jax.trees.reading import lengths_of
 
 
 def test_a_rounded_branch_is_zero():

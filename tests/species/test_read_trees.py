@@ -10,7 +10,7 @@ import pytest
 
 import zombi_jax
 from zombi_jax.species import parse_trees, read_trees, simulate_species_tree
-from zombi_jax.species.tree import Event
+from zombi_jax.species.result import Event
 
 NAMES = ["it's", '"b"', "a\tb", "a\nb", "(", ";", "x;y", "'q", " é ß ", "[中]", "$\\frac$", "a=b#", "007"]
 

@@ -8,8 +8,8 @@ from checks import LEVEL, NEAR, assert_counts, two_sample_p
 from zombi_jax import species
 from zombi_jax.rates import modifiers as mod
 from zombi_jax.rates import scope
-from zombi_jax.species.fates import EXTANT
-from zombi_jax.species.tour import branches_of, complete_tour, extant_tour
+from zombi_jax.trees.nodes import EXTANT
+from zombi_jax.trees.traversal import branches_of, complete_tour, extant_tour
 
 TIPS = 8
 

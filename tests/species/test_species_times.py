@@ -10,8 +10,8 @@ from scipy import linalg, stats
 from zombi_jax import species
 from zombi_jax.rates import modifiers as mod
 from zombi_jax.rates import scope
-from zombi_jax.species.nodes import lifetimes_of
-from zombi_jax.species.tour import branches_of, complete_tour, extant_tour
+from zombi_jax.trees.nodes import lifetimes_of
+from zombi_jax.trees.traversal import branches_of, complete_tour, extant_tour
 
 REPLICATES = 100_000
 

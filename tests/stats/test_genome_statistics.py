@@ -12,10 +12,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import zombi_jax
 from zombi_jax import Execution, genomes, species
-from zombi_jax.arrays import CountArrays
-from zombi_jax.stats import genomes_batches, summarize
-from zombi_jax.stats.genomes_counts import NAMES as OF_COUNTS
-from zombi_jax.stats.genomes_orders import NAMES as OF_ORDERS
+from zombi_jax.columns.fixed import CountArrays
+from zombi_jax.stats import batches as genomes_batches
+from zombi_jax.stats import summarize
+from zombi_jax.stats.gene_content import NAMES as OF_COUNTS
+from zombi_jax.stats.gene_order import NAMES as OF_ORDERS
 
 NAN = float("nan")
 EDGES = [0.0, 0.5, 1.0, 2.0, 3.0]

@@ -13,12 +13,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import zombi_jax
 from zombi_jax import convert, genomes, sequences, species
-from zombi_jax.arrays import AlignmentArrays
+from zombi_jax.columns.fixed import AlignmentArrays
 from zombi_jax.errors import LimitError
 from zombi_jax.sequences import read_alignment
 from zombi_jax.stats import summarize
+from zombi_jax.stats.alignment import pair_statistics
 from zombi_jax.stats.sequences import NAMES
-from zombi_jax.stats.sequences_pairs import pair_statistics
 
 NAN = float("nan")
 TREE = "(('Homo sapiens':1,'b|é%41':1):1,(c:1.5,(x:0.5,d:1):0.5):0.5);"

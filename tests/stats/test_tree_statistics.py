@@ -11,8 +11,8 @@ from scipy import stats as scipy_stats
 
 import zombi_jax
 from zombi_jax import species, stats, traits
-from zombi_jax.arrays import TraitArrays
-from zombi_jax.stats import fixed
+from zombi_jax.columns.fixed import TraitArrays
+from zombi_jax.stats import apply
 from zombi_jax.stats.traits import CONTINUOUS, DISCRETE
 from zombi_jax.stats.trees import NAMES, SCALARS
 
@@ -86,7 +86,7 @@ def test_trees_agree_with_dendropy(make):
 
 @pytest.mark.parametrize("lockstep", [False, True])
 def test_fixed_shapes_give_the_same(lockstep, monkeypatch):
-    monkeypatch.setattr(fixed, "_lockstep_wins", lambda: lockstep)
+    monkeypatch.setattr(apply, "_lockstep_wins", lambda: lockstep)
     groups = mixed_trees()[:30], ODD
     wanted = [stats.summarize(trees, NAMES, **OPTIONS) for trees in groups]
     arrays = jax.tree.map(lambda *x: np.concatenate(x), *map(as_arrays, groups))

@@ -6,7 +6,7 @@ import dendropy
 import numpy as np
 
 from zombi_jax import species
-from zombi_jax.arrays import TreeArrays
+from zombi_jax.columns.fixed import TreeArrays
 
 
 def ladder(tips):

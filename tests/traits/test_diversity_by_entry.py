@@ -9,12 +9,12 @@ from checks import LEVEL, NEAR, assert_continuous, assert_counts
 from scipy import stats
 
 from zombi_jax import Execution
-from zombi_jax.along.branches import branches_of, child_counts
-from zombi_jax.along.diversity import CrowdingByRate, lineages_through_time
 from zombi_jax.rates.modifiers import OnTime, OnTotalDiversity
 from zombi_jax.species import parse_trees, simulate_species_tree
-from zombi_jax.species.nodes import nodes_of
 from zombi_jax.traits import simulate_continuous, simulate_discrete
+from zombi_jax.trees.diversity import CrowdingByRate, lineages_through_time
+from zombi_jax.trees.nodes import nodes_of
+from zombi_jax.trees.segments import branches_of, child_counts
 
 # Beside the long branch to `a`, the lineages rise from 2 to 5 and fall back to 2.
 BUSY = parse_trees("(a:3,((x:1,(y:0.4,z:0.7):0.3):0.4,b:2.4):0.6):0.2;", ragged="extinct")

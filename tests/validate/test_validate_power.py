@@ -10,7 +10,7 @@ from scipy import sparse, stats
 
 from zombi_jax import gillespie, validate
 from zombi_jax.rates.modifiers import OnTime
-from zombi_jax.validate import closed
+from zombi_jax.validate import closed_forms
 from zombi_jax.validate.report import judge
 
 MILLION = 58_000  # replicates that make about a million events
@@ -99,7 +99,9 @@ def test_a_rare_channel_that_fires_far_too_often_is_caught():
 
 def test_a_trait_that_is_nan_fails_and_its_page_is_written(tmp_path):
     sums = np.array([0.5, -2.0, np.nan])
-    report = judge(closed.findings_of({"trait": closed._gaussian(1000, sums, 1000 + sums)}), LEVEL)
+    report = judge(
+        closed_forms.findings_of({"trait": closed_forms._gaussian(1000, sums, 1000 + sums)}), LEVEL
+    )
     assert report.verdict == "FAILED"
     report.write_html(tmp_path / "page.html")
     assert (tmp_path / "page.html").read_text("utf-8").count("<circle") == 4

@@ -1,0 +1,1 @@
+"""The `zombi-jax` command."""

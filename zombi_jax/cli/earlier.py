@@ -11,8 +11,8 @@ import zombi_jax
 from zombi_jax.models.traits import UNNAMED, trait_folder
 
 if TYPE_CHECKING:
+    from zombi_jax.directory.staleness import TreeSource
     from zombi_jax.species import SpeciesTrees
-    from zombi_jax.staleness import TreeSource
 
 
 class TreeFlags(NamedTuple):
@@ -33,7 +33,7 @@ class TreeFlags(NamedTuple):
 
     def read(self, defaults: Mapping[str, str]) -> "tuple[SpeciesTrees, TreeSource | None]":
         """The trees, and the record of their file. A pipe has none."""
-        from zombi_jax.staleness import TreeSource
+        from zombi_jax.directory.staleness import TreeSource
 
         assert self.path is not None
         reading = {**defaults, **self.typed}
@@ -68,8 +68,8 @@ class Earlier:
         file: TreeFlags,
         defaults: Mapping[str, str],
     ) -> None:
-        from zombi_jax.levels import levels_in
-        from zombi_jax.staleness import TREE_LEVELS
+        from zombi_jax.directory.loading import levels_in
+        from zombi_jax.directory.staleness import TREE_LEVELS
 
         self._directory, self._own_folder = out.parent, out.name
         self._stored = [folder.name for folder in levels_in(out.parent)]
@@ -110,7 +110,7 @@ class Earlier:
         return result.trees
 
     def _genomes(self, grown: list[str], on: str | None) -> Any:
-        from zombi_jax.levels import share_trees
+        from zombi_jax.directory.loading import share_trees
 
         genomes = self._load("genomes")
         opened = [zombi_jax.load(self._directory / name, allow_stale=True) for name in grown]
@@ -125,8 +125,8 @@ class Earlier:
 
     def _trees_given_before(self, flags: TreeFlags, defaults: Mapping[str, str]) -> Any:
         """The trees of the file that earlier commands were given with `--tree`."""
-        from zombi_jax.levels import share_trees
-        from zombi_jax.staleness import latest_run, provenance_of
+        from zombi_jax.directory.loading import share_trees
+        from zombi_jax.directory.staleness import latest_run, provenance_of
 
         runs = {name: latest_run(self._directory / name) for name in self._stored}
         files = {name: file for name, run in runs.items() if run and (file := provenance_of(run).tree_file)}

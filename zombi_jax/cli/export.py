@@ -31,7 +31,7 @@ def export(
     ] = False,
 ) -> None:
     """Write the runs in DIR as Newick, TSV, XML and FASTA or PHYLIP files."""
-    from zombi_jax.levels import on_other_trees, runs_in
+    from zombi_jax.directory.loading import on_other_trees, runs_in
 
     stored = [directory / name for name in level] if level else runs_in(directory)
     results = {folder: zombi_jax.load(folder, allow_stale=allow_stale) for folder in stored}

@@ -31,8 +31,8 @@ class Species(LevelCommand):
         if file.path is None:
             file.refuse_alone()
             return super().result(context, out, typed)
+        from zombi_jax.directory.staleness import trees_writer
         from zombi_jax.io.parquet import encoded
-        from zombi_jax.staleness import trees_writer
 
         sources = {name: context.get_parameter_source(name) for name in context.params}
         given = [name for name, source in sources.items() if source and source.name == "COMMANDLINE"]
@@ -138,7 +138,7 @@ def _argument(name: str, text: str) -> object:
 
 
 def _substitution_model(name: str, typed: Mapping[str, Any]) -> object:
-    from zombi_jax.sequences.text import named_model, parse_models
+    from zombi_jax.sequences.named_models import named_model, parse_models
 
     make = (lambda: parse_models(name)) if "(" in name else named_model(name)
     if wrong := [key for key in typed if key in _OF_MODEL and key not in inspect.signature(make).parameters]:

@@ -114,9 +114,9 @@ def execution_of(context: typer.Context) -> Execution:
 
 def report(context: typer.Context, result: object, directory: Path, folder: str, began: float) -> None:
     """Tell what a command has written, and which levels that has made stale."""
-    from zombi_jax.levels import levels_in
-    from zombi_jax.results.recipe import MADE_FROM
-    from zombi_jax.staleness import latest_run, staleness_of
+    from zombi_jax.directory.loading import levels_in
+    from zombi_jax.directory.staleness import latest_run, staleness_of
+    from zombi_jax.store.recipe import MADE_FROM
 
     stale, unknown = {}, []
     for other in levels_in(directory) if context.params["force"] else ():

@@ -43,13 +43,13 @@ def _names(text: str) -> Any:
 
 
 def _pairs(texts: list[str]) -> list[tuple[Any, Any]]:
-    from zombi_jax.inputs import as_pairs
+    from zombi_jax.inputs.checks import as_pairs
 
     return [pair for text in texts for pair in as_pairs("it", expression(text), "time, fraction lost")]
 
 
 def _models(text: str) -> Any:
-    from zombi_jax.sequences.text import parse_models
+    from zombi_jax.sequences.named_models import parse_models
 
     return parse_models(text)
 

@@ -10,8 +10,8 @@ from zombi_jax.errors import StoreError
 
 def _lines(folder: Path, differs_from: Path | None) -> list[str]:
     """The state of one level, what it was made from, and what to do about it."""
-    from zombi_jax.io.store import open_run
-    from zombi_jax.staleness import latest_run, provenance_of, staleness_of
+    from zombi_jax.directory.staleness import latest_run, provenance_of, staleness_of
+    from zombi_jax.store.reader import open_run
 
     try:
         manifest = latest_run(folder)
@@ -41,7 +41,7 @@ def _lines(folder: Path, differs_from: Path | None) -> list[str]:
 
 def status(directory: RunFolder) -> None:
     """Show the levels in DIR, what each was made from, and which are stale or unfinished."""
-    from zombi_jax.levels import on_other_trees, runs_in
+    from zombi_jax.directory.loading import on_other_trees, runs_in
 
     folders, results = runs_in(directory), {}
     for folder in folders:

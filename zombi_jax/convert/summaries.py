@@ -11,9 +11,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from zombi_jax.convert.frames import PAIR, arrow_table, attributes_of, dataset, flattened, optional
 from zombi_jax.results.contents import Contents
 from zombi_jax.results.ensemble import Ensemble
+from zombi_jax.results.frames import PAIR, arrow_table, attributes_of, dataset, flattened, optional
 
 # A statistic of pairs has the one axis `time_bin` once it is averaged.
 _OF_PAIRS = ("shared_families", "conserved_adjacencies", "conserved_run_length", "cross_chromosome_breaks")

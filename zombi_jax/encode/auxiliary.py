@@ -7,10 +7,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from zombi_jax.encode.tensor import Encoder, Lines
-from zombi_jax.stats.forest import Forest
-from zombi_jax.stats.joins import Clade, Joins, fold
-from zombi_jax.stats.shape import mean_and_variance, shape_statistics
+from zombi_jax.stats.forest import Clade, Forest, Joins, fold
 from zombi_jax.stats.traits import state_counts
+from zombi_jax.stats.trees import mean_and_variance, shape_statistics
 
 _NEAR_ZERO = 1e-4  # what phyddle uses where a logarithm would be infinite
 _OF_TREE = (

@@ -6,22 +6,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from zombi_jax.arrays import TraitArrays
+from zombi_jax.columns.fixed import TraitArrays
 from zombi_jax.encode.tensor import Encoder, Lines
 from zombi_jax.engine.chunks import in_order
 from zombi_jax.engine.host import host_memory
 from zombi_jax.engine.xla import numerics
 from zombi_jax.errors import LimitError, Status
 from zombi_jax.execution import check_on_limit, whole_number
-from zombi_jax.inputs import true_or_false
-from zombi_jax.joint.runs import JointRun, JointRuns
-from zombi_jax.species.tree import SpeciesTree
-from zombi_jax.species.trees import SpeciesTrees
-from zombi_jax.stats.chunks import Chunk, chunks_of, ensemble_of
-from zombi_jax.stats.fixed import FIXED, on_arrays, tree_and_status
+from zombi_jax.inputs.checks import true_or_false
+from zombi_jax.joint.result import JointRun, JointRuns
+from zombi_jax.species.result import SpeciesTree, SpeciesTrees
+from zombi_jax.stats.apply import FIXED, Chunk, chunks_of, ensemble_of, on_arrays, tree_and_status
 from zombi_jax.stats.traits import kind_of
-from zombi_jax.traits.trait import Trait
-from zombi_jax.traits.traits import Traits
+from zombi_jax.traits.result import Trait, Traits
 
 MAX_WIDTH = 2**24
 _WITH_TRAIT = Traits, Trait, JointRuns, JointRun, TraitArrays

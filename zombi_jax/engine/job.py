@@ -12,7 +12,7 @@ import numpy as np
 from zombi_jax.engine.lane import Outcome, Queue, row_bytes
 from zombi_jax.engine.process import Process
 from zombi_jax.engine.random import open_streams
-from zombi_jax.inputs import Ids
+from zombi_jax.inputs.checks import Ids
 
 GROWTH = 16  # each capacity is compiled separately, so there should be few
 REPLICATE_COST = 8  # what starting a replicate and storing its outcome cost, counted in steps

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from zombi_jax.columns.ragged import gather_index, offsets_of
 from zombi_jax.engine.devices import Devices, on_host
 from zombi_jax.engine.fleet import (
     LEG,
@@ -32,7 +33,6 @@ from zombi_jax.engine.job import GROWTH, Batch, Cancelled, Job, check_cancelled,
 from zombi_jax.engine.lane import row_bytes, stacked
 from zombi_jax.engine.pilot import CAPACITY, Pilot, pilot_for
 from zombi_jax.engine.process import FULL
-from zombi_jax.ragged import gather_index, offsets_of
 
 # Steps of the smallest fleet in which no replicate ends. One CPU core steps such stragglers faster.
 LONGEST_WAIT = 2**15

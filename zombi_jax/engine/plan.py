@@ -42,7 +42,7 @@ class Plan(NamedTuple):
         devices: Where it runs.
     """
 
-    driver: Callable[[Job, float, Cancelled], Batch]
+    loop: Callable[[Job, float, Cancelled], Batch]
     budget: int
     first_rows: int
     workers: int
@@ -67,7 +67,7 @@ class Plan(NamedTuple):
         """Run all of a job, whatever it costs. Gives the outcomes and the records."""
         batches, done = [], 0
         while done < len(job):
-            batch = self.driver(job[done:], 2 * self.budget, cancelled)
+            batch = self.loop(job[done:], 2 * self.budget, cancelled)
             batches.append((batch.outcomes, batch.records))
             done += len(batch.outcomes.records)
         return batches[0] if len(batches) == 1 else jax.tree.map(lambda *x: np.concatenate(x), *batches)
@@ -83,14 +83,14 @@ def lockstep_plan(devices: Devices, workers: int | None = None) -> Plan:
         # Two workers each, so that one keeps the device busy while the other's results go to the host.
         workers = workers or 2 * len(devices.memory)
         memory = min(devices.memory) // -(-workers // len(devices.memory))
-        driver = Lockstep(_GPU_FLEETS, memory // 5, devices)
+        loop = Lockstep(_GPU_FLEETS, memory // 5, devices)
         budget = max(fused.BUDGET, min(memory // _DEVICE_BYTES, host_memory() // workers // _HOST_BYTES))
     else:
-        driver, budget = Lockstep(_CPU_FLEETS, WORKER_BYTES // 2, devices), 2 * fused.BUDGET
-    first_rows = driver.sizes[0] * MOST_ROWS_PER_LANE
+        loop, budget = Lockstep(_CPU_FLEETS, WORKER_BYTES // 2, devices), 2 * fused.BUDGET
+    first_rows = loop.sizes[0] * MOST_ROWS_PER_LANE
     # Chunks that are powers of two, as the fleets are, leave no lanes empty.
     return Plan(
-        driver, budget, first_rows, workers or worker_count(), True, few_sizes=devices.is_gpu, devices=devices
+        loop, budget, first_rows, workers or worker_count(), True, few_sizes=devices.is_gpu, devices=devices
     )
 
 
@@ -102,7 +102,7 @@ def _gpu_is_faster(on_cores: Plan, on_gpus: Plan, replicates: int, trial: Trial)
     driven: list[tuple[Job, Batch, float]] = []
 
     def timed(job: Job, budget: float, cancelled: Cancelled) -> Batch:
-        began, batch = perf_counter(), on_cores.driver(job, budget, cancelled)
+        began, batch = perf_counter(), on_cores.loop(job, budget, cancelled)
         driven.append((job, batch, perf_counter() - began))
         return batch
 
@@ -110,7 +110,7 @@ def _gpu_is_faster(on_cores: Plan, on_gpus: Plan, replicates: int, trial: Trial)
         driven.clear()
         began = perf_counter()
         try:
-            rows = trial(on_cores._replace(driver=timed), min(replicates, _TRIAL_ROWS))
+            rows = trial(on_cores._replace(loop=timed), min(replicates, _TRIAL_ROWS))
         except LimitError:  # the run itself has another seed, and will tell if it meets a limit too
             return False
         seconds = perf_counter() - began
@@ -120,7 +120,7 @@ def _gpu_is_faster(on_cores: Plan, on_gpus: Plan, replicates: int, trial: Trial)
     for job, batch, _ in driven:
         ran = len(batch.outcomes.steps)
         plan = on_gpus.for_records_of(row_bytes(jax.tree.map(lambda column: column[:1], batch.records)))
-        estimate += run_seconds(cast(Lockstep, plan.driver), plan.budget, job[:ran], batch, times * ran)
+        estimate += run_seconds(cast(Lockstep, plan.loop), plan.budget, job[:ran], batch, times * ran)
     estimate += on_host / min(cores, on_gpus.workers)
     return bool(driven) and estimate < times * seconds / min(cores, on_cores.workers)
 

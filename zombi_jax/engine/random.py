@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from zombi_jax.engine.log import minus_log
+from zombi_jax.engine.elementary import minus_log
 from zombi_jax.engine.xla import select, when, without_open_loops
 
 # Raise it with any change that gives an address other replicates, so that no stored run mixes both kinds.

@@ -1,10 +1,8 @@
 """Genomes on given trees."""
 
 from zombi_jax.genomes.gene_tree import GeneTree
-from zombi_jax.genomes.genome import Genome
-from zombi_jax.genomes.genomes import Genomes
-from zombi_jax.genomes.observed import ObservedGenomes, from_orders
-from zombi_jax.genomes.read import read_counts
+from zombi_jax.genomes.read import ObservedGenomes, from_orders, read_counts
+from zombi_jax.genomes.result import Genome, Genomes
 from zombi_jax.genomes.simulate import simulate_genomes_family, simulate_genomes_ordered
 from zombi_jax.models.genomes import Distance
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from zombi_jax.columns.part import Part
+from zombi_jax.columns.ragged import Table, keyed
 from zombi_jax.genomes import log
 from zombi_jax.genomes.forest import Hosts
-from zombi_jax.ragged import Table, keyed
-from zombi_jax.results.part import Part
-from zombi_jax.species.nodes import daughters_of
+from zombi_jax.trees.nodes import daughters_of
 
 TOPOLOGIES = ("linear", "circular")
 CHROMOSOME_KINDS = ("fission", "fusion", "loss", "origination", "initial", "speciation")

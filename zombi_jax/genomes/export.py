@@ -1,5 +1,6 @@
 """The text files of genomes. The tables and the gene trees are in the layout of ZOMBI2."""
 
+import re
 from functools import partial
 from os import PathLike
 from typing import TYPE_CHECKING
@@ -7,23 +8,128 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from zombi_jax.genomes import export_orders, generax
-from zombi_jax.genomes.events import EVENT_KINDS, events_of
-from zombi_jax.genomes.forest import Forest, Hosts, hosts_of
-from zombi_jax.genomes.labels import copy_labels, gene_newicks, parents_and_children
-from zombi_jax.genomes.recphylo import recphylos
+from zombi_jax.columns.part import Part
+from zombi_jax.columns.ragged import Table, keyed, offsets_of
+from zombi_jax.genomes import formats, log
+from zombi_jax.genomes.chromosomes import (
+    CHROMOSOME_KINDS,
+    TOPOLOGIES,
+    chromosome_history,
+    initial_counts,
+    rearrangements_of,
+)
+from zombi_jax.genomes.forest import EVENT_KINDS, Forest, Hosts, events_of, hosts_of
+from zombi_jax.genomes.formats import copy_labels, gene_newicks, parents_and_children, recphylos
 from zombi_jax.io import text
-from zombi_jax.io.export import Files, Text, Texts, export_text, summary_text, table_text
-from zombi_jax.ragged import Table, offsets_of
 from zombi_jax.results.ensemble import TEXT_ENTRIES
-from zombi_jax.results.part import Part
-from zombi_jax.species.fates import EXTANT, FATES, SPECIATION
-from zombi_jax.species.newick import exported_labels, newicks_of, quoted
-from zombi_jax.species.nodes import nodes_of
-from zombi_jax.species.tour import complete_tour, extant_tour
+from zombi_jax.results.export import Files, Text, Texts, export_text, summary_text, table_text
+from zombi_jax.trees.newick import exported_labels, newicks_of, quoted
+from zombi_jax.trees.nodes import EXTANT, FATES, SPECIATION, nodes_of
+from zombi_jax.trees.traversal import complete_tour, extant_tour
 
 if TYPE_CHECKING:
-    from zombi_jax.genomes.genomes import Genomes
+    from zombi_jax.genomes.result import Genomes
+
+ORDER_FILES = ORDER, REARRANGEMENTS, CHROMOSOME_LOG = (
+    "gene_order.tsv",
+    "rearrangement_events.tsv",
+    "chromosome_events.tsv",
+)
+_SEGMENT = {
+    "chromosome": "chromosome",
+    "start": "start",
+    "length": "length",
+    "dest_chromosome": "destination",
+    "dest_position": "position",
+}
+# Entries of the forest, and the columns that say where they are.
+Places = tuple[np.ndarray, dict[str, pa.Array]]
+
+
+def _unless_negative(numbers: np.ndarray) -> pa.Array:
+    return text.where(numbers >= 0, text.digits(numbers), "")
+
+
+def _place_columns(
+    chromosome: np.ndarray, circular: np.ndarray, position: np.ndarray, strand: np.ndarray
+) -> dict[str, pa.Array]:
+    return {
+        "chromosome": text.digits(chromosome),
+        "topology": text.choose(TOPOLOGIES, circular),
+        "position": text.digits(position),
+        "strand": text.digits(strand),
+    }
+
+
+def final_places(part: Part, forest: Forest, hosts: Hosts, labels: pa.Array) -> Places:
+    """The genes at the end of each branch. No two rows may share their hosts."""
+    karyotypes, genes = part.tables[log.KARYOTYPES], part.tables[log.ORDERS]["gene"]
+    chromosomes = Table.of(karyotypes["length"], {})
+    host, final = chromosomes.spread(hosts.entries(karyotypes, "lineage")), np.flatnonzero(forest.is_final)
+    entries = np.empty(len(genes), np.int64)
+    entries[np.lexsort((genes >> 1, host))] = final[np.lexsort((forest.line[final], forest.host[final]))]
+    order = np.argsort(host, kind="stable")
+    columns = (
+        chromosomes.spread(karyotypes["chromosome"]),
+        chromosomes.spread(karyotypes["circular"]),
+        chromosomes.places,
+        1 - 2 * (genes & 1),
+    )
+    return entries[order], {"lineage": text.cells(labels).take(host[order])} | _place_columns(
+        *(x[order] for x in columns)
+    )
+
+
+def initial_places(part: Part, forest: Forest, topology: str) -> Places:
+    """The genes at time 0. `topology` is the text of that keyword."""
+    rings = np.array(re.findall("|".join(TOPOLOGIES), topology)) == "circular"
+    entries = np.flatnonzero(forest.is_initial)
+    chromosome = forest.family[entries] % initial_counts(part)[forest.row[entries]]
+    keys = forest.row[entries] << 32 | chromosome
+    order = np.lexsort((forest.line[entries], keys))
+    chromosome, keys = chromosome[order], keys[order]
+    position = np.arange(len(keys)) - np.searchsorted(keys, keys)
+    return entries[order], _place_columns(
+        chromosome, rings[chromosome % len(rings)], position, np.ones_like(position)
+    )
+
+
+def segment_columns(part: Part, forest: Forest, events: Table) -> dict[str, pa.Array]:
+    """For each event of a gene, the move that it is part of, which has the same time."""
+    moves = part.tables[log.MOVES]
+    keys, wanted = keyed(moves.rows, moves["time"]), keyed(events.rows, events["time"])
+    move = np.searchsorted(keys, wanted)
+    is_split = (forest.kind[events["entry"]] == SPECIATION) & (forest.end[events["entry"]] == events["time"])
+    move[is_split | (np.append(keys, -1)[move] != wanted)] = -1
+    columns = {title: moves[name] for title, name in _SEGMENT.items()}
+    columns["event"] = moves.places
+    return {
+        title: _unless_negative(np.pad(x, (0, 1), constant_values=-1)[move]) for title, x in columns.items()
+    }
+
+
+def logs_of(part: Part, numbered: bool, hosts: Hosts, labels: pa.Array) -> dict[str, Text]:
+    """The rearrangements and the history of chromosomes."""
+    moves, (events, *kin) = rearrangements_of(part), chromosome_history(part, hosts)
+    moved = moves["kind"] != log.INVERSION
+    rearrangements = {
+        "time": text.digits(moves["time"]),
+        "kind": text.choose(log.EVENTS, moves["kind"]),
+        "lineage": text.cells(labels).take(hosts.entries(moves, "lineage")),
+    }
+    for title, name in (_SEGMENT | {"flipped": "flipped"}).items():
+        applies = moved | (title in ("chromosome", "start", "length"))
+        rearrangements[title] = text.where(applies, text.digits(moves[name]), "")
+    rearrangements["cuts"] = text.choose([""], 0 * moves["kind"])  # ZOMBI2's table has this column too
+    history = {"time": text.digits(events["time"]), "kind": text.choose(CHROMOSOME_KINDS, events["kind"])}
+    for title, each in zip(("parents", "children"), kin, strict=True):
+        names = text.glue(labels.take(each["host"]), "_c", text.digits(each["id"]))
+        history[title] = text.cells(text.lists(names, each.offsets))
+    return {
+        REARRANGEMENTS: table_text(part, numbered, moves.rows, rearrangements),
+        CHROMOSOME_LOG: table_text(part, numbered, events.rows, history),
+    }
+
 
 OF_COUNTS = SUMMARY, FAMILIES, PROFILES, CAFE, CAFE_TREE, COMPLETE_SPECIES, EXTANT_SPECIES, LEAF_FATES = (
     "genome_summary.tsv",
@@ -45,7 +151,7 @@ OF_HISTORY = EVENT_LOG, GENOMES, INITIAL, COMPLETE_GENES, EXTANT_GENES, RECPHYLO
     "gene_trees/gene_tree_fam{}_extant.nwk",
     "recphylo/fam{}.xml",
 )
-FILES = (*OF_COUNTS, *OF_HISTORY, *export_orders.FILES, *generax.FILES, *_RENAMED)
+FILES = (*OF_COUNTS, *OF_HISTORY, *ORDER_FILES, *formats.FILES, *_RENAMED)
 _NODES_AT_A_TIME = 2**17  # of gene trees, of which one record may stand for a whole species tree
 
 
@@ -110,7 +216,7 @@ def _tree_files(forest: Forest, hosts: Hosts, labels: pa.Array) -> Texts:
         COMPLETE_GENES: files(grown, text.glue(gene_newicks(forest, labels, complete).take(grown), "\n")),
         EXTANT_GENES: files(living, text.glue(gene_newicks(forest, labels, extant).take(living), "\n")),
         RECPHYLO: files(grown, recphylos(forest, complete, hosts.nodes, labels)),
-        **generax.files_of(forest, extant, hosts.nodes, labels),
+        **formats.files_of(forest, extant, hosts.nodes, labels),
     }
 
 
@@ -138,11 +244,11 @@ def _history_texts(genomes: "Genomes", part: Part, numbered: bool, hosts: Hosts,
         return table_text(part, numbered, forest.row[entries], columns | genes)
 
     if genomes.layout["ordered"]:
-        log |= export_orders.segment_columns(part, forest, events)
+        log |= segment_columns(part, forest, events)
         texts = {
-            export_orders.ORDER: table(*export_orders.final_places(part, forest, hosts, labels)),
-            INITIAL: table(*export_orders.initial_places(part, forest, genomes.model["topology"])),
-            **export_orders.logs_of(part, numbered, hosts, labels),
+            ORDER: table(*final_places(part, forest, hosts, labels)),
+            INITIAL: table(*initial_places(part, forest, genomes.model["topology"])),
+            **logs_of(part, numbered, hosts, labels),
         }
     else:
         final = np.flatnonzero(forest.is_final)

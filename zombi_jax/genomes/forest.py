@@ -1,4 +1,4 @@
-"""The gene trees of many replicates, worked out from the records of genes.
+"""The gene trees of many replicates and their events, worked out from the records of genes.
 
 A line *stays* in the lineage where it begins and in all below, except below its losses. In preorder those
 lineages are a few stretches. A stay has one copy, and one more for each duplication or transfer during it.
@@ -10,13 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from zombi_jax.columns.ragged import Table, keyed, offsets_of
 from zombi_jax.engine.host import host_memory
 from zombi_jax.errors import LimitError
 from zombi_jax.genomes import log
-from zombi_jax.ragged import Table, keyed, offsets_of
-from zombi_jax.species.fates import EXTANT, EXTINCT, FATES, SPECIATION
-from zombi_jax.species.nodes import Nodes, siblings_of
-from zombi_jax.species.tour import preorder_ranks
+from zombi_jax.trees.nodes import EXTANT, EXTINCT, FATES, SPECIATION, Nodes, siblings_of
+from zombi_jax.trees.traversal import preorder_ranks
 
 KINDS = (*FATES, "loss", "duplication", "transfer", "root_copy")  # what ends a copy
 LOSS, DUPLICATION, TRANSFER, ROOT_COPY = range(EXTANT + 1, len(KINDS))
@@ -204,3 +203,28 @@ def whole_forest(genes: Table, families: np.ndarray, hosts: Hosts) -> Forest:
     """Every gene tree of replicates with these numbers of families."""
     offsets = offsets_of(families)
     return forest_of(numbered(genes), hosts, genes.spread(offsets[:-1]) + genes["family"], int(offsets[-1]))
+
+
+EVENT_KINDS = (
+    *("transfer_additive" if kind == "transfer" else kind for kind in KINDS),
+    *("transfer_replacing", "origination"),
+)
+REPLACING, ORIGINATION = len(KINDS), len(KINDS) + 1
+
+
+def events_of(forest: Forest, rows: int) -> Table:
+    """The `time` and `kind` of each event, and the `entry` of the copy that it ends or, if none, begins."""
+    is_event = (forest.kind == SPECIATION) | (forest.kind >= LOSS)
+    is_event[forest.victim[forest.victim >= 0]] = False
+    roots, ended = np.flatnonzero(forest.parent < 0), np.flatnonzero(is_event)
+    replaces = (forest.kind[ended] == TRANSFER) & (forest.victim[ended] >= 0)
+    columns = {
+        "time": np.concatenate([forest.start[roots], forest.end[ended]]),
+        "kind": np.append(
+            np.full(len(roots), ORIGINATION), np.where(replaces, REPLACING, forest.kind[ended])
+        ),
+        "entry": np.concatenate([roots, ended]),
+    }
+    row = forest.row[columns["entry"]]
+    order = np.argsort(keyed(row, columns["time"]), kind="stable")
+    return Table.of(np.bincount(row, minlength=rows), {name: x[order] for name, x in columns.items()})

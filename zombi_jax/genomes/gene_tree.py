@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from zombi_jax.genomes.forest import KINDS, TRANSFER, Forest
-from zombi_jax.species.fates import EXTANT
-from zombi_jax.species.tree import SpeciesTree
+from zombi_jax.species.result import SpeciesTree
+from zombi_jax.trees.nodes import EXTANT
 
 
 class Copy(NamedTuple):
@@ -39,9 +39,9 @@ class GeneTree:
 
     def newick(self, extant: bool = False) -> str:
         """The complete tree, or the tree of the extant copies, which is "" if there are none."""
-        from zombi_jax.genomes.labels import gene_newicks
+        from zombi_jax.genomes.formats import gene_newicks
         from zombi_jax.io.text import strings
-        from zombi_jax.species.tour import complete_tour, extant_tour
+        from zombi_jax.trees.traversal import complete_tour, extant_tour
 
         tour = complete_tour(self.nodes)
         tour = extant_tour(self.nodes, tour) if extant else tour
@@ -49,9 +49,9 @@ class GeneTree:
 
     def to_dendropy(self, extant: bool = False, taxon_namespace: Any = None) -> Any:
         """The tree of `newick` as a DendroPy `Tree`. Each node has the annotations "lineage" and "kind"."""
-        from zombi_jax.genomes.labels import node_labels
+        from zombi_jax.genomes.formats import node_labels
         from zombi_jax.io.text import strings
-        from zombi_jax.species.dendro import Builder
+        from zombi_jax.trees.dendropy_trees import Builder
 
         nodes, species = self.nodes, strings(self._species.labels)
         notes = {"lineage": species.take(nodes.host).to_pylist(), "kind": [KINDS[x] for x in nodes.kind]}
@@ -61,7 +61,7 @@ class GeneTree:
     @property
     def reconciliation(self) -> list[Copy]:
         """Every copy of the complete tree, parents first."""
-        from zombi_jax.genomes.labels import copy_labels
+        from zombi_jax.genomes.formats import copy_labels
         from zombi_jax.io.text import strings
 
         nodes, species = self.nodes, [*self._species.labels, None]
@@ -77,9 +77,9 @@ class GeneTree:
 
     def recphyloxml(self) -> str:
         """The complete tree within the complete species tree, or "" if the family never had a copy."""
-        from zombi_jax.genomes.recphylo import recphylos
+        from zombi_jax.genomes.formats import recphylos
         from zombi_jax.io.text import strings
-        from zombi_jax.species.tour import complete_tour
+        from zombi_jax.trees.traversal import complete_tour
 
         labels = strings(self._species.labels)
         return "".join(

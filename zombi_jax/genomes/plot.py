@@ -4,13 +4,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from zombi_jax.columns.ragged import gather_index, offsets_of
 from zombi_jax.errors import LimitError
-from zombi_jax.ragged import gather_index, offsets_of
-from zombi_jax.species.fates import EXTANT
 from zombi_jax.species.plot import Axes, drawn_branches, legend_below, plot_tree, plt
+from zombi_jax.trees.nodes import EXTANT
 
 if TYPE_CHECKING:
-    from zombi_jax.genomes.genome import Genome
+    from zombi_jax.genomes.result import Genome
 
 _MOST_DOTS = 10**7
 

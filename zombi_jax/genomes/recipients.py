@@ -1,6 +1,6 @@
 """Who is alive at a moment, and which of them receives a transfer.
 
-Time is cut into slabs, short enough that most of the pieces listed for a slab are alive all through it. A
+Time is cut into slabs, short enough that most of the segments listed for a slab are alive all through it. A
 recipient is drawn from the list by rejection. After as many failures as the list is long, all of it is
 weighed instead, so that a draw is exact and ends whatever the weights.
 """
@@ -11,27 +11,27 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from zombi_jax.along.branches import Timeline
-from zombi_jax.along.diversity import lineages_through_time
+from zombi_jax.columns.ragged import Table, gather_index, offsets_of
 from zombi_jax.engine.job import padded_table
 from zombi_jax.engine.random import Stream, exponential, uniform
 from zombi_jax.engine.xla import get
-from zombi_jax.genomes.numbers import below
+from zombi_jax.genomes.parameters import below
 from zombi_jax.genomes.search import Index, find, index_of
-from zombi_jax.ragged import Table, gather_index, offsets_of
+from zombi_jax.trees.diversity import lineages_through_time
+from zombi_jax.trees.segments import Timeline
 
 UNITS = 2**30
 SLABS = 6  # in the time in which there are as many nodes and cuts as lineages
 
 
-class Census(NamedTuple):
-    """Shared tables of epochs, of slabs, of the lists and of pieces. What the weights do not need is None.
+class Contemporaries(NamedTuple):
+    """Shared tables of epochs, of slabs, of the lists and of segments. What the weights do not need is None.
 
     Attributes:
         alive: The lineages in each epoch.
         first, count: The place and the length of each slab's list.
-        score: The logarithm of each piece's weight, at most 0.
-        earliest: By piece and `k`: the earliest start of the `2**k` pieces from there.
+        score: The logarithm of each segment's weight, at most 0.
+        earliest: By segment and `k`: the earliest start of the `2**k` segments from there.
         decay: What the score falls by, for each unit of time since the common ancestor.
     """
 
@@ -48,93 +48,95 @@ class Census(NamedTuple):
     decay: Any
 
 
-def _slabs(pieces: Table, epochs: Table) -> tuple[Table, Table]:
-    """The last epoch of each slab, and the pieces of each slab."""
+def _slabs(segments: Table, epochs: Table) -> tuple[Table, Table]:
+    """The last epoch of each slab, and the segments of each slab."""
     # Whole numbers add up exactly, so a tree's slabs owe nothing to the trees before it.
     turnover = offsets_of(UNITS * SLABS // epochs["alive"].clip(1))
     ranks = (turnover[:-1] - epochs.spread(turnover[epochs.offsets[:-1]])) // UNITS
     closes = (np.diff(ranks, append=-1) != 0) | (np.diff(epochs.rows, append=-1) != 0)
     ends = epochs.only(closes)
-    first, last = Timeline(ends).epochs(pieces.rows, pieces["start"], pieces["end"])
+    first, last = Timeline(ends).epochs(segments.rows, segments["start"], segments["end"])
     counts = last - first + 1
     slabs = gather_index(np.column_stack([first, last + 1]).ravel(), 2 * np.arange(len(first)))
     listed = np.repeat(np.arange(len(first), dtype=np.int32), counts)[np.argsort(slabs, kind="stable")]
-    return ends, Table.of(np.bincount(slabs, minlength=closes.sum()), {"piece": listed})
+    return ends, Table.of(np.bincount(slabs, minlength=closes.sum()), {"segment": listed})
 
 
-def _earliest(pieces: Table) -> np.ndarray:
-    depth = int(pieces.counts.max()).bit_length()
-    table = np.zeros((len(pieces["start"]), 16 if depth <= 16 else 32))
-    table[:, 0] = pieces["start"]
+def _earliest(segments: Table) -> np.ndarray:
+    depth = int(segments.counts.max()).bit_length()
+    table = np.zeros((len(segments["start"]), 16 if depth <= 16 else 32))
+    table[:, 0] = segments["start"]
     for power in range(1, depth):
         half = 1 << (power - 1)
         table[:-half, power] = np.minimum(table[:-half, power - 1], table[half:, power - 1])
     return table
 
 
-def census_of(
-    pieces: Table, rows: np.ndarray, weights: np.ndarray | None, decay: np.ndarray | None
-) -> Census:
-    """The tables for replicates on these rows of some pieces in preorder."""
-    epochs = lineages_through_time(pieces, pieces["children"]).ends
-    slabs, lists = _slabs(pieces, epochs)
+def contemporaries_of(
+    segments: Table, rows: np.ndarray, weights: np.ndarray | None, decay: np.ndarray | None
+) -> Contemporaries:
+    """The tables for replicates on these rows of some segments in preorder."""
+    epochs = lineages_through_time(segments, segments["children"]).ends
+    slabs, lists = _slabs(segments, epochs)
     indices = (index_of(each, each["time"], rows) for each in (epochs, slabs))
     numbers = (column.astype(np.int32) for column in (epochs["alive"], lists.offsets, lists.counts))
-    tables = *numbers, lists["piece"], pieces["start"], pieces["end"]
-    census = Census(*indices, *map(padded_table, tables), None, None, None)  # type: ignore[call-arg]
+    tables = *numbers, lists["segment"], segments["start"], segments["end"]
+    contemporaries = Contemporaries(*indices, *map(padded_table, tables), None, None, None)  # type: ignore[call-arg]
     if weights is not None:
-        largest = np.full(len(pieces.counts), 1e-300)
-        np.maximum.at(largest, pieces.rows, weights)
+        largest = np.full(len(segments.counts), 1e-300)
+        np.maximum.at(largest, segments.rows, weights)
         with np.errstate(divide="ignore"):
-            census = census._replace(score=padded_table(np.log(weights / pieces.spread(largest))))
+            contemporaries = contemporaries._replace(
+                score=padded_table(np.log(weights / segments.spread(largest)))
+            )
     if decay is not None:
-        heights = np.append(epochs["time"], 1)[pieces.offsets[1:] - 1][rows]
-        census = census._replace(
-            earliest=padded_table(_earliest(pieces)), decay=2 * decay / np.where(heights > 0, heights, 1)
+        heights = np.append(epochs["time"], 1)[segments.offsets[1:] - 1][rows]
+        contemporaries = contemporaries._replace(
+            earliest=padded_table(_earliest(segments)), decay=2 * decay / np.where(heights > 0, heights, 1)
         )
-    return census
+    return contemporaries
 
 
-def alive_at(census: Census, time: Array) -> Array:
+def alive_at(contemporaries: Contemporaries, time: Array) -> Array:
     """The number of lineages."""
-    return get(census.alive, find(census.epochs, time))
+    return get(contemporaries.alive, find(contemporaries.epochs, time))
 
 
-def _score(census: Census, donor: Array, piece: Array, time: Array) -> Array:
-    score = jnp.float64(0) if census.score is None else get(census.score, piece)
-    if census.decay is None:
+def _score(contemporaries: Contemporaries, donor: Array, segment: Array, time: Array) -> Array:
+    score = jnp.float64(0) if contemporaries.score is None else get(contemporaries.score, segment)
+    if contemporaries.decay is None:
         return score
-    # Between two pieces in preorder, none starts earlier than the daughters of their last common ancestor.
-    low, high = jnp.minimum(donor, piece) + 1, jnp.maximum(donor, piece) + 1
+    # Between two segments in preorder, none starts earlier than the daughters of their last common ancestor.
+    low, high = jnp.minimum(donor, segment) + 1, jnp.maximum(donor, segment) + 1
     power = 31 - lax.clz(jnp.maximum(high - low, 1))
-    split = jnp.minimum(*(get(get(census.earliest, at), power) for at in (low, high - (1 << power))))
-    return score - jnp.where(donor == piece, 0, census.decay * (time - split))
+    split = jnp.minimum(*(get(get(contemporaries.earliest, at), power) for at in (low, high - (1 << power))))
+    return score - jnp.where(donor == segment, 0, contemporaries.decay * (time - split))
 
 
 def pick_recipient(
-    census: Census, donor: Array, time: Array, to_self: bool, stream: Stream
+    contemporaries: Contemporaries, donor: Array, time: Array, to_self: bool, stream: Stream
 ) -> tuple[Array, Stream]:
-    """The piece that receives a transfer from the piece `donor`, or -1 if there is none."""
-    slab = find(census.slabs, time)
-    first, count = get(census.first, slab), get(census.count, slab)
+    """The segment that receives a transfer from the segment `donor`, or -1 if there is none."""
+    slab = find(contemporaries.slabs, time)
+    first, count = get(contemporaries.first, slab), get(contemporaries.count, slab)
 
     def look(carry: tuple[Array, Array, Array, Stream]) -> tuple[Array, Array, Array, Stream]:
         looks, best, best_key, stream = carry
         share, stream = uniform(stream)
         at_random, key = looks < count, share
-        piece = get(census.listed, first + jnp.where(at_random, below(share, count), looks - count))
+        segment = get(contemporaries.listed, first + jnp.where(at_random, below(share, count), looks - count))
         takes = (
-            (get(census.start, piece) < time)
-            & (time <= get(census.end, piece))
-            & (to_self | (piece != donor))
+            (get(contemporaries.start, segment) < time)
+            & (time <= get(contemporaries.end, segment))
+            & (to_self | (segment != donor))
         )
-        if census.score is not None or census.decay is not None:
+        if contemporaries.score is not None or contemporaries.decay is not None:
             luck, stream = exponential(stream)
-            score = _score(census, donor, piece, time)
+            score = _score(contemporaries, donor, segment, time)
             takes, key = takes & (~at_random | (score > -luck)), score - jnp.log(luck)
         takes &= key > best_key
         looks = jnp.where(takes & at_random, 2 * count, looks + 1)
-        return looks, jnp.where(takes, piece, best), jnp.where(takes, key, best_key), stream
+        return looks, jnp.where(takes, segment, best), jnp.where(takes, key, best_key), stream
 
     start = jnp.int32(0), jnp.int32(-1), jnp.float64(-jnp.inf), stream
     _, best, _, stream = lax.while_loop(lambda carry: carry[0] < 2 * count, look, start)

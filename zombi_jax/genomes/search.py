@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.engine.job import padded_table
 from zombi_jax.engine.xla import get
-from zombi_jax.ragged import Table, offsets_of
 
 CELLS = 4  # for each key
 

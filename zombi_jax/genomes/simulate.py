@@ -1,15 +1,200 @@
-"""The public calls of the genome level."""
+"""The public calls of the genome level, and its simulator, which gives the engine a process."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
-from zombi_jax.genomes.founders import checked_root_copies
-from zombi_jax.genomes.genomes import Genomes
-from zombi_jax.genomes.model import GenomeSimulator
-from zombi_jax.inputs import common_length, replicate_ids
-from zombi_jax.models import GeneFamilies, OrderedGenomes, public_call
+import numpy as np
+
+from zombi_jax.engine.random import Level
+from zombi_jax.fixed_tree.pairing import Pairing
+from zombi_jax.fixed_tree.simulator import BranchSimulator
+from zombi_jax.genomes import log
+from zombi_jax.genomes.chunk import Evolve
+from zombi_jax.genomes.parameters import Channel, GenomeConfig, Numbers, Unit
+from zombi_jax.genomes.result import Genomes
+from zombi_jax.inputs.checks import common_length, replicate_ids, rows_of
+from zombi_jax.inputs.labels import labelled, vector_in_order
+from zombi_jax.inputs.starts import is_of_a_chunk, two_readings
+from zombi_jax.inputs.traced import is_traced, namespace
+from zombi_jax.models import GeneFamilies, Options, OrderedGenomes, public_call
+from zombi_jax.models.genomes import MAX_CHROMOSOMES
+from zombi_jax.rates import scope
+from zombi_jax.rates.factors import family_spreads
+from zombi_jax.rates.modifiers import ByFamily, OnTotalDiversity
+from zombi_jax.rates.rate import Rate
 from zombi_jax.run.simulate import simulate
 from zombi_jax.run.simulator import simulator_for
 from zombi_jax.species import SpeciesTree, SpeciesTrees
+from zombi_jax.trees.nodes import are_phylograms
+
+
+def checked_root_copies(
+    root_copies: Any, families: Sequence[str] | None, initial_families: Any, replicates: int | None
+) -> Any:
+    """The keyword `root_copies`, in the order of `families` if it has labels."""
+    names = [] if families is None else list(families)
+    if (table := labelled(root_copies)) and (names or table.axes[-1] is not None):
+        if not names:
+            raise ValueError(
+                "root_copies has labels, so name the same families in families=; "
+                "to go by position, give its .to_numpy()"
+            )
+        return vector_in_order("root_copies", root_copies, names)
+    # A list is typed by hand, for the founders. An array as long as the run may have come from a prior.
+    is_array = getattr(root_copies, "ndim", 0) == 1 and not is_of_a_chunk(root_copies)
+    if is_array and initial_families is None and not names and 1 < len(root_copies) == replicates:
+        spelling = f"also give initial_families={len(root_copies)}"
+        raise two_readings("root_copies", np.asarray(root_copies).tolist(), "each family's copies", spelling)
+    return root_copies
+
+
+# The events that act on a segment of genes.
+SEGMENTAL = [kind for kind in range(log.TRANSLOCATION + 1) if kind != log.ORIGINATION]
+
+
+def _unit(kind: int, given: type | None) -> Unit:
+    """What a rate is counted over."""
+    if (
+        given is scope.PerCopy
+        or (kind in SEGMENTAL and given is scope.Global)
+        or (kind <= log.LOSS and not given)
+    ):
+        return Unit.COPY
+    if given is scope.PerChromosome:
+        return Unit.CHROMOSOME
+    if kind in (log.ORIGINATION, log.CHROMOSOME_ORIGINATION):
+        return Unit.LINEAGE
+    if given is scope.PerLineage:
+        return Unit.GENOME if kind in SEGMENTAL else Unit.LINEAGE
+    return Unit.CHROMOSOME
+
+
+def _padded(rows: np.ndarray, least: int) -> np.ndarray:
+    """Rows made as long as one of few lengths, each of which is compiled separately."""
+    return np.pad(rows, ((0, 0), (0, max(least, 1 << rows.shape[1].bit_length()) - rows.shape[1])))
+
+
+def _rings(topology: str | tuple[str, ...]) -> np.ndarray:
+    """Whether each founding chromosome is circular, as one row for all replicates."""
+    return np.resize(np.array(topology) == "circular", (1, MAX_CHROMOSOMES))
+
+
+def _is_zero(rate: Rate) -> bool:
+    return not is_traced(rate.base) and rate.base.ndim == 0 and rate.base == 0
+
+
+def _factor(value: object) -> Rate:
+    """A keyword that may hold modifiers, as a rate."""
+    return value if isinstance(value, Rate) else Rate(np.ones(()))
+
+
+class GenomeSimulator(BranchSimulator):
+    """Simulates gene families or ordered genomes.
+
+    Attributes:
+        is_coupled: Whether copies depend on each other, so that all lineages must be followed together.
+    """
+
+    model: GeneFamilies
+    result: ClassVar[Any] = Genomes
+    level = Level.GENOMES
+
+    def __init__(self, model: GeneFamilies, options: Options, source: object = None) -> None:
+        super().__init__(model, options, source)
+        ordered = isinstance(model, OrderedGenomes)
+        self._events = log.EVENTS if ordered else log.FAMILY_EVENTS
+        rates = {kind: getattr(model, name) for kind, name in enumerate(self._events)}
+        # Rearrangements and events of chromosomes get no channel if their rate is 0.
+        self._rates = {kind: x for kind, x in rates.items() if kind <= log.ORIGINATION or not _is_zero(x)}
+        self._speed, self._weights = _factor(model.family_speed), _factor(model.transfer_to)
+        units = {kind: _unit(kind, rate.scope) for kind, rate in self._rates.items()}
+        is_global = tuple(rate.scope is scope.Global for rate in self._rates.values())
+        self.is_coupled = (
+            ordered
+            or any(is_global)
+            or any(unit != _unit(kind, None) for kind, unit in units.items())
+            or any(model.parameters()[name].couples_families for name in model.given)
+        )
+        history = model.record == "history"
+        by_family = any(rate.of_kind(ByFamily) for rate in (*self._rates.values(), self._speed))
+        self._form = GenomeConfig(
+            tuple(units.items()), is_global, ordered, history, model.self_transfer, by_family
+        )
+        self.record_bytes = 96 if model.trace else 16
+        self.row_bytes = 1 if model.root_copies is None else 8 * model.root_copies.shape[-1]
+        # The simulators apply `OnTotalDiversity` themselves, since it differs between their rates.
+        own = [
+            Rate(
+                np.ones(()),
+                None,
+                tuple(x for x in rate.modifiers if not isinstance(x, OnTotalDiversity | ByFamily)),
+            )
+            for rate in (*self._rates.values(), self._weights)
+        ]
+        self.rates = [Rate(np.ones(())), *own]
+
+    def layout(self) -> dict[str, Any]:
+        return {
+            "ordered": self._form.ordered,
+            "history": self._form.history,
+            "events": list(self._events),
+            "families": self.model.family_ids,
+            "channels": [log.EVENTS[kind] for kind in self._rates],
+        }
+
+    def prepare(self, pairing: Pairing) -> float:
+        if are_phylograms(pairing.trees.take(np.arange(1))):
+            raise ValueError('genomes need a dated tree, but this one was read with ragged="keep"')
+        return 0
+
+    def params(self, rows: slice) -> Numbers:
+        """The numbers of some replicates, each with a row for every replicate or one for all."""
+
+        model, numbers = self.model, self.numbers()
+
+        def number(name: str, default: float | None = None) -> Any:
+            values = numbers.get(name, default)
+            return None if values is None else rows_of(namespace(values).asarray(values, float), rows)
+
+        copies = model.root_copies
+        if copies is not None:
+            copies = _padded(copies[rows] if copies.ndim == 2 else copies[None], 128).astype(np.int32)
+        return Numbers(
+            channels={
+                kind: Channel(
+                    rows_of(rate.base, rows),
+                    tuple(rows_of(each.cap, rows) for each in rate.of_kind(OnTotalDiversity)),
+                    family_spreads(rate, rows),
+                )
+                for kind, rate in self._rates.items()
+            },
+            speed=family_spreads(self._speed, rows),
+            founders=number("initial_families").astype(np.int32) + np.int32(len(model.family_ids)),
+            root_copies=copies,
+            decay=number("transfer_to.decay"),
+            replacement=number("replacement"),
+            max_family_size=number("max_family_size"),
+            extents={
+                kind: 1 - 1 / x
+                for kind in SEGMENTAL
+                if (x := number(f"{log.EVENTS[kind]}_extent")) is not None
+            },
+            flip=number("inversion_probability", 0),
+            chromosomes=number("chromosomes", 1).astype(np.int32),
+            circular=_rings(model.topology) if isinstance(model, OrderedGenomes) else None,
+        )
+
+    def evolver(self, rows: slice) -> Evolve:
+        return Evolve(
+            self._form,
+            self.params(rows),
+            is_coupled=self.is_coupled,
+            has_factors=any(rate.modifiers for rate in self.rates[:-1]),
+            has_weights=bool(self._weights.modifiers),
+            max_events=self.model.max_events,
+            on_limit=self.options.on_limit,
+            trace=self.model.trace,
+        )
 
 
 def _simulate(model: type[GeneFamilies], keywords: dict[str, Any], trees: object) -> Genomes:

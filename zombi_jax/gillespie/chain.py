@@ -13,11 +13,11 @@ from zombi_jax.engine.step import HORIZON, Event, Summed
 from zombi_jax.engine.sumtree import RADIX
 from zombi_jax.engine.xla import get
 from zombi_jax.errors import LimitError
+from zombi_jax.gillespie.dynamics import Dynamics
 from zombi_jax.gillespie.generator import as_generator, chain_start
-from zombi_jax.gillespie.jumps import Kinetics, in_epoch
-from zombi_jax.gillespie.model import Model
-from zombi_jax.inputs import rows_of, show
-from zombi_jax.traced import namespace, placed
+from zombi_jax.gillespie.process import Kinetics, in_epoch
+from zombi_jax.inputs.checks import rows_of, show
+from zombi_jax.inputs.traced import namespace, placed
 
 _MOST_NAMED = 32  # states of a chain whose channels are simply the states to go to
 _MOST_CELLS = 2**27
@@ -81,7 +81,7 @@ class _Chain(Kinetics):
         return jnp.where(event.channel == HORIZON, state, target), stream
 
 
-class MarkovChain(Model):
+class MarkovChain(Dynamics):
     """A chain on the states 0, 1, ..., n - 1.
 
     Args:

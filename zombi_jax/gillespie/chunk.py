@@ -6,16 +6,16 @@ from typing import Any
 import jax
 import numpy as np
 
+from zombi_jax.columns.part import PARAMETER, Part
+from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.engine.chunks import Done
 from zombi_jax.engine.job import Batch, Cancelled, Job, id_array
 from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.tally import blame
 from zombi_jax.errors import LimitError, ModelError, Status
 from zombi_jax.gillespie.outputs import moves_of, on_grid, starts_of, tally
-from zombi_jax.ragged import Table, offsets_of
-from zombi_jax.results.part import PARAMETER, Part
 from zombi_jax.results.trace import STATE, state_columns
-from zombi_jax.results.tracing import with_trace
+from zombi_jax.run.tracing import with_trace
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Chunk:
     parameters: dict[str, np.ndarray]
 
     def __call__(self, cancelled: Cancelled) -> Done:
-        batch = self.plan.driver(self.job, self.plan.budget, cancelled)
+        batch = self.plan.loop(self.job, self.plan.budget, cancelled)
         raise_for_bad_model(self.job, batch, self.plan, self.layout["channels"], cancelled)
         stopped = np.flatnonzero(batch.outcomes.status)
         if self.job.stop_at_failure and stopped.size:
@@ -116,7 +116,7 @@ def raise_for_bad_model(
         return
     row = int(bad[0])
     again = replace(job[row : row + 1], process=replace(job.process, log="none", keeps_last=True))  # type: ignore[type-var]
-    rates, time, horizon = (x[0] for x in plan.driver(again, plan.budget, cancelled).outcomes.summary[3])
+    rates, time, horizon = (x[0] for x in plan.loop(again, plan.budget, cancelled).outcomes.summary[3])
     where = f"in replicate {job.ids[row]} at time {time:.9g}"
     for name, rate in zip(channels, rates, strict=True):
         if not 0 <= rate < np.inf:

@@ -1,7 +1,9 @@
 """A process from the user's own JAX functions."""
 
+import hashlib
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,16 +12,66 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from zombi_jax import inputs
 from zombi_jax.engine.devices import on_host
 from zombi_jax.engine.random import Stream, next_word
 from zombi_jax.engine.step import HORIZON, Event
 from zombi_jax.engine.xla import fits_one_kernel, select
-from zombi_jax.gillespie.fingerprint import Fingerprint
-from zombi_jax.gillespie.jumps import Kinetics, in_epoch
-from zombi_jax.gillespie.model import Model, by_epoch, scheduled_rate
-from zombi_jax.inputs import Ids
-from zombi_jax.traced import refuse_traced
+from zombi_jax.errors import UnknowableError
+from zombi_jax.gillespie.dynamics import Dynamics, by_epoch, scheduled_rate
+from zombi_jax.gillespie.process import Kinetics, in_epoch
+from zombi_jax.inputs import bounds, checks
+from zombi_jax.inputs.checks import Ids
+from zombi_jax.inputs.traced import refuse_traced
+
+
+def _constants(program: Any) -> Iterator[Any]:
+    """The arrays that a jaxpr holds, also within its calls and loops."""
+    yield from getattr(program, "consts", ())
+    for equation in getattr(program, "eqns", ()):
+        yield from (operand.val for operand in equation.invars if hasattr(operand, "val"))
+        for inner in jax.tree.leaves(equation.params):
+            yield from _constants(inner)
+
+
+def _digest(arrays: Iterable[Any]) -> bytes:
+    digest = hashlib.sha256()
+    for array in arrays:
+        is_key = isinstance(array, jax.Array) and jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+        digest.update(np.asarray(jax.random.key_data(array) if is_key else array).tobytes())
+    return digest.digest()
+
+
+class Fingerprint:
+    """Stands for a program among those that are compiled.
+
+    Its text is not enough, since JAX 0.12 leaves large arrays out of that. A compiled program may also read
+    them in place, so once the user has written to one, it no longer stands for any other program.
+    """
+
+    def __init__(self, text: str, jaxpr: Any) -> None:
+        self._arrays = list(_constants(jaxpr))
+        self._calls_back = re.search(r"custom_call @\w*callback", text) is not None
+        self._digests = hashlib.sha256(text.encode()).digest(), _digest(self._arrays)
+
+    def identity(self) -> tuple[bytes, bytes]:
+        """Its digests, for the fingerprint of a stored run."""
+        if self._calls_back:
+            raise UnknowableError("a callback into Python")
+        return self._digests
+
+    def _is_intact(self) -> bool:
+        return not self._arrays or _digest(self._arrays) == self._digests[1]
+
+    def __eq__(self, other: object) -> bool:
+        is_alike = isinstance(other, Fingerprint) and self._digests == other._digests
+        return is_alike and self._is_intact() and other._is_intact()  # type: ignore[attr-defined]
+
+    def __hash__(self) -> int:
+        return hash(self._digests)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Another process gets copies of the arrays with the functions, and nobody writes to those."""
+        return vars(self) | {"_arrays": []}
 
 
 def _field(name: str, value: Any) -> Array:
@@ -110,7 +162,7 @@ class _Functions(Kinetics):
         return select(event.channel == HORIZON, rested, fired), stream
 
 
-class Process(Model):
+class Process(Dynamics):
     """A process from pure JAX functions, written for one replicate.
 
     Args:
@@ -150,10 +202,10 @@ class Process(Model):
                 "propensities cannot read the time, since rates must be constant between events; "
                 "use OnTime in params, or a horizon"
             )
-        pairs = inputs.as_pairs("params", {} if params is None else params, "name, value")
+        pairs = checks.as_pairs("params", {} if params is None else params, "name, value")
         self.rates = {str(name): scheduled_rate(f"params[{name!r}]", value) for name, value in pairs}
         self._start = start
-        inputs.common_length(self.numbers())
+        checks.common_length(self.numbers())
         width = self.kinetics().channels
         self.channels = tuple(map(str, range(width) if channels is None else channels))
         if len(self.channels) != width or len(set(self.channels)) != width:
@@ -164,7 +216,7 @@ class Process(Model):
 
     def check(self, ids: Ids) -> None:
         for name, rate in self.rates.items():
-            inputs.check(f"params[{name!r}]", rate.base, inputs.FINITE, ids)
+            checks.check(f"params[{name!r}]", rate.base, bounds.FINITE, ids)
 
     def text(self) -> dict[str, str]:
         names = {name: getattr(each, "__name__", "<function>") for name, each in self._functions.items()}

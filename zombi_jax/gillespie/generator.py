@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from zombi_jax.gillespie.model import by_epoch, scheduled_rate
+from zombi_jax.gillespie.dynamics import by_epoch, scheduled_rate
 from zombi_jax.gillespie.statespace import StateSpace
-from zombi_jax.inputs import NON_NEGATIVE, checked, common_length, real_array
-from zombi_jax.labels import labelled, match_names, matrix_in_order, matrix_labels
+from zombi_jax.inputs.bounds import NON_NEGATIVE
+from zombi_jax.inputs.checks import checked, common_length, real_array
+from zombi_jax.inputs.labels import labelled, match_names, matrix_in_order, matrix_labels
+from zombi_jax.inputs.starts import checked_start
+from zombi_jax.inputs.traced import holds_traced, is_traced, placed, refuse_traced, spoiled
 from zombi_jax.rates.modifiers import OnTime
 from zombi_jax.rates.rate import Rate, ScaledMatrix
 from zombi_jax.rates.table import ROW_SUM_TOLERANCE
-from zombi_jax.starts import checked_start
-from zombi_jax.traced import holds_traced, is_traced, placed, refuse_traced, spoiled
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from zombi_jax.ragged import Table
+from zombi_jax.columns.ragged import Table
 
 _SPARSEST = 8  # possible keys for each entry, up to which it is quicker to keep a sum for each than to sort
 _FEW_PAIRS = 2**19

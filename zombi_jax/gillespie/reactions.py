@@ -1,5 +1,7 @@
-"""A reaction network with mass-action rates."""
+"""A reaction network with mass-action rates, from equations such as `S + I -> 2 I`."""
 
+import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,20 +10,51 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from zombi_jax import inputs
 from zombi_jax.engine.random import Stream
 from zombi_jax.engine.step import Event
 from zombi_jax.engine.sumtree import RADIX
 from zombi_jax.engine.xla import get
-from zombi_jax.gillespie.equations import parse_reaction
-from zombi_jax.gillespie.jumps import Kinetics, in_epoch
-from zombi_jax.gillespie.model import Model, by_epoch, scheduled_rate
+from zombi_jax.gillespie.dynamics import Dynamics, by_epoch, scheduled_rate
+from zombi_jax.gillespie.process import Kinetics, in_epoch
 from zombi_jax.gillespie.statespace import StateSpace, explore
-from zombi_jax.inputs import Ids, as_numbers, check, common_length, rows_of, show
-from zombi_jax.labels import as_dict
+from zombi_jax.inputs import bounds, checks
+from zombi_jax.inputs.checks import Ids, as_numbers, check, common_length, rows_of, show
+from zombi_jax.inputs.labels import as_dict
+
+MOST_MOLECULES = 20  # of one species among the reactants
+_TERM = re.compile(r"([0-9]*)\s*\*?\s*([^\W\d][\w.']*)")
+_NOTHING = ("", "0", "∅", "ø")
+
+
+def _side(text: str, equation: str) -> Counter[str]:
+    counts = Counter[str]()
+    for term in () if text.strip() in _NOTHING else text.split("+"):
+        if not (match := _TERM.fullmatch(term.strip())):
+            raise ValueError(
+                f"cannot read {term.strip()!r} in the reaction {equation!r}: "
+                "a term is a name, with or without a whole number before it"
+            )
+        counts[match[2]] += int(match[1] or 1)
+    return counts
+
+
+def parse_reaction(equation: str) -> tuple[Counter[str], Counter[str]]:
+    """The reactants and the products. An empty side, or 0, is nothing."""
+    if not isinstance(equation, str):
+        raise TypeError(f"a reaction is a text such as 'S + I -> 2 I', not {equation!r}")
+    sides = re.split(r"--?>|→", equation)
+    if len(sides) != 2 or "<" in equation:
+        raise ValueError(f"the reaction {equation!r} needs one '->'; write a reversible one as two reactions")
+    reactants, products = (_side(side, equation) for side in sides)
+    if max(reactants.values(), default=0) > MOST_MOLECULES or max(products.values(), default=0) > 10**6:
+        raise ValueError(
+            f"the reaction {equation!r} may take {MOST_MOLECULES} and make 1,000,000 of a species at most"
+        )
+    return reactants, products
+
 
 # Counts are floats in compiled code. From here, 10**9 events cannot take one past 2**53.
-_COUNT = inputs.Rule("a whole number from 0 to 1e15", lambda x: inputs.COUNT.holds(x) & (x <= 1e15))
+_COUNT = bounds.Bounds("a whole number from 0 to 1e15", lambda x: bounds.COUNT.holds(x) & (x <= 1e15))
 _MOST_UNROLLED = 200  # reactions; products with fixed indices run faster than gathers, but compile slower
 
 
@@ -84,7 +117,7 @@ class _MassAction(Kinetics):
         return jnp.asarray(state).astype(jnp.int64)
 
 
-class Reactions(Model):
+class Reactions(Dynamics):
     """A well-mixed network. `k` for `"2 A + B -> C"` gives the propensity `k * A * (A - 1) * B`.
 
     Args:
@@ -93,7 +126,7 @@ class Reactions(Model):
     """
 
     def __init__(self, reactions: Mapping[str, Any], start: Mapping[str, Any]) -> None:
-        pairs = inputs.as_pairs("reactions", as_dict(reactions), "reaction, rate")
+        pairs = checks.as_pairs("reactions", as_dict(reactions), "reaction, rate")
         sides = [parse_reaction(equation) for equation, _ in pairs]
         self.channels = tuple(equation for equation, _ in pairs)
         if len(set(self.channels)) < len(pairs):
@@ -102,7 +135,7 @@ class Reactions(Model):
         named = dict.fromkeys(name for pair in sides for side in pair for name in side)
         if not named:
             raise ValueError("a network needs at least one reaction and one species")
-        given = dict(inputs.as_pairs("start", as_dict(start), "species, count"))
+        given = dict(checks.as_pairs("start", as_dict(start), "species, count"))
         for name in given:
             if name not in named:
                 raise ValueError(
@@ -129,7 +162,7 @@ class Reactions(Model):
 
     def check(self, ids: Ids) -> None:
         for equation, rate in self.rates.items():
-            check(f"the rate of {equation}", rate.base, inputs.NON_NEGATIVE, ids)
+            check(f"the rate of {equation}", rate.base, bounds.NON_NEGATIVE, ids)
         for name, values in self.start.items():
             check(f"the start of {name}", values, _COUNT, ids)
 
@@ -144,7 +177,7 @@ class Reactions(Model):
     def params(self, rows: slice) -> tuple[Any, np.ndarray | None]:
         rates, ends = by_epoch(list(self.rates.values()), rows)
         start = [rows_of(values, rows) for values in self.start.values()]
-        return tuple(inputs.side_by_side(columns, axis=-1) for columns in (rates, start)), ends
+        return tuple(checks.side_by_side(columns, axis=-1) for columns in (rates, start)), ends
 
     def generator(self, max_states: int = 200_000) -> StateSpace:
         """The generator over the states that can be reached. State 0 is the start."""

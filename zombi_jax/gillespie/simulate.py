@@ -1,19 +1,131 @@
-"""The public call for a user's process."""
+"""The public call for a user's process, and its simulator."""
 
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, ClassVar, Literal, cast
 
+import jax
+import numpy as np
 from numpy.typing import ArrayLike
 
-from zombi_jax.gillespie.model import Model
-from zombi_jax.gillespie.runs import Runs
-from zombi_jax.gillespie.setup import ProcessSimulator
-from zombi_jax.models import JumpProcess, public_call
+from zombi_jax.engine.devices import on_host
+from zombi_jax.engine.job import Job
+from zombi_jax.engine.lane import row_bytes
+from zombi_jax.engine.plan import Plan
+from zombi_jax.engine.random import Level, Stream
+from zombi_jax.engine.xla import compile_once
+from zombi_jax.errors import ParameterError
+from zombi_jax.gillespie.chain import MarkovChain
+from zombi_jax.gillespie.chunk import Chunk, counted_fields
+from zombi_jax.gillespie.dynamics import Dynamics
+from zombi_jax.gillespie.process import JumpParams, Jumps, Kinetics
+from zombi_jax.gillespie.result import Runs
+from zombi_jax.inputs import checks
+from zombi_jax.models import JumpProcess, Options, public_call
 from zombi_jax.run import simulate as run
-from zombi_jax.run.simulator import simulator_for
+from zombi_jax.run.simulator import Prepared, Simulator, simulator_for
+from zombi_jax.run.sizes import Work
+
+Log = Literal["all", "grid", "none"]
+
+_CHUNK_BYTES = 2**25  # of parameters and fixed-size results
+
+
+@compile_once
+def _one_state(kinetics: Kinetics, structure: Any, shapes: tuple[Any, ...]) -> Any:
+    def first(numbers: Any, stream: Stream) -> Any:
+        return kinetics.observe(kinetics.start(numbers, stream)[0])
+
+    with on_host():
+        shape = jax.eval_shape(first, jax.tree.unflatten(structure, shapes), Stream(*[np.uint64(1)] * 4))  # type: ignore[arg-type]
+    return jax.tree.map(lambda leaf: np.zeros((1, *leaf.shape), leaf.dtype), shape)
+
+
+class ProcessSimulator(Simulator):
+    """Simulates a chain, a reaction network or a process from JAX functions.
+
+    Attributes:
+        dynamics: That chain, network or process.
+        grid: The times at which the state is recorded, or None.
+    """
+
+    model: JumpProcess
+    result: ClassVar[Any] = Runs
+
+    def __init__(self, model: JumpProcess, options: Options, source: object = None) -> None:
+        super().__init__(model, options)
+        self.dynamics = cast(Dynamics, model.model)
+        self.ids = checks.replicate_ids(options.replicates, self.numbers())
+        self.dynamics.check(self.ids)
+        self.kinetics, self.grid = (
+            self.dynamics.kinetics(),
+            None if model.times is None else np.array(model.times),
+        )
+
+    @cached_property
+    def _one_row(self) -> Any:
+        return jax.tree.map(lambda leaf: leaf[0], self.dynamics.params(slice(0, 1))[0])
+
+    @cached_property
+    def blank_state(self) -> Any:
+        """Zeros in the shape of the states of one replicate."""
+        leaves, structure = jax.tree.flatten(self._one_row)
+        return _one_state(
+            self.kinetics, structure, tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in leaves)
+        )
+
+    @property
+    def trace_bytes(self) -> int:
+        """The size of a row of the trace."""
+        return 32 + 8 * self.kinetics.channels + row_bytes(self.blank_state)
+
+    @property
+    def most_rows(self) -> int:
+        """The most replicates in a chunk."""
+        size = row_bytes(self.blank_state) * (2 if self.grid is None else 2 + 2 * len(self.grid))
+        size += 8 * self.kinetics.channels + (row_bytes(self._one_row) if self.varying() else 0)
+        return max(1, _CHUNK_BYTES // size)
+
+    def job(self, seed: int, rows: slice, log: Log = "none", **settings: Any) -> Job:
+        numbers, ends = self.dynamics.params(rows)
+        grid = None
+        if self.grid is not None and log == "grid":
+            # Padded to a power of two, so that few grids need a compilation of their own.
+            grid = np.full((1, max(256, 1 << len(self.grid).bit_length())), np.inf)
+            grid[0, : len(self.grid)] = self.grid
+        params = JumpParams(numbers, checks.rows_of(self.model.total_time, rows), ends, grid)
+        process = Jumps(self.kinetics, log)
+        return Job(process, params, seed, Level.GILLESPIE, self.ids[rows], self.model.max_events, **settings)
+
+    def _occupied_fields(self) -> list[str] | None:
+        """The parts of the state whose occupation times are to be recorded, if any are."""
+        if not (
+            isinstance(self.dynamics, MarkovChain) if self.model.occupation is None else self.model.occupation
+        ):
+            return None
+        if not (fields := list(counted_fields(self.blank_state, list(self.dynamics.species)))):
+            raise ParameterError(
+                "occupation needs a state that is a whole number, or a dict with one", "occupation"
+            )
+        return fields
+
+    def prepared(self) -> Prepared:
+        model, fields, varying = self.model, self._occupied_fields(), self.varying()
+        times = None if model.times is None else list(model.times)
+        recorded = {"times": times, "occupation": fields, "history": model.history, "trace": model.trace}
+        layout = self.dynamics.layout() | recorded
+        log: Log = "all" if model.history or fields else "none" if times is None else "grid"
+
+        def chunk_for(plan: Plan, seed: int, rows: slice) -> Chunk:
+            job = self.job(seed, rows, log, stop_at_failure=self.options.on_limit == "raise")
+            return Chunk(job, plan, layout, {name: x[rows] for name, x in varying.items() if x.ndim == 1})
+
+        size = self.trace_bytes if model.trace else (12 + row_bytes(self.blank_state)) * (log != "none")
+        plan = self.plan(len(self.ids), chunk_for, self.most_rows, size, self.kinetics.fits_one_kernel)
+        return Prepared(self.ids, layout, Work(plan, self.most_rows, not varying), partial(chunk_for, plan))
 
 
 @public_call(JumpProcess)
-def simulate(model: Model, total_time: ArrayLike, **keywords: Any) -> Runs:
+def simulate(model: Dynamics, total_time: ArrayLike, **keywords: Any) -> Runs:
     """Simulate a process exactly. What is recorded never changes the replicates.
 
     Example:

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from zombi_jax.errors import LimitError
-from zombi_jax.inputs import whole_count
+from zombi_jax.inputs.checks import whole_count
 
 
 @dataclass(frozen=True, repr=False)

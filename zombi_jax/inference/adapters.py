@@ -16,9 +16,9 @@ from numpy.typing import ArrayLike
 from zombi_jax.inference.sampling import Simulator, simulate
 from zombi_jax.inference.seeds import seed_from
 from zombi_jax.inference.training import features
-from zombi_jax.inputs import resolve_seed
-from zombi_jax.labels import vector_in_order
-from zombi_jax.traced import require_concrete
+from zombi_jax.inputs.checks import resolve_seed
+from zombi_jax.inputs.labels import vector_in_order
+from zombi_jax.inputs.traced import require_concrete
 
 
 def _flat(values: Any) -> np.ndarray:

@@ -9,8 +9,9 @@ from zombi_jax.convert.summaries import to_matrix
 from zombi_jax.inference.prior import Arrays
 from zombi_jax.inference.seeds import seed_from
 from zombi_jax.inference.training import TrainingSet
-from zombi_jax.inputs import NON_NEGATIVE, checked, real_array, resolve_seed, whole_count
-from zombi_jax.labels import as_dict, labelled, vector_in_order
+from zombi_jax.inputs.bounds import NON_NEGATIVE
+from zombi_jax.inputs.checks import checked, real_array, resolve_seed, whole_count
+from zombi_jax.inputs.labels import as_dict, labelled, vector_in_order
 
 
 class Posterior(NamedTuple):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from zombi_jax.inference.seeds import uniforms
-from zombi_jax.inputs import first_breach
+from zombi_jax.inputs.checks import first_breach
 
 Arrays = dict[str, np.ndarray]
 _WANTED = (

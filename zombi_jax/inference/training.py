@@ -10,14 +10,14 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from zombi_jax.convert.frames import arrow_table, dataset, optional
+from zombi_jax.columns.part import PARAMETER
 from zombi_jax.convert.summaries import to_matrix
 from zombi_jax.errors import StoreError
 from zombi_jax.inference.prior import Arrays
 from zombi_jax.inference.seeds import attempt_seed
 from zombi_jax.io.files import written_whole
 from zombi_jax.results.contents import Contents
-from zombi_jax.results.part import PARAMETER
+from zombi_jax.results.frames import arrow_table, dataset, optional
 
 CONDITIONS = {
     None: "every simulation is kept",

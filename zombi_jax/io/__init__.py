@@ -1,0 +1,1 @@
+"""File formats: trees, alignments, tables and Parquet. It knows nothing of runs or levels."""

@@ -1,9 +1,9 @@
-"""Single files that appear whole or not at all."""
+"""Files that appear whole or not at all, and folders that a failed write takes away again."""
 
 import os
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from os import PathLike
 from pathlib import Path
 
@@ -46,3 +46,23 @@ def write_safely(path: Path, data: bytes | memoryview) -> None:
     except OSError as error:
         error.filename = error.filename or str(path)
         raise
+
+
+def make_folders(path: Path) -> list[Path]:
+    """Create a folder and its parents. Gives those that are new, deepest first."""
+    new = [folder for folder in (path, *path.parents) if not folder.exists()]
+    path.mkdir(parents=True, exist_ok=True)
+    return new
+
+
+def remove_if_empty(folders: Iterable[Path]) -> None:
+    for folder in folders:
+        with suppress(OSError):
+            folder.rmdir()
+
+
+def names_in(folder: Path) -> list[str]:
+    """The names in a folder. There are none if it does not exist, or was just removed."""
+    with suppress(FileNotFoundError, NotADirectoryError):
+        return os.listdir(folder)  # noqa: PTH208
+    return []

@@ -9,8 +9,8 @@ import numpy as np
 import scipy.io
 from scipy import sparse
 
+from zombi_jax.inputs.labels import Labelled, match_names, some_names
 from zombi_jax.io.tables import is_number, read_table, reading
-from zombi_jax.labels import Labelled, match_names, some_names
 
 
 def _labels(names: list[str]) -> list[str] | None:

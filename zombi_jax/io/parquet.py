@@ -18,10 +18,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from zombi_jax.columns.part import ColumnTypes, Part
+from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.errors import StoreError
 from zombi_jax.io import checksums
-from zombi_jax.ragged import Table, offsets_of
-from zombi_jax.results.part import Form, Part
 
 _GROUP_ENTRIES = 2**17  # in a row group, which is the least that can be read
 # A page cannot end within a row, nor hold 2 GB. So a replicate with more than this goes on in further rows,
@@ -265,7 +265,7 @@ class Encoded(NamedTuple):
     """A part as the bytes of its file."""
 
     rows: int
-    form: Form
+    form: ColumnTypes
     data: pa.Buffer
 
 

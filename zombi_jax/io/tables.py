@@ -21,8 +21,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
+from zombi_jax.inputs.labels import labelled
 from zombi_jax.io.text import restored, restored_word
-from zombi_jax.labels import labelled
 
 PARQUET = ".parquet", ".pq"
 NUMBER = r"^[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?$"

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from zombi_jax.inputs.labels import match_names, some_names
 from zombi_jax.io.tables import read_table
-from zombi_jax.labels import match_names, some_names
 
 _MISSING = {"", "?", "-", "na", "nan", "n/a", "#n/a", "<na>"}
 

@@ -1,6 +1,6 @@
 """Trees that grow together with a trait that drives them."""
 
-from zombi_jax.joint.runs import JointRun, JointRuns
+from zombi_jax.joint.result import JointRun, JointRuns
 from zombi_jax.joint.simulate import simulate_joint
 
 __all__ = ["JointRun", "JointRuns", "simulate_joint"]

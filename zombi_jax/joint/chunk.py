@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from zombi_jax.along.drivers import SWITCHES, VALUES
+from zombi_jax.columns.part import Part
+from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.engine.job import Batch
 from zombi_jax.joint.process import AT_SPLIT, ON_BRANCH
-from zombi_jax.ragged import Table, offsets_of
-from zombi_jax.results.part import Part
 from zombi_jax.species.chunk import Chunk
-from zombi_jax.species.fates import SPECIATION
-from zombi_jax.traits.history import switch_counts
+from zombi_jax.traits.process import switch_counts
+from zombi_jax.trees.drivers import SWITCHES, VALUES
+from zombi_jax.trees.nodes import SPECIATION
 
 
 class JointChunk(Chunk):

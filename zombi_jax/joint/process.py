@@ -18,10 +18,9 @@ from zombi_jax.engine.random import Stream, uniform
 from zombi_jax.engine.step import HORIZON
 from zombi_jax.engine.sumtree import RADIX
 from zombi_jax.engine.xla import get, select
-from zombi_jax.species.forward import BIRTH, DEATH, BirthDeath, Blow, ForwardParams, State
-from zombi_jax.species.pool import Lineage, Living, Pool
-from zombi_jax.traits.states import STATE
-from zombi_jax.traits.switching import first_state, hopped, pick_state
+from zombi_jax.rates.switching import STATE, first_state, hopped, pick_state
+from zombi_jax.species.lineages import Lineage, Living, Pool
+from zombi_jax.species.process import BIRTH, DEATH, Forward, ForwardParams, LineageEvent, State
 
 SWITCH = 2
 ON_BRANCH, AT_SPLIT = 4, 5  # stand in the log where a fate does
@@ -96,7 +95,7 @@ def _added(sizes: Any, shelf: Array, gain: Array) -> Any:
 
 
 @dataclass(frozen=True)
-class WithTrait(BirthDeath):
+class WithTrait(Forward):
     """The process. Its pool has a shelf for each state, and its third rate is the switch."""
 
     def _on(self, shelf: Any) -> Pool:
@@ -197,7 +196,7 @@ class WithTrait(BirthDeath):
         return below.sum(dtype=jnp.int32), rank - (below * sizes[:-1]).sum(dtype=jnp.int32)
 
     def _change(
-        self, params: ForwardParams, living: _Pools, buffers: Lineage, blow: Blow, stream: Stream
+        self, params: ForwardParams, living: _Pools, buffers: Lineage, blow: LineageEvent, stream: Stream
     ) -> tuple[_Pools, Record, Array, Stream]:
         (shelf, slot), trait, unsettled, count = blow.slot, params.trait, living.unsettled, self.pool.shelves
         target, fate = 1 - shelf, jnp.where(blow.rate == SWITCH, jnp.int8(ON_BRANCH), blow.fate)

@@ -5,20 +5,19 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from zombi_jax.along.exponential import reachable
 from zombi_jax.engine.process import Process
 from zombi_jax.engine.random import Level
-from zombi_jax.inputs import side_by_side
+from zombi_jax.inputs.checks import side_by_side
 from zombi_jax.joint.chunk import JointChunk
 from zombi_jax.joint.process import TraitParams, WithTrait
-from zombi_jax.joint.runs import JointRuns
+from zombi_jax.joint.result import JointRuns
 from zombi_jax.models import StateDependent, public_call
 from zombi_jax.rates.drivers import DrivenBy
+from zombi_jax.rates.exponential import reachable
 from zombi_jax.rates.rate import Rate
 from zombi_jax.run.simulate import simulate
 from zombi_jax.run.simulator import simulator_for
-from zombi_jax.species.processes import forward_process
-from zombi_jax.species.simulate import TreeSimulator
+from zombi_jax.species.simulate import TreeSimulator, forward_process
 
 
 @public_call(StateDependent)

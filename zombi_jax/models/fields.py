@@ -19,7 +19,7 @@ from zombi_jax.models.kinds import Choice, Kind, Limit, Spelling, Switch
 if TYPE_CHECKING:
     import numpy as np
 
-    from zombi_jax.inputs import Ids
+    from zombi_jax.inputs.checks import Ids
 
 REQUIRED: Any = inspect.Parameter.empty  # the default of a parameter that has none
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from math import inf
 from typing import TYPE_CHECKING, Any, Self
 
-from zombi_jax import bounds
 from zombi_jax.errors import MAX_EVENTS, ParameterError
+from zombi_jax.inputs import bounds
 from zombi_jax.models.fields import Model, parameter, trace_parameter
 from zombi_jax.models.kinds import BRANCH_MODIFIERS, Choice, EventRate, Kind, Limit, Number, Spelling, Switch
 
@@ -72,19 +72,19 @@ class _Recipients(_Factor):
     accepts = "str | Distance | DrivenBy"
 
     def checked(self, name: str, value: Any) -> str | Distance | Rate:
-        from zombi_jax.inputs import checked
+        from zombi_jax.inputs.checks import checked
 
         if isinstance(value, str) and value == "uniform":
             return value
         if isinstance(value, str) and value == "distance":
             value = Distance()
         if isinstance(value, Distance):
-            decay = bounds.Rule("from 0 to 1e12", lambda x: (x >= 0) & (x <= 1e12))
+            decay = bounds.Bounds("from 0 to 1e12", lambda x: (x >= 0) & (x <= 1e12))
             return Distance(checked("the decay of Distance", value.decay, decay))
         return super().checked(name, value)
 
     def text(self, value: Any) -> str:
-        from zombi_jax.inputs import show
+        from zombi_jax.inputs.checks import show
 
         if isinstance(value, Distance):
             return f"Distance({show(value.decay)})"  # type: ignore[arg-type]
@@ -130,8 +130,8 @@ class _RootCopies(Kind):
     accepts = "ArrayLike | None"
 
     def checked(self, name: str, value: Any) -> np.ndarray:
-        from zombi_jax.inputs import real_array
-        from zombi_jax.traced import refuse_traced
+        from zombi_jax.inputs.checks import real_array
+        from zombi_jax.inputs.traced import refuse_traced
 
         refuse_traced(name, value)
         copies = real_array(name, value)
@@ -143,7 +143,7 @@ class _RootCopies(Kind):
         return copies
 
     def text(self, value: np.ndarray) -> str:
-        from zombi_jax.inputs import show
+        from zombi_jax.inputs.checks import show
 
         if value.ndim == 2:
             return show(value)
@@ -179,7 +179,7 @@ def _rate(help: str, *, ordered: bool = False, by_family: bool = True) -> Any:
 
 def _extent(event: str) -> Any:
     kind = Number(
-        bounds.Rule("a mean of at least 1 gene", lambda x: (x >= 1) & (x < inf)), placeholder="MEAN"
+        bounds.Bounds("a mean of at least 1 gene", lambda x: (x >= 1) & (x < inf)), placeholder="MEAN"
     )
     return parameter(1.0, kind, f"The mean of the geometric number of genes in {event}.")
 
@@ -242,8 +242,8 @@ class GeneFamilies(Model):
     max_events: int = parameter(MAX_EVENTS, Limit(), "The most steps of a replicate.")
 
     def completed(self) -> Self:
-        from zombi_jax.inputs import checked, common_length
-        from zombi_jax.traced import is_traced
+        from zombi_jax.inputs.checks import checked, common_length
+        from zombi_jax.inputs.traced import is_traced
 
         count, copies, named = self.initial_families, self.root_copies, len(self.families or ())
         if count is None:

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any
 
-from zombi_jax.bounds import NON_NEGATIVE, Rule
 from zombi_jax.errors import did_you_mean
 from zombi_jax.execution import whole_number
+from zombi_jax.inputs.bounds import NON_NEGATIVE, Bounds
 
 if TYPE_CHECKING:
     import numpy as np
@@ -76,16 +76,16 @@ class Number(Kind):
 
     accepts = "ArrayLike"
 
-    def __init__(self, bounds: Rule, placeholder: str = "X") -> None:
+    def __init__(self, bounds: Bounds, placeholder: str = "X") -> None:
         self.bounds, self.placeholder = bounds, placeholder
 
     def checked(self, name: str, value: Any) -> np.ndarray:
-        from zombi_jax.inputs import checked
+        from zombi_jax.inputs.checks import checked
 
         return checked(name, value, self.bounds)
 
     def text(self, value: np.ndarray) -> str:
-        from zombi_jax.inputs import show
+        from zombi_jax.inputs.checks import show
 
         return show(value)
 
@@ -99,7 +99,7 @@ class NumberByName(Number):
     accepts = "ArrayLike | Mapping"
 
     def checked(self, name: str, value: Any) -> Any:
-        from zombi_jax.labels import by_name
+        from zombi_jax.inputs.labels import by_name
 
         if not isinstance(value, Mapping):
             return super().checked(name, by_name(name, value))
@@ -137,7 +137,7 @@ class EventRate(Kind):
         return [getattr(scope, x) for x in self.scopes], [getattr(modifiers, x) for x in self.modifiers]
 
     def checked(self, name: str, value: Any) -> Rate | RateTable:
-        from zombi_jax.inputs import check
+        from zombi_jax.inputs.checks import check
         from zombi_jax.rates.rate import rate_for
 
         rate = rate_for(name, value, *self.accepted())
@@ -185,7 +185,7 @@ class Switch(Kind):
     accepts = "bool"
 
     def checked(self, name: str, value: Any) -> bool:
-        from zombi_jax.inputs import true_or_false
+        from zombi_jax.inputs.checks import true_or_false
 
         return bool(value) if self.spelling is Spelling.PYTHON_ONLY else true_or_false(name, value)
 

@@ -3,26 +3,31 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
-import zombi_jax
-from zombi_jax import bounds
 from zombi_jax.errors import MAX_EVENTS, ParameterError
+from zombi_jax.inputs import bounds
 from zombi_jax.models.fields import REQUIRED, Model, parameter, trace_parameter
 from zombi_jax.models.kinds import Kind, Limit, Number, Spelling, Switch
 
 if TYPE_CHECKING:
     import numpy as np
 
-    from zombi_jax.gillespie.model import Model as Dynamics
+
+class Dynamics(Protocol):
+    """What the model needs of a `MarkovChain`, `Reactions` or `Process`."""
+
+    def numbers(self) -> dict[str, np.ndarray]: ...
+
+    def text(self) -> dict[str, str]: ...
 
 
 class _Dynamics(Kind):
     spelling = Spelling.PYTHON_ONLY
     accepts = "MarkovChain | Reactions | Process"
 
-    def checked(self, name: str, value: object) -> Dynamics:
-        if not isinstance(value, zombi_jax.gillespie.model.Model):
+    def checked(self, name: str, value: object) -> object:
+        if not hasattr(value, "kinetics") or isinstance(value, type):
             raise TypeError(f"the model must be a MarkovChain, Reactions or Process, not {value!r:.80}")
         return value
 
@@ -39,7 +44,7 @@ class _Times(Kind):
     def checked(self, name: str, value: Any) -> tuple[float, ...]:
         import numpy as np
 
-        from zombi_jax.inputs import as_numbers
+        from zombi_jax.inputs.checks import as_numbers
 
         times = np.atleast_1d(as_numbers(name, value))
         if not (times[0] >= 0 and (np.diff(times) >= 0).all()):

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
-from zombi_jax import bounds
 from zombi_jax.errors import ParameterError
+from zombi_jax.inputs import bounds
 from zombi_jax.models.fields import Model, parameter
 from zombi_jax.models.kinds import BRANCH_MODIFIERS, EventRate, Kind, Number, Spelling, Switch
 
@@ -57,7 +57,7 @@ class Substitutions(Model):
     )
 
     def completed(self) -> Self:
-        from zombi_jax.inputs import first_breach
+        from zombi_jax.inputs.checks import first_breach
         from zombi_jax.rates.modifiers import ByFamily, ByLineage, FromParent
 
         if self.divergence is None:

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
-import zombi_jax
-from zombi_jax import bounds
 from zombi_jax.errors import MAX_ATTEMPTS, MAX_EVENTS, MAX_LINEAGES, ParameterError
 from zombi_jax.execution import MAX_CAPACITY
+from zombi_jax.inputs import bounds
 from zombi_jax.models.fields import REQUIRED, Model, Parameter, parameter, trace_parameter
 from zombi_jax.models.kinds import BRANCH_MODIFIERS, Choice, EventRate, Kind, Limit, Number, Spelling
 from zombi_jax.models.traits import DiscreteTrait
@@ -19,7 +18,7 @@ if TYPE_CHECKING:
     import numpy as np
 
     from zombi_jax.rates.rate import Rate
-    from zombi_jax.traits.switching import Switching
+    from zombi_jax.rates.switching import Switching
 
     Pulses = tuple[tuple[np.ndarray, np.ndarray], ...]
 
@@ -37,7 +36,7 @@ class _MassExtinctions(Kind):
     accepts = "Pairs"
 
     def checked(self, name: str, value: object) -> Pulses | None:
-        from zombi_jax.inputs import as_pairs, checked
+        from zombi_jax.inputs.checks import as_pairs, checked
 
         pulses = tuple(
             (
@@ -49,7 +48,7 @@ class _MassExtinctions(Kind):
         return pulses or None
 
     def text(self, value: Pulses) -> str:
-        from zombi_jax.inputs import show
+        from zombi_jax.inputs.checks import show
 
         return f"[{', '.join(f'({show(time)}, {show(fraction)})' for time, fraction in value)}]"
 
@@ -127,7 +126,7 @@ class BirthDeath(Model):
         return self.start == "crown"
 
     def completed(self) -> Self:
-        from zombi_jax.inputs import common_length
+        from zombi_jax.inputs.checks import common_length
 
         common_length(self.numbers())
         self._check_stops()
@@ -137,7 +136,7 @@ class BirthDeath(Model):
         return self
 
     def _check_stops(self) -> None:
-        from zombi_jax.inputs import check, first_breach, value_at
+        from zombi_jax.inputs.checks import check, first_breach, value_at
 
         stops = [name for name in ("n_extant", "until_extant", "total_time") if name in self.values]
         if not stops:
@@ -153,14 +152,14 @@ class BirthDeath(Model):
         if name == "total_time":
             return
         if self.crown:
-            check(name, tips, bounds.Rule("at least 2 with start='crown'", lambda x: x >= 2))
+            check(name, tips, bounds.Bounds("at least 2 with start='crown'", lambda x: x >= 2))
         if self.min_extant is not None and (breach := first_breach(self.min_extant <= tips)):
             row, where = breach
             reason = f"min_extant={value_at(self.min_extant, row)} contradicts {name}={value_at(tips, row)}"
             raise ParameterError(reason + where, "min_extant", row)
 
     def _check_pulses(self) -> None:
-        from zombi_jax.inputs import first_breach, value_at
+        from zombi_jax.inputs.checks import first_breach, value_at
 
         for time, _ in self.pulses:
             if self.total_time is not None and (breach := first_breach(time < self.total_time)):
@@ -173,7 +172,7 @@ class BirthDeath(Model):
                 )
 
     def _check_constant_rates(self) -> None:
-        from zombi_jax.inputs import check
+        from zombi_jax.inputs.checks import check
         from zombi_jax.rates.scope import Global
 
         obstacles = [f"{name} is {x!r}" for name, x in self.rates.items() if x.modifiers or x.scope is Global]
@@ -183,7 +182,7 @@ class BirthDeath(Model):
                 "until_extant stops any model when it first has that many lineages",
                 "n_extant",
             )
-        check("birth", self.birth.base, bounds.Rule("above 0 with n_extant", lambda x: x > 0))
+        check("birth", self.birth.base, bounds.Bounds("above 0 with n_extant", lambda x: x > 0))
 
 
 class _JointTrait(Kind):
@@ -192,7 +191,10 @@ class _JointTrait(Kind):
     accepts = "Switching"
 
     def checked(self, name: str, value: Any) -> Switching:
-        if not isinstance(value, zombi_jax.traits.switching.Switching):
+        from zombi_jax.rates.drivers import DrivenBy
+        from zombi_jax.rates.switching import Switching
+
+        if not isinstance(value, Switching):
             raise TypeError(
                 f"trait must come from traits.discrete(states=..., switch=...), not {value!r:.80}"
             )
@@ -200,7 +202,7 @@ class _JointTrait(Kind):
             raise ValueError(
                 f"a joint run takes at most {MAX_JOINT_STATES} states, not {len(value.states):,}"
             )
-        if value.table.modified or value.table.common.of_kind(zombi_jax.rates.modifiers.DrivenBy):
+        if value.table.modified or value.table.common.of_kind(DrivenBy):
             raise ValueError(
                 "in a joint run, switch cannot use DrivenBy, and other modifiers must multiply all of it, "
                 "as in {'a->b': 0.1, 'b->a': 0.2} * OnTime(...)"
@@ -239,6 +241,8 @@ class StateDependent(BirthDeath):
         return super().rates | {"switch": self.trait.table.common}
 
     def completed(self) -> Self:
+        from zombi_jax.rates.drivers import DrivenBy
+
         if self.n_extant is not None:
             raise ParameterError(
                 "n_extant is exact only for constant rates, so a joint run cannot use it; "
@@ -246,7 +250,7 @@ class StateDependent(BirthDeath):
                 "n_extant",
             )
         for name, rate in self.rates.items():
-            for driven in rate.of_kind(zombi_jax.rates.modifiers.DrivenBy):
+            for driven in rate.of_kind(DrivenBy):
                 if not isinstance(driven.source, str) or driven.source != "trait":
                     reason = f"in a joint run, {name} is driven by the run's own trait: write "
                     raise ParameterError(reason + "DrivenBy('trait', ...)", name)
@@ -261,7 +265,7 @@ class StateDependent(BirthDeath):
 
     @classmethod
     def of_entries(cls, entries: Mapping[str, object]) -> Self:
-        trait = zombi_jax.traits.discrete(
-            **{name: entries.get(entry) for entry, name in _TRAIT_ENTRIES.items()}
-        )
+        from zombi_jax.rates.switching import discrete
+
+        trait = discrete(**{name: entries.get(entry) for entry, name in _TRAIT_ENTRIES.items()})
         return cls.of(trait=trait, **{name: x for name, x in entries.items() if name not in _TRAIT_ENTRIES})

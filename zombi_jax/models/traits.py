@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from hashlib import blake2b
 from typing import TYPE_CHECKING, Any, Self
 
-from zombi_jax import bounds
 from zombi_jax.errors import MAX_EVENTS, ParameterError
+from zombi_jax.inputs import bounds
 from zombi_jax.models.fields import REQUIRED, Model, Parameter, parameter, trace_parameter
 from zombi_jax.models.kinds import (
     BRANCH_MODIFIERS,
@@ -57,8 +57,8 @@ class _Correlations(NumberByName):
     accepts = "Mapping | None"
 
     def checked(self, name: str, value: object) -> Any:
-        from zombi_jax.inputs import as_pairs, checked
-        from zombi_jax.labels import as_pair_dict
+        from zombi_jax.inputs.checks import as_pairs, checked
+        from zombi_jax.inputs.labels import as_pair_dict
 
         found: dict[tuple[str, str], np.ndarray] = {}
         for pair, each in as_pairs(name, as_pair_dict(name, value), "two names, correlation"):
@@ -71,7 +71,7 @@ class _Correlations(NumberByName):
         return found
 
 
-_CORRELATIONS = _Correlations(bounds.Rule("from -1 to 1", lambda x: abs(x) <= 1), "PAIRS")
+_CORRELATIONS = _Correlations(bounds.Bounds("from -1 to 1", lambda x: abs(x) <= 1), "PAIRS")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -126,7 +126,7 @@ class ContinuousTrait(TraitModel):
 
     @classmethod
     def of(cls, **keywords: object) -> Self:
-        from zombi_jax.labels import as_dict
+        from zombi_jax.inputs.labels import as_dict
 
         # With regimes, the labels of the optima can only be states.
         by_state = (

@@ -1,13 +1,12 @@
 """Simulations as pure functions of a key, for use under `jax.jit`, `jax.vmap` and `jax.lax.scan`."""
 
-from zombi_jax.arrays import AlignmentArrays, CountArrays, TraitArrays, TreeArrays
+from zombi_jax.columns.fixed import AlignmentArrays, CountArrays, TraitArrays, TreeArrays
 from zombi_jax.pure.alignments import sequences
-from zombi_jax.pure.calls import key
-from zombi_jax.pure.genes import gene_counts
-from zombi_jax.pure.given import tree_arrays
-from zombi_jax.pure.growing import joint, species_tree
-from zombi_jax.pure.jumps import ProcessArrays, process
-from zombi_jax.pure.walks import continuous, discrete
+from zombi_jax.pure.arguments import key, tree_arrays
+from zombi_jax.pure.genomes import gene_counts
+from zombi_jax.pure.processes import ProcessArrays, process
+from zombi_jax.pure.species import joint, species_tree
+from zombi_jax.pure.traits import continuous, discrete
 
 __all__ = [
     "AlignmentArrays",

@@ -9,29 +9,39 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from zombi_jax.along.factors import Factors
-from zombi_jax.along.walk import NO_LIMIT
-from zombi_jax.arrays import AlignmentArrays, TreeArrays
+from zombi_jax.columns.fixed import AlignmentArrays, TreeArrays
 from zombi_jax.engine.batches import batched, by_platform, in_turn
 from zombi_jax.engine.process import Change
 from zombi_jax.engine.random import Level, Stream, factors_level
 from zombi_jax.engine.xla import get, in_any_lane, put
 from zombi_jax.errors import Status
 from zombi_jax.execution import MAX_CAPACITY, whole_number
+from zombi_jax.inputs.traced import refuse_traced
 from zombi_jax.models import Substitutions
-from zombi_jax.pure.calls import ROW, address_of, checking, one_row, refuse_modifiers, stream_at
-from zombi_jax.pure.given import checked_tree, clade_sums, follows_split, status_on
+from zombi_jax.pure.arguments import (
+    ROW,
+    address_of,
+    checked_tree,
+    checking,
+    clade_sums,
+    follows_split,
+    one_row,
+    refuse_modifiers,
+    status_on,
+    stream_at,
+)
 from zombi_jax.pure.loops import Program, run
-from zombi_jax.pure.walks import cut
+from zombi_jax.pure.traits import cut
 from zombi_jax.rates.epochs import merge_epochs
 from zombi_jax.rates.factors import Spreads, spreads_of
 from zombi_jax.rates.modifiers import ByLineage, FromParent, OnTime
 from zombi_jax.sequences import draws
-from zombi_jax.sequences.draws import BLOCK, MAX_DEPTH, Block, Form, Laws
+from zombi_jax.sequences.draws import BLOCK, MAX_DEPTH, AlphabetConfig, Block, Laws
 from zombi_jax.sequences.partitions import Stretch, checked_partitions
-from zombi_jax.sequences.visits import write
-from zombi_jax.species.fates import EXTANT
-from zombi_jax.traced import refuse_traced
+from zombi_jax.sequences.process import write
+from zombi_jax.trees.branch_process import NO_LIMIT
+from zombi_jax.trees.nodes import EXTANT
+from zombi_jax.trees.random_factors import Factors
 
 
 @dataclass(frozen=True)
@@ -48,8 +58,10 @@ class _Drawing(Program):
 def _exposures(tree: TreeArrays, epochs: Any, spreads: Spreads, address: Array, status: Array) -> Array:
     """The integral of the modifiers along each branch."""
     cuts, size = cut(tree, epochs, False), len(tree.parent)
-    pieces = jnp.where(jnp.arange(len(cuts.end)) < cuts.stop, cuts.factors[:, 0] * (cuts.end - cuts.start), 0)
-    exposures = pieces if epochs is None else jnp.zeros(size).at[cuts.pieces.node].add(pieces)
+    segments = jnp.where(
+        jnp.arange(len(cuts.end)) < cuts.stop, cuts.factors[:, 0] * (cuts.end - cuts.start), 0
+    )
+    exposures = segments if epochs is None else jnp.zeros(size).at[cuts.segments.node].add(segments)
     if not spreads.vary:
         return exposures
     params = cut(tree, None, False).params(follows_split(tree), (spreads,))
@@ -84,7 +96,7 @@ class _Task(NamedTuple):
     laws: Laws
 
 
-def _alone(form: Form, partition: int, sites: int, task: _Task) -> Array:
+def _alone(form: AlphabetConfig, partition: int, sites: int, task: _Task) -> Array:
     """Tips x sites of one partition."""
     route, width = task.route, min(sites, BLOCK)
     count = jnp.where(task.status == 0, route.visits, 0)
@@ -115,7 +127,7 @@ def _alone(form: Form, partition: int, sites: int, task: _Task) -> Array:
     return blocks.swapaxes(0, 1).reshape(len(route.tips), -1)[:, :sites]
 
 
-def _drive(form: Form, partition: int, sites: int, axes: Any, tasks: _Task) -> Array:
+def _drive(form: AlphabetConfig, partition: int, sites: int, axes: Any, tasks: _Task) -> Array:
     alone = partial(_alone, form, partition, sites)
     return by_platform(partial(in_turn, alone, axes), jax.vmap(alone, (axes,)), tasks)
 

@@ -20,7 +20,7 @@ from zombi_jax.engine.process import FULL, RUNNING, Change, Process
 from zombi_jax.engine.random import Stream
 from zombi_jax.engine.xla import select
 from zombi_jax.errors import Status
-from zombi_jax.pure.calls import stream_at
+from zombi_jax.pure.arguments import stream_at
 
 _LEGS = 4  # between looks at whether any lane is busy, for which a GPU waits
 

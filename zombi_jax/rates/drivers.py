@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from zombi_jax.inputs import NON_NEGATIVE, as_pairs, checked, columns_of, common_length, show
-from zombi_jax.labels import as_dict, match_names, some_names
+from zombi_jax.inputs.bounds import NON_NEGATIVE
+from zombi_jax.inputs.checks import as_pairs, checked, columns_of, common_length, show
+from zombi_jax.inputs.labels import as_dict, match_names, some_names
 from zombi_jax.rates.rate import Modifier
 
 REST = "rest"

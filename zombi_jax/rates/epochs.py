@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from zombi_jax.inputs import columns_of, rows_of
+from zombi_jax.inputs.checks import columns_of, rows_of
+from zombi_jax.inputs.traced import namespace, placed
 from zombi_jax.rates.modifiers import OnTime
 from zombi_jax.rates.rate import Rate
-from zombi_jax.traced import namespace, placed
 
 
 class Epochs(NamedTuple):

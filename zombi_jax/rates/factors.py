@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from zombi_jax.engine.exp import exp
+from zombi_jax.engine.elementary import exp
 from zombi_jax.engine.random import Stream, gamma_pair, normal_pair
-from zombi_jax.inputs import rows_of
+from zombi_jax.inputs.checks import rows_of
+from zombi_jax.inputs.traced import namespace
 from zombi_jax.rates.modifiers import ByFamily, ByLineage, FromParent
 from zombi_jax.rates.rate import Rate
-from zombi_jax.traced import namespace
 
 # Below this, a gamma factor is 1 to within the precision of the method that draws it.
 _TINY_SPREAD = 1e-7

@@ -4,26 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from zombi_jax.inputs import (
-    NON_NEGATIVE,
-    POSITIVE,
-    Rule,
-    as_pairs,
-    checked,
-    common_length,
-    first_breach,
-    show,
-    side_by_side,
-)
-from zombi_jax.labels import as_dict
+from zombi_jax.inputs.bounds import NON_NEGATIVE, POSITIVE, Bounds
+from zombi_jax.inputs.checks import as_pairs, checked, common_length, first_breach, show, side_by_side
+from zombi_jax.inputs.labels import as_dict
+from zombi_jax.inputs.traced import namespace, spoiled
 from zombi_jax.rates.drivers import Clade, DrivenBy
 from zombi_jax.rates.rate import Modifier
-from zombi_jax.traced import namespace, spoiled
 
 __all__ = ["ByFamily", "ByLineage", "Clade", "DrivenBy", "FromParent", "OnTime", "OnTotalDiversity"]
 
 # At 10, the median lognormal factor is already 2e-22. Far beyond, factors round to zero.
-_SPREAD = Rule("from 0 to 10", lambda x: (x >= 0) & (x <= 10))
+_SPREAD = Bounds("from 0 to 10", lambda x: (x >= 0) & (x <= 10))
 
 
 class OnTime(Modifier):

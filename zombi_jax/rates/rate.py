@@ -7,8 +7,9 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from zombi_jax.inputs import NON_NEGATIVE, as_numbers, checked, common_length, show
-from zombi_jax.labels import Labelled, labelled
+from zombi_jax.inputs.bounds import NON_NEGATIVE
+from zombi_jax.inputs.checks import as_numbers, checked, common_length, show
+from zombi_jax.inputs.labels import Labelled, labelled
 
 _Kind = TypeVar("_Kind")
 

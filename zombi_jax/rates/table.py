@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from zombi_jax.inputs import NON_NEGATIVE, check
-from zombi_jax.labels import as_dict, by_name
+from zombi_jax.inputs.bounds import NON_NEGATIVE
+from zombi_jax.inputs.checks import check
+from zombi_jax.inputs.labels import as_dict, by_name
+from zombi_jax.inputs.traced import is_traced, namespace
 from zombi_jax.rates.rate import Rate, ScaledMatrix, is_matrix, rate_for
-from zombi_jax.traced import is_traced, namespace
 
 ROW_SUM_TOLERANCE = 2e-5  # of the row's exit rate, which lets in numbers saved with six digits
 _COARSE_SUM_TOLERANCE = 5e-3  # the same, for numbers copied from a paper with three digits

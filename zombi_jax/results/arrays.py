@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from zombi_jax.columns.part import PARAMETER, Part, Source
+from zombi_jax.columns.ragged import padded
 from zombi_jax.engine.host import host_memory
 from zombi_jax.errors import LimitError
-from zombi_jax.ragged import padded
 from zombi_jax.results.contents import Contents
-from zombi_jax.results.ensemble import Ensemble, Origin
-from zombi_jax.results.part import PARAMETER, Part, Source
-from zombi_jax.results.room import MEMORY_SHARE
+from zombi_jax.results.ensemble import Ensemble
+from zombi_jax.run.sizes import MEMORY_SHARE
+from zombi_jax.store.origin import Origin
 
-SUMMARY = "summary"  # the folder of a study's arrays
 _ENCODING = re.compile(r"\.(cblv|cdv)(\.mask)?$")
 _TEXT_CELLS = 2**20
 _LIKE_IDS = re.compile("replicate_*")
@@ -124,8 +124,8 @@ class Arrays(Mapping[str, np.ndarray]):
         overwrite: bool = False,
     ) -> int:
         """Write `summary.tsv`, with all values but those of encodings. See `SpeciesTrees.export`."""
-        from zombi_jax.convert.frames import flattened
-        from zombi_jax.io.export import export_text, summary_text
+        from zombi_jax.results.export import export_text, summary_text
+        from zombi_jax.results.frames import flattened
 
         shapes = {name: self._rows.shape_of(name) for name in ["replicate", *self._names.values()]}
         shapes = {name: shape for name, shape in shapes.items() if not _ENCODING.search(name)}

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from zombi_jax.ragged import Table
-from zombi_jax.results.part import Part
+from zombi_jax.columns.part import Part
+from zombi_jax.columns.ragged import Table
 
 
 class Contents(NamedTuple):

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from zombi_jax.columns.part import Part
 from zombi_jax.results.ensemble import Ensemble
-from zombi_jax.results.part import Part
 
 
 def content_digest(ensemble: Ensemble[Any], rows: np.ndarray) -> str:

@@ -7,37 +7,17 @@ from functools import cached_property
 from itertools import accumulate
 from numbers import Integral
 from os import PathLike
-from pathlib import Path
-from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar, overload
+from typing import Any, ClassVar, Generic, Self, TypeVar, overload
 
 import numpy as np
 
+from zombi_jax.columns.part import PARAMETER, Part, Source, whole
 from zombi_jax.results.contents import Contents
-from zombi_jax.results.part import PARAMETER, Part, Source, whole
 from zombi_jax.results.trace import Trace, trace_of
+from zombi_jax.store.origin import Origin
 
 One = TypeVar("One")
 TEXT_ENTRIES = 2**15  # table entries turned into text at a time, so that the work stays in the cache
-
-
-class Origin(NamedTuple):
-    """How a result was made.
-
-    Attributes:
-        model: The text of each keyword.
-        versions: Those of the libraries.
-        layout: What it takes to read the columns, such as the names of the channels. It must suit JSON.
-        folder: Where its parts are, if it is stored.
-        device: The kind that simulated it, such as "cpu" or "NVIDIA H100 80GB HBM3", if that is known.
-    """
-
-    level: str
-    seed: int
-    model: dict[str, str]
-    versions: dict[str, str]
-    layout: dict[str, Any]
-    folder: Path | None = None
-    device: str | None = None
 
 
 def is_among(values: np.ndarray, ids: range) -> np.ndarray:
@@ -216,26 +196,26 @@ class Ensemble(Generic[One]):
 
     def write(self, directory: str | PathLike[str], *, overwrite: bool = False) -> None:
         """Store the ensemble, for `zombi_jax.load`. A run that is already there stays, unless `overwrite`."""
-        from zombi_jax.io.writer import write_run
+        from zombi_jax.store.writer import write_run
 
         write_run(directory, self._parts, self._origin, self.replicate_ids, overwrite, self._inputs_in_use())
 
     def to_arrow(self, table: str = "replicates") -> Any:
         """An Arrow table with a row for each replicate, or a long table of the level, such as "nodes"."""
-        from zombi_jax.convert.frames import ensemble_table
+        from zombi_jax.results.frames import ensemble_table
 
         return ensemble_table(self, table)
 
     def to_pandas(self, table: str = "replicates") -> Any:
         """The table of `to_arrow` as a DataFrame."""
-        from zombi_jax.convert.frames import optional
+        from zombi_jax.results.frames import optional
 
         optional("pandas")
         return self.to_arrow(table).to_pandas()
 
     def to_xarray(self) -> Any:
         """A Dataset of what each replicate has, with labelled axes."""
-        from zombi_jax.convert.frames import ensemble_dataset
+        from zombi_jax.results.frames import ensemble_dataset
 
         return ensemble_dataset(self)
 

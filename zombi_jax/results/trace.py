@@ -9,8 +9,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from zombi_jax.labels import labelled, order_of
-from zombi_jax.results.part import Part
+from zombi_jax.columns.part import Part
+from zombi_jax.inputs.labels import labelled, order_of
 
 CENSORED = -1
 TRACE = "trace"  # the name of its table in a part
@@ -130,7 +130,7 @@ class Trace:
 
     def write(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
         """Save it as a .csv, .tsv or .parquet file, for `validate.read_trace`."""
-        from zombi_jax.io.traces import write_trace
+        from zombi_jax.results.trace_files import write_trace
 
         write_trace(self, path, overwrite)
 

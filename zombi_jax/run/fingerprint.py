@@ -30,9 +30,9 @@ import zombi_jax
 from zombi_jax.errors import UnknowableError
 from zombi_jax.execution import Execution
 from zombi_jax.models.fields import is_level_folder
-from zombi_jax.results.arrays import SUMMARY
 from zombi_jax.results.digests import content_digest
 from zombi_jax.results.ensemble import Ensemble
+from zombi_jax.store.origin import SUMMARY
 
 _OURS = str(Path(zombi_jax.__file__).parent)
 _INSTALLED = tuple(

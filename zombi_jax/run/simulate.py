@@ -8,21 +8,20 @@ from typing import Any
 
 import numpy as np
 
+from zombi_jax.columns.part import Source
 from zombi_jax.engine.chunks import Done, Task, run_chunks
 from zombi_jax.engine.host import host_memory
 from zombi_jax.engine.job import Cancelled
 from zombi_jax.execution import Execution
-from zombi_jax.inputs import replicate_ids, resolve_seed, rows_standing_for
+from zombi_jax.inputs.checks import replicate_ids, resolve_seed, rows_standing_for
 from zombi_jax.models import Model, Options
-from zombi_jax.progress import Progress
-from zombi_jax.results.collect import origin_of
 from zombi_jax.results.digests import agree
-from zombi_jax.results.ensemble import Origin
-from zombi_jax.results.part import Source
-from zombi_jax.results.recipe import Recipe, first_ids
-from zombi_jax.results.room import MEMORY_SHARE, Room
+from zombi_jax.results.progress import Progress
 from zombi_jax.run.fingerprint import Fingerprinter, digests_of
 from zombi_jax.run.simulator import Prepared, Simulator, simulator_for
+from zombi_jax.run.sizes import MEMORY_SHARE, SizeGuard
+from zombi_jax.store.origin import Origin, origin_of
+from zombi_jax.store.recipe import Recipe, first_ids
 
 _PROBED_ROWS, _SAMPLED_ROWS = 256, 2
 
@@ -62,7 +61,7 @@ def _in_memory(prepared: Prepared, seed: int, execution: Execution) -> list[Sour
         raise ValueError("a shard is a share of a stored run, so it needs out=DIRECTORY")
     work, count, parts = prepared.work, len(prepared.ids), []
     advice = "in memory; stream them to disk with out=DIRECTORY"
-    room = Room(MEMORY_SHARE * host_memory(), advice, count, work.alike, work.least_bytes)
+    room = SizeGuard(MEMORY_SHARE * host_memory(), advice, count, work.alike, work.least_bytes)
     chunks = run_chunks(partial(prepared.task_for, seed), count, work.plan, execution, work.most_rows)
     with closing(Progress(count, execution.progress)) as progress, closing(chunks):
         for done in chunks:
@@ -91,10 +90,10 @@ def _sample(prepared: Prepared, seed: int) -> str:
 def _on_disk(simulator: Simulator, prepared: Prepared, origin: Origin) -> tuple[list[Source], Origin]:
     """Make the replicates that `out` lacks. A run that is there already may bring its own seed."""
     # Arrow takes a third of a second to import, which a run in memory should not pay.
-    from zombi_jax.io.store import within
-    from zombi_jax.io.streaming import Outlet, stream
-    from zombi_jax.io.writer import RunWriter
     from zombi_jax.run.sources import stored_sources
+    from zombi_jax.run.streaming import KeyedWriter, stream
+    from zombi_jax.store.reader import within
+    from zombi_jax.store.writer import RunWriter
 
     options, execution = simulator.options, simulator.execution
     ids, work, inputs = prepared.ids, prepared.work, prepared.inputs
@@ -122,8 +121,8 @@ def _on_disk(simulator: Simulator, prepared: Prepared, origin: Origin) -> tuple[
     needed = inputs.of_result(stored=True)
     with RunWriter(options.out, options.overwrite, origin, ids, needed, recipe, repeats, rows) as writer:
         origin = writer.manifest.origin._replace(folder=writer.manifest.folder)
-        outlets = [Outlet("", writer)]
+        writers = [KeyedWriter("", writer)]
         stored = stream(
-            lambda own: partial(_keyed, prepared.task_for(origin.seed, own)), outlets, work, execution
+            lambda own: partial(_keyed, prepared.task_for(origin.seed, own)), writers, work, execution
         )
     return within(stored, rows), origin

@@ -10,11 +10,11 @@ import numpy as np
 from zombi_jax.engine.chunks import Task
 from zombi_jax.engine.plan import Plan, plan_for
 from zombi_jax.execution import checked_execution
-from zombi_jax.inputs import Ids
+from zombi_jax.inputs.checks import Ids
 from zombi_jax.models import Model, Options
 from zombi_jax.results.ensemble import Ensemble
-from zombi_jax.results.room import Work
 from zombi_jax.run.fingerprint import digests_of
+from zombi_jax.run.sizes import Work
 
 
 class Inputs:

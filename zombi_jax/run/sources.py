@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from zombi_jax.errors import StoreError
-from zombi_jax.io.manifest import Manifest
-from zombi_jax.io.store import open_run
 from zombi_jax.models.fields import is_level_folder
 from zombi_jax.results.digests import content_digest
 from zombi_jax.results.ensemble import Ensemble
+from zombi_jax.store.manifest import Manifest
+from zombi_jax.store.reader import open_run
 
 
 class LevelSource(NamedTuple):

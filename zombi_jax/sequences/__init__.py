@@ -1,10 +1,21 @@
 """Sequences on gene trees, species trees and phylograms."""
 
-from zombi_jax.sequences.alignments import Alignments
-from zombi_jax.sequences.custom import from_generator, reversible
-from zombi_jax.sequences.models import dayhoff, gtr, gy94, hky85, jc69, jtt, k80, lg, poisson, wag
-from zombi_jax.sequences.observed import ObservedAlignment, read_alignment
-from zombi_jax.sequences.sequences import Sequences
+from zombi_jax.sequences.named_models import (
+    dayhoff,
+    from_generator,
+    gtr,
+    gy94,
+    hky85,
+    jc69,
+    jtt,
+    k80,
+    lg,
+    poisson,
+    reversible,
+    wag,
+)
+from zombi_jax.sequences.read import ObservedAlignment, read_alignment
+from zombi_jax.sequences.result import Alignments, Sequences
 from zombi_jax.sequences.simulate import simulate_sequences
 from zombi_jax.sequences.substitution import SubstitutionModel
 

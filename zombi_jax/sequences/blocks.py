@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from zombi_jax.along.walk import Address
+from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.engine.devices import on_host
 from zombi_jax.engine.job import id_array
 from zombi_jax.engine.random import Stream, open_streams
-from zombi_jax.ragged import Table, offsets_of
-from zombi_jax.sequences.clock import Phylograms
-from zombi_jax.sequences.draws import BLOCK, FIRST_LEAP, Form, Laws
+from zombi_jax.sequences.buffer import AlignmentBuffer, Places
+from zombi_jax.sequences.draws import BLOCK, FIRST_LEAP, AlphabetConfig, Laws
 from zombi_jax.sequences.partitions import Stretch, joined
-from zombi_jax.sequences.route import route_of
-from zombi_jax.sequences.sheet import Places, Sheet
+from zombi_jax.sequences.phylograms import Phylograms
+from zombi_jax.sequences.traversal import route_of
+from zombi_jax.trees.branch_process import Address
 
 _OPENED = 2**10  # streams at a time
 _JOINED_CELLS = 2**19  # of the matrices of partitions that are drawn together
@@ -91,8 +91,8 @@ def works_of(
     wanted: np.ndarray,
     depth: int,
     address: Address,
-    sheet: Sheet,
-) -> Iterator[tuple[Form, Work]]:
+    sheet: AlignmentBuffer,
+) -> Iterator[tuple[AlphabetConfig, Work]]:
     """What fills the sheet for the `wanted` replicates, with `depth` leaps."""
     routes, streams, families = route_of(trees.nodes, sheet.ancestral), _streams(address), trees.families
     sites = np.stack([np.int32(each.sites) * wanted for each in stretches], axis=1)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from zombi_jax.along.exponential import as_chances
+from zombi_jax.rates.exponential import as_chances
 
 _CODE = "KNKNTTTTRSRSIIMIQHQHPPPPRRRRLLLLEDEDAAAAGGGGVVVV*Y*YSSSS*CWCLFLF"  # from AAA to TTT
 _SENSE = np.array([acid != "*" for acid in _CODE])

@@ -1,6 +1,6 @@
 """The draws for one block of sites: its founding sequence, and its end on a branch.
 
-The ends come from exp(Qt), in the terms of `along.exponential`, without a matrix for each branch. For each
+The ends come from exp(Qt), in the terms of `rates.exponential`, without a matrix for each branch. For each
 whole power of two in the time, every site draws from that leap. The rest `x` is the series itself: a site
 takes a Poisson number of steps of `R`, with mean `x`. So only the sites that may change cost anything.
 
@@ -15,10 +15,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from zombi_jax.engine.exp import exp
+from zombi_jax.engine.elementary import exp
 from zombi_jax.engine.random import Stream, as_uniform, next_word, substream, word_at
 from zombi_jax.engine.xla import get, in_any_lane, in_runs, put
-from zombi_jax.traced import namespace
+from zombi_jax.inputs.traced import namespace
 
 _SITE_BITS = 10
 BLOCK = 2**_SITE_BITS  # sites. The streams belong to blocks, so this never changes.
@@ -27,7 +27,7 @@ ROOT, STEP, FIRST_LEAP = range(3)  # the matrices of a model, in order
 MAX_DEPTH = 63  # leaps
 
 
-class Form(NamedTuple):
+class AlphabetConfig(NamedTuple):
     """What selects the compiled program: the bits of a state, and of a rate class."""
 
     state_bits: int
@@ -103,7 +103,7 @@ def _share(key: Array, turn: Array) -> Array:
 
 
 def _move(
-    form: Form,
+    form: AlphabetConfig,
     laws: Laws,
     matrix: Array,
     sequence: Array,
@@ -132,7 +132,7 @@ def _matrix(laws: Laws, block: Block, index: Any) -> Array:
 
 
 def _move_all(
-    form: Form,
+    form: AlphabetConfig,
     laws: Laws,
     matrix: Array,
     sequence: Array,
@@ -147,7 +147,7 @@ def _move_all(
 
 
 def _move_some(
-    form: Form,
+    form: AlphabetConfig,
     laws: Laws,
     matrix: Array,
     sequence: Array,
@@ -169,7 +169,7 @@ def _move_some(
     )
 
 
-def draw_classes(form: Form, laws: Laws, block: Block) -> tuple[Array, Classes]:
+def draw_classes(form: AlphabetConfig, laws: Laws, block: Block) -> tuple[Array, Classes]:
     """The rate class of each site, as a sequence and as lists."""
     blank, room, key = jnp.zeros(BLOCK, form.dtype), 2**form.class_bits, _key(block, 0, 1, ROOT)
     if not form.class_bits:
@@ -187,14 +187,20 @@ def draw_classes(form: Form, laws: Laws, block: Block) -> tuple[Array, Classes]:
     return drawn, Classes(members, counts)
 
 
-def draw_founder(form: Form, laws: Laws, block: Block) -> Array:
+def draw_founder(form: AlphabetConfig, laws: Laws, block: Block) -> Array:
     """The sequence at the origin of a family."""
     blank, key = jnp.zeros(BLOCK, form.dtype), _key(block, 0, 0, ROOT)
     return _move_all(form, laws, _matrix(laws, block, ROOT), blank, key, block.sites, lambda site: site)
 
 
 def draw_end(
-    form: Form, laws: Laws, block: Block, classes: Classes, node: Array, length: Array, sequence: Array
+    form: AlphabetConfig,
+    laws: Laws,
+    block: Block,
+    classes: Classes,
+    node: Array,
+    length: Array,
+    sequence: Array,
 ) -> Array:
     """The sequence at the end of the branch to `node`, which is `length` substitutions long."""
 

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
+from zombi_jax.columns.part import Part
 from zombi_jax.io import text
-from zombi_jax.io.export import Files, Text, export_text, summary_text
-from zombi_jax.results.part import Part
-from zombi_jax.sequences.tables import ANCESTORS, FOUNDERS, TIPS
-from zombi_jax.sequences.texts import Texts
+from zombi_jax.results.export import Files, Text, export_text, summary_text
+from zombi_jax.sequences.phylograms import ANCESTORS, FOUNDERS, TIPS
+from zombi_jax.sequences.text import Texts
 
 if TYPE_CHECKING:
-    from zombi_jax.sequences.sequences import Sequences
+    from zombi_jax.sequences.result import Sequences
 
 _SUFFIXES = {"fasta": "fasta", "phylip": "phy"}
 _FOLDERS = {TIPS: "alignments", ANCESTORS: "ancestral"}

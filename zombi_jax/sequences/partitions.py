@@ -5,22 +5,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from zombi_jax.along.exponential import leaps_of, series_of, steps_of
-from zombi_jax.inputs import COUNT, NON_NEGATIVE, Rule, checked, rows_of, show
-from zombi_jax.ragged import offsets_of
-from zombi_jax.sequences.draws import Form, Laws, edges_of
+from zombi_jax.columns.ragged import offsets_of
+from zombi_jax.inputs.bounds import COUNT, NON_NEGATIVE, Bounds
+from zombi_jax.inputs.checks import checked, rows_of, show
+from zombi_jax.inputs.traced import namespace
+from zombi_jax.rates.exponential import leaps_of, series_of, steps_of
+from zombi_jax.sequences.draws import AlphabetConfig, Laws, edges_of
 from zombi_jax.sequences.substitution import SubstitutionModel
-from zombi_jax.traced import namespace
 
 MAX_SITES = 5 * 10**8
-_LENGTH = Rule(f"a whole number from 0 to {MAX_SITES:,}", lambda x: COUNT.holds(x) & (x <= MAX_SITES))
+_LENGTH = Bounds(f"a whole number from 0 to {MAX_SITES:,}", lambda x: COUNT.holds(x) & (x <= MAX_SITES))
 
 
 class Stretch(NamedTuple):
     """The numbers of a partition, with a row for each of some replicates or one for all.
 
     Attributes:
-        steps: `R` of `along.exponential`.
+        steps: `R` of `rates.exponential`.
         speeds: By class, the units of time in one substitution.
     """
 
@@ -31,8 +32,8 @@ class Stretch(NamedTuple):
     weights: Any
 
     @property
-    def form(self) -> Form:
-        return Form(*((x.shape[1] - 1).bit_length() for x in (self.frequencies, self.weights)))
+    def form(self) -> AlphabetConfig:
+        return AlphabetConfig(*((x.shape[1] - 1).bit_length() for x in (self.frequencies, self.weights)))
 
     def laws(self, depth: int) -> Laws:
         """The tables, with so many leaps. Frequencies have as many rows as steps, and weights as speeds."""

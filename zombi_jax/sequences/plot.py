@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from zombi_jax.sequences.tables import TIPS
-from zombi_jax.sequences.texts import Texts
+from zombi_jax.sequences.phylograms import TIPS
+from zombi_jax.sequences.text import Texts
 from zombi_jax.species.plot import Axes, colours_of, legend_below, plt
-from zombi_jax.species.tour import complete_tour, moments_of
+from zombi_jax.trees.traversal import complete_tour, moments_of
 
 _SITES, _MOST_LABELS, _MOST_IN_LEGEND = 100, 60, 20
 

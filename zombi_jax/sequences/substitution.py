@@ -1,14 +1,180 @@
-"""A substitution model, whose parameters may differ between replicates."""
+"""What a substitution model is: its checked parameters, its generator, and its rate classes across sites."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array, lax
 
-from zombi_jax.inputs import common_length
-from zombi_jax.sequences.parameters import Parameter
-from zombi_jax.sequences.sites import rate_classes, site_parameters
+from zombi_jax.execution import whole_number
+from zombi_jax.inputs.bounds import NON_NEGATIVE, POSITIVE, Bounds
+from zombi_jax.inputs.checks import (
+    checked,
+    common_length,
+    first_breach,
+    real_array,
+    run_length,
+    show,
+    side_by_side,
+)
+from zombi_jax.inputs.labels import labelled, vector_in_order
+from zombi_jax.inputs.traced import is_traced, spoiled
+from zombi_jax.rates.exponential import as_chances
+
+_ROUNDING = 1.001e-3  # times the root of their number, how far chances with three decimals miss a sum of 1
+_MOST_SHOWN = 64
+
+
+class Parameter(NamedTuple):
+    """`values` have the replicates on their first axis if it `varies`, and else no such axis."""
+
+    values: Any
+    varies: bool
+
+    def at(self, rows: slice) -> Any:
+        """With a row for each of some replicates, or one for all."""
+        return self.values[rows] if self.varies else self.values[None]
+
+    def breach(self, holds: np.ndarray) -> tuple[int, str] | None:
+        """As `first_breach`, of a test with a row for each replicate or one for all."""
+        return first_breach(holds if self.varies else holds[0])
+
+    def spoiled(self, holds: Any) -> "Parameter":
+        """With NaN if a traced test fails."""
+        return self._replace(values=spoiled(self.values, holds.all()))
+
+    def __repr__(self) -> str:
+        if self.varies or is_traced(self.values) or self.values.size > _MOST_SHOWN:
+            shape = (run_length(self.values), *self.values.shape[1:]) if self.varies else self.values.shape
+            return f"<{' x '.join(f'{size:,}' for size in shape)} values>"
+        return repr(self.values.tolist()) if self.values.ndim else show(self.values)
+
+
+def number(name: str, value: Any, rule: Bounds) -> Parameter:
+    """One number."""
+    values = checked(name, value, rule)
+    return Parameter(values, values.ndim > 0)
+
+
+def vector(name: str, value: Any, *keys: Sequence[str]) -> Parameter:
+    """Numbers that are at least 0: as many as one of the lists of `keys` has, or labelled with them."""
+    if isinstance(value, Mapping):
+        known = max(keys, key=lambda each: len(value.keys() & set(each)), default=[])
+        if odd := sorted(map(str, value.keys() ^ set(known))):
+            fault = "lacks" if odd[0] in known else "has the unknown key"
+            raise ValueError(f"the dict of {name} {fault} {odd[0]!r}; it takes {' '.join(known) or 'a list'}")
+        value = side_by_side([checked(name, value[x], NON_NEGATIVE) for x in known], axis=-1)
+    values = real_array(name, vector_in_order(name, value, *keys))
+    if values.ndim not in (1, 2) or (keys and values.shape[-1] not in map(len, keys)):
+        wanted = " or ".join(f"{len(x)} values ({' '.join(x[:20])}{' ...' * (len(x) > 20)})" for x in keys)
+        found = values.size if values.ndim < 2 else f"an array of shape {values.shape}"
+        raise ValueError(f"{name} must be {wanted or 'a list'}, or a row of them per replicate, not {found}")
+    given = Parameter(values, values.ndim == 2)
+    rows = given.at(slice(None))
+    if breach := given.breach(NON_NEGATIVE.holds(rows).all(axis=1)):
+        wrong = rows[breach[0]][~NON_NEGATIVE.holds(rows[breach[0]])][0]
+        raise ValueError(f"{name} must be {NON_NEGATIVE.words}, but one is {show(wrong)}{breach[1]}")
+    return given.spoiled(NON_NEGATIVE.holds(values))
+
+
+def chances(name: str, given: Parameter, groups: int = 1) -> Parameter:
+    """A vector that sums to 1, in each of some equal groups, with its rounding taken out."""
+    grouped = given.at(slice(None)).reshape(-1, groups, given.values.shape[-1] // groups)
+    sums = grouped.sum(axis=2)
+    holds = (abs(sums - 1) <= _ROUNDING * grouped.shape[2] ** 0.5).all(axis=1)
+    if breach := given.breach(holds):
+        found = " and ".join(f"{total:.6g}" for total in sums[breach[0]])
+        raise ValueError(f"{name} must sum to 1, but sum to {found}{breach[1]}")
+    return given._replace(values=as_chances(grouped).reshape(given.values.shape)).spoiled(holds)
+
+
+MAX_CATEGORIES = 100
+_BELOW_ONE = Bounds("at least 0 and below 1", lambda x: (x >= 0) & (x < 1))
+_TRACED_SHAPE = Bounds("above 0 and at most 1e6", lambda x: (x > 0) & (x <= 1e6))
+_NEWTON_STEPS = 10
+_SHAPES = 1e-10, 1e14  # beyond them, the rates of gamma classes are those of the limit to 7 digits
+
+
+def _free_rates(rates: Any, weights: Any) -> dict[str, Parameter]:
+    speeds = vector("rates", rates)
+    count = whole_number("the number of rates", speeds.values.shape[-1], 1, MAX_CATEGORIES)
+    if (table := labelled(rates)) and table.axes[-1]:
+        weights = vector_in_order("weights", weights, table.axes[-1])
+    shares = vector("weights", np.full(count, 1 / count) if weights is None else weights)
+    if shares.values.shape[-1] != count:
+        raise ValueError(f"there are {count} rates, but {shares.values.shape[-1]} weights")
+    given = {"rates": speeds, "weights": chances("weights", shares)}
+    common_length({name: each.values for name, each in given.items() if each.varies})
+    if first_breach((speeds.values * shares.values).sum(axis=-1) > 0):
+        raise ValueError("some class must have both a rate and a weight above 0")
+    return given
+
+
+def site_parameters(
+    gamma_shape: Any, invariant: Any, rate_categories: int, rates: Any, weights: Any
+) -> dict[str, Parameter]:
+    """The arguments of `across_sites` that are in use."""
+    count = whole_number("rate_categories", rate_categories, 1, MAX_CATEGORIES)
+    given = {}
+    if gamma_shape is not None:
+        if rates is not None or weights is not None:
+            raise ValueError("rates and weights take the place of gamma_shape; give one or the other")
+        given["gamma_shape"] = number(
+            "gamma_shape", gamma_shape, _TRACED_SHAPE if is_traced(gamma_shape) else POSITIVE
+        )
+        given["rate_categories"] = Parameter(np.array(count), False)
+    elif count != 4:
+        raise ValueError("rate_categories counts the classes of gamma_shape, which is missing")
+    elif rates is not None:
+        given = _free_rates(rates, weights)
+    elif weights is not None:
+        raise ValueError("weights are the chances of the classes in rates, which is missing")
+    return given | ({} if invariant is None else {"invariant": number("invariant", invariant, _BELOW_ONE)})
+
+
+def _traced_quantiles(shape: Array, shares: np.ndarray) -> Array:
+    """JAX has no inverse of the gamma law. Its logarithm is concave in log(x), so Newton's method is safe."""
+    small = (np.log(shares) + lax.lgamma(shape + 1)) / shape
+
+    def closer(_: Array, log: Array) -> Array:
+        below = lax.igamma(*jnp.broadcast_arrays(shape, jnp.exp(log)))
+        return log - jnp.log(below / shares) * below / jnp.exp(shape * log - jnp.exp(log) - lax.lgamma(shape))
+
+    first = jnp.maximum(small, jnp.log(jnp.maximum(shape - 3 * jnp.sqrt(shape), 1e-20)))
+    return jnp.exp(jnp.where(small < -40, small, lax.fori_loop(0, _NEWTON_STEPS, closer, first)))
+
+
+def _gamma_means(shape: Any, count: int) -> Any:
+    """In proportion to the means of equally likely slices (Yang 1994)."""
+    shape, shares = shape.clip(*_SHAPES)[:, None], np.arange(1, count) / count
+    if is_traced(shape):
+        shape = lax.stop_gradient(shape)
+        below = lax.igamma(*jnp.broadcast_arrays(shape + 1, _traced_quantiles(shape, shares)))
+        return jnp.diff(below, prepend=0.0, append=1.0)
+    from scipy.special import gammainc, gammaincinv
+
+    return np.diff(gammainc(shape + 1, gammaincinv(shape, shares)), prepend=0.0, append=1.0)
+
+
+def rate_classes(
+    gamma_shape: Any = None,
+    rate_categories: Any = None,
+    rates: Any = None,
+    weights: Any = None,
+    invariant: Any = None,
+) -> tuple[Any, Any]:
+    """The rate and the chance of each class. All have a row for each replicate, or one for all."""
+    if gamma_shape is not None:
+        rates = _gamma_means(gamma_shape, int(rate_categories[0]))
+    rates = np.ones((1, 1)) if rates is None else rates
+    weights = as_chances(np.ones((1, rates.shape[1]))) if weights is None else weights
+    if invariant is not None:
+        shifted, is_first = np.arange(-1, rates.shape[1]), np.arange(rates.shape[1] + 1) == 0
+        rates = rates[:, shifted] * ~is_first
+        weights = weights[:, shifted] * ~is_first * (1 - invariant[:, None]) + is_first * invariant[:, None]
+    return rates / (rates * weights).sum(axis=1, keepdims=True), weights
 
 
 @dataclass(frozen=True, eq=False, repr=False)

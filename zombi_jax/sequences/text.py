@@ -1,31 +1,106 @@
-"""The text form of substitution models."""
+"""The sequences and trees of a part as text."""
 
-from collections.abc import Callable
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING
 
-from zombi_jax.rates import parse
-from zombi_jax.sequences.custom import from_generator, reversible
-from zombi_jax.sequences.models import dayhoff, gtr, gy94, hky85, jc69, jtt, k80, lg, poisson, wag
-from zombi_jax.sequences.partitions import checked_substitution_model
+import numpy as np
+import pyarrow as pa
 
-NAMED = {make.__name__: make for make in (jc69, k80, hky85, gtr, poisson, jtt, dayhoff, wag, lg, gy94)}
+from zombi_jax.columns.part import Part
+from zombi_jax.columns.ragged import Table, offsets_of
+from zombi_jax.io import text
+from zombi_jax.sequences.phylograms import COPIES, TIPS
+from zombi_jax.trees.newick import labels_of, newicks_of, quoted
+from zombi_jax.trees.nodes import EXTANT, Nodes
+from zombi_jax.trees.traversal import complete_tour, extant_tour
 
-
-def across_sites(model: Any, *arguments: Any, **keywords: Any) -> Any:
-    """The method, on what may turn out to be no model."""
-    return checked_substitution_model("what across_sites follows", model).across_sites(*arguments, **keywords)
-
-
-def named_model(name: str) -> Callable[..., Any]:
-    """The function that makes a model, by its name in either case."""
-    if name.lower() not in NAMED:
-        raise ValueError(f"there is no model {name!r:.60}; the models are {', '.join(NAMED)}")
-    return NAMED[name.lower()]
+if TYPE_CHECKING:
+    from zombi_jax.sequences.result import Sequences
 
 
-MODEL_CALLS = NAMED | {each.__name__: each for each in (reversible, from_generator, across_sites)}
+def _newicks(nodes: Nodes, labels: pa.Array, extant: bool) -> pa.Array:
+    tour = complete_tour(nodes)
+    return newicks_of(nodes, quoted(labels), extant_tour(nodes, tour) if extant else tour)
 
 
-def parse_models(text: str) -> Any:
-    """The value of a text such as `"[(hky85(2).across_sites(0.5), 600), (jc69(), 300)]"`."""
-    return parse(text, *MODEL_CALLS.values())
+class Texts:
+    """Trees are counted by replicate and then by family. With `portable`, all labels are as in FASTA."""
+
+    def __init__(self, ensemble: "Sequences", part: Part, portable: bool = False) -> None:
+        self.ensemble, self.part, self._portable = ensemble, part, portable
+        self.trees = ensemble.phylograms_of(part)
+        counts = part.columns["families"].clip(0) if ensemble.on_gene_trees else np.ones(len(part), np.int64)
+        self.families, self._newicks = Table.of(counts, {}), dict[bool, pa.Array]()
+
+    @cached_property
+    def species_labels(self) -> pa.Array:
+        labels = labels_of(self.ensemble.complete_trees_of(self.part), self.trees.species)
+        return text.portable(labels) if self._portable else labels
+
+    @cached_property
+    def labels(self) -> pa.Array:
+        """Of each node of the families."""
+        if not self.ensemble.on_gene_trees:
+            return self.species_labels
+        ids = self.part.tables[COPIES].places
+        return text.glue(self.species_labels.take(self.trees.hosts), "_g", text.digits(ids))
+
+    def newicks(self, extant: bool) -> pa.Array:
+        """Each phylogram."""
+        if extant not in self._newicks:
+            self._newicks[extant] = _newicks(self.trees.families, self.labels, extant)
+        return self._newicks[extant]
+
+    def phylograms_of(self, family: int, extant: bool) -> list[str]:
+        """That of one family in each replicate."""
+        trees = pa.array(self.families.offsets[:-1] + family, mask=self.families.counts <= family)
+        return self.newicks(extant).take(trees).fill_null("").to_pylist()
+
+    def clock_trees(self, extant: bool) -> pa.Array:
+        return _newicks(self.trees.species, self.species_labels, extant)
+
+    def table(self, name: str) -> Table:
+        """A table of sequences, once it is sure that the run has it."""
+        self.ensemble.require_sites()
+        if name not in self.part.tables:
+            raise ValueError(
+                "this needs ancestral=True (--ancestral); the same seed gives the same tips with it"
+            )
+        return self.part.tables[name]
+
+    @cached_property
+    def _tips_before(self) -> np.ndarray:
+        return offsets_of(self.trees.families.fate == EXTANT)
+
+    def offsets(self, name: str) -> np.ndarray:
+        """Where the sequences of each tree begin in a table."""
+        nodes = self.trees.families.offsets
+        return self._tips_before[nodes] if name == TIPS else nodes - self._tips_before[nodes]
+
+    def rows(self, name: str, tree: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """The nodes and the states of the sequences in a table: all, or those of one tree."""
+        states, nodes = self.table(name)["states"], self.trees.families
+        first, stop = nodes.offsets[[0, -1] if tree is None else [tree, tree + 1]]
+        entries = first + np.flatnonzero((nodes.fate[first:stop] == EXTANT) == (name == TIPS))
+        start = self._tips_before[first] if name == TIPS else first - self._tips_before[first]
+        return entries, states[start : start + len(entries), : self.part.columns["sites"].max(initial=0)]
+
+    def letters(self, states: np.ndarray) -> pa.Array:
+        """A string for each row. Padding is left out."""
+        return text.spelled(self.ensemble.alphabet, states)
+
+    def by_label(self, name: str, tree: int) -> dict[str, str]:
+        entries, states = self.rows(name, tree)
+        return dict(zip(self.labels.take(entries).to_pylist(), self.letters(states).to_pylist(), strict=True))
+
+    def alignments(self, name: str, format: str, tree: int | None = None) -> pa.Array:
+        """The text of a file for each tree, or for one."""
+        entries, states = self.rows(name, tree)
+        labels, letters = self.labels.take(entries), self.letters(states)
+        labels = labels if self._portable else text.portable(labels)
+        offsets = self.offsets(name) if tree is None else np.array([0, len(entries)])
+        if format == "fasta":
+            return text.runs(text.glue(">", labels, "\n", letters, "\n"), offsets)
+        sites = self.families.spread(self.part.columns["sites"])[: len(offsets) - 1]
+        sizes = text.digits(np.diff(offsets)), " ", text.digits(sites * len(self.ensemble.alphabet[0])), "\n"
+        return text.glue(*sizes, text.runs(text.glue(text.padded(labels, 9), "  ", letters, "\n"), offsets))

@@ -25,9 +25,9 @@ from zombi_jax.engine.process import RETRY, RUNNING, Change
 from zombi_jax.engine.random import Stream, uniform
 from zombi_jax.engine.step import Event
 from zombi_jax.errors import Status
-from zombi_jax.species.fates import EXTINCT, SPECIATION, UNSAMPLED
-from zombi_jax.species.pool import Lineage, Living, Pool, PoolProcess, Record
-from zombi_jax.traced import namespace
+from zombi_jax.inputs.traced import namespace
+from zombi_jax.species.lineages import Lineage, Living, Pool, PoolProcess, Record
+from zombi_jax.trees.nodes import EXTINCT, SPECIATION, UNSAMPLED
 
 BIRTH, DEATH, PRESENT = range(3)
 

@@ -3,13 +3,21 @@
 import numpy as np
 import pyarrow as pa
 
+from zombi_jax.columns.part import Part
 from zombi_jax.io import text
-from zombi_jax.io.export import Text, summary_text, table_text
-from zombi_jax.results.part import Part
-from zombi_jax.species.fates import EVENTS, FATES, SPECIATION
-from zombi_jax.species.newick import exported_labels, newicks_of, quoted
-from zombi_jax.species.nodes import GIVEN, Nodes, daughters_of, event_entries, nodes_of
-from zombi_jax.species.tour import complete_tour, extant_tour
+from zombi_jax.results.export import Text, summary_text, table_text
+from zombi_jax.trees.newick import exported_labels, newicks_of, quoted
+from zombi_jax.trees.nodes import (
+    EVENTS,
+    FATES,
+    GIVEN,
+    SPECIATION,
+    Nodes,
+    daughters_of,
+    event_entries,
+    nodes_of,
+)
+from zombi_jax.trees.traversal import complete_tour, extant_tour
 
 FILES = COMPLETE, EXTANT, EVENT_LOG, LEAF_FATES, FOSSILS, SUMMARY = (
     "species_complete.nwk",

@@ -7,15 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from zombi_jax.columns.part import Part
+from zombi_jax.columns.ragged import Table, keyed, offsets_of
 from zombi_jax.engine.job import Cancelled, Job, check_cancelled
 from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.process import RUNNING, Change, Process
 from zombi_jax.engine.random import Level, Stream, uniform
 from zombi_jax.engine.step import HORIZON, Event
 from zombi_jax.errors import Status
-from zombi_jax.ragged import Table, keyed, offsets_of
-from zombi_jax.results.part import Part
-from zombi_jax.species.nodes import lifetimes_of
+from zombi_jax.trees.nodes import lifetimes_of
 
 # A tree's length is shared out among its branches in this many whole units. Running sums of whole numbers
 # are exact, so a tree's fossils do not depend on the trees before it.

@@ -4,10 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from zombi_jax.results.part import Part
-from zombi_jax.species.fates import EXTANT, EXTINCT, FATES, SPECIATION, UNSAMPLED
-from zombi_jax.species.nodes import Nodes, nodes_of
-from zombi_jax.species.tour import Branches, branches_of, complete_tour, extant_tour
+from zombi_jax.columns.part import Part
+from zombi_jax.trees.nodes import EXTANT, EXTINCT, FATES, SPECIATION, UNSAMPLED, Nodes, nodes_of
+from zombi_jax.trees.traversal import Branches, branches_of, complete_tour, extant_tour
 
 try:
     from matplotlib import pyplot as plt
@@ -17,8 +16,7 @@ except ModuleNotFoundError as error:
     raise ModuleNotFoundError("plots need Matplotlib: pip install matplotlib") from error
 
 if TYPE_CHECKING:
-    from zombi_jax.species.tree import SpeciesTree
-    from zombi_jax.species.trees import SpeciesTrees
+    from zombi_jax.species.result import SpeciesTree, SpeciesTrees
 
 _COLOURS = {EXTANT: "0.15", EXTINCT: "tab:orange", UNSAMPLED: "tab:blue"}
 _MOST_LABELS = 60

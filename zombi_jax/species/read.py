@@ -3,9 +3,9 @@
 from os import PathLike
 from pathlib import Path
 
-from zombi_jax.results.collect import origin_of
-from zombi_jax.species.given import FateRows, part_of
-from zombi_jax.species.trees import SpeciesTrees
+from zombi_jax.species.result import SpeciesTrees
+from zombi_jax.store.origin import origin_of
+from zombi_jax.trees.reading import FateRows, part_of
 
 
 def _exported_fates(path: Path) -> FateRows | None:

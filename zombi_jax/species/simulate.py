@@ -1,24 +1,96 @@
-"""The public call of the species level, and its simulator."""
+"""The public call of the species level, and its simulator, which gives the engine a process."""
 
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
 
+import numpy as np
+
 from zombi_jax.engine.job import Job
 from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.process import Process
 from zombi_jax.engine.random import Level
-from zombi_jax.inputs import Ids, replicate_ids, rows_of
+from zombi_jax.inputs.checks import Ids, replicate_ids, rows_of
+from zombi_jax.inputs.traced import is_traced, namespace
 from zombi_jax.models import BirthDeath, Options, public_call
-from zombi_jax.rates.epochs import epoch_count
+from zombi_jax.rates.epochs import Epochs, epoch_count, merge_epochs
+from zombi_jax.rates.factors import spreads_of
+from zombi_jax.rates.modifiers import OnTime, OnTotalDiversity
 from zombi_jax.rates.rate import RateLike
-from zombi_jax.results.room import Work
+from zombi_jax.rates.scope import Global
 from zombi_jax.run.simulate import simulate
 from zombi_jax.run.simulator import Prepared, Simulator, simulator_for
-from zombi_jax.species.chunk import Chunk
-from zombi_jax.species.limits import Limits, condition_of
-from zombi_jax.species.processes import process_for
-from zombi_jax.species.trees import SpeciesTrees
+from zombi_jax.run.sizes import Work
+from zombi_jax.species.chunk import Chunk, Limits, condition_of
+from zombi_jax.species.conditioned import ExactTips, conditioned_params
+from zombi_jax.species.lineages import Pool
+from zombi_jax.species.process import Forward, ForwardParams, RateParams
+from zombi_jax.species.result import SpeciesTrees
+
+_OUT_OF_REACH = 2**31 - 1
+
+
+def _count(model: BirthDeath, rows: slice, name: str, default: int) -> np.ndarray:
+    values = rows_of(model.values.get(name, np.array(default)), rows)
+    return values.clip(max=_OUT_OF_REACH).astype(np.int32)
+
+
+def _least(counts: np.ndarray, max_lineages: int) -> int:
+    return 0 if is_traced(counts) else min(int(counts.min()), max_lineages)
+
+
+def process_for(model: BirthDeath, rows: slice, max_lineages: int) -> tuple[Process, Any, int]:
+    """The process for some rows, its parameters, and a number of lineages that they all will reach."""
+    if "n_extant" not in model.values:
+        return forward_process(model, rows, max_lineages)
+    tips, sampling = _count(model, rows, "n_extant", 0), model.values.get("sampling")
+    birth, death = (rows_of(rate.base, rows) for rate in model.rates.values())
+    sampling = None if sampling is None else rows_of(sampling, rows)
+    exact = conditioned_params(birth, death, tips, sampling, np.array([max_lineages], np.int32))
+    return ExactTips(Pool(model.crown)), exact, _least(tips, max_lineages)
+
+
+def forward_process(model: BirthDeath, rows: slice, max_lineages: int) -> tuple[Forward, ForwardParams, int]:
+    """The same, for trees that grow forward in time."""
+    values = {name: rows_of(numbers, rows) for name, numbers in model.values.items()}
+    rates = list(model.rates.values())
+    epochs: Epochs | None = None
+    if model.pulses or any(rate.of_kind(OnTime) for rate in rates):
+        epochs = merge_epochs(rates, model.pulses, rows)
+    numbers = tuple(
+        RateParams(
+            base=rows_of(rate.base, rows),
+            caps=tuple(rows_of(each.cap, rows) for each in rate.of_kind(OnTotalDiversity)),
+            by_epoch=epochs.factors[index] if epochs else None,
+            spreads=spreads_of(rate, rows),
+        )
+        for index, rate in enumerate(rates)
+    )
+    xp = namespace(values.get("sampling"), epochs.pulses if epochs else None)
+    with np.errstate(divide="ignore"):
+        params = ForwardParams(
+            rates=numbers,
+            total_time=values.get("total_time", np.array([np.inf])),
+            until_extant=_count(model, rows, "until_extant", _OUT_OF_REACH),
+            min_extant=_count(model, rows, "min_extant", 0),
+            max_lineages=np.array([max_lineages], np.int32),
+            epoch_ends=epochs.ends if epochs else None,
+            pulse_hazards=-xp.log1p(-epochs.pulses) if epochs and model.pulses else None,
+            sampling_hazard=-xp.log(values["sampling"]) if "sampling" in values else None,
+        )
+    spreads = [each.spreads for each in numbers]
+    pool = Pool(
+        model.crown,
+        tuple(each.inherited is not None for each in spreads),
+        tuple(each.vary for each in spreads),
+    )
+    least = params.min_extant if "total_time" in values else params.until_extant
+    return (
+        Forward(pool, tuple(rate.scope is Global for rate in rates)),
+        params,
+        _least(least, max_lineages),
+    )
+
 
 _TABLE_CELLS = 2**21  # in a chunk's tables of parameters, where those have a row per replicate
 

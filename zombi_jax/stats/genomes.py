@@ -9,23 +9,29 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from zombi_jax.arrays import CountArrays
+from zombi_jax.columns.fixed import CountArrays
 from zombi_jax.engine.devices import on_host
 from zombi_jax.engine.xla import numerics, require_x64
 from zombi_jax.execution import whole_number
 from zombi_jax.genomes.forest import Hosts, hosts_of
-from zombi_jax.genomes.genome import Genome
-from zombi_jax.genomes.observed import ObservedGenomes, one_tree
-from zombi_jax.inputs import real_array, true_or_false
-from zombi_jax.stats import genomes_counts, genomes_orders
-from zombi_jax.stats.collected import collected
-from zombi_jax.stats.genomes_batches import Batch, observed_batch, simulated_batches
-from zombi_jax.stats.genomes_counts import Filters, count_statistics, seen_counts
-from zombi_jax.stats.genomes_orders import Orders, order_statistics
-from zombi_jax.stats.genomes_pairs import Kinship, by_time, kinship_of, root_clades
+from zombi_jax.genomes.read import ObservedGenomes, one_tree
+from zombi_jax.genomes.result import Genome
+from zombi_jax.inputs.checks import real_array, true_or_false
+from zombi_jax.stats import gene_content, gene_order
+from zombi_jax.stats.batches import Batch, collected, observed_batch, simulated_batches
+from zombi_jax.stats.gene_content import (
+    Filters,
+    Kinship,
+    by_time,
+    count_statistics,
+    kinship_of,
+    root_clades,
+    seen_counts,
+)
+from zombi_jax.stats.gene_order import Orders, order_statistics
 
-NAMES = (*genomes_counts.NAMES, *genomes_orders.NAMES)
-OF_PAIRS = ("shared_families", *genomes_orders.NAMES)
+NAMES = (*gene_content.NAMES, *gene_order.NAMES)
+OF_PAIRS = ("shared_families", *gene_order.NAMES)
 _OF_TIPS = ("genome_sizes", "frequency_spectrum")
 _MOST = 2**31 - 1
 
@@ -152,7 +158,7 @@ def summarize(
         true_or_false("signed", signed),
     )
     edges = None if time_bins is None else _checked_edges(time_bins)
-    kin, ordered = at_root or edges is not None, [name for name in names if name in genomes_orders.NAMES]
+    kin, ordered = at_root or edges is not None, [name for name in names if name in gene_order.NAMES]
     if isinstance(data, CountArrays):
         if ordered:
             raise ValueError(f"{ordered[0]} needs gene orders, which CountArrays do not have")

@@ -1,6 +1,6 @@
-"""Statistics of alignments: the options, and the one compiled function behind every kind of data."""
+"""Statistics of alignments: their options, their padded batches, and their compiled function."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,21 +9,71 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from zombi_jax.arrays import AlignmentArrays
+from zombi_jax.columns.fixed import AlignmentArrays
+from zombi_jax.columns.ragged import Table
 from zombi_jax.engine.devices import on_host
 from zombi_jax.engine.xla import numerics, require_x64
 from zombi_jax.errors import LimitError
 from zombi_jax.execution import whole_number
-from zombi_jax.labels import match_names
-from zombi_jax.ragged import Table
-from zombi_jax.sequences.custom import MAX_STATES
-from zombi_jax.sequences.observed import ObservedAlignment
-from zombi_jax.sequences.sequences import Sequences
-from zombi_jax.stats import sequences_sites
-from zombi_jax.stats.collected import collected
-from zombi_jax.stats.sequences_batches import Batch, batches_of, most_sequences, simulated_batches
-from zombi_jax.stats.sequences_pairs import OF_PAIRS, pair_statistics
-from zombi_jax.stats.sequences_sites import OF_SITES
+from zombi_jax.inputs.labels import match_names
+from zombi_jax.sequences.named_models import MAX_STATES
+from zombi_jax.sequences.read import ObservedAlignment
+from zombi_jax.sequences.result import Sequences
+from zombi_jax.stats import alignment
+from zombi_jax.stats.alignment import OF_PAIRS, OF_SITES, pair_statistics
+from zombi_jax.stats.batches import collected, room_for
+
+_PIECE_ENTRIES = 2**21
+_BATCH_CELLS = 2**21
+_MOST_ROWS = 1024
+
+
+class Batch(NamedTuple):
+    """The rows `own` of a table of `states`. They are `rows` of the result, and are padded to a `shape`."""
+
+    table: Table
+    own: np.ndarray
+    rows: np.ndarray
+    shape: tuple[int, ...]
+
+    def arrays(self) -> AlignmentArrays:
+        is_run = self.own[-1] - self.own[0] < len(self.own)
+        table = self.table.take(slice(self.own[0], self.own[-1] + 1) if is_run else self.own)
+        cells, counts = table["states"][:, : self.shape[2]], np.zeros(self.shape[0], np.int32)
+        states, counts[: len(self.own)] = np.full(self.shape, -1, cells.dtype), table.counts
+        states[table.rows, np.arange(len(cells)) - table.offsets[table.rows], : cells.shape[1]] = cells
+        return AlignmentArrays(states, counts, np.zeros(self.shape[0], np.int8))
+
+
+def batches_of(table: Table, sites: np.ndarray, start: int, tips: int, extra: int) -> Iterator[Batch]:
+    """The rows that have sequences, each among others of about its size.
+
+    No row has more sequences than `tips`, and each has `extra` results for which there must be room.
+    """
+    counts, longest = table.counts, room_for(table["states"].shape[1], 4)
+    sizes = room_for(sites).clip(max=longest) << 32 | room_for(counts).clip(max=room_for(tips, 8))
+    for size in np.unique(sizes[counts > 0]).tolist():
+        (length, height), group = divmod(size, 2**32), np.flatnonzero((counts > 0) & (sizes == size))
+        shape = min(max(_BATCH_CELLS // ((length + height) * height + extra), 1), _MOST_ROWS), height, length
+        for own in np.split(group, range(shape[0], len(group), shape[0])):
+            yield Batch(table, own, start + own, shape)
+
+
+def most_sequences(sequences: Sequences, family: int) -> int:
+    """The most that the family has in any row."""
+    if not sequences.on_gene_trees:
+        return int(sequences.n_sequences.max(initial=0))
+    tables = (sequences.tips_of(part, family) for part in sequences.pieces(_PIECE_ENTRIES))
+    return max((int(table.counts.max(initial=0)) for table in tables), default=0)
+
+
+def simulated_batches(sequences: Sequences, family: int, tips: int, extra: int) -> Iterator[Batch]:
+    """Those of one family. A stored ensemble is read a part at a time."""
+    start = 0
+    for part in sequences.pieces(_PIECE_ENTRIES):
+        yield from batches_of(sequences.tips_of(part, family), part.columns["sites"], start, tips, extra)
+        start += len(part)
+
 
 NAMES = (*OF_SITES, "distinct_patterns", "pattern_counts", *OF_PAIRS)
 MAX_PATTERNS = 2**18
@@ -40,11 +90,11 @@ class _Wanted(NamedTuple):
 
 def _of_one(wanted: _Wanted, chosen: Any, arrays: AlignmentArrays) -> dict[str, Array]:
     (names, size, has_gaps), (states, count, status) = wanted, arrays
-    values = sequences_sites.site_statistics(states, count, size)
+    values = alignment.site_statistics(states, count, size)
     if "distinct_patterns" in names:
-        values["distinct_patterns"] = sequences_sites.distinct_patterns(states, size)
+        values["distinct_patterns"] = alignment.distinct_patterns(states, size)
     if "pattern_counts" in names:
-        values["pattern_counts"] = sequences_sites.pattern_counts(states, count, size, chosen)
+        values["pattern_counts"] = alignment.pattern_counts(states, count, size, chosen)
     if any(name in OF_PAIRS for name in names):
         values |= pair_statistics(states, size, has_gaps)
     # States in fixed shapes may lie outside the alphabet that the caller stated.

@@ -8,14 +8,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from zombi_jax.arrays import TraitArrays
+from zombi_jax.columns.fixed import TraitArrays
 from zombi_jax.engine.xla import get
-from zombi_jax.species.fates import EXTANT
-from zombi_jax.stats.chunks import ensemble_of
-from zombi_jax.stats.fixed import apply, has_several
-from zombi_jax.stats.forest import Forest, tip_sums
-from zombi_jax.stats.joins import Clade, Joins, fold, joins_of
-from zombi_jax.traits.states import checked_states
+from zombi_jax.rates.switching import checked_states
+from zombi_jax.stats.apply import apply, ensemble_of, has_several
+from zombi_jax.stats.forest import Clade, Forest, Joins, fold, joins_of, tip_sums
+from zombi_jax.trees.nodes import EXTANT
 
 DISCRETE = "state_frequencies", "parsimony"
 CONTINUOUS = "tip_mean", "tip_variance", "tip_skewness", "tip_kurtosis", "contrast_variance"

@@ -1,22 +1,169 @@
-"""Statistics of the tree of the extant tips."""
+"""Statistics of the tree of the extant tips: its shape, and its branching times."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
-from zombi_jax.inputs import real_array
-from zombi_jax.species.fates import EXTANT
-from zombi_jax.species.tree import SpeciesTree
-from zombi_jax.species.trees import SpeciesTrees
-from zombi_jax.stats import ltt
-from zombi_jax.stats.chunks import chunks_of, ensemble_of
-from zombi_jax.stats.fixed import apply
-from zombi_jax.stats.forest import Forest
-from zombi_jax.stats.joins import joins_of, root_times
-from zombi_jax.stats.shape import shape_statistics
+from zombi_jax.engine.xla import get
+from zombi_jax.inputs.checks import real_array
+from zombi_jax.species.result import SpeciesTree, SpeciesTrees
+from zombi_jax.stats.apply import apply, chunks_of, ensemble_of
+from zombi_jax.stats.forest import Buffers, Clade, Forest, Joins, Writes, fold, joins_of, root_times, sweep
+from zombi_jax.trees.nodes import EXTANT
+
+_ROUNDING = 1e-5  # of the height: tips that are no further apart are of one time, as when a tree is read
+_COUNTS = "inner", "cherries", "pitchforks"
+_SUMS = "colless", "sackin", "b1", "distances", "internal", "internal2", "external", "external2"
+
+
+def _branch_terms(tips: Array, clade: Clade) -> dict[str, Array]:
+    """What the branch above a clade adds to the sums."""
+    below, length, inner = clade.state["tips"], clade.length, clade.is_whole & ~clade.is_tip
+    internal, external = jnp.where(clade.is_tip, 0, length), jnp.where(clade.is_tip, length, 0)
+    return {
+        "inner": inner.astype(jnp.int32),
+        "cherries": (inner & (below == 2)).astype(jnp.int32),
+        "pitchforks": (inner & (below == 3)).astype(jnp.int32),
+        "sackin": below * clade.is_whole,
+        "b1": inner / jnp.maximum(clade.state["levels"], 1).astype(jnp.float64),
+        "distances": length * below * (tips - below),
+        "internal": internal,
+        "internal2": internal**2,
+        "external": external,
+        "external2": external**2,
+    }
+
+
+def _merge(tips: Array, _: Array, left: Clade, right: Clade, totals: Any) -> tuple[dict[str, Array], Any]:
+    a, b = _branch_terms(tips, left), _branch_terms(tips, right)
+    new = {name: totals[name] + (a[name] + b[name]) for name in a}
+    new["colless"] = totals["colless"] + abs(left.state["tips"] - right.state["tips"])
+    new["latest"] = jnp.maximum(totals["latest"], jnp.maximum(left.end, right.end))
+    earliest = jnp.minimum(*(jnp.where(x.is_tip, x.end, jnp.inf) for x in (left, right)))
+    new["earliest"] = jnp.minimum(totals["earliest"], earliest)
+    levels = jnp.maximum(left.state["levels"] + 1, right.state["levels"] + right.is_whole)
+    return {"tips": left.state["tips"] + right.state["tips"], "levels": levels}, new
+
+
+def mean_and_variance(total: Array, squares: Array, count: Array) -> tuple[Array, Array]:
+    """From the sum of some numbers, and that of their squares."""
+    mean = total / count
+    return mean, jnp.maximum(squares / count - mean**2, 0)
+
+
+def shape_statistics(forest: Forest, joins: Joins, resolved: bool = False) -> dict[str, Array]:
+    """By name and row. "stem_age" is when the tips end, or NaN if they differ in that."""
+    start = dict.fromkeys(_COUNTS, jnp.int32(0)) | dict.fromkeys(_SUMS, jnp.float64(0))
+    start |= {"earliest": jnp.float64(jnp.inf), "latest": jnp.float64(0)}
+    tip = {"tips": jnp.int32(1), "levels": jnp.int32(0)}
+    sums = fold(forest, joins, lambda _: tip, _merge, start, joins.tips, resolved)[0]
+    tips, root = joins.tips.astype(jnp.float64), root_times(forest, joins)
+    latest, length = jnp.maximum(sums["latest"], root), sums["internal"] + sums["external"]
+    present = jnp.where(latest - sums["earliest"] <= _ROUNDING * (latest - root), latest, jnp.nan)
+    of_crown = {
+        "crown_age": present - root,
+        "crown_length": length,
+        "colless": jnp.where(sums["inner"] == tips - 2, sums["colless"], jnp.nan),
+        "sackin": sums["sackin"],
+        "cherries": sums["cherries"] + (tips == 2),
+        "pitchforks": sums["pitchforks"] + (tips == 3),
+        "b1": sums["b1"],
+        "treeness": sums["internal"] / length,
+        "mean_pairwise_distance": 2 * sums["distances"] / (tips * (tips - 1)),
+    }
+    for kind, count in (("internal", sums["inner"]), ("external", tips)):
+        moments = mean_and_variance(sums[kind], sums[f"{kind}2"], count)
+        of_crown |= zip((f"{kind}_branch_mean", f"{kind}_branch_variance"), moments, strict=True)
+    return {name: jnp.where(tips > 1, x.astype(jnp.float64), jnp.nan) for name, x in of_crown.items()} | {
+        "n_extant": jnp.where(forest.size > 0, tips, jnp.nan),
+        "stem_age": jnp.where(tips > 0, present, jnp.nan),
+        "total_length": jnp.where(tips > 0, root + length, jnp.nan),
+    }
+
+
+class Span(NamedTuple):
+    """By row: the entry of its first join, its tips, and the times of its root and of its tips."""
+
+    first: Array
+    tips: Array
+    root: Array
+    present: Array
+
+
+def split_times(forest: Forest, joins: Joins) -> Array:
+    """The times of each row's joins, in their entries but from the last to the root's."""
+    times = forest.end[joins.node[:-1].clip(0)]
+    if forest.capacity is None:
+        return times
+    is_join = jnp.arange(forest.capacity) < joins.tips[:, None] - 1
+    keys = jnp.where(is_join, -times.reshape(is_join.shape), jnp.inf)
+    # Simulated trees have them in order already, and XLA's sort is slow.
+    return -lax.cond((keys[:, 1:] < keys[:, :-1]).any(), jnp.sort, lambda x: x, keys).ravel()
+
+
+def gamma(forest: Forest, times: Array, spans: Span) -> Array:
+    """The statistic of Pybus and Harvey (2000)."""
+
+    def step(span: Span, turn: Array, carry: tuple[Array, Array], _: Buffers) -> tuple[Any, Writes]:
+        join, lineages = span.first + span.tips - 2 - turn, turn + 2
+        stop = jnp.where(lineages == span.tips, span.present, get(times, join - 1))
+        length, lengths = carry
+        return (length + lineages * (stop - get(times, join)), lengths + length), {}
+
+    length, lengths = sweep(forest, spans.tips - 1, spans, lambda _: (jnp.float64(0),) * 2, step)[0]
+    inner = spans.tips - 2.0 * jnp.ones_like(length)
+    return jnp.where(inner > 0, (lengths / inner / length - 0.5) * jnp.sqrt(12 * inner), jnp.nan)
+
+
+def lineages(forest: Forest, times: Array, spans: Span, grid: Array, relative: bool) -> Array:
+    """Rows x grid: the lineages just after ages before the present, or after shares of the crown's age."""
+
+    def step(row: tuple[Array, Span], turn: Array, _: None, __: Buffers) -> tuple[None, Writes]:
+        span, point = row[1], get(grid, turn)
+        # Ages are rounded differences. The slack keeps a split that is on the grid from depending on that.
+        time = span.root + point * (span.present - span.root) if relative else span.present - point
+        time += 1e-12 * span.present
+
+        def halve(bounds: tuple[Array, Array]) -> tuple[Array, Array]:
+            middle = (bounds[0] + bounds[1]) >> 1
+            later = get(times, span.first + middle) > time
+            return jnp.where(later, middle + 1, bounds[0]), jnp.where(later, bounds[1], middle)
+
+        later = lax.while_loop(lambda x: x[0] < x[1], halve, (jnp.int32(0), span.tips - 1))[0]
+        return None, {"counts": [(row[0] + turn, span.tips - later)]}
+
+    rows, points = len(spans.tips), len(grid)
+    own = points * jnp.arange(rows, dtype=jnp.int32), spans
+    counts = {"counts": jnp.zeros(rows * points + 1)}
+    counts = sweep(forest, jnp.full(rows, points), own, lambda _: None, step, counts, points)[1]
+    return counts["counts"][:-1].reshape(rows, points)
+
+
+def nltt_distance(forest: Forest, times: Array, spans: Span, shares: Array, count: Array) -> Array:
+    """The area between two nLTT curves (Janzen et al. 2015), summed in horizontal strips.
+
+    The reference has `count` tips, and `shares` tell when each of its lineages starts, from 0 to 1.
+    """
+
+    def step(span: Span, _: Array, carry: tuple[Array, ...], __: Buffers) -> tuple[Any, Writes]:
+        ours, theirs, area = carry
+        tips = span.tips.astype(jnp.int64)
+        # Heights are in units of 1 / (tips * count), so that they compare exactly.
+        tops = (ours + 1) * count, (theirs + 1) * tips
+        height = jnp.minimum(*tops) - jnp.maximum(ours * count, theirs * tips)
+        time = get(times, span.first + tips - 1 - jnp.clip(ours, 1, tips - 1))
+        gap = (time - span.root) / (span.present - span.root) - get(shares, theirs)
+        moves = tops[0] <= tops[1]
+        return (ours + moves, theirs + ~moves, area + height * abs(gap)), {}
+
+    start = jnp.int64(0), jnp.int64(0), jnp.float64(0)
+    turns = jnp.where(spans.tips > 1, spans.tips + count - 1, 0)
+    area = sweep(forest, turns, spans, lambda _: start, step, most=len(times) + len(shares))[0][2]
+    return jnp.where(spans.tips > 1, area / spans.tips / count, jnp.nan)
+
 
 SCALARS = (
     "n_extant",
@@ -45,18 +192,18 @@ _MOST_POINTS = 10_000
 def _statistics(forest: Forest, wanted: dict[str, Any]) -> dict[str, Array]:
     """All the scalars, so that one program serves any choice of them, and the others that are wanted."""
     joins = joins_of(forest, forest.fate == EXTANT)
-    values, times = shape_statistics(forest, joins), ltt.split_times(forest, joins)
-    spans = ltt.Span(forest.first, joins.tips, root_times(forest, joins), values["stem_age"])
-    values["gamma"] = ltt.gamma(forest, times, spans)
+    values, times = shape_statistics(forest, joins), split_times(forest, joins)
+    spans = Span(forest.first, joins.tips, root_times(forest, joins), values["stem_age"])
+    values["gamma"] = gamma(forest, times, spans)
     if "ltt" in wanted:
-        counts = ltt.lineages(forest, times, spans, wanted["ltt"], relative=False)
+        counts = lineages(forest, times, spans, wanted["ltt"], relative=False)
         is_dated = ~jnp.isnan(spans.present) | (values["n_extant"] == 0)
         values["ltt"] = jnp.where(is_dated[:, None], counts, jnp.nan)
     if "nltt" in wanted:
-        counts = ltt.lineages(forest, times, spans, wanted["nltt"], relative=True)
+        counts = lineages(forest, times, spans, wanted["nltt"], relative=True)
         values["nltt"] = jnp.where(values["crown_age"][:, None] > 0, counts / joins.tips[:, None], jnp.nan)
     if "nltt_distance" in wanted:
-        values["nltt_distance"] = ltt.nltt_distance(forest, times, spans, *wanted["nltt_distance"])
+        values["nltt_distance"] = nltt_distance(forest, times, spans, *wanted["nltt_distance"])
     return values
 
 
@@ -71,7 +218,7 @@ def _grid(name: str, points: Any, highest: float) -> np.ndarray:
 
 
 def _times(forest: Forest, _: None) -> Array:
-    return ltt.split_times(forest, joins_of(forest, forest.fate == EXTANT))
+    return split_times(forest, joins_of(forest, forest.fate == EXTANT))
 
 
 def _reference(tree: Any) -> tuple[np.ndarray, np.int64]:

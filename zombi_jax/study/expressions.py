@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from zombi_jax.errors import nearest
-from zombi_jax.labels import plain_name
+from zombi_jax.inputs.labels import plain_name
 from zombi_jax.rates.text import Reader
 
 _OPERATORS: dict[type, Callable[..., Any]] = {

@@ -10,19 +10,19 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from zombi_jax.columns.part import ColumnTypes, Part
 from zombi_jax.engine.chunks import Task
 from zombi_jax.engine.job import id_array
 from zombi_jax.errors import UnknowableError
 from zombi_jax.execution import Execution
-from zombi_jax.inputs import replicate_ids
+from zombi_jax.inputs.checks import replicate_ids
 from zombi_jax.models import Model, Options
 from zombi_jax.results.arrays import Arrays, column_name
-from zombi_jax.results.part import Form, Part
-from zombi_jax.results.room import Work
 from zombi_jax.run.fingerprint import Fingerprinter
 from zombi_jax.run.simulate import run
 from zombi_jax.run.simulator import Prepared, Simulator, simulator_for
-from zombi_jax.study.pacing import Pace
+from zombi_jax.run.sizes import Work
+from zombi_jax.study.chunk_sizes import ChunkSizer
 
 Function = Callable[[range], Mapping[str, Any]]
 _FEWEST_ROWS = 16
@@ -57,7 +57,7 @@ def _simulated(simulator: Function, ids: range) -> tuple[Part, int]:
     return part, part.nbytes + sum(texts)
 
 
-def _check_form(first: Form, form: Form) -> None:
+def _check_form(first: ColumnTypes, form: ColumnTypes) -> None:
     """Make sure that a chunk is laid out as the first one."""
     if not first:
         first |= form
@@ -102,13 +102,13 @@ class _MappedSimulator(Simulator):
                 if self.execution.shard is not None:
                     raise ValueError(f"shards could not be told to belong together: {reason}") from None
                 warnings.warn(f"this run cannot be continued or extended later: {reason}", stacklevel=4)
-        pace = Pace.of(self.execution, len(ids), self.execution.chunk_size or _FEWEST_ROWS)
+        sizer = ChunkSizer.of(self.execution, len(ids), self.execution.chunk_size or _FEWEST_ROWS)
 
         def task_for(_: int, rows: slice) -> Task:
-            return partial(pace.run, partial(_simulated, function, ids[rows]), len(ids[rows]))
+            return partial(sizer.run, partial(_simulated, function, ids[rows]), len(ids[rows]))
 
         return Prepared(
-            ids, {}, Work(pace.plan, len(ids), alike=False, watch=partial(_check_form, {})), task_for
+            ids, {}, Work(sizer.plan, len(ids), alike=False, watch=partial(_check_form, {})), task_for
         )
 
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from zombi_jax.engine.job import id_array
 from zombi_jax.inference.seeds import uniforms
-from zombi_jax.inputs import MAX_REPLICATE_ID, first_breach
+from zombi_jax.inputs.checks import MAX_REPLICATE_ID, first_breach
 from zombi_jax.study.expressions import Expressions
+from zombi_jax.study.model_file import Place, Source
 from zombi_jax.study.priors import DISTRIBUTIONS, Draws
-from zombi_jax.study.source import Place, Source
 
 Values = dict[str, Any]
 

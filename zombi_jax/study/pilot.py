@@ -1,18 +1,23 @@
-"""Tries a study on a few replicates, to find its mistakes and to tell its time and its size."""
+"""Tries a study on a few replicates, to find its mistakes and to tell its time and its disk space."""
 
+import shutil
 import time
 from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
+from zombi_jax.columns.part import Part
+from zombi_jax.engine.cluster import Cluster, is_cluster
+from zombi_jax.engine.host import core_count
 from zombi_jax.errors import LimitError
+from zombi_jax.execution import Execution
 from zombi_jax.io.parquet import encoded
 from zombi_jax.results.digests import agree
-from zombi_jax.results.part import Part
+from zombi_jax.run.streaming import KeyedWriter
 from zombi_jax.sequences.partitions import checked_partitions
-from zombi_jax.study.chain import Chain
-from zombi_jax.study.model import Study
+from zombi_jax.study.chunk import Chain
+from zombi_jax.study.design import Study
 
 _BLOCK = 4096  # rows that are checked at a time
 _LEAST_SECONDS, _MOST_SECONDS, _MOST_BYTES = 0.1, 2.0, 2**24  # of one trial
@@ -98,3 +103,42 @@ def cost_of(study: Study, rows: range, first: Chain) -> Cost:
     count = cost.rows * len(costs)
     disk = {key: sum(each.disk[key] for each in costs) / count for key in cost.disk}
     return Cost(1, sum(x.seconds for x in costs) / count, sum(x.memory for x in costs) / count, disk)
+
+
+_SURELY_TOO_LARGE = 3  # times the free space. Below that, a pilot may be wrong.
+_TIMES = {"s": 1.0, "min": 60, "h": 3600, "days": 86400}
+_SIZES = {"kB": 1e3, "MB": 1e6, "GB": 1e9, "TB": 1e12}
+
+
+def _rounded(value: float, units: dict[str, float]) -> str:
+    name = [name for index, name in enumerate(units) if not index or value >= 2 * units[name]][-1]
+    return f"{max(1.0, float(f'{value / units[name]:.2g}')):,g} {name}"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _cores(execution: Execution) -> int:
+    if is_cluster(execution.executor):
+        return Cluster(execution.executor).threads()
+    return min(core_count(), execution.workers or core_count())
+
+
+def estimate(study: Study, cost: Cost, writers: list[KeyedWriter], execution: Execution) -> str:
+    """In words, what is left to do. A run that is sure to fill the disk is refused."""
+    summary, left = writers[-1].writer, max(sum(map(len, each.writer.gaps)) for each in writers)
+    words = _counted(len(summary.rows), "replicate")
+    words += f" over {len(study.cells):,} cells" * (len(study.cells) > 1) + f", seed {study.design.seed}"
+    words += f", {len(summary.rows) - left:,} of them stored already" * (left < len(summary.rows))
+    if not left:
+        return words
+    needed, free = left * sum(cost.disk[x.key] for x in writers), shutil.disk_usage(summary.directory).free
+    size, room, cores = _rounded(needed, _SIZES), _rounded(free, _SIZES), min(left, _cores(execution))
+    if needed > _SURELY_TOO_LARGE * free:
+        raise LimitError(
+            f"{left:,} replicates would take about {size}, but the disk of {summary.directory.parent} "
+            f"has room for {room}; ask for fewer, or keep no histories"
+        )
+    words += f": about {_rounded(left * cost.seconds / cores, _TIMES)} on {_counted(cores, 'core')}"
+    return f"{words}, and {size} on disk" + f", where only {room} are free" * (needed > free)

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from zombi_jax.inputs import FINITE, NON_NEGATIVE, POSITIVE, Rule, check, first_breach
+from zombi_jax.inputs.bounds import FINITE, NON_NEGATIVE, POSITIVE, Bounds
+from zombi_jax.inputs.checks import check, first_breach
 from zombi_jax.study.expressions import number
 
-_WHOLE = Rule("a whole number", lambda x: (abs(x) < 2**52) & (x == x.round()))
+_WHOLE = Bounds("a whole number", lambda x: (abs(x) < 2**52) & (x == x.round()))
 
 
 class Draws:
@@ -17,10 +18,10 @@ class Draws:
     def __init__(self, shares: Callable[[], np.ndarray], ids: range) -> None:
         self._shares, self._ids = shares, ids
 
-    def _checked(self, name: str, value: Any, rule: Rule) -> np.ndarray:
+    def _checked(self, name: str, value: Any, rule: Bounds) -> np.ndarray:
         return check(name, number(value), rule, self._ids)
 
-    def _ends(self, low: Any, high: Any, rule: Rule) -> tuple[np.ndarray, np.ndarray]:
+    def _ends(self, low: Any, high: Any, rule: Bounds) -> tuple[np.ndarray, np.ndarray]:
         low, high = self._checked("low", low, rule), self._checked("high", high, rule)
         if breach := first_breach(low <= high, self._ids):
             raise ValueError(f"low is above high{breach[1]}")

@@ -7,16 +7,16 @@ from pathlib import Path
 
 from zombi_jax.engine.chunks import Task
 from zombi_jax.execution import Execution, checked_execution
-from zombi_jax.io.store import within
-from zombi_jax.io.streaming import stream
 from zombi_jax.results.arrays import Arrays
-from zombi_jax.results.room import Work
+from zombi_jax.run.sizes import Work
+from zombi_jax.run.streaming import stream
+from zombi_jax.store.reader import within
 from zombi_jax.study import pilot
-from zombi_jax.study.chain import parts_of
-from zombi_jax.study.estimate import estimate
-from zombi_jax.study.model import read_study
-from zombi_jax.study.outlets import outlets_of, summary_writer, with_seed
-from zombi_jax.study.pacing import Pace
+from zombi_jax.study.chunk import parts_of
+from zombi_jax.study.chunk_sizes import ChunkSizer
+from zombi_jax.study.design import read_study
+from zombi_jax.study.pilot import estimate
+from zombi_jax.study.writers import summary_writer, with_seed, writers_of
 
 
 def run(
@@ -40,18 +40,18 @@ def run(
     """
     settings, study = checked_execution(execution), read_study(model, replicates, seed, on_limit)
     rows = settings.share(len(study.ids), study.seed)
-    pace = Pace.of(settings, len(rows), fewest_rows=1)
-    with pace.within_chunk():
+    sizer = ChunkSizer.of(settings, len(rows), fewest_rows=1)
+    with sizer.within_chunk():
         summary = summary_writer(study, Path(out), overwrite, rows)
         study = with_seed(study, summary.manifest.origin.seed)
         first = pilot.first_replicate(study, rows)
         cost = pilot.cost_of(study, rows, first)
-    pace = pace.starting_with(cost.seconds, cost.memory)
+    sizer = sizer.starting_with(cost.seconds, cost.memory)
 
     def task_for(own: slice) -> Task:
-        return partial(pace.run, partial(parts_of, *study.inputs(own)), own.stop - own.start)
+        return partial(sizer.run, partial(parts_of, *study.inputs(own)), own.stop - own.start)
 
-    with outlets_of(study, first, summary, overwrite) as outlets:
-        announce(estimate(study, cost, outlets, settings))
-        parts = stream(task_for, outlets, Work(pace.plan, len(rows), alike=False), settings)
+    with writers_of(study, first, summary, overwrite) as writers:
+        announce(estimate(study, cost, writers, settings))
+        parts = stream(task_for, writers, Work(sizer.plan, len(rows), alike=False), settings)
     return Arrays(within(parts, rows), summary.manifest.origin)

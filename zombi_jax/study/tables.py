@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from zombi_jax.inputs.labels import plain_name
 from zombi_jax.io import tables
 from zombi_jax.io.tables import NUMBER, TOTAL, DataTable, is_number, reading
-from zombi_jax.labels import plain_name
 
 _MEANS = "mean", "average"
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from zombi_jax.along.branches import branches_of
-from zombi_jax.along.drivers import SWITCHES, history_steps
-from zombi_jax.ragged import Table, keyed
-from zombi_jax.results.part import Part
-from zombi_jax.species.nodes import Nodes
+from zombi_jax.columns.part import Part
+from zombi_jax.columns.ragged import Table, keyed
+from zombi_jax.trees.drivers import SWITCHES, history_steps
+from zombi_jax.trees.nodes import Nodes
+from zombi_jax.trees.segments import branches_of
 
 KINDS = ("initial", "on_branch", "on_speciation")
 

@@ -1,32 +1,107 @@
-"""An Mk trait at the nodes only, drawn from exp(Qt). For two states, that is one number."""
+"""An Mk trait at the nodes only: the state at the end of each branch is drawn from exp(Qt).
 
+Both cross whole units by leaps, and the rest by the series. Their tables hold the running sums along each
+row of a matrix, which is what a draw needs.
+"""
+
+import math
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
-from zombi_jax.along.drivers import VALUES
-from zombi_jax.along.model import Evolved
-from zombi_jax.along.ratemap import Ground, rate_map
-from zombi_jax.along.scaled import cross_map
-from zombi_jax.along.walk import ClosedForm, Crossing
-from zombi_jax.engine.exp import exp
+from zombi_jax.engine.elementary import exp
 from zombi_jax.engine.job import Cancelled
 from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.random import Stream, uniform
+from zombi_jax.engine.xla import get
 from zombi_jax.errors import LimitError
+from zombi_jax.fixed_tree.simulator import Evolved
+from zombi_jax.rates.exponential import TERMS, leaps_of, series_of, steps_of
 from zombi_jax.rates.factors import Spreads
-from zombi_jax.traits.states import STATE
-from zombi_jax.traits.switching import SwitchParams, first_state, hopped
-from zombi_jax.traits.transitions import DEPTHS, draw_by_stages, draw_from_row, tables_of
+from zombi_jax.rates.switching import STATE, SwitchParams, first_state, hopped, pick_state
+from zombi_jax.trees.branch_process import ClosedForm, Crossing
+from zombi_jax.trees.drivers import VALUES
+from zombi_jax.trees.rate_map import MapInputs, rate_map
+from zombi_jax.trees.scaled_forms import cross_map
+
+DEPTHS = 4, 16, 64  # powers of two that a table holds; each number is compiled separately
+
+
+class Tables(NamedTuple):
+    """The terms of the series and the leaps, each by power, state and next state."""
+
+    series: Any
+    leaps: Any
+
+
+def tables_of(jumps: np.ndarray, depth: int) -> Tables:
+    """The tables of a stack of rates, with at least so many leaps."""
+    terms, room = series_of(steps_of(jumps)), next(each for each in DEPTHS if each >= depth)
+    leaps = np.zeros((len(jumps), room, *jumps.shape[1:]))
+    for power, leap in enumerate(leaps_of(terms, depth)):
+        leaps[:, power] = leap
+    series = np.stack(terms, axis=1)
+    for table in series, leaps[:, :depth]:
+        for state in range(1, jumps.shape[2]):  # `cumsum` is slow on so short an axis
+            table[..., state] += table[..., state - 1]
+    return Tables(series, leaps)
+
+
+def draw_from_row(tables: Tables, state: Array, units: Array, share: Array, all_rows: bool) -> Array:
+    """Work out the state's row, or with `all_rows` the whole matrix, which replicates abreast can share."""
+    whole = units.astype(jnp.uint64)
+    *terms, rows = tables.series if all_rows else lax.dynamic_slice_in_dim(tables.series, state, 1, axis=1)
+    for term in reversed(terms):
+        rows = term + (units - whole) * rows
+
+    def leap(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        rows, left, power = carry
+        further = (jnp.diff(rows, prepend=0.0)[:, :, None] * get(tables.leaps, power)).sum(axis=1)
+        return jnp.where(left & 1, further, rows), left >> 1, power + 1
+
+    rows = lax.while_loop(lambda carry: carry[1] > 0, leap, (rows, whole, jnp.int32(0)))[0]
+    return pick_state(get(rows, state if all_rows else 0), share)
+
+
+def _bisect(table: Array, state: Array, power: Array, stream: Stream) -> tuple[Array, Stream]:
+    """A draw from one row of a table."""
+    states, (share, stream) = table.shape[-1], uniform(stream)
+    first, edges = (power * states + state) * states, table.ravel()
+    point, below = share * get(edges, first + states - 1), jnp.int32(0)
+    for bit in reversed(range((states - 1).bit_length())):
+        edge = get(edges, first + jnp.minimum(below + (1 << bit), states) - 1)
+        below += (edge <= point).astype(jnp.int32) << bit
+    return below.astype(STATE), stream
+
+
+def draw_by_stages(
+    tables: Tables, state: Array, units: Array, share: Array, stream: Stream
+) -> tuple[Array, Stream]:
+    """Take a Poisson number of the steps `R` at once, and then each leap. No row is worked out."""
+
+    def leap(carry: tuple[Array, Array, Stream]) -> tuple[Array, Array, Stream]:
+        left, state, stream = carry
+        lower = left & (left - 1)
+        power = 63 - lax.clz(left - lower).astype(jnp.int32)
+        return lower, *_bisect(tables.leaps, state, power, stream)
+
+    whole = units.astype(jnp.uint64)
+    powers = accumulate([units - whole] * (TERMS - 1), jnp.multiply, initial=jnp.float64(1))
+    *edges, total = accumulate(power * (1 / math.factorial(n)) for n, power in enumerate(powers))
+    count = sum(((edge <= share * total).astype(jnp.int32) for edge in edges), jnp.int32(0))
+    rest = _bisect(tables.series, state, count, stream)
+    return lax.while_loop(lambda carry: carry[0] > 0, leap, (whole, *rest))[1:]
+
 
 _FEW_STATES = 32  # with more, a draw in stages is faster even than a matrix that replicates share
 
 
 class _Numbers(NamedTuple):
-    """`speed` turns a piece's exposure into the unit of time of `tables`."""
+    """`speed` turns a segment's exposure into the unit of time of `tables`."""
 
     tables: Any
     speed: Any
@@ -77,10 +152,10 @@ class _Endpoints(ClosedForm):
 
 @np.errstate(over="ignore", invalid="ignore")
 def draw_endpoints(
-    numbers: SwitchParams, spreads: Spreads | None, ground: Ground, plan: Plan, cancelled: Cancelled
+    numbers: SwitchParams, spreads: Spreads | None, map_inputs: MapInputs, plan: Plan, cancelled: Cancelled
 ) -> Evolved:
     """The state at every node. All the rates must have the same modifiers."""
-    rates = rate_map(ground, plan, cancelled, splits=numbers.hop is not None, integrals=True)
+    rates = rate_map(map_inputs, plan, cancelled, splits=numbers.hop is not None, integrals=True)
     jumps = numbers.jumps[:, :, 0]
     exits, exposure, states = jumps.sum(axis=2), rates.factors[:, 0] * rates.lengths, len(jumps[0])
     unit = exits.sum(axis=1) if states == 2 else exits.max(axis=1)
@@ -91,5 +166,7 @@ def draw_endpoints(
     jumps = jumps / np.where(unit > 0, unit, 1)[:, None, None]
     tables = (jumps[:, 0, 1], jumps[:, 1, 0]) if states == 2 else tables_of(jumps, int(longest).bit_length())
     own, data = _Numbers(tables, speed, numbers.start_edges, numbers.hop), _Stretch(exposure, rates.is_split)
-    table, start = cross_map(_Endpoints(states), rates, spreads, data, own, ground.address, plan, cancelled)
+    table, start = cross_map(
+        _Endpoints(states), rates, spreads, data, own, map_inputs.address, plan, cancelled
+    )
     return Evolved({"start": np.where(table.counts > 0, start, STATE(-1))}, {VALUES: table})

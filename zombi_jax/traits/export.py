@@ -4,18 +4,17 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from zombi_jax.along.drivers import VALUES
+from zombi_jax.columns.part import Part
 from zombi_jax.io import text
-from zombi_jax.io.export import Text, summary_text, table_text
-from zombi_jax.results.part import Part
-from zombi_jax.species.fates import FATES
-from zombi_jax.species.newick import exported_labels, labels_of, newicks_of, quoted
-from zombi_jax.species.nodes import Nodes, nodes_of
-from zombi_jax.species.tour import complete_tour, extant_tour
+from zombi_jax.results.export import Text, summary_text, table_text
 from zombi_jax.traits.changes import KINDS, changes_of
+from zombi_jax.trees.drivers import VALUES
+from zombi_jax.trees.newick import exported_labels, labels_of, newicks_of, quoted
+from zombi_jax.trees.nodes import FATES, Nodes, nodes_of
+from zombi_jax.trees.traversal import complete_tour, extant_tour
 
 if TYPE_CHECKING:
-    from zombi_jax.traits.traits import Traits
+    from zombi_jax.traits.result import Traits
 
 FILES = NODE_VALUES, EVENT_LOG, TREE, SUMMARY = (
     "trait_values.tsv",

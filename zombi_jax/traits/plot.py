@@ -4,8 +4,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from zombi_jax.along.branches import branches_of, cut, parents_of
-from zombi_jax.along.drivers import history_steps
 from zombi_jax.species.plot import (
     Axes,
     LineCollection,
@@ -16,10 +14,12 @@ from zombi_jax.species.plot import (
     legend_below,
     plt,
 )
-from zombi_jax.species.tour import Branches
+from zombi_jax.trees.drivers import history_steps
+from zombi_jax.trees.segments import branches_of, cut, parents_of
+from zombi_jax.trees.traversal import Branches
 
 if TYPE_CHECKING:
-    from zombi_jax.traits.trait import Trait
+    from zombi_jax.traits.result import Trait
 
 _SHADES = 8  # stretches in which a branch goes from one continuous value to the next
 

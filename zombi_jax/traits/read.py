@@ -8,18 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from zombi_jax.along.drivers import VALUES
-from zombi_jax.inputs import real_array
-from zombi_jax.labels import as_dict, labelled, match_names, some_names
-from zombi_jax.ragged import Table
-from zombi_jax.results.collect import origin_of
-from zombi_jax.results.part import Part
-from zombi_jax.species.fates import EXTANT, SPECIATION, UNSAMPLED
-from zombi_jax.species.nodes import GIVEN, nodes_of
-from zombi_jax.species.tree import SpeciesTree
-from zombi_jax.species.trees import SpeciesTrees
-from zombi_jax.traits.states import STATE, checked_states
-from zombi_jax.traits.traits import Traits
+from zombi_jax.columns.part import Part
+from zombi_jax.columns.ragged import Table
+from zombi_jax.inputs.checks import real_array
+from zombi_jax.inputs.labels import as_dict, labelled, match_names, some_names
+from zombi_jax.rates.switching import STATE, checked_states
+from zombi_jax.species.result import SpeciesTree, SpeciesTrees
+from zombi_jax.store.origin import origin_of
+from zombi_jax.traits.result import Traits
+from zombi_jax.trees.drivers import VALUES
+from zombi_jax.trees.nodes import EXTANT, GIVEN, SPECIATION, UNSAMPLED, nodes_of
 
 _Read = tuple[list[str], list[np.ndarray], list[Any]]  # the tips, each trait's values, and the traits' names
 
@@ -118,7 +116,7 @@ def _at_nodes(
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    from zombi_jax.species.newick import labels_of
+    from zombi_jax.trees.newick import labels_of
 
     nodes = nodes_of(trees)
     labels, is_leaf = labels_of(trees, nodes), nodes.fate != SPECIATION

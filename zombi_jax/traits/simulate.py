@@ -1,16 +1,257 @@
-"""The public calls of the trait level."""
+"""The public calls of the trait level, and the simulators of continuous, threshold and Mk traits."""
 
-from typing import Any
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, ClassVar
 
-from zombi_jax.along.model import BranchSimulator
+import numpy as np
+
+from zombi_jax.columns.ragged import Table
+from zombi_jax.engine.job import Cancelled
+from zombi_jax.engine.plan import Plan
+from zombi_jax.engine.random import Level
+from zombi_jax.errors import ParameterError
+from zombi_jax.fixed_tree.pairing import Pairing
+from zombi_jax.fixed_tree.simulator import BranchSimulator, Evolved, Evolver
+from zombi_jax.inputs import checks
+from zombi_jax.inputs.checks import columns_of, first_breach, rows_of, show
+from zombi_jax.inputs.traced import namespace, placed
 from zombi_jax.models import ContinuousTrait, DiscreteTrait, Options, public_call
+from zombi_jax.rates.drivers import state_index, states_of
+from zombi_jax.rates.exponential import TERMS
+from zombi_jax.rates.factors import spreads_of, without_spreads
+from zombi_jax.rates.switching import STATE, Switching, checked_cuts, checked_states
 from zombi_jax.run.simulate import simulate
 from zombi_jax.run.simulator import simulator_for
 from zombi_jax.species import SpeciesTree, SpeciesTrees
-from zombi_jax.traits.continuous import Continuous
-from zombi_jax.traits.mk import Mk
-from zombi_jax.traits.threshold import Threshold
-from zombi_jax.traits.traits import Traits
+from zombi_jax.traits.diffusion import Diffusion, diffuse
+from zombi_jax.traits.endpoints import draw_endpoints
+from zombi_jax.traits.process import WithHistory
+from zombi_jax.traits.result import Traits
+from zombi_jax.trees.drivers import VALUES
+from zombi_jax.trees.rate_map import MapInputs
+
+MAX_TRAITS = 1000
+_ROUNDING = 1e-12
+
+
+def _number(slot: str, value: Any) -> np.ndarray:
+    if isinstance(value, Mapping):
+        raise ParameterError(f"{slot} has a dict where a number is needed", slot)
+    return value
+
+
+class Continuous(BranchSimulator):
+    """Simulates one trait, or several if `start` or the rate is a dict.
+
+    Attributes:
+        names: Those of the traits, or an empty list if there is one.
+        columns: For each trait, the column of the rate map that has its factors.
+    """
+
+    model: ContinuousTrait
+    result: ClassVar[Any] = Traits
+    level = Level.CONTINUOUS
+
+    def __init__(self, model: ContinuousTrait, options: Options, source: object = None) -> None:
+        super().__init__(model, options, source)
+        self.table, slot = model.rate, model.rate.slot
+        self.rates = [without_spreads(self.table.common), *self.table.rates[1:]]
+        if self.table.matrix is not None:
+            reason = f"{slot} cannot be a matrix; for several traits give a dict, and `correlation`"
+            raise ParameterError(reason, slot)
+        self.names = list(model.start if isinstance(model.start, Mapping) else self.table.entries)
+        if not all(isinstance(name, str) and name for name in self.names):
+            raise TypeError(f"the names of traits must be text, not {self.names!r:.80}")
+        if len(self.names) > MAX_TRAITS:
+            raise ValueError(f"{len(self.names):,} traits are more than the limit of {MAX_TRAITS:,}")
+        self.label = model.stream_label(self.names)
+        self.columns = [self.table.column(name) for name in self.names] or [0]
+        bases = {name: rate.base for name, rate in self.table.entries.items()}
+        self._bases = self._numbers_by_trait(slot, bases or np.ones(()))
+        self._start = self._numbers_by_trait("start", model.start)
+        self._jumps = self._numbers_by_trait("at_speciation", model.at_speciation)
+        self._optima = self._optima_by_regime()
+        self._pull = self.fading = (
+            None if model.pull is None else self._numbers_by_trait("pull", model.pull)[0]
+        )
+        self._mixing = self._correlation_root()
+        self.record_bytes = 8 * len(self._start)
+        self.row_bytes = self.record_bytes * (3 + len(self._optima) + len(self._start))
+
+    def _by_trait(self, slot: str, value: Any) -> list[Any]:
+        """The value of each trait, from a dict by trait or from one value for all."""
+        if not isinstance(value, Mapping):
+            return [value] * max(1, len(self.names))
+        if set(value) != set(self.names) or not value:
+            wanted = f"a value for each of {self.names!r:.200}" if self.names else "one number"
+            raise ParameterError(f"{slot} needs {wanted}, but has {list(value)!r:.200}", slot)
+        return [value[name] for name in self.names]
+
+    def _numbers_by_trait(self, slot: str, value: Any) -> list[np.ndarray]:
+        return [] if value is None else [_number(slot, each) for each in self._by_trait(slot, value)]
+
+    def _optima_by_regime(self) -> list[list[np.ndarray]]:
+        """For each regime, the optimum of each trait. Without regimes there is one."""
+        optima, regimes = self.model.reverts_to, self.model.regimes
+        if optima is None:
+            return []
+        if regimes is None:
+            if isinstance(optima, Mapping) and not self.names:
+                reason = "reverts_to has an optimum for each state, so it needs `regimes`"
+                raise ParameterError(reason, "reverts_to")
+            return [self._numbers_by_trait("reverts_to", optima)]
+        states, self.regimes, by_trait = states_of(regimes, "regimes"), [regimes], []
+        is_by_trait = self.names and isinstance(optima, Mapping) and set(optima) == set(self.names)
+        for by_state in self._by_trait("reverts_to", optima) if is_by_trait else [optima] * len(self.columns):
+            if not isinstance(by_state, Mapping):
+                reason = "with regimes, reverts_to must be a dict with an optimum for each state"
+                raise ParameterError(reason, "reverts_to")
+            found = {state_index(states, state, "reverts_to"): value for state, value in by_state.items()}
+            if missing := [state for index, state in enumerate(states) if index not in found]:
+                raise ParameterError(f"reverts_to has no optimum for the state {missing[0]!r}", "reverts_to")
+            by_trait.append([_number("reverts_to", found[index]) for index in range(len(states))])
+        return [list(row) for row in zip(*by_trait, strict=True)]
+
+    def _correlation_root(self) -> np.ndarray | None:
+        """The square root of the correlation matrix, with a row for each replicate or one for all."""
+        if (pairs := self.model.correlation) is None:
+            return None
+        if len(self.names) < 2:
+            reason = f"correlation needs two or more traits: give start or {self.table.slot} as a dict"
+            raise ParameterError(reason, "correlation")
+        arrays = checks.common_length(self.model.numbers())
+        differ = arrays is not None and any(values.ndim for values in pairs.values())
+        matrices = np.tile(np.eye(len(self.names)), (arrays[1] if arrays and differ else 1, 1, 1))
+        for pair, values in pairs.items():
+            if not set(pair) <= set(self.names):
+                reason = f"correlation has {pair!r}, which is not two of the traits {self.names!r:.200}"
+                raise ParameterError(reason, "correlation")
+            first, second = map(self.names.index, pair)
+            matrices = placed(matrices, np.s_[:, [first, second], [second, first]], values[..., None])
+        xp = namespace(matrices)
+        scales, axes = xp.linalg.eigh(matrices)
+        possible = scales[:, 0] > -_ROUNDING * len(self.names)
+        if breach := first_breach(possible if differ else possible[0]):
+            reason = f"the correlations contradict each other{breach[1]}: no traits can have them all"
+            raise ParameterError(reason, "correlation", breach[0])
+        return (axes * xp.sqrt(xp.where(scales > _ROUNDING, scales, 0))[:, None, :]) @ axes.swapaxes(1, 2)
+
+    def layout(self) -> dict[str, Any]:
+        return {"names": self.names or None, "states": None, "history": False}
+
+    def prepare(self, pairing: Pairing) -> float:
+        if self.params(slice(0, 1)).reads_integrals(self.columns):
+            pairing.expect_integrals()
+        return 0
+
+    def params(self, rows: slice) -> Diffusion:
+        """The numbers of some replicates, each with a row for every replicate or one for all."""
+        optima = [columns_of(by_trait, rows) for by_trait in self._optima]
+        sqrt = namespace(*self.numbers().values()).sqrt
+        return Diffusion(
+            start=columns_of(self._start, rows),
+            deviation=sqrt(columns_of(self._bases, rows))
+            * sqrt(rows_of(self.table.common.base, rows))[:, None],
+            jump=sqrt(columns_of(self._jumps, rows)) if self._jumps else None,
+            mixing=self._mixing if self._mixing is None or len(self._mixing) == 1 else self._mixing[rows],
+            pull=None if self._pull is None else rows_of(self._pull, rows),
+            optima=checks.side_by_side(optima, axis=1) if optima else None,
+        )
+
+    def evolver(self, rows: slice) -> Evolver:
+        spreads = spreads_of(self.table.common, rows)
+        return partial(
+            diffuse, self.params(rows), spreads, self.columns, bool(self.regimes), bool(self.names)
+        )
+
+
+def _cut(
+    cuts: np.ndarray, diffuse: Evolver, map_inputs: MapInputs, plan: Plan, cancelled: Cancelled
+) -> Evolved:
+    columns, tables, _ = diffuse(map_inputs, plan, cancelled)
+    table = tables[VALUES]
+    liability = table["value"]
+    states = np.zeros(liability.shape, STATE)
+    for cut in cuts.T:
+        states += ((cut if len(cut) == 1 else table.spread(cut)) < liability.T).T
+    return Evolved(columns, {VALUES: Table(table.offsets, {"value": states, "liability": liability})})
+
+
+class Threshold(Continuous):
+    """Simulates the hidden Brownian motion, and cuts it into states."""
+
+    level = Level.THRESHOLD
+
+    def __init__(self, model: DiscreteTrait, options: Options, source: object = None) -> None:
+        super().__init__(model.liabilities(), options, source)
+        self.states, self._discrete = checked_states(model.states), model
+        self._cuts = checked_cuts(self.states, model.threshold)
+        self.label = model.stream_label([*self.states, *self.names])
+
+    def numbers(self) -> dict[str, np.ndarray]:
+        return super().numbers() | ({"threshold": self._cuts} if self._cuts.ndim == 2 else {})
+
+    def text(self) -> dict[str, str]:
+        cuts = str(self._cuts.tolist()) if self._cuts.ndim == 1 else show(self._cuts)
+        checked = {"states": repr(self.states), "start": super().text()["start"], "threshold": cuts}
+        return self._discrete.text() | checked
+
+    def identity(self) -> Mapping[str, object]:
+        checked = {"states": self.states, "start": self.model.start, "threshold": self._cuts}
+        return self._discrete.given | checked
+
+    def layout(self) -> dict[str, Any]:
+        return super().layout() | {"states": self.states}
+
+    def evolver(self, rows: slice) -> Evolver:
+        cuts = self._cuts[None] if self._cuts.ndim == 1 else self._cuts[rows]
+        return partial(_cut, cuts, super().evolver(rows))
+
+
+class Mk(BranchSimulator):
+    """Simulates a discrete trait that switches at given rates."""
+
+    model: DiscreteTrait
+    result: ClassVar[Any] = Traits
+    level = Level.DISCRETE
+
+    def __init__(self, model: DiscreteTrait, options: Options, source: object = None) -> None:
+        super().__init__(model, options, source)
+        self.trait = trait = Switching(model.states, model.switch, model.start, model.at_speciation)
+        self.table, self._keeps_switches = trait.table, model.record == "history"
+        self.label = model.stream_label(trait.states)
+        # Where modifiers differ between the rates, no one matrix has the exponential of every segment.
+        self._is_closed = not (self._keeps_switches or self.table.modified)
+        # With more states, the tables of leaps need the largest factor before the walk starts.
+        self._draws_factors = self._is_closed and len(trait.states) == 2
+        self.rates = [without_spreads(self.table.common)] if self._draws_factors else self.table.rates
+        self._settings = model.max_events, options.on_limit, model.trace
+        self.record_bytes = 48 + 8 * len(trait.states) if model.trace else 16
+        self.row_bytes = 8 * (trait.cells * (TERMS + 64) if trait.has_own_matrices else len(trait.states))
+
+    def numbers(self) -> dict[str, np.ndarray]:
+        return self.trait.numbers()
+
+    def text(self) -> dict[str, str]:
+        return self.model.text() | self.trait.text()
+
+    def identity(self) -> Mapping[str, object]:
+        return self.model.given | self.trait.identity()
+
+    def layout(self) -> dict[str, Any]:
+        return self.trait.layout(self._keeps_switches) | {"channels": [f"to {x}" for x in self.trait.states]}
+
+    def prepare(self, pairing: Pairing) -> float:
+        if self._is_closed:
+            pairing.expect_integrals()
+        return 0
+
+    def evolver(self, rows: slice) -> Evolver:
+        if self._is_closed:
+            spreads = spreads_of(self.table.common, rows) if self._draws_factors else None
+            return partial(draw_endpoints, self.trait.params(rows), spreads)
+        return WithHistory(self.trait.params(rows), *self._settings, self._keeps_switches)
 
 
 @public_call(ContinuousTrait)

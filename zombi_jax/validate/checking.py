@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from zombi_jax.gillespie.generator import as_generator
-from zombi_jax.gillespie.runs import Runs
+from zombi_jax.gillespie.result import Runs
 from zombi_jax.gillespie.statespace import StateSpace
-from zombi_jax.inputs import NON_NEGATIVE, POSITIVE, checked
+from zombi_jax.inputs.bounds import NON_NEGATIVE, POSITIVE
+from zombi_jax.inputs.checks import checked
 from zombi_jax.results.ensemble import Ensemble
 from zombi_jax.results.trace import Trace
 from zombi_jax.validate.ensemble import PathSums, Reference
@@ -35,7 +36,7 @@ def read_trace(path: str | PathLike[str]) -> Trace:
 
 def _pieces(source: Traces) -> Iterator[Trace]:
     if isinstance(source, str | PathLike):
-        from zombi_jax.io.traces import read_pieces
+        from zombi_jax.results.trace_files import read_pieces
 
         source = read_pieces(source)
     elif isinstance(source, Ensemble):

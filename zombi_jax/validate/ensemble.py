@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from zombi_jax.validate.comparisons import compare, rule
 from zombi_jax.validate.exact import expectations
 from zombi_jax.validate.findings import RATES, SELECTION, STATES, TIME, Check, Fault, Findings
 from zombi_jax.validate.paths import Paths, Target
-from zombi_jax.validate.scores import Cells, combined, contrasts, evidence, overall
+from zombi_jax.validate.scores import Cells, combined, compare, contrasts, evidence, overall, rule
 from zombi_jax.validate.spread import Spread
 
 _MOST_SHOWN = 16

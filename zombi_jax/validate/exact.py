@@ -1,13 +1,134 @@
-"""Exact answers from a generator."""
+"""Exact answers from a generator: `start @ exp(Q t)` and its integral over time, at any stiffness."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import sparse, special
+from scipy.sparse.csgraph import reverse_cuthill_mckee
+from scipy.sparse.linalg import splu
 
+from zombi_jax.errors import LimitError
 from zombi_jax.gillespie.generator import Generator, as_generator, chain_start
-from zombi_jax.inputs import NON_NEGATIVE, checked
-from zombi_jax.validate.exponential import propagate
+from zombi_jax.inputs.bounds import NON_NEGATIVE
+from zombi_jax.inputs.checks import checked
+
+# Costs, in passes over one stored entry.
+_CALL = 4000
+_QUICK, _MOST = 1e9, 1e11
+_MOST_DENSE = 2500
+_TOLERANCE = 1e-10
+
+Answer = tuple[np.ndarray, np.ndarray]
+
+
+def _one_jump(jumps: sparse.csr_array) -> tuple[sparse.csr_array, float]:
+    """The uniformised chain's matrix, transposed, and the rate of its steps."""
+    exits = jumps.sum(axis=1)
+    return sparse.csr_array((jumps + sparse.diags_array(exits.max() - exits)).T / exits.max()), exits.max()
+
+
+def _series(step: sparse.csr_array, start: np.ndarray, mean: float) -> Answer:
+    """Uniformisation (Jensen 1953): no term is negative. The integral is in units of the whole time."""
+    counts = np.arange(int(mean + 10 * math.sqrt(mean) + 25))
+    # From ratios of neighbours: the usual formula for a Poisson weight loses digits at large means.
+    logs = np.append(0, np.log(mean / counts[1:]))
+    mode = int(mean)
+    weights = np.exp(np.concatenate([-np.cumsum(logs[mode:0:-1])[::-1], [0], np.cumsum(logs[mode + 1 :])]))
+    weights /= weights.sum()
+    tails = np.append(np.cumsum(weights[:0:-1])[::-1], 0) / mean
+    final, integral = np.zeros_like(start), np.zeros_like(start)
+    for weight, tail in zip(weights.tolist(), tails.tolist(), strict=True):
+        if weight:
+            final += weight * start
+        integral += tail * start
+        start = step @ start
+    return final, integral
+
+
+def _by_squaring(step: sparse.csr_array, start: np.ndarray, mean: float) -> Answer:
+    """The series over a short time, doubled. Nothing is subtracted, so slow rates survive fast ones."""
+    doublings = max(0, math.ceil(math.log2(mean)))
+    short = math.ldexp(mean, -doublings)
+    matrix, integral = _series(step, np.eye(len(start)), short)[0], _series(step, start, short)[1]
+    for _ in range(doublings):
+        integral = (integral + matrix @ integral) / 2
+        matrix = matrix @ matrix
+        matrix /= matrix.sum(axis=0)
+        matrix[matrix < 1e-150] = 0  # products that underflow are very slow
+    return matrix @ start, integral
+
+
+def _pade_fractions(order: int = 6) -> list[tuple[Any, Any]]:
+    """The poles above the axis, with their residues, of the (order - 1, order) Pade approximant of exp."""
+    top, bottom = (
+        np.polynomial.Polynomial(
+            [sign**j * special.comb(degree, j) / special.perm(2 * order - 1, j) for j in range(degree + 1)]
+        )
+        for degree, sign in ((order - 1, 1), (order, -1))
+    )
+    return [(pole, top(pole) / bottom.deriv()(pole)) for pole in bottom.roots().tolist() if pole.imag > 0]
+
+
+def _by_solving(step: sparse.csr_array, start: np.ndarray, mean: float) -> Answer:
+    """Powers of a Pade approximant, which damps fast modes. The power grows until the answer stands still."""
+    identity = sparse.eye_array(len(start))
+    # The diagonal is taken from the other entries, so that a slow state's is not rounded against 1.
+    flows = (step - sparse.diags_array(step.diagonal())) * mean
+    generator, earlier, power = flows - sparse.diags_array(flows.sum(axis=0)), None, 4
+    while power * len(start) < _MOST / 100:
+        solvers = [
+            (pole, residue, splu(sparse.csc_array(generator / power - pole * identity), "MMD_AT_PLUS_A"))
+            for pole, residue in _pade_fractions()
+        ]
+        final, integral = start, np.zeros_like(start)
+        for _ in range(power):
+            # The offset keeps the solver clear of underflow, which is very slow.
+            terms = [(pole, 2 * residue * lu.solve(final + (1e-200 + 0j))) for pole, residue, lu in solvers]
+            integral = integral + np.sum([(term / pole).real for pole, term in terms], axis=0) / power
+            final = np.sum([term.real for _, term in terms], axis=0)
+        answer = np.stack([final / final.sum(), integral / integral.sum()])
+        if earlier is not None and np.abs(answer - earlier).sum() < _TOLERANCE + 1e-16 * mean:
+            return np.maximum(answer[0], 0), np.maximum(answer[1], 0)
+        earlier, power = answer, 3 * power
+    raise LimitError("the exponential of this generator does not settle; shorten total_time")
+
+
+def _factoring_cost(jumps: sparse.csr_array) -> float:
+    """An estimate, from the envelope of the matrix without the few states that touch very many."""
+    links = sparse.csr_array(jumps + jumps.T + sparse.eye_array(jumps.shape[0]))
+    usual = np.diff(links.indptr) <= max(50, math.sqrt(links.shape[0]))
+    links = links[usual][:, usual]
+    if not usual.any():
+        return float(len(usual)) ** 3
+    place = np.argsort(reverse_cuthill_mckee(links, symmetric_mode=True))
+    widths = place - np.minimum.reduceat(place[links.indices], links.indptr[:-1]) + (~usual).sum()
+    return float((widths.astype(float) ** 2).sum() + float((~usual).sum()) ** 3)
+
+
+def propagate(jumps: sparse.csr_array, start: np.ndarray, time: float) -> Answer:
+    """The probabilities after `time` and the expected occupation times. `jumps` has no diagonal."""
+    size = len(start)
+    if not jumps.sum() * time:
+        return start, start * time
+    step, rate = _one_jump(jumps)
+    if not (mean := float(rate) * time) < 1e100:
+        raise ValueError("the rates times total_time must be below 1e100")
+    series_cost = mean * (step.nnz + 2 * size + _CALL)
+    if size <= _MOST_DENSE and size**3 * math.log2(2 + mean) / 10 < series_cost:
+        method = _by_squaring
+    elif series_cost > _QUICK and _factoring_cost(jumps) < min(_MOST, series_cost / 4):
+        method = _by_solving
+    elif series_cost < _MOST:
+        method = _series
+    else:
+        raise LimitError(
+            f"a generator of {size:,} states is too stiff (fastest rate x time = {mean:.3g}) to be "
+            "summed, and too widely connected to be factored; shorten total_time or slow its fastest states"
+        )
+    final, integral = method(step, start, mean)
+    return final, integral * time
 
 
 @dataclass(frozen=True)

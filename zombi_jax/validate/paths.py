@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from zombi_jax.columns.ragged import Table
 from zombi_jax.gillespie.generator import Generator
 from zombi_jax.gillespie.outputs import moves_of, starts_of, tally
-from zombi_jax.gillespie.runs import Runs
+from zombi_jax.gillespie.result import Runs
 from zombi_jax.gillespie.statespace import StateSpace
-from zombi_jax.labels import match_names
-from zombi_jax.ragged import Table
+from zombi_jax.inputs.labels import match_names
 from zombi_jax.results.trace import STATE, TRACE, Trace, named, state_from
 
 _PIECE_ENTRIES = 2**21

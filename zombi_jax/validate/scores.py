@@ -1,13 +1,16 @@
-"""From counts to p-values that are uniform for a correct simulator, far into the tail.
+"""From counts to p-values that are uniform for a correct simulator, and those as the rows of a report.
 
 Each cell holds a martingale: a count, less what was expected of it given everything before. The cells of a
 test are uncorrelated, so their normal scores are independent and can be combined exactly.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
+
+from zombi_jax.validate.findings import Comparison
 
 LEAST_VARIANCE = 30.0  # of a cell whose score is trusted to be normal
 _GUARD_SHARE = 0.05  # of the false alarms go to the cells below that
@@ -130,3 +133,25 @@ def combined(families: list[np.ndarray], *guarded: Cells) -> float:
 def evidence(scores: np.ndarray) -> float:
     """How far the sum of squares of some scores is above chance."""
     return float((scores**2).sum() - len(scores))
+
+
+_MOST_ROWS, _FURTHEST = 300, 20
+
+
+def compare(cells: Cells, label: Callable[..., str], keep_all: bool = False) -> list[Comparison]:
+    """A row for each cell that has data, or the most telling of many. `label` gets the cell's index."""
+    flat = Cells(*(np.ravel(array) for array in cells))
+    p_values, errors = flat.p_values(), np.sqrt(np.maximum(flat.variance, 0))
+    rows = np.flatnonzero((flat.variance > 0) | (flat.observed != flat.expected) | keep_all)
+    if len(rows) > _MOST_ROWS and not keep_all:
+        precise = np.argsort(-errors, kind="stable")[: _MOST_ROWS - _FURTHEST]
+        rows = np.union1d(precise, np.argsort(p_values, kind="stable")[:_FURTHEST])
+    with np.errstate(divide="ignore"):
+        numbers = np.stack([flat.observed, flat.expected, errors, p_values, 1 / errors], axis=1)
+    shape = np.shape(cells.observed)
+    return [Comparison(label(*np.unravel_index(row, shape)), *numbers[row].tolist()) for row in rows]
+
+
+def rule(label: str, broken: float, allowed: float = 0) -> Comparison:
+    """A rule that must hold exactly."""
+    return Comparison(label, float(broken), 0.0, np.nan, float(broken <= allowed), np.nan)

@@ -8,9 +8,8 @@ import numpy as np
 from jax import Array
 
 from zombi_jax.engine.devices import on_host
-from zombi_jax.validate.comparisons import compare
 from zombi_jax.validate.findings import Check, Comparison
-from zombi_jax.validate.scores import LEAST_VARIANCE, Cells, combined, run_starts
+from zombi_jax.validate.scores import LEAST_VARIANCE, Cells, combined, compare, run_starts
 
 _GROUPS = 16  # the quantities are tested together, in at most this many groups of neighbours
 _BATCH = 4096

@@ -8,21 +8,21 @@ from typing import Any
 
 import numpy as np
 
+from zombi_jax.columns.part import Part
+from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.engine.chunks import Done, run_chunks
 from zombi_jax.engine.job import Batch, Cancelled, Job, id_array
 from zombi_jax.engine.plan import Plan, plan_for
 from zombi_jax.execution import Execution, checked_execution
 from zombi_jax.gillespie.chain import MarkovChain
 from zombi_jax.gillespie.chunk import raise_for_bad_model
-from zombi_jax.gillespie.model import Model
-from zombi_jax.gillespie.setup import ProcessSimulator
-from zombi_jax.inputs import resolve_seed, whole_count
+from zombi_jax.gillespie.dynamics import Dynamics
+from zombi_jax.gillespie.simulate import ProcessSimulator
+from zombi_jax.inputs.checks import resolve_seed, whole_count
 from zombi_jax.models import JumpProcess, Options
-from zombi_jax.progress import Progress
-from zombi_jax.ragged import Table, offsets_of
-from zombi_jax.results.part import Part
+from zombi_jax.results.progress import Progress
 from zombi_jax.results.trace import TRACE, Trace, trace_of
-from zombi_jax.results.tracing import traced
+from zombi_jax.run.tracing import traced
 from zombi_jax.validate.checking import reference_for, target_of, with_paths
 from zombi_jax.validate.ensemble import PathSums, Reference
 from zombi_jax.validate.findings import Findings
@@ -70,7 +70,7 @@ def _trace(
 ) -> tuple[Trace, Batch]:
     # A limit on events is a fair time to stop at, so what comes before it is a valid trace.
     job = replace(job, max_events=min(job.max_events, _TRACE_BYTES // plan.record_bytes))
-    batch = plan.driver(traced(job), plan.budget, cancelled)
+    batch = plan.loop(traced(job), plan.budget, cancelled)
     if is_users:
         raise_for_bad_model(job, batch, plan, layout["channels"], cancelled)
     table = Table(offsets_of(batch.outcomes.records), batch.records)
@@ -153,7 +153,7 @@ def stream(subject: Subject, events: int | None, execution: Execution, progress:
 
 
 def subject_of(
-    model: Model, total_time: Any, generator: Any, replicates: Any, seed: int | None
+    model: Dynamics, total_time: Any, generator: Any, replicates: Any, seed: int | None
 ) -> tuple[Subject, int]:
     """A user's process as a subject, and its seed. Without `replicates` or arrays, its rows never run out."""
     own = JumpProcess.of(model=model, total_time=total_time, max_events=10**9)
@@ -182,7 +182,7 @@ def subject_of(
 
 
 def check_process(
-    model: Model,
+    model: Dynamics,
     total_time: Any,
     *,
     events: int | None = None,

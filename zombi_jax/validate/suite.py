@@ -12,28 +12,27 @@ import jax
 import numpy as np
 
 import zombi_jax
-from zombi_jax.along.setting import Setting
 from zombi_jax.engine.job import Job
 from zombi_jax.engine.plan import plan_for
 from zombi_jax.execution import Execution, checked_execution
-from zombi_jax.genomes.model import GenomeSimulator
+from zombi_jax.fixed_tree.pairing import Pairing
+from zombi_jax.genomes.simulate import GenomeSimulator
 from zombi_jax.gillespie import MarkovChain, Reactions
-from zombi_jax.inputs import resolve_seed, whole_count
+from zombi_jax.inputs.checks import resolve_seed, whole_count
 from zombi_jax.joint.simulate import JointSimulator
 from zombi_jax.models import BirthDeath, DiscreteTrait, GeneFamilies, Options, OrderedGenomes, StateDependent
-from zombi_jax.progress import Progress
 from zombi_jax.rates import scope
 from zombi_jax.rates.modifiers import ByFamily, ByLineage, DrivenBy, FromParent, OnTime, OnTotalDiversity
+from zombi_jax.results.progress import Progress
 from zombi_jax.species import SpeciesTrees, simulate_species_tree
 from zombi_jax.species.simulate import TreeSimulator
 from zombi_jax.traits import discrete, simulate_discrete
-from zombi_jax.traits.history import history_job
-from zombi_jax.traits.mk import Mk
+from zombi_jax.traits.process import history_job
+from zombi_jax.traits.simulate import Mk
 from zombi_jax.validate.checking import target_of
-from zombi_jax.validate.closed import closed_forms
+from zombi_jax.validate.closed_forms import closed_forms, sequence_ends
 from zombi_jax.validate.findings import Findings
 from zombi_jax.validate.report import Report, checked_level, judge
-from zombi_jax.validate.sequences import sequence_ends
 from zombi_jax.validate.streaming import ENDLESS, Subject, stream, subject_of
 from zombi_jax.verdicts import EVENTS, LEVEL
 
@@ -62,11 +61,11 @@ def _joint(seed: int) -> Subject:
 
 def _switches(tree: SpeciesTrees, seed: int, **keywords: Any) -> Subject:
     model = Mk(DiscreteTrait.of(**keywords, trace=True), _OPTIONS)
-    setting, plan = Setting(tree, model.table.rates, {}, ENDLESS), plan_for(Execution("fused"), 1)
+    pairing, plan = Pairing(tree, model.table.rates, {}, ENDLESS), plan_for(Execution("fused"), 1)
 
     def job(rows: slice) -> Job:
         return history_job(
-            model.trait.params(rows), setting.ground(rows, seed, model.level, None), plan, None
+            model.trait.params(rows), pairing.map_inputs(rows, seed, model.level, None), plan, None
         )[0]
 
     return Subject(job, ENDLESS, 2**16, model.record_bytes, model.layout())
@@ -115,10 +114,10 @@ def _genomes(kind: type[GeneFamilies], seed: int, **keywords: Any) -> Subject:
     rates = {"duplication": 0.3, "transfer": 0.2, "loss": 0.4 * OnTime({0: 1, 2: 1.5}), "origination": 1.0}
     model = GenomeSimulator(kind.of(**rates, **keywords, initial_families=20, trace=True), _OPTIONS)
     tree, plan = simulate_species_tree(1.0, 0.3, n_extant=15, seed=0), plan_for(Execution("fused"), 1)
-    setting = Setting(tree, model.rates, {}, ENDLESS)
+    pairing = Pairing(tree, model.rates, {}, ENDLESS)
 
     def job(rows: slice) -> Job:
-        return model.evolver(rows).job(setting.ground(rows, seed, model.level, None), plan, None)[0]
+        return model.evolver(rows).job(pairing.map_inputs(rows, seed, model.level, None), plan, None)[0]
 
     return Subject(job, ENDLESS, 2**16, model.record_bytes, model.layout(), cpu_only=model.is_coupled)
 

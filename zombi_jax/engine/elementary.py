@@ -1,0 +1,43 @@
+"""The exponential function and the logarithm for scalar loops, from tables.
+
+XLA's own `exp` has branches, and its `log` is a call that makes it put all its registers away.
+"""
+
+import math
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from zombi_jax.engine.xla import get
+
+_EXP_BITS = 7
+_STEP = math.log(2) / 2**_EXP_BITS
+_POWERS = np.exp2(np.arange(2**_EXP_BITS) / 2**_EXP_BITS).view(np.int64)
+_ROUNDER = 1.5 * 2.0**52  # added to a number, it leaves the nearest integer in the low bits
+
+
+def exp(x: Array) -> Array:
+    """For a scalar below 709, to a relative 4e-16 * (1 + |x|). From -709.1 down it is 0."""
+    x = jnp.maximum(x, -1023 * math.log(2))
+    steps = lax.bitcast_convert_type(x * (1 / _STEP) + _ROUNDER, jnp.int64).astype(jnp.int32)
+    power = get(jnp.asarray(_POWERS), steps & 2**_EXP_BITS - 1) + (jnp.int64(steps >> _EXP_BITS) << 52)
+    rest = x - steps * _STEP
+    series = 1 + rest * (1 + rest * (1 / 2 + rest * (1 / 6 + rest * (1 / 24 + rest * (1 / 120)))))
+    return lax.bitcast_convert_type(power, jnp.float64) * series
+
+
+_LOG_BITS = 7
+_LOW = 52 - _LOG_BITS
+_TOPS = (1 + np.arange(1, 2**_LOG_BITS + 1) / 2**_LOG_BITS) / 2  # the upper ends of equal parts of 1/2 to 1
+
+
+def minus_log(share: Array) -> Array:
+    """For a scalar from 1e-300 up to but without 1, to a relative 4e-16. No term is negative."""
+    bits = lax.bitcast_convert_type(share, jnp.int64)
+    part = bits >> _LOW & 2**_LOG_BITS - 1
+    gap = (2**_LOW - (bits & 2**_LOW - 1)) * get(jnp.asarray(2.0**-53 / _TOPS), part)
+    square = gap * gap
+    higher = 1 / 4 + gap * (1 / 5) + square * (1 / 6 + gap * (1 / 7))
+    series = gap + square * (1 / 2 + gap * (1 / 3) + square * higher)
+    return (1022 - (bits >> 52)) * math.log(2) + get(jnp.asarray(-np.log(_TOPS)), part) + series

@@ -1,0 +1,150 @@
+"""What the simulators of all levels on given trees share: pairing with the trees, streams and chunks."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from zombi_jax.columns.part import PARAMETER, Part
+from zombi_jax.columns.ragged import Table
+from zombi_jax.engine.chunks import Done
+from zombi_jax.engine.job import Cancelled, id_array
+from zombi_jax.engine.plan import Plan
+from zombi_jax.engine.random import Level, driven_level
+from zombi_jax.fixed_tree.pairing import Pairing
+from zombi_jax.fixed_tree.result import OnTrees
+from zombi_jax.rates.rate import Rate
+from zombi_jax.run.simulator import Prepared, Simulator
+from zombi_jax.run.sizes import Work
+from zombi_jax.trees.rate_map import MapInputs
+
+_CHUNK_BYTES = 2**26  # of parameters
+
+
+class Evolved(NamedTuple):
+    """The columns and tables of the first replicates of a chunk, and the steps that they took."""
+
+    columns: dict[str, np.ndarray]
+    tables: dict[str, Table]
+    steps: int = 0
+
+
+Evolver = Callable[[MapInputs, Plan, Cancelled], Evolved]
+
+
+@dataclass(frozen=True)
+class _Chunk:
+    map_inputs: MapInputs
+    evolve: Evolver
+    plan: Plan
+    parameters: dict[str, np.ndarray]
+    cost: int
+
+    def __call__(self, cancelled: Cancelled) -> Done:
+        own, tables, steps = self.evolve(self.map_inputs, self.plan, cancelled)
+        rows = len(next(iter(own.values())))
+        trees = {
+            name: self.map_inputs.trees.columns[name][self.map_inputs.tree_rows[:rows]]
+            for name in ("replicate", "status", "n_extant")
+        }
+        # A replicate on a flagged tree is flagged for the same reason.
+        status = np.where(trees["status"], trees["status"], own.pop("status", np.int8(0)))
+        columns = {
+            "replicate": id_array(self.map_inputs.address.ids[:rows]),
+            "status": status,
+            "tree": trees["replicate"],
+            "n_extant": np.where(status, -1, trees["n_extant"]),
+        }
+        columns |= own | {PARAMETER + name: values[:rows] for name, values in self.parameters.items()}
+        return Done(
+            rows, max(steps, self.cost * rows // len(self.map_inputs.tree_rows)), Part(columns, tables)
+        )
+
+
+class BranchSimulator(Simulator):
+    """The simulator of a model that runs along the branches of given trees.
+
+    Attributes:
+        level, label: They select its random streams. The label is 0, or stands for the name of a trait.
+        rates, regimes, fading, carrier: As for `Pairing`.
+        row_bytes: The size of the parameters of one replicate, if they are more than a few numbers.
+        record_bytes: The size of what one step records.
+    """
+
+    level: Level
+    label = 0
+    rates: Sequence[Rate]
+    regimes: Sequence[Any] = ()
+    fading: np.ndarray | None = None
+    parent_run: OnTrees[Any] | None = None
+    row_bytes = 1
+    record_bytes = 8
+
+    def layout(self) -> dict[str, Any]:
+        """What it takes to read the result."""
+        raise NotImplementedError
+
+    def prepare(self, pairing: Pairing) -> float:
+        """Check the trees before any work, and tell the bytes that the result is sure to take."""
+        return 0
+
+    def costs(self, pairing: Pairing, rows: slice) -> Any:
+        """The steps that each of some rows takes besides its segments, as far as that is known."""
+        return 0
+
+    def evolver(self, rows: slice) -> Evolver:
+        """The work on some rows, for a worker that may be in another process."""
+        raise NotImplementedError
+
+    def _stream_level(self, pairing: Pairing) -> tuple[int, list[int]]:
+        """The level of its streams, and all the streams that its result depends on.
+
+        A run must not draw the random numbers of one that drives it, as two unnamed traits with the same
+        states would under one seed. It then moves on to the next free level, and otherwise stays matched
+        with the same model without a driver.
+        """
+        layouts = [driver.layout for driver in pairing.histories]
+        taken = {stream for layout in layouts for stream in layout.get("streams", ())}
+        # A stored run that lists no streams has used no turn beyond its depth.
+        first = max((1 + x["depth"] for x in layouts if "streams" not in x), default=0)
+        levels = (driven_level(self.level, turn) for turn in count(first))
+        level = next(level for level in levels if level ^ self.label not in taken)
+        return level, sorted({*taken, level ^ self.label})
+
+    def prepared(self) -> Prepared:
+        trees = self.source if self.parent_run is None else self.parent_run.given_trees
+        pairing = Pairing(
+            trees,
+            self.rates,
+            self.numbers(),
+            self.options.replicates,
+            self.regimes,
+            self.fading,
+            self.parent_run,
+        )
+        least_bytes, varying, (level, streams) = (
+            self.prepare(pairing),
+            self.varying(),
+            self._stream_level(pairing),
+        )
+
+        def chunk_for(plan: Plan, seed: int, rows: slice) -> _Chunk:
+            rows, cost = pairing.trimmed(rows, plan.budget, self.costs(pairing, rows))
+            map_inputs = pairing.map_inputs(rows, seed ^ self.label, level, self.execution.capacity)
+            return _Chunk(
+                map_inputs, self.evolver(rows), plan, {name: x[rows] for name, x in varying.items()}, cost
+            )
+
+        most_rows = max(1, _CHUNK_BYTES // self.row_bytes) if varying else len(pairing.ids)
+        plan = self.plan(len(pairing.ids), chunk_for, most_rows, self.record_bytes)
+        work = Work(
+            plan,
+            most_rows=most_rows,
+            alike=not varying and len(pairing.trees) == 1 and self.parent_run is None,
+            least_bytes=least_bytes,
+        )
+        layout = self.layout() | {"depth": pairing.depth, "streams": streams}
+        return Prepared(pairing.ids, layout, work, partial(chunk_for, plan), pairing)

@@ -1,0 +1,205 @@
+"""The work on one chunk of genomes: the job for either simulator, and the tables of its result."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from zombi_jax.columns.ragged import Table
+from zombi_jax.engine.job import Batch, Cancelled, Job
+from zombi_jax.engine.plan import Plan
+from zombi_jax.engine.tally import blame, commonest
+from zombi_jax.errors import OR_FLAG, LimitError, Status
+from zombi_jax.fixed_tree.simulator import Evolved
+from zombi_jax.genomes import log
+from zombi_jax.genomes import process as independent
+from zombi_jax.genomes.coupled import process as sweep
+from zombi_jax.genomes.coupled.context import tables_of
+from zombi_jax.genomes.coupled.schedule import schedule_of
+from zombi_jax.genomes.forest import hosts_of
+from zombi_jax.genomes.parameters import GenomeConfig, Numbers, Unit
+from zombi_jax.genomes.preorder import in_preorder, intervals_of
+from zombi_jax.genomes.profiles import MAX_CELLS, profiles_of
+from zombi_jax.genomes.recipients import contemporaries_of
+from zombi_jax.results.trace import TRACE
+from zombi_jax.run.tracing import trace_table
+from zombi_jax.trees.rate_map import MapInputs, RateMap, rate_map
+
+_CELLS_PER_STEP = 8  # of profiles, in the time and the memory that a step takes
+_SURE_FACTOR, _SURE_MARGIN = 1.1, 10_000  # a Poisson count with a mean so far above a limit passes it
+_MANY = 1000  # families or chromosomes, and events for each of them
+_ENLARGING = "duplication", "transfer", "origination", "fission", "chromosome_origination"
+
+
+def _event_counts(events: Table, names: tuple[str, ...], complete: np.ndarray) -> dict[str, np.ndarray]:
+    width = log.REPLACED + 1
+    cells = events.spread(np.arange(len(complete)) * width) + events["kind"]
+    counts = np.bincount(cells, minlength=len(complete) * width).reshape(-1, width)
+    return {name: np.where(complete, counts[:, kind], -1) for kind, name in enumerate(names)}
+
+
+def _causes(counts: dict[str, int], founders: int) -> list[str]:
+    """The keywords to lower, given the events of each rate.
+
+    Very many families or chromosomes make many events at ordinary rates, so their source comes first.
+    """
+    sources = {name: counts.get(name, 0) for name in ("origination", "chromosome_origination")}
+    many = max(_MANY, sum(counts.values()) / _MANY)
+    names = [name for name, count in (sources | {"initial_families": founders}).items() if count >= many]
+    return list(dict.fromkeys(names + commonest(counts)))
+
+
+def _idled(job: Job, rows: np.ndarray) -> Job:
+    """The job in which the replicates of a mask have no genes and no events."""
+    if not rows.any():
+        return job
+    numbers = job.params.numbers
+    channels = {kind: each._replace(base=each.base * ~rows) for kind, each in numbers.channels.items()}
+    numbers = numbers._replace(channels=channels, founders=numbers.founders * ~rows)
+    return replace(job, params=job.params._replace(numbers=numbers))
+
+
+@dataclass(frozen=True)
+class Evolve:
+    """An evolver.
+
+    Attributes:
+        is_coupled: Whether copies depend on each other, so that all lineages must be followed together.
+        has_factors, has_weights: Whether the rate map has anything to say of the rates, and of recipients.
+    """
+
+    form: GenomeConfig
+    numbers: Numbers
+    is_coupled: bool
+    has_factors: bool
+    has_weights: bool
+    max_events: int
+    on_limit: str
+    trace: bool
+
+    def job(self, map_inputs: MapInputs, plan: Plan, cancelled: Cancelled) -> tuple[Job, RateMap]:
+        """The engine's job for a chunk, and the map that it runs on."""
+        rates = rate_map(map_inputs, plan, cancelled)
+        segments, rows = in_preorder(rates), rates.rows
+        factors = segments["factors"][:, 1:-1] if self.has_factors else None
+        contemporaries = contemporaries_of(
+            segments, rows, segments["factors"][:, -1] if self.has_weights else None, self.numbers.decay
+        )
+        # A flagged tree has no segments, and gets no genes.
+        numbers = self.numbers._replace(founders=self.numbers.founders * (segments.counts[rows] > 0))
+        seed, level, ids, capacity = map_inputs.address
+        settings: dict[str, Any] = {
+            "max_events": self.max_events,
+            "capacity": capacity,
+            "stop_at_failure": self.on_limit == "raise",
+        }
+        if not self.is_coupled:
+            walk = independent.Independent(self.form.history, self.form.self_transfer)
+            intervals = intervals_of(segments, rows, factors)
+            return Job(
+                walk, independent.Params(intervals, contemporaries, numbers), seed, level, ids, **settings
+            ), rates
+        schedule = schedule_of(segments, rows, factors, self.form.ordered)
+        params = sweep.Params(schedule, contemporaries, numbers, np.array([self.max_events]))
+        least = min(int(((schedule.slots + 1.0) * numbers.founders).max()) * 3 // 2, sweep.MAX_CELLS)
+        slots = max(2**8, 16 ** -(-int(schedule.slots.max()).bit_length() // 4))
+        process = sweep.Sweep(self.form, slots, self.has_factors, plan.on_device)
+        return Job(process, params, seed, level, ids, least_size=least, **settings), rates
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def _fewest_events(self, rates: RateMap) -> np.ndarray:
+        """By replicate and channel, the events to be expected whatever becomes of the genomes.
+
+        Every lineage has at least one chromosome, so a rate per lineage or chromosome never falls below its
+        base. Its events are then at least a Poisson number. For other rates this gives 0.
+        """
+        expected = np.zeros((len(rates.rows), len(self.form.units)))
+        for index, (kind, unit) in enumerate(self.form.units):
+            channel = self.numbers.channels[kind]
+            may_fall = channel.caps or self.form.is_global[index] or kind in self.numbers.by_family
+            if unit in (Unit.LINEAGE, Unit.CHROMOSOME) and not may_fall and channel.base.any():
+                exposure = rates.lengths * rates.factors[:, 1 + index]
+                totals = np.bincount(rates.segments.rows, exposure, len(rates.segments.counts))
+                expected[:, index] = channel.base * totals[rates.rows]
+        return expected
+
+    def __call__(self, map_inputs: MapInputs, plan: Plan, cancelled: Cancelled) -> Evolved:
+        job, rates = self.job(map_inputs, plan, cancelled)
+        # Replicates that are sure to pass the limit are not taken there, unless for their trace.
+        expected = self._fewest_events(rates)
+        hopeless = (expected.sum(axis=1) > _SURE_FACTOR * self.max_events + _SURE_MARGIN) & (not self.trace)
+        if self.on_limit == "raise" and hopeless[0]:
+            raise self._refusal(job.ids[0], expected[0])
+        batch = plan.loop(_idled(job, hopeless), plan.budget, cancelled)
+        status, trees = (
+            batch.outcomes.status.astype(np.int8),
+            map_inputs.tree_rows[: len(batch.outcomes.status)],
+        )
+        status[hopeless[: len(status)]] = Status.EVENT_LIMIT
+        if self.on_limit == "raise" and status.any():
+            row = int(np.flatnonzero(status)[0])
+            raise (
+                self._refusal(job.ids[row], expected[row]) if hopeless[row] else self._error(job, batch, row)
+            )
+        complete = (status == 0) & (map_inputs.trees.columns["status"][trees] == 0)
+        families = np.where(complete, batch.outcomes.summary[0], 0).astype(np.int64)
+        records = Table.of(batch.outcomes.records, batch.records)
+        records = records.emptied(~complete) if hopeless.any() else records
+        tables = tables_of(records, self.form) if self.is_coupled else {log.GENES: records}
+        names = log.EVENTS if self.form.ordered else log.FAMILY_EVENTS
+        columns = {"status": status, "families": np.where(complete, families, -1)}
+        columns |= _event_counts(tables[log.MOVES if self.form.ordered else log.GENES], names, complete)
+        rows, cost = len(status), batch.cost
+        if not self.form.history:
+            cells = families * map_inputs.trees.columns["n_extant"][trees]
+            if cells.max() > MAX_CELLS:
+                raise LimitError(
+                    f"the profiles of replicate {job.ids[cells.argmax()]} would have {cells.max():,} cells, "
+                    f"and the limit is {MAX_CELLS:,}; use record='history', which stores only the events"
+                )
+            rows = max(1, int(np.searchsorted(np.cumsum(cells), _CELLS_PER_STEP * plan.budget)))
+            genes, hosts = tables[log.GENES].take(slice(0, rows)), hosts_of(rates.nodes, trees[:rows])
+            tables = {log.PROFILES: profiles_of(genes, families[:rows], hosts)}
+            cost = max(cost * rows // len(status), int(cells[:rows].sum()) // _CELLS_PER_STEP)
+        if self.trace:
+            tables[TRACE] = trace_table(job, batch.outcomes.steps[:rows], plan, cancelled)
+        return Evolved({name: column[:rows] for name, column in columns.items()}, tables, cost)
+
+    def _refusal(self, replicate: int, expected: np.ndarray) -> LimitError:
+        """The error for a replicate that is expected to have far too many events."""
+        name = log.EVENTS[self.form.units[expected.argmax()][0]]
+        return LimitError(
+            f"replicate {replicate} would pass the limit of max_events={self.max_events:,} steps, since "
+            f"{name} would make about {expected.max():.1e} events or more. Lower {name}, raise max_events, "
+            f"{OR_FLAG}"
+        )
+
+    def _error(self, job: Job, batch: Batch, row: int) -> LimitError:
+        """The error for a replicate that passed a limit, with the rates that took it there."""
+        status, (families, last_family, fired) = batch.outcomes.status[row], batch.outcomes.summary
+        channels = {log.EVENTS[kind]: self.numbers.channels[kind] for kind, _ in self.form.units}
+        if status == Status.RATE_OVERFLOW:
+            highest = max(channels, key=lambda name: channels[name].base.take(row, mode="clip"))
+            return LimitError(
+                f"the total rate of replicate {job.ids[row]} overflowed; lower {highest}, which is the "
+                "highest rate, or its modifiers"
+            )
+        passed, remedy, events = f"max_events={self.max_events:,} steps", "raise max_events", "events"
+        counts = {name: int(count[row]) for name, count in zip(channels, fired, strict=True)}
+        founders = int(families[row]) - counts["origination"]
+        if status == Status.SIZE_LIMIT:
+            passed = f"{sweep.MAX_CELLS:,} for the genes of a genome times the leaves of the tree"
+            remedy, events = "use fewer founders or a smaller tree", "events that enlarge a genome"
+            counts = {name: count for name, count in counts.items() if name in _ENLARGING}
+        if 10 * sum(counts.values()) <= founders:
+            cause = "It had few events, so its founding genome is too large. Lower initial_families"
+            cause += ", root_copies or chromosomes" if self.form.ordered else " or root_copies"
+        else:
+            names = _causes(counts, founders)
+            cause = f"{blame(counts, events)} Lower {' and '.join(names)}"
+            if names[0] in ("duplication", "transfer"):
+                cause = f"It stopped in family {last_family[row]}. {cause}"
+                cause += ", give max_family_size" * (self.numbers.max_family_size is None)
+        return LimitError(
+            f"replicate {job.ids[row]} passed the limit of {passed}. {cause}, {remedy}, {OR_FLAG}"
+        )

@@ -1,0 +1,145 @@
+"""Turns the channel that fired in a sweep into an act: where it falls, how far it reaches, and if it can."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from zombi_jax.engine.random import Stream, uniforms
+from zombi_jax.engine.step import Event
+from zombi_jax.engine.xla import get, when
+from zombi_jax.genomes import log
+from zombi_jax.genomes.coupled.context import DROP, IDLE, PendingEvent
+from zombi_jax.genomes.coupled.edits import (
+    Chromosome,
+    Slot,
+    count_family,
+    find_chromosome,
+    high,
+    nth_chromosome,
+)
+from zombi_jax.genomes.parameters import GenomeConfig, Numbers, Unit, below
+from zombi_jax.genomes.recipients import Contemporaries, pick_recipient
+
+
+class View(NamedTuple):
+    """What a choice reads.
+
+    Attributes:
+        slots: The slot of each segment.
+        factors, fastest: By channel, the factor of each family and the largest so far; or None.
+        genome: Gives the genome in a slot.
+        pick: Gives the slot that a uniform share and a channel hit.
+    """
+
+    form: GenomeConfig
+    numbers: Numbers
+    contemporaries: Contemporaries
+    slots: Array
+    cells: Array
+    factors: Any
+    fastest: Any
+    genome: Callable[[Array], Slot]
+    pick: Callable[[Array, Array], Array]
+
+
+def _of_channel(values: list[Any], channel: Array) -> Array:
+    return get(jnp.stack(values), channel)
+
+
+def _fits_cap(cap: Array, cells: Array, source: Chromosome, act: PendingEvent, other: Slot) -> Array:
+    """Whether no family of a gene segment that is copied would have more than `cap` copies."""
+    length = act.length * (act.kind <= log.TRANSFER)
+    if not other.ordered:
+        family = high(get(cells, source.start + act.start))
+        return (length == 0) | (count_family(cells, other.first_gene, other.genes * length, family) < cap)
+
+    def look(index: Array, fits: Array) -> Array:
+        family = high(get(cells, source.start + lax.rem(act.start + index, source.length)))
+        tail = jnp.minimum(length, source.length - act.start)
+        ranges = (
+            (other.first_gene, other.genes),
+            (source.start + act.start, tail),
+            (source.start, length - tail),
+        )
+        copies = [count_family(cells, start, count, family) for start, count in ranges]
+        return fits & (copies[0] + copies[1] + copies[2] <= cap)
+
+    return lax.fori_loop(jnp.int32(0), length, look, jnp.bool_(True))
+
+
+def choose_act(view: View, event: Event, stream: Stream) -> tuple[PendingEvent, Stream]:
+    """The act of an event."""
+    numbers, cells, channel = view.numbers, view.cells, event.channel
+    (lineage, target, place, reach, second, opening, chance, replacing), stream = uniforms(stream, 8)
+    kind, unit = (
+        _of_channel([jnp.int32(x) for x in each], channel) for each in zip(*view.form.units, strict=True)
+    )
+    slot = view.pick(lineage, channel)
+    own, by_gene = view.genome(slot), (unit == Unit.COPY) | (unit == Unit.GENOME)
+    rank = jnp.where(by_gene, own.chromosomes, below(target, own.chromosomes))
+    source = find_chromosome(cells, own, rank, jnp.where(by_gene, below(target, own.genes), own.genes))
+    rank, size, start = source.place - own.base, source.length, below(place, source.length)
+
+    length = jnp.int32(1)
+    if numbers.extents:
+        goes_on = _of_channel(
+            [numbers.extents.get(each, jnp.float64(0)) for each in numbers.channels], channel
+        )
+        length = jnp.minimum(1 + jnp.log(reach) / jnp.log(jnp.minimum(goes_on, 1 - 2.0**-53)), size).astype(
+            jnp.int32
+        )
+        length = jnp.where(source.is_ring, length, jnp.minimum(length, size - start))
+    # The middle of the interval has the same lineages as the event, and no rounding can put it outside.
+    time = event.time if numbers.decay is not None else (event.start + event.horizon) / 2
+    receive = partial(pick_recipient, view.contemporaries, own.segment, time, view.form.self_transfer)
+    segment, stream = when(kind == log.TRANSFER, lambda nobody: receive(nobody[1]), (jnp.int32(-1), stream))
+    to = jnp.where(segment < 0, slot, get(view.slots, segment))
+    partner = below(second, own.chromosomes - 1)
+    partner = partner + (partner >= rank)
+    replaces = (
+        False if numbers.replacement is None else (kind == log.TRANSFER) & (replacing < numbers.replacement)
+    )
+    act = PendingEvent(kind, slot, to, rank, partner, start, length, was=start, replaces=replaces).typed()
+
+    is_gene_segment = (kind <= log.TRANSLOCATION) & (kind != log.ORIGINATION)
+    happens = (~is_gene_segment | (size > 0)) & ((kind != log.TRANSFER) | (segment >= 0))
+    if view.factors is not None:
+        factor = get(get(view.factors, high(get(cells, source.start + start))), channel)
+        happens &= ~is_gene_segment | (chance * get(view.fastest, channel) < factor)
+    if numbers.max_family_size is not None:
+        checked = act._replace(length=act.length * happens)
+        happens &= _fits_cap(numbers.max_family_size, cells, source, checked, view.genome(to))
+    if view.form.ordered:
+        act, possible = _on_chromosomes(
+            act, is_gene_segment, source, nth_chromosome(cells, own, partner), own, (reach, opening)
+        )
+        happens &= possible
+    return act._replace(
+        kind=jnp.where(happens, act.kind, IDLE),
+        turn=act.turn * happens,
+        partner_turn=act.partner_turn * happens,
+    ).typed(), stream
+
+
+def _on_chromosomes(
+    act: PendingEvent, is_gene_segment: Array, source: Chromosome, partner: Chromosome, own: Slot, shares: Any
+) -> tuple[PendingEvent, Array]:
+    """The act with its turns and cuts, and whether the genome allows it."""
+    kind, size = act.kind, source.length
+    cuts, fuses, drops = kind == log.FISSION, kind == log.FUSION, kind == log.CHROMOSOME_LOSS
+    turn = act.start * source.is_ring * (cuts | fuses | (is_gene_segment & (act.start + act.length > size)))
+    partner_turn = below(shares[1], partner.length) * (fuses & partner.is_ring)
+    act = act._replace(
+        kind=jnp.where(drops & (size == 0), DROP, kind),
+        start=jnp.where(is_gene_segment, act.start - turn, 0),
+        length=jnp.where(cuts, 1 + below(shares[0], size - 1), jnp.where(drops, size, act.length)),
+        turn=turn,
+        partner_turn=partner_turn,
+        was=jnp.where(is_gene_segment, act.start, turn),
+        partner_was=partner_turn,
+    )
+    needs_two = fuses | drops | (kind == log.TRANSLOCATION)
+    return act, (~needs_two | (own.chromosomes > 1)) & (~cuts | (size > 1))

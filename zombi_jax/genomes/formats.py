@@ -1,0 +1,126 @@
+"""Gene trees as text: the names of gene copies, Newick, recPhyloXML, and the input of GeneRax and AleRax."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+
+from zombi_jax.columns.ragged import Table
+from zombi_jax.genomes.forest import KINDS, ORIGINATION, Forest
+from zombi_jax.io import text
+from zombi_jax.results.export import Files
+from zombi_jax.trees.newick import newicks_of, quoted
+from zombi_jax.trees.nodes import EXTANT, Nodes, daughters_of
+from zombi_jax.trees.traversal import complete_tour, extant_tour
+
+
+def copy_labels(forest: Forest, species: pa.Array) -> pa.Array:
+    """`<species>_g<id>` for each copy. `species` are the labels of the hosts."""
+    return text.glue(species.take(forest.host), "_g", text.digits(forest.copy))
+
+
+def node_labels(forest: Forest, species: pa.Array) -> pa.Array:
+    """The label of the copy at a leaf, and `<kind>_<species>` at an inner node."""
+    inner = text.glue(text.choose(KINDS, forest.kind), "_", species.take(forest.host))
+    return text.where(forest.child < 0, copy_labels(forest, species), inner)
+
+
+def gene_newicks(forest: Forest, species: pa.Array, tour: np.ndarray) -> pa.Array:
+    """Each gene tree that a tour visits."""
+    return newicks_of(forest, quoted(node_labels(forest, species)), tour, forest.origin)
+
+
+def parents_and_children(forest: Forest, events: Table) -> tuple[Table, Table]:
+    """For each event, a row with the `entry` of each copy that it ends, and one for those that it begins."""
+    entry, begins = events["entry"], events["kind"] == ORIGINATION
+    pairs = np.column_stack([entry, forest.victim[entry]])
+    has = (pairs >= 0) & ~begins[:, None]
+    offsets, daughters = daughters_of(forest, entry)
+    children = Table.of(np.where(begins, 1, np.diff(offsets)), {})
+    entries = children.spread(entry)
+    entries[children.spread(~begins)] = daughters[np.repeat(~begins, np.diff(offsets))]
+    return Table.of(has.sum(axis=1), {"entry": pairs[has]}), Table(children.offsets, {"entry": entries})
+
+
+_FOLDER = "generax/"
+_TREE, _MAP = "gene_trees/fam{}.nwk", "mappings/fam{}.map"
+_LISTS = {"families_generax.txt": "starting_gene_tree", "families_alerax.txt": "gene_tree"}
+_SPECIES = "species_tree.nwk"
+FILES = tuple(_FOLDER + name for name in (_TREE, _MAP, _SPECIES, *_LISTS))
+_LEAST_COPIES = 3  # for an unrooted tree
+
+
+def files_of(forest: Forest, extant: np.ndarray, species: Nodes, labels: pa.Array) -> dict[str, Files]:
+    """The files of replicates that each have a tree of `species`. `extant` is the forest's extant tour."""
+    names = text.portable(text.restored(labels))
+    copies, is_tip = copy_labels(forest, names), forest.kind == EXTANT
+    tips = np.flatnonzero(is_tip)
+    offsets = np.searchsorted(tips, forest.offsets)
+    trees = np.flatnonzero(np.diff(offsets) >= _LEAST_COPIES)
+    rows, families = forest.row[forest.offsets[trees]], forest.family[forest.offsets[trees]]
+    newicks = newicks_of(forest, text.where(is_tip, copies, ""), extant, forest.origin)
+    maps = text.runs(text.tsv_lines(copies.take(tips), names.take(forest.host[tips])), offsets)
+    hosts = newicks_of(species, names, extant_tour(species, complete_tour(species)))
+    used, firsts = np.unique(rows, return_index=True)
+    files = {
+        _TREE: Files(rows, text.glue(newicks.take(trees), "\n"), families),
+        _MAP: Files(rows, maps.take(trees), families),
+        _SPECIES: Files(used, text.glue(hosts.take(used), "\n")),
+    }
+    ids = text.digits(families)
+    tree, mapping = (text.glue(start, ids, end) for start, end in (_TREE.split("{}"), _MAP.split("{}")))
+    for name, key in _LISTS.items():
+        entries = text.glue("- fam", ids, f"\n{key} = ", tree, "\nmapping = ", mapping, "\n")
+        files[name] = Files(used, text.glue("[FAMILIES]\n", text.runs(entries, np.append(firsts, len(rows)))))
+    return {_FOLDER + name: each for name, each in files.items()}
+
+
+# For each of `forest.KINDS`.
+_TAGS = ("speciation", "leaf", "leaf", "leaf", "loss", "duplication", "branchingOut", "duplication")
+_HEAD = '<?xml version="1.0" encoding="UTF-8"?>\n<recPhylo xmlns="http://www.recg.org">\n'
+
+
+def _escaped(label: str) -> str:
+    """XML has no way to write most control characters, so those are percent-encoded."""
+    label = text.percent_encoded(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]", label)
+    return re.sub(r"""[&<>"'\t\n\r]""", lambda sign: f"&#{ord(sign[0])};", label)
+
+
+def _preorder(tour: np.ndarray) -> tuple[np.ndarray, pa.Array]:
+    """The nodes in preorder, and after each the ends of the clades that close before the next."""
+    enters = np.flatnonzero(tour & 1 == 0)
+    return tour[enters] >> 1, text.repeated("</clade>\n", np.diff(enters, append=len(tour)) - 1)
+
+
+def _phylogenies(nodes: Nodes, clades: pa.Array) -> pa.Array:
+    return text.glue('<phylogeny rooted="true">\n', text.runs(clades, nodes.offsets), "</phylogeny>\n")
+
+
+def _gene_clades(forest: Forest, tour: np.ndarray, names: pa.Array) -> pa.Array:
+    """All that a species or a kind settles is put together first, since there are far fewer of those."""
+    order, closing = _preorder(tour)
+    host = forest.host[order]
+    arrivals = text.glue('<transferBack destinationSpecies="', names, '"/>')
+    return text.glue(
+        "<clade><name>",
+        copy_labels(forest, names).take(order),
+        "</name><eventsRec>",
+        pa.concat_arrays([text.strings([""]), arrivals]).take((host + 1) * forest.has_arrived[order]),
+        text.choose([f'<{tag} speciesLocation="' for tag in _TAGS], forest.kind[order]),
+        text.glue(names, '"/></eventsRec>\n').take(host),
+        closing,
+    )
+
+
+def recphylos(forest: Forest, tour: np.ndarray, species: Nodes, labels: pa.Array) -> pa.Array:
+    """A document for each gene tree that is not empty. `tour` is the complete one."""
+    names, grown = text.escaped(_escaped, labels), np.flatnonzero(np.diff(forest.offsets))
+    order, closing = _preorder(complete_tour(species))
+    hosts = _phylogenies(species, text.glue("<clade><name>", names.take(order), "</name>\n", closing))
+    return text.glue(
+        f"{_HEAD}<spTree>\n",
+        hosts.take(species.tree[forest.host[forest.offsets[grown]]]),
+        "</spTree>\n<recGeneTree>\n",
+        _phylogenies(forest, _gene_clades(forest, tour, names)).take(grown),
+        "</recGeneTree>\n</recPhylo>\n",
+    )

@@ -1,0 +1,210 @@
+"""The results of a user's process."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+from scipy import sparse
+
+from zombi_jax.columns.part import Part, whole
+from zombi_jax.columns.ragged import Table, offsets_of
+from zombi_jax.engine.host import host_memory
+from zombi_jax.engine.step import HORIZON
+from zombi_jax.errors import LimitError
+from zombi_jax.gillespie.outputs import following
+from zombi_jax.results.contents import Contents
+from zombi_jax.results.ensemble import Ensemble
+from zombi_jax.results.summary import describe
+from zombi_jax.results.trace import STATE, named, state_columns, state_from
+
+_MOST_SHOWN = 8
+
+
+@dataclass(frozen=True)
+class History:
+    """Events, and horizons that changed the state. Replicate `i` has `offsets[i]` to `offsets[i + 1]`.
+
+    Attributes:
+        channel: The channel that fired, or -1 for a horizon.
+        state: The state after it.
+    """
+
+    offsets: np.ndarray
+    time: np.ndarray
+    channel: np.ndarray
+    state: Any
+
+
+class Runs(Ensemble["Run"]):
+    """Replicates of a process. States have the form of the model's, with the replicate axis first.
+
+    In a flagged row, whole numbers are -1 and others NaN.
+    """
+
+    level = "gillespie"
+
+    def _one(self, part: Part) -> "Run":
+        return Run(Runs([part], self._origin))
+
+    @property
+    def layout(self) -> dict[str, Any]:
+        """The names of the channels and species, and what was recorded."""
+        return self._origin.layout
+
+    def _recorded(self, keyword: str, how: str) -> None:
+        if not self.layout[keyword]:
+            raise ValueError(f"that was not recorded; simulate with {how}")
+
+    def _state(self, prefix: str) -> Any:
+        names = [name for name in self._parts[0].names() if name.partition(":")[0] == prefix]
+        return named(state_from(prefix, {name: self._column(name) for name in names}), self.layout)
+
+    @property
+    def channels(self) -> list[str]:
+        """The names of the channels."""
+        return list(self.layout["channels"])
+
+    @property
+    def total_time(self) -> np.ndarray:
+        """When each replicate stopped."""
+        return self._column("time")
+
+    @property
+    def start(self) -> Any:
+        """The state at time 0."""
+        return self._state("start")
+
+    @property
+    def final_state(self) -> Any:
+        """The state at `total_time`."""
+        return self._state("final")
+
+    @property
+    def event_counts(self) -> dict[str, np.ndarray]:
+        """The events of each channel. A chain has one count, "jump"."""
+        return dict(
+            zip(["jump"] if "states" in self.layout else self.channels, self._column("counts").T, strict=True)
+        )
+
+    @property
+    def times(self) -> np.ndarray:
+        """The times of the grid."""
+        self._recorded("times", "times=[...]")
+        return np.array(self.layout["times"])
+
+    @property
+    def states(self) -> Any:
+        """The state at each time of the grid, as replicates x times."""
+        self._recorded("times", "times=[...]")
+        return self._state("grid")
+
+    def _tallies(self, name: str, width: int | None) -> Any:
+        table = Table.join([whole(part).tables[name] for part in self._parts])
+        if table["key"].min(initial=0) < 0:
+            raise ValueError("occupation is indexed by the state, which was negative here; use history=True")
+        shape = len(self), width or int(table["key"].max(initial=0)) + 1
+        matrix = sparse.csr_array((table["sum"], table["key"], table.offsets), shape)
+        if self.layout.get("sparse"):
+            return matrix.sorted_indices()
+        if 8 * shape[0] * shape[1] > host_memory() / 2:
+            raise LimitError(
+                f"a table of {shape[0]:,} x {shape[1]:,} does not fit in memory; take fewer rows"
+            )
+        return np.where(self.status[:, None] == 0, matrix.toarray(), np.nan if name != "transitions" else -1)
+
+    @property
+    def occupation(self) -> Any:
+        """The time spent in each state, as replicates x states; sparse if the generator was.
+
+        For named counts it is a dict of those, where column `k` is the time at the count `k`.
+        """
+        self._recorded("occupation", "occupation=True")
+        fields, size = self.layout["occupation"], self.layout.get("states")
+        tables = {name: self._tallies(f"occupation{index}", size) for index, name in enumerate(fields)}
+        return tables[STATE] if not self.layout["species"] and "final" in self._parts[0].names() else tables
+
+    @property
+    def transitions(self) -> Any:
+        """For a chain, the jumps by replicate, source and target.
+
+        If the generator was sparse so is this, and its columns are `source * states + target`.
+        """
+        if "states" not in self.layout:
+            raise ValueError("only a MarkovChain counts transitions; see event_counts")
+        self._recorded("occupation", "occupation=True")
+        size = self.layout["states"]
+        counts = self._tallies("transitions", size * size).astype(np.int64)
+        return counts if self.layout["sparse"] else counts.reshape(-1, size, size)
+
+    @property
+    def history(self) -> History:
+        """Every event. It is put together anew each time."""
+        self._recorded("history", "history=True")
+        part = self.joined()
+        log = part.tables["history"]
+        before, final = state_from(STATE, log.columns), state_from("final", part.columns)
+        after = jax.tree.map(lambda x, last: following(log.offsets, x, last), before, final)
+        kept = log["channel"] != HORIZON
+        for old, new in zip(jax.tree.leaves(before), jax.tree.leaves(after), strict=True):
+            kept |= (old != new).any(axis=tuple(range(1, old.ndim)))
+        state = named(jax.tree.map(lambda x: x[kept], after), self.layout)
+        return History(offsets_of(kept)[log.offsets], log["time"][kept], log["channel"][kept], state)
+
+    def _history_table(self, part: Part) -> Table:
+        history = Runs([part], self._origin).history
+        columns = {"time": history.time, "channel": history.channel} | state_columns(STATE, history.state)
+        return Table(history.offsets, columns)
+
+    def _contents(self) -> Contents:
+        species = ("species",) if self.layout["species"] else ()
+        grids = [name for name in self._parts[0].names() if name.partition(":")[0] == "grid"]
+        return Contents(
+            axes={"counts": ("channel",), "start": species, "final": species}
+            | dict.fromkeys(grids, ("grid_time", *species)),
+            labels={
+                "channel": lambda: list(self.event_counts),
+                "species": lambda: self.layout["species"],
+                "grid_time": lambda: self.times,
+            },
+            tables={"history": self._history_table},
+        )
+
+    def __repr__(self) -> str:
+        rows: dict[str, Any] = {"events": lambda columns: columns["counts"].sum(axis=1)}
+        for index, name in enumerate(self.layout["species"][:_MOST_SHOWN]):
+            rows[f"final {name}"] = lambda columns, index=index: columns["final"][:, index]
+        finals = [name for name in self._parts[0].names() if name.partition(":")[0] == "final"][:_MOST_SHOWN]
+        for name in () if self.layout["species"] else finals:
+            rows[name.replace(":", " ")] = lambda columns, name=name: columns[name].astype(float)
+        return describe(self, "run", ["counts", *finals], rows, {})
+
+
+class Run:
+    """One replicate. It has the attributes of `Runs`, without the replicate axis."""
+
+    _PER_REPLICATE = (
+        "status",
+        "total_time",
+        "start",
+        "final_state",
+        "event_counts",
+        "states",
+        "occupation",
+        "transitions",
+    )
+
+    def __init__(self, alone: Runs) -> None:
+        self._alone = alone
+        self.replicate_id = int(alone.replicate_ids[0])
+
+    def __getattr__(self, name: str) -> Any:
+        if name in self._PER_REPLICATE:
+            value = getattr(self._alone, name)
+            return {key: x[0] for key, x in value.items()} if isinstance(value, dict) else value[0]
+        if name in ("times", "channels", "history", "trace"):
+            return getattr(self._alone, name)
+        raise AttributeError(f"a run has no attribute {name!r}")
+
+    def __repr__(self) -> str:
+        return f"<Run: replicate {self.replicate_id}, {sum(self.event_counts.values()):,} events>"

@@ -1,0 +1,231 @@
+"""Checks of the numbers that users give. Each is one value, or an array with one per replicate."""
+
+import secrets
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from zombi_jax.errors import LengthError, ParameterError
+from zombi_jax.execution import whole_number
+from zombi_jax.inputs.bounds import (
+    Bounds,
+)
+from zombi_jax.inputs.traced import defer, holds_traced, is_traced, namespace, require_concrete, spoiled
+
+MAX_REPLICATE_ID = 2**62 - 1
+Ids = range | np.ndarray
+
+
+class _Rows(NamedTuple):
+    ids: Ids
+    total: int
+
+
+_rows: ContextVar[_Rows | None] = ContextVar("rows", default=None)
+
+
+@contextmanager
+def rows_standing_for(ids: Ids, total: int) -> Iterator[None]:
+    """Within it, arrays have a row for each of these replicates, out of a run of `total`.
+
+    Messages then name a replicate by its id, and the text of a model gives the length of the whole run.
+    """
+    token = _rows.set(_rows.get() or _Rows(ids, total))
+    try:
+        yield
+    finally:
+        _rows.reset(token)
+
+
+def _rows_of_length(length: int) -> _Rows | None:
+    rows = _rows.get()
+    return rows if rows and len(rows.ids) == length else None
+
+
+def run_length(values: np.ndarray) -> int:
+    """The length of the run of which an array with a row for each replicate is a part."""
+    return rows.total if (rows := _rows_of_length(len(values))) else len(values)
+
+
+def as_numbers(name: str, value: Any) -> np.ndarray:
+    """A read-only float64 copy, with no axis or with one."""
+    wanted = "a number, or a flat array with one number per replicate"
+    array = real_array(name, value, wanted)
+    if array.ndim > 1:
+        raise ValueError(f"{name} must be {wanted}, not an array of shape {array.shape}")
+    return array
+
+
+def real_array(name: str, value: Any, wanted: str = "an array of numbers") -> np.ndarray:
+    """A read-only float64 copy, with any axes. A traced value stays traced."""
+    try:
+        array = np.asarray(value)
+    except TypeError:
+        if not holds_traced(value):
+            raise
+        import jax.numpy as jnp
+
+        traced = jnp.asarray(value, float)
+        return jnp.where(traced == 0, 0.0, traced)  # type: ignore[return-value]
+    except ValueError:
+        raise ValueError(f"{name} must be {wanted}, not a ragged list") from None
+    if array.dtype.kind not in "iuf":
+        found = f"an array of {array.dtype.name}" if array.ndim else repr(value)
+        raise TypeError(f"{name} must be {wanted}, not {found}")
+    if array.size == 0:
+        raise ValueError(f"{name} must be {wanted}, not an array of shape {array.shape}")
+    array = array.astype(np.float64)
+    array += 0.0  # turns -0.0 into 0.0, whose reciprocal is the right infinity
+    if isinstance(value, np.ma.MaskedArray):
+        array[value.mask] = np.nan
+    array.flags.writeable = False
+    return array
+
+
+def first_breach(holds: Any, ids: Ids | None = None) -> tuple[int, str] | None:
+    """The first row where a test fails, and words that say which replicate that is."""
+    if is_traced(holds):
+        defer(holds)
+        return None
+    if holds.all():
+        return None
+    if holds.ndim == 0:
+        return 0, ""
+    row = int(np.argmin(holds))
+    if ids is None and (rows := _rows_of_length(len(holds))):
+        ids = rows.ids
+    return row, f" in replicate {row} of the array" if ids is None else f" in replicate {ids[row]}"
+
+
+def value_at(values: np.ndarray, row: int) -> str:
+    """One replicate's value, as text for a message."""
+    return show(values[row] if values.ndim else values)
+
+
+def check(name: str, values: np.ndarray, rule: Bounds, ids: Ids | None = None) -> np.ndarray:
+    """Give back `values`, or name the first replicate that breaks the rule."""
+    if breach := first_breach(holds := rule.holds(values), ids):
+        row, where = breach
+        reason = f"{name} must be {rule.words}, but is {value_at(values, row)}{where}"
+        raise ParameterError(reason, name, row if values.ndim else None)
+    return spoiled(values, holds)
+
+
+def checked(name: str, value: Any, rule: Bounds) -> np.ndarray:
+    """Convert and check a value before the replicates of its run are known."""
+    return check(name, as_numbers(name, value), rule)
+
+
+def as_pairs(name: str, pairs: Any, words: str) -> list[tuple[Any, Any]]:
+    """The items of a dict, or of a list of pairs."""
+    try:
+        return [(first, second) for first, second in (pairs.items() if isinstance(pairs, Mapping) else pairs)]
+    except (TypeError, ValueError):
+        raise TypeError(f"{name} must be a dict or a list of ({words}) pairs, not {pairs!r:.80}") from None
+
+
+def show(values: np.ndarray) -> str:
+    """A value in the text form, or a stand-in for an array."""
+    if is_traced(values):
+        return "<traced>"
+    return f"<{run_length(values):,} values>" if values.ndim else repr(float(values)).removesuffix(".0")
+
+
+def common_length(numbers: Mapping[str, np.ndarray]) -> tuple[str, int] | None:
+    """The name and length of the first array, once it is sure that all are as long."""
+    lengths = [(name, len(values)) for name, values in numbers.items() if values.ndim]
+    for name, length in lengths[1:]:
+        if length != lengths[0][1]:
+            raise LengthError(
+                f"arrays need one value per replicate, but their lengths differ: "
+                f"{lengths[0][0]} has {lengths[0][1]:,} and {name} has {length:,}"
+            )
+    return lengths[0] if lengths else None
+
+
+def whole_count(name: str, value: Any, highest: int) -> int:
+    """Check a count, which may be written as `1e6`."""
+    is_whole = isinstance(value, float) and value.is_integer()
+    return whole_number(name, int(value) if is_whole else value, 1, highest)
+
+
+def true_or_false(name: str, value: Any) -> bool:
+    """Check a switch."""
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, not {value!r:.80}")
+    return bool(value)
+
+
+def _listed_ids(replicates: Any) -> np.ndarray:
+    """A read-only int64 copy of some ids."""
+    ids = np.asarray(replicates)
+    if ids.ndim != 1 or not ids.size or ids.dtype.kind not in "iu":
+        raise TypeError(
+            f"replicates must be a count, or a range or flat array of integer ids, not {replicates!r:.80}"
+        )
+    ordered = np.sort(ids)
+    for end in ordered[0], ordered[-1]:
+        whole_number("a replicate id", end, 0, MAX_REPLICATE_ID)
+    if (twice := ordered[1:][ordered[1:] == ordered[:-1]]).size:
+        raise ValueError(f"replicates has the id {twice[0]} twice, and those rows would share their draws")
+    ids = ids.astype(np.int64)
+    ids.flags.writeable = False
+    return ids
+
+
+def replicate_ids(replicates: int | Ids | None, numbers: Mapping[str, np.ndarray]) -> Ids:
+    """The ids of a run, from the `replicates` keyword and the lengths of its parameters."""
+    require_concrete(numbers)
+    arrays = common_length(numbers)
+    if replicates is None:
+        return range(arrays[1] if arrays else 1)
+    if isinstance(replicates, range):
+        if not replicates:
+            raise ValueError(f"replicates must hold at least one id, but {replicates} is empty")
+        for end in replicates[0], replicates[-1]:
+            whole_number("a replicate id", end, 0, MAX_REPLICATE_ID)
+    elif np.ndim(replicates):
+        replicates = _listed_ids(replicates)
+    else:
+        replicates = range(whole_count("replicates", replicates, MAX_REPLICATE_ID))
+    if arrays and arrays[1] != len(replicates):
+        raise LengthError(
+            f"replicates asks for {len(replicates):,}, but {arrays[0]} has length {arrays[1]:,}; "
+            "an array needs one value for each replicate of this call",
+            arrays[0],
+        )
+    return replicates
+
+
+def as_range(ids: Ids) -> range | None:
+    """The ids as a range, if they are evenly spaced."""
+    if isinstance(ids, range):
+        return ids
+    steps = np.diff(ids)
+    step = int(steps[0]) if steps.size else 1
+    even = ids.size and step and (steps == step).all()
+    return range(int(ids[0]), int(ids[-1]) + step, step) if even else None
+
+
+def resolve_seed(seed: int | None) -> int:
+    """Check a seed, or draw one."""
+    return secrets.randbits(64) if seed is None else whole_number("seed", seed, 0, 2**64 - 1)
+
+
+def rows_of(values: np.ndarray, rows: slice) -> np.ndarray:
+    """The values of some replicates, or one row if all share a value."""
+    return values[rows] if values.ndim else values[None]
+
+
+def columns_of(columns: Sequence[np.ndarray], rows: slice) -> np.ndarray:
+    """Several parameters side by side, with a row for each of some replicates or one for all."""
+    return side_by_side([rows_of(column, rows) for column in columns], axis=1)
+
+
+def side_by_side(arrays: Sequence[np.ndarray], axis: int) -> np.ndarray:
+    """Arrays broadcast to one shape, and stacked along a new axis."""
+    xp = namespace(*arrays)
+    return xp.stack(xp.broadcast_arrays(*arrays), axis=axis)

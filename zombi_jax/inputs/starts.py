@@ -1,0 +1,132 @@
+"""The first state of a chain or a discrete trait: one state, one for each replicate, or probabilities."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from zombi_jax.execution import enclosing
+from zombi_jax.inputs import bounds, checks
+from zombi_jax.inputs.labels import Labelled, labelled, match_names, some_names, vector_in_order
+from zombi_jax.inputs.traced import holds_traced, is_traced, refuse_traced, spoiled
+
+_ROUNDING = 2e-5  # of a sum of probabilities, which lets in numbers saved with six digits
+_MOST_SHOWN = 6
+_IN_BATCH = ContextVar("in_batch", default=False)
+
+
+@contextmanager
+def in_batch() -> Iterator[None]:
+    """Says that the calls within are those of a user's simulator, on some rows of a larger run."""
+    token = _IN_BATCH.set(True)
+    try:
+        yield
+    finally:
+        _IN_BATCH.reset(token)
+
+
+def is_of_a_chunk(value: Any) -> bool:
+    """Whether it is an array in a chunk of a larger run, which is not to be refused for two readings.
+
+    A chunk may have any number of rows, so a refusal that depends on its length would strike at random.
+    """
+    return isinstance(value, np.ndarray) and (_IN_BATCH.get() or enclosing.get() is not None)
+
+
+def two_readings(keyword: str, values: Sequence[Any], meaning: str, spelling: str) -> ValueError:
+    """The error for a flat list that has this `meaning`, or else a value for each replicate."""
+    column = f"{keyword}={[[x] for x in values]}" if len(values) <= _MOST_SHOWN else "a column"
+    shown = f"={list(values)}" if len(values) <= _MOST_SHOWN else ""
+    return ValueError(
+        f"{keyword}{shown} has two readings. For {meaning}, {spelling}. For one value in each of "
+        f"{len(values):,} replicates, write {column}, which for an array is {keyword}[:, None]"
+    )
+
+
+def _places(states: Sequence[Any], given: np.ndarray) -> np.ndarray:
+    """The place of each given state, or -1. A `range` of states stands for their places."""
+    if given.dtype.kind == "f" and (given == given.round()).all() and (abs(given) < 2**62).all():
+        given = given.astype(np.int64)
+    if isinstance(states, range) and given.dtype.kind in "iu":
+        return np.where((given >= 0) & (given < len(states)), given.astype(np.int64), -1)
+    names, inverse = np.unique(given.astype(str), return_inverse=True)
+    return np.array(match_names(names, states))[inverse].reshape(given.shape)
+
+
+def _checked_states(states: Sequence[Any], given: np.ndarray) -> np.ndarray:
+    places = _places(states, given)
+    if breach := checks.first_breach(np.asarray(places >= 0)):
+        known = f"from 0 to {len(states) - 1}" if isinstance(states, range) else some_names(states)
+        raise ValueError(
+            f"start names the state {str(given.flat[breach[0]])!r}{breach[1]}, but the states are {known}"
+        )
+    return np.asarray(places, np.int32)
+
+
+def _checked_law(states: Sequence[Any], start: Any) -> np.ndarray:
+    if isinstance(start, Mapping):
+        columns = [np.zeros(())] * len(states)
+        places = _checked_states(states, np.array(list(map(str, start)) or [""])).tolist()
+        if len(set(places)) < len(places):
+            raise ValueError("start has the same state twice")
+        for place, (state, chance) in zip(places, start.items(), strict=True):
+            columns[place] = checks.checked(f"start of {state!r}", chance, bounds.FRACTION)
+        arrays = checks.common_length({f"start of {states[place]!r}": columns[place] for place in places})
+        start = checks.columns_of(columns, slice(None))[slice(None) if arrays else 0]
+    law = checks.real_array("start", vector_in_order("start", start, states))
+    if law.ndim not in (1, 2) or law.shape[-1] != len(states):
+        raise ValueError(
+            f"start must be a state, or {len(states)} probabilities, but has numbers of shape {law.shape}; "
+            "for a state in each replicate, give a column such as [[1], [0]], or start[:, None]"
+        )
+    holds = (law >= 0).all(axis=-1) & (abs(law.sum(axis=-1) - 1) < _ROUNDING)
+    if breach := checks.first_breach(holds):
+        raise ValueError(f"the probabilities of start must be at least 0 and sum to 1, but do not{breach[1]}")
+    return spoiled(law, holds[..., None])
+
+
+def _is_law(states: Sequence[Any], start: Any, given: np.ndarray) -> bool:
+    """Whether a flat list holds probabilities, and not a state for each replicate."""
+    if given.dtype.kind not in "iu":
+        return given.dtype.kind == "f"
+    table = labelled(start)
+    labels = (table and table.axes[0]) or []
+    if labels and isinstance(labels[0], str) and max(match_names(labels, states)) >= 0:
+        return True
+    if len(given) != len(states) or given.min() < 0 or given.sum() != 1:
+        return False
+    if (_places(states, given) < 0).any():
+        return True
+    if is_of_a_chunk(start):
+        return False
+    floats = f"start={(1.0 * given).tolist()}" if len(given) <= _MOST_SHOWN else "floats, as in 1.0 * start"
+    raise two_readings("start", given.tolist(), "the probability of each state", f"write {floats}")
+
+
+def checked_start(states: Sequence[Any], start: Any) -> np.ndarray:
+    """The keyword `start`, as integers or as floats.
+
+    Integers are places among the `states`: one, or one for each replicate. Floats are the probability of each
+    state, or a row of them for each replicate.
+    """
+    if isinstance(start, Mapping) or holds_traced(start):
+        if is_traced(start) and start.dtype.kind != "f":
+            refuse_traced("a state as start", start, "give probabilities, as from jax.nn.one_hot")
+        return _checked_law(states, start)
+    try:
+        given = table.values if (table := labelled(start)) else np.asarray(start)
+    except ValueError:
+        raise ValueError("start must be a state or probabilities, not a ragged list") from None
+    if given.ndim == 0:
+        return _checked_states(states, given)
+    if given.size and given.shape[1:] == (1,):
+        # A table of one column is a vector, and its labels tell whether that goes by state.
+        vector = Labelled(given[:, 0], table.axes[:1]) if table and table.axes[0] else None
+        if vector and _is_law(states, vector, given[:, 0]):
+            return _checked_law(states, vector)
+        return _checked_states(states, given[:, 0])
+    if given.size and given.ndim == 1 and not _is_law(states, start, given):
+        return _checked_states(states, given)
+    return _checked_law(states, start)

@@ -1,0 +1,170 @@
+"""Newick and NEXUS trees as they are written, before their labels and lengths are given a meaning."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from zombi_jax.io.text import restored_word
+from zombi_jax.io.tokens import END, WORD, Tokens
+
+
+class Written(NamedTuple):
+    """A tree, with an item in each list for each node, in preorder.
+
+    Attributes:
+        parent: The index of the node's parent, or -1 for the root.
+        label: Its label, or "".
+        length: The text of its branch length, or "".
+        line: The line on which the tree starts.
+        unrooted: Whether the tree is marked `[&U]`.
+    """
+
+    parent: list[int]
+    label: list[str]
+    length: list[str]
+    line: int
+    unrooted: bool
+
+    def tips(self) -> list[int]:
+        """In preorder, a node with daughters is followed by one of them."""
+        return [node for node, following in enumerate([*self.parent[1:], -1]) if following != node]
+
+
+def newick_tree(tokens: Tokens) -> Written:
+    """Read one tree, up to its semicolon."""
+    tree = Written([], [], [], tokens.line, any(text.strip().upper() == "&U" for text in tokens.comments))
+    node = -1
+    while True:
+        node = _descend(tokens, tree, node)
+        _describe(tokens, tree, node)
+        while tokens.kind == ")" and node:
+            tokens.advance()
+            node = tree.parent[node]
+            _describe(tokens, tree, node)
+        if tokens.kind != "," or not node:
+            _check_end(tokens, tree, node)
+            return tree
+        tokens.advance()
+        node = tree.parent[node]
+
+
+def _descend(tokens: Tokens, tree: Written, parent: int) -> int:
+    """Add a daughter, and the nodes from there to the next tip, which is given back."""
+    while True:
+        tree.parent.append(parent)
+        tree.label.append("")
+        tree.length.append("")
+        parent = len(tree.parent) - 1
+        if tokens.kind != "(":
+            return parent
+        tokens.advance()
+
+
+def _describe(tokens: Tokens, tree: Written, node: int) -> None:
+    if tokens.kind == WORD:
+        tree.label[node] = restored_word(tokens.advance())
+    if tokens.kind == ":":
+        tokens.advance()
+        if tokens.kind == WORD:
+            tree.length[node] = tokens.advance()
+
+
+def _check_end(tokens: Tokens, tree: Written, node: int) -> None:
+    if len(tree.parent) == 1 and not tree.length[0] and tokens.kind != ";":
+        raise ValueError(
+            f"line {tree.line:,} starts with {tree.label[0] or tokens.text!r:.60}, and not with a tree; "
+            "a Newick tree starts with ( and a NEXUS file with #NEXUS"
+        )
+    advice = ""
+    if tokens.kind == WORD and not tree.length[node]:
+        advice = f"; if it goes on from {tree.label[node]!r:.60}, put the whole name in single quotes"
+    if node:
+        raise tokens.unexpected("a comma or )", advice)
+    # Without a semicolon, only a line break shows that nothing was cut off the root's branch.
+    if tokens.kind != ";" and not (tokens.kind == END and tokens.ends_a_line):
+        raise tokens.unexpected("the semicolon that ends a tree", advice)
+
+
+def newick_trees(tokens: Tokens) -> Iterator[Written]:
+    """The trees of a Newick file."""
+    while tokens.kind != END:
+        if tokens.kind == ";":
+            tokens.advance()
+        else:
+            yield newick_tree(tokens)
+
+
+def nexus_trees(tokens: Tokens) -> Iterator[Written]:
+    """The trees of every TREES block. The last block may lack its END, as in a run that is still going."""
+    tokens.add_mark("=")
+    block = ""
+    taxa: list[list[str]] = []
+    names: dict[str, str] = {}
+    while tokens.kind != END:
+        command = tokens.advance().upper()
+        if command == "#NEXUS":
+            taxa = []
+        if command in ("#NEXUS", ";"):
+            continue
+        if command == "BEGIN":
+            block, names = tokens.text.upper(), _names_of(taxa)
+        elif command == "TAXLABELS":
+            taxa.append(_rest(tokens))
+        elif command == "TRANSLATE":
+            names = {name: name for each in taxa for name in each} | _translation(tokens)
+        elif command in ("TREE", "UTREE"):
+            while tokens.kind == WORD:
+                tokens.advance()
+            _skip(tokens, "=", "the = of a TREE command")
+            yield _translated(newick_tree(tokens), names)
+            continue
+        elif command in ("END", "ENDBLOCK"):
+            block = ""
+            continue
+        line, words = tokens.line, {word.upper() for word in _rest(tokens)}
+        # To pass over these would be to lose a tree, or its tips' names, without a word.
+        if block in ("", "TREES") and (command == "(" or words & {"(", "TRANSLATE"}):
+            raise ValueError(
+                f"the command on line {line:,} holds a tree or a translate table out of place; "
+                "end each command with a semicolon, and write a tree as `TREE name = (...);`"
+            )
+
+
+def _skip(tokens: Tokens, kind: str, wanted: str) -> str:
+    if tokens.kind != kind:
+        raise tokens.unexpected(wanted)
+    return tokens.advance()
+
+
+def _rest(tokens: Tokens) -> list[str]:
+    """What is left of a command."""
+    words = []
+    while tokens.kind != ";":
+        words.append(tokens.advance())
+    return words
+
+
+def _names_of(taxa: list[list[str]]) -> dict[str, str]:
+    """Without a translate table, a tip is a taxon's name or else its number in the only list of taxa."""
+    numbered = enumerate(taxa[0] if len(taxa) == 1 else (), 1)
+    return {str(number): name for number, name in numbered} | {name: name for each in taxa for name in each}
+
+
+def _translation(tokens: Tokens) -> dict[str, str]:
+    table: dict[str, str] = {}
+    while tokens.kind != ";":
+        key = _skip(tokens, WORD, "a key of the translate table")
+        if key in table:
+            raise ValueError(f"the translate table has the key {key!r} twice")
+        table[key] = _skip(tokens, WORD, f"the name that {key!r} stands for")
+        if tokens.kind != ";":
+            _skip(tokens, ",", f"the comma or semicolon after {table[key]!r} in the translate table")
+    return {name: name for name in table.values()} | table
+
+
+def _translated(tree: Written, names: dict[str, str]) -> Written:
+    for tip in tree.tips() if names else ():
+        label = tree.label[tip]
+        if label.isdecimal() and label not in names:
+            raise ValueError(f"tip {label} is a number that the translate table or the list of taxa lacks")
+        tree.label[tip] = names.get(label, label)
+    return tree

@@ -1,0 +1,94 @@
+"""Runs the chunks that some stored runs lack, and stores them as they come."""
+
+import shutil
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from functools import partial
+from itertools import pairwise
+from typing import NamedTuple
+
+from zombi_jax.engine.chunks import Done, Task, run_chunks
+from zombi_jax.engine.job import Cancelled
+from zombi_jax.execution import Execution
+from zombi_jax.io.parquet import Encoded, StoredPart, encoded
+from zombi_jax.results.progress import Progress
+from zombi_jax.run.sizes import SizeGuard, Work
+from zombi_jax.store.writer import RunWriter
+
+_WRITING = 8  # parts at a time, since each waits for the disk
+
+
+class KeyedWriter(NamedTuple):
+    """A writer, and the key of its parts in the values of tasks."""
+
+    key: str
+    writer: RunWriter
+
+
+def _encode(task: Task, keys: set[str], cancelled: Cancelled) -> Done:
+    """Parts leave a worker as bytes, so it needs no access to the run's folder."""
+    done = task(cancelled)
+    # One part may be stored twice, as trees are with the levels that run on them.
+    distinct = {id(done.value[key]): done.value[key] for key in keys}
+    files = {identity: encoded(part) for identity, part in distinct.items()}
+    return done._replace(value={key: files[id(done.value[key])] for key in keys})
+
+
+def _put(writers: Sequence[KeyedWriter], first: int, parts: Mapping[str, Encoded]) -> None:
+    for key, writer in writers:
+        writer.put(first, parts[key])
+
+
+def _stretches(writers: Sequence[KeyedWriter]) -> list[tuple[range, list[KeyedWriter]]]:
+    """The rows that are missing anywhere, cut so that each outlet has all or none of a stretch."""
+    edges = sorted({edge for each in writers for gap in each.writer.gaps for edge in (gap.start, gap.stop)})
+    found = (
+        (range(start, stop), [each for each in writers if any(start in gap for gap in each.writer.gaps)])
+        for start, stop in pairwise(edges)
+    )
+    return [(rows, lacking) for rows, lacking in found if lacking]
+
+
+def stream(
+    task_for: Callable[[slice], Task], writers: Sequence[KeyedWriter], work: Work, execution: Execution
+) -> list[StoredPart]:
+    """Fill writers that have been entered, and finish them. The last speaks for all, and gives its parts."""
+    last, stretches = writers[-1].writer, _stretches(writers)
+    count, stored = sum(len(rows) for rows, _ in stretches), 0
+    free, least = shutil.disk_usage(last.directory).free, work.least_bytes * count / last.manifest.count
+    room = SizeGuard(free, f"on the disk of {last.directory}", count, work.alike, least)
+    writing: deque[Future[None]] = deque()
+    with ExitStack() as stack:
+        progress = stack.enter_context(closing(Progress(len(last.rows), execution.progress)))
+        progress.advance(len(last.rows) - count)
+        pool = stack.enter_context(ThreadPoolExecutor(_WRITING))
+        try:
+            for rows, lacking in stretches:
+
+                def tasks(own: slice, rows: range = rows, lacking: list[KeyedWriter] = lacking) -> Task:
+                    task = task_for(slice(rows.start + own.start, rows.start + own.stop))
+                    return partial(_encode, task, {each.key for each in lacking})
+
+                first = rows.start
+                chunks = run_chunks(tasks, len(rows), work.plan, execution, work.most_rows)
+                for done in stack.enter_context(closing(chunks)):
+                    work.watch(done.value[lacking[-1].key].form)
+                    room.add(done.rows, sum(len(done.value[each.key].data) for each in lacking))
+                    writing.append(pool.submit(_put, lacking, first, done.value))
+                    first += done.rows
+                    progress.advance(done.rows)
+                    while writing and (len(writing) > _WRITING or writing[0].done()):
+                        writing.popleft().result()
+                        stored += 1
+            for future in writing:
+                future.result()
+        except BaseException as error:
+            if stored or count < len(last.rows):
+                error.add_note("The finished replicates are stored, and the same command goes on from them.")
+            raise
+    parts = last.finish()
+    for each in writers[:-1]:
+        each.writer.finish()
+    return parts

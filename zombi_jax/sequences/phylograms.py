@@ -1,0 +1,125 @@
+"""Phylograms: the trees that sequences evolve on, with branch lengths in substitutions per site."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from zombi_jax.columns.part import Part
+from zombi_jax.columns.ragged import Table, gather_index, offsets_of
+from zombi_jax.engine.job import Cancelled
+from zombi_jax.engine.plan import Plan
+from zombi_jax.genomes.forest import hosts_of, whole_forest
+from zombi_jax.genomes.log import GENES
+from zombi_jax.rates.factors import Spreads
+from zombi_jax.trees.nodes import Nodes, nodes_of, siblings_of
+from zombi_jax.trees.random_factors import draw_family_factors
+from zombi_jax.trees.rate_map import MapInputs, RateMap, rate_map
+
+CLOCK = "clock"  # the `length` of each branch of the species tree
+COPIES = "copies"  # on gene trees: the `family`, `parent`, `lineage`, `fate` and `length` of each copy
+TIPS, ANCESTORS = "tips", "ancestors"  # the `states` of the extant nodes, and of all others, in order
+FOUNDERS = "founders"  # for each family, its first `states` and the `classes` of its sites
+
+
+class Trees(NamedTuple):
+    """The phylograms of a part. Those of `families` are by replicate and then by family.
+
+    Attributes:
+        species: A tree for each replicate, which is empty if that is flagged.
+        hosts: For each node of the families, its entry among the species.
+    """
+
+    species: Nodes
+    families: Nodes
+    hosts: np.ndarray
+
+
+def _with_lengths(offsets: np.ndarray, parent: np.ndarray, fate: np.ndarray, length: np.ndarray) -> Nodes:
+    return Nodes(offsets, parent, np.full(len(parent), np.nan), fate, siblings_of(parent), length)
+
+
+def trees_of(part: Part, species: Part) -> Trees:
+    """`species` has the tree of each row of the part, emptied where the row is flagged."""
+    dated = nodes_of(species)
+    clock = replace(dated, given_length=part.tables[CLOCK]["length"])
+    if COPIES not in part.tables:
+        return Trees(clock, clock, np.arange(len(dated.end)))
+    copies, firsts = part.tables[COPIES], offsets_of(part.columns["families"].clip(0))
+    sizes = np.bincount(copies.spread(firsts[:-1]) + copies["family"], minlength=firsts[-1])
+    parent = np.where(copies["parent"] < 0, -1, copies.spread(copies.offsets[:-1]) + copies["parent"])
+    genes = _with_lengths(offsets_of(sizes), parent, copies["fate"], copies["length"])
+    return Trees(clock, genes, copies.spread(dated.offsets[:-1]) + copies["lineage"])
+
+
+class Phylograms(NamedTuple):
+    """The trees that the sequences of a chunk run on.
+
+    Attributes:
+        nodes: The different trees.
+        families: A row for each replicate, with the `tree` of each family.
+        lengths: A row for each replicate, with the `length` of each node of those trees in turn.
+        tables: What the result keeps of them.
+    """
+
+    nodes: Nodes
+    families: Table
+    lengths: Table
+    status: Any
+    tables: dict[str, Table]
+
+
+class Clock(NamedTuple):
+    """What the rate map leaves out. If it `is_divergence`, the scale is yet to be divided by the age."""
+
+    scale: np.ndarray
+    is_divergence: bool
+    by_family: Spreads
+
+    @np.errstate(over="ignore", invalid="ignore")  # what is not finite is reported later
+    def phylograms(self, map_inputs: MapInputs, plan: Plan, cancelled: Cancelled) -> Phylograms:
+        rates = rate_map(map_inputs, plan, cancelled)
+        scale = self.scale / (
+            map_inputs.trees.columns["age"][map_inputs.tree_rows] if self.is_divergence else 1
+        )
+        scale, means = np.broadcast_to(scale, rates.rows.shape), rates.branch_means()
+        plain = means["mean"] * rates.nodes.length[gather_index(rates.nodes.offsets, rates.trees)]
+        clock = Table(means.offsets, {"length": plain}).take(rates.rows)
+        clock["length"][:] *= clock.spread(scale)
+        if map_inputs.carried is None:
+            families = Table.of(clock.counts > 0, {"tree": map_inputs.tree_rows[clock.counts > 0]})
+            trees = Phylograms(rates.nodes, families, clock, 0, {})
+        else:
+            trees = _gene_trees(*map_inputs.carried, rates, map_inputs.tree_rows, scale)
+        if self.by_family.vary:
+            factors = draw_family_factors(
+                trees.families.counts, self.by_family, map_inputs.address, plan, cancelled
+            )
+            trees.lengths["length"][:] *= factors.repeat(np.diff(trees.nodes.offsets)[trees.families["tree"]])
+        return trees._replace(tables=trees.tables | {CLOCK: clock})
+
+
+def _gene_trees(
+    genomes: Part, rows: np.ndarray, rates: RateMap, tree_rows: np.ndarray, scale: np.ndarray
+) -> Phylograms:
+    """Each replicate has one of the `rows` of these genomes."""
+    counts, hosts = genomes.columns["families"].clip(0), np.empty(len(genomes), np.int64)
+    hosts[rows] = tree_rows
+    forest = whole_forest(genomes.tables[GENES], counts, hosts_of(rates.nodes, hosts))
+    offsets = offsets_of(counts)
+    columns = {
+        "family": forest.family.astype(np.int32),
+        "parent": np.where(forest.parent < 0, -1, forest.copy[forest.parent]).astype(np.int32),
+        "lineage": forest.lineage,
+        "fate": forest.fate,
+        "start": forest.start,
+        "end": forest.end,
+    }
+    copies = Table(forest.offsets[offsets], columns)
+    if not np.array_equal(rows, np.arange(len(counts))):
+        copies = copies.take(rows)
+    start, end = copies.columns.pop("start"), copies.columns.pop("end")
+    means = rates.means_between(copies.spread(rates.rows), copies["lineage"], start, end)
+    copies.columns["length"] = means * (end - start) * copies.spread(scale)
+    families = Table(offsets, {"tree": np.arange(offsets[-1])}).take(rows)
+    return Phylograms(forest, families, copies, genomes.columns["status"][rows], {COPIES: copies})

@@ -1,0 +1,116 @@
+"""A user's alignment."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import numpy as np
+
+from zombi_jax.genomes.read import one_tree, tip_order
+from zombi_jax.inputs.labels import match_names
+from zombi_jax.sequences.codons import CODONS
+from zombi_jax.sequences.named_models import MAX_STATES, checked_letters
+from zombi_jax.sequences.proteins import AMINO_ACIDS
+from zombi_jax.sequences.substitution import SubstitutionModel
+
+_GAPS = "-?~"
+_UNCLEAR = {frozenset("ACGT"): "RYSWKMBDHVNX", frozenset(AMINO_ACIDS): "BZJXUO*"}
+_MISSING, _UNKNOWN = -1, -2
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ObservedAlignment:
+    """What `read_alignment` gives. `states` are sequences x sites: indices into `alphabet`, or -1."""
+
+    states: np.ndarray
+    tip_names: list[str]
+    alphabet: list[str]
+
+    def __repr__(self) -> str:
+        return "<ObservedAlignment: {:,} sequences of {:,} sites, {:.1%} missing>".format(
+            *self.states.shape, (self.states < 0).mean()
+        )
+
+
+def _codes(signs: str) -> np.ndarray:
+    """For each byte, its place among these signs. Later entries overrule earlier ones."""
+    usual = signs if "T" in signs else signs.replace("U", "T")
+    places = {sign: place for place, sign in enumerate(usual)}
+    meant = dict.fromkeys(_GAPS + _UNCLEAR.get(frozenset(usual), ""), _MISSING) | places
+    if places.keys() == set("ACGT"):
+        meant["U"] = places["T"]
+    meant |= {sign: place for place, sign in enumerate(signs)}
+    meant = {sign.swapcase(): place for sign, place in meant.items()} | meant
+    return np.array([meant.get(chr(byte), _UNKNOWN) for byte in range(256)], np.int16)
+
+
+def _states(names: Sequence[str], rows: Sequence[str], alphabet: Sequence[str]) -> np.ndarray:
+    width = len(alphabet[0])
+    if len(rows[0]) % width:
+        raise ValueError(f"its {len(rows[0]):,} columns do not divide into sites of {width} letters")
+    signs = "".join(dict.fromkeys("".join(alphabet)))
+
+    def digits(text: str) -> np.ndarray:
+        return _codes(signs)[np.frombuffer(text.encode(), np.uint8)].reshape(-1, width)
+
+    if odd := next(((name, row) for name, row in zip(names, rows, strict=True) if not row.isascii()), None):
+        raise ValueError(f"{odd[0]!r:.60} has {max(odd[1])!r}, which is not in the alphabet")
+    cells = digits("".join(rows))
+    states = lowest = cells.min(axis=1)
+    if width > 1:
+        known, words = (x.view(f"S{x.itemsize * width}").ravel() for x in (digits("".join(alphabet)), cells))
+        order = np.argsort(known)
+        states = order[np.searchsorted(known[order], words).clip(max=len(known) - 1)]
+        states = np.where(lowest < 0, lowest, np.where(known[states] == words, states, _UNKNOWN))
+    if states.min() == _UNKNOWN:
+        row, site = divmod(int(states.argmin()), len(rows[0]) // width)
+        is_stop = tuple(alphabet) == CODONS and lowest[states.argmin()] >= 0
+        what = "is a stop codon; remove it, or write ---" if is_stop else "is not in the alphabet"
+        letter = rows[row][site * width : (site + 1) * width]
+        raise ValueError(f"{names[row]!r:.60} has {letter!r} at site {site + 1:,}, which {what}")
+    return states.astype(np.int8 if len(alphabet) < 128 else np.int16).reshape(len(rows), -1)
+
+
+def _names(written: list[str], tips: list[str]) -> list[str]:
+    """The whole name, or else its first word if only that is a tip's. `export` percent-encodes names."""
+    words = [(name.split() or [""])[0] for name in written]
+    places = zip(written, match_names(written, tips), match_names(words, tips), strict=True)
+    return [
+        tips[whole] if whole >= 0 else tips[word] if word >= 0 else unquote(x) for x, whole, word in places
+    ]
+
+
+def _observed(path: Path, alphabet: Sequence[str], tree: Any) -> ObservedAlignment:
+    from zombi_jax.io.alignments import records_of
+
+    try:
+        records = records_of(path.read_text(encoding="utf-8-sig"))
+    except UnicodeError:
+        raise ValueError("it is not UTF-8 text; save it as UTF-8, and not compressed") from None
+    if not records or not records[0][1]:
+        raise ValueError("it has no sites")
+    tips = [] if tree is None else list(tree.tip_names)
+    names = _names([name for name, _ in records], tips)
+    states = _states(names, [letters for _, letters in records], alphabet)
+    return ObservedAlignment(states[tip_order(names, tree)], tips or names, list(alphabet))
+
+
+def read_alignment(path: str | PathLike[str], alphabet: Any, tree: Any = None) -> ObservedAlignment:
+    """Read FASTA, PHYLIP, NEXUS or Clustal, for `stats.summarize`. Gaps and ambiguity codes become -1.
+
+    Args:
+        alphabet: The model of your simulations, or its letters in order, such as "ACGT".
+        tree: The sequences are matched to its extant tips by name, and put in the order of `tip_names`.
+    """
+    letters = alphabet.alphabet if isinstance(alphabet, SubstitutionModel) else alphabet
+    if not isinstance(letters, str | Sequence | np.ndarray) or not 2 <= len(letters) <= MAX_STATES:
+        raise TypeError(f"alphabet must be a model such as sequences.jc69(), or letters, not {letters!r:.80}")
+    letters = checked_letters(letters, len(letters))
+    tree = None if tree is None else one_tree(tree)
+    try:
+        return _observed(Path(path).expanduser(), letters, tree)
+    except ValueError as error:
+        raise ValueError(f"cannot read the alignment in {path}: {error}") from None

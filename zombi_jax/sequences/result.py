@@ -1,0 +1,309 @@
+"""The results of the sequence level: the alignments of one replicate, and an ensemble."""
+
+from collections.abc import Sequence
+from functools import cached_property, partial
+from operator import itemgetter
+from os import PathLike
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from zombi_jax.columns.part import Part, Source, Widened
+from zombi_jax.columns.ragged import Table, offsets_of
+from zombi_jax.errors import LimitError, Status
+from zombi_jax.fixed_tree.result import OnTrees
+from zombi_jax.genomes.result import checked_family
+from zombi_jax.results.contents import Contents
+from zombi_jax.results.ensemble import TEXT_ENTRIES, Ensemble
+from zombi_jax.results.summary import Reader, describe
+from zombi_jax.sequences.phylograms import ANCESTORS, CLOCK, COPIES, FOUNDERS, TIPS, Trees, trees_of
+from zombi_jax.species.result import SpeciesTree
+from zombi_jax.store.origin import Origin
+from zombi_jax.trees.nodes import EXTANT, nodes_of
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from zombi_jax.sequences.text import Texts
+
+
+class Alignments:
+    """One replicate. A family is given by its id or its name; on a species tree there is only family 0.
+
+    Attributes:
+        replicate_id, status, n_families, n_sequences, n_sites, alphabet: Its values of the ensemble's.
+    """
+
+    def __init__(self, part: Part, ensemble: "Sequences") -> None:
+        self._part, self._ensemble, self.alphabet = part, ensemble, ensemble.alphabet
+        self.replicate_id, self.n_families, self.n_sequences, self.n_sites = (
+            int(part.columns[name][0]) for name in ("replicate", "families", "sequences", "sites")
+        )
+        self.status = Status(part.columns["status"][0])
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return self._ensemble.pickled_replicate(self._part)
+
+    def __repr__(self) -> str:
+        about = f"{self.n_sequences:,} sequences of {self.n_sites:,} sites"
+        about += f" in {self.n_families:,} families" * self._ensemble.on_gene_trees
+        about = f"stopped by {self.status.name}" if self.status else about
+        return f"<Alignments: replicate {self.replicate_id}, {about}>"
+
+    def as_ensemble(self) -> "Sequences":
+        """An ensemble of this replicate alone."""
+        return self._ensemble.as_ensemble(self._part)
+
+    @cached_property
+    def tree(self) -> SpeciesTree:
+        """The species tree that it ran on."""
+        return SpeciesTree(self._ensemble.trees_of(self._part))
+
+    @cached_property
+    def _texts(self) -> "Texts":
+        from zombi_jax.sequences.text import Texts
+
+        if self.status:
+            raise LimitError(
+                f"replicate {self.replicate_id} has no sequences: it was stopped by {self.status.name}"
+            )
+        return Texts(self.as_ensemble(), self._part)
+
+    def _family(self, family: int | str) -> int:
+        return self._texts.ensemble.family_id(family)
+
+    def states(self, family: int | str = 0) -> np.ndarray:
+        """Extant sequences x sites, as indices into `alphabet`, in the order of `alignment`."""
+        return self._texts.rows(TIPS, self._family(family))[1]
+
+    def alignment(self, family: int | str = 0) -> dict[str, str]:
+        """The sequence of each extant tip or copy, by its label."""
+        return self._texts.by_label(TIPS, self._family(family))
+
+    def ancestral(self, family: int | str = 0) -> dict[str, str]:
+        """The sequence at every other node of the complete tree."""
+        return self._texts.by_label(ANCESTORS, self._family(family))
+
+    def _first(self, column: str, family: int | str) -> np.ndarray:
+        row = self._texts.table(FOUNDERS)[column][self._family(family), : self.n_sites]
+        return row[row >= 0]
+
+    def founder(self, family: int | str = 0) -> str:
+        """The sequence at the top of the root's branch, where the family begins."""
+        return "".join(self._texts.letters(self._first("states", family)[None]).to_pylist())
+
+    def site_classes(self, family: int | str = 0) -> np.ndarray:
+        """The rate class of each site, as an index into the `site_rates` of its model."""
+        return self._first("classes", family)
+
+    def phylogram(self, family: int | str = 0, extant: bool = False) -> str:
+        """The tree as Newick, with lengths in expected substitutions per site. It is "" if it is empty."""
+        return self._texts.newicks(extant)[self._family(family)].as_py()
+
+    def clock_tree(self, extant: bool = False) -> str:
+        """The species tree with such lengths. On gene trees they leave out `ByFamily`."""
+        return self._texts.clock_trees(extant)[0].as_py()
+
+    def fasta(self, family: int | str = 0) -> str:
+        """The alignment as FASTA. Signs in names that other programs refuse are percent-encoded."""
+        return self._texts.alignments(TIPS, "fasta", self._family(family))[0].as_py()
+
+    def phylip(self, family: int | str = 0) -> str:
+        """The same as relaxed, sequential PHYLIP."""
+        return self._texts.alignments(TIPS, "phylip", self._family(family))[0].as_py()
+
+    def plot(self, family: int | str = 0, sites: slice | None = None, ax: "Axes | None" = None) -> "Axes":
+        """Draw some sites, by default the first 100, with the sequences in the order of the tree."""
+        from zombi_jax.sequences.plot import plot_alignment
+
+        return plot_alignment(self._texts, self._family(family), sites, ax)
+
+
+# Substitutions per site from root to tip, at which JC69 is within 0.001 of its plateau.
+_SATURATED_DEPTH = 3
+# Partitions have rates of their own, so the sequences themselves must differ at this share of sites too.
+_LEAST_DIFFERENCE = 0.25
+_ROWS, _TIPS, _SITES, _ENTRIES = 32, 8, 1000, 2**22  # how much is looked at
+
+
+def _depths(sequences: "Sequences", part: Part) -> np.ndarray:
+    """For each row, the mean substitutions per site from the root to some of its extant tips."""
+    nodes, lengths = nodes_of(sequences.complete_trees_of(part)), part.tables[CLOCK]["length"]
+    tips = np.flatnonzero(nodes.fate == EXTANT)
+    tips = tips[:: max(1, len(tips) // (_TIPS * len(part)))]
+    node, depths = tips.copy(), np.zeros(len(tips))
+    while (below := np.flatnonzero(nodes.parent[node] >= 0)).size:
+        depths[below] += lengths[node[below]]
+        node[below] = nodes.parent[node[below]]
+    rows = nodes.tree[tips]
+    return np.bincount(rows, depths, len(part)) / np.bincount(rows, minlength=len(part)).clip(1)
+
+
+def _difference(part: Part, row: int) -> float:
+    """The greatest share of sites at which one of a row's sequences differs from its first."""
+    tips, sites = part.tables[TIPS], min(part.columns["sites"][row], _SITES)
+    states = tips["states"][tips.offsets[row] : tips.offsets[row + 1], :sites]
+    if not states.size:
+        return 0.0
+    return float((states[:: max(1, len(states) // _TIPS)] != states[0]).mean(axis=1).max())
+
+
+def saturation_note(sequences: "Sequences") -> str:
+    """The line with a break before it, or "". Only the first rows are read, so a run may have any size."""
+    if not len(sequences) or not sequences.layout["sites"]:
+        return ""
+    part = next(sequences[:_ROWS].pieces(_ENTRIES))
+    depths = _depths(sequences, part)
+    deep = np.flatnonzero(depths >= _SATURATED_DEPTH).tolist()
+    if not (rows := [row for row in deep if _difference(part, row) >= _LEAST_DIFFERENCE]):
+        return ""
+    which = f" in {len(rows):,} of the {'first ' * (len(part) < len(sequences))}{len(part):,} replicates"
+    return (
+        f"\n  The sequences are saturated{which * (len(sequences) > 1)}: "
+        f"a site has {depths[rows].mean():,.1f} substitutions from root to tip."
+        "\n  substitution is per unit of the tree's time. Lower it (--substitution), or give the change"
+        "\n  from origin to present, as in divergence=0.3 (--divergence 0.3)."
+    )
+
+
+class Sequences(OnTrees[Alignments]):
+    """The alignments and phylograms of every family. On species trees there is one family, numbered 0.
+
+    A state is an index into `alphabet`. In a flagged row, counts are -1.
+    """
+
+    level = "sequences"
+    _holders: ClassVar = {"[0]": Alignments}
+
+    def __init__(self, parts: Sequence[Source], origin: Origin, **inputs: Ensemble[Any]) -> None:
+        # A stored part is only as wide as the longest alignment that was known when it was made.
+        width = origin.layout["sites"]
+        wide = [x if isinstance(x, Part) else Widened(x, frozenset(), width) for x in parts]
+        super().__init__(wide, origin, **inputs)
+
+    def _one(self, part: Part) -> Alignments:
+        return Alignments(part, self)
+
+    @property
+    def alphabet(self) -> list[str]:
+        """The letters, or codons."""
+        return self.layout["alphabet"]
+
+    @property
+    def on_gene_trees(self) -> bool:
+        return self.layout["families"] is not None
+
+    @property
+    def n_families(self) -> np.ndarray:
+        """The families, those that left no extant copy included."""
+        return self._column("families")
+
+    @property
+    def n_sequences(self) -> np.ndarray:
+        """The extant sequences of all families."""
+        return self._column("sequences")
+
+    @property
+    def n_sites(self) -> np.ndarray:
+        return self._column("sites")
+
+    def family_id(self, family: int | str) -> int:
+        """The id of a family that is given by its id or its name."""
+        count = int(self.n_families.max(initial=0)) if self.on_gene_trees else 1
+        return checked_family(family, self.layout["families"] or {}, count)
+
+    def require_sites(self) -> None:
+        """Make sure that sequences were drawn."""
+        if not self.layout["sites"]:
+            raise ValueError("with length=0 there are no sequences, only phylograms")
+
+    def phylograms_of(self, part: Part) -> Trees:
+        """The trees of the rows of one of its parts."""
+        return trees_of(part, self.complete_trees_of(part))
+
+    def tips_of(self, part: Part, family: int | None = None) -> Table:
+        """The `states` of the extant sequences in the rows of one of its parts: all, or a family's."""
+        self.require_sites()
+        if family is None or COPIES not in part.tables:
+            return part.tables[TIPS]
+        copies = part.tables[COPIES]
+        return part.tables[TIPS].only(copies["family"][copies["fate"] == EXTANT] == family)
+
+    @cached_property
+    def tip_states(self) -> np.ndarray:
+        """Replicates x extant sequences x sites, padded with -1. Sequences go by family, and then by id."""
+        return self._padded(self.tips_of, "states", int(self.n_sequences.max(initial=0)))
+
+    def family_states(self, family: int | str) -> np.ndarray:
+        """The same, of one family."""
+        number = self.family_id(family)
+        return self._padded(lambda part: self.tips_of(part, number), "states")
+
+    def _origins(self, part: Part) -> Table:
+        trees = self.phylograms_of(part)
+        is_tip, before = trees.families.fate == EXTANT, offsets_of(trees.species.fate == EXTANT)
+        hosts = trees.hosts[is_tip]
+        columns = {
+            "family": part.tables[COPIES]["family"][is_tip] if self.on_gene_trees else 0 * hosts,
+            "species": before[hosts] - before[trees.species.offsets[trees.species.tree[hosts]]],
+        }
+        return Table.of(
+            part.columns["sequences"].clip(0), {k: x.astype(np.int32) for k, x in columns.items()}
+        )
+
+    @cached_property
+    def tip_families(self) -> np.ndarray:
+        """Replicates x extant sequences: the family of each, or -1."""
+        return self._padded(self._origins, "family", int(self.n_sequences.max(initial=0)))
+
+    @cached_property
+    def tip_species(self) -> np.ndarray:
+        """Likewise the species of each, as an index into its tree's `tip_names`."""
+        return self._padded(self._origins, "species", int(self.n_sequences.max(initial=0)))
+
+    def phylograms(self, family: int | str = 0, extant: bool = False) -> list[str]:
+        """A family's tree in each replicate, as Newick with lengths in substitutions, or ""."""
+        from zombi_jax.sequences.text import Texts
+
+        number = self.family_id(family)
+        return [
+            x for part in self.pieces(TEXT_ENTRIES) for x in Texts(self, part).phylograms_of(number, extant)
+        ]
+
+    def export(
+        self,
+        directory: str | PathLike[str],
+        *,
+        replicates: int | range | None = None,
+        folders: bool = False,
+        overwrite: bool = False,
+        format: str = "fasta",
+    ) -> int:
+        """Write alignments as "fasta" or "phylip", and phylograms, as `SpeciesTrees.export` does."""
+        from zombi_jax.sequences.export import export_sequences
+
+        return export_sequences(self, directory, replicates, folders, overwrite, format)
+
+    def _tip_table(self, part: Part) -> Table:
+        from zombi_jax.sequences.text import Texts
+
+        texts = Texts(self, part)
+        entries, states = texts.rows(TIPS)
+        columns = {"family": part.tables[COPIES]["family"][entries]} if self.on_gene_trees else {}
+        columns |= {"tip": texts.labels.take(entries), "sequence": texts.letters(states)}
+        return Table(part.tables[TIPS].offsets, columns)
+
+    def _contents(self) -> Contents:
+        padded = ["tip_states", *["tip_families", "tip_species"] * self.on_gene_trees]
+        return Contents(
+            arrays={name: partial(getattr, self, name) for name in padded if self.layout["sites"]},
+            axes=dict.fromkeys(padded, ("sequence" if self.on_gene_trees else "tip", "site")),
+            labels={"state": lambda: self.alphabet}
+            | ({} if self.on_gene_trees else {"tip": self._tip_names}),
+            tables={"tips": self._tip_table},
+        )
+
+    def __repr__(self) -> str:
+        names = ["families"] * self.on_gene_trees + ["sequences", "sites"]
+        rows: dict[str, Reader] = {name: itemgetter(name) for name in names}
+        return describe(self, "sequence run", names, rows, {}) + saturation_note(self)

@@ -1,0 +1,1 @@
+"""Stored runs: their manifests and recipes, and how their parts are written and found."""

@@ -1,0 +1,82 @@
+"""What a model file keeps of a level: its history, statistics and encodings."""
+
+import ast
+import inspect
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from zombi_jax import encode, species, stats
+from zombi_jax.errors import nearest
+from zombi_jax.stats.summarize import names_for
+from zombi_jax.study.expressions import Expressions, tree_of
+from zombi_jax.study.model_file import Source
+
+_KINDS = {
+    "species": "SpeciesTrees",
+    "joint": "JointRuns",
+    "traits": "Traits",
+    "genomes": "Genomes",
+    "sequences": "Sequences",
+}
+_ENCODINGS: dict[str, Any] = {"cblv": encode.cblv, "cdv": encode.cdv}
+_HISTORY, _EVENTS = "history", "event_counts"
+
+
+@dataclass(frozen=True)
+class Keep:
+    """`groups` are the names that share their options, so that one call gives them all."""
+
+    history: bool
+    groups: list[tuple[list[str], dict[str, Any]]]
+
+    def arrays(self, result: Any, seed: int, on_limit: str) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        """The arrays of a level's result by name, and the status of each row."""
+        arrays, status = dict[str, np.ndarray](), result.status
+        for names, options in self.groups:
+            if names[0] in _ENCODINGS:
+                encoding = _ENCODINGS[names[0]](result, **{"seed": seed, "on_limit": on_limit} | options)
+                arrays |= {names[0]: encoding.values, f"{names[0]}.mask": encoding.mask}
+                status = np.where(status, status, encoding.status)
+            elif names == [_EVENTS]:
+                arrays |= getattr(result, _EVENTS)
+            else:
+                arrays |= stats.summarize(result, names, **options)
+        return arrays, status
+
+
+def _item(text: Any, known: list[str], source: Source) -> tuple[str, str, dict[str, Any]]:
+    """The name of an item, and its options as text and as values."""
+    call = tree_of(text)
+    name = ast.unparse(call.func) if isinstance(call, ast.Call) else str(text).strip()
+    if name not in known:
+        raise ValueError(nearest(name, known, "statistic or encoding"))
+    if not isinstance(call, ast.Call):
+        return name, "", {}
+    if call.args or name in (_HISTORY, _EVENTS):
+        raise ValueError(f"in {text!r:.80}, write each option as name=value, if {name} has any")
+    options = Expressions({}, {name: lambda **options: options}).entry(text)
+    if name in _ENCODINGS:
+        offered = list(inspect.signature(_ENCODINGS[name]).parameters)[1:]
+        if odd := [key for key in options if key not in offered]:
+            raise ValueError(nearest(odd[0], offered, "option"))
+    if "reference" in options:
+        options["reference"] = species.read_trees(source.beside(options["reference"]))
+    return name, ", ".join(sorted(map(ast.unparse, call.keywords))), options
+
+
+def read_keep(level: str, items: Any, source: Source) -> Keep:
+    """From the value of `keep`."""
+    if not isinstance(items, list | str):
+        raise TypeError(f'it must be a list such as ["history", "gamma"], not {items!r:.80}')
+    known = [_HISTORY, *[_EVENTS] * (level != "sequences"), *names_for(_KINDS[level])]
+    known += _ENCODINGS if level in ("species", "joint", "traits") else ()
+    groups: dict[str, tuple[list[str], dict[str, Any]]] = {}
+    for item in [items] if isinstance(items, str) else items:
+        name, text, options = _item(item, known, source)
+        if any(name in names for names, _ in groups.values()):
+            raise ValueError(f"it has {name} twice")
+        key = name if name in (_HISTORY, _EVENTS, *_ENCODINGS) else f"({text})"
+        groups.setdefault(key, ([], options))[0].append(name)
+    return Keep(groups.pop(_HISTORY, None) is not None, list(groups.values()))

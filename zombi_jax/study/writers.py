@@ -1,0 +1,146 @@
+"""The stored runs of a study: its summary, and each level whose history is kept."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+from zombi_jax.columns.part import Part
+from zombi_jax.directory.loading import levels_in, load
+from zombi_jax.directory.staleness import trees_writer
+from zombi_jax.errors import StoreError, TakenError
+from zombi_jax.fixed_tree.result import OnTrees
+from zombi_jax.io.parquet import StoredPart, encoded
+from zombi_jax.results.arrays import Arrays
+from zombi_jax.results.digests import agree
+from zombi_jax.run.streaming import KeyedWriter
+from zombi_jax.store import reader
+from zombi_jax.store.manifest import FINISHED, UNFINISHED, read_manifest
+from zombi_jax.store.origin import SUMMARY, Origin, origin_of
+from zombi_jax.store.writer import RunWriter, remove_run
+from zombi_jax.study.chunk import TREES, Chain
+from zombi_jax.study.design import Study
+from zombi_jax.study.pilot import most_sites
+
+_PROBED_ROWS = 3
+
+
+def _first_rows(study: Study, start: int, rows: int) -> dict[str, Part]:
+    return study.chain(slice(start, start + min(rows, _PROBED_ROWS))).parts()[0]
+
+
+def _agrees(again: Part, stored: StoredPart) -> bool:
+    return agree(again, stored.take(slice(0, len(again))))
+
+
+def _studies_in(folder: Path) -> set[str | None]:
+    """The studies that the runs in a folder belong to."""
+    with suppress(StoreError):
+        return set(map(reader.study_of, filter(None, reader.manifests_in(folder))))
+    return {None}
+
+
+def _seed_to_mend_with(directory: Path) -> int | None:
+    """That of a study with a finished summary, if one of its levels is not."""
+    summary = read_manifest(directory / SUMMARY / FINISHED)
+    for folder in levels_in(directory) if summary else ():
+        if summary and summary.folder.name in _studies_in(folder):
+            with suppress(StoreError, FileNotFoundError):
+                if not (folder / UNFINISHED).exists() and load(folder) is not None:
+                    continue
+            return summary.origin.seed
+    return None
+
+
+def summary_writer(study: Study, directory: Path, overwrite: bool, rows: range) -> RunWriter:
+    """It speaks for the whole study, and may bring the seed of a run that is there already."""
+    directory, seed = directory.expanduser(), study.seed
+    others = [folder for folder in (directory, *levels_in(directory)) if None in _studies_in(folder)]
+    if others and not overwrite and not reader.holds_run(directory / SUMMARY):
+        raise TakenError(
+            f"{others[0]} holds a run that is of no study; choose another folder, or add --force"
+        )
+    if seed is None and not overwrite:
+        seed = _seed_to_mend_with(directory)
+    origin = origin_of(Arrays.level, study.design.seed, study.text(), {"levels": list(study.design.stages)})
+
+    def probe(seed: int, part: StoredPart) -> bool:
+        return _agrees(_first_rows(with_seed(study, seed), part.first, part.rows)[SUMMARY], part)
+
+    return RunWriter(
+        directory / SUMMARY,
+        overwrite,
+        origin,
+        study.ids,
+        {},
+        study.recipe(directory, seed, study.design.stages.values()),
+        probe,
+        rows,
+    )
+
+
+def with_seed(study: Study, seed: int) -> Study:
+    return replace(study, design=replace(study.design, seed=seed))
+
+
+def _of_whole_run(result: Any, study: Study) -> Origin:
+    """The origin of one replicate, as that of all."""
+    sites = {"sites": most} if "sites" in result.layout and (most := most_sites(study)) else {}
+    return result.origin._replace(layout=result.layout | sites)
+
+
+@contextmanager
+def writers_of(
+    study: Study, first: Chain, summary: RunWriter, overwrite: bool
+) -> Iterator[list[KeyedWriter]]:
+    """Enter all writers, once none has refused its folder. The summary's outlet comes last."""
+    directory, root, stages = summary.directory.parent, study.design.root, study.design.stages
+    name, given, again = summary.manifest.folder.name, None, cache(partial(_first_rows, study))
+
+    def keyed_writer(
+        key: str, folder: Path, result: Any, overwrite: bool, needs: Iterable[str] = ()
+    ) -> KeyedWriter:
+        def probe(_: int, part: StoredPart) -> bool:
+            return _agrees(again(part.first, part.rows)[key], part)
+
+        origin = _of_whole_run(result, study)
+        inputs = {TREES: study.trees} if isinstance(result, OnTrees) else {}
+        recipe = study.recipe(
+            directory, origin.seed, [stage for stage in stages.values() if stage.name in needs]
+        )
+        own = replace(recipe, study=None if key == TREES else name)
+        return KeyedWriter(
+            key, RunWriter(folder, overwrite, origin, study.ids, inputs, own, probe, summary.rows)
+        )
+
+    levels = [
+        keyed_writer(x.folder, directory / x.folder, first.result(x.name), overwrite, first.needs[x.name])
+        for x in stages.values()
+        if x.keep.history and x.model
+    ]
+    if study.trees is not None and root.keep.history and summary.rows.start == 0:
+        given = trees_writer(
+            study.trees, directory / root.folder, overwrite, name, **study.recipe(directory, None).made_from
+        )
+    with ExitStack() as stack:
+        stack.enter_context(summary)
+        writers = []
+        for level in levels:
+            manifest = stack.enter_context(level.writer).manifest
+            if manifest.inputs and study.trees is None:
+                grown = first.result(root.name)
+                writers.append(
+                    keyed_writer(TREES, manifest.input_folder(TREES), getattr(grown, "trees", grown), False)
+                )
+                stack.enter_context(writers[-1].writer)
+            writers.append(level)
+        if given is not None and stack.enter_context(given).gaps:
+            given.put(0, encoded(study.trees.joined()))  # type: ignore[union-attr]
+        yield [*writers, KeyedWriter(SUMMARY, summary)]
+        if given is not None:
+            given.finish()
+    for folder in levels_in(directory) if summary.is_finished else ():
+        if _studies_in(folder).isdisjoint({None, name}):
+            remove_run(folder)

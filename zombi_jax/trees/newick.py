@@ -1,0 +1,57 @@
+"""Labels and Newick text for many trees at once."""
+
+import numpy as np
+import pyarrow as pa
+
+from zombi_jax.columns.part import Part
+from zombi_jax.columns.ragged import offsets_of
+from zombi_jax.io import text
+from zombi_jax.trees.nodes import EXTINCT, GIVEN, Nodes
+from zombi_jax.trees.traversal import branches_of, joined_lengths
+
+# Underscores stay bare, as users write them, although some readers show them as blanks.
+_NEEDS_QUOTES = r"""[\pZ\pC()\[\]{}'",:;=\\]"""
+
+
+def labels_of(part: Part, nodes: Nodes) -> pa.Array:
+    """The plain label of each node: in a simulated tree `e<id>` for an extinct leaf, and else `n<id>`."""
+    if GIVEN in part.tables:
+        return text.strings(part.tables[GIVEN]["label"])
+    return text.glue(text.choose("ne", nodes.fate == EXTINCT), text.digits(nodes.id))
+
+
+def quoted(labels: pa.Array) -> pa.Array:
+    """The labels as Newick and NEXUS need them."""
+    return text.quoted_where(_NEEDS_QUOTES, "'", labels)
+
+
+def exported_labels(part: Part, nodes: Nodes) -> pa.Array:
+    """The labels for the files of an export, in which none may look like a formula."""
+    labels = labels_of(part, nodes)
+    return text.inert(labels) if GIVEN in part.tables else labels
+
+
+def newicks_of(
+    nodes: Nodes, texts: pa.Array, tour: np.ndarray, origins: np.ndarray | None = None
+) -> pa.Array:
+    """One string for each tree, empty if the tour does not visit it. `texts` are quoted already.
+
+    `origins` tell when the root of each tree starts, if not at 0.
+    """
+    branches = branches_of(nodes, tour)
+    if origins is not None:
+        branches.start[branches.is_root] = origins[nodes.tree[branches.node[branches.is_root]]]
+    lengths = nodes.end[branches.node] - branches.start
+    if nodes.given_length is not None:
+        lengths = joined_lengths(nodes, tour)[branches.node]
+    tokens = text.glue(
+        text.repeated("(", np.maximum(branches.opens, 0)),
+        text.choose(["", ")"], branches.opens < 0),
+        texts.take(branches.node),
+        ":",
+        text.digits(lengths),
+        text.choose(["", ",", ";"], branches.has_next + 2 * branches.is_root),
+    )
+    return text.runs(
+        tokens, offsets_of(np.bincount(nodes.tree[branches.node], minlength=len(nodes.offsets) - 1))
+    )

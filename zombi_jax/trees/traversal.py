@@ -1,0 +1,118 @@
+"""Euler tours: walks round whole forests without a Python loop, whatever their depth."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import breadth_first_order
+
+from zombi_jax.trees.nodes import EXTANT, Nodes
+
+
+class Branches(NamedTuple):
+    """The branches of a forest, daughters before parents, and one tree after another.
+
+    Attributes:
+        node: The entry of the node at the end of the branch.
+        start: When the branch starts.
+        opens: For a leaf, the number of clades whose first leaf it is. -1 for an inner node.
+        has_next: Whether another daughter of its parent follows.
+        is_root: Whether it is a root.
+    """
+
+    node: np.ndarray
+    start: np.ndarray
+    opens: np.ndarray
+    has_next: np.ndarray
+    is_root: np.ndarray
+
+
+def complete_tour(nodes: Nodes) -> np.ndarray:
+    """The moves of a depth-first walk: `2 * entry` enters a node, and `2 * entry + 1` leaves it."""
+    size = 2 * len(nodes.end)
+    if not size:
+        return np.zeros(0, np.int32)
+    inner, roots = np.flatnonzero(nodes.child >= 0), np.flatnonzero(nodes.parent < 0)
+    first = 2 * nodes.child[inner]
+    # From entering a leaf or leaving the first of a pair, the next move is simply the next number.
+    following = np.arange(1, size + 1, dtype=np.int32)
+    following[2 * inner] = first
+    if nodes.paired:
+        following[first + 3] = 2 * inner + 1
+    else:
+        following[1::2] = np.where(nodes.sibling < 0, 2 * nodes.parent + 1, 2 * nodes.sibling)
+    following[2 * roots + 1] = 2 * np.roll(roots, -1)
+    path = csr_array((np.ones(size), following, np.arange(size + 1, dtype=np.int32)), shape=(size, size))
+    return breadth_first_order(path, 0, return_predecessors=False)
+
+
+def moments_of(tour: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """When a complete tour enters each node, and when it leaves it."""
+    moments = np.empty(len(tour), np.int64)
+    moments[tour] = np.arange(len(tour))
+    return moments[::2], moments[1::2]
+
+
+def preorder_ranks(nodes: Nodes) -> tuple[np.ndarray, np.ndarray]:
+    """The place of each node in preorder, and that of the last node that descends from it."""
+    tour = complete_tour(nodes)
+    entered = np.cumsum(tour & 1 == 0) - 1
+    enter, leave = moments_of(tour)
+    return entered[enter], entered[leave]
+
+
+def leads_to(marked: np.ndarray, tour: np.ndarray) -> np.ndarray:
+    """Whether each node of a complete tour is marked, or has a descendant that is."""
+    seen = np.empty(len(tour), np.int32)
+    seen[tour] = np.cumsum(marked[tour >> 1] & (tour & 1 == 1), dtype=np.int32)
+    return seen[1::2] > seen[::2]
+
+
+def joined_lengths(nodes: Nodes, tour: np.ndarray) -> np.ndarray:
+    """For each node that a tour visits, the sum of the lengths up to the last ancestor that it visits."""
+    if len(tour) == 2 * len(nodes.end):
+        return nodes.length
+    visited, complete = np.zeros(len(nodes.end), bool), complete_tour(nodes)
+    visited[tour >> 1] = True
+    preorder = complete[complete & 1 == 0] >> 1
+    preorder = preorder[leads_to(visited, complete)[preorder]]
+    # In preorder, the segments of a joined branch follow one another.
+    owners = preorder[visited[preorder]][np.cumsum(visited[preorder]) - visited[preorder]]
+    return np.bincount(owners, nodes.length[preorder], len(visited)).astype(np.float64)
+
+
+def extant_tour(nodes: Nodes, tour: np.ndarray) -> np.ndarray:
+    """The moves that concern extant tips, and nodes with an extant tip under two or more daughters."""
+    kept = nodes.fate == EXTANT
+    survives = leads_to(kept, tour)
+    inner = np.flatnonzero(nodes.child >= 0)
+    if nodes.paired:
+        first = nodes.child[inner]
+        kept[inner] = survives[first] & survives[first + 1]
+    else:
+        kept[inner] = np.bincount(nodes.parent[survives] + 1, minlength=len(kept) + 1)[inner + 1] > 1
+    return tour[kept[tour >> 1]]
+
+
+def branches_of(nodes: Nodes, tour: np.ndarray) -> Branches:
+    """The branches of the forest that a tour walks."""
+    leaving = np.flatnonzero(tour & 1)
+    node = tour[leaving] >> 1
+    # How many more nodes the walk has entered than it has left.
+    depth = leaving - np.arange(1, len(tour), 2)
+    is_root = depth == 0
+    opens = np.diff(leaving, prepend=-1) - 2
+    has_next = ~is_root & (np.roll(opens, -1) >= 0)
+    # A last daughter is left just before its parent.
+    parent = np.roll(node, -1)
+    if nodes.paired:
+        # The first of a pair is entered just after its parent.
+        entered_after = np.empty(2 * len(nodes.end), np.int32)
+        entered_after[tour[1:]] = tour[:-1]
+        parent = np.where(has_next, entered_after[2 * node] >> 1, parent)
+    else:
+        # Among the nodes of one depth, sisters are left one after another.
+        order = np.argsort(depth, kind="stable")
+        last = np.flatnonzero(~has_next[order])
+        parent[order] = np.repeat(parent[order[last]], np.diff(last, prepend=-1))
+    return Branches(node, np.where(is_root, 0.0, nodes.end[parent]), opens, has_next, is_root)
