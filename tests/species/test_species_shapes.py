@@ -9,7 +9,7 @@ from zombi_jax import species
 from zombi_jax.rates import modifiers as mod
 from zombi_jax.rates import scope
 from zombi_jax.trees.nodes import EXTANT
-from zombi_jax.trees.traversal import branches_of, complete_tour, extant_tour
+from zombi_jax.trees.traversal import complete_traversal, extant_traversal, postorder_branches
 
 TIPS = 8
 
@@ -41,7 +41,7 @@ def test_exchangeable_lineages_give_the_yule_shape(model):
         **model, replicates=600_000 if "mass_extinctions" in model else 200_000, seed=31
     )
     nodes = trees[trees.n_extant == TIPS].nodes
-    branches = branches_of(nodes, extant_tour(nodes, complete_tour(nodes)))
+    branches = postorder_branches(nodes, extant_traversal(nodes, complete_traversal(nodes)))
     is_leaf = (branches.opens >= 0).reshape(-1, 2 * TIPS - 1)
     cherries = (is_leaf[:, :-2] & is_leaf[:, 1:-1] & ~is_leaf[:, 2:]).sum(axis=1)
     assert_counts(cherries, cherries_law(), cherries_law(NEAR))

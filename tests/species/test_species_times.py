@@ -11,7 +11,7 @@ from zombi_jax import species
 from zombi_jax.rates import modifiers as mod
 from zombi_jax.rates import scope
 from zombi_jax.trees.nodes import lifetimes_of
-from zombi_jax.trees.traversal import branches_of, complete_tour, extant_tour
+from zombi_jax.trees.traversal import complete_traversal, extant_traversal, postorder_branches
 
 REPLICATES = 100_000
 
@@ -54,7 +54,7 @@ def test_given_its_age_the_splits_of_an_extant_tree_are_independent_draws(death,
         1.0, death, n_extant=6, sampling=sampling, replicates=40_000, seed=22
     )
     nodes = trees.nodes
-    branches = branches_of(nodes, extant_tour(nodes, complete_tour(nodes)))
+    branches = postorder_branches(nodes, extant_traversal(nodes, complete_traversal(nodes)))
     splits = branches.node[branches.opens < 0]
     ages = trees.age[nodes.tree[splits]]
     assert len(splits) == 5 * len(trees)

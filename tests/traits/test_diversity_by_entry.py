@@ -12,9 +12,9 @@ from zombi_jax import Execution
 from zombi_jax.rates.modifiers import OnTime, OnTotalDiversity
 from zombi_jax.species import parse_trees, simulate_species_tree
 from zombi_jax.traits import simulate_continuous, simulate_discrete
-from zombi_jax.trees.diversity import CrowdingByRate, lineages_through_time
+from zombi_jax.trees.diversity import DiversityByRate, lineages_through_time
 from zombi_jax.trees.nodes import nodes_of
-from zombi_jax.trees.segments import branches_of, child_counts
+from zombi_jax.trees.segments import branch_table, child_counts
 
 # Beside the long branch to `a`, the lineages rise from 2 to 5 and fall back to 2.
 BUSY = parse_trees("(a:3,((x:1,(y:0.4,z:0.7):0.3):0.4,b:2.4):0.6):0.2;", ragged="extinct")
@@ -90,9 +90,9 @@ def test_several_continuous_traits_have_the_exact_law(correlated, pulls):
 @pytest.mark.parametrize("seed", range(5))
 def test_means_and_ceilings_are_those_of_the_stretches_between_nodes(seed):
     trees = simulate_species_tree(1.0, 0.7, until_extant=8, replicates=3, seed=seed)
-    branches, caps = branches_of(nodes_of(trees.take(np.arange(3)))), np.array([4.0, 6.5, 20.0])
+    branches, caps = branch_table(nodes_of(trees.take(np.arange(3)))), np.array([4.0, 6.5, 20.0])
     lineages = lineages_through_time(branches, child_counts(branches))
-    by_rate = CrowdingByRate(lineages, [(), (caps,), ()], branches, np.zeros(1))
+    by_rate = DiversityByRate(lineages, [(), (caps,), ()], branches, np.zeros(1))
     means = by_rate.means()
     assert (means[:, [0, 2]] == pytest.approx(1)) and (by_rate.ceilings[:, [0, 2]] == 1).all()
     for piece, (row, node) in enumerate(zip(branches.rows.tolist(), branches["node"], strict=True)):

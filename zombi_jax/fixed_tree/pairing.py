@@ -21,8 +21,8 @@ from zombi_jax.results.ensemble import Ensemble
 from zombi_jax.run.simulator import Inputs
 from zombi_jax.species.result import SpeciesTree, SpeciesTrees
 from zombi_jax.trees.branch_process import Address
-from zombi_jax.trees.drivers import History
-from zombi_jax.trees.rate_map import MapInputs, Painter, Terms
+from zombi_jax.trees.drivers import DriverHistory
+from zombi_jax.trees.rate_map import CladeStates, MapInputs, RateModifiers
 
 _MAP_COST = 5  # of making one segment of the map, counted in steps
 
@@ -39,7 +39,7 @@ def _as_trees(trees: Any) -> SpeciesTrees:
     return trees
 
 
-def _painter(clade: Clade) -> Painter:
+def _clade_states(clade: Clade) -> CladeStates:
     # Arrow is imported late, but not by a worker: it can crash once the thread that started it has ended.
     from zombi_jax.io.text import strings
     from zombi_jax.trees.clades import clade_states
@@ -80,7 +80,7 @@ class Pairing(Inputs):
         rates: The first multiplies all the others.
         numbers: Every number of the model, by name.
         regimes: Drivers whose states are wanted for something other than a rate. They come first.
-        fading: What the map will be asked to weight `OnTotalDiversity` by, or None.
+        decay: What the map will be asked to weight `OnTotalDiversity` by, or None.
         parent_run: A run on the trees whose replicates take their place, each with its own tree.
     """
 
@@ -91,7 +91,7 @@ class Pairing(Inputs):
         numbers: Mapping[str, np.ndarray],
         replicates: Any,
         regimes: Sequence[Any] = (),
-        fading: np.ndarray | None = None,
+        decay: np.ndarray | None = None,
         parent_run: OnTrees[Any] | None = None,
     ) -> None:
         self.trees, self._rates, self._parent_run = _as_trees(trees), rates, parent_run
@@ -125,9 +125,7 @@ class Pairing(Inputs):
 
         every = [modifier for rate in rates for modifier in rate.modifiers]
         differ = [values.ndim for modifier in every for values in modifier.numbers().values()]
-        differ += [
-            fading.ndim for rate in rates for _ in rate.of_kind(OnTotalDiversity) if fading is not None
-        ]
+        differ += [decay.ndim for rate in rates for _ in rate.of_kind(OnTotalDiversity) if decay is not None]
         differ += [spreads_of(rate, slice(0, 1)).vary for rate in rates]
         differ += [len(history) > 1 or len(self.trees) > 1 for history in self.histories]
         self._is_shared = not any(differ)
@@ -222,19 +220,19 @@ class Pairing(Inputs):
         count = max(1, int(np.searchsorted(costs, budget)))
         return slice(rows.start, rows.start + count), int(costs[count - 1])
 
-    def _history(self, driver: Any, rows: slice) -> History:
+    def _history(self, driver: Any, rows: slice) -> DriverHistory:
         part = driver.take(self.rows_in(driver, rows)[: 1 if len(driver) == 1 else None])
         wanted = self.trees.replicate_ids[self.tree_rows(rows)]
         is_known = driver.given_trees is self.trees and (part.columns["tree"] == wanted).all()
-        return History(part, None if is_known else driver.trees_of(part))
+        return DriverHistory(part, None if is_known else driver.trees_of(part))
 
-    def _terms(self, rate: Rate, rows: slice) -> Terms:
+    def _terms(self, rate: Rate, rows: slice) -> RateModifiers:
         driven = tuple(
             (self._sources.index(each.source), each.factors(each.source.states, rows))
             for each in rate.of_kind(DrivenBy)
         )
         caps = tuple(rows_of(each.cap, rows) for each in rate.of_kind(OnTotalDiversity))
-        return Terms(caps, spreads_of(rate, rows), driven)
+        return RateModifiers(caps, spreads_of(rate, rows), driven)
 
     def map_inputs(self, rows: slice, seed: int, level: int, capacity: int | None) -> MapInputs:
         """What the rate map of some rows is made from."""
@@ -244,7 +242,7 @@ class Pairing(Inputs):
             tuple(self._terms(rate, rows) for rate in self._rates),
             merge_epochs(self._rates, (), rows) if self._epochs else None,
             tuple(
-                _painter(each) if isinstance(each, Clade) else self._history(each, rows)
+                _clade_states(each) if isinstance(each, Clade) else self._history(each, rows)
                 for each in self._drivers
             ),
             self._is_shared,

@@ -32,13 +32,13 @@ class Evolved(NamedTuple):
     steps: int = 0
 
 
-Evolver = Callable[[MapInputs, Plan, Cancelled], Evolved]
+ChunkFunction = Callable[[MapInputs, Plan, Cancelled], Evolved]
 
 
 @dataclass(frozen=True)
 class _Chunk:
     map_inputs: MapInputs
-    evolve: Evolver
+    evolve: ChunkFunction
     plan: Plan
     parameters: dict[str, np.ndarray]
     cost: int
@@ -69,7 +69,7 @@ class BranchSimulator(Simulator):
 
     Attributes:
         level, label: They select its random streams. The label is 0, or stands for the name of a trait.
-        rates, regimes, fading, carrier: As for `Pairing`.
+        rates, regimes, decay, carrier: As for `Pairing`.
         row_bytes: The size of the parameters of one replicate, if they are more than a few numbers.
         record_bytes: The size of what one step records.
     """
@@ -78,7 +78,7 @@ class BranchSimulator(Simulator):
     label = 0
     rates: Sequence[Rate]
     regimes: Sequence[Any] = ()
-    fading: np.ndarray | None = None
+    decay: np.ndarray | None = None
     parent_run: OnTrees[Any] | None = None
     row_bytes = 1
     record_bytes = 8
@@ -95,7 +95,7 @@ class BranchSimulator(Simulator):
         """The steps that each of some rows takes besides its segments, as far as that is known."""
         return 0
 
-    def evolver(self, rows: slice) -> Evolver:
+    def evolver(self, rows: slice) -> ChunkFunction:
         """The work on some rows, for a worker that may be in another process."""
         raise NotImplementedError
 
@@ -122,7 +122,7 @@ class BranchSimulator(Simulator):
             self.numbers(),
             self.options.replicates,
             self.regimes,
-            self.fading,
+            self.decay,
             self.parent_run,
         )
         least_bytes, varying, (level, streams) = (

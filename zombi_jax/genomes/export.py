@@ -25,7 +25,7 @@ from zombi_jax.results.ensemble import TEXT_ENTRIES
 from zombi_jax.results.export import Files, Text, Texts, export_text, summary_text, table_text
 from zombi_jax.trees.newick import exported_labels, newicks_of, quoted
 from zombi_jax.trees.nodes import EXTANT, FATES, SPECIATION, nodes_of
-from zombi_jax.trees.traversal import complete_tour, extant_tour
+from zombi_jax.trees.traversal import complete_traversal, extant_traversal
 
 if TYPE_CHECKING:
     from zombi_jax.genomes.result import Genomes
@@ -181,11 +181,11 @@ def _count_texts(genomes: "Genomes", part: Part, numbered: bool, hosts: Hosts, l
         bodies = text.runs(lines.take(seen), np.searchsorted(seen, families.offsets))
         return Files(rows, text.glue(start, header, "\n", bodies).take(rows))
 
-    def tree(texts: pa.Array, tour: np.ndarray) -> Files:
-        return Files(rows, text.glue(newicks_of(species, texts, tour), "\n").take(rows))
+    def tree(texts: pa.Array, traversal: np.ndarray) -> Files:
+        return Files(rows, text.glue(newicks_of(species, texts, traversal), "\n").take(rows))
 
-    tour = complete_tour(species)
-    extant = extant_tour(species, tour)
+    traversal = complete_traversal(species)
+    extant = extant_traversal(species, traversal)
     account = {
         "family": text.digits(ids),
         "name": names,
@@ -198,15 +198,15 @@ def _count_texts(genomes: "Genomes", part: Part, numbered: bool, hosts: Hosts, l
         PROFILES: table("family", text.cells(labels.take(tips)), lines),
         CAFE: table("Desc\tFamily ID", portable.take(tips), described),
         CAFE_TREE: tree(text.where(species.fate == EXTANT, portable, ""), extant),
-        COMPLETE_SPECIES: tree(quoted(labels), tour),
+        COMPLETE_SPECIES: tree(quoted(labels), traversal),
         EXTANT_SPECIES: tree(quoted(labels), extant),
         LEAF_FATES: Files(rows, fates.take(rows)),
     }
 
 
 def _tree_files(forest: Forest, hosts: Hosts, labels: pa.Array) -> Texts:
-    complete = complete_tour(forest)
-    extant = extant_tour(forest, complete)
+    complete = complete_traversal(forest)
+    extant = extant_traversal(forest, complete)
     grown, living = np.flatnonzero(np.diff(forest.offsets)), np.unique(forest.tree[extant >> 1])
 
     def files(trees: np.ndarray, bodies: pa.Array) -> Files:

@@ -11,7 +11,7 @@ from zombi_jax.io import text
 from zombi_jax.results.export import Files
 from zombi_jax.trees.newick import newicks_of, quoted
 from zombi_jax.trees.nodes import EXTANT, Nodes, daughters_of
-from zombi_jax.trees.traversal import complete_tour, extant_tour
+from zombi_jax.trees.traversal import complete_traversal, extant_traversal
 
 
 def copy_labels(forest: Forest, species: pa.Array) -> pa.Array:
@@ -25,9 +25,9 @@ def node_labels(forest: Forest, species: pa.Array) -> pa.Array:
     return text.where(forest.child < 0, copy_labels(forest, species), inner)
 
 
-def gene_newicks(forest: Forest, species: pa.Array, tour: np.ndarray) -> pa.Array:
-    """Each gene tree that a tour visits."""
-    return newicks_of(forest, quoted(node_labels(forest, species)), tour, forest.origin)
+def gene_newicks(forest: Forest, species: pa.Array, traversal: np.ndarray) -> pa.Array:
+    """Each gene tree that a traversal visits."""
+    return newicks_of(forest, quoted(node_labels(forest, species)), traversal, forest.origin)
 
 
 def parents_and_children(forest: Forest, events: Table) -> tuple[Table, Table]:
@@ -51,7 +51,7 @@ _LEAST_COPIES = 3  # for an unrooted tree
 
 
 def files_of(forest: Forest, extant: np.ndarray, species: Nodes, labels: pa.Array) -> dict[str, Files]:
-    """The files of replicates that each have a tree of `species`. `extant` is the forest's extant tour."""
+    """The files of replicates that each have a tree of `species`. `extant` traverses the extant forest."""
     names = text.portable(text.restored(labels))
     copies, is_tip = copy_labels(forest, names), forest.kind == EXTANT
     tips = np.flatnonzero(is_tip)
@@ -60,7 +60,7 @@ def files_of(forest: Forest, extant: np.ndarray, species: Nodes, labels: pa.Arra
     rows, families = forest.row[forest.offsets[trees]], forest.family[forest.offsets[trees]]
     newicks = newicks_of(forest, text.where(is_tip, copies, ""), extant, forest.origin)
     maps = text.runs(text.tsv_lines(copies.take(tips), names.take(forest.host[tips])), offsets)
-    hosts = newicks_of(species, names, extant_tour(species, complete_tour(species)))
+    hosts = newicks_of(species, names, extant_traversal(species, complete_traversal(species)))
     used, firsts = np.unique(rows, return_index=True)
     files = {
         _TREE: Files(rows, text.glue(newicks.take(trees), "\n"), families),
@@ -86,19 +86,19 @@ def _escaped(label: str) -> str:
     return re.sub(r"""[&<>"'\t\n\r]""", lambda sign: f"&#{ord(sign[0])};", label)
 
 
-def _preorder(tour: np.ndarray) -> tuple[np.ndarray, pa.Array]:
+def _preorder(traversal: np.ndarray) -> tuple[np.ndarray, pa.Array]:
     """The nodes in preorder, and after each the ends of the clades that close before the next."""
-    enters = np.flatnonzero(tour & 1 == 0)
-    return tour[enters] >> 1, text.repeated("</clade>\n", np.diff(enters, append=len(tour)) - 1)
+    enters = np.flatnonzero(traversal & 1 == 0)
+    return traversal[enters] >> 1, text.repeated("</clade>\n", np.diff(enters, append=len(traversal)) - 1)
 
 
 def _phylogenies(nodes: Nodes, clades: pa.Array) -> pa.Array:
     return text.glue('<phylogeny rooted="true">\n', text.runs(clades, nodes.offsets), "</phylogeny>\n")
 
 
-def _gene_clades(forest: Forest, tour: np.ndarray, names: pa.Array) -> pa.Array:
+def _gene_clades(forest: Forest, traversal: np.ndarray, names: pa.Array) -> pa.Array:
     """All that a species or a kind settles is put together first, since there are far fewer of those."""
-    order, closing = _preorder(tour)
+    order, closing = _preorder(traversal)
     host = forest.host[order]
     arrivals = text.glue('<transferBack destinationSpecies="', names, '"/>')
     return text.glue(
@@ -112,15 +112,15 @@ def _gene_clades(forest: Forest, tour: np.ndarray, names: pa.Array) -> pa.Array:
     )
 
 
-def recphylos(forest: Forest, tour: np.ndarray, species: Nodes, labels: pa.Array) -> pa.Array:
-    """A document for each gene tree that is not empty. `tour` is the complete one."""
+def recphylos(forest: Forest, traversal: np.ndarray, species: Nodes, labels: pa.Array) -> pa.Array:
+    """A document for each gene tree that is not empty. `traversal` is the complete one."""
     names, grown = text.escaped(_escaped, labels), np.flatnonzero(np.diff(forest.offsets))
-    order, closing = _preorder(complete_tour(species))
+    order, closing = _preorder(complete_traversal(species))
     hosts = _phylogenies(species, text.glue("<clade><name>", names.take(order), "</name>\n", closing))
     return text.glue(
         f"{_HEAD}<spTree>\n",
         hosts.take(species.tree[forest.host[forest.offsets[grown]]]),
         "</spTree>\n<recGeneTree>\n",
-        _phylogenies(forest, _gene_clades(forest, tour, names)).take(grown),
+        _phylogenies(forest, _gene_clades(forest, traversal, names)).take(grown),
         "</recGeneTree>\n</recPhylo>\n",
     )

@@ -41,22 +41,22 @@ class GeneTree:
         """The complete tree, or the tree of the extant copies, which is "" if there are none."""
         from zombi_jax.genomes.formats import gene_newicks
         from zombi_jax.io.text import strings
-        from zombi_jax.trees.traversal import complete_tour, extant_tour
+        from zombi_jax.trees.traversal import complete_traversal, extant_traversal
 
-        tour = complete_tour(self.nodes)
-        tour = extant_tour(self.nodes, tour) if extant else tour
-        return gene_newicks(self.nodes, strings(self._species.labels), tour)[0].as_py()
+        traversal = complete_traversal(self.nodes)
+        traversal = extant_traversal(self.nodes, traversal) if extant else traversal
+        return gene_newicks(self.nodes, strings(self._species.labels), traversal)[0].as_py()
 
     def to_dendropy(self, extant: bool = False, taxon_namespace: Any = None) -> Any:
         """The tree of `newick` as a DendroPy `Tree`. Each node has the annotations "lineage" and "kind"."""
         from zombi_jax.genomes.formats import node_labels
         from zombi_jax.io.text import strings
-        from zombi_jax.trees.dendropy_trees import Builder
+        from zombi_jax.trees.dendropy_trees import DendropyBuilder
 
         nodes, species = self.nodes, strings(self._species.labels)
         notes = {"lineage": species.take(nodes.host).to_pylist(), "kind": [KINDS[x] for x in nodes.kind]}
         labels = node_labels(nodes, species).to_pylist()
-        return next(Builder(taxon_namespace).trees(nodes, labels, extant, notes, nodes.origin[0]))
+        return next(DendropyBuilder(taxon_namespace).trees(nodes, labels, extant, notes, nodes.origin[0]))
 
     @property
     def reconciliation(self) -> list[Copy]:
@@ -79,9 +79,9 @@ class GeneTree:
         """The complete tree within the complete species tree, or "" if the family never had a copy."""
         from zombi_jax.genomes.formats import recphylos
         from zombi_jax.io.text import strings
-        from zombi_jax.trees.traversal import complete_tour
+        from zombi_jax.trees.traversal import complete_traversal
 
         labels = strings(self._species.labels)
         return "".join(
-            recphylos(self.nodes, complete_tour(self.nodes), self._species.nodes, labels).to_pylist()
+            recphylos(self.nodes, complete_traversal(self.nodes), self._species.nodes, labels).to_pylist()
         )

@@ -41,7 +41,7 @@ from zombi_jax.sequences.partitions import Stretch, checked_partitions
 from zombi_jax.sequences.process import write
 from zombi_jax.trees.branch_process import NO_LIMIT
 from zombi_jax.trees.nodes import EXTANT
-from zombi_jax.trees.random_factors import Factors
+from zombi_jax.trees.random_factors import RandomFactors
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ def _exposures(tree: TreeArrays, epochs: Any, spreads: Spreads, address: Array, 
     if not spreads.vary:
         return exposures
     params = cut(tree, None, False).params(follows_split(tree), (spreads,))
-    program = _Drawing(Factors(1), size, factors_level(Level.SEQUENCES))
+    program = _Drawing(RandomFactors(1), size, factors_level(Level.SEQUENCES))
     return exposures * run(program, params, address, status, NO_LIMIT)[1][:-1]
 
 

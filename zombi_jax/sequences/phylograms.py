@@ -86,11 +86,11 @@ class Clock(NamedTuple):
         plain = means["mean"] * rates.nodes.length[gather_index(rates.nodes.offsets, rates.trees)]
         clock = Table(means.offsets, {"length": plain}).take(rates.rows)
         clock["length"][:] *= clock.spread(scale)
-        if map_inputs.carried is None:
+        if map_inputs.parent_run is None:
             families = Table.of(clock.counts > 0, {"tree": map_inputs.tree_rows[clock.counts > 0]})
             trees = Phylograms(rates.nodes, families, clock, 0, {})
         else:
-            trees = _gene_trees(*map_inputs.carried, rates, map_inputs.tree_rows, scale)
+            trees = _gene_trees(*map_inputs.parent_run, rates, map_inputs.tree_rows, scale)
         if self.by_family.vary:
             factors = draw_family_factors(
                 trees.families.counts, self.by_family, map_inputs.address, plan, cancelled

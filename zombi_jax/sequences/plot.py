@@ -5,7 +5,7 @@ import numpy as np
 from zombi_jax.sequences.phylograms import TIPS
 from zombi_jax.sequences.text import Texts
 from zombi_jax.species.plot import Axes, colours_of, legend_below, plt
-from zombi_jax.trees.traversal import complete_tour, moments_of
+from zombi_jax.trees.traversal import complete_traversal, traversal_positions
 
 _SITES, _MOST_LABELS, _MOST_IN_LEGEND = 100, 60, 20
 
@@ -18,7 +18,7 @@ def plot_alignment(texts: Texts, family: int, sites: slice | None, ax: Axes | No
     shown = range(states.shape[1])[sites or slice(_SITES)]
     if not len(entries) or not shown:
         raise ValueError(f"family {family} has no extant sequence, or none of these sites")
-    order = np.argsort(moments_of(complete_tour(texts.trees.families))[0][entries])
+    order = np.argsort(traversal_positions(complete_traversal(texts.trees.families))[0][entries])
     states, count = states[order, shown.start : shown.stop], len(alphabet)
     colours = colours_of(count)
     tallies = np.bincount((states + count * np.arange(len(shown))).ravel(), minlength=count * len(shown))

@@ -12,15 +12,15 @@ from zombi_jax.io import text
 from zombi_jax.sequences.phylograms import COPIES, TIPS
 from zombi_jax.trees.newick import labels_of, newicks_of, quoted
 from zombi_jax.trees.nodes import EXTANT, Nodes
-from zombi_jax.trees.traversal import complete_tour, extant_tour
+from zombi_jax.trees.traversal import complete_traversal, extant_traversal
 
 if TYPE_CHECKING:
     from zombi_jax.sequences.result import Sequences
 
 
 def _newicks(nodes: Nodes, labels: pa.Array, extant: bool) -> pa.Array:
-    tour = complete_tour(nodes)
-    return newicks_of(nodes, quoted(labels), extant_tour(nodes, tour) if extant else tour)
+    traversal = complete_traversal(nodes)
+    return newicks_of(nodes, quoted(labels), extant_traversal(nodes, traversal) if extant else traversal)
 
 
 class Texts:

@@ -17,7 +17,7 @@ from zombi_jax.trees.nodes import (
     event_entries,
     nodes_of,
 )
-from zombi_jax.trees.traversal import complete_tour, extant_tour
+from zombi_jax.trees.traversal import complete_traversal, extant_traversal
 
 FILES = COMPLETE, EXTANT, EVENT_LOG, LEAF_FATES, FOSSILS, SUMMARY = (
     "species_complete.nwk",
@@ -38,7 +38,7 @@ def _daughter_lists(nodes: Nodes, labels: pa.Array, entries: np.ndarray) -> pa.A
 def texts_of(part: Part, numbered: bool) -> dict[str, Text]:
     """What the trees of a part add to each file."""
     nodes = nodes_of(part)
-    labels, tour = exported_labels(part, nodes), complete_tour(nodes)
+    labels, traversal = exported_labels(part, nodes), complete_traversal(nodes)
 
     def table(entries: np.ndarray, **columns: pa.Array) -> Text:
         """A table with a line about each of these nodes."""
@@ -49,8 +49,8 @@ def texts_of(part: Part, numbered: bool) -> dict[str, Text]:
     if GIVEN in part.tables:
         names, cells, daughters = quoted(labels), text.cells(labels), text.cells(daughters)
     texts = {
-        COMPLETE: Text("", text.glue(newicks_of(nodes, names, tour), "\n")),
-        EXTANT: Text("", text.glue(newicks_of(nodes, names, extant_tour(nodes, tour)), "\n")),
+        COMPLETE: Text("", text.glue(newicks_of(nodes, names, traversal), "\n")),
+        EXTANT: Text("", text.glue(newicks_of(nodes, names, extant_traversal(nodes, traversal)), "\n")),
         EVENT_LOG: table(
             events,
             time=text.digits(nodes.end[events]),

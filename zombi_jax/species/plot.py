@@ -6,7 +6,12 @@ import numpy as np
 
 from zombi_jax.columns.part import Part
 from zombi_jax.trees.nodes import EXTANT, EXTINCT, FATES, SPECIATION, UNSAMPLED, Nodes, nodes_of
-from zombi_jax.trees.traversal import Branches, branches_of, complete_tour, extant_tour
+from zombi_jax.trees.traversal import (
+    PostorderBranches,
+    complete_traversal,
+    extant_traversal,
+    postorder_branches,
+)
 
 try:
     from matplotlib import pyplot as plt
@@ -24,13 +29,13 @@ _MOST_TREES = 1000
 _GRID = 200
 
 
-def drawn_branches(nodes: Nodes, extant: bool) -> Branches:
+def drawn_branches(nodes: Nodes, extant: bool) -> PostorderBranches:
     """The branches of the complete or the extant trees."""
-    tour = complete_tour(nodes)
-    return branches_of(nodes, extant_tour(nodes, tour) if extant else tour)
+    traversal = complete_traversal(nodes)
+    return postorder_branches(nodes, extant_traversal(nodes, traversal) if extant else traversal)
 
 
-def heights_of(branches: Branches) -> tuple[np.ndarray, np.ndarray]:
+def heights_of(branches: PostorderBranches) -> tuple[np.ndarray, np.ndarray]:
     """Where each branch is drawn, and for each inner node where its outermost daughters are."""
     heights, forks, leaves = [], [], 0
     clades: list[list[float]] = [[]]  # for each clade that is open, the heights of its daughters so far
@@ -88,7 +93,7 @@ def legend_below(ax: Axes, *entries: Any) -> None:
         label.set_parse_math(False)
 
 
-def label_tree(tree: "SpeciesTree", branches: Branches, heights: np.ndarray, ax: Axes) -> Axes:
+def label_tree(tree: "SpeciesTree", branches: PostorderBranches, heights: np.ndarray, ax: Axes) -> Axes:
     """Add the names of the leaves, the time axis and the title."""
     ends, leaves = tree.nodes.end[branches.node], np.flatnonzero(branches.opens >= 0)
     for leaf in leaves if len(leaves) <= _MOST_LABELS else ():

@@ -49,11 +49,11 @@ def newicks(part: Part, extant: bool) -> list[str]:
     """The Newick text of each tree in a part."""
     # Arrow and SciPy are imported late, because a simulation needs neither.
     from zombi_jax.trees.newick import labels_of, newicks_of, quoted
-    from zombi_jax.trees.traversal import complete_tour, extant_tour
+    from zombi_jax.trees.traversal import complete_traversal, extant_traversal
 
     nodes = nodes_of(part)
-    texts, tour = quoted(labels_of(part, nodes)), complete_tour(nodes)
-    return newicks_of(nodes, texts, extant_tour(nodes, tour) if extant else tour).to_pylist()
+    texts, traversal = quoted(labels_of(part, nodes)), complete_traversal(nodes)
+    return newicks_of(nodes, texts, extant_traversal(nodes, traversal) if extant else traversal).to_pylist()
 
 
 class SpeciesTree:
@@ -136,9 +136,9 @@ class SpeciesTree:
 
     def to_dendropy(self, extant: bool = False, taxon_namespace: Any = None) -> Any:
         """The complete or the extant tree as a DendroPy `Tree`. Trees to compare must share a namespace."""
-        from zombi_jax.trees.dendropy_trees import Builder
+        from zombi_jax.trees.dendropy_trees import DendropyBuilder
 
-        return next(Builder(taxon_namespace).species_trees(self._complete(), extant))
+        return next(DendropyBuilder(taxon_namespace).species_trees(self._complete(), extant))
 
     def plot(self, extant: bool = False, ax: "Axes | None" = None) -> "Axes":
         """Draw the tree with Matplotlib."""
@@ -220,9 +220,9 @@ class SpeciesTrees(Ensemble[SpeciesTree]):
         """A DendroPy `TreeList` with a tree for every row, as `SpeciesTree.to_dendropy` makes them."""
         from dendropy import TreeList
 
-        from zombi_jax.trees.dendropy_trees import Builder
+        from zombi_jax.trees.dendropy_trees import DendropyBuilder
 
-        builder = Builder(taxon_namespace)
+        builder = DendropyBuilder(taxon_namespace)
         trees = [tree for part in self.pieces(TEXT_ENTRIES) for tree in builder.species_trees(part, extant)]
         return TreeList(trees, taxon_namespace=builder.namespace)
 

@@ -46,10 +46,10 @@ def _by_birth(trees: Part) -> tuple[Table, np.ndarray | None]:
     columns = {"parent": nodes.parent, "end": nodes.end, "fate": nodes.fate}
     if nodes.paired:
         return Table(nodes.offsets, columns), None
-    from zombi_jax.trees.traversal import complete_tour
+    from zombi_jax.trees.traversal import complete_traversal
 
-    tour = complete_tour(nodes)
-    preorder = tour[tour & 1 == 0] >> 1
+    traversal = complete_traversal(nodes)
+    preorder = traversal[traversal & 1 == 0] >> 1
     order = preorder[np.argsort(keyed(nodes.tree, nodes.start)[preorder], kind="stable")]
     columns["parent"] = np.argsort(order)[nodes.parent]
     return Table(nodes.offsets, {name: column[order] for name, column in columns.items()}), order

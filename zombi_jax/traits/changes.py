@@ -6,14 +6,14 @@ from zombi_jax.columns.part import Part
 from zombi_jax.columns.ragged import Table, keyed
 from zombi_jax.trees.drivers import SWITCHES, history_steps
 from zombi_jax.trees.nodes import Nodes
-from zombi_jax.trees.segments import branches_of
+from zombi_jax.trees.segments import branch_table
 
 KINDS = ("initial", "on_branch", "on_speciation")
 
 
 def changes_of(part: Part, nodes: Nodes) -> Table:
     """The columns `time`, `kind`, `entry`, `before` and `after`, in order of time. `nodes` are the trees."""
-    steps, roots = history_steps(part, branches_of(nodes)), np.flatnonzero(nodes.parent < 0)
+    steps, roots = history_steps(part, branch_table(nodes)), np.flatnonzero(nodes.parent < 0)
     follows = np.diff(steps.branch, prepend=-1) == 0
     pairs = {
         "time": (np.zeros(len(roots)), steps.time),

@@ -21,7 +21,7 @@ from zombi_jax.rates.factors import Spreads
 from zombi_jax.trees.branch_process import ClosedForm, Crossing
 from zombi_jax.trees.drivers import VALUES
 from zombi_jax.trees.rate_map import MapInputs, rate_map
-from zombi_jax.trees.scaled_forms import cross_map
+from zombi_jax.trees.scaled_forms import run_on_rate_map
 
 
 class Diffusion(NamedTuple):
@@ -137,9 +137,9 @@ def diffuse(
     cancelled: Cancelled,
 ) -> Evolved:
     """The values at every node. `columns` tells which column of the rate map each trait reads."""
-    fading = None if numbers.pull is None else 2 * numbers.pull
+    decay = None if numbers.pull is None else 2 * numbers.pull
     splits, integrals = numbers.jump is not None, numbers.reads_integrals(columns)
-    rates = rate_map(map_inputs, plan, cancelled, splits=splits, fading=fading, integrals=integrals)
+    rates = rate_map(map_inputs, plan, cancelled, splits=splits, decay=decay, integrals=integrals)
     lengths = rates.lengths
     factors = rates.factors[:, columns] if any(columns) else rates.factors
     loadings = None if numbers.mixing is None or rates.crowding is None else rates.crowding.loadings(columns)
@@ -151,7 +151,7 @@ def diffuse(
         loadings,
     )
     walk, address = Gaussian(len(columns), 1 if loadings is None else loadings.shape[1]), map_inputs.address
-    table, start = cross_map(walk, rates, spreads, stretches, numbers, address, plan, cancelled)
+    table, start = run_on_rate_map(walk, rates, spreads, stretches, numbers, address, plan, cancelled)
     values = table["value"]
     if not np.isfinite(values).all():
         row = table.rows[np.isfinite(values).all(axis=1).argmin()]

@@ -26,7 +26,7 @@ from zombi_jax.rates.switching import STATE, SwitchParams, first_state, hopped, 
 from zombi_jax.trees.branch_process import ClosedForm, Crossing
 from zombi_jax.trees.drivers import VALUES
 from zombi_jax.trees.rate_map import MapInputs, rate_map
-from zombi_jax.trees.scaled_forms import cross_map
+from zombi_jax.trees.scaled_forms import run_on_rate_map
 
 DEPTHS = 4, 16, 64  # powers of two that a table holds; each number is compiled separately
 
@@ -166,7 +166,7 @@ def draw_endpoints(
     jumps = jumps / np.where(unit > 0, unit, 1)[:, None, None]
     tables = (jumps[:, 0, 1], jumps[:, 1, 0]) if states == 2 else tables_of(jumps, int(longest).bit_length())
     own, data = _Numbers(tables, speed, numbers.start_edges, numbers.hop), _Stretch(exposure, rates.is_split)
-    table, start = cross_map(
+    table, start = run_on_rate_map(
         _Endpoints(states), rates, spreads, data, own, map_inputs.address, plan, cancelled
     )
     return Evolved({"start": np.where(table.counts > 0, start, STATE(-1))}, {VALUES: table})

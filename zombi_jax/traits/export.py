@@ -11,7 +11,7 @@ from zombi_jax.traits.changes import KINDS, changes_of
 from zombi_jax.trees.drivers import VALUES
 from zombi_jax.trees.newick import exported_labels, labels_of, newicks_of, quoted
 from zombi_jax.trees.nodes import FATES, Nodes, nodes_of
-from zombi_jax.trees.traversal import complete_tour, extant_tour
+from zombi_jax.trees.traversal import complete_traversal, extant_traversal
 
 if TYPE_CHECKING:
     from zombi_jax.traits.result import Traits
@@ -52,9 +52,11 @@ def _newicks(traits: "Traits", part: Part, nodes: Nodes, labels: pa.Array, extan
         traits, part, traits.states and [_in_comment(str(state)) for state in [*traits.states, ""]]
     )
     fields = [piece for name, cells in columns.items() for piece in (",", f"{_in_comment(name)}=", cells)]
-    tour = complete_tour(nodes)
+    traversal = complete_traversal(nodes)
     return newicks_of(
-        nodes, text.glue(quoted(labels), "[&", *fields[1:], "]"), extant_tour(nodes, tour) if extant else tour
+        nodes,
+        text.glue(quoted(labels), "[&", *fields[1:], "]"),
+        extant_traversal(nodes, traversal) if extant else traversal,
     )
 
 

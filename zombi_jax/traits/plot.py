@@ -15,8 +15,8 @@ from zombi_jax.species.plot import (
     plt,
 )
 from zombi_jax.trees.drivers import history_steps
-from zombi_jax.trees.segments import branches_of, cut, parents_of
-from zombi_jax.trees.traversal import Branches
+from zombi_jax.trees.segments import branch_table, cut, parents_of
+from zombi_jax.trees.traversal import PostorderBranches
 
 if TYPE_CHECKING:
     from zombi_jax.traits.result import Trait
@@ -26,7 +26,7 @@ _SHADES = 8  # stretches in which a branch goes from one continuous value to the
 
 def _stretches(trait: "Trait", values: np.ndarray, column: int) -> tuple[np.ndarray, ...]:
     """The node, start, end and value of stretches that cover the complete tree."""
-    branches, part = branches_of(trait.tree.nodes), trait.as_ensemble().take(np.arange(1))
+    branches, part = branch_table(trait.tree.nodes), trait.as_ensemble().take(np.arange(1))
     if trait.has_history:
         pieces, _, (states,) = cut(branches, [history_steps(part, branches)])
         return pieces["node"], pieces["start"], pieces["end"], states
@@ -39,7 +39,7 @@ def _stretches(trait: "Trait", values: np.ndarray, column: int) -> tuple[np.ndar
     return branches["node"].repeat(_SHADES), times[:, :-1].ravel(), times[:, 1:].ravel(), shades.ravel()
 
 
-def _node_heights(parent: np.ndarray, drawn: Branches, heights: np.ndarray) -> np.ndarray:
+def _node_heights(parent: np.ndarray, drawn: PostorderBranches, heights: np.ndarray) -> np.ndarray:
     """Where each node's branch is drawn, or NaN. In an extant tree, one line stands for several branches."""
     levels = np.full(len(parent), np.nan)
     levels[drawn.node] = heights

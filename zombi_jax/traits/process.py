@@ -21,7 +21,7 @@ from zombi_jax.fixed_tree.simulator import Evolved
 from zombi_jax.rates.switching import STATE, SwitchParams, first_state, hopped
 from zombi_jax.results.trace import TRACE
 from zombi_jax.run.tracing import trace_table
-from zombi_jax.trees.branch_process import BranchParams, BranchProcess, Move, Place, Segment, walk_job
+from zombi_jax.trees.branch_process import BranchParams, BranchProcess, BranchState, Move, Segment, walk_job
 from zombi_jax.trees.drivers import SWITCHES, VALUES
 from zombi_jax.trees.rate_map import MapInputs, RateMap, rate_map
 
@@ -55,17 +55,17 @@ class SwitchWalk(BranchProcess):
         state, stream = first_state(numbers.start_edges, stream)
         return state, jnp.float64(0), stream
 
-    def propensities(self, params: BranchParams, state: Place, buffers: Array) -> Array:
+    def propensities(self, params: BranchParams, state: BranchState, buffers: Array) -> Array:
         factors = params.numbers.scale * self.segment(params, state).data.factors
         first, *others = get(params.numbers.jumps, state.value) * factors[:, None]
         return sum(others, first)
 
-    def horizon(self, params: BranchParams, state: Place, time: Array) -> Array:
+    def horizon(self, params: BranchParams, state: BranchState, time: Array) -> Array:
         stretch = self.segment(params, state).data
         return state.memo + (stretch.end - stretch.start)
 
     def move(
-        self, numbers: SwitchParams, segment: Segment, place: Place, event: Event, stream: Stream
+        self, numbers: SwitchParams, segment: Segment, place: BranchState, event: Event, stream: Stream
     ) -> Move:
         stretch, done = segment.data, event.channel == HORIZON
         state = jnp.where(done, place.value, event.channel.astype(STATE))
@@ -105,10 +105,10 @@ class ThinnedWalk(SwitchWalk):
     def root(self, numbers: Any, stream: Stream) -> tuple[Array, Array, Stream]:
         return super().root(numbers.switching, stream)
 
-    def propensities(self, params: BranchParams, state: Place, buffers: Array) -> Array:
+    def propensities(self, params: BranchParams, state: BranchState, buffers: Array) -> Array:
         return super().propensities(params._replace(numbers=params.numbers.switching), state, buffers)
 
-    def move(self, numbers: Any, segment: Segment, place: Place, event: Event, stream: Stream) -> Move:
+    def move(self, numbers: Any, segment: Segment, place: BranchState, event: Event, stream: Stream) -> Move:
         move = super().move(numbers.switching, segment, place, event, stream)
 
         def halve(span: tuple[Array, Array]) -> tuple[Array, Array]:

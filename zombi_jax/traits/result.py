@@ -108,7 +108,7 @@ class Trait:
 
     def to_dendropy(self, extant: bool = False, taxon_namespace: Any = None) -> Any:
         """The tree as a DendroPy `Tree`. Each node has the annotation "trait", or one for each of `names`."""
-        from zombi_jax.trees.dendropy_trees import Builder
+        from zombi_jax.trees.dendropy_trees import DendropyBuilder
 
         values = np.array(self.states, object)[self.node_values] if self.states else self.node_values
         notes = (
@@ -116,7 +116,7 @@ class Trait:
             if self.names
             else {"trait": values.tolist()}
         )
-        return next(Builder(taxon_namespace).trees(self.tree.nodes, self.tree.labels, extant, notes))
+        return next(DendropyBuilder(taxon_namespace).trees(self.tree.nodes, self.tree.labels, extant, notes))
 
     def plot(self, extant: bool = False, ax: "Axes | None" = None, name: str | None = None) -> "Axes":
         """Draw the tree coloured by the trait. Of several traits, `name` picks one; by default the first."""

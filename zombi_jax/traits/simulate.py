@@ -12,7 +12,7 @@ from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.random import Level
 from zombi_jax.errors import ParameterError
 from zombi_jax.fixed_tree.pairing import Pairing
-from zombi_jax.fixed_tree.simulator import BranchSimulator, Evolved, Evolver
+from zombi_jax.fixed_tree.simulator import BranchSimulator, ChunkFunction, Evolved
 from zombi_jax.inputs import checks
 from zombi_jax.inputs.checks import columns_of, first_breach, rows_of, show
 from zombi_jax.inputs.traced import namespace, placed
@@ -72,7 +72,7 @@ class Continuous(BranchSimulator):
         self._start = self._numbers_by_trait("start", model.start)
         self._jumps = self._numbers_by_trait("at_speciation", model.at_speciation)
         self._optima = self._optima_by_regime()
-        self._pull = self.fading = (
+        self._pull = self.decay = (
             None if model.pull is None else self._numbers_by_trait("pull", model.pull)[0]
         )
         self._mixing = self._correlation_root()
@@ -159,7 +159,7 @@ class Continuous(BranchSimulator):
             optima=checks.side_by_side(optima, axis=1) if optima else None,
         )
 
-    def evolver(self, rows: slice) -> Evolver:
+    def evolver(self, rows: slice) -> ChunkFunction:
         spreads = spreads_of(self.table.common, rows)
         return partial(
             diffuse, self.params(rows), spreads, self.columns, bool(self.regimes), bool(self.names)
@@ -167,7 +167,7 @@ class Continuous(BranchSimulator):
 
 
 def _cut(
-    cuts: np.ndarray, diffuse: Evolver, map_inputs: MapInputs, plan: Plan, cancelled: Cancelled
+    cuts: np.ndarray, diffuse: ChunkFunction, map_inputs: MapInputs, plan: Plan, cancelled: Cancelled
 ) -> Evolved:
     columns, tables, _ = diffuse(map_inputs, plan, cancelled)
     table = tables[VALUES]
@@ -204,7 +204,7 @@ class Threshold(Continuous):
     def layout(self) -> dict[str, Any]:
         return super().layout() | {"states": self.states}
 
-    def evolver(self, rows: slice) -> Evolver:
+    def evolver(self, rows: slice) -> ChunkFunction:
         cuts = self._cuts[None] if self._cuts.ndim == 1 else self._cuts[rows]
         return partial(_cut, cuts, super().evolver(rows))
 
@@ -247,7 +247,7 @@ class Mk(BranchSimulator):
             pairing.expect_integrals()
         return 0
 
-    def evolver(self, rows: slice) -> Evolver:
+    def evolver(self, rows: slice) -> ChunkFunction:
         if self._is_closed:
             spreads = spreads_of(self.table.common, rows) if self._draws_factors else None
             return partial(draw_endpoints, self.trait.params(rows), spreads)

@@ -50,7 +50,7 @@ class BranchParams(NamedTuple):
     numbers: Any
 
 
-class Place(NamedTuple):
+class BranchState(NamedTuple):
     """The walk is on segment `at` with `value`. It is yet to store `left_behind` for the node `slot`."""
 
     at: Array
@@ -87,47 +87,47 @@ class BranchProcess(Process):
         """The value at time 0, and a memo: whatever `move` wants to keep from one step to the next."""
         raise NotImplementedError
 
-    def move(self, numbers: Any, segment: Segment, place: Place, event: Event, stream: Stream) -> Move:
+    def move(self, numbers: Any, segment: Segment, place: BranchState, event: Event, stream: Stream) -> Move:
         raise NotImplementedError
 
-    def segment(self, params: BranchParams, place: Place) -> Segment:
+    def segment(self, params: BranchParams, place: BranchState) -> Segment:
         return jax.tree.map(lambda column: get(column, place.at), params.segments)
 
     def allocate(self, capacity: int) -> Array:
         return jnp.zeros((capacity, *self.blank().shape), self.blank().dtype)
 
-    def start(self, params: BranchParams, stream: Stream) -> tuple[Place, Stream]:
+    def start(self, params: BranchParams, stream: Stream) -> tuple[BranchState, Stream]:
         value, memo, stream = self.root(params.numbers, stream)
-        return Place(params.first, value, memo, jnp.int32(0), value, value), stream
+        return BranchState(params.first, value, memo, jnp.int32(0), value, value), stream
 
-    def size(self, state: Place) -> Array:
+    def size(self, state: BranchState) -> Array:
         return state.slot + 1
 
-    def store(self, state: Place, buffers: Array) -> Array:
+    def store(self, state: BranchState, buffers: Array) -> Array:
         return put(buffers, state.slot, state.left_behind)
 
-    def propensities(self, params: BranchParams, state: Place, buffers: Array) -> Any:
+    def propensities(self, params: BranchParams, state: BranchState, buffers: Array) -> Any:
         return ()
 
-    def horizon(self, params: BranchParams, state: Place, time: Array) -> Array:
+    def horizon(self, params: BranchParams, state: BranchState, time: Array) -> Array:
         return time
 
     def apply(
-        self, params: BranchParams, state: Place, buffers: Array, event: Event, stream: Stream
+        self, params: BranchParams, state: BranchState, buffers: Array, event: Event, stream: Stream
     ) -> Change:
         segment = self.segment(params, state)
         move = self.move(params.numbers, segment, state, event, stream)
         index = state.at + move.done
         source = get(params.segments.source, index)
         value = select(move.done & (source != segment.node), get(buffers, source), move.value)
-        place = Place(index, value, move.memo, segment.node, move.value, state.origin)
+        place = BranchState(index, value, move.memo, segment.node, move.value, state.origin)
         status = jnp.where(index < params.stop, RUNNING, int(Status.COMPLETE))
         return Change(place, move.stream, move.record, move.logged, status)
 
-    def summary(self, params: BranchParams, state: Place) -> Any:
+    def summary(self, params: BranchParams, state: BranchState) -> Any:
         return state.origin
 
-    def observe(self, state: Place) -> Any:
+    def observe(self, state: BranchState) -> Any:
         return state.value
 
 
@@ -169,7 +169,7 @@ class ClosedForm(BranchProcess):
         value, spare, stream = self.begin(numbers, stream)
         return value, (jnp.bool_(False), spare), stream
 
-    def move(self, numbers: Any, segment: Segment, place: Place, event: Event, stream: Stream) -> Move:
+    def move(self, numbers: Any, segment: Segment, place: BranchState, event: Event, stream: Stream) -> Move:
         odd, spare = place.memo
         value, spare, stream, record = self.cross(numbers, segment.data, place.value, odd, spare, stream)
         return Move(value, (~odd, spare), stream, jnp.bool_(True), record, segment.closes)

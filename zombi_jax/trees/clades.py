@@ -9,7 +9,7 @@ from zombi_jax.inputs.labels import match_names
 from zombi_jax.rates.drivers import Clade
 from zombi_jax.trees.newick import labels_of
 from zombi_jax.trees.nodes import Nodes
-from zombi_jax.trees.traversal import complete_tour, moments_of
+from zombi_jax.trees.traversal import complete_traversal, traversal_positions
 
 
 def _as_labelled(names: list[str], labels: pa.Array) -> list[str]:
@@ -24,8 +24,8 @@ def _as_labelled(names: list[str], labels: pa.Array) -> list[str]:
 
 def clade_states(clade: Clade, trees: Part, nodes: Nodes) -> np.ndarray:
     """The index of the clade that each node's branch is in."""
-    labels, tour, count = labels_of(trees, nodes), complete_tour(nodes), len(trees)
-    (enter, leave), grown = moments_of(tour), np.diff(nodes.offsets) > 0
+    labels, traversal, count = labels_of(trees, nodes), complete_traversal(nodes), len(trees)
+    (enter, leave), grown = traversal_positions(traversal), np.diff(nodes.offsets) > 0
     states, tops = np.full(len(enter), len(clade.labels), np.int16), np.full(len(enter), -1)
     for state, wanted in enumerate(clade.labels):
         wanted = _as_labelled(wanted, labels)
@@ -39,7 +39,7 @@ def clade_states(clade: Clade, trees: Part, nodes: Nodes) -> np.ndarray:
                 f"the clade {clade.states[state]!r} names {wanted[missing]!r}, "
                 f"which tree {trees.columns['replicate'][short[0]]} does not have"
             )
-        low, high, top = np.full(count, len(tour)), np.full(count, -1), np.zeros(count, np.int64)
+        low, high, top = np.full(count, len(traversal)), np.full(count, -1), np.zeros(count, np.int64)
         np.minimum.at(low, nodes.tree[named], enter[named])
         np.maximum.at(high, nodes.tree[named], enter[named])
         # Parents come first, so the last of the common ancestors is the youngest.

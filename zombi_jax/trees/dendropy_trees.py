@@ -9,10 +9,10 @@ import numpy as np
 from zombi_jax.columns.part import Part
 from zombi_jax.trees.newick import labels_of
 from zombi_jax.trees.nodes import Nodes, nodes_of
-from zombi_jax.trees.traversal import branches_of, complete_tour, extant_tour
+from zombi_jax.trees.traversal import complete_traversal, extant_traversal, postorder_branches
 
 
-class Builder:
+class DendropyBuilder:
     """Makes trees that share their taxa: those of the given namespace, and new ones as they are needed."""
 
     def __init__(self, namespace: dendropy.TaxonNamespace | None) -> None:
@@ -37,8 +37,8 @@ class Builder:
         origin: float = 0.0,
     ) -> Iterator[dendropy.Tree]:
         """Each tree, with `notes` by node as annotations. One without tips is a lone node without a taxon."""
-        tour = complete_tour(nodes)
-        branches = branches_of(nodes, extant_tour(nodes, tour) if extant else tour)
+        traversal = complete_traversal(nodes)
+        branches = postorder_branches(nodes, extant_traversal(nodes, traversal) if extant else traversal)
         lengths = nodes.end[branches.node] - np.where(branches.is_root, origin, branches.start)
         clades: list[list[dendropy.Node]] = [[]]
         for entry, length, opens in zip(

@@ -58,10 +58,10 @@ class Spans(NamedTuple):
 
 
 class Diversity:
-    """The integral of a factor by epoch. What lies `t` before its end counts `exp(-fading * t)` times."""
+    """The integral of a factor by epoch. What lies `t` before its end counts `exp(-decay * t)` times."""
 
-    def __init__(self, timeline: Timeline, factor: np.ndarray, fading: np.ndarray) -> None:
-        self._timeline, self._fading, self._factor = timeline, fading, factor
+    def __init__(self, timeline: Timeline, factor: np.ndarray, decay: np.ndarray) -> None:
+        self._timeline, self._decay, self._factor = timeline, decay, factor
         epochs = timeline.ends
         ends, rank = epochs["time"], epochs.places
         self._begins = np.where(rank > 0, np.roll(ends, 1), 0)
@@ -75,10 +75,10 @@ class Diversity:
         self._before, self._after = np.where(rank > 0, np.roll(total, 1), 0), total
 
     def _fade(self, amount: np.ndarray, rows: np.ndarray, time: np.ndarray) -> np.ndarray:
-        return amount * np.exp(-_at_rows(self._fading, rows) * time) if self._fading.any() else amount
+        return amount * np.exp(-_at_rows(self._decay, rows) * time) if self._decay.any() else amount
 
     def _faded_length(self, rows: np.ndarray, time: np.ndarray) -> np.ndarray:
-        return time * exprel(-_at_rows(self._fading, rows) * time) if self._fading.any() else time
+        return time * exprel(-_at_rows(self._decay, rows) * time) if self._decay.any() else time
 
     def _up_to(self, rows: np.ndarray, epoch: np.ndarray, time: np.ndarray) -> np.ndarray:
         spent = time - self._begins[epoch]
@@ -106,7 +106,7 @@ class Diversity:
         return real.clip(spans.start, spans.end)
 
 
-class CrowdingByRate:
+class DiversityByRate:
     """The factors of several rates that have different caps, on the segments of some branches.
 
     No one change of the time scale makes them all constant. A closed form needs only their `means`. A jump
@@ -121,9 +121,9 @@ class CrowdingByRate:
     """
 
     def __init__(
-        self, timeline: Timeline, caps: Sequence[tuple[np.ndarray, ...]], segments: Table, fading: np.ndarray
+        self, timeline: Timeline, caps: Sequence[tuple[np.ndarray, ...]], segments: Table, decay: np.ndarray
     ) -> None:
-        self.timeline, self._fading = timeline, fading
+        self.timeline, self._decay = timeline, decay
         self._stretches = segments.rows, segments["start"], segments["end"]
         has_own = np.array([False, *map(bool, caps[1:])])
         self.curves = np.cumsum(has_own) * has_own
@@ -135,7 +135,7 @@ class CrowdingByRate:
         return self.timeline.epochs(*self._stretches)
 
     def _mean(self, factor: np.ndarray) -> np.ndarray:
-        return Diversity(self.timeline, factor, self._fading).spans(*self._stretches).mean
+        return Diversity(self.timeline, factor, self._decay).spans(*self._stretches).mean
 
     def means(self) -> np.ndarray:
         """The mean factor, by segment and rate."""

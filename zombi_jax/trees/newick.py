@@ -7,7 +7,7 @@ from zombi_jax.columns.part import Part
 from zombi_jax.columns.ragged import offsets_of
 from zombi_jax.io import text
 from zombi_jax.trees.nodes import EXTINCT, GIVEN, Nodes
-from zombi_jax.trees.traversal import branches_of, joined_lengths
+from zombi_jax.trees.traversal import joined_lengths, postorder_branches
 
 # Underscores stay bare, as users write them, although some readers show them as blanks.
 _NEEDS_QUOTES = r"""[\pZ\pC()\[\]{}'",:;=\\]"""
@@ -32,18 +32,18 @@ def exported_labels(part: Part, nodes: Nodes) -> pa.Array:
 
 
 def newicks_of(
-    nodes: Nodes, texts: pa.Array, tour: np.ndarray, origins: np.ndarray | None = None
+    nodes: Nodes, texts: pa.Array, traversal: np.ndarray, origins: np.ndarray | None = None
 ) -> pa.Array:
-    """One string for each tree, empty if the tour does not visit it. `texts` are quoted already.
+    """One string for each tree, empty if the traversal does not visit it. `texts` are quoted already.
 
     `origins` tell when the root of each tree starts, if not at 0.
     """
-    branches = branches_of(nodes, tour)
+    branches = postorder_branches(nodes, traversal)
     if origins is not None:
         branches.start[branches.is_root] = origins[nodes.tree[branches.node[branches.is_root]]]
     lengths = nodes.end[branches.node] - branches.start
     if nodes.given_length is not None:
-        lengths = joined_lengths(nodes, tour)[branches.node]
+        lengths = joined_lengths(nodes, traversal)[branches.node]
     tokens = text.glue(
         text.repeated("(", np.maximum(branches.opens, 0)),
         text.choose(["", ")"], branches.opens < 0),

@@ -37,7 +37,7 @@ def _by_rate(draws: Any) -> Array:
 
 
 @dataclass(frozen=True)
-class Factors(ClosedForm):
+class RandomFactors(ClosedForm):
     """The value is the inherited factor of each of so many rates."""
 
     rates: int
@@ -67,7 +67,7 @@ def draw_factors(
     """The factor of each rate on each branch, for replicates on these rows of the branches, end to end."""
     address = address._replace(level=factors_level(address.level))
     # Not abreast: vector code may round these draws differently, and the size of a chunk would then matter.
-    walk = Factors(len(spreads))
+    walk = RandomFactors(len(spreads))
     job = walk_job(walk, branches, rows, follows_split(branches), spreads, address)
     return cross_apart(walk, job, plan, cancelled)[0]["value"]
 

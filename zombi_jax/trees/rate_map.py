@@ -17,16 +17,24 @@ from zombi_jax.engine.plan import Plan
 from zombi_jax.rates.epochs import Epochs
 from zombi_jax.rates.factors import Spreads
 from zombi_jax.trees.branch_process import Address
-from zombi_jax.trees.diversity import CrowdingByRate, Diversity, Spans, crowding, lineages_through_time
-from zombi_jax.trees.drivers import History
+from zombi_jax.trees.diversity import Diversity, DiversityByRate, Spans, crowding, lineages_through_time
+from zombi_jax.trees.drivers import DriverHistory
 from zombi_jax.trees.nodes import Nodes, nodes_of
 from zombi_jax.trees.random_factors import draw_factors
-from zombi_jax.trees.segments import Steps, Timeline, averaged, branches_of, child_counts, cut, split_steps
+from zombi_jax.trees.segments import (
+    StepFunction,
+    Timeline,
+    averaged,
+    branch_table,
+    child_counts,
+    cut,
+    split_steps,
+)
 
-Painter = Callable[[Part, Nodes], np.ndarray]  # gives a state to each whole branch of some trees
+CladeStates = Callable[[Part, Nodes], np.ndarray]  # gives a state to each whole branch of some trees
 
 
-class Terms(NamedTuple):
+class RateModifiers(NamedTuple):
     """The modifiers of one rate, but for its schedules. `driven` pairs a driver's index with factors."""
 
     caps: tuple[np.ndarray, ...]
@@ -51,18 +59,18 @@ class MapInputs:
         tree_rows: The row of each replicate's tree.
         is_shared: Whether replicates on the same tree have the same map.
         same_caps: Whether only the first rate, which multiplies the others, has `OnTotalDiversity`.
-        carried: The different replicates of the carrier, if there is one, and the row of each replicate's.
+        parent_run: The different replicates of the carrier, if there is one, and the row of each replicate's.
     """
 
     trees: Part
     tree_rows: np.ndarray
     address: Address
-    terms: tuple[Terms, ...]
+    terms: tuple[RateModifiers, ...]
     epochs: Epochs | None
-    drivers: tuple[History | Painter, ...]
+    drivers: tuple[DriverHistory | CladeStates, ...]
     is_shared: bool
     same_caps: bool
-    carried: tuple[Part, np.ndarray] | None
+    parent_run: tuple[Part, np.ndarray] | None
 
 
 @dataclass(frozen=True)
@@ -86,14 +94,14 @@ class RateMap:
     factors: np.ndarray
     states: list[np.ndarray]
     is_split: np.ndarray | None
-    crowding: CrowdingByRate | None
+    crowding: DiversityByRate | None
     _diversity: tuple[Diversity, Spans] | None
 
     @property
     def lengths(self) -> np.ndarray:
         return self.segments["end"] - self.segments["start"]
 
-    def _piece_at(self, rows: np.ndarray, nodes: np.ndarray, times: np.ndarray) -> np.ndarray:
+    def _segment_at(self, rows: np.ndarray, nodes: np.ndarray, times: np.ndarray) -> np.ndarray:
         """The first segment of each branch that lasts until a time."""
         if self.segments["closes"].all():
             return self.segments.offsets[rows] + nodes
@@ -114,8 +122,8 @@ class RateMap:
         """The mean of the first factor on some stretches, each of one branch in a row of the map."""
         segments, factor = self.segments, self.factors[:, 0]
         if segments["closes"].all() and self._diversity is None:
-            return factor[self._piece_at(rows, nodes, start)]
-        first, last = self._piece_at(rows, nodes, start), self._piece_at(rows, nodes, end)
+            return factor[self._segment_at(rows, nodes, start)]
+        first, last = self._segment_at(rows, nodes, start), self._segment_at(rows, nodes, end)
         parts = Table.of(last + 1 - first, {})
         owner, segment = parts.rows, np.arange(parts.offsets[-1]) + parts.spread(first - parts.offsets[:-1])
         start, end = (
@@ -133,7 +141,7 @@ class RateMap:
         """The times of events that were drawn at each segment's factor, which may be the mean of many."""
         if self._diversity is None:
             return times
-        (diversity, spans), segment = self._diversity, self._piece_at(self.rows[replicates], nodes, times)
+        (diversity, spans), segment = self._diversity, self._segment_at(self.rows[replicates], nodes, times)
         return diversity.real_times(Spans(*(column[segment] for column in spans)), times)
 
 
@@ -143,14 +151,16 @@ def _means(groups: np.ndarray, weights: np.ndarray, values: np.ndarray) -> np.nd
     return np.bincount(groups, weights * values) / np.bincount(groups, weights)
 
 
-def _driver_steps(driver: History | Painter, map_inputs: MapInputs, nodes: Nodes, branches: Table) -> Steps:
-    if isinstance(driver, History):
+def _driver_steps(
+    driver: DriverHistory | CladeStates, map_inputs: MapInputs, nodes: Nodes, branches: Table
+) -> StepFunction:
+    if isinstance(driver, DriverHistory):
         return driver.steps(branches)
     states = Table(nodes.offsets, {"state": driver(map_inputs.trees, nodes)})
-    return Steps((states if map_inputs.is_shared else states.take(map_inputs.tree_rows))["state"])
+    return StepFunction((states if map_inputs.is_shared else states.take(map_inputs.tree_rows))["state"])
 
 
-def _epoch_steps(ends: np.ndarray, branches: Table) -> Steps:
+def _epoch_steps(ends: np.ndarray, branches: Table) -> StepFunction:
     width = ends.shape[1]  # a power of two
     steps = Timeline(Table(np.arange(len(ends) + 1) * width, {"time": ends.ravel()})).steps(branches)
     return steps._replace(first=steps.first & width - 1, value=steps.value & width - 1)
@@ -164,7 +174,7 @@ def _stepping(map_inputs: MapInputs) -> list[_Stepping]:
     return uses
 
 
-def _mean_factors(states: Steps, by_state: np.ndarray, branches: Table) -> Steps:
+def _mean_factors(states: StepFunction, by_state: np.ndarray, branches: Table) -> StepFunction:
     if len(by_state) == 1:
         first, value = by_state[0].take(states.first), by_state[0].take(states.value)
     else:
@@ -180,7 +190,7 @@ def rate_map(
     cancelled: Cancelled,
     *,
     splits: bool = False,
-    fading: np.ndarray | None = None,
+    decay: np.ndarray | None = None,
     integrals: bool = False,
     ceilings: bool = False,
 ) -> RateMap:
@@ -188,15 +198,15 @@ def rate_map(
 
     Args:
         splits: Whether the instant of each speciation is a segment.
-        fading: Weights the mean of `OnTotalDiversity` towards the end of each segment.
+        decay: Weights the mean of `OnTotalDiversity` towards the end of each segment.
         integrals: Whether only the integral over each branch matters. A lone schedule or driver then
             does not cut it.
         ceilings: Whether rates that differ in `OnTotalDiversity` get its highest factor on each segment in
             place of its mean. The caller must then thin their events.
     """
     nodes, rows, terms = nodes_of(map_inputs.trees), map_inputs.tree_rows, map_inputs.terms
-    fading = np.zeros(1) if fading is None else fading
-    plain = branches = branches_of(nodes)
+    decay = np.zeros(1) if decay is None else decay
+    plain = branches = branch_table(nodes)
     if not map_inputs.is_shared and not np.array_equal(rows, np.arange(len(map_inputs.trees))):
         branches, rows = plain.take(rows), np.arange(len(rows))
 
@@ -226,11 +236,11 @@ def rate_map(
     if has_caps:
         lineages = lineages_through_time(branches, child_counts(branches))
         if map_inputs.same_caps:
-            integral = Diversity(lineages, crowding(lineages, terms[0].caps), fading)
+            integral = Diversity(lineages, crowding(lineages, terms[0].caps), decay)
             diversity = integral, integral.spans(segments.rows, segments["start"], segments["end"])
             factors *= diversity[1].mean[:, None]
         else:
-            by_rate = CrowdingByRate(lineages, [each.caps for each in terms], segments, fading)
+            by_rate = DiversityByRate(lineages, [each.caps for each in terms], segments, decay)
             factors *= by_rate.ceilings if ceilings else by_rate.means()
     trees = np.arange(len(map_inputs.trees)) if branches is plain else map_inputs.tree_rows
     return RateMap(segments, rows, nodes, trees, factors, states, values.get("split"), by_rate, diversity)

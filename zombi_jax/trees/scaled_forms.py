@@ -17,9 +17,9 @@ from zombi_jax.engine.random import Stream, substream
 from zombi_jax.rates.factors import Spreads
 from zombi_jax.trees.branch_process import Address, ClosedForm, Crossing, walk_job
 from zombi_jax.trees.closed_forms import cross_all, cross_apart
-from zombi_jax.trees.random_factors import Factors
+from zombi_jax.trees.random_factors import RandomFactors
 from zombi_jax.trees.rate_map import RateMap
-from zombi_jax.trees.segments import branches_of, follows_split
+from zombi_jax.trees.segments import branch_table, follows_split
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class _Scaled(ClosedForm):
         return values[..., 2:].astype(like.dtype).reshape(values.shape[:-1] + like.shape)
 
     def begin(self, numbers: Any, stream: Stream) -> tuple[Array, Any, Stream]:
-        one, unused, _ = Factors(1).begin(numbers[0], stream)
+        one, unused, _ = RandomFactors(1).begin(numbers[0], stream)
         value, spare, stream = self.walk.begin(numbers[1], stream)
         return jnp.concatenate([one, one, value.ravel()]), (unused, spare), stream
 
@@ -51,7 +51,7 @@ class _Scaled(ClosedForm):
         opens, follows, data = data
         # The walk keeps the draws that it has without factors, so that arms with one seed stay matched.
         # It must move its stream on at every even segment, which is when factors are drawn.
-        drawn = Factors(1).cross(numbers[0], follows, value[:1], odd, spare[0], substream(stream, 0))
+        drawn = RandomFactors(1).cross(numbers[0], follows, value[:1], odd, spare[0], substream(stream, 0))
         factor = jnp.where(opens, drawn.record, value[1:2])
         data = self.walk.scaled(data, factor[0])
         own = self.walk.cross(numbers[1], data, self.own_part(value), odd, spare[1], stream)
@@ -60,7 +60,7 @@ class _Scaled(ClosedForm):
         return Crossing(value, (drawn.spare, own.spare), own.stream, self.own_part(value))
 
 
-def cross_map(
+def run_on_rate_map(
     walk: ClosedForm,
     rates: RateMap,
     spreads: Spreads | None,
@@ -75,7 +75,7 @@ def cross_map(
     if spreads is None or not spreads.vary:
         return cross_all(walk, segments, rates.rows, data, numbers, address, plan, cancelled)
     branch = segments.spread(rates.nodes.offsets[rates.trees]) + segments["node"]
-    opens, follows = np.roll(segments["closes"], 1), follows_split(branches_of(rates.nodes))[branch]
+    opens, follows = np.roll(segments["closes"], 1), follows_split(branch_table(rates.nodes))[branch]
     scaled = _Scaled(walk)
     job = walk_job(
         scaled, segments, rates.rows, (opens, opens & follows, data), ((spreads,), numbers), address

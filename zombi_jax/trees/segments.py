@@ -9,10 +9,10 @@ from zombi_jax.columns.ragged import Table, keyed, offsets_of
 from zombi_jax.errors import LimitError
 from zombi_jax.trees.nodes import Nodes
 
-MAX_PIECES = 10**8
+MAX_SEGMENTS = 10**8
 
 
-def branches_of(nodes: Nodes) -> Table:
+def branch_table(nodes: Nodes) -> Table:
     """A row for each tree, with its branches as uncut segments."""
     ids = nodes.id
     source = ids.take(nodes.parent)
@@ -36,7 +36,7 @@ def follows_split(branches: Table) -> np.ndarray:
     return (branches["node"] > 0) & (child_counts(branches) > 1)[parents_of(branches)]
 
 
-class Steps(NamedTuple):
+class StepFunction(NamedTuple):
     """Something that is constant between steps along the branches.
 
     Attributes:
@@ -50,7 +50,7 @@ class Steps(NamedTuple):
     value: np.ndarray = np.zeros(0, np.int16)
 
 
-def averaged(branches: Table, steps: Steps) -> Steps:
+def averaged(branches: Table, steps: StepFunction) -> StepFunction:
     """The mean over each branch, in place of a number that steps along it. It uses up `steps.first`."""
     means, branch, time, value = steps
     is_head = np.ones(len(branch) + 1, bool)
@@ -63,14 +63,14 @@ def averaged(branches: Table, steps: Steps) -> Steps:
     opening = means.take(stepping) * (time.take(heads) - start)
     integral = opening + np.add.reduceat(value * (until - time), heads)
     means[stepping] = integral / np.where(end > start, end - start, 1)
-    return Steps(means)
+    return StepFunction(means)
 
 
-def split_steps(branches: Table) -> Steps:
+def split_steps(branches: Table) -> StepFunction:
     """True for an instant at the start of each branch that follows a split."""
     follows = follows_split(branches)
     branch = np.flatnonzero(follows)
-    return Steps(follows, branch, branches["start"][branch], np.zeros(len(branch), bool))
+    return StepFunction(follows, branch, branches["start"][branch], np.zeros(len(branch), bool))
 
 
 class Timeline:
@@ -89,24 +89,26 @@ class Timeline:
         last = self.epoch_at(rows, end)
         return np.minimum(self.epoch_at(rows, start, "right"), last), last
 
-    def steps(self, branches: Table) -> Steps:
+    def steps(self, branches: Table) -> StepFunction:
         """The entry of the epoch along the branches."""
         first, last = self.epochs(branches.rows, branches["start"], branches["end"])
         offsets = offsets_of(last - first)
-        if offsets[-1] > MAX_PIECES:
+        if offsets[-1] > MAX_SEGMENTS:
             raise LimitError(
                 f"the steps of the modifiers cut the branches of a tree into {offsets[-1]:,} segments, "
-                f"and the limit is {MAX_PIECES:,}; use fewer steps or a smaller tree"
+                f"and the limit is {MAX_SEGMENTS:,}; use fewer steps or a smaller tree"
             )
         branch = Table(offsets, {}).rows
         before = np.arange(len(branch)) + (first - offsets[:-1])[branch]
-        return Steps(first, branch, self.ends["time"][before], before + 1)
+        return StepFunction(first, branch, self.ends["time"][before], before + 1)
 
 
-def cut(branches: Table, sources: Sequence[Steps]) -> tuple[Table, np.ndarray | slice, list[np.ndarray]]:
+def cut(
+    branches: Table, sources: Sequence[StepFunction]
+) -> tuple[Table, np.ndarray | slice, list[np.ndarray]]:
     """The segments on which all the sources are constant, the branch of each, and the sources' values.
 
-    Steps at the same time are taken in the order of the sources, with segments of no length between them.
+    Simultaneous steps are taken in order, with segments of no length between them.
     """
     cutting = [source for source in sources if len(source.branch)]
     if not cutting:

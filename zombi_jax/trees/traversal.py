@@ -9,7 +9,7 @@ from scipy.sparse.csgraph import breadth_first_order
 from zombi_jax.trees.nodes import EXTANT, Nodes
 
 
-class Branches(NamedTuple):
+class PostorderBranches(NamedTuple):
     """The branches of a forest, daughters before parents, and one tree after another.
 
     Attributes:
@@ -27,7 +27,7 @@ class Branches(NamedTuple):
     is_root: np.ndarray
 
 
-def complete_tour(nodes: Nodes) -> np.ndarray:
+def complete_traversal(nodes: Nodes) -> np.ndarray:
     """The moves of a depth-first walk: `2 * entry` enters a node, and `2 * entry + 1` leaves it."""
     size = 2 * len(nodes.end)
     if not size:
@@ -46,34 +46,34 @@ def complete_tour(nodes: Nodes) -> np.ndarray:
     return breadth_first_order(path, 0, return_predecessors=False)
 
 
-def moments_of(tour: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """When a complete tour enters each node, and when it leaves it."""
-    moments = np.empty(len(tour), np.int64)
-    moments[tour] = np.arange(len(tour))
+def traversal_positions(traversal: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """When a complete traversal enters each node, and when it leaves it."""
+    moments = np.empty(len(traversal), np.int64)
+    moments[traversal] = np.arange(len(traversal))
     return moments[::2], moments[1::2]
 
 
 def preorder_ranks(nodes: Nodes) -> tuple[np.ndarray, np.ndarray]:
     """The place of each node in preorder, and that of the last node that descends from it."""
-    tour = complete_tour(nodes)
-    entered = np.cumsum(tour & 1 == 0) - 1
-    enter, leave = moments_of(tour)
+    traversal = complete_traversal(nodes)
+    entered = np.cumsum(traversal & 1 == 0) - 1
+    enter, leave = traversal_positions(traversal)
     return entered[enter], entered[leave]
 
 
-def leads_to(marked: np.ndarray, tour: np.ndarray) -> np.ndarray:
-    """Whether each node of a complete tour is marked, or has a descendant that is."""
-    seen = np.empty(len(tour), np.int32)
-    seen[tour] = np.cumsum(marked[tour >> 1] & (tour & 1 == 1), dtype=np.int32)
+def leads_to(marked: np.ndarray, traversal: np.ndarray) -> np.ndarray:
+    """Whether each node of a complete traversal is marked, or has a descendant that is."""
+    seen = np.empty(len(traversal), np.int32)
+    seen[traversal] = np.cumsum(marked[traversal >> 1] & (traversal & 1 == 1), dtype=np.int32)
     return seen[1::2] > seen[::2]
 
 
-def joined_lengths(nodes: Nodes, tour: np.ndarray) -> np.ndarray:
-    """For each node that a tour visits, the sum of the lengths up to the last ancestor that it visits."""
-    if len(tour) == 2 * len(nodes.end):
+def joined_lengths(nodes: Nodes, traversal: np.ndarray) -> np.ndarray:
+    """For each visited node, the sum of the lengths up to the last ancestor that is visited."""
+    if len(traversal) == 2 * len(nodes.end):
         return nodes.length
-    visited, complete = np.zeros(len(nodes.end), bool), complete_tour(nodes)
-    visited[tour >> 1] = True
+    visited, complete = np.zeros(len(nodes.end), bool), complete_traversal(nodes)
+    visited[traversal >> 1] = True
     preorder = complete[complete & 1 == 0] >> 1
     preorder = preorder[leads_to(visited, complete)[preorder]]
     # In preorder, the segments of a joined branch follow one another.
@@ -81,25 +81,25 @@ def joined_lengths(nodes: Nodes, tour: np.ndarray) -> np.ndarray:
     return np.bincount(owners, nodes.length[preorder], len(visited)).astype(np.float64)
 
 
-def extant_tour(nodes: Nodes, tour: np.ndarray) -> np.ndarray:
+def extant_traversal(nodes: Nodes, traversal: np.ndarray) -> np.ndarray:
     """The moves that concern extant tips, and nodes with an extant tip under two or more daughters."""
     kept = nodes.fate == EXTANT
-    survives = leads_to(kept, tour)
+    survives = leads_to(kept, traversal)
     inner = np.flatnonzero(nodes.child >= 0)
     if nodes.paired:
         first = nodes.child[inner]
         kept[inner] = survives[first] & survives[first + 1]
     else:
         kept[inner] = np.bincount(nodes.parent[survives] + 1, minlength=len(kept) + 1)[inner + 1] > 1
-    return tour[kept[tour >> 1]]
+    return traversal[kept[traversal >> 1]]
 
 
-def branches_of(nodes: Nodes, tour: np.ndarray) -> Branches:
-    """The branches of the forest that a tour walks."""
-    leaving = np.flatnonzero(tour & 1)
-    node = tour[leaving] >> 1
+def postorder_branches(nodes: Nodes, traversal: np.ndarray) -> PostorderBranches:
+    """The branches of the forest that a traversal walks."""
+    leaving = np.flatnonzero(traversal & 1)
+    node = traversal[leaving] >> 1
     # How many more nodes the walk has entered than it has left.
-    depth = leaving - np.arange(1, len(tour), 2)
+    depth = leaving - np.arange(1, len(traversal), 2)
     is_root = depth == 0
     opens = np.diff(leaving, prepend=-1) - 2
     has_next = ~is_root & (np.roll(opens, -1) >= 0)
@@ -108,11 +108,11 @@ def branches_of(nodes: Nodes, tour: np.ndarray) -> Branches:
     if nodes.paired:
         # The first of a pair is entered just after its parent.
         entered_after = np.empty(2 * len(nodes.end), np.int32)
-        entered_after[tour[1:]] = tour[:-1]
+        entered_after[traversal[1:]] = traversal[:-1]
         parent = np.where(has_next, entered_after[2 * node] >> 1, parent)
     else:
         # Among the nodes of one depth, sisters are left one after another.
         order = np.argsort(depth, kind="stable")
         last = np.flatnonzero(~has_next[order])
         parent[order] = np.repeat(parent[order[last]], np.diff(last, prepend=-1))
-    return Branches(node, np.where(is_root, 0.0, nodes.end[parent]), opens, has_next, is_root)
+    return PostorderBranches(node, np.where(is_root, 0.0, nodes.end[parent]), opens, has_next, is_root)
