@@ -69,6 +69,15 @@ def test_a_flipped_bit_in_a_part_of_format_version_1_gives_no_wrong_value(tmp_pa
     assert_refused_or_unchanged(folder, min(folder.glob("parts-*/*.parquet")), share)
 
 
+def test_counts_of_format_version_1_do_not_turn_into_durations(tmp_path):
+    folder = shutil.copytree(STORED / "version_1_study/species", tmp_path / "run")
+    data = bytearray((path := min(folder.rglob("*.parquet"))).read_bytes())
+    data[2002] ^= 4
+    path.write_bytes(data)
+    with pytest.raises(StoreError, match="gives extinction a wrong type"):
+        contents(folder)
+
+
 def test_parts_that_change_places_are_refused(tmp_path):
     grow(tmp_path / "run")
     shutil.copytree(STORED / "version_1_study/summary", tmp_path / "version_1")

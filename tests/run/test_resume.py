@@ -210,6 +210,7 @@ def test_a_replacement_that_lacks_a_shard_is_refused_and_the_earlier_run_stays(t
         with pytest.raises(StoreError, match=r"is being replaced.*lacks replicates 20 to 39.*previous=True"):
             zombi_jax.load(tmp_path / "run", partial=partial)
     assert_same_trees(counting(tmp_path / "run"), grow())
+    assert_same_trees(zombi_jax.load(tmp_path / "run", previous=True), grow())
     grow(tmp_path / "run", shard=(1, 3), death=0.1, overwrite=True)
     assert_same_trees(zombi_jax.load(tmp_path / "run"), grow(death=0.1))
 
@@ -226,6 +227,7 @@ def test_every_level_of_a_study_waits_for_the_last_shard_of_its_replacement(tmp_
         with pytest.raises(StoreError, match="is being replaced"):
             zombi_jax.load(folder / name)
     assert counting(folder / "species")[0].tip_names == ["a", "b"]
+    assert zombi_jax.load(folder / "traits", previous=True)[0].tree.tip_names == ["a", "b"]
     study.run(model, folder, seed=2, overwrite=True, execution=Execution(shard=(1, 2)))
     assert zombi_jax.load(folder / "species")[0].tip_names == ["c", "d"]
     assert not list(folder.rglob("unfinished.json")) and not (folder / "traits").exists()

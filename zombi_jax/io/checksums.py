@@ -80,6 +80,9 @@ def check_schema_of_version_1(parquet: pq.ParquetFile) -> None:
     schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(parquet.metadata.metadata[b"ARROW:schema"])))
     if not schema.equals(parquet.schema_arrow):
         raise ValueError("the two lists of columns in its footer differ")
+    # Arrow's list can turn a column of integers into durations, which no run has.
+    if odd := [field.name for field in schema if "duration[" in str(field.type)]:
+        raise ValueError(f"its footer gives {odd[0]} a wrong type")
 
 
 def read_version_1(parquet: pq.ParquetFile, groups: list[int], columns: Sequence[int]) -> pa.Table:

@@ -285,6 +285,10 @@ def encoded(part: Part) -> Encoded:
         name + ".list.element" * (x.ndim - 1 - _is_bytes(x) + (name in entries)): x
         for name, x in (part.columns | entries).items()
     }
+    # Sequences are copied once more than numbers are, which costs less if their pages stay in the cache.
+    pages = (
+        {"data_page_size": 2**19, "write_batch_size": 256} if any(map(_is_bytes, entries.values())) else {}
+    )
     file = pa.BufferOutputStream()
     with pq.ParquetWriter(
         file,
@@ -297,6 +301,7 @@ def encoded(part: Part) -> Encoded:
         use_dictionary=False,
         write_statistics=["replicate"],
         store_schema=False,
+        **pages,
     ) as writer:
         for group in groups:
             writer.write_table(group)
