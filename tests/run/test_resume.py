@@ -326,7 +326,7 @@ def test_four_shards_equal_one_run_in_one_folder_or_copied_together(tmp_path):
 
 
 def test_a_second_writer_of_the_same_rows_is_turned_away_and_another_shard_is_not(tmp_path):
-    claim = "from zombi_jax.io.locks import Claim; import pathlib, sys; "
+    claim = "from zombi_jax.store.locks import Claim; import pathlib, sys; "
     claim += "kept = Claim(pathlib.Path(sys.argv[1]), range(30)); print(flush=True); input()"
     with subprocess.Popen([sys.executable, "-c", claim, tmp_path], stdin=-1, stdout=-1) as other:
         other.stdout.readline()
