@@ -31,6 +31,7 @@ def export(
     ] = False,
 ) -> None:
     """Write the runs in DIR as Newick, TSV, XML and FASTA or PHYLIP files."""
+    from zombi_jax.directory.exports import exports_in, remove_export
     from zombi_jax.directory.loading import on_other_trees, runs_in
 
     stored = [directory / name for name in level] if level else runs_in(directory)
@@ -49,6 +50,15 @@ def export(
             raise ValueError(
                 f"{folder} holds a {result.level} run, which has no text form; read its Parquet files"
             )
+    is_whole = not level and directory not in results
+    gone = [x for x in exports_in(out or directory / "export") if is_whole and x not in targets.values()]
+    if gone and not force:
+        raise FileExistsError(
+            f"{gone[0]} is the export of a level that {directory} no longer has; "
+            "choose another folder with --out, or replace the whole export with --force"
+        )
+    for folder in gone:
+        remove_export(folder)
     # Levels with families go first, since they may be refused for their number of files.
     for folder, result in sorted(results.items(), key=lambda pair: not hasattr(type(pair[1]), "n_families")):
         own = {"format": format} if result.level == "sequences" else {}

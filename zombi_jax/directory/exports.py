@@ -4,9 +4,11 @@ from pathlib import Path
 
 from zombi_jax.genomes import export as of_genomes
 from zombi_jax.io.files import remove_if_empty
+from zombi_jax.models.fields import is_level_folder
 from zombi_jax.results.export import exported, remove_files
 from zombi_jax.sequences import export as of_sequences
 from zombi_jax.species import export as of_species
+from zombi_jax.store.origin import SUMMARY
 from zombi_jax.traits import export as of_traits
 
 # The files of each level, by the summary that every export of that level has.
@@ -23,8 +25,14 @@ def exported_files(folder: Path) -> list[Path]:
     return exported(folder, sorted({name for summary in summaries for name in _FILES[summary]}))
 
 
+def exports_in(directory: Path) -> list[Path]:
+    """The folders in which the command `export` has put a level."""
+    levels = (x for x in sorted(directory.glob("*")) if is_level_folder(x.name) or x.name == SUMMARY)
+    return [folder for folder in levels if exported_files(folder)]
+
+
 def remove_export(folder: Path) -> None:
-    """Delete those files, and then the folder if nothing else is in it."""
+    """Delete the files of a level's export, and then the folder if nothing else is in it."""
     if files := exported_files(folder):
         remove_files(folder, files)
         remove_if_empty([folder])
