@@ -1,4 +1,4 @@
-"""The limits on a replicate, how it can end, and the exceptions."""
+"""The library's exceptions, the status of a replicate, its default limits, and words for messages."""
 
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
@@ -8,12 +8,25 @@ from enum import IntEnum
 MAX_LINEAGES = 4_000_000
 MAX_EVENTS = 30_000_000
 MAX_ATTEMPTS = 1_000_000
-# How an error for one of them ends.
+# The last words of every error for passing one of those limits.
 OR_FLAG = "or keep such replicates as flagged rows with on_limit='flag' (--on-limit flag)"
 
 
 class Status(IntEnum):
-    """The values of `result.status`. They are stored in files, so they never change."""
+    """How a replicate ended: the values of `result.status`. They are stored in files, so they never change.
+
+    By default, any status but `COMPLETE` is an error. With `on_limit="flag"` the replicate is kept and
+    marked.
+
+    Attributes:
+        COMPLETE: The replicate ran to its end.
+        SIZE_LIMIT: It grew past the limit on its size, such as `max_lineages`.
+        EVENT_LIMIT: It needed more events than are allowed.
+        ATTEMPT_LIMIT: It did not meet its condition in the attempts allowed.
+        RATE_OVERFLOW: Its total rate, or another of its numbers, grew too large to represent.
+        FOSSIL_LIMIT: It would have more fossils than are allowed.
+        BAD_MODEL: A user's process gave an impossible propensity or horizon, or a traced parameter was bad.
+    """
 
     COMPLETE = 0
     SIZE_LIMIT = 1
@@ -25,11 +38,14 @@ class Status(IntEnum):
 
 
 class ParameterError(ValueError, TypeError):
-    """A parameter has a value that it cannot take. Each front end adds where the user wrote it.
+    """A parameter has a value that it cannot take.
+
+    The command line and model files catch it, and add the flag or the line where the user wrote the value.
 
     Attributes:
+        reason: What is wrong, as a sentence.
         parameter: The keyword, which is also the flag and the key of a model file.
-        row: The place of the bad value, if the parameter has one for each replicate.
+        row: The index of the bad value, if the parameter has one value for each replicate.
     """
 
     def __init__(self, reason: str, parameter: str | None = None, row: int | None = None) -> None:
@@ -62,21 +78,21 @@ class StaleError(StoreError):
 
 
 class TakenError(FileExistsError, StoreError):
-    """A folder holds another run, or another writer is at work in it."""
+    """An output folder already holds another run, or another writer is at work in it."""
 
 
 class UnknowableError(Exception):
-    """Something that can change a result has no fingerprint. The message says what it is."""
+    """An input that can change a result cannot be fingerprinted. The message says which input it is."""
 
 
 def did_you_mean(name: str, known: Collection[str]) -> str:
-    """Words that point to the closest of some names, if one is close."""
+    """Words for a message that suggest the known name closest to `name`, or nothing if none is close."""
     close = get_close_matches(name, known, 1) or get_close_matches(name.lower(), known, 1)
     return f" (did you mean {close[0]!r}?)" if close else ""
 
 
 def nearest(name: str, known: Iterable[str], noun: str) -> str:
-    """The message for a name that does not exist, with the closest one that does."""
+    """The message for an unknown name: it suggests the closest known one, and lists them all."""
     names = list(known)
     others = f"; there are {', '.join(names):.600}" * bool(names)
     return f"there is no {noun} {name!r:.80}{did_you_mean(name, names)}{others}"

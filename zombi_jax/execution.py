@@ -1,4 +1,4 @@
-"""Settings for how a run is carried out."""
+"""`Execution`, the settings for how a run is carried out, and the checks of other keywords of every run."""
 
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -12,7 +12,7 @@ MAX_CAPACITY = 2**28
 
 
 def whole_number(name: str, value: object, lowest: int, highest: int = 2**63 - 1) -> int:
-    """Check a setting that is one integer for the whole run."""
+    """Check that a setting is one integer from `lowest` to `highest`, both included."""
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise TypeError(f"{name} must be an integer, not {value!r}")
     if not lowest <= int(value) <= highest:
@@ -22,24 +22,30 @@ def whole_number(name: str, value: object, lowest: int, highest: int = 2**63 - 1
 
 @dataclass(frozen=True)
 class Execution:
-    """How to run a simulation. Nothing here changes a result.
+    """How to run a simulation: on which device, in what chunks, and by whom. Nothing here changes a result.
 
     Attributes:
-        mode: "fused" is a scalar loop on each CPU core. "lockstep" steps many replicates at once on
-            JAX's default device. "auto" takes a GPU if it expects that to be faster than the cores.
-        chunk_size: The most replicates in one piece of work. Chunks are cut to fit memory anyway.
-        capacity: The first buffer size tried. A replicate that outgrows it runs again in a larger one.
-        workers: How many chunks run at a time; by default enough to keep every core busy.
-        executor: A Dask client or a `concurrent.futures` executor for the chunks, in place of our threads.
-        progress: Whether to show a bar on stderr; by default, on a terminal once a run proves long.
-        shard: `(i, n)` makes only share `i` of `n` of a stored run. `i` may count from 0 or from 1.
+        mode: Which loop runs the replicates. "fused" takes one at a time on each CPU core. "lockstep" steps
+            many at once on JAX's default device. "auto" takes a GPU if it expects that to be faster than the
+            cores.
+        chunk_size: The most replicates that one worker simulates at a time. Chunks are made smaller if memory
+            requires it.
+        capacity: The buffer size that is tried first. A replicate that outgrows it runs again in a larger
+            one.
+        workers: How many chunks run at a time. The default is enough to keep every core busy.
+        executor: A Dask client or a `concurrent.futures` executor that runs the chunks, in place of the
+            library's own threads.
+        progress: Whether to show a progress bar on stderr. By default one appears on a terminal, once a run
+            proves long.
+        shard: `(i, n)` divides a stored run into `n` equal shares, and simulates only share `i`. The shares
+            may be numbered from 0 or from 1.
     """
 
     mode: Mode = "auto"
     chunk_size: int | None = None
     capacity: int | None = None
     workers: int | None = None
-    executor: Any = None
+    executor: Any = None  # Dask's client is no `Executor`, and has no types
     progress: bool | None = None
     shard: tuple[int, int] | None = None
 
@@ -57,7 +63,7 @@ class Execution:
             whole_number("the shard's own number", self.shard[0], 0, whole_number("shards", self.shard[1], 1))
 
     def share(self, count: int, seed: int | None) -> range:
-        """The rows that its shard has among `count`."""
+        """The rows that this shard simulates, in a run of `count` replicates with this `seed`."""
         if self.shard is None:
             return range(count)
         if seed is None:
@@ -69,7 +75,14 @@ class Execution:
 
 
 class Enclosing(NamedTuple):
-    """A chunk whose work calls the library. Those calls stay in its thread, and are given up with it."""
+    """The chunk within which the library is being called, as when a study runs a level on that chunk.
+
+    Such an inner call stays in the chunk's thread, and stops when the chunk is cancelled.
+
+    Attributes:
+        execution: The default settings of the inner calls.
+        cancelled: A function that says whether the outer run has been given up, or None.
+    """
 
     execution: Execution
     cancelled: Callable[[], bool] | None
@@ -79,7 +92,7 @@ enclosing: ContextVar[Enclosing | None] = ContextVar("enclosing", default=None)
 
 
 def checked_execution(execution: object) -> Execution:
-    """The `execution` keyword of a call, or the default."""
+    """Check the `execution` keyword of a call. None gives the enclosing chunk's settings, or the defaults."""
     if execution is not None and not isinstance(execution, Execution):
         raise TypeError(f"execution must be a zombi_jax.Execution, not {execution!r}")
     chunk = enclosing.get()

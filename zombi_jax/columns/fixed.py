@@ -1,59 +1,78 @@
-"""Results in fixed shapes, which pass through `jit`, `vmap` and `scan`.
+"""The results of `zombi_jax.pure`: padded arrays of fixed shape, which pass through `jit` and `vmap`.
 
-The shapes given are those of one replicate; `vmap` puts its axes in front. A `status` other than 0 is a
-`Status`, and the other fields then mean nothing.
+The shapes given are those of one replicate, and `vmap` puts its axes in front. Every result has a `status`,
+which is a value of `Status`. If that is not 0, the other fields mean nothing.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from jax import Array
+from jaxtyping import Float, Int, Num
 
 
 class TreeArrays(NamedTuple):
-    """A complete tree. Its nodes are in order of their ids, so a parent comes before its daughters.
+    """A complete species tree. Its nodes are in order of their ids, so a parent comes before its daughters.
 
     Attributes:
-        parent: int32 by node; -1 for the root and for padding.
-        end: float64 by node; when it splits, dies or reaches the present, as time since the origin.
-        fate: int8 by node; an index into `species.FATES`, or -1 for padding.
+        parent: The parent of each node, as int32. It is -1 for the root and for padding.
+        end: When each node splits, dies or reaches the present, as float64 time since the origin.
+        fate: How each node ends, as an int8 index into `species.FATES`. It is -1 for padding.
         n_nodes: How many nodes are not padding.
         age: The time from the origin to the present.
-        attempts: How often it was started until it met its condition.
+        attempts: How many times the tree was started before it met its condition.
+        status: 0 if the replicate is complete, and otherwise the `Status` that says why it is not.
     """
 
-    parent: Any
-    end: Any
-    fate: Any
-    n_nodes: Any
-    age: Any
-    attempts: Any
-    status: Any
+    parent: Int[Array, " node"]
+    end: Float[Array, " node"]
+    fate: Int[Array, " node"]
+    n_nodes: Int[Array, ""]
+    age: Float[Array, ""]
+    attempts: Int[Array, ""]
+    status: Int[Array, ""]
 
 
 class TraitArrays(NamedTuple):
-    """A trait on `tree`. `values` are by node: floats, or indices of states. Padding is NaN or -1."""
+    """The values of a trait at the nodes of a tree.
+
+    Attributes:
+        tree: The tree on which the trait evolved.
+        values: The value at each node: a float, or the index of a state. Padding is NaN or -1.
+        status: 0 if the replicate is complete, and otherwise the `Status` that says why it is not.
+    """
 
     tree: TreeArrays
-    values: Any
-    status: Any
+    values: Num[Array, "node ..."]
+    status: Int[Array, ""]
 
 
 class CountArrays(NamedTuple):
-    """Gene copies as int32, by family and by extant tip in order of id. Padding is 0.
+    """The number of copies of each gene family in each extant species.
 
     Attributes:
-        n_families, n_extant: How many rows and columns are not padding.
-        n_founders: How many of the first families were there at time 0.
+        counts: The copies as int32, by family and by extant tip in order of id. Padding is 0.
+        n_families: How many rows are not padding.
+        n_founders: How many families were there at time 0. They are the first rows.
+        n_extant: How many columns are not padding.
+        status: 0 if the replicate is complete, and otherwise the `Status` that says why it is not.
     """
 
-    counts: Any
-    n_families: Any
-    n_founders: Any
-    n_extant: Any
-    status: Any
+    counts: Int[Array, "family tip"]
+    n_families: Int[Array, ""]
+    n_founders: Int[Array, ""]
+    n_extant: Int[Array, ""]
+    status: Int[Array, ""]
 
 
 class AlignmentArrays(NamedTuple):
-    """Indices into the alphabet, by extant tip in order of id and by site. Padding and gaps are -1."""
+    """An alignment of the sequences of the extant species.
 
-    states: Any
-    n_sequences: Any
-    status: Any
+    Attributes:
+        states: Indices into the alphabet, by extant tip in order of id and by site. Padding and gaps are -1.
+        n_sequences: How many rows are not padding.
+        status: 0 if the replicate is complete, and otherwise the `Status` that says why it is not.
+    """
+
+    states: Int[Array, "tip site"]
+    n_sequences: Int[Array, ""]
+    status: Int[Array, ""]

@@ -1,4 +1,8 @@
-"""A part: the results of some consecutive rows of an ensemble."""
+"""Parts: the results of consecutive replicates, as columns.
+
+An ensemble is a list of parts, usually one for each chunk of its run. `Part` holds one in memory. `Source` is
+what it has in common with a part on disk, and `View` and `Widened` present another part in a changed form.
+"""
 
 import math
 from collections.abc import Iterator
@@ -11,11 +15,11 @@ import numpy as np
 from zombi_jax.columns.ragged import Table, padded
 
 PARAMETER = "parameter:"  # starts the name of a column that holds a parameter
-ColumnTypes = dict[str, str]
+ColumnTypes = dict[str, str]  # by column, its dtype and the shape of one row, in words
 
 
 class Source(Protocol):
-    """A part, in memory or on disk."""
+    """A part that may be in memory or on disk. Its length is its number of replicates."""
 
     def __len__(self) -> int: ...
 
@@ -26,20 +30,28 @@ class Source(Protocol):
         """The names of the columns with one value per replicate."""
 
     def read(self, names: list[str]) -> dict[str, np.ndarray]:
-        """Some of those columns."""
+        """Read some of the columns with one value per replicate, without the tables."""
 
     def take(self, rows: slice | np.ndarray) -> "Part":
-        """Some rows: a slice with a start and a stop, or their numbers. On disk these must not descend."""
+        """Read some replicates, given as a slice with a start and a stop, or as row numbers.
+
+        For a part on disk, the row numbers must not descend.
+        """
 
 
 def _weight(table: Table) -> int:
-    """How many entries one of its own counts for, which is more than one if it is a whole sequence."""
+    """What one entry of this table counts for in the size of a part: 1, or more if it is a whole sequence."""
     return 1 + sum(math.prod(column.shape[1:]) for column in table.columns.values()) // 64
 
 
 @dataclass(frozen=True)
 class Part:
-    """`columns` have one value per replicate, and `tables` any number of entries for each."""
+    """The results of some replicates, in memory.
+
+    Attributes:
+        columns: Arrays with one value for each replicate, such as its id and its status.
+        tables: Ragged tables with any number of entries for each replicate, such as its nodes.
+    """
 
     columns: dict[str, np.ndarray]
     tables: dict[str, Table]
@@ -66,11 +78,14 @@ class Part:
 
     @property
     def form(self) -> ColumnTypes:
-        """What a row of each column is."""
+        """The dtype and the row shape of each column, on which all parts of one result must agree."""
         return {name: f"{x.dtype.name} of shape {x.shape[1:]}" for name, x in self.columns.items()}
 
     def pieces(self, entries: int) -> Iterator["Part"]:
-        """Cut it into pieces of about this many rows and table entries. No row is split."""
+        """Split the part into smaller ones, each with about this many rows and table entries in all.
+
+        A replicate is never split.
+        """
         sizes = sum((x.offsets * _weight(x) for x in self.tables.values()), np.arange(len(self) + 1))
         starts = np.searchsorted(sizes, np.arange(0, max(sizes[-1], 1), entries), side="right") - 1
         # A row that is larger than a piece is alone in one.
@@ -79,7 +94,7 @@ class Part:
 
     @staticmethod
     def join(parts: "list[Part]") -> "Part":
-        """The rows of several parts, end to end."""
+        """Concatenate the replicates of several parts."""
         if len(parts) == 1:
             return parts[0]
         columns = {name: np.concatenate([part.columns[name] for part in parts]) for name in parts[0].columns}
@@ -89,7 +104,7 @@ class Part:
 
 @dataclass(frozen=True)
 class View:
-    """A part without the columns and tables that are `hidden`."""
+    """Another part, `source`, without the columns and tables whose names are `hidden`."""
 
     source: Source
     hidden: frozenset[str]
@@ -115,7 +130,7 @@ class View:
 
 @dataclass(frozen=True)
 class Widened(View):
-    """A part whose entries, where they are arrays, are padded with -1 to one `width`."""
+    """A view in which table entries that are arrays, such as sequences, are padded with -1 to `width`."""
 
     width: int
 
@@ -130,5 +145,5 @@ class Widened(View):
 
 
 def whole(source: Source) -> Part:
-    """All the rows of a part, in memory."""
+    """Read all the replicates of a part into memory."""
     return source.take(slice(0, len(source)))

@@ -1,15 +1,25 @@
 """The ranges that numbers must lie in. This module imports no NumPy, so that `--help` stays quick."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from math import inf
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    import numpy as np
 
 
 class Bounds(NamedTuple):
-    """What the values of a parameter must be, in words and as a test of an array."""
+    """The values that a parameter may take.
+
+    Attributes:
+        words: The requirement, as it ends the sentence "birth must be ...".
+        holds: A function that says of each value in an array whether it meets the requirement.
+    """
 
     words: str
-    holds: Callable[[Any], Any]
+    holds: Callable[[np.ndarray], Any]
 
 
 FINITE = Bounds("finite", lambda x: abs(x) < inf)

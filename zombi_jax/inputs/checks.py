@@ -1,25 +1,31 @@
-"""Checks of the numbers that users give. Each is one value, or an array with one per replicate."""
+"""Checks of the numbers that users give, and of the ids and the seed of a run.
+
+A numeric parameter is either one value for all replicates, held as an array with no axis, or one value for
+each replicate, held as a flat array. The checks here convert it to that form and, if a value is bad, raise an
+error that names the parameter and the replicate. They also accept values that JAX is tracing: see `traced`.
+"""
 
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
 from zombi_jax.errors import LengthError, ParameterError
 from zombi_jax.execution import whole_number
-from zombi_jax.inputs.bounds import (
-    Bounds,
-)
+from zombi_jax.inputs.bounds import Bounds
 from zombi_jax.inputs.traced import defer, holds_traced, is_traced, namespace, require_concrete, spoiled
 
 MAX_REPLICATE_ID = 2**62 - 1
-Ids = range | np.ndarray
+# The ids of some replicates, in the order of their rows.
+Ids: TypeAlias = range | np.ndarray
 
 
 class _Rows(NamedTuple):
+    """The ids of the replicates in the present chunk, and the number of replicates in its whole run."""
+
     ids: Ids
     total: int
 
@@ -29,9 +35,10 @@ _rows: ContextVar[_Rows | None] = ContextVar("rows", default=None)
 
 @contextmanager
 def rows_standing_for(ids: Ids, total: int) -> Iterator[None]:
-    """Within it, arrays have a row for each of these replicates, out of a run of `total`.
+    """Declare that the arrays checked in this block hold only the replicates `ids` of a run of `total`.
 
-    Messages then name a replicate by its id, and the text of a model gives the length of the whole run.
+    An error then names a replicate by its id and not by its row in the chunk, and the text of a model gives
+    the length of the whole run.
     """
     token = _rows.set(_rows.get() or _Rows(ids, total))
     try:
@@ -46,12 +53,12 @@ def _rows_of_length(length: int) -> _Rows | None:
 
 
 def run_length(values: np.ndarray) -> int:
-    """The length of the run of which an array with a row for each replicate is a part."""
+    """The number of replicates in the whole run, given an array with a row for each of some of them."""
     return rows.total if (rows := _rows_of_length(len(values))) else len(values)
 
 
-def as_numbers(name: str, value: Any) -> np.ndarray:
-    """A read-only float64 copy, with no axis or with one."""
+def as_numbers(name: str, value: object) -> np.ndarray:
+    """A numeric parameter as a read-only float64 copy: one number, or one for each replicate."""
     wanted = "a number, or a flat array with one number per replicate"
     array = real_array(name, value, wanted)
     if array.ndim > 1:
@@ -59,8 +66,11 @@ def as_numbers(name: str, value: Any) -> np.ndarray:
     return array
 
 
-def real_array(name: str, value: Any, wanted: str = "an array of numbers") -> np.ndarray:
-    """A read-only float64 copy, with any axes. A traced value stays traced."""
+def real_array(name: str, value: object, wanted: str = "an array of numbers") -> np.ndarray:
+    """Numbers of any shape as a read-only float64 copy. A traced value stays traced.
+
+    Masked entries become NaN. `wanted` describes what the parameter `name` accepts, for the error.
+    """
     try:
         array = np.asarray(value)
     except TypeError:
@@ -69,7 +79,7 @@ def real_array(name: str, value: Any, wanted: str = "an array of numbers") -> np
         import jax.numpy as jnp
 
         traced = jnp.asarray(value, float)
-        return jnp.where(traced == 0, 0.0, traced)  # type: ignore[return-value]
+        return cast(np.ndarray, jnp.where(traced == 0, 0.0, traced))
     except ValueError:
         raise ValueError(f"{name} must be {wanted}, not a ragged list") from None
     if array.dtype.kind not in "iuf":
@@ -85,8 +95,12 @@ def real_array(name: str, value: Any, wanted: str = "an array of numbers") -> np
     return array
 
 
-def first_breach(holds: Any, ids: Ids | None = None) -> tuple[int, str] | None:
-    """The first row where a test fails, and words that say which replicate that is."""
+def first_breach(holds: np.ndarray | np.bool_, ids: Ids | None = None) -> tuple[int, str] | None:
+    """Find the first replicate that fails a test, given whether the test `holds` for each.
+
+    Returns its row and words for a message, such as " in replicate 7", or None if all pass. The outcome of a
+    traced test is not known yet, so it is deferred and the answer is None.
+    """
     if is_traced(holds):
         defer(holds)
         return None
@@ -95,7 +109,7 @@ def first_breach(holds: Any, ids: Ids | None = None) -> tuple[int, str] | None:
     if holds.ndim == 0:
         return 0, ""
     row = int(np.argmin(holds))
-    if ids is None and (rows := _rows_of_length(len(holds))):
+    if ids is None and (rows := _rows_of_length(np.shape(holds)[0])):
         ids = rows.ids
     return row, f" in replicate {row} of the array" if ids is None else f" in replicate {ids[row]}"
 
@@ -106,7 +120,7 @@ def value_at(values: np.ndarray, row: int) -> str:
 
 
 def check(name: str, values: np.ndarray, rule: Bounds, ids: Ids | None = None) -> np.ndarray:
-    """Give back `values`, or name the first replicate that breaks the rule."""
+    """Return `values` if all are within the bounds, and otherwise raise for the first that is not."""
     if breach := first_breach(holds := rule.holds(values), ids):
         row, where = breach
         reason = f"{name} must be {rule.words}, but is {value_at(values, row)}{where}"
@@ -114,13 +128,13 @@ def check(name: str, values: np.ndarray, rule: Bounds, ids: Ids | None = None) -
     return spoiled(values, holds)
 
 
-def checked(name: str, value: Any, rule: Bounds) -> np.ndarray:
-    """Convert and check a value before the replicates of its run are known."""
+def checked(name: str, value: object, rule: Bounds) -> np.ndarray:
+    """Convert a numeric parameter with `as_numbers`, and check that it is within the bounds."""
     return check(name, as_numbers(name, value), rule)
 
 
 def as_pairs(name: str, pairs: Any, words: str) -> list[tuple[Any, Any]]:
-    """The items of a dict, or of a list of pairs."""
+    """The items of a dict, or of a list of pairs. `words` names the two halves of a pair, for the error."""
     try:
         return [(first, second) for first, second in (pairs.items() if isinstance(pairs, Mapping) else pairs)]
     except (TypeError, ValueError):
@@ -128,14 +142,17 @@ def as_pairs(name: str, pairs: Any, words: str) -> list[tuple[Any, Any]]:
 
 
 def show(values: np.ndarray) -> str:
-    """A value in the text form, or a stand-in for an array."""
+    """A parameter as it appears in the text of a model: its value, or a note such as `<1,000 values>`."""
     if is_traced(values):
         return "<traced>"
     return f"<{run_length(values):,} values>" if values.ndim else repr(float(values)).removesuffix(".0")
 
 
 def common_length(numbers: Mapping[str, np.ndarray]) -> tuple[str, int] | None:
-    """The name and length of the first array, once it is sure that all are as long."""
+    """Check that all per-replicate arrays have one length, and return the first one's name and that length.
+
+    The answer is None if every parameter is a single number.
+    """
     lengths = [(name, len(values)) for name, values in numbers.items() if values.ndim]
     for name, length in lengths[1:]:
         if length != lengths[0][1]:
@@ -146,21 +163,21 @@ def common_length(numbers: Mapping[str, np.ndarray]) -> tuple[str, int] | None:
     return lengths[0] if lengths else None
 
 
-def whole_count(name: str, value: Any, highest: int) -> int:
-    """Check a count, which may be written as `1e6`."""
-    is_whole = isinstance(value, float) and value.is_integer()
-    return whole_number(name, int(value) if is_whole else value, 1, highest)
+def whole_count(name: str, value: object, highest: int) -> int:
+    """Check a count from 1 to `highest`. A whole float, such as `1e6`, is accepted."""
+    count = int(value) if isinstance(value, float) and value.is_integer() else value
+    return whole_number(name, count, 1, highest)
 
 
-def true_or_false(name: str, value: Any) -> bool:
-    """Check a switch."""
+def true_or_false(name: str, value: object) -> bool:
+    """Check that a keyword is True or False."""
     if not isinstance(value, bool | np.bool_):
         raise TypeError(f"{name} must be True or False, not {value!r:.80}")
     return bool(value)
 
 
-def _listed_ids(replicates: Any) -> np.ndarray:
-    """A read-only int64 copy of some ids."""
+def _listed_ids(replicates: object) -> np.ndarray:
+    """Check a list of distinct replicate ids, and return it as a read-only int64 copy."""
     ids = np.asarray(replicates)
     if ids.ndim != 1 or not ids.size or ids.dtype.kind not in "iu":
         raise TypeError(
@@ -177,7 +194,11 @@ def _listed_ids(replicates: Any) -> np.ndarray:
 
 
 def replicate_ids(replicates: int | Ids | None, numbers: Mapping[str, np.ndarray]) -> Ids:
-    """The ids of a run, from the `replicates` keyword and the lengths of its parameters."""
+    """The ids of a run's replicates, from the `replicates` keyword and the lengths of its parameters.
+
+    Without the keyword, the run is as long as its per-replicate arrays, or has one replicate if there are
+    none.
+    """
     require_concrete(numbers)
     arrays = common_length(numbers)
     if replicates is None:
@@ -201,7 +222,7 @@ def replicate_ids(replicates: int | Ids | None, numbers: Mapping[str, np.ndarray
 
 
 def as_range(ids: Ids) -> range | None:
-    """The ids as a range, if they are evenly spaced."""
+    """The ids as a range if they are evenly spaced, and otherwise None."""
     if isinstance(ids, range):
         return ids
     steps = np.diff(ids)
@@ -211,17 +232,20 @@ def as_range(ids: Ids) -> range | None:
 
 
 def resolve_seed(seed: int | None) -> int:
-    """Check a seed, or draw one."""
+    """Check a seed, or draw a fresh one if it is None."""
     return secrets.randbits(64) if seed is None else whole_number("seed", seed, 0, 2**64 - 1)
 
 
 def rows_of(values: np.ndarray, rows: slice) -> np.ndarray:
-    """The values of some replicates, or one row if all share a value."""
+    """A parameter's values in the replicates `rows`. A value that all share gives a single row."""
     return values[rows] if values.ndim else values[None]
 
 
 def columns_of(columns: Sequence[np.ndarray], rows: slice) -> np.ndarray:
-    """Several parameters side by side, with a row for each of some replicates or one for all."""
+    """A matrix with a column for each parameter, and a row for each of the replicates `rows`.
+
+    It has a single row if all replicates share every value.
+    """
     return side_by_side([rows_of(column, rows) for column in columns], axis=1)
 
 

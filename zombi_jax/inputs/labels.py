@@ -1,18 +1,24 @@
-"""Names and labels: the one rule by which they are matched, and the labels of pandas and xarray objects.
+"""How names are matched, and how labelled arrays are put into the order that a model needs.
 
-Neither library is imported. Their objects are known by their attributes.
+One rule, `match_names`, matches all names of tips, states and columns. A *labelled* array is a Series, a data
+frame or an xarray DataArray whose axes carry names. Those libraries are never imported here: their objects
+are recognised by their attributes, and so are annotated as `Any`.
+
+In these functions, `what` is the keyword that the value was given for, and serves the error messages.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 from unicodedata import normalize
 from urllib.parse import unquote
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-_MOST_NAMED = 8
+_Value = TypeVar("_Value")
+_MOST_NAMED = 8  # how many names a message lists
 
 
 def plain_name(name: object) -> str:
@@ -21,15 +27,18 @@ def plain_name(name: object) -> str:
 
 
 def _loose(name: str) -> str:
-    """R also writes a blank as a point, and exports percent-encode some signs."""
+    """A name in the form that is compared when no exact match exists.
+
+    R writes a blank as a point, and our exports percent-encode some signs, so both are undone.
+    """
     return plain_name(unquote(name)).replace(".", "_")
 
 
 def match_names(given: Iterable[object], known: Iterable[object]) -> list[int]:
-    """For each given name, its place among the known ones, or -1. Names are compared as text.
+    """For each given name, its index among the known ones, or -1. Names are compared as text.
 
-    A name matches itself. Failing that, a blank, an underscore and a point count as the same, so long as just
-    one known name then fits and is not itself among the given ones.
+    An exact match comes first. Failing that, a blank, an underscore and a point count as the same, so long as
+    just one known name then fits and is not itself among the given ones.
 
     Example:
         >>> match_names(["Lynx lynx", "Puma", 7], ["7", "Lynx_lynx"])
@@ -45,7 +54,7 @@ def match_names(given: Iterable[object], known: Iterable[object]) -> list[int]:
 
 
 def some_names(names: Iterable[object]) -> str:
-    """The first few of some names, for a message."""
+    """The first few distinct names, quoted and joined for a message."""
     distinct = list(dict.fromkeys(map(str, names)))
     more = f" and {len(distinct) - _MOST_NAMED:,} more" if len(distinct) > _MOST_NAMED else ""
     return ", ".join(f"{name!r:.80}" for name in distinct[:_MOST_NAMED]) + more
@@ -53,12 +62,17 @@ def some_names(names: Iterable[object]) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Labelled:
-    """An array, and for each of its axes the labels along it, or None."""
+    """An array with labels, whichever library it came from.
+
+    Attributes:
+        values: The array.
+        axes: For each axis, the labels along it, or None if it has none. A label may be of any type.
+    """
 
     values: np.ndarray
     axes: tuple[list[Any] | None, ...]
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.values, dtype, copy=copy)
 
     @property
@@ -69,18 +83,18 @@ class Labelled:
         return self.values.tolist()
 
     def swapped(self) -> "Labelled":
-        """With the last two axes in each other's place."""
+        """The same array with its last two axes exchanged."""
         return Labelled(self.values.swapaxes(-1, -2), (*self.axes[:-2], self.axes[-1], self.axes[-2]))
 
 
-def _labels(index: Any) -> list[Any] | None:
-    """Those of an index. The row numbers that pandas gives by default are no labels."""
+def _labels(index: Any) -> list[Hashable] | None:
+    """The labels in a pandas index. The default row numbers 0, 1, 2, ... do not count as labels."""
     is_default = type(index).__name__ == "RangeIndex" and (index.start, index.step) == (0, 1)
     return None if index is None or is_default else [x.strip() if isinstance(x, str) else x for x in index]
 
 
 def labelled(value: Any) -> Labelled | None:
-    """A Series, a data frame or a DataArray with its labels. None if the value has no labels."""
+    """A Series, a data frame or a DataArray as a `Labelled`, or None if the value has no labels."""
     if isinstance(value, Labelled):
         return value
     if hasattr(value, "dims") and hasattr(value, "indexes") and not isinstance(value, Mapping):
@@ -100,8 +114,11 @@ def labelled(value: Any) -> Labelled | None:
     return found if any(labels is not None for labels in axes) else None
 
 
-def order_of(what: str, labels: Sequence[Any] | None, names: Sequence[Any]) -> np.ndarray | slice:
-    """The index that puts an axis with these labels into the order of `names`, each of which it must have."""
+def order_of(what: str, labels: Sequence[Hashable] | None, names: Sequence[Hashable]) -> np.ndarray | slice:
+    """The index that puts an axis with these labels into the order of `names`.
+
+    Each name must be among the labels exactly once. An axis without labels keeps its order.
+    """
     if labels is None:
         return slice(None)
     places = match_names(labels, names)
@@ -119,15 +136,17 @@ def order_of(what: str, labels: Sequence[Any] | None, names: Sequence[Any]) -> n
     return np.argsort(places)
 
 
-def _hits(labels: Sequence[Any] | None, names: Sequence[Any]) -> int:
+def _hits(labels: Sequence[Hashable] | None, names: Sequence[Hashable]) -> int:
+    """How many of the labels match one of the names."""
     return sum(place >= 0 for place in match_names(labels or (), names))
 
 
-def vector_in_order(what: str, value: Any, *choices: Sequence[Any]) -> Any:
-    """A labelled value for each name, or a row of them for each replicate, as an array in the names' order.
+def vector_in_order(what: str, value: Any, *choices: Sequence[Hashable]) -> Any:
+    """Put a labelled vector, or a table with one for each replicate, into the order of a list of names.
 
-    The names are those of the choice that fits best. They may label the rows of a table in place of its
-    columns, and a table of one column is then one vector. A value without labels is given back as it is.
+    Each of the `choices` is a list of names, and the one that matches the most labels is used. The names may
+    label the rows of a table instead of its columns, and a table of one column is then a single vector. A
+    value without labels is returned unchanged.
     """
     if (table := labelled(value)) is None or not choices:
         return value
@@ -142,16 +161,17 @@ def vector_in_order(what: str, value: Any, *choices: Sequence[Any]) -> Any:
     return table.values[..., order_of(what, table.axes[-1], names)]
 
 
-def matrix_labels(value: Any) -> list[Any] | None:
+def matrix_labels(value: object) -> list[Any] | None:
     """The labels of a square matrix: those of its rows, or else those of its columns."""
     table = labelled(value)
     return None if table is None or table.ndim < 2 else table.axes[-2] or table.axes[-1]
 
 
-def matrix_in_order(what: str, value: Any, names: Sequence[Any]) -> Any:
-    """A labelled square matrix, or one for each replicate, with rows and columns in the order of `names`.
+def matrix_in_order(what: str, value: Any, names: Sequence[Hashable]) -> Any:
+    """Put the rows and columns of a labelled square matrix, or of a stack of them, in the order of `names`.
 
-    If only the rows or only the columns have labels, those hold for both.
+    If only the rows or only the columns have labels, those hold for both. A value without labels is returned
+    unchanged.
     """
     if (table := labelled(value)) is None or table.ndim < 2:
         return value
@@ -167,7 +187,7 @@ def matrix_in_order(what: str, value: Any, names: Sequence[Any]) -> Any:
 
 
 def as_dict(value: Any) -> Any:
-    """A labelled vector as a dict by label. Any other value is given back as it is."""
+    """A labelled vector as a dict from label to value. Any other value is returned unchanged."""
     if (table := labelled(value)) is None or table.ndim != 1 or (labels := table.axes[0]) is None:
         return value
     if twice := [label for label, count in Counter(labels).items() if count > 1]:
@@ -175,8 +195,11 @@ def as_dict(value: Any) -> Any:
     return dict(zip(labels, table.values.tolist(), strict=True))
 
 
-def by_name(what: str, value: Any) -> Any:
-    """Check a keyword that takes both a dict by trait and an array by replicate. Text labels fit either."""
+def by_name(what: str, value: _Value) -> _Value:
+    """Refuse a vector with text labels where they could name either traits or replicates.
+
+    This is for keywords that take both a dict by trait and an array by replicate. Other values are returned.
+    """
     table = labelled(value)
     if table and table.ndim == 1 and all(isinstance(label, str) for label in table.axes[0] or ()):
         raise ValueError(
@@ -187,7 +210,7 @@ def by_name(what: str, value: Any) -> Any:
 
 
 def as_pair_dict(what: str, value: Any) -> Any:
-    """A labelled symmetric matrix as a dict by pair of labels. A labelled vector is given `as_dict`."""
+    """A labelled correlation matrix as a dict from pair of labels to value. Other values go to `as_dict`."""
     if (names := matrix_labels(value)) is None:
         return as_dict(value)
     matrix = matrix_in_order(what, value, names)

@@ -1,53 +1,57 @@
-"""Lets the code that checks and arranges numbers take JAX's traced values as well as NumPy arrays.
+"""Helpers that let the same code check and arrange both NumPy arrays and values that JAX is tracing.
 
-A traced value is not known until the program runs, so a check cannot raise. It leaves NaN in place of a bad
-value, and within `deferred_checks` it also notes its outcome, which `pure` turns into a status.
+Inside `jit` or `vmap`, a value is *traced*: it is not known until the program runs, so a check cannot raise.
+Instead it puts NaN in place of a bad value. Within `deferred_checks` it also records whether it passed, and
+`pure` turns that into the replicate's status.
+
+Code that uses these helpers is annotated with `np.ndarray`, for which a traced array may stand.
 """
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-_OUTCOMES: ContextVar[list[Any] | None] = ContextVar("outcomes", default=None)
+_OUTCOMES: ContextVar[list[np.bool_] | None] = ContextVar("outcomes", default=None)
 
 
-def is_traced(*values: Any) -> bool:
-    """Whether any of these is traced. Without JAX imported none can be."""
+def is_traced(*values: object) -> bool:
+    """Whether any of these values is traced. This never imports JAX: without it, nothing can be traced."""
     core = sys.modules.get("jax.core")
     return core is not None and any(isinstance(value, core.Tracer) for value in values)
 
 
-def holds_traced(value: Any) -> bool:
-    """Whether it is traced, or is a list or a dict with something traced in it."""
+def holds_traced(value: object) -> bool:
+    """Whether the value is traced, or is a list or a dict with something traced in it."""
     return "jax.core" in sys.modules and is_traced(*sys.modules["jax"].tree.leaves(value))
 
 
-def namespace(*values: Any) -> Any:
-    """The module of array functions for these values."""
+def namespace(*values: object) -> ModuleType:
+    """The module to compute on these values with: `jax.numpy` if any is traced, and otherwise `numpy`."""
     return sys.modules["jax.numpy"] if is_traced(*values) else np
 
 
-def placed(table: Any, index: Any, values: Any) -> Any:
-    """A table with some entries set. The one that was given may be changed."""
+def placed(table: np.ndarray, index: Any, values: np.ndarray) -> np.ndarray:
+    """Do `table[index] = values`, and return the table. A NumPy table may be changed in place."""
     if is_traced(table, values):
         return namespace(table, values).asarray(table).at[index].set(values)
     table[index] = values
     return table
 
 
-def spoiled(values: Any, holds: Any) -> Any:
-    """The values, with NaN where a traced test fails."""
+def spoiled(values: np.ndarray, holds: np.ndarray | np.bool_) -> np.ndarray:
+    """The values, with NaN wherever a traced test fails. An untraced test has already raised if it failed."""
     return namespace(holds).where(holds, values, np.nan) if is_traced(holds) else values
 
 
 @contextmanager
-def deferred_checks() -> Iterator[list[Any]]:
-    """Gives a list that fills with whether each traced test holds."""
-    outcomes: list[Any] = []
+def deferred_checks() -> Iterator[list[np.bool_]]:
+    """Collect the outcomes of the traced checks in this block, as a list of traced booleans."""
+    outcomes: list[np.bool_] = []
     token = _OUTCOMES.set(outcomes)
     try:
         yield outcomes
@@ -55,20 +59,20 @@ def deferred_checks() -> Iterator[list[Any]]:
         _OUTCOMES.reset(token)
 
 
-def defer(holds: Any) -> None:
-    """Note the outcome of a traced test, if anyone is listening."""
+def defer(holds: np.ndarray | np.bool_) -> None:
+    """Record the outcome of a traced test, if `deferred_checks` is collecting them."""
     if (outcomes := _OUTCOMES.get()) is not None:
         outcomes.append(holds.all())
 
 
-def refuse_traced(name: str, value: Any, remedy: str = "give a fixed value") -> None:
-    """Raise for a keyword whose value must be known beforehand."""
+def refuse_traced(name: str, value: object, remedy: str = "give a fixed value") -> None:
+    """Raise if a keyword that must be known before compiling is traced. `remedy` ends the message."""
     if holds_traced(value):
         raise TypeError(f"{name} cannot be traced by JAX; {remedy}")
 
 
-def require_concrete(numbers: Any) -> None:
-    """Raise for a traced number, by name, in an ordinary call."""
+def require_concrete(numbers: Mapping[str, object]) -> None:
+    """Raise if any of these parameters is traced, unless the call comes from `pure`."""
     if _OUTCOMES.get() is None:
         for name, values in numbers.items():
             refuse_traced(name, values, "inside jit, vmap or scan use the functions of zombi_jax.pure")

@@ -1,4 +1,7 @@
-"""Rates: scopes, modifiers and their text form."""
+"""Rates of events: a base number, a `scope` that says what it is counted over, and `modifiers` that scale it.
+
+`parse` reads a rate from text.
+"""
 
 from zombi_jax.rates import modifiers, scope
 from zombi_jax.rates.rate import Rate

@@ -1,9 +1,14 @@
-"""`DrivenBy`: a factor that follows a state on the tree. The state is a discrete trait's, or a clade's."""
+"""`DrivenBy`, the modifier whose factor depends on a state on the tree, and `Clade`.
 
-from collections.abc import Iterable, Mapping, Sequence
+What supplies the state is called the *driver*. It is a discrete trait, or a set of clades.
+"""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
+from numpy.typing import ArrayLike
 
 from zombi_jax.inputs.bounds import NON_NEGATIVE
 from zombi_jax.inputs.checks import as_pairs, checked, columns_of, common_length, show
@@ -14,13 +19,18 @@ REST = "rest"
 
 
 class Clade:
-    """Named clades, as states on a tree. A branch in none of them has the state "rest".
+    """Named clades, as a driver for `DrivenBy`. The state of a branch is the name of the clade that it is in.
 
-    `Clade({"apes": ["Homo", "Hylobates"]})` is the last common ancestor of those tips, the branch above it,
-    and all that descends from it. One label stands for that node. Of nested clades the inner one counts.
+    `Clade({"apes": ["Homo", "Hylobates"]})` names the last common ancestor of those tips, the branch above
+    it, and all that descends from it. A branch in several nested clades belongs to the innermost, and a
+    branch in none has the state "rest".
+
+    Args:
+        clades: A dict from the name of each clade to the labels of tips that span it. A single label stands
+            for the node with that label.
     """
 
-    def __init__(self, clades: Any) -> None:
+    def __init__(self, clades: Mapping[Any, object] | Iterable[tuple[Hashable, object]]) -> None:
         pairs = as_pairs("the clades of Clade", as_dict(clades), "name, tips")
         self.states = [*(str(name) for name, _ in pairs), REST]
         if not pairs or len(set(self.states)) < len(self.states):
@@ -38,8 +48,8 @@ class Clade:
         return f"Clade({dict(zip(self.states, self.labels, strict=False))})"
 
 
-def state_index(states: Sequence[Any], state: Any, user: str) -> int:
-    """The place of a state, compared as text. `user` says what names it."""
+def state_index(states: Sequence[Hashable], state: object, user: str) -> int:
+    """The index of a state, compared as text. `user` is the keyword that names the state, for the error."""
     (place,) = match_names([state], states)
     if place < 0:
         raise ValueError(f"{user} names the state {str(state)!r}, but the states are {some_names(states)}")
@@ -47,7 +57,7 @@ def state_index(states: Sequence[Any], state: Any, user: str) -> int:
 
 
 def states_of(source: Any, user: str) -> Sequence[Any]:
-    """The states of something that can drive a later level."""
+    """Check that `source` can drive a later level, and return its states. `user` is named in the error."""
     if not isinstance(source, Clade) and not getattr(source, "has_history", False):
         if hasattr(source, "has_history"):
             raise ValueError(
@@ -59,15 +69,19 @@ def states_of(source: Any, user: str) -> Sequence[Any]:
 
 
 class DrivenBy(Modifier):
-    """A factor for each state of a driver: `DrivenBy(habitat, {"water": 4.0})`.
+    """A factor that depends on the state of a driver, such as a trait: `DrivenBy(habitat, {"water": 4.0})`.
+
+    The factor changes at the very moment at which the driver's state does, also in the middle of a branch.
 
     Args:
-        source: A discrete trait with its history, on the same trees; a `Clade`; or "trait" in a joint run.
-        mapping: The factor of each state that it names.
-        default: The factor of the other states.
+        source: The driver. It is a discrete trait that was simulated with its history on the same trees, a
+            `Clade`, or the word "trait" for a joint run's own trait.
+        mapping: A dict from state to factor. Each factor is a number, or an array with one for each
+            replicate.
+        default: The factor of the states that `mapping` does not name.
     """
 
-    def __init__(self, source: Any, mapping: Any, default: Any = 1.0) -> None:
+    def __init__(self, source: Any, mapping: Mapping[Any, ArrayLike], default: ArrayLike = 1.0) -> None:
         mapping = as_dict(mapping)
         if not isinstance(mapping, Mapping) or not mapping:
             raise TypeError(
@@ -84,8 +98,8 @@ class DrivenBy(Modifier):
         if not isinstance(source, str):
             self.factors(states_of(source, "DrivenBy"), slice(0, 1))
 
-    def factors(self, states: Sequence[Any], rows: slice) -> np.ndarray:
-        """The factor of each state, with a row for each of some replicates or one for all."""
+    def factors(self, states: Sequence[Hashable], rows: slice) -> Float[np.ndarray, "#replicate state"]:
+        """The factor of each of the `states` in the replicates `rows`. It has one row if all share it."""
         columns = [self.default] * len(states)
         for state, factor in self.mapping.items():
             columns[state_index(states, state, "DrivenBy")] = factor

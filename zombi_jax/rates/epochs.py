@@ -1,9 +1,13 @@
-"""Cuts time into epochs, within which no schedule steps and no pulse falls."""
+"""Divides time into epochs: intervals in which no `OnTime` factor changes and no pulse falls.
+
+A *pulse* is an event at a fixed time, such as a mass extinction.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
 from zombi_jax.inputs.checks import columns_of, rows_of
 from zombi_jax.inputs.traced import namespace, placed
@@ -12,21 +16,21 @@ from zombi_jax.rates.rate import Rate
 
 
 class Epochs(NamedTuple):
-    """Tables with a column per epoch, and a row per replicate or one for all.
+    """The epochs of some replicates. Each table has a row for every replicate, or one that all share.
 
     Attributes:
-        ends: When each epoch ends. The last ones never do.
-        factors: For each rate, the product of its schedules, or None if it has none.
-        pulses: The size of the pulse at the end of each epoch, 0 where there is none.
+        ends: When each epoch ends. The last epoch, and the padding after it, end at infinity.
+        factors: For each rate, the product of its `OnTime` factors in each epoch, or None if it has none.
+        pulses: The size of the pulse at the end of each epoch, or 0 where there is none.
     """
 
-    ends: np.ndarray
-    factors: list[np.ndarray | None]
-    pulses: np.ndarray
+    ends: Float[np.ndarray, "#replicate epoch"]
+    factors: list[Float[np.ndarray, "#replicate epoch"] | None]
+    pulses: Float[np.ndarray, "#replicate epoch"]
 
 
 def epoch_count(rates: Sequence[Rate], pulses: Sequence[object]) -> int:
-    """The columns of the tables: a power of two, so that few schedules need a compilation of their own."""
+    """The number of epochs, padded to a power of two so that many schedules share a compilation."""
     cuts = len(pulses) + sum(len(schedule.times) - 1 for rate in rates for schedule in rate.of_kind(OnTime))
     return max(4, 1 << cuts.bit_length())
 
@@ -34,7 +38,7 @@ def epoch_count(rates: Sequence[Rate], pulses: Sequence[object]) -> int:
 def merge_epochs(
     rates: Sequence[Rate], pulses: Sequence[tuple[np.ndarray, np.ndarray]], rows: slice
 ) -> Epochs:
-    """The epochs of some replicates, from their rates and their `(time, size)` pulses."""
+    """The epochs of the replicates `rows`, from the schedules of `rates` and the `(time, size)` pulses."""
     numbers = [x for rate in rates for each in rate.of_kind(OnTime) for x in each.numbers().values()]
     xp = namespace(*numbers, *(x for pulse in pulses for x in pulse))
     cuts = [rows_of(time, rows)[:, None] for time, _ in pulses]
@@ -55,6 +59,7 @@ def merge_epochs(
 
     factors: list[np.ndarray | None] = [None] * len(rates)
     for index, first, steps in schedules:
+        # A schedule's factor in an epoch follows from how many of its own times end earlier epochs.
         own = (order >= first) & (order < first + steps.shape[1] - 1)
         factor = xp.take_along_axis(steps, own.cumsum(axis=1) - own, axis=1)
         earlier = factors[index]

@@ -1,48 +1,56 @@
-"""exp(Qt) and its limit, for a stack of any generators.
+"""The transition matrix exp(Qt) and the stationary distribution, for stacks of Markov generators Q.
 
-Time is measured in units of the fastest state's mean stay, which makes `R = I + Q` a matrix of chances and
-`exp(Qx)` proportional to the sum of `(xR)**n / n!` (Jensen 1953). No term is negative, so tiny chances keep
-their digits, whatever the matrix. A leap is the matrix of a power of two of units, and comes from squaring.
+The method is uniformisation (Jensen 1953). Time is measured in units of the mean stay in the fastest state.
+Then `R = I + Q` is a matrix of probabilities, and `exp(Qx)` is proportional to the sum of `(xR)**n / n!`. No
+term is negative, so tiny probabilities keep their digits, whatever the matrix.
+
+The series serves for less than one unit of time. Whole units are crossed with *leaps*: the transition
+matrices of 1, 2, 4, ... units, each the square of the one before.
 """
 
-from typing import Any
+from typing import TypeAlias, TypeVar, cast
 
 import numpy as np
+from jax import Array
+from jaxtyping import Bool, Float
 
 from zombi_jax.inputs.checks import first_breach
 from zombi_jax.inputs.traced import namespace, spoiled
 
-TERMS = 18  # of the series; the rest is below 2e-16
+TERMS = 18  # how many terms of the series are summed; the rest add up to less than 2e-16
+
+_Matrices: TypeAlias = Float[np.ndarray, "... state state"]
+_Stack = TypeVar("_Stack", np.ndarray, Array)  # square matrices along the last two axes, in NumPy or in JAX
 
 
-def steps_of(jumps: Any) -> Any:
-    """`R`, from the rates off the diagonal in the unit of time."""
+def steps_of(jumps: _Stack) -> _Stack:
+    """The matrix `R = I + Q`, from the rates off the diagonal of Q in the uniformised unit of time."""
     return jumps + np.eye(jumps.shape[-1]) * (1 - jumps.sum(axis=-1, keepdims=True)).clip(0)
 
 
-def series_of(steps: Any) -> list[Any]:
-    """The terms `R**n / n!`."""
+def series_of(steps: _Stack) -> list[_Stack]:
+    """The first `TERMS` matrices `R**n / n!`, from `R`."""
     terms = [0 * steps + np.eye(steps.shape[-1]), steps]
     for power in range(2, TERMS):
         terms.append(terms[-1] @ steps / power)
     return terms
 
 
-def as_chances(weights: Any) -> Any:
-    """Scaled to a sum of 1 along the last axis."""
+def as_chances(weights: _Stack) -> _Stack:
+    """Weights scaled into probabilities, which sum to 1 along the last axis."""
     return weights / weights.sum(axis=-1, keepdims=True)
 
 
-def leaps_of(terms: list[Any], depth: int) -> list[Any]:
-    """The first `depth` leaps."""
-    leaps = [as_chances(sum(terms))]
+def leaps_of(terms: list[_Stack], depth: int) -> list[_Stack]:
+    """The transition matrices of 1, 2, 4, ... units of time, `depth` in all, from the terms of the series."""
+    leaps = [as_chances(sum(terms[1:], terms[0]))]
     while len(leaps) < depth:
         leaps.append(as_chances(leaps[-1] @ leaps[-1]))
     return leaps[:depth]
 
 
-def reachable(jumps: np.ndarray) -> np.ndarray:
-    """For each matrix of rates, whether the state of each row can lead to that of each column."""
+def reachable(jumps: _Matrices) -> Bool[np.ndarray, "... state state"]:
+    """For each matrix of rates, whether the state of each row can ever lead to the state of each column."""
     size = jumps.shape[-1]
     reach = ((jumps > 0) | np.eye(size, dtype=bool)).astype(np.float32)
     for _ in range((size - 2).bit_length()):
@@ -50,10 +58,11 @@ def reachable(jumps: np.ndarray) -> np.ndarray:
     return reach > 0
 
 
-def stationary_law(jumps: np.ndarray, refusal: str) -> np.ndarray:
-    """The stationary distribution of each matrix of rates. `refusal` is the message if one has several."""
-    lasting: Any = reachable(jumps).all(axis=1)
-    if first_breach(defined := lasting.any(axis=1)):
+def stationary_law(jumps: _Matrices, refusal: str) -> Float[np.ndarray, "matrix state"]:
+    """The stationary distribution of each matrix of rates. `refusal` is the error if one has several."""
+    # The distribution is unique if some state can be reached from all. Only such states have any weight.
+    lasting = cast(np.ndarray, reachable(jumps).all(axis=1))
+    if first_breach(defined := cast(np.ndarray, lasting.any(axis=1))):
         raise ValueError(refusal)
     exits = jumps.sum(axis=2, keepdims=True)
     generator = (jumps - exits * np.eye(jumps.shape[1])) / exits.max(axis=1, keepdims=True)

@@ -1,8 +1,13 @@
-"""Modifiers: factors on a rate. They stack by multiplication."""
+"""Modifiers: the factors by which a rate changes with time, diversity, lineage, gene family or a trait.
 
-from typing import Any
+Multiply a rate by any number of them, as in `0.5 * OnTime({0: 1, 5: 0.3}) * ByLineage(0.2)`. Each of their
+numeric arguments is a number, or an array with one for each replicate.
+"""
+
+from collections.abc import Iterable, Mapping
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from zombi_jax.inputs.bounds import NON_NEGATIVE, POSITIVE, Bounds
 from zombi_jax.inputs.checks import as_pairs, checked, common_length, first_breach, show, side_by_side
@@ -18,13 +23,17 @@ _SPREAD = Bounds("from 0 to 10", lambda x: (x >= 0) & (x <= 10))
 
 
 class OnTime(Modifier):
-    """A factor that steps at given times since the origin.
+    """A factor that changes at given times, and is constant in between.
 
-    `OnTime({0: 1, 5: 0.3})` is 1 until time 5, then 0.3. The earliest factor also holds before its time.
-    A list of `(time, factor)` pairs does the same, and lets times differ per replicate.
+    `OnTime({0: 1, 5: 0.3})` is 1 until time 5, and 0.3 from then on. The earliest factor also holds before
+    its time.
+
+    Args:
+        schedule: A dict from time since the origin to factor, or a list of `(time, factor)` pairs. In a list,
+            the times too may differ between replicates.
     """
 
-    def __init__(self, schedule: Any) -> None:
+    def __init__(self, schedule: Mapping[float, ArrayLike] | Iterable[tuple[ArrayLike, ArrayLike]]) -> None:
         pairs = as_pairs("the schedule of OnTime", as_dict(schedule), "time, factor")
         if not pairs:
             raise ValueError("the schedule of OnTime is empty")
@@ -49,9 +58,15 @@ class OnTime(Modifier):
 
 
 class OnTotalDiversity(Modifier):
-    """The factor `max(0, 1 - n / cap)`, with `n` the lineages alive in the complete tree."""
+    """A factor that falls as the tree grows: `max(0, 1 - n / cap)`, while `n` lineages are alive.
 
-    def __init__(self, cap: Any) -> None:
+    `n` counts the lineages of the complete tree, including those that later die out.
+
+    Args:
+        cap: The number of lineages at which the rate falls to zero.
+    """
+
+    def __init__(self, cap: ArrayLike) -> None:
         self.cap = checked("the cap of OnTotalDiversity", cap, POSITIVE)
 
     def numbers(self) -> dict[str, np.ndarray]:
@@ -62,7 +77,9 @@ class OnTotalDiversity(Modifier):
 
 
 class _Random(Modifier):
-    def __init__(self, spread: Any) -> None:
+    """A modifier whose factors are random draws of mean 1."""
+
+    def __init__(self, spread: ArrayLike) -> None:
         self.spread = checked(f"the spread of {type(self).__name__}", spread, _SPREAD)
 
     def numbers(self) -> dict[str, np.ndarray]:
@@ -70,9 +87,13 @@ class _Random(Modifier):
 
 
 class FromParent(_Random):
-    """An inherited factor: 1 at the root, then the parent's times a lognormal draw of mean 1 at each split.
+    """A random factor that lineages inherit, which makes the rates of relatives alike.
 
-    `spread` is the standard deviation of the logarithm of the draw.
+    It is 1 at the root. At each split, a daughter takes its parent's factor times its own lognormal draw of
+    mean 1.
+
+    Args:
+        spread: The standard deviation of the logarithm of each draw, from 0 to 10.
     """
 
     def __repr__(self) -> str:
@@ -80,7 +101,9 @@ class FromParent(_Random):
 
 
 class _Independent(_Random):
-    def __init__(self, spread: Any, dist: str = "lognormal") -> None:
+    """A random modifier whose factors are independent draws from a lognormal or a gamma distribution."""
+
+    def __init__(self, spread: ArrayLike, dist: str = "lognormal") -> None:
         if dist not in ("lognormal", "gamma"):
             raise ValueError(
                 f"the dist of {type(self).__name__} must be 'lognormal' or 'gamma', not {dist!r}"
@@ -93,11 +116,20 @@ class _Independent(_Random):
 
 
 class ByLineage(_Independent):
-    """An independent factor of mean 1 on each branch.
+    """A random factor of mean 1 that is drawn independently for each branch.
 
-    `spread` is the standard deviation of its logarithm, or of the factor itself if `dist` is "gamma".
+    Args:
+        spread: How much the factors vary, from 0 to 10. It is the standard deviation of the logarithm of a
+            lognormal factor, or of a gamma factor itself.
+        dist: The distribution of the factors, "lognormal" or "gamma".
     """
 
 
 class ByFamily(_Independent):
-    """A factor of mean 1 for each gene family, the same in all lineages. Its law is that of `ByLineage`."""
+    """A random factor of mean 1 that is drawn once for each gene family, and holds in all lineages.
+
+    Args:
+        spread: How much the factors vary, from 0 to 10. It is the standard deviation of the logarithm of a
+            lognormal factor, or of a gamma factor itself.
+        dist: The distribution of the factors, "lognormal" or "gamma".
+    """

@@ -1,4 +1,8 @@
-"""A rate: a base, times the count that its scope names, times the factors of its modifiers."""
+"""`Rate`, and the multiplication that builds one from numbers, a scope and modifiers.
+
+The total rate of an event is the base, times the count that the scope names, times the factors of the
+modifiers.
+"""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -15,31 +19,39 @@ _Kind = TypeVar("_Kind")
 
 
 class _Term:
-    """Something that multiplies into a rate."""
+    """A rate or a modifier: something that `*` combines with numbers, matrices and its like."""
 
     # These make NumPy and pandas hand `array * term` over whole, and not element by element.
     __array_ufunc__ = None
     __pandas_priority__ = 5000
 
-    def __mul__(self, other: Any) -> Any:
+    # The product is a `ScaledMatrix` or a `Rate` by the shape of `other`, which its type does not tell.
+    def __mul__(self, other: object) -> Any:
         if is_matrix(other):
             return ScaledMatrix(other, checked_rate(self))
         return _product(checked_rate(self), checked_rate(other))
 
-    def __rmul__(self, other: Any) -> Any:
+    def __rmul__(self, other: object) -> Any:
         return self * other if is_matrix(other) else _product(checked_rate(other), checked_rate(self))
 
 
 class Modifier(_Term):
-    """A factor on a rate."""
+    """A factor on a rate. This is the base class of those in `zombi_jax.rates.modifiers`."""
 
     def numbers(self) -> dict[str, np.ndarray]:
-        """Its numeric arguments by name."""
+        """The modifier's numeric arguments, by name."""
         raise NotImplementedError
 
 
 class Rate(_Term):
-    """The product of numbers, at most one scope, and modifiers. `scope` is None for the slot's default."""
+    """The rate of an event. Build one by multiplying numbers, at most one scope, and modifiers.
+
+    Attributes:
+        base: The product of the plain numbers: one value, or one for each replicate.
+        scope: The class that says what the rate is counted over, such as `PerLineage`. None stands for the
+            default of the keyword that takes the rate.
+        modifiers: The factors on the base.
+    """
 
     # A factor of the base that had labels. Only the keyword that takes the rate can tell what they mean.
     labelled_factor: Labelled | None = None
@@ -52,16 +64,20 @@ class Rate(_Term):
         return " * ".join([base, *map(repr, self.modifiers)])
 
     def of_kind(self, kind: type[_Kind]) -> list[_Kind]:
-        """Its modifiers of one class."""
+        """The rate's modifiers that are instances of the class `kind`."""
         return [modifier for modifier in self.modifiers if isinstance(modifier, kind)]
 
-    def numbers(self, slot: str) -> dict[str, np.ndarray]:
-        """Every number in it, under names such as `birth` and `birth.FromParent.spread`."""
-        numbers, seen = {slot: self.base}, Counter[str]()
+    def numbers(self, keyword: str) -> dict[str, np.ndarray]:
+        """Every number in the rate, by name.
+
+        For the `keyword` "birth", the base is named `birth`, and a modifier's argument has a name such as
+        `birth.FromParent.spread`.
+        """
+        numbers, seen = {keyword: self.base}, Counter[str]()
         for modifier in self.modifiers:
             kind = type(modifier).__name__
             seen[kind] += 1
-            prefix = f"{slot}.{kind}{seen[kind] if seen[kind] > 1 else ''}"
+            prefix = f"{keyword}.{kind}{seen[kind] if seen[kind] > 1 else ''}"
             numbers |= {f"{prefix}.{name}": values for name, values in modifier.numbers().items()}
         return numbers
 
@@ -71,14 +87,19 @@ RateLike: TypeAlias = ArrayLike | Rate | Modifier
 
 
 class ScaledMatrix:
-    """A matrix or a dict of rates times modifiers, such as `generator * OnTime({0: 1, 5: 0.3})`."""
+    """A matrix or a dict of rates times modifiers, such as `generator * OnTime({0: 1, 5: 0.3})`.
+
+    Attributes:
+        matrix: The matrix or the dict as the user gave it, not yet checked.
+        rate: The product of all else, which multiplies every entry.
+    """
 
     __array_ufunc__ = None
 
     def __init__(self, matrix: Any, rate: Rate) -> None:
         self.matrix, self.rate = matrix, rate
 
-    def __mul__(self, other: Any) -> "ScaledMatrix":
+    def __mul__(self, other: object) -> "ScaledMatrix":
         return ScaledMatrix(self.matrix, _product(self.rate, checked_rate(other)))
 
     __rmul__ = __mul__
@@ -87,8 +108,12 @@ class ScaledMatrix:
         return f"<a matrix> * {self.rate!r}"
 
 
-def is_matrix(value: Any) -> bool:
-    """Whether it is a dict, or an array, a sparse array or a list with at least two axes.
+# What users may give to a keyword with several rates: one rate for all, or a matrix or a dict of them.
+RatesLike: TypeAlias = RateLike | Mapping[Any, RateLike] | ScaledMatrix
+
+
+def is_matrix(value: object) -> bool:
+    """Whether the value holds several rates: a dict, or an array, sparse array or list with two or more axes.
 
     A vector that is labelled by pairs of states, such as "a->b", counts as a dict.
     """
@@ -102,8 +127,8 @@ def is_matrix(value: Any) -> bool:
     return getattr(value, "ndim", 0) > 1
 
 
-def checked_rate(value: Any) -> Rate:
-    """A number, an array, a modifier or a rate, as a rate."""
+def checked_rate(value: object) -> Rate:
+    """Convert a number, an array or a modifier to a `Rate`. A `Rate` is returned unchanged."""
     if isinstance(value, Modifier):
         return Rate(np.ones(()), None, (value,))
     if isinstance(value, Rate):
@@ -127,9 +152,12 @@ def _product(left: Rate, right: Rate) -> Rate:
     return _with_labels(product, left.labelled_factor or right.labelled_factor)
 
 
-def rate_for(slot: str, value: Any, scopes: Sequence[type], modifiers: Sequence[type]) -> Rate:
-    """The rate given for a slot that accepts these scopes and modifiers. Its base is yet to be checked."""
-    rate = checked_rate(value) if isinstance(value, _Term) else Rate(as_numbers(slot, value))
+def rate_for(keyword: str, value: object, scopes: Sequence[type], modifiers: Sequence[type]) -> Rate:
+    """Convert the value of a keyword to a `Rate`, and refuse scopes and modifiers other than those listed.
+
+    The caller still has to check the bounds of the base.
+    """
+    rate = checked_rate(value) if isinstance(value, _Term) else Rate(as_numbers(keyword, value))
     for word, given, accepted in (
         ("scope", [rate.scope] if rate.scope else [], scopes),
         ("modifier", [type(modifier) for modifier in rate.modifiers], modifiers),
@@ -138,6 +166,6 @@ def rate_for(slot: str, value: Any, scopes: Sequence[type], modifiers: Sequence[
             if kind not in accepted:
                 names = ", ".join(each.__name__ for each in accepted)
                 raise ValueError(
-                    f"{slot} cannot use the {word} {kind.__name__}; it accepts {names or 'none'}"
+                    f"{keyword} cannot use the {word} {kind.__name__}; it accepts {names or 'none'}"
                 )
     return Rate(rate.base, rate.scope, rate.modifiers)

@@ -1,14 +1,18 @@
-"""Scopes: what a rate is counted over."""
+"""Scopes: what a rate is counted over.
 
-from typing import Any
+A scope wraps a base rate, as in `PerLineage(0.5)`. The base is a number, an array with one for each
+replicate, or a product with modifiers.
+"""
 
-from zombi_jax.rates.rate import Rate, checked_rate
+from zombi_jax.rates.rate import Rate, RateLike, checked_rate
 
 __all__ = ["Global", "PerChromosome", "PerCopy", "PerLineage", "PerSite"]
 
 
 class _Scope(Rate):
-    def __init__(self, base: Any) -> None:
+    """A rate whose scope is its own class."""
+
+    def __init__(self, base: RateLike) -> None:
         inner = checked_rate(base)
         if inner.scope:
             raise TypeError(
@@ -19,15 +23,15 @@ class _Scope(Rate):
 
 
 class Global(_Scope):
-    """The total rate is `base`, as long as the event has anything to act on."""
+    """`base` is the total rate of the event, as long as it has any lineage or gene to act on."""
 
 
 class PerLineage(_Scope):
-    """Each living lineage has the rate `base`."""
+    """Each living lineage has the rate `base`, so the total grows with the number of lineages."""
 
 
 class PerCopy(_Scope):
-    """Each gene copy has the rate `base`."""
+    """Each gene copy has the rate `base`, so the total grows with the number of copies."""
 
 
 class PerSite(_Scope):

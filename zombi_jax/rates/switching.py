@@ -1,35 +1,45 @@
-"""The states of a discrete trait, the law of its first state, and the rates at which it switches."""
+"""The model of a discrete trait: its states, its first state, and the rates at which it switches.
+
+Traits on fixed trees and joint runs share it. `Switching` checks the user's keywords and arranges them as
+`SwitchParams`, and the functions beside that class draw states inside compiled code.
+"""
 
 from collections.abc import Sequence
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import Float, Int, PyTree
+from numpy.typing import ArrayLike
 
 from zombi_jax.engine.random import Stream, uniform
 from zombi_jax.execution import whole_number
 from zombi_jax.inputs import bounds, checks
 from zombi_jax.inputs.checks import checked, first_breach, real_array, rows_of, show
 from zombi_jax.inputs.labels import as_dict, labelled, match_names, matrix_in_order
-from zombi_jax.inputs.starts import checked_start, is_of_a_chunk, two_readings
+from zombi_jax.inputs.starts import StartLike, checked_start, is_of_a_chunk, two_readings
 from zombi_jax.inputs.traced import namespace, placed, spoiled
 from zombi_jax.rates.drivers import state_index
 from zombi_jax.rates.exponential import stationary_law
 from zombi_jax.rates.modifiers import ByLineage, DrivenBy, FromParent, OnTime, OnTotalDiversity
+from zombi_jax.rates.rate import RatesLike
 from zombi_jax.rates.scope import PerLineage
 from zombi_jax.rates.table import is_transposed, table_for
 
-STATE = np.int16
+# What users may give as `states`: their names, or how many there are.
+StatesLike: TypeAlias = int | Sequence[str | int] | np.ndarray
+
+STATE = np.int16  # the type of the index of a state
 MAX_STATES = 1024
 _NO_STATIONARY_LAW = (
     "start='stationary' is not defined: switch has groups of states that never reach each other"
 )
 
 
-def checked_states(states: Any) -> list[Any]:
-    """The states as a list of text or whole numbers. A count stands for 0, 1, ..."""
+def checked_states(states: Any) -> list[str | int]:
+    """Check `states`, and return a list of names or whole numbers. A count `n` stands for 0 to `n - 1`."""
     if isinstance(states, Integral):
         states = range(whole_number("a count of states", states, 2, MAX_STATES))
     if isinstance(states, str) or not (isinstance(states, Sequence) or np.ndim(states) == 1):
@@ -48,9 +58,16 @@ def checked_states(states: Any) -> list[Any]:
 
 
 class Start:
-    """The keyword `start`. `values` has a row per replicate, or is None."""
+    """The distribution of a discrete trait's first state, checked from the keyword `start`.
 
-    def __init__(self, states: list[Any], start: Any) -> None:
+    Attributes:
+        values: The index of a state, or a row of probabilities, for each replicate. It is None if all
+            replicates start alike.
+        is_stationary: Whether the first state is drawn from the stationary distribution of the rates.
+        text: The keyword as the text of the model shows it.
+    """
+
+    def __init__(self, states: list[str | int], start: StartLike | None) -> None:
         self._size, self.values, self.is_stationary = len(states), None, False
         self.text = "uniform" if start is None else str(start)
         self._law: np.ndarray | None = None
@@ -70,22 +87,25 @@ class Start:
             self.text = show(self.values)
 
     def identity(self) -> object:
-        """What the fingerprint of a stored run covers."""
+        """The part of it that enters the fingerprint of a stored run."""
         return "stationary" if self.is_stationary else self._law if self.values is None else self.values
 
-    def edges(self, jumps: np.ndarray, rows: slice) -> np.ndarray:
-        """The running sums of the chances, with a row for each of some replicates or one for all."""
+    def edges(
+        self, jumps: Float[np.ndarray, "#replicate state state"], rows: slice
+    ) -> Float[np.ndarray, "#replicate state"]:
+        """The cumulative weights of the first state in the replicates `rows`, whose rates are `jumps`."""
         if self.is_stationary:
             law = stationary_law(jumps, _NO_STATIONARY_LAW)
         elif self.values is None:
-            law = self._law[None]  # type: ignore[index]
+            assert self._law is not None
+            law = self._law[None]
         else:
             law = self.values[rows] if self.values.ndim == 2 else np.eye(self._size)[self.values[rows]]
         return law.cumsum(axis=1)
 
 
-def checked_cuts(states: list[Any], threshold: Any) -> np.ndarray:
-    """The thresholds between these states, or a row of them for each replicate."""
+def checked_cuts(states: list[str | int], threshold: ArrayLike) -> np.ndarray:
+    """Check the thresholds of a threshold trait: one between each two states, or such a row per replicate."""
     cuts, wanted = np.atleast_1d(real_array("threshold", threshold)), len(states) - 1
     labels = table.axes[-1] if (table := labelled(threshold)) else None
     if labels and isinstance(labels[0], str) and max(match_names(labels, states)) >= 0:
@@ -106,45 +126,65 @@ def checked_cuts(states: list[Any], threshold: Any) -> np.ndarray:
     return cuts
 
 
-_MOST_CELLS = 2**25
+_MOST_CELLS = 2**25  # the largest size of one replicate's `SwitchParams.jumps`
 
 
 class SwitchParams(NamedTuple):
-    """The numbers of a replicate.
+    """The parameters of a discrete trait, as compiled code takes them.
+
+    The shapes given are those of one replicate. Outside compiled code, each is a NumPy array with a further
+    axis in front, for the replicates.
 
     Attributes:
-        jumps: The rates by state, column of the rate map, and state to go to. `scale` multiplies them.
-        start_edges: The running sums of the chances of the first state.
-        hop: The chance that a daughter changes state at speciation, or None.
+        jumps: The switch rates, by present state, column of the rate map, and next state.
+        scale: A factor on all those rates.
+        start_edges: The cumulative weights of the first state, by state.
+        hop: The probability that a daughter changes state at speciation, or None.
     """
 
-    jumps: Any
-    scale: Any
-    start_edges: Any
-    hop: Any
+    jumps: PyTree
+    scale: PyTree
+    start_edges: PyTree
+    hop: PyTree
 
 
-def pick_state(edges: Array, share: Array) -> Array:
-    """The state that lies a `share` of the way through these running sums."""
+def pick_state(edges: Float[Array, " state"], share: Float[Array, ""]) -> Int[Array, ""]:
+    """Choose a state by its cumulative weights `edges`, given a uniform draw `share`."""
     return (edges[:-1] <= share * edges[-1]).sum(dtype=STATE)
 
 
-def first_state(start_edges: Array, stream: Stream) -> tuple[Array, Stream]:
-    """The state at time 0."""
+def first_state(start_edges: Float[Array, " state"], stream: Stream) -> tuple[Int[Array, ""], Stream]:
+    """Draw the state at time 0."""
     share, stream = uniform(stream)
     return pick_state(start_edges, share), stream
 
 
-def hopped(state: Array, count: int, chance: Array, share: Array) -> Array:
-    """A daughter's state: with this chance, one of the other states, all equally likely."""
+def hopped(
+    state: Int[Array, ""], count: int, chance: Float[Array, ""], share: Float[Array, ""]
+) -> Int[Array, ""]:
+    """The state of a daughter lineage after speciation, given a uniform draw `share`.
+
+    With probability `chance` it is one of the other `count - 1` states, all equally likely. Otherwise it is
+    the parent's `state`.
+    """
     other = jnp.minimum(share / chance * (count - 1), count - 2).astype(STATE)
     return jnp.where(share < chance, other + (other >= state), state)
 
 
 class Switching:
-    """A discrete trait that switches at given rates. `traits.discrete` makes one."""
+    """A discrete trait that switches between its states at given rates. `traits.discrete` makes one.
 
-    def __init__(self, states: Any, switch: Any, start: Any, at_speciation: Any) -> None:
+    Attributes:
+        states: The names of the states.
+        table: The rates of the keyword `switch`.
+        start: The distribution of the first state.
+        hop: The probability of a change of state at speciation, or None.
+        cells: How many numbers one replicate's table of rates holds.
+    """
+
+    def __init__(
+        self, states: StatesLike, switch: RatesLike, start: StartLike | None, at_speciation: ArrayLike | None
+    ) -> None:
         self.states = checked_states(states)
         labels = table.axes[0] if (table := labelled(switch)) and table.ndim == 1 else None
         if labels and isinstance(labels[0], tuple) and max(match_names(labels[0], self.states)) >= 0:
@@ -169,6 +209,7 @@ class Switching:
         self.params(slice(0, 1))
 
     def _checked_matrix(self) -> np.ndarray:
+        """The rates with a zero diagonal: the matrix given, ones for a single rate, or zeros for a dict."""
         size = len(self.states)
         matrix = np.full((size, size), float(not self.table.entries))
         if self.table.matrix is not None:
@@ -191,8 +232,8 @@ class Switching:
             raise ValueError(f"switch must be finite and at least 0 off its diagonal, but is not{breach[1]}")
         return spoiled(matrix, holds)
 
-    def _cell(self, key: Any) -> tuple[int, int]:
-        """The states of a key such as "a->b" or ("a", "b")."""
+    def _cell(self, key: object) -> tuple[int, int]:
+        """The indices of the two states in a key such as "a->b" or ("a", "b")."""
         pair = key
         if isinstance(key, str):
             names = list(map(str, self.states))
@@ -205,11 +246,13 @@ class Switching:
         return source, target
 
     def numbers(self) -> dict[str, np.ndarray]:
+        """Every number of the trait that may differ between replicates, by name."""
         matrices = self._matrix if self._matrix.ndim == 3 else None
         optional = {"switch.matrix": matrices, "start": self.start.values, "at_speciation": self.hop}
         return self.table.numbers() | {name: x for name, x in optional.items() if x is not None}
 
     def text(self) -> dict[str, str]:
+        """The text of each keyword, as the description of a run shows it."""
         switch = repr(self.table)
         if self._matrix.ndim == 2 and len(self._matrix) <= 16:
             switch = switch.replace("<a matrix>", str(self._matrix.tolist()))
@@ -217,23 +260,23 @@ class Switching:
         return text if self.hop is None else text | {"at_speciation": show(self.hop)}
 
     def identity(self) -> dict[str, object]:
-        """What the fingerprint of a stored run covers, by keyword."""
+        """The values that enter the fingerprint of a stored run, by keyword."""
         entries = {self._cells[key]: rate for key, rate in self.table.entries.items()}
         switch = self._matrix, entries, self.table.common
         return {"states": self.states, "switch": switch, "start": self.start, "at_speciation": self.hop}
 
     def layout(self, history: bool) -> dict[str, Any]:
-        """What it takes to read a result with or without the switches."""
+        """What a result must store for its columns to be read. `history` says if it records the switches."""
         events = ["switch", *["at_speciation"] * (self.hop is not None)] if history else []
         return {"names": None, "states": self.states, "history": history, "events": events}
 
     @property
     def has_own_matrices(self) -> bool:
-        """Whether replicates differ in more than one factor on all rates."""
+        """Whether the replicates' matrices of rates differ by more than one common factor."""
         return self._matrix.ndim == 3 or any(rate.base.ndim for rate in self.table.entries.values())
 
     def params(self, rows: slice) -> SwitchParams:
-        """The numbers of some replicates, each with a row for every replicate or one for all."""
+        """The parameters of the replicates `rows`. Each has a row for every replicate, or one for all."""
         matrix = self._matrix[rows] if self._matrix.ndim == 3 else self._matrix[None]
         bases = {key: rows_of(rate.base, rows) for key, rate in self.table.entries.items()}
         size = len(self.states)
@@ -250,6 +293,22 @@ class Switching:
         return f"discrete({', '.join(f'{name}={text}' for name, text in self.text().items())})"
 
 
-def discrete(*, states: Any, switch: Any, start: Any = None, at_speciation: Any = None) -> Switching:
-    """A discrete trait for `joint.simulate_joint`. The keywords are those of `simulate_discrete`."""
+def discrete(
+    *,
+    states: StatesLike,
+    switch: RatesLike,
+    start: StartLike | None = None,
+    at_speciation: ArrayLike | None = None,
+) -> Switching:
+    """Describe a discrete trait that evolves together with its tree, for `joint.simulate_joint`.
+
+    Args:
+        states: The names of the states, or how many there are.
+        switch: The rates of switching: one rate for every pair of states, a dict such as `{"a->b": 0.1}`, or
+            a matrix from the state of the row to that of the column.
+        start: The first state: a state, one for each replicate, the probability of each state, "stationary"
+            or "uniform". The default is "uniform".
+        at_speciation: The probability that each daughter of a split changes to another state, chosen
+            uniformly.
+    """
     return Switching(states, switch, start, at_speciation)

@@ -1,10 +1,14 @@
-"""Several rates under one keyword, such as `{"a->b": 0.1, "b->a": 0.2 * DrivenBy(...)} * OnTime(...)`."""
+"""Several rates under one keyword, as a dict or a matrix.
 
-from collections.abc import Mapping, Sequence
+An example is `{"a->b": 0.1, "b->a": 0.2 * DrivenBy(...)} * OnTime(...)`.
+"""
+
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from jaxtyping import Bool, Float
 
 from zombi_jax.inputs.bounds import NON_NEGATIVE
 from zombi_jax.inputs.checks import check
@@ -12,13 +16,14 @@ from zombi_jax.inputs.labels import as_dict, by_name
 from zombi_jax.inputs.traced import is_traced, namespace
 from zombi_jax.rates.rate import Rate, ScaledMatrix, is_matrix, rate_for
 
-ROW_SUM_TOLERANCE = 2e-5  # of the row's exit rate, which lets in numbers saved with six digits
-_COARSE_SUM_TOLERANCE = 5e-3  # the same, for numbers copied from a paper with three digits
+# How far from zero a generator's row may sum, as a share of its exit rate.
+ROW_SUM_TOLERANCE = 2e-5  # lets in numbers saved with six digits
+_COARSE_SUM_TOLERANCE = 5e-3  # lets in numbers copied from a paper with three digits
 
 
 @np.errstate(invalid="ignore", over="ignore")
-def is_transposed(matrices: np.ndarray) -> np.ndarray:
-    """For each square matrix, whether its columns sum to zero and its rows do not."""
+def is_transposed(matrices: Float[np.ndarray, "... state state"]) -> Bool[np.ndarray, "..."]:
+    """Whether each generator seems to be transposed: its columns sum to zero, and its rows do not."""
     einsum = namespace(matrices).einsum
     diagonal = einsum("...ii->...i", matrices)
     if not is_traced(matrices) and not (diagonal < 0).any():
@@ -33,11 +38,13 @@ def is_transposed(matrices: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class RateTable:
-    """`common` multiplies every entry, so its random factors are the same for all of them.
+    """The rates that were given for one keyword: a single rate, or a dict or a matrix times a common factor.
 
     Attributes:
-        entries: The rates of a dict, by its keys.
-        matrix: The numbers of a matrix, yet to be checked, or None.
+        slot: The name of the keyword.
+        common: The rate that multiplies every entry. Its random factors are the same draws for all of them.
+        entries: The rates of a dict, by its keys. It is empty if no dict was given.
+        matrix: The matrix as the user gave it, not yet checked, or None.
     """
 
     slot: str
@@ -52,14 +59,15 @@ class RateTable:
 
     @property
     def rates(self) -> list[Rate]:
-        """A rate for each column of a rate map: the common one, and those of the modified entries."""
+        """The rate of each column of a rate map: first the common one, then each entry with modifiers."""
         return [self.common, *(self.entries[key] for key in self.modified)]
 
-    def column(self, key: Any) -> int:
-        """The column of a rate map that holds an entry's factors."""
+    def column(self, key: Hashable) -> int:
+        """The column of a rate map that holds the factors of the entry with this key."""
         return 1 + self.modified.index(key) if key in self.entries and self.entries[key].modifiers else 0
 
     def numbers(self) -> dict[str, np.ndarray]:
+        """Every number in the common rate and in the entries of the dict, by name."""
         numbers = self.common.numbers(self.slot)
         for key, rate in self.entries.items():
             numbers |= rate.numbers(f"{self.slot}.{key}")
@@ -72,22 +80,25 @@ class RateTable:
         return table if repr(self.common) == "1" else f"{table} * {self.common!r}"
 
 
-def table_for(slot: str, value: Any, scopes: Sequence[type], modifiers: Sequence[type]) -> RateTable:
-    """What was given for a slot that takes a rate, or a dict or a matrix of them."""
+def table_for(keyword: str, value: object, scopes: Sequence[type], modifiers: Sequence[type]) -> RateTable:
+    """Convert the value of a keyword that takes a rate, or a dict or a matrix of them, to a `RateTable`.
 
-    def checked(name: str, given: Any) -> Rate:
+    Scopes and modifiers other than those listed are refused.
+    """
+
+    def checked(name: str, given: object) -> Rate:
         rate = rate_for(name, given, scopes, modifiers)
         return Rate(check(name, rate.base, NON_NEGATIVE), rate.scope, rate.modifiers)
 
-    if slot != "switch" and not is_matrix(value):
-        by_name(slot, value.labelled_factor if isinstance(value, Rate) else value)
+    if keyword != "switch" and not is_matrix(value):
+        by_name(keyword, value.labelled_factor if isinstance(value, Rate) else value)
     table, common = (value, 1.0) if is_matrix(value) else (None, value)
     if isinstance(value, ScaledMatrix):
         table, common = value.matrix, value.rate
     table = as_dict(table)
     if not isinstance(table, Mapping):
-        return RateTable(slot, checked(slot, common), {}, table)
+        return RateTable(keyword, checked(keyword, common), {}, table)
     if not table:
-        raise ValueError(f"the dict of {slot} is empty")
-    entries = {key: checked(f"{slot} of {key!r}", rate) for key, rate in table.items()}
-    return RateTable(slot, checked(slot, common), entries, None)
+        raise ValueError(f"the dict of {keyword} is empty")
+    entries = {key: checked(f"{keyword} of {key!r}", rate) for key, rate in table.items()}
+    return RateTable(keyword, checked(keyword, common), entries, None)

@@ -1,4 +1,8 @@
-"""The text form of rates and numbers. It is Python's syntax, read from the parse tree and never run."""
+"""Reads rates and numbers from text, as flags and model files give them.
+
+The text has Python's syntax, but it is never run: its value is worked out from the parse tree, and only a few
+kinds of node are allowed. That value may be of any type, hence the `Any` in this module.
+"""
 
 import ast
 import inspect
@@ -17,15 +21,25 @@ _CALLS = {
 
 
 def parse(text: str, *functions: Callable[..., Any]) -> Any:
-    """The value of a text such as `"Global(2.0) * OnTime({0: 1, 4: 0.5})"`, `"0.3"` or `"[0.1, 0.2]"`.
+    """Read a rate, a number or a list from text, without running it as Python.
 
-    It may also call the `functions`, by their names. `a(...).b(...)` stands for `b(a(...), ...)`.
+    Args:
+        text: A text such as `"Global(2.0) * OnTime({0: 1, 4: 0.5})"`, `"0.3"` or `"[0.1, 0.2]"`. It may hold
+            numbers, strings, lists, dicts, scopes, modifiers and `*`.
+        *functions: Further functions that the text may call by name. A chain `a(...).b(...)` stands for
+            `b(a(...), ...)`.
+
+    Raises:
+        ValueError: If the text holds anything else, or a bad value.
     """
     return Reader({function.__name__: function for function in functions}).read(text)
 
 
 class Reader:
-    """Works out the value of a text. `functions` may be called, beside the scopes and the modifiers."""
+    """Works out the value of a text, which may call the scopes, the modifiers and the given `functions`.
+
+    The expressions of model files extend it, by overriding its public methods.
+    """
 
     constants: tuple[type, ...] = (int, float, str)
 
@@ -33,6 +47,7 @@ class Reader:
         self.calls = {**_CALLS, **functions}
 
     def read(self, text: str) -> Any:
+        """The value of the text. Every fault in it becomes a `ValueError` that quotes it."""
         try:
             tree = self.parse_tree(text)
             if isinstance(tree, ast.Tuple):
@@ -53,6 +68,7 @@ class Reader:
         return ast.parse(text.strip(), mode="eval").body
 
     def value(self, node: ast.expr | None) -> Any:
+        """The value of one node of the parse tree."""
         match node:
             case ast.Constant(value=value) if type(value) in self.constants:
                 return value
@@ -83,16 +99,17 @@ class Reader:
         return key
 
     def product(self, left: Any, right: Any) -> Any:
+        """The value of `left * right`. A plain list counts as an array of rates, not as a thing to repeat."""
         if is_matrix(left) or isinstance(left, ScaledMatrix):
             left, right = right, left
         return right * left if isinstance(right, ScaledMatrix) else checked_rate(left) * right
 
     def argument(self, node: ast.expr, function: str) -> Any:
-        """The value of an argument of the function with this name."""
+        """The value of an argument in a call of the function with this name."""
         return self.value(node)
 
-    def check_argument(self, parameter: str, value: Any) -> None:
-        """Refuse a value that a function's parameter with this name would misread."""
+    def check_argument(self, parameter: str, value: object) -> None:
+        """Raise if a function's `parameter` would misread the value. This class refuses nothing."""
 
     def unknown(self, name: str) -> str:
         """The message for a function that does not exist."""
