@@ -1,13 +1,20 @@
 """The fields of a model give its keywords, its flags, its keys, its checks and its text."""
 
+import builtins
+import collections.abc
 import dataclasses
 import inspect
+import os
 import pickle
+import re
 from pathlib import Path
 
+import numpy.typing
 import pytest
 
+import zombi_jax
 from zombi_jax import ParameterError, genomes, gillespie, joint, models, sequences, species, traits
+from zombi_jax.rates import modifiers, rate, switching
 
 CALLS = {
     species.simulate_species_tree: models.BirthDeath,
@@ -29,6 +36,19 @@ def test_each_field_is_a_documented_keyword_and_a_flag(call, run):
     if model.level in models.MODELS:
         said = run(f"{model.level} --help")[1]
         assert all(f"--{name.replace('_', '-')} " in said for name in model.entries())
+
+
+def test_the_signatures_name_only_types_that_users_can_import():
+    ours = zombi_jax, modifiers, rate, switching, genomes, gillespie, sequences, traits
+    known = {name for x in (builtins, collections.abc, os, numpy.typing, *ours) for name in dir(x)}
+    declared = [x for model in (*CALLS.values(), models.Options) for x in model.parameters().values()]
+    named = {name for about in declared for name in re.findall(r"\w+", about.annotation)}
+    assert {"RateLike", "Switching"} <= named and not named - known
+    keywords = inspect.signature(species.simulate_species_tree).parameters
+    assert (keywords["total_time"].annotation, keywords["sampling"].annotation) == (
+        "ArrayLike | None",
+        "ArrayLike",
+    )
 
 
 def test_a_model_is_frozen_and_its_text_has_what_was_given():

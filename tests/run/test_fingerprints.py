@@ -8,6 +8,7 @@ from argparse import Namespace
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
+from types import ModuleType
 
 import jax
 import jax.numpy as jnp
@@ -314,6 +315,18 @@ def test_a_function_is_told_by_the_files_modules_and_variables_that_it_names(tmp
         seen.append(fingerprint(function))
     monkeypatch.setenv("SLURM_ARRAY_TASK_ID", "7")
     assert fingerprint(function) == seen[-1]
+
+
+@pytest.mark.parametrize("taken", ["from .caps import CAP", "from . import caps; CAP = caps.CAP"])
+def test_a_function_is_told_by_what_it_takes_through_a_relative_import(monkeypatch, taken):
+    package, caps = ModuleType("own"), ModuleType("own.caps")
+    package.__path__, package.__file__, caps.__file__ = [], "own/__init__.py", "own/caps.py"
+    for module in package, caps:
+        monkeypatch.setitem(sys.modules, module.__name__, module)
+    function, seen = defined(f"def f(ids):\n {taken}\n return CAP", __package__="own"), []
+    for caps.CAP in 1, 1, 2:
+        seen.append(fingerprint(function))
+    assert seen[0] == seen[1] != seen[2]
 
 
 def test_what_a_function_does_not_read_leaves_its_fingerprint_alone():

@@ -1,7 +1,12 @@
-"""The models that users can ask for, each as one frozen object whose fields are its parameters.
+"""The models that users can simulate. Each is one frozen dataclass whose fields are its parameters.
 
-The Python keywords, the flags, the keys of a model file, the checks, the text and the fingerprint all follow
-from those fields. Nothing here imports NumPy or JAX until a value is checked, so that `--help` stays quick.
+A field is declared once, with its default, the kind of value that it takes and a line of help. That
+declaration gives the keyword of the Python call, the flag of the command, the key in a model file, the check
+of the value, its text in a result, and its share of a stored run's fingerprint. `fields` has this machinery,
+`kinds` has the kinds of value, and every other module has the models of one level.
+
+The command builds `--help` from these classes. So that it answers at once, nothing here imports NumPy or JAX
+until a value is checked.
 """
 
 from zombi_jax.models.fields import MODELS, Model, Options, parameter, public_call

@@ -1,16 +1,26 @@
-"""The models of genomes: gene families, and chromosomes of ordered genes."""
+"""The models of genomes: unordered gene families, and chromosomes of ordered genes."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import inf
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from zombi_jax.errors import MAX_EVENTS, ParameterError
 from zombi_jax.inputs import bounds
 from zombi_jax.models.fields import Model, parameter, trace_parameter
-from zombi_jax.models.kinds import BRANCH_MODIFIERS, Choice, EventRate, Kind, Limit, Number, Spelling, Switch
+from zombi_jax.models.kinds import (
+    BRANCH_MODIFIERS,
+    Checked,
+    Choice,
+    EventRate,
+    Kind,
+    Limit,
+    Number,
+    Spelling,
+    Switch,
+)
 
 if TYPE_CHECKING:
     import numpy as np
@@ -20,27 +30,40 @@ if TYPE_CHECKING:
 
 MAX_FOUNDERS, MAX_CHROMOSOMES = 10**7, 1024
 _DEFAULT_FAMILIES = 100
-_MOST_SHOWN = 32  # root copies that the text of a model spells out
+_MOST_SHOWN = 32  # the longest `root_copies` that a model's text lists in full
 _GENES = bounds.whole_between(0, MAX_FOUNDERS)
 
 
 @dataclass(frozen=True)
 class Distance:
-    """Recipients in proportion to `exp(-decay * distance)`, with the distance in heights of the tree."""
+    """The rule for `transfer_to` that favours close relatives of the donor as recipients.
+
+    A living lineage receives a transfer with the weight `exp(-decay * distance)`. Its distance from the donor
+    is twice the time since the two split, divided by the time from the origin to the present.
+
+    Args:
+        decay: How fast the weight falls with distance. With 0, all recipients are equally likely. It may be
+            an array with one value for each replicate.
+    """
 
     decay: ArrayLike = 1.0
 
 
 class _Factor(Kind):
-    """Modifiers of one class, with no number or scope before them."""
+    """A factor on other rates: modifiers of one class, with no number or scope before them.
+
+    Args:
+        modifier: The name of that class in `rates.modifiers`.
+        wanted: What the error message asks for, if the value is something else.
+    """
 
     placeholder = "FACTOR"
-    accepts = "Modifier | None"
+    accepts = "ByFamily"
 
     def __init__(self, modifier: str, wanted: str) -> None:
         self.modifier, self.wanted = modifier, wanted
 
-    def checked(self, name: str, value: Any) -> Any:
+    def checked(self, name: str, value: object) -> Checked:
         from zombi_jax.rates import modifiers
         from zombi_jax.rates.rate import Rate, checked_rate
 
@@ -57,21 +80,21 @@ class _Factor(Kind):
             )
         return rate
 
-    def text(self, value: Any) -> str:
+    def text(self, value: Checked) -> str:
         return " * ".join(map(repr, value.modifiers))
 
-    def numbers(self, name: str, value: Any) -> dict[str, np.ndarray]:
+    def numbers(self, name: str, value: Checked) -> dict[str, np.ndarray]:
         return {key: values for key, values in value.numbers(name).items() if key != name}
 
 
 class _Recipients(_Factor):
-    """The word "uniform", a `Distance`, or weights."""
+    """The rule for choosing the recipient of a transfer: "uniform", a `Distance`, or `DrivenBy` weights."""
 
     spelling = Spelling.WORD_OR_CALL
     placeholder = "RULE"
     accepts = "str | Distance | DrivenBy"
 
-    def checked(self, name: str, value: Any) -> str | Distance | Rate:
+    def checked(self, name: str, value: object) -> str | Distance | Rate:
         from zombi_jax.inputs.checks import checked
 
         if isinstance(value, str) and value == "uniform":
@@ -83,23 +106,23 @@ class _Recipients(_Factor):
             return Distance(checked("the decay of Distance", value.decay, decay))
         return super().checked(name, value)
 
-    def text(self, value: Any) -> str:
+    def text(self, value: Checked) -> str:
         from zombi_jax.inputs.checks import show
 
         if isinstance(value, Distance):
-            return f"Distance({show(value.decay)})"  # type: ignore[arg-type]
+            return f"Distance({show(cast('np.ndarray', value.decay))})"
         return value if isinstance(value, str) else super().text(value)
 
-    def numbers(self, name: str, value: Any) -> dict[str, np.ndarray]:
+    def numbers(self, name: str, value: Checked) -> dict[str, np.ndarray]:
         if isinstance(value, Distance):
-            return {f"{name}.decay": value.decay}  # type: ignore[dict-item]
+            return {f"{name}.decay": cast("np.ndarray", value.decay)}
         return super().numbers(name, value)
 
 
 class _Chance(Number):
     """A probability, for which True and False stand for 1 and 0."""
 
-    def checked(self, name: str, value: Any) -> np.ndarray:
+    def checked(self, name: str, value: object) -> np.ndarray:
         import numpy as np
 
         is_bool = not isinstance(value, float) and np.asarray(value).dtype == bool
@@ -107,9 +130,11 @@ class _Chance(Number):
 
 
 class _Names(Kind):
+    """A list of distinct names."""
+
     spelling = Spelling.NAMES
     placeholder = "A,B"
-    accepts = "Sequence[str] | None"
+    accepts = "Sequence[str]"
 
     def checked(self, name: str, value: Any) -> tuple[str, ...] | None:
         is_list = not isinstance(value, str) and (
@@ -124,12 +149,12 @@ class _Names(Kind):
 
 
 class _RootCopies(Kind):
-    """A count for each founding family, or such a row for each replicate."""
+    """The number of copies of each founding family: one list, or a row of them for each replicate."""
 
     placeholder = "LIST"
-    accepts = "ArrayLike | None"
+    accepts = "ArrayLike"
 
-    def checked(self, name: str, value: Any) -> np.ndarray:
+    def checked(self, name: str, value: object) -> np.ndarray:
         from zombi_jax.inputs.checks import real_array
         from zombi_jax.inputs.traced import refuse_traced
 
@@ -154,13 +179,13 @@ class _RootCopies(Kind):
 
 
 class _Topology(Kind):
-    """One shape for all founding chromosomes, or one for each."""
+    """The shape of the founding chromosomes, "circular" or "linear": one for all, or a list with one each."""
 
     spelling = Spelling.NAME_OR_NAMES
     placeholder = "circular|linear"
     accepts = "str | Sequence[str]"
 
-    def checked(self, name: str, value: Any) -> str | tuple[str, ...]:
+    def checked(self, name: str, value: object) -> str | tuple[str, ...]:
         import numpy as np
 
         shapes = tuple(map(str, np.ravel(np.array(value, object))))
@@ -173,22 +198,28 @@ class _Topology(Kind):
 
 
 def _rate(help: str, *, ordered: bool = False, by_family: bool = True) -> Any:
+    """Declare the rate of an event, which is 0 by default.
+
+    Args:
+        ordered: Whether it is of ordered genomes, and so may be counted per chromosome.
+        by_family: Whether it may differ between families, by the modifier `ByFamily`.
+    """
     scopes = ("PerCopy", "PerLineage", "Global", *["PerChromosome"] * ordered)
     return parameter(0.0, EventRate(scopes, (*BRANCH_MODIFIERS, *["ByFamily"] * by_family)), help)
 
 
 def _extent(event: str) -> Any:
+    """Declare the mean length of the gene segment that an event acts on."""
     kind = Number(
         bounds.Bounds("a mean of at least 1 gene", lambda x: (x >= 1) & (x < inf)), placeholder="MEAN"
     )
-    return parameter(1.0, kind, f"The mean of the geometric number of genes in {event}.")
+    return parameter(1.0, kind, f"The mean number of neighbouring genes in {event}. The number is geometric.")
 
 
-_DUPLICATION, _TRANSFER = (
-    "Duplications per gene copy and unit of time.",
-    "Transfers per gene copy of the donor.",
-)
-_LOSS, _ORIGINATION = "Losses per gene copy.", "New families per lineage."
+_DUPLICATION = "The duplication rate per gene copy."
+_TRANSFER = "The rate of horizontal transfer per gene copy of the donor."
+_LOSS = "The loss rate per gene copy."
+_ORIGINATION = "The rate per lineage at which new families arise."
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -204,27 +235,32 @@ class GeneFamilies(Model):
     family_speed: Rate | None = parameter(
         None,
         _Factor("ByFamily", "ByFamily(...)"),
-        "A ByFamily(...) factor that a family's duplication, transfer and loss share.",
+        "A ByFamily(...) factor that is drawn once for each family, and multiplies its rates of duplication, "
+        "transfer and loss alike.",
     )
     transfer_to: str | Distance | Rate = parameter(
         "uniform",
         _Recipients("DrivenBy", "'uniform', 'distance', Distance(decay) or DrivenBy(...)"),
         "Who receives a transfer: uniform, distance, Distance(decay), or weights as DrivenBy(...).",
     )
-    self_transfer: bool = parameter(False, Switch(), "Whether the donor may be the recipient.")
+    self_transfer: bool = parameter(False, Switch(), "Whether a lineage may receive its own transfers.")
     initial_families: np.ndarray = parameter(
         None,
         Number(_GENES, placeholder="N"),
-        f"The families at time 0: by default {_DEFAULT_FAMILIES}, or as many as root_copies has.",
+        f"The number of families at time 0: by default {_DEFAULT_FAMILIES}, or as many as root_copies has.",
     )
-    families: tuple[str, ...] | None = parameter(None, _Names(), "Names for further founding families.")
+    families: tuple[str, ...] | None = parameter(
+        None, _Names(), "The names of further families that are present at time 0."
+    )
     root_copies: np.ndarray | None = parameter(
-        None, _RootCopies(), "The copies of each founding family, in place of one each: [1, 3, 2]."
+        None,
+        _RootCopies(),
+        "The number of copies of each family at time 0, such as [1, 3, 2]. By default each has one.",
     )
     replacement: np.ndarray = parameter(
         False,
         _Chance(bounds.FRACTION, "P"),
-        "The chance that an arriving gene replaces a resident of its family.",
+        "The chance that a transferred gene replaces a copy of its family that the recipient has.",
         couples_families=True,
     )
     max_family_size: np.ndarray | None = parameter(
@@ -236,10 +272,11 @@ class GeneFamilies(Model):
     record: str = parameter(
         "history",
         Choice("history", "counts"),
-        "Keep every event, or only profiles and event counts. The replicates are the same.",
+        "Keep every event (history), or only the profiles and the numbers of events (counts). "
+        "The replicates are the same.",
     )
     trace: bool = trace_parameter()
-    max_events: int = parameter(MAX_EVENTS, Limit(), "The most steps of a replicate.")
+    max_events: int = parameter(MAX_EVENTS, Limit(), "The limit on the steps of one replicate.")
 
     def completed(self) -> Self:
         from zombi_jax.inputs.checks import checked, common_length
@@ -261,13 +298,13 @@ class GeneFamilies(Model):
 
     @property
     def family_ids(self) -> dict[str, int]:
-        """The id of each named family. They follow the founders that have no name."""
+        """The id of each family in `families`, by name. They come after those of the unnamed founders."""
         return {name: int(self.initial_families) + index for index, name in enumerate(self.families or ())}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class OrderedGenomes(GeneFamilies):
-    """Chromosomes of signed genes, whose events act on segments."""
+    """Genomes as chromosomes of oriented genes. An event acts on a segment of neighbouring genes."""
 
     variant = "ordered"
 
@@ -275,15 +312,19 @@ class OrderedGenomes(GeneFamilies):
     transfer: Rate = _rate(_TRANSFER, ordered=True)
     loss: Rate = _rate(_LOSS, ordered=True)
     origination: Rate = _rate(_ORIGINATION, ordered=True, by_family=False)
-    inversion: Rate = _rate("Inversions per chromosome.", ordered=True)
-    transposition: Rate = _rate("Moves of a segment within a chromosome, per chromosome.", ordered=True)
-    translocation: Rate = _rate("Moves of a segment to another chromosome, per chromosome.", ordered=True)
-    fission: Rate = _rate("Fissions per chromosome.", ordered=True, by_family=False)
-    fusion: Rate = _rate("Fusions per chromosome.", ordered=True, by_family=False)
-    chromosome_loss: Rate = _rate(
-        "Losses of a whole chromosome, per chromosome.", ordered=True, by_family=False
+    inversion: Rate = _rate("The inversion rate per chromosome.", ordered=True)
+    transposition: Rate = _rate("The rate per chromosome at which a segment moves within it.", ordered=True)
+    translocation: Rate = _rate(
+        "The rate per chromosome at which a segment moves to another one.", ordered=True
     )
-    chromosome_origination: Rate = _rate("New, empty rings per lineage.", ordered=True, by_family=False)
+    fission: Rate = _rate("The fission rate per chromosome.", ordered=True, by_family=False)
+    fusion: Rate = _rate("The fusion rate per chromosome.", ordered=True, by_family=False)
+    chromosome_loss: Rate = _rate(
+        "The rate at which each chromosome is lost as a whole.", ordered=True, by_family=False
+    )
+    chromosome_origination: Rate = _rate(
+        "The rate per lineage at which new, empty circular chromosomes arise.", ordered=True, by_family=False
+    )
     duplication_extent: np.ndarray = _extent("a duplication")
     transfer_extent: np.ndarray = _extent("a transfer")
     loss_extent: np.ndarray = _extent("a loss")
@@ -298,11 +339,14 @@ class OrderedGenomes(GeneFamilies):
     chromosomes: np.ndarray = parameter(
         1,
         Number(bounds.whole_between(1, MAX_CHROMOSOMES), placeholder="N"),
-        "The chromosomes at time 0. The founding families are dealt out to them in turn.",
+        "The number of chromosomes at time 0. The founding families are dealt out to them in turn.",
         always_shown=True,
     )
     topology: str | tuple[str, ...] = parameter(
-        "circular", _Topology(), "The shape of all founding chromosomes, or of each.", always_shown=True
+        "circular",
+        _Topology(),
+        "The shape of the chromosomes at time 0: one word for all, or a list with one for each.",
+        always_shown=True,
     )
 
     def completed(self) -> Self:

@@ -1,10 +1,14 @@
-"""The kinds of value that a parameter can take. Each knows how to check one and how to show it as text."""
+"""The kinds of value that a parameter can take: numbers, rates, choices, switches and limits.
+
+A kind checks a value, shows it as text, and lists the numbers in it. Kinds that only one level needs are
+defined beside that level's models.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from enum import Enum, auto
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from zombi_jax.errors import did_you_mean
 from zombi_jax.execution import whole_number
@@ -16,38 +20,43 @@ if TYPE_CHECKING:
     from zombi_jax.rates.rate import Rate
     from zombi_jax.rates.table import RateTable
 
+# A parameter's value after its check. Each kind has a form of its own, such as an array or a `Rate`.
+Checked: TypeAlias = Any
+
 # The modifiers that every rate along the branches of a given tree accepts.
 BRANCH_MODIFIERS = ("OnTime", "OnTotalDiversity", "FromParent", "ByLineage", "DrivenBy")
 
 
 class Spelling(Enum):
-    """How a value is written in a flag or in a model file."""
+    """How a value is written in a flag or in a model file, which tells the front ends how to read it."""
 
     EXPRESSION = auto()  # a number, a rate, a list or a dict, in the text form of rates
-    PAIRS = auto()  # a list of pairs in that form
-    WORD = auto()
-    NAMES = auto()  # words between commas
-    NAME_OR_NAMES = auto()
-    STATES = auto()  # names, or a count
-    STATE = auto()  # a bare name, or a list or a dict
-    WORD_OR_CALL = auto()
+    PAIRS = auto()  # a list of pairs in that form: [(3, 0.75), (6, 0.5)]
+    WORD = auto()  # text that is taken as it stands
+    NAMES = auto()  # words between commas, or a list of them
+    NAME_OR_NAMES = auto()  # the same, but a single word is not made into a list
+    STATES = auto()  # the names of a trait's states, or their number
+    STATE = auto()  # the name of one state, or else a list or a dict
+    WORD_OR_CALL = auto()  # a word such as uniform, or a call such as Distance(2)
     DRIVER = auto()  # the name of an earlier trait, or a call of `Clade`
-    SUBSTITUTION_MODEL = auto()
-    PARTITIONS = auto()
-    COUNT = auto()
+    SUBSTITUTION_MODEL = auto()  # a name such as jc69, or a call such as hky85(2)
+    PARTITIONS = auto()  # a list of substitution models with their lengths
+    COUNT = auto()  # one whole number
     SWITCH = auto()  # true or false
-    PYTHON_ONLY = auto()
+    PYTHON_ONLY = auto()  # it has no flag and no key
 
 
 class Kind:
-    """A kind of value.
+    """A kind of value that a parameter can take.
 
-    This base class takes any value as it is. It serves parameters that can be checked only together with
+    This base class accepts any value as it is. It serves parameters that can be checked only together with
     others, such as the first state of a trait, which the level checks against the trait's states.
 
     Attributes:
-        placeholder: What stands for the value in `--help`.
-        accepts: The type that users may pass, for the signature of the public call.
+        spelling: How the value is written in a flag or in a model file.
+        placeholder: What stands for the value in `--help`, as RATE does in `--birth RATE`.
+        accepts: The type that users may pass, for the signature of the public call. It is text, because
+            importing the type would load NumPy or JAX.
     """
 
     spelling = Spelling.EXPRESSION
@@ -58,28 +67,32 @@ class Kind:
         self.spelling = spelling or self.spelling
         self.placeholder, self.accepts = placeholder or self.placeholder, accepts or self.accepts
 
-    def checked(self, name: str, value: Any) -> object:
-        """The value in the one form that the library works with. Raises if it is not of this kind."""
+    def checked(self, name: str, value: object) -> Checked:
+        """Check what a user gave for the parameter `name`, and convert it to the form that the library uses.
+
+        Raises:
+            ValueError, TypeError: If the value is not of this kind.
+        """
         return value
 
-    def text(self, value: Any) -> str:
+    def text(self, value: Checked) -> str:
         """A checked value as text."""
         return value if isinstance(value, str) else repr(value)
 
-    def numbers(self, name: str, value: Any) -> dict[str, np.ndarray]:
-        """The numbers in a checked value, by name. One with an axis has a row for each replicate."""
+    def numbers(self, name: str, value: Checked) -> dict[str, np.ndarray]:
+        """The numbers in a checked value, by name. Each is a scalar, or has a row for each replicate."""
         return {}
 
 
 class Number(Kind):
-    """A number within some bounds, or an array with one for each replicate."""
+    """A number within some bounds, or an array with one such number for each replicate."""
 
     accepts = "ArrayLike"
 
     def __init__(self, bounds: Bounds, placeholder: str = "X") -> None:
         self.bounds, self.placeholder = bounds, placeholder
 
-    def checked(self, name: str, value: Any) -> np.ndarray:
+    def checked(self, name: str, value: object) -> np.ndarray:
         from zombi_jax.inputs.checks import checked
 
         return checked(name, value, self.bounds)
@@ -94,23 +107,23 @@ class Number(Kind):
 
 
 class NumberByName(Number):
-    """A number, or a dict of such values by trait or by state. A key may be a pair of names."""
+    """A `Number`, or a dict with one for each trait or state. A key may also be a pair of names."""
 
-    accepts = "ArrayLike | Mapping"
+    accepts = "ArrayLike | Mapping[str, ArrayLike]"
 
-    def checked(self, name: str, value: Any) -> Any:
+    def checked(self, name: str, value: object) -> Checked:
         from zombi_jax.inputs.labels import by_name
 
         if not isinstance(value, Mapping):
             return super().checked(name, by_name(name, value))
         return {key: self.checked(_dotted(name, key), each) for key, each in value.items()}
 
-    def text(self, value: Any) -> str:
+    def text(self, value: Checked) -> str:
         if not isinstance(value, Mapping):
             return super().text(value)
         return f"{{{', '.join(f'{key!r}: {self.text(each)}' for key, each in value.items())}}}"
 
-    def numbers(self, name: str, value: Any) -> dict[str, np.ndarray]:
+    def numbers(self, name: str, value: Checked) -> dict[str, np.ndarray]:
         if not isinstance(value, Mapping):
             return {name: value}
         inner = (self.numbers(_dotted(name, key), each) for key, each in value.items())
@@ -118,11 +131,17 @@ class NumberByName(Number):
 
 
 def _dotted(name: str, key: object) -> str:
+    """The name of one entry of a dict, such as "start.size" or "correlation.size.speed"."""
     return ".".join(map(str, (name, *key) if isinstance(key, tuple) else (name, key)))
 
 
 class EventRate(Kind):
-    """A rate that accepts the scopes and the modifiers of these names."""
+    """The rate of one kind of event: a number or an array, perhaps with a scope and with modifiers.
+
+    Args:
+        scopes: The names of the scopes that it accepts, from `rates.scope`. The first is the default.
+        modifiers: The names of the modifiers that it accepts, from `rates.modifiers`.
+    """
 
     placeholder = "RATE"
     accepts = "RateLike"
@@ -131,12 +150,12 @@ class EventRate(Kind):
         self.scopes, self.modifiers = scopes, modifiers
 
     def accepted(self) -> tuple[list[type], list[type]]:
-        """The classes of its scopes and of its modifiers."""
+        """The classes of the scopes and of the modifiers that it accepts."""
         from zombi_jax.rates import modifiers, scope
 
         return [getattr(scope, x) for x in self.scopes], [getattr(modifiers, x) for x in self.modifiers]
 
-    def checked(self, name: str, value: Any) -> Rate | RateTable:
+    def checked(self, name: str, value: object) -> Rate | RateTable:
         from zombi_jax.inputs.checks import check
         from zombi_jax.rates.rate import rate_for
 
@@ -144,16 +163,16 @@ class EventRate(Kind):
         check(name, rate.base, NON_NEGATIVE)
         return rate
 
-    def numbers(self, name: str, value: Any) -> dict[str, np.ndarray]:
+    def numbers(self, name: str, value: Checked) -> dict[str, np.ndarray]:
         return value.numbers(name)
 
 
 class RateByName(EventRate):
-    """A rate, or a dict of rates. Modifiers may multiply single entries or the whole dict."""
+    """A rate, or a dict with one for each trait. Modifiers may multiply single entries or the whole dict."""
 
-    accepts = "RateLike | Mapping"
+    accepts = "RateLike | Mapping[str, RateLike]"
 
-    def checked(self, name: str, value: Any) -> RateTable:
+    def checked(self, name: str, value: object) -> RateTable:
         from zombi_jax.rates.table import table_for
 
         return table_for(name, value, *self.accepted())
@@ -163,7 +182,7 @@ class RateByName(EventRate):
 
 
 class Choice(Kind):
-    """One of a few words."""
+    """One of a few fixed words, such as "stem" or "crown"."""
 
     spelling = Spelling.WORD
     accepts = "str"
@@ -171,7 +190,7 @@ class Choice(Kind):
     def __init__(self, *words: str) -> None:
         self.words, self.placeholder = words, "|".join(words)
 
-    def checked(self, name: str, value: Any) -> str:
+    def checked(self, name: str, value: object) -> str:
         if not isinstance(value, str) or value not in self.words:
             hint = did_you_mean(str(value), self.words)
             raise ValueError(f"{name} must be {' or '.join(map(repr, self.words))}, not {value!r:.80}{hint}")
@@ -179,19 +198,23 @@ class Choice(Kind):
 
 
 class Switch(Kind):
-    """True or false."""
+    """True or False. On the command line it is a flag without a value."""
 
     spelling = Spelling.SWITCH
     accepts = "bool"
 
-    def checked(self, name: str, value: Any) -> bool:
+    def checked(self, name: str, value: object) -> bool:
         from zombi_jax.inputs.checks import true_or_false
 
         return bool(value) if self.spelling is Spelling.PYTHON_ONLY else true_or_false(name, value)
 
 
 class Limit(Kind):
-    """A limit on one replicate. It changes no replicate that stays below it, so it is not of the model."""
+    """A limit on the size of one replicate, such as `max_events`.
+
+    It changes no replicate that stays below it. So it is left out of the model's text and fingerprint, and a
+    stored run that stopped at a limit can go on under a higher one.
+    """
 
     spelling = Spelling.COUNT
     placeholder = "N"
@@ -200,5 +223,5 @@ class Limit(Kind):
     def __init__(self, highest: int = 10**9) -> None:
         self.highest = highest  # the counts inside compiled code are 32-bit
 
-    def checked(self, name: str, value: Any) -> int:
+    def checked(self, name: str, value: object) -> int:
         return whole_number(name, value, 1, self.highest)

@@ -1,9 +1,9 @@
-"""The model of a run of a user's own jump process."""
+"""The model for running a jump process that a user defines, with `gillespie.simulate`."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol, Self
+from typing import TYPE_CHECKING, Protocol, Self
 
 from zombi_jax.errors import MAX_EVENTS, ParameterError
 from zombi_jax.inputs import bounds
@@ -14,15 +14,17 @@ if TYPE_CHECKING:
     import numpy as np
 
 
-class Dynamics(Protocol):
-    """What the model needs of a `MarkovChain`, `Reactions` or `Process`."""
+class ProcessDefinition(Protocol):
+    """A user's `MarkovChain`, `Reactions` or `Process`, as far as the model needs to know it."""
 
     def numbers(self) -> dict[str, np.ndarray]: ...
 
     def text(self) -> dict[str, str]: ...
 
 
-class _Dynamics(Kind):
+class _Definition(Kind):
+    """The kind of a `ProcessDefinition`."""
+
     spelling = Spelling.PYTHON_ONLY
     accepts = "MarkovChain | Reactions | Process"
 
@@ -31,17 +33,17 @@ class _Dynamics(Kind):
             raise TypeError(f"the model must be a MarkovChain, Reactions or Process, not {value!r:.80}")
         return value
 
-    def numbers(self, name: str, value: Dynamics) -> dict[str, np.ndarray]:
+    def numbers(self, name: str, value: ProcessDefinition) -> dict[str, np.ndarray]:
         return value.numbers()
 
 
 class _Times(Kind):
-    """Times in order, the same for all replicates."""
+    """A list of times in increasing order, which all replicates share."""
 
     spelling = Spelling.PYTHON_ONLY
-    accepts = "ArrayLike | None"
+    accepts = "ArrayLike"
 
-    def checked(self, name: str, value: Any) -> tuple[float, ...]:
+    def checked(self, name: str, value: object) -> tuple[float, ...]:
         import numpy as np
 
         from zombi_jax.inputs.checks import as_numbers
@@ -57,24 +59,30 @@ _RECORDED = Switch(spelling=Spelling.PYTHON_ONLY)
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class JumpProcess(Model):
-    """A chain, a reaction network or a process from JAX functions, with its length and what is recorded."""
+    """A run of a user's jump process: the process itself, how long it runs, and what is recorded."""
 
     level = "gillespie"
 
-    model: Dynamics = parameter(REQUIRED, _Dynamics(), "A `MarkovChain`, `Reactions` or `Process`.")
-    total_time: np.ndarray = parameter(REQUIRED, Number(bounds.POSITIVE), "When to stop.")
+    model: ProcessDefinition = parameter(
+        REQUIRED, _Definition(), "The process to simulate: a `MarkovChain`, `Reactions` or `Process`."
+    )
+    total_time: np.ndarray = parameter(
+        REQUIRED, Number(bounds.POSITIVE), "The time at which each replicate stops."
+    )
     times: tuple[float, ...] | None = parameter(
-        None, _Times(), "Times at which to record the state, as `result.states`."
+        None, _Times(), "The times, in increasing order, at which to record the state as `result.states`."
     )
     occupation: bool | None = parameter(
         None,
         _RECORDED,
-        "Whether to record the time spent in each state. By default only a chain does, and then it also "
-        "counts its transitions.",
+        "Whether to record the time spent in each state. By default that is done only for a `MarkovChain`, "
+        "whose transitions are then counted too.",
     )
     history: bool = parameter(False, _RECORDED, "Whether to record every event.")
     trace: bool = trace_parameter()
-    max_events: int = parameter(MAX_EVENTS, Limit(), "The most events and horizons of a replicate.")
+    max_events: int = parameter(
+        MAX_EVENTS, Limit(), "The limit on the steps of one replicate: its events and its changes of rate."
+    )
 
     def completed(self) -> Self:
         if self.times is not None and self.times[-1] > (end := self.total_time.min()):

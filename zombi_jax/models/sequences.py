@@ -1,14 +1,14 @@
-"""The model of sequences on gene trees, species trees and phylograms."""
+"""The model of sequences, which evolve along gene trees, species trees or phylograms."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 from zombi_jax.errors import ParameterError
 from zombi_jax.inputs import bounds
 from zombi_jax.models.fields import Model, parameter
-from zombi_jax.models.kinds import BRANCH_MODIFIERS, EventRate, Kind, Number, Spelling, Switch
+from zombi_jax.models.kinds import BRANCH_MODIFIERS, Checked, EventRate, Kind, Number, Spelling, Switch
 
 if TYPE_CHECKING:
     import numpy as np
@@ -18,42 +18,45 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Substitutions(Model):
-    """Sequences that change by substitution. The level checks `model`, `length` and `partitions` together."""
+    """Sequences that change by substitution.
+
+    `model`, `length` and `partitions` can be checked only together, which the simulator does.
+    """
 
     level, variant = "sequences", "substitutions"
 
-    model: Any = parameter(
+    model: Checked = parameter(
         None,
-        Kind(spelling=Spelling.SUBSTITUTION_MODEL, placeholder="MODEL", accepts="SubstitutionModel | None"),
+        Kind(spelling=Spelling.SUBSTITUTION_MODEL, placeholder="MODEL", accepts="SubstitutionModel"),
         "The substitution model, such as hky85(2.0).across_sites(gamma_shape=0.5).",
     )
-    length: Any = parameter(
+    length: Checked = parameter(
         None,
         Kind(placeholder="N", accepts="ArrayLike"),
         "The number of sites. With 0, only phylograms are made, and no model is needed.",
     )
-    partitions: Any = parameter(
+    partitions: Checked = parameter(
         None,
-        Kind(spelling=Spelling.PARTITIONS, placeholder="LIST", accepts="Sequence[tuple] | None"),
-        "In place of those two, a model, a length and perhaps a relative rate for each partition: "
-        "[(hky85(2), 600), (jc69(), 300, 2.5)].",
+        Kind(spelling=Spelling.PARTITIONS, placeholder="LIST", accepts="Sequence[tuple]"),
+        "In place of model and length, a list with a model, a length and perhaps a relative rate for each "
+        "partition: [(hky85(2), 600), (jc69(), 300, 2.5)].",
     )
     substitution: Rate = parameter(
         1.0,
         EventRate(("PerSite",), (*BRANCH_MODIFIERS, "ByFamily")),
-        "Substitutions per site and unit of time.",
+        "The substitution rate per site and unit of time.",
         always_shown=True,
     )
     divergence: np.ndarray | None = parameter(
         None,
         Number(bounds.NON_NEGATIVE),
-        "The expected substitutions per site from the origin to the deepest tip. It takes the place of the "
-        "number in substitution.",
+        "The expected number of substitutions per site from the origin to the deepest tip. It sets the rate, "
+        "so substitution may then have modifiers but no number.",
     )
     ancestral: bool = parameter(
         False,
         Switch(),
-        "Whether to keep the sequences of all nodes, the founding ones, and the rate classes.",
+        "Whether to keep the sequences at all nodes and at the origin too, and the rate class of each site.",
     )
 
     def completed(self) -> Self:

@@ -1,4 +1,4 @@
-"""The models of growing trees: birth and death, alone or driven by a discrete trait."""
+"""The models that grow species trees: birth and death, alone or driven by a discrete trait."""
 
 from __future__ import annotations
 
@@ -20,8 +20,10 @@ if TYPE_CHECKING:
     from zombi_jax.rates.rate import Rate
     from zombi_jax.rates.switching import Switching
 
+    # The time of each mass extinction, and the fraction of lineages that it kills.
     Pulses = tuple[tuple[np.ndarray, np.ndarray], ...]
 
+MAX_JOINT_STATES = 256
 _SCOPES = ("PerLineage", "Global")
 _RATE = EventRate(_SCOPES, ("OnTime", "OnTotalDiversity", "FromParent", "ByLineage"))
 _DRIVEN_RATE = EventRate(_SCOPES, BRANCH_MODIFIERS)
@@ -29,11 +31,11 @@ _TIPS = Number(bounds.POSITIVE_COUNT, placeholder="N")
 
 
 class _MassExtinctions(Kind):
-    """Pairs of a time and the fraction of lineages that is lost then."""
+    """A list of mass extinctions, each a time and the fraction of lineages that is lost then."""
 
     spelling = Spelling.PAIRS
     placeholder = "PAIRS"
-    accepts = "Pairs"
+    accepts = "Sequence[tuple[ArrayLike, ArrayLike]] | Mapping[float, ArrayLike]"
 
     def checked(self, name: str, value: object) -> Pulses | None:
         from zombi_jax.inputs.checks import as_pairs, checked
@@ -62,27 +64,32 @@ class _MassExtinctions(Kind):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class BirthDeath(Model):
-    """Species trees whose lineages split and die."""
+    """The birth-death model of species trees, with its stop rule, its sampling and its fossils."""
 
     level, variant = "species", "birth-death"
 
     birth: Rate = parameter(
-        REQUIRED, _RATE, "Speciations per lineage and unit of time, as in 1.0 * OnTime({0: 1, 5: 0.3})."
+        REQUIRED, _RATE, "The speciation rate per lineage, such as 1.0 or 1.0 * OnTime({0: 1, 5: 0.3})."
     )
-    death: Rate = parameter(0.0, _RATE, "Extinctions per lineage and unit of time.", always_shown=True)
+    death: Rate = parameter(0.0, _RATE, "The extinction rate per lineage.", always_shown=True)
     total_time: np.ndarray | None = parameter(
         None,
         Number(bounds.POSITIVE, placeholder="TIME"),
-        "Stop at this time. A tree that dies out is a result, with no extant tips.",
+        "Stop at this time after the origin. A tree that dies out earlier is kept, with no extant tips.",
     )
     n_extant: np.ndarray | None = parameter(
-        None, _TIPS, "Exactly this many sampled tips, under a flat prior on the age. Rates must be constant."
+        None,
+        _TIPS,
+        "Condition on exactly this many sampled tips, with a flat prior on the age of the tree. "
+        "The rates must be constant.",
     )
     until_extant: np.ndarray | None = parameter(
-        None, _TIPS, "Stop just before the next birth or death, once this many lineages are alive."
+        None, _TIPS, "Grow until this many lineages are alive, and stop just before the next birth or death."
     )
     min_extant: np.ndarray | None = parameter(
-        None, Number(bounds.COUNT, placeholder="N"), "Start again until this many sampled tips are left."
+        None,
+        Number(bounds.COUNT, placeholder="N"),
+        "Condition on at least this many sampled tips: a tree with fewer is started again.",
     )
     sampling: np.ndarray = parameter(
         1.0,
@@ -90,39 +97,51 @@ class BirthDeath(Model):
         "The chance that a lineage alive at the present is sampled.",
     )
     fossils: np.ndarray = parameter(
-        0.0, Number(bounds.NON_NEGATIVE), "Fossil finds per lineage and unit of time."
+        0.0, Number(bounds.NON_NEGATIVE), "The rate per lineage at which fossils are sampled."
     )
     mass_extinctions: Pulses | None = parameter(
-        None, _MassExtinctions(), "Times since the origin, with the fractions lost: [(3, 0.75), (6, 0.5)]."
+        None,
+        _MassExtinctions(),
+        "Pairs of a time since the origin and the fraction of lineages lost then: [(3, 0.75), (6, 0.5)].",
     )
     start: str = parameter(
         "stem",
         Choice("stem", "crown"),
-        "One lineage at time 0, or two that both leave a sampled tip.",
+        "Start with one lineage (stem), or with two that both leave a sampled tip (crown).",
         always_shown=True,
     )
     trace: bool = trace_parameter()
-    max_lineages: int = parameter(MAX_LINEAGES, Limit(MAX_CAPACITY), "The most living lineages of a tree.")
-    max_events: int = parameter(MAX_EVENTS, Limit(), "The most events of a tree, over all its attempts.")
-    max_attempts: int = parameter(MAX_ATTEMPTS, Limit(), "The most times that a tree may start.")
+    max_lineages: int = parameter(
+        MAX_LINEAGES, Limit(MAX_CAPACITY), "The limit on the lineages of a tree that are alive at one time."
+    )
+    max_events: int = parameter(
+        MAX_EVENTS, Limit(), "The limit on the events of a tree, over all its attempts."
+    )
+    max_attempts: int = parameter(
+        MAX_ATTEMPTS, Limit(), "The limit on how often a tree is started, to meet a condition."
+    )
 
     @property
     def rates(self) -> dict[str, Rate]:
-        """The rate of each kind of event."""
+        """The rate of each kind of event, by the name of its parameter."""
         return {"birth": self.birth, "death": self.death}
 
     @cached_property
     def values(self) -> dict[str, np.ndarray]:
-        """The plain numbers that were given. The run is faster without those that do nothing."""
+        """The parameters that are plain numbers and not at their defaults, by name.
+
+        A simulation is faster without the numbers that do nothing, such as `sampling=1`.
+        """
         return {name: x for name, x in self.given.items() if isinstance(self.parameters()[name].kind, Number)}
 
     @property
     def pulses(self) -> Pulses:
-        """The time and the fraction lost of each mass extinction."""
+        """The time and the fraction lost of each mass extinction. It is empty if there are none."""
         return self.mass_extinctions or ()
 
     @property
     def crown(self) -> bool:
+        """Whether the tree starts with two lineages."""
         return self.start == "crown"
 
     def completed(self) -> Self:
@@ -186,11 +205,11 @@ class BirthDeath(Model):
 
 
 class _JointTrait(Kind):
-    """What `traits.discrete` gives."""
+    """The discrete trait of a joint run, as `traits.discrete` makes it."""
 
     accepts = "Switching"
 
-    def checked(self, name: str, value: Any) -> Switching:
+    def checked(self, name: str, value: object) -> Switching:
         from zombi_jax.rates.drivers import DrivenBy
         from zombi_jax.rates.switching import Switching
 
@@ -213,8 +232,8 @@ class _JointTrait(Kind):
         return value.numbers()
 
 
-MAX_JOINT_STATES = 256
-# The flags and the keys that make the trait of a joint run, and the keyword of `traits.discrete` for each.
+# In Python the trait of a joint run is one object. A command or a model file gives it as these four entries,
+# each of which stands for a keyword of `traits.discrete`.
 _TRAIT_ENTRIES = {
     "states": "states",
     "switch": "switch",
@@ -230,11 +249,17 @@ class StateDependent(BirthDeath):
     level, variant = "joint", "state-dependent"
 
     birth: Rate = parameter(
-        REQUIRED, _DRIVEN_RATE, "Speciations per lineage and unit of time: DrivenBy('trait', {'small': 2})."
+        REQUIRED,
+        _DRIVEN_RATE,
+        "The speciation rate per lineage, such as 1.0 * DrivenBy('trait', {'small': 2}).",
     )
-    death: Rate = parameter(0.0, _DRIVEN_RATE, "Extinctions per lineage and unit of time.", always_shown=True)
-    n_extant: np.ndarray | None = parameter(None, _TIPS, "Is refused, since it needs constant rates.")
-    trait: Switching = parameter(REQUIRED, _JointTrait(), "The trait, from `traits.discrete`.")
+    death: Rate = parameter(0.0, _DRIVEN_RATE, "The extinction rate per lineage.", always_shown=True)
+    n_extant: np.ndarray | None = parameter(
+        None, _TIPS, "Not available, since it needs constant rates. Use until_extant."
+    )
+    trait: Switching = parameter(
+        REQUIRED, _JointTrait(), "The trait that drives the rates, made by `traits.discrete`."
+    )
 
     @property
     def rates(self) -> dict[str, Rate]:
@@ -254,7 +279,7 @@ class StateDependent(BirthDeath):
                 if not isinstance(driven.source, str) or driven.source != "trait":
                     reason = f"in a joint run, {name} is driven by the run's own trait: write "
                     raise ParameterError(reason + "DrivenBy('trait', ...)", name)
-                driven.factors(self.trait.states, slice(0, 1))
+                driven.factors(self.trait.states, slice(0, 1))  # which refuses states that the trait lacks
         return super().completed()
 
     @classmethod
@@ -267,5 +292,6 @@ class StateDependent(BirthDeath):
     def of_entries(cls, entries: Mapping[str, object]) -> Self:
         from zombi_jax.rates.switching import discrete
 
-        trait = discrete(**{name: entries.get(entry) for entry, name in _TRAIT_ENTRIES.items()})
+        keywords: dict[str, Any] = {name: entries.get(entry) for entry, name in _TRAIT_ENTRIES.items()}
+        trait = discrete(**keywords)
         return cls.of(trait=trait, **{name: x for name, x in entries.items() if name not in _TRAIT_ENTRIES})

@@ -1,4 +1,4 @@
-"""The models of traits on given trees."""
+"""The models of continuous and discrete traits, which evolve along given trees."""
 
 from __future__ import annotations
 
@@ -6,13 +6,14 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from hashlib import blake2b
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self, TypeAlias
 
 from zombi_jax.errors import MAX_EVENTS, ParameterError
 from zombi_jax.inputs import bounds
 from zombi_jax.models.fields import REQUIRED, Model, Parameter, parameter, trace_parameter
 from zombi_jax.models.kinds import (
     BRANCH_MODIFIERS,
+    Checked,
     Choice,
     Kind,
     Limit,
@@ -27,16 +28,19 @@ if TYPE_CHECKING:
 
     from zombi_jax.rates.table import RateTable
 
-    ByName = np.ndarray | dict[Any, Any]
+    # One number for all traits, or a dict by trait or by state. With both, the dict holds dicts.
+    ByName: TypeAlias = "np.ndarray | dict[str | int, ByName]"
 
 UNNAMED = "trait"  # what flags and model files call a trait that has no name
 _RATES = RateByName(("PerLineage",), BRANCH_MODIFIERS)
 
 
 class _Name(Kind):
+    """The name of a trait. The word "trait" stands for no name."""
+
     spelling = Spelling.WORD
     placeholder = "NAME"
-    accepts = "str | None"
+    accepts = "str"
 
     def checked(self, name: str, value: object) -> str | None:
         if not isinstance(value, str) or not value:
@@ -52,11 +56,11 @@ def trait_folder(name: str | None) -> str:
 
 
 class _Correlations(NumberByName):
-    """A correlation for each of some pairs of traits."""
+    """A dict with the correlation of each of some pairs of traits."""
 
-    accepts = "Mapping | None"
+    accepts = "Mapping[tuple[str, str], ArrayLike]"
 
-    def checked(self, name: str, value: object) -> Any:
+    def checked(self, name: str, value: object) -> Checked:
         from zombi_jax.inputs.checks import as_pairs, checked
         from zombi_jax.inputs.labels import as_pair_dict
 
@@ -76,19 +80,23 @@ _CORRELATIONS = _Correlations(bounds.Bounds("from -1 to 1", lambda x: abs(x) <= 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class TraitModel(Model):
-    """What the models of traits share: a name, which gives each trait random numbers of its own."""
+    """The base class of trait models. It adds the name, which gives each trait random numbers of its own."""
 
     level = "traits"
 
     name: str | None = parameter(
         None,
         _Name(),
-        "Traits with different names are independent under one seed. Without a name, the states or the "
-        "keys of the dict stand for it.",
+        "The name of the trait. Traits with different names are independent even under the same seed. "
+        "Without a name, the names of its states or the keys of its dicts serve that purpose.",
     )
 
     def stream_label(self, parts: Collection[object] = ()) -> int:
-        """64 bits that select its random stream. They follow from its name, or else from these `parts`."""
+        """A 64-bit number that selects the trait's random stream, together with the seed.
+
+        It is a hash of the trait's name. For a trait without a name it is a hash of `parts`, which are its
+        states or the keys of its dicts, and it is 0 if there are none.
+        """
         words = [self.name] if self.name else list(map(str, parts))
         return int.from_bytes(blake2b(repr(words).encode(), digest_size=8).digest(), "little") if words else 0
 
@@ -100,35 +108,48 @@ class ContinuousTrait(TraitModel):
     variant = "continuous"
 
     rate: RateTable = parameter(
-        1.0, _RATES, "The variance per unit of time. A dict has one for each trait.", always_shown=True
+        1.0,
+        _RATES,
+        "The variance of the change per unit of time. For several traits, a dict with one for each.",
+        always_shown=True,
     )
     start: ByName = parameter(
         0.0,
         NumberByName(bounds.FINITE),
-        "The value at time 0. A dict names several traits.",
+        "The value at time 0. For several traits, a dict with one for each.",
         always_shown=True,
     )
     reverts_to: ByName | None = parameter(
-        None, NumberByName(bounds.FINITE), "The optimum. With regimes, a dict with each state's optimum."
+        None,
+        NumberByName(bounds.FINITE),
+        "The optimum of an Ornstein-Uhlenbeck process. With regimes, a dict with the optimum in each state.",
     )
-    pull: ByName | None = parameter(None, NumberByName(bounds.POSITIVE), "The rate of return to the optimum.")
+    pull: ByName | None = parameter(
+        None,
+        NumberByName(bounds.POSITIVE),
+        "The strength of the pull towards the optimum, often called alpha.",
+    )
     correlation: dict[tuple[str, str], np.ndarray] | None = parameter(
-        None, _CORRELATIONS, "Between the changes of two traits, as in {('size', 'speed'): 0.6}."
+        None,
+        _CORRELATIONS,
+        "The correlation between the changes of two traits, as in {('size', 'speed'): 0.6}.",
     )
     at_speciation: ByName | None = parameter(
-        None, NumberByName(bounds.NON_NEGATIVE), "The variance of a jump that each daughter makes."
-    )
-    regimes: Any = parameter(
         None,
-        Kind(spelling=Spelling.DRIVER, placeholder="TRAIT", accepts="Traits | Clade | None"),
-        "A discrete trait or a Clade({...}), whose state selects the optimum.",
+        NumberByName(bounds.NON_NEGATIVE),
+        "The variance of a jump that each daughter lineage makes at speciation.",
+    )
+    regimes: Checked = parameter(
+        None,
+        Kind(spelling=Spelling.DRIVER, placeholder="TRAIT", accepts="Traits | Trait | Clade"),
+        "A discrete trait or a Clade({...}), whose state on a branch selects the optimum there.",
     )
 
     @classmethod
     def of(cls, **keywords: object) -> Self:
         from zombi_jax.inputs.labels import as_dict
 
-        # With regimes, the labels of the optima can only be states.
+        # The labels of a pandas Series may be traits or replicates. With regimes they can only be states.
         by_state = (
             {} if keywords.get("regimes") is None else {"reverts_to": as_dict(keywords.get("reverts_to"))}
         )
@@ -153,49 +174,64 @@ class ContinuousTrait(TraitModel):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class DiscreteTrait(TraitModel):
-    """An Mk trait, given `switch`, or a threshold trait, given `liability` and `threshold`.
+    """An Mk trait if `switch` is given, or a threshold trait if `liability` and `threshold` are.
 
-    The level checks `switch`, `start` and `threshold` against the states.
+    `switch`, `start` and `threshold` can be checked only against the states, which the simulator does.
     """
 
     variant, chosen_by = "discrete", ("states", "switch", "liability", "threshold")
 
-    states: Any = parameter(
+    states: Checked = parameter(
         REQUIRED,
-        Kind(spelling=Spelling.STATES, placeholder="A,B", accepts="Sequence[str] | int"),
+        Kind(spelling=Spelling.STATES, placeholder="A,B", accepts="Sequence[str | int] | int"),
         "The names of the states, or their number.",
     )
-    switch: Any = parameter(
+    switch: Checked = parameter(
         None,
-        Kind(placeholder="RATE", accepts="RateLike | Mapping | Matrix"),
-        "The rate from each state to each other one; a dict such as {'land->water': 0.1}; or a matrix. Any "
-        "of them may be multiplied by modifiers.",
+        Kind(placeholder="RATE", accepts="RateLike | Mapping[str, RateLike] | ScaledMatrix"),
+        "The rates of an Mk trait: one rate for all changes of state, a dict such as {'land->water': 0.1}, "
+        "or a matrix. Any of them may be multiplied by modifiers.",
     )
-    start: Any = parameter(
+    start: Checked = parameter(
         None,
-        Kind(spelling=Spelling.STATE, placeholder="STATE", accepts="StartLike"),
-        "A state, or one for each replicate; uniform, which is the default; stationary; or a dict of "
-        "probabilities. For a threshold trait, the first liability.",
+        Kind(
+            spelling=Spelling.STATE, placeholder="STATE", accepts="str | ArrayLike | Mapping[str, ArrayLike]"
+        ),
+        "The state at time 0: a state, or one for each replicate; uniform, which is the default; stationary; "
+        "or a dict of probabilities. For a threshold trait it is the liability at time 0.",
     )
     at_speciation: np.ndarray | None = parameter(
-        None, Number(bounds.FRACTION, placeholder="P"), "The chance that a daughter moves to another state."
+        None,
+        Number(bounds.FRACTION, placeholder="P"),
+        "The chance that a daughter lineage changes state at speciation.",
     )
     record: str = parameter(
-        "history", Choice("history", "nodes"), "Keep every switch, or only the states at the nodes."
+        "history",
+        Choice("history", "nodes"),
+        "Keep every change of state (history), or only the states at the nodes (nodes).",
     )
     liability: RateTable | None = parameter(
-        None, _RATES, "The rate of a hidden Brownian motion. A dict, with correlation, gives several traits."
+        None,
+        _RATES,
+        "For a threshold trait, the rate of the hidden Brownian motion that decides its state. "
+        "A dict, with correlation, gives several traits.",
     )
-    threshold: Any = parameter(
+    threshold: Checked = parameter(
         None,
         Kind(placeholder="CUTS", accepts="ArrayLike"),
-        "The increasing cuts between the states: [0, 1.5].",
+        "The liabilities at which one state gives way to the next, in increasing order: [0, 1.5].",
     )
     correlation: dict[tuple[str, str], np.ndarray] | None = parameter(
-        None, _CORRELATIONS, "Between the changes of two liabilities, as in {('size', 'speed'): 0.6}."
+        None,
+        _CORRELATIONS,
+        "The correlation between the changes of two liabilities, as in {('size', 'speed'): 0.6}.",
     )
     trace: bool = trace_parameter()
-    max_events: int = parameter(MAX_EVENTS, Limit(), "The most switches and branch segments of a history.")
+    max_events: int = parameter(
+        MAX_EVENTS,
+        Limit(),
+        "The limit on the steps of a history: its changes of state and its branch segments.",
+    )
 
     def completed(self) -> Self:
         if self.liability is None and self.threshold is None:
@@ -214,7 +250,7 @@ class DiscreteTrait(TraitModel):
         return self
 
     def liabilities(self) -> ContinuousTrait:
-        """The hidden Brownian motion of a threshold trait."""
+        """The hidden Brownian motion of a threshold trait, as a model of its own."""
         assert self.liability is not None
         return replace(
             ContinuousTrait.of(start=self.start), rate=self.liability, correlation=self.correlation

@@ -1,8 +1,13 @@
-"""Fingerprints: digests of models and of users' functions, by which a stored run is told from any other.
+"""Fingerprints: digests of models and of users' functions, which tell a stored run from any other.
 
-A function's fingerprint covers its code, its defaults, the variables that it reads from enclosing scopes and
-from its module, the files and environment variables that it names, and all of that again for the functions
-that it calls. Installed libraries count by name only.
+A stored run is continued only if the fingerprint of the new call equals the one that it was begun with. So a
+fingerprint must be the same for equal values in any process, and must change with anything that can change a
+result.
+
+For a model that is simple. For a Python function, as in `map_replicates`, the fingerprint covers its code,
+its defaults, the variables that it reads from enclosing scopes and from its module, the files and environment
+variables that it names, and all of that again for the functions that it calls. Installed libraries count by
+name only.
 """
 
 import builtins
@@ -19,6 +24,7 @@ from contextlib import suppress
 from functools import cached_property, partial, reduce
 from hashlib import file_digest, sha256
 from importlib import import_module
+from importlib.util import resolve_name
 from pathlib import Path, PurePath
 from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
@@ -35,18 +41,21 @@ from zombi_jax.results.ensemble import Ensemble
 from zombi_jax.store.origin import SUMMARY
 
 _OURS = str(Path(zombi_jax.__file__).parent)
+# The folders of installed libraries, each with a final slash.
 _INSTALLED = tuple(
     os.path.join(folder, "")  # noqa: PTH118
     for folder in (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"), _OURS)
 )
 _VARIABLE_LOADS = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_CLASSDEREF"}
-# These differ in every process. SciPy's distributions hold NumPy's global generator, even if they never draw.
+# These differ in every process, and are left out: the environment as a whole, and NumPy's global generator,
+# which SciPy's distributions hold even if they never draw.
 _OF_THE_PROCESS = os.environ, np.random.random_sample.__self__  # type: ignore[attr-defined]
+# The types whose `repr` says all about a value.
 _PLAIN = type(None), type(...), bool, int, float, complex, bytes, range, slice
 
 
 def _variables(code: CodeType) -> Iterator[tuple[str, ...]]:
-    """The variables that some code reads from outside, each with the attributes that it takes at once."""
+    """The outside variables that some code reads, with attributes: `args.seed` is ("args", "seed")."""
     chain: list[str] = []
     for step in dis.get_instructions(code):
         if chain and step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
@@ -57,16 +66,25 @@ def _variables(code: CodeType) -> Iterator[tuple[str, ...]]:
             chain = [step.argval] if step.opname in _VARIABLE_LOADS else []
 
 
+def _imports(code: CodeType) -> Iterator[str]:
+    """The modules that some code imports in its own body, with leading dots if the import is relative."""
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    # An import first loads its number of dots, and then the names that it takes from the module.
+    for dots, step in zip(steps, steps[2:], strict=False):
+        if step.opname == "IMPORT_NAME":
+            yield "." * dots.argval + step.argval
+
+
 def _nested(code: CodeType) -> Iterator[CodeType]:
-    """Some code, and that of the functions and comprehensions within it."""
+    """A code object, and those of all the functions and comprehensions that are defined within it."""
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _nested(constant)
 
 
-def _cells(function: FunctionType) -> dict[str, object]:
-    """What a function closes over, but for variables that have no value yet."""
+def _closure(function: FunctionType) -> dict[str, object]:
+    """The variables that a function closes over, by name, without those that have no value yet."""
     cells = {}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):
@@ -75,12 +93,15 @@ def _cells(function: FunctionType) -> dict[str, object]:
 
 
 def _file_of(module: ModuleType) -> str | None:
-    """Where a module is. A package without `__init__.py` has only a folder."""
+    """The file of a module, or the folder of a package that has no `__init__.py`."""
     return getattr(module, "__file__", None) or next(iter(getattr(module, "__path__", ())), None)
 
 
 def _on_disk(name: str | PurePath, out: Path | None) -> object:
-    """What a name stands for on the disk: the content of a file, or the runs in a folder."""
+    """What a string names on the disk: the digest of a file, the stored runs in a folder, or else None.
+
+    A run in the folder `out` is left out, since that is the one being written.
+    """
     with suppress(OSError, ValueError, RuntimeError):
         if (path := Path(name).expanduser()).is_file():
             with path.open("rb") as file:
@@ -94,7 +115,7 @@ def _on_disk(name: str | PurePath, out: Path | None) -> object:
 
 
 def _is_only_shown(value: object) -> bool:
-    """Whether it is a way to tell the user something, which can change no result."""
+    """Whether a value is only a way to show output, such as stdout, a log file or a progress bar."""
     if any(value is stream for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__)):
         return True
     is_for_writing = isinstance(value, io.IOBase) and not value.closed and not value.readable()
@@ -102,15 +123,18 @@ def _is_only_shown(value: object) -> bool:
 
 
 class Fingerprinter:
-    """Gives the digests of values.
+    """Computes the digests of values, by walking through all that each one holds.
 
     Args:
         by_replicate: The arrays that have a row for each replicate. Only their first `count` rows enter a
-            digest, so that a longer run has the same fingerprint for the replicates that it shares.
-        function: The user's function whose values are digested, if any. Its package then counts as the
-            user's code even if it is installed, and results count by their content. In a model, a result is
-            an input of the run, which has a digest of its own.
-        out: The folder that the function's own results go to, which it does not read.
+            digest, so that a longer run has the same fingerprint for the replicates that it shares with a
+            shorter one.
+        count: That number of rows.
+        function: The user's function that is being fingerprinted, or None for a model. With a function, its
+            package counts as the user's own code even if it is installed, and any simulation result that it
+            reads counts by its content. In a model, such a result is an input of the run, which has a
+            separate digest.
+        out: The folder that the function's own results go to. Its content is left out.
     """
 
     def __init__(
@@ -130,14 +154,18 @@ class Fingerprinter:
         self._inputs: list[int] = []
 
     def digest(self, value: object) -> str:
-        """A digest that is the same for equal values in any process. It may raise `UnknowableError`."""
+        """The digest of a value, which is the same for equal values in any process.
+
+        Raises:
+            UnknowableError: If the value holds something whose content cannot be read, such as a lock.
+        """
         try:
             return self._digest(value)
         except RecursionError:
             raise UnknowableError("an object that is nested too deeply") from None
 
     def digests_within(self, function: object) -> dict[str, str]:
-        """The digests of a function's code and of each value that it reads, so that a change has a name."""
+        """A digest of a function's code and one of each value that it reads, so a refusal can name it."""
         values: dict[str, object] = {"its code": function}
         if isinstance(function, partial):
             given = {f"argument {index}": x for index, x in enumerate(function.args)} | function.keywords
@@ -148,7 +176,7 @@ class Fingerprinter:
         return self.digests(values)
 
     def digests(self, values: Mapping[str, object]) -> dict[str, str]:
-        """A digest of each of some named values."""
+        """The digest of each of some values, under the same names."""
         found = {}
         for name, value in values.items():
             try:
@@ -169,7 +197,7 @@ class Fingerprinter:
         return list(map(self._digest, values))
 
     def _content(self, value: Any) -> object:
-        """What a value consists of, as nested text."""
+        """What a value consists of, as nested text and digests. Its `repr` is what gets hashed."""
         if type(value) is str or isinstance(value, PurePath):
             if not self._is_of_function:
                 return str(value)
@@ -181,7 +209,9 @@ class Fingerprinter:
             return sorted(self._each(*value))
         if type(value) in (dict, MappingProxyType):
             return [self._each(*item) for item in value.items()]
-        if type(value) in (np.ndarray, np.memmap) or isinstance(value, np.generic | jax.Array):
+        if isinstance(value, np.generic):
+            return self._array(np.asarray(value))
+        if type(value) in (np.ndarray, np.memmap) or isinstance(value, jax.Array):
             return self._array(value)
         if isinstance(value, Ensemble) or hasattr(type(value), "as_ensemble"):
             return self._result(value)
@@ -196,7 +226,8 @@ class Fingerprinter:
             return self._namespace(value)
         return self._object(value)
 
-    def _array(self, value: Any) -> object:
+    def _array(self, value: np.ndarray | jax.Array) -> object:
+        """An array's shape, type and data."""
         if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
             value = jax.random.key_data(value)
         array = np.asarray(value[: self._count] if id(value) in self._by_replicate else value)
@@ -209,6 +240,7 @@ class Fingerprinter:
         )
 
     def _result(self, result: Any) -> object:
+        """A simulation result, or one replicate of it."""
         if not self._is_of_function:
             self._inputs.append(id(result))
             return "input", len(self._inputs)
@@ -216,14 +248,14 @@ class Fingerprinter:
         return content_digest(whole, np.arange(len(whole))), self._digest(getattr(whole, "given_trees", None))
 
     def _is_installed(self, module: str | None, file: str | None) -> bool:
-        """Whether some code is of a library, and not the user's own."""
+        """Whether the module with this name and file belongs to a library, and is not the user's own."""
         if file is None or file.startswith((_OURS, "<frozen")):
             return module != "__main__"
         return file.startswith(_INSTALLED) and str(module).partition(".")[0] != self._package
 
     def _read_by(self, function: FunctionType) -> dict[str, object]:
-        """The variables that a function of the user reads. Of `args.seed`, the rest of `args` is left out."""
-        scope, found = function.__globals__ | _cells(function), dict[str, object]()
+        """The outside values that a user's function reads, by name. Of `args.seed` only the seed counts."""
+        scope, found = function.__globals__ | _closure(function), dict[str, object]()
         for code in _nested(function.__code__):
             for name, *attributes in _variables(code):
                 if name in scope:
@@ -231,19 +263,20 @@ class Fingerprinter:
                         found[".".join([name, *attributes])] = reduce(_attribute, attributes, scope[name])
                     except Exception:
                         found[name] = scope[name]
-            found |= self._imported_by(code)
+            found |= self._imported_by(code, function.__globals__.get("__package__"))
         # A file in a folder that it reads, as in `DATA / "table.csv"`.
         words = [x for code in _nested(function.__code__) for x in code.co_consts if isinstance(x, str)]
         folders = {name: x for name, x in found.items() if isinstance(x, str | PurePath)}
         files = {f"{name}/{word}": Path(x, word) for name, x in folders.items() for word in words}
         return found | {name: path for name, path in files.items() if os.path.isfile(path)}  # noqa: PTH113
 
-    def _imported_by(self, code: CodeType) -> dict[str, object]:
-        """What some code may take from the modules of the user that it imports as it runs."""
+    def _imported_by(self, code: CodeType, package: str | None) -> dict[str, object]:
+        """The values that some code may take from the user's modules, through imports in its own body."""
         found: dict[str, object] = {}
-        modules = [step.argval for step in dis.get_instructions(code) if step.opname == "IMPORT_NAME"]
+        modules = list(_imports(code))
         for name in modules:
             with suppress(ImportError, ValueError):
+                name = resolve_name(name, package)
                 if not self._is_installed(name, _file_of(module := import_module(name))):
                     found |= {f"{name}.{x}": vars(module)[x] for x in code.co_names if x in vars(module)}
                     # Its submodules, which are looked at in their turn, need not be imported yet.
@@ -254,17 +287,20 @@ class Fingerprinter:
         return self._is_installed(function.__globals__.get("__name__"), function.__code__.co_filename)
 
     def _function(self, function: FunctionType) -> object:
+        """A user's function counts with all that it reads, and a library's by its name."""
         code = function.__code__
         if self._is_of_a_library(function):
             # What a library makes of a user's function, as `jax.vmap` does, holds that function.
             held = (
-                getattr(function, "__wrapped__", _cells(function)) if "<locals>" in code.co_qualname else None
+                getattr(function, "__wrapped__", _closure(function))
+                if "<locals>" in code.co_qualname
+                else None
             )
             return function.__name__, self._digest(held)
         return self._each(code, function.__defaults__, function.__kwdefaults__, self._read_by(function))
 
     def _namespace(self, space: type | ModuleType) -> object:
-        """A class or a module."""
+        """A user's class or module counts with all its members, and a library's by its name."""
         module = space if isinstance(space, ModuleType) else None
         with suppress(ImportError):
             module = module or import_module(space.__module__)
@@ -280,6 +316,7 @@ class Fingerprinter:
         return self._each(members, getattr(space, "__bases__", ()))
 
     def _object(self, value: Any) -> object:
+        """Any other object. One of our own may say what counts of it, with a method `identity`."""
         kind = type(value)
         if (
             isinstance(value, Execution)
@@ -301,7 +338,7 @@ class Fingerprinter:
             return self._digest(value.fget if isinstance(value, property) else value.func)
         if (callable(value) or kind is classmethod) and hasattr(value, "__wrapped__"):
             return kind.__name__, self._digest(value.__wrapped__)
-        # What it would take to copy the object is all that it holds. Nothing is pickled or unpickled.
+        # The copy protocol lists all that an object holds. Only that list is used: nothing is pickled.
         try:
             reducer = copyreg.dispatch_table.get(kind)
             recipe = reducer(value) if reducer else value.__reduce_ex__(4)
@@ -316,7 +353,7 @@ class Fingerprinter:
 
 
 def _attribute(holder: object, name: str) -> object:
-    """An attribute, or its holder if it is a method written in C, which tells nothing of the holder."""
+    """An attribute, or the object itself for a method written in C, which tells nothing of its object."""
     value = getattr(holder, name)
     is_bound_builtin = getattr(value, "__self__", None) is holder and not isinstance(value, MethodType)
     return holder if is_bound_builtin and not isinstance(holder, ModuleType) else value

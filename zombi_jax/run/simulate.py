@@ -1,10 +1,10 @@
-"""Runs any model, and gathers the parts of its result in memory or on disk."""
+"""The entry point of every simulation: it runs a model, and gathers the result in memory or on disk."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -23,19 +23,23 @@ from zombi_jax.run.sizes import MEMORY_SHARE, SizeGuard
 from zombi_jax.store.origin import Origin, origin_of
 from zombi_jax.store.recipe import Recipe, first_ids
 
-_PROBED_ROWS, _SAMPLED_ROWS = 256, 2
+if TYPE_CHECKING:
+    from zombi_jax.io.parquet import StoredPart
+
+_PROBED_ROWS = 256  # the most stored replicates that are simulated again, as a check, before a run goes on
+_SAMPLED_ROWS = 2  # the replicates that all shards of a run simulate, to show that they belong together
 
 
 @contextmanager
 def naming_replicates(options: Options) -> Iterator[None]:
-    """Within it, the error of a value in an array names the replicate by the id that the options give it."""
+    """Make errors from the block name a bad value of an array by its replicate's id, and not by its row."""
     ids = None if options.replicates is None else replicate_ids(options.replicates, {})
     with nullcontext() if ids is None else rows_standing_for(ids, len(ids)):
         yield
 
 
 def simulate(model: type[Model], keywords: Mapping[str, object], source: object = None) -> Any:
-    """What a public call does: part its keywords into a model and options, and run."""
+    """Do the work of a public call: sort its keywords into a model and options, check them, and `run`."""
     options = Options.of(**{name: keywords.get(name) for name in Options.parameters()})
     with naming_replicates(options):
         checked = model.of(**{name: x for name, x in keywords.items() if name not in Options.parameters()})
@@ -43,7 +47,11 @@ def simulate(model: type[Model], keywords: Mapping[str, object], source: object 
 
 
 def run(model: Model, options: Options, source: object = None) -> Any:
-    """Simulate a model, on the trees or the genomes of `source` if it needs any, and give its result."""
+    """Simulate a checked model, and give its result, which is of the class that its simulator names.
+
+    Args:
+        source: The trees or the genomes that the model runs on, if it needs any.
+    """
     with naming_replicates(options):
         simulator = simulator_for(model, options, source)
         prepared = simulator.prepared()
@@ -57,29 +65,34 @@ def run(model: Model, options: Options, source: object = None) -> Any:
 
 
 def _in_memory(prepared: Prepared, seed: int, execution: Execution) -> list[Source]:
+    """Simulate all replicates, and give the parts of the result in order."""
     if execution.shard is not None:
         raise ValueError("a shard is a share of a stored run, so it needs out=DIRECTORY")
     work, count, parts = prepared.work, len(prepared.ids), []
     advice = "in memory; stream them to disk with out=DIRECTORY"
-    room = SizeGuard(MEMORY_SHARE * host_memory(), advice, count, work.alike, work.least_bytes)
+    guard = SizeGuard(MEMORY_SHARE * host_memory(), advice, count, work.alike, work.least_bytes)
     chunks = run_chunks(partial(prepared.task_for, seed), count, work.plan, execution, work.most_rows)
     with closing(Progress(count, execution.progress)) as progress, closing(chunks):
         for done in chunks:
             work.watch(done.value.form)
             parts.append(done.value)
-            room.add(done.rows, done.value.nbytes)
+            guard.add(done.rows, done.value.nbytes)
             progress.advance(done.rows)
     return parts
 
 
 def _keyed(task: Task, cancelled: Cancelled) -> Done:
+    """Run a task, and put its part into a dict, since `stream` takes tasks that may serve several writers."""
     done = task(cancelled)
     return done._replace(value={"": done.value})
 
 
 @np.errstate(over="ignore")
-def _sample(prepared: Prepared, seed: int) -> str:
-    """A digest of the first replicates, rounded so that machines whose last digits differ agree."""
+def _sample_digest(prepared: Prepared, seed: int) -> str:
+    """A digest of a run's first replicates, by which shards on different machines know each other.
+
+    Floats are rounded, so that machines whose last digits differ still agree.
+    """
     rows = range(min(len(prepared.ids), _SAMPLED_ROWS))
     firsts = [prepared.task_for(seed, slice(row, row + 1))(None).value.columns.values() for row in rows]
     return Fingerprinter().digest(
@@ -88,7 +101,12 @@ def _sample(prepared: Prepared, seed: int) -> str:
 
 
 def _on_disk(simulator: Simulator, prepared: Prepared, origin: Origin) -> tuple[list[Source], Origin]:
-    """Make the replicates that `out` lacks. A run that is there already may bring its own seed."""
+    """Simulate and store the replicates that the folder `out` lacks.
+
+    Returns:
+        The stored parts, and the origin of the result. If the call has no seed and goes on with a stored run,
+            that origin has the stored run's seed.
+    """
     # Arrow takes a third of a second to import, which a run in memory should not pay.
     from zombi_jax.run.sources import stored_sources
     from zombi_jax.run.streaming import KeyedWriter, stream
@@ -100,10 +118,12 @@ def _on_disk(simulator: Simulator, prepared: Prepared, origin: Origin) -> tuple[
     assert options.out is not None
 
     def ingredients(count: int) -> dict[str, str]:
+        """The digests of all that decides the first `count` replicates, by name."""
         own = digests_of({"replicate ids": first_ids(ids, count)})
         return simulator.digests(count) | own | inputs.digests(min(count, len(ids)))
 
-    def repeats(seed: int, part: Any) -> bool:
+    def repeats(seed: int, part: "StoredPart") -> bool:
+        """Whether simulating the first rows of a stored part again gives what is stored."""
         rows = min(part.rows, work.plan.first_rows, work.most_rows, _PROBED_ROWS)
         again = prepared.task_for(seed, slice(part.first, part.first + rows))(None).value
         stored = part.take(slice(0, len(again)))
@@ -117,7 +137,7 @@ def _on_disk(simulator: Simulator, prepared: Prepared, origin: Origin) -> tuple[
         seed, {"on_limit": options.on_limit} | simulator.model.limits, ingredients, made_from=made_from
     )
     if execution.shard is not None:
-        recipe = replace(recipe, sample=_sample(prepared, origin.seed))
+        recipe = replace(recipe, sample=_sample_digest(prepared, origin.seed))
     needed = inputs.of_result(stored=True)
     with RunWriter(options.out, options.overwrite, origin, ids, needed, recipe, repeats, rows) as writer:
         origin = writer.manifest.origin._replace(folder=writer.manifest.folder)

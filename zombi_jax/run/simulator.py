@@ -1,4 +1,4 @@
-"""What a level supplies so that its models can be run."""
+"""The interface between a level and `run`: the simulator, and the prepared run that it gives."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -18,28 +18,37 @@ from zombi_jax.run.sizes import Work
 
 
 class Inputs:
-    """The results that a run builds on. This base class stands for none."""
+    """The earlier results that a run builds on, such as its trees and its drivers.
+
+    This base class serves the levels that need none.
+    """
 
     def of_result(self, stored: bool = False) -> dict[str, Ensemble[Any]]:
-        """Those that its result needs, by name. Where they are to be `stored`, only the rows in use."""
+        """The inputs that the run's result keeps, by name, such as {"trees": ...}.
+
+        With `stored`, they are to be copied to disk beside the run, so only the rows in use are given.
+        """
         return {}
 
     def digests(self, count: int) -> dict[str, str]:
-        """By name, the digests of what the first `count` replicates run on."""
+        """The content digest of each input, by name, over the rows that the first `count` replicates use."""
         return {}
 
     def rows_in_use(self) -> list[tuple[Ensemble[Any], int]]:
-        """Each input, with the number of its first rows that hold all those in use."""
+        """Each input with a number `n`, such that the run uses only the first `n` rows of that input."""
         return []
 
 
 @dataclass(frozen=True)
 class Prepared:
-    """A run that is ready to start.
+    """A run that has been checked and is ready to start.
 
     Attributes:
-        layout: What it takes to read the columns of its result.
-        task_for: Gives the task for a seed and some rows. Its value is a part of the result.
+        ids: The ids of its replicates. Row `i` of the result is the replicate `ids[i]`.
+        layout: The facts that are needed to read the result's columns, such as the states of a trait.
+        work: How it is cut into chunks, and what is known of its size.
+        task_for: Given a seed and a slice of rows, gives the task that simulates them into a part.
+        inputs: The earlier results that it builds on.
     """
 
     ids: Ids
@@ -50,13 +59,18 @@ class Prepared:
 
 
 class Simulator:
-    """Turns a checked model into tasks. A level registers one for each of its models with `simulator_for`.
+    """Turns a checked model into tasks for the engine.
+
+    A level derives one from this class for each of its models, implements `prepared`, and registers it with
+    `simulator_for`.
 
     Args:
+        model: The checked model.
+        options: The seed, the replicates and the other options of the run.
         source: The trees or the genomes that the model runs on, if it needs any.
 
     Attributes:
-        result: The class of its result.
+        result: The class of its result, such as `SpeciesTrees`.
     """
 
     result: ClassVar[Any]
@@ -66,23 +80,27 @@ class Simulator:
         self.execution = checked_execution(options.execution)
 
     def numbers(self) -> dict[str, np.ndarray]:
-        """Every number by name. One that differs between replicates has them on its first axis."""
+        """Every number of the model, by name. Each is a scalar, or has a row for each replicate."""
         return self.model.numbers()
 
     def varying(self) -> dict[str, np.ndarray]:
-        """The numbers that differ between replicates."""
+        """The numbers that have a row for each replicate. The result keeps them as columns."""
         return {name: values for name, values in self.numbers().items() if values.ndim}
 
     def text(self) -> dict[str, str]:
-        """The parameters as text."""
+        """The model's parameters as text, by name."""
         return self.model.text()
 
     def identity(self) -> Mapping[str, object]:
-        """The values that make up the fingerprint: the model's fields, in their fully checked form."""
+        """The values from which a stored run's fingerprint is made, by name.
+
+        They are the model's given fields. A simulator that checks a field further puts the checked form here,
+        so that two spellings of one value have the same fingerprint.
+        """
         return self.model.given
 
     def digests(self, count: int) -> dict[str, str]:
-        """A digest of each of those, as far as it bears on the first `count` replicates."""
+        """The digest of each value of `identity`, over the rows of the first `count` replicates."""
         return digests_of(self.identity(), self.varying().values(), count)
 
     def plan(
@@ -93,11 +111,15 @@ class Simulator:
         record_bytes: int | None = None,
         fits_one_kernel: bool = True,
     ) -> Plan:
-        """The plan for `count` replicates. On a host with a GPU, the mode "auto" may try a chunk first.
+        """Choose the loop, the device and the workers for `count` replicates.
+
+        On a machine with a GPU, the mode "auto" may simulate a trial chunk to decide.
 
         Args:
-            task_for: Gives the task for a plan, a seed and some rows, which are at most `most_rows`.
-            record_bytes: The size of what one step records, if it is not the usual.
+            task_for: Gives the task for a plan, a seed and a slice of rows.
+            most_rows: The largest number of rows that such a task may have.
+            record_bytes: The size of what one step records, if it differs from the engine's default.
+            fits_one_kernel: Whether XLA can compile the process's loop into one native CPU function.
         """
 
         def sized(plan: Plan) -> Plan:
@@ -109,11 +131,11 @@ class Simulator:
         return sized(plan_for(self.execution, count, fits_one_kernel, trial))
 
     def prepared(self) -> Prepared:
-        """Pair the model with its replicates and its inputs, and check all that needs no simulation."""
+        """Pair the replicates with their parameters and inputs, and check all that needs no simulation."""
         raise NotImplementedError
 
 
 @singledispatch
 def simulator_for(model: Model, options: Options, source: object = None) -> Simulator:
-    """The simulator that is registered for a model."""
+    """Make the simulator of a model. Levels add theirs with `simulator_for.register(TheirModel)`."""
     raise TypeError(f"no simulator is registered for {type(model).__name__}")

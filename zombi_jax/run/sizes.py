@@ -1,4 +1,4 @@
-"""What is known of a run's size, and the refusal of a result that will not fit."""
+"""What is known of a run's size beforehand, and the guard that refuses a result too large to hold."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -7,19 +7,21 @@ from zombi_jax.columns.part import ColumnTypes
 from zombi_jax.engine.plan import Plan
 from zombi_jax.errors import LimitError
 
-MEMORY_SHARE = 0.6
+MEMORY_SHARE = 0.6  # of the free memory, which a result may fill
 _LEAST_ROW_BYTES = 8
 _SAMPLE_BYTES = 2**28  # enough to tell the size of a whole run, even from heavy-tailed replicates
 
 
 class Work(NamedTuple):
-    """How a run is cut up.
+    """How a run is cut into chunks, and what is known of its size.
 
     Attributes:
-        most_rows: The most replicates in a chunk.
-        alike: Whether the first replicates tell the size of all.
-        least_bytes: The size that the result is sure to have.
-        watch: Is shown the form of each part before that is kept, and may refuse it.
+        plan: The loop, the device and the workers.
+        most_rows: The largest number of replicates in a chunk.
+        alike: Whether the first replicates are typical of all, so that their size predicts the whole run's.
+        least_bytes: A lower bound on the size of the whole result.
+        watch: Is called with the column types of each part before the part is kept. It may raise to refuse
+            it.
     """
 
     plan: Plan
@@ -30,7 +32,14 @@ class Work(NamedTuple):
 
 
 class SizeGuard:
-    """Refuses a result that will not fit, as early as that can be told."""
+    """Raises `LimitError` as soon as it is clear that a result will not fit in memory or on the disk.
+
+    Args:
+        limit: The bytes that are available.
+        advice: The end of the error message, which says where they are and what to do.
+        count: The number of replicates in the run.
+        alike, least: As `alike` and `least_bytes` of `Work`.
+    """
 
     def __init__(self, limit: float, advice: str, count: int, alike: bool, least: float) -> None:
         self._limit, self._advice, self._count, self._alike = limit, advice, count, alike
@@ -38,6 +47,7 @@ class SizeGuard:
         self._check(max(least, count * _LEAST_ROW_BYTES), "at least")
 
     def add(self, rows: int, size: int) -> None:
+        """Count a finished chunk of `rows` replicates and `size` bytes."""
         self._rows, self._held = self._rows + rows, self._held + size
         self._check(self._held, "at least")
         if self._alike and self._held > _SAMPLE_BYTES and self._rows >= 100:

@@ -1,4 +1,4 @@
-"""Records which stored levels a run is made from, so that it is known to be stale once they are replaced."""
+"""Records which stored levels a run is made from. `directory.staleness` later checks that record."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -17,13 +17,16 @@ from zombi_jax.store.reader import open_run
 
 
 class LevelSource(NamedTuple):
-    """A level in the same directory that a run was made from.
+    """The record of one level in the same directory that a run was made from.
 
     Attributes:
-        folder: The name of its folder, such as `traits_habitat`.
-        parts: The name of its folder of parts at the time. While that stays, so do its replicates.
-        digest: The content digest of its first `rows` replicates, which hold all that were used.
-        study: In place of those three, the study of which both are levels. It is not stored.
+        folder: The name of the level's folder, such as `traits_habitat`.
+        parts: The name that its folder of parts had at the time. That name follows from the run's recipe, so
+            while it is unchanged the replicates are too, and need not be read.
+        rows: How many of its first replicates the digest covers. They include all that were used.
+        digest: The content digest of those replicates.
+        study: If both are levels of one study, the name of that study, in place of the last three. It is
+            filled in when the record is read, and is not stored.
     """
 
     folder: str
@@ -34,14 +37,18 @@ class LevelSource(NamedTuple):
 
 
 def digest_of_first(manifest: Manifest, rows: int) -> str:
-    """The content digest of the first replicates of a stored run."""
+    """The content digest of the first `rows` replicates of a stored run."""
     return content_digest(Ensemble(manifest.parts, manifest.origin), np.arange(rows))
 
 
 def stored_sources(
     inputs: Iterable[tuple[Ensemble[Any], int]], out: str | PathLike[str]
-) -> list[dict[str, Any]]:
-    """Those of some inputs that are levels in the same directory as `out`. Each has its rows in use."""
+) -> list[dict[str, str | int]]:
+    """The records, in JSON form, of those inputs of a run that are stored levels beside its folder `out`.
+
+    Args:
+        inputs: Each input with its number of rows in use, as from `Inputs.rows_in_use`.
+    """
     own, found = Path(out).expanduser().resolve(), dict[str, LevelSource]()
     for ensemble, rows in inputs if is_level_folder(own.name) else ():
         parts = ensemble.origin.folder

@@ -1,4 +1,8 @@
-"""Runs the chunks that some stored runs lack, and stores them as they come."""
+"""Simulates the replicates that stored runs still lack, and writes each chunk to disk as it finishes.
+
+A single level has one writer. A study has several, for its summary and its levels, and each of its tasks
+gives a part for every one of them.
+"""
 
 import shutil
 from collections import deque
@@ -17,18 +21,18 @@ from zombi_jax.results.progress import Progress
 from zombi_jax.run.sizes import SizeGuard, Work
 from zombi_jax.store.writer import RunWriter
 
-_WRITING = 8  # parts at a time, since each waits for the disk
+_WRITING = 8  # parts that are written at a time, since each write waits for the disk
 
 
 class KeyedWriter(NamedTuple):
-    """A writer, and the key of its parts in the values of tasks."""
+    """The writer of one stored run, with the key under which a task's value holds the part for it."""
 
     key: str
     writer: RunWriter
 
 
 def _encode(task: Task, keys: set[str], cancelled: Cancelled) -> Done:
-    """Parts leave a worker as bytes, so it needs no access to the run's folder."""
+    """Run a task, and encode its parts as Parquet. So a worker needs no access to the run's folder."""
     done = task(cancelled)
     # One part may be stored twice, as trees are with the levels that run on them.
     distinct = {id(done.value[key]): done.value[key] for key in keys}
@@ -41,8 +45,11 @@ def _put(writers: Sequence[KeyedWriter], first: int, parts: Mapping[str, Encoded
         writer.put(first, parts[key])
 
 
-def _stretches(writers: Sequence[KeyedWriter]) -> list[tuple[range, list[KeyedWriter]]]:
-    """The rows that are missing anywhere, cut so that each outlet has all or none of a stretch."""
+def _missing_ranges(writers: Sequence[KeyedWriter]) -> list[tuple[range, list[KeyedWriter]]]:
+    """The ranges of rows that any writer lacks, each with the writers that lack it.
+
+    The ranges are cut so that a writer lacks either all of a range or none of it.
+    """
     edges = sorted({edge for each in writers for gap in each.writer.gaps for edge in (gap.start, gap.stop)})
     found = (
         (range(start, stop), [each for each in writers if any(start in gap for gap in each.writer.gaps)])
@@ -54,18 +61,27 @@ def _stretches(writers: Sequence[KeyedWriter]) -> list[tuple[range, list[KeyedWr
 def stream(
     task_for: Callable[[slice], Task], writers: Sequence[KeyedWriter], work: Work, execution: Execution
 ) -> list[StoredPart]:
-    """Fill writers that have been entered, and finish them. The last speaks for all, and gives its parts."""
-    last, stretches = writers[-1].writer, _stretches(writers)
-    count, stored = sum(len(rows) for rows, _ in stretches), 0
+    """Simulate and store all rows that the writers lack, and then mark their runs as finished.
+
+    Args:
+        task_for: Gives the task for a slice of rows. Its value is a dict with a part for each writer's key.
+        writers: Their `with` blocks must have been entered. The last is the main one, such as a study's
+            summary: progress is counted by its rows.
+
+    Returns:
+        The stored parts of the last writer.
+    """
+    last, missing = writers[-1].writer, _missing_ranges(writers)
+    count, stored = sum(len(rows) for rows, _ in missing), 0
     free, least = shutil.disk_usage(last.directory).free, work.least_bytes * count / last.manifest.count
-    room = SizeGuard(free, f"on the disk of {last.directory}", count, work.alike, least)
+    guard = SizeGuard(free, f"on the disk of {last.directory}", count, work.alike, least)
     writing: deque[Future[None]] = deque()
     with ExitStack() as stack:
         progress = stack.enter_context(closing(Progress(len(last.rows), execution.progress)))
         progress.advance(len(last.rows) - count)
         pool = stack.enter_context(ThreadPoolExecutor(_WRITING))
         try:
-            for rows, lacking in stretches:
+            for rows, lacking in missing:
 
                 def tasks(own: slice, rows: range = rows, lacking: list[KeyedWriter] = lacking) -> Task:
                     task = task_for(slice(rows.start + own.start, rows.start + own.stop))
@@ -75,7 +91,7 @@ def stream(
                 chunks = run_chunks(tasks, len(rows), work.plan, execution, work.most_rows)
                 for done in stack.enter_context(closing(chunks)):
                     work.watch(done.value[lacking[-1].key].form)
-                    room.add(done.rows, sum(len(done.value[each.key].data) for each in lacking))
+                    guard.add(done.rows, sum(len(done.value[each.key].data) for each in lacking))
                     writing.append(pool.submit(_put, lacking, first, done.value))
                     first += done.rows
                     progress.advance(done.rows)

@@ -1,15 +1,15 @@
-"""Records a trace, by running a job again with a process that logs every step of the real one.
+"""Records a trace: every step of a replicate with its propensities, which `validate` checks.
 
-The result comes from the program that runs without a trace, so asking for one cannot change it.
+The trace comes from running the same replicates a second time, with their process wrapped in one that logs
+each step. The result itself comes from the first run, so asking for a trace cannot change it.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jaxtyping import Array, Float, Int, PyTree
 
 from zombi_jax.columns.part import Part
 from zombi_jax.columns.ragged import Table
@@ -25,9 +25,10 @@ from zombi_jax.results.trace import STATE, TRACE, state_columns
 
 @dataclass(frozen=True)
 class Traced(Process):
-    """Another process, with the trace as its log.
+    """A process that behaves as `inner` does, but logs every step in place of the records of `inner`.
 
-    Failed attempts are in it too: those that met a condition are not a fair sample of steps.
+    The log includes attempts that failed a condition and were started again. The steps of the successful
+    attempts alone would be a biased sample.
     """
 
     inner: Process
@@ -40,25 +41,27 @@ class Traced(Process):
     def fits_one_kernel(self) -> bool:
         return self.inner.fits_one_kernel
 
-    def allocate(self, capacity: int) -> Any:
+    def allocate(self, capacity: int) -> PyTree:
         return self.inner.allocate(capacity)
 
-    def start(self, params: Any, stream: Stream) -> tuple[Any, Stream]:
+    def start(self, params: PyTree, stream: Stream) -> tuple[PyTree, Stream]:
         return self.inner.start(params, stream)
 
-    def size(self, state: Any) -> Array:
+    def size(self, state: PyTree) -> Int[Array, ""]:
         return self.inner.size(state)
 
-    def store(self, state: Any, buffers: Any) -> Any:
+    def store(self, state: PyTree, buffers: PyTree) -> PyTree:
         return self.inner.store(state, buffers)
 
-    def propensities(self, params: Any, state: Any, buffers: Any) -> Sequence[Array] | Array:
+    def propensities(
+        self, params: PyTree, state: PyTree, buffers: PyTree
+    ) -> Sequence[Float[Array, ""]] | Float[Array, " channel"]:
         return self.inner.propensities(params, state, buffers)
 
-    def horizon(self, params: Any, state: Any, time: Array) -> Array:
+    def horizon(self, params: PyTree, state: PyTree, time: Float[Array, ""]) -> Float[Array, ""]:
         return self.inner.horizon(params, state, time)
 
-    def apply(self, params: Any, state: Any, buffers: Any, event: Event, stream: Stream) -> Change:
+    def apply(self, params: PyTree, state: PyTree, buffers: PyTree, event: Event, stream: Stream) -> Change:
         record = {
             "propensities": jnp.asarray(event.propensities),
             "total": event.total,
@@ -67,7 +70,8 @@ class Traced(Process):
             "channel": event.channel,
         }
         change = self.inner.apply(params, state, buffers, event, stream)
-        # A step whose horizon is the present does work that takes no time, and is no interval.
+        # A step whose horizon is the present moment only does work that takes no time, such as a mass
+        # extinction. It has no waiting time to check, so it is left out.
         return change._replace(
             record=record | state_columns(STATE, self.inner.observe(state)),
             logged=event.horizon > event.start,
@@ -75,18 +79,18 @@ class Traced(Process):
 
 
 def traced(job: Job) -> Job:
-    """The same replicates, with their trace as their log."""
+    """A job for the same replicates, whose log is their trace."""
     return replace(job, process=Traced(job.process), stop_at_failure=False)
 
 
 def with_trace(part: Part, job: Job, batch: Batch, plan: Plan, cancelled: Cancelled) -> Part:
-    """Add the trace to a part that holds the first rows of a batch."""
+    """A copy of a part with the trace added. The part holds the first rows of `batch`, which ran `job`."""
     table = trace_table(job, batch.outcomes.steps[: len(part)], plan, cancelled)
     return Part(part.columns, part.tables | {TRACE: table})
 
 
-def trace_table(job: Job, steps: np.ndarray, plan: Plan, cancelled: Cancelled) -> Table:
-    """The trace of the first rows of a job, which are known to take these numbers of steps."""
+def trace_table(job: Job, steps: Int[np.ndarray, " replicate"], plan: Plan, cancelled: Cancelled) -> Table:
+    """Run the first rows of a job again, and give their trace. `steps` has each one's number of steps."""
     if (size := int(steps.sum()) * plan.record_bytes) > host_memory() / (2 * plan.workers):
         raise LimitError(
             f"the trace of replicate {job.ids[steps.argmax()]} would take {size / 1e9:,.1f} GB of memory; "
