@@ -1,10 +1,15 @@
-"""Pairs each replicate of a run with its tree and its drivers, and cuts the ground for a chunk."""
+"""Pairs each replicate of a run with its tree, its drivers and its parent run.
+
+An input whose replicate ids are those of the run is *aligned*, and is read row by row. Any other input is
+cycled through: the replicate with id `i` gets its row `i % len(input)`.
+"""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float, Int
 
 from zombi_jax.columns.part import Part
 from zombi_jax.engine.job import id_array
@@ -24,10 +29,13 @@ from zombi_jax.trees.branch_process import Address
 from zombi_jax.trees.drivers import DriverHistory
 from zombi_jax.trees.rate_map import CladeStates, MapInputs, RateModifiers
 
-_MAP_COST = 5  # of making one segment of the map, counted in steps
+_MAP_COST = 5  # making one segment of the rate map takes about as long as this many steps
+
+Driver = Clade | OnTrees[Any]
 
 
-def _as_trees(trees: Any) -> SpeciesTrees:
+def _as_trees(trees: object) -> SpeciesTrees:
+    """The trees of a call as an ensemble, or an error that says how to get one."""
     if isinstance(trees, SpeciesTree):
         return SpeciesTrees.of_one(trees)
     if not isinstance(trees, SpeciesTrees):
@@ -40,7 +48,9 @@ def _as_trees(trees: Any) -> SpeciesTrees:
 
 
 def _clade_states(clade: Clade) -> CladeStates:
-    # Arrow is imported late, but not by a worker: it can crash once the thread that started it has ended.
+    """The function that gives each branch its state under a driver that is a set of clades."""
+    # Arrow is started here, on the caller's thread. It can crash once the thread that started it has ended,
+    # as a worker's does.
     from zombi_jax.io.text import strings
     from zombi_jax.trees.clades import clade_states
 
@@ -49,18 +59,26 @@ def _clade_states(clade: Clade) -> CladeStates:
 
 
 def _distinct(ensemble: Ensemble[Any], rows: np.ndarray) -> tuple[Part, np.ndarray]:
+    """The distinct ones among some rows of an ensemble, and the index of each row among them."""
     distinct, own = np.unique(rows, return_inverse=True)
     return ensemble.take(distinct), own
 
 
-def _precedence(ensemble: Any) -> tuple[int, bool]:
-    """Of inputs of one length, a driver with ids of its own leads, or its shards would share their draws."""
+def _rank_as_lead(ensemble: Ensemble[Any]) -> tuple[int, bool]:
+    """The key by which the longest input is chosen to give the run its replicate ids.
+
+    Among inputs of one length, a driver whose ids are not those of its trees wins. Otherwise, runs on
+    different shards of that driver would have the same ids, and so the same random numbers.
+    """
     ids = ensemble.replicate_ids
     return len(ids), not np.array_equal(ids, getattr(ensemble, "tree_ids", ids))
 
 
-def _ids_of(inputs: Sequence[Ensemble[Any]], replicates: Any, numbers: Mapping[str, np.ndarray]) -> Ids:
-    longest, arrays = max(inputs, key=_precedence), common_length(numbers)
+def _ids_of(
+    inputs: Sequence[Ensemble[Any]], replicates: int | Ids | None, numbers: Mapping[str, np.ndarray]
+) -> Ids:
+    """The ids of a run: those asked for, those that arrays of parameters imply, or its longest input's."""
+    longest, arrays = max(inputs, key=_rank_as_lead), common_length(numbers)
     if replicates is not None or (len(longest) == 1 and arrays and arrays[1] > 1):
         return replicate_ids(replicates, numbers)
     if arrays and arrays[1] != len(longest):
@@ -74,23 +92,31 @@ def _ids_of(inputs: Sequence[Ensemble[Any]], replicates: Any, numbers: Mapping[s
 
 
 class Pairing(Inputs):
-    """The trees, the drivers and the rates of a run.
+    """The trees, the drivers and the rates of a run, and which of them each replicate gets.
 
     Args:
-        rates: The first multiplies all the others.
+        trees: The trees as the user gave them, which are checked here.
+        rates: The rates whose modifiers make the rate map. The first multiplies all the others.
         numbers: Every number of the model, by name.
-        regimes: Drivers whose states are wanted for something other than a rate. They come first.
-        decay: What the map will be asked to weight `OnTotalDiversity` by, or None.
-        parent_run: A run on the trees whose replicates take their place, each with its own tree.
+        replicates: The keyword of the call.
+        regimes: Drivers whose states the model reads for something other than a rate. They come first among
+            the drivers of the rate map.
+        decay: The `decay` that the model will pass to `rate_map`, or None.
+        parent_run: Genomes that the replicates are paired with in place of trees. Each brings its own tree.
+
+    Attributes:
+        ids: The replicate ids of the run.
+        histories: The drivers that are traits.
+        depth: The length of the longest chain of drivers behind this run.
     """
 
     def __init__(
         self,
-        trees: Any,
+        trees: object,
         rates: Sequence[Rate],
         numbers: Mapping[str, np.ndarray],
-        replicates: Any,
-        regimes: Sequence[Any] = (),
+        replicates: int | Ids | None,
+        regimes: Sequence[Driver] = (),
         decay: np.ndarray | None = None,
         parent_run: OnTrees[Any] | None = None,
     ) -> None:
@@ -134,7 +160,7 @@ class Pairing(Inputs):
         self._same_caps = not any(rate.of_kind(OnTotalDiversity) for rate in rates[1:])
 
     def _check_parent_run(self, parent_run: OnTrees[Any]) -> None:
-        """Genomes and a trait never take turns unasked, since the trait may have driven those genomes."""
+        """Refuse to cycle through genomes and a trait unasked, since the trait may have driven them."""
         is_free = len(parent_run) == 1 and not parent_run.layout["depth"]
         for history in self.histories:
             is_by_tree = len(history) == len(self.trees) > 1 and parent_run in self._aligned
@@ -150,14 +176,14 @@ class Pairing(Inputs):
                     "take turns"
                 )
 
-    def rows_in(self, ensemble: Ensemble[Any], rows: slice) -> np.ndarray:
-        """The row of an input that each of some replicates has."""
+    def rows_in(self, ensemble: Ensemble[Any], rows: slice) -> Int[np.ndarray, " replicate"]:
+        """The row of an input that goes with each of these rows of the run."""
         if any(ensemble is each for each in self._aligned):
             return np.arange(rows.start, rows.stop)
         return id_array(self.ids[rows]) % len(ensemble)
 
-    def tree_rows(self, rows: slice) -> np.ndarray:
-        """The row of the tree of each of some replicates."""
+    def tree_rows(self, rows: slice) -> Int[np.ndarray, " replicate"]:
+        """The row in `trees` that goes with each of these rows of the run."""
         if self._parent_run is None:
             return self.rows_in(self.trees, rows)
         return self.trees.rows_with(self._parent_run.tree_ids[self.rows_in(self._parent_run, rows)])
@@ -173,7 +199,7 @@ class Pairing(Inputs):
         return {"trees": self.trees[np.unique(self.tree_rows(slice(0, len(self.ids))))]}
 
     def digests(self, count: int) -> dict[str, str]:
-        # Evenly spaced ids take the same turns over and over, so one round tells all.
+        # Evenly spaced ids cycle through the same rows again and again, so one cycle is enough to digest.
         is_even, found = as_range(self.ids[:count]) is not None, {}
         for index, each in enumerate(self._paired):
             rows = slice(0, min(count, len(each)) if is_even else count)
@@ -193,20 +219,26 @@ class Pairing(Inputs):
         ]
 
     def expect_integrals(self) -> None:
-        """Note that the map will be asked for `integrals`, which a lone schedule or driver does not cut."""
+        """Note that the map will be built with `integrals`, so that the cost of a chunk is judged rightly.
+
+        A single schedule or driver then does not cut the branches.
+        """
         kinds = OnTime, DrivenBy, OnTotalDiversity
         self._is_uncut = sum(len(rate.of_kind(kind)) for rate in self._rates for kind in kinds) == 1
 
     @cached_property
     def _nodes(self) -> np.ndarray:
+        """About how many nodes each tree has."""
         counts = self.trees.event_counts
         tips = np.maximum(counts["speciation"], self.trees.n_extant + counts["extinction"])
         return np.maximum(1.0 + counts["speciation"] + tips, 1)
 
-    def trimmed(self, rows: slice, budget: float, own: Any = 0) -> tuple[slice, int]:
-        """As many of the first rows as the budget allows, at least one, and about what they cost.
+    def rows_within_budget(
+        self, rows: slice, budget: float, own: float | Float[np.ndarray, " replicate"] = 0
+    ) -> tuple[slice, int]:
+        """As many of the first rows as a budget of steps allows, but at least one, and about what they cost.
 
-        `own` is what each costs besides its segments.
+        `own` is the steps that each row takes besides those for its branch segments.
         """
         nodes, maps = self._nodes[self.tree_rows(rows)], len(self.trees) if self._is_shared else None
         segments = nodes * (1 + self._epochs // 8)
@@ -220,13 +252,13 @@ class Pairing(Inputs):
         count = max(1, int(np.searchsorted(costs, budget)))
         return slice(rows.start, rows.start + count), int(costs[count - 1])
 
-    def _history(self, driver: Any, rows: slice) -> DriverHistory:
+    def _history(self, driver: OnTrees[Any], rows: slice) -> DriverHistory:
         part = driver.take(self.rows_in(driver, rows)[: 1 if len(driver) == 1 else None])
         wanted = self.trees.replicate_ids[self.tree_rows(rows)]
         is_known = driver.given_trees is self.trees and (part.columns["tree"] == wanted).all()
         return DriverHistory(part, None if is_known else driver.trees_of(part))
 
-    def _terms(self, rate: Rate, rows: slice) -> RateModifiers:
+    def _modifiers(self, rate: Rate, rows: slice) -> RateModifiers:
         driven = tuple(
             (self._sources.index(each.source), each.factors(each.source.states, rows))
             for each in rate.of_kind(DrivenBy)
@@ -235,11 +267,11 @@ class Pairing(Inputs):
         return RateModifiers(caps, spreads_of(rate, rows), driven)
 
     def map_inputs(self, rows: slice, seed: int, level: int, capacity: int | None) -> MapInputs:
-        """What the rate map of some rows is made from."""
+        """What the rate map of some rows is made from. The other arguments are those of `Address`."""
         return MapInputs(
             *_distinct(self.trees, self.tree_rows(rows)),
             Address(seed, level, self.ids[rows], capacity),
-            tuple(self._terms(rate, rows) for rate in self._rates),
+            tuple(self._modifiers(rate, rows) for rate in self._rates),
             merge_epochs(self._rates, (), rows) if self._epochs else None,
             tuple(
                 _clade_states(each) if isinstance(each, Clade) else self._history(each, rows)

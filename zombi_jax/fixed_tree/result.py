@@ -1,4 +1,4 @@
-"""What the results of the levels on given trees have in common."""
+"""The base class of the ensembles that were simulated on given trees."""
 
 import operator
 from collections.abc import Callable
@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+from jaxtyping import Int
 
 from zombi_jax.columns.part import Part, whole
 from zombi_jax.columns.ragged import Table
@@ -16,54 +17,59 @@ from zombi_jax.species.result import SpeciesTrees
 
 
 class OnTrees(Ensemble[One]):
-    """Replicates that each ran on a tree."""
+    """An ensemble whose replicates each ran on a tree. It keeps those trees as its input "trees"."""
 
     def as_ensemble(self, part: Part | None = None) -> Self:
-        """Itself, or an ensemble of one of its parts."""
+        """This ensemble or, given one of its parts, an ensemble of that part alone."""
         return self if part is None else type(self)([part], self._origin, **self._inputs)
 
     def pickled_replicate(self, part: Part) -> tuple[Callable[[Self, int], One], tuple[Self, int]]:
-        """What `__reduce__` gives for the replicate in a part: its row and its tree, and no others."""
+        """The value of `__reduce__` for the one replicate in a part, which holds no other row or tree."""
         tree = SpeciesTrees([self.trees_of(part)], self.given_trees.origin)
         return operator.getitem, (type(self)([part], self._origin, trees=tree), 0)
 
     @property
     def given_trees(self) -> SpeciesTrees:
-        """The trees that it was given, of which a selection of rows may use only some."""
-        return self._inputs["trees"]  # type: ignore[return-value]
+        """All the trees that the call was given. A selection of rows may use only some of them."""
+        trees = self._inputs["trees"]
+        assert isinstance(trees, SpeciesTrees)
+        return trees
 
     @cached_property
     def trees(self) -> SpeciesTrees:
-        """The trees of its rows, each once and in their order. `tree_ids` tells which is whose."""
+        """The trees that its rows ran on, each once, in order of first use.
+
+        `tree_ids` gives each row's tree.
+        """
         given, firsts = self.given_trees, np.unique(self.tree_ids, return_index=True)[1]
         rows = given.rows_with(self.tree_ids[np.sort(firsts)])
         return given if np.array_equal(rows, np.arange(len(given))) else given[rows]
 
     @property
-    def tree_ids(self) -> np.ndarray:
+    def tree_ids(self) -> Int[np.ndarray, " replicate"]:
         """The replicate id of each row's tree."""
         return self._column("tree")
 
     @property
-    def n_extant(self) -> np.ndarray:
-        """The extant tips of each row's tree, or -1 if the row is flagged."""
+    def n_extant(self) -> Int[np.ndarray, " replicate"]:
+        """The number of extant tips of each row's tree, or -1 if the row is flagged."""
         return self._column("n_extant")
 
     @property
-    def event_counts(self) -> dict[str, np.ndarray]:
-        """The number of events of each kind, or -1 in a flagged row."""
+    def event_counts(self) -> dict[str, Int[np.ndarray, " replicate"]]:
+        """For each kind of event, its number in each row, or -1 if the row is flagged."""
         return {name: self._column(name) for name in self.layout.get("events", ())}
 
     def trees_with(self, ids: np.ndarray) -> Part:
-        """The raw columns of the trees with these ids."""
+        """The raw columns of the trees that have these replicate ids."""
         return self.given_trees.take(self.given_trees.rows_with(ids))
 
     def trees_of(self, part: Part) -> Part:
-        """The tree of each row of one of its parts."""
+        """The raw columns of the tree of each row, for a part of this ensemble."""
         return self.trees_with(part.columns["tree"])
 
     def complete_trees_of(self, part: Part) -> Part:
-        """The same, with no nodes where the row is flagged."""
+        """As `trees_of`, but a flagged row gets a tree without nodes."""
         trees, flagged = self.trees_of(part), part.columns["status"] != 0
         if not flagged.any():
             return trees
@@ -71,7 +77,12 @@ class OnTrees(Ensemble[One]):
         return Part(trees.columns | {"status": part.columns["status"]}, tables)
 
     def _padded(self, table_of: Callable[[Part], Table], name: str, width: int | None = None) -> np.ndarray:
-        """A column of a table of each part, with an axis for its entries that is padded with NaN or -1."""
+        """A ragged column as one read-only array, whose second axis is padded with NaN or -1.
+
+        Args:
+            table_of: Gives the table that has the column, for a part.
+            width: The length of that axis. By default that of the longest row.
+        """
         if width is None:
             width = max(int(table_of(whole(part)).counts.max(initial=0)) for part in self._parts)
         like = table_of(self._parts[0].take(slice(0, 0)))[name]
@@ -93,13 +104,16 @@ class OnTrees(Ensemble[One]):
         return padded
 
     def _tip_names(self) -> np.ndarray:
-        """One list of names if all rows agree, or else a row for each, padded with empty names."""
+        """The names of the tips: one list if all rows agree, or else a row for each, padded with ""."""
+        import pyarrow as pa
+
         from zombi_jax.trees.tables import tip_table
 
         distinct, rows = np.unique(self.tree_ids[self.status == 0], return_inverse=True)
-        tips: Any = tip_table(self.trees_with(distinct))
+        tips = tip_table(self.trees_with(distinct))
+        labels: pa.Array = tips["tip"]
         names = np.full((len(distinct) + 1, tips.counts.max(initial=0)), "", object)
-        names[:-1][np.arange(names.shape[1]) < tips.counts[:, None]] = tips["tip"].to_pylist()
+        names[:-1][np.arange(names.shape[1]) < tips.counts[:, None]] = labels.to_pylist()
         if (names[:-1] == names[0]).all():
             return names[0]
         chosen = np.full(len(self), -1)

@@ -1,4 +1,4 @@
-"""What the simulators of all levels on given trees share: pairing with the trees, streams and chunks."""
+"""The base class of the simulators on given trees, which pairs inputs, picks streams and makes chunks."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
 from zombi_jax.columns.part import PARAMETER, Part
 from zombi_jax.columns.ragged import Table
@@ -14,14 +15,14 @@ from zombi_jax.engine.chunks import Done
 from zombi_jax.engine.job import Cancelled, id_array
 from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.random import Level, driven_level
-from zombi_jax.fixed_tree.pairing import Pairing
+from zombi_jax.fixed_tree.pairing import Driver, Pairing
 from zombi_jax.fixed_tree.result import OnTrees
 from zombi_jax.rates.rate import Rate
 from zombi_jax.run.simulator import Prepared, Simulator
 from zombi_jax.run.sizes import Work
 from zombi_jax.trees.rate_map import MapInputs
 
-_CHUNK_BYTES = 2**26  # of parameters
+_CHUNK_BYTES = 2**26  # the most that the parameters of one chunk may take
 
 
 class Evolved(NamedTuple):
@@ -32,19 +33,22 @@ class Evolved(NamedTuple):
     steps: int = 0
 
 
+# A level's work on one chunk. It must be picklable, since a worker may be in another process.
 ChunkFunction = Callable[[MapInputs, Plan, Cancelled], Evolved]
 
 
 @dataclass(frozen=True)
-class _Chunk:
+class _BranchTask:
+    """A task for a worker: it calls a level's chunk function, and adds the columns that all levels have."""
+
     map_inputs: MapInputs
-    evolve: ChunkFunction
+    function: ChunkFunction
     plan: Plan
     parameters: dict[str, np.ndarray]
     cost: int
 
     def __call__(self, cancelled: Cancelled) -> Done:
-        own, tables, steps = self.evolve(self.map_inputs, self.plan, cancelled)
+        own, tables, steps = self.function(self.map_inputs, self.plan, cancelled)
         rows = len(next(iter(own.values())))
         trees = {
             name: self.map_inputs.trees.columns[name][self.map_inputs.tree_rows[:rows]]
@@ -67,9 +71,12 @@ class _Chunk:
 class BranchSimulator(Simulator):
     """The simulator of a model that runs along the branches of given trees.
 
+    A subclass sets `level` and `rates`, and supplies `layout` and `chunk_function`.
+
     Attributes:
-        level, label: They select its random streams. The label is 0, or stands for the name of a trait.
-        rates, regimes, decay, carrier: As for `Pairing`.
+        level: Selects the random streams, together with the seed and `label`.
+        label: A hash of a trait's name, so that traits with one seed are independent. Otherwise 0.
+        rates, regimes, decay, parent_run: As for `Pairing`.
         row_bytes: The size of the parameters of one replicate, if they are more than a few numbers.
         record_bytes: The size of what one step records.
     """
@@ -77,22 +84,25 @@ class BranchSimulator(Simulator):
     level: Level
     label = 0
     rates: Sequence[Rate]
-    regimes: Sequence[Any] = ()
+    regimes: Sequence[Driver] = ()
     decay: np.ndarray | None = None
     parent_run: OnTrees[Any] | None = None
     row_bytes = 1
     record_bytes = 8
 
     def layout(self) -> dict[str, Any]:
-        """What it takes to read the result."""
+        """What is needed to read the raw columns of the result, such as the names of states.
+
+        It must be JSON.
+        """
         raise NotImplementedError
 
     def prepare(self, pairing: Pairing) -> float:
-        """Check the trees before any work, and tell the bytes that the result is sure to take."""
+        """Check the trees before any work is done, and return the bytes that the result is sure to take."""
         return 0
 
-    def costs(self, pairing: Pairing, rows: slice) -> Any:
-        """The steps that each of some rows takes besides its segments, as far as that is known."""
+    def costs(self, pairing: Pairing, rows: slice) -> float | Float[np.ndarray, " replicate"]:
+        """The steps that each of some rows takes besides those for its branch segments, if known."""
         return 0
 
     def evolver(self, rows: slice) -> ChunkFunction:
@@ -100,15 +110,15 @@ class BranchSimulator(Simulator):
         raise NotImplementedError
 
     def _stream_level(self, pairing: Pairing) -> tuple[int, list[int]]:
-        """The level of its streams, and all the streams that its result depends on.
+        """The level of this run's random streams, and a list of all streams that its result depends on.
 
-        A run must not draw the random numbers of one that drives it, as two unnamed traits with the same
-        states would under one seed. It then moves on to the next free level, and otherwise stays matched
-        with the same model without a driver.
+        A run must not draw the same random numbers as a trait that drives it, as two unnamed traits with the
+        same states would under one seed. In that case it takes the next free level. Otherwise it keeps its
+        usual level, so that it stays matched with the same model without a driver.
         """
         layouts = [driver.layout for driver in pairing.histories]
         taken = {stream for layout in layouts for stream in layout.get("streams", ())}
-        # A stored run that lists no streams has used no turn beyond its depth.
+        # A stored run may not list its streams. It has then used no `driven_level` beyond its depth.
         first = max((1 + x["depth"] for x in layouts if "streams" not in x), default=0)
         levels = (driven_level(self.level, turn) for turn in count(first))
         level = next(level for level in levels if level ^ self.label not in taken)
@@ -131,10 +141,10 @@ class BranchSimulator(Simulator):
             self._stream_level(pairing),
         )
 
-        def chunk_for(plan: Plan, seed: int, rows: slice) -> _Chunk:
-            rows, cost = pairing.trimmed(rows, plan.budget, self.costs(pairing, rows))
+        def chunk_for(plan: Plan, seed: int, rows: slice) -> _BranchTask:
+            rows, cost = pairing.rows_within_budget(rows, plan.budget, self.costs(pairing, rows))
             map_inputs = pairing.map_inputs(rows, seed ^ self.label, level, self.execution.capacity)
-            return _Chunk(
+            return _BranchTask(
                 map_inputs, self.evolver(rows), plan, {name: x[rows] for name, x in varying.items()}, cost
             )
 

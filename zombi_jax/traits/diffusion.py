@@ -18,7 +18,7 @@ from zombi_jax.engine.xla import get
 from zombi_jax.errors import LimitError
 from zombi_jax.fixed_tree.simulator import Evolved
 from zombi_jax.rates.factors import Spreads
-from zombi_jax.trees.branch_process import ClosedForm, Crossing
+from zombi_jax.trees.branch_process import ClosedForm, SegmentEnd
 from zombi_jax.trees.drivers import VALUES
 from zombi_jax.trees.rate_map import MapInputs, rate_map
 from zombi_jax.trees.scaled_forms import run_on_rate_map
@@ -102,9 +102,9 @@ class Gaussian(ClosedForm):
     def begin(self, numbers: Diffusion, stream: Stream) -> tuple[Array, Array, Stream]:
         return numbers.start, jnp.zeros(self.shocks * self.traits), stream
 
-    def cross(
+    def draw_end(
         self, numbers: Diffusion, data: Stretch, value: Array, odd: Any, spare: Any, stream: Stream
-    ) -> Crossing:
+    ) -> SegmentEnd:
         shock, spare, stream = in_turn(partial(_normals, len(spare)), odd, spare, stream)
         if data.loadings is not None:
             shock = _loaded(numbers.mixing, shock.reshape(self.shocks, -1), data.loadings)
@@ -122,7 +122,7 @@ class Gaussian(ClosedForm):
         if numbers.jump is not None:
             deviation = jnp.where(data.is_split, numbers.jump, deviation)
         value = mean + deviation * shock
-        return Crossing(value, spare, stream, value)
+        return SegmentEnd(value, spare, stream, value)
 
 
 @np.errstate(over="ignore", invalid="ignore")
@@ -142,7 +142,11 @@ def diffuse(
     rates = rate_map(map_inputs, plan, cancelled, splits=splits, decay=decay, integrals=integrals)
     lengths = rates.lengths
     factors = rates.factors[:, columns] if any(columns) else rates.factors
-    loadings = None if numbers.mixing is None or rates.crowding is None else rates.crowding.loadings(columns)
+    loadings = (
+        None
+        if numbers.mixing is None or rates.diversity_by_rate is None
+        else rates.diversity_by_rate.loadings(columns)
+    )
     stretches = Stretch(
         np.sqrt(factors * lengths[:, None]),
         None if numbers.pull is None else lengths,

@@ -23,7 +23,7 @@ from zombi_jax.fixed_tree.simulator import Evolved
 from zombi_jax.rates.exponential import TERMS, leaps_of, series_of, steps_of
 from zombi_jax.rates.factors import Spreads
 from zombi_jax.rates.switching import STATE, SwitchParams, first_state, hopped, pick_state
-from zombi_jax.trees.branch_process import ClosedForm, Crossing
+from zombi_jax.trees.branch_process import ClosedForm, SegmentEnd
 from zombi_jax.trees.drivers import VALUES
 from zombi_jax.trees.rate_map import MapInputs, rate_map
 from zombi_jax.trees.scaled_forms import run_on_rate_map
@@ -121,7 +121,7 @@ class _Endpoints(ClosedForm):
     states: int
     all_rows: bool = False
 
-    def abreast(self, numbers: _Numbers) -> "_Endpoints":
+    def vectorised(self, numbers: _Numbers) -> "_Endpoints":
         return _Endpoints(self.states, len(numbers.tables[0]) == len(numbers.speed) == 1)
 
     def blank(self) -> np.ndarray:
@@ -134,9 +134,9 @@ class _Endpoints(ClosedForm):
         state, stream = first_state(numbers.start_edges, stream)
         return state, None, stream
 
-    def cross(
+    def draw_end(
         self, numbers: _Numbers, data: _Stretch, value: Array, odd: Any, spare: None, stream: Stream
-    ) -> Crossing:
+    ) -> SegmentEnd:
         share, stream = uniform(stream)
         tables, units = numbers.tables, numbers.speed * data.exposure
         if self.states == 2:
@@ -147,7 +147,7 @@ class _Endpoints(ClosedForm):
             state, stream = draw_by_stages(tables, value, units, share, stream)
         if numbers.hop is not None:
             state = jnp.where(data.is_split, hopped(value, self.states, numbers.hop, share), state)
-        return Crossing(state, None, stream, state)
+        return SegmentEnd(state, None, stream, state)
 
 
 @np.errstate(over="ignore", invalid="ignore")

@@ -21,7 +21,7 @@ from zombi_jax.fixed_tree.simulator import Evolved
 from zombi_jax.rates.switching import STATE, SwitchParams, first_state, hopped
 from zombi_jax.results.trace import TRACE
 from zombi_jax.run.tracing import trace_table
-from zombi_jax.trees.branch_process import BranchParams, BranchProcess, BranchState, Move, Segment, walk_job
+from zombi_jax.trees.branch_process import BranchParams, BranchProcess, BranchState, Move, Segment, branch_job
 from zombi_jax.trees.drivers import SWITCHES, VALUES
 from zombi_jax.trees.rate_map import MapInputs, RateMap, rate_map
 
@@ -132,14 +132,16 @@ def history_job(
     """The engine's job for a chunk, and the map that it runs on."""
     rates = rate_map(map_inputs, plan, cancelled, splits=numbers.hop is not None, ceilings=True)
     stretches = Stretch(rates.segments["start"], rates.segments["end"], rates.factors, rates.is_split)
-    if (crowding := rates.crowding) is None:
-        return walk_job(
+    if (crowding := rates.diversity_by_rate) is None:
+        return branch_job(
             SwitchWalk(), rates.segments, rates.rows, stretches, numbers, map_inputs.address
         ), rates
     tables = crowding.timeline.ends["time"], crowding.factors[:, crowding.curves], crowding.ceilings
     thinned = _ThinnedParams(numbers, *map(padded_table, tables))
     stretches = stretches._replace(epochs=crowding.epochs())
-    return walk_job(ThinnedWalk(), rates.segments, rates.rows, stretches, thinned, map_inputs.address), rates
+    return branch_job(
+        ThinnedWalk(), rates.segments, rates.rows, stretches, thinned, map_inputs.address
+    ), rates
 
 
 def switch_counts(switches: Table, complete: np.ndarray) -> dict[str, np.ndarray]:

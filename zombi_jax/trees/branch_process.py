@@ -1,17 +1,22 @@
-"""A value that is passed down a tree, as a process for the engine.
+"""Processes that pass a value, such as a trait, down the branches of a fixed tree.
 
-The walk visits the segments of a tree's branches one after another, parents first, and keeps the value at the
-end of each branch in a buffer. The trees of a chunk lie end to end in one table that all replicates share,
-so a small tree never pays for a large one.
+Such a process visits the branch segments of a tree one after another, parents first. It keeps the value at
+the end of each branch in a buffer, from which the daughters start. The segments of all the trees of a chunk
+lie end to end in one table that all replicates share, so a small tree never pays for a large one.
+
+Throughout, `numbers` are the parameters of one replicate, and `data` is what the model knows of one segment.
+Each is a pytree of the model's choice.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import Bool, Float, Int, PyTree
 
 from zombi_jax.columns.ragged import Table
 from zombi_jax.engine.job import Job, padded_table
@@ -21,77 +26,101 @@ from zombi_jax.engine.step import Event
 from zombi_jax.engine.xla import get, put, select
 from zombi_jax.errors import Status
 from zombi_jax.inputs.checks import Ids
+from zombi_jax.trees.nodes import EitherArray
 
-NO_LIMIT = 2**62
+NO_LIMIT = 2**62  # a `max_events` that is never reached
 
 
 class Segment(NamedTuple):
-    """A stretch of a branch, or a table of them.
+    """One branch segment, or a table of them with a first axis on every field.
 
     Attributes:
         node: The id of the node that the branch leads to.
-        source: The id whose value it starts from: the parent's for the first segment, or else its own.
-        closes: Whether it is the last of its branch.
-        data: What else a kind of walk needs to know of it.
+        source: The id of the node whose value the segment starts from: the parent for the first segment of a
+            branch, and else `node` itself.
+        closes: Whether it is the last segment of its branch.
+        data: What else the model needs to know of it, such as its length.
     """
 
-    node: Any
-    source: Any
-    closes: Any
-    data: Any
+    node: Int[EitherArray, "..."]
+    source: Int[EitherArray, "..."]
+    closes: Bool[EitherArray, "..."]
+    data: PyTree
 
 
 class BranchParams(NamedTuple):
-    """A replicate has the segments from `first` up to `stop`."""
+    """The engine's parameters for one replicate, which runs on the segments from `first` up to `stop`."""
 
     segments: Segment
-    first: Any
-    stop: Any
-    numbers: Any
+    first: Int[EitherArray, ""]
+    stop: Int[EitherArray, ""]
+    numbers: PyTree
 
 
 class BranchState(NamedTuple):
-    """The walk is on segment `at` with `value`. It is yet to store `left_behind` for the node `slot`."""
+    """The state of a process along branches.
 
-    at: Array
-    value: Any
-    memo: Any
-    slot: Array
-    left_behind: Any
-    origin: Any
+    Attributes:
+        at: The index of the current segment.
+        value: The current value.
+        memo: Whatever the model keeps from one step to the next.
+        slot, left_behind: The node of the last step, and its value then, which `store` has yet to write.
+        origin: The value at time 0.
+    """
+
+    at: Int[Array, ""]
+    value: Array
+    memo: PyTree
+    slot: Int[Array, ""]
+    left_behind: Array
+    origin: Array
 
 
 class Move(NamedTuple):
-    """What a step did. `done` tells that it reached the end of its segment."""
+    """What one step of a model did.
 
-    value: Any
-    memo: Any
+    Attributes:
+        value, memo, stream: Each as it is after the step.
+        done: Whether the step reached the end of its segment.
+        record, logged: A record for the log, and whether to keep it.
+    """
+
+    value: Array
+    memo: PyTree
     stream: Stream
-    done: Array
-    record: Any
-    logged: Array
+    done: Bool[Array, ""]
+    record: PyTree
+    logged: Bool[Array, ""]
 
 
 class BranchProcess(Process):
-    """The base class. Without `propensities` of its own, a walk crosses its segments in closed form."""
+    """The base class of processes along branches, which takes care of moving from segment to segment.
+
+    A model supplies `blank`, `root` and `move`. One with events also supplies `propensities` and `horizon`.
+    Without them, each step takes no time and has no event, as a `ClosedForm` needs.
+    """
 
     @property
     def has_fixed_steps(self) -> bool:
         return True
 
     def blank(self) -> np.ndarray:
-        """Zeros in the shape of the value."""
+        """Zeros with the shape and the type of the value."""
         raise NotImplementedError
 
-    def root(self, numbers: Any, stream: Stream) -> tuple[Any, Any, Stream]:
-        """The value at time 0, and a memo: whatever `move` wants to keep from one step to the next."""
+    def root(self, numbers: PyTree, stream: Stream) -> tuple[Array, PyTree, Stream]:
+        """The value at time 0, the first memo, and the stream after any draws."""
         raise NotImplementedError
 
-    def move(self, numbers: Any, segment: Segment, place: BranchState, event: Event, stream: Stream) -> Move:
+    def move(
+        self, numbers: PyTree, segment: Segment, state: BranchState, event: Event, stream: Stream
+    ) -> Move:
+        """Carry out an event on a segment, or the arrival at its end."""
         raise NotImplementedError
 
-    def segment(self, params: BranchParams, place: BranchState) -> Segment:
-        return jax.tree.map(lambda column: get(column, place.at), params.segments)
+    def segment(self, params: BranchParams, state: BranchState) -> Segment:
+        """The segment that the process is on."""
+        return jax.tree.map(lambda column: get(column, state.at), params.segments)
 
     def allocate(self, capacity: int) -> Array:
         return jnp.zeros((capacity, *self.blank().shape), self.blank().dtype)
@@ -106,7 +135,9 @@ class BranchProcess(Process):
     def store(self, state: BranchState, buffers: Array) -> Array:
         return put(buffers, state.slot, state.left_behind)
 
-    def propensities(self, params: BranchParams, state: BranchState, buffers: Array) -> Any:
+    def propensities(
+        self, params: BranchParams, state: BranchState, buffers: Array
+    ) -> Sequence[Array] | Float[Array, " channel"]:
         return ()
 
     def horizon(self, params: BranchParams, state: BranchState, time: Array) -> Array:
@@ -120,63 +151,88 @@ class BranchProcess(Process):
         index = state.at + move.done
         source = get(params.segments.source, index)
         value = select(move.done & (source != segment.node), get(buffers, source), move.value)
-        place = BranchState(index, value, move.memo, segment.node, move.value, state.origin)
+        after = BranchState(index, value, move.memo, segment.node, move.value, state.origin)
         status = jnp.where(index < params.stop, RUNNING, int(Status.COMPLETE))
-        return Change(place, move.stream, move.record, move.logged, status)
+        return Change(after, move.stream, move.record, move.logged, status)
 
-    def summary(self, params: BranchParams, state: BranchState) -> Any:
+    def summary(self, params: BranchParams, state: BranchState) -> Array:
         return state.origin
 
-    def observe(self, state: BranchState) -> Any:
+    def observe(self, state: BranchState) -> Array:
         return state.value
 
 
-class Crossing(NamedTuple):
-    """The value at the end of a segment, what the next segment gets as `spare`, and what a node records."""
+class SegmentEnd(NamedTuple):
+    """What a closed form draws for one segment.
+
+    Attributes:
+        value: The value at the end of the segment.
+        spare: The random numbers that are left over for the next segment.
+        stream: The stream after the draws.
+        record: What the result keeps for the node, if the segment ends its branch. Usually the value.
+    """
 
     value: Array
-    spare: Any
+    spare: PyTree
     stream: Stream
     record: Array
 
 
 @dataclass(frozen=True)
 class ClosedForm(BranchProcess):
-    """A walk of one step for each segment. The memo is whether it has taken an odd number, and a spare."""
+    """A model whose value at the end of a segment can be drawn directly, in one step for each segment.
 
-    shares_work = True  # whether replicates abreast have enough work in common to gain from it on the CPU
+    A model supplies `blank`, `begin` and `draw_end`. Normal deviates come in pairs, so the even segments may
+    draw a pair and hand its second half to the next segment, as `spare`. A model that does not passes None.
+    """
 
-    def begin(self, numbers: Any, stream: Stream) -> tuple[Array, Any, Stream]:
-        """The value at time 0, and the first `spare`."""
+    shares_work = True  # whether replicates have enough work in common to gain from vectorising on the CPU
+
+    def begin(self, numbers: PyTree, stream: Stream) -> tuple[Array, PyTree, Stream]:
+        """The value at time 0, the first `spare`, and the stream after any draws."""
         raise NotImplementedError
 
-    def cross(self, numbers: Any, data: Any, value: Array, odd: Any, spare: Any, stream: Stream) -> Crossing:
+    def draw_end(
+        self,
+        numbers: PyTree,
+        data: PyTree,
+        value: Array,
+        odd: Bool[EitherArray, ""],
+        spare: PyTree,
+        stream: Stream,
+    ) -> SegmentEnd:
+        """Draw the value at the end of a segment, given that at its start.
+
+        `odd` tells whether an odd number of segments came before this one.
+        """
         raise NotImplementedError
 
     def blank_record(self) -> np.ndarray:
-        """Zeros in the shape of what a node records."""
+        """Zeros with the shape and the type of what a node records."""
         return self.blank()
 
-    def scaled(self, data: Any, factor: Array) -> Any:
-        """The data of a segment whose rate is multiplied by a factor."""
+    def scaled(self, data: PyTree, factor: Float[Array, ""]) -> PyTree:
+        """The data of a segment after its rate is multiplied by a factor. Only `scaled_forms` needs it."""
         raise NotImplementedError
 
-    def abreast(self, numbers: Any) -> "ClosedForm":
-        """The form that suits replicates abreast with these numbers."""
+    def vectorised(self, numbers: PyTree) -> "ClosedForm":
+        """The variant of this model that is fastest in the vectorised loop, given these numbers."""
         return self
 
-    def root(self, numbers: Any, stream: Stream) -> tuple[Array, Any, Stream]:
+    def root(self, numbers: PyTree, stream: Stream) -> tuple[Array, PyTree, Stream]:
         value, spare, stream = self.begin(numbers, stream)
         return value, (jnp.bool_(False), spare), stream
 
-    def move(self, numbers: Any, segment: Segment, place: BranchState, event: Event, stream: Stream) -> Move:
-        odd, spare = place.memo
-        value, spare, stream, record = self.cross(numbers, segment.data, place.value, odd, spare, stream)
+    def move(
+        self, numbers: PyTree, segment: Segment, state: BranchState, event: Event, stream: Stream
+    ) -> Move:
+        odd, spare = state.memo
+        value, spare, stream, record = self.draw_end(numbers, segment.data, state.value, odd, spare, stream)
         return Move(value, (~odd, spare), stream, jnp.bool_(True), record, segment.closes)
 
 
 class Address(NamedTuple):
-    """Where the random streams of some replicates are, and the first capacity to try for them."""
+    """The seed, the level and the ids that select some replicates' streams, and the first capacity to try."""
 
     seed: int
     level: int
@@ -184,10 +240,15 @@ class Address(NamedTuple):
     capacity: int | None
 
 
-def walk_job(
-    walk: BranchProcess, segments: Table, rows: np.ndarray, data: Any, numbers: Any, address: Address
+def branch_job(
+    process: BranchProcess,
+    segments: Table,
+    rows: Int[np.ndarray, " replicate"],
+    data: PyTree,
+    numbers: PyTree,
+    address: Address,
 ) -> Job:
-    """The job in which replicate `i` walks the row `rows[i]` of the segments."""
+    """The engine's job in which replicate `i` runs along the segments in row `rows[i]` of the table."""
     table = jax.tree.map(
         padded_table, Segment(segments["node"], segments["source"], segments["closes"], data)
     )
@@ -198,6 +259,6 @@ def walk_job(
         np.where(empty, padding + 1, segments.offsets[1:]),
     )
     params = BranchParams(table, first.astype(np.int32)[rows], stop.astype(np.int32)[rows], numbers)
-    # Every tree of a job gets room at once, so that one large tree is not started again and again.
+    # The buffers fit the largest tree from the start, so that it is not run again in larger and larger ones.
     largest = int(segments["node"].max(initial=0)) + 1
-    return Job(walk, params, *address[:3], NO_LIMIT, capacity=address.capacity, least_size=largest)
+    return Job(process, params, *address[:3], NO_LIMIT, capacity=address.capacity, least_size=largest)

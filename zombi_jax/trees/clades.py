@@ -1,8 +1,9 @@
-"""Which of some named clades each branch is in."""
+"""Finds the branches of named clades, for a rate that is driven by a `Clade`."""
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from jaxtyping import Int
 
 from zombi_jax.columns.part import Part
 from zombi_jax.inputs.labels import match_names
@@ -13,7 +14,7 @@ from zombi_jax.trees.traversal import complete_traversal, traversal_positions
 
 
 def _as_labelled(names: list[str], labels: pa.Array) -> list[str]:
-    """Some names, each once, as the trees spell them."""
+    """The names without repeats, each in the spelling that the trees have for it."""
     given = pa.array(names, labels.type)
     if len(labels.filter(pc.is_in(labels, given)).unique()) < len(set(names)):
         known = labels.unique().to_pylist()
@@ -22,11 +23,15 @@ def _as_labelled(names: list[str], labels: pa.Array) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def clade_states(clade: Clade, trees: Part, nodes: Nodes) -> np.ndarray:
-    """The index of the clade that each node's branch is in."""
+def clade_states(clade: Clade, trees: Part, nodes: Nodes) -> Int[np.ndarray, " node"]:
+    """The state of each node's branch: the index of its clade, or the number of clades if it is in none.
+
+    A clade is all that descends from the youngest common ancestor of its labels, with that ancestor's own
+    branch. Where clades are nested, a branch belongs to the innermost.
+    """
     labels, traversal, count = labels_of(trees, nodes), complete_traversal(nodes), len(trees)
     (enter, leave), grown = traversal_positions(traversal), np.diff(nodes.offsets) > 0
-    states, tops = np.full(len(enter), len(clade.labels), np.int16), np.full(len(enter), -1)
+    states, ancestors = np.full(len(enter), len(clade.labels), np.int16), np.full(len(enter), -1)
     for state, wanted in enumerate(clade.labels):
         wanted = _as_labelled(wanted, labels)
         place = pc.index_in(labels, pa.array(wanted, labels.type)).fill_null(-1).to_numpy()
@@ -39,17 +44,17 @@ def clade_states(clade: Clade, trees: Part, nodes: Nodes) -> np.ndarray:
                 f"the clade {clade.states[state]!r} names {wanted[missing]!r}, "
                 f"which tree {trees.columns['replicate'][short[0]]} does not have"
             )
-        low, high, top = np.full(count, len(traversal)), np.full(count, -1), np.zeros(count, np.int64)
+        low, high, ancestor = np.full(count, len(traversal)), np.full(count, -1), np.zeros(count, np.int64)
         np.minimum.at(low, nodes.tree[named], enter[named])
         np.maximum.at(high, nodes.tree[named], enter[named])
         # Parents come first, so the last of the common ancestors is the youngest.
         common = np.flatnonzero((enter <= low[nodes.tree]) & (leave >= high[nodes.tree]))
-        np.maximum.at(top, nodes.tree[common], common)
-        top = top[nodes.tree]
-        inside = (enter >= enter[top]) & (enter <= leave[top])
-        if (same := inside & (top == tops)).any():
+        np.maximum.at(ancestor, nodes.tree[common], common)
+        ancestor = ancestor[nodes.tree]
+        inside = (enter >= enter[ancestor]) & (enter <= leave[ancestor])
+        if (same := inside & (ancestor == ancestors)).any():
             other = clade.states[states[same.argmax()]]
             raise ValueError(f"{other!r} and {clade.states[state]!r} are the same clade of the tree")
-        inner = inside & (top > tops)
-        states[inner], tops[inner] = state, top[inner]
+        inner = inside & (ancestor > ancestors)
+        states[inner], ancestors[inner] = state, ancestor[inner]
     return states

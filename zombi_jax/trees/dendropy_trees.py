@@ -1,7 +1,6 @@
-"""Trees as DendroPy's objects, built from the arrays: no name is parsed, and no depth is too great."""
+"""Converts node tables to DendroPy's trees directly, so that no name is parsed and no tree is too deep."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import dendropy
 import numpy as np
@@ -13,14 +12,14 @@ from zombi_jax.trees.traversal import complete_traversal, extant_traversal, post
 
 
 class DendropyBuilder:
-    """Makes trees that share their taxa: those of the given namespace, and new ones as they are needed."""
+    """Makes DendroPy trees that share a taxon namespace: the given one, extended as needed, or a new one."""
 
     def __init__(self, namespace: dendropy.TaxonNamespace | None) -> None:
         if namespace is None:
             namespace = dendropy.TaxonNamespace(is_case_sensitive=True)
         if not isinstance(namespace, dendropy.TaxonNamespace):
             raise TypeError(f"taxon_namespace must be a dendropy.TaxonNamespace, not {namespace!r:.80}")
-        # DendroPy's own search for a label goes through all the taxa.
+        # A dict, because DendroPy's own search for a label goes through all the taxa.
         self.namespace, self._taxa = namespace, {taxon.label: taxon for taxon in namespace}
 
     def _taxon(self, label: str) -> dendropy.Taxon:
@@ -33,10 +32,17 @@ class DendropyBuilder:
         nodes: Nodes,
         labels: Sequence[str],
         extant: bool,
-        notes: Mapping[str, Sequence[Any]] | None = None,
+        annotations: Mapping[str, Sequence[object]] | None = None,
         origin: float = 0.0,
     ) -> Iterator[dendropy.Tree]:
-        """Each tree, with `notes` by node as annotations. One without tips is a lone node without a taxon."""
+        """Each tree of a node table. A tree without tips becomes a lone node without a taxon.
+
+        Args:
+            labels: The label of each node.
+            extant: Whether to prune the trees to their extant tips.
+            annotations: For each name, the value that each node is annotated with.
+            origin: When the stems start.
+        """
         traversal = complete_traversal(nodes)
         branches = postorder_branches(nodes, extant_traversal(nodes, traversal) if extant else traversal)
         lengths = nodes.end[branches.node] - np.where(branches.is_root, origin, branches.start)
@@ -51,7 +57,7 @@ class DendropyBuilder:
             else:
                 node.taxon = self._taxon(labels[entry])
                 clades += [[] for _ in range(opens)]
-            for name, values in (notes or {}).items():
+            for name, values in (annotations or {}).items():
                 node.annotations.add_new(name, values[entry])
             clades[-1].append(node)
         roots = dict(zip(nodes.tree[branches.node[branches.is_root]].tolist(), clades[0], strict=True))

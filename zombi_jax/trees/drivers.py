@@ -1,4 +1,4 @@
-"""The state of a driving trait along the branches."""
+"""Reads the state of a driving trait along the branches, from its values at the nodes and its switches."""
 
 from dataclasses import dataclass
 
@@ -9,12 +9,13 @@ from zombi_jax.columns.ragged import Table
 from zombi_jax.trees.nodes import nodes_of
 from zombi_jax.trees.segments import StepFunction, parents_of
 
-# The tables of a trait's part: the `value` at each node, and each switch's `lineage`, `time` and `state`.
+# The names of the two tables in a trait's part. The first has the `value` at each node. The second has the
+# `lineage`, the `time` and the new `state` of each switch.
 VALUES, SWITCHES = "values", "switches"
 
 
 def history_steps(history: Part, branches: Table) -> StepFunction:
-    """The states of the replicates in a part, whose trees are the rows of `branches`."""
+    """The state of a discrete trait along the branches. Row `i` of `branches` is the tree of its row `i`."""
     first = history.tables[VALUES]["value"].take(parents_of(branches))
     grown = branches.counts > 0
     first[branches.offsets[:-1][grown]] = history.columns["start"][grown]
@@ -25,16 +26,18 @@ def history_steps(history: Part, branches: Table) -> StepFunction:
 
 @dataclass(frozen=True)
 class DriverHistory:
-    """A driving trait in a chunk: `part` has one row for each replicate, or one for all.
+    """The history of a driving trait, for the replicates of one chunk.
 
-    `trees` are its own trees, row by row, if they are yet to be compared with those of the run.
+    Attributes:
+        part: The trait's columns, with a row for each replicate or one row for all.
+        trees: The trees that the trait ran on, row by row. None if they are known to be those of the run.
     """
 
     part: Part
     trees: Part | None
 
     def steps(self, branches: Table) -> StepFunction:
-        """Its states, once it is sure that it lies on these branches."""
+        """The trait's state along these branches, after a check that it was simulated on them."""
         if len(self.part) < len(branches.counts):
             copies = np.zeros(len(branches.counts), np.int64)
             return DriverHistory(self.part.take(copies), self.trees and self.trees.take(copies)).steps(

@@ -2,41 +2,48 @@
 
 import numpy as np
 import pyarrow as pa
+from jaxtyping import Float
 
 from zombi_jax.columns.part import Part
 from zombi_jax.columns.ragged import offsets_of
 from zombi_jax.io import text
 from zombi_jax.trees.nodes import EXTINCT, GIVEN, Nodes
-from zombi_jax.trees.traversal import joined_lengths, postorder_branches
+from zombi_jax.trees.traversal import Traversal, joined_lengths, postorder_branches
 
 # Underscores stay bare, as users write them, although some readers show them as blanks.
 _NEEDS_QUOTES = r"""[\pZ\pC()\[\]{}'",:;=\\]"""
 
 
 def labels_of(part: Part, nodes: Nodes) -> pa.Array:
-    """The plain label of each node: in a simulated tree `e<id>` for an extinct leaf, and else `n<id>`."""
+    """The unquoted label of each node.
+
+    A tree that was read keeps its labels. A simulated tree has `e<id>` for an extinct leaf, and `n<id>` for
+    any other node.
+    """
     if GIVEN in part.tables:
         return text.strings(part.tables[GIVEN]["label"])
     return text.glue(text.choose("ne", nodes.fate == EXTINCT), text.digits(nodes.id))
 
 
 def quoted(labels: pa.Array) -> pa.Array:
-    """The labels as Newick and NEXUS need them."""
+    """The labels, in quotes where Newick and NEXUS need them."""
     return text.quoted_where(_NEEDS_QUOTES, "'", labels)
 
 
 def exported_labels(part: Part, nodes: Nodes) -> pa.Array:
-    """The labels for the files of an export, in which none may look like a formula."""
+    """The labels for the files of an export, changed where a spreadsheet would take one for a formula."""
     labels = labels_of(part, nodes)
     return text.inert(labels) if GIVEN in part.tables else labels
 
 
 def newicks_of(
-    nodes: Nodes, texts: pa.Array, traversal: np.ndarray, origins: np.ndarray | None = None
+    nodes: Nodes, texts: pa.Array, traversal: Traversal, origins: Float[np.ndarray, " tree"] | None = None
 ) -> pa.Array:
-    """One string for each tree, empty if the traversal does not visit it. `texts` are quoted already.
+    """The Newick text of each tree, which is empty if the traversal does not visit the tree.
 
-    `origins` tell when the root of each tree starts, if not at 0.
+    Args:
+        texts: What to write for each node, quoted already.
+        origins: When the stem of each tree starts, if not at time 0.
     """
     branches = postorder_branches(nodes, traversal)
     if origins is not None:

@@ -1,53 +1,63 @@
-"""Node tables: the nodes of many trees as flat arrays, from their event logs or from trees that were read."""
+"""Node tables: the nodes of many trees as flat arrays, from their event logs or from trees that were read.
+
+A node stands for a lineage: a branch, and the event that ends it. Its *id* counts within its tree, and its
+*entry* is its index in the arrays of all the trees.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, TypeAlias
 
 import numpy as np
+from jaxtyping import Float, Int
 
 from zombi_jax.columns.part import Part
 from zombi_jax.columns.ragged import Table, gather_index, offsets_of
 from zombi_jax.errors import Status
+
+# An array that passes between the host and compiled code, and so is NumPy's or JAX's. Its annotated shape is
+# what one replicate sees. On the host it has a further first axis, with a row for each replicate or for all.
+EitherArray: TypeAlias = Any
 
 FATES = ("speciation", "extinct", "unsampled", "extant")
 # These numbers are stored in files, so they never change.
 SPECIATION, EXTINCT, UNSAMPLED, EXTANT = range(4)
 EVENTS = ("speciation", "extinction")  # the events behind the first two fates
 
-
-GIVEN = "nodes"  # the table that trees which were read have in place of a log
+GIVEN = "nodes"  # trees that were read have a table of this name in place of an event log
 
 
 @dataclass(frozen=True)
 class Nodes:
-    """One entry for each lineage of the complete trees, by tree and then by id.
+    """A node table: flat arrays with an entry for each lineage of the complete trees, by tree and by id.
 
     A tree's root comes first, and a parent before its daughters, of which it may have any number.
 
     Attributes:
-        offsets: Tree `i` has the entries from `offsets[i]` to `offsets[i + 1]`; a flagged one has none.
+        offsets: Tree `i` has the entries from `offsets[i]` up to `offsets[i + 1]`. A flagged tree has none.
         parent: The entry of the lineage's parent, or -1 for a root.
-        end: When it splits, dies or reaches the present, as time since the origin.
-        fate: An index into `FATES`.
-        given_sibling: The `sibling` of trees that were read.
-        given_length: The `length` of phylograms, whose short branches a difference of ends would round.
+        end: When the lineage splits, dies or reaches the present, as time since the origin.
+        fate: How the lineage ends, as an index into `FATES`.
+        given_sibling: `sibling`, for trees that were read. None for simulated trees, where the ids imply it.
+        given_length: `length`, for phylograms, whose short branches would be rounded by subtracting `start`
+            from `end`. None for dated trees.
     """
 
-    offsets: np.ndarray
-    parent: np.ndarray
-    end: np.ndarray
-    fate: np.ndarray
-    given_sibling: np.ndarray | None = None
-    given_length: np.ndarray | None = None
+    offsets: Int[np.ndarray, " tree+1"]
+    parent: Int[np.ndarray, " node"]
+    end: Float[np.ndarray, " node"]
+    fate: Int[np.ndarray, " node"]
+    given_sibling: Int[np.ndarray, " node"] | None = None
+    given_length: Float[np.ndarray, " node"] | None = None
 
     @property
     def paired(self) -> bool:
-        """Whether daughters are sure to come in twos, as consecutive entries. That allows faster walks."""
+        """Whether daughters always come in twos, as consecutive entries, which allows faster traversals."""
         return self.given_sibling is None
 
     @cached_property
-    def child(self) -> np.ndarray:
-        """The entry of its first daughter, or -1 for a leaf."""
+    def child(self) -> Int[np.ndarray, " node"]:
+        """The entry of each node's first daughter, or -1 for a leaf."""
         if self.given_sibling is None:
             is_first = self.id & 1 == 1
         else:
@@ -58,8 +68,8 @@ class Nodes:
         return child
 
     @cached_property
-    def sibling(self) -> np.ndarray:
-        """The entry of its parent's next daughter, or -1 for a last daughter or a root."""
+    def sibling(self) -> Int[np.ndarray, " node"]:
+        """The entry of each node's next sister, or -1 for a last daughter or a root."""
         if self.given_sibling is not None:
             return self.given_sibling
         sibling, first = np.full(len(self.end), -1), np.flatnonzero(self.id & 1 == 1)
@@ -67,36 +77,36 @@ class Nodes:
         return sibling
 
     @cached_property
-    def tree(self) -> np.ndarray:
-        """The row of its tree."""
+    def tree(self) -> Int[np.ndarray, " node"]:
+        """The row of each node's tree."""
         return np.repeat(np.arange(len(self.offsets) - 1), np.diff(self.offsets))
 
     @cached_property
-    def id(self) -> np.ndarray:
-        """Its id within its tree, which in a simulated tree is its place in birth order."""
+    def id(self) -> Int[np.ndarray, " node"]:
+        """Each node's id within its tree. In a simulated tree, ids follow the order of birth."""
         roots = self.offsets[:-1].astype(np.int32).repeat(np.diff(self.offsets))
         return np.subtract(np.arange(len(roots), dtype=np.int32), roots, out=roots)
 
     @cached_property
-    def start(self) -> np.ndarray:
-        """When it is born."""
+    def start(self) -> Float[np.ndarray, " node"]:
+        """When each lineage is born, as time since the origin."""
         start = self.end.take(self.parent)
         start[self.parent < 0] = 0
         return start
 
     @cached_property
-    def length(self) -> np.ndarray:
-        """How long it lasts."""
+    def length(self) -> Float[np.ndarray, " node"]:
+        """The length of each lineage's branch."""
         return self.end - self.start if self.given_length is None else self.given_length
 
 
-def _logged_entries(part: Part, offsets: np.ndarray) -> np.ndarray:
+def _logged_entries(part: Part, offsets: Int[np.ndarray, " tree+1"]) -> Int[np.ndarray, " record"]:
     """For each record of the log, the entry of its lineage."""
     log = part.tables["log"]
     return log.spread(offsets[:-1]) + log["lineage"]
 
 
-def event_entries(part: Part, nodes: Nodes) -> np.ndarray:
+def event_entries(part: Part, nodes: Nodes) -> Int[np.ndarray, " event"]:
     """The entries that end in a speciation or an extinction, by tree and then in the order of the events."""
     entries = (
         np.lexsort((nodes.end, nodes.tree)) if GIVEN in part.tables else _logged_entries(part, nodes.offsets)
@@ -104,8 +114,10 @@ def event_entries(part: Part, nodes: Nodes) -> np.ndarray:
     return entries[nodes.fate[entries] <= EXTINCT]
 
 
-def daughters_of(nodes: Nodes, entries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The offsets of a row for each of these entries, and the entries of their daughters, ascending."""
+def daughters_of(
+    nodes: Nodes, entries: Int[np.ndarray, " chosen"]
+) -> tuple[Int[np.ndarray, " chosen+1"], Int[np.ndarray, " daughter"]]:
+    """The daughters of some nodes, as a ragged array: its offsets, and the daughters' entries, ascending."""
     if nodes.paired:
         first = nodes.child[entries]
         daughters = np.repeat(first[first >= 0], 2)
@@ -117,8 +129,8 @@ def daughters_of(nodes: Nodes, entries: np.ndarray) -> tuple[np.ndarray, np.ndar
     return offsets_of(counts[entries + 1]), by_parent[gather_index(offsets_of(counts), entries + 1)]
 
 
-def siblings_of(parent: np.ndarray) -> np.ndarray:
-    """The next sister of each entry, if sisters go in the order of their entries."""
+def siblings_of(parent: Int[np.ndarray, " node"]) -> Int[np.ndarray, " node"]:
+    """The entry of each node's next sister, or -1. Sisters are taken in the order of their entries."""
     order = np.argsort(parent, kind="stable")[np.count_nonzero(parent < 0) :]
     sibling = np.full(len(parent), -1)
     sibling[order[:-1]] = np.where(np.diff(parent[order]) > 0, -1, order[1:])
@@ -126,19 +138,20 @@ def siblings_of(parent: np.ndarray) -> np.ndarray:
 
 
 def _given_nodes(table: Table) -> Nodes:
+    """The node table of trees that were read. Their stored links are ids, which become entries here."""
     root = table.spread(table.offsets[:-1])
     parent, sibling = (np.where(table[name] < 0, -1, root + table[name]) for name in ("parent", "sibling"))
-    end, fate, length = (table[x].copy() if x in table.columns else None for x in ("end", "fate", "length"))
-    return Nodes(table.offsets.copy(), parent, end, fate, sibling, length)  # type: ignore[arg-type]
+    length = table["length"].copy() if "length" in table.columns else None
+    return Nodes(table.offsets.copy(), parent, table["end"].copy(), table["fate"].copy(), sibling, length)
 
 
 def are_phylograms(part: Part) -> bool:
-    """Whether the trees were read with their tips at any depth, so that they are not dated."""
+    """Whether the trees were read with `ragged="keep"`, so that their lengths are not times."""
     return GIVEN in part.tables and "length" in part.tables[GIVEN].columns
 
 
-def _logged_ends(part: Part) -> tuple[Table, np.ndarray]:
-    """When each lineage of simulated trees has its `end`, and the entry of each record of the log."""
+def _logged_ends(part: Part) -> tuple[Table, Int[np.ndarray, " record"]]:
+    """The `end` of each lineage of simulated trees, and the entry of the lineage in each log record."""
     counts = np.where(part.columns["status"] == Status.COMPLETE, 2 * part.columns["speciation"] + 1, 0)
     ends = Table.of(counts, {"end": np.repeat(part.columns["age"], counts)})
     entries = _logged_entries(part, ends.offsets)
@@ -147,7 +160,7 @@ def _logged_ends(part: Part) -> tuple[Table, np.ndarray]:
 
 
 def lifetimes_of(part: Part) -> Table:
-    """The `start` and `end` of `nodes_of` for simulated trees, without the cost of the rest."""
+    """The `start` and `end` of each lineage of simulated trees, at less cost than a whole node table."""
     ends, log = _logged_ends(part)[0], part.tables["log"]
     grown = np.flatnonzero(ends.counts)
     # A root starts at 0, and each speciation starts two lineages.
@@ -159,7 +172,10 @@ def lifetimes_of(part: Part) -> Table:
 
 
 def nodes_of(part: Part) -> Nodes:
-    """The nodes of the trees in a part. A tree's k-th speciation opens its lineages 2k + 1 and 2k + 2."""
+    """The node table of the trees in a part.
+
+    In a simulated tree, the k-th speciation, counted from 0, starts the lineages 2k + 1 and 2k + 2.
+    """
     if GIVEN in part.tables:
         return _given_nodes(part.tables[GIVEN])
     (ends, entries), log = _logged_ends(part), part.tables["log"]

@@ -1,7 +1,7 @@
-"""The rate map: on fixed trees, all the modifiers of some rates as constant factors on segments of branches.
+"""The rate map: all the modifiers of some rates on fixed trees, as constant factors on branch segments.
 
 A jump process takes the end of each segment as a horizon. A closed form takes factor times length as the
-integral. Replicates on one tree share a row of the map unless their modifiers differ.
+integral of its rate. Replicates on one tree share a row of the map, unless their modifiers differ.
 """
 
 from collections.abc import Callable
@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Bool, Float, Int
 
 from zombi_jax.columns.part import Part
 from zombi_jax.columns.ragged import Table, keyed
@@ -17,7 +18,13 @@ from zombi_jax.engine.plan import Plan
 from zombi_jax.rates.epochs import Epochs
 from zombi_jax.rates.factors import Spreads
 from zombi_jax.trees.branch_process import Address
-from zombi_jax.trees.diversity import Diversity, DiversityByRate, Spans, crowding, lineages_through_time
+from zombi_jax.trees.diversity import (
+    DiversityByRate,
+    DiversityIntegral,
+    Intervals,
+    diversity_factors,
+    lineages_through_time,
+)
 from zombi_jax.trees.drivers import DriverHistory
 from zombi_jax.trees.nodes import Nodes, nodes_of
 from zombi_jax.trees.random_factors import draw_factors
@@ -31,85 +38,104 @@ from zombi_jax.trees.segments import (
     split_steps,
 )
 
-CladeStates = Callable[[Part, Nodes], np.ndarray]  # gives a state to each whole branch of some trees
+# A driver that is a set of clades: a function that gives a state to each whole branch of some trees.
+CladeStates = Callable[[Part, Nodes], Int[np.ndarray, " node"]]
 
 
 class RateModifiers(NamedTuple):
-    """The modifiers of one rate, but for its schedules. `driven` pairs a driver's index with factors."""
+    """The numbers of one rate's modifiers, except for its schedules, which are in `MapInputs.epochs`.
 
-    caps: tuple[np.ndarray, ...]
+    Attributes:
+        caps: The cap of each `OnTotalDiversity`.
+        spreads: The sizes of its random factors, `FromParent` and `ByLineage`.
+        driven: For each `DrivenBy`, the index of its driver and the factor in each of the driver's states.
+    """
+
+    caps: tuple[Float[np.ndarray, "#replicate"], ...]
     spreads: Spreads
-    driven: tuple[tuple[int, np.ndarray], ...]
+    driven: tuple[tuple[int, Float[np.ndarray, "#replicate state"]], ...]
 
 
-class _Stepping(NamedTuple):
-    """The factors of one rate, by the epoch or the state that a source gives."""
+class _StepFactors(NamedTuple):
+    """The factors of one rate, for each value of the step function that is named `source`."""
 
     source: str
     rate: int
-    factors: np.ndarray
+    factors: Float[np.ndarray, "#replicate value"]
 
 
 @dataclass(frozen=True)
 class MapInputs:
-    """All that the map of a chunk is made from. Numbers have a row for each replicate, or one for all.
+    """All that the rate map of a chunk is made from. Numbers have a row for each replicate, or one for all.
 
     Attributes:
-        trees: The different trees.
-        tree_rows: The row of each replicate's tree.
+        trees: The distinct trees of the chunk.
+        tree_rows: The row in `trees` of each replicate's tree.
+        address: The replicates' random streams.
+        modifiers: Those of each rate. The first rate multiplies all the others.
+        epochs: The schedules of all the rates, merged. None if there are none.
+        drivers: The traits and the sets of clades whose states the model reads.
         is_shared: Whether replicates on the same tree have the same map.
-        same_caps: Whether only the first rate, which multiplies the others, has `OnTotalDiversity`.
-        parent_run: The different replicates of the carrier, if there is one, and the row of each replicate's.
+        same_caps: Whether no rate but the first has `OnTotalDiversity`.
+        parent_run: The distinct replicates of the parent run, and the row among them of each replicate's own.
+            None without a parent run.
     """
 
     trees: Part
-    tree_rows: np.ndarray
+    tree_rows: Int[np.ndarray, " replicate"]
     address: Address
-    terms: tuple[RateModifiers, ...]
+    modifiers: tuple[RateModifiers, ...]
     epochs: Epochs | None
     drivers: tuple[DriverHistory | CladeStates, ...]
     is_shared: bool
     same_caps: bool
-    parent_run: tuple[Part, np.ndarray] | None
+    parent_run: tuple[Part, Int[np.ndarray, " replicate"]] | None
 
 
 @dataclass(frozen=True)
 class RateMap:
-    """The map of a chunk.
+    """The rate map of a chunk.
 
     Attributes:
-        segments: The columns `node`, `source` and `closes` that a walk needs, with `start` and `end`.
-        rows: The row of the segments for each replicate.
-        nodes, trees: The different trees, and which of them each row of the segments is.
-        factors: By segment and rate. That of the first rate is part of all the others.
+        segments: The branch segments, as `trees.segments` describes them, in a row for each distinct map.
+        rows: The row of `segments` for each replicate.
+        nodes: The node table of the distinct trees.
+        trees: Which of those trees each row of `segments` lies on.
+        factors: The product of each rate's modifiers on each segment. It includes that of the first rate.
         states: The state of each driver on each segment.
-        is_split: Which segments stand for the instant of a speciation, or None if none was asked for.
-        crowding: `OnTotalDiversity` by rate, if the rates do not all have the same; or else None.
+        is_split: Which segments stand for the instant of a speciation. None unless `splits` was asked for.
+        diversity_by_rate: The factors of `OnTotalDiversity` if they differ between the rates, or else None.
     """
 
     segments: Table
-    rows: np.ndarray
+    rows: Int[np.ndarray, " replicate"]
     nodes: Nodes
-    trees: np.ndarray
-    factors: np.ndarray
-    states: list[np.ndarray]
-    is_split: np.ndarray | None
-    crowding: DiversityByRate | None
-    _diversity: tuple[Diversity, Spans] | None
+    trees: Int[np.ndarray, " row"]
+    factors: Float[np.ndarray, "segment rate"]
+    states: list[Int[np.ndarray, " segment"]]
+    is_split: Bool[np.ndarray, " segment"] | None
+    diversity_by_rate: DiversityByRate | None
+    _diversity: tuple[DiversityIntegral, Intervals] | None
 
     @property
-    def lengths(self) -> np.ndarray:
+    def lengths(self) -> Float[np.ndarray, " segment"]:
+        """The length of each segment."""
         return self.segments["end"] - self.segments["start"]
 
-    def _segment_at(self, rows: np.ndarray, nodes: np.ndarray, times: np.ndarray) -> np.ndarray:
-        """The first segment of each branch that lasts until a time."""
+    def _segment_at(
+        self,
+        rows: Int[np.ndarray, " query"],
+        nodes: Int[np.ndarray, " query"],
+        times: Float[np.ndarray, " query"],
+    ) -> Int[np.ndarray, " query"]:
+        """The first segment that lasts until each time, on the branch to each node in each row of the map."""
         if self.segments["closes"].all():
             return self.segments.offsets[rows] + nodes
         keys = keyed(self.segments.rows << 32 | self.segments["node"], self.segments["end"])
         return np.searchsorted(keys, keyed(rows << 32 | nodes, times))
 
     def branch_means(self) -> Table:
-        """For each row of the map, the mean of the first factor on each branch, as the column `mean`."""
+        """The mean of the first rate's factor on each branch, as the column `mean` of a table by map row."""
         closes, factor = self.segments["closes"], self.factors[:, 0]
         return Table(
             np.searchsorted(np.flatnonzero(closes), self.segments.offsets),
@@ -117,9 +143,13 @@ class RateMap:
         )
 
     def means_between(
-        self, rows: np.ndarray, nodes: np.ndarray, start: np.ndarray, end: np.ndarray
-    ) -> np.ndarray:
-        """The mean of the first factor on some stretches, each of one branch in a row of the map."""
+        self,
+        rows: Int[np.ndarray, " interval"],
+        nodes: Int[np.ndarray, " interval"],
+        start: Float[np.ndarray, " interval"],
+        end: Float[np.ndarray, " interval"],
+    ) -> Float[np.ndarray, " interval"]:
+        """The mean of the first rate's factor from `start` to `end`, on the branch to each node."""
         segments, factor = self.segments, self.factors[:, 0]
         if segments["closes"].all() and self._diversity is None:
             return factor[self._segment_at(rows, nodes, start)]
@@ -132,17 +162,29 @@ class RateMap:
         )
         factor = factor[segment]
         if self._diversity is not None:
-            diversity, spans = self._diversity
-            own, in_factor = diversity.spans(rows[owner], start, end).mean, spans.mean[segment]
+            diversity, intervals = self._diversity
+            own, in_factor = diversity.intervals(rows[owner], start, end).mean, intervals.mean[segment]
             factor = factor * own / np.where(in_factor > 0, in_factor, 1)
         return _means(owner, end - start, factor)
 
-    def real_times(self, replicates: np.ndarray, nodes: np.ndarray, times: np.ndarray) -> np.ndarray:
-        """The times of events that were drawn at each segment's factor, which may be the mean of many."""
+    def real_times(
+        self,
+        replicates: Int[np.ndarray, " event"],
+        nodes: Int[np.ndarray, " event"],
+        times: Float[np.ndarray, " event"],
+    ) -> Float[np.ndarray, " event"]:
+        """The true times of events on the branches to these nodes.
+
+        Under `OnTotalDiversity`, events are drawn at the mean factor of their segment, and so must be moved
+        to where the true factor puts them. Otherwise the times are true already.
+        """
         if self._diversity is None:
             return times
-        (diversity, spans), segment = self._diversity, self._segment_at(self.rows[replicates], nodes, times)
-        return diversity.real_times(Spans(*(column[segment] for column in spans)), times)
+        (diversity, intervals), segment = (
+            self._diversity,
+            self._segment_at(self.rows[replicates], nodes, times),
+        )
+        return diversity.real_times(Intervals(*(column[segment] for column in intervals)), times)
 
 
 def _means(groups: np.ndarray, weights: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -154,27 +196,31 @@ def _means(groups: np.ndarray, weights: np.ndarray, values: np.ndarray) -> np.nd
 def _driver_steps(
     driver: DriverHistory | CladeStates, map_inputs: MapInputs, nodes: Nodes, branches: Table
 ) -> StepFunction:
+    """The state of a driver along the branches."""
     if isinstance(driver, DriverHistory):
         return driver.steps(branches)
     states = Table(nodes.offsets, {"state": driver(map_inputs.trees, nodes)})
     return StepFunction((states if map_inputs.is_shared else states.take(map_inputs.tree_rows))["state"])
 
 
-def _epoch_steps(ends: np.ndarray, branches: Table) -> StepFunction:
+def _epoch_steps(ends: Float[np.ndarray, "#replicate epoch"], branches: Table) -> StepFunction:
+    """The index of the schedules' epoch along the branches."""
     width = ends.shape[1]  # a power of two
     steps = Timeline(Table(np.arange(len(ends) + 1) * width, {"time": ends.ravel()})).steps(branches)
     return steps._replace(first=steps.first & width - 1, value=steps.value & width - 1)
 
 
-def _stepping(map_inputs: MapInputs) -> list[_Stepping]:
+def _step_factors(map_inputs: MapInputs) -> list[_StepFactors]:
+    """Every factor that depends on an epoch or on a driver's state."""
     by_epoch = map_inputs.epochs.factors if map_inputs.epochs else ()
-    uses = [_Stepping("epoch", rate, table) for rate, table in enumerate(by_epoch) if table is not None]
-    for rate, each in enumerate(map_inputs.terms):
-        uses += [_Stepping(f"driver{driver}", rate, table) for driver, table in each.driven]
+    uses = [_StepFactors("epoch", rate, table) for rate, table in enumerate(by_epoch) if table is not None]
+    for rate, each in enumerate(map_inputs.modifiers):
+        uses += [_StepFactors(f"driver{driver}", rate, table) for driver, table in each.driven]
     return uses
 
 
 def _mean_factors(states: StepFunction, by_state: np.ndarray, branches: Table) -> StepFunction:
+    """The mean over each branch of a factor that depends on a state."""
     if len(by_state) == 1:
         first, value = by_state[0].take(states.first), by_state[0].take(states.value)
     else:
@@ -183,28 +229,29 @@ def _mean_factors(states: StepFunction, by_state: np.ndarray, branches: Table) -
     return averaged(branches, states._replace(first=first, value=value))
 
 
-@np.errstate(over="ignore", invalid="ignore")  # the walks report what is not finite
+@np.errstate(over="ignore", invalid="ignore")  # the processes report what is not finite
 def rate_map(
     map_inputs: MapInputs,
     plan: Plan,
     cancelled: Cancelled,
     *,
     splits: bool = False,
-    decay: np.ndarray | None = None,
+    decay: Float[np.ndarray, "#replicate"] | None = None,
     integrals: bool = False,
     ceilings: bool = False,
 ) -> RateMap:
-    """Build the map.
+    """Build the rate map of a chunk.
 
     Args:
-        splits: Whether the instant of each speciation is a segment.
-        decay: Weights the mean of `OnTotalDiversity` towards the end of each segment.
-        integrals: Whether only the integral over each branch matters. A lone schedule or driver then
-            does not cut it.
-        ceilings: Whether rates that differ in `OnTotalDiversity` get its highest factor on each segment in
+        splits: Whether the instant of each speciation gets a segment of its own, for changes at speciation.
+        decay: Weights the mean of `OnTotalDiversity` towards the end of each segment, as `DiversityIntegral`
+            describes.
+        integrals: Whether the model needs only the integral of its rate over each branch, as Brownian motion
+            does. With a single schedule or driver, each branch then gets the mean factor, and is not cut.
+        ceilings: Whether rates that differ in `OnTotalDiversity` get its highest factor on each segment, in
             place of its mean. The caller must then thin their events.
     """
-    nodes, rows, terms = nodes_of(map_inputs.trees), map_inputs.tree_rows, map_inputs.terms
+    nodes, rows, modifiers = nodes_of(map_inputs.trees), map_inputs.tree_rows, map_inputs.modifiers
     decay = np.zeros(1) if decay is None else decay
     plain = branches = branch_table(nodes)
     if not map_inputs.is_shared and not np.array_equal(rows, np.arange(len(map_inputs.trees))):
@@ -215,16 +262,16 @@ def rate_map(
         sources[f"driver{index}"] = _driver_steps(source, map_inputs, nodes, branches)
     if map_inputs.epochs is not None:
         sources["epoch"] = _epoch_steps(map_inputs.epochs.ends, branches)
-    uses, has_caps = _stepping(map_inputs), any(each.caps for each in terms)
+    uses, has_caps = _step_factors(map_inputs), any(each.caps for each in modifiers)
     if lone := integrals and len(uses) == 1 and not has_caps and uses.pop():
         sources["mean"] = _mean_factors(sources.pop(lone.source), lone.factors, branches)
     segments, owner, cut_values = cut(branches, list(sources.values()))
     values = dict(zip(sources, cut_values, strict=True))
     states = [value for name, value in values.items() if name.startswith("driver")]
 
-    factors = np.ones((len(segments["node"]), len(terms)))
-    if random := [index for index, each in enumerate(terms) if each.spreads.vary]:
-        spreads = tuple(terms[index].spreads for index in random)
+    factors = np.ones((len(segments["node"]), len(modifiers)))
+    if random := [index for index, each in enumerate(modifiers) if each.spreads.vary]:
+        spreads = tuple(modifiers[index].spreads for index in random)
         drawn = draw_factors(plain, map_inputs.tree_rows, spreads, map_inputs.address, plan, cancelled)[owner]
         factors[:, random] = drawn
     if lone:
@@ -236,11 +283,11 @@ def rate_map(
     if has_caps:
         lineages = lineages_through_time(branches, child_counts(branches))
         if map_inputs.same_caps:
-            integral = Diversity(lineages, crowding(lineages, terms[0].caps), decay)
-            diversity = integral, integral.spans(segments.rows, segments["start"], segments["end"])
+            integral = DiversityIntegral(lineages, diversity_factors(lineages, modifiers[0].caps), decay)
+            diversity = integral, integral.intervals(segments.rows, segments["start"], segments["end"])
             factors *= diversity[1].mean[:, None]
         else:
-            by_rate = DiversityByRate(lineages, [each.caps for each in terms], segments, decay)
+            by_rate = DiversityByRate(lineages, [each.caps for each in modifiers], segments, decay)
             factors *= by_rate.ceilings if ceilings else by_rate.means()
     trees = np.arange(len(map_inputs.trees)) if branches is plain else map_inputs.tree_rows
     return RateMap(segments, rows, nodes, trees, factors, states, values.get("split"), by_rate, diversity)

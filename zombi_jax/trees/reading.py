@@ -1,4 +1,4 @@
-"""Turns the trees of a user's file into node tables: their times, fates, labels and order."""
+"""Turns parsed Newick or NEXUS trees into node tables, with checked lengths, times, fates and labels."""
 
 import math
 import re
@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 import numpy as np
+from jaxtyping import Float, Int
 
 from zombi_jax.columns.part import Part
 from zombi_jax.columns.ragged import Table, offsets_of
@@ -19,14 +20,15 @@ _ROUNDING = 1e-5  # of a tree's height. Rounded lengths spread the tips of publi
 _MOST_NAMED = 5
 
 
-def _called(tree: Written, node: int) -> str:
-    """Words for a node. An inner one is told by a tip, since its own label may be a support value."""
+def _describe_node(tree: Written, node: int) -> str:
+    """A node in words, for a message. An inner node is known by a tip: its label may be a support value."""
     tip = next(tip for tip in tree.tips() if tip >= node)
     name = f"tip {tree.label[tip]!r}" if tree.label[tip] else "a tip without a name"
     return name if tip == node else f"a clade that starts with {name}" if node else "the root"
 
 
 def _length(tree: Written, node: int) -> float:
+    """The length of the branch to a node. Only the stem's may be missing, and is then 0."""
     text = tree.length[node]
     try:
         length = float(text) if "_" not in text else math.nan
@@ -34,13 +36,14 @@ def _length(tree: Written, node: int) -> float:
         length = math.nan if text or node else 0.0
     if abs(length) < math.inf:
         return length + 0.0
-    branch = f"the branch to {_called(tree, node)}"
+    branch = f"the branch to {_describe_node(tree, node)}"
     if not text:
         raise ValueError(f"{branch} is missing its length")
     raise ValueError(f"{branch} has the length {text!r:.60}, which is not a finite number")
 
 
 def _depths(tree: Written, lengths: list[float]) -> list[float]:
+    """The distance from the origin to each node."""
     depths = list(lengths)
     for node in range(1, len(tree.parent)):
         depths[node] += depths[tree.parent[node]]
@@ -50,7 +53,7 @@ def _depths(tree: Written, lengths: list[float]) -> list[float]:
 
 
 def _collapsed(tree: Written, lengths: list[float]) -> list[float]:
-    """Lengths of at least 0 that leave all tips at their dates.
+    """The lengths, changed so that none is negative and all tips keep their dates.
 
     A node that is older than its parent moves to the parent's date. A node that is younger than one of its
     tips moves to the date of its oldest tip.
@@ -71,7 +74,10 @@ def _collapsed(tree: Written, lengths: list[float]) -> list[float]:
 
 
 def lengths_of(tree: Written, negative: str | None) -> list[float]:
-    """The length of the branch to each node. A negative one becomes 0 if it is rounding, or if asked for."""
+    """The length of the branch to each node.
+
+    A negative length becomes 0 if it is mere rounding, or with `negative="collapse"`. Any other is an error.
+    """
     if not any(tree.length):
         raise ValueError("its branch lengths are missing, and a simulation needs them")
     lengths = [_length(tree, node) for node in range(len(tree.parent))]
@@ -80,7 +86,7 @@ def lengths_of(tree: Written, negative: str | None) -> list[float]:
     depths, node = _depths(tree, lengths), lengths.index(shortest)
     if negative is None and -shortest > _ROUNDING * (max(depths) - depths[0]):
         raise ValueError(
-            f"the branch to {_called(tree, node)} has the negative length {tree.length[node]}; "
+            f"the branch to {_describe_node(tree, node)} has the negative length {tree.length[node]}; "
             'negative="collapse" (--negative collapse on the command line) makes such branches 0 long, '
             "and keeps the tips' dates"
         )
@@ -88,6 +94,7 @@ def lengths_of(tree: Written, negative: str | None) -> list[float]:
 
 
 def _ragged_error(tree: Written, short: np.ndarray, gaps: np.ndarray, height: float) -> ValueError:
+    """The error for a tree whose tips `short` stop before the present. `gaps` says by how much, by node."""
     worst = short[np.argsort(-gaps[short], kind="stable")[:_MOST_NAMED]]
     named = ", ".join(f"{tree.label[tip] or '(no name)'!r} by {gaps[tip]:.4g}" for tip in worst)
     more = f" and {len(short) - len(worst):,} more" if len(short) > len(worst) else ""
@@ -109,8 +116,13 @@ def _ragged_error(tree: Written, short: np.ndarray, gaps: np.ndarray, height: fl
 
 def ends_and_fates(
     tree: Written, lengths: list[float], tips: list[int], known: dict[int, int], ragged: str | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """When and how each node ends. The deepest tip is the present, and `known` has some tips' fates."""
+) -> tuple[Float[np.ndarray, " node"], Int[np.ndarray, " node"]]:
+    """When and how each node ends. The deepest tip marks the present.
+
+    Args:
+        known: The fates of the tips for which the file or its export states one.
+        ragged: What to make of other tips that stop before the present, as in `read_trees`.
+    """
     end, fate = np.array(_depths(tree, lengths)), np.full(len(tree.parent), SPECIATION, np.int8)
     fate[tips] = EXTANT
     fate[list(known)] = list(known.values())
@@ -128,13 +140,13 @@ def ends_and_fates(
     return end, fate
 
 
-_OWN = re.compile(r"[ne][0-9]{1,18}")
+_OWN = re.compile(r"[ne][0-9]{1,18}")  # the labels that we give to nodes
 _EXPONENT = re.compile(r"[0-9.][eE][-+]?[0-9]")
 _LETTER = re.compile(r"[^\W\d_]")
 
 
 def own_ids(tree: Written) -> list[int] | None:
-    """The lineage ids, if every node is labelled as in an export of ours or of ZOMBI2."""
+    """The lineage id of each node if all are labelled as in an export of ours or of ZOMBI2, or else None."""
     if not all(map(_OWN.fullmatch, tree.label)):
         return None
     ids = [int(label[1:]) for label in tree.label]
@@ -147,12 +159,12 @@ def own_ids(tree: Written) -> list[int] | None:
 
 
 def _is_name(label: str) -> bool:
-    """Support values, such as `0.98`, `1e-3` or `87.5/99`, have no letters."""
+    """Whether an inner label is a name. Support values, such as `0.98`, `1e-3` or `87.5/99`, are not."""
     return bool(_LETTER.search(_EXPONENT.sub("", label)))
 
 
 def unique_labels(tree: Written, tips: list[int], extinct: list[bool]) -> list[str]:
-    """The tips' names and the clades' names, and a label in the form of our own for any other node."""
+    """A distinct label for each node. Tips and clades keep their names, and others get `n<id>` or `e<id>`."""
     names = Counter(tree.label[tip] for tip in tips if tree.label[tip])
     if repeated := [name for name, count in names.items() if count > 1]:
         more = f", and {len(repeated) - 1:,} more names are duplicated" if repeated[1:] else ""
@@ -179,12 +191,13 @@ FateRows = Iterator[tuple[str, str]]  # the label and the fate of each tip, tree
 
 
 def _written(text: str) -> Iterator[Written]:
+    """The trees of Newick or NEXUS text, parsed one at a time."""
     tokens = Tokens(_COUNTS.sub("", text))
     yield from nexus_trees(tokens) if tokens.text.upper() == "#NEXUS" else newick_trees(tokens)
 
 
 def _known_fates(tree: Written, ids: list[int] | None, table: FateRows | None) -> dict[int, int]:
-    """The fates of tips that the next rows of an export's table give, or else the labels `e<id>`."""
+    """The stated fates of tips: from the next rows of an export's table, or else from the labels `e<id>`."""
     if table is None:
         return {tip: EXTINCT for tip in tree.tips() if tree.label[tip][0] == "e"} if ids else {}
     words = dict(islice(table, len(tips := tree.tips())))
@@ -200,7 +213,7 @@ def _known_fates(tree: Written, ids: list[int] | None, table: FateRows | None) -
 def _columns(
     tree: Written, ids: list[int] | None, known: dict[int, int], ragged: str | None, negative: str | None
 ) -> dict[str, np.ndarray]:
-    """The nodes of one tree: by id if it has ids, and else in preorder."""
+    """The stored columns of one tree's nodes: in order of id if it has ids, and else in preorder."""
     tips, parent = tree.tips(), np.array(tree.parent, np.int32)
     lengths = lengths_of(tree, negative)
     end, fate = ends_and_fates(tree, lengths, tips, known, ragged)
@@ -218,6 +231,7 @@ def _columns(
 
 
 def _part(trees: list[dict[str, np.ndarray]]) -> Part:
+    """A part with the same columns as simulated trees have, and a table of nodes in place of the log."""
     offsets = offsets_of(np.array([len(tree["end"]) for tree in trees]))
     nodes = Table(offsets, {name: np.concatenate([tree[name] for tree in trees]) for name in trees[0]})
 
@@ -237,7 +251,7 @@ def _part(trees: list[dict[str, np.ndarray]]) -> Part:
 
 
 def _warn_of_gaps(text: str, source: str, starts: list[int]) -> None:
-    """In an export, an empty line stands for a replicate without a tree."""
+    """Warn of empty lines among exported trees. Each stands for a replicate, so skipping it shifts ids."""
     lines = text.splitlines()[: starts[-1]]
     if (empty := lines.count("")) and empty + len(starts) == len(lines):
         warnings.warn(
@@ -250,7 +264,13 @@ def _warn_of_gaps(text: str, source: str, starts: list[int]) -> None:
 def part_of(
     text: str, source: str, ragged: str | None, negative: str | None, fates: FateRows | None = None
 ) -> Part:
-    """A replicate for each tree in Newick or NEXUS text. Messages call the text `source`."""
+    """Read Newick or NEXUS text into a part, with a replicate for each tree.
+
+    Args:
+        source: What messages call the text.
+        ragged, negative: As in `read_trees`.
+        fates: The rows of the table of fates that was exported with these trees, if there is one.
+    """
     trees, exported = [], []
     try:
         for tree in _written(text):

@@ -1,9 +1,19 @@
-"""The branches of some trees, and their segments once they are cut wherever something steps."""
+"""Tables of branches, step functions along them, and the cutting of branches into segments.
+
+A table of branches or of segments has a row for each tree, and these columns:
+
+    node: The id of the node that the branch leads to.
+    source: The id of the node whose value the segment starts from. That is the parent for the first segment
+        of a branch, and `node` itself for the others and for a root.
+    start, end: The times at which the segment starts and ends.
+    closes: Whether it is the last segment of its branch.
+"""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
+from jaxtyping import Bool, Float, Int, Shaped
 
 from zombi_jax.columns.ragged import Table, keyed, offsets_of
 from zombi_jax.errors import LimitError
@@ -13,7 +23,7 @@ MAX_SEGMENTS = 10**8
 
 
 def branch_table(nodes: Nodes) -> Table:
-    """A row for each tree, with its branches as uncut segments."""
+    """The branches of some trees as a table of segments, in which each branch is one segment."""
     ids = nodes.id
     source = ids.take(nodes.parent)
     source[nodes.offsets[:-1][np.diff(nodes.offsets) > 0]] = 0
@@ -21,41 +31,45 @@ def branch_table(nodes: Nodes) -> Table:
     return Table(nodes.offsets, columns | {"closes": np.ones(len(ids), bool)})
 
 
-def parents_of(branches: Table) -> np.ndarray:
-    """The entry of each branch's parent. That of a root is its own."""
+def parents_of(branches: Table) -> Int[np.ndarray, " branch"]:
+    """The entry of each branch's parent. A root counts as its own parent."""
     return branches.spread(branches.offsets[:-1]) + branches["source"]
 
 
-def child_counts(branches: Table) -> np.ndarray:
+def child_counts(branches: Table) -> Int[np.ndarray, " branch"]:
     """The number of branches that start where each one ends."""
     return np.bincount(parents_of(branches)[branches["node"] > 0], minlength=len(branches["node"]))
 
 
-def follows_split(branches: Table) -> np.ndarray:
-    """Whether each branch starts at a speciation, which a node with one child is not."""
+def follows_split(branches: Table) -> Bool[np.ndarray, " branch"]:
+    """Whether each branch starts at a speciation. A node with one daughter is no speciation."""
     return (branches["node"] > 0) & (child_counts(branches) > 1)[parents_of(branches)]
 
 
 class StepFunction(NamedTuple):
-    """Something that is constant between steps along the branches.
+    """A value that is piecewise constant along the branches, such as a driver's state or a schedule's epoch.
 
     Attributes:
-        first: Its value at the start of each branch.
-        branch, time, value: Each step and the value after it, in order of branch and then of time.
+        first: The value at the start of each branch.
+        branch, time, value: For each change, the entry of its branch, its time and the value after it. The
+            changes are in order of branch, and then of time.
     """
 
-    first: np.ndarray
-    branch: np.ndarray = np.zeros(0, np.int64)
-    time: np.ndarray = np.zeros(0)
-    value: np.ndarray = np.zeros(0, np.int16)
+    first: Shaped[np.ndarray, " branch"]
+    branch: Int[np.ndarray, " change"] = np.zeros(0, np.int64)
+    time: Float[np.ndarray, " change"] = np.zeros(0)
+    value: Shaped[np.ndarray, " change"] = np.zeros(0, np.int16)
 
 
 def averaged(branches: Table, steps: StepFunction) -> StepFunction:
-    """The mean over each branch, in place of a number that steps along it. It uses up `steps.first`."""
+    """A step function with no changes, whose value on each branch is the mean of `steps` over that branch.
+
+    It overwrites `steps.first`.
+    """
     means, branch, time, value = steps
     is_head = np.ones(len(branch) + 1, bool)
     np.not_equal(branch[1:], branch[:-1], out=is_head[1:-1])
-    # The steps of a branch are `firsts[i]` up to `firsts[i + 1]`.
+    # The changes on the i-th branch that has any are those from `firsts[i]` up to `firsts[i + 1]`.
     firsts = np.flatnonzero(is_head)
     heads, stepping = firsts[:-1], branch.take(firsts[:-1])
     start, end, until = branches["start"].take(stepping), branches["end"].take(stepping), np.roll(time, -1)
@@ -67,30 +81,51 @@ def averaged(branches: Table, steps: StepFunction) -> StepFunction:
 
 
 def split_steps(branches: Table) -> StepFunction:
-    """True for an instant at the start of each branch that follows a split."""
+    """A step function that is true for an instant, at the start of each branch that follows a speciation.
+
+    Cutting by it gives a change at speciation a segment of its own, of length 0.
+    """
     follows = follows_split(branches)
     branch = np.flatnonzero(follows)
     return StepFunction(follows, branch, branches["start"][branch], np.zeros(len(branch), bool))
 
 
 class Timeline:
-    """Epochs for each tree, or the same for all. `ends` has the times at which they end, in order."""
+    """A division of time into epochs: one for each tree, or one for all trees.
+
+    Args:
+        ends: A table with a row for each tree, or one row. Its column `time` has the ends of the epochs,
+            ascending. An epoch is known by its entry in this table.
+    """
 
     def __init__(self, ends: Table) -> None:
         self.ends, self._is_shared = ends, len(ends.counts) == 1
         self._keys = ends["time"] if self._is_shared else keyed(ends.rows, ends["time"])
 
-    def epoch_at(self, rows: np.ndarray, time: np.ndarray, side: Any = "left") -> np.ndarray:
-        """The entry of the first epoch that lasts until each time, or on the "right" side beyond it."""
+    def epoch_at(
+        self,
+        rows: Int[np.ndarray, " query"],
+        time: Float[np.ndarray, " query"],
+        side: Literal["left", "right"] = "left",
+    ) -> Int[np.ndarray, " query"]:
+        """The epoch that holds each time, in the tree of the same index in `rows`.
+
+        A time at which an epoch ends belongs to that epoch, or with `side="right"` to the next.
+        """
         return np.searchsorted(self._keys, time if self._is_shared else keyed(rows, time), side)
 
-    def epochs(self, rows: np.ndarray, start: np.ndarray, end: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The entries of the first and the last epoch that each stretch of time lies in."""
+    def epochs(
+        self,
+        rows: Int[np.ndarray, " interval"],
+        start: Float[np.ndarray, " interval"],
+        end: Float[np.ndarray, " interval"],
+    ) -> tuple[Int[np.ndarray, " interval"], Int[np.ndarray, " interval"]]:
+        """The first and the last epoch that each interval of time overlaps."""
         last = self.epoch_at(rows, end)
         return np.minimum(self.epoch_at(rows, start, "right"), last), last
 
     def steps(self, branches: Table) -> StepFunction:
-        """The entry of the epoch along the branches."""
+        """The epoch along the branches, as a step function."""
         first, last = self.epochs(branches.rows, branches["start"], branches["end"])
         offsets = offsets_of(last - first)
         if offsets[-1] > MAX_SEGMENTS:
@@ -105,10 +140,13 @@ class Timeline:
 
 def cut(
     branches: Table, sources: Sequence[StepFunction]
-) -> tuple[Table, np.ndarray | slice, list[np.ndarray]]:
-    """The segments on which all the sources are constant, the branch of each, and the sources' values.
+) -> tuple[Table, Int[np.ndarray, " segment"] | slice, list[Shaped[np.ndarray, " segment"]]]:
+    """Cut the branches into segments on which all the step functions are constant.
 
-    Simultaneous steps are taken in order, with segments of no length between them.
+    Changes at the same time are taken in the order of `sources`, with segments of length 0 between them.
+
+    Returns:
+        The table of segments, the entry of each segment's branch, and each function's value on each segment.
     """
     cutting = [source for source in sources if len(source.branch)]
     if not cutting:
@@ -117,7 +155,7 @@ def cut(
     ranks = np.arange(len(branch))
     if len(cutting) > 1:
         ranks[np.argsort(keyed(branch, time), kind="stable")] = ranks.copy()
-    # Before the segment that a step opens come those of earlier steps, and a first segment for each branch.
+    # Each change opens a segment. Before it come those of earlier changes, and each branch's first segment.
     opened = ranks + branch + 1
     offsets = offsets_of(1 + np.bincount(branch, minlength=len(branches["node"])))
     owner, firsts = Table(offsets, {}).rows, offsets[:-1]

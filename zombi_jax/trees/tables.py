@@ -1,8 +1,7 @@
-"""The long tables of trees, on which those of the later levels build."""
-
-from typing import Any
+"""The long tables "nodes" and "tips" of `to_arrow` and `to_pandas`. Later levels add their values."""
 
 import numpy as np
+import pyarrow as pa
 
 from zombi_jax.columns.part import Part
 from zombi_jax.columns.ragged import Table, offsets_of
@@ -12,9 +11,9 @@ from zombi_jax.trees.nodes import EXTANT, FATES, nodes_of
 
 
 def node_table(trees: Part, **values: np.ndarray) -> Table:
-    """A line for each node of the complete trees, with further `values` by node."""
+    """A row for each node of the complete trees. Each of `values` is a further column, by node."""
     nodes = nodes_of(trees)
-    columns: dict[str, Any] = {
+    columns: dict[str, np.ndarray | pa.Array] = {
         "node": nodes.id,
         "label": labels_of(trees, nodes),
         "parent": np.where(nodes.parent < 0, -1, nodes.id[nodes.parent]),
@@ -26,7 +25,7 @@ def node_table(trees: Part, **values: np.ndarray) -> Table:
 
 
 def tip_table(trees: Part, **values: np.ndarray) -> Table:
-    """A line for each extant tip, with its name and its share of some `values` by node."""
+    """A row for each extant tip, with its name. Each of `values` is given by node, and kept at the tips."""
     nodes = nodes_of(trees)
     is_tip, columns = nodes.fate == EXTANT, {"tip": labels_of(trees, nodes)} | values
     tips = np.flatnonzero(is_tip)
