@@ -5,7 +5,7 @@ import numpy as np
 from zombi_jax.columns.part import Part
 from zombi_jax.columns.ragged import Table, keyed
 from zombi_jax.genomes import log
-from zombi_jax.genomes.forest import Hosts
+from zombi_jax.genomes.forest import SpeciesIndex
 from zombi_jax.trees.nodes import daughters_of
 
 TOPOLOGIES = ("linear", "circular")
@@ -27,26 +27,26 @@ def initial_counts(part: Part) -> np.ndarray:
     return karyotypes.only(karyotypes["lineage"] == 0).counts - gained.astype(np.int64)
 
 
-def _pairs(hosts: np.ndarray, first: np.ndarray, second: np.ndarray | None = None) -> Table:
+def _pairs(nodes: np.ndarray, first: np.ndarray, second: np.ndarray | None = None) -> Table:
     """Rows of up to two chromosomes in one host, where -1 is none."""
     ids = np.column_stack([first] if second is None else [first, second])
     counts = (ids >= 0).sum(axis=1)
-    return Table.of(counts, {"host": hosts.repeat(counts), "id": ids[ids >= 0]})
+    return Table.of(counts, {"species_node": nodes.repeat(counts), "id": ids[ids >= 0]})
 
 
-def chromosome_history(part: Part, hosts: Hosts) -> tuple[Table, Table, Table]:
+def chromosome_history(part: Part, species_index: SpeciesIndex) -> tuple[Table, Table, Table]:
     """The `time`, `kind` and `host` of each event in order of time, and its parents and its children.
 
     Those have a row for each event, with the `host` and the `id` of each chromosome.
     """
     founders = Table.of(initial_counts(part), {})
-    roots = founders.spread(hosts.roots)
+    roots = founders.spread(species_index.roots)
     moves = part.tables[log.MOVES].only(part.tables[log.MOVES]["kind"] >= log.FISSION)
-    at, kind = hosts.entries(moves, "lineage"), moves["kind"]
+    at, kind = species_index.entries(moves, "lineage"), moves["kind"]
     karyotypes = part.tables[log.KARYOTYPES]
-    splits = karyotypes.only(hosts.nodes.child[hosts.entries(karyotypes, "lineage")] >= 0)
-    split = hosts.entries(splits, "lineage")
-    offsets, daughters = daughters_of(hosts.nodes, split)
+    splits = karyotypes.only(species_index.nodes.child[species_index.entries(karyotypes, "lineage")] >= 0)
+    split = species_index.entries(splits, "lineage")
+    offsets, daughters = daughters_of(species_index.nodes, split)
 
     parents = [
         _pairs(roots, np.full(len(roots), -1)),
@@ -56,16 +56,16 @@ def chromosome_history(part: Part, hosts: Hosts) -> tuple[Table, Table, Table]:
     children = [
         _pairs(roots, founders.places),
         _pairs(at, moves["new"], np.where(kind == log.FISSION, moves["new"] + 1, -1)),
-        Table(offsets, {"host": daughters, "id": splits["chromosome"].repeat(np.diff(offsets))}),
+        Table(offsets, {"species_node": daughters, "id": splits["chromosome"].repeat(np.diff(offsets))}),
     ]
     rows = np.concatenate([founders.rows, moves.rows, splits.rows])
     columns = {
-        "time": np.concatenate([np.zeros(len(roots)), moves["time"], hosts.nodes.end[split]]),
+        "time": np.concatenate([np.zeros(len(roots)), moves["time"], species_index.nodes.end[split]]),
         "kind": np.concatenate(
             [np.full(len(roots), _INITIAL), kind - log.FISSION, np.full(len(split), _SPECIATION)]
         ),
-        "host": np.concatenate([roots, at, split]),
+        "species_node": np.concatenate([roots, at, split]),
     }
-    order = np.lexsort((columns["host"], keyed(rows, columns["time"])))
+    order = np.lexsort((columns["species_node"], keyed(rows, columns["time"])))
     events = Table.of(np.bincount(rows, minlength=len(part)), {name: x[order] for name, x in columns.items()})
     return events, Table.join(parents).take(order), Table.join(children).take(order)

@@ -12,13 +12,13 @@ from zombi_jax.engine.tally import blame, commonest
 from zombi_jax.errors import OR_FLAG, LimitError, Status
 from zombi_jax.fixed_tree.simulator import Evolved
 from zombi_jax.genomes import log
-from zombi_jax.genomes import process as independent
-from zombi_jax.genomes.coupled import process as sweep
 from zombi_jax.genomes.coupled.context import tables_of
+from zombi_jax.genomes.coupled.process import MAX_GENOME_CELLS, CoupledParams, CoupledProcess
 from zombi_jax.genomes.coupled.schedule import schedule_of
-from zombi_jax.genomes.forest import hosts_of
+from zombi_jax.genomes.forest import species_index_of
 from zombi_jax.genomes.parameters import GenomeConfig, Numbers, Unit
 from zombi_jax.genomes.preorder import in_preorder, intervals_of
+from zombi_jax.genomes.process import IndependentProcess, Params
 from zombi_jax.genomes.profiles import MAX_CELLS, profiles_of
 from zombi_jax.genomes.recipients import contemporaries_of
 from zombi_jax.results.trace import TRACE
@@ -68,7 +68,7 @@ class Evolve:
         has_factors, has_weights: Whether the rate map has anything to say of the rates, and of recipients.
     """
 
-    form: GenomeConfig
+    config: GenomeConfig
     numbers: Numbers
     is_coupled: bool
     has_factors: bool
@@ -94,16 +94,16 @@ class Evolve:
             "stop_at_failure": self.on_limit == "raise",
         }
         if not self.is_coupled:
-            walk = independent.Independent(self.form.history, self.form.self_transfer)
+            independent = IndependentProcess(self.config.history, self.config.self_transfer)
             intervals = intervals_of(segments, rows, factors)
             return Job(
-                walk, independent.Params(intervals, contemporaries, numbers), seed, level, ids, **settings
+                independent, Params(intervals, contemporaries, numbers), seed, level, ids, **settings
             ), rates
-        schedule = schedule_of(segments, rows, factors, self.form.ordered)
-        params = sweep.Params(schedule, contemporaries, numbers, np.array([self.max_events]))
-        least = min(int(((schedule.slots + 1.0) * numbers.founders).max()) * 3 // 2, sweep.MAX_CELLS)
+        schedule = schedule_of(segments, rows, factors, self.config.ordered)
+        params = CoupledParams(schedule, contemporaries, numbers, np.array([self.max_events]))
+        least = min(int(((schedule.slots + 1.0) * numbers.founders).max()) * 3 // 2, MAX_GENOME_CELLS)
         slots = max(2**8, 16 ** -(-int(schedule.slots.max()).bit_length() // 4))
-        process = sweep.Sweep(self.form, slots, self.has_factors, plan.on_device)
+        process = CoupledProcess(self.config, slots, self.has_factors, plan.on_device)
         return Job(process, params, seed, level, ids, least_size=least, **settings), rates
 
     @np.errstate(over="ignore", invalid="ignore")
@@ -113,10 +113,10 @@ class Evolve:
         Every lineage has at least one chromosome, so a rate per lineage or chromosome never falls below its
         base. Its events are then at least a Poisson number. For other rates this gives 0.
         """
-        expected = np.zeros((len(rates.rows), len(self.form.units)))
-        for index, (kind, unit) in enumerate(self.form.units):
+        expected = np.zeros((len(rates.rows), len(self.config.units)))
+        for index, (kind, unit) in enumerate(self.config.units):
             channel = self.numbers.channels[kind]
-            may_fall = channel.caps or self.form.is_global[index] or kind in self.numbers.by_family
+            may_fall = channel.caps or self.config.is_global[index] or kind in self.numbers.by_family
             if unit in (Unit.LINEAGE, Unit.CHROMOSOME) and not may_fall and channel.base.any():
                 exposure = rates.lengths * rates.factors[:, 1 + index]
                 totals = np.bincount(rates.segments.rows, exposure, len(rates.segments.counts))
@@ -145,12 +145,12 @@ class Evolve:
         families = np.where(complete, batch.outcomes.summary[0], 0).astype(np.int64)
         records = Table.of(batch.outcomes.records, batch.records)
         records = records.emptied(~complete) if hopeless.any() else records
-        tables = tables_of(records, self.form) if self.is_coupled else {log.GENES: records}
-        names = log.EVENTS if self.form.ordered else log.FAMILY_EVENTS
+        tables = tables_of(records, self.config) if self.is_coupled else {log.GENES: records}
+        names = log.EVENTS if self.config.ordered else log.FAMILY_EVENTS
         columns = {"status": status, "families": np.where(complete, families, -1)}
-        columns |= _event_counts(tables[log.MOVES if self.form.ordered else log.GENES], names, complete)
+        columns |= _event_counts(tables[log.MOVES if self.config.ordered else log.GENES], names, complete)
         rows, cost = len(status), batch.cost
-        if not self.form.history:
+        if not self.config.history:
             cells = families * map_inputs.trees.columns["n_extant"][trees]
             if cells.max() > MAX_CELLS:
                 raise LimitError(
@@ -158,8 +158,11 @@ class Evolve:
                     f"and the limit is {MAX_CELLS:,}; use record='history', which stores only the events"
                 )
             rows = max(1, int(np.searchsorted(np.cumsum(cells), _CELLS_PER_STEP * plan.budget)))
-            genes, hosts = tables[log.GENES].take(slice(0, rows)), hosts_of(rates.nodes, trees[:rows])
-            tables = {log.PROFILES: profiles_of(genes, families[:rows], hosts)}
+            genes, species_index = (
+                tables[log.GENES].take(slice(0, rows)),
+                species_index_of(rates.nodes, trees[:rows]),
+            )
+            tables = {log.PROFILES: profiles_of(genes, families[:rows], species_index)}
             cost = max(cost * rows // len(status), int(cells[:rows].sum()) // _CELLS_PER_STEP)
         if self.trace:
             tables[TRACE] = trace_table(job, batch.outcomes.steps[:rows], plan, cancelled)
@@ -167,7 +170,7 @@ class Evolve:
 
     def _refusal(self, replicate: int, expected: np.ndarray) -> LimitError:
         """The error for a replicate that is expected to have far too many events."""
-        name = log.EVENTS[self.form.units[expected.argmax()][0]]
+        name = log.EVENTS[self.config.units[expected.argmax()][0]]
         return LimitError(
             f"replicate {replicate} would pass the limit of max_events={self.max_events:,} steps, since "
             f"{name} would make about {expected.max():.1e} events or more. Lower {name}, raise max_events, "
@@ -177,7 +180,7 @@ class Evolve:
     def _error(self, job: Job, batch: Batch, row: int) -> LimitError:
         """The error for a replicate that passed a limit, with the rates that took it there."""
         status, (families, last_family, fired) = batch.outcomes.status[row], batch.outcomes.summary
-        channels = {log.EVENTS[kind]: self.numbers.channels[kind] for kind, _ in self.form.units}
+        channels = {log.EVENTS[kind]: self.numbers.channels[kind] for kind, _ in self.config.units}
         if status == Status.RATE_OVERFLOW:
             highest = max(channels, key=lambda name: channels[name].base.take(row, mode="clip"))
             return LimitError(
@@ -188,12 +191,12 @@ class Evolve:
         counts = {name: int(count[row]) for name, count in zip(channels, fired, strict=True)}
         founders = int(families[row]) - counts["origination"]
         if status == Status.SIZE_LIMIT:
-            passed = f"{sweep.MAX_CELLS:,} for the genes of a genome times the leaves of the tree"
+            passed = f"{MAX_GENOME_CELLS:,} for the genes of a genome times the leaves of the tree"
             remedy, events = "use fewer founders or a smaller tree", "events that enlarge a genome"
             counts = {name: count for name, count in counts.items() if name in _ENLARGING}
         if 10 * sum(counts.values()) <= founders:
             cause = "It had few events, so its founding genome is too large. Lower initial_families"
-            cause += ", root_copies or chromosomes" if self.form.ordered else " or root_copies"
+            cause += ", root_copies or chromosomes" if self.config.ordered else " or root_copies"
         else:
             names = _causes(counts, founders)
             cause = f"{blame(counts, events)} Lower {' and '.join(names)}"

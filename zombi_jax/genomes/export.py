@@ -18,7 +18,7 @@ from zombi_jax.genomes.chromosomes import (
     initial_counts,
     rearrangements_of,
 )
-from zombi_jax.genomes.forest import EVENT_KINDS, Forest, Hosts, events_of, hosts_of
+from zombi_jax.genomes.forest import EVENT_KINDS, GeneForest, SpeciesIndex, events_of, species_index_of
 from zombi_jax.genomes.formats import copy_labels, gene_newicks, parents_and_children, recphylos
 from zombi_jax.io import text
 from zombi_jax.results.ensemble import TEXT_ENTRIES
@@ -61,26 +61,31 @@ def _place_columns(
     }
 
 
-def final_places(part: Part, forest: Forest, hosts: Hosts, labels: pa.Array) -> Places:
+def final_places(part: Part, forest: GeneForest, species_index: SpeciesIndex, labels: pa.Array) -> Places:
     """The genes at the end of each branch. No two rows may share their hosts."""
     karyotypes, genes = part.tables[log.KARYOTYPES], part.tables[log.ORDERS]["gene"]
     chromosomes = Table.of(karyotypes["length"], {})
-    host, final = chromosomes.spread(hosts.entries(karyotypes, "lineage")), np.flatnonzero(forest.is_final)
+    species_node, final = (
+        chromosomes.spread(species_index.entries(karyotypes, "lineage")),
+        np.flatnonzero(forest.is_final),
+    )
     entries = np.empty(len(genes), np.int64)
-    entries[np.lexsort((genes >> 1, host))] = final[np.lexsort((forest.line[final], forest.host[final]))]
-    order = np.argsort(host, kind="stable")
+    entries[np.lexsort((genes >> 1, species_node))] = final[
+        np.lexsort((forest.line[final], forest.species_node[final]))
+    ]
+    order = np.argsort(species_node, kind="stable")
     columns = (
         chromosomes.spread(karyotypes["chromosome"]),
         chromosomes.spread(karyotypes["circular"]),
         chromosomes.places,
         1 - 2 * (genes & 1),
     )
-    return entries[order], {"lineage": text.cells(labels).take(host[order])} | _place_columns(
+    return entries[order], {"lineage": text.cells(labels).take(species_node[order])} | _place_columns(
         *(x[order] for x in columns)
     )
 
 
-def initial_places(part: Part, forest: Forest, topology: str) -> Places:
+def initial_places(part: Part, forest: GeneForest, topology: str) -> Places:
     """The genes at time 0. `topology` is the text of that keyword."""
     rings = np.array(re.findall("|".join(TOPOLOGIES), topology)) == "circular"
     entries = np.flatnonzero(forest.is_initial)
@@ -94,7 +99,7 @@ def initial_places(part: Part, forest: Forest, topology: str) -> Places:
     )
 
 
-def segment_columns(part: Part, forest: Forest, events: Table) -> dict[str, pa.Array]:
+def segment_columns(part: Part, forest: GeneForest, events: Table) -> dict[str, pa.Array]:
     """For each event of a gene, the move that it is part of, which has the same time."""
     moves = part.tables[log.MOVES]
     keys, wanted = keyed(moves.rows, moves["time"]), keyed(events.rows, events["time"])
@@ -108,14 +113,14 @@ def segment_columns(part: Part, forest: Forest, events: Table) -> dict[str, pa.A
     }
 
 
-def logs_of(part: Part, numbered: bool, hosts: Hosts, labels: pa.Array) -> dict[str, Text]:
+def logs_of(part: Part, numbered: bool, species_index: SpeciesIndex, labels: pa.Array) -> dict[str, Text]:
     """The rearrangements and the history of chromosomes."""
-    moves, (events, *kin) = rearrangements_of(part), chromosome_history(part, hosts)
+    moves, (events, *kin) = rearrangements_of(part), chromosome_history(part, species_index)
     moved = moves["kind"] != log.INVERSION
     rearrangements = {
         "time": text.digits(moves["time"]),
         "kind": text.choose(log.EVENTS, moves["kind"]),
-        "lineage": text.cells(labels).take(hosts.entries(moves, "lineage")),
+        "lineage": text.cells(labels).take(species_index.entries(moves, "lineage")),
     }
     for title, name in (_SEGMENT | {"flipped": "flipped"}).items():
         applies = moved | (title in ("chromosome", "start", "length"))
@@ -123,7 +128,7 @@ def logs_of(part: Part, numbered: bool, hosts: Hosts, labels: pa.Array) -> dict[
     rearrangements["cuts"] = text.choose([""], 0 * moves["kind"])  # ZOMBI2's table has this column too
     history = {"time": text.digits(events["time"]), "kind": text.choose(CHROMOSOME_KINDS, events["kind"])}
     for title, each in zip(("parents", "children"), kin, strict=True):
-        names = text.glue(labels.take(each["host"]), "_c", text.digits(each["id"]))
+        names = text.glue(labels.take(each["species_node"]), "_c", text.digits(each["id"]))
         history[title] = text.cells(text.lists(names, each.offsets))
     return {
         REARRANGEMENTS: table_text(part, numbered, moves.rows, rearrangements),
@@ -155,11 +160,16 @@ FILES = (*OF_COUNTS, *OF_HISTORY, *ORDER_FILES, *formats.FILES, *_RENAMED)
 _NODES_AT_A_TIME = 2**17  # of gene trees, of which one record may stand for a whole species tree
 
 
-def _count_texts(genomes: "Genomes", part: Part, numbered: bool, hosts: Hosts, labels: pa.Array) -> Texts:
+def _count_texts(
+    genomes: "Genomes", part: Part, numbered: bool, species_index: SpeciesIndex, labels: pa.Array
+) -> Texts:
     """What needs only the profiles."""
-    species, families = hosts.nodes, Table.of(part.columns["families"].clip(0), {})
+    species, families = species_index.nodes, Table.of(part.columns["families"].clip(0), {})
     rows, ids = np.flatnonzero(part.columns["status"] == 0), families.places
-    cells, counts = Table.of(families.spread(part.columns["n_extant"]), {}), genomes.counts_of(part, hosts)
+    cells, counts = (
+        Table.of(families.spread(part.columns["n_extant"]), {}),
+        genomes.counts_of(part, species_index),
+    )
     copies, holders = (np.diff(offsets_of(x)[cells.offsets]) for x in (counts, counts > 0))
     seen, known = np.flatnonzero(copies), genomes.layout["families"]
     places = np.full(max(len(ids), *known.values(), 0) + 1, len(known))
@@ -204,7 +214,7 @@ def _count_texts(genomes: "Genomes", part: Part, numbered: bool, hosts: Hosts, l
     }
 
 
-def _tree_files(forest: Forest, hosts: Hosts, labels: pa.Array) -> Texts:
+def _tree_files(forest: GeneForest, species_index: SpeciesIndex, labels: pa.Array) -> Texts:
     complete = complete_traversal(forest)
     extant = extant_traversal(forest, complete)
     grown, living = np.flatnonzero(np.diff(forest.offsets)), np.unique(forest.tree[extant >> 1])
@@ -215,13 +225,15 @@ def _tree_files(forest: Forest, hosts: Hosts, labels: pa.Array) -> Texts:
     return {
         COMPLETE_GENES: files(grown, text.glue(gene_newicks(forest, labels, complete).take(grown), "\n")),
         EXTANT_GENES: files(living, text.glue(gene_newicks(forest, labels, extant).take(living), "\n")),
-        RECPHYLO: files(grown, recphylos(forest, complete, hosts.nodes, labels)),
-        **formats.files_of(forest, extant, hosts.nodes, labels),
+        RECPHYLO: files(grown, recphylos(forest, complete, species_index.nodes, labels)),
+        **formats.files_of(forest, extant, species_index.nodes, labels),
     }
 
 
-def _history_texts(genomes: "Genomes", part: Part, numbered: bool, hosts: Hosts, labels: pa.Array) -> Texts:
-    forest = genomes.forest_of(part, hosts)
+def _history_texts(
+    genomes: "Genomes", part: Part, numbered: bool, species_index: SpeciesIndex, labels: pa.Array
+) -> Texts:
+    forest = genomes.forest_of(part, species_index)
     events, copies = events_of(forest, len(part)), copy_labels(forest, labels)
     parents, children = (
         text.cells(text.lists(copies.take(x["entry"]), x.offsets))
@@ -246,29 +258,29 @@ def _history_texts(genomes: "Genomes", part: Part, numbered: bool, hosts: Hosts,
     if genomes.layout["ordered"]:
         log |= segment_columns(part, forest, events)
         texts = {
-            ORDER: table(*final_places(part, forest, hosts, labels)),
+            ORDER: table(*final_places(part, forest, species_index, labels)),
             INITIAL: table(*initial_places(part, forest, genomes.model["topology"])),
-            **logs_of(part, numbered, hosts, labels),
+            **logs_of(part, numbered, species_index, labels),
         }
     else:
         final = np.flatnonzero(forest.is_final)
-        final = final[np.argsort(forest.host[final], kind="stable")]
+        final = final[np.argsort(forest.species_node[final], kind="stable")]
         texts = {
-            GENOMES: table(final, {"lineage": text.cells(labels).take(forest.host[final])}),
+            GENOMES: table(final, {"lineage": text.cells(labels).take(forest.species_node[final])}),
             INITIAL: table(np.flatnonzero(forest.is_initial), {}),
         }
     return {
         **texts,
         EVENT_LOG: table_text(part, numbered, events.rows, log),
-        **_tree_files(forest, hosts, labels),
+        **_tree_files(forest, species_index, labels),
     }
 
 
 def texts_of(genomes: "Genomes", part: Part, numbered: bool) -> Texts:
     """What the replicates of a part add to each file."""
     trees = genomes.trees_of(part)
-    hosts = hosts_of(nodes_of(trees), np.arange(len(part)))
-    given = genomes, part, numbered, hosts, exported_labels(trees, hosts.nodes)
+    species_index = species_index_of(nodes_of(trees), np.arange(len(part)))
+    given = genomes, part, numbered, species_index, exported_labels(trees, species_index.nodes)
     history = _history_texts(*given) if genomes.layout["history"] else {}
     return {**_count_texts(*given), **history}
 

@@ -24,7 +24,7 @@ _KIND_OF[[log.DUPLICATION, log.TRANSFER, log.ROOT_COPY]] = DUPLICATION, TRANSFER
 _COPY_BYTES = 200  # at the peak of the work
 
 
-class Hosts(NamedTuple):
+class SpeciesIndex(NamedTuple):
     """The species trees of some replicates.
 
     Attributes:
@@ -54,14 +54,14 @@ class Hosts(NamedTuple):
         return table.spread(self.roots) + table[name]
 
 
-def hosts_of(nodes: Nodes, trees: np.ndarray) -> Hosts:
+def species_index_of(nodes: Nodes, trees: np.ndarray) -> SpeciesIndex:
     """The hosts of replicates that ran on these rows of some trees."""
     ranks, lasts = preorder_ranks(nodes)
-    return Hosts(nodes, trees, ranks, lasts, np.argsort(ranks))
+    return SpeciesIndex(nodes, trees, ranks, lasts, np.argsort(ranks))
 
 
 @dataclass(frozen=True, kw_only=True)
-class Forest(Nodes):
+class GeneForest(Nodes):
     """An entry for each gene copy, and a tree for each family, by replicate and then by family.
 
     A family without a founding copy has an empty tree. The `fate` of every inner node is `SPECIATION`, and
@@ -81,7 +81,7 @@ class Forest(Nodes):
     row: np.ndarray
     family: np.ndarray
     lineage: np.ndarray
-    host: np.ndarray
+    species_node: np.ndarray
     kind: np.ndarray
     copy: np.ndarray
     line: np.ndarray
@@ -114,22 +114,22 @@ def numbered(genes: Table) -> Table:
     return Table(genes.offsets, genes.columns | {"new": begun[:-1] - genes.spread(begun[genes.offsets[:-1]])})
 
 
-def copies_added(genes: Table, hosts: Hosts) -> np.ndarray:
+def copies_added(genes: Table, species_index: SpeciesIndex) -> np.ndarray:
     """How many nodes each record adds to its gene tree. A loss takes some away."""
-    target = hosts.entries(genes, "target")
-    below = hosts.lasts[target] - hosts.ranks[target]
+    target = species_index.entries(genes, "target")
+    below = species_index.lasts[target] - species_index.ranks[target]
     return np.where(log.is_loss(genes["kind"]), -below, below + 1 + (_KIND_OF[genes["kind"]] != LOSS))
 
 
-def copy_counts(genes: Table, hosts: Hosts) -> np.ndarray:
+def copy_counts(genes: Table, species_index: SpeciesIndex) -> np.ndarray:
     """The nodes and the extant tips of each replicate's gene trees, as two rows."""
-    target, before = hosts.entries(genes, "target"), hosts.tips_before
-    tips = (before[hosts.lasts + 1] - before[hosts.ranks])[target]
-    added = copies_added(genes, hosts), np.where(log.is_loss(genes["kind"]), -tips, tips)
+    target, before = species_index.entries(genes, "target"), species_index.tips_before
+    tips = (before[species_index.lasts + 1] - before[species_index.ranks])[target]
+    added = copies_added(genes, species_index), np.where(log.is_loss(genes["kind"]), -tips, tips)
     return np.array([np.diff(offsets_of(each)[genes.offsets]) for each in added])
 
 
-def _stays(starts: list[np.ndarray], stops: list[np.ndarray]) -> np.ndarray:
+def _residences(starts: list[np.ndarray], stops: list[np.ndarray]) -> np.ndarray:
     """Every number of some stretches that do not overlap, ascending."""
     low, high = np.sort(np.concatenate(starts)), np.sort(np.concatenate(stops))
     offsets = offsets_of(high - low)
@@ -141,10 +141,17 @@ def _stays(starts: list[np.ndarray], stops: list[np.ndarray]) -> np.ndarray:
     return np.repeat(low - offsets[:-1], high - low) + np.arange(offsets[-1])
 
 
-def forest_of(genes: Table, hosts: Hosts, trees: np.ndarray, count: int, first_copy: int = 0) -> Forest:
+def forest_of(
+    genes: Table, species_index: SpeciesIndex, trees: np.ndarray, count: int, first_copy: int = 0
+) -> GeneForest:
     """The trees of `numbered` records of whole families. `trees` tells to which of `count` each belongs."""
-    species, ranks, lasts, width = hosts.nodes, hosts.ranks, hosts.lasts, len(hosts.ranks) + 1
-    source, target = hosts.entries(genes, "lineage"), hosts.entries(genes, "target")
+    species, ranks, lasts, width = (
+        species_index.nodes,
+        species_index.ranks,
+        species_index.lasts,
+        len(species_index.ranks) + 1,
+    )
+    source, target = species_index.entries(genes, "lineage"), species_index.entries(genes, "target")
     is_loss, kinds = log.is_loss(genes["kind"]), _KIND_OF[genes["kind"]]
     begins, losses, forks = np.flatnonzero(~is_loss), np.flatnonzero(is_loss), np.flatnonzero(kinds != LOSS)
 
@@ -154,34 +161,34 @@ def forest_of(genes: Table, hosts: Hosts, trees: np.ndarray, count: int, first_c
     new[order] = width * np.arange(len(begins))
     own = new[np.searchsorted((genes.rows << 32 | genes["new"])[begins], genes.rows << 32 | genes["line"])]
     opening, closing = new + ranks[target[begins]], own[losses] + ranks[target[losses]]
-    stays = _stays(
+    residences = _residences(
         [opening, own[losses] + lasts[target[losses]] + 1], [new + lasts[target[begins]] + 1, closing + 1]
     )
-    place, rank = np.divmod(stays, width)
-    host = hosts.by_rank[rank]
+    place, rank = np.divmod(residences, width)
+    species_node = species_index.by_rank[rank]
 
-    forked = np.searchsorted(stays, own[forks] + ranks[source[forks]])
+    forked = np.searchsorted(residences, own[forks] + ranks[source[forks]])
     in_time = np.argsort(keyed(forked, genes["time"][forks]), kind="stable")
-    sizes = 1 + np.bincount(forked, minlength=len(stays))
+    sizes = 1 + np.bincount(forked, minlength=len(residences))
     firsts = offsets_of(sizes)
     ended = np.full(len(kinds), -1)  # the copy that each record ends
     ended[forks[in_time]] = forked[in_time] + np.arange(len(forks))
-    ended[losses] = firsts[np.searchsorted(stays, closing) + 1] - 1
+    ended[losses] = firsts[np.searchsorted(residences, closing) + 1] - 1
 
     parent = np.arange(firsts[-1]) - 1
-    above = np.searchsorted(stays, stays - rank + ranks[species.parent[host]], side="right")
+    above = np.searchsorted(residences, residences - rank + ranks[species.parent[species_node]], side="right")
     parent[firsts[:-1]] = firsts[above] - 1
-    parent[firsts[np.searchsorted(stays, opening)]] = ended[begins]
+    parent[firsts[np.searchsorted(residences, opening)]] = ended[begins]
     sibling = siblings_of(parent)
 
-    host, begun_by, ends = host.repeat(sizes), begins[order][place].repeat(sizes), ended >= 0
-    end, kind, victim = species.end[host], species.fate[host], np.full(len(host), -1)
+    species_node, begun_by, ends = species_node.repeat(sizes), begins[order][place].repeat(sizes), ended >= 0
+    end, kind, victim = species.end[species_node], species.fate[species_node], np.full(len(species_node), -1)
     end[ended[ends]], kind[ended[ends]] = genes["time"][ends], kinds[ends]
     replaced = np.flatnonzero(genes["kind"] == log.REPLACED)
     victim[ended[replaced + 1]] = ended[replaced]
     origin, row = np.zeros(count), genes.rows[begun_by]
     origin[trees[~ends]] = genes["time"][~ends]
-    return Forest(
+    return GeneForest(
         offsets_of(np.bincount(trees[begun_by], minlength=count)),
         parent,
         end,
@@ -190,8 +197,8 @@ def forest_of(genes: Table, hosts: Hosts, trees: np.ndarray, count: int, first_c
         origin=origin,
         row=row,
         family=genes["family"][begun_by],
-        lineage=species.id[host],
-        host=host,
+        lineage=species.id[species_node],
+        species_node=species_node,
         kind=kind,
         copy=first_copy + np.arange(len(row)) - offsets_of(np.bincount(row))[row],
         line=genes["new"][begun_by],
@@ -199,10 +206,12 @@ def forest_of(genes: Table, hosts: Hosts, trees: np.ndarray, count: int, first_c
     )
 
 
-def whole_forest(genes: Table, families: np.ndarray, hosts: Hosts) -> Forest:
+def whole_forest(genes: Table, families: np.ndarray, species_index: SpeciesIndex) -> GeneForest:
     """Every gene tree of replicates with these numbers of families."""
     offsets = offsets_of(families)
-    return forest_of(numbered(genes), hosts, genes.spread(offsets[:-1]) + genes["family"], int(offsets[-1]))
+    return forest_of(
+        numbered(genes), species_index, genes.spread(offsets[:-1]) + genes["family"], int(offsets[-1])
+    )
 
 
 EVENT_KINDS = (
@@ -212,7 +221,7 @@ EVENT_KINDS = (
 REPLACING, ORIGINATION = len(KINDS), len(KINDS) + 1
 
 
-def events_of(forest: Forest, rows: int) -> Table:
+def events_of(forest: GeneForest, rows: int) -> Table:
     """The `time` and `kind` of each event, and the `entry` of the copy that it ends or, if none, begins."""
     is_event = (forest.kind == SPECIATION) | (forest.kind >= LOSS)
     is_event[forest.victim[forest.victim >= 0]] = False

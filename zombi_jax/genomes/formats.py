@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from zombi_jax.columns.ragged import Table
-from zombi_jax.genomes.forest import KINDS, ORIGINATION, Forest
+from zombi_jax.genomes.forest import KINDS, ORIGINATION, GeneForest
 from zombi_jax.io import text
 from zombi_jax.results.export import Files
 from zombi_jax.trees.newick import newicks_of, quoted
@@ -14,23 +14,23 @@ from zombi_jax.trees.nodes import EXTANT, Nodes, daughters_of
 from zombi_jax.trees.traversal import complete_traversal, extant_traversal
 
 
-def copy_labels(forest: Forest, species: pa.Array) -> pa.Array:
+def copy_labels(forest: GeneForest, species: pa.Array) -> pa.Array:
     """`<species>_g<id>` for each copy. `species` are the labels of the hosts."""
-    return text.glue(species.take(forest.host), "_g", text.digits(forest.copy))
+    return text.glue(species.take(forest.species_node), "_g", text.digits(forest.copy))
 
 
-def node_labels(forest: Forest, species: pa.Array) -> pa.Array:
+def node_labels(forest: GeneForest, species: pa.Array) -> pa.Array:
     """The label of the copy at a leaf, and `<kind>_<species>` at an inner node."""
-    inner = text.glue(text.choose(KINDS, forest.kind), "_", species.take(forest.host))
+    inner = text.glue(text.choose(KINDS, forest.kind), "_", species.take(forest.species_node))
     return text.where(forest.child < 0, copy_labels(forest, species), inner)
 
 
-def gene_newicks(forest: Forest, species: pa.Array, traversal: np.ndarray) -> pa.Array:
+def gene_newicks(forest: GeneForest, species: pa.Array, traversal: np.ndarray) -> pa.Array:
     """Each gene tree that a traversal visits."""
     return newicks_of(forest, quoted(node_labels(forest, species)), traversal, forest.origin)
 
 
-def parents_and_children(forest: Forest, events: Table) -> tuple[Table, Table]:
+def parents_and_children(forest: GeneForest, events: Table) -> tuple[Table, Table]:
     """For each event, a row with the `entry` of each copy that it ends, and one for those that it begins."""
     entry, begins = events["entry"], events["kind"] == ORIGINATION
     pairs = np.column_stack([entry, forest.victim[entry]])
@@ -50,7 +50,7 @@ FILES = tuple(_FOLDER + name for name in (_TREE, _MAP, _SPECIES, *_LISTS))
 _LEAST_COPIES = 3  # for an unrooted tree
 
 
-def files_of(forest: Forest, extant: np.ndarray, species: Nodes, labels: pa.Array) -> dict[str, Files]:
+def files_of(forest: GeneForest, extant: np.ndarray, species: Nodes, labels: pa.Array) -> dict[str, Files]:
     """The files of replicates that each have a tree of `species`. `extant` traverses the extant forest."""
     names = text.portable(text.restored(labels))
     copies, is_tip = copy_labels(forest, names), forest.kind == EXTANT
@@ -59,13 +59,13 @@ def files_of(forest: Forest, extant: np.ndarray, species: Nodes, labels: pa.Arra
     trees = np.flatnonzero(np.diff(offsets) >= _LEAST_COPIES)
     rows, families = forest.row[forest.offsets[trees]], forest.family[forest.offsets[trees]]
     newicks = newicks_of(forest, text.where(is_tip, copies, ""), extant, forest.origin)
-    maps = text.runs(text.tsv_lines(copies.take(tips), names.take(forest.host[tips])), offsets)
-    hosts = newicks_of(species, names, extant_traversal(species, complete_traversal(species)))
+    maps = text.runs(text.tsv_lines(copies.take(tips), names.take(forest.species_node[tips])), offsets)
+    species_trees = newicks_of(species, names, extant_traversal(species, complete_traversal(species)))
     used, firsts = np.unique(rows, return_index=True)
     files = {
         _TREE: Files(rows, text.glue(newicks.take(trees), "\n"), families),
         _MAP: Files(rows, maps.take(trees), families),
-        _SPECIES: Files(used, text.glue(hosts.take(used), "\n")),
+        _SPECIES: Files(used, text.glue(species_trees.take(used), "\n")),
     }
     ids = text.digits(families)
     tree, mapping = (text.glue(start, ids, end) for start, end in (_TREE.split("{}"), _MAP.split("{}")))
@@ -96,30 +96,30 @@ def _phylogenies(nodes: Nodes, clades: pa.Array) -> pa.Array:
     return text.glue('<phylogeny rooted="true">\n', text.runs(clades, nodes.offsets), "</phylogeny>\n")
 
 
-def _gene_clades(forest: Forest, traversal: np.ndarray, names: pa.Array) -> pa.Array:
+def _gene_clades(forest: GeneForest, traversal: np.ndarray, names: pa.Array) -> pa.Array:
     """All that a species or a kind settles is put together first, since there are far fewer of those."""
     order, closing = _preorder(traversal)
-    host = forest.host[order]
+    species_node = forest.species_node[order]
     arrivals = text.glue('<transferBack destinationSpecies="', names, '"/>')
     return text.glue(
         "<clade><name>",
         copy_labels(forest, names).take(order),
         "</name><eventsRec>",
-        pa.concat_arrays([text.strings([""]), arrivals]).take((host + 1) * forest.has_arrived[order]),
+        pa.concat_arrays([text.strings([""]), arrivals]).take((species_node + 1) * forest.has_arrived[order]),
         text.choose([f'<{tag} speciesLocation="' for tag in _TAGS], forest.kind[order]),
-        text.glue(names, '"/></eventsRec>\n').take(host),
+        text.glue(names, '"/></eventsRec>\n').take(species_node),
         closing,
     )
 
 
-def recphylos(forest: Forest, traversal: np.ndarray, species: Nodes, labels: pa.Array) -> pa.Array:
+def recphylos(forest: GeneForest, traversal: np.ndarray, species: Nodes, labels: pa.Array) -> pa.Array:
     """A document for each gene tree that is not empty. `traversal` is the complete one."""
     names, grown = text.escaped(_escaped, labels), np.flatnonzero(np.diff(forest.offsets))
     order, closing = _preorder(complete_traversal(species))
-    hosts = _phylogenies(species, text.glue("<clade><name>", names.take(order), "</name>\n", closing))
+    species_trees = _phylogenies(species, text.glue("<clade><name>", names.take(order), "</name>\n", closing))
     return text.glue(
         f"{_HEAD}<spTree>\n",
-        hosts.take(species.tree[forest.host[forest.offsets[grown]]]),
+        species_trees.take(species.tree[forest.species_node[forest.offsets[grown]]]),
         "</spTree>\n<recGeneTree>\n",
         _phylogenies(forest, _gene_clades(forest, traversal, names)).take(grown),
         "</recGeneTree>\n</recPhylo>\n",

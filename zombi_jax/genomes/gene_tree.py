@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from zombi_jax.genomes.forest import KINDS, TRANSFER, Forest
+from zombi_jax.genomes.forest import KINDS, TRANSFER, GeneForest
 from zombi_jax.species.result import SpeciesTree
 from zombi_jax.trees.nodes import EXTANT
 
@@ -30,7 +30,7 @@ class GeneTree:
         n_extant: Its copies in the extant tips.
     """
 
-    def __init__(self, family: int, nodes: Forest, species: SpeciesTree) -> None:
+    def __init__(self, family: int, nodes: GeneForest, species: SpeciesTree) -> None:
         self.family, self.nodes, self._species = family, nodes, species
         self.n_extant = int(np.count_nonzero(nodes.kind == EXTANT))
 
@@ -54,7 +54,10 @@ class GeneTree:
         from zombi_jax.trees.dendropy_trees import DendropyBuilder
 
         nodes, species = self.nodes, strings(self._species.labels)
-        notes = {"lineage": species.take(nodes.host).to_pylist(), "kind": [KINDS[x] for x in nodes.kind]}
+        notes = {
+            "lineage": species.take(nodes.species_node).to_pylist(),
+            "kind": [KINDS[x] for x in nodes.kind],
+        }
         labels = node_labels(nodes, species).to_pylist()
         return next(DendropyBuilder(taxon_namespace).trees(nodes, labels, extant, notes, nodes.origin[0]))
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.engine.job import padded_table
-from zombi_jax.genomes.search import Index, index_of
+from zombi_jax.genomes.search import SearchIndex, index_of
 from zombi_jax.trees.rate_map import RateMap
 from zombi_jax.trees.traversal import preorder_ranks
 
@@ -39,7 +39,7 @@ class PreorderIntervals(NamedTuple):
         factors, shares: Bounds on the true factors, and those as shares of the bounds.
     """
 
-    marks: Index
+    marks: SearchIndex
     first: Any
     node: Any
     below: Any

@@ -37,7 +37,7 @@ _PARTS = 64
 # Lines that are nested so deep belong to a family that grows exponentially, far past any `max_events`.
 # A family that does not grow would take about the square of this many events to get there.
 _DEEPEST = 2**22
-_SOURCE = -1  # stands for the line in the walk that originates families
+_ORIGINATING = -1  # stands for the line in the walk that originates families
 
 
 class Params(NamedTuple):
@@ -46,7 +46,7 @@ class Params(NamedTuple):
     numbers: Numbers
 
 
-class _Stretch(NamedTuple):
+class _Interval(NamedTuple):
     """That of a line, up to the end of the segment `last`. The stack beneath it has the length `under`.
 
     The walk has passed all before `segment`, and no factor has changed since. The line begins where `full` is
@@ -81,7 +81,7 @@ class _State(NamedTuple):
     """
 
     left: Array
-    top: _Stretch
+    top: _Interval
     depth: Array
     lines: Array
     family: _Family
@@ -93,7 +93,7 @@ def _length(intervals: PreorderIntervals) -> Array:
     return get(intervals.marks.keys, intervals.marks.last)
 
 
-def _limit(intervals: PreorderIntervals, stretch: _Stretch) -> Array:
+def _limit(intervals: PreorderIntervals, stretch: _Interval) -> Array:
     """The last segment of a stretch before a factor changes."""
     return (
         stretch.last
@@ -102,15 +102,15 @@ def _limit(intervals: PreorderIntervals, stretch: _Stretch) -> Array:
     )
 
 
-def _left_after(intervals: PreorderIntervals, stretch: _Stretch, segment: Array) -> Array:
+def _left_after(intervals: PreorderIntervals, stretch: _Interval, segment: Array) -> Array:
     return stretch.under + (get(intervals.marks.keys, stretch.last) - get(intervals.marks.keys, segment))
 
 
-def _left_at_horizon(intervals: PreorderIntervals, top: _Stretch) -> Array:
+def _left_at_horizon(intervals: PreorderIntervals, top: _Interval) -> Array:
     return jnp.float64(0) if intervals.steady is None else _left_after(intervals, top, _limit(intervals, top))
 
 
-def _uppermost(stack: _Stretch, depth: Array, left: Array) -> tuple[_Stretch, Array]:
+def _uppermost(stack: _Interval, depth: Array, left: Array) -> tuple[_Interval, Array]:
     """The uppermost stretch that has not been walked to its end, or else the lowest, and its depth."""
     depth = lax.while_loop(lambda at: (at > 0) & (left <= get(stack.under, at)), lambda at: at - 1, depth)
     return jax.tree.map(lambda column: get(column, depth), stack), depth
@@ -143,46 +143,46 @@ def _thinned(
     return jnp.where((share < chance) | (kind == HORIZON), kind, _NOTHING), stream
 
 
-def _turn_over(params: Params, step: tuple[_State, Array, Stream]) -> tuple[_State, Array, Stream]:
+def _restart_stack(params: Params, step: tuple[_State, Array, Stream]) -> tuple[_State, Array, Stream]:
     """Start a new stack after a step that originated a family, or that came to the end of the stack."""
     ((left, top, _, lines, family, fired), kind, stream), (intervals, _, numbers) = step, params
     originates = kind == ORIGINATION
     founds = ~originates & ((family.copies > 0) | (family.id + 1 < numbers.founders))
     opens = originates | (founds & (family.copies == 0))
     copies = jnp.where(founds & opens, numbers.copies_of(family.id + 1), family.copies)
-    plants, is_over = founds & (copies > 0), ~originates & (top.line == _SOURCE)
+    adds_founder, is_over = founds & (copies > 0), ~originates & (top.line == _ORIGINATING)
     factors, stream = family_factors(numbers, stream)
     factors, founder = select(opens, (factors, lines - originates), (family.factors, family.founder))
     waiting = select(originates, (top.under, top.segment), (family.left, family.segment))
 
-    root = _Stretch(jnp.float64(0), jnp.float64(jnp.inf), intervals.first, intervals.marks.last, lines)
-    source = family.left, root._replace(segment=family.segment, line=jnp.int32(_SOURCE))
-    first = select(plants, (_length(intervals), root), (root.under, root._replace(last=jnp.int32(-1))))
-    following = select(founds, first, source)
+    root = _Interval(jnp.float64(0), jnp.float64(jnp.inf), intervals.first, intervals.marks.last, lines)
+    originating = family.left, root._replace(segment=family.segment, line=jnp.int32(_ORIGINATING))
+    first = select(adds_founder, (_length(intervals), root), (root.under, root._replace(last=jnp.int32(-1))))
+    following = select(founds, first, originating)
     left, top = select(
         originates, (left - top.under, top._replace(under=root.under, full=root.full)), following
     )
-    family = _Family(family.id + opens, factors, copies - plants, founder, *waiting)
-    state = _State(left, top, -jnp.int32(is_over), lines + plants, family, fired)
-    return state, jnp.where(plants, jnp.where(opens, FOUNDER, ROOT_COPY), kind), stream
+    family = _Family(family.id + opens, factors, copies - adds_founder, founder, *waiting)
+    state = _State(left, top, -jnp.int32(is_over), lines + adds_founder, family, fired)
+    return state, jnp.where(adds_founder, jnp.where(opens, FOUNDER, ROOT_COPY), kind), stream
 
 
 @dataclass(frozen=True)
-class Independent(Process):
+class IndependentProcess(Process):
     """The process. Without `history`, a record has only what profiles need."""
 
     history: bool
     self_transfer: bool
 
-    def allocate(self, capacity: int) -> _Stretch:
-        return _Stretch(*(jnp.zeros(capacity, dtype) for dtype in [jnp.float64] * 2 + [jnp.int32] * 3))
+    def allocate(self, capacity: int) -> _Interval:
+        return _Interval(*(jnp.zeros(capacity, dtype) for dtype in [jnp.float64] * 2 + [jnp.int32] * 3))
 
     def start(self, params: Params, stream: Stream) -> tuple[_State, Stream]:
         zero, none, intervals = jnp.int32(0), jnp.float64(0), params.intervals
         factors = dict.fromkeys(params.numbers.by_family, none)
         family = _Family(zero - 1, factors, zero, zero, _length(intervals), intervals.first)
         top, fired = (
-            _Stretch(none, none, intervals.first, zero - 1, zero),
+            _Interval(none, none, intervals.first, zero - 1, zero),
             (zero,) * len(params.numbers.channels),
         )
         return _State(none, top, zero, zero, family, fired), stream
@@ -190,22 +190,24 @@ class Independent(Process):
     def size(self, state: _State) -> Array:
         return state.depth + 1
 
-    def store(self, state: _State, buffers: _Stretch) -> _Stretch:
+    def store(self, state: _State, buffers: _Interval) -> _Interval:
         return jax.tree.map(lambda buffer, value: put(buffer, state.depth, value), buffers, state.top)
 
-    def propensities(self, params: Params, state: _State, buffers: _Stretch) -> list[Array]:
-        is_source, rates = state.top.line == _SOURCE, []
+    def propensities(self, params: Params, state: _State, buffers: _Interval) -> list[Array]:
+        is_originating, rates = state.top.line == _ORIGINATING, []
         for kind, channel in params.numbers.channels.items():
             rate = channel.base * state.family.factors.get(kind, 1)
             if params.intervals.factors is not None:
                 rate *= get(params.intervals.factors, state.top.segment)[kind]
-            rates.append(jnp.where(is_source == (kind == ORIGINATION), rate, 0))
+            rates.append(jnp.where(is_originating == (kind == ORIGINATION), rate, 0))
         return rates
 
     def horizon(self, params: Params, state: _State, time: Array) -> Array:
         return time + jnp.maximum(state.left - _left_at_horizon(params.intervals, state.top), 0)
 
-    def apply(self, params: Params, state: _State, buffers: _Stretch, event: Event, stream: Stream) -> Change:
+    def apply(
+        self, params: Params, state: _State, buffers: _Interval, event: Event, stream: Stream
+    ) -> Change:
         (intervals, contemporaries, _), top, depth, marks = (
             params,
             state.top,
@@ -244,24 +246,24 @@ class Independent(Process):
             onward, depth = select(lower < depth, resumed, onward), lower
         length = jnp.maximum(get(marks, below) - arrival, 0)
         padded = length if intervals.steady is not None else _padded(length, event.total, kind)
-        new = left + padded, _Stretch(left, left + length, target, below, state.lines)
+        new = left + padded, _Interval(left, left + length, target, below, state.lines)
         left, onward = select(begins, new, (left, onward))
         fired = counted(state.fired, event.channel)
         after = _State(left, onward, depth + begins, state.lines + begins, state.family, fired)
         is_rare = (kind == ORIGINATION) | ((kind == HORIZON) & (after.left <= 0))
-        after, kind, stream = when(is_rare, partial(_turn_over, params), (after, kind, stream))
+        after, kind, stream = when(is_rare, partial(_restart_stack, params), (after, kind, stream))
 
-        plants = kind >= FOUNDER
+        adds_founder = kind >= FOUNDER
         record = {
             "kind": kind.astype(jnp.int8),
             "family": after.family.id,
-            "target": jnp.where(plants, 0, get(intervals.node, target)),
+            "target": jnp.where(adds_founder, 0, get(intervals.node, target)),
         }
         if self.history:
             record |= {
-                "time": jnp.where(plants, 0, time),
-                "lineage": jnp.where(plants, 0, get(intervals.node, segment)),
-                "line": jnp.where(plants | (kind == ORIGINATION), after.family.founder, top.line),
+                "time": jnp.where(adds_founder, 0, time),
+                "lineage": jnp.where(adds_founder, 0, get(intervals.node, segment)),
+                "line": jnp.where(adds_founder | (kind == ORIGINATION), after.family.founder, top.line),
             }
         status = jnp.where(after.depth < 0, int(Status.COMPLETE), RUNNING)
         status = jnp.where(after.depth < _DEEPEST, status, int(Status.EVENT_LIMIT))
@@ -272,4 +274,4 @@ class Independent(Process):
         return state.family.id + 1, state.family.id, state.fired
 
     def observe(self, state: _State) -> Array:
-        return (state.top.line != _SOURCE).astype(jnp.int32)
+        return (state.top.line != _ORIGINATING).astype(jnp.int32)

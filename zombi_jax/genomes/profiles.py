@@ -11,7 +11,7 @@ from zombi_jax.columns.ragged import Table, gather_index, offsets_of
 from zombi_jax.engine.host import host_memory
 from zombi_jax.errors import LimitError
 from zombi_jax.genomes import log
-from zombi_jax.genomes.forest import Hosts
+from zombi_jax.genomes.forest import SpeciesIndex
 from zombi_jax.genomes.log import is_loss
 from zombi_jax.trees.drivers import SWITCHES, VALUES
 from zombi_jax.trees.nodes import EXTANT
@@ -19,16 +19,18 @@ from zombi_jax.trees.nodes import EXTANT
 MAX_CELLS = 2**29  # in the profiles of one replicate
 
 
-def profiles_of(genes: Table, families: np.ndarray, hosts: Hosts) -> Table:
+def profiles_of(genes: Table, families: np.ndarray, species_index: SpeciesIndex) -> Table:
     """The table of profiles, for replicates with these numbers of families."""
-    nodes, tips_before = hosts.nodes, hosts.tips_before
+    nodes, tips_before = species_index.nodes, species_index.tips_before
     tip_offsets = tips_before[nodes.offsets]
-    low, high = (tips_before[each] - tip_offsets[nodes.tree] for each in (hosts.ranks, hosts.lasts + 1))
-    widths = np.diff(tip_offsets)[hosts.trees]
+    low, high = (
+        tips_before[each] - tip_offsets[nodes.tree] for each in (species_index.ranks, species_index.lasts + 1)
+    )
+    widths = np.diff(tip_offsets)[species_index.trees]
     offsets = offsets_of(families * widths)
 
     is_shared = len(nodes.offsets) == 2
-    entries = genes["target"].astype(np.intp) if is_shared else hosts.entries(genes, "target")
+    entries = genes["target"].astype(np.intp) if is_shared else species_index.entries(genes, "target")
     cells = genes.spread(offsets[:-1])
     cells += genes["family"] * (np.int32(widths.max(initial=0)) if is_shared else genes.spread(widths))
     gains, marks = np.int32(1 - 2 * is_loss(genes["kind"]).view(np.int8)), np.zeros(offsets[-1] + 1, np.int32)
@@ -40,7 +42,9 @@ def profiles_of(genes: Table, families: np.ndarray, hosts: Hosts) -> Table:
         counts = counts.reshape(-1, max(len(places), 1)).take(places, axis=1, mode="clip")
         return Table(offsets, {"count": counts.ravel()})
     rows = Table.of(widths.repeat(families), {})
-    index = places[gather_index(tip_offsets, hosts.trees.repeat(families))] + rows.spread(rows.offsets[:-1])
+    index = places[gather_index(tip_offsets, species_index.trees.repeat(families))] + rows.spread(
+        rows.offsets[:-1]
+    )
     return Table(offsets, {"count": counts[index]})
 
 
@@ -69,21 +73,21 @@ def fill_profiles(blank: np.ndarray, part: Part, counts: np.ndarray) -> None:
 LAYOUT = {"names": None, "states": ["absent", "present"], "history": True, "events": ["switch"]}
 
 
-def presence_of(part: Part, hosts: Hosts, family: int) -> Part:
+def presence_of(part: Part, species_index: SpeciesIndex, family: int) -> Part:
     """The part of a trait, for the replicates of a part of genomes."""
-    complete, nodes = part.columns["status"] == 0, hosts.nodes
+    complete, nodes = part.columns["status"] == 0, species_index.nodes
     genes = part.tables[log.GENES].only(part.tables[log.GENES]["family"] == family)
-    trees = hosts.trees[complete]
+    trees = species_index.trees[complete]
     sizes = np.zeros(len(part), np.int64)
     sizes[complete] = np.diff(nodes.offsets)[trees]
     values, entries = Table.of(sizes, {}), gather_index(nodes.offsets, trees)
 
     # A record changes the copies at a stretch of nodes in preorder, so one running sum counts them all.
-    shifts, target = values.offsets[:-1] - hosts.roots, hosts.entries(genes, "target")
+    shifts, target = values.offsets[:-1] - species_index.roots, species_index.entries(genes, "target")
     changes, marks = np.where(log.is_loss(genes["kind"]), -1, 1), np.zeros(len(entries) + 1, np.int64)
-    np.add.at(marks, genes.spread(shifts) + hosts.ranks[target], changes)
-    np.subtract.at(marks, genes.spread(shifts) + hosts.lasts[target] + 1, changes)
-    copies = np.cumsum(marks)[values.spread(shifts) + hosts.ranks[entries]]
+    np.add.at(marks, genes.spread(shifts) + species_index.ranks[target], changes)
+    np.subtract.at(marks, genes.spread(shifts) + species_index.lasts[target] + 1, changes)
+    copies = np.cumsum(marks)[values.spread(shifts) + species_index.ranks[entries]]
 
     # Gains go first among ties, so that a replacement is no switch.
     branch = genes.spread(shifts) + target

@@ -16,7 +16,7 @@ from zombi_jax.engine.job import padded_table
 from zombi_jax.engine.random import Stream, exponential, uniform
 from zombi_jax.engine.xla import get
 from zombi_jax.genomes.parameters import below
-from zombi_jax.genomes.search import Index, find, index_of
+from zombi_jax.genomes.search import SearchIndex, find, index_of
 from zombi_jax.trees.diversity import lineages_through_time
 from zombi_jax.trees.segments import Timeline
 
@@ -35,8 +35,8 @@ class Contemporaries(NamedTuple):
         decay: What the score falls by, for each unit of time since the common ancestor.
     """
 
-    epochs: Index
-    slabs: Index
+    epochs: SearchIndex
+    slabs: SearchIndex
     alive: Any
     first: Any
     count: Any
@@ -120,24 +120,24 @@ def pick_recipient(
     slab = find(contemporaries.slabs, time)
     first, count = get(contemporaries.first, slab), get(contemporaries.count, slab)
 
-    def look(carry: tuple[Array, Array, Array, Stream]) -> tuple[Array, Array, Array, Stream]:
-        looks, best, best_key, stream = carry
+    def try_one(carry: tuple[Array, Array, Array, Stream]) -> tuple[Array, Array, Array, Stream]:
+        tries, best, best_key, stream = carry
         share, stream = uniform(stream)
-        at_random, key = looks < count, share
-        segment = get(contemporaries.listed, first + jnp.where(at_random, below(share, count), looks - count))
+        at_random, key = tries < count, share
+        segment = get(contemporaries.listed, first + jnp.where(at_random, below(share, count), tries - count))
         takes = (
             (get(contemporaries.start, segment) < time)
             & (time <= get(contemporaries.end, segment))
             & (to_self | (segment != donor))
         )
         if contemporaries.score is not None or contemporaries.decay is not None:
-            luck, stream = exponential(stream)
+            noise, stream = exponential(stream)
             score = _score(contemporaries, donor, segment, time)
-            takes, key = takes & (~at_random | (score > -luck)), score - jnp.log(luck)
+            takes, key = takes & (~at_random | (score > -noise)), score - jnp.log(noise)
         takes &= key > best_key
-        looks = jnp.where(takes & at_random, 2 * count, looks + 1)
-        return looks, jnp.where(takes, segment, best), jnp.where(takes, key, best_key), stream
+        tries = jnp.where(takes & at_random, 2 * count, tries + 1)
+        return tries, jnp.where(takes, segment, best), jnp.where(takes, key, best_key), stream
 
     start = jnp.int32(0), jnp.int32(-1), jnp.float64(-jnp.inf), stream
-    _, best, _, stream = lax.while_loop(lambda carry: carry[0] < 2 * count, look, start)
+    _, best, _, stream = lax.while_loop(lambda carry: carry[0] < 2 * count, try_one, start)
     return best, stream

@@ -17,14 +17,14 @@ from zombi_jax.genomes import log
 from zombi_jax.genomes.chromosomes import CHROMOSOME_KINDS, TOPOLOGIES, chromosome_history, rearrangements_of
 from zombi_jax.genomes.forest import (
     EVENT_KINDS,
-    Forest,
-    Hosts,
+    GeneForest,
+    SpeciesIndex,
     copies_added,
     copy_counts,
     events_of,
     forest_of,
-    hosts_of,
     numbered,
+    species_index_of,
     whole_forest,
 )
 from zombi_jax.genomes.gene_tree import GeneTree
@@ -139,12 +139,12 @@ class Genome:
         return {label: node for node, label in enumerate(self.tree.labels)}
 
     @cached_property
-    def _hosts(self) -> Hosts:
-        return self._ensemble.hosts_of(self._complete())
+    def _species_index(self) -> SpeciesIndex:
+        return self._ensemble.species_index_of(self._complete())
 
     @cached_property
-    def _forest(self) -> Forest:
-        return self._ensemble.forest_of(self._complete(), self._hosts)
+    def _forest(self) -> GeneForest:
+        return self._ensemble.forest_of(self._complete(), self._species_index)
 
     @cached_property
     def _families(self) -> tuple[Table, np.ndarray]:
@@ -153,7 +153,7 @@ class Genome:
         order = np.argsort(genes["family"], kind="stable")
         counts = np.bincount(genes["family"], minlength=self.n_families)
         table = Table.of(counts, {name: column[order] for name, column in genes.columns.items()})
-        return table, offsets_of(copies_added(genes, self._hosts)[order])[table.offsets]
+        return table, offsets_of(copies_added(genes, self._species_index)[order])[table.offsets]
 
     def gene_tree(self, family: int | str) -> GeneTree:
         """The tree of a family, which is given by its id or its name."""
@@ -161,7 +161,9 @@ class Genome:
         table, first_copies = self._families
         number = self.as_ensemble().family_id(family)
         genes = table.take(slice(number, number + 1))
-        return GeneTree(number, forest_of(genes, self._hosts, genes.rows, 1, first_copies[number]), self.tree)
+        return GeneTree(
+            number, forest_of(genes, self._species_index, genes.rows, 1, first_copies[number]), self.tree
+        )
 
     @property
     def events(self) -> list[GeneEvent]:
@@ -239,12 +241,14 @@ class Genome:
     def chromosome_events(self) -> list[ChromosomeEvent]:
         """How each chromosome begins and ends, speciations included, in order of time."""
         self._ensemble.require("the history of chromosomes", ordered=True)
-        (events, *kin), species = chromosome_history(self._complete(), self._hosts), self.tree.labels
+        (events, *kin), species = chromosome_history(self._complete(), self._species_index), self.tree.labels
         groups = (
-            _groups([f"{species[at]}_c{id}" for at, id in zip(x["host"], x["id"], strict=True)], x.offsets)
+            _groups(
+                [f"{species[at]}_c{id}" for at, id in zip(x["species_node"], x["id"], strict=True)], x.offsets
+            )
             for x in kin
         )
-        columns = (events[name].tolist() for name in ("time", "kind", "host"))
+        columns = (events[name].tolist() for name in ("time", "kind", "species_node"))
         return [
             ChromosomeEvent(time, CHROMOSOME_KINDS[kind], species[at], *rest)
             for time, kind, at, *rest in zip(*columns, *groups, strict=True)
@@ -325,7 +329,9 @@ class Genomes(OnTrees[Genome]):
     def copy_counts(self) -> tuple[np.ndarray, np.ndarray]:
         """For each row, the nodes of its gene trees, and the extant copies among them."""
         self.require("gene trees")
-        counts = [copy_counts(part.tables[GENES], self.hosts_of(part)) for part in map(whole, self._parts)]
+        counts = [
+            copy_counts(part.tables[GENES], self.species_index_of(part)) for part in map(whole, self._parts)
+        ]
         return tuple(np.concatenate(counts, axis=1))
 
     def require(self, wanted: str, ordered: bool = False) -> None:
@@ -338,16 +344,16 @@ class Genomes(OnTrees[Genome]):
                 "with record='history'"
             )
 
-    def hosts_of(self, part: Part) -> Hosts:
+    def species_index_of(self, part: Part) -> SpeciesIndex:
         """The species trees of the rows of one of its parts, each once."""
         distinct, rows = np.unique(part.columns["tree"], return_inverse=True)
-        return hosts_of(nodes_of(self.trees_with(distinct)), rows)
+        return species_index_of(nodes_of(self.trees_with(distinct)), rows)
 
-    def forest_of(self, part: Part, hosts: Hosts | None = None) -> Forest:
+    def forest_of(self, part: Part, species_index: SpeciesIndex | None = None) -> GeneForest:
         """The gene trees of the rows of one of its parts."""
         self.require("gene trees")
         return whole_forest(
-            part.tables[GENES], part.columns["families"].clip(0), hosts or self.hosts_of(part)
+            part.tables[GENES], part.columns["families"].clip(0), species_index or self.species_index_of(part)
         )
 
     def presence_named(self, text: str) -> Traits:
@@ -358,7 +364,7 @@ class Genomes(OnTrees[Genome]):
         """Whether each lineage has a copy of a family, at every moment, as a trait that can drive a rate."""
         self.require("the presence of a family")
         number = self.family_id(family)
-        parts = [presence_of(part, self.hosts_of(part), number) for part in map(whole, self._parts)]
+        parts = [presence_of(part, self.species_index_of(part), number) for part in map(whole, self._parts)]
         origin = self._origin._replace(
             level=Traits.level,
             model={"presence": repr(family if isinstance(family, str) else number)} | self.model,
@@ -366,12 +372,14 @@ class Genomes(OnTrees[Genome]):
         )
         return Traits(parts, origin, **self._inputs)
 
-    def counts_of(self, part: Part, hosts: Hosts | None = None) -> np.ndarray:
+    def counts_of(self, part: Part, species_index: SpeciesIndex | None = None) -> np.ndarray:
         """The profiles of the rows of one of its parts, flat and end to end."""
         if PROFILES in part.tables:
             return part.tables[PROFILES]["count"]
         families = part.columns["families"].clip(0)
-        return profiles_of(part.tables[GENES], families, hosts or self.hosts_of(part))["count"]
+        return profiles_of(part.tables[GENES], families, species_index or self.species_index_of(part))[
+            "count"
+        ]
 
     @cached_property
     def profiles(self) -> np.ndarray:

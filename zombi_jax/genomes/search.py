@@ -16,7 +16,7 @@ from zombi_jax.engine.xla import get
 CELLS = 4  # for each key
 
 
-class Index(NamedTuple):
+class SearchIndex(NamedTuple):
     """`keys` and `guide` are shared tables. The rest tells a replicate's row of them."""
 
     keys: Any
@@ -26,7 +26,7 @@ class Index(NamedTuple):
     last: Any
 
 
-def index_of(table: Table, keys: np.ndarray, rows: np.ndarray) -> Index:
+def index_of(table: Table, keys: np.ndarray, rows: np.ndarray) -> SearchIndex:
     """The index of keys that are laid out as `table`, for replicates on these rows of it."""
     tops = np.where(table.counts > 0, np.append(keys, 0)[table.offsets[1:] - 1], 0)
     scales = CELLS * table.counts / np.where(tops > 1e-290, tops, np.inf)
@@ -34,12 +34,12 @@ def index_of(table: Table, keys: np.ndarray, rows: np.ndarray) -> Index:
     cells = (keys * table.spread(scales)).astype(np.int64) + table.spread(firsts[:-1])
     guide = offsets_of(np.bincount(cells, minlength=firsts[-1])).astype(np.int32)
     lasts = np.where(table.counts > 0, table.offsets[1:] - 1, -1).astype(np.int32)
-    return Index(
+    return SearchIndex(
         padded_table(keys), padded_table(guide), scales[rows], firsts.astype(np.int32)[rows], lasts[rows]
     )
 
 
-def find(index: Index, value: Array) -> Array:
+def find(index: SearchIndex, value: Array) -> Array:
     """The entry of the row's first key that is at least `value`, or else of its last."""
     cell = index.first_cell + (value * index.scale).astype(jnp.int32)
 

@@ -36,8 +36,8 @@ from zombi_jax.rates.epochs import merge_epochs
 from zombi_jax.rates.factors import Spreads, spreads_of
 from zombi_jax.rates.modifiers import ByLineage, FromParent, OnTime
 from zombi_jax.sequences import draws
-from zombi_jax.sequences.draws import BLOCK, MAX_DEPTH, AlphabetConfig, Block, Laws
-from zombi_jax.sequences.partitions import Stretch, checked_partitions
+from zombi_jax.sequences.draws import BLOCK, MAX_DEPTH, AlphabetConfig, Block, DrawTables
+from zombi_jax.sequences.partitions import PartitionArrays, checked_partitions
 from zombi_jax.sequences.process import write
 from zombi_jax.trees.branch_process import NO_LIMIT
 from zombi_jax.trees.nodes import EXTANT
@@ -93,7 +93,7 @@ class _Task(NamedTuple):
     stream: Stream
     route: _Route
     lengths: Array
-    laws: Laws
+    laws: DrawTables
 
 
 def _alone(form: AlphabetConfig, partition: int, sites: int, task: _Task) -> Array:
@@ -138,7 +138,7 @@ def _evolve(
     room: int,
     depth: int,
     tree: TreeArrays,
-    stretches: list[Stretch],
+    stretches: list[PartitionArrays],
     clock: tuple[Any, ...],
     address: Array,
     status: Array,
@@ -151,10 +151,10 @@ def _evolve(
     limit = jnp.where(jnp.isfinite(longest), limit, int(Status.RATE_OVERFLOW))
     status = jnp.where(status == 0, limit, status).astype(jnp.int8)
     route, stream = _route(tree, is_tip, room), stream_at(address, Level.SEQUENCES)
-    columns = [jnp.zeros((room, 0), stretches[0].form.dtype)]
+    columns = [jnp.zeros((room, 0), stretches[0].config.dtype)]
     for partition, (count, stretch) in enumerate(zip(sites, stretches, strict=True)):
-        task = _Task(status, stream, route, lengths, stretch.laws(depth))
-        columns += [batched(partial(_drive, stretch.form, partition, count), task)] if count else []
+        task = _Task(status, stream, route, lengths, stretch.draw_tables(depth))
+        columns += [batched(partial(_drive, stretch.config, partition, count), task)] if count else []
     filled = jnp.where(status == 0, is_tip.sum(dtype=jnp.int32), 0)
     return AlignmentArrays(
         jnp.where(jnp.arange(room)[:, None] < filled, jnp.hstack(columns), -1), filled, status

@@ -21,10 +21,10 @@ from zombi_jax.execution import MAX_CAPACITY, whole_number
 from zombi_jax.genomes.log import LOSS
 from zombi_jax.genomes.parameters import Numbers
 from zombi_jax.genomes.preorder import PreorderIntervals
-from zombi_jax.genomes.process import Independent, Params
+from zombi_jax.genomes.process import IndependentProcess, Params
 from zombi_jax.genomes.profiles import MAX_CELLS
 from zombi_jax.genomes.recipients import SLABS, UNITS, Contemporaries
-from zombi_jax.genomes.search import CELLS, Index
+from zombi_jax.genomes.search import CELLS, SearchIndex
 from zombi_jax.genomes.simulate import GenomeSimulator, checked_root_copies
 from zombi_jax.inputs.traced import is_traced
 from zombi_jax.models import GeneFamilies
@@ -78,12 +78,12 @@ def _argsort(keys: Array) -> Array:
     return jnp.sort(jnp.int64(keys) << 32 | jnp.arange(len(keys)), stable=False).astype(jnp.int32)
 
 
-def _index(keys: Array, count: Array) -> Index:
+def _index(keys: Array, count: Array) -> SearchIndex:
     top, cells = keys[count - 1], CELLS * len(keys) + 3
     scale, is_key = CELLS * count / jnp.where(top > 1e-290, top, jnp.inf), jnp.arange(len(keys)) < count
     places = jnp.where(is_key, (keys * scale).astype(jnp.int32) + 1, cells)
     guide = jnp.cumsum(jnp.zeros(cells, jnp.int32).at[places].add(1, mode="drop"))
-    return Index(jnp.append(jnp.where(is_key, keys, 0), 0), guide, scale, jnp.int32(0), count - 1)
+    return SearchIndex(jnp.append(jnp.where(is_key, keys, 0), 0), guide, scale, jnp.int32(0), count - 1)
 
 
 def _census(start: Array, end: Array, children: Array, count: Array) -> tuple[Contemporaries, Array]:
@@ -224,6 +224,8 @@ def gene_counts(
         if families * tips > MAX_CELLS:
             raise ValueError(f"families x tips may be at most {MAX_CELLS:,}, not {families * tips:,}")
         # One row of the stack is for the founder.
-        program = _Counting(Independent(False, bool(self_transfer)), depth + 1, Level.GENOMES, families, tips)
+        program = _Counting(
+            IndependentProcess(False, bool(self_transfer)), depth + 1, Level.GENOMES, families, tips
+        )
         status = verdict(model.numbers())
         return _count(program, tree, one_row(model.params(ROW)), address_of(key), status, max_events)

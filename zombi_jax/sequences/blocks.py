@@ -10,9 +10,9 @@ from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.engine.devices import on_host
 from zombi_jax.engine.job import id_array
 from zombi_jax.engine.random import Stream, open_streams
-from zombi_jax.sequences.buffer import AlignmentBuffer, Places
-from zombi_jax.sequences.draws import BLOCK, FIRST_LEAP, AlphabetConfig, Laws
-from zombi_jax.sequences.partitions import Stretch, joined
+from zombi_jax.sequences.buffer import AlignmentBuffer, BufferPlaces
+from zombi_jax.sequences.draws import BLOCK, FIRST_LEAP, AlphabetConfig, DrawTables
+from zombi_jax.sequences.partitions import PartitionArrays, joined
 from zombi_jax.sequences.phylograms import Phylograms
 from zombi_jax.sequences.traversal import route_of
 from zombi_jax.trees.branch_process import Address
@@ -42,16 +42,16 @@ class Blocks(NamedTuple):
     first: Any
     stop: Any
     root: Any
-    places: Places
+    places: BufferPlaces
 
 
-class Work(NamedTuple):
-    """What a driver draws. `visits` has the columns of routes, and `lengths` are in substitutions."""
+class BlockTables(NamedTuple):
+    """What a driver draws. `traversal` has the columns of routes, and `lengths` are in substitutions."""
 
     blocks: Any
-    visits: dict[str, Any]
+    traversal: dict[str, Any]
     lengths: Any
-    laws: Laws
+    draw_tables: DrawTables
     ancestral: Any
 
 
@@ -63,10 +63,10 @@ def _streams(address: Address) -> np.ndarray:
         return np.concatenate([open_streams(*keys, piece) for piece in pieces], axis=1)
 
 
-def _groups(stretches: Sequence[Stretch], depth: int, families: int) -> Iterator[list[int]]:
+def _groups(partitions: Sequence[PartitionArrays], depth: int, families: int) -> Iterator[list[int]]:
     """The partitions that share their tables: some that have equally many classes."""
-    classes = [each.weights.shape[1] for each in stretches]
-    cells = (FIRST_LEAP + depth) * max(each.steps.size for each in stretches)
+    classes = [each.weights.shape[1] for each in partitions]
+    cells = (FIRST_LEAP + depth) * max(each.steps.size for each in partitions)
     most = max(1, min(_JOINED_CELLS // cells, _JOINED_BLOCKS // families))
     for _, alike in groupby(np.argsort(classes, kind="stable").tolist(), classes.__getitem__):
         members = list(alike)
@@ -85,25 +85,25 @@ def _cuts(sites: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, ...]:
     return family[order], partition[order], number[order], widths[order]
 
 
-def works_of(
+def block_tables_of(
     trees: Phylograms,
-    stretches: Sequence[Stretch],
+    partitions: Sequence[PartitionArrays],
     wanted: np.ndarray,
     depth: int,
     address: Address,
-    sheet: AlignmentBuffer,
-) -> Iterator[tuple[AlphabetConfig, Work]]:
+    buffer: AlignmentBuffer,
+) -> Iterator[tuple[AlphabetConfig, BlockTables]]:
     """What fills the sheet for the `wanted` replicates, with `depth` leaps."""
-    routes, streams, families = route_of(trees.nodes, sheet.ancestral), _streams(address), trees.families
-    sites = np.stack([np.int32(each.sites) * wanted for each in stretches], axis=1)
+    traversals, streams, families = route_of(trees.nodes, buffer.ancestral), _streams(address), trees.families
+    sites = np.stack([np.int32(each.sites) * wanted for each in partitions], axis=1)
     starts = sites.cumsum(axis=1, dtype=np.int32) - sites
     roots = offsets_of(np.diff(trees.nodes.offsets)[families["tree"]])
-    drawn = np.flatnonzero(routes.counts[families["tree"]])
-    for group in _groups(stretches, depth, max(len(drawn), len(wanted))):
+    drawn = np.flatnonzero(traversals.counts[families["tree"]])
+    for group in _groups(partitions, depth, max(len(drawn), len(wanted))):
         index, member, number, widths = _cuts(sites[:, group], families.rows[drawn])
         if not len(index):
             continue
-        whole, models, mixtures = joined([stretches[x] for x in group], len(wanted))
+        whole, models, mixtures = joined([partitions[x] for x in group], len(wanted))
         family, partition = drawn[index], np.array(group)[member]
         row, tree = families.rows[family], families["tree"][family]
         blocks = Blocks(
@@ -114,10 +114,13 @@ def works_of(
             models[row, member],
             mixtures[row, member],
             widths,
-            routes.offsets[tree],
-            routes.offsets[tree + 1],
+            traversals.offsets[tree],
+            traversals.offsets[tree + 1],
             roots[family],
-            sheet.places(family, starts[row, partition] + number * BLOCK),
+            buffer.places(family, starts[row, partition] + number * BLOCK),
         )
-        laws, ancestral = whole.laws(depth), np.bool_(sheet.ancestral)
-        yield whole.form, Work(blocks, routes.columns, trees.lengths["length"], laws, ancestral)
+        draw_tables, ancestral = whole.draw_tables(depth), np.bool_(buffer.ancestral)
+        yield (
+            whole.config,
+            BlockTables(blocks, traversals.columns, trees.lengths["length"], draw_tables, ancestral),
+        )

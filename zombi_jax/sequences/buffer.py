@@ -10,7 +10,7 @@ from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.sequences.phylograms import ANCESTORS, FOUNDERS, TIPS, Phylograms
 
 
-class Places(NamedTuple):
+class BufferPlaces(NamedTuple):
     """The cell at which a block begins in the first row of each kind, and the `step` to the next row."""
 
     tips: Any
@@ -20,7 +20,7 @@ class Places(NamedTuple):
     step: Any
 
 
-class Page(NamedTuple):
+class SequenceRows(NamedTuple):
     """Rows of `cells`, each with the place at which its first `sites` belong."""
 
     places: Any
@@ -39,13 +39,13 @@ class AlignmentBuffer:
         self.cells: np.ndarray = np.empty((self._rows[-1 if ancestral else families], width), dtype)
         self.cells[self._rows[2 * families] :] = -1  # a family may have no founder
 
-    def places(self, families: np.ndarray, starts: np.ndarray) -> Places:
+    def places(self, families: np.ndarray, starts: np.ndarray) -> BufferPlaces:
         """Of blocks that begin at these sites of these families."""
         width = self.cells.shape[1]
         tips, ancestors, founder, classes = self._firsts[:, families] * width + starts
-        return Places(tips, ancestors, founder, classes, np.full(len(starts), width))
+        return BufferPlaces(tips, ancestors, founder, classes, np.full(len(starts), width))
 
-    def paste(self, page: Page) -> None:
+    def paste(self, page: SequenceRows) -> None:
         places, sites, cells = page
         changes = np.flatnonzero(sites[1:] != sites[:-1]) + 1
         for first, stop in pairwise([0, *changes.tolist(), len(sites)] if len(sites) else []):

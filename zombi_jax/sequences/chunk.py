@@ -11,10 +11,10 @@ from zombi_jax.engine.job import Cancelled, check_cancelled
 from zombi_jax.engine.plan import Plan
 from zombi_jax.errors import LimitError, Status
 from zombi_jax.fixed_tree.simulator import Evolved
-from zombi_jax.sequences.blocks import works_of
+from zombi_jax.sequences.blocks import block_tables_of
 from zombi_jax.sequences.buffer import AlignmentBuffer
 from zombi_jax.sequences.draws import MAX_DEPTH
-from zombi_jax.sequences.partitions import Stretch
+from zombi_jax.sequences.partitions import PartitionArrays
 from zombi_jax.sequences.phylograms import Clock, Phylograms
 from zombi_jax.sequences.process import run_fused, run_lockstep
 from zombi_jax.trees.nodes import EXTANT
@@ -26,7 +26,7 @@ class Evolve:
     """The work on a chunk. `width` is the length of the longest alignment of the whole run."""
 
     clock: Clock
-    stretches: Sequence[Stretch]
+    partitions: Sequence[PartitionArrays]
     width: int
     ancestral: bool
     flags: bool
@@ -37,7 +37,7 @@ class Evolve:
         lengths, rows = trees.lengths, np.flatnonzero(trees.lengths.counts)
         longest = np.zeros(len(lengths.counts))
         longest[rows] = np.maximum.reduceat(lengths["length"], lengths.offsets[rows])
-        longest *= reduce(np.maximum, [each.speeds.max(axis=1) for each in self.stretches] or [1])
+        longest *= reduce(np.maximum, [each.speeds.max(axis=1) for each in self.partitions] or [1])
         status = np.maximum(trees.status, map_inputs.trees.columns["status"][map_inputs.tree_rows])
         overflows = ~(longest < 2.0**MAX_DEPTH) & (status == 0)
         if overflows.any() and not self.flags:
@@ -53,18 +53,23 @@ class Evolve:
         trees = self.clock.phylograms(map_inputs, plan, cancelled)
         status, depth = self._limits(trees, map_inputs)
         tips = np.diff(offsets_of(trees.nodes.fate == EXTANT)[trees.nodes.offsets])[trees.families["tree"]]
-        sites, tables = sum((each.sites for each in self.stretches), np.zeros(len(status), int)), trees.tables
+        sites, tables = (
+            sum((each.sites for each in self.partitions), np.zeros(len(status), int)),
+            trees.tables,
+        )
         if self.width:
-            sheet = AlignmentBuffer(trees, tips, self.ancestral, self.width, self.stretches[0].form.dtype)
+            buffer = AlignmentBuffer(trees, tips, self.ancestral, self.width, self.partitions[0].config.dtype)
             if (sites < self.width).any():
-                sheet.cells[:] = -1
-            drive = partial(run_lockstep, plan.devices) if plan.on_device else run_fused
-            for form, work in works_of(trees, self.stretches, status == 0, depth, map_inputs.address, sheet):
-                for page in drive(form, work):
+                buffer.cells[:] = -1
+            run_loop = partial(run_lockstep, plan.devices) if plan.on_device else run_fused
+            for config, blocks in block_tables_of(
+                trees, self.partitions, status == 0, depth, map_inputs.address, buffer
+            ):
+                for page in run_loop(config, blocks):
                     check_cancelled(cancelled)
-                    sheet.paste(page)
+                    buffer.paste(page)
                     del page  # a page that is still viewed cannot be used again
-            tables = tables | sheet.tables()
+            tables = tables | buffer.tables()
         if status.any():
             tables = {name: table.emptied(status != 0) for name, table in tables.items()}
         sequences = np.diff(offsets_of(tips)[trees.families.offsets])

@@ -38,7 +38,7 @@ class AlphabetConfig(NamedTuple):
         return np.int8 if self.state_bits < 7 else np.int16
 
 
-class Laws(NamedTuple):
+class DrawTables(NamedTuple):
     """Flat tables of some models. Rows are padded to the power of two that the form gives.
 
     Attributes:
@@ -103,8 +103,8 @@ def _share(key: Array, turn: Array) -> Array:
 
 
 def _move(
-    form: AlphabetConfig,
-    laws: Laws,
+    config: AlphabetConfig,
+    tables: DrawTables,
     matrix: Array,
     sequence: Array,
     pick: Callable[[Array, Any], tuple[Array, Array, Any]],
@@ -119,21 +119,21 @@ def _move(
         site, share, next_memo = pick(turns, memo)
         site = jnp.uint32(site) % BLOCK
         before = jnp.uint32(get(sequence, site))
-        after = _outcome(laws.edges, form.state_bits, matrix + before, share)
+        after = _outcome(tables.edges, config.state_bits, matrix + before, share)
         return sequence, site, jnp.where(goes_on(turns, memo), after, before), turns + 1, next_memo
 
     first = sequence, jnp.uint32(0), jnp.uint32(sequence[0]), jnp.int32(0), memo
     return put(*in_runs(lambda carry: goes_on(*carry[3:]), turn, first)[:3])
 
 
-def _matrix(laws: Laws, block: Block, index: Any) -> Array:
+def _matrix(tables: DrawTables, block: Block, index: Any) -> Array:
     """Its first row."""
-    return jnp.uint32(block.model * laws.rows + jnp.maximum((index - STEP) * laws.states + 1, 0))
+    return jnp.uint32(block.model * tables.rows + jnp.maximum((index - STEP) * tables.states + 1, 0))
 
 
 def _move_all(
-    form: AlphabetConfig,
-    laws: Laws,
+    config: AlphabetConfig,
+    tables: DrawTables,
     matrix: Array,
     sequence: Array,
     key: Array,
@@ -142,13 +142,18 @@ def _move_all(
 ) -> Array:
     """Move each of `count` sites once."""
     return _move(
-        form, laws, matrix, sequence, lambda x, _: (site_at(x), _share(key, x), None), lambda x, _: x < count
+        config,
+        tables,
+        matrix,
+        sequence,
+        lambda x, _: (site_at(x), _share(key, x), None),
+        lambda x, _: x < count,
     )
 
 
 def _move_some(
-    form: AlphabetConfig,
-    laws: Laws,
+    config: AlphabetConfig,
+    tables: DrawTables,
     matrix: Array,
     sequence: Array,
     key: Array,
@@ -165,37 +170,37 @@ def _move_some(
         return site_at(jnp.int32(place)), share, product * as_uniform(word_at(key, 2 * turn + 2))
 
     return _move(
-        form, laws, matrix, sequence, pick, lambda _, x: x > floor, as_uniform(word_at(key, 0)) / floor
+        config, tables, matrix, sequence, pick, lambda _, x: x > floor, as_uniform(word_at(key, 0)) / floor
     )
 
 
-def draw_classes(form: AlphabetConfig, laws: Laws, block: Block) -> tuple[Array, Classes]:
+def draw_classes(config: AlphabetConfig, tables: DrawTables, block: Block) -> tuple[Array, Classes]:
     """The rate class of each site, as a sequence and as lists."""
-    blank, room, key = jnp.zeros(BLOCK, form.dtype), 2**form.class_bits, _key(block, 0, 1, ROOT)
-    if not form.class_bits:
+    blank, capacity, key = jnp.zeros(BLOCK, config.dtype), 2**config.class_bits, _key(block, 0, 1, ROOT)
+    if not config.class_bits:
         return blank, Classes(jnp.zeros(1, np.int16), jnp.int32(block.sites)[None])
 
     def turn(carry: tuple[Any, ...]) -> tuple[Any, ...]:
         site, drawn, members, counts = carry
-        own = _outcome(laws.class_edges, form.class_bits, block.mixture, _share(key, site))
+        own = _outcome(tables.class_edges, config.class_bits, block.mixture, _share(key, site))
         members = put(members, own * BLOCK + get(counts, own), site)
-        counts = counts + ((jnp.arange(room) == own) & (site < block.sites))
+        counts = counts + ((jnp.arange(capacity) == own) & (site < block.sites))
         return site + 1, put(drawn, site, own), members, counts
 
-    first = jnp.int32(0), blank, jnp.zeros(room * BLOCK, np.int16), jnp.zeros(room, np.int32)
+    first = jnp.int32(0), blank, jnp.zeros(capacity * BLOCK, np.int16), jnp.zeros(capacity, np.int32)
     _, drawn, members, counts = in_runs(lambda carry: carry[0] < block.sites, turn, first)
     return drawn, Classes(members, counts)
 
 
-def draw_founder(form: AlphabetConfig, laws: Laws, block: Block) -> Array:
+def draw_founder(config: AlphabetConfig, tables: DrawTables, block: Block) -> Array:
     """The sequence at the origin of a family."""
-    blank, key = jnp.zeros(BLOCK, form.dtype), _key(block, 0, 0, ROOT)
-    return _move_all(form, laws, _matrix(laws, block, ROOT), blank, key, block.sites, lambda site: site)
+    blank, key = jnp.zeros(BLOCK, config.dtype), _key(block, 0, 0, ROOT)
+    return _move_all(config, tables, _matrix(tables, block, ROOT), blank, key, block.sites, lambda site: site)
 
 
 def draw_end(
-    form: AlphabetConfig,
-    laws: Laws,
+    config: AlphabetConfig,
+    tables: DrawTables,
     block: Block,
     classes: Classes,
     node: Array,
@@ -206,24 +211,24 @@ def draw_end(
 
     def in_class(own: Any, sequence: Array) -> Array:
         count = get(classes.counts, own)
-        units = length * get(laws.speeds, (block.mixture << form.class_bits) + own)
+        units = length * get(tables.speeds, (block.mixture << config.class_bits) + own)
         whole = units.astype(jnp.uint64)
 
         def site_at(place: Array) -> Array:
-            return get(classes.members, own * BLOCK + place) if form.class_bits else place
+            return get(classes.members, own * BLOCK + place) if config.class_bits else place
 
         def leap(carry: tuple[Array, Array]) -> tuple[Array, Array]:
             sequence, left = carry
             power = 63 - lax.clz(left | 1)
             index = FIRST_LEAP + jnp.int32(power)
-            matrix, key = _matrix(laws, block, index), _key(block, node, own, index)
-            sequence = _move_all(form, laws, matrix, sequence, key, count * (left > 0), site_at)
+            matrix, key = _matrix(tables, block, index), _key(block, node, own, index)
+            sequence = _move_all(config, tables, matrix, sequence, key, count * (left > 0), site_at)
             return sequence, left & ~(1 << power)
 
         sequence, _ = lax.while_loop(lambda carry: in_any_lane(carry[1] > 0), leap, (sequence, whole))
-        matrix, key = _matrix(laws, block, STEP), _key(block, node, own, STEP)
-        return _move_some(form, laws, matrix, sequence, key, count, site_at, units - whole)
+        matrix, key = _matrix(tables, block, STEP), _key(block, node, own, STEP)
+        return _move_some(config, tables, matrix, sequence, key, count, site_at, units - whole)
 
-    if not form.class_bits:
+    if not config.class_bits:
         return in_class(jnp.int32(0), sequence)
-    return lax.fori_loop(jnp.int32(0), jnp.int32(laws.classes), in_class, sequence)
+    return lax.fori_loop(jnp.int32(0), jnp.int32(tables.classes), in_class, sequence)

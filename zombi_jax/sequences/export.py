@@ -11,7 +11,7 @@ from zombi_jax.columns.part import Part
 from zombi_jax.io import text
 from zombi_jax.results.export import Files, Text, export_text, summary_text
 from zombi_jax.sequences.phylograms import ANCESTORS, FOUNDERS, TIPS
-from zombi_jax.sequences.text import Texts
+from zombi_jax.sequences.text import SequenceText
 
 if TYPE_CHECKING:
     from zombi_jax.sequences.result import Sequences
@@ -36,7 +36,7 @@ FILES = (
 
 
 def _files_of(sequences: "Sequences", format: str, part: Part, numbered: bool) -> dict[str, Text | Files]:
-    texts = Texts(sequences, part, portable=True)
+    texts = SequenceText(sequences, part, portable=True)
     families, complete = texts.families, np.flatnonzero(part.columns["status"] == 0)
     ids = families.places
     sizes = {name: np.diff(texts.offsets(name)) for name in _FOLDERS}

@@ -10,14 +10,14 @@ from zombi_jax.inputs.bounds import COUNT, NON_NEGATIVE, Bounds
 from zombi_jax.inputs.checks import checked, rows_of, show
 from zombi_jax.inputs.traced import namespace
 from zombi_jax.rates.exponential import leaps_of, series_of, steps_of
-from zombi_jax.sequences.draws import AlphabetConfig, Laws, edges_of
+from zombi_jax.sequences.draws import AlphabetConfig, DrawTables, edges_of
 from zombi_jax.sequences.substitution import SubstitutionModel
 
 MAX_SITES = 5 * 10**8
 _LENGTH = Bounds(f"a whole number from 0 to {MAX_SITES:,}", lambda x: COUNT.holds(x) & (x <= MAX_SITES))
 
 
-class Stretch(NamedTuple):
+class PartitionArrays(NamedTuple):
     """The numbers of a partition, with a row for each of some replicates or one for all.
 
     Attributes:
@@ -32,20 +32,20 @@ class Stretch(NamedTuple):
     weights: Any
 
     @property
-    def form(self) -> AlphabetConfig:
+    def config(self) -> AlphabetConfig:
         return AlphabetConfig(*((x.shape[1] - 1).bit_length() for x in (self.frequencies, self.weights)))
 
-    def laws(self, depth: int) -> Laws:
+    def draw_tables(self, depth: int) -> DrawTables:
         """The tables, with so many leaps. Frequencies have as many rows as steps, and weights as speeds."""
-        form, states, classes = self.form, self.steps.shape[1], self.speeds.shape[1]
+        config, states, classes = self.config, self.steps.shape[1], self.speeds.shape[1]
         leaps = leaps_of(series_of(self.steps), depth) if depth else []
         rows = namespace(self.frequencies, self.steps).concatenate(
             [self.frequencies[:, None], self.steps, *leaps], axis=1
         )
-        return Laws(
-            edges_of(rows, form.state_bits).ravel(),
-            edges_of(self.weights, form.class_bits).ravel(),
-            self.speeds[:, np.arange(2**form.class_bits) % classes].ravel(),
+        return DrawTables(
+            edges_of(rows, config.state_bits).ravel(),
+            edges_of(self.weights, config.class_bits).ravel(),
+            self.speeds[:, np.arange(2**config.class_bits) % classes].ravel(),
             *map(np.int32, (rows.shape[1], states, classes)),
         )
 
@@ -59,22 +59,26 @@ def _stacked(count: int, *columns: Sequence[np.ndarray]) -> tuple[list[np.ndarra
     return tables, offsets_of(sizes)[:-1] + np.arange(count)[:, None] * (sizes > 1)
 
 
-def joined(stretches: Sequence[Stretch], count: int) -> tuple[Stretch, np.ndarray, np.ndarray]:
+def joined(
+    partitions: Sequence[PartitionArrays], count: int
+) -> tuple[PartitionArrays, np.ndarray, np.ndarray]:
     """Partitions end to end, and by replicate and partition the row of its matrices and of its classes."""
-    sites, frequencies, steps, speeds, weights = zip(*stretches, strict=True)
+    sites, frequencies, steps, speeds, weights = zip(*partitions, strict=True)
     (matrices, models), (classes, mixtures) = (
         _stacked(count, frequencies, steps),
         _stacked(count, speeds, weights),
     )
-    return Stretch(sites, *matrices, *classes), models, mixtures
+    return PartitionArrays(sites, *matrices, *classes), models, mixtures
 
 
-def stretch_of(model: SubstitutionModel, rows: slice, sites: Any, rate: Any) -> Stretch:
+def stretch_of(model: SubstitutionModel, rows: slice, sites: Any, rate: Any) -> PartitionArrays:
     """From a model, whose substitutions come at this relative rate."""
     (jumps, frequencies), (rates, weights) = model.matrices(rows), model.classes(rows)
     fastest = jumps.sum(axis=2).max(axis=1)
     steps = steps_of(jumps / (fastest + (fastest == 0))[:, None, None])
-    return Stretch(sites, frequencies, steps, rates * (fastest * rate)[:, None] * (weights > 0), weights)
+    return PartitionArrays(
+        sites, frequencies, steps, rates * (fastest * rate)[:, None] * (weights > 0), weights
+    )
 
 
 class Partition(NamedTuple):
@@ -89,7 +93,7 @@ class Partition(NamedTuple):
         numbers = self.model.numbers() | {"length": self.sites, "rate": self.rate}
         return {self.prefix + name: values for name, values in numbers.items()}
 
-    def stretch(self, rows: slice) -> Stretch:
+    def stretch(self, rows: slice) -> PartitionArrays:
         return stretch_of(
             self.model, rows, rows_of(self.sites, rows).astype(np.int64), rows_of(self.rate, rows)
         )

@@ -9,7 +9,7 @@ from zombi_jax.columns.part import Part
 from zombi_jax.columns.ragged import Table, gather_index, offsets_of
 from zombi_jax.engine.job import Cancelled
 from zombi_jax.engine.plan import Plan
-from zombi_jax.genomes.forest import hosts_of, whole_forest
+from zombi_jax.genomes.forest import species_index_of, whole_forest
 from zombi_jax.genomes.log import GENES
 from zombi_jax.rates.factors import Spreads
 from zombi_jax.trees.nodes import Nodes, nodes_of, siblings_of
@@ -22,7 +22,7 @@ TIPS, ANCESTORS = "tips", "ancestors"  # the `states` of the extant nodes, and o
 FOUNDERS = "founders"  # for each family, its first `states` and the `classes` of its sites
 
 
-class Trees(NamedTuple):
+class StoredPhylograms(NamedTuple):
     """The phylograms of a part. Those of `families` are by replicate and then by family.
 
     Attributes:
@@ -32,24 +32,24 @@ class Trees(NamedTuple):
 
     species: Nodes
     families: Nodes
-    hosts: np.ndarray
+    species_nodes: np.ndarray
 
 
 def _with_lengths(offsets: np.ndarray, parent: np.ndarray, fate: np.ndarray, length: np.ndarray) -> Nodes:
     return Nodes(offsets, parent, np.full(len(parent), np.nan), fate, siblings_of(parent), length)
 
 
-def trees_of(part: Part, species: Part) -> Trees:
+def trees_of(part: Part, species: Part) -> StoredPhylograms:
     """`species` has the tree of each row of the part, emptied where the row is flagged."""
     dated = nodes_of(species)
     clock = replace(dated, given_length=part.tables[CLOCK]["length"])
     if COPIES not in part.tables:
-        return Trees(clock, clock, np.arange(len(dated.end)))
+        return StoredPhylograms(clock, clock, np.arange(len(dated.end)))
     copies, firsts = part.tables[COPIES], offsets_of(part.columns["families"].clip(0))
     sizes = np.bincount(copies.spread(firsts[:-1]) + copies["family"], minlength=firsts[-1])
     parent = np.where(copies["parent"] < 0, -1, copies.spread(copies.offsets[:-1]) + copies["parent"])
     genes = _with_lengths(offsets_of(sizes), parent, copies["fate"], copies["length"])
-    return Trees(clock, genes, copies.spread(dated.offsets[:-1]) + copies["lineage"])
+    return StoredPhylograms(clock, genes, copies.spread(dated.offsets[:-1]) + copies["lineage"])
 
 
 class Phylograms(NamedTuple):
@@ -103,9 +103,9 @@ def _gene_trees(
     genomes: Part, rows: np.ndarray, rates: RateMap, tree_rows: np.ndarray, scale: np.ndarray
 ) -> Phylograms:
     """Each replicate has one of the `rows` of these genomes."""
-    counts, hosts = genomes.columns["families"].clip(0), np.empty(len(genomes), np.int64)
-    hosts[rows] = tree_rows
-    forest = whole_forest(genomes.tables[GENES], counts, hosts_of(rates.nodes, hosts))
+    counts, trees = genomes.columns["families"].clip(0), np.empty(len(genomes), np.int64)
+    trees[rows] = tree_rows
+    forest = whole_forest(genomes.tables[GENES], counts, species_index_of(rates.nodes, trees))
     offsets = offsets_of(counts)
     columns = {
         "family": forest.family.astype(np.int32),

@@ -3,14 +3,14 @@
 import numpy as np
 
 from zombi_jax.sequences.phylograms import TIPS
-from zombi_jax.sequences.text import Texts
+from zombi_jax.sequences.text import SequenceText
 from zombi_jax.species.plot import Axes, colours_of, legend_below, plt
 from zombi_jax.trees.traversal import complete_traversal, traversal_positions
 
 _SITES, _MOST_LABELS, _MOST_IN_LEGEND = 100, 60, 20
 
 
-def plot_alignment(texts: Texts, family: int, sites: slice | None, ax: Axes | None) -> Axes:
+def plot_alignment(texts: SequenceText, family: int, sites: slice | None, ax: Axes | None) -> Axes:
     """Cells that have the commonest state of their site are pale, so that changes stand out."""
     (entries, states), alphabet = texts.rows(TIPS, family), texts.ensemble.alphabet
     if sites is not None and (not isinstance(sites, slice) or sites.step not in (None, 1)):

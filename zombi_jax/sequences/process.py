@@ -14,8 +14,8 @@ from zombi_jax.engine.job import padded_table, shapes_of
 from zombi_jax.engine.kernel import as_one_kernel, compile_checked
 from zombi_jax.engine.random import Stream
 from zombi_jax.engine.xla import compile_once, get, put, when
-from zombi_jax.sequences.blocks import Blocks, Work
-from zombi_jax.sequences.buffer import Page, Places
+from zombi_jax.sequences.blocks import Blocks, BlockTables
+from zombi_jax.sequences.buffer import BufferPlaces, SequenceRows
 from zombi_jax.sequences.draws import (
     BLOCK,
     AlphabetConfig,
@@ -28,39 +28,45 @@ from zombi_jax.sequences.draws import (
 )
 from zombi_jax.sequences.traversal import SLOTS
 
-_KINDS = Blocks._make([Stream._make([np.uint64] * 4), *[np.int32] * 9, Places._make([np.int64] * 5)])
+_KINDS = Blocks._make([Stream._make([np.uint64] * 4), *[np.int32] * 9, BufferPlaces._make([np.int64] * 5)])
 
 
-class Held(NamedTuple):
+class BlockState(NamedTuple):
     """What a block keeps between visits."""
 
     stack: Array
     classes: Classes
 
 
-def block_at(work: Work, index: Array) -> tuple[Blocks, Block]:
+def block_at(tables: BlockTables, index: Array) -> tuple[Blocks, Block]:
     """A row of the `padded` table of blocks."""
     kinds, columns = jax.tree.flatten(_KINDS)
-    cells = [get(work.blocks, index * len(kinds) + at).astype(kind) for at, kind in enumerate(kinds)]
+    cells = [get(tables.blocks, index * len(kinds) + at).astype(kind) for at, kind in enumerate(kinds)]
     row = jax.tree.unflatten(columns, cells)
     stream = block_stream(row.replicate, row.family, row.partition, row.number)
     return row, Block(stream, row.model, row.mixture, row.sites)
 
 
-def blank(form: AlphabetConfig) -> Held:
-    members = jnp.zeros(BLOCK << form.class_bits if form.class_bits else 1, np.int16)
-    return Held(
-        jnp.zeros(SLOTS * BLOCK, form.dtype), Classes(members, jnp.zeros(2**form.class_bits, np.int32))
+def blank(config: AlphabetConfig) -> BlockState:
+    members = jnp.zeros(BLOCK << config.class_bits if config.class_bits else 1, np.int16)
+    return BlockState(
+        jnp.zeros(SLOTS * BLOCK, config.dtype), Classes(members, jnp.zeros(2**config.class_bits, np.int32))
     )
 
 
-def founded(
-    form: AlphabetConfig, work: Work, row: Blocks, block: Block, stack: Array
-) -> tuple[Held, list[Page]]:
+def start_block(
+    config: AlphabetConfig, tables: BlockTables, row: Blocks, block: Block, stack: Array
+) -> tuple[BlockState, list[SequenceRows]]:
     """What a block starts from, and its two rows that belong to no node."""
-    (drawn, classes), founder = draw_classes(form, work.laws, block), draw_founder(form, work.laws, block)
-    rows = [Page(row.places.classes, row.sites, drawn), Page(row.places.founder, row.sites, founder)]
-    return Held(write(stack, 0, founder), classes), rows
+    (drawn, classes), founder = (
+        draw_classes(config, tables.draw_tables, block),
+        draw_founder(config, tables.draw_tables, block),
+    )
+    rows = [
+        SequenceRows(row.places.classes, row.sites, drawn),
+        SequenceRows(row.places.founder, row.sites, founder),
+    ]
+    return BlockState(write(stack, 0, founder), classes), rows
 
 
 def read(buffer: Array, start: Any, size: int) -> Array:
@@ -71,7 +77,7 @@ def write(buffer: Array, start: Any, cells: Array) -> Array:
     return lax.dynamic_update_slice(buffer, cells, [jnp.uint32(start)])
 
 
-class Visit(NamedTuple):
+class TraversalStep(NamedTuple):
     """`source` and `target` are cells of the stack, and `place` is one of the sheet."""
 
     node: Array
@@ -82,24 +88,24 @@ class Visit(NamedTuple):
     kept: Array
 
 
-def visit_at(work: Work, row: Blocks, at: Array) -> Visit:
-    own = {name: get(column, at) for name, column in work.visits.items()}
-    return Visit(
+def step_at(tables: BlockTables, row: Blocks, at: Array) -> TraversalStep:
+    own = {name: get(column, at) for name, column in tables.traversal.items()}
+    return TraversalStep(
         own["node"],
-        jnp.where(at < row.stop, get(work.lengths, row.root + own["node"]), 0),
+        jnp.where(at < row.stop, get(tables.lengths, row.root + own["node"]), 0),
         jnp.int32(own["source"]) * BLOCK,
         jnp.int32(own["target"]) * BLOCK,
         jnp.where(own["is_tip"], row.places.tips, row.places.ancestors) + own["rank"] * row.places.step,
-        (own["is_tip"] | work.ancestral) & (at < row.stop),
+        (own["is_tip"] | tables.ancestral) & (at < row.stop),
     )
 
 
-def padded(work: Work) -> Work:
+def padded(tables: BlockTables) -> BlockTables:
     """With the blocks row by row in one table, and all tables at one of few lengths."""
-    rows = np.stack(jax.tree.leaves(work.blocks), axis=1, dtype=np.int64, casting="unsafe")
-    work = work._replace(blocks=rows.ravel())
-    longest = max(np.size(leaf) for leaf in jax.tree.leaves(work))
-    return jax.tree.map(lambda x: padded_table(x, longest)[0] if np.ndim(x) else x, work)
+    rows = np.stack(jax.tree.leaves(tables.blocks), axis=1, dtype=np.int64, casting="unsafe")
+    tables = tables._replace(blocks=rows.ravel())
+    longest = max(np.size(leaf) for leaf in jax.tree.leaves(tables))
+    return jax.tree.map(lambda x: padded_table(x, longest)[0] if np.ndim(x) else x, tables)
 
 
 _PAGE_CELLS, _PAGE_ROWS = 2**22, 2**15
@@ -111,9 +117,9 @@ class _Carry(NamedTuple):
 
     block: Array
     done: Array
-    held: Held
+    state: BlockState
     sequence: Array
-    page: Page
+    page: SequenceRows
     filled: Array
 
 
@@ -124,27 +130,27 @@ def _by_piece(sites: Array, copy: Callable[[Array, Any], Any], buffers: Any) -> 
     return lax.while_loop(lambda carry: carry[0] < sites, turn, (jnp.int32(0), buffers))[1]
 
 
-def _fill(form: AlphabetConfig, constants: tuple[Work, Array, Array], carry: _Carry) -> _Carry:
-    work, count, width = constants
-    room = jnp.minimum(_PAGE_CELLS // width, _PAGE_ROWS) - 3
+def _fill(config: AlphabetConfig, constants: tuple[BlockTables, Array, Array], carry: _Carry) -> _Carry:
+    tables, count, width = constants
+    capacity = jnp.minimum(_PAGE_CELLS // width, _PAGE_ROWS) - 3
 
-    def noted(carry: _Carry, row: Page, kept: Array) -> _Carry:
+    def noted(carry: _Carry, row: SequenceRows, kept: Array) -> _Carry:
         (places, sites, _), filled = carry.page, carry.filled
-        page = Page(put(places, filled, row.places), put(sites, filled, row.sites), row.cells)
+        page = SequenceRows(put(places, filled, row.places), put(sites, filled, row.sites), row.cells)
         return carry._replace(page=page, filled=filled + kept)
 
     def one_block(carry: _Carry) -> _Carry:
-        row, block = block_at(work, carry.block)
+        row, block = block_at(tables, carry.block)
 
         def found(carry: _Carry) -> _Carry:
-            held, rows = founded(form, work, row, block, carry.held.stack)
+            state, rows = start_block(config, tables, row, block, carry.state.stack)
             for each in rows:
                 cells = write(carry.page.cells, carry.filled * width, each.cells)
-                carry = noted(carry, each._replace(cells=cells), work.ancestral)
-            return carry._replace(held=held)
+                carry = noted(carry, each._replace(cells=cells), tables.ancestral)
+            return carry._replace(state=state)
 
-        def visit(carry: _Carry) -> _Carry:
-            own, (stack, classes) = visit_at(work, row, row.first + carry.done), carry.held
+        def cross_branch(carry: _Carry) -> _Carry:
+            own, (stack, classes) = step_at(tables, row, row.first + carry.done), carry.state
 
             def load(site: Array, sequence: Array) -> Array:
                 return write(sequence, site, read(stack, own.source + site, _PIECE))
@@ -157,49 +163,51 @@ def _fill(form: AlphabetConfig, constants: tuple[Work, Array, Array], carry: _Ca
                 )
 
             start = _by_piece(row.sites, load, carry.sequence)
-            end = draw_end(form, work.laws, block, classes, own.node, own.length, start)
+            end = draw_end(config, tables.draw_tables, block, classes, own.node, own.length, start)
             stack, cells = _by_piece(row.sites, store, (stack, carry.page.cells))
-            carry = carry._replace(done=carry.done + 1, held=Held(stack, classes), sequence=end)
-            return noted(carry, Page(own.place, row.sites, cells), own.kept)
+            carry = carry._replace(done=carry.done + 1, state=BlockState(stack, classes), sequence=end)
+            return noted(carry, SequenceRows(own.place, row.sites, cells), own.kept)
 
         def goes_on(carry: _Carry) -> Array:
-            return (row.first + carry.done < row.stop) & (carry.filled < room + 2)
+            return (row.first + carry.done < row.stop) & (carry.filled < capacity + 2)
 
-        carry = lax.while_loop(goes_on, visit, when(carry.done == 0, found, carry))
+        carry = lax.while_loop(goes_on, cross_branch, when(carry.done == 0, found, carry))
         is_over = row.first + carry.done == row.stop
         return carry._replace(block=carry.block + is_over, done=jnp.where(is_over, 0, carry.done))
 
-    return lax.while_loop(lambda carry: (carry.block < count) & (carry.filled < room), one_block, carry)
+    return lax.while_loop(lambda carry: (carry.block < count) & (carry.filled < capacity), one_block, carry)
 
 
 @compile_once
-def _kernel(form: AlphabetConfig, shapes: Any) -> tuple[Any, Any]:
+def _kernel(config: AlphabetConfig, shapes: Any) -> tuple[Any, Any]:
     def start() -> _Carry:
         places, sites = (jnp.zeros(_PAGE_ROWS, kind) for kind in (np.int64, np.int16))
-        page = Page(places, sites, jnp.zeros(_PAGE_CELLS + BLOCK, form.dtype))
+        page = SequenceRows(places, sites, jnp.zeros(_PAGE_CELLS + BLOCK, config.dtype))
         return _Carry(
-            jnp.int32(0), jnp.int32(0), blank(form), jnp.zeros(BLOCK, form.dtype), page, jnp.int32(0)
+            jnp.int32(0), jnp.int32(0), blank(config), jnp.zeros(BLOCK, config.dtype), page, jnp.int32(0)
         )
 
     def kernel(constants: Any, carry: _Carry) -> Any:
-        return as_one_kernel(partial(_fill, form), constants, carry._replace(filled=jnp.int32(0)))
+        return as_one_kernel(partial(_fill, config), constants, carry._replace(filled=jnp.int32(0)))
 
     first = jax.jit(start).lower()
     lowered = jax.jit(kernel, donate_argnums=1).lower(jax.tree.unflatten(*shapes), first.out_info)
     return compile_checked(lowered), first.compile()
 
 
-def run_fused(form: AlphabetConfig, work: Work) -> Iterator[Page]:
+def run_fused(config: AlphabetConfig, tables: BlockTables) -> Iterator[SequenceRows]:
     """Pages, each of which is valid until the next is asked for."""
-    count, width = np.int32(len(work.blocks.sites)), work.blocks.sites.max()
+    count, width = np.int32(len(tables.blocks.sites)), tables.blocks.sites.max()
     with on_host():
-        constants = padded(work), count, width
-        kernel, start = _kernel(form, shapes_of(constants))
+        constants = padded(tables), count, width
+        kernel, start = _kernel(config, shapes_of(constants))
         carry = start()
         while int(carry.block) < count:
             carry, _ = kernel(constants, carry)
             (places, sites, cells), filled = map(np.asarray, carry.page), int(carry.filled)
-            page = Page(places[:filled], sites[:filled], cells[: filled * width].reshape(filled, width))
+            page = SequenceRows(
+                places[:filled], sites[:filled], cells[: filled * width].reshape(filled, width)
+            )
             del places, sites, cells  # a page that is still viewed cannot be used again
             yield page
             del page
@@ -212,53 +220,55 @@ _FETCHED = 2**7, 2**13  # rows in one transfer to the host
 
 @partial(jax.jit, static_argnums=0)
 @partial(jax.vmap, in_axes=(None, None, 0))
-def _found_abreast(form: AlphabetConfig, work: Work, index: Array) -> tuple[Held, list[Page]]:
-    return founded(form, work, *block_at(work, index), blank(form).stack)
+def _found_abreast(
+    config: AlphabetConfig, tables: BlockTables, index: Array
+) -> tuple[BlockState, list[SequenceRows]]:
+    return start_block(config, tables, *block_at(tables, index), blank(config).stack)
 
 
 @partial(jax.jit, static_argnums=0, donate_argnums=3)
 @partial(jax.vmap, in_axes=(None, None, 0, 0, None))
 def _visit_abreast(
-    form: AlphabetConfig, work: Work, index: Array, held: Held, done: Array
-) -> tuple[Held, Any]:
-    row, block = block_at(work, index)
+    config: AlphabetConfig, tables: BlockTables, index: Array, state: BlockState, done: Array
+) -> tuple[BlockState, Any]:
+    row, block = block_at(tables, index)
 
-    def visit(stack: Array, step: Array) -> tuple[Array, Any]:
-        own = visit_at(work, row, row.first + done + step)
+    def cross_branch(stack: Array, step: Array) -> tuple[Array, Any]:
+        own = step_at(tables, row, row.first + done + step)
         start = read(stack, own.source, BLOCK)
-        end = draw_end(form, work.laws, block, held.classes, own.node, own.length, start)
-        return write(stack, own.target, end), (own.kept, Page(own.place, row.sites, end))
+        end = draw_end(config, tables.draw_tables, block, state.classes, own.node, own.length, start)
+        return write(stack, own.target, end), (own.kept, SequenceRows(own.place, row.sites, end))
 
-    stack, noted = lax.scan(visit, held.stack, jnp.arange(_VISITS, dtype=np.int32))
-    return held._replace(stack=stack), noted
+    stack, noted = lax.scan(cross_branch, state.stack, jnp.arange(_VISITS, dtype=np.int32))
+    return state._replace(stack=stack), noted
 
 
 @partial(jax.jit, static_argnums=2)
-def _rows_at(page: Page, index: tuple[Array, ...], width: int) -> Page:
-    return Page(page.places[index], page.sites[index], page.cells[..., :width][index])
+def _rows_at(page: SequenceRows, index: tuple[Array, ...], width: int) -> SequenceRows:
+    return SequenceRows(page.places[index], page.sites[index], page.cells[..., :width][index])
 
 
-def _fetched(page: Page, kept: np.ndarray, width: int) -> Iterator[Page]:
+def _fetched(page: SequenceRows, kept: np.ndarray, width: int) -> Iterator[SequenceRows]:
     """Bring to the host only the rows that are `kept`, and only their first `width` sites."""
     index, count = np.nonzero(kept), np.count_nonzero(kept)
     size = _FETCHED[-1] if count >= _FETCHED[-1] else _FETCHED[0]
     for start in range(0, count, size):
         rows = _rows_at(page, tuple(np.resize(axis[start : start + size], size) for axis in index), width)
-        yield Page(*(np.asarray(column)[: count - start] for column in rows))
+        yield SequenceRows(*(np.asarray(column)[: count - start] for column in rows))
 
 
-def run_lockstep(devices: Devices, form: AlphabetConfig, work: Work) -> Iterator[Page]:
+def run_lockstep(devices: Devices, config: AlphabetConfig, tables: BlockTables) -> Iterator[SequenceRows]:
     """Pages from the least busy device. Blocks with about as many visits go together."""
-    visits, sizes = work.blocks.stop - work.blocks.first, _GPU_LANES if devices.is_gpu else _CPU_LANES
-    order, width = np.argsort(visits).astype(np.int32), 1 << int(work.blocks.sites.max() - 1).bit_length()
+    branches, sizes = tables.blocks.stop - tables.blocks.first, _GPU_LANES if devices.is_gpu else _CPU_LANES
+    order, width = np.argsort(branches).astype(np.int32), 1 << int(tables.blocks.sites.max() - 1).bit_length()
     with devices.leased():
-        tables = jax.device_put(padded(work))
+        on_device = jax.device_put(padded(tables))
         for start in range(0, len(order), sizes[-1]):
             own = order[start : start + sizes[-1]]
             indices = np.resize(own, next(lanes for lanes in sizes if lanes >= len(own)))
-            held, rows = _found_abreast(form, tables, indices)
-            for each in rows if work.ancestral else ():
+            state, rows = _found_abreast(config, on_device, indices)
+            for each in rows if tables.ancestral else ():
                 yield from _fetched(each, np.ones(len(own), bool), width)
-            for done in range(0, visits[own[-1]], _VISITS):
-                held, (kept, page) = _visit_abreast(form, tables, indices, held, np.int32(done))
+            for done in range(0, branches[own[-1]], _VISITS):
+                state, (kept, page) = _visit_abreast(config, on_device, indices, state, np.int32(done))
                 yield from _fetched(page, np.asarray(kept)[: len(own)], width)

@@ -16,7 +16,15 @@ from zombi_jax.genomes.result import checked_family
 from zombi_jax.results.contents import Contents
 from zombi_jax.results.ensemble import TEXT_ENTRIES, Ensemble
 from zombi_jax.results.summary import Reader, describe
-from zombi_jax.sequences.phylograms import ANCESTORS, CLOCK, COPIES, FOUNDERS, TIPS, Trees, trees_of
+from zombi_jax.sequences.phylograms import (
+    ANCESTORS,
+    CLOCK,
+    COPIES,
+    FOUNDERS,
+    TIPS,
+    StoredPhylograms,
+    trees_of,
+)
 from zombi_jax.species.result import SpeciesTree
 from zombi_jax.store.origin import Origin
 from zombi_jax.trees.nodes import EXTANT, nodes_of
@@ -24,7 +32,7 @@ from zombi_jax.trees.nodes import EXTANT, nodes_of
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from zombi_jax.sequences.text import Texts
+    from zombi_jax.sequences.text import SequenceText
 
 
 class Alignments:
@@ -60,14 +68,14 @@ class Alignments:
         return SpeciesTree(self._ensemble.trees_of(self._part))
 
     @cached_property
-    def _texts(self) -> "Texts":
-        from zombi_jax.sequences.text import Texts
+    def _texts(self) -> "SequenceText":
+        from zombi_jax.sequences.text import SequenceText
 
         if self.status:
             raise LimitError(
                 f"replicate {self.replicate_id} has no sequences: it was stopped by {self.status.name}"
             )
-        return Texts(self.as_ensemble(), self._part)
+        return SequenceText(self.as_ensemble(), self._part)
 
     def _family(self, family: int | str) -> int:
         return self._texts.ensemble.family_id(family)
@@ -217,7 +225,7 @@ class Sequences(OnTrees[Alignments]):
         if not self.layout["sites"]:
             raise ValueError("with length=0 there are no sequences, only phylograms")
 
-    def phylograms_of(self, part: Part) -> Trees:
+    def phylograms_of(self, part: Part) -> StoredPhylograms:
         """The trees of the rows of one of its parts."""
         return trees_of(part, self.complete_trees_of(part))
 
@@ -242,10 +250,11 @@ class Sequences(OnTrees[Alignments]):
     def _origins(self, part: Part) -> Table:
         trees = self.phylograms_of(part)
         is_tip, before = trees.families.fate == EXTANT, offsets_of(trees.species.fate == EXTANT)
-        hosts = trees.hosts[is_tip]
+        species_nodes = trees.species_nodes[is_tip]
         columns = {
-            "family": part.tables[COPIES]["family"][is_tip] if self.on_gene_trees else 0 * hosts,
-            "species": before[hosts] - before[trees.species.offsets[trees.species.tree[hosts]]],
+            "family": part.tables[COPIES]["family"][is_tip] if self.on_gene_trees else 0 * species_nodes,
+            "species": before[species_nodes]
+            - before[trees.species.offsets[trees.species.tree[species_nodes]]],
         }
         return Table.of(
             part.columns["sequences"].clip(0), {k: x.astype(np.int32) for k, x in columns.items()}
@@ -263,11 +272,13 @@ class Sequences(OnTrees[Alignments]):
 
     def phylograms(self, family: int | str = 0, extant: bool = False) -> list[str]:
         """A family's tree in each replicate, as Newick with lengths in substitutions, or ""."""
-        from zombi_jax.sequences.text import Texts
+        from zombi_jax.sequences.text import SequenceText
 
         number = self.family_id(family)
         return [
-            x for part in self.pieces(TEXT_ENTRIES) for x in Texts(self, part).phylograms_of(number, extant)
+            x
+            for part in self.pieces(TEXT_ENTRIES)
+            for x in SequenceText(self, part).phylograms_of(number, extant)
         ]
 
     def export(
@@ -285,9 +296,9 @@ class Sequences(OnTrees[Alignments]):
         return export_sequences(self, directory, replicates, folders, overwrite, format)
 
     def _tip_table(self, part: Part) -> Table:
-        from zombi_jax.sequences.text import Texts
+        from zombi_jax.sequences.text import SequenceText
 
-        texts = Texts(self, part)
+        texts = SequenceText(self, part)
         entries, states = texts.rows(TIPS)
         columns = {"family": part.tables[COPIES]["family"][entries]} if self.on_gene_trees else {}
         columns |= {"tip": texts.labels.take(entries), "sequence": texts.letters(states)}

@@ -23,7 +23,7 @@ def _newicks(nodes: Nodes, labels: pa.Array, extant: bool) -> pa.Array:
     return newicks_of(nodes, quoted(labels), extant_traversal(nodes, traversal) if extant else traversal)
 
 
-class Texts:
+class SequenceText:
     """Trees are counted by replicate and then by family. With `portable`, all labels are as in FASTA."""
 
     def __init__(self, ensemble: "Sequences", part: Part, portable: bool = False) -> None:
@@ -43,7 +43,7 @@ class Texts:
         if not self.ensemble.on_gene_trees:
             return self.species_labels
         ids = self.part.tables[COPIES].places
-        return text.glue(self.species_labels.take(self.trees.hosts), "_g", text.digits(ids))
+        return text.glue(self.species_labels.take(self.trees.species_nodes), "_g", text.digits(ids))
 
     def newicks(self, extant: bool) -> pa.Array:
         """Each phylogram."""

@@ -26,7 +26,9 @@ _Tables = dict[str, Array]
 _Writes = dict[str, tuple[Array, Array]]  # by table, an index and a value
 
 
-def _sweep(count: Array, tables: _Tables, step: Callable[..., tuple[_Writes, Any]], memo: Any = None) -> Any:
+def _fill_tables(
+    count: Array, tables: _Tables, step: Callable[..., tuple[_Writes, Any]], memo: Any = None
+) -> Any:
     """The tables after `step(turn, tables, memo)` has given its writes and the next memo in each turn."""
 
     # XLA copies a table that is read and then written, so the writes wait for the next turn.
@@ -46,10 +48,10 @@ def _sizes(parents: Array, wanted: Array, count: Array) -> Array:
         own, above = get(tables["size"], node), get(tables["size"], parent)
         return {"size": (parent, jnp.maximum(above, own > 0) + own)}, None
 
-    return _sweep(count, {"size": jnp.int32(wanted)}, step)["size"]
+    return _fill_tables(count, {"size": jnp.int32(wanted)}, step)["size"]
 
 
-def _visits(parents: Array, are_tips: Array, ancestral: Array, count: Array) -> tuple[Array, _Tables]:
+def _traversals(parents: Array, are_tips: Array, ancestral: Array, count: Array) -> tuple[Array, _Tables]:
     """The roots have the parent `count`. A node that is left out goes to that place too."""
     sizes = _sizes(parents, are_tips | ancestral, count)
 
@@ -57,24 +59,28 @@ def _visits(parents: Array, are_tips: Array, ancestral: Array, count: Array) -> 
         parent, is_tip, size = get(parents, node), get(are_tips, node), get(sizes, node)
         above, used, slot = (get(tables[name], parent) for name in ("place", "used", "slot"))
         is_root, whole = parent == count, get(sizes, parent)
-        is_heir = ~is_root & (2 * size >= whole)
-        place = above + jnp.where(is_heir, whole - size, used + ~is_root)
-        target, (tips, others) = slot + ~(is_heir | is_root), (x * ~is_root for x in counted)
-        visit = tips + others, jnp.where(is_tip, tips, others), slot, target, is_tip
+        reuses_slot = ~is_root & (2 * size >= whole)
+        place = above + jnp.where(reuses_slot, whole - size, used + ~is_root)
+        target, (tips, others) = slot + ~(reuses_slot | is_root), (x * ~is_root for x in counted)
+        values = tips + others, jnp.where(is_tip, tips, others), slot, target, is_tip
         writes = {
-            name: (jnp.where(size > 0, place, count), x) for name, x in zip(_COLUMNS, visit, strict=True)
+            name: (jnp.where(size > 0, place, count), x) for name, x in zip(_COLUMNS, values, strict=True)
         }
-        writes |= {"place": (node, place), "used": (parent, used + size * ~is_heir), "slot": (node, target)}
+        writes |= {
+            "place": (node, place),
+            "used": (parent, used + size * ~reuses_slot),
+            "slot": (node, target),
+        }
         return writes, (tips + is_tip, others + ~is_tip)
 
     kinds = _COLUMNS | {"place": np.int32, "used": np.int32, "slot": np.int8}
     tables = {name: jnp.zeros(len(parents), kind) for name, kind in kinds.items()}
-    return sizes, _sweep(count, tables, step, (jnp.int32(0), jnp.int32(0)))
+    return sizes, _fill_tables(count, tables, step, (jnp.int32(0), jnp.int32(0)))
 
 
 @jax.jit
 def _kernel(*given: Any) -> Any:
-    return as_one_kernel(lambda own, _: _visits(*own), given, None)
+    return as_one_kernel(lambda own, _: _traversals(*own), given, None)
 
 
 def route_of(nodes: Nodes, ancestral: bool) -> Table:
@@ -85,10 +91,10 @@ def route_of(nodes: Nodes, ancestral: bool) -> Table:
     """
     count = np.int32(len(nodes.parent))
     columns = np.where(nodes.parent < 0, count, nodes.parent.astype(np.int32)), nodes.fate == EXTANT
-    room = max(_SMALL, 2 ** len(nodes.parent).bit_length())  # the kernel writes all of its tables
+    capacity = max(_SMALL, 2 ** len(nodes.parent).bit_length())  # the kernel writes all of its tables
     with on_host():
         (sizes, tables), _ = _kernel(
-            *(padded_table(x)[0, :room] for x in columns), np.bool_(ancestral), count
+            *(padded_table(x)[0, :capacity] for x in columns), np.bool_(ancestral), count
         )
     counts = np.asarray(sizes)[nodes.offsets[:-1]] * (np.diff(nodes.offsets) > 0)
     return Table.of(counts, {name: np.asarray(tables[name])[: counts.sum()] for name in _COLUMNS})

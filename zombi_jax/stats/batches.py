@@ -15,7 +15,7 @@ from zombi_jax.engine.chunks import in_order
 from zombi_jax.engine.host import host_memory
 from zombi_jax.errors import LimitError
 from zombi_jax.genomes import log
-from zombi_jax.genomes.forest import Hosts
+from zombi_jax.genomes.forest import SpeciesIndex
 from zombi_jax.genomes.profiles import blank_profiles, fill_profiles
 from zombi_jax.genomes.read import ObservedGenomes
 from zombi_jax.genomes.result import Genomes
@@ -97,11 +97,13 @@ def _orders(chromosomes: Table, genome: np.ndarray, circular: np.ndarray, rows: 
     return Orders(*(x.reshape(rows, width, -1).swapaxes(1, 2) for x in (gene, chromosome, ring_end)))
 
 
-def _simulated_orders(part: Part, hosts: Hosts, rows: int, width: int) -> Orders:
+def _simulated_orders(part: Part, species_index: SpeciesIndex, rows: int, width: int) -> Orders:
     karyotypes, genes = part.tables[log.KARYOTYPES], part.tables[log.GENES]
-    is_tip, entries = hosts.nodes.fate == EXTANT, hosts.entries(karyotypes, "lineage")
+    is_tip, entries = species_index.nodes.fate == EXTANT, species_index.entries(karyotypes, "lineage")
     tips_before = offsets_of(is_tip)
-    genome = karyotypes.rows * width + tips_before[entries] - karyotypes.spread(tips_before[hosts.roots])
+    genome = (
+        karyotypes.rows * width + tips_before[entries] - karyotypes.spread(tips_before[species_index.roots])
+    )
     chosen = np.flatnonzero(is_tip[entries])
     chosen = chosen[np.argsort(genome[chosen], kind="stable")]
     chromosomes = Table.of(karyotypes["length"], part.tables[log.ORDERS].columns).take(chosen)
@@ -122,13 +124,15 @@ def _longest_genomes(part: Part) -> np.ndarray:
 
 def _batch(genomes: Genomes, part: Part, shape: tuple[int, ...], kin: bool, orders: bool) -> Batch:
     families, tips = part.columns["families"], part.columns["n_extant"]
-    hosts, (rows, _, width) = genomes.hosts_of(part) if kin or orders else None, shape
-    fill_profiles(counts := blank_profiles(shape), part, genomes.counts_of(part, hosts))
+    species_index, (rows, _, width) = genomes.species_index_of(part) if kin or orders else None, shape
+    fill_profiles(counts := blank_profiles(shape), part, genomes.counts_of(part, species_index))
     return Batch(
         np.arange(len(part)),
         _count_arrays(counts, families, families - part.columns["origination"], tips),
-        Kinship(*(_padded(x, rows) for x in kinship_of(hosts, width))) if hosts and kin else None,
-        _simulated_orders(part, hosts, rows, width) if hosts and orders else None,
+        Kinship(*(_padded(x, rows) for x in kinship_of(species_index, width)))
+        if species_index and kin
+        else None,
+        _simulated_orders(part, species_index, rows, width) if species_index and orders else None,
     )
 
 
@@ -152,7 +156,7 @@ def simulated_batches(genomes: Genomes, kin: bool, orders: bool, pairs: bool) ->
         start += len(part)
 
 
-def observed_batch(data: ObservedGenomes, hosts: Hosts | None, orders: bool) -> Batch:
+def observed_batch(data: ObservedGenomes, species_index: SpeciesIndex | None, orders: bool) -> Batch:
     """Real data as a batch of one. Every family counts as a founder."""
     families, tips = np.array([data.profiles.shape]).T
     width = int(room_for(tips[0], 4))
@@ -161,4 +165,4 @@ def observed_batch(data: ObservedGenomes, hosts: Hosts | None, orders: bool) -> 
     if orders and data.orders is None:
         raise ValueError("a count table has no gene orders; give them to genomes.from_orders")
     padded = _orders(*data.orders, 1, width) if orders and data.orders else None
-    return Batch(np.arange(1), arrays, hosts and kinship_of(hosts, width), padded)
+    return Batch(np.arange(1), arrays, species_index and kinship_of(species_index, width), padded)

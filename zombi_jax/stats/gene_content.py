@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from zombi_jax.columns.fixed import CountArrays
 from zombi_jax.columns.ragged import Table
-from zombi_jax.genomes.forest import Hosts
+from zombi_jax.genomes.forest import SpeciesIndex
 from zombi_jax.trees.nodes import EXTANT
 
 NAMES = (
@@ -79,19 +79,21 @@ class Kinship(NamedTuple):
     gap: Any
 
 
-def kinship_of(hosts: Hosts, width: int) -> Kinship:
+def kinship_of(species_index: SpeciesIndex, width: int) -> Kinship:
     """A row for each replicate, padded to `width` tips."""
-    nodes, trees = hosts.nodes, len(hosts.nodes.offsets) - 1
-    tips = Table(nodes.offsets, {"rank": hosts.ranks, "end": nodes.end}).only(nodes.fate == EXTANT)
+    nodes, trees = species_index.nodes, len(species_index.nodes.offsets) - 1
+    tips = Table(nodes.offsets, {"rank": species_index.ranks, "end": nodes.end}).only(nodes.fate == EXTANT)
     place, gap = np.zeros((trees, width), np.int32), np.full((trees, width), -1.0)
     if tips.offsets[-1]:
         order = np.argsort(tips["rank"])
         ranks, own = tips["rank"][order], tips.places
         # Of the lineages after one tip and up to the next, the oldest is a daughter of their ancestor.
-        splits = np.minimum.reduceat(nodes.start[hosts.by_rank[: ranks[-1] + 1]], np.r_[0, ranks[:-1] + 1])
+        splits = np.minimum.reduceat(
+            nodes.start[species_index.by_rank[: ranks[-1] + 1]], np.r_[0, ranks[:-1] + 1]
+        )
         place[tips.rows, own[order]] = own
         gap[tips.rows, own] = np.where(own > 0, tips["end"][order] - splits, -1)
-    return Kinship(place[hosts.trees], gap[hosts.trees])
+    return Kinship(place[species_index.trees], gap[species_index.trees])
 
 
 def root_clades(kin: Kinship) -> Array:

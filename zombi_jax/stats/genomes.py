@@ -13,7 +13,7 @@ from zombi_jax.columns.fixed import CountArrays
 from zombi_jax.engine.devices import on_host
 from zombi_jax.engine.xla import numerics, require_x64
 from zombi_jax.execution import whole_number
-from zombi_jax.genomes.forest import Hosts, hosts_of
+from zombi_jax.genomes.forest import SpeciesIndex, species_index_of
 from zombi_jax.genomes.read import ObservedGenomes, one_tree
 from zombi_jax.genomes.result import Genome
 from zombi_jax.inputs.checks import real_array, true_or_false
@@ -73,18 +73,20 @@ def _of_many(wanted: _Wanted, filters: Filters, edges: Any, arrays: CountArrays,
     return function(arrays, *others)
 
 
-def _hosts(tree: Any) -> Hosts:
+def _species_index(tree: Any) -> SpeciesIndex:
     if tree is None:
         raise ValueError("at_root and time_bins need the tree of these data; give it as tree=")
-    return hosts_of(one_tree(tree).nodes, np.zeros(1, int))
+    return species_index_of(one_tree(tree).nodes, np.zeros(1, int))
 
 
 def _on_tree(arrays: CountArrays, tree: Any) -> tuple[CountArrays, Kinship]:
     """The arrays, flagged where they cannot be of this tree, and its kinship for each of their rows."""
-    hosts, tips, shape = _hosts(tree), one_tree(tree).n_extant, arrays.counts.shape
+    species_index, tips, shape = _species_index(tree), one_tree(tree).n_extant, arrays.counts.shape
     if tips > shape[-1]:
         raise ValueError(f"the tree has {tips:,} extant tips, but the counts have {shape[-1]:,} columns")
-    kin = Kinship(*(jnp.broadcast_to(x[0], (*shape[:-2], shape[-1])) for x in kinship_of(hosts, shape[-1])))
+    kin = Kinship(
+        *(jnp.broadcast_to(x[0], (*shape[:-2], shape[-1])) for x in kinship_of(species_index, shape[-1]))
+    )
     return arrays._replace(status=jnp.where(arrays.n_extant == tips, arrays.status, 1)), kin
 
 
@@ -169,7 +171,7 @@ def summarize(
         raise ValueError("tree= is for CountArrays; real data take their tree in read_counts or from_orders")
     with on_host():
         if isinstance(data, ObservedGenomes):
-            batch = observed_batch(data, _hosts(data.tree) if kin else None, bool(ordered))
+            batch = observed_batch(data, _species_index(data.tree) if kin else None, bool(ordered))
             return _collected([batch], 1, len(data.tip_names), wanted, filters, edges)
         genomes = data.as_ensemble() if isinstance(data, Genome) else data
         if ordered:

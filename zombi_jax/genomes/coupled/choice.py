@@ -13,7 +13,7 @@ from zombi_jax.engine.xla import get, when
 from zombi_jax.genomes import log
 from zombi_jax.genomes.coupled.context import DROP, IDLE, PendingEvent
 from zombi_jax.genomes.coupled.edits import (
-    Chromosome,
+    ChromosomeCells,
     Slot,
     count_family,
     find_chromosome,
@@ -24,7 +24,7 @@ from zombi_jax.genomes.parameters import GenomeConfig, Numbers, Unit, below
 from zombi_jax.genomes.recipients import Contemporaries, pick_recipient
 
 
-class View(NamedTuple):
+class ChoiceInputs(NamedTuple):
     """What a choice reads.
 
     Attributes:
@@ -34,7 +34,7 @@ class View(NamedTuple):
         pick: Gives the slot that a uniform share and a channel hit.
     """
 
-    form: GenomeConfig
+    config: GenomeConfig
     numbers: Numbers
     contemporaries: Contemporaries
     slots: Array
@@ -49,19 +49,19 @@ def _of_channel(values: list[Any], channel: Array) -> Array:
     return get(jnp.stack(values), channel)
 
 
-def _fits_cap(cap: Array, cells: Array, source: Chromosome, act: PendingEvent, other: Slot) -> Array:
+def _fits_cap(cap: Array, cells: Array, source: ChromosomeCells, pending: PendingEvent, other: Slot) -> Array:
     """Whether no family of a gene segment that is copied would have more than `cap` copies."""
-    length = act.length * (act.kind <= log.TRANSFER)
+    length = pending.length * (pending.kind <= log.TRANSFER)
     if not other.ordered:
-        family = high(get(cells, source.start + act.start))
+        family = high(get(cells, source.start + pending.start))
         return (length == 0) | (count_family(cells, other.first_gene, other.genes * length, family) < cap)
 
     def look(index: Array, fits: Array) -> Array:
-        family = high(get(cells, source.start + lax.rem(act.start + index, source.length)))
-        tail = jnp.minimum(length, source.length - act.start)
+        family = high(get(cells, source.start + lax.rem(pending.start + index, source.length)))
+        tail = jnp.minimum(length, source.length - pending.start)
         ranges = (
             (other.first_gene, other.genes),
-            (source.start + act.start, tail),
+            (source.start + pending.start, tail),
             (source.start, length - tail),
         )
         copies = [count_family(cells, start, count, family) for start, count in ranges]
@@ -70,15 +70,15 @@ def _fits_cap(cap: Array, cells: Array, source: Chromosome, act: PendingEvent, o
     return lax.fori_loop(jnp.int32(0), length, look, jnp.bool_(True))
 
 
-def choose_act(view: View, event: Event, stream: Stream) -> tuple[PendingEvent, Stream]:
+def choose_event(inputs: ChoiceInputs, event: Event, stream: Stream) -> tuple[PendingEvent, Stream]:
     """The act of an event."""
-    numbers, cells, channel = view.numbers, view.cells, event.channel
+    numbers, cells, channel = inputs.numbers, inputs.cells, event.channel
     (lineage, target, place, reach, second, opening, chance, replacing), stream = uniforms(stream, 8)
     kind, unit = (
-        _of_channel([jnp.int32(x) for x in each], channel) for each in zip(*view.form.units, strict=True)
+        _of_channel([jnp.int32(x) for x in each], channel) for each in zip(*inputs.config.units, strict=True)
     )
-    slot = view.pick(lineage, channel)
-    own, by_gene = view.genome(slot), (unit == Unit.COPY) | (unit == Unit.GENOME)
+    slot = inputs.pick(lineage, channel)
+    own, by_gene = inputs.genome(slot), (unit == Unit.COPY) | (unit == Unit.GENOME)
     rank = jnp.where(by_gene, own.chromosomes, below(target, own.chromosomes))
     source = find_chromosome(cells, own, rank, jnp.where(by_gene, below(target, own.genes), own.genes))
     rank, size, start = source.place - own.base, source.length, below(place, source.length)
@@ -91,55 +91,64 @@ def choose_act(view: View, event: Event, stream: Stream) -> tuple[PendingEvent, 
         length = jnp.minimum(1 + jnp.log(reach) / jnp.log(jnp.minimum(goes_on, 1 - 2.0**-53)), size).astype(
             jnp.int32
         )
-        length = jnp.where(source.is_ring, length, jnp.minimum(length, size - start))
+        length = jnp.where(source.is_circular, length, jnp.minimum(length, size - start))
     # The middle of the interval has the same lineages as the event, and no rounding can put it outside.
     time = event.time if numbers.decay is not None else (event.start + event.horizon) / 2
-    receive = partial(pick_recipient, view.contemporaries, own.segment, time, view.form.self_transfer)
+    receive = partial(pick_recipient, inputs.contemporaries, own.segment, time, inputs.config.self_transfer)
     segment, stream = when(kind == log.TRANSFER, lambda nobody: receive(nobody[1]), (jnp.int32(-1), stream))
-    to = jnp.where(segment < 0, slot, get(view.slots, segment))
+    to = jnp.where(segment < 0, slot, get(inputs.slots, segment))
     partner = below(second, own.chromosomes - 1)
     partner = partner + (partner >= rank)
     replaces = (
         False if numbers.replacement is None else (kind == log.TRANSFER) & (replacing < numbers.replacement)
     )
-    act = PendingEvent(kind, slot, to, rank, partner, start, length, was=start, replaces=replaces).typed()
+    pending = PendingEvent(kind, slot, to, rank, partner, start, length, was=start, replaces=replaces).typed()
 
     is_gene_segment = (kind <= log.TRANSLOCATION) & (kind != log.ORIGINATION)
     happens = (~is_gene_segment | (size > 0)) & ((kind != log.TRANSFER) | (segment >= 0))
-    if view.factors is not None:
-        factor = get(get(view.factors, high(get(cells, source.start + start))), channel)
-        happens &= ~is_gene_segment | (chance * get(view.fastest, channel) < factor)
+    if inputs.factors is not None:
+        factor = get(get(inputs.factors, high(get(cells, source.start + start))), channel)
+        happens &= ~is_gene_segment | (chance * get(inputs.fastest, channel) < factor)
     if numbers.max_family_size is not None:
-        checked = act._replace(length=act.length * happens)
-        happens &= _fits_cap(numbers.max_family_size, cells, source, checked, view.genome(to))
-    if view.form.ordered:
-        act, possible = _on_chromosomes(
-            act, is_gene_segment, source, nth_chromosome(cells, own, partner), own, (reach, opening)
+        checked = pending._replace(length=pending.length * happens)
+        happens &= _fits_cap(numbers.max_family_size, cells, source, checked, inputs.genome(to))
+    if inputs.config.ordered:
+        pending, possible = _on_chromosomes(
+            pending, is_gene_segment, source, nth_chromosome(cells, own, partner), own, (reach, opening)
         )
         happens &= possible
-    return act._replace(
-        kind=jnp.where(happens, act.kind, IDLE),
-        turn=act.turn * happens,
-        partner_turn=act.partner_turn * happens,
+    return pending._replace(
+        kind=jnp.where(happens, pending.kind, IDLE),
+        turn=pending.turn * happens,
+        partner_turn=pending.partner_turn * happens,
     ).typed(), stream
 
 
 def _on_chromosomes(
-    act: PendingEvent, is_gene_segment: Array, source: Chromosome, partner: Chromosome, own: Slot, shares: Any
+    pending: PendingEvent,
+    is_gene_segment: Array,
+    source: ChromosomeCells,
+    partner: ChromosomeCells,
+    own: Slot,
+    shares: Any,
 ) -> tuple[PendingEvent, Array]:
     """The act with its turns and cuts, and whether the genome allows it."""
-    kind, size = act.kind, source.length
+    kind, size = pending.kind, source.length
     cuts, fuses, drops = kind == log.FISSION, kind == log.FUSION, kind == log.CHROMOSOME_LOSS
-    turn = act.start * source.is_ring * (cuts | fuses | (is_gene_segment & (act.start + act.length > size)))
-    partner_turn = below(shares[1], partner.length) * (fuses & partner.is_ring)
-    act = act._replace(
+    turn = (
+        pending.start
+        * source.is_circular
+        * (cuts | fuses | (is_gene_segment & (pending.start + pending.length > size)))
+    )
+    partner_turn = below(shares[1], partner.length) * (fuses & partner.is_circular)
+    pending = pending._replace(
         kind=jnp.where(drops & (size == 0), DROP, kind),
-        start=jnp.where(is_gene_segment, act.start - turn, 0),
-        length=jnp.where(cuts, 1 + below(shares[0], size - 1), jnp.where(drops, size, act.length)),
+        start=jnp.where(is_gene_segment, pending.start - turn, 0),
+        length=jnp.where(cuts, 1 + below(shares[0], size - 1), jnp.where(drops, size, pending.length)),
         turn=turn,
         partner_turn=partner_turn,
-        was=jnp.where(is_gene_segment, act.start, turn),
+        was=jnp.where(is_gene_segment, pending.start, turn),
         partner_was=partner_turn,
     )
     needs_two = fuses | drops | (kind == log.TRANSLOCATION)
-    return act, (~needs_two | (own.chromosomes > 1)) & (~cuts | (size > 1))
+    return pending, (~needs_two | (own.chromosomes > 1)) & (~cuts | (size > 1))

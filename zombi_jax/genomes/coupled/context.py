@@ -12,7 +12,7 @@ from jax import Array
 
 from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.genomes import log
-from zombi_jax.genomes.coupled.edits import Chromosome, Edit, Slot, middle, nth_chromosome
+from zombi_jax.genomes.coupled.edits import ChromosomeCells, Edit, Slot, middle, nth_chromosome
 from zombi_jax.genomes.parameters import GenomeConfig, Numbers, below
 
 # What a record belongs to. The last gene of a gene segment belongs to the first two.
@@ -24,32 +24,32 @@ WIDTH, FAMILY = len(_WORDS), _WORDS.index("family")
 
 
 def record(
-    form: GenomeConfig, tables: Any, kind: Any = 0, words: Array | None = None, **fields: Any
+    config: GenomeConfig, tables: Any, kind: Any = 0, words: Array | None = None, **fields: Any
 ) -> dict[str, Array]:
     """A record, but for its time. One of an order has genes as its `words`, and their number as its kind."""
     if words is None:
         words = jnp.stack(
-            [jnp.int32(fields.get(name, -1)) for name in (_WORDS if form.ordered else _OF_GENES)]
+            [jnp.int32(fields.get(name, -1)) for name in (_WORDS if config.ordered else _OF_GENES)]
         )
     return {"tables": jnp.int8(tables), "kind": jnp.int8(kind), "words": words}
 
 
-def tables_of(records: Table, form: GenomeConfig) -> dict[str, Table]:
+def tables_of(records: Table, config: GenomeConfig) -> dict[str, Table]:
     """The tables of the log."""
 
     def table(flag: int, names: tuple[str, ...], **others: str) -> Table:
         own = {x: records[x] for x in ("words", *others.values())}
         offsets = records.offsets
-        if form.ordered:  # without an order, every record is of a gene
+        if config.ordered:  # without an order, every record is of a gene
             index = np.flatnonzero(records["tables"] & flag)
             own, offsets = {x: own[x].take(index, axis=0) for x in own}, np.searchsorted(index, offsets)
         columns = {name: own["words"][:, _WORDS.index(name)].copy() for name in names}
         return Table(offsets, columns | {name: own[x] for name, x in others.items()})
 
     tables = {log.GENES: table(GENE, _OF_GENES, time="time", kind="kind")}
-    if form.ordered:
+    if config.ordered:
         tables[log.MOVES] = table(MOVE, (*_OF_GENES[:2], *_OF_MOVES), time="time", kind="kind")
-    if form.ordered and form.history:
+    if config.ordered and config.history:
         tables[log.KARYOTYPES] = table(KARYOTYPE, ("lineage", "chromosome", "length"), circular="kind")
         index = np.flatnonzero(records["tables"] == ORDER)
         counts = records["kind"][index]
@@ -97,7 +97,7 @@ class PendingEvent(NamedTuple):
         return PendingEvent(*map(jnp.int32, self))
 
 
-class Ids(NamedTuple):
+class NextIds(NamedTuple):
     """The next id of each kind."""
 
     line: Array
@@ -108,41 +108,47 @@ class Ids(NamedTuple):
 class EventContext(NamedTuple):
     """What a step of an act works with. `own` and `other` are its genomes, and `shares` are uniform draws."""
 
-    form: GenomeConfig
+    config: GenomeConfig
     numbers: Numbers
     cells: Array
-    act: PendingEvent
+    pending: PendingEvent
     own: Slot
     other: Slot
     nodes: tuple[Array, Array]
-    ids: Ids
+    ids: NextIds
     shares: tuple[Array, ...]
 
     def record(self, tables: Any, kind: Any, **fields: Any) -> dict[str, Array]:
-        tables = tables if self.form.ordered else tables & GENE
-        return record(self.form, tables, kind, **{"lineage": self.nodes[0], "target": self.nodes[1]} | fields)
+        tables = tables if self.config.ordered else tables & GENE
+        return record(
+            self.config, tables, kind, **{"lineage": self.nodes[0], "target": self.nodes[1]} | fields
+        )
 
-    def chromosome(self) -> Chromosome:
-        return nth_chromosome(self.cells, self.own, self.act.rank)
+    def chromosome(self) -> ChromosomeCells:
+        return nth_chromosome(self.cells, self.own, self.pending.rank)
 
-    def any_chromosome(self) -> Chromosome:
+    def any_chromosome(self) -> ChromosomeCells:
         """A uniform one of the genome that changes."""
         return nth_chromosome(self.cells, self.other, below(self.shares[0], self.other.chromosomes))
 
-    def gene_segment(self, chromosome: Chromosome) -> dict[str, Array]:
-        return {"chromosome": middle(chromosome.header), "start": self.act.was, "length": self.act.length}
+    def gene_segment(self, chromosome: ChromosomeCells) -> dict[str, Array]:
+        return {
+            "chromosome": middle(chromosome.header),
+            "start": self.pending.was,
+            "length": self.pending.length,
+        }
 
 
-class Result(NamedTuple):
+class StepResult(NamedTuple):
     """What a step did: the rest of the act, the edit, and the genes, chromosomes and ids that it adds."""
 
-    act: PendingEvent
+    pending: PendingEvent
     edit: Edit
     record: dict[str, Array]
     genes: Any = 0
     chromosomes: Any = 0
     ids: Any = (0, 0, 0)
 
-    def typed(self) -> "Result":
-        gains = jnp.int32(self.genes), jnp.int32(self.chromosomes), Ids(*map(jnp.int32, self.ids))
-        return Result(self.act.typed(), self.edit.typed(), self.record, *gains)
+    def typed(self) -> "StepResult":
+        gains = jnp.int32(self.genes), jnp.int32(self.chromosomes), NextIds(*map(jnp.int32, self.ids))
+        return StepResult(self.pending.typed(), self.edit.typed(), self.record, *gains)

@@ -151,7 +151,7 @@ class Slot(NamedTuple):
         return self.first_gene + self.genes
 
 
-class Chromosome(NamedTuple):
+class ChromosomeCells(NamedTuple):
     """`place` is that of its header, and `start` that of its first gene."""
 
     place: Array
@@ -163,30 +163,30 @@ class Chromosome(NamedTuple):
         return high(self.header)
 
     @property
-    def is_ring(self) -> Array:
+    def is_circular(self) -> Array:
         return self.header & 1 == 1
 
     def gap(self, share: Array, without: Any = 0) -> Array:
         """A uniform place to insert at. On a ring, the two ends are one."""
-        return below(share, self.length - without + ~self.is_ring)
+        return below(share, self.length - without + ~self.is_circular)
 
 
-def find_chromosome(cells: Array, slot: Slot, rank: Array, gene: Array) -> Chromosome:
+def find_chromosome(cells: Array, slot: Slot, rank: Array, gene: Array) -> ChromosomeCells:
     """The first chromosome that has this rank, or that holds the gene of this rank."""
 
-    def goes_on(found: Chromosome) -> Array:
+    def goes_on(found: ChromosomeCells) -> Array:
         return (found.place < slot.base + jnp.minimum(rank, slot.chromosomes - 1)) & (
             found.start + found.length <= slot.first_gene + gene
         )
 
-    def following(found: Chromosome) -> Chromosome:
-        return Chromosome(found.place + 1, found.start + found.length, get(cells, found.place + 1))
+    def following(found: ChromosomeCells) -> ChromosomeCells:
+        return ChromosomeCells(found.place + 1, found.start + found.length, get(cells, found.place + 1))
 
-    first = Chromosome(slot.base, slot.first_gene, get(cells, slot.base))
+    first = ChromosomeCells(slot.base, slot.first_gene, get(cells, slot.base))
     return lax.while_loop(goes_on, following, first) if slot.ordered else first
 
 
-def nth_chromosome(cells: Array, slot: Slot, rank: Array) -> Chromosome:
+def nth_chromosome(cells: Array, slot: Slot, rank: Array) -> ChromosomeCells:
     return find_chromosome(cells, slot, rank, slot.genes)
 
 

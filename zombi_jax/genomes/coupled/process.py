@@ -20,7 +20,7 @@ from zombi_jax.engine.tally import counted
 from zombi_jax.engine.xla import get, put, select, switch, when
 from zombi_jax.errors import Status
 from zombi_jax.genomes import log
-from zombi_jax.genomes.coupled.choice import View, choose_act
+from zombi_jax.genomes.coupled.choice import ChoiceInputs, choose_event
 from zombi_jax.genomes.coupled.context import (
     CLOSE,
     FAMILY,
@@ -29,7 +29,7 @@ from zombi_jax.genomes.coupled.context import (
     IDLE,
     OPEN,
     EventContext,
-    Ids,
+    NextIds,
     PendingEvent,
 )
 from zombi_jax.genomes.coupled.edits import SPARE, Edit, Slot, carry_out
@@ -39,13 +39,13 @@ from zombi_jax.genomes.parameters import GenomeConfig, Numbers, Unit, family_fac
 from zombi_jax.genomes.recipients import Contemporaries
 from zombi_jax.rates.factors import crowded
 
-MAX_CELLS = 2**26
+MAX_GENOME_CELLS = 2**26
 _CELLS_PER_STEP = 64  # moving or reading so many counts as a step towards `max_events`
 _CELLS_PER_HEADER = 3  # that could be moved in the time that an event spends on each chromosome
 _CELLS_PER_FAMILY = 4  # of the capacity, where families have factors
 
 
-class Params(NamedTuple):
+class CoupledParams(NamedTuple):
     schedule: EventSchedule
     contemporaries: Contemporaries
     numbers: Numbers
@@ -61,7 +61,7 @@ class _Buffers(NamedTuple):
     factors: Any
 
 
-class _Pending(NamedTuple):
+class _Writes(NamedTuple):
     """What the last step left to be stored: an edit, a slot's sizes and weights, and a family's factors."""
 
     edit: Edit
@@ -83,43 +83,47 @@ class _State(NamedTuple):
     alive: Array
     used: Array
     slots: Array
-    act: PendingEvent
-    ids: Ids
+    pending: PendingEvent
+    ids: NextIds
     fastest: Any
     family: Array
     fired: tuple[Array, ...]
     work: Array
     size: Array
-    pending: _Pending
+    writes: _Writes
 
 
 @dataclass(frozen=True)
-class Sweep(Process):
+class CoupledProcess(Process):
     """The process, for trees with fewer leaves than `most_slots`."""
 
-    form: GenomeConfig
+    config: GenomeConfig
     most_slots: int
     has_factors: bool
     in_lockstep: bool
 
     @property
     def _kinds(self) -> list[int]:
-        return [kind for kind, _ in self.form.units]
+        return [kind for kind, _ in self.config.units]
 
     @property
     def _columns(self) -> list[tuple[Unit, int | None]]:
         """For each column of the sum tree, what it counts and the channel whose factors it has, if any."""
-        units = [unit for _, unit in self.form.units]
-        bare = [(unit, None) for unit, is_global in zip(units, self.form.is_global, strict=True) if is_global]
+        units = [unit for _, unit in self.config.units]
+        bare = [
+            (unit, None) for unit, is_global in zip(units, self.config.is_global, strict=True) if is_global
+        ]
         return list(dict.fromkeys([*map(self._weighing, range(len(units))), *bare]))
 
     def _weighing(self, channel: int) -> tuple[Unit, int | None]:
-        return self.form.units[channel][1], channel if self.has_factors else None
+        return self.config.units[channel][1], channel if self.has_factors else None
 
     def allocate(self, capacity: int) -> _Buffers:
         weights = SumTree(self.most_slots).allocate(len(self._columns))
         families = (
-            jnp.zeros((capacity // _CELLS_PER_FAMILY + 1, len(self._kinds))) if self.form.by_family else None
+            jnp.zeros((capacity // _CELLS_PER_FAMILY + 1, len(self._kinds)))
+            if self.config.by_family
+            else None
         )
         return _Buffers(
             jnp.zeros(capacity + SPARE, jnp.int64),
@@ -128,9 +132,9 @@ class Sweep(Process):
             families,
         )
 
-    def start(self, params: Params, stream: Stream) -> tuple[_State, Stream]:
+    def start(self, params: CoupledParams, stream: Stream) -> tuple[_State, Stream]:
         zero, schedule = jnp.int32(0), params.schedule
-        ones = jnp.ones(len(self._kinds)) if self.form.by_family else None
+        ones = jnp.ones(len(self._kinds)) if self.config.by_family else None
         weights = jnp.zeros(len(self._columns))
         sizes = jnp.stack([zero, zero, get(schedule.items.segment, schedule.first)])
         state = _State(
@@ -138,14 +142,14 @@ class Sweep(Process):
             alive=zero,
             used=zero + 1,
             slots=schedule.slots,
-            act=PendingEvent(jnp.where(schedule.slots > 0, FIRST_CHROMOSOME, IDLE)).typed(),
-            ids=Ids(zero, zero, params.numbers.founders),
+            pending=PendingEvent(jnp.where(schedule.slots > 0, FIRST_CHROMOSOME, IDLE)).typed(),
+            ids=NextIds(zero, zero, params.numbers.founders),
             fastest=None if ones is None else 0 * ones,
             family=zero,
             fired=(zero,) * len(self._kinds),
             work=jnp.int64(0),
             size=jnp.int64(1),
-            pending=_Pending(Edit().typed(), zero, sizes, weights, zero, ones),
+            writes=_Writes(Edit().typed(), zero, sizes, weights, zero, ones),
         )
         return state, stream
 
@@ -156,42 +160,42 @@ class Sweep(Process):
         return lax.div(jnp.int32(len(buffers.cells) - SPARE), state.slots + 1)
 
     def store(self, state: _State, buffers: _Buffers) -> _Buffers:
-        pending = state.pending
+        writes = state.writes
         return _Buffers(
             carry_out(
-                pending.edit, buffers.cells, state.slots * self._stride(state, buffers), self.form.ordered
+                writes.edit, buffers.cells, state.slots * self._stride(state, buffers), self.config.ordered
             ),
-            put(buffers.sizes, pending.slot, pending.sizes),
-            SumTree(self.most_slots).write(buffers.weights, (pending.slot,), (pending.weights,), state.used),
-            None if buffers.factors is None else put(buffers.factors, pending.family, pending.factors),
+            put(buffers.sizes, writes.slot, writes.sizes),
+            SumTree(self.most_slots).write(buffers.weights, (writes.slot,), (writes.weights,), state.used),
+            None if buffers.factors is None else put(buffers.factors, writes.family, writes.factors),
         )
 
     def _slot(self, state: _State, buffers: _Buffers, index: Array) -> Slot:
         chromosomes, genes, segment = get(buffers.sizes, index)
-        return Slot(index * self._stride(state, buffers), chromosomes, genes, segment, self.form.ordered)
+        return Slot(index * self._stride(state, buffers), chromosomes, genes, segment, self.config.ordered)
 
-    def propensities(self, params: Params, state: _State, buffers: _Buffers) -> list[Array]:
+    def propensities(self, params: CoupledParams, state: _State, buffers: _Buffers) -> list[Array]:
         totals, rates = SumTree(self.most_slots).total(buffers.weights, state.used), []
         by_column = dict(zip(self._columns, totals, strict=True))
         for index, channel in enumerate(params.numbers.channels.values()):
             weight = by_column[self._weighing(index)]
-            if self.form.is_global[index]:
-                weight /= jnp.maximum(by_column[self.form.units[index][1], None], 1)
+            if self.config.is_global[index]:
+                weight /= jnp.maximum(by_column[self.config.units[index][1], None], 1)
             rate = crowded(channel.base, channel.caps, state.alive) * weight
             rates.append(rate if state.fastest is None else rate * state.fastest[index])
         return rates
 
-    def horizon(self, params: Params, state: _State, time: Array) -> Array:
-        return jnp.where(state.act.kind == IDLE, get(params.schedule.items.time, state.item), time)
+    def horizon(self, params: CoupledParams, state: _State, time: Array) -> Array:
+        return jnp.where(state.pending.kind == IDLE, get(params.schedule.items.time, state.item), time)
 
-    def _view(self, params: Params, state: _State, buffers: _Buffers) -> View:
+    def _choice_inputs(self, params: CoupledParams, state: _State, buffers: _Buffers) -> ChoiceInputs:
         columns = jnp.int32([self._columns.index(self._weighing(x)) for x in range(len(self._kinds))])
 
         def pick(share: Array, channel: Array) -> Array:
             return SumTree(self.most_slots).pick(buffers.weights, state.used, share, get(columns, channel))
 
-        return View(
-            self.form,
+        return ChoiceInputs(
+            self.config,
             params.numbers,
             params.contemporaries,
             params.schedule.slot,
@@ -229,76 +233,80 @@ class Sweep(Process):
             factors, stream = family_factors(numbers, stream)
             return jnp.stack([factors.get(kind, jnp.float64(1)) for kind in self._kinds]), stream
 
-        factors, stream = when(is_new, lambda x: draw(x[1]), (state.pending.factors, stream))
+        factors, stream = when(is_new, lambda x: draw(x[1]), (state.writes.factors, stream))
         return (
-            jnp.where(is_new, family, state.pending.family),
+            jnp.where(is_new, family, state.writes.family),
             factors,
             jnp.maximum(state.fastest, factors),
             stream,
         )
 
-    def apply(self, params: Params, state: _State, buffers: _Buffers, event: Event, stream: Stream) -> Change:
+    def apply(
+        self, params: CoupledParams, state: _State, buffers: _Buffers, event: Event, stream: Stream
+    ) -> Change:
         schedule, numbers, fired = params.schedule, params.numbers, event.channel != HORIZON
-        arrives = (state.act.kind == IDLE) & ~fired & (state.item < schedule.stop)
+        arrives = (state.pending.kind == IDLE) & ~fired & (state.item < schedule.stop)
         item = jax.tree.map(lambda column: get(column, state.item), schedule.items)
         slot = get(schedule.slot, item.segment)
         listed = PendingEvent(
             jnp.where(item.closes, CLOSE, OPEN), jnp.where(item.source < 0, slot, item.source), slot
         ).typed()
-        choose = partial(choose_act, self._view(params, state, buffers), event, stream)
-        unfired = select(arrives, listed, state.act), stream
-        act, stream = switch(fired, [lambda: unfired, choose], self.in_lockstep)
+        choose = partial(choose_event, self._choice_inputs(params, state, buffers), event, stream)
+        unfired = select(arrives, listed, state.pending), stream
+        pending, stream = switch(fired, [lambda: unfired, choose], self.in_lockstep)
 
-        own, other = self._slot(state, buffers, act.slot), self._slot(state, buffers, act.to)
+        own, other = self._slot(state, buffers, pending.slot), self._slot(state, buffers, pending.to)
         other = other._replace(segment=jnp.where(arrives, item.segment, other.segment))
         shares, stream = uniforms(stream, 3)
         nodes = get(schedule.node, own.segment), get(schedule.node, other.segment)
-        context = EventContext(self.form, numbers, buffers.cells, act, own, other, nodes, state.ids, shares)
+        context = EventContext(
+            self.config, numbers, buffers.cells, pending, own, other, nodes, state.ids, shares
+        )
         result = perform(context, self.in_lockstep)
         other = other._replace(
             genes=other.genes + result.genes, chromosomes=other.chromosomes + result.chromosomes
         )
 
-        is_new = (act.kind == log.ORIGINATION) | (
-            (act.kind == FIRST_GENE) & (act.done == 0) & (act.start < numbers.founders)
+        is_new = (pending.kind == log.ORIGINATION) | (
+            (pending.kind == FIRST_GENE) & (pending.done == 0) & (pending.start < numbers.founders)
         )
-        new_family = jnp.where(act.kind == log.ORIGINATION, state.ids.family, act.start)
+        new_family = jnp.where(pending.kind == log.ORIGINATION, state.ids.family, pending.start)
         family, factors, fastest, stream = self._new_factors(numbers, state, is_new, new_family, stream)
-        weights = self._weights(schedule, other, act.kind != CLOSE)
+        weights = self._weights(schedule, other, pending.kind != CLOSE)
         sizes = jnp.stack([other.chromosomes, other.genes, other.segment])
-        pending = _Pending(result.edit, act.to, sizes, weights, family, factors)
+        writes = _Writes(result.edit, pending.to, sizes, weights, family, factors)
         ids = jax.tree.map(jnp.add, state.ids, result.ids)
         size = (state.slots + 1) * jnp.int64(other.chromosomes + other.genes + 1)
         searches = numbers.max_family_size is not None or numbers.replacement is not None
-        searched = jnp.int64(other.genes) * act.length * searches
+        searched = jnp.int64(other.genes) * pending.length * searches
         # An event finds its chromosomes by reading the headers in turn. A step may read a few for free.
         headers = jnp.maximum(jnp.maximum(own.chromosomes, other.chromosomes) - _CELLS_PER_STEP, 0)
-        headers *= fired | ((act.kind != CLOSE) & (act.kind != FIRST_CHROMOSOME))
-        gains = (act.kind == log.DUPLICATION) | (act.kind == log.TRANSFER)
+        headers *= fired | ((pending.kind != CLOSE) & (pending.kind != FIRST_CHROMOSOME))
+        gains = (pending.kind == log.DUPLICATION) | (pending.kind == log.TRANSFER)
         after = _State(
             item=state.item + arrives,
             alive=jnp.where(arrives, item.alive, state.alive),
-            used=jnp.maximum(state.used, act.to + 1),
+            used=jnp.maximum(state.used, pending.to + 1),
             slots=state.slots,
-            act=result.act,
+            pending=result.pending,
             ids=ids,
             fastest=fastest,
             family=jnp.where(gains, jnp.maximum(result.record["words"][FAMILY], 0), state.family),
             fired=counted(state.fired, event.channel),
             work=state.work + result.edit.shift_count + searched * fired + _CELLS_PER_HEADER * headers,
             size=size if fastest is None else jnp.maximum(size, _CELLS_PER_FAMILY * jnp.int64(ids.family)),
-            pending=pending,
+            writes=writes,
         )
         status = jnp.where(
-            (after.item < schedule.stop) | (after.act.kind != IDLE), RUNNING, int(Status.COMPLETE)
+            (after.item < schedule.stop) | (after.pending.kind != IDLE), RUNNING, int(Status.COMPLETE)
         )
         status = jnp.where(after.work > _CELLS_PER_STEP * params.max_events, int(Status.EVENT_LIMIT), status)
-        status = jnp.where(after.size > MAX_CELLS, int(Status.SIZE_LIMIT), status)
+        status = jnp.where(after.size > MAX_GENOME_CELLS, int(Status.SIZE_LIMIT), status)
         return Change(
             after, stream, result.record | {"time": event.time}, result.record["tables"] > 0, status
         )
 
-    def summary(self, params: Params, state: _State) -> tuple[Array, Array, tuple[Array, ...]]:
+    def summary(self, params: CoupledParams, state: _State) -> tuple[Array, Array, tuple[Array, ...]]:
         """The number of families, the one that last gained a copy, and the events of each channel."""
         return state.ids.family, state.family, state.fired
 

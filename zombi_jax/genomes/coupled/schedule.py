@@ -12,7 +12,7 @@ from zombi_jax.columns.ragged import Table, keyed, offsets_of
 from zombi_jax.engine.job import padded_table
 
 
-class Item(NamedTuple):
+class ScheduleItem(NamedTuple):
     """An entry, or a table of them in order of time.
 
     Attributes:
@@ -30,7 +30,7 @@ class Item(NamedTuple):
 class EventSchedule(NamedTuple):
     """A replicate has the items from `first` up to `stop`. `node`, `slot` and `factors` are by segment."""
 
-    items: Item
+    items: ScheduleItem
     first: Any
     stop: Any
     slots: Any
@@ -69,10 +69,12 @@ def schedule_of(
         opens & (segments["node"][segment] > 0), slot_of_node[(firsts + segments["source"])[segment]], -1
     )
     alive = np.cumsum(opens.astype(np.int32) - (closes & is_leaf[segment]))
-    items = Item(time, segment.astype(np.int32), closes, source.astype(np.int32), alive.astype(np.int32))
+    items = ScheduleItem(
+        time, segment.astype(np.int32), closes, source.astype(np.int32), alive.astype(np.int32)
+    )
     offsets = np.searchsorted(kept, 2 * segments.offsets).astype(np.int32)
     return EventSchedule(
-        Item(*map(padded_table, items)),
+        ScheduleItem(*map(padded_table, items)),
         offsets[rows],
         offsets[rows + 1],
         np.diff(leaves[segments.offsets]).astype(np.int32)[rows],
