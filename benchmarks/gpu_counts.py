@@ -16,7 +16,7 @@ import numpy as np
 from benchmarks import h100
 from benchmarks.pure import DTL, bisse, sir
 from zombi_jax import Execution, genomes, gillespie, joint, sequences, species, traits
-from zombi_jax.engine import fleet, plan
+from zombi_jax.engine import block, plan
 from zombi_jax.engine.devices import Devices, on_host
 from zombi_jax.engine.estimate import LINK, USEFUL, StepCost, guessed_cost
 from zombi_jax.engine.fused import run_fused
@@ -71,31 +71,33 @@ def as_on_a_card(gigabytes: float) -> Iterator[None]:
         yield
 
 
-def _of_fleet(call: Call, which: int = -1) -> Step:
+def _of_block(call: Call, which: int = -1) -> Step:
     """Of the last job that a chunk of the call gives to lockstep, or of another."""
     lanes, asked = [], []
 
-    def spy(driver: Lockstep, job: Job, budget: float, _: Any = None) -> Any:
-        asked.append((driver, job, budget))
+    def spy(loop: Lockstep, job: Job, budget: float, _: Any = None) -> Any:
+        asked.append((loop, job, budget))
         return run_fused(job, math.inf)
 
     for card in CARDS:
         asked.clear()
         with as_on_a_card(card), patch.object(Lockstep, "__call__", spy):
             call(replicates=_SAMPLE, seed=1, execution=_LOCKSTEP)
-        driver, job, budget = asked[which]
+        loop, job, budget = asked[which]
         pilot = pilot_for(job)
         chunk = 2 ** int(math.log2(0.8 * budget / (pilot.steps + REPLICATE_COST)))  # as chunks are cut
-        design, sizes = driver.fleets_for(job, pilot, chunk, budget)
-        lanes.append(sizes[-1])
-    legs = fleet.legs_of(lanes[-1])
+        layout, widths = loop.layout_and_widths(job, pilot, chunk, budget)
+        lanes.append(widths[-1])
+    refills = block.refills_of(lanes[-1])
     with on_host():
-        arguments = job.queue(lanes[-1] * legs), fleet.idle_fleet.eval_shape(design, lanes[-1])
-        text = h100.compiled_text(partial(fleet.run_block, design), *arguments, donate_argnums=1)
-    counts = h100.count(text, math.inf if design.blank.buffers is None else lanes[-1] * design.capacity)
+        arguments = job.queue(lanes[-1] * refills), block.idle_lanes.eval_shape(layout, lanes[-1])
+        text = h100.compiled_text(partial(block.run_block, layout), *arguments, donate_argnums=1)
+    counts = h100.count(text, math.inf if layout.blank.buffers is None else lanes[-1] * layout.capacity)
     outcomes = run_fused(job, 2**18).outcomes
-    logged = row_bytes(design.blank.record) * outcomes.records.sum() / outcomes.steps.sum()
-    return Step(tuple(lanes), counts * (1 / (legs * fleet.LEG)), logged, guessed_cost(design, job))
+    logged = row_bytes(layout.blank.record) * outcomes.records.sum() / outcomes.steps.sum()
+    return Step(
+        tuple(lanes), counts * (1 / (refills * block.STEPS_PER_REFILL)), logged, guessed_cost(layout, job)
+    )
 
 
 def _arguments_of(module: Any, name: str, call: Call, replicates: int) -> tuple[Any, ...]:
@@ -135,9 +137,9 @@ def cases() -> dict[str, Callable[[], Step]]:
     grown = partial(species.simulate_species_tree, death=0.3, until_extant=100)
     mk = partial(traits.simulate_discrete, tree, states=2)
     genes = partial(genomes.simulate_genomes_family, tree, **DTL)
-    driver = mk(switch=0.5, seed=2)[0]
+    loop = mk(switch=0.5, seed=2)[0]
     gamma = ByLineage(0.3, dist="gamma")
-    fleets = {
+    widths = {
         "Trees": partial(grown, 1.0),
         "Trees, `total_time=5`": partial(grown, 1.0, until_extant=None, total_time=5),
         "Trees, `n_extant`": partial(grown, 1.0, until_extant=None, n_extant=100),
@@ -152,7 +154,7 @@ def cases() -> dict[str, Callable[[], Step]]:
         "Trees, `FromParent`": partial(grown, FromParent(0.1)),
         "BiSSE, 200 tips": partial(joint.simulate_joint, **bisse(1.0)),
         "Mk histories": partial(mk, switch=0.5),
-        "Mk histories, `DrivenBy`": partial(mk, switch=0.5 * DrivenBy(driver, {1: 2})),
+        "Mk histories, `DrivenBy`": partial(mk, switch=0.5 * DrivenBy(loop, {1: 2})),
         "SIR": partial(gillespie.simulate, sir(1.0), 250.0),
         "Gene counts": partial(genes, duplication=0.2, record="counts"),
         "Gene histories, `ByFamily`": partial(genes, duplication=0.2 * ByFamily(0.3)),
@@ -161,8 +163,8 @@ def cases() -> dict[str, Callable[[], Step]]:
         ),
     }
     hky = partial(sequences.simulate_sequences, tree, model=sequences.hky85(2.0), length=1000)
-    return {name: partial(_of_fleet, call) for name, call in fleets.items()} | {
-        "Gamma factors on a given tree": partial(_of_fleet, partial(mk, switch=gamma), 0),
+    return {name: partial(_of_block, call) for name, call in widths.items()} | {
+        "Gamma factors on a given tree": partial(_of_block, partial(mk, switch=gamma), 0),
         "Brownian motion": partial(_of_closed_form, partial(traits.simulate_continuous, tree)),
         "Mk nodes": partial(_of_closed_form, partial(mk, switch=0.5, record="nodes")),
         "HKY85": partial(_of_sequences, hky),

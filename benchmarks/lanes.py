@@ -10,7 +10,7 @@ from benchmarks.gpu_counts import as_on_a_card
 from benchmarks.measure import Row
 from benchmarks.pure import DTL, bisse, sir
 from zombi_jax import Execution, genomes, gillespie, joint, species, traits
-from zombi_jax.engine import fleet, lockstep, plan
+from zombi_jax.engine import block, lockstep, plan
 
 TARGET = 0.8
 SCALE = 64
@@ -38,32 +38,32 @@ def jobs() -> dict[str, tuple[Callable[..., Any], int]]:
 
 @contextmanager
 def as_on_a_small_card() -> Iterator[None]:
-    """Runs are planned as for a card of 80 GB, with its memory and its fleets divided by `SCALE`."""
-    sizes = tuple(sorted({max(lanes // SCALE, 32) for lanes in plan._GPU_FLEETS}))
+    """Runs are planned as for a card of 80 GB, with its memory and its widths divided by `SCALE`."""
+    widths = tuple(sorted({max(lanes // SCALE, 32) for lanes in plan._GPU_WIDTHS}))
     with ExitStack() as stack:
         stack.enter_context(as_on_a_card(80 / SCALE))
-        stack.enter_context(patch.object(plan, "_GPU_FLEETS", sizes))
-        stack.enter_context(patch.object(fleet, "MANY_LANES", fleet.MANY_LANES // SCALE))
-        stack.enter_context(patch.object(fleet.Design, "unroll", lambda *_: 1))  # a CPU is slow with more
+        stack.enter_context(patch.object(plan, "_GPU_WIDTHS", widths))
+        stack.enter_context(patch.object(block, "WIDE", block.WIDE // SCALE))
+        stack.enter_context(patch.object(block.LaneLayout, "unroll", lambda *_: 1))  # a CPU is slow with more
         yield
 
 
 def useful_share(call: Callable[..., Any], replicates: int) -> tuple[float, int]:
-    """The share for one run, and its largest fleet. Steps that the fused driver took count for nothing."""
-    tallies, fleets = [], [0]
+    """The share for one run, and its largest block. Steps that the fused loop took count for nothing."""
+    tallies, widths = [], [0]
 
-    def tallied(driver: Callable[..., Any], sign: int, *arguments: Any, **keywords: Any) -> Any:
-        batch = driver(*arguments, **keywords)
+    def tallied(loop: Callable[..., Any], sign: int, *arguments: Any, **keywords: Any) -> Any:
+        batch = loop(*arguments, **keywords)
         tallies.append((sign * int(batch.outcomes.steps.sum()), sign * batch.lane_steps))
         return batch
 
     def compile_block(*arguments: Any, original: Any = lockstep.compile_block) -> Any:
-        fleets.append(arguments[-3])
+        widths.append(arguments[-3])
         return original(*arguments)
 
     def plan_with(*arguments: Any, original: Any = plan.Plan, **keywords: Any) -> plan.Plan:
         made = original(*arguments, **keywords)
-        return made._replace(driver=partial(tallied, made.driver, 1))
+        return made._replace(loop=partial(tallied, made.loop, 1))
 
     with ExitStack() as stack:
         stack.enter_context(patch.object(plan, "Plan", plan_with))
@@ -71,7 +71,7 @@ def useful_share(call: Callable[..., Any], replicates: int) -> tuple[float, int]
         stack.enter_context(patch.object(lockstep, "compile_block", compile_block))
         call(replicates=replicates, seed=1, execution=Execution("lockstep", progress=False))
     useful, computed = map(sum, zip(*tallies, strict=True))
-    return useful / computed, max(fleets)
+    return useful / computed, max(widths)
 
 
 def _row(name: str, share: float, lanes: int) -> Row:

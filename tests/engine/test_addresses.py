@@ -104,7 +104,7 @@ def test_a_drawn_seed_repeats_the_run():
     ],
     ids=["many lineages", "long attempts that fail"],
 )
-def test_replicates_that_outgrow_a_page_or_a_fleet(model):
+def test_replicates_that_outgrow_a_page_or_the_lanes(model):
     together = simulate_species_tree(**model, replicates=5, seed=44, execution=Execution(workers=1))
     assert together.attempts.max() > 1
     for settings in Execution(chunk_size=1), Execution("lockstep"):

@@ -86,7 +86,7 @@ def test_a_card_that_tells_no_limit_is_taken_for_a_small_one(statistics, monkeyp
     )
     assert devices.default_devices().memory == (3 * 2**30, 2**36)
     planned = plan_for(Execution("lockstep"), 10**6)
-    assert planned.device == "Stand-in" and 0 < planned.driver.memory < 2**30
+    assert planned.device == "Stand-in" and 0 < planned.loop.memory < 2**30
 
 
 def test_the_default_device_narrows_the_choice(monkeypatch):

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from zombi_jax import Execution, genomes, gillespie, joint, sequences, species, traits
-from zombi_jax.engine import fleet, lockstep, pilot, plan, random
+from zombi_jax.engine import block, lockstep, pilot, plan, random
 from zombi_jax.engine.devices import HOST, Devices
 from zombi_jax.engine.fused import run_fused
 from zombi_jax.engine.job import shapes_of
@@ -24,7 +24,7 @@ from zombi_jax.sequences import process as abreast
 from zombi_jax.trees import closed_forms
 
 GB = 2**30
-DRIVER = lockstep.Lockstep((32, 256), GB, HOST)
+LOOP = lockstep.Lockstep((32, 256), GB, HOST)
 TREE = species.simulate_species_tree(1.0, 0.3, total_time=1, seed=1)
 TRAIT = traits.discrete(states=2, switch=0.3)
 REARRANGING = dict.fromkeys(
@@ -42,7 +42,7 @@ ALIGNMENTS = partial(sequences.simulate_sequences, TREE, model=sequences.jc69().
 
 
 def job_of(name, replicates, **changes):
-    """What a call asks of its driver."""
+    """What a call asks of its loop."""
 
     def intercept(_, job, *__):
         raise InterruptedError(job)
@@ -61,22 +61,22 @@ def assert_as_fused(batch, job):
 @pytest.mark.parametrize("budget", [40_000, 300_000, 700_000])
 def test_a_budget_ends_the_batch_and_changes_no_replicate(budget):
     job = job_of("trees", 5000)
-    batch = DRIVER(job, budget)
+    batch = LOOP(job, budget)
     assert budget <= batch.lane_steps < 4 * budget and 0 < len(batch.outcomes.status) < len(job)
     assert_as_fused(batch, job)
 
 
 def test_stragglers_that_wait_too_long_go_to_the_cpu(monkeypatch):
-    monkeypatch.setattr(lockstep, "LONGEST_WAIT", fleet.LEG * fleet.legs_of(32))
+    monkeypatch.setattr(lockstep, "LONGEST_WAIT", block.STEPS_PER_REFILL * block.refills_of(32))
     handed, job = [], job_of("trees", 200)
     monkeypatch.setattr(lockstep, "run_fused", lambda *given: handed.append(given) or run_fused(*given))
-    assert_as_fused(DRIVER(job, 10**6), job)
+    assert_as_fused(LOOP(job, 10**6), job)
     assert len(handed) == 1
 
 
 def test_most_lane_steps_are_useful_on_a_heavy_tail():
     job = job_of("trees", 5000)
-    batch = DRIVER(job, 10**7)
+    batch = LOOP(job, 10**7)
     steps = batch.outcomes.steps
     assert steps.max() > 8 * steps.mean() and steps.sum() > 0.85 * batch.lane_steps
     assert_as_fused(batch, job)
@@ -99,16 +99,16 @@ def test_a_lane_takes_more_replicates_if_they_differ_more():
 def test_replicates_that_outgrow_the_pilot_run_again(monkeypatch):
     monkeypatch.setattr(pilot, "_HEADROOM", 0)
     capacities, job = [], job_of("trees", 300)
-    monkeypatch.setattr(lockstep, "design_of", lambda *x: capacities.append(x[1]) or fleet.design_of(*x))
-    batch = DRIVER(job, 10**7)
+    monkeypatch.setattr(lockstep, "layout_of", lambda *x: capacities.append(x[1]) or block.layout_of(*x))
+    batch = LOOP(job, 10**7)
     assert capacities == [80, 1280] and len(batch.outcomes.status) == len(job)
     assert_as_fused(batch, job)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["trees", "reactions"])
-def test_the_large_fleets_of_a_gpu_make_the_same_replicates(name, monkeypatch):
-    monkeypatch.setattr(fleet, "MANY_LANES", 64)
+def test_the_wide_blocks_of_a_gpu_make_the_same_replicates(name, monkeypatch):
+    monkeypatch.setattr(block, "WIDE", 64)
     monkeypatch.setattr(lockstep, "run_fused", None)
     job = job_of(name, 600, **dict(total_time=3) if name == "trees" else {})
     batch = lockstep.Lockstep((64,), GB, Devices(memory=(GB,)))(replace(job, capacity=272), 10**7)
@@ -120,12 +120,12 @@ def test_the_large_fleets_of_a_gpu_make_the_same_replicates(name, monkeypatch):
 @pytest.mark.parametrize(("proposals", "fewest", "most"), [(5, 0, 0), (1, 20, 180)])
 def test_a_gamma_draw_that_gives_up_sends_its_replicate_to_the_cpu(proposals, fewest, most, monkeypatch):
     monkeypatch.setattr(random, "_PROPOSALS", proposals)
-    monkeypatch.setattr(lockstep, "compile_block", fleet.compile_block.__wrapped__)
+    monkeypatch.setattr(lockstep, "compile_block", block.compile_block.__wrapped__)
     handed, job = [], job_of("trees", 200, birth=ByLineage(0.9, dist="gamma"), total_time=1)
     monkeypatch.setattr(
         lockstep, "run_fused", lambda *given: handed.extend(given[0].ids) or run_fused(*given)
     )
-    batch = replace(DRIVER, sizes=(32,))(replace(job, capacity=1000), 10**6)
+    batch = replace(LOOP, widths=(32,))(replace(job, capacity=1000), 10**6)
     assert len(batch.outcomes.status) == len(job) and fewest <= len(handed) <= most
     assert_as_fused(batch, job)
 
@@ -139,7 +139,7 @@ def test_sequences_bring_to_the_host_little_more_than_the_rows_that_they_keep(mo
     assert agree(ours.joined(), theirs.joined())
 
 
-def test_gene_orders_are_those_of_the_fused_driver(monkeypatch):
+def test_gene_orders_are_those_of_the_fused_loop(monkeypatch):
     monkeypatch.setattr(lockstep, "run_fused", None)
     ours, theirs = (
         CALLS["ordered"](replicates=40, seed=1, execution=Execution(x)) for x in ("lockstep", "fused")
@@ -157,7 +157,7 @@ def test_gene_orders_are_those_of_the_fused_driver(monkeypatch):
     ],
     ids=["closed forms", "founders", "branches"],
 )
-def test_programs_without_a_fleet_lower_for_cuda(module, name, call, monkeypatch):
+def test_programs_without_a_queue_lower_for_cuda(module, name, call, monkeypatch):
     def intercept(*given):
         if module is closed_forms:
             walk, capacity, _, shapes = given
@@ -179,15 +179,15 @@ def test_programs_without_a_fleet_lower_for_cuda(module, name, call, monkeypatch
 def test_a_block_lowers_for_cuda_and_only_indexes_its_buffers(name):
     job = job_of(name, 2)
     with numerics(jax.local_devices()[0]):
-        design = fleet.design_of(job.process, 12_345, False, shapes_of(job.queue(2)))
-        arguments = job.queue(32 * fleet.legs_of(32)), fleet.idle_fleet.eval_shape(design, 32)
-        block = jax.jit(partial(fleet.run_block, design)).trace(*arguments)
-        text = block.lower(lowering_platforms=("cuda",)).as_text()
+        layout = block.layout_of(job.process, 12_345, False, shapes_of(job.queue(2)))
+        arguments = job.queue(32 * block.refills_of(32)), block.idle_lanes.eval_shape(layout, 32)
+        traced = jax.jit(partial(block.run_block, layout)).trace(*arguments)
+        text = traced.lower(lowering_platforms=("cuda",)).as_text()
     assert not re.search("custom_call|callback", text)
     on_buffers = set(re.findall(r"stablehlo\.(\w+).*<32x(?:12345|12601|24690)x", text))
     assert on_buffers == (set() if name == "reactions" else {"while", "gather", "return"})
     # A GPU waits for the host at each turn of a loop of unknown length.
-    assert name in ("genomes", "ordered") or "while[" not in str(block.jaxpr)
+    assert name in ("genomes", "ordered") or "while[" not in str(traced.jaxpr)
 
 
 def test_lanes_of_sequences_take_runs_of_turns_between_two_tests():
@@ -200,21 +200,21 @@ def test_lanes_of_sequences_take_runs_of_turns_between_two_tests():
     assert jax.vmap(turns)(np.array([0, 3, 9])).tolist() == [16] * 3
 
 
-def test_chunks_and_fleets_follow_the_memory_of_the_devices(monkeypatch):
+def test_chunks_and_widths_follow_the_memory_of_the_devices(monkeypatch):
     def planned(*memory):
         monkeypatch.setattr(plan, "default_devices", lambda: Devices("card", 0, None, memory))
         return plan.plan_for(Execution("lockstep"), 10**6)
 
     monkeypatch.setattr(plan, "host_memory", lambda: 1000 * GB)
     small, large, several = planned(10 * GB), planned(80 * GB), planned(80 * GB, 10 * GB, 80 * GB)
-    assert (large.budget // 8, large.driver.memory) == (small.budget, 8 * small.driver.memory)
+    assert (large.budget // 8, large.loop.memory) == (small.budget, 8 * small.loop.memory)
     assert small.on_device and not plan.plan_for(Execution(), 10**6).on_device
     assert (small.workers, several.workers, several.budget) == (2, 6, small.budget)
-    sizes, job = [], job_of("trees", 5000)
-    monkeypatch.setattr(lockstep, "idle_fleet", lambda *x: sizes.append(x[1]) or fleet.idle_fleet(*x))
+    widths, job = [], job_of("trees", 5000)
+    monkeypatch.setattr(lockstep, "idle_lanes", lambda *x: widths.append(x[1]) or block.idle_lanes(*x))
     for memory in GB, GB // 256, 1000:
-        replace(DRIVER, memory=memory)(job, 700_000)
-    assert sizes == [256, 32]
+        replace(LOOP, memory=memory)(job, 700_000)
+    assert widths == [256, 32]
 
 
 SEVERAL_DEVICES = """

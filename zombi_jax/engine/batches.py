@@ -1,37 +1,43 @@
 """Turns the caller's `vmap` of a function into one call on a batch, however deeply it is nested.
 
-A task is a named tuple of arrays with a `status`. `axes` has 0 for a leaf with a row for each task of a
-batch, and None for a leaf that all share.
+`vmap` of a loop would select over all its buffers at each turn, so the pure functions bring loops of their
+own for batches. A *task* is the input of one call: a named tuple of arrays with a `status`. `axes` has the
+same structure, with 0 for a leaf that has a row for each task of a batch, and None for a leaf that all share.
 """
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
+from jaxtyping import PyTree
 
+from zombi_jax.engine.aliases import (
+    IntScalar,
+)
 from zombi_jax.engine.kernel import embedded_kernel
 from zombi_jax.engine.lane import stacked
 from zombi_jax.engine.xla import get, promotion, put
 
-Drive = Callable[[Any, Any], Any]  # from the axes and the tasks of a batch to its results
+BatchLoop = Callable[[PyTree, PyTree], PyTree]  # from the axes and the tasks of a batch to its results
 
 
-def in_turn(alone: Callable[[Any], Any], axes: Any, tasks: Any, one_kernel: bool = True) -> Any:
-    """The results of a batch, one task after another."""
+def in_turn(
+    alone: Callable[[PyTree], PyTree], axes: PyTree, tasks: PyTree, one_kernel: bool = True
+) -> PyTree:
+    """The results of a batch from a function that takes one task `alone`, called for one after another."""
 
     # If XLA knew that there is one turn, it would find no use for the blank results, and abort in the kernel.
     count = lax.optimization_barrier(jnp.int32(len(tasks.status)))
 
     @jax.jit
-    def one(tasks: Any, row: Array) -> Any:
+    def one(tasks: PyTree, row: IntScalar) -> PyTree:
         return alone(jax.tree.map(lambda x, axis: x if axis is None else get(x, row), tasks, axes))
 
-    def all_rows(tasks: Any, results: Any) -> Any:
-        def turn(row: Array, results: Any) -> Any:
+    def all_rows(tasks: PyTree, results: PyTree) -> PyTree:
+        def turn(row: IntScalar, results: PyTree) -> PyTree:
             return jax.tree.map(lambda column, value: put(column, row, value), results, one(tasks, row))
 
         return lax.fori_loop(jnp.int32(0), count, turn, results)
@@ -44,19 +50,21 @@ def in_turn(alone: Callable[[Any], Any], axes: Any, tasks: Any, one_kernel: bool
     )
 
 
-def by_platform(scalar: Callable[[Any], Any], lockstep: Callable[[Any], Any], tasks: Any) -> Any:
-    """The results from the loop that suits the device."""
+def by_platform(
+    scalar: Callable[[PyTree], PyTree], lockstep: Callable[[PyTree], PyTree], tasks: PyTree
+) -> PyTree:
+    """The results of a batch from the scalar loop on a CPU, and from the lockstep loop on other devices."""
     if len(tasks.status) == 1:
         return scalar(tasks)
     return lax.platform_dependent(tasks, cpu=scalar, default=lockstep)
 
 
-def _batched(drive: Drive, axes: Any) -> Callable[[Any], Any]:
+def _batched(loop: BatchLoop, axes: PyTree) -> Callable[[PyTree], PyTree]:
     """The function that runs a batch. Under `vmap`, it runs a larger one."""
-    run = custom_vmap(partial(drive, axes))
+    run = custom_vmap(partial(loop, axes))
 
     @run.def_vmap
-    def nested(outer: int, is_mapped: list[Any], tasks: Any) -> tuple[Any, Any]:
+    def nested(outer: int, is_mapped: list[PyTree], tasks: PyTree) -> tuple[PyTree, PyTree]:
         inner = tasks.status.shape[-1]
 
         def flat(leaf: Array, mapped: bool, axis: int | None) -> Array:
@@ -69,14 +77,14 @@ def _batched(drive: Drive, axes: Any) -> Callable[[Any], Any]:
 
         joined = jax.tree.map(lambda mapped, axis: 0 if mapped else axis, is_mapped[0], axes)
         with promotion():
-            results = _batched(drive, joined)(jax.tree.map(flat, tasks, is_mapped[0], axes))
+            results = _batched(loop, joined)(jax.tree.map(flat, tasks, is_mapped[0], axes))
         results = jax.tree.map(lambda leaf: leaf.reshape(outer, inner, *leaf.shape[1:]), results)
         return results, jax.tree.map(lambda _: True, results)
 
     return run
 
 
-def batched(drive: Drive, task: Any) -> Any:
-    """The result of one task."""
+def batched(loop: BatchLoop, task: PyTree) -> PyTree:
+    """The result of one task, from a loop that gets the whole batch if the caller uses `vmap`."""
     axes = jax.tree.map(lambda _: None, task)._replace(status=0)
-    return jax.tree.map(lambda leaf: leaf[0], _batched(drive, axes)(task._replace(status=task.status[None])))
+    return jax.tree.map(lambda leaf: leaf[0], _batched(loop, axes)(task._replace(status=task.status[None])))

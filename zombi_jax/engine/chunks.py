@@ -8,13 +8,14 @@ import heapq
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from itertools import chain, islice
 from queue import Empty, SimpleQueue
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-from zombi_jax.engine.cluster import Cluster, is_cluster, outcome_of
+from zombi_jax.engine.cluster import Client, Cluster, Value, is_cluster, outcome_of
 from zombi_jax.engine.host import worker_count
 from zombi_jax.engine.job import Cancelled
 from zombi_jax.engine.plan import Plan
@@ -23,20 +24,22 @@ from zombi_jax.execution import Execution, checked_execution, enclosing
 _MOST_MAPPING = 24  # threads for `in_order`, each of which holds a few items
 _PATIENCE = 1.0  # seconds, after which a cluster may have more workers
 
+Item = TypeVar("Item")
+
 
 class Done(NamedTuple):
-    """What a task returns: it did its first `rows` rows, at least one, for `cost` steps."""
+    """What a task returns: it did its first `rows` rows, at least one, for `cost` steps, and made `value`."""
 
     rows: int
     cost: int
     value: Any
 
 
-Task = Callable[[Cancelled], Done]
+Task = Callable[[Cancelled], Done]  # the work on one chunk, which may be sent to another process
 
 
 class _Cutter:
-    """The rows that are yet to be given out."""
+    """Keeps the rows that no worker has yet, and cuts chunks from them that should fit the budget."""
 
     def __init__(self, count: int, plan: Plan, most_rows: int) -> None:
         self.open = [(0, count)]
@@ -50,7 +53,7 @@ class _Cutter:
         if self._rows:
             fits = 0.8 * plan.budget * self._rows / self._cost
             # Chunks shrink towards the end of a run, so that the workers finish together.
-            # Small ones would waste a fleet, or the fixed cost of whole calls.
+            # Small ones would leave lanes idle, or pay the fixed cost of a call too often.
             size = min(fits, max(share, fits / (2 if plan.on_device else 4 if plan.few_sizes else 16)))
         else:
             size = min(plan.first_rows, share)
@@ -77,7 +80,10 @@ class _Cutter:
 def run_chunks(
     task_for: Callable[[slice], Task], count: int, plan: Plan, execution: Execution, most_rows: int
 ) -> Generator[Done, None, None]:
-    """Run `count` rows. Close the generator to stop the workers. An error is that of the earliest chunk."""
+    """Run `count` rows in chunks of at most `most_rows`, and yield the chunks' results in order.
+
+    Closing the generator stops the workers. If several chunks fail, the error is that of the earliest.
+    """
     cutter = _Cutter(count, plan, min(most_rows, execution.chunk_size or most_rows))
     if execution.executor is not None or min(plan.workers, count) > 1:
         yield from _in_parallel(task_for, cutter, count, plan.workers, execution.executor)
@@ -90,12 +96,20 @@ def run_chunks(
 
 
 def _in_parallel(
-    task_for: Callable[[slice], Task], cutter: _Cutter, count: int, workers: int, executor: Any
+    task_for: Callable[[slice], Task],
+    cutter: _Cutter,
+    count: int,
+    workers: int,
+    executor: Executor | Client | None,
 ) -> Generator[Done, None, None]:
     finished: SimpleQueue[slice] = SimpleQueue()
-    running: dict[int, Any] = {}
-    waiting: dict[int, Any] = {}
+    running: dict[int, Future[Done]] = {}
+    waiting: dict[int, Future[Done]] = {}
     given_up, cancelled, head, end = threading.Event(), None, 0, count
+
+    def note_finished(rows: slice, _: Future[Done]) -> None:
+        finished.put(rows)
+
     with ExitStack() as stack:
         if executor is None:
             executor, cancelled = stack.enter_context(ThreadPoolExecutor(workers)), given_up.is_set
@@ -112,7 +126,7 @@ def _in_parallel(
                     break
                 rows = cutter.cut(workers)
                 running[rows.start] = future = executor.submit(task_for(rows), cancelled)
-                future.add_done_callback(lambda _, rows=rows: finished.put(rows))
+                future.add_done_callback(partial(note_finished, rows))
             if head in waiting:
                 done = outcome_of(waiting.pop(head))
                 head += done.rows
@@ -129,15 +143,15 @@ def _in_parallel(
                 end = min(end, rows.start)
 
 
-def in_order(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
-    """`map` on all cores, which holds only a few items at a time."""
+def in_order(function: Callable[[Item], Value], items: Iterable[Item]) -> Iterator[Value]:
+    """Like `map`, but on all cores. It holds only a few items at a time, and keeps their order."""
     rest, workers = iter(items), min(worker_count(), _MOST_MAPPING)
     head = list(islice(rest, 2))
     if len(head) < 2 or workers == 1 or checked_execution(None).workers == 1:
         yield from map(function, chain(head, rest))
         return
     with ThreadPoolExecutor(workers) as pool:
-        running: deque[Future[Any]] = deque()
+        running: deque[Future[Value]] = deque()
         for item in chain(head, rest):
             running.append(pool.submit(function, item))
             if len(running) > 2 * workers:

@@ -5,7 +5,7 @@ import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future, wait
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import zombi_jax
 from zombi_jax.engine.random import STREAMS_VERSION
@@ -14,14 +14,16 @@ _RECOUNT = 1.0  # seconds between counts of the workers, which may come and go
 _SILENCE = 5.0  # seconds without any worker, after which the user is told
 
 Value = TypeVar("Value")
+Client: TypeAlias = Any  # a `distributed.Client`; Dask is optional, and is never imported here
 
 
-def is_cluster(executor: Any) -> bool:
-    """Whether it is a `distributed.Client`."""
+def is_cluster(executor: object) -> bool:
+    """Whether an executor is a `distributed.Client`."""
     return hasattr(executor, "get_executor") and hasattr(executor, "nthreads")
 
 
-def _on_worker(version: tuple[str, int], function: Callable[..., Value], *arguments: Any) -> Value:
+def _on_worker(version: tuple[str, int], function: Callable[..., Value], *arguments: object) -> Value:
+    """Call a function, unless this worker has another version than the process that sent it."""
     if version != (own := (zombi_jax.__version__, STREAMS_VERSION)):
         raise ValueError(
             f"a worker has zombi_jax {own[0]} with random streams {own[1]}, and this process {version[0]} "
@@ -55,18 +57,19 @@ def outcome_of(future: Future[Value]) -> Value:
 class Cluster:
     """Submits tasks to a `distributed.Client`, and tells the user while no worker is there to run them."""
 
-    def __init__(self, client: Any) -> None:
+    def __init__(self, client: Client) -> None:
         self._client, self._threads, self._due = client, 0, 0.0
         self._last_worked, self._has_told = time.monotonic(), False
 
-    def submit(self, function: Callable[..., Value], *arguments: Any) -> Future[Value]:
+    def submit(self, function: Callable[..., Value], *arguments: object) -> Future[Value]:
+        """Start a function on some worker, which must have our version of the library."""
         version = zombi_jax.__version__, STREAMS_VERSION
         # A pure task would be hashed, to find repeats.
         task = self._client.submit(_on_worker, version, function, *arguments, pure=False)
         # The futures of `Client.get_executor` never end if a task is cancelled while its result is fetched.
         return asyncio.run_coroutine_threadsafe(_fetched(task), self._client.loop.asyncio_loop)
 
-    def call(self, function: Callable[..., Value], *arguments: Any) -> Value:
+    def call(self, function: Callable[..., Value], *arguments: object) -> Value:
         """Run a function on some worker, and wait for its result."""
         future = self.submit(function, *arguments)
         while not (wait([future], _RECOUNT).done or future.cancelled()):

@@ -13,23 +13,24 @@ from typing import Any, NamedTuple
 
 import jax
 
+from zombi_jax.engine.aliases import Device
 from zombi_jax.engine.host import require_unforked
 from zombi_jax.engine.xla import numerics
 
 _LEAST_MEMORY = 3 * 2**30  # assumed of a GPU whose allocator tells no limit
-_leases: Counter[Any] = Counter()
+_leases: Counter[Device] = Counter()
 _lock = threading.Lock()
 
 
 @cache
-def _own_cpu() -> Any:
+def _own_cpu() -> Device:
     from jaxlib.xla_client import make_cpu_client
 
     client: Any = make_cpu_client()
     return client.local_devices()[0]
 
 
-def host_device() -> Any:
+def host_device() -> Device:
     """JAX's CPU. Under `JAX_PLATFORMS=cuda` JAX has none, and we start one that only the library knows of."""
     require_unforked()
     try:
@@ -63,7 +64,7 @@ class Devices(NamedTuple):
         return bool(self.memory)
 
     @contextmanager
-    def leased(self) -> Iterator[Any]:
+    def leased(self) -> Iterator[Device]:
         """Work on the least busy of them, with the engine's `numerics`.
 
         Ties go to the first device, so work that comes one piece at a time is compiled only once.
@@ -83,7 +84,7 @@ class Devices(NamedTuple):
 HOST = Devices()
 
 
-def _is_gpu(device: Any) -> bool:
+def _is_gpu(device: Device) -> bool:
     return bool(device.platform != "cpu")
 
 

@@ -7,8 +7,9 @@ import math
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
 
+from zombi_jax.engine.aliases import FloatScalar
 from zombi_jax.engine.xla import get
 
 _EXP_BITS = 7
@@ -17,8 +18,8 @@ _POWERS = np.exp2(np.arange(2**_EXP_BITS) / 2**_EXP_BITS).view(np.int64)
 _ROUNDER = 1.5 * 2.0**52  # added to a number, it leaves the nearest integer in the low bits
 
 
-def exp(x: Array) -> Array:
-    """For a scalar below 709, to a relative 4e-16 * (1 + |x|). From -709.1 down it is 0."""
+def exp(x: FloatScalar) -> FloatScalar:
+    """The exponential of a scalar below 709, to a relative 4e-16 * (1 + |x|). From -709.1 down it is 0."""
     x = jnp.maximum(x, -1023 * math.log(2))
     steps = lax.bitcast_convert_type(x * (1 / _STEP) + _ROUNDER, jnp.int64).astype(jnp.int32)
     power = get(jnp.asarray(_POWERS), steps & 2**_EXP_BITS - 1) + (jnp.int64(steps >> _EXP_BITS) << 52)
@@ -32,8 +33,11 @@ _LOW = 52 - _LOG_BITS
 _TOPS = (1 + np.arange(1, 2**_LOG_BITS + 1) / 2**_LOG_BITS) / 2  # the upper ends of equal parts of 1/2 to 1
 
 
-def minus_log(share: Array) -> Array:
-    """For a scalar from 1e-300 up to but without 1, to a relative 4e-16. No term is negative."""
+def minus_log(share: FloatScalar) -> FloatScalar:
+    """Minus the logarithm of a scalar from 1e-300 up to but not including 1, to a relative 4e-16.
+
+    It is a sum in which no term is negative, so it keeps that precision close to 1.
+    """
     bits = lax.bitcast_convert_type(share, jnp.int64)
     part = bits >> _LOW & 2**_LOG_BITS - 1
     gap = (2**_LOW - (bits & 2**_LOW - 1)) * get(jnp.asarray(2.0**-53 / _TOPS), part)

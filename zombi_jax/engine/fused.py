@@ -1,17 +1,21 @@
-"""The CPU driver: one lane in a scalar loop, compiled into one native kernel.
+"""The fused loop, which takes one replicate at a time through its steps. It is the loop for CPUs.
 
-Each call of the kernel takes replicates from a queue until it has filled a page of records.
+XLA compiles it into one native function, a *kernel*. Each call of the kernel takes replicates from a queue
+until it has filled a *page*, which is a fixed number of records. Python then adds the page to the log, and
+calls again.
 """
 
 import math
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
+from jax.stages import Compiled
 
+from zombi_jax.engine.aliases import BoolScalar, Buffers, FloatScalar, IntScalar, Record, Records, Shapes
 from zombi_jax.engine.devices import on_host
 from zombi_jax.engine.host import host_memory, worker_count
 from zombi_jax.engine.job import GROWTH, REPLICATE_COST, Batch, Cancelled, Job, check_cancelled, shapes_of
@@ -40,29 +44,40 @@ BUDGET = 2**21  # steps in a chunk
 _LONG_LOG = 2**26  # bytes, from which the memory is checked
 _MOST_BYTES = 2**23  # in a page or a queue, which have fewer rows if those are wide
 
+_Inner: TypeAlias = tuple[Lane, Buffers, Records, IntScalar]  # what one step leaves to the next
 
-class _Block(NamedTuple):
-    """The kernel's carry. `cursor` goes negative if an attempt that began in an earlier page is dropped."""
+
+class _Carry(NamedTuple):
+    """What the kernel carries from one attempt to the next.
+
+    Attributes:
+        row: The row of the queue whose replicate the lane is on.
+        cursor: The number of records in the page. It goes negative if an attempt fails that began in an
+            earlier page, whose records must then be dropped from the log.
+        spent: The steps that this call has taken.
+        largest: The most capacity that a replicate has needed in it.
+        outcomes: For each row of the queue, the outcome of its replicate.
+    """
 
     lane: Lane
-    buffers: Any
-    row: Array
-    cursor: Array
-    spent: Array
-    largest: Array
-    page: Any
+    buffers: Buffers
+    row: IntScalar
+    cursor: IntScalar
+    spent: IntScalar
+    largest: IntScalar
+    page: Records
     outcomes: Outcome
 
 
-def _attempt(process: Process, capacity: int, steps: int, queue: Queue, block: _Block) -> _Block:
+def _attempt(process: Process, capacity: int, steps: int, queue: Queue, carried: _Carry) -> _Carry:
     """Run the current attempt until it ends or the page's steps are spent."""
-    params = queue.params_of(block.row)
-    fresh = (block.lane.status != RUNNING) & (block.lane.status != RETRY)
-    first = begin(process, params, block.lane, queue, block.row, fresh)
-    origin = block.cursor - first.records
-    last_step = jnp.minimum(first.steps + steps - block.spent, queue.max_events)
+    params = queue.params_of(carried.row)
+    fresh = (carried.lane.status != RUNNING) & (carried.lane.status != RETRY)
+    first = begin(process, params, carried.lane, queue, carried.row, fresh)
+    origin = carried.cursor - first.records
+    last_step = jnp.minimum(first.steps + steps - carried.spent, queue.max_events)
 
-    def turn(carry: tuple[Lane, Any, Any, Array]) -> tuple[Lane, Any, Any, Array]:
+    def turn(carry: _Inner) -> _Inner:
         before, buffers, page, largest = carry
         lane, buffers, change = advance(process, params, before, buffers, capacity)
         # A record that is not logged is overwritten by the next one.
@@ -76,46 +91,54 @@ def _attempt(process: Process, capacity: int, steps: int, queue: Queue, block: _
     lane, buffers, page, largest = lax.while_loop(
         lambda carry: (carry[0].status == RUNNING) & (carry[0].steps < last_step),
         turn,
-        (first, block.buffers, block.page, block.largest),
+        (first, carried.buffers, carried.page, carried.largest),
     )
     lane, outcome = settle(process, params, lane, queue)
-    return _Block(
+    return _Carry(
         lane=lane,
         buffers=buffers,
-        row=block.row + (lane.status >= 0),
+        row=carried.row + (lane.status >= 0),
         cursor=origin + jnp.where(lane.status == RUNNING, lane.records, outcome.records),
-        spent=block.spent + lane.steps - first.steps,
+        spent=carried.spent + lane.steps - first.steps,
         largest=largest,
         page=page,
-        outcomes=jax.tree.map(lambda column, value: put(column, block.row, value), block.outcomes, outcome),
+        outcomes=jax.tree.map(
+            lambda column, value: put(column, carried.row, value), carried.outcomes, outcome
+        ),
     )
 
 
-def _fill_page(process: Process, capacity: int, steps: int, queue: Queue, block: _Block) -> _Block:
-    def goes_on(block: _Block) -> Array:
-        status = block.lane.status
-        needs_host = (block.spent > 0) & ((status == FULL) | (status > 0) | (block.cursor < 0))
-        return (block.row < queue.filled) & (block.spent < steps) & ~needs_host
+def _fill_page(process: Process, capacity: int, steps: int, queue: Queue, carried: _Carry) -> _Carry:
+    """Run attempts until the queue is empty, the page is full, or the host has to decide something."""
 
-    return lax.while_loop(goes_on, partial(_attempt, process, capacity, steps, queue), block)
+    def goes_on(carried: _Carry) -> BoolScalar:
+        status = carried.lane.status
+        needs_host = (carried.spent > 0) & ((status == FULL) | (status > 0) | (carried.cursor < 0))
+        return (carried.row < queue.filled) & (carried.spent < steps) & ~needs_host
+
+    return lax.while_loop(goes_on, partial(_attempt, process, capacity, steps, queue), carried)
 
 
-def _page_rows(record: Any) -> int:
+def _page_rows(record: Record) -> int:
     return rows_within(_MOST_BYTES, PAGE, row_bytes(record))
 
 
 @compile_once
-def compile_kernel(process: Process, capacity: int, shapes: Any) -> tuple[Any, Blanks]:
+def compile_kernel(process: Process, capacity: int, shapes: Shapes) -> tuple[Compiled, Blanks]:
     """The compiled kernel for queues of these shapes, and the blanks to start it with."""
     stand_in = jax.tree.unflatten(*shapes)
     blank = blanks(process, stand_in, capacity)
     steps, rows = _page_rows(blank.record), stand_in.streams.shape[1]
 
-    def kernel(queue: Queue, lane: Lane, buffers: Any, page: Any, row: Array) -> tuple[_Block, Any]:
+    def kernel(
+        queue: Queue, lane: Lane, buffers: Buffers, page: Records, row: IntScalar
+    ) -> tuple[_Carry, FloatScalar | None]:
         outcomes = stacked(blank.outcome, rows, jnp.zeros)
-        block = _Block(lane, buffers, row, jnp.int32(0), jnp.int64(0), jnp.int32(0), page, outcomes)
+        carried = _Carry(lane, buffers, row, jnp.int32(0), jnp.int64(0), jnp.int32(0), page, outcomes)
         fill = partial(_fill_page, process, capacity, steps)
-        return as_one_kernel(fill, queue, block) if process.fits_one_kernel else (fill(queue, block), None)
+        return (
+            as_one_kernel(fill, queue, carried) if process.fits_one_kernel else (fill(queue, carried), None)
+        )
 
     page = stacked(blank.record, steps, jax.ShapeDtypeStruct)
     lowered = jax.jit(kernel, donate_argnums=(2, 3)).lower(
@@ -125,8 +148,8 @@ def compile_kernel(process: Process, capacity: int, shapes: Any) -> tuple[Any, B
 
 
 @lru_cache(maxsize=8)
-def _shelf(record_shapes: Any) -> dict[str, Any]:
-    """Where a run leaves its page for the next one. A new page takes as long as a small run."""
+def _spare_page(record_shapes: Shapes) -> dict[str, Records]:
+    """Where a job leaves its page for the next one. Allocating a page takes as long as a small run."""
     return {}
 
 
@@ -137,11 +160,11 @@ class _Log:
     So long a replicate most often ends at a limit, and then its rows are dropped anyway.
     """
 
-    def __init__(self, record: Any, rows: int) -> None:
+    def __init__(self, record: Record, rows: int) -> None:
         self.columns, self.rows, self.length = stacked(record, rows, np.empty), rows, 0
         self.row_bytes = row_bytes(record)
 
-    def extend(self, page: Any, count: int) -> None:
+    def extend(self, page: Records, count: int) -> None:
         """Add the first `count` rows of a page, or drop rows if `count` is negative."""
         end = self.length + count
         if self.length <= self.rows < end and end * self.row_bytes <= host_memory() / (2 * worker_count()):
@@ -157,7 +180,7 @@ class _Log:
         self.rows = rows
 
 
-def _require_room(size: int, replicate: int, purpose: str) -> None:
+def _require_memory(size: int, replicate: int, purpose: str) -> None:
     if size > (left := host_memory()):
         raise LimitError(
             f"replicate {replicate} needs {size / 1e9:,.1f} GB {purpose}, but this job has {left / 1e9:,.1f} "
@@ -175,8 +198,8 @@ def run_fused(job: Job, budget: float, cancelled: Cancelled = None, log_rows: in
         queue = job.queue(rows)
         capacity, shapes = job.first_capacity(SMALLEST_CAPACITY), shapes_of(queue)
         kernel, blank = compile_kernel(job.process, capacity, shapes)
-        lane, buffers, shelf = blank.lane, blank.buffers, _shelf(shapes_of(blank.record))
-        page = shelf.pop("page", None)
+        lane, buffers, spare = blank.lane, blank.buffers, _spare_page(shapes_of(blank.record))
+        page = spare.pop("page", None)
         if page is None:
             page = stacked(blank.record, _page_rows(blank.record))
         log = _Log(blank.record, log_rows or int(min(len(job) * 2**14, min(budget, BUDGET) + 2 * PAGE)))
@@ -188,28 +211,35 @@ def run_fused(job: Job, budget: float, cancelled: Cancelled = None, log_rows: in
                 shapes = shapes_of(queue)  # a last row alone has the shapes of shared parameters
                 kernel = compile_kernel(job.process, capacity, shapes)[0]
             count = np.int32(min(row + wanted - done, rows))
-            block, _ = kernel(queue._replace(filled=count), lane, buffers, page, np.int32(row))
-            lane, buffers, page, status = block.lane, block.buffers, block.page, int(block.lane.status)
-            finished = slice(row, int(block.row))
-            outcomes.append(jax.tree.map(lambda x, rows=finished: np.asarray(x)[rows].copy(), block.outcomes))
-            log.extend(page, int(block.cursor))
-            done, row, spent = done + finished.stop - row, finished.stop, spent + int(block.spent)
-            largest = max(largest, int(block.largest))
+            carried, _ = kernel(queue._replace(filled=count), lane, buffers, page, np.int32(row))
+            lane, buffers, page, status = (
+                carried.lane,
+                carried.buffers,
+                carried.page,
+                int(carried.lane.status),
+            )
+            finished = slice(row, int(carried.row))
+            outcomes.append(
+                jax.tree.map(lambda x, rows=finished: np.asarray(x)[rows].copy(), carried.outcomes)
+            )
+            log.extend(page, int(carried.cursor))
+            done, row, spent = done + finished.stop - row, finished.stop, spent + int(carried.spent)
+            largest = max(largest, int(carried.largest))
             if status == FULL:
                 capacity *= GROWTH
                 kernel, blank = compile_kernel(job.process, capacity, shapes)
                 buffers = blank.buffers
-                _require_room(row_bytes(buffers), job.ids[done], "for its state")
+                _require_memory(row_bytes(buffers), job.ids[done], "for its state")
             elif status > Status.COMPLETE and job.stop_at_failure:
                 break
             if spent + REPLICATE_COST * done >= budget:
                 wanted = done + (status < 0)
-    shelf["page"] = page
-    del block, buffers
+    spare["page"] = page
+    del carried, buffers
     is_whole, size = log.length <= log.rows, log.length * log.row_bytes
     log.resize(log.length if is_whole else 0)
     if size > _LONG_LOG or not is_whole:
-        _require_room((job.log_copies + (not is_whole)) * size, job.ids[done - 1], "for its events")
+        _require_memory((job.log_copies + (not is_whole)) * size, job.ids[done - 1], "for its events")
     if not is_whole:
         return run_fused(job[:done], math.inf, cancelled, log.length)
     return Batch(jax.tree.map(lambda *pieces: np.concatenate(pieces), *outcomes), log.columns, spent, largest)

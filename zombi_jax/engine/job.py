@@ -1,20 +1,22 @@
-"""What a driver is asked to do, and what it gives back."""
+"""What a loop is asked to do, which is a `Job`, and what it gives back, which is a `Batch`."""
 
 import math
 from collections.abc import Callable
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import Int, PyTree, Shaped
 
+from zombi_jax.engine.aliases import Params, Records, Shapes
 from zombi_jax.engine.lane import Outcome, Queue, row_bytes
 from zombi_jax.engine.process import Process
 from zombi_jax.engine.random import open_streams
 from zombi_jax.inputs.checks import Ids
 
-GROWTH = 16  # each capacity is compiled separately, so there should be few
+GROWTH = 16  # from one capacity to the next; each is compiled separately, so there should be few
 REPLICATE_COST = 8  # what starting a replicate and storing its outcome cost, counted in steps
 _SHORTEST_TABLE = 2**15
 _ALIGNMENT = 64
@@ -22,19 +24,20 @@ _ALIGNMENT = 64
 
 @dataclass(frozen=True)
 class Job:
-    """Replicates of one process.
+    """Some replicates of one process, with all that a loop needs to run them.
 
     Attributes:
         params: A pytree of NumPy arrays, each with one row per replicate or one row for all.
         ids: The replicate ids, which with `seed` and `level` address the random streams.
-        capacity: The first buffer size to try, or None for the driver's own choice.
+        max_events, max_attempts: The limits on the steps and the attempts of a replicate.
+        capacity: The first buffer size to try, or None for the loop's own choice.
         least_size: A size that replicates are known to reach.
         stop_at_failure: Whether to stop after the first replicate that passes a limit.
         log_copies: The memory that it takes to make a result of the log, in multiples of the log's size.
     """
 
     process: Process
-    params: Any
+    params: Params
     seed: int
     level: int
     ids: Ids
@@ -48,7 +51,7 @@ class Job:
     def __len__(self) -> int:
         return len(self.ids)
 
-    def __getitem__(self, rows: slice | np.ndarray) -> "Job":
+    def __getitem__(self, rows: slice | Int[np.ndarray, " row"]) -> "Job":
         ids = self.ids[rows] if isinstance(rows, slice) else id_array(self.ids)[rows]
         params = jax.tree.map(lambda leaf: leaf if len(leaf) == 1 else leaf[rows], self.params)
         return replace(self, params=params, ids=ids)
@@ -61,7 +64,7 @@ class Job:
 
     @property
     def queue_row_bytes(self) -> int:
-        """What one row of a queue takes, in tables that differ between replicates."""
+        """The bytes that one row of a queue takes for those tables that differ between replicates."""
         return row_bytes(
             [leaf[0] for leaf in jax.tree.leaves(self.params) if len(leaf) > 1 and leaf.ndim > 1]
         )
@@ -86,8 +89,11 @@ class Job:
         )
 
 
-def padded_table(column: np.ndarray, least: int = 0) -> np.ndarray:
-    """A column as one row of parameters for all replicates, with zeros after it up to one of few lengths."""
+def padded_table(column: Shaped[np.ndarray, "row ..."], least: int = 0) -> Shaped[np.ndarray, "1 length ..."]:
+    """A column as a parameter that all replicates share, which is a table with one row.
+
+    Zeros pad it to one of a few lengths, and to at least `least`, because each length is compiled separately.
+    """
     length = _SHORTEST_TABLE
     while length < max(len(column), least) + 2:
         length *= GROWTH
@@ -103,29 +109,29 @@ def padded_table(column: np.ndarray, least: int = 0) -> np.ndarray:
     return table
 
 
-def id_array(ids: Ids) -> np.ndarray:
+def id_array(ids: Ids) -> Int[np.ndarray, " replicate"]:
     """Replicate ids as an array, without a Python loop."""
     return ids.start + ids.step * np.arange(len(ids), dtype=np.int64) if isinstance(ids, range) else ids
 
 
-def shapes_of(arrays: Any) -> tuple[Any, tuple[jax.ShapeDtypeStruct, ...]]:
+def shapes_of(arrays: PyTree) -> Shapes:
     """The shapes of a pytree as a cache key, from which `jax.tree.unflatten` makes a stand-in."""
     leaves, structure = jax.tree.flatten(arrays)
     return structure, tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
 
 
 class Batch(NamedTuple):
-    """The first replicates of a job: at least one, and all of them if the budget allowed.
+    """The results of a job's first replicates: at least one, and all of them if the budget allowed.
 
     Attributes:
         outcomes: Arrays with one row per replicate.
         records: Their logs end to end, `outcomes.records` rows for each.
         lane_steps: Steps computed to get them, those of idle lanes and repeated work included.
-        largest: The most capacity that any of them needed. Only the fused driver keeps track of it.
+        largest: The most capacity that any of them needed. Only the fused loop keeps track of it.
     """
 
     outcomes: Outcome
-    records: Any
+    records: Records
     lane_steps: int
     largest: int = 0
 
@@ -135,7 +141,7 @@ class Batch(NamedTuple):
         return int(self.outcomes.steps.sum()) + REPLICATE_COST * len(self.outcomes.steps)
 
 
-Cancelled = Callable[[], bool] | None
+Cancelled = Callable[[], bool] | None  # tells whether the run has been given up; None if it cannot be
 
 
 def check_cancelled(cancelled: Cancelled) -> None:

@@ -6,7 +6,7 @@ times slower. Results are the same either way.
 
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -17,6 +17,9 @@ from jax.core import eval_jaxpr
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import ClosedJaxpr, JaxprEqn, jaxpr_as_fun
 from jax.stages import Compiled, Lowered
+from jaxtyping import PyTree
+
+from zombi_jax.engine.aliases import FloatScalar
 
 # From this version on, XLA declines a kernel in whose loops two operations on large arrays could run side by
 # side. It does not look for those among the outermost operations of a kernel, and it inlines a kernel that
@@ -29,11 +32,12 @@ _INTERPRETED_LOOP = b"\x0a\x05while\x12"
 _first_warning = threading.Lock()
 
 
-def _call_as_kernel(function: Callable[..., Any], *arguments: Any) -> Any:
+def _call_as_kernel(function: Callable[..., PyTree], *arguments: PyTree) -> PyTree:
     return set_xla_metadata(jax.jit(function)(*arguments), xla_cpu_small_call="true", inlineable="false")
 
 
-def _is_large(variables: list[Any]) -> bool:
+def _is_large(variables: Sequence[Any]) -> bool:
+    """Whether the variables of a traced program add up to so many bytes that XLA might object."""
     return sum(each.aval.size * each.aval.dtype.itemsize for each in variables) >= _LARGE
 
 
@@ -56,7 +60,7 @@ def _nested(program: Any, is_body: bool = False) -> ClosedJaxpr:
     `program` is a `ClosedJaxpr`, whose equations can be replaced in the versions of JAX that need this.
     """
 
-    def rewritten(value: Any, is_body: bool) -> Any:
+    def rewritten(value: object, is_body: bool) -> object:
         if type(value) is tuple:
             return tuple(rewritten(each, is_body) for each in value)
         return _nested(value, is_body) if isinstance(value, ClosedJaxpr) else value
@@ -75,14 +79,16 @@ def _nested(program: Any, is_body: bool = False) -> ClosedJaxpr:
     return program
 
 
-def as_one_kernel(function: Callable[[Any, Any], Any], constants: Any, carry: Any) -> tuple[Any, Array]:
+def as_one_kernel(
+    function: Callable[[PyTree, PyTree], PyTree], constants: PyTree, carry: PyTree
+) -> tuple[PyTree, FloatScalar]:
     """Call `function(constants, carry)`, asking the CPU compiler to make one kernel of it.
 
     XLA aborts the process if it finds that such a kernel has no use for an argument. So the kernel also
     gives a number that depends on all the constants, which the caller must return.
     """
 
-    def kernel(constants: Any, carry: Any) -> tuple[Any, Array]:
+    def kernel(constants: PyTree, carry: PyTree) -> tuple[PyTree, FloatScalar]:
         corners = [leaf[(0,) * leaf.ndim] for leaf in jax.tree.leaves(constants) if leaf.size]
         return function(constants, carry), sum(map(jnp.float64, corners))
 
@@ -93,7 +99,7 @@ def as_one_kernel(function: Callable[[Any, Any], Any], constants: Any, carry: An
     return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
 
-def embedded_kernel(function: Callable[[Any], Any], carry: Any = None) -> Any:
+def embedded_kernel(function: Callable[[PyTree], PyTree], carry: PyTree = None) -> PyTree:
     """`as_one_kernel` within a larger program. The constants are the arrays that `function` closes over."""
     traced, shapes = jax.make_jaxpr(function, return_shape=True)(carry)
 

@@ -1,12 +1,29 @@
-"""The life of one replicate: begin, advance, settle. Both drivers are loops around these three."""
+"""The life of one replicate inside a loop, where its state is called a *lane*.
 
-from typing import Any, NamedTuple
+`begin` starts an attempt, `advance` takes one step, and `settle` applies the limits and gives the outcome. An
+*attempt* is one try at a replicate: if it misses the model's condition, such as survival, the next starts
+from time 0. The fused loop and lockstep are both made of these three functions.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import Float, Int, PyTree, UInt64
 
+from zombi_jax.engine.aliases import (
+    AnyArray,
+    BoolScalar,
+    Buffers,
+    FloatScalar,
+    IntScalar,
+    Params,
+    Record,
+    State,
+)
 from zombi_jax.engine.process import FULL, IDLE, RETRY, RUNNING, Change, Process
 from zombi_jax.engine.random import Stream
 from zombi_jax.engine.step import step
@@ -15,49 +32,66 @@ from zombi_jax.errors import Status
 
 
 class Queue(NamedTuple):
-    """Replicates that wait for a lane, padded to a fixed number of rows. Only `filled` rows are real."""
+    """Replicates that wait for a lane, padded to a fixed number of rows.
 
-    params: Any
-    streams: Array
-    filled: Any
-    max_events: Any
-    max_attempts: Any
+    Attributes:
+        params: Each leaf has a row for every replicate, or one row that all share.
+        streams: The four words that each replicate's random stream starts from.
+        filled: How many rows are not padding.
+        max_events, max_attempts: The limits on a replicate's steps and attempts.
+    """
 
-    def params_of(self, row: Array) -> Any:
+    params: Params
+    streams: UInt64[Array, "4 row"]
+    filled: Int[AnyArray, ""]
+    max_events: Int[AnyArray, ""]
+    max_attempts: Int[AnyArray, ""]
+
+    def params_of(self, row: IntScalar) -> Params:
+        """The parameters of the replicate in one row."""
         return jax.tree.map(lambda leaf: leaf[0] if len(leaf) == 1 else get(leaf, row), self.params)
 
 
 class Lane(NamedTuple):
-    """A replicate in progress. `steps` counts over all attempts, `records` over this one."""
+    """A replicate in progress.
 
-    state: Any
+    Attributes:
+        status: One of the negative statuses in `process`, or a final `Status`.
+        steps: The steps of all its attempts so far.
+        records: The records that the current attempt has logged.
+        attempts: The number of the current attempt, from 1.
+    """
+
+    state: State
     stream: Stream
-    time: Array
-    status: Array
-    steps: Array
-    records: Array
-    attempts: Array
+    time: FloatScalar
+    status: IntScalar
+    steps: IntScalar
+    records: IntScalar
+    attempts: IntScalar
 
 
 class Outcome(NamedTuple):
-    """What is kept of a lane once its replicate is over."""
+    """What is kept of a lane once its replicate is over. `summary` is the process's own part of that."""
 
-    status: Any
-    attempts: Any
-    steps: Any
-    records: Any
-    time: Any
-    summary: Any
+    status: Int[AnyArray, "*replicate"]
+    attempts: Int[AnyArray, "*replicate"]
+    steps: Int[AnyArray, "*replicate"]
+    records: Int[AnyArray, "*replicate"]
+    time: Float[AnyArray, "*replicate"]
+    summary: PyTree
 
 
-def first_lane(process: Process, params: Any, stream: Stream) -> Lane:
-    """A replicate at time 0."""
+def first_lane(process: Process, params: Params, stream: Stream) -> Lane:
+    """The lane of a replicate at time 0 of its first attempt."""
     state, stream = process.start(params, stream)
     zero = jnp.int32(0)
     return Lane(state, stream, jnp.float64(0), jnp.int32(RUNNING), jnp.int64(0), zero, zero + 1)
 
 
-def begin(process: Process, params: Any, lane: Lane, queue: Queue, row: Any, fresh: Any) -> Lane:
+def begin(
+    process: Process, params: Params, lane: Lane, queue: Queue, row: IntScalar | int, fresh: BoolScalar | bool
+) -> Lane:
     """Start the replicate in `row` if `fresh`, or else the lane's next attempt if one is due."""
     opening = Stream(*(get(words, row) for words in queue.streams))
     new = first_lane(process, params, select(fresh, opening, lane.stream))
@@ -68,8 +102,8 @@ def begin(process: Process, params: Any, lane: Lane, queue: Queue, row: Any, fre
 
 
 def advance(
-    process: Process, params: Any, lane: Lane, buffers: Any, capacity: int
-) -> tuple[Lane, Any, Change]:
+    process: Process, params: Params, lane: Lane, buffers: Buffers, capacity: int
+) -> tuple[Lane, Buffers, Change]:
     """Take one step. If the lane was not running, only the buffers that come back mean anything."""
     buffers = process.store(lane.state, buffers)
     propensities = process.propensities(params, lane.state, buffers)
@@ -92,7 +126,7 @@ def advance(
     return lane, buffers, change
 
 
-def settle(process: Process, params: Any, lane: Lane, queue: Queue) -> tuple[Lane, Outcome]:
+def settle(process: Process, params: Params, lane: Lane, queue: Queue) -> tuple[Lane, Outcome]:
     """Apply the limits on events and attempts, and decide whether the records stay."""
     status = lane.status
     status = jnp.where(
@@ -112,8 +146,8 @@ class Blanks(NamedTuple):
     """Zeros in the shape of one idle lane, its buffers, one record and one outcome."""
 
     lane: Lane
-    buffers: Any
-    record: Any
+    buffers: Buffers
+    record: Record
     outcome: Outcome
 
 
@@ -130,8 +164,8 @@ def blanks(process: Process, queue: Queue, capacity: int) -> Blanks:
     return zeros._replace(lane=zeros.lane._replace(status=np.array(IDLE, np.int32)))
 
 
-def row_bytes(blank: Any) -> int:
-    """The size of one row of a table of `blank`."""
+def row_bytes(blank: PyTree) -> int:
+    """The bytes in all the arrays of a pytree, which is the size of one row of a table of them."""
     return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(blank))
 
 
@@ -140,6 +174,6 @@ def rows_within(limit: int, most: int, bytes_per_row: int) -> int:
     return max(1, most >> (most * bytes_per_row // limit).bit_length())
 
 
-def stacked(blank: Any, rows: int, fill: Any = np.zeros) -> Any:
+def stacked(blank: PyTree, rows: int, fill: Callable[..., object] = np.zeros) -> PyTree:
     """A table of `rows` rows, each shaped like `blank`."""
     return jax.tree.map(lambda leaf: fill((rows, *leaf.shape), leaf.dtype), blank)

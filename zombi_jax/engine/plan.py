@@ -1,14 +1,17 @@
-"""Chooses the driver, and sizes the work to the machine."""
+"""Chooses the loop and the device for a run, and sizes its chunks to the machine."""
 
 from collections.abc import Callable
 from dataclasses import replace
 from time import perf_counter
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import jax
 import numpy as np
 
 from zombi_jax.engine import fused
+from zombi_jax.engine.aliases import (
+    Records,
+)
 from zombi_jax.engine.cluster import Cluster, is_cluster
 from zombi_jax.engine.devices import HOST, Devices, default_devices
 from zombi_jax.engine.estimate import run_seconds
@@ -21,25 +24,27 @@ from zombi_jax.errors import LimitError
 from zombi_jax.execution import Execution, enclosing
 
 _TRIAL_FROM, _TRIAL_ROWS = 2**15, 2**13  # replicates; fewer than the first would leave most of a GPU idle
-# Large fleets are close in size, so that the last replicates of a chunk leave few lanes idle.
-_CPU_FLEETS, _GPU_FLEETS = (2**5, 2**8), (2**8, 2**11, 2**14, 2**16, 2**18, 2**19)
+# The large widths are close together, so that the last replicates of a chunk leave few lanes idle.
+_CPU_WIDTHS, _GPU_WIDTHS = (2**5, 2**8), (2**8, 2**11, 2**14, 2**16, 2**18, 2**19)
 _RECORD_BYTES = 16
-# Bytes for each step of a budget. At worst the trails and the log each hold two budgets of records, and the
-# fleet takes a fifth of all. On the host, a level's own work on the records takes more.
+# Bytes for each step of a budget. At worst the blocks and the log each hold two budgets of records, and the
+# lanes take a fifth of all. On the host, a level's own work on the records takes more.
 _DEVICE_BYTES, _HOST_BYTES = 100, 256
-_UNLOGGED_GAIN = 16  # in the budget of a device, for steps that leave no record
+_UNLOGGED_GAIN = 16  # a GPU's budget is so many times as large if steps leave no record
 
 
 class Plan(NamedTuple):
-    """How to run chunks.
+    """How the chunks of a run are carried out.
 
     Attributes:
+        loop: Runs the first replicates of a job, for about a budget of steps: `run_fused` or a `Lockstep`.
         budget: The steps that a chunk may cost.
         first_rows: The size of the chunks that run before the cost of a replicate is known.
-        on_device: Whether the work goes in lockstep.
+        workers: How many chunks run at a time.
+        on_device: Whether the loop is lockstep, which may also run on the CPU.
         record_bytes: The size of a record that the budget allows for.
-        few_sizes: Whether chunks should be powers of two, for work that compiles each size.
-        devices: Where it runs.
+        few_sizes: Whether the sizes of chunks should be powers of two.
+        devices: Where the loop runs.
     """
 
     loop: Callable[[Job, float, Cancelled], Batch]
@@ -63,7 +68,7 @@ class Plan(NamedTuple):
         size = max(size, self.record_bytes)
         return self._replace(budget=self.budget * self.record_bytes // size, record_bytes=size)
 
-    def run_whole(self, job: Job, cancelled: Cancelled) -> tuple[Outcome, Any]:
+    def run_whole(self, job: Job, cancelled: Cancelled) -> tuple[Outcome, Records]:
         """Run all of a job, whatever it costs. Gives the outcomes and the records."""
         batches, done = [], 0
         while done < len(job):
@@ -83,12 +88,12 @@ def lockstep_plan(devices: Devices, workers: int | None = None) -> Plan:
         # Two workers each, so that one keeps the device busy while the other's results go to the host.
         workers = workers or 2 * len(devices.memory)
         memory = min(devices.memory) // -(-workers // len(devices.memory))
-        loop = Lockstep(_GPU_FLEETS, memory // 5, devices)
+        loop = Lockstep(_GPU_WIDTHS, memory // 5, devices)
         budget = max(fused.BUDGET, min(memory // _DEVICE_BYTES, host_memory() // workers // _HOST_BYTES))
     else:
-        loop, budget = Lockstep(_CPU_FLEETS, WORKER_BYTES // 2, devices), 2 * fused.BUDGET
-    first_rows = loop.sizes[0] * MOST_ROWS_PER_LANE
-    # Chunks that are powers of two, as the fleets are, leave no lanes empty.
+        loop, budget = Lockstep(_CPU_WIDTHS, WORKER_BYTES // 2, devices), 2 * fused.BUDGET
+    first_rows = loop.widths[0] * MOST_ROWS_PER_LANE
+    # Chunks that are powers of two, as the widths are, leave no lanes empty.
     return Plan(
         loop, budget, first_rows, workers or worker_count(), True, few_sizes=devices.is_gpu, devices=devices
     )
@@ -97,17 +102,17 @@ def lockstep_plan(devices: Devices, workers: int | None = None) -> Plan:
 def _gpu_is_faster(on_cores: Plan, on_gpus: Plan, replicates: int, trial: Trial) -> bool:
     """Time a chunk on the CPU, and compare the whole run with an estimate for the GPUs.
 
-    Only the work of the driver would move there. The rest stays on the host, with fewer workers.
+    Only the work of the loop would move there. The rest stays on the host, with fewer workers.
     """
-    driven: list[tuple[Job, Batch, float]] = []
+    calls: list[tuple[Job, Batch, float]] = []
 
     def timed(job: Job, budget: float, cancelled: Cancelled) -> Batch:
         began, batch = perf_counter(), on_cores.loop(job, budget, cancelled)
-        driven.append((job, batch, perf_counter() - began))
+        calls.append((job, batch, perf_counter() - began))
         return batch
 
     for _ in range(2):  # the first time compiles
-        driven.clear()
+        calls.clear()
         began = perf_counter()
         try:
             rows = trial(on_cores._replace(loop=timed), min(replicates, _TRIAL_ROWS))
@@ -115,14 +120,14 @@ def _gpu_is_faster(on_cores: Plan, on_gpus: Plan, replicates: int, trial: Trial)
             return False
         seconds = perf_counter() - began
     times, cores = replicates / rows, core_count()
-    on_host = times * (seconds - sum(own for *_, own in driven))
+    on_host = times * (seconds - sum(own for *_, own in calls))
     estimate = 0.0
-    for job, batch, _ in driven:
+    for job, batch, _ in calls:
         ran = len(batch.outcomes.steps)
         plan = on_gpus.for_records_of(row_bytes(jax.tree.map(lambda column: column[:1], batch.records)))
         estimate += run_seconds(cast(Lockstep, plan.loop), plan.budget, job[:ran], batch, times * ran)
     estimate += on_host / min(cores, on_gpus.workers)
-    return bool(driven) and estimate < times * seconds / min(cores, on_cores.workers)
+    return bool(calls) and estimate < times * seconds / min(cores, on_cores.workers)
 
 
 def plan_for(
@@ -134,7 +139,7 @@ def plan_for(
     """The plan for a run of this many replicates.
 
     Args:
-        fits_one_kernel: Whether the process does. If not, the fused driver is slow.
+        fits_one_kernel: Whether XLA can make one CPU kernel of the process. If not, fused is slow.
         trial: Lets the mode "auto" find out whether a GPU would be faster. Without it, none is taken.
     """
     if is_cluster(execution.executor):
@@ -144,7 +149,7 @@ def plan_for(
     plan = Plan(fused.run_fused, fused.BUDGET, 256, execution.workers or worker_count())
     if execution.mode != "auto":
         return plan if execution.mode == "fused" else lockstep_plan(default_devices(), execution.workers)
-    if not fits_one_kernel and replicates >= _CPU_FLEETS[-1]:
+    if not fits_one_kernel and replicates >= _CPU_WIDTHS[-1]:
         plan = lockstep_plan(HOST, execution.workers)
     # A call from within a chunk has about a second of work, in which a GPU would not even have compiled.
     if (

@@ -1,13 +1,13 @@
-"""What a model gives the engine."""
+"""The interface between a model and the engine: a jump process, and the statuses of its replicates."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jaxtyping import PyTree
 
+from zombi_jax.engine.aliases import BoolScalar, Buffers, FloatScalar, IntScalar, Params, Record, State
 from zombi_jax.engine.random import Stream
-from zombi_jax.engine.step import Event
+from zombi_jax.engine.step import Event, Propensities
 
 # Statuses of a replicate that is not over. The final ones are in `zombi_jax.Status`.
 RUNNING = -1
@@ -28,11 +28,11 @@ class Change(NamedTuple):
         status: `RUNNING`, `RETRY` or a final `Status`.
     """
 
-    state: Any
+    state: State
     stream: Stream
-    record: Any
-    logged: Array
-    status: Array
+    record: Record
+    logged: BoolScalar
+    status: IntScalar
 
 
 class Process:
@@ -49,7 +49,10 @@ class Process:
 
     @property
     def keeps_attempts(self) -> bool:
-        """Whether the log has every attempt, limit or not. Records are then dicts, and gain `attempt`."""
+        """Whether the log keeps the records of failed attempts and of replicates that met a limit.
+
+        Records must then be dicts, to which the engine adds the key `attempt`.
+        """
         return False
 
     @property
@@ -59,41 +62,41 @@ class Process:
 
     @property
     def has_fixed_steps(self) -> bool:
-        """Whether lockstep may compile its steps `without_open_loops`, and several of them as one.
+        """Whether lockstep may trace a step `without_open_loops`, and compile several steps as one.
 
-        A step must then end whatever its stream gives, and pass only small values to `when`.
+        A step must then end whatever numbers its stream gives, and pass only small values to `when`.
         """
         return False
 
-    def allocate(self, capacity: int) -> Any:
+    def allocate(self, capacity: int) -> Buffers:
         """Empty buffers. They are not cleared between replicates."""
 
-    def start(self, params: Any, stream: Stream) -> tuple[Any, Stream]:
+    def start(self, params: Params, stream: Stream) -> tuple[State, Stream]:
         """The state at time 0. It must fit a capacity of 1."""
         raise NotImplementedError
 
-    def size(self, state: Any) -> Array:
+    def size(self, state: State) -> IntScalar:
         """The capacity that `store` needs for this state."""
         return jnp.int32(0)
 
-    def store(self, state: Any, buffers: Any) -> Any:
+    def store(self, state: State, buffers: Buffers) -> Buffers:
         """Bring the buffers up to date with the state. Once the replicate is over, it may be called again."""
 
-    def propensities(self, params: Any, state: Any, buffers: Any) -> Sequence[Array] | Array:
-        """The rate of each channel."""
+    def propensities(self, params: Params, state: State, buffers: Buffers) -> Propensities:
+        """The propensity of each channel, which is the total rate of that kind of event in this state."""
         raise NotImplementedError
 
-    def horizon(self, params: Any, state: Any, time: Array) -> Array:
+    def horizon(self, params: Params, state: State, time: FloatScalar) -> FloatScalar:
         """When the rates next change by themselves, or the run ends. It may be `time`, or infinite."""
         raise NotImplementedError
 
-    def apply(self, params: Any, state: Any, buffers: Any, event: Event, stream: Stream) -> Change:
+    def apply(self, params: Params, state: State, buffers: Buffers, event: Event, stream: Stream) -> Change:
         """Carry out an event, or the arrival at the horizon."""
         raise NotImplementedError
 
-    def summary(self, params: Any, state: Any) -> Any:
+    def summary(self, params: Params, state: State) -> PyTree:
         """A pytree of the values that a finished replicate reports."""
 
-    def observe(self, state: Any) -> Any:
+    def observe(self, state: State) -> PyTree:
         """What a trace records of the state: an array, or a dict of arrays."""
         raise NotImplementedError

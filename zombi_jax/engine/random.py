@@ -9,19 +9,25 @@ import math
 from collections.abc import Callable
 from enum import IntEnum
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
+from jaxtyping import Float, PyTree, UInt64
 
+from zombi_jax.engine.aliases import AnyArray, BoolScalar, FloatScalar
 from zombi_jax.engine.elementary import minus_log
 from zombi_jax.engine.xla import select, when, without_open_loops
 
 # Raise it with any change that gives an address other replicates, so that no stored run mixes both kinds.
 STREAMS_VERSION = 2
 _PROPOSALS = 5  # of a gamma draw in a step of fixed length, which all fail less than once in a million steps
+
+_Words: TypeAlias = UInt64[Array, "*shape"]
+_Pair: TypeAlias = Float[Array, "2"]
 
 
 class Level(IntEnum):
@@ -41,29 +47,29 @@ class Level(IntEnum):
 
 
 def driven_level(level: int, depth: int) -> int:
-    """The level of a run with a chain of `depth` drivers behind it, with which it may share a seed."""
+    """The level in the address of a run with a chain of `depth` drivers, with which it may share a seed."""
     return level + (depth << 16)
 
 
 def factors_level(level: int) -> int:
-    """The level of the random factors of a run on fixed trees."""
+    """The level in the address of the random factors of a run on fixed trees."""
     return level + (1 << 8)
 
 
 class Stream(NamedTuple):
     """The four 64-bit words of a xoshiro256++ state."""
 
-    a: Array
-    b: Array
-    c: Array
-    d: Array
+    a: _Words
+    b: _Words
+    c: _Words
+    d: _Words
 
 
 def _rotate(word: Array, bits: int) -> Array:
     return word << bits | word >> (8 * word.dtype.itemsize - bits)
 
 
-def _hash(key: Array, counter: Array) -> Array:
+def _hash(key: _Words, counter: _Words) -> _Words:
     """Threefry-2x32 with 20 rounds (Salmon et al. 2011). JAX's own takes four times as long to compile."""
     first, second, high, low = (word.astype(jnp.uint32) for word in (key >> 32, key, counter >> 32, counter))
     keys = first, second, first ^ second ^ 0x1BD11BDA
@@ -77,32 +83,34 @@ def _hash(key: Array, counter: Array) -> Array:
 
 
 @jax.jit
-def open_streams(seed: Array, level: Array, ids: Array) -> Array:
-    """The starting state at each address, as four rows of words. All arguments are uint64."""
+def open_streams(
+    seed: UInt64[AnyArray, ""], level: UInt64[AnyArray, ""], ids: UInt64[AnyArray, " replicate"]
+) -> UInt64[Array, "4 replicate"]:
+    """The state that the stream of each replicate starts from, as four rows of words."""
     return _hash(_hash(seed, level << 32), ids * 4 + jnp.arange(4, dtype=jnp.uint64)[:, None])
 
 
-def next_word(stream: Stream) -> tuple[Array, Stream]:
-    """64 random bits."""
+def next_word(stream: Stream) -> tuple[_Words, Stream]:
+    """The next 64 random bits of a stream, and the stream after them. All draws return it so."""
     a, b, c, d = stream
     word = _rotate(a + d, 23) + a
     c, d = c ^ a, d ^ b
     return word, Stream(a ^ d, b ^ c, c ^ (b << 17), _rotate(d, 45))
 
 
-def as_uniform(word: Array) -> Array:
-    """A uniform draw strictly between 0 and 1, on a grid of 2**52 points."""
+def as_uniform(word: _Words) -> Float[Array, "*shape"]:
+    """Random bits as a uniform draw strictly between 0 and 1, on a grid of 2**52 points."""
     one_to_two = lax.bitcast_convert_type(word >> 12 | np.uint64(0x3FF << 52), jnp.float64)
     return one_to_two - (1 - 2.0**-53)
 
 
-def uniform(stream: Stream) -> tuple[Array, Stream]:
-    """The next such draw."""
+def uniform(stream: Stream) -> tuple[FloatScalar, Stream]:
+    """A uniform draw strictly between 0 and 1."""
     word, stream = next_word(stream)
     return as_uniform(word), stream
 
 
-def uniforms(stream: Stream, count: int) -> tuple[tuple[Array, ...], Stream]:
+def uniforms(stream: Stream, count: int) -> tuple[tuple[FloatScalar, ...], Stream]:
     """Several uniform draws."""
     draws = []
     for _ in range(count):
@@ -111,13 +119,13 @@ def uniforms(stream: Stream, count: int) -> tuple[tuple[Array, ...], Stream]:
     return tuple(draws), stream
 
 
-def exponential(stream: Stream) -> tuple[Array, Stream]:
+def exponential(stream: Stream) -> tuple[FloatScalar, Stream]:
     """A positive, finite exponential draw of mean 1."""
     draw, stream = uniform(stream)
     return minus_log(draw), stream
 
 
-def _direction(turn: Array) -> Array:
+def _direction(turn: FloatScalar) -> _Pair:
     """The cosine and sine of `2 * pi * (turn - 1 / 2)`, to 1e-15 and in a third of the library's time."""
     # With pi in the coefficients, XLA has no constants to regroup, which it does for scalars but not vectors.
     centred = turn - 0.5
@@ -131,7 +139,7 @@ def _direction(turn: Array) -> Array:
     return jnp.stack([cosine, sine])
 
 
-def normal_pair(stream: Stream) -> tuple[Array, Stream]:
+def normal_pair(stream: Stream) -> tuple[_Pair, Stream]:
     """Two independent standard normal draws (Box and Muller 1958)."""
     energy, stream = exponential(stream)
     turn, stream = uniform(stream)
@@ -139,29 +147,42 @@ def normal_pair(stream: Stream) -> tuple[Array, Stream]:
 
 
 def in_turn(
-    draw_pair: Callable[[Stream], tuple[Any, Stream]], odd: Array, spare: Any, stream: Stream
-) -> tuple[Any, Any, Stream]:
-    """One draw at each turn, from a pytree of draws that come in pairs, and the spare for the next turn."""
+    draw_pair: Callable[[Stream], tuple[PyTree, Stream]], odd: BoolScalar, spare: PyTree, stream: Stream
+) -> tuple[PyTree, PyTree, Stream]:
+    """Use draws that come in pairs one at a time: draw a pair at an even turn, and use its `spare` next.
 
-    def both(stream: Stream) -> tuple[Any, Any, Stream]:
+    Returns:
+        This turn's draw, the spare for the next turn, and the stream.
+    """
+
+    def both(stream: Stream) -> tuple[PyTree, PyTree, Stream]:
         pairs, stream = draw_pair(stream)
         return jax.tree.map(itemgetter(0), pairs), jax.tree.map(itemgetter(1), pairs), stream
 
     return lax.cond(odd, lambda stream: (spare, spare, stream), both, stream)
 
 
-def _uniform_pair(stream: Stream) -> tuple[Array, Stream]:
+def _uniform_pair(stream: Stream) -> tuple[_Pair, Stream]:
     pair, stream = uniforms(stream, 2)
     return jnp.stack(pair), stream
 
 
-def is_spoilt(stream: Stream) -> Array:
-    """Whether a draw gave up. It then leaves the state of zeros, which no stream else enters or leaves."""
+def is_spoilt(stream: Stream) -> BoolScalar:
+    """Whether a draw gave up. It then leaves a state of zeros, which no other stream enters or leaves."""
     return stream.a | stream.b | stream.c | stream.d == 0
 
 
-def _until(is_done: Callable[[Any], Array], propose: Callable[..., Any], value: Any, stream: Stream) -> Any:
-    """Rejection sampling. `without_open_loops` it makes the same proposals, or else spoils the stream."""
+def _until(
+    is_done: Callable[[_Pair], BoolScalar],
+    propose: Callable[[tuple[_Pair, Stream]], tuple[_Pair, Stream]],
+    value: _Pair,
+    stream: Stream,
+) -> tuple[_Pair, Stream]:
+    """Rejection sampling: `propose` until the value `is_done`.
+
+    Traced `without_open_loops`, it makes the same proposals, but only so many. If they all fail it spoils the
+    stream, and lockstep then hands the replicate to the fused loop.
+    """
     carry = propose((value, stream))  # outside the loop, it overlaps with the caller's other work
     if not without_open_loops.value:
         return lax.while_loop(lambda carry: ~is_done(carry[0]), propose, carry)
@@ -170,14 +191,14 @@ def _until(is_done: Callable[[Any], Array], propose: Callable[..., Any], value: 
     return value, select(is_done(value), stream, jax.tree.map(jnp.zeros_like, stream))
 
 
-def gamma_pair(shape: Array, stream: Stream) -> tuple[Array, Stream]:
+def gamma_pair(shape: FloatScalar, stream: Stream) -> tuple[_Pair, Stream]:
     """Two independent gamma draws of mean 1 (Marsaglia and Tsang 2000)."""
     # The method needs a shape of at least 1. A smaller one is drawn at shape + 1 and scaled down.
     small = shape < 1
     centre = shape + small - 1 / 3
     width = lax.rsqrt(9 * centre)
 
-    def propose(carry: tuple[Array, Stream]) -> tuple[Array, Stream]:
+    def propose(carry: tuple[_Pair, Stream]) -> tuple[_Pair, Stream]:
         kept, stream = carry
         normal, stream = normal_pair(stream)
         level, stream = _uniform_pair(stream)
@@ -193,14 +214,14 @@ def gamma_pair(shape: Array, stream: Stream) -> tuple[Array, Stream]:
 
     cubes, stream = _until(lambda kept: jnp.all(kept != 0), propose, jnp.zeros(2), stream)
 
-    def shrink(carry: tuple[Array, Stream]) -> tuple[Array, Stream]:
+    def shrink(carry: tuple[_Pair, Stream]) -> tuple[_Pair, Stream]:
         shares, stream = _uniform_pair(carry[1])
         return carry[0] * shares ** (1 / shape), stream
 
     return when(small, shrink, (cubes * (centre / shape), stream))
 
 
-def word_at(key: Array, index: Any) -> Array:
+def word_at(key: _Words, index: ArrayLike) -> _Words:
     """The output at `index` of the SplitMix64 generator with this seed (Steele, Lea and Flood 2014)."""
     word = key + (jnp.uint64(index) + 1) * np.uint64(0x9E3779B97F4A7C15)
     word = (word ^ word >> 30) * np.uint64(0xBF58476D1CE4E5B9)
@@ -208,6 +229,6 @@ def word_at(key: Array, index: Any) -> Array:
     return word ^ word >> 31
 
 
-def substream(stream: Stream, index: Any) -> Stream:
+def substream(stream: Stream, index: ArrayLike) -> Stream:
     """One of many independent streams that a stream stands for, so that draws can be made in any order."""
     return Stream(*(word_at(word, index) for word in stream))

@@ -2,20 +2,27 @@
 
 from collections.abc import Callable, Sequence
 from itertools import accumulate
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import jax.numpy as jnp
 from jax import Array, lax
+from jaxtyping import Float
 
+from zombi_jax.engine.aliases import (
+    FloatScalar,
+    IntScalar,
+)
 from zombi_jax.engine.random import Stream, exponential, uniform
 from zombi_jax.engine.sumtree import RADIX, locate
 from zombi_jax.engine.xla import get
 
-HORIZON = -1
+HORIZON = -1  # stands for the channel of a step in which no event came before the horizon
+# The rate of each channel: a few scalars, which stay in registers, or an array of many.
+Propensities: TypeAlias = Sequence[FloatScalar] | Float[Array, " channel"]
 
 
 class Event(NamedTuple):
-    """How one interval of constant rates ended.
+    """The result of a step: how one interval of constant rates ended.
 
     Attributes:
         time: The clock at its end. It stands still if the total rate is zero and the horizon infinite.
@@ -28,29 +35,33 @@ class Event(NamedTuple):
         propensities: The rate of each channel.
     """
 
-    time: Array
-    channel: Array
-    total: Array
-    exponential: Array
-    start: Array
-    horizon: Array
-    propensities: Sequence[Array] | Array
+    time: FloatScalar
+    channel: IntScalar
+    total: FloatScalar
+    exponential: FloatScalar
+    start: FloatScalar
+    horizon: FloatScalar
+    propensities: Propensities
 
     @property
-    def holding_time(self) -> Array:
-        """Its length. For an event this is the wait as drawn, which the clock may have rounded."""
+    def holding_time(self) -> FloatScalar:
+        """The interval's length. For an event this is the wait as drawn, which the clock may have rounded."""
         return jnp.where(self.channel == HORIZON, self.time - self.start, self.exponential / self.total)
 
 
 class Summed(NamedTuple):
-    """Many propensities whose sums are known beforehand. `find` does for a share what `_choose` does."""
+    """Many propensities whose sums a process has worked out beforehand, so that the step need not.
 
-    values: Array
-    total: Array
-    find: Callable[[Array], Array]
+    Attributes:
+        find: Gives the channel that lies a share, between 0 and 1, of the way through the total.
+    """
+
+    values: Float[Array, " channel"]
+    total: FloatScalar
+    find: Callable[[FloatScalar], IntScalar]
 
 
-def _choose(propensities: Sequence[Array] | Array, share: Array) -> tuple[Array, Array]:
+def _choose(propensities: Propensities, share: FloatScalar) -> tuple[FloatScalar, IntScalar]:
     """The total, and the channel that lies a `share` of the way through it."""
     groups = []
     while len(propensities) > RADIX:
@@ -71,11 +82,12 @@ def _choose(propensities: Sequence[Array] | Array, share: Array) -> tuple[Array,
 
 
 def step(
-    propensities: Sequence[Array] | Array, time: Array, horizon: Array, stream: Stream
+    propensities: Propensities, time: FloatScalar, horizon: FloatScalar, stream: Stream
 ) -> tuple[Event, Stream]:
-    """Race the channels from `time`. A wait that does not end before `horizon` is dropped.
+    """Draw the next event after `time`, or arrive at the `horizon` if none comes before it.
 
-    A process in closed form has no channels, and nothing is drawn for it.
+    A wait that passes the horizon is dropped, which is exact because waits have no memory. A process in
+    closed form has no channels, and nothing is drawn for it.
     """
     if not len(propensities):
         zero = jnp.float64(0)

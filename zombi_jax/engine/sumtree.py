@@ -1,4 +1,4 @@
-"""Picks in proportion to weights, in logarithmic time.
+"""A sum tree, which picks one of many slots in proportion to its weight, in logarithmic time.
 
 The buffer holds the weights, then the sums of each `RADIX` of them, and so on up to their total. Sums
 are recomputed and never adjusted, so rounding does not build up however far apart the weights are.
@@ -8,18 +8,26 @@ changes no sum, so a pick does not depend on the capacity.
 
 from collections.abc import Iterable
 from itertools import accumulate
+from typing import TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Float, Int
 
+from zombi_jax.engine.aliases import (
+    FloatScalar,
+    IntScalar,
+)
 from zombi_jax.engine.xla import get, put, trip_count
 
 BITS = 3
-RADIX = 1 << BITS
+RADIX = 1 << BITS  # the children of a node
+
+_Sums: TypeAlias = Float[Array, "entry ..."]
 
 
-def _level_starts(capacity: int) -> np.ndarray:
+def _level_starts(capacity: int) -> Int[np.ndarray, " level"]:
     """Where each level begins, then the end of the last. Every level is whole groups long."""
     sizes = [capacity]
     while len(sizes) < 2 or sizes[-1] > 1:
@@ -27,7 +35,7 @@ def _level_starts(capacity: int) -> np.ndarray:
     return np.cumsum([0] + [-(-size // RADIX) * RADIX for size in sizes], dtype=np.int32)
 
 
-def locate(weights: Iterable[Array], point: Array) -> tuple[Array, Array]:
+def locate(weights: Iterable[FloatScalar], point: FloatScalar) -> tuple[IntScalar, FloatScalar]:
     """Which of a few weights, laid end to end, holds a point, and how far into that weight it lies."""
     *edges, total = accumulate(weights)
     # Rounding on the way down a tree can leave the point at the very end of its group.
@@ -39,40 +47,48 @@ def locate(weights: Iterable[Array], point: Array) -> tuple[Array, Array]:
 
 
 class SumTree:
-    """The operations on a tree of one capacity. It is number `shelf` of those in a buffer."""
+    """The operations on a sum tree, whose entries are in a buffer that the caller holds.
 
-    def __init__(self, capacity: int, shelf: Array | int = 0) -> None:
-        self._starts, self._shelf = _level_starts(capacity), shelf
+    Args:
+        capacity: The most weights that it has room for.
+        number: Which tree this is, if the buffer holds several of that capacity end to end.
+    """
 
-    def allocate(self, *columns: int) -> Array:
-        """A buffer. With a number of `columns` it holds so many trees, which are written together."""
+    def __init__(self, capacity: int, number: IntScalar | int = 0) -> None:
+        self._starts, self._number = _level_starts(capacity), number
+
+    def allocate(self, *columns: int) -> _Sums:
+        """An empty buffer. With a number of `columns`, a slot has so many weights, each in its own tree."""
         return jnp.zeros((self._starts[-1], *columns))
 
-    def _start(self, level: Array) -> Array:
-        return get(jnp.asarray(self._starts), level) + self._shelf * int(self._starts[-1])
+    def _start(self, level: IntScalar) -> IntScalar:
+        return get(jnp.asarray(self._starts), level) + self._number * int(self._starts[-1])
 
-    def _height(self, count: Array) -> Array:
+    def _height(self, count: IntScalar) -> IntScalar:
         """The level whose first entry is the total."""
         bits = 32 - lax.clz(jnp.maximum(count - 1, 0))
         return trip_count(lax.div(bits + (BITS - 1), jnp.int32(BITS)), len(self._starts) - 2)
 
-    def _group(self, buffer: Array, level: Array, group: Array, count: Array) -> Array:
+    def _group(self, buffer: _Sums, level: IntScalar, group: IntScalar, count: IntScalar) -> Array:
+        """The `RADIX` entries of a level that have the parent `group`, with stale ones set to zero."""
         first = group << BITS
         values = lax.dynamic_slice_in_dim(buffer, jnp.uint32(self._start(level) + first), RADIX)
         last = ((count - 1) >> (BITS * level)) - first
         return jnp.where(jnp.arange(RADIX, dtype=jnp.int32) <= last, values.T, 0.0)
 
     def write(
-        self, buffer: Array, slots: tuple[Array, ...], weights: tuple[Array, ...], count: Array
-    ) -> Array:
+        self, buffer: _Sums, slots: tuple[IntScalar, ...], weights: tuple[Array, ...], count: IntScalar
+    ) -> _Sums:
         """Set weights, in order. The slots must include any that `count` has gained or lost."""
 
-        def put_level(buffer: Array, level: Array, values: tuple[Array, ...]) -> Array:
+        def put_level(buffer: _Sums, level: IntScalar, values: tuple[Array, ...]) -> Array:
             for slot, value in zip(slots, values, strict=True):
                 buffer = put(buffer, self._start(level) + (slot >> (BITS * level)), value)
             return buffer
 
-        def climb(level: Array, carry: tuple[Array, tuple[Array, ...]]) -> tuple[Array, tuple[Array, ...]]:
+        def climb(
+            level: IntScalar, carry: tuple[Array, tuple[Array, ...]]
+        ) -> tuple[Array, tuple[Array, ...]]:
             buffer = put_level(carry[0], level, carry[1])
             groups = (self._group(buffer, level, slot >> (BITS * (level + 1)), count) for slot in slots)
             return buffer, tuple(group.sum(axis=-1) for group in groups)
@@ -81,17 +97,20 @@ class SumTree:
         buffer, sums = lax.fori_loop(jnp.int32(0), height, climb, (buffer, weights))
         return put_level(buffer, height, sums)
 
-    def total(self, buffer: Array, count: Array) -> Array:
+    def total(self, buffer: _Sums, count: IntScalar) -> Float[Array, "*column"]:
+        """The sum of the first `count` weights."""
         return jnp.where(count > 0, get(buffer, self._start(self._height(count))), 0.0)
 
-    def pick(self, buffer: Array, count: Array, share: Array, column: Array | None = None) -> Array:
+    def pick(
+        self, buffer: _Sums, count: IntScalar, share: FloatScalar, column: IntScalar | None = None
+    ) -> IntScalar:
         """The slot that lies a `share` of the way through the total. Its weight is positive if any is."""
         height = self._height(count)
 
         def own(values: Array) -> Array:
             return values if column is None else get(values, column)
 
-        def descend(depth: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        def descend(depth: IntScalar, carry: tuple[IntScalar, FloatScalar]) -> tuple[IntScalar, FloatScalar]:
             group, point = carry
             child, point = locate(own(self._group(buffer, height - 1 - depth, group, count)), point)
             return (group << BITS) + child, point

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 
-from jax import Array
+from zombi_jax.engine.aliases import IntScalar
 
 _NAMED_SHARE = 0.1
 
 
-def counted(counts: tuple[Array, ...], channel: Array) -> tuple[Array, ...]:
+def counted(counts: tuple[IntScalar, ...], channel: IntScalar) -> tuple[IntScalar, ...]:
     """The counts after a step. They are scalars, which a loop keeps in registers. A horizon adds nothing."""
     return tuple(count + (channel == index) for index, count in enumerate(counts))
 

@@ -2,42 +2,52 @@
 
 import re
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache, partial, wraps
-from typing import Any
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 from jax.typing import ArrayLike
+from jaxtyping import Bool, PyTree, Shaped
 
+from zombi_jax.engine.aliases import BoolScalar, Device, IntScalar
 from zombi_jax.engine.host import require_unforked
 
-_RUN = 8  # turns
+Built = TypeVar("Built")
+
+_RUN = 8  # turns that `in_runs` takes between two tests
 # While this is True, what is traced has no loop of unknown length, for which a GPU would wait for the host.
 without_open_loops = jax.make_user_context(False)
 
 
-def get(buffer: Array, index: ArrayLike) -> Array:
+def get(buffer: Shaped[Array, "capacity ..."], index: ArrayLike) -> Shaped[Array, "..."]:
     """Read one entry. An index out of range reads some other entry, so the caller must mask it."""
     # An unsigned index spares the test for a negative one.
     return lax.dynamic_index_in_dim(buffer, jnp.uint32(index), 0, keepdims=False)
 
 
-def put(buffer: Array, index: ArrayLike, value: ArrayLike) -> Array:
+def put(
+    buffer: Shaped[Array, "capacity ..."], index: ArrayLike, value: ArrayLike
+) -> Shaped[Array, "capacity ..."]:
     """Write one entry, which must be in range."""
     return lax.dynamic_update_index_in_dim(buffer, jnp.asarray(value, buffer.dtype), jnp.uint32(index), 0)
 
 
-def select(condition: Array, if_true: Any, if_false: Any) -> Any:
+def select(condition: Bool[ArrayLike, "..."], if_true: PyTree, if_false: PyTree) -> PyTree:
     """`where` over two pytrees. Never pass a buffer: it would be copied whole."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
 
 
-def when(condition: Array, change: Callable[[Any], Any], value: Any) -> Any:
-    """`change(value)` if the condition holds. Under `vmap`, `lax.cond` would copy tables for each lane."""
+def when(condition: BoolScalar, change: Callable[[PyTree], PyTree], value: PyTree) -> PyTree:
+    """Give `change(value)` if the condition holds, and else the value as it is.
+
+    It is a loop of at most one turn, because under `vmap`, `lax.cond` would copy the tables that it reads for
+    each lane.
+    """
     if without_open_loops.value:
         return select(condition, change(value), value)
     return lax.while_loop(
@@ -45,8 +55,12 @@ def when(condition: Array, change: Callable[[Any], Any], value: Any) -> Any:
     )[1]
 
 
-def switch(index: Array, branches: Sequence[Callable[[], Any]], may_be_mapped: bool) -> Any:
-    """The result of one branch. For `vmap` it is made of `when`, which takes a CPU a quarter longer."""
+def switch(index: IntScalar, branches: Sequence[Callable[[], PyTree]], may_be_mapped: bool) -> PyTree:
+    """The result of the branch at `index`.
+
+    If it `may_be_mapped` by `vmap`, it is made of `when`, which takes a CPU a quarter longer than
+    `lax.switch`.
+    """
     if not may_be_mapped:
         return lax.switch(jnp.int32(index), branches)
     result = branches[0]()
@@ -55,7 +69,7 @@ def switch(index: Array, branches: Sequence[Callable[[], Any]], may_be_mapped: b
     return result
 
 
-def trip_count(needed: Array, most: int) -> Array:
+def trip_count(needed: IntScalar, most: int) -> IntScalar:
     """Turns for a loop whose extra turns are harmless: `needed` alone, but `most` under `vmap`.
 
     A count that differed between lanes would make `vmap` select over the loop's buffers at each turn.
@@ -85,27 +99,27 @@ def require_x64() -> None:
 
 @contextmanager
 def promotion() -> Iterator[None]:
-    """The rules for mixing types and ranks that the engine is written for."""
+    """Use the rules for mixing types and ranks that the engine is written for, whatever the caller's are."""
     with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
         yield
 
 
 @contextmanager
-def numerics(device: Any = None) -> Iterator[None]:
+def numerics(device: Device = None) -> Iterator[None]:
     """The JAX settings that the engine is written for, in this thread only. None is the caller's device."""
     require_unforked()
     with jax.enable_x64(True), promotion(), jax.default_device(device or jax.default_device.value):
         yield
 
 
-def compile_once(build: Callable[..., Any]) -> Callable[..., Any]:
+def compile_once(build: Callable[..., Built]) -> Callable[..., Built]:
     """Cache a function that compiles, so that workers that start together do not all compile."""
     cached, guard = lru_cache(maxsize=256)(build), threading.Lock()
     # Each program has a lock of its own, so that those of several devices compile side by side.
     lock_of = lru_cache(maxsize=256)(lambda *_: threading.Lock())
 
     @wraps(build)
-    def shared(*args: Any) -> Any:
+    def shared(*args: Hashable) -> Built:
         with guard:
             lock = lock_of(*args)
         with lock:
@@ -115,7 +129,7 @@ def compile_once(build: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @custom_vmap
-def in_any_lane(condition: Array) -> Array:
+def in_any_lane(condition: BoolScalar) -> BoolScalar:
     """The condition of a loop whose extra turns are harmless. Under `vmap`, one lane keeps all going."""
     return condition
 
@@ -124,20 +138,22 @@ in_any_lane.def_vmap(lambda _size, _batched, condition: (in_any_lane(condition.a
 
 
 @custom_vmap
-def _run_length(_: Any) -> Array:
+def _run_length(_: PyTree) -> IntScalar:
     return jnp.int32(1)
 
 
 _run_length.def_vmap(lambda *_: (jnp.int32(_RUN), False))
 
 
-def in_runs(goes_on: Callable[[Any], Array], turn: Callable[[Any], Any], carry: Any) -> Any:
+def in_runs(
+    goes_on: Callable[[PyTree], BoolScalar], turn: Callable[[PyTree], PyTree], carry: PyTree
+) -> PyTree:
     """A long loop whose extra turns are harmless. Under `vmap`, it takes a run of turns between two tests.
 
     A GPU waits for the host at each test.
     """
 
-    def run(carry: Any) -> Any:
+    def run(carry: PyTree) -> PyTree:
         return lax.fori_loop(jnp.int32(0), _run_length(carry), lambda _, x: turn(x), carry)
 
     return lax.while_loop(lambda carry: in_any_lane(goes_on(carry)), run, carry)

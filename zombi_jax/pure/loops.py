@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from zombi_jax.engine.batches import batched, by_platform, in_turn
-from zombi_jax.engine.fleet import LEG, is_busy
+from zombi_jax.engine.block import STEPS_PER_REFILL, is_busy
 from zombi_jax.engine.lane import Lane, Outcome, Queue, advance, begin, first_lane, settle
 from zombi_jax.engine.process import FULL, RUNNING, Change, Process
 from zombi_jax.engine.random import Stream
@@ -114,7 +114,7 @@ def in_lockstep(program: Program, axes: Any, tasks: _Task) -> tuple[Outcome, Any
         def turn(_: Array, carry: _Carry) -> _Carry:
             return _turn(program, task, carry, _runs(task, carry.lane))
 
-        leg = partial(lax.fori_loop, 0, LEG, turn)
+        leg = partial(lax.fori_loop, 0, STEPS_PER_REFILL, turn)
         return lax.fori_loop(0, _LEGS, lambda _, carry: _stretch(program, task, carry, leg), carry)
 
     carry = lax.while_loop(

@@ -1,0 +1,209 @@
+"""The compiled half of lockstep: many lanes that take each step together, under `vmap`.
+
+The number of lanes is their *width*. A *block* is what the device runs without consulting the host: a fixed
+number of times, it refills the lanes whose replicates are over from a queue, and then lets all lanes take a
+few steps.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.stages import Compiled
+from jaxtyping import Bool, Int
+
+from zombi_jax.engine.aliases import (
+    AnyArray,
+    BoolScalar,
+    Buffers,
+    Device,
+    IntScalar,
+    Record,
+    Records,
+    Shapes,
+)
+from zombi_jax.engine.lane import Blanks, Lane, Outcome, Queue, advance, begin, blanks, settle, stacked
+from zombi_jax.engine.process import GAVE_UP, IDLE, RETRY, RUNNING, Process
+from zombi_jax.engine.random import is_spoilt
+from zombi_jax.engine.xla import compile_once, select, without_open_loops
+
+STEPS_PER_REFILL = 8
+WIDE = 2**16  # lanes; from here on, a step takes longer than a wait for the host
+
+
+@dataclass(frozen=True, eq=False)
+class LaneLayout:
+    """What the lanes of a job look like, whatever their number.
+
+    Attributes:
+        capacity: The size of each lane's buffers.
+        is_gpu: Whether to spend time on compiling several steps as one, which only a GPU gains from.
+        blank: Zeros in the shapes of one lane.
+    """
+
+    process: Process
+    capacity: int
+    is_gpu: bool
+    blank: Blanks
+
+    def unroll(self, width: int) -> int:
+        """How many steps are compiled as one, which saves launches and copies of the lanes' state."""
+        if not (self.is_gpu and self.process.has_fixed_steps):
+            return 1
+        # All 8 take twice as long to compile as 2, and gain little where sum trees take most of a step.
+        return STEPS_PER_REFILL if width >= WIDE and len(jax.tree.leaves(self.blank.buffers)) <= 1 else 2
+
+
+class LaneSet(NamedTuple):
+    """All the lanes on a device, as one block leaves them to the next.
+
+    Attributes:
+        lanes, buffers: Those of every lane, stacked along a first axis.
+        rows: The row of the queue whose replicate each lane holds.
+        next_row: The first row that no lane has taken yet.
+        outcomes: For each row of the queue, the latest outcome of its replicate.
+    """
+
+    lanes: Lane
+    buffers: Buffers
+    rows: Int[AnyArray, " lane"]
+    next_row: Int[AnyArray, ""]
+    outcomes: Outcome
+
+
+class BlockRecords(NamedTuple):
+    """The record of every step in a block, with what it takes to find its place in the log.
+
+    Attributes:
+        row: The row of the queue that the lane held.
+        attempt: The attempt that it was on, or None if the log keeps all attempts.
+        place: The record's index in the log of that attempt, or -1 if it is not to be logged.
+    """
+
+    row: Int[Array, "refill lane"]
+    attempt: Int[Array, "refill lane"] | None
+    place: Int[Array, "refill lane step"]
+    record: Records
+
+
+class LogPlaces(NamedTuple):
+    """For each row of a queue: where its records start in the log, their number, and their attempt."""
+
+    start: Int[AnyArray, " row"]
+    records: Int[AnyArray, " row"]
+    attempt: Int[AnyArray, " row"]
+
+
+def refills_of(width: int) -> int:
+    """How often a block refills the lanes. A queue has as many rows for each lane, so it cannot run dry."""
+    return 4 if width >= WIDE else 16
+
+
+@compile_once
+def layout_of(process: Process, capacity: int, is_gpu: bool, shapes: Shapes) -> LaneLayout:
+    """The layout for queues of these shapes. It is always the same object, which selects a program."""
+    return LaneLayout(process, capacity, is_gpu, blanks(process, jax.tree.unflatten(*shapes), capacity))
+
+
+def is_busy(status: Int[AnyArray, "*lane"]) -> Bool[AnyArray, "*lane"]:
+    """Whether a lane with this status still has steps to take."""
+    return (status == RUNNING) | (status == RETRY)
+
+
+def _steps_of_lane(
+    layout: LaneLayout,
+    unroll: int,
+    queue: Queue,
+    lane: Lane,
+    buffers: Buffers,
+    row: IntScalar,
+    fresh: BoolScalar,
+) -> tuple[Lane, Buffers, Outcome, BlockRecords]:
+    """Start the replicate in `row` if the lane is `fresh`, and take the steps up to the next refill."""
+    process, params = layout.process, queue.params_of(row)
+    lane = begin(process, params, lane, queue, row, fresh)
+    lane = lane._replace(status=jnp.where(row < queue.filled, lane.status, IDLE))
+
+    def turn(carry: tuple[Lane, Buffers], _: None) -> tuple[tuple[Lane, Buffers], tuple[IntScalar, Record]]:
+        before, buffers = carry
+        runs = (before.status == RUNNING) & (before.steps < queue.max_events)
+        after, buffers, change = advance(process, params, before, buffers, layout.capacity)
+        place = jnp.where(runs & change.logged, before.records, -1)
+        results = (select(runs, after, before), buffers), (place, change.record)
+        # Without the barrier, XLA would move a read of the buffers into a later step, and copy them for it.
+        return lax.optimization_barrier(results) if unroll > 1 and buffers is not None else results
+
+    (lane, buffers), (places, records) = lax.scan(
+        turn, (lane, buffers), length=STEPS_PER_REFILL, unroll=unroll
+    )
+    if process.has_fixed_steps:
+        gave_up = is_spoilt(lane.stream) & (lane.status != IDLE)
+        lane = lane._replace(status=jnp.where(gave_up, GAVE_UP, lane.status))
+    lane, outcome = settle(process, params, lane, queue)
+    attempt = None if process.keeps_attempts else lane.attempts
+    return lane, buffers, outcome, BlockRecords(row, attempt, places, records)
+
+
+def run_block(
+    layout: LaneLayout, queue: Queue, lane_set: LaneSet
+) -> tuple[LaneSet, BlockRecords | None, Int[Array, "2"]]:
+    """Run one block. The last result counts the lanes that are busy, and the rows that have been taken."""
+
+    def refill_and_run(lane_set: LaneSet, _: None) -> tuple[LaneSet, BlockRecords | None]:
+        free = ~is_busy(lane_set.lanes.status)
+        rows = jnp.where(free, lane_set.next_row + jnp.cumsum(free, dtype=jnp.int32) - 1, lane_set.rows)
+        steps = jax.vmap(partial(_steps_of_lane, layout, layout.unroll(len(rows)), queue))
+        lanes, buffers, outcome, records = steps(lane_set.lanes, lane_set.buffers, rows, free)
+        outcomes = jax.tree.map(
+            lambda column, values: column.at[rows].set(values, mode="drop", unique_indices=True),
+            lane_set.outcomes,
+            outcome,
+        )
+        next_row = jnp.minimum(lane_set.next_row + free.sum(dtype=jnp.int32), queue.filled)
+        return LaneSet(lanes, buffers, rows, next_row, outcomes), None if records.record is None else records
+
+    with without_open_loops(layout.process.has_fixed_steps):
+        lane_set, records = lax.scan(refill_and_run, lane_set, length=refills_of(len(lane_set.rows)))
+    return (
+        lane_set,
+        records,
+        jnp.stack([is_busy(lane_set.lanes.status).sum(dtype=jnp.int32), lane_set.next_row]),
+    )
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def idle_lanes(layout: LaneLayout, width: int) -> LaneSet:
+    """So many lanes, none of which holds a replicate."""
+    lane, buffers = stacked((layout.blank.lane, layout.blank.buffers), width, jnp.zeros)
+    lane = lane._replace(status=jnp.full(width, IDLE, jnp.int32))
+    outcomes = stacked(layout.blank.outcome, width * refills_of(width), jnp.zeros)
+    return LaneSet(lane, buffers, jnp.zeros(width, jnp.int32), jnp.int32(0), outcomes)
+
+
+@compile_once
+def compile_block(layout: LaneLayout, width: int, device: Device, shapes: Shapes) -> Compiled:
+    """`run_block`, compiled for the device that this thread has leased and for queues of these shapes."""
+    block = jax.jit(partial(run_block, layout), donate_argnums=1)
+    return block.lower(jax.tree.unflatten(*shapes), idle_lanes.eval_shape(layout, width)).compile()
+
+
+@jax.jit
+def narrowed(lane_set: LaneSet, kept: Int[Array, " lane"]) -> LaneSet:
+    """Only the lanes that are `kept`. Their replicates go on from where they are."""
+    lanes, buffers, rows = jax.tree.map(lambda column: column[kept], lane_set[:3])
+    outcomes = jax.tree.map(lambda column: column[: len(kept) * refills_of(len(kept))], lane_set.outcomes)
+    return LaneSet(lanes, buffers, rows, lane_set.next_row, outcomes)
+
+
+@partial(jax.jit, donate_argnums=0)
+def copy_to_log(log: Records, records: BlockRecords, places: LogPlaces) -> Records:
+    """Copy the records of a block to their places in the log, but for those of attempts that failed."""
+    row = records.row[..., None]
+    kept = (records.place >= 0) & (records.place < places.records[row])
+    if records.attempt is not None:
+        kept &= records.attempt[..., None] == places.attempt[row]
+    index = jnp.where(kept, places.start[row] + records.place, len(jax.tree.leaves(log)[0]))
+    return jax.tree.map(lambda column, values: column.at[index].set(values, mode="drop"), log, records.record)
