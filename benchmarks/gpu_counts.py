@@ -110,7 +110,7 @@ def _arguments_of(module: Any, name: str, call: Call, replicates: int) -> tuple[
 
 
 def _of_closed_form(call: Call) -> Step:
-    walk, capacity, _, shapes = _arguments_of(closed_forms, "_compile", call, 2**17)
+    walk, capacity, _, shapes = _arguments_of(closed_forms, "_compile_vectorised", call, 2**17)
     arguments = jax.tree.unflatten(*shapes)
     with on_host():
         text = h100.compiled_text(partial(closed_forms._abreast, walk, capacity), *arguments)

@@ -1,5 +1,6 @@
 """What is compiled, how often, and what that leaves behind."""
 
+import math
 import re
 import subprocess
 import sys
@@ -8,9 +9,11 @@ import jax
 import numpy as np
 import pytest
 from checks import assert_same_trees
+from compiled import LEVELS, programs_of
 
+from benchmarks import h100
 from zombi_jax import Execution
-from zombi_jax.engine import fused, lockstep
+from zombi_jax.engine.xla import get, put
 from zombi_jax.rates import modifiers as mod
 from zombi_jax.species import simulate_species_tree
 
@@ -36,27 +39,31 @@ def test_new_values_seeds_and_sizes_compile_nothing(compilations):
     assert not compilations
 
 
-@pytest.mark.parametrize(("driver", "compiler"), [(fused, "compile_kernel"), (lockstep, "compile_block")])
-@pytest.mark.parametrize(
-    "model",
-    [dict(birth=1.0, n_extant=5), dict(birth=mod.FromParent(0.1), total_time=1, start="crown", sampling=0.5)],
-    ids=["exact tips", "weighted"],
-)
-def test_no_step_copies_a_buffer(monkeypatch, driver, compiler, model):
-    original, programs = getattr(driver, compiler), []
+CAPACITY = 12_345  # closed forms and sequences have buffers of their own, which are larger
+# Reactions have no buffers, and the lockstep of sequences is in `test_gpu_counts.py`.
+LOOPS = [
+    pytest.param(name, mode, marks=[pytest.mark.slow] * name.startswith(("gene", "gamma")))
+    for name in LEVELS
+    for mode in ("fused", "lockstep")
+    if name != "reactions" and (name, mode) != ("sequences", "lockstep")
+]
 
-    def spy(*arguments):
-        built = original(*arguments)
-        programs.append((built[0] if driver is fused else built).as_text())
-        return built
 
-    monkeypatch.setattr(driver, compiler, spy)
-    simulate_species_tree(**model, execution=Execution(driver.__name__.rpartition(".")[2], capacity=12_345))
-    bodies = set(re.findall(r"body=(%[\w.-]+)", programs[0]))
-    loops = [text for text in programs[0].split("\n\n") if text.split()[:1] and text.split()[0] in bodies]
-    assert any("12345]" in text for text in loops)
-    copied = re.findall(r"= \w+\[([\d,]+)\]\S* copy\(", "".join(loops))
-    assert not [shape for shape in copied if np.prod([*map(int, shape.split(","))]) >= 12_345]
+@pytest.mark.parametrize(("name", "mode"), LOOPS)
+def test_no_step_copies_a_buffer(name, mode):
+    programs = programs_of(LEVELS[name], seed=1, execution=Execution(mode, capacity=CAPACITY))
+    texts = [program.as_text() for program in programs]
+    sizes = [math.prod(map(int, shape.split(","))) for shape in re.findall(r"\[([\d,]+)\]", "".join(texts))]
+    assert any("while(" in text for text in texts) and max(sizes) >= CAPACITY
+    assert not any(h100.count(text, CAPACITY).copies for text in texts)
+
+
+def test_that_search_finds_a_buffer_that_is_read_after_it_is_written():
+    def turn(index, carry):
+        return put(carry[0], index, carry[1]), get(carry[0], index + carry[1].astype(int))
+
+    loop = jax.jit(lambda turns, buffer: jax.lax.fori_loop(0, turns, turn, (buffer, buffer[0])))
+    assert h100.count(loop.lower(9, np.zeros(CAPACITY, np.float32)).compile().as_text(), CAPACITY).copies
 
 
 def test_the_callers_jax_settings_change_nothing():

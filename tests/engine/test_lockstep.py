@@ -151,7 +151,7 @@ def test_gene_orders_are_those_of_the_fused_loop(monkeypatch):
 @pytest.mark.parametrize(
     ("module", "name", "call"),
     [
-        (closed_forms, "_compile", partial(traits.simulate_continuous, TREE, replicates=1000)),
+        (closed_forms, "_compile_vectorised", partial(traits.simulate_continuous, TREE, replicates=1000)),
         (abreast, "_found_abreast", ALIGNMENTS),
         (abreast, "_visit_abreast", ALIGNMENTS),
     ],

@@ -11,58 +11,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from compiled import LEVELS, TREE, programs_of
 from jax import lax
 
-from zombi_jax import Execution, genomes, gillespie, joint, pure, sequences, species, stats, traits
-from zombi_jax.engine import fused, kernel
+from zombi_jax import Execution, pure, stats
+from zombi_jax.engine import kernel
 from zombi_jax.engine.xla import put
-from zombi_jax.rates.modifiers import ByLineage, DrivenBy
-from zombi_jax.sequences import process as sites
-from zombi_jax.stats import apply
-from zombi_jax.trees import closed_forms
-
-TREE = species.simulate_species_tree(1.0, 0.3, total_time=1, seed=1)
-GENES = dict(duplication=0.2, transfer=0.1, loss=0.2)
-TRAIT = traits.discrete(states=2, switch=0.3)
-CALLS = {
-    "trees": partial(species.simulate_species_tree, 1.0, 0.3, total_time=1),
-    "exact tips": partial(species.simulate_species_tree, 1.0, 0.3, n_extant=5),
-    "gamma factors": partial(species.simulate_species_tree, ByLineage(0.3, dist="gamma"), total_time=1),
-    "joint": partial(joint.simulate_joint, birth=DrivenBy("trait", {1: 2}), trait=TRAIT, total_time=1),
-    "Brownian motion": partial(traits.simulate_continuous, TREE),
-    "Mk histories": partial(traits.simulate_discrete, TREE, states=2, switch=0.5),
-    "gene families": partial(genomes.simulate_genomes_family, TREE, **GENES),
-    "gene orders": partial(genomes.simulate_genomes_ordered, TREE, **GENES, inversion=0.1),
-    "sequences": partial(sequences.simulate_sequences, TREE, model=sequences.hky85(2.0), length=9),
-    "reactions": partial(gillespie.simulate, gillespie.Reactions({"A -> B": 1.0}, {"A": 5}), 1.0),
-}
-COMPILERS = (fused, "compile_kernel"), (closed_forms, "_compile"), (sites, "_kernel"), (apply, "_compiled")
 
 
-@pytest.fixture
-def programs(monkeypatch):
-    """The programs that the scalar loops have asked for."""
-    seen = []
-
-    def spy(original, *arguments):
-        built = original(*arguments)
-        seen.append(built[0] if isinstance(built, tuple) else built)
-        return built
-
-    for module, name in COMPILERS:
-        monkeypatch.setattr(module, name, partial(spy, getattr(module, name)))
-    return seen
+@pytest.mark.parametrize("name", LEVELS)
+def test_a_level_is_one_kernel(name):
+    programs = programs_of(LEVELS[name], seed=1, execution=Execution("fused"))
+    assert not any(map(kernel.interpreted_loops, programs))
 
 
-@pytest.mark.parametrize("name", CALLS)
-def test_a_level_is_one_kernel(name, programs):
-    CALLS[name](seed=1, execution=Execution("fused"))
-    assert programs and not any(map(kernel.interpreted_loops, programs))
-
-
-def test_the_statistics_of_trees_are_in_kernels(programs):
-    stats.summarize(TREE, ["colless", "gamma", "sackin"])
-    assert programs and not any(map(kernel.interpreted_loops, programs))
+def test_the_statistics_of_trees_are_in_kernels():
+    programs = programs_of(stats.summarize, TREE, ["colless", "gamma", "sackin"])
+    assert not any(map(kernel.interpreted_loops, programs))
 
 
 def test_a_large_batch_of_a_pure_function_is_in_a_kernel():
