@@ -1,4 +1,7 @@
-"""Statistics as tables, labelled arrays or one matrix. Ensembles and trees have methods of their own."""
+"""Summary statistics as tables, labelled arrays or one matrix.
+
+To convert an ensemble or a tree, use its own methods, such as `to_pandas`.
+"""
 
 from zombi_jax.convert.summaries import Matrix, to_arrow, to_matrix, to_pandas, to_xarray
 

@@ -1,43 +1,62 @@
-"""A simulator of `inference.simulate` in the forms that other libraries call. None of them is imported.
+"""Adapters that let sbi, sbijax and BayesFlow call a simulator written for `inference.simulate`.
 
-`options` are keywords of `simulate`, such as `condition`. `fill` is as in `features`.
+None of those libraries is imported. "Features" are the simulator's arrays side by side in one matrix, as
+`inference.features` gives them.
 """
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from math import prod
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from zombi_jax.inference.sampling import Simulator, simulate
+from zombi_jax.inference.prior import PriorLike
+from zombi_jax.inference.sampling import UserSimulator, simulate
 from zombi_jax.inference.seeds import seed_from
 from zombi_jax.inference.training import features
 from zombi_jax.inputs.checks import resolve_seed
 from zombi_jax.inputs.labels import vector_in_order
 from zombi_jax.inputs.traced import require_concrete
 
+Tensor: TypeAlias = Any  # a PyTorch tensor or a NumPy array; PyTorch is no dependency
 
-def _flat(values: Any) -> np.ndarray:
-    """These libraries give one number a row as a column."""
+
+def _flat(values: ArrayLike) -> np.ndarray:
+    """Turn a single column into a vector. These libraries give a scalar parameter as a column."""
     values = np.asarray(values)
     return values[:, 0] if values.shape[1:] == (1,) else values
 
 
-def _features_at(table: Any, simulator: Simulator, seed: int, fill: float | None, options: Any) -> np.ndarray:
+def _features_at(
+    table: PriorLike, simulator: UserSimulator, seed: int, fill: float | None, options: dict[str, Any]
+) -> np.ndarray:
+    """The features of one simulation for each row of a table of parameters."""
     # Each call has a seed of its own, so there is no need to check that batches do not share draws.
-    return simulate(table, simulator, seed=seed, **{"check": False} | options).matrices(fill)[1]
+    options = {"check": False, **options}
+    return simulate(table, simulator, seed=seed, **options).matrices(fill)[1]
 
 
 def for_sbi(
-    simulator: Simulator, names: Sequence[str], *, fill: float | None = None, **options: Any
-) -> Callable[[Any], Any]:
-    """A function from a matrix with a column for each of `names` to the features. A tensor gives one."""
+    simulator: UserSimulator, names: Sequence[str], *, fill: float | None = None, **options: Any
+) -> Callable[[Tensor], Tensor]:
+    """Adapt a simulator to sbi's `simulate_for_sbi`.
 
-    def run(theta: Any) -> Any:
+    Args:
+        simulator: A simulator as for `inference.simulate`.
+        names: The name of the parameter in each column of sbi's matrix `theta`.
+        fill: A number that replaces NaN, as in `inference.features`.
+        options: Keywords of `inference.simulate`, such as `condition`.
+
+    Returns:
+        A function from `theta` to a matrix of features, which is a tensor if `theta` is one. Its seed comes
+            from NumPy's global state, which sbi sets.
+    """
+
+    def run(theta: Tensor) -> Tensor:
         theta = vector_in_order("theta", theta, names)
         table = np.asarray(theta.detach().cpu() if hasattr(theta, "detach") else theta, float)
         if table.shape[1:] != (len(names),):
@@ -52,11 +71,21 @@ def for_sbi(
 
 
 def for_sbijax(
-    simulator: Simulator, *, fill: float | None = None, **options: Any
-) -> Callable[[Any, Mapping[str, Any]], Any]:
-    """A function from one key and a dict of batched parameters to a matrix of features."""
+    simulator: UserSimulator, *, fill: float | None = None, **options: Any
+) -> Callable[[jax.Array, Mapping[str, ArrayLike]], jax.Array]:
+    """Adapt a simulator to `sbijax.simulate`.
 
-    def run(seed: Any, theta: Mapping[str, Any]) -> Any:
+    Args:
+        simulator: A simulator as for `inference.simulate`.
+        fill: A number that replaces NaN, as in `inference.features`.
+        options: Keywords of `inference.simulate`, such as `condition`.
+
+    Returns:
+        A function from one JAX key and a dict of batched parameters to a matrix of features. It cannot run
+            under `jit`.
+    """
+
+    def run(seed: jax.Array, theta: Mapping[str, ArrayLike]) -> jax.Array:
         require_concrete({"the key": seed, **theta})
         number = seed_from(np.asarray(jax.random.key_data(seed)).tobytes())
         table = {name: _flat(values) for name, values in theta.items()}
@@ -80,14 +109,23 @@ def _by_replicate(name: str, values: ArrayLike, shape: tuple[int, ...]) -> np.nd
 
 
 class ForBayesFlow:
-    """Has the `sample` method of a BayesFlow simulator. Each call goes on to replicates not yet used."""
+    """A prior and a simulator as one BayesFlow simulator, which has the method `sample`.
+
+    Each call of `sample` goes on to replicate ids that have not been used yet.
+
+    Args:
+        prior, simulator: As for `inference.simulate`.
+        seed: The seed of all batches. With None, one is chosen and kept as the attribute `seed`.
+        fill: A number that replaces NaN, as in `inference.features`.
+        options: Keywords of `inference.simulate`, such as `condition`.
+    """
 
     _lock = threading.Lock()
 
     def __init__(
         self,
-        prior: Mapping[str, Any],
-        simulator: Simulator,
+        prior: Mapping[str, object],
+        simulator: UserSimulator,
         *,
         seed: int | None = None,
         fill: float | None = None,
@@ -96,7 +134,7 @@ class ForBayesFlow:
         self._prior, self._simulator, self._fill, self._options = prior, simulator, fill, options
         self.seed, self._used, self._copies = resolve_seed(seed), 0, 0
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         """Each copy gets a seed of its own, or the processes of `sample_parallel` would repeat each other."""
         with self._lock:
             self._copies += 1
@@ -105,7 +143,9 @@ class ForBayesFlow:
     def sample(
         self, batch_shape: int | Sequence[int] | None = None, **given: ArrayLike
     ) -> dict[str, np.ndarray]:
-        """Simulate a batch. Gives each parameter by name, a number as a column, and the features as "x".
+        """Simulate a batch, and return each parameter by name and the features as "x".
+
+        A scalar parameter is returned as a column.
 
         Args:
             batch_shape: The number of replicates, or the leading axes of every array. As in BayesFlow, it

@@ -1,21 +1,30 @@
-"""Rejection ABC, and the ranks that test whether any posterior is calibrated."""
+"""Approximate Bayesian computation (ABC) by rejection, and ranks that test a posterior's calibration."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from zombi_jax.convert.summaries import to_matrix
+from zombi_jax.inference.labels import axis_labels, comparable, matched
 from zombi_jax.inference.prior import Arrays
 from zombi_jax.inference.seeds import seed_from
 from zombi_jax.inference.training import TrainingSet
 from zombi_jax.inputs.bounds import NON_NEGATIVE
 from zombi_jax.inputs.checks import checked, real_array, resolve_seed, whole_count
-from zombi_jax.inputs.labels import as_dict, labelled, vector_in_order
+from zombi_jax.inputs.labels import as_dict, labelled
 
 
 class Posterior(NamedTuple):
-    """The closest `rows` of a training set, in its order, and the conditioning that it had."""
+    """A sample from an approximate posterior: the rows of a training set that are closest to the data.
+
+    Attributes:
+        parameters: The values of each parameter in those rows, by name.
+        rows: Their positions in the training set, in rising order.
+        distances: The distance of each from the observed statistics.
+        condition: How the training set was conditioned, which decides what posterior this is.
+    """
 
     parameters: Arrays
     rows: np.ndarray
@@ -31,12 +40,18 @@ def _scale(values: np.ndarray) -> float:
     return float(np.median(abs(values - np.median(values))) or values.std() or 1.0)
 
 
-def _distances(training: TrainingSet, observed: Mapping[str, Any]) -> np.ndarray:
+def _distances(training: TrainingSet, observed: Mapping[str, ArrayLike]) -> np.ndarray:
+    """The scaled Euclidean distance of each row from the observed statistics.
+
+    It is NaN if the row lacks one.
+    """
     squares = np.zeros(len(training))
     for name, given in observed.items():
         if name not in training.data:
             raise ValueError(f"the training set has no {name!r}; it has {', '.join(training.data)}")
-        values, row = training.with_gaps(name), np.asarray(given, float)
+        values = training.with_gaps(name)
+        known = training.labels.get(name) or [None] * (values.ndim - 1)
+        row = comparable(f"the observed {name}", given, known).astype(float)
         if row.shape not in (values.shape[1:], (1, *values.shape[1:])):
             raise ValueError(
                 f"the observed {name} must be one row of shape {values.shape[1:]}, not {row.shape}"
@@ -51,19 +66,22 @@ def _distances(training: TrainingSet, observed: Mapping[str, Any]) -> np.ndarray
 
 def rejection(
     training: TrainingSet,
-    observed: Mapping[str, Any],
+    observed: Mapping[str, ArrayLike],
     *,
     keep: int | None = None,
     tolerance: float | None = None,
 ) -> Posterior:
-    """The parameters of the rows that are closest to the data, in the statistics that `observed` has.
+    """Approximate the posterior by the rows of a training set that are closest to the observed statistics.
 
-    Distance is Euclidean, with each column divided by its median absolute deviation. A row that is flagged,
-    or NaN in one of those statistics, is never close.
+    The distance is Euclidean, with each column divided by its median absolute deviation. A row that is
+    flagged, or NaN in one of the statistics, is never close. Give either `keep` or `tolerance`.
 
     Args:
-        keep: How many rows, and any more that tie with the last.
-        tolerance: Or the greatest distance. 0 asks for an exact match.
+        training: The result of `inference.simulate`.
+        observed: The statistics to compare, by name, each as one row. The labels of a pandas or xarray object
+            are matched to those that the simulator gave, and refused if it gave none.
+        keep: How many rows to keep. Rows that tie with the last are kept too.
+        tolerance: The greatest distance to keep. 0 asks for an exact match.
     """
     observed = as_dict(observed)
     if not isinstance(training, TrainingSet) or not isinstance(observed, Mapping) or not observed:
@@ -84,18 +102,21 @@ def rejection(
     return Posterior(parameters, rows, distances[rows], training.condition)
 
 
-def calibration_ranks(truth: Any, draws: Any, *, seed: int | None = None) -> np.ndarray:
-    """How many posterior draws lie below each true value, with ties broken at random.
+def calibration_ranks(truth: ArrayLike, draws: ArrayLike, *, seed: int | None = None) -> np.ndarray:
+    """Count how many posterior draws lie below each true value, for simulation-based calibration.
 
     Args:
-        truth: Replicates, and any further axes, such as one of parameters.
-        draws: Replicates, L independent draws from the posterior of each, and the same further axes.
+        truth: The true values, by replicate and by any further axes, such as one of parameters.
+        draws: By replicate, then by L independent draws from its posterior, then by the same further axes. An
+            axis that has labels here and in `truth` is matched by them.
+        seed: The seed with which ties are broken at random.
 
     Returns:
         Ranks in the shape of `truth`. If the posteriors are right, they are uniform from 0 to L.
     """
-    if (table := labelled(truth)) and table.ndim > 1 and table.axes[-1]:
-        draws = vector_in_order("draws", draws, table.axes[-1])
+    if labelled(truth) and labelled(draws) and np.ndim(draws) == np.ndim(truth) + 1:
+        rows, *further = axis_labels(truth)
+        truth, draws = matched("truth", truth, []), matched("draws", draws, [rows, None, *further])
     truth, draws = real_array("truth", truth), real_array("draws", draws)
     if draws.ndim < 2 or draws.shape[:1] + draws.shape[2:] != truth.shape:
         raise ValueError(
@@ -105,5 +126,5 @@ def calibration_ranks(truth: Any, draws: Any, *, seed: int | None = None) -> np.
     if np.isnan(truth).any() or np.isnan(draws).any():
         raise ValueError("NaN has no rank; give every replicate a posterior, also one that died out")
     below, ties = (draws < truth[:, None]).sum(axis=1), (draws == truth[:, None]).sum(axis=1)
-    # Mixed with a label, or the seed that made the draws would give the same numbers again here.
+    # The seed is mixed with a word: if it also made the draws, it would give the same numbers again here.
     return below + np.random.default_rng(seed_from("ranks", resolve_seed(seed))).integers(ties + 1)

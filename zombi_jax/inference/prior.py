@@ -1,24 +1,34 @@
-"""A prior: for each parameter a distribution, a number, an array, or a function of those before."""
+"""The prior of a training set: checking its entries, and drawing parameters from them.
 
-from collections.abc import Callable
-from typing import Any
+Each parameter has a distribution, a number, an array, or a function of the parameters before it.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from zombi_jax.inference.seeds import uniforms
 from zombi_jax.inputs.checks import first_breach
 
+if TYPE_CHECKING:
+    import pandas
+
 Arrays = dict[str, np.ndarray]
+# The distributions of SciPy and of other libraries share no type, so an entry may be any object.
+PriorLike: TypeAlias = "Mapping[str, object] | pandas.DataFrame"
 _WANTED = (
     "a distribution with a ppf or icdf method, a number, an array with a row per replicate, or a function"
 )
 
 
-def _quantiles(entry: Any) -> Callable[[np.ndarray], Any] | None:
+def _quantiles(entry: object) -> Callable[[np.ndarray], ArrayLike] | None:
+    """The quantile function of a distribution, or None if the entry is no distribution."""
     return getattr(entry, "ppf", None) or getattr(entry, "icdf", None)
 
 
-def _numbers(name: str, entry: Any) -> np.ndarray:
+def _numbers(name: str, entry: object) -> np.ndarray:
     values = np.asarray(entry)
     if values.dtype.kind not in "biuf":
         raise TypeError(f"the prior of {name} must be {_WANTED}, not {entry!r:.80}")
@@ -26,9 +36,14 @@ def _numbers(name: str, entry: Any) -> np.ndarray:
 
 
 class Prior:
-    """`table` holds the entries that came as arrays. A data frame is a prior of only those."""
+    """A checked prior.
 
-    def __init__(self, entries: Any) -> None:
+    Attributes:
+        table: The entries that were given as arrays with a row for each replicate. All the columns of a data
+            frame are such entries.
+    """
+
+    def __init__(self, entries: PriorLike) -> None:
         self._entries = dict(entries.items()) if hasattr(entries, "items") else {}
         if not self._entries or not all(isinstance(name, str) for name in self._entries):
             raise TypeError(
@@ -48,7 +63,9 @@ class Prior:
         self.table = {name: values for name, values in fixed.items() if values.ndim}
 
     def draw(self, seed: int, ids: np.ndarray, rows: np.ndarray) -> Arrays:
-        """The parameters of the replicates with these ids, which are in these rows of the table."""
+        """Draw the parameters of the replicates with these `ids`, whose given values are in `rows` of
+        `table`.
+        """
         drawn: Arrays = {}
         for name, entry in self._entries.items():
             if name in self.table:
@@ -62,7 +79,7 @@ class Prior:
 
 
 def _rows(name: str, values: np.ndarray, ids: np.ndarray) -> np.ndarray:
-    """A row for each id."""
+    """The values of a parameter with a row for each id. One number is repeated, and NaN is refused."""
     if values.shape[:1] not in ((), ids.shape):
         raise ValueError(f"the prior of {name} gave the shape {values.shape} for {len(ids):,} replicates")
     values = np.broadcast_to(values, ids.shape + values.shape[1:])

@@ -1,26 +1,36 @@
-"""Turns a prior and a user's simulator into a training set."""
+"""`inference.simulate`, which turns a prior and a user's simulator into a training set.
+
+An *attempt* is one run of the simulator for a replicate. With a condition, a replicate takes attempts until
+one is accepted, and each attempt has a seed of its own.
+"""
 
 from collections.abc import Callable, Mapping
 from contextlib import closing
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from zombi_jax.engine.host import host_memory
 from zombi_jax.engine.job import id_array
 from zombi_jax.errors import ConditionError, LimitError, Status
 from zombi_jax.execution import check_on_limit
-from zombi_jax.inference.prior import Arrays, Prior
+from zombi_jax.inference.labels import AxisLabels, axis_labels, matched
+from zombi_jax.inference.prior import Arrays, Prior, PriorLike
 from zombi_jax.inference.seeds import attempt_seed
 from zombi_jax.inference.training import CONDITIONS, Rejected, TrainingSet
 from zombi_jax.inputs.checks import Ids, replicate_ids, resolve_seed, whole_count
+from zombi_jax.inputs.labels import labelled
 from zombi_jax.inputs.starts import in_batch
 from zombi_jax.results.progress import Progress
 from zombi_jax.run.sizes import MEMORY_SHARE
 
 
-class Outcome(NamedTuple):
-    """One attempt of some replicates. A flagged row is not accepted, but is no rejection either."""
+class AttemptOutcome(NamedTuple):
+    """What the simulator returned for one attempt of some replicates.
+
+    A flagged row, whose `status` is not 0, is neither accepted nor rejected.
+    """
 
     data: Arrays
     accept: np.ndarray
@@ -28,11 +38,18 @@ class Outcome(NamedTuple):
 
     @property
     def rejected(self) -> np.ndarray:
+        """Which rows ran to their end and failed the condition."""
         return ~self.accept & (self.status == 0)
 
 
-def checked_outcome(returned: Any, count: int, conditioned: bool) -> Outcome:
-    """From the simulator's dict for `count` replicates."""
+def checked_outcome(
+    returned: object, count: int, conditioned: bool, labels: dict[str, AxisLabels]
+) -> AttemptOutcome:
+    """Check the dict that the simulator returned for `count` replicates.
+
+    `labels` has those of the first batch that labelled each array, and gains any that are new. Later batches
+    are put in the same order.
+    """
     if not isinstance(returned, Mapping):
         raise TypeError(f"the simulator must return a dict of arrays, not {returned!r:.80}")
     if conditioned and not {"accept", "status"} <= returned.keys():
@@ -40,7 +57,11 @@ def checked_outcome(returned: Any, count: int, conditioned: bool) -> Outcome:
             'with a condition, the simulator must return "accept", the rows that meet it, and "status", '
             "that of its last level, so that a flagged row is not taken for a rejected one"
         )
-    data = {name: np.asarray(values) for name, values in returned.items()}
+    data = {}
+    for name, given in returned.items():
+        if labelled(given) and any(further := axis_labels(given)[1:]):
+            labels.setdefault(name, further)
+        data[name] = matched(f"the simulator's {name!r}", given, labels.get(name, []))
     for name, values in data.items():
         if values.shape[:1] != (count,) or values.dtype.kind not in "biuf":
             raise ValueError(
@@ -54,11 +75,11 @@ def checked_outcome(returned: Any, count: int, conditioned: bool) -> Outcome:
         )
     if status.dtype.kind not in "iu" or status.ndim != 1 or not np.isin(status, range(128)).all():
         raise TypeError(f'"status" must be one integer from 0 to 127 a row, not {status!r:.80}')
-    return Outcome(data, accept & (status == 0), status)
+    return AttemptOutcome(data, accept & (status == 0), status)
 
 
 def blank_like(arrays: Arrays, count: int) -> Arrays:
-    """`count` rows of padding: NaN, -1, or 0 in a type that has neither."""
+    """Arrays like these with `count` rows of padding: NaN, -1, or 0 in a type that has neither."""
     return {
         name: np.full((count, *x.shape[1:]), {"f": np.nan, "i": -1}.get(x.dtype.kind, 0), x.dtype)
         for name, x in arrays.items()
@@ -66,7 +87,7 @@ def blank_like(arrays: Arrays, count: int) -> Arrays:
 
 
 def fill_rows(whole: Arrays, rows: np.ndarray, batch: Arrays, kept: np.ndarray | slice) -> None:
-    """Write some rows of a batch, which must be laid out like every other batch."""
+    """Copy the `kept` rows of a batch to their `rows` of `whole`. The types and shapes must agree."""
     if batch.keys() != whole.keys():
         raise ValueError(f"one batch has the arrays {list(whole)}, and another {list(batch)}")
     for name, values in batch.items():
@@ -79,25 +100,27 @@ def fill_rows(whole: Arrays, rows: np.ndarray, batch: Arrays, kept: np.ndarray |
         whole[name][rows[kept]] = values[kept]
 
 
-Simulator = Callable[[Arrays, int, np.ndarray], Mapping[str, Any]]
-_PILOT = 32  # rows of a large study that are finished first, so that a hopeless one fails soon
-_ROW_BYTES = 32  # ids, attempts and the like
+# From a batch of parameters, a seed and the ids of the replicates, to arrays with a row for each replicate.
+UserSimulator = Callable[[Arrays, int, np.ndarray], Mapping[str, ArrayLike]]
+_PILOT = 32  # rows of a large set that are finished first, so that a hopeless condition fails soon
+_ROW_BYTES = 32  # what a row takes beside its parameters and data: its id, attempts and status
 
 
-class _Study:
-    """The rows of a training set while they are filled."""
+class _SetBuilder:
+    """Fills the rows of a training set, one batch and one attempt at a time."""
 
     def __init__(
-        self, prior: Prior, simulator: Simulator, ids: Ids, seed: int, condition: str | None
+        self, prior: Prior, simulator: UserSimulator, ids: Ids, seed: int, condition: str | None
     ) -> None:
         self._prior, self._simulator, self._ids = prior, simulator, ids
         self._seed, self._condition = seed, condition
-        self._check_room(_ROW_BYTES)
+        self._check_memory(_ROW_BYTES)
         self._result: TrainingSet | None = None
         self._rejected: list[tuple[np.ndarray, Arrays]] = []
+        self._labels: dict[str, AxisLabels] = {}
         self.ids = id_array(ids)
 
-    def _check_room(self, row_bytes: float) -> None:
+    def _check_memory(self, row_bytes: float) -> None:
         if (size := row_bytes * len(self._ids)) > MEMORY_SHARE * host_memory():
             raise LimitError(
                 f"{len(self._ids):,} replicates would take at least {size / 1e9:,.1f} GB, which is too much "
@@ -105,7 +128,7 @@ class _Study:
             )
 
     def _allocate(self, parameters: Arrays, data: Arrays) -> TrainingSet:
-        self._check_room(_ROW_BYTES + sum(x[0].nbytes for x in (*parameters.values(), *data.values())))
+        self._check_memory(_ROW_BYTES + sum(x[0].nbytes for x in (*parameters.values(), *data.values())))
         count = len(self.ids)
         return TrainingSet(
             parameters=blank_like(parameters, count),
@@ -117,6 +140,7 @@ class _Study:
             rejected=Rejected(self.ids[:0], blank_like(parameters, 0)),
             seed=self._seed,
             condition=self._condition,
+            labels=self._labels,
         )
 
     def _parameters(self, rows: np.ndarray, attempt: int) -> Arrays:
@@ -124,15 +148,18 @@ class _Study:
             return {name: values[rows] for name, values in self._result.parameters.items()}
         return self._prior.draw(attempt_seed(self._seed, attempt), self.ids[rows], rows)
 
-    def _run(self, parameters: Arrays, rows: np.ndarray, attempt: int) -> Outcome:
+    def _run(self, parameters: Arrays, rows: np.ndarray, attempt: int) -> AttemptOutcome:
         # The simulator gets copies, so that nothing it does to them changes the record.
         given = {name: values.copy() for name, values in parameters.items()}
         with in_batch():
             returned = self._simulator(given, attempt_seed(self._seed, attempt), self.ids[rows])
-        return checked_outcome(returned, len(rows), self._condition is not None)
+        return checked_outcome(returned, len(rows), self._condition is not None, self._labels)
 
     def check_simulator(self) -> None:
-        """Refuse one whose draws go by the place in the batch, since every batch would repeat them."""
+        """Refuse a simulator whose draws follow the position in the batch and not the id.
+
+        Every batch of such a simulator would repeat the same random numbers.
+        """
         rows = np.arange(min(_PILOT, len(self.ids)))
         forward, backward = (self._run(self._parameters(x, 1), x, 1).data for x in (rows, rows[::-1]))
         for name, values in forward.items():
@@ -145,7 +172,11 @@ class _Study:
             self._check_seed(rows, forward)
 
     def _check_seed(self, rows: np.ndarray, first: Arrays) -> None:
-        """With a seed of its own, a row would redraw its parameters until they suit the same bad luck."""
+        """Refuse a simulator that ignores the seed that it is given.
+
+        Every attempt of a row would have the same random numbers, so "redraw" would try new parameters until
+        they happened to suit those numbers.
+        """
 
         def changed(ids_of: np.ndarray, attempt: int) -> int:
             data = self._run(self._parameters(rows, 1), ids_of, attempt).data
@@ -158,8 +189,8 @@ class _Study:
                 "the simulator gave the same data with another seed; pass it on, as in seed=seed"
             )
 
-    def attempt(self, rows: np.ndarray, number: int) -> Outcome:
-        """Simulate some rows, and record what came of it."""
+    def attempt(self, rows: np.ndarray, number: int) -> AttemptOutcome:
+        """Run the attempt with this number for some rows, and write its outcome into the training set."""
         parameters, conditioned = self._parameters(rows, number), self._condition is not None
         outcome = self._run(parameters, rows, number)
         if self._result is None:
@@ -168,7 +199,7 @@ class _Study:
         fill_rows(result.parameters, rows, parameters, slice(None))
         fill_rows(result.data, rows, outcome.data, outcome.accept if conditioned else outcome.status == 0)
         result.attempts[rows], result.accepted[rows] = number, outcome.accept
-        # A rejected row is out of attempts, unless another one follows.
+        # A rejected row is marked as out of attempts. If another attempt follows, it overwrites the mark.
         result.status[rows] = np.where(outcome.rejected & conditioned, Status.ATTEMPT_LIMIT, outcome.status)
         if self._condition == "redraw":
             lost = outcome.rejected
@@ -197,8 +228,8 @@ def _refuse_flags(status: np.ndarray, ids: np.ndarray, attempt: int) -> None:
 
 
 def simulate(
-    prior: Any,
-    simulator: Simulator,
+    prior: PriorLike,
+    simulator: UserSimulator,
     replicates: int | Ids | None = None,
     *,
     seed: int | None = None,
@@ -209,20 +240,24 @@ def simulate(
     check: bool = True,
     progress: bool | None = None,
 ) -> TrainingSet:
-    """Draw parameters and simulate data, with one row for each replicate.
+    """Draw parameters from a prior and simulate data with them, as a training set with a row per replicate.
 
     Args:
-        prior: By name, a frozen SciPy distribution, a number, an array with a row for each replicate, or a
-            function from the dict of the earlier parameters to one of those.
-        simulator: From a dict of parameters, a seed and an array of ids, to a dict of arrays with a row for
-            each id. Its "accept" tells the rows that meet the condition, and "status" the flagged ones.
+        prior: For each parameter by name, a frozen SciPy distribution, a number, an array with a row for each
+            replicate, or a function from the dict of the earlier parameters to one of those.
+        simulator: A function `(parameters, seed, ids)` that returns a dict of arrays with a row for each id.
+            Two of its keys are special: "accept" marks the rows that meet the condition, and "status" is not
+            0 in the rows that a limit stopped, which are called flagged.
         replicates: A count, or a range or array of ids. By default the length of the prior's arrays.
+        seed: The seed of the prior and of the simulator. With None, one is chosen and kept in the result.
         condition: What follows a row that is not accepted: nothing (None), another attempt with the same
             parameters ("retry"), or one with new parameters ("redraw").
-        on_limit: "raise", or "flag" to keep a row that is flagged or out of attempts, without data.
+        max_attempts: The most attempts that one row may take.
+        on_limit: "raise" an error for a row that is flagged or out of attempts, or "flag" to keep it, without
+            data.
         batch_size: The most rows in one call of the simulator. It does not change the result.
-        check: Whether to first run a few rows in two orders, to see that they go by their seed and ids.
-        progress: As in `Execution`.
+        check: Whether to first run a few rows in two orders, to see that their draws follow the seed and ids.
+        progress: Whether to show a progress bar, as in `Execution`.
     """
     drawn, seed = Prior(prior), resolve_seed(seed)
     max_attempts = whole_count("max_attempts", max_attempts, 10**9)
@@ -235,30 +270,30 @@ def simulate(
             f"{next(iter(drawn.table))} is given as an array, which cannot be drawn again; "
             "give its distribution, or use condition='retry'"
         )
-    study = _Study(drawn, simulator, replicate_ids(replicates, drawn.table), seed, condition)
+    builder = _SetBuilder(drawn, simulator, replicate_ids(replicates, drawn.table), seed, condition)
     if check:
-        study.check_simulator()
+        builder.check_simulator()
 
     def unfinished(rows: np.ndarray, attempt: int) -> np.ndarray:
-        outcome = study.attempt(rows, attempt)
+        outcome = builder.attempt(rows, attempt)
         if on_limit == "raise":
-            _refuse_flags(outcome.status, study.ids[rows], attempt)
+            _refuse_flags(outcome.status, builder.ids[rows], attempt)
         again = rows[outcome.rejected & (condition is not None)]
         bar.advance(len(rows) - len(again))
         return again
 
-    count = len(study.ids)
+    count = len(builder.ids)
     pilot = condition is not None and on_limit == "raise" and count > _PILOT**2
     with closing(Progress(count, progress)) as bar:
         for rows in np.split(np.arange(count), [_PILOT] * pilot):
-            # All rows take an attempt before any takes the next, so that the slow ones share their calls.
+            # All rows take an attempt before any takes the next, so that rows that need many share calls.
             for attempt in range(1, max_attempts + 1):
                 batches = np.split(rows, range(batch_size, len(rows), batch_size))
                 if not (rows := np.concatenate([unfinished(batch, attempt) for batch in batches])).size:
                     break
             if rows.size and on_limit == "raise":
                 raise ConditionError(
-                    f"replicate {study.ids[rows[0]]} did not meet the condition in max_attempts="
+                    f"replicate {builder.ids[rows[0]]} did not meet the condition in max_attempts="
                     f'{max_attempts:,}; raise that limit, or keep such rows with on_limit="flag"'
                 )
-    return study.finish()
+    return builder.finish()

@@ -1,4 +1,4 @@
-"""The seeds of attempts, and the uniform draws behind a prior."""
+"""Seeds derived from other seeds, and the uniform numbers from which a prior's values are made."""
 
 from hashlib import blake2b
 
@@ -13,13 +13,17 @@ _BLOCK = 2048  # ids hashed at a time, so that one compilation serves every batc
 
 
 def seed_from(*parts: int | str | bytes) -> int:
-    """A seed that is unrelated to that of any other parts."""
+    """Derive a seed by hashing. The same parts give the same seed, and any other parts an unrelated one.
+
+    Args:
+        parts: Numbers, text or bytes, such as a seed and a word: `seed_from(seed, "second")`.
+    """
     plain = tuple(x.item() if isinstance(x, np.generic) else x for x in parts)
     return int.from_bytes(blake2b(repr(plain).encode(), digest_size=8).digest(), "little")
 
 
 def attempt_seed(seed: int, attempt: int) -> int:
-    """The seed of every replicate's attempt with this number. The first, 1, has the study's own."""
+    """The seed that all replicates have in the attempt with this number. Attempt 1 has `seed` itself."""
     return seed if attempt == 1 else seed_from("attempt", seed, attempt)
 
 
@@ -29,7 +33,11 @@ def _first_uniforms(seed: Array, ids: Array) -> Array:
 
 
 def uniforms(seed: int, name: str, ids: np.ndarray) -> np.ndarray:
-    """A draw for each id. It goes by the parameter's name, so studies that share a parameter match in it."""
+    """A uniform number from 0 to 1 for each replicate id, for the parameter with this name.
+
+    It depends on the name and not on the other parameters, so two priors that share a parameter draw the same
+    values for it.
+    """
     own = np.uint64(seed_from("prior", seed, name))
     blocks = np.pad(ids.astype(np.uint64), (0, -len(ids) % _BLOCK)).reshape(-1, _BLOCK)
     with on_host():

@@ -1,23 +1,30 @@
-"""A training set, its conversions and its file."""
+"""The training set that `inference.simulate` returns, its conversion to matrices and tables, and its file."""
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from zipfile import BadZipFile
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from zombi_jax.columns.part import PARAMETER
 from zombi_jax.convert.summaries import to_matrix
 from zombi_jax.errors import StoreError
+from zombi_jax.inference.labels import AxisLabels, comparable_rows
 from zombi_jax.inference.prior import Arrays
 from zombi_jax.inference.seeds import attempt_seed
 from zombi_jax.io.files import written_whole
 from zombi_jax.results.contents import Contents
 from zombi_jax.results.frames import arrow_table, dataset, optional
+
+if TYPE_CHECKING:
+    import pandas
+    import pyarrow
+    import xarray
 
 CONDITIONS = {
     None: "every simulation is kept",
@@ -27,12 +34,19 @@ CONDITIONS = {
 _COLUMNS = ("replicate_ids", "attempts", "status", "accepted")
 
 
-def features(data: Mapping[str, Any], fill: float | None = None) -> np.ndarray:
-    """A dict of arrays side by side, as float32.
+def features(data: Mapping[str, ArrayLike], fill: float | None = None) -> np.ndarray:
+    """Put a dict of arrays side by side, as one float32 matrix with a row for each replicate.
 
-    With `fill`, that number replaces NaN, and a last column for each array is 1 where any of it was NaN.
+    The columns follow the order of the dict and of each array, so labelled columns are refused. To give real
+    data the columns of a training set, use `TrainingSet.features`.
+
+    Args:
+        data: Arrays by name, such as the result of `stats.summarize`.
+        fill: A number that replaces NaN. Each array then gets one more column, at the end of the matrix,
+            which is 1 in the rows where it had a NaN.
     """
-    blocks = [np.asarray(to_matrix({name: data[name]}).values, np.float32) for name in data]
+    arrays = comparable_rows(data, {})
+    blocks = [np.asarray(to_matrix({name: x}).values, np.float32) for name, x in arrays.items()]
     if fill is not None:
         gaps = [np.isnan(block).any(axis=1, keepdims=True) for block in blocks]
         blocks = [*(np.where(np.isnan(x), np.float32(fill), x) for x in blocks), *map(np.asarray, gaps)]
@@ -40,7 +54,12 @@ def features(data: Mapping[str, Any], fill: float | None = None) -> np.ndarray:
 
 
 class Rejected(NamedTuple):
-    """The draws that "redraw" replaced, each with the id of its replicate."""
+    """The draws from the prior that `condition="redraw"` replaced, because their simulation was not accepted.
+
+    Attributes:
+        replicate_ids: For each draw, the id of the replicate that it was made for.
+        parameters: The values that were drawn, by name.
+    """
 
     replicate_ids: np.ndarray
     parameters: Arrays
@@ -48,14 +67,21 @@ class Rejected(NamedTuple):
 
 @dataclass(repr=False, eq=False)
 class TrainingSet:
-    """Parameters and data, with a row for every replicate.
+    """Parameters drawn from a prior and the data simulated with them, with a row for every replicate.
 
     Attributes:
-        data: What the simulator returned. A flagged row has NaN or -1, or 0 in a type that has neither.
-        attempts: How often the simulator ran the row.
-        status: 0, or the `Status` that stopped it.
-        accepted: Whether it met the simulator's condition.
-        condition: None, "retry" or "redraw".
+        parameters: The values of each parameter, by name.
+        data: The arrays that the simulator returned, by name. A flagged row has NaN or -1, or 0 in a type
+            that has neither.
+        replicate_ids: The id of each row.
+        attempts: How often the simulator ran each row.
+        status: For each row 0, or the `Status` of the limit that stopped it.
+        accepted: Whether each row met the simulator's condition.
+        rejected: The parameters that "redraw" replaced.
+        seed: The seed of the whole set.
+        condition: How it was conditioned: None, "retry" or "redraw".
+        labels: For the data that the simulator returned as pandas or xarray objects, the labels of each axis
+            after the rows, or None for an axis without any. Observed statistics are matched to them.
     """
 
     parameters: Arrays
@@ -67,6 +93,7 @@ class TrainingSet:
     rejected: Rejected
     seed: int
     condition: str | None
+    labels: dict[str, AxisLabels] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.replicate_ids)
@@ -85,28 +112,52 @@ class TrainingSet:
         )
 
     def seed_of(self, row: int) -> int:
-        """The seed that the simulator had in a row's last attempt. With its id, it gives the row again."""
+        """The seed that the simulator was given in the last attempt of a row.
+
+        Calling the simulator with this seed, and with the row's id and parameters, makes the replicate again.
+
+        Args:
+            row: The position of the replicate in the training set.
+        """
         return attempt_seed(self.seed, int(self.attempts[row]))
 
     def with_gaps(self, name: str) -> np.ndarray:
-        """One array of the data, with NaN in the flagged rows even if it holds integers."""
+        """One array of the data, with NaN in the flagged rows even if it holds integers.
+
+        Args:
+            name: The array's name in `data`.
+        """
         values = self.data[name]
         if values.dtype.kind == "f":
             return values
         return np.where(self.status.reshape(-1, *[1] * (values.ndim - 1)) == 0, values, np.nan)
 
     def matrices(self, fill: float | None = None) -> tuple[np.ndarray, np.ndarray]:
-        """The `features` of the parameters and of the data."""
+        """The parameters and the data as two float32 matrices, with a row for each replicate.
+
+        Args:
+            fill: A number that replaces NaN in the data, as in `inference.features`.
+        """
         return features(self.parameters), features({name: self.with_gaps(name) for name in self.data}, fill)
 
-    def features(self, observed: Mapping[str, Any], fill: float | None = None) -> np.ndarray:
-        """Real data in the columns that `matrices` gives the simulated data, matched by name."""
-        for name, values in self.data.items():
-            if name not in observed or np.shape(observed[name])[1:] != values.shape[1:]:
-                raise ValueError(f"the observed data need {name}, as rows of shape {values.shape[1:]}")
-        return features({name: np.atleast_1d(observed[name]) for name in self.data}, fill)
+    def features(self, observed: Mapping[str, ArrayLike], fill: float | None = None) -> np.ndarray:
+        """Real data as a matrix with the columns that `matrices` gives the simulated data.
 
-    def _arrays(self) -> dict[str, Any]:
+        Args:
+            observed: Every statistic of `data` by name, with a row for each real data set. The labels of a
+                pandas or xarray object are matched to `labels`, and refused if there are none to match.
+            fill: A number that replaces NaN. Give the same one as to `matrices`.
+        """
+        arrays = comparable_rows(
+            {name: observed[name] for name in self.data if name in observed}, self.labels
+        )
+        for name, values in self.data.items():
+            if name not in arrays or arrays[name].shape[1:] != values.shape[1:]:
+                raise ValueError(f"the observed data need {name}, as rows of shape {values.shape[1:]}")
+        return features({name: np.atleast_1d(x) for name, x in arrays.items()}, fill)
+
+    def _arrays(self) -> Arrays:
+        """All that the table and the Dataset hold, by the name that it has there."""
         own = {name.removesuffix("_ids"): getattr(self, name) for name in _COLUMNS}
         own["condition"] = np.full(len(self), self._attributes()["condition"])
         if clash := own.keys() & self.data.keys():
@@ -116,33 +167,45 @@ class TrainingSet:
     def _attributes(self) -> dict[str, str]:
         return {"seed": str(self.seed), "condition": self.condition or "none"}
 
-    def to_arrow(self) -> Any:
-        """An Arrow table with a row for each replicate. The conditioning is a column, so a CSV keeps it."""
+    def to_arrow(self) -> "pyarrow.Table":
+        """An Arrow table with a row for each replicate.
+
+        The conditioning is a column, so that a CSV file made from the table keeps it.
+        """
         return arrow_table(self._arrays(), Contents()).replace_schema_metadata(self._attributes())
 
-    def to_pandas(self) -> Any:
+    def to_pandas(self) -> "pandas.DataFrame":
         """The table of `to_arrow` as a DataFrame."""
         optional("pandas")
         return self.to_arrow().to_pandas()
 
-    def to_xarray(self) -> Any:
-        """A Dataset with a variable for each array."""
+    def to_xarray(self) -> "xarray.Dataset":
+        """An xarray Dataset with a variable for each parameter and each array of the data."""
         return dataset(self._arrays(), Contents(), self._attributes())
 
     def write(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
-        """Store everything as one NumPy `.npz` file, for `inference.load`."""
+        """Store the whole training set as one NumPy `.npz` file, which `inference.load` reads.
+
+        Args:
+            path: The file to write.
+            overwrite: Whether an existing file may be replaced.
+        """
         groups = {"parameters": self.parameters, "data": self.data, "rejected": self.rejected.parameters}
         arrays: dict[str, Any] = {
             f"{group}/{name}": x for group in groups for name, x in groups[group].items()
         }
         arrays |= {name: getattr(self, name) for name in _COLUMNS}
-        about = json.dumps({"seed": self.seed, "condition": self.condition})
+        about = json.dumps({"seed": self.seed, "condition": self.condition, "labels": self.labels})
         with written_whole(path, overwrite) as draft, draft.open("wb") as file:
             np.savez(file, about=about, rejected_ids=self.rejected.replicate_ids, **arrays)
 
 
 def load(path: str | PathLike[str]) -> TrainingSet:
-    """Read what `TrainingSet.write` stored."""
+    """Read a training set that `TrainingSet.write` stored. A damaged file raises a `StoreError`.
+
+    Args:
+        path: The `.npz` file.
+    """
 
     def group(prefix: str) -> Arrays:
         return {name.removeprefix(prefix): file[name] for name in file if name.startswith(prefix)}
