@@ -1,4 +1,4 @@
-"""An ensemble of trees, each with the trait that drove it."""
+"""The results of joint runs: trees, each with the trait that drove it."""
 
 from functools import cached_property
 from operator import itemgetter
@@ -6,6 +6,7 @@ from os import PathLike
 from typing import ClassVar, NamedTuple
 
 import numpy as np
+from jaxtyping import Int
 
 from zombi_jax.columns.part import Part, View
 from zombi_jax.results.contents import Contents
@@ -16,23 +17,34 @@ from zombi_jax.species.result import SpeciesTree, SpeciesTrees
 from zombi_jax.traits.result import Trait, Traits
 from zombi_jax.trees.drivers import SWITCHES, VALUES
 
+# A joint run is stored as one part. Its trees are a view without the first of these sets of columns and
+# tables, and its trait is a view without the second.
 _OF_TRAIT = frozenset({"tree", "start", "switch", "at_speciation", VALUES, SWITCHES, TRACE})
 _OF_TREE = frozenset({"attempts", "age", "speciation", "extinction", "log", "fossils", TRACE})
 
 
 class JointRun(NamedTuple):
-    """One replicate."""
+    """One replicate of a joint run.
+
+    Attributes:
+        tree: The species tree.
+        trait: The history of the trait on that tree.
+    """
 
     tree: SpeciesTree
     trait: Trait
 
     def as_ensemble(self) -> Traits:
-        """An ensemble of its trait alone, which knows the tree."""
+        """An ensemble that has this replicate's trait alone, together with its tree."""
         return self.trait.as_ensemble()
 
 
 class JointRuns(Ensemble[JointRun]):
-    """Joint runs. `trees` and `trait` are ensembles with the same rows, which later levels accept."""
+    """An ensemble of joint runs, with one row for each replicate.
+
+    An integer index gives one `JointRun`. `trees` and `trait` are ensembles with the same rows, which later
+    levels accept as their trees and as a driver.
+    """
 
     level = "joint"
     _holders: ClassVar = {".trees": SpeciesTrees, ".trait": Traits}
@@ -43,17 +55,19 @@ class JointRuns(Ensemble[JointRun]):
 
     @cached_property
     def trees(self) -> SpeciesTrees:
+        """The species trees, as an ensemble of their own."""
         origin = self._origin._replace(level=SpeciesTrees.level, layout={})
         return SpeciesTrees([View(part, _OF_TRAIT) for part in self._parts], origin)
 
     @cached_property
     def trait(self) -> Traits:
+        """The trait's histories, as an ensemble of their own."""
         origin = self._origin._replace(level=Traits.level)
         return Traits([View(part, _OF_TREE) for part in self._parts], origin, trees=self.trees)
 
     @property
-    def event_counts(self) -> dict[str, np.ndarray]:
-        """Those of the trees and of the trait."""
+    def event_counts(self) -> dict[str, Int[np.ndarray, " replicate"]]:
+        """Each replicate's number of events of each kind, for the tree and the trait together."""
         return self.trees.event_counts | self.trait.event_counts
 
     def export(
@@ -64,7 +78,14 @@ class JointRuns(Ensemble[JointRun]):
         folders: bool = False,
         overwrite: bool = False,
     ) -> int:
-        """Write the files of the trees and of the trait, as `SpeciesTrees.export` does."""
+        """Write the text files of the trees and of the trait, and count the replicates written.
+
+        Args:
+            directory: Where the Newick and TSV files go.
+            replicates: The replicates to write, as a count or a range of ids. By default all.
+            folders: Whether each replicate gets a folder of its own.
+            overwrite: Whether to replace an earlier export.
+        """
         from zombi_jax.results.export import Text, export_text
         from zombi_jax.species import export as of_trees
         from zombi_jax.traits import export as of_traits

@@ -31,7 +31,7 @@ from zombi_jax.rates.epochs import Epochs, merge_epochs
 from zombi_jax.rates.modifiers import OnTime
 from zombi_jax.rates.table import RateTable
 from zombi_jax.traits import diffusion, process
-from zombi_jax.traits.simulate import Continuous, Mk
+from zombi_jax.traits.simulate import ContinuousSimulator, Mk
 from zombi_jax.trees.branch_process import NO_LIMIT, BranchParams, Segment
 
 
@@ -120,7 +120,7 @@ def _diffuse(
     cuts = _averaged(cuts, epochs) if is_lone else cuts
     lengths, size = cuts.end - cuts.start, len(tree.parent)
     reach = jnp.sqrt(cuts.factors[:, columns] * lengths[:, None])
-    data = diffusion.Stretch(reach, None if numbers.pull is None else lengths, None, cuts.is_split)
+    data = diffusion.DiffusionSegment(reach, None if numbers.pull is None else lengths, None, cuts.is_split)
     program = Walking(diffusion.Gaussian(len(columns)), size, Level.CONTINUOUS)
     outcome, values = run(program, cuts.params(data, numbers), address, status_on(tree, status), NO_LIMIT)
     overflowed = (outcome.status == 0) & ~jnp.isfinite(values).all()
@@ -146,7 +146,7 @@ def continuous(
     optional = {"reverts_to": reverts_to, "pull": pull, "correlation": correlation, "name": name}
     with checking() as verdict:
         model = ContinuousTrait.of(rate=rate, start=start, at_speciation=at_speciation, **optional)
-        tree, trait = checked_tree(tree), Continuous(model, OPTIONS)
+        tree, trait = checked_tree(tree), ContinuousSimulator(model, OPTIONS)
         status, numbers, epochs = verdict(trait.numbers()), one_row(trait.params(ROW)), epochs_of(trait.table)
         address = address_of(key, trait.label)
         values, status = _diffuse(tuple(trait.columns), tree, numbers, epochs, address, status)
@@ -158,8 +158,8 @@ def _switch(
     tree: TreeArrays, numbers: Any, epochs: Any, address: Array, status: Array, max_events: int
 ) -> tuple[Array, Array]:
     cuts = cut(tree, epochs, numbers.hop is not None)
-    params = cuts.params(process.Stretch(cuts.start, cuts.end, cuts.factors, cuts.is_split), numbers)
-    program = Walking(process.SwitchWalk(), len(tree.parent), Level.DISCRETE)
+    params = cuts.params(process.MkSegment(cuts.start, cuts.end, cuts.factors, cuts.is_split), numbers)
+    program = Walking(process.MkProcess(), len(tree.parent), Level.DISCRETE)
     outcome, values = run(program, params, address, status_on(tree, status), max_events)
     return _padded(tree, values, outcome.status, -1)
 

@@ -1,4 +1,4 @@
-"""Species trees."""
+"""Species trees: simulated under birth-death models, or read from Newick and NEXUS."""
 
 from zombi_jax.species.read import parse_trees, read_trees
 from zombi_jax.species.result import SpeciesTree, SpeciesTrees

@@ -15,12 +15,14 @@ which the first steps add up from `n_extant` geometric draws. The last steps rem
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import Bool, Float, Int
 
+from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.engine.process import RETRY, RUNNING, Change
 from zombi_jax.engine.random import Stream, uniform
 from zombi_jax.engine.step import Event
@@ -33,14 +35,18 @@ BIRTH, DEATH, PRESENT = range(3)
 
 
 class ConditionedParams(NamedTuple):
-    """`unsampled_hazard` sets the geometric draws, or is None."""
+    """The parameters of one replicate, named as in the table above.
 
-    high: Any
-    low: Any
-    ratio: Any
-    n_extant: Any
-    max_lineages: Any
-    unsampled_hazard: Any
+    `unsampled_hazard` is the rate of the exponential draws whose whole parts count the unsampled survivors.
+    It is None if all survivors are sampled.
+    """
+
+    high: Float[AnyArray, ""]
+    low: Float[AnyArray, ""]
+    ratio: Float[AnyArray, ""]
+    n_extant: Int[AnyArray, ""]
+    max_lineages: Int[AnyArray, ""]
+    unsampled_hazard: Float[AnyArray, ""]
 
 
 def conditioned_params(
@@ -50,7 +56,7 @@ def conditioned_params(
     sampling: np.ndarray | None,
     max_lineages: np.ndarray,
 ) -> ConditionedParams:
-    """The numbers of the process, from those of the model. Birth must be positive."""
+    """The parameters of the process, from those of the model. `birth` must be positive."""
     xp = namespace(birth, death, sampling)
     high, low = xp.maximum(birth, death), xp.minimum(birth, death)
     with np.errstate(divide="ignore"):
@@ -59,31 +65,40 @@ def conditioned_params(
 
 
 class _Sampling(NamedTuple):
-    """`draws` geometric draws are yet to be added to `goal`. `final` marks the steps at the present."""
+    """The state of incomplete sampling.
 
-    goal: Array
-    draws: Array
-    final: Array
-    unsampled: Array
+    Attributes:
+        goal: N, as far as it has been drawn.
+        draws: How many geometric draws are yet to be added to it.
+        final: Whether the present is reached, so that the remaining steps only drop lineages.
+        unsampled: How many lineages they have dropped.
+    """
+
+    goal: Float[Array, ""]
+    draws: Int[Array, ""]
+    final: Bool[Array, ""]
+    unsampled: Int[Array, ""]
 
 
 class _State(NamedTuple):
-    """`series` is the sum in `push`, for at most N lineages."""
+    """The state of a tree. `series` is the sum in the denominator of `push`, for at most N lineages."""
 
     living: Living
-    series: Array
-    sampling: Any
+    series: Float[Array, ""]
+    sampling: _Sampling | None
 
     @property
-    def unsampled(self) -> Any:
+    def unsampled(self) -> int | Int[Array, ""]:
         return 0 if self.sampling is None else self.sampling.unsampled
 
 
 def _goal(params: ConditionedParams, state: _State) -> Array:
+    """N, the number of survivors before sampling."""
     return params.n_extant if state.sampling is None else state.sampling.goal
 
 
 def _next_series(params: ConditionedParams, state: _State, split: Array, dies: Array) -> Array:
+    """The sum after an event: one term longer after a birth, and one shorter after a death."""
     # Going down d terms magnifies rounding by 1 / ratio**d, but has a chance of only about ratio**d.
     count, goal, series = state.living.size, _goal(params, state), state.series
     shorter = jnp.maximum((series - 1) / params.ratio, 1)
@@ -93,8 +108,8 @@ def _next_series(params: ConditionedParams, state: _State, split: Array, dies: A
 
 
 @dataclass(frozen=True)
-class ExactTips(PoolProcess):
-    """The process."""
+class ConditionedProcess(PoolProcess):
+    """The process of the table above. Its channels are a birth, a death, and the arrival of the present."""
 
     pool: Pool
 

@@ -36,12 +36,12 @@ def _daughter_lists(nodes: Nodes, labels: pa.Array, entries: np.ndarray) -> pa.A
 
 
 def texts_of(part: Part, numbered: bool) -> dict[str, Text]:
-    """What the trees of a part add to each file."""
+    """The text that the trees of a part add to each file. `numbered` gives tables a column of ids."""
     nodes = nodes_of(part)
     labels, traversal = exported_labels(part, nodes), complete_traversal(nodes)
 
     def table(entries: np.ndarray, **columns: pa.Array) -> Text:
-        """A table with a line about each of these nodes."""
+        """A table with a line for each of these nodes."""
         return table_text(part, numbered, nodes.tree[entries], columns)
 
     events, leaves = event_entries(part, nodes), np.flatnonzero(nodes.fate != SPECIATION)

@@ -1,17 +1,20 @@
 """The living lineages of a growing tree, inside compiled code.
 
-They fill the first `size` slots of a buffer. A split puts one daughter in the parent's slot and the
-other on top; a removal moves the top lineage into the gap. So an event writes two slots.
+They form a *pool*, which fills the first `size` slots of a buffer. A speciation puts one daughter in the
+parent's slot and the other on top. A removal moves the top lineage into the gap. So every event writes two
+slots, however large the tree is.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jaxtyping import Bool, Float, Int, PyTree
 
+from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.engine.process import Process
 from zombi_jax.engine.random import Stream
 from zombi_jax.engine.sumtree import SumTree
@@ -25,68 +28,79 @@ class Lineage(NamedTuple):
     Attributes:
         id: Its place in birth order.
         left: Whether it descends from the root's first daughter.
-        inherited: For each rate, the factor that it passes on.
+        inherited: For each rate, the `FromParent` factor that it passes on.
         weight: For each rate, the product of all its random factors. In a buffer this is a sum tree.
     """
 
-    id: Array
-    left: Any
-    inherited: tuple[Any, ...]
-    weight: tuple[Any, ...]
+    id: Int[Array, "..."]
+    left: Int[AnyArray, "..."]
+    inherited: tuple[Float[Array, "..."] | None, ...]
+    weight: tuple[Float[Array, "..."] | None, ...]
 
 
 class Living(NamedTuple):
-    """The counters of the pool, and the two lineages that the last event left to be stored."""
+    """The counters of a pool, and the two lineages that the last event left for `store` to write.
 
-    size: Array
-    next_id: Array
-    left_count: Any
-    slot: Array
+    Attributes:
+        size: The number of living lineages.
+        next_id: The id that the next lineage will get.
+        left_count: How many of them descend from the root's first daughter. None unless it is a crown tree.
+        slot, in_slot: The slot that the last event hit, and the lineage that belongs there now.
+        top, on_top: The same for the highest slot in use.
+    """
+
+    size: Int[Array, ""]
+    next_id: Int[Array, ""]
+    left_count: Int[AnyArray, ""]
+    slot: Int[Array, ""]
     in_slot: Lineage
-    top: Array
+    top: Int[Array, ""]
     on_top: Lineage
 
 
 class Record(NamedTuple):
-    """One row of a tree's log: at `time`, `lineage` met this `fate`."""
+    """One row of a tree's log: at `time`, the lineage with the id `lineage` met this `fate`."""
 
-    time: Any
-    lineage: Any
-    fate: Any
+    time: Float[AnyArray, ""]
+    lineage: Int[AnyArray, ""]
+    fate: Int[AnyArray, ""]
 
 
 class Counts(NamedTuple):
-    """What a finished tree reports. `survivors` are alive at the present, sampled or not."""
+    """What a finished tree reports. `survivors` are the lineages alive at the present, sampled or not."""
 
-    n_extant: Any
-    survivors: Any
-    speciations: Any
+    n_extant: Int[AnyArray, ""]
+    survivors: Int[AnyArray, ""]
+    speciations: Int[AnyArray, ""]
 
 
 @dataclass(frozen=True)
 class Pool:
-    """The operations on living lineages.
+    """The operations on a pool of living lineages. It holds only the structure of the model, and no state.
 
     Attributes:
-        crown: Whether to follow the two sides of the root.
+        crown: Whether the root splits at time 0, so that its two sides must be followed.
         inherits: For each rate, whether it has a `FromParent` factor.
         weighted: For each rate, whether it has any random factor.
-        shelves, shelf: The buffers may hold several pools side by side, of which this is one.
+        shelves: How many pools lie side by side in the buffers. A joint run has one for each state.
+        shelf: Which of them this is.
     """
 
     crown: bool
     inherits: tuple[bool, ...] = ()
     weighted: tuple[bool, ...] = ()
     shelves: int = 1
-    shelf: Any = 0
+    shelf: int | Int[Array, ""] = 0
 
     def _sums(self, buffers: Lineage) -> SumTree:
         return SumTree(len(buffers.id) // self.shelves, self.shelf)
 
     def _place(self, buffer: Array, slot: Array) -> Array:
+        """The index in a buffer of one of this pool's slots."""
         return slot + self.shelf * (len(buffer) // self.shelves)
 
     def allocate(self, capacity: int) -> Lineage:
+        """Empty buffers with `capacity` slots for each pool."""
         one = Lineage(
             id=jnp.zeros(capacity, jnp.int32),
             left=jnp.zeros(capacity, jnp.int8) if self.crown else None,
@@ -96,7 +110,7 @@ class Pool:
         return jax.tree.map(lambda buffer: jnp.tile(buffer, self.shelves), one)
 
     def start(self, spreads: Sequence[Spreads], stream: Stream) -> tuple[Living, Stream]:
-        """The root alone."""
+        """A pool that has only the root. `spreads` are the sizes of each rate's random factors."""
         weights = []
         for spread, weighted in zip(spreads, self.weighted, strict=True):
             factors, stream = own_factors(spread, stream)
@@ -107,6 +121,7 @@ class Pool:
         return Living(zero + 1, zero + 1, zero if self.crown else None, zero, root, zero, root), stream
 
     def store(self, living: Living, buffers: Lineage) -> Lineage:
+        """Write the two lineages that the last event changed into the buffers."""
         tree = self._sums(buffers)
         slots = (living.top, living.slot)
         top, slot = (self._place(buffers.id, each) for each in slots)
@@ -121,14 +136,19 @@ class Pool:
         )
         return plain._replace(weight=weight)
 
-    def total_weight(self, living: Living, buffers: Lineage, rate: int) -> Array:
+    def total_weight(self, living: Living, buffers: Lineage, rate: int) -> Float[Array, ""]:
         """The sum of one rate's random factors over the living lineages."""
-        if self.weighted[rate]:
-            return self._sums(buffers).total(buffers.weight[rate], living.size)
+        if (weight := buffers.weight[rate]) is not None:
+            return self._sums(buffers).total(weight, living.size)
         return living.size.astype(jnp.float64)
 
-    def pick(self, living: Living, buffers: Lineage, rate: Array, share: Array) -> Array:
-        """The slot that an event of this rate hits, given a uniform `share`."""
+    def pick(
+        self, living: Living, buffers: Lineage, rate: Int[Array, ""], share: Float[Array, ""]
+    ) -> Int[Array, ""]:
+        """The slot that an event hits, in proportion to the weights of the rate with this index.
+
+        `share` is a uniform draw.
+        """
         slot = (share * living.size).astype(jnp.int32)
         for index, weight in enumerate(buffers.weight):
             if weight is not None:
@@ -136,11 +156,11 @@ class Pool:
                 slot = jnp.where(rate == index, self._sums(buffers).pick(weight, count, share), slot)
         return slot
 
-    def awaits_crown(self, living: Living) -> Array:
+    def awaits_crown(self, living: Living) -> Bool[Array, ""]:
         """Whether the root has yet to make its split at time 0."""
         return (living.next_id == 1) & self.crown
 
-    def lost_a_side(self, living: Living) -> Array:
+    def lost_a_side(self, living: Living) -> Bool[Array, ""]:
         """Whether a crown tree has no lineage left on one side of its root."""
         if not self.crown:
             return jnp.bool_(False)
@@ -149,12 +169,13 @@ class Pool:
     def _daughters(
         self, parent: Lineage, next_id: Array, spreads: Sequence[Spreads], stream: Stream
     ) -> tuple[Lineage, Lineage, Stream]:
+        """The two daughters of a lineage, with their random factors newly drawn."""
         inherited, weights = [], []
         for spread, passed_on, weighted in zip(spreads, parent.inherited, self.weighted, strict=True):
             factors, stream = own_factors(spread, stream)
             if passed_on is not None:
-                nudges, stream = lognormal_pair(spread.inherited, stream)
-                passed_on = passed_on * nudges
+                changes, stream = lognormal_pair(spread.inherited, stream)
+                passed_on = passed_on * changes
                 factors = factors * passed_on
             inherited.append(passed_on)
             weights.append(factors if weighted else None)
@@ -171,13 +192,16 @@ class Pool:
         self,
         living: Living,
         buffers: Lineage,
-        slot: Array,
-        split: Array,
-        remove: Array,
+        slot: Int[Array, ""],
+        split: Bool[Array, ""],
+        remove: Bool[Array, ""],
         spreads: Sequence[Spreads],
         stream: Stream,
     ) -> tuple[Living, Lineage, Stream]:
-        """Split the lineage in `slot`, remove it, or do neither. Also gives that lineage."""
+        """Split the lineage in `slot`, remove it, or do neither.
+
+        It returns the new state of the pool, the lineage that was in the slot, and the stream.
+        """
         last_slot = jnp.maximum(living.size - 1, 0)
         target = jax.tree.map(lambda buffer: get(buffer, self._place(buffer, slot)), buffers)
         last = jax.tree.map(lambda buffer: get(buffer, self._place(buffer, last_slot)), buffers)
@@ -199,7 +223,11 @@ class Pool:
 
 
 class PoolProcess(Process):
-    """The part of the engine's `Process` that is the same for every state with a `living` field."""
+    """The base class of the processes that grow a tree in a pool.
+
+    A subclass's state must have `living`, with the counters of a `Living`, and `unsampled`, the number of
+    survivors that were dropped at the present.
+    """
 
     pool: Pool
 
@@ -210,14 +238,14 @@ class PoolProcess(Process):
     def allocate(self, capacity: int) -> Lineage:
         return self.pool.allocate(capacity)
 
-    def size(self, state: Any) -> Array:
+    def size(self, state: PyTree) -> Array:
         return state.living.size
 
-    def store(self, state: Any, buffers: Lineage) -> Lineage:
+    def store(self, state: PyTree, buffers: Lineage) -> Lineage:
         return self.pool.store(state.living, buffers)
 
-    def observe(self, state: Any) -> Array:
+    def observe(self, state: PyTree) -> Array:
         return state.living.size
 
-    def summary(self, params: Any, state: Any) -> Counts:
+    def summary(self, params: PyTree, state: PyTree) -> Counts:
         return Counts(state.living.size, state.living.size + state.unsampled, state.living.next_id >> 1)

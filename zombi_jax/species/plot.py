@@ -1,10 +1,13 @@
-"""Plots of species trees."""
+"""Plots of species trees, and the layout of a tree that the plots of the other levels share."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any, Protocol
 
 import numpy as np
+from jaxtyping import Float, Int
 
 from zombi_jax.columns.part import Part
+from zombi_jax.results.ensemble import Ensemble
 from zombi_jax.trees.nodes import EXTANT, EXTINCT, FATES, SPECIATION, UNSAMPLED, Nodes, nodes_of
 from zombi_jax.trees.traversal import (
     PostorderBranches,
@@ -20,13 +23,27 @@ try:
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError("plots need Matplotlib: pip install matplotlib") from error
 
-if TYPE_CHECKING:
-    from zombi_jax.species.result import SpeciesTree, SpeciesTrees
-
 _COLOURS = {EXTANT: "0.15", EXTINCT: "tab:orange", UNSAMPLED: "tab:blue"}
 _MOST_LABELS = 60
 _MOST_TREES = 1000
-_GRID = 200
+_GRID = 200  # the times at which lineages are counted
+
+
+class DrawnTree(Protocol):
+    """What a plot reads of a `SpeciesTree`."""
+
+    replicate_id: int
+    n_extant: int
+    age: float
+
+    @property
+    def nodes(self) -> Nodes: ...
+
+    @property
+    def labels(self) -> list[str]: ...
+
+    @property
+    def fossils(self) -> Sequence[tuple[str, float]]: ...
 
 
 def drawn_branches(nodes: Nodes, extant: bool) -> PostorderBranches:
@@ -35,8 +52,10 @@ def drawn_branches(nodes: Nodes, extant: bool) -> PostorderBranches:
     return postorder_branches(nodes, extant_traversal(nodes, traversal) if extant else traversal)
 
 
-def heights_of(branches: PostorderBranches) -> tuple[np.ndarray, np.ndarray]:
-    """Where each branch is drawn, and for each inner node where its outermost daughters are."""
+def heights_of(
+    branches: PostorderBranches,
+) -> tuple[Float[np.ndarray, " branch"], Float[np.ndarray, "inner 2"]]:
+    """The height at which each branch is drawn, and those of each inner node's first and last daughters."""
     heights, forks, leaves = [], [], 0
     clades: list[list[float]] = [[]]  # for each clade that is open, the heights of its daughters so far
     for opens in branches.opens.tolist():
@@ -51,8 +70,8 @@ def heights_of(branches: PostorderBranches) -> tuple[np.ndarray, np.ndarray]:
     return np.array(heights, float), np.array(forks, float).reshape(-1, 2)
 
 
-def plot_tree(tree: "SpeciesTree", extant: bool, ax: Axes | None) -> Axes:
-    """A tree from left to right, with its leaves coloured by fate and, on the complete tree, its fossils."""
+def plot_tree(tree: DrawnTree, extant: bool, ax: Axes | None) -> Axes:
+    """Draw a tree from left to right, with leaves coloured by fate. A complete tree shows its fossils."""
     nodes = tree.nodes
     branches = drawn_branches(nodes, extant)
     heights, forks = heights_of(branches)
@@ -70,7 +89,7 @@ def plot_tree(tree: "SpeciesTree", extant: bool, ax: Axes | None) -> Axes:
             )
     if not extant and (fossils := tree.fossils):
         height_of = dict(zip((tree.labels[node] for node in branches.node), heights, strict=True))
-        times, levels = [find.time for find in fossils], [height_of[find.lineage] for find in fossils]
+        times, levels = [time for _, time in fossils], [height_of[lineage] for lineage, _ in fossils]
         ax.scatter(times, levels, s=12, marker="D", color="tab:green", zorder=3, label="fossil")
 
     if len(ax.get_legend_handles_labels()[0]) > 1:
@@ -78,22 +97,22 @@ def plot_tree(tree: "SpeciesTree", extant: bool, ax: Axes | None) -> Axes:
     return label_tree(tree, branches, heights, ax)
 
 
-def colours_of(count: int) -> np.ndarray:
-    """A colour for each of so many states."""
+def colours_of(count: int) -> Float[np.ndarray, "state rgba"]:
+    """A colour for each of `count` states."""
     plain = plt.get_cmap("tab10")(np.arange(10))
     if count <= 20:
         return np.concatenate([plain, plain * [0.55, 0.55, 0.55, 1]])[:count]
     return plt.get_cmap("turbo", count)(np.arange(count))
 
 
-def legend_below(ax: Axes, *entries: Any) -> None:
-    """Put a legend under the axes. Its labels stay text."""
+def legend_below(ax: Axes, *entries: Sequence[object]) -> None:
+    """Put a legend under the axes. Its labels are shown as they are, and never read as formulas."""
     legend = ax.legend(*entries, loc="upper center", bbox_to_anchor=(0.5, -0.12), ncols=4, frameon=False)
     for label in legend.get_texts():
         label.set_parse_math(False)
 
 
-def label_tree(tree: "SpeciesTree", branches: PostorderBranches, heights: np.ndarray, ax: Axes) -> Axes:
+def label_tree(tree: DrawnTree, branches: PostorderBranches, heights: np.ndarray, ax: Axes) -> Axes:
     """Add the names of the leaves, the time axis and the title."""
     ends, leaves = tree.nodes.end[branches.node], np.flatnonzero(branches.opens >= 0)
     for leaf in leaves if len(leaves) <= _MOST_LABELS else ():
@@ -107,8 +126,11 @@ def label_tree(tree: "SpeciesTree", branches: PostorderBranches, heights: np.nda
     return ax
 
 
-def _lineages(part: Part, grid: np.ndarray, extant: bool) -> np.ndarray:
-    """The lineages of each tree just before each of these ascending times before its present."""
+def _lineages(part: Part, grid: Float[np.ndarray, " time"], extant: bool) -> Int[np.ndarray, "tree time"]:
+    """The number of lineages of each tree just before each time of the grid.
+
+    The grid's times ascend, and count back from each tree's present.
+    """
     nodes, ages = nodes_of(part), part.columns["age"]
     branches = drawn_branches(nodes, extant)
     tree, width = nodes.tree[branches.node], len(grid) + 1
@@ -119,8 +141,11 @@ def _lineages(part: Part, grid: np.ndarray, extant: bool) -> np.ndarray:
     return (first - last).reshape(-1, width).cumsum(axis=1)[:, :-1]
 
 
-def plot_ltt(trees: "SpeciesTrees", extant: bool, ax: Axes | None, label: str) -> Axes:
-    """The median, the mean and the middle 90% of the lineages, with the trees aligned at their present."""
+def plot_ltt(trees: Ensemble[Any], extant: bool, ax: Axes | None, label: str) -> Axes:
+    """Draw the median, the mean and the middle 90% of the lineages through time, for `SpeciesTrees`.
+
+    The trees are aligned at their present.
+    """
     rows = np.flatnonzero(trees.n_extant > 0 if extant else trees.status == 0)
     if not rows.size:
         raise ValueError(f"there is no {'extant' if extant else 'complete'} tree to plot")

@@ -1,15 +1,19 @@
-"""Birth and death forward in time, until `total_time` or `until_extant`.
+"""The birth-death process forward in time, which runs until `total_time` or `until_extant`.
 
-A mass extinction is a sweep: the clock stands still while each step skips a geometric number of
-lineages, from the top slot down, and removes the next. Incomplete sampling is a last such sweep.
+A mass extinction is a *cull*, in which each living lineage is removed independently with the same chance. The
+clock stands still while each step skips a geometric number of lineages, from the top slot down, and removes
+the next one. Incomplete sampling is a last cull, at the present.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
+from jaxtyping import Bool, Float, Int, PyTree
 
+from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.engine.process import RETRY, RUNNING, Change
 from zombi_jax.engine.random import Stream, uniform
 from zombi_jax.engine.step import HORIZON, Event
@@ -23,78 +27,111 @@ BIRTH, DEATH = 0, 1
 
 
 class RateParams(NamedTuple):
-    """The numbers of one rate. `by_epoch` is its `OnTime` factor in each epoch, or None.
+    """The parameters of one rate, for one replicate.
 
-    `by_state` is its factor in each state of a joint run's trait, or None.
+    Attributes:
+        base: The rate before its modifiers.
+        caps: The cap of each `OnTotalDiversity`.
+        by_epoch: The `OnTime` factor in each epoch, or None.
+        spreads: The sizes of its random factors.
+        by_state: The factor in each state of a joint run's trait, or None.
     """
 
-    base: Any
-    caps: tuple[Any, ...]
-    by_epoch: Any
+    base: Float[AnyArray, ""]
+    caps: tuple[Float[AnyArray, ""], ...]
+    by_epoch: Float[AnyArray, " epoch"] | None
     spreads: Spreads
-    by_state: Any = None
+    by_state: Float[AnyArray, " state"] = None
 
 
 class ForwardParams(NamedTuple):
-    """The numbers of a run. A hazard is `-log` of the chance to be spared by a sweep.
+    """The parameters of one replicate. A *hazard* is `-log` of the chance to survive a cull.
 
     Attributes:
-        total_time: Infinite if only `until_extant` ends the run.
-        until_extant: Out of reach if only `total_time` ends it.
-        epoch_ends: The times at which a schedule steps or a pulse falls, then infinity. None if none do.
-        pulse_hazards: The hazard at the end of each epoch, or None.
-        sampling_hazard: None if every survivor is sampled.
-        trait: The numbers of a joint run's trait, or None.
+        rates: Birth, death and, in a joint run, the switch.
+        total_time: When the run ends. Infinite if only `until_extant` ends it.
+        until_extant: The number of lineages that ends the run. Out of reach if only `total_time` ends it.
+        min_extant: The fewest sampled tips that an attempt may end with.
+        max_lineages: The limit on living lineages.
+        epoch_ends: The times at which a schedule steps or a mass extinction falls, followed by infinity. None
+            if there are none.
+        pulse_hazards: The hazard of the mass extinction at the end of each epoch, or None.
+        sampling_hazard: The hazard of going unsampled. None if every survivor is sampled.
+        trait: The parameters of a joint run's trait, or None.
     """
 
     rates: tuple[RateParams, ...]
-    total_time: Any
-    until_extant: Any
-    min_extant: Any
-    max_lineages: Any
-    epoch_ends: Any
-    pulse_hazards: Any
-    sampling_hazard: Any
-    trait: Any = None
+    total_time: Float[AnyArray, ""]
+    until_extant: Int[AnyArray, ""]
+    min_extant: Int[AnyArray, ""]
+    max_lineages: Int[AnyArray, ""]
+    epoch_ends: Float[AnyArray, " epoch"] | None
+    pulse_hazards: Float[AnyArray, " epoch"] | None
+    sampling_hazard: Float[AnyArray, ""] | None
+    trait: PyTree = None
 
     @property
-    def sweeps(self) -> bool:
+    def has_culls(self) -> bool:
         return self.pulse_hazards is not None or self.sampling_hazard is not None
 
 
-class _Sweep(NamedTuple):
-    """`unvisited` slots are yet to face the `hazard`. `final` marks the sweep at the present."""
+class _Cull(NamedTuple):
+    """The progress of a cull.
 
-    unvisited: Array
-    hazard: Array
-    final: Array
-    unsampled: Array
+    Attributes:
+        unvisited: How many slots, from the bottom up, are yet to face it. 0 if no cull is going on.
+        hazard: Its hazard.
+        final: Whether it is the sampling at the present.
+        unsampled: How many lineages that sampling has dropped.
+    """
+
+    unvisited: Int[Array, ""]
+    hazard: Float[Array, ""]
+    final: Bool[Array, ""]
+    unsampled: Int[Array, ""]
 
 
 class State(NamedTuple):
-    living: Any
-    epoch: Any
-    sweep: Any
+    """The living lineages, the index of the current epoch, and the cull. The last two may be None.
+
+    `living` is a `Living`, or in a joint run the state of several pools.
+    """
+
+    living: PyTree
+    epoch: Int[AnyArray, ""]
+    cull: _Cull | None
 
     @property
-    def unsampled(self) -> Any:
-        return 0 if self.sweep is None else self.sweep.unsampled
+    def unsampled(self) -> int | Int[Array, ""]:
+        return 0 if self.cull is None else self.cull.unsampled
 
 
 class LineageEvent(NamedTuple):
-    """What a step does to the lineage in `slot`. `rate` is the index of the one that fired, or -1."""
+    """What a step does to one lineage.
 
-    time: Array
-    rate: Array
-    slot: Any
-    split: Array
-    remove: Array
-    fate: Array
+    Attributes:
+        time: The time of the step.
+        rate: The index of the rate that fired, or -1 if none did.
+        slot: Where the lineage is. In a joint run, that is a pool and a slot in it.
+        split, remove: Whether it splits, and whether it leaves the living.
+        fate: What the log records for it.
+    """
+
+    time: Float[Array, ""]
+    rate: Int[Array, ""]
+    slot: PyTree
+    split: Bool[Array, ""]
+    remove: Bool[Array, ""]
+    fate: Int[Array, ""]
 
 
 @dataclass(frozen=True)
 class Forward(PoolProcess):
-    """The process. `is_global` tells, for each rate, whether the scope is `Global`."""
+    """The birth-death process, with a channel for each of its two rates.
+
+    `is_global` tells, for each rate, whether its scope is `Global`. A joint run overrides `_target`, `_slot`
+    and `_change`, to keep its lineages in several pools.
+    """
 
     pool: Pool
     is_global: tuple[bool, ...]
@@ -102,54 +139,67 @@ class Forward(PoolProcess):
     def start(self, params: ForwardParams, stream: Stream) -> tuple[State, Stream]:
         living, stream = self.pool.start([rate.spreads for rate in params.rates], stream)
         zero = jnp.int32(0)
-        sweep = _Sweep(zero, jnp.float64(1), jnp.bool_(False), zero) if params.sweeps else None
-        return State(living, None if params.epoch_ends is None else zero, sweep), stream
+        cull = _Cull(zero, jnp.float64(1), jnp.bool_(False), zero) if params.has_culls else None
+        return State(living, None if params.epoch_ends is None else zero, cull), stream
 
     def _scale(self, rate: RateParams, state: State) -> Array:
-        """The part of a rate that is the same for all lineages."""
+        """The part of a rate that is the same for all lineages: its base, its schedule and its caps."""
         scale = rate.base
         if rate.by_epoch is not None:
             scale = scale * get(rate.by_epoch, state.epoch)
         return crowded(scale, rate.caps, state.living.size)
 
     def _total(self, params: ForwardParams, state: State, index: int, weight: Array) -> Array:
-        """The propensity of one rate, over lineages of this total weight."""
+        """The propensity of the rate with this index, over lineages whose random factors sum to `weight`."""
         weight = weight / jnp.maximum(state.living.size, 1) if self.is_global[index] else weight
         return self._scale(params.rates[index], state) * weight
 
-    def propensities(self, params: ForwardParams, state: State, buffers: Lineage) -> Any:
+    def propensities(
+        self, params: ForwardParams, state: State, buffers: Lineage
+    ) -> Sequence[Array] | Float[Array, " channel"]:
         return [
             self._total(params, state, index, self.pool.total_weight(state.living, buffers, index))
             for index in (BIRTH, DEATH)
         ]
 
-    def _target(self, living: Any, buffers: Lineage, channel: Array, share: Array) -> tuple[Array, Any]:
-        """The rate behind a channel, and the slot that it hits."""
+    def _target(self, living: PyTree, buffers: Lineage, channel: Array, share: Array) -> tuple[Array, PyTree]:
+        """The index of the rate behind a channel, and the slot of the lineage that it hits."""
         return channel, self.pool.pick(living, buffers, channel, share)
 
-    def _slot(self, living: Any, rank: Array) -> Any:
+    def _slot(self, living: PyTree, rank: Array) -> PyTree:
         """The slot of the lineage that has `rank` others below it."""
         return rank
 
     def _change(
-        self, params: ForwardParams, living: Any, buffers: Lineage, blow: LineageEvent, stream: Stream
-    ) -> tuple[Any, Any, Array, Stream]:
-        """The lineages after a blow, its record, and whether to log that."""
+        self,
+        params: ForwardParams,
+        living: PyTree,
+        buffers: Lineage,
+        lineage_event: LineageEvent,
+        stream: Stream,
+    ) -> tuple[PyTree, PyTree, Array, Stream]:
+        """Carry out an event. It returns the living lineages, a record, whether to log it, and the stream."""
         spreads = [rate.spreads for rate in params.rates]
         living, lineage, stream = self.pool.change(
-            living, buffers, blow.slot, blow.split, blow.remove, spreads, stream
+            living, buffers, lineage_event.slot, lineage_event.split, lineage_event.remove, spreads, stream
         )
-        return living, Record(blow.time, lineage.id, blow.fate), blow.split | blow.remove, stream
+        return (
+            living,
+            Record(lineage_event.time, lineage.id, lineage_event.fate),
+            lineage_event.split | lineage_event.remove,
+            stream,
+        )
 
     def _epoch_end(self, params: ForwardParams, state: State) -> Array:
+        """When the current epoch ends. It never does once the tree has died out."""
         if params.epoch_ends is None:
             return jnp.float64(jnp.inf)
         return jnp.where(state.living.size > 0, get(params.epoch_ends, state.epoch), jnp.inf)
 
     def _paused(self, state: State) -> Array:
-        """Whether the next step takes no time."""
+        """Whether the next step takes no time, as the crown's split and the steps of a cull do."""
         paused = self.pool.awaits_crown(state.living)
-        return paused if state.sweep is None else paused | (state.sweep.unvisited > 0)
+        return paused if state.cull is None else paused | (state.cull.unvisited > 0)
 
     def horizon(self, params: ForwardParams, state: State, time: Array) -> Array:
         return jnp.where(
@@ -159,18 +209,18 @@ class Forward(PoolProcess):
     def apply(
         self, params: ForwardParams, state: State, buffers: Lineage, event: Event, stream: Stream
     ) -> Change:
-        living, epoch, sweep = state
+        living, epoch, cull = state
         share, stream = uniform(stream)
         rate, slot = self._target(living, buffers, event.channel, share)
         split = (rate == BIRTH) | self.pool.awaits_crown(living)
         remove = rate == DEATH
         sampling = jnp.bool_(False)
-        if sweep is not None:
-            victim = sweep.unvisited - 1 - jnp.floor(event.exponential / sweep.hazard)
-            swept, victim = victim >= 0, jnp.maximum(victim, 0).astype(jnp.int32)
-            slot = select(swept, self._slot(living, victim), slot)
-            remove, sampling = remove | swept, sweep.final
-            sweep = sweep._replace(unvisited=victim, unsampled=sweep.unsampled + (swept & sampling))
+        if cull is not None:
+            victim = cull.unvisited - 1 - jnp.floor(event.exponential / cull.hazard)
+            culled, victim = victim >= 0, jnp.maximum(victim, 0).astype(jnp.int32)
+            slot = select(culled, self._slot(living, victim), slot)
+            remove, sampling = remove | culled, cull.final
+            cull = cull._replace(unvisited=victim, unsampled=cull.unsampled + (culled & sampling))
 
         # The first birth or death after `until_extant` is reached marks the present, and does not happen.
         reached = (living.size >= params.until_extant) & ~sampling
@@ -183,29 +233,29 @@ class Forward(PoolProcess):
         stuck = runs_out & ~reached & (params.total_time == jnp.inf)
 
         fate = jnp.where(split, SPECIATION, jnp.where(sampling, UNSAMPLED, EXTINCT)).astype(jnp.int8)
-        blow = LineageEvent(event.time, rate, slot, split, remove, fate)
-        living, record, logged, stream = self._change(params, living, buffers, blow, stream)
-        if sweep is not None:
-            sweep = _next_sweep(params, sweep, epoch, living.size, at_horizon, over)
-            over = sweep.final & (sweep.unvisited == 0)
+        lineage_event = LineageEvent(event.time, rate, slot, split, remove, fate)
+        living, record, logged, stream = self._change(params, living, buffers, lineage_event, stream)
+        if cull is not None:
+            cull = _next_cull(params, cull, epoch, living.size, at_horizon, over)
+            over = cull.final & (cull.unvisited == 0)
         if epoch is not None:
             epoch = epoch + (at_horizon & ~runs_out)
 
         failed = stuck | self.pool.lost_a_side(living) | (over & (living.size < params.min_extant))
         status = jnp.where(failed, RETRY, jnp.where(over, int(Status.COMPLETE), RUNNING))
         status = jnp.where(living.size > params.max_lineages, int(Status.SIZE_LIMIT), status)
-        return Change(State(living, epoch, sweep), stream, record, logged, status)
+        return Change(State(living, epoch, cull), stream, record, logged, status)
 
 
-def _next_sweep(
-    params: ForwardParams, sweep: _Sweep, epoch: Any, count: Array, at_horizon: Array, over: Array
-) -> _Sweep:
-    """Open a sweep if the run has just come to a pulse or to the present."""
+def _next_cull(
+    params: ForwardParams, cull: _Cull, epoch: Int[Array, ""], count: Array, at_horizon: Array, over: Array
+) -> _Cull:
+    """Start a cull of `count` lineages, if the run has just reached a mass extinction or the present."""
     pulse = 0.0 if params.pulse_hazards is None else get(params.pulse_hazards, epoch)
     sampling = 0.0 if params.sampling_hazard is None else params.sampling_hazard
     opens, hazard = at_horizon | over, jnp.where(over, sampling, pulse)
-    return sweep._replace(
-        unvisited=jnp.where(opens, jnp.where(hazard > 0, count, 0), sweep.unvisited),
-        hazard=jnp.where(opens & (hazard > 0), hazard, sweep.hazard),
-        final=sweep.final | over,
+    return cull._replace(
+        unvisited=jnp.where(opens, jnp.where(hazard > 0, count, 0), cull.unvisited),
+        hazard=jnp.where(opens & (hazard > 0), hazard, cull.hazard),
+        final=cull.final | over,
     )

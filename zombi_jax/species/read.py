@@ -9,7 +9,10 @@ from zombi_jax.trees.reading import FateRows, part_of
 
 
 def _exported_fates(path: Path) -> FateRows | None:
-    """The fates beside the complete trees of an export. Newick cannot say that a tip is unsampled."""
+    """The rows of the table of fates beside an export's complete trees, or None for any other file.
+
+    They are needed because Newick cannot say that a tip is unsampled.
+    """
     beside = path.with_name("species_fates.tsv")
     if path.name != "species_complete.nwk" or not beside.is_file():
         return None
@@ -25,6 +28,7 @@ def _exported_fates(path: Path) -> FateRows | None:
 def _trees(
     text: str, source: str, ragged: str | None, negative: str | None, fates: FateRows | None = None
 ) -> SpeciesTrees:
+    """Check the options, and read the text into an ensemble. Messages call the text `source`."""
     if ragged not in (None, "extinct", "extend", "keep"):
         raise ValueError(f'ragged must be "extinct", "extend", "keep" or None, not {ragged!r}')
     if negative not in (None, "collapse"):
@@ -38,14 +42,16 @@ def _trees(
 def read_trees(
     path: str | PathLike[str], *, ragged: str | None = None, negative: str | None = None
 ) -> SpeciesTrees:
-    """Read a Newick or NEXUS file of trees. Each tree is a replicate, with ids from 0.
+    """Read a Newick or NEXUS file of trees. Each tree becomes a replicate, with ids from 0.
+
+    The deepest tip of a tree marks its present.
 
     Args:
-        path: A file of UTF-8 text. The `species_complete.nwk` of an export gets the fates of its tips
-            from the `species_fates.tsv` beside it.
-        ragged: What tips are that stop short of the present by more than rounding: "extinct", or
-            "extend" to lengthen them. "keep" is for a phylogram: its tips are all extant, and its lengths
-            stay as they are. With None, such a tree is refused.
+        path: A file of UTF-8 text. The `species_complete.nwk` of an export gets the fates of its tips from
+            the `species_fates.tsv` beside it.
+        ragged: What to make of tips that stop short of the present by more than rounding. "extinct" takes
+            them to have died out, and "extend" lengthens them to the present. "keep" is for a phylogram: its
+            tips are all extant, and its lengths stay as they are. With None, such a tree is refused.
         negative: "collapse" gives length 0 to branches of negative length, which summary trees of BEAST can
             have, and keeps the tips' dates. With None, they are refused unless they are mere rounding.
     """
@@ -59,7 +65,13 @@ def read_trees(
 
 
 def parse_trees(text: str, *, ragged: str | None = None, negative: str | None = None) -> SpeciesTrees:
-    """Read Newick or NEXUS text, as `read_trees` reads a file.
+    """Read trees from a string, as `read_trees` reads them from a file.
+
+    Args:
+        text: Newick or NEXUS text with one or more trees.
+        ragged: What to make of tips that stop short of the present: "extinct", "extend", "keep" or None. See
+            `read_trees`.
+        negative: "collapse" to give length 0 to branches of negative length, or None to refuse them.
 
     Example:
         >>> parse_trees("((human:6,chimp:6):2,gorilla:8);")[0].tip_names

@@ -4,9 +4,10 @@ from functools import cached_property
 from itertools import pairwise
 from operator import itemgetter
 from os import PathLike
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import numpy as np
+from jaxtyping import Float, Int
 
 from zombi_jax.columns.part import Part
 from zombi_jax.errors import LimitError, Status
@@ -26,11 +27,19 @@ from zombi_jax.trees.nodes import (
 )
 
 if TYPE_CHECKING:
+    import dendropy
     from matplotlib.axes import Axes
 
 
 class Event(NamedTuple):
-    """At `time`, `lineage` splits into its `children` or, in an extinction, leaves none."""
+    """One event in the history of a species tree.
+
+    Attributes:
+        time: When it happened, as time since the origin.
+        kind: "speciation" or "extinction".
+        lineage: The label of the lineage that it ended.
+        children: The labels of the daughters. An extinction has none.
+    """
 
     time: float
     kind: str
@@ -39,7 +48,12 @@ class Event(NamedTuple):
 
 
 class Fossil(NamedTuple):
-    """A find of `lineage` at `time`."""
+    """One fossil.
+
+    Attributes:
+        lineage: The label of the branch that it lies on.
+        time: When it was laid down, as time since the origin.
+    """
 
     lineage: str
     time: float
@@ -57,14 +71,22 @@ def newicks(part: Part, extant: bool) -> list[str]:
 
 
 class SpeciesTree:
-    """One replicate. Times count from the origin, and lineages are named by their labels.
+    """One species tree, as indexing `SpeciesTrees` gives it.
+
+    The *complete* tree has every lineage, and the *extant* tree only those that lead to sampled tips at the
+    present. Times count from the origin, and lineages are named by their labels.
 
     Attributes:
-        replicate_id, status, n_extant, age, attempts, event_counts: Its values of the ensemble's arrays.
+        replicate_id: Its id in the run.
+        status: `Status.COMPLETE`, or the limit that stopped it. A stopped replicate has no tree.
+        n_extant: The number of sampled tips at the present.
+        age: The time from the origin to the present.
+        attempts: How many times it was started until it met its condition.
+        event_counts: The number of events of each kind, "speciation" and "extinction".
     """
 
     def __init__(self, part: Part) -> None:
-        row: dict[str, Any] = {name: column[0].tolist() for name, column in part.columns.items()}
+        row = {name: column[0].tolist() for name, column in part.columns.items()}
         self._part = part
         self.replicate_id: int = row["replicate"]
         self.status = Status(row["status"])
@@ -90,24 +112,24 @@ class SpeciesTree:
 
     @cached_property
     def nodes(self) -> Nodes:
-        """The complete tree as arrays, indexed by lineage id."""
+        """The complete tree as a node table: arrays such as `parent` and `end`, indexed by lineage id."""
         return nodes_of(self._complete())
 
     @cached_property
     def labels(self) -> list[str]:
-        """The plain label of each lineage id."""
+        """The label of each node of the complete tree, in order of id and without quotes."""
         from zombi_jax.trees.newick import labels_of
 
         return labels_of(self._part, self.nodes).to_pylist()
 
     @property
     def tip_names(self) -> list[str]:
-        """The extant tips, in the order of every per-tip output: by id."""
+        """The labels of the extant tips, in order of id. Every array by tip has this order."""
         return [self.labels[tip] for tip in np.flatnonzero(self.nodes.fate == EXTANT).tolist()]
 
     @property
     def fates(self) -> dict[str, str]:
-        """How each leaf of the complete tree ends: "extant", "extinct" or "unsampled"."""
+        """A dict from the label of each leaf of the complete tree to "extant", "extinct" or "unsampled"."""
         pairs = zip(self.labels, self.nodes.fate.tolist(), strict=True)
         return {label: FATES[fate] for label, fate in pairs if fate != SPECIATION}
 
@@ -125,69 +147,101 @@ class SpeciesTree:
 
     @property
     def fossils(self) -> list[Fossil]:
-        """The fossils, oldest first."""
+        """The fossils, oldest first. The list is empty if the model has none."""
         table = self._complete().tables.get("fossils")
         finds = zip(table["lineage"].tolist(), table["time"].tolist(), strict=True) if table else ()
         return [Fossil(self.labels[lineage], time) for lineage, time in finds]
 
     def newick(self, extant: bool = False) -> str:
-        """The complete tree, or the tree of the extant tips, which is "" if there are none."""
+        """The tree as Newick text.
+
+        Args:
+            extant: Whether to give the extant tree, and not the complete one. It is "" if it has no tips.
+        """
         return newicks(self._complete(), extant)[0]
 
-    def to_dendropy(self, extant: bool = False, taxon_namespace: Any = None) -> Any:
-        """The complete or the extant tree as a DendroPy `Tree`. Trees to compare must share a namespace."""
+    def to_dendropy(
+        self, extant: bool = False, taxon_namespace: "dendropy.TaxonNamespace | None" = None
+    ) -> "dendropy.Tree":
+        """The tree as a DendroPy `Tree`.
+
+        Args:
+            extant: Whether to give the extant tree, and not the complete one.
+            taxon_namespace: The namespace of its taxa, by default a new one. Trees to be compared must share
+                one.
+        """
         from zombi_jax.trees.dendropy_trees import DendropyBuilder
 
         return next(DendropyBuilder(taxon_namespace).species_trees(self._complete(), extant))
 
     def plot(self, extant: bool = False, ax: "Axes | None" = None) -> "Axes":
-        """Draw the tree with Matplotlib."""
+        """Draw the tree, with its leaves coloured by fate, and return the Matplotlib axes.
+
+        Args:
+            extant: Whether to draw the extant tree, and not the complete one with its fossils.
+            ax: The axes to draw on. By default those of a new figure.
+        """
         from zombi_jax.species.plot import plot_tree
 
         return plot_tree(self, extant, ax)
 
 
 class SpeciesTrees(Ensemble[SpeciesTree]):
-    """Species trees. Each array has one entry per replicate. In a flagged row, counts are -1 and ages NaN."""
+    """An ensemble of species trees, with one row for each replicate.
+
+    An integer index gives one `SpeciesTree`. A slice, a mask or an array of rows gives a smaller ensemble. In
+    a row that a limit has flagged, counts are -1 and the age is NaN.
+    """
 
     level = "species"
     _holders: ClassVar = {"[0]": SpeciesTree}
 
     @classmethod
     def of_one(cls, tree: SpeciesTree) -> "SpeciesTrees":
-        """An ensemble of one tree, which does not know how the tree was made."""
+        """An ensemble of one tree. It has no record of the model or the seed that made the tree.
+
+        Args:
+            tree: The tree, which keeps its replicate id.
+        """
         return cls([tree._part], Origin(cls.level, 0, {}, {}, {}))
 
     def _one(self, part: Part) -> SpeciesTree:
         return SpeciesTree(part)
 
     @property
-    def n_extant(self) -> np.ndarray:
-        """The number of sampled tips at the present."""
+    def n_extant(self) -> Int[np.ndarray, " replicate"]:
+        """Each tree's number of sampled tips at the present."""
         return self._column("n_extant")
 
     @property
-    def age(self) -> np.ndarray:
-        """The time from the origin to the present."""
+    def age(self) -> Float[np.ndarray, " replicate"]:
+        """Each tree's time from the origin to the present."""
         return self._column("age")
 
     @property
-    def attempts(self) -> np.ndarray:
-        """How often the replicate was started until it met its condition."""
+    def attempts(self) -> Int[np.ndarray, " replicate"]:
+        """How many times each replicate was started until it met its condition."""
         return self._column("attempts")
 
     @property
-    def event_counts(self) -> dict[str, np.ndarray]:
-        """The speciations and the extinctions. A crown counts as one speciation, at time 0."""
+    def event_counts(self) -> dict[str, Int[np.ndarray, " replicate"]]:
+        """Each tree's number of events, for "speciation" and "extinction".
+
+        A crown is a speciation at time 0.
+        """
         return {name: self._column(name) for name in EVENTS}
 
     @property
     def nodes(self) -> Nodes:
-        """All the complete trees as flat arrays. They are worked out anew each time, and take memory."""
+        """All the complete trees as one node table. It is computed anew each time, and held in memory."""
         return nodes_of(self.joined())
 
     def newicks(self, extant: bool = False) -> list[str]:
-        """The Newick text of every tree. It is "" for a flagged row, and for an extant tree without tips."""
+        """The Newick text of every tree. It is "" for a flagged row, and for an extant tree without tips.
+
+        Args:
+            extant: Whether to give the extant trees, and not the complete ones.
+        """
         return [newick for piece in self.pieces(TEXT_ENTRIES) for newick in newicks(piece, extant)]
 
     def export(
@@ -198,10 +252,11 @@ class SpeciesTrees(Ensemble[SpeciesTree]):
         folders: bool = False,
         overwrite: bool = False,
     ) -> int:
-        """Write Newick and TSV files, and tell how many replicates they hold.
+        """Write the trees and their events as text, and count the replicates written.
 
         Args:
-            replicates: A count or a range of replicate ids. By default all.
+            directory: Where the Newick and TSV files go.
+            replicates: The replicates to write, as a count or a range of ids. By default all.
             folders: Whether each replicate gets a folder of its own.
             overwrite: Whether to replace an earlier export.
         """
@@ -211,13 +266,29 @@ class SpeciesTrees(Ensemble[SpeciesTree]):
         return export_text(self, FILES, texts_of, directory, replicates, folders, overwrite)
 
     def plot_ltt(self, extant: bool = False, ax: "Axes | None" = None, label: str = "") -> "Axes":
-        """Draw the lineages through time with Matplotlib, from at most 1,000 evenly spaced replicates."""
+        """Draw the lineages through time, and return the Matplotlib axes.
+
+        The plot has the median, the mean and the middle 90% of at most 1,000 evenly spaced replicates, which
+        are aligned at their present.
+
+        Args:
+            extant: Whether to count the lineages of the extant trees, and not those of the complete ones.
+            ax: The axes to draw on. By default those of a new figure.
+            label: A name for this ensemble in the legend, to tell several apart on the same axes.
+        """
         from zombi_jax.species.plot import plot_ltt
 
         return plot_ltt(self, extant, ax, label)
 
-    def to_dendropy(self, extant: bool = False, taxon_namespace: Any = None) -> Any:
-        """A DendroPy `TreeList` with a tree for every row, as `SpeciesTree.to_dendropy` makes them."""
+    def to_dendropy(
+        self, extant: bool = False, taxon_namespace: "dendropy.TaxonNamespace | None" = None
+    ) -> "dendropy.TreeList":
+        """The trees as a DendroPy `TreeList`, with a tree for every row.
+
+        Args:
+            extant: Whether to give the extant trees, and not the complete ones.
+            taxon_namespace: The namespace that their taxa share. By default a new one.
+        """
         from dendropy import TreeList
 
         from zombi_jax.trees.dendropy_trees import DendropyBuilder

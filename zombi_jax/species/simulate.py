@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
+from jaxtyping import PyTree
 
 from zombi_jax.engine.job import Job
 from zombi_jax.engine.plan import Plan
@@ -18,40 +19,43 @@ from zombi_jax.rates.factors import spreads_of
 from zombi_jax.rates.modifiers import OnTime, OnTotalDiversity
 from zombi_jax.rates.rate import RateLike
 from zombi_jax.rates.scope import Global
+from zombi_jax.results.ensemble import Ensemble
 from zombi_jax.run.simulate import simulate
 from zombi_jax.run.simulator import Prepared, Simulator, simulator_for
 from zombi_jax.run.sizes import Work
 from zombi_jax.species.chunk import Chunk, Limits, condition_of
-from zombi_jax.species.conditioned import ExactTips, conditioned_params
+from zombi_jax.species.conditioned import ConditionedProcess, conditioned_params
 from zombi_jax.species.lineages import Pool
 from zombi_jax.species.process import Forward, ForwardParams, RateParams
 from zombi_jax.species.result import SpeciesTrees
 
-_OUT_OF_REACH = 2**31 - 1
+_OUT_OF_REACH = 2**31 - 1  # a number of lineages that no tree has
 
 
 def _count(model: BirthDeath, rows: slice, name: str, default: int) -> np.ndarray:
+    """One of the model's numbers of tips, for some rows, as compiled code takes it."""
     values = rows_of(model.values.get(name, np.array(default)), rows)
     return values.clip(max=_OUT_OF_REACH).astype(np.int32)
 
 
 def _least(counts: np.ndarray, max_lineages: int) -> int:
+    """The smallest of some numbers of tips, which the first buffers should fit. 0 if they are traced."""
     return 0 if is_traced(counts) else min(int(counts.min()), max_lineages)
 
 
-def process_for(model: BirthDeath, rows: slice, max_lineages: int) -> tuple[Process, Any, int]:
-    """The process for some rows, its parameters, and a number of lineages that they all will reach."""
+def process_for(model: BirthDeath, rows: slice, max_lineages: int) -> tuple[Process, PyTree, int]:
+    """The model's process, its parameters for some rows, and a number of lineages that they all reach."""
     if "n_extant" not in model.values:
         return forward_process(model, rows, max_lineages)
     tips, sampling = _count(model, rows, "n_extant", 0), model.values.get("sampling")
     birth, death = (rows_of(rate.base, rows) for rate in model.rates.values())
     sampling = None if sampling is None else rows_of(sampling, rows)
     exact = conditioned_params(birth, death, tips, sampling, np.array([max_lineages], np.int32))
-    return ExactTips(Pool(model.crown)), exact, _least(tips, max_lineages)
+    return ConditionedProcess(Pool(model.crown)), exact, _least(tips, max_lineages)
 
 
 def forward_process(model: BirthDeath, rows: slice, max_lineages: int) -> tuple[Forward, ForwardParams, int]:
-    """The same, for trees that grow forward in time."""
+    """As `process_for`, for a model that ends by `total_time` or `until_extant`."""
     values = {name: rows_of(numbers, rows) for name, numbers in model.values.items()}
     rates = list(model.rates.values())
     epochs: Epochs | None = None
@@ -97,9 +101,10 @@ _TABLE_CELLS = 2**21  # in a chunk's tables of parameters, where those have a ro
 
 @public_call(BirthDeath)
 def simulate_species_tree(birth: RateLike, death: RateLike = 0.0, **keywords: Any) -> SpeciesTrees:
-    """Simulate birth-death trees exactly. Any number of the model may be an array, one value per replicate.
+    """Simulate birth-death species trees exactly, and return them as an ensemble.
 
-    Give `total_time`, `until_extant`, both, or `n_extant`. In a trace, the state is the number of lineages.
+    Say when the trees stop with `total_time`, `until_extant`, both of these, or `n_extant`. Any number of the
+    model may be an array with one value for each replicate. In a trace, the state is the number of lineages.
 
     Example:
         >>> simulate_species_tree(1.0, 0.3, n_extant=20, replicates=3, seed=1).n_extant
@@ -110,15 +115,15 @@ def simulate_species_tree(birth: RateLike, death: RateLike = 0.0, **keywords: An
 
 @simulator_for.register(BirthDeath)
 class TreeSimulator(Simulator):
-    """Grows species trees.
+    """The simulator of species trees, which that of joint runs extends.
 
     Attributes:
-        level: That of its random streams.
+        level: The level of its random streams.
         chunk: The class of its tasks.
     """
 
     model: BirthDeath
-    result: ClassVar[Any] = SpeciesTrees
+    result: ClassVar[type[Ensemble[Any]]] = SpeciesTrees
     level = Level.SPECIES
     chunk = Chunk
 
@@ -126,17 +131,17 @@ class TreeSimulator(Simulator):
         super().__init__(model, options)
         self.limits = Limits(**model.limits, on_limit=options.on_limit)
 
-    def process(self, rows: slice, max_lineages: int) -> tuple[Process, Any, int]:
+    def process(self, rows: slice, max_lineages: int) -> tuple[Process, PyTree, int]:
         """The engine's process, its parameters for some rows, and how many lineages they all reach."""
         return process_for(self.model, rows, max_lineages)
 
     def layout(self) -> dict[str, Any]:
-        """What it takes to read the columns of its result."""
+        """What is needed to read the raw columns of the result: the names of the channels of a trace."""
         return {"channels": ["birth", "death"] + ["present"] * (self.model.n_extant is not None)}
 
     @property
     def trace_bytes(self) -> int:
-        """About the size of a row of the trace."""
+        """The rough size of one row of a trace."""
         return 40 + 12 * len(self.layout()["channels"])
 
     @property

@@ -1,4 +1,8 @@
-"""Traits on given trees."""
+"""Traits that evolve along given trees: Brownian motion, Ornstein-Uhlenbeck, Mk and threshold models.
+
+`read_tips` puts observed values into the same kind of result, and `discrete` describes the trait of a joint
+run.
+"""
 
 from zombi_jax.rates.switching import discrete
 from zombi_jax.traits.read import read_tips

@@ -12,7 +12,12 @@ KINDS = ("initial", "on_branch", "on_speciation")
 
 
 def changes_of(part: Part, nodes: Nodes) -> Table:
-    """The columns `time`, `kind`, `entry`, `before` and `after`, in order of time. `nodes` are the trees."""
+    """The first state and every switch of each replicate, in order of time.
+
+    `nodes` has the tree of each row of the part. The columns are `time`, `kind` (an index into `KINDS`),
+    `entry` (that of the branch in `nodes`), and the states `before` and `after`. The first state has -1
+    before it.
+    """
     steps, roots = history_steps(part, branch_table(nodes)), np.flatnonzero(nodes.parent < 0)
     follows = np.diff(steps.branch, prepend=-1) == 0
     pairs = {

@@ -1,15 +1,17 @@
-"""Brownian motion and the Ornstein-Uhlenbeck process along the segments of a rate map, in closed form."""
+"""Brownian motion and the Ornstein-Uhlenbeck process, as a closed form: a normal draw for each segment."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Bool, Float, Int
 
 from zombi_jax.columns.ragged import Table
+from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.engine.elementary import exp
 from zombi_jax.engine.job import Cancelled
 from zombi_jax.engine.plan import Plan
@@ -24,44 +26,56 @@ from zombi_jax.trees.rate_map import MapInputs, rate_map
 from zombi_jax.trees.scaled_forms import run_on_rate_map
 
 
-class Diffusion(NamedTuple):
-    """The numbers of a replicate, with the traits on the last axis. What the model lacks is None.
+class DiffusionParams(NamedTuple):
+    """The parameters of one replicate. What the model lacks is None.
 
     Attributes:
-        deviation, jump: The square roots of the variance rate, and of the variance of a jump.
+        start: The value at time 0.
+        deviation: The square root of the variance per unit of time.
+        jump: The standard deviation of a jump at speciation.
         mixing: The symmetric square root of the correlation matrix.
-        optima: A row for each regime.
+        pull: The rate of return to the optimum.
+        optima: The optimum in each regime.
     """
 
-    start: Any
-    deviation: Any
-    jump: Any
-    mixing: Any
-    pull: Any
-    optima: Any
+    start: Float[AnyArray, " trait"]
+    deviation: Float[AnyArray, " trait"]
+    jump: Float[AnyArray, " trait"] | None
+    mixing: Float[AnyArray, "trait trait"]
+    pull: Float[AnyArray, ""] | None
+    optima: Float[AnyArray, "regime trait"]
 
     def reads_integrals(self, columns: Sequence[int]) -> bool:
-        """Whether the integrals of the rates settle a branch. A covariance follows the root of two rates."""
+        """Whether the value at the end of a branch depends only on each rate's integral over the branch.
+
+        That fails under a pull, and for correlated traits with modifiers of their own, whose covariance
+        follows the square root of the product of two rates. `columns` has the column of the rate map for each
+        trait.
+        """
         return self.pull is None and (self.mixing is None or not any(columns))
 
 
-class Stretch(NamedTuple):
-    """What the walk reads of a segment. What the model lacks is None.
+class DiffusionSegment(NamedTuple):
+    """What a diffusion reads of a branch segment. What the model lacks is None.
 
     Attributes:
-        reach: The square root of factor times length.
+        root_exposure: The square root of factor times length.
+        length: The length, which only a pull needs.
+        regime: The state that selects the optimum.
+        is_split: Whether the segment is the instant of a speciation.
         loadings: The weight of each independent shock in each trait, where correlated traits differ in
             `OnTotalDiversity`.
     """
 
-    reach: Any
-    length: Any
-    regime: Any
-    is_split: Any
-    loadings: Any = None
+    root_exposure: Float[AnyArray, "#trait"]
+    length: Float[AnyArray, ""] | None
+    regime: Int[AnyArray, ""] | None
+    is_split: Bool[AnyArray, ""]
+    loadings: Float[AnyArray, "shock trait"] | None = None
 
 
-def _normals(count: int, stream: Stream) -> tuple[Array, Stream]:
+def _normals(count: int, stream: Stream) -> tuple[Float[Array, "2 count"], Stream]:
+    """Standard normal deviates for two segments, `count` for each."""
     if count == 1:
         pair, stream = normal_pair(stream)
         return pair[:, None], stream
@@ -69,25 +83,37 @@ def _normals(count: int, stream: Stream) -> tuple[Array, Stream]:
     return pairs.T, stream
 
 
-def _mixed(mixing: Array, shock: Array) -> Array:
-    """`shock @ mixing`. A reduction would round differently abreast, and JAX 0.10 fails on a large one."""
+def _correlated(mixing: Float[Array, "trait trait"], shock: Float[Array, " trait"]) -> Float[Array, " trait"]:
+    """`shock @ mixing`, as a loop.
+
+    A reduction would round differently when vectorised, and JAX 0.10 fails on a large one.
+    """
     return lax.fori_loop(
         0, len(shock), lambda row, total: total + get(shock, row) * get(mixing, row), jnp.zeros_like(shock)
     )
 
 
-def _loaded(mixing: Array, shocks: Array, loadings: Array) -> Array:
-    """The sum of several mixed shocks, with a weight for each shock and trait."""
+def _weighted_sum(
+    mixing: Float[Array, "trait trait"],
+    shocks: Float[Array, "shock trait"],
+    loadings: Float[Array, "shock trait"],
+) -> Float[Array, " trait"]:
+    """The sum of several shocks, each made correlated, with a weight for each shock and trait."""
 
     def add(row: Array, total: Array) -> Array:
-        return total + get(loadings, row) * _mixed(mixing, get(shocks, row))
+        return total + get(loadings, row) * _correlated(mixing, get(shocks, row))
 
     return lax.fori_loop(0, len(shocks), add, jnp.zeros_like(shocks[0]))
 
 
 @dataclass(frozen=True)
 class Gaussian(ClosedForm):
-    """The walk of so many traits, each of which draws so many normal `shocks` on a segment."""
+    """The closed form of a diffusion.
+
+    Attributes:
+        traits: The number of traits.
+        shocks: The number of independent normal deviates that each trait draws on a segment.
+    """
 
     traits: int
     shocks: int = 1
@@ -96,29 +122,36 @@ class Gaussian(ClosedForm):
     def blank(self) -> np.ndarray:
         return np.zeros(self.traits)
 
-    def scaled(self, data: Stretch, factor: Array) -> Stretch:
-        return data._replace(reach=data.reach * jnp.sqrt(factor))
+    def scaled(self, data: DiffusionSegment, factor: Array) -> DiffusionSegment:
+        return data._replace(root_exposure=data.root_exposure * jnp.sqrt(factor))
 
-    def begin(self, numbers: Diffusion, stream: Stream) -> tuple[Array, Array, Stream]:
+    def begin(self, numbers: DiffusionParams, stream: Stream) -> tuple[Array, Array, Stream]:
         return numbers.start, jnp.zeros(self.shocks * self.traits), stream
 
     def draw_end(
-        self, numbers: Diffusion, data: Stretch, value: Array, odd: Any, spare: Any, stream: Stream
+        self,
+        numbers: DiffusionParams,
+        data: DiffusionSegment,
+        value: Array,
+        odd: Bool[AnyArray, ""],
+        spare: Array,
+        stream: Stream,
     ) -> SegmentEnd:
         shock, spare, stream = in_turn(partial(_normals, len(spare)), odd, spare, stream)
         if data.loadings is not None:
-            shock = _loaded(numbers.mixing, shock.reshape(self.shocks, -1), data.loadings)
+            shock = _weighted_sum(numbers.mixing, shock.reshape(self.shocks, -1), data.loadings)
         elif numbers.mixing is not None:
-            shock = _mixed(numbers.mixing, shock)
-        mean, deviation = value, numbers.deviation * data.reach
+            shock = _correlated(numbers.mixing, shock)
+        mean, deviation = value, numbers.deviation * data.root_exposure
         if numbers.pull is not None:
             optimum = numbers.optima[0] if data.regime is None else get(numbers.optima, data.regime)
             pulled = numbers.pull * data.length
-            # `expm1` would take three times as long. The series stands in where the difference cancels.
-            closed = 1 - exp(-pulled)
-            slight = 1 - pulled * (1 - pulled * (2 - pulled) / 3)
-            mean = mean + closed * (optimum - mean)
-            deviation *= jnp.sqrt(jnp.where(pulled < 1e-3, slight, closed * (1 - closed / 2) / pulled))
+            # `gained` is the share of the way to the optimum. `expm1` would take three times as long, so a
+            # series gives the variance where the subtraction loses its digits.
+            gained = 1 - exp(-pulled)
+            series = 1 - pulled * (1 - pulled * (2 - pulled) / 3)
+            mean = mean + gained * (optimum - mean)
+            deviation *= jnp.sqrt(jnp.where(pulled < 1e-3, series, gained * (1 - gained / 2) / pulled))
         if numbers.jump is not None:
             deviation = jnp.where(data.is_split, numbers.jump, deviation)
         value = mean + deviation * shock
@@ -127,7 +160,7 @@ class Gaussian(ClosedForm):
 
 @np.errstate(over="ignore", invalid="ignore")
 def diffuse(
-    numbers: Diffusion,
+    numbers: DiffusionParams,
     spreads: Spreads,
     columns: list[int],
     has_regimes: bool,
@@ -136,7 +169,14 @@ def diffuse(
     plan: Plan,
     cancelled: Cancelled,
 ) -> Evolved:
-    """The values at every node. `columns` tells which column of the rate map each trait reads."""
+    """Simulate a continuous trait on a chunk: its value at every node.
+
+    Args:
+        spreads: The sizes of the random factors that all the traits share.
+        columns: The column of the rate map for each trait.
+        has_regimes: Whether the first driver selects the optimum.
+        is_named: Whether the result keeps an axis for the traits.
+    """
     decay = None if numbers.pull is None else 2 * numbers.pull
     splits, integrals = numbers.jump is not None, numbers.reads_integrals(columns)
     rates = rate_map(map_inputs, plan, cancelled, splits=splits, decay=decay, integrals=integrals)
@@ -147,15 +187,15 @@ def diffuse(
         if numbers.mixing is None or rates.diversity_by_rate is None
         else rates.diversity_by_rate.loadings(columns)
     )
-    stretches = Stretch(
+    segments = DiffusionSegment(
         np.sqrt(factors * lengths[:, None]),
         None if numbers.pull is None else lengths,
         rates.states[0] if has_regimes else None,
         rates.is_split,
         loadings,
     )
-    walk, address = Gaussian(len(columns), 1 if loadings is None else loadings.shape[1]), map_inputs.address
-    table, start = run_on_rate_map(walk, rates, spreads, stretches, numbers, address, plan, cancelled)
+    form, address = Gaussian(len(columns), 1 if loadings is None else loadings.shape[1]), map_inputs.address
+    table, start = run_on_rate_map(form, rates, spreads, segments, numbers, address, plan, cancelled)
     values = table["value"]
     if not np.isfinite(values).all():
         row = table.rows[np.isfinite(values).all(axis=1).argmin()]

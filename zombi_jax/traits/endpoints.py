@@ -1,18 +1,22 @@
-"""An Mk trait at the nodes only: the state at the end of each branch is drawn from exp(Qt).
+"""An Mk trait at the nodes only, as a closed form: the state at the end of a segment is drawn from exp(Qt).
 
-Both cross whole units by leaps, and the rest by the series. Their tables hold the running sums along each
-row of a matrix, which is what a draw needs.
+With two states there is a formula. With more, time is counted in units of the shortest mean stay in a state.
+The whole units of a segment are crossed by *leaps*, which are the transition matrices for 1, 2, 4, ... units,
+and the remainder by the uniformisation series of `rates.exponential`. `draw_from_row` multiplies these out to
+one row of probabilities, and `draw_by_stages` draws a state from each in turn.
 """
 
 import math
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Bool, Float, Int, PyTree
 
+from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.engine.elementary import exp
 from zombi_jax.engine.job import Cancelled
 from zombi_jax.engine.plan import Plan
@@ -28,31 +32,41 @@ from zombi_jax.trees.drivers import VALUES
 from zombi_jax.trees.rate_map import MapInputs, rate_map
 from zombi_jax.trees.scaled_forms import run_on_rate_map
 
-DEPTHS = 4, 16, 64  # powers of two that a table holds; each number is compiled separately
+DEPTHS = 4, 16, 64  # the numbers of leaps that a table may hold; each is compiled separately
 
 
-class Tables(NamedTuple):
-    """The terms of the series and the leaps, each by power, state and next state."""
+class TransitionTables(NamedTuple):
+    """The terms of the series, and the leaps. Each row holds running sums, which is what a draw needs."""
 
-    series: Any
-    leaps: Any
+    series: Float[AnyArray, "term state state"]
+    leaps: Float[AnyArray, "leap state state"]
 
 
-def tables_of(jumps: np.ndarray, depth: int) -> Tables:
-    """The tables of a stack of rates, with at least so many leaps."""
-    terms, room = series_of(steps_of(jumps)), next(each for each in DEPTHS if each >= depth)
-    leaps = np.zeros((len(jumps), room, *jumps.shape[1:]))
+def tables_of(jumps: Float[np.ndarray, "#replicate state state"], depth: int) -> TransitionTables:
+    """The tables for a stack of matrices of switch rates, with at least `depth` leaps."""
+    terms, capacity = series_of(steps_of(jumps)), next(each for each in DEPTHS if each >= depth)
+    leaps = np.zeros((len(jumps), capacity, *jumps.shape[1:]))
     for power, leap in enumerate(leaps_of(terms, depth)):
         leaps[:, power] = leap
     series = np.stack(terms, axis=1)
     for table in series, leaps[:, :depth]:
         for state in range(1, jumps.shape[2]):  # `cumsum` is slow on so short an axis
             table[..., state] += table[..., state - 1]
-    return Tables(series, leaps)
+    return TransitionTables(series, leaps)
 
 
-def draw_from_row(tables: Tables, state: Array, units: Array, share: Array, all_rows: bool) -> Array:
-    """Work out the state's row, or with `all_rows` the whole matrix, which replicates abreast can share."""
+def draw_from_row(
+    tables: TransitionTables,
+    state: Int[Array, ""],
+    units: Float[Array, ""],
+    share: Float[Array, ""],
+    all_rows: bool,
+) -> Int[Array, ""]:
+    """Draw the state after a time of `units`, from its row of exp(Qt), given a uniform `share`.
+
+    With `all_rows` the whole matrix is computed, and not one row. In the vectorised loop, replicates with the
+    same rates then share that work.
+    """
     whole = units.astype(jnp.uint64)
     *terms, rows = tables.series if all_rows else lax.dynamic_slice_in_dim(tables.series, state, 1, axis=1)
     for term in reversed(terms):
@@ -68,7 +82,7 @@ def draw_from_row(tables: Tables, state: Array, units: Array, share: Array, all_
 
 
 def _bisect(table: Array, state: Array, power: Array, stream: Stream) -> tuple[Array, Stream]:
-    """A draw from one row of a table."""
+    """Draw the next state from the row `state` of the matrix `table[power]`, by bisection."""
     states, (share, stream) = table.shape[-1], uniform(stream)
     first, edges = (power * states + state) * states, table.ravel()
     point, below = share * get(edges, first + states - 1), jnp.int32(0)
@@ -79,9 +93,17 @@ def _bisect(table: Array, state: Array, power: Array, stream: Stream) -> tuple[A
 
 
 def draw_by_stages(
-    tables: Tables, state: Array, units: Array, share: Array, stream: Stream
+    tables: TransitionTables,
+    state: Int[Array, ""],
+    units: Float[Array, ""],
+    share: Float[Array, ""],
+    stream: Stream,
 ) -> tuple[Array, Stream]:
-    """Take a Poisson number of the steps `R` at once, and then each leap. No row is worked out."""
+    """Draw the state after a time of `units`, without computing a row of exp(Qt).
+
+    The remainder is crossed by a Poisson number of steps of the uniformised chain, all in one draw. Then each
+    leap takes one more draw.
+    """
 
     def leap(carry: tuple[Array, Array, Stream]) -> tuple[Array, Array, Stream]:
         left, state, stream = carry
@@ -100,42 +122,56 @@ def draw_by_stages(
 _FEW_STATES = 32  # with more, a draw in stages is faster even than a matrix that replicates share
 
 
-class _Numbers(NamedTuple):
-    """`speed` turns a segment's exposure into the unit of time of `tables`."""
+class EndpointParams(NamedTuple):
+    """The parameters of one replicate.
 
-    tables: Any
-    speed: Any
-    start_edges: Any
-    hop: Any
+    Attributes:
+        tables: `TransitionTables` or, for two states, the share of the total rate that leaves each.
+        speed: What turns a segment's exposure into the unit of time of `tables`.
+        start_edges, hop: As in `SwitchParams`.
+    """
+
+    tables: PyTree
+    speed: Float[AnyArray, ""]
+    start_edges: Float[AnyArray, " state"]
+    hop: Float[AnyArray, ""] | None
 
 
-class _Stretch(NamedTuple):
-    exposure: Any
-    is_split: Any
+class EndpointSegment(NamedTuple):
+    """A branch segment: its factor times its length, and whether it is the instant of a speciation."""
+
+    exposure: Float[AnyArray, ""]
+    is_split: Bool[AnyArray, ""]
 
 
 @dataclass(frozen=True)
-class _Endpoints(ClosedForm):
-    """`all_rows` is that of `draw_from_row`."""
+class MkEndpoints(ClosedForm):
+    """The closed form of an Mk trait with a number of `states`. `all_rows` is passed to `draw_from_row`."""
 
     states: int
     all_rows: bool = False
 
-    def vectorised(self, numbers: _Numbers) -> "_Endpoints":
-        return _Endpoints(self.states, len(numbers.tables[0]) == len(numbers.speed) == 1)
+    def vectorised(self, numbers: EndpointParams) -> "MkEndpoints":
+        return MkEndpoints(self.states, len(numbers.tables[0]) == len(numbers.speed) == 1)
 
     def blank(self) -> np.ndarray:
         return np.zeros((), STATE)
 
-    def scaled(self, data: _Stretch, factor: Array) -> _Stretch:
+    def scaled(self, data: EndpointSegment, factor: Array) -> EndpointSegment:
         return data._replace(exposure=data.exposure * factor)
 
-    def begin(self, numbers: _Numbers, stream: Stream) -> tuple[Array, None, Stream]:
+    def begin(self, numbers: EndpointParams, stream: Stream) -> tuple[Array, None, Stream]:
         state, stream = first_state(numbers.start_edges, stream)
         return state, None, stream
 
     def draw_end(
-        self, numbers: _Numbers, data: _Stretch, value: Array, odd: Any, spare: None, stream: Stream
+        self,
+        numbers: EndpointParams,
+        data: EndpointSegment,
+        value: Array,
+        odd: Bool[AnyArray, ""],
+        spare: None,
+        stream: Stream,
     ) -> SegmentEnd:
         share, stream = uniform(stream)
         tables, units = numbers.tables, numbers.speed * data.exposure
@@ -154,7 +190,10 @@ class _Endpoints(ClosedForm):
 def draw_endpoints(
     numbers: SwitchParams, spreads: Spreads | None, map_inputs: MapInputs, plan: Plan, cancelled: Cancelled
 ) -> Evolved:
-    """The state at every node. All the rates must have the same modifiers."""
+    """Simulate an Mk trait on a chunk, at the nodes only. All its rates must have the same modifiers.
+
+    `spreads` are the sizes of any random factors that the rate map leaves out.
+    """
     rates = rate_map(map_inputs, plan, cancelled, splits=numbers.hop is not None, integrals=True)
     jumps = numbers.jumps[:, :, 0]
     exits, exposure, states = jumps.sum(axis=2), rates.factors[:, 0] * rates.lengths, len(jumps[0])
@@ -165,8 +204,11 @@ def draw_endpoints(
         raise LimitError(f"switch is so high that a branch would have over {2.0 ** DEPTHS[-1]:.0e} switches")
     jumps = jumps / np.where(unit > 0, unit, 1)[:, None, None]
     tables = (jumps[:, 0, 1], jumps[:, 1, 0]) if states == 2 else tables_of(jumps, int(longest).bit_length())
-    own, data = _Numbers(tables, speed, numbers.start_edges, numbers.hop), _Stretch(exposure, rates.is_split)
+    own, data = (
+        EndpointParams(tables, speed, numbers.start_edges, numbers.hop),
+        EndpointSegment(exposure, rates.is_split),
+    )
     table, start = run_on_rate_map(
-        _Endpoints(states), rates, spreads, data, own, map_inputs.address, plan, cancelled
+        MkEndpoints(states), rates, spreads, data, own, map_inputs.address, plan, cancelled
     )
     return Evolved({"start": np.where(table.counts > 0, start, STATE(-1))}, {VALUES: table})

@@ -1,16 +1,19 @@
-"""An Mk trait with every switch: the Gillespie step along the segments of a rate map.
+"""An Mk trait with every switch, as a jump process along the segments of a rate map.
 
-The engine's clock measures the length of branch walked so far, and the end of each segment is a horizon.
+The engine's clock measures the total length of the segments passed so far, and the end of each segment is a
+horizon.
 """
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Bool, Float, Int, PyTree
 
 from zombi_jax.columns.ragged import Table, offsets_of
+from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.engine.job import Batch, Cancelled, Job, padded_table
 from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.random import Stream, uniform
@@ -25,28 +28,39 @@ from zombi_jax.trees.branch_process import BranchParams, BranchProcess, BranchSt
 from zombi_jax.trees.drivers import SWITCHES, VALUES
 from zombi_jax.trees.rate_map import MapInputs, RateMap, rate_map
 
-_NODE, _ON_BRANCH, _AT_SPLIT = range(3)
+# The kinds of record: the state at a node, a switch along a branch, and a switch at a speciation.
+NODE, ON_BRANCH, AT_SPLIT = range(3)
 
 
-class Stretch(NamedTuple):
-    """What the walk reads of a segment. Only a `ThinnedWalk` has `epochs`: the segment's first and last."""
+class MkSegment(NamedTuple):
+    """What an Mk trait reads of a branch segment.
 
-    start: Any
-    end: Any
-    factors: Any
-    is_split: Any
-    epochs: Any = None
+    Attributes:
+        start, end: Its limits in time.
+        factors: The factor in each column of the rate map.
+        is_split: Whether it is the instant of a speciation. None if the trait never changes there.
+        epochs: The first and the last epoch that it overlaps. Only `ThinnedMkProcess` has them.
+    """
+
+    start: Float[AnyArray, ""]
+    end: Float[AnyArray, ""]
+    factors: Float[AnyArray, " column"]
+    is_split: Bool[AnyArray, ""] | None
+    epochs: tuple[Int[AnyArray, ""], Int[AnyArray, ""]] | None = None
 
 
 class _Record(NamedTuple):
-    time: Any
-    state: Any
-    kind: Any
+    time: Float[Array, ""]
+    state: Int[Array, ""]
+    kind: Int[Array, ""]
 
 
 @dataclass(frozen=True)
-class SwitchWalk(BranchProcess):
-    """Channel `j` is a switch to state `j`. The memo is the clock at the start of the segment."""
+class MkProcess(BranchProcess):
+    """The jump process of an Mk trait.
+
+    Channel `j` is a switch to state `j`. The memo is the engine's clock at the start of the segment.
+    """
 
     def blank(self) -> np.ndarray:
         return np.zeros((), STATE)
@@ -61,56 +75,60 @@ class SwitchWalk(BranchProcess):
         return sum(others, first)
 
     def horizon(self, params: BranchParams, state: BranchState, time: Array) -> Array:
-        stretch = self.segment(params, state).data
-        return state.memo + (stretch.end - stretch.start)
+        data = self.segment(params, state).data
+        return state.memo + (data.end - data.start)
 
     def move(
         self, numbers: SwitchParams, segment: Segment, place: BranchState, event: Event, stream: Stream
     ) -> Move:
-        stretch, done = segment.data, event.channel == HORIZON
+        data, done = segment.data, event.channel == HORIZON
         state = jnp.where(done, place.value, event.channel.astype(STATE))
-        kind, logged = jnp.where(done, _NODE, _ON_BRANCH), segment.closes | ~done
+        kind, logged = jnp.where(done, NODE, ON_BRANCH), segment.closes | ~done
         if numbers.hop is not None:
             share, stream = uniform(stream)
-            state = jnp.where(stretch.is_split, hopped(state, len(numbers.jumps), numbers.hop, share), state)
-            kind, logged = jnp.where(stretch.is_split, _AT_SPLIT, kind), logged | (state != place.value)
-        time = jnp.minimum(stretch.start + (event.time - place.memo), stretch.end)
+            state = jnp.where(data.is_split, hopped(state, len(numbers.jumps), numbers.hop, share), state)
+            kind, logged = jnp.where(data.is_split, AT_SPLIT, kind), logged | (state != place.value)
+        time = jnp.minimum(data.start + (event.time - place.memo), data.end)
         record = _Record(time, state, kind.astype(jnp.int8))
         return Move(state, jnp.where(done, event.time, place.memo), stream, done, record, logged)
 
 
-class _ThinnedParams(NamedTuple):
-    """The numbers of a replicate, and tables that all share.
+class ThinnedParams(NamedTuple):
+    """The parameters of one replicate under `ThinnedMkProcess`, and tables that all replicates share.
 
     Attributes:
+        switching: The trait's own parameters.
         ends: When each epoch ends. An epoch is the time between two successive nodes of a tree.
-        crowding: The factor of `OnTotalDiversity`, by epoch and column of the rate map.
+        diversity: The factor of `OnTotalDiversity`, by epoch and column of the rate map.
         ceilings: The highest such factor, by segment and column.
     """
 
     switching: SwitchParams
-    ends: Any
-    crowding: Any
-    ceilings: Any
+    ends: Float[AnyArray, " epoch"]
+    diversity: Float[AnyArray, "epoch column"]
+    ceilings: Float[AnyArray, "segment column"]
 
 
 @dataclass(frozen=True)
-class ThinnedWalk(SwitchWalk):
-    """The walk of a trait whose rates differ in `OnTotalDiversity`.
+class ThinnedMkProcess(MkProcess):
+    """The jump process of an Mk trait whose rates differ in `OnTotalDiversity`.
 
-    A switch is proposed at the highest rate that it has on its segment. It happens with the chance that its
-    rate at that time is of the highest, and otherwise the step does nothing. That is exact.
+    A switch is proposed at the highest rate that it has on its segment. It is accepted with a chance of its
+    rate at that time divided by the highest, and otherwise the step does nothing. This thinning is exact.
     """
 
-    def root(self, numbers: Any, stream: Stream) -> tuple[Array, Array, Stream]:
+    def root(self, numbers: PyTree, stream: Stream) -> tuple[Array, Array, Stream]:
         return super().root(numbers.switching, stream)
 
     def propensities(self, params: BranchParams, state: BranchState, buffers: Array) -> Array:
         return super().propensities(params._replace(numbers=params.numbers.switching), state, buffers)
 
-    def move(self, numbers: Any, segment: Segment, place: BranchState, event: Event, stream: Stream) -> Move:
+    def move(
+        self, numbers: PyTree, segment: Segment, place: BranchState, event: Event, stream: Stream
+    ) -> Move:
         move = super().move(numbers.switching, segment, place, event, stream)
 
+        # Find the epoch of the proposed switch by bisection.
         def halve(span: tuple[Array, Array]) -> tuple[Array, Array]:
             middle = (span[0] + span[1]) >> 1
             is_over = get(numbers.ends, middle) < move.record.time
@@ -120,7 +138,7 @@ class ThinnedWalk(SwitchWalk):
         # A switch has its rate in one column of the map, and 0 in the others.
         column = get(get(numbers.switching.jumps, place.value).T, event.channel).argmax()
         share, stream = uniform(move.stream)
-        actual = get(get(numbers.crowding, epoch), column)
+        actual = get(get(numbers.diversity, epoch), column)
         happens = move.done | (share * get(get(numbers.ceilings, place.at), column) < actual)
         value = jnp.where(happens, move.value, place.value)
         return move._replace(value=value, stream=stream, logged=move.logged & happens)
@@ -129,45 +147,50 @@ class ThinnedWalk(SwitchWalk):
 def history_job(
     numbers: SwitchParams, map_inputs: MapInputs, plan: Plan, cancelled: Cancelled
 ) -> tuple[Job, RateMap]:
-    """The engine's job for a chunk, and the map that it runs on."""
+    """The engine's job for the history of an Mk trait on a chunk, and the rate map that it runs on."""
     rates = rate_map(map_inputs, plan, cancelled, splits=numbers.hop is not None, ceilings=True)
-    stretches = Stretch(rates.segments["start"], rates.segments["end"], rates.factors, rates.is_split)
-    if (crowding := rates.diversity_by_rate) is None:
-        return branch_job(
-            SwitchWalk(), rates.segments, rates.rows, stretches, numbers, map_inputs.address
-        ), rates
-    tables = crowding.timeline.ends["time"], crowding.factors[:, crowding.curves], crowding.ceilings
-    thinned = _ThinnedParams(numbers, *map(padded_table, tables))
-    stretches = stretches._replace(epochs=crowding.epochs())
+    data = MkSegment(rates.segments["start"], rates.segments["end"], rates.factors, rates.is_split)
+    if (diversity := rates.diversity_by_rate) is None:
+        return branch_job(MkProcess(), rates.segments, rates.rows, data, numbers, map_inputs.address), rates
+    tables = diversity.timeline.ends["time"], diversity.factors[:, diversity.curves], diversity.ceilings
+    thinned = ThinnedParams(numbers, *map(padded_table, tables))
+    data = data._replace(epochs=diversity.epochs())
     return branch_job(
-        ThinnedWalk(), rates.segments, rates.rows, stretches, thinned, map_inputs.address
+        ThinnedMkProcess(), rates.segments, rates.rows, data, thinned, map_inputs.address
     ), rates
 
 
-def switch_counts(switches: Table, complete: np.ndarray) -> dict[str, np.ndarray]:
-    """The columns that count each replicate's switches along branches and at splits."""
+def switch_counts(switches: Table, complete: Bool[np.ndarray, " replicate"]) -> dict[str, np.ndarray]:
+    """The columns that count each replicate's switches along branches and at speciations; -1 if flagged."""
     at_splits = np.diff(offsets_of(switches["at_split"])[switches.offsets])
     counts = {"switch": switches.counts - at_splits, "at_speciation": at_splits}
     return {name: np.where(complete, each, -1) for name, each in counts.items()}
 
 
-def _tables(batch: Batch, rates: RateMap) -> dict[str, Table]:
+def _history_tables(batch: Batch, rates: RateMap) -> dict[str, Table]:
+    """Split the engine's log into the table of values at the nodes and the table of switches."""
     log, offsets = batch.records, offsets_of(batch.outcomes.records)
-    is_node = log.kind == _NODE
+    is_node = log.kind == NODE
     places = np.flatnonzero(~is_node)
     switches = Table(np.searchsorted(places, offsets), {})
     values = Table(offsets - switches.offsets, {"value": log.state.compress(is_node)})
     # A switch lies on the branch of the next node to be logged.
     lineage = (places - np.arange(len(places)) - values.offsets[switches.rows]).astype(np.int32)
-    time, at_split = log.time[places], log.kind[places] == _AT_SPLIT
+    time, at_split = log.time[places], log.kind[places] == AT_SPLIT
     time = np.where(at_split, time, rates.real_times(switches.rows, lineage, time))
     columns = {"lineage": lineage, "time": time, "state": log.state[places], "at_split": at_split}
     return {VALUES: values, SWITCHES: Table(switches.offsets, columns)}
 
 
 @dataclass(frozen=True)
-class WithHistory:
-    """An evolver. `keeps_switches` is false if it only stands in for exp(Qt)."""
+class MkHistory:
+    """Simulates an Mk trait on a chunk, switch by switch.
+
+    Attributes:
+        max_events, on_limit, trace: The keywords of the call.
+        keeps_switches: Whether the result has the switches. Without them, this stands in for `draw_endpoints`
+            where the rates have different modifiers.
+    """
 
     numbers: SwitchParams
     max_events: int
@@ -183,7 +206,7 @@ class WithHistory:
         if self.on_limit == "raise" and status.any():
             row = int(np.flatnonzero(status)[0])
             raise self._error(int(job.ids[row]), status[row], int(rates.segments.counts[rates.rows[row]]))
-        tables, complete = _tables(batch, rates), (status == 0) & (batch.outcomes.records > 0)
+        tables, complete = _history_tables(batch, rates), (status == 0) & (batch.outcomes.records > 0)
         columns = {"status": status, "start": np.where(complete, batch.outcomes.summary, STATE(-1))}
         if not self.keeps_switches:
             return Evolved(columns, {VALUES: tables[VALUES]}, batch.cost)
@@ -192,6 +215,7 @@ class WithHistory:
         return Evolved(columns | switch_counts(tables[SWITCHES], complete), tables, batch.cost)
 
     def _error(self, replicate: int, status: int, segments: int) -> LimitError:
+        """The error for a replicate that ended with this status, on a tree with this many segments."""
         if status == Status.RATE_OVERFLOW:
             return LimitError(f"the switch rate of replicate {replicate} overflowed; lower it")
         cause = f"Its tree alone has {segments:,} segments of branch. Use a smaller tree"

@@ -4,9 +4,10 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from os import PathLike
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from jaxtyping import Bool, Int, Shaped
 
 from zombi_jax.columns.part import Part
 from zombi_jax.columns.ragged import Table
@@ -19,11 +20,15 @@ from zombi_jax.traits.result import Traits
 from zombi_jax.trees.drivers import VALUES
 from zombi_jax.trees.nodes import EXTANT, GIVEN, SPECIATION, UNSAMPLED, nodes_of
 
-_Read = tuple[list[str], list[np.ndarray], list[Any]]  # the tips, each trait's values, and the traits' names
+# A path, a dict, or a labelled object of pandas, Polars, Arrow or xarray. Those libraries are optional.
+TipSource: TypeAlias = Any
+_States = list[str | int] | None  # None for a continuous trait
+_Columns = list[str] | None  # None for all
+_Read = tuple[list[str], list[np.ndarray], list[str]]  # the tips, each trait's values, and the traits' names
 
 
 def _rows_of(names: list[str], leaves: list[str], extra: str) -> tuple[list[int], list[str]]:
-    """The rows of the table that are of tips of the trees, and the names that the trees have for them."""
+    """The rows of the table that belong to tips, and those tips' names as the trees spell them."""
     if not names:
         raise ValueError("it has no rows")
     places = match_names(names, leaves)
@@ -38,7 +43,8 @@ def _rows_of(names: list[str], leaves: list[str], extra: str) -> tuple[list[int]
     return rows, tips
 
 
-def _indices(cells: list[Any], tips: list[str], states: list[Any]) -> np.ndarray:
+def _indices(cells: Sequence[object], tips: list[str], states: list[str | int]) -> Int[np.ndarray, " tip"]:
+    """The index of the state in each cell, or -1 for a missing value. `tips` are the cells' tips."""
     from zombi_jax.io.tips import is_missing
 
     words = list(dict.fromkeys(map(str, cells)))
@@ -53,7 +59,10 @@ def _indices(cells: list[Any], tips: list[str], states: list[Any]) -> np.ndarray
     return np.array([places[str(cell)] for cell in cells], STATE)
 
 
-def _from_dict(source: Mapping[Any, Any], leaves: list[str], states: Any, columns: Any, extra: str) -> _Read:
+def _from_dict(
+    source: Mapping[Any, Any], leaves: list[str], states: _States, columns: _Columns, extra: str
+) -> _Read:
+    """Read a dict by tip name, whose values are those of one trait, or dicts by trait."""
     rows, tips = _rows_of([str(name) for name in source], leaves, extra)
     given = list(source.values())
     cells = [as_dict(given[row]) for row in rows]
@@ -67,7 +76,10 @@ def _from_dict(source: Mapping[Any, Any], leaves: list[str], states: Any, column
     return tips, [real_array("its values", [np.nan if x is None else x for x in y]) for y in traits], columns
 
 
-def _from_table(source: Any, leaves: list[str], states: Any, columns: Any, extra: str) -> _Read:
+def _from_table(
+    source: TipSource, leaves: list[str], states: _States, columns: _Columns, extra: str
+) -> _Read:
+    """Read a file or a data frame, with a row for each tip."""
     from zombi_jax.io.tables import is_number
     from zombi_jax.io.tips import TipTable
 
@@ -88,8 +100,10 @@ def _from_table(source: Any, leaves: list[str], states: Any, columns: Any, extra
     return tips, [traits[name] for name in wanted], wanted
 
 
-def _values(source: Any, leaves: list[str], states: Any, columns: Any, extra: str) -> tuple[Any, ...]:
-    """The names of the tips that the source has, their values as tips x traits, and the traits' names."""
+def _values(
+    source: TipSource, leaves: list[str], states: _States, columns: _Columns, extra: str
+) -> tuple[list[str], Shaped[np.ndarray, "tip trait"], list[str] | None]:
+    """The tips that the source has, their values, and the traits' names, or None for a single trait."""
     read = _from_dict if isinstance(source, Mapping) else _from_table
     tips, traits, names = read(source, leaves, states, columns, extra)
     values = np.stack(traits, axis=1)
@@ -98,8 +112,8 @@ def _values(source: Any, leaves: list[str], states: Any, columns: Any, extra: st
     return tips, values, [str(name) for name in names] if len(traits) > 1 else None
 
 
-def _pruned(trees: Part, dropped: np.ndarray) -> Part:
-    """The trees, in which these extant tips count as unsampled."""
+def _pruned(trees: Part, dropped: Bool[np.ndarray, " node"]) -> Part:
+    """The trees, with the tips that `dropped` marks changed from extant to unsampled."""
     if GIVEN not in trees.tables:
         raise ValueError("missing='prune' needs a tree from read_trees or parse_trees")
     nodes = trees.tables[GIVEN]
@@ -110,9 +124,9 @@ def _pruned(trees: Part, dropped: np.ndarray) -> Part:
 
 
 def _at_nodes(
-    trees: Part, source: Any, states: Any, columns: Any, missing: str, extra: str
-) -> tuple[Any, ...]:
-    """The trees, the table of values by node, and the traits' names."""
+    trees: Part, source: TipSource, states: _States, columns: _Columns, missing: str, extra: str
+) -> tuple[Part, Table, list[str] | None]:
+    """The trees after any pruning, the table of values by node, and the traits' names."""
     import pyarrow as pa
     import pyarrow.compute as pc
 
@@ -137,22 +151,28 @@ def _at_nodes(
 
 def read_tips(
     trees: SpeciesTrees | SpeciesTree,
-    source: Any,
+    source: TipSource,
     *,
-    states: Any = None,
+    states: int | Sequence[str | int] | None = None,
     columns: str | Sequence[str] | None = None,
     missing: str = "raise",
     extra: str = "raise",
 ) -> Traits:
-    """Put observed values on the tips of each tree, by name. Inner nodes get NaN or -1.
+    """Read observed traits, and put them on the tips of each tree by name.
+
+    The result is an ensemble of `Traits` with a replicate for each tree, so it gives the same statistics and
+    encodings as simulated traits do. Inner nodes get NaN, or -1 for a discrete trait.
 
     Args:
-        source: A file or a data frame with a column of names and one for each trait; or a dict, a Series or
-            a DataArray by name.
-        states: Those of a discrete trait, in the order of the simulations. With None, values are numbers.
-        columns: The traits to read. By default all.
-        missing: What an extant tip without a value does: "raise", or "prune" to count as unsampled.
-        extra: What a row that is of no tip does: "raise" or "ignore".
+        trees: One tree, or an ensemble.
+        source: A file or a data frame, with a column of tip names and a column for each trait. A dict, a
+            Series or a DataArray by tip name also serves.
+        states: The states of a discrete trait, in the same order as in your simulations. With None, the
+            values are numbers.
+        columns: The names of the traits to read. By default all.
+        missing: What to do about an extant tip without a value: "raise" an error, or "prune" it, so that it
+            counts as unsampled.
+        extra: What to do about a row whose name is no tip's: "raise" an error, or "ignore" it.
 
     Example:
         >>> from zombi_jax.species import parse_trees

@@ -7,6 +7,7 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
+from jaxtyping import Float, Shaped
 
 from zombi_jax.columns.part import Part
 from zombi_jax.columns.ragged import Table
@@ -21,24 +22,39 @@ from zombi_jax.trees.drivers import VALUES
 from zombi_jax.trees.nodes import EXTANT, nodes_of
 
 if TYPE_CHECKING:
+    import dendropy
     from matplotlib.axes import Axes
 
 
 class Change(NamedTuple):
-    """At `time`, `lineage` goes from state `before` to `after`. `kind` is one of `KINDS`."""
+    """One entry in the history of a discrete trait.
+
+    Attributes:
+        time: When it happened, as time since the origin.
+        kind: "initial" for the first state, "on_branch" for a switch along a branch, or "on_speciation" for
+            one at the birth of the lineage.
+        lineage: The label of the branch that it happened on.
+        before: The state before it, or None for the first state.
+        after: The state after it.
+    """
 
     time: float
     kind: str
     lineage: str
-    before: Any
-    after: Any
+    before: str | int | None
+    after: str | int
 
 
 class Trait:
-    """One replicate.
+    """One replicate of a trait on its tree, as indexing `Traits` gives it.
 
     Attributes:
-        replicate_id, status, event_counts, states, names, has_history: As for the ensemble.
+        replicate_id: Its id in the run.
+        status: `Status.COMPLETE`, or the limit that stopped it. A stopped replicate has no values.
+        event_counts: For a history, the number of switches of each kind.
+        states: The states of a discrete trait, or None.
+        names: The names of several traits, or None if there is one.
+        has_history: Whether every switch is recorded.
     """
 
     def __init__(self, part: Part, ensemble: "Traits") -> None:
@@ -63,27 +79,33 @@ class Trait:
         return self._part
 
     def as_ensemble(self) -> "Traits":
-        """An ensemble of this replicate alone."""
+        """An ensemble that has this replicate alone."""
         return self._ensemble.as_ensemble(self._part)
 
     @cached_property
     def tree(self) -> SpeciesTree:
-        """The tree that it ran on."""
+        """The species tree that the trait ran on."""
         return SpeciesTree(self._ensemble.trees_of(self._part))
 
     @property
-    def node_values(self) -> np.ndarray:
-        """The value at the end of each branch, in the order of `tree.labels`."""
+    def node_values(self) -> Shaped[np.ndarray, " node *trait"]:
+        """The value at each node of the complete tree, in the order of `tree.labels`.
+
+        A discrete value is an index into `states`. Several traits add a last axis.
+        """
         return self._complete().tables[VALUES]["value"]
 
     @property
-    def tip_values(self) -> np.ndarray:
-        """The values of the extant tips, in the order of `tree.tip_names`."""
+    def tip_values(self) -> Shaped[np.ndarray, " tip *trait"]:
+        """The values of the extant tips, in the order of `tree.tip_names`, and otherwise as `node_values`."""
         return self.node_values[self.tree.nodes.fate == EXTANT]
 
     @property
     def tips(self) -> dict[str, Any]:
-        """Each extant tip's value or state by its name. With several traits, that is a dict too."""
+        """A dict from each extant tip's name to its value or state.
+
+        With several traits, that is a dict too.
+        """
         values = (np.array(self.states, object)[self.tip_values] if self.states else self.tip_values).tolist()
         if self.names:
             values = [dict(zip(self.names, row, strict=True)) for row in values]
@@ -91,7 +113,7 @@ class Trait:
 
     @property
     def events(self) -> list[Change]:
-        """The first state and every change, in order of time."""
+        """The first state and every switch, in order of time. Only a trait that `has_history` has them."""
         if not self.has_history or self.states is None:
             raise ValueError("only an Mk trait with record='history' has events")
         changes, states = changes_of(self._complete(), self.tree.nodes), [*self.states, None]
@@ -102,31 +124,57 @@ class Trait:
         ]
 
     def newick(self, extant: bool = False) -> str:
-        """The tree as Newick, with the value of every node in a comment such as `[&trait=wet]`."""
+        """The tree as Newick text, with the value of every node in a comment such as `[&trait=wet]`.
+
+        Args:
+            extant: Whether to give the tree of the extant tips, and not the complete tree.
+        """
         self._complete()
         return self.as_ensemble().newicks(extant)[0]
 
-    def to_dendropy(self, extant: bool = False, taxon_namespace: Any = None) -> Any:
-        """The tree as a DendroPy `Tree`. Each node has the annotation "trait", or one for each of `names`."""
+    def to_dendropy(
+        self, extant: bool = False, taxon_namespace: "dendropy.TaxonNamespace | None" = None
+    ) -> "dendropy.Tree":
+        """The tree as a DendroPy `Tree`. Each node has the annotation "trait", or one for each of `names`.
+
+        Args:
+            extant: Whether to give the tree of the extant tips, and not the complete tree.
+            taxon_namespace: The namespace of its taxa, by default a new one. Trees to be compared must share
+                one.
+        """
         from zombi_jax.trees.dendropy_trees import DendropyBuilder
 
         values = np.array(self.states, object)[self.node_values] if self.states else self.node_values
-        notes = (
+        annotations = (
             dict(zip(self.names, values.T.tolist(), strict=True))
             if self.names
             else {"trait": values.tolist()}
         )
-        return next(DendropyBuilder(taxon_namespace).trees(self.tree.nodes, self.tree.labels, extant, notes))
+        return next(
+            DendropyBuilder(taxon_namespace).trees(self.tree.nodes, self.tree.labels, extant, annotations)
+        )
 
     def plot(self, extant: bool = False, ax: "Axes | None" = None, name: str | None = None) -> "Axes":
-        """Draw the tree coloured by the trait. Of several traits, `name` picks one; by default the first."""
+        """Draw the tree, coloured by the trait, and return the Matplotlib axes.
+
+        A history is drawn with every switch. For any other trait, only the colours at the nodes are exact.
+
+        Args:
+            extant: Whether to draw the tree of the extant tips, and not the complete tree.
+            ax: The axes to draw on. By default those of a new figure.
+            name: Which of several traits to draw. By default the first.
+        """
         from zombi_jax.traits.plot import plot_trait
 
-        return plot_trait(self, extant, ax, name)
+        return plot_trait(self.tree, self._complete(), self._ensemble.layout, extant, ax, name)
 
 
 class Traits(OnTrees[Trait]):
-    """Traits on trees. A discrete value is an index into `states`."""
+    """An ensemble of traits on trees, with one row for each replicate.
+
+    An integer index gives one `Trait`. A slice, a mask or an array of rows gives a smaller ensemble. In the
+    arrays of values, a discrete value is an index into `states`, and several traits add a last axis.
+    """
 
     level = "traits"
     _holders: ClassVar = {"[0]": Trait}
@@ -135,43 +183,53 @@ class Traits(OnTrees[Trait]):
         return Trait(part, self)
 
     @property
-    def states(self) -> list[Any] | None:
-        """The states of a discrete trait, or None."""
+    def states(self) -> list[str | int] | None:
+        """The states of a discrete trait, or None for a continuous one."""
         return self.layout["states"]
 
     @property
     def names(self) -> list[str] | None:
-        """The traits along the last axis of the values, or None if there is one trait and no such axis."""
+        """The names of the traits along the last axis of the values.
+
+        None for one trait, which has no axis.
+        """
         return self.layout["names"]
 
     @property
     def has_history(self) -> bool:
-        """Whether every switch is recorded, so that it can drive a rate."""
+        """Whether every switch is recorded. Only then can the trait drive a rate, or select a regime."""
         return self.layout["history"]
 
     @property
-    def start(self) -> np.ndarray:
-        """The value at time 0. For a threshold trait it is the liability."""
+    def start(self) -> Shaped[np.ndarray, " replicate *trait"]:
+        """Each replicate's value at time 0. For a threshold trait it is the liability."""
         return self._column("start")
 
     @cached_property
-    def tip_values(self) -> np.ndarray:
-        """Replicates x extant tips, in the order of each tree's `tip_names`, padded with NaN or -1."""
+    def tip_values(self) -> Shaped[np.ndarray, "replicate tip *trait"]:
+        """The values of the extant tips, by replicate and tip, in the order of each tree's `tip_names`.
+
+        Rows with fewer tips than the widest are padded with NaN, or with -1 for a discrete trait.
+        """
         return self._at_tips("value")
 
     @cached_property
-    def node_values(self) -> np.ndarray:
-        """Replicates x nodes of the complete tree, in the order of each tree's `labels`, padded likewise."""
+    def node_values(self) -> Shaped[np.ndarray, "replicate node *trait"]:
+        """The values at all nodes of the complete trees, in the order of each tree's `labels`.
+
+        Rows are padded as in `tip_values`.
+        """
         return self._padded(lambda part: part.tables[VALUES], "value")
 
     @cached_property
-    def tip_liabilities(self) -> np.ndarray:
-        """The hidden values of a threshold trait, laid out as `tip_values`."""
+    def tip_liabilities(self) -> Float[np.ndarray, "replicate tip *trait"]:
+        """The hidden continuous values of a threshold trait at the extant tips, laid out as `tip_values`."""
         if "threshold" not in self.model:
             raise ValueError("only a threshold trait has liabilities")
         return self._at_tips("liability")
 
     def _tips(self, part: Part, name: str) -> Table:
+        """One column of a part's values, at the extant tips only."""
         table, complete = part.tables[VALUES], part.columns["status"] == 0
         distinct, rows = np.unique(part.columns["tree"][complete], return_inverse=True)
         nodes = nodes_of(self.trees_with(distinct))
@@ -187,7 +245,11 @@ class Traits(OnTrees[Trait]):
         return self._padded(lambda part: self._tips(part, name), name, int(self.n_extant.max(initial=0)))
 
     def newicks(self, extant: bool = False) -> list[str]:
-        """Each tree as Newick, with the value of every node in a comment. It is "" for a flagged row."""
+        """Each row's tree as Newick text, with the value of every node in a comment; "" for a flagged row.
+
+        Args:
+            extant: Whether to give the trees of the extant tips, and not the complete trees.
+        """
         from zombi_jax.traits.export import annotated_newicks
 
         return [text for part in self.pieces(TEXT_ENTRIES) for text in annotated_newicks(self, part, extant)]
@@ -200,13 +262,21 @@ class Traits(OnTrees[Trait]):
         folders: bool = False,
         overwrite: bool = False,
     ) -> int:
-        """Write TSV and Newick files, as `SpeciesTrees.export` does."""
+        """Write the values, the annotated trees and any switches as text, and count the replicates written.
+
+        Args:
+            directory: Where the TSV and Newick files go.
+            replicates: The replicates to write, as a count or a range of ids. By default all.
+            folders: Whether each replicate gets a folder of its own.
+            overwrite: Whether to replace an earlier export.
+        """
         from zombi_jax.results.export import export_text
         from zombi_jax.traits.export import FILES, texts_of
 
         return export_text(self, FILES, partial(texts_of, self), directory, replicates, folders, overwrite)
 
     def _value_table(self, layout: Callable[..., Table], part: Part) -> Table:
+        """A long table of nodes or of tips, as `layout` makes it, with the trait's values added."""
         from zombi_jax.io.text import choose
 
         values = part.tables[VALUES].columns

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
+from jaxtyping import Float, PyTree
 
 from zombi_jax.columns.ragged import Table
 from zombi_jax.engine.job import Cancelled
@@ -24,9 +25,9 @@ from zombi_jax.rates.switching import STATE, Switching, checked_cuts, checked_st
 from zombi_jax.run.simulate import simulate
 from zombi_jax.run.simulator import simulator_for
 from zombi_jax.species import SpeciesTree, SpeciesTrees
-from zombi_jax.traits.diffusion import Diffusion, diffuse
+from zombi_jax.traits.diffusion import DiffusionParams, diffuse
 from zombi_jax.traits.endpoints import draw_endpoints
-from zombi_jax.traits.process import WithHistory
+from zombi_jax.traits.process import MkHistory
 from zombi_jax.traits.result import Traits
 from zombi_jax.trees.drivers import VALUES
 from zombi_jax.trees.rate_map import MapInputs
@@ -35,22 +36,24 @@ MAX_TRAITS = 1000
 _ROUNDING = 1e-12
 
 
-def _number(slot: str, value: Any) -> np.ndarray:
+def _number(slot: str, value: PyTree) -> np.ndarray:
+    """The value of the keyword `slot`, or an error if it is a dict."""
     if isinstance(value, Mapping):
         raise ParameterError(f"{slot} has a dict where a number is needed", slot)
     return value
 
 
-class Continuous(BranchSimulator):
-    """Simulates one trait, or several if `start` or the rate is a dict.
+class ContinuousSimulator(BranchSimulator):
+    """The simulator of one continuous trait, or of several if `start` or the rate is a dict.
 
     Attributes:
-        names: Those of the traits, or an empty list if there is one.
+        table: The rate, with any entries by trait.
+        names: The names of the traits, or an empty list if there is one unnamed trait.
         columns: For each trait, the column of the rate map that has its factors.
     """
 
     model: ContinuousTrait
-    result: ClassVar[Any] = Traits
+    result = Traits
     level = Level.CONTINUOUS
 
     def __init__(self, model: ContinuousTrait, options: Options, source: object = None) -> None:
@@ -79,7 +82,7 @@ class Continuous(BranchSimulator):
         self.record_bytes = 8 * len(self._start)
         self.row_bytes = self.record_bytes * (3 + len(self._optima) + len(self._start))
 
-    def _by_trait(self, slot: str, value: Any) -> list[Any]:
+    def _by_trait(self, slot: str, value: PyTree) -> list[PyTree]:
         """The value of each trait, from a dict by trait or from one value for all."""
         if not isinstance(value, Mapping):
             return [value] * max(1, len(self.names))
@@ -88,7 +91,8 @@ class Continuous(BranchSimulator):
             raise ParameterError(f"{slot} needs {wanted}, but has {list(value)!r:.200}", slot)
         return [value[name] for name in self.names]
 
-    def _numbers_by_trait(self, slot: str, value: Any) -> list[np.ndarray]:
+    def _numbers_by_trait(self, slot: str, value: PyTree) -> list[np.ndarray]:
+        """As `_by_trait`, for a keyword that takes numbers. The list is empty if it was not given."""
         return [] if value is None else [_number(slot, each) for each in self._by_trait(slot, value)]
 
     def _optima_by_regime(self) -> list[list[np.ndarray]]:
@@ -145,11 +149,11 @@ class Continuous(BranchSimulator):
             pairing.expect_integrals()
         return 0
 
-    def params(self, rows: slice) -> Diffusion:
-        """The numbers of some replicates, each with a row for every replicate or one for all."""
+    def params(self, rows: slice) -> DiffusionParams:
+        """The parameters of some rows. Each array has a row for every replicate, or one for all."""
         optima = [columns_of(by_trait, rows) for by_trait in self._optima]
         sqrt = namespace(*self.numbers().values()).sqrt
-        return Diffusion(
+        return DiffusionParams(
             start=columns_of(self._start, rows),
             deviation=sqrt(columns_of(self._bases, rows))
             * sqrt(rows_of(self.table.common.base, rows))[:, None],
@@ -166,9 +170,14 @@ class Continuous(BranchSimulator):
         )
 
 
-def _cut(
-    cuts: np.ndarray, diffuse: ChunkFunction, map_inputs: MapInputs, plan: Plan, cancelled: Cancelled
+def threshold_states(
+    cuts: Float[np.ndarray, "#replicate cut"],
+    diffuse: ChunkFunction,
+    map_inputs: MapInputs,
+    plan: Plan,
+    cancelled: Cancelled,
 ) -> Evolved:
+    """Simulate a threshold trait on a chunk: its liability by `diffuse`, and the cuts below that."""
     columns, tables, _ = diffuse(map_inputs, plan, cancelled)
     table = tables[VALUES]
     liability = table["value"]
@@ -178,8 +187,8 @@ def _cut(
     return Evolved(columns, {VALUES: Table(table.offsets, {"value": states, "liability": liability})})
 
 
-class Threshold(Continuous):
-    """Simulates the hidden Brownian motion, and cuts it into states."""
+class ThresholdSimulator(ContinuousSimulator):
+    """The simulator of a threshold trait: a hidden Brownian motion, the liability, cut into states."""
 
     level = Level.THRESHOLD
 
@@ -206,14 +215,14 @@ class Threshold(Continuous):
 
     def evolver(self, rows: slice) -> ChunkFunction:
         cuts = self._cuts[None] if self._cuts.ndim == 1 else self._cuts[rows]
-        return partial(_cut, cuts, super().evolver(rows))
+        return partial(threshold_states, cuts, super().evolver(rows))
 
 
 class Mk(BranchSimulator):
-    """Simulates a discrete trait that switches at given rates."""
+    """The simulator of an Mk trait: a discrete trait that switches between its states at given rates."""
 
     model: DiscreteTrait
-    result: ClassVar[Any] = Traits
+    result = Traits
     level = Level.DISCRETE
 
     def __init__(self, model: DiscreteTrait, options: Options, source: object = None) -> None:
@@ -223,7 +232,8 @@ class Mk(BranchSimulator):
         self.label = model.stream_label(trait.states)
         # Where modifiers differ between the rates, no one matrix has the exponential of every segment.
         self._is_closed = not (self._keeps_switches or self.table.modified)
-        # With more states, the tables of leaps need the largest factor before the walk starts.
+        # With more than two states, the size of the transition tables depends on the largest random factor,
+        # so the factors must be in the rate map and cannot be drawn on the way.
         self._draws_factors = self._is_closed and len(trait.states) == 2
         self.rates = [without_spreads(self.table.common)] if self._draws_factors else self.table.rates
         self._settings = model.max_events, options.on_limit, model.trace
@@ -251,12 +261,15 @@ class Mk(BranchSimulator):
         if self._is_closed:
             spreads = spreads_of(self.table.common, rows) if self._draws_factors else None
             return partial(draw_endpoints, self.trait.params(rows), spreads)
-        return WithHistory(self.trait.params(rows), *self._settings, self._keeps_switches)
+        return MkHistory(self.trait.params(rows), *self._settings, self._keeps_switches)
 
 
 @public_call(ContinuousTrait)
 def simulate_continuous(trees: SpeciesTrees | SpeciesTree, **keywords: Any) -> Traits:
-    """Simulate Brownian motion or an Ornstein-Uhlenbeck process. Any number may be an array, by replicate.
+    """Simulate a continuous trait along trees: Brownian motion, or an Ornstein-Uhlenbeck process.
+
+    Any number of the model may be an array with one value for each replicate. The result is an ensemble of
+    `Traits`, by default with one replicate for each tree.
 
     Args:
         trees: One tree, or an ensemble. The trait runs on the complete trees, stems included.
@@ -271,17 +284,27 @@ def simulate_continuous(trees: SpeciesTrees | SpeciesTree, **keywords: Any) -> T
 
 @public_call(DiscreteTrait)
 def simulate_discrete(trees: SpeciesTrees | SpeciesTree, **keywords: Any) -> Traits:
-    """Simulate an Mk trait, given `switch`, or a threshold trait, given `liability` and `threshold`.
+    """Simulate a discrete trait along trees.
+
+    Give `switch` for an Mk model, in which the trait switches between its states at given rates. Give
+    `liability` and `threshold` for a threshold model, in which a hidden Brownian motion decides the state.
+    The result is an ensemble of `Traits`, by default with one replicate for each tree.
 
     Args:
         trees: One tree, or an ensemble. The trait runs on the complete trees, stems included.
+
+    Example:
+        >>> from zombi_jax.species import parse_trees
+        >>> tree = parse_trees("((a:1,b:1):1,c:2);")
+        >>> simulate_discrete(tree, states=["wet", "dry"], switch=0.5, replicates=4).tip_values.shape
+        (4, 3)
     """
     return simulate(DiscreteTrait, keywords, trees)
 
 
-simulator_for.register(ContinuousTrait, Continuous)
+simulator_for.register(ContinuousTrait, ContinuousSimulator)
 
 
 @simulator_for.register(DiscreteTrait)
 def _discrete(model: DiscreteTrait, options: Options, source: object = None) -> BranchSimulator:
-    return (Mk if model.liability is None else Threshold)(model, options, source)
+    return (Mk if model.liability is None else ThresholdSimulator)(model, options, source)

@@ -19,6 +19,7 @@ from jax import Array
 from jaxtyping import Bool, Float, Int, PyTree
 
 from zombi_jax.columns.ragged import Table
+from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.engine.job import Job, padded_table
 from zombi_jax.engine.process import RUNNING, Change, Process
 from zombi_jax.engine.random import Stream
@@ -26,7 +27,6 @@ from zombi_jax.engine.step import Event
 from zombi_jax.engine.xla import get, put, select
 from zombi_jax.errors import Status
 from zombi_jax.inputs.checks import Ids
-from zombi_jax.trees.nodes import EitherArray
 
 NO_LIMIT = 2**62  # a `max_events` that is never reached
 
@@ -42,9 +42,9 @@ class Segment(NamedTuple):
         data: What else the model needs to know of it, such as its length.
     """
 
-    node: Int[EitherArray, "..."]
-    source: Int[EitherArray, "..."]
-    closes: Bool[EitherArray, "..."]
+    node: Int[AnyArray, "..."]
+    source: Int[AnyArray, "..."]
+    closes: Bool[AnyArray, "..."]
     data: PyTree
 
 
@@ -52,8 +52,8 @@ class BranchParams(NamedTuple):
     """The engine's parameters for one replicate, which runs on the segments from `first` up to `stop`."""
 
     segments: Segment
-    first: Int[EitherArray, ""]
-    stop: Int[EitherArray, ""]
+    first: Int[AnyArray, ""]
+    stop: Int[AnyArray, ""]
     numbers: PyTree
 
 
@@ -197,7 +197,7 @@ class ClosedForm(BranchProcess):
         numbers: PyTree,
         data: PyTree,
         value: Array,
-        odd: Bool[EitherArray, ""],
+        odd: Bool[AnyArray, ""],
         spare: PyTree,
         stream: Stream,
     ) -> SegmentEnd:

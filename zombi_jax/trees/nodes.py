@@ -6,7 +6,6 @@ A node stands for a lineage: a branch, and the event that ends it. Its *id* coun
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeAlias
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -14,10 +13,6 @@ from jaxtyping import Float, Int
 from zombi_jax.columns.part import Part
 from zombi_jax.columns.ragged import Table, gather_index, offsets_of
 from zombi_jax.errors import Status
-
-# An array that passes between the host and compiled code, and so is NumPy's or JAX's. Its annotated shape is
-# what one replicate sees. On the host it has a further first axis, with a row for each replicate or for all.
-EitherArray: TypeAlias = Any
 
 FATES = ("speciation", "extinct", "unsampled", "extant")
 # These numbers are stored in files, so they never change.

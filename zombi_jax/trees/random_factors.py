@@ -14,13 +14,13 @@ from jax import Array
 from jaxtyping import Bool, Float, Int, PyTree
 
 from zombi_jax.columns.ragged import Table
+from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.engine.job import Cancelled
 from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.random import Stream, factors_level, in_turn
 from zombi_jax.rates.factors import Spreads, lognormal_pair, own_factors
 from zombi_jax.trees.branch_process import Address, ClosedForm, SegmentEnd, branch_job
 from zombi_jax.trees.closed_forms import run_unvectorised
-from zombi_jax.trees.nodes import EitherArray
 from zombi_jax.trees.segments import follows_split
 
 
@@ -68,7 +68,7 @@ class RandomFactors(ClosedForm):
         numbers: tuple[Spreads, ...],
         data: Bool[Array, ""],
         value: Array,
-        odd: Bool[EitherArray, ""],
+        odd: Bool[AnyArray, ""],
         spare: PyTree,
         stream: Stream,
     ) -> SegmentEnd:

@@ -11,13 +11,13 @@ from jax import Array, lax
 from jaxtyping import Bool, PyTree, Shaped
 
 from zombi_jax.columns.ragged import Table
+from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.engine.job import Cancelled
 from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.random import Stream, substream
 from zombi_jax.rates.factors import Spreads
 from zombi_jax.trees.branch_process import Address, ClosedForm, SegmentEnd, branch_job
 from zombi_jax.trees.closed_forms import run_closed_form, run_unvectorised
-from zombi_jax.trees.nodes import EitherArray
 from zombi_jax.trees.random_factors import RandomFactors
 from zombi_jax.trees.rate_map import RateMap
 from zombi_jax.trees.segments import branch_table, follows_split
@@ -40,7 +40,7 @@ class _WithRandomFactors(ClosedForm):
     def blank_record(self) -> np.ndarray:
         return self.form.blank()
 
-    def own_part(self, values: Shaped[EitherArray, "..."]) -> Shaped[EitherArray, "..."]:
+    def own_part(self, values: Shaped[AnyArray, "..."]) -> Shaped[AnyArray, "..."]:
         """The value of `form`, taken from one flat value or from a stack of them."""
         like = self.form.blank()
         return values[..., 2:].astype(like.dtype).reshape(values.shape[:-1] + like.shape)
@@ -55,7 +55,7 @@ class _WithRandomFactors(ClosedForm):
         numbers: PyTree,
         data: PyTree,
         value: Array,
-        odd: Bool[EitherArray, ""],
+        odd: Bool[AnyArray, ""],
         spare: PyTree,
         stream: Stream,
     ) -> SegmentEnd:
