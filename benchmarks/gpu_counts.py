@@ -113,7 +113,7 @@ def _of_closed_form(call: Call) -> Step:
     walk, capacity, _, shapes = _arguments_of(closed_forms, "_compile_vectorised", call, 2**17)
     arguments = jax.tree.unflatten(*shapes)
     with on_host():
-        text = h100.compiled_text(partial(closed_forms._abreast, walk, capacity), *arguments)
+        text = h100.compiled_text(partial(closed_forms._vectorised, walk, capacity), *arguments)
     lanes = len(arguments[-1][-1])
     counts = h100.count(text, lanes * capacity, only_loops=True)
     return Step((lanes,) * len(CARDS), counts, walk.blank_record().nbytes)

@@ -161,7 +161,7 @@ def test_programs_without_a_queue_lower_for_cuda(module, name, call, monkeypatch
     def intercept(*given):
         if module is closed_forms:
             walk, capacity, _, shapes = given
-            traced = jax.jit(partial(closed_forms._abreast, walk, capacity)).trace(
+            traced = jax.jit(partial(closed_forms._vectorised, walk, capacity)).trace(
                 *jax.tree.unflatten(*shapes)
             )
         else:

@@ -25,8 +25,14 @@ from zombi_jax.trees.rate_map import MapInputs
 _CHUNK_BYTES = 2**26  # the most that the parameters of one chunk may take
 
 
-class Evolved(NamedTuple):
-    """The columns and tables of the first replicates of a chunk, and the steps that they took."""
+class ChunkOutput(NamedTuple):
+    """What a chunk function returns. It may cover only the first replicates of its chunk.
+
+    Attributes:
+        columns: The level's arrays with one entry for each replicate.
+        tables: Its ragged tables, with one row for each replicate.
+        steps: The steps that the work took, if the level counts them. They guide the size of later chunks.
+    """
 
     columns: dict[str, np.ndarray]
     tables: dict[str, Table]
@@ -34,7 +40,7 @@ class Evolved(NamedTuple):
 
 
 # A level's work on one chunk. It must be picklable, since a worker may be in another process.
-ChunkFunction = Callable[[MapInputs, Plan, Cancelled], Evolved]
+ChunkFunction = Callable[[MapInputs, Plan, Cancelled], ChunkOutput]
 
 
 @dataclass(frozen=True)
@@ -106,7 +112,7 @@ class BranchSimulator(Simulator):
         return 0
 
     def evolver(self, rows: slice) -> ChunkFunction:
-        """The work on some rows, for a worker that may be in another process."""
+        """The function that simulates these rows, given the inputs of their rate map."""
         raise NotImplementedError
 
     def _stream_level(self, pairing: Pairing) -> tuple[int, list[int]]:

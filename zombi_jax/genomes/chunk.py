@@ -10,7 +10,7 @@ from zombi_jax.engine.job import Batch, Cancelled, Job
 from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.tally import blame, commonest
 from zombi_jax.errors import OR_FLAG, LimitError, Status
-from zombi_jax.fixed_tree.simulator import Evolved
+from zombi_jax.fixed_tree.simulator import ChunkOutput
 from zombi_jax.genomes import log
 from zombi_jax.genomes.coupled.context import tables_of
 from zombi_jax.genomes.coupled.process import MAX_GENOME_CELLS, CoupledParams, CoupledProcess
@@ -123,7 +123,7 @@ class Evolve:
                 expected[:, index] = channel.base * totals[rates.rows]
         return expected
 
-    def __call__(self, map_inputs: MapInputs, plan: Plan, cancelled: Cancelled) -> Evolved:
+    def __call__(self, map_inputs: MapInputs, plan: Plan, cancelled: Cancelled) -> ChunkOutput:
         job, rates = self.job(map_inputs, plan, cancelled)
         # Replicates that are sure to pass the limit are not taken there, unless for their trace.
         expected = self._fewest_events(rates)
@@ -166,7 +166,7 @@ class Evolve:
             cost = max(cost * rows // len(status), int(cells[:rows].sum()) // _CELLS_PER_STEP)
         if self.trace:
             tables[TRACE] = trace_table(job, batch.outcomes.steps[:rows], plan, cancelled)
-        return Evolved({name: column[:rows] for name, column in columns.items()}, tables, cost)
+        return ChunkOutput({name: column[:rows] for name, column in columns.items()}, tables, cost)
 
     def _refusal(self, replicate: int, expected: np.ndarray) -> LimitError:
         """The error for a replicate that is expected to have far too many events."""

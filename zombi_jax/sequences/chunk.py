@@ -10,7 +10,7 @@ from zombi_jax.columns.ragged import offsets_of
 from zombi_jax.engine.job import Cancelled, check_cancelled
 from zombi_jax.engine.plan import Plan
 from zombi_jax.errors import LimitError, Status
-from zombi_jax.fixed_tree.simulator import Evolved
+from zombi_jax.fixed_tree.simulator import ChunkOutput
 from zombi_jax.sequences.blocks import block_tables_of
 from zombi_jax.sequences.buffer import AlignmentBuffer
 from zombi_jax.sequences.draws import MAX_DEPTH
@@ -49,7 +49,7 @@ class Evolve:
         status[overflows] = Status.RATE_OVERFLOW
         return status, int(longest[status == 0].max(initial=0)).bit_length()
 
-    def __call__(self, map_inputs: MapInputs, plan: Plan, cancelled: Cancelled) -> Evolved:
+    def __call__(self, map_inputs: MapInputs, plan: Plan, cancelled: Cancelled) -> ChunkOutput:
         trees = self.clock.phylograms(map_inputs, plan, cancelled)
         status, depth = self._limits(trees, map_inputs)
         tips = np.diff(offsets_of(trees.nodes.fate == EXTANT)[trees.nodes.offsets])[trees.families["tree"]]
@@ -74,6 +74,6 @@ class Evolve:
             tables = {name: table.emptied(status != 0) for name, table in tables.items()}
         sequences = np.diff(offsets_of(tips)[trees.families.offsets])
         counts = {"families": trees.families.counts, "sequences": sequences, "sites": sites}
-        return Evolved(
+        return ChunkOutput(
             {name: np.where(status, -1, x) for name, x in counts.items()} | {"status": status}, tables
         )

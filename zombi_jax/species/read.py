@@ -2,13 +2,16 @@
 
 from os import PathLike
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from zombi_jax.species.result import SpeciesTrees
 from zombi_jax.store.origin import origin_of
-from zombi_jax.trees.reading import FateRows, part_of
+
+if TYPE_CHECKING:
+    from zombi_jax.trees.reading import FateRows
 
 
-def _exported_fates(path: Path) -> FateRows | None:
+def _exported_fates(path: Path) -> "FateRows | None":
     """The rows of the table of fates beside an export's complete trees, or None for any other file.
 
     They are needed because Newick cannot say that a tip is unsampled.
@@ -26,9 +29,11 @@ def _exported_fates(path: Path) -> FateRows | None:
 
 
 def _trees(
-    text: str, source: str, ragged: str | None, negative: str | None, fates: FateRows | None = None
+    text: str, source: str, ragged: str | None, negative: str | None, fates: "FateRows | None" = None
 ) -> SpeciesTrees:
     """Check the options, and read the text into an ensemble. Messages call the text `source`."""
+    from zombi_jax.trees.reading import part_of  # it needs Arrow, which a simulation does not
+
     if ragged not in (None, "extinct", "extend", "keep"):
         raise ValueError(f'ragged must be "extinct", "extend", "keep" or None, not {ragged!r}')
     if negative not in (None, "collapse"):

@@ -10,20 +10,11 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
-from zombi_jax.columns.ragged import Table
 from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.engine.elementary import exp
-from zombi_jax.engine.job import Cancelled
-from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.random import Stream, in_turn, normal_pair
 from zombi_jax.engine.xla import get
-from zombi_jax.errors import LimitError
-from zombi_jax.fixed_tree.simulator import Evolved
-from zombi_jax.rates.factors import Spreads
 from zombi_jax.trees.branch_process import ClosedForm, SegmentEnd
-from zombi_jax.trees.drivers import VALUES
-from zombi_jax.trees.rate_map import MapInputs, rate_map
-from zombi_jax.trees.scaled_forms import run_on_rate_map
 
 
 class DiffusionParams(NamedTuple):
@@ -156,51 +147,3 @@ class Gaussian(ClosedForm):
             deviation = jnp.where(data.is_split, numbers.jump, deviation)
         value = mean + deviation * shock
         return SegmentEnd(value, spare, stream, value)
-
-
-@np.errstate(over="ignore", invalid="ignore")
-def diffuse(
-    numbers: DiffusionParams,
-    spreads: Spreads,
-    columns: list[int],
-    has_regimes: bool,
-    is_named: bool,
-    map_inputs: MapInputs,
-    plan: Plan,
-    cancelled: Cancelled,
-) -> Evolved:
-    """Simulate a continuous trait on a chunk: its value at every node.
-
-    Args:
-        spreads: The sizes of the random factors that all the traits share.
-        columns: The column of the rate map for each trait.
-        has_regimes: Whether the first driver selects the optimum.
-        is_named: Whether the result keeps an axis for the traits.
-    """
-    decay = None if numbers.pull is None else 2 * numbers.pull
-    splits, integrals = numbers.jump is not None, numbers.reads_integrals(columns)
-    rates = rate_map(map_inputs, plan, cancelled, splits=splits, decay=decay, integrals=integrals)
-    lengths = rates.lengths
-    factors = rates.factors[:, columns] if any(columns) else rates.factors
-    loadings = (
-        None
-        if numbers.mixing is None or rates.diversity_by_rate is None
-        else rates.diversity_by_rate.loadings(columns)
-    )
-    segments = DiffusionSegment(
-        np.sqrt(factors * lengths[:, None]),
-        None if numbers.pull is None else lengths,
-        rates.states[0] if has_regimes else None,
-        rates.is_split,
-        loadings,
-    )
-    form, address = Gaussian(len(columns), 1 if loadings is None else loadings.shape[1]), map_inputs.address
-    table, start = run_on_rate_map(form, rates, spreads, segments, numbers, address, plan, cancelled)
-    values = table["value"]
-    if not np.isfinite(values).all():
-        row = table.rows[np.isfinite(values).all(axis=1).argmin()]
-        raise LimitError(f"the trait of replicate {address.ids[row]} overflowed; lower its rate")
-    start = np.where(table.counts[:, None] > 0, start, np.nan)
-    if not is_named:
-        table, start = Table(table.offsets, {"value": values[:, 0]}), start[:, 0]
-    return Evolved({"start": start}, {VALUES: table})

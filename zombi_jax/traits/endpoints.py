@@ -18,19 +18,11 @@ from jaxtyping import Bool, Float, Int, PyTree
 
 from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.engine.elementary import exp
-from zombi_jax.engine.job import Cancelled
-from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.random import Stream, uniform
 from zombi_jax.engine.xla import get
-from zombi_jax.errors import LimitError
-from zombi_jax.fixed_tree.simulator import Evolved
 from zombi_jax.rates.exponential import TERMS, leaps_of, series_of, steps_of
-from zombi_jax.rates.factors import Spreads
-from zombi_jax.rates.switching import STATE, SwitchParams, first_state, hopped, pick_state
+from zombi_jax.rates.switching import STATE, first_state, hopped, pick_state
 from zombi_jax.trees.branch_process import ClosedForm, SegmentEnd
-from zombi_jax.trees.drivers import VALUES
-from zombi_jax.trees.rate_map import MapInputs, rate_map
-from zombi_jax.trees.scaled_forms import run_on_rate_map
 
 DEPTHS = 4, 16, 64  # the numbers of leaps that a table may hold; each is compiled separately
 
@@ -184,31 +176,3 @@ class MkEndpoints(ClosedForm):
         if numbers.hop is not None:
             state = jnp.where(data.is_split, hopped(value, self.states, numbers.hop, share), state)
         return SegmentEnd(state, None, stream, state)
-
-
-@np.errstate(over="ignore", invalid="ignore")
-def draw_endpoints(
-    numbers: SwitchParams, spreads: Spreads | None, map_inputs: MapInputs, plan: Plan, cancelled: Cancelled
-) -> Evolved:
-    """Simulate an Mk trait on a chunk, at the nodes only. All its rates must have the same modifiers.
-
-    `spreads` are the sizes of any random factors that the rate map leaves out.
-    """
-    rates = rate_map(map_inputs, plan, cancelled, splits=numbers.hop is not None, integrals=True)
-    jumps = numbers.jumps[:, :, 0]
-    exits, exposure, states = jumps.sum(axis=2), rates.factors[:, 0] * rates.lengths, len(jumps[0])
-    unit = exits.sum(axis=1) if states == 2 else exits.max(axis=1)
-    speed = unit * numbers.scale
-    longest = speed.max() * exposure.max(initial=0)
-    if not longest < 2.0 ** DEPTHS[-1]:
-        raise LimitError(f"switch is so high that a branch would have over {2.0 ** DEPTHS[-1]:.0e} switches")
-    jumps = jumps / np.where(unit > 0, unit, 1)[:, None, None]
-    tables = (jumps[:, 0, 1], jumps[:, 1, 0]) if states == 2 else tables_of(jumps, int(longest).bit_length())
-    own, data = (
-        EndpointParams(tables, speed, numbers.start_edges, numbers.hop),
-        EndpointSegment(exposure, rates.is_split),
-    )
-    table, start = run_on_rate_map(
-        MkEndpoints(states), rates, spreads, data, own, map_inputs.address, plan, cancelled
-    )
-    return Evolved({"start": np.where(table.counts > 0, start, STATE(-1))}, {VALUES: table})

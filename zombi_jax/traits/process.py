@@ -4,7 +4,7 @@ The engine's clock measures the total length of the segments passed so far, and 
 horizon.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -14,18 +14,13 @@ from jaxtyping import Bool, Float, Int, PyTree
 
 from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.engine.aliases import AnyArray
-from zombi_jax.engine.job import Batch, Cancelled, Job, padded_table
+from zombi_jax.engine.job import Cancelled, Job, padded_table
 from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.random import Stream, uniform
 from zombi_jax.engine.step import HORIZON, Event
 from zombi_jax.engine.xla import get
-from zombi_jax.errors import OR_FLAG, LimitError, Status
-from zombi_jax.fixed_tree.simulator import Evolved
 from zombi_jax.rates.switching import STATE, SwitchParams, first_state, hopped
-from zombi_jax.results.trace import TRACE
-from zombi_jax.run.tracing import trace_table
 from zombi_jax.trees.branch_process import BranchParams, BranchProcess, BranchState, Move, Segment, branch_job
-from zombi_jax.trees.drivers import SWITCHES, VALUES
 from zombi_jax.trees.rate_map import MapInputs, RateMap, rate_map
 
 # The kinds of record: the state at a node, a switch along a branch, and a switch at a speciation.
@@ -165,65 +160,3 @@ def switch_counts(switches: Table, complete: Bool[np.ndarray, " replicate"]) -> 
     at_splits = np.diff(offsets_of(switches["at_split"])[switches.offsets])
     counts = {"switch": switches.counts - at_splits, "at_speciation": at_splits}
     return {name: np.where(complete, each, -1) for name, each in counts.items()}
-
-
-def _history_tables(batch: Batch, rates: RateMap) -> dict[str, Table]:
-    """Split the engine's log into the table of values at the nodes and the table of switches."""
-    log, offsets = batch.records, offsets_of(batch.outcomes.records)
-    is_node = log.kind == NODE
-    places = np.flatnonzero(~is_node)
-    switches = Table(np.searchsorted(places, offsets), {})
-    values = Table(offsets - switches.offsets, {"value": log.state.compress(is_node)})
-    # A switch lies on the branch of the next node to be logged.
-    lineage = (places - np.arange(len(places)) - values.offsets[switches.rows]).astype(np.int32)
-    time, at_split = log.time[places], log.kind[places] == AT_SPLIT
-    time = np.where(at_split, time, rates.real_times(switches.rows, lineage, time))
-    columns = {"lineage": lineage, "time": time, "state": log.state[places], "at_split": at_split}
-    return {VALUES: values, SWITCHES: Table(switches.offsets, columns)}
-
-
-@dataclass(frozen=True)
-class MkHistory:
-    """Simulates an Mk trait on a chunk, switch by switch.
-
-    Attributes:
-        max_events, on_limit, trace: The keywords of the call.
-        keeps_switches: Whether the result has the switches. Without them, this stands in for `draw_endpoints`
-            where the rates have different modifiers.
-    """
-
-    numbers: SwitchParams
-    max_events: int
-    on_limit: str
-    trace: bool
-    keeps_switches: bool
-
-    def __call__(self, map_inputs: MapInputs, plan: Plan, cancelled: Cancelled) -> Evolved:
-        job, rates = history_job(self.numbers, map_inputs, plan, cancelled)
-        job = replace(job, max_events=self.max_events, stop_at_failure=self.on_limit == "raise")
-        batch = plan.loop(job, plan.budget, cancelled)
-        status = batch.outcomes.status.astype(np.int8)
-        if self.on_limit == "raise" and status.any():
-            row = int(np.flatnonzero(status)[0])
-            raise self._error(int(job.ids[row]), status[row], int(rates.segments.counts[rates.rows[row]]))
-        tables, complete = _history_tables(batch, rates), (status == 0) & (batch.outcomes.records > 0)
-        columns = {"status": status, "start": np.where(complete, batch.outcomes.summary, STATE(-1))}
-        if not self.keeps_switches:
-            return Evolved(columns, {VALUES: tables[VALUES]}, batch.cost)
-        if self.trace:
-            tables[TRACE] = trace_table(job, batch.outcomes.steps, plan, cancelled)
-        return Evolved(columns | switch_counts(tables[SWITCHES], complete), tables, batch.cost)
-
-    def _error(self, replicate: int, status: int, segments: int) -> LimitError:
-        """The error for a replicate that ended with this status, on a tree with this many segments."""
-        if status == Status.RATE_OVERFLOW:
-            return LimitError(f"the switch rate of replicate {replicate} overflowed; lower it")
-        cause = f"Its tree alone has {segments:,} segments of branch. Use a smaller tree"
-        if 2 * segments < self.max_events:
-            cause = "Most came from switch. Check that this rate is in the time unit of the tree"
-        # Where entries have modifiers of their own, the states at the nodes take every switch too.
-        nodes_only = ", use record='nodes'" * (self.numbers.jumps.shape[2] == 1)
-        return LimitError(
-            f"replicate {replicate} passed max_events={self.max_events:,} switches and branches. {cause}"
-            f"{nodes_only}, raise the limit, {OR_FLAG}"
-        )

@@ -5,15 +5,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float, PyTree
+from jaxtyping import PyTree
 
-from zombi_jax.columns.ragged import Table
-from zombi_jax.engine.job import Cancelled
-from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.random import Level
 from zombi_jax.errors import ParameterError
 from zombi_jax.fixed_tree.pairing import Pairing
-from zombi_jax.fixed_tree.simulator import BranchSimulator, ChunkFunction, Evolved
+from zombi_jax.fixed_tree.simulator import BranchSimulator, ChunkFunction
 from zombi_jax.inputs import checks
 from zombi_jax.inputs.checks import columns_of, first_breach, rows_of, show
 from zombi_jax.inputs.traced import namespace, placed
@@ -21,16 +18,13 @@ from zombi_jax.models import ContinuousTrait, DiscreteTrait, Options, public_cal
 from zombi_jax.rates.drivers import state_index, states_of
 from zombi_jax.rates.exponential import TERMS
 from zombi_jax.rates.factors import spreads_of, without_spreads
-from zombi_jax.rates.switching import STATE, Switching, checked_cuts, checked_states
+from zombi_jax.rates.switching import Switching, checked_cuts, checked_states
 from zombi_jax.run.simulate import simulate
 from zombi_jax.run.simulator import simulator_for
 from zombi_jax.species import SpeciesTree, SpeciesTrees
-from zombi_jax.traits.diffusion import DiffusionParams, diffuse
-from zombi_jax.traits.endpoints import draw_endpoints
-from zombi_jax.traits.process import MkHistory
+from zombi_jax.traits.chunk import MkHistory, diffuse, draw_endpoints, threshold_states
+from zombi_jax.traits.diffusion import DiffusionParams
 from zombi_jax.traits.result import Traits
-from zombi_jax.trees.drivers import VALUES
-from zombi_jax.trees.rate_map import MapInputs
 
 MAX_TRAITS = 1000
 _ROUNDING = 1e-12
@@ -168,23 +162,6 @@ class ContinuousSimulator(BranchSimulator):
         return partial(
             diffuse, self.params(rows), spreads, self.columns, bool(self.regimes), bool(self.names)
         )
-
-
-def threshold_states(
-    cuts: Float[np.ndarray, "#replicate cut"],
-    diffuse: ChunkFunction,
-    map_inputs: MapInputs,
-    plan: Plan,
-    cancelled: Cancelled,
-) -> Evolved:
-    """Simulate a threshold trait on a chunk: its liability by `diffuse`, and the cuts below that."""
-    columns, tables, _ = diffuse(map_inputs, plan, cancelled)
-    table = tables[VALUES]
-    liability = table["value"]
-    states = np.zeros(liability.shape, STATE)
-    for cut in cuts.T:
-        states += ((cut if len(cut) == 1 else table.spread(cut)) < liability.T).T
-    return Evolved(columns, {VALUES: Table(table.offsets, {"value": states, "liability": liability})})
 
 
 class ThresholdSimulator(ContinuousSimulator):

@@ -131,7 +131,7 @@ _CPU_LANES, _CPU_CELLS = 1000, 1000 * 2**11
 _DEVICE_LANES, _DEVICE_CELLS = 2**16, 2**26
 
 
-def _abreast(
+def _vectorised(
     form: ClosedForm,
     capacity: int,
     segments: Segment,
@@ -164,7 +164,7 @@ def _abreast(
 
 @compile_once
 def _compile_vectorised(form: ClosedForm, capacity: int, device: Any, shapes: PyTree) -> jax.stages.Compiled:
-    return jax.jit(partial(_abreast, form, capacity)).lower(*jax.tree.unflatten(*shapes)).compile()
+    return jax.jit(partial(_vectorised, form, capacity)).lower(*jax.tree.unflatten(*shapes)).compile()
 
 
 def _run_vectorised(

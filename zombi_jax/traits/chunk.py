@@ -1,0 +1,181 @@
+"""The work on a chunk of traits, on the host and around the compiled processes.
+
+Each kind of trait has a chunk function here. It builds the rate map, runs its process along the segments, and
+turns what that recorded into the columns and tables of a part.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from jaxtyping import Float
+
+from zombi_jax.columns.ragged import Table, offsets_of
+from zombi_jax.engine.job import Batch, Cancelled
+from zombi_jax.engine.plan import Plan
+from zombi_jax.errors import OR_FLAG, LimitError, Status
+from zombi_jax.fixed_tree.simulator import ChunkFunction, ChunkOutput
+from zombi_jax.rates.factors import Spreads
+from zombi_jax.rates.switching import STATE, SwitchParams
+from zombi_jax.results.trace import TRACE
+from zombi_jax.run.tracing import trace_table
+from zombi_jax.traits.diffusion import DiffusionParams, DiffusionSegment, Gaussian
+from zombi_jax.traits.endpoints import DEPTHS, EndpointParams, EndpointSegment, MkEndpoints, tables_of
+from zombi_jax.traits.process import AT_SPLIT, NODE, history_job, switch_counts
+from zombi_jax.trees.drivers import SWITCHES, VALUES
+from zombi_jax.trees.rate_map import MapInputs, RateMap, rate_map
+from zombi_jax.trees.scaled_forms import run_on_rate_map
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def diffuse(
+    numbers: DiffusionParams,
+    spreads: Spreads,
+    columns: list[int],
+    has_regimes: bool,
+    is_named: bool,
+    map_inputs: MapInputs,
+    plan: Plan,
+    cancelled: Cancelled,
+) -> ChunkOutput:
+    """Simulate a continuous trait on a chunk: its value at every node.
+
+    Args:
+        spreads: The sizes of the random factors that all the traits share.
+        columns: The column of the rate map for each trait.
+        has_regimes: Whether the first driver selects the optimum.
+        is_named: Whether the result keeps an axis for the traits.
+    """
+    decay = None if numbers.pull is None else 2 * numbers.pull
+    splits, integrals = numbers.jump is not None, numbers.reads_integrals(columns)
+    rates = rate_map(map_inputs, plan, cancelled, splits=splits, decay=decay, integrals=integrals)
+    lengths = rates.lengths
+    factors = rates.factors[:, columns] if any(columns) else rates.factors
+    loadings = (
+        None
+        if numbers.mixing is None or rates.diversity_by_rate is None
+        else rates.diversity_by_rate.loadings(columns)
+    )
+    segments = DiffusionSegment(
+        np.sqrt(factors * lengths[:, None]),
+        None if numbers.pull is None else lengths,
+        rates.states[0] if has_regimes else None,
+        rates.is_split,
+        loadings,
+    )
+    form, address = Gaussian(len(columns), 1 if loadings is None else loadings.shape[1]), map_inputs.address
+    table, start = run_on_rate_map(form, rates, spreads, segments, numbers, address, plan, cancelled)
+    values = table["value"]
+    if not np.isfinite(values).all():
+        row = table.rows[np.isfinite(values).all(axis=1).argmin()]
+        raise LimitError(f"the trait of replicate {address.ids[row]} overflowed; lower its rate")
+    start = np.where(table.counts[:, None] > 0, start, np.nan)
+    if not is_named:
+        table, start = Table(table.offsets, {"value": values[:, 0]}), start[:, 0]
+    return ChunkOutput({"start": start}, {VALUES: table})
+
+
+def threshold_states(
+    cuts: Float[np.ndarray, "#replicate cut"],
+    diffuse: ChunkFunction,
+    map_inputs: MapInputs,
+    plan: Plan,
+    cancelled: Cancelled,
+) -> ChunkOutput:
+    """Simulate a threshold trait on a chunk: its liability by `diffuse`, and the cuts below that."""
+    columns, tables, _ = diffuse(map_inputs, plan, cancelled)
+    table = tables[VALUES]
+    liability = table["value"]
+    states = np.zeros(liability.shape, STATE)
+    for cut in cuts.T:
+        states += ((cut if len(cut) == 1 else table.spread(cut)) < liability.T).T
+    return ChunkOutput(columns, {VALUES: Table(table.offsets, {"value": states, "liability": liability})})
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def draw_endpoints(
+    numbers: SwitchParams, spreads: Spreads | None, map_inputs: MapInputs, plan: Plan, cancelled: Cancelled
+) -> ChunkOutput:
+    """Simulate an Mk trait on a chunk, at the nodes only. All its rates must have the same modifiers.
+
+    `spreads` are the sizes of any random factors that the rate map leaves out.
+    """
+    rates = rate_map(map_inputs, plan, cancelled, splits=numbers.hop is not None, integrals=True)
+    jumps = numbers.jumps[:, :, 0]
+    exits, exposure, states = jumps.sum(axis=2), rates.factors[:, 0] * rates.lengths, len(jumps[0])
+    unit = exits.sum(axis=1) if states == 2 else exits.max(axis=1)
+    speed = unit * numbers.scale
+    longest = speed.max() * exposure.max(initial=0)
+    if not longest < 2.0 ** DEPTHS[-1]:
+        raise LimitError(f"switch is so high that a branch would have over {2.0 ** DEPTHS[-1]:.0e} switches")
+    jumps = jumps / np.where(unit > 0, unit, 1)[:, None, None]
+    tables = (jumps[:, 0, 1], jumps[:, 1, 0]) if states == 2 else tables_of(jumps, int(longest).bit_length())
+    own, data = (
+        EndpointParams(tables, speed, numbers.start_edges, numbers.hop),
+        EndpointSegment(exposure, rates.is_split),
+    )
+    table, start = run_on_rate_map(
+        MkEndpoints(states), rates, spreads, data, own, map_inputs.address, plan, cancelled
+    )
+    return ChunkOutput({"start": np.where(table.counts > 0, start, STATE(-1))}, {VALUES: table})
+
+
+def _history_tables(batch: Batch, rates: RateMap) -> dict[str, Table]:
+    """Split the engine's log into the table of values at the nodes and the table of switches."""
+    log, offsets = batch.records, offsets_of(batch.outcomes.records)
+    is_node = log.kind == NODE
+    places = np.flatnonzero(~is_node)
+    switches = Table(np.searchsorted(places, offsets), {})
+    values = Table(offsets - switches.offsets, {"value": log.state.compress(is_node)})
+    # A switch lies on the branch of the next node to be logged.
+    lineage = (places - np.arange(len(places)) - values.offsets[switches.rows]).astype(np.int32)
+    time, at_split = log.time[places], log.kind[places] == AT_SPLIT
+    time = np.where(at_split, time, rates.real_times(switches.rows, lineage, time))
+    columns = {"lineage": lineage, "time": time, "state": log.state[places], "at_split": at_split}
+    return {VALUES: values, SWITCHES: Table(switches.offsets, columns)}
+
+
+@dataclass(frozen=True)
+class MkHistory:
+    """Simulates an Mk trait on a chunk, switch by switch.
+
+    Attributes:
+        max_events, on_limit, trace: The keywords of the call.
+        keeps_switches: Whether the result has the switches. Without them, this stands in for `draw_endpoints`
+            where the rates have different modifiers.
+    """
+
+    numbers: SwitchParams
+    max_events: int
+    on_limit: str
+    trace: bool
+    keeps_switches: bool
+
+    def __call__(self, map_inputs: MapInputs, plan: Plan, cancelled: Cancelled) -> ChunkOutput:
+        job, rates = history_job(self.numbers, map_inputs, plan, cancelled)
+        job = replace(job, max_events=self.max_events, stop_at_failure=self.on_limit == "raise")
+        batch = plan.loop(job, plan.budget, cancelled)
+        status = batch.outcomes.status.astype(np.int8)
+        if self.on_limit == "raise" and status.any():
+            row = int(np.flatnonzero(status)[0])
+            raise self._error(int(job.ids[row]), status[row], int(rates.segments.counts[rates.rows[row]]))
+        tables, complete = _history_tables(batch, rates), (status == 0) & (batch.outcomes.records > 0)
+        columns = {"status": status, "start": np.where(complete, batch.outcomes.summary, STATE(-1))}
+        if not self.keeps_switches:
+            return ChunkOutput(columns, {VALUES: tables[VALUES]}, batch.cost)
+        if self.trace:
+            tables[TRACE] = trace_table(job, batch.outcomes.steps, plan, cancelled)
+        return ChunkOutput(columns | switch_counts(tables[SWITCHES], complete), tables, batch.cost)
+
+    def _error(self, replicate: int, status: int, segments: int) -> LimitError:
+        """The error for a replicate that ended with this status, on a tree with this many segments."""
+        if status == Status.RATE_OVERFLOW:
+            return LimitError(f"the switch rate of replicate {replicate} overflowed; lower it")
+        cause = f"Its tree alone has {segments:,} segments of branch. Use a smaller tree"
+        if 2 * segments < self.max_events:
+            cause = "Most came from switch. Check that this rate is in the time unit of the tree"
+        # Where entries have modifiers of their own, the states at the nodes take every switch too.
+        nodes_only = ", use record='nodes'" * (self.numbers.jumps.shape[2] == 1)
+        return LimitError(
+            f"replicate {replicate} passed max_events={self.max_events:,} switches and branches. {cause}"
+            f"{nodes_only}, raise the limit, {OR_FLAG}"
+        )
