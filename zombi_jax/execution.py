@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, get_args
 Mode = Literal["auto", "lockstep", "fused"]
 MODES = get_args(Mode)
 MAX_CAPACITY = 2**28
+MEMORY_SHARE = 0.6  # the share of the free memory that one result may take
 
 
 def whole_number(name: str, value: object, lowest: int, highest: int = 2**63 - 1) -> int:

@@ -4,10 +4,14 @@ The shapes given are those of one replicate, and `vmap` puts its axes in front. 
 which is a value of `Status`. If that is not 0, the other fields mean nothing.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
+import numpy as np
 from jax import Array
 from jaxtyping import Float, Int, Num
+
+# `pure` returns JAX arrays. The same classes carry NumPy arrays from an ensemble into compiled code.
+_Array: TypeAlias = Array | np.ndarray
 
 
 class TreeArrays(NamedTuple):
@@ -23,13 +27,13 @@ class TreeArrays(NamedTuple):
         status: 0 if the replicate is complete, and otherwise the `Status` that says why it is not.
     """
 
-    parent: Int[Array, " node"]
-    end: Float[Array, " node"]
-    fate: Int[Array, " node"]
-    n_nodes: Int[Array, ""]
-    age: Float[Array, ""]
-    attempts: Int[Array, ""]
-    status: Int[Array, ""]
+    parent: Int[_Array, " node"]
+    end: Float[_Array, " node"]
+    fate: Int[_Array, " node"]
+    n_nodes: Int[_Array, ""]
+    age: Float[_Array, ""]
+    attempts: Int[_Array, ""]
+    status: Int[_Array, ""]
 
 
 class TraitArrays(NamedTuple):
@@ -42,8 +46,8 @@ class TraitArrays(NamedTuple):
     """
 
     tree: TreeArrays
-    values: Num[Array, "node ..."]
-    status: Int[Array, ""]
+    values: Num[_Array, "node ..."]
+    status: Int[_Array, ""]
 
 
 class CountArrays(NamedTuple):
@@ -57,11 +61,11 @@ class CountArrays(NamedTuple):
         status: 0 if the replicate is complete, and otherwise the `Status` that says why it is not.
     """
 
-    counts: Int[Array, "family tip"]
-    n_families: Int[Array, ""]
-    n_founders: Int[Array, ""]
-    n_extant: Int[Array, ""]
-    status: Int[Array, ""]
+    counts: Int[_Array, "family tip"]
+    n_families: Int[_Array, ""]
+    n_founders: Int[_Array, ""]
+    n_extant: Int[_Array, ""]
+    status: Int[_Array, ""]
 
 
 class AlignmentArrays(NamedTuple):
@@ -73,6 +77,6 @@ class AlignmentArrays(NamedTuple):
         status: 0 if the replicate is complete, and otherwise the `Status` that says why it is not.
     """
 
-    states: Int[Array, "tip site"]
-    n_sequences: Int[Array, ""]
-    status: Int[Array, ""]
+    states: Int[_Array, "tip site"]
+    n_sequences: Int[_Array, ""]
+    status: Int[_Array, ""]

@@ -1,6 +1,9 @@
-"""The names and the letters in FASTA, PHYLIP, NEXUS and Clustal text.
+"""Reads the names and the letters of an alignment from FASTA, PHYLIP, NEXUS or Clustal text.
 
-DendroPy's readers are not used: they make an object for each cell, and must be told the kind of PHYLIP.
+PHYLIP does not say which of its variants a file is in. So we try each *reading*, and keep those that give the
+numbers of sequences and of sites in the first line.
+
+DendroPy's readers are not used: they make an object for each cell, and must be told the variant of PHYLIP.
 """
 
 import re
@@ -10,9 +13,9 @@ from operator import itemgetter
 
 from zombi_jax.io.tokens import END, Tokens
 
-Records = list[tuple[str, str]]
-_STRICT_WIDTH = 10
-_UNREAD = {"TRANSPOSE", "NOLABELS", "TOKENS", "EQUATE"}
+Records = list[tuple[str, str]]  # the name and the letters of each sequence
+_STRICT_WIDTH = 10  # of a name in strict PHYLIP
+_UNREAD = {"TRANSPOSE", "NOLABELS", "TOKENS", "EQUATE"}  # options of a NEXUS FORMAT that we refuse
 _SIZES = re.compile(r"\s*(\d+)\s+(\d+)([\sA-Za-z]*)")  # PHYLIP's first line, with PAML's options
 _CLUSTAL = re.compile(r"\s*(CLUSTAL|.*multiple sequence alignment)", re.IGNORECASE)
 _LIKE_LETTERS = re.compile(r"(.{,60}\s\s|\s*+\S++\s|\s*+)([-A-Z0-9.?*\s]++|[-acgtun.?\s]++|[-a-z]{20,}\s*)")
@@ -33,7 +36,10 @@ def _fasta(lines: list[str]) -> Records:
 
 
 def _sequential(named: Records, whole: list[str], sites: int) -> Records:
-    """Each line is given twice: cut into a name and letters, and as letters alone."""
+    """Read lines as sequential: a sequence goes on over further lines until it has `sites` letters.
+
+    Each line is given twice: in `named` as a name and letters, and in `whole` as letters alone.
+    """
     records: list[tuple[str, list[str]]] = []
     lacking = 0
     for (name, first), letters in zip(named, whole, strict=True):
@@ -47,7 +53,7 @@ def _sequential(named: Records, whole: list[str], sites: int) -> Records:
 
 
 def _by_name(named: Records) -> Records:
-    """Interleaved, with the names in every block."""
+    """Read lines as interleaved, with the names repeated in every block."""
     pieces: dict[str, list[str]] = {}
     for name, letters in named:
         pieces.setdefault(name, []).append(letters)
@@ -55,6 +61,7 @@ def _by_name(named: Records) -> Records:
 
 
 def _phylip_readings(lines: list[str], count: int, sites: int) -> Iterator[Records]:
+    """Each way to read PHYLIP: relaxed or strict names, and sequential or either kind of interleaved."""
     whole = [_letters(line) for line in lines]
     relaxed = [(name, "".join(rest)) for name, *rest in map(str.split, lines)]
     strict = [(line[:_STRICT_WIDTH].strip(), _letters(line[_STRICT_WIDTH:])) for line in lines]
@@ -65,18 +72,19 @@ def _phylip_readings(lines: list[str], count: int, sites: int) -> Iterator[Recor
 
 
 def _misfit(records: Records, count: int | None, sites: int) -> str:
+    """Words that say why the records are not `count` sequences of `sites` letters, or "" if they are."""
     if odd := next((each for each in records if len(each[1]) != sites), None):
         return f"{odd[0]!r:.60} has {len(odd[1]):,} letters, and not {sites:,}"
     return "" if count in (None, len(records)) else f"it has {len(records):,} sequences, and not {count:,}"
 
 
 def _matched(records: Records, mark: str) -> Records:
-    """With the mark that means "as in the first sequence" replaced."""
+    """Replace the `mark` that means "as in the first sequence" by that sequence's letter."""
     return [(name, re.sub(re.escape(mark), lambda at: records[0][1][at.start()], x)) for name, x in records]
 
 
 def _paml_readings(lines: list[str], count: int, sites: int, is_interleaved: bool) -> Iterator[Records]:
-    """In PAML a name ends at two blanks or with its line, and numbers among the letters mean nothing."""
+    """The readings of PAML, where a name ends at two blanks or with its line, and digits may be ignored."""
     for ignored in r"\s", r"[\s\d]":
         whole = [re.sub(ignored, "", line) for line in lines]
         if is_interleaved:
@@ -92,9 +100,9 @@ def _paml_readings(lines: list[str], count: int, sites: int, is_interleaved: boo
 
 
 def _notes_start(lines: list[str], letters: int) -> int:
-    """The first line of the notes after an alignment of so many letters, or else the number of lines.
+    """The line at which notes begin after an alignment of so many letters, or else the number of lines.
 
-    They start with // or, after an empty line, with two lines that could not be sequences.
+    Notes start with // or, after an empty line, with two lines that could not be sequences.
     """
     for at, line in enumerate(lines):
         if line.lstrip().startswith("//"):
@@ -107,7 +115,7 @@ def _notes_start(lines: list[str], letters: int) -> int:
 
 
 def _phylip(lines: list[str], count: int, sites: int, options: str) -> Records:
-    """`lines` are those after the first, the empty ones included."""
+    """Read PHYLIP from the lines after the first, the empty ones included. An ambiguous file is refused."""
     if "P" in options:
         raise ValueError("it has site patterns (PAML's option P) and not sites; save it as FASTA")
     whole = [line for line in lines if line.strip()]
@@ -140,7 +148,7 @@ def _as_in_paml(lines: list[str], count: int, sites: int, options: str) -> list[
 
 
 def _clustal(lines: list[str]) -> Records:
-    """A line may end in a count of letters. A line of `*`, `:` and `.` marks conserved sites."""
+    """Read Clustal, where a line may end in a count, and a line of `*`, `:` and `.` marks conserved sites."""
     rows = [line.split() for line in lines if line.strip("*:. \t")]
     return _by_name(
         [(name, "".join(rest[: -1 if rest[1:] and rest[-1].isdecimal() else None])) for name, *rest in rows]
@@ -174,6 +182,7 @@ def _nexus(text: str) -> Records:
 
 
 def _matrix(settings: dict[str, str], words: list[tuple[int, str]]) -> Records:
+    """Read the words of a NEXUS MATRIX, under the `settings` of its DIMENSIONS and FORMAT."""
     if unread := sorted(_UNREAD.intersection(settings)):
         raise ValueError(f"its FORMAT has {unread[0]}, which is not supported; save it as FASTA")
     if not settings.get("NCHAR", "").isdecimal():
@@ -196,7 +205,10 @@ def _matrix(settings: dict[str, str], words: list[tuple[int, str]]) -> Records:
 
 
 def records_of(text: str) -> Records:
-    """The name and the letters of each sequence, which are all equally long. A FASTA name is a whole line."""
+    """The name and the letters of each sequence, in whichever format the text has.
+
+    The sequences must be equally long. In FASTA, the name is the whole of its line.
+    """
     if text.lstrip()[:6].upper() == "#NEXUS":
         return _nexus(text)
     lines = [line for line in text.strip().split("\n") if not line.startswith(";")]

@@ -23,6 +23,7 @@ _MAGIC, _TRAILER = b"PAR1", 8  # a file ends with the length of its footer, in f
 
 
 def _chunks(metadata: pq.FileMetaData) -> Iterator[pq.ColumnChunkMetaData]:
+    """The description of each column chunk, by row group and then by column."""
     groups = map(metadata.row_group, range(metadata.num_row_groups))
     return (group.column(index) for group in groups for index in range(group.num_columns))
 
@@ -37,12 +38,12 @@ def _as_text(checksums: Sequence[int]) -> bytes:
 
 
 def placeholder(chunks: int) -> bytes:
-    """What stands under `KEY` while a file with so many column chunks is written. It is no valid base64."""
+    """The text under `KEY` while a file with so many column chunks is written. It is not valid base64."""
     return b"?" * len(_as_text([0] * chunks))
 
 
 def fill_in(data: pa.Buffer) -> None:
-    """Put the checksums of a finished file's column chunks in the place of the placeholder."""
+    """Replace the placeholder in a finished file by the checksums of its column chunks."""
     file = pa.BufferReader(data)
     text = _as_text([zlib.crc32(_bytes_of(file, chunk)) for chunk in _chunks(pq.read_metadata(file))])
     footer = footer_of(file)
@@ -51,7 +52,7 @@ def fill_in(data: pa.Buffer) -> None:
 
 
 def footer_of(file: pa.NativeFile) -> bytes:
-    """All of a file that follows its last column chunk."""
+    """The footer of a Parquet file: all that follows its last column chunk."""
     size = file.size()
     length = _TRAILER + int.from_bytes(file.read_at(4, max(0, size - _TRAILER)), "little")
     if file.read_at(len(_MAGIC), 0) != _MAGIC or length > size:
@@ -60,14 +61,17 @@ def footer_of(file: pa.NativeFile) -> bytes:
 
 
 def of_footer(file: pa.NativeFile, folder: Path, first: int) -> str:
-    """The checksum for a part's name. It covers the part's place too, so that no other can stand in."""
+    """The checksum that goes into a part's file name.
+
+    It covers the footer, and also the part's `folder` and `first` row, so that no other part can stand in.
+    """
     return f"{zlib.crc32(footer_of(file), zlib.crc32(f'{folder.name}/{first}'.encode())):08x}"
 
 
 def check_chunks(
     file: pa.NativeFile, metadata: pq.FileMetaData, groups: range, columns: Sequence[int]
 ) -> None:
-    """Compare some columns of some row groups with their checksums in a footer that is known to be right."""
+    """Check some columns of some row groups against their checksums. The footer must have been checked."""
     stored = np.frombuffer(base64.b64decode(metadata.metadata[KEY]), "<u4").reshape(-1, metadata.num_columns)
     for group, column in product(groups, columns):
         chunk = metadata.row_group(group).column(column)

@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all, and folders that a failed write takes away again."""
+"""Safe writing: a file appears whole or not at all, and a failed write can remove its new folders."""
 
 import os
 import secrets
@@ -11,7 +11,7 @@ DRAFT = ".unfinished-"  # starts the name of a file that is being written
 
 
 def free_path(path: str | PathLike[str], overwrite: bool) -> Path:
-    """A path that a file may be written to."""
+    """Check that a file may be written at a path, and return the path with `~` expanded."""
     target = Path(path).expanduser()
     if target.is_dir():
         raise IsADirectoryError(f"{target} is a folder; give the name of a file")
@@ -25,7 +25,7 @@ def free_path(path: str | PathLike[str], overwrite: bool) -> Path:
 
 @contextmanager
 def written_whole(path: str | PathLike[str], overwrite: bool) -> Iterator[Path]:
-    """Gives a draft to write, which takes the file's place if no error is raised."""
+    """Give the path of a temporary file, which replaces the one at `path` if the block raises no error."""
     target = free_path(path, overwrite)
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = target.with_name(f"{DRAFT}{secrets.token_hex(6)}")
@@ -37,7 +37,7 @@ def written_whole(path: str | PathLike[str], overwrite: bool) -> Iterator[Path]:
 
 
 def write_safely(path: Path, data: bytes | memoryview) -> None:
-    """Replace a file, once all of the new one is on the disk."""
+    """Write a file, and replace the old one only once all the new bytes have reached the disk."""
     try:
         with written_whole(path, True) as draft, draft.open("xb") as file:
             file.write(data)
@@ -49,13 +49,14 @@ def write_safely(path: Path, data: bytes | memoryview) -> None:
 
 
 def make_folders(path: Path) -> list[Path]:
-    """Create a folder and its parents. Gives those that are new, deepest first."""
+    """Create a folder and its parents, and return those that are new, deepest first."""
     new = [folder for folder in (path, *path.parents) if not folder.exists()]
     path.mkdir(parents=True, exist_ok=True)
     return new
 
 
 def remove_if_empty(folders: Iterable[Path]) -> None:
+    """Remove those of the folders that are empty, in the order given."""
     for folder in folders:
         with suppress(OSError):
             folder.rmdir()

@@ -1,8 +1,7 @@
-"""A generator in a file."""
+"""Reads the generator of a Markov chain, a square matrix of rates, from a file."""
 
 from os import PathLike
 from pathlib import Path
-from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
@@ -14,13 +13,13 @@ from zombi_jax.io.tables import is_number, read_table, reading
 
 
 def _labels(names: list[str]) -> list[str] | None:
-    """Numbers that count up from 0 or 1 are what R and pandas write when there are no labels."""
+    """The names as labels, or None if they count up from 0 or 1, as R and pandas write for no labels."""
     counts = [list(map(str, range(first, first + len(names)))) for first in (0, 1)]
     return names if any(names) and names not in counts else None
 
 
 def _from_table(path: Path) -> Labelled | np.ndarray:
-    """A square of numbers. The names of the states may stand above it, beside it, or both."""
+    """Read a square table of numbers. The names of the states may stand above it, beside it, or both."""
     table = read_table(path)
     width = len(table.header)
     is_beside = not is_number(table.header[0]) and (
@@ -42,8 +41,8 @@ def _from_table(path: Path) -> Labelled | np.ndarray:
     return Labelled(values, (_labels(down), _labels(across))) if _labels(down) or _labels(across) else values
 
 
-def read_matrix(path: str | PathLike[str]) -> Any:
-    """From a table, NumPy's .npy, SciPy's sparse .npz, or Matrix Market's .mtx."""
+def read_matrix(path: str | PathLike[str]) -> Labelled | np.ndarray | sparse.sparray | sparse.spmatrix:
+    """Read a matrix from a table, NumPy's .npy, SciPy's sparse .npz, or Matrix Market's .mtx."""
     source = Path(path).expanduser()
     readers = {".npy": np.load, ".npz": sparse.load_npz, ".mtx": scipy.io.mmread}
     with reading("the generator", source):

@@ -1,8 +1,9 @@
-"""A part as a Parquet file, with a row per replicate. Column `x` of table `t` is the list column `t:x`.
+"""Stores a part as a Parquet file with a row for each replicate, and reads it back.
 
-Each further axis of a column is one more level of lists, but a row of bytes is one binary value. The lengths
-of those axes are in the file's metadata and not in its schema. So all the parts of a run have one schema,
-even where their rows differ in width. In memory, a column of text has the dtype `object`.
+Column `x` of the ragged table `t` becomes the list column `t:x`. Each further axis of a column is one more
+level of lists, but a row of bytes, such as a sequence, is one binary value. The lengths of those axes are in
+the file's metadata and not in its schema. So all the parts of a run have one schema, even where their rows
+differ in width. In memory, a column of text has the dtype `object`.
 """
 
 import json
@@ -23,17 +24,18 @@ from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.errors import StoreError
 from zombi_jax.io import checksums
 
-_GROUP_ENTRIES = 2**17  # in a row group, which is the least that can be read
+_GROUP_ENTRIES = 2**17  # table entries in a row group, which is the least that can be read
 # A page cannot end within a row, nor hold 2 GB. So a replicate with more than this goes on in further rows,
 # each a group of its own. The file's metadata lists those groups.
 _ROW_BYTES = 2**28
-_READ_BYTES = 2**30  # at most, in one call of Arrow, whose lists hold less than 2 GB
+_READ_BYTES = 2**30  # the most that one call of Arrow reads, since its lists hold less than 2 GB
 _CONTINUED, _SHAPES = b"continued", b"shapes"  # keys of the file's metadata
 
 Shape = tuple[int, ...]
 
 
 def _is_bytes(column: np.ndarray) -> bool:
+    """Whether each row of a column is a string of bytes, as a sequence is."""
     return column.dtype == np.int8 and column.ndim == 2
 
 
@@ -75,7 +77,7 @@ def _fixed_shape(kind: pa.DataType) -> Shape:
 
 
 def _is_of_table(kind: pa.DataType, shape: Shape) -> bool:
-    """Whether a column has one more axis than the shape of its rows accounts for."""
+    """Whether a column belongs to a ragged table: it then has one more axis than `shape` accounts for."""
     axes = 0
     while pa.types.is_nested(kind):
         axes, kind = axes + 1, kind.value_type
@@ -111,7 +113,10 @@ def _from_arrow(batch: pa.RecordBatch, shapes: dict[str, Shape]) -> Part:
 
 
 def _in_rows(piece: Part) -> list[Part]:
-    """The piece; or, if it is one large replicate, copies of it that each have a share of its entries."""
+    """Split one replicate that is too large for a Parquet row into several, each with some of its entries.
+
+    Any other piece is returned alone in a list.
+    """
     count = -(-piece.nbytes // _ROW_BYTES)
     if len(piece) != 1 or count == 1:
         return [piece]
@@ -123,8 +128,8 @@ def _in_rows(piece: Part) -> list[Part]:
     ]
 
 
-def _replicates(part: Part, begins: np.ndarray) -> Part:
-    """The part with each row that does not begin a replicate joined to the one before."""
+def _rejoined(part: Part, begins: np.ndarray) -> Part:
+    """Undo `_in_rows`: join each row that does not begin a replicate to the row before it."""
     if begins.all():
         return part
     tables = {name: Table(x.offsets[np.append(begins, True)], x.columns) for name, x in part.tables.items()}
@@ -133,13 +138,16 @@ def _replicates(part: Part, begins: np.ndarray) -> Part:
 
 @dataclass(frozen=True, eq=False)
 class StoredPart:
-    """A part on disk. It is read when needed, and what is read is checked.
+    """A part on disk. It is read when needed, and what is read is checked. It follows the `Source` protocol.
 
     Attributes:
+        path: Its file.
         first: The row of its run at which it begins.
-        holds: Its replicates, in words.
-        checksum: That of its footer, or None in format version 1.
-        ids: Those of its replicates, or None if they are not evenly spaced.
+        rows: How many replicates it holds.
+        nbytes: The size that its file must have.
+        holds: Words that name its replicates, for messages.
+        checksum: The checksum of its footer, or None in format version 1.
+        ids: The ids of its replicates, or None if they are not evenly spaced.
     """
 
     path: Path
@@ -155,7 +163,7 @@ class StoredPart:
 
     @contextmanager
     def opened(self) -> Iterator[tuple[pa.NativeFile, pq.ParquetFile]]:
-        """The file as bytes and as Parquet. Whatever its contents make go wrong becomes a `StoreError`."""
+        """Open the file both as bytes and as Parquet. Any fault in its contents becomes a `StoreError`."""
         try:
             with pa.OSFile(str(self.path)) as file:
                 if file.size() != self.nbytes:
@@ -197,7 +205,7 @@ class StoredPart:
         )
 
     def read_groups(self, groups: range, names: list[str] | None = None) -> Part:
-        """Some row groups: all of them, or only some of the columns with one value per replicate."""
+        """Read some row groups: whole, or only the columns `names`, which have one value per replicate."""
         layout, parts = _layout(self), []
         columns = range(layout.n_columns) if names is None else [layout.names[name] for name in names]
         calls = np.cumsum(layout.sizes[groups]) // _READ_BYTES
@@ -211,16 +219,19 @@ class StoredPart:
                     table = checksums.read_version_1(parquet, some.tolist(), columns)
                 batches = table.to_batches() or [pa.RecordBatch.from_pylist([], table.schema)]
                 parts += [_from_arrow(batch, layout.shapes) for batch in batches]
-            return _replicates(Part.join(parts), layout.begins[groups].repeat(layout.counts[groups]))
+            return _rejoined(Part.join(parts), layout.begins[groups].repeat(layout.counts[groups]))
 
 
 class _Layout(NamedTuple):
-    """What the footer of a part says.
+    """What the footer of a part says about its contents.
 
     Attributes:
-        counts, begins, sizes: For each row group: its rows, whether they begin replicates, and its bytes.
-        names: The place of each column that has one value per replicate.
-        shapes: That of a row or an entry of each column that has further axes.
+        counts: The number of rows in each row group.
+        begins: For each row group, whether its rows begin replicates, or else continue a large one.
+        sizes: The bytes in each row group.
+        n_columns: The number of columns in the file.
+        names: The index of each column that has one value per replicate.
+        shapes: For each column with further axes, the shape of one row or one table entry.
     """
 
     counts: np.ndarray
@@ -257,12 +268,18 @@ def _layout(stored: StoredPart) -> _Layout:
 
 @lru_cache(maxsize=1)
 def _read_group(stored: StoredPart, group: int) -> Part:
-    """Cached, so that a loop over row numbers reads each group once."""
+    """Read one row group. The last is cached, so that a loop over replicates reads each group once."""
     return stored.read_groups(range(group, group + 1))
 
 
 class Encoded(NamedTuple):
-    """A part as the bytes of its file."""
+    """A part as the bytes of its file, ready to be written.
+
+    Attributes:
+        rows: How many replicates it holds.
+        form: The dtype and the row shape of each column.
+        data: The bytes.
+    """
 
     rows: int
     form: ColumnTypes
@@ -270,7 +287,7 @@ class Encoded(NamedTuple):
 
 
 def encoded(part: Part) -> Encoded:
-    """Make the file of a part in memory."""
+    """Encode a part as a Parquet file in memory."""
     pieces = [_in_rows(piece) for piece in part.pieces(_GROUP_ENTRIES)]
     groups = [_to_arrow(share) for shares in pieces for share in shares]
     continued = np.flatnonzero([index > 0 for shares in pieces for index in range(len(shares))]).tolist()

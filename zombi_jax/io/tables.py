@@ -1,19 +1,19 @@
-"""The one reader of users' tables: delimited text, Parquet files and data frames.
+"""The one reader of users' tables, from delimited text, Parquet files and data frames, and a plain writer.
 
 The first lines of a text tell its delimiter and its header. Arrow then parses it a block at a time. A block
-with comments or rows of other lengths goes to Python's `csv`, which can say on which line a fault is.
+with comments or with rows of other lengths goes to Python's `csv`, which can say on which line a fault is.
 """
 
 import csv
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from io import StringIO
 from itertools import dropwhile, islice
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -22,9 +22,11 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from zombi_jax.inputs.labels import labelled
-from zombi_jax.io.text import restored, restored_word
+from zombi_jax.io.files import written_whole
+from zombi_jax.io.text import inert_word, restored, restored_word
 
 PARQUET = ".parquet", ".pq"
+WRITTEN_SUFFIXES = ".csv", ".tsv", *PARQUET
 NUMBER = r"^[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?$"
 TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 _NOT_TEXT = ".xlsx", ".xls", ".ods", ".rds", ".rdata"
@@ -37,12 +39,14 @@ _QUOTED = r'("[^"]*")'
 
 @dataclass(frozen=True)
 class DataTable:
-    """Some or all rows of a table. The cells of a text are trimmed strings, and empty rows are left out.
+    """Some or all rows of a user's table. The cells of a text are trimmed strings, without the empty rows.
 
     Attributes:
-        header: The title of each column. That of row names is "".
-        delimiter: That of a text, whose header may really be a row of values. Otherwise None.
-        first_row: How many rows come before these.
+        header: The title of each column. A column of row names has the title "".
+        columns: The cells of each column.
+        delimiter: The delimiter if the table came from a text, whose header may really be a row of values.
+            Otherwise None.
+        first_row: How many rows of the whole table come before these.
     """
 
     header: list[str]
@@ -54,10 +58,11 @@ class DataTable:
         return len(self.columns[0])
 
     def take(self, rows: Sequence[int]) -> "DataTable":
+        """The table of the rows with these indices."""
         return replace(self, columns=[x.take(pa.array(rows, pa.int64())) for x in self.columns])
 
     def without_header(self) -> "DataTable":
-        """With the header as the first row, for a text that has none."""
+        """The table with its header moved down to be the first row, for a text that has no header."""
         pairs = zip(self.header, self.columns, strict=True)
         columns = [pa.chunked_array([[title], *cells.chunks], pa.string()) for title, cells in pairs]
         return replace(self, header=[""] * len(columns), columns=columns)
@@ -70,12 +75,16 @@ class DataTable:
             return pa.chunked_array([list(map(str, self.columns[index].to_pylist()))], pa.string())
 
     def words(self, index: int) -> list[str]:
+        """A column as a list of strings."""
         return self.text(index).to_pylist()
 
-    def numbers(self, index: int, name: str, rows: Sequence[str] = (), gaps: Any = None) -> np.ndarray:
-        """A column as floats. Cells where the mask `gaps` holds are NaN, as are missing ones of Parquet.
+    def numbers(
+        self, index: int, name: str, rows: Sequence[str] = (), gaps: np.ndarray | None = None
+    ) -> np.ndarray:
+        """The column at `index` as floats, with either decimal mark. A cell that is no number is an error.
 
-        `name` and `rows` are what a message calls the column and each row.
+        Cells where the mask `gaps` is true become NaN, as do the missing cells of a Parquet file. `name` and
+        `rows` are what an error calls the column and each row.
         """
         cells = self.columns[index]
         cells = cells if gaps is None else pc.if_else(gaps, pa.scalar(None, cells.type), cells)
@@ -93,6 +102,7 @@ class DataTable:
         return values
 
     def _check_decimal_marks(self, text: pa.ChunkedArray, name: str) -> None:
+        """Refuse a column in which a point or a comma could set off thousands as well as decimals."""
         marks = [mark for mark in ".," if pc.any(pc.match_substring(text, mark)).as_py()]
         if len(marks) > 1:
             raise ValueError(f"{name} has both points and commas; write numbers with one decimal mark only")
@@ -119,22 +129,26 @@ def is_number(cell: str) -> bool:
 
 
 def _bytes_of(text: str) -> np.ndarray:
-    """NumPy searches these several times as fast as Python searches the text."""
+    """A text as an array of bytes, which NumPy searches several times as fast as Python searches text."""
     return np.frombuffer(text.encode(), np.uint8)
 
 
 class _Dialect(NamedTuple):
-    """`delimiter` is one character, or two blanks for columns that are lined up and have blanks in them."""
+    """One way to split the lines of a text into cells.
+
+    Attributes:
+        delimiter: One character, or two blanks for columns that are lined up and have single blanks in them.
+    """
 
     delimiter: str
 
     @property
     def mark(self) -> str:
-        """The delimiter of a tidied text."""
+        """The one character that stands between cells once the text is `tidied`."""
         return self.delimiter[0]
 
     def tidied(self, text: str) -> str:
-        """With one mark between cells, and no blanks around a quoted cell."""
+        """The text with exactly one `mark` between cells, and no blanks around a quoted cell."""
 
         def outside_quotes(pattern: str, replacement: str) -> str:
             return re.sub(f"{_QUOTED}|{pattern}", lambda match: match[1] or replacement, text)
@@ -164,7 +178,15 @@ class _Dialect(NamedTuple):
 
 
 class _Head(NamedTuple):
-    """The first lines of a text, as one dialect reads them. `lines` counts them up to the header's end."""
+    """The first lines of a text, as one dialect reads them.
+
+    Attributes:
+        dialect: How the lines were split.
+        titles: How many rows of title stand above the header.
+        lines: How many lines there are up to the end of the header.
+        header: The cells of the header.
+        rows: The cells of the next few rows.
+    """
 
     dialect: _Dialect
     titles: int
@@ -188,12 +210,15 @@ class _Head(NamedTuple):
 
 
 def _filled(row: list[str]) -> int:
-    """The cells up to the last that is not empty."""
+    """The number of cells in a row, up to the last that is not empty."""
     return max(index + 1 for index, cell in enumerate(row) if cell)
 
 
 def _head_in(dialect: _Dialect, text: str) -> _Head | None:
-    """A title is a row of one cell above a wider table, unless it is R's header for a single column."""
+    """Read the first lines in one dialect, or return None if that finds no row.
+
+    A title is a row of one cell above a wider table, unless it is R's header for a single column.
+    """
     numbered = []
     with suppress(csv.Error):  # the text may end within a quote, or have another delimiter
         for line, row in dialect.rows(text):
@@ -209,7 +234,7 @@ def _head_in(dialect: _Dialect, text: str) -> _Head | None:
 
 
 def _head_of(text: str) -> _Head:
-    """The delimiter is the first of tab, semicolon and comma that gives a table, and else blanks."""
+    """Choose the dialect: the first of tab, semicolon and comma that gives a table, or else blanks."""
     marked = [head for mark in "\t;," if (head := _head_in(_Dialect(mark), text))]
     blanks, lined_up = (_head_in(_Dialect(gap), text) for gap in (" ", "  "))
     fitting = [head for head in marked if head.fits]
@@ -224,7 +249,7 @@ def _head_of(text: str) -> _Head:
 
 
 def _whole_header(head: _Head, text: str) -> list[str]:
-    """The header made as long as the next row, if that has a row name or a delimiter too many."""
+    """The header, with an empty title added if the next row has a row name or a delimiter too many."""
     row, header, mark = (head.rows or [head.header])[0], head.header, head.dialect.mark
     if len(row) != len(header) + 1:
         return header
@@ -238,6 +263,7 @@ def _whole_header(head: _Head, text: str) -> list[str]:
 
 
 def _regular_block(text: str, dialect: _Dialect, width: int) -> list[pa.ChunkedArray]:
+    """Parse, with Arrow, a block of lines that all have `width` cells."""
     # Arrow gets a copy in its own memory. If one of its threads were the last to hold an object of Python's
     # while Python exits, the process would abort.
     copy, names = pa.BufferOutputStream(), list(map(str, range(width)))
@@ -258,6 +284,7 @@ def _regular_block(text: str, dialect: _Dialect, width: int) -> list[pa.ChunkedA
 
 
 def _irregular_block(text: str, dialect: _Dialect, header: list[str], lines: int) -> list[pa.ChunkedArray]:
+    """Parse a block that Arrow refused, or name the line that is at fault. `lines` come before the block."""
     rows, width, line = [], len(header), 0
     try:
         for line, row in dialect.rows(text):
@@ -277,6 +304,7 @@ def _irregular_block(text: str, dialect: _Dialect, header: list[str], lines: int
 
 
 def _text_pieces(path: Path) -> Iterator[DataTable]:
+    """The rows of a delimited text file, a block at a time."""
     with path.open(encoding="utf-8-sig") as file:
         first = list(islice(dropwhile(lambda x: _PREAMBLE.match(x[1]), enumerate(file)), _HEAD_LINES))
         text = "".join(line for _, line in first)
@@ -319,8 +347,8 @@ def _parquet_pieces(path: Path) -> Iterator[DataTable]:
         raise ValueError("it is not a Parquet file, or it is damaged") from None
 
 
-def _frame(source: Any) -> DataTable:
-    """A Series, a data frame or a DataArray as text. The labels of its rows are the first column."""
+def _frame(source: object) -> DataTable:
+    """A Series, a data frame or a DataArray as a table of text. Its row labels are the first column."""
     frame = labelled(source)
     if frame is None or frame.ndim > 2:
         raise TypeError(f"a table must be a file's name, or a labelled data frame, not {source!r:.80}")
@@ -332,8 +360,8 @@ def _frame(source: Any) -> DataTable:
     return DataTable(header, [pa.chunked_array([each], pa.string()) for each in cells])
 
 
-def table_pieces(source: Any) -> Iterator[DataTable]:
-    """The rows of a file or a data frame, in one or more pieces. A path's suffix tells a Parquet file."""
+def table_pieces(source: object) -> Iterator[DataTable]:
+    """The rows of a file or a data frame, in one or more pieces. A Parquet file is known by its suffix."""
     if not isinstance(source, str | PathLike):
         yield _frame(source)
         return
@@ -348,8 +376,8 @@ def table_pieces(source: Any) -> Iterator[DataTable]:
         raise ValueError("it is not UTF-8 text; save it as CSV UTF-8") from None
 
 
-def read_table(source: Any) -> DataTable:
-    """All rows at once, without the columns that have neither a title nor a cell."""
+def read_table(source: object) -> DataTable:
+    """All rows of a file or a data frame, without the columns that have neither a title nor a cell."""
     first, *_ = pieces = list(table_pieces(source))
     columns = [
         pa.chunked_array([chunk for piece in pieces for chunk in piece.columns[index].chunks], cells.type)
@@ -360,14 +388,29 @@ def read_table(source: Any) -> DataTable:
     return replace(table, header=[table.header[x] for x in kept], columns=[columns[x] for x in kept])
 
 
-def source_name(source: Any) -> str:
+def write_table(columns: Mapping[str, np.ndarray], path: str | PathLike[str], overwrite: bool) -> None:
+    """Write flat columns to a file whose suffix, one of `WRITTEN_SUFFIXES`, chooses the format."""
+    suffix = Path(path).suffix.lower()
+    with written_whole(path, overwrite) as draft:
+        if suffix in PARQUET:
+            pq.write_table(pa.table(columns), draft)
+        else:
+            cells = {
+                name: np.array([inert_word(str(word)) for word in x]) if x.dtype.kind in "OUT" else x
+                for name, x in columns.items()
+            }
+            options = pa.csv.WriteOptions(delimiter="," if suffix == ".csv" else "\t")
+            pa.csv.write_csv(pa.table(cells), draft, options)
+
+
+def source_name(source: object) -> str:
     """What a message calls a file or an object."""
     return str(source) if isinstance(source, str | PathLike) else f"<{type(source).__name__}>"
 
 
 @contextmanager
-def reading(what: str, source: Any) -> Iterator[None]:
-    """Puts the name of the file before the message of a fault in it."""
+def reading(what: str, source: object) -> Iterator[None]:
+    """Start the message of any `ValueError` in this block with "cannot read", `what`, and the file's name."""
     try:
         yield
     except ValueError as error:

@@ -1,4 +1,7 @@
-"""Text made in bulk, as Arrow string arrays."""
+"""Builds text in bulk, as Arrow arrays of strings, for exports.
+
+It also holds the rules by which users' names are quoted or escaped, so that they stay text in every format.
+"""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -10,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 _TEXT = pa.large_string()
-# No format quotes these, and to look for other bytes is far quicker than to search each string.
+# No format quotes these characters. One scan for any other byte is far quicker than a search of each string.
 _PLAIN = f"{ascii_letters}0123456789_.-".encode()
 # A spreadsheet runs a cell that starts with one of these signs, even in quotes. Such a name is exported
 # percent-encoded, and so is a name that merely looks as if it had been, so that decoding is never wrong.
@@ -20,38 +23,38 @@ _SIGNED_NUMBER = re.compile(r"[-+][0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?")
 
 
 def digits(numbers: np.ndarray) -> pa.Array:
-    """Each number in the shortest form that reads back as the same number."""
+    """Each number as the shortest text that reads back as the same number."""
     return pc.cast(pa.array(numbers), _TEXT)
 
 
 def strings(values: Sequence[str] | np.ndarray) -> pa.Array:
-    """Python strings as an array."""
+    """Python strings as an Arrow array."""
     return pa.array(values, _TEXT)
 
 
 def choose(words: Sequence[str], index: np.ndarray) -> pa.Array:
-    """The word at each index."""
+    """For each index, the word at that index. A boolean index picks the first or the second word."""
     return strings(words).take(pa.array(index.view(np.int8) if index.dtype == bool else index))
 
 
 def glue(*pieces: pa.Array | str) -> pa.Array:
-    """Join the pieces element by element."""
+    """Concatenate the pieces element by element. A plain string is the same for every element."""
     arrays = [pa.scalar(piece, _TEXT) if isinstance(piece, str) else piece for piece in (*pieces, "")]
     return pc.binary_join_element_wise(*arrays)
 
 
 def where(mask: np.ndarray, chosen: pa.Array, others: pa.Array | str) -> pa.Array:
-    """One text where a mask holds, and the other elsewhere."""
+    """The strings of `chosen` where the mask is true, and those of `others` elsewhere."""
     return pc.if_else(pa.array(mask), chosen, pa.scalar(others, _TEXT) if isinstance(others, str) else others)
 
 
 def percent_encoded(pattern: str, word: str) -> str:
-    """A word with the characters of a pattern written as in a URL."""
+    """The word with every match of a regular expression percent-encoded, as in a URL."""
     return re.sub(pattern, lambda sign: "".join(f"%{byte:02X}" for byte in sign[0].encode()), word)
 
 
 def escaped(escape: Callable[[str], str], names: pa.Array) -> pa.Array:
-    """Each name through a function that changes no plain one."""
+    """Apply `escape` to each name. It must not change plain names, since it may be skipped for those."""
     if not bytes(as_bytes(names)).translate(None, _PLAIN):
         return names
     distinct = names.dictionary_encode()
@@ -72,7 +75,7 @@ def _changed_where(pattern: str, change: Callable[[str], str], names: pa.Array) 
 
 
 def portable(names: pa.Array) -> pa.Array:
-    """Names that any program reads as one word, since all other signs in them are percent-encoded."""
+    """The names with all but letters, digits and `_.-` percent-encoded, so any program reads one word."""
     names = escaped(_portable, names)
     return (
         _changed_where("^-", lambda name: f"%2D{name[1:]}", names)
@@ -82,12 +85,12 @@ def portable(names: pa.Array) -> pa.Array:
 
 
 def inert(names: pa.Array) -> pa.Array:
-    """Names that no spreadsheet takes for a formula. One that it would is written as `portable` writes it."""
+    """The names made safe for spreadsheets: one that would run as a formula is percent-encoded."""
     return _changed_where(_FORMULA, _portable, names)
 
 
 def inert_word(word: str) -> str:
-    """The same for a state or another word that is a whole cell. A number such as -1 stays a number."""
+    """Like `inert`, for one word that fills a whole cell. A number such as -1 stays a number."""
     return _portable(word) if re.match(_FORMULA, word) and not _SIGNED_NUMBER.fullmatch(word) else word
 
 
@@ -107,12 +110,15 @@ def word_cells(words: Iterable[object]) -> pa.Array:
 
 
 def padded(strings: pa.Array, width: int) -> pa.Array:
-    """With blanks after them up to a width."""
+    """The strings with blanks added after them, up to `width`."""
     return pc.utf8_rpad(strings, width)
 
 
 def spelled(letters: Sequence[str], rows: np.ndarray) -> pa.Array:
-    """A string for each row of indices into equally long ASCII letters. A row may end in -1, for nothing."""
+    """Spell sequences: a string for each row of indices into `letters`, which are equally long and ASCII.
+
+    A row may be padded at its end with -1, which spells nothing.
+    """
     table, counts = np.array(letters, np.bytes_), np.full(len(rows), rows.shape[1])
     if (rows[:, -1:] < 0).any():
         counts, rows = np.count_nonzero(rows >= 0, axis=1), rows[rows >= 0]
@@ -124,12 +130,12 @@ def spelled(letters: Sequence[str], rows: np.ndarray) -> pa.Array:
 
 
 def repeated(word: str, counts: np.ndarray) -> pa.Array:
-    """A word, repeated so many times for each element."""
+    """For each count, the word repeated that many times."""
     return pc.binary_repeat(pa.scalar(word, _TEXT), pa.array(counts))
 
 
 def quoted_where(pattern: str, quote: str, strings: pa.Array) -> pa.Array:
-    """Quote the strings that have a pattern of special characters, and double the quotes that they hold."""
+    """Put quotes around the strings that match a regular expression, and double the quotes within them."""
     strings = strings.cast(_TEXT)
     if not bytes(as_bytes(strings)).translate(None, _PLAIN):
         return strings
@@ -138,7 +144,10 @@ def quoted_where(pattern: str, quote: str, strings: pa.Array) -> pa.Array:
 
 
 def cells(strings: pa.Array) -> pa.Array:
-    """Any text as cells of a TSV file. R's `read.table` also takes `'` for a quote and `#` for a comment."""
+    """Any text as cells of a TSV file, quoted where needed.
+
+    That includes text with `'` or `#`, which R's `read.table` takes for a quote and a comment.
+    """
     return quoted_where(r"""[\t\n\r"'#]|^ | $""", '"', strings)
 
 
@@ -147,21 +156,21 @@ def _offsets(strings: pa.Array) -> np.ndarray:
 
 
 def runs(strings: pa.Array, offsets: np.ndarray) -> pa.Array:
-    """Join the strings from each offset to the next. Nothing is copied."""
+    """Concatenate the strings from each offset up to the next, into one string each. Nothing is copied."""
     return pa.LargeStringArray.from_buffers(
         len(offsets) - 1, pa.py_buffer(_offsets(strings)[offsets]), strings.buffers()[2] or pa.py_buffer(b"")
     )
 
 
 def lists(items: pa.Array, offsets: np.ndarray) -> pa.Array:
-    """The items from each offset to the next, joined by semicolons."""
+    """Join the items from each offset up to the next with semicolons, into one string each."""
     goes_on = np.ones(len(items) + 1, bool)
     goes_on[offsets] = False
     return runs(glue(quoted_where("^'|;", "'", items), choose(["", ";"], goes_on[1:])), offsets)
 
 
 def as_bytes(strings: pa.Array) -> memoryview:
-    """All the strings end to end. Nothing is copied."""
+    """The bytes of all the strings end to end. Nothing is copied."""
     if not len(strings):
         return memoryview(b"")
     offsets = _offsets(strings)
@@ -169,5 +178,5 @@ def as_bytes(strings: pa.Array) -> memoryview:
 
 
 def tsv_lines(*columns: pa.Array) -> pa.Array:
-    """Lines of a table. Users' text must have been through `cells`."""
+    """The lines of a TSV table with these columns. Users' text must first go through `cells`."""
     return glue(*[piece for column in columns for piece in ("\t", column)][1:], "\n")

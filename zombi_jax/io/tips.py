@@ -1,8 +1,7 @@
-"""A table with a row for each tip."""
+"""Reads a user's table of trait values, with a row for each tip of a tree."""
 
 import re
 from collections.abc import Collection
-from typing import Any
 
 import numpy as np
 
@@ -18,14 +17,18 @@ def is_missing(cell: object) -> bool:
 
 
 class TipTable:
-    """The tips' names are in the column that has the most of them, and the traits in the others.
+    """A table of tips and their traits. The column with the most `known` tip names is that of the tips.
+
+    Args:
+        source: A file or a data frame.
+        known: The names of the tree's tips.
 
     Attributes:
         tips: The name in each row.
         columns: The names of the traits. Without a header they are "1", "2" and so on.
     """
 
-    def __init__(self, source: Any, known: Collection[str]) -> None:
+    def __init__(self, source: object, known: Collection[str]) -> None:
         table = read_table(source)
         titles = table.header
         cells = [{title, *table.words(index)} for index, title in enumerate(titles)]
@@ -55,11 +58,11 @@ class TipTable:
         return self._places[place]
 
     def words(self, column: str, rows: list[int]) -> list[str]:
-        """Some of a trait's cells as text."""
+        """The cells of one trait in some rows, as text."""
         return self._table.take(rows).words(self._index(column))
 
     def numbers(self, column: str, rows: list[int]) -> np.ndarray:
-        """The same as numbers. A missing one is NaN."""
+        """The cells of one trait in some rows, as numbers. A missing one is NaN."""
         gaps = np.array([is_missing(word) for word in self.words(column, rows)])
         names = [self.tips[row] for row in rows]
         return self._table.take(rows).numbers(self._index(column), repr(column), names, gaps)

@@ -1,4 +1,4 @@
-"""The words and marks of Newick and NEXUS text.
+"""Splits Newick and NEXUS text into tokens: words, and punctuation marks.
 
 DendroPy's tree readers are not used. They recurse once per level, take quadratic time over translate tables
 and wide polytomies, and give a wrong tree for a missing comma or for tip names that are numbers.
@@ -13,13 +13,15 @@ _BRACKET = re.compile(r"[\[\]]")
 
 
 class Tokens:
-    """A place in a text. Comments in square brackets, which may be nested, are passed over.
+    """A cursor that moves through the tokens of a text, and skips the comments in square brackets.
+
+    Comments may be nested.
 
     Attributes:
-        kind: `WORD`, `END`, or the mark itself.
-        text: A word without its quotes, or the mark.
-        comments: Those just before the token.
-        ends_a_line: Whether the text ends with a line break.
+        kind: The kind of the present token: `WORD`, `END`, or the mark itself.
+        text: The present token: a word without its quotes, or the mark.
+        comments: The comments just before the present token.
+        ends_a_line: Whether the whole text ends with a line break.
     """
 
     def __init__(self, text: str) -> None:
@@ -46,7 +48,7 @@ class Tokens:
         ).match
 
     def advance(self) -> str:
-        """Move to the next token, and give the text of the one that is left."""
+        """Move to the next token, and return the text of the one before it."""
         left, source = self.text, self._source
         if self.kind == END:
             raise ValueError("it ends in the middle of a command, so it seems to be cut off")

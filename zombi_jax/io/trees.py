@@ -1,4 +1,4 @@
-"""Newick and NEXUS trees as they are written, before their labels and lengths are given a meaning."""
+"""Parses Newick and NEXUS trees. Labels and lengths stay text, which the package `trees` interprets."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -8,12 +8,12 @@ from zombi_jax.io.tokens import END, WORD, Tokens
 
 
 class Written(NamedTuple):
-    """A tree, with an item in each list for each node, in preorder.
+    """A tree as its file writes it. Each list has an item for each node, in preorder.
 
     Attributes:
         parent: The index of the node's parent, or -1 for the root.
-        label: Its label, or "".
-        length: The text of its branch length, or "".
+        label: The node's label, or "".
+        length: The text of the node's branch length, or "".
         line: The line on which the tree starts.
         unrooted: Whether the tree is marked `[&U]`.
     """
@@ -25,7 +25,7 @@ class Written(NamedTuple):
     unrooted: bool
 
     def tips(self) -> list[int]:
-        """In preorder, a node with daughters is followed by one of them."""
+        """The indices of the tips. In preorder, any other node is followed by one of its daughters."""
         return [node for node, following in enumerate([*self.parent[1:], -1]) if following != node]
 
 
@@ -35,11 +35,11 @@ def newick_tree(tokens: Tokens) -> Written:
     node = -1
     while True:
         node = _descend(tokens, tree, node)
-        _describe(tokens, tree, node)
+        _read_label_and_length(tokens, tree, node)
         while tokens.kind == ")" and node:
             tokens.advance()
             node = tree.parent[node]
-            _describe(tokens, tree, node)
+            _read_label_and_length(tokens, tree, node)
         if tokens.kind != "," or not node:
             _check_end(tokens, tree, node)
             return tree
@@ -48,7 +48,7 @@ def newick_tree(tokens: Tokens) -> Written:
 
 
 def _descend(tokens: Tokens, tree: Written, parent: int) -> int:
-    """Add a daughter, and the nodes from there to the next tip, which is given back."""
+    """Add a daughter of `parent`, and its first descendants down to a tip. Returns that tip."""
     while True:
         tree.parent.append(parent)
         tree.label.append("")
@@ -59,7 +59,7 @@ def _descend(tokens: Tokens, tree: Written, parent: int) -> int:
         tokens.advance()
 
 
-def _describe(tokens: Tokens, tree: Written, node: int) -> None:
+def _read_label_and_length(tokens: Tokens, tree: Written, node: int) -> None:
     if tokens.kind == WORD:
         tree.label[node] = restored_word(tokens.advance())
     if tokens.kind == ":":
@@ -69,6 +69,7 @@ def _describe(tokens: Tokens, tree: Written, node: int) -> None:
 
 
 def _check_end(tokens: Tokens, tree: Written, node: int) -> None:
+    """Check that the text of a tree ends here, at its root and with a semicolon."""
     if len(tree.parent) == 1 and not tree.length[0] and tokens.kind != ";":
         raise ValueError(
             f"line {tree.line:,} starts with {tree.label[0] or tokens.text!r:.60}, and not with a tree; "
@@ -130,13 +131,14 @@ def nexus_trees(tokens: Tokens) -> Iterator[Written]:
 
 
 def _skip(tokens: Tokens, kind: str, wanted: str) -> str:
+    """Pass a token that must be of this `kind`, and return its text. `wanted` names it for the error."""
     if tokens.kind != kind:
         raise tokens.unexpected(wanted)
     return tokens.advance()
 
 
 def _rest(tokens: Tokens) -> list[str]:
-    """What is left of a command."""
+    """The remaining words of a command, up to its semicolon."""
     words = []
     while tokens.kind != ";":
         words.append(tokens.advance())
@@ -144,12 +146,16 @@ def _rest(tokens: Tokens) -> list[str]:
 
 
 def _names_of(taxa: list[list[str]]) -> dict[str, str]:
-    """Without a translate table, a tip is a taxon's name or else its number in the only list of taxa."""
+    """The taxon that each tip label stands for, if there is no translate table.
+
+    A label is a taxon's name, or else its number in the list of taxa, if there is only one such list.
+    """
     numbered = enumerate(taxa[0] if len(taxa) == 1 else (), 1)
     return {str(number): name for number, name in numbered} | {name: name for each in taxa for name in each}
 
 
 def _translation(tokens: Tokens) -> dict[str, str]:
+    """Read a translate table, as the taxon that each tip label stands for."""
     table: dict[str, str] = {}
     while tokens.kind != ";":
         key = _skip(tokens, WORD, "a key of the translate table")
@@ -162,6 +168,7 @@ def _translation(tokens: Tokens) -> dict[str, str]:
 
 
 def _translated(tree: Written, names: dict[str, str]) -> Written:
+    """The tree with its tip labels replaced by the names of their taxa."""
     for tip in tree.tips() if names else ():
         label = tree.label[tip]
         if label.isdecimal() and label not in names:

@@ -6,7 +6,7 @@ number of lineages.
 
 from collections.abc import Sequence
 from functools import reduce
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax.numpy as jnp
 import numpy as np
@@ -77,13 +77,13 @@ def without_spreads(rate: Rate) -> Rate:
 
 
 def crowded(
-    scale: Float[Array, "..."], caps: Sequence[Float[Array, ""]], count: Int[Array, "..."]
+    scale: float | Float[Array, "..."], caps: Sequence[Float[Array, ""]], count: Int[Array, "..."]
 ) -> Float[Array, "..."]:
     """`scale` times the factor of `OnTotalDiversity` for each of the `caps`, while `count` lineages live."""
     for cap in caps:
         # Not 1 - count / cap: XLA may multiply by a rounded 1 / cap, and miss zero at the cap.
         scale = scale * (jnp.maximum(cap - count, 0) / cap)
-    return scale
+    return cast(Array, scale)
 
 
 def lognormal_pair(spread: Float[Array, ""], stream: Stream) -> tuple[Float[Array, "2"], Stream]:

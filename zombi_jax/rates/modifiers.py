@@ -5,6 +5,7 @@ numeric arguments is a number, or an array with one for each replicate.
 """
 
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -33,7 +34,7 @@ class OnTime(Modifier):
             the times too may differ between replicates.
     """
 
-    def __init__(self, schedule: Mapping[float, ArrayLike] | Iterable[tuple[ArrayLike, ArrayLike]]) -> None:
+    def __init__(self, schedule: Mapping[Any, ArrayLike] | Iterable[tuple[ArrayLike, ArrayLike]]) -> None:
         pairs = as_pairs("the schedule of OnTime", as_dict(schedule), "time, factor")
         if not pairs:
             raise ValueError("the schedule of OnTime is empty")

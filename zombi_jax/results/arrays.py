@@ -1,11 +1,13 @@
-"""Named arrays with a row for each replicate, which are read from disk as they are asked for."""
+"""`Arrays`, the result of a study or of `map_replicates`: named arrays with a row for each replicate."""
+
+from __future__ import annotations
 
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,28 +15,39 @@ from zombi_jax.columns.part import PARAMETER, Part, Source
 from zombi_jax.columns.ragged import padded
 from zombi_jax.engine.host import host_memory
 from zombi_jax.errors import LimitError
+from zombi_jax.execution import MEMORY_SHARE
 from zombi_jax.results.contents import Contents
 from zombi_jax.results.ensemble import Ensemble
-from zombi_jax.run.sizes import MEMORY_SHARE
+from zombi_jax.results.frames import flattened
 from zombi_jax.store.origin import Origin
 
-_ENCODING = re.compile(r"\.(cblv|cdv)(\.mask)?$")
-_TEXT_CELLS = 2**20
+if TYPE_CHECKING:
+    import pandas as pd
+    import pyarrow as pa
+    import xarray as xr
+
+    from zombi_jax.results.export import Texts
+
+_ENCODING = re.compile(r"\.(cblv|cdv)(\.mask)?$")  # the names of tree encodings, which are not exported
+_TEXT_CELLS = 2**20  # how many numbers are turned into text at a time
 _LIKE_IDS = re.compile("replicate_*")
 
 
 def column_name(name: str) -> str:
-    """The column of an array. "replicate" is that of the ids."""
+    """The name under which an array is stored. The ids take "replicate", so an array so named gets a `_`."""
     return name + "_" * bool(_LIKE_IDS.fullmatch(name))
 
 
 class _Rows(Ensemble[None]):
-    """A column that is wider in some parts, as a statistic of tips is, gets padded with NaN."""
+    """The ensemble behind `Arrays`.
+
+    A column may be wider in some parts than in others, as a statistic of each tip is. It is padded with NaN.
+    """
 
     level = "arrays"
 
     def shape_of(self, name: str) -> tuple[int, ...]:
-        """That of one row of a column."""
+        """The shape of one row of a column, after padding."""
         shapes = (chunk[name].shape[1:] for chunk in self.column_chunks([name]))
         return tuple(map(max, zip(*shapes, strict=True)))
 
@@ -49,7 +62,10 @@ class _Rows(Ensemble[None]):
 
 
 class Arrays(Mapping[str, np.ndarray]):
-    """A read-only dict of arrays: what `map_replicates` stored, or the summary of a study."""
+    """A read-only dict of arrays with a row for each replicate, each read from disk when it is first used.
+
+    It holds what `map_replicates` stored, or the summary of a study.
+    """
 
     level = _Rows.level
 
@@ -79,40 +95,44 @@ class Arrays(Mapping[str, np.ndarray]):
 
     @property
     def origin(self) -> Origin:
-        """How it was made."""
+        """How the arrays were made: the seed, the model and the versions of the libraries."""
         return self._rows.origin
 
     @property
     def seed(self) -> int:
-        """That of a study."""
+        """The seed of the study."""
         return self.origin.seed
 
     @cached_property
     def replicate_ids(self) -> np.ndarray:
-        """The id of each row."""
+        """The id of the replicate in each row."""
         return self._rows.replicate_ids
 
     @property
     def parameters(self) -> dict[str, np.ndarray]:
-        """Those of a study, by their own names."""
+        """The parameters of the study, by their names in the model file, each with a value for every row."""
         return {name.removeprefix(PARAMETER): self[name] for name in self if name.startswith(PARAMETER)}
 
     def chunks(self, names: Sequence[str] | None = None) -> Iterator[dict[str, np.ndarray]]:
-        """All or some of the arrays, a few rows at a time."""
+        """The arrays a few rows at a time, for results that are larger than memory.
+
+        Args:
+            names: The arrays to read. The default is all of them.
+        """
         wanted = {name: self._names[name] for name in ([names] if isinstance(names, str) else names or self)}
         for chunk in self._rows.column_chunks(list(wanted.values())):
             yield {name: chunk[column] for name, column in wanted.items()}
 
-    def to_arrow(self) -> Any:
-        """An Arrow table with a row for each replicate, and a column for each number."""
+    def to_arrow(self) -> pa.Table:
+        """An Arrow table with a row for each replicate. An array with further axes gives several columns."""
         return self._rows.to_arrow()
 
-    def to_pandas(self) -> Any:
-        """The table of `to_arrow` as a DataFrame."""
+    def to_pandas(self) -> pd.DataFrame:
+        """The table of `to_arrow` as a pandas DataFrame."""
         return self._rows.to_pandas()
 
-    def to_xarray(self) -> Any:
-        """A Dataset with a variable for each array."""
+    def to_xarray(self) -> xr.Dataset:
+        """An xarray Dataset with a variable for each array."""
         return self._rows.to_xarray()
 
     def export(
@@ -123,14 +143,20 @@ class Arrays(Mapping[str, np.ndarray]):
         folders: bool = False,
         overwrite: bool = False,
     ) -> int:
-        """Write `summary.tsv`, with all values but those of encodings. See `SpeciesTrees.export`."""
+        """Write `summary.tsv`, with all arrays but the tree encodings, and return the number of replicates.
+
+        Args:
+            directory: The folder to write to, which is created if need be.
+            replicates: A range of ids to export, or a count `n` for the ids below `n`. The default is all.
+            folders: Whether each replicate gets a folder of its own, `replicate_<id>`.
+            overwrite: Whether to replace an earlier export in that folder. Otherwise that is an error.
+        """
         from zombi_jax.results.export import export_text, summary_text
-        from zombi_jax.results.frames import flattened
 
         shapes = {name: self._rows.shape_of(name) for name in ["replicate", *self._names.values()]}
         shapes = {name: shape for name, shape in shapes.items() if not _ENCODING.search(name)}
 
-        def texts(part: Part, _: bool) -> dict[str, Any]:
+        def texts(part: Part, _: bool) -> Texts:
             blocks = flattened({k: padded(part.columns[k], x, np.nan) for k, x in shapes.items()}, Contents())
             columns = {title: x for titles, block in blocks for title, x in zip(titles, block.T, strict=True)}
             return {"summary.tsv": summary_text(Part(columns, {}))}

@@ -1,25 +1,29 @@
-"""How a level describes its results, so that they can become tables and labelled arrays."""
+"""`Contents`, with which a level tells the conversions how to turn its results into tables and arrays."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from zombi_jax.columns.part import Part
 from zombi_jax.columns.ragged import Table
 
 
 class Contents(NamedTuple):
-    """What an ensemble has beside its columns with one value per replicate. Functions wait until needed.
+    """What an ensemble holds beside its columns with one value per replicate.
+
+    Arrays, labels and tables are given as functions, so that only those that are asked for are computed.
 
     Attributes:
         arrays: Padded arrays with the replicate axis first, for xarray.
-        axes: The names of the further axes of those arrays, of columns, and of the columns of long tables.
-        labels: What the places along an axis are called: one list, or a row for each replicate.
-        tables: Long tables. Each function takes a part without flagged rows. Columns may be Arrow arrays.
+        axes: For an array, a column, or a column of a long table, the names of its axes after the first.
+        labels: For an axis, the label of each position along it: one list, or a row for each replicate.
+        tables: The *long* tables, which have several rows for each replicate, such as its nodes. Each
+            function takes a part without flagged replicates, and its columns may be Arrow arrays.
     """
 
     arrays: Mapping[str, Callable[[], np.ndarray]] = {}
     axes: Mapping[str, tuple[str, ...]] = {}
-    labels: Mapping[str, Callable[[], Any]] = {}
+    labels: Mapping[str, Callable[[], ArrayLike | None]] = {}
     tables: Mapping[str, Callable[[Part], Table]] = {}

@@ -1,4 +1,4 @@
-"""Tells whether two results are the same."""
+"""Compares results: by a digest of their exact values, or value by value within rounding."""
 
 import json
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ from zombi_jax.results.ensemble import Ensemble
 
 
 def content_digest(ensemble: Ensemble[Any], rows: np.ndarray) -> str:
-    """A digest of all the values in some rows of an ensemble. How they are cut into parts has no effect."""
+    """A digest of all the values in some rows of an ensemble, however those rows are divided into parts."""
     are_first = np.array_equal(rows, np.arange(len(rows)))
     if are_first and len(rows) in ensemble.digests:
         return ensemble.digests[len(rows)]
@@ -33,6 +33,7 @@ def content_digest(ensemble: Ensemble[Any], rows: np.ndarray) -> str:
 
 
 def _arrays(part: Part) -> Iterable[tuple[str, np.ndarray]]:
+    """Every array in a part, each under a name of its own."""
     yield from part.columns.items()
     for prefix, table in part.tables.items():
         yield f"{prefix}:", table.counts
@@ -40,7 +41,7 @@ def _arrays(part: Part) -> Iterable[tuple[str, np.ndarray]]:
 
 
 def agree(first: Part, second: Part) -> bool:
-    """Whether the rows that both parts have are the same, but for rounding and padding."""
+    """Whether two parts are the same in the first rows that both have, apart from rounding and padding."""
     rows = slice(0, min(len(first), len(second)))
     ours, theirs = (dict(_arrays(part.take(rows))) for part in (first, second))
     return ours.keys() == theirs.keys() and all(_close(x, theirs[name]) for name, x in ours.items())

@@ -1,4 +1,6 @@
-"""What the results of every level have in common."""
+"""`Ensemble`, the base class of every level's result: its indexing, storing and conversions."""
+
+from __future__ import annotations
 
 import operator
 from bisect import bisect_right
@@ -7,53 +9,71 @@ from functools import cached_property
 from itertools import accumulate
 from numbers import Integral
 from os import PathLike
-from typing import Any, ClassVar, Generic, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, overload
 
 import numpy as np
 
 from zombi_jax.columns.part import PARAMETER, Part, Source, whole
+from zombi_jax.results import frames
 from zombi_jax.results.contents import Contents
 from zombi_jax.results.trace import Trace, trace_of
 from zombi_jax.store.origin import Origin
 
-One = TypeVar("One")
+if TYPE_CHECKING:
+    import pandas as pd
+    import pyarrow as pa
+    import xarray as xr
+
+One = TypeVar("One")  # the class of a single replicate
+_TABLE_ENTRIES = 2**20  # table entries turned into a long table at a time
 TEXT_ENTRIES = 2**15  # table entries turned into text at a time, so that the work stays in the cache
 
 
 def is_among(values: np.ndarray, ids: range) -> np.ndarray:
-    """`value in ids`, for each value."""
+    """For each value, whether it is in the range `ids`."""
     place, remainder = np.divmod(values - ids.start, ids.step)
     return (remainder == 0) & (place >= 0) & (place < len(ids))
 
 
-def _run_of(rows: np.ndarray, count: int) -> slice | np.ndarray:
-    """Ascending rows as a slice, whose view costs no copy, if they are a good share of all, with no gap."""
-    is_run = 8 * len(rows) >= count and (np.diff(rows) == 1).all()
-    return slice(int(rows[0]), int(rows[-1]) + 1) if is_run else rows
+def _as_slice(rows: np.ndarray, count: int) -> slice | np.ndarray:
+    """Ascending rows as a slice, if they have no gap and are a good share of their part's `count` rows.
+
+    A slice gives a view and so costs no copy, but it keeps the whole part in memory.
+    """
+    is_consecutive = 8 * len(rows) >= count and (np.diff(rows) == 1).all()
+    return slice(int(rows[0]), int(rows[-1]) + 1) if is_consecutive else rows
 
 
 class Ensemble(Generic[One]):
-    """Replicates of one model. They may be on disk, and are then read as they are needed.
+    """The replicates of one model. They may be on disk, and are then read as they are needed.
 
-    An integer index gives one replicate. A slice, a mask or an array of row numbers gives an ensemble.
-    `inputs` are the ensembles that it ran on and needs, by name. They are stored with it.
+    `len(result)` counts the replicates, and a loop goes through them. An integer index gives one replicate. A
+    slice, a mask or an array of row numbers gives a smaller ensemble.
+
+    Args:
+        parts: The results, a few replicates at a time.
+        origin: How they were made.
+        **inputs: The ensembles that this one ran on and still needs, such as its trees. They are stored with
+            it.
     """
 
     level: ClassVar[str]
-    # Where else a missing attribute may be: the text that leads there, as "[0]", and the class that is there.
+    # For the error about a missing attribute: other classes that may have it, by the code that leads to them.
+    # For example, {"[0]": SpeciesTree} makes `result.newick` suggest `result[0].newick`.
     _holders: ClassVar[dict[str, type]] = {}
 
-    def __init__(self, parts: Sequence[Source], origin: Origin, **inputs: "Ensemble[Any]") -> None:
+    def __init__(self, parts: Sequence[Source], origin: Origin, **inputs: Ensemble[Any]) -> None:
         self._parts, self._origin, self._inputs = parts, origin, inputs
         self._starts = [0, *accumulate(map(len, parts))]
         self._columns: dict[str, np.ndarray] = {}
-        self.digests: dict[int, str] = {}  # of its first so many rows, as far as they have been worked out
+        self.digests: dict[int, str] = {}  # `content_digest` of the first n rows, cached by n
 
     def _one(self, part: Part) -> One:
+        """The single replicate that a part of one row holds."""
         raise NotImplementedError
 
     def _contents(self) -> Contents:
-        """What a level adds to the conversions."""
+        """What the level adds to the conversions, beside the columns with one value per replicate."""
         return Contents()
 
     def __getattr__(self, name: str) -> Any:
@@ -61,6 +81,7 @@ class Ensemble(Generic[One]):
         raise AttributeError(f"{type(self).__name__} has no attribute {name!r}{''.join(hints[:1])}")
 
     def _column(self, name: str) -> np.ndarray:
+        """One column with a value for each replicate, read-only. It is read once, and then kept."""
         if name not in self._columns:
             self._columns[name] = np.concatenate([chunk[name] for chunk in self.column_chunks([name])])
             self._columns[name].flags.writeable = False
@@ -92,6 +113,7 @@ class Ensemble(Generic[One]):
         return self._one(self._parts[number].take(np.array([row - self._starts[number]])))
 
     def _rows(self, index: Any) -> np.ndarray:
+        """The row numbers that a slice, a mask or an array of indices selects."""
         if isinstance(index, slice):
             return np.arange(*index.indices(len(self)))
         if np.ndim(index) != 1:
@@ -99,6 +121,7 @@ class Ensemble(Generic[One]):
         return np.arange(len(self))[index]
 
     def _select(self, rows: np.ndarray) -> list[Part]:
+        """Parts that hold these rows, in the order given. There is at least one part, even for no rows."""
         if not rows.size:
             return [self._parts[0].take(rows)]
         if (np.diff(rows) < 0).any():
@@ -107,26 +130,31 @@ class Ensemble(Generic[One]):
         return list(self.parts_with(rows))
 
     def parts_with(self, rows: np.ndarray) -> Iterator[Part]:
-        """The raw columns of some rows, which must not descend, a part at a time."""
+        """The parts that hold some rows, each cut down to those rows, which must not descend."""
         groups = np.split(rows, np.searchsorted(rows, self._starts[1:-1]))
         chosen = zip(self._parts, self._starts, groups, strict=False)
-        return (part.take(_run_of(group - start, len(part))) for part, start, group in chosen if group.size)
+        return (part.take(_as_slice(group - start, len(part))) for part, start, group in chosen if group.size)
+
+    @property
+    def parts(self) -> Sequence[Source]:
+        """The results as they are held, a few replicates at a time, in memory or on disk."""
+        return self._parts
 
     @property
     def origin(self) -> Origin:
-        """How it was made."""
+        """How the ensemble was made: its level, seed and model, and the versions of the libraries."""
         return self._origin
 
     def is_stored_whole(self, count: int) -> bool:
-        """Whether it is all of a stored run of `count` replicates, and no selection from it."""
+        """Whether this is the whole of a stored run of `count` replicates, and not a selection from it."""
         return len(self) == count and not any(isinstance(part, Part) for part in self._parts)
 
     def take(self, rows: np.ndarray) -> Part:
-        """The raw columns of some rows, in memory."""
+        """The columns and tables of the replicates with these row numbers, as one part in memory."""
         return Part.join(self._select(rows))
 
     def rows_with(self, ids: np.ndarray) -> np.ndarray:
-        """A row for each of these replicate ids, all of which it must have."""
+        """The row number of each of these replicate ids, all of which the ensemble must have."""
         return self._order[np.searchsorted(self.replicate_ids, ids, sorter=self._order)]
 
     @cached_property
@@ -135,11 +163,14 @@ class Ensemble(Generic[One]):
 
     @property
     def layout(self) -> dict[str, Any]:
-        """What it takes to read the raw columns."""
+        """What is needed to interpret the stored columns, such as the names of the states."""
         return self._origin.layout
 
     def pieces(self, entries: int, ids: range | None = None) -> Iterator[Part]:
-        """The raw columns in order, about `entries` table entries at a time; all, or those of some ids."""
+        """The replicates in order, as parts in memory of about `entries` table entries each.
+
+        With `ids`, only the replicates with those ids are included.
+        """
         for part in self._parts:
             if ids is None:
                 yield from whole(part).pieces(entries)
@@ -147,47 +178,50 @@ class Ensemble(Generic[One]):
                 yield from part.take(rows).pieces(entries)
 
     def column_chunks(self, names: list[str]) -> Iterator[dict[str, np.ndarray]]:
-        """Some columns with one value per replicate, a part at a time."""
+        """The columns with these `names`, which have one value per replicate, a part at a time."""
         return (part.read(names) for part in self._parts)
 
     @property
     def seed(self) -> int:
-        """The seed that was given, or drawn."""
+        """The seed of the run: the one that was given, or else the one that was drawn."""
         return self._origin.seed
 
     @property
     def model(self) -> dict[str, str]:
-        """The keywords of the call, as text."""
+        """The keywords of the call that made the ensemble, each as text."""
         return dict(self._origin.model)
 
     @property
     def replicate_ids(self) -> np.ndarray:
-        """The id of each row. With the seed and the model, it is all that a replicate depends on."""
+        """The id of each replicate. The same id, seed and model always give the same replicate."""
         return self._column("replicate")
 
     @property
     def status(self) -> np.ndarray:
-        """0 for a complete replicate, or else the `Status` of the limit that stopped it."""
+        """For each replicate, 0 if it is complete, or else the `Status` of the limit that stopped it."""
         return self._column("status")
 
     @property
     def parameters(self) -> dict[str, np.ndarray]:
-        """The parameters that were given per replicate."""
+        """The parameters that were given as arrays, by name, each with its value in every replicate."""
         names = [name for name in self._parts[0].names() if name.startswith(PARAMETER)]
         return {name.removeprefix(PARAMETER): self._column(name) for name in names}
 
     @property
     def nbytes(self) -> int:
-        """What its raw columns take, in memory or on disk."""
+        """The size of the results in bytes, in memory or on disk."""
         return sum(part.nbytes for part in self._parts)
 
     def joined(self) -> Part:
-        """The raw columns of all rows, in memory."""
+        """The columns and tables of all replicates, as one part in memory."""
         return Part.join([whole(part) for part in self._parts])
 
     @property
     def trace(self) -> Trace:
-        """Every step of every attempt, if the call had `trace=True`. It is put together anew each time."""
+        """Every step of every attempt, with its propensities, if the call had `trace=True`.
+
+        It is assembled anew on each use, so keep it in a variable.
+        """
         return trace_of(self.joined(), self._origin.layout)
 
     def traces(self) -> Iterator[Trace]:
@@ -195,29 +229,51 @@ class Ensemble(Generic[One]):
         return (trace_of(whole(part), self._origin.layout) for part in self._parts)
 
     def write(self, directory: str | PathLike[str], *, overwrite: bool = False) -> None:
-        """Store the ensemble, for `zombi_jax.load`. A run that is already there stays, unless `overwrite`."""
+        """Store the ensemble in a folder, from which `zombi_jax.load` opens it again.
+
+        Args:
+            directory: The folder, which is created if need be.
+            overwrite: Whether to replace a run that is already there. Otherwise that is an error.
+        """
         from zombi_jax.store.writer import write_run
 
         write_run(directory, self._parts, self._origin, self.replicate_ids, overwrite, self._inputs_in_use())
 
-    def to_arrow(self, table: str = "replicates") -> Any:
-        """An Arrow table with a row for each replicate, or a long table of the level, such as "nodes"."""
-        from zombi_jax.results.frames import ensemble_table
+    def to_arrow(self, table: str = "replicates") -> pa.Table:
+        """The results as an Arrow table, whose metadata give the level, the seed and the model.
 
-        return ensemble_table(self, table)
+        Args:
+            table: "replicates" for a row for each replicate, or the name of one of the level's long tables,
+                such as "nodes". A flagged replicate has no rows in a long table.
+        """
+        contents = self._contents()
+        if table not in (known := ["replicates", *contents.tables]):
+            raise ValueError(f"there is no table {table!r:.80}; this ensemble has {', '.join(known)}")
+        if table == "replicates":
+            result = frames.arrow_table(self._all_columns(), contents)
+        else:
+            result = frames.long_table(table, self.pieces(_TABLE_ENTRIES), contents)
+        return result.replace_schema_metadata(frames.attributes_of(self))
 
-    def to_pandas(self, table: str = "replicates") -> Any:
-        """The table of `to_arrow` as a DataFrame."""
-        from zombi_jax.results.frames import optional
+    def to_pandas(self, table: str = "replicates") -> pd.DataFrame:
+        """The results as a pandas DataFrame.
 
-        optional("pandas")
+        Args:
+            table: "replicates" for a row for each replicate, or the name of a long table, as in `to_arrow`.
+        """
+        frames.optional("pandas")
         return self.to_arrow(table).to_pandas()
 
-    def to_xarray(self) -> Any:
-        """A Dataset of what each replicate has, with labelled axes."""
-        from zombi_jax.results.frames import ensemble_dataset
+    def to_xarray(self) -> xr.Dataset:
+        """The results as an xarray Dataset with labelled axes, the first of which is the replicate."""
+        frames.optional("xarray")
+        contents = self._contents()
+        arrays = self._all_columns() | {name: make() for name, make in contents.arrays.items()}
+        return frames.dataset(arrays, contents, frames.attributes_of(self))
 
-        return ensemble_dataset(self)
+    def _all_columns(self) -> dict[str, np.ndarray]:
+        return {name: self._column(name) for name in self._parts[0].names()}
 
-    def _inputs_in_use(self) -> "dict[str, Ensemble[Any]]":
+    def _inputs_in_use(self) -> dict[str, Ensemble[Any]]:
+        """The input ensembles to store with this one. A level may cut them down to the rows that it uses."""
         return self._inputs

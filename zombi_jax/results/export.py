@@ -1,4 +1,9 @@
-"""Writes the text files of an ensemble: all of them, or none."""
+"""Exports an ensemble as text files, such as tables, trees and alignments.
+
+A level supplies a function that turns one part into text. `export_text` runs it on every part, and writes the
+files to a temporary *staging* folder. They move to their place only when all are complete, so a failed export
+leaves nothing behind.
+"""
 
 import re
 import tempfile
@@ -21,21 +26,31 @@ from zombi_jax.io.files import make_folders, remove_if_empty
 from zombi_jax.results.ensemble import TEXT_ENTRIES, Ensemble, is_among
 from zombi_jax.results.progress import Progress
 
-MAX_FILES = 10**6
+MAX_FILES = 10**6  # in one export
 _FOLDER = "replicate_"
 
 
 class Text(NamedTuple):
-    """What a part adds to one file: a string for each replicate, under the file's header."""
+    """What one part adds to a file that all replicates share.
+
+    Attributes:
+        header: The text that opens the file, and is written once.
+        bodies: A string for each replicate of the part.
+    """
 
     header: str
     bodies: pa.Array
 
 
 class Files(NamedTuple):
-    """Whole files, each of one row of a part. `numbers` fill the `{}` in their name.
+    """Files that each belong to a single replicate, such as its alignments.
 
-    They cannot be joined, so in a run of several replicates they go to the folder of their replicate.
+    They cannot be concatenated, so in a run of several replicates they go to the folder of their replicate.
+
+    Attributes:
+        rows: For each file, the row of its replicate in the part.
+        bodies: The text of each file.
+        numbers: For each file, the number that replaces `{}` in its name, or None.
     """
 
     rows: np.ndarray
@@ -44,12 +59,15 @@ class Files(NamedTuple):
 
 
 Texts = Mapping[str, Text | Files]
-# Gives the text of a part by file name. The flag asks for a `replicate` column in every table.
+# Gives the text of a part by file name. Its second argument asks for a `replicate` column in every table.
 TextMaker = Callable[[Part, bool], Texts]
 
 
 def table_text(part: Part, numbered: bool, rows: np.ndarray, columns: dict[str, pa.Array]) -> Text:
-    """A table whose lines belong to these rows of a part, in order."""
+    """A TSV table of some columns of text. `rows` gives the part's row for each line, in ascending order.
+
+    If `numbered`, a first column gives the id of each line's replicate.
+    """
     if numbered:
         columns = {"replicate": text.digits(part.columns["replicate"]).take(rows)} | columns
     header = "\t".join(text.word_cells(columns).to_pylist()) + "\n"
@@ -58,7 +76,7 @@ def table_text(part: Part, numbered: bool, rows: np.ndarray, columns: dict[str, 
 
 
 def summary_text(part: Part) -> Text:
-    """A table of the columns that have one number for each replicate."""
+    """A TSV table with a line for each replicate, from the columns that have one value for each."""
     flat = {name: column for name, column in part.columns.items() if column.ndim == 1}
     columns = {k: text.word_cells(x) if x.dtype == object else text.digits(x) for k, x in flat.items()}
     return table_text(part, False, np.arange(len(part)), columns)
@@ -71,32 +89,33 @@ def _append(path: Path, header: str, bodies: pa.Array) -> None:
         file.write(text.as_bytes(bodies))
 
 
-def _write(stage: Path, piece: Part, texts: Texts, folders: bool, numbered: bool) -> None:
-    homes = [stage] * len(piece)
+def _write(staging: Path, piece: Part, texts: Texts, folders: bool, numbered: bool) -> None:
+    """Add the texts of one part to the files in the staging folder."""
+    row_folders = [staging] * len(piece)
     if folders or (numbered and any(isinstance(each, Files) for each in texts.values())):
         for row, replicate in enumerate(piece.columns["replicate"].tolist()):
-            homes[row] = stage / f"{_FOLDER}{replicate}"
-            if homes[row].exists():
+            row_folders[row] = staging / f"{_FOLDER}{replicate}"
+            if row_folders[row].exists():
                 raise ValueError(
                     f"replicate {replicate} is there twice, so it cannot have a folder of its own"
                 )
-            homes[row].mkdir()
+            row_folders[row].mkdir()
     for name, each in texts.items():
         if isinstance(each, Files):
             for row in set(each.rows.tolist()):
-                (homes[row] / name).parent.mkdir(parents=True, exist_ok=True)
+                (row_folders[row] / name).parent.mkdir(parents=True, exist_ok=True)
             for index, row in enumerate(each.rows.tolist()):
                 own = name if each.numbers is None else name.format(each.numbers[index])
-                _append(homes[row] / own, "", each.bodies[index : index + 1])
+                _append(row_folders[row] / own, "", each.bodies[index : index + 1])
         elif folders:
-            for row, home in enumerate(homes):
-                _append(home / name, each.header, each.bodies[row : row + 1])
+            for row, folder in enumerate(row_folders):
+                _append(folder / name, each.header, each.bodies[row : row + 1])
         else:
-            _append(stage / name, *each)
+            _append(staging / name, *each)
 
 
 def _named(path: Path) -> list[Path]:
-    """The files that have this name, in which `{}` stands for any number."""
+    """The existing files that have this name, in which `{}` stands for any number."""
     if "{}" not in path.name:
         return [path] if path.exists() else []
     pattern = re.compile("[0-9]+".join(map(re.escape, path.name.split("{}"))))
@@ -104,13 +123,13 @@ def _named(path: Path) -> list[Path]:
 
 
 def exported(directory: Path, names: Collection[str]) -> list[Path]:
-    """The files of an export in this folder. Nothing else in it is ever touched."""
+    """The files with these `names` that an export has left in a folder. No other file is ever touched."""
     numbered = (path for path in directory.glob(f"{_FOLDER}*") if path.name.removeprefix(_FOLDER).isdigit())
     return [path for folder in (directory, *numbered) for name in names for path in _named(folder / name)]
 
 
 def remove_files(directory: Path, files: Collection[Path]) -> None:
-    """Delete some files below a folder, and the folders between that this leaves empty."""
+    """Delete some files below `directory`, and those of its subfolders that this leaves empty."""
     for path in files:
         path.unlink()
     emptied = {path.parent.relative_to(directory) for path in files}
@@ -118,9 +137,9 @@ def remove_files(directory: Path, files: Collection[Path]) -> None:
     remove_if_empty(sorted(inner, reverse=True))
 
 
-def _moves(stage: Path, target: Path) -> Iterator[tuple[Path, Path]]:
-    """The renamings that bring what is staged to its place. A folder that is new there moves whole."""
-    for path in stage.iterdir():
+def _moves(staging: Path, target: Path) -> Iterator[tuple[Path, Path]]:
+    """The renamings that move the staged files to the target. A folder that is new there moves whole."""
+    for path in staging.iterdir():
         final = target / path.name
         if not final.exists() or not (path.is_dir() or final.is_dir()):
             yield path, final
@@ -131,6 +150,7 @@ def _moves(stage: Path, target: Path) -> Iterator[tuple[Path, Path]]:
 
 
 def _check_file_count(replicates: np.ndarray, files: np.ndarray, ids: range | None) -> None:
+    """Refuse an export of more than `MAX_FILES` files, and suggest a range of replicates that would fit."""
     rows = np.argsort(replicates)
     rows = rows if ids is None else rows[is_among(replicates[rows], ids)]
     totals = np.cumsum(files[rows])
@@ -152,6 +172,7 @@ def _check_file_count(replicates: np.ndarray, files: np.ndarray, ids: range | No
 
 
 def _count(ensemble: Ensemble[Any], ids: range | None) -> int:
+    """How many of the ensemble's replicates have these ids. None of them is an error."""
     if ids is None:
         return len(ensemble)
     count = sum(
@@ -173,11 +194,18 @@ def export_text(
     files: np.ndarray | None = None,
     entries: int = TEXT_ENTRIES,
 ) -> int:
-    """Export some or all replicates, and count them. `names` are all the files that `make` can give.
+    """Write the text files of some or all replicates, and return how many replicates that was.
 
     Args:
-        files: The most files that each replicate has to itself, if they can be many.
-        entries: The table entries that `make` is given at a time.
+        ensemble: The ensemble to export.
+        names: The names of all the files that `make` can give.
+        make: The level's function that turns a part into text.
+        directory: The folder to write to.
+        replicates: A range of ids to export, a count `n` for the ids below `n`, or None for all.
+        folders: Whether each replicate gets a folder of its own.
+        overwrite: Whether to replace an earlier export.
+        files: For each replicate, the most files that it has to itself, if those can be many.
+        entries: About how many table entries `make` is given at a time.
     """
     target = Path(directory).expanduser()
     ids = None if replicates is None else replicate_ids(replicates, {})
@@ -202,14 +230,14 @@ def export_text(
             tempfile.TemporaryDirectory(prefix=".unfinished-", dir=target) as name,
             closing(Progress(count, None)) as progress,
         ):
-            stage, numbered = Path(name), len(ensemble) > 1 and not folders
+            staging, numbered = Path(name), len(ensemble) > 1 and not folders
             for piece, texts in in_order(lambda x: (x, make(x, numbered)), ensemble.pieces(entries, ids)):
-                _write(stage, piece, texts, folders, numbered)
+                _write(staging, piece, texts, folders, numbered)
                 progress.advance(len(piece))
             earlier = earlier_files()
-            list(_moves(stage, target))  # refuses before anything is deleted
+            list(_moves(staging, target))  # refuses before anything is deleted
             remove_files(target, earlier)
-            for path, final in list(_moves(stage, target)):
+            for path, final in list(_moves(staging, target)):
                 path.replace(final)
     finally:
         remove_if_empty(sorted(made, reverse=True))

@@ -1,36 +1,61 @@
-"""Named arrays, with the replicate axis first, as flat columns, an Arrow table or an xarray Dataset."""
+"""Converts named arrays with a row for each replicate to flat columns, Arrow tables or xarray Datasets.
 
-from collections.abc import Mapping
+The arrays may be NumPy's or JAX's. Their further axes take their names and labels from a `Contents`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
 from importlib import import_module
 from itertools import product
 from math import prod
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from zombi_jax.columns.part import Part
 from zombi_jax.results.contents import Contents
-from zombi_jax.results.ensemble import Ensemble
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+    import xarray as xr
 
 PAIR = ("tip", "other_tip")  # the axes of a symmetric matrix
-_PIECE_ENTRIES = 2**20
 
 
-def optional(name: str) -> Any:
-    """Import a package that only conversions need."""
+class _Simulated(Protocol):
+    """A result that knows how it was made, as an ensemble does."""
+
+    @property
+    def level(self) -> str: ...
+
+    @property
+    def seed(self) -> int: ...
+
+    @property
+    def model(self) -> dict[str, str]: ...
+
+
+def optional(name: str) -> ModuleType:
+    """Import a package that only conversions need, or say how to install it."""
     try:
         return import_module(name)
     except ImportError as error:
         raise ImportError(f"this conversion needs {name}: pip install {name}") from error
 
 
-def _axes(name: str, values: Any, contents: Contents) -> tuple[str, ...]:
+def _axes(name: str, values: np.ndarray, contents: Contents) -> tuple[str, ...]:
+    """The names of an array's axes after the first. One that `contents` does not name is numbered."""
     known = contents.axes.get(name, ())
     return tuple(known[at] if at < len(known) else f"{name}_axis{at + 1}" for at in range(values.ndim - 1))
 
 
 class _Labels(dict[tuple[str, int], np.ndarray]):
-    """By axis and size, the labels of a level, or else the numbers of the places. Each is made once."""
+    """The labels along each axis, by the axis's name and size. Each is worked out when it is first needed.
+
+    An axis for which the level has no labels is numbered from 0.
+    """
 
     def __init__(self, contents: Contents) -> None:
         self._makers = contents.labels
@@ -45,12 +70,15 @@ class _Labels(dict[tuple[str, int], np.ndarray]):
         return labels
 
     def shared(self, axis: str, size: int) -> np.ndarray:
-        """The labels if all replicates have the same, and otherwise numbers."""
+        """The labels of an axis if they are the same in all replicates, and otherwise numbers from 0."""
         return self[axis, size] if self[axis, size].ndim == 1 else np.arange(size)
 
 
 def flattened(arrays: Mapping[str, Any], contents: Contents) -> list[tuple[list[str], Any]]:
-    """For each array, titles such as `name[A,B]` and a matrix with those columns. A pair has one column."""
+    """Flatten each array to a matrix with a row for each replicate, and give the titles of its columns.
+
+    A title is like `name[A,B]`. Of a symmetric matrix over tips, only the part above the diagonal is kept.
+    """
     labels, blocks = _Labels(contents), []
     for name, values in arrays.items():
         axes, shape = _axes(name, values, contents), values.shape[1:]
@@ -64,8 +92,8 @@ def flattened(arrays: Mapping[str, Any], contents: Contents) -> list[tuple[list[
     return blocks
 
 
-def arrow_table(arrays: Mapping[str, Any], contents: Contents) -> Any:
-    """A column for each array, or for each place along its further axes."""
+def arrow_table(arrays: Mapping[str, Any], contents: Contents) -> pa.Table:
+    """An Arrow table of the arrays. An array with further axes is flattened into several columns."""
     import pyarrow as pa
 
     titles, columns = [], []
@@ -80,8 +108,11 @@ def arrow_table(arrays: Mapping[str, Any], contents: Contents) -> Any:
     return pa.table(columns, titles)
 
 
-def dataset(arrays: Mapping[str, Any], contents: Contents, attributes: dict[str, str]) -> Any:
-    """`arrays["replicate"]` labels the first axis. Labels that differ by replicate are `<axis>_name`."""
+def dataset(arrays: Mapping[str, Any], contents: Contents, attributes: dict[str, str]) -> xr.Dataset:
+    """An xarray Dataset of the arrays, with `arrays["replicate"]` as the coordinate of their first axis.
+
+    Labels that differ between replicates, such as tip names, become a coordinate called `<axis>_name`.
+    """
     xarray, labels, variables, coordinates = optional("xarray"), _Labels(contents), {}, dict[str, Any]()
     for name, values in arrays.items():
         axes = _axes(name, values, contents)
@@ -93,38 +124,19 @@ def dataset(arrays: Mapping[str, Any], contents: Contents, attributes: dict[str,
     return xarray.Dataset(variables, coordinates, attributes)
 
 
-def _columns(ensemble: Ensemble[Any]) -> dict[str, np.ndarray]:
-    return {name: ensemble._column(name) for name in ensemble._parts[0].names()}
+def attributes_of(result: _Simulated) -> dict[str, str]:
+    """The level, seed and model of a result, as metadata. All are text: a seed may not fit 63 bits."""
+    model = ", ".join(f"{name}={text}" for name, text in result.model.items())
+    return {"level": result.level, "seed": str(result.seed), "model": model}
 
 
-def attributes_of(ensemble: Ensemble[Any]) -> dict[str, str]:
-    """How it was made, as text: a seed may not fit the integers of a file format."""
-    model = ", ".join(f"{name}={text}" for name, text in ensemble.model.items())
-    return {"level": ensemble.level, "seed": str(ensemble.seed), "model": model}
-
-
-def ensemble_table(ensemble: Ensemble[Any], table: str) -> Any:
-    """The table of replicates, or a long table, in which a flagged replicate has no lines."""
+def long_table(name: str, parts: Iterable[Part], contents: Contents) -> pa.Table:
+    """One of the long tables of `contents`, for all the parts. A flagged replicate has no rows in it."""
     import pyarrow as pa
 
-    def lines(part: Part) -> pa.Table:
+    def rows_of(part: Part) -> pa.Table:
         complete = part.take(np.flatnonzero(part.columns["status"] == 0))
-        made = contents.tables[table](complete)
+        made = contents.tables[name](complete)
         return arrow_table({"replicate": made.spread(complete.columns["replicate"])} | made.columns, contents)
 
-    contents = ensemble._contents()
-    if table not in (known := ["replicates", *contents.tables]):
-        raise ValueError(f"there is no table {table!r:.80}; this ensemble has {', '.join(known)}")
-    if table == "replicates":
-        result = arrow_table(_columns(ensemble), contents)
-    else:
-        result = pa.concat_tables(map(lines, ensemble.pieces(_PIECE_ENTRIES)))
-    return result.replace_schema_metadata(attributes_of(ensemble))
-
-
-def ensemble_dataset(ensemble: Ensemble[Any]) -> Any:
-    """Its columns and its padded arrays."""
-    optional("xarray")
-    contents = ensemble._contents()
-    arrays = _columns(ensemble) | {name: make() for name, make in contents.arrays.items()}
-    return dataset(arrays, contents, attributes_of(ensemble))
+    return pa.concat_tables(map(rows_of, parts))

@@ -1,4 +1,7 @@
-"""The few lines that describe an ensemble. They are made a part at a time, so its size does not matter."""
+"""The few lines that describe an ensemble when it is printed.
+
+They are computed a part at a time, so the ensemble need not fit in memory.
+"""
 
 import textwrap
 from collections import Counter
@@ -29,11 +32,13 @@ class _Moments:
             self.low, self.high = min(self.low, values.min()), max(self.high, values.max())
 
     def cells(self) -> list[str]:
+        """The mean, the standard deviation, the minimum and the maximum, as text."""
         deviation = 0.0 if self.low == self.high else (self.squares / (self.count - 1)) ** 0.5
         numbers = self.mean, deviation, self.low, self.high
         return [f"{number:,.0f}" if 1000 <= number < 1e10 else f"{number:.4g}" for number in numbers]
 
 
+# Computes a value for each replicate from some columns of a part.
 Reader = Callable[[dict[str, np.ndarray]], np.ndarray]
 
 
@@ -45,9 +50,15 @@ def describe(
     notes: dict[str, Reader],
     source: str = "",
 ) -> str:
-    """The model, a table of `rows` by title, and how many replicates each note is true of.
+    """The text of an ensemble: its size and model, a table of statistics, and notes on some replicates.
 
-    Rows and notes read the columns in `names`. `source` takes the place of the seed, if none was used.
+    Args:
+        ensemble: The ensemble to describe.
+        noun: What one replicate is called, such as "species tree".
+        names: The columns that `rows` and `notes` read.
+        rows: By title, the quantities whose mean, deviation and range the table shows.
+        notes: By wording, the conditions for which the replicates that meet them are counted.
+        source: Words to show in place of the seed, if the ensemble was not simulated.
     """
     moments, tally = {title: _Moments() for title in rows}, Counter[str]()
     for columns in ensemble.column_chunks(["status", *names]):

@@ -1,27 +1,28 @@
-"""Traces as CSV, TSV and Parquet files."""
+"""Reads a trace from a CSV, TSV or Parquet file, as `Trace.write` or another simulator wrote it."""
 
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
-import pyarrow.parquet as pq
 
 from zombi_jax.inputs.labels import match_names
-from zombi_jax.io.files import written_whole
-from zombi_jax.io.tables import PARQUET, DataTable, reading, table_pieces
-from zombi_jax.io.text import inert_word
-from zombi_jax.results.trace import CENSORED, STATE, Trace
+from zombi_jax.io.tables import DataTable, reading, table_pieces
+from zombi_jax.results.trace import (
+    CENSORED,
+    FIELD_PREFIX,
+    LABEL_COLUMNS,
+    NUMBER_COLUMNS,
+    PROPENSITY_PREFIX,
+    STATE,
+    Trace,
+)
 
-_PROPENSITY, _FIELD = "propensity_", "state_"
-_NUMBERS, _LABELS = ("holding_time", "total", "time"), ("replicate", "attempt", "stratum", STATE)
-_NO_CHANNEL = ("-1", "", "na", "nan", "none", "null")
+_NO_CHANNEL = ("-1", "", "na", "nan", "none", "null")  # how a file may mark an interval without an event
 _TRUTH = {
     "true": True,
     "t": True,
@@ -34,33 +35,8 @@ _TRUTH = {
 }
 
 
-def write_trace(trace: Trace, path: str | PathLike[str], overwrite: bool) -> None:
-    """The suffix of the path tells the format."""
-    suffix = Path(path).suffix.lower()
-    if suffix not in (".csv", ".tsv", *PARQUET):
-        raise ValueError(f"a trace is saved as .csv, .tsv or .parquet, not as {Path(path).name}")
-    columns = {name: x for name in (*_LABELS[:-1], *_NUMBERS) if (x := getattr(trace, name)) is not None}
-    columns |= {name if name == STATE else _FIELD + name: x for name, x in trace.state_fields().items()}
-    columns["channel"] = trace.channel
-    # A number that names a channel is read back as that name, and not as a place.
-    if any(numeric := list(map(str.isdecimal, trace.channels))):
-        columns["channel"] = np.array([*trace.channels, CENSORED], int if all(numeric) else str)[
-            trace.channel
-        ]
-    columns |= {_PROPENSITY + name: x for name, x in zip(trace.channels, trace.propensities.T, strict=True)}
-    with written_whole(path, overwrite) as draft:
-        if suffix in PARQUET:
-            pq.write_table(pa.table(columns), draft)
-        else:
-            words = {name: x for name, x in columns.items() if x.dtype.kind in "OUT"}
-            columns |= {name: np.array([inert_word(str(word)) for word in x]) for name, x in words.items()}
-            pa.csv.write_csv(
-                pa.table(columns), draft, pa.csv.WriteOptions(delimiter="," if suffix == ".csv" else "\t")
-            )
-
-
-def _spelled(name: str) -> str:
-    """A column's name with our words in lower case and joined by `_`. A channel's own name stays."""
+def _standard_name(name: str) -> str:
+    """A column's name in our spelling: in lower case and joined by `_`. A channel's own name is kept."""
     if match := re.fullmatch(r"(propensity|state)[ _.:-]?(.+)", name.strip(), re.IGNORECASE | re.DOTALL):
         return f"{match[1].lower()}_{match[2]}"
     return re.sub(r"[ .-]", "_", name.strip().lower())
@@ -72,8 +48,8 @@ def _plain(word: str) -> str:
     return str(int(number)) if is_float and (number := float(word.replace(",", "."))).is_integer() else word
 
 
-def _coded(column: pa.ChunkedArray) -> tuple[list[str], np.ndarray]:
-    """The different values of a column as text, and the index of each row's."""
+def _distinct_words(column: pa.ChunkedArray) -> tuple[list[str], np.ndarray]:
+    """The distinct values of a column as text, and for each row the index of its value among them."""
     if pa.types.is_nested(column.type):
         raise ValueError("a column of labels holds lists; give each part of a state a column state_NAME")
     encoded = pc.dictionary_encode(column.combine_chunks(), "encode")
@@ -82,20 +58,21 @@ def _coded(column: pa.ChunkedArray) -> tuple[list[str], np.ndarray]:
 
 
 def _labels(column: pa.ChunkedArray) -> np.ndarray:
+    """A column of labels: as integers if all are whole numbers, and otherwise as text."""
     with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
         if not column.null_count:
             return pc.cast(column, pa.int64()).to_numpy()
-    words, index = _coded(column)
+    words, index = _distinct_words(column)
     with suppress(ValueError, OverflowError):
         return np.array(words).astype(np.int64)[index]
     return np.array(words, str)[index]
 
 
 def _channels(column: pa.ChunkedArray, names: list[str], censored: np.ndarray) -> np.ndarray:
-    """A channel is given by name, or by its place from 0 unless the names are numbers themselves."""
+    """The index of each row's channel. A file gives its name, or its index unless the names are numbers."""
     places = {} if all(map(str.isdecimal, names)) else {str(place): place for place in range(len(names))}
     known = places | {name: place for place, name in enumerate(names)}
-    words, index = _coded(column)
+    words, index = _distinct_words(column)
     known |= {word: place for word, place in zip(words, match_names(words, names), strict=True) if place >= 0}
     table = [known.get(word, CENSORED if word.lower() in _NO_CHANNEL else -2) for word in words]
     channels = np.where(censored, CENSORED, np.array(table, np.int32)[index])
@@ -108,7 +85,8 @@ def _channels(column: pa.ChunkedArray, names: list[str], censored: np.ndarray) -
 
 
 def _censored(column: pa.ChunkedArray) -> np.ndarray:
-    words, index = _coded(column)
+    """A column `censored`, which says of each interval whether it ended at a horizon."""
+    words, index = _distinct_words(column)
     if odd := [word for word in words if word.lower() not in _TRUTH]:
         raise ValueError(f"censored must be true or false, not {odd[0]!r}")
     return np.array([_TRUTH[word.lower()] for word in words], bool)[index]
@@ -116,10 +94,10 @@ def _censored(column: pa.ChunkedArray) -> np.ndarray:
 
 def _trace_of(table: DataTable) -> Trace:
     header = table.header
-    places = {_spelled(name): index for index, name in enumerate(header)}
+    places = {_standard_name(name): index for index, name in enumerate(header)}
     if len(places) < len(header) - max(0, header.count("") - 1):
         raise ValueError("two of its columns have the same name")
-    names = [name.removeprefix(_PROPENSITY) for name in places if name.startswith(_PROPENSITY)]
+    names = [name.removeprefix(PROPENSITY_PREFIX) for name in places if name.startswith(PROPENSITY_PREFIX)]
     listed = "propensities" in places and hasattr(table.columns[places["propensities"]].type, "value_type")
     if not (names or listed) or not {"holding_time", "channel"} <= set(places):
         raise ValueError(
@@ -129,7 +107,8 @@ def _trace_of(table: DataTable) -> Trace:
         )
     if names:
         rates = np.stack(
-            [table.numbers(places[_PROPENSITY + name], _PROPENSITY + name) for name in names], axis=1
+            [table.numbers(places[PROPENSITY_PREFIX + name], PROPENSITY_PREFIX + name) for name in names],
+            axis=1,
         )
     else:
         lists = table.columns[places["propensities"]].combine_chunks()
@@ -137,17 +116,23 @@ def _trace_of(table: DataTable) -> Trace:
             raise ValueError("the lists in propensities must all have one length")
         rates = lists.flatten().to_numpy(zero_copy_only=False).reshape(-1, widths[0].as_py())
         names = [str(place) for place in range(rates.shape[1])]
-    columns: dict[str, Any] = {name: table.numbers(places[name], name) for name in _NUMBERS if name in places}
-    columns |= {name: _labels(table.columns[places[name]]) for name in _LABELS if name in places}
-    if fields := [name for name in places if name.startswith(_FIELD) and STATE not in places]:
-        columns[STATE] = {name.removeprefix(_FIELD): _labels(table.columns[places[name]]) for name in fields}
+    columns: dict[str, Any] = {
+        name: table.numbers(places[name], name) for name in NUMBER_COLUMNS if name in places
+    }
+    columns |= {
+        name: _labels(table.columns[places[name]]) for name in (*LABEL_COLUMNS, STATE) if name in places
+    }
+    if fields := [name for name in places if name.startswith(FIELD_PREFIX) and STATE not in places]:
+        columns[STATE] = {
+            name.removeprefix(FIELD_PREFIX): _labels(table.columns[places[name]]) for name in fields
+        }
     censored = _censored(table.columns[places["censored"]]) if "censored" in places else np.zeros(1, bool)
     channel = _channels(table.columns[places["channel"]], names, censored)
     return Trace(rates, channel=channel, channels=names, **columns)
 
 
 def read_pieces(path: str | PathLike[str]) -> Iterator[Trace]:
-    """The rows of a file, a piece at a time."""
+    """The trace in a file, a few rows at a time, so that the file need not fit in memory."""
     rows = 0
     with reading("the trace", path):
         for table in filter(len, table_pieces(path)):

@@ -1,4 +1,7 @@
-"""`manifest.json` and `unfinished.json`: what a stored run is, and which files hold it."""
+"""The manifest of a stored run: a JSON file that says what the run is, and which files hold its parts.
+
+It is called `unfinished.json` while the run is being written, and `manifest.json` once all parts are there.
+"""
 
 import json
 import re
@@ -19,20 +22,23 @@ FORMAT = "zombi_jax"
 FORMAT_VERSION = 2
 # Files are read and deleted by these names, so they must not lead out of the run's folder.
 FOLDER_NAME = re.compile(r"parts-[0-9a-f]+")
-# The first row, the rows, the bytes and the checksum. Format version 1 has no checksum, and may lack more.
+# A part's name gives its first row, its numbers of rows and of bytes, and its checksum. In format version 1
+# it has no checksum, and may have only the first row.
 PART_NAME = re.compile(r"([0-9]+)(?:-([0-9]+)-([0-9]+)(?:-([0-9a-f]{8}))?)?\.parquet")
-_NAMED_SPANS = 5
+_NAMED_SPANS = 5  # how many ranges of rows a message lists
 
 
 class Manifest(NamedTuple):
-    """A run.
+    """The description of a stored run.
 
     Attributes:
-        folder: Where its parts are.
-        ids: Those of its `count` replicates, or None if they are not evenly spaced.
-        inputs: The names of the runs that this one needs.
-        recipe: What a command must match to go on with it, or None if none can.
-        parts: Empty while it is unfinished.
+        origin: How the run was made.
+        folder: The folder that holds its parts.
+        count: How many replicates it has once it is finished.
+        ids: The ids of its replicates, or None if they are not evenly spaced.
+        inputs: The names of the runs that it needs and that are stored with it, such as its trees.
+        recipe: What a call must match to continue the run, or None if none can.
+        parts: Its parts in order. The list is empty while the run is unfinished.
     """
 
     origin: Origin
@@ -44,20 +50,20 @@ class Manifest(NamedTuple):
     parts: Sequence[StoredPart] = ()
 
     def named(self, spans: Sequence[range]) -> str:
-        """Some rows in words, by their ids if those are known."""
+        """Words that name some ranges of rows in a message, by their replicate ids if those are known."""
         ends = [(self.ids or range(self.count))[rows.start : rows.stop] for rows in spans[:_NAMED_SPANS]]
         words = [f"{x[0]:,} to {x[-1]:,}" if len(x) > 1 else f"{x[0]:,}" for x in ends if x]
         more = [f"{len(spans) - _NAMED_SPANS:,} more stretches"] * (len(spans) > _NAMED_SPANS)
         return f"{'replicates' if self.ids else 'rows'} {' and '.join(words + more)}"
 
     def input_folder(self, name: str) -> Path:
-        """Where one of its inputs is stored: apart from its parts, so that those alone are one table."""
+        """Where one of the run's inputs is stored. It is apart from the parts, so those read as one table."""
         if (of_version_1 := self.folder / name).is_dir():
             return of_version_1
         return self.folder.with_name(self.folder.name.replace("parts", "inputs")) / name
 
     def part(self, name: str, first: int, rows: int, size: int) -> StoredPart:
-        """One of its files."""
+        """The part in the file `name`, which has `size` bytes and holds `rows` rows from row `first` on."""
         match, own = PART_NAME.fullmatch(name), range(first, first + rows)
         if not match:
             raise ValueError(f"{name!r} is not the name of a part")
@@ -65,6 +71,7 @@ class Manifest(NamedTuple):
         return StoredPart(self.folder / name, first, rows, size, self.named([own]), match[4], ids)
 
     def text(self) -> str:
+        """The manifest as the JSON text of its file."""
         origin, ids = self.origin, self.ids
         content = {
             "format": FORMAT,
@@ -88,12 +95,12 @@ class Manifest(NamedTuple):
 
 
 def _checksum(content: dict[str, Any]) -> str:
-    """That of a manifest's other keys. It owes nothing to the blanks and line ends of the file."""
+    """The checksum of a manifest's other keys. It does not depend on the file's blanks and line ends."""
     return f"{zlib.crc32(json.dumps(content).encode()):08x}"
 
 
 def read_manifest(path: Path) -> Manifest | None:
-    """Read either file, if it exists."""
+    """Read a manifest, finished or not. Returns None if there is no such file. A damaged one raises."""
     try:
         with suppress(FileNotFoundError, NotADirectoryError):
             content = json.loads(path.read_bytes())
@@ -117,6 +124,7 @@ def read_manifest(path: Path) -> Manifest | None:
 
 
 def _checked(path: Path, content: dict[str, Any]) -> Manifest:
+    """Build a manifest from the parsed JSON, and check that its names, types and counts make sense."""
     entries, ids = content["parts"] if path.name == FINISHED else [], content["replicate_ids"]
     folder = entries[0]["file"].partition("/")[0] if path.name == FINISHED else content["folder"]
     if not FOLDER_NAME.fullmatch(folder):

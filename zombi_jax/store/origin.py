@@ -1,4 +1,4 @@
-"""The origin of a new result."""
+"""`Origin`, the record of how a result was made, which every ensemble and manifest carries."""
 
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,11 +15,13 @@ class Origin(NamedTuple):
     """How a result was made.
 
     Attributes:
-        model: The text of each keyword.
-        versions: Those of the libraries.
-        layout: What it takes to read the columns, such as the names of the channels. It must suit JSON.
-        folder: Where its parts are, if it is stored.
-        device: The kind that simulated it, such as "cpu" or "NVIDIA H100 80GB HBM3", if that is known.
+        level: What was simulated, such as "species".
+        seed: The seed of the run.
+        model: The text of each keyword of the call.
+        versions: The versions of zombi_jax and of the libraries that it ran on.
+        layout: What is needed to interpret the columns, such as the names of the channels. It must suit JSON.
+        folder: The folder of its parts, if it is stored.
+        device: The kind of device that simulated it, such as "cpu" or "NVIDIA H100 80GB HBM3", if known.
     """
 
     level: str
@@ -32,6 +34,6 @@ class Origin(NamedTuple):
 
 
 def origin_of(level: str, seed: int, model: dict[str, str], layout: dict[str, Any]) -> Origin:
-    """The origin of a result that is made now."""
+    """The origin of a result that is made now, with the versions of the libraries in use."""
     versions = {"zombi_jax": zombi_jax.__version__, "jax": jax.__version__, "numpy": np.__version__}
     return Origin(level, seed, model, versions, layout)

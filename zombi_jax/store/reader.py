@@ -14,7 +14,7 @@ from zombi_jax.store.origin import SUMMARY
 
 
 def part_name(first: int, rows: int, size: int, checksum: str) -> str:
-    """A name that sorts in the order of the rows, and tells all that a manifest would."""
+    """The file name of a part. It sorts in the order of the rows, and says all that a manifest would."""
     return f"{first:015d}-{rows}-{size}-{checksum}.parquet"
 
 
@@ -24,16 +24,17 @@ def holds_run(directory: Path) -> bool:
 
 
 def manifests_in(directory: Path) -> tuple[Manifest | None, Manifest | None]:
-    """The finished run and the unfinished one."""
+    """The manifests of a folder's finished run and of its unfinished one. Either may be None."""
     # In this order, a run that finishes meanwhile is not missed.
     begun = read_manifest(directory / UNFINISHED)
     return read_manifest(directory / FINISHED), begun
 
 
 def current(finished: Manifest | None, begun: Manifest | None) -> Manifest | None:
-    """The run that a folder stands for. An extension counts at once, but a replacement only when finished.
+    """Which of a folder's two manifests counts as its run.
 
-    All the levels of a study are replaced at one moment, which is when its summary is finished.
+    An unfinished run that extends the finished one counts at once. One that replaces it counts only once it
+    is finished. All the levels of a study are replaced at one moment, which is when its summary is finished.
     """
     if finished and begun and finished.folder != begun.folder:
         return begun if has_finished_study(begun) else finished
@@ -48,7 +49,7 @@ def has_finished_study(manifest: Manifest) -> bool:
 
 
 def study_of(manifest: Manifest) -> str | None:
-    """The folder of parts of the summary that a level belongs to."""
+    """If the run is a level of a study, the name of the folder of parts of that study's summary."""
     return (manifest.recipe or {}).get("study")
 
 
@@ -60,7 +61,7 @@ def listed_parts(manifest: Manifest) -> list[StoredPart]:
 
 
 def fault_of(part: StoredPart) -> str | None:
-    """What is wrong with its file, as far as the size tells."""
+    """Words that say what is wrong with a part's file, as far as its size tells, or None."""
     with suppress(FileNotFoundError):
         size = part.path.stat().st_size
         return None if size == part.nbytes else f"has {size:,} bytes and not {part.nbytes:,}"
@@ -68,9 +69,9 @@ def fault_of(part: StoredPart) -> str | None:
 
 
 def whole_parts(manifest: Manifest) -> list[StoredPart]:
-    """The parts that can be used, in order.
+    """The undamaged parts of a run that are to be used, in order of their rows.
 
-    Writers that cut the rows differently leave parts that overlap. Of those we choose the set that holds
+    Writers that divide the rows differently leave parts that overlap. Of those we choose the set that holds
     the most rows and has no overlap, so a further file never makes a run less complete.
     """
     found = manifest.parts or listed_parts(manifest)
@@ -92,7 +93,7 @@ def whole_parts(manifest: Manifest) -> list[StoredPart]:
 
 
 def gaps_between(parts: Sequence[StoredPart], rows: range) -> list[range]:
-    """The stretches of some rows that none of the parts holds."""
+    """The ranges within `rows` that none of the parts holds. The parts must be in order."""
     starts = [0, *(part.first + part.rows for part in parts)]
     stops = [*(part.first for part in parts), rows.stop]
     gaps = (range(max(a, rows.start), min(b, rows.stop)) for a, b in zip(starts, stops, strict=True))
@@ -111,6 +112,7 @@ def _replacement(manifest: Manifest, begun: Manifest | None) -> Manifest | None:
 
 
 def _half_replaced(directory: Path, replacement: Manifest) -> StoreError:
+    """The error for opening a run whose replacement was begun but not finished."""
     gaps = gaps_between(whole_parts(replacement), range(replacement.count))
     lacks = f", and lacks {replacement.named(gaps)}" if gaps else ""
     place = replacement.folder.parent
@@ -152,6 +154,6 @@ def open_run(directory: Path, partial: bool = False, previous: bool = False) -> 
 
 
 def within(parts: Sequence[StoredPart], rows: range) -> list[Source]:
-    """The parts that hold some rows. One that holds others too is read, and cut."""
+    """The parts that hold `rows`. A part that also holds other rows is read into memory, and cut down."""
     cuts = ((x, slice(max(0, rows.start - x.first), min(x.rows, rows.stop - x.first))) for x in parts)
     return [x if cut.stop - cut.start == x.rows else x.take(cut) for x, cut in cuts if cut.start < cut.stop]

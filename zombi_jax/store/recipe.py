@@ -1,4 +1,7 @@
-"""The recipe of a stored run: all that decides its replicates. Only a call with the same recipe may go on."""
+"""The recipe of a stored run: all that decides its replicates.
+
+A call may continue or extend a stored run only if it has the same recipe.
+"""
 
 import json
 from collections.abc import Callable, Mapping
@@ -17,16 +20,17 @@ MADE_FROM = "made_from"  # the key of a stored recipe that tells where the run's
 
 @dataclass(frozen=True)
 class Recipe:
-    """The recipe of a run.
+    """All that decides the replicates of a run, apart from their number.
 
     Attributes:
-        seed: None lets a stored run go on with its own.
-        limits: `on_limit`, and each limit by name.
-        ingredients: Gives, by name, the digests of all else that the first so many replicates depend on.
-        study: The folder of parts of the summary that it belongs to, or None.
+        seed: The seed that was given. None lets a stored run continue with its own.
+        limits: The keyword `on_limit`, and each limit by name.
+        ingredients: A function that, given a count, returns by name the digests of all else on which the
+            first so many replicates depend: the parameters, the trees and so on.
+        study: If the run is a level of a study, the name of the folder of parts of that study's summary.
         sample: A digest of some results. It keeps apart the shards of functions that read different files.
-        made_from: The stored levels, the tree file and the command that it is made from. They play no part
-            in whether a run may go on; `zombi_jax.staleness` reads them.
+        made_from: The stored levels, the tree file and the command that the run is made from. They play no
+            part in whether it may be continued; `directory.staleness` reads them.
     """
 
     seed: int | None
@@ -47,7 +51,7 @@ class Recipe:
         return cache(digests)
 
     def stored(self, count: int) -> dict[str, Any]:
-        """What the manifest of a run of `count` replicates keeps of it."""
+        """The recipe as the manifest of a run of `count` replicates keeps it."""
         digests = self._digests(count)
         known = None if isinstance(digests, UnknowableError) else digests
         return {
@@ -60,7 +64,11 @@ class Recipe:
         }
 
     def objection(self, ours: Origin, theirs: Origin, stored: Mapping[str, Any], count: int) -> str | None:
-        """Why it cannot go on with a stored run of `count` replicates, as words that follow "a run"."""
+        """Why this recipe cannot continue a stored run, or None if it can.
+
+        The reason is worded to follow "a run", as in " with the seed 3, not 4". `ours` and `theirs` are the
+        origins of the new run and of the stored one, which has the recipe `stored` and `count` replicates.
+        """
         if stored.get("streams") != STREAMS_VERSION:
             return f" of zombi_jax {theirs.versions.get('zombi_jax')}, whose random streams differ from ours"
         if ours.level != theirs.level:
@@ -90,6 +98,7 @@ class Recipe:
 
 
 def _difference(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> str | None:
+    """Words for the first entry in which a stored run's settings differ from ours, or None."""
     for name in {**ours, **theirs}:
         new, old = (side.get(name, "none") for side in (ours, theirs))
         # The text of an array is its length, which an extension changes.
@@ -99,6 +108,9 @@ def _difference(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> str | Non
 
 
 def first_ids(ids: Ids, count: int) -> object:
-    """The first ids, in a form that does not tell how many they are if they are evenly spaced."""
+    """The first `count` ids, for a digest.
+
+    Evenly spaced ids are given by their start and step alone, so that the digest suits a longer run too.
+    """
     even = as_range(ids[:count])
     return (even.start, even.step if len(even) > 1 else 1) if even else ids[:count]

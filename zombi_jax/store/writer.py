@@ -1,11 +1,12 @@
-"""Writes a run a part at a time, so that it can be stopped at any moment, continued, extended and shared.
+"""Writes a run a part at a time, so that it can be stopped at any moment, continued, extended and sharded.
 
-`unfinished.json` says what the run is to be, each part appears whole under a name that tells its rows,
-and `manifest.json` takes over when all are there. Each model has a folder of parts to itself.
+`unfinished.json` says what the run is to be. Each part appears whole, under a name that gives its rows, and
+`manifest.json` takes over when all are there. Each model has a folder of parts to itself.
 
-The shards of a run must agree without file locks, in whatever order their steps happen. Three rules see to
-that. Every name follows from the model, so shards that do the same step write the same file. A manifest
-names a folder before any part is put there. And no shard deletes a file that the run can still need.
+A *shard* is a process that writes a share of the rows. The shards of a run must agree without file locks, in
+whatever order their steps happen. Three rules see to that. Every name follows from the model, so shards that
+do the same step write the same file. A manifest names a folder before any part is put there. And no shard
+deletes a file that the run can still need.
 """
 
 import json
@@ -16,8 +17,9 @@ from hashlib import sha256
 from itertools import accumulate
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self
+from typing import Protocol, Self
 
+import numpy as np
 import pyarrow as pa
 
 from zombi_jax.columns.part import Source, whole
@@ -26,26 +28,53 @@ from zombi_jax.inputs.checks import Ids, as_range
 from zombi_jax.io import checksums
 from zombi_jax.io.files import DRAFT, make_folders, names_in, remove_if_empty, write_safely
 from zombi_jax.io.parquet import Encoded, StoredPart, encoded
-from zombi_jax.results.ensemble import Ensemble
 from zombi_jax.store import locks, reader
 from zombi_jax.store.manifest import FINISHED, FOLDER_NAME, UNFINISHED, Manifest, read_manifest
 from zombi_jax.store.origin import SUMMARY, Origin
 from zombi_jax.store.recipe import MADE_FROM, Recipe
 
 _REPLACE = "choose another folder, or replace the run with overwrite=True (--force on the command line)"
-_TRIES = 20
-_PARTS_PER_LOOK = 16  # that a shard writes of an input before it looks what the others have written
-# Whether a seed gives the first replicates of a part again.
+_TRIES = 20  # at writing a file whose draft another shard may delete
+_PARTS_PER_LOOK = 16  # how many parts of an input a shard writes before it looks for those of other shards
+# Simulates the first replicates of a stored part again from a seed, and says whether they come out the same.
 Probe = Callable[[int, StoredPart], bool]
 
 
+class Storable(Protocol):
+    """What the writer needs of an ensemble that it stores as the input of a run."""
+
+    def __len__(self) -> int: ...
+
+    @property
+    def parts(self) -> Sequence[Source]: ...
+
+    @property
+    def origin(self) -> Origin: ...
+
+    @property
+    def replicate_ids(self) -> np.ndarray: ...
+
+
 class RunWriter:
-    """Making one refuses a folder that it may not write to. Nothing is written until it is entered.
+    """Writes one run to a folder. Enter it, `put` the parts that fill its `gaps`, and call `finish`.
+
+    Creating it checks that the folder may be written to. Nothing is written until it is entered.
 
     Args:
-        inputs: The runs that this one needs. One that is None has a writer of its own.
-        recipe: How the run is made. Without one it cannot be continued, and appears whole or not at all.
-        rows: Those to write, if other shards write the rest.
+        directory: The folder of the run.
+        overwrite: Whether to replace a run there that cannot be continued.
+        origin: How the run is made.
+        ids: The ids of all its replicates.
+        inputs: By name, the ensembles that the run needs. One that is None has a writer of its own.
+        recipe: What decides the replicates. Without one the run cannot be continued, and appears whole or not
+            at all.
+        probe: A last test that an earlier run with the same recipe really is the same.
+        rows: The rows to write, if other shards write the rest.
+
+    Attributes:
+        manifest: The run that is being written. If it continues an earlier one, it has that one's seed.
+        gaps: Once entered, the ranges of its rows that no stored part holds yet.
+        is_finished: Whether `finish` found the whole run stored.
     """
 
     def __init__(
@@ -54,7 +83,7 @@ class RunWriter:
         overwrite: bool,
         origin: Origin,
         ids: Ids,
-        inputs: Mapping[str, Ensemble[Any] | None],
+        inputs: Mapping[str, Storable | None],
         recipe: Recipe | None = None,
         probe: Probe = lambda seed, part: True,
         rows: range | None = None,
@@ -69,13 +98,14 @@ class RunWriter:
         self.manifest = self._chosen(names_in(self.directory), *self._found())
 
     def _found(self) -> tuple[Manifest | None, Manifest | None]:
+        """The folder's finished and unfinished manifests, as they are on disk now."""
         try:
             return reader.manifests_in(self.directory)
         except StoreError as error:
             raise StoreError(f"{error}. To write a run here, first delete {self.directory}") from None
 
     def _objection(self, earlier: Manifest) -> str | None:
-        """Why a run cannot be continued."""
+        """Why an earlier run cannot be continued, or None if it can. It is "" if either has no recipe."""
         if self._recipe is None or earlier.recipe is None:
             return ""
         parts, count = reader.whole_parts(earlier), self._wanted.count
@@ -94,7 +124,7 @@ class RunWriter:
         return None
 
     def _chosen(self, names: list[str], finished: Manifest | None, begun: Manifest | None) -> Manifest:
-        """The run to go on with; or a new one, whose folder has none of the `names` that are in use."""
+        """The manifest of the run to continue, or else of a new run, whose folder has none of the `names`."""
         wanted, recipe = self._wanted, self._recipe
         usable = begun if begun and begun.recipe else None
         earlier = usable if self._overwrite else reader.current(finished, usable)
@@ -133,6 +163,7 @@ class RunWriter:
         return self
 
     def _begin(self) -> None:
+        """Announce the run in `unfinished.json`, find the rows that it lacks, and store its inputs."""
         names, (finished, begun) = names_in(self.directory), self._found()
         seed, manifest = self.manifest.origin.seed, self._chosen(names, finished, begun)
         if manifest.origin.seed != seed:
@@ -157,12 +188,12 @@ class RunWriter:
                 _store_input(ensemble, manifest.input_folder(name), self.rows.start / max(1, manifest.count))
 
     def put(self, first: int, part: Encoded) -> None:
-        """Store the part that begins at a row. Several threads may call it."""
+        """Store the part that begins at the row `first`. Several threads may call this at once."""
         self._known.add(_put(self.manifest, first, part).path.name)
         self._has_written = True
 
     def finish(self) -> list[StoredPart]:
-        """All the parts so far. If they are the whole run, it takes the place of any other."""
+        """Return all the parts stored so far. If they are the whole run, it replaces any earlier one."""
         manifest = self.manifest
         with self._claim.alone():
             (finished, begun), parts = self._found(), reader.whole_parts(manifest)
@@ -196,6 +227,7 @@ class RunWriter:
             self._claim.close()
 
     def _undo(self) -> None:
+        """Remove what this writer began, after an error that leaves nothing worth continuing."""
         # Asking the disk, and not a flag, is right even after an interrupt just behind the last rename.
         finished, begun = self._found()
         if not finished or finished.folder != self.manifest.folder:
@@ -208,11 +240,12 @@ class RunWriter:
 
 
 def _folder_name(identity: object) -> str:
+    """The name of a folder of parts, which follows from any JSON value that identifies its run."""
     return f"parts-{sha256(json.dumps(identity).encode()).hexdigest()[:12]}"
 
 
 def _write(path: Path, data: bytes | memoryview) -> None:
-    """Write a file whole. A shard that finishes the run clears away all drafts, and may take ours."""
+    """Write a file whole. It retries, since a shard that finishes the run deletes all drafts, ours too."""
     for _ in range(_TRIES - 1):
         with suppress(FileNotFoundError):
             return write_safely(path, data)
@@ -220,6 +253,7 @@ def _write(path: Path, data: bytes | memoryview) -> None:
 
 
 def _put(manifest: Manifest, first: int, part: Encoded) -> StoredPart:
+    """Write a part of a run under its proper name."""
     checksum = checksums.of_footer(pa.BufferReader(part.data), manifest.folder, first)
     name = reader.part_name(first, part.rows, len(part.data), checksum)
     _write(manifest.folder / name, part.data)
@@ -256,7 +290,7 @@ def _finish_levels(summary: Manifest) -> None:
                 _finish(begun, finished)
 
 
-def _store_input(ensemble: Ensemble[Any], directory: Path, start: float) -> None:
+def _store_input(ensemble: Storable, directory: Path, start: float) -> None:
     """Store a run that another one needs, unless it is there. Any number of shards may do so at once.
 
     Those that have it in the same parts share the work, each beginning at the fraction `start` of the parts.
@@ -265,7 +299,7 @@ def _store_input(ensemble: Ensemble[Any], directory: Path, start: float) -> None
     """
     if _length_of(directory) == len(ensemble):
         return
-    sources = [part for part in ensemble._parts if len(part)] or ensemble._parts[:1]
+    sources = [part for part in ensemble.parts if len(part)] or ensemble.parts[:1]
     firsts = [0, *accumulate(map(len, sources))]
     ids = as_range(ensemble.replicate_ids)
     manifest = Manifest(ensemble.origin, directory / _folder_name(firsts), len(ensemble), ids, [], None)
@@ -289,6 +323,7 @@ def _remove_copies(directory: Path) -> None:
 
 
 def _length_of(directory: Path) -> int | None:
+    """The number of replicates of the complete run in a folder, or None if there is none."""
     with suppress(StoreError):
         return reader.open_run(directory).count
     return None
@@ -331,9 +366,9 @@ def write_run(
     origin: Origin,
     ids: Ids,
     overwrite: bool,
-    inputs: Mapping[str, Ensemble[Any]],
+    inputs: Mapping[str, Storable],
 ) -> None:
-    """Store parts that exist already."""
+    """Store a run whose parts have all been simulated already. The arguments are those of `RunWriter`."""
     with RunWriter(directory, overwrite, origin, ids, inputs) as writer:
         row = 0
         for part in parts:
