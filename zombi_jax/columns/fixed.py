@@ -2,16 +2,14 @@
 
 The shapes given are those of one replicate, and `vmap` puts its axes in front. Every result has a `status`,
 which is a value of `Status`. If that is not 0, the other fields mean nothing.
+
+`pure` returns JAX arrays, but the same classes carry an ensemble's NumPy arrays into compiled code. So the
+annotations fix each field's kind of number and its shape, and leave its library open.
 """
 
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
-import numpy as np
-from jax import Array
 from jaxtyping import Float, Int, Num
-
-# `pure` returns JAX arrays. The same classes carry NumPy arrays from an ensemble into compiled code.
-_Array: TypeAlias = Array | np.ndarray
 
 
 class TreeArrays(NamedTuple):
@@ -27,13 +25,13 @@ class TreeArrays(NamedTuple):
         status: 0 if the replicate is complete, and otherwise the `Status` that says why it is not.
     """
 
-    parent: Int[_Array, " node"]
-    end: Float[_Array, " node"]
-    fate: Int[_Array, " node"]
-    n_nodes: Int[_Array, ""]
-    age: Float[_Array, ""]
-    attempts: Int[_Array, ""]
-    status: Int[_Array, ""]
+    parent: Int[Any, " node"]
+    end: Float[Any, " node"]
+    fate: Int[Any, " node"]
+    n_nodes: Int[Any, ""]
+    age: Float[Any, ""]
+    attempts: Int[Any, ""]
+    status: Int[Any, ""]
 
 
 class TraitArrays(NamedTuple):
@@ -46,8 +44,8 @@ class TraitArrays(NamedTuple):
     """
 
     tree: TreeArrays
-    values: Num[_Array, "node ..."]
-    status: Int[_Array, ""]
+    values: Num[Any, "node ..."]
+    status: Int[Any, ""]
 
 
 class CountArrays(NamedTuple):
@@ -61,11 +59,11 @@ class CountArrays(NamedTuple):
         status: 0 if the replicate is complete, and otherwise the `Status` that says why it is not.
     """
 
-    counts: Int[_Array, "family tip"]
-    n_families: Int[_Array, ""]
-    n_founders: Int[_Array, ""]
-    n_extant: Int[_Array, ""]
-    status: Int[_Array, ""]
+    counts: Int[Any, "family tip"]
+    n_families: Int[Any, ""]
+    n_founders: Int[Any, ""]
+    n_extant: Int[Any, ""]
+    status: Int[Any, ""]
 
 
 class AlignmentArrays(NamedTuple):
@@ -77,6 +75,6 @@ class AlignmentArrays(NamedTuple):
         status: 0 if the replicate is complete, and otherwise the `Status` that says why it is not.
     """
 
-    states: Int[_Array, "tip site"]
-    n_sequences: Int[_Array, ""]
-    status: Int[_Array, ""]
+    states: Int[Any, "tip site"]
+    n_sequences: Int[Any, ""]
+    status: Int[Any, ""]
