@@ -183,20 +183,18 @@ class DiscreteTrait(TraitModel):
 
     states: Checked = parameter(
         REQUIRED,
-        Kind(spelling=Spelling.STATES, placeholder="A,B", accepts="Sequence[str | int] | int"),
+        Kind(spelling=Spelling.STATES, placeholder="A,B", accepts="StatesLike"),
         "The names of the states, or their number.",
     )
     switch: Checked = parameter(
         None,
-        Kind(placeholder="RATE", accepts="RateLike | Mapping[str, RateLike] | ScaledMatrix"),
+        Kind(placeholder="RATE", accepts="RatesLike"),
         "The rates of an Mk trait: one rate for all changes of state, a dict such as {'land->water': 0.1}, "
         "or a matrix. Any of them may be multiplied by modifiers.",
     )
     start: Checked = parameter(
         None,
-        Kind(
-            spelling=Spelling.STATE, placeholder="STATE", accepts="str | ArrayLike | Mapping[str, ArrayLike]"
-        ),
+        Kind(spelling=Spelling.STATE, placeholder="STATE", accepts="StartLike"),
         "The state at time 0: a state, or one for each replicate; uniform, which is the default; stationary; "
         "or a dict of probabilities. For a threshold trait it is the liability at time 0.",
     )

@@ -1,4 +1,10 @@
-"""Whole studies, from a model file or from a Python function of replicate ids."""
+"""Whole studies: `run` takes a model file through all its levels, and `map_replicates` runs any function.
+
+A model file is read by `model_file` (its TOML), `expressions` (its values), `parameters`, `priors` and
+`tables` (where parameters come from), `levels` (the table of each level) and `outputs` (what is kept).
+`study` puts those together. Then `pilot` tries a few replicates, `chunk` takes each chunk through the levels,
+`writers` opens the stored runs, and `running` directs it all.
+"""
 
 from zombi_jax.results.arrays import Arrays
 from zombi_jax.study.mapping import map_replicates

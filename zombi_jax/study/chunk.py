@@ -1,4 +1,4 @@
-"""Takes a chunk of replicates through every level of a study."""
+"""Takes one chunk of replicates through every level of a study, and gathers what is kept of them."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -19,88 +19,111 @@ from zombi_jax.run.simulate import run
 from zombi_jax.run.simulator import simulator_for
 from zombi_jax.species import SpeciesTrees
 from zombi_jax.store.origin import SUMMARY
-from zombi_jax.study.model_file import Source
+from zombi_jax.study.levels import LevelSpec
+from zombi_jax.study.model_file import ModelFile
 from zombi_jax.study.parameters import Formulas, Values
-from zombi_jax.study.stages import Stage
 
-TREES = "trees"  # the key of the trees that later levels are stored with
+# Each stored level has a copy of its trees. Among a chunk's parts, this is the key of that copy.
+TREES = "trees"
 
 
 @dataclass(frozen=True)
-class Design:
-    """What all chunks of a study share. `count` is the number of its replicates."""
+class StudyDesign:
+    """What all chunks of a study share. It is small enough to send to a worker with every chunk.
 
-    source: Source
+    Attributes:
+        file: The model file.
+        formulas: The parameters that are drawn or computed.
+        levels: The levels by name. The first gives the trees.
+        seed: The seed, which was drawn if the user gave none.
+        on_limit: "raise" or "flag", for all levels.
+        count: The number of replicates in the study.
+    """
+
+    file: ModelFile
     formulas: Formulas
-    stages: dict[str, Stage]
+    levels: dict[str, LevelSpec]
     seed: int
     on_limit: str
     count: int
 
     @property
-    def root(self) -> Stage:
-        return next(iter(self.stages.values()))
+    def tree_level(self) -> LevelSpec:
+        """The level that gives the trees: `[species]` or `[joint]`."""
+        return next(iter(self.levels.values()))
 
     @cached_property
     def drivers(self) -> dict[str, str]:
-        """The stage behind each name of a trait."""
-        names = {x.name: x.name for x in self.stages.values() if x.level == "traits"}
-        own = [level for level in ("traits", "joint") if level in self.stages]
+        """For each name by which `DrivenBy` can refer to a trait, the name of the level that simulates it."""
+        names = {x.name: x.name for x in self.levels.values() if x.level == "traits"}
+        own = [level for level in ("traits", "joint") if level in self.levels]
         return names | ({"trait": own[-1]} if own else {})
 
 
-class Chain:
-    """The replicates with some ids. Levels run when they are first needed.
+class StudyChunk:
+    """The replicates of a study that have some consecutive ids.
+
+    A level is simulated when its result is first needed. So a driving trait runs before the level that it
+    drives, in whatever order the file has them.
 
     Args:
-        cells: Their values from the table and the grid.
-        trees: If the trees come from a file, those that replicate `i` finds at `i % len(trees)`.
+        cells: The parameters that these replicates get from the grid.
+        trees: If the trees come from a file, those trees, arranged so that replicate `i` finds its own at `i
+            % len(trees)`.
+
+    Attributes:
+        results: The results of the levels that have been simulated so far, by name.
+        needs: For each of those levels, the names of all that it used, directly or through others.
     """
 
-    def __init__(self, design: Design, ids: range, cells: Values, trees: SpeciesTrees | None) -> None:
+    def __init__(self, design: StudyDesign, ids: range, cells: Values, trees: SpeciesTrees | None) -> None:
         self.design, self.ids, self._cells = design, ids, cells
-        self.results: dict[str, Any] = {} if trees is None else {design.root.name: trees}
-        self.needs: dict[str, set[str]] = {name: set() for name in design.stages}  # the levels that each uses
+        self.results: dict[str, Any] = {} if trees is None else {design.tree_level.name: trees}
+        self.needs: dict[str, set[str]] = {name: set() for name in design.levels}
         self._running: list[str] = []
 
     @cached_property
     def parameters(self) -> Values:
+        """The values of all parameters for these replicates."""
         return self.design.formulas.values(self.design.seed, self.ids, self._cells)
 
-    def _at(self, stage: Stage, *key: str) -> AbstractContextManager[None]:
-        return self.design.source.at(*stage.place, *key, keys=() if key else stage.entries)
+    def _at(self, spec: LevelSpec, *key: str) -> AbstractContextManager[None]:
+        """Make errors from the block point to a key of a level, or to its table."""
+        return self.design.file.at(*spec.place, *key, keys=() if key else spec.entries)
 
-    def keywords(self, stage: Stage, with_drivers: bool = True) -> dict[str, Any]:
-        """Those of a level's call."""
+    def keywords(self, spec: LevelSpec, with_drivers: bool = True) -> dict[str, Any]:
+        """The keywords of a level's model. Without `with_drivers`, a driver stays a mere name."""
         design = self.design
         names = design.formulas.names(self.parameters) | {name: name for name in design.drivers}
-        return stage.keywords(design.source, names, self._driver if with_drivers else self._driver_name)
+        return spec.keywords(design.file, names, self._driver if with_drivers else self._driver_name)
 
     def _driver_name(self, name: str) -> str:
+        """Check that a name stands for a trait of the study, or for a gene family as in "genomes:3"."""
         if not (
-            name in self.design.drivers or (name.startswith("genomes:") and "genomes" in self.design.stages)
+            name in self.design.drivers or (name.startswith("genomes:") and "genomes" in self.design.levels)
         ):
             raise ValueError(nearest(name, self.design.drivers, "trait"))
         return name
 
     def _driver(self, name: str) -> Any:
+        """The simulated trait that a name stands for."""
         level, colon, family = self._driver_name(name).partition(":")
         result = self.result(level if colon else self.design.drivers[name])
         return result.presence_named(family) if colon else getattr(result, "trait", result)
 
-    def _call(self, stage: Stage, action: Callable[[Model, Options, object], Any]) -> Any:
-        """Hand the model, the options and the input of a level to a function."""
-        assert stage.model is not None
-        design, source = self.design, None if stage.on is None else self.result(stage.on)
+    def _call(self, spec: LevelSpec, action: Callable[[Model, Options, object], Any]) -> Any:
+        """Build a level's model, and call `action` with that, its options, and the result that it runs on."""
+        assert spec.model is not None
+        design, source = self.design, None if spec.on is None else self.result(spec.on)
         options = Options.of(seed=design.seed, on_limit=design.on_limit, replicates=self.ids)
-        with self._at(stage), rows_standing_for(self.ids, design.count):
-            model = stage.model.of_entries(self.keywords(stage))
+        with self._at(spec), rows_standing_for(self.ids, design.count):
+            model = spec.model.of_entries(self.keywords(spec))
             return action(model, options, source.trees if isinstance(source, JointRuns) else source)
 
-    def check(self, stage: Stage) -> None:
-        """Put the values of a level through all checks that need no simulation."""
+    def check(self, spec: LevelSpec) -> None:
+        """Put a level's values through all checks that can be made without simulating it."""
         rows = slice(0, len(self.ids))
-        self._call(stage, lambda *call: simulator_for(*call).prepared().task_for(self.design.seed, rows))
+        self._call(spec, lambda *call: simulator_for(*call).prepared().task_for(self.design.seed, rows))
 
     def result(self, name: str) -> Any:
         """The result of a level, which is simulated when it is first asked for."""
@@ -108,46 +131,54 @@ class Chain:
             raise ValueError(f"{name} drives itself, directly or through other levels")
         if name not in self.results:
             self._running.append(name)
-            self.results[name] = self._call(self.design.stages[name], run)
+            self.results[name] = self._call(self.design.levels[name], run)
             self._running.pop()
         for user in self._running:
             self.needs[user] |= {name, *self.needs[name]}
         return self.results[name]
 
     def _summary(self) -> Part:
+        """The chunk's rows of the summary: their ids, statuses, parameters, statistics and encodings."""
         count, design = len(self.ids), self.design
         columns = {"replicate": id_array(self.ids), "status": np.zeros(count, np.int8)}
         columns |= {PARAMETER + k: np.broadcast_to(x, count) for k, x in self.parameters.items()}
-        for name, stage in design.stages.items():
+        for name, spec in design.levels.items():
             result, rows = self.result(name), np.arange(count)
-            if stage.model is None:
+            if spec.model is None:
                 rows = columns["replicate"] % len(result)
                 columns["tree"] = result.replicate_ids[rows]
-            with self._at(stage, "keep"):
-                arrays, status = stage.keep.arrays(result, design.seed, design.on_limit)
+            with self._at(spec, "keep"):
+                arrays, status = spec.keep.arrays(result, design.seed, design.on_limit)
             columns["status"] = np.where(columns["status"], columns["status"], status[rows])
             for key, values in arrays.items():
-                # Parquet has no list of size 0, which a chunk without any tips would need.
+                # A chunk in which every tree died out has arrays of width 0, which Parquet cannot store.
                 values = padded(values, tuple(max(1, size) for size in values.shape[1:]), np.nan)
-                columns[f"{name}.{key}"] = values if stage.model else values[rows]
+                columns[f"{name}.{key}"] = values if spec.model else values[rows]
         return Part(columns, {})
 
     def parts(self) -> tuple[dict[str, Part], int]:
-        """What is kept, by the name of its level; and the bytes that all the levels took."""
-        parts, root = {SUMMARY: self._summary()}, self.design.root
-        simulated = [stage for stage in self.design.stages.values() if stage.model]
-        size = parts[SUMMARY].nbytes + sum(self.result(stage.name).nbytes for stage in simulated)
+        """Simulate all levels.
+
+        Returns:
+            The parts to store, by the name of their folder; and the bytes of memory that all the levels took,
+                kept or not, by which later chunks are sized.
+        """
+        parts, tree_level = {SUMMARY: self._summary()}, self.design.tree_level
+        simulated = [spec for spec in self.design.levels.values() if spec.model]
+        size = parts[SUMMARY].nbytes + sum(self.result(spec.name).nbytes for spec in simulated)
         parts |= {x.folder: self.result(x.name).joined() for x in simulated if x.keep.history}
-        if root.model and any(stage.on and stage.keep.history for stage in simulated):
-            result = self.result(root.name)
+        if tree_level.model and any(spec.on and spec.keep.history for spec in simulated):
+            result = self.result(tree_level.name)
             parts[TREES] = (
-                result.trees.joined() if root.level == "joint" else parts.get(root.folder) or result.joined()
+                result.trees.joined()
+                if tree_level.level == "joint"
+                else parts.get(tree_level.folder) or result.joined()
             )
         return parts, size
 
 
 def parts_of(
-    design: Design, ids: range, cells: Values, trees: SpeciesTrees | None
+    design: StudyDesign, ids: range, cells: Values, trees: SpeciesTrees | None
 ) -> tuple[dict[str, Part], int]:
-    """The work of a chunk, for a worker that may be in another process."""
-    return Chain(design, ids, cells, trees).parts()
+    """`StudyChunk.parts` as a plain function, which can be sent to a worker in another process."""
+    return StudyChunk(design, ids, cells, trees).parts()

@@ -1,29 +1,37 @@
-"""Chunks whose work is any Python code. They are sized by the time and the memory that earlier ones took."""
+"""Sizes the chunks of studies and of `map_replicates`.
+
+The engine sizes a level's chunks by the steps that replicates take. Here a chunk may run any Python code, so
+its time and its memory are measured instead, and reported to the engine as a share of a budget of steps.
+"""
 
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
 
 from zombi_jax.engine.chunks import Done
 from zombi_jax.engine.job import Cancelled
 from zombi_jax.engine.plan import Plan, plan_for
 from zombi_jax.execution import Enclosing, Execution, enclosing
 
-_BUDGET = 2**20
-_SECONDS, _BYTES = 1.0, 2**27  # of a chunk
-_DEVICE_FACTOR = 8  # on both, since only large chunks fill a GPU
-_MOST_GROWTH, _MOST_SHRINKING = 16, 2  # from one chunk to the next. One that compiles is no guide.
+_BUDGET = 2**20  # the cost that is reported for a chunk of just the right size
+_SECONDS, _BYTES = 1.0, 2**27  # what such a chunk takes
+_DEVICE_FACTOR = 8  # on both of those, since only large chunks fill a GPU
+# The largest factors from one chunk's size to the next. Time alone shrinks a chunk only a little, because a
+# slow chunk may merely have compiled something.
+_MOST_GROWTH, _MOST_SHRINKING = 16, 2
 
 
 @dataclass(frozen=True)
 class ChunkSizer:
-    """How the chunks of a run are sized.
+    """Runs the work of each chunk, measures it, and tells the engine what it cost.
 
     Attributes:
-        inner: The settings of the calls that a chunk makes.
-        fewest_rows: The size below which time alone does not push a chunk, as calls have a fixed cost.
+        plan: The plan by which the engine cuts the run into chunks.
+        inner: The execution settings of the simulations that a chunk calls. On the CPU they stay in the
+            chunk's thread, since the chunks themselves fill the cores.
+        fewest_rows: Slowness alone never makes a chunk smaller than this, because every call has a fixed
+            cost.
     """
 
     plan: Plan
@@ -32,32 +40,34 @@ class ChunkSizer:
 
     @staticmethod
     def of(execution: Execution, count: int, fewest_rows: int) -> "ChunkSizer":
+        """The sizer for a run of `count` replicates."""
         plan = plan_for(execution, count)._replace(budget=_BUDGET, first_rows=fewest_rows, few_sizes=True)
         workers = None if plan.on_device else 1
         inner = Execution(execution.mode, capacity=execution.capacity, workers=workers, progress=False)
         return ChunkSizer(plan, inner, fewest_rows)
 
     def load(self, seconds: float, size: float) -> tuple[float, float]:
-        """A time and a number of bytes, as shares of what a chunk may take."""
+        """A time and a number of bytes, each as a share of what one chunk should take."""
         factor = _DEVICE_FACTOR if self.plan.on_device else 1
         return seconds / (factor * _SECONDS), size / (factor * _BYTES)
 
     def starting_with(self, seconds: float, size: float) -> "ChunkSizer":
-        """The same, for replicates that are known to take about this time and memory each."""
+        """A copy whose first chunk suits replicates that each take about these seconds and bytes."""
         return replace(
             self, plan=self.plan._replace(first_rows=max(1, int(0.5 / max(self.load(seconds, size)))))
         )
 
     @contextmanager
     def within_chunk(self, cancelled: Cancelled = None) -> Iterator[None]:
+        """Make the simulations in the block use the `inner` settings, and stop when `cancelled` is set."""
         token = enclosing.set(Enclosing(self.inner, cancelled))
         try:
             yield
         finally:
             enclosing.reset(token)
 
-    def run(self, work: Callable[[], tuple[Any, int]], rows: int, cancelled: Cancelled) -> Done:
-        """The task of some rows, whose `work` gives its value and the bytes that it held."""
+    def run(self, work: Callable[[], tuple[object, int]], rows: int, cancelled: Cancelled) -> Done:
+        """Do the work of a chunk of `rows` replicates. `work` gives its value and the bytes that it held."""
         began = time.perf_counter()
         with self.within_chunk(cancelled):
             value, size = work()

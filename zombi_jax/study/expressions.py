@@ -1,27 +1,37 @@
-"""The text form of model files: that of rates and models, with parameters and arithmetic."""
+"""Reads the expressions of a model file, such as "birth * OnTime({0: 1, 5: drop})".
+
+They extend the text form of rates with the names of parameters, with arithmetic and with a few functions. An
+expression is parsed by `ast` and its nodes are interpreted one by one, so it is never run as code. A
+parameter stands for an array with a value for each replicate of the chunk.
+"""
 
 import ast
 import keyword
 import re
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from zombi_jax.errors import nearest
 from zombi_jax.inputs.labels import plain_name
 from zombi_jax.rates.text import Reader
+from zombi_jax.study.model_file import TomlValue
 
-_OPERATORS: dict[type, Callable[..., Any]] = {
+# What an expression gives: a number, an array, text, a rate, a substitution model, a list or a dict.
+Value: TypeAlias = Any
+
+_OPERATORS: dict[type, np.ufunc] = {
     ast.Add: np.add,
     ast.Sub: np.subtract,
     ast.Mult: np.multiply,
     ast.Div: np.divide,
     ast.Pow: np.power,
 }
-_WITH_PAIRS = "OnTime", "Clade"  # whose lists are not arrays
-# The keywords that take a list, in which the values of a parameter would be taken for the items.
+_WITH_PAIRS = "OnTime", "Clade"  # the calls whose lists hold pairs or names, and must not become arrays
+# The keywords that take a list. Given a parameter, they would mistake its replicates for the list's items.
 _LISTS = "root_copies", "frequencies", "exchangeabilities", "rates", "weights", "values"
+# The names in an expression. Columns of posterior samples have names that Python's parser would not accept.
 _WORDS = re.compile(
     r"""
     "(?:\\.|[^"\\])*" | '(?:\\.|[^'\\])*'     # text, which stays as it is
@@ -37,7 +47,11 @@ _WORDS = re.compile(
 
 
 def _parse_tree(text: str) -> ast.expr:
-    """As Python parses it, but a name may be `lambda`, a column of a posterior sample, or in backticks."""
+    """The syntax tree of an expression.
+
+    A name may be one that Python refuses: `lambda`, a column of a posterior sample, or any text in backticks.
+    Such names are replaced by harmless ones for the parser, and put back in the tree.
+    """
     names: dict[str, str] = {}
 
     def stand_in(word: re.Match[str]) -> str:
@@ -57,20 +71,21 @@ def _parse_tree(text: str) -> ast.expr:
     return tree
 
 
-def number(value: Any) -> np.ndarray:
-    """A number, or one for each replicate, as floats."""
+def number(value: Value) -> np.ndarray:
+    """Check that a value is a number, or an array with one for each replicate, and give it as floats."""
     if not _is_number(value):
         raise TypeError(f"a number is needed in place of {value!r:.80}")
     return np.asarray(value, np.float64)
 
 
-def _is_number(value: Any) -> bool:
+def _is_number(value: Value) -> bool:
     if isinstance(value, np.ndarray | np.generic):
         return value.ndim < 2 and value.dtype.kind in "iuf"
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
-def _of_numbers(function: np.ufunc) -> Callable[..., Any]:
+def _of_numbers(function: np.ufunc) -> Callable[..., Value]:
+    """A NumPy function, wrapped so that it refuses anything but numbers."""
     return (
         (lambda x: function(number(x))) if function.nin == 1 else lambda x, y: function(number(x), number(y))
     )
@@ -89,8 +104,11 @@ _FUNCTIONS = {
 MATHEMATICS = {name: _of_numbers(function) for name, function in _FUNCTIONS.items()}
 
 
-def stacked(value: Any) -> Any:
-    """A list or a matrix of numbers and parameters as one array, with the replicates first. Others stay."""
+def stacked(value: Value) -> Value:
+    """Turn a list or a matrix that has parameters among its items into one array, with the replicates first.
+
+    So `[p, 1 - p]` gets the shape (replicates, 2). Value other value is returned as it is.
+    """
     if not isinstance(value, list) or not value:
         return value
     cells, shape = value, [len(value)]
@@ -101,11 +119,16 @@ def stacked(value: Any) -> Any:
     return np.stack(np.broadcast_arrays(*map(number, cells)), axis=1).reshape(-1, *shape)
 
 
-def with_one_reading(key: str, value: Any, is_state: bool = False) -> Any:
-    """The value of a keyword, spelled so that a parameter's values cannot be taken for the items of a list.
+def with_one_reading(key: str, value: Value, is_state: bool = False) -> Value:
+    """Shape the value of the keyword `key` so that its call cannot misread it.
 
-    In a model file a list stays a list, so a flat array always has one value for each replicate. `is_state`
-    says that the keyword is the first state of a discrete trait.
+    Some keywords read a flat array as a list that all replicates share, such as the thresholds of a trait. In
+    a model file such a list is always a Python list, and a flat array always comes from a parameter and has
+    one value for each replicate. So that array is made a column where this makes sense, and is refused
+    elsewhere.
+
+    Args:
+        is_state: Whether the keyword is the first state of a discrete trait.
     """
     if not isinstance(value, np.ndarray) or value.ndim != 1:
         return value
@@ -117,17 +140,23 @@ def with_one_reading(key: str, value: Any, is_state: bool = False) -> Any:
     return value[:, None] if is_state or key == "threshold" else value
 
 
-class Expressions(Reader):
-    """Reads them for some replicates. `names` gives the value of each name that may be used."""
+class ExpressionReader(Reader):
+    """Reads expressions for the replicates of one chunk.
+
+    Args:
+        names: The value of each name that an expression may use. A name whose value is an exception raises it
+            when it is used.
+        calls: The functions that an expression may call, beside those of rates and of `MATHEMATICS`.
+    """
 
     constants = (*Reader.constants, bool)
 
-    def __init__(self, names: Mapping[str, Any], calls: Mapping[str, Callable[..., Any]]) -> None:
+    def __init__(self, names: Mapping[str, Value], calls: Mapping[str, Callable[..., Value]]) -> None:
         super().__init__({**MATHEMATICS, **calls})
         self._names = names
 
-    def entry(self, value: Any) -> Any:
-        """A value of the file, in which all text is an expression."""
+    def entry(self, value: TomlValue) -> Value:
+        """The value of an entry of the file. Text is read as an expression, also within lists and tables."""
         if isinstance(value, dict):
             return {key: stacked(self.entry(each)) for key, each in value.items()}
         if isinstance(value, list):
@@ -135,7 +164,7 @@ class Expressions(Reader):
         with np.errstate(all="ignore"):
             return self.read(value) if isinstance(value, str) else value
 
-    def read(self, text: str) -> Any:
+    def read(self, text: str) -> Value:
         try:
             return super().read(text)
         except ValueError as error:
@@ -147,10 +176,10 @@ class Expressions(Reader):
     def parse_tree(self, text: str) -> ast.expr:
         return _parse_tree(text)
 
-    def check_argument(self, parameter: str, value: Any) -> None:
+    def check_argument(self, parameter: str, value: Value) -> None:
         with_one_reading(parameter, value)
 
-    def value(self, node: ast.expr | None) -> Any:
+    def value(self, node: ast.expr | None) -> Value:
         match node:
             case ast.Name(id=name) if name in self._names:
                 if isinstance(self._names[name], Exception):
@@ -164,32 +193,32 @@ class Expressions(Reader):
                 return self._operate(type(operator), stacked(self.value(left)), stacked(self.value(right)))
         return super().value(node)
 
-    def _operate(self, operator: type, left: Any, right: Any) -> Any:
+    def _operate(self, operator: type, left: Value, right: Value) -> Value:
         if operator not in _OPERATORS:
             raise ValueError("the operators are + - * / and, for a power, **")
         if operator is ast.Mult and not (_is_number(left) and _is_number(right)):
             return self.product(left, right)
         return _OPERATORS[operator](number(left), number(right))
 
-    def argument(self, node: ast.expr, function: str) -> Any:
+    def argument(self, node: ast.expr, function: str) -> Value:
         return self.value(node) if function.endswith(_WITH_PAIRS) else stacked(self.value(node))
 
     def unknown(self, name: str) -> str:
         return nearest(name, [each for each in self.calls if "." not in each], "function")
 
 
-def names_in(value: Any) -> set[str]:
-    """The names that a value of the file uses, but for those of functions."""
+def names_in(value: TomlValue) -> set[str]:
+    """The names of parameters and traits that an entry of the file uses. Functions do not count."""
     if isinstance(value, dict | list):
         return set().union(*map(names_in, value.values() if isinstance(value, dict) else value))
-    tree = tree_of(value)
+    tree = parsed(value)
     nodes = list(ast.walk(tree)) if tree else []
     called = [node.func for node in nodes if isinstance(node, ast.Call)]
     return {node.id for node in nodes if isinstance(node, ast.Name) and node not in called}
 
 
-def tree_of(value: Any) -> ast.expr | None:
-    """The parse tree of a value, if it is an expression."""
+def parsed(value: TomlValue) -> ast.expr | None:
+    """The syntax tree of an entry of the file, or None if the entry is not an expression."""
     try:
         return _parse_tree(value) if isinstance(value, str) else None
     except (SyntaxError, ValueError, RecursionError, MemoryError):

@@ -1,4 +1,4 @@
-"""`map_replicates`: a Python function of replicate ids, on the runner of studies."""
+"""`map_replicates`, which runs any Python function of replicate ids in chunks, as if it were a level."""
 
 import warnings
 from collections.abc import Callable, Mapping
@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from zombi_jax.columns.part import ColumnTypes, Part
 from zombi_jax.engine.chunks import Task
@@ -24,11 +24,13 @@ from zombi_jax.run.simulator import Prepared, Simulator, simulator_for
 from zombi_jax.run.sizes import Work
 from zombi_jax.study.chunk_sizes import ChunkSizer
 
-Function = Callable[[range], Mapping[str, Any]]
-_FEWEST_ROWS = 16
+# A user's simulator: from the ids of some replicates to named arrays with a row for each.
+Function = Callable[[range], Mapping[str, ArrayLike]]
+_FEWEST_ROWS = 16  # slowness alone never makes a chunk smaller
 
 
-def _column(name: Any, values: Any, count: int) -> np.ndarray:
+def _column(name: object, values: ArrayLike, count: int) -> np.ndarray:
+    """Check one of the arrays that the function returned for `count` replicates, and copy it."""
     if not isinstance(name, str):
         raise TypeError(f"the simulator's arrays need names that are text, unlike {name!r:.80}")
     try:
@@ -48,6 +50,7 @@ def _column(name: Any, values: Any, count: int) -> np.ndarray:
 
 
 def _simulated(simulator: Function, ids: range) -> tuple[Part, int]:
+    """Call the function on a chunk, and give its arrays as a part, with the bytes that they take."""
     returned = simulator(ids)
     if not isinstance(returned, Mapping) or not returned:
         raise TypeError(f"the simulator must return a dict of arrays, not {returned!r:.80}")
@@ -58,7 +61,7 @@ def _simulated(simulator: Function, ids: range) -> tuple[Part, int]:
 
 
 def _check_form(first: ColumnTypes, form: ColumnTypes) -> None:
-    """Make sure that a chunk is laid out as the first one."""
+    """Refuse a chunk whose arrays differ in name, type or shape from those of the first, kept in `first`."""
     if not first:
         first |= form
     for name in first | form:
@@ -78,8 +81,10 @@ class _Mapped(Model):
 
 @simulator_for.register(_Mapped)
 class _MappedSimulator(Simulator):
+    """Its tasks call the user's function, and its fingerprint is that of the function."""
+
     model: _Mapped
-    result: ClassVar[Any] = Arrays
+    result = Arrays
     _digests: dict[str, str] | UnknowableError
 
     def digests(self, count: int) -> dict[str, str]:
@@ -91,7 +96,7 @@ class _MappedSimulator(Simulator):
         function, ids = self.model.function, replicate_ids(self.options.replicates, {})
         assert isinstance(ids, range)
         if self.options.out is not None:
-            # Before its first call, which may change what it reads.
+            # The fingerprint is taken before the function's first call, which may change what it reads.
             try:
                 self._digests = Fingerprinter(function=function, out=Path(self.options.out)).digests_within(
                     function
@@ -123,13 +128,18 @@ def map_replicates(
     """Call a simulator on chunks of replicate ids, on all cores or on a cluster, and join what it returns.
 
     Args:
-        simulator: From a range of ids to a dict of arrays with a row for each. Pass the ids and a fixed seed
-            to every simulation, so that a row depends on its id alone. Several threads call it at a time.
-        replicates: A count, or a range of ids.
+        simulator: A function that takes a range of replicate ids, and returns a dict of arrays with a row for
+            each id. It should pass those ids and a fixed seed to every simulation that it calls, so that a
+            row depends on its id alone. Several threads call it at a time.
+        replicates: The number of replicates, or a range of their ids.
         out: A folder to stream the arrays to. The result is then an `Arrays`, which reads them as they are
             asked for. The same call continues a run that was stopped, and more replicates extend it. It is
             refused if the function's code, or any value that it reads, has changed since.
-        overwrite: Whether to replace another run in `out`.
+        execution: How to run: the cores, the cluster, the shard or the size of chunks.
+        overwrite: Whether to replace a different run that `out` already holds.
+
+    Returns:
+        The arrays of all replicates by name, with their rows in the order of the ids.
 
     Example:
         >>> from zombi_jax.species import simulate_species_tree

@@ -1,4 +1,4 @@
-"""A model file, and errors that point into it."""
+"""Reads the TOML of a model file, and makes errors say at which line and key they arose."""
 
 import re
 import tomllib
@@ -6,21 +6,27 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from zombi_jax.errors import LengthError, LimitError, ParameterError, nearest
 
-Place = tuple[str, ...]  # the tables and the key that lead to a value
+# Where a value stands in the file: the tables and the key that lead to it, as in ("traits", "size", "rate").
+Place = tuple[str, ...]
+# A value as the file has it: text, a number, a truth value, a date, or a list or a table of those.
+TomlValue: TypeAlias = Any
+# The keys that hold for the whole study. They stand at the top of the file.
+SETTINGS = "replicates", "repeats", "seed", "on_limit", "table"
 _MOST_BYTES = 2**24
 _HEADER, _KEY = re.compile(r"\s*\[+([\w\s.\"'-]+)\]+\s*(?:#.*)?"), re.compile(r"([\w\s.\"'-]+)=.*")
 
 
 def _dotted(text: str) -> Place:
+    """The parts of a dotted name such as `traits."size"`."""
     return tuple(word.strip().strip("\"'") for word in text.split("."))
 
 
 def _lines(text: str) -> dict[Place, int]:
-    """Where each table and key begins, which `tomllib` does not tell."""
+    """The number of the line at which each table and key begins, which `tomllib` does not tell."""
     lines: dict[Place, int] = {}
     table: Place = ()
     for number, line in enumerate(text.split("\n"), 1):
@@ -31,8 +37,13 @@ def _lines(text: str) -> dict[Place, int]:
     return lines
 
 
-class Source:
-    """`content` is what the file holds."""
+class ModelFile:
+    """A model file that has been read as TOML.
+
+    Attributes:
+        path: Where it is.
+        content: Its tables and keys, as nested dicts.
+    """
 
     def __init__(self, path: str | PathLike[str]) -> None:
         self.path = Path(path).expanduser()
@@ -49,20 +60,25 @@ class Source:
             raise ValueError(f"{path} is not valid TOML: {error}{_advice(text, str(error))}") from None
         self._lines = _lines(text)
 
-    def beside(self, name: Any) -> Path:
-        """A file that it names."""
+    def path_of(self, name: TomlValue) -> Path:
+        """The path of a file that it names. A relative name starts from the model file's own folder."""
         if not isinstance(name, str):
             raise TypeError(f"it must be the name of a file, not {name!r:.80}")
         return self.path.parent / Path(name).expanduser()
 
     def where(self, place: Place) -> str:
+        """A place as the start of an error message, such as "model.toml, line 4, genomes.loss"."""
         lines = (self._lines.get(place[:end]) for end in range(len(place), 0, -1))
         line = next((f", line {number}" for number in lines if number), "")
         return f"{self.path}{line}" + f", {'.'.join(place)}" * bool(place)
 
     @contextmanager
     def at(self, *place: str, keys: Collection[str] = ()) -> Iterator[None]:
-        """Within it, errors are those of this place, or of the one of its `keys` that they are about."""
+        """Put the file, the line and the key of a place before the message of any error from the block.
+
+        Args:
+            keys: If the place is a table, its keys. An error that is about one of them gets that key's line.
+        """
         try:
             yield
         except (ValueError, TypeError, OSError, LimitError) as error:
@@ -77,8 +93,8 @@ class Source:
             kind = LimitError if isinstance(error, LimitError) else ValueError
             raise kind(f"{self.where((*place, *named[:1]))}: {message}") from None
 
-    def table(self, *place: str, keys: Collection[str] | None = None) -> dict[str, Any]:
-        """The table at a place, which may have only some keys. One that is absent is empty."""
+    def table(self, *place: str, keys: Collection[str] | None = None) -> dict[str, TomlValue]:
+        """The table at a place, which is empty if the file lacks it. With `keys`, others are refused."""
         found = self.content
         for name in place:
             found = found.get(name, {})
@@ -86,9 +102,8 @@ class Source:
                 raise ValueError(
                     f"{self.where(place)}: it must be a table, begun by a line [{'.'.join(place)}]"
                 )
-        for key in found if keys is not None else ():
-            if key not in keys:  # type: ignore[operator]
-                raise ValueError(f"{self.where((*place, key))}: {self._unknown(key, keys or (), place)}")
+        if keys is not None and (odd := [key for key in found if key not in keys]):
+            raise ValueError(f"{self.where((*place, odd[0]))}: {self._unknown(odd[0], keys, place)}")
         return found
 
     def _unknown(self, key: str, keys: Collection[str], place: Place) -> str:
@@ -97,10 +112,8 @@ class Source:
         return nearest(key, keys, "key")
 
 
-SETTINGS = "replicates", "repeats", "seed", "on_limit", "table"
-
-
 def _advice(text: str, message: str) -> str:
+    """What to add to a `message` of `tomllib`: the line that it could not read, and the likely mistake."""
     if not (found := re.search(r"at line (\d+)", message)):
         return ""
     line = text.split("\n")[int(found[1]) - 1].strip()

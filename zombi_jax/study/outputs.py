@@ -1,7 +1,8 @@
-"""What a model file keeps of a level: its history, statistics and encodings."""
+"""Reads the key `keep` of a level, and computes what it asks for: statistics, encodings and event counts."""
 
 import ast
 import inspect
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,9 +11,10 @@ import numpy as np
 from zombi_jax import encode, species, stats
 from zombi_jax.errors import nearest
 from zombi_jax.stats.summarize import names_for
-from zombi_jax.study.expressions import Expressions, tree_of
-from zombi_jax.study.model_file import Source
+from zombi_jax.study.expressions import ExpressionReader, Value, parsed
+from zombi_jax.study.model_file import ModelFile, TomlValue
 
+# The name of each level's result class, by which `stats` lists its statistics.
 _KINDS = {
     "species": "SpeciesTrees",
     "joint": "JointRuns",
@@ -20,19 +22,30 @@ _KINDS = {
     "genomes": "Genomes",
     "sequences": "Sequences",
 }
-_ENCODINGS: dict[str, Any] = {"cblv": encode.cblv, "cdv": encode.cdv}
+_ENCODINGS: dict[str, Callable[..., encode.Encoding]] = {"cblv": encode.cblv, "cdv": encode.cdv}
 _HISTORY, _EVENTS = "history", "event_counts"
 
 
 @dataclass(frozen=True)
-class Keep:
-    """`groups` are the names that share their options, so that one call gives them all."""
+class KeptOutputs:
+    """What a study keeps of one level.
+
+    Attributes:
+        history: Whether the level's whole result is stored, in a folder of its own.
+        groups: What goes into the summary, as pairs of names and options. Statistics with the same options
+            are in one group, so that one call computes them all.
+    """
 
     history: bool
-    groups: list[tuple[list[str], dict[str, Any]]]
+    groups: list[tuple[list[str], dict[str, Value]]]
 
     def arrays(self, result: Any, seed: int, on_limit: str) -> tuple[dict[str, np.ndarray], np.ndarray]:
-        """The arrays of a level's result by name, and the status of each row."""
+        """Compute the summary's arrays from the level's result.
+
+        Returns:
+            The arrays by name, and the status of each row. A tree that is too large for an encoding is
+                flagged there too.
+        """
         arrays, status = dict[str, np.ndarray](), result.status
         for names, options in self.groups:
             if names[0] in _ENCODINGS:
@@ -46,9 +59,9 @@ class Keep:
         return arrays, status
 
 
-def _item(text: Any, known: list[str], source: Source) -> tuple[str, str, dict[str, Any]]:
-    """The name of an item, and its options as text and as values."""
-    call = tree_of(text)
+def _item(text: TomlValue, known: list[str], file: ModelFile) -> tuple[str, str, dict[str, Value]]:
+    """Read an item of `keep`, such as "ltt(ltt_ages=[1])": its name, and its options as text and values."""
+    call = parsed(text)
     name = ast.unparse(call.func) if isinstance(call, ast.Call) else str(text).strip()
     if name not in known:
         raise ValueError(nearest(name, known, "statistic or encoding"))
@@ -56,27 +69,27 @@ def _item(text: Any, known: list[str], source: Source) -> tuple[str, str, dict[s
         return name, "", {}
     if call.args or name in (_HISTORY, _EVENTS):
         raise ValueError(f"in {text!r:.80}, write each option as name=value, if {name} has any")
-    options = Expressions({}, {name: lambda **options: options}).entry(text)
+    options = ExpressionReader({}, {name: lambda **options: options}).entry(text)
     if name in _ENCODINGS:
         offered = list(inspect.signature(_ENCODINGS[name]).parameters)[1:]
         if odd := [key for key in options if key not in offered]:
             raise ValueError(nearest(odd[0], offered, "option"))
     if "reference" in options:
-        options["reference"] = species.read_trees(source.beside(options["reference"]))
+        options["reference"] = species.read_trees(file.path_of(options["reference"]))
     return name, ", ".join(sorted(map(ast.unparse, call.keywords))), options
 
 
-def read_keep(level: str, items: Any, source: Source) -> Keep:
-    """From the value of `keep`."""
+def read_keep(level: str, items: TomlValue, file: ModelFile) -> KeptOutputs:
+    """Read the value of a level's key `keep`."""
     if not isinstance(items, list | str):
         raise TypeError(f'it must be a list such as ["history", "gamma"], not {items!r:.80}')
     known = [_HISTORY, *[_EVENTS] * (level != "sequences"), *names_for(_KINDS[level])]
     known += _ENCODINGS if level in ("species", "joint", "traits") else ()
-    groups: dict[str, tuple[list[str], dict[str, Any]]] = {}
+    groups: dict[str, tuple[list[str], dict[str, Value]]] = {}
     for item in [items] if isinstance(items, str) else items:
-        name, text, options = _item(item, known, source)
+        name, text, options = _item(item, known, file)
         if any(name in names for names, _ in groups.values()):
             raise ValueError(f"it has {name} twice")
         key = name if name in (_HISTORY, _EVENTS, *_ENCODINGS) else f"({text})"
         groups.setdefault(key, ([], options))[0].append(name)
-    return Keep(groups.pop(_HISTORY, None) is not None, list(groups.values()))
+    return KeptOutputs(groups.pop(_HISTORY, None) is not None, list(groups.values()))

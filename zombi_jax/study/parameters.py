@@ -1,28 +1,37 @@
-"""The parameters of a study: the cells of its table and its grid, and then priors and formulas."""
+"""Gives each replicate of a study its parameters.
+
+First it gets one cell of the grid, which is made of the file's `table` and `[grid]`. Then the entries of
+`[parameters]` are worked out in order, and last the priors that levels have in place of a value.
+"""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import count
-from typing import Any
 
 import numpy as np
 
 from zombi_jax.engine.job import id_array
 from zombi_jax.inference.seeds import uniforms
 from zombi_jax.inputs.checks import MAX_REPLICATE_ID, first_breach
-from zombi_jax.study.expressions import Expressions
-from zombi_jax.study.model_file import Place, Source
-from zombi_jax.study.priors import DISTRIBUTIONS, Draws
+from zombi_jax.study.expressions import ExpressionReader, Value
+from zombi_jax.study.model_file import ModelFile, Place, TomlValue
+from zombi_jax.study.priors import DISTRIBUTIONS, Distributions
+from zombi_jax.study.tables import read_table
 
-Values = dict[str, Any]
+# Parameters by name. Each is one number, or an array with a number or a word for each replicate.
+Values = dict[str, Value]
 
 
 @dataclass(frozen=True)
-class Cells:
-    """Every row of the table with every point of the grid. Replicate `i` has cell `i % len(cells)`.
+class ParameterGrid:
+    """The fixed combinations of parameters in a study: every row of the table with every point of `[grid]`.
+
+    One combination is a *cell*, and `len` counts the cells. Replicate `i` gets the cell `i % len(grid)`.
 
     Attributes:
-        axes: Each has columns of one length. The last axis changes fastest.
+        axes: The table, if there is one, and then each key of `[grid]`. An axis is a dict of columns of the
+            same length. From one cell to the next, the last axis changes fastest.
     """
 
     axes: list[dict[str, np.ndarray]]
@@ -35,15 +44,15 @@ class Cells:
         return math.prod(self._shape)
 
     def of(self, ids: range) -> Values:
-        """The values of some replicates."""
+        """The values that the replicates with these ids get from their cells."""
         places = np.unravel_index(id_array(ids) % len(self), self._shape) if self.axes else ()
         return {
             name: x[rows] for axis, rows in zip(self.axes, places, strict=True) for name, x in axis.items()
         }
 
 
-def check_name(name: str, taken: Any) -> None:
-    """Make sure that an expression could use it."""
+def check_name(name: str, taken: Collection[str]) -> None:
+    """Refuse a name for a parameter or a trait that expressions could not use, or that is already `taken`."""
     if not name.isidentifier() or name in ("True", "False", "None"):
         words = "is a reserved word" if name.isidentifier() else "must be a word of letters, digits and _"
         raise ValueError(f"the name {name!r:.80} {words}")
@@ -51,17 +60,15 @@ def check_name(name: str, taken: Any) -> None:
         raise ValueError(f"the name {name!r} is taken")
 
 
-def read_cells(source: Source) -> tuple[Cells, dict[str, str]]:
-    """The cells, and the faults of the table's columns that cannot be used."""
+def read_grid(file: ModelFile) -> tuple[ParameterGrid, dict[str, str]]:
+    """Read the grid of a model file. Also gives, by name, why some columns of its table cannot be used."""
     axes, faults = [], dict[str, str]()
-    if "table" in source.content:
-        from zombi_jax.study.tables import read_table
-
-        with source.at("table"):
-            columns, faults = read_table(source.beside(source.content["table"]))
+    if "table" in file.content:
+        with file.at("table"):
+            columns, faults = read_table(file.path_of(file.content["table"]))
         axes.append(columns)
-    for name, values in source.table("grid").items():
-        with source.at("grid", name):
+    for name, values in file.table("grid").items():
+        with file.at("grid", name):
             check_name(name, {name for axis in axes for name in axis})
             kinds = {type(each) for each in values} if isinstance(values, list) else set()
             if not kinds or not (
@@ -69,45 +76,55 @@ def read_cells(source: Source) -> tuple[Cells, dict[str, str]]:
             ):
                 raise ValueError(f"it must be a list of numbers or of words, not {values!r:.80}")
             axes.append({name: np.array(values, object if kinds == {str} else None)})
-            if math.prod(Cells(axes)._shape) > MAX_REPLICATE_ID:
+            if math.prod(ParameterGrid(axes)._shape) > MAX_REPLICATE_ID:
                 raise ValueError("the grid has more cells than there are replicate ids")
-    return Cells(axes), faults
+    return ParameterGrid(axes), faults
 
 
 @dataclass(frozen=True)
 class Formulas:
-    """The entries of `[parameters]`, and the priors that levels have in place of a value.
+    """The parameters that are drawn or computed: those of `[parameters]`, and the priors within levels.
 
     Attributes:
-        entries: By name, the place and the value of each. It may use those before it.
-        faults: Why some columns of the table cannot be used.
+        file: The model file.
+        entries: By name, the place and the text of each. An entry may use the grid and the entries before it.
+        faults: By name, why some columns of the table cannot be used.
     """
 
-    source: Source
-    entries: dict[str, tuple[Place, Any]]
+    file: ModelFile
+    entries: dict[str, tuple[Place, TomlValue]]
     faults: dict[str, str]
 
     def names(self, values: Values) -> Values:
-        """What the names in an expression stand for."""
+        """What each name in an expression stands for, given the parameters that are known so far."""
         words = {
             name: x.astype(str) for name, x in values.items() if getattr(x, "dtype", None) == np.dtype("O")
         }
         return values | words | {name: ValueError(fault) for name, fault in self.faults.items()}
 
     def values(self, seed: int, ids: range, cells: Values) -> Values:
-        """All parameters of some replicates: each a number, or an array with one for each."""
+        """All parameters of the replicates with these ids, given the values of their `cells`."""
         values = dict(cells)
         for name, (place, entry) in self.entries.items():
-            # Draws go by the name, as those of `inference.simulate` do.
-            keys = (name if index == 1 else f"{name} {index}" for name in [name] for index in count(1))
-            draws = Draws(lambda keys=keys: uniforms(seed, next(keys), id_array(ids)), ids)  # type: ignore[misc]
+            draws = _distributions_for(name, seed, ids)
             calls = {each: getattr(draws, each) for each in DISTRIBUTIONS}
-            with self.source.at(*place):
-                values[name] = _checked(Expressions(self.names(values), calls).entry(entry), ids)
+            with self.file.at(*place):
+                values[name] = _checked(ExpressionReader(self.names(values), calls).entry(entry), ids)
         return values
 
 
-def _checked(value: Any, ids: range) -> Any:
+def _distributions_for(name: str, seed: int, ids: range) -> Distributions:
+    """The distributions within the formula of one parameter.
+
+    Their uniform draws are selected by the parameter's name, as in `inference.simulate`. If the formula has
+    further distributions, those draw under the names "NAME 2", "NAME 3" and so on.
+    """
+    keys = (name if index == 1 else f"{name} {index}" for index in count(1))
+    return Distributions(lambda: uniforms(seed, next(keys), id_array(ids)), ids)
+
+
+def _checked(value: Value, ids: range) -> Value:
+    """Check that the value of a formula is a finite number, or a number or a word for each replicate."""
     if isinstance(value, list):
         raise TypeError("a list of values to take turns goes into [grid]; to draw one, write choice([...])")
     array = np.asarray(value)

@@ -1,4 +1,4 @@
-"""Tries a study on a few replicates, to find its mistakes and to tell its time and its disk space."""
+"""Tries a study on a few replicates first, to find mistakes and to estimate its time and disk space."""
 
 import shutil
 import time
@@ -16,53 +16,66 @@ from zombi_jax.io.parquet import encoded
 from zombi_jax.results.digests import agree
 from zombi_jax.run.streaming import KeyedWriter
 from zombi_jax.sequences.partitions import checked_partitions
-from zombi_jax.study.chunk import Chain
-from zombi_jax.study.design import Study
+from zombi_jax.study.chunk import StudyChunk
+from zombi_jax.study.study import Study
 
 _BLOCK = 4096  # rows that are checked at a time
-_LEAST_SECONDS, _MOST_SECONDS, _MOST_BYTES = 0.1, 2.0, 2**24  # of one trial
-_WINDOWS = 3
+# A trial grows until it takes the least seconds, but stops growing at the most seconds or bytes.
+_LEAST_SECONDS, _MOST_SECONDS, _MOST_BYTES = 0.1, 2.0, 2**24
+_WINDOWS = 3  # the places in the run at which a trial is made
+_SURELY_TOO_LARGE = 3  # times the free space on the disk. Below that, the estimate may be at fault.
 
 
-def _check(study: Study, rows: slice, first: Chain | None = None) -> None:
-    """Put some rows through the checks of the first level; or of all, on the results of one replicate."""
-    chain = study.chain(rows)
-    chain.results |= first.results if first else {}
-    for stage in study.design.stages.values() if first else [study.design.root]:
+def _check(study: Study, rows: slice, first: StudyChunk | None = None) -> None:
+    """Check the parameter values of some rows, without simulating them.
+
+    Later levels can be checked only against their inputs. So they are checked only if `first` is given, a
+    chunk of one simulated replicate whose results stand in for those inputs.
+    """
+    chunk = study.chunk(rows)
+    chunk.results |= first.results if first else {}
+    for spec in study.design.levels.values() if first else [study.design.tree_level]:
         # A limit on size may be passed only because so many rows are checked at once.
         with suppress(LimitError):
-            if stage.model:
-                chain.check(stage)
+            if spec.model:
+                chunk.check(spec)
 
 
-def first_replicate(study: Study, rows: range) -> Chain:
-    """Run one replicate, and check the values of every cell and of a few thousand draws."""
+def first_replicate(study: Study, rows: range) -> StudyChunk:
+    """Check the values of every cell and of a few thousand draws, and give the first replicate, simulated."""
     _check(study, slice(rows.start, rows.start + min(len(rows), _BLOCK)))
-    first = study.chain(slice(rows.start, rows.start + 1))
+    first = study.chunk(slice(rows.start, rows.start + 1))
     first.parts()
-    checked = rows[: max(len(study.cells), _BLOCK)]
+    checked = rows[: max(len(study.grid), _BLOCK)]
     for start in checked[::_BLOCK]:
         _check(study, slice(start, min(start + _BLOCK, checked.stop)), first)
     return first
 
 
 def most_sites(study: Study) -> int | None:
-    """The length of the longest alignment, if those that are kept may differ in it."""
-    stage, design = study.design.stages.get("sequences"), study.design
-    varying = {name for name, x in study.chain(slice(0, 1)).parameters.items() if np.ndim(x)}
-    if not (stage and stage.keep.history and stage.names(["length", "partitions"]) & varying):
+    """The length of the longest alignment, if alignments are kept and may differ in length. Else None."""
+    spec, design = study.design.levels.get("sequences"), study.design
+    varying = {name for name, x in study.chunk(slice(0, 1)).parameters.items() if np.ndim(x)}
+    if not (spec and spec.keep.history and spec.names(["length", "partitions"]) & varying):
         return None
     most = 0
     for start in range(0, len(study.ids), 16 * _BLOCK):
-        keywords = study.chain(slice(start, start + 16 * _BLOCK)).keywords(stage, with_drivers=False)
-        with design.source.at(*stage.place, keys=stage.entries):
+        keywords = study.chunk(slice(start, start + 16 * _BLOCK)).keywords(spec, with_drivers=False)
+        with design.file.at(*spec.place, keys=spec.entries):
             partitions = checked_partitions(*map(keywords.get, ("model", "length", "partitions")))
         most = max(most, int(np.max(sum(each.sites for each in partitions))))
     return most
 
 
 class Cost(NamedTuple):
-    """What some `rows` took: the seconds of one core, bytes of memory, and bytes on disk by key."""
+    """What some replicates took.
+
+    Attributes:
+        rows: Their number.
+        seconds: Their time on one core.
+        memory: The bytes that their results took in memory.
+        disk: The bytes that they take on disk, by the key of each stored part.
+    """
 
     rows: int
     seconds: float
@@ -71,22 +84,27 @@ class Cost(NamedTuple):
 
 
 def _trial(study: Study, start: int, count: int) -> tuple[Cost, dict[str, Part]]:
+    """Simulate `count` rows from `start` on, and give their cost and their parts."""
     began = time.perf_counter()
-    parts, memory = study.chain(slice(start, start + count)).parts()
+    parts, memory = study.chunk(slice(start, start + count)).parts()
     sizes = {key: float(len(encoded(part).data)) for key, part in parts.items()}
     seconds = time.perf_counter() - began
-    # What a file takes without any rows is paid only once in a whole chunk.
+    # A file without any rows has a size too. A real chunk pays that only once, so it is left out.
     disk = {key: size - len(encoded(parts[key].take(slice(0, 0))).data) for key, size in sizes.items()}
     return Cost(count, seconds, memory, disk), parts
 
 
-def cost_of(study: Study, rows: range, first: Chain) -> Cost:
-    """That of one replicate, from a few stretches of the rows, in case they are sorted by size."""
+def cost_of(study: Study, rows: range, first: StudyChunk) -> Cost:
+    """Estimate the cost of one replicate, from trials at a few places in case the rows are sorted by size.
+
+    The first trial must also repeat the replicate `first`. If it does not, some keyword has taken the values
+    of a parameter for a list that all replicates share, and the study is refused.
+    """
     cost, parts = _trial(study, rows.start, min(3, len(rows)))
     for key, part in first.parts()[0].items():
         if not agree(part, parts[key]):
             raise ValueError(
-                f"{study.design.source.path}: a parameter of {key} stands where a list for all is needed"
+                f"{study.design.file.path}: a parameter of {key} stands where a list for all is needed"
             )
     while 4 * cost.rows <= len(rows) and cost.memory < _MOST_BYTES and cost.seconds < _MOST_SECONDS:
         # A trial that seems long enough is repeated, since it may have compiled something.
@@ -105,12 +123,12 @@ def cost_of(study: Study, rows: range, first: Chain) -> Cost:
     return Cost(1, sum(x.seconds for x in costs) / count, sum(x.memory for x in costs) / count, disk)
 
 
-_SURELY_TOO_LARGE = 3  # times the free space. Below that, a pilot may be wrong.
 _TIMES = {"s": 1.0, "min": 60, "h": 3600, "days": 86400}
 _SIZES = {"kB": 1e3, "MB": 1e6, "GB": 1e9, "TB": 1e12}
 
 
 def _rounded(value: float, units: dict[str, float]) -> str:
+    """A quantity with two significant digits, in the largest of the `units` that suits it."""
     name = [name for index, name in enumerate(units) if not index or value >= 2 * units[name]][-1]
     return f"{max(1.0, float(f'{value / units[name]:.2g}')):,g} {name}"
 
@@ -120,16 +138,21 @@ def _counted(count: int, noun: str) -> str:
 
 
 def _cores(execution: Execution) -> int:
+    """The number of cores that will work on the study."""
     if is_cluster(execution.executor):
         return Cluster(execution.executor).threads()
     return min(core_count(), execution.workers or core_count())
 
 
 def estimate(study: Study, cost: Cost, writers: list[KeyedWriter], execution: Execution) -> str:
-    """In words, what is left to do. A run that is sure to fill the disk is refused."""
+    """The line that announces a run: how many replicates are left, and their time and size on disk.
+
+    Raises:
+        LimitError: If the run is sure to fill the disk.
+    """
     summary, left = writers[-1].writer, max(sum(map(len, each.writer.gaps)) for each in writers)
     words = _counted(len(summary.rows), "replicate")
-    words += f" over {len(study.cells):,} cells" * (len(study.cells) > 1) + f", seed {study.design.seed}"
+    words += f" over {len(study.grid):,} cells" * (len(study.grid) > 1) + f", seed {study.design.seed}"
     words += f", {len(summary.rows) - left:,} of them stored already" * (left < len(summary.rows))
     if not left:
         return words

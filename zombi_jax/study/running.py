@@ -1,4 +1,4 @@
-"""Runs a model file into a folder."""
+"""`study.run`, which runs a model file into a directory."""
 
 from collections.abc import Callable
 from functools import partial
@@ -14,8 +14,7 @@ from zombi_jax.store.reader import within
 from zombi_jax.study import pilot
 from zombi_jax.study.chunk import parts_of
 from zombi_jax.study.chunk_sizes import ChunkSizer
-from zombi_jax.study.design import read_study
-from zombi_jax.study.pilot import estimate
+from zombi_jax.study.study import read_study
 from zombi_jax.study.writers import summary_writer, with_seed, writers_of
 
 
@@ -30,13 +29,27 @@ def run(
     execution: Execution | None = None,
     announce: Callable[[str], object] = lambda words: None,
 ) -> Arrays:
-    """Run a model file, or go on with its run in `out`. Gives the summary of the study.
+    """Run the study that a model file describes, and store its results in a directory.
+
+    If the directory holds an unfinished or shorter run of the same study, only the missing replicates are
+    made. This is what the command `zombi-jax run` does.
 
     Args:
-        out: It gets a folder `summary`, and one for each level whose history is kept.
-        replicates, seed, on_limit: They take the place of those in the file.
-        overwrite: Whether to replace another run in `out`.
-        announce: Is told the time and the disk space that a pilot expects, before the work begins.
+        model: The path of the model file.
+        out: The directory. It gets a folder `summary`, and one for each level whose history is kept.
+        replicates: The number of replicates, or a range of consecutive ids. By default the file says.
+        seed: The random seed. By default it is that of the file, or else one is drawn.
+        on_limit: Whether to "raise" an error when a replicate exceeds a limit, or to "flag" it in its
+            `status`. By default the file says, or else it is "raise".
+        overwrite: Whether to replace a different run that `out` already holds.
+        execution: How to run: the device, the cores, the cluster or the shard. It does not change the result.
+        announce: Is called before the work begins, with a line that estimates its time and its size on disk.
+            Pass `print` to see it.
+
+    Returns:
+        The study's summary: a read-only dict of arrays with a row for each replicate, which holds the
+            statuses, the parameters, the statistics and the encodings. `zombi_jax.load` opens the kept
+            histories.
     """
     settings, study = checked_execution(execution), read_study(model, replicates, seed, on_limit)
     rows = settings.share(len(study.ids), study.seed)
@@ -52,6 +65,6 @@ def run(
         return partial(sizer.run, partial(parts_of, *study.inputs(own)), own.stop - own.start)
 
     with writers_of(study, first, summary, overwrite) as writers:
-        announce(estimate(study, cost, writers, settings))
+        announce(pilot.estimate(study, cost, writers, settings))
         parts = stream(task_for, writers, Work(sizer.plan, len(rows), alike=False), settings)
     return Arrays(within(parts, rows), summary.manifest.origin)

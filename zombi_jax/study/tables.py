@@ -1,4 +1,4 @@
-"""A study's table of parameters, such as a design from a spreadsheet or a posterior sample."""
+"""Reads a study's table of parameters, such as a design from a spreadsheet or a posterior sample."""
 
 from pathlib import Path
 
@@ -14,7 +14,10 @@ _MEANS = "mean", "average"
 
 
 def _column(table: DataTable, index: int, name: str) -> tuple[np.ndarray, str | None]:
-    """Its values, and why they cannot be used if it is partly numbers."""
+    """The values of a column, which are numbers or words, and the reason why it cannot be used, if any.
+
+    A column that mixes numbers with words or gaps is not refused here, since no level may ever use it.
+    """
     cells = table.columns[index]
     if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type) or pa.types.is_decimal(cells.type):
         values = table.numbers(index, name)
@@ -33,7 +36,7 @@ def _column(table: DataTable, index: int, name: str) -> tuple[np.ndarray, str | 
 
 
 def _refuse_summary_rows(table: DataTable, numbers: list[np.ndarray]) -> None:
-    """A spreadsheet's row of totals or means would be simulated like any other."""
+    """Refuse a spreadsheet's last row of totals or means, which would be simulated like any other row."""
     for row in range(max(1, len(table) - 3), len(table)):
         is_mean = numbers and all(np.isclose(x[row], x[:row].mean(), rtol=0.01) for x in numbers)
         for index in range(len(table.header)):
@@ -49,9 +52,11 @@ def _refuse_summary_rows(table: DataTable, numbers: list[np.ndarray]) -> None:
 
 
 def read_table(path: Path) -> tuple[dict[str, np.ndarray], dict[str, str]]:
-    """The columns by name, and the faults of those that are neither all numbers nor all words.
+    """Read a table of parameters.
 
-    A blank in a title is an underscore in the name.
+    Returns:
+        Its columns by name, where a blank in a title becomes an underscore. And, for each column that is
+            neither all numbers nor all words, the error to raise if an expression uses it.
     """
     with reading("the table", path):
         table = tables.read_table(path)

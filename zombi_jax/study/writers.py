@@ -1,4 +1,4 @@
-"""The stored runs of a study: its summary, and each level whose history is kept."""
+"""Opens the stored runs that a study writes: its summary, and one for each level whose history is kept."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -15,20 +15,22 @@ from zombi_jax.fixed_tree.result import OnTrees
 from zombi_jax.io.parquet import StoredPart, encoded
 from zombi_jax.results.arrays import Arrays
 from zombi_jax.results.digests import agree
+from zombi_jax.results.ensemble import Ensemble
 from zombi_jax.run.streaming import KeyedWriter
 from zombi_jax.store import reader
 from zombi_jax.store.manifest import FINISHED, UNFINISHED, read_manifest
 from zombi_jax.store.origin import SUMMARY, Origin, origin_of
 from zombi_jax.store.writer import RunWriter, remove_run
-from zombi_jax.study.chunk import TREES, Chain
-from zombi_jax.study.design import Study
+from zombi_jax.study.chunk import TREES, StudyChunk
 from zombi_jax.study.pilot import most_sites
+from zombi_jax.study.study import Study
 
-_PROBED_ROWS = 3
+_PROBED_ROWS = 3  # the stored replicates that are simulated again, as a check, before a run goes on
 
 
 def _first_rows(study: Study, start: int, rows: int) -> dict[str, Part]:
-    return study.chain(slice(start, start + min(rows, _PROBED_ROWS))).parts()[0]
+    """Simulate the first few rows of a stored part again."""
+    return study.chunk(slice(start, start + min(rows, _PROBED_ROWS))).parts()[0]
 
 
 def _agrees(again: Part, stored: StoredPart) -> bool:
@@ -36,14 +38,17 @@ def _agrees(again: Part, stored: StoredPart) -> bool:
 
 
 def _studies_in(folder: Path) -> set[str | None]:
-    """The studies that the runs in a folder belong to."""
+    """The names of the studies that a folder's runs belong to. None stands for a run that is of no study."""
     with suppress(StoreError):
         return set(map(reader.study_of, filter(None, reader.manifests_in(folder))))
     return {None}
 
 
-def _seed_to_mend_with(directory: Path) -> int | None:
-    """That of a study with a finished summary, if one of its levels is not."""
+def _seed_of_incomplete_study(directory: Path) -> int | None:
+    """The seed of a stored study whose summary is finished although one of its levels is not, or else None.
+
+    A call without a seed is refused by a finished run. With this seed it can make what the level lacks.
+    """
     summary = read_manifest(directory / SUMMARY / FINISHED)
     for folder in levels_in(directory) if summary else ():
         if summary and summary.folder.name in _studies_in(folder):
@@ -55,7 +60,10 @@ def _seed_to_mend_with(directory: Path) -> int | None:
 
 
 def summary_writer(study: Study, directory: Path, overwrite: bool, rows: range) -> RunWriter:
-    """It speaks for the whole study, and may bring the seed of a run that is there already."""
+    """The writer of the study's summary, whose manifest stands for the whole study.
+
+    If the user gave no seed and the directory holds an unfinished study, that manifest has the stored seed.
+    """
     directory, seed = directory.expanduser(), study.seed
     others = [folder for folder in (directory, *levels_in(directory)) if None in _studies_in(folder)]
     if others and not overwrite and not reader.holds_run(directory / SUMMARY):
@@ -63,8 +71,8 @@ def summary_writer(study: Study, directory: Path, overwrite: bool, rows: range) 
             f"{others[0]} holds a run that is of no study; choose another folder, or add --force"
         )
     if seed is None and not overwrite:
-        seed = _seed_to_mend_with(directory)
-    origin = origin_of(Arrays.level, study.design.seed, study.text(), {"levels": list(study.design.stages)})
+        seed = _seed_of_incomplete_study(directory)
+    origin = origin_of(Arrays.level, study.design.seed, study.text(), {"levels": list(study.design.levels)})
 
     def probe(seed: int, part: StoredPart) -> bool:
         return _agrees(_first_rows(with_seed(study, seed), part.first, part.rows)[SUMMARY], part)
@@ -75,41 +83,49 @@ def summary_writer(study: Study, directory: Path, overwrite: bool, rows: range) 
         origin,
         study.ids,
         {},
-        study.recipe(directory, seed, study.design.stages.values()),
+        study.recipe(directory, seed, study.design.levels.values()),
         probe,
         rows,
     )
 
 
 def with_seed(study: Study, seed: int) -> Study:
+    """A copy of a study that uses this seed."""
     return replace(study, design=replace(study.design, seed=seed))
 
 
-def _of_whole_run(result: Any, study: Study) -> Origin:
-    """The origin of one replicate, as that of all."""
+def _of_whole_run(result: Ensemble[Any], study: Study) -> Origin:
+    """The origin of a level's stored run, from the result of its first replicate."""
     sites = {"sites": most} if "sites" in result.layout and (most := most_sites(study)) else {}
     return result.origin._replace(layout=result.layout | sites)
 
 
 @contextmanager
 def writers_of(
-    study: Study, first: Chain, summary: RunWriter, overwrite: bool
+    study: Study, first: StudyChunk, summary: RunWriter, overwrite: bool
 ) -> Iterator[list[KeyedWriter]]:
-    """Enter all writers, once none has refused its folder. The summary's outlet comes last."""
-    directory, root, stages = summary.directory.parent, study.design.root, study.design.stages
+    """Open the writers of all the study's runs, with the summary's last.
+
+    None of them writes anything until each has accepted its folder. Once the study is finished, the levels of
+    any earlier study in the directory are removed.
+
+    Args:
+        first: The simulated first replicate, whose results show what each level stores.
+        summary: The writer from `summary_writer`.
+        overwrite: Whether the levels may replace other runs.
+    """
+    directory, tree_level, specs = summary.directory.parent, study.design.tree_level, study.design.levels
     name, given, again = summary.manifest.folder.name, None, cache(partial(_first_rows, study))
 
     def keyed_writer(
-        key: str, folder: Path, result: Any, overwrite: bool, needs: Iterable[str] = ()
+        key: str, folder: Path, result: Ensemble[Any], overwrite: bool, needs: Iterable[str] = ()
     ) -> KeyedWriter:
         def probe(_: int, part: StoredPart) -> bool:
             return _agrees(again(part.first, part.rows)[key], part)
 
         origin = _of_whole_run(result, study)
         inputs = {TREES: study.trees} if isinstance(result, OnTrees) else {}
-        recipe = study.recipe(
-            directory, origin.seed, [stage for stage in stages.values() if stage.name in needs]
-        )
+        recipe = study.recipe(directory, origin.seed, [spec for spec in specs.values() if spec.name in needs])
         own = replace(recipe, study=None if key == TREES else name)
         return KeyedWriter(
             key, RunWriter(folder, overwrite, origin, study.ids, inputs, own, probe, summary.rows)
@@ -117,12 +133,16 @@ def writers_of(
 
     levels = [
         keyed_writer(x.folder, directory / x.folder, first.result(x.name), overwrite, first.needs[x.name])
-        for x in stages.values()
+        for x in specs.values()
         if x.keep.history and x.model
     ]
-    if study.trees is not None and root.keep.history and summary.rows.start == 0:
+    if study.trees is not None and tree_level.keep.history and summary.rows.start == 0:
         given = trees_writer(
-            study.trees, directory / root.folder, overwrite, name, **study.recipe(directory, None).made_from
+            study.trees,
+            directory / tree_level.folder,
+            overwrite,
+            name,
+            **study.recipe(directory, None).made_from,
         )
     with ExitStack() as stack:
         stack.enter_context(summary)
@@ -130,14 +150,14 @@ def writers_of(
         for level in levels:
             manifest = stack.enter_context(level.writer).manifest
             if manifest.inputs and study.trees is None:
-                grown = first.result(root.name)
+                grown = first.result(tree_level.name)
                 writers.append(
                     keyed_writer(TREES, manifest.input_folder(TREES), getattr(grown, "trees", grown), False)
                 )
                 stack.enter_context(writers[-1].writer)
             writers.append(level)
-        if given is not None and stack.enter_context(given).gaps:
-            given.put(0, encoded(study.trees.joined()))  # type: ignore[union-attr]
+        if given is not None and study.trees is not None and stack.enter_context(given).gaps:
+            given.put(0, encoded(study.trees.joined()))
         yield [*writers, KeyedWriter(SUMMARY, summary)]
         if given is not None:
             given.finish()
