@@ -7,7 +7,6 @@ from zombi_jax.columns.part import ColumnTypes
 from zombi_jax.engine.plan import Plan
 from zombi_jax.errors import LimitError
 
-MEMORY_SHARE = 0.6  # of the free memory, which a result may fill
 _LEAST_ROW_BYTES = 8
 _SAMPLE_BYTES = 2**28  # enough to tell the size of a whole run, even from heavy-tailed replicates
 
