@@ -11,7 +11,7 @@ from zombi_jax.execution import Enclosing, Execution, enclosing
 from zombi_jax.genomes.simulate import checked_root_copies
 from zombi_jax.inputs.labels import as_pair_dict, match_names
 from zombi_jax.rates import modifiers as mod
-from zombi_jax.rates.switching import checked_cuts
+from zombi_jax.rates.switching import checked_thresholds
 
 STATES = ["reef", "open sea", "lake"]
 Q = np.array([[-3.0, 1, 2], [4, -9, 5], [6, 7, -13]])
@@ -200,8 +200,8 @@ def test_each_reading_of_a_start_has_its_spelling():
 
 def test_other_lists_with_two_readings():
     with pytest.raises(ValueError, match=r"three states.*threshold=\[\[0.0\], \[1.0\]\]"):
-        checked_cuts(["a", "b"], [0, 1])
-    assert checked_cuts(["a", "b"], [[0], [1]]).tolist() == [[0], [1]]
+        checked_thresholds(["a", "b"], [0, 1])
+    assert checked_thresholds(["a", "b"], [[0], [1]]).tolist() == [[0], [1]]
     with pytest.raises(ValueError, match=r"initial_families=2.*root_copies=\[\[3\], \[1\]\]"):
         checked_root_copies(np.array([3, 1]), None, None, 2)
     assert checked_root_copies(np.array([3, 1]), None, 2, 2).tolist() == [3, 1]
@@ -211,7 +211,7 @@ def test_the_length_of_a_chunk_never_makes_an_array_ambiguous():
     token = enclosing.set(Enclosing(Execution(), None))
     try:
         assert gillespie.MarkovChain(Q, np.array([0, 1, 0])).start.tolist() == [0, 1, 0]
-        assert checked_cuts(["a", "b"], np.array([0, 1])).shape == (2, 1)
+        assert checked_thresholds(["a", "b"], np.array([0, 1])).shape == (2, 1)
     finally:
         enclosing.reset(token)
 

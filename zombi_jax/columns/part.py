@@ -1,7 +1,8 @@
 """Parts: the results of consecutive replicates, as columns.
 
-An ensemble is a list of parts, usually one for each chunk of its run. `Part` holds one in memory. `Source` is
-what it has in common with a part on disk, and `View` and `Widened` present another part in a changed form.
+An ensemble is a list of parts, usually one for each chunk of its run. `Part` holds one in memory.
+`PartSource` is what it has in common with a part on disk, and `View` and `Widened` present another part in a
+changed form.
 """
 
 import math
@@ -18,7 +19,7 @@ PARAMETER = "parameter:"  # starts the name of a column that holds a parameter
 ColumnTypes = dict[str, str]  # by column, its dtype and the shape of one row, in words
 
 
-class Source(Protocol):
+class PartSource(Protocol):
     """A part that may be in memory or on disk. Its length is its number of replicates."""
 
     def __len__(self) -> int: ...
@@ -77,7 +78,7 @@ class Part:
         return sum(array.nbytes for array in (*self.columns.values(), *ragged))
 
     @property
-    def form(self) -> ColumnTypes:
+    def column_types(self) -> ColumnTypes:
         """The dtype and the row shape of each column, on which all parts of one result must agree."""
         return {name: f"{x.dtype.name} of shape {x.shape[1:]}" for name, x in self.columns.items()}
 
@@ -106,7 +107,7 @@ class Part:
 class View:
     """Another part, `source`, without the columns and tables whose names are `hidden`."""
 
-    source: Source
+    source: PartSource
     hidden: frozenset[str]
 
     def __len__(self) -> int:
@@ -144,6 +145,6 @@ class Widened(View):
         return part
 
 
-def whole(source: Source) -> Part:
+def whole(source: PartSource) -> Part:
     """Read all the replicates of a part into memory."""
     return source.take(slice(0, len(source)))

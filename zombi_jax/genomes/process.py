@@ -30,7 +30,7 @@ from zombi_jax.genomes.parameters import Numbers, family_factors
 from zombi_jax.genomes.preorder import PreorderIntervals
 from zombi_jax.genomes.recipients import Contemporaries, alive_at, pick_recipient
 from zombi_jax.genomes.search import find
-from zombi_jax.rates.factors import crowded
+from zombi_jax.rates.factors import with_diversity_factors
 
 _NOTHING = FOUNDER - 1  # stands for the kind of an event that does nothing
 _PARTS = 64
@@ -134,7 +134,7 @@ def _thinned(
     if any(each.caps for each in channels.values()):
         alive = alive_at(params.contemporaries, time)
         for channel, each in channels.items():
-            chance = jnp.where(kind == channel, crowded(1.0, each.caps, alive), chance)
+            chance = jnp.where(kind == channel, with_diversity_factors(1.0, each.caps, alive), chance)
     elif shares is None:
         return kind, stream
     if shares is not None:

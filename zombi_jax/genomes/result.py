@@ -31,7 +31,7 @@ from zombi_jax.genomes.gene_tree import GeneTree
 from zombi_jax.genomes.log import FAMILY_EVENTS, GENES, PROFILES
 from zombi_jax.genomes.profiles import LAYOUT, blank_profiles, fill_profiles, presence_of, profiles_of
 from zombi_jax.results.contents import Contents
-from zombi_jax.results.summary import Reader, describe
+from zombi_jax.results.summary import ColumnReader, describe
 from zombi_jax.species.result import SpeciesTree
 from zombi_jax.traits.result import Trait, Traits
 from zombi_jax.trees.nodes import nodes_of
@@ -427,7 +427,7 @@ class Genomes(OnTrees[Genome]):
 
     def __repr__(self) -> str:
         names = ["families", *(name for name in self.layout["events"] if name in self.model)]
-        rows: dict[str, Reader] = {
+        rows: dict[str, ColumnReader] = {
             name.replace("chromosome_", "chr. ")[:12]: itemgetter(name) for name in names
         }
         return describe(self, "genome run", names, rows, {}) + turnover_note(self)

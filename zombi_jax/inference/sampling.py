@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from zombi_jax.engine.host import host_memory
 from zombi_jax.engine.job import id_array
 from zombi_jax.errors import ConditionError, LimitError, Status
-from zombi_jax.execution import check_on_limit
+from zombi_jax.execution import MEMORY_SHARE, check_on_limit
 from zombi_jax.inference.labels import AxisLabels, axis_labels, matched
 from zombi_jax.inference.prior import Arrays, Prior, PriorLike
 from zombi_jax.inference.seeds import attempt_seed
@@ -23,7 +23,6 @@ from zombi_jax.inputs.checks import Ids, replicate_ids, resolve_seed, whole_coun
 from zombi_jax.inputs.labels import labelled
 from zombi_jax.inputs.starts import in_batch
 from zombi_jax.results.progress import Progress
-from zombi_jax.run.sizes import MEMORY_SHARE
 
 
 class AttemptOutcome(NamedTuple):

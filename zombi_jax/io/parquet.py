@@ -138,7 +138,7 @@ def _rejoined(part: Part, begins: np.ndarray) -> Part:
 
 @dataclass(frozen=True, eq=False)
 class StoredPart:
-    """A part on disk. It is read when needed, and what is read is checked. It follows the `Source` protocol.
+    """A part on disk, as a `PartSource`. It is read when needed, and what is read is checked.
 
     Attributes:
         path: Its file.
@@ -277,12 +277,12 @@ class Encoded(NamedTuple):
 
     Attributes:
         rows: How many replicates it holds.
-        form: The dtype and the row shape of each column.
+        column_types: The dtype and the row shape of each column.
         data: The bytes.
     """
 
     rows: int
-    form: ColumnTypes
+    column_types: ColumnTypes
     data: pa.Buffer
 
 
@@ -324,4 +324,4 @@ def encoded(part: Part) -> Encoded:
             writer.write_table(group)
         writer.add_key_value_metadata(notes)
     checksums.fill_in(data := file.getvalue())
-    return Encoded(len(part), part.form, data)
+    return Encoded(len(part), part.column_types, data)

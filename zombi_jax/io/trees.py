@@ -7,7 +7,7 @@ from zombi_jax.io.text import restored_word
 from zombi_jax.io.tokens import END, WORD, Tokens
 
 
-class Written(NamedTuple):
+class ParsedTree(NamedTuple):
     """A tree as its file writes it. Each list has an item for each node, in preorder.
 
     Attributes:
@@ -29,9 +29,9 @@ class Written(NamedTuple):
         return [node for node, following in enumerate([*self.parent[1:], -1]) if following != node]
 
 
-def newick_tree(tokens: Tokens) -> Written:
+def newick_tree(tokens: Tokens) -> ParsedTree:
     """Read one tree, up to its semicolon."""
-    tree = Written([], [], [], tokens.line, any(text.strip().upper() == "&U" for text in tokens.comments))
+    tree = ParsedTree([], [], [], tokens.line, any(text.strip().upper() == "&U" for text in tokens.comments))
     node = -1
     while True:
         node = _descend(tokens, tree, node)
@@ -47,7 +47,7 @@ def newick_tree(tokens: Tokens) -> Written:
         node = tree.parent[node]
 
 
-def _descend(tokens: Tokens, tree: Written, parent: int) -> int:
+def _descend(tokens: Tokens, tree: ParsedTree, parent: int) -> int:
     """Add a daughter of `parent`, and its first descendants down to a tip. Returns that tip."""
     while True:
         tree.parent.append(parent)
@@ -59,7 +59,7 @@ def _descend(tokens: Tokens, tree: Written, parent: int) -> int:
         tokens.advance()
 
 
-def _read_label_and_length(tokens: Tokens, tree: Written, node: int) -> None:
+def _read_label_and_length(tokens: Tokens, tree: ParsedTree, node: int) -> None:
     if tokens.kind == WORD:
         tree.label[node] = restored_word(tokens.advance())
     if tokens.kind == ":":
@@ -68,7 +68,7 @@ def _read_label_and_length(tokens: Tokens, tree: Written, node: int) -> None:
             tree.length[node] = tokens.advance()
 
 
-def _check_end(tokens: Tokens, tree: Written, node: int) -> None:
+def _check_end(tokens: Tokens, tree: ParsedTree, node: int) -> None:
     """Check that the text of a tree ends here, at its root and with a semicolon."""
     if len(tree.parent) == 1 and not tree.length[0] and tokens.kind != ";":
         raise ValueError(
@@ -85,7 +85,7 @@ def _check_end(tokens: Tokens, tree: Written, node: int) -> None:
         raise tokens.unexpected("the semicolon that ends a tree", advice)
 
 
-def newick_trees(tokens: Tokens) -> Iterator[Written]:
+def newick_trees(tokens: Tokens) -> Iterator[ParsedTree]:
     """The trees of a Newick file."""
     while tokens.kind != END:
         if tokens.kind == ";":
@@ -94,7 +94,7 @@ def newick_trees(tokens: Tokens) -> Iterator[Written]:
             yield newick_tree(tokens)
 
 
-def nexus_trees(tokens: Tokens) -> Iterator[Written]:
+def nexus_trees(tokens: Tokens) -> Iterator[ParsedTree]:
     """The trees of every TREES block. The last block may lack its END, as in a run that is still going."""
     tokens.add_mark("=")
     block = ""
@@ -167,7 +167,7 @@ def _translation(tokens: Tokens) -> dict[str, str]:
     return {name: name for name in table.values()} | table
 
 
-def _translated(tree: Written, names: dict[str, str]) -> Written:
+def _translated(tree: ParsedTree, names: dict[str, str]) -> ParsedTree:
     """The tree with its tip labels replaced by the names of their taxa."""
     for tip in tree.tips() if names else ():
         label = tree.label[tip]

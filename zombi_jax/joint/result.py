@@ -11,7 +11,7 @@ from jaxtyping import Int
 from zombi_jax.columns.part import Part, View
 from zombi_jax.results.contents import Contents
 from zombi_jax.results.ensemble import Ensemble
-from zombi_jax.results.summary import Reader, describe
+from zombi_jax.results.summary import ColumnReader, describe
 from zombi_jax.results.trace import TRACE
 from zombi_jax.species.result import SpeciesTree, SpeciesTrees
 from zombi_jax.traits.result import Trait, Traits
@@ -110,6 +110,6 @@ class JointRuns(Ensemble[JointRun]):
             "switch": "switches",
             "attempts": "attempts",
         }
-        rows: dict[str, Reader] = {title: itemgetter(name) for name, title in titles.items()}
+        rows: dict[str, ColumnReader] = {title: itemgetter(name) for name, title in titles.items()}
         notes = {"without extant tips": lambda columns: columns["n_extant"] == 0}
         return describe(self, "joint run", list(titles), rows, notes)

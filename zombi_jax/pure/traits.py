@@ -60,7 +60,7 @@ class Cuts(NamedTuple):
 def epochs_of(table: RateTable) -> Epochs | None:
     """The schedules of some rates, which may have no other modifiers."""
     for rate in table.rates:
-        refuse_modifiers(table.slot, rate, [OnTime])
+        refuse_modifiers(table.keyword, rate, [OnTime])
     return one_row(merge_epochs(table.rates, (), ROW)) if any(x.modifiers for x in table.rates) else None
 
 

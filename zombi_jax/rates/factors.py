@@ -76,7 +76,7 @@ def without_spreads(rate: Rate) -> Rate:
     return Rate(rate.base, rate.scope, kept)
 
 
-def crowded(
+def with_diversity_factors(
     scale: float | Float[Array, "..."], caps: Sequence[Float[Array, ""]], count: Int[Array, "..."]
 ) -> Float[Array, "..."]:
     """`scale` times the factor of `OnTotalDiversity` for each of the `caps`, while `count` lineages live."""

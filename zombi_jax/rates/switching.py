@@ -104,7 +104,7 @@ class Start:
         return law.cumsum(axis=1)
 
 
-def checked_cuts(states: list[str | int], threshold: ArrayLike) -> np.ndarray:
+def checked_thresholds(states: list[str | int], threshold: ArrayLike) -> np.ndarray:
     """Check the thresholds of a threshold trait: one between each two states, or such a row per replicate."""
     cuts, wanted = np.atleast_1d(real_array("threshold", threshold)), len(states) - 1
     labels = table.axes[-1] if (table := labelled(threshold)) else None

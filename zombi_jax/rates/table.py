@@ -41,13 +41,13 @@ class RateTable:
     """The rates that were given for one keyword: a single rate, or a dict or a matrix times a common factor.
 
     Attributes:
-        slot: The name of the keyword.
+        keyword: The name of the keyword.
         common: The rate that multiplies every entry. Its random factors are the same draws for all of them.
         entries: The rates of a dict, by its keys. It is empty if no dict was given.
         matrix: The matrix as the user gave it, not yet checked, or None.
     """
 
-    slot: str
+    keyword: str
     common: Rate
     entries: dict[Any, Rate]
     matrix: Any
@@ -68,9 +68,9 @@ class RateTable:
 
     def numbers(self) -> dict[str, np.ndarray]:
         """Every number in the common rate and in the entries of the dict, by name."""
-        numbers = self.common.numbers(self.slot)
+        numbers = self.common.numbers(self.keyword)
         for key, rate in self.entries.items():
-            numbers |= rate.numbers(f"{self.slot}.{key}")
+            numbers |= rate.numbers(f"{self.keyword}.{key}")
         return numbers
 
     def __repr__(self) -> str:

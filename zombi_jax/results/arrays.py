@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from zombi_jax.columns.part import PARAMETER, Part, Source
+from zombi_jax.columns.part import PARAMETER, Part, PartSource
 from zombi_jax.columns.ragged import padded
 from zombi_jax.engine.host import host_memory
 from zombi_jax.errors import LimitError
@@ -69,7 +69,7 @@ class Arrays(Mapping[str, np.ndarray]):
 
     level = _Rows.level
 
-    def __init__(self, parts: Sequence[Source], origin: Origin) -> None:
+    def __init__(self, parts: Sequence[PartSource], origin: Origin) -> None:
         self._rows, self._columns = _Rows(parts, origin), dict[str, np.ndarray]()
         self._names = {
             name[:-1] if _LIKE_IDS.fullmatch(name) else name: name

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, overloa
 
 import numpy as np
 
-from zombi_jax.columns.part import PARAMETER, Part, Source, whole
+from zombi_jax.columns.part import PARAMETER, Part, PartSource, whole
 from zombi_jax.results import frames
 from zombi_jax.results.contents import Contents
 from zombi_jax.results.trace import Trace, trace_of
@@ -62,7 +62,7 @@ class Ensemble(Generic[One]):
     # For example, {"[0]": SpeciesTree} makes `result.newick` suggest `result[0].newick`.
     _holders: ClassVar[dict[str, type]] = {}
 
-    def __init__(self, parts: Sequence[Source], origin: Origin, **inputs: Ensemble[Any]) -> None:
+    def __init__(self, parts: Sequence[PartSource], origin: Origin, **inputs: Ensemble[Any]) -> None:
         self._parts, self._origin, self._inputs = parts, origin, inputs
         self._starts = [0, *accumulate(map(len, parts))]
         self._columns: dict[str, np.ndarray] = {}
@@ -136,7 +136,7 @@ class Ensemble(Generic[One]):
         return (part.take(_as_slice(group - start, len(part))) for part, start, group in chosen if group.size)
 
     @property
-    def parts(self) -> Sequence[Source]:
+    def parts(self) -> Sequence[PartSource]:
         """The results as they are held, a few replicates at a time, in memory or on disk."""
         return self._parts
 

@@ -39,15 +39,15 @@ class _Moments:
 
 
 # Computes a value for each replicate from some columns of a part.
-Reader = Callable[[dict[str, np.ndarray]], np.ndarray]
+ColumnReader = Callable[[dict[str, np.ndarray]], np.ndarray]
 
 
 def describe(
     ensemble: Ensemble[Any],
     noun: str,
     names: list[str],
-    rows: dict[str, Reader],
-    notes: dict[str, Reader],
+    rows: dict[str, ColumnReader],
+    notes: dict[str, ColumnReader],
     source: str = "",
 ) -> str:
     """The text of an ensemble: its size and model, a table of statistics, and notes on some replicates.

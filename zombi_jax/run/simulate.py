@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from zombi_jax.columns.part import Source
+from zombi_jax.columns.part import PartSource
 from zombi_jax.engine.chunks import Done, Task, run_chunks
 from zombi_jax.engine.host import host_memory
 from zombi_jax.engine.job import Cancelled
-from zombi_jax.execution import Execution
+from zombi_jax.execution import MEMORY_SHARE, Execution
 from zombi_jax.inputs.checks import replicate_ids, resolve_seed, rows_standing_for
 from zombi_jax.models import Model, Options
 from zombi_jax.results.digests import agree
 from zombi_jax.results.progress import Progress
 from zombi_jax.run.fingerprint import Fingerprinter, digests_of
 from zombi_jax.run.simulator import Prepared, Simulator, simulator_for
-from zombi_jax.run.sizes import MEMORY_SHARE, SizeGuard
+from zombi_jax.run.sizes import SizeGuard
 from zombi_jax.store.origin import Origin, origin_of
 from zombi_jax.store.recipe import Recipe, first_ids
 
@@ -64,7 +64,7 @@ def run(model: Model, options: Options, source: object = None) -> Any:
     return simulator.result(parts, origin, **prepared.inputs.of_result())
 
 
-def _in_memory(prepared: Prepared, seed: int, execution: Execution) -> list[Source]:
+def _in_memory(prepared: Prepared, seed: int, execution: Execution) -> list[PartSource]:
     """Simulate all replicates, and give the parts of the result in order."""
     if execution.shard is not None:
         raise ValueError("a shard is a share of a stored run, so it needs out=DIRECTORY")
@@ -74,7 +74,7 @@ def _in_memory(prepared: Prepared, seed: int, execution: Execution) -> list[Sour
     chunks = run_chunks(partial(prepared.task_for, seed), count, work.plan, execution, work.most_rows)
     with closing(Progress(count, execution.progress)) as progress, closing(chunks):
         for done in chunks:
-            work.watch(done.value.form)
+            work.watch(done.value.column_types)
             parts.append(done.value)
             guard.add(done.rows, done.value.nbytes)
             progress.advance(done.rows)
@@ -100,7 +100,7 @@ def _sample_digest(prepared: Prepared, seed: int) -> str:
     )
 
 
-def _on_disk(simulator: Simulator, prepared: Prepared, origin: Origin) -> tuple[list[Source], Origin]:
+def _on_disk(simulator: Simulator, prepared: Prepared, origin: Origin) -> tuple[list[PartSource], Origin]:
     """Simulate and store the replicates that the folder `out` lacks.
 
     Returns:
@@ -127,8 +127,8 @@ def _on_disk(simulator: Simulator, prepared: Prepared, origin: Origin) -> tuple[
         rows = min(part.rows, work.plan.first_rows, work.most_rows, _PROBED_ROWS)
         again = prepared.task_for(seed, slice(part.first, part.first + rows))(None).value
         stored = part.take(slice(0, len(again)))
-        if is_same := again.form == stored.form and agree(again, stored):
-            work.watch(stored.form)
+        if is_same := again.column_types == stored.column_types and agree(again, stored):
+            work.watch(stored.column_types)
         return is_same
 
     rows, seed = execution.share(len(ids), options.seed), None if options.seed is None else origin.seed

@@ -90,7 +90,7 @@ def stream(
                 first = rows.start
                 chunks = run_chunks(tasks, len(rows), work.plan, execution, work.most_rows)
                 for done in stack.enter_context(closing(chunks)):
-                    work.watch(done.value[lacking[-1].key].form)
+                    work.watch(done.value[lacking[-1].key].column_types)
                     guard.add(done.rows, sum(len(done.value[each.key].data) for each in lacking))
                     writing.append(pool.submit(_put, lacking, first, done.value))
                     first += done.rows

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from zombi_jax.columns.part import Part, Source, Widened
+from zombi_jax.columns.part import Part, PartSource, Widened
 from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.errors import LimitError, Status
 from zombi_jax.fixed_tree.result import OnTrees
 from zombi_jax.genomes.result import checked_family
 from zombi_jax.results.contents import Contents
 from zombi_jax.results.ensemble import TEXT_ENTRIES, Ensemble
-from zombi_jax.results.summary import Reader, describe
+from zombi_jax.results.summary import ColumnReader, describe
 from zombi_jax.sequences.phylograms import (
     ANCESTORS,
     CLOCK,
@@ -183,7 +183,7 @@ class Sequences(OnTrees[Alignments]):
     level = "sequences"
     _holders: ClassVar = {"[0]": Alignments}
 
-    def __init__(self, parts: Sequence[Source], origin: Origin, **inputs: Ensemble[Any]) -> None:
+    def __init__(self, parts: Sequence[PartSource], origin: Origin, **inputs: Ensemble[Any]) -> None:
         # A stored part is only as wide as the longest alignment that was known when it was made.
         width = origin.layout["sites"]
         wide = [x if isinstance(x, Part) else Widened(x, frozenset(), width) for x in parts]
@@ -316,5 +316,5 @@ class Sequences(OnTrees[Alignments]):
 
     def __repr__(self) -> str:
         names = ["families"] * self.on_gene_trees + ["sequences", "sites"]
-        rows: dict[str, Reader] = {name: itemgetter(name) for name in names}
+        rows: dict[str, ColumnReader] = {name: itemgetter(name) for name in names}
         return describe(self, "sequence run", names, rows, {}) + saturation_note(self)

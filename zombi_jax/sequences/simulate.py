@@ -8,6 +8,7 @@ import numpy as np
 from zombi_jax.engine.host import host_memory
 from zombi_jax.engine.random import Level
 from zombi_jax.errors import LimitError
+from zombi_jax.execution import MEMORY_SHARE
 from zombi_jax.fixed_tree.pairing import Pairing
 from zombi_jax.fixed_tree.simulator import BranchSimulator
 from zombi_jax.genomes import Genome, Genomes
@@ -18,7 +19,6 @@ from zombi_jax.rates.exponential import TERMS
 from zombi_jax.rates.factors import family_spreads
 from zombi_jax.run.simulate import simulate
 from zombi_jax.run.simulator import simulator_for
-from zombi_jax.run.sizes import MEMORY_SHARE
 from zombi_jax.sequences.chunk import Evolve
 from zombi_jax.sequences.partitions import MAX_SITES, checked_partitions
 from zombi_jax.sequences.phylograms import Clock

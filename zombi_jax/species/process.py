@@ -19,7 +19,7 @@ from zombi_jax.engine.random import Stream, uniform
 from zombi_jax.engine.step import HORIZON, Event
 from zombi_jax.engine.xla import get, select
 from zombi_jax.errors import Status
-from zombi_jax.rates.factors import Spreads, crowded
+from zombi_jax.rates.factors import Spreads, with_diversity_factors
 from zombi_jax.species.lineages import Lineage, Pool, PoolProcess, Record
 from zombi_jax.trees.nodes import EXTINCT, SPECIATION, UNSAMPLED
 
@@ -147,7 +147,7 @@ class Forward(PoolProcess):
         scale = rate.base
         if rate.by_epoch is not None:
             scale = scale * get(rate.by_epoch, state.epoch)
-        return crowded(scale, rate.caps, state.living.size)
+        return with_diversity_factors(scale, rate.caps, state.living.size)
 
     def _total(self, params: ForwardParams, state: State, index: int, weight: Array) -> Array:
         """The propensity of the rate with this index, over lineages whose random factors sum to `weight`."""

@@ -13,7 +13,7 @@ from zombi_jax.columns.part import Part
 from zombi_jax.errors import LimitError, Status
 from zombi_jax.results.contents import Contents
 from zombi_jax.results.ensemble import TEXT_ENTRIES, Ensemble
-from zombi_jax.results.summary import Reader, describe
+from zombi_jax.results.summary import ColumnReader, describe
 from zombi_jax.store.origin import Origin
 from zombi_jax.trees.nodes import (
     EVENTS,
@@ -310,7 +310,7 @@ class SpeciesTrees(Ensemble[SpeciesTree]):
             "extinctions": "extinction",
             "attempts": "attempts",
         }
-        readers: dict[str, Reader] = {title: itemgetter(name) for title, name in rows.items()}
+        readers: dict[str, ColumnReader] = {title: itemgetter(name) for title, name in rows.items()}
         notes = {"without extant tips": lambda columns: columns["n_extant"] == 0}
         source = "as read" if "tree" in self.model else ""
         return describe(self, "species tree", list(rows.values()), readers, notes, source)

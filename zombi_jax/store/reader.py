@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from zombi_jax.columns.part import Source
+from zombi_jax.columns.part import PartSource
 from zombi_jax.errors import StoreError
 from zombi_jax.io.files import names_in
 from zombi_jax.io.parquet import StoredPart
@@ -153,7 +153,7 @@ def open_run(directory: Path, partial: bool = False, previous: bool = False) -> 
     )
 
 
-def within(parts: Sequence[StoredPart], rows: range) -> list[Source]:
+def within(parts: Sequence[StoredPart], rows: range) -> list[PartSource]:
     """The parts that hold `rows`. A part that also holds other rows is read into memory, and cut down."""
     cuts = ((x, slice(max(0, rows.start - x.first), min(x.rows, rows.stop - x.first))) for x in parts)
     return [x if cut.stop - cut.start == x.rows else x.take(cut) for x, cut in cuts if cut.start < cut.stop]

@@ -22,7 +22,7 @@ from typing import Protocol, Self
 import numpy as np
 import pyarrow as pa
 
-from zombi_jax.columns.part import Source, whole
+from zombi_jax.columns.part import PartSource, whole
 from zombi_jax.errors import StoreError, TakenError
 from zombi_jax.inputs.checks import Ids, as_range
 from zombi_jax.io import checksums
@@ -46,7 +46,7 @@ class Storable(Protocol):
     def __len__(self) -> int: ...
 
     @property
-    def parts(self) -> Sequence[Source]: ...
+    def parts(self) -> Sequence[PartSource]: ...
 
     @property
     def origin(self) -> Origin: ...
@@ -362,7 +362,7 @@ def remove_run(directory: Path) -> None:
 
 def write_run(
     directory: str | PathLike[str],
-    parts: Sequence[Source],
+    parts: Sequence[PartSource],
     origin: Origin,
     ids: Ids,
     overwrite: bool,

@@ -15,7 +15,7 @@ from zombi_jax.errors import LimitError, Status
 from zombi_jax.fixed_tree.result import OnTrees
 from zombi_jax.results.contents import Contents
 from zombi_jax.results.ensemble import TEXT_ENTRIES
-from zombi_jax.results.summary import Reader, describe
+from zombi_jax.results.summary import ColumnReader, describe
 from zombi_jax.species.result import SpeciesTree
 from zombi_jax.traits.changes import KINDS, changes_of
 from zombi_jax.trees.drivers import VALUES
@@ -301,5 +301,5 @@ class Traits(OnTrees[Trait]):
     def __repr__(self) -> str:
         titles = {"n_extant": "extant tips", "switch": "switches", "at_speciation": "at splits"}
         names = ["n_extant", *self.layout.get("events", ())]
-        rows: dict[str, Reader] = {titles[name]: itemgetter(name) for name in names}
+        rows: dict[str, ColumnReader] = {titles[name]: itemgetter(name) for name in names}
         return describe(self, f"{'discrete' if self.states else 'continuous'} trait", names, rows, {})

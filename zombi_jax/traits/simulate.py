@@ -18,7 +18,7 @@ from zombi_jax.models import ContinuousTrait, DiscreteTrait, Options, public_cal
 from zombi_jax.rates.drivers import state_index, states_of
 from zombi_jax.rates.exponential import TERMS
 from zombi_jax.rates.factors import spreads_of, without_spreads
-from zombi_jax.rates.switching import Switching, checked_cuts, checked_states
+from zombi_jax.rates.switching import Switching, checked_states, checked_thresholds
 from zombi_jax.run.simulate import simulate
 from zombi_jax.run.simulator import simulator_for
 from zombi_jax.species import SpeciesTree, SpeciesTrees
@@ -31,7 +31,7 @@ _ROUNDING = 1e-12
 
 
 def _number(slot: str, value: PyTree) -> np.ndarray:
-    """The value of the keyword `slot`, or an error if it is a dict."""
+    """The value of the keyword `keyword`, or an error if it is a dict."""
     if isinstance(value, Mapping):
         raise ParameterError(f"{slot} has a dict where a number is needed", slot)
     return value
@@ -52,7 +52,7 @@ class ContinuousSimulator(BranchSimulator):
 
     def __init__(self, model: ContinuousTrait, options: Options, source: object = None) -> None:
         super().__init__(model, options, source)
-        self.table, slot = model.rate, model.rate.slot
+        self.table, slot = model.rate, model.rate.keyword
         self.rates = [without_spreads(self.table.common), *self.table.rates[1:]]
         if self.table.matrix is not None:
             reason = f"{slot} cannot be a matrix; for several traits give a dict, and `correlation`"
@@ -116,7 +116,7 @@ class ContinuousSimulator(BranchSimulator):
         if (pairs := self.model.correlation) is None:
             return None
         if len(self.names) < 2:
-            reason = f"correlation needs two or more traits: give start or {self.table.slot} as a dict"
+            reason = f"correlation needs two or more traits: give start or {self.table.keyword} as a dict"
             raise ParameterError(reason, "correlation")
         arrays = checks.common_length(self.model.numbers())
         differ = arrays is not None and any(values.ndim for values in pairs.values())
@@ -172,7 +172,7 @@ class ThresholdSimulator(ContinuousSimulator):
     def __init__(self, model: DiscreteTrait, options: Options, source: object = None) -> None:
         super().__init__(model.liabilities(), options, source)
         self.states, self._discrete = checked_states(model.states), model
-        self._cuts = checked_cuts(self.states, model.threshold)
+        self._cuts = checked_thresholds(self.states, model.threshold)
         self.label = model.stream_label([*self.states, *self.names])
 
     def numbers(self) -> dict[str, np.ndarray]:

@@ -13,21 +13,21 @@ from jaxtyping import Float, Int
 from zombi_jax.columns.part import Part
 from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.io.tokens import Tokens
-from zombi_jax.io.trees import Written, newick_trees, nexus_trees
+from zombi_jax.io.trees import ParsedTree, newick_trees, nexus_trees
 from zombi_jax.trees.nodes import EXTANT, EXTINCT, FATES, GIVEN, SPECIATION, UNSAMPLED, siblings_of
 
 _ROUNDING = 1e-5  # of a tree's height. Rounded lengths spread the tips of published trees by up to 2e-6.
 _MOST_NAMED = 5
 
 
-def _describe_node(tree: Written, node: int) -> str:
+def _describe_node(tree: ParsedTree, node: int) -> str:
     """A node in words, for a message. An inner node is known by a tip: its label may be a support value."""
     tip = next(tip for tip in tree.tips() if tip >= node)
     name = f"tip {tree.label[tip]!r}" if tree.label[tip] else "a tip without a name"
     return name if tip == node else f"a clade that starts with {name}" if node else "the root"
 
 
-def _length(tree: Written, node: int) -> float:
+def _length(tree: ParsedTree, node: int) -> float:
     """The length of the branch to a node. Only the stem's may be missing, and is then 0."""
     text = tree.length[node]
     try:
@@ -42,7 +42,7 @@ def _length(tree: Written, node: int) -> float:
     raise ValueError(f"{branch} has the length {text!r:.60}, which is not a finite number")
 
 
-def _depths(tree: Written, lengths: list[float]) -> list[float]:
+def _depths(tree: ParsedTree, lengths: list[float]) -> list[float]:
     """The distance from the origin to each node."""
     depths = list(lengths)
     for node in range(1, len(tree.parent)):
@@ -52,7 +52,7 @@ def _depths(tree: Written, lengths: list[float]) -> list[float]:
     return depths
 
 
-def _collapsed(tree: Written, lengths: list[float]) -> list[float]:
+def _collapsed(tree: ParsedTree, lengths: list[float]) -> list[float]:
     """The lengths, changed so that none is negative and all tips keep their dates.
 
     A node that is older than its parent moves to the parent's date. A node that is younger than one of its
@@ -73,7 +73,7 @@ def _collapsed(tree: Written, lengths: list[float]) -> list[float]:
     return mended
 
 
-def lengths_of(tree: Written, negative: str | None) -> list[float]:
+def lengths_of(tree: ParsedTree, negative: str | None) -> list[float]:
     """The length of the branch to each node.
 
     A negative length becomes 0 if it is mere rounding, or with `negative="collapse"`. Any other is an error.
@@ -93,7 +93,7 @@ def lengths_of(tree: Written, negative: str | None) -> list[float]:
     return _collapsed(tree, lengths)
 
 
-def _ragged_error(tree: Written, short: np.ndarray, gaps: np.ndarray, height: float) -> ValueError:
+def _ragged_error(tree: ParsedTree, short: np.ndarray, gaps: np.ndarray, height: float) -> ValueError:
     """The error for a tree whose tips `short` stop before the present. `gaps` says by how much, by node."""
     worst = short[np.argsort(-gaps[short], kind="stable")[:_MOST_NAMED]]
     named = ", ".join(f"{tree.label[tip] or '(no name)'!r} by {gaps[tip]:.4g}" for tip in worst)
@@ -115,7 +115,7 @@ def _ragged_error(tree: Written, short: np.ndarray, gaps: np.ndarray, height: fl
 
 
 def ends_and_fates(
-    tree: Written, lengths: list[float], tips: list[int], known: dict[int, int], ragged: str | None
+    tree: ParsedTree, lengths: list[float], tips: list[int], known: dict[int, int], ragged: str | None
 ) -> tuple[Float[np.ndarray, " node"], Int[np.ndarray, " node"]]:
     """When and how each node ends. The deepest tip marks the present.
 
@@ -145,7 +145,7 @@ _EXPONENT = re.compile(r"[0-9.][eE][-+]?[0-9]")
 _LETTER = re.compile(r"[^\W\d_]")
 
 
-def own_ids(tree: Written) -> list[int] | None:
+def own_ids(tree: ParsedTree) -> list[int] | None:
     """The lineage id of each node if all are labelled as in an export of ours or of ZOMBI2, or else None."""
     if not all(map(_OWN.fullmatch, tree.label)):
         return None
@@ -163,7 +163,7 @@ def _is_name(label: str) -> bool:
     return bool(_LETTER.search(_EXPONENT.sub("", label)))
 
 
-def unique_labels(tree: Written, tips: list[int], extinct: list[bool]) -> list[str]:
+def unique_labels(tree: ParsedTree, tips: list[int], extinct: list[bool]) -> list[str]:
     """A distinct label for each node. Tips and clades keep their names, and others get `n<id>` or `e<id>`."""
     names = Counter(tree.label[tip] for tip in tips if tree.label[tip])
     if repeated := [name for name, count in names.items() if count > 1]:
@@ -190,13 +190,13 @@ _COUNTS = re.compile(r"\A[ \t]*[0-9]+([ \t]+[0-9]+)?(?=[ \t]*[\r\n]\s*\()")  # P
 FateRows = Iterator[tuple[str, str]]  # the label and the fate of each tip, tree after tree
 
 
-def _written(text: str) -> Iterator[Written]:
+def _written(text: str) -> Iterator[ParsedTree]:
     """The trees of Newick or NEXUS text, parsed one at a time."""
     tokens = Tokens(_COUNTS.sub("", text))
     yield from nexus_trees(tokens) if tokens.text.upper() == "#NEXUS" else newick_trees(tokens)
 
 
-def _known_fates(tree: Written, ids: list[int] | None, table: FateRows | None) -> dict[int, int]:
+def _known_fates(tree: ParsedTree, ids: list[int] | None, table: FateRows | None) -> dict[int, int]:
     """The stated fates of tips: from the next rows of an export's table, or else from the labels `e<id>`."""
     if table is None:
         return {tip: EXTINCT for tip in tree.tips() if tree.label[tip][0] == "e"} if ids else {}
@@ -211,7 +211,7 @@ def _known_fates(tree: Written, ids: list[int] | None, table: FateRows | None) -
 
 
 def _columns(
-    tree: Written, ids: list[int] | None, known: dict[int, int], ragged: str | None, negative: str | None
+    tree: ParsedTree, ids: list[int] | None, known: dict[int, int], ragged: str | None, negative: str | None
 ) -> dict[str, np.ndarray]:
     """The stored columns of one tree's nodes: in order of id if it has ids, and else in preorder."""
     tips, parent = tree.tips(), np.array(tree.parent, np.int32)

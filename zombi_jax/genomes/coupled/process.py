@@ -37,7 +37,7 @@ from zombi_jax.genomes.coupled.events import perform
 from zombi_jax.genomes.coupled.schedule import EventSchedule
 from zombi_jax.genomes.parameters import GenomeConfig, Numbers, Unit, family_factors
 from zombi_jax.genomes.recipients import Contemporaries
-from zombi_jax.rates.factors import crowded
+from zombi_jax.rates.factors import with_diversity_factors
 
 MAX_GENOME_CELLS = 2**26
 _CELLS_PER_STEP = 64  # moving or reading so many counts as a step towards `max_events`
@@ -181,7 +181,7 @@ class CoupledProcess(Process):
             weight = by_column[self._weighing(index)]
             if self.config.is_global[index]:
                 weight /= jnp.maximum(by_column[self.config.units[index][1], None], 1)
-            rate = crowded(channel.base, channel.caps, state.alive) * weight
+            rate = with_diversity_factors(channel.base, channel.caps, state.alive) * weight
             rates.append(rate if state.fastest is None else rate * state.fastest[index])
         return rates
 
