@@ -1,4 +1,4 @@
-"""Trees as tensors for neural networks, and phyddle's training files."""
+"""Encodings of trees as tensors for neural networks, and the training files that phyddle reads."""
 
 from zombi_jax.encode.phyddle import write_phyddle
 from zombi_jax.encode.vectors import Encoding, cblv, cdv

@@ -1,13 +1,13 @@
-"""The statistics that phyddle puts beside a tensor, under its names."""
+"""phyddle's auxiliary data: the summary statistics that it stores beside each tensor, under its names."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
+from jaxtyping import PyTree
 
-from zombi_jax.encode.tensor import Encoder, Lines
-from zombi_jax.stats.forest import Clade, Forest, Joins, fold
+from zombi_jax.encode.tensor import Encoder, Slots
+from zombi_jax.stats.forest import Joins, SpeciesForest, Subtree, fold
 from zombi_jax.stats.traits import state_counts
 from zombi_jax.stats.trees import mean_and_variance, shape_statistics
 
@@ -27,15 +27,17 @@ _OF_TREE = (
 
 
 def auxiliary_names(state_columns: int) -> list[str]:
-    """In the order of the columns."""
+    """The names of the auxiliary columns in order, for a tensor with this many columns of states."""
     of_states = [f"{kind}_dat_{column}" for column in range(state_columns) for kind in "fn"]
     return [*_OF_TREE, *of_states, "num_taxa", "prop_taxa"]
 
 
-def _ages(forest: Forest, joins: Joins) -> tuple[Array, ...]:
-    """The root's age; the sums of the joins' ages and their squares; and that of the squared branches."""
+def _ages(forest: SpeciesForest, joins: Joins) -> tuple[Array, ...]:
+    """For each row: the root's age, and the sums of node ages, squared ages and squared branch lengths."""
 
-    def merge(_: None, __: Array, left: Clade, right: Clade, sums: Any) -> tuple[dict[str, Array], Any]:
+    def merge(
+        _: None, __: Array, left: Subtree, right: Subtree, sums: PyTree
+    ) -> tuple[dict[str, Array], PyTree]:
         age = jnp.maximum(left.state["age"] + left.length, right.state["age"] + right.length)
         return {"age": age}, (
             age,
@@ -47,8 +49,8 @@ def _ages(forest: Forest, joins: Joins) -> tuple[Array, ...]:
     return fold(forest, joins, lambda _: {"age": jnp.float64(0)}, merge, (jnp.float64(0),) * 4)[0]
 
 
-def _of_tree(forest: Forest, joins: Joins) -> list[Array]:
-    """They describe the tree that is encoded, so without a stem and with its polytomies resolved."""
+def _of_tree(forest: SpeciesForest, joins: Joins) -> list[Array]:
+    """The columns `_OF_TREE`. They describe the encoded tree, which has no stem and no polytomies."""
     shape, tips = shape_statistics(forest, joins, resolved=True), joins.tips.astype(jnp.float64)
     root_age, ages, squared_ages, squared_branches = _ages(forest, joins)
     age_mean, age_variance = mean_and_variance(ages, squared_ages, tips - 1)
@@ -60,11 +62,11 @@ def _of_tree(forest: Forest, joins: Joins) -> list[Array]:
 
 @dataclass(frozen=True)
 class WithAuxiliary:
-    """A kernel that gives the lines of an encoding, and rows x auxiliary columns."""
+    """The `ForestFunction` that gives the slots of an encoding, and the auxiliary data as rows x columns."""
 
     encoder: Encoder
 
-    def __call__(self, forest: Forest, _: None) -> tuple[Lines, Array]:
+    def __call__(self, forest: SpeciesForest, _: None) -> tuple[Slots, Array]:
         kept, joins, n_tips = self.encoder.pruned(forest)
         columns, tips = _of_tree(forest, joins), joins.tips.astype(jnp.float64)
         states = self.encoder.kind.states if self.encoder.kind else 0
@@ -72,4 +74,4 @@ class WithAuxiliary:
             counts = state_counts(forest, kept, values, states).astype(jnp.float64)
             pairs = counts / tips[:, None], jnp.where(counts > 0, jnp.log(counts), _NEAR_ZERO)
             columns.append(jnp.stack(pairs, axis=-1).reshape(len(tips), -1))
-        return self.encoder.lines(forest, joins, n_tips), jnp.column_stack([*columns, n_tips, tips / n_tips])
+        return self.encoder.slots(forest, joins, n_tips), jnp.column_stack([*columns, n_tips, tips / n_tips])

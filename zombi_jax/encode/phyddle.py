@@ -1,30 +1,40 @@
-"""phyddle's training files in HDF5."""
+"""`write_phyddle`, which streams encoded trees and their labels to the HDF5 file that phyddle trains on.
+
+A *label* is phyddle's word for a parameter that the network learns to estimate.
+"""
 
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from os import PathLike
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from zombi_jax.encode.auxiliary import WithAuxiliary, auxiliary_names
 from zombi_jax.encode.tensor import Encoder
-from zombi_jax.encode.vectors import column_count, encoder_for, refuse_wide, spread_lines
+from zombi_jax.encode.vectors import column_count, encoder_for, fill_slots, refuse_wide
 from zombi_jax.engine.chunks import in_order
 from zombi_jax.errors import Status
 from zombi_jax.execution import whole_number
 from zombi_jax.inputs.checks import real_array
 from zombi_jax.io.files import written_whole
-from zombi_jax.stats.apply import FIXED, Chunk, chunks_of, ensemble_of
+from zombi_jax.results.ensemble import Ensemble
+from zombi_jax.stats.apply import FixedShapes, TreeChunk, TreeResults, chunks_of, ensemble_of
 
+if TYPE_CHECKING:
+    import h5py
+
+Labels = Mapping[str, ArrayLike]
 Rows = dict[str, np.ndarray]  # arrays with the same number of rows, by the name of their dataset
 _BLOCK_BYTES = 2**20  # the most that HDF5 keeps in its cache while reading
 
 
 def _blocks(pieces: Iterable[Rows], size: int) -> Iterator[Rows]:
-    """The same rows, `size` at a time, and then the rest."""
+    """Regroup the rows into blocks of `size`. The last block has what is left."""
     held: Rows = {}
     for piece in pieces:
         held = {name: np.concatenate([held[name], x]) for name, x in piece.items()} if held else piece
@@ -37,14 +47,15 @@ def _blocks(pieces: Iterable[Rows], size: int) -> Iterator[Rows]:
 
 
 def _deflated(block: np.ndarray, size: int) -> bytes:
+    """A block padded to `size` rows and compressed. Doing that outside HDF5 lets threads share the work."""
     # Digits of floats hardly repeat. Looking only for runs, such as the padding, is much faster.
     packer = zlib.compressobj(1, strategy=zlib.Z_RLE)
     padding = bytes((size - len(block)) * block[:1].nbytes)
     return packer.compress(block.tobytes()) + packer.compress(padding) + packer.flush()
 
 
-def stream_rows(file: Any, like: Rows, pieces: Iterable[Rows]) -> int:
-    """Write datasets with the types and columns of `like` to an open file. Tells how many rows they have."""
+def stream_rows(file: "h5py.File", like: Rows, pieces: Iterable[Rows]) -> int:
+    """Write rows to new datasets with the types and columns of `like`, and return how many there were."""
     row_bytes = max(x.itemsize * int(np.prod(x.shape[1:])) for x in like.values())
     size, written = max(1, _BLOCK_BYTES // row_bytes), 0
     datasets = {
@@ -72,12 +83,18 @@ def stream_rows(file: Any, like: Rows, pieces: Iterable[Rows]) -> int:
 
 _FEWEST_TIPS = 3  # with fewer, some auxiliary columns are undefined
 _NAME_BYTES = 64
-_CHUNK_BYTES = 2**24  # of a tensor
+_CHUNK_BYTES = 2**24  # the size of the tensor of one chunk of trees
 
 
 @dataclass(frozen=True)
 class _Layout:
-    """What all batches of a file share."""
+    """The columns of a file, in which all its batches must agree.
+
+    Attributes:
+        columns: The number of columns in the tensor.
+        labels: The names of the labels to estimate.
+        known: The names of the labels that go into the auxiliary data.
+    """
 
     encoder: Encoder
     columns: int
@@ -85,18 +102,21 @@ class _Layout:
     known: tuple[str, ...]
 
     def names(self) -> dict[str, list[str]]:
+        """The names of the columns, by the dataset that holds those names."""
         kind = self.encoder.kind
         states = self.columns - self.encoder.tree_columns if kind and kind.states else 0
         return {"aux_data_names": [*auxiliary_names(states), *self.known], "label_names": list(self.labels)}
 
     def like(self) -> Rows:
+        """Each dataset as an array without rows, which shows its type and its width."""
         aux, labels = map(len, self.names().values())
         widths = {"phy_data": self.encoder.width * self.columns, "aux_data": aux, "labels": labels}
         floats = {name: np.zeros((0, width), np.float32) for name, width in widths.items() if width}
         return {"idx": np.zeros(0, np.int64)} | floats
 
 
-def _batches(data: Any, labels: Any) -> Iterator[tuple[Any, Any]]:
+def _batches(data: Any, labels: Labels | None) -> Iterator[tuple[TreeResults, Labels]]:
+    """The arguments of `write_phyddle` as pairs of an ensemble and its labels, even if there is only one."""
     if type(data).__module__.startswith("zombi_jax.") or not isinstance(data, Iterable):
         data = [(data, {} if labels is None else labels)]
     elif labels is not None:
@@ -104,12 +124,12 @@ def _batches(data: Any, labels: Any) -> Iterator[tuple[Any, Any]]:
     for batch in data:
         if not isinstance(batch, tuple | list) or len(batch) != 2:
             raise TypeError(f"a batch must be a pair (ensemble, labels), not {batch!r:.80}")
-        if isinstance(batch[0], FIXED):
+        if isinstance(batch[0], FixedShapes):
             raise TypeError("write_phyddle takes ensembles, not results in fixed shapes")
         yield batch[0], batch[1]
 
 
-def _checked_labels(labels: Any, known: Sequence[str], count: int) -> dict[str, np.ndarray]:
+def _checked_labels(labels: Labels, known: Sequence[str], count: int) -> dict[str, np.ndarray]:
     if not isinstance(labels, Mapping):
         raise TypeError(f"labels must be a dict from name to values, not {labels!r:.80}")
     if absent := [name for name in known if name not in labels]:
@@ -131,7 +151,11 @@ def _checked_labels(labels: Any, known: Sequence[str], count: int) -> dict[str, 
     return columns
 
 
-def _kept_rows(chunk: Chunk, n_tips: np.ndarray, min_tips: int | None) -> np.ndarray:
+def _kept_rows(chunk: TreeChunk, n_tips: np.ndarray, min_tips: int | None) -> np.ndarray:
+    """Which trees of a chunk have `min_tips`.
+
+    A flagged one is refused, and without `min_tips` a small one.
+    """
     ids, status = chunk.part.columns["replicate"], chunk.part.columns["status"]
     if (flagged := np.flatnonzero(status)).size:
         raise ValueError(
@@ -147,13 +171,14 @@ def _kept_rows(chunk: Chunk, n_tips: np.ndarray, min_tips: int | None) -> np.nda
     return kept
 
 
-def _rows(layout: _Layout, chunk: Chunk, labels: Rows, seed: Any, min_tips: int | None) -> Rows:
+def _rows(layout: _Layout, chunk: TreeChunk, labels: Rows, seed: int | None, min_tips: int | None) -> Rows:
+    """Encode a chunk, and return its rows of each dataset."""
     encoder, count = layout.encoder, len(chunk.part)
-    lines, aux = chunk.run(WithAuxiliary(encoder), None, encoder.kind is not None, seed)
-    refuse_wide(encoder, chunk, lines)
-    kept = _kept_rows(chunk, lines.n_tips[:count], min_tips)
+    slots, aux = chunk.run(WithAuxiliary(encoder), None, encoder.kind is not None, seed)
+    refuse_wide(encoder, chunk, slots)
+    kept = _kept_rows(chunk, slots.n_tips[:count], min_tips)
     values = np.zeros((count, encoder.width, layout.columns), np.float32)
-    spread_lines(encoder, lines, values)
+    fill_slots(encoder, slots, values)
     rows: Rows = {
         "idx": chunk.part.columns["replicate"].astype(np.int64),
         "phy_data": values.reshape(count, encoder.width * layout.columns),
@@ -165,7 +190,7 @@ def _rows(layout: _Layout, chunk: Chunk, labels: Rows, seed: Any, min_tips: int 
     return {name: rows[name][picked].astype(x.dtype, copy=False) for name, x in layout.like().items()}
 
 
-def _write(path: Any, layout: _Layout, pieces: Iterable[Rows]) -> int:
+def _write(path: Path, layout: _Layout, pieces: Iterable[Rows]) -> int:
     try:
         import h5py
     except ImportError:
@@ -181,8 +206,8 @@ def _write(path: Any, layout: _Layout, pieces: Iterable[Rows]) -> int:
 
 def write_phyddle(
     path: str | PathLike[str],
-    data: Any,
-    labels: Mapping[str, Any] | None = None,
+    data: TreeResults | Iterable[tuple[TreeResults, Labels]],
+    labels: Labels | None = None,
     *,
     encoding: str = "cdv",
     width: int = 500,
@@ -193,15 +218,24 @@ def write_phyddle(
     seed: int | None = None,
     overwrite: bool = False,
 ) -> int:
-    """Write a file such as `out.train.hdf5`, a piece at a time, and tell how many replicates it holds.
+    """Encode trees and write them as a training file for phyddle. It needs the `hdf5` extra.
+
+    The file is written a chunk at a time, so it may be larger than memory.
 
     Args:
-        data: An ensemble, which may be on disk; or an iterable of pairs of an ensemble and its labels.
-        labels: By name, a value for each replicate. They are stored as they are, so take logarithms first.
+        path: The file to write, such as `out.train.hdf5`.
+        data: An ensemble of trees, traits or joint runs, which may be on disk; or an iterable of pairs of
+            such an ensemble and its labels.
+        labels: The parameters to estimate: for each name, a value for each replicate. They are stored as they
+            are, so take any logarithms first.
         encoding: "cdv" of the extant tree, or "cblv" of the complete tree. Both are rescaled.
-        known: The labels that are not to be estimated, and go into the auxiliary data.
-        min_tips: Trees with fewer tips are left out. With None, one of under three is refused.
+        known: The names of labels that are not to be estimated. They go into the auxiliary data.
+        min_tips: Trees with fewer tips are left out. With None, a tree of under three tips is an error.
         width, thin, shuffle, seed: As for `cblv`.
+        overwrite: Whether an existing file may be replaced.
+
+    Returns:
+        The number of replicates in the file.
     """
     if encoding not in ("cdv", "cblv"):
         raise ValueError(f"encoding must be 'cdv' or 'cblv', not {encoding!r}")
@@ -213,7 +247,7 @@ def write_phyddle(
         (known,) if isinstance(known, str) else tuple(known),
     )
 
-    def checked(batch: Any, given: Any) -> tuple[_Layout, Any, Rows]:
+    def checked(batch: TreeResults, given: Labels) -> tuple[_Layout, Ensemble[Any], Rows]:
         encoder = encoder_for(
             encoding, batch, width, tips, None, seed, rescale=True, thin=thin, shuffle=shuffle
         )
@@ -222,7 +256,9 @@ def write_phyddle(
         names = tuple(name for name in columns if name not in known)
         return _Layout(encoder, column_count(encoder, ensemble), names, known), ensemble, columns
 
-    def tasks(layout: _Layout, batches: Iterable[tuple[_Layout, Any, Rows]]) -> Iterator[tuple[Any, ...]]:
+    def tasks(
+        layout: _Layout, batches: Iterable[tuple[_Layout, Ensemble[Any], Rows]]
+    ) -> Iterator[tuple[_Layout, TreeChunk, Rows, int | None, int | None]]:
         for number, (own, ensemble, columns) in enumerate(batches, 1):
             if (own.encoder, own.columns, set(own.labels)) != (
                 layout.encoder,

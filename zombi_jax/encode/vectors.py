@@ -1,27 +1,35 @@
-"""The public calls that encode trees."""
+"""`cblv` and `cdv`, the public calls that encode trees, and the assembly of their tensors."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import DTypeLike
 
 from zombi_jax.columns.fixed import TraitArrays
-from zombi_jax.encode.tensor import Encoder, Lines
+from zombi_jax.encode.tensor import Encoder, Slots
 from zombi_jax.engine.chunks import in_order
 from zombi_jax.engine.host import host_memory
 from zombi_jax.engine.xla import numerics
 from zombi_jax.errors import LimitError, Status
 from zombi_jax.execution import check_on_limit, whole_number
 from zombi_jax.inputs.checks import true_or_false
-from zombi_jax.joint.result import JointRun, JointRuns
-from zombi_jax.species.result import SpeciesTree, SpeciesTrees
-from zombi_jax.stats.apply import FIXED, Chunk, chunks_of, ensemble_of, on_arrays, tree_and_status
-from zombi_jax.stats.traits import kind_of
-from zombi_jax.traits.result import Trait, Traits
+from zombi_jax.results.ensemble import Ensemble
+from zombi_jax.stats.apply import (
+    FixedShapes,
+    TraitResults,
+    TreeChunk,
+    TreeData,
+    chunks_of,
+    ensemble_of,
+    on_arrays,
+    tree_and_status,
+)
+from zombi_jax.stats.traits import StatesLike, kind_of
 
 MAX_WIDTH = 2**24
-_WITH_TRAIT = Traits, Trait, JointRuns, JointRun, TraitArrays
+SeedLike = int | jax.Array | None  # a number for an ensemble, and a JAX key for a result of `pure`
 
 
 class WidthError(LimitError, ValueError):
@@ -29,68 +37,73 @@ class WidthError(LimitError, ValueError):
 
 
 class Encoding(NamedTuple):
-    """Trees as a tensor.
+    """Trees encoded as one tensor, in which each tree has `width` slots and each tip fills one.
+
+    The arrays are NumPy's, or JAX's if the trees came from `pure`.
 
     Attributes:
-        values: Replicates x width x columns, padded with 0.
-        mask: Replicates x width: whether a line belongs to a tip.
-        n_tips: The tips of each tree, before any thinning.
-        status: That of the replicate, or `SIZE_LIMIT` if it is too wide. Unless it is 0, there are no lines.
+        values: The tensor, as replicates x width x columns. Unfilled slots are 0.
+        mask: Replicates x width: whether each slot is filled.
+        n_tips: The number of tips of each tree, before any thinning.
+        status: The status of each replicate, or `SIZE_LIMIT` if it has more tips than slots. Unless it is 0,
+            no slot is filled.
     """
 
-    values: Any
-    mask: Any
-    n_tips: Any
-    status: Any
+    values: np.ndarray | jax.Array
+    mask: np.ndarray | jax.Array
+    n_tips: np.ndarray | jax.Array
+    status: np.ndarray | jax.Array
 
 
 def encoder_for(
-    name: str, data: Any, width: int, tips: str, states: Any, seed: Any, **flags: bool
+    name: str, data: TreeData, width: int, tips: str, states: StatesLike | None, seed: SeedLike, **flags: bool
 ) -> Encoder:
-    """Check the settings. The flags are `rescale`, `thin` and `shuffle`."""
-    if not isinstance(data, (SpeciesTrees, SpeciesTree, *_WITH_TRAIT, *FIXED)):
+    """Check the arguments of an encoding. The `flags` are `rescale`, `thin` and `shuffle`."""
+    if not isinstance(data, TreeData):
         raise TypeError(f"an encoding takes trees, traits or joint runs, not {data!r:.80}")
     if tips not in ("extant", "all"):
         raise ValueError(f"tips must be 'extant' or 'all', not {tips!r}")
     for flag, value in flags.items():
         true_or_false(flag, value)
     if flags["thin"] or flags["shuffle"]:
-        if not isinstance(data, FIXED):
+        if not isinstance(data, FixedShapes):
             whole_number("the seed that thin and shuffle need", seed, 0, 2**64 - 1)
         elif not isinstance(seed, jax.Array) or (seed.ndim == 0 and jnp.issubdtype(seed.dtype, jnp.number)):
             raise TypeError(f"in fixed shapes, thin and shuffle need a JAX key as seed, not {seed!r:.80}")
-    kind = kind_of(data, states) if isinstance(data, _WITH_TRAIT) else None
+    kind = kind_of(data, states) if isinstance(data, TraitResults | TraitArrays) else None
     return Encoder(
         name, whole_number("width", width, 1, MAX_WIDTH), all_tips=tips == "all", kind=kind, **flags
     )
 
 
-def refuse_wide(encoder: Encoder, chunk: Chunk, lines: Lines, advice: str = "") -> None:
-    """Raise an error if a tree of the chunk got no lines for its width."""
-    if not encoder.thin and (wide := np.flatnonzero(lines.n_tips > encoder.width)).size:
+def refuse_wide(encoder: Encoder, chunk: TreeChunk, slots: Slots, advice: str = "") -> None:
+    """Raise a `WidthError` if a tree of the chunk has more tips than the width, and is not thinned."""
+    if not encoder.thin and (wide := np.flatnonzero(slots.n_tips > encoder.width)).size:
         raise WidthError(
-            f"replicate {chunk.part.columns['replicate'][wide[0]]} has {lines.n_tips[wide[0]]:,} tips, but "
+            f"replicate {chunk.part.columns['replicate'][wide[0]]} has {slots.n_tips[wide[0]]:,} tips, but "
             f"width is {encoder.width:,}; raise width, or sample tips with thin=True and a seed{advice}"
         )
 
 
-def spread_lines(encoder: Encoder, lines: Lines, values: np.ndarray) -> np.ndarray:
-    """Put the lines of a chunk into its rows of a tensor of zeros. Gives their mask."""
-    shown = lines.shown[: len(values)]
-    table = np.ascontiguousarray(encoder.with_states(lines.table[: shown.sum()], values.dtype))
-    mask, whole_line = np.arange(encoder.width, dtype=np.int32) < shown[:, None], f"V{table.strides[0]}"
+def fill_slots(encoder: Encoder, slots: Slots, values: np.ndarray) -> np.ndarray:
+    """Copy the slots of a chunk into `values`, its rows of a tensor of zeros, and return their mask."""
+    shown = slots.shown[: len(values)]
+    table = np.ascontiguousarray(encoder.with_states(slots.table[: shown.sum()], values.dtype))
+    mask, whole_slot = np.arange(encoder.width, dtype=np.int32) < shown[:, None], f"V{table.strides[0]}"
     if table.size:
-        values.view(whole_line)[..., 0][mask] = table.view(whole_line)[:, 0]
+        values.view(whole_slot)[..., 0][mask] = table.view(whole_slot)[:, 0]
     return mask
 
 
-def column_count(encoder: Encoder, data: Any) -> int:
-    """The columns of an ensemble's tensor."""
+def column_count(encoder: Encoder, data: Ensemble[Any]) -> int:
+    """The number of columns in an ensemble's tensor: those of the tree and those of the traits."""
     traits = len(data.layout["names"] or [""]) * (encoder.kind.states or 1) if encoder.kind else 0
     return encoder.tree_columns + traits
 
 
-def _of_ensemble(encoder: Encoder, data: Any, seed: Any, on_limit: str, dtype: Any) -> Encoding:
+def _of_ensemble(
+    encoder: Encoder, data: Ensemble[Any], seed: int | None, on_limit: str, dtype: np.dtype
+) -> Encoding:
     shape = len(data), encoder.width, column_count(encoder, data)
     if (size := np.prod(shape, dtype=float) * dtype.itemsize) > host_memory() / 2:
         raise LimitError(
@@ -99,12 +112,12 @@ def _of_ensemble(encoder: Encoder, data: Any, seed: Any, on_limit: str, dtype: A
         )
     values, mask, n_tips = np.zeros(shape, dtype), np.empty(shape[:2], bool), np.empty(len(data), np.int64)
 
-    def work(chunk: Chunk) -> None:
-        lines = chunk.run(encoder, None, encoder.kind is not None, seed)
+    def work(chunk: TreeChunk) -> None:
+        slots = chunk.run(encoder, None, encoder.kind is not None, seed)
         if on_limit == "raise":
-            refuse_wide(encoder, chunk, lines, ", or leave such rows empty with on_limit='flag'")
-        mask[chunk.rows] = spread_lines(encoder, lines, values[chunk.rows])
-        n_tips[chunk.rows] = lines.n_tips[: len(chunk.part)]
+            refuse_wide(encoder, chunk, slots, ", or leave such rows empty with on_limit='flag'")
+        mask[chunk.rows] = fill_slots(encoder, slots, values[chunk.rows])
+        n_tips[chunk.rows] = slots.n_tips[: len(chunk.part)]
 
     list(in_order(work, chunks_of(data)))
     return Encoding(
@@ -112,7 +125,7 @@ def _of_ensemble(encoder: Encoder, data: Any, seed: Any, on_limit: str, dtype: A
     )
 
 
-def _of_arrays(encoder: Encoder, data: Any, key: Any, dtype: Any) -> Encoding:
+def _of_arrays(encoder: Encoder, data: FixedShapes, key: jax.Array | None, dtype: np.dtype) -> Encoding:
     table, n_tips, shown = on_arrays(encoder, data, None, encoder.kind is not None, key)
     with numerics():
         mask = jnp.arange(encoder.width) < shown[..., None]
@@ -122,42 +135,49 @@ def _of_arrays(encoder: Encoder, data: Any, key: Any, dtype: Any) -> Encoding:
         )
 
 
-def _encode(encoder: Encoder, data: Any, seed: Any, on_limit: str, dtype: Any) -> Encoding:
+def _encode(encoder: Encoder, data: TreeData, seed: SeedLike, on_limit: str, dtype: DTypeLike) -> Encoding:
     check_on_limit(on_limit)
     if np.dtype(dtype).kind != "f":
         raise TypeError(f"dtype must be a floating-point type, not {np.dtype(dtype)}")
     seed = seed if encoder.thin or encoder.shuffle else None
-    if isinstance(data, FIXED):
-        return _of_arrays(encoder, data, seed, np.dtype(dtype))
-    return _of_ensemble(encoder, ensemble_of(data), seed, on_limit, np.dtype(dtype))
+    if isinstance(data, FixedShapes):
+        return _of_arrays(encoder, data, cast("jax.Array | None", seed), np.dtype(dtype))
+    return _of_ensemble(encoder, ensemble_of(data), cast("int | None", seed), on_limit, np.dtype(dtype))
 
 
 def cblv(
-    data: Any,
+    data: TreeData,
     width: int = 500,
     rescale: bool = False,
     tips: str = "extant",
     *,
     thin: bool = False,
     shuffle: bool = False,
-    seed: Any = None,
-    states: Any = None,
+    seed: SeedLike = None,
+    states: StatesLike | None = None,
     on_limit: str = "raise",
-    dtype: Any = np.float64,
+    dtype: DTypeLike = np.float64,
 ) -> Encoding:
-    """The compact bijective ladderised vector (Voznica et al. 2022), as phyddle computes it.
+    """Encode trees as compact bijective ladderised vectors (CBLV; Voznica et al. 2022), as phyddle does.
+
+    At each node, the daughter with the deepest tip goes first. Each tip then fills one slot with four
+    numbers: its distance from the node to its left, that node's depth, its own branch length, and that
+    node's.
 
     Args:
-        data: Trees; or traits or joint runs, whose tips add columns. Also in fixed shapes.
-        width: The lines of the tensor. Each tip takes one.
-        rescale: Whether to divide the columns of each tree by their largest entry.
-        tips: "extant", or "all" for the complete tree.
-        thin: Whether a wider tree is cut down to a uniform sample of `width` tips.
-        shuffle: Whether ties between daughters fall at random, and not by the order they are written in.
-        seed: For `thin` and `shuffle`. With data in fixed shapes it is a JAX key.
-        states: The states of a discrete `TraitArrays`, or their number.
-        on_limit: Whether a wider tree raises an error or is flagged. In fixed shapes it is always flagged.
-        dtype: That of the values.
+        data: Trees; or traits or joint runs, whose values at the tips add columns. It may be an ensemble, one
+            replicate, or a result of `pure`.
+        width: The number of slots for each tree, and so the most tips that fit.
+        rescale: Whether to divide the columns that describe each tree by their largest entry.
+        tips: "extant" for the tree of the extant tips, or "all" for the complete tree.
+        thin: Whether a tree with more than `width` tips is cut down to a uniform sample of that many.
+        shuffle: Whether ties between daughters are broken at random, and not by the order they are written
+            in.
+        seed: The seed for `thin` and `shuffle`. With a result of `pure` it is a JAX key.
+        states: The states of a discrete trait from `pure`, or their number.
+        on_limit: "raise" an error for a tree that does not fit, or "flag" it in `status`. With a result of
+            `pure` it is always flagged.
+        dtype: The floating-point type of the tensor.
 
     Example:
         >>> from zombi_jax.species import parse_trees
@@ -171,18 +191,25 @@ def cblv(
 
 
 def cdv(
-    data: Any,
+    data: TreeData,
     width: int = 500,
     rescale: bool = False,
     *,
     thin: bool = False,
     shuffle: bool = False,
-    seed: Any = None,
-    states: Any = None,
+    seed: SeedLike = None,
+    states: StatesLike | None = None,
     on_limit: str = "raise",
-    dtype: Any = np.float64,
+    dtype: DTypeLike = np.float64,
 ) -> Encoding:
-    """The compact diversity-reordered vector (Lambert et al. 2023) of the extant tree. See `cblv`."""
+    """Encode extant trees as compact diversity-reordered vectors (CDV; Lambert et al. 2023), as phyddle does.
+
+    At each node, the daughter whose clade has the greater total length goes first. Each tip then fills one
+    slot with three numbers: the depth of the node to its right, its own branch length, and that node's.
+
+    Args:
+        data, width, rescale, thin, shuffle, seed, states, on_limit, dtype: As for `cblv`.
+    """
     encoder = encoder_for(
         "cdv", data, width, "extant", states, seed, rescale=rescale, thin=thin, shuffle=shuffle
     )

@@ -1,4 +1,9 @@
-"""Runs a function of a `Forest` on an ensemble, or on results in fixed shapes inside the caller's `jit`."""
+"""Applies a function of a `SpeciesForest` to any data on species trees, for statistics and for encodings.
+
+An ensemble is cut into chunks that are padded to a few sizes, so that the function is compiled once and runs
+on all cores. A result of `pure`, whose arrays have fixed shapes, stays in JAX, and the function becomes part
+of the caller's program.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -9,6 +14,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import PyTree
+from numpy.typing import DTypeLike
 
 from zombi_jax.columns.fixed import TraitArrays, TreeArrays
 from zombi_jax.columns.part import Part
@@ -20,34 +27,46 @@ from zombi_jax.engine.job import shapes_of
 from zombi_jax.engine.random import Level, open_streams
 from zombi_jax.engine.xla import compile_once, numerics, require_x64
 from zombi_jax.fixed_tree.result import OnTrees
+from zombi_jax.joint.result import JointRun, JointRuns
 from zombi_jax.results.ensemble import Ensemble
 from zombi_jax.species.result import SpeciesTree, SpeciesTrees
-from zombi_jax.stats.forest import Forest
+from zombi_jax.stats.forest import SpeciesForest
+from zombi_jax.traits.result import Trait, Traits
 from zombi_jax.trees.drivers import VALUES
 from zombi_jax.trees.nodes import GIVEN, nodes_of
+from zombi_jax.trees.traversal import complete_traversal
 
-NODES, ROWS = 2**17, 2**12  # in a chunk. A larger tree is alone in one that is a power of `_GROWTH` larger.
+# The nodes and trees in a chunk. A larger tree gets a chunk to itself, larger by a power of `_GROWTH`.
+NODES, ROWS = 2**17, 2**12
 _GROWTH = 8
 _PIECE_ENTRIES = 2**24
 
-Kernel = Callable[[Forest, Any], Any]  # It must be hashable, and its equals must do the same.
+# Takes a forest and arrays that all rows share, and returns arrays. It is the key of its compiled program, so
+# it must be hashable, and two that are equal must compute the same.
+ForestFunction = Callable[[SpeciesForest, PyTree], PyTree]
+TraitResults = Traits | Trait | JointRuns | JointRun
+TreeResults = SpeciesTrees | SpeciesTree | TraitResults  # all that is made of species trees, with any traits
+FixedShapes = TreeArrays | TraitArrays  # the same from `pure`
+TreeData = TreeResults | FixedShapes
 
 
-def ensemble_of(data: Any) -> Ensemble[Any]:
-    """An ensemble, also of a single tree or trait."""
+def ensemble_of(data: TreeResults) -> Ensemble[Any]:
+    """The data as an ensemble. A single replicate becomes an ensemble of one."""
     if isinstance(data, SpeciesTree):
         return SpeciesTrees.of_one(data)
     return data if isinstance(data, Ensemble) else data.as_ensemble()
 
 
 def _by_birth(trees: Part) -> tuple[Table, np.ndarray | None]:
-    """The nodes in order of birth, sisters as they are written; and their entries by id, if those differ."""
+    """The nodes of some trees in order of birth, with sisters in the order in which Newick writes them.
+
+    The second result has the entry that each of them has in the order of ids. It is None if the two orders
+    are the same, as they are in simulated trees.
+    """
     nodes = nodes_of(trees)
     columns = {"parent": nodes.parent, "end": nodes.end, "fate": nodes.fate}
     if nodes.paired:
         return Table(nodes.offsets, columns), None
-    from zombi_jax.trees.traversal import complete_traversal
-
     traversal = complete_traversal(nodes)
     preorder = traversal[traversal & 1 == 0] >> 1
     order = preorder[np.argsort(keyed(nodes.tree, nodes.start)[preorder], kind="stable")]
@@ -55,27 +74,32 @@ def _by_birth(trees: Part) -> tuple[Table, np.ndarray | None]:
     return Table(nodes.offsets, {name: column[order] for name, column in columns.items()}), order
 
 
-def _padded(column: np.ndarray, length: int, dtype: Any) -> np.ndarray:
+def _padded(column: np.ndarray, length: int, dtype: DTypeLike) -> np.ndarray:
     padded = np.empty((length, *column.shape[1:]), dtype)
     padded[: len(column)], padded[len(column) :] = column, 0
     return padded
 
 
 @compile_once
-def _compiled(kernel: Kernel, shapes: Any) -> Any:
-    return jax.jit(kernel).lower(*jax.tree.unflatten(*shapes)).compile()
+def _compiled(function: ForestFunction, shapes: PyTree) -> jax.stages.Compiled:
+    return jax.jit(function).lower(*jax.tree.unflatten(*shapes)).compile()
 
 
 @dataclass(frozen=True)
-class Chunk:
-    """Some `rows` of an ensemble, and their raw columns."""
+class TreeChunk:
+    """Consecutive replicates of an ensemble that fit in one `SpeciesForest`.
+
+    Attributes:
+        rows: Their positions in the ensemble.
+        part: Their columns.
+    """
 
     ensemble: Ensemble[Any]
     rows: slice
     part: Part
 
     def _nodes(self) -> tuple[Table, np.ndarray | None]:
-        """As `_by_birth`, for the tree of each row."""
+        """The tree of each row, in the form that `_by_birth` gives. A tree that rows share is repeated."""
         if not isinstance(self.ensemble, OnTrees):
             return _by_birth(self.part)
         counts = self.part.tables[VALUES].counts
@@ -87,36 +111,45 @@ class Chunk:
         columns["parent"] += shift
         return Table(offsets, columns), None if order is None else order[entries] + shift
 
-    def _forest(self, with_values: bool, seed: int | None) -> Forest:
-        (nodes, order), room, values, streams = self._nodes(), NODES, None, None
-        while room < nodes.offsets[-1]:
-            room *= _GROWTH
+    def _forest(self, with_values: bool, seed: int | None) -> SpeciesForest:
+        (nodes, order), capacity, values, streams = self._nodes(), NODES, None, None
+        while capacity < nodes.offsets[-1]:
+            capacity *= _GROWTH
         if with_values:
             values = self.part.tables[VALUES]["value"][slice(None) if order is None else order]
-            values = _padded(values if values.ndim == 2 else values[:, None], room, values.dtype)
+            values = _padded(values if values.ndim == 2 else values[:, None], capacity, values.dtype)
         if seed is not None:
             ids = _padded(self.part.columns["replicate"], ROWS, np.uint64)
             streams = np.asarray(open_streams(np.uint64(seed), np.uint64(Level.ENCODING), ids)).T
-        return Forest(
-            parent=_padded(nodes["parent"], room, np.int32),
-            end=_padded(nodes["end"], room, np.float64),
-            fate=_padded(nodes["fate"], room, np.int8),
-            values=values,
-            first=_padded(nodes.offsets[:-1], ROWS, np.int32),
-            size=_padded(nodes.counts, ROWS, np.int32),
-            streams=streams,
-            count=np.int32(len(self.part)),
-        )
+        arrays: PyTree = {
+            "parent": _padded(nodes["parent"], capacity, np.int32),
+            "end": _padded(nodes["end"], capacity, np.float64),
+            "fate": _padded(nodes["fate"], capacity, np.int8),
+            "values": values,
+            "first": _padded(nodes.offsets[:-1], ROWS, np.int32),
+            "size": _padded(nodes.counts, ROWS, np.int32),
+            "streams": streams,
+            "count": np.int32(len(self.part)),
+        }
+        return SpeciesForest(**arrays)
 
-    def run(self, kernel: Kernel, shared: Any, with_values: bool, seed: int | None = None) -> Any:
-        """The kernel's results as NumPy arrays, with their padding."""
+    def run(
+        self, function: ForestFunction, shared: PyTree, with_values: bool, seed: int | None = None
+    ) -> PyTree:
+        """Apply the function on the CPU, and return its results as NumPy arrays that still have padding.
+
+        `with_values` puts the traits' values into the forest, and `seed` a random stream for each row.
+        """
         with on_host():
             arguments = self._forest(with_values, seed), shared
-            return jax.tree.map(np.asarray, _compiled(kernel, shapes_of(arguments))(*arguments))
+            return jax.tree.map(np.asarray, _compiled(function, shapes_of(arguments))(*arguments))
 
 
-def chunks_of(ensemble: Ensemble[Any], most_rows: int = ROWS) -> Iterator[Chunk]:
-    """At least one chunk. A stored ensemble is read a part at a time."""
+def chunks_of(ensemble: Ensemble[Any], most_rows: int = ROWS) -> Iterator[TreeChunk]:
+    """Cut an ensemble into chunks. An empty one gives one empty chunk.
+
+    A stored ensemble is read a part at a time.
+    """
     done = 0
     for part in ensemble.pieces(_PIECE_ENTRIES):
         table = part.tables.get(VALUES) or part.tables.get(GIVEN)
@@ -125,21 +158,21 @@ def chunks_of(ensemble: Ensemble[Any], most_rows: int = ROWS) -> Iterator[Chunk]
         while start < len(part):
             fitting = int(np.searchsorted(offsets, offsets[start] + NODES, side="right")) - 1
             stop = max(start + 1, min(fitting, start + ROWS, start + most_rows))
-            yield Chunk(ensemble, slice(done + start, done + stop), part.take(slice(start, stop)))
+            yield TreeChunk(ensemble, slice(done + start, done + stop), part.take(slice(start, stop)))
             start = stop
         done += len(part)
     if not done:
-        yield Chunk(ensemble, slice(0, 0), ensemble.take(np.arange(0)))
+        yield TreeChunk(ensemble, slice(0, 0), ensemble.take(np.arange(0)))
 
 
 def on_ensemble(
-    kernel: Kernel, data: Any, names: Sequence[str], shared: Any, with_values: bool
+    function: ForestFunction, data: TreeResults, names: Sequence[str], shared: PyTree, with_values: bool
 ) -> dict[str, np.ndarray]:
-    """The results of a kernel that gives arrays by row."""
+    """Apply a function to each chunk of an ensemble, and join its arrays by row that have these names."""
     ensemble, joined = ensemble_of(data), {}
 
-    def work(chunk: Chunk) -> tuple[slice, dict[str, np.ndarray]]:
-        return chunk.rows, chunk.run(kernel, shared, with_values)
+    def work(chunk: TreeChunk) -> tuple[slice, dict[str, np.ndarray]]:
+        return chunk.rows, chunk.run(function, shared, with_values)
 
     for rows, results in in_order(work, chunks_of(ensemble)):
         for name in names:
@@ -150,22 +183,20 @@ def on_ensemble(
     return joined
 
 
-FIXED = TreeArrays, TraitArrays
-
-
-def tree_and_status(data: TreeArrays | TraitArrays) -> tuple[TreeArrays, Any]:
-    """The trees, and the status that they have together with their trait."""
+def tree_and_status(data: FixedShapes) -> tuple[TreeArrays, Array]:
+    """The trees, and the status of each replicate: that of its tree, or if that is 0, that of its trait."""
     require_x64()
     if isinstance(data, TreeArrays):
         return data, data.status
     return data.tree, jnp.where(data.tree.status != 0, data.tree.status, data.status)
 
 
-def _on_rows(kernel: Kernel, lockstep: bool, rows: dict[str, Any], shared: Any) -> Any:
+def _on_rows(function: ForestFunction, lockstep: bool, rows: dict[str, PyTree], shared: PyTree) -> PyTree:
+    """Apply the function to trees that are given as arrays of rows x capacity."""
     count, capacity = rows["end"].shape
     with numerics():
         first = capacity * jnp.arange(count, dtype=jnp.int32)
-        forest = Forest(
+        forest = SpeciesForest(
             parent=(rows["parent"] + first[:, None]).ravel(),
             end=rows["end"].ravel(),
             fate=rows["fate"].ravel(),
@@ -177,35 +208,38 @@ def _on_rows(kernel: Kernel, lockstep: bool, rows: dict[str, Any], shared: Any) 
             capacity=capacity,
             lockstep=lockstep,
         )
-        return kernel(forest, shared)
+        return function(forest, shared)
 
 
 class _Tree(NamedTuple):
     """One tree as a task of `batched`, which needs a `status`."""
 
     status: Array
-    row: dict[str, Any]
-    shared: Any
+    row: dict[str, PyTree]
+    shared: PyTree
 
 
-def _one_after_another(kernel: Kernel, axes: _Tree, trees: _Tree) -> Any:
-    """On a CPU, one scalar loop over all trees is far faster than `vmap`, whose axes thus become rows."""
+def _one_after_another(function: ForestFunction, axes: _Tree, trees: _Tree) -> PyTree:
+    """Apply the function to all the trees of the caller's `vmap` as one forest.
+
+    On a CPU, one scalar loop over all trees is far faster than a vectorised one.
+    """
 
     def by_row(leaf: Array, axis: int | None) -> Array:
         return jnp.broadcast_to(leaf, (len(trees.status), *leaf.shape)) if axis is None else leaf
 
-    return _on_rows(kernel, False, jax.tree.map(by_row, trees.row, axes.row), trees.shared)
+    return _on_rows(function, False, jax.tree.map(by_row, trees.row, axes.row), trees.shared)
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def _run(kernel: Kernel, lockstep: bool, rows: dict[str, Any], shared: Any) -> Any:
-    def alone(row: dict[str, Any]) -> Any:
+def _run(function: ForestFunction, lockstep: bool, rows: dict[str, PyTree], shared: PyTree) -> PyTree:
+    def alone(row: dict[str, PyTree]) -> PyTree:
         if not lockstep:
-            return batched(partial(_one_after_another, kernel), _Tree(row["size"], row, shared))
-        results = _on_rows(kernel, True, jax.tree.map(lambda leaf: leaf[None], row), shared)
+            return batched(partial(_one_after_another, function), _Tree(row["size"], row, shared))
+        results = _on_rows(function, True, jax.tree.map(lambda leaf: leaf[None], row), shared)
         return jax.tree.map(lambda leaf: leaf[0], results)
 
-    return reduce(lambda function, _: jax.vmap(function), rows["size"].shape, alone)(rows)
+    return reduce(lambda inner, _: jax.vmap(inner), rows["size"].shape, alone)(rows)
 
 
 def _lockstep_wins() -> bool:
@@ -223,8 +257,10 @@ def has_several(data: TraitArrays) -> bool:
     return jnp.ndim(data.values) > jnp.ndim(data.status) + 1
 
 
-def on_arrays(kernel: Kernel, data: Any, shared: Any, with_values: bool, key: Any = None) -> Any:
-    """The results of a kernel that gives arrays by row, with the leading axes of the data."""
+def on_arrays(
+    function: ForestFunction, data: FixedShapes, shared: PyTree, with_values: bool, key: Array | None = None
+) -> PyTree:
+    """Apply a function that returns arrays by row to a result of `pure`, and keep its leading axes."""
     tree, status = tree_and_status(data)
     batch = jnp.shape(status)
     shape = *batch, jnp.shape(tree.end)[-1]
@@ -235,17 +271,27 @@ def on_arrays(kernel: Kernel, data: Any, shared: Any, with_values: bool, key: An
         "end": jnp.broadcast_to(jnp.asarray(tree.end, jnp.float64), shape),
         "fate": jnp.broadcast_to(jnp.asarray(tree.fate, jnp.int8), shape),
         "size": jnp.where(status == 0, jnp.asarray(tree.n_nodes, jnp.int32), 0),
-        "values": trait_values(data) if with_values else None,
+        "values": trait_values(data) if with_values and isinstance(data, TraitArrays) else None,
         "streams": None if key is None else jax.random.bits(key, (*batch, 4), jnp.uint64),
     }
-    return _run(kernel, _lockstep_wins(), rows, shared)
+    return _run(function, _lockstep_wins(), rows, shared)
 
 
 def apply(
-    kernel: Kernel, data: Any, names: Sequence[str], shared: Any = None, with_values: bool = False
-) -> dict[str, Any]:
-    """Some of those results by name, for any data on trees. `shared` are arrays that all rows read."""
-    if not isinstance(data, FIXED):
-        return on_ensemble(kernel, data, names, shared, with_values)
-    results = on_arrays(kernel, data, shared, with_values)
+    function: ForestFunction,
+    data: TreeData,
+    names: Sequence[str],
+    shared: PyTree = None,
+    with_values: bool = False,
+) -> dict[str, PyTree]:
+    """Apply a function that returns a dict of arrays by row to any data on trees.
+
+    Args:
+        names: The arrays to return.
+        shared: The function's second argument: arrays that all rows read.
+        with_values: Whether the forest needs the values of the traits.
+    """
+    if not isinstance(data, FixedShapes):
+        return on_ensemble(function, data, names, shared, with_values)
+    results = on_arrays(function, data, shared, with_values)
     return {name: results[name] for name in names}

@@ -1,48 +1,61 @@
-"""Many trees inside compiled code, and passes over them from the tips to the root."""
+"""Many species trees inside compiled code, and the passes over them from which statistics are built.
+
+A `SpeciesForest` has the nodes of many trees in flat arrays. Each tree is a *row*, and an *entry* is an index
+into those arrays. `joins_of` prunes the trees to some of their tips and makes them binary, as `Joins`. `fold`
+then passes a state from the tips to the root. Both are built on `loop_by_row`.
+"""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import DTypeLike
+from jaxtyping import Bool, Float, Int, PyTree
 
 from zombi_jax.engine.kernel import embedded_kernel
 from zombi_jax.engine.xla import get, put, select
 
-Buffers = dict[str, Array]
-Writes = dict[str, list[tuple[Any, Any]]]
+Buffers = dict[str, Array]  # the arrays that a loop writes to, by name
+Writes = dict[str, list[tuple[Array, Array]]]  # for each buffer, the pairs of index and value to write
+NodeMask = Bool[Array, " node"]
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Forest:
-    """Complete trees, end to end. A parent comes before its daughters, and those are in written order.
+class SpeciesForest:
+    """Complete trees, one after another in flat arrays.
+
+    A parent comes before its daughters, and sisters are in the order in which Newick writes them.
 
     Attributes:
-        parent, end, fate: By node, as in `Nodes`.
-        values: Nodes x traits, or None.
-        first, size: By row, the entry of its root and its number of nodes, which is 0 if it is flagged.
-        streams: Rows x 4 words of a random stream, or None.
+        parent, end, fate: For each node, the entry of its parent, the time at which its branch ends, and what
+            ends it, as in `Nodes`.
+        values: The values of traits as nodes x traits, or None.
+        first: For each row, the entry of its root.
+        size: For each row, its number of nodes. A flagged replicate has 0.
+        streams: For each row, the four words of a random stream; or None if nothing is drawn.
         count: How many rows are not padding.
-        capacity: The entries of each row if all have the same room. If None, nodes are in order of birth.
-        lockstep: Whether this is one tree under `vmap`.
+        capacity: The number of entries of each row, if all are padded to the same number. If it is None, the
+            trees have no padding between them, and the nodes of each are in order of birth.
+        lockstep: Whether this is a single tree under `vmap`, so that all loops must be of a fixed length.
     """
 
-    parent: Any
-    end: Any
-    fate: Any
-    values: Any
-    first: Any
-    size: Any
-    streams: Any
-    count: Any
+    parent: Int[Array, " node"]
+    end: Float[Array, " node"]
+    fate: Int[Array, " node"]
+    values: PyTree
+    first: Int[Array, " row"]
+    size: Int[Array, " row"]
+    streams: PyTree
+    count: Int[Array, ""]
     capacity: int | None = field(default=None, metadata={"static": True})
     lockstep: bool = field(default=False, metadata={"static": True})
 
-    def buffer(self, dtype: Any, *shape: int) -> Array:
-        """Zeros with an entry for each node, and the spare one that `sweep` needs."""
+    def buffer(self, dtype: DTypeLike, *shape: int) -> Array:
+        """Zeros with an entry for each node, and the spare last entry that `loop_by_row` needs."""
         return jnp.zeros((len(self.end) + 1, *shape), dtype)
 
 
@@ -54,105 +67,116 @@ def _written(buffers: Buffers, writes: Writes) -> Buffers:
     return buffers
 
 
-def sweep(
-    forest: Forest,
-    turns: Array,
-    own: Any,
-    start: Callable[[Any], Any],
-    step: Callable[[Any, Array, Any, Buffers], tuple[Any, Writes]],
+def loop_by_row(
+    forest: SpeciesForest,
+    iterations: Int[Array, " row"],
+    own: PyTree,
+    start: Callable[[PyTree], PyTree],
+    step: Callable[[PyTree, Array, PyTree, Buffers], tuple[PyTree, Writes]],
     buffers: Buffers | None = None,
     most: int | None = None,
     read: Collection[str] = (),
-) -> tuple[Any, Buffers]:
-    """Run a scalar loop for each row. Gives the last carry of every row, and the buffers.
+) -> tuple[PyTree, Buffers]:
+    """Run a scalar loop for each row, and return the last carry of every row and the buffers.
 
     Args:
-        turns: How many each row takes. `most` bounds them, if the number of nodes does not.
-        own: Arrays by row. `start` and `step` get the entries of their row.
-        start: Gives the first carry.
-        step: From `own`, the turn, the carry and the buffers, it gives the next carry and pairs of index
-            and value for each buffer.
-        buffers: All rows share them. Their last entries are spare.
-        read: The buffers that `step` reads. Their writes wait for the start of the next turn, because XLA
-            copies a buffer that is read and then written. That is slower, so the others' do not.
+        iterations: The length of each row's loop.
+        own: Arrays by row. `start` and `step` are given the values of their row.
+        start: Makes the first carry from the row's values.
+        step: Takes the row's values, the number of the iteration, the carry and the buffers. It returns the
+            next carry, and what to write to each buffer.
+        buffers: Arrays that all rows write to. The last entry of each is spare, for writes that mean nothing.
+        most: A bound on `iterations`, for lockstep. By default it is the number of nodes.
+        read: The names of the buffers that `step` reads. Writes to them wait for the start of the next
+            iteration, because XLA copies a buffer that is read and then written. Waiting is slower, so the
+            other buffers are written at once.
     """
     buffers, step = buffers or {}, jax.jit(step)
     sample = jax.tree.map(lambda column: column[0], own)
     carry, writes = jax.eval_shape(step, sample, jnp.int32(0), start(sample), buffers)
-    finals = jax.tree.map(lambda x: jnp.zeros((len(turns), *x.shape), x.dtype), carry)
+    finals = jax.tree.map(lambda x: jnp.zeros((len(iterations), *x.shape), x.dtype), carry)
     idle = {
         name: [(jnp.asarray(len(buffers[name]) - 1, i.dtype), jnp.zeros(x.shape, x.dtype)) for i, x in pairs]
         for name, pairs in writes.items()
         if name in read or forest.lockstep
     }
 
-    def visit(row: Array, state: tuple[Any, Buffers]) -> tuple[Any, Buffers]:
-        mine, needed = jax.tree.map(lambda column: get(column, row), (own, turns.astype(jnp.int32)))
+    def run_row(row: Array, state: tuple[PyTree, Buffers]) -> tuple[PyTree, Buffers]:
+        mine, needed = jax.tree.map(lambda column: get(column, row), (own, iterations.astype(jnp.int32)))
 
-        def turn(number: Array, before: tuple[Any, Writes, Buffers]) -> tuple[Any, Writes, Buffers]:
+        def iterate(number: Array, before: tuple[PyTree, Writes, Buffers]) -> tuple[PyTree, Writes, Buffers]:
             current = _written(before[2], before[1])
             carry, writes = step(mine, number, before[0], current)
             if forest.lockstep:
-                # Lanes take the same number of turns, or `vmap` would select over whole buffers.
+                # All lanes loop equally long, or `vmap` would select between whole buffers.
                 carry, writes = select(number < needed, (carry, writes), before[:2])
             waiting = {name: writes.pop(name) for name in idle}
             return carry, waiting, _written(current, writes)
 
         last = jnp.int32(most or len(forest.end)) if forest.lockstep else needed
-        final, pending, current = lax.fori_loop(jnp.int32(0), last, turn, (start(mine), idle, state[1]))
+        final, pending, current = lax.fori_loop(jnp.int32(0), last, iterate, (start(mine), idle, state[1]))
         return jax.tree.map(lambda column, x: put(column, row, x), state[0], final), _written(
             current, pending
         )
 
     if forest.lockstep:
-        return visit(jnp.int32(0), (finals, buffers))
-    return embedded_kernel(lambda x: lax.fori_loop(jnp.int32(0), forest.count, visit, x), (finals, buffers))
+        return run_row(jnp.int32(0), (finals, buffers))
+    return embedded_kernel(lambda x: lax.fori_loop(jnp.int32(0), forest.count, run_row, x), (finals, buffers))
 
 
-def tip_sums(forest: Forest, kept: Array, terms: Callable[[Any, Array], Any], own: Any = None) -> Any:
-    """For each row, the sums of `terms(own, node)` over the nodes that a mask keeps."""
+def tip_sums(
+    forest: SpeciesForest, kept: NodeMask, terms: Callable[[PyTree, Array], PyTree], own: PyTree = None
+) -> PyTree:
+    """For each row, the sum of `terms(own, node)` over the `kept` nodes. `own` has values by row."""
 
-    def start(row: Any) -> Any:
+    def start(row: PyTree) -> PyTree:
         return jax.tree.map(jnp.zeros_like, terms(row[1], row[0]))
 
-    def step(row: Any, turn: Array, sums: Any, _: Buffers) -> tuple[Any, Writes]:
-        node = row[0] + turn
+    def step(row: PyTree, iteration: Array, sums: PyTree, _: Buffers) -> tuple[PyTree, Writes]:
+        node = row[0] + iteration
         return select(get(kept, node), jax.tree.map(jnp.add, sums, terms(row[1], node)), sums), {}
 
-    return sweep(forest, forest.size, (forest.first, own), start, step)[0]
+    return loop_by_row(forest, forest.size, (forest.first, own), start, step)[0]
 
 
-_NOTHING = -(2**31)
+_NOTHING = -(2**31)  # in place of a clade, at a node that has no kept tip below it
 
 
 class Joins(NamedTuple):
-    """Pruned trees. One of n tips has n - 1 joins, from the entry of its first node on, the root's last.
+    """Pruned trees as binary trees. A *join* is a place where two clades meet.
 
-    A clade is the entry of a join, or `~node` for a tip. A polytomy is a chain of joins at one node,
-    each the `right` of the next.
+    A tree of n tips has n - 1 joins. They take the entries from that of its root node on, and the root's join
+    is the last. A clade is written as the entry of its top join, or as `~node` if it is a single tip. A
+    polytomy is a chain of joins at one node, each of which is the `right` of the next.
 
     Attributes:
-        left, right, node: By join, its two clades in written order, and the node at which they meet.
-        tips, root: By row, the number of tips and the clade of them all.
+        left, right: For each join, its two clades, in the order in which Newick writes them.
+        node: For each join, the node at which they meet.
+        tips: For each row, its number of tips.
+        root: For each row, the clade of all its tips.
     """
 
-    left: Array
-    right: Array
-    node: Array
-    tips: Array
-    root: Array
+    left: Int[Array, " join"]
+    right: Int[Array, " join"]
+    node: Int[Array, " join"]
+    tips: Int[Array, " row"]
+    root: Int[Array, " row"]
 
     def node_of(self, clade: Array) -> Array:
         """The node at the top of one clade."""
         return jnp.where(clade < 0, ~clade, get(self.node, clade))
 
 
-def joins_of(forest: Forest, kept: Array) -> Joins:
-    """Prune the trees to the leaves that a mask keeps. Each node hands what is left of it to its parent."""
+def joins_of(forest: SpeciesForest, kept: NodeMask) -> Joins:
+    """Prune the trees to the `kept` leaves.
 
-    def step(last: Array, turn: Array, join: Array, buffers: Buffers) -> tuple[Array, Writes]:
-        parent = get(forest.parent, last - turn)
-        left, right = get(buffers["clade"], last - turn), get(buffers["clade"], parent)
+    The nodes are visited from last to first, and each hands the clade that is left of it to its parent. If
+    the parent holds one already, the two make a join.
+    """
+
+    def step(last: Array, iteration: Array, join: Array, buffers: Buffers) -> tuple[Array, Writes]:
+        parent = get(forest.parent, last - iteration)
+        left, right = get(buffers["clade"], last - iteration), get(buffers["clade"], parent)
         meet = jnp.minimum(left, right) != _NOTHING
         return join + meet, {
             "clade": [(parent, jnp.where(meet, join, jnp.maximum(left, right)))],
@@ -162,7 +186,7 @@ def joins_of(forest: Forest, kept: Array) -> Joins:
         }
 
     leaves = jnp.where(jnp.append(kept, False), ~jnp.arange(len(kept) + 1, dtype=jnp.int32), _NOTHING)
-    after, made = sweep(
+    after, made = loop_by_row(
         forest,
         forest.size - 1,
         (forest.first, forest.first + forest.size - 1),
@@ -176,20 +200,23 @@ def joins_of(forest: Forest, kept: Array) -> Joins:
     return Joins(**made, tips=tips, root=root)
 
 
-def root_times(forest: Forest, joins: Joins) -> Array:
-    """When the root of each pruned tree splits, or ends if it is a tip."""
+def root_times(forest: SpeciesForest, joins: Joins) -> Float[Array, " row"]:
+    """The time of the first split of each pruned tree, or that of its tip if it has only one."""
     return forest.end[jax.vmap(joins.node_of)(joins.root)]
 
 
-class Clade(NamedTuple):
-    """One side of a join.
+class Subtree(NamedTuple):
+    """One of the two clades of a join, as `fold` shows it to `merge`.
 
     Attributes:
-        end, length: When its top node splits or ends, and the length of the branch above that node.
-        is_whole: False for the earlier joins of a polytomy, which are no clades of the tree.
+        state: What the fold has computed for the clade.
+        end: The time at which its top node splits or ends.
+        length: The length of the branch above that node.
+        is_tip: Whether it is a single tip.
+        is_whole: False if it is only some of the daughters of a polytomy, and so no clade of the real tree.
     """
 
-    state: Any
+    state: dict[str, Array]
     end: Array
     length: Array
     is_tip: Array
@@ -197,36 +224,43 @@ class Clade(NamedTuple):
 
 
 def fold(
-    forest: Forest,
+    forest: SpeciesForest,
     joins: Joins,
     of_tip: Callable[[Array], dict[str, Array]],
-    merge: Callable[[Any, Array, Clade, Clade, Any], tuple[dict[str, Array], Any]],
-    totals: Any,
-    own: Any = None,
+    merge: Callable[[PyTree, Array, Subtree, Subtree, PyTree], tuple[dict[str, Array], PyTree]],
+    totals: PyTree,
+    own: PyTree = None,
     resolved: bool = False,
-) -> tuple[Any, Buffers]:
-    """Give each clade a state. Gives the totals of every row, and the states by join.
+) -> tuple[PyTree, Buffers]:
+    """Compute a state for each clade, from the tips to the root, and keep running totals for each row.
 
     Args:
-        of_tip: The state of the tip at a node.
-        merge: From a row's `own` values, the time of a join, its two clades and the totals so far,
-            it gives the join's state and the new totals.
-        resolved: Whether every join counts as a whole clade, also within a polytomy.
+        of_tip: Gives the state of the tip at a node.
+        merge: Takes the row's `own` values, the time of a join, its two clades and the totals so far. It
+            returns the state of the joined clade and the new totals.
+        totals: The totals with which each row starts.
+        own: Arrays by row, for `merge`.
+        resolved: Whether to treat a polytomy as a series of splits, so that every join is a whole clade.
+
+    Returns:
+        The totals of every row, and the states by join.
     """
 
-    def step(row: Any, turn: Array, totals: Any, states: Buffers) -> tuple[Any, Writes]:
-        join = row[0] + turn
+    def step(row: PyTree, iteration: Array, totals: PyTree, states: Buffers) -> tuple[PyTree, Writes]:
+        join = row[0] + iteration
         here = get(joins.node, join)
         time = get(forest.end, here)
 
-        def side(clade: Array, may_be_part: bool) -> Clade:
+        def side(clade: Array, may_be_part: bool) -> Subtree:
             node, inner = joins.node_of(clade), {name: get(x, clade) for name, x in states.items()}
             end, is_whole = get(forest.end, node), node != here if may_be_part else jnp.bool_(True)
-            return Clade(select(clade < 0, of_tip(node), inner), end, end - time, clade < 0, is_whole)
+            return Subtree(select(clade < 0, of_tip(node), inner), end, end - time, clade < 0, is_whole)
 
         left, right = side(get(joins.left, join), False), side(get(joins.right, join), not resolved)
         state, totals = merge(row[1], time, left, right, totals)
         return totals, {name: [(join, x)] for name, x in state.items()}
 
     states = {name: forest.buffer(x.dtype, *x.shape) for name, x in jax.eval_shape(of_tip, 0).items()}
-    return sweep(forest, joins.tips - 1, (forest.first, own), lambda _: totals, step, states, read=states)
+    return loop_by_row(
+        forest, joins.tips - 1, (forest.first, own), lambda _: totals, step, states, read=states
+    )

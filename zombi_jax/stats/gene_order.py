@@ -1,44 +1,55 @@
-"""Statistics of the gene orders of one replicate, for every pair of tips.
+"""Compiled statistics of the gene orders of one replicate, for every pair of tips.
 
-Two genomes are compared on their *markers*, the families with one copy in each. One pass over all genomes
-gives each marker an *address* for each partner. A second walks each genome with the addresses that its
-markers have in the partner, and two of those in a row tell whether the partner has that adjacency too. A step
-of either pass is a few vector operations on a block of pairs.
+Two genomes are compared on their *markers*, the families with one copy in each. The genome that another is
+compared with is its *partner*. A marker's *locus* is one integer that says where it is in a genome: its
+chromosome, its rank among the markers there, and its strand.
+
+One pass over all genomes finds the loci, for each partner. A second pass goes along each genome and looks up
+the loci that its markers have in the partner. Two successive loci tell whether the partner has that adjacency
+too. A step of either pass is a few vector operations on a block of pairs.
 """
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Bool, Int
 
 from zombi_jax.engine.xla import get, in_any_lane, select
 from zombi_jax.stats.gene_content import in_both
 
 NAMES = ("conserved_adjacencies", "conserved_run_length", "cross_chromosome_breaks")
-_BLOCK_CELLS = 2**22  # genes x pairs
+_BLOCK_CELLS = 2**22  # the genes times the pairs of tips in one block
 _FEWEST_IN_BLOCK = 4
 
 
 class Orders(NamedTuple):
-    """The chromosomes of each tip, end to end.
+    """The gene orders of the tips, with the chromosomes of each tip one after another.
 
     Attributes:
-        gene: By position and tip: twice the family, plus 1 on the reverse strand. Padding is -1.
-        chromosome: By position and tip: its number within the tip.
-        ring_end: By chromosome and tip: the position of the last gene of a ring, and otherwise -1.
+        gene: By position and tip: twice the gene's family, plus 1 on the reverse strand. Padding is -1.
+        chromosome: By position and tip: the number of the gene's chromosome within its genome.
+        ring_end: By chromosome and tip: the position of its last gene if it is circular, and otherwise -1.
     """
 
-    gene: Any
-    chromosome: Any
-    ring_end: Any
+    gene: Int[Array, "position tip"]
+    chromosome: Int[Array, "position tip"]
+    ring_end: Int[Array, "chromosome tip"]
 
 
 class _Walk(NamedTuple):
-    """By tip and partner, on one chromosome: the addresses of two markers, or below 0, and its breaks."""
+    """The progress along one chromosome of each tip, for each partner.
+
+    Attributes:
+        first, latest: The loci in the partner of the first marker and of the latest, or below 0 if none is
+            met.
+        breaks: The adjacencies so far that the partner lacks.
+        crosses: The breaks whose two markers are on different chromosomes of the partner.
+    """
 
     first: Array
     latest: Array
@@ -47,7 +58,13 @@ class _Walk(NamedTuple):
 
 
 class _Totals(NamedTuple):
-    """By tip and partner. `linear` counts the linear chromosomes that have a marker."""
+    """Sums over the finished chromosomes of each tip, for each partner.
+
+    Attributes:
+        linear: The linear chromosomes that have a marker.
+        breaks, crosses: As in `_Walk`.
+        runs: The runs of markers that have no break.
+    """
 
     linear: Array
     breaks: Array
@@ -66,11 +83,13 @@ def _at(table: Array, rows: Array) -> Array:
     return _rows(table.ravel(), rows.astype(jnp.uint32) * width + jnp.arange(width, dtype=jnp.uint32))
 
 
-def _addresses(orders: Orders, partners: Array, bits: int, rings: bool) -> Array:
-    """By position, tip and partner: the address, or -1. `partners` has 1 for the markers of each partner.
+def _loci(
+    orders: Orders, partners: Int[Array, "family partner"], bits: int, rings: bool
+) -> Int[Array, "position tip partner"]:
+    """The locus of each gene, or -1 if it is no marker. `partners` is 1 for the markers of each partner.
 
-    From the top, an address has the chromosome, the number of its markers if it is a ring, the rank among
-    those, and the strand. The two in the middle take `bits` each.
+    From its highest bits down, a locus holds the chromosome, the number of its markers if it is circular, the
+    gene's rank among the markers, and the strand. The two in the middle take `bits` bits each.
     """
     (chromosomes, width), family = orders.ring_end.shape, orders.gene >> 1
     home, is_ring = orders.chromosome * width + jnp.arange(width), orders.ring_end.reshape(-1, 1) >= 0
@@ -95,7 +114,10 @@ def _addresses(orders: Orders, partners: Array, bits: int, rings: bool) -> Array
 
 
 def _linked(bits: int, signed: bool, rings: bool, walk: _Walk, right: Array) -> _Walk:
-    """Go on to a gene with these addresses, whose last bit tells whether the partner has it inverted."""
+    """Go on to the next gene, and count a break for each partner in which it does not follow the latest.
+
+    `right` has its locus in each partner, with a last bit that tells whether the partner has it inverted.
+    """
     left, ring = walk.latest, (right >> (bits + 1)) & ((1 << bits) - 1)
     has, together = (left >= 0) & (right >= 0), (left ^ right) >> (bits + 1) == 0
     # A step to the next marker adds 2. The one that closes a ring goes back over all its ranks.
@@ -112,17 +134,20 @@ def _linked(bits: int, signed: bool, rings: bool, walk: _Walk, right: Array) -> 
     )
 
 
-def _totals(own: Orders, addresses_of: Callable[[Array], Array], linked: Callable[..., _Walk]) -> _Totals:
-    """Walk the genomes of some tips. `addresses_of` looks up one family for each of them."""
+def _totals(own: Orders, loci_of: Callable[[Array], Array], linked: Callable[..., _Walk]) -> _Totals:
+    """Go along the genomes of some tips and count their breaks.
+
+    `loci_of` takes a family for each of those tips, and gives its locus in each partner.
+    """
     closes = jnp.diff(own.chromosome, axis=0, append=-1) != 0
     rings, any_closes = _at(own.ring_end, own.chromosome) >= 0, closes.any(1)
-    none = jnp.full_like(addresses_of(own.gene[0]), -1)
+    none = jnp.full_like(loci_of(own.gene[0]), -1)
     zero = jnp.zeros(none.shape, jnp.int32)
     fresh = _Walk(none, none, zero, zero)
 
     def step(carry: tuple[Array, _Walk, Array]) -> tuple[Array, _Walk, Array]:
         at, gene = carry[0] + 1, get(own.gene, carry[0] + 1)
-        walk = linked(carry[1], addresses_of(gene >> 1) ^ (gene[:, None] & 1))
+        walk = linked(carry[1], loci_of(gene >> 1) ^ (gene[:, None] & 1))
         return at, walk, in_any_lane(get(any_closes, at))
 
     def until_one_closes(carry: tuple[Array, _Walk, _Totals]) -> tuple[Array, _Walk, _Totals]:
@@ -140,11 +165,15 @@ def _totals(own: Orders, addresses_of: Callable[[Array], Array], linked: Callabl
 
 
 def order_statistics(
-    orders: Orders, single: Array, alike: bool, signed: bool, rings: bool
+    orders: Orders, single: Bool[Array, "family tip"], alike: bool, signed: bool, rings: bool
 ) -> dict[str, Array]:
-    """All of `NAMES`. `single` marks markers by family and tip.
+    """Compute all of `NAMES`, each as a matrix of tips.
 
-    `alike` says that all tips have the same markers, and `rings` that some chromosome may be circular.
+    Args:
+        single: Whether the family has one copy in the tip, and so may be a marker.
+        alike: Whether all tips have the same markers, so that the loci do not depend on the partner.
+        signed: Whether a conserved adjacency must keep the relative strands of its genes.
+        rings: Whether any chromosome may be circular.
     """
     (length, width), markers = orders.gene.shape, in_both(single)
     is_marker, bits = (orders.gene >= 0) & _at(single, orders.gene >> 1), length.bit_length()
@@ -155,18 +184,20 @@ def order_statistics(
     position = jnp.full_like(single, -1).at[orders.gene >> 1, jnp.arange(width)].set(places)
 
     def compare(tips: Array) -> _Totals:
-        addresses = _addresses(orders, single[:, :1] if alike else single[:, tips], bits, rings)
+        loci = _loci(orders, single[:, :1] if alike else single[:, tips], bits, rings)
         if alike:
-            addresses_of: Any = partial(_rows, jnp.where(position < 0, -1, _at(addresses[..., 0], position)))
+            loci_of: Callable[..., Array] = partial(
+                _rows, jnp.where(position < 0, -1, _at(loci[..., 0], position))
+            )
         else:
 
-            def addresses_of(families: Array) -> Array:
+            def loci_of(families: Array) -> Array:
                 places = _rows(position, families)
                 cells = (places * width + np.arange(width)) * len(tips) + np.arange(len(tips))[:, None]
-                return jnp.where(places < 0, -1, _rows(addresses.ravel(), cells))
+                return jnp.where(places < 0, -1, _rows(loci.ravel(), cells))
 
         own = jax.tree.map(lambda table: table[:, tips], orders)
-        return _totals(own, addresses_of, partial(_linked, bits, signed, rings))
+        return _totals(own, loci_of, partial(_linked, bits, signed, rings))
 
     blocks = 1 if alike else -(-width // max(_BLOCK_CELLS // orders.gene.size, _FEWEST_IN_BLOCK))
     totals = lax.map(compare, np.resize(np.arange(width), (blocks, -(-width // blocks))))

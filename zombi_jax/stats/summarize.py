@@ -1,6 +1,7 @@
-"""Hands each statistic to the module of its level.
+"""`stats.summarize`, which checks the names of statistics and sends each to the module of its level.
 
-Such a module has `NAMES`, and a function `summarize(data, names, *, ...)` whose keywords are its options.
+Such a module has `NAMES`, the statistics that it offers, and a function `summarize(data, names, *, ...)`
+whose keywords are its options. It is imported only when data of its level are summarized.
 """
 
 import inspect
@@ -10,7 +11,9 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-# The modules whose statistics each kind of data has. The first gives the default ones.
+from jaxtyping import PyTree
+
+# For each class of data, the modules whose statistics it has.
 _MODULES = {
     "SpeciesTrees": ("trees",),
     "SpeciesTree": ("trees",),
@@ -36,14 +39,26 @@ def _modules(kind: str) -> list[ModuleType]:
 
 
 def names_for(kind: str) -> list[str]:
-    """The statistics that data of the class with this name may have."""
+    """The names of all the statistics that data may have whose class is called `kind`."""
     return [name for module in _modules(kind) for name in module.NAMES]
 
 
-def summarize(data: Any, names: str | Iterable[str], **options: Any) -> dict[str, Any]:
-    """Statistics by name, each with a row for every replicate. One that is undefined there is NaN.
+def summarize(data: object, names: str | Iterable[str], **options: Any) -> dict[str, PyTree]:
+    """Compute summary statistics of simulated or real trees, traits, genomes or sequences.
 
-    An ensemble gives NumPy arrays. Results in fixed shapes give JAX arrays, also under `jit` and `vmap`.
+    The manual's pages on statistics list the names and the options of each level.
+
+    Args:
+        data: An ensemble, which may be on disk; one replicate; real data from a reader such as `read_trees`,
+            `read_tips`, `read_counts` or `read_alignment`; or a result of `pure`, whose arrays have fixed
+            shapes.
+        names: The name of a statistic, or several.
+        options: Those that the statistics take, such as `ltt_ages` for "ltt" or `min_tips` for genomes.
+
+    Returns:
+        An array of float64 for each name, with a row for every replicate. It is NaN where the statistic is
+            undefined, and in a flagged row. The arrays are NumPy's, except that a result of `pure` gives JAX
+            arrays, also under `jit` and `vmap`.
     """
     if type(data).__name__ not in _MODULES:
         raise TypeError(f"summarize takes trees, traits, genomes or sequences, not {data!r:.80}")
@@ -56,7 +71,7 @@ def summarize(data: Any, names: str | Iterable[str], **options: Any) -> dict[str
     if unknown := [name for name in options if not any(name in each for each in taken.values())]:
         offered = ", ".join(name for each in taken.values() for name in each) or "none"
         raise TypeError(f"there is no option {unknown[0]!r}; these data have {offered}")
-    values: dict[str, Any] = {}
+    values: dict[str, PyTree] = {}
     for module in modules:
         if own := [name for name in names if name in module.NAMES]:
             values |= module.summarize(data, own, **{k: x for k, x in options.items() if k in taken[module]})

@@ -1,57 +1,72 @@
-"""Statistics of the values at the extant tips."""
+"""Statistics of the values that discrete and continuous traits have at the extant tips."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jaxtyping import Int, PyTree
 
 from zombi_jax.columns.fixed import TraitArrays
 from zombi_jax.engine.xla import get
 from zombi_jax.rates.switching import checked_states
-from zombi_jax.stats.apply import apply, ensemble_of, has_several
-from zombi_jax.stats.forest import Clade, Forest, Joins, fold, joins_of, tip_sums
+from zombi_jax.stats.apply import TraitResults, apply, ensemble_of, has_several
+from zombi_jax.stats.forest import Joins, NodeMask, SpeciesForest, Subtree, fold, joins_of, tip_sums
 from zombi_jax.trees.nodes import EXTANT
 
 DISCRETE = "state_frequencies", "parsimony"
 CONTINUOUS = "tip_mean", "tip_variance", "tip_skewness", "tip_kurtosis", "contrast_variance"
 NAMES = DISCRETE + CONTINUOUS
+StatesLike = int | Sequence[str | int]  # the states of a discrete trait, or their number
 
 
-class Kind(NamedTuple):
-    """What the values are. `states` is 0 for continuous ones; `several` tells of an axis for the traits."""
+class TraitKind(NamedTuple):
+    """What sort of values a trait has.
+
+    Attributes:
+        states: The number of its states, or 0 if it is continuous.
+        several: Whether the values have an axis for several named traits.
+    """
 
     states: int
     several: bool
 
 
-def kind_of(data: Any, states: Any) -> Kind:
-    """The kind of some traits. Only results in fixed shapes must be told their states."""
+def kind_of(data: TraitResults | TraitArrays, states: StatesLike | None) -> TraitKind:
+    """Find what sort of values the data have. Only a discrete result of `pure` must be told its `states`."""
     given = None if states is None else len(checked_states(states))
     if isinstance(data, TraitArrays):
         is_discrete = not jnp.issubdtype(jnp.result_type(data.values), jnp.floating)
         if is_discrete and given is None:
             raise ValueError("a discrete trait in fixed shapes needs states=, the number of its states")
-        kind = Kind((given or 0) * is_discrete, has_several(data))
+        kind = TraitKind((given or 0) * is_discrete, has_several(data))
     else:
         layout = ensemble_of(data).layout
-        kind = Kind(len(layout["states"] or ()), bool(layout["names"]))
+        kind = TraitKind(len(layout["states"] or ()), bool(layout["names"]))
     if given not in (None, kind.states):
         raise ValueError(f"states tells of {given} states, but the trait has {kind.states or 'none'}")
     return kind
 
 
-def state_counts(forest: Forest, kept: Array, values: Array, states: int) -> Array:
-    """Rows x states: how many of the kept tips are in each."""
+def state_counts(
+    forest: SpeciesForest, kept: NodeMask, values: Array, states: int
+) -> Int[Array, "row state"]:
+    """How many of the `kept` tips are in each state."""
     return tip_sums(forest, kept, lambda _, node: (get(values, node) == jnp.arange(states)).astype(jnp.int32))
 
 
-def _parsimony(forest: Forest, joins: Joins, values: Array, states: int) -> Array:
-    """Hartigan (1973): a node's best states are those that are best for the most daughters."""
+def _parsimony(forest: SpeciesForest, joins: Joins, values: Array, states: int) -> Array:
+    """The fewest changes of state that explain the tips, by the algorithm of Hartigan (1973).
 
-    def merge(_: None, __: Array, left: Clade, right: Clade, score: Array) -> tuple[dict[str, Array], Array]:
+    A node's best states are those that are best for the most daughters. `votes` counts those daughters for
+    each state, and `most` is the highest count.
+    """
+
+    def merge(
+        _: None, __: Array, left: Subtree, right: Subtree, score: Array
+    ) -> tuple[dict[str, Array], Array]:
         ours, theirs = left.state, right.state
         before = jnp.where(right.is_whole, theirs["votes"] == theirs["most"], theirs["votes"])
         votes = before + (ours["votes"] == ours["most"])
@@ -64,10 +79,12 @@ def _parsimony(forest: Forest, joins: Joins, values: Array, states: int) -> Arra
     return fold(forest, joins, of_tip, merge, jnp.int32(0))[0]
 
 
-def _squared_contrasts(forest: Forest, joins: Joins, values: Array) -> Array:
+def _squared_contrasts(forest: SpeciesForest, joins: Joins, values: Array) -> Array:
     """The sum of the squares of Felsenstein's (1985) standardised contrasts."""
 
-    def merge(_: None, __: Array, left: Clade, right: Clade, total: Array) -> tuple[dict[str, Array], Array]:
+    def merge(
+        _: None, __: Array, left: Subtree, right: Subtree, total: Array
+    ) -> tuple[dict[str, Array], Array]:
         ours, theirs = (side.length + side.state["variance"] for side in (left, right))
         gap, share = right.state["mean"] - left.state["mean"], ours / (ours + theirs)
         state = {"mean": left.state["mean"] + share * gap, "variance": share * theirs}
@@ -79,12 +96,15 @@ def _squared_contrasts(forest: Forest, joins: Joins, values: Array) -> Array:
     return fold(forest, joins, of_tip, merge, jnp.float64(0))[0]
 
 
-def _continuous(forest: Forest, joins: Joins, values: Array) -> dict[str, Array]:
-    def means(term: Callable[[Array], Any], centre: Array) -> Any:
+def _continuous(forest: SpeciesForest, joins: Joins, values: Array) -> dict[str, Array]:
+    """The moments of one continuous trait at the tips, and the variance of its contrasts."""
+
+    def means(term: Callable[[Array], PyTree], centre: Array) -> PyTree:
         sums = tip_sums(forest, forest.fate == EXTANT, lambda own, x: term(get(values, x) - own), centre)
         return jax.tree.map(lambda total: total / joins.tips, sums)
 
-    # Counted from one of them, equal values have a variance of exactly 0. A first join is one of two tips.
+    # The mean is summed as deviations from one tip's value, so that equal values give a variance of 0.
+    # That tip is the left one of the first join, which always joins two tips.
     values = values.astype(jnp.float64)
     sample = values[~jnp.where(joins.root < 0, joins.root, joins.left[forest.first])]
     mean = sample + means(lambda x: x, sample)
@@ -99,9 +119,9 @@ def _continuous(forest: Forest, joins: Joins, values: Array) -> dict[str, Array]
     return {"tip_mean": mean} | {name: jnp.where(joins.tips > 1, x, jnp.nan) for name, x in spread.items()}
 
 
-def _discrete(forest: Forest, joins: Joins, values: Array, states: int) -> dict[str, Array]:
+def _discrete(forest: SpeciesForest, joins: Joins, values: Array, states: int) -> dict[str, Array]:
     counts = state_counts(forest, forest.fate == EXTANT, values, states).astype(jnp.float64)
-    # Values in fixed shapes may lie outside the states that the caller stated.
+    # A result of `pure` may have more states than the caller said.
     fits = (counts.sum(axis=1) == joins.tips) & (joins.tips > 0)
     score = _parsimony(forest, joins, values, states).astype(jnp.float64)
     return {
@@ -112,9 +132,11 @@ def _discrete(forest: Forest, joins: Joins, values: Array, states: int) -> dict[
 
 @dataclass(frozen=True)
 class _Statistics:
-    kind: Kind
+    """The `ForestFunction` that computes all the statistics of one sort of trait."""
 
-    def __call__(self, forest: Forest, _: None) -> dict[str, Array]:
+    kind: TraitKind
+
+    def __call__(self, forest: SpeciesForest, _: None) -> dict[str, Array]:
         joins, states = joins_of(forest, forest.fate == EXTANT), self.kind.states
 
         def of_one(values: Array) -> dict[str, Array]:
@@ -125,8 +147,14 @@ class _Statistics:
         return {name: x.swapaxes(0, 1) for name, x in lax.map(of_one, forest.values.T).items()}
 
 
-def summarize(data: Any, names: Sequence[str], *, states: Any = None) -> dict[str, Any]:
-    """The statistics with these names. `states` are those of a discrete `TraitArrays`, or their number."""
+def summarize(
+    data: TraitResults | TraitArrays, names: Sequence[str], *, states: StatesLike | None = None
+) -> dict[str, PyTree]:
+    """Compute the statistics of traits that have these names.
+
+    Args:
+        states: The states of a discrete `TraitArrays`, or their number. Other data know theirs.
+    """
     kind = kind_of(data, states)
     word, own = ("discrete", DISCRETE) if kind.states else ("continuous", CONTINUOUS)
     if others := [name for name in names if name not in own]:

@@ -1,26 +1,39 @@
-"""Statistics of the tree of the extant tips: its shape, and its branching times."""
+"""Statistics of the tree of the extant tips: its shape, its branch lengths and its branching times."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Float, PyTree
+from numpy.typing import ArrayLike
 
 from zombi_jax.engine.xla import get
 from zombi_jax.inputs.checks import real_array
 from zombi_jax.species.result import SpeciesTree, SpeciesTrees
-from zombi_jax.stats.apply import apply, chunks_of, ensemble_of
-from zombi_jax.stats.forest import Buffers, Clade, Forest, Joins, Writes, fold, joins_of, root_times, sweep
+from zombi_jax.stats.apply import TreeData, apply, chunks_of, ensemble_of
+from zombi_jax.stats.forest import (
+    Buffers,
+    Joins,
+    SpeciesForest,
+    Subtree,
+    Writes,
+    fold,
+    joins_of,
+    loop_by_row,
+    root_times,
+)
 from zombi_jax.trees.nodes import EXTANT
 
-_ROUNDING = 1e-5  # of the height: tips that are no further apart are of one time, as when a tree is read
+# Tips whose times differ by at most this share of the height count as contemporary, as in `read_trees`.
+_ROUNDING = 1e-5
 _COUNTS = "inner", "cherries", "pitchforks"
 _SUMS = "colless", "sackin", "b1", "distances", "internal", "internal2", "external", "external2"
 
 
-def _branch_terms(tips: Array, clade: Clade) -> dict[str, Array]:
-    """What the branch above a clade adds to the sums."""
+def _branch_terms(tips: Array, clade: Subtree) -> dict[str, Array]:
+    """What a clade and the branch above it add to each sum, in a tree with this many tips."""
     below, length, inner = clade.state["tips"], clade.length, clade.is_whole & ~clade.is_tip
     internal, external = jnp.where(clade.is_tip, 0, length), jnp.where(clade.is_tip, length, 0)
     return {
@@ -37,7 +50,10 @@ def _branch_terms(tips: Array, clade: Clade) -> dict[str, Array]:
     }
 
 
-def _merge(tips: Array, _: Array, left: Clade, right: Clade, totals: Any) -> tuple[dict[str, Array], Any]:
+def _merge(
+    tips: Array, _: Array, left: Subtree, right: Subtree, totals: dict[str, Array]
+) -> tuple[dict[str, Array], dict[str, Array]]:
+    """Join two clades. The state of a clade is its tips, and its levels: the most branches down to a tip."""
     a, b = _branch_terms(tips, left), _branch_terms(tips, right)
     new = {name: totals[name] + (a[name] + b[name]) for name in a}
     new["colless"] = totals["colless"] + abs(left.state["tips"] - right.state["tips"])
@@ -49,13 +65,17 @@ def _merge(tips: Array, _: Array, left: Clade, right: Clade, totals: Any) -> tup
 
 
 def mean_and_variance(total: Array, squares: Array, count: Array) -> tuple[Array, Array]:
-    """From the sum of some numbers, and that of their squares."""
+    """The mean and variance of `count` numbers, from their sum and the sum of their squares."""
     mean = total / count
     return mean, jnp.maximum(squares / count - mean**2, 0)
 
 
-def shape_statistics(forest: Forest, joins: Joins, resolved: bool = False) -> dict[str, Array]:
-    """By name and row. "stem_age" is when the tips end, or NaN if they differ in that."""
+def shape_statistics(forest: SpeciesForest, joins: Joins, resolved: bool = False) -> dict[str, Array]:
+    """The statistics that one pass from the tips to the root gives, by name and row.
+
+    "stem_age" is the time at which the tips end, or NaN if they do not all end together. `resolved` is as in
+    `fold`.
+    """
     start = dict.fromkeys(_COUNTS, jnp.int32(0)) | dict.fromkeys(_SUMS, jnp.float64(0))
     start |= {"earliest": jnp.float64(jnp.inf), "latest": jnp.float64(0)}
     tip = {"tips": jnp.int32(1), "levels": jnp.int32(0)}
@@ -84,8 +104,14 @@ def shape_statistics(forest: Forest, joins: Joins, resolved: bool = False) -> di
     }
 
 
-class Span(NamedTuple):
-    """By row: the entry of its first join, its tips, and the times of its root and of its tips."""
+class CrownSpan(NamedTuple):
+    """What the statistics of branching times need to know of each row.
+
+    Attributes:
+        first: The entry of its first join.
+        tips: Its number of extant tips.
+        root, present: The time of its first split, and that of its tips.
+    """
 
     first: Array
     tips: Array
@@ -93,8 +119,8 @@ class Span(NamedTuple):
     present: Array
 
 
-def split_times(forest: Forest, joins: Joins) -> Array:
-    """The times of each row's joins, in their entries but from the last to the root's."""
+def split_times(forest: SpeciesForest, joins: Joins) -> Float[Array, " join"]:
+    """The branching times of each row, in the entries of its joins, from the latest to the root's."""
     times = forest.end[joins.node[:-1].clip(0)]
     if forest.capacity is None:
         return times
@@ -104,26 +130,33 @@ def split_times(forest: Forest, joins: Joins) -> Array:
     return -lax.cond((keys[:, 1:] < keys[:, :-1]).any(), jnp.sort, lambda x: x, keys).ravel()
 
 
-def gamma(forest: Forest, times: Array, spans: Span) -> Array:
-    """The statistic of Pybus and Harvey (2000)."""
+def gamma(forest: SpeciesForest, times: Array, spans: CrownSpan) -> Array:
+    """The gamma statistic of Pybus and Harvey (2000), from the `split_times`."""
 
-    def step(span: Span, turn: Array, carry: tuple[Array, Array], _: Buffers) -> tuple[Any, Writes]:
-        join, lineages = span.first + span.tips - 2 - turn, turn + 2
+    def step(
+        span: CrownSpan, iteration: Array, carry: tuple[Array, Array], _: Buffers
+    ) -> tuple[PyTree, Writes]:
+        join, lineages = span.first + span.tips - 2 - iteration, iteration + 2
         stop = jnp.where(lineages == span.tips, span.present, get(times, join - 1))
         length, lengths = carry
         return (length + lineages * (stop - get(times, join)), lengths + length), {}
 
-    length, lengths = sweep(forest, spans.tips - 1, spans, lambda _: (jnp.float64(0),) * 2, step)[0]
+    length, lengths = loop_by_row(forest, spans.tips - 1, spans, lambda _: (jnp.float64(0),) * 2, step)[0]
     inner = spans.tips - 2.0 * jnp.ones_like(length)
     return jnp.where(inner > 0, (lengths / inner / length - 0.5) * jnp.sqrt(12 * inner), jnp.nan)
 
 
-def lineages(forest: Forest, times: Array, spans: Span, grid: Array, relative: bool) -> Array:
-    """Rows x grid: the lineages just after ages before the present, or after shares of the crown's age."""
+def lineages(
+    forest: SpeciesForest, times: Array, spans: CrownSpan, grid: Array, relative: bool
+) -> Float[Array, "row point"]:
+    """Lineages through time: how many there are just after each point of a grid.
 
-    def step(row: tuple[Array, Span], turn: Array, _: None, __: Buffers) -> tuple[None, Writes]:
-        span, point = row[1], get(grid, turn)
-        # Ages are rounded differences. The slack keeps a split that is on the grid from depending on that.
+    The points are ages before the present or, if `relative`, shares of the way from the crown to the present.
+    """
+
+    def step(row: tuple[Array, CrownSpan], iteration: Array, _: None, __: Buffers) -> tuple[None, Writes]:
+        span, point = row[1], get(grid, iteration)
+        # The slack makes a split that lies on the grid count, whichever way its age was rounded.
         time = span.root + point * (span.present - span.root) if relative else span.present - point
         time += 1e-12 * span.present
 
@@ -133,22 +166,26 @@ def lineages(forest: Forest, times: Array, spans: Span, grid: Array, relative: b
             return jnp.where(later, middle + 1, bounds[0]), jnp.where(later, bounds[1], middle)
 
         later = lax.while_loop(lambda x: x[0] < x[1], halve, (jnp.int32(0), span.tips - 1))[0]
-        return None, {"counts": [(row[0] + turn, span.tips - later)]}
+        return None, {"counts": [(row[0] + iteration, span.tips - later)]}
 
     rows, points = len(spans.tips), len(grid)
     own = points * jnp.arange(rows, dtype=jnp.int32), spans
     counts = {"counts": jnp.zeros(rows * points + 1)}
-    counts = sweep(forest, jnp.full(rows, points), own, lambda _: None, step, counts, points)[1]
+    counts = loop_by_row(forest, jnp.full(rows, points), own, lambda _: None, step, counts, points)[1]
     return counts["counts"][:-1].reshape(rows, points)
 
 
-def nltt_distance(forest: Forest, times: Array, spans: Span, shares: Array, count: Array) -> Array:
-    """The area between two nLTT curves (Janzen et al. 2015), summed in horizontal strips.
+def nltt_distance(
+    forest: SpeciesForest, times: Array, spans: CrownSpan, shares: Array, count: Array
+) -> Array:
+    """The area between each row's normalised lineages-through-time curve and a reference (Janzen et al.
+    2015).
 
-    The reference has `count` tips, and `shares` tell when each of its lineages starts, from 0 to 1.
+    The reference has `count` tips, and `shares` tell when each of its lineages starts, from 0 at the crown to
+    1 at the present. The area is summed in horizontal strips.
     """
 
-    def step(span: Span, _: Array, carry: tuple[Array, ...], __: Buffers) -> tuple[Any, Writes]:
+    def step(span: CrownSpan, _: Array, carry: tuple[Array, ...], __: Buffers) -> tuple[PyTree, Writes]:
         ours, theirs, area = carry
         tips = span.tips.astype(jnp.int64)
         # Heights are in units of 1 / (tips * count), so that they compare exactly.
@@ -160,8 +197,8 @@ def nltt_distance(forest: Forest, times: Array, spans: Span, shares: Array, coun
         return (ours + moves, theirs + ~moves, area + height * abs(gap)), {}
 
     start = jnp.int64(0), jnp.int64(0), jnp.float64(0)
-    turns = jnp.where(spans.tips > 1, spans.tips + count - 1, 0)
-    area = sweep(forest, turns, spans, lambda _: start, step, most=len(times) + len(shares))[0][2]
+    iterations = jnp.where(spans.tips > 1, spans.tips + count - 1, 0)
+    area = loop_by_row(forest, iterations, spans, lambda _: start, step, most=len(times) + len(shares))[0][2]
     return jnp.where(spans.tips > 1, area / spans.tips / count, jnp.nan)
 
 
@@ -189,11 +226,14 @@ _NLTT_GRID = tuple(np.linspace(0, 1, 21).tolist())
 _MOST_POINTS = 10_000
 
 
-def _statistics(forest: Forest, wanted: dict[str, Any]) -> dict[str, Array]:
-    """All the scalars, so that one program serves any choice of them, and the others that are wanted."""
+def _statistics(forest: SpeciesForest, wanted: dict[str, PyTree]) -> dict[str, Array]:
+    """Compute the curves that `wanted` has grids for, and all the scalar statistics.
+
+    The scalars are always computed, so that one compiled program serves any choice of them.
+    """
     joins = joins_of(forest, forest.fate == EXTANT)
     values, times = shape_statistics(forest, joins), split_times(forest, joins)
-    spans = Span(forest.first, joins.tips, root_times(forest, joins), values["stem_age"])
+    spans = CrownSpan(forest.first, joins.tips, root_times(forest, joins), values["stem_age"])
     values["gamma"] = gamma(forest, times, spans)
     if "ltt" in wanted:
         counts = lineages(forest, times, spans, wanted["ltt"], relative=False)
@@ -207,7 +247,7 @@ def _statistics(forest: Forest, wanted: dict[str, Any]) -> dict[str, Array]:
     return values
 
 
-def _grid(name: str, points: Any, highest: float) -> np.ndarray:
+def _grid(name: str, points: ArrayLike, highest: float) -> np.ndarray:
     grid = real_array(name, points).astype(np.float64)
     if grid.ndim != 1 or not 1 <= len(grid) <= _MOST_POINTS:
         raise ValueError(f"{name} must be a list of 1 to {_MOST_POINTS:,} numbers, not of shape {grid.shape}")
@@ -217,19 +257,22 @@ def _grid(name: str, points: Any, highest: float) -> np.ndarray:
     return grid
 
 
-def _times(forest: Forest, _: None) -> Array:
+def _times(forest: SpeciesForest, _: None) -> Array:
     return split_times(forest, joins_of(forest, forest.fate == EXTANT))
 
 
-def _reference(tree: Any) -> tuple[np.ndarray, np.int64]:
-    """When each lineage starts, as a share of the crown's age and padded to few lengths; and their number."""
+def _reference(tree: object) -> tuple[np.ndarray, np.int64]:
+    """Check a reference tree, and return the `shares` and the `count` that `nltt_distance` takes.
+
+    The shares are padded to a power of two, so that few shapes are compiled.
+    """
     if not isinstance(tree, SpeciesTree | SpeciesTrees):
         raise TypeError(
             f"nltt_distance needs reference=TREE, from read_trees or a simulation, not {tree!r:.80}"
         )
     if len(trees := ensemble_of(tree)) != 1:
         raise ValueError(f"reference must be one tree, not {len(trees):,}; pick one, as in trees[0]")
-    known = apply(_statistics, trees, ["n_extant", "crown_age"], {})
+    known = apply(_statistics, tree, ["n_extant", "crown_age"], {})
     if not known["crown_age"][0] > 0:
         raise ValueError(
             "reference must be a dated tree with two or more extant tips, and a crown older than 0"
@@ -242,21 +285,21 @@ def _reference(tree: Any) -> tuple[np.ndarray, np.int64]:
 
 
 def summarize(
-    data: Any,
+    data: TreeData,
     names: Sequence[str],
     *,
-    ltt_ages: Any = None,
-    nltt_grid: Any = _NLTT_GRID,
-    reference: Any = None,
-) -> dict[str, Any]:
-    """The statistics with these names.
+    ltt_ages: ArrayLike | None = None,
+    nltt_grid: ArrayLike = _NLTT_GRID,
+    reference: SpeciesTree | SpeciesTrees | None = None,
+) -> dict[str, PyTree]:
+    """Compute the statistics of trees that have these names.
 
     Args:
         ltt_ages: For "ltt", times before the present.
         nltt_grid: For "nltt", shares of the way from the crown to the present.
         reference: For "nltt_distance", the tree to compare with.
     """
-    wanted: dict[str, Any] = {}
+    wanted: dict[str, PyTree] = {}
     if "ltt" in names:
         if ltt_ages is None:
             raise ValueError("ltt needs ltt_ages, a list of times before the present")
