@@ -1,10 +1,11 @@
-"""Statistics of the copy numbers of one replicate, and how its extant tips are related."""
+"""Compiled statistics of the gene copy numbers of one replicate, and their averages by divergence time."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Bool, Float, Int
 
 from zombi_jax.columns.fixed import CountArrays
 from zombi_jax.columns.ragged import Table
@@ -24,15 +25,20 @@ NAMES = (
 
 
 class Filters(NamedTuple):
-    """Which families a study would have seen."""
+    """The options of `summarize` that pick the families which a study of real genomes would have seen."""
 
-    min_tips: Any
-    max_copies: Any
-    founders: Any
+    min_tips: int | Array
+    max_copies: int | Array
+    founders: bool | Array
 
 
-def seen_counts(arrays: CountArrays, filters: Filters, clades: Array | None) -> Array:
-    """The counts, with 0 for a family that is filtered out. It must be in two `clades`, if tips have them."""
+def seen_counts(
+    arrays: CountArrays, filters: Filters, clades: Int[Array, " tip"] | None
+) -> Int[Array, "family tip"]:
+    """The copy numbers, with 0 for each family that the filters leave out.
+
+    If `clades` gives the clade of each tip, a family must also be in two different clades.
+    """
     counts, present = arrays.counts, arrays.counts > 0
     kept = (present.sum(1, jnp.int32) >= filters.min_tips) & (counts.max(1, initial=0) <= filters.max_copies)
     kept &= ~filters.founders | (jnp.arange(len(counts)) < arrays.n_founders)
@@ -42,52 +48,55 @@ def seen_counts(arrays: CountArrays, filters: Filters, clades: Array | None) -> 
     return jnp.where(kept[:, None], counts, 0)
 
 
-def in_both(present: Array) -> Array:
-    """For each two columns, the number of rows that are true in both."""
+def in_both(present: Bool[Array, "family tip"]) -> Float[Array, "tip tip"]:
+    """For each pair of tips, the number of families that are `present` in both."""
     ones = present.astype(jnp.float32 if len(present) <= 2**24 else jnp.float64)
     return jnp.matmul(ones.T, ones, precision="highest").astype(jnp.float64)
 
 
-def count_statistics(counts: Array, n_extant: Array, last_size: int) -> dict[str, Array]:
-    """All of `NAMES`. The compiler drops the work for those that the caller leaves aside."""
+def count_statistics(counts: Int[Array, "family tip"], n_extant: Array, last_size: int) -> dict[str, Array]:
+    """Compute all of `NAMES`. The compiler drops the work for those that the caller does not use."""
     width, tips = counts.shape[1], n_extant.astype(jnp.float64)
     is_tip, sizes = jnp.arange(width) < n_extant, counts.sum(0, jnp.int64)
     spread = jnp.where(is_tip, sizes - sizes.sum() // jnp.maximum(n_extant, 1), 0)
-    holders = (counts > 0).sum(1, jnp.int32)
+    n_tips = (counts > 0).sum(1, jnp.int32)
     cells = jnp.zeros(last_size + 1, jnp.int32).at[counts.ravel()].add(1, mode="clip")
     return {
         "genome_sizes": jnp.where(is_tip, sizes, jnp.nan),
         "genome_size_mean": sizes.sum() / tips,
         "genome_size_variance": ((spread**2).sum() - spread.sum() ** 2 / tips) / (tips - 1),
-        "core_genome": jnp.where(n_extant > 0, (holders == n_extant).sum(), jnp.nan),
-        "pan_genome": (holders > 0).sum(),
-        "frequency_spectrum": jnp.where(is_tip, jnp.bincount(holders, length=width + 1)[1:], jnp.nan),
+        "core_genome": jnp.where(n_extant > 0, (n_tips == n_extant).sum(), jnp.nan),
+        "pan_genome": (n_tips > 0).sum(),
+        "frequency_spectrum": jnp.where(is_tip, jnp.bincount(n_tips, length=width + 1)[1:], jnp.nan),
         "family_sizes": cells[1:] / tips,
         "shared_families": in_both(counts > 0),
     }
 
 
 class Kinship(NamedTuple):
-    """The extant tree in as many numbers as it has tips.
+    """How the extant tips of a tree are related, in a form that gives the divergence time of any two.
+
+    That time is the largest `gap` after the place of the one, up to and including the place of the other.
 
     Attributes:
-        place: By tip, its place among the tips in preorder.
-        gap: By place, the time since that tip split from the one before it; -1 for the first and for padding.
+        place: For each tip, its place among the tips in preorder.
+        gap: For each place, the time since its tip split from the tip before it. It is -1 for the first place
+            and for padding.
     """
 
-    place: Any
-    gap: Any
+    place: Int[np.ndarray | Array, "... tip"]
+    gap: Float[np.ndarray | Array, "... tip"]
 
 
 def kinship_of(species_index: SpeciesIndex, width: int) -> Kinship:
-    """A row for each replicate, padded to `width` tips."""
+    """The kinship of the tree of each replicate, as rows that are padded to `width` tips."""
     nodes, trees = species_index.nodes, len(species_index.nodes.offsets) - 1
     tips = Table(nodes.offsets, {"rank": species_index.ranks, "end": nodes.end}).only(nodes.fate == EXTANT)
     place, gap = np.zeros((trees, width), np.int32), np.full((trees, width), -1.0)
     if tips.offsets[-1]:
         order = np.argsort(tips["rank"])
         ranks, own = tips["rank"][order], tips.places
-        # Of the lineages after one tip and up to the next, the oldest is a daughter of their ancestor.
+        # Of the lineages after one tip and up to the next, the oldest begins where the two split.
         splits = np.minimum.reduceat(
             nodes.start[species_index.by_rank[: ranks[-1] + 1]], np.r_[0, ranks[:-1] + 1]
         )
@@ -97,12 +106,15 @@ def kinship_of(species_index: SpeciesIndex, width: int) -> Kinship:
 
 
 def root_clades(kin: Kinship) -> Array:
-    """For each tip, a number that it shares with the tips on its side of the oldest split."""
+    """For each tip, the number of its clade among those that begin at the oldest split."""
     return jnp.cumsum(kin.gap == kin.gap.max(initial=0), dtype=jnp.int32)[kin.place]
 
 
-def by_time(values: Array, kin: Kinship, edges: Array) -> Array:
-    """The mean of the pairs that are not NaN, in each bin of time since the split. The last bin is closed."""
+def by_time(values: Float[Array, "tip tip"], kin: Kinship, edges: Array) -> Float[Array, " bin"]:
+    """Average a statistic of pairs in each bin of divergence time, leaving out NaN.
+
+    A bin includes its lower edge, and the last bin its upper edge too.
+    """
     places = jnp.arange(len(kin.gap))
     times = lax.cummax(jnp.where(places > places[:, None], kin.gap, -1), axis=1)[kin.place][:, kin.place]
     counted = (times >= jnp.maximum(edges[0], 0)) & (times <= edges[-1]) & ~jnp.isnan(values)

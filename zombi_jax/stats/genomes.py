@@ -1,13 +1,18 @@
-"""Statistics of genomes: the options, and the one compiled function behind every kind of data."""
+"""Statistics of genomes: checking their options, and running one compiled function on any kind of data.
+
+The statistics themselves are in `gene_content` and `gene_order`.
+"""
 
 from collections.abc import Iterable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import PyTree
+from numpy.typing import ArrayLike
 
 from zombi_jax.columns.fixed import CountArrays
 from zombi_jax.engine.devices import on_host
@@ -15,10 +20,11 @@ from zombi_jax.engine.xla import numerics, require_x64
 from zombi_jax.execution import whole_number
 from zombi_jax.genomes.forest import SpeciesIndex, species_index_of
 from zombi_jax.genomes.read import ObservedGenomes, one_tree
-from zombi_jax.genomes.result import Genome
+from zombi_jax.genomes.result import Genome, Genomes
 from zombi_jax.inputs.checks import real_array, true_or_false
+from zombi_jax.species.result import SpeciesTree, SpeciesTrees
 from zombi_jax.stats import gene_content, gene_order
-from zombi_jax.stats.batches import Batch, collected, observed_batch, simulated_batches
+from zombi_jax.stats.batches import GenomeBatch, collect_statistics, observed_batch, simulated_batches
 from zombi_jax.stats.gene_content import (
     Filters,
     Kinship,
@@ -37,7 +43,10 @@ _MOST = 2**31 - 1
 
 
 class _Wanted(NamedTuple):
-    """The options that shape the program, and what is known of the data: see `order_statistics`."""
+    """All that decides which program is compiled.
+
+    These are options of `summarize`, and `alike` and `rings`, which tell `order_statistics` about the data.
+    """
 
     names: tuple[str, ...]
     at_root: bool
@@ -49,8 +58,9 @@ class _Wanted(NamedTuple):
 
 
 def _of_one(
-    wanted: _Wanted, filters: Filters, edges: Any, arrays: CountArrays, kin: Any, orders: Orders | None
+    wanted: _Wanted, filters: Filters, edges: PyTree, arrays: CountArrays, kin: PyTree, orders: Orders | None
 ) -> dict[str, Array]:
+    """The statistics of one replicate. `edges` and `kin` are None unless an option needs them."""
     counts = seen_counts(arrays, filters, root_clades(kin) if wanted.at_root else None)
     values = count_statistics(counts, arrays.n_extant, wanted.last_size)
     if orders is not None:
@@ -66,21 +76,24 @@ def _of_one(
 
 
 @partial(jax.jit, static_argnums=0)
-def _of_many(wanted: _Wanted, filters: Filters, edges: Any, arrays: CountArrays, *others: Any) -> Any:
+def _of_many(
+    wanted: _Wanted, filters: Filters, edges: PyTree, arrays: CountArrays, *others: PyTree
+) -> dict[str, Array]:
+    """`_of_one` over all the leading axes of the arrays."""
     function = partial(_of_one, wanted, filters, edges)
     for _ in arrays.counts.shape[:-2]:
         function = jax.vmap(function)
     return function(arrays, *others)
 
 
-def _species_index(tree: Any) -> SpeciesIndex:
+def _species_index(tree: SpeciesTree | SpeciesTrees | None) -> SpeciesIndex:
     if tree is None:
         raise ValueError("at_root and time_bins need the tree of these data; give it as tree=")
     return species_index_of(one_tree(tree).nodes, np.zeros(1, int))
 
 
-def _on_tree(arrays: CountArrays, tree: Any) -> tuple[CountArrays, Kinship]:
-    """The arrays, flagged where they cannot be of this tree, and its kinship for each of their rows."""
+def _on_tree(arrays: CountArrays, tree: SpeciesTree | SpeciesTrees | None) -> tuple[CountArrays, Kinship]:
+    """Flag the rows of `CountArrays` that have another number of tips than the tree, and add its kinship."""
     species_index, tips, shape = _species_index(tree), one_tree(tree).n_extant, arrays.counts.shape
     if tips > shape[-1]:
         raise ValueError(f"the tree has {tips:,} extant tips, but the counts have {shape[-1]:,} columns")
@@ -91,18 +104,23 @@ def _on_tree(arrays: CountArrays, tree: Any) -> tuple[CountArrays, Kinship]:
 
 
 def _have_same_markers(arrays: CountArrays) -> bool:
-    holders = np.count_nonzero(arrays.counts == 1, axis=-1)
-    return bool(((holders == 0) | (holders == arrays.n_extant[:, None])).all())
+    n_tips = np.count_nonzero(arrays.counts == 1, axis=-1)
+    return bool(((n_tips == 0) | (n_tips == arrays.n_extant[:, None])).all())
 
 
 def _collected(
-    batches: Iterable[Batch], rows: int, tips: int, wanted: _Wanted, filters: Filters, edges: Any
+    batches: Iterable[GenomeBatch],
+    rows: int,
+    tips: int,
+    wanted: _Wanted,
+    filters: Filters,
+    edges: np.ndarray | None,
 ) -> dict[str, np.ndarray]:
     axes = dict.fromkeys(OF_PAIRS, (tips, tips) if edges is None else (len(edges) - 1,))
     axes |= dict.fromkeys(_OF_TIPS, (tips,)) | {"family_sizes": (wanted.last_size,)}
     shapes = {name: (rows, *axes.get(name, ())) for name in wanted.names}
 
-    def work(batch: Batch) -> Any:
+    def work(batch: GenomeBatch) -> dict[str, Array]:
         own = wanted
         if batch.orders is not None:
             alike = wanted.core or _have_same_markers(batch.arrays)
@@ -110,10 +128,10 @@ def _collected(
         with on_host():
             return _of_many(own, filters, edges, *batch[1:])
 
-    return collected(work, batches, shapes, tips * any(name in OF_PAIRS for name in shapes))
+    return collect_statistics(work, batches, shapes, tips * any(name in OF_PAIRS for name in shapes))
 
 
-def _checked_edges(time_bins: Any) -> np.ndarray:
+def _checked_edges(time_bins: ArrayLike) -> np.ndarray:
     edges = real_array("time_bins", time_bins, "the edges of the bins")
     if edges.ndim != 1 or len(edges) < 2 or not (edges[1:] > edges[:-1]).all():
         raise ValueError(f"time_bins must be two or more rising edges, not {time_bins!r:.80}")
@@ -121,7 +139,7 @@ def _checked_edges(time_bins: Any) -> np.ndarray:
 
 
 def summarize(
-    data: Any,
+    data: Genomes | Genome | ObservedGenomes | CountArrays,
     names: list[str],
     *,
     min_tips: int = 1,
@@ -131,20 +149,24 @@ def summarize(
     last_size: int = 10,
     markers: str = "pair",
     signed: bool = True,
-    time_bins: Any = None,
-    tree: Any = None,
-) -> dict[str, Any]:
-    """Statistics of the families that pass the filters, which are the first four options.
+    time_bins: ArrayLike | None = None,
+    tree: SpeciesTree | SpeciesTrees | None = None,
+) -> dict[str, PyTree]:
+    """Compute the statistics of genomes that have these names.
+
+    The first four options are filters, and only the families that pass them all are counted.
 
     Args:
         min_tips: The fewest extant tips that must have the family.
-        max_copies: The most copies that any of them may have.
+        max_copies: The most copies of it that any tip may have.
         founders: Whether it must have been there at time 0.
-        at_root: Whether it must be seen on two sides of the oldest split of the extant tree.
+        at_root: Whether it must be present on two sides of the oldest split of the extant tree.
         last_size: The last bin of `family_sizes` is for this many copies or more.
-        markers: Orders are compared on families with one copy in both of the "pair", or in all tips: "core".
+        markers: Which families gene orders are compared on: those with one copy in both tips of the "pair",
+            or those with one copy in every tip, the "core".
         signed: Whether a conserved adjacency must keep the strands of its genes, relative to each other.
-        time_bins: Edges of bins of the time since two tips split. Pairs are then averaged in each bin.
+        time_bins: The edges of bins of divergence time. A statistic of pairs of tips is then averaged in each
+            bin.
         tree: The tree of `CountArrays`, for `at_root` and `time_bins`. Other data know their trees.
     """
     if markers not in ("pair", "core"):

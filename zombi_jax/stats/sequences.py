@@ -1,13 +1,17 @@
-"""Statistics of alignments: their options, their padded batches, and their compiled function."""
+"""Statistics of alignments: checking their options, padding alignments into batches, and running them.
+
+The statistics themselves are in `alignment`.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import PyTree
 
 from zombi_jax.columns.fixed import AlignmentArrays
 from zombi_jax.columns.ragged import Table
@@ -18,18 +22,29 @@ from zombi_jax.execution import whole_number
 from zombi_jax.inputs.labels import match_names
 from zombi_jax.sequences.named_models import MAX_STATES
 from zombi_jax.sequences.read import ObservedAlignment
-from zombi_jax.sequences.result import Sequences
+from zombi_jax.sequences.result import Alignments, Sequences
 from zombi_jax.stats import alignment
 from zombi_jax.stats.alignment import OF_PAIRS, OF_SITES, pair_statistics
-from zombi_jax.stats.batches import collected, room_for
+from zombi_jax.stats.batches import collect_statistics, padded_size
 
 _PIECE_ENTRIES = 2**21
 _BATCH_CELLS = 2**21
 _MOST_ROWS = 1024
+NAMES = (*OF_SITES, "distinct_patterns", "pattern_counts", *OF_PAIRS)
+MAX_PATTERNS = 2**18
+_MOST = 2**31 - 1
+TipsLike = Sequence[str | int] | np.ndarray  # tips by name, or by their places in the alignment
 
 
-class Batch(NamedTuple):
-    """The rows `own` of a table of `states`. They are `rows` of the result, and are padded to a `shape`."""
+class AlignmentBatch(NamedTuple):
+    """Some alignments of about the same size, which are computed together.
+
+    Attributes:
+        table: Sequences by replicate, in the column `states`.
+        own: The rows of that table that are in this batch.
+        rows: Their places in the result.
+        shape: The replicates, sequences and sites that they are padded to.
+    """
 
     table: Table
     own: np.ndarray
@@ -37,58 +52,62 @@ class Batch(NamedTuple):
     shape: tuple[int, ...]
 
     def arrays(self) -> AlignmentArrays:
-        is_run = self.own[-1] - self.own[0] < len(self.own)
-        table = self.table.take(slice(self.own[0], self.own[-1] + 1) if is_run else self.own)
+        """The padded alignments."""
+        is_consecutive = self.own[-1] - self.own[0] < len(self.own)
+        table = self.table.take(slice(self.own[0], self.own[-1] + 1) if is_consecutive else self.own)
         cells, counts = table["states"][:, : self.shape[2]], np.zeros(self.shape[0], np.int32)
         states, counts[: len(self.own)] = np.full(self.shape, -1, cells.dtype), table.counts
         states[table.rows, np.arange(len(cells)) - table.offsets[table.rows], : cells.shape[1]] = cells
-        return AlignmentArrays(states, counts, np.zeros(self.shape[0], np.int8))
+        fields: PyTree = states, counts, np.zeros(self.shape[0], np.int8)
+        return AlignmentArrays(*fields)
 
 
-def batches_of(table: Table, sites: np.ndarray, start: int, tips: int, extra: int) -> Iterator[Batch]:
-    """The rows that have sequences, each among others of about its size.
+def batches_of(
+    table: Table, sites: np.ndarray, start: int, tips: int, extra: int
+) -> Iterator[AlignmentBatch]:
+    """Batches of the rows of a table that have any sequences, grouped by size.
 
-    No row has more sequences than `tips`, and each has `extra` results for which there must be room.
+    Args:
+        sites: The length of each row's alignment.
+        start: The place of the table's first row in the result.
+        tips: The most sequences in any row.
+        extra: How many pattern counts each row gives, which need memory too.
     """
-    counts, longest = table.counts, room_for(table["states"].shape[1], 4)
-    sizes = room_for(sites).clip(max=longest) << 32 | room_for(counts).clip(max=room_for(tips, 8))
+    counts, longest = table.counts, padded_size(table["states"].shape[1], 4)
+    sizes = padded_size(sites).clip(max=longest) << 32 | padded_size(counts).clip(max=padded_size(tips, 8))
     for size in np.unique(sizes[counts > 0]).tolist():
         (length, height), group = divmod(size, 2**32), np.flatnonzero((counts > 0) & (sizes == size))
         shape = min(max(_BATCH_CELLS // ((length + height) * height + extra), 1), _MOST_ROWS), height, length
         for own in np.split(group, range(shape[0], len(group), shape[0])):
-            yield Batch(table, own, start + own, shape)
+            yield AlignmentBatch(table, own, start + own, shape)
 
 
 def most_sequences(sequences: Sequences, family: int) -> int:
-    """The most that the family has in any row."""
+    """The largest number of sequences that the family has in any replicate."""
     if not sequences.on_gene_trees:
         return int(sequences.n_sequences.max(initial=0))
     tables = (sequences.tips_of(part, family) for part in sequences.pieces(_PIECE_ENTRIES))
     return max((int(table.counts.max(initial=0)) for table in tables), default=0)
 
 
-def simulated_batches(sequences: Sequences, family: int, tips: int, extra: int) -> Iterator[Batch]:
-    """Those of one family. A stored ensemble is read a part at a time."""
+def simulated_batches(sequences: Sequences, family: int, tips: int, extra: int) -> Iterator[AlignmentBatch]:
+    """Batches of the alignments of one family. A stored ensemble is read a part at a time."""
     start = 0
     for part in sequences.pieces(_PIECE_ENTRIES):
         yield from batches_of(sequences.tips_of(part, family), part.columns["sites"], start, tips, extra)
         start += len(part)
 
 
-NAMES = (*OF_SITES, "distinct_patterns", "pattern_counts", *OF_PAIRS)
-MAX_PATTERNS = 2**18
-_MOST = 2**31 - 1
-
-
 class _Wanted(NamedTuple):
-    """What shapes the program. `size` is that of the alphabet."""
+    """All that decides which program is compiled. `size` is the number of letters in the alphabet."""
 
     names: tuple[str, ...]
     size: int
     has_gaps: bool = True
 
 
-def _of_one(wanted: _Wanted, chosen: Any, arrays: AlignmentArrays) -> dict[str, Array]:
+def _of_one(wanted: _Wanted, chosen: Array, arrays: AlignmentArrays) -> dict[str, Array]:
+    """The statistics of one alignment. `chosen` has the places of the `pattern_tips`."""
     (names, size, has_gaps), (states, count, status) = wanted, arrays
     values = alignment.site_statistics(states, count, size)
     if "distinct_patterns" in names:
@@ -97,32 +116,36 @@ def _of_one(wanted: _Wanted, chosen: Any, arrays: AlignmentArrays) -> dict[str, 
         values["pattern_counts"] = alignment.pattern_counts(states, count, size, chosen)
     if any(name in OF_PAIRS for name in names):
         values |= pair_statistics(states, size, has_gaps)
-    # States in fixed shapes may lie outside the alphabet that the caller stated.
+    # A result of `pure` may have a larger alphabet than the caller said.
     is_defined = (status == 0) & (count > 0) & (jnp.int64(states.max()) < size)
     return {name: jnp.where(is_defined, jnp.float64(values[name]), jnp.nan) for name in names}
 
 
 @partial(jax.jit, static_argnums=0)
-def _of_many(wanted: _Wanted, chosen: Any, arrays: AlignmentArrays) -> Any:
+def _of_many(wanted: _Wanted, chosen: Array, arrays: AlignmentArrays) -> dict[str, Array]:
+    """`_of_one` over all the leading axes of the arrays."""
     function = partial(_of_one, wanted, chosen)
     for _ in arrays.states.shape[:-2]:
         function = jax.vmap(function)
     return function(arrays)
 
 
-def _collected(batches: Iterable[Batch], rows: int, tips: int, wanted: _Wanted, chosen: Any) -> Any:
-    axes: dict[str, Any] = dict.fromkeys(OF_PAIRS, (tips, tips)) | {"folded_spectrum": (tips // 2,)}
+def _collected(
+    batches: Iterable[AlignmentBatch], rows: int, tips: int, wanted: _Wanted, chosen: np.ndarray
+) -> dict[str, np.ndarray]:
+    axes: dict[str, tuple[int, ...]] = dict.fromkeys(OF_PAIRS, (tips, tips))
+    axes["folded_spectrum"] = (tips // 2,)
     axes |= {"composition": (wanted.size,), "pattern_counts": (wanted.size ** len(chosen),)}
     shapes = {name: (rows, *axes.get(name, ())) for name in wanted.names}
 
-    def work(batch: Batch) -> Any:
+    def work(batch: AlignmentBatch) -> dict[str, Array]:
         with on_host():
             return _of_many(wanted, chosen, batch.arrays())
 
-    return collected(work, batches, shapes, tips * any(name in OF_PAIRS for name in shapes))
+    return collect_statistics(work, batches, shapes, tips * any(name in OF_PAIRS for name in shapes))
 
 
-def _place(tip: Any, known: list[Any]) -> int:
+def _place(tip: object, known: list[str]) -> int:
     if not isinstance(tip, str):
         return whole_number("a place in pattern_tips", tip, 0, _MOST)
     (place,) = match_names([tip], known)
@@ -132,24 +155,35 @@ def _place(tip: Any, known: list[Any]) -> int:
     return place
 
 
-def _chosen(data: Any, wanted: _Wanted, tips: Any) -> np.ndarray:
-    """The places of the `pattern_tips`."""
+def _chosen(
+    data: Sequences | ObservedAlignment | AlignmentArrays, wanted: _Wanted, tips: TipsLike | None
+) -> np.ndarray:
+    """Check `pattern_tips`, and return their places in the alignment."""
     if "pattern_counts" not in wanted.names:
         return np.zeros(0, np.int32)
-    if isinstance(tips, str) or not (isinstance(tips, Sequence) or np.ndim(tips) == 1) or not len(tips):
+    if (
+        tips is None
+        or isinstance(tips, str)
+        or not (isinstance(tips, Sequence) or np.ndim(tips) == 1)
+        or not len(tips)
+    ):
         raise TypeError(f"pattern_counts needs pattern_tips=, a list of names or places, not {tips!r:.80}")
     if wanted.size ** len(tips) > MAX_PATTERNS:
         raise LimitError(
             f"{len(tips):,} pattern_tips with {wanted.size} states have more than {MAX_PATTERNS:,} patterns"
         )
     names = getattr(data, "tip_names", [])
-    if any(isinstance(tip, str) for tip in tips) and not getattr(data, "on_gene_trees", True):
+    if any(isinstance(tip, str) for tip in tips) and isinstance(data, Sequences) and not data.on_gene_trees:
         names = data._tip_names()
     return np.array([_place(tip, list(names) if np.ndim(names) == 1 else []) for tip in tips], np.int32)
 
 
-def _family(sequences: Sequences, family: Any) -> int:
-    """Any id will do on gene trees, so that the statistics of a row do not depend on the other rows."""
+def _family(sequences: Sequences, family: int | str | None) -> int:
+    """Check `family`, and return its id.
+
+    On gene trees an id that no replicate has is allowed, so that a row's statistics do not depend on the
+    other rows.
+    """
     if isinstance(family, str):
         return sequences.family_id(family)
     if family is None and sequences.on_gene_trees:
@@ -157,7 +191,9 @@ def _family(sequences: Sequences, family: Any) -> int:
     return 0 if family is None else whole_number("family", family, 0, _MOST * sequences.on_gene_trees)
 
 
-def _on_arrays(data: AlignmentArrays, names: Sequence[str], states: Any, pattern_tips: Any) -> Any:
+def _on_arrays(
+    data: AlignmentArrays, names: Sequence[str], states: int | None, pattern_tips: TipsLike | None
+) -> dict[str, Array]:
     require_x64()
     if states is None:
         raise ValueError("AlignmentArrays need states=, the size of the alphabet")
@@ -170,9 +206,14 @@ def _on_arrays(data: AlignmentArrays, names: Sequence[str], states: Any, pattern
 
 
 def summarize(
-    data: Any, names: Sequence[str], *, family: Any = None, pattern_tips: Any = None, states: Any = None
-) -> dict[str, Any]:
-    """The statistics with these names.
+    data: Sequences | Alignments | ObservedAlignment | AlignmentArrays,
+    names: Sequence[str],
+    *,
+    family: int | str | None = None,
+    pattern_tips: TipsLike | None = None,
+    states: int | None = None,
+) -> dict[str, PyTree]:
+    """Compute the statistics of alignments that have these names.
 
     Args:
         family: On gene trees, the id or the name of the family whose alignment is meant.
