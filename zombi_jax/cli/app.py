@@ -1,4 +1,4 @@
-"""The `zombi-jax` program. Commands import the library only when they run, so that `--help` is quick."""
+"""The `zombi-jax` program: it gathers the commands, stops cleanly on a signal, and prints errors."""
 
 import os
 import signal
@@ -7,7 +7,7 @@ import threading
 from concurrent.futures import CancelledError
 from traceback import walk_stack
 from types import FrameType
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -19,8 +19,9 @@ from zombi_jax.cli.run import run
 from zombi_jax.cli.status import status
 from zombi_jax.cli.validate import validate
 
+# The errors that a user can mend, which are printed without a traceback.
 _MENDABLE = ValueError, TypeError, OSError, MemoryError, zombi_jax.LimitError
-_signals: list[int] = []
+_signals: list[int] = []  # those received so far
 
 
 def _print_version(asked: bool) -> None:
@@ -39,7 +40,7 @@ def _program(
 
 
 def program() -> typer.Typer:
-    """The commands, with a flag for each parameter of the models that are defined by now."""
+    """Build the program. Its flags come from the models defined so far, including any of the user's own."""
     app = typer.Typer(
         add_completion=False,
         no_args_is_help=True,
@@ -57,20 +58,25 @@ def program() -> typer.Typer:
 
 
 def _signal_again() -> None:
+    """Send this process its last signal again in a moment, when it may be possible to act on it."""
     threading.Timer(0.01, os.kill, (os.getpid(), _signals[-1])).start()
 
 
 def _stop(number: int, frame: FrameType | None) -> None:
+    """The handler of SIGINT and SIGTERM. It exits by an exception, with the shell's usual status."""
     _signals.append(number)
-    # An exception can crash a compiled module that is being imported.
+    # An exception can crash a compiled module that is being imported, so wait until the import is over.
     if any(each.f_code.co_filename.startswith("<frozen importlib") for each, _ in walk_stack(frame)):
         _signal_again()
     else:
         sys.exit(128 + number)
 
 
-def _repeat_lost_signal(lost: Any) -> None:
-    """Python drops what is raised in JAX's callback for the garbage collector. Signal again after it."""
+def _repeat_lost_signal(lost: "sys.UnraisableHookArgs") -> None:
+    """Send a signal again if Python dropped the exception that it caused.
+
+    That happens when the signal arrives during JAX's callback for the garbage collector.
+    """
     if lost.exc_type is SystemExit and _signals:
         _signal_again()
     else:
@@ -78,7 +84,7 @@ def _repeat_lost_signal(lost: Any) -> None:
 
 
 def main() -> None:
-    """Run a command. A failure that the user can mend is one message on stderr."""
+    """Run the command line. A failure that the user can mend becomes one message on stderr."""
     # Ctrl-C and a scheduler's SIGTERM leave by an exception, which lets the parts under way be stored.
     for number in signal.SIGINT, signal.SIGTERM:
         signal.signal(number, _stop)

@@ -8,7 +8,10 @@ from pathlib import Path
 
 
 def keep_compilations() -> None:
-    """Call it before JAX is imported. The user's own settings for JAX's cache come first."""
+    """Point JAX's compilation cache at a private folder, unless the user has chosen one.
+
+    JAX reads these settings when it is imported, so this must be called before that.
+    """
     if "JAX_COMPILATION_CACHE_DIR" in os.environ:
         return
     with suppress(OSError, RuntimeError):
@@ -17,7 +20,7 @@ def keep_compilations() -> None:
         folder = top / f"compiled-{platform.node()}"
         for each in top, folder:
             each.mkdir(0o700, parents=True, exist_ok=True)
-            # JAX runs whatever it finds there.
+            # JAX runs whatever it finds there, so nobody else may be able to write to it.
             if (status := each.stat()).st_uid != os.getuid() or status.st_mode & 0o022:
                 return
         os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)

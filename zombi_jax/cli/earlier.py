@@ -1,38 +1,54 @@
-"""What a command builds on: the trees or genomes to run on, and the drivers that its flags name."""
+"""Finds what a command builds on: the trees or genomes to run on, and the drivers that its flags name."""
 
 import sys
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import zombi_jax
 from zombi_jax.models.traits import UNNAMED, trait_folder
 
 if TYPE_CHECKING:
     from zombi_jax.directory.staleness import TreeSource
+    from zombi_jax.genomes import Genomes
+    from zombi_jax.joint import JointRuns
     from zombi_jax.species import SpeciesTrees
+
+# The flags that were typed, by keyword. Each is its text, a list of texts if it is repeatable, or True.
+Typed: TypeAlias = dict[str, Any]
+# The values that were read from those texts, and are not checked yet.
+Entries: TypeAlias = dict[str, Any]
 
 
 class TreeFlags(NamedTuple):
-    """The flag `--tree`, and those that were `typed` to say how it is read."""
+    """The flags of a tree file.
+
+    Attributes:
+        path: The value of `--tree`, or None.
+        typed: Those of `--ragged` and `--negative` that were given, which say how the file is read.
+    """
 
     path: Path | None
     typed: dict[str, str]
 
     @staticmethod
-    def of(typed: Mapping[str, Any]) -> "TreeFlags":
+    def of(typed: Typed) -> "TreeFlags":
         path = Path(typed["tree"]).expanduser() if "tree" in typed else None
         return TreeFlags(path, {name: typed[name] for name in ("ragged", "negative") if name in typed})
 
     def refuse_alone(self) -> None:
-        """Raise if the flags say how to read a file, although none is read."""
+        """Refuse `--ragged` and `--negative`, in a command that reads no tree file."""
         if self.typed:
             raise ValueError(f"--{min(self.typed)} applies only to trees that are read; give --tree FILE too")
 
     def read(self, defaults: Mapping[str, str]) -> "tuple[SpeciesTrees, TreeSource | None]":
-        """The trees, and the record of their file. A pipe has none."""
+        """Read the trees, with `defaults` for the flags that were not given.
+
+        Returns:
+            The trees, and the record by which a change of their file is noticed. A pipe has no such record.
+        """
         from zombi_jax.directory.staleness import TreeSource
 
         assert self.path is not None
@@ -45,19 +61,25 @@ class TreeFlags(NamedTuple):
         return trees, TreeSource.of(self.path, trees, reading, self.typed) if self.path.is_file() else None
 
 
-class Earlier:
-    """The earlier levels in the directory of the level that is to be stored in `out`. Stale ones are refused.
+class EarlierLevels:
+    """Chooses and opens what a new level runs on, from the levels beside it or from a tree file.
+
+    In order, that is the file of `--tree`; the level that `--on` names; the directory's genomes, if the level
+    can run on those; its species trees or its joint run; or the tree file that an earlier command was given.
+    A level that is stale is refused.
 
     Args:
-        runs_on: The levels that the new one can run on.
-        on: The one that `--on` names, if any.
+        out: The folder in which the new level is to be stored.
+        runs_on: The levels that it can run on.
+        on: The value of `--on`, or None.
+        file: The flags of a tree file.
         defaults: How to read a tree file, unless the flags say otherwise.
 
     Attributes:
         source: The trees or the genomes to run on.
-        on: The level that they are of, if any.
-        tree_file: The file that those trees come from, if any.
-        driver: Gives the trait that a name in a flag stands for.
+        on: The stored level that they come from, or None.
+        tree_file: The record of the file that they come from, or None.
+        driver: Gives the stored trait that a name in a flag stands for.
     """
 
     def __init__(
@@ -74,7 +96,8 @@ class Earlier:
         self._directory, self._own_folder = out.parent, out.name
         self._stored = [folder.name for folder in levels_in(out.parent)]
         self._load, self.driver = cache(self._level), cache(self._driver)
-        self._joint: Any = None
+        self._joint: JointRuns | None = None
+        self.source: SpeciesTrees | Genomes
         self.on: str | None = None
         self.tree_file: TreeSource | None = None
         grown = [name for name in TREE_LEVELS if name in self._stored]
@@ -91,6 +114,7 @@ class Earlier:
             self.on = "genomes" if on_genomes else on or grown[0]
 
     def _level(self, folder: str) -> Any:
+        """Open a level of the directory, or say which command would make it."""
         if folder not in self._stored:
             noun, advice = f"run of {folder}", f"run `zombi-jax {folder}` first"
             if folder.startswith("traits"):
@@ -99,7 +123,8 @@ class Earlier:
             raise FileNotFoundError(f"there is no {noun} in {self._directory / folder}; {advice}")
         return zombi_jax.load(self._directory / folder)
 
-    def _grown(self, folders: list[str]) -> Any:
+    def _grown(self, folders: list[str]) -> "SpeciesTrees":
+        """The trees of the species or joint run. `folders` are the candidates, of which there must be one."""
         if len(folders) > 1:
             raise ValueError(
                 f"{self._directory} has both {folders[0]} and {folders[1]}; choose one with --on"
@@ -109,7 +134,8 @@ class Earlier:
         self._joint = result
         return result.trees
 
-    def _genomes(self, grown: list[str], on: str | None) -> Any:
+    def _genomes(self, grown: list[str], on: str | None) -> "Genomes":
+        """The stored genomes. Unless `--on` chose them, they must be on the trees of a `grown` level."""
         from zombi_jax.directory.loading import share_trees
 
         genomes = self._load("genomes")
@@ -123,8 +149,11 @@ class Earlier:
         self._joint = next((each for each in theirs if each.level == "joint"), None)
         return genomes
 
-    def _trees_given_before(self, flags: TreeFlags, defaults: Mapping[str, str]) -> Any:
-        """The trees of the file that earlier commands were given with `--tree`."""
+    def _trees_given_before(self, flags: TreeFlags, defaults: Mapping[str, str]) -> "SpeciesTrees":
+        """The trees of the file that earlier commands were given with `--tree`.
+
+        If that file is gone, they come from the copy that each stored level holds.
+        """
         from zombi_jax.directory.loading import share_trees
         from zombi_jax.directory.staleness import latest_run, provenance_of
 
@@ -150,7 +179,8 @@ class Earlier:
         trees, self.tree_file = TreeFlags(Path(file.path), file.typed | flags.typed).read(defaults)
         return trees
 
-    def _driver(self, name: str) -> Any:
+    def _driver(self, name: str) -> object:
+        """The driver that a name stands for: a trait, a joint run's trait, or a family as in "genomes:3"."""
         if name == UNNAMED and self._joint is not None:
             return self._joint.trait
         level, colon, family = name.partition(":")
@@ -163,17 +193,17 @@ class Earlier:
         return self._load(trait_folder(name))
 
 
-def has_driver(rate: Any) -> bool:
-    """Whether a rate names a stored run."""
+def has_driver(rate: object) -> bool:
+    """Whether a rate that was read from a flag has a `DrivenBy` that names a stored level."""
     return any(isinstance(getattr(each, "source", None), str) for each in getattr(rate, "modifiers", [rate]))
 
 
-def connect(value: Any, driver: Callable[[str], Any]) -> None:
-    """Put the stored traits in place of their names, in every `DrivenBy` of a flag's value."""
+def attach_drivers(value: object, driver: Callable[[str], Any]) -> None:
+    """In every `DrivenBy` within a flag's value, replace the name of a trait by the stored trait itself."""
     from zombi_jax.rates.drivers import DrivenBy, states_of
     from zombi_jax.rates.rate import Rate, ScaledMatrix
 
-    inner: Any = ()
+    inner: Iterable[object] = ()
     if isinstance(value, DrivenBy) and isinstance(value.source, str):
         value.source = driver(value.source)
         states_of(value.source, "DrivenBy")
@@ -182,4 +212,4 @@ def connect(value: Any, driver: Callable[[str], Any]) -> None:
     elif isinstance(value, Rate | Mapping):
         inner = value.modifiers if isinstance(value, Rate) else value.values()
     for each in inner:
-        connect(each, driver)
+        attach_drivers(each, driver)

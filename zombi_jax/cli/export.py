@@ -1,4 +1,4 @@
-"""`zombi-jax export`."""
+"""The command `zombi-jax export`, which writes stored runs as text files."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -23,7 +23,7 @@ def export(
     folders: Annotated[
         bool, typer.Option("--folders", help="Give each replicate a folder of its own.")
     ] = False,
-    format: Annotated[Literal["fasta", "phylip"], typer.Option(help="That of alignments.")] = "fasta",
+    format: Annotated[Literal["fasta", "phylip"], typer.Option(help="The format of alignments.")] = "fasta",
     force: Annotated[bool, typer.Option("--force", help="Replace an earlier export.")] = False,
     allow_stale: Annotated[
         bool,

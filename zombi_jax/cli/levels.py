@@ -1,8 +1,7 @@
-"""What the command of each level adds to the flags that its models give it."""
+"""The commands of the five levels: their help, and what each adds to the flags that its models give it."""
 
 import inspect
 import re
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -10,14 +9,22 @@ import typer
 from typer.core import TyperCommand
 
 import zombi_jax
-from zombi_jax.cli.earlier import TreeFlags, has_driver
+from zombi_jax.cli.earlier import Entries, TreeFlags, Typed, has_driver
 from zombi_jax.cli.options import read_whole
-from zombi_jax.cli.simulate import Flag, LevelCommand, expression, flag_of, listed, reading, text_flag
+from zombi_jax.cli.simulate import (
+    Flag,
+    LevelCommand,
+    errors_of_flag,
+    expression,
+    flag_of,
+    flags_of,
+    text_flag,
+)
 from zombi_jax.models import Model
 from zombi_jax.models.kinds import EventRate
 
 
-class Species(LevelCommand):
+class SpeciesCommand(LevelCommand):
     """Simulate species trees into DIR/species, and print a summary.
 
     Give --total-time, --until-extant, both, or --n-extant. Any number of the model may be a list with one
@@ -26,7 +33,7 @@ class Species(LevelCommand):
 
     level, runs_on, defaults = "species", (), {"birth": "1.0"}
 
-    def result(self, context: typer.Context, out: Path, typed: dict[str, Any]) -> object:
+    def result(self, context: typer.Context, out: Path, typed: Typed) -> object:
         file = TreeFlags.of(typed)
         if file.path is None:
             file.refuse_alone()
@@ -39,18 +46,18 @@ class Species(LevelCommand):
         if wrong := [
             name for name in given if name not in ("directory", "tree", "force", "quiet", *file.typed)
         ]:
-            raise ValueError(f"--tree reads trees and simulates none, so it cannot go with {listed(wrong)}")
+            raise ValueError(f"--tree reads trees and simulates none, so it cannot go with {flags_of(wrong)}")
         trees, source = file.read({})
         notes = self.notes(context, out, typed | {"tree": str(file.path.resolve())})
         notes |= {"tree_file": source._asdict()} if source else {}
-        with trees_writer(trees, out, context.params["force"], **notes) as writer:
+        with trees_writer(trees, out, context.params["force"], notes) as writer:
             if writer.gaps:
                 writer.put(0, encoded(trees.joined()))
             writer.finish()
         return trees
 
 
-class Traits(LevelCommand):
+class TraitsCommand(LevelCommand):
     """Simulate a trait on the trees of DIR, or of --tree, into DIR/traits, and print a summary.
 
     With --states it is discrete, and needs --switch, or --liability and --threshold. Otherwise it is
@@ -62,7 +69,7 @@ class Traits(LevelCommand):
     nouns: ClassVar = {"continuous": "a continuous trait", "discrete": "a discrete trait"}
 
 
-class Joint(LevelCommand):
+class JointCommand(LevelCommand):
     """Grow trees with a discrete trait that drives birth and death, into DIR/joint, and print a summary.
 
     Give --total-time, --until-extant, or both. A --start other than stem or crown is taken as --trait-start.
@@ -71,7 +78,7 @@ class Joint(LevelCommand):
     level, runs_on, defaults = "joint", (), {"birth": "1.0"}
     nouns: ClassVar = {"state-dependent": "a joint run"}
 
-    def entries(self, model: type[Model], typed: Mapping[str, Any]) -> dict[str, Any]:
+    def entries(self, model: type[Model], typed: Typed) -> Entries:
         start = None if "trait_start" in typed else typed.get("start")
         if start not in (None, "stem", "crown"):
             return super().entries(model, {**typed, "start": "stem", "trait_start": start})
@@ -81,7 +88,7 @@ class Joint(LevelCommand):
         return entries
 
 
-class Genomes(LevelCommand):
+class GenomesCommand(LevelCommand):
     """Simulate genomes on the trees of DIR, or of --tree, into DIR/genomes, and print a summary.
 
     If no rate at all is given, duplication is 0.2, transfer 0.1, loss 0.25 and origination 0.5. Otherwise
@@ -91,7 +98,7 @@ class Genomes(LevelCommand):
     level = "genomes"
     nouns: ClassVar = {"family": "gene families have no order, so they"}
 
-    def entries(self, model: type[Model], typed: Mapping[str, Any]) -> dict[str, Any]:
+    def entries(self, model: type[Model], typed: Typed) -> Entries:
         entries = super().entries(model, typed)
         if any(isinstance(model.entries()[name].kind, EventRate) for name in entries):
             return entries
@@ -99,25 +106,27 @@ class Genomes(LevelCommand):
 
 
 _LIST = "X,Y,..."
+# The flags that are arguments of the substitution model, and those that are arguments of its `across_sites`.
+# Each has its placeholder and its help.
 _OF_MODEL = {
-    "kappa": ("X", "The factor on transitions.  [default: 2]"),
-    "omega": ("X", "The factor on changes of amino acid.  [default: 1]"),
-    "frequencies": (_LIST, "Those of A, C, G, T, or of the model's alphabet."),
-    "exchangeabilities": (_LIST, "Those of AC, AG, AT, CG, CT, GT."),
+    "kappa": ("X", "The ratio of the rates of transitions and transversions.  [default: 2]"),
+    "omega": ("X", "The factor on codon changes that alter the amino acid (dN/dS).  [default: 1]"),
+    "frequencies": (_LIST, "The equilibrium frequencies of A, C, G, T, or of the model's alphabet."),
+    "exchangeabilities": (_LIST, "The relative rates of AC, AG, AT, CG, CT, GT."),
 }
 _OF_SITES = {
     "gamma_shape": ("X", "The shape of gamma rates across sites."),
-    "rate_categories": ("N", "The gamma classes.  [default: 4]"),
+    "rate_categories": ("N", "The number of gamma rate classes.  [default: 4]"),
     "invariant": ("P", "The chance that a site never changes."),
     "rates": (_LIST, "In place of gamma, the relative rates of free classes."),
-    "weights": (_LIST, "Their chances.  [default: equal]"),
+    "weights": (_LIST, "The probabilities of those classes.  [default: equal]"),
 }
 _ARGUMENTS = _OF_MODEL | _OF_SITES
 _NUMBER = re.compile(r"-?[0-9.][-+0-9.eE,]*")
 
 
-class _WithLists(TyperCommand):
-    """A command in which the numbers of a list may be words of their own."""
+class _ListParser(TyperCommand):
+    """Lets the numbers of a list be separate words, as in `--frequencies 0.1 0.2 0.3 0.4`."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         lists, joined = [flag_of(name) for name, x in _ARGUMENTS.items() if x[0] == _LIST], list[str]()
@@ -128,43 +137,44 @@ class _WithLists(TyperCommand):
         return super().parse_args(ctx, joined)
 
 
-def _argument(name: str, text: str) -> object:
-    """The value of a flag that is an argument of a substitution model."""
+def _argument(name: str, text: str) -> Any:
+    """Read the text of a flag that is an argument of a substitution model."""
     placeholder = _ARGUMENTS[name][0]
     if placeholder == _LIST and not text.lstrip().startswith(("[", "{")):
         text = f"[{', '.join(text.replace(',', ' ').split())}]"
-    with reading(name):
+    with errors_of_flag(name):
         return read_whole(text) if placeholder == "N" else expression(text)
 
 
-def _substitution_model(name: str, typed: Mapping[str, Any]) -> object:
+def _substitution_model(name: str, typed: Typed) -> object:
+    """Build the substitution model from `--model`, a name or a call, and the flags of its arguments."""
     from zombi_jax.sequences.named_models import named_model, parse_models
 
     make = (lambda: parse_models(name)) if "(" in name else named_model(name)
     if wrong := [key for key in typed if key in _OF_MODEL and key not in inspect.signature(make).parameters]:
-        raise ValueError(f"the model {name:.60} does not take {listed(wrong)}")
+        raise ValueError(f"the model {name:.60} does not take {flags_of(wrong)}")
     own, sites = (
         {key: _argument(key, typed[key]) for key in keys if key in typed} for keys in (_OF_MODEL, _OF_SITES)
     )
     model = make(**own)
-    return zombi_jax.sequences.SubstitutionModel.across_sites(model, **sites) if sites else model  # type: ignore[arg-type]
+    return zombi_jax.sequences.SubstitutionModel.across_sites(model, **sites) if sites else model
 
 
-class Sequences(LevelCommand):
+class SequencesCommand(LevelCommand):
     """Evolve sequences on the gene trees or the species trees of DIR, or on --tree, into DIR/sequences.
 
     The models are jc69, k80, hky85, gtr, poisson, jtt, dayhoff, wag, lg and gy94. The branch lengths of
     --tree are used as they stand, unless --ragged says otherwise.
     """
 
-    level, runs_on, parser = "sequences", ("genomes", "species", "joint"), _WithLists
+    level, runs_on, parser = "sequences", ("genomes", "species", "joint"), _ListParser
     defaults: ClassVar = {"model": "jc69", "length": "1000"}
 
     def own_flags(self) -> dict[str, Flag]:
         own = super().own_flags()
         return {"model": own["model"]} | {name: text_flag(name, *x) for name, x in _ARGUMENTS.items()} | own
 
-    def entries(self, model: type[Model], typed: Mapping[str, Any]) -> dict[str, Any]:
+    def entries(self, model: type[Model], typed: Typed) -> Entries:
         entries = super().entries(model, typed)
         if "divergence" in entries and isinstance(entries.get("substitution"), int | float):
             raise ValueError("--divergence sets the rate, so --substitution may have modifiers but no number")
@@ -172,13 +182,14 @@ class Sequences(LevelCommand):
             return entries | {"model": _substitution_model(entries["model"], typed)}
         if wrong := [name for name in typed if name in (*self.defaults, *_ARGUMENTS)]:
             raise ValueError(
-                f"--partitions has its own models and lengths, so it does not go with {listed(wrong)}"
+                f"--partitions has its own models and lengths, so it does not go with {flags_of(wrong)}"
             )
         return {name: value for name, value in entries.items() if name not in self.defaults}
 
-    def tree_defaults(self, entries: Mapping[str, Any]) -> dict[str, str]:
-        # A driver lies on the tree as the earlier command read it.
+    def tree_defaults(self, entries: Entries) -> dict[str, str]:
+        # Sequences take a tree as a phylogram, with its tips where they are. But a driving trait ran on the
+        # dated tree, so with a driver the file must be read in that same way.
         return {} if has_driver(entries.get("substitution")) else {"ragged": "keep"}
 
 
-COMMANDS = Species, Traits, Joint, Genomes, Sequences
+COMMANDS = SpeciesCommand, TraitsCommand, JointCommand, GenomesCommand, SequencesCommand

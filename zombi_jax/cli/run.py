@@ -1,4 +1,4 @@
-"""`zombi-jax run`."""
+"""The command `zombi-jax run`, which runs a model file."""
 
 import time
 from pathlib import Path
@@ -15,13 +15,19 @@ def run(
     model: Annotated[Path, typer.Argument(metavar="MODEL.toml", help="The model file.", show_default=False)],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder of the study.", show_default=False)],
     replicates: Annotated[
-        Any, flags.ids_flag("A count, or ids up to but without STOP.  [default: as in the file]")
+        Any,
+        flags.ids_flag("A number, or the ids from START up to but without STOP.  [default: as in the file]"),
     ] = None,
-    seed: Annotated[Any, flags.whole_flag("[default: as in the file, or drawn and printed]")] = None,
+    seed: Annotated[
+        int | None, flags.whole_flag("The random seed.  [default: as in the file, or drawn and printed]")
+    ] = None,
     on_limit: Annotated[
-        str | None, typer.Option(metavar="raise|flag", help="[default: as in the file, or raise]")
+        str | None,
+        typer.Option(
+            metavar="raise|flag", help="What to do at a limit.  [default: as in the file, or raise]"
+        ),
     ] = None,
-    mode: flags.Driver = "auto",
+    mode: flags.LoopMode = "auto",
     workers: flags.Workers = None,
     chunk_size: flags.ChunkSize = None,
     shard: flags.Shard = None,

@@ -1,8 +1,12 @@
-"""The command of a level, which is built from the fields of the level's models."""
+"""Builds the command of a level from the fields of the level's models, and runs it.
+
+Every flag of a model reaches us as the text that was typed. It is read according to the `Spelling` of its
+parameter, and then checked by the model just as a Python keyword is.
+"""
 
 import inspect
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from importlib import import_module
@@ -14,7 +18,7 @@ from typer.core import TyperCommand
 
 import zombi_jax
 from zombi_jax.cli import options as flags
-from zombi_jax.cli.earlier import Earlier, TreeFlags, connect
+from zombi_jax.cli.earlier import EarlierLevels, Entries, TreeFlags, Typed, attach_drivers
 from zombi_jax.errors import ParameterError
 from zombi_jax.models import MODELS, Model, Options
 from zombi_jax.models.fields import REQUIRED, VARIANT_KEYS, Parameter, model_for
@@ -24,37 +28,40 @@ from zombi_jax.models.traits import trait_folder
 
 
 def flag_of(name: str) -> str:
-    """The flag of a keyword."""
+    """The flag of a keyword: "total_time" gives "--total-time"."""
     return f"--{name.replace('_', '-')}"
 
 
-def listed(names: Iterable[str]) -> str:
-    """The flags of some keywords, as text for a message."""
+def flags_of(names: Iterable[str]) -> str:
+    """The flags of some keywords, with commas between them, for a message."""
     return ", ".join(map(flag_of, names))
 
 
-def expression(text: str) -> Any:
-    """A number, a rate, a list or a dict in the text form."""
+def expression(text: str) -> object:
+    """Read a number, a rate, a list or a dict in the text form of rates."""
     return zombi_jax.rates.parse(text, Distance)
 
 
-def _names(text: str) -> Any:
+def _names(text: str) -> object:
+    """Read names with commas between them, or a list of them in square brackets."""
     return expression(text) if text.lstrip().startswith("[") else [name.strip() for name in text.split(",")]
 
 
-def _pairs(texts: list[str]) -> list[tuple[Any, Any]]:
+def _pairs(texts: list[str]) -> Sequence[tuple[object, object]]:
+    """Read the lists of pairs that a repeated flag was given, and join them."""
     from zombi_jax.inputs.checks import as_pairs
 
     return [pair for text in texts for pair in as_pairs("it", expression(text), "time, fraction lost")]
 
 
-def _models(text: str) -> Any:
+def _models(text: str) -> object:
     from zombi_jax.sequences.named_models import parse_models
 
     return parse_models(text)
 
 
-_READERS: dict[Spelling, Callable[[Any], Any]] = {
+# How the text of a flag is read. With any other spelling the text itself is the value.
+_READERS: dict[Spelling, Callable[..., object]] = {
     Spelling.EXPRESSION: expression,
     Spelling.PAIRS: _pairs,
     Spelling.NAMES: _names,
@@ -69,8 +76,8 @@ _READERS: dict[Spelling, Callable[[Any], Any]] = {
 
 
 @contextmanager
-def reading(name: str) -> Iterator[None]:
-    """Within it, text that cannot be read is an error of the flag with this keyword."""
+def errors_of_flag(name: str) -> Iterator[None]:
+    """Turn an error from the block into a usage error that names the flag of this keyword."""
     try:
         yield
     except (ValueError, TypeError) as error:
@@ -78,14 +85,14 @@ def reading(name: str) -> Iterator[None]:
 
 
 class Flag(NamedTuple):
-    """A flag, in the form that Typer takes from a signature."""
+    """The annotation and the default of a function's argument, from which Typer makes a flag."""
 
     annotation: object
     default: object = None
 
 
 def text_flag(name: str, placeholder: str, help: str) -> Flag:
-    """A flag whose text the command reads itself."""
+    """A flag that Typer leaves as text, for the command to read itself."""
     return Flag(Annotated[str | None, typer.Option(flag_of(name), metavar=placeholder, help=help)])
 
 
@@ -98,11 +105,11 @@ _TREE_FLAGS = {
         "negative", "collapse", "With --tree: make negative branches 0, and keep the tips' dates."
     ),
 }
-_REPLICATES = "A count, or ids up to but without STOP.  [default: {}]"
+_REPLICATES = "A number, or the ids from START up to but without STOP.  [default: {}]"
 _RUN_FLAGS = {
     "seed": Flag(flags.Seed),
     "on_limit": Flag(flags.OnLimit, "raise"),
-    "mode": Flag(flags.Driver, "auto"),
+    "mode": Flag(flags.LoopMode, "auto"),
     "workers": Flag(flags.Workers),
     "chunk_size": Flag(flags.ChunkSize),
     "shard": Flag(flags.Shard),
@@ -116,9 +123,11 @@ class LevelCommand:
     """The command that simulates one level into a directory. The docstring of a subclass is its help.
 
     Attributes:
+        level: The name of the level, and of the command.
         runs_on: The levels that it can run on. It is empty if the level grows its own trees.
-        defaults: By keyword, the text of the flags whose default is not that of the Python call.
-        nouns: What messages call each variant of the level.
+        defaults: The flags whose default differs from that of the Python call, as text by keyword.
+        nouns: What error messages call each variant of the level, such as "a discrete trait".
+        parser: The class that parses its command line.
     """
 
     level: ClassVar[str]
@@ -128,6 +137,7 @@ class LevelCommand:
     parser: ClassVar[type[TyperCommand]] = TyperCommand
 
     def _model_flag(self, name: str, by_variant: dict[str, Parameter]) -> Flag:
+        """The flag of one parameter, from its declaration in each variant of the level that has it."""
         about, helps = next(iter(by_variant.values())), {}
         for variant, each in by_variant.items():
             default = self.defaults.get(name, each.default)
@@ -145,7 +155,7 @@ class LevelCommand:
         return text_flag(name, about.kind.placeholder, help)
 
     def own_flags(self) -> dict[str, Flag]:
-        """The flags that decide what is simulated, and on what."""
+        """The flags that decide what is simulated and on what, by keyword. `--seed` and the like are not."""
         models, by_name = MODELS[self.level], dict[str, dict[str, Parameter]]()
         for variant, model in models.items():
             for name, about in model.entries().items():
@@ -161,7 +171,7 @@ class LevelCommand:
         return own
 
     def add_to(self, app: typer.Typer) -> None:
-        """Make it a command of the program."""
+        """Add it to the program. Typer reads flags from a function's signature, so one is built for it."""
 
         def command(context: typer.Context, directory: Path, **_: object) -> None:
             self(context, directory)
@@ -175,7 +185,7 @@ class LevelCommand:
             **_RUN_FLAGS,
         }
         command.__annotations__ = {name: flag.annotation for name, flag in every.items()}
-        command.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+        vars(command)["__signature__"] = inspect.Signature(
             [
                 inspect.Parameter(
                     name, inspect.Parameter.KEYWORD_ONLY, default=x.default, annotation=x.annotation
@@ -185,31 +195,32 @@ class LevelCommand:
         )
         app.command(self.level, cls=self.parser, help=inspect.getdoc(self))(command)
 
-    def _model_class(self, typed: Mapping[str, Any]) -> type[Model]:
+    def _model_class(self, typed: Typed) -> type[Model]:
+        """The model that the typed flags ask for. Flags of another variant, and missing ones, are refused."""
         naming, models = VARIANT_KEYS.get(self.level, ""), MODELS[self.level]
         model = model_for(self.level, typed.get(naming), typed)
         noun = self.nouns.get(model.variant, f"the model {model.variant}")
         for variant, other in models.items():
             if wrong := [name for name in typed if name in other.entries() and name not in model.entries()]:
                 raise ValueError(
-                    f"{noun} cannot use {listed(wrong)} (that is for {flag_of(naming)} {variant})"
+                    f"{noun} cannot use {flags_of(wrong)} (that is for {flag_of(naming)} {variant})"
                 )
         for name, about in model.entries().items():
             if about.default is REQUIRED and name not in typed and name not in self.defaults:
                 raise ValueError(f"{noun} needs {flag_of(name)}. {about.help}")
         return model
 
-    def entries(self, model: type[Model], typed: Mapping[str, Any]) -> dict[str, Any]:
-        """The values of the model's parameters, from the text of the flags that were typed."""
+    def entries(self, model: type[Model], typed: Typed) -> Entries:
+        """Read the typed flags, and give the values of the model's parameters by name."""
         texts, values = {**self.defaults, **typed}, {}
         for name, about in model.entries(typed).items():
             if name in texts:
-                with reading(name):
+                with errors_of_flag(name):
                     values[name] = _READERS.get(about.kind.spelling, lambda text: text)(texts[name])
         return values
 
-    def tree_defaults(self, entries: Mapping[str, Any]) -> dict[str, str]:
-        """The keywords with which it reads a tree file, unless flags say otherwise."""
+    def tree_defaults(self, entries: Entries) -> dict[str, str]:
+        """The keywords of `read_trees` with which it reads a tree file, unless flags say otherwise."""
         return {}
 
     def __call__(self, context: typer.Context, directory: Path) -> None:
@@ -227,8 +238,12 @@ class LevelCommand:
             raise ValueError(where + error.reason) from None
         flags.report(context, result, directory, folder, began)
 
-    def notes(self, context: typer.Context, out: Path, typed: Mapping[str, Any]) -> dict[str, Any]:
-        """What is stored of the command: its words but for the seed and the execution, and its directory."""
+    def notes(self, context: typer.Context, out: Path, typed: Typed) -> dict[str, object]:
+        """What the stored run records of this command, so that the command can be offered again later.
+
+        That is its directory and its words, with None in the directory's place. The seed is left out, since
+        the run records it anyway, and so are the flags of execution, which do not change the result.
+        """
         words, ids = [self.level, None], context.params["replicates"]
         for name, value in typed.items():
             for text in value if isinstance(value, list | tuple) else [value]:
@@ -238,8 +253,8 @@ class LevelCommand:
         words += ["--on-limit", "flag"] * (context.params["on_limit"] == "flag")
         return {"command": words, "directory": str(out.parent.resolve())}
 
-    def result(self, context: typer.Context, out: Path, typed: dict[str, Any]) -> object:
-        """Simulate what the flags ask for."""
+    def result(self, context: typer.Context, out: Path, typed: Typed) -> object:
+        """Simulate what the flags ask for, store it in the folder `out`, and give the result."""
         from zombi_jax.run.simulate import naming_replicates, run
 
         import_module(f"zombi_jax.{self.level}")  # which registers its simulators
@@ -248,9 +263,9 @@ class LevelCommand:
         if self.runs_on:
             if (on := typed.get("on")) not in (None, *self.runs_on):
                 raise ValueError(f"--on must be {' or '.join(self.runs_on)}, not {on!r}")
-            earlier = Earlier(out, self.runs_on, on, TreeFlags.of(typed), self.tree_defaults(entries))
+            earlier = EarlierLevels(out, self.runs_on, on, TreeFlags.of(typed), self.tree_defaults(entries))
             for name, value in entries.items():
-                connect(value, earlier.driver)
+                attach_drivers(value, earlier.driver)
                 if model_class.entries()[name].kind.spelling is Spelling.DRIVER and isinstance(value, str):
                     entries[name] = earlier.driver(value)
             source = earlier.source

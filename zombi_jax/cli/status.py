@@ -1,4 +1,4 @@
-"""`zombi-jax status`."""
+"""The command `zombi-jax status`, which shows the state of each level in a directory."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -9,7 +9,11 @@ from zombi_jax.errors import StoreError
 
 
 def _lines(folder: Path, differs_from: Path | None) -> list[str]:
-    """The state of one level, what it was made from, and what to do about it."""
+    """The lines about one level: its state, what it was made from, and what to do about it.
+
+    Args:
+        differs_from: Another level whose trees it should share but does not, if there is one.
+    """
     from zombi_jax.directory.staleness import latest_run, provenance_of, staleness_of
     from zombi_jax.store.reader import open_run
 
@@ -27,10 +31,7 @@ def _lines(folder: Path, differs_from: Path | None) -> list[str]:
     except StoreError as error:
         state, advice = "unfinished" if not manifest.parts else "damaged", [str(error)]
     if stale:
-        state, advice = (
-            "stale",
-            [stale.reason, f"remake it with: {stale.commands[-1]}"],
-        )
+        state, advice = "stale", [stale.reason, f"remake it with: {stale.commands[-1]}"]
     inputs = [x.folder + " (gone)" * (not (folder.parent / x.folder).exists()) for x in made.levels]
     inputs += [made.tree_file.path] if made.tree_file else []
     inputs += [str(made.command[1])] if made.command[:1] == ["run"] else []

@@ -1,18 +1,19 @@
-"""`zombi-jax validate`."""
+"""The command `zombi-jax validate`, which checks this installation, a trace or a generator."""
 
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer.models import OptionInfo
 
-from zombi_jax.cli.options import Driver, Seed, Workers, whole_flag
+from zombi_jax.cli.options import LoopMode, Seed, Workers, whole_flag
 from zombi_jax.execution import Execution
 from zombi_jax.verdicts import EVENTS, FAILED, LEVEL, PASSED, TOLERANCE, TOO_LITTLE
 
 _EXIT_CODES = {PASSED: 0, FAILED: 3, TOO_LITTLE: 4}
 
 
-def _file(help: str) -> Any:
+def _file(help: str) -> OptionInfo:
     return typer.Option(metavar="FILE", help=help)
 
 
@@ -30,18 +31,23 @@ def validate(
             metavar="STATE", help="The number or the label of the chain's first state.  [default: 0]"
         ),
     ] = None,
-    events: Annotated[Any, whole_flag(f"Simulate at least this many events.  [default: {EVENTS}]")] = None,
+    events: Annotated[
+        int | None, whole_flag(f"Simulate at least this many events.  [default: {EVENTS}]")
+    ] = None,
     case: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Only this built-in case. Repeatable.")
     ] = None,
     seed: Seed = None,
     level: Annotated[float, typer.Option(metavar="P", help="The chance of any false alarm.")] = LEVEL,
     tolerance: Annotated[
-        float, typer.Option(metavar="X", help="Relative rounding in a trace's total and clock.")
+        float,
+        typer.Option(
+            metavar="X", help="The relative rounding error allowed in a trace's total rate and clock."
+        ),
     ] = TOLERANCE,
     json: Annotated[Path | None, _file("Save the report as JSON.")] = None,
     html: Annotated[Path | None, _file("Save the report as a page with plots.")] = None,
-    mode: Driver = "auto",
+    mode: LoopMode = "auto",
     workers: Workers = None,
     force: Annotated[bool, typer.Option("--force", help="Replace earlier reports.")] = False,
 ) -> None:
@@ -68,10 +74,8 @@ def validate(
     ]
     if len({path.resolve() for path in paths}) < len(paths):
         raise ValueError("--json, --html, --trace and --generator must name different files")
-    matrix, count = (
-        None if generator is None else read_matrix(generator),
-        EVENTS if events is None else events,
-    )
+    matrix = None if generator is None else read_matrix(generator)
+    count = EVENTS if events is None else events
     settings: dict[str, Any] = {"seed": seed, "level": level, "execution": Execution(mode, workers=workers)}
     if trace and generator:
         report = checks.check_ensemble(trace, matrix, total_time=total_time, level=level, tolerance=tolerance)

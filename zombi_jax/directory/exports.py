@@ -1,4 +1,4 @@
-"""Finds and removes the export of any level, given only its folder."""
+"""Finds and removes the exported text files of any level, given only the folder that they are in."""
 
 from pathlib import Path
 
@@ -11,7 +11,8 @@ from zombi_jax.species import export as of_species
 from zombi_jax.store.origin import SUMMARY
 from zombi_jax.traits import export as of_traits
 
-# The files of each level, by the summary that every export of that level has.
+# The names of the files that each level can export. The key is the level's summary file, which every one of
+# its exports has, and so shows which level a folder is of.
 _FILES: dict[str, tuple[str, ...]] = {"summary.tsv": ("summary.tsv",)} | {
     level.SUMMARY: level.FILES for level in (of_species, of_traits, of_genomes, of_sequences)
 }
@@ -26,7 +27,7 @@ def exported_files(folder: Path) -> list[Path]:
 
 
 def exports_in(directory: Path) -> list[Path]:
-    """The folders in which the command `export` has put a level."""
+    """The folders within a directory in which the command `export` has put a level."""
     levels = (x for x in sorted(directory.glob("*")) if is_level_folder(x.name) or x.name == SUMMARY)
     return [folder for folder in levels if exported_files(folder)]
 

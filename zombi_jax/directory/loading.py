@@ -1,4 +1,4 @@
-"""Opens the stored results of any level."""
+"""`zombi_jax.load`, which opens the stored result of any level, and checks that levels share their trees."""
 
 from collections.abc import Mapping
 from os import PathLike
@@ -15,6 +15,7 @@ from zombi_jax.gillespie.result import Runs
 from zombi_jax.joint.result import JointRuns
 from zombi_jax.results.arrays import Arrays
 from zombi_jax.results.digests import agree
+from zombi_jax.results.ensemble import Ensemble
 from zombi_jax.sequences.result import Sequences
 from zombi_jax.species.result import SpeciesTrees
 from zombi_jax.store.manifest import FINISHED
@@ -22,13 +23,14 @@ from zombi_jax.store.origin import SUMMARY
 from zombi_jax.store.reader import holds_run, open_run
 from zombi_jax.traits.result import Traits
 
-LEVELS: dict[str, Any] = {
+# The class of the result of each level.
+LEVELS: dict[str, type[Ensemble[Any]]] = {
     kind.level: kind for kind in (SpeciesTrees, JointRuns, Traits, Genomes, Sequences, Runs)
 }
 
 
 def levels_in(directory: Path) -> list[Path]:
-    """The folders of the runs that commands have written in a folder."""
+    """The folders within a directory that hold a stored level or a study's summary, earlier levels first."""
     folders = [
         *(directory / name for name in (SUMMARY, *LEVELS)),
         *sorted(directory.glob(f"{Traits.level}_*")),
@@ -37,7 +39,7 @@ def levels_in(directory: Path) -> list[Path]:
 
 
 def runs_in(directory: Path) -> list[Path]:
-    """The folder itself if it holds a run, or else its levels."""
+    """The folder itself if it holds a run, or else the levels within it. It is an error if there are none."""
     if found := [directory] if holds_run(directory) else levels_in(directory):
         return found
     reason = f"it has no {FINISHED}" if directory.is_dir() else "there is no such folder"
@@ -53,14 +55,26 @@ def load(
     previous: bool = False,
     allow_stale: bool = False,
 ) -> Any:
-    """Open a stored result. Its data stay on disk until they are asked for, so it may exceed memory.
+    """Open a stored result. Its data stay on disk until they are asked for, so it may be larger than memory.
 
     Args:
-        directory: A folder that `result.write` or `out=` filled, or the `DIR/<level>` of a command. `DIR`
-            itself opens the summary of its study, or else its first level.
-        partial: Whether to open a run that lacks some replicates. By default the error names them.
-        previous: Whether to open the run that is being replaced, while its replacement is unfinished.
-        allow_stale: Whether to open a level although something that it was made from has been replaced.
+        directory: A folder that `result.write` or `out=` filled, or the folder `DIR/<level>` of a command.
+            Given `DIR` itself, the summary of its study is opened, or else its first level.
+        partial: Whether to open a run that lacks some of its replicates, as an unfinished one does. By
+            default that is an error, which names them.
+        previous: Whether to open the old run in a folder whose replacement, begun with `overwrite=True` or
+            `--force`, is not finished yet.
+        allow_stale: Whether to open a level although something that it was made from, such as its species
+            trees, has since been replaced.
+
+    Returns:
+        The result, of the class that its simulation gave, such as `SpeciesTrees` or `Genomes`. The summary of
+            a study and the result of `map_replicates` are `Arrays`.
+
+    Raises:
+        FileNotFoundError: If the folder holds no run.
+        StoreError: If the run is unfinished or damaged.
+        StaleError: If the level is stale. The message has the commands that make it again.
     """
     folder = runs_in(Path(directory).expanduser())[0].absolute()
     manifest = open_run(folder, partial, previous)
@@ -81,27 +95,38 @@ def load(
 
 
 def _trees_of(result: Any) -> SpeciesTrees:
+    """The species trees that a stored level grew or ran on."""
     return result.given_trees if isinstance(result, OnTrees) else getattr(result, "trees", result)
 
 
 def _includes(trees: SpeciesTrees, some: SpeciesTrees) -> bool:
-    """Whether some trees are among others, under the same ids."""
+    """Whether each tree of `some` is also in `trees`, under the same id."""
     return bool(np.isin(some.replicate_ids, trees.replicate_ids).all()) and all(
         agree(part, trees.take(trees.rows_with(part.columns["replicate"]))) for part in some.pieces(2**20)
     )
 
 
 def share_trees(first: Any, second: Any) -> bool:
-    """Whether the trees of the stored level `second` are among those of `first`."""
+    """Whether the trees of the stored level `second` are among those of the stored level `first`.
+
+    The records of where their trees came from usually settle it. Otherwise the trees themselves are compared.
+    """
     runs = (latest_run(each.origin.folder.parent) for each in (first, second))
     ours, theirs = (tree_origins(run) if run else set() for run in runs)
     return bool(ours & theirs) or _includes(_trees_of(first), _trees_of(second))
 
 
 def on_other_trees(results: Mapping[Path, Any]) -> dict[Path, Path]:
-    """The levels of a directory that ran on other trees than the rest, each with one that it differs from.
+    """Find the levels of a directory that ran on other trees than the rest.
 
-    The trees of a directory are those of its species or joint run, or else of the level that has the most.
+    The trees that count are those of the directory's species or joint run or, if it has none, those of the
+    level that has the most.
+
+    Args:
+        results: The opened levels, by their folders.
+
+    Returns:
+        For the folder of each such level, the folder of the level whose trees it should have had.
     """
     later = {folder: result for folder, result in results.items() if isinstance(result, OnTrees)}
     leading = [folder for folder, result in results.items() if result.level in TREE_LEVELS]

@@ -1,4 +1,4 @@
-"""The one rule for stale levels, which `load`, later commands, `export` and `status` all apply.
+"""Tells whether a stored level is stale. `load`, later commands, `export` and `status` all apply this rule.
 
 A stored level is stale if something that it was made from now has other content: a level in the same
 directory, or the tree file of its command. It is also stale if such a level is stale itself. What has only
@@ -27,16 +27,18 @@ from zombi_jax.store.origin import SUMMARY
 from zombi_jax.store.recipe import MADE_FROM, Recipe
 from zombi_jax.store.writer import RunWriter
 
-TREE_LEVELS = "species", "joint"
+TREE_LEVELS = "species", "joint"  # the levels that give trees to the others
 
 
 class TreeSource(NamedTuple):
-    """A tree file that a command read.
+    """The record of a tree file that a command or a study read, by which a change in it is noticed.
 
     Attributes:
+        path: The absolute path of the file.
         reading: The keywords of `read_trees` with which it was read.
-        typed: Those of them that the user gave.
-        text, content: The digests of its bytes, and of the trees in it.
+        typed: Those of them that the user gave, as opposed to the command's defaults.
+        text: The digest of its bytes.
+        content: The digest of the trees in it, which stays the same if only their spelling changes.
     """
 
     path: str
@@ -47,6 +49,7 @@ class TreeSource(NamedTuple):
 
     @staticmethod
     def of(path: Path, trees: SpeciesTrees, reading: dict[str, Any], typed: dict[str, Any]) -> "TreeSource":
+        """The record of a file from which these trees have just been read."""
         return TreeSource(str(path.resolve()), reading, typed, _text_digest(path), _trees_digest(trees))
 
     def has_changed(self) -> bool:
@@ -72,9 +75,18 @@ def _trees_digest(trees: SpeciesTrees) -> str:
 
 
 def trees_writer(
-    trees: SpeciesTrees, folder: Path, overwrite: bool, study: str | None = None, **made_from: object
+    trees: SpeciesTrees,
+    folder: Path,
+    overwrite: bool,
+    made_from: Mapping[str, object],
+    study: str | None = None,
 ) -> RunWriter:
-    """The writer that stores trees from a file as a level. The same trees may be stored there again."""
+    """A writer that stores trees from a file as a level. It accepts a folder that has the same trees already.
+
+    Args:
+        made_from: What to record of the command and the file.
+        study: The name of the study that the level belongs to, if any.
+    """
     recipe = Recipe(trees.seed, {}, lambda _: {"trees": _trees_digest(trees)}, study, made_from=made_from)
     return RunWriter(folder, overwrite, trees.origin, trees.replicate_ids, {}, recipe)
 
@@ -83,7 +95,10 @@ class Provenance(NamedTuple):
     """What a stored level was made from.
 
     Attributes:
-        command: The words of the command that made it, with None for its directory. Empty for a Python call.
+        levels: The levels of its directory that it ran on or was driven by.
+        tree_file: The file that its trees were read from, or None.
+        command: The words of the command that made it, with None in the place of its directory. The list is
+            empty if a Python call made it.
     """
 
     levels: list[LevelSource]
@@ -91,8 +106,13 @@ class Provenance(NamedTuple):
     command: list[str | None]
 
 
-def _followed(then: Path, now: Path, word: str) -> str:
-    """The present name of a file, which may have been moved or copied together with the directory."""
+def _path_after_move(then: Path, now: Path, word: str) -> str:
+    """The present path of a file that may have been moved or copied together with a level's directory.
+
+    Args:
+        then, now: Where the directory was when the level was made, and where it is.
+        word: A word of the stored command. One that is not the path of such a file is returned as it is.
+    """
     for old, new in (then, now.resolve()), (then.parent, now.resolve().parent):
         if word.startswith(f"{old}/") and (path := new / Path(word).relative_to(old)).is_file():
             return str(path)
@@ -100,11 +120,11 @@ def _followed(then: Path, now: Path, word: str) -> str:
 
 
 def provenance_of(manifest: Manifest) -> Provenance:
-    """Read it from a manifest. A run that was stored with `write` has none."""
+    """What a stored level was made from, by its manifest. It is empty for a run that `write` stored."""
     record: Mapping[str, Any] | None = (manifest.recipe or {}).get(MADE_FROM)
     if record is None:
-        # Without a record, a summary still tells whether the trees of its study were kept beside it, and
-        # sequences tell whether they ran on genomes.
+        # Runs of version 0.1.0 have no record. But a summary still tells whether the trees of its study were
+        # kept beside it, and sequences tell whether they ran on genomes.
         text, names = manifest.origin.model, manifest.origin.layout.get("levels", ())
         kept = [x for x in names if x in TREE_LEVELS and "history" in text.get(f"{x}.keep", "history")]
         levels = [LevelSource(x, study=manifest.folder.name) for x in kept]
@@ -119,7 +139,7 @@ def provenance_of(manifest: Manifest) -> Provenance:
         levels = [LevelSource(**each) for each in record.get("levels", ())]
         levels = [x if x.parts else x._replace(study=own_study) for x in levels if is_level_folder(x.folder)]
         file = TreeSource(**record["tree_file"]) if "tree_file" in record else None
-        moved = partial(_followed, Path(record.get("directory", "/")), manifest.folder.parent.parent)
+        moved = partial(_path_after_move, Path(record.get("directory", "/")), manifest.folder.parent.parent)
         words = [word and moved(word) for word in record.get("command", ())]
         return Provenance(levels, file and file._replace(path=moved(file.path)), words)
     except (TypeError, AttributeError) as error:
@@ -127,16 +147,17 @@ def provenance_of(manifest: Manifest) -> Provenance:
 
 
 def latest_run(folder: Path) -> Manifest | None:
-    """The run that was last begun in a folder, finished or not."""
+    """The manifest of the run that was last begun in a folder, finished or not, or None if there is none."""
     finished, begun = reader.manifests_in(folder)
     return begun or finished
 
 
 def _is_replaced(source: LevelSource, now: Manifest) -> bool:
+    """Whether a level that a run was made from, whose manifest is `now`, has other replicates than it had."""
     if source.study is not None:
         return reader.study_of(now) != source.study
     if source.parts is None:
-        return MADE_FROM in (now.recipe or {})  # then it is younger than a level that has no record
+        return MADE_FROM in (now.recipe or {})  # if it has a record, it is younger than a run that has none
     if now.folder.name == source.parts:
         return False
     with suppress(StoreError):
@@ -146,7 +167,7 @@ def _is_replaced(source: LevelSource, now: Manifest) -> bool:
 
 
 def remake_command(manifest: Manifest) -> str:
-    """The command that makes a stored level again, or words that say how."""
+    """The command line that makes a stored level again or, if no command made it, a hint in words."""
     folder, words = manifest.folder.parent, provenance_of(manifest).command
     if not words:
         return f"the call or the command that made {folder.name}, with overwrite=True or --force"
@@ -159,14 +180,19 @@ def remake_command(manifest: Manifest) -> str:
 
 
 class Staleness(NamedTuple):
-    """Why a level is stale, and the commands that remake it, in order."""
+    """Why a level is stale, and the commands that make it and its stale inputs again, in the order to run."""
 
     reason: str
     commands: list[str]
 
 
 def staleness_of(manifest: Manifest, via: tuple[str, ...] = ()) -> Staleness | None:
-    """Whether a stored level is stale. `via` are the levels that were made from it and are being checked."""
+    """Why a stored level is stale, or None if it is not.
+
+    Args:
+        via: The later levels whose check has led to this one. They are not visited again, so a circle of
+            records cannot make the check endless.
+    """
     folder, made = manifest.folder.parent, provenance_of(manifest)
     if not (is_level_folder(folder.name) or folder.name == SUMMARY):
         return None
@@ -198,7 +224,11 @@ def refuse_stale(manifest: Manifest) -> None:
 
 
 def tree_origins(manifest: Manifest, via: tuple[str, ...] = ()) -> set[str]:
-    """Tokens for the source of a level's trees. Levels that share one have the same trees, unless stale."""
+    """Strings that identify where a level's trees came from: a file, a study, or a stored run.
+
+    Two levels that have one in common ran on the same trees, unless one of them is stale. `via` is as in
+    `staleness_of`.
+    """
     made, folder = provenance_of(manifest), manifest.folder.parent
     if made.tree_file:
         # Sequences read a dated tree as a phylogram, which is other content but the same tree.

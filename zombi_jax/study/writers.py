@@ -137,13 +137,8 @@ def writers_of(
         if x.keep.history and x.model
     ]
     if study.trees is not None and tree_level.keep.history and summary.rows.start == 0:
-        given = trees_writer(
-            study.trees,
-            directory / tree_level.folder,
-            overwrite,
-            name,
-            **study.recipe(directory, None).made_from,
-        )
+        made_from = study.recipe(directory, None).made_from
+        given = trees_writer(study.trees, directory / tree_level.folder, overwrite, made_from, name)
     with ExitStack() as stack:
         stack.enter_context(summary)
         writers = []
