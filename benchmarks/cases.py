@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from benchmarks.measure import FEATURE, SIZE
 from zombi_jax import genomes, gillespie, joint, sequences, species, traits
 from zombi_jax.rates import modifiers as mod
 from zombi_jax.rates import scope
-
-SIZE, FEATURE = 1.5, 3  # the targets, as multiples of the plain model's time for a unit of work
 
 
 class Each(NamedTuple):

@@ -8,7 +8,18 @@ from tempfile import TemporaryDirectory
 
 from zombi2 import species as zombi2
 
-from benchmarks.measure import Row, at_least, at_most, command, on_cores, per_second, pinned, seconds, within
+from benchmarks.measure import (
+    ANALYSIS,
+    Row,
+    at_least,
+    at_most,
+    command,
+    on_cores,
+    per_second,
+    pinned,
+    seconds,
+    within,
+)
 from benchmarks.trees import PLAIN, trees_per_second
 from zombi_jax import load
 from zombi_jax.species import simulate_species_tree
@@ -34,7 +45,11 @@ def _writing(folder: Path) -> list[Row]:
     plain, streamed, exported, peer = trees_per_second(**PLAIN), *map(speed, (stream, export, peer_export))
     return [
         at_most(
-            "Simulate and write Parquet", f"{streamed:,.0f} /s", plain / streamed, 3, "the time in memory"
+            "Simulate and write Parquet",
+            f"{streamed:,.0f} /s",
+            plain / streamed,
+            ANALYSIS,
+            "the time in memory",
         ),
         at_least(
             "Simulate and export text", f"{exported:,.0f} /s", exported / peer, 5, f"ZOMBI2 ({peer:,.0f} /s)"

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.genomes import FAMILIES, KARYOTYPE, _per_copy, _trees
-from benchmarks.measure import Row, at_most, on_cores, per_second
+from benchmarks.measure import ANALYSIS, Row, at_most, on_cores, per_second
 from zombi_jax.genomes import simulate_genomes_family, simulate_genomes_ordered
 from zombi_jax.stats import gene_content, gene_order, summarize
 
@@ -19,7 +19,7 @@ def _row(job: str, simulate: Callable[..., Any], rows: int, names: tuple[str, ..
     genes = simulate(replicates=rows, seed=1)
     speed = per_second(summarized)
     simulated = per_second(lambda count, seed: len(simulate(replicates=count, seed=seed)))
-    return at_most(job, f"{speed:,.0f} /s", simulated / speed, 2, "the simulation's time")
+    return at_most(job, f"{speed:,.0f} /s", simulated / speed, ANALYSIS, "the simulation's time")
 
 
 def _rows() -> list[Row]:

@@ -10,7 +10,16 @@ import zombi2.genomes
 import zombi2.species
 from scipy import stats
 
-from benchmarks.measure import Row, at_least, at_most, on_cores, one_by_one, per_second
+from benchmarks.measure import (
+    FEATURE,
+    SIZE,
+    Row,
+    at_least,
+    at_most,
+    on_cores,
+    one_by_one,
+    per_second,
+)
 from zombi_jax.genomes import simulate_genomes_family, simulate_genomes_ordered
 from zombi_jax.rates import modifiers as mod
 from zombi_jax.rates import scope
@@ -50,12 +59,12 @@ def _beside_zombi2() -> list[Row]:
         "Gene counts": (
             lambda **run: simulate_genomes_family(tree, **FAMILIES, record="counts", **run).profiles,
             lambda seed: their_family(theirs, **FAMILIES, seed=seed).profiles,
-            220,
+            242,
         ),
         "Gene history": (
             partial(simulate_genomes_family, tree, **FAMILIES),
             partial(their_family, theirs, **FAMILIES),
-            60,
+            189,
         ),
         "The same with all gene trees built": (
             lambda **run: _with_gene_trees(simulate_genomes_family(tree, **FAMILIES, **run)),
@@ -65,7 +74,7 @@ def _beside_zombi2() -> list[Row]:
         "Ordered genomes": (
             partial(simulate_genomes_ordered, tree, **FAMILIES, **_per_copy(inversion=0.1)),
             partial(their_ordered, theirs, **FAMILIES, inversion=0.1),
-            50,
+            62,
         ),
         "Rearranging 2,000 genes on 8 chromosomes, 40 tips": (
             partial(simulate_genomes_ordered, small, **KARYOTYPE, **_per_copy(**moves)),
@@ -95,13 +104,13 @@ def _nanoseconds(trees: Any, **model: Any) -> float:
 def _beside_plain() -> list[Row]:
     tree, grown = _trees(100)[0], partial(simulate_species_tree, 1.0, 0.3, seed=1)
     variants = {
-        "10,000 tips": (grown(n_extant=10_000), {}, 1.5),
-        "12 tips, 12,000 families": (grown(n_extant=12), {"initial_families": 12_000}, 1.5),
-        "a tree per replicate": (grown(n_extant=100, replicates=2000), {}, 3),
-        "OnTime": (tree, {"loss": 0.25 * mod.OnTime({0: 1, 3: 0.7})}, 3),
-        "ByLineage": (tree, {"loss": 0.25 * mod.ByLineage(0.3)}, 3),
-        "ByFamily": (tree, {"loss": 0.25 * mod.ByFamily(0.3)}, 3),
-        "recipients by distance": (tree, {"transfer_to": "distance"}, 3),
+        "10,000 tips": (grown(n_extant=10_000), {}, SIZE),
+        "12 tips, 12,000 families": (grown(n_extant=12), {"initial_families": 12_000}, SIZE),
+        "a tree per replicate": (grown(n_extant=100, replicates=2000), {}, FEATURE),
+        "OnTime": (tree, {"loss": 0.25 * mod.OnTime({0: 1, 3: 0.7})}, FEATURE),
+        "ByLineage": (tree, {"loss": 0.25 * mod.ByLineage(0.3)}, FEATURE),
+        "ByFamily": (tree, {"loss": 0.25 * mod.ByFamily(0.3)}, FEATURE),
+        "recipients by distance": (tree, {"transfer_to": "distance"}, FEATURE),
         "replacement": (tree, {"replacement": True}, None),
     }
     plain = _nanoseconds(tree)

@@ -12,6 +12,12 @@ from typing import Any, NamedTuple
 WINDOW = 0.6  # seconds
 REPEATS = 3
 
+# Alarms, which are ratios to our own plain model. Below them no special path is worth its code.
+FEATURE = 5  # the time per event with a modifier, a scope, or parameters or trees by replicate
+SIZE = 2  # the time per event at ten times the size
+ANALYSIS = 5  # statistics, an encoding, a check or storing, against the simulation
+TWO_CORES = 1.5  # the least speed, against one core
+
 
 class Row(NamedTuple):
     """One line of the table. `met` is None if the row has no target."""

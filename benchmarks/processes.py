@@ -7,7 +7,17 @@ from typing import Any
 import numpy as np
 import rebop
 
-from benchmarks.measure import Row, at_least, at_most, command, on_cores, per_second, pinned, within
+from benchmarks.measure import (
+    ANALYSIS,
+    Row,
+    at_least,
+    at_most,
+    command,
+    on_cores,
+    per_second,
+    pinned,
+    within,
+)
 from benchmarks.trees import PLAIN, nanoseconds
 from zombi_jax import gillespie, validate
 from zombi_jax.gillespie.reactions import parse_reaction
@@ -101,7 +111,11 @@ def _checks() -> list[Row]:
         time = 1e9 / per_second(lambda count, seed, check=check: check(count * batch, seed).events)
         rows.append(
             at_most(
-                f"Per event, {name} simulated and checked", f"{time:.0f} ns", time / plain, 3, "simulated"
+                f"Per event, {name} simulated and checked",
+                f"{time:.0f} ns",
+                time / plain,
+                ANALYSIS,
+                "simulated",
             )
         )
     return rows

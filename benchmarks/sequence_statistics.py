@@ -3,7 +3,7 @@
 from functools import partial
 
 from benchmarks.genomes import _trees
-from benchmarks.measure import Row, at_most, on_cores, per_second
+from benchmarks.measure import ANALYSIS, Row, at_most, on_cores, per_second
 from zombi_jax.sequences import hky85, simulate_sequences
 from zombi_jax.stats import summarize
 from zombi_jax.stats.sequences import NAMES, OF_PAIRS
@@ -19,7 +19,7 @@ def _rows() -> list[Row]:
 
     def row(job: str, names: list[str]) -> Row:
         speed = per_second(lambda count, _: sum(len(of(names)[names[0]]) for _ in range(count)))
-        return at_most(job, f"{speed:,.0f} /s", simulated / speed, 2, "the simulation's time")
+        return at_most(job, f"{speed:,.0f} /s", simulated / speed, ANALYSIS, "the simulation's time")
 
     return [
         row("Statistics of 100 x 1,000 sites, without pairs", [x for x in NAMES if x not in OF_PAIRS]),

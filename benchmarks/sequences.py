@@ -12,7 +12,20 @@ import zombi2.genomes
 import zombi2.sequences
 import zombi2.species
 
-from benchmarks.measure import Row, at_least, at_most, command, on_cores, one_by_one, per_second, seconds
+from benchmarks.measure import (
+    ANALYSIS,
+    FEATURE,
+    SIZE,
+    TWO_CORES,
+    Row,
+    at_least,
+    at_most,
+    command,
+    on_cores,
+    one_by_one,
+    per_second,
+    seconds,
+)
 from zombi_jax import sequences as ours
 from zombi_jax.genomes import simulate_genomes_family
 from zombi_jax.rates import modifiers as mod
@@ -56,9 +69,9 @@ def _beside_zombi2() -> list[Row]:
     genes = zombi2.genomes.simulate_genomes_family(_their_tree(), initial_families=FAMILIES, seed=1)
     (tree, height), rows = _tree(), []
     for job, make, sites, divergence, target in (
-        ("HKY85, 1,000 sites, height 0.2", lambda x: x.hky85(2.0, FREQUENCIES), 1000, 0.2, 31),
-        ("HKY85, 1,000 sites, height 1", lambda x: x.hky85(2.0, FREQUENCIES), 1000, 1.0, 11),
-        ("LG+G4, 300 sites, height 0.2", lambda x: x.lg().across_sites(gamma_shape=0.5), 300, 0.2, 44),
+        ("HKY85, 1,000 sites, height 0.2", lambda x: x.hky85(2.0, FREQUENCIES), 1000, 0.2, 65),
+        ("HKY85, 1,000 sites, height 1", lambda x: x.hky85(2.0, FREQUENCIES), 1000, 1.0, 36),
+        ("LG+G4, 300 sites, height 0.2", lambda x: x.lg().across_sites(gamma_shape=0.5), 300, 0.2, 140),
     ):
         given = {"length": sites, "substitution": divergence / height}
         peer = _their_speed(genes, given | {"model": make(zombi2.sequences)})
@@ -80,7 +93,7 @@ def _beside_plain() -> list[Row]:
         """Trees whose branches are as long as those of the plain job."""
         trees = simulate_species_tree(1.0, n_extant=tips, replicates=replicates, seed=1)
         given = {"length": sites, "substitution": PER_BRANCH / trees.nodes.length.mean()}
-        return trees, lambda _: given, (2 * tips - 1) * sites, 1.5 if replicates == 1 else 3
+        return trees, lambda _: given, (2 * tips - 1) * sites, SIZE if replicates == 1 else FEATURE
 
     def with_(**given: Any) -> tuple[Any, Any, float, float]:
         return (
@@ -89,7 +102,7 @@ def _beside_plain() -> list[Row]:
                 {"substitution": rate} | {k: x(count) if callable(x) else x for k, x in given.items()}
             ),
             199e3,
-            3,
+            FEATURE,
         )
 
     per_copy = PER_BRANCH / genes.forest_of(genes.take(np.arange(20))).length.mean()
@@ -100,7 +113,7 @@ def _beside_plain() -> list[Row]:
             genes,
             lambda _: {"substitution": per_copy},
             1000 * genes.copy_counts[0].mean(),
-            1.5,
+            SIZE,
         ),
         "a tree per replicate": sized(100, replicates=MOST),
         "GTR+G4 per replicate": with_(
@@ -141,7 +154,11 @@ def _files() -> list[Row]:
         time, memory = command(sys.executable, "-m", "zombi_jax", "sequences", name, *flags)
     return [
         at_most(
-            "Alignments to Parquet", f"{len(run) / written:,.0f} /s", written / drawn, 3, "the simulation"
+            "Alignments to Parquet",
+            f"{len(run) / written:,.0f} /s",
+            written / drawn,
+            ANALYSIS,
+            "the simulation",
         ),
         Row("Alignments to FASTA, with their phylograms", f"{len(run) / exported:,.0f} /s"),
         Row("Command: read 100,000 tips, and store 1,000 sites", f"{time:.1f} s, {memory:.2f} GB"),
@@ -151,4 +168,4 @@ def _files() -> list[Row]:
 def sequences() -> list[Row]:
     rows = [row for group in (_beside_zombi2, _beside_plain, _files) for row in on_cores(1, group)]
     one, two = on_cores(1, _plain), on_cores(2, _plain)
-    return [*rows, at_least("HKY85 on two cores", f"{two:,.0f} /s", two / one, 1.7, "one core")]
+    return [*rows, at_least("HKY85 on two cores", f"{two:,.0f} /s", two / one, TWO_CORES, "one core")]

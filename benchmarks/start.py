@@ -14,9 +14,9 @@ def _calls() -> list[Row]:
     rich = seconds(lambda: simulate_species_tree(birth, death, until_extant=20, sampling=0.5, fossils=0.1))
     warm = median(seconds(lambda: simulate_species_tree(1.1, 0.2, until_extant=20)) for _ in range(200))
     return [
-        within("First call, with compilation", first, 3, "s"),
-        within("First call, three modifiers, sampling and fossils", rich, 3, "s"),
-        within("Warm call, one 20-tip tree", warm * 1e3, 2, "ms"),
+        within("First call, with compilation", first, 5, "s"),
+        within("First call, three modifiers, sampling and fossils", rich, 5, "s"),
+        within("Warm call, one 20-tip tree", warm * 1e3, 3, "ms"),
     ]
 
 

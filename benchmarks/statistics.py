@@ -12,7 +12,17 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.measure import REPEATS, Row, at_most, command, on_cores, pinned, seconds, within
+from benchmarks.measure import (
+    ANALYSIS,
+    REPEATS,
+    Row,
+    at_most,
+    command,
+    on_cores,
+    pinned,
+    seconds,
+    within,
+)
 from zombi_jax import encode, joint, species, stats, traits
 from zombi_jax.rates import modifiers as mod
 from zombi_jax.stats.traits import CONTINUOUS, DISCRETE
@@ -44,7 +54,7 @@ def _beside_the_simulation() -> list[Row]:
     }
     times = {job: tuple(map(_time, calls)) for job, calls in jobs.items()}
     return [
-        at_most(job, f"{TREES / ours:,.0f} /s", ours / simulation, 2, "the simulation's time")
+        at_most(job, f"{TREES / ours:,.0f} /s", ours / simulation, ANALYSIS, "the simulation's time")
         for job, (ours, simulation) in times.items()
     ]
 

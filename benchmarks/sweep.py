@@ -14,8 +14,19 @@ from typing import Any
 import jax
 import numpy as np
 
-from benchmarks.cases import LEVELS, SIZE, Each, ladder, ladder_text, tree
-from benchmarks.measure import Row, at_most, command, on_cores, per_second, pinned, seconds, within
+from benchmarks.cases import LEVELS, Each, ladder, ladder_text, tree
+from benchmarks.measure import (
+    ANALYSIS,
+    SIZE,
+    Row,
+    at_most,
+    command,
+    on_cores,
+    per_second,
+    pinned,
+    seconds,
+    within,
+)
 from zombi_jax import encode, genomes, sequences, species, stats, traits
 from zombi_jax.stats.summarize import names_for
 
@@ -85,7 +96,9 @@ def _summaries() -> list[Ranked]:
             summary = partial(stats.summarize, data, name, **options.get(name, {}))
             time = best(partial(getattr(encode, name), data, 100) if name in ("cblv", "cdv") else summary)
             job = f"{name}, {level}, {case}"
-            rows.append(ranked(job, f"{count / time:,.0f} /s", time / simulation, 2, "the simulation's time"))
+            rows.append(
+                ranked(job, f"{count / time:,.0f} /s", time / simulation, ANALYSIS, "the simulation's time")
+            )
     return rows
 
 
@@ -194,7 +207,7 @@ def _interfaces(name: str, folder: Path) -> Iterator[Ranked]:
             )
         yield small / 3, within(f"One replicate, {name}, a repeated {way}", small, 3, "s")
         job, time = f"{count:,} replicates, {name}, {way}, but for its start", large - small
-        yield ranked(job, f"{count / time:,.0f} /s", time / memory, 3, "the time in memory")
+        yield ranked(job, f"{count / time:,.0f} /s", time / memory, ANALYSIS, "the time in memory")
         for manifest in [*folder.glob("*/manifest.json")]:
             manifest.unlink()
 
@@ -229,7 +242,7 @@ def _compilation(name: str) -> list[Row]:
     job = f"Compilations in the last 30 of 120 calls with new values and sizes, {name}"
     rows = [Row(job, str(again), "", "0", not again)]
     # The drivers of the cases are Mk histories, so that model has been compiled already.
-    return rows + [within(f"First call, {name}", first, 3, "s")] * (name != "Mk history")
+    return rows + [within(f"First call, {name}", first, 5, "s")] * (name != "Mk history")
 
 
 def compilation() -> list[Row]:

@@ -6,8 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from benchmarks.cases import FEATURE, LEVELS, Each
-from benchmarks.measure import Row, on_cores
+from benchmarks.cases import LEVELS, Each
+from benchmarks.measure import FEATURE, Row, on_cores
 from benchmarks.sweep import Ranked, best, ranked, worst_first
 from zombi_jax import pure, sequences
 

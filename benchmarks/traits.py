@@ -13,7 +13,18 @@ import zombi2.params
 import zombi2.species
 import zombi2.traits
 
-from benchmarks.measure import Row, at_least, at_most, command, on_cores, one_by_one, per_second, seconds
+from benchmarks.measure import (
+    FEATURE,
+    SIZE,
+    Row,
+    at_least,
+    at_most,
+    command,
+    on_cores,
+    one_by_one,
+    per_second,
+    seconds,
+)
 from zombi_jax.joint import simulate_joint
 from zombi_jax.rates import modifiers as mod
 from zombi_jax.species import parse_trees, read_trees, simulate_species_tree
@@ -58,14 +69,14 @@ def _beside_zombi2() -> list[Row]:
         "BiSSE, 200 tips": (
             per_second(lambda count, seed: len(simulate_joint(**bisse, replicates=count, seed=seed))),
             one_by_one(_their_bisse),
-            2500,
+            4500,
         ),
         "Brownian motion": (
             _speed("Brownian motion", tree),
             one_by_one(partial(zombi2.traits.simulate_continuous, theirs, rate=1.0)),
-            134,
+            190,
         ),
-        "Mk history": (_speed("Mk history", tree), history, 100),
+        "Mk history": (_speed("Mk history", tree), history, 150),
         "Mk nodes": (_speed("Mk nodes", tree), history, 500),
     }
     return [
@@ -79,13 +90,13 @@ def _beside_plain() -> list[Row]:
     many = simulate_species_tree(1.0, n_extant=100, replicates=MOST_TREES, seed=1)
     habitat = simulate_discrete(tree, states=STATES, switch=0.5, replicates=MOST_TREES, seed=1)
     variants = {
-        "rates per replicate": (tree, lambda count: np.linspace(0.8, 1.2, count), 1.5),
-        "1,000 tips": (simulate_species_tree(1.0, n_extant=1000, seed=1), lambda _: 1.0, 1.5),
-        "OnTime": (tree, lambda _: mod.OnTime({0: 1, 3: 0.7}), 3),
-        "OnTotalDiversity": (tree, lambda _: mod.OnTotalDiversity(300), 3),
-        "FromParent": (tree, lambda _: mod.FromParent(0.2), 3),
-        "DrivenBy": (tree, lambda _: mod.DrivenBy(habitat, {"b": 1.5}), 3),
-        "a tree per replicate": (many, lambda _: 1.0, 3),
+        "rates per replicate": (tree, lambda count: np.linspace(0.8, 1.2, count), FEATURE),
+        "1,000 tips": (simulate_species_tree(1.0, n_extant=1000, seed=1), lambda _: 1.0, SIZE),
+        "OnTime": (tree, lambda _: mod.OnTime({0: 1, 3: 0.7}), FEATURE),
+        "OnTotalDiversity": (tree, lambda _: mod.OnTotalDiversity(300), FEATURE),
+        "FromParent": (tree, lambda _: mod.FromParent(0.2), FEATURE),
+        "DrivenBy": (tree, lambda _: mod.DrivenBy(habitat, {"b": 1.5}), FEATURE),
+        "a tree per replicate": (many, lambda _: 1.0, FEATURE),
     }
     rows = []
     for model in MODELS:

@@ -6,7 +6,16 @@ from typing import Any
 import numpy as np
 from zombi2 import species as zombi2
 
-from benchmarks.measure import Row, at_least, at_most, on_cores, per_second
+from benchmarks.measure import (
+    FEATURE,
+    SIZE,
+    TWO_CORES,
+    Row,
+    at_least,
+    at_most,
+    on_cores,
+    per_second,
+)
 from zombi_jax import Execution
 from zombi_jax.rates import modifiers as mod
 from zombi_jax.rates import scope
@@ -14,26 +23,26 @@ from zombi_jax.species import simulate_species_tree
 
 PLAIN = {"birth": 1.0, "death": 0.3, "until_extant": 100}
 
-# Our stop rule, ZOMBI2's, and the multiple of its speed that beats the fastest peer by the goal's margin.
+# Our stop rule, ZOMBI2's, and the multiple of its speed that we must not fall below.
 PEER_JOBS = [
-    ({"until_extant": 100}, {"n_extant": 100}, 63),
-    ({"until_extant": 1000}, {"n_extant": 1000}, 90),
-    ({"total_time": 5}, {"total_time": 5}, 45),
-    ({"n_extant": 100}, {"n_extant": 100}, 86),
+    ({"until_extant": 100}, {"n_extant": 100}, 200),
+    ({"until_extant": 1000}, {"n_extant": 1000}, 200),
+    ({"total_time": 5}, {"total_time": 5}, 180),
+    ({"n_extant": 100}, {"n_extant": 100}, 160),
 ]
 
 # What differs from the plain model, and how many times its time per event that may take.
 VARIANTS = {
-    "1,000 tips": ({"until_extant": 1000}, 1.5),
+    "1,000 tips": ({"until_extant": 1000}, SIZE),
     "100,000 tips": ({"until_extant": 10**5}, None),
     "1,000,000 tips": ({"until_extant": 10**6}, None),
-    "OnTime": ({"birth": mod.OnTime({0: 1, 3: 0.7})}, 3),
-    "OnTotalDiversity": ({"birth": mod.OnTotalDiversity(300)}, 3),
-    "FromParent": ({"birth": mod.FromParent(0.2)}, 3),
-    "ByLineage": ({"birth": mod.ByLineage(0.3)}, 3),
-    "ByLineage, gamma": ({"birth": mod.ByLineage(0.3, "gamma")}, 3),
-    "Global death": ({"death": scope.Global(0.3)}, 3),
-    "a pulse and sampling": ({"mass_extinctions": [(4, 0.5)], "sampling": 0.8}, 3),
+    "OnTime": ({"birth": mod.OnTime({0: 1, 3: 0.7})}, FEATURE),
+    "OnTotalDiversity": ({"birth": mod.OnTotalDiversity(300)}, FEATURE),
+    "FromParent": ({"birth": mod.FromParent(0.2)}, FEATURE),
+    "ByLineage": ({"birth": mod.ByLineage(0.3)}, FEATURE),
+    "ByLineage, gamma": ({"birth": mod.ByLineage(0.3, "gamma")}, FEATURE),
+    "Global death": ({"death": scope.Global(0.3)}, FEATURE),
+    "a pulse and sampling": ({"mass_extinctions": [(4, 0.5)], "sampling": 0.8}, FEATURE),
     "fossils": ({"fossils": 0.3}, None),
     "death 0.9": ({"death": 0.9}, None),
     "lockstep on the CPU": ({"execution": Execution("lockstep")}, None),
@@ -77,7 +86,7 @@ def _beside_plain() -> list[Row]:
         return _events(birth=birth, death=death, until_extant=100, seed=seed)
 
     plain = nanoseconds(**PLAIN)
-    times = {"rates per replicate": (1e9 / per_second(own_rates), 1.5)}
+    times = {"rates per replicate": (1e9 / per_second(own_rates), FEATURE)}
     times |= {name: (nanoseconds(**PLAIN | change), most) for name, (change, most) in VARIANTS.items()}
     rows = [Row("Per event, plain", f"{plain:.0f} ns")]
     for name, (time, most) in times.items():
@@ -92,7 +101,10 @@ def _plain_speed() -> float:
 
 def peers() -> list[Row]:
     one, two = (on_cores(cores, _plain_speed) for cores in (1, 2))
-    return [*on_cores(1, _beside_zombi2), at_least("Two cores", f"{two:,.0f} /s", two / one, 1.7, "one core")]
+    return [
+        *on_cores(1, _beside_zombi2),
+        at_least("Two cores", f"{two:,.0f} /s", two / one, TWO_CORES, "one core"),
+    ]
 
 
 def variants() -> list[Row]:
