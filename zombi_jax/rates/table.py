@@ -53,7 +53,7 @@ class RateTable:
     matrix: Any
 
     @property
-    def modified(self) -> list[Any]:
+    def modified(self) -> list[Hashable]:
         """The keys of the entries that have modifiers of their own."""
         return [key for key, rate in self.entries.items() if rate.modifiers]
 

@@ -112,7 +112,7 @@ class Ensemble(Generic[One]):
         # Taken as a copy: a view would keep the whole part alive.
         return self._one(self._parts[number].take(np.array([row - self._starts[number]])))
 
-    def _rows(self, index: Any) -> np.ndarray:
+    def _rows(self, index: slice | Sequence[int] | np.ndarray) -> np.ndarray:
         """The row numbers that a slice, a mask or an array of indices selects."""
         if isinstance(index, slice):
             return np.arange(*index.indices(len(self)))

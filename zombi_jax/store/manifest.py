@@ -53,7 +53,7 @@ class Manifest(NamedTuple):
         """Words that name some ranges of rows in a message, by their replicate ids if those are known."""
         ends = [(self.ids or range(self.count))[rows.start : rows.stop] for rows in spans[:_NAMED_SPANS]]
         words = [f"{x[0]:,} to {x[-1]:,}" if len(x) > 1 else f"{x[0]:,}" for x in ends if x]
-        more = [f"{len(spans) - _NAMED_SPANS:,} more stretches"] * (len(spans) > _NAMED_SPANS)
+        more = [f"{len(spans) - _NAMED_SPANS:,} more ranges"] * (len(spans) > _NAMED_SPANS)
         return f"{'replicates' if self.ids else 'rows'} {' and '.join(words + more)}"
 
     def input_folder(self, name: str) -> Path:

@@ -30,10 +30,10 @@ MAX_TRAITS = 1000
 _ROUNDING = 1e-12
 
 
-def _number(slot: str, value: PyTree) -> np.ndarray:
-    """The value of the keyword `keyword`, or an error if it is a dict."""
+def _number(keyword: str, value: PyTree) -> np.ndarray:
+    """The value that was given for `keyword`, or an error if it is a dict."""
     if isinstance(value, Mapping):
-        raise ParameterError(f"{slot} has a dict where a number is needed", slot)
+        raise ParameterError(f"{keyword} has a dict where a number is needed", keyword)
     return value
 
 
@@ -52,11 +52,11 @@ class ContinuousSimulator(BranchSimulator):
 
     def __init__(self, model: ContinuousTrait, options: Options, source: object = None) -> None:
         super().__init__(model, options, source)
-        self.table, slot = model.rate, model.rate.keyword
+        self.table, keyword = model.rate, model.rate.keyword
         self.rates = [without_spreads(self.table.common), *self.table.rates[1:]]
         if self.table.matrix is not None:
-            reason = f"{slot} cannot be a matrix; for several traits give a dict, and `correlation`"
-            raise ParameterError(reason, slot)
+            reason = f"{keyword} cannot be a matrix; for several traits give a dict, and `correlation`"
+            raise ParameterError(reason, keyword)
         self.names = list(model.start if isinstance(model.start, Mapping) else self.table.entries)
         if not all(isinstance(name, str) and name for name in self.names):
             raise TypeError(f"the names of traits must be text, not {self.names!r:.80}")
@@ -65,7 +65,7 @@ class ContinuousSimulator(BranchSimulator):
         self.label = model.stream_label(self.names)
         self.columns = [self.table.column(name) for name in self.names] or [0]
         bases = {name: rate.base for name, rate in self.table.entries.items()}
-        self._bases = self._numbers_by_trait(slot, bases or np.ones(()))
+        self._bases = self._numbers_by_trait(keyword, bases or np.ones(()))
         self._start = self._numbers_by_trait("start", model.start)
         self._jumps = self._numbers_by_trait("at_speciation", model.at_speciation)
         self._optima = self._optima_by_regime()
@@ -76,18 +76,18 @@ class ContinuousSimulator(BranchSimulator):
         self.record_bytes = 8 * len(self._start)
         self.row_bytes = self.record_bytes * (3 + len(self._optima) + len(self._start))
 
-    def _by_trait(self, slot: str, value: PyTree) -> list[PyTree]:
+    def _by_trait(self, keyword: str, value: PyTree) -> list[PyTree]:
         """The value of each trait, from a dict by trait or from one value for all."""
         if not isinstance(value, Mapping):
             return [value] * max(1, len(self.names))
         if set(value) != set(self.names) or not value:
             wanted = f"a value for each of {self.names!r:.200}" if self.names else "one number"
-            raise ParameterError(f"{slot} needs {wanted}, but has {list(value)!r:.200}", slot)
+            raise ParameterError(f"{keyword} needs {wanted}, but has {list(value)!r:.200}", keyword)
         return [value[name] for name in self.names]
 
-    def _numbers_by_trait(self, slot: str, value: PyTree) -> list[np.ndarray]:
+    def _numbers_by_trait(self, keyword: str, value: PyTree) -> list[np.ndarray]:
         """As `_by_trait`, for a keyword that takes numbers. The list is empty if it was not given."""
-        return [] if value is None else [_number(slot, each) for each in self._by_trait(slot, value)]
+        return [] if value is None else [_number(keyword, each) for each in self._by_trait(keyword, value)]
 
     def _optima_by_regime(self) -> list[list[np.ndarray]]:
         """For each regime, the optimum of each trait. Without regimes there is one."""
