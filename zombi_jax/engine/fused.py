@@ -85,7 +85,8 @@ def _attempt(process: Process, capacity: int, steps: int, queue: Queue, carried:
             lane,
             buffers,
             jax.tree.map(lambda c, v: put(c, origin + before.records, v), page, change.record),
-            jnp.maximum(largest, jnp.int32(process.size(lane.state))),
+            # The size before the step, since XLA would work out the one after it a second time.
+            jnp.maximum(largest, jnp.int32(process.size(before.state))),
         )
 
     lane, buffers, page, largest = lax.while_loop(
@@ -100,7 +101,7 @@ def _attempt(process: Process, capacity: int, steps: int, queue: Queue, carried:
         row=carried.row + (lane.status >= 0),
         cursor=origin + jnp.where(lane.status == RUNNING, lane.records, outcome.records),
         spent=carried.spent + lane.steps - first.steps,
-        largest=largest,
+        largest=jnp.maximum(largest, jnp.int32(process.size(lane.state))),
         page=page,
         outcomes=jax.tree.map(
             lambda column, value: put(column, carried.row, value), carried.outcomes, outcome
