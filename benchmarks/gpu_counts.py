@@ -120,13 +120,13 @@ def _of_closed_form(call: Call) -> Step:
 
 
 def _of_sequences(call: Call) -> Step:
-    form, tables, _ = _arguments_of(sites, "_found_abreast", call, 1)
+    form, tables, _ = _arguments_of(sites, "_start_blocks", call, 1)
     blocks = np.zeros(sites._GPU_LANES[-1], np.int32)
     with on_host():
-        held = sites._found_abreast.eval_shape(form, tables, blocks)[0]
+        held = sites._start_blocks.eval_shape(form, tables, blocks)[0]
         arguments = tables, blocks, held, np.int32(0)
-        text = h100.compiled_text(partial(sites._visit_abreast, form), *arguments, donate_argnums=2)
-    counts = h100.count(text, held.stack.size) * (1 / sites._VISITS)
+        text = h100.compiled_text(partial(sites._advance_blocks, form), *arguments, donate_argnums=2)
+    counts = h100.count(text, held.stack.size) * (1 / sites._BRANCHES_PER_CALL)
     return Step((len(blocks),) * len(CARDS), counts, sites.BLOCK / 2)  # about half the branches end in a tip
 
 

@@ -20,7 +20,7 @@ from zombi_jax.engine.job import shapes_of
 from zombi_jax.engine.xla import in_runs, numerics
 from zombi_jax.rates.modifiers import ByLineage, DrivenBy
 from zombi_jax.results.digests import agree
-from zombi_jax.sequences import process as abreast
+from zombi_jax.sequences import process as sites
 from zombi_jax.trees import closed_forms
 
 GB = 2**30
@@ -131,8 +131,8 @@ def test_a_gamma_draw_that_gives_up_sends_its_replicate_to_the_cpu(proposals, fe
 
 
 def test_sequences_bring_to_the_host_little_more_than_the_rows_that_they_keep(monkeypatch):
-    fetched, original = [], abreast._rows_at
-    monkeypatch.setattr(abreast, "_rows_at", lambda *x: fetched.append(original(*x)) or fetched[-1])
+    fetched, original = [], sites._rows_at
+    monkeypatch.setattr(sites, "_rows_at", lambda *x: fetched.append(original(*x)) or fetched[-1])
     monkeypatch.setattr(plan, "default_devices", lambda: Devices(memory=(GB,)))
     ours, theirs = (ALIGNMENTS(replicates=3, seed=1, execution=Execution(x)) for x in ("lockstep", "fused"))
     assert 0 < sum(page.cells.nbytes for page in fetched) < 10_000
@@ -152,8 +152,8 @@ def test_gene_orders_are_those_of_the_fused_loop(monkeypatch):
     ("module", "name", "call"),
     [
         (closed_forms, "_compile_vectorised", partial(traits.simulate_continuous, TREE, replicates=1000)),
-        (abreast, "_found_abreast", ALIGNMENTS),
-        (abreast, "_visit_abreast", ALIGNMENTS),
+        (sites, "_start_blocks", ALIGNMENTS),
+        (sites, "_advance_blocks", ALIGNMENTS),
     ],
     ids=["closed forms", "founders", "branches"],
 )

@@ -14,7 +14,7 @@ from zombi_jax.rates import modifiers as mod
 from zombi_jax.rates import scope
 from zombi_jax.sequences import blocks, draws, hky85, jc69, simulate_sequences
 from zombi_jax.sequences.named_models import parse_models
-from zombi_jax.sequences.traversal import route_of
+from zombi_jax.sequences.traversal import traversals_of
 from zombi_jax.species import parse_trees, simulate_species_tree
 
 GAMMA = hky85(3, [0.3, 0.2, 0.1, 0.4]).across_sites(0.5)
@@ -117,7 +117,7 @@ def test_the_stack_stays_small_on_any_tree(seed):
         start = [0, len(parts) - count, random.integers(len(parts) - count + 1)][min(seed, 2)]
         parts[start : start + count] = [f"({','.join(parts[start : start + count])}):1"]
     nodes = parse_trees(parts[0] + ";", ragged="keep").nodes
-    route, stack = route_of(nodes, True), {0: -1}
+    route, stack = traversals_of(nodes, True), {0: -1}
     for node, source, target in zip(route["node"], route["source"], route["target"], strict=True):
         assert stack[source] == nodes.parent[node]
         stack[target] = node
@@ -321,10 +321,8 @@ def test_validation_catches_a_clock_that_is_5_percent_fast(monkeypatch):
         return validate.check_installation(4 * 10**6, cases="sequences", seed=1)
 
     assert check().passed
-    honest = sequences.partitions.stretch_of
-    monkeypatch.setattr(
-        sequences.partitions, "stretch_of", lambda *given: honest(*given[:3], 1.05 * given[3])
-    )
+    honest = sequences.partitions.arrays_of
+    monkeypatch.setattr(sequences.partitions, "arrays_of", lambda *given: honest(*given[:3], 1.05 * given[3]))
     assert not any(each.passed for each in check().checks.values())
 
 

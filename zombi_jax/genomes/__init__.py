@@ -1,4 +1,4 @@
-"""Genomes on given trees."""
+"""Gene families and ordered genomes that evolve along given species trees, and the reading of real ones."""
 
 from zombi_jax.genomes.gene_tree import GeneTree
 from zombi_jax.genomes.read import ObservedGenomes, from_orders, read_counts

@@ -1,6 +1,7 @@
-"""The rearrangements and the chromosome history of ordered genomes."""
+"""The rearrangements of ordered genomes and the history of their chromosomes, read from the log."""
 
 import numpy as np
+from jaxtyping import Int
 
 from zombi_jax.columns.part import Part
 from zombi_jax.columns.ragged import Table, keyed
@@ -14,13 +15,13 @@ _INITIAL, _SPECIATION = 4, 5
 
 
 def rearrangements_of(part: Part) -> Table:
-    """The moves that are inversions, transpositions or translocations."""
+    """The records of `log.MOVES` that are inversions, transpositions or translocations."""
     moves = part.tables[log.MOVES]
     return moves.only((moves["kind"] >= log.INVERSION) & (moves["kind"] <= log.TRANSLOCATION))
 
 
-def initial_counts(part: Part) -> np.ndarray:
-    """The chromosomes of each replicate at time 0."""
+def initial_counts(part: Part) -> Int[np.ndarray, " replicate"]:
+    """The number of chromosomes at time 0: those at the end of the stem, less its net gain."""
     moves, karyotypes, gains = part.tables[log.MOVES], part.tables[log.KARYOTYPES], np.zeros(len(log.EVENTS))
     gains[[log.FISSION, log.CHROMOSOME_ORIGINATION]], gains[[log.FUSION, log.CHROMOSOME_LOSS]] = 1, -1
     gained = np.bincount(moves.rows, gains[moves["kind"]] * (moves["lineage"] == 0), len(part))
@@ -28,16 +29,18 @@ def initial_counts(part: Part) -> np.ndarray:
 
 
 def _pairs(nodes: np.ndarray, first: np.ndarray, second: np.ndarray | None = None) -> Table:
-    """Rows of up to two chromosomes in one host, where -1 is none."""
+    """A table with a row of up to two chromosomes for each of some species nodes. An id of -1 is none."""
     ids = np.column_stack([first] if second is None else [first, second])
     counts = (ids >= 0).sum(axis=1)
     return Table.of(counts, {"species_node": nodes.repeat(counts), "id": ids[ids >= 0]})
 
 
 def chromosome_history(part: Part, species_index: SpeciesIndex) -> tuple[Table, Table, Table]:
-    """The `time`, `kind` and `host` of each event in order of time, and its parents and its children.
+    """The events that begin and end chromosomes, as three tables.
 
-    Those have a row for each event, with the `host` and the `id` of each chromosome.
+    The first has a row for each replicate, with the `time`, `kind` and `species_node` of its events in order
+    of time. The other two have a row for each event: the chromosomes that it ends, and those that it begins,
+    each with its `species_node` and its `id`.
     """
     founders = Table.of(initial_counts(part), {})
     roots = founders.spread(species_index.roots)

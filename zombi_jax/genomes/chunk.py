@@ -1,9 +1,10 @@
-"""The work on one chunk of genomes: the job for either simulator, and the tables of its result."""
+"""The work on one chunk of genomes: building the engine's job, checking limits, and making the columns."""
 
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from jaxtyping import Bool, Float, Int
 
 from zombi_jax.columns.ragged import Table
 from zombi_jax.engine.job import Batch, Cancelled, Job
@@ -16,7 +17,7 @@ from zombi_jax.genomes.coupled.context import tables_of
 from zombi_jax.genomes.coupled.process import MAX_GENOME_CELLS, CoupledParams, CoupledProcess
 from zombi_jax.genomes.coupled.schedule import schedule_of
 from zombi_jax.genomes.forest import species_index_of
-from zombi_jax.genomes.parameters import GenomeConfig, Numbers, Unit
+from zombi_jax.genomes.parameters import GenomeConfig, GenomeNumbers, Unit
 from zombi_jax.genomes.preorder import in_preorder, intervals_of
 from zombi_jax.genomes.process import IndependentProcess, Params
 from zombi_jax.genomes.profiles import MAX_CELLS, profiles_of
@@ -25,13 +26,16 @@ from zombi_jax.results.trace import TRACE
 from zombi_jax.run.tracing import trace_table
 from zombi_jax.trees.rate_map import MapInputs, RateMap, rate_map
 
-_CELLS_PER_STEP = 8  # of profiles, in the time and the memory that a step takes
-_SURE_FACTOR, _SURE_MARGIN = 1.1, 10_000  # a Poisson count with a mean so far above a limit passes it
-_MANY = 1000  # families or chromosomes, and events for each of them
+_CELLS_PER_STEP = 8  # so many cells of the profiles take the time and the memory of one step
+_SURE_FACTOR, _SURE_MARGIN = 1.1, 10_000  # a Poisson count whose mean is so far above a limit will pass it
+_MANY = 1000  # from so many families or chromosomes, with at most so many events each, their number is blamed
 _ENLARGING = "duplication", "transfer", "origination", "fission", "chromosome_origination"
 
 
-def _event_counts(events: Table, names: tuple[str, ...], complete: np.ndarray) -> dict[str, np.ndarray]:
+def _event_counts(
+    events: Table, names: tuple[str, ...], complete: Bool[np.ndarray, " replicate"]
+) -> dict[str, Int[np.ndarray, " replicate"]]:
+    """The number of events of each kind in each replicate, or -1 where it is not `complete`."""
     width = log.REPLACED + 1
     cells = events.spread(np.arange(len(complete)) * width) + events["kind"]
     counts = np.bincount(cells, minlength=len(complete) * width).reshape(-1, width)
@@ -39,7 +43,7 @@ def _event_counts(events: Table, names: tuple[str, ...], complete: np.ndarray) -
 
 
 def _causes(counts: dict[str, int], founders: int) -> list[str]:
-    """The keywords to lower, given the events of each rate.
+    """The keywords that an error should ask the user to lower, given the number of events of each rate.
 
     Very many families or chromosomes make many events at ordinary rates, so their source comes first.
     """
@@ -49,8 +53,8 @@ def _causes(counts: dict[str, int], founders: int) -> list[str]:
     return list(dict.fromkeys(names + commonest(counts)))
 
 
-def _idled(job: Job, rows: np.ndarray) -> Job:
-    """The job in which the replicates of a mask have no genes and no events."""
+def _idled(job: Job, rows: Bool[np.ndarray, " replicate"]) -> Job:
+    """The same job, but the replicates in the mask `rows` have no genes and no events."""
     if not rows.any():
         return job
     numbers = job.params.numbers
@@ -60,16 +64,19 @@ def _idled(job: Job, rows: np.ndarray) -> Job:
 
 
 @dataclass(frozen=True)
-class Evolve:
-    """An evolver.
+class GenomeEvolver:
+    """Simulates the genomes of one chunk when it is called, perhaps in another process.
 
     Attributes:
-        is_coupled: Whether copies depend on each other, so that all lineages must be followed together.
-        has_factors, has_weights: Whether the rate map has anything to say of the rates, and of recipients.
+        config, numbers: The structure of the model, and its parameters for the replicates of the chunk.
+        is_coupled: Whether gene copies affect each other, so that all lineages must be followed together.
+        has_factors: Whether any rate has modifiers that the rate map applies.
+        has_weights: Whether the rate map gives weights to the recipients of transfers.
+        max_events, on_limit, trace: The keywords of those names.
     """
 
     config: GenomeConfig
-    numbers: Numbers
+    numbers: GenomeNumbers
     is_coupled: bool
     has_factors: bool
     has_weights: bool
@@ -78,14 +85,14 @@ class Evolve:
     trace: bool
 
     def job(self, map_inputs: MapInputs, plan: Plan, cancelled: Cancelled) -> tuple[Job, RateMap]:
-        """The engine's job for a chunk, and the map that it runs on."""
+        """The engine's job for the chunk, and the rate map that it runs on."""
         rates = rate_map(map_inputs, plan, cancelled)
         segments, rows = in_preorder(rates), rates.rows
         factors = segments["factors"][:, 1:-1] if self.has_factors else None
         contemporaries = contemporaries_of(
             segments, rows, segments["factors"][:, -1] if self.has_weights else None, self.numbers.decay
         )
-        # A flagged tree has no segments, and gets no genes.
+        # A flagged tree has no branch segments, and gets no genes.
         numbers = self.numbers._replace(founders=self.numbers.founders * (segments.counts[rows] > 0))
         seed, level, ids, capacity = map_inputs.address
         settings: dict[str, Any] = {
@@ -107,11 +114,11 @@ class Evolve:
         return Job(process, params, seed, level, ids, least_size=least, **settings), rates
 
     @np.errstate(over="ignore", invalid="ignore")
-    def _fewest_events(self, rates: RateMap) -> np.ndarray:
-        """By replicate and channel, the events to be expected whatever becomes of the genomes.
+    def _fewest_events(self, rates: RateMap) -> Float[np.ndarray, "replicate channel"]:
+        """A lower bound on the expected number of events of each channel, whatever becomes of the genomes.
 
         Every lineage has at least one chromosome, so a rate per lineage or chromosome never falls below its
-        base. Its events are then at least a Poisson number. For other rates this gives 0.
+        base. Its events are then at least a Poisson number. For other rates the bound is 0.
         """
         expected = np.zeros((len(rates.rows), len(self.config.units)))
         for index, (kind, unit) in enumerate(self.config.units):
@@ -125,7 +132,7 @@ class Evolve:
 
     def __call__(self, map_inputs: MapInputs, plan: Plan, cancelled: Cancelled) -> ChunkOutput:
         job, rates = self.job(map_inputs, plan, cancelled)
-        # Replicates that are sure to pass the limit are not taken there, unless for their trace.
+        # Replicates that are sure to pass `max_events` are not simulated, unless their trace is wanted.
         expected = self._fewest_events(rates)
         hopeless = (expected.sum(axis=1) > _SURE_FACTOR * self.max_events + _SURE_MARGIN) & (not self.trace)
         if self.on_limit == "raise" and hopeless[0]:
@@ -157,6 +164,7 @@ class Evolve:
                     f"the profiles of replicate {job.ids[cells.argmax()]} would have {cells.max():,} cells, "
                     f"and the limit is {MAX_CELLS:,}; use record='history', which stores only the events"
                 )
+            # Only as many replicates are kept as the budget has room for. The others go to a later chunk.
             rows = max(1, int(np.searchsorted(np.cumsum(cells), _CELLS_PER_STEP * plan.budget)))
             genes, species_index = (
                 tables[log.GENES].take(slice(0, rows)),
@@ -168,7 +176,7 @@ class Evolve:
             tables[TRACE] = trace_table(job, batch.outcomes.steps[:rows], plan, cancelled)
         return ChunkOutput({name: column[:rows] for name, column in columns.items()}, tables, cost)
 
-    def _refusal(self, replicate: int, expected: np.ndarray) -> LimitError:
+    def _refusal(self, replicate: int, expected: Float[np.ndarray, " channel"]) -> LimitError:
         """The error for a replicate that is expected to have far too many events."""
         name = log.EVENTS[self.config.units[expected.argmax()][0]]
         return LimitError(
@@ -178,7 +186,7 @@ class Evolve:
         )
 
     def _error(self, job: Job, batch: Batch, row: int) -> LimitError:
-        """The error for a replicate that passed a limit, with the rates that took it there."""
+        """The error for a replicate that passed a limit. It names the rates that took it there."""
         status, (families, last_family, fired) = batch.outcomes.status[row], batch.outcomes.summary
         channels = {log.EVENTS[kind]: self.numbers.channels[kind] for kind, _ in self.config.units}
         if status == Status.RATE_OVERFLOW:

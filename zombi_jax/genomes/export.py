@@ -1,15 +1,20 @@
-"""The text files of genomes. The tables and the gene trees are in the layout of ZOMBI2."""
+"""The text files that genomes are exported as. The tables and the gene trees are in the layout of ZOMBI2.
+
+The functions here make the text of many replicates at once, as Arrow arrays of strings. In all of them,
+`labels` are the names of the species nodes, and `numbered` asks for a `replicate` column in each table.
+"""
 
 import re
 from functools import partial
 from os import PathLike
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
+from jaxtyping import Int
 
 from zombi_jax.columns.part import Part
 from zombi_jax.columns.ragged import Table, keyed, offsets_of
+from zombi_jax.fixed_tree.result import OnTrees
 from zombi_jax.genomes import formats, log
 from zombi_jax.genomes.chromosomes import (
     CHROMOSOME_KINDS,
@@ -18,23 +23,29 @@ from zombi_jax.genomes.chromosomes import (
     initial_counts,
     rearrangements_of,
 )
-from zombi_jax.genomes.forest import EVENT_KINDS, GeneForest, SpeciesIndex, events_of, species_index_of
+from zombi_jax.genomes.forest import (
+    EVENT_KINDS,
+    GeneForest,
+    SpeciesIndex,
+    events_of,
+    species_index_of,
+    whole_forest,
+)
 from zombi_jax.genomes.formats import copy_labels, gene_newicks, parents_and_children, recphylos
+from zombi_jax.genomes.profiles import flat_profiles
 from zombi_jax.io import text
-from zombi_jax.results.ensemble import TEXT_ENTRIES
+from zombi_jax.results.ensemble import TEXT_ENTRIES, One
 from zombi_jax.results.export import Files, Text, Texts, export_text, summary_text, table_text
 from zombi_jax.trees.newick import exported_labels, newicks_of, quoted
 from zombi_jax.trees.nodes import EXTANT, FATES, SPECIATION, nodes_of
 from zombi_jax.trees.traversal import complete_traversal, extant_traversal
-
-if TYPE_CHECKING:
-    from zombi_jax.genomes.result import Genomes
 
 ORDER_FILES = ORDER, REARRANGEMENTS, CHROMOSOME_LOG = (
     "gene_order.tsv",
     "rearrangement_events.tsv",
     "chromosome_events.tsv",
 )
+# The titles of the columns that describe a gene segment, and their names in `log.MOVES`.
 _SEGMENT = {
     "chromosome": "chromosome",
     "start": "start",
@@ -42,11 +53,12 @@ _SEGMENT = {
     "dest_chromosome": "destination",
     "dest_position": "position",
 }
-# Entries of the forest, and the columns that say where they are.
+# Some gene copies, as entries of the forest, and the columns that say where in the genome each one is.
 Places = tuple[np.ndarray, dict[str, pa.Array]]
 
 
 def _unless_negative(numbers: np.ndarray) -> pa.Array:
+    """Numbers as text, with empty cells for those below 0."""
     return text.where(numbers >= 0, text.digits(numbers), "")
 
 
@@ -62,7 +74,7 @@ def _place_columns(
 
 
 def final_places(part: Part, forest: GeneForest, species_index: SpeciesIndex, labels: pa.Array) -> Places:
-    """The genes at the end of each branch. No two rows may share their hosts."""
+    """The position of each gene at the end of each branch. Each replicate must have its own tree."""
     karyotypes, genes = part.tables[log.KARYOTYPES], part.tables[log.ORDERS]["gene"]
     chromosomes = Table.of(karyotypes["length"], {})
     species_node, final = (
@@ -86,7 +98,7 @@ def final_places(part: Part, forest: GeneForest, species_index: SpeciesIndex, la
 
 
 def initial_places(part: Part, forest: GeneForest, topology: str) -> Places:
-    """The genes at time 0. `topology` is the text of that keyword."""
+    """The position of each gene at time 0. `topology` is that keyword as the model's text has it."""
     rings = np.array(re.findall("|".join(TOPOLOGIES), topology)) == "circular"
     entries = np.flatnonzero(forest.is_initial)
     chromosome = forest.family[entries] % initial_counts(part)[forest.row[entries]]
@@ -100,7 +112,7 @@ def initial_places(part: Part, forest: GeneForest, topology: str) -> Places:
 
 
 def segment_columns(part: Part, forest: GeneForest, events: Table) -> dict[str, pa.Array]:
-    """For each event of a gene, the move that it is part of, which has the same time."""
+    """For each event of a gene, the gene segment that it was part of, which is found by its time."""
     moves = part.tables[log.MOVES]
     keys, wanted = keyed(moves.rows, moves["time"]), keyed(events.rows, events["time"])
     move = np.searchsorted(keys, wanted)
@@ -114,7 +126,7 @@ def segment_columns(part: Part, forest: GeneForest, events: Table) -> dict[str, 
 
 
 def logs_of(part: Part, numbered: bool, species_index: SpeciesIndex, labels: pa.Array) -> dict[str, Text]:
-    """The rearrangements and the history of chromosomes."""
+    """The tables of rearrangements and of the events of chromosomes."""
     moves, (events, *kin) = rearrangements_of(part), chromosome_history(part, species_index)
     moved = moves["kind"] != log.INVERSION
     rearrangements = {
@@ -157,18 +169,18 @@ OF_HISTORY = EVENT_LOG, GENOMES, INITIAL, COMPLETE_GENES, EXTANT_GENES, RECPHYLO
     "recphylo/fam{}.xml",
 )
 FILES = (*OF_COUNTS, *OF_HISTORY, *ORDER_FILES, *formats.FILES, *_RENAMED)
-_NODES_AT_A_TIME = 2**17  # of gene trees, of which one record may stand for a whole species tree
+_NODES_AT_A_TIME = 2**17  # of gene trees; one record may give as many as a whole species tree has
 
 
 def _count_texts(
-    genomes: "Genomes", part: Part, numbered: bool, species_index: SpeciesIndex, labels: pa.Array
+    genomes: OnTrees[One], part: Part, numbered: bool, species_index: SpeciesIndex, labels: pa.Array
 ) -> Texts:
-    """What needs only the profiles."""
+    """The files that need only the profiles and the species trees, as `record="counts"` keeps them."""
     species, families = species_index.nodes, Table.of(part.columns["families"].clip(0), {})
     rows, ids = np.flatnonzero(part.columns["status"] == 0), families.places
     cells, counts = (
         Table.of(families.spread(part.columns["n_extant"]), {}),
-        genomes.counts_of(part, species_index),
+        flat_profiles(part, lambda: species_index),
     )
     copies, holders = (np.diff(offsets_of(x)[cells.offsets]) for x in (counts, counts > 0))
     seen, known = np.flatnonzero(copies), genomes.layout["families"]
@@ -215,6 +227,7 @@ def _count_texts(
 
 
 def _tree_files(forest: GeneForest, species_index: SpeciesIndex, labels: pa.Array) -> Texts:
+    """The files of the gene trees: Newick, recPhyloXML, and the input of GeneRax and AleRax."""
     complete = complete_traversal(forest)
     extant = extant_traversal(forest, complete)
     grown, living = np.flatnonzero(np.diff(forest.offsets)), np.unique(forest.tree[extant >> 1])
@@ -231,9 +244,10 @@ def _tree_files(forest: GeneForest, species_index: SpeciesIndex, labels: pa.Arra
 
 
 def _history_texts(
-    genomes: "Genomes", part: Part, numbered: bool, species_index: SpeciesIndex, labels: pa.Array
+    genomes: OnTrees[One], part: Part, numbered: bool, species_index: SpeciesIndex, labels: pa.Array
 ) -> Texts:
-    forest = genomes.forest_of(part, species_index)
+    """The files that need the history: events, the genome at each node, and gene trees."""
+    forest = whole_forest(part, species_index)
     events, copies = events_of(forest, len(part)), copy_labels(forest, labels)
     parents, children = (
         text.cells(text.lists(copies.take(x["entry"]), x.offsets))
@@ -248,7 +262,7 @@ def _history_texts(
     }
 
     def table(entries: np.ndarray, columns: dict[str, pa.Array]) -> Text:
-        """A table with a line about each of these copies."""
+        """A table with a row for each of these copies."""
         genes = {
             "family": text.digits(forest.family[entries]),
             "copy": text.glue("g", text.digits(forest.copy[entries])),
@@ -276,8 +290,8 @@ def _history_texts(
     }
 
 
-def texts_of(genomes: "Genomes", part: Part, numbered: bool) -> Texts:
-    """What the replicates of a part add to each file."""
+def texts_of(genomes: OnTrees[One], part: Part, numbered: bool) -> Texts:
+    """The text that the replicates of a part add to each file, by the name of the file."""
     trees = genomes.trees_of(part)
     species_index = species_index_of(nodes_of(trees), np.arange(len(part)))
     given = genomes, part, numbered, species_index, exported_labels(trees, species_index.nodes)
@@ -286,16 +300,17 @@ def texts_of(genomes: "Genomes", part: Part, numbered: bool) -> Texts:
 
 
 def export_genomes(
-    genomes: "Genomes",
+    genomes: OnTrees[One],
+    n_families: Int[np.ndarray, " replicate"],
     directory: str | PathLike[str],
     replicates: int | range | None,
     folders: bool,
     overwrite: bool,
 ) -> int:
-    """The work of `Genomes.export`."""
+    """Write the files of `Genomes.export`, and return the number of replicates in them."""
     names, entries = FILES if genomes.layout["history"] else OF_COUNTS, TEXT_ENTRIES
     by_family = sum("{}" in name for name in names)
-    files = len(set(names) - set(_RENAMED)) - by_family + by_family * genomes.n_families.clip(0)
+    files = len(set(names) - set(_RENAMED)) - by_family + by_family * n_families.clip(0)
     if genomes.layout["history"]:
         splits = int(genomes.given_trees.event_counts["speciation"].max(initial=1))
         entries = max(1, _NODES_AT_A_TIME // (2 * splits + int(genomes.n_extant.max(initial=1))))

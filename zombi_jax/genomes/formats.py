@@ -15,23 +15,23 @@ from zombi_jax.trees.traversal import complete_traversal, extant_traversal
 
 
 def copy_labels(forest: GeneForest, species: pa.Array) -> pa.Array:
-    """`<species>_g<id>` for each copy. `species` are the labels of the hosts."""
+    """The label `<species>_g<id>` of each copy. `species` has the labels of the species nodes."""
     return text.glue(species.take(forest.species_node), "_g", text.digits(forest.copy))
 
 
 def node_labels(forest: GeneForest, species: pa.Array) -> pa.Array:
-    """The label of the copy at a leaf, and `<kind>_<species>` at an inner node."""
+    """The label of each node in Newick: that of the copy at a leaf, and `<kind>_<species>` elsewhere."""
     inner = text.glue(text.choose(KINDS, forest.kind), "_", species.take(forest.species_node))
     return text.where(forest.child < 0, copy_labels(forest, species), inner)
 
 
 def gene_newicks(forest: GeneForest, species: pa.Array, traversal: np.ndarray) -> pa.Array:
-    """Each gene tree that a traversal visits."""
+    """The Newick text of each gene tree, as far as the traversal visits it."""
     return newicks_of(forest, quoted(node_labels(forest, species)), traversal, forest.origin)
 
 
 def parents_and_children(forest: GeneForest, events: Table) -> tuple[Table, Table]:
-    """For each event, a row with the `entry` of each copy that it ends, and one for those that it begins."""
+    """Two tables with a row for each event: the `entry` of the copies it ends, and begins."""
     entry, begins = events["entry"], events["kind"] == ORIGINATION
     pairs = np.column_stack([entry, forest.victim[entry]])
     has = (pairs >= 0) & ~begins[:, None]
@@ -51,7 +51,11 @@ _LEAST_COPIES = 3  # for an unrooted tree
 
 
 def files_of(forest: GeneForest, extant: np.ndarray, species: Nodes, labels: pa.Array) -> dict[str, Files]:
-    """The files of replicates that each have a tree of `species`. `extant` traverses the extant forest."""
+    """The input files of GeneRax and AleRax, for the families that have enough extant copies.
+
+    `extant` is the traversal of the extant gene trees. `species` has one tree for each replicate, and
+    `labels` has the names of its nodes.
+    """
     names = text.portable(text.restored(labels))
     copies, is_tip = copy_labels(forest, names), forest.kind == EXTANT
     tips = np.flatnonzero(is_tip)
@@ -75,29 +79,33 @@ def files_of(forest: GeneForest, extant: np.ndarray, species: Nodes, labels: pa.
     return {_FOLDER + name: each for name, each in files.items()}
 
 
-# For each of `forest.KINDS`.
+# The recPhyloXML tag for each of `forest.KINDS`.
 _TAGS = ("speciation", "leaf", "leaf", "leaf", "loss", "duplication", "branchingOut", "duplication")
 _HEAD = '<?xml version="1.0" encoding="UTF-8"?>\n<recPhylo xmlns="http://www.recg.org">\n'
 
 
 def _escaped(label: str) -> str:
-    """XML has no way to write most control characters, so those are percent-encoded."""
+    """A label as XML text. XML cannot hold most control characters, so those are percent-encoded."""
     label = text.percent_encoded(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]", label)
     return re.sub(r"""[&<>"'\t\n\r]""", lambda sign: f"&#{ord(sign[0])};", label)
 
 
 def _preorder(traversal: np.ndarray) -> tuple[np.ndarray, pa.Array]:
-    """The nodes in preorder, and after each the ends of the clades that close before the next."""
+    """The nodes in preorder, and for each the closing tags that come between it and the next."""
     enters = np.flatnonzero(traversal & 1 == 0)
     return traversal[enters] >> 1, text.repeated("</clade>\n", np.diff(enters, append=len(traversal)) - 1)
 
 
 def _phylogenies(nodes: Nodes, clades: pa.Array) -> pa.Array:
+    """Join the text of the nodes of each tree into one `<phylogeny>` element."""
     return text.glue('<phylogeny rooted="true">\n', text.runs(clades, nodes.offsets), "</phylogeny>\n")
 
 
 def _gene_clades(forest: GeneForest, traversal: np.ndarray, names: pa.Array) -> pa.Array:
-    """All that a species or a kind settles is put together first, since there are far fewer of those."""
+    """The opening `<clade>` element of each copy in preorder, with the closing tags that follow it.
+
+    The text that depends only on a species or on a kind is made first, since there are far fewer of those.
+    """
     order, closing = _preorder(traversal)
     species_node = forest.species_node[order]
     arrivals = text.glue('<transferBack destinationSpecies="', names, '"/>')
@@ -113,7 +121,7 @@ def _gene_clades(forest: GeneForest, traversal: np.ndarray, names: pa.Array) -> 
 
 
 def recphylos(forest: GeneForest, traversal: np.ndarray, species: Nodes, labels: pa.Array) -> pa.Array:
-    """A document for each gene tree that is not empty. `traversal` is the complete one."""
+    """A recPhyloXML document for each gene tree that is not empty. `traversal` is the complete one."""
     names, grown = text.escaped(_escaped, labels), np.flatnonzero(np.diff(forest.offsets))
     order, closing = _preorder(complete_traversal(species))
     species_trees = _phylogenies(species, text.glue("<clade><name>", names.take(order), "</name>\n", closing))

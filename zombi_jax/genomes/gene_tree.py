@@ -1,16 +1,30 @@
-"""The gene tree of one family."""
+"""The gene tree of one family in one replicate."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from zombi_jax.genomes.forest import KINDS, TRANSFER, GeneForest
 from zombi_jax.species.result import SpeciesTree
 from zombi_jax.trees.nodes import EXTANT
+from zombi_jax.trees.traversal import complete_traversal, extant_traversal
+
+if TYPE_CHECKING:
+    import dendropy
 
 
 class Copy(NamedTuple):
-    """A branch of a gene tree. It lies in `lineage` from `start` to `end`, where it ends by `kind`."""
+    """One branch of a gene tree, with its place in the species tree.
+
+    Attributes:
+        label: `<species>_g<id>`, where the id is unique in the replicate.
+        parent: The label of the copy that it descends from, or None at the root.
+        lineage: The label of the species branch that it lies in.
+        start, end: The times at which it begins and ends.
+        kind: What ends it: "speciation", "duplication", "transfer", "loss" or "root_copy", or the fate of its
+            tip, which is "extant", "extinct" or "unsampled".
+        recipient: If it ends in a transfer, the label of the species branch that receives it.
+    """
 
     label: str
     parent: str | None
@@ -22,12 +36,15 @@ class Copy(NamedTuple):
 
 
 class GeneTree:
-    """One family in one replicate.
+    """The true gene tree of one family in one replicate, as `Genome.gene_tree` returns it.
+
+    The *complete* tree also has the copies that were lost or that died with their species. The *extant* tree
+    has only the ancestry of the copies in extant tips.
 
     Attributes:
-        family: Its id.
-        nodes: The complete tree as arrays.
-        n_extant: Its copies in the extant tips.
+        family: The id of the family.
+        nodes: The complete tree as a node table.
+        n_extant: The number of copies in the extant tips.
     """
 
     def __init__(self, family: int, nodes: GeneForest, species: SpeciesTree) -> None:
@@ -38,17 +55,29 @@ class GeneTree:
         return f"<GeneTree: family {self.family}, {self.n_extant:,} extant copies>"
 
     def newick(self, extant: bool = False) -> str:
-        """The complete tree, or the tree of the extant copies, which is "" if there are none."""
+        """The tree as Newick text, with branch lengths in units of time.
+
+        Leaves are labelled `<species>_g<id>`, and inner nodes `<kind>_<species>`.
+
+        Args:
+            extant: Whether to give the extant tree, which is "" if no copy is left, and not the complete one.
+        """
         from zombi_jax.genomes.formats import gene_newicks
         from zombi_jax.io.text import strings
-        from zombi_jax.trees.traversal import complete_traversal, extant_traversal
 
         traversal = complete_traversal(self.nodes)
         traversal = extant_traversal(self.nodes, traversal) if extant else traversal
         return gene_newicks(self.nodes, strings(self._species.labels), traversal)[0].as_py()
 
-    def to_dendropy(self, extant: bool = False, taxon_namespace: Any = None) -> Any:
-        """The tree of `newick` as a DendroPy `Tree`. Each node has the annotations "lineage" and "kind"."""
+    def to_dendropy(
+        self, extant: bool = False, taxon_namespace: "dendropy.TaxonNamespace | None" = None
+    ) -> "dendropy.Tree":
+        """The tree of `newick` as a DendroPy `Tree`, whose nodes have the annotations "lineage" and "kind".
+
+        Args:
+            extant: Whether to give the extant tree, and not the complete one.
+            taxon_namespace: The namespace to put the leaves in, so that several trees can share one.
+        """
         from zombi_jax.genomes.formats import node_labels
         from zombi_jax.io.text import strings
         from zombi_jax.trees.dendropy_trees import DendropyBuilder
@@ -63,7 +92,7 @@ class GeneTree:
 
     @property
     def reconciliation(self) -> list[Copy]:
-        """Every copy of the complete tree, parents first."""
+        """Every copy of the complete tree with its place in the species tree, parents first."""
         from zombi_jax.genomes.formats import copy_labels
         from zombi_jax.io.text import strings
 
@@ -79,10 +108,9 @@ class GeneTree:
         ]
 
     def recphyloxml(self) -> str:
-        """The complete tree within the complete species tree, or "" if the family never had a copy."""
+        """The complete gene and species trees as recPhyloXML, or "" if the family never had a copy."""
         from zombi_jax.genomes.formats import recphylos
         from zombi_jax.io.text import strings
-        from zombi_jax.trees.traversal import complete_traversal
 
         labels = strings(self._species.labels)
         return "".join(

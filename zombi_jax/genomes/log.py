@@ -1,40 +1,46 @@
-"""How the history of genomes is recorded.
+"""The tables in which the history of genomes is recorded, and the codes of its events.
 
-A *line* is a gene as it is handed down: it begins with an origination, a duplication or a transfer, and every
-lineage below inherits it until it is lost there. So speciations need no record. Lines are numbered in the
-order of the records that begin them, and a record comes after the one that began its line.
+A *gene lineage* is a gene as it is handed down. It begins with an origination, a duplication or a transfer,
+and every species lineage below that point inherits it, until it is lost there. Speciations therefore need no
+record. In columns and variables, `line` is the id of a gene lineage, and `lineage` is always a branch of the
+species tree, given by the id of its node. Gene lineages are numbered in the order of the records that begin
+them, and any other record of a gene lineage comes after the one that began it.
 
 The table `GENES` has a record for each gene of each event, in no particular order of time:
 
-    time, kind, lineage   When, what and where. `lineage` is a node's id.
-    line, family          The gene that it befalls. For `FOUNDER` and `ORIGINATION` that is the new line.
-    target                The lineage that gains or loses a gene. It is `lineage`, but for a transfer.
+    time, kind, lineage   When, what and where.
+    line, family          The gene concerned. For `FOUNDER` and `ORIGINATION` that is the new gene lineage.
+    target                The species lineage that gains or loses a gene. It is `lineage`, but for a transfer.
 
-A `REPLACED` record is the loss of a resident gene, and comes just before the transfer that causes it.
-`ROOT_COPY` is a further copy of a founding family: a duplication at time 0 that counts as no event.
+`FOUNDER` is the first copy of a family that is there at time 0. `ROOT_COPY` is a further copy of such a
+family: a duplication at time 0 that counts as no event. A `REPLACED` record is the loss of a resident gene,
+and comes just before the transfer that causes it.
 
-Ordered genomes have three more tables. Chromosomes, too, keep their id through speciations.
+Ordered genomes have three more tables. Like gene lineages, chromosomes keep their id through speciations.
 
-`MOVES` has a record for each event, in order of time, with -1 for what does not apply:
+`MOVES` has one record for each event, in order of time, with -1 for what does not apply:
 
     time, kind, lineage, target   As above.
-    chromosome, start, length     The segment. One that wraps round a ring first turns it, to start at 0.
+    chromosome, start, length     The gene segment: the neighbouring genes that the event acts on.
     destination, position         Where it enters, counted once it and any replaced genes have left.
     flipped                       Whether it was inverted on the way.
     new                           The id of a new chromosome; a fission makes that one and the next.
 
-A fission or a fusion first turns a ring to open at `start`, and a fusion turns its partner, `destination`, to
-open at `position`. A fission then cuts after `length` genes, and a fusion appends the partner.
+A circular chromosome is stored as a list, which some events first rotate. If a gene segment runs past the end
+of the list, the list is rotated so that the segment starts at 0. A fission or a fusion rotates it to begin at
+`start`, and a fusion rotates the other chromosome, `destination`, to begin at `position`. A fission then cuts
+after `length` genes, and a fusion appends the other chromosome.
 
 `KARYOTYPES` has the `lineage`, `chromosome`, `length` and `circular` of each chromosome at the end of each
-branch, with those of a lineage together and in order. `ORDERS` has their genes in that order, as `gene`:
-twice the line, plus 1 on the reverse strand.
+branch, with those of one species lineage together and in order. `ORDERS` has their genes in that order, in
+the column `gene`: twice the id of the gene lineage, plus 1 on the reverse strand.
 """
 
 import numpy as np
+from jaxtyping import Bool, Int
 
 GENES, MOVES, KARYOTYPES, ORDERS = "genes", "moves", "karyotypes", "orders"
-PROFILES = "profiles"  # the column `count`, by family and then by extant tip
+PROFILES = "profiles"  # kept with record="counts": the column `count`, by family and then by extant tip
 
 # These numbers are stored in files, so they never change.
 EVENTS = (
@@ -46,6 +52,6 @@ FISSION, FUSION, CHROMOSOME_LOSS, CHROMOSOME_ORIGINATION, FOUNDER, ROOT_COPY, RE
 FAMILY_EVENTS = EVENTS[: ORIGINATION + 1]
 
 
-def is_loss(kinds: np.ndarray) -> np.ndarray:
-    """Which records of genes end a line in their target. All the others begin one."""
+def is_loss(kinds: Int[np.ndarray, " record"]) -> Bool[np.ndarray, " record"]:
+    """Which records of `GENES` end a gene lineage in their `target`. All the others begin one."""
     return (kinds == LOSS) | (kinds == REPLACED)

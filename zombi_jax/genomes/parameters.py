@@ -1,11 +1,13 @@
-"""The numbers that both simulators of genomes read, and the draws that they share."""
+"""The parameters of a genome model as arrays, in the form that both compiled processes read."""
 
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
+from jaxtyping import Bool, Float, Int
 
+from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.engine.random import Stream
 from zombi_jax.engine.xla import get
 from zombi_jax.genomes.log import LOSS
@@ -13,7 +15,7 @@ from zombi_jax.rates.factors import Spreads, own_factors
 
 
 class Unit(IntEnum):
-    """What a rate is counted over. A `GENOME` is a lineage with at least one gene."""
+    """What a rate is counted over: its scope. A `GENOME` is a lineage that has at least one gene."""
 
     COPY = 0
     CHROMOSOME = 1
@@ -22,7 +24,16 @@ class Unit(IntEnum):
 
 
 class GenomeConfig(NamedTuple):
-    """What selects the compiled program. `units` has the kind and the unit of each channel."""
+    """The structure of a genome model. Each different value is compiled separately.
+
+    Attributes:
+        units: For each channel, its kind of event as in `log.EVENTS`, and what its rate is counted over.
+        is_global: For each channel, whether its rate is a total for all lineages (the scope `Global`).
+        ordered: Whether genes have an order on chromosomes.
+        history: Whether every event is kept, or only what the profiles need.
+        self_transfer: Whether the donor of a transfer may be its recipient.
+        by_family: Whether any rate differs between families.
+    """
 
     units: tuple[tuple[int, Unit], ...]
     is_global: tuple[bool, ...]
@@ -32,36 +43,51 @@ class GenomeConfig(NamedTuple):
     by_family: bool
 
 
-class Channel(NamedTuple):
-    """What the rate map leaves out of one rate: its base, `OnTotalDiversity` and `ByFamily`."""
+class ChannelNumbers(NamedTuple):
+    """The parts of one rate that the process applies itself. The rate map has all its other modifiers.
 
-    base: Any
-    caps: tuple[Any, ...]
+    Attributes:
+        base: The number before the modifiers.
+        caps: The cap of each `OnTotalDiversity`.
+        by_family: The spreads of its `ByFamily` factors.
+    """
+
+    base: Float[AnyArray, ""]
+    caps: tuple[Float[AnyArray, ""], ...]
     by_family: Spreads
 
 
-class Numbers(NamedTuple):
-    """Those of a replicate. What the model lacks is None.
+class GenomeNumbers(NamedTuple):
+    """The numeric parameters of a genome model. One that the model does not use is None.
+
+    In Python, each array has a first axis with a row for each replicate of a chunk, or one row for all. The
+    engine gives the compiled process the row of one replicate.
 
     Attributes:
-        channels: By the kind of event.
-        speed: The factor of a family that duplication, transfer and loss share.
-        root_copies: For each founding family.
-        extents: By the kind of event, the chance that a segment goes on after a gene.
-        circular: For each founding chromosome.
+        channels: The rates, by the kind of event.
+        speed: The spreads of `family_speed`, the factor that a family's duplication, transfer and loss share.
+        founders: The number of families at time 0.
+        root_copies: The number of copies of each of those families.
+        decay: The decay of `transfer_to=Distance(decay)`.
+        replacement: The chance that a transferred gene replaces a resident of its family.
+        max_family_size: The most copies of one family that a genome may have.
+        extents: By the kind of event, the chance that a gene segment goes on past each of its genes.
+        flip: The chance that a transposed or translocated gene segment is inverted.
+        chromosomes: The number of chromosomes at time 0.
+        circular: Whether each of those chromosomes is circular.
     """
 
-    channels: dict[int, Channel]
+    channels: dict[int, ChannelNumbers]
     speed: Spreads
-    founders: Any
-    root_copies: Any
-    decay: Any
-    replacement: Any
-    max_family_size: Any
-    extents: dict[int, Any]
-    flip: Any
-    chromosomes: Any
-    circular: Any
+    founders: Int[AnyArray, ""]
+    root_copies: Int[AnyArray, " family"] | None
+    decay: Float[AnyArray, ""] | None
+    replacement: Float[AnyArray, ""] | None
+    max_family_size: Float[AnyArray, ""] | None
+    extents: dict[int, Float[AnyArray, ""]]
+    flip: Float[AnyArray, ""]
+    chromosomes: Int[AnyArray, ""]
+    circular: Bool[AnyArray, " chromosome"] | None
 
     @property
     def by_family(self) -> list[int]:
@@ -72,12 +98,13 @@ class Numbers(NamedTuple):
             if each.by_family.vary or (self.speed.vary and kind <= LOSS)
         ]
 
-    def copies_of(self, family: Array) -> Array:
+    def copies_of(self, family: Int[Array, ""] | int) -> Int[Array, ""]:
+        """The number of copies that a founding family has at time 0."""
         return jnp.int32(1) if self.root_copies is None else get(self.root_copies, family)
 
 
-def family_factors(numbers: Numbers, stream: Stream) -> tuple[dict[int, Array], Stream]:
-    """The factors of a new family, by the kind of event."""
+def family_factors(numbers: GenomeNumbers, stream: Stream) -> tuple[dict[int, Float[Array, ""]], Stream]:
+    """Draw the `ByFamily` factors of a new family, for each kind of event that has one."""
     speed, stream = own_factors(numbers.speed, stream)
     factors = {}
     for kind in numbers.by_family:
@@ -86,6 +113,6 @@ def family_factors(numbers: Numbers, stream: Stream) -> tuple[dict[int, Array], 
     return factors, stream
 
 
-def below(share: Array, count: Array) -> Array:
-    """The whole number under `count` that a uniform share picks."""
+def below(share: Float[Array, ""], count: Int[Array, ""]) -> Int[Array, ""]:
+    """Turn a uniform draw from 0 to 1 into a uniform whole number from 0 to `count - 1`."""
     return (share * count).astype(jnp.int32)

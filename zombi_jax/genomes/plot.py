@@ -1,25 +1,28 @@
 """Plots of the genomes of one replicate."""
 
-from typing import TYPE_CHECKING
+from typing import TypeAlias
 
 import numpy as np
+from jaxtyping import Int
 
 from zombi_jax.columns.ragged import gather_index, offsets_of
 from zombi_jax.errors import LimitError
 from zombi_jax.species.plot import Axes, drawn_branches, legend_below, plot_tree, plt
+from zombi_jax.species.result import SpeciesTree
 from zombi_jax.trees.nodes import EXTANT
 
-if TYPE_CHECKING:
-    from zombi_jax.genomes.result import Genome
+# The chromosomes of one genome, each a list of (family, strand).
+GeneOrder: TypeAlias = list[list[tuple[int, int]]]
 
 _MOST_DOTS = 10**7
 
 
-def plot_profiles(genome: "Genome", ax: Axes | None) -> Axes:
-    """The tree takes the left of the axes, and the families go from the most widespread to the rarest."""
-    profiles, tree = genome.profiles, genome.tree
+def plot_profiles(
+    profiles: Int[np.ndarray, "family tip"], tree: SpeciesTree, replicate: int, ax: Axes | None
+) -> Axes:
+    """Draw the tree on the left, and on the right the families from the most widespread to the rarest."""
     if not profiles.any():
-        raise ValueError(f"replicate {genome.replicate_id} has no extant gene to plot")
+        raise ValueError(f"replicate {replicate} has no extant gene to plot")
     holders = np.count_nonzero(profiles, axis=1)
     families = np.argsort(-holders, kind="stable")[: np.count_nonzero(holders)]
     branches = drawn_branches(tree.nodes, True)
@@ -44,21 +47,26 @@ def plot_profiles(genome: "Genome", ax: Axes | None) -> Axes:
     right.locator_params(axis="x", integer=True)
     right.spines[["left", "top", "right"]].set_visible(False)
     ax.figure.colorbar(image, ax=ax, label="copies", ticks=np.arange(1, most + 1, 1 + most // 10))
-    ax.set_title(f"replicate {genome.replicate_id}: {len(families):,} families in {len(tips):,} extant tips")
+    ax.set_title(f"replicate {replicate}: {len(families):,} families in {len(tips):,} extant tips")
     return ax
 
 
-def _laid_out(genome: "Genome", name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The families and the strands of a node's chromosomes end to end, and where those meet."""
-    chromosomes = genome.gene_order(name)
+def _laid_out(chromosomes: GeneOrder) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The family and the strand of each gene, with the chromosomes end to end, and where those meet."""
     genes = np.array([gene for chromosome in chromosomes for gene in chromosome], int).reshape(-1, 2)
     return genes[:, 0], genes[:, 1], offsets_of(np.array(list(map(len, chromosomes)), int))[1:-1]
 
 
-def plot_synteny(genome: "Genome", first: str, second: str, ax: Axes | None) -> Axes:
-    """A dot plot, with lines between the chromosomes."""
-    (across, strands, columns), (up, others, rows) = _laid_out(genome, first), _laid_out(genome, second)
-    copies = np.bincount(up, minlength=genome.n_families)
+def plot_synteny(
+    orders: tuple[GeneOrder, GeneOrder],
+    names: tuple[str, str],
+    n_families: int,
+    replicate: int,
+    ax: Axes | None,
+) -> Axes:
+    """Draw a dot plot of two genomes with these names, and lines between their chromosomes."""
+    (across, strands, columns), (up, others, rows) = map(_laid_out, orders)
+    copies = np.bincount(up, minlength=n_families)
     if (dots := copies[across].sum()) > _MOST_DOTS:
         raise LimitError(f"the plot would have {dots:,} dots, and the limit is {_MOST_DOTS:,}")
     x = np.arange(len(across)).repeat(copies[across])
@@ -72,8 +80,8 @@ def plot_synteny(genome: "Genome", first: str, second: str, ax: Axes | None) -> 
     limits = [(-0.5, max(len(genes), 1) - 0.5) for genes in (across, up)]
     ax.vlines(columns - 0.5, *limits[1], color="0.75", lw=0.6)
     ax.hlines(rows - 0.5, *limits[0], color="0.75", lw=0.6)
-    ax.set(xlim=limits[0], ylim=limits[1], title=f"replicate {genome.replicate_id}")
-    ax.set_xlabel(f"genes of {first}", parse_math=False)
-    ax.set_ylabel(f"genes of {second}", parse_math=False)
+    ax.set(xlim=limits[0], ylim=limits[1], title=f"replicate {replicate}")
+    ax.set_xlabel(f"genes of {names[0]}", parse_math=False)
+    ax.set_ylabel(f"genes of {names[1]}", parse_math=False)
     legend_below(ax)
     return ax

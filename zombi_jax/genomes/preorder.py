@@ -1,10 +1,17 @@
-"""The branch segments of a tree in preorder, where all that descends from one follows it without a gap."""
+"""The branch segments of species trees, laid end to end in preorder.
 
-from typing import Any, NamedTuple
+In preorder, all that descends from a branch segment follows it without a gap. So the part of the tree that
+inherits a gene is one interval, and any point of the tree is one number, its *position*: the total length of
+the branches before it.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float, Int
 
 from zombi_jax.columns.ragged import Table, offsets_of
+from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.engine.job import padded_table
 from zombi_jax.genomes.search import SearchIndex, index_of
 from zombi_jax.trees.rate_map import RateMap
@@ -12,9 +19,11 @@ from zombi_jax.trees.traversal import preorder_ranks
 
 
 def in_preorder(rates: RateMap) -> Table:
-    """The segments, with their `node`, `start`, `end`, `closes` and `factors`, and these columns too.
+    """The branch segments of a rate map, with a row for each tree, in preorder.
 
-    `below` is the entry of the last segment that descends from it, and `children` counts those just after it.
+    They keep their `node`, `source`, `start`, `end`, `closes` and `factors`, and gain two columns. `below` is
+    the index of the last branch segment that descends from this one, and `children` is the number that begin
+    where it ends.
     """
     nodes, segments = rates.nodes, rates.segments
     ranks, lasts = preorder_ranks(nodes)
@@ -32,27 +41,39 @@ def in_preorder(rates: RateMap) -> Table:
 
 
 class PreorderIntervals(NamedTuple):
-    """The segments in preorder. The keys of `marks` are how far along the road each one ends.
+    """The branch segments in preorder, as `IndependentProcess` reads them.
+
+    The replicates of a chunk share the tables that are indexed by branch segment. The last three are None if
+    no rate has factors.
 
     Attributes:
-        steady: The last segment that `factors` are the same up to. These three are None if all are 1.
-        factors, shares: Bounds on the true factors, and those as shares of the bounds.
+        marks: The position at which each branch segment ends, with an index for finding a position among
+            them.
+        first: The replicate's first branch segment, at the root of its tree.
+        node: The id of the branch that each branch segment is on.
+        below: The last branch segment that descends from each.
+        steady: The last branch segment up to which `factors` stay the same.
+        factors: An upper bound on the factor of each channel.
+        shares: The true factors divided by those bounds: the chance that a proposed event is kept.
     """
 
     marks: SearchIndex
-    first: Any
-    node: Any
-    below: Any
-    steady: Any
-    factors: Any
-    shares: Any = None
+    first: Int[AnyArray, ""]
+    node: Int[AnyArray, " segment"]
+    below: Int[AnyArray, " segment"]
+    steady: Int[AnyArray, " segment"] | None
+    factors: Float[AnyArray, "segment channel"] | None
+    shares: Float[AnyArray, "segment channel"] | None = None
 
 
-def intervals_of(segments: Table, rows: np.ndarray, factors: np.ndarray | None) -> PreorderIntervals:
-    """The road of replicates on these rows of some segments in preorder.
+def intervals_of(
+    segments: Table, rows: Int[np.ndarray, " replicate"], factors: Float[np.ndarray, "segment channel"] | None
+) -> PreorderIntervals:
+    """The tables for replicates that run on these `rows` of some branch segments in preorder.
 
-    Factors may change at every segment. Neighbours within one band, such as from 1/2 to 2, get their largest
-    as a bound, so that a walk passes them without a step and thins out under 3/4 of its events.
+    Factors may change at every branch segment, and stopping at each would cost a step. So neighbours whose
+    factors lie in one band, such as from 1/2 to 2, get their largest as a common bound. Events are proposed
+    at the bound and thinned to the true rate, which drops fewer than 3/4 of them.
     """
     marks = index_of(segments, segments.running_sums(segments["end"] - segments["start"]), rows)
     tables = padded_table(segments["node"]), padded_table(segments["below"])

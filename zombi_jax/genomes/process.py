@@ -1,14 +1,16 @@
-"""Gene families whose copies are independent, one line at a time.
+"""The compiled process for gene families whose copies evolve independently of each other.
 
-All that inherits a line is one interval of the preorder. A line crosses it by Gillespie steps, and
-passes speciations without a step. A loss skips what descends from its place. A duplication or a transfer puts
-the new line's stretch on a stack, to be walked first. Between families, a walk over the whole tree goes on
-that only originates them.
+It follows one gene lineage at a time, and not in order of time. The branches that inherit a gene lineage are
+one interval of the preorder (see `preorder`). The process moves along that interval by Gillespie steps, and
+passes speciations without a step. A loss skips all that descends from its place. A duplication or a transfer
+pushes the interval of the new gene lineage on a stack, and that is followed first. When a family is finished,
+the process resumes a pass over the whole tree whose only event is origination.
 
-The engine's clock measures the length walked. All the stretches of a family have the same rates, so one wait
-runs on from each into the next, and the only horizon is the end of the stack. With factors, the ends of
-stretches and the places where a factor changes are horizons too. A transfer with no recipient does nothing,
-and so does an event that is thinned out.
+The engine's clock therefore measures the branch length that has been covered. All gene lineages of a family
+have the same rates, so one exponential wait runs on from each interval into the next, and the only horizon is
+the end of the stack. If rates have factors, the ends of intervals and the places where a factor's bound
+changes are horizons too. A transfer with no recipient does nothing, and neither does an event that is thinned
+out.
 """
 
 from dataclasses import dataclass
@@ -18,6 +20,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jaxtyping import Float, Int
 
 from zombi_jax.engine.process import RUNNING, Change, Process
 from zombi_jax.engine.random import Stream, uniform
@@ -26,110 +29,137 @@ from zombi_jax.engine.tally import counted
 from zombi_jax.engine.xla import get, put, select, when
 from zombi_jax.errors import Status
 from zombi_jax.genomes.log import FOUNDER, LOSS, ORIGINATION, ROOT_COPY, TRANSFER
-from zombi_jax.genomes.parameters import Numbers, family_factors
+from zombi_jax.genomes.parameters import GenomeNumbers, family_factors
 from zombi_jax.genomes.preorder import PreorderIntervals
 from zombi_jax.genomes.recipients import Contemporaries, alive_at, pick_recipient
 from zombi_jax.genomes.search import find
 from zombi_jax.rates.factors import with_diversity_factors
 
 _NOTHING = FOUNDER - 1  # stands for the kind of an event that does nothing
-_PARTS = 64
-# Lines that are nested so deep belong to a family that grows exponentially, far past any `max_events`.
+_PARTS = 64  # see `_padded`
+# A stack so deep belongs to a family that grows exponentially, far past any `max_events`.
 # A family that does not grow would take about the square of this many events to get there.
 _DEEPEST = 2**22
-_ORIGINATING = -1  # stands for the line in the walk that originates families
+_ORIGINATING = -1  # takes the place of a gene lineage's id in the pass that originates families
 
 
 class Params(NamedTuple):
+    """All that the process reads: the tables of the tree, and the parameters of the model."""
+
     intervals: PreorderIntervals
     contemporaries: Contemporaries
-    numbers: Numbers
+    numbers: GenomeNumbers
 
 
 class _Interval(NamedTuple):
-    """That of a line, up to the end of the segment `last`. The stack beneath it has the length `under`.
+    """An entry of the stack: the part of the preorder that one gene lineage has yet to cover.
 
-    The walk has passed all before `segment`, and no factor has changed since. The line begins where `full` is
-    left, and what the stack has above that is padding.
+    As the process's buffer, each field is an array with an element for each depth of the stack.
+
+    Attributes:
+        under: The total length of the intervals beneath it in the stack.
+        full: The length that is left in the whole stack where the gene lineage begins. Any more is padding.
+        segment: All branch segments before this one have been passed, and no factor has changed since.
+        last: The last branch segment of the interval.
+        line: The id of the gene lineage.
     """
 
-    under: Array
-    full: Array
-    segment: Array
-    last: Array
-    line: Array
+    under: Float[Array, "*depth"]
+    full: Float[Array, "*depth"]
+    segment: Int[Array, "*depth"]
+    last: Int[Array, "*depth"]
+    line: Int[Array, "*depth"]
 
 
 class _Family(NamedTuple):
-    """The family being followed. `copies` more founding copies are to come, after the line `founder`.
+    """The family that is being followed.
 
-    `left` and `segment` are those of the walk that originates families, which waits meanwhile.
+    Attributes:
+        id: Its id.
+        factors: Its `ByFamily` factors, by the kind of event.
+        copies: The number of its founding copies that are yet to be followed.
+        founder: The id of its first gene lineage.
+        left, segment: The length that is left of the pass that originates families, and the branch segment at
+            which that pass waits meanwhile.
     """
 
-    id: Array
-    factors: dict[int, Array]
-    copies: Array
-    founder: Array
-    left: Array
-    segment: Array
+    id: Int[Array, ""]
+    factors: dict[int, Float[Array, ""]]
+    copies: Int[Array, ""]
+    founder: Int[Array, ""]
+    left: Float[Array, ""]
+    segment: Int[Array, ""]
 
 
 class _State(NamedTuple):
-    """`top` is the stack's entry at `depth`. `left` is the length still to walk in the whole stack.
+    """The state of one replicate.
 
-    `fired` counts the events of each channel, also those that did nothing.
+    Attributes:
+        left: The length that is yet to be covered in the whole stack.
+        top, depth: The uppermost entry of the stack, and its index.
+        lines: The number of gene lineages so far, which is the id of the next.
+        family: The family that is being followed.
+        fired: The number of events of each channel, including those that did nothing.
     """
 
-    left: Array
+    left: Float[Array, ""]
     top: _Interval
-    depth: Array
-    lines: Array
+    depth: Int[Array, ""]
+    lines: Int[Array, ""]
     family: _Family
-    fired: tuple[Array, ...]
+    fired: tuple[Int[Array, ""], ...]
 
 
-def _length(intervals: PreorderIntervals) -> Array:
-    # The mark of the segment -1 is padding, and so 0.
+def _length(intervals: PreorderIntervals) -> Float[Array, ""]:
+    """The total branch length of the replicate's tree."""
+    # An empty tree has the last branch segment -1, whose mark is padding and so 0.
     return get(intervals.marks.keys, intervals.marks.last)
 
 
-def _limit(intervals: PreorderIntervals, stretch: _Interval) -> Array:
-    """The last segment of a stretch before a factor changes."""
+def _limit(intervals: PreorderIntervals, interval: _Interval) -> Int[Array, ""]:
+    """The last branch segment of an interval before the bound on a factor changes."""
     return (
-        stretch.last
+        interval.last
         if intervals.steady is None
-        else jnp.minimum(get(intervals.steady, stretch.segment), stretch.last)
+        else jnp.minimum(get(intervals.steady, interval.segment), interval.last)
     )
 
 
-def _left_after(intervals: PreorderIntervals, stretch: _Interval, segment: Array) -> Array:
-    return stretch.under + (get(intervals.marks.keys, stretch.last) - get(intervals.marks.keys, segment))
+def _left_after(
+    intervals: PreorderIntervals, interval: _Interval, segment: Int[Array, ""]
+) -> Float[Array, ""]:
+    """The length that is left in the stack at the end of a branch segment of this interval."""
+    return interval.under + (get(intervals.marks.keys, interval.last) - get(intervals.marks.keys, segment))
 
 
-def _left_at_horizon(intervals: PreorderIntervals, top: _Interval) -> Array:
+def _left_at_horizon(intervals: PreorderIntervals, top: _Interval) -> Float[Array, ""]:
+    """The length that will be left in the stack at the next horizon."""
     return jnp.float64(0) if intervals.steady is None else _left_after(intervals, top, _limit(intervals, top))
 
 
-def _uppermost(stack: _Interval, depth: Array, left: Array) -> tuple[_Interval, Array]:
-    """The uppermost stretch that has not been walked to its end, or else the lowest, and its depth."""
+def _uppermost(
+    stack: _Interval, depth: Int[Array, ""], left: Float[Array, ""]
+) -> tuple[_Interval, Int[Array, ""]]:
+    """The uppermost interval that has not been covered to its end, or else the lowest, and its depth."""
     depth = lax.while_loop(lambda at: (at > 0) & (left <= get(stack.under, at)), lambda at: at - 1, depth)
     return jax.tree.map(lambda column: get(column, depth), stack), depth
 
 
-def _padded(length: Array, rate: Array, kind: Array) -> Array:
-    """The length of a new stretch, rounded up to a whole number of parts of the mean wait.
+def _padded(length: Float[Array, ""], rate: Float[Array, ""], kind: Int[Array, ""]) -> Float[Array, ""]:
+    """The length of a new interval, rounded up to a multiple of the mean wait divided by `_PARTS`.
 
-    A wait that runs through a stretch takes on the rounding error of its length. That would double at each
-    new line, until devices disagreed on events. What falls on the padding does nothing, so the law holds.
+    A wait that runs through an interval takes on the rounding error of its length. That error would double
+    with each new gene lineage, until devices disagreed on events. An event that falls on the padding does
+    nothing, so the distribution is unchanged.
     """
     parts = _PARTS * rate
     return jnp.where(kind == ORIGINATION, length, jnp.ceil(length * parts) * (1 / parts))
 
 
 def _thinned(
-    params: Params, kind: Array, segment: Array, time: Array, stream: Stream
-) -> tuple[Array, Stream]:
-    """The kind of event, or `_NOTHING` if `OnTotalDiversity` or the road's shares thin it out."""
+    params: Params, kind: Int[Array, ""], segment: Int[Array, ""], time: Float[Array, ""], stream: Stream
+) -> tuple[Int[Array, ""], Stream]:
+    """Thin a proposed event to its true rate: gives its kind, or `_NOTHING` if it is rejected."""
     channels, shares, chance = params.numbers.channels, params.intervals.shares, jnp.float64(1)
     if any(each.caps for each in channels.values()):
         alive = alive_at(params.contemporaries, time)
@@ -144,7 +174,12 @@ def _thinned(
 
 
 def _restart_stack(params: Params, step: tuple[_State, Array, Stream]) -> tuple[_State, Array, Stream]:
-    """Start a new stack after a step that originated a family, or that came to the end of the stack."""
+    """Begin a new stack, after a step that originated a family or came to the end of the stack.
+
+    What follows is the family that has just originated, or else the next founding copy, or else the rest of
+    the pass that originates families. If that pass has ended, the depth becomes -1 and the replicate is over.
+    `step` and the result hold the state, the kind of record and the stream.
+    """
     ((left, top, _, lines, family, fired), kind, stream), (intervals, _, numbers) = step, params
     originates = kind == ORIGINATION
     founds = ~originates & ((family.copies > 0) | (family.id + 1 < numbers.founders))
@@ -169,7 +204,12 @@ def _restart_stack(params: Params, step: tuple[_State, Array, Stream]) -> tuple[
 
 @dataclass(frozen=True)
 class IndependentProcess(Process):
-    """The process. Without `history`, a record has only what profiles need."""
+    """Gene families whose copies are independent, as a process for the engine.
+
+    Attributes:
+        history: Whether records are complete. If not, they have only what the profiles need.
+        self_transfer: Whether the donor of a transfer may be its recipient.
+    """
 
     history: bool
     self_transfer: bool
@@ -187,13 +227,13 @@ class IndependentProcess(Process):
         )
         return _State(none, top, zero, zero, family, fired), stream
 
-    def size(self, state: _State) -> Array:
+    def size(self, state: _State) -> Int[Array, ""]:
         return state.depth + 1
 
     def store(self, state: _State, buffers: _Interval) -> _Interval:
         return jax.tree.map(lambda buffer, value: put(buffer, state.depth, value), buffers, state.top)
 
-    def propensities(self, params: Params, state: _State, buffers: _Interval) -> list[Array]:
+    def propensities(self, params: Params, state: _State, buffers: _Interval) -> list[Float[Array, ""]]:
         is_originating, rates = state.top.line == _ORIGINATING, []
         for kind, channel in params.numbers.channels.items():
             rate = channel.base * state.family.factors.get(kind, 1)
@@ -202,18 +242,15 @@ class IndependentProcess(Process):
             rates.append(jnp.where(is_originating == (kind == ORIGINATION), rate, 0))
         return rates
 
-    def horizon(self, params: Params, state: _State, time: Array) -> Array:
+    def horizon(self, params: Params, state: _State, time: Float[Array, ""]) -> Float[Array, ""]:
         return time + jnp.maximum(state.left - _left_at_horizon(params.intervals, state.top), 0)
 
     def apply(
         self, params: Params, state: _State, buffers: _Interval, event: Event, stream: Stream
     ) -> Change:
-        (intervals, contemporaries, _), top, depth, marks = (
-            params,
-            state.top,
-            state.depth,
-            params.intervals.marks.keys,
-        )
+        intervals, contemporaries, _ = params
+        top, depth, marks = state.top, state.depth, intervals.marks.keys
+        # Find the interval, the branch segment and the time at which the wait ended.
         left = state.left - event.exponential / event.total
         kind = jnp.where(left > _left_at_horizon(intervals, top), event.channel, HORIZON)
         if intervals.steady is None:
@@ -236,6 +273,8 @@ class IndependentProcess(Process):
             return jnp.where(target < 0, _NOTHING, step[0]), target, arrival, stream
 
         kind, target, arrival, stream = when(kind == TRANSFER, transfer, (kind, segment, position, stream))
+
+        # A loss or a horizon skips ahead. Any other event pushes the interval of a new gene lineage.
         skips = (kind == LOSS) | (kind == HORIZON)
         begins, below = ~skips & (kind != _NOTHING), get(intervals.below, target)
         passed = jnp.where(kind == LOSS, below, limit)
@@ -270,8 +309,9 @@ class IndependentProcess(Process):
         return Change(after, stream, record, (kind != HORIZON) & (kind != _NOTHING), status)
 
     def summary(self, params: Params, state: _State) -> tuple[Array, Array, tuple[Array, ...]]:
-        """The number of families, the one that the last step was about, and the events of each channel."""
+        """The number of families, the family of the last step, and the events of each channel."""
         return state.family.id + 1, state.family.id, state.fired
 
-    def observe(self, state: _State) -> Array:
+    def observe(self, state: _State) -> Int[Array, ""]:
+        """The number of gene copies that the rates apply to: 1, or 0 while families originate."""
         return (state.top.line != _ORIGINATING).astype(jnp.int32)

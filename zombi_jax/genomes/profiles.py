@@ -1,10 +1,14 @@
-"""Copy numbers from the records of genes: at the extant tips, and a family's presence along all branches.
+"""Copy numbers from the table `log.GENES`: at the extant tips (the *profiles*), and along all branches.
 
-A line that begins adds 1 to all the tips below it, and a loss takes 1 away. In preorder those tips are
-neighbours, so each record marks two places, and one running sum gives all the counts.
+A new gene lineage adds 1 to all the tips below its origin, and a loss takes 1 away from all below it. In
+preorder those tips are neighbours. So each record marks where its range of tips begins and ends, and one
+running sum gives all the counts.
 """
 
+from collections.abc import Callable
+
 import numpy as np
+from jaxtyping import Int
 
 from zombi_jax.columns.part import PARAMETER, Part
 from zombi_jax.columns.ragged import Table, gather_index, offsets_of
@@ -16,11 +20,11 @@ from zombi_jax.genomes.log import is_loss
 from zombi_jax.trees.drivers import SWITCHES, VALUES
 from zombi_jax.trees.nodes import EXTANT
 
-MAX_CELLS = 2**29  # in the profiles of one replicate
+MAX_CELLS = 2**29  # the most families times extant tips in the profiles of one replicate
 
 
-def profiles_of(genes: Table, families: np.ndarray, species_index: SpeciesIndex) -> Table:
-    """The table of profiles, for replicates with these numbers of families."""
+def profiles_of(genes: Table, families: Int[np.ndarray, " replicate"], species_index: SpeciesIndex) -> Table:
+    """The table `log.PROFILES` of some replicates. `families` is the number of families in each."""
     nodes, tips_before = species_index.nodes, species_index.tips_before
     tip_offsets = tips_before[nodes.offsets]
     low, high = (
@@ -29,7 +33,7 @@ def profiles_of(genes: Table, families: np.ndarray, species_index: SpeciesIndex)
     widths = np.diff(tip_offsets)[species_index.trees]
     offsets = offsets_of(families * widths)
 
-    is_shared = len(nodes.offsets) == 2
+    is_shared = len(nodes.offsets) == 2  # all replicates have the same tree, which saves several look-ups
     entries = genes["target"].astype(np.intp) if is_shared else species_index.entries(genes, "target")
     cells = genes.spread(offsets[:-1])
     cells += genes["family"] * (np.int32(widths.max(initial=0)) if is_shared else genes.spread(widths))
@@ -48,8 +52,15 @@ def profiles_of(genes: Table, families: np.ndarray, species_index: SpeciesIndex)
     return Table(offsets, {"count": counts[index]})
 
 
-def blank_profiles(shape: tuple[int, ...]) -> np.ndarray:
-    """Zeros by replicate, family and tip."""
+def flat_profiles(part: Part, species_index: Callable[[], SpeciesIndex]) -> Int[np.ndarray, " cell"]:
+    """The profiles of a part, end to end. `species_index` is called only if the part does not store them."""
+    if log.PROFILES in part.tables:
+        return part.tables[log.PROFILES]["count"]
+    return profiles_of(part.tables[log.GENES], part.columns["families"].clip(0), species_index())["count"]
+
+
+def blank_profiles(shape: tuple[int, ...]) -> Int[np.ndarray, "replicate family tip"]:
+    """An array of zeros by replicate, family and tip, unless it would not fit in memory."""
     if (size := 4 * np.prod(shape, dtype=float)) > host_memory() / 2:
         raise LimitError(
             f"profiles of shape {shape} would take {size / 1e9:,.1f} GB; "
@@ -58,8 +69,10 @@ def blank_profiles(shape: tuple[int, ...]) -> np.ndarray:
     return np.zeros(shape, np.int32)
 
 
-def fill_profiles(blank: np.ndarray, part: Part, counts: np.ndarray) -> None:
-    """Put the flat counts of a part into the first rows of padded profiles."""
+def fill_profiles(
+    blank: Int[np.ndarray, "replicate family tip"], part: Part, counts: Int[np.ndarray, " cell"]
+) -> None:
+    """Write the flat counts of a part into the first rows of an array from `blank_profiles`."""
     block = blank[: len(part)]
     has_family = np.arange(block.shape[1]) < part.columns["families"][:, None]
     has_tip = np.arange(block.shape[2]) < part.columns["n_extant"][:, None]
@@ -70,11 +83,12 @@ def fill_profiles(blank: np.ndarray, part: Part, counts: np.ndarray) -> None:
         block[has_family[:, :, None] & has_tip[:, None, :]] = counts
 
 
+# The layout of the trait that `presence_of` makes.
 LAYOUT = {"names": None, "states": ["absent", "present"], "history": True, "events": ["switch"]}
 
 
 def presence_of(part: Part, species_index: SpeciesIndex, family: int) -> Part:
-    """The part of a trait, for the replicates of a part of genomes."""
+    """Turn a part of genomes into the part of a discrete trait: whether a family is present."""
     complete, nodes = part.columns["status"] == 0, species_index.nodes
     genes = part.tables[log.GENES].only(part.tables[log.GENES]["family"] == family)
     trees = species_index.trees[complete]
@@ -82,7 +96,7 @@ def presence_of(part: Part, species_index: SpeciesIndex, family: int) -> Part:
     sizes[complete] = np.diff(nodes.offsets)[trees]
     values, entries = Table.of(sizes, {}), gather_index(nodes.offsets, trees)
 
-    # A record changes the copies at a stretch of nodes in preorder, so one running sum counts them all.
+    # A record changes the copies in a range of nodes in preorder, so one running sum counts them all.
     shifts, target = values.offsets[:-1] - species_index.roots, species_index.entries(genes, "target")
     changes, marks = np.where(log.is_loss(genes["kind"]), -1, 1), np.zeros(len(entries) + 1, np.int64)
     np.add.at(marks, genes.spread(shifts) + species_index.ranks[target], changes)

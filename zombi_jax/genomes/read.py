@@ -1,12 +1,13 @@
-"""A user's real genomes: tables of gene counts, and gene orders."""
+"""Reads real genomes, as tables of gene counts or as gene orders, to be compared with simulated ones."""
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
+from jaxtyping import Bool, Int
 
 from zombi_jax.columns.ragged import Table
 from zombi_jax.genomes.chromosomes import TOPOLOGIES
@@ -17,28 +18,42 @@ from zombi_jax.species.result import SpeciesTree, SpeciesTrees
 if TYPE_CHECKING:
     from zombi_jax.io.tables import DataTable
 
+TreeLike: TypeAlias = SpeciesTree | SpeciesTrees  # one tree, or an ensemble of one
+# The chromosomes of one genome, each a list of (family, strand).
+GeneOrderLike: TypeAlias = Iterable[Iterable[tuple[Hashable, int | str]]]
+# "linear" or "circular", one of those for each chromosome, or either by the name of the tip.
+TopologyLike: TypeAlias = str | Sequence[str] | Mapping[str, str | Sequence[str]]
+
 _REVERSE = {1: 0, "+": 0, -1: 1, "-": 1}
 
 
 class Chromosomes(NamedTuple):
-    """For each chromosome a row of `gene` (twice the family, plus 1 if reversed), its tip and its shape."""
+    """The chromosomes of all the tips of an `ObservedGenomes`.
+
+    Attributes:
+        genes: A row for each chromosome. Its column `gene` is twice the family, plus 1 on the reverse strand.
+        tip: The index of each chromosome's tip.
+        circular: Whether it is circular.
+    """
 
     genes: Table
-    tip: np.ndarray
-    circular: np.ndarray
+    tip: Int[np.ndarray, " chromosome"]
+    circular: Bool[np.ndarray, " chromosome"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ObservedGenomes:
-    """One real data set. `stats.summarize` treats it as an ensemble of one replicate.
+    """One real data set, from `read_counts` or `from_orders`. `stats.summarize` treats it as one replicate.
 
     Attributes:
-        profiles: Copy numbers by family and tip.
+        profiles: The number of copies of each family (rows) in each tip (columns).
         families, tip_names: The names along those axes.
+        tree: The species tree, if one was given. Statistics that need a tree use it.
+        orders: The gene orders, if they were given.
     """
 
-    profiles: np.ndarray
-    families: list[Any]
+    profiles: Int[np.ndarray, "family tip"]
+    families: Sequence[Hashable]
     tip_names: list[str]
     tree: SpeciesTree | None
     orders: Chromosomes | None = None
@@ -47,8 +62,8 @@ class ObservedGenomes:
         return f"<ObservedGenomes: {len(self.families):,} families, {len(self.tip_names):,} tips>"
 
 
-def one_tree(tree: Any) -> SpeciesTree:
-    """A tree, or the only one of an ensemble."""
+def one_tree(tree: object) -> SpeciesTree:
+    """The tree that a user gave, alone or as the only one of an ensemble."""
     if isinstance(tree, SpeciesTrees):
         if len(tree) != 1:
             raise ValueError(f"tree must be one tree, as in trees[0], and not {len(tree):,}")
@@ -59,7 +74,7 @@ def one_tree(tree: Any) -> SpeciesTree:
 
 
 def tip_order(names: list[str], tree: SpeciesTree | None) -> list[int]:
-    """Where each extant tip is among the names."""
+    """The index among `names` of each extant tip of the tree. The names must be exactly its tips."""
     tips = names if tree is None else tree.tip_names
     places = match_names(names, tips)
     counts = Counter(places)
@@ -77,7 +92,8 @@ def tip_order(names: list[str], tree: SpeciesTree | None) -> list[int]:
     return np.argsort(places).tolist()
 
 
-def _coded(name: str, chromosomes: Any, families: dict[Any, int]) -> list[list[int]]:
+def _coded(name: str, chromosomes: GeneOrderLike, families: dict[Hashable, int]) -> list[list[int]]:
+    """The genes of the tip `name` as in `Chromosomes.genes`. New families are added to `families`."""
     try:
         return [
             [2 * families.setdefault(family, len(families)) + _REVERSE[strand] for family, strand in genes]
@@ -91,8 +107,9 @@ def _coded(name: str, chromosomes: Any, families: dict[Any, int]) -> list[list[i
         ) from None
 
 
-def _rings(name: str, topology: Any, count: int) -> list[bool]:
-    own = topology
+def _rings(name: str, topology: TopologyLike, count: int) -> list[bool]:
+    """Whether each of the `count` chromosomes of the tip `name` is circular."""
+    own: object = topology
     if isinstance(topology, Mapping):
         own = topology.get(name) or [*topology.values(), None][match_names([name], topology)[0]]
     shapes = [own] * count if isinstance(own, str) else own
@@ -104,20 +121,23 @@ def _rings(name: str, topology: Any, count: int) -> list[bool]:
     return [shape == "circular" for shape in shapes]
 
 
-def from_orders(orders: Mapping[str, Any], tree: Any = None, *, topology: Any) -> ObservedGenomes:
-    """Real gene orders, for `stats.summarize`.
+def from_orders(
+    orders: Mapping[str, GeneOrderLike], tree: TreeLike | None = None, *, topology: TopologyLike
+) -> ObservedGenomes:
+    """Make a data set of real gene orders, which `stats.summarize` can compare with simulated ones.
 
     Args:
         orders: By tip name, a list of chromosomes, each a list of `(family, strand)`. A family is any name or
             number, and a strand is 1, -1, "+" or "-".
-        tree: The tips are put in the order of its `tip_names`.
+        tree: The species tree. The genomes are matched to its extant tips by name, and put in the order of
+            its `tip_names`.
         topology: "linear" or "circular", a list with one for each chromosome, or a dict of those by tip name.
     """
     orders, topology = as_dict(orders), as_dict(topology)
     if not isinstance(orders, Mapping):
         raise TypeError(f"orders must be a dict from tip names to chromosomes, not {orders!r:.80}")
     tree, given = None if tree is None else one_tree(tree), list(orders)
-    names, families = [given[place] for place in tip_order(given, tree)], dict[Any, int]()
+    names, families = [given[place] for place in tip_order(given, tree)], dict[Hashable, int]()
     genomes = [_coded(name, orders[name], families) for name in names]
     rings = [x for name, each in zip(names, genomes, strict=True) for x in _rings(name, topology, len(each))]
     chromosomes = [genes for genome in genomes for genes in genome]
@@ -138,11 +158,12 @@ _ABOUT = re.compile(
 )
 _ROW_NAMES = "", "X", "Unnamed: 0"  # no title, and what R and pandas make of that
 _MISSING = {"", "NA", "NaN", "nan"}
-_GROUPED = r"^[1-9]\d{0,2}[.,]\d{3}$"
-_MANY_FAMILIES = 10  # among which real counts are all but sure to repeat
+_GROUPED = r"^[1-9]\d{0,2}[.,]\d{3}$"  # such as 1,000, which may be a thousand or one
+_MANY_FAMILIES = 10  # among so many families, a genome is all but sure to have the same count twice
 
 
-def _counts(table: "DataTable", index: int, families: list[str]) -> np.ndarray:
+def _counts(table: "DataTable", index: int, families: list[str]) -> Int[np.ndarray, " family"]:
+    """The counts in one column, or an error that names the first cell which is no count."""
     import pyarrow.compute as pc
 
     from zombi_jax.io.tables import NUMBER
@@ -167,7 +188,7 @@ def _counts(table: "DataTable", index: int, families: list[str]) -> np.ndarray:
 
 
 def _genome_columns(table: "DataTable", tips: list[str]) -> list[int]:
-    """The columns that are meant for counts, and not to name, describe or total the families."""
+    """The indices of the columns of counts, without those that name, describe or total the families."""
     from zombi_jax.io.tables import TOTAL, is_number
 
     def holds_counts(index: int, title: str) -> bool:
@@ -186,7 +207,7 @@ def _genome_columns(table: "DataTable", tips: list[str]) -> list[int]:
 
 
 def _refuse_numbered_families(title: str, profiles: np.ndarray) -> None:
-    """Without a tree, only its values can tell a first column of ids from a genome."""
+    """Refuse a first column that looks like ids. Without a tree, only its values can tell."""
     first, others = profiles[:, 0], profiles[:, 1:]
     if len(np.unique(first)) == len(first) > 1 and (
         len(first) >= _MANY_FAMILIES or (np.diff(first) == 1).all() or first.min() > others.max(initial=0)
@@ -198,6 +219,7 @@ def _refuse_numbered_families(title: str, profiles: np.ndarray) -> None:
 
 
 def _observed(table: "DataTable", tree: SpeciesTree | None) -> ObservedGenomes:
+    """The data set in a table. A last row of totals is left out."""
     from zombi_jax.io.tables import TOTAL
 
     columns = _genome_columns(table, tree.tip_names if tree else [])
@@ -223,12 +245,16 @@ def _observed(table: "DataTable", tree: SpeciesTree | None) -> ObservedGenomes:
     return ObservedGenomes(profiles, families, tree.tip_names if tree else names, tree)
 
 
-def read_counts(path: Any, tree: Any = None) -> ObservedGenomes:
-    """Read gene counts as CAFE, OrthoFinder, R, a spreadsheet or `export` writes them, for `stats.summarize`.
+def read_counts(path: Any, tree: TreeLike | None = None) -> ObservedGenomes:
+    """Read a table of real gene counts, which `stats.summarize` can compare with simulated ones.
+
+    It may be as CAFE, OrthoFinder, R, a spreadsheet or `Genomes.export` writes it. Descriptions and totals
+    are recognised and left out.
 
     Args:
         path: A file, or a data frame, with a row for each family and a column for each tip.
-        tree: The columns are matched to its extant tips by name, and put in the order of `tip_names`.
+        tree: The species tree. The columns are matched to its extant tips by name, and put in the order of
+            its `tip_names`.
     """
     from zombi_jax.io.tables import read_table, reading
 

@@ -1,17 +1,22 @@
-"""Who is alive at a moment, and which of them receives a transfer.
+"""The lineages that are alive at a given time, and the draw of one of them as the recipient of a transfer.
 
-Time is cut into slabs, short enough that most of the segments listed for a slab are alive all through it. A
-recipient is drawn from the list by rejection. After as many failures as the list is long, all of it is
-weighed instead, so that a draw is exact and ends whatever the weights.
+Time is cut into intervals called *slabs*, each with a list of the branch segments that overlap it. A slab is
+short enough that most of those are alive all through it, so a recipient is drawn from the list by rejection.
+After as many rejections as the list is long, the whole list is weighed instead. The draw is therefore exact,
+and ends whatever the weights.
+
+An *epoch* is the time between two consecutive ends of branch segments, in which the same lineages are alive.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Float, Int
 
 from zombi_jax.columns.ragged import Table, gather_index, offsets_of
+from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.engine.job import padded_table
 from zombi_jax.engine.random import Stream, exponential, uniform
 from zombi_jax.engine.xla import get
@@ -20,37 +25,41 @@ from zombi_jax.genomes.search import SearchIndex, find, index_of
 from zombi_jax.trees.diversity import lineages_through_time
 from zombi_jax.trees.segments import Timeline
 
-UNITS = 2**30
-SLABS = 6  # in the time in which there are as many nodes and cuts as lineages
+UNITS = 2**30  # the length of a slab, as a whole number that is shared out among its epochs
+SLABS = 6  # so many slabs pass while as many branch segments end as there are lineages
 
 
 class Contemporaries(NamedTuple):
-    """Shared tables of epochs, of slabs, of the lists and of segments. What the weights do not need is None.
+    """The tables that tell which lineages are alive when. The last three may be None.
 
     Attributes:
-        alive: The lineages in each epoch.
-        first, count: The place and the length of each slab's list.
-        score: The logarithm of each segment's weight, at most 0.
-        earliest: By segment and `k`: the earliest start of the `2**k` segments from there.
-        decay: What the score falls by, for each unit of time since the common ancestor.
+        epochs, slabs: The time at which each epoch and each slab ends.
+        alive: The number of lineages in each epoch.
+        first, count: Where each slab's list begins in `listed`, and its length.
+        listed: The branch segments of all slabs, end to end.
+        start, end: The times of each branch segment.
+        score: The logarithm of each branch segment's weight as a recipient. It is at most 0.
+        earliest: By branch segment and `k`, the earliest start among the `2**k` that follow in preorder,
+            itself included. It gives the time of the common ancestor of two lineages in two look-ups.
+        decay: How much the score falls for each unit of time since the common ancestor with the donor.
     """
 
     epochs: SearchIndex
     slabs: SearchIndex
-    alive: Any
-    first: Any
-    count: Any
-    listed: Any
-    start: Any
-    end: Any
-    score: Any
-    earliest: Any
-    decay: Any
+    alive: Int[AnyArray, " epoch"]
+    first: Int[AnyArray, " slab"]
+    count: Int[AnyArray, " slab"]
+    listed: Int[AnyArray, " entry"]
+    start: Float[AnyArray, " segment"]
+    end: Float[AnyArray, " segment"]
+    score: Float[AnyArray, " segment"] | None
+    earliest: Float[AnyArray, "segment power"] | None
+    decay: Float[AnyArray, ""] | None
 
 
 def _slabs(segments: Table, epochs: Table) -> tuple[Table, Table]:
-    """The last epoch of each slab, and the segments of each slab."""
-    # Whole numbers add up exactly, so a tree's slabs owe nothing to the trees before it.
+    """Cut time into slabs. Gives the last epoch of each slab, and the branch segments that overlap each."""
+    # Whole numbers add up exactly, so a tree's slabs do not depend on the trees before it in the chunk.
     turnover = offsets_of(UNITS * SLABS // epochs["alive"].clip(1))
     ranks = (turnover[:-1] - epochs.spread(turnover[epochs.offsets[:-1]])) // UNITS
     closes = (np.diff(ranks, append=-1) != 0) | (np.diff(epochs.rows, append=-1) != 0)
@@ -62,7 +71,8 @@ def _slabs(segments: Table, epochs: Table) -> tuple[Table, Table]:
     return ends, Table.of(np.bincount(slabs, minlength=closes.sum()), {"segment": listed})
 
 
-def _earliest(segments: Table) -> np.ndarray:
+def _earliest(segments: Table) -> Float[np.ndarray, "segment power"]:
+    """The table `Contemporaries.earliest`, which is a sparse table for the minimum of a range."""
     depth = int(segments.counts.max()).bit_length()
     table = np.zeros((len(segments["start"]), 16 if depth <= 16 else 32))
     table[:, 0] = segments["start"]
@@ -73,15 +83,18 @@ def _earliest(segments: Table) -> np.ndarray:
 
 
 def contemporaries_of(
-    segments: Table, rows: np.ndarray, weights: np.ndarray | None, decay: np.ndarray | None
+    segments: Table,
+    rows: Int[np.ndarray, " replicate"],
+    weights: Float[np.ndarray, " segment"] | None,
+    decay: Float[AnyArray, " replicate"] | None,
 ) -> Contemporaries:
-    """The tables for replicates on these rows of some segments in preorder."""
+    """The tables for replicates that run on these `rows` of some branch segments in preorder."""
     epochs = lineages_through_time(segments, segments["children"]).ends
     slabs, lists = _slabs(segments, epochs)
     indices = (index_of(each, each["time"], rows) for each in (epochs, slabs))
     numbers = (column.astype(np.int32) for column in (epochs["alive"], lists.offsets, lists.counts))
     tables = *numbers, lists["segment"], segments["start"], segments["end"]
-    contemporaries = Contemporaries(*indices, *map(padded_table, tables), None, None, None)  # type: ignore[call-arg]
+    contemporaries = Contemporaries._make([*indices, *map(padded_table, tables), None, None, None])
     if weights is not None:
         largest = np.full(len(segments.counts), 1e-300)
         np.maximum.at(largest, segments.rows, weights)
@@ -97,30 +110,40 @@ def contemporaries_of(
     return contemporaries
 
 
-def alive_at(contemporaries: Contemporaries, time: Array) -> Array:
-    """The number of lineages."""
+def alive_at(contemporaries: Contemporaries, time: Float[Array, ""]) -> Int[Array, ""]:
+    """The number of lineages that are alive at a time."""
     return get(contemporaries.alive, find(contemporaries.epochs, time))
 
 
-def _score(contemporaries: Contemporaries, donor: Array, segment: Array, time: Array) -> Array:
+def _score(
+    contemporaries: Contemporaries, donor: Int[Array, ""], segment: Int[Array, ""], time: Float[Array, ""]
+) -> Float[Array, ""]:
+    """The logarithm of a branch segment's weight as the recipient of a transfer from `donor`."""
     score = jnp.float64(0) if contemporaries.score is None else get(contemporaries.score, segment)
-    if contemporaries.decay is None:
+    if contemporaries.decay is None or contemporaries.earliest is None:
         return score
     # Between two segments in preorder, none starts earlier than the daughters of their last common ancestor.
     low, high = jnp.minimum(donor, segment) + 1, jnp.maximum(donor, segment) + 1
     power = 31 - lax.clz(jnp.maximum(high - low, 1))
-    split = jnp.minimum(*(get(get(contemporaries.earliest, at), power) for at in (low, high - (1 << power))))
+    earliest = contemporaries.earliest
+    split = jnp.minimum(*(get(get(earliest, at), power) for at in (low, high - (1 << power))))
     return score - jnp.where(donor == segment, 0, contemporaries.decay * (time - split))
 
 
 def pick_recipient(
-    contemporaries: Contemporaries, donor: Array, time: Array, to_self: bool, stream: Stream
-) -> tuple[Array, Stream]:
-    """The segment that receives a transfer from the segment `donor`, or -1 if there is none."""
+    contemporaries: Contemporaries,
+    donor: Int[Array, ""],
+    time: Float[Array, ""],
+    to_self: bool,
+    stream: Stream,
+) -> tuple[Int[Array, ""], Stream]:
+    """Draw the branch segment that receives a transfer from the one `donor`, or -1 if none can."""
     slab = find(contemporaries.slabs, time)
     first, count = get(contemporaries.first, slab), get(contemporaries.count, slab)
 
     def try_one(carry: tuple[Array, Array, Array, Stream]) -> tuple[Array, Array, Array, Stream]:
+        # The first `count` tries are rejection sampling. The next `count` go through the list, and keep the
+        # candidate with the largest key, which is a weighted draw (the Gumbel-max trick).
         tries, best, best_key, stream = carry
         share, stream = uniform(stream)
         at_random, key = tries < count, share

@@ -1,4 +1,4 @@
-"""The results of the genome level: the genomes of one replicate, and an ensemble."""
+"""The results of the genome level: `Genome` is one replicate, and `Genomes` an ensemble of them."""
 
 from functools import cached_property
 from itertools import pairwise
@@ -8,6 +8,7 @@ from os import PathLike
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import numpy as np
+from jaxtyping import Int
 
 from zombi_jax.columns.part import Part, whole
 from zombi_jax.columns.ragged import Table, offsets_of
@@ -28,8 +29,14 @@ from zombi_jax.genomes.forest import (
     whole_forest,
 )
 from zombi_jax.genomes.gene_tree import GeneTree
-from zombi_jax.genomes.log import FAMILY_EVENTS, GENES, PROFILES
-from zombi_jax.genomes.profiles import LAYOUT, blank_profiles, fill_profiles, presence_of, profiles_of
+from zombi_jax.genomes.log import FAMILY_EVENTS, GENES
+from zombi_jax.genomes.profiles import (
+    LAYOUT,
+    blank_profiles,
+    fill_profiles,
+    flat_profiles,
+    presence_of,
+)
 from zombi_jax.results.contents import Contents
 from zombi_jax.results.summary import ColumnReader, describe
 from zombi_jax.species.result import SpeciesTree
@@ -41,7 +48,16 @@ if TYPE_CHECKING:
 
 
 class GeneEvent(NamedTuple):
-    """At `time`, in `lineage`, the copies `parents` of a family end and the copies `children` begin."""
+    """One event in a gene tree.
+
+    Attributes:
+        time: When it happens, counted from the origin of the species tree.
+        kind: "origination", "speciation", "duplication", "loss", "transfer_additive", "transfer_replacing" or
+            "root_copy".
+        lineage: The label of the species branch that it happens in. For a transfer, that is the donor.
+        family: The id of the gene family.
+        parents, children: The labels of the gene copies that it ends, and of those that it begins.
+    """
 
     time: float
     kind: str
@@ -52,7 +68,14 @@ class GeneEvent(NamedTuple):
 
 
 class ChromosomeEvent(NamedTuple):
-    """At `time`, in `lineage`, the chromosomes `parents` end and the chromosomes `children` begin."""
+    """One event that begins or ends chromosomes.
+
+    Attributes:
+        time: When it happens, counted from the origin of the species tree.
+        kind: "initial", "speciation", "fission", "fusion", "origination" or "loss".
+        lineage: The label of the species branch that it happens in.
+        parents, children: The labels of the chromosomes that it ends, and of those that it begins.
+    """
 
     time: float
     kind: str
@@ -62,7 +85,17 @@ class ChromosomeEvent(NamedTuple):
 
 
 class Rearrangement(NamedTuple):
-    """`length` genes from `start` leave a chromosome, and enter what is then the destination."""
+    """One move of a gene segment within a genome.
+
+    Attributes:
+        time: When it happens, counted from the origin of the species tree.
+        kind: "inversion", "transposition" or "translocation".
+        lineage: The label of the species branch that it happens in.
+        chromosome, start, length: The id of the chromosome that the segment leaves, the position of its first
+            gene (counted from 0), and its number of genes.
+        dest_chromosome, dest_position: Where it enters. The position is counted once the segment has left.
+        flipped: Whether it is inverted.
+    """
 
     time: float
     kind: str
@@ -76,7 +109,7 @@ class Rearrangement(NamedTuple):
 
 
 class Chromosome(NamedTuple):
-    """A chromosome at the end of a branch, with its number of genes."""
+    """A chromosome at the end of a branch: its id, "linear" or "circular", and its number of genes."""
 
     id: int
     topology: str
@@ -84,14 +117,22 @@ class Chromosome(NamedTuple):
 
 
 def _groups(labels: list[str], offsets: np.ndarray) -> list[tuple[str, ...]]:
+    """Cut a list of labels into tuples at these offsets."""
     return [tuple(labels[start:stop]) for start, stop in pairwise(offsets.tolist())]
 
 
 class Genome:
-    """One replicate.
+    """One replicate of a genome simulation: the history of all its gene families on one species tree.
+
+    You get one by indexing a `Genomes`. A *copy* is a branch of a gene tree, and is labelled
+    `<species>_g<id>`. With `record="counts"`, only the attributes, `tree`, `profiles` and `plot_profiles` are
+    available.
 
     Attributes:
-        replicate_id, status, n_families, event_counts: Its values of the ensemble's arrays.
+        replicate_id: Its id, which with the seed selects its random numbers.
+        status: `Status.COMPLETE`, or the limit that stopped it.
+        n_families: The number of families that ever existed, founders included, or -1 if it was stopped.
+        event_counts: The number of events of each kind, by name.
     """
 
     def __init__(self, part: Part, ensemble: "Genomes") -> None:
@@ -109,6 +150,7 @@ class Genome:
         return f"<Genome: replicate {self.replicate_id}, {about}>"
 
     def _complete(self) -> Part:
+        """Its part, or an error if a limit stopped it."""
         if self.status:
             raise LimitError(
                 f"replicate {self.replicate_id} has no genes: it was stopped by {self.status.name}"
@@ -117,12 +159,12 @@ class Genome:
 
     @cached_property
     def tree(self) -> SpeciesTree:
-        """The tree that it ran on."""
+        """The species tree that the replicate ran on."""
         return SpeciesTree(self._ensemble.trees_of(self._part))
 
     @cached_property
-    def profiles(self) -> np.ndarray:
-        """Copy numbers by family id, and by extant tip in the order of `tree.tip_names`."""
+    def profiles(self) -> Int[np.ndarray, "family tip"]:
+        """The number of copies of each family (rows, by id) in each extant tip (as in `tree.tip_names`)."""
         return self._ensemble.counts_of(self._complete()).reshape(self.n_families, self.tree.n_extant)
 
     def as_ensemble(self) -> "Genomes":
@@ -148,7 +190,7 @@ class Genome:
 
     @cached_property
     def _families(self) -> tuple[Table, np.ndarray]:
-        """A row of records for each family, and the id of its first copy."""
+        """The records of genes with a row for each family, and the id of each family's first copy."""
         genes = numbered(self._complete().tables[log.GENES])
         order = np.argsort(genes["family"], kind="stable")
         counts = np.bincount(genes["family"], minlength=self.n_families)
@@ -156,7 +198,11 @@ class Genome:
         return table, offsets_of(copies_added(genes, self._species_index)[order])[table.offsets]
 
     def gene_tree(self, family: int | str) -> GeneTree:
-        """The tree of a family, which is given by its id or its name."""
+        """The gene tree of one family, with its reconciliation to the species tree.
+
+        Args:
+            family: The id of the family, or its name if it was given one in `families`.
+        """
         self._ensemble.require("gene trees")
         table, first_copies = self._families
         number = self.as_ensemble().family_id(family)
@@ -167,7 +213,7 @@ class Genome:
 
     @property
     def events(self) -> list[GeneEvent]:
-        """What befalls each gene, speciations included, in order of time."""
+        """Every event of every gene tree, speciations included, in order of time."""
         from zombi_jax.genomes.formats import copy_labels, parents_and_children
         from zombi_jax.io.text import strings
 
@@ -190,7 +236,11 @@ class Genome:
         ]
 
     def genes(self, name: str) -> dict[str, int]:
-        """The genome at the end of the branch of a tip or an inner node: the family of each copy."""
+        """The genome at the end of a branch, as a dict from the label of each copy to the id of its family.
+
+        Args:
+            name: The label of a tip or of an inner node of the species tree.
+        """
         self._ensemble.require("the genes of a node")
         forest = self._forest
         here = forest.is_final & (forest.lineage == self._node(name))
@@ -198,17 +248,26 @@ class Genome:
         return {f"{name}_g{copy}": family for copy, family in pairs}
 
     def presence(self, family: int | str) -> Trait:
-        """Whether each lineage has a copy of a family, at every moment, as a trait that can drive a rate."""
+        """Where and when lineages have a copy of a family, as a discrete trait that can drive a rate.
+
+        Args:
+            family: The id or the name of the family.
+        """
         self._complete()
         return self.as_ensemble().presence(family)[0]
 
     def _karyotype(self, name: str) -> tuple[Table, list[int]]:
+        """The table `log.KARYOTYPES`, and the indices in it of the chromosomes of a node."""
         self._ensemble.require("gene orders", ordered=True)
         table = self._complete().tables[log.KARYOTYPES]
         return table, np.flatnonzero(table["lineage"] == self._node(name)).tolist()
 
     def chromosomes(self, name: str) -> list[Chromosome]:
-        """The chromosomes of a tip or an inner node, in the order of `gene_order`."""
+        """The chromosomes at the end of a branch, in the order of `gene_order`. It needs an ordered run.
+
+        Args:
+            name: The label of a tip or of an inner node of the species tree.
+        """
         table, entries = self._karyotype(name)
         return [
             Chromosome(
@@ -218,7 +277,13 @@ class Genome:
         ]
 
     def gene_order(self, name: str) -> list[list[tuple[int, int]]]:
-        """The chromosomes of a tip or an inner node, each as a list of `(family, strand)`."""
+        """The order of the genes at the end of a branch. It needs an ordered run.
+
+        It is a list of chromosomes, each a list of `(family, strand)`, where a strand is 1 or -1.
+
+        Args:
+            name: The label of a tip or of an inner node of the species tree.
+        """
         table, entries = self._karyotype(name)
         genes, offsets = self._part.tables[log.GENES], offsets_of(table["length"])
         families = genes["family"][~log.is_loss(genes["kind"])]
@@ -227,7 +292,7 @@ class Genome:
 
     @property
     def rearrangements(self) -> list[Rearrangement]:
-        """The inversions, transpositions and translocations, in order of time."""
+        """The inversions, transpositions and translocations of an ordered run, in order of time."""
         self._ensemble.require("rearrangements", ordered=True)
         moves = rearrangements_of(self._complete())
         names = "time", "kind", "lineage", "chromosome", "start", "length", "destination", "position"
@@ -239,7 +304,7 @@ class Genome:
 
     @property
     def chromosome_events(self) -> list[ChromosomeEvent]:
-        """How each chromosome begins and ends, speciations included, in order of time."""
+        """The events that begin and end chromosomes, speciations included, in order of time."""
         self._ensemble.require("the history of chromosomes", ordered=True)
         (events, *kin), species = chromosome_history(self._complete(), self._species_index), self.tree.labels
         groups = (
@@ -255,23 +320,36 @@ class Genome:
         ]
 
     def plot_profiles(self, ax: "Axes | None" = None) -> "Axes":
-        """Draw the extant tree with Matplotlib, and beside it the copies of each family that a tip has."""
+        """Draw the extant species tree beside a heat map of `profiles`, and return the axes.
+
+        Args:
+            ax: The Matplotlib axes to draw in. By default a new figure is made.
+        """
         from zombi_jax.genomes.plot import plot_profiles
 
-        return plot_profiles(self, ax)
+        return plot_profiles(self.profiles, self.tree, self.replicate_id, ax)
 
     def plot_synteny(self, first: str, second: str, ax: "Axes | None" = None) -> "Axes":
-        """Draw a dot for each pair of genes of one family in the genomes of two nodes."""
+        """Draw a dot for each pair of homologues in two ordered genomes, and return the axes.
+
+        Args:
+            first, second: The labels of the two nodes, for the horizontal and the vertical axis.
+            ax: The Matplotlib axes to draw in. By default a new figure is made.
+        """
         from zombi_jax.genomes.plot import plot_synteny
 
-        return plot_synteny(self, first, second, ax)
+        orders = self.gene_order(first), self.gene_order(second)
+        return plot_synteny(orders, (first, second), self.n_families, self.replicate_id, ax)
 
 
 _MOST_PLAUSIBLE = 10  # events of one family on one branch
 
 
 def turnover_note(genomes: "Genomes") -> str:
-    """The line with a break before it, or "". It reads columns only, a part at a time."""
+    """A warning for the printed summary if families have implausibly many events, or else "".
+
+    It starts with a line break. Only columns are read, a part at a time, so the run may have any size.
+    """
     count, total = 0, 0.0
     for columns in genomes.column_chunks(["status", "tree", "n_extant", "families", *FAMILY_EVENTS]):
         by_family = sum(columns[name] for name in FAMILY_EVENTS) / columns["families"].clip(1)
@@ -294,7 +372,7 @@ def turnover_note(genomes: "Genomes") -> str:
 
 
 def checked_family(family: int | str, names: dict[str, int], count: int) -> int:
-    """The id of a family that is given by its id or its name."""
+    """The id of a family that is given by its id or by one of `names`, among `count` families."""
     if isinstance(family, str):
         if family not in names:
             known = f"the names are {str(list(names))[1:-1]:.300}" if names else "none has a name"
@@ -308,7 +386,11 @@ def checked_family(family: int | str, names: dict[str, int], count: int) -> int:
 
 
 class Genomes(OnTrees[Genome]):
-    """Genomes on trees."""
+    """An ensemble of genome replicates, from `simulate_genomes_family` or `simulate_genomes_ordered`.
+
+    Its arrays have a row for each replicate. `genomes[i]` is one replicate, a `Genome`, which has the gene
+    trees, the events and the gene orders. A slice or a mask gives a smaller ensemble.
+    """
 
     level = "genomes"
     _holders: ClassVar = {"[0]": Genome}
@@ -317,17 +399,21 @@ class Genomes(OnTrees[Genome]):
         return Genome(part, self)
 
     @property
-    def n_families(self) -> np.ndarray:
-        """The families that were ever born, founders included, or -1 in a flagged row."""
+    def n_families(self) -> Int[np.ndarray, " replicate"]:
+        """The number of families that ever existed in each replicate, or -1 if it is flagged."""
         return self._column("families")
 
     def family_id(self, family: int | str) -> int:
-        """The id of a family that is given by its id or its name. Some replicate must have it."""
+        """The id of a family. It is an error if no replicate has that family.
+
+        Args:
+            family: Its name, as given in `families`, or its id.
+        """
         return checked_family(family, self.layout["families"], int(self.n_families.max(initial=0)))
 
     @cached_property
-    def copy_counts(self) -> tuple[np.ndarray, np.ndarray]:
-        """For each row, the nodes of its gene trees, and the extant copies among them."""
+    def copy_counts(self) -> tuple[Int[np.ndarray, " replicate"], Int[np.ndarray, " replicate"]]:
+        """Two arrays: the number of nodes in each replicate's gene trees, and of extant tips."""
         self.require("gene trees")
         counts = [
             copy_counts(part.tables[GENES], self.species_index_of(part)) for part in map(whole, self._parts)
@@ -335,7 +421,12 @@ class Genomes(OnTrees[Genome]):
         return tuple(np.concatenate(counts, axis=1))
 
     def require(self, wanted: str, ordered: bool = False) -> None:
-        """Make sure that the run has the history, and perhaps the order, that something needs."""
+        """Raise a `ValueError` unless the run kept its history.
+
+        Args:
+            wanted: What the history is needed for, in words for the message.
+            ordered: Whether the run must also be of ordered genomes.
+        """
         if ordered and not self.layout["ordered"]:
             raise ValueError(f"only simulate_genomes_ordered (--resolution ordered) gives {wanted}")
         if not self.layout["history"]:
@@ -345,23 +436,28 @@ class Genomes(OnTrees[Genome]):
             )
 
     def species_index_of(self, part: Part) -> SpeciesIndex:
-        """The species trees of the rows of one of its parts, each once."""
+        """The species trees of the replicates in one of the ensemble's parts, each once."""
         distinct, rows = np.unique(part.columns["tree"], return_inverse=True)
         return species_index_of(nodes_of(self.trees_with(distinct)), rows)
 
     def forest_of(self, part: Part, species_index: SpeciesIndex | None = None) -> GeneForest:
-        """The gene trees of the rows of one of its parts."""
+        """The gene trees of one of the ensemble's parts. Give its `species_index` if you have it."""
         self.require("gene trees")
-        return whole_forest(
-            part.tables[GENES], part.columns["families"].clip(0), species_index or self.species_index_of(part)
-        )
+        return whole_forest(part, species_index or self.species_index_of(part))
 
     def presence_named(self, text: str) -> Traits:
-        """The `presence` of the family that a name or a number in a command or a model file stands for."""
+        """The `presence` of a family that a command or a model file gives as text: a name or an id."""
         return self.presence(int(text) if text.isdecimal() and text not in self.layout["families"] else text)
 
     def presence(self, family: int | str) -> Traits:
-        """Whether each lineage has a copy of a family, at every moment, as a trait that can drive a rate."""
+        """Where and when lineages have a copy of a family, as a discrete trait that can drive a rate.
+
+        The states are "absent" and "present". The trait has the same trees and replicate ids as these
+        genomes.
+
+        Args:
+            family: The id or the name of the family. In a replicate that lacks it, it is absent throughout.
+        """
         self.require("the presence of a family")
         number = self.family_id(family)
         parts = [presence_of(part, self.species_index_of(part), number) for part in map(whole, self._parts)]
@@ -373,17 +469,16 @@ class Genomes(OnTrees[Genome]):
         return Traits(parts, origin, **self._inputs)
 
     def counts_of(self, part: Part, species_index: SpeciesIndex | None = None) -> np.ndarray:
-        """The profiles of the rows of one of its parts, flat and end to end."""
-        if PROFILES in part.tables:
-            return part.tables[PROFILES]["count"]
-        families = part.columns["families"].clip(0)
-        return profiles_of(part.tables[GENES], families, species_index or self.species_index_of(part))[
-            "count"
-        ]
+        """The profiles of one of the ensemble's parts, end to end. Give `species_index` if you have it."""
+        return flat_profiles(part, lambda: species_index or self.species_index_of(part))
 
     @cached_property
-    def profiles(self) -> np.ndarray:
-        """Copy numbers by replicate, family and extant tip. Past `n_families` and `n_extant` they are 0."""
+    def profiles(self) -> Int[np.ndarray, "replicate family tip"]:
+        """The number of gene copies by replicate, family id and extant tip.
+
+        Tips are in the order of each tree's `tip_names`. Past a replicate's `n_families` and `n_extant`, the
+        array is padded with 0.
+        """
         shape = len(self), int(self.n_families.max(initial=0)), int(self.n_extant.max(initial=0))
         padded = blank_profiles(shape)
         for start, part in zip(self._starts, map(whole, self._parts), strict=False):
@@ -399,13 +494,22 @@ class Genomes(OnTrees[Genome]):
         folders: bool = False,
         overwrite: bool = False,
     ) -> int:
-        """Write TSV, Newick and XML files, as `SpeciesTrees.export` does."""
+        """Write the replicates as TSV, Newick and recPhyloXML files, and return how many were written.
+
+        The files include the input of CAFE, GeneRax and AleRax.
+
+        Args:
+            directory: The folder to write in. It is made if need be.
+            replicates: A count or a range of replicate ids. By default all.
+            folders: Whether each replicate gets a folder of its own for all its files.
+            overwrite: Whether to replace an earlier export in that folder.
+        """
         from zombi_jax.genomes.export import export_genomes
 
-        return export_genomes(self, directory, replicates, folders, overwrite)
+        return export_genomes(self, self.n_families, directory, replicates, folders, overwrite)
 
     def _profile_table(self, part: Part) -> Table:
-        """A line for each family in each extant tip that has it."""
+        """The profiles in long form: a row for each family in each extant tip that has it."""
         from zombi_jax.trees.tables import tip_table
 
         distinct, trees = np.unique(part.columns["tree"], return_inverse=True)

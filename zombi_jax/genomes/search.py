@@ -1,33 +1,46 @@
-"""Finds a number among ascending keys in compiled code, in a time that hardly grows with their count.
+"""A search among ascending keys for compiled code, whose time hardly grows with the number of keys.
 
-The range of each row of keys is divided into equal cells, and a guide tells the first key in each.
+This is the guide table method. The range of the keys is divided into equal cells, and the *guide* lists the
+first key in each cell, so that only the keys of one cell are searched.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Float, Int
 
 from zombi_jax.columns.ragged import Table, offsets_of
+from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.engine.job import padded_table
 from zombi_jax.engine.xla import get
 
-CELLS = 4  # for each key
+CELLS = 4  # cells of the guide for each key
 
 
 class SearchIndex(NamedTuple):
-    """`keys` and `guide` are shared tables. The rest tells a replicate's row of them."""
+    """Ascending keys and their guide. Each tree has its own run of both tables, which the replicates share.
 
-    keys: Any
-    guide: Any
-    scale: Any
-    first_cell: Any
-    last: Any
+    Attributes:
+        keys: The keys of all trees, end to end.
+        guide: For each cell, the index of the first key in it or after it.
+        scale: The number of cells in one unit of the replicate's keys.
+        first_cell: Where the replicate's cells begin in `guide`.
+        last: The index of the replicate's last key.
+    """
+
+    keys: Float[AnyArray, " key"]
+    guide: Int[AnyArray, " cell"]
+    scale: Float[AnyArray, ""]
+    first_cell: Int[AnyArray, ""]
+    last: Int[AnyArray, ""]
 
 
-def index_of(table: Table, keys: np.ndarray, rows: np.ndarray) -> SearchIndex:
-    """The index of keys that are laid out as `table`, for replicates on these rows of it."""
+def index_of(
+    table: Table, keys: Float[np.ndarray, " key"], rows: Int[np.ndarray, " replicate"]
+) -> SearchIndex:
+    """Index some keys, one for each entry of `table`, for replicates that use these `rows` of it."""
     tops = np.where(table.counts > 0, np.append(keys, 0)[table.offsets[1:] - 1], 0)
     scales = CELLS * table.counts / np.where(tops > 1e-290, tops, np.inf)
     firsts = offsets_of(CELLS * table.counts + 3)
@@ -39,8 +52,8 @@ def index_of(table: Table, keys: np.ndarray, rows: np.ndarray) -> SearchIndex:
     )
 
 
-def find(index: SearchIndex, value: Array) -> Array:
-    """The entry of the row's first key that is at least `value`, or else of its last."""
+def find(index: SearchIndex, value: Float[Array, ""]) -> Int[Array, ""]:
+    """The index of the replicate's first key that is at least `value`, or of its last if there is none."""
     cell = index.first_cell + (value * index.scale).astype(jnp.int32)
 
     def halve(span: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -48,7 +61,7 @@ def find(index: SearchIndex, value: Array) -> Array:
         is_low = get(index.keys, middle) < value
         return jnp.where(is_low, middle + 1, span[0]), jnp.where(is_low, span[1], middle)
 
-    # One look settles a cell with a single key, without a branch that the processor could mispredict.
+    # One comparison settles a cell with a single key, without a branch that the processor could mispredict.
     low, high = get(index.guide, cell), get(index.guide, cell + 1)
     low = low + ((low < high) & (get(index.keys, low) < value))
     found, _ = lax.while_loop(

@@ -1,16 +1,18 @@
-"""The public calls of the genome level, and its simulator, which gives the engine a process."""
+"""The public calls of the genome level, and the simulator that turns their model into arrays."""
 
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
+from jax.typing import ArrayLike
+from jaxtyping import Bool, Shaped
 
 from zombi_jax.engine.random import Level
 from zombi_jax.fixed_tree.pairing import Pairing
 from zombi_jax.fixed_tree.simulator import BranchSimulator
 from zombi_jax.genomes import log
-from zombi_jax.genomes.chunk import Evolve
-from zombi_jax.genomes.parameters import Channel, GenomeConfig, Numbers, Unit
+from zombi_jax.genomes.chunk import GenomeEvolver
+from zombi_jax.genomes.parameters import ChannelNumbers, GenomeConfig, GenomeNumbers, Unit
 from zombi_jax.genomes.result import Genomes
 from zombi_jax.inputs.checks import common_length, replicate_ids, rows_of
 from zombi_jax.inputs.labels import labelled, vector_in_order
@@ -29,9 +31,16 @@ from zombi_jax.trees.nodes import are_phylograms
 
 
 def checked_root_copies(
-    root_copies: Any, families: Sequence[str] | None, initial_families: Any, replicates: int | None
-) -> Any:
-    """The keyword `root_copies`, in the order of `families` if it has labels."""
+    root_copies: ArrayLike | None,
+    families: Sequence[str] | None,
+    initial_families: ArrayLike | None,
+    replicates: int | None,
+) -> ArrayLike | None:
+    """The keyword `root_copies`, put into the order of `families` if it has labels.
+
+    A flat array that is as long as the run is refused, unless `initial_families` or `families` settles its
+    meaning. It could hold a count for each founding family, or one for each replicate.
+    """
     names = [] if families is None else list(families)
     if (table := labelled(root_copies)) and (names or table.axes[-1] is not None):
         if not names:
@@ -40,20 +49,21 @@ def checked_root_copies(
                 "to go by position, give its .to_numpy()"
             )
         return vector_in_order("root_copies", root_copies, names)
-    # A list is typed by hand, for the founders. An array as long as the run may have come from a prior.
-    is_array = getattr(root_copies, "ndim", 0) == 1 and not is_of_a_chunk(root_copies)
-    if is_array and initial_families is None and not names and 1 < len(root_copies) == replicates:
-        spelling = f"also give initial_families={len(root_copies)}"
+    # A list is taken to be typed by hand, one count for each founder. An array may have come from a prior.
+    shape: tuple[int, ...] = getattr(root_copies, "shape", ())
+    is_array = len(shape) == 1 and not is_of_a_chunk(root_copies)
+    if is_array and initial_families is None and not names and 1 < shape[0] == replicates:
+        spelling = f"also give initial_families={shape[0]}"
         raise two_readings("root_copies", np.asarray(root_copies).tolist(), "each family's copies", spelling)
     return root_copies
 
 
-# The events that act on a segment of genes.
+# The events that act on a gene segment.
 SEGMENTAL = [kind for kind in range(log.TRANSLOCATION + 1) if kind != log.ORIGINATION]
 
 
 def _unit(kind: int, given: type | None) -> Unit:
-    """What a rate is counted over."""
+    """What the rate of a kind of event is counted over, if the user gave it this scope or none."""
     if (
         given is scope.PerCopy
         or (kind in SEGMENTAL and given is scope.Global)
@@ -69,30 +79,34 @@ def _unit(kind: int, given: type | None) -> Unit:
     return Unit.CHROMOSOME
 
 
-def _padded(rows: np.ndarray, least: int) -> np.ndarray:
-    """Rows made as long as one of few lengths, each of which is compiled separately."""
+def _padded(
+    rows: Shaped[np.ndarray, "replicate family"], least: int
+) -> Shaped[np.ndarray, "replicate padded"]:
+    """Pad rows with zeros to a power of two, since each different length is compiled separately."""
     return np.pad(rows, ((0, 0), (0, max(least, 1 << rows.shape[1].bit_length()) - rows.shape[1])))
 
 
-def _rings(topology: str | tuple[str, ...]) -> np.ndarray:
+def _rings(topology: str | tuple[str, ...]) -> Bool[np.ndarray, "1 chromosome"]:
     """Whether each founding chromosome is circular, as one row for all replicates."""
     return np.resize(np.array(topology) == "circular", (1, MAX_CHROMOSOMES))
 
 
 def _is_zero(rate: Rate) -> bool:
+    """Whether a rate is known to be 0 in every replicate."""
     return not is_traced(rate.base) and rate.base.ndim == 0 and rate.base == 0
 
 
 def _factor(value: object) -> Rate:
-    """A keyword that may hold modifiers, as a rate."""
+    """The value of `family_speed` or `transfer_to` as a rate, which is 1 if it has no modifiers."""
     return value if isinstance(value, Rate) else Rate(np.ones(()))
 
 
 class GenomeSimulator(BranchSimulator):
-    """Simulates gene families or ordered genomes.
+    """The simulator of gene families and of ordered genomes.
 
     Attributes:
-        is_coupled: Whether copies depend on each other, so that all lineages must be followed together.
+        is_coupled: Whether gene copies affect each other's rates or fates. All lineages of a tree must then
+            be followed together in order of time, by `CoupledProcess`. Otherwise `IndependentProcess` runs.
     """
 
     model: GeneFamilies
@@ -117,12 +131,13 @@ class GenomeSimulator(BranchSimulator):
         )
         history = model.record == "history"
         by_family = any(rate.of_kind(ByFamily) for rate in (*self._rates.values(), self._speed))
-        self._form = GenomeConfig(
+        self._config = GenomeConfig(
             tuple(units.items()), is_global, ordered, history, model.self_transfer, by_family
         )
         self.record_bytes = 96 if model.trace else 16
         self.row_bytes = 1 if model.root_copies is None else 8 * model.root_copies.shape[-1]
-        # The simulators apply `OnTotalDiversity` themselves, since it differs between their rates.
+        # The rate map gets a plain rate, then one for each channel, then the weights of recipients. The
+        # processes apply `OnTotalDiversity` and `ByFamily` themselves, since those differ between rates.
         own = [
             Rate(
                 np.ones(()),
@@ -135,8 +150,8 @@ class GenomeSimulator(BranchSimulator):
 
     def layout(self) -> dict[str, Any]:
         return {
-            "ordered": self._form.ordered,
-            "history": self._form.history,
+            "ordered": self._config.ordered,
+            "history": self._config.history,
             "events": list(self._events),
             "families": self.model.family_ids,
             "channels": [log.EVENTS[kind] for kind in self._rates],
@@ -147,21 +162,24 @@ class GenomeSimulator(BranchSimulator):
             raise ValueError('genomes need a dated tree, but this one was read with ragged="keep"')
         return 0
 
-    def params(self, rows: slice) -> Numbers:
-        """The numbers of some replicates, each with a row for every replicate or one for all."""
+    def params(self, rows: slice) -> GenomeNumbers:
+        """The parameters of some replicates, each with a row for every replicate or one for all."""
 
         model, numbers = self.model, self.numbers()
 
-        def number(name: str, default: float | None = None) -> Any:
+        def number(name: str, default: float = 0) -> np.ndarray:
             values = numbers.get(name, default)
-            return None if values is None else rows_of(namespace(values).asarray(values, float), rows)
+            return rows_of(namespace(values).asarray(values, float), rows)
+
+        def if_given(name: str) -> np.ndarray | None:
+            return number(name) if name in numbers else None
 
         copies = model.root_copies
         if copies is not None:
             copies = _padded(copies[rows] if copies.ndim == 2 else copies[None], 128).astype(np.int32)
-        return Numbers(
+        return GenomeNumbers(
             channels={
-                kind: Channel(
+                kind: ChannelNumbers(
                     rows_of(rate.base, rows),
                     tuple(rows_of(each.cap, rows) for each in rate.of_kind(OnTotalDiversity)),
                     family_spreads(rate, rows),
@@ -171,22 +189,22 @@ class GenomeSimulator(BranchSimulator):
             speed=family_spreads(self._speed, rows),
             founders=number("initial_families").astype(np.int32) + np.int32(len(model.family_ids)),
             root_copies=copies,
-            decay=number("transfer_to.decay"),
-            replacement=number("replacement"),
-            max_family_size=number("max_family_size"),
+            decay=if_given("transfer_to.decay"),
+            replacement=if_given("replacement"),
+            max_family_size=if_given("max_family_size"),
             extents={
                 kind: 1 - 1 / x
                 for kind in SEGMENTAL
-                if (x := number(f"{log.EVENTS[kind]}_extent")) is not None
+                if (x := if_given(f"{log.EVENTS[kind]}_extent")) is not None
             },
             flip=number("inversion_probability", 0),
             chromosomes=number("chromosomes", 1).astype(np.int32),
             circular=_rings(model.topology) if isinstance(model, OrderedGenomes) else None,
         )
 
-    def evolver(self, rows: slice) -> Evolve:
-        return Evolve(
-            self._form,
+    def evolver(self, rows: slice) -> GenomeEvolver:
+        return GenomeEvolver(
+            self._config,
             self.params(rows),
             is_coupled=self.is_coupled,
             has_factors=any(rate.modifiers for rate in self.rates[:-1]),
@@ -198,6 +216,7 @@ class GenomeSimulator(BranchSimulator):
 
 
 def _simulate(model: type[GeneFamilies], keywords: dict[str, Any], trees: object) -> Genomes:
+    """Run a model, once `root_copies` has been checked against the number of replicates."""
     if (copies := keywords.pop("root_copies", None)) is not None:
         # Whether an array of copies has two readings depends on the length that the rest gives the run.
         numbers, ids = (
@@ -215,10 +234,13 @@ def _simulate(model: type[GeneFamilies], keywords: dict[str, Any], trees: object
 
 @public_call(GeneFamilies)
 def simulate_genomes_family(trees: SpeciesTrees | SpeciesTree, **keywords: Any) -> Genomes:
-    """Simulate gene families on the complete trees. Any number may be an array, one value per replicate.
+    """Simulate the duplication, transfer, loss and origination of gene families along species trees.
+
+    Genes evolve on the complete tree, so lineages that later die out give and receive genes too. Rates are
+    per unit of the tree's time. Any number may be an array with one value for each replicate.
 
     Args:
-        trees: One tree, or an ensemble.
+        trees: One species tree, or an ensemble of them. They must be dated.
 
     Example:
         >>> from zombi_jax.species import simulate_species_tree
@@ -231,10 +253,14 @@ def simulate_genomes_family(trees: SpeciesTrees | SpeciesTree, **keywords: Any) 
 
 @public_call(OrderedGenomes)
 def simulate_genomes_ordered(trees: SpeciesTrees | SpeciesTree, **keywords: Any) -> Genomes:
-    """Simulate chromosomes of signed genes. Any number may be an array, one value per replicate.
+    """Simulate genomes along species trees, with their genes in order on chromosomes and on either strand.
+
+    It has the events of `simulate_genomes_family`, which here act on gene segments (runs of neighbouring
+    genes), and also rearrangements and the events of whole chromosomes. Any number may be an array with one
+    value for each replicate.
 
     Args:
-        trees: One tree, or an ensemble.
+        trees: One species tree, or an ensemble of them. They must be dated.
     """
     return _simulate(OrderedGenomes, keywords, trees)
 

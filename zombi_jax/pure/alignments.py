@@ -194,7 +194,7 @@ def sequences(
         if tips is None:
             is_known = isinstance(tree.fate, np.ndarray)
             tips = max(1, int(np.sum(tree.fate == EXTANT))) if is_known else (len(tree.fate) + 1) // 2
-        room, stretches = whole_number("tips", tips, 1, MAX_CAPACITY), [each.stretch(ROW) for each in given]
+        room, stretches = whole_number("tips", tips, 1, MAX_CAPACITY), [each.arrays(ROW) for each in given]
         status = verdict(numbers, stretches)
         epochs = one_row(merge_epochs([rate], (), ROW)) if rate.of_kind(OnTime) else None
         scale = rate.base if divergence is None else divergence / jnp.asarray(tree.age)

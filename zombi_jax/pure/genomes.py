@@ -19,7 +19,7 @@ from zombi_jax.engine.xla import get, put
 from zombi_jax.errors import MAX_EVENTS, Status
 from zombi_jax.execution import MAX_CAPACITY, whole_number
 from zombi_jax.genomes.log import LOSS
-from zombi_jax.genomes.parameters import Numbers
+from zombi_jax.genomes.parameters import GenomeNumbers
 from zombi_jax.genomes.preorder import PreorderIntervals
 from zombi_jax.genomes.process import IndependentProcess, Params
 from zombi_jax.genomes.profiles import MAX_CELLS
@@ -149,7 +149,12 @@ class _Counting(Program):
 
 @partial(jax.jit, static_argnums=0)
 def _count(
-    program: _Counting, tree: TreeArrays, numbers: Numbers, address: Array, status: Array, max_events: int
+    program: _Counting,
+    tree: TreeArrays,
+    numbers: GenomeNumbers,
+    address: Array,
+    status: Array,
+    max_events: int,
 ) -> CountArrays:
     order, is_tip = preorder(tree), tree.fate == EXTANT
     intervals, contemporaries, fits = intervals_and_contemporaries(tree, order)

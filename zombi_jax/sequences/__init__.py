@@ -1,4 +1,4 @@
-"""Sequences on gene trees, species trees and phylograms."""
+"""Sequences that evolve on gene trees, species trees or phylograms, and their substitution models."""
 
 from zombi_jax.sequences.named_models import (
     dayhoff,

@@ -1,12 +1,18 @@
-"""Cuts the alignments of a chunk into blocks of sites, and gathers the tables that a driver reads."""
+"""Cuts the alignments of a chunk into blocks of sites, and gathers the tables from which those are drawn.
+
+A *block* is up to `draws.BLOCK` neighbouring sites of one partition of one family. Blocks are independent of
+each other, so they are the unit of work of both loops in `process`.
+"""
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Bool, Float, Int, PyTree, Shaped
 
 from zombi_jax.columns.ragged import Table, offsets_of
+from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.engine.devices import on_host
 from zombi_jax.engine.job import id_array
 from zombi_jax.engine.random import Stream, open_streams
@@ -14,48 +20,60 @@ from zombi_jax.sequences.buffer import AlignmentBuffer, BufferPlaces
 from zombi_jax.sequences.draws import BLOCK, FIRST_LEAP, AlphabetConfig, DrawTables
 from zombi_jax.sequences.partitions import PartitionArrays, joined
 from zombi_jax.sequences.phylograms import Phylograms
-from zombi_jax.sequences.traversal import route_of
+from zombi_jax.sequences.traversal import traversals_of
 from zombi_jax.trees.branch_process import Address
 
-_OPENED = 2**10  # streams at a time
-_JOINED_CELLS = 2**19  # of the matrices of partitions that are drawn together
-_JOINED_BLOCKS = 2**16  # each takes some 500 bytes on its way, however few its sites
+_OPENED = 2**10  # streams are opened so many at a time, so that one compiled program serves all chunks
+# Limits on the partitions that are drawn together: the cells of their matrices, and their blocks.
+_JOINED_CELLS = 2**19
+_JOINED_BLOCKS = 2**16  # a block takes some 500 bytes of tables, however few its sites
 
 
 class Blocks(NamedTuple):
-    """A table with a row for each block.
+    """A table with a row for each block, or one row of it.
 
     Attributes:
-        replicate, family, partition, number: What its stream comes from. `number` counts within a partition.
-        model, mixture, sites: As in a `Block`.
-        first, stop: Its visits.
-        root: Where the lengths of its tree begin.
+        replicate: The random stream of the block's replicate.
+        family, partition, number: With that, they select its own stream. `number` counts within a partition.
+        model, mixture, sites: As in `draws.Block`.
+        first, stop: The first step of its tree's traversal, and one past the last.
+        root: Where the branch lengths of its tree begin.
+        places: Where its sequences go in the `AlignmentBuffer`.
     """
 
     replicate: Stream
-    family: Any
-    partition: Any
-    number: Any
-    model: Any
-    mixture: Any
-    sites: Any
-    first: Any
-    stop: Any
-    root: Any
+    family: Int[AnyArray, "*block"]
+    partition: Int[AnyArray, "*block"]
+    number: Int[AnyArray, "*block"]
+    model: Int[AnyArray, "*block"]
+    mixture: Int[AnyArray, "*block"]
+    sites: Int[AnyArray, "*block"]
+    first: Int[AnyArray, "*block"]
+    stop: Int[AnyArray, "*block"]
+    root: Int[AnyArray, "*block"]
     places: BufferPlaces
 
 
 class BlockTables(NamedTuple):
-    """What a driver draws. `traversal` has the columns of routes, and `lengths` are in substitutions."""
+    """All that a loop needs to draw some blocks.
 
-    blocks: Any
-    traversal: dict[str, Any]
-    lengths: Any
+    Attributes:
+        blocks: The `Blocks`. `process.padded` packs them into one flat array for compiled code.
+        traversal: The columns of `traversals_of`, for all the trees.
+        lengths: The length of each branch of each family, in expected substitutions per site.
+        draw_tables: The transition probabilities and the rate classes.
+        ancestral: Whether the sequences of all nodes are kept.
+    """
+
+    blocks: PyTree
+    traversal: dict[str, Shaped[AnyArray, " step"]]
+    lengths: Float[AnyArray, " branch"]
     draw_tables: DrawTables
-    ancestral: Any
+    ancestral: Bool[AnyArray, ""]
 
 
 def _streams(address: Address) -> np.ndarray:
+    """The random stream of each replicate, as a column of its words."""
     ids = id_array(address.ids).astype(np.uint64)
     keys = np.uint64(address.seed), np.uint64(address.level)
     with on_host():
@@ -64,7 +82,7 @@ def _streams(address: Address) -> np.ndarray:
 
 
 def _groups(partitions: Sequence[PartitionArrays], depth: int, families: int) -> Iterator[list[int]]:
-    """The partitions that share their tables: some that have equally many classes."""
+    """The indices of partitions that can be drawn together, which have equally many rate classes."""
     classes = [each.weights.shape[1] for each in partitions]
     cells = (FIRST_LEAP + depth) * max(each.steps.size for each in partitions)
     most = max(1, min(_JOINED_CELLS // cells, _JOINED_BLOCKS // families))
@@ -73,10 +91,13 @@ def _groups(partitions: Sequence[PartitionArrays], depth: int, families: int) ->
         yield from (members[start : start + most] for start in range(0, len(members), most))
 
 
-def _cuts(sites: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, ...]:
-    """From sites by replicate and partition, the blocks of families in these rows, narrow ones first.
+def _cuts(
+    sites: Int[np.ndarray, "replicate partition"], rows: Int[np.ndarray, " family"]
+) -> tuple[np.ndarray, ...]:
+    """Cut families into blocks, the narrow ones first. `rows` has the row of each family's replicate.
 
-    Each has the index of its family, its partition, its number and its sites.
+    Gives, for each block, the index of its family, its partition, its number in that, and its number of
+    sites.
     """
     cuts = Table.of(-(-sites[rows].ravel() // BLOCK), {})
     (family, partition), number = np.divmod(cuts.rows, sites.shape[1]), cuts.places
@@ -88,13 +109,21 @@ def _cuts(sites: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, ...]:
 def block_tables_of(
     trees: Phylograms,
     partitions: Sequence[PartitionArrays],
-    wanted: np.ndarray,
+    wanted: Bool[np.ndarray, " replicate"],
     depth: int,
     address: Address,
     buffer: AlignmentBuffer,
 ) -> Iterator[tuple[AlphabetConfig, BlockTables]]:
-    """What fills the sheet for the `wanted` replicates, with `depth` leaps."""
-    traversals, streams, families = route_of(trees.nodes, buffer.ancestral), _streams(address), trees.families
+    """The tables that fill `buffer`, one for each group of partitions, with the structure to compile for it.
+
+    Only the replicates in the mask `wanted` get blocks. `depth` is the number of leaps that the branches
+    need.
+    """
+    traversals, streams, families = (
+        traversals_of(trees.nodes, buffer.ancestral),
+        _streams(address),
+        trees.families,
+    )
     sites = np.stack([np.int32(each.sites) * wanted for each in partitions], axis=1)
     starts = sites.cumsum(axis=1, dtype=np.int32) - sites
     roots = offsets_of(np.diff(trees.nodes.offsets)[families["tree"]])

@@ -1,4 +1,4 @@
-"""The work on a chunk of sequences: its phylograms, their limits, and the draws along them."""
+"""The work on one chunk of sequences: making its phylograms, checking limits, and drawing the sites."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,8 +22,16 @@ from zombi_jax.trees.rate_map import MapInputs
 
 
 @dataclass(frozen=True)
-class Evolve:
-    """The work on a chunk. `width` is the length of the longest alignment of the whole run."""
+class SequenceEvolver:
+    """Simulates the sequences of one chunk when it is called, perhaps in another process.
+
+    Attributes:
+        clock: What turns the trees into phylograms.
+        partitions: The parameters of each partition, for the replicates of the chunk.
+        width: The number of sites in the longest alignment of the whole run.
+        ancestral: Whether the sequences of all nodes are kept.
+        flags: Whether a replicate whose rate overflows is flagged. Otherwise it raises an error.
+    """
 
     clock: Clock
     partitions: Sequence[PartitionArrays]
@@ -33,7 +41,7 @@ class Evolve:
 
     @np.errstate(over="ignore", invalid="ignore")
     def _limits(self, trees: Phylograms, map_inputs: MapInputs) -> tuple[np.ndarray, int]:
-        """The status of each replicate, and how many leaps the longest branch needs."""
+        """The status of each replicate, and how many leaps (see `draws`) the longest branch needs."""
         lengths, rows = trees.lengths, np.flatnonzero(trees.lengths.counts)
         longest = np.zeros(len(lengths.counts))
         longest[rows] = np.maximum.reduceat(lengths["length"], lengths.offsets[rows])
@@ -43,8 +51,7 @@ class Evolve:
         if overflows.any() and not self.flags:
             raise LimitError(
                 f"in replicate {map_inputs.address.ids[int(overflows.argmax())]}, substitution is so high "
-                "that a "
-                f"site would have over {2.0**MAX_DEPTH:.0e} substitutions on one branch"
+                f"that a site would have over {2.0**MAX_DEPTH:.0e} substitutions on one branch"
             )
         status[overflows] = Status.RATE_OVERFLOW
         return status, int(longest[status == 0].max(initial=0)).bit_length()
@@ -65,10 +72,10 @@ class Evolve:
             for config, blocks in block_tables_of(
                 trees, self.partitions, status == 0, depth, map_inputs.address, buffer
             ):
-                for page in run_loop(config, blocks):
+                for rows in run_loop(config, blocks):
                     check_cancelled(cancelled)
-                    buffer.paste(page)
-                    del page  # a page that is still viewed cannot be used again
+                    buffer.paste(rows)
+                    del rows  # the kernel cannot reuse its buffer while a view of it is alive
             tables = tables | buffer.tables()
         if status.any():
             tables = {name: table.emptied(status != 0) for name, table in tables.items()}

@@ -1,11 +1,11 @@
-"""The standard genetic code, and what a codon model makes of it."""
+"""The standard genetic code, and the exchangeabilities and frequencies of codons that follow from it."""
 
 from itertools import product
-from typing import Any
 
 import numpy as np
 
 from zombi_jax.rates.exponential import as_chances
+from zombi_jax.sequences.substitution import Matrices, Numbers, Vectors
 
 _CODE = "KNKNTTTTRSRSIIMIQHQHPPPPRRRRLLLLEDEDAAAAGGGGVVVV*Y*YSSSS*CWCLFLF"  # from AAA to TTT
 _SENSE = np.array([acid != "*" for acid in _CODE])
@@ -14,16 +14,16 @@ CODONS = tuple("".join("ACGT"[base] for base in codon) for codon in _BASES)
 BY_POSITION = tuple(f"{base}{position}" for position in "123" for base in "ACGT")
 
 
-def exchangeabilities(kappa: Any, omega: Any) -> Any:
-    """A matrix for each row of the factors."""
+def exchangeabilities(kappa: Numbers, omega: Numbers) -> Matrices:
+    """The symmetric matrix of Goldman and Yang's model, for each pair of `kappa` and `omega`."""
     steps = np.abs(_BASES[:, None] - _BASES)
     is_transition, is_silent = steps.sum(axis=2) == 2, _ACIDS[:, None] == _ACIDS
     by_base = ((steps > 0).sum(axis=2) == 1) * (kappa[:, None, None] * is_transition + ~is_transition)
     return by_base * (omega[:, None, None] * ~is_silent + is_silent)
 
 
-def codon_frequencies(given: Any) -> Any:
-    """From rows of frequencies of codons, of bases, or of bases by position."""
+def codon_frequencies(given: Vectors | None) -> Vectors | None:
+    """The frequencies of the codons, from those of codons, of bases, or of bases by position."""
     if given is None or given.shape[1] == len(CODONS):
         return given
     return as_chances(given[:, (_BASES + np.array([0, 4, 8])) % given.shape[1]].prod(axis=2))

@@ -1,20 +1,19 @@
-"""The text files of sequences, in the layout of ZOMBI2."""
+"""The text files that sequences are exported as, in the layout of ZOMBI2."""
 
 from functools import partial
 from os import PathLike
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
+from jaxtyping import Int
 
 from zombi_jax.columns.part import Part
+from zombi_jax.fixed_tree.result import OnTrees
 from zombi_jax.io import text
+from zombi_jax.results.ensemble import One
 from zombi_jax.results.export import Files, Text, export_text, summary_text
 from zombi_jax.sequences.phylograms import ANCESTORS, FOUNDERS, TIPS
 from zombi_jax.sequences.text import SequenceText
-
-if TYPE_CHECKING:
-    from zombi_jax.sequences.result import Sequences
 
 _SUFFIXES = {"fasta": "fasta", "phylip": "phy"}
 _FOLDERS = {TIPS: "alignments", ANCESTORS: "ancestral"}
@@ -35,7 +34,8 @@ FILES = (
 )
 
 
-def _files_of(sequences: "Sequences", format: str, part: Part, numbered: bool) -> dict[str, Text | Files]:
+def _files_of(sequences: OnTrees[One], format: str, part: Part, numbered: bool) -> dict[str, Text | Files]:
+    """The text that the replicates of a part add to each file, by the name of the file."""
     texts = SequenceText(sequences, part, portable=True)
     families, complete = texts.families, np.flatnonzero(part.columns["status"] == 0)
     ids = families.places
@@ -50,9 +50,9 @@ def _files_of(sequences: "Sequences", format: str, part: Part, numbered: bool) -
 
     files: dict[str, Text | Files] = {SUMMARY: summary_text(part)}
     for extant, kind in _KINDS.items():
-        name = (_OF_CLOCK if sequences.on_gene_trees else _OF_SPECIES).replace("KIND", kind)
+        name = (_OF_CLOCK if texts.on_gene_trees else _OF_SPECIES).replace("KIND", kind)
         files[name] = Text("", text.glue(texts.clock_trees(extant), "\n"))
-        if sequences.on_gene_trees:
+        if texts.on_gene_trees:
             newicks = text.glue(texts.newicks(extant), "\n")
             files[_OF_FAMILY.replace("KIND", kind)] = by_family(newicks, sizes[TIPS] if extant else nodes)
     for name in _FOLDERS.keys() & part.tables.keys():
@@ -73,19 +73,19 @@ def _files_of(sequences: "Sequences", format: str, part: Part, numbered: bool) -
 
 
 def export_sequences(
-    sequences: "Sequences",
+    sequences: OnTrees[One],
+    n_families: Int[np.ndarray, " replicate"],
     directory: str | PathLike[str],
     replicates: int | range | None,
     folders: bool,
     overwrite: bool,
     format: str,
 ) -> int:
-    """The work of `Sequences.export`."""
+    """Write the files of `Sequences.export`, and return the number of replicates in them."""
     if format not in _SUFFIXES:
         raise ValueError(f"format must be 'fasta' or 'phylip', not {format!r}")
-    kinds = len(_KINDS) * sequences.on_gene_trees + bool(sequences.layout["sites"]) * (
-        1 + sequences.layout["ancestral"]
-    )
-    files = kinds * sequences.n_families.clip(0) + 2 * sequences.layout["ancestral"]
+    on_gene_trees, ancestral = sequences.layout["families"] is not None, sequences.layout["ancestral"]
+    by_family = len(_KINDS) * on_gene_trees + bool(sequences.layout["sites"]) * (1 + ancestral)
+    files = by_family * n_families.clip(0) + 2 * ancestral
     make = partial(_files_of, sequences, format)
     return export_text(sequences, FILES, make, directory, replicates, folders, overwrite, files)

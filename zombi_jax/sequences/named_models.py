@@ -1,15 +1,16 @@
-"""The substitution models that users can name or build from a matrix, and their text form.
+"""The functions that make substitution models, by name or from a matrix, and the parser of their text.
 
-Each is scaled so that a site has one substitution in a unit of length.
+Each model is scaled so that a site has one expected substitution in a unit of branch length.
 """
 
 import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import combinations
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from jax.typing import ArrayLike
 
 from zombi_jax.gillespie.generator import as_generator
 from zombi_jax.inputs.bounds import NON_NEGATIVE
@@ -20,59 +21,81 @@ from zombi_jax.rates import parse
 from zombi_jax.rates.exponential import as_chances, stationary_law
 from zombi_jax.sequences import codons, proteins
 from zombi_jax.sequences.partitions import checked_substitution_model
-from zombi_jax.sequences.substitution import Parameter, SubstitutionModel, chances, number, vector
+from zombi_jax.sequences.substitution import (
+    Matrices,
+    NumberLike,
+    Numbers,
+    SubstitutionModel,
+    SubstitutionParameter,
+    VectorLike,
+    Vectors,
+    chances,
+    number,
+    vector,
+)
+
+# A square matrix, or one for each replicate. A data frame or a SciPy sparse matrix will do too.
+MatrixLike: TypeAlias = ArrayLike | Sequence[Sequence[NumberLike]]
+AlphabetLike: TypeAlias = str | Sequence[str] | np.ndarray
 
 DNA = tuple("ACGT")
 _PAIRS = ["".join(pair) for pair in combinations(DNA, 2)]
 _IS_TRANSITION = np.abs(np.subtract.outer(range(4), range(4))) == 2
-_CHECKED_CELLS = 2**22  # of matrices at a time
+_CHECKED_CELLS = 2**22  # `_check_rates` builds matrices with so many cells at a time
 
 
-def normalised(jumps: Any, frequencies: Any) -> tuple[Any, Any]:
-    """The rates, scaled to a mean of 1 at these frequencies, and the frequencies."""
+def normalised(jumps: Matrices, frequencies: Vectors) -> tuple[Matrices, Vectors]:
+    """Scale off-diagonal rates to a mean of 1 at these frequencies. Gives them and the frequencies."""
     return jumps / (jumps.sum(axis=2) * frequencies).sum(axis=1)[:, None, None], frequencies
 
 
-def reversible_rates(exchangeabilities: Any, frequencies: Any = None) -> tuple[Any, Any]:
-    """The same, of symmetric matrices. The frequencies are equal by default."""
+def reversible_rates(
+    exchangeabilities: Matrices, frequencies: Vectors | None = None
+) -> tuple[Matrices, Vectors]:
+    """The `normalised` rates and frequencies of reversible models. Frequencies are equal by default."""
     size = exchangeabilities.shape[-1]
     frequencies = np.full((1, size), 1 / size) if frequencies is None else frequencies
     return normalised(exchangeabilities * (1 - np.eye(size)) * frequencies[:, None, :], frequencies)
 
 
-def _hky85(kappa: Any, frequencies: Any = None) -> tuple[Any, Any]:
+def _hky85(kappa: Numbers, frequencies: Vectors | None = None) -> tuple[Matrices, Vectors]:
     return reversible_rates(kappa[:, None, None] * _IS_TRANSITION + ~_IS_TRANSITION, frequencies)
 
 
-def _symmetric(values: Any, places: tuple[np.ndarray, np.ndarray]) -> Any:
-    """Matrices that have the values at these places, and at their mirror images."""
+def _symmetric(values: Vectors, places: tuple[np.ndarray, np.ndarray]) -> Matrices:
+    """Symmetric matrices that have the values at these places of one triangle."""
     index = np.zeros((np.max(places) + 1,) * 2, np.int64)
     index[places] = index[places[::-1]] = np.arange(values.shape[1])
     return values[:, index]
 
 
-def _gtr(exchangeabilities: Any, frequencies: Any = None) -> tuple[Any, Any]:
+def _gtr(exchangeabilities: Vectors, frequencies: Vectors | None = None) -> tuple[Matrices, Vectors]:
     return reversible_rates(_symmetric(exchangeabilities, np.triu_indices(4, 1)), frequencies)
 
 
-def _empirical(numbers: str, frequencies: Any = None) -> tuple[Any, Any]:
+def _empirical(numbers: str, frequencies: Vectors | None = None) -> tuple[Matrices, Vectors]:
+    """The rates and the frequencies of a protein model, from its `numbers` in `proteins`."""
     triangle, published = np.split(np.array([numbers.split()], np.float64), [-20], axis=1)
     frequencies = as_chances(published) if frequencies is None else frequencies
     return reversible_rates(_symmetric(triangle, np.tril_indices(20, -1)), frequencies)
 
 
-def _gy94(kappa: Any, omega: Any, frequencies: Any = None) -> tuple[Any, Any]:
+def _gy94(kappa: Numbers, omega: Numbers, frequencies: Vectors | None = None) -> tuple[Matrices, Vectors]:
     return reversible_rates(codons.exchangeabilities(kappa, omega), codons.codon_frequencies(frequencies))
 
 
 def checked_model(
-    name: str, alphabet: Sequence[str], build: Callable[..., Any], frequencies: Any, **given: Parameter
+    name: str,
+    alphabet: Sequence[str],
+    build: Callable[..., tuple[Matrices, Vectors]],
+    frequencies: VectorLike | SubstitutionParameter | None,
+    **given: SubstitutionParameter,
 ) -> SubstitutionModel:
-    """A model with the parameters that are `given`, which are checked already, and perhaps frequencies."""
+    """Make a model from parameters that are checked already, and from frequencies, which may be None."""
     if frequencies is not None:
         given["frequencies"] = (
             frequencies
-            if isinstance(frequencies, Parameter)
+            if isinstance(frequencies, SubstitutionParameter)
             else chances("frequencies", vector("frequencies", frequencies, alphabet))
         )
     model = SubstitutionModel(name, tuple(alphabet), build, given, {})
@@ -85,6 +108,7 @@ def checked_model(
 
 @np.errstate(all="ignore")
 def _check_rates(model: SubstitutionModel) -> None:
+    """Refuse a model that has no substitutions at its frequencies, since it cannot be scaled."""
     count, step = (
         max(map(len, model.numbers().values()), default=0),
         _CHECKED_CELLS // len(model.alphabet) ** 2,
@@ -99,17 +123,27 @@ def _check_rates(model: SubstitutionModel) -> None:
 
 
 def jc69() -> SubstitutionModel:
-    """DNA with equal rates (Jukes and Cantor 1969)."""
+    """The DNA model with equal rates and equal frequencies (Jukes and Cantor 1969)."""
     return checked_model("jc69", DNA, partial(reversible_rates, np.ones((1, 4, 4))), None)
 
 
-def k80(kappa: Any = 2.0) -> SubstitutionModel:
-    """DNA in which a transition has `kappa` times the rate of a transversion (Kimura 1980)."""
+def k80(kappa: NumberLike = 2.0) -> SubstitutionModel:
+    """The DNA model with equal frequencies, in which transitions have a rate of their own (Kimura 1980).
+
+    Args:
+        kappa: The rate of a transition divided by that of a transversion: one number, or one for each
+            replicate.
+    """
     return checked_model("k80", DNA, _hky85, None, kappa=number("kappa", kappa, NON_NEGATIVE))
 
 
-def hky85(kappa: Any = 2.0, frequencies: Any = None) -> SubstitutionModel:
-    """`k80` with the frequencies of A, C, G and T (Hasegawa, Kishino and Yano 1985).
+def hky85(kappa: NumberLike = 2.0, frequencies: VectorLike | None = None) -> SubstitutionModel:
+    """The DNA model with any frequencies and a rate for transitions (Hasegawa, Kishino and Yano 1985).
+
+    Args:
+        kappa: The factor on the rate of a transition: one number, or one for each replicate.
+        frequencies: The frequencies of A, C, G and T, as a list, a dict, or a row for each replicate. By
+            default they are equal.
 
     Example:
         >>> hky85(2.0, [0.3, 0.2, 0.2, 0.3]).across_sites(gamma_shape=0.5).site_rates.round(3)
@@ -118,59 +152,98 @@ def hky85(kappa: Any = 2.0, frequencies: Any = None) -> SubstitutionModel:
     return checked_model("hky85", DNA, _hky85, frequencies, kappa=number("kappa", kappa, NON_NEGATIVE))
 
 
-def gtr(exchangeabilities: Any = (1.0,) * 6, frequencies: Any = None) -> SubstitutionModel:
-    """Reversible DNA, with exchangeabilities in the order AC, AG, AT, CG, CT, GT (Tavaré 1986)."""
+def gtr(
+    exchangeabilities: VectorLike = (1.0,) * 6, frequencies: VectorLike | None = None
+) -> SubstitutionModel:
+    """The general time-reversible DNA model (Tavaré 1986).
+
+    Each argument is a list, a dict, or a row for each replicate.
+
+    Args:
+        exchangeabilities: The relative rates of AC, AG, AT, CG, CT and GT. By default they are equal.
+        frequencies: The frequencies of A, C, G and T. By default they are equal.
+    """
     given = vector("exchangeabilities", exchangeabilities, _PAIRS)
     return checked_model("gtr", DNA, _gtr, frequencies, exchangeabilities=given)
 
 
-def poisson(frequencies: Any = None) -> SubstitutionModel:
-    """Protein with equal exchangeabilities. Frequencies are in the order ARNDCQEGHILKMFPSTWYV."""
+def poisson(frequencies: VectorLike | None = None) -> SubstitutionModel:
+    """The protein model with equal exchangeabilities.
+
+    Args:
+        frequencies: The frequencies of the amino acids, in the order ARNDCQEGHILKMFPSTWYV or as a dict. By
+            default they are equal.
+    """
     return checked_model(
         "poisson", proteins.AMINO_ACIDS, partial(reversible_rates, np.ones((1, 20, 20))), frequencies
     )
 
 
-def jtt(frequencies: Any = None) -> SubstitutionModel:
-    """The protein model of Jones, Taylor and Thornton (1992), with its frequencies or yours."""
+def jtt(frequencies: VectorLike | None = None) -> SubstitutionModel:
+    """The empirical protein model of Jones, Taylor and Thornton (1992).
+
+    Args:
+        frequencies: Your own frequencies, in the order ARNDCQEGHILKMFPSTWYV or as a dict. By default the
+            published ones.
+    """
     return checked_model("jtt", proteins.AMINO_ACIDS, partial(_empirical, proteins.JTT), frequencies)
 
 
-def dayhoff(frequencies: Any = None) -> SubstitutionModel:
-    """The protein model of Dayhoff, Schwartz and Orcutt (1978), with its frequencies or yours."""
+def dayhoff(frequencies: VectorLike | None = None) -> SubstitutionModel:
+    """The empirical protein model of Dayhoff, Schwartz and Orcutt (1978).
+
+    Args:
+        frequencies: Your own frequencies, in the order ARNDCQEGHILKMFPSTWYV or as a dict. By default the
+            published ones.
+    """
     return checked_model("dayhoff", proteins.AMINO_ACIDS, partial(_empirical, proteins.DAYHOFF), frequencies)
 
 
-def wag(frequencies: Any = None) -> SubstitutionModel:
-    """The protein model of Whelan and Goldman (2001), with its frequencies or yours."""
+def wag(frequencies: VectorLike | None = None) -> SubstitutionModel:
+    """The empirical protein model of Whelan and Goldman (2001).
+
+    Args:
+        frequencies: Your own frequencies, in the order ARNDCQEGHILKMFPSTWYV or as a dict. By default the
+            published ones.
+    """
     return checked_model("wag", proteins.AMINO_ACIDS, partial(_empirical, proteins.WAG), frequencies)
 
 
-def lg(frequencies: Any = None) -> SubstitutionModel:
-    """The protein model of Le and Gascuel (2008), with its frequencies or yours."""
+def lg(frequencies: VectorLike | None = None) -> SubstitutionModel:
+    """The empirical protein model of Le and Gascuel (2008).
+
+    Args:
+        frequencies: Your own frequencies, in the order ARNDCQEGHILKMFPSTWYV or as a dict. By default the
+            published ones.
+    """
     return checked_model("lg", proteins.AMINO_ACIDS, partial(_empirical, proteins.LG), frequencies)
 
 
-def gy94(kappa: Any = 2.0, omega: Any = 1.0, frequencies: Any = None) -> SubstitutionModel:
-    """Codons of the standard code (Goldman and Yang 1994). A site is a codon.
+def gy94(
+    kappa: NumberLike = 2.0, omega: NumberLike = 1.0, frequencies: VectorLike | None = None
+) -> SubstitutionModel:
+    """The codon model of Goldman and Yang (1994), with the standard genetic code. A site is a whole codon.
 
     Args:
-        kappa, omega: The factors on a transition, and on a change of amino acid.
-        frequencies: Those of the 61 codons in alphabetical order, or a dict of them; of A, C, G and T (F1x4);
-            or of those at each position in turn (F3x4).
+        kappa: The factor on the rate of a transition.
+        omega: The factor on the rate of a change of amino acid, which is dN/dS.
+        frequencies: 61 frequencies of the sense codons, in alphabetical order or as a dict; or 4, of A, C, G
+            and T (F1x4); or 12, of those at each position in turn (F3x4). By default all codons are equally
+            frequent.
     """
+    checked = None
     if frequencies is not None:
         given = vector("frequencies", frequencies, codons.CODONS, DNA, codons.BY_POSITION)
-        frequencies = chances("frequencies", given, 3 if given.values.shape[-1] == 12 else 1)
+        checked = chances("frequencies", given, 3 if given.values.shape[-1] == 12 else 1)
     factors = {"kappa": number("kappa", kappa, NON_NEGATIVE), "omega": number("omega", omega, NON_NEGATIVE)}
-    return checked_model("gy94", codons.CODONS, _gy94, frequencies, **factors)
+    return checked_model("gy94", codons.CODONS, _gy94, checked, **factors)
 
 
 MAX_STATES = 512
 
 
-def checked_letters(alphabet: Any, size: int) -> tuple[str, ...]:
-    """An alphabet of this size."""
+def checked_letters(alphabet: AlphabetLike, size: int) -> tuple[str, ...]:
+    """Check that an alphabet has `size` different, equally long letters that FASTA can hold."""
     letters = tuple(alphabet) if isinstance(alphabet, Sequence) or np.ndim(alphabet) else (alphabet,)
     if not all(isinstance(x, str) and re.fullmatch("[!-~]+", x) and not set(x) & set(">;") for x in letters):
         raise ValueError(
@@ -186,8 +259,8 @@ def checked_letters(alphabet: Any, size: int) -> tuple[str, ...]:
     return tuple(map(str, letters))
 
 
-def _square(name: str, value: Any, alphabet: Any) -> Parameter:
-    """A matrix, or one for each replicate. One with labels is put into the order of the alphabet."""
+def _square(name: str, value: MatrixLike, alphabet: AlphabetLike) -> SubstitutionParameter:
+    """Check a square matrix, or one for each replicate. One with labels is put in the alphabet's order."""
     if labels := matrix_labels(value):
         value = matrix_in_order(name, value, checked_letters(alphabet, len(labels)))
     values = real_array(name, value.toarray() if hasattr(value, "toarray") else value, "a square matrix")
@@ -196,11 +269,19 @@ def _square(name: str, value: Any, alphabet: Any) -> Parameter:
             f"{name} must be a square matrix of 2 to {MAX_STATES} states, or one for each replicate, "
             f"not an array of shape {values.shape}"
         )
-    return Parameter(values, values.ndim == 3)
+    return SubstitutionParameter(values, values.ndim == 3)
 
 
-def reversible(exchangeabilities: Any, frequencies: Any = None, alphabet: Any = "ACGT") -> SubstitutionModel:
-    """Any reversible model, from a symmetric matrix whose diagonal is ignored."""
+def reversible(
+    exchangeabilities: MatrixLike, frequencies: VectorLike | None = None, alphabet: AlphabetLike = "ACGT"
+) -> SubstitutionModel:
+    """Any time-reversible model, on an alphabet of up to 512 states.
+
+    Args:
+        exchangeabilities: A symmetric matrix, or one for each replicate. Its diagonal is ignored.
+        frequencies: The stationary frequencies of the states. By default they are equal.
+        alphabet: A string of letters, or a list of equally long strings, in the order of the matrix.
+    """
     given = _square("exchangeabilities", exchangeabilities, alphabet)
     values = namespace(given.values).where(np.eye(given.values.shape[-1]), 0, given.at(slice(None)))
     holds = NON_NEGATIVE.holds(values) & (abs(values - values.swapaxes(1, 2)) <= 1e-5 * values)
@@ -211,7 +292,10 @@ def reversible(exchangeabilities: Any, frequencies: Any = None, alphabet: Any = 
     return checked_model("reversible", letters, reversible_rates, frequencies, exchangeabilities=given)
 
 
-def _as_given(normalise: bool, generator: Any, frequencies: Any = None) -> tuple[Any, Any]:
+def _as_given(
+    normalise: bool, generator: Matrices, frequencies: Vectors | None = None
+) -> tuple[Matrices, Vectors]:
+    """The off-diagonal rates of a user's generator, perhaps scaled, and the founding frequencies."""
     jumps = generator * (1 - np.eye(generator.shape[-1]))
     if normalise or frequencies is None:
         advice = "give normalise=False, and the frequencies of the founding sequence"
@@ -230,15 +314,21 @@ def _as_given(normalise: bool, generator: Any, frequencies: Any = None) -> tuple
 
 
 def from_generator(
-    generator: Any, alphabet: Any = "ACGT", frequencies: Any = None, *, normalise: bool = True
+    generator: MatrixLike,
+    alphabet: AlphabetLike = "ACGT",
+    frequencies: VectorLike | None = None,
+    *,
+    normalise: bool = True,
 ) -> SubstitutionModel:
-    """Any model, reversible or not.
+    """Any model, reversible or not, from its rate matrix.
 
     Args:
-        generator: The rate from the state of each row to that of each column. Its rows sum to zero.
-        alphabet: A string of letters, or a list of equally long strings.
-        frequencies: Those of the founding sequence. By default the stationary ones.
-        normalise: Whether to scale it to one substitution in a unit of length, once it is stationary.
+        generator: The rate from the state of each row to that of each column. Its rows sum to zero. There may
+            be one such matrix for each replicate.
+        alphabet: A string of letters, or a list of equally long strings, in the order of the matrix.
+        frequencies: The frequencies of the founding sequence. By default the stationary ones.
+        normalise: Whether to scale the rates to one substitution per site in a unit of branch length, at the
+            stationary frequencies.
     """
     given = _square("generator", generator, alphabet)
     given = given.spoiled(abs(as_generator(given.values).rates) < np.inf)
@@ -249,13 +339,13 @@ def from_generator(
 NAMED = {make.__name__: make for make in (jc69, k80, hky85, gtr, poisson, jtt, dayhoff, wag, lg, gy94)}
 
 
-def across_sites(model: Any, *arguments: Any, **keywords: Any) -> Any:
-    """The method, on what may turn out to be no model."""
+def across_sites(model: object, *arguments: Any, **keywords: Any) -> SubstitutionModel:
+    """`SubstitutionModel.across_sites` for the parser, whose `model` may turn out to be no model."""
     return checked_substitution_model("what across_sites follows", model).across_sites(*arguments, **keywords)
 
 
-def named_model(name: str) -> Callable[..., Any]:
-    """The function that makes a model, by its name in either case."""
+def named_model(name: str) -> Callable[..., SubstitutionModel]:
+    """The function that makes the model of this name, in upper or lower case."""
     if name.lower() not in NAMED:
         raise ValueError(f"there is no model {name!r:.60}; the models are {', '.join(NAMED)}")
     return NAMED[name.lower()]
@@ -265,5 +355,5 @@ MODEL_CALLS = NAMED | {each.__name__: each for each in (reversible, from_generat
 
 
 def parse_models(text: str) -> Any:
-    """The value of a text such as `"[(hky85(2).across_sites(0.5), 600), (jc69(), 300)]"`."""
+    """Parse the text of a model or of partitions, such as `"[(hky85(2), 600), (jc69(), 300)]"`."""
     return parse(text, *MODEL_CALLS.values())

@@ -1,11 +1,13 @@
-"""The stretches of an alignment that each have a model, and the tables from which they are drawn."""
+"""Partitions, the ranges of sites that each have a substitution model: their checks, and their arrays."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float, Int
 
 from zombi_jax.columns.ragged import offsets_of
+from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.inputs.bounds import COUNT, NON_NEGATIVE, Bounds
 from zombi_jax.inputs.checks import checked, rows_of, show
 from zombi_jax.inputs.traced import namespace
@@ -18,25 +20,29 @@ _LENGTH = Bounds(f"a whole number from 0 to {MAX_SITES:,}", lambda x: COUNT.hold
 
 
 class PartitionArrays(NamedTuple):
-    """The numbers of a partition, with a row for each of some replicates or one for all.
+    """The parameters of a partition, each with a row for each of some replicates or one row for all.
 
     Attributes:
-        steps: `R` of `rates.exponential`.
-        speeds: By class, the units of time in one substitution.
+        sites: The number of sites.
+        frequencies: The distribution of the founding sequence.
+        steps: The matrix `R` of uniformization (see `draws`).
+        speeds: By rate class, the units of time in one expected substitution.
+        weights: The chance of each rate class.
     """
 
-    sites: Any
-    frequencies: Any
-    steps: Any
-    speeds: Any
-    weights: Any
+    sites: Int[AnyArray, " replicate"]
+    frequencies: Float[AnyArray, "replicate state"]
+    steps: Float[AnyArray, "replicate state state"]
+    speeds: Float[AnyArray, "replicate rate_class"]
+    weights: Float[AnyArray, "replicate rate_class"]
 
     @property
     def config(self) -> AlphabetConfig:
+        """The bits that its states and its rate classes need."""
         return AlphabetConfig(*((x.shape[1] - 1).bit_length() for x in (self.frequencies, self.weights)))
 
     def draw_tables(self, depth: int) -> DrawTables:
-        """The tables, with so many leaps. Frequencies have as many rows as steps, and weights as speeds."""
+        """The tables to draw from, with `depth` leaps. It needs the equal row counts that `joined` gives."""
         config, states, classes = self.config, self.steps.shape[1], self.speeds.shape[1]
         leaps = leaps_of(series_of(self.steps), depth) if depth else []
         rows = namespace(self.frequencies, self.steps).concatenate(
@@ -51,6 +57,11 @@ class PartitionArrays(NamedTuple):
 
 
 def _stacked(count: int, *columns: Sequence[np.ndarray]) -> tuple[list[np.ndarray], np.ndarray]:
+    """Join each of some columns, which have an array for each partition, into one table.
+
+    The arrays of one partition are first repeated to equally many rows. Also gives the row of each of `count`
+    replicates in each partition.
+    """
     sizes = np.max([list(map(len, column)) for column in columns], axis=0)
     tables = [
         np.concatenate([x if len(x) == n else x.repeat(n, axis=0) for x, n in zip(own, sizes, strict=True)])
@@ -62,7 +73,7 @@ def _stacked(count: int, *columns: Sequence[np.ndarray]) -> tuple[list[np.ndarra
 def joined(
     partitions: Sequence[PartitionArrays], count: int
 ) -> tuple[PartitionArrays, np.ndarray, np.ndarray]:
-    """Partitions end to end, and by replicate and partition the row of its matrices and of its classes."""
+    """Join partitions into one. Also gives, by replicate and partition, the row of its model and mixture."""
     sites, frequencies, steps, speeds, weights = zip(*partitions, strict=True)
     (matrices, models), (classes, mixtures) = (
         _stacked(count, frequencies, steps),
@@ -71,8 +82,13 @@ def joined(
     return PartitionArrays(sites, *matrices, *classes), models, mixtures
 
 
-def stretch_of(model: SubstitutionModel, rows: slice, sites: Any, rate: Any) -> PartitionArrays:
-    """From a model, whose substitutions come at this relative rate."""
+def arrays_of(
+    model: SubstitutionModel,
+    rows: slice,
+    sites: Int[AnyArray, " replicate"],
+    rate: Float[AnyArray, " replicate"],
+) -> PartitionArrays:
+    """The arrays of a partition for some replicates, from its model, its length and its relative rate."""
     (jumps, frequencies), (rates, weights) = model.matrices(rows), model.classes(rows)
     fastest = jumps.sum(axis=2).max(axis=1)
     steps = steps_of(jumps / (fastest + (fastest == 0))[:, None, None])
@@ -82,7 +98,14 @@ def stretch_of(model: SubstitutionModel, rows: slice, sites: Any, rate: Any) -> 
 
 
 class Partition(NamedTuple):
-    """`prefix` starts the names of its numbers."""
+    """One partition, checked.
+
+    Attributes:
+        prefix: What the names of its parameters start with, such as "partition0.", or "" if it is the only
+            one.
+        model: Its substitution model.
+        sites, rate: Its length and its relative rate, each one number or one for each replicate.
+    """
 
     prefix: str
     model: SubstitutionModel
@@ -90,11 +113,13 @@ class Partition(NamedTuple):
     rate: np.ndarray
 
     def numbers(self) -> dict[str, np.ndarray]:
+        """Its numeric parameters by name."""
         numbers = self.model.numbers() | {"length": self.sites, "rate": self.rate}
         return {self.prefix + name: values for name, values in numbers.items()}
 
-    def stretch(self, rows: slice) -> PartitionArrays:
-        return stretch_of(
+    def arrays(self, rows: slice) -> PartitionArrays:
+        """Its parameters for some replicates."""
+        return arrays_of(
             self.model, rows, rows_of(self.sites, rows).astype(np.int64), rows_of(self.rate, rows)
         )
 
@@ -102,20 +127,22 @@ class Partition(NamedTuple):
         return f"({self.model!r}, {show(self.sites)}, {show(self.rate)})"
 
 
-def checked_substitution_model(name: str, model: Any) -> SubstitutionModel:
-    """Make sure that it is one."""
+def checked_substitution_model(name: str, model: object) -> SubstitutionModel:
+    """The argument `name`, or a `TypeError` if it is no substitution model."""
     if not isinstance(model, SubstitutionModel):
         raise TypeError(f"{name} must be a substitution model such as sequences.jc69(), not {model!r:.80}")
     return model
 
 
-def _partition(prefix: str, model: Any, length: Any, rate: Any = 1.0) -> Partition:
+def _partition(prefix: str, model: object, length: object, rate: object = 1.0) -> Partition:
     numbers = checked(f"{prefix}length", length, _LENGTH), checked(f"{prefix}rate", rate, NON_NEGATIVE)
     return Partition(prefix, checked_substitution_model(f"{prefix}model", model), *numbers)
 
 
-def checked_partitions(model: Any, length: Any, partitions: Any) -> list[Partition]:
-    """The keywords of a call. With no partition, only phylograms are made."""
+def checked_partitions(
+    model: object, length: object, partitions: Sequence[Sequence[object]] | None
+) -> list[Partition]:
+    """The partitions that these keywords describe. There are none if only phylograms are wanted."""
     if partitions is None:
         if length is None:
             raise TypeError("give length, the number of sites; with length=0, only phylograms are made")

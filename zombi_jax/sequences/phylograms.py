@@ -1,46 +1,58 @@
-"""Phylograms: the trees that sequences evolve on, with branch lengths in substitutions per site."""
+"""Phylograms: the trees that sequences evolve on, with branch lengths in expected substitutions per site.
 
+It also names the tables in which the result keeps those trees and their sequences.
+"""
+
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float, Int
 
 from zombi_jax.columns.part import Part
 from zombi_jax.columns.ragged import Table, gather_index, offsets_of
 from zombi_jax.engine.job import Cancelled
 from zombi_jax.engine.plan import Plan
 from zombi_jax.genomes.forest import species_index_of, whole_forest
-from zombi_jax.genomes.log import GENES
 from zombi_jax.rates.factors import Spreads
 from zombi_jax.trees.nodes import Nodes, nodes_of, siblings_of
 from zombi_jax.trees.random_factors import draw_family_factors
 from zombi_jax.trees.rate_map import MapInputs, RateMap, rate_map
 
 CLOCK = "clock"  # the `length` of each branch of the species tree
-COPIES = "copies"  # on gene trees: the `family`, `parent`, `lineage`, `fate` and `length` of each copy
+COPIES = "copies"  # on gene trees: the `family`, `parent`, `lineage`, `fate` and `length` of each branch
 TIPS, ANCESTORS = "tips", "ancestors"  # the `states` of the extant nodes, and of all others, in order
-FOUNDERS = "founders"  # for each family, its first `states` and the `classes` of its sites
+FOUNDERS = "founders"  # for each family, its founding `states` and the rate `classes` of its sites
+
+
+def require_sites(layout: Mapping[str, object]) -> None:
+    """Raise a `ValueError` if the run with this layout has only phylograms, and no sequences."""
+    if not layout["sites"]:
+        raise ValueError("with length=0 there are no sequences, only phylograms")
 
 
 class StoredPhylograms(NamedTuple):
-    """The phylograms of a part. Those of `families` are by replicate and then by family.
+    """The phylograms of a part of a result, as node tables.
 
     Attributes:
-        species: A tree for each replicate, which is empty if that is flagged.
-        hosts: For each node of the families, its entry among the species.
+        species: The species tree of each replicate, which is empty if the replicate is flagged.
+        families: The tree of each family, by replicate and then by family.
+        species_nodes: For each node of `families`, the index of its species branch in `species`.
     """
 
     species: Nodes
     families: Nodes
-    species_nodes: np.ndarray
+    species_nodes: Int[np.ndarray, " node"]
 
 
 def _with_lengths(offsets: np.ndarray, parent: np.ndarray, fate: np.ndarray, length: np.ndarray) -> Nodes:
+    """A node table that has branch lengths and no times."""
     return Nodes(offsets, parent, np.full(len(parent), np.nan), fate, siblings_of(parent), length)
 
 
 def trees_of(part: Part, species: Part) -> StoredPhylograms:
-    """`species` has the tree of each row of the part, emptied where the row is flagged."""
+    """The phylograms of a part. `species` has each replicate's dated tree, empty if it is flagged."""
     dated = nodes_of(species)
     clock = replace(dated, given_length=part.tables[CLOCK]["length"])
     if COPIES not in part.tables:
@@ -53,31 +65,39 @@ def trees_of(part: Part, species: Part) -> StoredPhylograms:
 
 
 class Phylograms(NamedTuple):
-    """The trees that the sequences of a chunk run on.
+    """The trees that the sequences of a chunk are about to run on.
 
     Attributes:
-        nodes: The different trees.
-        families: A row for each replicate, with the `tree` of each family.
-        lengths: A row for each replicate, with the `length` of each node of those trees in turn.
-        tables: What the result keeps of them.
+        nodes: The shapes of the trees. Replicates and families may share one.
+        families: A row for each replicate, with the `tree` of each of its families in `nodes`.
+        lengths: A row for each replicate, with the `length` of each branch of those trees in turn.
+        status: The status of each replicate's genomes, or 0 on species trees.
+        tables: The tables `CLOCK` and `COPIES`, which the result keeps.
     """
 
     nodes: Nodes
     families: Table
     lengths: Table
-    status: Any
+    status: Int[np.ndarray, " replicate"] | int
     tables: dict[str, Table]
 
 
 class Clock(NamedTuple):
-    """What the rate map leaves out. If it `is_divergence`, the scale is yet to be divided by the age."""
+    """The parts of the substitution rate that are not in the rate map.
 
-    scale: np.ndarray
+    Attributes:
+        scale: The base rate, or the divergence, for each replicate or for all.
+        is_divergence: Whether `scale` is a divergence, which is yet to be divided by the age of the tree.
+        by_family: The spreads of the `ByFamily` factors.
+    """
+
+    scale: Float[np.ndarray, " replicate"]
     is_divergence: bool
     by_family: Spreads
 
     @np.errstate(over="ignore", invalid="ignore")  # what is not finite is reported later
     def phylograms(self, map_inputs: MapInputs, plan: Plan, cancelled: Cancelled) -> Phylograms:
+        """The phylograms of a chunk: each branch's length is the integral of the rate along it."""
         rates = rate_map(map_inputs, plan, cancelled)
         scale = self.scale / (
             map_inputs.trees.columns["age"][map_inputs.tree_rows] if self.is_divergence else 1
@@ -102,10 +122,10 @@ class Clock(NamedTuple):
 def _gene_trees(
     genomes: Part, rows: np.ndarray, rates: RateMap, tree_rows: np.ndarray, scale: np.ndarray
 ) -> Phylograms:
-    """Each replicate has one of the `rows` of these genomes."""
+    """The gene trees as phylograms. `rows` tells which row of `genomes` each replicate runs on."""
     counts, trees = genomes.columns["families"].clip(0), np.empty(len(genomes), np.int64)
     trees[rows] = tree_rows
-    forest = whole_forest(genomes.tables[GENES], counts, species_index_of(rates.nodes, trees))
+    forest = whole_forest(genomes, species_index_of(rates.nodes, trees))
     offsets = offsets_of(counts)
     columns = {
         "family": forest.family.astype(np.int32),

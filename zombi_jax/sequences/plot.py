@@ -1,4 +1,4 @@
-"""An alignment as coloured cells."""
+"""The plot of an alignment as coloured cells."""
 
 import numpy as np
 
@@ -11,8 +11,8 @@ _SITES, _MOST_LABELS, _MOST_IN_LEGEND = 100, 60, 20
 
 
 def plot_alignment(texts: SequenceText, family: int, sites: slice | None, ax: Axes | None) -> Axes:
-    """Cells that have the commonest state of their site are pale, so that changes stand out."""
-    (entries, states), alphabet = texts.rows(TIPS, family), texts.ensemble.alphabet
+    """Draw one family. Cells with the commonest state of their site are pale, so changes stand out."""
+    (entries, states), alphabet = texts.rows(TIPS, family), texts.alphabet
     if sites is not None and (not isinstance(sites, slice) or sites.step not in (None, 1)):
         raise TypeError(f"sites must be a slice such as slice(200, 300), not {sites!r:.80}")
     shown = range(states.shape[1])[sites or slice(_SITES)]
@@ -30,10 +30,7 @@ def plot_alignment(texts: SequenceText, family: int, sites: slice | None, ax: Ax
     ax.imshow(image, aspect="auto", interpolation="nearest", extent=extent)
     labels = texts.labels.take(entries[order]).to_pylist() if len(order) <= _MOST_LABELS else []
     ax.set_yticks(range(len(labels)), labels, fontsize="small", parse_math=False)
-    title = (
-        f"replicate {texts.part.columns['replicate'][0]}"
-        + f", family {family}" * texts.ensemble.on_gene_trees
-    )
+    title = f"replicate {texts.part.columns['replicate'][0]}" + f", family {family}" * texts.on_gene_trees
     ax.set(xlabel="site (pale: its commonest state)", title=title)
     if count <= _MOST_IN_LEGEND:
         legend_below(ax, [plt.Line2D([], [], color=colour, lw=8) for colour in colours], alphabet)

@@ -1,13 +1,19 @@
-"""Takes blocks of sites down their trees: one after another in a native kernel, or many in lockstep."""
+"""The two compiled loops that take blocks of sites down their trees.
+
+`run_fused` draws one block after another in a native CPU kernel, and `run_lockstep` draws many at once under
+`vmap`. Both follow the traversals of `traversal`, make the draws of `draws`, and yield `SequenceRows`.
+"""
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
+from jaxtyping import Bool, Float, Int, PyTree
 
 from zombi_jax.engine.devices import Devices, on_host
 from zombi_jax.engine.job import padded_table, shapes_of
@@ -28,18 +34,19 @@ from zombi_jax.sequences.draws import (
 )
 from zombi_jax.sequences.traversal import SLOTS
 
+# The type of each column of `Blocks`.
 _KINDS = Blocks._make([Stream._make([np.uint64] * 4), *[np.int32] * 9, BufferPlaces._make([np.int64] * 5)])
 
 
 class BlockState(NamedTuple):
-    """What a block keeps between visits."""
+    """What a block carries from branch to branch: its stack of ancestral sequences, and its classes."""
 
-    stack: Array
+    stack: Int[Array, " cell"]
     classes: Classes
 
 
 def block_at(tables: BlockTables, index: Array) -> tuple[Blocks, Block]:
-    """A row of the `padded` table of blocks."""
+    """Unpack one row of the table of blocks that `padded` made, and open its random stream."""
     kinds, columns = jax.tree.flatten(_KINDS)
     cells = [get(tables.blocks, index * len(kinds) + at).astype(kind) for at, kind in enumerate(kinds)]
     row = jax.tree.unflatten(columns, cells)
@@ -48,6 +55,7 @@ def block_at(tables: BlockTables, index: Array) -> tuple[Blocks, Block]:
 
 
 def blank(config: AlphabetConfig) -> BlockState:
+    """An empty state for a block."""
     members = jnp.zeros(BLOCK << config.class_bits if config.class_bits else 1, np.int16)
     return BlockState(
         jnp.zeros(SLOTS * BLOCK, config.dtype), Classes(members, jnp.zeros(2**config.class_bits, np.int32))
@@ -57,7 +65,7 @@ def blank(config: AlphabetConfig) -> BlockState:
 def start_block(
     config: AlphabetConfig, tables: BlockTables, row: Blocks, block: Block, stack: Array
 ) -> tuple[BlockState, list[SequenceRows]]:
-    """What a block starts from, and its two rows that belong to no node."""
+    """Draw a block's classes and founding sequence. Gives its first state, and those two as rows."""
     (drawn, classes), founder = (
         draw_classes(config, tables.draw_tables, block),
         draw_founder(config, tables.draw_tables, block),
@@ -69,26 +77,36 @@ def start_block(
     return BlockState(write(stack, 0, founder), classes), rows
 
 
-def read(buffer: Array, start: Any, size: int) -> Array:
+def read(buffer: Int[Array, " cell"], start: ArrayLike, size: int) -> Int[Array, " size"]:
+    """`size` cells of a flat buffer, from `start`."""
     return lax.dynamic_slice(buffer, [jnp.uint32(start)], [size])
 
 
-def write(buffer: Array, start: Any, cells: Array) -> Array:
+def write(buffer: Int[Array, " cell"], start: ArrayLike, cells: Int[Array, " size"]) -> Int[Array, " cell"]:
+    """A flat buffer with some cells replaced, from `start`."""
     return lax.dynamic_update_slice(buffer, cells, [jnp.uint32(start)])
 
 
 class TraversalStep(NamedTuple):
-    """`source` and `target` are cells of the stack, and `place` is one of the sheet."""
+    """One branch that a block crosses.
 
-    node: Array
-    length: Array
-    source: Array
-    target: Array
-    place: Array
-    kept: Array
+    Attributes:
+        node, length: The node at its end, and its length in expected substitutions per site.
+        source, target: Where in the stack the sequence at its start is, and where that at its end goes.
+        place: Where the latter goes in the `AlignmentBuffer`.
+        kept: Whether it goes there at all.
+    """
+
+    node: Int[Array, ""]
+    length: Float[Array, ""]
+    source: Int[Array, ""]
+    target: Int[Array, ""]
+    place: Int[Array, ""]
+    kept: Bool[Array, ""]
 
 
 def step_at(tables: BlockTables, row: Blocks, at: Array) -> TraversalStep:
+    """Step number `at` of the traversals, for the block `row`. Past its tree's last, it changes nothing."""
     own = {name: get(column, at) for name, column in tables.traversal.items()}
     return TraversalStep(
         own["node"],
@@ -101,19 +119,20 @@ def step_at(tables: BlockTables, row: Blocks, at: Array) -> TraversalStep:
 
 
 def padded(tables: BlockTables) -> BlockTables:
-    """With the blocks row by row in one table, and all tables at one of few lengths."""
+    """Pack the blocks row by row into one array, and pad all tables, since each length is compiled anew."""
     rows = np.stack(jax.tree.leaves(tables.blocks), axis=1, dtype=np.int64, casting="unsafe")
     tables = tables._replace(blocks=rows.ravel())
     longest = max(np.size(leaf) for leaf in jax.tree.leaves(tables))
     return jax.tree.map(lambda x: padded_table(x, longest)[0] if np.ndim(x) else x, tables)
 
 
+# A *page* is the rows that the fused kernel draws in one call, before it returns to Python.
 _PAGE_CELLS, _PAGE_ROWS = 2**22, 2**15
 _PIECE = 128  # sites that the kernel copies at a time, so that a short block copies little
 
 
 class _Carry(NamedTuple):
-    """The kernel has made `done` visits of `block`, and `filled` rows of the page."""
+    """The state of the fused kernel, which has crossed `done` branches of `block` and `filled` some rows."""
 
     block: Array
     done: Array
@@ -123,14 +142,17 @@ class _Carry(NamedTuple):
     filled: Array
 
 
-def _by_piece(sites: Array, copy: Callable[[Array, Any], Any], buffers: Any) -> Any:
-    def turn(carry: tuple[Array, Any]) -> tuple[Array, Any]:
+def _by_piece(sites: Array, copy: Callable[[Array, PyTree], PyTree], buffers: PyTree) -> PyTree:
+    """Call `copy(site, buffers)` at every `_PIECE` sites of a block."""
+
+    def turn(carry: tuple[Array, PyTree]) -> tuple[Array, PyTree]:
         return carry[0] + _PIECE, copy(*carry)
 
     return lax.while_loop(lambda carry: carry[0] < sites, turn, (jnp.int32(0), buffers))[1]
 
 
 def _fill(config: AlphabetConfig, constants: tuple[BlockTables, Array, Array], carry: _Carry) -> _Carry:
+    """Draw until the page is full or all blocks are done. `constants` end with their count and width."""
     tables, count, width = constants
     capacity = jnp.minimum(_PAGE_CELLS // width, _PAGE_ROWS) - 3
 
@@ -179,7 +201,9 @@ def _fill(config: AlphabetConfig, constants: tuple[BlockTables, Array, Array], c
 
 
 @compile_once
-def _kernel(config: AlphabetConfig, shapes: Any) -> tuple[Any, Any]:
+def _kernel(config: AlphabetConfig, shapes: PyTree) -> tuple[jax.stages.Compiled, jax.stages.Compiled]:
+    """Compile the fused kernel for tables of these shapes, and the function that gives its first state."""
+
     def start() -> _Carry:
         places, sites = (jnp.zeros(_PAGE_ROWS, kind) for kind in (np.int64, np.int16))
         page = SequenceRows(places, sites, jnp.zeros(_PAGE_CELLS + BLOCK, config.dtype))
@@ -187,7 +211,7 @@ def _kernel(config: AlphabetConfig, shapes: Any) -> tuple[Any, Any]:
             jnp.int32(0), jnp.int32(0), blank(config), jnp.zeros(BLOCK, config.dtype), page, jnp.int32(0)
         )
 
-    def kernel(constants: Any, carry: _Carry) -> Any:
+    def kernel(constants: tuple[BlockTables, Array, Array], carry: _Carry) -> PyTree:
         return as_one_kernel(partial(_fill, config), constants, carry._replace(filled=jnp.int32(0)))
 
     first = jax.jit(start).lower()
@@ -196,7 +220,7 @@ def _kernel(config: AlphabetConfig, shapes: Any) -> tuple[Any, Any]:
 
 
 def run_fused(config: AlphabetConfig, tables: BlockTables) -> Iterator[SequenceRows]:
-    """Pages, each of which is valid until the next is asked for."""
+    """Draw blocks one after another on the CPU. What it yields is valid until the next is asked for."""
     count, width = np.int32(len(tables.blocks.sites)), tables.blocks.sites.max()
     with on_host():
         constants = padded(tables), count, width
@@ -208,38 +232,40 @@ def run_fused(config: AlphabetConfig, tables: BlockTables) -> Iterator[SequenceR
             page = SequenceRows(
                 places[:filled], sites[:filled], cells[: filled * width].reshape(filled, width)
             )
-            del places, sites, cells  # a page that is still viewed cannot be used again
+            del places, sites, cells  # the kernel cannot reuse its buffer while a view of it is alive
             yield page
             del page
 
 
-_VISITS = 32  # in one call of lockstep
-_CPU_LANES, _GPU_LANES = (2**7,), (2**7, 2**11, 2**14)  # each is compiled separately
+_BRANCHES_PER_CALL = 32  # of each block, in lockstep
+_CPU_LANES, _GPU_LANES = (2**7,), (2**7, 2**11, 2**14)  # blocks at a time; each number is compiled anew
 _FETCHED = 2**7, 2**13  # rows in one transfer to the host
 
 
 @partial(jax.jit, static_argnums=0)
 @partial(jax.vmap, in_axes=(None, None, 0))
-def _found_abreast(
+def _start_blocks(
     config: AlphabetConfig, tables: BlockTables, index: Array
 ) -> tuple[BlockState, list[SequenceRows]]:
+    """`start_block` for the blocks at these indices."""
     return start_block(config, tables, *block_at(tables, index), blank(config).stack)
 
 
 @partial(jax.jit, static_argnums=0, donate_argnums=3)
 @partial(jax.vmap, in_axes=(None, None, 0, 0, None))
-def _visit_abreast(
+def _advance_blocks(
     config: AlphabetConfig, tables: BlockTables, index: Array, state: BlockState, done: Array
-) -> tuple[BlockState, Any]:
+) -> tuple[BlockState, tuple[Array, SequenceRows]]:
+    """Take blocks across their next branches, after `done`. Gives the rows, and which are kept."""
     row, block = block_at(tables, index)
 
-    def cross_branch(stack: Array, step: Array) -> tuple[Array, Any]:
+    def cross_branch(stack: Array, step: Array) -> tuple[Array, tuple[Array, SequenceRows]]:
         own = step_at(tables, row, row.first + done + step)
         start = read(stack, own.source, BLOCK)
         end = draw_end(config, tables.draw_tables, block, state.classes, own.node, own.length, start)
         return write(stack, own.target, end), (own.kept, SequenceRows(own.place, row.sites, end))
 
-    stack, noted = lax.scan(cross_branch, state.stack, jnp.arange(_VISITS, dtype=np.int32))
+    stack, noted = lax.scan(cross_branch, state.stack, jnp.arange(_BRANCHES_PER_CALL, dtype=np.int32))
     return state._replace(stack=stack), noted
 
 
@@ -258,7 +284,7 @@ def _fetched(page: SequenceRows, kept: np.ndarray, width: int) -> Iterator[Seque
 
 
 def run_lockstep(devices: Devices, config: AlphabetConfig, tables: BlockTables) -> Iterator[SequenceRows]:
-    """Pages from the least busy device. Blocks with about as many visits go together."""
+    """Draw many blocks at once on the least busy device. Those with similar tree sizes go together."""
     branches, sizes = tables.blocks.stop - tables.blocks.first, _GPU_LANES if devices.is_gpu else _CPU_LANES
     order, width = np.argsort(branches).astype(np.int32), 1 << int(tables.blocks.sites.max() - 1).bit_length()
     with devices.leased():
@@ -266,9 +292,9 @@ def run_lockstep(devices: Devices, config: AlphabetConfig, tables: BlockTables) 
         for start in range(0, len(order), sizes[-1]):
             own = order[start : start + sizes[-1]]
             indices = np.resize(own, next(lanes for lanes in sizes if lanes >= len(own)))
-            state, rows = _found_abreast(config, on_device, indices)
+            state, rows = _start_blocks(config, on_device, indices)
             for each in rows if tables.ancestral else ():
                 yield from _fetched(each, np.ones(len(own), bool), width)
-            for done in range(0, branches[own[-1]], _VISITS):
-                state, (kept, page) = _visit_abreast(config, on_device, indices, state, np.int32(done))
+            for done in range(0, branches[own[-1]], _BRANCHES_PER_CALL):
+                state, (kept, page) = _advance_blocks(config, on_device, indices, state, np.int32(done))
                 yield from _fetched(page, np.asarray(kept)[: len(own)], width)

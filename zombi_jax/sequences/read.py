@@ -1,31 +1,40 @@
-"""A user's alignment."""
+"""Reads a real alignment, to be compared with simulated ones."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
+from jaxtyping import Int
 
-from zombi_jax.genomes.read import one_tree, tip_order
+from zombi_jax.genomes.read import TreeLike, one_tree, tip_order
 from zombi_jax.inputs.labels import match_names
+from zombi_jax.io.alignments import records_of
 from zombi_jax.sequences.codons import CODONS
-from zombi_jax.sequences.named_models import MAX_STATES, checked_letters
+from zombi_jax.sequences.named_models import MAX_STATES, AlphabetLike, checked_letters
 from zombi_jax.sequences.proteins import AMINO_ACIDS
 from zombi_jax.sequences.substitution import SubstitutionModel
+from zombi_jax.species.result import SpeciesTree
 
 _GAPS = "-?~"
+# The ambiguity codes of DNA and of proteins, which are read as missing.
 _UNCLEAR = {frozenset("ACGT"): "RYSWKMBDHVNX", frozenset(AMINO_ACIDS): "BZJXUO*"}
 _MISSING, _UNKNOWN = -1, -2
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ObservedAlignment:
-    """What `read_alignment` gives. `states` are sequences x sites: indices into `alphabet`, or -1."""
+    """One real alignment, from `read_alignment`. `stats.summarize` treats it as one replicate.
 
-    states: np.ndarray
+    Attributes:
+        states: By sequence and site, an index into `alphabet`, or -1 for a gap or an ambiguity code.
+        tip_names: The name of each sequence.
+        alphabet: The letters, or the codons, in the order of the states.
+    """
+
+    states: Int[np.ndarray, "sequence site"]
     tip_names: list[str]
     alphabet: list[str]
 
@@ -36,7 +45,7 @@ class ObservedAlignment:
 
 
 def _codes(signs: str) -> np.ndarray:
-    """For each byte, its place among these signs. Later entries overrule earlier ones."""
+    """For each byte, its index among `signs` (in either case, if that is clear), `_MISSING` or `_UNKNOWN`."""
     usual = signs if "T" in signs else signs.replace("U", "T")
     places = {sign: place for place, sign in enumerate(usual)}
     meant = dict.fromkeys(_GAPS + _UNCLEAR.get(frozenset(usual), ""), _MISSING) | places
@@ -47,7 +56,10 @@ def _codes(signs: str) -> np.ndarray:
     return np.array([meant.get(chr(byte), _UNKNOWN) for byte in range(256)], np.int16)
 
 
-def _states(names: Sequence[str], rows: Sequence[str], alphabet: Sequence[str]) -> np.ndarray:
+def _states(
+    names: Sequence[str], rows: Sequence[str], alphabet: Sequence[str]
+) -> Int[np.ndarray, "sequence site"]:
+    """Turn the text of sequences into states, or raise an error that names the first unknown letter."""
     width = len(alphabet[0])
     if len(rows[0]) % width:
         raise ValueError(f"its {len(rows[0]):,} columns do not divide into sites of {width} letters")
@@ -75,7 +87,10 @@ def _states(names: Sequence[str], rows: Sequence[str], alphabet: Sequence[str]) 
 
 
 def _names(written: list[str], tips: list[str]) -> list[str]:
-    """The whole name, or else its first word if only that is a tip's. `export` percent-encodes names."""
+    """Match the names in a file to the tips: by the whole name, or else by its first word.
+
+    A name that matches no tip is only decoded, since `Sequences.export` percent-encodes names.
+    """
     words = [(name.split() or [""])[0] for name in written]
     places = zip(written, match_names(written, tips), match_names(words, tips), strict=True)
     return [
@@ -83,9 +98,7 @@ def _names(written: list[str], tips: list[str]) -> list[str]:
     ]
 
 
-def _observed(path: Path, alphabet: Sequence[str], tree: Any) -> ObservedAlignment:
-    from zombi_jax.io.alignments import records_of
-
+def _observed(path: Path, alphabet: Sequence[str], tree: SpeciesTree | None) -> ObservedAlignment:
     try:
         records = records_of(path.read_text(encoding="utf-8-sig"))
     except UnicodeError:
@@ -98,12 +111,18 @@ def _observed(path: Path, alphabet: Sequence[str], tree: Any) -> ObservedAlignme
     return ObservedAlignment(states[tip_order(names, tree)], tips or names, list(alphabet))
 
 
-def read_alignment(path: str | PathLike[str], alphabet: Any, tree: Any = None) -> ObservedAlignment:
-    """Read FASTA, PHYLIP, NEXUS or Clustal, for `stats.summarize`. Gaps and ambiguity codes become -1.
+def read_alignment(
+    path: str | PathLike[str], alphabet: SubstitutionModel | AlphabetLike, tree: TreeLike | None = None
+) -> ObservedAlignment:
+    """Read a real alignment, which `stats.summarize` can compare with simulated ones.
+
+    Gaps and ambiguity codes become -1.
 
     Args:
-        alphabet: The model of your simulations, or its letters in order, such as "ACGT".
-        tree: The sequences are matched to its extant tips by name, and put in the order of `tip_names`.
+        path: A FASTA, PHYLIP, NEXUS or Clustal file, in UTF-8.
+        alphabet: The substitution model of your simulations, or its letters in order, such as "ACGT".
+        tree: The species tree. The sequences are matched to its extant tips by name, and put in the order of
+            its `tip_names`.
     """
     letters = alphabet.alphabet if isinstance(alphabet, SubstitutionModel) else alphabet
     if not isinstance(letters, str | Sequence | np.ndarray) or not 2 <= len(letters) <= MAX_STATES:

@@ -1,4 +1,4 @@
-"""The results of the sequence level: the alignments of one replicate, and an ensemble."""
+"""The results of the sequence level: `Alignments` is one replicate, and `Sequences` an ensemble of them."""
 
 from collections.abc import Sequence
 from functools import cached_property, partial
@@ -7,6 +7,7 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
+from jaxtyping import Int
 
 from zombi_jax.columns.part import Part, PartSource, Widened
 from zombi_jax.columns.ragged import Table, offsets_of
@@ -23,6 +24,7 @@ from zombi_jax.sequences.phylograms import (
     FOUNDERS,
     TIPS,
     StoredPhylograms,
+    require_sites,
     trees_of,
 )
 from zombi_jax.species.result import SpeciesTree
@@ -36,10 +38,17 @@ if TYPE_CHECKING:
 
 
 class Alignments:
-    """One replicate. A family is given by its id or its name; on a species tree there is only family 0.
+    """One replicate of a sequence simulation: the alignment and the phylogram of each of its families.
+
+    You get one by indexing a `Sequences`. On a species tree there is only family 0, and sequences are
+    labelled with the tip names. On gene trees they have the labels of the gene copies, `<species>_g<id>`.
 
     Attributes:
-        replicate_id, status, n_families, n_sequences, n_sites, alphabet: Its values of the ensemble's.
+        replicate_id: Its id, which with the seed selects its random numbers.
+        status: `Status.COMPLETE`, or the limit that stopped it.
+        n_families, n_sequences, n_sites: Its number of families, of extant sequences in all of them, and of
+            sites. They are -1 if it was stopped.
+        alphabet: The letters, or the codons, in the order of the states.
     """
 
     def __init__(self, part: Part, ensemble: "Sequences") -> None:
@@ -64,8 +73,12 @@ class Alignments:
 
     @cached_property
     def tree(self) -> SpeciesTree:
-        """The species tree that it ran on."""
+        """The dated species tree that the replicate ran on."""
         return SpeciesTree(self._ensemble.trees_of(self._part))
+
+    @cached_property
+    def _alone(self) -> "Sequences":
+        return self.as_ensemble()
 
     @cached_property
     def _texts(self) -> "SequenceText":
@@ -75,53 +88,101 @@ class Alignments:
             raise LimitError(
                 f"replicate {self.replicate_id} has no sequences: it was stopped by {self.status.name}"
             )
-        return SequenceText(self.as_ensemble(), self._part)
+        return SequenceText(self._alone, self._part)
 
     def _family(self, family: int | str) -> int:
-        return self._texts.ensemble.family_id(family)
+        return self._alone.family_id(family)
 
-    def states(self, family: int | str = 0) -> np.ndarray:
-        """Extant sequences x sites, as indices into `alphabet`, in the order of `alignment`."""
+    def states(self, family: int | str = 0) -> Int[np.ndarray, "sequence site"]:
+        """The alignment as an array of indices into `alphabet`, with its rows in the order of `alignment`.
+
+        Args:
+            family: The id or the name of the family.
+        """
         return self._texts.rows(TIPS, self._family(family))[1]
 
     def alignment(self, family: int | str = 0) -> dict[str, str]:
-        """The sequence of each extant tip or copy, by its label."""
+        """The alignment as a dict from the label of each extant tip or gene copy to its sequence.
+
+        Args:
+            family: The id or the name of the family.
+        """
         return self._texts.by_label(TIPS, self._family(family))
 
     def ancestral(self, family: int | str = 0) -> dict[str, str]:
-        """The sequence at every other node of the complete tree."""
+        """The sequences of all other nodes of the complete tree, extinct tips too, by label.
+
+        The run needs `ancestral=True`.
+
+        Args:
+            family: The id or the name of the family.
+        """
         return self._texts.by_label(ANCESTORS, self._family(family))
 
     def _first(self, column: str, family: int | str) -> np.ndarray:
+        """A family's row in a column of the table `FOUNDERS`, without its padding."""
         row = self._texts.table(FOUNDERS)[column][self._family(family), : self.n_sites]
         return row[row >= 0]
 
     def founder(self, family: int | str = 0) -> str:
-        """The sequence at the top of the root's branch, where the family begins."""
+        """The sequence at the top of the root's branch, where the family begins. It needs `ancestral=True`.
+
+        Args:
+            family: The id or the name of the family.
+        """
         return "".join(self._texts.letters(self._first("states", family)[None]).to_pylist())
 
-    def site_classes(self, family: int | str = 0) -> np.ndarray:
-        """The rate class of each site, as an index into the `site_rates` of its model."""
+    def site_classes(self, family: int | str = 0) -> Int[np.ndarray, " site"]:
+        """The rate class of each site, as an index into its model's `site_rates`. It needs `ancestral=True`.
+
+        Args:
+            family: The id or the name of the family.
+        """
         return self._first("classes", family)
 
     def phylogram(self, family: int | str = 0, extant: bool = False) -> str:
-        """The tree as Newick, with lengths in expected substitutions per site. It is "" if it is empty."""
+        """A family's tree as Newick, with lengths in expected substitutions per site, or "" if it is empty.
+
+        Args:
+            family: The id or the name of the family.
+            extant: Whether to give the tree of the extant sequences, and not the complete one.
+        """
         return self._texts.newicks(extant)[self._family(family)].as_py()
 
     def clock_tree(self, extant: bool = False) -> str:
-        """The species tree with such lengths. On gene trees they leave out `ByFamily`."""
+        """The species tree as Newick, with lengths in expected substitutions per site.
+
+        On gene trees, the lengths leave out the `ByFamily` factors.
+
+        Args:
+            extant: Whether to give the tree of the extant tips, and not the complete one.
+        """
         return self._texts.clock_trees(extant)[0].as_py()
 
     def fasta(self, family: int | str = 0) -> str:
-        """The alignment as FASTA. Signs in names that other programs refuse are percent-encoded."""
+        """The alignment as FASTA text. Characters in names that other programs refuse are percent-encoded.
+
+        Args:
+            family: The id or the name of the family.
+        """
         return self._texts.alignments(TIPS, "fasta", self._family(family))[0].as_py()
 
     def phylip(self, family: int | str = 0) -> str:
-        """The same as relaxed, sequential PHYLIP."""
+        """The alignment as relaxed, sequential PHYLIP text, with the same names as in `fasta`.
+
+        Args:
+            family: The id or the name of the family.
+        """
         return self._texts.alignments(TIPS, "phylip", self._family(family))[0].as_py()
 
     def plot(self, family: int | str = 0, sites: slice | None = None, ax: "Axes | None" = None) -> "Axes":
-        """Draw some sites, by default the first 100, with the sequences in the order of the tree."""
+        """Draw the alignment as coloured cells, in the order of the tree, and return the axes.
+
+        Args:
+            family: The id or the name of the family.
+            sites: The sites to show, such as `slice(200, 300)`. By default the first 100.
+            ax: The Matplotlib axes to draw in. By default a new figure is made.
+        """
         from zombi_jax.sequences.plot import plot_alignment
 
         return plot_alignment(self._texts, self._family(family), sites, ax)
@@ -131,7 +192,7 @@ class Alignments:
 _SATURATED_DEPTH = 3
 # Partitions have rates of their own, so the sequences themselves must differ at this share of sites too.
 _LEAST_DIFFERENCE = 0.25
-_ROWS, _TIPS, _SITES, _ENTRIES = 32, 8, 1000, 2**22  # how much is looked at
+_ROWS, _TIPS, _SITES, _ENTRIES = 32, 8, 1000, 2**22  # the most that the check for saturation looks at
 
 
 def _depths(sequences: "Sequences", part: Part) -> np.ndarray:
@@ -157,7 +218,10 @@ def _difference(part: Part, row: int) -> float:
 
 
 def saturation_note(sequences: "Sequences") -> str:
-    """The line with a break before it, or "". Only the first rows are read, so a run may have any size."""
+    """A warning for the printed summary if the sequences are saturated, or else "".
+
+    It starts with a line break. Only the first replicates are read, so the run may have any size.
+    """
     if not len(sequences) or not sequences.layout["sites"]:
         return ""
     part = next(sequences[:_ROWS].pieces(_ENTRIES))
@@ -175,9 +239,12 @@ def saturation_note(sequences: "Sequences") -> str:
 
 
 class Sequences(OnTrees[Alignments]):
-    """The alignments and phylograms of every family. On species trees there is one family, numbered 0.
+    """An ensemble of sequence replicates, as `simulate_sequences` returns it.
 
-    A state is an index into `alphabet`. In a flagged row, counts are -1.
+    Each replicate has an alignment and a phylogram for each gene family. On species trees there is one
+    family, numbered 0. Arrays have a row for each replicate, and a state is an index into `alphabet`.
+    `sequences[i]` is one replicate, an `Alignments`, which gives sequences as text. A slice or a mask gives a
+    smaller ensemble.
     """
 
     level = "sequences"
@@ -194,43 +261,48 @@ class Sequences(OnTrees[Alignments]):
 
     @property
     def alphabet(self) -> list[str]:
-        """The letters, or codons."""
+        """The letters, or the codons, in the order of the states."""
         return self.layout["alphabet"]
 
     @property
     def on_gene_trees(self) -> bool:
+        """Whether the sequences ran on the gene trees of genomes, and not on species trees."""
         return self.layout["families"] is not None
 
     @property
-    def n_families(self) -> np.ndarray:
-        """The families, those that left no extant copy included."""
+    def n_families(self) -> Int[np.ndarray, " replicate"]:
+        """Each replicate's number of families, also those with no extant copy, or -1 if flagged."""
         return self._column("families")
 
     @property
-    def n_sequences(self) -> np.ndarray:
-        """The extant sequences of all families."""
+    def n_sequences(self) -> Int[np.ndarray, " replicate"]:
+        """Each replicate's number of extant sequences in all its families, or -1 if it is flagged."""
         return self._column("sequences")
 
     @property
-    def n_sites(self) -> np.ndarray:
+    def n_sites(self) -> Int[np.ndarray, " replicate"]:
+        """Each replicate's number of sites, or -1 if it is flagged."""
         return self._column("sites")
 
     def family_id(self, family: int | str) -> int:
-        """The id of a family that is given by its id or its name."""
+        """The id of a family. It is an error if no replicate has that family.
+
+        Args:
+            family: Its name, as given to the genomes in `families`, or its id.
+        """
         count = int(self.n_families.max(initial=0)) if self.on_gene_trees else 1
         return checked_family(family, self.layout["families"] or {}, count)
 
     def require_sites(self) -> None:
-        """Make sure that sequences were drawn."""
-        if not self.layout["sites"]:
-            raise ValueError("with length=0 there are no sequences, only phylograms")
+        """Raise a `ValueError` if the run has only phylograms, as with `length=0`."""
+        require_sites(self.layout)
 
     def phylograms_of(self, part: Part) -> StoredPhylograms:
-        """The trees of the rows of one of its parts."""
+        """The phylograms of one of the ensemble's parts, as node tables."""
         return trees_of(part, self.complete_trees_of(part))
 
     def tips_of(self, part: Part, family: int | None = None) -> Table:
-        """The `states` of the extant sequences in the rows of one of its parts: all, or a family's."""
+        """The `states` of the extant sequences in one of the ensemble's parts: all, or one `family`'s."""
         self.require_sites()
         if family is None or COPIES not in part.tables:
             return part.tables[TIPS]
@@ -238,16 +310,25 @@ class Sequences(OnTrees[Alignments]):
         return part.tables[TIPS].only(copies["family"][copies["fate"] == EXTANT] == family)
 
     @cached_property
-    def tip_states(self) -> np.ndarray:
-        """Replicates x extant sequences x sites, padded with -1. Sequences go by family, and then by id."""
+    def tip_states(self) -> Int[np.ndarray, "replicate sequence site"]:
+        """The states of all extant sequences, by replicate, sequence and site, padded with -1.
+
+        Within a replicate, sequences go by family and then by id. `tip_families` and `tip_species` tell which
+        is which.
+        """
         return self._padded(self.tips_of, "states", int(self.n_sequences.max(initial=0)))
 
-    def family_states(self, family: int | str) -> np.ndarray:
-        """The same, of one family."""
+    def family_states(self, family: int | str) -> Int[np.ndarray, "replicate sequence site"]:
+        """The states of one family's extant sequences, by replicate, sequence and site, padded with -1.
+
+        Args:
+            family: The id or the name of the family.
+        """
         number = self.family_id(family)
         return self._padded(lambda part: self.tips_of(part, number), "states")
 
     def _origins(self, part: Part) -> Table:
+        """The `family` and the `species` of each extant sequence in a part."""
         trees = self.phylograms_of(part)
         is_tip, before = trees.families.fate == EXTANT, offsets_of(trees.species.fate == EXTANT)
         species_nodes = trees.species_nodes[is_tip]
@@ -261,17 +342,24 @@ class Sequences(OnTrees[Alignments]):
         )
 
     @cached_property
-    def tip_families(self) -> np.ndarray:
-        """Replicates x extant sequences: the family of each, or -1."""
+    def tip_families(self) -> Int[np.ndarray, "replicate sequence"]:
+        """The id of the family of each sequence in `tip_states`, padded with -1."""
         return self._padded(self._origins, "family", int(self.n_sequences.max(initial=0)))
 
     @cached_property
-    def tip_species(self) -> np.ndarray:
-        """Likewise the species of each, as an index into its tree's `tip_names`."""
+    def tip_species(self) -> Int[np.ndarray, "replicate sequence"]:
+        """The species of each sequence in `tip_states`, as an index into its tree's `tip_names`, or -1."""
         return self._padded(self._origins, "species", int(self.n_sequences.max(initial=0)))
 
     def phylograms(self, family: int | str = 0, extant: bool = False) -> list[str]:
-        """A family's tree in each replicate, as Newick with lengths in substitutions, or ""."""
+        """A family's tree in each replicate, as Newick with lengths in expected substitutions per site.
+
+        The text is "" where the tree is empty, or where the replicate has no such family.
+
+        Args:
+            family: The id or the name of the family.
+            extant: Whether to give the trees of the extant sequences, and not the complete ones.
+        """
         from zombi_jax.sequences.text import SequenceText
 
         number = self.family_id(family)
@@ -290,12 +378,21 @@ class Sequences(OnTrees[Alignments]):
         overwrite: bool = False,
         format: str = "fasta",
     ) -> int:
-        """Write alignments as "fasta" or "phylip", and phylograms, as `SpeciesTrees.export` does."""
+        """Write the alignments and the phylograms as text files, and return how many replicates were written.
+
+        Args:
+            directory: The folder to write in. It is made if need be.
+            replicates: A count or a range of replicate ids. By default all.
+            folders: Whether each replicate gets a folder of its own for all its files.
+            overwrite: Whether to replace an earlier export in that folder.
+            format: The format of the alignments: "fasta" or "phylip".
+        """
         from zombi_jax.sequences.export import export_sequences
 
-        return export_sequences(self, directory, replicates, folders, overwrite, format)
+        return export_sequences(self, self.n_families, directory, replicates, folders, overwrite, format)
 
     def _tip_table(self, part: Part) -> Table:
+        """The extant sequences in long form: a row with the label and the text of each."""
         from zombi_jax.sequences.text import SequenceText
 
         texts = SequenceText(self, part)

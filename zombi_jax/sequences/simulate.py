@@ -1,9 +1,10 @@
-"""The public call of the sequence level, and its simulator."""
+"""The public call of the sequence level, and the simulator that turns its model into arrays."""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
+from jaxtyping import Float, Int
 
 from zombi_jax.engine.host import host_memory
 from zombi_jax.engine.random import Level
@@ -19,18 +20,19 @@ from zombi_jax.rates.exponential import TERMS
 from zombi_jax.rates.factors import family_spreads
 from zombi_jax.run.simulate import simulate
 from zombi_jax.run.simulator import simulator_for
-from zombi_jax.sequences.chunk import Evolve
+from zombi_jax.sequences.chunk import SequenceEvolver
 from zombi_jax.sequences.partitions import MAX_SITES, checked_partitions
 from zombi_jax.sequences.phylograms import Clock
 from zombi_jax.sequences.result import Sequences
 from zombi_jax.species import SpeciesTree, SpeciesTrees
 
-_STEP_BYTES = 32  # of the result, which count as one step of a chunk's budget
-_NODE_STEPS = 4
-_SIZED_ROWS = 2**20  # from which the size of a longer run is worked out
+_STEP_BYTES = 32  # so many bytes of the result count as one step of a chunk's budget
+_NODE_STEPS = 4  # and each node of a tree counts as so many steps
+_SIZED_ROWS = 2**20  # the size of a longer run is estimated from so many replicates
 
 
-def _genomes_of(source: Any) -> Genomes | None:
+def _genomes_of(source: object) -> Genomes | None:
+    """The genomes that sequences are to run on, as an ensemble, or None if `source` is species trees."""
     if isinstance(source, SpeciesTree | SpeciesTrees):
         return None
     if not isinstance(source, Genome | Genomes):
@@ -47,7 +49,7 @@ def _genomes_of(source: Any) -> Genomes | None:
 
 
 class SequenceSimulator(BranchSimulator):
-    """Simulates sequences on the gene trees of genomes, or on species trees."""
+    """The simulator of sequences, on the gene trees of genomes or on species trees."""
 
     model: Substitutions
     result: ClassVar[Any] = Sequences
@@ -90,8 +92,10 @@ class SequenceSimulator(BranchSimulator):
             "families": None if self.parent_run is None else self.parent_run.layout["families"],
         }
 
-    def _sizes(self, pairing: Pairing, rows: slice) -> tuple[np.ndarray, np.ndarray]:
-        """The nodes and the bytes of each of some replicates."""
+    def _sizes(
+        self, pairing: Pairing, rows: slice
+    ) -> tuple[Int[np.ndarray, " replicate"], Float[np.ndarray, " replicate"]]:
+        """For each of some replicates, the number of nodes in its trees and the bytes of its result."""
         if self.parent_run is None:
             trees, own = pairing.trees, pairing.tree_rows(rows)
             tips = trees.n_extant[own].clip(0)
@@ -109,11 +113,11 @@ class SequenceSimulator(BranchSimulator):
         ):
             raise ValueError(f"divergence needs a tree with a height, but it is 0{breach[1]}")
         sizes = self._sizes(pairing, rows)[1]
-        if sizes.max() > (room := MEMORY_SHARE * host_memory()):
+        if sizes.max() > (available := MEMORY_SHARE * host_memory()):
             raise LimitError(
                 f"the sequences of replicate {pairing.ids[int(sizes.argmax())]} would take "
-                f"{sizes.max() / 1e9:,.1f} GB, but there is room for {room / 1e9:,.1f} GB in memory; ask for "
-                "fewer sites in more replicates, and stream them to disk with out=DIRECTORY"
+                f"{sizes.max() / 1e9:,.1f} GB, but there is room for {available / 1e9:,.1f} GB in memory; "
+                "ask for fewer sites in more replicates, and stream them to disk with out=DIRECTORY"
             )
         return float(sizes.mean()) * len(pairing.ids)
 
@@ -121,22 +125,29 @@ class SequenceSimulator(BranchSimulator):
         nodes, size = self._sizes(pairing, rows)
         return _NODE_STEPS * nodes + size / _STEP_BYTES
 
-    def evolver(self, rows: slice) -> Evolve:
+    def evolver(self, rows: slice) -> SequenceEvolver:
         is_divergence = self._divergence is not None
         scale = rows_of(self._rate.base if self._divergence is None else self._divergence, rows)
         clock = Clock(scale, is_divergence, family_spreads(self._rate, rows))
-        stretches = [each.stretch(rows) for each in self._partitions]
-        return Evolve(clock, stretches, self._width, self._ancestral, self.options.on_limit == "flag")
+        partitions = [each.arrays(rows) for each in self._partitions]
+        return SequenceEvolver(
+            clock, partitions, self._width, self._ancestral, self.options.on_limit == "flag"
+        )
 
 
 @public_call(Substitutions)
 def simulate_sequences(
     genomes_or_trees: Genomes | Genome | SpeciesTrees | SpeciesTree, **keywords: Any
 ) -> Sequences:
-    """Evolve sequences down every gene tree of some genomes, or down species trees.
+    """Simulate sequence alignments along every gene tree of some genomes, or along species trees.
+
+    A family's first sequence is drawn from the model's frequencies, and the end of each branch is an exact
+    draw from `exp(Qt)`. There are no insertions or deletions. Any number may be an array with one value for
+    each replicate.
 
     Args:
-        genomes_or_trees: One replicate or an ensemble. Read a phylogram with `ragged="keep"`.
+        genomes_or_trees: One replicate or an ensemble, of genomes or of species trees. To use a phylogram,
+            read it with `ragged="keep"`.
 
     Example:
         >>> from zombi_jax import sequences, species

@@ -1,13 +1,19 @@
-"""What a substitution model is: its checked parameters, its generator, and its rate classes across sites."""
+"""The class `SubstitutionModel`, the checks of its parameters, and its rate classes across sites.
+
+A parameter may differ between replicates, and may be a traced value inside a user's JAX program.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
+from jaxtyping import Bool, Float, Int, Shaped
 
+from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.execution import whole_number
 from zombi_jax.inputs.bounds import NON_NEGATIVE, POSITIVE, Bounds
 from zombi_jax.inputs.checks import (
@@ -23,26 +29,36 @@ from zombi_jax.inputs.labels import labelled, vector_in_order
 from zombi_jax.inputs.traced import is_traced, spoiled
 from zombi_jax.rates.exponential import as_chances
 
-_ROUNDING = 1.001e-3  # times the root of their number, how far chances with three decimals miss a sum of 1
-_MOST_SHOWN = 64
+# Probabilities with three decimals may miss a sum of 1 by this much, times the root of their number.
+_ROUNDING = 1.001e-3
+_MOST_SHOWN = 64  # the most values that the text of a parameter lists
+
+# One number, or one for each replicate.
+NumberLike: TypeAlias = ArrayLike | Sequence[float]
+# A list of numbers, a row of them for each replicate, or a dict of them by state.
+VectorLike: TypeAlias = ArrayLike | Sequence[NumberLike] | Mapping[str, NumberLike]
+# Inside a model, each array has a row for each replicate or one row for all.
+Numbers: TypeAlias = Float[AnyArray, " replicate"]
+Vectors: TypeAlias = Float[AnyArray, "replicate value"]
+Matrices: TypeAlias = Float[AnyArray, "replicate state state"]
 
 
-class Parameter(NamedTuple):
-    """`values` have the replicates on their first axis if it `varies`, and else no such axis."""
+class SubstitutionParameter(NamedTuple):
+    """One checked parameter of a model. If it `varies`, its `values` have a first axis of replicates."""
 
-    values: Any
+    values: Shaped[AnyArray, "..."]
     varies: bool
 
-    def at(self, rows: slice) -> Any:
-        """With a row for each of some replicates, or one for all."""
+    def at(self, rows: slice) -> Shaped[AnyArray, "replicate ..."]:
+        """The values, with a row for each of some replicates or one row for all."""
         return self.values[rows] if self.varies else self.values[None]
 
     def breach(self, holds: np.ndarray) -> tuple[int, str] | None:
-        """As `first_breach`, of a test with a row for each replicate or one for all."""
+        """The first row that fails a test, and words for it, as `first_breach` gives them."""
         return first_breach(holds if self.varies else holds[0])
 
-    def spoiled(self, holds: Any) -> "Parameter":
-        """With NaN if a traced test fails."""
+    def spoiled(self, holds: Bool[AnyArray, "..."]) -> "SubstitutionParameter":
+        """The parameter, with NaN for its values if they are traced and fail a test."""
         return self._replace(values=spoiled(self.values, holds.all()))
 
     def __repr__(self) -> str:
@@ -52,17 +68,22 @@ class Parameter(NamedTuple):
         return repr(self.values.tolist()) if self.values.ndim else show(self.values)
 
 
-def number(name: str, value: Any, rule: Bounds) -> Parameter:
-    """One number."""
+def number(name: str, value: object, rule: Bounds) -> SubstitutionParameter:
+    """Check a parameter that is one number, or one for each replicate."""
     values = checked(name, value, rule)
-    return Parameter(values, values.ndim > 0)
+    return SubstitutionParameter(values, values.ndim > 0)
 
 
-def vector(name: str, value: Any, *keys: Sequence[str]) -> Parameter:
-    """Numbers that are at least 0: as many as one of the lists of `keys` has, or labelled with them."""
+def vector(name: str, value: object, *keys: Sequence[str]) -> SubstitutionParameter:
+    """Check a parameter that is a list of numbers of at least 0, or such a row for each replicate.
+
+    Each list of `keys` is an allowed set of names for its elements. The value must be as long as one of them,
+    or be labelled with its names.
+    """
     if isinstance(value, Mapping):
-        known = max(keys, key=lambda each: len(value.keys() & set(each)), default=[])
-        if odd := sorted(map(str, value.keys() ^ set(known))):
+        names = set(value)
+        known = max(keys, key=lambda each: len(names & set(each)), default=[])
+        if odd := sorted(map(str, names ^ set(known))):
             fault = "lacks" if odd[0] in known else "has the unknown key"
             raise ValueError(f"the dict of {name} {fault} {odd[0]!r}; it takes {' '.join(known) or 'a list'}")
         value = side_by_side([checked(name, value[x], NON_NEGATIVE) for x in known], axis=-1)
@@ -71,7 +92,7 @@ def vector(name: str, value: Any, *keys: Sequence[str]) -> Parameter:
         wanted = " or ".join(f"{len(x)} values ({' '.join(x[:20])}{' ...' * (len(x) > 20)})" for x in keys)
         found = values.size if values.ndim < 2 else f"an array of shape {values.shape}"
         raise ValueError(f"{name} must be {wanted or 'a list'}, or a row of them per replicate, not {found}")
-    given = Parameter(values, values.ndim == 2)
+    given = SubstitutionParameter(values, values.ndim == 2)
     rows = given.at(slice(None))
     if breach := given.breach(NON_NEGATIVE.holds(rows).all(axis=1)):
         wrong = rows[breach[0]][~NON_NEGATIVE.holds(rows[breach[0]])][0]
@@ -79,8 +100,8 @@ def vector(name: str, value: Any, *keys: Sequence[str]) -> Parameter:
     return given.spoiled(NON_NEGATIVE.holds(values))
 
 
-def chances(name: str, given: Parameter, groups: int = 1) -> Parameter:
-    """A vector that sums to 1, in each of some equal groups, with its rounding taken out."""
+def chances(name: str, given: SubstitutionParameter, groups: int = 1) -> SubstitutionParameter:
+    """Check that a vector sums to 1, in each of so many equal `groups`, and rescale it to do so exactly."""
     grouped = given.at(slice(None)).reshape(-1, groups, given.values.shape[-1] // groups)
     sums = grouped.sum(axis=2)
     holds = (abs(sums - 1) <= _ROUNDING * grouped.shape[2] ** 0.5).all(axis=1)
@@ -94,10 +115,11 @@ MAX_CATEGORIES = 100
 _BELOW_ONE = Bounds("at least 0 and below 1", lambda x: (x >= 0) & (x < 1))
 _TRACED_SHAPE = Bounds("above 0 and at most 1e6", lambda x: (x > 0) & (x <= 1e6))
 _NEWTON_STEPS = 10
-_SHAPES = 1e-10, 1e14  # beyond them, the rates of gamma classes are those of the limit to 7 digits
+_SHAPES = 1e-10, 1e14  # beyond these shapes, the rates of the gamma classes change by under 1 in 10**7
 
 
-def _free_rates(rates: Any, weights: Any) -> dict[str, Parameter]:
+def _free_rates(rates: VectorLike, weights: VectorLike | None) -> dict[str, SubstitutionParameter]:
+    """Check rate classes that are given as `rates` and `weights`."""
     speeds = vector("rates", rates)
     count = whole_number("the number of rates", speeds.values.shape[-1], 1, MAX_CATEGORIES)
     if (table := labelled(rates)) and table.axes[-1]:
@@ -113,9 +135,13 @@ def _free_rates(rates: Any, weights: Any) -> dict[str, Parameter]:
 
 
 def site_parameters(
-    gamma_shape: Any, invariant: Any, rate_categories: int, rates: Any, weights: Any
-) -> dict[str, Parameter]:
-    """The arguments of `across_sites` that are in use."""
+    gamma_shape: NumberLike | None,
+    invariant: NumberLike | None,
+    rate_categories: int,
+    rates: VectorLike | None,
+    weights: VectorLike | None,
+) -> dict[str, SubstitutionParameter]:
+    """Check the arguments of `SubstitutionModel.across_sites`, and give those that are in use."""
     count = whole_number("rate_categories", rate_categories, 1, MAX_CATEGORIES)
     given = {}
     if gamma_shape is not None:
@@ -124,7 +150,7 @@ def site_parameters(
         given["gamma_shape"] = number(
             "gamma_shape", gamma_shape, _TRACED_SHAPE if is_traced(gamma_shape) else POSITIVE
         )
-        given["rate_categories"] = Parameter(np.array(count), False)
+        given["rate_categories"] = SubstitutionParameter(np.array(count), False)
     elif count != 4:
         raise ValueError("rate_categories counts the classes of gamma_shape, which is missing")
     elif rates is not None:
@@ -135,7 +161,10 @@ def site_parameters(
 
 
 def _traced_quantiles(shape: Array, shares: np.ndarray) -> Array:
-    """JAX has no inverse of the gamma law. Its logarithm is concave in log(x), so Newton's method is safe."""
+    """Quantiles of the gamma distribution, which JAX does not have.
+
+    The logarithm of the distribution function is concave in log(x), so Newton's method is safe there.
+    """
     small = (np.log(shares) + lax.lgamma(shape + 1)) / shape
 
     def closer(_: Array, log: Array) -> Array:
@@ -146,8 +175,8 @@ def _traced_quantiles(shape: Array, shares: np.ndarray) -> Array:
     return jnp.exp(jnp.where(small < -40, small, lax.fori_loop(0, _NEWTON_STEPS, closer, first)))
 
 
-def _gamma_means(shape: Any, count: int) -> Any:
-    """In proportion to the means of equally likely slices (Yang 1994)."""
+def _gamma_means(shape: Numbers, count: int) -> Vectors:
+    """Numbers in proportion to the means of `count` equally likely slices of a gamma (Yang 1994)."""
     shape, shares = shape.clip(*_SHAPES)[:, None], np.arange(1, count) / count
     if is_traced(shape):
         shape = lax.stop_gradient(shape)
@@ -159,14 +188,14 @@ def _gamma_means(shape: Any, count: int) -> Any:
 
 
 def rate_classes(
-    gamma_shape: Any = None,
-    rate_categories: Any = None,
-    rates: Any = None,
-    weights: Any = None,
-    invariant: Any = None,
-) -> tuple[Any, Any]:
-    """The rate and the chance of each class. All have a row for each replicate, or one for all."""
-    if gamma_shape is not None:
+    gamma_shape: Numbers | None = None,
+    rate_categories: Int[np.ndarray, " 1"] | None = None,
+    rates: Vectors | None = None,
+    weights: Vectors | None = None,
+    invariant: Numbers | None = None,
+) -> tuple[Vectors, Vectors]:
+    """The relative rate and the chance of each class, from the checked arguments of `across_sites`."""
+    if gamma_shape is not None and rate_categories is not None:
         rates = _gamma_means(gamma_shape, int(rate_categories[0]))
     rates = np.ones((1, 1)) if rates is None else rates
     weights = as_chances(np.ones((1, rates.shape[1]))) if weights is None else weights
@@ -179,79 +208,90 @@ def rate_classes(
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SubstitutionModel:
-    """What `hky85` and its like give.
+    """A substitution model: a Markov chain on an alphabet, and perhaps rate classes across sites.
+
+    Make one with a function such as `hky85`, `lg` or `from_generator`, and pass it to `simulate_sequences`.
+    If a parameter differs between replicates, `generator`, `frequencies`, `site_rates` and `site_weights`
+    have a first axis of replicates.
 
     Attributes:
-        name: That of the function which made it.
-        alphabet: The letters, or codons, in the order of the states.
-        build: From the values of the `parameters`: the rates off the diagonal, and the frequencies.
-        sites: The arguments of `across_sites`.
+        name: The name of the function that made it.
+        alphabet: The letters, or the codons, in the order of the states.
+        build: The function from the values of the `parameters` to the off-diagonal rates and the frequencies.
+        parameters: The checked arguments of the function that made it.
+        sites: The checked arguments of `across_sites`.
     """
 
     name: str
     alphabet: tuple[str, ...]
-    build: Callable[..., tuple[Any, Any]]
-    parameters: Mapping[str, Parameter]
-    sites: Mapping[str, Parameter]
+    build: Callable[..., tuple[Matrices, Vectors]]
+    parameters: Mapping[str, SubstitutionParameter]
+    sites: Mapping[str, SubstitutionParameter]
 
     def __post_init__(self) -> None:
         common_length(self.numbers())
 
     def across_sites(
         self,
-        gamma_shape: Any = None,
-        invariant: Any = None,
+        gamma_shape: NumberLike | None = None,
+        invariant: NumberLike | None = None,
         rate_categories: int = 4,
         *,
-        rates: Any = None,
-        weights: Any = None,
+        rates: VectorLike | None = None,
+        weights: VectorLike | None = None,
     ) -> "SubstitutionModel":
-        """The model with a rate class for each site. The mean rate over all sites stays 1.
+        """The same model with rates that vary across sites, as in the models +G, +I and +R.
+
+        Each site of a family draws one rate class and keeps it. The mean rate over all sites stays 1.
 
         Args:
-            gamma_shape: Of `rate_categories` equally likely classes, each at the mean of its slice.
+            gamma_shape: The shape of a discrete gamma distribution of rates. Its classes are equally likely,
+                and each has the mean rate of its slice.
             invariant: The chance that a site never changes.
-            rates, weights: In place of gamma, any relative rates and their chances, by default equal.
+            rate_categories: The number of gamma classes, at most 100.
+            rates: In place of a gamma distribution, the relative rate of each class.
+            weights: The chance of each of those classes. By default they are equal.
         """
         if self.sites:
             raise ValueError("this model has rate classes already; give all in one call of across_sites")
         return replace(self, sites=site_parameters(gamma_shape, invariant, rate_categories, rates, weights))
 
     def numbers(self) -> dict[str, np.ndarray]:
-        """The parameters that differ between replicates."""
+        """The parameters that differ between replicates, by name."""
         return {name: each.values for name, each in {**self.parameters, **self.sites}.items() if each.varies}
 
-    def matrices(self, rows: slice) -> tuple[Any, Any]:
-        """The rates off the diagonal and the frequencies, with a row for each replicate or one for all."""
+    def matrices(self, rows: slice) -> tuple[Matrices, Vectors]:
+        """The off-diagonal rates and the frequencies of the replicates `rows`, or one row for all."""
         return self.build(**{name: each.at(rows) for name, each in self.parameters.items()})
 
-    def classes(self, rows: slice) -> tuple[Any, Any]:
-        """The rates and the weights of the classes, likewise."""
+    def classes(self, rows: slice) -> tuple[Vectors, Vectors]:
+        """The rates and the chances of the classes of the replicates `rows`, or one row for all."""
         return rate_classes(**{name: each.at(rows) for name, each in self.sites.items()})
 
     def _shown(self, values: np.ndarray) -> np.ndarray:
+        """Values as the user sees them: with an axis of replicates only if a parameter has one."""
         arrays = common_length(self.numbers())
         return np.broadcast_to(values, (arrays[1], *values.shape[1:])) if arrays else values[0]
 
     @property
-    def generator(self) -> np.ndarray:
-        """`Q`. If a parameter differs between replicates, this and what follows have an axis for them."""
+    def generator(self) -> Float[np.ndarray, "*replicate state state"]:
+        """The rate matrix `Q`, from the state of each row to that of each column."""
         jumps = self.matrices(slice(None))[0]
         return self._shown(jumps - np.eye(len(self.alphabet)) * jumps.sum(axis=2, keepdims=True))
 
     @property
-    def frequencies(self) -> np.ndarray:
-        """Those of a founding sequence."""
+    def frequencies(self) -> Float[np.ndarray, "*replicate state"]:
+        """The frequencies of the states, from which a founding sequence is drawn."""
         return self._shown(self.matrices(slice(None))[1])
 
     @property
-    def site_rates(self) -> np.ndarray:
-        """The rate of each class. That of invariant sites comes first."""
+    def site_rates(self) -> Float[np.ndarray, "*replicate rate_class"]:
+        """The relative rate of each class of sites. That of invariant sites comes first."""
         return self._shown(self.classes(slice(None))[0])
 
     @property
-    def site_weights(self) -> np.ndarray:
-        """The chance of each class."""
+    def site_weights(self) -> Float[np.ndarray, "*replicate rate_class"]:
+        """The chance that a site is in each class, in the order of `site_rates`."""
         return self._shown(self.classes(slice(None))[1])
 
     def __repr__(self) -> str:

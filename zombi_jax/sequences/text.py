@@ -1,21 +1,19 @@
-"""The sequences and trees of a part as text."""
+"""Turns the sequences and the phylograms of one part of a result into FASTA, PHYLIP and Newick text."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 
 from zombi_jax.columns.part import Part
 from zombi_jax.columns.ragged import Table, offsets_of
+from zombi_jax.fixed_tree.result import OnTrees
 from zombi_jax.io import text
-from zombi_jax.sequences.phylograms import COPIES, TIPS
+from zombi_jax.results.ensemble import One
+from zombi_jax.sequences.phylograms import COPIES, TIPS, require_sites, trees_of
 from zombi_jax.trees.newick import labels_of, newicks_of, quoted
 from zombi_jax.trees.nodes import EXTANT, Nodes
 from zombi_jax.trees.traversal import complete_traversal, extant_traversal
-
-if TYPE_CHECKING:
-    from zombi_jax.sequences.result import Sequences
 
 
 def _newicks(nodes: Nodes, labels: pa.Array, extant: bool) -> pa.Array:
@@ -24,44 +22,57 @@ def _newicks(nodes: Nodes, labels: pa.Array, extant: bool) -> pa.Array:
 
 
 class SequenceText:
-    """Trees are counted by replicate and then by family. With `portable`, all labels are as in FASTA."""
+    """The text of the sequences and the phylograms of one part.
 
-    def __init__(self, ensemble: "Sequences", part: Part, portable: bool = False) -> None:
-        self.ensemble, self.part, self._portable = ensemble, part, portable
-        self.trees = ensemble.phylograms_of(part)
-        counts = part.columns["families"].clip(0) if ensemble.on_gene_trees else np.ones(len(part), np.int64)
+    A `tree` is the index of one family's tree, counted by replicate and then by family. A `name` is that of a
+    table of sequences, such as `TIPS` or `ANCESTORS`.
+
+    Args:
+        ensemble: The `Sequences` that the part belongs to.
+        part: The part.
+        portable: Whether all labels are percent-encoded, as those in FASTA always are.
+    """
+
+    def __init__(self, ensemble: OnTrees[One], part: Part, portable: bool = False) -> None:
+        self.part, self._layout, self._portable = part, ensemble.layout, portable
+        self.alphabet, self.on_gene_trees = self._layout["alphabet"], self._layout["families"] is not None
+        self._species = ensemble.complete_trees_of(part)
+        self.trees = trees_of(part, self._species)
+        counts = part.columns["families"].clip(0) if self.on_gene_trees else np.ones(len(part), np.int64)
         self.families, self._newicks = Table.of(counts, {}), dict[bool, pa.Array]()
 
     @cached_property
     def species_labels(self) -> pa.Array:
-        labels = labels_of(self.ensemble.complete_trees_of(self.part), self.trees.species)
+        """The label of each node of the species trees."""
+        labels = labels_of(self._species, self.trees.species)
         return text.portable(labels) if self._portable else labels
 
     @cached_property
     def labels(self) -> pa.Array:
-        """Of each node of the families."""
-        if not self.ensemble.on_gene_trees:
+        """The label of each node of the families' trees."""
+        if not self.on_gene_trees:
             return self.species_labels
         ids = self.part.tables[COPIES].places
         return text.glue(self.species_labels.take(self.trees.species_nodes), "_g", text.digits(ids))
 
     def newicks(self, extant: bool) -> pa.Array:
-        """Each phylogram."""
+        """The Newick text of each family's phylogram, extant or complete."""
         if extant not in self._newicks:
             self._newicks[extant] = _newicks(self.trees.families, self.labels, extant)
         return self._newicks[extant]
 
     def phylograms_of(self, family: int, extant: bool) -> list[str]:
-        """That of one family in each replicate."""
+        """The Newick text of one family's phylogram in each replicate, or "" if it has none."""
         trees = pa.array(self.families.offsets[:-1] + family, mask=self.families.counts <= family)
         return self.newicks(extant).take(trees).fill_null("").to_pylist()
 
     def clock_trees(self, extant: bool) -> pa.Array:
+        """The Newick text of each replicate's species tree, in substitutions per site."""
         return _newicks(self.trees.species, self.species_labels, extant)
 
     def table(self, name: str) -> Table:
-        """A table of sequences, once it is sure that the run has it."""
-        self.ensemble.require_sites()
+        """A table of sequences, or an error that says how to get it if the run did not keep it."""
+        require_sites(self._layout)
         if name not in self.part.tables:
             raise ValueError(
                 "this needs ancestral=True (--ancestral); the same seed gives the same tips with it"
@@ -86,15 +97,16 @@ class SequenceText:
         return entries, states[start : start + len(entries), : self.part.columns["sites"].max(initial=0)]
 
     def letters(self, states: np.ndarray) -> pa.Array:
-        """A string for each row. Padding is left out."""
-        return text.spelled(self.ensemble.alphabet, states)
+        """Spell each row of states as a string, without its padding."""
+        return text.spelled(self.alphabet, states)
 
     def by_label(self, name: str, tree: int) -> dict[str, str]:
+        """The sequences of one tree as a dict from label to text."""
         entries, states = self.rows(name, tree)
         return dict(zip(self.labels.take(entries).to_pylist(), self.letters(states).to_pylist(), strict=True))
 
     def alignments(self, name: str, format: str, tree: int | None = None) -> pa.Array:
-        """The text of a file for each tree, or for one."""
+        """The text of a "fasta" or "phylip" file for each tree, or for one."""
         entries, states = self.rows(name, tree)
         labels, letters = self.labels.take(entries), self.letters(states)
         labels = labels if self._portable else text.portable(labels)
@@ -102,5 +114,5 @@ class SequenceText:
         if format == "fasta":
             return text.runs(text.glue(">", labels, "\n", letters, "\n"), offsets)
         sites = self.families.spread(self.part.columns["sites"])[: len(offsets) - 1]
-        sizes = text.digits(np.diff(offsets)), " ", text.digits(sites * len(self.ensemble.alphabet[0])), "\n"
+        sizes = text.digits(np.diff(offsets)), " ", text.digits(sites * len(self.alphabet[0])), "\n"
         return text.glue(*sizes, text.runs(text.glue(text.padded(labels, 9), "  ", letters, "\n"), offsets))

@@ -1,16 +1,18 @@
-"""The order in which a block of sites visits the nodes of its tree.
+"""The order in which a block of sites crosses the branches of its tree.
 
-A daughter with most of her parent's descendants is the heir: she comes last, and takes over the parent's slot
-in a stack. So the stack holds at most log2(nodes) + 1 sequences, whatever the shape of the tree.
+The sequences of ancestors that are still needed wait in the slots of a stack. If a daughter has at least half
+of her parent's clade, she comes last and reuses the parent's slot; any other daughter takes the next slot. So
+the stack holds at most log2(nodes) + 1 sequences, whatever the shape of the tree.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
+from jaxtyping import Bool, Int, PyTree
 
 from zombi_jax.columns.ragged import Table
 from zombi_jax.engine.devices import on_host
@@ -19,28 +21,34 @@ from zombi_jax.engine.kernel import as_one_kernel
 from zombi_jax.engine.xla import get, put
 from zombi_jax.trees.nodes import EXTANT, Nodes
 
-SLOTS = 32
-_SMALL = 2**19  # nodes, beyond which each doubling is compiled
+SLOTS = 32  # in the stack
+_SMALL = 2**19  # up to so many nodes share one compiled program; beyond, each doubling has its own
 _COLUMNS = {"node": np.int32, "rank": np.int32, "source": np.int8, "target": np.int8, "is_tip": np.bool_}
 _Tables = dict[str, Array]
 _Writes = dict[str, tuple[Array, Array]]  # by table, an index and a value
 
 
 def _fill_tables(
-    count: Array, tables: _Tables, step: Callable[..., tuple[_Writes, Any]], memo: Any = None
-) -> Any:
-    """The tables after `step(turn, tables, memo)` has given its writes and the next memo in each turn."""
+    count: Array, tables: _Tables, step: Callable[..., tuple[_Writes, PyTree]], memo: PyTree = None
+) -> _Tables:
+    """Fill tables in a loop of `count` turns.
+
+    `step(turn, tables, memo)` gives one write for each table, and the next memo: any value that it carries
+    along.
+    """
 
     # XLA copies a table that is read and then written, so the writes wait for the next turn.
-    def turn(number: Array, carry: tuple[_Tables, _Writes, Any]) -> tuple[_Tables, _Writes, Any]:
+    def turn(number: Array, carry: tuple[_Tables, _Writes, PyTree]) -> tuple[_Tables, _Writes, PyTree]:
         tables = {name: put(x, *carry[1][name]) for name, x in carry[0].items()}
         return tables, *step(number, tables, carry[2])
 
     return lax.fori_loop(jnp.int32(1), count + 1, turn, (tables, *step(jnp.int32(0), tables, memo)))[0]
 
 
-def _sizes(parents: Array, wanted: Array, count: Array) -> Array:
-    """The visits that each clade takes."""
+def _sizes(
+    parents: Int[Array, " node"], wanted: Bool[Array, " node"], count: Int[Array, ""]
+) -> Int[Array, " node"]:
+    """The number of branches to cross in each clade: those that are `wanted`, and their ancestors."""
 
     def step(turn: Array, tables: _Tables, _: None) -> tuple[_Writes, None]:
         node = count - 1 - turn
@@ -51,11 +59,19 @@ def _sizes(parents: Array, wanted: Array, count: Array) -> Array:
     return _fill_tables(count, {"size": jnp.int32(wanted)}, step)["size"]
 
 
-def _traversals(parents: Array, are_tips: Array, ancestral: Array, count: Array) -> tuple[Array, _Tables]:
-    """The roots have the parent `count`. A node that is left out goes to that place too."""
+def _traversals(
+    parents: Int[Array, " node"],
+    are_tips: Bool[Array, " node"],
+    ancestral: Bool[Array, ""],
+    count: Int[Array, ""],
+) -> tuple[Array, _Tables]:
+    """The `_sizes` of the clades, and the columns of the traversals of `count` nodes.
+
+    Roots have the parent `count`. The step of a node that is left out is written to that spare place too.
+    """
     sizes = _sizes(parents, are_tips | ancestral, count)
 
-    def step(node: Array, tables: _Tables, counted: tuple[Array, Array]) -> tuple[_Writes, Any]:
+    def step(node: Array, tables: _Tables, counted: tuple[Array, Array]) -> tuple[_Writes, PyTree]:
         parent, is_tip, size = get(parents, node), get(are_tips, node), get(sizes, node)
         above, used, slot = (get(tables[name], parent) for name in ("place", "used", "slot"))
         is_root, whole = parent == count, get(sizes, parent)
@@ -79,15 +95,16 @@ def _traversals(parents: Array, are_tips: Array, ancestral: Array, count: Array)
 
 
 @jax.jit
-def _kernel(*given: Any) -> Any:
+def _kernel(*given: ArrayLike) -> PyTree:
     return as_one_kernel(lambda own, _: _traversals(*own), given, None)
 
 
-def route_of(nodes: Nodes, ancestral: bool) -> Table:
-    """A row for each tree. A visit takes the sequence at `source` along the branch to `node`, into `target`.
+def traversals_of(nodes: Nodes, ancestral: bool) -> Table:
+    """A table with a row for each tree, and in it a step for each branch, in the order of crossing.
 
-    `rank` is the node's place among the extant tips of its tree if it `is_tip`, and else among the others.
-    Without `ancestral`, lineages with no extant tip are left out.
+    A step takes the sequence in the slot `source` along the branch to `node`, and puts the result in the slot
+    `target`. `rank` is the node's place among the extant tips of its tree if it `is_tip`, and else among the
+    other nodes. Without `ancestral`, lineages that lead to no extant tip are left out.
     """
     count = np.int32(len(nodes.parent))
     columns = np.where(nodes.parent < 0, count, nodes.parent.astype(np.int32)), nodes.fate == EXTANT

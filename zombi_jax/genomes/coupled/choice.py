@@ -1,18 +1,21 @@
-"""Turns the channel that fired in a sweep into an act: where it falls, how far it reaches, and if it can."""
+"""Draws the details of an event whose channel has fired: where it falls, its extent, and if it can happen."""
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
+from jaxtyping import Bool, Float, Int, Shaped
 
+from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.engine.random import Stream, uniforms
 from zombi_jax.engine.step import Event
 from zombi_jax.engine.xla import get, when
 from zombi_jax.genomes import log
 from zombi_jax.genomes.coupled.context import DROP, IDLE, PendingEvent
 from zombi_jax.genomes.coupled.edits import (
+    Cells,
     ChromosomeCells,
     Slot,
     count_family,
@@ -20,37 +23,44 @@ from zombi_jax.genomes.coupled.edits import (
     high,
     nth_chromosome,
 )
-from zombi_jax.genomes.parameters import GenomeConfig, Numbers, Unit, below
+from zombi_jax.genomes.parameters import GenomeConfig, GenomeNumbers, Unit, below
 from zombi_jax.genomes.recipients import Contemporaries, pick_recipient
 
 
 class ChoiceInputs(NamedTuple):
-    """What a choice reads.
+    """All that the draw of an event's details reads.
 
     Attributes:
-        slots: The slot of each segment.
-        factors, fastest: By channel, the factor of each family and the largest so far; or None.
+        config, numbers: The structure and the parameters of the model.
+        contemporaries: The tables from which the recipient of a transfer is drawn.
+        slots: The slot of each branch segment.
+        cells: The buffer of genomes.
+        factors: The `ByFamily` factor of each family and channel, or None.
+        fastest: The largest such factor of each channel so far, or None.
         genome: Gives the genome in a slot.
-        pick: Gives the slot that a uniform share and a channel hit.
+        pick: From a uniform draw and a channel, picks a slot in proportion to its rate.
     """
 
     config: GenomeConfig
-    numbers: Numbers
+    numbers: GenomeNumbers
     contemporaries: Contemporaries
-    slots: Array
-    cells: Array
-    factors: Any
-    fastest: Any
+    slots: Int[AnyArray, " segment"]
+    cells: Cells
+    factors: Float[Array, "family channel"] | None
+    fastest: Float[Array, " channel"] | None
     genome: Callable[[Array], Slot]
     pick: Callable[[Array, Array], Array]
 
 
-def _of_channel(values: list[Any], channel: Array) -> Array:
+def _of_channel(values: list[AnyArray], channel: Int[Array, ""]) -> Shaped[Array, ""]:
+    """The one of some values, a value for each channel, that belongs to the channel that fired."""
     return get(jnp.stack(values), channel)
 
 
-def _fits_cap(cap: Array, cells: Array, source: ChromosomeCells, pending: PendingEvent, other: Slot) -> Array:
-    """Whether no family of a gene segment that is copied would have more than `cap` copies."""
+def _fits_cap(
+    cap: Float[AnyArray, ""], cells: Cells, source: ChromosomeCells, pending: PendingEvent, other: Slot
+) -> Bool[Array, ""]:
+    """Whether, once a gene segment is copied into `other`, none of its families has over `cap` copies."""
     length = pending.length * (pending.kind <= log.TRANSFER)
     if not other.ordered:
         family = high(get(cells, source.start + pending.start))
@@ -71,7 +81,10 @@ def _fits_cap(cap: Array, cells: Array, source: ChromosomeCells, pending: Pendin
 
 
 def choose_event(inputs: ChoiceInputs, event: Event, stream: Stream) -> tuple[PendingEvent, Stream]:
-    """The act of an event."""
+    """Draw the genome, the chromosome, the gene segment and any recipient of an event.
+
+    Its kind is `IDLE` if it cannot happen, or if `ByFamily` thins it out.
+    """
     numbers, cells, channel = inputs.numbers, inputs.cells, event.channel
     (lineage, target, place, reach, second, opening, chance, replacing), stream = uniforms(stream, 8)
     kind, unit = (
@@ -92,7 +105,8 @@ def choose_event(inputs: ChoiceInputs, event: Event, stream: Stream) -> tuple[Pe
             jnp.int32
         )
         length = jnp.where(source.is_circular, length, jnp.minimum(length, size - start))
-    # The middle of the interval has the same lineages as the event, and no rounding can put it outside.
+    # The same lineages live all the way to the horizon. Unless weights depend on the exact time, we take the
+    # middle, which no rounding can put outside that interval.
     time = event.time if numbers.decay is not None else (event.start + event.horizon) / 2
     receive = partial(pick_recipient, inputs.contemporaries, own.segment, time, inputs.config.self_transfer)
     segment, stream = when(kind == log.TRANSFER, lambda nobody: receive(nobody[1]), (jnp.int32(-1), stream))
@@ -106,7 +120,7 @@ def choose_event(inputs: ChoiceInputs, event: Event, stream: Stream) -> tuple[Pe
 
     is_gene_segment = (kind <= log.TRANSLOCATION) & (kind != log.ORIGINATION)
     happens = (~is_gene_segment | (size > 0)) & ((kind != log.TRANSFER) | (segment >= 0))
-    if inputs.factors is not None:
+    if inputs.factors is not None and inputs.fastest is not None:
         factor = get(get(inputs.factors, high(get(cells, source.start + start))), channel)
         happens &= ~is_gene_segment | (chance * get(inputs.fastest, channel) < factor)
     if numbers.max_family_size is not None:
@@ -126,13 +140,13 @@ def choose_event(inputs: ChoiceInputs, event: Event, stream: Stream) -> tuple[Pe
 
 def _on_chromosomes(
     pending: PendingEvent,
-    is_gene_segment: Array,
+    is_gene_segment: Bool[Array, ""],
     source: ChromosomeCells,
     partner: ChromosomeCells,
     own: Slot,
-    shares: Any,
-) -> tuple[PendingEvent, Array]:
-    """The act with its turns and cuts, and whether the genome allows it."""
+    shares: tuple[Float[Array, ""], Float[Array, ""]],
+) -> tuple[PendingEvent, Bool[Array, ""]]:
+    """Add an event's rotations and cuts in an ordered genome, and tell whether the genome allows it."""
     kind, size = pending.kind, source.length
     cuts, fuses, drops = kind == log.FISSION, kind == log.FUSION, kind == log.CHROMOSOME_LOSS
     turn = (

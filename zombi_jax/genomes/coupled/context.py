@@ -1,21 +1,34 @@
-"""What one step of an event works with: the pending event, the genomes that it touches, and its record.
+"""What the steps of an event read and give back, and the records that they write.
 
-An event becomes an act, which takes one step for each edit or record that it needs. The clock stands still
-until it is done.
+An event may need several edits and records: the loss of three genes, for one, logs each of them. A step of
+the engine makes at most one edit and one record. So an event is held as a `PendingEvent` and takes as many
+steps as it needs, while the clock stands still.
+
+All records have one shape, a row of whole numbers called `words`. `tables_of` sorts them into the log's
+tables.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import Float, Int
 
 from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.genomes import log
-from zombi_jax.genomes.coupled.edits import ChromosomeCells, Edit, Slot, middle, nth_chromosome
-from zombi_jax.genomes.parameters import GenomeConfig, Numbers, below
+from zombi_jax.genomes.coupled.edits import (
+    Cells,
+    ChromosomeCells,
+    Edit,
+    IntLike,
+    Slot,
+    middle,
+    nth_chromosome,
+)
+from zombi_jax.genomes.parameters import GenomeConfig, GenomeNumbers, below
 
-# What a record belongs to. The last gene of a gene segment belongs to the first two.
+# Flags for the tables that a record goes to. That of the last gene of a gene segment has the first two.
 GENE, MOVE, KARYOTYPE, ORDER = 1, 2, 4, 8
 _OF_GENES = ("lineage", "target", "line", "family")
 _OF_MOVES = ("chromosome", "start", "length", "destination", "position", "flipped", "new")
@@ -24,9 +37,17 @@ WIDTH, FAMILY = len(_WORDS), _WORDS.index("family")
 
 
 def record(
-    config: GenomeConfig, tables: Any, kind: Any = 0, words: Array | None = None, **fields: Any
+    config: GenomeConfig,
+    tables: IntLike,
+    kind: IntLike = 0,
+    words: Int[Array, " word"] | None = None,
+    /,
+    **fields: IntLike,
 ) -> dict[str, Array]:
-    """A record, but for its time. One of an order has genes as its `words`, and their number as its kind."""
+    """A record without its time, for the tables whose flags are in `tables`. A field that is not given is -1.
+
+    A record of gene order gives its genes as `words`, and their number as its `kind`.
+    """
     if words is None:
         words = jnp.stack(
             [jnp.int32(fields.get(name, -1)) for name in (_WORDS if config.ordered else _OF_GENES)]
@@ -35,7 +56,7 @@ def record(
 
 
 def tables_of(records: Table, config: GenomeConfig) -> dict[str, Table]:
-    """The tables of the log."""
+    """Sort the records of a chunk into the tables that `log` describes."""
 
     def table(flag: int, names: tuple[str, ...], **others: str) -> Table:
         own = {x: records[x] for x in ("words", *others.values())}
@@ -60,78 +81,97 @@ def tables_of(records: Table, config: GenomeConfig) -> dict[str, Table]:
     return tables
 
 
-IDLE = -1
-# Acts that are no kind of event, after those that are.
+IDLE = -1  # nothing is pending
+# The kinds of pending work that are no events, numbered after those that are: rotating a circular chromosome,
+# removing an empty one, building the founding genome, opening a branch segment, and closing a branch.
 TURN, DROP, FIRST_CHROMOSOME, FIRST_GENE, OPEN, CLOSE = range(11, 17)
 
 
 class PendingEvent(NamedTuple):
-    """An act in progress.
+    """An event that has been drawn, and what is left to do of it.
 
     Attributes:
-        slot, to: The slots of the genome that it befalls, and of the one that it changes.
-        rank, partner: The chromosome, and the other one of a translocation or a fusion.
+        kind: A kind of event from `log`, or one of the kinds above.
+        slot, to: The slot of the genome in which it happens, and of the one that it changes. They differ in a
+            transfer.
+        rank, partner: The number of the chromosome, and of the other one in a translocation or a fusion.
         start, length: The gene segment. For a fission, `length` is where to cut.
-        turn, partner_turn: How far those rings are yet to be turned.
-        was, partner_was: For the log, where the gene segment starts and where the partner opens.
-        done: The genes of the gene segment that have been logged.
-        replaces, cleared: Whether residents are replaced, and whether that of the next gene has gone.
+        turn, partner_turn: How far those two chromosomes, if circular, are yet to be rotated.
+        was, partner_was: For the log: where the gene segment started, and where the partner opens, before
+            that.
+        done: The number of genes of the gene segment that have been logged.
+        replaces: Whether the transferred genes replace residents.
+        cleared: Whether the resident that the next gene replaces has been removed.
     """
 
-    kind: Any = IDLE
-    slot: Any = 0
-    to: Any = 0
-    rank: Any = 0
-    partner: Any = 0
-    start: Any = 0
-    length: Any = 0
-    turn: Any = 0
-    partner_turn: Any = 0
-    was: Any = 0
-    partner_was: Any = 0
-    done: Any = 0
-    replaces: Any = 0
-    cleared: Any = 0
+    kind: IntLike = IDLE
+    slot: IntLike = 0
+    to: IntLike = 0
+    rank: IntLike = 0
+    partner: IntLike = 0
+    start: IntLike = 0
+    length: IntLike = 0
+    turn: IntLike = 0
+    partner_turn: IntLike = 0
+    was: IntLike = 0
+    partner_was: IntLike = 0
+    done: IntLike = 0
+    replaces: IntLike = 0
+    cleared: IntLike = 0
 
     def typed(self) -> "PendingEvent":
+        """The same with arrays of one type, as the branches of a `switch` must give."""
         return PendingEvent(*map(jnp.int32, self))
 
 
 class NextIds(NamedTuple):
-    """The next id of each kind."""
+    """The id that the next new gene lineage, chromosome and family will get."""
 
-    line: Array
-    chromosome: Array
-    family: Array
+    line: Int[Array, ""]
+    chromosome: Int[Array, ""]
+    family: Int[Array, ""]
 
 
 class EventContext(NamedTuple):
-    """What a step of an act works with. `own` and `other` are its genomes, and `shares` are uniform draws."""
+    """All that one step of an event reads.
+
+    Attributes:
+        config, numbers: The structure and the parameters of the model.
+        cells: The buffer of genomes.
+        pending: The event.
+        own, other: The genome in which it happens, and the one that it changes.
+        nodes: The ids of the branches of those two.
+        ids: The next unused ids.
+        shares: Three uniform draws.
+    """
 
     config: GenomeConfig
-    numbers: Numbers
-    cells: Array
+    numbers: GenomeNumbers
+    cells: Cells
     pending: PendingEvent
     own: Slot
     other: Slot
-    nodes: tuple[Array, Array]
+    nodes: tuple[Int[Array, ""], Int[Array, ""]]
     ids: NextIds
-    shares: tuple[Array, ...]
+    shares: tuple[Float[Array, ""], ...]
 
-    def record(self, tables: Any, kind: Any, **fields: Any) -> dict[str, Array]:
+    def record(self, tables: IntLike, kind: IntLike, **fields: IntLike) -> dict[str, Array]:
+        """A record of this event, whose `lineage` and `target` are by default its two branches."""
         tables = tables if self.config.ordered else tables & GENE
         return record(
             self.config, tables, kind, **{"lineage": self.nodes[0], "target": self.nodes[1]} | fields
         )
 
     def chromosome(self) -> ChromosomeCells:
+        """The chromosome that the event happens on."""
         return nth_chromosome(self.cells, self.own, self.pending.rank)
 
     def any_chromosome(self) -> ChromosomeCells:
-        """A uniform one of the genome that changes."""
+        """A uniformly chosen chromosome of the genome that changes."""
         return nth_chromosome(self.cells, self.other, below(self.shares[0], self.other.chromosomes))
 
-    def gene_segment(self, chromosome: ChromosomeCells) -> dict[str, Array]:
+    def gene_segment(self, chromosome: ChromosomeCells) -> dict[str, IntLike]:
+        """The fields of a record that tell where the event's gene segment was."""
         return {
             "chromosome": middle(chromosome.header),
             "start": self.pending.was,
@@ -140,15 +180,24 @@ class EventContext(NamedTuple):
 
 
 class StepResult(NamedTuple):
-    """What a step did: the rest of the act, the edit, and the genes, chromosomes and ids that it adds."""
+    """What one step of an event did.
+
+    Attributes:
+        pending: What is left of the event.
+        edit: The change to the buffer, which is made at the start of the next step.
+        record: What it logs.
+        genes, chromosomes: How many of each the changed genome gains, or loses if negative.
+        ids: How many new gene lineages, chromosomes and families it made.
+    """
 
     pending: PendingEvent
     edit: Edit
     record: dict[str, Array]
-    genes: Any = 0
-    chromosomes: Any = 0
-    ids: Any = (0, 0, 0)
+    genes: IntLike = 0
+    chromosomes: IntLike = 0
+    ids: tuple[IntLike, IntLike, IntLike] = (0, 0, 0)
 
     def typed(self) -> "StepResult":
+        """The same with arrays of fixed types, as the branches of a `switch` must give."""
         gains = jnp.int32(self.genes), jnp.int32(self.chromosomes), NextIds(*map(jnp.int32, self.ids))
         return StepResult(self.pending.typed(), self.edit.typed(), self.record, *gains)

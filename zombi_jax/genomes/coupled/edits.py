@@ -1,68 +1,84 @@
-"""Genomes in compiled code, and the one kind of edit that changes them.
+"""How genomes are stored in compiled code, and the one kind of edit that changes them.
 
-A slot is a run of 64-bit cells: a header for each chromosome, and then all the genes in order.
+All genomes of a replicate lie in one buffer of 64-bit *cells*, each in a range of its own, called a slot. A
+slot has a header for each chromosome, and then the genes of all chromosomes in order. The bits of a cell are:
 
     header   length << 32 | id << 1 | circular
     gene     family << 32 | line << 1 | reversed
+
+Every event is expressed as one or more `Edit`s, so that the code which writes the buffer is compiled once.
 """
 
+from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import jax.numpy as jnp
 from jax import Array, lax
+from jaxtyping import Float, Int
 
 from zombi_jax.engine.xla import get, in_any_lane, put, when
 from zombi_jax.genomes.parameters import below
 
-_BLOCK, _LONG_BLOCK = 16, 128
-# Cells after the last slot, which a block or a record may run into. With only one block, JAX 0.10 is slow.
+Cells: TypeAlias = Int[Array, " cell"]
+IntLike: TypeAlias = Array | int  # a traced scalar or a constant, either of which may be a boolean
+
+_BLOCK, _LONG_BLOCK = 16, 128  # cells that are copied or searched at a time
+# Spare cells after the last slot, which the reading or writing of a block may run into. JAX 0.10 is slow if
+# they are only one block.
 SPARE = 2 * _LONG_BLOCK
 
 
-def cell(high: Any, middle: Any, flag: Any) -> Array:
-    """A header or a gene."""
+def cell(high: IntLike, middle: IntLike, flag: IntLike) -> Int[Array, "*cell"]:
+    """Pack the three fields of a header or of a gene into a cell."""
     return jnp.int64(high) << 32 | jnp.int64(middle) << 1 | jnp.int64(flag)
 
 
-def high(cells: Array) -> Array:
+def high(cells: Int[Array, "*cell"]) -> Int[Array, "*cell"]:
     """The length of a chromosome, or the family of a gene."""
     return (cells >> 32).astype(jnp.int32)
 
 
-def middle(cells: Array) -> Array:
-    """The id of a chromosome, or the line of a gene."""
+def middle(cells: Int[Array, "*cell"]) -> Int[Array, "*cell"]:
+    """The id of a chromosome, or the gene lineage of a gene."""
     return cells.astype(jnp.int32) >> 1
 
 
-def resized(header: Array, gain: Any) -> Array:
-    """The header of a chromosome that gains genes."""
+def resized(header: Int[Array, ""], gain: IntLike) -> Int[Array, ""]:
+    """The header of a chromosome after it has gained so many genes, or lost them if `gain` is negative."""
     return header + (jnp.int64(gain) << 32)
 
 
 class Edit(NamedTuple):
-    """Take `count` cells from `source`, shift a range of cells, put those taken at `to`, and set two cells.
+    """A change to the buffer: take some cells, shift a range, put back those taken, and set two cells.
+
+    The defaults change nothing.
 
     Attributes:
-        flip: Whether the cells taken are inverted.
-        lines: The first of their new lines, or -1 if they keep theirs.
-        place, other_place: The cells to set, or -1.
+        source, length: The first of the cells to take, and how many they are.
+        to: Where to put them.
+        flip: Whether they are inverted, in order and in strand.
+        lines: The id of the new gene lineage of the first, with the others counting up; or -1 to keep theirs.
+        shift_from, shift_count, shift_by: The first cell of the range to shift, its length, and the distance.
+        place, value: A cell to set, or -1, and its new content.
+        other_place, other_value: A second such cell.
     """
 
-    source: Any = 0
-    count: Any = 0
-    to: Any = 0
-    flip: Any = 0
-    lines: Any = -1
-    shift_from: Any = 0
-    shift_count: Any = 0
-    shift_by: Any = 0
-    place: Any = -1
-    value: Any = 0
-    other_place: Any = -1
-    other_value: Any = 0
+    source: IntLike = 0
+    length: IntLike = 0
+    to: IntLike = 0
+    flip: IntLike = 0
+    lines: IntLike = -1
+    shift_from: IntLike = 0
+    shift_count: IntLike = 0
+    shift_by: IntLike = 0
+    place: IntLike = -1
+    value: IntLike = 0
+    other_place: IntLike = -1
+    other_value: IntLike = 0
 
     def typed(self) -> "Edit":
+        """The same edit with arrays of fixed types, as the branches of a `switch` must give."""
         return Edit(
             *(
                 jnp.asarray(x).astype(jnp.int64 if "value" in name else jnp.int32)
@@ -70,12 +86,13 @@ class Edit(NamedTuple):
             )
         )
 
-    def shifting(self, start: Any, stop: Any, by: Any) -> "Edit":
+    def shifting(self, start: IntLike, stop: IntLike, by: IntLike) -> "Edit":
+        """The same edit, which also shifts the cells from `start` up to `stop`."""
         return self._replace(shift_from=start, shift_count=stop - start, shift_by=by)
 
 
-def moved(source: Any, count: Any, before: Any, flip: Any = 0) -> Edit:
-    """Move a range of cells to just before the cell `before`, which is not inside it."""
+def moved(source: IntLike, count: IntLike, before: IntLike, flip: IntLike = 0) -> Edit:
+    """The edit that moves `count` cells from `source` to just before the cell `before`, outside them."""
     is_back = before <= source
     edit = Edit(source, count, jnp.where(is_back, before, before - count), flip)
     start, stop = jnp.where(is_back, before, source + count), jnp.where(is_back, source, before)
@@ -83,9 +100,19 @@ def moved(source: Any, count: Any, before: Any, flip: Any = 0) -> Edit:
 
 
 def _copy(
-    cells: Array, source: Any, step: Any, to: Any, stride: Any, count: Any, change: Any = None, width: int = 1
-) -> Array:
-    """Copy `count` blocks of cells. The last `SPARE` cells of the buffer take a write that means nothing."""
+    cells: Cells,
+    source: IntLike,
+    step: IntLike,
+    to: IntLike,
+    stride: IntLike,
+    count: IntLike,
+    change: Callable[[Array, Array], Array] | None = None,
+    width: int = 1,
+) -> Cells:
+    """Copy `count` blocks of `width` cells, which lie `step` apart at `source` and `stride` apart at `to`.
+
+    `change(block, index)` alters a block on the way. The `SPARE` cells take the writes that mean nothing.
+    """
 
     # XLA would copy a buffer that a turn read before writing, so each turn writes what the last one read.
     def turn(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
@@ -101,8 +128,8 @@ def _copy(
     return lax.while_loop(lambda carry: in_any_lane(carry[0] < turns), turn, first)[1]
 
 
-def _shift(edit: Edit, cells: Array) -> Array:
-    """Whole blocks and then single cells, from the end that moves away from the rest."""
+def _shift(edit: Edit, cells: Cells) -> Cells:
+    """Shift the range of an edit: whole blocks and then single cells, starting at its leading end."""
 
     def blocks(width: int, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         (cells, left), is_up = carry, edit.shift_by > 0
@@ -116,16 +143,16 @@ def _shift(edit: Edit, cells: Array) -> Array:
     return blocks(1, blocks(_BLOCK, rest))[0]
 
 
-def carry_out(edit: Edit, cells: Array, scratch: Array, ordered: bool) -> Array:
-    """The cells after an edit. `scratch` is a free slot. Without an order, no cells are taken."""
+def carry_out(edit: Edit, cells: Cells, scratch: Int[Array, ""], ordered: bool) -> Cells:
+    """The cells after an edit. Those that it takes wait in the free slot at `scratch`, if `ordered`."""
 
     def taken(gene: Array, index: Array) -> Array:
         return jnp.where(edit.lines < 0, gene, cell(high(gene), edit.lines + index, gene & 1)) ^ edit.flip
 
     if ordered:
-        first = edit.source + edit.flip * (edit.count - 1)
-        cells = _copy(cells, first, 1 - 2 * edit.flip, scratch, 1, edit.count, taken)
-        cells = _copy(_shift(edit, cells), scratch, 1, edit.to, 1, edit.count)
+        first = edit.source + edit.flip * (edit.length - 1)
+        cells = _copy(cells, first, 1 - 2 * edit.flip, scratch, 1, edit.length, taken)
+        cells = _copy(_shift(edit, cells), scratch, 1, edit.to, 1, edit.length)
     else:
         cells = _shift(edit, cells)
     for place, value in (edit.place, edit.value), (edit.other_place, edit.other_value):
@@ -134,13 +161,20 @@ def carry_out(edit: Edit, cells: Array, scratch: Array, ordered: bool) -> Array:
 
 
 class Slot(NamedTuple):
-    """A genome: where its cells begin, how many it has of each kind, and the segment that it is on."""
+    """Where one genome lies in the buffer.
 
-    base: Array
-    chromosomes: Array
-    genes: Array
-    segment: Array
-    ordered: bool  # if not, it has only one chromosome
+    Attributes:
+        base: Its first cell.
+        chromosomes, genes: How many it has of each.
+        segment: The branch segment that its lineage is on.
+        ordered: Whether its genes have an order. If not, it has only one chromosome.
+    """
+
+    base: Int[Array, ""]
+    chromosomes: Int[Array, ""]
+    genes: Int[Array, ""]
+    segment: Int[Array, ""]
+    ordered: bool
 
     @property
     def first_gene(self) -> Array:
@@ -152,11 +186,11 @@ class Slot(NamedTuple):
 
 
 class ChromosomeCells(NamedTuple):
-    """`place` is that of its header, and `start` that of its first gene."""
+    """One chromosome in the buffer: the `place` of its `header`, and the `start` of its genes."""
 
-    place: Array
-    start: Array
-    header: Array
+    place: Int[Array, ""]
+    start: Int[Array, ""]
+    header: Int[Array, ""]
 
     @property
     def length(self) -> Array:
@@ -166,13 +200,13 @@ class ChromosomeCells(NamedTuple):
     def is_circular(self) -> Array:
         return self.header & 1 == 1
 
-    def gap(self, share: Array, without: Any = 0) -> Array:
-        """A uniform place to insert at. On a ring, the two ends are one."""
+    def gap(self, share: Float[Array, ""], without: IntLike = 0) -> Int[Array, ""]:
+        """A uniform gap to insert at, once `without` genes have left. A circle's ends are one gap."""
         return below(share, self.length - without + ~self.is_circular)
 
 
-def find_chromosome(cells: Array, slot: Slot, rank: Array, gene: Array) -> ChromosomeCells:
-    """The first chromosome that has this rank, or that holds the gene of this rank."""
+def find_chromosome(cells: Cells, slot: Slot, rank: IntLike, gene: IntLike) -> ChromosomeCells:
+    """A genome's chromosome number `rank`, or the one with its gene number `gene` if that is earlier."""
 
     def goes_on(found: ChromosomeCells) -> Array:
         return (found.place < slot.base + jnp.minimum(rank, slot.chromosomes - 1)) & (
@@ -186,12 +220,13 @@ def find_chromosome(cells: Array, slot: Slot, rank: Array, gene: Array) -> Chrom
     return lax.while_loop(goes_on, following, first) if slot.ordered else first
 
 
-def nth_chromosome(cells: Array, slot: Slot, rank: Array) -> ChromosomeCells:
+def nth_chromosome(cells: Cells, slot: Slot, rank: IntLike) -> ChromosomeCells:
+    """A genome's chromosome number `rank`, counted from 0."""
     return find_chromosome(cells, slot, rank, slot.genes)
 
 
-def count_family(cells: Array, start: Array, count: Array, family: Array) -> Array:
-    """The copies of a family in a range of cells."""
+def count_family(cells: Cells, start: IntLike, count: IntLike, family: Int[Array, ""]) -> Int[Array, ""]:
+    """The number of copies of a family among the `count` cells from `start`."""
 
     def look(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         done, found = carry
@@ -202,8 +237,10 @@ def count_family(cells: Array, start: Array, count: Array, family: Array) -> Arr
     return lax.while_loop(lambda carry: carry[0] < count, look, (jnp.int32(0), jnp.int32(0)))[1]
 
 
-def nth_copy(cells: Array, slot: Slot, family: Array, rank: Array, barred: tuple[Array, Array]) -> Array:
-    """The place of a copy of a family, counted without those in the range `barred`."""
+def nth_copy(
+    cells: Cells, slot: Slot, family: Int[Array, ""], rank: Int[Array, ""], barred: tuple[Array, Array]
+) -> Int[Array, ""]:
+    """The cell of a genome's copy number `rank` of a family, not counting those in the range `barred`."""
 
     def look(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         at, left = carry[0] + 1, carry[1]

@@ -1,10 +1,12 @@
-"""What each event does to the genes and the chromosomes of a genome, one step at a time."""
+"""What each kind of event does to the genes and the chromosomes of a genome.
 
-from typing import Any
+Each public function takes one step of a pending event, and `perform` chooses among them.
+"""
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Int
 
 from zombi_jax.engine.xla import get, select, switch
 from zombi_jax.genomes import log
@@ -29,6 +31,7 @@ from zombi_jax.genomes.coupled.context import (
 from zombi_jax.genomes.coupled.edits import (
     ChromosomeCells,
     Edit,
+    IntLike,
     cell,
     count_family,
     find_chromosome,
@@ -42,16 +45,20 @@ from zombi_jax.genomes.coupled.edits import (
 from zombi_jax.genomes.parameters import below
 
 
-def _inserted(context: EventContext, into: ChromosomeCells, gap: Array, count: Any, edit: Edit) -> Edit:
+def _inserted(
+    context: EventContext, into: ChromosomeCells, gap: Int[Array, ""], count: IntLike, edit: Edit
+) -> Edit:
+    """Complete an edit, so that it inserts the `count` genes that it takes at a gap of a chromosome."""
     edit, end = edit._replace(place=into.place, value=resized(into.header, count)), context.other.end
     if context.config.ordered:
         return edit._replace(to=into.start + gap).shifting(into.start + gap, end, count)
     # Without an order there is one gene, and it goes last.
     gene = cell(high(get(context.cells, edit.source)), edit.lines, 0)
-    return edit._replace(count=0, to=end, other_place=end, other_value=gene)
+    return edit._replace(length=0, to=end, other_place=end, other_value=gene)
 
 
-def _removed(context: EventContext, out_of: ChromosomeCells, at: Array, count: Any) -> Edit:
+def _removed(context: EventContext, out_of: ChromosomeCells, at: Int[Array, ""], count: IntLike) -> Edit:
+    """The edit that removes `count` genes, from the cell `at`, out of a chromosome."""
     edit, end = Edit(place=out_of.place, value=resized(out_of.header, -count)), context.other.end
     # Without an order, the last gene fills the gap.
     return (
@@ -64,7 +71,10 @@ def _removed(context: EventContext, out_of: ChromosomeCells, at: Array, count: A
 def _replace_resident(
     context: EventContext, source: ChromosomeCells, family: Array, otherwise: StepResult
 ) -> StepResult:
-    """Remove a copy of the family from the recipient, if one is to go. The gene segment itself is spared."""
+    """The step that removes the resident which a transferred gene replaces, or else `otherwise`.
+
+    In a transfer to the donor itself, the genes that are being transferred are never the ones replaced.
+    """
     pending, cells, other = context.pending, context.cells, context.other
     is_self, wanted = pending.slot == pending.to, (pending.replaces > 0) & (pending.cleared == 0)
     first, spared = source.start + pending.start, jnp.where(is_self & wanted, pending.length, 0)
@@ -84,7 +94,7 @@ def _replace_resident(
 
 
 def pass_gene(context: EventContext) -> StepResult:
-    """Log the next gene of a duplication, a transfer or a loss. After the last one, make the edit."""
+    """Log the next gene of a duplication, a transfer or a loss. With the last one, make the edit."""
     pending, source = context.pending, context.chromosome()
     first, is_last = source.start + pending.start, pending.done + 1 == pending.length
     gene = get(context.cells, first + pending.done)
@@ -97,7 +107,7 @@ def pass_gene(context: EventContext) -> StepResult:
         _inserted(context, into, gap, pending.length, copied).typed(),
         _removed(context, source, first, pending.length).typed(),
     )
-    arrival = {
+    arrival: dict[str, IntLike] = {
         "destination": jnp.where(gains, middle(into.header), -1),
         "position": jnp.where(gains, gap, -1),
     }
@@ -122,17 +132,22 @@ def pass_gene(context: EventContext) -> StepResult:
 
 
 def originate(context: EventContext) -> StepResult:
+    """Put the first gene of a new family into a uniform gap of a uniform chromosome."""
     into, ids = context.any_chromosome(), context.ids
     gap = into.gap(context.shares[1])
     edit = _inserted(context, into, gap, 1, Edit())
     edit = edit._replace(other_place=edit.to, other_value=cell(ids.family, ids.line, 0))
-    arrival = {"destination": middle(into.header), "position": gap, "length": 1}
+    arrival: dict[str, IntLike] = {"destination": middle(into.header), "position": gap, "length": 1}
     entry = context.record(GENE | MOVE, log.ORIGINATION, line=ids.line, family=ids.family, **arrival)
     return StepResult(PendingEvent(), edit, entry, 1, ids=(1, 0, 1))
 
 
 def add_founder(context: EventContext) -> StepResult:
-    """Chromosome `rank` of n gets the families `rank`, `rank + n`, ... The family is in `start`."""
+    """Add the next gene of the genome at time 0.
+
+    Of n chromosomes, number `rank` gets the families `rank`, `rank + n` and so on. The pending event keeps
+    the current family in `start`, and the number of its copies so far in `done`.
+    """
     pending, numbers, line = context.pending, context.numbers, context.ids.line
     family, into = pending.start, context.chromosome()
     copies = jnp.where(family < numbers.founders, numbers.copies_of(family), 0)
@@ -164,11 +179,12 @@ def add_founder(context: EventContext) -> StepResult:
 
 
 def nothing(context: EventContext) -> StepResult:
+    """The step that changes nothing and logs nothing."""
     return StepResult(PendingEvent(), Edit(), context.record(0, 0))
 
 
 def turn(context: EventContext) -> StepResult:
-    """Turn a ring, so that what follows need not wrap round it."""
+    """Rotate a circular chromosome, so that the edit that follows need not wrap round its end."""
     pending, is_first = context.pending, context.pending.turn > 0
     ring = nth_chromosome(context.cells, context.own, jnp.where(is_first, pending.rank, pending.partner))
     edit = moved(
@@ -180,7 +196,7 @@ def turn(context: EventContext) -> StepResult:
 
 
 def rearrange(context: EventContext) -> StepResult:
-    """An inversion, a transposition or a translocation."""
+    """Make an inversion, a transposition or a translocation."""
     pending, source = context.pending, context.chromosome()
     stays, leaves = pending.kind == log.INVERSION, pending.kind == log.TRANSLOCATION
     into = nth_chromosome(context.cells, context.own, jnp.where(leaves, pending.partner, pending.rank))
@@ -200,6 +216,7 @@ def rearrange(context: EventContext) -> StepResult:
 
 
 def split(context: EventContext) -> StepResult:
+    """Make a fission: one chromosome becomes two with new ids."""
     source, cut, new = context.chromosome(), context.pending.length, context.ids.chromosome
     edit = Edit(
         place=source.place,
@@ -218,7 +235,7 @@ def split(context: EventContext) -> StepResult:
 
 
 def fuse(context: EventContext) -> StepResult:
-    """Move the partner's genes. Its header is dropped in the next step."""
+    """Begin a fusion, by appending the partner's genes. Its header is dropped in the next step."""
     pending, source, new = context.pending, context.chromosome(), context.ids.chromosome
     partner = nth_chromosome(context.cells, context.own, pending.partner)
     edit = moved(partner.start, partner.length, source.start + source.length)._replace(
@@ -236,7 +253,7 @@ def fuse(context: EventContext) -> StepResult:
 
 
 def drop(context: EventContext) -> StepResult:
-    """Remove an emptied chromosome. Unless it has fused, that is logged as its loss."""
+    """Remove the header of an emptied chromosome. Unless it has fused, that is logged as its loss."""
     source = context.chromosome()
     entry = context.record(
         MOVE * (context.pending.was >= 0), log.CHROMOSOME_LOSS, **context.gene_segment(source)
@@ -245,6 +262,7 @@ def drop(context: EventContext) -> StepResult:
 
 
 def add_chromosome(context: EventContext) -> StepResult:
+    """Add an empty chromosome: one that originates, or the next one of the genome at time 0."""
     own, new, founds = context.own, context.ids.chromosome, context.pending.kind == FIRST_CHROMOSOME
     is_circular = True if context.numbers.circular is None else ~founds | get(context.numbers.circular, new)
     edit = Edit(place=own.first_gene, value=cell(0, new, is_circular)).shifting(own.first_gene, own.end, 1)
@@ -256,7 +274,7 @@ def add_chromosome(context: EventContext) -> StepResult:
 
 
 def open_segment(context: EventContext) -> StepResult:
-    """A daughter in a new slot copies her parent's genome."""
+    """Open a branch segment. If it begins a daughter in a new slot, copy her parent's genome there."""
     own, other = context.own, context.other
     edit = Edit().shifting(
         own.base, jnp.where(own.base == other.base, own.base, own.end), other.base - own.base
@@ -271,7 +289,7 @@ def open_segment(context: EventContext) -> StepResult:
 
 
 def close_branch(context: EventContext) -> StepResult:
-    """Log the gene order: the header of each chromosome, and then the genes, several at a time."""
+    """Log the next piece of the gene order at the end of a branch: a header, or several genes."""
     if not context.config.ordered:
         return nothing(context)
     own, at = context.own, context.own.base + context.pending.done
@@ -304,7 +322,7 @@ _STEPS = {
 
 
 def perform(context: EventContext, in_lockstep: bool) -> StepResult:
-    """Take the next step of an act. Only the kinds that the model can have are compiled."""
+    """Take the next step of the pending event. Only the kinds that the model can have are compiled."""
     pending, kinds = context.pending, [IDLE, *(kind for kind, _ in context.config.units)]
     kinds += [FIRST_CHROMOSOME, FIRST_GENE, OPEN, CLOSE, *[TURN, DROP] * context.config.ordered]
     steps = list(dict.fromkeys(_STEPS[kind] for kind in kinds))

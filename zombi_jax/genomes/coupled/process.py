@@ -1,17 +1,23 @@
-"""Genomes whose genes depend on each other: all the lineages of a tree together, in order of time.
+"""The compiled process for genomes whose genes affect each other.
 
-A sum tree over the slots has the weights of the channels. The tree's agenda gives the horizons. An event with
-nothing to act on does nothing, and so does what `ByFamily` thins out from the rate of the fastest family.
+It follows all lineages of a tree together, in order of time. A sum tree has each lineage's weight for each
+channel, so that the lineage of an event is picked in logarithmic time. The tree's schedule gives the
+horizons.
+
+An event that has nothing to act on does nothing. Under `ByFamily`, events are proposed at the rate of the
+fastest family, and thinned to that of the family that they hit.
 """
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jaxtyping import Float, Int
 
+from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.engine.process import RUNNING, Change, Process
 from zombi_jax.engine.random import Stream, uniforms
 from zombi_jax.engine.step import HORIZON, Event
@@ -32,70 +38,96 @@ from zombi_jax.genomes.coupled.context import (
     NextIds,
     PendingEvent,
 )
-from zombi_jax.genomes.coupled.edits import SPARE, Edit, Slot, carry_out
+from zombi_jax.genomes.coupled.edits import SPARE, Cells, Edit, Slot, carry_out
 from zombi_jax.genomes.coupled.events import perform
 from zombi_jax.genomes.coupled.schedule import EventSchedule
-from zombi_jax.genomes.parameters import GenomeConfig, Numbers, Unit, family_factors
+from zombi_jax.genomes.parameters import GenomeConfig, GenomeNumbers, Unit, family_factors
 from zombi_jax.genomes.recipients import Contemporaries
 from zombi_jax.rates.factors import with_diversity_factors
 
-MAX_GENOME_CELLS = 2**26
-_CELLS_PER_STEP = 64  # moving or reading so many counts as a step towards `max_events`
-_CELLS_PER_HEADER = 3  # that could be moved in the time that an event spends on each chromosome
-_CELLS_PER_FAMILY = 4  # of the capacity, where families have factors
+MAX_GENOME_CELLS = 2**26  # in the buffer that has all the genomes of one replicate
+_CELLS_PER_STEP = 64  # moving or reading so many cells counts as one step towards `max_events`
+_CELLS_PER_HEADER = 3  # so many could be moved in the time that an event spends on each chromosome
+_CELLS_PER_FAMILY = 4  # under `ByFamily`, the table of factors has a row for every so many cells of capacity
 
 
 class CoupledParams(NamedTuple):
+    """All that the process reads: the tables of the tree, the model's parameters, and its limit."""
+
     schedule: EventSchedule
     contemporaries: Contemporaries
-    numbers: Numbers
-    max_events: Any
+    numbers: GenomeNumbers
+    max_events: Int[AnyArray, ""]
 
 
 class _Buffers(NamedTuple):
-    """`sizes` has the chromosomes, the genes and the segment of each slot. `factors` is by family."""
+    """The large arrays of one replicate.
 
-    cells: Array
-    sizes: Array
-    weights: Array
-    factors: Any
+    Attributes:
+        cells: The genomes, as `edits` describes them.
+        sizes: For each slot, its number of chromosomes, its number of genes, and its branch segment.
+        weights: The sum tree of the weights of the slots.
+        factors: The `ByFamily` factors, or None.
+    """
+
+    cells: Cells
+    sizes: Int[Array, "slot 3"]
+    weights: Float[Array, "..."]
+    factors: Float[Array, "family channel"] | None
 
 
 class _Writes(NamedTuple):
-    """What the last step left to be stored: an edit, a slot's sizes and weights, and a family's factors."""
+    """What the last step left for `store`: an edit, a slot's sizes and weights, and a family's factors."""
 
     edit: Edit
-    slot: Array
-    sizes: Array
-    weights: Array
-    family: Array
-    factors: Any
+    slot: Int[Array, ""]
+    sizes: Int[Array, " 3"]
+    weights: Float[Array, " column"]
+    family: Int[Array, ""]
+    factors: Float[Array, " channel"] | None
 
 
 class _State(NamedTuple):
-    """`item` is the next of the agenda. `used` of the `slots` are open, and one more is for scratch.
+    """The state of one replicate, apart from its buffers.
 
-    `fired` counts the events of each channel, also those that did nothing, and `work` the cells that were
-    moved or searched.
+    Attributes:
+        item: The index of the next item of the schedule.
+        alive: The number of living lineages.
+        used, slots: The number of slots that have been opened, and that the tree needs. One more is scratch.
+        pending: The event in progress.
+        ids: The next unused ids.
+        fastest: The largest `ByFamily` factor of each channel so far, or None.
+        family: The family that last gained a copy, which an error can name.
+        fired: The number of events of each channel, including those that did nothing.
+        work: The number of cells that have been moved or searched.
+        size: The capacity that the last step needs.
+        writes: What is yet to be written to the buffers.
     """
 
-    item: Array
-    alive: Array
-    used: Array
-    slots: Array
+    item: Int[Array, ""]
+    alive: Int[Array, ""]
+    used: Int[Array, ""]
+    slots: Int[Array, ""]
     pending: PendingEvent
     ids: NextIds
-    fastest: Any
-    family: Array
-    fired: tuple[Array, ...]
-    work: Array
-    size: Array
+    fastest: Float[Array, " channel"] | None
+    family: Int[Array, ""]
+    fired: tuple[Int[Array, ""], ...]
+    work: Int[Array, ""]
+    size: Int[Array, ""]
     writes: _Writes
 
 
 @dataclass(frozen=True)
 class CoupledProcess(Process):
-    """The process, for trees with fewer leaves than `most_slots`."""
+    """Genomes whose genes affect each other, as a process for the engine.
+
+    Attributes:
+        config: The structure of the model.
+        most_slots: The size of the sum tree. Every species tree must have fewer leaves than this.
+        has_factors: Whether the rate map has factors for the channels.
+        in_lockstep: Whether the process will run under `vmap`.
+    """
 
     config: GenomeConfig
     most_slots: int
@@ -116,6 +148,7 @@ class CoupledProcess(Process):
         return list(dict.fromkeys([*map(self._weighing, range(len(units))), *bare]))
 
     def _weighing(self, channel: int) -> tuple[Unit, int | None]:
+        """The column of the sum tree that a channel uses. Without factors, channels share them."""
         return self.config.units[channel][1], channel if self.has_factors else None
 
     def allocate(self, capacity: int) -> _Buffers:
@@ -153,10 +186,11 @@ class CoupledProcess(Process):
         )
         return state, stream
 
-    def size(self, state: _State) -> Array:
+    def size(self, state: _State) -> Int[Array, ""]:
         return state.size
 
     def _stride(self, state: _State, buffers: _Buffers) -> Array:
+        """The number of cells in one slot."""
         return lax.div(jnp.int32(len(buffers.cells) - SPARE), state.slots + 1)
 
     def store(self, state: _State, buffers: _Buffers) -> _Buffers:
@@ -167,14 +201,16 @@ class CoupledProcess(Process):
             ),
             put(buffers.sizes, writes.slot, writes.sizes),
             SumTree(self.most_slots).write(buffers.weights, (writes.slot,), (writes.weights,), state.used),
-            None if buffers.factors is None else put(buffers.factors, writes.family, writes.factors),
+            None
+            if buffers.factors is None or writes.factors is None
+            else put(buffers.factors, writes.family, writes.factors),
         )
 
     def _slot(self, state: _State, buffers: _Buffers, index: Array) -> Slot:
         chromosomes, genes, segment = get(buffers.sizes, index)
         return Slot(index * self._stride(state, buffers), chromosomes, genes, segment, self.config.ordered)
 
-    def propensities(self, params: CoupledParams, state: _State, buffers: _Buffers) -> list[Array]:
+    def propensities(self, params: CoupledParams, state: _State, buffers: _Buffers) -> list[Float[Array, ""]]:
         totals, rates = SumTree(self.most_slots).total(buffers.weights, state.used), []
         by_column = dict(zip(self._columns, totals, strict=True))
         for index, channel in enumerate(params.numbers.channels.values()):
@@ -185,7 +221,7 @@ class CoupledProcess(Process):
             rates.append(rate if state.fastest is None else rate * state.fastest[index])
         return rates
 
-    def horizon(self, params: CoupledParams, state: _State, time: Array) -> Array:
+    def horizon(self, params: CoupledParams, state: _State, time: Float[Array, ""]) -> Float[Array, ""]:
         return jnp.where(state.pending.kind == IDLE, get(params.schedule.items.time, state.item), time)
 
     def _choice_inputs(self, params: CoupledParams, state: _State, buffers: _Buffers) -> ChoiceInputs:
@@ -206,7 +242,8 @@ class CoupledProcess(Process):
             pick,
         )
 
-    def _weights(self, schedule: EventSchedule, genome: Slot, is_alive: Array) -> Array:
+    def _weights(self, schedule: EventSchedule, genome: Slot, is_alive: Array) -> Float[Array, " column"]:
+        """A genome's weight in each column of the sum tree."""
         counts = {
             Unit.COPY: genome.genes,
             Unit.CHROMOSOME: genome.chromosomes,
@@ -217,15 +254,15 @@ class CoupledProcess(Process):
             [
                 jnp.float64(counts[unit])
                 * is_alive
-                * (1 if x is None else get(schedule.factors, genome.segment)[x])
+                * (1 if x is None or schedule.factors is None else get(schedule.factors, genome.segment)[x])
                 for unit, x in self._columns
             ]
         )
 
     def _new_factors(
-        self, numbers: Numbers, state: _State, is_new: Array, family: Array, stream: Stream
-    ) -> tuple[Array, Any, Any, Stream]:
-        """The family whose factors are to be stored, those factors, and the largest so far."""
+        self, numbers: GenomeNumbers, state: _State, is_new: Array, family: Array, stream: Stream
+    ) -> tuple[Int[Array, ""], Float[Array, " channel"] | None, Float[Array, " channel"] | None, Stream]:
+        """Draw factors if a family `is_new`. Gives the family and the factors to store, and `fastest`."""
         if state.fastest is None:
             return family, None, None, stream
 
@@ -245,6 +282,7 @@ class CoupledProcess(Process):
         self, params: CoupledParams, state: _State, buffers: _Buffers, event: Event, stream: Stream
     ) -> Change:
         schedule, numbers, fired = params.schedule, params.numbers, event.channel != HORIZON
+        # The work of this step is a new event, or the next item of the schedule, or what was pending.
         arrives = (state.pending.kind == IDLE) & ~fired & (state.item < schedule.stop)
         item = jax.tree.map(lambda column: get(column, state.item), schedule.items)
         slot = get(schedule.slot, item.segment)
@@ -310,5 +348,6 @@ class CoupledProcess(Process):
         """The number of families, the one that last gained a copy, and the events of each channel."""
         return state.ids.family, state.family, state.fired
 
-    def observe(self, state: _State) -> Array:
+    def observe(self, state: _State) -> Int[Array, ""]:
+        """The number of living lineages."""
         return state.alive

@@ -1,53 +1,70 @@
-"""What a sweep through time meets in a tree: where each segment opens, and where each branch closes.
+"""The schedule of a species tree: where each branch segment opens and each branch closes, in order of time.
 
-A lineage keeps its genome in a slot. A first daughter takes over her parent's, and each other daughter gets a
-copy in the next new slot, so there are as many slots as leaves.
+These are the horizons of `CoupledProcess`. Each lineage keeps its genome in a *slot*, a fixed range of one
+buffer. A first daughter takes over her parent's slot, and each other daughter gets a copy of the genome in
+the next unused one. So a tree needs as many slots as it has leaves.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Bool, Float, Int
 
 from zombi_jax.columns.ragged import Table, keyed, offsets_of
+from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.engine.job import padded_table
 
 
 class ScheduleItem(NamedTuple):
-    """An entry, or a table of them in order of time.
+    """One item of a schedule, or a table of them in order of time.
 
     Attributes:
-        source: The slot to copy the genome from, or -1.
+        time: When it happens.
+        segment: The branch segment that opens, or the last one of the branch that closes.
+        closes: Whether a branch closes.
+        source: The slot to copy the genome from, or -1 if the lineage has its genome already.
         alive: The number of lineages after it.
     """
 
-    time: Any
-    segment: Any
-    closes: Any
-    source: Any
-    alive: Any
+    time: Float[AnyArray, "*item"]
+    segment: Int[AnyArray, "*item"]
+    closes: Bool[AnyArray, "*item"]
+    source: Int[AnyArray, "*item"]
+    alive: Int[AnyArray, "*item"]
 
 
 class EventSchedule(NamedTuple):
-    """A replicate has the items from `first` up to `stop`. `node`, `slot` and `factors` are by segment."""
+    """The schedules of the trees of a chunk, end to end, and where each replicate's is.
+
+    Attributes:
+        items: The items of all trees.
+        first, stop: The replicate's first item, and one past its last.
+        slots: The number of slots that its tree needs.
+        node, slot: The id of each branch segment's branch, and the slot of its genome.
+        factors: The factor of each channel on each branch segment, or None if all are 1.
+    """
 
     items: ScheduleItem
-    first: Any
-    stop: Any
-    slots: Any
-    node: Any
-    slot: Any
-    factors: Any
+    first: Int[AnyArray, ""]
+    stop: Int[AnyArray, ""]
+    slots: Int[AnyArray, ""]
+    node: Int[AnyArray, " segment"]
+    slot: Int[AnyArray, " segment"]
+    factors: Float[AnyArray, "segment channel"] | None
 
 
 def schedule_of(
-    segments: Table, rows: np.ndarray, factors: np.ndarray | None, ordered: bool
+    segments: Table,
+    rows: Int[np.ndarray, " replicate"],
+    factors: Float[np.ndarray, "segment channel"] | None,
+    ordered: bool,
 ) -> EventSchedule:
-    """The agenda of replicates on these rows of some segments in preorder.
+    """The schedule of replicates that run on these `rows` of some branch segments in preorder.
 
-    Without a gene order to log, only leaves need to close.
+    An ordered genome is logged where each branch closes. Without an order, only leaves need to close.
     """
     is_leaf, count = segments["children"] == 0, len(segments["node"])
-    # The segments that share a slot are neighbours, and the last of them is a leaf.
+    # The branch segments that share a slot are neighbours in preorder, and the last of them is a leaf.
     leaves = offsets_of(is_leaf)
     founds = np.roll(is_leaf, 1)
     kept = np.flatnonzero(np.column_stack([np.ones(count, bool), segments["closes"] if ordered else is_leaf]))
