@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 from jaxtyping import Bool, Int
@@ -245,7 +245,7 @@ def _observed(table: "DataTable", tree: SpeciesTree | None) -> ObservedGenomes:
     return ObservedGenomes(profiles, families, tree.tip_names if tree else names, tree)
 
 
-def read_counts(path: Any, tree: TreeLike | None = None) -> ObservedGenomes:
+def read_counts(path: object, tree: TreeLike | None = None) -> ObservedGenomes:
     """Read a table of real gene counts, which `stats.summarize` can compare with simulated ones.
 
     It may be as CAFE, OrthoFinder, R, a spreadsheet or `Genomes.export` writes it. Descriptions and totals

@@ -1,7 +1,7 @@
 """The public calls of the genome level, and the simulator that turns their model into arrays."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from jax.typing import ArrayLike
@@ -110,7 +110,7 @@ class GenomeSimulator(BranchSimulator):
     """
 
     model: GeneFamilies
-    result: ClassVar[Any] = Genomes
+    result = Genomes
     level = Level.GENOMES
 
     def __init__(self, model: GeneFamilies, options: Options, source: object = None) -> None:

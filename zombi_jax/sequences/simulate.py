@@ -1,7 +1,7 @@
 """The public call of the sequence level, and the simulator that turns its model into arrays."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -52,7 +52,7 @@ class SequenceSimulator(BranchSimulator):
     """The simulator of sequences, on the gene trees of genomes or on species trees."""
 
     model: Substitutions
-    result: ClassVar[Any] = Sequences
+    result = Sequences
     level = Level.SEQUENCES
     parent_run: Genomes | None
 
