@@ -61,6 +61,20 @@ def test_a_model_is_frozen_and_its_text_has_what_was_given():
         models.GeneFamilies.of(los=0.25)
 
 
+def test_the_first_state_of_a_joint_run_is_not_taken_for_the_start_of_its_tree(run):
+    flags = "joint d --states a,b --total-time 1 --start crown --trait-start c --switch"
+    assert "--trait-start: start names the state 'c'" in run(f"{flags} 1")[1]
+    assert "--switch: switch must be" in run(f"{flags} -1")[1]
+    keys = "start = 'crown'\ntrait_start = 'c'\nstates = ['a', 'b']\nswitch = 1\nbirth = 1\ntotal_time = 1"
+    Path("m.toml").write_text(f"[joint]\n{keys}")
+    assert "line 3, joint.trait_start: start names" in run("run m.toml --out d")[1]
+
+
+@pytest.mark.parametrize("more", ["", "--gamma-shape 1"])
+def test_partitions_in_place_of_a_model_are_refused(run, more):
+    assert "goes into --partitions" in run(f"sequences d --model [(jc69(),5)] {more}")[1]
+
+
 def test_an_error_is_a_value_that_each_front_end_words(run):
     tree = species.parse_trees("(a:1,b:1);")
     with pytest.raises(ParameterError) as raised:

@@ -157,7 +157,12 @@ def _substitution_model(name: str, typed: Typed) -> object:
         {key: _argument(key, typed[key]) for key in keys if key in typed} for keys in (_OF_MODEL, _OF_SITES)
     )
     model = make(**own)
-    return zombi_jax.sequences.SubstitutionModel.across_sites(model, **sites) if sites else model
+    if not isinstance(model, zombi_jax.sequences.SubstitutionModel):
+        raise ValueError(
+            f"--model must be one substitution model such as hky85(2), not {name:.60}; "
+            "a list of models and lengths goes into --partitions"
+        )
+    return model.across_sites(**sites) if sites else model
 
 
 class SequencesCommand(LevelCommand):

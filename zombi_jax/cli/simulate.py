@@ -21,7 +21,7 @@ from zombi_jax.cli import options as flags
 from zombi_jax.cli.earlier import EarlierLevels, Entries, TreeFlags, Typed, attach_drivers
 from zombi_jax.errors import ParameterError
 from zombi_jax.models import MODELS, Model, Options
-from zombi_jax.models.fields import REQUIRED, VARIANT_KEYS, Parameter, model_for
+from zombi_jax.models.fields import REQUIRED, VARIANT_KEYS, ParameterSpec, model_for
 from zombi_jax.models.genomes import Distance
 from zombi_jax.models.kinds import Spelling
 from zombi_jax.models.traits import trait_folder
@@ -136,7 +136,7 @@ class LevelCommand:
     nouns: ClassVar[Mapping[str, str]] = {}
     parser: ClassVar[type[TyperCommand]] = TyperCommand
 
-    def _model_flag(self, name: str, by_variant: dict[str, Parameter]) -> Flag:
+    def _model_flag(self, name: str, by_variant: dict[str, ParameterSpec]) -> Flag:
         """The flag of one parameter, from its declaration in each variant of the level that has it."""
         about, helps = next(iter(by_variant.values())), {}
         for variant, each in by_variant.items():
@@ -156,7 +156,7 @@ class LevelCommand:
 
     def own_flags(self) -> dict[str, Flag]:
         """The flags that decide what is simulated and on what, by keyword. `--seed` and the like are not."""
-        models, by_name = MODELS[self.level], dict[str, dict[str, Parameter]]()
+        models, by_name = MODELS[self.level], dict[str, dict[str, ParameterSpec]]()
         for variant, model in models.items():
             for name, about in model.entries().items():
                 by_name.setdefault(name, {})[variant] = about

@@ -8,6 +8,7 @@ from typer.models import OptionInfo
 
 from zombi_jax.cli.options import LoopMode, Seed, Workers, whole_flag
 from zombi_jax.execution import Execution
+from zombi_jax.io.files import free_path
 from zombi_jax.verdicts import EVENTS, FAILED, LEVEL, PASSED, TOLERANCE, TOO_LITTLE
 
 _EXIT_CODES = {PASSED: 0, FAILED: 3, TOO_LITTLE: 4}
@@ -58,7 +59,6 @@ def validate(
     """
     from zombi_jax import validate as checks
     from zombi_jax.gillespie import MarkovChain
-    from zombi_jax.io.files import free_path
     from zombi_jax.io.matrices import read_matrix
 
     for flag, given, usable, where in (

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -94,9 +94,11 @@ def load(
     return result
 
 
-def _trees_of(result: Any) -> SpeciesTrees:
+def _trees_of(result: Ensemble[Any]) -> SpeciesTrees:
     """The species trees that a stored level grew or ran on."""
-    return result.given_trees if isinstance(result, OnTrees) else getattr(result, "trees", result)
+    if isinstance(result, OnTrees):
+        return result.given_trees
+    return result.trees if isinstance(result, JointRuns) else cast(SpeciesTrees, result)
 
 
 def _includes(trees: SpeciesTrees, some: SpeciesTrees) -> bool:
@@ -106,17 +108,17 @@ def _includes(trees: SpeciesTrees, some: SpeciesTrees) -> bool:
     )
 
 
-def share_trees(first: Any, second: Any) -> bool:
+def share_trees(first: Ensemble[Any], second: Ensemble[Any]) -> bool:
     """Whether the trees of the stored level `second` are among those of the stored level `first`.
 
     The records of where their trees came from usually settle it. Otherwise the trees themselves are compared.
     """
-    runs = (latest_run(each.origin.folder.parent) for each in (first, second))
+    runs = (x.origin.folder and latest_run(x.origin.folder.parent) for x in (first, second))
     ours, theirs = (tree_origins(run) if run else set() for run in runs)
     return bool(ours & theirs) or _includes(_trees_of(first), _trees_of(second))
 
 
-def on_other_trees(results: Mapping[Path, Any]) -> dict[Path, Path]:
+def on_other_trees(results: Mapping[Path, Ensemble[Any]]) -> dict[Path, Path]:
     """Find the levels of a directory that ran on other trees than the rest.
 
     The trees that count are those of the directory's species or joint run or, if it has none, those of the

@@ -35,7 +35,7 @@ _Call = TypeVar("_Call", bound=Callable[..., object])
 
 
 @dataclass(frozen=True, eq=False)
-class Parameter:
+class ParameterSpec:
     """The declaration of one parameter of a model.
 
     Attributes:
@@ -61,8 +61,8 @@ class Parameter:
 
 
 def parameter(default: object, kind: Kind, help: str, **marks: bool) -> Any:
-    """Declare a field of a model, in the manner of `dataclasses.field`. See `Parameter` for the arguments."""
-    return field(metadata={"parameter": Parameter(default, kind, help, **marks)})
+    """Declare a field of a model, as `dataclasses.field` does. The arguments are those of `ParameterSpec`."""
+    return field(metadata={"parameter": ParameterSpec(default, kind, help, **marks)})
 
 
 def trace_parameter() -> Any:
@@ -84,7 +84,7 @@ def errors_of_parameter(name: str) -> Iterator[None]:
 
 
 @cache
-def _checked_default(name: str, about: Parameter) -> object:
+def _checked_default(name: str, about: ParameterSpec) -> object:
     return None if about.default is None else about.kind.checked(name, about.default)
 
 
@@ -94,7 +94,7 @@ class Keywords:
 
     @classmethod
     @cache
-    def parameters(cls) -> dict[str, Parameter]:
+    def parameters(cls) -> dict[str, ParameterSpec]:
         """The declaration of each of its parameters, by name."""
         return {each.name: each.metadata["parameter"] for each in fields(cls) if each.metadata}
 
@@ -191,7 +191,7 @@ class Model(Keywords):
         return {name: kind.text(value) for name, kind, value in shown}
 
     @classmethod
-    def entries(cls, given: Collection[str] = ()) -> dict[str, Parameter]:
+    def entries(cls, given: Collection[str] = ()) -> dict[str, ParameterSpec]:
         """The model's flags, which are also its keys in a model file, with the declaration of each.
 
         Args:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 from zombi_jax.errors import MAX_ATTEMPTS, MAX_EVENTS, MAX_LINEAGES, ParameterError
 from zombi_jax.execution import MAX_CAPACITY
 from zombi_jax.inputs import bounds
-from zombi_jax.models.fields import REQUIRED, Model, Parameter, parameter, trace_parameter
+from zombi_jax.models.fields import REQUIRED, Model, ParameterSpec, parameter, trace_parameter
 from zombi_jax.models.kinds import BRANCH_MODIFIERS, Choice, EventRate, Kind, Limit, Number, Spelling
 from zombi_jax.models.traits import DiscreteTrait
 
@@ -283,9 +283,9 @@ class StateDependent(BirthDeath):
         return super().completed()
 
     @classmethod
-    def entries(cls, given: Collection[str] = ()) -> dict[str, Parameter]:
+    def entries(cls, given: Collection[str] = ()) -> dict[str, ParameterSpec]:
         of_trait = {entry: DiscreteTrait.parameters()[name] for entry, name in _TRAIT_ENTRIES.items()}
-        of_trait["switch"] = Parameter(REQUIRED, of_trait["switch"].kind, of_trait["switch"].help)
+        of_trait["switch"] = ParameterSpec(REQUIRED, of_trait["switch"].kind, of_trait["switch"].help)
         return of_trait | {name: x for name, x in super().entries().items() if name != "trait"}
 
     @classmethod
@@ -293,5 +293,11 @@ class StateDependent(BirthDeath):
         from zombi_jax.rates.switching import discrete
 
         keywords: dict[str, Any] = {name: entries.get(entry) for entry, name in _TRAIT_ENTRIES.items()}
-        trait = discrete(**keywords)
+        try:
+            trait = discrete(**keywords)
+        except (ValueError, TypeError) as error:
+            # If the trait is sound without its first state, the fault is not that of the tree's `start`.
+            keywords["start"] = None
+            discrete(**keywords)
+            raise ParameterError(str(error), "trait_start") from None
         return cls.of(trait=trait, **{name: x for name, x in entries.items() if name not in _TRAIT_ENTRIES})

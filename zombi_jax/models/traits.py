@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Self, TypeAlias
 
 from zombi_jax.errors import MAX_EVENTS, ParameterError
 from zombi_jax.inputs import bounds
-from zombi_jax.models.fields import REQUIRED, Model, Parameter, parameter, trace_parameter
+from zombi_jax.models.fields import REQUIRED, Model, ParameterSpec, parameter, trace_parameter
 from zombi_jax.models.kinds import (
     BRANCH_MODIFIERS,
     Checked,
@@ -255,6 +255,6 @@ class DiscreteTrait(TraitModel):
         )
 
     @classmethod
-    def entries(cls, given: Collection[str] = ()) -> dict[str, Parameter]:
+    def entries(cls, given: Collection[str] = ()) -> dict[str, ParameterSpec]:
         first = {"start": ContinuousTrait.parameters()["start"]} if "liability" in given else {}
         return super().entries() | first

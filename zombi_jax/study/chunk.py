@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,16 +15,19 @@ from zombi_jax.errors import nearest
 from zombi_jax.inputs.checks import rows_standing_for
 from zombi_jax.joint import JointRuns
 from zombi_jax.models import Model, Options
+from zombi_jax.results.ensemble import Ensemble
 from zombi_jax.run.simulate import run
 from zombi_jax.run.simulator import simulator_for
 from zombi_jax.species import SpeciesTrees
 from zombi_jax.store.origin import SUMMARY
+from zombi_jax.study.expressions import Value
 from zombi_jax.study.levels import LevelSpec
 from zombi_jax.study.model_file import ModelFile
 from zombi_jax.study.parameters import Formulas, Values
 
 # Each stored level has a copy of its trees. Among a chunk's parts, this is the key of that copy.
 TREES = "trees"
+_Outcome = TypeVar("_Outcome")
 
 
 @dataclass(frozen=True)
@@ -78,7 +81,7 @@ class StudyChunk:
 
     def __init__(self, design: StudyDesign, ids: range, cells: Values, trees: SpeciesTrees | None) -> None:
         self.design, self.ids, self._cells = design, ids, cells
-        self.results: dict[str, Any] = {} if trees is None else {design.tree_level.name: trees}
+        self.results: dict[str, Ensemble[Any]] = {} if trees is None else {design.tree_level.name: trees}
         self.needs: dict[str, set[str]] = {name: set() for name in design.levels}
         self._running: list[str] = []
 
@@ -91,7 +94,7 @@ class StudyChunk:
         """Make errors from the block point to a key of a level, or to its table."""
         return self.design.file.at(*spec.place, *key, keys=() if key else spec.entries)
 
-    def keywords(self, spec: LevelSpec, with_drivers: bool = True) -> dict[str, Any]:
+    def keywords(self, spec: LevelSpec, with_drivers: bool = True) -> dict[str, Value]:
         """The keywords of a level's model. Without `with_drivers`, a driver stays a mere name."""
         design = self.design
         names = design.formulas.names(self.parameters) | {name: name for name in design.drivers}
@@ -105,13 +108,13 @@ class StudyChunk:
             raise ValueError(nearest(name, self.design.drivers, "trait"))
         return name
 
-    def _driver(self, name: str) -> Any:
+    def _driver(self, name: str) -> Ensemble[Any]:
         """The simulated trait that a name stands for."""
         level, colon, family = self._driver_name(name).partition(":")
         result = self.result(level if colon else self.design.drivers[name])
         return result.presence_named(family) if colon else getattr(result, "trait", result)
 
-    def _call(self, spec: LevelSpec, action: Callable[[Model, Options, object], Any]) -> Any:
+    def _call(self, spec: LevelSpec, action: Callable[[Model, Options, object], _Outcome]) -> _Outcome:
         """Build a level's model, and call `action` with that, its options, and the result that it runs on."""
         assert spec.model is not None
         design, source = self.design, None if spec.on is None else self.result(spec.on)
@@ -125,7 +128,7 @@ class StudyChunk:
         rows = slice(0, len(self.ids))
         self._call(spec, lambda *call: simulator_for(*call).prepared().task_for(self.design.seed, rows))
 
-    def result(self, name: str) -> Any:
+    def result(self, name: str) -> Ensemble[Any]:
         """The result of a level, which is simulated when it is first asked for."""
         if name in self._running:
             raise ValueError(f"{name} drives itself, directly or through other levels")

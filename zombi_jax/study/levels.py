@@ -9,7 +9,7 @@ from typing import NoReturn
 from zombi_jax.directory.staleness import TREE_LEVELS
 from zombi_jax.inputs.checks import whole_count
 from zombi_jax.models import MODELS, Model
-from zombi_jax.models.fields import REQUIRED, VARIANT_KEYS, Parameter, model_for
+from zombi_jax.models.fields import REQUIRED, VARIANT_KEYS, ParameterSpec, model_for
 from zombi_jax.models.genomes import Distance
 from zombi_jax.models.kinds import Kind, Limit, Spelling
 from zombi_jax.rates import modifiers
@@ -48,7 +48,7 @@ class LevelSpec:
     level: str
     place: Place
     model: type[Model] | None
-    keys: dict[str, Parameter]
+    keys: dict[str, ParameterSpec]
     entries: dict[str, TomlValue]
     on: str | None
     keep: KeptOutputs
@@ -137,13 +137,13 @@ class LevelSpec:
 _WORD = Kind(spelling=Spelling.WORD)
 # The keys of [species] when it names a file of trees.
 _OF_TREE_FILE = {
-    "tree": Parameter(REQUIRED, _WORD, "A Newick or NEXUS file."),
-    "ragged": Parameter(None, _WORD, "As for `read_trees`."),
-    "negative": Parameter(None, _WORD, "As for `read_trees`."),
+    "tree": ParameterSpec(REQUIRED, _WORD, "A Newick or NEXUS file."),
+    "ragged": ParameterSpec(None, _WORD, "As for `read_trees`."),
+    "negative": ParameterSpec(None, _WORD, "As for `read_trees`."),
 }
 
 
-def _keys_of(model: type[Model], table: dict[str, object]) -> dict[str, Parameter]:
+def _keys_of(model: type[Model], table: dict[str, object]) -> dict[str, ParameterSpec]:
     """The keys that a model's table may have. `name` is none, since a trait is named by its table."""
     return {key: about for key, about in model.entries(table).items() if key != "name"}
 
