@@ -4,18 +4,22 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
+from jaxtyping import PyTree
 
 from zombi_jax.columns.part import PARAMETER, Part
 from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.engine.chunks import Done
 from zombi_jax.engine.job import Batch, Cancelled, Job, id_array
 from zombi_jax.engine.plan import Plan
+from zombi_jax.engine.process import Change
+from zombi_jax.engine.random import Stream
+from zombi_jax.engine.step import Event
 from zombi_jax.engine.tally import blame, commonest
 from zombi_jax.errors import OR_FLAG, ConditionError, LimitError, Status
 from zombi_jax.inputs.checks import Ids, first_breach, value_at
 from zombi_jax.models import BirthDeath
 from zombi_jax.rates.modifiers import OnTotalDiversity
-from zombi_jax.run.tracing import with_trace
+from zombi_jax.run.tracing import Traced, with_trace
 from zombi_jax.species.fossils import MOST_TREES, branches_for_fossils, draw_fossils
 
 
@@ -67,10 +71,6 @@ class Limits:
                 f"replicate {replicate} did not meet {condition} in {attempts:,} attempts, and stopped at "
                 f"the limit of {limit}={getattr(self, limit):,}. {cause * any(events.values())}The model may "
                 f"make that impossible or very rare; change it, raise the limit, {OR_FLAG}"
-            )
-        if status == Status.RATE_OVERFLOW:
-            return LimitError(
-                f"the total rate of replicate {replicate} overflowed; lower {' or '.join(events)}, {OR_FLAG}"
             )
         passed = f"max_events={self.max_events:,}"
         if status == Status.SIZE_LIMIT:
@@ -125,7 +125,7 @@ class Chunk:
         if self.fossils is not None:
             part, cost = self._with_fossils(part, cost, self.fossils, cancelled)
         if self.limits.on_limit == "raise" and part.columns["status"].any():
-            raise self._error(part, batch, int(np.flatnonzero(part.columns["status"])[0]))
+            raise self._error(part, batch, int(np.flatnonzero(part.columns["status"])[0]), cancelled)
         if self.trace:
             part = with_trace(part, self.job, batch, self.plan, cancelled)
         return Done(len(part), cost, part)
@@ -172,11 +172,29 @@ class Chunk:
         births = int(counts.speciations[row])
         return {"birth": births, "death": 1 + births - int(counts.survivors[row])}
 
-    def _error(self, part: Part, batch: Batch, row: int) -> LimitError:
+    def _overflowing(self, rates: list[str], row: int, cancelled: Cancelled) -> list[str]:
+        """Which of the `rates` made a replicate's total rate overflow. It runs again to show them."""
+        job = replace(self.job[row : row + 1], process=_LogsOverflow(self.job.process))
+        propensities = np.nan_to_num(self.plan.run_whole(job, cancelled)[1]["propensities"][0], nan=np.inf)
+        # The channels come in the order of the rates. Each rate has one, or one for each state of a trait.
+        width = len(propensities) // len(rates)
+        largest = propensities[: width * len(rates)].reshape(-1, width).max(axis=1)
+        return [name for name, value in zip(rates, largest, strict=True) if value >= largest.max() / 10]
+
+    def _error(self, part: Part, batch: Batch, row: int, cancelled: Cancelled) -> LimitError:
         replicate, status, attempts = (int(part.columns[x][row]) for x in ("replicate", "status", "attempts"))
-        return self.limits.error(
-            replicate, status, attempts, self.condition, self._events_by_rate(batch, row)
-        )
+        events = self._events_by_rate(batch, row)
+        if status == Status.RATE_OVERFLOW:
+            names = " and ".join(self._overflowing(list(events), row, cancelled))
+            return LimitError(f"the total rate of replicate {replicate} overflowed; lower {names}, {OR_FLAG}")
+        return self.limits.error(replicate, status, attempts, self.condition, events)
+
+
+class _LogsOverflow(Traced):
+    """Another process, whose log has only the step at which the total rate overflowed."""
+
+    def apply(self, params: PyTree, state: PyTree, buffers: PyTree, event: Event, stream: Stream) -> Change:
+        return super().apply(params, state, buffers, event, stream)._replace(logged=~(event.total < np.inf))
 
 
 def _blanked(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
