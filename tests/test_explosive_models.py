@@ -108,6 +108,27 @@ def test_each_rate_of_a_joint_run(name):
     assert blamed(joint.simulate_joint, birth=rates["birth"], trait=trait, total_time=1, **SMALL) == [name]
 
 
+@pytest.mark.parametrize(
+    ("keywords", "names"),
+    [
+        (dict(birth=1e308, death=1.0), ["birth"]),
+        (dict(birth=1.0, death=[1.0, 1e308], start="crown"), ["death"]),
+        (dict(birth=1e308, death=1e308), ["birth", "death"]),
+        (dict(birth=1e20 * OnTime({0: 0, 0.9: 1}), death=1e10 * OnTime({0: 0, 0.5: 1e300})), ["death"]),
+    ],
+)
+def test_the_rate_of_a_tree_that_overflows_is_named(keywords, names):
+    assert blamed(species.simulate_species_tree, **keywords, total_time=1, **SMALL) == names
+
+
+@pytest.mark.parametrize("name", ["birth", "death", "switch"])
+def test_the_rate_of_a_joint_run_that_overflows_is_named(name):
+    rates = dict(birth=1.0, death=1.0, switch=1.0) | {name: 1e308}
+    trait = traits.discrete(states=2, switch=rates.pop("switch"))
+    with pytest.raises(LimitError, match=f"overflowed; lower {name},"):
+        joint.simulate_joint(**rates, trait=trait, start="crown", total_time=1, **SMALL)
+
+
 def test_a_condition_that_is_not_met_for_all_the_switches_names_them():
     model = dict(birth=1e-9, death=1.0, trait=traits.discrete(states=2, switch=500), until_extant=5)
     with pytest.raises(LimitError, match=r"did not meet .* last attempt, switch made"):
@@ -126,5 +147,18 @@ def test_reactions_and_chains():
     with pytest.raises(LimitError, match="channel 'C -> 2 C' made 100%"):
         gillespie.simulate(network, total_time=1, **SMALL)
     chain = gillespie.MarkovChain([[-1e3, 1e3, 0], [0, -1e9, 1e9], [0, 1e9, -1e9]], start=0)
-    with pytest.raises(LimitError, match=r"to and from state [12]\."):
+    with pytest.raises(LimitError, match=r"to and from state [12], whose exit rate is 1e\+09\."):
         gillespie.simulate(chain, total_time=1, **SMALL)
+    slowed = gillespie.MarkovChain(np.array([[-1, 1], [1, -1]]) * OnTime({0: 1, 0.5: 3e8, 0.9: 1}))
+    with pytest.raises(LimitError, match=r"exit rate is 3e\+08\."):
+        gillespie.simulate(slowed, total_time=1, **SMALL)
+
+
+def test_large_networks_name_one_reaction_or_say_that_many_share_the_events():
+    ring = {f"X{i} -> X{(i + 1) % 300}": np.array([1.0, 1e6]) for i in range(300)}
+    network = gillespie.Reactions(ring | {"A -> 2 A": np.array([1e9, 0])}, start={"A": 1, "X0": 5})
+    with pytest.raises(LimitError, match="channel 'A -> 2 A' made 100%"):
+        gillespie.simulate(network, total_time=1, **SMALL)
+    network = gillespie.Reactions(ring | {"A -> 2 A": 0}, start={"A": 1, "X0": 5})
+    with pytest.raises(LimitError, match=r"shared by 300 channels, of which 'X\d+ -> X\d+' made the most"):
+        gillespie.simulate(network, total_time=1, **SMALL)

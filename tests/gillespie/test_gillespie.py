@@ -67,6 +67,30 @@ def test_a_large_network_has_independent_poisson_counts(idle):
         assert_counts(run.final_state[f"X{i}"], *(stats.poisson.pmf(COUNTS, mean * f) for f in (1, NEAR)))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["fused", "lockstep"])
+def test_updating_only_the_affected_reactions_gives_the_events_of_computing_them_all(mode, monkeypatch):
+    rng, rates = np.random.default_rng(1), {}
+    while len(rates) < 203:
+        left, right = (" + ".join(f"X{i}" for i in rng.integers(30, size=rng.integers(n))) for n in (4, 3))
+        rates[f"{left} -> {right}"] = rng.exponential(0.3, 20) * mod.OnTime({0: 1, 0.3: rng.choice([0, 2])})
+
+    def run():
+        network = Reactions(rates, {f"X{i}": 3 for i in range(30)})
+        return simulate(network, 0.6, history=True, trace=True, seed=1, execution=Execution(mode))
+
+    some = run()
+    monkeypatch.setattr("zombi_jax.gillespie.reactions._MOST_UNROLLED", len(rates))
+    every = run()
+    assert len(np.unique(some.history.channel)) > 100
+    np.testing.assert_array_equal(some.history.channel, every.history.channel)
+    np.testing.assert_allclose(some.history.time, every.history.time, rtol=1e-12)
+    np.testing.assert_allclose(some.trace.propensities, every.trace.propensities, rtol=1e-12)
+    np.testing.assert_equal(some.final_state, every.final_state)
+    counts = [x.sum() for x in some.event_counts.values()]
+    np.testing.assert_array_equal(counts, np.bincount(some.history.channel, minlength=len(rates)))
+
+
 def test_a_generator_adds_up_channels_with_one_source_and_target():
     space = Reactions({"2 A -> B": 0.5, "A + A + B -> 2B": 2.0, "B -> B": 9.0}, {"A": 5}).generator()
     assert space.states["A"].tolist() == [5, 3, 1]

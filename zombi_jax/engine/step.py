@@ -61,24 +61,35 @@ class Summed(NamedTuple):
     find: Callable[[FloatScalar], IntScalar]
 
 
-def _choose(propensities: Propensities, share: FloatScalar) -> tuple[FloatScalar, IntScalar]:
-    """The total, and the channel that lies a `share` of the way through it."""
+def choose_among_many(
+    propensities: Propensities, share: FloatScalar
+) -> tuple[FloatScalar, IntScalar, FloatScalar]:
+    """The total, the channel that lies a `share` of the way through it, and how far into that channel's rate.
+
+    The rates are summed in groups of `RADIX`, those sums in groups again, and so on. The pick goes back down.
+    """
     groups = []
     while len(propensities) > RADIX:
         # Without the barrier, XLA would work them out again for the pick.
         values = lax.optimization_barrier(jnp.asarray(propensities))
         groups.append(jnp.pad(values, (0, -len(values) % RADIX)).reshape(-1, RADIX))
         propensities = groups[-1].sum(axis=1)
-    edges = list(accumulate(propensities))
-    # The point is below the total even after rounding, so a channel of rate zero is never chosen.
-    point = share * edges[-1]
-    if not groups:
-        return edges[-1], sum(((edge <= point).astype(jnp.int32) for edge in edges[:-1]), jnp.int32(0))
-    channel, point = locate(propensities, point)
+    *_, total = accumulate(propensities)
+    channel, point = locate(propensities, share * total)
     for level in reversed(groups):
         child, point = locate(get(level, channel), point)
         channel = channel * RADIX + child
-    return edges[-1], channel
+    return total, channel, point
+
+
+def _choose(propensities: Propensities, share: FloatScalar) -> tuple[FloatScalar, IntScalar]:
+    """The total, and the channel that lies a `share` of the way through it."""
+    if len(propensities) > RADIX:
+        return choose_among_many(propensities, share)[:2]
+    edges = list(accumulate(propensities))
+    # The point is below the total even after rounding, so a channel of rate zero is never chosen.
+    point = share * edges[-1]
+    return edges[-1], sum(((edge <= point).astype(jnp.int32) for edge in edges[:-1]), jnp.int32(0))
 
 
 def step(

@@ -1,4 +1,7 @@
-"""Any jump process on the engine: finite chains, reaction networks, and your own JAX functions."""
+"""Simulate any Markov jump process: a finite chain, a reaction network, or a process of your own.
+
+Build a `MarkovChain`, `Reactions` or `Process`, and pass it to `simulate`.
+"""
 
 from zombi_jax.gillespie.chain import MarkovChain
 from zombi_jax.gillespie.custom import Process

@@ -1,4 +1,4 @@
-"""A finite chain, given by its generator."""
+"""Finite Markov chains: the public class `MarkovChain`, and the compiled kinetics that run one."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -7,40 +7,62 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import Float, Int, Shaped
 
+from zombi_jax.engine.aliases import FloatScalar, IntScalar
 from zombi_jax.engine.random import Stream, uniform
 from zombi_jax.engine.step import HORIZON, Event, Summed
 from zombi_jax.engine.sumtree import RADIX
 from zombi_jax.engine.xla import get
 from zombi_jax.errors import LimitError
-from zombi_jax.gillespie.dynamics import Dynamics
-from zombi_jax.gillespie.generator import as_generator, chain_start
-from zombi_jax.gillespie.process import Kinetics, in_epoch
+from zombi_jax.gillespie.dynamics import Dynamics, EpochEnds
+from zombi_jax.gillespie.generator import GeneratorLike, StartLike, as_generator, chain_start
+from zombi_jax.gillespie.process import Epoch, JumpParams, Kinetics, Numbers, in_epoch
 from zombi_jax.inputs.checks import rows_of, show
 from zombi_jax.inputs.traced import namespace, placed
 
-_MOST_NAMED = 32  # states of a chain whose channels are simply the states to go to
-_MOST_CELLS = 2**27
-_WAYS = 5  # of each round of a search, whose reads do not wait for each other
+# With up to so many states, channel `j` is the jump to state `j`. With more, it is a state's `j`-th exit.
+_MOST_NAMED = 32
+_MOST_CELLS = 2**27  # in the table of rates
+_WAYS = 5  # parts into which each round of a search cuts its range; their reads do not wait for each other
 
 
 class _Tables(NamedTuple):
-    """`rates` has a row for each piece and state. Either `start` or `start_edges` is None.
+    """The numbers of a chain, with the shapes that they have inside compiled code.
 
-    `sums` has the running sums of those rows, end to end, or is None if they are short.
+    Attributes:
+        rates: The rate of each channel. There is a row for each state of the first matrix, then of the
+            second, and so on.
+        sums: The running sums along each of those rows, end to end. None if the rows are short.
+        targets: The state that each exit of each state leads to. None if channel `j` leads to state `j`.
+        matrix: Which matrix holds in each epoch.
+        scale: The factor on all the rates in each epoch.
+        start: The first state, or None if it is drawn.
+        start_edges: The running sums of the probabilities of the first state, or None if it is given.
     """
 
-    rates: Any
-    sums: Any
-    targets: Any
-    piece: Any
-    scale: Any
-    start: Any
-    start_edges: Any
+    rates: Float[Array, "row channel"]
+    sums: Float[Array, " cell"] | None
+    targets: Int[Array, " exit"] | None
+    matrix: Int[Array, " epoch"]
+    scale: Float[Array, " epoch"]
+    start: IntScalar | None
+    start_edges: Float[Array, " state"] | None
+
+
+def exit_rate(params: JumpParams, size: int, state: int, time: float) -> float:
+    """The rate at which a chain of `size` states leaves `state` at `time`, from one replicate's `params`."""
+    tables, epoch = (
+        params.numbers,
+        0 if params.epoch_ends is None else np.searchsorted(params.epoch_ends, time),
+    )
+    return float(tables.rates[tables.matrix[epoch] * size + state].sum() * tables.scale[epoch])
 
 
 @dataclass(frozen=True)
 class _Chain(Kinetics):
+    """The kinetics of a chain of `size` states, each of which has `width` channels."""
+
     size: int
     width: int
     counts_channels = False
@@ -49,22 +71,24 @@ class _Chain(Kinetics):
     def channels(self) -> int:
         return self.width
 
-    def start(self, numbers: _Tables, stream: Stream) -> tuple[Array, Stream]:
+    def start(self, numbers: _Tables, stream: Stream) -> tuple[IntScalar | None, Stream]:
         if numbers.start_edges is None:
             return numbers.start, stream
         share, stream = uniform(stream)
         return jnp.searchsorted(numbers.start_edges, share, side="right").astype(jnp.int32), stream
 
-    def propensities(self, numbers: _Tables, state: Array, epoch: Any) -> Any:
-        row, scale = in_epoch(numbers.piece, epoch) * self.size + state, in_epoch(numbers.scale, epoch)
+    def propensities(
+        self, numbers: _Tables, state: IntScalar, epoch: Epoch
+    ) -> Float[Array, " channel"] | Summed:
+        row, scale = in_epoch(numbers.matrix, epoch) * self.size + state, in_epoch(numbers.scale, epoch)
         rates, first = get(numbers.rates, row) * scale, row * self.width
-        if numbers.sums is None:
+        if (sums := numbers.sums) is None:
             return rates
-        total = get(numbers.sums, first + self.width - 1)
-        return Summed(rates, total * scale, lambda share: self._exit(numbers.sums, first, share * total))
+        total = get(sums, first + self.width - 1)
+        return Summed(rates, total * scale, lambda share: self._exit(sums, first, share * total))
 
-    def _exit(self, sums: Array, first: Array, point: Array) -> Array:
-        """How many sums of a row are at most `point`, which its last is not."""
+    def _exit(self, sums: Float[Array, " cell"], first: IntScalar, point: FloatScalar) -> IntScalar:
+        """The channel that holds a `point` below the total, by a search of the row that begins at `first`."""
         at, left = first, self.width
         while left > 1:
             part = -(-left // _WAYS)
@@ -73,8 +97,8 @@ class _Chain(Kinetics):
         return at - first
 
     def fire(
-        self, numbers: _Tables, state: Array, epoch: Any, event: Event, stream: Stream
-    ) -> tuple[Array, Stream]:
+        self, numbers: _Tables, state: IntScalar, epoch: Epoch, event: Event, stream: Stream
+    ) -> tuple[IntScalar, Stream]:
         target = event.channel
         if numbers.targets is not None:
             target = get(numbers.targets, state * self.width + event.channel)
@@ -82,18 +106,19 @@ class _Chain(Kinetics):
 
 
 class MarkovChain(Dynamics):
-    """A chain on the states 0, 1, ..., n - 1.
+    """A continuous-time Markov chain on the states 0, 1, ..., n - 1.
 
     Args:
-        generator: A dense or sparse matrix whose rows sum to zero, or an array with one for each replicate.
-            It may be multiplied by `OnTime`, or be a dict from a time to the matrix that holds from then.
-            If it has labels, as a data frame does, the states are numbered in the order of its rows.
-        start: A state, or its label; each state's probability, as floats or by label; or a state for each
-            replicate, as a column such as `[[1], [0], [0]]`. Flat integers serve for that too, unless they
-            could be probabilities.
+        generator: The rate matrix Q, dense or sparse, whose rows sum to zero; or an array with such a matrix
+            for each replicate. For rates that change in time, multiply it by `OnTime`, or give a dict from a
+            time to the matrix that holds from then on. If it has labels, as a data frame does, the states are
+            numbered in the order of its rows.
+        start: The state at time 0, as its number or its label. To draw it, give the probability of each
+            state, as floats or in a dict by label. To give each replicate its own, use a column such as
+            `[[1], [0], [0]]`; a flat list of integers will do too, unless it could be read as probabilities.
     """
 
-    def __init__(self, generator: Any, start: Any = 0) -> None:
+    def __init__(self, generator: GeneratorLike, start: StartLike = 0) -> None:
         self.generator = edges = as_generator(generator)
         self.start = chain_start(start, edges)
         self._slots = edges.target
@@ -121,7 +146,7 @@ class MarkovChain(Dynamics):
         return {"generator": text + scale, "start": "<drawn>" if self._is_drawn else show(self.start)}
 
     def identity(self) -> object:
-        """What the fingerprint of a stored run covers."""
+        """The values that decide the replicates, from which a stored run's fingerprint is made."""
         return replace(self.generator, row_error=0.0), self.start
 
     def layout(self) -> dict[str, Any]:
@@ -132,13 +157,15 @@ class MarkovChain(Dynamics):
     def kinetics(self) -> Kinetics:
         return _Chain(self.generator.size, len(self.channels))
 
-    def _padded(self, values: np.ndarray) -> np.ndarray:
-        """From replicate x piece x edge, to replicate x (piece and state) x channel."""
+    def _padded(
+        self, values: Shaped[np.ndarray, "replicate matrix edge"]
+    ) -> Shaped[np.ndarray, "replicate row channel"]:
+        """Lay values by edge out as `_Tables.rates` is, with zeros in the channels that a state lacks."""
         table = np.zeros((*values.shape[:2], self.generator.size, len(self.channels)), values.dtype)
         table = placed(table, np.s_[:, :, self.generator.source, self._slots], values)
         return table.reshape(len(values), -1, len(self.channels))
 
-    def _rates(self, rows: slice) -> dict[str, Any]:
+    def _rates(self, rows: slice) -> dict[str, np.ndarray | None]:
         rates = self._padded(self.generator.rates[rows])
         if len(self.channels) <= RADIX:
             return {"rates": rates, "sums": None}
@@ -147,23 +174,19 @@ class MarkovChain(Dynamics):
         return {"rates": rates, "sums": sums.reshape(len(rates), -1)}
 
     @cached_property
-    def _shared(self) -> _Tables:
+    def _shared(self) -> dict[str, np.ndarray | None]:
+        """The fields of `_Tables` that are the same for all replicates, or else the first replicate's."""
         edges, sums = self.generator, np.cumsum(self.start)
         targets = self._padded(edges.target.astype(np.min_scalar_type(-edges.size))[None, None]).reshape(
             1, -1
         )
-        return _Tables(
-            **self._rates(slice(1)),
-            targets=targets if edges.size > _MOST_NAMED else None,
-            piece=None,
-            scale=None,
-            start=None,
-            start_edges=(sums / sums[-1])[None] if self._is_drawn else None,
-        )
+        return self._rates(slice(1)) | {
+            "targets": targets if edges.size > _MOST_NAMED else None,
+            "start_edges": (sums / sums[-1])[None] if self._is_drawn else None,
+        }
 
-    def params(self, rows: slice) -> tuple[Any, np.ndarray | None]:
-        piece, scale, ends = self.generator.epochs(rows)
-        tables = self._shared._replace(piece=piece, scale=scale)
-        if len(self.generator.rates) > 1:
-            tables = tables._replace(**self._rates(rows))
-        return tables._replace(start=None if self._is_drawn else rows_of(self.start, rows)), ends
+    def params(self, rows: slice) -> tuple[Numbers, EpochEnds]:
+        matrix, scale, ends = self.generator.epochs(rows)
+        tables: Numbers = self._shared | (self._rates(rows) if len(self.generator.rates) > 1 else {})
+        start = None if self._is_drawn else rows_of(self.start, rows)
+        return _Tables(**tables | {"matrix": matrix, "scale": scale, "start": start}), ends

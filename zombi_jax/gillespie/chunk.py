@@ -1,10 +1,14 @@
-"""The work on one chunk of a user's process, from the engine's job to a part of the result."""
+"""The work on one chunk of a chain, network or user's process: from the engine's job to a result's part.
+
+It also words the errors for replicates that pass the limit on events, or that meet an impossible value.
+"""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
+from jaxtyping import Bool, Int, Shaped
 
 from zombi_jax.columns.part import PARAMETER, Part
 from zombi_jax.columns.ragged import Table, offsets_of
@@ -13,14 +17,23 @@ from zombi_jax.engine.job import Batch, Cancelled, Job, id_array
 from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.tally import blame
 from zombi_jax.errors import LimitError, ModelError, Status
+from zombi_jax.gillespie.chain import exit_rate
 from zombi_jax.gillespie.outputs import moves_of, on_grid, starts_of, tally
+from zombi_jax.gillespie.process import Jumps, State
 from zombi_jax.results.trace import STATE, state_columns
 from zombi_jax.run.tracing import with_trace
 
 
 @dataclass(frozen=True)
 class Chunk:
-    """A task for a worker. `layout` is that of the result, and says what to keep."""
+    """A worker's task: to simulate some consecutive replicates, and turn them into a part of the result.
+
+    Attributes:
+        job: Those replicates, as the engine takes them.
+        plan: The loop that runs them, and its budget of steps.
+        layout: The layout of the result, which also says what to record.
+        parameters: The numbers that differ between replicates, to be kept with the result.
+    """
 
     job: Job
     plan: Plan
@@ -44,13 +57,20 @@ class Chunk:
         return Done(len(part), batch.cost, part)
 
     def _cause(self, batch: Batch, row: int) -> str:
-        """A sentence on what made the steps of a replicate that passed the limit."""
+        """A sentence that says which rate made the steps of a replicate that passed the limit."""
         _, final, counts, _ = jax.tree.map(lambda column: column[row], batch.outcomes.summary)
         if 2 * sum(map(int, counts)) < self.job.max_events:
             return "Most of them were horizons."
         if "states" in self.layout:  # a chain counts all its jumps together
             state = self.layout["state_labels"][final] if "state_labels" in self.layout else int(final)
-            return f"It was jumping to and from state {state!r}."
+            params = jax.tree.map(lambda column: column[0], self.job[row : row + 1].params)
+            rate = exit_rate(params, self.layout["states"], final, batch.outcomes.time[row])
+            return f"It was jumping to and from state {state!r}, whose exit rate is {rate:.3g}."
+        if 10 * int(max(counts)) < (events := sum(map(int, counts))):
+            return (
+                f"Its {events:,} events were shared by {np.count_nonzero(counts):,} channels, of which "
+                f"{self.layout['channels'][np.argmax(counts)]!r} made the most, {max(counts):,}."
+            )
         return blame(
             {f"channel {name!r}": int(x) for name, x in zip(self.layout["channels"], counts, strict=True)}
         )
@@ -86,8 +106,11 @@ class Chunk:
         return Part(columns, tables)
 
 
-def counted_fields(state: Any, species: list[str]) -> dict[str, np.ndarray]:
-    """The parts of some states that are one whole number, by name."""
+def counted_fields(state: State, species: list[str]) -> dict[str, Int[np.ndarray, " row"]]:
+    """The fields of an array of states that are single whole numbers, by name.
+
+    Only those can have occupation times. In a reaction network they are the counts of the `species`.
+    """
     if species:
         return dict(zip(species, state.T, strict=True))
     named = state if isinstance(state, dict) else {STATE: state}
@@ -98,8 +121,10 @@ def counted_fields(state: Any, species: list[str]) -> dict[str, np.ndarray]:
     }
 
 
-def _blanked(values: np.ndarray, complete: np.ndarray) -> np.ndarray:
-    """Make sure that nobody takes the numbers of a stopped replicate for results."""
+def _blanked(
+    values: Shaped[np.ndarray, "replicate ..."], complete: Bool[np.ndarray, " replicate"]
+) -> Shaped[np.ndarray, "replicate ..."]:
+    """Put NaN, False or -1 in the rows of stopped replicates, so that nobody takes them for results."""
     if complete.all():
         return values
     values = values.copy()
@@ -110,13 +135,18 @@ def _blanked(values: np.ndarray, complete: np.ndarray) -> np.ndarray:
 def raise_for_bad_model(
     job: Job, batch: Batch, plan: Plan, channels: list[str], cancelled: Cancelled
 ) -> None:
-    """Find out what went wrong in the first replicate that met an impossible value, by running it again."""
+    """Raise `ModelError` if a replicate met an impossible propensity or horizon.
+
+    The first such replicate is run again, keeping its last step, so that the message can name the channel.
+    """
     status = batch.outcomes.status
     if not (bad := np.flatnonzero((status == Status.BAD_MODEL) | (status == Status.RATE_OVERFLOW))).size:
         return
     row = int(bad[0])
-    again = replace(job[row : row + 1], process=replace(job.process, log="none", keeps_last=True))  # type: ignore[type-var]
-    rates, time, horizon = (x[0] for x in plan.loop(again, plan.budget, cancelled).outcomes.summary[3])
+    again = replace(
+        job[row : row + 1], process=replace(cast(Jumps, job.process), log="none", keeps_last=True)
+    )
+    rates, time, horizon = (x[0] for x in plan.loop(again, plan.budget, cancelled).outcomes.summary.last)
     where = f"in replicate {job.ids[row]} at time {time:.9g}"
     for name, rate in zip(channels, rates, strict=True):
         if not 0 <= rate < np.inf:

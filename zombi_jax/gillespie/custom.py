@@ -1,31 +1,38 @@
-"""A process from the user's own JAX functions."""
+"""`Process`, a jump process that a user writes as JAX functions, and the kinetics that call those.
+
+The functions are traced once before each run. That finds their mistakes early, and gives the program whose
+digest decides whether an earlier compilation, or a stored run, is of the same process.
+"""
 
 import hashlib
 import inspect
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
+from jaxtyping import Float, PyTree
 
+from zombi_jax.engine.aliases import FloatScalar
 from zombi_jax.engine.devices import on_host
 from zombi_jax.engine.random import Stream, next_word
 from zombi_jax.engine.step import HORIZON, Event
 from zombi_jax.engine.xla import fits_one_kernel, select
 from zombi_jax.errors import UnknowableError
-from zombi_jax.gillespie.dynamics import Dynamics, by_epoch, scheduled_rate
-from zombi_jax.gillespie.process import Kinetics, in_epoch
+from zombi_jax.gillespie.dynamics import Dynamics, EpochEnds, by_epoch, scheduled_rate
+from zombi_jax.gillespie.process import Epoch, Kinetics, Numbers, State, any_stream, in_epoch
 from zombi_jax.inputs import bounds, checks
 from zombi_jax.inputs.checks import Ids
 from zombi_jax.inputs.traced import refuse_traced
+from zombi_jax.rates.rate import RateLike
 
 
-def _constants(program: Any) -> Iterator[Any]:
-    """The arrays that a jaxpr holds, also within its calls and loops."""
+def _constants(program: object) -> Iterator[ArrayLike]:
+    """The constant arrays in a jaxpr, those inside its calls and loops included."""
     yield from getattr(program, "consts", ())
     for equation in getattr(program, "eqns", ()):
         yield from (operand.val for operand in equation.invars if hasattr(operand, "val"))
@@ -33,28 +40,29 @@ def _constants(program: Any) -> Iterator[Any]:
             yield from _constants(inner)
 
 
-def _digest(arrays: Iterable[Any]) -> bytes:
+def _digest(arrays: Iterable[ArrayLike]) -> bytes:
     digest = hashlib.sha256()
     for array in arrays:
-        is_key = isinstance(array, jax.Array) and jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+        is_key = isinstance(array, Array) and jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
         digest.update(np.asarray(jax.random.key_data(array) if is_key else array).tobytes())
     return digest.digest()
 
 
-class Fingerprint:
-    """Stands for a program among those that are compiled.
+class _ProgramDigest:
+    """Identifies a traced program, so that two processes that trace alike share one compilation.
 
-    Its text is not enough, since JAX 0.12 leaves large arrays out of that. A compiled program may also read
-    them in place, so once the user has written to one, it no longer stands for any other program.
+    It covers the program's text and its constant arrays, since JAX 0.12 leaves large arrays out of the text.
+    A compiled program may read those arrays in place. So once the user has written to one, this digest is no
+    longer equal to any other.
     """
 
-    def __init__(self, text: str, jaxpr: Any) -> None:
+    def __init__(self, text: str, jaxpr: object) -> None:
         self._arrays = list(_constants(jaxpr))
         self._calls_back = re.search(r"custom_call @\w*callback", text) is not None
         self._digests = hashlib.sha256(text.encode()).digest(), _digest(self._arrays)
 
     def identity(self) -> tuple[bytes, bytes]:
-        """Its digests, for the fingerprint of a stored run."""
+        """The digests of the text and of the arrays, for the fingerprint of a stored run."""
         if self._calls_back:
             raise UnknowableError("a callback into Python")
         return self._digests
@@ -63,19 +71,20 @@ class Fingerprint:
         return not self._arrays or _digest(self._arrays) == self._digests[1]
 
     def __eq__(self, other: object) -> bool:
-        is_alike = isinstance(other, Fingerprint) and self._digests == other._digests
-        return is_alike and self._is_intact() and other._is_intact()  # type: ignore[attr-defined]
+        if not isinstance(other, _ProgramDigest):
+            return NotImplemented
+        return self._digests == other._digests and self._is_intact() and other._is_intact()
 
     def __hash__(self) -> int:
         return hash(self._digests)
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Another process gets copies of the arrays with the functions, and nobody writes to those."""
+    def __getstate__(self) -> dict[str, object]:
+        """Leave the arrays out. A remote worker gets copies with the functions, which nobody writes to."""
         return vars(self) | {"_arrays": []}
 
 
-def _field(name: str, value: Any) -> Array:
-    """A part of the first state, in 64 bits."""
+def _field(name: str, value: ArrayLike) -> Array:
+    """Check one field of the first state, and widen it to 64 bits."""
     try:
         array = jnp.asarray(value)
     except (TypeError, ValueError):
@@ -85,15 +94,15 @@ def _field(name: str, value: Any) -> Array:
     return array.astype({"b": jnp.bool_, "f": jnp.float64}.get(array.dtype.kind, jnp.int64))
 
 
-def _like(state: Any, new: Any, name: str) -> Any:
-    """A function's result as the next state, unless that would change its form or lose a fraction."""
+def _like(state: State, new: State, name: str) -> State:
+    """Cast what the function `name` returned to the form of `state`, or raise if that would lose anything."""
     if isinstance(new, list | tuple) and not isinstance(state, dict):
         new = jnp.asarray(new)
     if jax.tree.structure(new) != jax.tree.structure(state):  # type: ignore[operator]
         form = f"a dict with the keys {', '.join(state)}" if isinstance(state, dict) else "one array"
         raise TypeError(f"{name} must return the whole state, which is {form}")
 
-    def cast(path: Any, old: Array, value: Any) -> Array:
+    def cast(path: jax.tree_util.KeyPath, old: Array, value: ArrayLike) -> Array:
         value, where = jnp.asarray(value), f"state{jax.tree_util.keystr(path)}"
         if value.shape != old.shape:
             raise TypeError(f"{name} changes the shape of {where} from {old.shape} to {value.shape}")
@@ -108,11 +117,17 @@ def _like(state: Any, new: Any, name: str) -> Any:
 
 @dataclass(frozen=True)
 class _Functions(Kinetics):
-    """Two are equal if they trace to one program, whichever objects the functions are."""
+    """The kinetics that call a user's functions. Two are equal if they trace to the same program.
 
-    functions: dict[str, Any] = field(compare=False)
+    Attributes:
+        functions: The functions by their keyword, and under "start" the first state or its function.
+        width: The number of channels.
+        digest: That of the traced program. It is None only during that tracing.
+    """
+
+    functions: dict[str, PyTree] = field(compare=False)
     width: int = 0
-    fingerprint: Fingerprint | None = None
+    digest: _ProgramDigest | None = None
     fits_one_kernel: bool = True
     trusted = False
 
@@ -120,14 +135,15 @@ class _Functions(Kinetics):
     def channels(self) -> int:
         return self.width
 
-    def start(self, numbers: Any, stream: Stream) -> tuple[Any, Stream]:
+    def start(self, numbers: Numbers, stream: Stream) -> tuple[State, Stream]:
         start = self.functions["start"]
         start = self._call("start", numbers, None) if callable(start) else start
         if isinstance(start, Mapping):
             return {str(name): _field(f"start[{name!r}]", value) for name, value in start.items()}, stream
         return _field("start", start), stream
 
-    def _call(self, name: str, numbers: Any, epoch: Any, *arguments: Any, **extras: Any) -> Any:
+    def _call(self, name: str, numbers: Numbers, epoch: Epoch, *arguments: PyTree, **extras: Array) -> PyTree:
+        """Call a user's function with the current `params`, and with those `extras` that it asks for."""
         params = {key: in_epoch(table, epoch) for key, table in numbers.items()}
         wanted = {key: value for key, value in extras.items() if self._wants(name, key)}
         return self.functions[name](*arguments, params, **wanted)
@@ -135,7 +151,7 @@ class _Functions(Kinetics):
     def _wants(self, name: str, extra: str) -> bool:
         return name in self.functions and extra in inspect.signature(self.functions[name]).parameters
 
-    def propensities(self, numbers: Any, state: Any, epoch: Any) -> Array:
+    def propensities(self, numbers: Numbers, state: State, epoch: Epoch) -> Float[Array, " channel"]:
         rates = jnp.atleast_1d(jnp.asarray(self._call("propensities", numbers, epoch, state), jnp.float64))
         if rates.ndim > 1 or not rates.size:
             raise ValueError(
@@ -143,52 +159,60 @@ class _Functions(Kinetics):
             )
         return rates
 
-    def horizon(self, numbers: Any, state: Any, epoch: Any, time: Array) -> Array:
+    def horizon(self, numbers: Numbers, state: State, epoch: Epoch, time: FloatScalar) -> FloatScalar:
         if "horizon" not in self.functions:
             return jnp.float64(jnp.inf)
         return jnp.asarray(self._call("horizon", numbers, epoch, state, time=time), jnp.float64).reshape(())
 
-    def fire(self, numbers: Any, state: Any, epoch: Any, event: Event, stream: Stream) -> tuple[Any, Stream]:
+    def fire(
+        self, numbers: Numbers, state: State, epoch: Epoch, event: Event, stream: Stream
+    ) -> tuple[State, Stream]:
         extras = {"time": event.time}
         if self._wants("update", "key") or self._wants("at_horizon", "key"):
             word, stream = next_word(stream)
             words = lax.bitcast_convert_type(word, jnp.uint32)
             extras["key"] = jax.random.wrap_key_data(words, impl="threefry2x32")
-        channel, rested = jnp.maximum(event.channel, 0), state
+        channel, at_horizon = jnp.maximum(event.channel, 0), state
         fired = _like(state, self._call("update", numbers, epoch, state, channel, **extras), "update")
         if "at_horizon" in self.functions:
             changed = _like(state, self._call("at_horizon", numbers, epoch, state, **extras), "at_horizon")
-            rested = select(event.time >= self.horizon(numbers, state, epoch, event.start), changed, state)
-        return select(event.channel == HORIZON, rested, fired), stream
+            at_horizon = select(
+                event.time >= self.horizon(numbers, state, epoch, event.start), changed, state
+            )
+        return select(event.channel == HORIZON, at_horizon, fired), stream
 
 
 class Process(Dynamics):
-    """A process from pure JAX functions, written for one replicate.
+    """A jump process that you write as pure JAX functions, for one replicate.
+
+    A channel is one kind of event, and its propensity is its total rate in the current state. A horizon is a
+    time at which the state changes by plan and not by chance, as with a regular dose of a drug.
+
+    `update`, `at_horizon` and `horizon` also get the current time if they have an argument named `time`. The
+    first two get a JAX random key if they have one named `key`.
 
     Args:
-        propensities: `(state, params)` gives the rate of each channel.
-        update: `(state, channel, params)` gives the state after an event.
-        start: The state at time 0: a number, a vector, or a dict of those. Or a function `(params)` that
-            gives it, which is how it can differ between replicates.
-        params: A dict of numbers. Each may have a value for each replicate, and be multiplied by `OnTime`.
-        channels: The names of the channels.
-        horizon: `(state, params)` gives the next time at which `at_horizon` is due, or infinity.
-        at_horizon: `(state, params)` gives the state after that time.
-
-    `update`, `at_horizon` and `horizon` also get the clock if they have an argument named `time`. The first
-    two get a JAX random key if they have one named `key`.
+        propensities: A function `(state, params)` that returns the rate of each channel.
+        update: A function `(state, channel, params)` that returns the state after an event.
+        start: The state at time 0: a number, a vector, or a dict of those. To make it differ between
+            replicates, give a function `(params)` that returns it.
+        params: A dict of numbers, which the functions get as `params`. Each may be an array with a value for
+            each replicate, and may be multiplied by `OnTime`.
+        channels: The names of the channels. By default they are "0", "1", and so on.
+        horizon: A function `(state, params)` that returns the time of the next horizon, or infinity.
+        at_horizon: A function `(state, params)` that returns the state after a horizon.
     """
 
     def __init__(
         self,
-        propensities: Callable[..., Any],
-        update: Callable[..., Any],
-        start: Any,
-        params: Mapping[str, Any] | None = None,
+        propensities: Callable[..., ArrayLike | Sequence[ArrayLike]],
+        update: Callable[..., State],
+        start: State | Callable[..., State],
+        params: Mapping[str, RateLike] | None = None,
         *,
         channels: Sequence[str] | None = None,
-        horizon: Callable[..., Any] | None = None,
-        at_horizon: Callable[..., Any] | None = None,
+        horizon: Callable[..., ArrayLike] | None = None,
+        at_horizon: Callable[..., State] | None = None,
     ) -> None:
         if (horizon is None) != (at_horizon is None):
             raise ValueError("horizon and at_horizon go together: one says when, and the other what happens")
@@ -223,22 +247,25 @@ class Process(Dynamics):
         return names | {f"params.{name}": repr(rate) for name, rate in self.rates.items()}
 
     def identity(self) -> object:
-        """What its fingerprint covers. The traced program has all that the functions read from outside."""
-        traced = self.kinetics().fingerprint
+        """The values that decide the replicates, from which a stored run's fingerprint is made.
+
+        The traced program stands for the functions, and holds all that they read from outside.
+        """
+        traced = self.kinetics().digest
         assert traced is not None
         return self.rates, self.channels, traced.identity()
 
-    def params(self, rows: slice) -> tuple[Any, np.ndarray | None]:
+    def params(self, rows: slice) -> tuple[Numbers, EpochEnds]:
         tables, ends = by_epoch(list(self.rates.values()), rows)
         return dict(zip(self.rates, tables, strict=True)), ends
 
     def kinetics(self) -> _Functions:
-        """Traced anew for each run, so that a value that the functions read from outside is never stale."""
+        """Trace the functions. Each run does so anew, in case a value that they read has changed."""
         functions = _Functions(self._functions | {"start": self._start})
 
-        def one_step(numbers: Any, time: Array, channel: Array, stream: Stream) -> Any:
+        def one_step(numbers: Numbers, time: Array, channel: Array, stream: Stream) -> PyTree:
             first = functions.start(numbers, stream)[0]
-            # A state from the arguments keeps everything that depends on it in the program.
+            # The barrier hides that the state is a constant, so all that depends on it stays in the program.
             state = lax.optimization_barrier(first)
             rates = functions.propensities(numbers, state, None)
             event = Event(time, channel, time, time, time, time, rates)
@@ -248,7 +275,7 @@ class Process(Dynamics):
                 functions.fire(numbers, state, None, event, stream),
             )
 
-        numbers, stream = dict.fromkeys(self.rates, np.ones(1)), Stream(*[np.uint64(1)] * 4)  # type: ignore[arg-type]
+        numbers, stream = dict.fromkeys(self.rates, np.ones(1)), any_stream()
         with on_host():
             try:
                 step, arguments = jax.jit(one_step), (numbers, np.float64(0), np.int32(0), stream)
@@ -264,6 +291,6 @@ class Process(Dynamics):
         return replace(
             functions,
             width=lowered.out_info[0].size,
-            fingerprint=Fingerprint(f"{lowered.out_info}{text}", jaxpr),
+            digest=_ProgramDigest(f"{lowered.out_info}{text}", jaxpr),
             fits_one_kernel=fits_one_kernel(text),
         )

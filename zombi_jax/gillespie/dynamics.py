@@ -1,61 +1,68 @@
-"""What the three kinds of model have in common."""
+"""`Dynamics`, the base class of chains, reaction networks and users' processes, and their schedules."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from jaxtyping import Float
 
-from zombi_jax.gillespie.process import Kinetics
+from zombi_jax.gillespie.process import Kinetics, Numbers
 from zombi_jax.inputs.checks import Ids, rows_of
 from zombi_jax.rates.epochs import merge_epochs
 from zombi_jax.rates.modifiers import OnTime
-from zombi_jax.rates.rate import Rate, rate_for
+from zombi_jax.rates.rate import Rate, RateLike, rate_for
+
+# When each epoch ends, or None if no rate has a schedule. An epoch is a span between the steps of schedules.
+EpochEnds: TypeAlias = Float[np.ndarray, "replicate epoch"] | None
 
 
 class Dynamics:
-    """A model for `gillespie.simulate`.
+    """What `gillespie.simulate` runs: a `MarkovChain`, `Reactions` or `Process`.
 
     Attributes:
-        channels: The name of each channel.
-        species: For a state that is a vector of counts, their names.
+        channels: The name of each channel, which is one kind of event.
+        species: If the state is a vector of counts, the name of each count. Otherwise empty.
     """
 
     channels: tuple[str, ...]
     species: tuple[str, ...] = ()
 
     def numbers(self) -> dict[str, np.ndarray]:
-        """Every number by name. One with an axis has a row for each replicate."""
+        """All the model's numbers, by name. One that differs between replicates has a row for each."""
         raise NotImplementedError
 
     def check(self, ids: Ids) -> None:
-        """Refuse values that no run can have, naming the replicate."""
+        """Raise if a replicate has an impossible value. `ids` are the replicates' ids, for the message."""
 
     def text(self) -> dict[str, str]:
-        """The model in words."""
+        """Each argument of the model as text, for its `repr` and for the manifest of a stored run."""
         raise NotImplementedError
 
     def layout(self) -> dict[str, Any]:
-        """What it takes to read the columns of a result."""
+        """The names and sizes that are needed to read the columns of a result, as JSON values."""
         return {"channels": list(self.channels), "species": list(self.species)}
 
     def kinetics(self) -> Kinetics:
+        """The model's rules without its numbers, in the form that is compiled."""
         raise NotImplementedError
 
-    def params(self, rows: slice) -> tuple[Any, np.ndarray | None]:
-        """For some replicates: the numbers that the kinetics read, and the ends of the epochs or None."""
+    def params(self, rows: slice) -> tuple[Numbers, EpochEnds]:
+        """The numbers that the kinetics read, and the ends of the epochs, for the replicates in `rows`."""
         raise NotImplementedError
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{name}={text}' for name, text in self.text().items())})"
 
 
-def scheduled_rate(slot: str, value: Any) -> Rate:
-    """A number, or one for each replicate, which may be multiplied by `OnTime`."""
+def scheduled_rate(slot: str, value: RateLike) -> Rate:
+    """Check a rate whose only modifier may be `OnTime`. `slot` is its name in messages."""
     return rate_for(slot, value, (), (OnTime,))
 
 
-def by_epoch(rates: Sequence[Rate], rows: slice) -> tuple[list[np.ndarray], np.ndarray | None]:
-    """Each rate as a table of replicates x epochs, and the ends of the epochs. Without a schedule, None."""
+def by_epoch(
+    rates: Sequence[Rate], rows: slice
+) -> tuple[list[Float[np.ndarray, "replicate epoch"]], EpochEnds]:
+    """The value of each rate in each epoch, and the ends of the epochs, for the replicates in `rows`."""
     bases = [rows_of(rate.base, rows)[:, None] for rate in rates]
     if not any(rate.modifiers for rate in rates):
         return bases, None

@@ -1,13 +1,20 @@
-"""The generator of a finite chain, from any of the forms that users have, as a list of edges."""
+"""Reads and checks the generator (rate matrix) of a finite chain, and the chain's start.
+
+Every form that users may give becomes one `Generator`. That lists the edges: the pairs of different states
+between which a jump has a positive rate, at some time and in some replicate.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
+from jaxtyping import Float, Int
+from numpy.typing import ArrayLike
 from scipy import sparse
 
-from zombi_jax.gillespie.dynamics import by_epoch, scheduled_rate
+from zombi_jax.engine.aliases import AnyArray
+from zombi_jax.gillespie.dynamics import EpochEnds, by_epoch, scheduled_rate
 from zombi_jax.gillespie.statespace import StateSpace
 from zombi_jax.inputs.bounds import NON_NEGATIVE
 from zombi_jax.inputs.checks import checked, common_length, real_array
@@ -18,60 +25,77 @@ from zombi_jax.rates.modifiers import OnTime
 from zombi_jax.rates.rate import Rate, ScaledMatrix
 from zombi_jax.rates.table import ROW_SUM_TOLERANCE
 
+MatrixLike: TypeAlias = ArrayLike | sparse.sparray | sparse.spmatrix
+# One matrix, a matrix times `OnTime`, a matrix from each time on, or the states of a reaction network.
+GeneratorLike: TypeAlias = MatrixLike | ScaledMatrix | Mapping[float, MatrixLike] | StateSpace
+# A state or its label, one for each replicate, or the probability of each state.
+StartLike: TypeAlias = ArrayLike | Mapping[str, float] | Mapping[int, float]
+
 
 @dataclass(frozen=True)
 class Generator:
-    """The rates of the edges, which are sorted by source and then by target.
+    """A checked generator, as the rates of its edges, which are sorted by source and then by target.
 
     Attributes:
-        rates: By replicate (one row if shared), piece and edge.
-        piece: A schedule whose "factor" is the piece that holds.
-        scale: What multiplies all the rates.
-        row_error: The largest row sum of the matrices as given, relative to the row's exit rate.
+        size: The number of states.
+        source: The state that each edge leaves.
+        target: The state that each edge enters.
+        rates: The rate of each edge, in each of the matrices that hold in turn. It has one row if all
+            replicates share them.
+        schedule: Which of those matrices holds when, as a rate whose value is the matrix's index.
+        scale: The factor on all the rates, which may change in time.
+        row_error: How far the given rows are from summing to zero, at most, relative to their exit rates.
+        is_sparse: Whether a matrix was given as a sparse one. Results by state are then sparse too.
         names: The label of each state, if the matrix had labels other than the states' numbers.
     """
 
     size: int
-    source: np.ndarray
-    target: np.ndarray
-    rates: np.ndarray
-    piece: Rate
+    source: Int[np.ndarray, " edge"]
+    target: Int[np.ndarray, " edge"]
+    rates: Float[np.ndarray, "replicate matrix edge"]
+    schedule: Rate
     scale: Rate
     row_error: float
     is_sparse: bool
     names: tuple[str, ...] = ()
 
     def numbers(self) -> dict[str, np.ndarray]:
+        """The numbers that may differ between replicates, by name."""
         own = {"generator": self.rates} if len(self.rates) > 1 else {}
         return own | self.scale.numbers("scale")
 
-    def epochs(self, rows: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-        """By replicate and epoch: the piece, the scale, and the end. Without a schedule that is None."""
-        (piece, scale), ends = by_epoch([self.piece, self.scale], rows)
-        return piece.astype(np.int32), scale, ends
+    def epochs(
+        self, rows: slice
+    ) -> tuple[Int[np.ndarray, "replicate epoch"], Float[np.ndarray, "replicate epoch"], EpochEnds]:
+        """For each epoch of the replicates in `rows`: the index of its matrix, its scale, and its end."""
+        (index, scale), ends = by_epoch([self.schedule, self.scale], rows)
+        return index.astype(np.int32), scale, ends
 
-    def until(self, total_time: float) -> tuple[np.ndarray, np.ndarray]:
-        """When each epoch before `total_time` ends, and its rates by edge."""
+    def until(self, total_time: float) -> tuple[Float[np.ndarray, " epoch"], Float[np.ndarray, "epoch edge"]]:
+        """The end of each epoch up to `total_time`, and its rates. All replicates must share them."""
         if arrays := common_length(self.numbers()):
             raise ValueError(f"exact answers need one generator, but {arrays[0]} differs between replicates")
-        piece, scale, ends = self.epochs(slice(None))
+        index, scale, ends = self.epochs(slice(None))
         ends, first = np.unique(
             np.minimum(np.inf if ends is None else ends[0], total_time), return_index=True
         )
-        return ends, self.rates[0, piece[0, first]] * scale[0, first, None]
+        return ends, self.rates[0, index[0, first]] * scale[0, first, None]
 
-    def matrix(self, values: np.ndarray) -> sparse.csr_array:
+    def matrix(self, values: Float[np.ndarray, " edge"]) -> sparse.csr_array:
         """A value for each edge, as a matrix."""
         return sparse.csr_array((values, (self.source, self.target)), shape=(self.size, self.size))
 
 
-def _edges(matrix: Any, name: str) -> tuple[int, np.ndarray, np.ndarray]:
-    """The size, and the flat positions and values of the entries that are not zero in every replicate."""
-    if holds_traced(matrix):
-        matrix = real_array(name, matrix)
-    elif not sparse.issparse(matrix):
+def _edges(
+    given: MatrixLike, name: str
+) -> tuple[int, Int[np.ndarray, " entry"], Float[np.ndarray, "replicate entry"]]:
+    """A matrix's size, and the flat positions and values of its entries that are ever other than zero."""
+    matrix: AnyArray = given
+    if holds_traced(given):
+        matrix = real_array(name, given)
+    elif not sparse.issparse(given):
         try:
-            matrix = np.asarray(matrix)
+            matrix = np.asarray(given)
         except ValueError:
             raise ValueError(f"{name} must be a square matrix, but its rows differ in length") from None
     if matrix.dtype.kind not in "iuf":
@@ -129,28 +153,31 @@ def _row_error(size: int, places: np.ndarray, values: np.ndarray, name: str) -> 
     return float(errors.max())
 
 
-def _state_names(matrices: Sequence[Any], order: Sequence[Any]) -> Sequence[Any]:
+def _state_names(matrices: Sequence[MatrixLike], order: Sequence[object]) -> Sequence[object]:
     """The labels of the states: those of `order`, or else those of the first matrix that has any."""
     labels = next(filter(None, map(matrix_labels, matrices)), [])
     is_numbered = set(map(str, labels)) == set(map(str, range(len(labels))))
     return range(len(labels)) if is_numbered and not (labels and order) else order or labels
 
 
-def as_generator(value: Any, order: Sequence[Any] = ()) -> Generator:
-    """From any form that `MarkovChain` takes. A labelled matrix is put into the `order` of some labels."""
+def as_generator(value: GeneratorLike, order: Sequence[object] = ()) -> Generator:
+    """Check a generator in any form that `MarkovChain` takes.
+
+    If the matrix has labels and `order` lists some, its states are put into that order.
+    """
     value = value.matrix if isinstance(value, StateSpace) else value
     scale = scheduled_rate("a generator", value.rate if isinstance(value, ScaledMatrix) else 1.0)
     value = value.matrix if isinstance(value, ScaledMatrix) else value
-    pieces = dict(value) if isinstance(value, Mapping) else {0: value}
-    if not pieces:
+    matrices = dict(value) if isinstance(value, Mapping) else {0: value}
+    if not matrices:
         raise ValueError("the dict of generators is empty")
-    for time in pieces:
+    for time in matrices:
         checked("the time from which a generator holds", time, NON_NEGATIVE)
-    names = [f"the generator{f' from time {time}' * (len(pieces) > 1)}" for time in pieces]
-    states = _state_names(list(pieces.values()), order)
+    names = [f"the generator{f' from time {time}' * (len(matrices) > 1)}" for time in matrices]
+    states = _state_names(list(matrices.values()), order)
     parsed = [
         _edges(matrix_in_order(name, matrix, states), name)
-        for matrix, name in zip(pieces.values(), names, strict=True)
+        for matrix, name in zip(matrices.values(), names, strict=True)
     ]
     size, rows = parsed[0][0], max(len(values) for _, _, values in parsed)
     if any(other != size or len(values) not in (1, rows) for other, _, values in parsed):
@@ -158,25 +185,26 @@ def as_generator(value: Any, order: Sequence[Any] = ()) -> Generator:
     row_error = max(_row_error(*each, name) for each, name in zip(parsed, names, strict=True))
 
     edges = np.unique(np.concatenate([places[places % (size + 1) != 0] for _, places, _ in parsed]))
-    rates = np.zeros((rows, len(pieces), len(edges)))
+    rates = np.zeros((rows, len(matrices), len(edges)))
     for index, (_, places, values) in enumerate(parsed):
         off_diagonal = places % (size + 1) != 0
         columns = np.searchsorted(edges, places[off_diagonal])
         rates = placed(rates, np.s_[:, index, columns], values[:, off_diagonal])
-    piece = (
-        1.0 * OnTime([(time, index) for index, time in enumerate(pieces)])
-        if len(pieces) > 1
+    schedule = (
+        1.0 * OnTime([(time, index) for index, time in enumerate(matrices)])
+        if len(matrices) > 1
         else Rate(np.zeros(()))
     )
-    is_sparse = any(map(sparse.issparse, pieces.values()))
+    is_sparse = any(map(sparse.issparse, matrices.values()))
     labels = () if isinstance(states, range) else tuple(map(str, states))
-    return Generator(size, *np.divmod(edges, size), rates, piece, scale, row_error, is_sparse, labels)
+    return Generator(size, *np.divmod(edges, size), rates, schedule, scale, row_error, is_sparse, labels)
 
 
-def chain_start(start: Any, generator: Generator) -> np.ndarray:
-    """Integers, which are a state or one for each replicate; or floats, the probability of each state.
+def chain_start(start: StartLike, generator: Generator) -> np.ndarray:
+    """Check the start of a chain, in which a state may be the number of its row or its label as text.
 
-    A state is the number of its row, or its label as text.
+    The result is either integers, which are one state or a state for each replicate; or floats, which are the
+    probability of each state.
     """
     refuse_traced("the start of a chain", start)
     names, states = generator.names, range(generator.size)

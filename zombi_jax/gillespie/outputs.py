@@ -1,12 +1,22 @@
-"""From the log of some replicates to states on a grid, occupation times and transition counts."""
+"""Turns a log of intervals into states on a grid of times, occupation times and counts of transitions.
+
+An interval is a span of time in one state. The intervals of many replicates lie end to end in flat arrays,
+and replicate `i` has those from `offsets[i]` to `offsets[i + 1]`.
+"""
+
+from typing import TypeAlias
 
 import numpy as np
+from jaxtyping import Float, Int, Shaped
 from scipy import sparse
 
 from zombi_jax.columns.ragged import Table
 
-_SPARSEST = 8  # possible keys for each entry, up to which it is quicker to keep a sum for each than to sort
-_FEW_PAIRS = 2**19
+_Offsets: TypeAlias = Int[np.ndarray, " boundary"]
+_Times: TypeAlias = Float[np.ndarray, " interval"]
+
+_SPARSEST = 8  # with at most so many possible keys per entry, a sum for each key is quicker than a sort
+_FEW_PAIRS = 2**19  # of states, up to which transitions too are counted without a sort
 
 
 def _matrix(offsets: np.ndarray, columns: np.ndarray, values: np.ndarray, width: int) -> sparse.csr_array:
@@ -21,36 +31,47 @@ def _table(matrix: sparse.csr_array, keys: np.ndarray) -> Table:
     )
 
 
-def tally(offsets: np.ndarray, keys: np.ndarray, weights: np.ndarray) -> Table:
-    """For each row, its different keys as `key`, unsorted, and their positive total weights as `sum`."""
+def tally(
+    offsets: _Offsets, keys: Int[np.ndarray, " interval"], weights: Shaped[np.ndarray, " interval"]
+) -> Table:
+    """Add up the weights by replicate and key.
+
+    For each replicate, the table has the keys whose total is positive in `key`, unsorted, and those totals in
+    `sum`.
+    """
     low, high = (int(keys.min()), int(keys.max())) if len(keys) else (0, 0)
     if high - low <= _SPARSEST * len(keys):
         distinct, keys = np.arange(low, high + 1), np.subtract(keys, low, dtype=np.int64) if low else keys
     else:
         distinct, keys = np.unique(keys, return_inverse=True)
     width = len(distinct)
-    # A product adds in the order of the entries. The rounding of `sum_duplicates` depends on its sort.
+    # Multiplying by the identity adds up equal keys in the order of the entries. `sum_duplicates` would sort
+    # them first, and its rounding would depend on that sort.
     identity = _matrix(np.arange(width + 1), np.arange(width), np.ones(width), width)
     sums = _matrix(offsets, keys, weights, width) @ identity
     is_range = width == high + 1 - low
     return _table(sums, np.add(sums.indices, low, dtype=np.int64) if is_range else distinct[sums.indices])
 
 
-def starts_of(offsets: np.ndarray, ends: np.ndarray) -> np.ndarray:
+def starts_of(offsets: _Offsets, ends: _Times) -> _Times:
     """When each interval starts, given when each ends."""
     starts = np.roll(ends, 1)
     starts[offsets[:-1][np.diff(offsets) > 0]] = 0
     return starts
 
 
-def following(offsets: np.ndarray, states: np.ndarray, final: np.ndarray) -> np.ndarray:
-    """The state after each interval."""
+def following(
+    offsets: _Offsets, states: Shaped[np.ndarray, "interval ..."], final: Shaped[np.ndarray, "replicate ..."]
+) -> Shaped[np.ndarray, "interval ..."]:
+    """The state after each interval: that of the next, or the replicate's `final` state after its last."""
     after, filled = np.roll(states, -1, axis=0), np.diff(offsets) > 0
     after[offsets[1:][filled] - 1] = final[filled]
     return after
 
 
-def moves_of(offsets: np.ndarray, states: np.ndarray, final: np.ndarray, size: int) -> Table:
+def moves_of(
+    offsets: _Offsets, states: Int[np.ndarray, " interval"], final: Int[np.ndarray, " replicate"], size: int
+) -> Table:
     """How often each replicate went from one state to another, under the key `source * size + target`."""
     after = following(offsets, states, final)
     keys, moved = (
@@ -65,8 +86,14 @@ def moves_of(offsets: np.ndarray, states: np.ndarray, final: np.ndarray, size: i
     return _table(counts, counts.indices)
 
 
-def on_grid(offsets: np.ndarray, ends: np.ndarray, grid: np.ndarray) -> np.ndarray:
-    """By replicate and time: the first interval that ends later, or `len(ends) + row` if none does."""
+def on_grid(
+    offsets: _Offsets, ends: _Times, grid: Float[np.ndarray, " time"]
+) -> Int[np.ndarray, "replicate time"]:
+    """The index of the interval that holds each time of the grid, which is the first to end after it.
+
+    Where none does, the index is `len(ends)` plus the replicate's row. It then picks the final state, if the
+    caller has appended the final states to those of the intervals.
+    """
     rows, width = len(offsets) - 1, len(grid) + 1
     cells = np.repeat(np.arange(rows) * width, np.diff(offsets)) + np.searchsorted(grid, ends)
     index = (

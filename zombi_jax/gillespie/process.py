@@ -1,94 +1,171 @@
-"""The engine's process for a user's model: it adds the clock, the epochs, the counts and the log."""
+"""The compiled process that runs a chain, a reaction network or a user's functions.
 
-from collections.abc import Sequence
+Each of those supplies its `Kinetics`: the first state, the propensities, and what an event does. `Jumps`
+makes an engine's process of that, by adding what they all need: the end of the run, the epochs (the spans of
+time between the steps of `OnTime` schedules), the counts of events, and the log.
+"""
+
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias, cast
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+from jaxtyping import Float, Int, PyTree, Shaped
 
+from zombi_jax.engine.aliases import AnyArray, FloatScalar, IntScalar
 from zombi_jax.engine.process import RUNNING, Change, Process
 from zombi_jax.engine.random import Stream
-from zombi_jax.engine.step import HORIZON, Event
+from zombi_jax.engine.step import HORIZON, Event, Propensities, Summed
 from zombi_jax.engine.sumtree import RADIX
 from zombi_jax.engine.tally import counted
-from zombi_jax.engine.xla import get
+from zombi_jax.engine.xla import get, put
 from zombi_jax.errors import Status
+
+Numbers: TypeAlias = PyTree  # a model's parameters for one replicate, in the form that its kinetics read
+State: TypeAlias = PyTree  # a model's state: a number, a vector, or a tuple or dict of those
+Epoch: TypeAlias = IntScalar | None  # the index of the current epoch, or None if there is no schedule
+# The events so far. A few counts are separate scalars, which the compiled loop keeps in registers.
+EventCounts: TypeAlias = tuple[IntScalar, ...] | Int[Array, " channel"]
+Log: TypeAlias = Literal["all", "grid", "none"]
+
+_MOST_COMPARED = 200  # channels, up to which a step adds 0 or 1 to every count, and does not index one
 
 
 class Kinetics:
-    """The hashable structure of a model. `numbers` are its parameters, and `epoch` is None or an index."""
+    """The rules of a model, without its numbers: how it starts, its propensities, and what its events do.
 
-    trusted = True  # whether its propensities are never negative, and it has no horizons of its own
-    counts_channels = True  # whether to count the events of each channel, or only all of them
+    It must be hashable, because it selects the compiled program. The numbers arrive as an argument of each
+    method, so new values compile nothing.
+
+    Attributes:
+        trusted: Whether we wrote it. Its propensities are then never negative, so steps need not check them,
+            and it has no horizons of its own.
+        counts_channels: Whether to count the events of each channel, and not only their sum.
+        fits_one_kernel: Whether XLA can compile all its operations into one native CPU function.
+    """
+
+    trusted = True
+    counts_channels = True
     fits_one_kernel = True
 
     @property
     def channels(self) -> int:
+        """The number of channels."""
         raise NotImplementedError
 
-    def start(self, numbers: Any, stream: Stream) -> tuple[Any, Stream]:
+    def start(self, numbers: Numbers, stream: Stream) -> tuple[State, Stream]:
+        """The state at time 0, and the stream after any draws that it needed."""
         raise NotImplementedError
 
-    def propensities(self, numbers: Any, state: Any, epoch: Any) -> Sequence[Array] | Array:
+    def propensities(self, numbers: Numbers, state: State, epoch: Epoch) -> Propensities | Summed:
+        """The rate of each channel in a state."""
         raise NotImplementedError
 
-    def horizon(self, numbers: Any, state: Any, epoch: Any, time: Array) -> Array:
+    def horizon(self, numbers: Numbers, state: State, epoch: Epoch, time: FloatScalar) -> FloatScalar:
+        """The next time at which the model changes its state without an event, or infinity."""
         return jnp.float64(jnp.inf)
 
-    def fire(self, numbers: Any, state: Any, epoch: Any, event: Event, stream: Stream) -> tuple[Any, Stream]:
+    def fire(
+        self, numbers: Numbers, state: State, epoch: Epoch, event: Event, stream: Stream
+    ) -> tuple[State, Stream]:
         """The state after an event, or after a horizon."""
         raise NotImplementedError
 
-    def observe(self, state: Any) -> Any:
+    def refresh(self, numbers: Numbers, state: State, epoch: Epoch, channel: IntScalar) -> State:
+        """Update any rates that the state keeps, after `channel` has fired. `epoch` is the next step's."""
+        return state
+
+    def observe(self, state: State) -> State:
         """The state as users see it."""
         return state
 
 
-def in_epoch(table: Array, epoch: Any) -> Array:
-    """The entry of a table whose first axis is that of the epochs."""
+def in_epoch(table: Shaped[Array, "epoch ..."], epoch: Epoch) -> Array:
+    """The entry for the current epoch, of a table that has one for each."""
     return table[0] if epoch is None else get(table, epoch)
 
 
-class JumpParams(NamedTuple):
-    """`epoch_ends` and `grid` end with infinity, or are None."""
+def any_stream() -> Stream:
+    """A stream with which to trace kinetics, where only the shapes of the draws matter."""
+    return Stream._make([np.uint64(1)] * len(Stream._fields))
 
-    numbers: Any
-    total_time: Any
-    epoch_ends: Any
-    grid: Any
+
+class JumpParams(NamedTuple):
+    """The parameters of `Jumps`. They have a replicate axis in a job, and none inside compiled code.
+
+    Attributes:
+        numbers: The model's own parameters.
+        total_time: When the replicate ends.
+        epoch_ends: When each epoch ends, the last at infinity. None if there is no schedule.
+        grid: The times at which to record the state, padded with infinity. None if the log ignores them.
+    """
+
+    numbers: Numbers
+    total_time: Float[AnyArray, "*replicate"]
+    epoch_ends: Float[AnyArray, "*replicate epoch"] | None
+    grid: Float[AnyArray, "*replicate time"] | None
+
+
+class LastStep(NamedTuple):
+    """What the latest step was given, from which an error can tell what was wrong with a model."""
+
+    propensities: Float[Array, " channel"]
+    start: FloatScalar
+    horizon: FloatScalar
 
 
 class JumpState(NamedTuple):
-    """`due` is the index of a point of the grid, which may lag behind the next one."""
+    """The state of one replicate of `Jumps`.
 
-    now: Any
-    first: Any
-    epoch: Any
-    counts: Any
-    due: Any
-    last: Any
+    Attributes:
+        now: The model's state.
+        first: The model's state at time 0.
+        epoch: The current epoch.
+        counts: The events so far.
+        due: The index of the next time of the grid to be logged, or None. It moves on by one a step at most,
+            so it may lag behind the clock, which only logs more intervals than are needed.
+        last: The latest step, if the process keeps it.
+    """
+
+    now: State
+    first: State
+    epoch: Epoch
+    counts: EventCounts
+    due: IntScalar | None
+    last: LastStep | None
 
 
-class Stay(NamedTuple):
-    """A row of the log: `state` held until `time`, when `channel` ended it."""
+class Summary(NamedTuple):
+    """What a finished replicate reports: its first and last states, its events, and any `LastStep`."""
 
-    time: Any
-    channel: Any
-    state: Any
+    first: State
+    final: State
+    counts: EventCounts
+    last: LastStep | None
+
+
+class Interval(NamedTuple):
+    """A record of the log: the process was in `state` until `time`, when `channel` or a horizon came."""
+
+    time: FloatScalar
+    channel: IntScalar
+    state: State
 
 
 @dataclass(frozen=True)
 class Jumps(Process):
-    """The process.
+    """The engine's process for any `Kinetics`.
 
     Attributes:
-        log: What to keep: every interval, at least those that hold a point of the grid, or none.
-        keeps_last: Whether to keep the propensities, start and horizon of the last step, for an error.
+        kinetics: The rules of the model.
+        log: Which intervals to record: "all", "none", or with "grid" at least those that contain a time of
+            the grid.
+        keeps_last: Whether to keep the `LastStep`. Only the run that explains an error does.
     """
 
     kinetics: Kinetics
-    log: Literal["all", "grid", "none"]
+    log: Log
     keeps_last: bool = False
 
     @property
@@ -105,26 +182,32 @@ class Jumps(Process):
         counts = (zero,) * width if width <= RADIX else jnp.zeros(width, jnp.int32)
         epoch, due = None if params.epoch_ends is None else zero, zero if self.log == "grid" else None
         last = (
-            (jnp.zeros(self.kinetics.channels), jnp.float64(0), jnp.float64(0)) if self.keeps_last else None
+            LastStep(jnp.zeros(self.kinetics.channels), jnp.float64(0), jnp.float64(0))
+            if self.keeps_last
+            else None
         )
         return JumpState(now, now, epoch, counts, due, last), stream
 
-    def propensities(self, params: JumpParams, state: JumpState, buffers: None) -> Sequence[Array] | Array:
-        return self.kinetics.propensities(params.numbers, state.now, state.epoch)
+    def propensities(self, params: JumpParams, state: JumpState, buffers: None) -> Propensities:
+        # The step takes `Summed` wherever it takes propensities.
+        return cast(Propensities, self.kinetics.propensities(params.numbers, state.now, state.epoch))
 
-    def horizon(self, params: JumpParams, state: JumpState, time: Array) -> Array:
+    def horizon(self, params: JumpParams, state: JumpState, time: FloatScalar) -> FloatScalar:
         horizon = params.total_time
-        if state.epoch is not None:
+        if state.epoch is not None and params.epoch_ends is not None:
             horizon = jnp.minimum(horizon, get(params.epoch_ends, state.epoch))
         if self.kinetics.trusted:
             return horizon
         return jnp.minimum(horizon, self.kinetics.horizon(params.numbers, state.now, state.epoch, time))
 
-    def _counted(self, counts: Any, channel: Array) -> Any:
+    def _counted(self, counts: EventCounts, channel: IntScalar) -> EventCounts:
         if not self.kinetics.counts_channels:
             return (counts[0] + (channel != HORIZON),)
         if isinstance(counts, tuple):
             return counted(counts, channel)
+        if len(counts) > _MOST_COMPARED:
+            place = jnp.maximum(channel, 0)
+            return put(counts, place, get(counts, place) + (channel != HORIZON))
         return counts + (channel == jnp.arange(len(counts), dtype=jnp.int32))
 
     def apply(
@@ -132,22 +215,25 @@ class Jumps(Process):
     ) -> Change:
         now, stream = self.kinetics.fire(params.numbers, state.now, state.epoch, event, stream)
         epoch, due, logged = state.epoch, state.due, jnp.bool_(self.log == "all")
-        if epoch is not None:
+        if epoch is not None and params.epoch_ends is not None:
             epoch = epoch + (event.time >= get(params.epoch_ends, epoch))
-        if due is not None:
+        now = self.kinetics.refresh(params.numbers, now, epoch, event.channel)
+        if due is not None and params.grid is not None:
             logged = event.time > get(params.grid, due)
             due = due + logged
         status = jnp.where(event.time < params.total_time, RUNNING, int(Status.COMPLETE))
         if not self.kinetics.trusted:
             bad = (jnp.asarray(event.propensities) < 0).any() | ~(event.horizon >= event.start)
             status = jnp.where(bad, int(Status.BAD_MODEL), status)
-        record = None if self.log == "none" else Stay(event.time, event.channel, self.observe(state))
-        last = (jnp.asarray(event.propensities), event.start, event.horizon) if self.keeps_last else None
+        record = None if self.log == "none" else Interval(event.time, event.channel, self.observe(state))
+        last = (
+            LastStep(jnp.asarray(event.propensities), event.start, event.horizon) if self.keeps_last else None
+        )
         after = JumpState(now, state.first, epoch, self._counted(state.counts, event.channel), due, last)
         return Change(after, stream, record, logged, status)
 
-    def summary(self, params: JumpParams, state: JumpState) -> tuple[Any, Any, Any, Any]:
-        return self.kinetics.observe(state.first), self.observe(state), state.counts, state.last
+    def summary(self, params: JumpParams, state: JumpState) -> Summary:
+        return Summary(self.kinetics.observe(state.first), self.observe(state), state.counts, state.last)
 
-    def observe(self, state: JumpState) -> Any:
+    def observe(self, state: JumpState) -> State:
         return self.kinetics.observe(state.now)

@@ -1,25 +1,36 @@
-"""A reaction network with mass-action rates, from equations such as `S + I -> 2 I`."""
+"""Reaction networks with mass-action rates, written as equations such as `S + I -> 2 I`.
+
+This module has the parser of equations, the compiled kinetics, and the public class `Reactions`.
+"""
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
+from jax.custom_batching import custom_vmap
+from jaxtyping import Float, Int
+from numpy.typing import ArrayLike
+from scipy import sparse
 
+from zombi_jax.engine.aliases import IntScalar
 from zombi_jax.engine.random import Stream
-from zombi_jax.engine.step import Event
-from zombi_jax.engine.sumtree import RADIX
-from zombi_jax.engine.xla import get
-from zombi_jax.gillespie.dynamics import Dynamics, by_epoch, scheduled_rate
-from zombi_jax.gillespie.process import Kinetics, in_epoch
+from zombi_jax.engine.step import Event, Propensities, Summed, choose_among_many
+from zombi_jax.engine.sumtree import RADIX, locate
+from zombi_jax.engine.xla import get, put
+from zombi_jax.gillespie.dynamics import Dynamics, EpochEnds, by_epoch, scheduled_rate
+from zombi_jax.gillespie.process import Epoch, Kinetics, Numbers, State, in_epoch
 from zombi_jax.gillespie.statespace import StateSpace, explore
 from zombi_jax.inputs import bounds, checks
 from zombi_jax.inputs.checks import Ids, as_numbers, check, common_length, rows_of, show
 from zombi_jax.inputs.labels import as_dict
+from zombi_jax.rates.rate import RateLike
 
 MOST_MOLECULES = 20  # of one species among the reactants
 _TERM = re.compile(r"([0-9]*)\s*\*?\s*([^\W\d][\w.']*)")
@@ -27,6 +38,7 @@ _NOTHING = ("", "0", "∅", "ø")
 
 
 def _side(text: str, equation: str) -> Counter[str]:
+    """The number of molecules of each species on one side of an equation."""
     counts = Counter[str]()
     for term in () if text.strip() in _NOTHING else text.split("+"):
         if not (match := _TERM.fullmatch(term.strip())):
@@ -39,7 +51,7 @@ def _side(text: str, equation: str) -> Counter[str]:
 
 
 def parse_reaction(equation: str) -> tuple[Counter[str], Counter[str]]:
-    """The reactants and the products. An empty side, or 0, is nothing."""
+    """The reactants and the products of an equation, as counts by species. An empty side, or 0, has none."""
     if not isinstance(equation, str):
         raise TypeError(f"a reaction is a text such as 'S + I -> 2 I', not {equation!r}")
     sides = re.split(r"--?>|→", equation)
@@ -53,14 +65,20 @@ def parse_reaction(equation: str) -> tuple[Counter[str], Counter[str]]:
     return reactants, products
 
 
-# Counts are floats in compiled code. From here, 10**9 events cannot take one past 2**53.
+# Counts are floats in compiled code. From a start of 1e15, 10**9 events cannot take one past 2**53.
 _COUNT = bounds.Bounds("a whole number from 0 to 1e15", lambda x: bounds.COUNT.holds(x) & (x <= 1e15))
-_MOST_UNROLLED = 200  # reactions; products with fixed indices run faster than gathers, but compile slower
+_MOST_UNROLLED = 200  # reactions, up to which every propensity is computed at each step, by code of its own
 
 
 @dataclass(frozen=True)
 class _MassAction(Kinetics):
-    """`factors` has, for each reaction, its factors `count[species] - taken` as `(species, taken)`."""
+    """The kinetics of a network. Its numbers are the rate constants by epoch, and the first counts.
+
+    Attributes:
+        factors: For each reaction, the factors of its propensity. `(species, taken)` stands for the count of
+            that species less `taken`, so `2 A` has `(A, 0)` and `(A, 1)`.
+        changes: For each reaction, what it adds to the count of each species.
+    """
 
     factors: tuple[tuple[tuple[int, int], ...], ...]
     changes: tuple[tuple[int, ...], ...]
@@ -74,11 +92,11 @@ class _MassAction(Kinetics):
         """Whether scalar operations, one for each species and reaction, beat those on vectors."""
         return max(len(self.changes), len(self.changes[0])) <= RADIX
 
-    def start(self, numbers: Any, stream: Stream) -> tuple[Any, Stream]:
+    def start(self, numbers: Numbers, stream: Stream) -> tuple[State, Stream]:
         return tuple(numbers[1]) if self._is_small else numbers[1], stream
 
-    def combinations(self, counts: Any) -> list[Any]:
-        """For each reaction, the ordered ways to pick its reactants."""
+    def combinations(self, counts: Sequence[float]) -> list[float]:
+        """For each reaction, the number of ordered ways to pick its reactants from these counts."""
         ways = []
         for factors in self.factors:
             ways.append(1.0)
@@ -86,21 +104,15 @@ class _MassAction(Kinetics):
                 ways[-1] = ways[-1] * (counts[species] - taken)
         return ways
 
-    def propensities(self, numbers: Any, state: Any, epoch: Any) -> Sequence[Array] | Array:
+    def propensities(self, numbers: Numbers, state: State, epoch: Epoch) -> Propensities | Summed:
         rates = in_epoch(numbers[0], epoch)
         if self._is_small:
             return [rate * ways for rate, ways in zip(rates, self.combinations(state), strict=True)]
-        if self.channels <= _MOST_UNROLLED:
-            return rates * jnp.stack([jnp.float64(ways) for ways in self.combinations(state)])
-        for depth in range(max(map(len, self.factors))):
-            species, taken = np.array(
-                [each[depth] if depth < len(each) else (0, -1) for each in self.factors]
-            ).T
-            counts = state.at[species.astype(np.uint32)].get(mode="promise_in_bounds")
-            rates = rates * jnp.where(taken < 0, 1, counts - taken)
-        return rates
+        return rates * jnp.stack([jnp.float64(ways) for ways in self.combinations(state)])
 
-    def fire(self, numbers: Any, state: Any, epoch: Any, event: Event, stream: Stream) -> tuple[Any, Stream]:
+    def fire(
+        self, numbers: Numbers, state: State, epoch: Epoch, event: Event, stream: Stream
+    ) -> tuple[State, Stream]:
         # The first row is for a horizon.
         changes = np.pad(np.array(self.changes, float), ((1, 0), (0, 0)))
         if self._is_small:
@@ -113,19 +125,124 @@ class _MassAction(Kinetics):
             return tuple(counts), stream
         return state + get(jnp.asarray(changes), event.channel + 1), stream
 
-    def observe(self, state: Any) -> Array:
+    def observe(self, state: State) -> Int[Array, " species"]:
         return jnp.asarray(state).astype(jnp.int64)
 
 
-class Reactions(Dynamics):
-    """A well-mixed network. `k` for `"2 A + B -> C"` gives the propensity `k * A * (A - 1) * B`.
+class _Grouped(NamedTuple):
+    """The state of a large network: the counts, and the total propensity of each group of reactions."""
 
-    Args:
-        reactions: The rate constant of each reaction. It may have a value for each replicate, and `OnTime`.
-        start: The count of each species at time 0, or a count for each replicate. Others start at 0.
+    counts: Float[Array, " species"]
+    totals: Float[Array, " group"]
+
+
+@dataclass(frozen=True)
+class _LargeMassAction(_MassAction):
+    """The kinetics of a network that has too many reactions to compute every propensity at each step.
+
+    The reactions are taken in groups of `RADIX` neighbours, and the state keeps each group's total. A step
+    picks a group and then a reaction in it, as the engine does for any long list of propensities. Afterwards
+    it sums again only the groups that read a count which has changed (the dependency graph of Gibson and
+    Bruck 2000). No total is ever adjusted by a difference, so rounding errors do not build up.
     """
 
-    def __init__(self, reactions: Mapping[str, Any], start: Mapping[str, Any]) -> None:
+    @cached_property
+    def _reactants(self) -> tuple[Int[np.ndarray, "factor reaction"], Float[np.ndarray, "factor reaction"]]:
+        """`factors` as the arrays of `species` and of `taken`, which is -1 where a reaction has no more."""
+        depth = max(1, *map(len, self.factors))
+        species, taken = np.array([(*x, *[(0, -1)] * (depth - len(x))) for x in self.factors]).T
+        return species.astype(np.uint32), taken.astype(float)
+
+    @cached_property
+    def _dependents(self) -> sparse.csr_array:
+        """The groups whose totals change: in row 0 at a horizon, and in row `j + 1` by reaction `j`."""
+        species, taken = self._reactants
+        reads = np.zeros((len(self.changes[0]), -(-self.channels // RADIX)))
+        reads[species[taken >= 0], np.nonzero(taken >= 0)[1] // RADIX] = 1
+        changed = sparse.csr_array(np.array(self.changes, bool)) @ reads
+        return sparse.csr_array(np.vstack([np.ones(reads.shape[1]), changed]))
+
+    def _of_some(self, rates: Array, counts: Array, take: Callable[[Array], Array]) -> Array:
+        """The propensities of the reactions that `take` selects from an array with an entry for each."""
+        values = take(rates)
+        for species, taken in zip(*self._reactants, strict=True):
+            species, taken = take(jnp.asarray(species)), take(jnp.asarray(taken))
+            values = values * jnp.where(
+                taken < 0, 1, counts.at[species].get(mode="promise_in_bounds") - taken
+            )
+        return values
+
+    def _by_group(self, column: Array) -> Array:
+        return jnp.pad(column, (0, -self.channels % RADIX)).reshape(-1, RADIX)
+
+    def _in_group(self, rates: Array, counts: Array, group: Array) -> Float[Array, " member"]:
+        return self._of_some(rates, counts, lambda column: get(self._by_group(column), group))
+
+    def _totals(self, rates: Array, counts: Array) -> Float[Array, " group"]:
+        return self._of_some(rates, counts, self._by_group).sum(axis=1)
+
+    def start(self, numbers: Numbers, stream: Stream) -> tuple[_Grouped, Stream]:
+        return _Grouped(numbers[1], self._totals(numbers[0][0], numbers[1])), stream
+
+    def propensities(self, numbers: Numbers, state: _Grouped, epoch: Epoch) -> Summed:
+        rates = in_epoch(numbers[0], epoch)
+
+        def find(share: Array) -> Array:
+            _, group, point = choose_among_many(state.totals, share)
+            return group * RADIX + locate(self._in_group(rates, state.counts, group), point)[0]
+
+        # Only a trace reads all the propensities. Without one, XLA does not compute them.
+        values = self._of_some(rates, state.counts, lambda column: column)
+        return Summed(values, choose_among_many(state.totals, jnp.float64(0))[0], find)
+
+    def fire(
+        self, numbers: Numbers, state: _Grouped, epoch: Epoch, event: Event, stream: Stream
+    ) -> tuple[_Grouped, Stream]:
+        changes = np.pad(np.array(self.changes, float), ((1, 0), (0, 0)))  # the first row is for a horizon
+        # In each row, the species that change come first. Any others that fill it up gain 0.
+        species = np.argsort(changes == 0, kind="stable")[:, : np.count_nonzero(changes, axis=1).max()]
+        counts, tables = state.counts, (species.astype(np.int32), np.take_along_axis(changes, species, 1))
+        for each, gain in zip(*(get(jnp.asarray(x), event.channel + 1) for x in tables), strict=True):
+            counts = put(counts, each, get(counts, each) + gain)
+        return state._replace(counts=counts), stream
+
+    def refresh(self, numbers: Numbers, state: _Grouped, epoch: Epoch, channel: IntScalar) -> _Grouped:
+        @custom_vmap
+        def refreshed(rates: Array, counts: Array, totals: Array, row: Array) -> Array:
+            offsets, groups = (
+                jnp.asarray(x, jnp.int32) for x in (self._dependents.indptr, self._dependents.indices)
+            )
+
+            def sum_again(at: Array, totals: Array) -> Array:
+                return put(totals, get(groups, at), self._in_group(rates, counts, get(groups, at)).sum())
+
+            return lax.fori_loop(get(offsets, row), get(offsets, row + 1), sum_again, totals)
+
+        # Under `vmap` each lane would need a loop of another length, so all the groups are summed at once.
+        @refreshed.def_vmap
+        def _(size: int, batched: list[bool], rates: Array, counts: Array, *_: Array) -> tuple[Array, bool]:
+            axes = [0 if each else None for each in batched[:2]]
+            return jax.vmap(self._totals, axes, axis_size=size)(rates, counts), True
+
+        return state._replace(totals=refreshed(in_epoch(numbers[0], epoch), *state, channel + 1))
+
+    def observe(self, state: _Grouped) -> Int[Array, " species"]:
+        return super().observe(state.counts)
+
+
+class Reactions(Dynamics):
+    """A well-mixed network of reactions with mass-action rates.
+
+    A rate constant `k` for `"2 A + B -> C"` gives that reaction the propensity `k * A * (A - 1) * B`.
+
+    Args:
+        reactions: A dict from the equation of each reaction to its rate constant. A constant may be an array
+            with a value for each replicate, and may be multiplied by `OnTime`.
+        start: A dict from a species to its count at time 0, or to an array with a count for each replicate.
+            Species that it leaves out start at 0.
+    """
+
+    def __init__(self, reactions: Mapping[str, RateLike], start: Mapping[str, ArrayLike]) -> None:
         pairs = checks.as_pairs("reactions", as_dict(reactions), "reaction, rate")
         sides = [parse_reaction(equation) for equation, _ in pairs]
         self.channels = tuple(equation for equation, _ in pairs)
@@ -144,7 +261,7 @@ class Reactions(Dynamics):
         self.species = tuple(given | named)
         self.start = {name: as_numbers(f"the start of {name}", given.get(name, 0)) for name in self.species}
         place = {name: index for index, name in enumerate(self.species)}
-        self._kinetics = _MassAction(
+        self._kinetics = (_MassAction if len(sides) <= _MOST_UNROLLED else _LargeMassAction)(
             tuple(
                 tuple((place[name], k) for name, count in left.items() for k in range(count))
                 for left, _ in sides
@@ -174,17 +291,23 @@ class Reactions(Dynamics):
     def kinetics(self) -> Kinetics:
         return self._kinetics
 
-    def params(self, rows: slice) -> tuple[Any, np.ndarray | None]:
+    def params(self, rows: slice) -> tuple[Numbers, EpochEnds]:
         rates, ends = by_epoch(list(self.rates.values()), rows)
         start = [rows_of(values, rows) for values in self.start.values()]
         return tuple(checks.side_by_side(columns, axis=-1) for columns in (rates, start)), ends
 
     def generator(self, max_states: int = 200_000) -> StateSpace:
-        """The generator over the states that can be reached. State 0 is the start."""
+        """The network as a finite chain: the states that it can reach, and its generator over them.
+
+        All replicates must have the same rate constants and the same start, which becomes state 0.
+
+        Args:
+            max_states: Raise `LimitError` if the network can reach more states than this.
+        """
         if arrays := common_length(self.numbers()):
             raise ValueError(f"a generator needs one network, but {arrays[0]} differs between replicates")
         (rates, start), ends = self.params(slice(None))
         times = [0.0] if ends is None else [0.0, *ends[0, :-1].tolist()]
-        pieces = {time: row for time, row in zip(times, rates[0], strict=True) if time < np.inf}
+        constants = {time: row for time, row in zip(times, rates[0], strict=True) if time < np.inf}
         network = self._kinetics
-        return explore(self.species, start[0], network.combinations, network.changes, pieces, max_states)
+        return explore(self.species, start[0], network.combinations, network.changes, constants, max_states)

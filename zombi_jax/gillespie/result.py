@@ -1,10 +1,11 @@
-"""The results of a user's process."""
+"""What `gillespie.simulate` returns: the ensemble `Runs`, one replicate's `Run`, and their `History`."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import numpy as np
+from jaxtyping import Float, Int
 from scipy import sparse
 
 from zombi_jax.columns.part import Part, whole
@@ -18,28 +19,34 @@ from zombi_jax.results.ensemble import Ensemble
 from zombi_jax.results.summary import describe
 from zombi_jax.results.trace import STATE, named, state_columns, state_from
 
-_MOST_SHOWN = 8
+States: TypeAlias = np.ndarray | dict[str, np.ndarray]  # a dict if the model's state has named fields
+ByState: TypeAlias = np.ndarray | sparse.csr_array  # sparse if the generator was
+
+_MOST_SHOWN = 8  # fields of the state in a printed summary
 
 
 @dataclass(frozen=True)
 class History:
-    """Events, and horizons that changed the state. Replicate `i` has `offsets[i]` to `offsets[i + 1]`.
+    """The events of all replicates, end to end, with any horizons that changed the state.
 
     Attributes:
+        offsets: Replicate `i` has the entries from `offsets[i]` up to `offsets[i + 1]`.
+        time: When each event happened.
         channel: The channel that fired, or -1 for a horizon.
-        state: The state after it.
+        state: The state after the event, as an array or a dict of arrays.
     """
 
-    offsets: np.ndarray
-    time: np.ndarray
-    channel: np.ndarray
-    state: Any
+    offsets: Int[np.ndarray, " boundary"]
+    time: Float[np.ndarray, " event"]
+    channel: Int[np.ndarray, " event"]
+    state: States
 
 
 class Runs(Ensemble["Run"]):
-    """Replicates of a process. States have the form of the model's, with the replicate axis first.
+    """The replicates of a chain, a reaction network or a user's process. `runs[i]` is one `Run`.
 
-    In a flagged row, whole numbers are -1 and others NaN.
+    A state has the form that it has in the model, an array or a dict of arrays, with the replicate axis
+    first. In the row of a replicate that a limit stopped, whole numbers are -1 and other numbers are NaN.
     """
 
     level = "gillespie"
@@ -49,20 +56,20 @@ class Runs(Ensemble["Run"]):
 
     @property
     def layout(self) -> dict[str, Any]:
-        """The names of the channels and species, and what was recorded."""
+        """The names of the channels and species, and what was recorded, as JSON values."""
         return self._origin.layout
 
     def _recorded(self, keyword: str, how: str) -> None:
         if not self.layout[keyword]:
             raise ValueError(f"that was not recorded; simulate with {how}")
 
-    def _state(self, prefix: str) -> Any:
+    def _state(self, prefix: str) -> States:
         names = [name for name in self._parts[0].names() if name.partition(":")[0] == prefix]
         return named(state_from(prefix, {name: self._column(name) for name in names}), self.layout)
 
     @property
     def channels(self) -> list[str]:
-        """The names of the channels."""
+        """The name of each channel, which is one kind of event."""
         return list(self.layout["channels"])
 
     @property
@@ -71,35 +78,36 @@ class Runs(Ensemble["Run"]):
         return self._column("time")
 
     @property
-    def start(self) -> Any:
-        """The state at time 0."""
+    def start(self) -> States:
+        """The state of each replicate at time 0."""
         return self._state("start")
 
     @property
-    def final_state(self) -> Any:
-        """The state at `total_time`."""
+    def final_state(self) -> States:
+        """The state of each replicate at `total_time`."""
         return self._state("final")
 
     @property
     def event_counts(self) -> dict[str, np.ndarray]:
-        """The events of each channel. A chain has one count, "jump"."""
+        """A dict from each channel to its number of events in each replicate. A chain has only "jump"."""
         return dict(
             zip(["jump"] if "states" in self.layout else self.channels, self._column("counts").T, strict=True)
         )
 
     @property
     def times(self) -> np.ndarray:
-        """The times of the grid."""
+        """The `times` that were given to `simulate`, at which `states` were recorded."""
         self._recorded("times", "times=[...]")
         return np.array(self.layout["times"])
 
     @property
-    def states(self) -> Any:
-        """The state at each time of the grid, as replicates x times."""
+    def states(self) -> States:
+        """The state at each of the `times`, as replicates x times. It needs `times=[...]`."""
         self._recorded("times", "times=[...]")
         return self._state("grid")
 
-    def _tallies(self, name: str, width: int | None) -> Any:
+    def _tallies(self, name: str, width: int | None) -> ByState:
+        """A table of sums by key, as a matrix of replicates x keys. `width` is None if keys have no bound."""
         table = Table.join([whole(part).tables[name] for part in self._parts])
         if table["key"].min(initial=0) < 0:
             raise ValueError("occupation is indexed by the state, which was negative here; use history=True")
@@ -114,10 +122,12 @@ class Runs(Ensemble["Run"]):
         return np.where(self.status[:, None] == 0, matrix.toarray(), np.nan if name != "transitions" else -1)
 
     @property
-    def occupation(self) -> Any:
-        """The time spent in each state, as replicates x states; sparse if the generator was.
+    def occupation(self) -> ByState | dict[str, ByState]:
+        """The time that each replicate spent in each state, as replicates x states.
 
-        For named counts it is a dict of those, where column `k` is the time at the count `k`.
+        It is sparse if the generator was. If the state has named counts, as in a reaction network, it is a
+        dict with such a matrix for each, whose column `k` is the time for which the count was `k`. It needs
+        `occupation=True`, which is the default for a chain.
         """
         self._recorded("occupation", "occupation=True")
         fields, size = self.layout["occupation"], self.layout.get("states")
@@ -125,10 +135,11 @@ class Runs(Ensemble["Run"]):
         return tables[STATE] if not self.layout["species"] and "final" in self._parts[0].names() else tables
 
     @property
-    def transitions(self) -> Any:
-        """For a chain, the jumps by replicate, source and target.
+    def transitions(self) -> ByState:
+        """The number of jumps of a chain between each two states, as replicates x sources x targets.
 
-        If the generator was sparse so is this, and its columns are `source * states + target`.
+        If the generator was sparse, this is a sparse matrix with a row for each replicate, in which the jumps
+        from `source` to `target` have the column `source * states + target`.
         """
         if "states" not in self.layout:
             raise ValueError("only a MarkovChain counts transitions; see event_counts")
@@ -139,7 +150,7 @@ class Runs(Ensemble["Run"]):
 
     @property
     def history(self) -> History:
-        """Every event. It is put together anew each time."""
+        """Every event of every replicate. It needs `history=True`, and is built anew at each access."""
         self._recorded("history", "history=True")
         part = self.joined()
         log = part.tables["history"]
@@ -181,7 +192,12 @@ class Runs(Ensemble["Run"]):
 
 
 class Run:
-    """One replicate. It has the attributes of `Runs`, without the replicate axis."""
+    """One replicate of a chain, a reaction network or a user's process.
+
+    It has the attributes of `Runs` without their replicate axis: `status`, `total_time`, `start`,
+    `final_state`, `event_counts`, `states`, `occupation` and `transitions`. It also has `times`, `channels`,
+    `history`, `trace`, and its own `replicate_id`.
+    """
 
     _PER_REPLICATE = (
         "status",

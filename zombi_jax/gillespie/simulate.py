@@ -1,7 +1,7 @@
-"""The public call for a user's process, and its simulator."""
+"""`gillespie.simulate`, and the simulator that turns its model into jobs for the engine."""
 
 from functools import cached_property, partial
-from typing import Any, ClassVar, Literal, cast
+from typing import Any, ClassVar, cast
 
 import jax
 import numpy as np
@@ -17,7 +17,7 @@ from zombi_jax.errors import ParameterError
 from zombi_jax.gillespie.chain import MarkovChain
 from zombi_jax.gillespie.chunk import Chunk, counted_fields
 from zombi_jax.gillespie.dynamics import Dynamics
-from zombi_jax.gillespie.process import JumpParams, Jumps, Kinetics
+from zombi_jax.gillespie.process import JumpParams, Jumps, Kinetics, Log, Numbers, State, any_stream
 from zombi_jax.gillespie.result import Runs
 from zombi_jax.inputs import checks
 from zombi_jax.models import JumpProcess, Options, public_call
@@ -25,18 +25,20 @@ from zombi_jax.run import simulate as run
 from zombi_jax.run.simulator import Prepared, Simulator, simulator_for
 from zombi_jax.run.sizes import Work
 
-Log = Literal["all", "grid", "none"]
-
-_CHUNK_BYTES = 2**25  # of parameters and fixed-size results
+_CHUNK_BYTES = 2**25  # the most that a chunk's parameters and results may take, logs aside
 
 
 @compile_once
-def _one_state(kinetics: Kinetics, structure: Any, shapes: tuple[Any, ...]) -> Any:
-    def first(numbers: Any, stream: Stream) -> Any:
+def _one_state(
+    kinetics: Kinetics, structure: jax.tree_util.PyTreeDef, shapes: tuple[jax.ShapeDtypeStruct, ...]
+) -> State:
+    """Zeros in the shape of one replicate's state, for numbers that have this structure and these shapes."""
+
+    def first(numbers: Numbers, stream: Stream) -> State:
         return kinetics.observe(kinetics.start(numbers, stream)[0])
 
     with on_host():
-        shape = jax.eval_shape(first, jax.tree.unflatten(structure, shapes), Stream(*[np.uint64(1)] * 4))  # type: ignore[arg-type]
+        shape = jax.eval_shape(first, jax.tree.unflatten(structure, shapes), any_stream())
     return jax.tree.map(lambda leaf: np.zeros((1, *leaf.shape), leaf.dtype), shape)
 
 
@@ -62,12 +64,12 @@ class ProcessSimulator(Simulator):
         )
 
     @cached_property
-    def _one_row(self) -> Any:
+    def _one_row(self) -> Numbers:
         return jax.tree.map(lambda leaf: leaf[0], self.dynamics.params(slice(0, 1))[0])
 
     @cached_property
-    def blank_state(self) -> Any:
-        """Zeros in the shape of the states of one replicate."""
+    def blank_state(self) -> State:
+        """Zeros in the shape of one replicate's state, with a replicate axis of length 1."""
         leaves, structure = jax.tree.flatten(self._one_row)
         return _one_state(
             self.kinetics, structure, tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in leaves)
@@ -75,17 +77,18 @@ class ProcessSimulator(Simulator):
 
     @property
     def trace_bytes(self) -> int:
-        """The size of a row of the trace."""
+        """The bytes that one row of the trace takes."""
         return 32 + 8 * self.kinetics.channels + row_bytes(self.blank_state)
 
     @property
     def most_rows(self) -> int:
-        """The most replicates in a chunk."""
+        """The most replicates that one chunk may have."""
         size = row_bytes(self.blank_state) * (2 if self.grid is None else 2 + 2 * len(self.grid))
         size += 8 * self.kinetics.channels + (row_bytes(self._one_row) if self.varying() else 0)
         return max(1, _CHUNK_BYTES // size)
 
     def job(self, seed: int, rows: slice, log: Log = "none", **settings: Any) -> Job:
+        """The engine's job for the replicates in `rows`. `settings` are further fields of `Job`."""
         numbers, ends = self.dynamics.params(rows)
         grid = None
         if self.grid is not None and log == "grid":
@@ -126,7 +129,10 @@ class ProcessSimulator(Simulator):
 
 @public_call(JumpProcess)
 def simulate(model: Dynamics, total_time: ArrayLike, **keywords: Any) -> Runs:
-    """Simulate a process exactly. What is recorded never changes the replicates.
+    """Simulate a finite chain, a reaction network or a process of your own, exactly, from time 0.
+
+    The first and last states and the counts of events are always recorded. The keywords `times`,
+    `occupation`, `history` and `trace` record more, and never change the replicates.
 
     Example:
         >>> from zombi_jax.gillespie import Reactions

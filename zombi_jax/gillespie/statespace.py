@@ -1,12 +1,13 @@
 """The states that a reaction network can reach, and its generator over them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from operator import add
-from typing import Any
 
 import numpy as np
+from jaxtyping import Float, Int
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from zombi_jax.errors import LimitError
@@ -15,15 +16,18 @@ from zombi_jax.inputs.checks import whole_count
 
 @dataclass(frozen=True, repr=False)
 class StateSpace:
-    """A generator with the counts behind its states. It serves wherever a generator does.
+    """A reaction network as a finite chain. It can be passed wherever a generator is asked for.
+
+    `Reactions.generator` makes one, and `len` gives its number of states.
 
     Attributes:
-        matrix: The sparse generator or, with `OnTime`, a dict from a time to the one that holds from then.
-        states: The count of each species, in each state. State 0 is the start.
+        matrix: The sparse generator. If a rate has `OnTime`, it is a dict from a time to the generator that
+            holds from then on.
+        states: A dict from each species to its count in each state. State 0 is the network's start.
     """
 
-    matrix: Any
-    states: dict[str, np.ndarray]
+    matrix: sparse.csr_array | dict[float, sparse.csr_array]
+    states: dict[str, Int[np.ndarray, " state"]]
 
     def __len__(self) -> int:
         return len(next(iter(self.states.values())))
@@ -31,7 +35,8 @@ class StateSpace:
     def __repr__(self) -> str:
         return f"<StateSpace: {len(self):,} states of {', '.join(self.states)}>"
 
-    def _keys(self, counts: dict[str, Any]) -> np.ndarray:
+    def _keys(self, counts: Mapping[str, ArrayLike]) -> np.ndarray:
+        """The counts of each state as one string of bytes, which NumPy can sort and search."""
         rows = np.stack([np.asarray(counts[name]) for name in self.states], axis=-1).astype(np.int64)
         return rows.view(f"S{8 * len(self.states)}")[..., 0]
 
@@ -39,8 +44,12 @@ class StateSpace:
     def _sorted(self) -> tuple[np.ndarray, np.ndarray]:
         return np.unique(self._keys(self.states), return_index=True)
 
-    def index(self, counts: dict[str, Any]) -> np.ndarray:
-        """The state that has these counts, or -1. The counts may be arrays."""
+    def index(self, counts: Mapping[str, ArrayLike]) -> np.ndarray:
+        """The number of the state that has these counts, or -1 if the network cannot reach it.
+
+        Args:
+            counts: A dict from each species to its count, or to an array of counts.
+        """
         if not isinstance(counts, dict) or set(counts) != set(self.states):
             raise ValueError(f"a state of this generator has a count for each of {', '.join(self.states)}")
         (known, order), keys = self._sorted, self._keys(counts)
@@ -50,15 +59,26 @@ class StateSpace:
 
 def explore(
     species: Sequence[str],
-    start: np.ndarray,
-    combinations: Callable[[Any], list[Any]],
+    start: Float[np.ndarray, " species"],
+    combinations: Callable[[Sequence[float]], list[float]],
     changes: Sequence[tuple[int, ...]],
-    pieces: dict[float, np.ndarray],
+    schedule: dict[float, Float[np.ndarray, " reaction"]],
     max_states: int,
 ) -> StateSpace:
-    """Search from the start. `pieces` has the rate constants from each time on."""
+    """Find the states that a network can reach, breadth first, and build its generator over them.
+
+    Args:
+        species: The names of the species.
+        start: Their counts at time 0.
+        combinations: Gives, for some counts, the number of ways to pick each reaction's reactants.
+        changes: What each reaction adds to each count.
+        schedule: The rate constants that hold from each time on.
+        max_states: The most states to allow.
+    """
     limit = whole_count("max_states", max_states, 10**8)
-    active = [j for j, change in enumerate(changes) if any(change) and any(row[j] for row in pieces.values())]
+    active = [
+        j for j, change in enumerate(changes) if any(change) and any(row[j] for row in schedule.values())
+    ]
     states = [tuple(map(int, start))]
     numbers, edges = {states[0]: 0}, []
     for source, state in enumerate(states):
@@ -76,7 +96,7 @@ def explore(
 
     table, matrices = np.array(edges, float).reshape(-1, 4), {}
     sources, targets, reactions = table[:, :3].T.astype(np.int64)
-    for time, constants in pieces.items():
+    for time, constants in schedule.items():
         # Entries with the same source and target are added up.
         jumps = sparse.csr_array((constants[reactions] * table[:, 3], (sources, targets)), (len(states),) * 2)
         matrices[time] = sparse.csr_array(jumps - sparse.diags_array(jumps.sum(axis=1)))
