@@ -1,4 +1,9 @@
-"""Checks that a Gillespie simulator is right: ours, or any that can write a trace."""
+"""Statistical checks that a Gillespie simulator is right, whether it is ours or any other.
+
+`check_trace` checks single steps against the rates that the simulator recorded for them. `check_ensemble`
+checks whole replicates against a generator. `check_process` simulates a model and checks it as it runs, and
+`check_installation` does so for every level. Each returns a `Report`.
+"""
 
 from zombi_jax.results.trace import Trace
 from zombi_jax.validate.checking import check_ensemble, check_trace, expected_counts, read_trace

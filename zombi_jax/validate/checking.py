@@ -1,14 +1,18 @@
-"""The public checks of traces and ensembles that exist already."""
+"""The public checks of what has already been simulated: `check_trace` and `check_ensemble`.
+
+A long trace comes in pieces, which are runs of consecutive rows. Each piece is reduced to sums and dropped.
+"""
 
 from collections.abc import Iterable, Iterator
 from functools import reduce
 from operator import add
 from os import PathLike
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from jaxtyping import Float, Int
 
-from zombi_jax.gillespie.generator import as_generator
+from zombi_jax.gillespie.generator import GeneratorLike, as_generator
 from zombi_jax.gillespie.result import Runs
 from zombi_jax.gillespie.statespace import StateSpace
 from zombi_jax.inputs.bounds import NON_NEGATIVE, POSITIVE
@@ -17,24 +21,33 @@ from zombi_jax.results.ensemble import Ensemble
 from zombi_jax.results.trace import Trace
 from zombi_jax.validate.ensemble import PathSums, Reference
 from zombi_jax.validate.findings import Findings
-from zombi_jax.validate.paths import Target, paths_of_runs, paths_of_trace
+from zombi_jax.validate.paths import TargetChain, paths_of_runs, paths_of_trace
 from zombi_jax.validate.report import Report, checked_level, judge
 from zombi_jax.validate.steps import step_findings
 from zombi_jax.validate.strata import learn_strata
 from zombi_jax.validate.sums import StepSums, sum_steps
 from zombi_jax.verdicts import LEVEL, TOLERANCE
 
-_SAMPLE_CELLS = 2**21
+_SAMPLE_CELLS = 2**21  # propensities that are kept from the start of a trace, to help locate a fault
 
-Traces = Trace | Iterable[Trace] | Ensemble[Any] | str | PathLike[str]
+# A trace, its pieces in order, a result that was simulated with `trace=True`, or the path of a file.
+Traces: TypeAlias = Trace | Iterable[Trace] | Ensemble[Any] | str | PathLike[str]
 
 
 def read_trace(path: str | PathLike[str]) -> Trace:
-    """Read a whole .csv, .tsv or .parquet file. `check_trace` takes the path of one larger than memory."""
+    """Read a whole trace from a file into memory.
+
+    To check a file that is larger than the memory, pass its path to `check_trace`, which reads it in pieces.
+
+    Args:
+        path: A .csv, .tsv or .parquet file, with the columns `propensity_NAME` for each channel,
+            `holding_time` and `channel`. It may have others for the optional fields of `Trace`.
+    """
     return Trace.join(list(_pieces(path)))
 
 
 def _pieces(source: Traces) -> Iterator[Trace]:
+    """The pieces of a trace in order, from any of the forms in which it may be given."""
     if isinstance(source, str | PathLike):
         from zombi_jax.results.trace_files import read_pieces
 
@@ -51,7 +64,7 @@ def _pieces(source: Traces) -> Iterator[Trace]:
 
 
 def _sums(source: Traces, tolerance: float) -> tuple[StepSums, Trace]:
-    """The sums of all the pieces, and some rows of the first."""
+    """The sums over all the pieces of a trace, and a sample of its first rows."""
     sums: StepSums | None = None
     for piece in map(Trace.by_replicate, _pieces(source)):
         if sums is None or not sums.rows:
@@ -68,8 +81,11 @@ def _sums(source: Traces, tolerance: float) -> tuple[StepSums, Trace]:
     return sums, sample
 
 
-def expected_counts(trace: Traces) -> np.ndarray:
-    """The events that each channel should have had, given the state before each event.
+def expected_counts(trace: Traces) -> Float[np.ndarray, " channel"]:
+    """The expected number of events of each channel: the sum, over the events, of its share of the rate.
+
+    Args:
+        trace: A trace, in any form that `check_trace` takes.
 
     Example:
         >>> rates = [[2, 1]] * 60 + [[1, 3]] * 60
@@ -93,25 +109,32 @@ def _checked_tolerance(tolerance: float) -> float:
 
 
 def check_trace(trace: Traces, *, level: float = LEVEL, tolerance: float = TOLERANCE) -> Report:
-    """Check the bookkeeping, the holding times, the event types and their independence.
+    """Check that each step of a simulator obeys the propensities that it recorded for that step.
+
+    There are four checks: that the rows are consistent, that the holding times are exponential at the total
+    rate, that channels fire in proportion to their propensities, and that the choice of channel is
+    independent of the holding time.
 
     Args:
-        trace: A trace, its pieces in order, a result with `trace=True`, or a file. Pieces are not kept.
+        trace: A `Trace`, an iterable of its pieces in order, a result that was simulated with `trace=True`,
+            or the path of a file. Only one piece is in memory at a time.
         level: The chance that a correct simulator fails any check.
-        tolerance: The relative rounding allowed in the total rate and in the clock.
+        tolerance: The relative rounding error to allow in the total rate and in the clock.
     """
     level = checked_level(level)
     return judge(step_findings(*_sums(trace, _checked_tolerance(tolerance))), level)
 
 
-def target_of(generator: Any, layout: dict[str, Any] | None = None) -> Target:
-    """A generator, in any of its forms, to hold paths against. Its labels are matched to a run's `layout`."""
+def target_of(generator: GeneratorLike, layout: dict[str, Any] | None = None) -> TargetChain:
+    """The chain that replicates should follow. Its labels are put into the order of a run's `layout`."""
     edges = as_generator(generator, (layout or {}).get("state_labels", ()))
-    return Target(edges, generator if isinstance(generator, StateSpace) else None)
+    return TargetChain(edges, generator if isinstance(generator, StateSpace) else None)
 
 
-def reference_for(target: Target, starts: np.ndarray, total_time: float, tolerance: float) -> Reference:
-    """The exact answers for replicates that began in these states."""
+def reference_for(
+    target: TargetChain, starts: Int[np.ndarray, " replicate"], total_time: float, tolerance: float
+) -> Reference:
+    """The exact answers to compare with, for replicates that began in the states `starts`."""
     counts = np.bincount(starts, minlength=target.generator.size + 1)
     if counts[-1]:
         raise ValueError(
@@ -122,26 +145,31 @@ def reference_for(target: Target, starts: np.ndarray, total_time: float, toleran
 
 
 def with_paths(steps: Findings | None, reference: Reference, sums: PathSums) -> Findings:
-    """The checks against a generator, after those of the steps if there was a trace."""
+    """The findings of the single `steps`, if there was a trace, followed by those of whole replicates."""
     findings = reference.findings(sums, steps is not None and steps.checks["event_type"].p_value > LEVEL)
     return findings if steps is None else steps | findings
 
 
 def check_ensemble(
     run: Runs | Trace | str | PathLike[str],
-    generator: Any,
+    generator: GeneratorLike,
     *,
     total_time: float | None = None,
     level: float = LEVEL,
     tolerance: float = TOLERANCE,
 ) -> Report:
-    """Check whole replicates against a generator, and their steps too if they have a trace.
+    """Check that whole replicates follow a generator, by comparing them with its matrix exponential.
+
+    The final states are always checked. So are the time in each state and the jumps between states, if they
+    were recorded. If there is a trace, the checks of `check_trace` are made too.
 
     Args:
-        run: A result of `gillespie.simulate`, or a trace or its file, with `state` and `replicate`.
-        generator: Any that `gillespie.MarkovChain` takes, but the same for all replicates.
-        total_time: How long each replicate should last. By default, as long as most did.
-        level, tolerance: As for `check_trace`.
+        run: A result of `gillespie.simulate`; or a trace, or its file, that has `state` and `replicate`.
+        generator: The generator, in any form that `gillespie.MarkovChain` takes, but the same for all
+            replicates. For a reaction network, give `network.generator()`.
+        total_time: How long each replicate should last. By default, the median of their lengths.
+        level: The chance that a correct simulator fails any check.
+        tolerance: The relative rounding error to allow in the total rate and in the clock.
     """
     level, tolerance = checked_level(level), _checked_tolerance(tolerance)
     target = target_of(generator, run.layout if isinstance(run, Runs) else None)

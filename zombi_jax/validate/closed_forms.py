@@ -1,6 +1,11 @@
-"""Checks the models that take no Gillespie steps: the end of each branch against its exact law."""
+"""Checks of the models that take no Gillespie steps, and so have no trace.
+
+Continuous traits, the node states of an Mk trait, and sequences draw the value at the end of each branch
+directly. Here those values are compared with their exact distribution, given the value at the branch's start.
+"""
 
 import numpy as np
+from jaxtyping import Float, Int
 from scipy import linalg, special, stats
 
 from zombi_jax import sequences
@@ -13,23 +18,23 @@ from zombi_jax.trees.nodes import EXTANT
 from zombi_jax.validate.findings import STATES, Check, Comparison, Fault, Findings
 from zombi_jax.validate.scores import LEAST_VARIANCE, Cells, combined, compare, two_sided
 
-_TIPS, _BATCH = 50, 2**13
-_RATE, _PULL, _OPTIMUM = 1.5, 0.4, 2.0
+_TIPS, _BATCH = 50, 2**13  # of the traits' tree, and the replicates that are simulated at a time
+_RATE, _PULL, _OPTIMUM = 1.5, 0.4, 2.0  # of the Ornstein-Uhlenbeck trait
 _CHANGE, _SLOWED = 2.0, 0.3  # when the rates change, and by what factor
-_GENERATOR = np.array([[-1.5, 1.0, 0.5], [0.2, -0.2, 0.0], [2.0, 1.0, -3.0]])
+_GENERATOR = np.array([[-1.5, 1.0, 0.5], [0.2, -0.2, 0.0], [2.0, 1.0, -3.0]])  # not time-reversible
 
 
 def _check(
     label: str, observed: float, expected: float, error: float, scores: np.ndarray, details: list[Comparison]
 ) -> Check:
-    """The test of one overall number, and of independent scores."""
+    """A check that fails if one overall number is off, or if some independent normal `scores` are."""
     p_value = float(two_sided(np.array((observed - expected) / error)))
     overall = Comparison(label, observed, expected, error, p_value, error / expected)
     return Check(float(np.min([1, 2 * p_value, 2 * combined([scores])])), [overall], details, tests=2)
 
 
-def _gaussian(count: int, sums: np.ndarray, squares: np.ndarray) -> Check:
-    """From the sums, by branch, of changes that should be standard normal."""
+def _gaussian(count: int, sums: Float[np.ndarray, " branch"], squares: Float[np.ndarray, " branch"]) -> Check:
+    """Check that `count` changes on each branch are standard normal, from their sums and sums of squares."""
     freedom, spreads, draws = count - 1, squares - sums**2 / count, count * len(sums)
     scores = np.concatenate([sums / count**0.5, special.ndtri(special.chdtr(freedom, spreads))])
     moments = [("mean", x / count, 0.0, count**-0.5) for x in sums.tolist()]
@@ -45,10 +50,15 @@ def _gaussian(count: int, sums: np.ndarray, squares: np.ndarray) -> Check:
     )
 
 
-def ends_of_branches(counts: np.ndarray, chances: np.ndarray, classes: int = 1) -> Check:
-    """From the counts by branch and class of sites, first state and last.
+def ends_of_branches(
+    counts: Int[np.ndarray, "group first last"],
+    chances: Float[np.ndarray, "group first last"],
+    classes: int = 1,
+) -> Check:
+    """Check the states at the two ends of branches against the transition probabilities, `chances`.
 
-    Each last state is tested against the later ones.
+    A group is one branch and one of the `classes` of sites. Each last state is tested against all later ones,
+    which turns a multinomial count into independent binomial ones.
     """
     trials, left = (np.cumsum(x[..., ::-1], axis=2)[..., :0:-1] for x in (counts, chances))
     hits, chance = counts[..., :-1], chances[..., :-1] / np.where(left > 0, left, 1)
@@ -74,7 +84,7 @@ def ends_of_branches(counts: np.ndarray, chances: np.ndarray, classes: int = 1) 
 
 
 def findings_of(checks: dict[str, Check]) -> Findings:
-    """Those of checks on the ends of branches."""
+    """Some checks of the ends of branches, with the fault that a failure of each would point to."""
     return Findings(
         checks, [Fault(name, STATES, "the ends of branches have another law") for name in checks], 0
     )
@@ -112,16 +122,16 @@ def closed_forms(seed: int, draws: int, execution: Execution) -> Findings:
     )
 
 
-# Short branches take single steps, and long ones whole leaps too.
+# Its short branches are crossed by the series for exp(Qt) alone, and its long ones need squared matrices too.
 _TREE = "((a:0.02,b:0.3):0.1,((c:0.9,d:0.05):1.4,e:6):0.2):0.5;"
-_SITE_CHANGE, _FASTER = 1.0, 1.5
-_ONE_WAY = np.array([[-1.5, 1.0, 0.5], [0.2, -0.2, 0.0], [2.0, 1.0, -3.0]])
+_SITE_CHANGE, _FASTER = 1.0, 1.5  # when the substitution rate changes, and by what factor
 _SITES, _SEQUENCE_BATCH = 1500, 2**8
 
 
 def _check_sequences(
     model: sequences.SubstitutionModel, seed: int, draws: int, execution: Execution
 ) -> Check:
+    """Check one substitution model, on about `draws` pairs of a site and a branch."""
     tree = parse_trees(_TREE, ragged="keep")
     nodes, size = tree.nodes, len(model.alphabet)
     lengths = nodes.length + (_FASTER - 1) * (nodes.end - np.clip(_SITE_CHANGE, nodes.start, nodes.end))
@@ -154,12 +164,12 @@ def _check_sequences(
 
 
 def sequence_ends(seed: int, draws: int, execution: Execution) -> Findings:
-    """Check four kinds of model, on about `draws` sites and branches in all."""
+    """Check four kinds of substitution model, on about `draws` pairs of a site and a branch in all."""
     models = {
         "dna": sequences.gtr([1, 3, 0.5, 0.8, 4, 1], [0.3, 0.2, 0.1, 0.4]).across_sites(0.7, 0.2, 3),
         "protein": sequences.lg(),
         "codon": sequences.gy94(2.5, 0.4, [0.3, 0.2, 0.2, 0.3]),
-        "one_way": sequences.from_generator(_ONE_WAY, "xyz").across_sites(rates=[1, 2, 5]),
+        "one_way": sequences.from_generator(_GENERATOR, "xyz").across_sites(rates=[1, 2, 5]),
     }
     return findings_of(
         {

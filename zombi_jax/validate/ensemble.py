@@ -1,61 +1,82 @@
-"""The checks of whole replicates against a generator."""
+"""The checks of whole replicates against a generator.
+
+A `Reference` holds the exact answers. It reduces each chunk of replicates to `PathSums`, which add up over
+the chunks, and then compares their total with those answers.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
+from jaxtyping import Float, Int, PyTree
 
 from zombi_jax.validate.exact import expectations
 from zombi_jax.validate.findings import RATES, SELECTION, STATES, TIME, Check, Fault, Findings
-from zombi_jax.validate.paths import Paths, Target
+from zombi_jax.validate.moments import Moments
+from zombi_jax.validate.paths import Paths, TargetChain
 from zombi_jax.validate.scores import Cells, combined, compare, contrasts, evidence, overall, rule
-from zombi_jax.validate.spread import Spread
 
-_MOST_SHOWN = 16
+_MOST_SHOWN = 16  # final states among the main comparisons
 
 
 @dataclass(frozen=True)
 class PathSums:
-    """Sums over replicates, which add up over chunks. What was not recorded is None.
+    """Sums over some replicates, which add up over chunks. What the run did not record is None.
 
     Attributes:
-        final: The replicates that end in each state.
-        strays: The jumps or last states that the generator does not have.
-        mistimed: The replicates whose intervals do not add up to the total time.
+        count: The number of replicates.
+        events: The number of their events.
+        final: How many of them end in each state.
+        occupation: The moments of the time that a replicate spends in each state.
+        transitions: The moments of a replicate's number of jumps along each edge of the generator.
+        exposure: The expected jumps along each edge: its rate times the time that was spent at its source.
+        impossible: The number of jumps or final states that the generator does not have.
+        mistimed: The number of replicates whose intervals do not add up to the total time.
+        spanning: The number of intervals that run across a change of the generator's rates.
+        first_impossible: The first impossible jump or state, in words, or "".
     """
 
     count: int
     events: int
-    final: np.ndarray
-    occupation: Spread | None
-    transitions: Spread | None
-    exposure: np.ndarray | None
-    strays: int
+    final: Int[np.ndarray, " state"]
+    occupation: Moments | None
+    transitions: Moments | None
+    exposure: Float[np.ndarray, " edge"] | None
+    impossible: int
     mistimed: int
     spanning: int
-    first_stray: str
+    first_impossible: str
 
     def __add__(self, later: "PathSums") -> "PathSums":
-        sums = {name: None if x is None else x + getattr(later, name) for name, x in vars(self).items()}
-        return PathSums(**sums | {"first_stray": self.first_stray or later.first_stray})  # type: ignore[arg-type]
+        sums: dict[str, PyTree] = {
+            name: None if x is None else x + getattr(later, name) for name, x in vars(self).items()
+        }
+        return PathSums(**sums | {"first_impossible": self.first_impossible or later.first_impossible})
 
 
 @dataclass(frozen=True)
 class Reference:
-    """A generator with the start, as a distribution, and the total time of the replicates to check."""
+    """What replicates are compared with: a chain, and the exact answers that follow from it.
 
-    target: Target
-    start: np.ndarray
+    Attributes:
+        target: The chain.
+        start: The probability of each state at time 0.
+        total_time: How long each replicate should last.
+        tolerance: The relative rounding error to allow in that length.
+    """
+
+    target: TargetChain
+    start: Float[np.ndarray, " state"]
     total_time: float
     tolerance: float
 
     @cached_property
-    def _exact(self) -> tuple[np.ndarray, Spread, Spread]:
+    def _exact(self) -> tuple[np.ndarray, Moments, Moments]:
+        """The probability of each final state, and empty sums around the exact occupation times and jumps."""
         final, occupation, jumps = expectations(self.target.generator, self.start, self.total_time)
-        return final, Spread.around(occupation), Spread.around(jumps)
+        return final, Moments.around(occupation), Moments.around(jumps)
 
-    def _state(self, number: Any) -> str:
+    def _state(self, number: int) -> str:
         if number >= self.target.generator.size:
             return "an unknown state (states count from 0)"
         if self.target.space is None:
@@ -67,35 +88,38 @@ class Reference:
         return f"{self._state(generator.source[edge])} to {self._state(generator.target[edge])}"
 
     def sums(self, paths: Paths) -> PathSums:
-        """The sums of some replicates."""
+        """Reduce the paths of some replicates to their sums."""
         generator, count, (_, occupation, transitions) = self.target.generator, len(paths.start), self._exact
         final = np.bincount(paths.final, minlength=generator.size + 1)
         mistimed = int(
             np.count_nonzero(np.abs(paths.length - self.total_time) > self.tolerance * self.total_time)
         )
-        stray = "a replicate ends in a state that the generator lacks" * bool(final[-1])
-        sums = PathSums(count, paths.events, final[:-1], None, None, None, int(final[-1]), mistimed, 0, stray)
-        if paths.visits is None or paths.moves is None:
+        example = "a replicate ends in a state that the generator lacks" * bool(final[-1])
+        sums = PathSums(
+            count, paths.events, final[:-1], None, None, None, int(final[-1]), mistimed, 0, example
+        )
+        if paths.occupation is None or paths.transitions is None:
             return sums
-        visits, moves, rows = paths.visits, paths.moves, np.arange(count)
-        known = visits["key"] < generator.size
+        times_in, moves, rows = paths.occupation, paths.transitions, np.arange(count)
+        known = times_in["key"] < generator.size
         keys = np.append(generator.source * paths.width + generator.target, np.iinfo(np.int64).max)
         edge = np.searchsorted(keys, moves["key"])
         allowed = keys[edge] == moves["key"]
         if not allowed.all():
             source, target = map(self._state, divmod(moves["key"][allowed.argmin()], paths.width))
-            stray = f"the generator has no jump from {source} to {target}"
-            sums = replace(sums, strays=int(moves["sum"][~allowed].sum()), first_stray=stray)
-        exposure: Any = None
+            example = f"the generator has no jump from {source} to {target}"
+            sums = replace(sums, impossible=int(moves["sum"][~allowed].sum()), first_impossible=example)
+        exposure = None
         if paths.exposure is not None:
             rates = generator.until(self.total_time)[1]
+            by_epoch = zip(paths.exposure, rates, strict=False)
             exposure = sum(
-                times[generator.source] * edges for times, edges in zip(paths.exposure, rates, strict=False)
+                (times[generator.source] * edges for times, edges in by_epoch), np.zeros(len(keys) - 1)
             )
         return replace(
             sums,
             occupation=occupation.of(
-                count, visits.spread(rows)[known], visits["key"][known], visits["sum"][known]
+                count, times_in.spread(rows)[known], times_in["key"][known], times_in["sum"][known]
             ),
             transitions=transitions.of(
                 count, moves.spread(rows)[allowed], edge[allowed], moves["sum"][allowed]
@@ -105,8 +129,9 @@ class Reference:
         )
 
     def _probabilities(self, sums: PathSums) -> Check:
+        """Check how many replicates end in each state."""
         chance = self._exact[0]
-        expected = sums.count * np.maximum(chance, 1e-12)  # which is how exact the least of them are
+        expected = sums.count * np.maximum(chance, 1e-12)  # smaller probabilities are not accurate
         scores = contrasts(Cells.poisson(sums.final, expected))
         # Where many states share the replicates, only a group of them has enough to be precise.
         order, half = np.argsort(-chance, kind="stable"), int(np.abs(np.cumsum(chance) - 0.5).argmin())
@@ -126,8 +151,12 @@ class Reference:
         )
 
     def _jump_rates(self, jumps: Cells, count: int, moves: bool) -> Check:
-        """Each edge's jumps against its rate times the time spent at its source, as it turned out."""
-        # Exposure varies about its mean, so pools are made four times as large as a score needs.
+        """Check each edge's jumps against its rate times the time that was in fact spent at its source.
+
+        `moves` is False if the chain should never jump, which leaves nothing to test.
+        """
+        # Small edges are pooled by their expected jumps. The actual exposure varies about that mean, so the
+        # pools are made four times as large as a score needs.
         families = [overall(jumps), contrasts(jumps, count * self._exact[2].expected / 4)]
         summary = compare(jumps.sum().at(np.newaxis), lambda _: "all jumps", keep_all=True)
         details = compare(jumps, lambda edge: f"jumps from {self._edge(edge)}")
@@ -136,7 +165,7 @@ class Reference:
     def _jump_fault(
         self, jumps: Cells, check: Check, spanning: int, selection_is_right: bool
     ) -> tuple[str, str]:
-        """The area and the reason."""
+        """The likeliest explanation of wrong numbers of jumps, as the `area` and `reason` of a `Fault`."""
         generator, worst = self.target.generator, check.worst(1)[0]
         exits = Cells(*(np.bincount(generator.source, x, generator.size) for x in jumps))
         of_exits, of_jumps = (evidence(x.scores()[x.variance > 0]) for x in (exits, jumps))
@@ -149,8 +178,8 @@ class Reference:
         return RATES, f"states are left at the wrong rate: {found}"
 
     def _path_faults(self, sums: PathSums) -> list[Fault]:
-        if sums.strays:
-            return [Fault("paths", STATES, sums.first_stray)]
+        if sums.impossible:
+            return [Fault("paths", STATES, sums.first_impossible)]
         reason = (
             f"{sums.mistimed:,} replicates do not last total_time={self.total_time:.9g}, "
             "which unless given is their median length"
@@ -158,14 +187,21 @@ class Reference:
         return [Fault("paths", TIME, reason)] if sums.mistimed else []
 
     def findings(self, sums: PathSums, selection_is_right: bool) -> Findings:
-        """The checks. `selection_is_right` tells that a trace has shown channels to be chosen correctly."""
-        rules = [rule("impossible jumps", sums.strays), rule("replicates of another length", sums.mistimed)]
+        """Compare the sums of all the replicates with the exact answers.
+
+        `selection_is_right` says that a trace has shown the channels to be chosen correctly. Jumps to the
+        wrong states are then blamed on what the events do.
+        """
+        rules = [
+            rule("impossible jumps", sums.impossible),
+            rule("replicates of another length", sums.mistimed),
+        ]
         error = self.target.generator.row_error
         checks = {
             "generator": Check(1.0, [rule("largest row sum, relative", error, error)]),
             "paths": Check(
-                float(not sums.strays + sums.mistimed),
-                [rule("breaches of any rule", sums.strays + sums.mistimed)],
+                float(not sums.impossible + sums.mistimed),
+                [rule("breaches of any rule", sums.impossible + sums.mistimed)],
                 rules,
             ),
             "state_probabilities": self._probabilities(sums),

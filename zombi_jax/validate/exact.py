@@ -1,26 +1,37 @@
-"""Exact answers from a generator: `start @ exp(Q t)` and its integral over time, at any stiffness."""
+"""Exact answers from a generator Q: the state probabilities `start @ exp(Q t)`, and their integral in time.
+
+There are three methods, of which `propagate` picks the cheapest. All begin by uniformisation, which writes
+the chain as one that steps at a constant rate, the highest of any state, and often stays where it is. Their
+arguments are that chain's transposed matrix `step`, the distribution at the `start`, and the `mean` number of
+steps. A chain is stiff if that number is large.
+"""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
+from jaxtyping import Float
 from scipy import sparse, special
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 from scipy.sparse.linalg import splu
 
 from zombi_jax.errors import LimitError
-from zombi_jax.gillespie.generator import Generator, as_generator, chain_start
+from zombi_jax.gillespie.generator import Generator, GeneratorLike, StartLike, as_generator, chain_start
 from zombi_jax.inputs.bounds import NON_NEGATIVE
 from zombi_jax.inputs.checks import checked
 
-# Costs, in passes over one stored entry.
-_CALL = 4000
-_QUICK, _MOST = 1e9, 1e11
-_MOST_DENSE = 2500
+# The unit of cost is one pass over one stored entry of a matrix.
+_CALL = 4000  # the overhead of one product of a matrix and a vector
+_QUICK = 1e9  # a series that costs less is used without a look at the alternative
+_MOST = 1e11  # no method may cost more
+_MOST_DENSE = 2500  # states, up to which a dense matrix may be squared
 _TOLERANCE = 1e-10
 
-Answer = tuple[np.ndarray, np.ndarray]
+ByState: TypeAlias = Float[np.ndarray, " state"]
+# The probabilities at the end, and their mean over the whole time.
+Answer: TypeAlias = tuple[ByState, ByState]
 
 
 def _one_jump(jumps: sparse.csr_array) -> tuple[sparse.csr_array, float]:
@@ -29,10 +40,10 @@ def _one_jump(jumps: sparse.csr_array) -> tuple[sparse.csr_array, float]:
     return sparse.csr_array((jumps + sparse.diags_array(exits.max() - exits)).T / exits.max()), exits.max()
 
 
-def _series(step: sparse.csr_array, start: np.ndarray, mean: float) -> Answer:
-    """Uniformisation (Jensen 1953): no term is negative. The integral is in units of the whole time."""
+def _series(step: sparse.csr_array, start: ByState, mean: float) -> Answer:
+    """Sum over the number of steps, which is Poisson (Jensen 1953). No term is negative, so none cancel."""
     counts = np.arange(int(mean + 10 * math.sqrt(mean) + 25))
-    # From ratios of neighbours: the usual formula for a Poisson weight loses digits at large means.
+    # The Poisson weights come from the ratios of neighbours. The usual formula loses digits at large means.
     logs = np.append(0, np.log(mean / counts[1:]))
     mode = int(mean)
     weights = np.exp(np.concatenate([-np.cumsum(logs[mode:0:-1])[::-1], [0], np.cumsum(logs[mode + 1 :])]))
@@ -47,8 +58,11 @@ def _series(step: sparse.csr_array, start: np.ndarray, mean: float) -> Answer:
     return final, integral
 
 
-def _by_squaring(step: sparse.csr_array, start: np.ndarray, mean: float) -> Answer:
-    """The series over a short time, doubled. Nothing is subtracted, so slow rates survive fast ones."""
+def _by_squaring(step: sparse.csr_array, start: ByState, mean: float) -> Answer:
+    """Sum the series for a short time, and double that time by squaring the dense matrix.
+
+    Nothing is subtracted, so slow rates keep their precision beside fast ones.
+    """
     doublings = max(0, math.ceil(math.log2(mean)))
     short = math.ldexp(mean, -doublings)
     matrix, integral = _series(step, np.eye(len(start)), short)[0], _series(step, start, short)[1]
@@ -60,8 +74,11 @@ def _by_squaring(step: sparse.csr_array, start: np.ndarray, mean: float) -> Answ
     return matrix @ start, integral
 
 
-def _pade_fractions(order: int = 6) -> list[tuple[Any, Any]]:
-    """The poles above the axis, with their residues, of the (order - 1, order) Pade approximant of exp."""
+def _pade_fractions(order: int = 6) -> list[tuple[complex, complex]]:
+    """The partial fractions of the (order - 1, order) Pade approximant of exp, as poles and residues.
+
+    The poles come in conjugate pairs, of which only the one above the real axis is listed.
+    """
     top, bottom = (
         np.polynomial.Polynomial(
             [sign**j * special.comb(degree, j) / special.perm(2 * order - 1, j) for j in range(degree + 1)]
@@ -71,8 +88,12 @@ def _pade_fractions(order: int = 6) -> list[tuple[Any, Any]]:
     return [(pole, top(pole) / bottom.deriv()(pole)) for pole in bottom.roots().tolist() if pole.imag > 0]
 
 
-def _by_solving(step: sparse.csr_array, start: np.ndarray, mean: float) -> Answer:
-    """Powers of a Pade approximant, which damps fast modes. The power grows until the answer stands still."""
+def _by_solving(step: sparse.csr_array, start: ByState, mean: float) -> Answer:
+    """Cross the time in equal parts, each by a Pade approximant, which needs only sparse linear solves.
+
+    The approximant damps the fast modes of a stiff chain. The number of parts, `power`, is tripled until the
+    answer stops changing.
+    """
     identity = sparse.eye_array(len(start))
     # The diagonal is taken from the other entries, so that a slow state's is not rounded against 1.
     flows = (step - sparse.diags_array(step.diagonal())) * mean
@@ -96,7 +117,11 @@ def _by_solving(step: sparse.csr_array, start: np.ndarray, mean: float) -> Answe
 
 
 def _factoring_cost(jumps: sparse.csr_array) -> float:
-    """An estimate, from the envelope of the matrix without the few states that touch very many."""
+    """An estimate of the cost of a sparse LU factorisation.
+
+    It comes from the width of the band into which the matrix can be ordered, once the few states that have
+    very many neighbours are set aside.
+    """
     links = sparse.csr_array(jumps + jumps.T + sparse.eye_array(jumps.shape[0]))
     usual = np.diff(links.indptr) <= max(50, math.sqrt(links.shape[0]))
     links = links[usual][:, usual]
@@ -107,8 +132,11 @@ def _factoring_cost(jumps: sparse.csr_array) -> float:
     return float((widths.astype(float) ** 2).sum() + float((~usual).sum()) ** 3)
 
 
-def propagate(jumps: sparse.csr_array, start: np.ndarray, time: float) -> Answer:
-    """The probabilities after `time` and the expected occupation times. `jumps` has no diagonal."""
+def propagate(jumps: sparse.csr_array, start: ByState, time: float) -> Answer:
+    """The state probabilities after `time`, and the expected time spent in each state until then.
+
+    `jumps` is the generator without its diagonal.
+    """
     size = len(start)
     if not jumps.sum() * time:
         return start, start * time
@@ -133,23 +161,24 @@ def propagate(jumps: sparse.csr_array, start: np.ndarray, time: float) -> Answer
 
 @dataclass(frozen=True)
 class Benchmarks:
-    """What a chain does by `total_time`.
+    """The exact expectations of a finite chain, from time 0 to `total_time`.
 
     Attributes:
-        probabilities: The chance of being in each state at that time.
-        occupation: The expected time in each state.
-        transitions: The expected jumps from each state to each other. It is sparse if the generator was.
+        probabilities: The probability of being in each state at `total_time`.
+        occupation: The expected time spent in each state.
+        transitions: The expected number of jumps from each state to each other, as sources x targets. It is
+            sparse if the generator was.
     """
 
-    probabilities: np.ndarray
-    occupation: np.ndarray
-    transitions: Any
+    probabilities: ByState
+    occupation: ByState
+    transitions: Float[np.ndarray, "state state"] | sparse.csr_array
 
 
 def expectations(
-    generator: Generator, start: np.ndarray, total_time: float
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """From a distribution: the last distribution, the time by state, and the jumps by edge."""
+    generator: Generator, start: ByState, total_time: float
+) -> tuple[ByState, ByState, Float[np.ndarray, " edge"]]:
+    """The final probabilities, the expected time in each state, and the expected jumps along each edge."""
     ends, rates = generator.until(total_time)
     occupation, jumps = np.zeros(generator.size), np.zeros(len(generator.source))
     for length, edges in zip(np.diff(ends, prepend=0).tolist(), rates, strict=True):
@@ -159,13 +188,14 @@ def expectations(
     return start, occupation, jumps
 
 
-def generator_benchmarks(generator: Any, start: Any = 0, *, total_time: float) -> Benchmarks:
-    """State probabilities, occupation times and transition counts, from the matrix exponential.
+def generator_benchmarks(generator: GeneratorLike, start: StartLike = 0, *, total_time: float) -> Benchmarks:
+    """A finite chain's exact state probabilities, occupation times and numbers of jumps, with no simulation.
 
     Args:
-        generator: Any that `gillespie.MarkovChain` takes, but the same for all replicates. The results
-            are in the order of its rows.
-        start: A state, or the probability of each state.
+        generator: The generator, in any form that `gillespie.MarkovChain` takes but that with a matrix for
+            each replicate. The results are in the order of its rows.
+        start: The state at time 0, or the probability of each state.
+        total_time: The time up to which the chain runs.
 
     Example:
         >>> generator_benchmarks([[-1, 1], [0, 0]], start=0, total_time=2).probabilities.round(4)
@@ -175,7 +205,9 @@ def generator_benchmarks(generator: Any, start: Any = 0, *, total_time: float) -
     if end.ndim:
         raise ValueError("total_time must be one number")
     # There are no replicates here, so a list of whole numbers can only be probabilities.
-    first = chain_start(np.multiply(start, 1.0) if np.ndim(start) else start, edges)
+    first = chain_start(
+        start if isinstance(start, Mapping) or not np.ndim(start) else np.multiply(start, 1.0), edges
+    )
     if first.ndim and first.dtype.kind != "f":
         raise ValueError(f"start must be one state, or {edges.size} probabilities")
     final, occupation, jumps = expectations(

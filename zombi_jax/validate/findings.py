@@ -1,4 +1,8 @@
-"""What the checks found, before it is judged."""
+"""What the checks find: comparisons of single numbers, checks that combine them, and probable faults.
+
+Findings have p-values but no verdicts yet. `report.judge` gives those, once it knows how many checks there
+are.
+"""
 
 import math
 from collections.abc import Sequence
@@ -9,15 +13,20 @@ from scipy import special
 
 from zombi_jax.verdicts import NOT_APPLICABLE, PASSED
 
+# The areas of a simulator in which a fault may lie.
 RATES, SELECTION, STATES, TIME = "rates", "event selection", "state changes", "time accounting"
 
 
 class Comparison(NamedTuple):
-    """One number against its expected value.
+    """One observed number beside its expected value.
 
     Attributes:
-        p_value: For this comparison alone, with no allowance for the others.
-        precision: The standard error of the relative error that it estimates.
+        label: What the number is.
+        observed: The value in the simulation.
+        expected: The value that a correct simulator has on average.
+        standard_error: The standard error of the difference between them.
+        p_value: That of this comparison alone, with no allowance for there being others.
+        precision: How well it can measure a relative error in the simulator, as a standard error.
     """
 
     label: str
@@ -29,21 +38,23 @@ class Comparison(NamedTuple):
 
     @property
     def score(self) -> float:
-        """The residual as a standard normal score."""
+        """The standard normal score that has the same p-value, and the sign of `observed - expected`."""
         size = -float(special.ndtri(max(self.p_value, 1e-300) / 2))
         return math.copysign(size, self.observed - self.expected)
 
 
 @dataclass(frozen=True, repr=False)
 class Check:
-    """One check.
+    """The result of one check, such as that of the holding times. It may rest on many comparisons.
 
     Attributes:
-        p_value: For all its comparisons together. It is 0 or 1 for a rule that must hold exactly.
+        p_value: That of all its comparisons together. For a rule that must hold exactly, it is 0 or 1.
         summary: Its main comparisons. The first gives `observed`, `expected` and `standard_error`.
-        details: Finer comparisons, such as those of each stratum.
-        tests: How many independent scores `p_value` rests on. 0 if the check is not statistical.
-        quantiles: For holding times, expected and observed quantiles of the exposure.
+        details: Finer comparisons, such as those within each state.
+        tests: The number of independent scores that `p_value` rests on, or 0 if the check is not statistical.
+        applies: False if there was nothing to test, as when no event had a choice of channels.
+        quantiles: For holding times, the expected and observed quantiles of total rate x holding time.
+        verdict: "passed", "FAILED", "too little data" or "not applicable".
         detectable: The smallest relative error that it would catch nine times in ten.
     """
 
@@ -58,23 +69,30 @@ class Check:
 
     @property
     def passed(self) -> bool:
-        """False if it failed, and also if it had too little data."""
+        """Whether it passed or had nothing to test. It is False too if there was too little data."""
         return self.verdict in (PASSED, NOT_APPLICABLE)
 
     @property
     def observed(self) -> float:
+        """The observed value of the first main comparison."""
         return self.summary[0].observed
 
     @property
     def expected(self) -> float:
+        """The expected value of the first main comparison."""
         return self.summary[0].expected
 
     @property
     def standard_error(self) -> float:
+        """The standard error of the first main comparison."""
         return self.summary[0].standard_error
 
     def worst(self, count: int) -> list[Comparison]:
-        """The comparisons with the lowest p-values."""
+        """The comparisons with the lowest p-values, the lowest first.
+
+        Args:
+            count: The most comparisons to return.
+        """
         rows = [*self.summary, *self.details]
         return sorted(rows, key=lambda row: (row.p_value, -abs(row.observed - row.expected)))[:count]
 
@@ -83,7 +101,13 @@ class Check:
 
 
 class Fault(NamedTuple):
-    """Where a fault probably lies, and why. It is reported if the check of that name fails."""
+    """A guess at what is wrong with a simulator, which is reported if its check fails.
+
+    Attributes:
+        check: The name of that check.
+        area: "rates", "event selection", "state changes" or "time accounting".
+        reason: The evidence, in words.
+    """
 
     check: str
     area: str
@@ -91,7 +115,10 @@ class Fault(NamedTuple):
 
 
 class Findings(NamedTuple):
-    """Checks that are yet to be judged, with the fault that each would point to."""
+    """Checks that have no verdict yet, the faults that they would point to, and the events behind them.
+
+    `|` joins two sets of findings about the same events.
+    """
 
     checks: dict[str, Check]
     faults: list[Fault]
@@ -103,6 +130,6 @@ class Findings(NamedTuple):
         )
 
     def of_case(self, case: str) -> "Findings":
-        """With the name of a case before that of each check."""
+        """The same findings, with the name of a case put before the name of each check."""
         checks = {f"{case}: {name}": check for name, check in self.checks.items()}
         return Findings(checks, [x._replace(check=f"{case}: {x.check}") for x in self.faults], self.events)

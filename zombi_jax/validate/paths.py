@@ -1,56 +1,64 @@
-"""Whole replicates as paths through the states of a generator, from a result or from a trace."""
+"""Reads whole replicates, from a result or from a trace, as paths through the states of a finite chain."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Float, Int
 
 from zombi_jax.columns.ragged import Table
 from zombi_jax.gillespie.generator import Generator
 from zombi_jax.gillespie.outputs import moves_of, starts_of, tally
-from zombi_jax.gillespie.result import Runs
+from zombi_jax.gillespie.result import Runs, States
 from zombi_jax.gillespie.statespace import StateSpace
 from zombi_jax.inputs.labels import match_names
 from zombi_jax.results.trace import STATE, TRACE, Trace, named, state_from
 
-_PIECE_ENTRIES = 2**21
+_PIECE_ENTRIES = 2**21  # about how many records of a result are read at a time
 
 
 class Paths(NamedTuple):
-    """Some replicates. A state that the generator lacks has the number `size`, and is counted in `width`.
+    """What the checks against a generator need to know of some replicates.
+
+    States are numbered as in the generator. Any state that it lacks gets the number after its last.
 
     Attributes:
-        length: How long each lasted.
-        visits: The time that each spent in each state, or None if that was not recorded.
-        moves: Its jumps under the key `source * width + target`, or None.
-        exposure: The time of them all by epoch and state, or None.
-        spanning: How many intervals ran across the end of an epoch.
+        start: The first state of each replicate.
+        final: Its last state.
+        length: How long it lasted.
+        events: The number of events of all the replicates.
+        width: The number of states by which the keys of `transitions` are formed.
+        occupation: The time that each replicate spent in each state, or None if that was not recorded.
+        transitions: Each replicate's jumps, under the key `source * width + target`, or None.
+        exposure: The time that all of them together spent in each state during each epoch, or None. An epoch
+            is a span of time in which the generator is constant.
+        spanning: The number of intervals that ran across the end of an epoch.
     """
 
-    start: np.ndarray
-    final: np.ndarray
-    length: np.ndarray
+    start: Int[np.ndarray, " replicate"]
+    final: Int[np.ndarray, " replicate"]
+    length: Float[np.ndarray, " replicate"]
     events: int
     width: int
-    visits: Table | None = None
-    moves: Table | None = None
-    exposure: np.ndarray | None = None
+    occupation: Table | None = None
+    transitions: Table | None = None
+    exposure: Float[np.ndarray, "epoch state"] | None = None
     spanning: int = 0
 
 
-class Target(NamedTuple):
-    """The generator that paths are held against, and the counts behind its states if it has any."""
+class TargetChain(NamedTuple):
+    """The chain that replicates should follow: its generator and, for a network, the counts in each state."""
 
     generator: Generator
     space: StateSpace | None
 
     def check_size(self, layout: dict[str, Any]) -> None:
-        """Refuse a chain with another number of states."""
+        """Raise if the run with this `layout` is of a chain with another number of states."""
         if (size := layout.get("states", self.generator.size)) != self.generator.size:
             raise ValueError(f"the chain has {size:,} states, but the generator has {self.generator.size:,}")
 
-    def number(self, state: Any) -> np.ndarray:
-        """The number of each state."""
+    def number(self, state: States | None) -> Int[np.ndarray, " row"]:
+        """The generator's number for each of some states, or its size for a state that it lacks."""
         size = self.generator.size
         if isinstance(state, dict) and self.space is not None:
             state = self.space.index(state)
@@ -62,9 +70,12 @@ class Target(NamedTuple):
         known = (state >= 0) & (state < size) & (state.dtype.kind != "f" or state == np.floor(state))
         return np.where(known, state, size).astype(np.int64, copy=False)
 
-    def number_or_label(self, state: Any) -> np.ndarray:
-        """The same for the states of a trace. They are labels if they are text, or if all are among them."""
-        if self.generator.names and getattr(state, "ndim", 0) == 1:
+    def number_or_label(self, state: States) -> Int[np.ndarray, " row"]:
+        """`number` for the states of a trace, which may be labels.
+
+        They are read as labels if they are text, or if every one of them is a label of the generator.
+        """
+        if self.generator.names and isinstance(state, np.ndarray) and state.ndim == 1:
             distinct, inverse = np.unique(state, return_inverse=True)
             places = np.array(match_names(distinct, self.generator.names))
             if state.dtype.kind == "U" or places.min() >= 0:
@@ -72,9 +83,14 @@ class Target(NamedTuple):
         return self.number(state)
 
     def paths(
-        self, offsets: np.ndarray, states: np.ndarray, lengths: np.ndarray, ends: np.ndarray, events: int
+        self,
+        offsets: Int[np.ndarray, " boundary"],
+        states: Int[np.ndarray, " interval"],
+        lengths: Float[np.ndarray, " interval"],
+        ends: Float[np.ndarray, " interval"],
+        events: int,
     ) -> Paths:
-        """From every interval of some replicates, each of which ends at a horizon."""
+        """The paths of some replicates, from all their intervals. The last of each must end at a horizon."""
         width, final, total = self.generator.size + 1, states[offsets[1:] - 1], ends[offsets[1:] - 1]
         exposure, before, spanning = [], 0.0, 0
         for cut in self.generator.until(float(total.max()))[0][:-1]:
@@ -83,14 +99,22 @@ class Target(NamedTuple):
             exposure.append(np.bincount(states, inside - before, width))
             before = inside
         exposure.append(np.bincount(states, lengths - before, width))
-        visits, moves = tally(offsets, states, lengths), moves_of(offsets, states, final, width)
+        occupation, transitions = tally(offsets, states, lengths), moves_of(offsets, states, final, width)
         return Paths(
-            states[offsets[:-1]], final, total, events, width, visits, moves, np.array(exposure), spanning
+            states[offsets[:-1]],
+            final,
+            total,
+            events,
+            width,
+            occupation,
+            transitions,
+            np.array(exposure),
+            spanning,
         )
 
 
-def paths_of_trace(trace: Trace, target: Target) -> Paths:
-    """The replicates of a trace, whose rows are grouped by replicate."""
+def paths_of_trace(trace: Trace, target: TargetChain) -> Paths:
+    """The paths of the replicates in a trace, whose rows must be grouped by replicate."""
     if trace.replicate is None or trace.state is None or not len(trace):
         raise ValueError("a check against a generator needs a trace with rows, a replicate and a state")
     offsets = np.flatnonzero(np.concatenate([[True], trace.replicate[1:] != trace.replicate[:-1], [True]]))
@@ -107,8 +131,8 @@ def paths_of_trace(trace: Trace, target: Target) -> Paths:
     return target.paths(offsets, target.number_or_label(trace.state), trace.holding_time, ends, events)
 
 
-def paths_of_runs(runs: Runs, target: Target) -> Iterator[Paths]:
-    """The replicates of a result, from the fullest record that it has."""
+def paths_of_runs(runs: Runs, target: TargetChain) -> Iterator[Paths]:
+    """The paths of the replicates in a result, a piece at a time, in as much detail as it recorded."""
     target.check_size(runs.layout)
     size = target.generator.size
     for part in runs.pieces(_PIECE_ENTRIES):
@@ -125,8 +149,10 @@ def paths_of_runs(runs: Runs, target: Target) -> Iterator[Paths]:
         )
         paths = Paths(start, final, part.columns["time"], events, size)
         if "transitions" in part.tables:
-            visits = part.tables["occupation0"]
-            paths = paths._replace(visits=visits, moves=part.tables["transitions"])
+            occupation = part.tables["occupation0"]
+            paths = paths._replace(occupation=occupation, transitions=part.tables["transitions"])
             if len(target.generator.until(float(paths.length.max()))[0]) == 1:
-                paths = paths._replace(exposure=np.bincount(visits["key"], visits["sum"], size + 1)[None])
+                paths = paths._replace(
+                    exposure=np.bincount(occupation["key"], occupation["sum"], size + 1)[None]
+                )
         yield paths

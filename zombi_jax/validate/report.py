@@ -1,4 +1,4 @@
-"""Judges what the checks found, and shows it as text, as JSON, or as an HTML page with plots."""
+"""`Report`: the verdicts on some checks, shown as text, as JSON, or as an HTML page with plots."""
 
 import json
 import math
@@ -16,9 +16,9 @@ from zombi_jax.io.files import written_whole
 from zombi_jax.validate.findings import Check, Comparison, Fault, Findings
 from zombi_jax.verdicts import FAILED, NOT_APPLICABLE, PASSED, TOO_LITTLE
 
-POWER = 0.9
+POWER = 0.9  # the chance with which a check must catch an error for that error to count as detectable
 _MOST_DETECTABLE = math.log(2)  # a check that could miss a twofold error has too little data
-_MOST_ROWS = 12
+_MOST_ROWS = 12  # main comparisons that are printed under a check
 
 
 def _cell(number: float, digits: int = 6) -> str:
@@ -29,10 +29,14 @@ def _cell(number: float, digits: int = 6) -> str:
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """The checks by name. A correct simulator fails any of them with a chance of at most `level`.
+    """The result of a validation. Print it for a table of the checks, or test `passed`.
 
     Attributes:
-        faults: Where the fault probably lies, most likely first. Empty if no check failed.
+        checks: Each `Check`, by its name.
+        faults: Where the simulator is probably wrong, the likeliest first. It is empty if no check failed.
+        events: The number of events that were checked.
+        level: The most that the chance can be of a correct simulator failing any check.
+        about: What was checked, such as the model and the seed, as text.
     """
 
     checks: Mapping[str, Check]
@@ -45,26 +49,36 @@ class Report:
 
     @property
     def verdict(self) -> str:
-        """One of `passed`, `FAILED` and `too little data`."""
+        """The worst verdict of any check: "FAILED", then "too little data", then "passed"."""
         verdicts = {check.verdict for check in self.checks.values()}
         return next((verdict for verdict in (FAILED, TOO_LITTLE) if verdict in verdicts), PASSED)
 
     @property
     def passed(self) -> bool:
-        """False if a check failed, and also if one had too little data."""
+        """Whether the verdict is "passed". It is False too if a check had too little data."""
         return self.verdict == PASSED
 
     @property
     def headline(self) -> str:
+        """The first line of the printed report: the number of events, the verdict and the level."""
         return f"Validation of {self.events:,} events: {self.verdict} (false-alarm level {self.level:g})"
 
     def line(self, name: str) -> list[str]:
-        """The cells of a check's line in the table."""
+        """The row of the table for one check, as a text for each column of `HEADER`.
+
+        Args:
+            name: The name of the check.
+        """
         check = self.checks[name]
         return [name, *self._numbers(check.summary[0], check.p_value, check.detectable), check.verdict]
 
     def detail(self, name: str, row: Comparison) -> list[str]:
-        """The cells of one comparison's line."""
+        """The row of the table for one comparison, as a text for each column of `HEADER`.
+
+        Args:
+            name: The name of the check that it belongs to.
+            row: The comparison.
+        """
         check = self.checks[name]
         detectable = row.precision * _margin(check, _share(self.checks, self.level))
         note = TOO_LITTLE if detectable > _MOST_DETECTABLE else ""
@@ -101,7 +115,7 @@ class Report:
         )
 
     def to_dict(self) -> dict[str, Any]:
-        """Everything in it, as plain values that suit JSON. What is not a finite number is None."""
+        """The whole report as plain values that suit JSON. A number that is not finite becomes None."""
         checks = {
             name: asdict(check)
             | {key: getattr(check, key) for key in ("passed", "observed", "expected", "standard_error")}
@@ -113,18 +127,28 @@ class Report:
         )
 
     def write_json(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
-        """Save it as JSON."""
+        """Save the report as JSON, with the content of `to_dict`.
+
+        Args:
+            path: The file to write.
+            overwrite: Whether to replace a file that exists.
+        """
         with written_whole(path, overwrite) as draft:
             draft.write_text(json.dumps(self.to_dict(), indent=1, allow_nan=False) + "\n", "utf-8")
 
     def write_html(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
-        """Save it as one page with plots, which needs no other file and no network."""
+        """Save the report as one HTML page with plots, which needs no other file and no network.
 
+        Args:
+            path: The file to write.
+            overwrite: Whether to replace a file that exists.
+        """
         with written_whole(path, overwrite) as draft:
             draft.write_text(page_of(self), "utf-8")
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> Any:
+    """A nested value in the types of JSON."""
     if isinstance(value, np.generic):
         value = value.item()
     if hasattr(value, "_asdict"):
@@ -137,7 +161,7 @@ def _plain(value: Any) -> Any:
 
 
 def _share(checks: Mapping[str, Check], level: float) -> float:
-    """The level of one check."""
+    """The false-alarm level of each check: an equal share of the whole `level` (Bonferroni)."""
     return level / max(1, sum(check.tests > 0 and check.applies for check in checks.values()))
 
 
@@ -146,15 +170,18 @@ def _margin(check: Check, share: float) -> float:
     return float(special.ndtri(POWER) - special.ndtri(share / (2 * max(1, check.tests))))
 
 
-def checked_level(level: Any) -> float:
-    """Check a false-alarm level."""
+def checked_level(level: float) -> float:
+    """A user's `level` as a float. Raises unless it is between 0 and 1."""
     if not 0 < float(level) < 1:
         raise ValueError(f"level is the chance of a false alarm, so it must be between 0 and 1, not {level}")
     return float(level)
 
 
 def judge(findings: Findings, level: float, about: Mapping[str, str] | None = None) -> Report:
-    """Give each check its verdict, so that they share one false-alarm level."""
+    """Give each check its verdict, so that the chance of any false alarm among them is at most `level`.
+
+    Of the faults behind the failed checks, the first in each area is kept, for each case.
+    """
     share, checks = _share(findings.checks, level), {}
     for name, check in findings.checks.items():
         detectable = math.nan
@@ -187,10 +214,11 @@ _CLASSES = {FAILED: "failed", TOO_LITTLE: "little"}
 _LEFT, _TOP, _WIDTH, _HEIGHT = 52, 10, 350, 210
 _MOST_PAGE_ROWS = 40
 
-Point = tuple[float, float, str]
+Point = tuple[float, float, str]  # x, y, and the label that shows under the pointer
 
 
 def _ticks(low: float, high: float) -> list[float]:
+    """A few round numbers between `low` and `high`, to mark on an axis."""
     power = 10 ** math.floor(math.log10((high - low) / 5))
     step = next(size * power for size in (1, 2, 5, 10) if (high - low) / (size * power) <= 7)
     return [index * step for index in range(math.ceil(low / step), math.floor(high / step) + 1)]
@@ -199,7 +227,7 @@ def _ticks(low: float, high: float) -> list[float]:
 def _plot(
     points: Sequence[Point], lines: Sequence[tuple[float, float]], titles: tuple[str, str], caption: str
 ) -> str:
-    """Points with their labels, over straight lines that are given by intercept and slope."""
+    """A scatter plot as an SVG figure. `lines` are straight lines behind it, by intercept and slope."""
     right = max(4, 1.04 * max(x for x, _, _ in points))  # so that the ticks are whole numbers
     heights = [y for _, y, _ in points] + [a + b * x for a, b in lines for x in (0, right)]
     margin = 0.06 * (max(heights) - min(heights))
@@ -240,6 +268,7 @@ def _plot(
 
 
 def _plots(check: Check) -> str:
+    """The figures of one check: a QQ plot if it has quantiles, and the scores of its comparisons."""
     plots = ""
     if check.quantiles:
         points = [(expected, seen, f"{seen:g}") for expected, seen in check.quantiles]
@@ -272,7 +301,7 @@ def _table(lines: list[list[str]]) -> str:
 
 
 def page_of(report: Report) -> str:
-    """The text of the page."""
+    """A report as the text of an HTML page."""
     parts = [f'<h1 class="{_CLASSES.get(report.verdict, "")}">{escape(report.headline)}</h1>']
     parts.append(
         f'<p class="about">{escape("; ".join(f"{key}: {text}" for key, text in report.about.items()))}</p>'

@@ -1,8 +1,13 @@
-"""The four checks of single steps, and where the fault behind a failed one probably lies."""
+"""The four checks of single steps, and the guesses at the fault behind one that fails.
+
+They are `bookkeeping`, `holding_time`, `event_type` and `independence`. All work on the sums of `sums.py`,
+whose docstring defines an interval's exposure.
+"""
 
 from collections.abc import Mapping
 
 import numpy as np
+from jaxtyping import Float
 
 from zombi_jax.results.trace import Trace
 from zombi_jax.validate.findings import RATES, SELECTION, STATES, TIME, Check, Comparison, Fault, Findings
@@ -30,9 +35,9 @@ _HINTS = {
 
 
 def bookkeeping_faults(sums: StepSums, rules: Mapping[Breach, str]) -> list[Fault]:
-    """One for each rule that is broken."""
+    """A fault for each rule of bookkeeping that some row breaks. `rules` has each rule in words."""
     faults = []
-    for breach, (rows, number, first) in sorted(sums.offences.items()):
+    for breach, (rows, number, first) in sorted(sums.violations.items()):
         where = "" if first.replicate is None else f", in replicate {first.replicate[0]}"
         reason = (
             f"{rules[breach]} in {rows:,} of the rows, first in row {number:,}{where}{_HINTS.get(breach, '')}"
@@ -42,7 +47,7 @@ def bookkeeping_faults(sums: StepSums, rules: Mapping[Breach, str]) -> list[Faul
 
 
 def holding_fault(sums: StepSums) -> Fault:
-    """The explanation of wrong holding times that has the most evidence."""
+    """Of four explanations of wrong holding times, the one that has the most evidence."""
     hazards, first = sums.hazards, len(AFTER_HORIZON)
     after, others = hazards.at(slice(first)).sum(1), hazards.at(slice(first, None)).sum(1)
     whole = others.sum()
@@ -65,14 +70,23 @@ def holding_fault(sums: StepSums) -> Fault:
 
 
 def censoring_hint(sums: StepSums) -> str:
-    """Dropping the censored intervals makes waits look short, and can pass for any other fault."""
+    """A sentence to add to a fault if the trace seems to lack its censored intervals, or else "".
+
+    Those are the intervals that a horizon cut short. Without them waits look too short, which can pass for
+    any other fault.
+    """
     whole = sums.hazards.sum()
     hint = ". No row is censored: if runs stop at a set time, add their last intervals, with channel -1"
     return hint if sums.events == sums.rows and whole.observed > whole.expected else ""
 
 
-def _prefers(own: np.ndarray, other: np.ndarray, wait: np.ndarray) -> bool:
-    """Whether waits clearly follow the `other` total rates, up to a common factor, and not a blend."""
+def _prefers(
+    own: Float[np.ndarray, " row"], other: Float[np.ndarray, " row"], wait: Float[np.ndarray, " row"]
+) -> bool:
+    """Whether the waits clearly fit the `other` total rates better than their `own`, or a blend of the two.
+
+    The fit is the exponential likelihood, with a factor common to all the rates left free.
+    """
 
     def fit(blend: float) -> np.ndarray:
         exposure = own * (other / own) ** blend * wait
@@ -84,7 +98,11 @@ def _prefers(own: np.ndarray, other: np.ndarray, wait: np.ndarray) -> bool:
 
 
 def shifted_state(sample: Trace) -> str | None:
-    """If the rates of a neighbouring row explain the waits far better than their own, say so."""
+    """Look for rates that are off by one row, and return the reason for that fault if there are.
+
+    They are if the total rate of the next row, or of the previous one, explains each wait far better than
+    that of its own.
+    """
     wait, fired = sample.holding_time, ~sample.censored
     linked = fired[:-1] & (
         True if sample.replicate is None else sample.replicate[1:] == sample.replicate[:-1]
@@ -116,22 +134,25 @@ _LONG = int(np.searchsorted(EDGES, 0.75))  # the first bin of the longer half of
 
 
 def _bin_label(index: int) -> str:
+    """The label of a bin of exposure, on the scale on which a correct simulator's waits are uniform."""
     low, high = -np.expm1(-np.append(EDGES, np.inf)[[index, index + 1]])
     return f"1 - exp(-a0 tau) from {low:.4g} to {high:.4g}"
 
 
 def _tests(families: list[np.ndarray]) -> int:
-    """The multiplicity of the most telling score, which is alone in its family."""
+    """How many tests the most telling score shares the level with: one for each family that has scores."""
     return max(1, sum(len(scores) > 0 for scores in families))
 
 
 def _bookkeeping(sums: StepSums) -> Check:
-    rows = [rule(_RULES[breach], offence.rows) for breach, offence in sums.offences.items()]
+    """Check the rules that every row must obey exactly."""
+    rows = [rule(_RULES[breach], violation.rows) for breach, violation in sums.violations.items()]
     broken = sum(row.observed for row in rows)
     return Check(float(not broken), [rule("breaches of any rule", broken)], rows)
 
 
 def _holding_time(sums: StepSums) -> Check:
+    """Check that there is one event per unit of exposure: overall, in each stratum, and in each bin."""
     by_stratum, by_bin = sums.hazards.sum(1), sums.hazards.sum(0)
     families = [overall(by_bin), contrasts(by_stratum), contrasts(by_bin)]
     events, exposure = (float(x) for x in by_bin.sum()[:2])
@@ -154,11 +175,12 @@ def _holding_time(sums: StepSums) -> Check:
 
 
 def _has_choice(sums: StepSums) -> bool:
-    """False if every event had just one channel to take."""
+    """Whether there is a choice of channels to test. There is none if each event had only one possible."""
     return len(sums.channels) > 1 and bool(not sums.events or sums.choices.variance.any())
 
 
 def _event_type(sums: StepSums) -> Check:
+    """Check that channels fire in proportion to their propensities, overall and in each stratum."""
     choices, shares, names = sums.choices.sum(1), sums.shares.sum(1), sums.channels
     columns = [choices.at(slice(None), channel) for channel in range(len(names) - 1)]
     families = [np.concatenate([np.empty(0), *map(scores, columns)]) for scores in (overall, contrasts)]
@@ -174,7 +196,10 @@ def _event_type(sums: StepSums) -> Check:
 
 
 def _short_against_long(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
-    """Along the second axis: the score of short holding times against long ones, and its information."""
+    """Contrast the short holding times with the long ones, in cells whose second axis is that of the bins.
+
+    Returns the scores, and the statistical information in each. That is 0 where a score cannot be trusted.
+    """
     short, long = cells.at(slice(None), slice(_LONG)).sum(1), cells.at(slice(None), slice(_LONG, None)).sum(1)
     weight = short.variance / np.maximum(short.variance + long.variance, 1e-300)
     scores = short.scores() * np.sqrt(1 - weight) - long.scores() * np.sqrt(weight)
@@ -183,6 +208,7 @@ def _short_against_long(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _independence(sums: StepSums) -> Check:
+    """Check that the choice of channel does not depend on the holding time."""
     choices, names = sums.choices, sums.channels
     by_bin, (scores, information) = choices.sum(0), _short_against_long(choices)
     over_bins, over_strata = [np.empty(0)], [np.empty(0)]
@@ -192,7 +218,7 @@ def _independence(sums: StepSums) -> Check:
         over_strata.append(without_common_shift(scores[used, channel], information[used, channel]))
     families = [np.concatenate(over_bins), np.concatenate(over_strata)]
 
-    # Expected counts allow for each channel's overall excess, which is the other check's business.
+    # Expected counts allow for each channel's overall excess, which is for `event_type` to judge.
     shares = sums.shares.sum(0)
     whole, short = shares.sum(0), shares.at(slice(_LONG)).sum(0)
     weight = shares.variance / np.maximum(whole.variance, 1e-300)
@@ -213,7 +239,7 @@ def _independence(sums: StepSums) -> Check:
 
 
 def step_findings(sums: StepSums, sample: Trace) -> Findings:
-    """The checks. `sample` is some consecutive rows, which help to locate a fault."""
+    """The four checks of a trace's sums. `sample` is some consecutive rows, which help to locate a fault."""
     checks = {
         "bookkeeping": _bookkeeping(sums),
         "holding_time": _holding_time(sums),

@@ -1,55 +1,69 @@
-"""Groups the intervals of a trace, so that errors that cancel overall can be seen.
+"""Sorts the intervals of a trace into strata, so that errors which cancel overall can be seen.
 
-Each frequent state is a stratum. Without states, each frequent row of propensities is. Other intervals
-fall in a grid of total rate and the share of one channel. Those that follow a horizon are kept apart,
-because that is where a wait that should have been dropped shows.
+A stratum is a group of similar intervals. Each frequent state is one, or, if the trace has no states, each
+frequent row of propensities. The other intervals fall into a grid, by their total rate and by one channel's
+share of it. Intervals that follow a horizon have two strata of their own, because that is where a simulator
+shows it if it carries on a wait that it should have dropped.
 """
 
 import zlib
 from itertools import pairwise, product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import Bool, Float, Int, UInt64
 
+from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.results.trace import STATE, Trace
 
 AFTER_HORIZON = ("after a horizon, total rate up", "after a horizon, total rate not up")
-_SIDE = 4  # of the grid
-_SAMPLE_ROWS = 2**17
-_LEAST_ROWS = 200  # of a frequent state; among rarer ones, being revisited says too much about the outcome
-_SLOT_BITS = 13
+_SIDE = 4  # strata along each side of the grid
+_SAMPLE_ROWS = 2**17  # from which the strata are chosen
+# The rows that make a state frequent. That a rarer one was visited again says too much about the outcome.
+_LEAST_ROWS = 200
+_SLOT_BITS = 13  # the hash table of frequent states has 2**13 slots
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 
 
-class Lookup(NamedTuple):
-    """What compiled code needs to find a stratum. `keys` and `strata` are a hash table."""
+class StratumLookup(NamedTuple):
+    """The arrays with which compiled code finds the stratum of an interval.
 
-    keys: Any
-    strata: Any
-    total_edges: Any
-    share_edges: Any
-    channel: Any
+    Attributes:
+        keys: The hash of the frequent state in each slot of a hash table.
+        strata: The stratum of the state in each slot, or 0 if the slot is empty.
+        total_edges: The total rates at which the grid is cut.
+        share_edges: The shares of the total rate at which it is cut along its other side.
+        channel: The channel whose share that is.
+    """
+
+    keys: UInt64[np.ndarray, " slot"]
+    strata: Int[np.ndarray, " slot"]
+    total_edges: Float[np.ndarray, " edge"]
+    share_edges: Float[np.ndarray, " edge"]
+    channel: np.int32
 
 
 class Strata(NamedTuple):
-    """`labels` has those after a horizon, then the grid, then the frequent states."""
+    """The strata of a trace, with a label for each: first those after a horizon, the grid, and the states."""
 
     labels: list[str]
-    lookup: Lookup
+    lookup: StratumLookup
 
 
 def most_strata(channels: int) -> int:
-    """How many strata there can be. More channels leave room for fewer."""
+    """The most strata that a trace may have. With many channels it has fewer, to keep its sums small."""
     return len(AFTER_HORIZON) + _SIDE**2 + min(256, max(8, 2048 // channels))
 
 
 def _identity(trace: Trace) -> dict[str, np.ndarray]:
+    """The columns that name a row's state: the user's `stratum` if there is one, and else the state's own."""
     return {"stratum": trace.stratum} if trace.stratum is not None else trace.state_fields()
 
 
 def _numeric(column: np.ndarray) -> np.ndarray:
+    """A column of text as a checksum of each entry. Any other column is returned as it is."""
     if column.dtype.kind != "U":
         return column
     words, index = np.unique(column, return_inverse=True)
@@ -57,11 +71,13 @@ def _numeric(column: np.ndarray) -> np.ndarray:
 
 
 def features(trace: Trace) -> tuple[np.ndarray, ...]:
-    """The columns that tell one stratum from another. With none, the propensities do."""
+    """The columns that identify a row's state, as numbers. If there are none, its propensities serve."""
     return tuple(map(_numeric, _identity(trace).values()))
 
 
-def _keys(columns: Any, propensities: Any) -> Any:
+def _keys(
+    columns: tuple[AnyArray, ...], propensities: Float[AnyArray, "row channel"]
+) -> UInt64[AnyArray, " row"]:
     """A 64-bit hash of each row, for NumPy and JAX arrays alike."""
     key = np.uint64(0)
     for column in columns or propensities.T:
@@ -70,12 +86,23 @@ def _keys(columns: Any, propensities: Any) -> Any:
     return key
 
 
-def _slots(keys: Any) -> Any:
+def _slots(keys: UInt64[AnyArray, "..."]) -> UInt64[AnyArray, "..."]:
     return keys >> np.uint64(64 - _SLOT_BITS)
 
 
-def strata_of(lookup: Lookup, columns: Any, rates: Array, total: Array, follows: Array, rose: Array) -> Array:
-    """The stratum of each row. `follows` marks those after a horizon, and `rose` a higher total rate."""
+def strata_of(
+    lookup: StratumLookup,
+    columns: tuple[Array, ...],
+    rates: Float[Array, "row channel"],
+    total: Float[Array, " row"],
+    follows: Bool[Array, " row"],
+    rose: Bool[Array, " row"],
+) -> Int[Array, " row"]:
+    """The stratum of each row, whose `features` are the `columns`.
+
+    `follows` marks the rows after a horizon, and `rose` those whose total rate is above that of the row
+    before.
+    """
     keys, rate = _keys(columns, rates), rates[:, lookup.channel]
     place = sum(_SIDE * (total > edge).astype(jnp.int32) for edge in lookup.total_edges)
     place += sum((rate > edge * total).astype(jnp.int32) for edge in lookup.share_edges)
@@ -85,6 +112,7 @@ def strata_of(lookup: Lookup, columns: Any, rates: Array, total: Array, follows:
 
 
 def _spans(name: str, edges: np.ndarray) -> list[str]:
+    """The labels of the ranges into which some `edges` cut a quantity."""
     inner = [f"{name} {low:.3g} to {high:.3g}" for low, high in pairwise(edges)]
     return [f"{name} up to {edges[0]:.3g}", *inner, f"{name} over {edges[-1]:.3g}"]
 
@@ -99,7 +127,7 @@ def _label(sample: Trace, row: int) -> str:
 
 
 def learn_strata(trace: Trace) -> Strata:
-    """Choose strata from a sample of a trace."""
+    """Choose the strata from a sample of a trace: its commonest states, and a grid cut at the quartiles."""
     sample = (
         trace[np.random.default_rng(0).choice(len(trace), _SAMPLE_ROWS)]
         if len(trace) > _SAMPLE_ROWS
@@ -115,7 +143,7 @@ def learn_strata(trace: Trace) -> Strata:
     grid = product(_spans("total rate", edges[0]), _spans(f"share of {trace.channels[channel]}", edges[1]))
     labels = [*AFTER_HORIZON, *map(", ".join, grid)]
 
-    table = Lookup(
+    table = StratumLookup(
         np.zeros(2**_SLOT_BITS, np.uint64), np.zeros(2**_SLOT_BITS, np.int32), *edges, np.int32(channel)
     )
     keys, rows, counts = np.unique(_keys(features(sample), sample.propensities), True, return_counts=True)

@@ -1,4 +1,7 @@
-"""Checks our own simulator as it runs. Workers turn each chunk's trace into sums, and drop it."""
+"""Checks our own simulator while it runs, and has the public call for that, `check_process`.
+
+Each worker reduces the trace of its chunk to sums and drops it, so memory does not grow with the run.
+"""
 
 from collections.abc import Callable
 from contextlib import closing
@@ -7,6 +10,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
+from numpy.typing import ArrayLike
 
 from zombi_jax.columns.part import Part
 from zombi_jax.columns.ragged import Table, offsets_of
@@ -17,6 +22,7 @@ from zombi_jax.execution import Execution, checked_execution
 from zombi_jax.gillespie.chain import MarkovChain
 from zombi_jax.gillespie.chunk import raise_for_bad_model
 from zombi_jax.gillespie.dynamics import Dynamics
+from zombi_jax.gillespie.generator import GeneratorLike
 from zombi_jax.gillespie.simulate import ProcessSimulator
 from zombi_jax.inputs.checks import resolve_seed, whole_count
 from zombi_jax.models import JumpProcess, Options
@@ -26,31 +32,35 @@ from zombi_jax.run.tracing import traced
 from zombi_jax.validate.checking import reference_for, target_of, with_paths
 from zombi_jax.validate.ensemble import PathSums, Reference
 from zombi_jax.validate.findings import Findings
-from zombi_jax.validate.paths import Target, paths_of_trace
+from zombi_jax.validate.paths import TargetChain, paths_of_trace
 from zombi_jax.validate.report import Report, checked_level, judge
 from zombi_jax.validate.steps import step_findings
 from zombi_jax.validate.strata import Strata, learn_strata
 from zombi_jax.validate.sums import StepSums, sum_steps
 from zombi_jax.verdicts import LEVEL
 
-ENDLESS = 2**60  # rows, for a subject that runs until it has enough events
-_TOLERANCE = 1e-9
-_LEAST_EVENTS = 0.01  # per replicate; fewer must not make a run endless
-_PILOT_ROWS, _PILOT_STEPS = 2**14, 2**17
-_TRACE_BYTES = 2**27  # of one replicate, which is checked up to there
+ENDLESS = 2**60  # the number of replicates of a case that runs until it has enough events
+_TOLERANCE = 1e-9  # the relative rounding error that is allowed in our own total rates and clock
+_LEAST_EVENTS = 0.01  # per replicate; with fewer, a run stops short of its events so as not to be endless
+_PILOT_ROWS, _PILOT_STEPS = 2**14, 2**17  # the most replicates and steps of a pilot run
+_TRACE_BYTES = 2**27  # the longest trace of one replicate; the rest of a longer one is not simulated
 
 
 @dataclass(frozen=True)
-class Subject:
-    """A simulation to check.
+class Case:
+    """One simulation to check, of any level.
 
     Attributes:
-        job_for: The job of some rows.
-        trace_bytes: The size of a row of its trace.
-        is_users: Whether it is a user's process, which may give impossible values.
-        cpu_only: Whether it runs in the fused driver whatever the mode.
-        target: The generator that its states should follow for `total_time`, from the distribution `start`
-            or else from the state that the first replicates start in.
+        job_for: Gives the engine's job for a slice of the replicates.
+        count: The number of replicates, or `ENDLESS`.
+        most_rows: The most replicates in one chunk.
+        trace_bytes: The bytes that one row of its trace takes.
+        layout: The layout of the level's result, which names the channels.
+        is_users: Whether it is a user's process, whose functions may return impossible values.
+        cpu_only: Whether it must run in the fused loop, whichever mode was asked for.
+        target: The chain that its states should follow, or None if only its steps are to be checked.
+        total_time: For how long they should follow that chain.
+        start: The probability of each first state. If None, all replicates start in the same state.
     """
 
     job_for: Callable[[slice], Job]
@@ -60,15 +70,16 @@ class Subject:
     layout: dict[str, Any]
     is_users: bool = False
     cpu_only: bool = False
-    target: Target | None = None
+    target: TargetChain | None = None
     total_time: float = 0.0
-    start: np.ndarray | None = None
+    start: Float[np.ndarray, " state"] | None = None
 
 
 def _trace(
     job: Job, plan: Plan, layout: dict[str, Any], is_users: bool, cancelled: Cancelled
 ) -> tuple[Trace, Batch]:
-    # A limit on events is a fair time to stop at, so what comes before it is a valid trace.
+    """Run a job for its trace. The engine's batch comes back too, for the outcomes and the cost."""
+    # Stopping at a set number of events biases nothing, so what comes before the limit is a valid trace.
     job = replace(job, max_events=min(job.max_events, _TRACE_BYTES // plan.record_bytes))
     batch = plan.loop(traced(job), plan.budget, cancelled)
     if is_users:
@@ -88,6 +99,7 @@ def _summed(
     reference: Reference | None,
     cancelled: Cancelled,
 ) -> Done:
+    """A worker's task: run one chunk, and reduce it to the sums of its steps and of its paths."""
     trace, batch = _trace(job, plan, layout, is_users, cancelled)
     paths = None
     if reference is not None:
@@ -100,44 +112,48 @@ def _summed(
     return Done(len(batch.outcomes.status), batch.cost, (sum_steps(trace, strata, _TOLERANCE), paths))
 
 
-def _pilot(subject: Subject, job: Job) -> tuple[Trace, float]:
-    """A short trace, and its events per replicate. It ignores the settings, so they change no stratum."""
-    plan = plan_for(Execution("fused"), 1).for_records_of(subject.trace_bytes)
+def _pilot(case: Case, job: Job) -> tuple[Trace, float]:
+    """A short first run: its trace, from which the strata are chosen, and its events per replicate.
+
+    It ignores the user's execution settings, so that those cannot change the strata.
+    """
+    plan = plan_for(Execution("fused"), 1).for_records_of(case.trace_bytes)
     plan = plan._replace(budget=min(plan.budget, _PILOT_STEPS))
-    pilot, batch = _trace(job, plan, subject.layout, subject.is_users, None)
+    pilot, batch = _trace(job, plan, case.layout, case.is_users, None)
     return pilot, np.count_nonzero(~pilot.censored) / len(batch.outcomes.status)
 
 
-def _reference(subject: Subject, pilot: Trace) -> Reference | None:
-    if subject.target is None:
+def _reference(case: Case, pilot: Trace) -> Reference | None:
+    """The exact answers for a case that has a target chain, and otherwise None."""
+    if case.target is None:
         return None
-    reference = reference_for(
-        subject.target, subject.target.number(pilot[:1].state), subject.total_time, 1e-6
-    )
-    return reference if subject.start is None else replace(reference, start=subject.start)
+    reference = reference_for(case.target, case.target.number(pilot[:1].state), case.total_time, 1e-6)
+    return reference if case.start is None else replace(reference, start=case.start)
 
 
-def stream(subject: Subject, events: int | None, execution: Execution, progress: Progress) -> Findings:
-    """Check all the rows of a subject, or enough to make `events` unless replicates have hardly any."""
-    execution = replace(execution, mode="fused") if subject.cpu_only else execution
-    pilot_job = subject.job_for(slice(0, min(subject.count, subject.most_rows, _PILOT_ROWS)))
-    plan = plan_for(execution, subject.count, pilot_job.process.fits_one_kernel).for_records_of(
-        subject.trace_bytes
-    )
-    pilot, each = _pilot(subject, pilot_job)
-    strata, reference = learn_strata(pilot), _reference(subject, pilot)
-    count = min(subject.count, int(np.ceil(events / max(each, _LEAST_EVENTS)))) if events else subject.count
+def check_case(case: Case, events: int | None, execution: Execution, progress: Progress) -> Findings:
+    """Simulate a case and check it.
+
+    With `events=None` all its replicates are run. Otherwise they are run until they have made that many
+    events, unless they make hardly any.
+    """
+    execution = replace(execution, mode="fused") if case.cpu_only else execution
+    pilot_job = case.job_for(slice(0, min(case.count, case.most_rows, _PILOT_ROWS)))
+    plan = plan_for(execution, case.count, pilot_job.process.fits_one_kernel).for_records_of(case.trace_bytes)
+    pilot, each = _pilot(case, pilot_job)
+    strata, reference = learn_strata(pilot), _reference(case, pilot)
+    count = min(case.count, int(np.ceil(events / max(each, _LEAST_EVENTS)))) if events else case.count
 
     steps: StepSums | None = None
     paths: PathSums | None = None
     done_rows = 0
     while done_rows < count:
 
-        def task_for(rows: slice, first: int = done_rows) -> Any:
-            job = subject.job_for(slice(first + rows.start, first + rows.stop))
-            return partial(_summed, job, plan, subject.layout, subject.is_users, strata, reference)
+        def task_for(rows: slice, first: int = done_rows) -> Callable[[Cancelled], Done]:
+            job = case.job_for(slice(first + rows.start, first + rows.stop))
+            return partial(_summed, job, plan, case.layout, case.is_users, strata, reference)
 
-        with closing(run_chunks(task_for, count - done_rows, plan, execution, subject.most_rows)) as chunks:
+        with closing(run_chunks(task_for, count - done_rows, plan, execution, case.most_rows)) as chunks:
             for done in chunks:
                 more_steps, more_paths = done.value
                 steps = more_steps if steps is None else steps + more_steps
@@ -146,22 +162,29 @@ def stream(subject: Subject, events: int | None, execution: Execution, progress:
         assert steps is not None
         done_rows = count
         if events is not None and events > steps.events >= _LEAST_EVENTS * count:
-            count = min(subject.count, int(np.ceil(1.001 * count * events / steps.events)))
+            count = min(case.count, int(np.ceil(1.001 * count * events / steps.events)))
     assert steps is not None
     findings = step_findings(steps, pilot)
     return findings if reference is None or paths is None else with_paths(findings, reference, paths)
 
 
-def subject_of(
-    model: Dynamics, total_time: Any, generator: Any, replicates: Any, seed: int | None
-) -> tuple[Subject, int]:
-    """A user's process as a subject, and its seed. Without `replicates` or arrays, its rows never run out."""
+def case_of(
+    model: Dynamics,
+    total_time: ArrayLike,
+    generator: GeneratorLike | None,
+    replicates: int | range | None,
+    seed: int | None,
+) -> tuple[Case, int]:
+    """The case that checks a chain, a network or a user's process, and its seed.
+
+    Its replicates are `ENDLESS` unless `replicates`, or an array in the model, says how many there are.
+    """
     own = JumpProcess.of(model=model, total_time=total_time, max_events=10**9)
     setup, seed = ProcessSimulator(own, Options.of(replicates=replicates)), resolve_seed(seed)
     varying = setup.varying()
     if replicates is None and not varying:
         setup.ids = range(ENDLESS)
-    subject = Subject(
+    case = Case(
         partial(setup.job, seed),
         len(setup.ids),
         setup.most_rows,
@@ -174,41 +197,44 @@ def subject_of(
             raise ValueError(
                 f"a check against a generator needs one model, but {next(iter(varying))} is an array"
             )
-        target = target_of(generator, subject.layout)
-        target.check_size(subject.layout)
+        target = target_of(generator, case.layout)
+        target.check_size(case.layout)
         start = model.start if isinstance(model, MarkovChain) and model.start.ndim else None
-        subject = replace(subject, target=target, total_time=float(own.total_time), start=start)
-    return subject, seed
+        case = replace(case, target=target, total_time=float(own.total_time), start=start)
+    return case, seed
 
 
 def check_process(
     model: Dynamics,
-    total_time: Any,
+    total_time: ArrayLike,
     *,
     events: int | None = None,
     replicates: int | range | None = None,
-    generator: Any = None,
+    generator: GeneratorLike | None = None,
     seed: int | None = None,
     level: float = LEVEL,
     execution: Execution | None = None,
 ) -> Report:
-    """Simulate a model and check every step, in memory that does not grow with the run.
+    """Simulate a model and make the checks of `check_trace` on it, without storing the trace.
 
     Args:
-        model, total_time, replicates, seed: As for `gillespie.simulate`.
-        events: Run replicates until there are at least this many events. With neither this nor a number
-            of replicates, a million.
-        generator: Also check the replicates against this generator.
+        model: A `MarkovChain`, `Reactions` or `Process` of `zombi_jax.gillespie`.
+        total_time: How long each replicate lasts.
+        events: Run replicates until they have made at least this many events. The default is a million,
+            unless `replicates` or an array in the model sets the number of replicates.
+        replicates: The number of replicates, or a range of their ids.
+        generator: A generator that the replicates should follow, for the checks of `check_ensemble` too.
+        seed: The random seed. By default a new one is drawn, which the report has in `about`.
         level: The chance that a correct simulator fails any check.
-        execution: How to run. Chunks and workers change no event, but may change how the sums round.
+        execution: How to run. The chunks and workers change no event, but may change how the sums round.
     """
     level, settings = checked_level(level), checked_execution(execution)
-    subject, seed = subject_of(model, total_time, generator, replicates, seed)
-    if events is not None or subject.count == ENDLESS:
+    case, seed = case_of(model, total_time, generator, replicates, seed)
+    if events is not None or case.count == ENDLESS:
         events = whole_count("events", 10**6 if events is None else events, 10**15)
     with closing(
-        Progress(events or subject.count, settings.progress, "events" if events else "replicates")
+        Progress(events or case.count, settings.progress, "events" if events else "replicates")
     ) as progress:
         return judge(
-            stream(subject, events, settings, progress), level, {"seed": str(seed), "model": repr(model)}
+            check_case(case, events, settings, progress), level, {"seed": str(seed), "model": repr(model)}
         )

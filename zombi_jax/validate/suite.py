@@ -1,4 +1,7 @@
-"""The cases with which `zombi-jax validate` checks the installed simulator. Each level adds its own."""
+"""`check_installation`, and the cases that it runs for `zombi-jax validate`.
+
+A case is one model that exercises a level. A new level adds its own to `CASES`.
+"""
 
 import ctypes
 import sys
@@ -23,6 +26,7 @@ from zombi_jax.joint.simulate import JointSimulator
 from zombi_jax.models import BirthDeath, DiscreteTrait, GeneFamilies, Options, OrderedGenomes, StateDependent
 from zombi_jax.rates import scope
 from zombi_jax.rates.modifiers import ByFamily, ByLineage, DrivenBy, FromParent, OnTime, OnTotalDiversity
+from zombi_jax.rates.rate import RateLike
 from zombi_jax.results.progress import Progress
 from zombi_jax.species import SpeciesTrees, simulate_species_tree
 from zombi_jax.species.simulate import TreeSimulator
@@ -33,7 +37,7 @@ from zombi_jax.validate.checking import target_of
 from zombi_jax.validate.closed_forms import closed_forms, sequence_ends
 from zombi_jax.validate.findings import Findings
 from zombi_jax.validate.report import Report, checked_level, judge
-from zombi_jax.validate.streaming import ENDLESS, Subject, stream, subject_of
+from zombi_jax.validate.streaming import ENDLESS, Case, case_of, check_case
 from zombi_jax.verdicts import EVENTS, LEVEL
 
 _OPTIONS = Options.of(on_limit="flag")
@@ -41,16 +45,19 @@ _RATES = np.array([[0, 2, 1, 0], [1, 0, 3, 0.01], [0, 20, 0, 4], [0.5, 0, 0.5, 0
 _CLOSED = {"traits-closed": closed_forms, "sequences": sequence_ends}  # these take no Gillespie steps
 
 
-def _grown(simulator: TreeSimulator, seed: int) -> Subject:
+def _grown(simulator: TreeSimulator, seed: int) -> Case:
+    """The case of a simulator that grows trees, with or without a trait."""
     job = partial(simulator.job, seed, range(ENDLESS))
-    return Subject(job, ENDLESS, 2**20, simulator.trace_bytes, simulator.layout())
+    return Case(job, ENDLESS, 2**20, simulator.trace_bytes, simulator.layout())
 
 
-def _trees(birth: Any, death: Any, seed: int, **keywords: Any) -> Subject:
+def _trees(birth: RateLike, death: RateLike, seed: int, **keywords: Any) -> Case:
+    """Birth-death trees, with the keywords of `simulate_species_tree`."""
     return _grown(TreeSimulator(BirthDeath.of(birth=birth, death=death, **keywords), _OPTIONS), seed)
 
 
-def _joint(seed: int) -> Subject:
+def _joint(seed: int) -> Case:
+    """A BiSSE model, whose trait may also change at speciation."""
     trait = discrete(
         states=["slow", "fast"], switch={"slow->fast": 0.3, "fast->slow": 0.6}, at_speciation=0.1
     )
@@ -59,7 +66,8 @@ def _joint(seed: int) -> Subject:
     return _grown(JointSimulator(model, _OPTIONS), seed)
 
 
-def _switches(tree: SpeciesTrees, seed: int, **keywords: Any) -> Subject:
+def _switches(tree: SpeciesTrees, seed: int, **keywords: Any) -> Case:
+    """The history of an Mk trait on a tree, with the keywords of `simulate_discrete`."""
     model = Mk(DiscreteTrait.of(**keywords, trace=True), _OPTIONS)
     pairing, plan = Pairing(tree, model.table.rates, {}, ENDLESS), plan_for(Execution("fused"), 1)
 
@@ -68,31 +76,33 @@ def _switches(tree: SpeciesTrees, seed: int, **keywords: Any) -> Subject:
             model.trait.params(rows), pairing.map_inputs(rows, seed, model.level, None), plan, None
         )[0]
 
-    return Subject(job, ENDLESS, 2**16, model.record_bytes, model.layout())
+    return Case(job, ENDLESS, 2**16, model.record_bytes, model.layout())
 
 
-def _driven_trait(seed: int) -> Subject:
+def _driven_trait(seed: int) -> Case:
+    """An Mk trait whose rates follow both another trait and a schedule."""
     tree = simulate_species_tree(1.0, 0.3, n_extant=30, seed=0)
     habitat = simulate_discrete(tree, states=["land", "water"], switch=0.4, seed=0)
     switch = _RATES * DrivenBy(habitat, {"water": 3}) * OnTime({0: 1, 2: 0.5})
     return _switches(tree, seed, states=len(_RATES), switch=switch, at_speciation=0.2)
 
 
-def _trait_on_a_branch(seed: int) -> Subject:
-    """An Mk trait against its generator."""
-    tree, schedule = simulate_species_tree(0.0, total_time=8.0), {0: 1.0, 3: 0.4}
+def _trait_on_a_branch(seed: int) -> Case:
+    """An Mk trait on a tree of one branch, where it is a finite chain with a known generator."""
+    tree, schedule = simulate_species_tree(0.0, total_time=8.0), {0.0: 1.0, 3.0: 0.4}
     trait = _switches(tree, seed, states=len(_RATES), switch=_RATES * OnTime(schedule), start=0)
     generator = {time: factor * _with_diagonal(_RATES) for time, factor in schedule.items()}
     return replace(trait, target=target_of(generator), total_time=8.0)
 
 
 def _with_diagonal(jumps: np.ndarray) -> np.ndarray:
+    """The generator that has these rates off its diagonal."""
     return jumps - np.diag(jumps.sum(axis=1))
 
 
-def _tree_counts(seed: int) -> Subject:
-    """The living lineages against their master equation, which is written here without the simulator."""
-    cap, schedule = 40, {0: 1.0, 4: 0.4}
+def _tree_counts(seed: int) -> Case:
+    """The number of living lineages against its master equation, which is written here independently."""
+    cap, schedule = 40, {0.0: 1.0, 4.0: 0.4}
     trees = _trees(2.0 * OnTime(schedule) * OnTotalDiversity(cap), 0.5, seed, total_time=8.0)
     count = np.arange(cap + 1.0)
     births, deaths = np.diag((2.0 * count * (1 - count / cap))[:-1], 1), np.diag(0.5 * count[1:], -1)
@@ -100,17 +110,20 @@ def _tree_counts(seed: int) -> Subject:
     return replace(trees, target=target_of(generator), total_time=8.0)
 
 
-def _chain(seed: int) -> Subject:
-    generator = {0: _with_diagonal(_RATES), 6: _with_diagonal(_RATES.T)}
-    return subject_of(MarkovChain(generator), 12.0, generator, None, seed)[0]
+def _chain(seed: int) -> Case:
+    """A finite chain whose generator changes halfway."""
+    generator = {0.0: _with_diagonal(_RATES), 6.0: _with_diagonal(_RATES.T)}
+    return case_of(MarkovChain(generator), 12.0, generator, None, seed)[0]
 
 
-def _epidemic(seed: int) -> Subject:
+def _epidemic(seed: int) -> Case:
+    """An SIRS epidemic as a reaction network, against its generator."""
     network = Reactions({"S + I -> 2 I": 0.05, "I -> R": 1.0, "R -> S": 0.2}, start={"S": 37, "I": 3})
-    return subject_of(network, 8.0, network.generator(), None, seed)[0]
+    return case_of(network, 8.0, network.generator(), None, seed)[0]
 
 
-def _genomes(kind: type[GeneFamilies], seed: int, **keywords: Any) -> Subject:
+def _genomes(kind: type[GeneFamilies], seed: int, **keywords: Any) -> Case:
+    """Gene families or ordered genomes on a small tree."""
     rates = {"duplication": 0.3, "transfer": 0.2, "loss": 0.4 * OnTime({0: 1, 2: 1.5}), "origination": 1.0}
     model = GenomeSimulator(kind.of(**rates, **keywords, initial_families=20, trace=True), _OPTIONS)
     tree, plan = simulate_species_tree(1.0, 0.3, n_extant=15, seed=0), plan_for(Execution("fused"), 1)
@@ -119,10 +132,10 @@ def _genomes(kind: type[GeneFamilies], seed: int, **keywords: Any) -> Subject:
     def job(rows: slice) -> Job:
         return model.evolver(rows).job(pairing.map_inputs(rows, seed, model.level, None), plan, None)[0]
 
-    return Subject(job, ENDLESS, 2**16, model.record_bytes, model.layout(), cpu_only=model.is_coupled)
+    return Case(job, ENDLESS, 2**16, model.record_bytes, model.layout(), cpu_only=model.is_coupled)
 
 
-CASES: dict[str, Callable[[int], Subject]] = {
+CASES: dict[str, Callable[[int], Case]] = {
     "species": partial(_trees, 1.0, 0.3, until_extant=100),
     "species-exact": partial(_trees, 1.0, 0.5, n_extant=50, sampling=0.8),
     "species-random": partial(
@@ -154,7 +167,15 @@ def check_installation(
     level: float = LEVEL,
     execution: Execution | None = None,
 ) -> Report:
-    """Check the simulator on this machine, with at least `events` events shared among the cases."""
+    """Check that every level simulates correctly on this machine, as `zombi-jax validate` does.
+
+    Args:
+        events: The least number of events to check, which the cases share equally.
+        cases: The names of the cases to run, such as "species" or "genomes". By default all are run.
+        seed: The random seed. By default a new one is drawn, which the report has in `about`.
+        level: The chance that a correct simulator fails any check.
+        execution: How to run, and on which device.
+    """
     known = [*CASES, *_CLOSED]
     names = list(dict.fromkeys([cases] if isinstance(cases, str) else cases or known))
     if unknown := [name for name in names if name not in known]:
@@ -169,7 +190,7 @@ def check_installation(
             if name in _CLOSED:
                 found = _CLOSED[name](own_seed, share, replace(settings, progress=False))
             else:
-                found = stream(CASES[name](own_seed), share, settings, progress)
+                found = check_case(CASES[name](own_seed), share, settings, progress)
             every = (every | found.of_case(name))._replace(events=every.events + found.events)
             if sys.platform == "linux":  # glibc would hold on to some 60 MB that each case has freed
                 ctypes.CDLL(None).malloc_trim(0)

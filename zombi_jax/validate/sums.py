@@ -1,32 +1,35 @@
-"""All that the checks of single steps need from a trace, as sums that add up over its chunks.
+"""Reduces a trace to the sums that the checks of single steps need. They add up over the trace's pieces.
 
-An interval's exposure is its total rate times its length. A correct simulator ends intervals at a hazard of
-1 per unit of exposure, and that stays true however horizons cut them short. A cell is a stratum and a bin
-of exposure.
+An interval's exposure is its total rate times its length. A correct simulator ends intervals with events at a
+hazard of 1 per unit of exposure, and that stays true however horizons cut them short. The sums are kept by
+cell, and a cell is one stratum (see `strata.py`) and one bin of exposure.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntFlag
 from functools import partial
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Bool, Float, Int, Shaped, UInt8
 
+from zombi_jax.engine.aliases import AnyArray, FloatScalar, IntScalar
 from zombi_jax.engine.devices import on_host
 from zombi_jax.engine.kernel import embedded_kernel
 from zombi_jax.engine.sumtree import RADIX
 from zombi_jax.engine.xla import get, put
 from zombi_jax.results.trace import CENSORED, Trace
 from zombi_jax.validate.scores import Cells
-from zombi_jax.validate.strata import Lookup, Strata, features, most_strata, strata_of
+from zombi_jax.validate.strata import Strata, StratumLookup, features, most_strata, strata_of
 
-# Two bins for each power of two, so that a bin can be read from the bits of a float.
+# Where each bin of exposure begins. There are two for each power of two, so a float's bits give its bin.
 EDGES = np.array([0, *(2.0**power * step for power in range(-8, 3) for step in (1, 1.5)), 8])
-_BATCH_CELLS = 2**17
+_BATCH_CELLS = 2**17  # propensities in one compiled call
 
 
 class Breach(IntFlag):
@@ -40,23 +43,31 @@ class Breach(IntFlag):
 
 
 class _Rows(NamedTuple):
-    """A batch of rows, after one that is there only as the row before the first."""
+    """The columns of some rows of a trace. In a batch, the first is there only to precede the second.
 
-    propensities: Any
-    holding_time: Any
-    channel: Any
-    opens: Any
-    total: Any
-    time: Any
-    features: Any
+    Attributes:
+        opens: Whether the row is the first of its replicate.
+        features: The columns that identify its state.
+    """
+
+    propensities: Float[AnyArray, "row channel"]
+    holding_time: Float[AnyArray, " row"]
+    channel: Int[AnyArray, " row"]
+    opens: Bool[AnyArray, " row"]
+    total: Float[AnyArray, " row"] | None
+    time: Float[AnyArray, " row"] | None
+    features: tuple[Shaped[AnyArray, " row"], ...]
 
 
-def _row_sums(table: Array) -> Any:
-    """XLA is slow to reduce a short last axis."""
-    return sum(table.T) if table.shape[1] <= RADIX else table.sum(axis=1)
+def _row_sums(table: Shaped[Array, "row channel"]) -> Shaped[Array, " row"]:
+    """The sum of each row. A few columns are added one by one, as XLA is slow to reduce a short last axis."""
+    return jnp.asarray(sum(table.T)) if table.shape[1] <= RADIX else table.sum(axis=1)
 
 
-def _breaches(rows: _Rows, before: _Rows, total: Array, tolerance: Array) -> Array:
+def _breaches(
+    rows: _Rows, before: _Rows, total: Float[Array, " row"], tolerance: FloatScalar
+) -> UInt8[Array, " row"]:
+    """The rules that each row breaks, as the bits of `Breach`. `before` has the row before each."""
     rates, wait, fired = rows.propensities, rows.holding_time, rows.channel != CENSORED
     broken = {
         Breach.PROPENSITY: ~(total < jnp.inf) | (_row_sums(rates < 0) > 0),
@@ -73,19 +84,22 @@ def _breaches(rows: _Rows, before: _Rows, total: Array, tolerance: Array) -> Arr
     if rows.time is not None:
         restarts = rows.opens | close(rows.time, wait)
         broken[Breach.CLOCK] = ~(restarts | close(rows.time, before.time + wait))
-    return sum(jnp.where(mask, jnp.uint8(breach), jnp.uint8(0)) for breach, mask in broken.items())  # type: ignore[return-value]
+    return jnp.asarray(sum(jnp.where(mask, jnp.uint8(bit), jnp.uint8(0)) for bit, mask in broken.items()))
 
 
-def _bins(exposure: Array) -> Array:
+def _bins(exposure: Float[Array, " row"]) -> Int[Array, " row"]:
+    """The bin of each exposure, from the float's exponent and the first bit of its fraction."""
     halves = (lax.bitcast_convert_type(exposure, jnp.int64) >> 51) - (EDGES[1].view(np.int64) >> 51)
     return jnp.clip(halves + 1, 0, len(EDGES) - 1).astype(jnp.int32)
 
 
-def _terms(rates: Array, channel: Array, exposure: Array) -> Array:
-    """What one row adds. `quantities` tells them apart."""
+def _terms(
+    rates: Float[Array, " channel"], channel: IntScalar, exposure: FloatScalar
+) -> Float[Array, " quantity"]:
+    """What one row adds to the sums of its cell, in the order that `quantities` describes."""
     total = rates.sum()
 
-    def of_channel(number: Any, rate: Array, tail: Array) -> tuple[Array, ...]:
+    def of_channel(number: int | Array, rate: Array, tail: Array) -> tuple[Array, ...]:
         share = rate / total * (channel != CENSORED)
         # Each channel against all later ones, among the events that took no earlier one. Unlike the plain
         # shares, these choices are uncorrelated.
@@ -93,7 +107,7 @@ def _terms(rates: Array, channel: Array, exposure: Array) -> Array:
         of_odds = odds, odds * (1 - odds), odds * (1 - odds) * (1 - 2 * odds)
         return jnp.float64(channel == number), share, share * (1 - share), *of_odds
 
-    kinds: Any
+    kinds: Sequence[AnyArray]
     if len(rates) > RADIX:
         kinds = of_channel(jnp.arange(len(rates)), rates, lax.cumsum(rates, reverse=True))
     else:  # XLA is slow on short vectors
@@ -103,14 +117,29 @@ def _terms(rates: Array, channel: Array, exposure: Array) -> Array:
 
 
 def quantities(table: np.ndarray) -> list[np.ndarray]:
-    """The rows, the exposure and the events; then two cumulants of the shares, and three of the choices."""
+    """Split the last axis of a table of sums into its eight parts.
+
+    The first two are the number of rows and their exposure. The next three have an entry for each channel:
+    its events, and the mean and variance of that count. The last three are the cumulants of each channel's
+    choice against all later channels, which the last channel does not have.
+    """
     count = (table.shape[-1] + 1) // 6
     return np.split(table, np.cumsum([1, 1, count, count, count, count - 1, count - 1]), axis=-1)
 
 
 @partial(jax.jit, donate_argnums=0)
-def _add(table: Array, batch: _Rows, count: Array, lookup: Lookup, tolerance: Array) -> tuple[Array, Array]:
-    """Add the first `count` rows of a batch to the table, whose last cell takes those that make no sense."""
+def _add(
+    table: Float[Array, "cell quantity"],
+    batch: _Rows,
+    count: IntScalar,
+    lookup: StratumLookup,
+    tolerance: FloatScalar,
+) -> tuple[Float[Array, "cell quantity"], UInt8[Array, " row"]]:
+    """Add the first `count` rows of a batch to the table, and give the rules that each row breaks.
+
+    Rows that cannot be used, such as those with a negative rate, go to the table's last cell, which is
+    dropped.
+    """
     rows, before = (jax.tree.map(lambda x, part=part: x[part], batch) for part in (np.s_[1:], np.s_[:-1]))
     rates, total = rows.propensities, _row_sums(rows.propensities)
     breaches = _breaches(rows, before, total, tolerance)
@@ -120,11 +149,11 @@ def _add(table: Array, batch: _Rows, count: Array, lookup: Lookup, tolerance: Ar
     usable = (breaches & (Breach.PROPENSITY | Breach.ZERO_RATE | Breach.HOLDING_TIME) == 0) & (total > 0)
     cells = jnp.where(usable, stratum * len(EDGES) + _bins(exposure), len(table) - 1)
 
-    def turn(row: Array, table: Array) -> Array:
+    def add_row(row: Array, table: Array) -> Array:
         cell, terms = get(cells, row), _terms(*(get(x, row) for x in (rates, rows.channel, exposure)))
         return put(table, cell, get(table, cell) + terms)
 
-    return embedded_kernel(partial(lax.fori_loop, jnp.int32(0), count, turn), table), breaches
+    return embedded_kernel(partial(lax.fori_loop, jnp.int32(0), count, add_row), table), breaches
 
 
 def _rows_of(trace: Trace) -> _Rows:
@@ -138,7 +167,7 @@ def _rows_of(trace: Trace) -> _Rows:
 
 
 def _window(column: np.ndarray, start: int, size: int) -> np.ndarray:
-    """`size` rows from `start`, after the row before. Beyond either end there are zeros."""
+    """A batch of a column: the row before `start`, then `size` rows. Beyond either end are zeros."""
     rows = column[max(start - 1, 0) : start + size]
     if len(rows) > size:
         return np.ascontiguousarray(rows)
@@ -147,8 +176,10 @@ def _window(column: np.ndarray, start: int, size: int) -> np.ndarray:
     return window
 
 
-def sum_rows(trace: Trace, strata: Strata, tolerance: float, skip: int) -> tuple[np.ndarray, np.ndarray]:
-    """From row `skip` on: the sums by stratum, bin and quantity, and the `Breach` of each row."""
+def sum_rows(
+    trace: Trace, strata: Strata, tolerance: float, skip: int
+) -> tuple[Float[np.ndarray, "stratum bin quantity"], UInt8[np.ndarray, " row"]]:
+    """The sums of a trace's rows from number `skip` on, and the rules that each of those rows breaks."""
     count, rows = len(trace.channels), _rows_of(trace)
     size, breaches = max(256, _BATCH_CELLS // max(count, 2)), [np.empty(0, np.uint8)]
     with on_host():
@@ -162,8 +193,8 @@ def sum_rows(trace: Trace, strata: Strata, tolerance: float, skip: int) -> tuple
     return cells[: len(strata.labels)], np.concatenate(breaches)[: len(trace) - skip]
 
 
-class Offence(NamedTuple):
-    """How many rows break a rule, and the first: its number in the trace, and the row itself."""
+class Violation(NamedTuple):
+    """The rows that break one rule: how many there are, the number of the first, and that row itself."""
 
     rows: int
     number: int
@@ -172,27 +203,41 @@ class Offence(NamedTuple):
 
 @dataclass(frozen=True)
 class StepSums:
-    """The sums of some rows. `table` is by stratum, bin of exposure and quantity."""
+    """All that the checks need of some consecutive rows of a trace. Adding two joins their rows.
+
+    Attributes:
+        channels: The names of the channels.
+        strata: The strata, which must be the same in sums that are added.
+        table: The sums of each cell, which `quantities` takes apart.
+        rows: The number of rows.
+        events: The number of those that end in an event.
+        violations: For each rule of bookkeeping that is broken, the rows that break it.
+    """
 
     channels: tuple[str, ...]
     strata: Strata
-    table: np.ndarray
+    table: Float[np.ndarray, "stratum bin quantity"]
     rows: int
     events: int
-    offences: dict[Breach, Offence]
+    violations: dict[Breach, Violation]
 
     def __add__(self, later: "StepSums") -> "StepSums":
-        offences = {
-            rule: each._replace(number=self.rows + each.number) for rule, each in later.offences.items()
+        violations = {
+            rule: each._replace(number=self.rows + each.number) for rule, each in later.violations.items()
         }
-        for rule, each in self.offences.items():
-            offences[rule] = each._replace(rows=each.rows + (offences[rule].rows if rule in offences else 0))
+        for rule, each in self.violations.items():
+            violations[rule] = each._replace(
+                rows=each.rows + (violations[rule].rows if rule in violations else 0)
+            )
         rows, events = self.rows + later.rows, self.events + later.events
-        return StepSums(self.channels, self.strata, self.table + later.table, rows, events, offences)
+        return StepSums(self.channels, self.strata, self.table + later.table, rows, events, violations)
 
     @property
     def hazards(self) -> Cells:
-        """By stratum and bin: the events, against the exposure that all intervals spent in the bin."""
+        """By stratum and bin: the events in the bin, against the exposure that intervals spent within it.
+
+        An interval that ends in a later bin has passed through the whole of this one.
+        """
         rows, exposure, events = (x.sum(axis=2) for x in quantities(self.table)[:3])
         passed_through = rows[:, ::-1].cumsum(axis=1)[:, ::-1] - rows
         inside = np.maximum(exposure - rows * EDGES, 0)
@@ -200,7 +245,7 @@ class StepSums:
 
     @property
     def shares(self) -> Cells:
-        """By stratum, bin and channel: the events, against the sum of their probabilities."""
+        """By stratum, bin and channel: the channel's events, against the sum of its probabilities."""
         events, expected, variance = quantities(self.table)[2:5]
         # For the report only, so the skewness of a binomial count is close enough.
         third = variance * (1 - 2 * expected / np.maximum(events.sum(axis=2, keepdims=True), 1))
@@ -208,16 +253,19 @@ class StepSums:
 
     @property
     def choices(self) -> Cells:
-        """By stratum, bin and channel but the last: its events, against those of all later channels."""
+        """Like `shares`, but each channel is tested only among the events that took no earlier channel.
+
+        That makes the cells uncorrelated. The last channel is left out, since nothing is left to choose.
+        """
         sums = quantities(self.table)
         return Cells(sums[2][..., :-1], *sums[5:])
 
 
 def sum_steps(trace: Trace, strata: Strata, tolerance: float, skip: int = 0) -> StepSums:
-    """The sums of a trace. Its first `skip` rows have been counted, and only tell what came before."""
-    (cells, breaches), offences = sum_rows(trace, strata, tolerance, skip), {}
+    """The sums of a piece of a trace. Its first `skip` rows only tell what came before the rest."""
+    (cells, breaches), violations = sum_rows(trace, strata, tolerance, skip), {}
     for rule in Breach(int(np.bitwise_or.reduce(breaches))):
         found = np.flatnonzero(breaches & rule.value)
-        offences[rule] = Offence(len(found), int(found[0]), trace[found[:1] + skip])
+        violations[rule] = Violation(len(found), int(found[0]), trace[found[:1] + skip])
     events = int(np.count_nonzero(trace.channel[skip:] != CENSORED))
-    return StepSums(tuple(trace.channels), strata, cells, len(trace) - skip, events, offences)
+    return StepSums(tuple(trace.channels), strata, cells, len(trace) - skip, events, violations)

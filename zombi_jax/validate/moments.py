@@ -1,4 +1,9 @@
-"""Tests the means of quantities that each replicate has, by their spread between replicates."""
+"""Tests the means of quantities that each replicate has, such as its time in each state.
+
+Their exact means are known but their variances are not, so the test uses the covariance between replicates.
+The quantities are merged into a few groups of neighbours, and a group's error is its sum in one replicate
+less the exact mean of that sum.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -6,53 +11,63 @@ from dataclasses import dataclass, replace
 import jax
 import numpy as np
 from jax import Array
+from jaxtyping import Float, Int
 
 from zombi_jax.engine.devices import on_host
 from zombi_jax.validate.findings import Check, Comparison
 from zombi_jax.validate.scores import LEAST_VARIANCE, Cells, combined, compare, run_starts
 
 _GROUPS = 16  # the quantities are tested together, in at most this many groups of neighbours
-_BATCH = 4096
-_SAMPLE = 2**16  # replicates that are kept, to tell skewness
-_LEAST_REPLICATES = 200  # that a score must rest on, in effect
+_BATCH = 4096  # replicates in one compiled product, so that only one shape is compiled
+_SAMPLE = 2**16  # replicates whose errors are kept, to estimate the skewness
+_LEAST_REPLICATES = 200  # the effective sample size that a score needs
 
 
 @jax.jit
-def _moments(batch: Array) -> tuple[Array, Array]:
+def _moments(
+    batch: Float[Array, "replicate group"],
+) -> tuple[Float[Array, " group"], Float[Array, "group group"]]:
     return batch.sum(axis=0), batch.T @ batch
 
 
 @dataclass(frozen=True)
-class Spread:
-    """Sums over replicates.
+class Moments:
+    """The sums over some replicates that the test needs. They add up over chunks.
 
     Attributes:
+        expected: The exact mean of each quantity.
         group: The group of each quantity.
-        powers: For each quantity, the sums of its first three powers and the replicates that have any.
-        first, second: The sums of the groups' errors, and of their products.
+        count: The number of replicates.
+        powers: Four rows: the sums of each quantity's first, second and third powers, and the number of
+            replicates in which it is not zero.
+        first: The sum of each group's errors.
+        second: The sums of the products of each two groups' errors.
         sample: The groups' errors in the first replicates.
     """
 
-    expected: np.ndarray
-    group: np.ndarray
+    expected: Float[np.ndarray, " quantity"]
+    group: Int[np.ndarray, " quantity"]
     count: int
-    powers: np.ndarray
-    first: np.ndarray
-    second: np.ndarray
-    sample: np.ndarray
+    powers: Float[np.ndarray, "4 quantity"]
+    first: Float[np.ndarray, " group"]
+    second: Float[np.ndarray, "group group"]
+    sample: Float[np.ndarray, "replicate group"]
 
     @staticmethod
-    def around(expected: np.ndarray) -> "Spread":
-        """Empty sums, for quantities with these means."""
+    def around(expected: np.ndarray) -> "Moments":
+        """The sums of no replicates, for quantities that have these exact means."""
         starts = np.arange(len(expected))
         if len(expected) > _GROUPS:
             starts = run_starts(expected, max(expected.sum() / _GROUPS, 1e-300))[:_GROUPS]
         group = np.searchsorted(starts[1:], np.arange(len(expected)), side="right")
         zeros = np.zeros((_GROUPS, _GROUPS))
-        return Spread(expected, group, 0, np.zeros((4, len(expected))), zeros[0], zeros, zeros[:0])
+        return Moments(expected, group, 0, np.zeros((4, len(expected))), zeros[0], zeros, zeros[:0])
 
-    def of(self, count: int, row: np.ndarray, quantity: np.ndarray, value: np.ndarray) -> "Spread":
-        """The sums of `count` other replicates, from their values that are not zero."""
+    def of(self, count: int, row: np.ndarray, quantity: np.ndarray, value: np.ndarray) -> "Moments":
+        """The sums of `count` other replicates, for the same quantities.
+
+        Only values that are not zero need be given, each with the `row` of its replicate and its `quantity`.
+        """
         size = len(self.expected)
         powers = np.stack(
             [
@@ -68,21 +83,21 @@ class Spread:
         with on_host():
             moments = [_moments(batch) for batch in errors.reshape(-1, _BATCH, _GROUPS)]
         first, second = (np.sum(each, axis=0) for each in zip(*moments, strict=True))
-        return Spread(self.expected, self.group, count, powers, first, second, errors[: min(count, _SAMPLE)])
+        return Moments(self.expected, self.group, count, powers, first, second, errors[: min(count, _SAMPLE)])
 
-    def __add__(self, later: "Spread") -> "Spread":
-        room = _SAMPLE - len(self.sample)
+    def __add__(self, later: "Moments") -> "Moments":
+        wanted = _SAMPLE - len(self.sample)
         return replace(
             self,
             count=self.count + later.count,
             powers=self.powers + later.powers,
             first=self.first + later.first,
             second=self.second + later.second,
-            sample=np.concatenate([self.sample, later.sample[:room]]) if room else self.sample,
+            sample=np.concatenate([self.sample, later.sample[:wanted]]) if wanted else self.sample,
         )
 
     def _scores(self) -> np.ndarray:
-        """Uncorrelated scores. Each is that of one group, less what the earlier ones predict of it."""
+        """Uncorrelated normal scores: that of each group's mean error, less what earlier groups predict."""
         count, mean = self.count, self.first / self.count
         covariance, sample = (
             self.second / count - np.outer(mean, mean),
@@ -108,16 +123,20 @@ class Spread:
         return np.array(scores)
 
     def _cells(self, variance: np.ndarray, known: np.ndarray) -> Cells:
-        """The quantities as counts, whose variance is the number of replicates that should be behind them."""
+        """The quantities rescaled as counts, for the rows of the report.
+
+        The variance of each is the number of replicates in which it should be other than zero. `known` marks
+        those that have enough such replicates for their `variance` to be trusted.
+        """
         count, (mean, square, cube, _) = self.count, self.powers / self.count
         unit = np.sqrt(np.where(known, variance * count / np.maximum(self.powers[3], 1), np.inf))
         third = count * (cube - 3 * mean * square + 2 * mean**3) / unit**3
-        # A rare quantity that comes out low also comes out with a low spread.
+        # A rare quantity that comes out low also comes out with a low variance, which this corrects.
         ratio = np.where(known, self.expected.clip(1e-12 * mean) / np.where(known, mean, 1), 0)
         return Cells(count * mean / unit, count * self.expected / unit, self.powers[3] * ratio, third * ratio)
 
     def check(self, label: Callable[[int], str], applies: bool) -> Check:
-        """The test of all the means."""
+        """Test all the means at once. `label` names a quantity, and `applies` is False if none can vary."""
         count, scores = self.count, self._scores()
         mean, square = self.powers[:2] / count
         variance = np.maximum(square - mean**2, 0)
@@ -138,7 +157,7 @@ class Spread:
                 )
             )
         # If all replicates do the same, as on a one-way path to absorption, no more of them would tell more.
-        # But a faulty simulator may also do the same each time, so it must be what nearly all should do.
+        # But a faulty simulator may also do the same each time, so what they did must be the usual path.
         is_usual = count * np.abs(mean - self.expected).sum() < LEAST_VARIANCE * mean.max(initial=0)
         is_alike = count >= _LEAST_REPLICATES and not (variance > 1e-12 * square).any()
         applies = applies and not (is_usual and is_alike and not len(scores))
