@@ -4,7 +4,7 @@ import numpy as np
 from jaxtyping import Int
 
 from zombi_jax.columns.part import Part
-from zombi_jax.columns.ragged import Table, keyed
+from zombi_jax.columns.ragged import Table, row_sort_keys
 from zombi_jax.genomes import log
 from zombi_jax.genomes.forest import SpeciesIndex
 from zombi_jax.trees.nodes import daughters_of
@@ -69,6 +69,6 @@ def chromosome_history(part: Part, species_index: SpeciesIndex) -> tuple[Table, 
         ),
         "species_node": np.concatenate([roots, at, split]),
     }
-    order = np.lexsort((columns["species_node"], keyed(rows, columns["time"])))
+    order = np.lexsort((columns["species_node"], row_sort_keys(rows, columns["time"])))
     events = Table.of(np.bincount(rows, minlength=len(part)), {name: x[order] for name, x in columns.items()})
     return events, Table.join(parents).take(order), Table.join(children).take(order)

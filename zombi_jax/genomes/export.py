@@ -13,7 +13,7 @@ import pyarrow as pa
 from jaxtyping import Int
 
 from zombi_jax.columns.part import Part
-from zombi_jax.columns.ragged import Table, keyed, offsets_of
+from zombi_jax.columns.ragged import Table, offsets_of, row_sort_keys
 from zombi_jax.fixed_tree.result import OnTrees
 from zombi_jax.genomes import formats, log
 from zombi_jax.genomes.chromosomes import (
@@ -114,7 +114,7 @@ def initial_places(part: Part, forest: GeneForest, topology: str) -> Places:
 def segment_columns(part: Part, forest: GeneForest, events: Table) -> dict[str, pa.Array]:
     """For each event of a gene, the gene segment that it was part of, which is found by its time."""
     moves = part.tables[log.MOVES]
-    keys, wanted = keyed(moves.rows, moves["time"]), keyed(events.rows, events["time"])
+    keys, wanted = row_sort_keys(moves.rows, moves["time"]), row_sort_keys(events.rows, events["time"])
     move = np.searchsorted(keys, wanted)
     is_split = (forest.kind[events["entry"]] == SPECIATION) & (forest.end[events["entry"]] == events["time"])
     move[is_split | (np.append(keys, -1)[move] != wanted)] = -1

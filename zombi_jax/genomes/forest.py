@@ -16,7 +16,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from zombi_jax.columns.part import Part
-from zombi_jax.columns.ragged import Table, keyed, offsets_of
+from zombi_jax.columns.ragged import Table, offsets_of, row_sort_keys
 from zombi_jax.engine.host import host_memory
 from zombi_jax.errors import LimitError
 from zombi_jax.genomes import log
@@ -194,7 +194,7 @@ def forest_of(
 
     # Each duplication or transfer cuts its residence into one more copy, in order of time.
     forked = np.searchsorted(residences, own[forks] + ranks[source[forks]])
-    in_time = np.argsort(keyed(forked, genes["time"][forks]), kind="stable")
+    in_time = np.argsort(row_sort_keys(forked, genes["time"][forks]), kind="stable")
     sizes = 1 + np.bincount(forked, minlength=len(residences))
     firsts = offsets_of(sizes)
     ended = np.full(len(kinds), -1)  # the copy that each record ends
@@ -267,5 +267,5 @@ def events_of(forest: GeneForest, rows: int) -> Table:
         "entry": np.concatenate([roots, ended]),
     }
     row = forest.row[columns["entry"]]
-    order = np.argsort(keyed(row, columns["time"]), kind="stable")
+    order = np.argsort(row_sort_keys(row, columns["time"]), kind="stable")
     return Table.of(np.bincount(row, minlength=rows), {name: x[order] for name, x in columns.items()})

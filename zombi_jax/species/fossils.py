@@ -12,7 +12,7 @@ from jax import Array
 from jaxtyping import Float, Int
 
 from zombi_jax.columns.part import Part
-from zombi_jax.columns.ragged import Table, keyed, offsets_of
+from zombi_jax.columns.ragged import Table, offsets_of, row_sort_keys
 from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.engine.job import Cancelled, Job, check_cancelled
 from zombi_jax.engine.plan import Plan
@@ -108,7 +108,7 @@ def _placed(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Put some finds on their branches, and sort them by tree and time.
 
-    It returns their sort keys, in which `keyed` has joined the tree and the time, and their lineages. `edges`
+    It returns their sort keys, in which `row_sort_keys` has joined the tree and the time, and their lineages. `edges`
     are the running sums of the branches' lengths, in whole units.
     """
     first, units = edges[branches.offsets[:-1]][tree], np.diff(edges[branches.offsets])[tree]
@@ -116,6 +116,6 @@ def _placed(
     branch = np.searchsorted(edges, unit, side="right") - 1
     start, end = branches["start"].take(branch), branches["end"].take(branch)
     times = np.minimum(start + finds.along_branch * (end - start), end)
-    keys = keyed(tree, times)
+    keys = row_sort_keys(tree, times)
     order = np.argsort(keys, kind="stable")
     return keys[order], (branch - branches.offsets[tree])[order].astype(np.int32)

@@ -19,7 +19,7 @@ from numpy.typing import DTypeLike
 
 from zombi_jax.columns.fixed import TraitArrays, TreeArrays
 from zombi_jax.columns.part import Part
-from zombi_jax.columns.ragged import Table, gather_index, keyed, offsets_of
+from zombi_jax.columns.ragged import Table, gather_index, offsets_of, row_sort_keys
 from zombi_jax.engine.batches import batched
 from zombi_jax.engine.chunks import in_order
 from zombi_jax.engine.devices import on_cpu, on_host
@@ -69,7 +69,7 @@ def _by_birth(trees: Part) -> tuple[Table, np.ndarray | None]:
         return Table(nodes.offsets, columns), None
     traversal = complete_traversal(nodes)
     preorder = traversal[traversal & 1 == 0] >> 1
-    order = preorder[np.argsort(keyed(nodes.tree, nodes.start)[preorder], kind="stable")]
+    order = preorder[np.argsort(row_sort_keys(nodes.tree, nodes.start)[preorder], kind="stable")]
     columns["parent"] = np.argsort(order)[nodes.parent]
     return Table(nodes.offsets, {name: column[order] for name, column in columns.items()}), order
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from zombi_jax.columns.part import Part
-from zombi_jax.columns.ragged import Table, keyed
+from zombi_jax.columns.ragged import Table, row_sort_keys
 from zombi_jax.trees.drivers import SWITCHES, history_steps
 from zombi_jax.trees.nodes import Nodes
 from zombi_jax.trees.segments import branch_table
@@ -32,5 +32,5 @@ def changes_of(part: Part, nodes: Nodes) -> Table:
     }
     columns = {name: np.concatenate(pair) for name, pair in pairs.items()}
     trees = nodes.tree[columns["entry"]]
-    order = np.argsort(keyed(trees, columns["time"]), kind="stable")
+    order = np.argsort(row_sort_keys(trees, columns["time"]), kind="stable")
     return Table.of(np.bincount(trees, minlength=len(part)), {name: x[order] for name, x in columns.items()})

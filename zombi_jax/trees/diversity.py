@@ -15,7 +15,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.special import exprel
 
-from zombi_jax.columns.ragged import Table, keyed, offsets_of
+from zombi_jax.columns.ragged import Table, offsets_of, row_sort_keys
 from zombi_jax.engine.host import host_memory
 from zombi_jax.errors import LimitError
 from zombi_jax.trees.segments import Timeline
@@ -28,7 +28,7 @@ def lineages_through_time(branches: Table, children: Int[np.ndarray, " branch"])
 
     `children` is the number of daughters of each branch.
     """
-    order = np.argsort(keyed(branches.rows, branches["end"]), kind="stable")
+    order = np.argsort(row_sort_keys(branches.rows, branches["end"]), kind="stable")
     gained = offsets_of(children[order] - 1)
     alive = 1 + gained[:-1] - branches.spread(gained[branches.offsets[:-1]])
     return Timeline(Table(branches.offsets, {"time": branches["end"][order], "alive": alive}))

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from zombi_jax.columns.part import Part
-from zombi_jax.columns.ragged import Table, keyed
+from zombi_jax.columns.ragged import Table, row_sort_keys
 from zombi_jax.engine.job import Cancelled
 from zombi_jax.engine.plan import Plan
 from zombi_jax.rates.epochs import Epochs
@@ -131,8 +131,8 @@ class RateMap:
         """The first segment that lasts until each time, on the branch to each node in each row of the map."""
         if self.segments["closes"].all():
             return self.segments.offsets[rows] + nodes
-        keys = keyed(self.segments.rows << 32 | self.segments["node"], self.segments["end"])
-        return np.searchsorted(keys, keyed(rows << 32 | nodes, times))
+        keys = row_sort_keys(self.segments.rows << 32 | self.segments["node"], self.segments["end"])
+        return np.searchsorted(keys, row_sort_keys(rows << 32 | nodes, times))
 
     def branch_means(self) -> Table:
         """The mean of the first rate's factor on each branch, as the column `mean` of a table by map row."""

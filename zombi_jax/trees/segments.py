@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
 
-from zombi_jax.columns.ragged import Table, keyed, offsets_of
+from zombi_jax.columns.ragged import Table, offsets_of, row_sort_keys
 from zombi_jax.errors import LimitError
 from zombi_jax.trees.nodes import Nodes
 
@@ -100,7 +100,7 @@ class Timeline:
 
     def __init__(self, ends: Table) -> None:
         self.ends, self._is_shared = ends, len(ends.counts) == 1
-        self._keys = ends["time"] if self._is_shared else keyed(ends.rows, ends["time"])
+        self._keys = ends["time"] if self._is_shared else row_sort_keys(ends.rows, ends["time"])
 
     def epoch_at(
         self,
@@ -112,7 +112,7 @@ class Timeline:
 
         A time at which an epoch ends belongs to that epoch, or with `side="right"` to the next.
         """
-        return np.searchsorted(self._keys, time if self._is_shared else keyed(rows, time), side)
+        return np.searchsorted(self._keys, time if self._is_shared else row_sort_keys(rows, time), side)
 
     def epochs(
         self,
@@ -154,7 +154,7 @@ def cut(
     branch, time = (np.concatenate([getattr(each, name) for each in cutting]) for name in ("branch", "time"))
     ranks = np.arange(len(branch))
     if len(cutting) > 1:
-        ranks[np.argsort(keyed(branch, time), kind="stable")] = ranks.copy()
+        ranks[np.argsort(row_sort_keys(branch, time), kind="stable")] = ranks.copy()
     # Each change opens a segment. Before it come those of earlier changes, and each branch's first segment.
     opened = ranks + branch + 1
     offsets = offsets_of(1 + np.bincount(branch, minlength=len(branches["node"])))

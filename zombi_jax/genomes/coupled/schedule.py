@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from zombi_jax.columns.ragged import Table, keyed, offsets_of
+from zombi_jax.columns.ragged import Table, offsets_of, row_sort_keys
 from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.engine.job import padded_table
 
@@ -70,7 +70,7 @@ def schedule_of(
     kept = np.flatnonzero(np.column_stack([np.ones(count, bool), segments["closes"] if ordered else is_leaf]))
     segment, closes = kept >> 1, kept & 1 == 1
     time = np.where(closes, segments["end"][segment], segments["start"][segment])
-    order = np.argsort(keyed(segments.rows[segment], time), kind="stable")
+    order = np.argsort(row_sort_keys(segments.rows[segment], time), kind="stable")
     segment, closes, time = segment[order], closes[order], time[order]
 
     opens = founds[segment] & ~closes
