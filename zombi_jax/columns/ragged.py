@@ -27,7 +27,7 @@ def gather_index(
     return np.repeat(offsets[rows] - starts[:-1], counts) + np.arange(starts[-1])
 
 
-def keyed(
+def row_sort_keys(
     rows: Int[np.ndarray, " entry"], values: Real[np.ndarray, " entry"]
 ) -> Complex[np.ndarray, " entry"]:
     """Sort keys that order entries by row and then by value.

@@ -19,7 +19,7 @@ from zombi_jax.gillespie.dynamics import Dynamics, EpochEnds
 from zombi_jax.gillespie.generator import GeneratorLike, StartLike, as_generator, chain_start
 from zombi_jax.gillespie.process import Epoch, JumpParams, Kinetics, Numbers, in_epoch
 from zombi_jax.inputs.checks import rows_of, show
-from zombi_jax.inputs.traced import namespace, placed
+from zombi_jax.inputs.traced import assigned, namespace
 
 # With up to so many states, channel `j` is the jump to state `j`. With more, it is a state's `j`-th exit.
 _MOST_NAMED = 32
@@ -162,7 +162,7 @@ class MarkovChain(Dynamics):
     ) -> Shaped[np.ndarray, "replicate row channel"]:
         """Lay values by edge out as `_Tables.rates` is, with zeros in the channels that a state lacks."""
         table = np.zeros((*values.shape[:2], self.generator.size, len(self.channels)), values.dtype)
-        table = placed(table, np.s_[:, :, self.generator.source, self._slots], values)
+        table = assigned(table, np.s_[:, :, self.generator.source, self._slots], values)
         return table.reshape(len(values), -1, len(self.channels))
 
     def _rates(self, rows: slice) -> dict[str, np.ndarray | None]:

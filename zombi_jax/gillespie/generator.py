@@ -20,7 +20,7 @@ from zombi_jax.inputs.bounds import NON_NEGATIVE
 from zombi_jax.inputs.checks import checked, common_length, real_array
 from zombi_jax.inputs.labels import labelled, match_names, matrix_in_order, matrix_labels
 from zombi_jax.inputs.starts import checked_start
-from zombi_jax.inputs.traced import holds_traced, is_traced, placed, refuse_traced, spoiled
+from zombi_jax.inputs.traced import assigned, holds_traced, is_traced, nan_unless, refuse_traced
 from zombi_jax.rates.modifiers import OnTime
 from zombi_jax.rates.rate import Rate, ScaledMatrix
 from zombi_jax.rates.table import ROW_SUM_TOLERANCE
@@ -112,7 +112,7 @@ def _edges(
     if is_traced(flat):
         exits = abs(matrix).sum(axis=-1, keepdims=True) / 2
         balanced = (abs(matrix.sum(axis=-1, keepdims=True)) <= ROW_SUM_TOLERANCE * exits) & (exits < np.inf)
-        return size, np.arange(size * size), spoiled(matrix, balanced & (matrix >= 0)).reshape(flat.shape)
+        return size, np.arange(size * size), nan_unless(matrix, balanced & (matrix >= 0)).reshape(flat.shape)
     places = np.flatnonzero(flat.any(axis=0))
     return size, places, flat[:, places].astype(np.float64)
 
@@ -189,7 +189,7 @@ def as_generator(value: GeneratorLike, order: Sequence[object] = ()) -> Generato
     for index, (_, places, values) in enumerate(parsed):
         off_diagonal = places % (size + 1) != 0
         columns = np.searchsorted(edges, places[off_diagonal])
-        rates = placed(rates, np.s_[:, index, columns], values[:, off_diagonal])
+        rates = assigned(rates, np.s_[:, index, columns], values[:, off_diagonal])
     schedule = (
         1.0 * OnTime([(time, index) for index, time in enumerate(matrices)])
         if len(matrices) > 1

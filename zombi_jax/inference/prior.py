@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from zombi_jax.inference.seeds import uniforms
-from zombi_jax.inputs.checks import first_breach
+from zombi_jax.inputs.checks import first_failure
 
 if TYPE_CHECKING:
     import pandas
@@ -83,6 +83,6 @@ def _rows(name: str, values: np.ndarray, ids: np.ndarray) -> np.ndarray:
     if values.shape[:1] not in ((), ids.shape):
         raise ValueError(f"the prior of {name} gave the shape {values.shape} for {len(ids):,} replicates")
     values = np.broadcast_to(values, ids.shape + values.shape[1:])
-    if breach := first_breach(~np.isnan(values).reshape(len(ids), -1).any(axis=1), ids):
-        raise ValueError(f"the prior of {name} is NaN{breach[1]}; check its arguments")
+    if failure := first_failure(~np.isnan(values).reshape(len(ids), -1).any(axis=1), ids):
+        raise ValueError(f"the prior of {name} is NaN{failure[1]}; check its arguments")
     return values

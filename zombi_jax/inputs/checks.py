@@ -16,7 +16,7 @@ import numpy as np
 from zombi_jax.errors import LengthError, ParameterError
 from zombi_jax.execution import whole_number
 from zombi_jax.inputs.bounds import Bounds
-from zombi_jax.inputs.traced import defer, holds_traced, is_traced, namespace, require_concrete, spoiled
+from zombi_jax.inputs.traced import defer, holds_traced, is_traced, namespace, nan_unless, require_concrete
 
 MAX_REPLICATE_ID = 2**62 - 1
 # The ids of some replicates, in the order of their rows.
@@ -95,7 +95,7 @@ def real_array(name: str, value: object, wanted: str = "an array of numbers") ->
     return array
 
 
-def first_breach(holds: np.ndarray | np.bool_, ids: Ids | None = None) -> tuple[int, str] | None:
+def first_failure(holds: np.ndarray | np.bool_, ids: Ids | None = None) -> tuple[int, str] | None:
     """Find the first replicate that fails a test, given whether the test `holds` for each.
 
     Returns its row and words for a message, such as " in replicate 7", or None if all pass. The outcome of a
@@ -121,11 +121,11 @@ def value_at(values: np.ndarray, row: int) -> str:
 
 def check(name: str, values: np.ndarray, rule: Bounds, ids: Ids | None = None) -> np.ndarray:
     """Return `values` if all are within the bounds, and otherwise raise for the first that is not."""
-    if breach := first_breach(holds := rule.holds(values), ids):
-        row, where = breach
+    if failure := first_failure(holds := rule.holds(values), ids):
+        row, where = failure
         reason = f"{name} must be {rule.words}, but is {value_at(values, row)}{where}"
         raise ParameterError(reason, name, row if values.ndim else None)
-    return spoiled(values, holds)
+    return nan_unless(values, holds)
 
 
 def checked(name: str, value: object, rule: Bounds) -> np.ndarray:

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from zombi_jax.execution import enclosing
 from zombi_jax.inputs import bounds, checks
 from zombi_jax.inputs.labels import Labelled, labelled, match_names, some_names, vector_in_order
-from zombi_jax.inputs.traced import holds_traced, is_traced, refuse_traced, spoiled
+from zombi_jax.inputs.traced import holds_traced, is_traced, nan_unless, refuse_traced
 
 # What users may give as `start`: a state, an array of states or of probabilities, or probabilities by state.
 StartLike: TypeAlias = str | ArrayLike | Sequence[str] | Mapping[Any, ArrayLike]
@@ -70,10 +70,10 @@ def _state_indices(states: Sequence[Hashable], given: np.ndarray) -> np.ndarray:
 def _checked_states(states: Sequence[Hashable], given: np.ndarray) -> np.ndarray:
     """The index of each given state, or an error for the first that does not exist."""
     places = _state_indices(states, given)
-    if breach := checks.first_breach(np.asarray(places >= 0)):
+    if failure := checks.first_failure(np.asarray(places >= 0)):
         known = f"from 0 to {len(states) - 1}" if isinstance(states, range) else some_names(states)
         raise ValueError(
-            f"start names the state {str(given.flat[breach[0]])!r}{breach[1]}, but the states are {known}"
+            f"start names the state {str(given.flat[failure[0]])!r}{failure[1]}, but the states are {known}"
         )
     return np.asarray(places, np.int32)
 
@@ -97,9 +97,11 @@ def _checked_probabilities(states: Sequence[Hashable], start: object) -> np.ndar
             "or start[:, None]"
         )
     holds = (probabilities >= 0).all(axis=-1) & (abs(probabilities.sum(axis=-1) - 1) < _ROUNDING)
-    if breach := checks.first_breach(holds):
-        raise ValueError(f"the probabilities of start must be at least 0 and sum to 1, but do not{breach[1]}")
-    return spoiled(probabilities, holds[..., None])
+    if failure := checks.first_failure(holds):
+        raise ValueError(
+            f"the probabilities of start must be at least 0 and sum to 1, but do not{failure[1]}"
+        )
+    return nan_unless(probabilities, holds[..., None])
 
 
 def _holds_probabilities(states: Sequence[Hashable], start: object, given: np.ndarray) -> bool:

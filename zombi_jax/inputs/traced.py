@@ -35,7 +35,7 @@ def namespace(*values: object) -> ModuleType:
     return sys.modules["jax.numpy"] if is_traced(*values) else np
 
 
-def placed(table: np.ndarray, index: Any, values: np.ndarray) -> np.ndarray:
+def assigned(table: np.ndarray, index: Any, values: np.ndarray) -> np.ndarray:
     """Do `table[index] = values`, and return the table. A NumPy table may be changed in place."""
     if is_traced(table, values):
         return namespace(table, values).asarray(table).at[index].set(values)
@@ -43,7 +43,7 @@ def placed(table: np.ndarray, index: Any, values: np.ndarray) -> np.ndarray:
     return table
 
 
-def spoiled(values: np.ndarray, holds: np.ndarray | np.bool_) -> np.ndarray:
+def nan_unless(values: np.ndarray, holds: np.ndarray | np.bool_) -> np.ndarray:
     """The values, with NaN wherever a traced test fails. An untraced test has already raised if it failed."""
     return namespace(holds).where(holds, values, np.nan) if is_traced(holds) else values
 

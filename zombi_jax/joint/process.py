@@ -18,7 +18,7 @@ from zombi_jax.engine.random import Stream, uniform
 from zombi_jax.engine.step import HORIZON
 from zombi_jax.engine.sumtree import RADIX
 from zombi_jax.engine.xla import get, select
-from zombi_jax.rates.switching import STATE, first_state, hopped, pick_state
+from zombi_jax.rates.switching import STATE, daughter_state, first_state, pick_state
 from zombi_jax.species.lineages import Lineage, Living, Pool
 from zombi_jax.species.process import BIRTH, DEATH, Forward, ForwardParams, LineageEvent, State
 
@@ -206,7 +206,7 @@ class WithTrait(Forward):
         target = jnp.where(blow.rate == SWITCH, target, shelf)
         if unsettled is not None:
             waits = unsettled[0] > 0
-            target = jnp.where(waits, hopped(shelf, count, trait.hop, share), target)
+            target = jnp.where(waits, daughter_state(shelf, count, trait.hop, share), target)
             fate = jnp.where(waits, jnp.int8(AT_SPLIT), fate)
             unsettled = select(blow.split, (jnp.int32(2), slot), (unsettled[0] - waits, unsettled[1]))
 

@@ -60,12 +60,12 @@ class Substitutions(Model):
     )
 
     def completed(self) -> Self:
-        from zombi_jax.inputs.checks import first_breach
+        from zombi_jax.inputs.checks import first_failure
         from zombi_jax.rates.modifiers import ByFamily, ByLineage, FromParent
 
         if self.divergence is None:
             return self
-        if first_breach(self.substitution.base == 1):
+        if first_failure(self.substitution.base == 1):
             reason = "divergence sets the rate, so substitution may have modifiers but no number"
             raise ParameterError(reason, "divergence")
         for modifier in self.substitution.modifiers:

@@ -155,7 +155,7 @@ class BirthDeath(Model):
         return self
 
     def _check_stops(self) -> None:
-        from zombi_jax.inputs.checks import check, first_breach, value_at
+        from zombi_jax.inputs.checks import check, first_failure, value_at
 
         stops = [name for name in ("n_extant", "until_extant", "total_time") if name in self.values]
         if not stops:
@@ -172,17 +172,17 @@ class BirthDeath(Model):
             return
         if self.crown:
             check(name, tips, bounds.Bounds("at least 2 with start='crown'", lambda x: x >= 2))
-        if self.min_extant is not None and (breach := first_breach(self.min_extant <= tips)):
-            row, where = breach
+        if self.min_extant is not None and (failure := first_failure(self.min_extant <= tips)):
+            row, where = failure
             reason = f"min_extant={value_at(self.min_extant, row)} contradicts {name}={value_at(tips, row)}"
             raise ParameterError(reason + where, "min_extant", row)
 
     def _check_pulses(self) -> None:
-        from zombi_jax.inputs.checks import first_breach, value_at
+        from zombi_jax.inputs.checks import first_failure, value_at
 
         for time, _ in self.pulses:
-            if self.total_time is not None and (breach := first_breach(time < self.total_time)):
-                row, where = breach
+            if self.total_time is not None and (failure := first_failure(time < self.total_time)):
+                row, where = failure
                 raise ParameterError(
                     f"a mass extinction at time {value_at(time, row)} is not before total_time="
                     f"{value_at(self.total_time, row)}{where}; times count forward from the origin",

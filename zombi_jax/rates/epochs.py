@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Float
 
 from zombi_jax.inputs.checks import columns_of, rows_of
-from zombi_jax.inputs.traced import namespace, placed
+from zombi_jax.inputs.traced import assigned, namespace
 from zombi_jax.rates.modifiers import OnTime
 from zombi_jax.rates.rate import Rate
 
@@ -53,7 +53,7 @@ def merge_epochs(
     ends = np.full((max(map(len, cuts)), epoch_count(rates, pulses)), np.inf)
     column = 0
     for cut in cuts:
-        ends = placed(ends, np.s_[:, column : column + cut.shape[1]], cut)
+        ends = assigned(ends, np.s_[:, column : column + cut.shape[1]], cut)
         column += cut.shape[1]
     order = xp.argsort(ends, axis=1, stable=True)
 

@@ -14,8 +14,8 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float
 
-from zombi_jax.inputs.checks import first_breach
-from zombi_jax.inputs.traced import namespace, spoiled
+from zombi_jax.inputs.checks import first_failure
+from zombi_jax.inputs.traced import namespace, nan_unless
 
 TERMS = 18  # how many terms of the series are summed; the rest add up to less than 2e-16
 
@@ -62,10 +62,10 @@ def stationary_law(jumps: _Matrices, refusal: str) -> Float[np.ndarray, "matrix 
     """The stationary distribution of each matrix of rates. `refusal` is the error if one has several."""
     # The distribution is unique if some state can be reached from all. Only such states have any weight.
     lasting = cast(np.ndarray, reachable(jumps).all(axis=1))
-    if first_breach(defined := cast(np.ndarray, lasting.any(axis=1))):
+    if first_failure(defined := cast(np.ndarray, lasting.any(axis=1))):
         raise ValueError(refusal)
     exits = jumps.sum(axis=2, keepdims=True)
     generator = (jumps - exits * np.eye(jumps.shape[1])) / exits.max(axis=1, keepdims=True)
     xp = namespace(jumps)
     law = xp.linalg.solve(generator.swapaxes(1, 2) + 1, np.ones(exits.shape))[..., 0]
-    return spoiled(xp.where(lasting, law.clip(0), 0), defined[:, None])
+    return nan_unless(xp.where(lasting, law.clip(0), 0), defined[:, None])

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from zombi_jax.inputs.bounds import NON_NEGATIVE, POSITIVE, Bounds
-from zombi_jax.inputs.checks import as_pairs, checked, common_length, first_breach, show, side_by_side
+from zombi_jax.inputs.checks import as_pairs, checked, common_length, first_failure, show, side_by_side
 from zombi_jax.inputs.labels import as_dict
-from zombi_jax.inputs.traced import namespace, spoiled
+from zombi_jax.inputs.traced import namespace, nan_unless
 from zombi_jax.rates.drivers import Clade, DrivenBy
 from zombi_jax.rates.rate import Modifier
 
@@ -43,9 +43,9 @@ class OnTime(Modifier):
         common_length(self.numbers())
         xp = namespace(*self.times)
         gaps = xp.diff(xp.sort(side_by_side(self.times, axis=0), axis=0), axis=0)
-        if breach := first_breach(differ := (gaps > 0).all(axis=0)):
-            raise ValueError(f"the schedule of OnTime has the same time twice{breach[1]}")
-        self.factors[0] = spoiled(self.factors[0], differ)
+        if failure := first_failure(differ := (gaps > 0).all(axis=0)):
+            raise ValueError(f"the schedule of OnTime has the same time twice{failure[1]}")
+        self.factors[0] = nan_unless(self.factors[0], differ)
 
     def numbers(self) -> dict[str, np.ndarray]:
         times = {f"time{index}": time for index, time in enumerate(self.times)}

@@ -17,10 +17,10 @@ from numpy.typing import ArrayLike
 from zombi_jax.engine.random import Stream, uniform
 from zombi_jax.execution import whole_number
 from zombi_jax.inputs import bounds, checks
-from zombi_jax.inputs.checks import checked, first_breach, real_array, rows_of, show
+from zombi_jax.inputs.checks import checked, first_failure, real_array, rows_of, show
 from zombi_jax.inputs.labels import as_dict, labelled, match_names, matrix_in_order
 from zombi_jax.inputs.starts import StartLike, checked_start, is_of_a_chunk, two_readings
-from zombi_jax.inputs.traced import namespace, placed, spoiled
+from zombi_jax.inputs.traced import assigned, namespace, nan_unless
 from zombi_jax.rates.drivers import state_index
 from zombi_jax.rates.exponential import stationary_law
 from zombi_jax.rates.modifiers import ByLineage, DrivenBy, FromParent, OnTime, OnTotalDiversity
@@ -121,8 +121,8 @@ def checked_thresholds(states: list[str | int], threshold: ArrayLike) -> np.ndar
             f"{len(states)} states need {wanted} thresholds, or a row of them for each replicate, "
             f"not an array of shape {cuts.shape}"
         )
-    if breach := first_breach(np.isfinite(cuts).all(axis=-1) & (np.diff(cuts) > 0).all(axis=-1)):
-        raise ValueError(f"the thresholds must be finite and increasing, but are not{breach[1]}")
+    if failure := first_failure(np.isfinite(cuts).all(axis=-1) & (np.diff(cuts) > 0).all(axis=-1)):
+        raise ValueError(f"the thresholds must be finite and increasing, but are not{failure[1]}")
     return cuts
 
 
@@ -159,7 +159,7 @@ def first_state(start_edges: Float[Array, " state"], stream: Stream) -> tuple[In
     return pick_state(start_edges, share), stream
 
 
-def hopped(
+def daughter_state(
     state: Int[Array, ""], count: int, chance: Float[Array, ""], share: Float[Array, ""]
 ) -> Int[Array, ""]:
     """The state of a daughter lineage after speciation, given a uniform draw `share`.
@@ -220,17 +220,17 @@ class Switching:
                 f"replicate, not of shape {matrix.shape}"
             )
         forwards = ~is_transposed(matrix)
-        if breach := first_breach(forwards):
+        if failure := first_failure(forwards):
             raise ValueError(
-                f"the columns of switch sum to zero, and its rows do not{breach[1]}; a rate leads from the "
+                f"the columns of switch sum to zero, and its rows do not{failure[1]}; a rate leads from the "
                 "state of its row to that of its column, so transpose it"
             )
-        matrix = spoiled(matrix, forwards[..., None, None])
+        matrix = nan_unless(matrix, forwards[..., None, None])
         matrix = namespace(matrix).where(np.eye(size, dtype=bool), 0.0, matrix)
         holds = bounds.NON_NEGATIVE.holds(matrix)
-        if breach := first_breach(holds.all(axis=(-2, -1))):
-            raise ValueError(f"switch must be finite and at least 0 off its diagonal, but is not{breach[1]}")
-        return spoiled(matrix, holds)
+        if failure := first_failure(holds.all(axis=(-2, -1))):
+            raise ValueError(f"switch must be finite and at least 0 off its diagonal, but is not{failure[1]}")
+        return nan_unless(matrix, holds)
 
     def _cell(self, key: object) -> tuple[int, int]:
         """The indices of the two states in a key such as "a->b" or ("a", "b")."""
@@ -281,9 +281,9 @@ class Switching:
         bases = {key: rows_of(rate.base, rows) for key, rate in self.table.entries.items()}
         size = len(self.states)
         jumps = np.zeros((max(map(len, [matrix, *bases.values()])), size, len(self.table.rates), size))
-        jumps = placed(jumps, np.s_[:, :, 0], matrix)
+        jumps = assigned(jumps, np.s_[:, :, 0], matrix)
         for key, (source, target) in self._cells.items():
-            jumps = placed(jumps, np.s_[:, source, self.table.column(key), target], bases[key])
+            jumps = assigned(jumps, np.s_[:, source, self.table.column(key), target], bases[key])
         hop = None if self.hop is None else rows_of(self.hop, rows)
         return SwitchParams(
             jumps, rows_of(self.table.common.base, rows), self.start.edges(jumps.sum(axis=2), rows), hop

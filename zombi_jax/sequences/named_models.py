@@ -14,7 +14,7 @@ from jax.typing import ArrayLike
 
 from zombi_jax.gillespie.generator import as_generator
 from zombi_jax.inputs.bounds import NON_NEGATIVE
-from zombi_jax.inputs.checks import first_breach, real_array
+from zombi_jax.inputs.checks import first_failure, real_array
 from zombi_jax.inputs.labels import matrix_in_order, matrix_labels
 from zombi_jax.inputs.traced import is_traced, namespace
 from zombi_jax.rates import parse
@@ -115,10 +115,10 @@ def _check_rates(model: SubstitutionModel) -> None:
     )
     rows = (slice(start, start + step) for start in range(0, max(count, 1), step))
     holds = np.concatenate([np.isfinite(model.matrices(each)[0].sum(axis=(1, 2))) for each in rows])
-    if breach := first_breach(holds if count else holds[0]):
+    if failure := first_failure(holds if count else holds[0]):
         raise ValueError(
-            f"{model!r:.200} allows no substitution at its frequencies{breach[1]}, so it cannot be scaled to "
-            "one in a unit of length"
+            f"{model!r:.200} allows no substitution at its frequencies{failure[1]}, so it cannot be scaled "
+            "to one in a unit of length"
         )
 
 
@@ -285,9 +285,11 @@ def reversible(
     given = _square("exchangeabilities", exchangeabilities, alphabet)
     values = namespace(given.values).where(np.eye(given.values.shape[-1]), 0, given.at(slice(None)))
     holds = NON_NEGATIVE.holds(values) & (abs(values - values.swapaxes(1, 2)) <= 1e-5 * values)
-    if breach := given.breach(holds.all(axis=(1, 2))):
-        raise ValueError(f"exchangeabilities must be symmetric, {NON_NEGATIVE.words}, but are not{breach[1]}")
-    given = given._replace(values=values.reshape(given.values.shape)).spoiled(holds)
+    if failure := given.failure(holds.all(axis=(1, 2))):
+        raise ValueError(
+            f"exchangeabilities must be symmetric, {NON_NEGATIVE.words}, but are not{failure[1]}"
+        )
+    given = given._replace(values=values.reshape(given.values.shape)).nan_unless(holds)
     letters = checked_letters(alphabet, len(values[0]))
     return checked_model("reversible", letters, reversible_rates, frequencies, exchangeabilities=given)
 
@@ -302,7 +304,7 @@ def _as_given(
         law = stationary_law(
             jumps, f"the generator has groups of states that never reach each other; {advice}"
         )
-        if normalise and first_breach((jumps.sum(axis=2) * law).sum(axis=1) > 0):
+        if normalise and first_failure((jumps.sum(axis=2) * law).sum(axis=1) > 0):
             raise ValueError(
                 f"the generator ends in a state that never changes, so it has no mean rate; {advice}"
             )
@@ -331,7 +333,7 @@ def from_generator(
             stationary frequencies.
     """
     given = _square("generator", generator, alphabet)
-    given = given.spoiled(abs(as_generator(given.values).rates) < np.inf)
+    given = given.nan_unless(abs(as_generator(given.values).rates) < np.inf)
     letters, build = checked_letters(alphabet, given.values.shape[-1]), partial(_as_given, bool(normalise))
     return checked_model("from_generator", letters, build, frequencies, generator=given)
 

@@ -14,7 +14,7 @@ from zombi_jax.fixed_tree.pairing import Pairing
 from zombi_jax.fixed_tree.simulator import BranchSimulator
 from zombi_jax.genomes import Genome, Genomes
 from zombi_jax.inputs import checks
-from zombi_jax.inputs.checks import first_breach, rows_of, show
+from zombi_jax.inputs.checks import first_failure, rows_of, show
 from zombi_jax.models import Options, Substitutions, public_call
 from zombi_jax.rates.exponential import TERMS
 from zombi_jax.rates.factors import family_spreads
@@ -109,9 +109,9 @@ class SequenceSimulator(BranchSimulator):
         given = pairing.trees if self.parent_run is None else self.parent_run
         rows = slice(0, min(len(pairing.ids), max(_SIZED_ROWS, len(given))))
         if self._divergence is not None and (
-            breach := first_breach(pairing.trees.age[pairing.tree_rows(rows)] != 0, pairing.ids)
+            failure := first_failure(pairing.trees.age[pairing.tree_rows(rows)] != 0, pairing.ids)
         ):
-            raise ValueError(f"divergence needs a tree with a height, but it is 0{breach[1]}")
+            raise ValueError(f"divergence needs a tree with a height, but it is 0{failure[1]}")
         sizes = self._sizes(pairing, rows)[1]
         if sizes.max() > (available := MEMORY_SHARE * host_memory()):
             raise LimitError(

@@ -19,14 +19,14 @@ from zombi_jax.inputs.bounds import NON_NEGATIVE, POSITIVE, Bounds
 from zombi_jax.inputs.checks import (
     checked,
     common_length,
-    first_breach,
+    first_failure,
     real_array,
     run_length,
     show,
     side_by_side,
 )
 from zombi_jax.inputs.labels import labelled, vector_in_order
-from zombi_jax.inputs.traced import is_traced, spoiled
+from zombi_jax.inputs.traced import is_traced, nan_unless
 from zombi_jax.rates.exponential import as_chances
 
 # Probabilities with three decimals may miss a sum of 1 by this much, times the root of their number.
@@ -53,13 +53,13 @@ class SubstitutionParameter(NamedTuple):
         """The values, with a row for each of some replicates or one row for all."""
         return self.values[rows] if self.varies else self.values[None]
 
-    def breach(self, holds: np.ndarray) -> tuple[int, str] | None:
-        """The first row that fails a test, and words for it, as `first_breach` gives them."""
-        return first_breach(holds if self.varies else holds[0])
+    def failure(self, holds: np.ndarray) -> tuple[int, str] | None:
+        """The first row that fails a test, and words for it, as `first_failure` gives them."""
+        return first_failure(holds if self.varies else holds[0])
 
-    def spoiled(self, holds: Bool[AnyArray, "..."]) -> "SubstitutionParameter":
+    def nan_unless(self, holds: Bool[AnyArray, "..."]) -> "SubstitutionParameter":
         """The parameter, with NaN for its values if they are traced and fail a test."""
-        return self._replace(values=spoiled(self.values, holds.all()))
+        return self._replace(values=nan_unless(self.values, holds.all()))
 
     def __repr__(self) -> str:
         if self.varies or is_traced(self.values) or self.values.size > _MOST_SHOWN:
@@ -94,10 +94,10 @@ def vector(name: str, value: object, *keys: Sequence[str]) -> SubstitutionParame
         raise ValueError(f"{name} must be {wanted or 'a list'}, or a row of them per replicate, not {found}")
     given = SubstitutionParameter(values, values.ndim == 2)
     rows = given.at(slice(None))
-    if breach := given.breach(NON_NEGATIVE.holds(rows).all(axis=1)):
-        wrong = rows[breach[0]][~NON_NEGATIVE.holds(rows[breach[0]])][0]
-        raise ValueError(f"{name} must be {NON_NEGATIVE.words}, but one is {show(wrong)}{breach[1]}")
-    return given.spoiled(NON_NEGATIVE.holds(values))
+    if failure := given.failure(NON_NEGATIVE.holds(rows).all(axis=1)):
+        wrong = rows[failure[0]][~NON_NEGATIVE.holds(rows[failure[0]])][0]
+        raise ValueError(f"{name} must be {NON_NEGATIVE.words}, but one is {show(wrong)}{failure[1]}")
+    return given.nan_unless(NON_NEGATIVE.holds(values))
 
 
 def chances(name: str, given: SubstitutionParameter, groups: int = 1) -> SubstitutionParameter:
@@ -105,10 +105,10 @@ def chances(name: str, given: SubstitutionParameter, groups: int = 1) -> Substit
     grouped = given.at(slice(None)).reshape(-1, groups, given.values.shape[-1] // groups)
     sums = grouped.sum(axis=2)
     holds = (abs(sums - 1) <= _ROUNDING * grouped.shape[2] ** 0.5).all(axis=1)
-    if breach := given.breach(holds):
-        found = " and ".join(f"{total:.6g}" for total in sums[breach[0]])
-        raise ValueError(f"{name} must sum to 1, but sum to {found}{breach[1]}")
-    return given._replace(values=as_chances(grouped).reshape(given.values.shape)).spoiled(holds)
+    if failure := given.failure(holds):
+        found = " and ".join(f"{total:.6g}" for total in sums[failure[0]])
+        raise ValueError(f"{name} must sum to 1, but sum to {found}{failure[1]}")
+    return given._replace(values=as_chances(grouped).reshape(given.values.shape)).nan_unless(holds)
 
 
 MAX_CATEGORIES = 100
@@ -129,7 +129,7 @@ def _free_rates(rates: VectorLike, weights: VectorLike | None) -> dict[str, Subs
         raise ValueError(f"there are {count} rates, but {shares.values.shape[-1]} weights")
     given = {"rates": speeds, "weights": chances("weights", shares)}
     common_length({name: each.values for name, each in given.items() if each.varies})
-    if first_breach((speeds.values * shares.values).sum(axis=-1) > 0):
+    if first_failure((speeds.values * shares.values).sum(axis=-1) > 0):
         raise ValueError("some class must have both a rate and a weight above 0")
     return given
 

@@ -16,7 +16,7 @@ from zombi_jax.engine.random import Stream
 from zombi_jax.engine.step import Event
 from zombi_jax.engine.tally import blame, commonest
 from zombi_jax.errors import OR_FLAG, ConditionError, LimitError, Status
-from zombi_jax.inputs.checks import Ids, first_breach, value_at
+from zombi_jax.inputs.checks import Ids, first_failure, value_at
 from zombi_jax.models import BirthDeath
 from zombi_jax.rates.modifiers import OnTotalDiversity
 from zombi_jax.run.tracing import Traced, with_trace
@@ -40,9 +40,9 @@ class Limits:
             if name not in model.values:
                 continue
             tips = model.values[name]
-            if breach := first_breach(tips <= self.max_lineages, ids):
+            if failure := first_failure(tips <= self.max_lineages, ids):
                 raise LimitError(
-                    f"{name}={value_at(tips, breach[0])}{breach[1]} is above the limit of "
+                    f"{name}={value_at(tips, failure[0])}{failure[1]} is above the limit of "
                     f"max_lineages={self.max_lineages:,}; raise that limit if memory allows"
                 )
             ceilings = [(np.where(birth.base > 0, np.inf, founders), "birth is 0")] + [
@@ -50,9 +50,9 @@ class Limits:
                 for each in birth.of_kind(OnTotalDiversity)
             ]
             for ceiling, cause in ceilings:
-                if breach := first_breach(tips <= ceiling, ids):
+                if failure := first_failure(tips <= ceiling, ids):
                     raise ConditionError(
-                        f"{name}={value_at(tips, breach[0])} cannot be met{breach[1]}: {cause}"
+                        f"{name}={value_at(tips, failure[0])} cannot be met{failure[1]}: {cause}"
                     )
 
     def error(

@@ -108,8 +108,8 @@ def _placed(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Put some finds on their branches, and sort them by tree and time.
 
-    It returns their sort keys, in which `row_sort_keys` has joined the tree and the time, and their lineages. `edges`
-    are the running sums of the branches' lengths, in whole units.
+    It returns their sort keys, which join the tree and the time, and their lineages.
+    `edges` are the running sums of the branches' lengths, in whole units.
     """
     first, units = edges[branches.offsets[:-1]][tree], np.diff(edges[branches.offsets])[tree]
     unit = first + np.minimum((finds.along_tree * units).astype(np.int64), units - 1)

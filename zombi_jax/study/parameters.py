@@ -13,7 +13,7 @@ import numpy as np
 
 from zombi_jax.engine.job import id_array
 from zombi_jax.inference.seeds import uniforms
-from zombi_jax.inputs.checks import MAX_REPLICATE_ID, first_breach
+from zombi_jax.inputs.checks import MAX_REPLICATE_ID, first_failure
 from zombi_jax.study.expressions import ExpressionReader, Value
 from zombi_jax.study.model_file import ModelFile, Place, TomlValue
 from zombi_jax.study.priors import DISTRIBUTIONS, Distributions
@@ -132,6 +132,6 @@ def _checked(value: Value, ids: range) -> Value:
         return array.astype(object)
     if array.ndim > 1 or array.dtype.kind not in "iuf":
         raise TypeError(f"it must be a number, a distribution or a formula, not {value!r:.80}")
-    if breach := first_breach(np.isfinite(array), ids):
-        raise ValueError(f"it is not a finite number{breach[1]}")
+    if failure := first_failure(np.isfinite(array), ids):
+        raise ValueError(f"it is not a finite number{failure[1]}")
     return array if array.ndim else array.item()

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from zombi_jax.inputs.bounds import FINITE, NON_NEGATIVE, POSITIVE, Bounds
-from zombi_jax.inputs.checks import check, first_breach
+from zombi_jax.inputs.checks import check, first_failure
 from zombi_jax.study.expressions import Value, number
 
 _WHOLE = Bounds("a whole number", lambda x: (abs(x) < 2**52) & (x == x.round()))
@@ -34,8 +34,8 @@ class Distributions:
     def _ends(self, low: Value, high: Value, rule: Bounds) -> tuple[np.ndarray, np.ndarray]:
         """The checked ends of an interval."""
         low, high = self._checked("low", low, rule), self._checked("high", high, rule)
-        if breach := first_breach(low <= high, self._ids):
-            raise ValueError(f"low is above high{breach[1]}")
+        if failure := first_failure(low <= high, self._ids):
+            raise ValueError(f"low is above high{failure[1]}")
         return low, high
 
     def uniform(self, low: Value, high: Value) -> np.ndarray:

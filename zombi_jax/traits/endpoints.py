@@ -21,7 +21,7 @@ from zombi_jax.engine.elementary import exp
 from zombi_jax.engine.random import Stream, uniform
 from zombi_jax.engine.xla import get
 from zombi_jax.rates.exponential import TERMS, leaps_of, series_of, steps_of
-from zombi_jax.rates.switching import STATE, first_state, hopped, pick_state
+from zombi_jax.rates.switching import STATE, daughter_state, first_state, pick_state
 from zombi_jax.trees.branch_process import ClosedForm, SegmentEnd
 
 DEPTHS = 4, 16, 64  # the numbers of leaps that a table may hold; each is compiled separately
@@ -174,5 +174,5 @@ class MkEndpoints(ClosedForm):
         else:
             state, stream = draw_by_stages(tables, value, units, share, stream)
         if numbers.hop is not None:
-            state = jnp.where(data.is_split, hopped(value, self.states, numbers.hop, share), state)
+            state = jnp.where(data.is_split, daughter_state(value, self.states, numbers.hop, share), state)
         return SegmentEnd(state, None, stream, state)

@@ -19,7 +19,7 @@ from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.random import Stream, uniform
 from zombi_jax.engine.step import HORIZON, Event
 from zombi_jax.engine.xla import get
-from zombi_jax.rates.switching import STATE, SwitchParams, first_state, hopped
+from zombi_jax.rates.switching import STATE, SwitchParams, daughter_state, first_state
 from zombi_jax.trees.branch_process import BranchParams, BranchProcess, BranchState, Move, Segment, branch_job
 from zombi_jax.trees.rate_map import MapInputs, RateMap, rate_map
 
@@ -81,7 +81,9 @@ class MkProcess(BranchProcess):
         kind, logged = jnp.where(done, NODE, ON_BRANCH), segment.closes | ~done
         if numbers.hop is not None:
             share, stream = uniform(stream)
-            state = jnp.where(data.is_split, hopped(state, len(numbers.jumps), numbers.hop, share), state)
+            state = jnp.where(
+                data.is_split, daughter_state(state, len(numbers.jumps), numbers.hop, share), state
+            )
             kind, logged = jnp.where(data.is_split, AT_SPLIT, kind), logged | (state != place.value)
         time = jnp.minimum(data.start + (event.time - place.memo), data.end)
         record = _Record(time, state, kind.astype(jnp.int8))

@@ -12,8 +12,8 @@ from zombi_jax.errors import ParameterError
 from zombi_jax.fixed_tree.pairing import Pairing
 from zombi_jax.fixed_tree.simulator import BranchSimulator, ChunkFunction
 from zombi_jax.inputs import checks
-from zombi_jax.inputs.checks import columns_of, first_breach, rows_of, show
-from zombi_jax.inputs.traced import namespace, placed
+from zombi_jax.inputs.checks import columns_of, first_failure, rows_of, show
+from zombi_jax.inputs.traced import assigned, namespace
 from zombi_jax.models import ContinuousTrait, DiscreteTrait, Options, public_call
 from zombi_jax.rates.drivers import state_index, states_of
 from zombi_jax.rates.exponential import TERMS
@@ -126,13 +126,13 @@ class ContinuousSimulator(BranchSimulator):
                 reason = f"correlation has {pair!r}, which is not two of the traits {self.names!r:.200}"
                 raise ParameterError(reason, "correlation")
             first, second = map(self.names.index, pair)
-            matrices = placed(matrices, np.s_[:, [first, second], [second, first]], values[..., None])
+            matrices = assigned(matrices, np.s_[:, [first, second], [second, first]], values[..., None])
         xp = namespace(matrices)
         scales, axes = xp.linalg.eigh(matrices)
         possible = scales[:, 0] > -_ROUNDING * len(self.names)
-        if breach := first_breach(possible if differ else possible[0]):
-            reason = f"the correlations contradict each other{breach[1]}: no traits can have them all"
-            raise ParameterError(reason, "correlation", breach[0])
+        if failure := first_failure(possible if differ else possible[0]):
+            reason = f"the correlations contradict each other{failure[1]}: no traits can have them all"
+            raise ParameterError(reason, "correlation", failure[0])
         return (axes * xp.sqrt(xp.where(scales > _ROUNDING, scales, 0))[:, None, :]) @ axes.swapaxes(1, 2)
 
     def layout(self) -> dict[str, Any]:
