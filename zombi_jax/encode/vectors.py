@@ -15,6 +15,7 @@ from zombi_jax.engine.xla import numerics
 from zombi_jax.errors import LimitError, Status
 from zombi_jax.execution import check_on_limit, whole_number
 from zombi_jax.inputs.checks import true_or_false
+from zombi_jax.rates.switching import StatesLike
 from zombi_jax.results.ensemble import Ensemble
 from zombi_jax.stats.apply import (
     FixedShapes,
@@ -26,7 +27,7 @@ from zombi_jax.stats.apply import (
     on_arrays,
     tree_and_status,
 )
-from zombi_jax.stats.traits import StatesLike, kind_of
+from zombi_jax.stats.traits import kind_of
 
 MAX_WIDTH = 2**24
 SeedLike = int | jax.Array | None  # a number for an ensemble, and a JAX key for a result of `pure`

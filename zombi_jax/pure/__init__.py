@@ -1,4 +1,9 @@
-"""Simulations as pure functions of a key, for use under `jax.jit`, `jax.vmap` and `jax.lax.scan`."""
+"""Simulations as pure functions of a key, for use under `jax.jit`, `jax.vmap` and `jax.lax.scan`.
+
+Each makes one replicate, as arrays whose shapes are fixed by a capacity. It runs the same process as the
+*ordinary call* of its level, such as `species.simulate_species_tree`. Compiled code cannot raise an error, so
+check the `status` of each result.
+"""
 
 from zombi_jax.columns.fixed import AlignmentArrays, CountArrays, TraitArrays, TreeArrays
 from zombi_jax.pure.alignments import sequences

@@ -1,13 +1,19 @@
-"""Sequences on a tree that may be traced."""
+"""`pure.sequences`: an alignment on a tree that may be traced.
 
+The sites are drawn in blocks by `sequences/draws.py`, as in the ordinary call.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
+from jaxtyping import Float, PyTree
 
 from zombi_jax.columns.fixed import AlignmentArrays, TreeArrays
 from zombi_jax.engine.batches import batched, by_platform, in_turn
@@ -20,6 +26,8 @@ from zombi_jax.inputs.traced import refuse_traced
 from zombi_jax.models import Substitutions
 from zombi_jax.pure.arguments import (
     ROW,
+    KeyLike,
+    TreeLike,
     address_of,
     checked_tree,
     checking,
@@ -32,13 +40,15 @@ from zombi_jax.pure.arguments import (
 )
 from zombi_jax.pure.loops import Program, run
 from zombi_jax.pure.traits import cut
-from zombi_jax.rates.epochs import merge_epochs
+from zombi_jax.rates.epochs import Epochs, merge_epochs
 from zombi_jax.rates.factors import Spreads, spreads_of
 from zombi_jax.rates.modifiers import ByLineage, FromParent, OnTime
+from zombi_jax.rates.rate import RateLike
 from zombi_jax.sequences import draws
 from zombi_jax.sequences.draws import BLOCK, MAX_DEPTH, AlphabetConfig, Block, DrawTables
 from zombi_jax.sequences.partitions import PartitionArrays, checked_partitions
 from zombi_jax.sequences.process import write
+from zombi_jax.sequences.substitution import SubstitutionModel
 from zombi_jax.trees.branch_process import NO_LIMIT
 from zombi_jax.trees.nodes import EXTANT
 from zombi_jax.trees.random_factors import RandomFactors
@@ -46,17 +56,19 @@ from zombi_jax.trees.random_factors import RandomFactors
 
 @dataclass(frozen=True)
 class _Drawing(Program):
-    """Keeps the factor of each branch. The last entry takes what is not logged."""
+    """Keeps the random rate factor of each branch. The spare last entry takes the steps that log none."""
 
     def tables(self) -> Array:
         return jnp.ones(self.capacity + 1)
 
-    def keep(self, params: Any, tables: Array, change: Change) -> Array:
+    def keep(self, params: PyTree, tables: Array, change: Change) -> Array:
         return put(tables, jnp.where(change.logged, change.state.slot, self.capacity), change.record[0])
 
 
-def _exposures(tree: TreeArrays, epochs: Any, spreads: Spreads, address: Array, status: Array) -> Array:
-    """The integral of the modifiers along each branch."""
+def _exposures(
+    tree: TreeArrays, epochs: Epochs | None, spreads: Spreads, address: Array, status: Array
+) -> Float[Array, " node"]:
+    """The integral of the modifiers along each branch, which is its substitutions at a base rate of 1."""
     cuts, size = cut(tree, epochs, False), len(tree.parent)
     segments = jnp.where(
         jnp.arange(len(cuts.end)) < cuts.stop, cuts.factors[:, 0] * (cuts.end - cuts.start), 0
@@ -69,118 +81,132 @@ def _exposures(tree: TreeArrays, epochs: Any, spreads: Spreads, address: Array, 
     return exposures * run(program, params, address, status, NO_LIMIT)[1][:-1]
 
 
-class _Route(NamedTuple):
-    """The first `visits` of `nodes` lead to an extant tip.
+class _Traversal(NamedTuple):
+    """The branches that lead to an extant tip, with parents first.
 
-    Visit `i` goes from row `sources[i]` to row `i + 1`. Row 0 has the founder, and `tips` are wanted.
+    Sequences are kept in a table, whose row 0 has the founding sequence. Branch `i` fills row `i + 1`.
+
+    Attributes:
+        nodes: The node of each branch.
+        sources: The row that has the sequence at the start of each branch.
+        n_branches: How many branches are not padding.
+        tips: The rows of the extant tips.
     """
 
     nodes: Array
     sources: Array
-    visits: Array
+    n_branches: Array
     tips: Array
 
 
-def _route(tree: TreeArrays, is_tip: Array, room: int) -> _Route:
+def _traversal(tree: TreeArrays, is_tip: Array, max_tips: int) -> _Traversal:
     leads = clade_sums(tree, jnp.int32(is_tip)) > 0
     nodes, rows = jnp.int32(jnp.flatnonzero(leads, size=len(leads))), jnp.cumsum(leads, dtype=jnp.int32)
     sources = jnp.where(tree.parent < 0, 0, rows[tree.parent])[nodes]
-    return _Route(nodes, sources, rows[-1], rows[jnp.flatnonzero(is_tip, size=room)])
+    return _Traversal(nodes, sources, rows[-1], rows[jnp.flatnonzero(is_tip, size=max_tips)])
 
 
 class _Task(NamedTuple):
     status: Array
     stream: Stream
-    route: _Route
+    traversal: _Traversal
     lengths: Array
-    laws: DrawTables
+    tables: DrawTables
 
 
-def _alone(form: AlphabetConfig, partition: int, sites: int, task: _Task) -> Array:
-    """Tips x sites of one partition."""
-    route, width = task.route, min(sites, BLOCK)
-    count = jnp.where(task.status == 0, route.visits, 0)
+def _alone(config: AlphabetConfig, partition: int, sites: int, task: _Task) -> Array:
+    """Simulate one partition of one replicate, and return its states as tips x sites."""
+    traversal, width = task.traversal, min(sites, BLOCK)
+    count = jnp.where(task.status == 0, traversal.n_branches, 0)
 
     def one_block(number: Array) -> Array:
         stream = draws.block_stream(task.stream, 0, partition, number)
         block = Block(stream, jnp.int32(0), jnp.int32(0), jnp.minimum(sites - number * BLOCK, BLOCK))
-        classes = draws.draw_classes(form, task.laws, block)[1]
+        classes = draws.draw_classes(config, task.tables, block)[1]
 
-        def visit(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        def next_branch(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             done, ends, last = carry
-            node = get(route.nodes, done)
+            node = get(traversal.nodes, done)
             length = jnp.where(done < count, get(task.lengths, node), 0)
-            start = write(last, 0, get(ends, get(route.sources, done)))
-            end = draws.draw_end(form, task.laws, block, classes, node, length, start)
+            start = write(last, 0, get(ends, get(traversal.sources, done)))
+            end = draws.draw_end(config, task.tables, block, classes, node, length, start)
             return done + 1, put(ends, done + 1, end[:width]), end
 
         # A CPU copies a row fastest into a part of a longer sequence.
-        founder = jnp.pad(draws.draw_founder(form, task.laws, block), (0, 1))
+        founder = jnp.pad(draws.draw_founder(config, task.tables, block), (0, 1))
         first = (
             jnp.int32(0),
-            put(jnp.zeros((len(route.nodes) + 1, width), form.dtype), 0, founder[:width]),
+            put(jnp.zeros((len(traversal.nodes) + 1, width), config.dtype), 0, founder[:width]),
             founder,
         )
-        return lax.while_loop(lambda carry: in_any_lane(carry[0] < count), visit, first)[1][route.tips]
+        ends = lax.while_loop(lambda carry: in_any_lane(carry[0] < count), next_branch, first)[1]
+        return ends[traversal.tips]
 
     blocks = lax.map(one_block, jnp.arange(-(-sites // BLOCK), dtype=jnp.int32))
-    return blocks.swapaxes(0, 1).reshape(len(route.tips), -1)[:, :sites]
+    return blocks.swapaxes(0, 1).reshape(len(traversal.tips), -1)[:, :sites]
 
 
-def _drive(form: AlphabetConfig, partition: int, sites: int, axes: Any, tasks: _Task) -> Array:
-    alone = partial(_alone, form, partition, sites)
+def _run_batch(config: AlphabetConfig, partition: int, sites: int, axes: PyTree, tasks: _Task) -> Array:
+    alone = partial(_alone, config, partition, sites)
     return by_platform(partial(in_turn, alone, axes), jax.vmap(alone, (axes,)), tasks)
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2))
 def _evolve(
     sites: tuple[int, ...],
-    room: int,
+    max_tips: int,
     depth: int,
     tree: TreeArrays,
-    stretches: list[PartitionArrays],
-    clock: tuple[Any, ...],
+    partition_arrays: list[PartitionArrays],
+    clock: tuple[PyTree, Epochs | None, Spreads],
     address: Array,
     status: Array,
 ) -> AlignmentArrays:
-    tree, stretches, (scale, epochs, spreads) = lax.stop_gradient((tree, stretches, clock))
+    tree, partition_arrays, (scale, epochs, spreads) = lax.stop_gradient((tree, partition_arrays, clock))
     status, is_tip = status_on(tree, status), tree.fate == EXTANT
     lengths = scale * _exposures(tree, epochs, spreads, address, status)
-    longest = lengths.max() * jnp.max(jnp.stack([each.speeds.max() for each in stretches]))
-    limit = jnp.where((longest >= 2.0**depth) | (is_tip.sum() > room), int(Status.SIZE_LIMIT), 0)
+    longest = lengths.max() * jnp.max(jnp.stack([each.speeds.max() for each in partition_arrays]))
+    limit = jnp.where((longest >= 2.0**depth) | (is_tip.sum() > max_tips), int(Status.SIZE_LIMIT), 0)
     limit = jnp.where(jnp.isfinite(longest), limit, int(Status.RATE_OVERFLOW))
     status = jnp.where(status == 0, limit, status).astype(jnp.int8)
-    route, stream = _route(tree, is_tip, room), stream_at(address, Level.SEQUENCES)
-    columns = [jnp.zeros((room, 0), stretches[0].config.dtype)]
-    for partition, (count, stretch) in enumerate(zip(sites, stretches, strict=True)):
-        task = _Task(status, stream, route, lengths, stretch.draw_tables(depth))
-        columns += [batched(partial(_drive, stretch.config, partition, count), task)] if count else []
+    traversal, stream = _traversal(tree, is_tip, max_tips), stream_at(address, Level.SEQUENCES)
+    columns = [jnp.zeros((max_tips, 0), partition_arrays[0].config.dtype)]
+    for partition, (count, arrays) in enumerate(zip(sites, partition_arrays, strict=True)):
+        task = _Task(status, stream, traversal, lengths, arrays.draw_tables(depth))
+        columns += [batched(partial(_run_batch, arrays.config, partition, count), task)] if count else []
     filled = jnp.where(status == 0, is_tip.sum(dtype=jnp.int32), 0)
     return AlignmentArrays(
-        jnp.where(jnp.arange(room)[:, None] < filled, jnp.hstack(columns), -1), filled, status
+        jnp.where(jnp.arange(max_tips)[:, None] < filled, jnp.hstack(columns), -1), filled, status
     )
 
 
 def sequences(
-    key: Any,
-    tree: Any,
+    key: KeyLike,
+    tree: TreeLike,
     *,
     tips: int | None = None,
-    model: Any = None,
+    model: SubstitutionModel | None = None,
     length: int | None = None,
-    partitions: Any = None,
-    substitution: Any = 1.0,
-    divergence: Any = None,
+    partitions: Sequence[tuple[SubstitutionModel, int]] | None = None,
+    substitution: RateLike = 1.0,
+    divergence: ArrayLike | None = None,
     depth: int = 16,
 ) -> AlignmentArrays:
-    """An alignment on a species tree or a phylogram, as from `sequences.simulate_sequences`.
+    """Simulate one alignment on a species tree or a phylogram, as `sequences.simulate_sequences` does.
+
+    A replicate that needs more than the capacity `tips` or `depth` gets the status `SIZE_LIMIT`.
 
     Args:
-        tips: The room for extant tips. By default, all that a binary tree of its capacity can have.
-        depth: The room for long branches: the fastest site may have `2**depth` substitutions on one.
+        key: A JAX key, or one from `pure.key`.
+        tree: One tree: `TreeArrays`, which may be traced, or a `SpeciesTree`.
+        tips: The most extant tips. By default the tree's own number or, for arrays that are JAX's, the most
+            that a binary tree of its capacity can have.
+        model, length, partitions, divergence: As in the ordinary call. Lengths must not be traced.
+        substitution: The rate, whose modifiers may be `OnTime`, `FromParent` and `ByLineage`.
+        depth: The capacity for long branches: the fastest site may expect `2**depth` substitutions on one.
     """
     depth = whole_number("depth", depth, 0, MAX_DEPTH)
-    with checking() as verdict:
+    with checking() as model_status:
         tree, given = checked_tree(tree), checked_partitions(model, length, partitions)
         if not given:
             raise TypeError("a pure function makes no phylograms, so it needs a model")
@@ -194,9 +220,10 @@ def sequences(
         if tips is None:
             is_known = isinstance(tree.fate, np.ndarray)
             tips = max(1, int(np.sum(tree.fate == EXTANT))) if is_known else (len(tree.fate) + 1) // 2
-        room, stretches = whole_number("tips", tips, 1, MAX_CAPACITY), [each.arrays(ROW) for each in given]
-        status = verdict(numbers, stretches)
+        max_tips = whole_number("tips", tips, 1, MAX_CAPACITY)
+        partition_arrays = [each.arrays(ROW) for each in given]
+        status = model_status(numbers, partition_arrays)
         epochs = one_row(merge_epochs([rate], (), ROW)) if rate.of_kind(OnTime) else None
         scale = rate.base if divergence is None else divergence / jnp.asarray(tree.age)
         clock, sites = (scale, epochs, one_row(spreads_of(rate, ROW))), tuple(int(x.sites) for x in given)
-        return _evolve(sites, room, depth, tree, stretches, clock, address_of(key), status)
+        return _evolve(sites, max_tips, depth, tree, partition_arrays, clock, address_of(key), status)

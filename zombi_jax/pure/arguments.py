@@ -1,14 +1,18 @@
-"""What every pure function does with its arguments: the key, the tree, float64, and the checks."""
+"""The arguments that the pure functions share: keys, checks of traced numbers, and trees as arrays.
+
+The last functions here compute on `TreeArrays`, which may be traced.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
+from jaxtyping import Bool, Float, Int, PyTree, UInt64
 
 from zombi_jax.columns.fixed import TreeArrays
 from zombi_jax.engine.random import Stream, open_streams
@@ -18,14 +22,18 @@ from zombi_jax.execution import MAX_CAPACITY, whole_number
 from zombi_jax.inputs.checks import MAX_REPLICATE_ID
 from zombi_jax.inputs.traced import deferred_checks, is_traced, namespace
 from zombi_jax.models import Options
+from zombi_jax.rates.rate import Rate
 from zombi_jax.species.result import SpeciesTree, SpeciesTrees
 
 ROW = slice(0, 1)  # the rows of a model that has one replicate
 OPTIONS = Options.of(on_limit="flag")  # a pure function cannot raise at a limit
+KeyLike = Array | np.ndarray  # a JAX key, typed or raw, or the result of `key`
+TreeLike = TreeArrays | SpeciesTree | SpeciesTrees  # an ensemble must have just one tree
+ModelStatus = Callable[..., Array]  # what `checking` yields
 
 
-def _words(name: str, value: Any, highest: int) -> list[Any]:
-    """The high and the low half of some whole numbers."""
+def _words(name: str, value: PyTree, highest: int) -> list[KeyLike]:
+    """Check some whole numbers, and split them into their high and their low 32 bits."""
     if is_traced(value):
         require_x64()
     else:
@@ -36,17 +44,24 @@ def _words(name: str, value: Any, highest: int) -> list[Any]:
     return [(value >> 32).astype(np.uint32), value.astype(np.uint32)]
 
 
-def key(seed: Any, replicate: Any = 0) -> Any:
-    """The key with which a pure function gives the same replicate as the ordinary call with this seed.
+def key(seed: ArrayLike, replicate: ArrayLike = 0) -> KeyLike:
+    """Make the key with which a pure function gives the very same replicate as the ordinary call.
 
-    Arrays broadcast, and the four words of a key are on the last axis. It is not a key for `jax.random`.
+    It is not a key for `jax.random`.
+
+    Args:
+        seed: The seed of the ordinary call.
+        replicate: The id of the replicate. Arrays of seeds and of ids broadcast against each other.
+
+    Returns:
+        An array whose last axis has the four 32-bit words of each key.
     """
     words = _words("seed", seed, 2**64 - 1) + _words("replicate", replicate, MAX_REPLICATE_ID)
     xp = namespace(*words)
     return xp.stack(xp.broadcast_arrays(*words), axis=-1)
 
 
-def address_of(key: Any, label: int = 0) -> Array:
+def address_of(key: KeyLike, label: int = 0) -> UInt64[Array, " 2"]:
     """The seed and the replicate id that a key stands for. A key of two words is a seed, with the id 0.
 
     `label` selects the streams of a trait, as in the ordinary call.
@@ -63,11 +78,13 @@ def address_of(key: Any, label: int = 0) -> Array:
 
 
 def stream_at(address: Array, level: int) -> Stream:
-    """The random stream of one level."""
+    """The random stream that the replicate with this address has at one level."""
     return Stream(*open_streams(address[0], jnp.uint64(level), address[1:])[:, 0])
 
 
-def _verdict(outcomes: list[Any], numbers: Mapping[str, Any], *tables: Any) -> Array:
+def _model_status(
+    outcomes: list[PyTree], numbers: Mapping[str, np.ndarray | Array], *tables: PyTree
+) -> Array:
     for name, values in numbers.items():
         if values.ndim:
             raise ValueError(
@@ -78,24 +95,26 @@ def _verdict(outcomes: list[Any], numbers: Mapping[str, Any], *tables: Any) -> A
 
 
 @contextmanager
-def checking() -> Iterator[Callable[..., Array]]:
-    """The scope of a pure call. It gives a function from a model's numbers by name to a status.
+def checking() -> Iterator[ModelStatus]:
+    """The context in which a pure function checks its model.
 
-    That is `BAD_MODEL` if a traced number has failed a check, here or when a modifier was made of it.
-    Further arguments are pytrees of tables to look through for such numbers.
+    A traced number that fails a check cannot raise an error, so the failure is noted instead. The context
+    yields a function that takes the model's numbers by name, and any further pytrees of tables made from
+    them. It returns `BAD_MODEL` if a traced number has failed a check, here or when a modifier was made of
+    it, and otherwise 0.
     """
     require_x64()
     with promotion(), deferred_checks() as outcomes:
-        yield partial(_verdict, outcomes)
+        yield partial(_model_status, outcomes)
 
 
-def one_row(params: Any) -> Any:
+def one_row(params: PyTree) -> PyTree:
     """The parameters of a model with one replicate, without their first axis."""
     return jax.tree.map(lambda leaf: leaf[0], params)
 
 
-def refuse_modifiers(name: str, rate: Any, accepted: Sequence[type]) -> None:
-    """Raise for a modifier that only the ordinary call takes."""
+def refuse_modifiers(name: str, rate: Rate, accepted: Sequence[type]) -> None:
+    """Raise an error if the rate has a modifier that only the ordinary call takes."""
     for modifier in rate.modifiers:
         if not isinstance(modifier, tuple(accepted)):
             names = ", ".join(kind.__name__ for kind in accepted) or "none"
@@ -105,9 +124,12 @@ def refuse_modifiers(name: str, rate: Any, accepted: Sequence[type]) -> None:
 
 
 def tree_arrays(trees: SpeciesTrees | SpeciesTree, capacity: int | None = None) -> TreeArrays:
-    """One tree, or an ensemble with a row for each, as NumPy arrays of fixed shape.
+    """Convert species trees to padded NumPy arrays, on which the pure functions can run.
 
-    `capacity` is the room for nodes, by default that of the largest. A tree with more gets `SIZE_LIMIT`.
+    Args:
+        trees: One tree, or an ensemble. An ensemble gives a leading axis to `vmap` over.
+        capacity: The number of nodes to pad to, by default that of the largest tree. A tree with more gets
+            the status `SIZE_LIMIT`.
     """
     if isinstance(trees, SpeciesTree):
         return jax.tree.map(lambda leaf: leaf[0], tree_arrays(SpeciesTrees.of_one(trees), capacity))
@@ -115,9 +137,9 @@ def tree_arrays(trees: SpeciesTrees | SpeciesTree, capacity: int | None = None) 
         raise TypeError(f"tree_arrays takes species trees, not {trees!r:.60}")
     nodes = trees.nodes
     counts = np.diff(nodes.offsets)
-    room = counts.max(initial=1) if capacity is None else whole_number("capacity", capacity, 1, MAX_CAPACITY)
-    fits = counts <= room
-    is_node, kept = np.arange(room) < (counts * fits)[:, None], fits[nodes.tree]
+    width = counts.max(initial=1) if capacity is None else whole_number("capacity", capacity, 1, MAX_CAPACITY)
+    fits = counts <= width
+    is_node, kept = np.arange(width) < (counts * fits)[:, None], fits[nodes.tree]
 
     def padded(values: np.ndarray, padding: int) -> np.ndarray:
         table = np.full(is_node.shape, padding, values.dtype)
@@ -135,8 +157,8 @@ def tree_arrays(trees: SpeciesTrees | SpeciesTree, capacity: int | None = None) 
     )
 
 
-def checked_tree(tree: Any) -> TreeArrays:
-    """The argument `tree` of a pure function, which may also be a `SpeciesTree` or an ensemble of one."""
+def checked_tree(tree: TreeLike) -> TreeArrays:
+    """Check the argument `tree` of a pure function, and return it as the arrays of one tree."""
     if isinstance(tree, SpeciesTrees) and len(tree) == 1:
         tree = tree[0]
     if isinstance(tree, SpeciesTree | SpeciesTrees):
@@ -153,12 +175,12 @@ def checked_tree(tree: Any) -> TreeArrays:
 
 
 def status_on(tree: TreeArrays, status: Array) -> Array:
-    """The status that a run starts with. A flagged tree flags it for the same reason."""
+    """The status with which a simulation on a tree starts: the tree's if it is flagged, or else `status`."""
     return jnp.where(tree.status == 0, status, tree.status).astype(jnp.int8)
 
 
-def starts_of(tree: TreeArrays) -> Array:
-    """When each node is born."""
+def starts_of(tree: TreeArrays) -> Float[Array, " node"]:
+    """The time at which the branch of each node starts."""
     return jnp.where(tree.parent < 0, 0.0, tree.end[tree.parent])
 
 
@@ -166,7 +188,7 @@ def clade_sums(tree: TreeArrays, values: Array) -> Array:
     """For each node, the sum of its own value and those of its descendants."""
     size = len(values)
 
-    # Each turn doubles the generations that are covered, so a ladder takes no longer than a bush.
+    # Each iteration doubles the generations that are covered, so a deep tree takes no longer.
     def gather_up(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         sums, above = carry
         return sums.at[above].add(sums, mode="drop"), above.at[above].get(mode="fill", fill_value=size)
@@ -175,19 +197,22 @@ def clade_sums(tree: TreeArrays, values: Array) -> Array:
     return lax.fori_loop(0, size.bit_length(), gather_up, first)[0]
 
 
-def child_counts(tree: TreeArrays) -> Array:
-    """The daughters of each node."""
+def child_counts(tree: TreeArrays) -> Int[Array, " node"]:
+    """The number of daughters of each node."""
     size = len(tree.parent)
     return jnp.zeros(size, jnp.int32).at[jnp.where(tree.parent < 0, size, tree.parent)].add(1, mode="drop")
 
 
-def follows_split(tree: TreeArrays) -> Array:
+def follows_split(tree: TreeArrays) -> Bool[Array, " node"]:
     """Whether each branch starts at a speciation."""
     return (tree.parent >= 0) & (child_counts(tree)[tree.parent] > 1)
 
 
-def spread(counts: Array, room: int) -> tuple[Array, Array]:
-    """For rows of these lengths laid end to end, the row of each of `room` entries, and its place in it."""
+def ragged_index(counts: Int[Array, " row"], size: int) -> tuple[Int[Array, " size"], Int[Array, " size"]]:
+    """Index a flat array of `size` entries, in which rows with these `counts` follow one another.
+
+    The results are the row of each entry, and its place within that row.
+    """
     firsts = jnp.cumsum(counts) - counts
-    rows = jnp.cumsum(jnp.zeros(room, jnp.int32).at[firsts].add(1, mode="drop")) - 1
-    return rows, jnp.arange(room, dtype=jnp.int32) - firsts[rows]
+    rows = jnp.cumsum(jnp.zeros(size, jnp.int32).at[firsts].add(1, mode="drop")) - 1
+    return rows, jnp.arange(size, dtype=jnp.int32) - firsts[rows]

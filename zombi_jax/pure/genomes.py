@@ -1,16 +1,20 @@
-"""Gene counts on a tree that may be traced.
+"""`pure.gene_counts`: the copy numbers of gene families on a tree that may be traced.
 
-`genomes` makes them in NumPy for many trees of any sizes. These have the same entries, so the draws agree.
+The process is that of the ordinary call. It reads two tables of the tree: its branches in preorder, and the
+lineages that are alive at each time, which may receive a transfer. The package `genomes` makes them in NumPy,
+for many trees of any sizes. Here they are made in JAX, with the same entries, so that the draws agree.
 """
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
+from jaxtyping import Int, PyTree
 
 from zombi_jax.columns.fixed import CountArrays, TreeArrays
 from zombi_jax.engine.process import Change
@@ -31,32 +35,39 @@ from zombi_jax.models import GeneFamilies
 from zombi_jax.pure.arguments import (
     OPTIONS,
     ROW,
+    KeyLike,
+    TreeLike,
     address_of,
     checked_tree,
     checking,
     child_counts,
     clade_sums,
     one_row,
+    ragged_index,
     refuse_modifiers,
-    spread,
     starts_of,
     status_on,
 )
 from zombi_jax.pure.loops import Program, run
 from zombi_jax.rates.modifiers import ByFamily, OnTotalDiversity
-from zombi_jax.rates.rate import Modifier, Rate, checked_rate
+from zombi_jax.rates.rate import Modifier, Rate, RateLike, checked_rate
 from zombi_jax.trees.nodes import EXTANT
 
 
 class Preorder(NamedTuple):
-    """By node: its place in preorder, and that of the last node that descends from it."""
+    """The preorder of a tree, in which each node is directly followed by all its descendants.
 
-    rank: Array
-    last: Array
+    Attributes:
+        rank: For each node, its place in that order.
+        last: For each node, the place of its last descendant.
+    """
+
+    rank: Int[Array, " node"]
+    last: Int[Array, " node"]
 
 
 def preorder(tree: TreeArrays) -> Preorder:
-    """Padding keeps its place."""
+    """Find the preorder of a tree. Each entry of padding keeps its own index as its place."""
     size = len(tree.parent)
     ids, parent = jnp.arange(size, dtype=jnp.int32), jnp.where(tree.parent < 0, size, tree.parent)
 
@@ -74,11 +85,15 @@ def preorder(tree: TreeArrays) -> Preorder:
 
 
 def _argsort(keys: Array) -> Array:
-    """The stable order of small whole numbers. One array sorts several times faster than two."""
+    """A stable `argsort` of small whole numbers.
+
+    Each key is packed with its index, because one array sorts several times faster than two.
+    """
     return jnp.sort(jnp.int64(keys) << 32 | jnp.arange(len(keys)), stable=False).astype(jnp.int32)
 
 
 def _index(keys: Array, count: Array) -> SearchIndex:
+    """A search index over the first `count` of some rising keys, as `genomes/search.py` makes it."""
     top, cells = keys[count - 1], CELLS * len(keys) + 3
     scale, is_key = CELLS * count / jnp.where(top > 1e-290, top, jnp.inf), jnp.arange(len(keys)) < count
     places = jnp.where(is_key, (keys * scale).astype(jnp.int32) + 1, cells)
@@ -86,9 +101,10 @@ def _index(keys: Array, count: Array) -> SearchIndex:
     return SearchIndex(jnp.append(jnp.where(is_key, keys, 0), 0), guide, scale, jnp.int32(0), count - 1)
 
 
-def _census(start: Array, end: Array, children: Array, count: Array) -> tuple[Contemporaries, Array]:
+def _contemporaries(start: Array, end: Array, children: Array, count: Array) -> tuple[Contemporaries, Array]:
+    """The table of the lineages that are alive at each time, and whether it fits its fixed size."""
     size = len(end)
-    is_real, room = jnp.arange(size) < count, (SLABS + 2) * size
+    is_real, capacity = jnp.arange(size) < count, (SLABS + 2) * size
     times, gained = lax.sort((jnp.where(is_real, end, jnp.inf), children - 1), num_keys=1)
     alive = 1 + jnp.cumsum(gained) - gained
     turnover = UNITS * SLABS // jnp.int64(alive).clip(1)
@@ -97,36 +113,41 @@ def _census(start: Array, end: Array, children: Array, count: Array) -> tuple[Co
     last = slab[jnp.searchsorted(times, end)]
     first = jnp.minimum(slab[jnp.minimum(jnp.searchsorted(times, start, "right"), count - 1)], last)
     lengths = jnp.where(is_real, last - first + 1, 0)
-    segment, place = spread(lengths, room)
-    slabs = jnp.where(jnp.arange(room) < lengths.sum(), first[segment] + place, size)
+    segment, place = ragged_index(lengths, capacity)
+    slabs = jnp.where(jnp.arange(capacity) < lengths.sum(), first[segment] + place, size)
     counts = jnp.zeros(size, jnp.int32).at[slabs].add(1, mode="drop")
     ends = jnp.zeros(size).at[slab].max(jnp.where(is_real, times, 0))
     indices = _index(times, count), _index(ends, slab[count - 1] + 1)
     lists = jnp.cumsum(counts) - counts, counts, segment[_argsort(slabs)]
-    unweighted: Any = (None,) * 3
+    unweighted: PyTree = (None,) * 3
     contemporaries = Contemporaries(*indices, alive, *lists, start, end, *unweighted)
-    return contemporaries, lengths.sum() <= room
+    return contemporaries, lengths.sum() <= capacity
 
 
 def intervals_and_contemporaries(
     tree: TreeArrays, order: Preorder
 ) -> tuple[PreorderIntervals, Contemporaries, Array]:
-    """The tables, and whether they had room. A road names its nodes by their places in preorder."""
+    """The two tables of a tree that the process reads, and whether they fit their fixed sizes.
+
+    Both refer to a node by its place in preorder.
+    """
     count, places = jnp.maximum(jnp.int32(tree.n_nodes), 1), jnp.arange(len(tree.parent), dtype=jnp.int32)
     node = places.at[order.rank].set(places)
     start, end = starts_of(tree)[node], tree.end[node]
     intervals = PreorderIntervals(
         _index(jnp.cumsum(end - start), count), jnp.int32(0), places, order.last[node], None, None
     )
-    return intervals, *_census(start, end, child_counts(tree)[node], count)
+    return intervals, *_contemporaries(start, end, child_counts(tree)[node], count)
 
 
 @dataclass(frozen=True)
 class _Counting(Program):
-    """As in `genomes.profiles`, a record marks two places, and the running sums of those are the counts.
+    """Counts the copies of each family at the extant tips, without keeping the events.
 
-    The extant tips, in preorder, have the last of `tips` rows. The road names a node by how many rows come
-    before and after its own tips, so that 0 still stands for the root.
+    An event changes the count of all the tips below its branch, and those are consecutive in preorder. So, as
+    in `genomes.profiles`, it is marked at the two ends of that range, and running sums of the marks give the
+    counts. The extant tips have the last of the table's `tips` rows. The process is given each node as the
+    numbers of rows before and after its own tips, so that 0 still stands for the root.
     """
 
     families: int
@@ -143,7 +164,7 @@ class _Counting(Program):
             tables = put(tables, cell, get(tables, cell) + sign * gain)
         return tables
 
-    def overflows(self, state: Any) -> Array:
+    def overflows(self, state: PyTree) -> Array:
         return state.family.id >= self.families
 
 
@@ -172,48 +193,57 @@ def _count(
     places = before[order.rank[jnp.nonzero(is_tip, size=program.tips)[0]]]
     marks = marks.reshape(-1, program.families)
     counts = lax.scan(lambda total, row: (total + row,) * 2, jnp.zeros_like(marks[0]), marks)[1][places].T
-    sizes = (jnp.where(complete, each, 0) for each in (outcome.summary[0], numbers.founders, n_extant))
+    families, founders, tips = (
+        jnp.where(complete, each, 0) for each in (outcome.summary[0], numbers.founders, n_extant)
+    )
     counts = jnp.where(complete & (jnp.arange(program.tips) < n_extant), counts, 0)
-    return CountArrays(counts, *sizes, outcome.status)  # type: ignore[call-arg]
+    return CountArrays(counts, families, founders, tips, outcome.status)
 
 
 def _most_tips(tree: TreeArrays) -> int:
+    """The number of extant tips of a known tree, or the most that a traced binary tree can have."""
     if is_traced(tree.fate):
         return (len(tree.fate) + 1) // 2
     return max(1, int(np.sum(np.asarray(tree.fate) == EXTANT)))
 
 
 def gene_counts(
-    key: Any,
-    tree: Any,
+    key: KeyLike,
+    tree: TreeLike,
     *,
     families: int,
     tips: int | None = None,
-    duplication: Any = 0.0,
-    transfer: Any = 0.0,
-    loss: Any = 0.0,
-    origination: Any = 0.0,
-    initial_families: Any = None,
-    root_copies: Any = None,
-    family_speed: Any = None,
+    duplication: RateLike = 0.0,
+    transfer: RateLike = 0.0,
+    loss: RateLike = 0.0,
+    origination: RateLike = 0.0,
+    initial_families: ArrayLike | None = None,
+    root_copies: ArrayLike | None = None,
+    family_speed: RateLike | None = None,
     self_transfer: bool = False,
     depth: int = 1024,
     max_events: int = MAX_EVENTS,
 ) -> CountArrays:
-    """Gene copies at the extant tips, as the `profiles` of `genomes.simulate_genomes_family`.
+    """Simulate gene families on one tree, and count their copies at the extant tips.
 
-    The modifiers are `ByFamily` and `OnTotalDiversity`. A replicate that needs more than one of these three
-    capacities gets the status `SIZE_LIMIT`.
+    The counts are the `profiles` of `genomes.simulate_genomes_family`. A replicate that needs more than one
+    of the capacities `families`, `tips` and `depth` gets the status `SIZE_LIMIT`.
 
     Args:
-        families: The room for families, those that die out included.
-        tips: The room for extant tips. By default a fixed tree's own, or the most for a traced, binary one.
-        depth: The room for duplications and transfers in the ancestry of one gene.
+        key: A JAX key, or one from `pure.key`.
+        tree: One tree: `TreeArrays`, which may be traced, or a `SpeciesTree`.
+        families: The most families, including those that die out.
+        tips: The most extant tips. By default the tree's own number or, if it is traced, the most that a
+            binary tree of its capacity can have.
+        duplication, transfer, loss, origination: The rates, as in the ordinary call. They may be traced, and
+            their modifiers may be `ByFamily` and `OnTotalDiversity`.
+        initial_families, root_copies, family_speed, self_transfer, max_events: As in the ordinary call.
+        depth: The most duplications and transfers in the ancestry of one gene.
     """
     rates = {"duplication": duplication, "transfer": transfer, "loss": loss, "origination": origination}
     root_copies = checked_root_copies(root_copies, None, initial_families, None)
     given = {"initial_families": initial_families, "root_copies": root_copies, "family_speed": family_speed}
-    with checking() as verdict:
+    with checking() as model_status:
         tree = checked_tree(tree)
         own = GeneFamilies.of(
             **rates, **given, self_transfer=self_transfer, max_events=max_events, record="counts"
@@ -224,13 +254,17 @@ def gene_counts(
                 refuse_modifiers(name, checked_rate(rate), [ByFamily, OnTotalDiversity])
         if model.is_coupled:
             raise ValueError("in a pure function, origination is PerLineage and the other rates are PerCopy")
-        rooms = {"depth": depth, "families": families, "tips": _most_tips(tree) if tips is None else tips}
-        depth, families, tips = (whole_number(name, x, 1, MAX_CAPACITY) for name, x in rooms.items())
+        capacities = {
+            "depth": depth,
+            "families": families,
+            "tips": _most_tips(tree) if tips is None else tips,
+        }
+        depth, families, tips = (whole_number(name, x, 1, MAX_CAPACITY) for name, x in capacities.items())
         if families * tips > MAX_CELLS:
             raise ValueError(f"families x tips may be at most {MAX_CELLS:,}, not {families * tips:,}")
         # One row of the stack is for the founder.
         program = _Counting(
             IndependentProcess(False, bool(self_transfer)), depth + 1, Level.GENOMES, families, tips
         )
-        status = verdict(model.numbers())
+        status = model_status(model.numbers())
         return _count(program, tree, one_row(model.params(ROW)), address_of(key), status, max_events)

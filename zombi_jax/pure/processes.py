@@ -1,35 +1,53 @@
-"""A user's own process."""
+"""`pure.process`: one run of a user's own jump process."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import Int, PyTree
 
 from zombi_jax.errors import MAX_EVENTS
 from zombi_jax.gillespie.chain import MarkovChain
+from zombi_jax.gillespie.dynamics import Dynamics
 from zombi_jax.gillespie.simulate import ProcessSimulator
 from zombi_jax.models import JumpProcess
-from zombi_jax.pure.arguments import OPTIONS, ROW, address_of, checking, one_row
+from zombi_jax.pure.arguments import OPTIONS, ROW, KeyLike, address_of, checking, one_row
 from zombi_jax.pure.loops import Program, run
 
 
 class ProcessArrays(NamedTuple):
-    """`final_state` and `event_counts` are laid out as in `gillespie.simulate`. If flagged, -1 or NaN."""
+    """One run of a jump process. If it is flagged, its state and counts are -1 or NaN.
 
-    final_state: Any
-    event_counts: dict[str, Any]
-    status: Any
+    Attributes:
+        final_state: The state at the end, laid out as in the result of `gillespie.simulate`.
+        event_counts: The number of events of each channel, by name.
+        status: 0 if the run is complete, and otherwise the `Status` that says why it is not.
+    """
+
+    final_state: PyTree
+    event_counts: dict[str, Int[Array, ""]]
+    status: Int[Array, ""]
 
 
-def process(key: Any, model: Any, total_time: Any, *, max_events: int = MAX_EVENTS) -> ProcessArrays:
-    """One run of a `MarkovChain`, `Reactions` or `Process`, whose rates and `params` may be traced."""
-    with checking() as verdict:
+def process(
+    key: KeyLike, model: Dynamics, total_time: ArrayLike, *, max_events: int = MAX_EVENTS
+) -> ProcessArrays:
+    """Simulate one run of a jump process, as `gillespie.simulate` does.
+
+    Args:
+        key: A JAX key, or one from `pure.key`.
+        model: A `MarkovChain`, `Reactions` or `Process`. Its rates and `params` may be traced.
+        total_time: How long it runs.
+        max_events: A run with more events gets the status `EVENT_LIMIT`.
+    """
+    with checking() as model_status:
         setup = ProcessSimulator(
             JumpProcess.of(model=model, total_time=total_time, max_events=max_events), OPTIONS
         )
         job = setup.job(0, ROW)
-        status = verdict(setup.numbers(), job.params)
+        status = model_status(setup.numbers(), job.params)
         program = Program(job.process, 1, job.level)
         outcome, _ = run(program, one_row(job.params), address_of(key), status, job.max_events)
 

@@ -1,10 +1,12 @@
-"""Species trees and joint runs."""
+"""`pure.species_tree` and `pure.joint`: one birth-death tree, alone or with a trait that drives it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import PyTree
 
 from zombi_jax.columns.fixed import TraitArrays, TreeArrays
 from zombi_jax.engine.lane import Outcome
@@ -16,16 +18,20 @@ from zombi_jax.execution import MAX_CAPACITY, whole_number
 from zombi_jax.joint.process import ON_BRANCH
 from zombi_jax.joint.simulate import JointSimulator
 from zombi_jax.models import BirthDeath, StateDependent
-from zombi_jax.pure.arguments import OPTIONS, ROW, address_of, checking, one_row
+from zombi_jax.pure.arguments import OPTIONS, ROW, KeyLike, ModelStatus, address_of, checking, one_row
 from zombi_jax.pure.loops import Program, run
-from zombi_jax.rates.switching import STATE
+from zombi_jax.rates.rate import RateLike
+from zombi_jax.rates.switching import STATE, Switching
 from zombi_jax.species.simulate import TreeSimulator
 from zombi_jax.trees.nodes import EXTANT, SPECIATION
 
 
 @dataclass(frozen=True)
 class _Growing(Program):
-    """Each table is by node, and has spare rows for what is not to be kept."""
+    """Writes the events of a growing tree into tables by node.
+
+    Each table has room for `nodes`, and two spare rows that take the writes of steps without an event.
+    """
 
     nodes: int
 
@@ -34,12 +40,12 @@ class _Growing(Program):
         kinds |= {"state": STATE} if self.level == Level.JOINT else {}
         return {name: jnp.zeros(self.nodes + 2, kind) for name, kind in kinds.items()}
 
-    def keep(self, params: Any, tables: dict[str, Array], change: Change) -> dict[str, Array]:
+    def keep(self, params: PyTree, tables: dict[str, Array], change: Change) -> dict[str, Array]:
         record, spare, tables = change.record, self.nodes, dict(tables)
         node = jnp.where(change.logged, record.lineage, spare)
         born = jnp.where(change.logged & (record.fate == SPECIATION), change.state.living.next_id - 2, spare)
 
-        def for_daughters(table: Array, value: Any) -> Array:
+        def for_daughters(table: Array, value: PyTree) -> Array:
             return put(put(table, born, value), born + 1, value)
 
         tables["parent"] = for_daughters(tables["parent"], record.lineage)
@@ -49,10 +55,12 @@ class _Growing(Program):
             tables["state"] = put(for_daughters(tables["state"], record.state), node, record.state)
         return tables
 
-    def overflows(self, state: Any) -> Array:
+    def overflows(self, state: PyTree) -> Array:
         return state.living.next_id > self.nodes
 
-    def result(self, outcome: Outcome, buffers: Any, tables: dict[str, Array]) -> tuple[TreeArrays, Any]:
+    def result(
+        self, outcome: Outcome, buffers: PyTree, tables: dict[str, Array]
+    ) -> tuple[TreeArrays, PyTree]:
         tables = {name: table[: self.nodes] for name, table in tables.items()}
         complete, counts, ids = outcome.status == 0, outcome.summary, jnp.arange(self.nodes)
         n_nodes = jnp.where(complete, 2 * counts.speciations + 1, 0)
@@ -73,37 +81,49 @@ class _Growing(Program):
         return tree, jnp.where(is_node, jnp.where(untouched, counts.start, tables["state"]), -1)
 
 
-def _simulate(key: Any, simulator: TreeSimulator, verdict: Any, capacity: int) -> tuple[TreeArrays, Any]:
+def _simulate(
+    key: KeyLike, simulator: TreeSimulator, model_status: ModelStatus, capacity: int
+) -> tuple[TreeArrays, PyTree]:
     nodes, limits = whole_number("capacity", capacity, 1, MAX_CAPACITY), simulator.limits
     leaves = (nodes + 1) // 2
-    verdict(simulator.numbers())
+    model_status(simulator.numbers())
     process, params, _ = simulator.process(ROW, leaves)
-    program, status = _Growing(process, leaves, simulator.level, nodes), verdict(simulator.numbers(), params)
+    program, status = (
+        _Growing(process, leaves, simulator.level, nodes),
+        model_status(simulator.numbers(), params),
+    )
     return run(program, one_row(params), address_of(key), status, limits.max_events, limits.max_attempts)[1]
 
 
 def species_tree(
-    key: Any,
-    birth: Any,
-    death: Any = 0.0,
+    key: KeyLike,
+    birth: RateLike,
+    death: RateLike = 0.0,
     *,
     capacity: int,
-    total_time: Any = None,
-    n_extant: Any = None,
-    until_extant: Any = None,
-    min_extant: Any = None,
+    total_time: ArrayLike | None = None,
+    n_extant: ArrayLike | None = None,
+    until_extant: ArrayLike | None = None,
+    min_extant: ArrayLike | None = None,
     start: str = "stem",
-    mass_extinctions: Any = None,
-    sampling: Any = 1.0,
+    mass_extinctions: Sequence[tuple[ArrayLike, ArrayLike]] | None = None,
+    sampling: ArrayLike = 1.0,
     max_events: int = MAX_EVENTS,
     max_attempts: int = MAX_ATTEMPTS,
 ) -> TreeArrays:
-    """One birth-death tree. The keywords are those of `species.simulate_species_tree`, and may be traced.
+    """Simulate one birth-death tree, as `species.simulate_species_tree` does.
 
-    `capacity` is the room for nodes. A tree with `n` leaves, the extinct ones included, has `2 * n - 1`.
-    An attempt that needs more ends the replicate with the status `SIZE_LIMIT`.
+    Args:
+        key: A JAX key, or one from `pure.key`.
+        birth, death: The rates of speciation and extinction. They may be traced, like all the model's
+            numbers.
+        capacity: The most nodes. A tree with `n` leaves, the extinct ones included, has `2 * n - 1`. An
+            attempt that needs more ends the replicate with the status `SIZE_LIMIT`.
+        total_time, n_extant, until_extant, min_extant: When the tree stops, and what it is conditioned on, as
+            in the ordinary call.
+        start, mass_extinctions, sampling, max_events, max_attempts: As in the ordinary call.
     """
-    with checking() as verdict:
+    with checking() as model_status:
         model = BirthDeath.of(
             birth=birth,
             death=death,
@@ -117,27 +137,36 @@ def species_tree(
             max_events=max_events,
             max_attempts=max_attempts,
         )
-        return _simulate(key, TreeSimulator(model, OPTIONS), verdict, capacity)[0]
+        return _simulate(key, TreeSimulator(model, OPTIONS), model_status, capacity)[0]
 
 
 def joint(
-    key: Any,
+    key: KeyLike,
     *,
-    birth: Any,
-    death: Any = 0.0,
-    trait: Any,
+    birth: RateLike,
+    death: RateLike = 0.0,
+    trait: Switching,
     capacity: int,
-    total_time: Any = None,
-    until_extant: Any = None,
-    min_extant: Any = None,
+    total_time: ArrayLike | None = None,
+    until_extant: ArrayLike | None = None,
+    min_extant: ArrayLike | None = None,
     start: str = "stem",
-    mass_extinctions: Any = None,
-    sampling: Any = 1.0,
+    mass_extinctions: Sequence[tuple[ArrayLike, ArrayLike]] | None = None,
+    sampling: ArrayLike = 1.0,
     max_events: int = MAX_EVENTS,
     max_attempts: int = MAX_ATTEMPTS,
 ) -> TraitArrays:
-    """One tree with the trait that drove it, as from `joint.simulate_joint`. `capacity` is in nodes."""
-    with checking() as verdict:
+    """Simulate one tree together with a discrete trait that drives it, as `joint.simulate_joint` does.
+
+    Args:
+        key: A JAX key, or one from `pure.key`.
+        birth, death: The rates of speciation and extinction, which may depend on the trait with `DrivenBy`.
+        trait: The trait, from `traits.discrete`. Build it inside your function to give it traced rates.
+        capacity: The most nodes, as in `species_tree`.
+        total_time, until_extant, min_extant, start, mass_extinctions, sampling: As in the ordinary call.
+        max_events, max_attempts: The limits past which the replicate is flagged.
+    """
+    with checking() as model_status:
         model = StateDependent.of(
             birth=birth,
             death=death,
@@ -151,5 +180,5 @@ def joint(
             max_events=max_events,
             max_attempts=max_attempts,
         )
-        tree, states = _simulate(key, JointSimulator(model, OPTIONS), verdict, capacity)
+        tree, states = _simulate(key, JointSimulator(model, OPTIONS), model_status, capacity)
     return TraitArrays(tree, states, tree.status)

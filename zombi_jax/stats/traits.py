@@ -11,7 +11,7 @@ from jaxtyping import Int, PyTree
 
 from zombi_jax.columns.fixed import TraitArrays
 from zombi_jax.engine.xla import get
-from zombi_jax.rates.switching import checked_states
+from zombi_jax.rates.switching import StatesLike, checked_states
 from zombi_jax.stats.apply import TraitResults, apply, ensemble_of, has_several
 from zombi_jax.stats.forest import Joins, NodeMask, SpeciesForest, Subtree, fold, joins_of, tip_sums
 from zombi_jax.trees.nodes import EXTANT
@@ -19,7 +19,6 @@ from zombi_jax.trees.nodes import EXTANT
 DISCRETE = "state_frequencies", "parsimony"
 CONTINUOUS = "tip_mean", "tip_variance", "tip_skewness", "tip_kurtosis", "contrast_variance"
 NAMES = DISCRETE + CONTINUOUS
-StatesLike = int | Sequence[str | int]  # the states of a discrete trait, or their number
 
 
 class TraitKind(NamedTuple):

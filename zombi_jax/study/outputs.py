@@ -50,7 +50,10 @@ class KeptOutputs:
         for names, options in self.groups:
             if names[0] in _ENCODINGS:
                 encoding = _ENCODINGS[names[0]](result, **{"seed": seed, "on_limit": on_limit} | options)
-                arrays |= {names[0]: encoding.values, f"{names[0]}.mask": encoding.mask}
+                arrays |= {
+                    names[0]: np.asarray(encoding.values),
+                    f"{names[0]}.mask": np.asarray(encoding.mask),
+                }
                 status = np.where(status, status, encoding.status)
             elif names == [_EVENTS]:
                 arrays |= getattr(result, _EVENTS)
