@@ -5,6 +5,7 @@ are counts of kernels, loops and bytes. They are not timings.
 """
 
 import math
+import os
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import astuple, dataclass, field
@@ -14,6 +15,10 @@ from typing import Any
 
 import jax
 from jax.experimental import topologies
+
+# Or else the plugin refuses to start without cuDNN and the like, which compiling does not need. JAX reads
+# this when it first computes.
+os.environ.setdefault("JAX_SKIP_CUDA_CONSTRAINTS_CHECK", "1")
 
 SECTOR = 32  # bytes: the least that a GPU moves for an access to a place of its own
 _DEVICE = {  # an H100 SXM with 80 GB
@@ -41,8 +46,8 @@ _READS, _WRITES = ("gather", "dynamic-slice", "slice"), ("scatter", "dynamic-upd
 
 
 def has_compiler() -> bool:
-    """Whether JAX's plugin for CUDA is installed."""
-    return any(find_spec(f"jax_cuda{version}_plugin") for version in (12, 13))
+    """Whether JAX's plugin for CUDA 13 is installed."""
+    return find_spec("jax_cuda13_plugin") is not None
 
 
 @cache
@@ -55,7 +60,7 @@ def _card() -> Any:
 
 def compiled_text(function: Callable[..., Any], *arguments: Any, **options: Any) -> str:
     """The optimised program of `jax.jit(function, **options)`. Only the shapes of the arguments matter."""
-    on_card = jax.sharding.SingleDeviceSharding(_card())
+    on_card = jax.sharding.make_single_device_sharding(_card())
 
     def stand_in(array: Any) -> jax.ShapeDtypeStruct:
         return jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=on_card)

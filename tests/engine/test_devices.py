@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import jax
 import pytest
 
-from zombi_jax import Execution, genomes, gillespie, species, traits
+from zombi_jax import Execution, genomes, gillespie, load, species, traits
 from zombi_jax.engine import devices, plan
 from zombi_jax.engine.plan import plan_for
 from zombi_jax.species.chunk import Chunk
@@ -161,7 +161,9 @@ def test_auto_stays_on_the_cpu_if_the_trial_meets_a_limit(choice):
     assert choice(partial(TREES, max_events=50), 10**9, cores=4) == "cpu"
 
 
-def test_a_result_tells_its_device(monkeypatch):
+def test_a_result_tells_its_device(monkeypatch, tmp_path):
     monkeypatch.setattr(plan, "default_devices", lambda: devices.Devices("H100"))
     made = [TREES(seed=1, replicates=2, execution=Execution(mode)) for mode in ("auto", "lockstep")]
     assert [each.origin.device for each in made] == ["cpu", "H100"]
+    TREES(seed=1, replicates=2, out=tmp_path / "run")
+    assert load(tmp_path / "run").origin.device == "cpu"

@@ -83,6 +83,7 @@ class Manifest(NamedTuple):
             "replicates": self.count,
             "replicate_ids": {"start": ids.start, "stop": ids.stop, "step": ids.step} if ids else None,
             "versions": {"pyarrow": pa.__version__} | origin.versions,
+            "device": origin.device,
             "recipe": self.recipe,
             "inputs": self.inputs,
         }
@@ -133,7 +134,9 @@ def _checked(path: Path, content: dict[str, Any]) -> Manifest:
     if odd := [name for name in inputs if not re.fullmatch("[a-z]+", name)]:
         raise ValueError(f"{odd[0]!r} is not the name of an input")
     manifest = Manifest(
-        Origin(*(content[key] for key in ("level", "seed", "model", "versions", "layout"))),
+        Origin(*(content[key] for key in ("level", "seed", "model", "versions", "layout")))._replace(
+            device=content.get("device")
+        ),
         path.parent / folder,
         content["replicates"],
         range(ids["start"], ids["stop"], ids["step"]) if ids else None,
