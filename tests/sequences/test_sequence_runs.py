@@ -286,7 +286,7 @@ def test_bad_input(message):
 def test_limits_are_met_before_any_work(tmp_path, monkeypatch):
     with pytest.raises(LimitError, match="so high"):
         call(substitution=1e300)
-    monkeypatch.setattr(sequences.simulate.SequenceSimulator, "evolver", None)
+    monkeypatch.setattr(sequences.simulate.SequenceSimulator, "chunk_function", None)
     large = simulate_species_tree(1.0, n_extant=20_000, seed=1)
     for source, keywords, message in (
         (large, dict(length=10**8), "replicate 0 would take 2,000.0 GB"),

@@ -111,7 +111,7 @@ class BranchSimulator(Simulator):
         """The steps that each of some rows takes besides those for its branch segments, if known."""
         return 0
 
-    def evolver(self, rows: slice) -> ChunkFunction:
+    def chunk_function(self, rows: slice) -> ChunkFunction:
         """The function that simulates these rows, given the inputs of their rate map."""
         raise NotImplementedError
 
@@ -151,7 +151,11 @@ class BranchSimulator(Simulator):
             rows, cost = pairing.rows_within_budget(rows, plan.budget, self.costs(pairing, rows))
             map_inputs = pairing.map_inputs(rows, seed ^ self.label, level, self.execution.capacity)
             return _BranchTask(
-                map_inputs, self.evolver(rows), plan, {name: x[rows] for name, x in varying.items()}, cost
+                map_inputs,
+                self.chunk_function(rows),
+                plan,
+                {name: x[rows] for name, x in varying.items()},
+                cost,
             )
 
         most_rows = max(1, _CHUNK_BYTES // self.row_bytes) if varying else len(pairing.ids)

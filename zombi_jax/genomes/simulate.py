@@ -202,7 +202,7 @@ class GenomeSimulator(BranchSimulator):
             circular=_rings(model.topology) if isinstance(model, OrderedGenomes) else None,
         )
 
-    def evolver(self, rows: slice) -> GenomeEvolver:
+    def chunk_function(self, rows: slice) -> GenomeEvolver:
         return GenomeEvolver(
             self._config,
             self.params(rows),

@@ -1,4 +1,4 @@
-"""Parts the log of a joint run into that of the tree, and the trait's history."""
+"""The work on a chunk of joint runs, which splits the engine's log into a tree and a trait's history."""
 
 from dataclasses import replace
 
@@ -9,13 +9,13 @@ from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.engine.job import Batch
 from zombi_jax.joint.process import AT_SPLIT, ON_BRANCH
 from zombi_jax.species.chunk import Chunk
-from zombi_jax.traits.process import switch_counts
+from zombi_jax.traits.chunk import switch_counts
 from zombi_jax.trees.drivers import SWITCHES, VALUES
 from zombi_jax.trees.nodes import SPECIATION
 
 
 class JointChunk(Chunk):
-    """A task for a worker."""
+    """The task for a chunk of joint runs. Its part has the columns and tables of both a tree and a trait."""
 
     log_copies = 3
 

@@ -1,15 +1,16 @@
 """The public call for joint runs, and its simulator."""
 
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
+from jaxtyping import Float, PyTree
 
 from zombi_jax.engine.process import Process
 from zombi_jax.engine.random import Level
 from zombi_jax.inputs.checks import side_by_side
 from zombi_jax.joint.chunk import JointChunk
-from zombi_jax.joint.process import TraitParams, WithTrait
+from zombi_jax.joint.process import JointProcess, TraitParams
 from zombi_jax.joint.result import JointRuns
 from zombi_jax.models import StateDependent, public_call
 from zombi_jax.rates.drivers import DrivenBy
@@ -22,9 +23,10 @@ from zombi_jax.species.simulate import TreeSimulator, forward_process
 
 @public_call(StateDependent)
 def simulate_joint(**keywords: Any) -> JointRuns:
-    """Grow trees whose birth and death rates follow a discrete trait (BiSSE, MuSSE).
+    """Simulate species trees whose birth and death rates depend on a discrete trait (BiSSE, MuSSE).
 
-    `trait` comes from `traits.discrete`, and a rate reads it with `DrivenBy("trait", {state: factor})`.
+    Describe the trait with `traits.discrete`, and pass it as `trait`. A rate reads its state through
+    `DrivenBy("trait", {state: factor})`. The result has both the trees and the trait's histories.
 
     Example:
         >>> from zombi_jax import traits
@@ -39,14 +41,14 @@ def simulate_joint(**keywords: Any) -> JointRuns:
 
 @simulator_for.register(StateDependent)
 class JointSimulator(TreeSimulator):
-    """Grows species trees together with their trait."""
+    """The simulator of species trees that grow together with their trait."""
 
     model: StateDependent
-    result: ClassVar[Any] = JointRuns
+    result = JointRuns
     level = Level.JOINT
     chunk = JointChunk
 
-    def _by_state(self, rate: Rate, rows: slice) -> np.ndarray:
+    def _by_state(self, rate: Rate, rows: slice) -> Float[np.ndarray, "#replicate state"]:
         """The factor that each state of the trait puts on a rate."""
         states = self.model.trait.states
         factors = np.ones((1, len(states)))
@@ -54,19 +56,19 @@ class JointSimulator(TreeSimulator):
             factors = factors * modifier.factors(states, rows)
         return factors
 
-    def process(self, rows: slice, max_lineages: int) -> tuple[Process, Any, int]:
+    def process(self, rows: slice, max_lineages: int) -> tuple[Process, PyTree, int]:
         model, count = self.model, len(self.model.trait.states)
         plain, params, least_size = forward_process(model, rows, max_lineages)
         numbers = model.trait.params(rows)
         jumps = numbers.jumps[:, :, 0]
         factors = [self._by_state(rate, rows) for rate in (model.birth, model.death)]
-        hopeful = side_by_side([(reachable(jumps) & (x[:, None] > 0)).any(axis=2) for x in factors], axis=1)
+        can_reach = side_by_side([(reachable(jumps) & (x[:, None] > 0)).any(axis=2) for x in factors], axis=1)
         rates = zip(params.rates, [*factors, jumps.sum(axis=2)], strict=True)
         params = params._replace(
             rates=tuple(rate._replace(by_state=by_state) for rate, by_state in rates),
-            trait=TraitParams(jumps.cumsum(axis=2), numbers.start_edges, numbers.hop, hopeful),
+            trait=TraitParams(jumps.cumsum(axis=2), numbers.start_edges, numbers.hop, can_reach),
         )
-        return WithTrait(replace(plain.pool, shelves=count), plain.is_global), params, least_size // count
+        return JointProcess(replace(plain.pool, n_pools=count), plain.is_global), params, least_size // count
 
     def layout(self) -> dict[str, Any]:
         trait = self.model.trait

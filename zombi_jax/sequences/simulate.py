@@ -125,7 +125,7 @@ class SequenceSimulator(BranchSimulator):
         nodes, size = self._sizes(pairing, rows)
         return _NODE_STEPS * nodes + size / _STEP_BYTES
 
-    def evolver(self, rows: slice) -> SequenceEvolver:
+    def chunk_function(self, rows: slice) -> SequenceEvolver:
         is_divergence = self._divergence is not None
         scale = rows_of(self._rate.base if self._divergence is None else self._divergence, rows)
         clock = Clock(scale, is_divergence, family_spreads(self._rate, rows))

@@ -1,4 +1,4 @@
-"""The work on one chunk of species trees: the engine's job, the limits on a tree, and the result's part."""
+"""The work on a chunk of species trees: running the engine's job, checking limits, and making a part."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -25,7 +25,7 @@ from zombi_jax.species.fossils import MOST_TREES, branches_for_fossils, draw_fos
 
 @dataclass(frozen=True)
 class Limits:
-    """The keywords of the same names."""
+    """The limits on one tree, and what to do when it passes one, as the keywords of these names gave them."""
 
     max_lineages: int
     max_events: int
@@ -33,7 +33,7 @@ class Limits:
     on_limit: str
 
     def refuse_hopeless(self, model: BirthDeath, ids: Ids) -> None:
-        """Raise at once for a replicate that is sure to pass a limit."""
+        """Raise at once, before any work, for a replicate that can never reach its number of tips."""
         ends_by_time = "total_time" in model.values
         birth, founders = model.rates["birth"], 1 + model.crown
         for name in ["min_extant"] if ends_by_time else ["n_extant", "until_extant"]:
@@ -86,7 +86,7 @@ class Limits:
 
 
 def condition_of(text: dict[str, str]) -> str:
-    """In words, what an attempt must meet under the model with this text."""
+    """The condition that an attempt must meet, in words. `text` is the model's keywords as text."""
     names = ["min_extant"] if "total_time" in text else ["until_extant", "min_extant"]
     conditions = [f"{name}={text[name]}" for name in names if name in text]
     return " and ".join(
@@ -94,7 +94,7 @@ def condition_of(text: dict[str, str]) -> str:
     )
 
 
-# The columns of results, and their values if flagged. The last three are those of a joint run.
+# The columns that hold results, and their values in a flagged row. Only a joint run has the last three.
 _RESULTS = {"age": np.nan} | dict.fromkeys(
     ["n_extant", "speciation", "extinction", "start", "switch", "at_speciation"], -1
 )
@@ -102,12 +102,13 @@ _RESULTS = {"age": np.nan} | dict.fromkeys(
 
 @dataclass(frozen=True)
 class Chunk:
-    """A task for a worker, which may be in another process.
+    """The task that grows one chunk of trees. Its worker may be in another process.
 
     Attributes:
         parameters: The numbers that differ between replicates, to be kept with the result.
         fossils: The rate of fossils, or None.
         condition: What an attempt must meet, in words.
+        trace: Whether the part also gets a trace.
     """
 
     job: Job
@@ -117,7 +118,7 @@ class Chunk:
     fossils: np.ndarray | None
     condition: str
     trace: bool
-    log_copies = 0  # the log of plain trees is their result
+    log_copies = 0  # the copies of the log that making a part takes; plain trees keep the log as it is
 
     def __call__(self, cancelled: Cancelled) -> Done:
         batch = self.plan.loop(replace(self.job, log_copies=self.log_copies), self.plan.budget, cancelled)
@@ -131,6 +132,7 @@ class Chunk:
         return Done(len(part), cost, part)
 
     def _part(self, batch: Batch) -> Part:
+        """The columns and the log of the replicates that a batch has finished."""
         outcomes, counts = batch.outcomes, batch.outcomes.summary
         rows = len(outcomes.status)
         columns = {
@@ -198,7 +200,7 @@ class _LogsOverflow(Traced):
 
 
 def _blanked(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Make sure that nobody takes the numbers of a stopped replicate for results."""
+    """The columns with NaN or -1 in flagged rows, so that nobody takes those numbers for results."""
     stopped = columns["status"] != Status.COMPLETE
     if not stopped.any():
         return columns

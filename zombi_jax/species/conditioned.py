@@ -28,7 +28,7 @@ from zombi_jax.engine.random import Stream, uniform
 from zombi_jax.engine.step import Event
 from zombi_jax.errors import Status
 from zombi_jax.inputs.traced import namespace
-from zombi_jax.species.lineages import Lineage, Living, Pool, PoolProcess, Record
+from zombi_jax.species.lineages import Lineage, Pool, PoolProcess, PoolState, Record
 from zombi_jax.trees.nodes import EXTINCT, SPECIATION, UNSAMPLED
 
 BIRTH, DEATH, PRESENT = range(3)
@@ -83,7 +83,7 @@ class _Sampling(NamedTuple):
 class _State(NamedTuple):
     """The state of a tree. `series` is the sum in the denominator of `push`, for at most N lineages."""
 
-    living: Living
+    living: PoolState
     series: Float[Array, ""]
     sampling: _Sampling | None
 

@@ -38,7 +38,7 @@ class Lineage(NamedTuple):
     weight: tuple[Float[Array, "..."] | None, ...]
 
 
-class Living(NamedTuple):
+class PoolState(NamedTuple):
     """The counters of a pool, and the two lineages that the last event left for `store` to write.
 
     Attributes:
@@ -82,22 +82,22 @@ class Pool:
         crown: Whether the root splits at time 0, so that its two sides must be followed.
         inherits: For each rate, whether it has a `FromParent` factor.
         weighted: For each rate, whether it has any random factor.
-        shelves: How many pools lie side by side in the buffers. A joint run has one for each state.
-        shelf: Which of them this is.
+        n_pools: How many pools lie side by side in the buffers. A joint run has one for each state.
+        pool_id: Which of them this is.
     """
 
     crown: bool
     inherits: tuple[bool, ...] = ()
     weighted: tuple[bool, ...] = ()
-    shelves: int = 1
-    shelf: int | Int[Array, ""] = 0
+    n_pools: int = 1
+    pool_id: int | Int[Array, ""] = 0
 
     def _sums(self, buffers: Lineage) -> SumTree:
-        return SumTree(len(buffers.id) // self.shelves, self.shelf)
+        return SumTree(len(buffers.id) // self.n_pools, self.pool_id)
 
     def _place(self, buffer: Array, slot: Array) -> Array:
         """The index in a buffer of one of this pool's slots."""
-        return slot + self.shelf * (len(buffer) // self.shelves)
+        return slot + self.pool_id * (len(buffer) // self.n_pools)
 
     def allocate(self, capacity: int) -> Lineage:
         """Empty buffers with `capacity` slots for each pool."""
@@ -107,9 +107,9 @@ class Pool:
             inherited=tuple(jnp.zeros(capacity) if has else None for has in self.inherits),
             weight=tuple(SumTree(capacity).allocate() if has else None for has in self.weighted),
         )
-        return jax.tree.map(lambda buffer: jnp.tile(buffer, self.shelves), one)
+        return jax.tree.map(lambda buffer: jnp.tile(buffer, self.n_pools), one)
 
-    def start(self, spreads: Sequence[Spreads], stream: Stream) -> tuple[Living, Stream]:
+    def start(self, spreads: Sequence[Spreads], stream: Stream) -> tuple[PoolState, Stream]:
         """A pool that has only the root. `spreads` are the sizes of each rate's random factors."""
         weights = []
         for spread, weighted in zip(spreads, self.weighted, strict=True):
@@ -118,9 +118,9 @@ class Pool:
         zero = jnp.int32(0)
         inherited = tuple(jnp.float64(1) if has else None for has in self.inherits)
         root = Lineage(zero, jnp.int8(0) if self.crown else None, inherited, tuple(weights))
-        return Living(zero + 1, zero + 1, zero if self.crown else None, zero, root, zero, root), stream
+        return PoolState(zero + 1, zero + 1, zero if self.crown else None, zero, root, zero, root), stream
 
-    def store(self, living: Living, buffers: Lineage) -> Lineage:
+    def store(self, living: PoolState, buffers: Lineage) -> Lineage:
         """Write the two lineages that the last event changed into the buffers."""
         tree = self._sums(buffers)
         slots = (living.top, living.slot)
@@ -136,14 +136,14 @@ class Pool:
         )
         return plain._replace(weight=weight)
 
-    def total_weight(self, living: Living, buffers: Lineage, rate: int) -> Float[Array, ""]:
+    def total_weight(self, living: PoolState, buffers: Lineage, rate: int) -> Float[Array, ""]:
         """The sum of one rate's random factors over the living lineages."""
         if (weight := buffers.weight[rate]) is not None:
             return self._sums(buffers).total(weight, living.size)
         return living.size.astype(jnp.float64)
 
     def pick(
-        self, living: Living, buffers: Lineage, rate: Int[Array, ""], share: Float[Array, ""]
+        self, living: PoolState, buffers: Lineage, rate: Int[Array, ""], share: Float[Array, ""]
     ) -> Int[Array, ""]:
         """The slot that an event hits, in proportion to the weights of the rate with this index.
 
@@ -156,11 +156,11 @@ class Pool:
                 slot = jnp.where(rate == index, self._sums(buffers).pick(weight, count, share), slot)
         return slot
 
-    def awaits_crown(self, living: Living) -> Bool[Array, ""]:
+    def awaits_crown(self, living: PoolState) -> Bool[Array, ""]:
         """Whether the root has yet to make its split at time 0."""
         return (living.next_id == 1) & self.crown
 
-    def lost_a_side(self, living: Living) -> Bool[Array, ""]:
+    def lost_a_side(self, living: PoolState) -> Bool[Array, ""]:
         """Whether a crown tree has no lineage left on one side of its root."""
         if not self.crown:
             return jnp.bool_(False)
@@ -190,14 +190,14 @@ class Pool:
 
     def change(
         self,
-        living: Living,
+        living: PoolState,
         buffers: Lineage,
         slot: Int[Array, ""],
         split: Bool[Array, ""],
         remove: Bool[Array, ""],
         spreads: Sequence[Spreads],
         stream: Stream,
-    ) -> tuple[Living, Lineage, Stream]:
+    ) -> tuple[PoolState, Lineage, Stream]:
         """Split the lineage in `slot`, remove it, or do neither.
 
         It returns the new state of the pool, the lineage that was in the slot, and the stream.
@@ -210,7 +210,7 @@ class Pool:
         left_count = None
         if self.crown:
             left_count = living.left_count + jnp.where(split, first.left, jnp.where(remove, -target.left, 0))
-        living = Living(
+        living = PoolState(
             size=living.size + split - remove,
             next_id=jnp.where(split, living.next_id + 2, living.next_id),
             left_count=left_count,
@@ -225,7 +225,7 @@ class Pool:
 class PoolProcess(Process):
     """The base class of the processes that grow a tree in a pool.
 
-    A subclass's state must have `living`, with the counters of a `Living`, and `unsampled`, the number of
+    A subclass's state must have `living`, with the counters of a `PoolState`, and `unsampled`, the number of
     survivors that were dropped at the present.
     """
 

@@ -5,7 +5,6 @@ clock stands still while each step skips a geometric number of lineages, from th
 the next one. Incomplete sampling is a last cull, at the present.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,7 +15,7 @@ from jaxtyping import Bool, Float, Int, PyTree
 from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.engine.process import RETRY, RUNNING, Change
 from zombi_jax.engine.random import Stream, uniform
-from zombi_jax.engine.step import HORIZON, Event
+from zombi_jax.engine.step import HORIZON, Event, Propensities
 from zombi_jax.engine.xla import get, select
 from zombi_jax.errors import Status
 from zombi_jax.rates.factors import Spreads, with_diversity_factors
@@ -94,7 +93,7 @@ class _Cull(NamedTuple):
 class State(NamedTuple):
     """The living lineages, the index of the current epoch, and the cull. The last two may be None.
 
-    `living` is a `Living`, or in a joint run the state of several pools.
+    `living` is a `PoolState`, or in a joint run the state of several pools.
     """
 
     living: PyTree
@@ -126,7 +125,7 @@ class LineageEvent(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Forward(PoolProcess):
+class ForwardProcess(PoolProcess):
     """The birth-death process, with a channel for each of its two rates.
 
     `is_global` tells, for each rate, whether its scope is `Global`. A joint run overrides `_target`, `_slot`
@@ -142,7 +141,7 @@ class Forward(PoolProcess):
         cull = _Cull(zero, jnp.float64(1), jnp.bool_(False), zero) if params.has_culls else None
         return State(living, None if params.epoch_ends is None else zero, cull), stream
 
-    def _scale(self, rate: RateParams, state: State) -> Array:
+    def _common_rate(self, rate: RateParams, state: State) -> Array:
         """The part of a rate that is the same for all lineages: its base, its schedule and its caps."""
         scale = rate.base
         if rate.by_epoch is not None:
@@ -152,11 +151,9 @@ class Forward(PoolProcess):
     def _total(self, params: ForwardParams, state: State, index: int, weight: Array) -> Array:
         """The propensity of the rate with this index, over lineages whose random factors sum to `weight`."""
         weight = weight / jnp.maximum(state.living.size, 1) if self.is_global[index] else weight
-        return self._scale(params.rates[index], state) * weight
+        return self._common_rate(params.rates[index], state) * weight
 
-    def propensities(
-        self, params: ForwardParams, state: State, buffers: Lineage
-    ) -> Sequence[Array] | Float[Array, " channel"]:
+    def propensities(self, params: ForwardParams, state: State, buffers: Lineage) -> Propensities:
         return [
             self._total(params, state, index, self.pool.total_weight(state.living, buffers, index))
             for index in (BIRTH, DEATH)
@@ -175,18 +172,18 @@ class Forward(PoolProcess):
         params: ForwardParams,
         living: PyTree,
         buffers: Lineage,
-        lineage_event: LineageEvent,
+        event: LineageEvent,
         stream: Stream,
     ) -> tuple[PyTree, PyTree, Array, Stream]:
         """Carry out an event. It returns the living lineages, a record, whether to log it, and the stream."""
         spreads = [rate.spreads for rate in params.rates]
         living, lineage, stream = self.pool.change(
-            living, buffers, lineage_event.slot, lineage_event.split, lineage_event.remove, spreads, stream
+            living, buffers, event.slot, event.split, event.remove, spreads, stream
         )
         return (
             living,
-            Record(lineage_event.time, lineage.id, lineage_event.fate),
-            lineage_event.split | lineage_event.remove,
+            Record(event.time, lineage.id, event.fate),
+            event.split | event.remove,
             stream,
         )
 

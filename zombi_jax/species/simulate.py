@@ -26,7 +26,7 @@ from zombi_jax.run.sizes import Work
 from zombi_jax.species.chunk import Chunk, Limits, condition_of
 from zombi_jax.species.conditioned import ConditionedProcess, conditioned_params
 from zombi_jax.species.lineages import Pool
-from zombi_jax.species.process import Forward, ForwardParams, RateParams
+from zombi_jax.species.process import ForwardParams, ForwardProcess, RateParams
 from zombi_jax.species.result import SpeciesTrees
 
 _OUT_OF_REACH = 2**31 - 1  # a number of lineages that no tree has
@@ -54,7 +54,9 @@ def process_for(model: BirthDeath, rows: slice, max_lineages: int) -> tuple[Proc
     return ConditionedProcess(Pool(model.crown)), exact, _least(tips, max_lineages)
 
 
-def forward_process(model: BirthDeath, rows: slice, max_lineages: int) -> tuple[Forward, ForwardParams, int]:
+def forward_process(
+    model: BirthDeath, rows: slice, max_lineages: int
+) -> tuple[ForwardProcess, ForwardParams, int]:
     """As `process_for`, for a model that ends by `total_time` or `until_extant`."""
     values = {name: rows_of(numbers, rows) for name, numbers in model.values.items()}
     rates = list(model.rates.values())
@@ -90,7 +92,7 @@ def forward_process(model: BirthDeath, rows: slice, max_lineages: int) -> tuple[
     )
     least = params.min_extant if "total_time" in values else params.until_extant
     return (
-        Forward(pool, tuple(rate.scope is Global for rate in rates)),
+        ForwardProcess(pool, tuple(rate.scope is Global for rate in rates)),
         params,
         _least(least, max_lineages),
     )

@@ -7,10 +7,10 @@ turns what that recorded into the columns and tables of a part.
 from dataclasses import dataclass, replace
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from zombi_jax.columns.ragged import Table, offsets_of
-from zombi_jax.engine.job import Batch, Cancelled
+from zombi_jax.engine.job import Batch, Cancelled, Job, padded_table
 from zombi_jax.engine.plan import Plan
 from zombi_jax.errors import OR_FLAG, LimitError, Status
 from zombi_jax.fixed_tree.simulator import ChunkFunction, ChunkOutput
@@ -20,7 +20,8 @@ from zombi_jax.results.trace import TRACE
 from zombi_jax.run.tracing import trace_table
 from zombi_jax.traits.diffusion import DiffusionParams, DiffusionSegment, Gaussian
 from zombi_jax.traits.endpoints import DEPTHS, EndpointParams, EndpointSegment, MkEndpoints, tables_of
-from zombi_jax.traits.process import AT_SPLIT, NODE, history_job, switch_counts
+from zombi_jax.traits.process import AT_SPLIT, NODE, MkProcess, MkSegment, ThinnedMkProcess, ThinnedParams
+from zombi_jax.trees.branch_process import branch_job
 from zombi_jax.trees.drivers import SWITCHES, VALUES
 from zombi_jax.trees.rate_map import MapInputs, RateMap, rate_map
 from zombi_jax.trees.scaled_forms import run_on_rate_map
@@ -117,6 +118,29 @@ def draw_endpoints(
         MkEndpoints(states), rates, spreads, data, own, map_inputs.address, plan, cancelled
     )
     return ChunkOutput({"start": np.where(table.counts > 0, start, STATE(-1))}, {VALUES: table})
+
+
+def history_job(
+    numbers: SwitchParams, map_inputs: MapInputs, plan: Plan, cancelled: Cancelled
+) -> tuple[Job, RateMap]:
+    """The engine's job for the history of an Mk trait on a chunk, and the rate map that it runs on."""
+    rates = rate_map(map_inputs, plan, cancelled, splits=numbers.hop is not None, ceilings=True)
+    data = MkSegment(rates.segments["start"], rates.segments["end"], rates.factors, rates.is_split)
+    if (diversity := rates.diversity_by_rate) is None:
+        return branch_job(MkProcess(), rates.segments, rates.rows, data, numbers, map_inputs.address), rates
+    tables = diversity.timeline.ends["time"], diversity.factors[:, diversity.curves], diversity.ceilings
+    thinned = ThinnedParams(numbers, *map(padded_table, tables))
+    data = data._replace(epochs=diversity.epochs())
+    return branch_job(
+        ThinnedMkProcess(), rates.segments, rates.rows, data, thinned, map_inputs.address
+    ), rates
+
+
+def switch_counts(switches: Table, complete: Bool[np.ndarray, " replicate"]) -> dict[str, np.ndarray]:
+    """The columns that count each replicate's switches along branches and at speciations; -1 if flagged."""
+    at_splits = np.diff(offsets_of(switches["at_split"])[switches.offsets])
+    counts = {"switch": switches.counts - at_splits, "at_speciation": at_splits}
+    return {name: np.where(complete, each, -1) for name, each in counts.items()}
 
 
 def _history_tables(batch: Batch, rates: RateMap) -> dict[str, Table]:

@@ -12,16 +12,12 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int, PyTree
 
-from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.engine.aliases import AnyArray
-from zombi_jax.engine.job import Cancelled, Job, padded_table
-from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.random import Stream, uniform
 from zombi_jax.engine.step import HORIZON, Event
 from zombi_jax.engine.xla import get
 from zombi_jax.rates.switching import STATE, SwitchParams, daughter_state, first_state
-from zombi_jax.trees.branch_process import BranchParams, BranchProcess, BranchState, Move, Segment, branch_job
-from zombi_jax.trees.rate_map import MapInputs, RateMap, rate_map
+from zombi_jax.trees.branch_process import BranchParams, BranchProcess, BranchState, Move, Segment
 
 # The kinds of record: the state at a node, a switch along a branch, and a switch at a speciation.
 NODE, ON_BRANCH, AT_SPLIT = range(3)
@@ -139,26 +135,3 @@ class ThinnedMkProcess(MkProcess):
         happens = move.done | (share * get(get(numbers.ceilings, place.at), column) < actual)
         value = jnp.where(happens, move.value, place.value)
         return move._replace(value=value, stream=stream, logged=move.logged & happens)
-
-
-def history_job(
-    numbers: SwitchParams, map_inputs: MapInputs, plan: Plan, cancelled: Cancelled
-) -> tuple[Job, RateMap]:
-    """The engine's job for the history of an Mk trait on a chunk, and the rate map that it runs on."""
-    rates = rate_map(map_inputs, plan, cancelled, splits=numbers.hop is not None, ceilings=True)
-    data = MkSegment(rates.segments["start"], rates.segments["end"], rates.factors, rates.is_split)
-    if (diversity := rates.diversity_by_rate) is None:
-        return branch_job(MkProcess(), rates.segments, rates.rows, data, numbers, map_inputs.address), rates
-    tables = diversity.timeline.ends["time"], diversity.factors[:, diversity.curves], diversity.ceilings
-    thinned = ThinnedParams(numbers, *map(padded_table, tables))
-    data = data._replace(epochs=diversity.epochs())
-    return branch_job(
-        ThinnedMkProcess(), rates.segments, rates.rows, data, thinned, map_inputs.address
-    ), rates
-
-
-def switch_counts(switches: Table, complete: Bool[np.ndarray, " replicate"]) -> dict[str, np.ndarray]:
-    """The columns that count each replicate's switches along branches and at speciations; -1 if flagged."""
-    at_splits = np.diff(offsets_of(switches["at_split"])[switches.offsets])
-    counts = {"switch": switches.counts - at_splits, "at_speciation": at_splits}
-    return {name: np.where(complete, each, -1) for name, each in counts.items()}

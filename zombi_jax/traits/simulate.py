@@ -157,7 +157,7 @@ class ContinuousSimulator(BranchSimulator):
             optima=checks.side_by_side(optima, axis=1) if optima else None,
         )
 
-    def evolver(self, rows: slice) -> ChunkFunction:
+    def chunk_function(self, rows: slice) -> ChunkFunction:
         spreads = spreads_of(self.table.common, rows)
         return partial(
             diffuse, self.params(rows), spreads, self.columns, bool(self.regimes), bool(self.names)
@@ -190,9 +190,9 @@ class ThresholdSimulator(ContinuousSimulator):
     def layout(self) -> dict[str, Any]:
         return super().layout() | {"states": self.states}
 
-    def evolver(self, rows: slice) -> ChunkFunction:
+    def chunk_function(self, rows: slice) -> ChunkFunction:
         cuts = self._cuts[None] if self._cuts.ndim == 1 else self._cuts[rows]
-        return partial(threshold_states, cuts, super().evolver(rows))
+        return partial(threshold_states, cuts, super().chunk_function(rows))
 
 
 class Mk(BranchSimulator):
@@ -234,7 +234,7 @@ class Mk(BranchSimulator):
             pairing.expect_integrals()
         return 0
 
-    def evolver(self, rows: slice) -> ChunkFunction:
+    def chunk_function(self, rows: slice) -> ChunkFunction:
         if self._is_closed:
             spreads = spreads_of(self.table.common, rows) if self._draws_factors else None
             return partial(draw_endpoints, self.trait.params(rows), spreads)

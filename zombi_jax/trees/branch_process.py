@@ -8,7 +8,6 @@ Throughout, `numbers` are the parameters of one replicate, and `data` is what th
 Each is a pytree of the model's choice.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -23,7 +22,7 @@ from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.engine.job import Job, padded_table
 from zombi_jax.engine.process import RUNNING, Change, Process
 from zombi_jax.engine.random import Stream
-from zombi_jax.engine.step import Event
+from zombi_jax.engine.step import Event, Propensities
 from zombi_jax.engine.xla import get, put, select
 from zombi_jax.errors import Status
 from zombi_jax.inputs.checks import Ids
@@ -135,9 +134,7 @@ class BranchProcess(Process):
     def store(self, state: BranchState, buffers: Array) -> Array:
         return put(buffers, state.slot, state.left_behind)
 
-    def propensities(
-        self, params: BranchParams, state: BranchState, buffers: Array
-    ) -> Sequence[Array] | Float[Array, " channel"]:
+    def propensities(self, params: BranchParams, state: BranchState, buffers: Array) -> Propensities:
         return ()
 
     def horizon(self, params: BranchParams, state: BranchState, time: Array) -> Array:

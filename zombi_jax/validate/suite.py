@@ -31,7 +31,7 @@ from zombi_jax.results.progress import Progress
 from zombi_jax.species import SpeciesTrees, simulate_species_tree
 from zombi_jax.species.simulate import TreeSimulator
 from zombi_jax.traits import discrete, simulate_discrete
-from zombi_jax.traits.process import history_job
+from zombi_jax.traits.chunk import history_job
 from zombi_jax.traits.simulate import Mk
 from zombi_jax.validate.checking import target_of
 from zombi_jax.validate.closed_forms import closed_forms, sequence_ends
@@ -130,7 +130,9 @@ def _genomes(kind: type[GeneFamilies], seed: int, **keywords: Any) -> Case:
     pairing = Pairing(tree, model.rates, {}, ENDLESS)
 
     def job(rows: slice) -> Job:
-        return model.evolver(rows).job(pairing.map_inputs(rows, seed, model.level, None), plan, None)[0]
+        return model.chunk_function(rows).job(pairing.map_inputs(rows, seed, model.level, None), plan, None)[
+            0
+        ]
 
     return Case(job, ENDLESS, 2**16, model.record_bytes, model.layout(), cpu_only=model.is_coupled)
 
