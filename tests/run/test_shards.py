@@ -62,7 +62,7 @@ def at_once(monkeypatch):
 
     passed = set()
     monkeypatch.setattr(fcntl, "lockf", no_lock)
-    monkeypatch.setattr(locks, "_turns", nullcontext())
+    monkeypatch.setattr(locks, "_thread_lock", nullcontext())
     monkeypatch.setattr(locks.Claim, "_neighbours", lambda self: [])
     for name in "replace", "unlink", "listdir", "rmdir":
         monkeypatch.setattr(os, name, delayed(getattr(os, name)))
