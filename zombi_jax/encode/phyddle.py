@@ -206,7 +206,7 @@ def _write(path: Path, layout: _Layout, pieces: Iterable[Rows]) -> int:
 
 def write_phyddle(
     path: str | PathLike[str],
-    data: TreeResults | Iterable[tuple[TreeResults, Labels]],
+    data: "TreeResults | Iterable[tuple[TreeResults, Labels]]",
     labels: Labels | None = None,
     *,
     encoding: str = "cdv",

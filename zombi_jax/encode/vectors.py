@@ -15,11 +15,12 @@ from zombi_jax.engine.xla import numerics
 from zombi_jax.errors import LimitError, Status
 from zombi_jax.execution import check_on_limit, whole_number
 from zombi_jax.inputs.checks import true_or_false
+from zombi_jax.joint.result import JointRun, JointRuns
 from zombi_jax.rates.switching import StatesLike
 from zombi_jax.results.ensemble import Ensemble
+from zombi_jax.species.result import SpeciesTree, SpeciesTrees
 from zombi_jax.stats.apply import (
     FixedShapes,
-    TraitResults,
     TreeChunk,
     TreeData,
     chunks_of,
@@ -28,8 +29,10 @@ from zombi_jax.stats.apply import (
     tree_and_status,
 )
 from zombi_jax.stats.traits import kind_of
+from zombi_jax.traits.result import Trait, Traits
 
 MAX_WIDTH = 2**24
+_WITH_TRAIT = Traits | Trait | JointRuns | JointRun | TraitArrays
 SeedLike = int | jax.Array | None  # a number for an ensemble, and a JAX key for a result of `pure`
 
 
@@ -60,7 +63,7 @@ def encoder_for(
     name: str, data: TreeData, width: int, tips: str, states: StatesLike | None, seed: SeedLike, **flags: bool
 ) -> Encoder:
     """Check the arguments of an encoding. The `flags` are `rescale`, `thin` and `shuffle`."""
-    if not isinstance(data, TreeData):
+    if not isinstance(data, SpeciesTrees | SpeciesTree | _WITH_TRAIT | FixedShapes):
         raise TypeError(f"an encoding takes trees, traits or joint runs, not {data!r:.80}")
     if tips not in ("extant", "all"):
         raise ValueError(f"tips must be 'extant' or 'all', not {tips!r}")
@@ -71,7 +74,7 @@ def encoder_for(
             whole_number("the seed that thin and shuffle need", seed, 0, 2**64 - 1)
         elif not isinstance(seed, jax.Array) or (seed.ndim == 0 and jnp.issubdtype(seed.dtype, jnp.number)):
             raise TypeError(f"in fixed shapes, thin and shuffle need a JAX key as seed, not {seed!r:.80}")
-    kind = kind_of(data, states) if isinstance(data, TraitResults | TraitArrays) else None
+    kind = kind_of(data, states) if isinstance(data, _WITH_TRAIT) else None
     return Encoder(
         name, whole_number("width", width, 1, MAX_WIDTH), all_tips=tips == "all", kind=kind, **flags
     )

@@ -8,7 +8,7 @@ of the caller's program.
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -27,14 +27,16 @@ from zombi_jax.engine.job import shapes_of
 from zombi_jax.engine.random import Level, open_streams
 from zombi_jax.engine.xla import compile_once, numerics, require_x64
 from zombi_jax.fixed_tree.result import OnTrees
-from zombi_jax.joint.result import JointRun, JointRuns
 from zombi_jax.results.ensemble import Ensemble
 from zombi_jax.species.result import SpeciesTree, SpeciesTrees
 from zombi_jax.stats.forest import SpeciesForest
-from zombi_jax.traits.result import Trait, Traits
 from zombi_jax.trees.drivers import VALUES
 from zombi_jax.trees.nodes import GIVEN, nodes_of
 from zombi_jax.trees.traversal import complete_traversal
+
+if TYPE_CHECKING:  # the statistics of plain trees need not load these
+    from zombi_jax.joint.result import JointRun, JointRuns
+    from zombi_jax.traits.result import Trait, Traits
 
 # The nodes and trees in a chunk. A larger tree gets a chunk to itself, larger by a power of `_GROWTH`.
 NODES, ROWS = 2**17, 2**12
@@ -44,10 +46,11 @@ _PIECE_ENTRIES = 2**24
 # Takes a forest and arrays that all rows share, and returns arrays. It is the key of its compiled program, so
 # it must be hashable, and two that are equal must compute the same.
 ForestFunction = Callable[[SpeciesForest, PyTree], PyTree]
-TraitResults = Traits | Trait | JointRuns | JointRun
-TreeResults = SpeciesTrees | SpeciesTree | TraitResults  # all that is made of species trees, with any traits
-FixedShapes = TreeArrays | TraitArrays  # the same from `pure`
-TreeData = TreeResults | FixedShapes
+# Species trees with or without traits: from an ordinary call, from `pure`, and from either.
+TreeResults: TypeAlias = "SpeciesTrees | SpeciesTree | Traits | Trait | JointRuns | JointRun"
+FixedShapes = TreeArrays | TraitArrays
+TreeData: TypeAlias = "TreeResults | FixedShapes"
+TraitData: TypeAlias = "Traits | Trait | JointRuns | JointRun | TraitArrays"  # only those with traits
 
 
 def ensemble_of(data: TreeResults) -> Ensemble[Any]:

@@ -12,7 +12,7 @@ from jaxtyping import Int, PyTree
 from zombi_jax.columns.fixed import TraitArrays
 from zombi_jax.engine.xla import get
 from zombi_jax.rates.switching import StatesLike, checked_states
-from zombi_jax.stats.apply import TraitResults, apply, ensemble_of, has_several
+from zombi_jax.stats.apply import TraitData, apply, ensemble_of, has_several
 from zombi_jax.stats.forest import Joins, NodeMask, SpeciesForest, Subtree, fold, joins_of, tip_sums
 from zombi_jax.trees.nodes import EXTANT
 
@@ -33,7 +33,7 @@ class TraitKind(NamedTuple):
     several: bool
 
 
-def kind_of(data: TraitResults | TraitArrays, states: StatesLike | None) -> TraitKind:
+def kind_of(data: TraitData, states: StatesLike | None) -> TraitKind:
     """Find what sort of values the data have. Only a discrete result of `pure` must be told its `states`."""
     given = None if states is None else len(checked_states(states))
     if isinstance(data, TraitArrays):
@@ -147,7 +147,7 @@ class _Statistics:
 
 
 def summarize(
-    data: TraitResults | TraitArrays, names: Sequence[str], *, states: StatesLike | None = None
+    data: TraitData, names: Sequence[str], *, states: StatesLike | None = None
 ) -> dict[str, PyTree]:
     """Compute the statistics of traits that have these names.
 
