@@ -36,13 +36,13 @@ class TraitParams(NamedTuple):
 
     Attributes:
         edges: For each state, the running sums of its rates to the others.
-        start_edges, hop: As in `SwitchParams`.
+        start_edges, change_at_split: As in `SwitchParams`.
         can_reach: For birth and for death, whether each state can lead to a state in which that can happen.
     """
 
     edges: Float[AnyArray, "state state"]
     start_edges: Float[AnyArray, " state"]
-    hop: Float[AnyArray, ""] | None
+    change_at_split: Float[AnyArray, ""] | None
     can_reach: Bool[AnyArray, "2 state"]
 
 
@@ -131,7 +131,7 @@ class JointProcess(ForwardProcess):
         first, stream = first_state(params.trait.start_edges, stream)
         root, pool_id, zero, count = state.living, first.astype(jnp.int32), jnp.int32(0), self.pool.n_pools
         sizes = _added((zero,) * count if count <= RADIX else jnp.zeros(count, jnp.int32), pool_id, zero + 1)
-        unsettled = None if params.trait.hop is None else (zero, zero)
+        unsettled = None if params.trait.change_at_split is None else (zero, zero)
         return state._replace(
             living=_Pools(
                 root.size,
@@ -228,13 +228,13 @@ class JointProcess(ForwardProcess):
         pool_id, slot = event.slot
         trait, unsettled, count = params.trait, living.unsettled, self.pool.n_pools
         target, fate = 1 - pool_id, jnp.where(event.rate == SWITCH, jnp.int8(ON_BRANCH), event.fate)
-        if count > 2 or trait.hop is not None:
+        if count > 2 or trait.change_at_split is not None:
             share, stream = uniform(stream)
             target = pick_state(get(trait.edges, pool_id), share).astype(jnp.int32)
         target = jnp.where(event.rate == SWITCH, target, pool_id)
         if unsettled is not None:
             waits = unsettled[0] > 0
-            target = jnp.where(waits, daughter_state(pool_id, count, trait.hop, share), target)
+            target = jnp.where(waits, daughter_state(pool_id, count, trait.change_at_split, share), target)
             fate = jnp.where(waits, jnp.int8(AT_SPLIT), fate)
             unsettled = select(event.split, (jnp.int32(2), slot), (unsettled[0] - waits, unsettled[1]))
 

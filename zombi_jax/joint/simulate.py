@@ -66,7 +66,7 @@ class JointSimulator(TreeSimulator):
         rates = zip(params.rates, [*factors, jumps.sum(axis=2)], strict=True)
         params = params._replace(
             rates=tuple(rate._replace(by_state=by_state) for rate, by_state in rates),
-            trait=TraitParams(jumps.cumsum(axis=2), numbers.start_edges, numbers.hop, can_reach),
+            trait=TraitParams(jumps.cumsum(axis=2), numbers.start_edges, numbers.change_at_split, can_reach),
         )
         return JointProcess(replace(plain.pool, n_pools=count), plain.is_global), params, least_size // count
 

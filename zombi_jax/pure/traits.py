@@ -215,7 +215,7 @@ def _switch(
     status: Array,
     max_events: int,
 ) -> tuple[Array, Array]:
-    cuts = cut(tree, epochs, numbers.hop is not None)
+    cuts = cut(tree, epochs, numbers.change_at_split is not None)
     params = cuts.params(process.MkSegment(cuts.start, cuts.end, cuts.factors, cuts.is_split), numbers)
     program = _NodeValues(process.MkProcess(), len(tree.parent), Level.DISCRETE)
     outcome, values = run(program, params, address, status_on(tree, status), max_events)

@@ -139,13 +139,13 @@ class SwitchParams(NamedTuple):
         jumps: The switch rates, by present state, column of the rate map, and next state.
         scale: A factor on all those rates.
         start_edges: The cumulative weights of the first state, by state.
-        hop: The probability that a daughter changes state at speciation, or None.
+        change_at_split: The probability that a daughter changes state at speciation, or None.
     """
 
     jumps: PyTree
     scale: PyTree
     start_edges: PyTree
-    hop: PyTree
+    change_at_split: PyTree
 
 
 def pick_state(edges: Float[Array, " state"], share: Float[Array, ""]) -> Int[Array, ""]:
@@ -178,7 +178,7 @@ class Switching:
         states: The names of the states.
         table: The rates of the keyword `switch`.
         start: The distribution of the first state.
-        hop: The probability of a change of state at speciation, or None.
+        change_at_split: The probability of a change of state at speciation, or None.
         cells: How many numbers one replicate's table of rates holds.
     """
 
@@ -195,7 +195,9 @@ class Switching:
             "switch", switch, [PerLineage], [OnTime, OnTotalDiversity, FromParent, ByLineage, DrivenBy]
         )
         self.start = Start(self.states, start)
-        self.hop = None if at_speciation is None else checked("at_speciation", at_speciation, bounds.FRACTION)
+        self.change_at_split = (
+            None if at_speciation is None else checked("at_speciation", at_speciation, bounds.FRACTION)
+        )
         self._matrix = self._checked_matrix()
         self._cells = {key: self._cell(key) for key in self.table.entries}
         if len(set(self._cells.values())) < len(self._cells):
@@ -248,7 +250,11 @@ class Switching:
     def numbers(self) -> dict[str, np.ndarray]:
         """Every number of the trait that may differ between replicates, by name."""
         matrices = self._matrix if self._matrix.ndim == 3 else None
-        optional = {"switch.matrix": matrices, "start": self.start.values, "at_speciation": self.hop}
+        optional = {
+            "switch.matrix": matrices,
+            "start": self.start.values,
+            "at_speciation": self.change_at_split,
+        }
         return self.table.numbers() | {name: x for name, x in optional.items() if x is not None}
 
     def text(self) -> dict[str, str]:
@@ -257,17 +263,22 @@ class Switching:
         if self._matrix.ndim == 2 and len(self._matrix) <= 16:
             switch = switch.replace("<a matrix>", str(self._matrix.tolist()))
         text = {"states": repr(self.states), "switch": switch, "start": self.start.text}
-        return text if self.hop is None else text | {"at_speciation": show(self.hop)}
+        return text if self.change_at_split is None else text | {"at_speciation": show(self.change_at_split)}
 
     def identity(self) -> dict[str, object]:
         """The values that enter the fingerprint of a stored run, by keyword."""
         entries = {self._cells[key]: rate for key, rate in self.table.entries.items()}
         switch = self._matrix, entries, self.table.common
-        return {"states": self.states, "switch": switch, "start": self.start, "at_speciation": self.hop}
+        return {
+            "states": self.states,
+            "switch": switch,
+            "start": self.start,
+            "at_speciation": self.change_at_split,
+        }
 
     def layout(self, history: bool) -> dict[str, Any]:
         """What a result must store for its columns to be read. `history` says if it records the switches."""
-        events = ["switch", *["at_speciation"] * (self.hop is not None)] if history else []
+        events = ["switch", *["at_speciation"] * (self.change_at_split is not None)] if history else []
         return {"names": None, "states": self.states, "history": history, "events": events}
 
     @property
@@ -284,9 +295,12 @@ class Switching:
         jumps = assigned(jumps, np.s_[:, :, 0], matrix)
         for key, (source, target) in self._cells.items():
             jumps = assigned(jumps, np.s_[:, source, self.table.column(key), target], bases[key])
-        hop = None if self.hop is None else rows_of(self.hop, rows)
+        change_at_split = None if self.change_at_split is None else rows_of(self.change_at_split, rows)
         return SwitchParams(
-            jumps, rows_of(self.table.common.base, rows), self.start.edges(jumps.sum(axis=2), rows), hop
+            jumps,
+            rows_of(self.table.common.base, rows),
+            self.start.edges(jumps.sum(axis=2), rows),
+            change_at_split,
         )
 
     def __repr__(self) -> str:

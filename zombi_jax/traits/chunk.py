@@ -100,7 +100,7 @@ def draw_endpoints(
 
     `spreads` are the sizes of any random factors that the rate map leaves out.
     """
-    rates = rate_map(map_inputs, plan, cancelled, splits=numbers.hop is not None, integrals=True)
+    rates = rate_map(map_inputs, plan, cancelled, splits=numbers.change_at_split is not None, integrals=True)
     jumps = numbers.jumps[:, :, 0]
     exits, exposure, states = jumps.sum(axis=2), rates.factors[:, 0] * rates.lengths, len(jumps[0])
     unit = exits.sum(axis=1) if states == 2 else exits.max(axis=1)
@@ -111,7 +111,7 @@ def draw_endpoints(
     jumps = jumps / np.where(unit > 0, unit, 1)[:, None, None]
     tables = (jumps[:, 0, 1], jumps[:, 1, 0]) if states == 2 else tables_of(jumps, int(longest).bit_length())
     own, data = (
-        EndpointParams(tables, speed, numbers.start_edges, numbers.hop),
+        EndpointParams(tables, speed, numbers.start_edges, numbers.change_at_split),
         EndpointSegment(exposure, rates.is_split),
     )
     table, start = run_on_rate_map(
@@ -124,7 +124,7 @@ def history_job(
     numbers: SwitchParams, map_inputs: MapInputs, plan: Plan, cancelled: Cancelled
 ) -> tuple[Job, RateMap]:
     """The engine's job for the history of an Mk trait on a chunk, and the rate map that it runs on."""
-    rates = rate_map(map_inputs, plan, cancelled, splits=numbers.hop is not None, ceilings=True)
+    rates = rate_map(map_inputs, plan, cancelled, splits=numbers.change_at_split is not None, ceilings=True)
     data = MkSegment(rates.segments["start"], rates.segments["end"], rates.factors, rates.is_split)
     if (diversity := rates.diversity_by_rate) is None:
         return branch_job(MkProcess(), rates.segments, rates.rows, data, numbers, map_inputs.address), rates

@@ -120,13 +120,13 @@ class EndpointParams(NamedTuple):
     Attributes:
         tables: `TransitionTables` or, for two states, the share of the total rate that leaves each.
         speed: What turns a segment's exposure into the unit of time of `tables`.
-        start_edges, hop: As in `SwitchParams`.
+        start_edges, change_at_split: As in `SwitchParams`.
     """
 
     tables: PyTree
     speed: Float[AnyArray, ""]
     start_edges: Float[AnyArray, " state"]
-    hop: Float[AnyArray, ""] | None
+    change_at_split: Float[AnyArray, ""] | None
 
 
 class EndpointSegment(NamedTuple):
@@ -173,6 +173,8 @@ class MkEndpoints(ClosedForm):
             state = draw_from_row(tables, value, units, share, self.all_rows)
         else:
             state, stream = draw_by_stages(tables, value, units, share, stream)
-        if numbers.hop is not None:
-            state = jnp.where(data.is_split, daughter_state(value, self.states, numbers.hop, share), state)
+        if numbers.change_at_split is not None:
+            state = jnp.where(
+                data.is_split, daughter_state(value, self.states, numbers.change_at_split, share), state
+            )
         return SegmentEnd(state, None, stream, state)

@@ -75,10 +75,12 @@ class MkProcess(BranchProcess):
         data, done = segment.data, event.channel == HORIZON
         state = jnp.where(done, place.value, event.channel.astype(STATE))
         kind, logged = jnp.where(done, NODE, ON_BRANCH), segment.closes | ~done
-        if numbers.hop is not None:
+        if numbers.change_at_split is not None:
             share, stream = uniform(stream)
             state = jnp.where(
-                data.is_split, daughter_state(state, len(numbers.jumps), numbers.hop, share), state
+                data.is_split,
+                daughter_state(state, len(numbers.jumps), numbers.change_at_split, share),
+                state,
             )
             kind, logged = jnp.where(data.is_split, AT_SPLIT, kind), logged | (state != place.value)
         time = jnp.minimum(data.start + (event.time - place.memo), data.end)
