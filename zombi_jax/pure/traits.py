@@ -42,7 +42,7 @@ from zombi_jax.rates.rate import RatesLike
 from zombi_jax.rates.switching import StatesLike, SwitchParams
 from zombi_jax.rates.table import RateTable
 from zombi_jax.traits import diffusion, process
-from zombi_jax.traits.simulate import ContinuousSimulator, Mk
+from zombi_jax.traits.simulate import ContinuousSimulator, MkSimulator
 from zombi_jax.trees.branch_process import NO_LIMIT, BranchParams, Segment
 
 ByTrait = ArrayLike | Mapping[str, ArrayLike]  # one value for all traits, or one for each by name
@@ -248,7 +248,7 @@ def discrete(
     """
     given = {"states": states, "switch": switch, "start": start, "at_speciation": at_speciation}
     with checking() as model_status:
-        mk = Mk(DiscreteTrait.of(**given, max_events=max_events, name=name), OPTIONS)
+        mk = MkSimulator(DiscreteTrait.of(**given, max_events=max_events, name=name), OPTIONS)
         tree, numbers, epochs = checked_tree(tree), one_row(mk.trait.params(ROW)), epochs_of(mk.table)
         status, address = model_status(mk.numbers(), numbers), address_of(key, mk.label)
         return TraitArrays(tree, *_switch(tree, numbers, epochs, address, status, mk.model.max_events))

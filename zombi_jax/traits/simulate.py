@@ -195,7 +195,7 @@ class ThresholdSimulator(ContinuousSimulator):
         return partial(threshold_states, cuts, super().chunk_function(rows))
 
 
-class Mk(BranchSimulator):
+class MkSimulator(BranchSimulator):
     """The simulator of an Mk trait: a discrete trait that switches between its states at given rates."""
 
     model: DiscreteTrait
@@ -284,4 +284,4 @@ simulator_for.register(ContinuousTrait, ContinuousSimulator)
 
 @simulator_for.register(DiscreteTrait)
 def _discrete(model: DiscreteTrait, options: Options, source: object = None) -> BranchSimulator:
-    return (Mk if model.liability is None else ThresholdSimulator)(model, options, source)
+    return (MkSimulator if model.liability is None else ThresholdSimulator)(model, options, source)

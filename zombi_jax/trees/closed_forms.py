@@ -8,7 +8,7 @@ the draws are the same in all three.
 """
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +17,7 @@ from jax import Array, lax
 from jaxtyping import Int, PyTree, Shaped
 
 from zombi_jax.columns.ragged import Table, offsets_of
+from zombi_jax.engine.aliases import Device
 from zombi_jax.engine.devices import Devices, on_host
 from zombi_jax.engine.job import GROWTH, Cancelled, Job, check_cancelled, id_array, shapes_of
 from zombi_jax.engine.kernel import as_one_kernel, compile_checked
@@ -163,7 +164,9 @@ def _vectorised(
 
 
 @compile_once
-def _compile_vectorised(form: ClosedForm, capacity: int, device: Any, shapes: PyTree) -> jax.stages.Compiled:
+def _compile_vectorised(
+    form: ClosedForm, capacity: int, device: Device, shapes: PyTree
+) -> jax.stages.Compiled:
     return jax.jit(partial(_vectorised, form, capacity)).lower(*jax.tree.unflatten(*shapes)).compile()
 
 

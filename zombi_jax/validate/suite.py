@@ -32,7 +32,7 @@ from zombi_jax.species import SpeciesTrees, simulate_species_tree
 from zombi_jax.species.simulate import TreeSimulator
 from zombi_jax.traits import discrete, simulate_discrete
 from zombi_jax.traits.chunk import history_job
-from zombi_jax.traits.simulate import Mk
+from zombi_jax.traits.simulate import MkSimulator
 from zombi_jax.validate.checking import target_of
 from zombi_jax.validate.closed_forms import closed_forms, sequence_ends
 from zombi_jax.validate.findings import Findings
@@ -68,7 +68,7 @@ def _joint(seed: int) -> Case:
 
 def _switches(tree: SpeciesTrees, seed: int, **keywords: Any) -> Case:
     """The history of an Mk trait on a tree, with the keywords of `simulate_discrete`."""
-    model = Mk(DiscreteTrait.of(**keywords, trace=True), _OPTIONS)
+    model = MkSimulator(DiscreteTrait.of(**keywords, trace=True), _OPTIONS)
     pairing, plan = Pairing(tree, model.table.rates, {}, ENDLESS), plan_for(Execution("fused"), 1)
 
     def job(rows: slice) -> Job:
