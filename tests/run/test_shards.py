@@ -63,7 +63,7 @@ def at_once(monkeypatch):
     passed = set()
     monkeypatch.setattr(fcntl, "lockf", no_lock)
     monkeypatch.setattr(locks, "_thread_lock", nullcontext())
-    monkeypatch.setattr(locks.Claim, "_neighbours", lambda self: [])
+    monkeypatch.setattr(locks.Claim, "_in_same_folder", lambda self: [])
     for name in "replace", "unlink", "listdir", "rmdir":
         monkeypatch.setattr(os, name, delayed(getattr(os, name)))
     for name in "__enter__", "finish":
