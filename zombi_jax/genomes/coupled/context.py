@@ -28,7 +28,7 @@ from zombi_jax.genomes.coupled.edits import (
 )
 from zombi_jax.genomes.parameters import GenomeConfig, GenomeNumbers, below
 
-# Flags for the tables that a record goes to. That of the last gene of a gene segment has the first two.
+# Flags for the tables that a record goes to. The record of the last gene of a gene segment is also the MOVE.
 GENE, MOVE, KARYOTYPE, ORDER = 1, 2, 4, 8
 _OF_GENES = ("lineage", "target", "line", "family")
 _OF_MOVES = ("chromosome", "start", "length", "destination", "position", "flipped", "new")
