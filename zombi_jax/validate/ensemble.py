@@ -51,7 +51,8 @@ class PathSums:
         sums: dict[str, PyTree] = {
             name: None if x is None else x + getattr(later, name) for name, x in vars(self).items()
         }
-        return PathSums(**sums | {"first_impossible": self.first_impossible or later.first_impossible})
+        sums["first_impossible"] = self.first_impossible or later.first_impossible
+        return PathSums(**sums)
 
 
 @dataclass(frozen=True)
