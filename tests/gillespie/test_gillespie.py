@@ -68,20 +68,20 @@ def test_a_large_network_has_independent_poisson_counts(idle):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("mode", ["fused", "lockstep"])
-def test_updating_only_the_affected_reactions_gives_the_events_of_computing_them_all(mode, monkeypatch):
+def test_updating_only_the_affected_reactions_gives_the_events_of_computing_them_all(monkeypatch):
     rng, rates = np.random.default_rng(1), {}
     while len(rates) < 203:
         left, right = (" + ".join(f"X{i}" for i in rng.integers(30, size=rng.integers(n))) for n in (4, 3))
         rates[f"{left} -> {right}"] = rng.exponential(0.3, 20) * mod.OnTime({0: 1, 0.3: rng.choice([0, 2])})
 
-    def run():
+    def run(**keywords):
         network = Reactions(rates, {f"X{i}": 3 for i in range(30)})
-        return simulate(network, 0.6, history=True, trace=True, seed=1, execution=Execution(mode))
+        return simulate(network, 0.6, history=True, seed=1, **keywords)
 
-    some = run()
+    some, in_lockstep = run(trace=True), run(execution=Execution("lockstep"))
     monkeypatch.setattr("zombi_jax.gillespie.reactions._MOST_UNROLLED", len(rates))
-    every = run()
+    every = run(trace=True)
+    np.testing.assert_array_equal(in_lockstep.history.channel, every.history.channel)
     assert len(np.unique(some.history.channel)) > 100
     np.testing.assert_array_equal(some.history.channel, every.history.channel)
     np.testing.assert_allclose(some.history.time, every.history.time, rtol=1e-12)

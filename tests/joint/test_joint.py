@@ -153,6 +153,39 @@ def test_no_setting_changes_a_run(settings):
     assert_same_traits(first.trait, second.trait, 1e-12)
 
 
+@pytest.mark.slow
+def test_keeping_sums_over_groups_of_states_changes_no_event(monkeypatch):
+    rng, size = np.random.default_rng(1), 67
+    switch = rng.exponential(0.2, (size, size)) * (rng.random((size, size)) < 0.3) * (1 - np.eye(size))
+    model = dict(
+        birth=2 * driven(rng.integers(3, size=size)) * mod.OnTotalDiversity(40),
+        death=scope.Global(2.0) * driven(rng.random(size)),
+        trait=discrete(states=size, switch=switch * mod.OnTime({0: 1, 1: 2}), at_speciation=0.2),
+        total_time=3,
+        replicates=100,
+        seed=1,
+    )
+    grouped = simulate_joint(**model, trace=True)
+    in_lockstep = simulate_joint(**model, execution=Execution("lockstep"))
+    monkeypatch.setattr("zombi_jax.joint.simulate.MANY_STATES", size)
+    plain = simulate_joint(**model, trace=True)
+    assert len(np.unique(plain.trace.channel)) > 150
+    np.testing.assert_array_equal(grouped.trace.channel, plain.trace.channel)
+    np.testing.assert_allclose(grouped.trace.time, plain.trace.time, rtol=1e-12)
+    for run in grouped, in_lockstep:
+        np.testing.assert_equal(run.trait.event_counts, plain.trait.event_counts)
+        np.testing.assert_array_equal(run.trees.n_extant, plain.trees.n_extant)
+
+
+@pytest.mark.slow
+def test_switches_among_many_states_do_not_keep_a_barren_tree_running():
+    switch = np.eye(40, k=1) + np.eye(40, k=-1)
+    switch[19, 20] = 0  # so only the states from 20 on can get to the last, which alone has births
+    model = dict(birth=driven([0] * 39 + [50]), until_extant=3, max_attempts=2, on_limit="flag", seed=1)
+    run = simulate_joint(**model, trait=discrete(states=40, switch=switch, start=np.array([[3], [39]])))
+    assert run.status.tolist() == [zombi_jax.Status.ATTEMPT_LIMIT, 0]
+
+
 def test_a_run_is_stored_exported_and_drives_later_traits(tmp_path):
     runs = simulate_joint(**RICH)
     simulate_joint(**RICH, out=tmp_path / "run")

@@ -8,7 +8,7 @@ another. After a speciation, two steps that take no time give each daughter its 
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import add, or_
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, cast
 
 import jax
 import jax.numpy as jnp
@@ -17,18 +17,17 @@ from jaxtyping import Bool, Float, Int, PyTree
 
 from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.engine.random import Stream, uniform
-from zombi_jax.engine.step import HORIZON, Propensities
-from zombi_jax.engine.sumtree import RADIX
-from zombi_jax.engine.xla import get, select
+from zombi_jax.engine.step import HORIZON, Propensities, Summed, choose_among_many
+from zombi_jax.engine.sumtree import BITS, RADIX, locate
+from zombi_jax.engine.xla import get, put, select
 from zombi_jax.rates.switching import STATE, daughter_state, first_state, pick_state
 from zombi_jax.species.lineages import Lineage, Pool, PoolState
 from zombi_jax.species.process import BIRTH, DEATH, ForwardParams, ForwardProcess, LineageEvent, State
 
 SWITCH = 2
-ON_BRANCH, AT_SPLIT = (
-    4,
-    5,
-)  # a switch along a branch, and one at a speciation. In the log they follow the fates
+# A switch along a branch, and one at a speciation. In the log they follow the fates.
+ON_BRANCH, AT_SPLIT = 4, 5
+MANY_STATES = 32  # with more, a step must not go through all the states
 
 
 class TraitParams(NamedTuple):
@@ -81,6 +80,7 @@ class _Pools(NamedTuple):
             None if the trait never changes at a speciation.
         start: The state at time 0.
         switches: The number of switches along branches so far.
+        group_weights: The sums that `ManyStatesProcess` keeps, or None.
     """
 
     size: Int[Array, ""]
@@ -94,6 +94,7 @@ class _Pools(NamedTuple):
     unsettled: tuple[Array, Array] | None
     start: Int[Array, ""]
     switches: Int[Array, ""]
+    group_weights: Float[AnyArray, "group 5"] = None
 
 
 def _size_of(sizes: _Sizes, pool_id: Array) -> Array:
@@ -107,6 +108,8 @@ def _added(sizes: _Sizes, pool_id: Array, gain: Array) -> _Sizes:
     """The sizes, after one pool has gained some lineages."""
     if isinstance(sizes, tuple):
         return tuple(size + jnp.where(pool_id == index, gain, 0) for index, size in enumerate(sizes))
+    if len(sizes) > MANY_STATES:
+        return put(sizes, pool_id, get(sizes, pool_id) + gain)
     return sizes + jnp.where(pool_id == jnp.arange(len(sizes)), gain, 0)
 
 
@@ -190,16 +193,19 @@ class JointProcess(ForwardProcess):
         Switches must then stop, or they would go on for ever.
         """
         possible = [self._common_rate(params.rates[index], state) > 0 for index in (BIRTH, DEATH)]
-        can_reach = (possible[0] & params.trait.can_reach[BIRTH]) | (
-            possible[1] & params.trait.can_reach[DEATH]
-        )
-        sizes = state.living.sizes
-        goes_on = (
-            reduce(or_, (can_reach[i] & (size > 0) for i, size in enumerate(sizes)))
-            if isinstance(sizes, tuple)
-            else (can_reach & (sizes > 0)).any()
-        )
+        goes_on = self._can_go_on(params.trait, state.living, possible)
         return ~goes_on & (jnp.minimum(self._epoch_end(params, state), params.total_time) == jnp.inf)
+
+    def _can_go_on(self, trait: TraitParams, pools: _Pools, possible: list[Array]) -> Array:
+        """Whether some lineage can get to a birth or a death, given which of the two are `possible` now."""
+        can_reach = (possible[0] & trait.can_reach[BIRTH]) | (possible[1] & trait.can_reach[DEATH])
+        if isinstance(pools.sizes, tuple):
+            return reduce(or_, (can_reach[i] & (size > 0) for i, size in enumerate(pools.sizes)))
+        return (can_reach & (pools.sizes > 0)).any()
+
+    def _switched(self, edges: Float[Array, " state"], share: Array) -> Array:
+        """The state that a switch leads to, from the running sums of the rates to each."""
+        return pick_state(edges, share)
 
     def _paused(self, state: State) -> Array:
         unsettled = state.living.unsettled
@@ -230,7 +236,7 @@ class JointProcess(ForwardProcess):
         target, fate = 1 - pool_id, jnp.where(event.rate == SWITCH, jnp.int8(ON_BRANCH), event.fate)
         if count > 2 or trait.change_at_split is not None:
             share, stream = uniform(stream)
-            target = pick_state(get(trait.edges, pool_id), share).astype(jnp.int32)
+            target = self._switched(get(trait.edges, pool_id), share).astype(jnp.int32)
         target = jnp.where(event.rate == SWITCH, target, pool_id)
         if unsettled is not None:
             waits = unsettled[0] > 0
@@ -272,3 +278,60 @@ class JointProcess(ForwardProcess):
 
     def summary(self, params: ForwardParams, state: State) -> PyTree:
         return Counts(*super().summary(params, state), state.living.start, state.living.switches)
+
+
+@dataclass(frozen=True)
+class ManyStatesProcess(JointProcess):
+    """The same process, for many states and no random factors on lineages.
+
+    The states are taken in groups of `RADIX` neighbours. A group's weight for a rate is the sum, over its
+    states, of the pool's size times the state's factor on that rate. A step picks a rate, a group and a
+    state in it, and afterwards sums again only the two groups whose pools it may have changed.
+    Two further weights count the lineages that can get to a birth, and to a death.
+    """
+
+    def _terms(self, params: ForwardParams, pools: _Pools) -> Float[Array, "group member 5"]:
+        """What each state adds to the weights of its group. XLA computes only the groups that are read."""
+        factors = jnp.stack([*(rate.by_state for rate in params.rates), *params.trait.can_reach], axis=1)
+        terms = jnp.asarray(pools.sizes)[:, None] * factors
+        return jnp.pad(terms, ((0, -len(terms) % RADIX), (0, 0))).reshape(-1, RADIX, terms.shape[1])
+
+    def start(self, params: ForwardParams, stream: Stream) -> tuple[State, Stream]:
+        state, stream = super().start(params, stream)
+        weights = self._terms(params, state.living).sum(axis=1)
+        return state._replace(living=state.living._replace(group_weights=weights)), stream
+
+    def propensities(self, params: ForwardParams, state: State, buffers: Lineage) -> Propensities:
+        pools, count = state.living, self.pool.n_pools
+        # The rate of each kind of event, per unit of weight.
+        units = [self._total(params, state, index, jnp.float64(1)) for index in (BIRTH, DEATH, SWITCH)]
+        units[SWITCH] = jnp.where(self._is_frozen(params, state), 0, units[SWITCH])
+        totals = [unit * weight for unit, weight in zip(units, pools.group_weights.sum(axis=0), strict=False)]
+        total = reduce(add, totals)
+
+        def find(share: Array) -> Array:
+            rate, point = locate(totals, share * total)
+            share = point / lax.select_n(rate, *totals)
+            _, group, point = choose_among_many(get(pools.group_weights.T, rate), share)
+            members = get(get(self._terms(params, pools), group).T, rate)
+            return rate * count + group * RADIX + locate(members, point)[0]
+
+        # Only a trace reads all the propensities. Without one, XLA does not compute them.
+        values = jnp.asarray(super().propensities(params, state, buffers))
+        return cast(Propensities, Summed(values, total, find))
+
+    def _can_go_on(self, trait: TraitParams, pools: _Pools, possible: list[Array]) -> Array:
+        births, deaths = pools.group_weights.sum(axis=0)[-2:] > 0
+        return (possible[0] & births) | (possible[1] & deaths)
+
+    def _switched(self, edges: Float[Array, " state"], share: Array) -> Array:
+        return jnp.searchsorted(edges[:-1], share * edges[-1], side="right", method="scan_unrolled")
+
+    def _change(
+        self, params: ForwardParams, living: _Pools, buffers: Lineage, event: LineageEvent, stream: Stream
+    ) -> tuple[_Pools, Record, Array, Stream]:
+        pools, record, logged, stream = super()._change(params, living, buffers, event, stream)
+        weights, terms = living.group_weights, self._terms(params, pools)
+        for group in pools.pool_id >> BITS, pools.target >> BITS:
+            weights = put(weights, group, get(terms, group).sum(axis=0))
+        return pools._replace(group_weights=weights), record, logged, stream

@@ -10,7 +10,7 @@ from zombi_jax.engine.process import Process
 from zombi_jax.engine.random import Level
 from zombi_jax.inputs.checks import side_by_side
 from zombi_jax.joint.chunk import JointChunk
-from zombi_jax.joint.process import JointProcess, TraitParams
+from zombi_jax.joint.process import MANY_STATES, JointProcess, ManyStatesProcess, TraitParams
 from zombi_jax.joint.result import JointRuns
 from zombi_jax.models import StateDependent, public_call
 from zombi_jax.rates.drivers import DrivenBy
@@ -68,7 +68,8 @@ class JointSimulator(TreeSimulator):
             rates=tuple(rate._replace(by_state=by_state) for rate, by_state in rates),
             trait=TraitParams(jumps.cumsum(axis=2), numbers.start_edges, numbers.change_at_split, can_reach),
         )
-        return JointProcess(replace(plain.pool, n_pools=count), plain.is_global), params, least_size // count
+        kind = ManyStatesProcess if count > MANY_STATES and not any(plain.pool.weighted) else JointProcess
+        return kind(replace(plain.pool, n_pools=count), plain.is_global), params, least_size // count
 
     def layout(self) -> dict[str, Any]:
         trait = self.model.trait
