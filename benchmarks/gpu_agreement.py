@@ -1,6 +1,6 @@
 """Tests for `benchmarks.gpu`: every level gives the same replicates on the default device as on the CPU.
 
-Unlike those of `tests`, they read no tree, which needs DendroPy, and on a GPU they use several widths.
+Unlike those of `tests`, they use several widths on a GPU.
 """
 
 from functools import partial

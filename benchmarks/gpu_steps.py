@@ -5,7 +5,6 @@ import platform
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
-from importlib.util import find_spec
 from typing import Any
 
 import jax
@@ -17,7 +16,6 @@ from benchmarks.pure import jobs
 from zombi_jax import Execution, pure, sequences, species, validate
 from zombi_jax.engine.devices import on_cpu
 from zombi_jax.engine.host import core_count
-from zombi_jax.validate.suite import CASES
 
 Results = Iterator[dict[str, Any]]
 LOCKSTEP = Execution("lockstep", progress=False)
@@ -46,11 +44,9 @@ def device() -> Results:
 
 
 def validation() -> Results:
-    # The case of sequences reads a tree. The agreement tests find them equal to the CPU's, site for site.
-    cases = None if find_spec("dendropy") else [*CASES, "traits-closed"]
     events = 10**6 if on_cpu() else 10**7
-    report = validate.check_installation(events, cases=cases, seed=1, execution=LOCKSTEP)
-    yield {"verdict": report.verdict, "events": report.events, "left out": ["sequences"] * bool(cases)}
+    report = validate.check_installation(events, seed=1, execution=LOCKSTEP)
+    yield {"verdict": report.verdict, "events": report.events}
     if not report.passed:
         sys.exit(str(report))
 

@@ -86,3 +86,22 @@ def test_an_error_is_a_value_that_each_front_end_words(run):
     Path("m.toml").write_text("species.tree = 't.nwk'\ngrid.p = [0.5, 7]\n[genomes]\nreplacement = 'p'")
     said = run("run m.toml --out d --replicates 40:42")[1]
     assert f"m.toml, line 4, genomes.replacement: {reason} in replicate 41" in said
+
+
+def test_the_word_no_does_not_count_as_true(tmp_path):
+    trees = species.simulate_species_tree(1.0, until_extant=5, seed=1, out=tmp_path / "run")
+    other = species.simulate_species_tree(1.0, until_extant=6, seed=2)
+    trees.export(tmp_path / "text")
+    (tmp_path / "file.csv").write_text("mine")
+    traced = species.simulate_species_tree(1.0, until_extant=5, seed=1, trace=1)
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+    for call in (
+        lambda: species.simulate_species_tree(1.0, until_extant=6, out=tmp_path / "run", overwrite="no"),
+        lambda: species.simulate_species_tree(1.0, until_extant=6, trace="no"),
+        lambda: other.write(tmp_path / "run", overwrite="no"),
+        lambda: other.export(tmp_path / "text", overwrite="no"),
+        lambda: traced.trace.write(tmp_path / "file.csv", overwrite="no"),
+    ):
+        with pytest.raises(TypeError, match="must be True or False, not 'no'"):
+            call()
+    assert {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()} == before

@@ -12,6 +12,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import jax
+from jaxlib.xla_client import make_cpu_client
 
 from zombi_jax.engine.aliases import Device
 from zombi_jax.engine.host import require_unforked
@@ -24,8 +25,6 @@ _lock = threading.Lock()
 
 @cache
 def _own_cpu() -> Device:
-    from jaxlib.xla_client import make_cpu_client
-
     client: Any = make_cpu_client()
     return client.local_devices()[0]
 

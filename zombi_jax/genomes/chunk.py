@@ -64,7 +64,7 @@ def _idled(job: Job, rows: Bool[np.ndarray, " replicate"]) -> Job:
 
 
 @dataclass(frozen=True)
-class GenomeEvolver:
+class GenomeChunkFunction:
     """Simulates the genomes of one chunk when it is called, perhaps in another process.
 
     Attributes:

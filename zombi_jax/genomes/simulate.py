@@ -11,7 +11,7 @@ from zombi_jax.engine.random import Level
 from zombi_jax.fixed_tree.pairing import Pairing
 from zombi_jax.fixed_tree.simulator import BranchSimulator
 from zombi_jax.genomes import log
-from zombi_jax.genomes.chunk import GenomeEvolver
+from zombi_jax.genomes.chunk import GenomeChunkFunction
 from zombi_jax.genomes.parameters import ChannelNumbers, GenomeConfig, GenomeNumbers, Unit
 from zombi_jax.genomes.result import Genomes
 from zombi_jax.inputs.checks import common_length, replicate_ids, rows_of
@@ -202,8 +202,8 @@ class GenomeSimulator(BranchSimulator):
             circular=_rings(model.topology) if isinstance(model, OrderedGenomes) else None,
         )
 
-    def chunk_function(self, rows: slice) -> GenomeEvolver:
-        return GenomeEvolver(
+    def chunk_function(self, rows: slice) -> GenomeChunkFunction:
+        return GenomeChunkFunction(
             self._config,
             self.params(rows),
             is_coupled=self.is_coupled,

@@ -170,8 +170,8 @@ def whole_count(name: str, value: object, highest: int) -> int:
 
 
 def true_or_false(name: str, value: object) -> bool:
-    """Check that a keyword is True or False."""
-    if not isinstance(value, bool | np.bool_):
+    """Check that a keyword is True or False, or 1 or 0. Text such as "no" would otherwise count as true."""
+    if not isinstance(value, int | np.bool_ | np.integer) or value not in (0, 1):
         raise TypeError(f"{name} must be True or False, not {value!r:.80}")
     return bool(value)
 

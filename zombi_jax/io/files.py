@@ -7,6 +7,8 @@ from contextlib import contextmanager, suppress
 from os import PathLike
 from pathlib import Path
 
+from zombi_jax.inputs.checks import true_or_false
+
 DRAFT = ".unfinished-"  # starts the name of a file that is being written
 
 
@@ -15,7 +17,7 @@ def free_path(path: str | PathLike[str], overwrite: bool) -> Path:
     target = Path(path).expanduser()
     if target.is_dir():
         raise IsADirectoryError(f"{target} is a folder; give the name of a file")
-    if target.exists() and not overwrite:
+    if not true_or_false("overwrite", overwrite) and target.exists():
         raise FileExistsError(
             f"{target} exists; choose another name, or replace it "
             "with overwrite=True (--force on the command line)"

@@ -273,7 +273,9 @@ class Options(Keywords):
         "that was stopped there, and one with more replicates extends it.",
     )
     overwrite: bool = parameter(
-        False, Kind(accepts="bool"), "Whether to replace a different run that `out` already holds."
+        False,
+        Switch(spelling=Spelling.PYTHON_ONLY),
+        "Whether to replace a different run that `out` already holds.",
     )
     execution: Execution | None = parameter(
         None,

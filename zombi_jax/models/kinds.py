@@ -206,7 +206,7 @@ class Switch(Kind):
     def checked(self, name: str, value: object) -> bool:
         from zombi_jax.inputs.checks import true_or_false
 
-        return bool(value) if self.spelling is Spelling.PYTHON_ONLY else true_or_false(name, value)
+        return true_or_false(name, value)
 
 
 class Limit(Kind):

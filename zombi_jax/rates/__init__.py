@@ -4,7 +4,7 @@
 """
 
 from zombi_jax.rates import modifiers, scope
-from zombi_jax.rates.rate import Rate
+from zombi_jax.rates.rate import Rate, RateLike, RatesLike
 from zombi_jax.rates.text import parse
 
-__all__ = ["Rate", "modifiers", "parse", "scope"]
+__all__ = ["Rate", "RateLike", "RatesLike", "modifiers", "parse", "scope"]

@@ -20,7 +20,7 @@ from zombi_jax.columns.part import Part
 from zombi_jax.columns.ragged import offsets_of
 from zombi_jax.engine.chunks import in_order
 from zombi_jax.errors import LimitError
-from zombi_jax.inputs.checks import replicate_ids
+from zombi_jax.inputs.checks import replicate_ids, true_or_false
 from zombi_jax.io import text
 from zombi_jax.io.files import make_folders, remove_if_empty
 from zombi_jax.results.ensemble import TEXT_ENTRIES, Ensemble, is_among
@@ -216,7 +216,7 @@ def export_text(
         _check_file_count(ensemble.replicate_ids, files, ids)
 
     def earlier_files() -> list[Path]:
-        if (found := exported(target, names)) and not overwrite:
+        if (found := exported(target, names)) and not true_or_false("overwrite", overwrite):
             raise FileExistsError(
                 f"{found[0]} exists; choose another folder, or replace that export "
                 "with overwrite=True (--force on the command line)"

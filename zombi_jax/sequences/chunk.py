@@ -22,7 +22,7 @@ from zombi_jax.trees.rate_map import MapInputs
 
 
 @dataclass(frozen=True)
-class SequenceEvolver:
+class SequenceChunkFunction:
     """Simulates the sequences of one chunk when it is called, perhaps in another process.
 
     Attributes:

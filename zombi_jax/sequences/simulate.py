@@ -20,7 +20,7 @@ from zombi_jax.rates.exponential import TERMS
 from zombi_jax.rates.factors import family_spreads
 from zombi_jax.run.simulate import simulate
 from zombi_jax.run.simulator import simulator_for
-from zombi_jax.sequences.chunk import SequenceEvolver
+from zombi_jax.sequences.chunk import SequenceChunkFunction
 from zombi_jax.sequences.partitions import MAX_SITES, checked_partitions
 from zombi_jax.sequences.phylograms import Clock
 from zombi_jax.sequences.result import Sequences
@@ -125,12 +125,12 @@ class SequenceSimulator(BranchSimulator):
         nodes, size = self._sizes(pairing, rows)
         return _NODE_STEPS * nodes + size / _STEP_BYTES
 
-    def chunk_function(self, rows: slice) -> SequenceEvolver:
+    def chunk_function(self, rows: slice) -> SequenceChunkFunction:
         is_divergence = self._divergence is not None
         scale = rows_of(self._rate.base if self._divergence is None else self._divergence, rows)
         clock = Clock(scale, is_divergence, family_spreads(self._rate, rows))
         partitions = [each.arrays(rows) for each in self._partitions]
-        return SequenceEvolver(
+        return SequenceChunkFunction(
             clock, partitions, self._width, self._ancestral, self.options.on_limit == "flag"
         )
 

@@ -24,7 +24,7 @@ import pyarrow as pa
 
 from zombi_jax.columns.part import PartSource, whole
 from zombi_jax.errors import StoreError, TakenError
-from zombi_jax.inputs.checks import Ids, as_range
+from zombi_jax.inputs.checks import Ids, as_range, true_or_false
 from zombi_jax.io import checksums
 from zombi_jax.io.files import DRAFT, make_folders, names_in, remove_if_empty, write_safely
 from zombi_jax.io.parquet import Encoded, StoredPart, encoded
@@ -88,7 +88,8 @@ class RunWriter:
         probe: Probe = lambda seed, part: True,
         rows: range | None = None,
     ) -> None:
-        self.directory, self._overwrite = Path(directory).expanduser().absolute(), overwrite
+        self.directory = Path(directory).expanduser().absolute()
+        self._overwrite = true_or_false("overwrite", overwrite)
         self._inputs, self._recipe, self._probe = inputs, recipe, probe
         self._probed: dict[Path, bool] = {}
         self._wanted = Manifest(origin, Path(), len(ids), as_range(ids), list(inputs), None)
