@@ -13,7 +13,7 @@ from compiled import LEVELS, programs_of
 
 from benchmarks import h100
 from zombi_jax import Execution
-from zombi_jax.engine.xla import get, put
+from zombi_jax.engine.xla import put
 from zombi_jax.rates import modifiers as mod
 from zombi_jax.species import simulate_species_tree
 
@@ -58,12 +58,12 @@ def test_no_step_copies_a_buffer(name, mode):
     assert not any(h100.count(text, CAPACITY).copies for text in texts)
 
 
-def test_that_search_finds_a_buffer_that_is_read_after_it_is_written():
-    def turn(index, carry):
-        return put(carry[0], index, carry[1]), get(carry[0], index + carry[1].astype(int))
+def test_that_search_finds_the_copies_of_two_buffers_that_swap_places():
+    def loop(turns, buffers):
+        return jax.lax.fori_loop(0, turns, lambda turn, x: (x[1], put(x[0], turn, turn)), buffers)
 
-    loop = jax.jit(lambda turns, buffer: jax.lax.fori_loop(0, turns, turn, (buffer, buffer[0])))
-    assert h100.count(loop.lower(9, np.zeros(CAPACITY, np.float32)).compile().as_text(), CAPACITY).copies
+    program = jax.jit(loop).lower(9, (np.zeros(CAPACITY, np.float32),) * 2).compile()
+    assert h100.count(program.as_text(), CAPACITY).copies
 
 
 def test_the_callers_jax_settings_change_nothing():

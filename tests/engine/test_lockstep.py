@@ -208,7 +208,7 @@ def test_chunks_and_widths_follow_the_memory_of_the_devices(monkeypatch):
     monkeypatch.setattr(plan, "host_memory", lambda: 1000 * GB)
     small, large, several = planned(10 * GB), planned(80 * GB), planned(80 * GB, 10 * GB, 80 * GB)
     assert (large.budget // 8, large.loop.memory) == (small.budget, 8 * small.loop.memory)
-    assert small.on_device and not plan.plan_for(Execution(), 10**6).on_device
+    assert small.is_lockstep and not plan.plan_for(Execution(), 10**6).is_lockstep
     assert (small.workers, several.workers, several.budget) == (2, 6, small.budget)
     widths, job = [], job_of("trees", 5000)
     monkeypatch.setattr(lockstep, "idle_lanes", lambda *x: widths.append(x[1]) or block.idle_lanes(*x))

@@ -54,7 +54,7 @@ class _Cutter:
             fits = 0.8 * plan.budget * self._rows / self._cost
             # Chunks shrink towards the end of a run, so that the workers finish together.
             # Small ones would leave lanes idle, or pay the fixed cost of a call too often.
-            size = min(fits, max(share, fits / (2 if plan.on_device else 4 if plan.few_sizes else 16)))
+            size = min(fits, max(share, fits / (2 if plan.is_lockstep else 4 if plan.few_sizes else 16)))
         else:
             size = min(plan.first_rows, share)
         size = max(1, min(round(size), self._most_rows))

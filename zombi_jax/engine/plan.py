@@ -41,7 +41,7 @@ class Plan(NamedTuple):
         budget: The steps that a chunk may cost.
         first_rows: The size of the chunks that run before the cost of a replicate is known.
         workers: How many chunks run at a time.
-        on_device: Whether the loop is lockstep, which may also run on the CPU.
+        is_lockstep: Whether the loop is lockstep, which may also run on the CPU.
         record_bytes: The size of a record that the budget allows for.
         few_sizes: Whether the sizes of chunks should be powers of two.
         devices: Where the loop runs.
@@ -51,7 +51,7 @@ class Plan(NamedTuple):
     budget: int
     first_rows: int
     workers: int
-    on_device: bool = False
+    is_lockstep: bool = False
     record_bytes: int = _RECORD_BYTES
     few_sizes: bool = False
     devices: Devices = HOST

@@ -110,7 +110,7 @@ class GenomeChunkFunction:
         params = CoupledParams(schedule, contemporaries, numbers, np.array([self.max_events]))
         least = min(int(((schedule.slots + 1.0) * numbers.founders).max()) * 3 // 2, MAX_GENOME_CELLS)
         slots = max(2**8, 16 ** -(-int(schedule.slots.max()).bit_length() // 4))
-        process = CoupledProcess(self.config, slots, self.has_factors, plan.on_device)
+        process = CoupledProcess(self.config, slots, self.has_factors, plan.is_lockstep)
         return Job(process, params, seed, level, ids, least_size=least, **settings), rates
 
     @np.errstate(over="ignore", invalid="ignore")

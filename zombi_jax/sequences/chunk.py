@@ -68,7 +68,7 @@ class SequenceChunkFunction:
             buffer = AlignmentBuffer(trees, tips, self.ancestral, self.width, self.partitions[0].config.dtype)
             if (sites < self.width).any():
                 buffer.cells[:] = -1
-            run_loop = partial(run_lockstep, plan.devices) if plan.on_device else run_fused
+            run_loop = partial(run_lockstep, plan.devices) if plan.is_lockstep else run_fused
             for config, blocks in block_tables_of(
                 trees, self.partitions, status == 0, depth, map_inputs.address, buffer
             ):

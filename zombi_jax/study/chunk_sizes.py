@@ -42,13 +42,13 @@ class ChunkSizer:
     def of(execution: Execution, count: int, fewest_rows: int) -> "ChunkSizer":
         """The sizer for a run of `count` replicates."""
         plan = plan_for(execution, count)._replace(budget=_BUDGET, first_rows=fewest_rows, few_sizes=True)
-        workers = None if plan.on_device else 1
+        workers = None if plan.is_lockstep else 1
         inner = Execution(execution.mode, capacity=execution.capacity, workers=workers, progress=False)
         return ChunkSizer(plan, inner, fewest_rows)
 
     def load(self, seconds: float, size: float) -> tuple[float, float]:
         """A time and a number of bytes, each as a share of what one chunk should take."""
-        factor = _DEVICE_FACTOR if self.plan.on_device else 1
+        factor = _DEVICE_FACTOR if self.plan.is_lockstep else 1
         return seconds / (factor * _SECONDS), size / (factor * _BYTES)
 
     def starting_with(self, seconds: float, size: float) -> "ChunkSizer":

@@ -198,7 +198,7 @@ def run_unvectorised(
     form: ClosedForm, job: Job, plan: Plan, cancelled: Cancelled
 ) -> tuple[Table, np.ndarray]:
     """Run a job in the scalar loop, or on a device in lockstep. It returns what `run_closed_form` does."""
-    if not plan.on_device:
+    if not plan.is_lockstep:
         return run_scalar(form, job, cancelled)
     outcomes, records = plan.run_whole(job, cancelled)
     return Table.of(outcomes.records, {"value": records}), outcomes.summary
@@ -226,7 +226,7 @@ def run_closed_form(
         A table with each replicate's records by node, as the column `value`, and each one's value at time 0.
     """
     job = branch_job(form, segments, rows, data, numbers, address)
-    if not plan.on_device and not form.shares_work:
+    if not plan.is_lockstep and not form.shares_work:
         return run_scalar(form, job, cancelled)
     most_lanes, cells = (_DEVICE_LANES, _DEVICE_CELLS) if plan.devices.is_gpu else (_CPU_LANES, _CPU_CELLS)
     capacity = next((each for each in _CAPACITIES if each >= job.least_size), cells)
