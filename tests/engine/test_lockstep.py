@@ -14,7 +14,7 @@ import pytest
 
 from zombi_jax import Execution, genomes, gillespie, joint, sequences, species, traits
 from zombi_jax.engine import block, lockstep, pilot, plan, random
-from zombi_jax.engine.devices import HOST, Devices
+from zombi_jax.engine.devices import Devices, default_devices
 from zombi_jax.engine.fused import run_fused
 from zombi_jax.engine.job import shapes_of
 from zombi_jax.engine.xla import in_runs, numerics
@@ -24,7 +24,7 @@ from zombi_jax.sequences import process as sites
 from zombi_jax.trees import closed_forms
 
 GB = 2**30
-LOOP = lockstep.Lockstep((32, 256), GB, HOST)
+LOOP = lockstep.Lockstep((32, 256), GB, default_devices())
 TREE = species.simulate_species_tree(1.0, 0.3, total_time=1, seed=1)
 TRAIT = traits.discrete(states=2, switch=0.3)
 REARRANGING = dict.fromkeys(

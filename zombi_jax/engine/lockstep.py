@@ -86,11 +86,8 @@ class _Rounds:
                 width, self._limit = widths.pop(), max(self._limit, self.lane_steps + extra)
                 # If the budget ended the round, more may be busy than the next width holds.
                 self.stop, held = int(held[width:].min(initial=self.stop)), held[:width]
-                lane_set, order, self._started = (
-                    narrowed(lane_set, order[:width]),
-                    np.arange(width),
-                    self.stop,
-                )
+                lane_set = narrowed(lane_set, order[:width])
+                order, self._started = np.arange(width), self.stop
             lane_set = lane_set._replace(
                 rows=np.argsort(order).astype(np.int32), next_row=np.int32(len(held))
             )
@@ -118,12 +115,8 @@ class _Rounds:
         self, lane_set: LaneSet, rows: _Rows, taken: int, fewest: int
     ) -> tuple[LaneSet, list[BlockRecords]]:
         """Run blocks until the queue is about to run dry or, if it is the last, `fewest` lanes are busy."""
-        width, steps, busy, blocks = (
-            len(lane_set.rows),
-            STEPS_PER_REFILL * refills_of(len(lane_set.rows)),
-            taken,
-            [],
-        )
+        width, busy, blocks = len(lane_set.rows), taken, []
+        steps = STEPS_PER_REFILL * refills_of(width)
         queue = jax.device_put(self._job[rows].queue(width * refills_of(width)))
         block = compile_block(self._layout, width, self._device, shapes_of(queue))
         filled, is_last = len(rows), rows[-1] + 1 == self.stop or taken == len(rows)

@@ -288,13 +288,13 @@ def run_lockstep(devices: Devices, config: AlphabetConfig, tables: BlockTables) 
     branches, sizes = tables.blocks.stop - tables.blocks.first, _GPU_LANES if devices.is_gpu else _CPU_LANES
     order, width = np.argsort(branches).astype(np.int32), 1 << int(tables.blocks.sites.max() - 1).bit_length()
     with devices.leased():
-        is_lockstep = jax.device_put(padded(tables))
+        on_device = jax.device_put(padded(tables))
         for start in range(0, len(order), sizes[-1]):
             own = order[start : start + sizes[-1]]
             indices = np.resize(own, next(lanes for lanes in sizes if lanes >= len(own)))
-            state, rows = _start_blocks(config, is_lockstep, indices)
+            state, rows = _start_blocks(config, on_device, indices)
             for each in rows if tables.ancestral else ():
                 yield from _fetched(each, np.ones(len(own), bool), width)
             for done in range(0, branches[own[-1]], _BRANCHES_PER_CALL):
-                state, (kept, page) = _advance_blocks(config, is_lockstep, indices, state, np.int32(done))
+                state, (kept, page) = _advance_blocks(config, on_device, indices, state, np.int32(done))
                 yield from _fetched(page, np.asarray(kept)[: len(own)], width)
