@@ -37,12 +37,14 @@ class TraitParams(NamedTuple):
         edges: For each state, the running sums of its rates to the others.
         start_edges, change_at_split: As in `SwitchParams`.
         can_reach: For birth and for death, whether each state can lead to a state in which that can happen.
+        by_state: Only for `ManyStatesProcess`: the three rates' `by_state` and `can_reach`, side by side.
     """
 
     edges: Float[AnyArray, "state state"]
     start_edges: Float[AnyArray, " state"]
     change_at_split: Float[AnyArray, ""] | None
     can_reach: Bool[AnyArray, "2 state"]
+    by_state: Float[AnyArray, "state 5"] = None
 
 
 class Record(NamedTuple):
@@ -292,8 +294,7 @@ class ManyStatesProcess(JointProcess):
 
     def _terms(self, params: ForwardParams, pools: _Pools) -> Float[Array, "group member 5"]:
         """What each state adds to the weights of its group. XLA computes only the groups that are read."""
-        factors = jnp.stack([*(rate.by_state for rate in params.rates), *params.trait.can_reach], axis=1)
-        terms = jnp.asarray(pools.sizes)[:, None] * factors
+        terms = jnp.asarray(pools.sizes)[:, None] * params.trait.by_state
         return jnp.pad(terms, ((0, -len(terms) % RADIX), (0, 0))).reshape(-1, RADIX, terms.shape[1])
 
     def start(self, params: ForwardParams, stream: Stream) -> tuple[State, Stream]:
@@ -325,7 +326,7 @@ class ManyStatesProcess(JointProcess):
         return (possible[0] & births) | (possible[1] & deaths)
 
     def _switched(self, edges: Float[Array, " state"], share: Array) -> Array:
-        return jnp.searchsorted(edges[:-1], share * edges[-1], side="right", method="scan_unrolled")
+        return jnp.searchsorted(edges, share * edges[-1], side="right", method="scan_unrolled")
 
     def _change(
         self, params: ForwardParams, living: _Pools, buffers: Lineage, event: LineageEvent, stream: Stream

@@ -68,7 +68,11 @@ class JointSimulator(TreeSimulator):
             rates=tuple(rate._replace(by_state=by_state) for rate, by_state in rates),
             trait=TraitParams(jumps.cumsum(axis=2), numbers.start_edges, numbers.change_at_split, can_reach),
         )
-        kind = ManyStatesProcess if count > MANY_STATES and not any(plain.pool.weighted) else JointProcess
+        kind = JointProcess
+        if count > MANY_STATES and not any(plain.pool.weighted):
+            columns = [*(rate.by_state for rate in params.rates), can_reach[:, 0], can_reach[:, 1]]
+            params = params._replace(trait=params.trait._replace(by_state=side_by_side(columns, axis=2)))
+            kind = ManyStatesProcess
         return kind(replace(plain.pool, n_pools=count), plain.is_global), params, least_size // count
 
     def layout(self) -> dict[str, Any]:
