@@ -32,7 +32,16 @@ def anchors_of(page):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_page(page, run, monkeypatch):
+def test_the_links_of_a_page(page):
+    for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists() and (not anchor or anchor in anchors_of(target)), (file, anchor)
+
+
+@pytest.mark.parametrize(
+    "page", [PAGES[0], *(pytest.param(x, marks=pytest.mark.slow) for x in PAGES[1:])], ids=lambda x: x.name
+)
+def test_the_examples_of_a_page(page, run, monkeypatch):
     monkeypatch.syspath_prepend(".")
     monkeypatch.setitem(MODELS, "traits", dict(MODELS["traits"]))  # one page adds a model
     text, names = page.read_text(encoding="utf-8"), {}
@@ -47,9 +56,6 @@ def test_a_page(page, run, monkeypatch):
             command, _, expected = block.partition("\n")
             done, said = run("", *shlex.split(command.partition("zombi-jax ")[2]))
             assert done and doctest.OutputChecker().check_output(expected, said, FLAGS), said
-    for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", text):
-        target = page.parent / file if file else page
-        assert target.exists() and (not anchor or anchor in anchors_of(target)), (file, anchor)
 
 
 def test_the_first_command_of_the_readme(run):

@@ -33,6 +33,7 @@ def test_each_rate_of_ordered_genomes(name, trace):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["duplication", "transfer", "origination"])
 @pytest.mark.parametrize("more", [{}, dict(max_family_size=5)], ids=["independent", "coupled"])
 def test_each_rate_of_gene_families(name, more):

@@ -85,6 +85,7 @@ def test_help_imports_nothing_heavy():
     assert "typer" in imported and not imported & {"jax", "numpy", "pyarrow"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=lambda number: number.name)
 def test_an_interrupt_stops_a_long_run_and_keeps_what_is_done(tmp_path, number):
     # Nearly every attempt fails, so this would run for hours and write little.
@@ -116,6 +117,7 @@ main()
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=lambda number: number.name)
 def test_an_interrupt_during_garbage_collection_is_not_lost(tmp_path, number):
     program = SIGNAL_DURING_COLLECTION.format(number=int(number))
@@ -214,6 +216,7 @@ def test_states_may_be_a_count(run):
     assert not done and "from 2 to 1,024 states, not 0" in said
 
 
+@pytest.mark.slow
 def test_a_repeated_command_compiles_nothing_and_a_cache_that_others_can_write_is_not_used(
     tmp_path, monkeypatch
 ):

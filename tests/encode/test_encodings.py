@@ -88,6 +88,7 @@ def test_polytomies_ladders_and_wide_trees():
     assert (flagged.status[0], flagged.n_tips[0], flagged.mask.sum()) == (1, 5000, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lockstep", [False, True])
 def test_fixed_shapes_give_the_same(lockstep, monkeypatch):
     monkeypatch.setattr(apply, "_lockstep_wins", lambda: lockstep)
@@ -101,6 +102,7 @@ def test_fixed_shapes_give_the_same(lockstep, monkeypatch):
         np.testing.assert_allclose(first, second, atol=1e-12)
 
 
+@pytest.mark.slow
 def test_each_lane_thins_with_its_own_key():
     tree = jax.tree.map(lambda x: x[0], as_arrays(ODD))
     with jax.enable_x64(True):

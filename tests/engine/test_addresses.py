@@ -51,6 +51,7 @@ SETTINGS = [
 CRAMPED = dict(mode="lockstep", capacity=4, chunk_size=200)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "settings"),
     [*product(MODELS, SETTINGS), ("heavy tail", CRAMPED), ("random factors", CRAMPED)],

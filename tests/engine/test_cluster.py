@@ -62,6 +62,7 @@ def test_a_run_says_that_it_awaits_its_first_worker(client, capsys):
     assert "Waiting" not in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_run_that_loses_all_its_workers_says_so_and_goes_on_with_new_ones(client, capsys):
     client.cluster.scale(1)
     client.wait_for_workers(1)

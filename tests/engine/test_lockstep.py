@@ -58,6 +58,7 @@ def assert_as_fused(batch, job):
     jax.tree.map(partial(np.testing.assert_allclose, rtol=1e-12), batch[:2], expected[:2])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("budget", [40_000, 300_000, 700_000])
 def test_a_budget_ends_the_batch_and_changes_no_replicate(budget):
     job = job_of("trees", 5000)
@@ -243,6 +244,7 @@ assert used == set(jax.local_devices()) and len(used) == 3
 """
 
 
+@pytest.mark.slow
 def test_every_device_gets_work_and_gives_the_same_replicates():
     variables = os.environ | {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": "--xla_force_host_platform_device_count=3"}
     root = Path(__file__).parents[2]

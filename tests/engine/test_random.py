@@ -86,6 +86,7 @@ def test_the_exponential_function_has_full_precision():
     assert (one, low, lowest) == (1, 0, 0) and np.isnan(invalid)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [0.3, 1.0, 11.0])
 def test_gamma_pairs(shape):
     first, second = draws(lambda stream: random.gamma_pair(jnp.float64(shape), stream)).T

@@ -46,6 +46,7 @@ def leaves(newick):
     return {leaf.taxon.label: leaf.root_distance + tree.seed_node.edge.length for leaf in tree.leaf_nodes()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_gene_trees_match_the_profiles_and_lie_in_the_species_tree(kind):
     for genome in run(kind):

@@ -29,6 +29,7 @@ def counts(trees, **model):
     return profiles.reshape(-1, profiles.shape[2])
 
 
+@pytest.mark.slow
 @BOTH
 def test_copy_numbers_follow_the_linear_birth_death_law(engine):
     model = dict(duplication=0.6 * mod.OnTime({0: 1, 1: 0.5}), loss=0.4 * mod.OnTotalDiversity(4), **engine)
@@ -91,6 +92,7 @@ RECIPIENTS = {
 }
 
 
+@pytest.mark.slow
 @BOTH
 @pytest.mark.parametrize("name", RECIPIENTS)
 def test_presence_patterns_follow_the_extinction_equations(name, engine):
@@ -106,6 +108,7 @@ def test_presence_patterns_follow_the_extinction_equations(name, engine):
     assert_counts(present @ [4, 2, 1], law(1.0), law(NEAR**4))
 
 
+@pytest.mark.slow
 @BOTH
 def test_driven_loss_follows_the_modulated_chain(engine):
     habitat = simulate_discrete(
@@ -170,6 +173,7 @@ COUPLED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", COUPLED)
 def test_coupled_lineages_follow_their_master_equation(name):
     model, rates = COUPLED[name]
@@ -212,6 +216,7 @@ RICH = dict(
 ENGINES = {"independent": {}, "sweep": dict(replacement=0.5, self_transfer=True, max_family_size=4)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize("trees", [TREES, ODD], ids=["simulated", "odd"])
 def test_replaying_the_log_gives_the_profiles_of_either_record(trees, engine):
@@ -235,6 +240,7 @@ def test_replaying_the_log_gives_the_profiles_of_either_record(trees, engine):
     assert engine != "sweep" or result.profiles.max() == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("engine", "settings"),
     [
@@ -276,6 +282,7 @@ def test_thinning_under_a_bound_keeps_the_factor_of_each_lineage():
     assert_counts(kept.sum(axis=1), law(0.6), law(0.8))
 
 
+@pytest.mark.slow
 @BOTH
 def test_the_steps_pass_validation(engine):
     model = dict(
@@ -311,6 +318,7 @@ def test_the_model_spells_out_a_few_root_copies():
     assert simulate_genomes_family(LINE, root_copies=[5, 0, 2]).model["root_copies"] == "[5, 0, 2]"
 
 
+@pytest.mark.slow
 def test_too_many_founders_for_the_tree_are_not_blamed_on_max_events():
     tree = parse_trees(f"({','.join(f't{tip}:1' for tip in range(250))});")
     with pytest.raises(LimitError, match="fewer founders or a smaller tree"):

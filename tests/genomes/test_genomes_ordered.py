@@ -87,6 +87,7 @@ CASES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("topology", ["circular", "linear"])
 @pytest.mark.parametrize("name", CASES)
 def test_gene_orders_follow_the_enumerated_generator(name, topology):
@@ -171,6 +172,7 @@ EVERYTHING = dict(
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "trees",
     [ODD, simulate_species_tree(1.0, 0.5, total_time=3, replicates=60, seed=44)],

@@ -55,6 +55,7 @@ def test_each_replicate_has_its_own_generator_and_start():
     assert not run.event_counts["jump"][1::2].any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("idle", [0, 150])
 def test_a_large_network_has_independent_poisson_counts(idle):
     reactions = {f"-> X{i}": (1 + i) * mod.OnTime({0: 1, 1: 0}) for i in range(40)}
@@ -145,6 +146,7 @@ def test_a_large_table_from_outside_the_functions_is_never_stale():
     assert simulate(process(np.zeros(5000)), 1.0).final_state[0] == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["fused", "lockstep"])
 @pytest.mark.parametrize("bad", [-1.0, np.nan, np.inf])
 def test_a_propensity_that_turns_bad_names_replicate_time_and_channel(bad, mode):
@@ -159,6 +161,7 @@ def test_a_propensity_that_turns_bad_names_replicate_time_and_channel(bad, mode)
         simulate(process, 4.0, replicates=range(10, 13), on_limit="flag", execution=Execution(mode))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model", [sir(), MarkovChain(Q * mod.OnTime({0: 1, 1: 2}))], ids=["reactions", "chain"]
 )

@@ -27,6 +27,7 @@ def counts_of(runs, size):
     return (runs.trait.tip_values[:, :, None] == np.arange(size)).sum(axis=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("size", "hop"), [(2, None), (3, 0.25), (10, 0.1)])
 def test_mean_counts_per_state_match_the_matrix_exponential(size, hop):
     births, deaths = np.linspace(0.5, 1.5, size), np.linspace(0.5, 0.1, size)
@@ -89,6 +90,7 @@ def test_a_neutral_trait_leaves_the_last_branch_lengths():
     assert_continuous(last, stats.expon(scale=1 / 13).cdf, stats.expon(scale=1 / (13 * NEAR)).cdf)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start", ["stem", "crown"])
 def test_a_neutral_trait_leaves_trees_with_random_factors(start):
     def model(scale=1.0):
@@ -106,6 +108,7 @@ def test_a_neutral_trait_leaves_trees_with_random_factors(start):
     assert two_sample_p(trees.attempts, plain.attempts) > LEVEL
 
 
+@pytest.mark.slow
 def test_random_factors_count_with_many_states():
     def runs(factor, mode):
         trait = discrete(states=9, switch=0.1 * factor, at_speciation=0.1)
@@ -133,6 +136,7 @@ RICH = dict(
 )
 
 
+@pytest.mark.slow
 def test_the_history_explains_the_tree():
     runs = simulate_joint(**RICH, trace=True)
     assert runs.status.any() and validate.check_trace(runs.trace).checks["bookkeeping"].passed
@@ -146,6 +150,7 @@ def test_the_history_explains_the_tree():
             assert values[tree.labels.index(event.lineage)] != barred
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [dict(chunk_size=23, capacity=2), dict(mode="lockstep")], ids=str)
 def test_no_setting_changes_a_run(settings):
     first, second = simulate_joint(**RICH), simulate_joint(**RICH, execution=Execution(**settings))

@@ -63,6 +63,7 @@ def musse(x):
     return dict(birth=mod.DrivenBy("trait", {"a": x}), death=x / 2, trait=trait, total_time=1.5, min_extant=1)
 
 
+@pytest.mark.slow
 def test_joint_runs_are_those_of_the_ordinary_call():
     ours = batch(lambda key, x: pure.joint(key, **musse(x), capacity=99), X)
     theirs = joint.simulate_joint(**musse(X), **RUN)
@@ -82,6 +83,7 @@ def correlated(x):
     return dict(rate=rates, correlation={("u", "v"): x / 2}, pull=x, reverts_to=-x, at_speciation=x)
 
 
+@pytest.mark.slow
 def test_continuous_traits_are_those_of_the_ordinary_call_and_flags_pass_on(trees):
     run = jax.jit(jax.vmap(lambda key, tree, x: pure.continuous(key, tree, **correlated(x))))
     arrays = pure.tree_arrays(trees, 200)
@@ -100,6 +102,7 @@ def test_brownian_motion_reads_the_integral_of_a_schedule_as_the_ordinary_call_d
     assert_nodes(ours, traits.simulate_continuous(trees[1], **model(X), **RUN), np.nan)
 
 
+@pytest.mark.slow
 def test_discrete_traits_are_those_of_the_ordinary_call():
     tree = species.parse_trees("((a:1,b:1,c:1):1,((d:0.5):0.5,e:1):1,f:2):0.3;")
     matrices = np.random.default_rng(2).uniform(size=(COUNT, 3, 3))
@@ -116,6 +119,7 @@ def dtl(x):
     return dict(duplication=x / 4, transfer=x / 2, loss=loss, origination=x, root_copies=[1, 0, 3])
 
 
+@pytest.mark.slow
 def test_gene_counts_are_those_of_the_ordinary_call():
     grown = species.simulate_species_tree(1.0, 0.5, total_time=4, seed=1, replicates=COUNT - 2)
     odd = ["((a:1,b:1,c:1):1,((d:0.5):0.5,e:1):1,f:2);", "(" * 30 + "a:1" + ",:0):1" * 30 + ";"]
@@ -155,6 +159,7 @@ def own(x):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [reactions, chain, own])
 def test_processes_are_those_of_the_ordinary_call(model):
     run = jax.jit(jax.vmap(lambda key, x, time: pure.process(key, model(x), time, max_events=999)))
@@ -170,6 +175,7 @@ def small(key, birth, capacity=15):
     return pure.species_tree(key, birth, 0.5, total_time=3, capacity=capacity)
 
 
+@pytest.mark.slow
 def test_nested_vmap_with_a_full_buffer_and_bad_rates(trees):
     births = np.array([1, -1, np.nan, np.inf])
     ours = jax.jit(jax.vmap(jax.vmap(small, (0, None)), (None, 0)))(KEYS, births)
@@ -178,6 +184,7 @@ def test_nested_vmap_with_a_full_buffer_and_bad_rates(trees):
     assert_same((ours.status[1:], ours.n_nodes[1:], ours.fate[1:]), (Status.BAD_MODEL, 0, -1))
 
 
+@pytest.mark.slow
 def test_a_loss_with_fresh_simulations_in_a_scan_has_a_gradient(trees):
     def loss(weight):
         def step(total, key):
@@ -190,6 +197,7 @@ def test_a_loss_with_fresh_simulations_in_a_scan_has_a_gradient(trees):
     assert_same(jax.jit(jax.grad(loss))(1.0), expected)
 
 
+@pytest.mark.slow
 def test_lockstep_gives_the_same_and_copies_no_buffer(monkeypatch):
     monkeypatch.setattr(loops, "by_platform", lambda _, lockstep, tasks: lockstep(tasks))
     model = dict(death=0.5, total_time=3, min_extant=2)
@@ -201,6 +209,7 @@ def test_lockstep_gives_the_same_and_copies_no_buffer(monkeypatch):
     assert "40,4323]" in inside and not re.search(r"\[40,\d{4}\]\S* (copy|select)\(", inside)
 
 
+@pytest.mark.slow
 def test_a_spread_that_is_no_number_does_not_hang():
     def grow(spread):
         return pure.species_tree(KEYS[0], mod.ByLineage(spread, "gamma"), total_time=1, capacity=9).status

@@ -393,6 +393,7 @@ def test_a_function_without_a_fingerprint_is_stored_but_not_continued(tmp_path):
     assert json.loads((tmp_path / "manifest.json").read_text())["recipe"]["fingerprint"] is None
 
 
+@pytest.mark.slow
 def test_a_study_is_told_by_its_reference_tree_and_by_blanks_in_names(tmp_path):
     def call(state="a b", age=1, rate="2*0.5"):
         (tmp_path / "r.nwk").write_text(f"((a:{age},b:{age}):{3 - age},c:3);")

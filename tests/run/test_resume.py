@@ -103,6 +103,7 @@ def test_a_stopped_run_names_what_it_lacks_and_goes_on_with_its_own_seed(tmp_pat
         grow(tmp_path, 600, seed=None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("earlier", [None, "shorter", "other"])
 def test_a_run_goes_on_from_the_state_before_any_change_to_its_folder(tmp_path, monkeypatch, earlier):
     trees, folder = grow(replicates=30), tmp_path / "run"
@@ -127,6 +128,7 @@ def test_a_run_goes_on_from_the_state_before_any_change_to_its_folder(tmp_path, 
         assert np.array_equal(stored.tip_values, expected) and stored.trees.newicks() == trees.newicks()
 
 
+@pytest.mark.slow
 def test_a_study_that_is_killed_at_random_moments_equals_an_unbroken_one(tmp_path, run):
     Path("m.toml").write_text('replicates = 4000\n[species]\nbirth = "uniform(1, 2)"\nuntil_extant = 8')
     command, rng = "run m.toml --out killed --chunk-size 16", random.Random(1)
@@ -179,6 +181,7 @@ def test_an_extension_tells_arrays_by_replicate_from_lists_that_are_as_long_and_
         )
 
 
+@pytest.mark.slow
 def test_a_study_is_replaced_at_one_moment(tmp_path, monkeypatch):
     model, folder = tmp_path / "m.toml", tmp_path / "study"
     model.write_text(

@@ -118,6 +118,7 @@ def test_site_patterns(name):
     assert_patterns(run.tip_states, tree, *exact)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "shape", "invariant"),
     [("gtr", 0.5, None), ("gtr", 2.0, 0.3), ("hky85", None, 0.4), ("lg", 0.5, 0.2), ("gy94", 0.8, 0.2)],

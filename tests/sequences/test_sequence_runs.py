@@ -44,6 +44,7 @@ def content(run):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["trees", "genes"])
 def test_a_replicate_depends_on_its_address_alone(source, request, tmp_path):
     source, kappas = request.getfixturevalue(source), np.linspace(1, 5, 24)
@@ -316,6 +317,7 @@ def test_genomes_are_never_paired_with_another_replicate_of_their_driver():
     assert content(some) == content(whole)[3:5]
 
 
+@pytest.mark.slow
 def test_validation_catches_a_clock_that_is_5_percent_fast(monkeypatch):
     def check():
         return validate.check_installation(4 * 10**6, cases="sequences", seed=1)

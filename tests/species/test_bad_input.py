@@ -62,6 +62,7 @@ def test_bad_settings(settings):
         Execution(**settings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["fused", "lockstep"])
 @pytest.mark.parametrize(
     ("keywords", "error", "cause"),
@@ -126,6 +127,7 @@ def test_a_limit_flags_exactly_the_replicates_that_pass_it():
     np.testing.assert_array_equal(held.n_extant, np.where(free.n_extant > 30, -1, free.n_extant))
 
 
+@pytest.mark.slow
 def test_a_million_tips_are_within_the_limits():
     trees = simulate_species_tree(1, 0.5, n_extant=1_000_000, seed=5)
     assert trees[0].newick(extant=True).count(",") == 999_999

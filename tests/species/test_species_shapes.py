@@ -61,6 +61,7 @@ def statistics(trees):
     return twin.Tree(trees.n_extant, trees.event_counts["extinction"], trees.age, depths)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("drift", "scatter", "stop"),
     [(0, 0, {"total_time": 2.5}), (0, 0, {"until_extant": 12}), (0.6, 1.0, {"until_extant": 12})],

@@ -22,6 +22,7 @@ def test_the_numerical_age_law_is_the_closed_form():
     np.testing.assert_allclose(age_cdf(10, 1.0, 0.4)(ages), closed, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("n", "death", "sampling", "start"),
     [
@@ -47,6 +48,7 @@ def test_the_age_of_a_tree_with_exactly_n_tips(n, death, sampling, start):
     assert_continuous(trees.age, *laws)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("death", "sampling"), [(0.6, 1.0), (0.6, 0.4), (1.5, 1.0)])
 def test_given_its_age_the_splits_of_an_extant_tree_are_independent_draws(death, sampling):
     """The coalescent point process (Gernhard 2008)."""
@@ -96,6 +98,7 @@ def test_the_last_stretch_of_until_extant_honours_a_schedule():
     assert_continuous(exposure, stats.expon.cdf, stats.expon(scale=NEAR).cdf)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("spread", "dist"), [(0.8, "lognormal"), (0.5, "gamma"), (1.3, "gamma")])
 def test_by_lineage_factors_have_mean_one(spread, dist):
     trees = species.simulate_species_tree(
@@ -105,6 +108,7 @@ def test_by_lineage_factors_have_mean_one(spread, dist):
     assert_continuous(trees.age, *laws)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("factor", "spread"),
     [(mod.FromParent(0.8), 0.8), (mod.ByLineage(0.8), 0.8), (mod.FromParent(0.6) * mod.ByLineage(0.8), 1.0)],

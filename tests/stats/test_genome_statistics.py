@@ -209,6 +209,7 @@ def test_fixed_shapes_pass_through_jit_vmap_and_scan(counted):
         summarize(arrays, "pan_genome")
 
 
+@pytest.mark.slow
 def test_simulated_orders_equal_their_definitions(ordered):
     summary, by_time = (
         summarize(ordered, OF_ORDERS),
@@ -221,6 +222,7 @@ def test_simulated_orders_equal_their_definitions(ordered):
         assert_row(by_time, row, {name: binned(matrix, genome.tree) for name, matrix in core.items()})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("signed", [True, False])
 def test_random_orders_equal_their_definitions(signed):
     draw = random.Random(1)

@@ -71,6 +71,7 @@ def made():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("size", "sites"), [(4, 530), (61, 23), (130, 9)])
 def test_fixed_shapes_with_gaps_equal_the_definitions(size, sites):
     random, counts = np.random.default_rng(size), np.array([0, 1, 2, 3, 11, 19, 5, 5])
@@ -91,6 +92,7 @@ def test_fixed_shapes_with_gaps_equal_the_definitions(size, sites):
     check(found, [x[:n] for x, n in zip(states, [*counts[:6], 0, 0], strict=True)], size, [2, 0])
 
 
+@pytest.mark.slow
 def test_stored_replicates_of_any_size_equal_the_definitions(tmp_path):
     trees = species.simulate_species_tree(1, 0.6, total_time=3, replicates=30, seed=1, min_extant=0)
     model = dict(model=sequences.jc69(), length=np.arange(30) % 9, substitution=0.2, seed=1)

@@ -84,6 +84,7 @@ def test_trees_agree_with_dendropy(make):
         assert_same({name: x[row] for name, x in ours.items()}, expected(text))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lockstep", [False, True])
 def test_fixed_shapes_give_the_same(lockstep, monkeypatch):
     monkeypatch.setattr(apply, "_lockstep_wins", lambda: lockstep)

@@ -108,6 +108,7 @@ def test_a_bad_simulator_is_refused(tmp_path, simulator, cause, is_stored):
         map_replicates(simulator, 8, tmp_path if is_stored else None, Execution(chunk_size=4, workers=1))
 
 
+@pytest.mark.slow
 def test_a_cluster_that_loses_a_worker_gives_the_replicates_of_a_local_run(run, tmp_path):
     from distributed import Client, LocalCluster
 

@@ -71,6 +71,7 @@ def assert_same_rows(folder, expected):
         )
 
 
+@pytest.mark.slow
 def test_four_levels_in_shards_and_extended_equal_the_python_calls(run):
     studied(FOUR_LEVELS, replicates=9)
     for index in range(4):

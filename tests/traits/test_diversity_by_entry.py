@@ -66,6 +66,7 @@ def distances(values, mean, cov):
     return ((centred @ inverse) * centred).sum(axis=1), np.linalg.matrix_rank(inverse)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("correlated", [False, True])
 @pytest.mark.parametrize("pulls", [None, (0.3, 2.0)])
 def test_several_continuous_traits_have_the_exact_law(correlated, pulls):
@@ -113,6 +114,7 @@ MODELS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["history", "continuous"])
 @pytest.mark.parametrize("settings", [dict(chunk_size=1), dict(mode="lockstep")], ids=str)
 def test_a_replicate_does_not_depend_on_its_chunk_or_mode(name, settings):

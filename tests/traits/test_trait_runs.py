@@ -48,6 +48,7 @@ def run(name, shared, **settings):
     return MODELS[name](ONE if shared else MANY, replicates=COUNT, seed=3, execution=Execution(**settings))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.parametrize("shared", [True, False], ids=["one tree", "many"])
 @pytest.mark.parametrize(

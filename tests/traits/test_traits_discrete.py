@@ -49,6 +49,7 @@ CASES = {
 }
 
 
+@pytest.mark.slow
 @RECORDS
 @pytest.mark.parametrize("name", CASES)
 def test_tip_patterns_match_pruning(name, record):
@@ -60,6 +61,7 @@ def test_tip_patterns_match_pruning(name, record):
     assert_counts(patterns(result.tip_values, 3), pattern_law(SMALL[0], rates, **law), near)
 
 
+@pytest.mark.slow
 @RECORDS
 @pytest.mark.parametrize("size", [2, 3])
 def test_trees_and_matrices_that_differ_between_replicates(size, record):
@@ -135,6 +137,7 @@ def test_the_times_of_switches_follow_the_diversity_of_the_whole_tree():
     assert_continuous(history["time"][history["lineage"] <= 1], *laws)
 
 
+@pytest.mark.slow
 @RECORDS
 def test_a_driven_trait_follows_the_product_chain_even_with_its_drivers_seed(record):
     run = dict(states=2, start=0, seed=15)
@@ -158,6 +161,7 @@ def test_mapping_values_may_differ_between_replicates():
         assert_counts(tips[row::2], *([np.exp(-x), -np.expm1(-x)] for x in (exposure, NEAR * exposure)))
 
 
+@pytest.mark.slow
 @RECORDS
 @pytest.mark.parametrize("dist", ["lognormal", "gamma"])
 def test_each_branch_has_its_own_factor_of_mean_one(dist, record):
@@ -194,6 +198,7 @@ def test_an_inherited_factor_steps_at_splits_only(record):
     assert_counts(tips[:, :2].max(axis=1), *([x, 1 - x] for x in (both, no_event(1.0, 0.8 * 2**0.5) ** 2)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fast", [30.0, 1e6, 1e12])
 def test_node_states_of_a_stiff_chain(fast):
     switch = {"0->1": fast, "1->0": fast, "1->2": 0.5}

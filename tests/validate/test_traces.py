@@ -19,6 +19,7 @@ def trace():
     return faulty.simulate(1, 1500)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings", [Execution(), Execution("lockstep"), Execution(capacity=2, chunk_size=999)]
 )

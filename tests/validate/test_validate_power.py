@@ -16,6 +16,7 @@ from zombi_jax.validate.report import judge
 MILLION = 58_000  # replicates that make about a million events
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [
@@ -126,6 +127,7 @@ EPIDEMIC = gillespie.Reactions({"S + I -> 2 I": 0.03, "I -> R": 1.0}, start={"S"
 SMALL = [[-3, 2, 1], [1, -4, 3], [2, 2, -4]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "generator", "total_time", "replicates"),
     [
