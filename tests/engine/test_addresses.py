@@ -97,6 +97,7 @@ def test_a_drawn_seed_repeats_the_run():
     assert_same_trees(simulate_species_tree(1.0, until_extant=5, seed=first.seed), first)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [

@@ -140,6 +140,7 @@ def test_sequences_bring_to_the_host_little_more_than_the_rows_that_they_keep(mo
     assert agree(ours.joined(), theirs.joined())
 
 
+@pytest.mark.slow
 def test_gene_orders_are_those_of_the_fused_loop(monkeypatch):
     monkeypatch.setattr(lockstep, "run_fused", None)
     ours, theirs = (
