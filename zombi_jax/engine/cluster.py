@@ -78,7 +78,7 @@ class Cluster:
 
     def threads(self) -> int:
         """The threads of all workers, or 1 while there are none. Whoever waits must keep asking."""
-        if time.monotonic() >= self._due:
+        if self._has_told or time.monotonic() >= self._due:
             self._threads, self._due = sum(self._client.nthreads().values()), time.monotonic() + _RECOUNT
             self._tell_of_waiting()
         return max(1, self._threads)
