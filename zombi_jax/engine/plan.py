@@ -15,7 +15,7 @@ from zombi_jax.engine.aliases import (
 from zombi_jax.engine.cluster import Cluster, is_cluster
 from zombi_jax.engine.devices import HOST, Devices, default_devices
 from zombi_jax.engine.estimate import run_seconds
-from zombi_jax.engine.host import WORKER_BYTES, core_count, host_memory, worker_count
+from zombi_jax.engine.host import WORKER_BYTES, core_count, host_memory, require_unforked, worker_count
 from zombi_jax.engine.job import Batch, Cancelled, Job
 from zombi_jax.engine.lane import Outcome, row_bytes
 from zombi_jax.engine.lockstep import Lockstep
@@ -142,6 +142,7 @@ def plan_for(
         fits_one_kernel: Whether XLA can make one CPU kernel of the process. If not, fused is slow.
         trial: Lets the mode "auto" find out whether a GPU would be faster. Without it, none is taken.
     """
+    require_unforked()
     if is_cluster(execution.executor):
         # It is the workers' devices that count. This waits for the first of them.
         local = replace(execution, executor=None)
