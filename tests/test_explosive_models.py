@@ -139,7 +139,7 @@ def test_a_condition_that_is_not_met_for_all_the_switches_names_them():
 def test_a_history_blames_its_switches_or_its_tree():
     with pytest.raises(LimitError, match="Most came from switch"):
         traits.simulate_discrete(TREE, states=2, switch=1e9, **SMALL)
-    with pytest.raises(LimitError, match="tree alone has 5 pieces"):
+    with pytest.raises(LimitError, match="tree alone has 5 segments"):
         traits.simulate_discrete(TREE, states=2, switch=1e-9, max_events=3)
 
 
