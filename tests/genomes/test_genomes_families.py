@@ -18,8 +18,8 @@ from zombi_jax.species import parse_trees, simulate_species_tree
 from zombi_jax.traits import simulate_discrete
 
 LINE, PAIR = parse_trees("a:2;"), parse_trees("(a:1.5,b:1.5);")
-# A cap that is never met sends a model to the sweep.
-BOTH = pytest.mark.parametrize("engine", [{}, {"max_family_size": 10**6}], ids=["independent", "sweep"])
+# A cap that is never met sends a model to the coupled process.
+BOTH = pytest.mark.parametrize("process", [{}, {"max_family_size": 10**6}], ids=["independent", "coupled"])
 
 
 def counts(trees, **model):
@@ -31,8 +31,8 @@ def counts(trees, **model):
 
 @pytest.mark.slow
 @BOTH
-def test_copy_numbers_follow_the_linear_birth_death_law(engine):
-    model = dict(duplication=0.6 * mod.OnTime({0: 1, 1: 0.5}), loss=0.4 * mod.OnTotalDiversity(4), **engine)
+def test_copy_numbers_follow_the_linear_birth_death_law(process):
+    model = dict(duplication=0.6 * mod.OnTime({0: 1, 1: 0.5}), loss=0.4 * mod.OnTotalDiversity(4), **process)
     sample = counts(SMALL, **model)[:, 0]
 
     def law(scale):
@@ -95,9 +95,9 @@ RECIPIENTS = {
 @pytest.mark.slow
 @BOTH
 @pytest.mark.parametrize("name", RECIPIENTS)
-def test_presence_patterns_follow_the_extinction_equations(name, engine):
+def test_presence_patterns_follow_the_extinction_equations(name, process):
     keywords, weight = RECIPIENTS[name]
-    present = counts(SMALL, duplication=0.2, transfer=1.0, loss=0.9, **keywords, **engine) > 0
+    present = counts(SMALL, duplication=0.2, transfer=1.0, loss=0.9, **keywords, **process) > 0
 
     def law(transfer):
         subsets = list(product([0, 1], repeat=3))
@@ -110,12 +110,12 @@ def test_presence_patterns_follow_the_extinction_equations(name, engine):
 
 @pytest.mark.slow
 @BOTH
-def test_driven_loss_follows_the_modulated_chain(engine):
+def test_driven_loss_follows_the_modulated_chain(process):
     habitat = simulate_discrete(
         LINE, states=["free", "host"], switch=0.6, start="free", replicates=80_000, seed=31
     )
     kept = counts(
-        LINE, loss=0.25 * mod.DrivenBy(habitat, {"host": 6}), initial_families=2, replicates=80_000, **engine
+        LINE, loss=0.25 * mod.DrivenBy(habitat, {"host": 6}), initial_families=2, replicates=80_000, **process
     )
 
     def law(factor):
@@ -127,8 +127,8 @@ def test_driven_loss_follows_the_modulated_chain(engine):
 
 
 @BOTH
-def test_a_family_has_one_factor_in_all_lineages(engine):
-    kept = counts(PAIR, loss=0.4 * mod.ByFamily(0.6), family_speed=mod.ByFamily(0.8), **engine).sum(axis=1)
+def test_a_family_has_one_factor_in_all_lineages(process):
+    kept = counts(PAIR, loss=0.4 * mod.ByFamily(0.6), family_speed=mod.ByFamily(0.8), **process).sum(axis=1)
 
     def law(spread):
         one, both = no_event(0.6, spread), no_event(1.2, spread)
@@ -213,15 +213,15 @@ RICH = dict(
     transfer_to="distance",
     seed=33,
 )
-ENGINES = {"independent": {}, "sweep": dict(replacement=0.5, self_transfer=True, max_family_size=4)}
+PROCESSES = {"independent": {}, "coupled": dict(replacement=0.5, self_transfer=True, max_family_size=4)}
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("process", PROCESSES)
 @pytest.mark.parametrize("trees", [TREES, ODD], ids=["simulated", "odd"])
-def test_replaying_the_log_gives_the_profiles_of_either_record(trees, engine):
-    result = simulate_genomes_family(trees, **RICH | ENGINES[engine], replicates=COUNT)
-    only = simulate_genomes_family(trees, **RICH | ENGINES[engine], replicates=COUNT, record="counts")
+def test_replaying_the_log_gives_the_profiles_of_either_record(trees, process):
+    result = simulate_genomes_family(trees, **RICH | PROCESSES[process], replicates=COUNT)
+    only = simulate_genomes_family(trees, **RICH | PROCESSES[process], replicates=COUNT, record="counts")
     np.testing.assert_array_equal(result.profiles, only.profiles)
     np.testing.assert_equal(result.event_counts, only.event_counts)
     np.testing.assert_array_equal(result.status, np.resize(trees.status, COUNT))
@@ -234,25 +234,25 @@ def test_replaying_the_log_gives_the_profiles_of_either_record(trees, engine):
         genes = part.tables[log.GENES]
         assert np.bincount(genes["family"][genes["time"] == 0]).tolist() == RICH["root_copies"]
         assert (
-            engine == "sweep"
+            process == "coupled"
             or ((genes["kind"] == log.TRANSFER) == (genes["lineage"] != genes["target"])).all()
         )
-    assert engine != "sweep" or result.profiles.max() == 4
+    assert process != "coupled" or result.profiles.max() == 4
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("engine", "settings"),
+    ("process", "settings"),
     [
         ("independent", dict(chunk_size=7, capacity=4)),
         ("independent", dict(mode="lockstep")),
-        ("sweep", dict(chunk_size=7, capacity=64)),
+        ("coupled", dict(chunk_size=7, capacity=64)),
     ],
     ids=str,
 )
-def test_no_setting_changes_a_result(engine, settings):
+def test_no_setting_changes_a_result(process, settings):
     first, second = (
-        simulate_genomes_family(TREES, **RICH | ENGINES[engine], execution=Execution(**x))
+        simulate_genomes_family(TREES, **RICH | PROCESSES[process], execution=Execution(**x))
         for x in ({}, settings)
     )
     ours, theirs = (x.take(np.arange(COUNT)).tables[log.GENES] for x in (first, second))
@@ -284,9 +284,9 @@ def test_thinning_under_a_bound_keeps_the_factor_of_each_lineage():
 
 @pytest.mark.slow
 @BOTH
-def test_the_steps_pass_validation(engine):
+def test_the_steps_pass_validation(process):
     model = dict(
-        duplication=0.3, transfer=0.2, loss=0.4 * mod.OnTime({0: 1, 1: 2}), origination=1.0, **engine
+        duplication=0.3, transfer=0.2, loss=0.4 * mod.OnTime({0: 1, 1: 2}), origination=1.0, **process
     )
     result = simulate_genomes_family(ODD, **model, replicates=300, seed=34, trace=True)
     assert validate.check_trace(result.trace).passed
@@ -294,10 +294,10 @@ def test_the_steps_pass_validation(engine):
 
 
 @BOTH
-def test_a_family_that_explodes_meets_the_limit(engine):
+def test_a_family_that_explodes_meets_the_limit(process):
     deep, model = (
         parse_trees("(a:50,b:50);"),
-        dict(duplication=[0, 5], initial_families=1, max_events=10**5, **engine),
+        dict(duplication=[0, 5], initial_families=1, max_events=10**5, **process),
     )
     with pytest.raises(LimitError, match=r"replicate 1 passed the limit of max_events=100,000.* family 0"):
         simulate_genomes_family(deep, **model)
@@ -326,14 +326,14 @@ def test_too_many_founders_for_the_tree_are_not_blamed_on_max_events():
 
 
 @BOTH
-def test_nobody_to_transfer_to_and_nothing_to_transfer(engine):
-    alone = simulate_genomes_family(LINE, transfer=3.0, initial_families=[2, 0], **engine)
+def test_nobody_to_transfer_to_and_nothing_to_transfer(process):
+    alone = simulate_genomes_family(LINE, transfer=3.0, initial_families=[2, 0], **process)
     assert alone.event_counts["transfer"].tolist() == [0, 0] and alone.profiles.tolist() == [
         [[1], [1]],
         [[0], [0]],
     ]
     assert simulate_genomes_family(
-        parse_trees("(a:0,b:0):0;"), loss=9.0, initial_families=1, **engine
+        parse_trees("(a:0,b:0):0;"), loss=9.0, initial_families=1, **process
     ).profiles.tolist() == [[[1, 1]]]
 
 

@@ -83,10 +83,10 @@ def test_attempts_and_seeds_share_no_draws():
 
     def never(drawn, seed, ids):
         seeds.append(seed)
-        births.extend([*drawn["birth"], *drawn["twin"]])
+        births.extend([*drawn["birth"], *drawn["other"]])
         return {"accept": ids < 0, "status": 0 * ids}
 
-    prior = dict.fromkeys(["birth", "twin"], stats.uniform())
+    prior = dict.fromkeys(["birth", "other"], stats.uniform())
     for seed in 0, 1, 2, 2**32:
         simulate(
             prior, never, 50, seed=seed, condition="redraw", max_attempts=5, on_limit="flag", check=False

@@ -31,7 +31,7 @@ def keywords(x):
 @pytest.mark.parametrize("lockstep", [False, True])
 def test_alignments_are_those_of_the_ordinary_call(lockstep, monkeypatch):
     if lockstep:
-        monkeypatch.setattr(alignments, "by_platform", lambda _, abreast, tasks: abreast(tasks))
+        monkeypatch.setattr(alignments, "by_platform", lambda _, in_lockstep, tasks: in_lockstep(tasks))
         jax.clear_caches()
     theirs, arrays = sequences.simulate_sequences(TREES, **keywords(X), seed=5), pure.tree_arrays(TREES)
     most = int(theirs.n_sequences.max())

@@ -66,12 +66,12 @@ def test_a_replicate_depends_on_its_address_alone(source, request, tmp_path):
     assert content(run(execution=Execution(chunk_size=5, workers=2))) == expected
     assert content(run(slice(7, 12))) == expected[7:12]
     assert content(run(out=tmp_path)) == content(zombi_jax.load(tmp_path)) == expected
-    together, abreast = (
+    fused, lockstep = (
         run(ancestral=True, execution=Execution(mode)).take(np.arange(24)) for mode in ("fused", "lockstep")
     )
     for name in "tips", "ancestors", "founders":
-        for column, values in together.tables[name].columns.items():
-            np.testing.assert_array_equal(abreast.tables[name][column], values)
+        for column, values in fused.tables[name].columns.items():
+            np.testing.assert_array_equal(lockstep.tables[name][column], values)
 
 
 def test_no_two_blocks_families_or_replicates_share_their_draws(genes):

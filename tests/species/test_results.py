@@ -38,7 +38,7 @@ def read(newick):
 
 
 @pytest.mark.parametrize("seed", range(18))
-def test_every_view_of_a_tree_tells_the_same_story(seed):
+def test_all_views_of_a_tree_agree(seed):
     trees = simulate_species_tree(**random_model(seed), replicates=15, seed=seed)
     assert trees.newicks(extant=True) == [tree.newick(extant=True) for tree in trees]
     for tree in trees:

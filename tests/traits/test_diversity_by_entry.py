@@ -96,11 +96,11 @@ def test_means_and_ceilings_are_those_of_the_stretches_between_nodes(seed):
     by_rate = DiversityByRate(lineages, [(), (caps,), ()], branches, np.zeros(1))
     means = by_rate.means()
     assert (means[:, [0, 2]] == pytest.approx(1)) and (by_rate.ceilings[:, [0, 2]] == 1).all()
-    for piece, (row, node) in enumerate(zip(branches.rows.tolist(), branches["node"], strict=True)):
+    for segment, (row, node) in enumerate(zip(branches.rows.tolist(), branches["node"], strict=True)):
         if parts := stretches(tree := trees[row], node):
             factors = [crowding(tree, caps[row])(node, time) for time, _ in parts]
-            assert by_rate.ceilings[piece, 1] == max(factors)
-            assert means[piece, 1] == pytest.approx(np.average(factors, weights=[x for _, x in parts]))
+            assert by_rate.ceilings[segment, 1] == max(factors)
+            assert means[segment, 1] == pytest.approx(np.average(factors, weights=[x for _, x in parts]))
 
 
 MODELS = {
@@ -131,5 +131,5 @@ def test_memory_is_linear_in_the_tips(name):
     result = MODELS[name](tree)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    # To cut the branches at every node would take 50 million pieces, of 8 bytes in each of many columns.
+    # To cut the branches at every node would take 50 million segments, of 8 bytes in each of many columns.
     assert peak < 100e6 and result.tip_values.shape[:2] == (1, 10_000)

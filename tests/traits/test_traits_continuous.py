@@ -133,7 +133,7 @@ def test_a_history_drives_brownian_motion_by_its_integral():
         assert_standard(whitened(values[row::3], *law))
 
 
-def test_a_history_paints_regimes_and_drives_the_rate():
+def test_a_history_sets_regimes_and_drives_the_rate():
     habitat = simulate_discrete(
         ODD, states=["dry", "wet"], switch=1.5, at_speciation=0.3, replicates=3, seed=5
     )
