@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
+from typing import get_origin
 
 PAGE = Path(__file__).with_name("reference.md")
 MODULES = [
@@ -80,7 +81,8 @@ def reference() -> str:
         module = import_module(name if name == "zombi_jax" else f"zombi_jax.{name}")
         blocks += [f"## `{name}`", inspect.cleandoc(module.__doc__)]
         for public in module.__all__:
-            if callable(value := getattr(module, public)) and value not in seen:
+            value = getattr(module, public)
+            if callable(value) and not get_origin(value) and value not in seen:  # a union is no call
                 seen.append(value)
                 blocks += _entry(f"{name}.{public}", value)
     return "\n\n".join(blocks) + "\n"

@@ -21,6 +21,13 @@ def whole_number(name: str, value: object, lowest: int, highest: int = 2**63 - 1
     return int(value)
 
 
+def true_or_false(name: str, value: object) -> bool:
+    """Check that a setting is True or False, or 1 or 0. Text such as "no" would otherwise count as true."""
+    if getattr(value, "shape", ()) != () or value not in (0, 1):
+        raise TypeError(f"{name} must be True or False, not {value!r:.80}")
+    return bool(value)
+
+
 @dataclass(frozen=True)
 class Execution:
     """How to run a simulation: on which device, in what chunks, and by whom. Nothing here changes a result.

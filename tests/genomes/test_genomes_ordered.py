@@ -123,6 +123,7 @@ def test_gene_orders_follow_the_enumerated_generator(name, topology):
     assert_counts(sample, *(linalg.expm(x * generator_of(matrix))[0].clip(0) for x in (1, NEAR**2)))
 
 
+@pytest.mark.slow
 def test_single_genes_have_the_law_of_the_family_resolution():
     model = dict(
         duplication=0.4,
@@ -197,6 +198,7 @@ def test_replaying_the_log_gives_the_stored_genomes(trees):
     np.testing.assert_equal(only.event_counts, result.event_counts)
 
 
+@pytest.mark.slow
 def test_long_genomes_shift_in_long_blocks():
     model = EVERYTHING | {"root_copies": [50] * 13, "max_family_size": 100, "replicates": 2}
     result = simulate_genomes_ordered(ODD, **model)

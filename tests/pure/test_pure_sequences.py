@@ -28,6 +28,7 @@ def keywords(x):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lockstep", [False, True])
 def test_alignments_are_those_of_the_ordinary_call(lockstep, monkeypatch):
     if lockstep:

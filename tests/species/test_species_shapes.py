@@ -25,6 +25,7 @@ def cherries_law(bias=1.0):
     return law
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [

@@ -249,6 +249,7 @@ def test_a_huge_genome_does_not_pad_the_others(trees):
     assert {row: x.orders.gene.shape[1] for x in batches for row in x.rows} == {0: 8, 1: 1024, 2: 8}
 
 
+@pytest.mark.slow
 def test_real_data_line_up_with_simulations(ordered, tmp_path):
     genome, names = ordered[0], ordered[0].tree.tip_names[::-1]
     shapes = {name: [x.topology for x in genome.chromosomes(name)] for name in names}

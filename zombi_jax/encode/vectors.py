@@ -13,8 +13,7 @@ from zombi_jax.engine.chunks import in_order
 from zombi_jax.engine.host import host_memory
 from zombi_jax.engine.xla import numerics
 from zombi_jax.errors import LimitError, Status
-from zombi_jax.execution import check_on_limit, whole_number
-from zombi_jax.inputs.checks import true_or_false
+from zombi_jax.execution import check_on_limit, true_or_false, whole_number
 from zombi_jax.joint.result import JointRun, JointRuns
 from zombi_jax.rates.switching import StatesLike
 from zombi_jax.results.ensemble import Ensemble

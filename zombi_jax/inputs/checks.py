@@ -169,13 +169,6 @@ def whole_count(name: str, value: object, highest: int) -> int:
     return whole_number(name, count, 1, highest)
 
 
-def true_or_false(name: str, value: object) -> bool:
-    """Check that a keyword is True or False, or 1 or 0. Text such as "no" would otherwise count as true."""
-    if not isinstance(value, int | np.bool_ | np.integer) or value not in (0, 1):
-        raise TypeError(f"{name} must be True or False, not {value!r:.80}")
-    return bool(value)
-
-
 def _listed_ids(replicates: object) -> np.ndarray:
     """Check a list of distinct replicate ids, and return it as a read-only int64 copy."""
     ids = np.asarray(replicates)

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from os import PathLike
 from pathlib import Path
 
-from zombi_jax.inputs.checks import true_or_false
+from zombi_jax.execution import true_or_false
 
 DRAFT = ".unfinished-"  # starts the name of a file that is being written
 

@@ -11,7 +11,7 @@ from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from zombi_jax.errors import did_you_mean
-from zombi_jax.execution import whole_number
+from zombi_jax.execution import true_or_false, whole_number
 from zombi_jax.inputs.bounds import NON_NEGATIVE, Bounds
 
 if TYPE_CHECKING:
@@ -204,8 +204,6 @@ class Switch(Kind):
     accepts = "bool"
 
     def checked(self, name: str, value: object) -> bool:
-        from zombi_jax.inputs.checks import true_or_false
-
         return true_or_false(name, value)
 
 

@@ -20,7 +20,8 @@ from zombi_jax.columns.part import Part
 from zombi_jax.columns.ragged import offsets_of
 from zombi_jax.engine.chunks import in_order
 from zombi_jax.errors import LimitError
-from zombi_jax.inputs.checks import replicate_ids, true_or_false
+from zombi_jax.execution import true_or_false
+from zombi_jax.inputs.checks import replicate_ids
 from zombi_jax.io import text
 from zombi_jax.io.files import make_folders, remove_if_empty
 from zombi_jax.results.ensemble import TEXT_ENTRIES, Ensemble, is_among

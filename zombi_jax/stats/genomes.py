@@ -17,11 +17,11 @@ from numpy.typing import ArrayLike
 from zombi_jax.columns.fixed import CountArrays
 from zombi_jax.engine.devices import on_host
 from zombi_jax.engine.xla import numerics, require_x64
-from zombi_jax.execution import whole_number
+from zombi_jax.execution import true_or_false, whole_number
 from zombi_jax.genomes.forest import SpeciesIndex, species_index_of
 from zombi_jax.genomes.read import ObservedGenomes, one_tree
 from zombi_jax.genomes.result import Genome, Genomes
-from zombi_jax.inputs.checks import real_array, true_or_false
+from zombi_jax.inputs.checks import real_array
 from zombi_jax.species.result import SpeciesTree, SpeciesTrees
 from zombi_jax.stats import gene_content, gene_order
 from zombi_jax.stats.batches import GenomeBatch, collect_statistics, observed_batch, simulated_batches

@@ -24,7 +24,8 @@ import pyarrow as pa
 
 from zombi_jax.columns.part import PartSource, whole
 from zombi_jax.errors import StoreError, TakenError
-from zombi_jax.inputs.checks import Ids, as_range, true_or_false
+from zombi_jax.execution import true_or_false
+from zombi_jax.inputs.checks import Ids, as_range
 from zombi_jax.io import checksums
 from zombi_jax.io.files import DRAFT, make_folders, names_in, remove_if_empty, write_safely
 from zombi_jax.io.parquet import Encoded, StoredPart, encoded

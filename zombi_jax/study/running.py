@@ -27,7 +27,7 @@ def run(
     on_limit: str | None = None,
     overwrite: bool = False,
     execution: Execution | None = None,
-    announce: Callable[[str], object] = lambda words: None,
+    announce: Callable[[str], object] | None = None,
 ) -> Arrays:
     """Run the study that a model file describes, and store its results in a directory.
 
@@ -65,6 +65,8 @@ def run(
         return partial(sizer.run, partial(parts_of, *study.inputs(own)), own.stop - own.start)
 
     with writers_of(study, first, summary, overwrite) as writers:
-        announce(pilot.estimate(study, cost, writers, settings))
+        estimate = pilot.estimate(study, cost, writers, settings)  # which refuses a run that fills the disk
+        if announce:
+            announce(estimate)
         parts = stream(task_for, writers, Work(sizer.plan, len(rows), alike=False), settings)
     return Arrays(within(parts, rows), summary.manifest.origin)
