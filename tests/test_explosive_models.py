@@ -5,11 +5,11 @@ import re
 import numpy as np
 import pytest
 
-from zombi_jax import LimitError, Status, genomes, gillespie, joint, species, traits
+from zombi_jax import LimitError, Status, genomes, gillespie, joint, models, species, traits
 from zombi_jax.engine import fused
 from zombi_jax.genomes.log import EVENTS
 from zombi_jax.rates import scope
-from zombi_jax.rates.modifiers import OnTime, OnTotalDiversity
+from zombi_jax.rates.modifiers import ByLineage, OnTime, OnTotalDiversity
 
 TREE = species.parse_trees("((a:1,b:1):1,c:2):1;")  # of length 6
 SMALL = dict(max_events=20_000, seed=1)
@@ -163,3 +163,30 @@ def test_large_networks_name_one_reaction_or_say_that_many_share_the_events():
     network = gillespie.Reactions(ring | {"A -> 2 A": 0}, start={"A": 1, "X0": 5})
     with pytest.raises(LimitError, match=r"shared by 300 channels, of which 'X\d+ -> X\d+' made the most"):
         gillespie.simulate(network, total_time=1, **SMALL)
+
+
+def with_one_catalyst(count):
+    reactions = {f"E + X{i} -> 2 E + X{i}": 1.0 for i in range(count)}
+    return gillespie.Reactions(reactions, {"E": 1} | {f"X{i}": 1 for i in range(count)})
+
+
+def test_only_costly_steps_lower_the_default_limit_and_a_given_one_stands():
+    ring = gillespie.Reactions({f"X{i} -> X{(i + 1) % 400}": 1.0 for i in range(400)}, {"X0": 1})
+    joint_run = dict(trait=traits.discrete(states=60, switch=1), total_time=1)
+    for model, keywords, expected in [
+        (models.JumpProcess, dict(model=with_one_catalyst(200), total_time=1), 30_000_000),
+        (models.JumpProcess, dict(model=ring, total_time=1), 30_000_000),
+        (models.JumpProcess, dict(model=with_one_catalyst(400), total_time=1), 15_000_000),
+        (models.DiscreteTrait, dict(states=500, switch=1), 30_000_000),
+        (models.DiscreteTrait, dict(states=501, switch=1), 15_000_000),
+        (models.StateDependent, joint_run | dict(birth=1), 30_000_000),
+        (models.StateDependent, joint_run | dict(birth=ByLineage(0.1)), 10_000_000),
+    ]:
+        assert model.of(**keywords).max_events == expected
+        assert model.of(**keywords, max_events=30_000_000).max_events == 30_000_000
+
+
+@pytest.mark.slow
+def test_a_densely_linked_network_is_refused_at_its_lower_limit():
+    with pytest.raises(LimitError, match="max_events=6,000,000"):
+        gillespie.simulate(with_one_catalyst(1000), 100, seed=1)

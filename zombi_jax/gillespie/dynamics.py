@@ -27,6 +27,11 @@ class Dynamics:
     channels: tuple[str, ...]
     species: tuple[str, ...] = ()
 
+    @property
+    def step_cost(self) -> float:
+        """As `Model.step_cost`. Unless a subclass knows better, a step reads every channel."""
+        return len(self.channels) / 800
+
     def numbers(self) -> dict[str, np.ndarray]:
         """All the model's numbers, by name. One that differs between replicates has a row for each."""
         raise NotImplementedError

@@ -162,6 +162,11 @@ class _LargeMassAction(_MassAction):
         changed = sparse.csr_array(np.array(self.changes, bool)) @ reads
         return sparse.csr_array(np.vstack([np.ones(reads.shape[1]), changed]))
 
+    @property
+    def most_terms(self) -> int:
+        """The most numbers that a step goes through: the groups' totals, and the reactions summed again."""
+        return self._dependents.shape[1] + RADIX * int(np.diff(self._dependents.indptr[1:]).max())
+
     def _of_some(self, rates: Array, counts: Array, take: Callable[[Array], Array]) -> Array:
         """The propensities of the reactions that `take` selects from an array with an entry for each."""
         values = take(rates)
@@ -270,6 +275,10 @@ class Reactions(Dynamics):
         )
         if not common_length(self.numbers()):
             self.check(range(1))
+
+    @property
+    def step_cost(self) -> float:
+        return self._kinetics.most_terms / 250 if isinstance(self._kinetics, _LargeMassAction) else 1
 
     def numbers(self) -> dict[str, np.ndarray]:
         numbers = {f"start.{name}": values for name, values in self.start.items()}

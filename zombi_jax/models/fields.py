@@ -7,11 +7,12 @@ lists the models by level, so that the command and model files can find them.
 from __future__ import annotations
 
 import inspect
+import math
 import re
 import textwrap
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cache, cached_property
 from os import PathLike
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
@@ -146,6 +147,23 @@ class Model(Keywords):
     def __init_subclass__(cls) -> None:
         if "variant" in vars(cls):
             MODELS.setdefault(cls.level, {})[cls.variant] = cls
+
+    @classmethod
+    def of(cls, **keywords: object) -> Self:
+        """Make one from a user's keywords. If its steps are costly, the default `max_events` is lower."""
+        model = super().of(**keywords)
+        if keywords.get("max_events") is None and (cost := math.ceil(model.step_cost)) > 1:
+            lower: dict[str, Checked] = {"max_events": max(1, model.limits["max_events"] // cost)}
+            return replace(model, **lower)
+        return model
+
+    @property
+    def step_cost(self) -> float:
+        """The most that a step may cost, where 1 takes `MAX_EVENTS` steps in about ten seconds.
+
+        Only a model whose steps go through hundreds of states or reactions exceeds 1.
+        """
+        return 1
 
     @cached_property
     def given(self) -> dict[str, Checked]:

@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 class ProcessDefinition(Protocol):
     """A user's `MarkovChain`, `Reactions` or `Process`, as far as the model needs to know it."""
 
+    @property
+    def step_cost(self) -> float: ...
+
     def numbers(self) -> dict[str, np.ndarray]: ...
 
     def text(self) -> dict[str, str]: ...
@@ -83,6 +86,10 @@ class JumpProcess(Model):
     max_events: int = parameter(
         MAX_EVENTS, Limit(), "The limit on the steps of one replicate: its events and its changes of rate."
     )
+
+    @property
+    def step_cost(self) -> float:
+        return self.model.step_cost
 
     def completed(self) -> Self:
         if self.times is not None and self.times[-1] > (end := self.total_time.min()):

@@ -265,6 +265,14 @@ class StateDependent(BirthDeath):
     def rates(self) -> dict[str, Rate]:
         return super().rates | {"switch": self.trait.table.common}
 
+    @property
+    def step_cost(self) -> float:
+        from zombi_jax.rates.modifiers import ByLineage, FromParent
+
+        # With random factors, each step reads the sum tree of every state.
+        is_random = any(rate.of_kind(ByLineage) or rate.of_kind(FromParent) for rate in self.rates.values())
+        return len(self.trait.states) / 20 if is_random else 1
+
     def completed(self) -> Self:
         from zombi_jax.rates.drivers import DrivenBy
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sized
 from dataclasses import dataclass, replace
 from hashlib import blake2b
+from numbers import Integral
 from typing import TYPE_CHECKING, Self, TypeAlias
 
 from zombi_jax.errors import MAX_EVENTS, ParameterError
@@ -230,6 +231,11 @@ class DiscreteTrait(TraitModel):
         Limit(),
         "The limit on the steps of a history: its changes of state and its branch segments.",
     )
+
+    @property
+    def step_cost(self) -> float:
+        count = len(self.states) if isinstance(self.states, Sized) else self.states
+        return int(count) / 500 if isinstance(count, Integral) else 1
 
     def completed(self) -> Self:
         if self.liability is None and self.threshold is None:
