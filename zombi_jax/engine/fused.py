@@ -43,6 +43,7 @@ SMALLEST_CAPACITY = 2**14
 BUDGET = 2**21  # steps in a chunk
 _LONG_LOG = 2**26  # bytes, from which the memory is checked
 _MOST_BYTES = 2**23  # in a page or a queue, which have fewer rows if those are wide
+_MOST_OUTCOME_BYTES = 2**20  # for the rows of a queue, since each call of the kernel clears them all
 
 _Inner: TypeAlias = tuple[Lane, Buffers, Records, IntScalar]  # what one step leaves to the next
 
@@ -195,7 +196,8 @@ def run_fused(job: Job, budget: float, cancelled: Cancelled = None, log_rows: in
     `log_rows` is the number of their records, if an earlier run has counted them.
     """
     with on_host():
-        rows = max(2, rows_within(_MOST_BYTES, QUEUE_ROWS, job.queue_row_bytes))
+        rows = rows_within(_MOST_OUTCOME_BYTES, QUEUE_ROWS, job.summary_bytes)
+        rows = max(2, rows_within(_MOST_BYTES, rows, job.queue_row_bytes))
         queue = job.queue(rows)
         capacity, shapes = job.first_capacity(SMALLEST_CAPACITY), shapes_of(queue)
         kernel, blank = compile_kernel(job.process, capacity, shapes)

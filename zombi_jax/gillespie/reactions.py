@@ -278,7 +278,8 @@ class Reactions(Dynamics):
 
     @property
     def step_cost(self) -> float:
-        return self._kinetics.most_terms / 250 if isinstance(self._kinetics, _LargeMassAction) else 1
+        kinetics = self._kinetics
+        return (kinetics.most_terms if isinstance(kinetics, _LargeMassAction) else kinetics.channels) / 250
 
     def numbers(self) -> dict[str, np.ndarray]:
         numbers = {f"start.{name}": values for name, values in self.start.items()}

@@ -161,7 +161,7 @@ class Model(Keywords):
     def step_cost(self) -> float:
         """The most that a step may cost, where 1 takes `MAX_EVENTS` steps in about ten seconds.
 
-        Only a model whose steps go through hundreds of states or reactions exceeds 1.
+        Only a model whose steps go through many states, reactions or recorded species exceeds 1.
         """
         return 1
 

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 class ProcessDefinition(Protocol):
     """A user's `MarkovChain`, `Reactions` or `Process`, as far as the model needs to know it."""
 
+    species: tuple[str, ...]
+
     @property
     def step_cost(self) -> float: ...
 
@@ -89,7 +91,9 @@ class JumpProcess(Model):
 
     @property
     def step_cost(self) -> float:
-        return self.model.step_cost
+        # A step that may be recorded writes down every count.
+        per_count = 1 / 30 if self.history or self.occupation else 0 if self.times is None else 1 / 100
+        return self.model.step_cost + per_count * len(self.model.species)
 
     def completed(self) -> Self:
         if self.times is not None and self.times[-1] > (end := self.total_time.min()):
