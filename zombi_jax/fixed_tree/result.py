@@ -1,9 +1,9 @@
-"""The base class of the ensembles that were simulated on given trees."""
+"""The base classes of the ensembles that were simulated on given trees, and of their single replicates."""
 
 import operator
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 from jaxtyping import Int
@@ -11,9 +11,9 @@ from jaxtyping import Int
 from zombi_jax.columns.part import Part, whole
 from zombi_jax.columns.ragged import Table
 from zombi_jax.engine.host import host_memory
-from zombi_jax.errors import LimitError
+from zombi_jax.errors import LimitError, Status
 from zombi_jax.results.ensemble import Ensemble, One
-from zombi_jax.species.result import SpeciesTrees
+from zombi_jax.species.result import SpeciesTree, SpeciesTrees
 
 
 class OnTrees(Ensemble[One]):
@@ -122,3 +122,27 @@ class OnTrees(Ensemble[One]):
 
     def _inputs_in_use(self) -> dict[str, Ensemble[Any]]:
         return {"trees": self.trees}
+
+
+_Many = TypeVar("_Many", bound=OnTrees[Any])
+
+
+class OneOnTree(Generic[_Many]):
+    """One replicate of an `OnTrees`, made from the part that has its row alone."""
+
+    def __init__(self, part: Part, ensemble: _Many) -> None:
+        self._part, self._ensemble = part, ensemble
+        self.replicate_id = int(part.columns["replicate"][0])
+        self.status = Status(part.columns["status"][0])
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return self._ensemble.pickled_replicate(self._part)
+
+    def as_ensemble(self) -> _Many:
+        """An ensemble of this replicate alone."""
+        return self._ensemble.as_ensemble(self._part)
+
+    @cached_property
+    def tree(self) -> SpeciesTree:
+        """The dated species tree that the replicate ran on."""
+        return SpeciesTree(self._ensemble.trees_of(self._part))

@@ -12,8 +12,8 @@ from jaxtyping import Int
 
 from zombi_jax.columns.part import Part, whole
 from zombi_jax.columns.ragged import Table, offsets_of
-from zombi_jax.errors import LimitError, Status
-from zombi_jax.fixed_tree.result import OnTrees
+from zombi_jax.errors import LimitError
+from zombi_jax.fixed_tree.result import OneOnTree, OnTrees
 from zombi_jax.genomes import log
 from zombi_jax.genomes.chromosomes import CHROMOSOME_KINDS, TOPOLOGIES, chromosome_history, rearrangements_of
 from zombi_jax.genomes.forest import (
@@ -39,7 +39,6 @@ from zombi_jax.genomes.profiles import (
 )
 from zombi_jax.results.contents import Contents
 from zombi_jax.results.summary import ColumnReader, describe
-from zombi_jax.species.result import SpeciesTree
 from zombi_jax.traits.result import Trait, Traits
 from zombi_jax.trees.nodes import nodes_of
 
@@ -121,7 +120,7 @@ def _groups(labels: list[str], offsets: np.ndarray) -> list[tuple[str, ...]]:
     return [tuple(labels[start:stop]) for start, stop in pairwise(offsets.tolist())]
 
 
-class Genome:
+class Genome(OneOnTree["Genomes"]):
     """One replicate of a genome simulation: the history of all its gene families on one species tree.
 
     You get one by indexing a `Genomes`. A *copy* is a branch of a gene tree, and is labelled
@@ -136,14 +135,9 @@ class Genome:
     """
 
     def __init__(self, part: Part, ensemble: "Genomes") -> None:
-        self._part, self._ensemble = part, ensemble
-        self.replicate_id = int(part.columns["replicate"][0])
-        self.status = Status(part.columns["status"][0])
+        super().__init__(part, ensemble)
         self.n_families = int(part.columns["families"][0])
         self.event_counts = {name: int(part.columns[name][0]) for name in ensemble.layout["events"]}
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return self._ensemble.pickled_replicate(self._part)
 
     def __repr__(self) -> str:
         about = f"stopped by {self.status.name}" if self.status else f"{self.n_families:,} families"
@@ -158,18 +152,9 @@ class Genome:
         return self._part
 
     @cached_property
-    def tree(self) -> SpeciesTree:
-        """The species tree that the replicate ran on."""
-        return SpeciesTree(self._ensemble.trees_of(self._part))
-
-    @cached_property
     def profiles(self) -> Int[np.ndarray, "family tip"]:
         """The number of copies of each family (rows, by id) in each extant tip (as in `tree.tip_names`)."""
         return self._ensemble.counts_of(self._complete()).reshape(self.n_families, self.tree.n_extant)
-
-    def as_ensemble(self) -> "Genomes":
-        """An ensemble of this replicate alone."""
-        return self._ensemble.as_ensemble(self._part)
 
     def _node(self, name: str) -> int:
         if name not in self._ids:

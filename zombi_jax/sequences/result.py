@@ -11,8 +11,8 @@ from jaxtyping import Int
 
 from zombi_jax.columns.part import Part, PartSource, Widened
 from zombi_jax.columns.ragged import Table, offsets_of
-from zombi_jax.errors import LimitError, Status
-from zombi_jax.fixed_tree.result import OnTrees
+from zombi_jax.errors import LimitError
+from zombi_jax.fixed_tree.result import OneOnTree, OnTrees
 from zombi_jax.genomes.result import checked_family
 from zombi_jax.results.contents import Contents
 from zombi_jax.results.ensemble import TEXT_ENTRIES, Ensemble
@@ -27,7 +27,6 @@ from zombi_jax.sequences.phylograms import (
     require_sites,
     trees_of,
 )
-from zombi_jax.species.result import SpeciesTree
 from zombi_jax.store.origin import Origin
 from zombi_jax.trees.nodes import EXTANT, nodes_of
 
@@ -37,7 +36,7 @@ if TYPE_CHECKING:
     from zombi_jax.sequences.text import SequenceText
 
 
-class Alignments:
+class Alignments(OneOnTree["Sequences"]):
     """One replicate of a sequence simulation: the alignment and the phylogram of each of its families.
 
     You get one by indexing a `Sequences`. On a species tree there is only family 0, and sequences are
@@ -52,29 +51,17 @@ class Alignments:
     """
 
     def __init__(self, part: Part, ensemble: "Sequences") -> None:
-        self._part, self._ensemble, self.alphabet = part, ensemble, ensemble.alphabet
-        self.replicate_id, self.n_families, self.n_sequences, self.n_sites = (
-            int(part.columns[name][0]) for name in ("replicate", "families", "sequences", "sites")
+        super().__init__(part, ensemble)
+        self.alphabet = ensemble.alphabet
+        self.n_families, self.n_sequences, self.n_sites = (
+            int(part.columns[name][0]) for name in ("families", "sequences", "sites")
         )
-        self.status = Status(part.columns["status"][0])
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return self._ensemble.pickled_replicate(self._part)
 
     def __repr__(self) -> str:
         about = f"{self.n_sequences:,} sequences of {self.n_sites:,} sites"
         about += f" in {self.n_families:,} families" * self._ensemble.on_gene_trees
         about = f"stopped by {self.status.name}" if self.status else about
         return f"<Alignments: replicate {self.replicate_id}, {about}>"
-
-    def as_ensemble(self) -> "Sequences":
-        """An ensemble of this replicate alone."""
-        return self._ensemble.as_ensemble(self._part)
-
-    @cached_property
-    def tree(self) -> SpeciesTree:
-        """The dated species tree that the replicate ran on."""
-        return SpeciesTree(self._ensemble.trees_of(self._part))
 
     @cached_property
     def _alone(self) -> "Sequences":

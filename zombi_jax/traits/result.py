@@ -11,12 +11,11 @@ from jaxtyping import Float, Shaped
 
 from zombi_jax.columns.part import Part
 from zombi_jax.columns.ragged import Table
-from zombi_jax.errors import LimitError, Status
-from zombi_jax.fixed_tree.result import OnTrees
+from zombi_jax.errors import LimitError
+from zombi_jax.fixed_tree.result import OneOnTree, OnTrees
 from zombi_jax.results.contents import Contents
 from zombi_jax.results.ensemble import TEXT_ENTRIES
 from zombi_jax.results.summary import ColumnReader, describe
-from zombi_jax.species.result import SpeciesTree
 from zombi_jax.traits.changes import KINDS, changes_of
 from zombi_jax.trees.drivers import VALUES
 from zombi_jax.trees.nodes import EXTANT, nodes_of
@@ -45,7 +44,7 @@ class Change(NamedTuple):
     after: str | int
 
 
-class Trait:
+class Trait(OneOnTree["Traits"]):
     """One replicate of a trait on its tree, as indexing `Traits` gives it.
 
     Attributes:
@@ -58,14 +57,9 @@ class Trait:
     """
 
     def __init__(self, part: Part, ensemble: "Traits") -> None:
-        self._part, self._ensemble = part, ensemble
-        self.replicate_id = int(part.columns["replicate"][0])
-        self.status = Status(part.columns["status"][0])
+        super().__init__(part, ensemble)
         self.event_counts = {name: int(part.columns[name][0]) for name in ensemble.layout.get("events", ())}
         self.states, self.names, self.has_history = ensemble.states, ensemble.names, ensemble.has_history
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return self._ensemble.pickled_replicate(self._part)
 
     def __repr__(self) -> str:
         about = f"stopped by {self.status.name}" if self.status else f"{self.tree.n_extant:,} extant tips"
@@ -77,15 +71,6 @@ class Trait:
                 f"replicate {self.replicate_id} has no values: it was stopped by {self.status.name}"
             )
         return self._part
-
-    def as_ensemble(self) -> "Traits":
-        """An ensemble that has this replicate alone."""
-        return self._ensemble.as_ensemble(self._part)
-
-    @cached_property
-    def tree(self) -> SpeciesTree:
-        """The species tree that the trait ran on."""
-        return SpeciesTree(self._ensemble.trees_of(self._part))
 
     @property
     def node_values(self) -> Shaped[np.ndarray, " node *trait"]:
