@@ -10,13 +10,13 @@ import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
-from hashlib import file_digest
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from zombi_jax.errors import StaleError, StoreError
+from zombi_jax.io.files import digest_of_file
 from zombi_jax.models.fields import is_level_folder
 from zombi_jax.results.digests import content_digest
 from zombi_jax.run.sources import LevelSource, digest_of_first
@@ -50,12 +50,12 @@ class TreeSource(NamedTuple):
     @staticmethod
     def of(path: Path, trees: SpeciesTrees, reading: dict[str, Any], typed: dict[str, Any]) -> "TreeSource":
         """The record of a file from which these trees have just been read."""
-        return TreeSource(str(path.resolve()), reading, typed, _text_digest(path), _trees_digest(trees))
+        return TreeSource(str(path.resolve()), reading, typed, digest_of_file(path), _trees_digest(trees))
 
     def has_changed(self) -> bool:
         """Whether the file is still there, and now holds other trees."""
         try:
-            if not Path(self.path).is_file() or _text_digest(Path(self.path)) == self.text:
+            if not Path(self.path).is_file() or digest_of_file(Path(self.path)) == self.text:
                 return False
             with warnings.catch_warnings(action="ignore"):
                 return _trees_digest(read_trees(self.path, **self.reading)) != self.content
@@ -63,11 +63,6 @@ class TreeSource(NamedTuple):
             return False
         except ValueError:
             return True
-
-
-def _text_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return file_digest(file, "sha256").hexdigest()
 
 
 def _trees_digest(trees: SpeciesTrees) -> str:

@@ -9,9 +9,7 @@ import jax
 import numpy as np
 
 from zombi_jax.engine import fused
-from zombi_jax.engine.aliases import (
-    Records,
-)
+from zombi_jax.engine.aliases import Records
 from zombi_jax.engine.cluster import Cluster, is_cluster
 from zombi_jax.engine.devices import HOST, Devices, default_devices
 from zombi_jax.engine.estimate import run_seconds

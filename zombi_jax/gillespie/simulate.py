@@ -7,8 +7,9 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
+from zombi_jax.engine.aliases import Shapes
 from zombi_jax.engine.devices import on_host
-from zombi_jax.engine.job import Job
+from zombi_jax.engine.job import Job, shapes_of
 from zombi_jax.engine.lane import row_bytes
 from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.random import Level, Stream
@@ -29,16 +30,14 @@ _CHUNK_BYTES = 2**25  # the most that a chunk's parameters and results may take,
 
 
 @compile_once
-def _one_state(
-    kinetics: Kinetics, structure: jax.tree_util.PyTreeDef, shapes: tuple[jax.ShapeDtypeStruct, ...]
-) -> State:
-    """Zeros in the shape of one replicate's state, for numbers that have this structure and these shapes."""
+def _one_state(kinetics: Kinetics, shapes: Shapes) -> State:
+    """Zeros in the shape of one replicate's state, for numbers of these shapes."""
 
     def first(numbers: Numbers, stream: Stream) -> State:
         return kinetics.observe(kinetics.start(numbers, stream)[0])
 
     with on_host():
-        shape = jax.eval_shape(first, jax.tree.unflatten(structure, shapes), any_stream())
+        shape = jax.eval_shape(first, jax.tree.unflatten(*shapes), any_stream())
     return jax.tree.map(lambda leaf: np.zeros((1, *leaf.shape), leaf.dtype), shape)
 
 
@@ -70,10 +69,7 @@ class ProcessSimulator(Simulator):
     @cached_property
     def blank_state(self) -> State:
         """Zeros in the shape of one replicate's state, with a replicate axis of length 1."""
-        leaves, structure = jax.tree.flatten(self._one_row)
-        return _one_state(
-            self.kinetics, structure, tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in leaves)
-        )
+        return _one_state(self.kinetics, shapes_of(self._one_row))
 
     @property
     def trace_bytes(self) -> int:

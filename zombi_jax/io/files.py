@@ -1,15 +1,22 @@
-"""Safe writing: a file appears whole or not at all, and a failed write can remove its new folders."""
+"""Files on disk: their digests, and safe writing, by which a file appears whole or not at all."""
 
 import os
 import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from hashlib import file_digest
 from os import PathLike
 from pathlib import Path
 
 from zombi_jax.execution import true_or_false
 
 DRAFT = ".unfinished-"  # starts the name of a file that is being written
+
+
+def digest_of_file(path: Path) -> str:
+    """The SHA-256 digest of a file's bytes."""
+    with path.open("rb") as file:
+        return file_digest(file, "sha256").hexdigest()
 
 
 def free_path(path: str | PathLike[str], overwrite: bool) -> Path:

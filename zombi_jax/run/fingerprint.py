@@ -22,7 +22,7 @@ import sysconfig
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property, partial, reduce
-from hashlib import file_digest, sha256
+from hashlib import sha256
 from importlib import import_module
 from importlib.util import resolve_name
 from pathlib import Path, PurePath
@@ -35,6 +35,7 @@ import numpy as np
 import zombi_jax
 from zombi_jax.errors import UnknowableError
 from zombi_jax.execution import Execution
+from zombi_jax.io.files import digest_of_file
 from zombi_jax.models.fields import is_level_folder
 from zombi_jax.results.digests import content_digest
 from zombi_jax.results.ensemble import Ensemble
@@ -104,8 +105,7 @@ def _on_disk(name: str | PurePath, out: Path | None) -> object:
     """
     with suppress(OSError, ValueError, RuntimeError):
         if (path := Path(name).expanduser()).is_file():
-            with path.open("rb") as file:
-                return file_digest(file, "sha256").hexdigest()
+            return digest_of_file(path)
         if name and path.is_dir():
             # A folder of parts is named by its run's recipe, and keeps its name when the run is extended.
             levels = [path, *(x for x in path.iterdir() if is_level_folder(x.name) or x.name == SUMMARY)]
