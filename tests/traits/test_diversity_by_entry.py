@@ -43,7 +43,7 @@ def test_competing_switches_match_pruning(record):
 
 
 def test_the_times_of_switches_follow_the_lineages_under_caps_that_differ_between_replicates():
-    caps, tip = np.tile([4.0, 7.0], 10_000), TREE.labels.index("a")
+    caps, tip = np.tile([4.0, 7.0], 150_000), TREE.labels.index("a")
     switch = {"0->1": 1.5 * OnTotalDiversity(caps), "1->0": 0.0}
     result = simulate_discrete(BUSY, states=2, switch=switch, start=0, seed=2)
     for row in 0, 1:
@@ -56,7 +56,7 @@ def test_the_times_of_switches_follow_the_lineages_under_caps_that_differ_betwee
         def cdf(time, hazard=hazard, edges=edges):
             return np.expm1(-np.interp(time, edges, hazard)) / np.expm1(-hazard[-1])
 
-        assert_continuous(times, cdf, lambda time, cdf=cdf: cdf(0.2 + (time - 0.2) * NEAR**3))
+        assert_continuous(times, cdf, lambda time, cdf=cdf: cdf(0.2 + (time - 0.2) * NEAR))
 
 
 def distances(values, mean, cov):
