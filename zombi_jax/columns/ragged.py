@@ -2,17 +2,26 @@
 
 A row is usually a replicate, and its entries are its nodes or its events. The entries of all rows lie end to
 end in flat columns, and row `i` owns those from `offsets[i]` up to `offsets[i + 1]`.
+
+A table may also hold arrays of JAX, as `operations` describes. Its columns then go on past the last offset,
+with padding. Only NumPy tables can `take` and `join` rows.
 """
 
 from dataclasses import dataclass
 from functools import cached_property
+from types import ModuleType
 
 import numpy as np
-from jaxtyping import Bool, Complex, Int, Real, Shaped
+from jaxtyping import Bool, Int, Real, Shaped
+
+from zombi_jax.columns.operations import OUTSIDE, doublings, indices_of, sums_by
+from zombi_jax.inputs.traced import assigned, in_jax, namespace
 
 
 def offsets_of(counts: Int[np.ndarray, " row"]) -> Int[np.ndarray, " row+1"]:
     """The offsets of rows with these numbers of entries."""
+    if in_jax(counts):
+        return namespace(counts).cumulative_sum(counts, dtype=np.int32, include_initial=True)
     offsets = np.zeros(len(counts) + 1, np.int64)
     np.cumsum(counts, out=offsets[1:])
     return offsets
@@ -25,18 +34,6 @@ def gather_index(
     counts = offsets[rows + 1] - offsets[rows]
     starts = offsets_of(counts)
     return np.repeat(offsets[rows] - starts[:-1], counts) + np.arange(starts[-1])
-
-
-def row_sort_keys(
-    rows: Int[np.ndarray, " entry"], values: Real[np.ndarray, " entry"]
-) -> Complex[np.ndarray, " entry"]:
-    """Sort keys that order entries by row and then by value.
-
-    They are complex numbers, which NumPy sorts and searches in that order, and faster than with `lexsort`.
-    """
-    keys = rows.astype(np.complex128)
-    keys.imag = values
-    return keys
 
 
 def padded(column: np.ndarray, shape: tuple[int, ...], fill: float) -> np.ndarray:
@@ -54,37 +51,67 @@ class Table:
     Attributes:
         offsets: Where each row's entries start, and last the total number of entries. The first is 0.
         columns: The flat arrays by name, each with one value for every entry.
+        capacity: The length that the columns have with their padding. Only a table in JAX that has no
+            columns needs it.
     """
 
     offsets: Int[np.ndarray, " row+1"]
     columns: dict[str, Shaped[np.ndarray, "entry ..."]]
+    capacity: int | None = None
 
     @staticmethod
-    def of(counts: Int[np.ndarray, " row"], columns: dict[str, np.ndarray]) -> "Table":
+    def of(
+        counts: Int[np.ndarray, " row"], columns: dict[str, np.ndarray], capacity: int | None = None
+    ) -> "Table":
         """Build a table from the number of entries in each row, and the flat columns."""
-        return Table(offsets_of(counts), columns)
+        return Table(offsets_of(counts), columns, capacity)
 
     def __getitem__(self, name: str) -> np.ndarray:
         return self.columns[name]
 
     @property
+    def xp(self) -> ModuleType:
+        """The module to compute on this table with: `numpy` or `jax.numpy`."""
+        return namespace(self.offsets)
+
+    @property
+    def size(self) -> int:
+        """The length of a column, with any padding."""
+        if not in_jax(self.offsets):
+            return int(self.offsets[-1])
+        return len(next(iter(self.columns.values()))) if self.capacity is None else self.capacity
+
+    @property
     def counts(self) -> Int[np.ndarray, " row"]:
         """The number of entries in each row."""
-        return np.diff(self.offsets)
+        return self.offsets[1:] - self.offsets[:-1]
 
     @cached_property
     def rows(self) -> Int[np.ndarray, " entry"]:
-        """The row to which each entry belongs."""
-        return self.spread(np.arange(len(self.offsets) - 1))
+        """The row to which each entry belongs. Padding belongs to one after the last."""
+        if not in_jax(self.offsets):
+            return self.spread(np.arange(len(self.offsets) - 1))
+        if len(self.offsets) == 2:
+            return (self.xp.arange(self.size) >= self.offsets[1]).astype(np.int32)
+        return sums_by(self.offsets[1:], self.size).cumsum()
 
     @property
     def places(self) -> Int[np.ndarray, " entry"]:
         """The index of each entry within its own row."""
-        return np.arange(self.offsets[-1]) - self.spread(self.offsets[:-1])
+        return self.xp.arange(self.size, dtype=self.offsets.dtype) - self.spread(self.offsets[:-1])
 
     def spread(self, values: Shaped[np.ndarray, " row"]) -> Shaped[np.ndarray, " entry"]:
         """Given one value for each row, repeat it for each of that row's entries."""
-        return np.repeat(values, self.counts)
+        if not in_jax(self.offsets):
+            return np.repeat(values, self.counts)
+        values = self.xp.asarray(values)
+        return self.xp.broadcast_to(values, self.size) if len(values) == 1 else values[self.rows]
+
+    def masked(self, values: Shaped[np.ndarray, "entry ..."], fill: float = OUTSIDE) -> np.ndarray:
+        """Given a value for each entry, put `fill` in the padding. A NumPy table has none."""
+        if not in_jax(self.offsets):
+            return values
+        return self.xp.where(self.xp.arange(len(values)) < self.offsets[-1], values.T, fill).T
 
     def take(self, rows: slice | np.ndarray) -> "Table":
         """A table of some of the rows. A slice must have a start, a stop and no step, and gives a view."""
@@ -107,16 +134,16 @@ class Table:
         are built in steps of 1, 2, 4, ... entries that never cross the start of a row.
         """
         sums, ranks = values.copy(), self.places
-        for step in 1 << np.arange(int(ranks.max(initial=0)).bit_length()):
-            sums[step:] += np.where(ranks[step:] >= step, sums[:-step], 0)
+        for step in doublings(ranks, len(ranks) - 1):
+            earlier = self.xp.where(ranks[step:] >= step, sums[:-step], 0)
+            sums = assigned(sums, np.s_[step:], sums[step:] + earlier)
         return sums
 
     def only(self, kept: Bool[np.ndarray, " entry"]) -> "Table":
         """The same rows, with only the entries for which `kept` is true."""
-        index = np.flatnonzero(kept)
-        return Table(
-            np.searchsorted(index, self.offsets), {name: x[index] for name, x in self.columns.items()}
-        )
+        index = indices_of(self.masked(kept, False))
+        columns = {name: x[index] for name, x in self.columns.items()}
+        return Table(self.xp.searchsorted(index, self.offsets), columns, self.capacity)
 
     def emptied(self, rows: Bool[np.ndarray, " row"]) -> "Table":
         """The same rows, with all entries removed from those for which `rows` is true."""

@@ -3,8 +3,9 @@
 import numpy as np
 from jaxtyping import Int
 
+from zombi_jax.columns.operations import row_sort_keys
 from zombi_jax.columns.part import Part
-from zombi_jax.columns.ragged import Table, row_sort_keys
+from zombi_jax.columns.ragged import Table
 from zombi_jax.genomes import log
 from zombi_jax.genomes.forest import SpeciesIndex
 from zombi_jax.trees.nodes import daughters_of

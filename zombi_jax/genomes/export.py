@@ -12,8 +12,9 @@ import numpy as np
 import pyarrow as pa
 from jaxtyping import Int
 
+from zombi_jax.columns.operations import row_sort_keys
 from zombi_jax.columns.part import Part
-from zombi_jax.columns.ragged import Table, offsets_of, row_sort_keys
+from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.fixed_tree.result import OnTrees
 from zombi_jax.genomes import formats, log
 from zombi_jax.genomes.chromosomes import (

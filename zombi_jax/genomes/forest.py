@@ -15,8 +15,9 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from zombi_jax.columns.operations import row_sort_keys
 from zombi_jax.columns.part import Part
-from zombi_jax.columns.ragged import Table, offsets_of, row_sort_keys
+from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.engine.host import host_memory
 from zombi_jax.errors import LimitError
 from zombi_jax.genomes import log

@@ -30,15 +30,25 @@ def holds_traced(value: object) -> bool:
     return "jax.core" in sys.modules and is_traced(*sys.modules["jax"].tree.leaves(value))
 
 
+def in_jax(*values: object) -> bool:
+    """Whether any of these values is an array of JAX, traced or not. This never imports JAX either."""
+    array = getattr(sys.modules.get("jax"), "Array", ())
+    return any(type(value) is not np.ndarray and isinstance(value, array) for value in values)
+
+
 def namespace(*values: object) -> ModuleType:
-    """The module to compute on these values with: `jax.numpy` if any is traced, and otherwise `numpy`."""
-    return sys.modules["jax.numpy"] if is_traced(*values) else np
+    """The module to compute on these values with: `jax.numpy` if any is JAX's, and otherwise `numpy`."""
+    return sys.modules["jax.numpy"] if in_jax(*values) else np
 
 
-def assigned(table: np.ndarray, index: Any, values: np.ndarray) -> np.ndarray:
-    """Do `table[index] = values`, and return the table. A NumPy table may be changed in place."""
-    if is_traced(table, values):
-        return namespace(table, values).asarray(table).at[index].set(values)
+def assigned(table: np.ndarray, index: Any, values: np.ndarray | float) -> np.ndarray:
+    """Do `table[index] = values`, and return the table. A NumPy table may be changed in place.
+
+    In JAX, an index past the end writes nothing.
+    """
+    if in_jax(table, index, values):
+        xp = namespace(table, index, values)
+        return xp.asarray(table).at[index].set(xp.asarray(values, table.dtype))
     table[index] = values
     return table
 

@@ -11,8 +11,9 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Int
 
+from zombi_jax.columns.operations import row_sort_keys
 from zombi_jax.columns.part import Part
-from zombi_jax.columns.ragged import Table, offsets_of, row_sort_keys
+from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.engine.job import Cancelled, Job, check_cancelled
 from zombi_jax.engine.plan import Plan

@@ -25,6 +25,7 @@ from zombi_jax.trees.nodes import (
     event_entries,
     nodes_of,
 )
+from zombi_jax.trees.traversal import complete_traversal, extant_traversal
 
 if TYPE_CHECKING:
     import dendropy
@@ -61,9 +62,8 @@ class Fossil(NamedTuple):
 
 def newicks(part: Part, extant: bool) -> list[str]:
     """The Newick text of each tree in a part."""
-    # Arrow and SciPy are imported late, because a simulation needs neither.
+    # Arrow is imported late, because a simulation does not need it.
     from zombi_jax.trees.newick import labels_of, newicks_of, quoted
-    from zombi_jax.trees.traversal import complete_traversal, extant_traversal
 
     nodes = nodes_of(part)
     texts, traversal = quoted(labels_of(part, nodes)), complete_traversal(nodes)

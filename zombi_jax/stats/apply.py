@@ -18,8 +18,9 @@ from jaxtyping import PyTree
 from numpy.typing import DTypeLike
 
 from zombi_jax.columns.fixed import TraitArrays, TreeArrays
+from zombi_jax.columns.operations import row_sort_keys
 from zombi_jax.columns.part import Part
-from zombi_jax.columns.ragged import Table, gather_index, offsets_of, row_sort_keys
+from zombi_jax.columns.ragged import Table, gather_index, offsets_of
 from zombi_jax.engine.batches import batched
 from zombi_jax.engine.chunks import in_order
 from zombi_jax.engine.devices import on_cpu, on_host

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from zombi_jax.columns.operations import row_sort_keys
 from zombi_jax.columns.part import Part
-from zombi_jax.columns.ragged import Table, row_sort_keys
+from zombi_jax.columns.ragged import Table
 from zombi_jax.trees.drivers import SWITCHES, history_steps
 from zombi_jax.trees.nodes import Nodes
 from zombi_jax.trees.segments import branch_table

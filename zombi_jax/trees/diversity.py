@@ -15,7 +15,8 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.special import exprel
 
-from zombi_jax.columns.ragged import Table, offsets_of, row_sort_keys
+from zombi_jax.columns.operations import row_sort_keys
+from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.engine.host import host_memory
 from zombi_jax.errors import LimitError
 from zombi_jax.trees.segments import Timeline

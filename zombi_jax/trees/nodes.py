@@ -10,9 +10,11 @@ from functools import cached_property
 import numpy as np
 from jaxtyping import Float, Int
 
+from zombi_jax.columns.operations import assigned_where, order_of
 from zombi_jax.columns.part import Part
 from zombi_jax.columns.ragged import Table, gather_index, offsets_of
 from zombi_jax.errors import Status
+from zombi_jax.inputs.traced import assigned, namespace
 
 FATES = ("speciation", "extinct", "unsampled", "extant")
 # These numbers are stored in files, so they never change.
@@ -26,7 +28,8 @@ GIVEN = "nodes"  # trees that were read have a table of this name in place of an
 class Nodes:
     """A node table: flat arrays with an entry for each lineage of the complete trees, by tree and by id.
 
-    A tree's root comes first, and a parent before its daughters, of which it may have any number.
+    A tree's root comes first, and a parent before its daughters, of which it may have any number. The arrays
+    may be JAX's, with padding whose `parent` and `fate` are -1.
 
     Attributes:
         offsets: Tree `i` has the entries from `offsets[i]` up to `offsets[i + 1]`. A flagged tree has none.
@@ -54,40 +57,45 @@ class Nodes:
     def child(self) -> Int[np.ndarray, " node"]:
         """The entry of each node's first daughter, or -1 for a leaf."""
         if self.given_sibling is None:
-            is_first = self.id & 1 == 1
+            is_first = (self.id & 1 == 1) & (self.parent >= 0)
         else:
-            is_first = self.parent >= 0
-            is_first[self.given_sibling[self.given_sibling >= 0]] = False
-        child, first = np.full(len(self.parent), -1), np.flatnonzero(is_first)
-        child[self.parent.take(first)] = first
-        return child
+            is_first = assigned_where(self.parent >= 0, self.given_sibling, False, self.given_sibling >= 0)
+        return assigned_where(
+            np.full(len(self.parent), -1, self.parent.dtype), self.parent, self.entries, is_first
+        )
 
     @cached_property
     def sibling(self) -> Int[np.ndarray, " node"]:
         """The entry of each node's next sister, or -1 for a last daughter or a root."""
         if self.given_sibling is not None:
             return self.given_sibling
-        sibling, first = np.full(len(self.end), -1), np.flatnonzero(self.id & 1 == 1)
-        sibling[first] = first + 1
-        return sibling
+        return self.table.xp.where((self.id & 1 == 1) & (self.parent >= 0), self.entries + 1, -1)
 
     @cached_property
+    def table(self) -> Table:
+        """A ragged table without columns, which has a row for each tree and an entry for each node."""
+        return Table(self.offsets, {}, len(self.parent))
+
+    @property
+    def entries(self) -> Int[np.ndarray, " node"]:
+        """The entry of each node."""
+        return self.table.xp.arange(len(self.parent), dtype=self.parent.dtype)
+
+    @property
     def tree(self) -> Int[np.ndarray, " node"]:
         """The row of each node's tree."""
-        return np.repeat(np.arange(len(self.offsets) - 1), np.diff(self.offsets))
+        return self.table.rows
 
     @cached_property
     def id(self) -> Int[np.ndarray, " node"]:
         """Each node's id within its tree. In a simulated tree, ids follow the order of birth."""
-        roots = self.offsets[:-1].astype(np.int32).repeat(np.diff(self.offsets))
-        return np.subtract(np.arange(len(roots), dtype=np.int32), roots, out=roots)
+        roots = self.table.spread(self.offsets[:-1].astype(np.int32))
+        return self.table.xp.arange(len(roots), dtype=np.int32) - roots
 
     @cached_property
     def start(self) -> Float[np.ndarray, " node"]:
         """When each lineage is born, as time since the origin."""
-        start = self.end.take(self.parent)
-        start[self.parent < 0] = 0
-        return start
+        return self.table.xp.where(self.parent < 0, 0, self.end.take(self.parent))
 
     @cached_property
     def length(self) -> Float[np.ndarray, " node"]:
@@ -126,16 +134,16 @@ def daughters_of(
 
 def siblings_of(parent: Int[np.ndarray, " node"]) -> Int[np.ndarray, " node"]:
     """The entry of each node's next sister, or -1. Sisters are taken in the order of their entries."""
-    order = np.argsort(parent, kind="stable")[np.count_nonzero(parent < 0) :]
-    sibling = np.full(len(parent), -1)
-    sibling[order[:-1]] = np.where(np.diff(parent[order]) > 0, -1, order[1:])
-    return sibling
+    order, xp = order_of(parent), namespace(parent)
+    parents = parent[order]
+    following = xp.where((parents[1:] == parents[:-1]) & (parents[1:] >= 0), order[1:], -1)
+    return assigned(np.full(len(parent), -1, order.dtype), order[:-1], following)
 
 
 def _given_nodes(table: Table) -> Nodes:
     """The node table of trees that were read. Their stored links are ids, which become entries here."""
     root = table.spread(table.offsets[:-1])
-    parent, sibling = (np.where(table[name] < 0, -1, root + table[name]) for name in ("parent", "sibling"))
+    parent, sibling = (table.xp.where(table[x] < 0, -1, root + table[x]) for x in ("parent", "sibling"))
     length = table["length"].copy() if "length" in table.columns else None
     return Nodes(table.offsets.copy(), parent, table["end"].copy(), table["fate"].copy(), sibling, length)
 

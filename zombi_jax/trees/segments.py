@@ -15,7 +15,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
 
-from zombi_jax.columns.ragged import Table, offsets_of, row_sort_keys
+from zombi_jax.columns.operations import row_sort_keys
+from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.errors import LimitError
 from zombi_jax.trees.nodes import Nodes
 

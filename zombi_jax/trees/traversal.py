@@ -3,15 +3,18 @@
 A *traversal* is an Euler tour, which meets each node twice. It is an array of *moves*, in which `2 * entry`
 enters a node and `2 * entry + 1` leaves it. A *complete* traversal visits every node. The traversal of a
 pruned tree is a complete one with some moves left out.
+
+The functions up to `leads_to` also take arrays of JAX, where each entry of padding counts as a tree of its
+own.
 """
 
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
-from scipy.sparse import csr_array
-from scipy.sparse.csgraph import breadth_first_order
 
+from zombi_jax.columns.operations import assigned_where, compressed, followed
+from zombi_jax.inputs.traced import assigned, namespace
 from zombi_jax.trees.nodes import EXTANT, Nodes
 
 Traversal: TypeAlias = Int[np.ndarray, " move"]
@@ -43,19 +46,14 @@ def complete_traversal(nodes: Nodes) -> Traversal:
     size = 2 * len(nodes.end)
     if not size:
         return np.zeros(0, np.int32)
-    inner, roots = np.flatnonzero(nodes.child >= 0), np.flatnonzero(nodes.parent < 0)
-    first = 2 * nodes.child[inner]
-    # After entering a leaf, or leaving the first of two sisters, the next move is simply the next number.
-    following = np.arange(1, size + 1, dtype=np.int32)
-    following[2 * inner] = first
-    if nodes.paired:
-        following[first + 3] = 2 * inner + 1
-    else:
-        following[1::2] = np.where(nodes.sibling < 0, 2 * nodes.parent + 1, 2 * nodes.sibling)
-    following[2 * roots + 1] = 2 * np.roll(roots, -1)
-    # The moves now form a linked list, which SciPy's graph search follows in compiled code.
-    path = csr_array((np.ones(size), following, np.arange(size + 1, dtype=np.int32)), shape=(size, size))
-    return breadth_first_order(path, 0, return_predecessors=False)
+    xp, entries = nodes.table.xp, nodes.entries.astype(np.int32)
+    # The moves form a linked list. Entering a node is followed by entering its first daughter, and leaving it
+    # by entering its next sister, or the next root.
+    entered = xp.where(nodes.child < 0, 2 * entries + 1, 2 * nodes.child)
+    left = xp.where(nodes.sibling < 0, 2 * nodes.parent + 1, 2 * nodes.sibling)
+    roots = compressed(entries, nodes.parent < 0, 0)
+    left = assigned_where(left, roots, 2 * xp.roll(roots, -1), (roots > 0) | (xp.arange(len(roots)) == 0))
+    return followed(xp.stack([entered, left], axis=1, dtype=np.int32).ravel())
 
 
 def traversal_positions(traversal: Traversal) -> tuple[Int[np.ndarray, " node"], Int[np.ndarray, " node"]]:
@@ -63,23 +61,23 @@ def traversal_positions(traversal: Traversal) -> tuple[Int[np.ndarray, " node"],
 
     The traversal must be complete.
     """
-    positions = np.empty(len(traversal), np.int64)
-    positions[traversal] = np.arange(len(traversal))
+    moves = namespace(traversal).arange(len(traversal), dtype=np.int32)
+    positions = assigned(moves.copy(), traversal, moves)
     return positions[::2], positions[1::2]
 
 
 def preorder_ranks(nodes: Nodes) -> tuple[Int[np.ndarray, " node"], Int[np.ndarray, " node"]]:
     """The rank of each node in preorder, and the rank of the last node that descends from it."""
     traversal = complete_traversal(nodes)
-    entered = np.cumsum(traversal & 1 == 0) - 1
-    enter, leave = traversal_positions(traversal)
-    return entered[enter], entered[leave]
+    entered = (traversal & 1 == 0).cumsum(dtype=nodes.offsets.dtype) - 1
+    ranks = assigned(entered.copy(), traversal, entered)
+    return ranks[::2], ranks[1::2]
 
 
 def leads_to(marked: Bool[np.ndarray, " node"], traversal: Traversal) -> Bool[np.ndarray, " node"]:
     """Whether each node is marked, or has a descendant that is. The traversal must be complete."""
-    seen = np.empty(len(traversal), np.int32)
-    seen[traversal] = np.cumsum(marked[traversal >> 1] & (traversal & 1 == 1), dtype=np.int32)
+    passed = (marked[traversal >> 1] & (traversal & 1 == 1)).cumsum(dtype=np.int32)
+    seen = assigned(passed.copy(), traversal, passed)
     return seen[1::2] > seen[::2]
 
 

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from zombi_jax.columns.ragged import Table, offsets_of, row_sort_keys
+from zombi_jax.columns.operations import row_sort_keys
+from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.engine.job import padded_table
 
