@@ -1,21 +1,19 @@
-"""The fused loop, which takes one replicate at a time through its steps. It is the loop for CPUs.
+"""The fused mode, in which the host takes a job through the scalar loop on the CPU.
 
-XLA compiles it into one native function, a *kernel*. Each call of the kernel takes replicates from a queue
-until it has filled a *page*, which is a fixed number of records. Python then adds the page to the log, and
-calls again.
+XLA compiles that loop into one native function, a *kernel*. Each call of the kernel takes replicates from a
+queue until it has filled a *page*, which is a fixed number of records. Python then adds the page to the log,
+and calls again.
 """
 
 import math
 from functools import lru_cache, partial
-from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jax.stages import Compiled
 
-from zombi_jax.engine.aliases import BoolScalar, Buffers, FloatScalar, IntScalar, Record, Records, Shapes
+from zombi_jax.engine.aliases import Buffers, FloatScalar, IntScalar, Record, Records, Shapes
 from zombi_jax.engine.devices import on_host
 from zombi_jax.engine.host import host_memory, worker_count
 from zombi_jax.engine.job import GROWTH, REPLICATE_COST, Batch, Cancelled, Job, check_cancelled, shapes_of
@@ -23,18 +21,17 @@ from zombi_jax.engine.kernel import as_one_kernel, compile_checked
 from zombi_jax.engine.lane import (
     Blanks,
     Lane,
-    Outcome,
     Queue,
-    advance,
-    begin,
     blanks,
     row_bytes,
     rows_within,
-    settle,
     stacked,
 )
-from zombi_jax.engine.process import FULL, RETRY, RUNNING, Process
-from zombi_jax.engine.xla import compile_once, put
+from zombi_jax.engine.process import FULL, Process
+from zombi_jax.engine.program import Program
+from zombi_jax.engine.recorders import Page
+from zombi_jax.engine.scalar import Progress, run_rows
+from zombi_jax.engine.xla import compile_once
 from zombi_jax.errors import LimitError, Status
 
 QUEUE_ROWS = 8192
@@ -44,81 +41,6 @@ BUDGET = 2**21  # steps in a chunk
 _LONG_LOG = 2**26  # bytes, from which the memory is checked
 _MOST_BYTES = 2**23  # in a page or a queue, which have fewer rows if those are wide
 _MOST_OUTCOME_BYTES = 2**20  # for the rows of a queue, since each call of the kernel clears them all
-
-_Inner: TypeAlias = tuple[Lane, Buffers, Records, IntScalar]  # what one step leaves to the next
-
-
-class _Carry(NamedTuple):
-    """What the kernel carries from one attempt to the next.
-
-    Attributes:
-        row: The row of the queue whose replicate the lane is on.
-        cursor: The number of records in the page. It goes negative if an attempt fails that began in an
-            earlier page, whose records must then be dropped from the log.
-        spent: The steps that this call has taken.
-        largest: The most capacity that a replicate has needed in it.
-        outcomes: For each row of the queue, the outcome of its replicate.
-    """
-
-    lane: Lane
-    buffers: Buffers
-    row: IntScalar
-    cursor: IntScalar
-    spent: IntScalar
-    largest: IntScalar
-    page: Records
-    outcomes: Outcome
-
-
-def _attempt(process: Process, capacity: int, steps: int, queue: Queue, carried: _Carry) -> _Carry:
-    """Run the current attempt until it ends or the page's steps are spent."""
-    params = queue.params_of(carried.row)
-    fresh = (carried.lane.status != RUNNING) & (carried.lane.status != RETRY)
-    first = begin(process, params, carried.lane, queue, carried.row, fresh)
-    origin = carried.cursor - first.records
-    last_step = jnp.minimum(first.steps + steps - carried.spent, queue.max_events)
-
-    def turn(carry: _Inner) -> _Inner:
-        before, buffers, page, largest = carry
-        lane, buffers, change = advance(process, params, before, buffers, capacity)
-        # A record that is not logged is overwritten by the next one.
-        return (
-            lane,
-            buffers,
-            jax.tree.map(lambda c, v: put(c, origin + before.records, v), page, change.record),
-            # The size before the step, since XLA would work out the one after it a second time.
-            jnp.maximum(largest, jnp.int32(process.size(before.state))),
-        )
-
-    lane, buffers, page, largest = lax.while_loop(
-        lambda carry: (carry[0].status == RUNNING) & (carry[0].steps < last_step),
-        turn,
-        (first, carried.buffers, carried.page, carried.largest),
-    )
-    lane, outcome = settle(process, params, lane, queue)
-    return _Carry(
-        lane=lane,
-        buffers=buffers,
-        row=carried.row + (lane.status >= 0),
-        cursor=origin + jnp.where(lane.status == RUNNING, lane.records, outcome.records),
-        spent=carried.spent + lane.steps - first.steps,
-        largest=jnp.maximum(largest, jnp.int32(process.size(lane.state))),
-        page=page,
-        outcomes=jax.tree.map(
-            lambda column, value: put(column, carried.row, value), carried.outcomes, outcome
-        ),
-    )
-
-
-def _fill_page(process: Process, capacity: int, steps: int, queue: Queue, carried: _Carry) -> _Carry:
-    """Run attempts until the queue is empty, the page is full, or the host has to decide something."""
-
-    def goes_on(carried: _Carry) -> BoolScalar:
-        status = carried.lane.status
-        needs_host = (carried.spent > 0) & ((status == FULL) | (status > 0) | (carried.cursor < 0))
-        return (carried.row < queue.filled) & (carried.spent < steps) & ~needs_host
-
-    return lax.while_loop(goes_on, partial(_attempt, process, capacity, steps, queue), carried)
 
 
 def _page_rows(record: Record) -> int:
@@ -134,10 +56,10 @@ def compile_kernel(process: Process, capacity: int, shapes: Shapes) -> tuple[Com
 
     def kernel(
         queue: Queue, lane: Lane, buffers: Buffers, page: Records, row: IntScalar
-    ) -> tuple[_Carry, FloatScalar | None]:
+    ) -> tuple[Progress, FloatScalar | None]:
         outcomes = stacked(blank.outcome, rows, jnp.zeros)
-        carried = _Carry(lane, buffers, row, jnp.int32(0), jnp.int64(0), jnp.int32(0), page, outcomes)
-        fill = partial(_fill_page, process, capacity, steps)
+        carried = Progress(lane, buffers, row, jnp.int32(0), jnp.int64(0), jnp.int32(0), page, outcomes)
+        fill = partial(run_rows, Program(process, capacity, Page(steps)), steps)
         return (
             as_one_kernel(fill, queue, carried) if process.fits_one_kernel else (fill(queue, carried), None)
         )
@@ -218,7 +140,7 @@ def run_fused(job: Job, budget: float, cancelled: Cancelled = None, log_rows: in
             lane, buffers, page, status = (
                 carried.lane,
                 carried.buffers,
-                carried.page,
+                carried.tables,
                 int(carried.lane.status),
             )
             finished = slice(row, int(carried.row))

@@ -95,7 +95,10 @@ def padded_table(column: Shaped[np.ndarray, "row ..."], least: int = 0) -> Shape
     """A column as a parameter that all replicates share, which is a table with one row.
 
     Zeros pad it to one of a few lengths, and to at least `least`, because each length is compiled separately.
+    A traced column has a fixed length already, and is not padded.
     """
+    if isinstance(column, jax.Array):
+        return column[None]
     length = _SHORTEST_TABLE
     while length < max(len(column), least) + 2:
         length *= GROWTH

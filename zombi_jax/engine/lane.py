@@ -35,10 +35,13 @@ class Queue(NamedTuple):
     """Replicates that wait for a lane, padded to a fixed number of rows.
 
     Attributes:
-        params: Each leaf has a row for every replicate, or one row that all share.
+        params: Each leaf has a row for every replicate, or fewer rows, each of which is shared by an equal
+            number of consecutive replicates.
         streams: The four words that each replicate's random stream starts from.
         filled: How many rows are not padding.
         max_events, max_attempts: The limits on a replicate's steps and attempts.
+        status: Laid out like a leaf of `params`. A replicate for which it is not 0 ends with it at once. None
+            if all are to run.
     """
 
     params: Params
@@ -46,10 +49,17 @@ class Queue(NamedTuple):
     filled: Int[AnyArray, ""]
     max_events: Int[AnyArray, ""]
     max_attempts: Int[AnyArray, ""]
+    status: Int[AnyArray, " row"] = None
+
+    def entry_of(self, column: Array, row: IntScalar | int) -> Array:
+        """The entry of a leaf of `params`, or of `status`, that belongs to the replicate in one row."""
+        if len(column) == 1:
+            return column[0]
+        return get(column, jnp.uint32(row) // (self.streams.shape[1] // len(column)))
 
     def params_of(self, row: IntScalar) -> Params:
         """The parameters of the replicate in one row."""
-        return jax.tree.map(lambda leaf: leaf[0] if len(leaf) == 1 else get(leaf, row), self.params)
+        return jax.tree.map(lambda leaf: self.entry_of(leaf, row), self.params)
 
 
 class Lane(NamedTuple):
@@ -98,6 +108,9 @@ def begin(
     again = new._replace(steps=lane.steps, attempts=lane.attempts + 1)
     if process.keeps_attempts:
         again = again._replace(records=lane.records)
+    if queue.status is not None:
+        status = queue.entry_of(queue.status, row)
+        new = new._replace(status=jnp.where(status == 0, RUNNING, status))
     return select(fresh, new, select(lane.status == RETRY, again, lane))
 
 

@@ -1,5 +1,6 @@
 """`pure.process`: one run of a user's own jump process."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax
@@ -8,13 +9,14 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Int, PyTree
 
+from zombi_jax.engine.embedded import run_embedded
+from zombi_jax.engine.recorders import Recorder
 from zombi_jax.errors import MAX_EVENTS
 from zombi_jax.gillespie.chain import MarkovChain
 from zombi_jax.gillespie.dynamics import Dynamics
 from zombi_jax.gillespie.simulate import ProcessSimulator
 from zombi_jax.models import JumpProcess
 from zombi_jax.pure.arguments import OPTIONS, ROW, KeyLike, address_of, checking, one_row
-from zombi_jax.pure.loops import Program, run
 
 
 class ProcessArrays(NamedTuple):
@@ -48,8 +50,8 @@ def process(
         )
         job = setup.job(0, ROW)
         status = model_status(setup.numbers(), job.params)
-        program = Program(job.process, 1, job.level)
-        outcome, _ = run(program, one_row(job.params), address_of(key), status, job.max_events)
+        address = address_of(key)
+        outcome = one_row(run_embedded(replace(job, seed=address[0], ids=address[1:]), Recorder(), status)[0])
 
         def blanked(values: Array) -> Array:
             return jnp.where(

@@ -1,0 +1,113 @@
+"""The scalar loop of jump processes, which takes one replicate at a time through its steps.
+
+It is the loop for CPUs, where XLA compiles it into one native function. `fused` calls it from the host, a
+page of records at a time, and `embedded` puts it inside a caller's program.
+"""
+
+from functools import partial
+from typing import NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import PyTree
+
+from zombi_jax.engine.aliases import BoolScalar, Buffers, IntScalar
+from zombi_jax.engine.lane import Lane, Outcome, Queue, begin, settle
+from zombi_jax.engine.process import FULL, RETRY, RUNNING
+from zombi_jax.engine.program import Program
+from zombi_jax.engine.recorders import Write
+from zombi_jax.engine.xla import get, put
+
+_Inner: TypeAlias = tuple[Lane, Buffers, PyTree, IntScalar]  # what one step leaves to the next
+
+
+class Progress(NamedTuple):
+    """What the loop carries from one attempt to the next.
+
+    Attributes:
+        row: The row of the queue whose replicate the lane is on.
+        cursor: The number of records that the current job has in its tables. It goes negative if an attempt
+            fails that began in an earlier page, whose records must then be dropped from the log.
+        spent: The steps that this call has taken.
+        largest: The most capacity that a replicate has needed in it.
+        tables: The recorder's. Unless they are a page, they have a first axis of jobs, and a spare last
+            entry.
+        outcomes: For each row of the queue, the outcome of its replicate.
+    """
+
+    lane: Lane
+    buffers: Buffers
+    row: IntScalar
+    cursor: IntScalar
+    spent: IntScalar
+    largest: IntScalar
+    tables: PyTree
+    outcomes: Outcome
+
+
+def _written(program: Program, job: IntScalar, logged: BoolScalar, table: Array, write: Write) -> Array:
+    """A table after one step."""
+    if program.is_paged:
+        return put(table, write.index, write.value)  # if it is not logged, the next record overwrites it
+    spare, flat = table.shape[1] - 1, table.reshape(-1, *table.shape[2:])
+    values = jnp.broadcast_to(write.value, (*write.index.shape, *table.shape[2:]))
+    for index, value in (
+        zip(write.index, values, strict=True) if write.index.ndim else [(write.index, values)]
+    ):
+        index = job * (spare + 1) + jnp.where(logged & (index >= 0) & (index < spare), index, spare)
+        flat = put(flat, index, get(flat, index) + value if program.recorder.adds else value)
+    return flat.reshape(table.shape)
+
+
+def _attempt(program: Program, steps: int, queue: Queue, carried: Progress) -> Progress:
+    """Run the current attempt until it ends or the call's steps are spent."""
+    process, params = program.process, queue.params_of(carried.row)
+    fresh = (carried.lane.status != RUNNING) & (carried.lane.status != RETRY)
+    first = begin(process, params, carried.lane, queue, carried.row, fresh)
+    job, origin = jnp.int32(0), carried.cursor - first.records
+    if program.job_rows:
+        job, row_in_job = jnp.divmod(carried.row, program.job_rows)
+        origin = jnp.where(row_in_job == 0, 0, origin)
+    last_step = jnp.minimum(first.steps + steps - carried.spent, queue.max_events)
+
+    def turn(carry: _Inner) -> _Inner:
+        before, buffers, tables, largest = carry
+        lane, buffers, logged, writes = program.advance(params, before, buffers, origin)
+        return (
+            lane,
+            buffers,
+            jax.tree.map(partial(_written, program, job, logged), tables, writes),
+            # The size before the step, since XLA would work out the one after it a second time.
+            jnp.maximum(largest, jnp.int32(process.size(before.state))),
+        )
+
+    lane, buffers, tables, largest = lax.while_loop(
+        lambda carry: (carry[0].status == RUNNING) & (carry[0].steps < last_step),
+        turn,
+        (first, carried.buffers, carried.tables, carried.largest),
+    )
+    lane, outcome = settle(process, params, lane, queue)
+    return Progress(
+        lane=lane,
+        buffers=buffers,
+        row=carried.row + (lane.status >= 0),
+        cursor=origin + jnp.where(lane.status == RUNNING, lane.records, outcome.records),
+        spent=carried.spent + lane.steps - first.steps,
+        largest=jnp.maximum(largest, jnp.int32(process.size(lane.state))),
+        tables=tables,
+        outcomes=jax.tree.map(
+            lambda column, value: put(column, carried.row, value), carried.outcomes, outcome
+        ),
+    )
+
+
+def run_rows(program: Program, steps: int, queue: Queue, carried: Progress) -> Progress:
+    """Run attempts until the queue is empty, so many steps are spent, or the host has to decide something."""
+
+    def goes_on(carried: Progress) -> BoolScalar:
+        status = carried.lane.status
+        needs_host = (carried.spent > 0) & ((status == FULL) | (status > 0) | (carried.cursor < 0))
+        return (carried.row < queue.filled) & (carried.spent < steps) & ~(needs_host & program.is_paged)
+
+    return lax.while_loop(goes_on, partial(_attempt, program, steps, queue), carried)
