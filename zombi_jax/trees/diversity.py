@@ -13,15 +13,16 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
-from scipy.special import exprel
 
-from zombi_jax.columns.operations import row_sort_keys
+from zombi_jax.columns.operations import doublings, indices_of, order_of, row_sort_keys
 from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.engine.host import host_memory
 from zombi_jax.errors import LimitError
+from zombi_jax.inputs.traced import assigned
 from zombi_jax.trees.segments import Timeline
 
 _ROUNDING = 1e-12
+_TINY = 1e-300  # stands for 0 in `expm1(x) / x`
 
 
 def lineages_through_time(branches: Table, children: Int[np.ndarray, " branch"]) -> Timeline:
@@ -29,7 +30,7 @@ def lineages_through_time(branches: Table, children: Int[np.ndarray, " branch"])
 
     `children` is the number of daughters of each branch.
     """
-    order = np.argsort(row_sort_keys(branches.rows, branches["end"]), kind="stable")
+    order = order_of(row_sort_keys(branches.rows, branches["end"]))
     gained = offsets_of(children[order] - 1)
     alive = 1 + gained[:-1] - branches.spread(gained[branches.offsets[:-1]])
     return Timeline(Table(branches.offsets, {"time": branches["end"][order], "alive": alive}))
@@ -44,9 +45,10 @@ def diversity_factors(
     timeline: Timeline, caps: Sequence[Float[np.ndarray, "#tree"]]
 ) -> Float[np.ndarray, " epoch"]:
     """The factor in each epoch: the product over the caps of `1 - lineages / cap`, each at least 0."""
-    alive, factor = timeline.ends["alive"], np.ones(len(timeline.ends["alive"]))
+    epochs = timeline.ends
+    factor = epochs.xp.ones(epochs.size)
     for cap in caps:
-        factor *= np.maximum(1 - alive / _at_rows(cap, timeline.ends.rows), 0)
+        factor *= epochs.xp.maximum(1 - epochs["alive"] / _at_rows(cap, epochs.rows), 0)
     return factor
 
 
@@ -76,33 +78,41 @@ class DiversityIntegral:
     Args:
         factor: Its value in each epoch of the timeline.
         decay: What lies a time `t` before the end of the integral has the weight `exp(-decay * t)`. An
-            Ornstein-Uhlenbeck process forgets its variance in this way. It is 0 for a plain integral.
+            Ornstein-Uhlenbeck process forgets its variance in this way. It is None for a plain integral.
     """
 
     def __init__(
-        self, timeline: Timeline, factor: Float[np.ndarray, " epoch"], decay: Float[np.ndarray, "#tree"]
+        self,
+        timeline: Timeline,
+        factor: Float[np.ndarray, " epoch"],
+        decay: Float[np.ndarray, "#tree"] | None,
     ) -> None:
         self._timeline, self._decay, self._factor = timeline, decay, factor
         epochs = timeline.ends
+        self._xp = xp = epochs.xp
         ends, rank = epochs["time"], epochs.places
-        self._begins = np.where(rank > 0, np.roll(ends, 1), 0)
+        self._begins = xp.where(rank > 0, xp.roll(ends, 1), 0)
         total = self._factor * self._weighted_length(epochs.rows, ends - self._begins)
         self._positive_before = offsets_of(total > 0)
         # A running sum by repeated doubling stays within each tree. With `cumsum`, its rounding would depend
         # on the other trees of the chunk.
-        for power in range(int(rank.max(initial=0)).bit_length()):
-            later = np.flatnonzero(rank >= 1 << power)
-            earlier = later - (1 << power)
-            total[later] += self._decayed(total[earlier], epochs.rows[later], ends[later] - ends[earlier])
-        self._before, self._after = np.where(rank > 0, np.roll(total, 1), 0), total
+        for step in doublings(rank, len(rank) - 1):
+            earlier = self._decayed(total[:-step], epochs.rows[step:], ends[step:] - ends[:-step])
+            total = assigned(total, np.s_[step:], total[step:] + xp.where(rank[step:] >= step, earlier, 0))
+        self._before, self._after = xp.where(rank > 0, xp.roll(total, 1), 0), total
 
     def _decayed(self, amount: np.ndarray, rows: np.ndarray, time: np.ndarray) -> np.ndarray:
         """What is left of an amount after a time."""
-        return amount * np.exp(-_at_rows(self._decay, rows) * time) if self._decay.any() else amount
+        if self._decay is None:
+            return amount
+        return amount * self._xp.exp(-_at_rows(self._decay, rows) * self._xp.maximum(time, 0))
 
     def _weighted_length(self, rows: np.ndarray, time: np.ndarray) -> np.ndarray:
         """The integral of the weight alone over a time."""
-        return time * exprel(-_at_rows(self._decay, rows) * time) if self._decay.any() else time
+        if self._decay is None:
+            return time
+        power = self._xp.minimum(-_at_rows(self._decay, rows) * time, -_TINY)
+        return time * (self._xp.expm1(power) / power)
 
     def _up_to(self, rows: np.ndarray, epoch: np.ndarray, time: np.ndarray) -> np.ndarray:
         """The integral from time 0 to a time in the given epoch."""
@@ -118,13 +128,13 @@ class DiversityIntegral:
         end: Float[np.ndarray, " interval"],
     ) -> Intervals:
         """The factor's mean over each interval from `start` to `end`, in the trees of `rows`."""
-        first, last = self._timeline.epochs(rows, start, end)
+        (first, last), xp = self._timeline.epochs(rows, start, end), self._xp
         before = self._up_to(rows, first, start)
         integral = self._up_to(rows, last, end) - self._decayed(before, rows, end - start)
         with np.errstate(invalid="ignore", divide="ignore"):
-            mean = np.clip(integral / self._weighted_length(rows, end - start), 0, 1)
+            mean = xp.clip(integral / self._weighted_length(rows, end - start), 0, 1)
         is_zero = self._positive_before[last + 1] == self._positive_before[first]
-        mean = np.where(first == last, self._factor[first], np.where(is_zero, 0, mean))
+        mean = xp.where(first == last, self._factor[first], xp.where(is_zero, 0, mean))
         return Intervals(rows, start, end, first, last, before, mean)
 
     def real_times(
@@ -138,7 +148,7 @@ class DiversityIntegral:
         integrals = Timeline(Table(self._timeline.ends.offsets, {"time": self._after}))
         epoch = integrals.epoch_at(intervals.rows, goal).clip(intervals.first, intervals.last)
         factor = self._factor[epoch]
-        real = self._begins[epoch] + (goal - self._before[epoch]) / np.where(factor > 0, factor, np.inf)
+        real = self._begins[epoch] + (goal - self._before[epoch]) / self._xp.where(factor > 0, factor, np.inf)
         return real.clip(intervals.start, intervals.end)
 
 
@@ -159,14 +169,18 @@ class DiversityByRate:
     """
 
     def __init__(
-        self, timeline: Timeline, caps: Sequence[tuple[np.ndarray, ...]], segments: Table, decay: np.ndarray
+        self,
+        timeline: Timeline,
+        caps: Sequence[tuple[np.ndarray, ...]],
+        segments: Table,
+        decay: np.ndarray | None,
     ) -> None:
-        self.timeline, self._decay = timeline, decay
+        self.timeline, self._decay, self._xp = timeline, decay, segments.xp
         self._segments = segments.rows, segments["start"], segments["end"]
         has_own = np.array([False, *map(bool, caps[1:])])
         self.curves = np.cumsum(has_own) * has_own
         own_caps = [(), *filter(None, caps[1:])]
-        self.factors = np.stack([diversity_factors(timeline, caps[0] + own) for own in own_caps], axis=1)
+        self.factors = self._xp.stack([diversity_factors(timeline, caps[0] + x) for x in own_caps], axis=1)
 
     def epochs(self) -> tuple[Int[np.ndarray, " segment"], Int[np.ndarray, " segment"]]:
         """The first and the last epoch of each segment."""
@@ -177,7 +191,7 @@ class DiversityByRate:
 
     def means(self) -> Float[np.ndarray, "segment rate"]:
         """The mean factor, by segment and rate."""
-        return np.stack([self._mean(factor) for factor in self.factors.T], axis=1)[:, self.curves]
+        return self._xp.stack([self._mean(factor) for factor in self.factors.T], axis=1)[:, self.curves]
 
     @cached_property
     def ceilings(self) -> Float[np.ndarray, "segment rate"]:
@@ -185,10 +199,14 @@ class DiversityByRate:
         (first, last), highest = self.epochs(), self.factors
         found, count = highest[first], last + 1 - first
         # `highest[i]` covers `width` epochs from `i`. Two such runs, which may overlap, cover a segment.
-        for width in (1 << power for power in range(1, int(count.max(initial=0)).bit_length())):
-            highest = np.maximum(highest[: -width // 2], highest[width // 2 :])
-            long = np.flatnonzero(count >= width)
-            found[long] = np.maximum(highest[first[long]], highest[last[long] + 1 - width])
+        for width in doublings(count, len(highest))[1:]:
+            highest, long = (
+                self._xp.maximum(highest[: -width // 2], highest[width // 2 :]),
+                indices_of(count >= width),
+            )
+            found = assigned(
+                found, long, self._xp.maximum(highest[first[long]], highest[last[long] + 1 - width])
+            )
         return found[:, self.curves]
 
     def loadings(self, rates: Sequence[int]) -> Float[np.ndarray, "segment shock rate"]:
@@ -198,21 +216,23 @@ class DiversityByRate:
         rates are high at different times. Their covariance is the integral of the square root of the product
         of their factors.
         """
-        used, curve_of = np.unique(self.curves[rates], return_inverse=True)
-        segments, roots = len(self._segments[0]), np.sqrt(self.factors[:, used].T)
+        (used, curve_of), xp = np.unique(self.curves[rates], return_inverse=True), self._xp
+        segments, roots = len(self._segments[0]), xp.sqrt(self.factors[:, used].T)
         if (size := 8 * segments * len(used) * len(rates)) > host_memory() / 8:
             raise LimitError(
                 f"{len(rates):,} correlated traits with {len(used):,} different OnTotalDiversity would take "
                 f"{size / 1e9:,.1f} GB for their covariances alone; let the whole dict of rates share one"
             )
-        deviations = [np.sqrt(self._mean(root**2)) for root in roots]
-        correlations = np.tile(np.eye(len(used)), (segments, 1, 1))
+        deviations = [xp.sqrt(self._mean(root**2)) for root in roots]
+        correlations = xp.tile(xp.eye(len(used)), (segments, 1, 1))
         for one, other in combinations(range(len(used)), 2):
             scale = deviations[one] * deviations[other]
-            shared = self._mean(roots[one] * roots[other]) / np.where(scale > 0, scale, np.inf)
-            correlations[:, one, other] = correlations[:, other, one] = np.minimum(shared, 1)
+            shared = self._mean(roots[one] * roots[other]) / xp.where(scale > 0, scale, np.inf)
+            correlations = assigned(
+                correlations, np.s_[:, [one, other], [other, one]], shared.clip(max=1)[:, None]
+            )
         # A segment of length 0 is a jump at a speciation, which no rate scales.
-        correlations[self._segments[1] == self._segments[2]] = 1
-        scales, axes = np.linalg.eigh(correlations)
-        scales = np.sqrt(np.where(scales > _ROUNDING, scales, 0))
+        correlations = xp.where((self._segments[1] == self._segments[2])[:, None, None], 1, correlations)
+        scales, axes = xp.linalg.eigh(correlations)
+        scales = xp.sqrt(xp.where(scales > _ROUNDING, scales, 0))
         return ((axes * scales[:, None, :]) @ axes.swapaxes(1, 2))[:, :, curve_of]

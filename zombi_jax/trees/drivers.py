@@ -4,8 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from zombi_jax.columns.operations import assigned_where
 from zombi_jax.columns.part import Part
 from zombi_jax.columns.ragged import Table
+from zombi_jax.inputs.traced import in_jax
 from zombi_jax.trees.nodes import nodes_of
 from zombi_jax.trees.segments import StepFunction, parents_of
 
@@ -16,11 +18,10 @@ VALUES, SWITCHES = "values", "switches"
 
 def history_steps(history: Part, branches: Table) -> StepFunction:
     """The state of a discrete trait along the branches. Row `i` of `branches` is the tree of its row `i`."""
-    first = history.tables[VALUES]["value"].take(parents_of(branches))
-    grown = branches.counts > 0
-    first[branches.offsets[:-1][grown]] = history.columns["start"][grown]
+    first = history.tables[VALUES]["value"][parents_of(branches)]
+    first = assigned_where(first, branches.offsets[:-1], history.columns["start"], branches.counts > 0)
     switches = history.tables[SWITCHES]
-    branch = switches.spread(branches.offsets[:-1]) + switches["lineage"]
+    branch = switches.masked(switches.spread(branches.offsets[:-1]) + switches["lineage"])
     return StepFunction(first, branch, switches["time"], switches["state"])
 
 
@@ -38,6 +39,8 @@ class DriverHistory:
 
     def steps(self, branches: Table) -> StepFunction:
         """The trait's state along these branches, after a check that it was simulated on them."""
+        if in_jax(branches.offsets):  # `pure` has made the checks, and their outcome is in its status
+            return history_steps(self.part, branches)
         if len(self.part) < len(branches.counts):
             copies = np.zeros(len(branches.counts), np.int64)
             return DriverHistory(self.part.take(copies), self.trees and self.trees.take(copies)).steps(

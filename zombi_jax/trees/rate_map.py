@@ -2,6 +2,9 @@
 
 A jump process takes the end of each segment as a horizon. A closed form takes factor times length as the
 integral of its rate. Replicates on one tree share a row of the map, unless their modifiers differ.
+
+The ordinary call makes the map of a chunk in NumPy, and `pure` has JAX trace the same code for one replicate,
+as `columns.operations` describes.
 """
 
 from collections.abc import Callable
@@ -11,11 +14,12 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from zombi_jax.columns.operations import row_sort_keys
+from zombi_jax.columns.operations import range_sums, row_sort_keys, sums_by
 from zombi_jax.columns.part import Part
 from zombi_jax.columns.ragged import Table
 from zombi_jax.engine.job import Cancelled
 from zombi_jax.engine.plan import Plan
+from zombi_jax.inputs.traced import assigned
 from zombi_jax.rates.epochs import Epochs
 from zombi_jax.rates.factors import Spreads
 from zombi_jax.trees.branch_process import Address
@@ -38,6 +42,8 @@ from zombi_jax.trees.segments import (
     cut,
     split_steps,
 )
+
+_ROW_KEY = np.int64(2**32)  # joins a row and the id of a node into one number
 
 # A driver that is a set of clades: a function that gives a state to each whole branch of some trees.
 CladeStates = Callable[[Part, Nodes], Int[np.ndarray, " node"]]
@@ -99,6 +105,7 @@ class RateMap:
 
     Attributes:
         segments: The branch segments, as `trees.segments` describes them, in a row for each distinct map.
+        branches: The same table before it was cut.
         rows: The row of `segments` for each replicate.
         nodes: The node table of the distinct trees.
         trees: Which of those trees each row of `segments` lies on.
@@ -109,6 +116,7 @@ class RateMap:
     """
 
     segments: Table
+    branches: Table
     rows: Int[np.ndarray, " replicate"]
     nodes: Nodes
     trees: Int[np.ndarray, " row"]
@@ -116,6 +124,7 @@ class RateMap:
     states: list[Int[np.ndarray, " segment"]]
     is_split: Bool[np.ndarray, " segment"] | None
     diversity_by_rate: DiversityByRate | None
+    _owners: Int[np.ndarray, " segment"] | slice
     _diversity: tuple[DiversityIntegral, Intervals] | None
 
     @property
@@ -130,18 +139,20 @@ class RateMap:
         times: Float[np.ndarray, " query"],
     ) -> Int[np.ndarray, " query"]:
         """The first segment that lasts until each time, on the branch to each node in each row of the map."""
-        if self.segments["closes"].all():
-            return self.segments.offsets[rows] + nodes
-        keys = row_sort_keys(self.segments.rows << 32 | self.segments["node"], self.segments["end"])
-        return np.searchsorted(keys, row_sort_keys(rows << 32 | nodes, times))
+        segments = self.segments
+        if segments is self.branches:
+            return segments.offsets[rows] + nodes
+        keys = row_sort_keys(segments.rows * _ROW_KEY + segments["node"], segments["end"])
+        return segments.xp.searchsorted(keys, row_sort_keys(rows * _ROW_KEY + nodes, times))
 
     def branch_means(self) -> Table:
         """The mean of the first rate's factor on each branch, as the column `mean` of a table by map row."""
-        closes, factor = self.segments["closes"], self.factors[:, 0]
-        return Table(
-            np.searchsorted(np.flatnonzero(closes), self.segments.offsets),
-            {"mean": factor if closes.all() else _means(np.cumsum(closes) - closes, self.lengths, factor)},
-        )
+        means, owners, size, xp = self.factors[:, 0], self._owners, self.branches.size, self.branches.xp
+        if not isinstance(owners, slice):
+            # On a branch of length 0, all segments count alike.
+            weights = xp.where((self.branches["end"] > self.branches["start"])[owners], self.lengths, 1)
+            means = sums_by(owners, size, weights * means) / sums_by(owners, size, weights)
+        return Table(self.branches.offsets, {"mean": means})
 
     def means_between(
         self,
@@ -151,22 +162,29 @@ class RateMap:
         end: Float[np.ndarray, " interval"],
     ) -> Float[np.ndarray, " interval"]:
         """The mean of the first rate's factor from `start` to `end`, on the branch to each node."""
-        segments, factor = self.segments, self.factors[:, 0]
-        if segments["closes"].all() and self._diversity is None:
-            return factor[self._segment_at(rows, nodes, start)]
-        first, last = self._segment_at(rows, nodes, start), self._segment_at(rows, nodes, end)
-        parts = Table.of(last + 1 - first, {})
-        owner, segment = parts.rows, np.arange(parts.offsets[-1]) + parts.spread(first - parts.offsets[:-1])
-        start, end = (
-            np.maximum(segments["start"][segment], start[owner]),
-            np.minimum(segments["end"][segment], end[owner]),
+        segments, factor, xp = self.segments, self.factors[:, 0], self.segments.xp
+
+        def within(segment: np.ndarray, start: np.ndarray, end: np.ndarray) -> np.ndarray:
+            """The mean over a part of one segment."""
+            if self._diversity is None:
+                return factor[segment]
+            diversity, whole = self._diversity[0], self._diversity[1].mean[segment]
+            return (
+                factor[segment] * diversity.intervals(rows, start, end).mean / xp.where(whole > 0, whole, 1)
+            )
+
+        first = self._segment_at(rows, nodes, start)
+        if segments is self.branches:
+            return within(first, start, end)
+        last = self._segment_at(rows, nodes, end)
+        head_end, tail_start = (
+            xp.minimum(segments["end"][first], end),
+            xp.maximum(segments["start"][last], start),
         )
-        factor = factor[segment]
-        if self._diversity is not None:
-            diversity, intervals = self._diversity
-            own, in_factor = diversity.intervals(rows[owner], start, end).mean, intervals.mean[segment]
-            factor = factor * own / np.where(in_factor > 0, in_factor, 1)
-        return _means(owner, end - start, factor)
+        head, tail = within(first, start, head_end), within(last, tail_start, end)
+        middle = range_sums(factor * self.lengths, first + 1, xp.maximum(last - first - 1, 0))
+        integral = head * (head_end - start) + middle + tail * (end - tail_start)
+        return xp.where(first == last, head, integral / xp.where(first == last, 1, end - start))
 
     def real_times(
         self,
@@ -188,12 +206,6 @@ class RateMap:
         return diversity.real_times(Intervals(*(column[segment] for column in intervals)), times)
 
 
-def _means(groups: np.ndarray, weights: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """The weighted mean in each group. In a group without weight, all count alike."""
-    weights = np.where(np.bincount(groups, weights)[groups] > 0, weights, 1)
-    return np.bincount(groups, weights * values) / np.bincount(groups, weights)
-
-
 def _driver_steps(
     driver: DriverHistory | CladeStates, map_inputs: MapInputs, nodes: Nodes, branches: Table
 ) -> StepFunction:
@@ -207,7 +219,7 @@ def _driver_steps(
 def _epoch_steps(ends: Float[np.ndarray, "#replicate epoch"], branches: Table) -> StepFunction:
     """The index of the schedules' epoch along the branches."""
     width = ends.shape[1]  # a power of two
-    steps = Timeline(Table(np.arange(len(ends) + 1) * width, {"time": ends.ravel()})).steps(branches)
+    steps = Timeline(Table(branches.xp.arange(len(ends) + 1) * width, {"time": ends.ravel()})).steps(branches)
     return steps._replace(first=steps.first & width - 1, value=steps.value & width - 1)
 
 
@@ -223,7 +235,7 @@ def _step_factors(map_inputs: MapInputs) -> list[_StepFactors]:
 def _mean_factors(states: StepFunction, by_state: np.ndarray, branches: Table) -> StepFunction:
     """The mean over each branch of a factor that depends on a state."""
     if len(by_state) == 1:
-        first, value = by_state[0].take(states.first), by_state[0].take(states.value)
+        first, value = by_state[0][states.first], by_state[0][states.value]
     else:
         rows = branches.rows
         first, value = by_state[rows, states.first], by_state[rows[states.branch], states.value]
@@ -253,7 +265,6 @@ def rate_map(
             place of its mean. The caller must then thin their events.
     """
     nodes, rows, modifiers = nodes_of(map_inputs.trees), map_inputs.tree_rows, map_inputs.modifiers
-    decay = np.zeros(1) if decay is None else decay
     plain = branches = branch_table(nodes)
     if not map_inputs.is_shared and not np.array_equal(rows, np.arange(len(map_inputs.trees))):
         branches, rows = plain.take(rows), np.arange(len(rows))
@@ -270,16 +281,16 @@ def rate_map(
     values = dict(zip(sources, cut_values, strict=True))
     states = [value for name, value in values.items() if name.startswith("driver")]
 
-    factors = np.ones((len(segments["node"]), len(modifiers)))
+    factors = segments.xp.ones((segments.size, len(modifiers)))
     if random := [index for index, each in enumerate(modifiers) if each.spreads.vary]:
         spreads = tuple(modifiers[index].spreads for index in random)
         drawn = draw_factors(plain, map_inputs.tree_rows, spreads, map_inputs.address, plan, cancelled)[owner]
-        factors[:, random] = drawn
-    if lone:
-        factors[:, lone.rate] *= values["mean"]
-    for name, rate, table in uses:
-        factors[:, rate] *= table[0 if len(table) == 1 else segments.rows, values[name]]
-    factors[:, 1:] *= factors[:, :1]
+        factors = assigned(factors, np.s_[:, random], drawn)
+    by_step = [(lone.rate, values["mean"])] if lone else []
+    by_step += [(rate, table[0 if len(table) == 1 else segments.rows, values[x]]) for x, rate, table in uses]
+    for rate, factor in by_step:
+        factors = assigned(factors, np.s_[:, rate], factors[:, rate] * factor)
+    factors = assigned(factors, np.s_[:, 1:], factors[:, 1:] * factors[:, :1])
     diversity = by_rate = None
     if has_caps:
         lineages = lineages_through_time(branches, child_counts(branches))
@@ -291,4 +302,16 @@ def rate_map(
             by_rate = DiversityByRate(lineages, [each.caps for each in modifiers], segments, decay)
             factors *= by_rate.ceilings if ceilings else by_rate.means()
     trees = np.arange(len(map_inputs.trees)) if branches is plain else map_inputs.tree_rows
-    return RateMap(segments, rows, nodes, trees, factors, states, values.get("split"), by_rate, diversity)
+    return RateMap(
+        segments,
+        branches,
+        rows,
+        nodes,
+        trees,
+        factors,
+        states,
+        values.get("split"),
+        by_rate,
+        owner,
+        diversity,
+    )

@@ -15,9 +15,18 @@ from typing import Literal, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
 
-from zombi_jax.columns.operations import row_sort_keys
-from zombi_jax.columns.ragged import Table, offsets_of
+from zombi_jax.columns.operations import (
+    assigned_where,
+    compressed,
+    indices_of,
+    order_of,
+    row_sort_keys,
+    running_max,
+    sums_by,
+)
+from zombi_jax.columns.ragged import Table
 from zombi_jax.errors import LimitError
+from zombi_jax.inputs.traced import assigned, in_jax
 from zombi_jax.trees.nodes import Nodes
 
 MAX_SEGMENTS = 10**8
@@ -26,10 +35,9 @@ MAX_SEGMENTS = 10**8
 def branch_table(nodes: Nodes) -> Table:
     """The branches of some trees as a table of segments, in which each branch is one segment."""
     ids = nodes.id
-    source = ids.take(nodes.parent)
-    source[nodes.offsets[:-1][np.diff(nodes.offsets) > 0]] = 0
+    source = assigned_where(ids[nodes.parent], nodes.offsets[:-1], 0, nodes.table.counts > 0)
     columns = {"node": ids, "source": source, "start": nodes.start, "end": nodes.end}
-    return Table(nodes.offsets, columns | {"closes": np.ones(len(ids), bool)})
+    return Table(nodes.offsets, columns | {"closes": nodes.table.xp.ones(len(ids), bool)})
 
 
 def parents_of(branches: Table) -> Int[np.ndarray, " branch"]:
@@ -39,12 +47,14 @@ def parents_of(branches: Table) -> Int[np.ndarray, " branch"]:
 
 def child_counts(branches: Table) -> Int[np.ndarray, " branch"]:
     """The number of branches that start where each one ends."""
-    return np.bincount(parents_of(branches)[branches["node"] > 0], minlength=len(branches["node"]))
+    counts = sums_by(branches.masked(parents_of(branches)), branches.size)
+    # A root has counted itself.
+    return counts - (branches["node"] == 0)
 
 
 def follows_split(branches: Table) -> Bool[np.ndarray, " branch"]:
     """Whether each branch starts at a speciation. A node with one daughter is no speciation."""
-    return (branches["node"] > 0) & (child_counts(branches) > 1)[parents_of(branches)]
+    return branches.masked((branches["node"] > 0) & (child_counts(branches) > 1)[parents_of(branches)], False)
 
 
 class StepFunction(NamedTuple):
@@ -53,7 +63,8 @@ class StepFunction(NamedTuple):
     Attributes:
         first: The value at the start of each branch.
         branch, time, value: For each change, the entry of its branch, its time and the value after it. The
-            changes are in order of branch, and then of time.
+            changes are in order of branch, and then of time. In JAX they end with padding, whose branch is
+            `OUTSIDE`.
     """
 
     first: Shaped[np.ndarray, " branch"]
@@ -68,17 +79,16 @@ def averaged(branches: Table, steps: StepFunction) -> StepFunction:
     It overwrites `steps.first`.
     """
     means, branch, time, value = steps
-    is_head = np.ones(len(branch) + 1, bool)
-    np.not_equal(branch[1:], branch[:-1], out=is_head[1:-1])
-    # The changes on the i-th branch that has any are those from `firsts[i]` up to `firsts[i + 1]`.
-    firsts = np.flatnonzero(is_head)
-    heads, stepping = firsts[:-1], branch.take(firsts[:-1])
-    start, end, until = branches["start"].take(stepping), branches["end"].take(stepping), np.roll(time, -1)
-    until[firsts[1:] - 1] = end
-    opening = means.take(stepping) * (time.take(heads) - start)
-    integral = opening + np.add.reduceat(value * (until - time), heads)
-    means[stepping] = integral / np.where(end > start, end - start, 1)
-    return StepFunction(means)
+    if not len(branch):
+        return steps
+    xp = branches.xp
+    is_first = xp.diff(branch, prepend=-1) != 0
+    stepping, groups = compressed(branch, is_first), is_first.cumsum() - 1
+    start, end = branches["start"][stepping], branches["end"][stepping]
+    until = xp.where(xp.roll(is_first, -1), branches["end"][branch], xp.roll(time, -1))
+    opening = means[stepping] * (compressed(time, is_first) - start)
+    integral = opening + sums_by(groups, len(stepping), value * (until - time))
+    return StepFunction(assigned(means, stepping, integral / xp.where(end > start, end - start, 1)))
 
 
 def split_steps(branches: Table) -> StepFunction:
@@ -87,7 +97,7 @@ def split_steps(branches: Table) -> StepFunction:
     Cutting by it gives a change at speciation a segment of its own, of length 0.
     """
     follows = follows_split(branches)
-    branch = np.flatnonzero(follows)
+    branch = indices_of(follows)
     return StepFunction(follows, branch, branches["start"][branch], np.zeros(len(branch), bool))
 
 
@@ -101,7 +111,8 @@ class Timeline:
 
     def __init__(self, ends: Table) -> None:
         self.ends, self._is_shared = ends, len(ends.counts) == 1
-        self._keys = ends["time"] if self._is_shared else row_sort_keys(ends.rows, ends["time"])
+        time = ends.masked(ends["time"], np.inf)
+        self._keys = time if self._is_shared else row_sort_keys(ends.rows, time)
 
     def epoch_at(
         self,
@@ -113,7 +124,8 @@ class Timeline:
 
         A time at which an epoch ends belongs to that epoch, or with `side="right"` to the next.
         """
-        return np.searchsorted(self._keys, time if self._is_shared else row_sort_keys(rows, time), side)
+        keys = time if self._is_shared else row_sort_keys(rows, time)
+        return self.ends.xp.searchsorted(self._keys, keys, side)
 
     def epochs(
         self,
@@ -123,20 +135,19 @@ class Timeline:
     ) -> tuple[Int[np.ndarray, " interval"], Int[np.ndarray, " interval"]]:
         """The first and the last epoch that each interval of time overlaps."""
         last = self.epoch_at(rows, end)
-        return np.minimum(self.epoch_at(rows, start, "right"), last), last
+        return self.ends.xp.minimum(self.epoch_at(rows, start, "right"), last), last
 
     def steps(self, branches: Table) -> StepFunction:
         """The epoch along the branches, as a step function."""
         first, last = self.epochs(branches.rows, branches["start"], branches["end"])
-        offsets = offsets_of(last - first)
-        if offsets[-1] > MAX_SEGMENTS:
+        changes = Table.of(branches.masked(last - first, 0), {}, branches.size * (self.ends.size - 1))
+        if not in_jax(first) and changes.size > MAX_SEGMENTS:
             raise LimitError(
-                f"the steps of the modifiers cut the branches of a tree into {offsets[-1]:,} segments, "
+                f"the steps of the modifiers cut the branches of a tree into {changes.size:,} segments, "
                 f"and the limit is {MAX_SEGMENTS:,}; use fewer steps or a smaller tree"
             )
-        branch = Table(offsets, {}).rows
-        before = np.arange(len(branch)) + (first - offsets[:-1])[branch]
-        return StepFunction(first, branch, self.ends["time"][before], before + 1)
+        before = changes.places + changes.spread(first)
+        return StepFunction(first, changes.masked(changes.rows), self.ends["time"][before], before + 1)
 
 
 def cut(
@@ -152,26 +163,30 @@ def cut(
     cutting = [source for source in sources if len(source.branch)]
     if not cutting:
         return branches, slice(None), [source.first for source in sources]
-    branch, time = (np.concatenate([getattr(each, name) for each in cutting]) for name in ("branch", "time"))
-    ranks = np.arange(len(branch))
+    xp = branches.xp
+    branch, time = (xp.concatenate([getattr(each, name) for each in cutting]) for name in ("branch", "time"))
+    ranks = xp.arange(len(branch), dtype=branch.dtype)
     if len(cutting) > 1:
-        ranks[np.argsort(row_sort_keys(branch, time), kind="stable")] = ranks.copy()
+        ranks = assigned(ranks.copy(), order_of(row_sort_keys(branch, time)), ranks)
     # Each change opens a segment. Before it come those of earlier changes, and each branch's first segment.
     opened = ranks + branch + 1
-    offsets = offsets_of(1 + np.bincount(branch, minlength=len(branches["node"])))
-    owner, firsts = Table(offsets, {}).rows, offsets[:-1]
+    by_branch = Table.of(1 + sums_by(branch, branches.size), {}, branches.size + len(branch))
+    owner, firsts = by_branch.rows, by_branch.offsets[:-1]
 
     segments = {name: branches[name][owner] for name in ("node", "source", "start", "end", "closes")}
-    segments["source"][opened], segments["start"][opened] = segments["node"][opened], time
-    segments["closes"][opened - 1], segments["end"][opened - 1] = False, time
+    for name, place, changed in [
+        ("source", opened, segments["node"][opened]),
+        ("start", opened, time),
+        ("end", opened - 1, time),
+        ("closes", opened - 1, False),
+    ]:
+        segments[name] = assigned(segments[name], place, changed)
     values, done = [], 0
     for source in sources:
         own, done = opened[done : done + len(source.branch)], done + len(source.branch)
-        value = np.empty(len(owner), source.first.dtype)
-        value[firsts], value[own] = source.first, source.value
-        if len(own) < len(opened):
-            latest = np.zeros(len(owner), np.int64)
-            latest[firsts], latest[own] = firsts, own
-            value = value[np.maximum.accumulate(latest)]
+        value = assigned(source.first[owner], own, source.value)
+        if 0 < len(own) < len(opened):
+            # A segment that another function's change opened keeps this one's latest value.
+            value = value[running_max(assigned(firsts[owner], own, own))]
         values.append(value)
-    return Table(offsets[branches.offsets], segments), owner, values
+    return Table(by_branch.offsets[branches.offsets], segments), owner, values
