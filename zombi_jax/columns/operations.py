@@ -53,6 +53,16 @@ def assigned_where(
     return assigned(table, index.take(chosen), np.take(values, chosen, axis=0) if np.ndim(values) else values)
 
 
+def added(
+    table: np.ndarray, index: Int[np.ndarray, " entry"], values: Real[np.ndarray, " entry"]
+) -> np.ndarray:
+    """Add each value to the table at its index, which may repeat. A NumPy table is changed in place."""
+    if in_jax(table, index, values):
+        return namespace(table, index, values).asarray(table).at[index].add(values)
+    np.add.at(table, index, values)
+    return table
+
+
 def sums_by(
     groups: Int[np.ndarray, " entry"], size: int, values: Real[np.ndarray, " entry"] | None = None
 ) -> Real[np.ndarray, " size"]:

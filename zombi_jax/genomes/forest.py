@@ -6,6 +6,8 @@ lineage form a few ranges, so all of them are listed without walking any tree.
 
 A *copy* is a branch of a gene tree. A residence has one copy, and one more for each duplication or transfer
 that the gene lineage undergoes during it. An *entry* is an index into the flat arrays of a node table.
+
+All but `events_of` also take the padded JAX arrays of one replicate, as `columns.operations` describes.
 """
 
 from dataclasses import dataclass
@@ -15,12 +17,13 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from zombi_jax.columns.operations import row_sort_keys
+from zombi_jax.columns.operations import assigned_where, order_of, row_sort_keys, sums_by
 from zombi_jax.columns.part import Part
 from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.engine.host import host_memory
 from zombi_jax.errors import LimitError
 from zombi_jax.genomes import log
+from zombi_jax.inputs.traced import assigned, in_jax
 from zombi_jax.trees.nodes import EXTANT, EXTINCT, FATES, SPECIATION, Nodes, siblings_of
 from zombi_jax.trees.traversal import preorder_ranks
 
@@ -28,6 +31,7 @@ KINDS = (*FATES, "loss", "duplication", "transfer", "root_copy")  # what ends a 
 LOSS, DUPLICATION, TRANSFER, ROOT_COPY = range(EXTANT + 1, len(KINDS))
 _KIND_OF = np.full(log.REPLACED + 1, LOSS, np.int8)
 _KIND_OF[[log.DUPLICATION, log.TRANSFER, log.ROOT_COPY]] = DUPLICATION, TRANSFER, ROOT_COPY
+_PAST_ALL = 2**62  # sorts after the key of every residence
 _COPY_BYTES = 200  # the memory that one copy takes at the peak of `forest_of`
 
 
@@ -66,7 +70,7 @@ class SpeciesIndex(NamedTuple):
 def species_index_of(nodes: Nodes, trees: Int[np.ndarray, " replicate"]) -> SpeciesIndex:
     """Index some species trees, for replicates that ran on the rows `trees` of them."""
     ranks, lasts = preorder_ranks(nodes)
-    return SpeciesIndex(nodes, trees, ranks, lasts, np.argsort(ranks))
+    return SpeciesIndex(nodes, trees, ranks, lasts, assigned(ranks.copy(), ranks, nodes.entries))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,7 +106,7 @@ class GeneForest(Nodes):
     @cached_property
     def start(self) -> Float[np.ndarray, " copy"]:
         """The time at which each copy begins."""
-        return np.where(self.parent < 0, self.origin[self.tree], self.end[self.parent])
+        return self.table.xp.where(self.parent < 0, self.origin[self.tree], self.end[self.parent])
 
     @cached_property
     def is_final(self) -> Bool[np.ndarray, " copy"]:
@@ -112,7 +116,7 @@ class GeneForest(Nodes):
     @cached_property
     def is_initial(self) -> Bool[np.ndarray, " copy"]:
         """Whether each copy is in the genome at time 0."""
-        founded = np.where(self.parent < 0, self.start == 0, self.kind[self.parent] == ROOT_COPY)
+        founded = self.table.xp.where(self.parent < 0, self.start == 0, self.kind[self.parent] == ROOT_COPY)
         return founded & (self.kind != ROOT_COPY)
 
     @cached_property
@@ -129,29 +133,68 @@ def numbered(genes: Table) -> Table:
 
 def copies_added(genes: Table, species_index: SpeciesIndex) -> Int[np.ndarray, " record"]:
     """How many nodes each record adds to its gene tree. A loss takes some away."""
-    target = species_index.entries(genes, "target")
+    target, kinds = species_index.entries(genes, "target"), genes.xp.asarray(_KIND_OF)[genes["kind"]]
     below = species_index.lasts[target] - species_index.ranks[target]
-    return np.where(log.is_loss(genes["kind"]), -below, below + 1 + (_KIND_OF[genes["kind"]] != LOSS))
+    return genes.xp.where(log.is_loss(genes["kind"]), -below, below + 1 + (kinds != LOSS))
 
 
 def copy_counts(genes: Table, species_index: SpeciesIndex) -> Int[np.ndarray, "2 replicate"]:
     """Two rows: the number of nodes in each replicate's gene trees, and the number of extant tips."""
-    target, before = species_index.entries(genes, "target"), species_index.tips_before
+    target, before, xp = species_index.entries(genes, "target"), species_index.tips_before, genes.xp
     tips = (before[species_index.lasts + 1] - before[species_index.ranks])[target]
-    added = copies_added(genes, species_index), np.where(log.is_loss(genes["kind"]), -tips, tips)
-    return np.array([np.diff(offsets_of(each)[genes.offsets]) for each in added])
+    added = copies_added(genes, species_index), xp.where(log.is_loss(genes["kind"]), -tips, tips)
+    return xp.stack([sums_by(genes.rows, len(genes.counts), each) for each in added]).astype(np.int64)
 
 
-def _residences(starts: list[np.ndarray], stops: list[np.ndarray]) -> np.ndarray:
-    """All the whole numbers in some ranges that do not overlap, in ascending order."""
-    low, high = np.sort(np.concatenate(starts)), np.sort(np.concatenate(stops))
-    offsets = offsets_of(high - low)
-    if offsets[-1] * _COPY_BYTES > host_memory():
-        raise LimitError(
-            f"these gene trees have over {offsets[-1]:,} nodes, too many for the memory; "
-            "take one family at a time, with gene_tree(family)"
-        )
-    return np.repeat(low - offsets[:-1], high - low) + np.arange(offsets[-1])
+class _Residences:
+    """The residences of the gene lineages in some records, in order of gene tree, gene lineage and preorder.
+
+    A residence has a *key* that sorts it so: a base for its gene lineage, plus the rank of its species branch
+    in preorder. The keys form ranges. Each record starts one range and stops one, since a new gene lineage
+    lives in all the branches from its own down, and a loss takes out all those below its own.
+
+    Attributes:
+        ranges: A table with a row for each range, and an entry for each residence.
+        begun_by: For each residence, the record that began its gene lineage.
+        species_node: The entry of its species branch.
+        above: The residence of the same gene lineage in the parent branch. It means nothing if there is none.
+        acted_in: For each record, the residence in which its gene is duplicated, transferred or lost.
+        opened: For each record but a loss, the first residence of the gene lineage that it begins.
+    """
+
+    def __init__(
+        self, genes: Table, species_index: SpeciesIndex, trees: np.ndarray, capacity: int | None
+    ) -> None:
+        xp, ranks, width = genes.xp, species_index.ranks, len(species_index.ranks) + 1
+        source, target = species_index.entries(genes, "lineage"), species_index.entries(genes, "target")
+        is_loss, by_tree = log.is_loss(genes["kind"]), order_of(genes.masked(trees))
+        bases = width * xp.arange(genes.size, dtype=np.int64)
+        new = assigned(bases.copy(), by_tree, bases)
+        # Of the records with the same `new`, the last one is that which begins the gene lineage.
+        rows = genes.rows.astype(np.int64) << 32
+        own = new[xp.searchsorted(rows | genes["new"], rows | genes["line"], side="right") - 1]
+
+        base, first, after = xp.where(is_loss, own, new), ranks[target], species_index.lasts[target] + 1
+        bounds = xp.where(is_loss, after, first), xp.where(is_loss, first + 1, after)
+        starts, stops = (xp.sort(genes.masked(base + each, _PAST_ALL)) for each in bounds)
+        self.ranges = ranges = Table.of(stops - starts, {}, capacity)
+        if not in_jax(starts) and ranges.size * _COPY_BYTES > host_memory():
+            raise LimitError(
+                f"these gene trees have over {ranges.size:,} nodes, too many for the memory; "
+                "take one family at a time, with gene_tree(family)"
+            )
+        shifts, place = ranges.offsets[:-1] - starts, starts // width
+
+        def with_key(keys: np.ndarray) -> np.ndarray:
+            found = keys + shifts[xp.searchsorted(starts, keys, side="right") - 1]
+            return found.clip(0, ranges.size - 1).astype(ranges.offsets.dtype)
+
+        bases = ranges.spread(place * width)
+        self.begun_by = ranges.spread(by_tree[place])
+        self.species_node = species_index.by_rank[xp.arange(ranges.size) - ranges.spread(shifts) - bases]
+        self.above = with_key(bases + ranks[species_index.nodes.parent][self.species_node])
+        self.acted_in = with_key(own + ranks[xp.where(is_loss, target, source)])
+        self.opened = with_key(new + first)
 
 
 def forest_of(
@@ -160,6 +203,7 @@ def forest_of(
     trees: Int[np.ndarray, " record"],
     count: int,
     first_copy: int = 0,
+    capacity: int | None = None,
 ) -> GeneForest:
     """Build gene trees from `numbered` records, which must include all records of their families.
 
@@ -169,78 +213,67 @@ def forest_of(
         trees: The gene tree that each record belongs to.
         count: The number of gene trees, including any that have no record.
         first_copy: The id of the first copy of each replicate.
+        capacity: In JAX, the number of copies to pad to. The trees must fit, which `copy_counts` tells.
     """
-    species, ranks, lasts, width = (
+    xp, species, residences = (
+        genes.xp,
         species_index.nodes,
-        species_index.ranks,
-        species_index.lasts,
-        len(species_index.ranks) + 1,
+        _Residences(genes, species_index, trees, capacity),
     )
-    source, target = species_index.entries(genes, "lineage"), species_index.entries(genes, "target")
-    is_loss, kinds = log.is_loss(genes["kind"]), _KIND_OF[genes["kind"]]
-    begins, losses, forks = np.flatnonzero(~is_loss), np.flatnonzero(is_loss), np.flatnonzero(kinds != LOSS)
-
-    # Gene lineages are put in the order of their trees. A residence is then one number: `width` times the
-    # place of its gene lineage, plus the rank of its species branch in preorder.
-    order = np.argsort(trees[begins], kind="stable")
-    new = np.empty(len(begins), np.int64)
-    new[order] = width * np.arange(len(begins))
-    own = new[np.searchsorted((genes.rows << 32 | genes["new"])[begins], genes.rows << 32 | genes["line"])]
-    opening, closing = new + ranks[target[begins]], own[losses] + ranks[target[losses]]
-    residences = _residences(
-        [opening, own[losses] + lasts[target[losses]] + 1], [new + lasts[target[begins]] + 1, closing + 1]
-    )
-    place, rank = np.divmod(residences, width)
-    species_node = species_index.by_rank[rank]
+    is_loss, kinds = log.is_loss(genes["kind"]), xp.asarray(_KIND_OF)[genes["kind"]]
+    begins, ends = genes.masked(~is_loss, False), genes.masked(is_loss | (kinds != LOSS), False)
 
     # Each duplication or transfer cuts its residence into one more copy, in order of time.
-    forked = np.searchsorted(residences, own[forks] + ranks[source[forks]])
-    in_time = np.argsort(row_sort_keys(forked, genes["time"][forks]), kind="stable")
-    sizes = 1 + np.bincount(forked, minlength=len(residences))
-    firsts = offsets_of(sizes)
-    ended = np.full(len(kinds), -1)  # the copy that each record ends
-    ended[forks[in_time]] = forked[in_time] + np.arange(len(forks))
-    ended[losses] = firsts[np.searchsorted(residences, closing) + 1] - 1
+    columns = {"record": xp.arange(genes.size), "residence": residences.acted_in, "time": genes["time"]}
+    forks = Table(genes.offsets, columns).only(kinds != LOSS)
+    forked = forks.masked(forks["residence"])
+    in_time = order_of(row_sort_keys(forked, forks["time"]))
+    copies = Table.of(residences.ranges.masked(1 + sums_by(forked, residences.ranges.size), 0), {}, capacity)
+    firsts, lasts = copies.offsets[:-1], copies.offsets[1:] - 1
+    ended = assigned(  # the copy that each record ends, or -1 if it begins a family
+        xp.where(is_loss, lasts[residences.acted_in], -1),
+        forks.masked(forks["record"][in_time]),
+        forked[in_time] + xp.arange(forks.size),
+    )
 
     # A copy descends from the one before it. The first of a residence descends from the last one in the
     # species branch above, or else from the copy that its gene lineage came from.
-    parent = np.arange(firsts[-1]) - 1
-    above = np.searchsorted(residences, residences - rank + ranks[species.parent[species_node]], side="right")
-    parent[firsts[:-1]] = firsts[above] - 1
-    parent[firsts[np.searchsorted(residences, opening)]] = ended[begins]
-    sibling = siblings_of(parent)
+    entries = xp.arange(copies.size, dtype=firsts.dtype)
+    inherited = assigned_where(lasts[residences.above], residences.opened, ended, begins)
+    parent = copies.masked(assigned(entries - 1, firsts, inherited), -1)
 
-    species_node, begun_by, ends = species_node.repeat(sizes), begins[order][place].repeat(sizes), ended >= 0
-    end, kind, victim = species.end[species_node], species.fate[species_node], np.full(len(species_node), -1)
-    end[ended[ends]], kind[ended[ends]] = genes["time"][ends], kinds[ends]
-    replaced = np.flatnonzero(genes["kind"] == log.REPLACED)
-    victim[ended[replaced + 1]] = ended[replaced]
-    origin, row = np.zeros(count), genes.rows[begun_by]
-    origin[trees[~ends]] = genes["time"][~ends]
+    species_node, begun_by = copies.spread(residences.species_node), copies.spread(residences.begun_by)
+    kind = copies.masked(assigned_where(species.fate[species_node], ended, kinds, ends), -1)
+    is_replaced, row = genes.masked(genes["kind"] == log.REPLACED, False), genes.rows[begun_by]
     return GeneForest(
-        offsets_of(np.bincount(trees[begun_by], minlength=count)),
+        offsets_of(sums_by(copies.masked(trees[begun_by]), count)),
         parent,
-        end,
-        np.where(kind == LOSS, EXTINCT, np.where(kind > LOSS, SPECIATION, kind)).astype(np.int8),
-        sibling,
-        origin=origin,
+        copies.masked(assigned_where(species.end[species_node], ended, genes["time"], ends), 0),
+        xp.where(kind == LOSS, EXTINCT, xp.where(kind > LOSS, SPECIATION, kind)).astype(np.int8),
+        siblings_of(parent),
+        origin=assigned_where(np.zeros(count), trees, genes["time"], begins & ~ends),
         row=row,
-        family=genes["family"][begun_by],
-        lineage=species.id[species_node],
+        family=copies.masked(genes["family"][begun_by], -1),
+        lineage=copies.masked(species.id[species_node], -1),
         species_node=species_node,
         kind=kind,
-        copy=first_copy + np.arange(len(row)) - offsets_of(np.bincount(row))[row],
+        copy=first_copy + Table.of(sums_by(copies.masked(row), len(genes.counts)), {}, capacity).places,
         line=genes["new"][begun_by],
-        victim=victim,
+        victim=assigned_where(xp.full_like(entries, -1), xp.roll(ended, -1), ended, is_replaced),
     )
 
 
-def whole_forest(part: Part, species_index: SpeciesIndex) -> GeneForest:
-    """All the gene trees of the replicates in a part of genomes."""
-    genes, offsets = part.tables[log.GENES], offsets_of(part.columns["families"].clip(0))
-    return forest_of(
-        numbered(genes), species_index, genes.spread(offsets[:-1]) + genes["family"], int(offsets[-1])
-    )
+def whole_forest(
+    part: Part, species_index: SpeciesIndex, families: int | None = None, copies: int | None = None
+) -> GeneForest:
+    """All the gene trees of the replicates in a part of genomes.
+
+    In JAX, `families` and `copies` are the numbers of trees and of nodes to pad to.
+    """
+    genes = part.tables[log.GENES]
+    trees = Table.of(part.columns["families"].clip(0), {}, families)
+    own = genes.spread(trees.offsets[:-1]) + genes["family"]
+    return forest_of(numbered(genes), species_index, own, trees.size, capacity=copies)
 
 
 EVENT_KINDS = (

@@ -3,6 +3,9 @@
 A new gene lineage adds 1 to all the tips below its origin, and a loss takes 1 away from all below it. In
 preorder those tips are neighbours. So each record marks where its range of tips begins and ends, and one
 running sum gives all the counts.
+
+`profiles_of` and `presence_of` also take the padded JAX arrays of one replicate, as `columns.operations`
+describes.
 """
 
 from collections.abc import Callable
@@ -10,6 +13,7 @@ from collections.abc import Callable
 import numpy as np
 from jaxtyping import Int
 
+from zombi_jax.columns.operations import added, compressed, order_of, row_sort_keys
 from zombi_jax.columns.part import PARAMETER, Part
 from zombi_jax.columns.ragged import Table, gather_index, offsets_of
 from zombi_jax.engine.host import host_memory
@@ -23,27 +27,44 @@ from zombi_jax.trees.nodes import EXTANT
 MAX_CELLS = 2**29  # the most families times extant tips in the profiles of one replicate
 
 
-def profiles_of(genes: Table, families: Int[np.ndarray, " replicate"], species_index: SpeciesIndex) -> Table:
-    """The table `log.PROFILES` of some replicates. `families` is the number of families in each."""
-    nodes, tips_before = species_index.nodes, species_index.tips_before
+def _gains(genes: Table) -> Int[np.ndarray, " record"]:
+    """The change that each record makes to the number of copies: 1, or -1 for a loss."""
+    return genes.masked(1 - 2 * is_loss(genes["kind"]).view(np.int8), 0).astype(np.int32)
+
+
+def profiles_of(
+    genes: Table,
+    families: Int[np.ndarray, " replicate"],
+    species_index: SpeciesIndex,
+    shape: tuple[int, int] | None = None,
+) -> Table:
+    """The table `log.PROFILES` of some replicates. `families` is the number of families in each.
+
+    In JAX, the counts are those of a matrix that is padded with 0 to `shape` families and tips.
+    """
+    xp, nodes, tips_before = genes.xp, species_index.nodes, species_index.tips_before
     tip_offsets = tips_before[nodes.offsets]
     low, high = (
         tips_before[each] - tip_offsets[nodes.tree] for each in (species_index.ranks, species_index.lasts + 1)
     )
-    widths = np.diff(tip_offsets)[species_index.trees]
+    widths = xp.diff(tip_offsets)[species_index.trees]
+    if shape is not None:
+        families, widths = np.array(shape)[:, None]
     offsets = offsets_of(families * widths)
 
     is_shared = len(nodes.offsets) == 2  # all replicates have the same tree, which saves several look-ups
     entries = genes["target"].astype(np.intp) if is_shared else species_index.entries(genes, "target")
-    cells = genes.spread(offsets[:-1])
-    cells += genes["family"] * (np.int32(widths.max(initial=0)) if is_shared else genes.spread(widths))
-    gains, marks = np.int32(1 - 2 * is_loss(genes["kind"]).view(np.int8)), np.zeros(offsets[-1] + 1, np.int32)
-    for mark, step in (np.add, low), (np.subtract, high - low):
+    cells, width = genes.spread(offsets[:-1]), np.int32(widths.max(initial=0))
+    cells += genes["family"] * (width if is_shared else genes.spread(widths))
+    gains, marks = _gains(genes), xp.zeros(offsets[-1] + 1, np.int32)
+    for step, changes in (low, gains), (high - low, -gains):
         cells += step.take(entries, mode="clip")
-        mark.at(marks, cells, gains)
-    counts, places = np.cumsum(marks[:-1], out=marks[:-1]), low[nodes.fate == EXTANT]
+        marks = added(marks, cells, changes)
+    counts, places = marks[:-1].cumsum(dtype=np.int32), compressed(low, nodes.fate == EXTANT)
     if is_shared:
-        counts = counts.reshape(-1, max(len(places), 1)).take(places, axis=1, mode="clip")
+        # Padding takes the last column, which is then after all the tips.
+        places = xp.append(places, xp.full(width, width))[:width]
+        counts = counts.reshape(-1, max(width, 1)).take(places, axis=1, mode="clip")
         return Table(offsets, {"count": counts.ravel()})
     rows = Table.of(widths.repeat(families), {})
     index = places[gather_index(tip_offsets, species_index.trees.repeat(families))] + rows.spread(
@@ -89,38 +110,38 @@ LAYOUT = {"names": None, "states": ["absent", "present"], "history": True, "even
 
 def presence_of(part: Part, species_index: SpeciesIndex, family: int) -> Part:
     """Turn a part of genomes into the part of a discrete trait: whether a family is present."""
-    complete, nodes = part.columns["status"] == 0, species_index.nodes
+    complete, nodes, ranks = part.columns["status"] == 0, species_index.nodes, species_index.ranks
     genes = part.tables[log.GENES].only(part.tables[log.GENES]["family"] == family)
-    trees = species_index.trees[complete]
-    sizes = np.zeros(len(part), np.int64)
-    sizes[complete] = np.diff(nodes.offsets)[trees]
-    values, entries = Table.of(sizes, {}), gather_index(nodes.offsets, trees)
+    xp, values = genes.xp, Table.of(nodes.table.counts[species_index.trees] * complete, {}, len(ranks))
 
     # A record changes the copies in a range of nodes in preorder, so one running sum counts them all.
     shifts, target = values.offsets[:-1] - species_index.roots, species_index.entries(genes, "target")
-    changes, marks = np.where(log.is_loss(genes["kind"]), -1, 1), np.zeros(len(entries) + 1, np.int64)
-    np.add.at(marks, genes.spread(shifts) + species_index.ranks[target], changes)
-    np.subtract.at(marks, genes.spread(shifts) + species_index.lasts[target] + 1, changes)
-    copies = np.cumsum(marks)[values.spread(shifts) + species_index.ranks[entries]]
+    changes, shift = _gains(genes), genes.spread(shifts)
+    marks = added(xp.zeros(values.size + 1, np.int32), shift + ranks[target], changes)
+    marks = added(marks, shift + species_index.lasts[target] + 1, -changes)
+    by_node = values.spread(shifts)
+    copies = marks.cumsum()[by_node + ranks[xp.arange(values.size) - by_node]]
 
     # Gains go first among ties, so that a replacement is no switch.
-    branch = genes.spread(shifts) + target
-    order = np.lexsort((-changes, genes["time"], branch))
-    branch, changes, founds = branch[order], changes[order], genes["kind"][order] == log.FOUNDER
+    branch, order = genes.masked(shift + target), order_of(-changes)
+    order = order[order_of(row_sort_keys(branch, genes["time"])[order])]
+    branch, changes, kinds = branch[order], changes[order], genes["kind"][order]
     sums = offsets_of(changes)
-    after = copies[branch] - (sums[np.searchsorted(branch, branch, side="right")] - sums[1:])
+    after = copies[branch] - (sums[xp.searchsorted(branch, branch, side="right")] - sums[1:])
     switches = {
         "lineage": genes["target"][order].astype(np.int32),
         "time": genes["time"][order],
         "state": (after > 0).astype(np.int16),
-        "at_split": np.zeros(len(order), bool),
+        "at_split": xp.zeros(len(order), bool),
     }
-    is_switch = ((after > 0) != (after > changes)) & ~founds & (genes["kind"][order] != log.ROOT_COPY)
+    is_switch = ((after > 0) != (after > changes)) & (kinds != log.FOUNDER) & (kinds != log.ROOT_COPY)
     history = Table(genes.offsets, switches).only(is_switch)
 
     kept = ("replicate", "status", "tree", "n_extant")
     columns = {name: x for name, x in part.columns.items() if name in kept or name.startswith(PARAMETER)}
-    columns["start"] = np.where(complete, genes.only(founds).counts, -1).astype(np.int16)
-    columns["switch"] = np.where(complete, history.counts, -1)
-    states = Table(values.offsets, {"value": (copies > 0).astype(np.int16)})
+    columns["start"] = xp.where(complete, genes.only(genes["kind"] == log.FOUNDER).counts, -1).astype(
+        np.int16
+    )
+    columns["switch"] = xp.where(complete, history.counts, -1)
+    states = Table(values.offsets, {"value": values.masked(copies > 0, -1).astype(np.int16)})
     return Part(columns, {VALUES: states, SWITCHES: history})

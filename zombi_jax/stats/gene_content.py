@@ -8,7 +8,8 @@ from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
 from zombi_jax.columns.fixed import CountArrays
-from zombi_jax.columns.ragged import Table
+from zombi_jax.columns.operations import assigned_where, maxima_by
+from zombi_jax.columns.ragged import offsets_of
 from zombi_jax.genomes.forest import SpeciesIndex
 from zombi_jax.trees.nodes import EXTANT
 
@@ -89,20 +90,21 @@ class Kinship(NamedTuple):
 
 
 def kinship_of(species_index: SpeciesIndex, width: int) -> Kinship:
-    """The kinship of the tree of each replicate, as rows that are padded to `width` tips."""
-    nodes, trees = species_index.nodes, len(species_index.nodes.offsets) - 1
-    tips = Table(nodes.offsets, {"rank": species_index.ranks, "end": nodes.end}).only(nodes.fate == EXTANT)
-    place, gap = np.zeros((trees, width), np.int32), np.full((trees, width), -1.0)
-    if tips.offsets[-1]:
-        order = np.argsort(tips["rank"])
-        ranks, own = tips["rank"][order], tips.places
-        # Of the lineages after one tip and up to the next, the oldest begins where the two split.
-        splits = np.minimum.reduceat(
-            nodes.start[species_index.by_rank[: ranks[-1] + 1]], np.r_[0, ranks[:-1] + 1]
-        )
-        place[tips.rows, own[order]] = own
-        gap[tips.rows, own] = np.where(own > 0, tips["end"][order] - splits, -1)
-    return Kinship(place[species_index.trees], gap[species_index.trees])
+    """The kinship of the tree of each replicate, as rows that are padded to `width` tips.
+
+    The tree may be padded and in JAX.
+    """
+    nodes, ranks, before = species_index.nodes, species_index.ranks, species_index.tips_before
+    xp, is_tip, size = nodes.table.xp, nodes.fate == EXTANT, (len(nodes.offsets) - 1) * width
+    places = before[ranks] - nodes.table.spread(before[nodes.offsets[:-1]])
+    cells = nodes.tree * width
+    # Of the lineages after one tip and up to the next, the oldest begins where the two split.
+    splits = -maxima_by(before[ranks], len(ranks) + 1, -nodes.start, -np.inf)[before[ranks]]
+    gap = assigned_where(xp.full(size, -1.0), cells + places, nodes.end - splits, is_tip & (places > 0))
+    by_id = offsets_of(is_tip)
+    by_id = by_id[:-1] - nodes.table.spread(by_id[nodes.offsets[:-1]])
+    place = assigned_where(xp.zeros(size, np.int32), cells + by_id, places, is_tip)
+    return Kinship(*(each.reshape(-1, width)[species_index.trees] for each in (place, gap)))
 
 
 def root_clades(kin: Kinship) -> Array:
