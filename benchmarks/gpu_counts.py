@@ -92,7 +92,9 @@ def _of_block(call: Call, which: int = -1) -> Step:
     with on_host():
         arguments = job.queue(lanes[-1] * refills), block.idle_lanes.eval_shape(layout, lanes[-1])
         text = h100.compiled_text(partial(block.run_block, layout), *arguments, donate_argnums=1)
-    counts = h100.count(text, math.inf if layout.blank.buffers is None else lanes[-1] * layout.capacity)
+    counts = h100.count(
+        text, math.inf if layout.blank.buffers is None else lanes[-1] * layout.program.capacity
+    )
     outcomes = run_fused(job, 2**18).outcomes
     logged = row_bytes(layout.blank.record) * outcomes.records.sum() / outcomes.steps.sum()
     return Step(

@@ -1,8 +1,9 @@
-"""The compiled half of lockstep: many lanes that take each step together, under `vmap`.
+"""The batched loop of jump processes, in which many lanes take each step together, under `vmap`.
 
-The number of lanes is their *width*. A *block* is what the device runs without consulting the host: a fixed
-number of times, it refills the lanes whose replicates are over from a queue, and then lets all lanes take a
-few steps.
+It is the loop for GPUs. The number of lanes is their *width*. A *block* is what the device runs without
+consulting the host: a fixed number of times, it refills the lanes whose replicates are over from a queue, and
+then lets all lanes take a few steps. `lockstep` runs blocks from the host, and `embedded` runs them inside a
+caller's program.
 """
 
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.stages import Compiled
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Int, PyTree
 
 from zombi_jax.engine.aliases import (
     AnyArray,
@@ -21,14 +22,15 @@ from zombi_jax.engine.aliases import (
     Buffers,
     Device,
     IntScalar,
-    Record,
     Records,
     Shapes,
 )
-from zombi_jax.engine.lane import Blanks, Lane, Outcome, Queue, advance, begin, blanks, settle, stacked
+from zombi_jax.engine.lane import Blanks, Lane, Outcome, Queue, begin, blanks, settle, stacked
 from zombi_jax.engine.process import GAVE_UP, IDLE, RETRY, RUNNING, Process
+from zombi_jax.engine.program import Program
 from zombi_jax.engine.random import is_spoilt
-from zombi_jax.engine.xla import compile_once, select, without_open_loops
+from zombi_jax.engine.recorders import Page, Write, map_writes
+from zombi_jax.engine.xla import compile_once, get, select, without_open_loops
 
 STEPS_PER_REFILL = 8
 WIDE = 2**16  # lanes; from here on, a step takes longer than a wait for the host
@@ -39,19 +41,19 @@ class LaneLayout:
     """What the lanes of a job look like, whatever their number.
 
     Attributes:
-        capacity: The size of each lane's buffers.
         is_gpu: Whether to spend time on compiling several steps as one, which only a GPU gains from.
         blank: Zeros in the shapes of one lane.
+        is_fixed: Whether steps are traced `without_open_loops`.
     """
 
-    process: Process
-    capacity: int
+    program: Program
     is_gpu: bool
     blank: Blanks
+    is_fixed: bool
 
     def unroll(self, width: int) -> int:
         """How many steps are compiled as one, which saves launches and copies of the lanes' state."""
-        if not (self.is_gpu and self.process.has_fixed_steps):
+        if not (self.is_gpu and self.is_fixed):
             return 1
         # All 8 take twice as long to compile as 2, and gain little where sum trees take most of a step.
         return STEPS_PER_REFILL if width >= WIDE and len(jax.tree.leaves(self.blank.buffers)) <= 1 else 2
@@ -65,6 +67,7 @@ class LaneSet(NamedTuple):
         rows: The row of the queue whose replicate each lane holds.
         next_row: The first row that no lane has taken yet.
         outcomes: For each row of the queue, the latest outcome of its replicate.
+        tables: The recorder's, with a first axis of jobs. None if the records go to the host.
     """
 
     lanes: Lane
@@ -72,6 +75,7 @@ class LaneSet(NamedTuple):
     rows: Int[AnyArray, " lane"]
     next_row: Int[AnyArray, ""]
     outcomes: Outcome
+    tables: PyTree = None
 
 
 class BlockRecords(NamedTuple):
@@ -94,7 +98,7 @@ class LogPlaces(NamedTuple):
 
     start: Int[AnyArray, " row"]
     records: Int[AnyArray, " row"]
-    attempt: Int[AnyArray, " row"]
+    attempt: Int[AnyArray, " row"] = None
 
 
 def refills_of(width: int) -> int:
@@ -105,7 +109,8 @@ def refills_of(width: int) -> int:
 @compile_once
 def layout_of(process: Process, capacity: int, is_gpu: bool, shapes: Shapes) -> LaneLayout:
     """The layout for queues of these shapes. It is always the same object, which selects a program."""
-    return LaneLayout(process, capacity, is_gpu, blanks(process, jax.tree.unflatten(*shapes), capacity))
+    blank = blanks(process, jax.tree.unflatten(*shapes), capacity)
+    return LaneLayout(Program(process, capacity, Page()), is_gpu, blank, process.has_fixed_steps)
 
 
 def is_busy(status: Int[AnyArray, "*lane"]) -> Bool[AnyArray, "*lane"]:
@@ -121,51 +126,96 @@ def _steps_of_lane(
     buffers: Buffers,
     row: IntScalar,
     fresh: BoolScalar,
-) -> tuple[Lane, Buffers, Outcome, BlockRecords]:
-    """Start the replicate in `row` if the lane is `fresh`, and take the steps up to the next refill."""
-    process, params = layout.process, queue.params_of(row)
-    lane = begin(process, params, lane, queue, row, fresh)
-    lane = lane._replace(status=jnp.where(row < queue.filled, lane.status, IDLE))
+    origin: IntScalar | int,
+) -> tuple[Lane, Buffers, Outcome, PyTree]:
+    """Start the replicate in `row` if the lane is `fresh`, and take the steps up to the next refill.
 
-    def turn(carry: tuple[Lane, Buffers], _: None) -> tuple[tuple[Lane, Buffers], tuple[IntScalar, Record]]:
+    The last result has the recorder's writes in each of those steps. One that is not logged has the index -1.
+    """
+    program, process, params = layout.program, layout.program.process, queue.params_of(row)
+    lane = begin(process, params, lane, queue, row, fresh)
+    lane = lane._replace(status=jnp.where(row < queue.streams.shape[1], lane.status, IDLE))
+
+    def turn(carry: tuple[Lane, Buffers], _: None) -> tuple[tuple[Lane, Buffers], PyTree]:
         before, buffers = carry
         runs = (before.status == RUNNING) & (before.steps < queue.max_events)
-        after, buffers, change = advance(process, params, before, buffers, layout.capacity)
-        place = jnp.where(runs & change.logged, before.records, -1)
-        results = (select(runs, after, before), buffers), (place, change.record)
+        after, buffers, logged, writes = program.advance(params, before, buffers, origin)
+        writes = map_writes(
+            lambda each: each._replace(index=jnp.where(runs & logged, each.index, -1)), writes
+        )
+        results = (select(runs, after, before), buffers), writes
         # Without the barrier, XLA would move a read of the buffers into a later step, and copy them for it.
         return lax.optimization_barrier(results) if unroll > 1 and buffers is not None else results
 
-    (lane, buffers), (places, records) = lax.scan(
-        turn, (lane, buffers), length=STEPS_PER_REFILL, unroll=unroll
-    )
-    if process.has_fixed_steps:
+    (lane, buffers), writes = lax.scan(turn, (lane, buffers), length=STEPS_PER_REFILL, unroll=unroll)
+    if layout.is_fixed:
         gave_up = is_spoilt(lane.stream) & (lane.status != IDLE)
         lane = lane._replace(status=jnp.where(gave_up, GAVE_UP, lane.status))
     lane, outcome = settle(process, params, lane, queue)
-    attempt = None if process.keeps_attempts else lane.attempts
-    return lane, buffers, outcome, BlockRecords(row, attempt, places, records)
+    return lane, buffers, outcome, writes
+
+
+def _written(
+    program: Program, rows: Int[Array, " lane"], stops: Int[Array, " lane"] | None, table: Array, write: Write
+) -> Array:
+    """A table after all lanes' steps since the last refill. A lane writes nothing from its `stops` on."""
+    index, shape = write.index.reshape(len(rows), -1), table.shape[2:]
+    values = jax.vmap(jax.vmap(lambda at, value: jnp.broadcast_to(value, (*at.shape, *shape))))(*write)
+    values, is_kept = values.reshape(*index.shape, *shape).astype(table.dtype), index >= 0
+    if stops is not None:
+        is_kept &= index < stops[:, None]
+    if not (program.recorder.adds or program.recorder.is_log):
+        # The order of a scatter is not defined, so a write is left out if a later one replaces it.
+        is_kept &= ~jnp.triu(index[:, :, None] == index[:, None, :], 1).any(axis=2)
+    entries = table.at[rows[:, None] // program.job_rows, jnp.where(is_kept, index, table.shape[1])]
+    return (entries.add if program.recorder.adds else entries.set)(values, mode="drop")
 
 
 def run_block(
-    layout: LaneLayout, queue: Queue, lane_set: LaneSet
+    layout: LaneLayout,
+    queue: Queue,
+    lane_set: LaneSet,
+    order: Int[Array, " row"] | None = None,
+    places: LogPlaces | None = None,
 ) -> tuple[LaneSet, BlockRecords | None, Int[Array, "2"]]:
-    """Run one block. The last result counts the lanes that are busy, and the rows that have been taken."""
+    """Run one block.
+
+    Args:
+        order: The rows that are to run, if they are not the first of the queue. `queue.filled` counts them.
+        places: Where the records of each row belong, if several rows share a log in the recorder's tables.
+
+    Returns:
+        The lanes, the records if they go to the host, and the numbers of busy lanes and of rows taken.
+    """
+    program, depth = layout.program, queue.streams.shape[1]
 
     def refill_and_run(lane_set: LaneSet, _: None) -> tuple[LaneSet, BlockRecords | None]:
         free = ~is_busy(lane_set.lanes.status)
-        rows = jnp.where(free, lane_set.next_row + jnp.cumsum(free, dtype=jnp.int32) - 1, lane_set.rows)
+        turns = lane_set.next_row + jnp.cumsum(free, dtype=jnp.int32) - 1
+        rows = jnp.where(
+            turns < queue.filled, turns if order is None else jax.vmap(partial(get, order))(turns), depth
+        )
+        rows = jnp.where(free, rows, lane_set.rows)
+        origins = jnp.zeros_like(rows) if places is None else places.start[rows]
         steps = jax.vmap(partial(_steps_of_lane, layout, layout.unroll(len(rows)), queue))
-        lanes, buffers, outcome, records = steps(lane_set.lanes, lane_set.buffers, rows, free)
+        lanes, buffers, outcome, writes = steps(lane_set.lanes, lane_set.buffers, rows, free, origins)
         outcomes = jax.tree.map(
             lambda column, values: column.at[rows].set(values, mode="drop", unique_indices=True),
             lane_set.outcomes,
             outcome,
         )
         next_row = jnp.minimum(lane_set.next_row + free.sum(dtype=jnp.int32), queue.filled)
-        return LaneSet(lanes, buffers, rows, next_row, outcomes), None if records.record is None else records
+        tables, records = lane_set.tables, None
+        if not program.is_paged:
+            stops = None if places is None else origins + places.records[rows]
+            tables = jax.tree.map(partial(_written, program, rows, stops), tables, writes)
+        elif writes is not None:
+            attempts = None if program.process.keeps_attempts else lanes.attempts
+            place = jax.tree.leaves(writes)[0]  # it is the same for all fields of the record
+            records = BlockRecords(rows, attempts, place, map_writes(lambda each: each.value, writes))
+        return LaneSet(lanes, buffers, rows, next_row, outcomes, tables), records
 
-    with without_open_loops(layout.process.has_fixed_steps):
+    with without_open_loops(layout.is_fixed):
         lane_set, records = lax.scan(refill_and_run, lane_set, length=refills_of(len(lane_set.rows)))
     return (
         lane_set,
@@ -193,9 +243,7 @@ def compile_block(layout: LaneLayout, width: int, device: Device, shapes: Shapes
 @jax.jit
 def narrowed(lane_set: LaneSet, kept: Int[Array, " lane"]) -> LaneSet:
     """Only the lanes that are `kept`. Their replicates go on from where they are."""
-    lanes, buffers, rows = jax.tree.map(lambda column: column[kept], lane_set[:3])
-    outcomes = jax.tree.map(lambda column: column[: len(kept) * refills_of(len(kept))], lane_set.outcomes)
-    return LaneSet(lanes, buffers, rows, lane_set.next_row, outcomes)
+    return LaneSet(*jax.tree.map(lambda column: column[kept], lane_set[:3]), *lane_set[3:])
 
 
 @partial(jax.jit, donate_argnums=0)

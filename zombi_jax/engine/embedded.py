@@ -15,16 +15,23 @@ from jax.custom_batching import custom_vmap
 from jax.typing import ArrayLike
 from jaxtyping import PyTree
 
+from zombi_jax.engine.aliases import BoolScalar, IntScalar
+from zombi_jax.engine.block import LaneLayout, LaneSet, LogPlaces, idle_lanes, is_busy, narrowed, run_block
 from zombi_jax.engine.job import Batch, Cancelled, Job, id_array
 from zombi_jax.engine.kernel import embedded_kernel
-from zombi_jax.engine.lane import Blanks, Outcome, Queue, blanks, stacked
+from zombi_jax.engine.lane import Blanks, Outcome, Queue, blanks, first_step, row_bytes, stacked
+from zombi_jax.engine.process import GAVE_UP, RUNNING
 from zombi_jax.engine.program import Program
-from zombi_jax.engine.random import open_streams
+from zombi_jax.engine.random import may_spoil, open_streams
 from zombi_jax.engine.recorders import Recorder
 from zombi_jax.engine.scalar import Progress, run_rows
-from zombi_jax.engine.xla import promotion
+from zombi_jax.engine.xla import promotion, select, without_open_loops
 
 _NO_LIMIT = 2**62  # steps
+_FEWEST_LANES, _FREE_WIDTH, _MOST_LANES = 2**11, 2**14, 2**19
+_ROWS_PER_LANE = 4
+_NARROWING = 4, 16, 128  # the later widths, as fractions of the first; each is compiled separately
+_LANE_MEMORY = 2**33  # bytes, for all lanes
 
 _Results = tuple[Outcome, PyTree]  # the outcomes by row, and the recorder's tables by job
 
@@ -52,12 +59,87 @@ def in_turn(program: Program, queue: Queue, one_kernel: bool = False) -> _Result
     return last.outcomes, jax.tree.map(lambda table: table[:, :-1], last.tables)
 
 
+def widths_for(rows: int, lane_bytes: int) -> list[int]:
+    """The widths through which a queue goes, descending.
+
+    Each lane takes several rows in turn, since lanes idle while the last replicates finish. But up to
+    `_FREE_WIDTH` lanes cost hardly more time than one, so a short queue gets that many at once.
+    """
+    widest = min(max(min(rows, _FREE_WIDTH), rows // _ROWS_PER_LANE), _MOST_LANES, _LANE_MEMORY // lane_bytes)
+    return [max(widest, 1)] + [widest // each for each in _NARROWING if widest // each >= _FEWEST_LANES]
+
+
+def _through_lanes(
+    layout: LaneLayout, widths: list[int], queue: Queue, results: _Results, places: LogPlaces | None
+) -> _Results:
+    """Run the rows whose outcome is not final yet. The stragglers move to narrower and narrower widths."""
+    is_due = results[0].status < 0
+    order = jnp.flatnonzero(is_due, size=len(is_due)).astype(jnp.int32)
+    queue = queue._replace(filled=is_due.sum(dtype=jnp.int32), status=None)
+    lane_set = idle_lanes(layout, widths[0])._replace(outcomes=results[0], tables=results[1])
+
+    def goes_on(fewest: int, lane_set: LaneSet) -> BoolScalar:
+        return (lane_set.next_row < queue.filled) | (is_busy(lane_set.lanes.status).sum() > fewest)
+
+    for fewest in *widths[1:], 0:
+        lane_set = lax.while_loop(
+            partial(goes_on, fewest),
+            lambda lanes: run_block(layout, queue, lanes, order, places)[0],
+            lane_set,
+        )
+        if fewest:
+            lane_set = narrowed(lane_set, jnp.argsort(~is_busy(lane_set.lanes.status))[:fewest])
+    return lane_set.outcomes, lane_set.tables
+
+
+def in_lockstep(program: Program, queue: Queue, is_gpu: bool = True) -> _Results:
+    """Run a queue in the batched loop."""
+    blank, rows = blanks(program.process, queue, program.capacity), queue.streams.shape[1]
+    layout = LaneLayout(program, is_gpu, blank, program.process.has_fixed_steps)
+    widths, job_rows = widths_for(rows, row_bytes((blank.lane, blank.buffers))), program.job_rows or rows
+    outcomes, tables = _empty(program, blank, queue, 0)
+    status = jnp.repeat(queue.status, rows // len(queue.status))
+    waiting = outcomes._replace(status=jnp.where(status == 0, RUNNING, status))
+
+    def run(tables: PyTree, places: LogPlaces | None = None) -> _Results:
+        first = partial(_through_lanes, layout, widths, queue)
+        with without_open_loops(layout.is_fixed):
+            if not may_spoil(
+                jax.make_jaxpr(partial(first_step, program.process, program.capacity))(queue).jaxpr
+            ):
+                return first((waiting, tables), places)
+        outcomes, tables = first((waiting, tables), places)
+        # A job in which a draw gave up starts again, in steps that may take as long as they need.
+        gave_up = (outcomes.status == GAVE_UP).reshape(-1, job_rows).any(axis=1)
+        outcomes = outcomes._replace(
+            status=jnp.where(gave_up.repeat(job_rows), waiting.status, outcomes.status)
+        )
+        tables = jax.vmap(partial(select, if_true=program.recorder.tables(blank.record)))(
+            gave_up, if_false=tables
+        )
+        return _through_lanes(replace(layout, is_fixed=False), widths[-1:], queue, (outcomes, tables), places)
+
+    if not (program.recorder.is_log and job_rows > 1):
+        return run(tables)
+
+    def run_again(_: IntScalar, last: _Results) -> _Results:
+        counts = last[0].records.reshape(-1, job_rows)
+        starts = jnp.cumsum(counts, axis=1, dtype=jnp.int32) - counts
+        return run(last[1], LogPlaces(starts.ravel(), counts.ravel()))
+
+    # The first run writes nothing. It counts each row's records, which tells where those of the next start.
+    return lax.fori_loop(0, 2, run_again, (waiting, tables))
+
+
 def _run_queue(program: Program, queue: Queue) -> _Results:
     """Run a queue in the loop that suits the device and the process."""
-    scalar = partial(in_turn, program)
-    return lax.platform_dependent(
-        queue, cpu=partial(scalar, one_kernel=program.process.fits_one_kernel), default=scalar
-    )
+    fits = program.process.fits_one_kernel
+    on_cpu, on_others = partial(in_turn, program, one_kernel=fits), partial(in_lockstep, program)
+    if queue.streams.shape[1] == 1:
+        on_others = partial(in_turn, program)
+    elif not fits:
+        on_cpu = partial(in_lockstep, program, is_gpu=False)
+    return lax.platform_dependent(queue, cpu=on_cpu, default=on_others)
 
 
 def _joining(program: Program) -> Callable[[Queue], _Results]:
@@ -97,6 +179,11 @@ def _run(program: Program, queue: Queue) -> _Results:
 
     params = lax.stop_gradient(jax.tree.map(harmless, queue.params))
     outcomes, tables = _joining(program)(queue._replace(params=params))
+    # The loops differ in what they leave in the outcome of a row that never started.
+    unstarted = jax.tree.map(jnp.zeros_like, outcomes)._replace(status=outcomes.status)
+    outcomes = jax.vmap(select)(
+        jnp.broadcast_to(queue.status == 0, len(outcomes.status)), outcomes, unstarted
+    )
     return outcomes._replace(status=outcomes.status.astype(jnp.int8)), jax.tree.map(lambda x: x[0], tables)
 
 

@@ -58,7 +58,7 @@ def guessed_cost(layout: LaneLayout, job: Job) -> StepCost:
         _operations(program, names) / (STEPS_PER_REFILL * refills_of(lanes)) for names in kinds
     )
     state = row_bytes((layout.blank.lane, layout.blank.record))
-    waits = 0 if layout.process.has_fixed_steps else _TURNS * loops
+    waits = 0 if layout.program.process.has_fixed_steps else _TURNS * loops
     return StepCost(6 + 3 * writes + 6 * loops, waits, 3 * state + 40 * (reads + writes) + 80 * slow)
 
 

@@ -59,7 +59,7 @@ def compile_kernel(process: Process, capacity: int, shapes: Shapes) -> tuple[Com
     ) -> tuple[Progress, FloatScalar | None]:
         outcomes = stacked(blank.outcome, rows, jnp.zeros)
         carried = Progress(lane, buffers, row, jnp.int32(0), jnp.int64(0), jnp.int32(0), page, outcomes)
-        fill = partial(run_rows, Program(process, capacity, Page(steps)), steps)
+        fill = partial(run_rows, Program(process, capacity, Page()), steps)
         return (
             as_one_kernel(fill, queue, carried) if process.fits_one_kernel else (fill(queue, carried), None)
         )

@@ -6,6 +6,7 @@ from time 0. The fused loop and lockstep are both made of these three functions.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -27,8 +28,10 @@ from zombi_jax.engine.aliases import (
 from zombi_jax.engine.process import FULL, IDLE, RETRY, RUNNING, Change, Process
 from zombi_jax.engine.random import Stream
 from zombi_jax.engine.step import step
-from zombi_jax.engine.xla import get, select
+from zombi_jax.engine.xla import get, row_in_place, select
 from zombi_jax.errors import Status
+
+_SHORT_ROW = 32  # entries; a lane gets its own copy of a row of parameters that has no more
 
 
 class Queue(NamedTuple):
@@ -55,7 +58,8 @@ class Queue(NamedTuple):
         """The entry of a leaf of `params`, or of `status`, that belongs to the replicate in one row."""
         if len(column) == 1:
             return column[0]
-        return get(column, jnp.uint32(row) // (self.streams.shape[1] // len(column)))
+        read = row_in_place if column.size > _SHORT_ROW * len(column) else get
+        return read(column, jnp.uint32(row) // (self.streams.shape[1] // len(column)))
 
     def params_of(self, row: IntScalar) -> Params:
         """The parameters of the replicate in one row."""
@@ -164,16 +168,18 @@ class Blanks(NamedTuple):
     outcome: Outcome
 
 
+def first_step(process: Process, capacity: int, queue: Queue) -> Blanks:
+    """What there is of the first replicate of a queue after one step. It is only traced, and never run."""
+    params = queue.params_of(jnp.int32(0))
+    lane = first_lane(process, params, Stream(*queue.streams[:, 0]))
+    lane, buffers, change = advance(process, params, lane, process.allocate(capacity), capacity)
+    return Blanks(lane, buffers, change.record, settle(process, params, lane, queue)[1])
+
+
 def blanks(process: Process, queue: Queue, capacity: int) -> Blanks:
     """Find the shapes that a process works with, by tracing one step."""
-
-    def one_step(queue: Queue) -> Blanks:
-        params = queue.params_of(jnp.int32(0))
-        lane = first_lane(process, params, Stream(*queue.streams[:, 0]))
-        lane, buffers, change = advance(process, params, lane, process.allocate(capacity), capacity)
-        return Blanks(lane, buffers, change.record, settle(process, params, lane, queue)[1])
-
-    zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), jax.eval_shape(one_step, queue))
+    shapes = jax.eval_shape(partial(first_step, process, capacity), queue)
+    zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
     return zeros._replace(lane=zeros.lane._replace(status=np.array(IDLE, np.int32)))
 
 

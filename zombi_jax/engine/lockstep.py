@@ -86,7 +86,8 @@ class _Rounds:
                 width, self._limit = widths.pop(), max(self._limit, self.lane_steps + extra)
                 # If the budget ended the round, more may be busy than the next width holds.
                 self.stop, held = int(held[width:].min(initial=self.stop)), held[:width]
-                lane_set = narrowed(lane_set, order[:width])
+                outcomes = stacked(self._layout.blank.outcome, width * refills_of(width))
+                lane_set = narrowed(lane_set._replace(outcomes=outcomes), order[:width])
                 order, self._started = np.arange(width), self.stop
             lane_set = lane_set._replace(
                 rows=np.argsort(order).astype(np.int32), next_row=np.int32(len(held))
@@ -104,7 +105,7 @@ class _Rounds:
         width, depth = len(lane_set.rows), len(lane_set.rows) * refills_of(len(lane_set.rows))
         rows = np.append(held, np.arange(self._started, min(self.stop, self._started + depth - len(held))))
         lane_set, blocks = self._blocks(lane_set, rows, len(held), fewest)
-        status, in_lanes, taken, outcomes = jax.device_get((lane_set.lanes.status, *lane_set[2:]))
+        status, in_lanes, taken, outcomes = jax.device_get((lane_set.lanes.status, *lane_set[2:5]))
         _assign(self.outcomes, rows[:taken], outcomes)
         self._started += int(taken) - len(held)
         self._done.append((rows[:taken], width, blocks))
@@ -215,7 +216,8 @@ class Lockstep:
         """Run the first replicates of a job on the least busy device, for about `budget` steps."""
         if job.first_capacity(CAPACITY) > CAPACITY:
             return run_fused(job, budget, cancelled)
-        layout, widths = self.layout_and_widths(job, pilot_for(job, cancelled), len(job), budget)
+        pilot = pilot_for(job, cancelled)
+        layout, widths = self.layout_and_widths(job, pilot, len(job), budget)
         if not widths:
             return run_fused(job, budget, cancelled)
         with self.devices.leased() as device:
@@ -224,8 +226,8 @@ class Lockstep:
             status = rounds.outcomes.status[: rounds.stop]
             unfinished, rest = np.flatnonzero(status < 0), None
             # A few replicates are not worth compiling blocks of another capacity for.
-            if layout.capacity < CAPACITY and np.count_nonzero(status == FULL) >= self.widths[0]:
-                capacity = min(layout.capacity * GROWTH, CAPACITY)
+            if pilot.capacity < CAPACITY and np.count_nonzero(status == FULL) >= self.widths[0]:
+                capacity = min(pilot.capacity * GROWTH, CAPACITY)
                 rest = self(replace(job[unfinished], capacity=capacity), budget, cancelled)
             elif unfinished.size:
                 rest = run_fused(job[unfinished], budget, cancelled)

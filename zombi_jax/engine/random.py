@@ -15,6 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.extend.core import Jaxpr, jaxprs_in_params
 from jax.typing import ArrayLike
 from jaxtyping import Float, PyTree, UInt64
 
@@ -172,6 +173,20 @@ def is_spoilt(stream: Stream) -> BoolScalar:
     return stream.a | stream.b | stream.c | stream.d == 0
 
 
+@jax.jit
+def _spoilt_unless(is_done: BoolScalar, stream: Stream) -> Stream:
+    return select(is_done, stream, jax.tree.map(jnp.zeros_like, stream))
+
+
+def may_spoil(program: Jaxpr) -> bool:
+    """Whether a program that was traced `without_open_loops` has a draw that may give up."""
+    return any(
+        each.params.get("name") == _spoilt_unless.__name__
+        or any(map(may_spoil, jaxprs_in_params(each.params)))
+        for each in program.eqns
+    )
+
+
 def _until(
     is_done: Callable[[_Pair], BoolScalar],
     propose: Callable[[tuple[_Pair, Stream]], tuple[_Pair, Stream]],
@@ -188,7 +203,7 @@ def _until(
         return lax.while_loop(lambda carry: ~is_done(carry[0]), propose, carry)
     # Not unrolled: the CPU's compiler would repeat each proposal in all the later ones.
     value, stream = lax.fori_loop(1, _PROPOSALS, lambda _, x: select(is_done(x[0]), x, propose(x)), carry)
-    return value, select(is_done(value), stream, jax.tree.map(jnp.zeros_like, stream))
+    return value, _spoilt_unless(is_done(value), stream)
 
 
 def gamma_pair(shape: FloatScalar, stream: Stream) -> tuple[_Pair, Stream]:

@@ -5,6 +5,7 @@ writing, so the same recorder serves the scalar loop and the batched one. The ro
 tables. When a caller's `vmap` joins many jobs into one queue, each job keeps its own set.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
@@ -26,6 +27,11 @@ class Write(NamedTuple):
 
     index: Int[Array, "*few"]
     value: Array
+
+
+def map_writes(function: Callable[[Write], PyTree], writes: PyTree) -> PyTree:
+    """Apply a function to each `Write` of a pytree."""
+    return jax.tree.map(function, writes, is_leaf=lambda node: isinstance(node, Write))
 
 
 @dataclass(frozen=True)
@@ -62,6 +68,14 @@ class Recorder:
 
 
 @dataclass(frozen=True)
+class Page(Recorder):
+    """Keeps the next records of a log that grows on the host. The loop returns before they can overflow."""
+
+    def writes(self, params: Params, place: IntScalar, change: Change) -> PyTree:
+        return jax.tree.map(lambda value: Write(place, value), change.record)
+
+
+@dataclass(frozen=True)
 class Log(Recorder):
     """Keeps the records of a job end to end, in the order of its rows. There is room for `size` of them."""
 
@@ -76,11 +90,3 @@ class Log(Recorder):
 
     def overflows(self, state: State, records: IntScalar) -> BoolScalar | bool:
         return records > self.size
-
-
-@dataclass(frozen=True)
-class Page(Log):
-    """The next records of a log that grows on the host. The loop returns before they can overflow."""
-
-    def overflows(self, state: State, records: IntScalar) -> BoolScalar | bool:
-        return False

@@ -17,7 +17,7 @@ from zombi_jax.engine.lane import Lane, Outcome, Queue, begin, settle
 from zombi_jax.engine.process import FULL, RETRY, RUNNING
 from zombi_jax.engine.program import Program
 from zombi_jax.engine.recorders import Write
-from zombi_jax.engine.xla import get, put
+from zombi_jax.engine.xla import put
 
 _Inner: TypeAlias = tuple[Lane, Buffers, PyTree, IntScalar]  # what one step leaves to the next
 
@@ -50,14 +50,15 @@ def _written(program: Program, job: IntScalar, logged: BoolScalar, table: Array,
     """A table after one step."""
     if program.is_paged:
         return put(table, write.index, write.value)  # if it is not logged, the next record overwrites it
-    spare, flat = table.shape[1] - 1, table.reshape(-1, *table.shape[2:])
-    values = jnp.broadcast_to(write.value, (*write.index.shape, *table.shape[2:]))
-    for index, value in (
-        zip(write.index, values, strict=True) if write.index.ndim else [(write.index, values)]
-    ):
-        index = job * (spare + 1) + jnp.where(logged & (index >= 0) & (index < spare), index, spare)
-        flat = put(flat, index, get(flat, index) + value if program.recorder.adds else value)
-    return flat.reshape(table.shape)
+    spare, shape = table.shape[1] - 1, table.shape[2:]
+    values = jnp.broadcast_to(write.value, (*write.index.shape, *shape)).astype(table.dtype)
+    for index, value in zip(write.index.reshape(-1), values.reshape(-1, 1, 1, *shape), strict=True):
+        index = jnp.where(logged & (index >= 0) & (index < spare), index, spare)
+        corner = [jnp.uint32(each) for each in (job, index, *(0 for _ in shape))]
+        if program.recorder.adds:
+            value = value + lax.dynamic_slice(table, corner, value.shape)
+        table = lax.dynamic_update_slice(table, value, corner)
+    return table
 
 
 def _attempt(program: Program, steps: int, queue: Queue, carried: Progress) -> Progress:

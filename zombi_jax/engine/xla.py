@@ -2,6 +2,7 @@
 
 import re
 import threading
+import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache, partial, wraps
@@ -22,12 +23,30 @@ Built = TypeVar("Built")
 _RUN = 8  # turns that `in_runs` takes between two tests
 # While this is True, what is traced has no loop of unknown length, for which a GPU would wait for the host.
 without_open_loops = jax.make_user_context(False)
+_rows_in_place: dict[
+    int, tuple[Array, ArrayLike]
+] = {}  # by the `id` of a traced row: its table and its index
 
 
 def get(buffer: Shaped[Array, "capacity ..."], index: ArrayLike) -> Shaped[Array, "..."]:
     """Read one entry. An index out of range reads some other entry, so the caller must mask it."""
+    table, *indices = *_rows_in_place.get(id(buffer), (buffer,)), index
+    shape = table.shape[len(indices) :]
     # An unsigned index spares the test for a negative one.
-    return lax.dynamic_index_in_dim(buffer, jnp.uint32(index), 0, keepdims=False)
+    corner = [jnp.uint32(each) for each in (*indices, *(0 for _ in shape))]
+    return lax.squeeze(lax.dynamic_slice(table, corner, (1,) * len(indices) + shape), range(len(indices)))
+
+
+def row_in_place(table: Shaped[Array, "row ..."], index: ArrayLike) -> Shaped[Array, "..."]:
+    """One row of a table, whose entries `get` reads straight from the table.
+
+    So a long row is copied only if something else uses it. That matters when each replicate has large tables
+    of its own, such as those of its tree, and takes only a few steps before its lane reads another row.
+    """
+    row = get(table, index)
+    _rows_in_place[id(row)] = table, index
+    weakref.finalize(row, _rows_in_place.pop, id(row))
+    return row
 
 
 def put(
