@@ -10,13 +10,13 @@ from functools import cache, partial
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
-import jax
 import numpy as np
 
-from benchmarks import h100
+from benchmarks import gpu_closed, h100
 from benchmarks.pure import DTL, bisse, sir
 from zombi_jax import Execution, genomes, gillespie, joint, sequences, species, traits
 from zombi_jax.engine import block, plan
+from zombi_jax.engine.closed_form import STEPS_PER_RUN
 from zombi_jax.engine.devices import Devices, on_host
 from zombi_jax.engine.estimate import LINK, USEFUL, StepCost, guessed_cost
 from zombi_jax.engine.fused import run_fused
@@ -26,7 +26,6 @@ from zombi_jax.engine.lockstep import Lockstep
 from zombi_jax.engine.pilot import pilot_for
 from zombi_jax.rates.modifiers import ByFamily, ByLineage, DrivenBy, FromParent, OnTime, OnTotalDiversity
 from zombi_jax.sequences import process as sites
-from zombi_jax.trees import closed_forms
 
 CARDS = 16, 80  # GB
 _SAMPLE = 256  # replicates
@@ -42,17 +41,19 @@ class Step(NamedTuple):
         counts: Those of the step, with the traffic of all its lanes.
         logged: The bytes of results that a step leaves for the host, on average.
         guess: What the mode "auto" takes the step to cost, if it would consider this program.
+        waits: For the host between steps, for each step.
     """
 
     lanes: tuple[int, ...]
     counts: h100.Counts
     logged: float
     guess: StepCost | None = None
+    waits: float = 0
 
     @property
     def cost(self) -> StepCost:
         kernels, loops, branches, _, traffic = vars(self.counts).values()
-        return StepCost(kernels, loops + branches, traffic / self.lanes[-1])
+        return StepCost(kernels, loops + branches + self.waits, traffic / self.lanes[-1])
 
     @property
     def rate(self) -> float:
@@ -111,14 +112,15 @@ def _arguments_of(module: Any, name: str, call: Call, replicates: int) -> tuple[
     return spy.call_args.args
 
 
-def _of_closed_form(call: Call) -> Step:
-    walk, capacity, _, shapes = _arguments_of(closed_forms, "_compile_vectorised", call, 2**17)
-    arguments = jax.tree.unflatten(*shapes)
-    with on_host():
-        text = h100.compiled_text(partial(closed_forms._vectorised, walk, capacity), *arguments)
-    lanes = len(arguments[-1][-1])
-    counts = h100.count(text, lanes * capacity, only_loops=True)
-    return Step((lanes,) * len(CARDS), counts, walk.blank_record().nbytes)
+def _of_closed_form(call: Call, which: int = -1) -> Step:
+    """Of the last job that a chunk of the call gives to the batched loop of closed forms, or of another."""
+    chunks = []
+    for card in CARDS:
+        with as_on_a_card(card):
+            chunks.append(gpu_closed.chunk_of(call, which))
+    job, counts = chunks[-1].sample, gpu_closed.counts_of_chunk(chunks[-1])
+    logged = job.form.blank_record().nbytes * job.records.sum() / (job.stop - job.first).sum()
+    return Step(tuple(each.widest.lanes for each in chunks), counts, logged, waits=1 / STEPS_PER_RUN)
 
 
 def _of_sequences(call: Call) -> Step:
@@ -166,7 +168,7 @@ def cases() -> dict[str, Callable[[], Step]]:
     }
     hky = partial(sequences.simulate_sequences, tree, model=sequences.hky85(2.0), length=1000)
     return {name: partial(_of_block, call) for name, call in widths.items()} | {
-        "Gamma factors on a given tree": partial(_of_block, partial(mk, switch=gamma), 0),
+        "Gamma factors on a given tree": partial(_of_closed_form, partial(mk, switch=gamma, record="nodes")),
         "Brownian motion": partial(_of_closed_form, partial(traits.simulate_continuous, tree)),
         "Mk nodes": partial(_of_closed_form, partial(mk, switch=0.5, record="nodes")),
         "HKY85": partial(_of_sequences, hky),
@@ -186,7 +188,7 @@ def table() -> Iterator[str]:
     yield "|---" + "|--:" * len(titles) + "|"
     for name, case in cases().items():
         step = case()
-        bound = "≤ " if step.cost.waits else ""
+        bound = "≤ " if step.counts.open_loops + step.counts.conditionals else ""
         cells = [f"{lanes:,}" for lanes in step.lanes]
         cells += [f"{round(each, 1):g}" for each in list(vars(step.counts).values())[:-1]]
         cells += [f"{step.cost.traffic:,.0f}"]

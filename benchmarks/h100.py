@@ -199,3 +199,11 @@ def _counted(body: list[_Instruction], buffer_size: float, in_loop: bool) -> Cou
 def count(text: str, buffer_size: float = math.inf, only_loops: bool = False) -> Counts:
     """The work in a compiled program, or only in its loops. A buffer has at least `buffer_size` entries."""
     return _counted([x for x in _parsed(text) if x.kind == "while" or not only_loops], buffer_size, False)
+
+
+def count_apart(text: str, scope: str, buffer_size: float) -> tuple[Counts, Counts]:
+    """The work in one turn of the last open loop in a `jax.named_scope`, and that in all the rest."""
+    program = _parsed(text)
+    *_, loop = (each for each in program if each.kind == "while" and f"{scope}/while" in each.line)
+    turn = sum((_counted(callee, buffer_size, True) for callee in loop.callees), Counts())
+    return turn, _counted([each for each in program if each is not loop], buffer_size, False)

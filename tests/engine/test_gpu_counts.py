@@ -36,9 +36,9 @@ BOUNDS = {
     "Gene counts": (2**14, 75, 6, 3500),
     "Gene histories, `ByFamily`": (2**14, 89, 6, 4000),
     "Ordered genomes, 10 genes": (2**16, 350, 29, 23_000),
-    "Gamma factors on a given tree": (2**19, 50, 0, 3300),
-    "Brownian motion": (2**15, 22, 1, 350),
-    "Mk nodes": (2**15, 9, 1, 100),
+    "Gamma factors on a given tree": (2**19, 36, 0, 1400),
+    "Brownian motion": (2**19, 8, 0, 195),
+    "Mk nodes": (2**19, 6, 0, 67),
     "HKY85": (2**14, 118, 3, 11_300),
 }
 
@@ -53,7 +53,7 @@ def test_a_step_stays_within_its_counts(name):
     assert step.lanes[-1] >= lanes
     assert 0 < step.counts.kernels <= kernels and 0 < step.cost.traffic <= traffic
     assert step.counts.open_loops <= open_loops
-    assert step.counts.conditionals <= (name == "Brownian motion")  # which draws for every other branch
+    assert step.counts.conditionals == 0
     assert step.counts.copies == 0
     if step.guess is not None:
         # The mode "auto" must not expect more of a GPU than the compiler's counts promise.

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from zombi_jax import Execution, genomes, gillespie, joint, sequences, species, traits
-from zombi_jax.engine import block, lockstep, pilot, plan, random
+from zombi_jax.engine import block, closed_job, lockstep, pilot, plan, random
 from zombi_jax.engine.devices import Devices, default_devices
 from zombi_jax.engine.fused import run_fused
 from zombi_jax.engine.job import shapes_of
@@ -21,7 +21,6 @@ from zombi_jax.engine.xla import in_runs, numerics
 from zombi_jax.rates.modifiers import ByLineage, DrivenBy
 from zombi_jax.results.digests import agree
 from zombi_jax.sequences import process as sites
-from zombi_jax.trees import closed_forms
 
 GB = 2**30
 LOOP = lockstep.Lockstep((32, 256), GB, default_devices())
@@ -153,7 +152,7 @@ def test_gene_orders_are_those_of_the_fused_loop(monkeypatch):
 @pytest.mark.parametrize(
     ("module", "name", "call"),
     [
-        (closed_forms, "_compile_vectorised", partial(traits.simulate_continuous, TREE, replicates=1000)),
+        (closed_job, "compile_batch", partial(traits.simulate_continuous, TREE, replicates=1000)),
         (sites, "_start_blocks", ALIGNMENTS),
         (sites, "_advance_blocks", ALIGNMENTS),
     ],
@@ -161,11 +160,9 @@ def test_gene_orders_are_those_of_the_fused_loop(monkeypatch):
 )
 def test_programs_without_a_queue_lower_for_cuda(module, name, call, monkeypatch):
     def intercept(*given):
-        if module is closed_forms:
-            walk, capacity, _, shapes = given
-            traced = jax.jit(partial(closed_forms._vectorised, walk, capacity)).trace(
-                *jax.tree.unflatten(*shapes)
-            )
+        if module is closed_job:
+            *static, _, shapes = given
+            traced = jax.jit(partial(closed_job.lane_program, *static)).trace(jax.tree.unflatten(*shapes))
         else:
             traced = original.trace(*given)
         raise InterruptedError(traced.lower(lowering_platforms=("cuda",)).as_text())

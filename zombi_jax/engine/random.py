@@ -148,7 +148,7 @@ def normal_pair(stream: Stream) -> tuple[_Pair, Stream]:
 
 
 def in_turn(
-    draw_pair: Callable[[Stream], tuple[PyTree, Stream]], odd: BoolScalar, spare: PyTree, stream: Stream
+    draw_pair: Callable[[Stream], tuple[PyTree, Stream]], odd: bool, spare: PyTree, stream: Stream
 ) -> tuple[PyTree, PyTree, Stream]:
     """Use draws that come in pairs one at a time: draw a pair at an even turn, and use its `spare` next.
 
@@ -160,6 +160,8 @@ def in_turn(
         pairs, stream = draw_pair(stream)
         return jax.tree.map(itemgetter(0), pairs), jax.tree.map(itemgetter(1), pairs), stream
 
+    if not isinstance(odd, jax.Array):
+        return (spare, spare, stream) if odd else both(stream)
     return lax.cond(odd, lambda stream: (spare, spare, stream), both, stream)
 
 

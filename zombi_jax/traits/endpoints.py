@@ -7,6 +7,7 @@ one row of probabilities, and `draw_by_stages` draws a state from each in turn.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple
@@ -17,12 +18,13 @@ from jax import Array, lax
 from jaxtyping import Bool, Float, Int, PyTree
 
 from zombi_jax.engine.aliases import AnyArray
+from zombi_jax.engine.closed_form import SegmentEnd
 from zombi_jax.engine.elementary import exp
 from zombi_jax.engine.random import Stream, uniform
-from zombi_jax.engine.xla import get
+from zombi_jax.engine.xla import get, select, without_open_loops
 from zombi_jax.rates.exponential import TERMS, leaps_of, series_of, steps_of
 from zombi_jax.rates.switching import STATE, daughter_state, first_state, pick_state
-from zombi_jax.trees.branch_process import ClosedForm, SegmentEnd
+from zombi_jax.trees.branch_process import ClosedForm
 
 DEPTHS = 4, 16, 64  # the numbers of leaps that a table may hold; each is compiled separately
 
@@ -47,6 +49,13 @@ def tables_of(jumps: Float[np.ndarray, "#replicate state state"], depth: int) ->
     return TransitionTables(series, leaps)
 
 
+def _while_any_left(most: int, leap: Callable[[PyTree], PyTree], carry: PyTree) -> PyTree:
+    """Call `leap` until the first entry of `carry`, the whole units that are left, is 0, or `most` times."""
+    if not without_open_loops.value:
+        return lax.while_loop(lambda carry: carry[0] > 0, leap, carry)
+    return lax.fori_loop(0, most, lambda _, carry: select(carry[0] > 0, leap(carry), carry), carry)
+
+
 def draw_from_row(
     tables: TransitionTables,
     state: Int[Array, ""],
@@ -65,11 +74,11 @@ def draw_from_row(
         rows = term + (units - whole) * rows
 
     def leap(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        rows, left, power = carry
+        left, rows, power = carry
         further = (jnp.diff(rows, prepend=0.0)[:, :, None] * get(tables.leaps, power)).sum(axis=1)
-        return jnp.where(left & 1, further, rows), left >> 1, power + 1
+        return left >> 1, jnp.where(left & 1, further, rows), power + 1
 
-    rows = lax.while_loop(lambda carry: carry[1] > 0, leap, (rows, whole, jnp.int32(0)))[0]
+    rows = _while_any_left(len(tables.leaps), leap, (whole, rows, jnp.int32(0)))[1]
     return pick_state(get(rows, state if all_rows else 0), share)
 
 
@@ -108,7 +117,7 @@ def draw_by_stages(
     *edges, total = accumulate(power * (1 / math.factorial(n)) for n, power in enumerate(powers))
     count = sum(((edge <= share * total).astype(jnp.int32) for edge in edges), jnp.int32(0))
     rest = _bisect(tables.series, state, count, stream)
-    return lax.while_loop(lambda carry: carry[0] > 0, leap, (whole, *rest))[1:]
+    return _while_any_left(len(tables.leaps), leap, (whole, *rest))[1:]
 
 
 _FEW_STATES = 32  # with more, a draw in stages is faster even than a matrix that replicates share
@@ -161,7 +170,7 @@ class MkEndpoints(ClosedForm):
         numbers: EndpointParams,
         data: EndpointSegment,
         value: Array,
-        odd: Bool[AnyArray, ""],
+        odd: bool,
         spare: None,
         stream: Stream,
     ) -> SegmentEnd:

@@ -15,9 +15,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Bool, Float, Int, PyTree
+from jaxtyping import Bool, Int, PyTree
 
 from zombi_jax.columns.ragged import Table
+from zombi_jax.engine import closed_form
 from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.engine.job import Job, padded_table
 from zombi_jax.engine.process import RUNNING, Change, Process
@@ -159,62 +160,9 @@ class BranchProcess(Process):
         return state.value
 
 
-class SegmentEnd(NamedTuple):
-    """What a closed form draws for one segment.
-
-    Attributes:
-        value: The value at the end of the segment.
-        spare: The random numbers that are left over for the next segment.
-        stream: The stream after the draws.
-        record: What the result keeps for the node, if the segment ends its branch. Usually the value.
-    """
-
-    value: Array
-    spare: PyTree
-    stream: Stream
-    record: Array
-
-
 @dataclass(frozen=True)
-class ClosedForm(BranchProcess):
-    """A model whose value at the end of a segment can be drawn directly, in one step for each segment.
-
-    A model supplies `blank`, `begin` and `draw_end`. Normal deviates come in pairs, so the even segments may
-    draw a pair and hand its second half to the next segment, as `spare`. A model that does not passes None.
-    """
-
-    shares_work = True  # whether replicates have enough work in common to gain from vectorising on the CPU
-
-    def begin(self, numbers: PyTree, stream: Stream) -> tuple[Array, PyTree, Stream]:
-        """The value at time 0, the first `spare`, and the stream after any draws."""
-        raise NotImplementedError
-
-    def draw_end(
-        self,
-        numbers: PyTree,
-        data: PyTree,
-        value: Array,
-        odd: Bool[AnyArray, ""],
-        spare: PyTree,
-        stream: Stream,
-    ) -> SegmentEnd:
-        """Draw the value at the end of a segment, given that at its start.
-
-        `odd` tells whether an odd number of segments came before this one.
-        """
-        raise NotImplementedError
-
-    def blank_record(self) -> np.ndarray:
-        """Zeros with the shape and the type of what a node records."""
-        return self.blank()
-
-    def scaled(self, data: PyTree, factor: Float[Array, ""]) -> PyTree:
-        """The data of a segment after its rate is multiplied by a factor. Only `scaled_forms` needs it."""
-        raise NotImplementedError
-
-    def vectorised(self, numbers: PyTree) -> "ClosedForm":
-        """The variant of this model that is fastest in the vectorised loop, given these numbers."""
-        return self
+class ClosedForm(closed_form.ClosedForm, BranchProcess):
+    """A closed form that can also run as a jump process without channels."""
 
     def root(self, numbers: PyTree, stream: Stream) -> tuple[Array, PyTree, Stream]:
         value, spare, stream = self.begin(numbers, stream)
@@ -224,7 +172,9 @@ class ClosedForm(BranchProcess):
         self, numbers: PyTree, segment: Segment, state: BranchState, event: Event, stream: Stream
     ) -> Move:
         odd, spare = state.memo
-        value, spare, stream, record = self.draw_end(numbers, segment.data, state.value, odd, spare, stream)
+        value, spare, stream, record, _ = self.draw_end(
+            numbers, segment.data, state.value, odd, spare, stream
+        )
         return Move(value, (~odd, spare), stream, jnp.bool_(True), record, segment.closes)
 
 

@@ -14,13 +14,13 @@ from jax import Array
 from jaxtyping import Bool, Float, Int, PyTree
 
 from zombi_jax.columns.ragged import Table
-from zombi_jax.engine.aliases import AnyArray
+from zombi_jax.engine.closed_form import SegmentEnd
 from zombi_jax.engine.job import Cancelled
 from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.random import Stream, factors_level, in_turn
 from zombi_jax.rates.factors import Spreads, lognormal_pair, own_factors
-from zombi_jax.trees.branch_process import Address, ClosedForm, SegmentEnd, branch_job
-from zombi_jax.trees.closed_forms import run_unvectorised
+from zombi_jax.trees.branch_process import Address, ClosedForm
+from zombi_jax.trees.closed_forms import run_closed_form
 from zombi_jax.trees.segments import follows_split
 
 
@@ -35,7 +35,9 @@ def _two_branches(
     for spread in spreads:
         own = change = None
         if spread._replace(inherited=None).vary:
-            own, stream = own_factors(spread, stream)
+            # A traced spread that failed its check is NaN, and no gamma draw would ever be accepted.
+            gammas = tuple(jnp.where(jnp.isnan(each), 0, each) for each in spread.gammas)
+            own, stream = own_factors(spread._replace(gammas=gammas), stream)
         if spread.inherited is not None:
             change, stream = lognormal_pair(spread.inherited, stream)
         draws.append((change, own))
@@ -55,6 +57,10 @@ class RandomFactors(ClosedForm):
     """
 
     rates: int
+    shares_work = False  # vector code may round these draws differently, so the size of a chunk would matter
+
+    def may_give_up(self, numbers: tuple[Spreads, ...]) -> bool:
+        return any(spreads.gammas for spreads in numbers)
 
     def blank(self) -> np.ndarray:
         return np.zeros(self.rates)
@@ -68,7 +74,7 @@ class RandomFactors(ClosedForm):
         numbers: tuple[Spreads, ...],
         data: Bool[Array, ""],
         value: Array,
-        odd: Bool[AnyArray, ""],
+        odd: bool,
         spare: PyTree,
         stream: Stream,
     ) -> SegmentEnd:
@@ -91,10 +97,8 @@ def draw_factors(
     Replicate `i` has the branches in row `rows[i]` of the table.
     """
     address = address._replace(level=factors_level(address.level))
-    # Not vectorised: vector code may round these draws differently, so the size of a chunk would matter.
-    form = RandomFactors(len(spreads))
-    job = branch_job(form, branches, rows, follows_split(branches), spreads, address)
-    return run_unvectorised(form, job, plan, cancelled)[0]["value"]
+    form, follows = RandomFactors(len(spreads)), follows_split(branches)
+    return run_closed_form(form, branches, rows, follows, spreads, address, plan, cancelled)[0]["value"]
 
 
 def draw_family_factors(
@@ -103,10 +107,19 @@ def draw_family_factors(
     address: Address,
     plan: Plan,
     cancelled: Cancelled,
+    capacity: int | None = None,
 ) -> Float[np.ndarray, " family"]:
-    """A factor for each gene family, one replicate after another. `counts` has each one's families."""
-    # Each family is treated as a lone root branch.
-    nowhere = np.zeros(counts.sum(), np.int32)
-    families = Table.of(counts, {"node": nowhere, "source": nowhere, "closes": nowhere == 0})
-    address = address._replace(level=factors_level(address.level))
-    return draw_factors(families, np.arange(len(counts)), (spreads,), address, plan, cancelled)[:, 0]
+    """A factor for each gene family, one replicate after another. `counts` has each one's families.
+
+    If `counts` is JAX's, the result is padded to `capacity`.
+    """
+    # Each family is treated as a branch of its own that follows no speciation.
+    families = Table.of(counts, {}, capacity)
+    places, no = families.places.astype(np.int32), families.xp.zeros(families.size, bool)
+    families = Table(families.offsets, {"node": places, "source": 0 * places, "closes": ~no})
+    address, rows = (
+        address._replace(level=factors_level(factors_level(address.level))),
+        np.arange(len(counts)),
+    )
+    table, _ = run_closed_form(RandomFactors(1), families, rows, no, (spreads,), address, plan, cancelled)
+    return table["value"][:, 0]

@@ -4,20 +4,23 @@ The factors then stay out of the rate map, so that all the replicates on one tre
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Bool, PyTree, Shaped
+from jaxtyping import PyTree, Shaped
 
 from zombi_jax.columns.ragged import Table
 from zombi_jax.engine.aliases import AnyArray
+from zombi_jax.engine.closed_form import SegmentEnd
 from zombi_jax.engine.job import Cancelled
 from zombi_jax.engine.plan import Plan
-from zombi_jax.engine.random import Stream, substream
+from zombi_jax.engine.random import Stream, is_spoilt, substream
+from zombi_jax.engine.xla import select, without_open_loops
 from zombi_jax.rates.factors import Spreads
-from zombi_jax.trees.branch_process import Address, ClosedForm, SegmentEnd, branch_job
-from zombi_jax.trees.closed_forms import run_closed_form, run_unvectorised
+from zombi_jax.trees.branch_process import Address, ClosedForm
+from zombi_jax.trees.closed_forms import run_closed_form
 from zombi_jax.trees.random_factors import RandomFactors
 from zombi_jax.trees.rate_map import RateMap
 from zombi_jax.trees.segments import branch_table, follows_split
@@ -33,6 +36,10 @@ class _WithRandomFactors(ClosedForm):
     """
 
     form: ClosedForm
+    shares_work = False  # as for `RandomFactors`
+
+    def may_give_up(self, numbers: PyTree) -> bool:
+        return RandomFactors(1).may_give_up(numbers[0])
 
     def blank(self) -> np.ndarray:
         return np.zeros(2 + self.form.blank().size)
@@ -55,7 +62,7 @@ class _WithRandomFactors(ClosedForm):
         numbers: PyTree,
         data: PyTree,
         value: Array,
-        odd: Bool[AnyArray, ""],
+        odd: bool,
         spare: PyTree,
         stream: Stream,
     ) -> SegmentEnd:
@@ -68,7 +75,10 @@ class _WithRandomFactors(ClosedForm):
         own = self.form.draw_end(numbers[1], data, self.own_part(value), odd, spare[1], stream)
         # Without the barrier, XLA would work out the whole step again for the record.
         value = lax.optimization_barrier(jnp.concatenate([drawn.value, factor, own.value.ravel()]))
-        return SegmentEnd(value, (drawn.spare, own.spare), own.stream, self.own_part(value))
+        stream = own.stream
+        if without_open_loops.value and self.may_give_up(numbers):
+            stream = select(is_spoilt(drawn.stream), drawn.stream, stream)  # so that the loop learns of it
+        return SegmentEnd(value, (drawn.spare, own.spare), stream, self.own_part(value))
 
 
 def run_on_rate_map(
@@ -85,14 +95,14 @@ def run_on_rate_map(
 
     `spreads` are the sizes of any random factors that were left out of the map, to be drawn on the way.
     """
-    segments = rates.segments
-    if spreads is None or not spreads.vary:
-        return run_closed_form(form, segments, rates.rows, data, numbers, address, plan, cancelled)
-    branch = segments.spread(rates.nodes.offsets[rates.trees]) + segments["node"]
-    opens, follows = np.roll(segments["closes"], 1), follows_split(branch_table(rates.nodes))[branch]
-    scaled = _WithRandomFactors(form)
-    job = branch_job(
-        scaled, segments, rates.rows, (opens, opens & follows, data), ((spreads,), numbers), address
+    segments, xp = rates.segments, rates.segments.xp
+    run = partial(
+        run_closed_form, address=address, plan=plan, cancelled=cancelled, nodes=len(rates.nodes.end)
     )
-    table, origins = run_unvectorised(scaled, job, plan, cancelled)
+    if spreads is None or not spreads.vary:
+        return run(form, segments, rates.rows, data, numbers)
+    branch = segments.spread(rates.nodes.offsets[rates.trees]) + segments["node"]
+    opens = xp.concatenate([np.ones(1, bool), segments["closes"]])[:-1]
+    follows, scaled = opens & follows_split(branch_table(rates.nodes))[branch], _WithRandomFactors(form)
+    table, origins = run(scaled, segments, rates.rows, (opens, follows, data), ((spreads,), numbers))
     return table, scaled.own_part(origins)

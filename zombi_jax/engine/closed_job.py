@@ -1,0 +1,288 @@
+"""Runs any number of walks of a closed form from the host, through compiled programs of a few fixed sizes."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import Int, PyTree, Shaped
+
+from zombi_jax.engine.aliases import Device, Shapes
+from zombi_jax.engine.closed_form import (
+    STEPS_PER_RUN,
+    Buffers,
+    ClosedForm,
+    Segments,
+    Walk,
+    batched_loop,
+    empty_buffers,
+    scalar_loop,
+)
+from zombi_jax.engine.devices import HOST, Devices, on_host
+from zombi_jax.engine.job import GROWTH, Cancelled, check_cancelled, shapes_of
+from zombi_jax.engine.kernel import as_one_kernel, compile_checked
+from zombi_jax.engine.lane import row_bytes, rows_within, stacked
+from zombi_jax.engine.random import Stream, open_streams
+from zombi_jax.engine.xla import compile_once, get, put
+
+Rows = slice | Int[np.ndarray, " walk"]
+# Is given some rows of a job, their records end to end, and their first values. It must copy what it keeps.
+Keep = Callable[[Rows, Shaped[np.ndarray, "record ..."], Shaped[np.ndarray, "walk ..."]], None]
+
+
+@dataclass(frozen=True)
+class ClosedJob:
+    """Some walks of one closed form, with all that a loop needs to run them.
+
+    Attributes:
+        segments: The table that all walks share. Each column is a `padded_table`.
+        first, stop: The range of that table that each walk takes.
+        numbers: A pytree of arrays, each with a row for each walk or one row for all.
+        ids: With `seed` and `level`, they address the random stream of each walk.
+        slots, records: How many of them each walk needs.
+    """
+
+    form: ClosedForm
+    segments: Segments
+    first: Int[np.ndarray, " walk"]
+    stop: Int[np.ndarray, " walk"]
+    numbers: PyTree
+    seed: int
+    level: int
+    ids: Int[np.ndarray, " walk"]
+    slots: Int[np.ndarray, " walk"]
+    records: Int[np.ndarray, " walk"]
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, rows: Rows) -> "ClosedJob":
+        numbers = jax.tree.map(lambda leaf: leaf if len(leaf) == 1 else leaf[rows], self.numbers)
+        columns = {name: getattr(self, name)[rows] for name in ("first", "stop", "ids", "slots", "records")}
+        return replace(self, numbers=numbers, **columns)
+
+    def on_device(self) -> "ClosedJob":
+        """The same job, with the tables that all its walks share sent to the current device."""
+        numbers = jax.tree.map(lambda leaf: jax.device_put(leaf) if len(leaf) == 1 else leaf, self.numbers)
+        return replace(self, segments=jax.device_put(self.segments), numbers=numbers)
+
+    @cached_property
+    def is_alike(self) -> bool:
+        """Whether all walks take the same segments."""
+        return bool((self.first == self.first[0]).all() and (self.stop == self.stop[0]).all())
+
+    @property
+    def own_bytes(self) -> int:
+        """The size of one walk's row of those `numbers` that are not shared."""
+        return row_bytes([leaf[0] for leaf in jax.tree.leaves(self.numbers) if len(leaf) > 1])
+
+    def walks(self, rows: Int[np.ndarray, " row"], shares_scalars: bool) -> Walk:
+        """The walks in some rows. A shared array has one row, but a scalar only if `shares_scalars`.
+
+        Giving every scalar a column means that making one differ by replicate compiles nothing.
+        """
+
+        def own(leaf: np.ndarray) -> np.ndarray:
+            is_shared = len(leaf) == 1 and (shares_scalars or leaf.ndim > 1)
+            return leaf if is_shared else leaf.take(rows, axis=0, mode="clip")
+
+        streams = open_streams(*(np.asarray(x, np.uint64) for x in (self.seed, self.level, self.ids[rows])))
+        shared = rows[:1] if shares_scalars and self.is_alike else rows
+        first, stop = self.first[shared].astype(np.int32), self.stop[shared].astype(np.int32)
+        return Walk(self.segments, first, stop, jax.tree.map(own, self.numbers), Stream(*np.asarray(streams)))
+
+
+_ROWS, _SLOTS, _RECORDS = 2**12, 2**14, 2**17  # in one call of the scalar loop, unless a walk needs more
+_MOST_BYTES = 2**21  # in each of those buffers, which get fewer rows if the rows are wide
+
+
+class _Page(NamedTuple):
+    """What one call of the scalar loop fills: the records of its walks end to end, and their first values."""
+
+    buffers: Buffers
+    origins: Shaped[Array, "walk ..."]
+
+
+def _fill(form: ClosedForm, given: tuple[Walk, Array, Array], page: _Page) -> _Page:
+    """Run some rows of a queue of walks. `given` is the queue, where its records begin, and the range."""
+    walks, offsets, (first, stop) = given
+
+    def one_walk(row: Array, page: _Page) -> _Page:
+        walk = jax.tree.map(lambda leaf: leaf[0] if len(leaf) == 1 else get(leaf, row), walks)
+        base = jnp.int32(get(offsets, row) - get(offsets, first))
+        buffers, origin = scalar_loop(form, walk, page.buffers, base)
+        return _Page(buffers, put(page.origins, row, origin))
+
+    return lax.fori_loop(first, stop, one_walk, page)
+
+
+@compile_once
+def _compile_scalar(
+    form: ClosedForm, slots: int, records: int, shapes: Shapes
+) -> tuple[jax.stages.Compiled, _Page]:
+    """The kernel that fills a page, and the shapes of a page."""
+    given = jax.tree.unflatten(*shapes)
+    page = jax.eval_shape(
+        lambda: _Page(
+            empty_buffers(form, slots, records), stacked(form.blank(), len(given[0].first), jnp.zeros)
+        )
+    )
+    kernel = jax.jit(partial(as_one_kernel, partial(_fill, form)), donate_argnums=1)
+    return compile_checked(kernel.lower(given, page)), page
+
+
+def _buffer_rows(usual: int, needed: int, bytes_per_row: int) -> int:
+    """The rows of a buffer: the usual number, or as many as fit in memory, grown to what is needed."""
+    capacity = rows_within(_MOST_BYTES, usual, bytes_per_row)
+    while capacity < needed:
+        capacity *= GROWTH if capacity * bytes_per_row <= _MOST_BYTES else 2
+    return capacity
+
+
+def run_scalar(job: ClosedJob, keep: Keep, cancelled: Cancelled) -> None:
+    """Run a job on the CPU, one walk after another."""
+    form, offsets = job.form, np.append(0, job.records.cumsum())
+    size = max(2, _buffer_rows(_ROWS, 0, max(job.own_bytes // 4, form.blank().nbytes * 8)))
+    slots = _buffer_rows(_SLOTS, job.slots.max(), form.blank().nbytes * 8)
+    records, done, page = _buffer_rows(_RECORDS, job.records.max(), form.blank_record().nbytes), 0, None
+    with on_host():
+        while done < len(job):
+            check_cancelled(cancelled)
+            if (row := done % size) == 0:
+                rows = np.minimum(done + np.arange(size), len(job) - 1)
+                queue = job.walks(rows, False), offsets[rows]
+            count = min(
+                size - row, int(np.searchsorted(offsets, offsets[done] + records, "right")) - 1 - done
+            )
+            given = (*queue, np.array([row, row + count], np.int32))
+            if page is None:
+                kernel, shapes = _compile_scalar(form, slots, records, shapes_of(given))
+                page = jax.tree.map(lambda leaf: np.empty(leaf.shape, leaf.dtype), shapes)
+            # The next call reuses the page's memory, which it can only do once no view of it is alive.
+            page, _ = kernel(given, page)
+            keep(
+                slice(done, done + count),
+                np.asarray(page.buffers.records)[: offsets[done + count] - offsets[done]],
+                np.asarray(page.origins)[row : row + count],
+            )
+            done += count
+
+
+_FULL = 0.85  # the share of its lane-steps that a batch must need, unless it has the smallest width
+
+
+class BatchShape(NamedTuple):
+    """The sizes that the batched loop is compiled for."""
+
+    lanes: int
+    slots: int
+    records: int
+
+
+def lane_program(
+    form: ClosedForm, shape: BatchShape, fixed_steps: bool, walks: Walk
+) -> tuple[Shaped[Array, "lane record ..."], Shaped[Array, "lane ..."]]:
+    """The batched loop on walks whose arrays have a row for each lane, or one row for all."""
+    axes = jax.tree.map(lambda leaf: None if len(leaf) == 1 else 0, walks)
+    walks = jax.tree.map(lambda leaf: leaf[0] if len(leaf) == 1 else leaf, walks)
+    return batched_loop(form, shape.slots, shape.records, axes, walks, fixed_steps)
+
+
+@compile_once
+def compile_batch(
+    form: ClosedForm, shape: BatchShape, fixed_steps: bool, device: Device, shapes: Shapes
+) -> jax.stages.Compiled:
+    """Compile the batched loop for the current device."""
+    return (
+        jax.jit(partial(lane_program, form, shape, fixed_steps)).lower(jax.tree.unflatten(*shapes)).compile()
+    )
+
+
+@dataclass(frozen=True)
+class Batched:
+    """The batched loop on some devices. It is called like `run_scalar`.
+
+    Attributes:
+        widths: The numbers of lanes that it may use, ascending. Each is compiled separately.
+        memory: The bytes that the lanes may take.
+        fixed_steps: As for `batched_loop`.
+    """
+
+    widths: Sequence[int]
+    memory: int
+    devices: Devices = HOST
+    fixed_steps: bool = True
+
+    def _capacity(self, needed: int, is_alike: bool) -> int:
+        """One of a few sizes of a buffer. A GPU sends all its rows to the host, so there it fits closely."""
+        if not self.devices.is_gpu:
+            return 2**8 << -(-max(0, int(needed - 1).bit_length() - 8) // 3) * 3
+        unit = 1 << max(0, int(needed - 1).bit_length() - (4 if is_alike else 0))
+        return max(STEPS_PER_RUN, -(-int(needed) // unit) * unit)
+
+    def shape_for(self, job: ClosedJob, rows: Rows, steps: Int[np.ndarray, " walk"]) -> BatchShape | None:
+        """The shape of a batch that starts with these rows of a job, whose `steps` are in descending order.
+
+        It has the most lanes that fit in memory and are busy enough. None if not even the fewest fit.
+        """
+        is_alike = bool(steps[0] == steps[-1])
+        slots, records = (self._capacity(x[rows].max(), is_alike) for x in (job.slots, job.records))
+        # The records are there twice while they are put in order of lane, and a step has values of its own.
+        size = (slots + 16) * job.form.blank().nbytes + 2 * records * job.form.blank_record().nbytes
+        widths = [lanes for lanes in self.widths if lanes * (size + job.own_bytes) <= self.memory]
+        busy = [lanes for lanes in widths[1:] if steps[:lanes].sum() >= _FULL * lanes * steps[0]]
+        return BatchShape(max([widths[0], *busy]), slots, records) if widths else None
+
+    def batches(self, job: ClosedJob) -> Iterator[tuple[Rows, BatchShape | None]]:
+        """Cut a job into batches of walks that are about equally long, the longest first.
+
+        A walk that is too large for the device comes alone, with no shape.
+        """
+        steps, done = job.stop - job.first, 0
+        order = None if (steps == steps[0]).all() else np.argsort(-steps, kind="stable")
+        steps = steps if order is None else steps[order]
+        while done < len(job):
+            ahead = slice(done, done + self.widths[-1])
+            shape = self.shape_for(job, ahead if order is None else order[ahead], steps[ahead])
+            rows = slice(done, min(len(job), done + (shape.lanes if shape else 1)))
+            yield rows if order is None else order[rows], shape
+            done = rows.stop
+
+    def __call__(self, job: ClosedJob, keep: Keep, cancelled: Cancelled) -> None:
+        form = job.form.vectorised(job.numbers) if job.is_alike else job.form
+        index, too_large = np.arange(len(job)), []
+        with self.devices.leased() as device:
+            on_device = job.on_device()
+            for rows, shape in self.batches(job):
+                check_cancelled(cancelled)
+                own, sizes = index[rows], job.records[rows]
+                if shape is None:
+                    too_large.append(own[0])
+                    continue
+                walks = on_device.walks(np.resize(own, shape.lanes), True)
+                program = compile_batch(form, shape, self.fixed_steps, device, shapes_of(walks))
+                records, origins = (np.asarray(x)[: len(own)] for x in program(walks))
+                if (sizes == sizes[0]).all():
+                    keep(rows, records[:, : sizes[0]].reshape(-1, *records.shape[2:]), origins)
+                else:
+                    keep(rows, records[np.arange(shape.records) < sizes[:, None]], origins)
+        if too_large:
+            rest = np.array(too_large)
+            run_scalar(job[rest], lambda rows, *results: keep(rest[rows], *results), cancelled)
+
+
+# With a power of two of lanes, the rows of a buffer would all fall on the same lines of the cache.
+_VECTORISED = Batched((1000,), 2**26, fixed_steps=False)
+
+
+def run_on_cores(job: ClosedJob, keep: Keep, cancelled: Cancelled) -> None:
+    """Run a job on the CPU, in the batched loop if many walks share work, and else in the scalar loop."""
+    steps = job.stop[:1] - job.first[:1]
+    gains = job.form.shares_work and len(job) >= _VECTORISED.widths[0] // 4 and job.is_alike
+    (_VECTORISED if gains and _VECTORISED.shape_for(job, slice(1), steps) else run_scalar)(
+        job, keep, cancelled
+    )
