@@ -7,9 +7,11 @@ which is a value of `Status`. If that is not 0, the other fields mean nothing.
 annotations fix each field's kind of number and its shape, and leave its library open.
 """
 
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from jaxtyping import Float, Int, Num
+import jax
+from jaxtyping import Bool, Float, Int, Num
 
 
 class TreeArrays(NamedTuple):
@@ -34,6 +36,30 @@ class TreeArrays(NamedTuple):
     status: Int[Any, ""]
 
 
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class HistoryArrays:
+    """Every switch of a discrete trait, by branch and then by time. Padding is -1, NaN or False.
+
+    Attributes:
+        start: The state at time 0.
+        lineage, time, state: For each switch, the node that its branch leads to, its time, and the new state.
+        at_speciation: Whether the switch happened at the speciation that starts its branch.
+        n_switches: How many switches are not padding.
+        states: The names of the states. They are not arrays, and `vmap` leaves them alone.
+        streams: The random streams that the trait depends on, which whatever it drives avoids.
+    """
+
+    start: Int[Any, ""]
+    lineage: Int[Any, " switch"]
+    time: Float[Any, " switch"]
+    state: Int[Any, " switch"]
+    at_speciation: Bool[Any, " switch"]
+    n_switches: Int[Any, ""]
+    states: tuple[str | int, ...] = field(metadata={"static": True})
+    streams: tuple[int, ...] = field(metadata={"static": True})
+
+
 class TraitArrays(NamedTuple):
     """The values of a trait at the nodes of a tree.
 
@@ -41,11 +67,13 @@ class TraitArrays(NamedTuple):
         tree: The tree on which the trait evolved.
         values: The value at each node: a float, or the index of a state. Padding is NaN or -1.
         status: 0 if the replicate is complete, and otherwise the `Status` that says why it is not.
+        history: The switches of a discrete trait, if they were asked for. With them it can drive a rate.
     """
 
     tree: TreeArrays
     values: Num[Any, "node ..."]
     status: Int[Any, ""]
+    history: HistoryArrays | None = None
 
 
 class CountArrays(NamedTuple):

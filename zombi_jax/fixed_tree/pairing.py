@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
+from zombi_jax.columns.fixed import TraitArrays
 from zombi_jax.columns.part import Part
 from zombi_jax.engine.job import id_array
 from zombi_jax.errors import LengthError
 from zombi_jax.fixed_tree.result import OnTrees
 from zombi_jax.inputs.checks import Ids, as_range, common_length, replicate_ids, rows_of
-from zombi_jax.rates.drivers import Clade, DrivenBy
+from zombi_jax.rates.drivers import Clade, DrivenBy, states_of
 from zombi_jax.rates.epochs import epoch_count, merge_epochs
 from zombi_jax.rates.factors import spreads_of
 from zombi_jax.rates.modifiers import OnTime, OnTotalDiversity
@@ -47,7 +48,7 @@ def _as_trees(trees: object) -> SpeciesTrees:
     return trees
 
 
-def _clade_states(clade: Clade) -> CladeStates:
+def clade_driver(clade: Clade) -> CladeStates:
     """The function that gives each branch its state under a driver that is a set of clades."""
     # Arrow is started here, on the caller's thread. It can crash once the thread that started it has ended,
     # as a worker's does.
@@ -91,6 +92,45 @@ def _ids_of(
     return longest.replicate_ids
 
 
+class Modifiers:
+    """The modifiers of some rates, as the numbers that their rate map is made from.
+
+    Args:
+        rates, regimes: As for `Pairing`.
+
+    Attributes:
+        sources: The distinct drivers, as the user gave them.
+        epochs: The number of epochs that the schedules make, with padding, or 0 if there are none.
+    """
+
+    def __init__(self, rates: Sequence[Rate], regimes: Sequence[Driver]) -> None:
+        sources = [*regimes, *(each.source for rate in rates for each in rate.of_kind(DrivenBy))]
+        if named := [source for source in sources if isinstance(source, str)]:
+            raise ValueError(
+                f"DrivenBy({named[0]!r}, ...) is for joint runs; on given trees, pass the trait itself"
+            )
+        self._rates, self.sources = rates, list({id(source): source for source in sources}.values())
+        self.epochs = epoch_count(rates, ()) if any(rate.of_kind(OnTime) for rate in rates) else 0
+
+    def _of_rate(self, rate: Rate, rows: slice) -> RateModifiers:
+        places = {id(source): place for place, source in enumerate(self.sources)}
+        driven = tuple(
+            (places[id(each.source)], each.factors(states_of(each.source, "DrivenBy"), rows))
+            for each in rate.of_kind(DrivenBy)
+        )
+        caps = tuple(rows_of(each.cap, rows) for each in rate.of_kind(OnTotalDiversity))
+        return RateModifiers(caps, spreads_of(rate, rows), driven)
+
+    def map_inputs(self, rows: slice, **others: Any) -> MapInputs:
+        """The inputs of the rate map of some rows, given the fields that do not follow from the rates."""
+        return MapInputs(
+            modifiers=tuple(self._of_rate(rate, rows) for rate in self._rates),
+            epochs=merge_epochs(self._rates, (), rows) if self.epochs else None,
+            same_caps=not any(rate.of_kind(OnTotalDiversity) for rate in self._rates[1:]),
+            **others,
+        )
+
+
 class Pairing(Inputs):
     """The trees, the drivers and the rates of a run, and which of them each replicate gets.
 
@@ -121,13 +161,10 @@ class Pairing(Inputs):
         parent_run: OnTrees[Any] | None = None,
     ) -> None:
         self.trees, self._rates, self._parent_run = _as_trees(trees), rates, parent_run
-        sources = [*regimes, *(each.source for rate in rates for each in rate.of_kind(DrivenBy))]
-        if named := [source for source in sources if isinstance(source, str)]:
-            raise ValueError(
-                f"DrivenBy({named[0]!r}, ...) is for joint runs; on given trees, pass the trait itself"
-            )
-        self._sources = list({id(source): source for source in sources}.values())
-        self._drivers = [each if isinstance(each, Clade) else each.as_ensemble() for each in self._sources]
+        self._modifiers = Modifiers(rates, regimes)
+        if any(isinstance(each, TraitArrays) for each in self._modifiers.sources):
+            raise TypeError("a trait from zombi_jax.pure can drive only the functions of zombi_jax.pure")
+        self._drivers = [x if isinstance(x, Clade) else x.as_ensemble() for x in self._modifiers.sources]
         self.histories = [driver for driver in self._drivers if not isinstance(driver, Clade)]
         if not all(map(len, self.histories)):
             raise ValueError("the driving trait has no replicates")
@@ -155,9 +192,7 @@ class Pairing(Inputs):
         differ += [spreads_of(rate, slice(0, 1)).vary for rate in rates]
         differ += [len(history) > 1 or len(self.trees) > 1 for history in self.histories]
         self._is_shared = not any(differ)
-        self._epochs = epoch_count(rates, ()) if any(rate.of_kind(OnTime) for rate in rates) else 0
         self._is_uncut = False
-        self._same_caps = not any(rate.of_kind(OnTotalDiversity) for rate in rates[1:])
 
     def _check_parent_run(self, parent_run: OnTrees[Any]) -> None:
         """Refuse to cycle through genomes and a trait unasked, since the trait may have driven them."""
@@ -241,7 +276,7 @@ class Pairing(Inputs):
         `own` is the steps that each row takes besides those for its branch segments.
         """
         nodes, maps = self._nodes[self.tree_rows(rows)], len(self.trees) if self._is_shared else None
-        segments = nodes * (1 + self._epochs // 8)
+        segments = nodes * (1 + self._modifiers.epochs // 8)
         for history in self.histories:
             for counts in history.event_counts.values():
                 segments += counts[self.rows_in(history, rows)].clip(0)
@@ -258,28 +293,17 @@ class Pairing(Inputs):
         is_known = driver.given_trees is self.trees and (part.columns["tree"] == wanted).all()
         return DriverHistory(part, None if is_known else driver.trees_of(part))
 
-    def _modifiers(self, rate: Rate, rows: slice) -> RateModifiers:
-        driven = tuple(
-            (self._sources.index(each.source), each.factors(each.source.states, rows))
-            for each in rate.of_kind(DrivenBy)
-        )
-        caps = tuple(rows_of(each.cap, rows) for each in rate.of_kind(OnTotalDiversity))
-        return RateModifiers(caps, spreads_of(rate, rows), driven)
-
     def map_inputs(self, rows: slice, seed: int, level: int, capacity: int | None) -> MapInputs:
         """What the rate map of some rows is made from. The other arguments are those of `Address`."""
-        return MapInputs(
-            *_distinct(self.trees, self.tree_rows(rows)),
-            Address(seed, level, self.ids[rows], capacity),
-            tuple(self._modifiers(rate, rows) for rate in self._rates),
-            merge_epochs(self._rates, (), rows) if self._epochs else None,
-            tuple(
-                _clade_states(each) if isinstance(each, Clade) else self._history(each, rows)
-                for each in self._drivers
+        parent_run, (trees, tree_rows) = self._parent_run, _distinct(self.trees, self.tree_rows(rows))
+        return self._modifiers.map_inputs(
+            rows,
+            trees=trees,
+            tree_rows=tree_rows,
+            address=Address(seed, level, self.ids[rows], capacity),
+            drivers=tuple(
+                clade_driver(x) if isinstance(x, Clade) else self._history(x, rows) for x in self._drivers
             ),
-            self._is_shared,
-            self._same_caps,
-            None
-            if self._parent_run is None
-            else _distinct(self._parent_run, self.rows_in(self._parent_run, rows)),
+            is_shared=self._is_shared,
+            parent_run=None if parent_run is None else _distinct(parent_run, self.rows_in(parent_run, rows)),
         )

@@ -1,6 +1,6 @@
 """The base class of the simulators on given trees, which pairs inputs, picks streams and makes chunks."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
@@ -115,14 +115,14 @@ class BranchSimulator(Simulator):
         """The function that simulates these rows, given the inputs of their rate map."""
         raise NotImplementedError
 
-    def _stream_level(self, pairing: Pairing) -> tuple[int, list[int]]:
+    def stream_level(self, layouts: Sequence[Mapping[str, Any]]) -> tuple[int, list[int]]:
         """The level of this run's random streams, and a list of all streams that its result depends on.
 
         A run must not draw the same random numbers as a trait that drives it, as two unnamed traits with the
         same states would under one seed. In that case it takes the next free level. Otherwise it keeps its
-        usual level, so that it stays matched with the same model without a driver.
+        usual level, so that it stays matched with the same model without a driver. `layouts` are those
+        of the traits that drive it.
         """
-        layouts = [driver.layout for driver in pairing.histories]
         taken = {stream for layout in layouts for stream in layout.get("streams", ())}
         # A stored run may not list its streams. It has then used no `driven_level` beyond its depth.
         first = max((1 + x["depth"] for x in layouts if "streams" not in x), default=0)
@@ -144,7 +144,7 @@ class BranchSimulator(Simulator):
         least_bytes, varying, (level, streams) = (
             self.prepare(pairing),
             self.varying(),
-            self._stream_level(pairing),
+            self.stream_level([driver.layout for driver in pairing.histories]),
         )
 
         def chunk_for(plan: Plan, seed: int, rows: slice) -> _BranchTask:

@@ -303,15 +303,23 @@ class Options(Keywords):
     notes: Mapping[str, object] = field(default_factory=dict)
 
 
-def public_call(model: type[Model]) -> Callable[[_Call], _Call]:
+ORDINARY_ONLY = ("trace",)  # the keywords that pure functions lack
+
+
+def public_call(model: type[Model], pure: bool = False) -> Callable[[_Call], _Call]:
     """A decorator for the public call of a model, which takes the model's parameters as `**keywords`.
 
     It lists every field of the model and of `Options` in the function's signature and in the "Args" of its
-    docstring, so that `help`, editors and the reference show them.
+    docstring, so that `help`, editors and the reference show them. A `pure` function has no options, and
+    its docstring points to the ordinary call.
     """
 
     def described(function: _Call) -> _Call:
-        signature, every = inspect.signature(function), model.parameters() | Options.parameters()
+        signature, every = (
+            inspect.signature(function),
+            model.parameters() | ({} if pure else Options.parameters()),
+        )
+        every = {name: x for name, x in every.items() if not (pure and name in ORDINARY_ONLY)}
         own = [each for each in signature.parameters.values() if each.kind is not each.VAR_KEYWORD]
         keywords = [
             inspect.Parameter(
@@ -321,6 +329,8 @@ def public_call(model: type[Model]) -> Callable[[_Call], _Call]:
             if name not in signature.parameters
         ]
         vars(function)["__signature__"] = signature.replace(parameters=own + keywords)
+        if pure:
+            return function
         lines = [
             textwrap.fill(f"{name}: {x.help}", 106, initial_indent=" " * 4, subsequent_indent=" " * 8)
             for name, x in every.items()

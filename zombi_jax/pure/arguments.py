@@ -6,6 +6,7 @@ The last functions here compute on `TreeArrays`, which may be traced.
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -16,15 +17,18 @@ from jaxtyping import Bool, Float, Int, PyTree, UInt64
 
 from zombi_jax.columns.fixed import TreeArrays
 from zombi_jax.engine.random import Stream, open_streams
+from zombi_jax.engine.staging import leaves_of
 from zombi_jax.engine.xla import promotion, require_x64
 from zombi_jax.errors import Status
 from zombi_jax.execution import MAX_CAPACITY, whole_number
 from zombi_jax.inputs.checks import MAX_REPLICATE_ID
 from zombi_jax.inputs.traced import deferred_checks, is_traced, namespace
-from zombi_jax.models import Options
+from zombi_jax.models import Model, Options
+from zombi_jax.models.fields import ORDINARY_ONLY
 from zombi_jax.rates.rate import Rate
 from zombi_jax.species.result import SpeciesTree, SpeciesTrees
 
+Checked = TypeVar("Checked", bound=Model)
 ROW = slice(0, 1)  # the rows of a model that has one replicate
 OPTIONS = Options.of(on_limit="flag")  # a pure function cannot raise at a limit
 KeyLike = Array | np.ndarray  # a JAX key, typed or raw, or the result of `key`
@@ -90,7 +94,7 @@ def _model_status(
             raise ValueError(
                 f"a pure function makes one replicate, but {name} has {len(values):,} values; use jax.vmap"
             )
-    held = [~jnp.isnan(x).any() for x in jax.tree.leaves((list(numbers.values()), tables)) if is_traced(x)]
+    held = [~jnp.isnan(x).any() for x in leaves_of((list(numbers.values()), tables)) if is_traced(x)]
     return jnp.where(jnp.all(jnp.array([True, *outcomes, *held])), 0, int(Status.BAD_MODEL)).astype(jnp.int8)
 
 
@@ -106,6 +110,13 @@ def checking() -> Iterator[ModelStatus]:
     require_x64()
     with promotion(), deferred_checks() as outcomes:
         yield partial(_model_status, outcomes)
+
+
+def checked_model(model: type[Checked], keywords: Mapping[str, object]) -> Checked:
+    """Check the keywords of a pure function against its model."""
+    if others := [name for name in keywords if name in ORDINARY_ONLY or name in Options.parameters()]:
+        raise TypeError(f"{others[0]} is for the ordinary call, and not for a pure function")
+    return model.of(**keywords)
 
 
 def one_row(params: PyTree) -> PyTree:

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
+from zombi_jax.columns.fixed import TraitArrays
 from zombi_jax.inputs.bounds import NON_NEGATIVE
 from zombi_jax.inputs.checks import as_pairs, checked, columns_of, common_length, show
 from zombi_jax.inputs.labels import as_dict, match_names, some_names
@@ -58,6 +59,12 @@ def state_index(states: Sequence[Hashable], state: object, user: str) -> int:
 
 def states_of(source: Any, user: str) -> Sequence[Any]:
     """Check that `source` can drive a later level, and return its states. `user` is named in the error."""
+    if isinstance(source, TraitArrays):
+        if source.history is None:
+            raise ValueError(
+                f"{user} needs every switch of a discrete trait; give its pure function `switches`"
+            )
+        return source.history.states
     if not isinstance(source, Clade) and not getattr(source, "has_history", False):
         if hasattr(source, "has_history"):
             raise ValueError(

@@ -20,7 +20,7 @@ from zombi_jax.inputs import bounds, checks
 from zombi_jax.inputs.checks import checked, first_failure, real_array, rows_of, show
 from zombi_jax.inputs.labels import as_dict, labelled, match_names, matrix_in_order
 from zombi_jax.inputs.starts import StartLike, checked_start, is_of_a_chunk, two_readings
-from zombi_jax.inputs.traced import assigned, namespace, nan_unless
+from zombi_jax.inputs.traced import assigned, is_traced, namespace, nan_unless
 from zombi_jax.rates.drivers import state_index
 from zombi_jax.rates.exponential import stationary_law
 from zombi_jax.rates.modifiers import ByLineage, DrivenBy, FromParent, OnTime, OnTotalDiversity
@@ -106,13 +106,20 @@ class Start:
 
 def checked_thresholds(states: list[str | int], threshold: ArrayLike) -> np.ndarray:
     """Check the thresholds of a threshold trait: one between each two states, or such a row per replicate."""
-    cuts, wanted = np.atleast_1d(real_array("threshold", threshold)), len(states) - 1
+    cuts, wanted = real_array("threshold", threshold), len(states) - 1
+    cuts = cuts if cuts.ndim else cuts[None]
     labels = table.axes[-1] if (table := labelled(threshold)) else None
     if labels and isinstance(labels[0], str) and max(match_names(labels, states)) >= 0:
         raise ValueError(
             "a threshold lies between two states, so give the thresholds as a list, lowest first"
         )
-    if wanted == 1 and cuts.shape == (2,) and cuts[0] < cuts[1] and not is_of_a_chunk(threshold):
+    if (
+        wanted == 1
+        and cuts.shape == (2,)
+        and not is_traced(cuts)
+        and cuts[0] < cuts[1]
+        and not is_of_a_chunk(threshold)
+    ):
         raise two_readings("threshold", cuts.tolist(), "two thresholds", "name three states")
     if wanted == 1 and cuts.ndim == 1 and len(cuts) > 1:
         cuts = cuts[:, None]
@@ -121,7 +128,9 @@ def checked_thresholds(states: list[str | int], threshold: ArrayLike) -> np.ndar
             f"{len(states)} states need {wanted} thresholds, or a row of them for each replicate, "
             f"not an array of shape {cuts.shape}"
         )
-    if failure := first_failure(np.isfinite(cuts).all(axis=-1) & (np.diff(cuts) > 0).all(axis=-1)):
+    if failure := first_failure(
+        (abs(cuts) < np.inf).all(axis=-1) & (cuts[..., 1:] > cuts[..., :-1]).all(axis=-1)
+    ):
         raise ValueError(f"the thresholds must be finite and increasing, but are not{failure[1]}")
     return cuts
 

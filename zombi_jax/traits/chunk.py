@@ -9,11 +9,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from jaxtyping import Bool, Float
 
+from zombi_jax.columns.operations import compressed, indices_of
 from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.engine.job import Batch, Cancelled, Job, padded_table
 from zombi_jax.engine.plan import Plan
 from zombi_jax.errors import OR_FLAG, LimitError, Status
 from zombi_jax.fixed_tree.simulator import ChunkFunction, ChunkOutput
+from zombi_jax.inputs.traced import in_jax, namespace
 from zombi_jax.rates.factors import Spreads
 from zombi_jax.rates.switching import STATE, SwitchParams
 from zombi_jax.results.trace import TRACE
@@ -25,6 +27,13 @@ from zombi_jax.trees.branch_process import branch_job
 from zombi_jax.trees.drivers import SWITCHES, VALUES
 from zombi_jax.trees.rate_map import MapInputs, RateMap, rate_map
 from zombi_jax.trees.scaled_forms import run_on_rate_map
+
+_TRACED_DEPTH = 16  # in `pure`, a branch may expect 2**16 switches among three or more states
+
+
+def _overflow_unless(holds: np.ndarray | np.bool_) -> np.ndarray:
+    """The column `status` of the one replicate that JAX traces, where an overflow cannot raise an error."""
+    return namespace(holds).where(holds, 0, int(Status.RATE_OVERFLOW))[None]
 
 
 @np.errstate(over="ignore", invalid="ignore")
@@ -57,7 +66,7 @@ def diffuse(
         else rates.diversity_by_rate.loadings(columns)
     )
     segments = DiffusionSegment(
-        np.sqrt(factors * lengths[:, None]),
+        rates.segments.xp.sqrt(factors * lengths[:, None]),
         None if numbers.pull is None else lengths,
         rates.states[0] if has_regimes else None,
         rates.is_split,
@@ -65,14 +74,16 @@ def diffuse(
     )
     form, address = Gaussian(len(columns), 1 if loadings is None else loadings.shape[1]), map_inputs.address
     table, start = run_on_rate_map(form, rates, spreads, segments, numbers, address, plan, cancelled)
-    values = table["value"]
-    if not np.isfinite(values).all():
-        row = table.rows[np.isfinite(values).all(axis=1).argmin()]
+    values, xp = table["value"], table.xp
+    is_finite = table.masked(xp.isfinite(values), True)
+    own = {"status": _overflow_unless(is_finite.all())} if in_jax(values) else {}
+    if not own and not is_finite.all():
+        row = table.rows[is_finite.all(axis=1).argmin()]
         raise LimitError(f"the trait of replicate {address.ids[row]} overflowed; lower its rate")
-    start = np.where(table.counts[:, None] > 0, start, np.nan)
+    start = xp.where(table.counts[:, None] > 0, start, np.nan)
     if not is_named:
         table, start = Table(table.offsets, {"value": values[:, 0]}), start[:, 0]
-    return ChunkOutput({"start": start}, {VALUES: table})
+    return ChunkOutput(own | {"start": start}, {VALUES: table})
 
 
 def threshold_states(
@@ -86,7 +97,7 @@ def threshold_states(
     columns, tables, _ = diffuse(map_inputs, plan, cancelled)
     table = tables[VALUES]
     liability = table["value"]
-    states = np.zeros(liability.shape, STATE)
+    states = table.xp.zeros(liability.shape, STATE)
     for cut in cuts.T:
         states += ((cut if len(cut) == 1 else table.spread(cut)) < liability.T).T
     return ChunkOutput(columns, {VALUES: Table(table.offsets, {"value": states, "liability": liability})})
@@ -105,11 +116,16 @@ def draw_endpoints(
     exits, exposure, states = jumps.sum(axis=2), rates.factors[:, 0] * rates.lengths, len(jumps[0])
     unit = exits.sum(axis=1) if states == 2 else exits.max(axis=1)
     speed = unit * numbers.scale
-    longest = speed.max() * exposure.max(initial=0)
-    if not longest < 2.0 ** DEPTHS[-1]:
+    longest, xp = speed.max() * rates.segments.masked(exposure, 0).max(initial=0), rates.segments.xp
+    if in_jax(longest):
+        depth = DEPTHS[-1] if states == 2 else _TRACED_DEPTH
+        columns = {"status": _overflow_unless(longest < 2.0**depth)}
+    elif longest < 2.0 ** DEPTHS[-1]:
+        depth, columns = int(longest).bit_length(), {}
+    else:
         raise LimitError(f"switch is so high that a branch would have over {2.0 ** DEPTHS[-1]:.0e} switches")
-    jumps = jumps / np.where(unit > 0, unit, 1)[:, None, None]
-    tables = (jumps[:, 0, 1], jumps[:, 1, 0]) if states == 2 else tables_of(jumps, int(longest).bit_length())
+    jumps = jumps / xp.where(unit > 0, unit, 1)[:, None, None]
+    tables = (jumps[:, 0, 1], jumps[:, 1, 0]) if states == 2 else tables_of(jumps, depth)
     own, data = (
         EndpointParams(tables, speed, numbers.start_edges, numbers.change_at_split),
         EndpointSegment(exposure, rates.is_split),
@@ -117,44 +133,47 @@ def draw_endpoints(
     table, start = run_on_rate_map(
         MkEndpoints(states), rates, spreads, data, own, map_inputs.address, plan, cancelled
     )
-    return ChunkOutput({"start": np.where(table.counts > 0, start, STATE(-1))}, {VALUES: table})
+    return ChunkOutput(columns | {"start": xp.where(table.counts > 0, start, STATE(-1))}, {VALUES: table})
 
 
 def history_job(
-    numbers: SwitchParams, map_inputs: MapInputs, plan: Plan, cancelled: Cancelled
+    numbers: SwitchParams, map_inputs: MapInputs, plan: Plan, cancelled: Cancelled, logs_switches: bool = True
 ) -> tuple[Job, RateMap]:
     """The engine's job for the history of an Mk trait on a chunk, and the rate map that it runs on."""
     rates = rate_map(map_inputs, plan, cancelled, splits=numbers.change_at_split is not None, ceilings=True)
     data = MkSegment(rates.segments["start"], rates.segments["end"], rates.factors, rates.is_split)
     if (diversity := rates.diversity_by_rate) is None:
-        return branch_job(MkProcess(), rates.segments, rates.rows, data, numbers, map_inputs.address), rates
+        return branch_job(
+            MkProcess(logs_switches), rates.segments, rates.rows, data, numbers, map_inputs.address
+        ), rates
     tables = diversity.timeline.ends["time"], diversity.factors[:, diversity.curves], diversity.ceilings
     thinned = ThinnedParams(numbers, *map(padded_table, tables))
     data = data._replace(epochs=diversity.epochs())
     return branch_job(
-        ThinnedMkProcess(), rates.segments, rates.rows, data, thinned, map_inputs.address
+        ThinnedMkProcess(logs_switches), rates.segments, rates.rows, data, thinned, map_inputs.address
     ), rates
 
 
 def switch_counts(switches: Table, complete: Bool[np.ndarray, " replicate"]) -> dict[str, np.ndarray]:
     """The columns that count each replicate's switches along branches and at speciations; -1 if flagged."""
-    at_splits = np.diff(offsets_of(switches["at_split"])[switches.offsets])
+    at_splits = switches.xp.diff(offsets_of(switches["at_split"])[switches.offsets])
     counts = {"switch": switches.counts - at_splits, "at_speciation": at_splits}
-    return {name: np.where(complete, each, -1) for name, each in counts.items()}
+    return {name: switches.xp.where(complete, each, -1) for name, each in counts.items()}
 
 
 def _history_tables(batch: Batch, rates: RateMap) -> dict[str, Table]:
     """Split the engine's log into the table of values at the nodes and the table of switches."""
-    log, offsets = batch.records, offsets_of(batch.outcomes.records)
-    is_node = log.kind == NODE
-    places = np.flatnonzero(~is_node)
-    switches = Table(np.searchsorted(places, offsets), {})
-    values = Table(offsets - switches.offsets, {"value": log.state.compress(is_node)})
+    log = Table.of(batch.outcomes.records, batch.records._asdict())
+    places, xp = indices_of(log.masked(log["kind"] != NODE, False)), log.xp
+    switches = Table(xp.searchsorted(places, log.offsets), {}, len(places))
+    values = Table(
+        log.offsets - switches.offsets, {"value": compressed(log["state"], log["kind"] == NODE, -1)}
+    )
     # A switch lies on the branch of the next node to be logged.
-    lineage = (places - np.arange(len(places)) - values.offsets[switches.rows]).astype(np.int32)
-    time, at_split = log.time[places], log.kind[places] == AT_SPLIT
-    time = np.where(at_split, time, rates.real_times(switches.rows, lineage, time))
-    columns = {"lineage": lineage, "time": time, "state": log.state[places], "at_split": at_split}
+    lineage = (places - xp.arange(len(places)) - switches.spread(values.offsets[:-1])).astype(np.int32)
+    time, at_split = log["time"][places], log["kind"][places] == AT_SPLIT
+    time = xp.where(at_split, time, rates.real_times(switches.rows, lineage, time))
+    columns = {"lineage": lineage, "time": time, "state": log["state"][places], "at_split": at_split}
     return {VALUES: values, SWITCHES: Table(switches.offsets, columns)}
 
 
@@ -175,20 +194,26 @@ class MkHistory:
     keeps_switches: bool
 
     def __call__(self, map_inputs: MapInputs, plan: Plan, cancelled: Cancelled) -> ChunkOutput:
-        job, rates = history_job(self.numbers, map_inputs, plan, cancelled)
+        job, rates = history_job(self.numbers, map_inputs, plan, cancelled, self.keeps_switches)
         job = replace(job, max_events=self.max_events, stop_at_failure=self.on_limit == "raise")
         batch = plan.loop(job, plan.budget, cancelled)
         status = batch.outcomes.status.astype(np.int8)
         if self.on_limit == "raise" and status.any():
             row = int(np.flatnonzero(status)[0])
             raise self._error(int(job.ids[row]), status[row], int(rates.segments.counts[rates.rows[row]]))
-        tables, complete = _history_tables(batch, rates), (status == 0) & (batch.outcomes.records > 0)
-        columns = {"status": status, "start": np.where(complete, batch.outcomes.summary, STATE(-1))}
+        complete, cost = (status == 0) & (batch.outcomes.records > 0), 0 if in_jax(status) else batch.cost
+        columns = {
+            "status": status,
+            "start": rates.segments.xp.where(complete, batch.outcomes.summary, STATE(-1)),
+        }
         if not self.keeps_switches:
-            return ChunkOutput(columns, {VALUES: tables[VALUES]}, batch.cost)
+            return ChunkOutput(
+                columns, {VALUES: Table.of(batch.outcomes.records, {"value": batch.records.state})}, cost
+            )
+        tables = _history_tables(batch, rates)
         if self.trace:
             tables[TRACE] = trace_table(job, batch.outcomes.steps, plan, cancelled)
-        return ChunkOutput(columns | switch_counts(tables[SWITCHES], complete), tables, batch.cost)
+        return ChunkOutput(columns | switch_counts(tables[SWITCHES], complete), tables, cost)
 
     def _error(self, replicate: int, status: int, segments: int) -> LimitError:
         """The error for a replicate that ended with this status, on a tree with this many segments."""

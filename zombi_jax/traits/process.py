@@ -51,7 +51,12 @@ class MkProcess(BranchProcess):
     """The jump process of an Mk trait.
 
     Channel `j` is a switch to state `j`. The memo is the engine's clock at the start of the segment.
+
+    Attributes:
+        logs_switches: Whether the log has the switches, besides the state at each node.
     """
+
+    logs_switches: bool = True
 
     def blank(self) -> np.ndarray:
         return np.zeros((), STATE)
@@ -83,6 +88,7 @@ class MkProcess(BranchProcess):
                 state,
             )
             kind, logged = jnp.where(data.is_split, AT_SPLIT, kind), logged | (state != place.value)
+        logged = logged if self.logs_switches else segment.closes & done
         time = jnp.minimum(data.start + (event.time - place.memo), data.end)
         record = _Record(time, state, kind.astype(jnp.int8))
         return Move(state, jnp.where(done, event.time, place.memo), stream, done, record, logged)

@@ -196,19 +196,25 @@ class ThresholdSimulator(ContinuousSimulator):
 
 
 class MkSimulator(BranchSimulator):
-    """The simulator of an Mk trait: a discrete trait that switches between its states at given rates."""
+    """The simulator of an Mk trait: a discrete trait that switches between its states at given rates.
+
+    Without `keeps_switches`, a history is drawn with the same events, but only its states at the nodes are
+    kept.
+    """
 
     model: DiscreteTrait
     result = Traits
     level = Level.DISCRETE
 
-    def __init__(self, model: DiscreteTrait, options: Options, source: object = None) -> None:
+    def __init__(
+        self, model: DiscreteTrait, options: Options, source: object = None, keeps_switches: bool = True
+    ) -> None:
         super().__init__(model, options, source)
         self.trait = trait = Switching(model.states, model.switch, model.start, model.at_speciation)
-        self.table, self._keeps_switches = trait.table, model.record == "history"
+        self.table, self._keeps_switches = trait.table, keeps_switches and model.record == "history"
         self.label = model.stream_label(trait.states)
         # Where modifiers differ between the rates, no one matrix has the exponential of every segment.
-        self._is_closed = not (self._keeps_switches or self.table.modified)
+        self._is_closed = model.record == "nodes" and not self.table.modified
         # With more than two states, the size of the transition tables depends on the largest random factor,
         # so the factors must be in the rate map and cannot be drawn on the way.
         self._draws_factors = self._is_closed and len(trait.states) == 2

@@ -14,6 +14,10 @@ from zombi_jax.trees.segments import StepFunction, parents_of
 # The names of the two tables in a trait's part. The first has the `value` at each node. The second has the
 # `lineage`, the `time` and the new `state` of each switch.
 VALUES, SWITCHES = "values", "switches"
+ANOTHER_TREE = (
+    "the driving trait was simulated on another tree; give both calls the same trees, "
+    "and select the same replicates of the trees and of the trait"
+)
 
 
 def history_steps(history: Part, branches: Table) -> StepFunction:
@@ -51,10 +55,7 @@ class DriverHistory:
             parents = np.where(branches["node"] > 0, parents_of(branches), -1)
             pairs = (own.offsets, branches.offsets), (own.end, branches["end"]), (own.parent, parents)
             if not all(np.array_equal(*pair) for pair in pairs):
-                raise ValueError(
-                    "the driving trait was simulated on another tree; give both calls the same trees, "
-                    "and select the same replicates of the trees and of the trait"
-                )
+                raise ValueError(ANOTHER_TREE)
         if ((self.part.tables[VALUES].counts == 0) & (branches.counts > 0)).any():
             raise ValueError(
                 "the driving trait has flagged replicates; leave them out, or raise its max_events"

@@ -201,7 +201,7 @@ class RateMap:
             return times
         (diversity, intervals), segment = (
             self._diversity,
-            self._segment_at(self.rows[replicates], nodes, times),
+            self._segment_at(self.segments.xp.asarray(self.rows)[replicates], nodes, times),
         )
         return diversity.real_times(Intervals(*(column[segment] for column in intervals)), times)
 
