@@ -104,7 +104,8 @@ class _Log:
         self.rows = rows
 
 
-def _require_memory(size: int, replicate: int, purpose: str) -> None:
+def require_memory(size: int, replicate: int, purpose: str) -> None:
+    """Raise an error unless the host has so many bytes left for a replicate."""
     if size > (left := host_memory()):
         raise LimitError(
             f"replicate {replicate} needs {size / 1e9:,.1f} GB {purpose}, but this job has {left / 1e9:,.1f} "
@@ -154,7 +155,7 @@ def run_fused(job: Job, budget: float, cancelled: Cancelled = None, log_rows: in
                 capacity *= GROWTH
                 kernel, blank = compile_kernel(job.process, capacity, shapes)
                 buffers = blank.buffers
-                _require_memory(row_bytes(buffers), job.ids[done], "for its state")
+                require_memory(row_bytes(buffers), job.ids[done], "for its state")
             elif status > Status.COMPLETE and job.stop_at_failure:
                 break
             if spent + REPLICATE_COST * done >= budget:
@@ -164,7 +165,7 @@ def run_fused(job: Job, budget: float, cancelled: Cancelled = None, log_rows: in
     is_whole, size = log.length <= log.rows, log.length * log.row_bytes
     log.resize(log.length if is_whole else 0)
     if size > _LONG_LOG or not is_whole:
-        _require_memory((job.log_copies + (not is_whole)) * size, job.ids[done - 1], "for its events")
+        require_memory((job.log_copies + (not is_whole)) * size, job.ids[done - 1], "for its events")
     if not is_whole:
         return run_fused(job[:done], math.inf, cancelled, log.length)
     return Batch(jax.tree.map(lambda *pieces: np.concatenate(pieces), *outcomes), log.columns, spent, largest)

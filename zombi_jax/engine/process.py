@@ -68,6 +68,14 @@ class Process:
         """
         return False
 
+    def continues(self, params: Params) -> BoolScalar | None:
+        """Whether a row is a later part of a replicate, or None if each row is a whole replicate.
+
+        The parts of a replicate are consecutive rows with one id, and the level must hold the sum of their
+        steps to `max_events`. The scalar loop then saves the steps that are sure to be past that limit.
+        """
+        return None
+
     def allocate(self, capacity: int) -> Buffers:
         """Empty buffers. They are not cleared between replicates."""
 

@@ -9,15 +9,16 @@ from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
-from jaxtyping import PyTree
+from jaxtyping import Int, PyTree
 
-from zombi_jax.engine.aliases import BoolScalar, Buffers, IntScalar
+from zombi_jax.engine.aliases import AnyArray, BoolScalar, Buffers, IntScalar
 from zombi_jax.engine.lane import Lane, Outcome, Queue, begin, settle
 from zombi_jax.engine.process import FULL, RETRY, RUNNING
 from zombi_jax.engine.program import Program
 from zombi_jax.engine.recorders import Write
-from zombi_jax.engine.xla import put
+from zombi_jax.engine.xla import get, put
 
 _Inner: TypeAlias = tuple[Lane, Buffers, PyTree, IntScalar]  # what one step leaves to the next
 
@@ -34,6 +35,7 @@ class Progress(NamedTuple):
         tables: The recorder's. Unless they are a page, they have a first axis of jobs, and a spare last
             entry.
         outcomes: For each row of the queue, the outcome of its replicate.
+        earlier: Steps that earlier parts of the row's replicate are known to have taken.
     """
 
     lane: Lane
@@ -44,6 +46,7 @@ class Progress(NamedTuple):
     largest: IntScalar
     tables: PyTree
     outcomes: Outcome
+    earlier: Int[AnyArray, ""] = np.int64(0)
 
 
 def _written(program: Program, job: IntScalar, logged: BoolScalar, table: Array, write: Write) -> Array:
@@ -61,6 +64,13 @@ def _written(program: Program, job: IntScalar, logged: BoolScalar, table: Array,
     return table
 
 
+def _steps_before(queue: Queue, carried: Progress) -> IntScalar:
+    """The steps of the rows just before this one that have its id. If one has failed, they count as all."""
+    (lane, _, row, *_), words = carried, queue.streams[0]
+    steps = jnp.where(lane.status > 0, queue.max_events, carried.earlier + lane.steps)
+    return steps * ((lane.status >= 0) & (row > 0) & (get(words, row) == get(words, row - 1)))
+
+
 def _attempt(program: Program, steps: int, queue: Queue, carried: Progress) -> Progress:
     """Run the current attempt until it ends or the call's steps are spent."""
     process, params = program.process, queue.params_of(carried.row)
@@ -70,6 +80,10 @@ def _attempt(program: Program, steps: int, queue: Queue, carried: Progress) -> P
     if program.job_rows:
         job, row_in_job = jnp.divmod(carried.row, program.job_rows)
         origin = jnp.where(row_in_job == 0, 0, origin)
+    earlier = carried.earlier
+    if (continues := process.continues(params)) is not None:
+        earlier = jnp.where(fresh, continues * _steps_before(queue, carried), earlier)
+        queue = queue._replace(max_events=queue.max_events - earlier)
     last_step = jnp.minimum(first.steps + steps - carried.spent, queue.max_events)
 
     def turn(carry: _Inner) -> _Inner:
@@ -100,6 +114,7 @@ def _attempt(program: Program, steps: int, queue: Queue, carried: Progress) -> P
         outcomes=jax.tree.map(
             lambda column, value: put(column, carried.row, value), carried.outcomes, outcome
         ),
+        earlier=earlier,
     )
 
 

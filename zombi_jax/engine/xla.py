@@ -74,6 +74,21 @@ def when(condition: BoolScalar, change: Callable[[PyTree], PyTree], value: PyTre
     )[1]
 
 
+def at_most(
+    turns: int, goes_on: Callable[[PyTree], BoolScalar], turn: Callable[[PyTree], PyTree], value: PyTree
+) -> PyTree:
+    """A `while_loop` of at most so many turns. Traced `without_open_loops`, it has all of them in a row."""
+    if without_open_loops.value:
+        for _ in range(turns):
+            value = select(goes_on(value), turn(value), value)
+        return value
+    return lax.while_loop(
+        lambda carry: (carry[0] < turns) & goes_on(carry[1]),
+        lambda carry: (carry[0] + 1, turn(carry[1])),
+        (jnp.int32(0), value),
+    )[1]
+
+
 def switch(index: IntScalar, branches: Sequence[Callable[[], PyTree]], may_be_mapped: bool) -> PyTree:
     """The result of the branch at `index`.
 
