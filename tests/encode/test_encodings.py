@@ -91,7 +91,7 @@ def test_polytomies_ladders_and_wide_trees():
 @pytest.mark.slow
 @pytest.mark.parametrize("lockstep", [False, True])
 def test_fixed_shapes_give_the_same(lockstep, monkeypatch):
-    monkeypatch.setattr(apply, "_lockstep_wins", lambda: lockstep)
+    monkeypatch.setattr(apply, "by_platform", lambda *loops: loops[lockstep](loops[-1]))
     groups = mixed_trees(), ODD
     arrays = jax.tree.map(lambda *x: np.concatenate(x), *map(as_arrays, groups))
     wanted = jax.tree.map(lambda *x: np.concatenate(x), *(encode.cdv(x, 10, on_limit="flag") for x in groups))

@@ -87,7 +87,7 @@ def test_trees_agree_with_dendropy(make):
 @pytest.mark.slow
 @pytest.mark.parametrize("lockstep", [False, True])
 def test_fixed_shapes_give_the_same(lockstep, monkeypatch):
-    monkeypatch.setattr(apply, "_lockstep_wins", lambda: lockstep)
+    monkeypatch.setattr(apply, "by_platform", lambda *loops: loops[lockstep](loops[-1]))
     groups = mixed_trees()[:30], ODD
     wanted = [stats.summarize(trees, NAMES, **OPTIONS) for trees in groups]
     arrays = jax.tree.map(lambda *x: np.concatenate(x), *map(as_arrays, groups))

@@ -93,7 +93,10 @@ def shuffled(forest: SpeciesForest, joins: Joins) -> Joins:
 
     # The words of a stream are independent, so in another order they give draws that thinning did not use.
     own, buffers = (forest.first, Stream(*forest.streams.T[::-1])), {"swap": forest.buffer(bool)}
-    swap = loop_by_row(forest, joins.tips - 1, own, lambda row: row[1], step, buffers)[1]["swap"]
+    made = loop_by_row(
+        forest, joins.tips - 1, own, lambda row: row[1], step, buffers, forest.most_joins, (), True
+    )
+    swap = made[1]["swap"]
     left, right = select(swap, (joins.right, joins.left), (joins.left, joins.right))
     return joins._replace(left=left, right=right)
 
@@ -144,7 +147,9 @@ def ladder_of(forest: SpeciesForest, joins: Joins, by_length: bool) -> Ladder:
     buffers = {name: forest.buffer(jnp.int32) for name in ("start", "tip")}
     buffers |= {name: forest.buffer(jnp.float64) for name in ("above", "tip_start", "depth", "branch")}
     own = forest.first, forest.first + joins.tips - 2, root_times(forest, joins)
-    made = loop_by_row(forest, joins.tips - 1, own, lambda _: None, step, buffers, read=["start", "above"])[1]
+    made = loop_by_row(
+        forest, joins.tips - 1, own, lambda _: None, step, buffers, forest.most_joins, ["start", "above"]
+    )[1]
     return Ladder(*(made[name] for name in Ladder._fields))
 
 
@@ -154,7 +159,7 @@ class Slots(NamedTuple):
     Attributes:
         table: For each slot, the columns that describe the tree and then the tip's trait values. For a chunk
             of an ensemble, one tree's slots follow another's without padding. For a result of `pure` the
-            shape is rows x width x columns.
+            shape is rows x width x columns, and the slots that are not shown mean nothing.
         n_tips: For each row, the tips that its tree had before thinning.
         shown: For each row, the number of its slots.
     """
@@ -216,6 +221,7 @@ class Encoder:
         """Ladderise the trees and fill their slots. A tree with more than `width` tips gets none."""
         ladder = ladder_of(forest, shuffled(forest, joins) if self.shuffle else joins, self.name == "cdv")
         shown, rows = jnp.where(joins.tips > self.width, 0, joins.tips), len(joins.tips)
+        turns = min(self.width, forest.most_joins + 1)
         own = {
             "first": forest.first,
             "shown": shown,
@@ -235,7 +241,7 @@ class Encoder:
             return None, {"table": [((row["slot"] + iteration) * size + i, x) for i, x in enumerate(columns)]}
 
         if self.rescale:
-            largest = loop_by_row(forest, shown, own, lambda _: jnp.float64(0), measure, most=self.width)[0]
+            largest = loop_by_row(forest, shown, own, lambda _: jnp.float64(0), measure, most=turns)[0]
             own["scale"] = jnp.where(largest > 0, largest, 1)
         is_fixed = forest.capacity is not None
         own["slot"] = self.width * jnp.arange(rows) if is_fixed else jnp.cumsum(shown) - shown
@@ -244,7 +250,7 @@ class Encoder:
         if math.prod(shape) >= 2**31:
             raise LimitError(f"a tensor of shape {shape} is too large; encode fewer trees at a time")
         table = {"table": jnp.zeros(math.prod(shape) + 1)}
-        table = loop_by_row(forest, shown, own, lambda _: None, write, table, self.width)[1]
+        table = loop_by_row(forest, shown, own, lambda _: None, write, table, turns, may_overrun=True)[1]
         return Slots(table["table"][:-1].reshape(shape), n_tips, shown)
 
     def __call__(self, forest: SpeciesForest, _: None) -> Slots:

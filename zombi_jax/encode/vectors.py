@@ -11,10 +11,12 @@ from zombi_jax.columns.fixed import TraitArrays
 from zombi_jax.encode.tensor import Encoder, Slots
 from zombi_jax.engine.chunks import in_order
 from zombi_jax.engine.host import host_memory
+from zombi_jax.engine.random import Level
 from zombi_jax.engine.xla import numerics
 from zombi_jax.errors import LimitError, Status
 from zombi_jax.execution import check_on_limit, true_or_false, whole_number
 from zombi_jax.joint.result import JointRun, JointRuns
+from zombi_jax.pure.arguments import KeyLike, address_of, stream_at
 from zombi_jax.rates.switching import StatesLike
 from zombi_jax.results.ensemble import Ensemble
 from zombi_jax.species.result import SpeciesTree, SpeciesTrees
@@ -32,7 +34,7 @@ from zombi_jax.traits.result import Trait, Traits
 
 MAX_WIDTH = 2**24
 _WITH_TRAIT = Traits | Trait | JointRuns | JointRun | TraitArrays
-SeedLike = int | jax.Array | None  # a number for an ensemble, and a JAX key for a result of `pure`
+SeedLike = int | KeyLike | None  # a number for an ensemble, and a JAX key for a result of `pure`
 
 
 class WidthError(LimitError, ValueError):
@@ -71,7 +73,7 @@ def encoder_for(
     if flags["thin"] or flags["shuffle"]:
         if not isinstance(data, FixedShapes):
             whole_number("the seed that thin and shuffle need", seed, 0, 2**64 - 1)
-        elif not isinstance(seed, jax.Array) or (seed.ndim == 0 and jnp.issubdtype(seed.dtype, jnp.number)):
+        elif not isinstance(seed, KeyLike) or (seed.ndim == 0 and jnp.issubdtype(seed.dtype, jnp.number)):
             raise TypeError(f"in fixed shapes, thin and shuffle need a JAX key as seed, not {seed!r:.80}")
     kind = kind_of(data, states) if isinstance(data, _WITH_TRAIT) else None
     return Encoder(
@@ -128,9 +130,25 @@ def _of_ensemble(
     )
 
 
-def _of_arrays(encoder: Encoder, data: FixedShapes, key: jax.Array | None, dtype: np.dtype) -> Encoding:
-    table, n_tips, shown = on_arrays(encoder, data, None, encoder.kind is not None, key)
+def _streams(key: KeyLike, batch: tuple[int, ...]) -> jax.Array:
+    """The four words of a random stream for each tree. From `pure.key` they are those of an ensemble."""
+    if key.dtype != np.uint32 or key.shape[-1:] != (4,):
+        return jax.random.bits(key, (*batch, 4), jnp.uint64)
+    if key.shape[:-1] != batch:
+        raise ValueError(f"the trees have the shape {batch}, so pure.key needs replicates of that shape")
+    of_one = jnp.vectorize(
+        lambda x: jnp.stack(stream_at(address_of(x), Level.ENCODING)), signature="(4)->(4)"
+    )
+    return of_one(key)
+
+
+def _of_arrays(encoder: Encoder, data: FixedShapes, key: KeyLike | None, dtype: np.dtype) -> Encoding:
+    batch = jnp.shape(tree_and_status(data)[1])
     with numerics():
+        streams = None if key is None else _streams(key, batch)
+        table, n_tips, shown = on_arrays(
+            encoder, data, None, encoder.kind is not None, streams, encoder.width
+        )
         mask = jnp.arange(encoder.width) < shown[..., None]
         status = jnp.where((shown == 0) & (n_tips > 0), int(Status.SIZE_LIMIT), tree_and_status(data)[1])
         return Encoding(
@@ -144,7 +162,7 @@ def _encode(encoder: Encoder, data: TreeData, seed: SeedLike, on_limit: str, dty
         raise TypeError(f"dtype must be a floating-point type, not {np.dtype(dtype)}")
     seed = seed if encoder.thin or encoder.shuffle else None
     if isinstance(data, FixedShapes):
-        return _of_arrays(encoder, data, cast("jax.Array | None", seed), np.dtype(dtype))
+        return _of_arrays(encoder, data, cast("KeyLike | None", seed), np.dtype(dtype))
     return _of_ensemble(encoder, ensemble_of(data), cast("int | None", seed), on_limit, np.dtype(dtype))
 
 
@@ -176,7 +194,8 @@ def cblv(
         thin: Whether a tree with more than `width` tips is cut down to a uniform sample of that many.
         shuffle: Whether ties between daughters are broken at random, and not by the order they are written
             in.
-        seed: The seed for `thin` and `shuffle`. With a result of `pure` it is a JAX key.
+        seed: The seed for `thin` and `shuffle`. With a result of `pure` it is a JAX key, or one from
+            `pure.key` for each tree, which gives the draws that an ensemble has.
         states: The states of a discrete trait from `pure`, or their number.
         on_limit: "raise" an error for a tree that does not fit, or "flag" it in `status`. With a result of
             `pure` it is always flagged.

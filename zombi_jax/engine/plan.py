@@ -1,6 +1,8 @@
 """Chooses the loop and the device for a run, and sizes its chunks to the machine."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 from time import perf_counter
 from typing import NamedTuple, cast
@@ -80,6 +82,19 @@ class Plan(NamedTuple):
 Trial = Callable[[Plan, int], int]
 
 
+_imposed: ContextVar[Plan | None] = ContextVar("imposed", default=None)
+
+
+@contextmanager
+def imposing(plan: Plan) -> Iterator[None]:
+    """Make all simulations in the block follow a plan, in this thread. So a `Trial` may have several."""
+    token = _imposed.set(plan._replace(workers=1))
+    try:
+        yield
+    finally:
+        _imposed.reset(token)
+
+
 def lockstep_plan(devices: Devices, workers: int | None = None) -> Plan:
     """The plan for lockstep on these devices, with chunks as large as their memory and the host's allow."""
     if devices.is_gpu:
@@ -128,6 +143,19 @@ def _gpu_is_faster(on_cores: Plan, on_gpus: Plan, replicates: int, trial: Trial)
     return bool(calls) and estimate < times * seconds / min(cores, on_cores.workers)
 
 
+def gpu_plan_to_consider(execution: Execution, replicates: int) -> Plan | None:
+    """The plan for this host's GPUs, if the mode is "auto" and the run is one that they might do faster."""
+    # A call from within a chunk has about a second of work, in which a GPU would not even have compiled.
+    if (
+        execution.mode != "auto"
+        or is_cluster(execution.executor)
+        or replicates < _TRIAL_FROM
+        or enclosing.get()
+    ):
+        return None
+    return lockstep_plan(devices, execution.workers) if (devices := default_devices()).is_gpu else None
+
+
 def plan_for(
     execution: Execution,
     replicates: int,
@@ -141,6 +169,8 @@ def plan_for(
         trial: Lets the mode "auto" find out whether a GPU would be faster. Without it, none is taken.
     """
     require_unforked()
+    if imposed := _imposed.get():
+        return imposed
     if is_cluster(execution.executor):
         # It is the workers' devices that count. This waits for the first of them.
         local = replace(execution, executor=None)
@@ -150,13 +180,6 @@ def plan_for(
         return plan if execution.mode == "fused" else lockstep_plan(default_devices(), execution.workers)
     if not fits_one_kernel and replicates >= _CPU_WIDTHS[-1]:
         plan = lockstep_plan(HOST, execution.workers)
-    # A call from within a chunk has about a second of work, in which a GPU would not even have compiled.
-    if (
-        trial is None
-        or replicates < _TRIAL_FROM
-        or enclosing.get()
-        or not (devices := default_devices()).is_gpu
-    ):
+    if trial is None or not (on_gpus := gpu_plan_to_consider(execution, replicates)):
         return plan
-    on_gpus = lockstep_plan(devices, execution.workers)
     return on_gpus if _gpu_is_faster(plan, on_gpus, replicates, trial) else plan

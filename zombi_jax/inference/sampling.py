@@ -15,6 +15,7 @@ from zombi_jax.engine.host import host_memory
 from zombi_jax.engine.job import id_array
 from zombi_jax.errors import ConditionError, LimitError, Status
 from zombi_jax.execution import MEMORY_SHARE, check_on_limit
+from zombi_jax.inference.compiled import PureSimulator
 from zombi_jax.inference.labels import AxisLabels, axis_labels, matched
 from zombi_jax.inference.prior import Arrays, Prior, PriorLike
 from zombi_jax.inference.seeds import attempt_seed
@@ -102,6 +103,8 @@ def fill_rows(whole: Arrays, rows: np.ndarray, batch: Arrays, kept: np.ndarray |
 # From a batch of parameters, a seed and the ids of the replicates, to arrays with a row for each replicate.
 UserSimulator = Callable[[Arrays, int, np.ndarray], Mapping[str, ArrayLike]]
 _PILOT = 32  # rows of a large set that are finished first, so that a hopeless condition fails soon
+_BATCH_SIZE = 16_384
+_TYPICAL = 64  # rows from all over the set, by which a `PureSimulator` chooses its device
 _ROW_BYTES = 32  # what a row takes beside its parameters and data: its id, attempts and status
 
 
@@ -118,6 +121,13 @@ class _SetBuilder:
         self._rejected: list[tuple[np.ndarray, Arrays]] = []
         self._labels: dict[str, AxisLabels] = {}
         self.ids = id_array(ids)
+        self.batch_size, self._device = _BATCH_SIZE, None
+        if isinstance(simulator, PureSimulator):
+            rows = np.linspace(0, len(ids) - 1, min(len(ids), _TYPICAL)).astype(int)
+            self._simulator = planned = simulator.planned(
+                self._parameters(rows, 1), seed, self.ids[rows], len(ids)
+            )
+            self.batch_size, self._device = planned.batch_size, planned.reduction.devices.name
 
     def _check_memory(self, row_bytes: float) -> None:
         if (size := row_bytes * len(self._ids)) > MEMORY_SHARE * host_memory():
@@ -140,6 +150,7 @@ class _SetBuilder:
             seed=self._seed,
             condition=self._condition,
             labels=self._labels,
+            device=self._device,
         )
 
     def _parameters(self, rows: np.ndarray, attempt: int) -> Arrays:
@@ -235,7 +246,7 @@ def simulate(
     condition: str | None = None,
     max_attempts: int = 1000,
     on_limit: str = "raise",
-    batch_size: int = 16_384,
+    batch_size: int | None = None,
     check: bool = True,
     progress: bool | None = None,
 ) -> TrainingSet:
@@ -246,7 +257,8 @@ def simulate(
             replicate, or a function from the dict of the earlier parameters to one of those.
         simulator: A function `(parameters, seed, ids)` that returns a dict of arrays with a row for each id.
             Two of its keys are special: "accept" marks the rows that meet the condition, and "status" is not
-            0 in the rows that a limit stopped, which are called flagged.
+            0 in the rows that a limit stopped, which are called flagged. A `PureSimulator` is one that stays
+            on the device.
         replicates: A count, or a range or array of ids. By default the length of the prior's arrays.
         seed: The seed of the prior and of the simulator. With None, one is chosen and kept in the result.
         condition: What follows a row that is not accepted: nothing (None), another attempt with the same
@@ -254,13 +266,14 @@ def simulate(
         max_attempts: The most attempts that one row may take.
         on_limit: "raise" an error for a row that is flagged or out of attempts, or "flag" to keep it, without
             data.
-        batch_size: The most rows in one call of the simulator. It does not change the result.
+        batch_size: The most rows in one call of the simulator. It does not change the result. The default is
+            16,384, or for a `PureSimulator` what fills its device.
         check: Whether to first run a few rows in two orders, to see that their draws follow the seed and ids.
         progress: Whether to show a progress bar, as in `Execution`.
     """
     drawn, seed = Prior(prior), resolve_seed(seed)
     max_attempts = whole_count("max_attempts", max_attempts, 10**9)
-    batch_size = whole_count("batch_size", batch_size, 2**62)
+    batch_size = None if batch_size is None else whole_count("batch_size", batch_size, 2**62)
     check_on_limit(on_limit)
     if condition not in tuple(CONDITIONS):
         raise ValueError(f"condition must be None, 'retry' or 'redraw', not {condition!r:.80}")
@@ -270,6 +283,7 @@ def simulate(
             "give its distribution, or use condition='retry'"
         )
     builder = _SetBuilder(drawn, simulator, replicate_ids(replicates, drawn.table), seed, condition)
+    batch_size = batch_size or builder.batch_size
     if check:
         builder.check_simulator()
 

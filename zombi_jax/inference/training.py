@@ -82,6 +82,7 @@ class TrainingSet:
         condition: How it was conditioned: None, "retry" or "redraw".
         labels: For the data that the simulator returned as pandas or xarray objects, the labels of each axis
             after the rows, or None for an axis without any. Observed statistics are matched to them.
+        device: The kind of device on which a `PureSimulator` ran, such as "cpu". Otherwise None.
     """
 
     parameters: Arrays
@@ -94,6 +95,7 @@ class TrainingSet:
     seed: int
     condition: str | None
     labels: dict[str, AxisLabels] = field(default_factory=dict)
+    device: str | None = None
 
     def __len__(self) -> int:
         return len(self.replicate_ids)
@@ -195,7 +197,8 @@ class TrainingSet:
             f"{group}/{name}": x for group in groups for name, x in groups[group].items()
         }
         arrays |= {name: getattr(self, name) for name in _COLUMNS}
-        about = json.dumps({"seed": self.seed, "condition": self.condition, "labels": self.labels})
+        told = {"seed": self.seed, "condition": self.condition, "labels": self.labels}
+        about = json.dumps(told | ({"device": self.device} if self.device else {}))
         with written_whole(path, overwrite) as draft, draft.open("wb") as file:
             np.savez(file, about=about, rejected_ids=self.rejected.replicate_ids, **arrays)
 

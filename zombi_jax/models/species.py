@@ -298,6 +298,11 @@ class StateDependent(BirthDeath):
 
     @classmethod
     def of_entries(cls, entries: Mapping[str, object]) -> Self:
+        return cls.of(**cls.keywords_of(entries))
+
+    @staticmethod
+    def keywords_of(entries: Mapping[str, object]) -> dict[str, object]:
+        """The keywords of its call, from the values of its flags or of its keys in a model file."""
         from zombi_jax.rates.switching import discrete
 
         keywords: dict[str, Any] = {name: entries.get(entry) for entry, name in _TRAIT_ENTRIES.items()}
@@ -308,4 +313,4 @@ class StateDependent(BirthDeath):
             keywords["start"] = None
             discrete(**keywords)
             raise ParameterError(str(error), "trait_start") from None
-        return cls.of(trait=trait, **{name: x for name, x in entries.items() if name not in _TRAIT_ENTRIES})
+        return {"trait": trait} | {name: x for name, x in entries.items() if name not in _TRAIT_ENTRIES}

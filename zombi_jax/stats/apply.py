@@ -21,18 +21,19 @@ from zombi_jax.columns.fixed import TraitArrays, TreeArrays
 from zombi_jax.columns.operations import row_sort_keys
 from zombi_jax.columns.part import Part
 from zombi_jax.columns.ragged import Table, gather_index, offsets_of
-from zombi_jax.engine.batches import batched
+from zombi_jax.engine.batches import batched, by_platform
 from zombi_jax.engine.chunks import in_order
-from zombi_jax.engine.devices import on_cpu, on_host
+from zombi_jax.engine.devices import on_host
 from zombi_jax.engine.job import shapes_of
 from zombi_jax.engine.random import Level, open_streams
 from zombi_jax.engine.xla import compile_once, numerics, require_x64
+from zombi_jax.execution import whole_number
 from zombi_jax.fixed_tree.result import OnTrees
 from zombi_jax.results.ensemble import Ensemble
 from zombi_jax.species.result import SpeciesTree, SpeciesTrees
 from zombi_jax.stats.forest import SpeciesForest
 from zombi_jax.trees.drivers import VALUES
-from zombi_jax.trees.nodes import GIVEN, nodes_of
+from zombi_jax.trees.nodes import EXTANT, GIVEN, nodes_of
 from zombi_jax.trees.traversal import complete_traversal
 
 if TYPE_CHECKING:  # the statistics of plain trees need not load these
@@ -195,8 +196,8 @@ def tree_and_status(data: FixedShapes) -> tuple[TreeArrays, Array]:
     return data.tree, jnp.where(data.tree.status != 0, data.tree.status, data.status)
 
 
-def _on_rows(function: ForestFunction, lockstep: bool, rows: dict[str, PyTree], shared: PyTree) -> PyTree:
-    """Apply the function to trees that are given as arrays of rows x capacity."""
+def _on_rows(function: ForestFunction, rows: dict[str, PyTree], shared: PyTree, **form: Any) -> PyTree:
+    """Apply the function to trees that are given as arrays of rows x capacity. `form` is of the forest."""
     count, capacity = rows["end"].shape
     with numerics():
         first = capacity * jnp.arange(count, dtype=jnp.int32)
@@ -210,7 +211,7 @@ def _on_rows(function: ForestFunction, lockstep: bool, rows: dict[str, PyTree], 
             streams=rows["streams"],
             count=jnp.int32(count),
             capacity=capacity,
-            lockstep=lockstep,
+            **form,
         )
         return function(forest, shared)
 
@@ -232,22 +233,39 @@ def _one_after_another(function: ForestFunction, axes: _Tree, trees: _Tree) -> P
     def by_row(leaf: Array, axis: int | None) -> Array:
         return jnp.broadcast_to(leaf, (len(trees.status), *leaf.shape)) if axis is None else leaf
 
-    return _on_rows(function, False, jax.tree.map(by_row, trees.row, axes.row), trees.shared)
+    return _on_rows(function, jax.tree.map(by_row, trees.row, axes.row), trees.shared)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-def _run(function: ForestFunction, lockstep: bool, rows: dict[str, PyTree], shared: PyTree) -> PyTree:
-    def alone(row: dict[str, PyTree]) -> PyTree:
-        if not lockstep:
-            return batched(partial(_one_after_another, function), _Tree(row["size"], row, shared))
-        results = _on_rows(function, True, jax.tree.map(lambda leaf: leaf[None], row), shared)
+def _in_lockstep(function: ForestFunction, max_tips: int | None, axes: _Tree, trees: _Tree) -> PyTree:
+    """Apply the function to each tree of the caller's `vmap` in a lane of its own, without any open loop."""
+
+    def alone(tree: _Tree) -> PyTree:
+        row = jax.tree.map(lambda leaf: leaf[None], tree.row)
+        results = _on_rows(function, row, tree.shared, lockstep=True, max_tips=max_tips)
         return jax.tree.map(lambda leaf: leaf[0], results)
 
+    return jax.vmap(alone, (axes,))(trees)
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2))
+def _run(
+    choose: Callable[..., PyTree],
+    function: ForestFunction,
+    max_tips: int | None,
+    rows: dict[str, PyTree],
+    shared: PyTree,
+) -> PyTree:
+    def of_batch(axes: _Tree, trees: _Tree) -> PyTree:
+        scalar, lockstep = (
+            partial(_one_after_another, function, axes),
+            partial(_in_lockstep, function, max_tips, axes),
+        )
+        return choose(scalar, lockstep, trees)
+
+    def alone(row: dict[str, PyTree]) -> PyTree:
+        return batched(of_batch, _Tree(row["size"], row, shared))
+
     return reduce(lambda inner, _: jax.vmap(inner), rows["size"].shape, alone)(rows)
-
-
-def _lockstep_wins() -> bool:
-    return not on_cpu()
 
 
 def trait_values(data: TraitArrays) -> Array:
@@ -262,23 +280,33 @@ def has_several(data: TraitArrays) -> bool:
 
 
 def on_arrays(
-    function: ForestFunction, data: FixedShapes, shared: PyTree, with_values: bool, key: Array | None = None
+    function: ForestFunction,
+    data: FixedShapes,
+    shared: PyTree,
+    with_values: bool,
+    streams: Array | None = None,
+    max_tips: int | None = None,
 ) -> PyTree:
-    """Apply a function that returns arrays by row to a result of `pure`, and keep its leading axes."""
+    """Apply a function that returns arrays by row to a result of `pure`, and keep its leading axes.
+
+    `streams` and `max_tips` are as in `SpeciesForest`.
+    """
     tree, status = tree_and_status(data)
     batch = jnp.shape(status)
     shape = *batch, jnp.shape(tree.end)[-1]
     if 0 in shape:
         raise ValueError(f"there are no trees in arrays of shape {shape}")
+    size = jnp.where(status == 0, jnp.asarray(tree.n_nodes, jnp.int32), 0)
+    is_node = jnp.arange(shape[-1]) < size[..., None]
     rows = {
         "parent": jnp.broadcast_to(jnp.asarray(tree.parent, jnp.int32), shape),
         "end": jnp.broadcast_to(jnp.asarray(tree.end, jnp.float64), shape),
-        "fate": jnp.broadcast_to(jnp.asarray(tree.fate, jnp.int8), shape),
-        "size": jnp.where(status == 0, jnp.asarray(tree.n_nodes, jnp.int32), 0),
+        "fate": jnp.where(is_node, jnp.asarray(tree.fate, jnp.int8), -1),
+        "size": size,
         "values": trait_values(data) if with_values and isinstance(data, TraitArrays) else None,
-        "streams": None if key is None else jax.random.bits(key, (*batch, 4), jnp.uint64),
+        "streams": streams,
     }
-    return _run(function, _lockstep_wins(), rows, shared)
+    return _run(by_platform, function, max_tips, rows, shared)
 
 
 def apply(
@@ -287,6 +315,7 @@ def apply(
     names: Sequence[str],
     shared: PyTree = None,
     with_values: bool = False,
+    max_tips: int | None = None,
 ) -> dict[str, PyTree]:
     """Apply a function that returns a dict of arrays by row to any data on trees.
 
@@ -294,8 +323,15 @@ def apply(
         names: The arrays to return.
         shared: The function's second argument: arrays that all rows read.
         with_values: Whether the forest needs the values of the traits.
+        max_tips: For a result of `pure`, the most extant tips. A tree with more is treated as flagged.
     """
+    if max_tips is not None:
+        max_tips = whole_number("max_tips", max_tips, 1)
+        if not isinstance(data, FixedShapes):
+            raise ValueError("max_tips is for results of `pure`; other data need no bound")
+        tree, status = tree_and_status(data)
+        data = data._replace(status=jnp.where((tree.fate == EXTANT).sum(axis=-1) > max_tips, 1, status))
     if not isinstance(data, FixedShapes):
         return on_ensemble(function, data, names, shared, with_values)
-    results = on_arrays(function, data, shared, with_values)
+    results = on_arrays(function, data, shared, with_values, max_tips=max_tips)
     return {name: results[name] for name in names}

@@ -41,6 +41,8 @@ class SpeciesForest:
         capacity: The number of entries of each row, if all are padded to the same number. If it is None, the
             trees have no padding between them, and the nodes of each are in order of birth.
         lockstep: Whether this is a single tree under `vmap`, so that all loops must be of a fixed length.
+        max_tips: In lockstep, the most tips that a pruned tree may have, if fewer than its capacity. Loops
+            over tips or joins take that many turns, so the results of a tree with more mean nothing.
     """
 
     parent: Int[Array, " node"]
@@ -53,6 +55,12 @@ class SpeciesForest:
     count: Int[Array, ""]
     capacity: int | None = field(default=None, metadata={"static": True})
     lockstep: bool = field(default=False, metadata={"static": True})
+    max_tips: int | None = field(default=None, metadata={"static": True})
+
+    @property
+    def most_joins(self) -> int:
+        """The turns that a loop over the joins of a tree takes in lockstep."""
+        return max(1, min(self.max_tips or len(self.end), len(self.end)) - 1)
 
     def buffer(self, dtype: DTypeLike, *shape: int) -> Array:
         """Zeros with an entry for each node, and the spare last entry that `loop_by_row` needs."""
@@ -76,6 +84,7 @@ def loop_by_row(
     buffers: Buffers | None = None,
     most: int | None = None,
     read: Collection[str] = (),
+    may_overrun: bool = False,
 ) -> tuple[PyTree, Buffers]:
     """Run a scalar loop for each row, and return the last carry of every row and the buffers.
 
@@ -90,15 +99,18 @@ def loop_by_row(
         read: The names of the buffers that `step` reads. Writes to them wait for the start of the next
             iteration, because XLA copies a buffer that is read and then written. Waiting is slower, so the
             other buffers are written at once.
+        may_overrun: Whether it does no harm if `step` goes on writing after the row's last iteration. In
+            lockstep, lanes whose indices are the same then write one stretch of memory.
     """
     buffers, step = buffers or {}, jax.jit(step)
     sample = jax.tree.map(lambda column: column[0], own)
     carry, writes = jax.eval_shape(step, sample, jnp.int32(0), start(sample), buffers)
     finals = jax.tree.map(lambda x: jnp.zeros((len(iterations), *x.shape), x.dtype), carry)
+    overruns = forest.lockstep and may_overrun
     idle = {
         name: [(jnp.asarray(len(buffers[name]) - 1, i.dtype), jnp.zeros(x.shape, x.dtype)) for i, x in pairs]
         for name, pairs in writes.items()
-        if name in read or forest.lockstep
+        if name in read or (forest.lockstep and not overruns)
     }
 
     def run_row(row: Array, state: tuple[PyTree, Buffers]) -> tuple[PyTree, Buffers]:
@@ -109,7 +121,8 @@ def loop_by_row(
             carry, writes = step(mine, number, before[0], current)
             if forest.lockstep:
                 # All lanes loop equally long, or `vmap` would select between whole buffers.
-                carry, writes = select(number < needed, (carry, writes), before[:2])
+                carry = select(number < needed, carry, before[0])
+                writes = writes if overruns else select(number < needed, writes, before[1])
             waiting = {name: writes.pop(name) for name in idle}
             return carry, waiting, _written(current, writes)
 
@@ -186,14 +199,18 @@ def joins_of(forest: SpeciesForest, kept: NodeMask) -> Joins:
         }
 
     leaves = jnp.where(jnp.append(kept, False), ~jnp.arange(len(kept) + 1, dtype=jnp.int32), _NOTHING)
+    # Padding hands on nothing. So in lockstep all lanes start from the last entry, and visit the same nodes.
+    size = jnp.full(1, len(kept), jnp.int32) if forest.lockstep else forest.size
     after, made = loop_by_row(
         forest,
-        forest.size - 1,
-        (forest.first, forest.first + forest.size - 1),
+        size - 1,
+        (forest.first, forest.first + size - 1),
         lambda row: row[0],
         lambda row, *others: step(row[1], *others),
         {name: forest.buffer(jnp.int32) for name in ("left", "right", "node")} | {"clade": leaves},
+        most=max(1, len(kept) - 1),
         read=["clade"],
+        may_overrun=True,
     )
     root = made.pop("clade")[forest.first]
     tips = jnp.where((forest.size > 0) & (root != _NOTHING), after - forest.first + 1, 0)
@@ -262,5 +279,13 @@ def fold(
 
     states = {name: forest.buffer(x.dtype, *x.shape) for name, x in jax.eval_shape(of_tip, 0).items()}
     return loop_by_row(
-        forest, joins.tips - 1, (forest.first, own), lambda _: totals, step, states, read=states
+        forest,
+        joins.tips - 1,
+        (forest.first, own),
+        lambda _: totals,
+        step,
+        states,
+        forest.most_joins,
+        states,
+        True,
     )

@@ -147,15 +147,16 @@ class _Statistics:
 
 
 def summarize(
-    data: TraitData, names: Sequence[str], *, states: StatesLike | None = None
+    data: TraitData, names: Sequence[str], *, states: StatesLike | None = None, max_tips: int | None = None
 ) -> dict[str, PyTree]:
     """Compute the statistics of traits that have these names.
 
     Args:
         states: The states of a discrete `TraitArrays`, or their number. Other data know theirs.
+        max_tips: As for the statistics of trees.
     """
     kind = kind_of(data, states)
     word, own = ("discrete", DISCRETE) if kind.states else ("continuous", CONTINUOUS)
     if others := [name for name in names if name not in own]:
         raise ValueError(f"a {word} trait has no statistic {others[0]!r}; it has {', '.join(own)}")
-    return apply(_Statistics(kind), data, names, with_values=True)
+    return apply(_Statistics(kind), data, names, with_values=True, max_tips=max_tips)

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from zombi_jax.engine.xla import get
 from zombi_jax.inputs.checks import real_array
 from zombi_jax.species.result import SpeciesTree, SpeciesTrees
-from zombi_jax.stats.apply import TreeData, apply, chunks_of, ensemble_of
+from zombi_jax.stats.apply import FixedShapes, TreeData, apply, chunks_of, ensemble_of
 from zombi_jax.stats.forest import (
     Buffers,
     Joins,
@@ -121,11 +121,13 @@ class CrownSpan(NamedTuple):
 
 def split_times(forest: SpeciesForest, joins: Joins) -> Float[Array, " join"]:
     """The branching times of each row, in the entries of its joins, from the latest to the root's."""
-    times = forest.end[joins.node[:-1].clip(0)]
+    times = forest.end[joins.node[: forest.most_joins if forest.lockstep else -1].clip(0)]
     if forest.capacity is None:
         return times
-    is_join = jnp.arange(forest.capacity) < joins.tips[:, None] - 1
+    is_join = jnp.arange(len(times) // len(joins.tips)) < joins.tips[:, None] - 1
     keys = jnp.where(is_join, -times.reshape(is_join.shape), jnp.inf)
+    if forest.lockstep:
+        return -jnp.sort(keys, stable=False).ravel()
     # Simulated trees have them in order already, and XLA's sort is slow.
     return -lax.cond((keys[:, 1:] < keys[:, :-1]).any(), jnp.sort, lambda x: x, keys).ravel()
 
@@ -141,7 +143,8 @@ def gamma(forest: SpeciesForest, times: Array, spans: CrownSpan) -> Array:
         length, lengths = carry
         return (length + lineages * (stop - get(times, join)), lengths + length), {}
 
-    length, lengths = loop_by_row(forest, spans.tips - 1, spans, lambda _: (jnp.float64(0),) * 2, step)[0]
+    start = (jnp.float64(0),) * 2
+    length, lengths = loop_by_row(forest, spans.tips - 1, spans, lambda _: start, step, most=len(times))[0]
     inner = spans.tips - 2.0 * jnp.ones_like(length)
     return jnp.where(inner > 0, (lengths / inner / length - 0.5) * jnp.sqrt(12 * inner), jnp.nan)
 
@@ -165,7 +168,10 @@ def lineages(
             later = get(times, span.first + middle) > time
             return jnp.where(later, middle + 1, bounds[0]), jnp.where(later, bounds[1], middle)
 
-        later = lax.while_loop(lambda x: x[0] < x[1], halve, (jnp.int32(0), span.tips - 1))[0]
+        if forest.lockstep:  # the search would be an open loop. Entries that are no join have -inf.
+            later = (times > time).sum(dtype=jnp.int32)
+        else:
+            later = lax.while_loop(lambda x: x[0] < x[1], halve, (jnp.int32(0), span.tips - 1))[0]
         return None, {"counts": [(row[0] + iteration, span.tips - later)]}
 
     rows, points = len(spans.tips), len(grid)
@@ -261,10 +267,10 @@ def _times(forest: SpeciesForest, _: None) -> Array:
     return split_times(forest, joins_of(forest, forest.fate == EXTANT))
 
 
-def _reference(tree: object) -> tuple[np.ndarray, np.int64]:
+def _reference(tree: object, least: int) -> tuple[np.ndarray, np.int64]:
     """Check a reference tree, and return the `shares` and the `count` that `nltt_distance` takes.
 
-    The shares are padded to a power of two, so that few shapes are compiled.
+    The shares are padded to a power of two and to at least `least`, so that few shapes are compiled.
     """
     if not isinstance(tree, SpeciesTree | SpeciesTrees):
         raise TypeError(
@@ -279,7 +285,7 @@ def _reference(tree: object) -> tuple[np.ndarray, np.int64]:
         )
     tips = int(known["n_extant"][0])
     times = next(chunks_of(trees)).run(_times, None, False)[: tips - 1][::-1]
-    shares = np.zeros(max(2**10, 1 << tips.bit_length()))
+    shares = np.zeros(max(least, 1 << tips.bit_length()))
     shares[1:tips] = (times - times[0]) / known["crown_age"][0]
     return shares, np.int64(tips)
 
@@ -291,6 +297,7 @@ def summarize(
     ltt_ages: ArrayLike | None = None,
     nltt_grid: ArrayLike = _NLTT_GRID,
     reference: SpeciesTree | SpeciesTrees | None = None,
+    max_tips: int | None = None,
 ) -> dict[str, PyTree]:
     """Compute the statistics of trees that have these names.
 
@@ -298,6 +305,8 @@ def summarize(
         ltt_ages: For "ltt", times before the present.
         nltt_grid: For "nltt", shares of the way from the crown to the present.
         reference: For "nltt_distance", the tree to compare with.
+        max_tips: For a result of `pure`, the most extant tips. It spares a GPU the work on padding. A tree
+            with more gives NaN.
     """
     wanted: dict[str, PyTree] = {}
     if "ltt" in names:
@@ -307,5 +316,5 @@ def summarize(
     if "nltt" in names:
         wanted["nltt"] = _grid("nltt_grid", nltt_grid, 1)
     if "nltt_distance" in names:
-        wanted["nltt_distance"] = _reference(reference)
-    return apply(_statistics, data, names, wanted)
+        wanted["nltt_distance"] = _reference(reference, 1 if isinstance(data, FixedShapes) else 2**10)
+    return apply(_statistics, data, names, wanted, max_tips=max_tips)

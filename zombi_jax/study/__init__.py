@@ -3,7 +3,8 @@
 A model file is read by `model_file` (its TOML), `expressions` (its values), `parameters`, `priors` and
 `tables` (where parameters come from), `levels` (the table of each level) and `outputs` (what is kept).
 `study` puts those together. Then `pilot` tries a few replicates, `chunk` takes each chunk through the levels,
-`writers` opens the stored runs, and `running` directs it all.
+or `reduced` does in one compiled program, `schedule` chooses between those and the devices, `writers` opens
+the stored runs, and `running` directs it all.
 """
 
 from zombi_jax.results.arrays import Arrays

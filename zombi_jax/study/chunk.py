@@ -1,6 +1,6 @@
 """Takes one chunk of replicates through every level of a study, and gathers what is kept of them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +12,7 @@ from zombi_jax.columns.part import PARAMETER, Part
 from zombi_jax.columns.ragged import padded
 from zombi_jax.engine.job import id_array
 from zombi_jax.errors import nearest
-from zombi_jax.inputs.checks import rows_standing_for
+from zombi_jax.inputs.checks import Ids, rows_standing_for
 from zombi_jax.joint import JointRuns
 from zombi_jax.models import Model, Options
 from zombi_jax.results.ensemble import Ensemble
@@ -64,7 +64,7 @@ class StudyDesign:
 
 
 class StudyChunk:
-    """The replicates of a study that have some consecutive ids.
+    """The replicates of a study that have some ids.
 
     A level is simulated when its result is first needed. So a driving trait runs before the level that it
     drives, in whatever order the file has them.
@@ -79,7 +79,7 @@ class StudyChunk:
         needs: For each of those levels, the names of all that it used, directly or through others.
     """
 
-    def __init__(self, design: StudyDesign, ids: range, cells: Values, trees: SpeciesTrees | None) -> None:
+    def __init__(self, design: StudyDesign, ids: Ids, cells: Values, trees: SpeciesTrees | None) -> None:
         self.design, self.ids, self._cells = design, ids, cells
         self.results: dict[str, Ensemble[Any]] = {} if trees is None else {design.tree_level.name: trees}
         self.needs: dict[str, set[str]] = {name: set() for name in design.levels}
@@ -128,36 +128,47 @@ class StudyChunk:
         rows = slice(0, len(self.ids))
         self._call(spec, lambda *call: simulator_for(*call).prepared().task_for(self.design.seed, rows))
 
+    def model(self, spec: LevelSpec) -> Model:
+        """The checked model of a level, with the parameters of these replicates."""
+        return self._call(spec, lambda model, *_: model)
+
+    def _simulated(self, spec: LevelSpec) -> Ensemble[Any]:
+        return self._call(spec, run)
+
     def result(self, name: str) -> Ensemble[Any]:
         """The result of a level, which is simulated when it is first asked for."""
         if name in self._running:
             raise ValueError(f"{name} drives itself, directly or through other levels")
         if name not in self.results:
             self._running.append(name)
-            self.results[name] = self._call(self.design.levels[name], run)
+            self.results[name] = self._simulated(self.design.levels[name])
             self._running.pop()
         for user in self._running:
             self.needs[user] |= {name, *self.needs[name]}
         return self.results[name]
 
-    def _summary(self) -> Part:
-        """The chunk's rows of the summary: their ids, statuses, parameters, statistics and encodings."""
+    def summary(self, specs: Iterable[LevelSpec]) -> dict[str, np.ndarray]:
+        """The chunk's ids, statuses and parameters, with the statistics and encodings of these levels."""
         count, design = len(self.ids), self.design
         columns = {"replicate": id_array(self.ids), "status": np.zeros(count, np.int8)}
         columns |= {PARAMETER + k: np.broadcast_to(x, count) for k, x in self.parameters.items()}
-        for name, spec in design.levels.items():
-            result, rows = self.result(name), np.arange(count)
+        for spec in specs:
+            result, rows = self.result(spec.name), np.arange(count)
             if spec.model is None:
                 rows = columns["replicate"] % len(result)
                 columns["tree"] = result.replicate_ids[rows]
             with self._at(spec, "keep"):
-                arrays, status = spec.keep.arrays(result, design.seed, design.on_limit)
+                arrays, status = spec.keep.arrays(result, self._encoding_seed, design.on_limit)
             columns["status"] = np.where(columns["status"], columns["status"], status[rows])
             for key, values in arrays.items():
                 # A chunk in which every tree died out has arrays of width 0, which Parquet cannot store.
                 values = padded(values, tuple(max(1, size) for size in values.shape[1:]), np.nan)
-                columns[f"{name}.{key}"] = values if spec.model else values[rows]
-        return Part(columns, {})
+                columns[f"{spec.name}.{key}"] = values if spec.model else values[rows]
+        return columns
+
+    def _encoding_seed(self, seed: int | None) -> Any:
+        """What an encoding gets as its `seed`, if the file gives it this one or none."""
+        return self.design.seed if seed is None else seed
 
     def parts(self) -> tuple[dict[str, Part], int]:
         """Simulate all levels.
@@ -166,7 +177,10 @@ class StudyChunk:
             The parts to store, by the name of their folder; and the bytes of memory that all the levels took,
                 kept or not, by which later chunks are sized.
         """
-        parts, tree_level = {SUMMARY: self._summary()}, self.design.tree_level
+        parts, tree_level = (
+            {SUMMARY: Part(self.summary(self.design.levels.values()), {})},
+            self.design.tree_level,
+        )
         simulated = [spec for spec in self.design.levels.values() if spec.model]
         size = parts[SUMMARY].nbytes + sum(self.result(spec.name).nbytes for spec in simulated)
         parts |= {x.folder: self.result(x.name).joined() for x in simulated if x.keep.history}

@@ -16,7 +16,7 @@ from zombi_jax.execution import Enclosing, Execution, enclosing
 
 _BUDGET = 2**20  # the cost that is reported for a chunk of just the right size
 _SECONDS, _BYTES = 1.0, 2**27  # what such a chunk takes
-_DEVICE_FACTOR = 8  # on both of those, since only large chunks fill a GPU
+_LOCKSTEP_FACTOR = 8  # on both of those, since only large chunks fill the lanes
 # The largest factors from one chunk's size to the next. Time alone shrinks a chunk only a little, because a
 # slow chunk may merely have compiled something.
 _MOST_GROWTH, _MOST_SHRINKING = 16, 2
@@ -32,23 +32,29 @@ class ChunkSizer:
             chunk's thread, since the chunks themselves fill the cores.
         fewest_rows: Slowness alone never makes a chunk smaller than this, because every call has a fixed
             cost.
+        most_bytes: On a GPU, the memory that the results of a chunk should take.
     """
 
     plan: Plan
     inner: Execution
     fewest_rows: int
+    most_bytes: int
 
     @staticmethod
     def of(execution: Execution, count: int, fewest_rows: int) -> "ChunkSizer":
         """The sizer for a run of `count` replicates."""
-        plan = plan_for(execution, count)._replace(budget=_BUDGET, first_rows=fewest_rows, few_sizes=True)
+        plan = plan_for(execution, count)
+        most_bytes = plan.budget * plan.record_bytes
+        plan = plan._replace(budget=_BUDGET, first_rows=fewest_rows, few_sizes=True)
         workers = None if plan.is_lockstep else 1
         inner = Execution(execution.mode, capacity=execution.capacity, workers=workers, progress=False)
-        return ChunkSizer(plan, inner, fewest_rows)
+        return ChunkSizer(plan, inner, fewest_rows, most_bytes)
 
     def load(self, seconds: float, size: float) -> tuple[float, float]:
         """A time and a number of bytes, each as a share of what one chunk should take."""
-        factor = _DEVICE_FACTOR if self.plan.is_lockstep else 1
+        if self.plan.devices.is_gpu:  # as large as memory allows, since only such chunks fill a card
+            return 0.0, size / self.most_bytes
+        factor = _LOCKSTEP_FACTOR if self.plan.is_lockstep else 1
         return seconds / (factor * _SECONDS), size / (factor * _BYTES)
 
     def starting_with(self, seconds: float, size: float) -> "ChunkSizer":

@@ -2,7 +2,7 @@
 
 They extend the text form of rates with the names of parameters, with arithmetic and with a few functions. An
 expression is parsed by `ast` and its nodes are interpreted one by one, so it is never run as code. A
-parameter stands for an array with a value for each replicate of the chunk.
+parameter stands for an array with a value for each replicate of the chunk, or for one number that JAX traces.
 """
 
 import ast
@@ -15,6 +15,7 @@ import numpy as np
 
 from zombi_jax.errors import nearest
 from zombi_jax.inputs.labels import plain_name
+from zombi_jax.inputs.traced import is_traced, namespace
 from zombi_jax.rates.text import Reader
 from zombi_jax.study.model_file import TomlValue
 
@@ -75,20 +76,23 @@ def number(value: Value) -> np.ndarray:
     """Check that a value is a number, or an array with one for each replicate, and give it as floats."""
     if not _is_number(value):
         raise TypeError(f"a number is needed in place of {value!r:.80}")
-    return np.asarray(value, np.float64)
+    return namespace(value).asarray(value, np.float64)
 
 
 def _is_number(value: Value) -> bool:
-    if isinstance(value, np.ndarray | np.generic):
+    if isinstance(value, np.ndarray | np.generic) or is_traced(value):
         return value.ndim < 2 and value.dtype.kind in "iuf"
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
+def _applied(function: np.ufunc, *values: Value) -> Value:
+    """Apply a function of NumPy to some numbers, or JAX's function of the same name if any is traced."""
+    return getattr(namespace(*values), function.__name__)(*map(number, values))
+
+
 def _of_numbers(function: np.ufunc) -> Callable[..., Value]:
-    """A NumPy function, wrapped so that it refuses anything but numbers."""
-    return (
-        (lambda x: function(number(x))) if function.nin == 1 else lambda x, y: function(number(x), number(y))
-    )
+    """A NumPy function with named arguments, which refuses anything but numbers."""
+    return (lambda x: _applied(function, x)) if function.nin == 1 else lambda x, y: _applied(function, x, y)
 
 
 _FUNCTIONS = {
@@ -107,7 +111,7 @@ MATHEMATICS = {name: _of_numbers(function) for name, function in _FUNCTIONS.item
 def stacked(value: Value) -> Value:
     """Turn a list or a matrix that has parameters among its items into one array, with the replicates first.
 
-    So `[p, 1 - p]` gets the shape (replicates, 2). Value other value is returned as it is.
+    So `[p, 1 - p]` gets the shape (replicates, 2). Any other value is returned as it is.
     """
     if not isinstance(value, list) or not value:
         return value
@@ -198,7 +202,7 @@ class ExpressionReader(Reader):
             raise ValueError("the operators are + - * / and, for a power, **")
         if operator is ast.Mult and not (_is_number(left) and _is_number(right)):
             return self.product(left, right)
-        return _OPERATORS[operator](number(left), number(right))
+        return _applied(_OPERATORS[operator], left, right)
 
     def argument(self, node: ast.expr, function: str) -> Value:
         return self.value(node) if function.endswith(_WITH_PAIRS) else stacked(self.value(node))

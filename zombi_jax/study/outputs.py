@@ -4,12 +4,15 @@ import ast
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
-import numpy as np
+from jaxtyping import PyTree
 
 from zombi_jax import encode, species, stats
+from zombi_jax.encode.vectors import SeedLike
 from zombi_jax.errors import nearest
+from zombi_jax.inputs.traced import namespace
 from zombi_jax.stats.summarize import names_for
 from zombi_jax.study.expressions import ExpressionReader, Value, parsed
 from zombi_jax.study.model_file import ModelFile, TomlValue
@@ -39,26 +42,41 @@ class KeptOutputs:
     history: bool
     groups: list[tuple[list[str], dict[str, Value]]]
 
-    def arrays(self, result: Any, seed: int, on_limit: str) -> tuple[dict[str, np.ndarray], np.ndarray]:
-        """Compute the summary's arrays from the level's result.
+    def arrays(
+        self,
+        result: Any,
+        seed_for: Callable[[int | None], SeedLike],
+        on_limit: str,
+        event_counts: Callable[[Any], dict[str, PyTree]] = attrgetter(_EVENTS),
+        known: dict[str, Value] | None = None,
+        max_tips: int | None = None,
+    ) -> tuple[dict[str, PyTree], PyTree]:
+        """Compute the summary's arrays from the level's result, which is an ensemble or comes from `pure`.
+
+        Args:
+            seed_for: Gives the `seed` of an encoding, from that among its options if there is one.
+            event_counts: Gives the result's numbers of events.
+            known: The options that an ensemble does not need, since it knows them.
+            max_tips: That option of the statistics of trees and traits in fixed shapes.
 
         Returns:
             The arrays by name, and the status of each row. A tree that is too large for an encoding is
                 flagged there too.
         """
-        arrays, status = dict[str, np.ndarray](), result.status
-        for names, options in self.groups:
+        arrays, status = dict[str, PyTree](), result.status
+        for names, given in self.groups:
+            options = (known or {}) | given
             if names[0] in _ENCODINGS:
-                encoding = _ENCODINGS[names[0]](result, **{"seed": seed, "on_limit": on_limit} | options)
-                arrays |= {
-                    names[0]: np.asarray(encoding.values),
-                    f"{names[0]}.mask": np.asarray(encoding.mask),
-                }
-                status = np.where(status, status, encoding.status)
+                options = {"on_limit": on_limit} | options | {"seed": seed_for(options.get("seed"))}
+                encoding = _ENCODINGS[names[0]](result, **options)
+                arrays |= {names[0]: encoding.values, f"{names[0]}.mask": encoding.mask}
+                status = namespace(status).where(status, status, encoding.status)
             elif names == [_EVENTS]:
-                arrays |= getattr(result, _EVENTS)
+                arrays |= event_counts(result)
             else:
-                arrays |= stats.summarize(result, names, **options)
+                arrays |= stats.summarize(
+                    result, names, **options | ({"max_tips": max_tips} if max_tips else {})
+                )
         return arrays, status
 
 

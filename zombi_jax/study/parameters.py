@@ -13,7 +13,7 @@ import numpy as np
 
 from zombi_jax.engine.job import id_array
 from zombi_jax.inference.seeds import uniforms
-from zombi_jax.inputs.checks import MAX_REPLICATE_ID, first_failure
+from zombi_jax.inputs.checks import MAX_REPLICATE_ID, Ids, first_failure
 from zombi_jax.study.expressions import ExpressionReader, Value
 from zombi_jax.study.model_file import ModelFile, Place, TomlValue
 from zombi_jax.study.priors import DISTRIBUTIONS, Distributions
@@ -102,7 +102,7 @@ class Formulas:
         }
         return values | words | {name: ValueError(fault) for name, fault in self.faults.items()}
 
-    def values(self, seed: int, ids: range, cells: Values) -> Values:
+    def values(self, seed: int, ids: Ids, cells: Values) -> Values:
         """All parameters of the replicates with these ids, given the values of their `cells`."""
         values = dict(cells)
         for name, (place, entry) in self.entries.items():
@@ -113,7 +113,7 @@ class Formulas:
         return values
 
 
-def _distributions_for(name: str, seed: int, ids: range) -> Distributions:
+def _distributions_for(name: str, seed: int, ids: Ids) -> Distributions:
     """The distributions within the formula of one parameter.
 
     Their uniform draws are selected by the parameter's name, as in `inference.simulate`. If the formula has
@@ -123,7 +123,7 @@ def _distributions_for(name: str, seed: int, ids: range) -> Distributions:
     return Distributions(lambda: uniforms(seed, next(keys), id_array(ids)), ids)
 
 
-def _checked(value: Value, ids: range) -> Value:
+def _checked(value: Value, ids: Ids) -> Value:
     """Check that the value of a formula is a finite number, or a number or a word for each replicate."""
     if isinstance(value, list):
         raise TypeError("a list of values to take turns goes into [grid]; to draw one, write choice([...])")

@@ -3,6 +3,7 @@
 import shutil
 import time
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,7 @@ _BLOCK = 4096  # rows that are checked at a time
 # A trial grows until it takes the least seconds, but stops growing at the most seconds or bytes.
 _LEAST_SECONDS, _MOST_SECONDS, _MOST_BYTES = 0.1, 2.0, 2**24
 _WINDOWS = 3  # the places in the run at which a trial is made
+_TYPICAL_ROWS = 256  # in each of those, to find capacities
 _SURELY_TOO_LARGE = 3  # times the free space on the disk. Below that, the estimate may be at fault.
 
 
@@ -123,6 +125,19 @@ def cost_of(study: Study, rows: range, first: StudyChunk) -> Cost:
     return Cost(1, sum(x.seconds for x in costs) / count, sum(x.memory for x in costs) / count, disk)
 
 
+def typical_chunks(study: Study, rows: range, cost: Cost) -> list[StudyChunk]:
+    """Some hundred replicates from a few places in the run, which tell how large replicates get.
+
+    Those that meet a limit are flagged, since it is for the run itself to tell which is the first.
+    """
+    study = replace(study, design=replace(study.design, on_limit="flag"))
+    count = max(1, int(min(_TYPICAL_ROWS, _MOST_SECONDS / cost.seconds, _MOST_BYTES / cost.memory)))
+    starts = np.linspace(rows.start, rows.stop - count, _WINDOWS).astype(int).tolist()
+    if len(rows) <= _WINDOWS * count:
+        starts, count = [rows.start], len(rows)
+    return [study.chunk(slice(start, start + count)) for start in starts]
+
+
 _TIMES = {"s": 1.0, "min": 60, "h": 3600, "days": 86400}
 _SIZES = {"kB": 1e3, "MB": 1e6, "GB": 1e9, "TB": 1e12}
 
@@ -137,15 +152,17 @@ def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def _cores(execution: Execution) -> int:
+def cores_of(execution: Execution) -> int:
     """The number of cores that will work on the study."""
     if is_cluster(execution.executor):
         return Cluster(execution.executor).threads()
     return min(core_count(), execution.workers or core_count())
 
 
-def estimate(study: Study, cost: Cost, writers: list[KeyedWriter], execution: Execution) -> str:
+def estimate(study: Study, cost: Cost, writers: list[KeyedWriter], execution: Execution, where: str) -> str:
     """The line that announces a run: how many replicates are left, and their time and size on disk.
+
+    `where` ends the line. It tells of a run that does not take the cores, whose time is given.
 
     Raises:
         LimitError: If the run is sure to fill the disk.
@@ -157,11 +174,11 @@ def estimate(study: Study, cost: Cost, writers: list[KeyedWriter], execution: Ex
     if not left:
         return words
     needed, free = left * sum(cost.disk[x.key] for x in writers), shutil.disk_usage(summary.directory).free
-    size, room, cores = _rounded(needed, _SIZES), _rounded(free, _SIZES), min(left, _cores(execution))
+    size, room, cores = _rounded(needed, _SIZES), _rounded(free, _SIZES), min(left, cores_of(execution))
     if needed > _SURELY_TOO_LARGE * free:
         raise LimitError(
             f"{left:,} replicates would take about {size}, but the disk of {summary.directory.parent} "
             f"has room for {room}; ask for fewer, or keep no histories"
         )
     words += f": about {_rounded(left * cost.seconds / cores, _TIMES)} on {_counted(cores, 'core')}"
-    return f"{words}, and {size} on disk" + f", where only {room} are free" * (needed > free)
+    return f"{words}, and {size} on disk" + f", where only {room} are free" * (needed > free) + where

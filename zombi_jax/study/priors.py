@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from zombi_jax.inputs.bounds import FINITE, NON_NEGATIVE, POSITIVE, Bounds
-from zombi_jax.inputs.checks import check, first_failure
+from zombi_jax.inputs.checks import Ids, check, first_failure
 from zombi_jax.study.expressions import Value, number
 
 _WHOLE = Bounds("a whole number", lambda x: (abs(x) < 2**52) & (x == x.round()))
@@ -25,7 +25,7 @@ class Distributions:
         ids: The ids of the replicates, for error messages.
     """
 
-    def __init__(self, uniforms: Callable[[], np.ndarray], ids: range) -> None:
+    def __init__(self, uniforms: Callable[[], np.ndarray], ids: Ids) -> None:
         self._uniforms, self._ids = uniforms, ids
 
     def _checked(self, name: str, value: Value, rule: Bounds) -> np.ndarray:

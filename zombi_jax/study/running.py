@@ -1,19 +1,17 @@
 """`study.run`, which runs a model file into a directory."""
 
 from collections.abc import Callable
-from functools import partial
 from os import PathLike
 from pathlib import Path
 
-from zombi_jax.engine.chunks import Task
+from zombi_jax.engine.devices import HOST
 from zombi_jax.execution import Execution, checked_execution
 from zombi_jax.results.arrays import Arrays
-from zombi_jax.run.sizes import Work
 from zombi_jax.run.streaming import stream
-from zombi_jax.store.reader import within
+from zombi_jax.store.reader import whole_parts, within
 from zombi_jax.study import pilot
-from zombi_jax.study.chunk import parts_of
 from zombi_jax.study.chunk_sizes import ChunkSizer
+from zombi_jax.study.schedule import schedule_for
 from zombi_jax.study.study import read_study
 from zombi_jax.study.writers import summary_writer, with_seed, writers_of
 
@@ -53,20 +51,19 @@ def run(
     """
     settings, study = checked_execution(execution), read_study(model, replicates, seed, on_limit)
     rows = settings.share(len(study.ids), study.seed)
-    sizer = ChunkSizer.of(settings, len(rows), fewest_rows=1)
-    with sizer.within_chunk():
-        summary = summary_writer(study, Path(out), overwrite, rows)
+    with ChunkSizer.of(Execution("fused"), 1, fewest_rows=1).within_chunk():
+        summary = summary_writer(study, Path(out), overwrite, rows, HOST.name)
         study = with_seed(study, summary.manifest.origin.seed)
         first = pilot.first_replicate(study, rows)
         cost = pilot.cost_of(study, rows, first)
-    sizer = sizer.starting_with(cost.seconds, cost.memory)
-
-    def task_for(own: slice) -> Task:
-        return partial(sizer.run, partial(parts_of, *study.inputs(own)), own.stop - own.start)
-
+    left = len(rows) - sum(x.rows for x in whole_parts(summary.manifest) if x.first in rows)
+    schedule = schedule_for(study, rows, max(left, 0), cost, settings)
+    if schedule.work.plan.device != HOST.name:
+        summary = summary_writer(study, Path(out), overwrite, rows, schedule.work.plan.device)
     with writers_of(study, first, summary, overwrite) as writers:
-        estimate = pilot.estimate(study, cost, writers, settings)  # which refuses a run that fills the disk
+        # The estimate also refuses a run that would fill the disk.
+        estimate = pilot.estimate(study, cost, writers, settings, schedule.note)
         if announce:
             announce(estimate)
-        parts = stream(task_for, writers, Work(sizer.plan, len(rows), alike=False), settings)
+        parts = stream(schedule.task_for, writers, schedule.work, settings)
     return Arrays(within(parts, rows), summary.manifest.origin)

@@ -83,7 +83,7 @@ class Study:
         }
 
     @cached_property
-    def _digests(self) -> dict[str, str]:
+    def digests(self) -> dict[str, str]:
         """The digests of all that decides the replicates and does not depend on how many there are."""
         specs = self.design.levels.values()
         entries = {name: _respelled(text) for name, text in self.text().items()}
@@ -117,7 +117,7 @@ class Study:
                 "replicate ids": first_ids(self.ids, count),
                 "table": (table, has_cycled and len(self.grid)),
             }
-            return self._digests | digests_of(own)
+            return self.digests | digests_of(own)
 
         specs, ids = self.design.levels.values(), self.ids
         limits = {f"{spec.name}.{name}": value for spec in specs for name, value in spec.limits.items()}

@@ -59,7 +59,7 @@ def _seed_of_incomplete_study(directory: Path) -> int | None:
     return None
 
 
-def summary_writer(study: Study, directory: Path, overwrite: bool, rows: range) -> RunWriter:
+def summary_writer(study: Study, directory: Path, overwrite: bool, rows: range, device: str) -> RunWriter:
     """The writer of the study's summary, whose manifest stands for the whole study.
 
     If the user gave no seed and the directory holds an unfinished study, that manifest has the stored seed.
@@ -73,6 +73,7 @@ def summary_writer(study: Study, directory: Path, overwrite: bool, rows: range) 
     if seed is None and not overwrite:
         seed = _seed_of_incomplete_study(directory)
     origin = origin_of(Arrays.level, study.design.seed, study.text(), {"levels": list(study.design.levels)})
+    origin = origin._replace(device=device)
 
     def probe(seed: int, part: StoredPart) -> bool:
         return _agrees(_first_rows(with_seed(study, seed), part.first, part.rows)[SUMMARY], part)
@@ -123,7 +124,7 @@ def writers_of(
         def probe(_: int, part: StoredPart) -> bool:
             return _agrees(again(part.first, part.rows)[key], part)
 
-        origin = _of_whole_run(result, study)
+        origin = _of_whole_run(result, study)._replace(device=summary.manifest.origin.device)
         inputs = {TREES: study.trees} if isinstance(result, OnTrees) else {}
         recipe = study.recipe(directory, origin.seed, [spec for spec in specs.values() if spec.name in needs])
         own = replace(recipe, study=None if key == TREES else name)

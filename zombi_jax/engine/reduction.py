@@ -1,0 +1,127 @@
+"""Runs a function of one replicate on many at once, as one compiled program on one device.
+
+The function simulates with `pure` and reduces what it has simulated to statistics or encodings. So only the
+parameters go to the device, and only the function's results come back.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import jax
+import numpy as np
+from jax.extend.core import ClosedJaxpr
+from jax.interpreters.partial_eval import dce_jaxpr
+from jaxtyping import PyTree
+
+from zombi_jax.engine.aliases import Device, Shapes
+from zombi_jax.engine.devices import Devices, on_host
+from zombi_jax.engine.estimate import LINK, StepCost
+from zombi_jax.engine.host import WORKER_BYTES, host_memory
+from zombi_jax.engine.job import Cancelled, check_cancelled, shapes_of
+from zombi_jax.engine.plan import Plan
+from zombi_jax.engine.program_cost import measured_cost, operation_count, peak_bytes
+from zombi_jax.engine.xla import compile_once
+
+# From the inputs of one replicate to its results, both pytrees of arrays. It is the key of its compiled
+# program, so it must be hashable.
+RowFunction: TypeAlias = Callable[[PyTree], PyTree]
+
+_TRIAL_LANES = 64
+_CPU_ROWS, _GPU_ROWS = 2**10, 2**21  # the most in a call; a GPU's lanes take about four each, in turn
+_RESULT_BYTES = 2**30  # the most that one call sends to the host
+_MORE_TURNS = 8  # of the loops in a full call, whose lanes are refilled, against those in a trial
+LEAST_COMPILING, _COMPILING_EACH = 5.0, 1e-3  # seconds for a program, and for each of its operations
+
+
+@compile_once
+def _compiled(function: RowFunction, device: Device, shapes: Shapes) -> jax.stages.Compiled:
+    return jax.jit(jax.vmap(function)).lower(jax.tree.unflatten(*shapes)).compile()
+
+
+def _filled(rows: PyTree, start: int, width: int) -> PyTree:
+    """`width` rows from `start` on. If there are too few, they are repeated."""
+    return jax.tree.map(lambda x: np.resize(x[start : start + width], (width, *x.shape[1:])), rows)
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """A function of one replicate, with the devices that run it for many. It can be sent to another process.
+
+    Attributes:
+        widths: The numbers of replicates that one call may take, ascending. Each is compiled separately.
+    """
+
+    function: RowFunction
+    devices: Devices
+    widths: tuple[int, ...]
+
+    def __call__(self, rows: PyTree, cancelled: Cancelled = None) -> PyTree:
+        """The results for inputs that have a row for each replicate, as NumPy arrays with the same rows."""
+        count, results = len(jax.tree.leaves(rows)[0]), []
+        width = next((each for each in self.widths if each >= count), self.widths[-1])
+        with self.devices.leased() as device:
+            for start in range(0, count, width):
+                check_cancelled(cancelled)
+                given = _filled(rows, start, width)
+                results.append(jax.device_get(_compiled(self.function, device, shapes_of(given))(given)))
+        return jax.tree.map(lambda *x: (np.concatenate(x) if len(x) > 1 else x[0])[:count], *results)
+
+
+class TracedReduction:
+    """The trace of a function of one replicate, which tells how many fit on a device and what they cost.
+
+    Making it runs the function's Python code, and so raises any error that tracing meets.
+
+    Args:
+        sample: The inputs of some typical replicates, with a row for each.
+    """
+
+    def __init__(self, function: RowFunction, sample: PyTree) -> None:
+        self._function, self._sample = function, _filled(sample, 0, _TRIAL_LANES)
+        with on_host():
+            traced = jax.make_jaxpr(jax.vmap(function))(self._sample)
+            used: Any = dce_jaxpr(traced.jaxpr, [True] * len(traced.out_avals), instantiate=True)[0]
+        self._program: ClosedJaxpr = used if hasattr(used, "consts") else ClosedJaxpr(used, traced.consts)
+        self._sent, self._fetched = (
+            sum(x.size * x.dtype.itemsize for x in avals) / _TRIAL_LANES
+            for avals in (traced.in_avals, traced.out_avals)
+        )
+
+    @cached_property
+    def _lane_bytes(self) -> float:
+        return self._sent + peak_bytes(self._program.jaxpr) / _TRIAL_LANES
+
+    def width_for(self, plan: Plan, count: int) -> int:
+        """The rows of a call in a run of `count` replicates: a power of two that fits in memory."""
+        devices, filled = plan.devices, 2 * count / plan.workers - 1
+        if not devices.is_gpu:
+            most = min(_CPU_ROWS, filled, WORKER_BYTES / self._lane_bytes)
+        else:
+            memory = min(devices.memory) / math.ceil(plan.workers / len(devices.memory))
+            on_its_way = min(_RESULT_BYTES, host_memory() / (8 * plan.workers))
+            most = min(_GPU_ROWS, filled, memory / self._lane_bytes, on_its_way / max(self._fetched, 1))
+        return 1 << max(int(most), 1).bit_length() - 1
+
+    def under(self, plan: Plan, count: int) -> Reduction:
+        """The reduction of a run of `count` replicates, on the devices of a plan."""
+        return Reduction(self._function, plan.devices, (self.width_for(plan, count),))
+
+    @cached_property
+    def cost(self) -> StepCost:
+        """What one call would cost on a GPU. Finding it compiles and runs a trial on the CPU."""
+        with on_host():
+            cost = measured_cost(self._program, jax.tree.leaves(self._sample), _TRIAL_LANES)
+        return StepCost(_MORE_TURNS * cost.kernels, _MORE_TURNS * cost.waits, cost.traffic)
+
+    def is_faster(self, on_gpus: Plan, count: int, seconds: float) -> bool:
+        """Whether GPUs are expected to do `count` replicates in less than these seconds."""
+        compiling = LEAST_COMPILING + _COMPILING_EACH * operation_count(self._program.jaxpr)
+        # The trial that counts the turns must be compiled too. A run that could not repay both is not tried.
+        if seconds < 2 * compiling:
+            return False
+        width = self.width_for(on_gpus, count)
+        call = self.cost.seconds(width) + width * (self._sent + self._fetched) / LINK
+        return compiling + math.ceil(count / width / len(on_gpus.devices.memory)) * call < seconds
