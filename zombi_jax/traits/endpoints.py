@@ -22,6 +22,7 @@ from zombi_jax.engine.closed_form import SegmentEnd
 from zombi_jax.engine.elementary import exp
 from zombi_jax.engine.random import Stream, uniform
 from zombi_jax.engine.xla import get, select, without_open_loops
+from zombi_jax.inputs.traced import assigned, namespace
 from zombi_jax.rates.exponential import TERMS, leaps_of, series_of, steps_of
 from zombi_jax.rates.switching import STATE, daughter_state, first_state, pick_state
 from zombi_jax.trees.branch_process import ClosedForm
@@ -39,14 +40,11 @@ class TransitionTables(NamedTuple):
 def tables_of(jumps: Float[np.ndarray, "#replicate state state"], depth: int) -> TransitionTables:
     """The tables for a stack of matrices of switch rates, with at least `depth` leaps."""
     terms, capacity = series_of(steps_of(jumps)), next(each for each in DEPTHS if each >= depth)
-    leaps = np.zeros((len(jumps), capacity, *jumps.shape[1:]))
-    for power, leap in enumerate(leaps_of(terms, depth)):
-        leaps[:, power] = leap
-    series = np.stack(terms, axis=1)
-    for table in series, leaps[:, :depth]:
-        for state in range(1, jumps.shape[2]):  # `cumsum` is slow on so short an axis
-            table[..., state] += table[..., state - 1]
-    return TransitionTables(series, leaps)
+    xp, leaps = namespace(jumps), leaps_of(terms, depth)
+    tables = [xp.stack(each, axis=1) for each in (terms, leaps + [0 * jumps] * (capacity - depth))]
+    for state in range(1, jumps.shape[2]):  # `cumsum` is slow on so short an axis
+        tables = [assigned(x, np.s_[..., state], x[..., state] + x[..., state - 1]) for x in tables]
+    return TransitionTables(*tables)
 
 
 def _while_any_left(most: int, leap: Callable[[PyTree], PyTree], carry: PyTree) -> PyTree:

@@ -27,6 +27,7 @@ from zombi_jax.engine.step import Event, Propensities
 from zombi_jax.engine.xla import get, put, select
 from zombi_jax.errors import Status
 from zombi_jax.inputs.checks import Ids
+from zombi_jax.inputs.traced import in_jax
 
 NO_LIMIT = 2**62  # a `max_events` that is never reached
 
@@ -199,6 +200,9 @@ def branch_job(
     table = jax.tree.map(
         padded_table, Segment(segments["node"], segments["source"], segments["closes"], data)
     )
+    if in_jax(segments.offsets):  # one replicate, whose plan has its capacity and the status of its tree
+        params = BranchParams(table, np.zeros(1, np.int32), segments.offsets[1:].astype(np.int32), numbers)
+        return Job(process, params, *address[:3], NO_LIMIT)
     # A flagged tree has no segments. Its replicate takes one step on the padding, which logs nothing.
     empty, padding = segments.counts == 0, segments.offsets[-1]
     first, stop = (
