@@ -94,6 +94,75 @@ class CountArrays(NamedTuple):
     status: Int[Any, ""]
 
 
+class GeneTreeArrays(NamedTuple):
+    """The complete gene trees of all families, with an entry for each *copy*: a branch of a gene tree.
+
+    Copies are in order of their ids, which is by family, with a parent before its daughters. At a transfer,
+    the first daughter stays in the donor and the second enters the recipient. Padding is -1, or 0 in times.
+
+    Attributes:
+        parent: The copy that each descends from, or -1 for the first of a family.
+        start, end: When it begins and ends, as time since the origin of the species tree.
+        kind: What ends it, as an index into `genomes.KINDS`.
+        family: The id of its family.
+        lineage: The node of the species tree whose branch it is in.
+        n_copies: How many entries are not padding.
+    """
+
+    parent: Int[Any, " copy"]
+    start: Float[Any, " copy"]
+    end: Float[Any, " copy"]
+    kind: Int[Any, " copy"]
+    family: Int[Any, " copy"]
+    lineage: Int[Any, " copy"]
+    n_copies: Int[Any, ""]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class GeneLogArrays:
+    """A record of each founding gene and each event, not in order of time. Padding is -1 or NaN.
+
+    Attributes:
+        time, kind, lineage, target, line, family: The columns of the table `genes` of a stored run.
+        n_records: How many records are not padding.
+        streams: The random streams that the genomes depend on, which whatever they drive avoids.
+    """
+
+    time: Float[Any, " record"]
+    kind: Int[Any, " record"]
+    lineage: Int[Any, " record"]
+    target: Int[Any, " record"]
+    line: Int[Any, " record"]
+    family: Int[Any, " record"]
+    n_records: Int[Any, ""]
+    streams: tuple[int, ...] = field(metadata={"static": True})
+
+
+class GenomeArrays(NamedTuple):
+    """The history of gene families on a species tree.
+
+    Attributes:
+        tree: The species tree.
+        counts, n_families, n_founders, n_extant: As in `CountArrays`.
+        event_counts: The number of duplications, transfers, losses and originations, by name. It is -1 if the
+            replicate is flagged.
+        gene_trees: The gene trees, if they were asked for. With them, sequences can run on these genomes.
+        log: The events, from which `pure.presence` tells where and when a family is present.
+        status: 0 if the replicate is complete, and otherwise the `Status` that says why it is not.
+    """
+
+    tree: TreeArrays
+    counts: Int[Any, "family tip"]
+    n_families: Int[Any, ""]
+    n_founders: Int[Any, ""]
+    n_extant: Int[Any, ""]
+    event_counts: dict[str, Int[Any, ""]]
+    gene_trees: GeneTreeArrays | None
+    log: GeneLogArrays
+    status: Int[Any, ""]
+
+
 class AlignmentArrays(NamedTuple):
     """An alignment of the sequences of the extant species.
 
@@ -104,5 +173,23 @@ class AlignmentArrays(NamedTuple):
     """
 
     states: Int[Any, "tip site"]
+    n_sequences: Int[Any, ""]
+    status: Int[Any, ""]
+
+
+class GeneAlignmentArrays(NamedTuple):
+    """The alignments of all gene families, with a row for each extant gene copy, by family and then by id.
+
+    Attributes:
+        states: Indices into the alphabet, by sequence and site. Padding is -1.
+        family: The id of each sequence's family, or -1 for padding.
+        species: The place of its species among the extant tips in order of id, or -1 for padding.
+        n_sequences: How many rows are not padding.
+        status: 0 if the replicate is complete, and otherwise the `Status` that says why it is not.
+    """
+
+    states: Int[Any, "sequence site"]
+    family: Int[Any, " sequence"]
+    species: Int[Any, " sequence"]
     n_sequences: Int[Any, ""]
     status: Int[Any, ""]

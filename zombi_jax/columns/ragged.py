@@ -4,7 +4,7 @@ A row is usually a replicate, and its entries are its nodes or its events. The e
 end in flat columns, and row `i` owns those from `offsets[i]` up to `offsets[i + 1]`.
 
 A table may also hold arrays of JAX, as `operations` describes. Its columns then go on past the last offset,
-with padding. Only NumPy tables can `take` and `join` rows.
+with padding. Only NumPy tables can `join` rows, or `take` them from among several.
 """
 
 from dataclasses import dataclass
@@ -116,6 +116,9 @@ class Table:
     def take(self, rows: slice | np.ndarray) -> "Table":
         """A table of some of the rows. A slice must have a start, a stop and no step, and gives a view."""
         index: slice | np.ndarray
+        if in_jax(self.offsets):
+            assert len(self.counts) == len(np.arange(1)[rows]) == 1
+            return self
         if isinstance(rows, slice):
             offsets = self.offsets[rows.start : rows.stop + 1]
             index, offsets = slice(offsets[0], offsets[-1]), offsets - offsets[0]

@@ -1,5 +1,6 @@
 """Gene families and ordered genomes that evolve along given species trees, and the reading of real ones."""
 
+from zombi_jax.genomes.forest import KINDS
 from zombi_jax.genomes.gene_tree import GeneTree
 from zombi_jax.genomes.read import ObservedGenomes, from_orders, read_counts
 from zombi_jax.genomes.result import Genome, Genomes
@@ -7,6 +8,7 @@ from zombi_jax.genomes.simulate import simulate_genomes_family, simulate_genomes
 from zombi_jax.models.genomes import Distance
 
 __all__ = [
+    "KINDS",
     "Distance",
     "GeneTree",
     "Genome",

@@ -23,7 +23,7 @@ from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.engine.host import host_memory
 from zombi_jax.errors import LimitError
 from zombi_jax.genomes import log
-from zombi_jax.inputs.traced import assigned, in_jax
+from zombi_jax.inputs.traced import assigned, in_jax, namespace
 from zombi_jax.trees.nodes import EXTANT, EXTINCT, FATES, SPECIATION, Nodes, siblings_of
 from zombi_jax.trees.traversal import preorder_ranks
 
@@ -123,6 +123,12 @@ class GeneForest(Nodes):
     def has_arrived(self) -> Bool[np.ndarray, " copy"]:
         """Whether each copy begins by entering the recipient of a transfer."""
         return (self.parent >= 0) & (self.kind[self.parent] == TRANSFER) & (self.sibling < 0)
+
+
+def fates_of(kind: Int[np.ndarray, " copy"]) -> Int[np.ndarray, " copy"]:
+    """The `fate` of the copies that these `KINDS` end: a loss is `EXTINCT`, and any split a `SPECIATION`."""
+    xp = namespace(kind)
+    return xp.where(kind == LOSS, EXTINCT, xp.where(kind > LOSS, SPECIATION, kind)).astype(np.int8)
 
 
 def numbered(genes: Table) -> Table:
@@ -249,7 +255,7 @@ def forest_of(
         offsets_of(sums_by(copies.masked(trees[begun_by]), count)),
         parent,
         copies.masked(assigned_where(species.end[species_node], ended, genes["time"], ends), 0),
-        xp.where(kind == LOSS, EXTINCT, xp.where(kind > LOSS, SPECIATION, kind)).astype(np.int8),
+        fates_of(kind),
         siblings_of(parent),
         origin=assigned_where(np.zeros(count), trees, genes["time"], begins & ~ends),
         row=row,

@@ -1,6 +1,7 @@
 """Phylograms: the trees that sequences evolve on, with branch lengths in expected substitutions per site.
 
-It also names the tables in which the result keeps those trees and their sequences.
+It also names the tables in which the result keeps those trees and their sequences. `Clock.phylograms` also
+takes the padded JAX arrays of one replicate, as `columns.operations` describes.
 """
 
 from collections.abc import Mapping
@@ -10,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
+from zombi_jax.columns.operations import compressed
 from zombi_jax.columns.part import Part
-from zombi_jax.columns.ragged import Table, gather_index, offsets_of
+from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.engine.job import Cancelled
 from zombi_jax.engine.plan import Plan
 from zombi_jax.genomes.forest import species_index_of, whole_forest
@@ -82,6 +84,20 @@ class Phylograms(NamedTuple):
     tables: dict[str, Table]
 
 
+class GeneTrees(NamedTuple):
+    """The gene trees that the sequences of a chunk are about to run on, with their times.
+
+    Attributes:
+        nodes, families, status: As in `Phylograms`.
+        copies: The table `COPIES`, with the `start` and the `end` of each branch in place of its `length`.
+    """
+
+    nodes: Nodes
+    families: Table
+    copies: Table
+    status: Int[np.ndarray, " replicate"]
+
+
 class Clock(NamedTuple):
     """The parts of the substitution rate that are not in the rate map.
 
@@ -96,36 +112,58 @@ class Clock(NamedTuple):
     by_family: Spreads
 
     @np.errstate(over="ignore", invalid="ignore")  # what is not finite is reported later
-    def phylograms(self, map_inputs: MapInputs, plan: Plan, cancelled: Cancelled) -> Phylograms:
-        """The phylograms of a chunk: each branch's length is the integral of the rate along it."""
-        rates = rate_map(map_inputs, plan, cancelled)
-        scale = self.scale / (
-            map_inputs.trees.columns["age"][map_inputs.tree_rows] if self.is_divergence else 1
-        )
-        scale, means = np.broadcast_to(scale, rates.rows.shape), rates.branch_means()
-        plain = means["mean"] * rates.nodes.length[gather_index(rates.nodes.offsets, rates.trees)]
-        clock = Table(means.offsets, {"length": plain}).take(rates.rows)
-        clock["length"][:] *= clock.spread(scale)
-        if map_inputs.parent_run is None:
-            families = Table.of(clock.counts > 0, {"tree": map_inputs.tree_rows[clock.counts > 0]})
+    def phylograms(
+        self, map_inputs: MapInputs, plan: Plan, cancelled: Cancelled, genes: GeneTrees | None = None
+    ) -> Phylograms:
+        """The phylograms of a chunk: each branch's length is the integral of the rate along it.
+
+        They are those of `genes` if that is given, or else of the parent run's gene trees if there is one, or
+        else of the species trees.
+        """
+        rates, tree_rows = rate_map(map_inputs, plan, cancelled), map_inputs.tree_rows
+        scale = self.scale / (map_inputs.trees.columns["age"][tree_rows] if self.is_divergence else 1)
+        scale, means = rates.segments.xp.broadcast_to(scale, rates.rows.shape), rates.branch_means()
+        times = Table(rates.nodes.offsets, {"length": rates.nodes.length}).take(rates.trees)["length"]
+        clock = Table(means.offsets, {"length": means["mean"] * times}).take(rates.rows)
+        clock = _scaled(clock, clock.spread(scale))
+        if genes is None and map_inputs.parent_run is not None:
+            genes = _gene_trees(*map_inputs.parent_run, rates.nodes, tree_rows)
+        if genes is None:
+            families = Table.of(clock.counts > 0, {"tree": compressed(tree_rows, clock.counts > 0, 0)})
             trees = Phylograms(rates.nodes, families, clock, 0, {})
         else:
-            trees = _gene_trees(*map_inputs.parent_run, rates, map_inputs.tree_rows, scale)
+            trees = Phylograms(genes.nodes, genes.families, _copies(genes, rates, scale), genes.status, {})
+        families, lengths = trees.families, trees.lengths
         if self.by_family.vary:
             factors = draw_family_factors(
-                trees.families.counts, self.by_family, map_inputs.address, plan, cancelled
+                families.counts, self.by_family, map_inputs.address, plan, cancelled, families.size
             )
-            trees.lengths["length"][:] *= factors.repeat(np.diff(trees.nodes.offsets)[trees.families["tree"]])
-        return trees._replace(tables=trees.tables | {CLOCK: clock})
+            branches = Table.of(trees.nodes.table.counts[families["tree"]], {}, lengths.size)
+            lengths = _scaled(lengths, branches.spread(factors))
+        tables = {CLOCK: lengths} if genes is None else {COPIES: lengths, CLOCK: clock}
+        return trees._replace(lengths=lengths, tables=tables)
 
 
-def _gene_trees(
-    genomes: Part, rows: np.ndarray, rates: RateMap, tree_rows: np.ndarray, scale: np.ndarray
-) -> Phylograms:
-    """The gene trees as phylograms. `rows` tells which row of `genomes` each replicate runs on."""
+def _scaled(branches: Table, factors: Float[np.ndarray, " branch"]) -> Table:
+    """The same table, with the `length` of each branch multiplied by its factor, and 0 in any padding."""
+    return replace(
+        branches, columns=branches.columns | {"length": branches.masked(branches["length"] * factors, 0)}
+    )
+
+
+def _copies(genes: GeneTrees, rates: RateMap, scale: Float[np.ndarray, " replicate"]) -> Table:
+    """The table `COPIES` of some gene trees, before any factor of a family."""
+    copies, columns = genes.copies, dict(genes.copies.columns)
+    start, end = columns.pop("start"), columns.pop("end")
+    means = rates.means_between(copies.spread(rates.rows), copies["lineage"], start, end)
+    return _scaled(Table(copies.offsets, columns | {"length": means * (end - start)}), copies.spread(scale))
+
+
+def _gene_trees(genomes: Part, rows: np.ndarray, species: Nodes, tree_rows: np.ndarray) -> GeneTrees:
+    """The gene trees of a parent run. `rows` tells which row of `genomes` each replicate runs on."""
     counts, trees = genomes.columns["families"].clip(0), np.empty(len(genomes), np.int64)
     trees[rows] = tree_rows
-    forest = whole_forest(genomes, species_index_of(rates.nodes, trees))
+    forest = whole_forest(genomes, species_index_of(species, trees))
     offsets = offsets_of(counts)
     columns = {
         "family": forest.family.astype(np.int32),
@@ -138,8 +176,5 @@ def _gene_trees(
     copies = Table(forest.offsets[offsets], columns)
     if not np.array_equal(rows, np.arange(len(counts))):
         copies = copies.take(rows)
-    start, end = copies.columns.pop("start"), copies.columns.pop("end")
-    means = rates.means_between(copies.spread(rates.rows), copies["lineage"], start, end)
-    copies.columns["length"] = means * (end - start) * copies.spread(scale)
     families = Table(offsets, {"tree": np.arange(offsets[-1])}).take(rows)
-    return Phylograms(forest, families, copies, genomes.columns["status"][rows], {COPIES: copies})
+    return GeneTrees(forest, families, copies, genomes.columns["status"][rows])

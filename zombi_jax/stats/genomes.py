@@ -14,7 +14,7 @@ from jax import Array
 from jaxtyping import PyTree
 from numpy.typing import ArrayLike
 
-from zombi_jax.columns.fixed import CountArrays
+from zombi_jax.columns.fixed import CountArrays, GenomeArrays, TreeArrays
 from zombi_jax.engine.devices import on_host
 from zombi_jax.engine.xla import numerics, require_x64
 from zombi_jax.execution import true_or_false, whole_number
@@ -35,6 +35,7 @@ from zombi_jax.stats.gene_content import (
     seen_counts,
 )
 from zombi_jax.stats.gene_order import Orders, order_statistics
+from zombi_jax.trees.nodes import Nodes, siblings_of
 
 NAMES = (*gene_content.NAMES, *gene_order.NAMES)
 OF_PAIRS = ("shared_families", *gene_order.NAMES)
@@ -57,10 +58,22 @@ class _Wanted(NamedTuple):
     rings: bool = False
 
 
+def _kinship(tree: TreeArrays, width: int) -> Kinship:
+    """The kinship of the tips of one tree, which is in JAX."""
+    offsets: PyTree = jnp.stack([0, tree.n_nodes], dtype=jnp.int32)
+    nodes = Nodes(offsets, tree.parent, tree.end, tree.fate, siblings_of(tree.parent))
+    return Kinship(*(each[0] for each in kinship_of(species_index_of(nodes, np.zeros(1, int)), width)))
+
+
 def _of_one(
     wanted: _Wanted, filters: Filters, edges: PyTree, arrays: CountArrays, kin: PyTree, orders: Orders | None
 ) -> dict[str, Array]:
-    """The statistics of one replicate. `edges` and `kin` are None unless an option needs them."""
+    """The statistics of one replicate. `edges` and `kin` are None unless an option needs them.
+
+    `kin` is a `Kinship`, or the `TreeArrays` to make it from.
+    """
+    if isinstance(kin, TreeArrays):
+        kin = _kinship(kin, arrays.counts.shape[1])
     counts = seen_counts(arrays, filters, root_clades(kin) if wanted.at_root else None)
     values = count_statistics(counts, arrays.n_extant, wanted.last_size)
     if orders is not None:
@@ -139,7 +152,7 @@ def _checked_edges(time_bins: ArrayLike) -> np.ndarray:
 
 
 def summarize(
-    data: Genomes | Genome | ObservedGenomes | CountArrays,
+    data: Genomes | Genome | ObservedGenomes | CountArrays | GenomeArrays,
     names: list[str],
     *,
     min_tips: int = 1,
@@ -183,14 +196,17 @@ def summarize(
     )
     edges = None if time_bins is None else _checked_edges(time_bins)
     kin, ordered = at_root or edges is not None, [name for name in names if name in gene_order.NAMES]
-    if isinstance(data, CountArrays):
-        if ordered:
-            raise ValueError(f"{ordered[0]} needs gene orders, which CountArrays do not have")
-        require_x64()
-        with numerics():
-            return _of_many(wanted, filters, edges, *(_on_tree(data, tree) if kin else (data, None)), None)
-    if tree is not None:
+    if tree is not None and not isinstance(data, CountArrays):
         raise ValueError("tree= is for CountArrays; real data take their tree in read_counts or from_orders")
+    if isinstance(data, CountArrays | GenomeArrays):
+        if ordered:
+            raise ValueError(f"{ordered[0]} needs gene orders, which {type(data).__name__} do not have")
+        require_x64()
+        arrays = CountArrays(*(getattr(data, name) for name in CountArrays._fields))
+        with numerics():
+            if isinstance(data, GenomeArrays):
+                return _of_many(wanted, filters, edges, arrays, data.tree if kin else None, None)
+            return _of_many(wanted, filters, edges, *(_on_tree(data, tree) if kin else (data, None)), None)
     with on_host():
         if isinstance(data, ObservedGenomes):
             batch = observed_batch(data, _species_index(data.tree) if kin else None, bool(ordered))

@@ -13,12 +13,12 @@ import numpy as np
 from jax import Array
 from jaxtyping import PyTree
 
-from zombi_jax.columns.fixed import AlignmentArrays
+from zombi_jax.columns.fixed import AlignmentArrays, GeneAlignmentArrays
 from zombi_jax.columns.ragged import Table
 from zombi_jax.engine.devices import on_host
 from zombi_jax.engine.xla import numerics, require_x64
-from zombi_jax.errors import LimitError
-from zombi_jax.execution import whole_number
+from zombi_jax.errors import LimitError, Status
+from zombi_jax.execution import MAX_CAPACITY, whole_number
 from zombi_jax.inputs.labels import match_names
 from zombi_jax.sequences.named_models import MAX_STATES
 from zombi_jax.sequences.read import ObservedAlignment
@@ -191,6 +191,26 @@ def _family(sequences: Sequences, family: int | str | None) -> int:
     return 0 if family is None else whole_number("family", family, 0, _MOST * sequences.on_gene_trees)
 
 
+@partial(jax.jit, static_argnums=2)
+def _of_family(data: GeneAlignmentArrays, family: int, tips: int) -> AlignmentArrays:
+    """The alignment of one family, in `tips` rows. It is flagged if it has more sequences."""
+    first, count = (x.sum(-1) for x in ((data.family >= 0) & (data.family < family), data.family == family))
+    places = jnp.arange(tips)
+    states = jnp.take_along_axis(data.states, (first[..., None] + places)[..., None], -2, mode="clip")
+    states = jnp.where((places < count[..., None])[..., None], states, -1)
+    return AlignmentArrays(states, count, jnp.where(count > tips, int(Status.SIZE_LIMIT), data.status))
+
+
+def _family_arrays(data: GeneAlignmentArrays, family: int | str | None, tips: int | None) -> AlignmentArrays:
+    """Check the options that pick one family's alignment from a result of `pure`, and pick it."""
+    require_x64()
+    if family is None:
+        raise ValueError("on gene trees, give family=, the id of the family to summarize")
+    rows = data.family.shape[-1] if tips is None else whole_number("tips", tips, 1, MAX_CAPACITY)
+    with numerics():
+        return _of_family(data, whole_number("family", family, 0, _MOST), rows)
+
+
 def _on_arrays(
     data: AlignmentArrays, names: Sequence[str], states: int | None, pattern_tips: TipsLike | None
 ) -> dict[str, Array]:
@@ -206,20 +226,27 @@ def _on_arrays(
 
 
 def summarize(
-    data: Sequences | Alignments | ObservedAlignment | AlignmentArrays,
+    data: Sequences | Alignments | ObservedAlignment | AlignmentArrays | GeneAlignmentArrays,
     names: Sequence[str],
     *,
     family: int | str | None = None,
     pattern_tips: TipsLike | None = None,
     states: int | None = None,
+    tips: int | None = None,
 ) -> dict[str, PyTree]:
     """Compute the statistics of alignments that have these names.
 
     Args:
         family: On gene trees, the id or the name of the family whose alignment is meant.
         pattern_tips: The sequences whose patterns are counted, by name or by place in the alignment.
-        states: The size of the alphabet of `AlignmentArrays`. Other data know theirs.
+        states: The size of the alphabet of a result of `pure`. Other data know theirs.
+        tips: For `GeneAlignmentArrays`, the most sequences that the family may have, by default those of all
+            families. Fewer take less time and memory, and a replicate with more gets NaN.
     """
+    if isinstance(data, GeneAlignmentArrays):
+        return _on_arrays(_family_arrays(data, family, tips), names, states, pattern_tips)
+    if tips is not None:
+        raise ValueError("tips= is for GeneAlignmentArrays; other data know how many sequences they have")
     if family is not None and isinstance(data, AlignmentArrays | ObservedAlignment):
         raise ValueError("family= is for simulations on gene trees; these data are of one family")
     if isinstance(data, AlignmentArrays):
@@ -233,9 +260,9 @@ def summarize(
     chosen = _chosen(data, wanted, pattern_tips)
     extra = wanted.size ** len(chosen)
     if isinstance(data, ObservedAlignment):
-        tips, sites = np.array([data.states.shape]).T
-        batches = batches_of(Table.of(tips, {"states": data.states}), sites, 0, tips[0], extra)
-        return _collected(batches, 1, int(tips[0]), wanted, chosen)
+        rows, sites = np.array([data.states.shape]).T
+        batches = batches_of(Table.of(rows, {"states": data.states}), sites, 0, rows[0], extra)
+        return _collected(batches, 1, int(rows[0]), wanted, chosen)
     number = _family(data, family)
     most = most_sequences(data, number)
     return _collected(simulated_batches(data, number, most, extra), len(data), most, wanted, chosen)

@@ -27,10 +27,12 @@ _MODULES = {
     "Genome": ("genomes",),
     "ObservedGenomes": ("genomes",),
     "CountArrays": ("genomes",),
+    "GenomeArrays": ("genomes",),
     "Sequences": ("sequences",),
     "Alignments": ("sequences",),
     "ObservedAlignment": ("sequences",),
     "AlignmentArrays": ("sequences",),
+    "GeneAlignmentArrays": ("sequences",),
 }
 
 
