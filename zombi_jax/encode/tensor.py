@@ -123,7 +123,7 @@ def ladder_of(forest: SpeciesForest, joins: Joins, by_length: bool) -> Ladder:
 
     Clades are compared by the sum of their branches if `by_length`, and otherwise by their deepest tip.
     """
-    ahead, spare = _ahead(forest, joins, by_length), len(forest.end)
+    ahead, spare = _ahead(forest, joins, by_length), len(forest.buffer(bool)) - 1
 
     def step(row: PyTree, iteration: Array, _: None, buffers: Buffers) -> tuple[None, Writes]:
         first, last, root = row

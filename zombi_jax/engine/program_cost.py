@@ -22,7 +22,7 @@ from zombi_jax.engine.estimate import StepCost
 _SECTOR = 32  # bytes: the least that a GPU moves for an access to a place of its own
 # XLA fuses elementwise operations. These are the shares of them that start a kernel, and of their results
 # that reach the memory. They are fitted to XLA's counts, and a test keeps them from being too hopeful.
-_UNFUSED_KERNELS, _UNFUSED_BYTES = 0.03, 0.2
+_UNFUSED_KERNELS, _UNFUSED_BYTES = 0.03, 0.35
 _CALLS = "jit", "closed_call", "custom_vmap_call", "custom_jvp_call", "custom_vjp_call", "checkpoint"
 _Cost = Float[Array | np.ndarray, "3"]  # the fields of a `StepCost`, as an array that JAX can add
 
@@ -64,7 +64,9 @@ def _own_cost(operation: JaxprEqn) -> _Cost:
     name, given, made = operation.primitive.name, operation.invars, operation.outvars
     if name == "gather" or name.startswith("scatter"):
         moved, places = made if name == "gather" else given[2:], math.prod(given[1].aval.shape[:-1])  # type: ignore[attr-defined]
-        return np.array([name != "gather", 0, max(_bytes(moved), _SECTOR * places)], float)
+        return np.array(
+            [name != "gather", 0, max(_bytes(moved), _SECTOR * places) + _bytes(given[1:2])], float
+        )
     if name == "dynamic_update_slice":
         return np.array([1.0, 0, 2 * _bytes(given[1:2])])
     if name.startswith(("reduce", "cum", "arg", "sort", "dot")):

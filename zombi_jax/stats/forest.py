@@ -7,6 +7,7 @@ then passes a state from the tips to the root. Both are built on `loop_by_row`.
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -15,6 +16,7 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 from jaxtyping import Bool, Float, Int, PyTree
 
+from zombi_jax.columns.operations import OUTSIDE
 from zombi_jax.engine.kernel import embedded_kernel
 from zombi_jax.engine.xla import get, put, select
 
@@ -63,8 +65,8 @@ class SpeciesForest:
         return max(1, min(self.max_tips or len(self.end), len(self.end)) - 1)
 
     def buffer(self, dtype: DTypeLike, *shape: int) -> Array:
-        """Zeros with an entry for each node, and the spare last entry that `loop_by_row` needs."""
-        return jnp.zeros((len(self.end) + 1, *shape), dtype)
+        """Zeros with an entry for each join or tip, and the spare last entry that `loop_by_row` needs."""
+        return jnp.zeros((self.most_joins + 2 if self.lockstep else len(self.end) + 1, *shape), dtype)
 
 
 def _written(buffers: Buffers, writes: Writes) -> Buffers:
@@ -126,8 +128,12 @@ def loop_by_row(
             waiting = {name: writes.pop(name) for name in idle}
             return carry, waiting, _written(current, writes)
 
-        last = jnp.int32(most or len(forest.end)) if forest.lockstep else needed
-        final, pending, current = lax.fori_loop(jnp.int32(0), last, iterate, (start(mine), idle, state[1]))
+        first = start(mine), idle, state[1]
+        if forest.lockstep:
+            turns = most or len(forest.end)
+            final, pending, current = lax.fori_loop(0, turns, lambda i, x: iterate(jnp.int32(i), x), first)
+        else:
+            final, pending, current = lax.fori_loop(jnp.int32(0), needed, iterate, first)
         return jax.tree.map(lambda column, x: put(column, row, x), state[0], final), _written(
             current, pending
         )
@@ -141,6 +147,10 @@ def tip_sums(
     forest: SpeciesForest, kept: NodeMask, terms: Callable[[PyTree, Array], PyTree], own: PyTree = None
 ) -> PyTree:
     """For each row, the sum of `terms(own, node)` over the `kept` nodes. `own` has values by row."""
+    if forest.lockstep:  # a GPU does all nodes at once
+        mine, nodes = jax.tree.map(lambda column: column[0], own), jnp.arange(len(kept), dtype=jnp.int32)
+        each = jax.vmap(partial(terms, mine))(nodes)
+        return jax.tree.map(lambda x: jnp.where(kept, x.T, 0).T.sum(axis=0, dtype=x.dtype)[None], each)
 
     def start(row: PyTree) -> PyTree:
         return jax.tree.map(jnp.zeros_like, terms(row[1], row[0]))
@@ -188,32 +198,52 @@ def joins_of(forest: SpeciesForest, kept: NodeMask) -> Joins:
     """
 
     def step(last: Array, iteration: Array, join: Array, buffers: Buffers) -> tuple[Array, Writes]:
-        parent = get(forest.parent, last - iteration)
-        left, right = get(buffers["clade"], last - iteration), get(buffers["clade"], parent)
+        node = last - iteration
+        parent = get(forest.parent, node)
+        left, right = get(buffers["clade"], node), get(buffers["clade"], parent)
         meet = jnp.minimum(left, right) != _NOTHING
-        return join + meet, {
-            "clade": [(parent, jnp.where(meet, join, jnp.maximum(left, right)))],
+        writes = {"clade": [(parent, jnp.where(meet, join, jnp.maximum(left, right)))]}
+        if forest.lockstep:
+            return join + meet, writes | {
+                "right": [(node, right)],
+                "join": [(node, jnp.where(meet, join, OUTSIDE))],
+            }
+        return join + meet, writes | {
             "left": [(join, left)],
             "right": [(join, right)],
             "node": [(join, parent)],
         }
 
     leaves = jnp.where(jnp.append(kept, False), ~jnp.arange(len(kept) + 1, dtype=jnp.int32), _NOTHING)
-    # Padding hands on nothing. So in lockstep all lanes start from the last entry, and visit the same nodes.
-    size = jnp.full(1, len(kept), jnp.int32) if forest.lockstep else forest.size
+    size, buffers = forest.size, {name: forest.buffer(jnp.int32) for name in ("left", "right", "node")}
+    if forest.lockstep:
+        # A GPU reads and writes fastest if all lanes are at the same entry. So they all begin at the last,
+        # since padding hands on nothing, and they write by node. The joins are gathered afterwards.
+        size = jnp.full(1, len(kept), jnp.int32)
+        buffers = dict.fromkeys(("right", "join"), jnp.full_like(leaves, OUTSIDE))
     after, made = loop_by_row(
         forest,
         size - 1,
         (forest.first, forest.first + size - 1),
         lambda row: row[0],
         lambda row, *others: step(row[1], *others),
-        {name: forest.buffer(jnp.int32) for name in ("left", "right", "node")} | {"clade": leaves},
+        buffers | {"clade": leaves},
         most=max(1, len(kept) - 1),
         read=["clade"],
         may_overrun=True,
     )
-    root = made.pop("clade")[forest.first]
+    clades = made.pop("clade")
+    if forest.lockstep:
+        nodes = (
+            forest.buffer(jnp.int32)
+            .at[made["join"]]
+            .set(jnp.arange(len(leaves), dtype=jnp.int32), mode="drop")
+        )
+        made = {"left": clades[nodes], "right": made["right"][nodes], "node": forest.parent[nodes]}
+    root = clades[forest.first]
     tips = jnp.where((forest.size > 0) & (root != _NOTHING), after - forest.first + 1, 0)
+    if forest.lockstep:  # so that XLA drops the loop if only this is used
+        tips = kept.sum(dtype=jnp.int32)[None]
     return Joins(**made, tips=tips, root=root)
 
 
