@@ -249,8 +249,11 @@ def reading(x):
         (lambda: pure.key(-1), "seed must be whole numbers"),
         (lambda: pure.continuous(KEYS[0], TREE, rate=mod.ByLineage(1)), "rate cannot use ByLineage"),
         (lambda: pure.continuous(KEYS[0], pure.tree_arrays(TREE)), "runs on one tree"),
-        (lambda: pure.gene_counts(KEYS[0], TREE, families=9, loss=scope.Global(1)), "PerCopy"),
-        (lambda: pure.gene_counts(KEYS[0], TREE, families=9, loss=mod.OnTime({0: 1})), "cannot use OnTime"),
+        (
+            lambda: pure.gene_counts(KEYS[0], TREE, families=9, loss=scope.PerChromosome(1)),
+            "cannot use the scope",
+        ),
+        (lambda: pure.gene_counts(KEYS[0], TREE, families=9, origination=mod.ByFamily(1)), "cannot use"),
         (lambda: jax.jit(reading)(1.0), "pass it in params"),
         (lambda: jax.jit(partial(species.simulate_species_tree, total_time=1))(1.0), "zombi_jax.pure"),
     ],

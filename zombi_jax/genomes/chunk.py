@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from zombi_jax.columns.operations import sums_by
 from zombi_jax.columns.ragged import Table
-from zombi_jax.engine.job import Batch, Cancelled, Job
+from zombi_jax.engine.job import REPLICATE_COST, Batch, Cancelled, Job
 from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.tally import blame, commonest
 from zombi_jax.errors import OR_FLAG, LimitError, Status
@@ -16,12 +17,14 @@ from zombi_jax.genomes import log
 from zombi_jax.genomes.coupled.context import tables_of
 from zombi_jax.genomes.coupled.process import MAX_GENOME_CELLS, CoupledParams, CoupledProcess
 from zombi_jax.genomes.coupled.schedule import schedule_of
+from zombi_jax.genomes.families import run_families
 from zombi_jax.genomes.forest import species_index_of
 from zombi_jax.genomes.parameters import GenomeConfig, GenomeNumbers, Unit
 from zombi_jax.genomes.preorder import in_preorder, intervals_of
-from zombi_jax.genomes.process import IndependentProcess, Params
+from zombi_jax.genomes.process import FamilyProcess, OriginationProcess, Params
 from zombi_jax.genomes.profiles import MAX_CELLS, profiles_of
 from zombi_jax.genomes.recipients import contemporaries_of
+from zombi_jax.inputs.traced import in_jax
 from zombi_jax.results.trace import TRACE
 from zombi_jax.run.tracing import trace_table
 from zombi_jax.trees.rate_map import MapInputs, RateMap, rate_map
@@ -32,14 +35,14 @@ _MANY = 1000  # from so many families or chromosomes, with at most so many event
 _ENLARGING = "duplication", "transfer", "origination", "fission", "chromosome_origination"
 
 
-def _event_counts(
+def event_counts(
     events: Table, names: tuple[str, ...], complete: Bool[np.ndarray, " replicate"]
 ) -> dict[str, Int[np.ndarray, " replicate"]]:
     """The number of events of each kind in each replicate, or -1 where it is not `complete`."""
     width = log.REPLACED + 1
-    cells = events.spread(np.arange(len(complete)) * width) + events["kind"]
-    counts = np.bincount(cells, minlength=len(complete) * width).reshape(-1, width)
-    return {name: np.where(complete, counts[:, kind], -1) for kind, name in enumerate(names)}
+    cells = events.masked(events.spread(np.arange(len(complete)) * width) + events["kind"])
+    counts = sums_by(cells, len(complete) * width).reshape(-1, width)
+    return {name: events.xp.where(complete, counts[:, kind], -1) for kind, name in enumerate(names)}
 
 
 def _causes(counts: dict[str, int], founders: int) -> list[str]:
@@ -84,10 +87,19 @@ class GenomeChunkFunction:
     on_limit: str
     trace: bool
 
+    @property
+    def family_process(self) -> FamilyProcess:
+        """The process of one family, if families are independent."""
+        return FamilyProcess(self.config.history, self.config.self_transfer)
+
     def job(self, map_inputs: MapInputs, plan: Plan, cancelled: Cancelled) -> tuple[Job, RateMap]:
-        """The engine's job for the chunk, and the rate map that it runs on."""
+        """The engine's job for the chunk, and the rate map that it runs on.
+
+        For independent families it is the job of their originations, from which `families` makes the rest.
+        """
         rates = rate_map(map_inputs, plan, cancelled)
-        segments, rows = in_preorder(rates), rates.rows
+        segments = in_preorder(rates)
+        rows = rates.rows[:1] if len(segments.counts) == 1 else rates.rows
         factors = segments["factors"][:, 1:-1] if self.has_factors else None
         contemporaries = contemporaries_of(
             segments, rows, segments["factors"][:, -1] if self.has_weights else None, self.numbers.decay
@@ -101,15 +113,16 @@ class GenomeChunkFunction:
             "stop_at_failure": self.on_limit == "raise",
         }
         if not self.is_coupled:
-            independent = IndependentProcess(self.config.history, self.config.self_transfer)
-            intervals = intervals_of(segments, rows, factors)
-            return Job(
-                independent, Params(intervals, contemporaries, numbers), seed, level, ids, **settings
-            ), rates
+            own = Params(intervals_of(segments, rows, factors), contemporaries, numbers)
+            return Job(OriginationProcess(), own, seed, level, ids, **settings), rates
         schedule = schedule_of(segments, rows, factors, self.config.ordered)
         params = CoupledParams(schedule, contemporaries, numbers, np.array([self.max_events]))
-        least = min(int(((schedule.slots + 1.0) * numbers.founders).max()) * 3 // 2, MAX_GENOME_CELLS)
-        slots = max(2**8, 16 ** -(-int(schedule.slots.max()).bit_length() // 4))
+        # In JAX the number of leaves is not known, and the caller sets the capacity.
+        leaves, least = segments.size, 0
+        if not in_jax(segments.offsets):
+            leaves = int(schedule.slots.max())
+            least = min(int(((schedule.slots + 1.0) * numbers.founders).max()) * 3 // 2, MAX_GENOME_CELLS)
+        slots = max(2**8, 16 ** -(-leaves.bit_length() // 4))
         process = CoupledProcess(self.config, slots, self.has_factors, plan.is_lockstep)
         return Job(process, params, seed, level, ids, least_size=least, **settings), rates
 
@@ -137,7 +150,12 @@ class GenomeChunkFunction:
         hopeless = (expected.sum(axis=1) > _SURE_FACTOR * self.max_events + _SURE_MARGIN) & (not self.trace)
         if self.on_limit == "raise" and hopeless[0]:
             raise self._refusal(job.ids[0], expected[0])
-        batch = plan.loop(_idled(job, hopeless), plan.budget, cancelled)
+        job = _idled(job, hopeless)
+        if self.is_coupled:
+            batch, families_run = plan.loop(job, plan.budget, cancelled), None
+        else:
+            families_run = run_families(job, self.family_process, plan, cancelled)
+            batch = families_run.batch()
         status, trees = (
             batch.outcomes.status.astype(np.int8),
             map_inputs.tree_rows[: len(batch.outcomes.status)],
@@ -155,8 +173,8 @@ class GenomeChunkFunction:
         tables = tables_of(records, self.config) if self.is_coupled else {log.GENES: records}
         names = log.EVENTS if self.config.ordered else log.FAMILY_EVENTS
         columns = {"status": status, "families": np.where(complete, families, -1)}
-        columns |= _event_counts(tables[log.MOVES if self.config.ordered else log.GENES], names, complete)
-        rows, cost = len(status), batch.cost
+        columns |= event_counts(tables[log.MOVES if self.config.ordered else log.GENES], names, complete)
+        rows, cost = len(status), batch.cost + REPLICATE_COST * int(families.sum()) * (not self.is_coupled)
         if not self.config.history:
             cells = families * map_inputs.trees.columns["n_extant"][trees]
             if cells.max() > MAX_CELLS:
@@ -173,7 +191,11 @@ class GenomeChunkFunction:
             tables = {log.PROFILES: profiles_of(genes, families[:rows], species_index)}
             cost = max(cost * rows // len(status), int(cells[:rows].sum()) // _CELLS_PER_STEP)
         if self.trace:
-            tables[TRACE] = trace_table(job, batch.outcomes.steps[:rows], plan, cancelled)
+            tables[TRACE] = (
+                trace_table(job, batch.outcomes.steps[:rows], plan, cancelled)
+                if families_run is None
+                else families_run.trace(rows, plan, cancelled)
+            )
         return ChunkOutput({name: column[:rows] for name, column in columns.items()}, tables, cost)
 
     def _refusal(self, replicate: int, expected: Float[np.ndarray, " channel"]) -> LimitError:

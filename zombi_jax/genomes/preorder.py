@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
+from zombi_jax.columns.operations import indices_of, maxima_by, order_of, sums_by
 from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.engine.job import padded_table
@@ -26,22 +27,23 @@ def in_preorder(rates: RateMap) -> Table:
     where it ends.
     """
     nodes, segments = rates.nodes, rates.segments
-    ranks, lasts = preorder_ranks(nodes)
-    entries = segments.spread(nodes.offsets[rates.trees]) + segments["node"]
-    shift = segments.spread(offsets_of(np.diff(nodes.offsets)[rates.trees])[:-1] - nodes.offsets[rates.trees])
-    keys = ranks[entries] + shift
-    children = np.bincount(nodes.parent + 1, minlength=len(ranks) + 1)[entries + 1]
+    xp, (ranks, lasts) = segments.xp, preorder_ranks(nodes)
+    roots = nodes.offsets[rates.trees]
+    entries = segments.spread(roots) + segments["node"]
+    shift = segments.spread(offsets_of(xp.diff(nodes.offsets)[rates.trees])[:-1] - roots)
+    keys = segments.masked(ranks[entries] + shift)
+    children = sums_by(nodes.parent + 1, len(ranks) + 1)[entries + 1]
     columns = {name: segments[name] for name in ("node", "source", "start", "end", "closes")} | {
         "factors": rates.factors,
-        "below": (np.cumsum(np.bincount(keys))[lasts[entries] + shift] - 1).astype(np.int32),
-        "children": np.where(segments["closes"], children, 1),
+        "below": (xp.cumsum(sums_by(keys, segments.size))[lasts[entries] + shift] - 1).astype(np.int32),
+        "children": xp.where(segments["closes"], children, 1),
     }
-    order = np.argsort(keys, kind="stable")
+    order = order_of(keys)
     return Table(segments.offsets, {name: column[order] for name, column in columns.items()})
 
 
 class PreorderIntervals(NamedTuple):
-    """The branch segments in preorder, as `IndependentProcess` reads them.
+    """The branch segments in preorder, as the processes of independent families read them.
 
     The replicates of a chunk share the tables that are indexed by branch segment. The last three are None if
     no rate has factors.
@@ -80,11 +82,11 @@ def intervals_of(
     intervals = PreorderIntervals(marks, segments.offsets.astype(np.int32)[rows], *tables, None, None)
     if factors is None:
         return intervals
-    bands = np.where((factors > 0) & (factors < np.inf), np.frexp(factors)[1] >> 1, factors + 0.5)
-    closes = np.diff(bands, axis=0, append=np.nan).any(axis=1) | (np.diff(segments.rows, append=-1) != 0)
-    ends = np.flatnonzero(closes).astype(np.int32)
-    lengths = np.diff(ends, prepend=-1)
-    intervals = intervals._replace(steady=padded_table(ends.repeat(lengths)))
-    bounds = np.maximum.reduceat(factors, ends + 1 - lengths).repeat(lengths, axis=0)
+    xp = segments.xp
+    bands = xp.where((factors > 0) & (factors < np.inf), xp.frexp(factors)[1] >> 1, factors + 0.5)
+    closes = xp.diff(bands, axis=0, append=np.nan).any(axis=1) | (xp.diff(segments.rows, append=-1) != 0)
+    band, ends = offsets_of(closes)[:-1], indices_of(closes).astype(np.int32)
     with np.errstate(invalid="ignore"):
-        return intervals._replace(factors=padded_table(bounds), shares=padded_table(factors / bounds))
+        bounds = xp.stack([maxima_by(band, len(ends), each, 0)[band] for each in factors.T], axis=1)
+        steady, bounds, shares = map(padded_table, (ends[band], bounds, factors / bounds))
+    return intervals._replace(steady=steady, factors=bounds, shares=shares)

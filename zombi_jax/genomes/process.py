@@ -1,37 +1,40 @@
-"""The compiled process for gene families whose copies evolve independently of each other.
+"""The two compiled processes for gene families whose copies evolve independently of each other.
 
-It follows one gene lineage at a time, and not in order of time. The branches that inherit a gene lineage are
-one interval of the preorder (see `preorder`). The process moves along that interval by Gillespie steps, and
-passes speciations without a step. A loss skips all that descends from its place. A duplication or a transfer
-pushes the interval of the new gene lineage on a stack, and that is followed first. When a family is finished,
-the process resumes a pass over the whole tree whose only event is origination.
+Neither goes in order of time. Both move along the branches in preorder (see `preorder`), pass speciations
+without a step, and have a clock that measures the branch length that they have covered.
 
-The engine's clock therefore measures the branch length that has been covered. All gene lineages of a family
-have the same rates, so one exponential wait runs on from each interval into the next, and the only horizon is
-the end of the stack. If rates have factors, the ends of intervals and the places where a factor's bound
-changes are horizons too. A transfer with no recipient does nothing, and neither does an event that is thinned
-out.
+`OriginationProcess` passes once over the whole tree, and finds the places at which families originate.
+
+`FamilyProcess` simulates one family, one gene lineage at a time. The branches that inherit a gene lineage are
+one interval of the preorder. A loss skips all that descends from its place. A duplication or a transfer
+pushes the interval of the new gene lineage on a stack, and that is followed first. All gene lineages of a
+family have the same rates, so one exponential wait runs on from each interval into the next, and the only
+horizon is the end of the stack. If rates have factors, the ends of intervals and the places where a factor's
+bound changes are horizons too. A transfer with no recipient does nothing, and neither does an event that is
+thinned out.
+
+A step does a bounded amount of work, as lockstep needs. What is left over is done by the next step, on every
+device alike.
 """
 
 from dataclasses import dataclass
-from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float, Int
 
+from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.engine.process import RUNNING, Change, Process
-from zombi_jax.engine.random import Stream, uniform
+from zombi_jax.engine.random import Stream, substream, uniform
 from zombi_jax.engine.step import HORIZON, Event
 from zombi_jax.engine.tally import counted
-from zombi_jax.engine.xla import get, put, select, when
+from zombi_jax.engine.xla import at_most, get, put, select, when
 from zombi_jax.errors import Status
 from zombi_jax.genomes.log import FOUNDER, LOSS, ORIGINATION, ROOT_COPY, TRANSFER
 from zombi_jax.genomes.parameters import GenomeNumbers, family_factors
 from zombi_jax.genomes.preorder import PreorderIntervals
-from zombi_jax.genomes.recipients import Contemporaries, alive_at, pick_recipient
+from zombi_jax.genomes.recipients import Contemporaries, RecipientDraw, alive_at, draw_recipient
 from zombi_jax.genomes.search import find
 from zombi_jax.rates.factors import with_diversity_factors
 
@@ -40,89 +43,174 @@ _PARTS = 64  # see `_padded`
 # A stack so deep belongs to a family that grows exponentially, far past any `max_events`.
 # A family that does not grow would take about the square of this many events to get there.
 _DEEPEST = 2**22
-_ORIGINATING = -1  # takes the place of a gene lineage's id in the pass that originates families
+_POPS = 3  # the most intervals that the wait of one step may leave behind
+_TRIES, _WEIGHTED_TRIES = 2, 4  # the most candidates for a recipient that one step tries
 
 
 class Params(NamedTuple):
-    """All that the process reads: the tables of the tree, and the parameters of the model."""
+    """The tables of a replicate's tree, and the parameters of its model. `tips` is for a recorder to read."""
 
     intervals: PreorderIntervals
     contemporaries: Contemporaries
     numbers: GenomeNumbers
+    tips: Int[AnyArray, "node 2"] | None = None
+
+
+class FamilyParams(NamedTuple):
+    """All that the simulation of one family reads.
+
+    Attributes:
+        replicate: What it shares with the other families of its replicate.
+        id: Its id, which selects its random stream among those that the replicate's stands for.
+        copies: The number of its first copies.
+        segment, position: Where those are. For a founder, that is the start of the root's branch.
+    """
+
+    replicate: Params
+    id: Int[AnyArray, ""]
+    copies: Int[AnyArray, ""]
+    segment: Int[AnyArray, ""]
+    position: Float[AnyArray, ""]
+
+
+def _limit(intervals: PreorderIntervals, segment: Int[Array, ""], last: Int[AnyArray, ""]) -> Int[Array, ""]:
+    """The last of the branch segments from `segment` to `last` before the bound on a factor changes."""
+    return (
+        jnp.asarray(last) if intervals.steady is None else jnp.minimum(get(intervals.steady, segment), last)
+    )
+
+
+def _bounded_rate(params: Params, kind: int, segment: Int[Array, ""]) -> Float[Array, ""]:
+    """The rate at which events of a kind are proposed on a branch segment, but for `ByFamily`."""
+    base, factors = params.numbers.channels[kind].base, params.intervals.factors
+    return jnp.asarray(base) if factors is None else base * get(factors, segment)[kind]
+
+
+def _time_at(params: Params, segment: Int[Array, ""], position: Float[Array, ""]) -> Float[Array, ""]:
+    """The time of a position on a branch segment."""
+    start, end = get(params.contemporaries.start, segment), get(params.contemporaries.end, segment)
+    return jnp.clip(end - (get(params.intervals.marks.keys, segment) - position), start, end)
+
+
+def _is_kept(
+    params: Params, kind: Int[Array, ""], segment: Int[Array, ""], time: Float[Array, ""], stream: Stream
+) -> tuple[Array, Stream]:
+    """Thin a proposed event to its true rate: tells whether it happens."""
+    channels, shares, chance = params.numbers.channels, params.intervals.shares, jnp.float64(1)
+    if any(each.caps for each in channels.values()):
+        alive = alive_at(params.contemporaries, time)
+        for channel, each in channels.items():
+            chance = jnp.where(kind == channel, with_diversity_factors(1.0, each.caps, alive), chance)
+    elif shares is None:
+        return jnp.bool_(True), stream
+    if shares is not None:
+        chance *= get(get(shares, segment), kind)
+    share, stream = uniform(stream)
+    return share < chance, stream
+
+
+class _Pass(NamedTuple):
+    """The state of the pass that originates families: its branch segment, and the events that it proposed."""
+
+    segment: Int[Array, ""]
+    fired: Int[Array, ""]
+
+
+@dataclass(frozen=True)
+class OriginationProcess(Process):
+    """The originations of one replicate. Its clock is the position, and so is its record of each."""
+
+    @property
+    def has_fixed_steps(self) -> bool:
+        return True
+
+    def start(self, params: Params, stream: Stream) -> tuple[_Pass, Stream]:
+        return _Pass(jnp.asarray(params.intervals.first), jnp.int32(0)), stream
+
+    def propensities(self, params: Params, state: _Pass, buffers: None) -> list[Float[Array, ""]]:
+        return [*[jnp.float64(0)] * ORIGINATION, _bounded_rate(params, ORIGINATION, state.segment)]
+
+    def horizon(self, params: Params, state: _Pass, time: Float[Array, ""]) -> Float[Array, ""]:
+        # An empty tree has the last branch segment -1, whose mark is padding and so 0.
+        marks = params.intervals.marks
+        return jnp.maximum(get(marks.keys, _limit(params.intervals, state.segment, marks.last)), time)
+
+    def apply(self, params: Params, state: _Pass, buffers: None, event: Event, stream: Stream) -> Change:
+        marks, fires = params.intervals.marks, event.channel != HORIZON
+        limit = _limit(params.intervals, state.segment, marks.last)
+        segment = jnp.clip(find(marks, event.time), state.segment, limit)
+        is_kept, stream = _is_kept(
+            params, event.channel, segment, _time_at(params, segment, event.time), stream
+        )
+        after = _Pass(jnp.where(fires, segment, limit + 1), state.fired + fires)
+        status = jnp.where(after.segment > marks.last, int(Status.COMPLETE), RUNNING)
+        return Change(after, stream, {"segment": segment, "position": event.time}, fires & is_kept, status)
+
+    def summary(self, params: Params, state: _Pass) -> Int[Array, ""]:
+        """The number of originations, including those that were thinned out."""
+        return state.fired
+
+    def observe(self, state: _Pass) -> Int[Array, ""]:
+        """The number of gene copies that the rate applies to, which is 0."""
+        return jnp.int32(0)
 
 
 class _Interval(NamedTuple):
     """An entry of the stack: the part of the preorder that one gene lineage has yet to cover.
-
-    As the process's buffer, each field is an array with an element for each depth of the stack.
 
     Attributes:
         under: The total length of the intervals beneath it in the stack.
         full: The length that is left in the whole stack where the gene lineage begins. Any more is padding.
         segment: All branch segments before this one have been passed, and no factor has changed since.
         last: The last branch segment of the interval.
-        line: The id of the gene lineage.
+        line: The id of the gene lineage within its family.
     """
 
-    under: Float[Array, "*depth"]
-    full: Float[Array, "*depth"]
-    segment: Int[Array, "*depth"]
-    last: Int[Array, "*depth"]
-    line: Int[Array, "*depth"]
-
-
-class _Family(NamedTuple):
-    """The family that is being followed.
-
-    Attributes:
-        id: Its id.
-        factors: Its `ByFamily` factors, by the kind of event.
-        copies: The number of its founding copies that are yet to be followed.
-        founder: The id of its first gene lineage.
-        left, segment: The length that is left of the pass that originates families, and the branch segment at
-            which that pass waits meanwhile.
-    """
-
-    id: Int[Array, ""]
-    factors: dict[int, Float[Array, ""]]
-    copies: Int[Array, ""]
-    founder: Int[Array, ""]
-    left: Float[Array, ""]
+    under: Float[Array, ""]
+    full: Float[Array, ""]
     segment: Int[Array, ""]
+    last: Int[Array, ""]
+    line: Int[Array, ""]
+
+    def packed(self) -> Int[Array, "4"]:
+        """The entry as a row of the stack, which a GPU reads or writes in one access."""
+        under, full = (lax.bitcast_convert_type(each, jnp.int64) for each in (self.under, self.full))
+        return jnp.stack([under, full, jnp.int64(self.segment) << 32 | self.last, jnp.int64(self.line)])
+
+
+_Stack: TypeAlias = Int[Array, "depth 4"]
+# The kind of an event, its branch segment and position, the draw of a recipient, and the stream.
+_Transfer: TypeAlias = tuple[Array, Array, Array, RecipientDraw, Stream]
+
+
+def _entry(stack: _Stack, depth: Int[Array, ""]) -> _Interval:
+    """The entry at a depth of the stack."""
+    under, full, segments, line = get(stack, depth)
+    lengths = (lax.bitcast_convert_type(each, jnp.float64) for each in (under, full))
+    return _Interval(*lengths, *map(jnp.int32, (segments >> 32, segments, line)))
 
 
 class _State(NamedTuple):
-    """The state of one replicate.
+    """The state of one family.
 
     Attributes:
         left: The length that is yet to be covered in the whole stack.
         top, depth: The uppermost entry of the stack, and its index.
         lines: The number of gene lineages so far, which is the id of the next.
-        family: The family that is being followed.
-        fired: The number of events of each channel, including those that did nothing.
+        copies: The number of its first copies that are yet to be followed.
+        factors: Its `ByFamily` factors, by the kind of event.
+        recipient: The draw of a recipient that the last step left unfinished, if its `tries` are not 0.
+        fired: The number of duplications, transfers and losses, including those that did nothing.
     """
 
     left: Float[Array, ""]
     top: _Interval
     depth: Int[Array, ""]
     lines: Int[Array, ""]
-    family: _Family
+    copies: Int[Array, ""]
+    factors: dict[int, Float[Array, ""]]
+    recipient: RecipientDraw
     fired: tuple[Int[Array, ""], ...]
-
-
-def _length(intervals: PreorderIntervals) -> Float[Array, ""]:
-    """The total branch length of the replicate's tree."""
-    # An empty tree has the last branch segment -1, whose mark is padding and so 0.
-    return get(intervals.marks.keys, intervals.marks.last)
-
-
-def _limit(intervals: PreorderIntervals, interval: _Interval) -> Int[Array, ""]:
-    """The last branch segment of an interval before the bound on a factor changes."""
-    return (
-        interval.last
-        if intervals.steady is None
-        else jnp.minimum(get(intervals.steady, interval.segment), interval.last)
-    )
 
 
 def _left_after(
@@ -132,20 +220,26 @@ def _left_after(
     return interval.under + (get(intervals.marks.keys, interval.last) - get(intervals.marks.keys, segment))
 
 
-def _left_at_horizon(intervals: PreorderIntervals, top: _Interval) -> Float[Array, ""]:
-    """The length that will be left in the stack at the next horizon."""
-    return jnp.float64(0) if intervals.steady is None else _left_after(intervals, top, _limit(intervals, top))
+def _left_at_limit(intervals: PreorderIntervals, top: _Interval) -> Float[Array, ""]:
+    """The length that is left in the stack where an interval ends, or else the bound on a factor changes."""
+    if intervals.steady is None:
+        return top.under
+    return _left_after(intervals, top, _limit(intervals, top.segment, top.last))
 
 
-def _uppermost(
-    stack: _Interval, depth: Int[Array, ""], left: Float[Array, ""]
+def _popped(
+    stack: _Stack, top: _Interval, depth: Int[Array, ""], left: Float[Array, ""], most: int
 ) -> tuple[_Interval, Int[Array, ""]]:
-    """The uppermost interval that has not been covered to its end, or else the lowest, and its depth."""
-    depth = lax.while_loop(lambda at: (at > 0) & (left <= get(stack.under, at)), lambda at: at - 1, depth)
-    return jax.tree.map(lambda column: get(column, depth), stack), depth
+    """The uppermost interval and its depth, after at most `most` have gone that are covered to their ends."""
+    return at_most(
+        most,
+        lambda upper: (upper[1] > 0) & (left <= upper[0].under),
+        lambda upper: (_entry(stack, upper[1] - 1), upper[1] - 1),
+        (top, depth),
+    )
 
 
-def _padded(length: Float[Array, ""], rate: Float[Array, ""], kind: Int[Array, ""]) -> Float[Array, ""]:
+def _padded(length: Float[Array, ""], rate: Float[Array, ""]) -> Float[Array, ""]:
     """The length of a new interval, rounded up to a multiple of the mean wait divided by `_PARTS`.
 
     A wait that runs through an interval takes on the rounding error of its length. That error would double
@@ -153,58 +247,14 @@ def _padded(length: Float[Array, ""], rate: Float[Array, ""], kind: Int[Array, "
     nothing, so the distribution is unchanged.
     """
     parts = _PARTS * rate
-    return jnp.where(kind == ORIGINATION, length, jnp.ceil(length * parts) * (1 / parts))
-
-
-def _thinned(
-    params: Params, kind: Int[Array, ""], segment: Int[Array, ""], time: Float[Array, ""], stream: Stream
-) -> tuple[Int[Array, ""], Stream]:
-    """Thin a proposed event to its true rate: gives its kind, or `_NOTHING` if it is rejected."""
-    channels, shares, chance = params.numbers.channels, params.intervals.shares, jnp.float64(1)
-    if any(each.caps for each in channels.values()):
-        alive = alive_at(params.contemporaries, time)
-        for channel, each in channels.items():
-            chance = jnp.where(kind == channel, with_diversity_factors(1.0, each.caps, alive), chance)
-    elif shares is None:
-        return kind, stream
-    if shares is not None:
-        chance *= get(get(shares, segment), kind)
-    share, stream = uniform(stream)
-    return jnp.where((share < chance) | (kind == HORIZON), kind, _NOTHING), stream
-
-
-def _restart_stack(params: Params, step: tuple[_State, Array, Stream]) -> tuple[_State, Array, Stream]:
-    """Begin a new stack, after a step that originated a family or came to the end of the stack.
-
-    What follows is the family that has just originated, or else the next founding copy, or else the rest of
-    the pass that originates families. If that pass has ended, the depth becomes -1 and the replicate is over.
-    `step` and the result hold the state, the kind of record and the stream.
-    """
-    ((left, top, _, lines, family, fired), kind, stream), (intervals, _, numbers) = step, params
-    originates = kind == ORIGINATION
-    founds = ~originates & ((family.copies > 0) | (family.id + 1 < numbers.founders))
-    opens = originates | (founds & (family.copies == 0))
-    copies = jnp.where(founds & opens, numbers.copies_of(family.id + 1), family.copies)
-    adds_founder, is_over = founds & (copies > 0), ~originates & (top.line == _ORIGINATING)
-    factors, stream = family_factors(numbers, stream)
-    factors, founder = select(opens, (factors, lines - originates), (family.factors, family.founder))
-    waiting = select(originates, (top.under, top.segment), (family.left, family.segment))
-
-    root = _Interval(jnp.float64(0), jnp.float64(jnp.inf), intervals.first, intervals.marks.last, lines)
-    originating = family.left, root._replace(segment=family.segment, line=jnp.int32(_ORIGINATING))
-    first = select(adds_founder, (_length(intervals), root), (root.under, root._replace(last=jnp.int32(-1))))
-    following = select(founds, first, originating)
-    left, top = select(
-        originates, (left - top.under, top._replace(under=root.under, full=root.full)), following
-    )
-    family = _Family(family.id + opens, factors, copies - adds_founder, founder, *waiting)
-    state = _State(left, top, -jnp.int32(is_over), lines + adds_founder, family, fired)
-    return state, jnp.where(adds_founder, jnp.where(opens, FOUNDER, ROOT_COPY), kind), stream
+    return jnp.ceil(length * parts) * (1 / parts)
 
 
 @dataclass(frozen=True)
-class IndependentProcess(Process):
-    """Gene families whose copies are independent, as a process for the engine.
+class FamilyProcess(Process):
+    """One gene family whose copies are independent, as a process for the engine.
+
+    Its records are those of `log.GENES` without the `family`, and with gene lineages numbered from 0.
 
     Attributes:
         history: Whether records are complete. If not, they have only what the profiles need.
@@ -214,65 +264,78 @@ class IndependentProcess(Process):
     history: bool
     self_transfer: bool
 
-    def allocate(self, capacity: int) -> _Interval:
-        return _Interval(*(jnp.zeros(capacity, dtype) for dtype in [jnp.float64] * 2 + [jnp.int32] * 3))
+    @property
+    def has_fixed_steps(self) -> bool:
+        return True
 
-    def start(self, params: Params, stream: Stream) -> tuple[_State, Stream]:
-        zero, none, intervals = jnp.int32(0), jnp.float64(0), params.intervals
-        factors = dict.fromkeys(params.numbers.by_family, none)
-        family = _Family(zero - 1, factors, zero, zero, _length(intervals), intervals.first)
-        top, fired = (
-            _Interval(none, none, intervals.first, zero - 1, zero),
-            (zero,) * len(params.numbers.channels),
-        )
-        return _State(none, top, zero, zero, family, fired), stream
+    def continues(self, params: FamilyParams) -> Array:
+        return jnp.asarray(params.id > 0)
+
+    def allocate(self, capacity: int) -> _Stack:
+        return jnp.zeros((capacity, 4), jnp.int64)
+
+    def start(self, params: FamilyParams, stream: Stream) -> tuple[_State, Stream]:
+        factors, stream = family_factors(params.replicate.numbers, substream(stream, params.id))
+        zero, none, segment = jnp.int32(0), jnp.float64(0), jnp.asarray(params.segment)
+        empty, copies = _Interval(none, none, segment, segment, zero), jnp.asarray(params.copies)
+        return _State(
+            none, empty, zero, zero, copies, factors, RecipientDraw(), (zero,) * ORIGINATION
+        ), stream
 
     def size(self, state: _State) -> Int[Array, ""]:
         return state.depth + 1
 
-    def store(self, state: _State, buffers: _Interval) -> _Interval:
-        return jax.tree.map(lambda buffer, value: put(buffer, state.depth, value), buffers, state.top)
+    def store(self, state: _State, buffers: _Stack) -> _Stack:
+        return put(buffers, state.depth, state.top.packed())
 
-    def propensities(self, params: Params, state: _State, buffers: _Interval) -> list[Float[Array, ""]]:
-        is_originating, rates = state.top.line == _ORIGINATING, []
-        for kind, channel in params.numbers.channels.items():
-            rate = channel.base * state.family.factors.get(kind, 1)
-            if params.intervals.factors is not None:
-                rate *= get(params.intervals.factors, state.top.segment)[kind]
-            rates.append(jnp.where(is_originating == (kind == ORIGINATION), rate, 0))
-        return rates
+    def propensities(self, params: FamilyParams, state: _State, buffers: _Stack) -> list[Float[Array, ""]]:
+        rates = (_bounded_rate(params.replicate, kind, state.top.segment) for kind in range(ORIGINATION))
+        return [*(rate * state.factors.get(kind, 1) for kind, rate in enumerate(rates)), jnp.float64(0)]
 
-    def horizon(self, params: Params, state: _State, time: Float[Array, ""]) -> Float[Array, ""]:
-        return time + jnp.maximum(state.left - _left_at_horizon(params.intervals, state.top), 0)
+    def horizon(self, params: FamilyParams, state: _State, time: Float[Array, ""]) -> Float[Array, ""]:
+        intervals = params.replicate.intervals
+        ahead = state.left - (0 if intervals.steady is None else _left_at_limit(intervals, state.top))
+        return time + jnp.where(state.recipient.tries > 0, 0, jnp.maximum(ahead, 0))
 
     def apply(
-        self, params: Params, state: _State, buffers: _Interval, event: Event, stream: Stream
+        self, params: FamilyParams, state: _State, buffers: _Stack, event: Event, stream: Stream
     ) -> Change:
-        intervals, contemporaries, _ = params
+        intervals, contemporaries, numbers, _ = params.replicate
         top, depth, marks = state.top, state.depth, intervals.marks.keys
-        # Find the interval, the branch segment and the time at which the wait ended.
-        left = state.left - event.exponential / event.total
-        kind = jnp.where(left > _left_at_horizon(intervals, top), event.channel, HORIZON)
+        # Find the interval and the branch segment in which the wait ended.
+        resumes, left = state.recipient.tries > 0, state.left - event.exponential / event.total
+        left = jnp.where(resumes, state.left, left)
         if intervals.steady is None:
-            top, depth = _uppermost(buffers, depth, left)
-            kind = jnp.where((left > top.full) & (kind != HORIZON), _NOTHING, kind)
-        limit, position = _limit(intervals, top), get(marks, top.last) - (left - top.under)
+            # A wait that would leave more intervals behind ends as at a horizon, since waits have no memory.
+            top, depth = _popped(buffers, top, depth, left, _POPS)
+        kind = jnp.where(left > _left_at_limit(intervals, top), event.channel, HORIZON)
+        kind = jnp.where(resumes, TRANSFER, jnp.where((left > top.full) & (kind != HORIZON), _NOTHING, kind))
+        limit, position = _limit(intervals, top.segment, top.last), get(marks, top.last) - (left - top.under)
         segment = jnp.clip(find(intervals.marks, position), top.segment, limit)
 
-        def time_at(segment: Array, position: Array) -> Array:
-            end = get(contemporaries.end, segment)
-            return jnp.clip(end - (get(marks, segment) - position), get(contemporaries.start, segment), end)
+        # When the stack is empty, the next of the family's first copies begins.
+        founds = (state.left <= 0) & (state.copies > 0)
+        segment, position = select(founds, (params.segment, params.position), (segment, position))
+        time = _time_at(params.replicate, segment, position)
+        is_kept, stream = _is_kept(params.replicate, kind, segment, time, stream)
+        kind = jnp.where(is_kept | resumes | (kind == HORIZON), kind, _NOTHING)
+        first = jnp.where(params.id < numbers.founders, FOUNDER, ORIGINATION)
+        kind = jnp.where(founds, jnp.where(state.lines > 0, ROOT_COPY, first), kind)
 
-        time = time_at(segment, position)
-        kind, stream = _thinned(params, kind, segment, time, stream)
+        def transfer(step: _Transfer) -> _Transfer:
+            _, donor, position, draw, stream = step
+            time, draw = _time_at(params.replicate, donor, position), select(resumes, draw, RecipientDraw())
+            tries = _WEIGHTED_TRIES if contemporaries.is_weighted else _TRIES
+            draw, stream = draw_recipient(
+                contemporaries, donor, time, self.self_transfer, stream, draw, tries
+            )
+            arrival = get(marks, draw.best) - (get(contemporaries.end, draw.best) - time)
+            kind = jnp.where((draw.best < 0) | (draw.tries > 0), _NOTHING, step[0])
+            return kind, draw.best, arrival, draw, stream
 
-        def transfer(step: tuple[Array, Array, Array, Stream]) -> tuple[Array, Array, Array, Stream]:
-            time = time_at(step[1], step[2])
-            target, stream = pick_recipient(contemporaries, step[1], time, self.self_transfer, step[3])
-            arrival = get(marks, target) - (get(contemporaries.end, target) - time)
-            return jnp.where(target < 0, _NOTHING, step[0]), target, arrival, stream
-
-        kind, target, arrival, stream = when(kind == TRANSFER, transfer, (kind, segment, position, stream))
+        kind, target, arrival, recipient, stream = when(
+            kind == TRANSFER, transfer, (kind, segment, position, state.recipient, stream)
+        )
 
         # A loss or a horizon skips ahead. Any other event pushes the interval of a new gene lineage.
         skips = (kind == LOSS) | (kind == HORIZON)
@@ -281,37 +344,33 @@ class IndependentProcess(Process):
         onward = top._replace(segment=jnp.where(skips, jnp.minimum(passed + 1, top.last), segment))
         left = jnp.where(skips, _left_after(intervals, top, passed), left)
         if intervals.steady is not None:
-            resumed, lower = _uppermost(buffers, depth, left)
-            onward, depth = select(lower < depth, resumed, onward), lower
+            onward, depth = _popped(buffers, onward, depth, left, 1)
+        left, depth = select(founds, (0.0, -1), (left, depth))
         length = jnp.maximum(get(marks, below) - arrival, 0)
-        padded = length if intervals.steady is not None else _padded(length, event.total, kind)
+        padded = (
+            length
+            if intervals.steady is not None
+            else jnp.where(founds, length, _padded(length, event.total))
+        )
         new = left + padded, _Interval(left, left + length, target, below, state.lines)
         left, onward = select(begins, new, (left, onward))
-        fired = counted(state.fired, event.channel)
-        after = _State(left, onward, depth + begins, state.lines + begins, state.family, fired)
-        is_rare = (kind == ORIGINATION) | ((kind == HORIZON) & (after.left <= 0))
-        after, kind, stream = when(is_rare, partial(_restart_stack, params), (after, kind, stream))
+        copies, fired = state.copies - founds, counted(state.fired, event.channel)
+        after = _State(
+            left, onward, depth + begins, state.lines + begins, copies, state.factors, recipient, fired
+        )
 
-        adds_founder = kind >= FOUNDER
-        record = {
-            "kind": kind.astype(jnp.int8),
-            "family": after.family.id,
-            "target": jnp.where(adds_founder, 0, get(intervals.node, target)),
-        }
+        record = {"kind": kind.astype(jnp.int8), "target": get(intervals.node, target)}
         if self.history:
-            record |= {
-                "time": jnp.where(adds_founder, 0, time),
-                "lineage": jnp.where(adds_founder, 0, get(intervals.node, segment)),
-                "line": jnp.where(adds_founder | (kind == ORIGINATION), after.family.founder, top.line),
-            }
-        status = jnp.where(after.depth < 0, int(Status.COMPLETE), RUNNING)
+            line = jnp.where(founds, 0, top.line)
+            record |= {"time": time, "lineage": get(intervals.node, segment), "line": line}
+        status = jnp.where((left > 0) | (copies > 0), RUNNING, int(Status.COMPLETE))
         status = jnp.where(after.depth < _DEEPEST, status, int(Status.EVENT_LIMIT))
         return Change(after, stream, record, (kind != HORIZON) & (kind != _NOTHING), status)
 
-    def summary(self, params: Params, state: _State) -> tuple[Array, Array, tuple[Array, ...]]:
-        """The number of families, the family of the last step, and the events of each channel."""
-        return state.family.id + 1, state.family.id, state.fired
+    def summary(self, params: FamilyParams, state: _State) -> tuple[Array, tuple[Array, ...]]:
+        """The number of gene lineages, and of duplications, transfers and losses."""
+        return state.lines, state.fired
 
     def observe(self, state: _State) -> Int[Array, ""]:
-        """The number of gene copies that the rates apply to: 1, or 0 while families originate."""
-        return (state.top.line != _ORIGINATING).astype(jnp.int32)
+        """The number of gene copies that the rates apply to, which is 1."""
+        return jnp.int32(1)

@@ -8,6 +8,7 @@ and ends whatever the weights.
 An *epoch* is the time between two consecutive ends of branch segments, in which the same lineages are alive.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -15,11 +16,12 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int
 
-from zombi_jax.columns.ragged import Table, gather_index, offsets_of
+from zombi_jax.columns.operations import doublings, maxima_by, order_of, sums_by
+from zombi_jax.columns.ragged import Table
 from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.engine.job import padded_table
 from zombi_jax.engine.random import Stream, exponential, uniform
-from zombi_jax.engine.xla import get
+from zombi_jax.engine.xla import at_most, get
 from zombi_jax.genomes.parameters import below
 from zombi_jax.genomes.search import SearchIndex, find, index_of
 from zombi_jax.trees.diversity import lineages_through_time
@@ -27,6 +29,7 @@ from zombi_jax.trees.segments import Timeline
 
 UNITS = 2**30  # the length of a slab, as a whole number that is shared out among its epochs
 SLABS = 6  # so many slabs pass while as many branch segments end as there are lineages
+_LISTED = SLABS + 3  # in JAX, the lists have room for each branch segment so many times
 
 
 class Contemporaries(NamedTuple):
@@ -56,30 +59,35 @@ class Contemporaries(NamedTuple):
     earliest: Float[AnyArray, "segment power"] | None
     decay: Float[AnyArray, ""] | None
 
+    @property
+    def is_weighted(self) -> bool:
+        """Whether some lineages are likelier recipients than others."""
+        return self.score is not None or self.decay is not None
+
 
 def _slabs(segments: Table, epochs: Table) -> tuple[Table, Table]:
     """Cut time into slabs. Gives the last epoch of each slab, and the branch segments that overlap each."""
+    xp, size = segments.xp, segments.size
     # Whole numbers add up exactly, so a tree's slabs do not depend on the trees before it in the chunk.
-    turnover = offsets_of(UNITS * SLABS // epochs["alive"].clip(1))
-    ranks = (turnover[:-1] - epochs.spread(turnover[epochs.offsets[:-1]])) // UNITS
-    closes = (np.diff(ranks, append=-1) != 0) | (np.diff(epochs.rows, append=-1) != 0)
-    ends = epochs.only(closes)
+    turnover = UNITS * SLABS // epochs["alive"].astype(np.int64).clip(1)
+    before = xp.cumsum(turnover) - turnover
+    ranks = (before - epochs.spread(xp.append(before, 0)[epochs.offsets[:-1]])) // UNITS
+    ends = epochs.only((xp.diff(ranks, append=-1) != 0) | (xp.diff(epochs.rows, append=-1) != 0))
     first, last = Timeline(ends).epochs(segments.rows, segments["start"], segments["end"])
-    counts = last - first + 1
-    slabs = gather_index(np.column_stack([first, last + 1]).ravel(), 2 * np.arange(len(first)))
-    listed = np.repeat(np.arange(len(first), dtype=np.int32), counts)[np.argsort(slabs, kind="stable")]
-    return ends, Table.of(np.bincount(slabs, minlength=closes.sum()), {"segment": listed})
+    overlaps = Table.of(segments.masked(last - first + 1, 0), {}, _LISTED * size)
+    slabs = overlaps.masked(overlaps.places + overlaps.spread(first))
+    entering, leaving = (sums_by(segments.masked(each), ends.size + 1) for each in (first, last + 1))
+    listed = overlaps.rows[order_of(slabs)].astype(np.int32)
+    return ends, Table.of(xp.cumsum(entering - leaving)[:-1], {"segment": listed})
 
 
 def _earliest(segments: Table) -> Float[np.ndarray, "segment power"]:
     """The table `Contemporaries.earliest`, which is a sparse table for the minimum of a range."""
-    depth = int(segments.counts.max()).bit_length()
-    table = np.zeros((len(segments["start"]), 16 if depth <= 16 else 32))
-    table[:, 0] = segments["start"]
-    for power in range(1, depth):
-        half = 1 << (power - 1)
-        table[:-half, power] = np.minimum(table[:-half, power - 1], table[half:, power - 1])
-    return table
+    xp, columns = segments.xp, [segments["start"]]
+    for half in doublings(segments.counts, segments.size)[:-1]:
+        columns.append(xp.minimum(columns[-1], xp.roll(columns[-1], -half)))
+    # Each width is compiled separately, so there are only two.
+    return xp.pad(xp.stack(columns, axis=1), ((0, 0), (0, -len(columns) % 16)))
 
 
 def contemporaries_of(
@@ -96,17 +104,14 @@ def contemporaries_of(
     tables = *numbers, lists["segment"], segments["start"], segments["end"]
     contemporaries = Contemporaries._make([*indices, *map(padded_table, tables), None, None, None])
     if weights is not None:
-        largest = np.full(len(segments.counts), 1e-300)
-        np.maximum.at(largest, segments.rows, weights)
+        largest = maxima_by(segments.rows, len(segments.counts), weights, 1e-300)
         with np.errstate(divide="ignore"):
-            contemporaries = contemporaries._replace(
-                score=padded_table(np.log(weights / segments.spread(largest)))
-            )
+            score = segments.xp.log(weights / segments.spread(largest))
+        contemporaries = contemporaries._replace(score=padded_table(score))
     if decay is not None:
-        heights = np.append(epochs["time"], 1)[segments.offsets[1:] - 1][rows]
-        contemporaries = contemporaries._replace(
-            earliest=padded_table(_earliest(segments)), decay=2 * decay / np.where(heights > 0, heights, 1)
-        )
+        heights = segments.xp.append(epochs["time"], 1)[segments.offsets[1:] - 1][rows]
+        decay = 2 * decay / segments.xp.where(heights > 0, heights, 1)
+        contemporaries = contemporaries._replace(earliest=padded_table(_earliest(segments)), decay=decay)
     return contemporaries
 
 
@@ -130,21 +135,37 @@ def _score(
     return score - jnp.where(donor == segment, 0, contemporaries.decay * (time - split))
 
 
-def pick_recipient(
+class RecipientDraw(NamedTuple):
+    """A draw of a recipient, which may be interrupted between two tries. The defaults are its beginning.
+
+    Attributes:
+        tries: The number of candidates that it has tried. Once it is over, this is 0 again.
+        best: The branch segment that receives the transfer, or -1 if none has been found.
+        key: The key of that candidate, which a later one must beat.
+    """
+
+    tries: Int[AnyArray, ""] = np.int32(0)
+    best: Int[AnyArray, ""] = np.int32(-1)
+    key: Float[AnyArray, ""] = np.float64(-np.inf)
+
+
+def draw_recipient(
     contemporaries: Contemporaries,
     donor: Int[Array, ""],
     time: Float[Array, ""],
     to_self: bool,
     stream: Stream,
-) -> tuple[Int[Array, ""], Stream]:
-    """Draw the branch segment that receives a transfer from the one `donor`, or -1 if none can."""
+    draw: RecipientDraw,
+    most_tries: int | None = None,
+) -> tuple[RecipientDraw, Stream]:
+    """Go on with the draw of the recipient of a transfer from `donor`, for `most_tries` or to its end."""
     slab = find(contemporaries.slabs, time)
     first, count = get(contemporaries.first, slab), get(contemporaries.count, slab)
 
-    def try_one(carry: tuple[Array, Array, Array, Stream]) -> tuple[Array, Array, Array, Stream]:
+    def try_one(carry: tuple[RecipientDraw, Stream]) -> tuple[RecipientDraw, Stream]:
         # The first `count` tries are rejection sampling. The next `count` go through the list, and keep the
         # candidate with the largest key, which is a weighted draw (the Gumbel-max trick).
-        tries, best, best_key, stream = carry
+        (tries, best, best_key), stream = carry
         share, stream = uniform(stream)
         at_random, key = tries < count, share
         segment = get(contemporaries.listed, first + jnp.where(at_random, below(share, count), tries - count))
@@ -153,14 +174,14 @@ def pick_recipient(
             & (time <= get(contemporaries.end, segment))
             & (to_self | (segment != donor))
         )
-        if contemporaries.score is not None or contemporaries.decay is not None:
+        if contemporaries.is_weighted:
             noise, stream = exponential(stream)
             score = _score(contemporaries, donor, segment, time)
             takes, key = takes & (~at_random | (score > -noise)), score - jnp.log(noise)
         takes &= key > best_key
         tries = jnp.where(takes & at_random, 2 * count, tries + 1)
-        return tries, jnp.where(takes, segment, best), jnp.where(takes, key, best_key), stream
+        return RecipientDraw(tries, jnp.where(takes, segment, best), jnp.where(takes, key, best_key)), stream
 
-    start = jnp.int32(0), jnp.int32(-1), jnp.float64(-jnp.inf), stream
-    _, best, _, stream = lax.while_loop(lambda carry: carry[0] < 2 * count, try_one, start)
-    return best, stream
+    loop = lax.while_loop if most_tries is None else partial(at_most, most_tries)
+    draw, stream = loop(lambda carry: carry[0].tries < 2 * count, try_one, (draw, stream))
+    return draw._replace(tries=jnp.where(draw.tries < 2 * count, draw.tries, 0)), stream

@@ -11,10 +11,11 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int
 
+from zombi_jax.columns.operations import sums_by
 from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.engine.job import padded_table
-from zombi_jax.engine.xla import get
+from zombi_jax.engine.xla import get, without_open_loops
 
 CELLS = 4  # cells of the guide for each key
 
@@ -41,15 +42,15 @@ def index_of(
     table: Table, keys: Float[np.ndarray, " key"], rows: Int[np.ndarray, " replicate"]
 ) -> SearchIndex:
     """Index some keys, one for each entry of `table`, for replicates that use these `rows` of it."""
-    tops = np.where(table.counts > 0, np.append(keys, 0)[table.offsets[1:] - 1], 0)
-    scales = CELLS * table.counts / np.where(tops > 1e-290, tops, np.inf)
-    firsts = offsets_of(CELLS * table.counts + 3)
-    cells = (keys * table.spread(scales)).astype(np.int64) + table.spread(firsts[:-1])
-    guide = offsets_of(np.bincount(cells, minlength=firsts[-1])).astype(np.int32)
-    lasts = np.where(table.counts > 0, table.offsets[1:] - 1, -1).astype(np.int32)
-    return SearchIndex(
-        padded_table(keys), padded_table(guide), scales[rows], firsts.astype(np.int32)[rows], lasts[rows]
-    )
+    xp, counts = table.xp, table.counts
+    tops = xp.where(counts > 0, xp.append(keys, 0)[table.offsets[1:] - 1], 0)
+    scales = CELLS * counts / xp.where(tops > 1e-290, tops, np.inf)
+    firsts = offsets_of(CELLS * counts + 3).astype(np.int32)
+    cells = table.masked((keys * table.spread(scales)).astype(np.int32) + table.spread(firsts[:-1]))
+    guide = offsets_of(sums_by(cells, CELLS * table.size + 3 * len(counts))).astype(np.int32)
+    lasts = xp.where(counts > 0, table.offsets[1:] - 1, -1).astype(np.int32)
+    tables = padded_table(table.masked(keys, 0)), padded_table(guide)
+    return SearchIndex(*tables, scales[rows], firsts[rows], lasts[rows])
 
 
 def find(index: SearchIndex, value: Float[Array, ""]) -> Int[Array, ""]:
@@ -61,8 +62,16 @@ def find(index: SearchIndex, value: Float[Array, ""]) -> Int[Array, ""]:
         is_low = get(index.keys, middle) < value
         return jnp.where(is_low, middle + 1, span[0]), jnp.where(is_low, span[1], middle)
 
-    # One comparison settles a cell with a single key, without a branch that the processor could mispredict.
     low, high = get(index.guide, cell), get(index.guide, cell + 1)
+    if without_open_loops.value:
+        # Jumps that could cross a cell with all the keys. Those that would leave the cell read the first
+        # key, which a GPU fetches only once for many lanes.
+        for power in reversed(range(len(index.keys).bit_length())):
+            further = low + (1 << power)
+            fits = further <= high
+            low = jnp.where(fits & (get(index.keys, (further - 1) * fits) < value), further, low)
+        return jnp.minimum(low, index.last)
+    # One comparison settles a cell with a single key, without a branch that the processor could mispredict.
     low = low + ((low < high) & (get(index.keys, low) < value))
     found, _ = lax.while_loop(
         lambda span: (span[0] < span[1]) & (get(index.keys, span[0]) < value), halve, (low, high)

@@ -123,10 +123,12 @@ class _Chance(Number):
     """A probability, for which True and False stand for 1 and 0."""
 
     def checked(self, name: str, value: object) -> np.ndarray:
-        import numpy as np
 
-        is_bool = not isinstance(value, float) and np.asarray(value).dtype == bool
-        return super().checked(name, np.asarray(value, float) if is_bool else value)
+        from zombi_jax.inputs.traced import namespace
+
+        xp = namespace(value)
+        is_bool = not isinstance(value, float) and xp.asarray(value).dtype == bool
+        return super().checked(name, xp.asarray(value, float) if is_bool else value)
 
 
 class _Names(Kind):

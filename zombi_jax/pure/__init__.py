@@ -8,7 +8,7 @@ check the `status` of each result.
 from zombi_jax.columns.fixed import AlignmentArrays, CountArrays, TraitArrays, TreeArrays
 from zombi_jax.pure.alignments import sequences
 from zombi_jax.pure.arguments import key, tree_arrays
-from zombi_jax.pure.genomes import gene_counts
+from zombi_jax.pure.families import gene_counts
 from zombi_jax.pure.processes import ProcessArrays, process
 from zombi_jax.pure.species import joint, species_tree
 from zombi_jax.pure.traits import continuous, discrete

@@ -19,6 +19,7 @@ from zombi_jax.engine.job import Job
 from zombi_jax.engine.plan import plan_for
 from zombi_jax.execution import Execution, checked_execution
 from zombi_jax.fixed_tree.pairing import Pairing
+from zombi_jax.genomes.process import FamilyParams
 from zombi_jax.genomes.simulate import GenomeSimulator
 from zombi_jax.gillespie import MarkovChain, Reactions
 from zombi_jax.inputs.checks import resolve_seed, whole_count
@@ -122,17 +123,24 @@ def _epidemic(seed: int) -> Case:
     return case_of(network, 8.0, network.generator(), None, seed)[0]
 
 
-def _genomes(kind: type[GeneFamilies], seed: int, **keywords: Any) -> Case:
-    """Gene families or ordered genomes on a small tree."""
+def _genomes(kind: type[GeneFamilies], seed: int, one_family: bool = False, **keywords: Any) -> Case:
+    """Gene families or ordered genomes on a small tree.
+
+    Of independent families, a replicate has either the originations or just `one_family`, which is a founder.
+    """
     rates = {"duplication": 0.3, "transfer": 0.2, "loss": 0.4 * OnTime({0: 1, 2: 1.5}), "origination": 1.0}
     model = GenomeSimulator(kind.of(**rates, **keywords, initial_families=20, trace=True), _OPTIONS)
     tree, plan = simulate_species_tree(1.0, 0.3, n_extant=15, seed=0), plan_for(Execution("fused"), 1)
     pairing = Pairing(tree, model.rates, {}, ENDLESS)
 
     def job(rows: slice) -> Job:
-        return model.chunk_function(rows).job(pairing.map_inputs(rows, seed, model.level, None), plan, None)[
-            0
-        ]
+        function = model.chunk_function(rows)
+        whole = function.job(pairing.map_inputs(rows, seed, model.level, None), plan, None)[0]
+        if not one_family:
+            return whole
+        zero = np.zeros(1, np.int32)
+        founder = FamilyParams(whole.params, zero, zero + 1, whole.params.intervals.first, np.zeros(1))
+        return replace(whole, process=function.family_process, params=founder)
 
     return Case(job, ENDLESS, 2**16, model.record_bytes, model.layout(), cpu_only=model.is_coupled)
 
@@ -154,7 +162,8 @@ CASES: dict[str, Callable[[int], Case]] = {
     "traits": _driven_trait,
     "traits-chain": _trait_on_a_branch,
     "joint": _joint,
-    "genomes": partial(_genomes, GeneFamilies, family_speed=ByFamily(0.3)),
+    "genomes": partial(_genomes, GeneFamilies, one_family=True, family_speed=ByFamily(0.3)),
+    "genomes-originations": partial(_genomes, GeneFamilies),
     "genomes-ordered": partial(
         _genomes, OrderedGenomes, inversion=2.0, fission=0.5, fusion=0.5, replacement=0.5
     ),

@@ -24,7 +24,7 @@ from zombi_jax.genomes.coupled.edits import (
     nth_chromosome,
 )
 from zombi_jax.genomes.parameters import GenomeConfig, GenomeNumbers, Unit, below
-from zombi_jax.genomes.recipients import Contemporaries, pick_recipient
+from zombi_jax.genomes.recipients import Contemporaries, RecipientDraw, draw_recipient
 
 
 class ChoiceInputs(NamedTuple):
@@ -108,8 +108,10 @@ def choose_event(inputs: ChoiceInputs, event: Event, stream: Stream) -> tuple[Pe
     # The same lineages live all the way to the horizon. Unless weights depend on the exact time, we take the
     # middle, which no rounding can put outside that interval.
     time = event.time if numbers.decay is not None else (event.start + event.horizon) / 2
-    receive = partial(pick_recipient, inputs.contemporaries, own.segment, time, inputs.config.self_transfer)
-    segment, stream = when(kind == log.TRANSFER, lambda nobody: receive(nobody[1]), (jnp.int32(-1), stream))
+    receive = partial(draw_recipient, inputs.contemporaries, own.segment, time, inputs.config.self_transfer)
+    (_, segment, _), stream = when(
+        kind == log.TRANSFER, lambda x: receive(x[1], x[0]), (RecipientDraw(), stream)
+    )
     to = jnp.where(segment < 0, slot, get(inputs.slots, segment))
     partner = below(second, own.chromosomes - 1)
     partner = partner + (partner >= rank)

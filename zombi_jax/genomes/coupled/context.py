@@ -33,7 +33,7 @@ GENE, MOVE, KARYOTYPE, ORDER = 1, 2, 4, 8
 _OF_GENES = ("lineage", "target", "line", "family")
 _OF_MOVES = ("chromosome", "start", "length", "destination", "position", "flipped", "new")
 _WORDS = _OF_GENES + _OF_MOVES
-WIDTH, FAMILY = len(_WORDS), _WORDS.index("family")
+WIDTH, FAMILY, TARGET = len(_WORDS), _WORDS.index("family"), _WORDS.index("target")
 
 
 def record(

@@ -52,12 +52,13 @@ _CELLS_PER_FAMILY = 4  # under `ByFamily`, the table of factors has a row for ev
 
 
 class CoupledParams(NamedTuple):
-    """All that the process reads: the tables of the tree, the model's parameters, and its limit."""
+    """The tables of the tree, the model's parameters and its limit. `tips` is for a recorder to read."""
 
     schedule: EventSchedule
     contemporaries: Contemporaries
     numbers: GenomeNumbers
     max_events: Int[AnyArray, ""]
+    tips: Int[AnyArray, "node 2"] | None = None
 
 
 class _Buffers(NamedTuple):

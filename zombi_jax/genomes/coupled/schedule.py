@@ -10,10 +10,11 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from zombi_jax.columns.operations import row_sort_keys
+from zombi_jax.columns.operations import assigned_where, order_of, row_sort_keys
 from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.engine.job import padded_table
+from zombi_jax.inputs.traced import assigned
 
 
 class ScheduleItem(NamedTuple):
@@ -64,38 +65,32 @@ def schedule_of(
 
     An ordered genome is logged where each branch closes. Without an order, only leaves need to close.
     """
-    is_leaf, count = segments["children"] == 0, len(segments["node"])
+    xp, count, is_leaf = segments.xp, segments.size, segments.masked(segments["children"] == 0, False)
     # The branch segments that share a slot are neighbours in preorder, and the last of them is a leaf.
-    leaves = offsets_of(is_leaf)
-    founds = np.roll(is_leaf, 1)
-    kept = np.flatnonzero(np.column_stack([np.ones(count, bool), segments["closes"] if ordered else is_leaf]))
-    segment, closes = kept >> 1, kept & 1 == 1
-    time = np.where(closes, segments["end"][segment], segments["start"][segment])
-    order = np.argsort(row_sort_keys(segments.rows[segment], time), kind="stable")
+    leaves, founds = offsets_of(is_leaf), xp.append(True, is_leaf)
+    is_item = xp.column_stack([xp.ones(count, bool), segments["closes"] if ordered else is_leaf])
+    kept = Table(2 * segments.offsets, {"end": xp.arange(2 * count, dtype=np.int32)}).only(is_item.ravel())
+    segment, closes = kept["end"] >> 1, kept["end"] & 1 == 1
+    time = xp.where(closes, segments["end"][segment], segments["start"][segment])
+    order = order_of(row_sort_keys(kept.rows, time))
     segment, closes, time = segment[order], closes[order], time[order]
 
-    opens = founds[segment] & ~closes
-    slot_of_leaf = np.empty(leaves[-1], np.int32)
-    slot_of_leaf[leaves[segment[opens]]] = (
-        np.arange(leaves[-1]) - leaves[segments.offsets[segments.rows[segment[opens]]]]
-    )
-    slot = slot_of_leaf[leaves[:-1]]
-    firsts = segments.spread(offsets_of(segments.only(segments["closes"]).counts)[:-1])
-    slot_of_node = np.empty(count, np.int32)
-    slot_of_node[firsts + segments["node"]] = slot
-    source = np.where(
+    opens, blank = kept.masked(founds[segment] & ~closes, False), xp.zeros(count, np.int32)
+    opened = (offsets_of(opens)[:-1] - kept.spread(leaves[segments.offsets[:-1]])).astype(np.int32)
+    slot = assigned_where(blank.copy(), leaves[segment], opened, opens)[leaves[:-1]]
+    firsts = segments.spread(offsets_of(segments["closes"])[segments.offsets[:-1]])
+    slot_of_node = assigned(blank, segments.masked(firsts + segments["node"]), slot)
+    source = xp.where(
         opens & (segments["node"][segment] > 0), slot_of_node[(firsts + segments["source"])[segment]], -1
     )
-    alive = np.cumsum(opens.astype(np.int32) - (closes & is_leaf[segment]))
-    items = ScheduleItem(
-        time, segment.astype(np.int32), closes, source.astype(np.int32), alive.astype(np.int32)
-    )
-    offsets = np.searchsorted(kept, 2 * segments.offsets).astype(np.int32)
+    alive = xp.cumsum(opens.astype(np.int32) - (closes & is_leaf[segment]), dtype=np.int32)
+    items = ScheduleItem(time, segment, closes, source.astype(np.int32), alive)
+    offsets = kept.offsets.astype(np.int32)
     return EventSchedule(
         ScheduleItem(*map(padded_table, items)),
         offsets[rows],
         offsets[rows + 1],
-        np.diff(leaves[segments.offsets]).astype(np.int32)[rows],
+        xp.diff(leaves[segments.offsets]).astype(np.int32)[rows],
         padded_table(segments["node"]),
         padded_table(slot),
         None if factors is None else padded_table(factors),

@@ -1,0 +1,259 @@
+"""Gene families on a tree that may be traced: their history, and `pure.gene_counts`.
+
+The jobs are built by the code of the ordinary call. Only what is kept of their records differs.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import Int, PyTree
+
+from zombi_jax.columns.fixed import CountArrays, TreeArrays
+from zombi_jax.columns.operations import compressed
+from zombi_jax.columns.ragged import Table
+from zombi_jax.engine.aliases import IntScalar, Record
+from zombi_jax.engine.embedded import run_embedded
+from zombi_jax.engine.job import Batch, Job
+from zombi_jax.engine.lane import Outcome
+from zombi_jax.engine.plan import Plan
+from zombi_jax.engine.process import Change
+from zombi_jax.engine.recorders import Log, Recorder, Write
+from zombi_jax.engine.xla import get
+from zombi_jax.errors import Status
+from zombi_jax.execution import MAX_CAPACITY, whole_number
+from zombi_jax.genomes import log
+from zombi_jax.genomes.chunk import GenomeChunkFunction, event_counts
+from zombi_jax.genomes.coupled.context import FAMILY, TARGET, tables_of
+from zombi_jax.genomes.coupled.process import MAX_GENOME_CELLS, CoupledParams
+from zombi_jax.genomes.families import Families, numbered
+from zombi_jax.genomes.forest import species_index_of
+from zombi_jax.genomes.process import FamilyParams
+from zombi_jax.genomes.profiles import MAX_CELLS
+from zombi_jax.genomes.simulate import GenomeSimulator, checked_root_copies
+from zombi_jax.inputs.traced import is_traced
+from zombi_jax.models import GeneFamilies, public_call
+from zombi_jax.pure.arguments import OPTIONS, ROW, KeyLike, TreeLike, checked_model, checked_tree, checking
+from zombi_jax.pure.on_tree import on_tree
+from zombi_jax.trees.nodes import EXTANT
+from zombi_jax.trees.rate_map import MapInputs, RateMap
+
+DEPTH = 500  # the default of the capacity `depth`, at which a GPU has memory for its greatest width
+
+
+class Capacities(NamedTuple):
+    """The fixed sizes of a simulation of gene families, as `gene_counts` describes them."""
+
+    families: int
+    tips: int
+    depth: int
+    genes: int
+
+
+def checked_capacities(
+    tree: TreeArrays, families: int, tips: int | None, depth: int, genes: int | None
+) -> Capacities:
+    """Check the capacities of a call, and give those that it left out their defaults."""
+    if tips is None:
+        tips = (len(tree.fate) + 1) // 2 if is_traced(tree.fate) else np.sum(np.asarray(tree.fate) == EXTANT)
+        tips = max(1, int(tips))
+    given = {
+        "families": families,
+        "tips": tips,
+        "depth": depth,
+        "genes": families if genes is None else genes,
+    }
+    sizes = Capacities(*(whole_number(name, size, 1, MAX_CAPACITY) for name, size in given.items()))
+    if (cells := sizes.families * sizes.tips) > MAX_CELLS:
+        raise ValueError(f"families x tips may be at most {MAX_CELLS:,}, not {cells:,}")
+    return sizes._replace(genes=4 * sizes.families) if genes is None else sizes
+
+
+def family_simulator(keywords: Mapping[str, Any], record: str) -> GenomeSimulator:
+    """Check the keywords of a model of gene families. It must be called while `checking`."""
+    if "record" in keywords:
+        raise TypeError("record is for the ordinary call, and not for a pure function")
+    copies = checked_root_copies(keywords.get("root_copies"), None, keywords.get("initial_families"), None)
+    return GenomeSimulator(
+        checked_model(GeneFamilies, {**keywords, "root_copies": copies, "record": record}), OPTIONS
+    )
+
+
+def _unless_flagged(status: Array, then: Array | int) -> Array:
+    return jnp.where(status == 0, then, status).astype(jnp.int8)
+
+
+def _simulate(
+    function: GenomeChunkFunction,
+    job: Job,
+    rates: RateMap,
+    recorder: Recorder,
+    sizes: Capacities,
+    status: Array,
+) -> tuple[Array, Array, Outcome, PyTree]:
+    """Run the job of one replicate.
+
+    Returns:
+        Its status and its number of families, the outcomes of its rows, and the recorder's tables.
+    """
+    if function.is_coupled:
+        # Each leaf of a binary tree has a slot, and one more is scratch. A slot has two cells to spare.
+        cells = min((rates.nodes.table.size + 3) // 2 * (sizes.genes + 2), MAX_GENOME_CELLS)
+        outcomes, tables = run_embedded(replace(job, capacity=cells), recorder, status)
+        count, status = outcomes.summary[0][0], outcomes.status[0]
+        return (
+            _unless_flagged(status, (count > sizes.families) * int(Status.SIZE_LIMIT)),
+            count,
+            outcomes,
+            tables,
+        )
+    originations = Batch(*run_embedded(job, Log(sizes.families), status), lane_steps=0)
+    families, ids = Families(job, originations, function.family_process), jnp.arange(sizes.families)
+    count = families.counts[0]
+    status = _unless_flagged(
+        originations.outcomes.status[0], (count > sizes.families) * int(Status.SIZE_LIMIT)
+    )
+    # One row of the stack is for the founder. A row without a family gets a status, and so takes no step.
+    own = replace(families.job_of(np.zeros(sizes.families, int), ids), capacity=sizes.depth + 1)
+    is_used = ids < families.rows[0]
+    outcomes, tables = run_embedded(own, recorder, _unless_flagged(status, ~is_used * int(Status.SIZE_LIMIT)))
+    used = outcomes._replace(status=outcomes.status * is_used)
+    status = _unless_flagged(status, families.first_failures(_one_row(sizes.families), used)[0][0])
+    return status, count, outcomes, tables
+
+
+def _one_row(count: int) -> Table:
+    """The table that gives so many families to one replicate."""
+    return Table(jnp.array([0, count], jnp.int32), {}, count)
+
+
+def _job(function: GenomeChunkFunction, map_inputs: MapInputs, plan: Plan) -> tuple[Job, RateMap]:
+    # The caller's program may be compiled for any device, so the process must suit lockstep.
+    return function.job(map_inputs, plan._replace(is_lockstep=True), None)
+
+
+class GeneHistory(NamedTuple):
+    """The history of the gene families of one replicate. If it is flagged, it has none.
+
+    Attributes:
+        genes: The table `log.GENES`, with padding.
+        event_counts: The number of events of each kind, or -1.
+        rates: The rate map that it ran on.
+    """
+
+    genes: Table
+    n_families: Int[Array, ""]
+    n_founders: Int[Array, ""]
+    event_counts: dict[str, Int[Array, ""]]
+    status: Int[Array, ""]
+    rates: RateMap
+
+
+def gene_history(
+    function: GenomeChunkFunction,
+    map_inputs: MapInputs,
+    plan: Plan,
+    status: Array,
+    sizes: Capacities,
+    records: int,
+) -> GeneHistory:
+    """Simulate the history of one replicate within `on_tree`, with room for so many `records`."""
+    job, rates = _job(function, map_inputs, plan)
+    status, count, outcomes, columns = _simulate(function, job, rates, Log(records), sizes, status)
+    complete = status == 0
+    genes = Table.of(outcomes.records.sum(keepdims=True) * complete, columns)
+    if function.is_coupled:
+        genes = tables_of(genes, function.config)[log.GENES]
+    else:
+        genes = Table(genes.offsets, numbered(columns, _one_row(sizes.families), outcomes))
+    events = {name: x[0] for name, x in event_counts(genes, log.FAMILY_EVENTS, complete[None]).items()}
+    families, founders = (jnp.int32(each * complete) for each in (count, job.params.numbers.founders[0]))
+    return GeneHistory(genes, families, founders, events, status, rates)
+
+
+@dataclass(frozen=True)
+class _Counting(Recorder):
+    """Counts the copies of each family at the extant tips, without keeping the events.
+
+    An event changes the count of all the tips below its branch, and those are consecutive in preorder. So, as
+    in `genomes.profiles`, it is marked at the two ends of that range, and running sums of the marks give the
+    counts. The table has a row for each tip, and the parameter `tips` has the range of each node.
+    """
+
+    families: int
+    tips: int
+    adds = True
+
+    def tables(self, record: Record) -> Array:
+        return jnp.zeros(self.tips * self.families, jnp.int32)
+
+    def writes(self, params: FamilyParams | CoupledParams, place: IntScalar, change: Change) -> Write:
+        record, gain = change.record, jnp.where(log.is_loss(change.record["kind"]), -1, 1)
+        if isinstance(params, FamilyParams):
+            ranges, family, target = params.replicate.tips, params.id, record["target"]
+        else:
+            ranges, family, target = params.tips, record["words"][FAMILY], record["words"][TARGET]
+        return Write(get(ranges, target) * self.families + family, jnp.stack([gain, -gain], dtype=jnp.int32))
+
+
+def _count(
+    function: GenomeChunkFunction,
+    sizes: Capacities,
+    tree: TreeArrays,
+    map_inputs: MapInputs,
+    plan: Plan,
+    status: Array,
+) -> CountArrays:
+    job, rates = _job(function, map_inputs, plan)
+    index, n_extant = species_index_of(rates.nodes, rates.trees), map_inputs.trees.columns["n_extant"][0]
+    ranges = index.tips_before[jnp.stack([index.ranks, index.lasts + 1], axis=1)]
+    job = replace(job, params=job.params._replace(tips=ranges[None]))
+    status = _unless_flagged(status, (n_extant > sizes.tips) * int(Status.SIZE_LIMIT))
+    status, count, _, marks = _simulate(function, job, rates, _Counting(*sizes[:2]), sizes, status)
+
+    complete, marks = status == 0, marks.reshape(sizes.tips, sizes.families)
+    places = jnp.pad(compressed(ranges[:, 0], tree.fate == EXTANT), (0, sizes.tips))[: sizes.tips]
+    counts = lax.scan(lambda total, row: (total + row,) * 2, jnp.zeros_like(marks[0]), marks)[1][places].T
+    counts = jnp.where(complete & (jnp.arange(sizes.tips) < n_extant), counts, 0)
+    numbers = (jnp.int32(each * complete) for each in (count, job.params.numbers.founders[0], n_extant))
+    return CountArrays(counts, *numbers, status)
+
+
+@public_call(GeneFamilies, pure=True)
+def gene_counts(
+    key: KeyLike,
+    tree: TreeLike,
+    *,
+    families: int,
+    tips: int | None = None,
+    depth: int = DEPTH,
+    genes: int | None = None,
+    **keywords: Any,
+) -> CountArrays:
+    """Simulate gene families on one tree, and count their copies at the extant tips.
+
+    The counts are the `profiles` of `genomes.simulate_genomes_family`. A replicate that needs more than one
+    of the capacities `families`, `tips`, `depth` and `genes` gets the status `SIZE_LIMIT`.
+
+    Args:
+        key: A JAX key, or one from `pure.key`.
+        tree: One tree: `TreeArrays`, which may be traced, or a `SpeciesTree`.
+        families: The most families, including those that die out.
+        tips: The most extant tips. By default the tree's own number or, if it is traced, the most that a
+            binary tree of its capacity can have.
+        depth: If gene copies are independent, the most duplications and transfers in the ancestry of one.
+        genes: If they are not, the most genes in one genome, on a binary tree. By default it is four times
+            `families`.
+        keywords: Those of the model, as in the ordinary call. Their numbers may be traced.
+    """
+    with checking() as model_status:
+        simulator = family_simulator(keywords, "counts")
+        sizes = checked_capacities(checked_tree(tree), families, tips, depth, genes)
+        model_status(simulator.numbers())
+        function = simulator.chunk_function(ROW)
+        status = model_status(simulator.numbers(), function)
+        return on_tree(partial(_count, function, sizes), key, tree, simulator, status)
