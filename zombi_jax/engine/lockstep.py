@@ -7,7 +7,7 @@ ones, the stragglers move with their state and their buffers to fewer and fewer 
 
 from dataclasses import dataclass, replace
 from itertools import takewhile
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -136,9 +136,14 @@ class _Rounds:
 
     def log(self, offsets: _Rows, counts: _Rows) -> Records:
         """The log on the host. Each row has the first `counts` of its records, from its offset on."""
-        length, record = int(offsets[-1]), self._layout.blank.record
+        length = int(offsets[-1])
         if not counts.any():
-            return stacked(record, length)
+            return stacked(self._layout.blank.record, length)
+        return jax.tree.map(lambda column: _fetched(column, length), self.padded_log(offsets, counts))
+
+    def padded_log(self, offsets: _Rows, counts: _Rows) -> Records:
+        """The same log on the device, where zeros follow it."""
+        length, record = int(offsets[-1]), self._layout.blank.record
         # Each length is compiled, so they go up in powers of four until that would waste too much memory.
         size = min(4 ** max(8, (length.bit_length() + 1) // 2), -(-length // _LONG_LOG) * _LONG_LOG)
         log = stacked(record, size, jnp.zeros)
@@ -149,7 +154,7 @@ class _Rounds:
             places = jax.device_put(LogPlaces(*(np.pad(x, (0, depth - len(x))) for x in columns)))
             while blocks:
                 log = copy_to_log(log, blocks.pop(), places)
-        return jax.tree.map(lambda column: _fetched(column, length), log)
+        return log
 
 
 def _fetched(column: Shaped[jax.Array, "row ..."], length: int) -> Shaped[np.ndarray, "length ..."]:
@@ -161,19 +166,47 @@ def _fetched(column: Shaped[jax.Array, "row ..."], length: int) -> Shaped[np.nda
     return head
 
 
-def _completed(rounds: _Rounds, unfinished: _Rows, rest: Batch | None) -> Batch:
+class LogShare(NamedTuple):
+    """The records of some rows of a job, which were left on the device that made them.
+
+    Attributes:
+        rows: Those rows, ascending.
+        offsets: Where the records of each begin, and last their number.
+        records: NumPy arrays from the fused loop, and otherwise arrays of JAX, which end in padding.
+    """
+
+    rows: _Rows
+    offsets: _Rows
+    records: Records
+
+
+def shares_of(batch: Batch) -> list[LogShare]:
+    """The log of any batch as shares. There are several if some replicates had to run again."""
+    if isinstance(batch.records, list):
+        return batch.records
+    return [
+        LogShare(np.arange(len(batch.outcomes.records)), offsets_of(batch.outcomes.records), batch.records)
+    ]
+
+
+def _completed(rounds: _Rounds, unfinished: _Rows, rest: Batch | None, fetches: bool) -> Batch:
     """The batch, with the unfinished rows filled in from `rest`. It ends before any that `rest` lacks."""
     filled = len(rest.outcomes.status) if rest else 0
     rounds.stop, unfinished = int(unfinished[filled:].min(initial=rounds.stop)), unfinished[:filled]
     outcomes = jax.tree.map(lambda column: column[: rounds.stop], rounds.outcomes)
     own = np.where(outcomes.status < 0, 0, outcomes.records)
-    if rest is None:
-        return Batch(outcomes, rounds.log(offsets_of(own), own), rounds.lane_steps)
-    _assign(outcomes, unfinished, rest.outcomes)
-    offsets = offsets_of(outcomes.records)
-    records = rounds.log(offsets, own)
-    _assign(records, gather_index(offsets, unfinished), rest.records)
-    return Batch(outcomes, records, rounds.lane_steps + rest.lane_steps)
+    if rest:
+        _assign(outcomes, unfinished, rest.outcomes)
+    if fetches:
+        records = rounds.log(offsets := offsets_of(outcomes.records), own)
+        if rest:
+            _assign(records, gather_index(offsets, unfinished), rest.records)
+    else:
+        records = [each._replace(rows=unfinished[each.rows]) for each in shares_of(rest)] if rest else []
+        if own.any():
+            log = rounds.padded_log(offsets_of(own), own)
+            records.insert(0, LogShare(np.flatnonzero(own), offsets_of(own[own > 0]), log))
+    return Batch(outcomes, records, rounds.lane_steps + (rest.lane_steps if rest else 0))
 
 
 def _assign(table: PyTree, rows: _Rows, values: PyTree) -> None:
@@ -189,11 +222,13 @@ class Lockstep:
     Attributes:
         widths: The numbers of lanes that it may use, ascending. Each is compiled separately.
         memory: The bytes that the lanes may take, with their queue.
+        fetches: Whether the log goes to the host. If not, `shares_of` gives it from the batch.
     """
 
     widths: tuple[int, ...]
     memory: int
     devices: Devices
+    fetches: bool = True
 
     def layout_and_widths(
         self, job: Job, pilot: Pilot, rows: int, budget: float
@@ -231,4 +266,4 @@ class Lockstep:
                 rest = self(replace(job[unfinished], capacity=capacity), budget, cancelled)
             elif unfinished.size:
                 rest = run_fused(job[unfinished], budget, cancelled)
-            return _completed(rounds, unfinished, rest)
+            return _completed(rounds, unfinished, rest, self.fetches)

@@ -14,7 +14,7 @@ from zombi_jax.engine import fused
 from zombi_jax.engine.aliases import Records
 from zombi_jax.engine.cluster import Cluster, is_cluster
 from zombi_jax.engine.devices import HOST, Devices, default_devices
-from zombi_jax.engine.estimate import run_seconds
+from zombi_jax.engine.estimate import BANDWIDTH, run_seconds
 from zombi_jax.engine.host import WORKER_BYTES, core_count, host_memory, require_unforked, worker_count
 from zombi_jax.engine.job import Batch, Cancelled, Job
 from zombi_jax.engine.lane import Outcome, row_bytes
@@ -27,6 +27,7 @@ _TRIAL_FROM, _TRIAL_ROWS = 2**15, 2**13  # replicates; fewer than the first woul
 # The large widths are close together, so that the last replicates of a chunk leave few lanes idle.
 _CPU_WIDTHS, _GPU_WIDTHS = (2**5, 2**8), (2**8, 2**11, 2**14, 2**16, 2**18, 2**19)
 _RECORD_BYTES = 16
+_COMPILING_SUMS = 10.0  # seconds, for the programs that reduce a log on a GPU
 # Bytes for each step of a budget. At worst the blocks and the log each hold two budgets of records, and the
 # lanes take a fifth of all. On the host, a level's own work on the records takes more.
 _DEVICE_BYTES, _HOST_BYTES = 100, 256
@@ -112,10 +113,13 @@ def lockstep_plan(devices: Devices, workers: int | None = None) -> Plan:
     )
 
 
-def _gpu_is_faster(on_cores: Plan, on_gpus: Plan, replicates: int, trial: Trial) -> bool:
+def _gpu_is_faster(
+    on_cores: Plan, on_gpus: Plan, replicates: int, trial: Trial, reducing: float | None
+) -> bool:
     """Time a chunk on the CPU, and compare the whole run with an estimate for the GPUs.
 
-    Only the work of the loop would move there. The rest stays on the host, with fewer workers.
+    Only the work of the loop would move there. The rest stays on the host, with fewer workers, unless it is
+    the `reducing` of the records.
     """
     calls: list[tuple[Job, Batch, float]] = []
 
@@ -138,6 +142,9 @@ def _gpu_is_faster(on_cores: Plan, on_gpus: Plan, replicates: int, trial: Trial)
     for job, batch, _ in calls:
         ran = len(batch.outcomes.steps)
         plan = on_gpus.for_records_of(row_bytes(jax.tree.map(lambda column: column[:1], batch.records)))
+        if reducing is not None:
+            estimate += _COMPILING_SUMS + times * batch.outcomes.records.sum() * reducing / BANDWIDTH
+            batch, on_host = batch._replace(outcomes=batch.outcomes._replace(records=np.zeros(ran))), 0
         estimate += run_seconds(cast(Lockstep, plan.loop), plan.budget, job[:ran], batch, times * ran)
     estimate += on_host / min(cores, on_gpus.workers)
     return bool(calls) and estimate < times * seconds / min(cores, on_cores.workers)
@@ -161,12 +168,14 @@ def plan_for(
     replicates: int,
     fits_one_kernel: bool = True,
     trial: Trial | None = None,
+    reducing: float | None = None,
 ) -> Plan:
     """The plan for a run of this many replicates.
 
     Args:
         fits_one_kernel: Whether XLA can make one CPU kernel of the process. If not, fused is slow.
         trial: Lets the mode "auto" find out whether a GPU would be faster. Without it, none is taken.
+        reducing: If the records would be reduced on a GPU and not sent, the bytes that this moves for each.
     """
     require_unforked()
     if imposed := _imposed.get():
@@ -182,4 +191,4 @@ def plan_for(
         plan = lockstep_plan(HOST, execution.workers)
     if trial is None or not (on_gpus := gpu_plan_to_consider(execution, replicates)):
         return plan
-    return on_gpus if _gpu_is_faster(plan, on_gpus, replicates, trial) else plan
+    return on_gpus if _gpu_is_faster(plan, on_gpus, replicates, trial, reducing) else plan

@@ -6,11 +6,15 @@ and replicate `i` has those from `offsets[i]` to `offsets[i + 1]`.
 
 from typing import TypeAlias
 
+import jax
 import numpy as np
-from jaxtyping import Float, Int, Shaped
+from jax import lax
+from jaxtyping import Float, Int, PyTree, Shaped
 from scipy import sparse
 
+from zombi_jax.columns.operations import assigned_where, sums_by
 from zombi_jax.columns.ragged import Table
+from zombi_jax.inputs.traced import in_jax, namespace
 
 _Offsets: TypeAlias = Int[np.ndarray, " boundary"]
 _Times: TypeAlias = Float[np.ndarray, " interval"]
@@ -31,6 +35,21 @@ def _table(matrix: sparse.csr_array, keys: np.ndarray) -> Table:
     )
 
 
+@jax.jit
+def _sorted_tally(
+    offsets: _Offsets, keys: np.ndarray, weights: np.ndarray
+) -> tuple[_Offsets, dict[str, np.ndarray]]:
+    """The offsets and the columns of `tally`, for arrays of JAX. They are padded to the same length."""
+    entries = Table(offsets, {}, len(keys))
+    columns: PyTree = entries.rows, keys.astype(np.int64), entries.masked(weights.astype(np.float64), 0)
+    rows, keys, weights = lax.sort(columns, num_keys=2)
+    is_first = (entries.xp.diff(rows, prepend=-1) != 0) | (entries.xp.diff(keys, prepend=-1) != 0)
+    run = is_first.cumsum(dtype=np.int32) - 1
+    totals = sums_by(run, len(run), weights)[run]
+    table = Table(offsets, {"key": keys, "sum": totals}).only(is_first & (totals > 0))
+    return table.offsets, table.columns
+
+
 def tally(
     offsets: _Offsets, keys: Int[np.ndarray, " interval"], weights: Shaped[np.ndarray, " interval"]
 ) -> Table:
@@ -39,6 +58,8 @@ def tally(
     For each replicate, the table has the keys whose total is positive in `key`, unsorted, and those totals in
     `sum`.
     """
+    if in_jax(offsets):
+        return Table(*_sorted_tally(offsets, keys, weights))
     low, high = (int(keys.min()), int(keys.max())) if len(keys) else (0, 0)
     if high - low <= _SPARSEST * len(keys):
         distinct, keys = np.arange(low, high + 1), np.subtract(keys, low, dtype=np.int64) if low else keys
@@ -64,9 +85,8 @@ def following(
     offsets: _Offsets, states: Shaped[np.ndarray, "interval ..."], final: Shaped[np.ndarray, "replicate ..."]
 ) -> Shaped[np.ndarray, "interval ..."]:
     """The state after each interval: that of the next, or the replicate's `final` state after its last."""
-    after, filled = np.roll(states, -1, axis=0), np.diff(offsets) > 0
-    after[offsets[1:][filled] - 1] = final[filled]
-    return after
+    after = namespace(states).roll(states, -1, axis=0)
+    return assigned_where(after, offsets[1:] - 1, final, offsets[1:] > offsets[:-1])
 
 
 def moves_of(
@@ -74,11 +94,8 @@ def moves_of(
 ) -> Table:
     """How often each replicate went from one state to another, under the key `source * size + target`."""
     after = following(offsets, states, final)
-    keys, moved = (
-        np.multiply(states, size, dtype=sparse.get_index_dtype(maxval=size**2)) + after,
-        after != states,
-    )
-    if size * size <= _FEW_PAIRS:
+    keys, moved = states.astype(sparse.get_index_dtype(maxval=size**2)) * size + after, after != states
+    if size * size <= _FEW_PAIRS or in_jax(offsets):
         return tally(offsets, keys, moved)
     counts = _matrix(offsets, keys, moved, size * size)
     counts.sum_duplicates()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from operator import add
 
 import numpy as np
@@ -12,6 +12,9 @@ from scipy import sparse
 
 from zombi_jax.errors import LimitError
 from zombi_jax.inputs.checks import whole_count
+from zombi_jax.inputs.traced import namespace
+
+_MIX = np.uint64(0x9E3779B97F4A7C15)
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,9 +39,11 @@ class StateSpace:
         return f"<StateSpace: {len(self):,} states of {', '.join(self.states)}>"
 
     def _keys(self, counts: Mapping[str, ArrayLike]) -> np.ndarray:
-        """The counts of each state as one string of bytes, which NumPy can sort and search."""
-        rows = np.stack([np.asarray(counts[name]) for name in self.states], axis=-1).astype(np.int64)
-        return rows.view(f"S{8 * len(self.states)}")[..., 0]
+        """A 64-bit hash of the counts of each state, which NumPy and JAX can sort and search."""
+        xp, key = namespace(*counts.values()), np.zeros(1, np.uint64)
+        for name in self.states:
+            key = (key ^ (key >> np.uint64(32)) ^ xp.asarray(counts[name]).astype(np.uint64)) * _MIX
+        return key.reshape(np.broadcast_shapes(*map(np.shape, counts.values())))
 
     @cached_property
     def _sorted(self) -> tuple[np.ndarray, np.ndarray]:
@@ -52,9 +57,10 @@ class StateSpace:
         """
         if not isinstance(counts, dict) or set(counts) != set(self.states):
             raise ValueError(f"a state of this generator has a count for each of {', '.join(self.states)}")
-        (known, order), keys = self._sorted, self._keys(counts)
-        place = np.minimum(np.searchsorted(known, keys), len(known) - 1)
-        return np.where(known[place] == keys, order[place], -1)
+        xp, (known, order) = namespace(*counts.values()), self._sorted
+        found = xp.asarray(order)[xp.searchsorted(known, self._keys(counts)).clip(max=len(known) - 1)]
+        agrees = [xp.asarray(own)[found] == xp.asarray(counts[name]) for name, own in self.states.items()]
+        return xp.where(reduce(xp.logical_and, agrees), found, -1)
 
 
 def explore(

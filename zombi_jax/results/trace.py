@@ -13,6 +13,7 @@ from jaxtyping import Float, Int
 
 from zombi_jax.columns.part import Part
 from zombi_jax.inputs.labels import labelled, order_of
+from zombi_jax.inputs.traced import namespace
 
 CENSORED = -1  # the channel of an interval that ended at a horizon, with no event
 TRACE = "trace"  # the name of the trace's table in a part
@@ -125,13 +126,7 @@ class Trace:
 
     def state_fields(self) -> dict[str, np.ndarray]:
         """The state as flat columns, by name. A field with several numbers gives a column for each."""
-        named = (
-            self.state if isinstance(self.state, dict) else {} if self.state is None else {STATE: self.state}
-        )
-        flat: dict[str, np.ndarray] = {}
-        for name, x in named.items():
-            flat |= {name: x} if x.ndim == 1 else {f"{name}{i}": x[:, i] for i in range(x.shape[1])}
-        return flat
+        return flat_state(self.state)
 
     def by_replicate(self) -> "Trace":
         """The same rows, reordered if need be so that those of each replicate are consecutive."""
@@ -200,6 +195,14 @@ def _channels(values: np.ndarray, count: int) -> np.ndarray:
     return values.astype(np.int32, copy=False)
 
 
+def flat_state(state: States | None) -> dict[str, np.ndarray]:
+    """Some states as flat columns, by name. A field with several numbers gives a column for each."""
+    flat: dict[str, np.ndarray] = {}
+    for name, x in (state if isinstance(state, dict) else {} if state is None else {STATE: state}).items():
+        flat |= {name: x} if x.ndim == 1 else {f"{name}{i}": x[:, i] for i in range(x.shape[1])}
+    return flat
+
+
 def state_columns(prefix: str, state: States) -> dict[str, np.ndarray]:
     """The states of a process as columns of a part, named `prefix` or `prefix:field`."""
     return (
@@ -217,7 +220,7 @@ def state_from(prefix: str, columns: Mapping[str, np.ndarray]) -> Any:
 def named(state: Any, layout: Mapping[str, Any]) -> Any:
     """A stored state as users see it: the counts of a reaction network become a dict by species."""
     species = layout.get("species")
-    return dict(zip(species, np.moveaxis(state, -1, 0), strict=True)) if species else state
+    return dict(zip(species, namespace(state).moveaxis(state, -1, 0), strict=True)) if species else state
 
 
 def trace_of(part: Part, layout: Mapping[str, Any]) -> Trace:

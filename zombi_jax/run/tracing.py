@@ -41,6 +41,10 @@ class Traced(Process):
     def fits_one_kernel(self) -> bool:
         return self.inner.fits_one_kernel
 
+    @property
+    def has_fixed_steps(self) -> bool:
+        return self.inner.has_fixed_steps
+
     def allocate(self, capacity: int) -> PyTree:
         return self.inner.allocate(capacity)
 

@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 from jaxtyping import Float, Int, PyTree
 
+from zombi_jax.columns.operations import sums_by
 from zombi_jax.validate.exact import expectations
 from zombi_jax.validate.findings import RATES, SELECTION, STATES, TIME, Check, Fault, Findings
 from zombi_jax.validate.moments import Moments
@@ -89,27 +90,24 @@ class Reference:
         return f"{self._state(generator.source[edge])} to {self._state(generator.target[edge])}"
 
     def sums(self, paths: Paths) -> PathSums:
-        """Reduce the paths of some replicates to their sums."""
-        generator, count, (_, occupation, transitions) = self.target.generator, len(paths.start), self._exact
-        final = np.bincount(paths.final, minlength=generator.size + 1)
-        mistimed = int(
-            np.count_nonzero(np.abs(paths.length - self.total_time) > self.tolerance * self.total_time)
-        )
+        """Reduce the paths of some replicates to their sums, on the device that has them."""
+        generator, count, (_, occupation, transitions) = self.target.generator, paths.replicates, self._exact
+        final = np.asarray(sums_by(paths.final, generator.size + 1), np.int64)
+        mistimed = int((abs(paths.length - self.total_time) > self.tolerance * self.total_time).sum())
         example = "a replicate ends in a state that the generator lacks" * bool(final[-1])
         sums = PathSums(
             count, paths.events, final[:-1], None, None, None, int(final[-1]), mistimed, 0, example
         )
         if paths.occupation is None or paths.transitions is None:
             return sums
-        times_in, moves, rows = paths.occupation, paths.transitions, np.arange(count)
-        known = times_in["key"] < generator.size
+        times_in, moves, xp = paths.occupation, paths.transitions, paths.transitions.xp
         keys = np.append(generator.source * paths.width + generator.target, np.iinfo(np.int64).max)
-        edge = np.searchsorted(keys, moves["key"])
-        allowed = keys[edge] == moves["key"]
+        edge = xp.searchsorted(keys, moves["key"])
+        allowed = moves.masked(xp.asarray(keys)[edge] == moves["key"], True)
         if not allowed.all():
-            source, target = map(self._state, divmod(moves["key"][allowed.argmin()], paths.width))
+            source, target = map(self._state, divmod(int(moves["key"][allowed.argmin()]), paths.width))
             example = f"the generator has no jump from {source} to {target}"
-            sums = replace(sums, impossible=int(moves["sum"][~allowed].sum()), first_impossible=example)
+            sums = replace(sums, impossible=int((moves["sum"] * ~allowed).sum()), first_impossible=example)
         exposure = None
         if paths.exposure is not None:
             rates = generator.until(self.total_time)[1]
@@ -119,12 +117,8 @@ class Reference:
             )
         return replace(
             sums,
-            occupation=occupation.of(
-                count, times_in.spread(rows)[known], times_in["key"][known], times_in["sum"][known]
-            ),
-            transitions=transitions.of(
-                count, moves.spread(rows)[allowed], edge[allowed], moves["sum"][allowed]
-            ),
+            occupation=occupation.of(count, times_in, times_in["key"].clip(max=generator.size)),
+            transitions=transitions.of(count, moves, xp.where(allowed, edge, len(keys) - 1)),
             exposure=exposure,
             spanning=paths.spanning,
         )

@@ -13,7 +13,10 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Int
 
+from zombi_jax.columns.operations import sums_by
+from zombi_jax.columns.ragged import Table
 from zombi_jax.engine.devices import on_host
+from zombi_jax.inputs.traced import in_jax
 from zombi_jax.validate.findings import Check, Comparison
 from zombi_jax.validate.scores import LEAST_VARIANCE, Cells, combined, compare, run_starts
 
@@ -28,6 +31,29 @@ def _moments(
     batch: Float[Array, "replicate group"],
 ) -> tuple[Float[Array, " group"], Float[Array, "group group"]]:
     return batch.sum(axis=0), batch.T @ batch
+
+
+def _powers_and_errors(
+    offsets: np.ndarray,
+    value: np.ndarray,
+    quantity: np.ndarray,
+    group: np.ndarray,
+    means: np.ndarray,
+    count: int,
+) -> tuple[Float[np.ndarray, "4 quantity"], Float[np.ndarray, "replicate group"]]:
+    """The `powers` of `Moments`, and the errors of the groups, padded with zeros to whole batches.
+
+    `group` has a further entry, for the values that are left out. `means` has the exact mean of each group.
+    """
+    table, size = Table(offsets, {}, len(value)), len(group) - 1
+    xp, quantity, rows = table.xp, table.masked(quantity, size), -(-(len(offsets) - 1) // _BATCH) * _BATCH
+    weights = value, value * value, value * value * value, None
+    powers = xp.stack([sums_by(quantity, size + 1, each)[:size] for each in weights])
+    sums = sums_by(table.rows * _GROUPS + group[quantity], rows * _GROUPS, value * (quantity < size))
+    return powers, sums.reshape(-1, _GROUPS) - (xp.arange(rows) < count)[:, None] * means
+
+
+_powers_and_errors_on_device = jax.jit(_powers_and_errors)
 
 
 @dataclass(frozen=True)
@@ -63,27 +89,32 @@ class Moments:
         zeros = np.zeros((_GROUPS, _GROUPS))
         return Moments(expected, group, 0, np.zeros((4, len(expected))), zeros[0], zeros, zeros[:0])
 
-    def of(self, count: int, row: np.ndarray, quantity: np.ndarray, value: np.ndarray) -> "Moments":
+    def of(self, count: int, values: Table, quantity: Int[np.ndarray, " entry"]) -> "Moments":
         """The sums of `count` other replicates, for the same quantities.
 
-        Only values that are not zero need be given, each with the `row` of its replicate and its `quantity`.
+        Args:
+            values: For each replicate, its values that are not zero, in the column `sum`. It may be in JAX.
+            quantity: The quantity of each value. One past the last leaves the value out.
         """
-        size = len(self.expected)
-        powers = np.stack(
-            [
-                np.bincount(quantity, weights, size)
-                for weights in (value, value * value, value * value * value, None)
-            ]
-        )
-        errors: np.ndarray = np.bincount(
-            row * _GROUPS + self.group[quantity], value, -(-count // _BATCH) * _BATCH * _GROUPS
-        )
-        errors = errors.astype(np.float64, copy=False).reshape(-1, _GROUPS)
-        errors[:count] -= np.bincount(self.group, self.expected, _GROUPS)
-        with on_host():
-            moments = [_moments(batch) for batch in errors.reshape(-1, _BATCH, _GROUPS)]
+        means = np.bincount(self.group, self.expected, _GROUPS)
+        arrays = values.offsets, values["sum"], quantity, np.append(self.group, 0), means, count
+        if in_jax(quantity):
+            powers, errors = _powers_and_errors_on_device(*arrays)
+            moments = [_moments(errors)]
+        else:
+            powers, errors = _powers_and_errors(*arrays)
+            with on_host():
+                moments = [_moments(batch) for batch in errors.reshape(-1, _BATCH, _GROUPS)]
         first, second = (np.sum(each, axis=0) for each in zip(*moments, strict=True))
-        return Moments(self.expected, self.group, count, powers, first, second, errors[: min(count, _SAMPLE)])
+        return Moments(
+            self.expected,
+            self.group,
+            count,
+            np.asarray(powers),
+            first,
+            second,
+            np.asarray(errors[:_SAMPLE])[:count],
+        )
 
     def __add__(self, later: "Moments") -> "Moments":
         wanted = _SAMPLE - len(self.sample)

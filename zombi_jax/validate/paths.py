@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
+from zombi_jax.columns.operations import OUTSIDE, sums_by
 from zombi_jax.columns.ragged import Table
 from zombi_jax.gillespie.generator import Generator
 from zombi_jax.gillespie.outputs import moves_of, starts_of, tally
 from zombi_jax.gillespie.result import Runs, States
 from zombi_jax.gillespie.statespace import StateSpace
 from zombi_jax.inputs.labels import match_names
+from zombi_jax.inputs.traced import namespace
 from zombi_jax.results.trace import STATE, TRACE, Trace, named, state_from
 
 _PIECE_ENTRIES = 2**21  # about how many records of a result are read at a time
@@ -20,7 +22,8 @@ _PIECE_ENTRIES = 2**21  # about how many records of a result are read at a time
 class Paths(NamedTuple):
     """What the checks against a generator need to know of some replicates.
 
-    States are numbered as in the generator. Any state that it lacks gets the number after its last.
+    States are numbered as in the generator. Any state that it lacks gets the number after its last. If the
+    arrays are JAX's, they end in padding, whose final state is `OUTSIDE` and whose length is NaN.
 
     Attributes:
         start: The first state of each replicate.
@@ -45,6 +48,11 @@ class Paths(NamedTuple):
     exposure: Float[np.ndarray, "epoch state"] | None = None
     spanning: int = 0
 
+    @property
+    def replicates(self) -> int:
+        """The number of replicates."""
+        return int((self.final != OUTSIDE).sum())
+
 
 class TargetChain(NamedTuple):
     """The chain that replicates should follow: its generator and, for a network, the counts in each state."""
@@ -67,8 +75,8 @@ class TargetChain(NamedTuple):
                 "a check against a generator needs states that are its row numbers, from 0, or its labels; "
                 "for a reaction network, give network.generator()"
             )
-        known = (state >= 0) & (state < size) & (state.dtype.kind != "f" or state == np.floor(state))
-        return np.where(known, state, size).astype(np.int64, copy=False)
+        known = (state >= 0) & (state < size) & (state.dtype.kind != "f" or state == state // 1)
+        return namespace(state).where(known, state, size).astype(np.int64, copy=False)
 
     def number_or_label(self, state: States) -> Int[np.ndarray, " row"]:
         """`number` for the states of a trace, which may be labels.
@@ -91,14 +99,16 @@ class TargetChain(NamedTuple):
         events: int,
     ) -> Paths:
         """The paths of some replicates, from all their intervals. The last of each must end at a horizon."""
-        width, final, total = self.generator.size + 1, states[offsets[1:] - 1], ends[offsets[1:] - 1]
+        xp, width, is_filled = namespace(offsets), self.generator.size + 1, offsets[1:] > offsets[:-1]
+        final = xp.where(is_filled, states[offsets[1:] - 1], OUTSIDE)
+        total = xp.where(is_filled, ends[offsets[1:] - 1], np.nan)
         exposure, before, spanning = [], 0.0, 0
-        for cut in self.generator.until(float(total.max()))[0][:-1]:
-            inside = np.clip(cut - (ends - lengths), 0, lengths)
-            spanning += int(np.count_nonzero(np.minimum(inside, lengths - inside) > 1e-4 * cut))
-            exposure.append(np.bincount(states, inside - before, width))
+        for cut in self.generator.until(float(xp.nanmax(total)))[0][:-1]:
+            inside = xp.clip(cut - (ends - lengths), 0, lengths)
+            spanning += int(xp.count_nonzero(xp.minimum(inside, lengths - inside) > 1e-4 * cut))
+            exposure.append(sums_by(states, width, inside - before))
             before = inside
-        exposure.append(np.bincount(states, lengths - before, width))
+        exposure.append(sums_by(states, width, lengths - before))
         occupation, transitions = tally(offsets, states, lengths), moves_of(offsets, states, final, width)
         return Paths(
             states[offsets[:-1]],
@@ -125,10 +135,20 @@ def paths_of_trace(trace: Trace, target: TargetChain) -> Paths:
         )
     if not (np.isfinite(trace.holding_time) & (trace.holding_time >= 0)).all():
         raise ValueError("a check against a generator needs holding times that are finite and at least 0")
-    clock = np.cumsum(trace.holding_time)
-    ends = clock - np.repeat(np.append(0, clock[offsets[1:-1] - 1]), np.diff(offsets))
     events = int(np.count_nonzero(~trace.censored))
-    return target.paths(offsets, target.number_or_label(trace.state), trace.holding_time, ends, events)
+    return paths_of_log(
+        Table(offsets, {"holding_time": trace.holding_time}),
+        target.number_or_label(trace.state),
+        events,
+        target,
+    )
+
+
+def paths_of_log(log: Table, states: Int[np.ndarray, " interval"], events: int, target: TargetChain) -> Paths:
+    """The paths of replicates from a table of their `holding_time`, and the number of each state."""
+    clock = log.xp.append(0.0, log["holding_time"].cumsum())
+    ends = clock[1:] - log.spread(clock[log.offsets[:-1]])
+    return target.paths(log.offsets, states, log["holding_time"], ends, events)
 
 
 def paths_of_runs(runs: Runs, target: TargetChain) -> Iterator[Paths]:

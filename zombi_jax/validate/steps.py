@@ -37,8 +37,8 @@ _HINTS = {
 def bookkeeping_faults(sums: StepSums, rules: Mapping[Breach, str]) -> list[Fault]:
     """A fault for each rule of bookkeeping that some row breaks. `rules` has each rule in words."""
     faults = []
-    for breach, (rows, number, first) in sorted(sums.violations.items()):
-        where = "" if first.replicate is None else f", in replicate {first.replicate[0]}"
+    for breach, (rows, number, replicate) in sorted(sums.violations.items()):
+        where = "" if replicate is None else f", in replicate {replicate}"
         reason = (
             f"{rules[breach]} in {rows:,} of the rows, first in row {number:,}{where}{_HINTS.get(breach, '')}"
         )

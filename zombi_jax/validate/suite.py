@@ -193,6 +193,7 @@ def check_installation(
         raise ValueError(f"there is no case {unknown[0]!r}; the cases are {', '.join(known)}")
     events, level, seed = whole_count("events", events, 10**15), checked_level(level), resolve_seed(seed)
     settings, every = checked_execution(execution), Findings({}, [], 0)
+    devices: dict[str, None] = {}
     share = -(-events // max(1, len(set(names) - set(_CLOSED))))
     with closing(Progress(events, settings.progress, "events")) as progress:
         for name in names:
@@ -200,10 +201,12 @@ def check_installation(
             own_seed = (seed + known.index(name)) % 2**64
             if name in _CLOSED:
                 found = _CLOSED[name](own_seed, share, replace(settings, progress=False))
+                device = plan_for(settings, 1).device
             else:
-                found = check_case(CASES[name](own_seed), share, settings, progress)
+                found, device = check_case(CASES[name](own_seed), share, settings, progress)
+            devices[device] = None
             every = (every | found.of_case(name))._replace(events=every.events + found.events)
             if sys.platform == "linux":  # glibc would hold on to some 60 MB that each case has freed
                 ctypes.CDLL(None).malloc_trim(0)
     about = {"seed": str(seed), "zombi_jax": zombi_jax.__version__, "jax": jax.__version__}
-    return judge(every, level, about | {"device": plan_for(settings, 1).device, "mode": settings.mode})
+    return judge(every, level, about | {"device": " and ".join(devices), "mode": settings.mode})

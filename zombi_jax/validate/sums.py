@@ -5,7 +5,7 @@ hazard of 1 per unit of exposure, and that stays true however horizons cut them 
 cell, and a cell is one stratum (see `strata.py`) and one bin of exposure.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import IntFlag
 from functools import partial
@@ -18,18 +18,19 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int, Shaped, UInt8
 
+from zombi_jax.columns.ragged import Table
 from zombi_jax.engine.aliases import AnyArray, FloatScalar, IntScalar
 from zombi_jax.engine.devices import on_host
 from zombi_jax.engine.kernel import embedded_kernel
 from zombi_jax.engine.sumtree import RADIX
 from zombi_jax.engine.xla import get, put
-from zombi_jax.results.trace import CENSORED, Trace
+from zombi_jax.results.trace import CENSORED, States, Trace, flat_state
 from zombi_jax.validate.scores import Cells
 from zombi_jax.validate.strata import Strata, StratumLookup, features, most_strata, strata_of
 
 # Where each bin of exposure begins. There are two for each power of two, so a float's bits give its bin.
 EDGES = np.array([0, *(2.0**power * step for power in range(-8, 3) for step in (1, 1.5)), 8])
-_BATCH_CELLS = 2**17  # propensities in one compiled call
+_BATCH_CELLS, _DEVICE_CELLS = 2**17, 2**23  # propensities in one compiled call, on the host and on a GPU
 
 
 class Breach(IntFlag):
@@ -153,7 +154,15 @@ def _add(
         cell, terms = get(cells, row), _terms(*(get(x, row) for x in (rates, rows.channel, exposure)))
         return put(table, cell, get(table, cell) + terms)
 
-    return embedded_kernel(partial(lax.fori_loop, jnp.int32(0), count, add_row), table), breaches
+    def in_turn(table: Array) -> Array:
+        return embedded_kernel(partial(lax.fori_loop, jnp.int32(0), count, add_row), table)
+
+    def at_once(table: Array) -> Array:
+        terms = jax.vmap(_terms)(rates, rows.channel, exposure)
+        return table.at[jnp.where(usable & is_row, cells, len(table))].add(terms, mode="drop")
+
+    is_row = jnp.arange(len(cells)) < count
+    return lax.platform_dependent(table, cpu=in_turn, default=at_once), jnp.where(is_row, breaches, 0)
 
 
 def _rows_of(trace: Trace) -> _Rows:
@@ -176,6 +185,15 @@ def _window(column: np.ndarray, start: int, size: int) -> np.ndarray:
     return window
 
 
+def _blank_table(channels: int) -> Float[np.ndarray, "cell quantity"]:
+    return np.zeros((most_strata(channels) * len(EDGES) + 1, 6 * channels - 1))
+
+
+def _by_stratum(table: AnyArray, strata: Strata) -> Float[np.ndarray, "stratum bin quantity"]:
+    """A table of sums on the host, without the cells that no stratum has."""
+    return jax.device_get(table)[:-1].reshape(-1, len(EDGES), table.shape[1])[: len(strata.labels)]
+
+
 def sum_rows(
     trace: Trace, strata: Strata, tolerance: float, skip: int
 ) -> tuple[Float[np.ndarray, "stratum bin quantity"], UInt8[np.ndarray, " row"]]:
@@ -183,22 +201,21 @@ def sum_rows(
     count, rows = len(trace.channels), _rows_of(trace)
     size, breaches = max(256, _BATCH_CELLS // max(count, 2)), [np.empty(0, np.uint8)]
     with on_host():
-        table = np.zeros((most_strata(count) * len(EDGES) + 1, 6 * count - 1))
+        table = _blank_table(count)
         for start in range(skip, len(trace), size):
             batch = jax.tree.map(partial(_window, start=start, size=size), rows)
             filled = np.int32(min(size, len(trace) - start))
             table, broken = _add(table, batch, filled, strata.lookup, np.float64(tolerance))
             breaches.append(broken)
-    cells = np.asarray(table)[:-1].reshape(most_strata(count), len(EDGES), -1)
-    return cells[: len(strata.labels)], np.concatenate(breaches)[: len(trace) - skip]
+    return _by_stratum(table, strata), np.concatenate(breaches)[: len(trace) - skip]
 
 
 class Violation(NamedTuple):
-    """The rows that break one rule: how many there are, the number of the first, and that row itself."""
+    """The rows that break one rule: how many there are, and the number and the replicate of the first."""
 
     rows: int
     number: int
-    first: Trace
+    replicate: object
 
 
 @dataclass(frozen=True)
@@ -261,11 +278,58 @@ class StepSums:
         return Cells(sums[2][..., :-1], *sums[5:])
 
 
-def sum_steps(trace: Trace, strata: Strata, tolerance: float, skip: int = 0) -> StepSums:
-    """The sums of a piece of a trace. Its first `skip` rows only tell what came before the rest."""
-    (cells, breaches), violations = sum_rows(trace, strata, tolerance, skip), {}
+def _violations(
+    breaches: UInt8[np.ndarray, " row"], replicate_of: Callable[[int], object]
+) -> dict[Breach, Violation]:
+    violations = {}
     for rule in Breach(int(np.bitwise_or.reduce(breaches))):
         found = np.flatnonzero(breaches & rule.value)
-        violations[rule] = Violation(len(found), int(found[0]), trace[found[:1] + skip])
+        violations[rule] = Violation(len(found), int(found[0]), replicate_of(int(found[0])))
+    return violations
+
+
+def sum_steps(trace: Trace, strata: Strata, tolerance: float, skip: int = 0) -> StepSums:
+    """The sums of a piece of a trace. Its first `skip` rows only tell what came before the rest."""
+    cells, breaches = sum_rows(trace, strata, tolerance, skip)
+    violations = _violations(
+        breaches, lambda row: None if trace.replicate is None else trace.replicate[row + skip]
+    )
     events = int(np.count_nonzero(trace.channel[skip:] != CENSORED))
     return StepSums(tuple(trace.channels), strata, cells, len(trace) - skip, events, violations)
+
+
+@partial(jax.jit, static_argnums=2)
+def _window_on_device(rows: _Rows, start: IntScalar, size: int) -> _Rows:
+    """As `_window`, for all columns. What lies beyond either end is never used."""
+    return jax.tree.map(lambda column: column.at[start - 1 + jnp.arange(size + 1)].get(mode="clip"), rows)
+
+
+def sum_steps_on_device(
+    log: Table,
+    state: States | None,
+    ids: np.ndarray,
+    channels: Sequence[str],
+    strata: Strata,
+    tolerance: float,
+) -> StepSums:
+    """As `sum_steps`, for a trace that is on the device in use. Only the sums go to the host.
+
+    Args:
+        log: The trace as the engine logs it, with a row for each replicate. It ends in padding.
+        state: Its states, as a `Trace` has them.
+        ids: The ids of those replicates.
+    """
+    length, opens = int(log.offsets[-1]), jnp.zeros(log.size, bool).at[log.offsets].set(True, mode="drop")
+    rates, wait, channel = (log[name] for name in ("propensities", "holding_time", "channel"))
+    rows = _Rows(rates, wait, channel, opens, log["total"], log["time"], tuple(flat_state(state).values()))
+    size = min(log.size, max(256, _DEVICE_CELLS // len(channels)))
+    table, lookup, breaches = _blank_table(len(channels)), jax.device_put(strata.lookup), []
+    for start in range(0, length, size):
+        batch, filled = _window_on_device(rows, np.int32(start), size), np.int32(min(size, length - start))
+        table, broken = _add(table, batch, filled, lookup, np.float64(tolerance))
+        breaches.append(broken)
+    # The rules that each row breaks are fetched only if there are any.
+    broken = np.concatenate(breaches) if any(each.any() for each in breaches) else np.zeros(0, np.uint8)
+    violations = _violations(broken, lambda row: ids[int(log.rows[row])])
+    events = int(log.masked(log["channel"] != CENSORED, False).sum())
+    return StepSums(tuple(channels), strata, _by_stratum(table, strata), length, events, violations)
