@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from zombi_jax import Status, genomes, gillespie, joint, pure, species, traits
-from zombi_jax.pure import loops
+from zombi_jax.engine import embedded
 from zombi_jax.pure.arguments import address_of
 from zombi_jax.rates import modifiers as mod
 from zombi_jax.rates import scope
@@ -69,6 +69,22 @@ def test_joint_runs_are_those_of_the_ordinary_call():
     theirs = joint.simulate_joint(**musse(X), **RUN)
     assert_same(ours.tree, pure.tree_arrays(theirs.trees, 99))
     assert_nodes(ours, theirs.trait, -1)
+
+
+@pytest.mark.slow
+def test_a_joint_run_keeps_the_switches_that_fit():
+    ours = batch(lambda key, x: pure.joint(key, **musse(x), capacity=99, switches=3), X)
+    theirs = joint.simulate_joint(**musse(X), **RUN)
+    table = theirs.trait.joined().tables["switches"]
+    fits = np.asarray(ours.status == 0)
+    assert_same(ours.status, (table.counts > 3) * Status.SIZE_LIMIT)
+    assert 5 < fits.sum() < COUNT and ours.history.states == ("a", "b", "c")
+    assert_same(ours.history.n_switches, table.counts * fits)
+    assert_same(ours.tree.parent[fits], pure.tree_arrays(theirs.trees, 99).parent[fits])
+    assert_same(ours.values[fits, : theirs.trait.node_values.shape[1]], theirs.trait.node_values[fits])
+    for name in "lineage", "time", "state":
+        own = getattr(ours.history, name)[ours.history.lineage >= 0]
+        assert_same(own, table[name][table.spread(fits)])
 
 
 def assert_nodes(ours, theirs, padding):
@@ -199,14 +215,14 @@ def test_a_loss_with_fresh_simulations_in_a_scan_has_a_gradient(trees):
 
 @pytest.mark.slow
 def test_lockstep_gives_the_same_and_copies_no_buffer(monkeypatch):
-    monkeypatch.setattr(loops, "by_platform", lambda _, lockstep, tasks: lockstep(tasks))
+    monkeypatch.setattr(embedded, "_run_queue", partial(embedded.in_lockstep, is_gpu=False))
     model = dict(death=0.5, total_time=3, min_extant=2)
     compiled = jax.jit(jax.vmap(partial(pure.species_tree, **model, capacity=4321))).lower(KEYS, X).compile()
     assert_same(compiled(KEYS, X), pure.tree_arrays(species.simulate_species_tree(X, **model, **RUN), 4321))
     text = compiled.as_text()
     bodies = set(re.findall(r"body=(%[\w.-]+)", text))
     inside = "".join(part for part in text.split("\n\n") if bodies.intersection(part.split()[:1]))
-    assert "40,4323]" in inside and not re.search(r"\[40,\d{4}\]\S* (copy|select)\(", inside)
+    assert "40,4321]" in inside and not re.search(r"\[40,\d{4}\]\S* (copy|select)\(", inside)
 
 
 @pytest.mark.slow

@@ -140,9 +140,7 @@ def _steps_of_lane(
         before, buffers = carry
         runs = (before.status == RUNNING) & (before.steps < queue.max_events)
         after, buffers, logged, writes = program.advance(params, before, buffers, origin)
-        writes = map_writes(
-            lambda each: each._replace(index=jnp.where(runs & logged, each.index, -1)), writes
-        )
+        writes = map_writes(lambda each: each._replace(at=jnp.where(runs & logged, each.at, -1)), writes)
         results = (select(runs, after, before), buffers), writes
         # Without the barrier, XLA would move a read of the buffers into a later step, and copy them for it.
         return lax.optimization_barrier(results) if unroll > 1 and buffers is not None else results
@@ -159,7 +157,7 @@ def _written(
     program: Program, rows: Int[Array, " lane"], stops: Int[Array, " lane"] | None, table: Array, write: Write
 ) -> Array:
     """A table after all lanes' steps since the last refill. A lane writes nothing from its `stops` on."""
-    index, shape = write.index.reshape(len(rows), -1), table.shape[2:]
+    index, shape = write.at.reshape(len(rows), -1), table.shape[2:]
     values = jax.vmap(jax.vmap(lambda at, value: jnp.broadcast_to(value, (*at.shape, *shape))))(*write)
     values, is_kept = values.reshape(*index.shape, *shape).astype(table.dtype), index >= 0
     if stops is not None:
@@ -167,7 +165,7 @@ def _written(
     if not (program.recorder.adds or program.recorder.is_log):
         # The order of a scatter is not defined, so a write is left out if a later one replaces it.
         is_kept &= ~jnp.triu(index[:, :, None] == index[:, None, :], 1).any(axis=2)
-    entries = table.at[rows[:, None] // program.job_rows, jnp.where(is_kept, index, table.shape[1])]
+    entries = table.at[rows[:, None] // (program.job_rows or 1), jnp.where(is_kept, index, table.shape[1])]
     return (entries.add if program.recorder.adds else entries.set)(values, mode="drop")
 
 
@@ -243,7 +241,8 @@ def compile_block(layout: LaneLayout, width: int, device: Device, shapes: Shapes
 @jax.jit
 def narrowed(lane_set: LaneSet, kept: Int[Array, " lane"]) -> LaneSet:
     """Only the lanes that are `kept`. Their replicates go on from where they are."""
-    return LaneSet(*jax.tree.map(lambda column: column[kept], lane_set[:3]), *lane_set[3:])
+    lanes, buffers, rows = jax.tree.map(lambda column: column[kept], lane_set[:3])
+    return lane_set._replace(lanes=lanes, buffers=buffers, rows=rows)
 
 
 @partial(jax.jit, donate_argnums=0)

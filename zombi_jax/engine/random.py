@@ -183,8 +183,7 @@ def _spoilt_unless(is_done: BoolScalar, stream: Stream) -> Stream:
 def may_spoil(program: Jaxpr) -> bool:
     """Whether a program that was traced `without_open_loops` has a draw that may give up."""
     return any(
-        each.params.get("name") == _spoilt_unless.__name__
-        or any(map(may_spoil, jaxprs_in_params(each.params)))
+        each.params.get("name") == "_spoilt_unless" or any(map(may_spoil, jaxprs_in_params(each.params)))
         for each in program.eqns
     )
 

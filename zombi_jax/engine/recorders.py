@@ -25,7 +25,7 @@ class Write(NamedTuple):
     An index that is negative or past the end of the table writes nothing.
     """
 
-    index: Int[Array, "*few"]
+    at: Int[Array, "*few"]
     value: Array
 
 

@@ -52,10 +52,10 @@ class Progress(NamedTuple):
 def _written(program: Program, job: IntScalar, logged: BoolScalar, table: Array, write: Write) -> Array:
     """A table after one step."""
     if program.is_paged:
-        return put(table, write.index, write.value)  # if it is not logged, the next record overwrites it
+        return put(table, write.at, write.value)  # if it is not logged, the next record overwrites it
     spare, shape = table.shape[1] - 1, table.shape[2:]
-    values = jnp.broadcast_to(write.value, (*write.index.shape, *shape)).astype(table.dtype)
-    for index, value in zip(write.index.reshape(-1), values.reshape(-1, 1, 1, *shape), strict=True):
+    values = jnp.broadcast_to(write.value, (*write.at.shape, *shape)).astype(table.dtype)
+    for index, value in zip(write.at.reshape(-1), values.reshape(-1, 1, 1, *shape), strict=True):
         index = jnp.where(logged & (index >= 0) & (index < spare), index, spare)
         corner = [jnp.uint32(each) for each in (job, index, *(0 for _ in shape))]
         if program.recorder.adds:

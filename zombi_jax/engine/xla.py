@@ -30,7 +30,8 @@ _rows_in_place: dict[
 
 def get(buffer: Shaped[Array, "capacity ..."], index: ArrayLike) -> Shaped[Array, "..."]:
     """Read one entry. An index out of range reads some other entry, so the caller must mask it."""
-    table, *indices = *_rows_in_place.get(id(buffer), (buffer,)), index
+    table, row = _rows_in_place.get(id(buffer), (buffer, None))
+    indices = [index] if row is None else [row, index]
     shape = table.shape[len(indices) :]
     # An unsigned index spares the test for a negative one.
     corner = [jnp.uint32(each) for each in (*indices, *(0 for _ in shape))]

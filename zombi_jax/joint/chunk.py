@@ -1,17 +1,20 @@
 """The work on a chunk of joint runs, which splits the engine's log into a tree and a trait's history."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
+from zombi_jax.columns.operations import assigned_where, order_of
 from zombi_jax.columns.part import Part
-from zombi_jax.columns.ragged import Table, offsets_of
+from zombi_jax.columns.ragged import Table
 from zombi_jax.engine.job import Batch
+from zombi_jax.inputs.checks import Ids
 from zombi_jax.joint.process import AT_SPLIT, ON_BRANCH
 from zombi_jax.species.chunk import Chunk
 from zombi_jax.traits.chunk import switch_counts
 from zombi_jax.trees.drivers import SWITCHES, VALUES
-from zombi_jax.trees.nodes import SPECIATION
+from zombi_jax.trees.nodes import at_birth, lineages_of
 
 
 class JointChunk(Chunk):
@@ -22,28 +25,27 @@ class JointChunk(Chunk):
     def _events_by_rate(self, batch: Batch, row: int) -> dict[str, int]:
         return super()._events_by_rate(batch, row) | {"switch": int(batch.outcomes.summary.switches[row])}
 
-    def _part(self, batch: Batch) -> Part:
-        part = super()._part(batch)
-        log, complete = part.tables["log"], part.columns["status"] == 0
-        start = np.where(complete, batch.outcomes.summary.start, -1)
-        counts = np.where(complete, 2 * part.columns["speciation"] + 1, 0)
-        offsets = offsets_of(counts)
+    @classmethod
+    def part_of(cls, batch: Batch, ids: Ids, parameters: Mapping[str, np.ndarray] | None = None) -> Part:
+        part = super().part_of(batch, ids, parameters)
+        log, lineages, complete = part.tables["log"], lineages_of(part), part.columns["status"] == 0
+        start = log.xp.where(complete, batch.outcomes.summary.start, -1)
 
-        # A lineage starts in its parent's last state, and each split opens the next two lineages.
-        born = log["state"].compress(log["fate"] == SPECIATION).repeat(2)
-        states = np.insert(born, offsets_of(counts[complete] - 1)[:-1], start[complete])
+        # A lineage starts in its parent's last state, and ends in that of its own last switch.
         moves = log.only(log["fate"] >= ON_BRANCH)
-        entries = moves.spread(offsets[:-1]) + moves["lineage"]
-        order = np.argsort(entries, kind="stable")
+        entries = moves.masked(moves.spread(lineages.offsets[:-1]) + moves["lineage"])
+        order = order_of(entries)
         columns = {name: moves[name][order] for name in ("lineage", "time", "state")}
         switches = Table(moves.offsets, columns | {"at_split": moves["fate"][order] == AT_SPLIT})
-        is_last = np.diff(entries[order], append=-1) != 0
-        states[entries[order][is_last]] = switches["state"][is_last]
+        is_last = log.xp.diff(entries[order], append=-1) != 0
+        states = assigned_where(
+            at_birth(lineages, log, log["state"], start), entries[order], switches["state"], is_last
+        )
 
         tree = replace(log, columns={name: x for name, x in log.columns.items() if name != "state"})
         tables = {
             "log": tree.only(log["fate"] < ON_BRANCH),
-            VALUES: Table(offsets, {"value": states}),
+            VALUES: Table(lineages.offsets, {"value": states}),
             SWITCHES: switches,
         }
         trait = {"tree": part.columns["replicate"], "start": start} | switch_counts(switches, complete)

@@ -303,7 +303,7 @@ class Options(Keywords):
     notes: Mapping[str, object] = field(default_factory=dict)
 
 
-ORDINARY_ONLY = ("trace",)  # the keywords that pure functions lack
+ORDINARY_ONLY = ("trace", "fossils")  # the keywords that pure functions lack
 
 
 def public_call(model: type[Model], pure: bool = False) -> Callable[[_Call], _Call]:

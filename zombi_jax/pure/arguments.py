@@ -5,8 +5,9 @@ The last functions here compute on `TreeArrays`, which may be traced.
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +17,8 @@ from jax.typing import ArrayLike
 from jaxtyping import Bool, Float, Int, PyTree, UInt64
 
 from zombi_jax.columns.fixed import TreeArrays
+from zombi_jax.columns.ragged import Table
+from zombi_jax.engine.job import Job
 from zombi_jax.engine.random import Stream, open_streams
 from zombi_jax.engine.staging import leaves_of
 from zombi_jax.engine.xla import promotion, require_x64
@@ -81,6 +84,16 @@ def address_of(key: KeyLike, label: int = 0) -> UInt64[Array, " 2"]:
     return (words[::2] << 32 | words[1::2]) ^ np.array([label, 0], np.uint64)
 
 
+def addressed(job: Job, key: KeyLike) -> Job:
+    """The job of one replicate at the address of a key, with its limits as arrays, so that `staged` traces
+    them.
+    """
+    address = address_of(key)
+    limits = {"max_events": np.int64(job.max_events), "max_attempts": np.int32(job.max_attempts)}
+    fields: dict[str, Any] = {"seed": address[0], "ids": address[1:], **limits}
+    return replace(job, **fields, least_size=0)
+
+
 def stream_at(address: Array, level: int) -> Stream:
     """The random stream that the replicate with this address has at one level."""
     return Stream(*open_streams(address[0], jnp.uint64(level), address[1:])[:, 0])
@@ -122,6 +135,22 @@ def checked_model(model: type[Checked], keywords: Mapping[str, object]) -> Check
 def one_row(params: PyTree) -> PyTree:
     """The parameters of a model with one replicate, without their first axis."""
     return jax.tree.map(lambda leaf: leaf[0], params)
+
+
+def padded_values(table: Table, name: str, size: int, status: Array) -> Array:
+    """The first `size` entries of a column, with NaN or -1 in the padding, and throughout if flagged."""
+    padding = jnp.nan if table[name].dtype.kind == "f" else -1
+    return jnp.where(status == 0, table.masked(table[name][:size], padding), padding)
+
+
+def history_arrays(start: Array, switches: Table, size: int, status: Array) -> dict[str, Array]:
+    """The arrays of a `HistoryArrays` with room for `size` switches."""
+    columns = {name: padded_values(switches, name, size, status) for name in ("lineage", "time", "state")}
+    columns["at_speciation"] = padded_values(switches, "at_split", size, status) > 0
+    return columns | {
+        "start": jnp.where(status == 0, start, -1),
+        "n_switches": jnp.where(status == 0, switches.counts[0], 0).astype(jnp.int32),
+    }
 
 
 def refuse_modifiers(name: str, rate: Rate, accepted: Sequence[type]) -> None:

@@ -1,6 +1,5 @@
 """`pure.process`: one run of a user's own jump process."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import jax
@@ -16,7 +15,7 @@ from zombi_jax.gillespie.chain import MarkovChain
 from zombi_jax.gillespie.dynamics import Dynamics
 from zombi_jax.gillespie.simulate import ProcessSimulator
 from zombi_jax.models import JumpProcess
-from zombi_jax.pure.arguments import OPTIONS, ROW, KeyLike, address_of, checking, one_row
+from zombi_jax.pure.arguments import OPTIONS, ROW, KeyLike, addressed, checking, one_row
 
 
 class ProcessArrays(NamedTuple):
@@ -50,8 +49,7 @@ def process(
         )
         job = setup.job(0, ROW)
         status = model_status(setup.numbers(), job.params)
-        address = address_of(key)
-        outcome = one_row(run_embedded(replace(job, seed=address[0], ids=address[1:]), Recorder(), status)[0])
+        outcome = one_row(run_embedded(addressed(job, key), Recorder(), status)[0])
 
         def blanked(values: Array) -> Array:
             return jnp.where(

@@ -1,115 +1,134 @@
 """`pure.species_tree` and `pure.joint`: one birth-death tree, alone or with a trait that drives it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
 from jaxtyping import PyTree
 
-from zombi_jax.columns.fixed import TraitArrays, TreeArrays
-from zombi_jax.engine.lane import Outcome
+from zombi_jax.columns.fixed import HistoryArrays, TraitArrays, TreeArrays
+from zombi_jax.columns.part import Part
+from zombi_jax.columns.ragged import Table
+from zombi_jax.engine.aliases import BoolScalar, IntScalar, Params, Record, State
+from zombi_jax.engine.embedded import Embedded, run_embedded
+from zombi_jax.engine.job import Batch, Job
 from zombi_jax.engine.process import Change
-from zombi_jax.engine.random import Level
-from zombi_jax.engine.xla import put
-from zombi_jax.errors import MAX_ATTEMPTS, MAX_EVENTS
+from zombi_jax.engine.recorders import Log, Recorder, Write
+from zombi_jax.engine.staging import staged
+from zombi_jax.errors import Status
 from zombi_jax.execution import MAX_CAPACITY, whole_number
+from zombi_jax.joint.chunk import JointChunk
 from zombi_jax.joint.process import ON_BRANCH
 from zombi_jax.joint.simulate import JointSimulator
-from zombi_jax.models import BirthDeath, StateDependent
-from zombi_jax.pure.arguments import OPTIONS, ROW, KeyLike, ModelStatus, address_of, checking, one_row
-from zombi_jax.pure.loops import Program, run
+from zombi_jax.models import BirthDeath, StateDependent, public_call
+from zombi_jax.pure.arguments import (
+    OPTIONS,
+    ROW,
+    KeyLike,
+    ModelStatus,
+    addressed,
+    checked_model,
+    checking,
+    history_arrays,
+    padded_values,
+)
 from zombi_jax.rates.rate import RateLike
-from zombi_jax.rates.switching import STATE, Switching
+from zombi_jax.rates.switching import STATE
+from zombi_jax.species import lineages
+from zombi_jax.species.chunk import Chunk
 from zombi_jax.species.simulate import TreeSimulator
-from zombi_jax.trees.nodes import EXTANT, SPECIATION
+from zombi_jax.trees.drivers import SWITCHES, VALUES
+from zombi_jax.trees.nodes import SPECIATION, nodes_of
 
 
 @dataclass(frozen=True)
-class _Growing(Program):
-    """Writes the events of a growing tree into tables by node.
+class _TreeLog(Log):
+    """The log of a tree that may have so many `nodes`."""
 
-    Each table has room for `nodes`, and two spare rows that take the writes of steps without an event.
+    nodes: int
+
+    def overflows(self, state: State, records: IntScalar) -> BoolScalar:
+        return (state.living.next_id > self.nodes) | super().overflows(state, records)
+
+
+@dataclass(frozen=True)
+class _WithoutSwitches(Recorder):
+    """Keeps the log of a joint run's tree, and in place of its switches the latest state of each node.
+
+    So any number of switches fits.
     """
 
     nodes: int
 
-    def tables(self) -> dict[str, Array]:
-        kinds = {"parent": jnp.int32, "end": jnp.float64, "fate": jnp.int8}
-        kinds |= {"state": STATE} if self.level == Level.JOINT else {}
-        return {name: jnp.zeros(self.nodes + 2, kind) for name, kind in kinds.items()}
+    def tables(self, record: Record) -> PyTree:
+        return Log(self.nodes).tables(record._replace(state=None)), jnp.zeros(self.nodes, STATE)
 
-    def keep(self, params: PyTree, tables: dict[str, Array], change: Change) -> dict[str, Array]:
-        record, spare, tables = change.record, self.nodes, dict(tables)
-        node = jnp.where(change.logged, record.lineage, spare)
-        born = jnp.where(change.logged & (record.fate == SPECIATION), change.state.living.next_id - 2, spare)
+    def writes(self, params: Params, place: IntScalar, change: Change) -> PyTree:
+        record, living = change.record, change.state.living
+        # Each lineage that is no longer living has ended with one record of the tree.
+        place = jnp.where(record.fate < ON_BRANCH, living.next_id - living.size - 1, -1)
+        daughters = jnp.where(record.fate == SPECIATION, living.next_id - jnp.array([1, 2], jnp.int32), -1)
+        log = Log(self.nodes).writes(params, place, change._replace(record=record._replace(state=None)))
+        return log, Write(jnp.append(daughters, record.lineage), record.state)
 
-        def for_daughters(table: Array, value: PyTree) -> Array:
-            return put(put(table, born, value), born + 1, value)
-
-        tables["parent"] = for_daughters(tables["parent"], record.lineage)
-        tables["end"] = put(tables["end"], node, record.time)
-        tables["fate"] = put(for_daughters(tables["fate"], EXTANT), node, record.fate)
-        if "state" in tables:
-            tables["state"] = put(for_daughters(tables["state"], record.state), node, record.state)
-        return tables
-
-    def overflows(self, state: PyTree) -> Array:
+    def overflows(self, state: State, records: IntScalar) -> BoolScalar:
         return state.living.next_id > self.nodes
 
-    def result(
-        self, outcome: Outcome, buffers: PyTree, tables: dict[str, Array]
-    ) -> tuple[TreeArrays, PyTree]:
-        tables = {name: table[: self.nodes] for name, table in tables.items()}
-        complete, counts, ids = outcome.status == 0, outcome.summary, jnp.arange(self.nodes)
-        n_nodes = jnp.where(complete, 2 * counts.speciations + 1, 0)
-        # A root that met no event still has what an earlier attempt wrote.
-        untouched, is_node = (ids == 0) & (outcome.records == 0), ids < n_nodes
-        lives = untouched | (tables["fate"] == EXTANT) | (tables["fate"] >= ON_BRANCH)
-        tree = TreeArrays(
-            parent=jnp.where(is_node & (ids > 0), tables["parent"], -1),
-            end=jnp.where(is_node, jnp.where(lives, outcome.time, tables["end"]), 0),
-            fate=jnp.where(is_node, jnp.where(lives, EXTANT, tables["fate"]), -1),
-            n_nodes=n_nodes,
-            age=jnp.where(complete, outcome.time, jnp.nan),
-            attempts=outcome.attempts,
-            status=outcome.status,
-        )
-        if "state" not in tables:
-            return tree, None
-        return tree, jnp.where(is_node, jnp.where(untouched, counts.start, tables["state"]), -1)
 
-
-def _simulate(
-    key: KeyLike, simulator: TreeSimulator, model_status: ModelStatus, capacity: int
-) -> tuple[TreeArrays, PyTree]:
-    nodes, limits = whole_number("capacity", capacity, 1, MAX_CAPACITY), simulator.limits
-    leaves = (nodes + 1) // 2
+def _job(key: KeyLike, simulator: TreeSimulator, model_status: ModelStatus, nodes: int) -> tuple[Job, Array]:
+    """The job that grows a tree of at most so many nodes, and the status with which it starts."""
+    leaves = (whole_number("capacity", nodes, 1, MAX_CAPACITY) + 1) // 2
     model_status(simulator.numbers())
-    process, params, _ = simulator.process(ROW, leaves)
-    program, status = (
-        _Growing(process, leaves, simulator.level, nodes),
-        model_status(simulator.numbers(), params),
+    job = simulator.job(0, range(1), ROW)
+    return replace(addressed(job, key), capacity=leaves), model_status(simulator.numbers(), job.params)
+
+
+def _tree_of(part: Part, size: int) -> TreeArrays:
+    """The one tree of a part, in arrays with room for `size` nodes."""
+    nodes, columns = nodes_of(part), {name: column[0] for name, column in part.columns.items()}
+    table = Table(nodes.offsets, {})
+    return TreeArrays(
+        parent=table.masked(nodes.parent[:size], -1),
+        end=table.masked(nodes.end[:size], 0),
+        fate=table.masked(nodes.fate[:size], -1),
+        n_nodes=table.counts[0],
+        age=columns["age"],
+        attempts=columns["attempts"].astype(jnp.int32),
+        status=columns["status"],
     )
-    return run(program, one_row(params), address_of(key), status, limits.max_events, limits.max_attempts)[1]
 
 
+def _grow(job: Job, status: Array, nodes: int) -> TreeArrays:
+    return _tree_of(Chunk.part_of(Embedded(_TreeLog(nodes, nodes), status=status)(job), job.ids), nodes)
+
+
+def _grow_with_states(job: Job, status: Array, nodes: int) -> tuple[TreeArrays, Array]:
+    outcomes, (log, latest) = run_embedded(job, _WithoutSwitches(nodes), status)
+    counts, is_complete = outcomes.summary, outcomes.status == 0
+    ended = jnp.where(is_complete, 2 * counts.speciations + 1 - counts.n_extant, 0)
+    log = lineages.Record(*log[:3])
+    tree = _tree_of(Chunk.part_of(Batch(outcomes._replace(records=ended), log, 0), job.ids), nodes)
+    # A root that met no event still has the state that an earlier attempt wrote.
+    states = jnp.where(outcomes.records == 0, counts.start, latest)
+    return tree, jnp.where(tree.fate < 0, -1, states)
+
+
+def _grow_with_history(
+    job: Job, status: Array, nodes: int, switches: int
+) -> tuple[TreeArrays, Array, dict[str, Array]]:
+    batch = Embedded(_TreeLog(nodes + switches, nodes), status=status)(job)
+    outcomes, counts = batch.outcomes, batch.outcomes.summary
+    too_many = outcomes.records - (2 * counts.speciations + 1 - counts.n_extant) > switches
+    status = jnp.where((outcomes.status == 0) & too_many, int(Status.SIZE_LIMIT), outcomes.status)
+    part = JointChunk.part_of(batch._replace(outcomes=outcomes._replace(status=status)), job.ids)
+    history = history_arrays(part.columns["start"][0], part.tables[SWITCHES], switches, status[0])
+    return _tree_of(part, nodes), padded_values(part.tables[VALUES], "value", nodes, status[0]), history
+
+
+@public_call(BirthDeath, pure=True)
 def species_tree(
-    key: KeyLike,
-    birth: RateLike,
-    death: RateLike = 0.0,
-    *,
-    capacity: int,
-    total_time: ArrayLike | None = None,
-    n_extant: ArrayLike | None = None,
-    until_extant: ArrayLike | None = None,
-    min_extant: ArrayLike | None = None,
-    start: str = "stem",
-    mass_extinctions: Sequence[tuple[ArrayLike, ArrayLike]] | None = None,
-    sampling: ArrayLike = 1.0,
-    max_events: int = MAX_EVENTS,
-    max_attempts: int = MAX_ATTEMPTS,
+    key: KeyLike, birth: RateLike, death: RateLike = 0.0, *, capacity: int, **keywords: Any
 ) -> TreeArrays:
     """Simulate one birth-death tree, as `species.simulate_species_tree` does.
 
@@ -119,66 +138,32 @@ def species_tree(
             numbers.
         capacity: The most nodes. A tree with `n` leaves, the extinct ones included, has `2 * n - 1`. An
             attempt that needs more ends the replicate with the status `SIZE_LIMIT`.
-        total_time, n_extant, until_extant, min_extant: When the tree stops, and what it is conditioned on, as
-            in the ordinary call.
-        start, mass_extinctions, sampling, max_events, max_attempts: As in the ordinary call.
+        keywords: The other keywords of the model, such as when the tree stops, as in the ordinary call.
     """
     with checking() as model_status:
-        model = BirthDeath.of(
-            birth=birth,
-            death=death,
-            total_time=total_time,
-            n_extant=n_extant,
-            until_extant=until_extant,
-            min_extant=min_extant,
-            start=start,
-            mass_extinctions=mass_extinctions,
-            sampling=sampling,
-            max_events=max_events,
-            max_attempts=max_attempts,
-        )
-        return _simulate(key, TreeSimulator(model, OPTIONS), model_status, capacity)[0]
+        model = checked_model(BirthDeath, keywords | {"birth": birth, "death": death})
+        return staged(_grow, *_job(key, TreeSimulator(model, OPTIONS), model_status, capacity), int(capacity))
 
 
-def joint(
-    key: KeyLike,
-    *,
-    birth: RateLike,
-    death: RateLike = 0.0,
-    trait: Switching,
-    capacity: int,
-    total_time: ArrayLike | None = None,
-    until_extant: ArrayLike | None = None,
-    min_extant: ArrayLike | None = None,
-    start: str = "stem",
-    mass_extinctions: Sequence[tuple[ArrayLike, ArrayLike]] | None = None,
-    sampling: ArrayLike = 1.0,
-    max_events: int = MAX_EVENTS,
-    max_attempts: int = MAX_ATTEMPTS,
-) -> TraitArrays:
+@public_call(StateDependent, pure=True)
+def joint(key: KeyLike, *, capacity: int, switches: int | None = None, **keywords: Any) -> TraitArrays:
     """Simulate one tree together with a discrete trait that drives it, as `joint.simulate_joint` does.
 
     Args:
         key: A JAX key, or one from `pure.key`.
-        birth, death: The rates of speciation and extinction, which may depend on the trait with `DrivenBy`.
-        trait: The trait, from `traits.discrete`. Build it inside your function to give it traced rates.
         capacity: The most nodes, as in `species_tree`.
-        total_time, until_extant, min_extant, start, mass_extinctions, sampling: As in the ordinary call.
-        max_events, max_attempts: The limits past which the replicate is flagged.
+        switches: The most switches to keep. With it the result has a `history`, and can drive a later level.
+            A replicate with more gets the status `SIZE_LIMIT`.
+        keywords: Those of the model, as in the ordinary call. Build the `trait` inside your function to give
+            it traced rates.
     """
     with checking() as model_status:
-        model = StateDependent.of(
-            birth=birth,
-            death=death,
-            trait=trait,
-            total_time=total_time,
-            until_extant=until_extant,
-            min_extant=min_extant,
-            start=start,
-            mass_extinctions=mass_extinctions,
-            sampling=sampling,
-            max_events=max_events,
-            max_attempts=max_attempts,
-        )
-        tree, states = _simulate(key, JointSimulator(model, OPTIONS), model_status, capacity)
-    return TraitArrays(tree, states, tree.status)
+        simulator = JointSimulator(checked_model(StateDependent, keywords), OPTIONS)
+        arguments = *_job(key, simulator, model_status, capacity), int(capacity)
+        if switches is None:
+            tree, states = staged(_grow_with_states, *arguments)
+            return TraitArrays(tree, states, tree.status)
+        switches = whole_number("switches", switches, 1, MAX_CAPACITY)
+        tree, states, history = staged(_grow_with_history, *arguments, switches)
+    names = tuple(simulator.layout()["states"])
+    return TraitArrays(tree, states, tree.status, HistoryArrays(**history, states=names, streams=()))

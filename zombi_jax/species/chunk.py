@@ -17,6 +17,7 @@ from zombi_jax.engine.step import Event
 from zombi_jax.engine.tally import blame, commonest
 from zombi_jax.errors import OR_FLAG, ConditionError, LimitError, Status
 from zombi_jax.inputs.checks import Ids, first_failure, value_at
+from zombi_jax.inputs.traced import in_jax, namespace
 from zombi_jax.models import BirthDeath
 from zombi_jax.rates.modifiers import OnTotalDiversity
 from zombi_jax.run.tracing import Traced, with_trace
@@ -122,7 +123,7 @@ class Chunk:
 
     def __call__(self, cancelled: Cancelled) -> Done:
         batch = self.plan.loop(replace(self.job, log_copies=self.log_copies), self.plan.budget, cancelled)
-        part, cost = self._part(batch), batch.cost
+        part, cost = self.part_of(batch, self.job.ids, self.parameters), batch.cost
         if self.fossils is not None:
             part, cost = self._with_fossils(part, cost, self.fossils, cancelled)
         if self.limits.on_limit == "raise" and part.columns["status"].any():
@@ -131,12 +132,13 @@ class Chunk:
             part = with_trace(part, self.job, batch, self.plan, cancelled)
         return Done(len(part), cost, part)
 
-    def _part(self, batch: Batch) -> Part:
-        """The columns and the log of the replicates that a batch has finished."""
+    @classmethod
+    def part_of(cls, batch: Batch, ids: Ids, parameters: Mapping[str, np.ndarray] | None = None) -> Part:
+        """The columns and the log of the replicates that a batch has finished. JAX may trace it."""
         outcomes, counts = batch.outcomes, batch.outcomes.summary
         rows = len(outcomes.status)
         columns = {
-            "replicate": id_array(self.job.ids[:rows]),
+            "replicate": id_array(ids[:rows]),
             "status": outcomes.status.astype(np.int8),
             "attempts": outcomes.attempts.astype(np.int64),
             "n_extant": counts.n_extant.astype(np.int64),
@@ -144,7 +146,7 @@ class Chunk:
             "speciation": counts.speciations.astype(np.int64),
             "extinction": (1 + counts.speciations - counts.survivors).astype(np.int64),
         }
-        columns |= {PARAMETER + name: values[:rows] for name, values in self.parameters.items()}
+        columns |= {PARAMETER + name: values[:rows] for name, values in (parameters or {}).items()}
         return Part(_blanked(columns), {"log": Table(offsets_of(outcomes.records), batch.records._asdict())})
 
     def _with_fossils(
@@ -202,8 +204,9 @@ class _LogsOverflow(Traced):
 def _blanked(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """The columns with NaN or -1 in flagged rows, so that nobody takes those numbers for results."""
     stopped = columns["status"] != Status.COMPLETE
-    if not stopped.any():
+    if not in_jax(stopped) and not stopped.any():
         return columns
     return {
-        name: np.where(stopped, _RESULTS[name], x) if name in _RESULTS else x for name, x in columns.items()
+        name: namespace(stopped).where(stopped, _RESULTS[name], x) if name in _RESULTS else x
+        for name, x in columns.items()
     }

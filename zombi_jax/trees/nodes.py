@@ -10,11 +10,11 @@ from functools import cached_property
 import numpy as np
 from jaxtyping import Float, Int
 
-from zombi_jax.columns.operations import assigned_where, order_of
+from zombi_jax.columns.operations import assigned_where, compressed, order_of
 from zombi_jax.columns.part import Part
 from zombi_jax.columns.ragged import Table, gather_index, offsets_of
 from zombi_jax.errors import Status
-from zombi_jax.inputs.traced import assigned, namespace
+from zombi_jax.inputs.traced import assigned, in_jax, namespace
 
 FATES = ("speciation", "extinct", "unsampled", "extant")
 # These numbers are stored in files, so they never change.
@@ -106,7 +106,7 @@ class Nodes:
 def _logged_entries(part: Part, offsets: Int[np.ndarray, " tree+1"]) -> Int[np.ndarray, " record"]:
     """For each record of the log, the entry of its lineage."""
     log = part.tables["log"]
-    return log.spread(offsets[:-1]) + log["lineage"]
+    return log.masked(log.spread(offsets[:-1]) + log["lineage"])
 
 
 def event_entries(part: Part, nodes: Nodes) -> Int[np.ndarray, " event"]:
@@ -153,41 +153,55 @@ def are_phylograms(part: Part) -> bool:
     return GIVEN in part.tables and "length" in part.tables[GIVEN].columns
 
 
+def lineages_of(part: Part) -> Table:
+    """A table without columns that has an entry for each lineage of simulated trees.
+
+    In JAX it has as much room as the log, in which no lineage ends twice.
+    """
+    status, speciations = part.columns["status"], part.columns["speciation"]
+    counts = namespace(status).where(status == Status.COMPLETE, 2 * speciations + 1, 0)
+    return Table.of(counts, {}, part.tables["log"].size)
+
+
+def at_birth(lineages: Table, log: Table, values: np.ndarray, of_roots: np.ndarray | int) -> np.ndarray:
+    """For each lineage of simulated trees, the value of the record that started it.
+
+    The k-th speciation of a tree, counted from 0, starts its lineages 2k + 1 and 2k + 2.
+
+    Args:
+        values: One for each record of the log.
+        of_roots: The value for a root, which no record starts: one for all trees, or one for each.
+    """
+    xp, splits = log.xp, compressed(values, log["fate"] == SPECIATION, 0)
+    if in_jax(splits):  # there is one tree
+        pairs = splits[: lineages.size // 2].repeat(2)
+        return xp.concatenate([xp.full(1, of_roots, values.dtype), pairs])[: lineages.size]
+    is_grown, is_daughter = lineages.counts > 0, np.ones(lineages.size, bool)
+    roots, born = lineages.offsets[:-1][is_grown], np.empty(lineages.size, values.dtype)
+    is_daughter[roots] = False
+    born[is_daughter] = np.column_stack([splits, splits]).ravel()
+    born[roots] = np.broadcast_to(of_roots, len(is_grown))[is_grown]
+    return born
+
+
 def _logged_ends(part: Part) -> tuple[Table, Int[np.ndarray, " record"]]:
     """The `end` of each lineage of simulated trees, and the entry of the lineage in each log record."""
-    counts = np.where(part.columns["status"] == Status.COMPLETE, 2 * part.columns["speciation"] + 1, 0)
-    ends = Table.of(counts, {"end": np.repeat(part.columns["age"], counts)})
-    entries = _logged_entries(part, ends.offsets)
-    ends["end"][entries] = part.tables["log"]["time"]
-    return ends, entries
+    lineages = lineages_of(part)
+    entries = _logged_entries(part, lineages.offsets)
+    ends = assigned(lineages.spread(part.columns["age"]), entries, part.tables["log"]["time"])
+    return Table(lineages.offsets, {"end": ends}), entries
 
 
 def lifetimes_of(part: Part) -> Table:
     """The `start` and `end` of each lineage of simulated trees, at less cost than a whole node table."""
     ends, log = _logged_ends(part)[0], part.tables["log"]
-    grown = np.flatnonzero(ends.counts)
-    # A root starts at 0, and each speciation starts two lineages.
-    firsts = (ends.offsets[grown] - np.arange(len(grown))) // 2
-    times = np.insert(log["time"].compress(log["fate"] == SPECIATION), firsts, 0)
-    lineages = np.full(len(times), 2)
-    lineages[firsts + np.arange(len(grown))] = 1
-    return Table(ends.offsets, ends.columns | {"start": times.repeat(lineages)})
+    return Table(ends.offsets, ends.columns | {"start": at_birth(ends, log, log["time"], 0)})
 
 
 def nodes_of(part: Part) -> Nodes:
-    """The node table of the trees in a part.
-
-    In a simulated tree, the k-th speciation, counted from 0, starts the lineages 2k + 1 and 2k + 2.
-    """
+    """The node table of the trees in a part."""
     if GIVEN in part.tables:
         return _given_nodes(part.tables[GIVEN])
     (ends, entries), log = _logged_ends(part), part.tables["log"]
-    offsets, counts = ends.offsets, ends.counts
-    fate = np.full(offsets[-1], EXTANT, np.int8)
-    fate[entries] = log["fate"]
-
-    splits, is_daughter = entries.compress(log["fate"] == SPECIATION), np.ones(offsets[-1], bool)
-    is_daughter[offsets[:-1][counts > 0]] = False
-    parent = np.full(offsets[-1], -1)
-    parent[is_daughter] = np.column_stack([splits, splits]).ravel()
-    return Nodes(offsets, parent, ends["end"], fate)
+    fate = assigned(log.xp.full(ends.size, EXTANT, np.int8), entries, log["fate"])
+    return Nodes(ends.offsets, at_birth(ends, log, entries, -1), ends["end"], fate)
