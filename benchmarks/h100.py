@@ -58,15 +58,20 @@ def _card() -> Any:
     return topologies.get_topology_desc(platform="cuda", topology="1x1x1", target_config=card).devices[0]
 
 
-def compiled_text(function: Callable[..., Any], *arguments: Any, **options: Any) -> str:
-    """The optimised program of `jax.jit(function, **options)`. Only the shapes of the arguments matter."""
+def compiled(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    """`jax.jit(function, **options)`, compiled for the card. Only the shapes of the arguments matter."""
     on_card = jax.sharding.make_single_device_sharding(_card())
 
     def stand_in(array: Any) -> jax.ShapeDtypeStruct:
         return jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=on_card)
 
     with jax.default_device(None):
-        return jax.jit(function, **options).lower(*jax.tree.map(stand_in, arguments)).compile().as_text()
+        return jax.jit(function, **options).lower(*jax.tree.map(stand_in, arguments)).compile()
+
+
+def compiled_text(function: Callable[..., Any], *arguments: Any, **options: Any) -> str:
+    """The optimised program that `compiled` gives."""
+    return compiled(function, *arguments, **options).as_text()
 
 
 @dataclass(frozen=True)
@@ -207,3 +212,21 @@ def count_apart(text: str, scope: str, buffer_size: float) -> tuple[Counts, Coun
     *_, loop = (each for each in program if each.kind == "while" and f"{scope}/while" in each.line)
     turn = sum((_counted(callee, buffer_size, True) for callee in loop.callees), Counts())
     return turn, _counted([each for each in program if each is not loop], buffer_size, False)
+
+
+def _open_loops(body: list[_Instruction], turns: int = 1) -> Iterator[tuple[_Instruction, int]]:
+    """The outermost open loops, each with the number of times that it is run."""
+    for each in body:
+        known = re.search(r'known_trip_count":\{"n":"(\d+)', each.line)
+        if each.kind == "while" and not known:
+            yield each, turns
+        elif each.kind in ("while", "call", "async-start"):
+            yield from _open_loops(each.callees[-1], turns * (int(known[1]) if known else 1))
+
+
+def count_by_loop(text: str, buffer_size: float = math.inf) -> tuple[list[Counts], Counts]:
+    """The work in one turn of each outermost open loop of a program, and all the work outside those."""
+    body = _parsed(text)
+    loops = [(_counted([loop], buffer_size, False), turns) for loop, turns in _open_loops(body)]
+    rest = sum((counts * -turns for counts, turns in loops), _counted(body, buffer_size, False))
+    return [counts + Counts(open_loops=-1) for counts, _ in loops], rest

@@ -5,7 +5,9 @@ parameters go to the device, and only the function's results come back.
 """
 
 import math
+import threading
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -41,6 +43,12 @@ def _compiled(function: RowFunction, device: Device, shapes: Shapes) -> jax.stag
     return jax.jit(jax.vmap(function)).lower(jax.tree.unflatten(*shapes)).compile()
 
 
+@compile_once
+def _turn_on(device: Device) -> threading.Lock:
+    """A call may take all the memory of a GPU, so its workers take turns, and overlap only on the host."""
+    return threading.Lock()
+
+
 def _filled(rows: PyTree, start: int, width: int) -> PyTree:
     """`width` rows from `start` on. If there are too few, they are repeated."""
     return jax.tree.map(lambda x: np.resize(x[start : start + width], (width, *x.shape[1:])), rows)
@@ -66,7 +74,9 @@ class Reduction:
             for start in range(0, count, width):
                 check_cancelled(cancelled)
                 given = _filled(rows, start, width)
-                results.append(jax.device_get(_compiled(self.function, device, shapes_of(given))(given)))
+                program = _compiled(self.function, device, shapes_of(given))
+                with _turn_on(device) if self.devices.is_gpu else nullcontext():
+                    results.append(jax.device_get(program(given)))
         return jax.tree.map(lambda *x: (np.concatenate(x) if len(x) > 1 else x[0])[:count], *results)
 
 
@@ -80,9 +90,9 @@ class TracedReduction:
     """
 
     def __init__(self, function: RowFunction, sample: PyTree) -> None:
-        self._function, self._sample = function, _filled(sample, 0, _TRIAL_LANES)
+        self.function, self.sample = function, _filled(sample, 0, _TRIAL_LANES)
         with on_host():
-            traced = jax.make_jaxpr(jax.vmap(function))(self._sample)
+            traced = jax.make_jaxpr(jax.vmap(function))(self.sample)
             used: Any = dce_jaxpr(traced.jaxpr, [True] * len(traced.out_avals), instantiate=True)[0]
         self._program: ClosedJaxpr = used if hasattr(used, "consts") else ClosedJaxpr(used, traced.consts)
         self._sent, self._fetched = (
@@ -91,29 +101,31 @@ class TracedReduction:
         )
 
     @cached_property
-    def _lane_bytes(self) -> float:
+    def row_bytes(self) -> float:
+        """The most memory that a call may need for each of its rows."""
         return self._sent + peak_bytes(self._program.jaxpr) / _TRIAL_LANES
 
     def width_for(self, plan: Plan, count: int) -> int:
         """The rows of a call in a run of `count` replicates: a power of two that fits in memory."""
         devices, filled = plan.devices, 2 * count / plan.workers - 1
         if not devices.is_gpu:
-            most = min(_CPU_ROWS, filled, WORKER_BYTES / self._lane_bytes)
+            most = min(_CPU_ROWS, filled, WORKER_BYTES / self.row_bytes)
         else:
-            memory = min(devices.memory) / math.ceil(plan.workers / len(devices.memory))
             on_its_way = min(_RESULT_BYTES, host_memory() / (8 * plan.workers))
-            most = min(_GPU_ROWS, filled, memory / self._lane_bytes, on_its_way / max(self._fetched, 1))
+            most = min(
+                _GPU_ROWS, filled, min(devices.memory) / self.row_bytes, on_its_way / max(self._fetched, 1)
+            )
         return 1 << max(int(most), 1).bit_length() - 1
 
     def under(self, plan: Plan, count: int) -> Reduction:
         """The reduction of a run of `count` replicates, on the devices of a plan."""
-        return Reduction(self._function, plan.devices, (self.width_for(plan, count),))
+        return Reduction(self.function, plan.devices, (self.width_for(plan, count),))
 
     @cached_property
     def cost(self) -> StepCost:
         """What one call would cost on a GPU. Finding it compiles and runs a trial on the CPU."""
         with on_host():
-            cost = measured_cost(self._program, jax.tree.leaves(self._sample), _TRIAL_LANES)
+            cost = measured_cost(self._program, jax.tree.leaves(self.sample), _TRIAL_LANES)
         return StepCost(_MORE_TURNS * cost.kernels, _MORE_TURNS * cost.waits, cost.traffic)
 
     def is_faster(self, on_gpus: Plan, count: int, seconds: float) -> bool:
