@@ -104,8 +104,9 @@ def fill_profiles(
         block[has_family[:, :, None] & has_tip[:, None, :]] = counts
 
 
-# The layout of the trait that `presence_of` makes.
-LAYOUT = {"names": None, "states": ["absent", "present"], "history": True, "events": ["switch"]}
+# The states and the layout of the trait that `presence_of` makes.
+STATES = "absent", "present"
+LAYOUT = {"names": None, "states": list(STATES), "history": True, "events": ["switch"]}
 
 
 def presence_of(part: Part, species_index: SpeciesIndex, family: int) -> Part:

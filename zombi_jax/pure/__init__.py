@@ -5,10 +5,20 @@ Each makes one replicate, as arrays whose shapes are fixed by a capacity. It run
 check the `status` of each result.
 """
 
-from zombi_jax.columns.fixed import AlignmentArrays, CountArrays, TraitArrays, TreeArrays
+from zombi_jax.columns.fixed import (
+    AlignmentArrays,
+    CountArrays,
+    GeneAlignmentArrays,
+    GeneLogArrays,
+    GeneTreeArrays,
+    GenomeArrays,
+    TraitArrays,
+    TreeArrays,
+)
 from zombi_jax.pure.alignments import sequences
 from zombi_jax.pure.arguments import key, tree_arrays
 from zombi_jax.pure.families import gene_counts
+from zombi_jax.pure.gene_trees import genomes, presence
 from zombi_jax.pure.processes import ProcessArrays, process
 from zombi_jax.pure.species import joint, species_tree
 from zombi_jax.pure.traits import continuous, discrete
@@ -16,14 +26,20 @@ from zombi_jax.pure.traits import continuous, discrete
 __all__ = [
     "AlignmentArrays",
     "CountArrays",
+    "GeneAlignmentArrays",
+    "GeneLogArrays",
+    "GeneTreeArrays",
+    "GenomeArrays",
     "ProcessArrays",
     "TraitArrays",
     "TreeArrays",
     "continuous",
     "discrete",
     "gene_counts",
+    "genomes",
     "joint",
     "key",
+    "presence",
     "process",
     "sequences",
     "species_tree",

@@ -1,6 +1,7 @@
 """The public call of the sequence level, and the simulator that turns its model into arrays."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from zombi_jax.fixed_tree.simulator import BranchSimulator
 from zombi_jax.genomes import Genome, Genomes
 from zombi_jax.inputs import checks
 from zombi_jax.inputs.checks import first_failure, rows_of, show
+from zombi_jax.inputs.traced import refuse_traced
 from zombi_jax.models import Options, Substitutions, public_call
 from zombi_jax.rates.exponential import TERMS
 from zombi_jax.rates.factors import family_spreads
@@ -54,14 +56,15 @@ class SequenceSimulator(BranchSimulator):
     model: Substitutions
     result = Sequences
     level = Level.SEQUENCES
-    parent_run: Genomes | None
 
     def __init__(self, model: Substitutions, options: Options, source: object = None) -> None:
         super().__init__(model, options, source)
-        self._partitions = partitions = checked_partitions(model.model, model.length, model.partitions)
-        self.parent_run, self._ancestral = _genomes_of(source), model.ancestral
+        self.partitions = partitions = checked_partitions(model.model, model.length, model.partitions)
+        self._ancestral = model.ancestral
         self._rate, self._divergence, self.rates = model.substitution, model.divergence, [model.substitution]
         checks.common_length(self.numbers())
+        for each in partitions:
+            refuse_traced("length", each.sites)
         self._sites = sum((each.sites for each in partitions), np.zeros(()))
         self._width = int(self._sites.max())
         if self._width > MAX_SITES:
@@ -70,19 +73,21 @@ class SequenceSimulator(BranchSimulator):
         own = [x for x in partitions if any(each.varies for each in x.model.parameters.values())]
         self.row_bytes = 1 + 8 * len(self._alphabet) ** 2 * (TERMS * bool(own) + len(own))
 
+    @cached_property
+    def parent_run(self) -> Genomes | None:  # type: ignore[override]
+        return _genomes_of(self.source)
+
     def numbers(self) -> dict[str, np.ndarray]:
-        return super().numbers() | {
-            name: x for each in self._partitions for name, x in each.numbers().items()
-        }
+        return super().numbers() | {name: x for each in self.partitions for name, x in each.numbers().items()}
 
     def text(self) -> dict[str, str]:
         if self.model.partitions is None:
             return super().text() | {"length": show(self._sites)}
-        return super().text() | {"partitions": repr(self._partitions)}
+        return super().text() | {"partitions": repr(self.partitions)}
 
     def identity(self) -> Mapping[str, object]:
         others = {k: x for k, x in self.model.given.items() if k not in ("model", "length", "partitions")}
-        return others | {"model": [(each.model, each.sites, each.rate) for each in self._partitions]}
+        return others | {"model": [(each.model, each.sites, each.rate) for each in self.partitions]}
 
     def layout(self) -> dict[str, Any]:
         return {
@@ -129,7 +134,7 @@ class SequenceSimulator(BranchSimulator):
         is_divergence = self._divergence is not None
         scale = rows_of(self._rate.base if self._divergence is None else self._divergence, rows)
         clock = Clock(scale, is_divergence, family_spreads(self._rate, rows))
-        partitions = [each.arrays(rows) for each in self._partitions]
+        partitions = [each.arrays(rows) for each in self.partitions]
         return SequenceChunkFunction(
             clock, partitions, self._width, self._ancestral, self.options.on_limit == "flag"
         )

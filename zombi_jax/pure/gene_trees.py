@@ -1,0 +1,182 @@
+"""`pure.genomes` and `pure.presence`: the history of gene families and their gene trees, in fixed shapes."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import PyTree
+
+from zombi_jax.columns.fixed import (
+    GeneLogArrays,
+    GeneTreeArrays,
+    GenomeArrays,
+    HistoryArrays,
+    TraitArrays,
+    TreeArrays,
+)
+from zombi_jax.columns.part import Part
+from zombi_jax.columns.ragged import Table, offsets_of
+from zombi_jax.engine.plan import Plan
+from zombi_jax.engine.staging import staged
+from zombi_jax.errors import Status
+from zombi_jax.execution import MAX_CAPACITY, whole_number
+from zombi_jax.genomes.chunk import GenomeChunkFunction
+from zombi_jax.genomes.forest import SpeciesIndex, copy_counts, species_index_of, whole_forest
+from zombi_jax.genomes.log import GENES
+from zombi_jax.genomes.profiles import STATES, presence_of, profiles_of
+from zombi_jax.inputs.traced import refuse_traced
+from zombi_jax.models import GeneFamilies, public_call
+from zombi_jax.pure.arguments import (
+    ROW,
+    KeyLike,
+    TreeLike,
+    checked_tree,
+    checking,
+    history_arrays,
+    padded_values,
+)
+from zombi_jax.pure.families import DEPTH, Capacities, checked_capacities, family_simulator, gene_history
+from zombi_jax.pure.on_tree import on_tree, one_row_table, streams_of, tree_part
+from zombi_jax.trees.drivers import SWITCHES, VALUES
+from zombi_jax.trees.nodes import nodes_of
+from zombi_jax.trees.rate_map import MapInputs
+
+_COLUMNS = "time", "kind", "lineage", "target", "line", "family"
+
+
+def _gene_trees(
+    genes: Table, n_families: np.ndarray, species_index: SpeciesIndex, families: int, copies: int
+) -> GeneTreeArrays:
+    """The gene trees of one replicate, which must fit in so many families and copies."""
+    forest = whole_forest(
+        Part({"families": n_families[None]}, {GENES: genes}), species_index, families, copies
+    )
+    parent, family, lineage = (x.astype(np.int32) for x in (forest.parent, forest.family, forest.lineage))
+    start = forest.table.masked(forest.start, 0)
+    return GeneTreeArrays(parent, start, forest.end, forest.kind, family, lineage, forest.offsets[-1])
+
+
+def _simulate(
+    function: GenomeChunkFunction,
+    sizes: Capacities,
+    events: int,
+    records: int,
+    copies: int | None,
+    streams: tuple[int, ...],
+    tree: TreeArrays,
+    map_inputs: MapInputs,
+    plan: Plan,
+    status: Array,
+) -> GenomeArrays:
+    history = gene_history(function, map_inputs, plan, status, sizes, records)
+    species_index = species_index_of(history.rates.nodes, history.rates.trees)
+    n_extant = map_inputs.trees.columns["n_extant"][0]
+    overflows = (n_extant > sizes.tips) | (sum(history.event_counts.values()) > events)
+    if copies is not None:
+        overflows |= copy_counts(history.genes, species_index)[0, 0] > copies
+    status = jnp.where((history.status == 0) & overflows, jnp.int8(Status.SIZE_LIMIT), history.status)
+
+    numbers = history.n_families, history.n_founders, n_extant, history.genes.counts[0]
+    n_families, n_founders, n_extant, n_records = (jnp.int32(x) * (status == 0) for x in numbers)
+    genes = replace(history.genes, offsets=offsets_of(n_records[None]))
+    columns: PyTree = {name: padded_values(genes, name, records, status) for name in _COLUMNS}
+    counts = profiles_of(genes, n_families[None], species_index, sizes[:2])["count"]
+    return GenomeArrays(
+        tree,
+        counts.reshape(sizes[:2]),
+        n_families,
+        n_founders,
+        n_extant,
+        {name: jnp.where(status == 0, count, -1) for name, count in history.event_counts.items()},
+        None if copies is None else _gene_trees(genes, n_families, species_index, sizes.families, copies),
+        GeneLogArrays(**columns, n_records=n_records, streams=streams),
+        status,
+    )
+
+
+@public_call(GeneFamilies, pure=True)
+def genomes(
+    key: KeyLike,
+    tree: TreeLike,
+    *,
+    families: int,
+    events: int,
+    copies: int | None = None,
+    tips: int | None = None,
+    depth: int = DEPTH,
+    genes: int | None = None,
+    **keywords: Any,
+) -> GenomeArrays:
+    """Simulate the history of gene families on one tree, as `genomes.simulate_genomes_family` does.
+
+    A replicate that needs more than one of the capacities gets the status `SIZE_LIMIT`. If only the counts
+    are wanted, `gene_counts` is faster.
+
+    Args:
+        key: A JAX key, or one from `pure.key`.
+        tree: One tree: `TreeArrays`, which may be traced, or a `SpeciesTree`.
+        families: The most families, including those that die out.
+        events: The most duplications, transfers, losses and originations together.
+        copies: The most nodes in all the complete gene trees together, which an ordinary result has in
+            `copy_counts[0]`. Without it there are no gene trees, and sequences cannot run on the result.
+        tips, depth, genes: As for `gene_counts`.
+        keywords: Those of the model, as in the ordinary call. Their numbers may be traced.
+    """
+    events = whole_number("events", events, 0, MAX_CAPACITY)
+    copies = None if copies is None else whole_number("copies", copies, 1, MAX_CAPACITY)
+    with checking() as model_status:
+        simulator = family_simulator(keywords, "history")
+        model, sizes = simulator.model, checked_capacities(checked_tree(tree), families, tips, depth, genes)
+        model_status(simulator.numbers())
+        function = simulator.chunk_function(ROW)
+        status = model_status(simulator.numbers(), function)
+        # Each gene at time 0 has a record too, and so has each that a transfer replaces.
+        records = sizes.families if model.root_copies is None else int(model.root_copies.sum())
+        records += events * (1 if function.numbers.replacement is None else 2)
+        simulate = partial(_simulate, function, sizes, events, max(records, 1), copies, streams_of(simulator))
+        return on_tree(simulate, key, tree, simulator, status)
+
+
+def _presence(family: int, switches: int, genomes: GenomeArrays) -> TraitArrays:
+    tree, log, status = genomes.tree, genomes.log, genomes.status
+    genes = one_row_table(log.n_records, {name: getattr(log, name) for name in _COLUMNS})
+    species_index = species_index_of(nodes_of(tree_part(tree)), np.zeros(1, int))
+    trait = presence_of(Part({"status": status[None]}, {GENES: genes}), species_index, family)
+    status = jnp.where(trait.tables[SWITCHES].counts[0] > switches, jnp.int8(Status.SIZE_LIMIT), status)
+    arrays = history_arrays(trait.columns["start"][0], trait.tables[SWITCHES], switches, status)
+    history = HistoryArrays(**arrays, states=STATES, streams=log.streams)
+    return TraitArrays(
+        tree, padded_values(trait.tables[VALUES], "value", len(tree.end), status), status, history
+    )
+
+
+def checked_genomes(genomes: object) -> GenomeArrays:
+    """Check that an argument is one replicate of `pure.genomes`."""
+    if not isinstance(genomes, GenomeArrays):
+        raise TypeError(f"genomes must come from pure.genomes, not be {genomes!r:.60}")
+    if np.ndim(genomes.status):
+        raise ValueError("a pure function takes one replicate of genomes; for many, use jax.vmap")
+    checked_tree(genomes.tree)
+    return genomes
+
+
+def presence(genomes: GenomeArrays, family: int, *, switches: int | None = None) -> TraitArrays:
+    """Where and when lineages have a copy of a family, as a discrete trait that can drive a rate.
+
+    The states are "absent" and "present", as in `Genomes.presence`.
+
+    Args:
+        genomes: One replicate from `pure.genomes`.
+        family: The id of the family. In a replicate that lacks it, it is absent throughout.
+        switches: The most times that it may be gained or lost. A replicate with more gets the status
+            `SIZE_LIMIT`. The default is always enough, but a smaller number makes what it drives faster.
+    """
+    with checking():
+        genomes = checked_genomes(genomes)
+        refuse_traced("family", family)
+        family, most = whole_number("family", family, 0, len(genomes.counts) - 1), len(genomes.log.time)
+        switches = most if switches is None else whole_number("switches", switches, 1, MAX_CAPACITY)
+        return staged(_presence, family, min(switches, most), genomes)._replace(tree=genomes.tree)
