@@ -117,7 +117,11 @@ def followed(following: Int[np.ndarray, " entry"]) -> Int[np.ndarray, " entry"]:
     """The entries of a linked list in its order, from entry 0. The list must be one ring of all entries."""
     size = len(following)
     if in_jax(following):
-        return _lax().scan(lambda at, _: (following[at], at), np.zeros((), following.dtype), length=size)[1]
+        # Each round doubles both the part of the list that is known and the length of the links.
+        xp, order = namespace(following), np.zeros(1, following.dtype)
+        while len(order) < size:
+            order, following = xp.append(order, following[order]), following[following]
+        return xp.asarray(order[:size])
     from scipy.sparse import csgraph, csr_array
 
     # SciPy's graph search follows the list in compiled code.
