@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from zombi_jax import traits
 from zombi_jax.engine import embedded, random
 from zombi_jax.engine.embedded import run_embedded
 from zombi_jax.engine.fused import run_fused
@@ -16,12 +17,13 @@ from zombi_jax.engine.lane import Queue
 from zombi_jax.engine.recorders import Log, Recorder, Write
 from zombi_jax.engine.xla import get, numerics
 from zombi_jax.errors import Status
-from zombi_jax.models import BirthDeath, Options
-from zombi_jax.rates.modifiers import ByLineage
+from zombi_jax.joint.simulate import JointSimulator
+from zombi_jax.models import BirthDeath, Options, StateDependent
+from zombi_jax.rates.modifiers import ByLineage, DrivenBy
 from zombi_jax.species.simulate import TreeSimulator
 
 
-@pytest.fixture(params=["scalar", "batched"], autouse=True)
+@pytest.fixture(params=["scalar", pytest.param("batched", marks=pytest.mark.slow)], autouse=True)
 def loop(request, monkeypatch):
     """Either loop on the CPU. The batched one takes its queue through three widths."""
     if request.param == "batched":
@@ -111,6 +113,22 @@ def test_a_draw_that_gives_up_changes_no_replicate(monkeypatch):
     job = trees(30, birth=ByLineage(0.9, dist="gamma"), total_time=1, min_extant=0)
     tables = jax.vmap(lambda id: run_embedded(replace(job, ids=id[None]), CountsByFate())[1])(jnp.arange(30))
     np.testing.assert_array_equal(tables, [np.bincount(fate, minlength=2) for fate in logs_of(job)[1]])
+
+
+@pytest.mark.slow
+def test_the_forms_for_a_gpu_give_the_events_of_the_cpu(loop, monkeypatch):
+    if loop == "batched":
+        monkeypatch.setattr(embedded, "_run_queue", embedded.in_lockstep)
+        monkeypatch.setattr(embedded, "widths_for", lambda *_: [8])
+    trait = traits.discrete(states=3, switch=0.8, at_speciation=0.3)
+    birth = DrivenBy("trait", {1: 2}) * ByLineage(0.4)
+    model = StateDependent.of(birth=birth, death=0.3, trait=trait, until_extant=40, start="crown")
+    job = replace(JointSimulator(model, Options.of()).job(7, range(20), slice(0, 20)), capacity=80)
+    expected = run_fused(job, math.inf)
+    outcomes, logs = jax.vmap(lambda id: run_embedded(replace(job, ids=id[None]), Log(400)))(jnp.arange(20))
+    assert not outcomes.status.any()
+    for column, whole in zip(logs, expected.records, strict=True):
+        np.testing.assert_allclose(column[np.arange(400) < outcomes.records], whole, rtol=1e-12)
 
 
 def test_a_long_row_of_parameters_is_read_in_place():

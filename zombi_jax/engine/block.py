@@ -25,14 +25,15 @@ from zombi_jax.engine.aliases import (
     Records,
     Shapes,
 )
-from zombi_jax.engine.lane import Blanks, Lane, Outcome, Queue, begin, blanks, settle, stacked
+from zombi_jax.engine.lane import Blanks, Lane, Outcome, Queue, begin, blanks, row_bytes, settle, stacked
 from zombi_jax.engine.process import GAVE_UP, IDLE, RETRY, RUNNING, Process
 from zombi_jax.engine.program import Program
 from zombi_jax.engine.random import is_spoilt
 from zombi_jax.engine.recorders import Page, Write, map_writes
-from zombi_jax.engine.xla import compile_once, get, select, without_open_loops
+from zombi_jax.engine.xla import compile_once, for_gpu, get, select, without_open_loops
 
 STEPS_PER_REFILL = 8
+_SMALL_LANE = 256  # bytes
 WIDE = 2**16  # lanes; from here on, a step takes longer than a wait for the host
 
 
@@ -51,12 +52,22 @@ class LaneLayout:
     blank: Blanks
     is_fixed: bool
 
+    @property
+    def steps(self) -> int:
+        """The steps between two refills.
+
+        A GPU does those of a small process without buffers in one kernel, which costs less than the refill.
+        """
+        lane, buffers, record, _ = self.blank
+        is_small = buffers is None and record is None and row_bytes(lane) <= _SMALL_LANE
+        return STEPS_PER_REFILL * (2 if self.is_gpu and self.is_fixed and is_small else 1)
+
     def unroll(self, width: int) -> int:
         """How many steps are compiled as one, which saves launches and copies of the lanes' state."""
         if not (self.is_gpu and self.is_fixed):
             return 1
         # All 8 take twice as long to compile as 2, and gain little where sum trees take most of a step.
-        return STEPS_PER_REFILL if width >= WIDE and len(jax.tree.leaves(self.blank.buffers)) <= 1 else 2
+        return self.steps if width >= WIDE and len(jax.tree.leaves(self.blank.buffers)) <= 1 else 2
 
 
 class LaneSet(NamedTuple):
@@ -102,7 +113,7 @@ class LogPlaces(NamedTuple):
 
 
 def refills_of(width: int) -> int:
-    """How often a block refills the lanes. A queue has as many rows for each lane, so it cannot run dry."""
+    """How often a block refills at most. A queue has as many rows for each lane, so it cannot run dry."""
     return 4 if width >= WIDE else 16
 
 
@@ -145,7 +156,7 @@ def _steps_of_lane(
         # Without the barrier, XLA would move a read of the buffers into a later step, and copy them for it.
         return lax.optimization_barrier(results) if unroll > 1 and buffers is not None else results
 
-    (lane, buffers), writes = lax.scan(turn, (lane, buffers), length=STEPS_PER_REFILL, unroll=unroll)
+    (lane, buffers), writes = lax.scan(turn, (lane, buffers), length=layout.steps, unroll=unroll)
     if layout.is_fixed:
         gave_up = is_spoilt(lane.stream) & (lane.status != IDLE)
         lane = lane._replace(status=jnp.where(gave_up, GAVE_UP, lane.status))
@@ -186,6 +197,7 @@ def run_block(
         The lanes, the records if they go to the host, and the numbers of busy lanes and of rows taken.
     """
     program, depth = layout.program, queue.streams.shape[1]
+    refills = refills_of(len(lane_set.rows)) * STEPS_PER_REFILL // layout.steps
 
     def refill_and_run(lane_set: LaneSet, _: None) -> tuple[LaneSet, BlockRecords | None]:
         free = ~is_busy(lane_set.lanes.status)
@@ -202,7 +214,7 @@ def run_block(
             lane_set.outcomes,
             outcome,
         )
-        next_row = jnp.minimum(lane_set.next_row + free.sum(dtype=jnp.int32), queue.filled)
+        next_row = jnp.minimum(turns[-1] + 1, queue.filled)
         tables, records = lane_set.tables, None
         if not program.is_paged:
             stops = None if places is None else origins + places.records[rows]
@@ -213,8 +225,8 @@ def run_block(
             records = BlockRecords(rows, attempts, place, map_writes(lambda each: each.value, writes))
         return LaneSet(lanes, buffers, rows, next_row, outcomes, tables), records
 
-    with without_open_loops(layout.is_fixed):
-        lane_set, records = lax.scan(refill_and_run, lane_set, length=refills_of(len(lane_set.rows)))
+    with without_open_loops(layout.is_fixed), for_gpu(layout.is_gpu):
+        lane_set, records = lax.scan(refill_and_run, lane_set, length=refills)
     return (
         lane_set,
         records,

@@ -1,6 +1,7 @@
 """The exponential function and the logarithm for scalar loops, from tables.
 
-XLA's own `exp` has branches, and its `log` is a call that makes it put all its registers away.
+XLA's own `exp` has branches, and its `log` is a call that makes it put all its registers away. A GPU gets
+XLA's own, which agree with these to rounding: its compiler ends a kernel after a few reads of tables.
 """
 
 import math
@@ -10,7 +11,7 @@ import numpy as np
 from jax import lax
 
 from zombi_jax.engine.aliases import FloatScalar
-from zombi_jax.engine.xla import get
+from zombi_jax.engine.xla import for_gpu, get
 
 _EXP_BITS = 7
 _STEP = math.log(2) / 2**_EXP_BITS
@@ -20,6 +21,8 @@ _ROUNDER = 1.5 * 2.0**52  # added to a number, it leaves the nearest integer in 
 
 def exp(x: FloatScalar) -> FloatScalar:
     """The exponential of a scalar below 709, to a relative 4e-16 * (1 + |x|). From -709.1 down it is 0."""
+    if for_gpu.value:
+        return jnp.exp(x)
     x = jnp.maximum(x, -1023 * math.log(2))
     steps = lax.bitcast_convert_type(x * (1 / _STEP) + _ROUNDER, jnp.int64).astype(jnp.int32)
     power = get(jnp.asarray(_POWERS), steps & 2**_EXP_BITS - 1) + (jnp.int64(steps >> _EXP_BITS) << 52)
@@ -38,6 +41,8 @@ def minus_log(share: FloatScalar) -> FloatScalar:
 
     It is a sum in which no term is negative, so it keeps that precision close to 1.
     """
+    if for_gpu.value:
+        return -jnp.log(share)
     bits = lax.bitcast_convert_type(share, jnp.int64)
     part = bits >> _LOW & 2**_LOG_BITS - 1
     gap = (2**_LOW - (bits & 2**_LOW - 1)) * get(jnp.asarray(2.0**-53 / _TOPS), part)

@@ -101,14 +101,14 @@ def in_lockstep(program: Program, queue: Queue, is_gpu: bool = True) -> _Results
     status = jnp.repeat(queue.status, rows // len(queue.status))
     waiting = outcomes._replace(status=jnp.where(status == 0, RUNNING, status))
 
+    with without_open_loops(True):
+        step = partial(first_step, program.process, program.capacity)
+        may_give_up = layout.is_fixed and may_spoil(jax.make_jaxpr(step)(queue).jaxpr)
+
     def run(tables: PyTree, places: LogPlaces | None = None) -> _Results:
-        first = partial(_through_lanes, layout, widths, queue)
-        with without_open_loops(layout.is_fixed):
-            if not may_spoil(
-                jax.make_jaxpr(partial(first_step, program.process, program.capacity))(queue).jaxpr
-            ):
-                return first((waiting, tables), places)
-        outcomes, tables = first((waiting, tables), places)
+        outcomes, tables = _through_lanes(layout, widths, queue, (waiting, tables), places)
+        if not may_give_up:
+            return outcomes, tables
         # A job in which a draw gave up starts again, in steps that may take as long as they need.
         gave_up = (outcomes.status == GAVE_UP).reshape(-1, job_rows).any(axis=1)
         outcomes = outcomes._replace(

@@ -176,14 +176,17 @@ def is_spoilt(stream: Stream) -> BoolScalar:
 
 
 @jax.jit
-def _spoilt_unless(is_done: BoolScalar, stream: Stream) -> Stream:
+def spoilt_unless(is_done: BoolScalar, stream: Stream) -> Stream:
+    """The stream after work that gets only a few tries `without_open_loops`. If they failed, it is spoilt."""
+    if not without_open_loops.value:
+        return stream
     return select(is_done, stream, jax.tree.map(jnp.zeros_like, stream))
 
 
 def may_spoil(program: Jaxpr) -> bool:
     """Whether a program that was traced `without_open_loops` has a draw that may give up."""
     return any(
-        each.params.get("name") == "_spoilt_unless" or any(map(may_spoil, jaxprs_in_params(each.params)))
+        each.params.get("name") == "spoilt_unless" or any(map(may_spoil, jaxprs_in_params(each.params)))
         for each in program.eqns
     )
 
@@ -204,7 +207,7 @@ def _until(
         return lax.while_loop(lambda carry: ~is_done(carry[0]), propose, carry)
     # Not unrolled: the CPU's compiler would repeat each proposal in all the later ones.
     value, stream = lax.fori_loop(1, _PROPOSALS, lambda _, x: select(is_done(x[0]), x, propose(x)), carry)
-    return value, _spoilt_unless(is_done(value), stream)
+    return value, spoilt_unless(is_done(value), stream)
 
 
 def gamma_pair(shape: FloatScalar, stream: Stream) -> tuple[_Pair, Stream]:

@@ -6,20 +6,20 @@ Only the first `count` weights exist; what lies beyond them is stale and counts 
 changes no sum, so a pick does not depend on the capacity.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import accumulate
 from typing import TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, PyTree
 
 from zombi_jax.engine.aliases import (
     FloatScalar,
     IntScalar,
 )
-from zombi_jax.engine.xla import get, put, trip_count
+from zombi_jax.engine.xla import for_gpu, get, put_each, trip_count
 
 BITS = 3
 RADIX = 1 << BITS  # the children of a node
@@ -66,8 +66,21 @@ class SumTree:
 
     def _height(self, count: IntScalar) -> IntScalar:
         """The level whose first entry is the total."""
+        if for_gpu.value:
+            return jnp.int32(len(self._starts) - 2)
         bits = 32 - lax.clz(jnp.maximum(count - 1, 0))
         return trip_count(lax.div(bits + (BITS - 1), jnp.int32(BITS)), len(self._starts) - 2)
+
+    def _by_level(
+        self, height: IntScalar, turn: Callable[[IntScalar, PyTree], PyTree], carry: PyTree
+    ) -> PyTree:
+        """A loop with a turn for each level below the total. A GPU takes all levels, and needs no loop."""
+        if not for_gpu.value:
+            return lax.fori_loop(jnp.int32(0), height, turn, carry)
+        for level in range(len(self._starts) - 2):
+            # Without the barrier, XLA would read a group again in each kernel that needs its sum.
+            carry = turn(jnp.int32(level), lax.optimization_barrier(carry))
+        return lax.optimization_barrier(carry)
 
     def _group(self, buffer: _Sums, level: IntScalar, group: IntScalar, count: IntScalar) -> Array:
         """The `RADIX` entries of a level that have the parent `group`, with stale ones set to zero."""
@@ -82,9 +95,7 @@ class SumTree:
         """Set weights, in order. The slots must include any that `count` has gained or lost."""
 
         def put_level(buffer: _Sums, level: IntScalar, values: tuple[Array, ...]) -> Array:
-            for slot, value in zip(slots, values, strict=True):
-                buffer = put(buffer, self._start(level) + (slot >> (BITS * level)), value)
-            return buffer
+            return put_each(buffer, [self._start(level) + (slot >> (BITS * level)) for slot in slots], values)
 
         def climb(
             level: IntScalar, carry: tuple[Array, tuple[Array, ...]]
@@ -94,7 +105,7 @@ class SumTree:
             return buffer, tuple(group.sum(axis=-1) for group in groups)
 
         height = self._height(count)
-        buffer, sums = lax.fori_loop(jnp.int32(0), height, climb, (buffer, weights))
+        buffer, sums = self._by_level(height, climb, (buffer, weights))
         return put_level(buffer, height, sums)
 
     def total(self, buffer: _Sums, count: IntScalar) -> Float[Array, "*column"]:
@@ -115,7 +126,5 @@ class SumTree:
             child, point = locate(own(self._group(buffer, height - 1 - depth, group, count)), point)
             return (group << BITS) + child, point
 
-        slot, _ = lax.fori_loop(
-            jnp.int32(0), height, descend, (jnp.int32(0), share * own(self.total(buffer, count)))
-        )
+        slot, _ = self._by_level(height, descend, (jnp.int32(0), share * own(self.total(buffer, count))))
         return jnp.clip(slot, 0, jnp.maximum(count - 1, 0))

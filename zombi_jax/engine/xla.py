@@ -5,7 +5,7 @@ import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache, partial, wraps
+from functools import lru_cache, partial, reduce, wraps
 from typing import TypeVar
 
 import jax
@@ -23,6 +23,8 @@ Built = TypeVar("Built")
 _RUN = 8  # turns that `in_runs` takes between two tests
 # While this is True, what is traced has no loop of unknown length, for which a GPU would wait for the host.
 without_open_loops = jax.make_user_context(False)
+# While this is True, what is traced takes the forms that a GPU's compiler joins into the fewest kernels.
+for_gpu = jax.make_user_context(False)
 _rows_in_place: dict[
     int, tuple[Array, ArrayLike]
 ] = {}  # by the `id` of a traced row: its table and its index
@@ -55,6 +57,22 @@ def put(
 ) -> Shaped[Array, "capacity ..."]:
     """Write one entry, which must be in range."""
     return lax.dynamic_update_index_in_dim(buffer, jnp.asarray(value, buffer.dtype), jnp.uint32(index), 0)
+
+
+def put_each(
+    buffer: Shaped[Array, "capacity ..."], indices: Sequence[ArrayLike], values: Sequence[ArrayLike]
+) -> Shaped[Array, "capacity ..."]:
+    """Write a few entries, in order. A GPU does it in one kernel."""
+    if not for_gpu.value:
+        for index, value in zip(indices, values, strict=True):
+            buffer = put(buffer, index, value)
+        return buffer
+    # The order of a scatter is not defined, so a write that a later one replaces goes past the end.
+    kept = [
+        reduce(lambda own, later: jnp.where(index == later, len(buffer), own), indices[turn + 1 :], index)
+        for turn, index in enumerate(indices)
+    ]
+    return buffer.at[jnp.array(kept, jnp.uint32)].set(jnp.array(values, buffer.dtype), mode="drop")
 
 
 def select(condition: Bool[ArrayLike, "..."], if_true: PyTree, if_false: PyTree) -> PyTree:

@@ -77,7 +77,8 @@ class _Pools(NamedTuple):
         size, next_id, left_count: As in `PoolState`, for all the pools together.
         sizes: The size of each pool.
         pool_id, changed: The pool that the last event hit, and what it has yet to store.
-        target, arrived: The same for the pool that a lineage moved to. Without a move, they repeat those two.
+        target, arrival: The pool and the slot for `changed.on_top`. After a switch, that is the lineage which
+            moved, and else they repeat `pool_id` and `changed.top`.
         unsettled: How many daughters of the last speciation may yet change state, and the slot of the first.
             None if the trait never changes at a speciation.
         start: The state at time 0.
@@ -92,7 +93,7 @@ class _Pools(NamedTuple):
     pool_id: Int[Array, ""]
     changed: PoolState
     target: Int[Array, ""]
-    arrived: PoolState
+    arrival: Int[Array, ""]
     unsettled: tuple[Array, Array] | None
     start: Int[Array, ""]
     switches: Int[Array, ""]
@@ -146,7 +147,7 @@ class JointProcess(ForwardProcess):
                 pool_id,
                 root,
                 pool_id,
-                root,
+                zero,
                 unsettled,
                 first,
                 zero,
@@ -154,13 +155,13 @@ class JointProcess(ForwardProcess):
         ), stream
 
     def size(self, state: State) -> Array:
-        return jnp.maximum(state.living.changed.size, state.living.arrived.size)
+        return jnp.maximum(state.living.changed.size, state.living.arrival + 1)
 
     def store(self, state: State, buffers: Lineage) -> Lineage:
         pools = state.living
-        return self._pool(pools.target).store(
-            pools.arrived, self._pool(pools.pool_id).store(pools.changed, buffers)
-        )
+        size = jnp.where(pools.target == pools.pool_id, pools.changed.size, pools.arrival + 1)
+        arrival = self._pool(pools.target), pools.arrival, size
+        return self._pool(pools.pool_id).store(pools.changed, buffers, arrival)
 
     def propensities(self, params: ForwardParams, state: State, buffers: Lineage) -> Propensities:
         pools = state.living
@@ -251,8 +252,6 @@ class JointProcess(ForwardProcess):
         changed, lineage, stream = self._pool(pool_id).change(
             before, buffers, slot, event.split, event.remove | moves, spreads, stream
         )
-        top = _size_of(living.sizes, target)
-        arrived = changed._replace(size=top + 1, slot=top, in_slot=lineage, top=top, on_top=lineage)
         pools = _Pools(
             size=living.size + event.split - event.remove,
             next_id=changed.next_id,
@@ -261,9 +260,9 @@ class JointProcess(ForwardProcess):
                 _added(living.sizes, pool_id, changed.size - before.size), target, moves.astype(jnp.int32)
             ),
             pool_id=pool_id,
-            changed=changed,
+            changed=changed._replace(on_top=select(moves, lineage, changed.on_top)),
             target=target,
-            arrived=select(moves, arrived, changed),
+            arrival=jnp.where(moves, _size_of(living.sizes, target), changed.top),
             unsettled=unsettled,
             start=living.start,
             switches=living.switches + (event.rate == SWITCH),

@@ -18,7 +18,7 @@ from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.engine.process import Process
 from zombi_jax.engine.random import Stream
 from zombi_jax.engine.sumtree import SumTree
-from zombi_jax.engine.xla import get, put, select
+from zombi_jax.engine.xla import get, put_each, select
 from zombi_jax.rates.factors import Spreads, lognormal_pair, own_factors
 
 
@@ -120,21 +120,29 @@ class Pool:
         root = Lineage(zero, jnp.int8(0) if self.crown else None, inherited, tuple(weights))
         return PoolState(zero + 1, zero + 1, zero if self.crown else None, zero, root, zero, root), stream
 
-    def store(self, living: PoolState, buffers: Lineage) -> Lineage:
-        """Write the two lineages that the last event changed into the buffers."""
-        tree = self._sums(buffers)
-        slots = (living.top, living.slot)
-        top, slot = (self._place(buffers.id, each) for each in slots)
+    def store(
+        self, living: PoolState, buffers: Lineage, arrival: "tuple[Pool, Array, Array] | None" = None
+    ) -> Lineage:
+        """Write the two lineages that the last event changed into the buffers.
+
+        Args:
+            arrival: Where `on_top` goes, if that may be another pool: the pool, its slot there, and its size.
+        """
+        pool, top, size = arrival or (self, living.top, living.size)
+        places = pool._place(buffers.id, top), self._place(buffers.id, living.slot)
+
+        def write_weights(buffer: Array, on_top: Array, in_slot: Array) -> Array:
+            buffer = self._sums(buffers).write(
+                buffer, (living.top, living.slot), (on_top, in_slot), living.size
+            )
+            return pool._sums(buffers).write(buffer, (top,), (on_top,), size) if arrival else buffer
+
         sources = (buffers, living.on_top, living.in_slot)
         plain = jax.tree.map(
-            lambda buffer, on_top, in_slot: put(put(buffer, top, on_top), slot, in_slot),
+            lambda buffer, *values: put_each(buffer, places, values),
             *(source._replace(weight=()) for source in sources),
         )
-        weight = jax.tree.map(
-            lambda buffer, *weights: tree.write(buffer, slots, weights, living.size),
-            *(source.weight for source in sources),
-        )
-        return plain._replace(weight=weight)
+        return plain._replace(weight=jax.tree.map(write_weights, *(source.weight for source in sources)))
 
     def total_weight(self, living: PoolState, buffers: Lineage, rate: int) -> Float[Array, ""]:
         """The sum of one rate's random factors over the living lineages."""
