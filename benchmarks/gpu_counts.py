@@ -10,12 +10,13 @@ from functools import cache, partial
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
+import jax
 import numpy as np
 
 from benchmarks import gpu_closed, h100
 from benchmarks.pure import DTL, bisse, sir
-from zombi_jax import Execution, genomes, gillespie, joint, sequences, species, traits
-from zombi_jax.engine import block, plan
+from zombi_jax import Execution, genomes, gillespie, joint, pure, sequences, species, traits
+from zombi_jax.engine import block, embedded, plan
 from zombi_jax.engine.closed_form import STEPS_PER_RUN
 from zombi_jax.engine.devices import Devices, on_host
 from zombi_jax.engine.estimate import LINK, USEFUL, StepCost, guessed_cost
@@ -86,7 +87,9 @@ def _of_block(call: Call, which: int = -1) -> Step:
             call(replicates=_SAMPLE, seed=1, execution=_LOCKSTEP)
         loop, job, budget = asked[which]
         pilot = pilot_for(job)
-        chunk = 2 ** int(math.log2(0.8 * budget / (pilot.steps + REPLICATE_COST)))  # as chunks are cut
+        # Chunks are cut to a power of two of replicates, each of which may have several rows.
+        rows = len(job) / len(np.unique(job.ids))
+        chunk = int(rows * 2 ** int(math.log2(0.8 * budget / (rows * (pilot.steps + REPLICATE_COST)))))
         layout, widths = loop.layout_and_widths(job, pilot, chunk, budget)
         lanes.append(widths[-1])
     refills = block.refills_of(lanes[-1])
@@ -101,6 +104,26 @@ def _of_block(call: Call, which: int = -1) -> Step:
     return Step(
         tuple(lanes), counts * (1 / (refills * block.STEPS_PER_REFILL)), logged, guessed_cost(layout, job)
     )
+
+
+def _of_pure(function: Callable[[Any, Any], Any], replicates: int) -> Step:
+    """Of the last job of a pure function of a key and a number, in a batch of so many replicates."""
+    blocks = []
+
+    def spy(layout: block.LaneLayout, *arguments: Any) -> Any:
+        if layout.is_fixed and (not blocks or blocks[-1][0].program != layout.program):  # the widest is first
+            blocks.append((layout, jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), arguments)))
+        return block.run_block(layout, *arguments)
+
+    with on_host():
+        with patch.object(embedded, "run_block", spy):
+            jax.clear_caches()
+            jax.eval_shape(jax.vmap(function), pure.key(1, np.arange(replicates)), np.ones(replicates))
+        layout, arguments = blocks[-1]
+        text = h100.compiled_text(partial(block.run_block, layout), *arguments, donate_argnums=1)
+    lanes = len(arguments[1].rows)
+    counts = h100.count(text, math.inf if layout.blank.buffers is None else lanes * layout.program.capacity)
+    return Step((lanes,) * len(CARDS), counts * (1 / (block.refills_of(lanes) * block.STEPS_PER_REFILL)), 0)
 
 
 def _arguments_of(module: Any, name: str, call: Call, replicates: int) -> tuple[Any, ...]:
@@ -161,6 +184,17 @@ def cases() -> dict[str, Callable[[], Step]]:
         "Mk histories, `DrivenBy`": partial(mk, switch=0.5 * DrivenBy(loop, {1: 2})),
         "SIR": partial(gillespie.simulate, sir(1.0), 250.0),
         "Gene counts": partial(genes, duplication=0.2, record="counts"),
+        "Gene counts, `DrivenBy`": partial(
+            genes, duplication=0.2 * DrivenBy(loop, {1: 0.5}), record="counts"
+        ),
+        "Gene counts, `Distance`, `OnTotalDiversity`, gamma `ByFamily`": partial(
+            genes,
+            duplication=0.2 * OnTotalDiversity(500),
+            family_speed=ByFamily(0.3, dist="gamma"),
+            transfer_to="distance",
+            record="counts",
+        ),
+        "Gene histories": partial(genes, duplication=0.2),
         "Gene histories, `ByFamily`": partial(genes, duplication=0.2 * ByFamily(0.3)),
         "Ordered genomes, 10 genes": partial(
             genomes.simulate_genomes_ordered, tree, **DTL | {"initial_families": 10}, inversion=0.1
@@ -168,6 +202,12 @@ def cases() -> dict[str, Callable[[], Step]]:
     }
     hky = partial(sequences.simulate_sequences, tree, model=sequences.hky85(2.0), length=1000)
     return {name: partial(_of_block, call) for name, call in widths.items()} | {
+        "Originations of gene families": partial(_of_block, partial(genes, record="counts"), 0),
+        "`pure.gene_counts`": partial(
+            _of_pure,
+            lambda key, x: pure.gene_counts(key, tree, duplication=x / 5, **DTL, families=256),
+            10_000,
+        ),
         "Gamma factors on a given tree": partial(_of_closed_form, partial(mk, switch=gamma, record="nodes")),
         "Brownian motion": partial(_of_closed_form, partial(traits.simulate_continuous, tree)),
         "Mk nodes": partial(_of_closed_form, partial(mk, switch=0.5, record="nodes")),

@@ -64,8 +64,8 @@ class Plan(NamedTuple):
 
     def for_records_of(self, size: int) -> "Plan":
         """The plan with a budget that keeps a chunk's log small, if each record takes `size` bytes."""
-        if self.devices.is_gpu and not size:
-            return self._replace(budget=self.budget * _UNLOGGED_GAIN)
+        if self.devices.is_gpu and size < _RECORD_BYTES // 2:
+            return self._replace(budget=self.budget * (2 if size else _UNLOGGED_GAIN))
         size = max(size, self.record_bytes)
         return self._replace(budget=self.budget * self.record_bytes // size, record_bytes=size)
 
@@ -128,14 +128,17 @@ def _gpu_is_faster(
         calls.append((job, batch, perf_counter() - began))
         return batch
 
+    asked = min(replicates, _TRIAL_ROWS)
     for _ in range(2):  # the first time compiles
         calls.clear()
         began = perf_counter()
         try:
-            rows = trial(on_cores._replace(loop=timed), min(replicates, _TRIAL_ROWS))
+            rows = trial(on_cores._replace(loop=timed), asked)
         except LimitError:  # the run itself has another seed, and will tell if it meets a limit too
             return False
         seconds = perf_counter() - began
+        # If the budget cuts a chunk short, its first jobs have worked for replicates that it left out.
+        asked = asked if rows == asked else max(1, rows // 2)
     times, cores = replicates / rows, core_count()
     on_host = times * (seconds - sum(own for *_, own in calls))
     estimate = 0.0

@@ -134,7 +134,7 @@ class GenomeSimulator(BranchSimulator):
         self._config = GenomeConfig(
             tuple(units.items()), is_global, ordered, history, model.self_transfer, by_family
         )
-        self.record_bytes = 96 if model.trace else 16
+        self.record_bytes = 96 if model.trace else 16 if history or self.is_coupled else 5
         self.row_bytes = 1 if model.root_copies is None else 8 * model.root_copies.shape[-1]
         # The rate map gets a plain rate, then one for each channel, then the weights of recipients. The
         # processes apply `OnTotalDiversity` and `ByFamily` themselves, since those differ between rates.
