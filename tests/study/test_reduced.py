@@ -35,11 +35,12 @@ states = ["slow", "fast"]
 switch = [[0, "p"], [0.3, 0]]
 trait_start = ["p", "1 - p"]
 birth = "DrivenBy('trait', {'fast': 1 + p})"
+at_speciation = 0.2
 death = 0.3
 sampling = 0.8
 total_time = 2
 max_lineages = 25
-keep = ["parsimony", "ltt(ltt_ages=[0.5, 1])", "cdv(width=12, dtype='float32')",
+keep = ["parsimony", "event_counts", "ltt(ltt_ages=[0.5, 1])", "cdv(width=12, dtype='float32')",
         "cblv(width=4, thin=True, shuffle=True)"]
 [traits.size]
 rate = "exp(p)"

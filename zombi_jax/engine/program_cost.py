@@ -7,7 +7,7 @@ lanes.
 
 import math
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, jaxpr_as_fun
+from jax.interpreters.partial_eval import dce_jaxpr
 from jaxtyping import Float
 
 from zombi_jax.engine.estimate import StepCost
@@ -31,15 +32,22 @@ def _bytes(variables: Sequence[Any]) -> int:
     return sum(x.aval.size * x.aval.dtype.itemsize for x in variables)
 
 
+@lru_cache(maxsize=1024)
+def pruned(program: Any) -> ClosedJaxpr:
+    """A program without the operations whose results it does not use, which XLA would drop too."""
+    jaxpr = getattr(program, "jaxpr", program)
+    used: Any = dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars), instantiate=True)[0]
+    return used if hasattr(used, "consts") else ClosedJaxpr(used, getattr(program, "consts", ()))
+
+
 def _inner(operation: JaxprEqn) -> ClosedJaxpr | None:
     """The program that an operation calls or repeats, if any. Of those for several platforms, the GPU's."""
     name, params = operation.primitive.name, operation.params
     if name == "cond":
-        return params["branches"][-1]
+        return pruned(params["branches"][-1])
     if name not in (*_CALLS, "scan", "while"):
         return None
-    found = next(params[key] for key in ("jaxpr", "call", "call_jaxpr", "body_jaxpr") if key in params)
-    return found if hasattr(found, "consts") else ClosedJaxpr(found, ())
+    return pruned(next(params[key] for key in ("jaxpr", "call", "call_jaxpr", "body_jaxpr") if key in params))
 
 
 def operation_count(program: Jaxpr) -> int:
@@ -51,11 +59,13 @@ def peak_bytes(program: Jaxpr) -> int:
     """The most memory that the arrays of a program would take at once if XLA fused nothing."""
     last_use = {x: turn for turn, each in enumerate(program.eqns) for x in each.invars if isinstance(x, Var)}
     last_use |= {x: len(program.eqns) for x in program.outvars if isinstance(x, Var)}
-    alive, peak = set[Var](), 0
+    alive, peak = {x for x in program.invars if x in last_use}, 0
     for turn, each in enumerate(program.eqns):
+        # An operation may write its results over those inputs that nothing needs afterwards.
         own = peak_bytes(inner.jaxpr) if (inner := _inner(each)) else 0
+        alive = {x for x in alive if last_use[x] > turn}
         peak = max(peak, _bytes(list(alive)) + max(own, _bytes(each.outvars)))
-        alive = {x for x in (*alive, *each.outvars) if last_use.get(x, turn) > turn}
+        alive |= {x for x in each.outvars if x in last_use}
     return peak
 
 
@@ -63,10 +73,9 @@ def _own_cost(operation: JaxprEqn) -> _Cost:
     """The cost of an operation that holds no program."""
     name, given, made = operation.primitive.name, operation.invars, operation.outvars
     if name == "gather" or name.startswith("scatter"):
-        moved, places = made if name == "gather" else given[2:], math.prod(given[1].aval.shape[:-1])  # type: ignore[attr-defined]
-        return np.array(
-            [name != "gather", 0, max(_bytes(moved), _SECTOR * places) + _bytes(given[1:2])], float
-        )
+        places: Any = given[1].aval
+        moved = max(_bytes(made if name == "gather" else given[2:]), _SECTOR * math.prod(places.shape[:-1]))
+        return np.array([name != "gather", 0, min(moved, _bytes(given[:1])) + _bytes(given[1:2])], float)
     if name == "dynamic_update_slice":
         return np.array([1.0, 0, 2 * _bytes(given[1:2])])
     if name.startswith(("reduce", "cum", "arg", "sort", "dot")):
@@ -83,7 +92,7 @@ def _counted_loop(loop: JaxprEqn, inputs: list[Array]) -> tuple[list[Array], _Co
 
     def turn(carry: tuple[list[Array], Array]) -> tuple[list[Array], Array]:
         (after, cost), (runs,) = (
-            _counted(loop.params["body_jaxpr"], inputs[first:second] + carry[0]),
+            _counted(pruned(loop.params["body_jaxpr"]), inputs[first:second] + carry[0]),
             goes_on(*carry[0]),
         )
         if runs.ndim:  # under `vmap`, each lane has a condition of its own

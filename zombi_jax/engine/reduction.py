@@ -9,13 +9,11 @@ import threading
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr
-from jax.interpreters.partial_eval import dce_jaxpr
 from jaxtyping import PyTree
 
 from zombi_jax.engine.aliases import Device, Shapes
@@ -24,17 +22,18 @@ from zombi_jax.engine.estimate import LINK, StepCost
 from zombi_jax.engine.host import WORKER_BYTES, host_memory
 from zombi_jax.engine.job import Cancelled, check_cancelled, shapes_of
 from zombi_jax.engine.plan import Plan
-from zombi_jax.engine.program_cost import measured_cost, operation_count, peak_bytes
+from zombi_jax.engine.program_cost import measured_cost, operation_count, peak_bytes, pruned
 from zombi_jax.engine.xla import compile_once
 
 # From the inputs of one replicate to its results, both pytrees of arrays. It is the key of its compiled
 # program, so it must be hashable.
 RowFunction: TypeAlias = Callable[[PyTree], PyTree]
 
-_TRIAL_LANES = 64
-_CPU_ROWS, _GPU_ROWS = 2**10, 2**21  # the most in a call; a GPU's lanes take about four each, in turn
+_FEWEST_ROWS = 64  # of the first trace
+_TRIAL_SECONDS = 0.25  # of one core's work, in a trial
+_CPU_ROWS, _GPU_ROWS = 2**10, 2**21  # the most in a call
 _RESULT_BYTES = 2**30  # the most that one call sends to the host
-_MORE_TURNS = 8  # of the loops in a full call, whose lanes are refilled, against those in a trial
+_REFILLED = 4  # the rows that each lane of a wide call takes in turn
 LEAST_COMPILING, _COMPILING_EACH = 5.0, 1e-3  # seconds for a program, and for each of its operations
 
 
@@ -90,50 +89,62 @@ class TracedReduction:
     """
 
     def __init__(self, function: RowFunction, sample: PyTree) -> None:
-        self.function, self.sample = function, _filled(sample, 0, _TRIAL_LANES)
-        with on_host():
-            traced = jax.make_jaxpr(jax.vmap(function))(self.sample)
-            used: Any = dce_jaxpr(traced.jaxpr, [True] * len(traced.out_avals), instantiate=True)[0]
-        self._program: ClosedJaxpr = used if hasattr(used, "consts") else ClosedJaxpr(used, traced.consts)
+        self.function, self.sample, self._programs = function, sample, dict[int, ClosedJaxpr]()
+        program = self._program(_FEWEST_ROWS)
         self._sent, self._fetched = (
-            sum(x.size * x.dtype.itemsize for x in avals) / _TRIAL_LANES
-            for avals in (traced.in_avals, traced.out_avals)
+            sum(x.size * x.dtype.itemsize for x in avals) / _FEWEST_ROWS
+            for avals in (program.in_avals, program.out_avals)
         )
 
-    @cached_property
-    def row_bytes(self) -> float:
-        """The most memory that a call may need for each of its rows."""
-        return self._sent + peak_bytes(self._program.jaxpr) / _TRIAL_LANES
+    def _program(self, rows: int) -> ClosedJaxpr:
+        if rows not in self._programs:
+            shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct((rows, *x.shape[1:]), x.dtype), self.sample)
+            with on_host():
+                self._programs[rows] = pruned(jax.make_jaxpr(jax.vmap(self.function))(shapes))
+        return self._programs[rows]
+
+    def row_bytes(self, rows: int) -> float:
+        """The memory for each row of a call. It is less in a wide call, whose lanes take several in turn."""
+        return peak_bytes(self._program(rows).jaxpr) / rows
 
     def width_for(self, plan: Plan, count: int) -> int:
         """The rows of a call in a run of `count` replicates: a power of two that fits in memory."""
-        devices, filled = plan.devices, 2 * count / plan.workers - 1
-        if not devices.is_gpu:
-            most = min(_CPU_ROWS, filled, WORKER_BYTES / self.row_bytes)
-        else:
-            on_its_way = min(_RESULT_BYTES, host_memory() / (8 * plan.workers))
-            most = min(
-                _GPU_ROWS, filled, min(devices.memory) / self.row_bytes, on_its_way / max(self._fetched, 1)
-            )
-        return 1 << max(int(most), 1).bit_length() - 1
+        filled = 2 * count / plan.workers - 1
+        if not plan.devices.is_gpu:
+            return _power_of_two(min(_CPU_ROWS, filled, WORKER_BYTES / self.row_bytes(_FEWEST_ROWS)))
+        memory, on_its_way = min(plan.devices.memory), min(_RESULT_BYTES, host_memory() / (8 * plan.workers))
+        most = _REFILLED * memory / self.row_bytes(_FEWEST_ROWS)
+        width = _power_of_two(min(_GPU_ROWS, filled, most, on_its_way / max(self._fetched, 1)))
+        while width > 1 and width * self.row_bytes(width) > memory:
+            width = _power_of_two(memory / self.row_bytes(width))
+        return width
 
     def under(self, plan: Plan, count: int) -> Reduction:
         """The reduction of a run of `count` replicates, on the devices of a plan."""
         return Reduction(self.function, plan.devices, (self.width_for(plan, count),))
 
-    @cached_property
-    def cost(self) -> StepCost:
-        """What one call would cost on a GPU. Finding it compiles and runs a trial on the CPU."""
-        with on_host():
-            cost = measured_cost(self._program, jax.tree.leaves(self.sample), _TRIAL_LANES)
-        return StepCost(_MORE_TURNS * cost.kernels, _MORE_TURNS * cost.waits, cost.traffic)
+    def cost(self, row_seconds: float) -> StepCost:
+        """What one call would cost on a GPU. Finding it compiles and runs a trial on the CPU.
 
-    def is_faster(self, on_gpus: Plan, count: int, seconds: float) -> bool:
-        """Whether GPUs are expected to do `count` replicates in less than these seconds."""
-        compiling = LEAST_COMPILING + _COMPILING_EACH * operation_count(self._program.jaxpr)
+        Args:
+            row_seconds: The time that one core takes for a replicate, which decides the size of the trial.
+        """
+        most = min(_TRIAL_SECONDS / row_seconds, WORKER_BYTES / self.row_bytes(_FEWEST_ROWS))
+        rows = _power_of_two(max(most, 2))
+        with on_host():
+            cost = measured_cost(self._program(rows), jax.tree.leaves(_filled(self.sample, 0, rows)), rows)
+        return StepCost(_REFILLED * cost.kernels, _REFILLED * cost.waits, cost.traffic)
+
+    def is_faster(self, on_gpus: Plan, count: int, row_seconds: float, seconds: float) -> bool:
+        """Whether GPUs are expected to do `count` replicates in less than so many `seconds`."""
+        compiling = LEAST_COMPILING + _COMPILING_EACH * operation_count(self._program(_FEWEST_ROWS).jaxpr)
         # The trial that counts the turns must be compiled too. A run that could not repay both is not tried.
         if seconds < 2 * compiling:
             return False
         width = self.width_for(on_gpus, count)
-        call = self.cost.seconds(width) + width * (self._sent + self._fetched) / LINK
+        call = self.cost(row_seconds).seconds(width) + width * (self._sent + self._fetched) / LINK
         return compiling + math.ceil(count / width / len(on_gpus.devices.memory)) * call < seconds
+
+
+def _power_of_two(most: float) -> int:
+    return 1 << max(int(most), 1).bit_length() - 1

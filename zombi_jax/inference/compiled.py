@@ -108,8 +108,8 @@ class PureSimulator:
         plan = plan._replace(workers=len(plan.devices.memory)) if plan.devices.is_gpu else plan
         if on_gpus := gpu_plan_to_consider(self._execution, count):
             on_gpus = on_gpus._replace(workers=len(on_gpus.devices.memory))
-            seconds = count * _seconds_of_row(trace.under(plan, count), rows) / core_count()
-            plan = on_gpus if trace.is_faster(on_gpus, count, seconds) else plan
+            each = _seconds_of_row(trace.under(plan, count), rows)
+            plan = on_gpus if trace.is_faster(on_gpus, count, each, count * each / core_count()) else plan
         reduction = trace.under(plan, count)
         if plan.devices.is_gpu and (narrow := reduction.widths[-1] // _NARROWING) >= 2**10:
             reduction = replace(reduction, widths=(narrow, *reduction.widths))

@@ -77,12 +77,14 @@ class StudyChunk:
     Attributes:
         results: The results of the levels that have been simulated so far, by name.
         needs: For each of those levels, the names of all that it used, directly or through others.
+        driving: The names of the levels that have driven another.
     """
 
     def __init__(self, design: StudyDesign, ids: Ids, cells: Values, trees: SpeciesTrees | None) -> None:
         self.design, self.ids, self._cells = design, ids, cells
         self.results: dict[str, Ensemble[Any]] = {} if trees is None else {design.tree_level.name: trees}
         self.needs: dict[str, set[str]] = {name: set() for name in design.levels}
+        self.driving: set[str] = set()
         self._running: list[str] = []
 
     @cached_property
@@ -111,8 +113,12 @@ class StudyChunk:
     def _driver(self, name: str) -> Ensemble[Any]:
         """The simulated trait that a name stands for."""
         level, colon, family = self._driver_name(name).partition(":")
-        result = self.result(level if colon else self.design.drivers[name])
-        return result.presence_named(family) if colon else getattr(result, "trait", result)
+        self.driving.add(level := level if colon else self.design.drivers[name])
+        result = self.result(level)
+        return self._presence(result, family) if colon else getattr(result, "trait", result)
+
+    def _presence(self, genomes: Any, family: str) -> Ensemble[Any]:
+        return genomes.presence_named(family)
 
     def _call(self, spec: LevelSpec, action: Callable[[Model, Options, object], _Outcome]) -> _Outcome:
         """Build a level's model, and call `action` with that, its options, and the result that it runs on."""

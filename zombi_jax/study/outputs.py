@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
 
+import numpy as np
 from jaxtyping import PyTree
 
 from zombi_jax import encode, species, stats
@@ -41,6 +42,15 @@ class KeptOutputs:
 
     history: bool
     groups: list[tuple[list[str], dict[str, Value]]]
+
+    @property
+    def has_event_counts(self) -> bool:
+        """Whether the numbers of events go into the summary."""
+        return any(names == [_EVENTS] for names, _ in self.groups)
+
+    def has_option(self, *options: str) -> bool:
+        """Whether any statistic or encoding is given one of these options, and not as False."""
+        return any(np.any(given.get(name)) for _, given in self.groups for name in options)
 
     def arrays(
         self,

@@ -35,7 +35,6 @@ from zombi_jax.models import (
     StateDependent,
     Substitutions,
 )
-from zombi_jax.results.ensemble import Ensemble
 from zombi_jax.species import SpeciesTrees
 from zombi_jax.store.origin import SUMMARY
 from zombi_jax.study.chunk import StudyChunk, StudyDesign
@@ -61,13 +60,15 @@ class _FixedLevel(NamedTuple):
 
     Attributes:
         keywords: The capacities and the limits of its pure function.
-        options: What its statistics and encodings must be told, since arrays do not know it.
+        states: The number of its states or letters, or 0. Statistics of arrays must be told it.
         max_tips: The capacity of its statistics for extant tips, if they are computed on its trees.
+        layout: The layout of its ordinary result, which names its events and its gene families.
     """
 
     keywords: dict[str, int]
-    options: dict[str, int]
+    states: int
     max_tips: int | None
+    layout: dict[str, Any]
 
 
 def _capacity(sizes: list[np.ndarray]) -> int:
@@ -81,39 +82,60 @@ def _n_extant(result: Any) -> np.ndarray:
     return (result.trees if isinstance(result, JointRuns) else result).n_extant
 
 
+def _events(result: Any) -> np.ndarray:
+    return sum(result.event_counts.values(), np.zeros(len(result), np.int64))
+
+
+def _sizes(spec: LevelSpec, chunk: StudyChunk) -> dict[str, np.ndarray]:
+    """By the name of each capacity of a level's pure function, what each replicate of a chunk needed."""
+    result: Any = chunk.result(spec.name)
+    sizes, needs_events = {}, spec.keep.has_event_counts or spec.name in chunk.driving
+    if spec.on is None:
+        sizes["capacity"] = 2 * result.event_counts["speciation"] + 1
+    if spec.level in ("joint", "traits") and needs_events and result.layout.get("history"):
+        sizes["switches"] = _events(getattr(result, "trait", result))
+    if spec.level == "genomes":
+        sizes |= {"families": result.n_families, "tips": result.n_extant}
+        if any(other.on == spec.name for other in chunk.design.levels.values()):
+            sizes["copies"] = np.where(result.status, -1, result.copy_counts[0])
+        if needs_events or "copies" in sizes or spec.keep.has_option("at_root", "time_bins"):
+            sizes["events"] = _events(result)
+    if spec.level == "sequences":
+        sizes["tips"] = result.n_sequences
+    return sizes
+
+
 def _fixed_level(spec: LevelSpec, pilot: list[StudyChunk]) -> _FixedLevel:
     """Size a level by its results in a pilot."""
-    results = [chunk.result(spec.name) for chunk in pilot]
-
-    def capacity(size_of: Callable[[Any], np.ndarray]) -> int:
-        return _capacity(list(map(size_of, results)))
-
-    def events(result: Ensemble[Any]) -> np.ndarray:
-        return sum(result.event_counts.values(), np.zeros(len(result), np.int64))
-
-    keywords, layout = pilot[0].model(spec).limits, results[0].layout
+    results: list[Any] = [chunk.result(spec.name) for chunk in pilot]
+    sizes, keywords = [_sizes(spec, chunk) for chunk in pilot], pilot[0].model(spec).limits
+    keywords |= {name: _capacity([each[name] for each in sizes]) for name in sizes[0]}
     if "max_events" in keywords:
-        keywords["max_events"] = min(keywords["max_events"], max(LONGEST_WAIT, _STRAGGLER * capacity(events)))
-    if spec.on is None:
-        # A tree cannot pass `max_lineages` before it has more nodes than this.
-        most = 2 * keywords.pop("max_lineages") - 1
-        keywords["capacity"] = min(most, capacity(lambda x: 2 * x.event_counts["speciation"] + 1))
-    elif spec.level == "genomes":
-        keywords |= {"families": capacity(lambda x: x.n_families), "tips": capacity(lambda x: x.n_extant)}
-    elif spec.level == "sequences":
-        keywords["tips"] = capacity(lambda x: x.n_sequences)
-    states = results[0].alphabet if spec.level == "sequences" else layout.get("states")
-    max_tips = None if spec.level in ("genomes", "sequences") else capacity(_n_extant)
-    return _FixedLevel(keywords, {"states": len(states)} if states else {}, max_tips)
+        longest = max(LONGEST_WAIT, _STRAGGLER * _capacity(list(map(_events, results))))
+        keywords["max_events"] = min(keywords["max_events"], longest)
+    if "max_lineages" in keywords:  # a tree with more lineages than that has more nodes than this
+        keywords["capacity"] = min(keywords["capacity"], 2 * keywords.pop("max_lineages") - 1)
+    layout = results[0].layout
+    states = results[0].alphabet if spec.level == "sequences" else layout.get("states") or ()
+    max_tips = None if spec.level in ("genomes", "sequences") else _capacity(list(map(_n_extant, results)))
+    return _FixedLevel(
+        keywords, len(states), max_tips, {k: layout.get(k, ()) for k in ("events", "families")}
+    )
 
 
-def _event_counts(spec: LevelSpec, result: PyTree) -> dict[str, Array]:
+def _event_counts(spec: LevelSpec, level: _FixedLevel, result: PyTree) -> dict[str, Array]:
     """The counts that the ordinary result of a level has as `event_counts`."""
+    if spec.level == "genomes":
+        return result.event_counts
     counts = {}
     if spec.on is None:
         tree = getattr(result, "tree", result)
         counts = {"speciation": tree.n_nodes // 2, "extinction": (tree.fate == EXTINCT).sum()}
-    return counts if spec.level == "species" else counts | (result.event_counts or {})
+    if "switches" in level.keywords:
+        at_splits = result.history.at_speciation.sum()
+        of_trait = {"switch": result.history.n_switches - at_splits, "at_speciation": at_splits}
+        counts |= {name: of_trait[name] for name in level.layout["events"]}
+    return counts
 
 
 class _TracedReplicate(StudyChunk):
@@ -125,16 +147,20 @@ class _TracedReplicate(StudyChunk):
         self.parameters = program.constants | inputs["parameters"]
 
     def _simulated(self, spec: LevelSpec) -> PyTree:
-        assert spec.model is not None
         source: list[PyTree] = [] if spec.on is None else [self.result(spec.on)]
         source = [source[0].tree] if spec.on == "joint" else source
+        fixed, function = self._levels[spec.name].keywords, _FUNCTIONS[spec.model]
         keywords = {name: x for name, x in self.keywords(spec).items() if name not in spec.limits}
-        keywords = StateDependent.keywords_of(keywords) if spec.level == "joint" else keywords
-        key = pure.key(self._seed, self._id)
-        return _FUNCTIONS[spec.model](key, *source, **keywords, **self._levels[spec.name].keywords)
+        if spec.level == "joint":
+            keywords = StateDependent.keywords_of(keywords)
+        elif spec.level == "genomes":  # what is recorded changes no event
+            function = pure.genomes if "events" in fixed else function
+            keywords.pop("record", None)
+        return function(pure.key(self._seed, self._id), *source, **keywords, **fixed)
 
-    def _driver(self, name: str) -> PyTree:
-        return self.result(self.design.drivers[self._driver_name(name)])
+    def _presence(self, genomes: Any, family: str) -> PyTree:
+        named = self._levels["genomes"].layout["families"]
+        return pure.presence(genomes, named[family] if family in named else int(family))
 
     def _encoding_seed(self, seed: int | None) -> PyTree:
         return pure.key(self._seed if seed is None else seed, self._id)
@@ -148,8 +174,8 @@ class _TracedReplicate(StudyChunk):
                 result,
                 self._encoding_seed,
                 "flag",
-                partial(_event_counts, spec),
-                level.options,
+                partial(_event_counts, spec, level),
+                {"states": level.states} if level.states else {},
                 level.max_tips,
             )
             columns |= {f"{name}.{key}": values for key, values in arrays.items()}
@@ -258,7 +284,7 @@ def _refuse_unlike(study: Study) -> None:
         if spec.model and spec.model not in _FUNCTIONS:
             raise ValueError(f"{spec.name} has no pure function")
         # Their draws follow the order of the nodes, which an ensemble changes in a tree that was read.
-        if spec.model and study.trees and any(x.get("thin") or x.get("shuffle") for _, x in spec.keep.groups):
+        if spec.model and study.trees and spec.keep.has_option("thin", "shuffle"):
             raise ValueError("it thins or shuffles trees from a file")
 
 

@@ -105,7 +105,7 @@ def schedule_for(study: Study, rows: range, left: int, cost: pilot.Cost, executi
     if not isinstance(traced, str):
         # The parameters are drawn and the summary is stored by the GPUs' few workers.
         if on_gpus and not traced.trace.is_faster(
-            on_gpus, left, seconds - left * traced.host_seconds / on_gpus.workers
+            on_gpus, left, cost.seconds, seconds - left * traced.host_seconds / on_gpus.workers
         ):
             return _ordinary(study, count, on_cpu)
         return _reduced(study, traced, left, in_lockstep.plan, on_cpu)
