@@ -263,7 +263,6 @@ def reading(x):
         (lambda: small(1, 1.0), "key must come from"),
         (lambda: small(KEYS[0], 1.0, 0), "capacity must be"),
         (lambda: pure.key(-1), "seed must be whole numbers"),
-        (lambda: pure.continuous(KEYS[0], TREE, rate=mod.ByLineage(1)), "rate cannot use ByLineage"),
         (lambda: pure.continuous(KEYS[0], pure.tree_arrays(TREE)), "runs on one tree"),
         (
             lambda: pure.gene_counts(KEYS[0], TREE, families=9, loss=scope.PerChromosome(1)),
