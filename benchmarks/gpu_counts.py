@@ -5,7 +5,7 @@ Each public call is planned as for a card, and the program that it asks for is c
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any, NamedTuple
 from unittest.mock import patch
@@ -15,9 +15,8 @@ import numpy as np
 
 from benchmarks import gpu_closed, h100
 from benchmarks.pure import DTL, bisse, sir
-from zombi_jax import Execution, genomes, gillespie, joint, pure, sequences, species, traits
+from zombi_jax import Execution, genomes, gillespie, joint, pure, species, traits
 from zombi_jax.engine import block, embedded, plan
-from zombi_jax.engine.closed_form import STEPS_PER_RUN
 from zombi_jax.engine.devices import Devices, on_host
 from zombi_jax.engine.estimate import LINK, USEFUL, StepCost, guessed_cost
 from zombi_jax.engine.fused import run_fused
@@ -26,7 +25,6 @@ from zombi_jax.engine.lane import row_bytes
 from zombi_jax.engine.lockstep import Lockstep
 from zombi_jax.engine.pilot import pilot_for
 from zombi_jax.rates.modifiers import ByFamily, ByLineage, DrivenBy, FromParent, OnTime, OnTotalDiversity
-from zombi_jax.sequences import process as sites
 
 CARDS = 16, 80  # GB
 _SAMPLE = 256  # replicates
@@ -35,7 +33,7 @@ Call = Callable[..., Any]
 
 
 class Step(NamedTuple):
-    """One step of a level's program on the larger card. For sequences, a step is a branch of 1,024 sites.
+    """One step of a level's program on the larger card. For sequences, a lane is a site.
 
     Attributes:
         lanes: The most on each of `CARDS`.
@@ -126,35 +124,8 @@ def _of_pure(function: Callable[[Any, Any], Any], replicates: int) -> Step:
     return Step((lanes,) * len(CARDS), counts * (1 / (block.refills_of(lanes) * block.STEPS_PER_REFILL)), 0)
 
 
-def _arguments_of(module: Any, name: str, call: Call, replicates: int) -> tuple[Any, ...]:
-    """Those with which a call first comes to a function of a module."""
-    with as_on_a_card(CARDS[-1]), patch.object(module, name, side_effect=InterruptedError) as spy:
-        fused = patch.object(Lockstep, "__call__", lambda _, *arguments: run_fused(*arguments))
-        with fused, suppress(InterruptedError):
-            call(replicates=replicates, seed=1, execution=_LOCKSTEP)
-    return spy.call_args.args
-
-
-def _of_closed_form(call: Call, which: int = -1) -> Step:
-    """Of the last job that a chunk of the call gives to the batched loop of closed forms, or of another."""
-    chunks = []
-    for card in CARDS:
-        with as_on_a_card(card):
-            chunks.append(gpu_closed.chunk_of(call, which))
-    job, counts = chunks[-1].sample, gpu_closed.counts_of_chunk(chunks[-1])
-    logged = job.form.blank_record().nbytes * job.records.sum() / (job.stop - job.first).sum()
-    return Step(tuple(each.widest.lanes for each in chunks), counts, logged, waits=1 / STEPS_PER_RUN)
-
-
-def _of_sequences(call: Call) -> Step:
-    form, tables, _ = _arguments_of(sites, "_start_blocks", call, 1)
-    blocks = np.zeros(sites._GPU_LANES[-1], np.int32)
-    with on_host():
-        held = sites._start_blocks.eval_shape(form, tables, blocks)[0]
-        arguments = tables, blocks, held, np.int32(0)
-        text = h100.compiled_text(partial(sites._advance_blocks, form), *arguments, donate_argnums=2)
-    counts = h100.count(text, held.stack.size) * (1 / sites._BRANCHES_PER_CALL)
-    return Step((len(blocks),) * len(CARDS), counts, sites.BLOCK / 2)  # about half the branches end in a tip
+def _of_closed_form(case: Callable[[], gpu_closed.Found]) -> Step:
+    return Step(**case()._asdict())
 
 
 @cache
@@ -200,19 +171,23 @@ def cases() -> dict[str, Callable[[], Step]]:
             genomes.simulate_genomes_ordered, tree, **DTL | {"initial_families": 10}, inversion=0.1
         ),
     }
-    hky = partial(sequences.simulate_sequences, tree, model=sequences.hky85(2.0), length=1000)
-    return {name: partial(_of_block, call) for name, call in widths.items()} | {
-        "Originations of gene families": partial(_of_block, partial(genes, record="counts"), 0),
-        "`pure.gene_counts`": partial(
-            _of_pure,
-            lambda key, x: pure.gene_counts(key, tree, duplication=x / 5, **DTL, families=256),
-            10_000,
-        ),
-        "Gamma factors on a given tree": partial(_of_closed_form, partial(mk, switch=gamma, record="nodes")),
-        "Brownian motion": partial(_of_closed_form, partial(traits.simulate_continuous, tree)),
-        "Mk nodes": partial(_of_closed_form, partial(mk, switch=0.5, record="nodes")),
-        "HKY85": partial(_of_sequences, hky),
+    closed = {
+        name: partial(_of_closed_form, case)
+        for name, case in gpu_closed.cases(as_on_a_card, CARDS).items()
+        if name in ("Gamma factors on a given tree", "Brownian motion", "Mk nodes", "HKY85")
     }
+    return (
+        {name: partial(_of_block, call) for name, call in widths.items()}
+        | {
+            "Originations of gene families": partial(_of_block, partial(genes, record="counts"), 0),
+            "`pure.gene_counts`": partial(
+                _of_pure,
+                lambda key, x: pure.gene_counts(key, tree, duplication=x / 5, **DTL, families=256),
+                10_000,
+            ),
+        }
+        | closed
+    )
 
 
 def _short(rate: float) -> str:

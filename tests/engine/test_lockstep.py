@@ -17,10 +17,9 @@ from zombi_jax.engine import block, closed_job, lockstep, pilot, plan, random
 from zombi_jax.engine.devices import Devices, default_devices
 from zombi_jax.engine.fused import run_fused
 from zombi_jax.engine.job import shapes_of
-from zombi_jax.engine.xla import in_runs, numerics
+from zombi_jax.engine.xla import numerics
 from zombi_jax.rates.modifiers import ByLineage, DrivenBy
 from zombi_jax.results.digests import agree
-from zombi_jax.sequences import process as sites
 
 GB = 2**30
 LOOP = lockstep.Lockstep((32, 256), GB, default_devices())
@@ -131,11 +130,18 @@ def test_a_gamma_draw_that_gives_up_sends_its_replicate_to_the_cpu(proposals, fe
 
 
 def test_sequences_bring_to_the_host_little_more_than_the_rows_that_they_keep(monkeypatch):
-    fetched, original = [], sites._rows_at
-    monkeypatch.setattr(sites, "_rows_at", lambda *x: fetched.append(original(*x)) or fetched[-1])
+    fetched, original = [], closed_job.compile_batch
+
+    def compile_batch(*given):
+        fetched.append(original(*given))
+        return fetched[-1]
+
+    monkeypatch.setattr(closed_job, "compile_batch", compile_batch)
     monkeypatch.setattr(plan, "default_devices", lambda: Devices(memory=(GB,)))
-    ours, theirs = (ALIGNMENTS(replicates=3, seed=1, execution=Execution(x)) for x in ("lockstep", "fused"))
-    assert 0 < sum(page.cells.nbytes for page in fetched) < 10_000
+    ours, theirs = (
+        ALIGNMENTS(replicates=256, seed=1, execution=Execution(x, workers=1)) for x in ("lockstep", "fused")
+    )
+    assert 0 < sum(program.out_info[0].size for program in fetched) < 1.5 * theirs.tip_states.size
     assert agree(ours.joined(), theirs.joined())
 
 
@@ -150,25 +156,18 @@ def test_gene_orders_are_those_of_the_fused_loop(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("module", "name", "call"),
-    [
-        (closed_job, "compile_batch", partial(traits.simulate_continuous, TREE, replicates=1000)),
-        (sites, "_start_blocks", ALIGNMENTS),
-        (sites, "_advance_blocks", ALIGNMENTS),
-    ],
-    ids=["closed forms", "founders", "branches"],
+    "call",
+    [partial(traits.simulate_continuous, TREE, replicates=1000), ALIGNMENTS],
+    ids=["traits", "sequences"],
 )
-def test_programs_without_a_queue_lower_for_cuda(module, name, call, monkeypatch):
-    def intercept(*given):
-        if module is closed_job:
-            *static, _, shapes = given
-            traced = jax.jit(partial(closed_job.lane_program, *static)).trace(jax.tree.unflatten(*shapes))
-        else:
-            traced = original.trace(*given)
+def test_closed_forms_lower_for_cuda(call, monkeypatch):
+    def intercept(form, shape, fixed_steps, device, shapes):
+        program = jax.jit(partial(closed_job.lane_program, form, shape, fixed_steps))
+        traced = program.trace(jax.tree.unflatten(*shapes))
+        assert str(traced.jaxpr).count("while[") == 1  # the loop around the steps
         raise InterruptedError(traced.lower(lowering_platforms=("cuda",)).as_text())
 
-    original = getattr(module, name)
-    monkeypatch.setattr(module, name, intercept)
+    monkeypatch.setattr(closed_job, "compile_batch", intercept)
     with pytest.raises(InterruptedError) as raised:
         call(seed=1, execution=Execution("lockstep", workers=1))
     assert not re.search("custom_call|callback", raised.value.args[0])
@@ -187,16 +186,6 @@ def test_a_block_lowers_for_cuda_and_only_indexes_its_buffers(name):
     assert on_buffers == (set() if name == "reactions" else {"while", "gather", "return"})
     # A GPU waits for the host at each turn of a loop of unknown length.
     assert name in ("genomes", "ordered") or "while[" not in str(traced.jaxpr)
-
-
-def test_lanes_of_sequences_take_runs_of_turns_between_two_tests():
-    def turns(needed):
-        return in_runs(
-            lambda carry: carry[0] < carry[1], lambda carry: (carry[0] + 1, carry[1]), (0, needed)
-        )[0]
-
-    assert turns(3) == 3
-    assert jax.vmap(turns)(np.array([0, 3, 9])).tolist() == [16] * 3
 
 
 def test_chunks_and_widths_follow_the_memory_of_the_devices(monkeypatch):

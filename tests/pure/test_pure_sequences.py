@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from zombi_jax import Status, pure, sequences, species
-from zombi_jax.pure import alignments
+from zombi_jax.engine import closed_form
 from zombi_jax.rates import modifiers as mod
 
 COUNT = 12
@@ -32,7 +32,7 @@ def keywords(x):
 @pytest.mark.parametrize("lockstep", [False, True])
 def test_alignments_are_those_of_the_ordinary_call(lockstep, monkeypatch):
     if lockstep:
-        monkeypatch.setattr(alignments, "by_platform", lambda _, in_lockstep, tasks: in_lockstep(tasks))
+        monkeypatch.setattr(closed_form, "by_platform", lambda _, in_lockstep, tasks: in_lockstep(tasks))
         jax.clear_caches()
     theirs, arrays = sequences.simulate_sequences(TREES, **keywords(X), seed=5), pure.tree_arrays(TREES)
     most = int(theirs.n_sequences.max())

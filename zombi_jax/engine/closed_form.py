@@ -23,7 +23,7 @@ from jaxtyping import Bool, Float, Int, PyTree, Shaped
 from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.engine.batches import batched, by_platform, in_turn
 from zombi_jax.engine.random import Stream, is_spoilt
-from zombi_jax.engine.xla import get, put, without_open_loops
+from zombi_jax.engine.xla import get, put, row_in_place, without_open_loops
 
 STEPS_PER_RUN = 8  # that the batched loop takes before it asks whether any lane is busy
 STEPS_SCOPE = "closed_form_steps"  # the name of that loop in a compiled program, and in a profile
@@ -167,7 +167,11 @@ def _read(buffer: Array, index: Array) -> Array:
     `vmap` would make them the first axis. Lanes that are on the same segment would then no longer be
     neighbours in memory, and XLA would copy the buffer at every step.
     """
-    return buffer.at[index, jnp.arange(len(index))].get(mode="clip") if index.ndim else get(buffer, index)
+    return (
+        buffer.at[index, jnp.arange(len(index))].get(mode="clip")
+        if index.ndim
+        else row_in_place(buffer, index)
+    )
 
 
 def _write(buffer: Array, index: Array, value: Array) -> Array:

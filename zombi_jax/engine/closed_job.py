@@ -1,8 +1,10 @@
 """Runs any number of walks of a closed form from the host, through compiled programs of a few fixed sizes."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
 import jax
@@ -13,7 +15,6 @@ from jaxtyping import Int, PyTree, Shaped
 
 from zombi_jax.engine.aliases import Device, Shapes
 from zombi_jax.engine.closed_form import (
-    STEPS_PER_RUN,
     Buffers,
     ClosedForm,
     Segments,
@@ -96,8 +97,9 @@ class ClosedJob:
         return Walk(self.segments, first, stop, jax.tree.map(own, self.numbers), Stream(*np.asarray(streams)))
 
 
-_ROWS, _SLOTS, _RECORDS = 2**12, 2**14, 2**17  # in one call of the scalar loop, unless a walk needs more
-_MOST_BYTES = 2**21  # in each of those buffers, which get fewer rows if the rows are wide
+# The rows of each buffer in one call of the scalar loop, and its bytes if the rows are wide. A walk that
+# needs more gets more.
+_WALKS, _SLOTS, _RECORDS = (2**12, 2**21), (2**14, 2**20), (2**17, 2**25)
 
 
 class _Page(NamedTuple):
@@ -120,55 +122,64 @@ def _fill(form: ClosedForm, given: tuple[Walk, Array, Array], page: _Page) -> _P
     return lax.fori_loop(first, stop, one_walk, page)
 
 
-@compile_once
-def _compile_scalar(
-    form: ClosedForm, slots: int, records: int, shapes: Shapes
-) -> tuple[jax.stages.Compiled, _Page]:
-    """The kernel that fills a page, and the shapes of a page."""
-    given = jax.tree.unflatten(*shapes)
-    page = jax.eval_shape(
-        lambda: _Page(
-            empty_buffers(form, slots, records), stacked(form.blank(), len(given[0].first), jnp.zeros)
-        )
-    )
-    kernel = jax.jit(partial(as_one_kernel, partial(_fill, form)), donate_argnums=1)
-    return compile_checked(kernel.lower(given, page)), page
+class _Kernel:
+    """The compiled scalar loop, with its idle pages. A new page would cost more than a small job."""
+
+    def __init__(self, form: ClosedForm, slots: int, records: int, shapes: Shapes) -> None:
+        given = jax.tree.unflatten(*shapes)
+        origins = partial(stacked, form.blank(), len(given[0].first), jnp.zeros)
+        self._shapes = jax.eval_shape(lambda: _Page(empty_buffers(form, slots, records), origins()))
+        kernel = jax.jit(partial(as_one_kernel, partial(_fill, form)), donate_argnums=1)
+        self._fill, self._idle = compile_checked(kernel.lower(given, self._shapes)), SimpleQueue[_Page]()
+
+    @contextmanager
+    def filled(self, given: tuple[Walk, np.ndarray, np.ndarray]) -> Iterator[_Page]:
+        """The page that `_fill` makes. Its memory is then used again, if no view of it is left."""
+        try:
+            page = self._idle.get_nowait()
+        except Empty:
+            page = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), self._shapes)
+        page, _ = self._fill(given, page)
+        yield page
+        if row_bytes(page) <= _RECORDS[1]:
+            self._idle.put(page)
 
 
-def _buffer_rows(usual: int, needed: int, bytes_per_row: int) -> int:
-    """The rows of a buffer: the usual number, or as many as fit in memory, grown to what is needed."""
-    capacity = rows_within(_MOST_BYTES, usual, bytes_per_row)
-    while capacity < needed:
-        capacity *= GROWTH if capacity * bytes_per_row <= _MOST_BYTES else 2
-    return capacity
+_compile_scalar = compile_once(_Kernel)
+
+
+def _buffer_rows(limits: tuple[int, int], needed: int, bytes_per_row: int) -> int:
+    """The rows of a buffer: as many as its limits allow, grown to what is needed."""
+    rows, most_bytes = limits
+    rows = rows_within(most_bytes, rows, bytes_per_row)
+    while rows < needed:
+        rows *= GROWTH if rows * bytes_per_row <= most_bytes // 8 else 2
+    return rows
 
 
 def run_scalar(job: ClosedJob, keep: Keep, cancelled: Cancelled) -> None:
     """Run a job on the CPU, one walk after another."""
     form, offsets = job.form, np.append(0, job.records.cumsum())
-    size = max(2, _buffer_rows(_ROWS, 0, max(job.own_bytes // 4, form.blank().nbytes * 8)))
-    slots = _buffer_rows(_SLOTS, job.slots.max(), form.blank().nbytes * 8)
-    records, done, page = _buffer_rows(_RECORDS, job.records.max(), form.blank_record().nbytes), 0, None
+    size = max(2, _buffer_rows(_WALKS, 0, max(job.own_bytes // 4, form.blank().nbytes)))
+    slots = _buffer_rows(_SLOTS, job.slots.max(), form.blank().nbytes)
+    records, done = _buffer_rows(_RECORDS, job.records.max(), form.blank_record().nbytes), 0
     with on_host():
         while done < len(job):
             check_cancelled(cancelled)
             if (row := done % size) == 0:
                 rows = np.minimum(done + np.arange(size), len(job) - 1)
                 queue = job.walks(rows, False), offsets[rows]
+                kernel = _compile_scalar(form, slots, records, shapes_of((*queue, np.zeros(2, np.int32))))
             count = min(
                 size - row, int(np.searchsorted(offsets, offsets[done] + records, "right")) - 1 - done
             )
             given = (*queue, np.array([row, row + count], np.int32))
-            if page is None:
-                kernel, shapes = _compile_scalar(form, slots, records, shapes_of(given))
-                page = jax.tree.map(lambda leaf: np.empty(leaf.shape, leaf.dtype), shapes)
-            # The next call reuses the page's memory, which it can only do once no view of it is alive.
-            page, _ = kernel(given, page)
-            keep(
-                slice(done, done + count),
-                np.asarray(page.buffers.records)[: offsets[done + count] - offsets[done]],
-                np.asarray(page.origins)[row : row + count],
-            )
+            with kernel.filled(given) as page:
+                keep(
+                    slice(done, done + count),
+                    np.asarray(page.buffers.records)[: offsets[done + count] - offsets[done]],
+                    np.asarray(page.origins)[row : row + count],
+                )
             done += count
 
 
@@ -222,7 +233,7 @@ class Batched:
         if not self.devices.is_gpu:
             return 2**8 << -(-max(0, int(needed - 1).bit_length() - 8) // 3) * 3
         unit = 1 << max(0, int(needed - 1).bit_length() - (4 if is_alike else 0))
-        return max(STEPS_PER_RUN, -(-int(needed) // unit) * unit)
+        return max(1 if is_alike else 8, -(-int(needed) // unit) * unit)
 
     def shape_for(self, job: ClosedJob, rows: Rows, steps: Int[np.ndarray, " walk"]) -> BatchShape | None:
         """The shape of a batch that starts with these rows of a job, whose `steps` are in descending order.
@@ -242,7 +253,7 @@ class Batched:
 
         A walk that is too large for the device comes alone, with no shape.
         """
-        steps, done = job.stop - job.first, 0
+        steps, done = job.stop - job.first + 1, 0  # with one for the start
         order = None if (steps == steps[0]).all() else np.argsort(-steps, kind="stable")
         steps = steps if order is None else steps[order]
         while done < len(job):

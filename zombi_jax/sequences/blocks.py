@@ -1,155 +1,194 @@
-"""Cuts the alignments of a chunk into blocks of sites, and gathers the tables from which those are drawn.
+"""Cuts alignments into blocks of sites, and makes each block a walk of the closed form in `process`.
 
-A *block* is up to `draws.BLOCK` neighbouring sites of one partition of one family. Blocks are independent of
-each other, so they are the unit of work of both loops in `process`.
+A *block* is fewer than `draws.BLOCK` neighbouring sites of one partition of one family. Blocks are
+independent of each other. `block_jobs` serves the ordinary call, and `traced_tips` a caller's program.
 """
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Float, Int, PyTree, Shaped
+from jax import Array
+from jaxtyping import Bool, Int
 
+from zombi_jax.columns.operations import indices_of
 from zombi_jax.columns.ragged import Table, offsets_of
-from zombi_jax.engine.aliases import AnyArray
-from zombi_jax.engine.devices import on_host
-from zombi_jax.engine.job import id_array
-from zombi_jax.engine.random import Stream, open_streams
-from zombi_jax.sequences.buffer import AlignmentBuffer, BufferPlaces
-from zombi_jax.sequences.draws import BLOCK, FIRST_LEAP, AlphabetConfig, DrawTables
+from zombi_jax.engine.closed_form import Segments, Walk, run_embedded
+from zombi_jax.engine.closed_job import ClosedJob
+from zombi_jax.engine.job import id_array, padded_table
+from zombi_jax.sequences.draws import BLOCK, POWERS, DrawTables
 from zombi_jax.sequences.partitions import PartitionArrays, joined
 from zombi_jax.sequences.phylograms import Phylograms
+from zombi_jax.sequences.process import Block, Branch, Evolving
 from zombi_jax.sequences.traversal import traversals_of
 from zombi_jax.trees.branch_process import Address
+from zombi_jax.trees.closed_forms import stream_at
+from zombi_jax.trees.nodes import EXTANT
+from zombi_jax.trees.traversal import complete_traversal, leads_to
 
-_OPENED = 2**10  # streams are opened so many at a time, so that one compiled program serves all chunks
-# Limits on the partitions that are drawn together: the cells of their matrices, and their blocks.
+# Limits on the partitions that are drawn together on a CPU: the cells of their matrices, and their blocks.
 _JOINED_CELLS = 2**19
-_JOINED_BLOCKS = 2**16  # a block takes some 500 bytes of tables, however few its sites
+_JOINED_BLOCKS = 2**16  # a block takes some 200 bytes of tables, however few its sites
+_CPU_WIDTHS = np.array([128, 384, BLOCK])  # to which blocks are padded; each is compiled separately
 
 
-class Blocks(NamedTuple):
-    """A table with a row for each block, or one row of it.
-
-    Attributes:
-        replicate: The random stream of the block's replicate.
-        family, partition, number: With that, they select its own stream. `number` counts within a partition.
-        model, mixture, sites: As in `draws.Block`.
-        first, stop: The first step of its tree's traversal, and one past the last.
-        root: Where the branch lengths of its tree begin.
-        places: Where its sequences go in the `AlignmentBuffer`.
-    """
-
-    replicate: Stream
-    family: Int[AnyArray, "*block"]
-    partition: Int[AnyArray, "*block"]
-    number: Int[AnyArray, "*block"]
-    model: Int[AnyArray, "*block"]
-    mixture: Int[AnyArray, "*block"]
-    sites: Int[AnyArray, "*block"]
-    first: Int[AnyArray, "*block"]
-    stop: Int[AnyArray, "*block"]
-    root: Int[AnyArray, "*block"]
-    places: BufferPlaces
-
-
-class BlockTables(NamedTuple):
-    """All that a loop needs to draw some blocks.
+class BlockJob(NamedTuple):
+    """A job with a walk for each of some blocks. Its records are their tips, and then any ancestors.
 
     Attributes:
-        blocks: The `Blocks`. `process.padded` packs them into one flat array for compiled code.
-        traversal: The columns of `traversals_of`, for all the trees.
-        lengths: The length of each branch of each family, in expected substitutions per site.
-        draw_tables: The transition probabilities and the rate classes.
-        ancestral: Whether the sequences of all nodes are kept.
+        families: The index of each block's family among those of the chunk.
+        starts: The first site of each block in its alignment.
     """
 
-    blocks: PyTree
-    traversal: dict[str, Shaped[AnyArray, " step"]]
-    lengths: Float[AnyArray, " branch"]
-    draw_tables: DrawTables
-    ancestral: Bool[AnyArray, ""]
+    job: ClosedJob
+    families: Int[np.ndarray, " block"]
+    starts: Int[np.ndarray, " block"]
 
 
-def _streams(address: Address) -> np.ndarray:
-    """The random stream of each replicate, as a column of its words."""
-    ids = id_array(address.ids).astype(np.uint64)
-    keys = np.uint64(address.seed), np.uint64(address.level)
-    with on_host():
-        pieces = np.append(ids, np.zeros(-len(ids) % _OPENED, np.uint64)).reshape(-1, _OPENED)
-        return np.concatenate([open_streams(*keys, piece) for piece in pieces], axis=1)
+def _block_sizes(sites: Int[np.ndarray, "..."]) -> tuple[Int[np.ndarray, "..."], Int[np.ndarray, "..."]]:
+    """The number of blocks in partitions of these lengths, and their size. The last may be smaller."""
+    blocks = -(-sites // (BLOCK - 1))
+    return blocks, -(-sites // np.maximum(blocks, 1))
 
 
-def _groups(partitions: Sequence[PartitionArrays], depth: int, families: int) -> Iterator[list[int]]:
+def _widths(sizes: Int[np.ndarray, " block"], is_gpu: bool) -> Int[np.ndarray, " block"]:
+    """The width to which each block is padded. A GPU works on the padding too, so there it fits closely."""
+    if not is_gpu:
+        return _CPU_WIDTHS[np.searchsorted(_CPU_WIDTHS, sizes)]
+    significant = 4 if sizes.max() - sizes.min() < sizes.max() / 8 else 1
+    unit = 1 << np.maximum(np.frexp(sizes - 1)[1] - significant, 0)
+    return -(-sizes // unit) * unit
+
+
+def _groups(partitions: Sequence[PartitionArrays], leaps: int, families: int) -> Iterator[list[int]]:
     """The indices of partitions that can be drawn together, which have equally many rate classes."""
     classes = [each.weights.shape[1] for each in partitions]
-    cells = (FIRST_LEAP + depth) * max(each.steps.size for each in partitions)
+    cells = (POWERS + leaps) * max(each.steps.size for each in partitions)
     most = max(1, min(_JOINED_CELLS // cells, _JOINED_BLOCKS // families))
     for _, alike in groupby(np.argsort(classes, kind="stable").tolist(), classes.__getitem__):
         members = list(alike)
         yield from (members[start : start + most] for start in range(0, len(members), most))
 
 
-def _cuts(
-    sites: Int[np.ndarray, "replicate partition"], rows: Int[np.ndarray, " family"]
-) -> tuple[np.ndarray, ...]:
-    """Cut families into blocks, the narrow ones first. `rows` has the row of each family's replicate.
+def _cuts(sites: Int[np.ndarray, "family partition"]) -> tuple[np.ndarray, ...]:
+    """For each block: its family's index, its partition, its number in that, its first site and its size."""
+    blocks, sizes = _block_sizes(sites.ravel())
+    cuts = Table.of(blocks, {})
+    start, (family, partition) = cuts.places * cuts.spread(sizes), np.divmod(cuts.rows, sites.shape[1])
+    return (
+        family,
+        partition,
+        cuts.places,
+        start,
+        np.minimum(cuts.spread(sites.ravel()) - start, cuts.spread(sizes)),
+    )
 
-    Gives, for each block, the index of its family, its partition, its number in that, and its number of
-    sites.
-    """
-    cuts = Table.of(-(-sites[rows].ravel() // BLOCK), {})
-    (family, partition), number = np.divmod(cuts.rows, sites.shape[1]), cuts.places
-    widths = np.minimum(sites[rows[family], partition] - number * BLOCK, BLOCK)
-    order = np.argsort(widths.astype(np.int16), kind="stable")
-    return family[order], partition[order], number[order], widths[order]
 
-
-def block_tables_of(
+def block_jobs(
     trees: Phylograms,
+    tips: Int[np.ndarray, " tree"],
     partitions: Sequence[PartitionArrays],
     wanted: Bool[np.ndarray, " replicate"],
-    depth: int,
+    leaps: int,
     address: Address,
-    buffer: AlignmentBuffer,
-) -> Iterator[tuple[AlphabetConfig, BlockTables]]:
-    """The tables that fill `buffer`, one for each group of partitions, with the structure to compile for it.
+    ancestral: bool,
+    is_gpu: bool,
+) -> Iterator[BlockJob]:
+    """The jobs that draw the alignments of a chunk.
 
-    Only the replicates in the mask `wanted` get blocks. `depth` is the number of leaps that the branches
-    need.
+    Args:
+        tips: The number of extant tips in each of the distinct trees.
+        wanted: The replicates that get blocks.
+        leaps: How many of them the longest branch needs.
+        ancestral: Whether the sequences of all nodes are kept.
     """
-    traversals, streams, families = (
-        traversals_of(trees.nodes, buffer.ancestral),
-        _streams(address),
+    steps, families, nodes = (
+        traversals_of(trees.nodes, ancestral),
         trees.families,
+        np.diff(trees.nodes.offsets),
     )
+    place = np.where(
+        steps["is_tip"], steps["rank"], steps.spread(np.int32(tips)) + steps["rank"] if ancestral else -1
+    )
+    segments = Segments(steps["source"], steps["target"], Branch(steps["node"]), place)
     sites = np.stack([np.int32(each.sites) * wanted for each in partitions], axis=1)
-    starts = sites.cumsum(axis=1, dtype=np.int32) - sites
-    roots = offsets_of(np.diff(trees.nodes.offsets)[families["tree"]])
-    drawn = np.flatnonzero(traversals.counts[families["tree"]])
-    for group in _groups(partitions, depth, max(len(drawn), len(wanted))):
-        index, member, number, widths = _cuts(sites[:, group], families.rows[drawn])
+    starts, roots = sites.cumsum(axis=1, dtype=np.int32) - sites, offsets_of(nodes[families["tree"]])
+    drawn, lengths = np.flatnonzero(steps.counts[families["tree"]]), trees.lengths["length"]
+    # Tables are padded alike where that costs nothing, so that few combinations of lengths are compiled.
+    least = 0 if is_gpu else len(lengths)
+    segments, lengths = jax.tree.map(lambda column: padded_table(column, least), (segments, lengths))
+    for group in _groups(partitions, leaps, max(len(drawn), len(wanted))):
+        index, member, number, start, size = _cuts(sites[:, group][families.rows[drawn]])
         if not len(index):
             continue
         whole, models, mixtures = joined([partitions[x] for x in group], len(wanted))
-        family, partition = drawn[index], np.array(group)[member]
+        family, partition, tables = drawn[index], np.array(group)[member], whole.draw_tables(leaps)
         row, tree = families.rows[family], families["tree"][family]
-        blocks = Blocks(
-            Stream(*streams[:, row]),
+        columns = (
             family - families.offsets[row],
             partition,
             number,
             models[row, member],
             mixtures[row, member],
-            widths,
-            traversals.offsets[tree],
-            traversals.offsets[tree + 1],
-            roots[family],
-            buffer.places(family, starts[row, partition] + number * BLOCK),
         )
-        draw_tables, ancestral = whole.draw_tables(depth), np.bool_(buffer.ancestral)
-        yield (
-            whole.config,
-            BlockTables(blocks, traversals.columns, trees.lengths["length"], draw_tables, ancestral),
+        padded = (padded_table(x, 0 if is_gpu else tables.edges.size) if x.ndim else x[None] for x in tables)
+        block = Block(*(np.int32(x) for x in (*columns, size, roots[family])), lengths, DrawTables(*padded))
+        ranges, ids = (steps.offsets[tree], steps.offsets[tree + 1]), id_array(address.ids)[row]
+        slots, records = np.frexp(nodes[tree])[1], (nodes if ancestral else tips)[tree]
+        widths, start = _widths(size + 1, is_gpu), starts[row, partition] + start
+        for width in np.flatnonzero(np.bincount(widths)).tolist():
+            form, own = Evolving(whole.config, width), np.flatnonzero(widths == width)
+            job = ClosedJob(form, segments, *ranges, block, *address[:2], ids, slots, records)
+            yield BlockJob(job if len(own) == len(job) else job[own], family[own], start[own])
+
+
+def traced_tips(
+    trees: Phylograms,
+    partitions: Sequence[PartitionArrays],
+    sites: Sequence[int],
+    leaps: int,
+    address: Address,
+    max_tips: int,
+    is_wanted: Bool[Array, ""],
+) -> Int[Array, "tip site"]:
+    """The sequences at the extant tips of one replicate's padded forest, with garbage in the further rows.
+
+    Each block goes down all the trees in one walk, so walks are about equally long however the trees differ.
+    """
+    nodes, is_tip = trees.nodes, trees.nodes.fate == EXTANT
+    is_crossed, count = leads_to(is_tip, complete_traversal(nodes)), len(nodes.offsets) - 1
+    entry, place = indices_of(is_crossed).clip(max=len(is_tip) - 1), jnp.cumsum(is_tip, dtype=jnp.int32) - 1
+    branch = Branch(nodes.id[entry], nodes.tree[entry], entry) if count > 1 else Branch(entry)
+    place = jnp.where(is_tip & (place < max_tips), place, -1)
+    segments = Segments(nodes.parent[entry].clip(0), entry, branch, place[entry])
+    stop, stream, zero = is_crossed.sum(dtype=jnp.int32) * is_wanted, stream_at(address), np.int32(0)
+    columns = [jnp.zeros((max_tips, 0), partitions[0].config.dtype)]
+    for partition, (arrays, length) in enumerate(zip(partitions, sites, strict=True)):
+        if not length:
+            continue
+        _, _, numbers, _, sizes = map(np.int32, _cuts(np.array([[length]])))
+        form = Evolving(arrays.config, int(sizes[0]) + 1, count if count > 1 else None)
+        shared = Block(
+            zero,
+            np.int32(partition),
+            zero,
+            zero,
+            zero,
+            zero,
+            zero,
+            trees.lengths["length"],
+            arrays.draw_tables(leaps),
         )
+
+        def one_block(number: Array, size: Array, form: Evolving = form, shared: Block = shared) -> Array:
+            walk = Walk(segments, zero, stop, shared._replace(number=number, sites=size), stream)
+            return run_embedded(form, len(is_tip), max_tips, walk)[0][:, :-1]
+
+        if len(numbers) == 1:
+            columns.append(one_block(numbers[0], sizes[0]))
+        else:
+            columns.append(jax.vmap(one_block, out_axes=1)(numbers, sizes).reshape(max_tips, -1)[:, :length])
+    return jnp.hstack(columns)

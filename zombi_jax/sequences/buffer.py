@@ -1,45 +1,14 @@
-"""The array in which the sequences of a chunk are collected, as the loops draw them block by block."""
+"""The array in which the sequences of a chunk are collected, as they are drawn block by block."""
 
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Int
 from numpy.lib.stride_tricks import sliding_window_view
 
-from zombi_jax.columns.ragged import Table, offsets_of
-from zombi_jax.engine.aliases import AnyArray
+from zombi_jax.columns.ragged import Table, gather_index, offsets_of
+from zombi_jax.engine.closed_job import Rows
+from zombi_jax.sequences.blocks import BlockJob
 from zombi_jax.sequences.phylograms import ANCESTORS, FOUNDERS, TIPS, Phylograms
-
-
-class BufferPlaces(NamedTuple):
-    """Where the sequences of a block go, as indices into the flattened `AlignmentBuffer`.
-
-    Attributes:
-        tips, ancestors: The block's first site in its family's first tip, and in its first ancestor.
-        founder, classes: The same in the row of the founding sequence, and in that of the rate classes.
-        step: The distance from one row to the next.
-    """
-
-    tips: Int[AnyArray, "*block"]
-    ancestors: Int[AnyArray, "*block"]
-    founder: Int[AnyArray, "*block"]
-    classes: Int[AnyArray, "*block"]
-    step: Int[AnyArray, "*block"]
-
-
-class SequenceRows(NamedTuple):
-    """Pieces of sequences that a loop has drawn, each for one block at one node.
-
-    Attributes:
-        places: Where each piece begins in the flattened `AlignmentBuffer`.
-        sites: The number of its cells that count. The rest is padding.
-        cells: The states.
-    """
-
-    places: Int[AnyArray, "*row"]
-    sites: Int[AnyArray, "*row"]
-    cells: Int[AnyArray, "*row site"]
 
 
 class AlignmentBuffer:
@@ -63,19 +32,32 @@ class AlignmentBuffer:
         self.cells: np.ndarray = np.empty((self._rows[-1 if ancestral else families], width), dtype)
         self.cells[self._rows[2 * families] :] = -1  # a family may have no founder
 
-    def places(self, families: Int[np.ndarray, " block"], starts: Int[np.ndarray, " block"]) -> BufferPlaces:
-        """The places of the blocks that begin at the sites `starts` of these families."""
-        width = self.cells.shape[1]
-        tips, ancestors, founder, classes = self._firsts[:, families] * width + starts
-        return BufferPlaces(tips, ancestors, founder, classes, np.full(len(starts), width))
-
-    def paste(self, rows: SequenceRows) -> None:
-        """Copy drawn pieces to their places. Neighbours of equal width are copied together."""
-        places, sites, cells = rows
-        changes = np.flatnonzero(sites[1:] != sites[:-1]) + 1
+    def _paste(self, rows: np.ndarray, starts: np.ndarray, sites: np.ndarray, cells: np.ndarray) -> None:
+        """Copy the first `sites` of each row of `cells` into a row of the buffer, from a start."""
+        changes, places = np.flatnonzero(sites[1:] != sites[:-1]) + 1, rows * self.cells.shape[1] + starts
         for first, stop in pairwise([0, *changes.tolist(), len(sites)] if len(sites) else []):
             windows = sliding_window_view(self.cells.ravel(), int(sites[first]), writeable=True)
             windows[places[first:stop]] = cells[first:stop, : sites[first]]
+
+    def keep(self, blocks: BlockJob, walks: Rows, records: np.ndarray, founders: np.ndarray) -> None:
+        """Copy the sequences that a loop has drawn for some blocks to their places."""
+        families, starts, sites = (
+            blocks.families[walks],
+            blocks.starts[walks],
+            blocks.job.numbers.sites[walks],
+        )
+        kinds = 2 if self.ancestral else 1  # of nodes, whose records follow one another
+        rows = gather_index(self._rows, (families[:, None] + np.arange(kinds) * self._families[-1]).ravel())
+        counts = blocks.job.records[walks]
+        self._paste(rows, starts.repeat(counts), sites.repeat(counts), records)
+        if self.ancestral:
+            self._paste(self._firsts[2, families], starts, sites, founders)
+            self._paste(self._firsts[3, families], starts, sites, np.zeros_like(founders))
+
+    def keep_classes(self, blocks: BlockJob, walks: Rows, _: np.ndarray, classes: np.ndarray) -> None:
+        """Copy the rate classes of some blocks to their places."""
+        families, sites = blocks.families[walks], blocks.job.numbers.sites[walks]
+        self._paste(self._firsts[3, families], blocks.starts[walks], sites, classes)
 
     def tables(self) -> dict[str, Table]:
         """The tables of the result, each with a row for each replicate. They are views of `cells`."""

@@ -1,24 +1,38 @@
 """The work on one chunk of sequences: making its phylograms, checking limits, and drawing the sites."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
+from typing import cast
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
+from jaxtyping import Int
 
 from zombi_jax.columns.ragged import offsets_of
-from zombi_jax.engine.job import Cancelled, check_cancelled
+from zombi_jax.engine.closed_job import ClosedJob
+from zombi_jax.engine.job import Cancelled
 from zombi_jax.engine.plan import Plan
 from zombi_jax.errors import LimitError, Status
 from zombi_jax.fixed_tree.simulator import ChunkOutput
-from zombi_jax.sequences.blocks import block_tables_of
+from zombi_jax.sequences.blocks import block_jobs, traced_tips
 from zombi_jax.sequences.buffer import AlignmentBuffer
 from zombi_jax.sequences.draws import MAX_DEPTH
 from zombi_jax.sequences.partitions import PartitionArrays
 from zombi_jax.sequences.phylograms import Clock, Phylograms
-from zombi_jax.sequences.process import run_fused, run_lockstep
+from zombi_jax.sequences.process import Evolving, RateClasses
+from zombi_jax.trees.branch_process import Address
+from zombi_jax.trees.closed_forms import closed_loop
 from zombi_jax.trees.nodes import EXTANT
 from zombi_jax.trees.rate_map import MapInputs
+
+
+def _classes_job(job: ClosedJob) -> ClosedJob | None:
+    """The job that gives the rate classes of the same blocks, if their sites have any."""
+    form = cast(Evolving, job.form)
+    classes = replace(job, form=RateClasses(form.config, form.width), stop=job.first, records=0 * job.records)
+    return classes if form.config.class_bits else None
 
 
 @dataclass(frozen=True)
@@ -54,12 +68,13 @@ class SequenceChunkFunction:
                 f"that a site would have over {2.0**MAX_DEPTH:.0e} substitutions on one branch"
             )
         status[overflows] = Status.RATE_OVERFLOW
-        return status, int(longest[status == 0].max(initial=0)).bit_length()
+        return status, int(2 * longest[status == 0].max(initial=0)).bit_length()
 
     def __call__(self, map_inputs: MapInputs, plan: Plan, cancelled: Cancelled) -> ChunkOutput:
         trees = self.clock.phylograms(map_inputs, plan, cancelled)
-        status, depth = self._limits(trees, map_inputs)
-        tips = np.diff(offsets_of(trees.nodes.fate == EXTANT)[trees.nodes.offsets])[trees.families["tree"]]
+        status, leaps = self._limits(trees, map_inputs)
+        by_tree = np.diff(offsets_of(trees.nodes.fate == EXTANT)[trees.nodes.offsets])
+        tips = by_tree[trees.families["tree"]]
         sites, tables = (
             sum((each.sites for each in self.partitions), np.zeros(len(status), int)),
             trees.tables,
@@ -68,14 +83,11 @@ class SequenceChunkFunction:
             buffer = AlignmentBuffer(trees, tips, self.ancestral, self.width, self.partitions[0].config.dtype)
             if (sites < self.width).any():
                 buffer.cells[:] = -1
-            run_loop = partial(run_lockstep, plan.devices) if plan.is_lockstep else run_fused
-            for config, blocks in block_tables_of(
-                trees, self.partitions, status == 0, depth, map_inputs.address, buffer
-            ):
-                for rows in run_loop(config, blocks):
-                    check_cancelled(cancelled)
-                    buffer.paste(rows)
-                    del rows  # the kernel cannot reuse its buffer while a view of it is alive
+            given = self.partitions, status == 0, leaps, map_inputs.address, self.ancestral
+            for blocks in block_jobs(trees, by_tree, *given, plan.devices.is_gpu):
+                closed_loop(plan)(blocks.job, partial(buffer.keep, blocks), cancelled)
+                if self.ancestral and (job := _classes_job(blocks.job)):
+                    closed_loop(plan)(job, partial(buffer.keep_classes, blocks), cancelled)
             tables = tables | buffer.tables()
         if status.any():
             tables = {name: table.emptied(status != 0) for name, table in tables.items()}
@@ -84,3 +96,32 @@ class SequenceChunkFunction:
         return ChunkOutput(
             {name: np.where(status, -1, x) for name, x in counts.items()} | {"status": status}, tables
         )
+
+
+def draw_tips(
+    trees: Phylograms,
+    partitions: Sequence[PartitionArrays],
+    sites: Sequence[int],
+    address: Address,
+    status: Array,
+    depth: int,
+    max_tips: int,
+) -> tuple[Int[Array, "tip site"], Array]:
+    """Simulate the sequences of one replicate inside a caller's program, with the draws of the ordinary call.
+
+    Args:
+        trees: A padded forest, in which tree `f` is that of family `f`. Its `lengths` go with its nodes.
+        sites: The length of each partition.
+        status: The replicate's status so far.
+        depth, max_tips: The capacities. The fastest site may expect `2**depth` substitutions on a branch.
+
+    Returns:
+        The states at the extant tips, by family and id, padded with -1, and the status.
+    """
+    lengths, tips = trees.nodes.table.masked(trees.lengths["length"], 0), (trees.nodes.fate == EXTANT).sum()
+    longest = lengths.max() * jnp.max(jnp.stack([each.speeds.max() for each in partitions]))
+    limit = jnp.where((longest >= 2.0**depth) | (tips > max_tips), int(Status.SIZE_LIMIT), 0)
+    limit = jnp.where(jnp.isfinite(longest), limit, int(Status.RATE_OVERFLOW))
+    status = jnp.where(status == 0, limit, status).astype(jnp.int8)
+    states = traced_tips(trees, partitions, sites, depth + 1, address, max_tips, status == 0)
+    return jnp.where((jnp.arange(max_tips) < tips * (status == 0))[:, None], states, -1), status

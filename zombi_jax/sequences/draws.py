@@ -1,38 +1,34 @@
-"""The random draws for one block of sites: its rate classes, its founding sequence, and the end of a branch.
+"""The tables of probabilities from which sequences are drawn, and the draws from them.
 
 The end of a branch is drawn from exp(Qt) by uniformization, without a matrix for each branch. Time is
 measured in units in which the fastest state has the rate 1, so that `R = I + Q` is a matrix of probabilities
-(see `rates.exponential`). A *leap* is the transition matrix for 1, 2, 4, ... such units. For each binary
-digit of the whole units in a branch, every site draws from that leap. In the remaining fraction `x`, a site
-takes a Poisson number of steps of `R`, with mean `x`. So on a short branch only the sites that may change
-cost anything.
+(see `rates.exponential`). A *leap* is the transition matrix for 1/2, 1, 2, 4, ... such units. For each binary
+digit of a branch's length from 1/2 up, every site draws from that leap. In the remainder `x`, a site takes a
+Poisson number of steps of `R`, with mean `x`.
 
-Each loop reads the random words of a key of its own by counting, and further turns after its end change
-nothing. So neither the order of the branches nor `vmap` changes a sequence.
+A *share* is a uniform whole number of `SHARE_BITS` bits that picks an outcome.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from functools import cache
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Float, Int, PyTree, UInt
+from jax.typing import ArrayLike
+from jaxtyping import Float, Int, UInt
 
 from zombi_jax.engine.aliases import AnyArray
-from zombi_jax.engine.elementary import exp
-from zombi_jax.engine.random import Stream, as_uniform, next_word, substream, word_at
-from zombi_jax.engine.xla import get, in_any_lane, in_runs, put
-from zombi_jax.inputs.traced import namespace
+from zombi_jax.engine.xla import get
+from zombi_jax.inputs.traced import assigned, namespace
 
-_SITE_BITS = 10
-BLOCK = 2**_SITE_BITS  # sites in a block. Random streams belong to blocks, so this never changes.
-_SHARE_BITS = 64 - _SITE_BITS  # of a *share*: a uniform whole number that picks an outcome
-ROOT, STEP, FIRST_LEAP = range(3)  # the matrices of a model, in order: its frequencies, `R`, and the leaps
-MAX_DEPTH = 63  # the most leaps
-
-States: TypeAlias = Int[Array, " site"]  # the state of each site of a block
-IndexLike: TypeAlias = Int[Array, ""] | int
+SITE_BITS = 10
+BLOCK = 2**SITE_BITS  # a block has fewer sites. Random streams belong to blocks, so this never changes.
+SHARE_BITS = 64 - SITE_BITS
+# The matrices of a model are `R`, `R**2`, `R**4` and `R**8`, and then the leaps. The chance that a site takes
+# more than 15 steps in a remainder is below 1e-18.
+POWERS = 4
+MAX_DEPTH = 62  # a branch must be shorter than 2 to this power, in units
 
 
 class AlphabetConfig(NamedTuple):
@@ -53,10 +49,10 @@ class DrawTables(NamedTuple):
     A *mixture* is one set of rate classes. Rows are padded to the powers of two that `AlphabetConfig` gives.
 
     Attributes:
-        edges: By model, matrix and state, the `edges_of` that row. The matrix `ROOT` has only one row.
+        edges: By model, the `edges_of` its frequencies, and then those of each row of each of its matrices.
         class_edges: By mixture, the `edges_of` the chances of its rate classes.
         speeds: By mixture and class, the units of time in one expected substitution.
-        rows, states, classes: The number of rows in a model, of states in a row, and of classes in a mixture.
+        rows, states: The number of rows in a model, and of states in a row.
     """
 
     edges: UInt[AnyArray, " edge"]
@@ -64,197 +60,88 @@ class DrawTables(NamedTuple):
     speeds: Float[AnyArray, " rate_class"]
     rows: Int[AnyArray, ""]
     states: Int[AnyArray, ""]
-    classes: Int[AnyArray, ""]
 
 
-class Block(NamedTuple):
-    """One block of a family's sites.
-
-    Attributes:
-        stream: Its own random stream.
-        model, mixture: The index of its matrices and of its rate classes in the `DrawTables`.
-        sites: Its number of sites, at most `BLOCK`.
-    """
-
-    stream: Stream
-    model: Int[AnyArray, ""]
-    mixture: Int[AnyArray, ""]
-    sites: Int[AnyArray, ""]
-
-
-class Classes(NamedTuple):
-    """The sites of a block by rate class: `BLOCK` places in `members` for each class, and their `counts`."""
-
-    members: Int[Array, " place"]
-    counts: Int[Array, " rate_class"]
-
-
-def edges_of(chances: Float[AnyArray, "*row outcome"], bits: int) -> UInt[AnyArray, "*row padded"]:
+def edges_of(chances: Float[np.ndarray, "*row outcome"], bits: int) -> UInt[np.ndarray, "*row padded"]:
     """Cumulative probabilities, padded to `2**bits` outcomes and scaled to the range of a share."""
-    widths = [(0, 0)] * (chances.ndim - 1) + [(0, 2**bits - chances.shape[-1])]
-    sums = namespace(chances).pad(chances, widths).cumsum(axis=-1)
-    sums /= sums[..., -1:] * 2.0**-_SHARE_BITS
-    return sums.astype(np.uint64)
+    sums, shape = chances.cumsum(axis=-1), (*chances.shape[:-1], 2**bits)
+    sums /= sums[..., -1:] * 2.0**-SHARE_BITS
+    return assigned(
+        namespace(chances).full(shape, 2**SHARE_BITS, np.uint64), np.s_[..., : sums.shape[-1]], sums
+    )
 
 
-def block_stream(replicate: Stream, family: IndexLike, partition: IndexLike, block: IndexLike) -> Stream:
-    """The random stream of a block, derived from that of its replicate."""
-    return substream(substream(replicate, family), jnp.uint64(partition) << 32 | jnp.uint64(block))
-
-
-def _key(block: Block, node: IndexLike, rate_class: IndexLike, matrix: IndexLike) -> UInt[Array, ""]:
-    """The key of the one loop that applies a matrix to a rate class on the branch to a node."""
-    loop = (jnp.uint64(node) << 8 | jnp.uint64(rate_class)) << 8 | jnp.uint64(matrix)
-    return next_word(substream(block.stream, loop))[0]
-
-
-def _outcome(
-    edges: UInt[AnyArray, " edge"], bits: int, row: Int[Array, ""], share: UInt[Array, ""]
-) -> UInt[Array, ""]:
-    """The outcome that a share picks in a row of edges, by binary search."""
-    first = index = jnp.uint32(row) << bits
-    # A `where` would become a branch, which no processor could predict.
+def outcome(edges: UInt[AnyArray, " edge"], bits: int, row: ArrayLike, share: Array) -> Array:
+    """The outcome that a share picks in a row of edges. Both may be arrays."""
+    # With the row known to be in range, XLA need not clamp each index. A `where` would become a branch, which
+    # no processor could predict.
+    first = jnp.minimum(jnp.uint32(row), len(edges) // 2**bits - 1) << bits
+    if bits <= 2:
+        return sum(jnp.uint32(entries(edges, first + edge) <= share) for edge in range(2**bits - 1))
+    index = jnp.broadcast_to(first, share.shape)
     for bit in reversed(range(bits)):
-        index += jnp.uint32(get(edges, index + (2**bit - 1)) <= share) << bit
-    return index - first
+        index |= jnp.uint32(entries(edges, index | (2**bit - 1)) <= share) << bit
+    return index % 2**bits
 
 
-def _share(key: Array, turn: Array) -> Array:
-    """Share number `turn` of a key."""
-    return word_at(key, turn) >> _SITE_BITS
+def entries(table: Array | np.ndarray, index: Array) -> Array:
+    """`get` for an index or an array of them."""
+    table = jnp.asarray(table)
+    return table.at[jnp.uint32(index)].get(mode="clip") if index.ndim else get(table, index)
 
 
-def _move(
-    config: AlphabetConfig,
-    tables: DrawTables,
-    matrix: Array,
-    sequence: States,
-    pick: Callable[[Array, PyTree], tuple[Array, Array, PyTree]],
-    goes_on: Callable[[Array, PyTree], Array],
-    memo: PyTree = None,
-) -> States:
-    """Redraw the states of sites from a matrix, one site in each turn of a loop.
+# Poisson numbers are drawn for the means from 1/16 to `BLOCK / 2` that have four significant bits.
+_DROPPED_BITS, _LEAST_MEAN = 49, np.float64(1 / 16)
+_FIRST_ROW = _LEAST_MEAN.view(np.int64) >> _DROPPED_BITS
 
-    `pick(turn, memo)` gives the site, the share for its draw, and the next memo, which is any value that it
-    needs to carry along. The loop runs while `goes_on(turn, memo)`.
+
+_COLUMN_BITS = 52  # a column of an alias table stands for so many bits of probability
+
+
+def _alias_table(chances: Float[np.ndarray, " outcome"]) -> UInt[np.ndarray, " outcome"]:
+    """The columns of Walker's alias method. Each has its own outcome's part, and in its low bits the other.
+
+    The outcomes with more than a column's worth fill up the others in turn. One that has given too much is
+    filled up by the next.
     """
-
-    def turn(carry: tuple[PyTree, ...]) -> tuple[PyTree, ...]:
-        sequence, site, state, turns, memo = carry
-        sequence = put(sequence, site, state)
-        site, share, next_memo = pick(turns, memo)
-        site = jnp.uint32(site) % BLOCK
-        before = jnp.uint32(get(sequence, site))
-        after = _outcome(tables.edges, config.state_bits, matrix + before, share)
-        return sequence, site, jnp.where(goes_on(turns, memo), after, before), turns + 1, next_memo
-
-    first = sequence, jnp.uint32(0), jnp.uint32(sequence[0]), jnp.int32(0), memo
-    return put(*in_runs(lambda carry: goes_on(*carry[3:]), turn, first)[:3])
+    whole = 2**_COLUMN_BITS
+    own = (chances / chances.sum() * (len(chances) * whole)).astype(np.int64)
+    own[own.argmax()] += len(own) * whole - own.sum()
+    short, ample, other = np.flatnonzero(own < whole), np.flatnonzero(own >= whole), np.arange(len(own))
+    lacking, spare = np.append(0, (whole - own[short]).cumsum()), (own[ample] - whole).cumsum()
+    other[short], other[ample[:-1]] = ample[np.searchsorted(spare, lacking[:-1], "right")], ample[1:]
+    own[ample] = whole - (lacking[np.searchsorted(lacking, spare)] - spare)
+    return (own << SITE_BITS | other).astype(np.uint64)
 
 
-def _matrix(tables: DrawTables, block: Block, index: IndexLike) -> UInt[Array, ""]:
-    """The first row of one of the matrices of a block's model."""
-    return jnp.uint32(block.model * tables.rows + jnp.maximum((index - STEP) * tables.states + 1, 0))
+def _column_bits(row: np.ndarray) -> np.ndarray:
+    """The bits of the largest number that a row of the table of Poisson numbers can give.
+
+    Larger ones have a chance below 1e-18. Short rows for small means stay in the processor's cache.
+    """
+    return ((row + 7 >> 3) - 1021).clip(6, SITE_BITS)  # the exponent of the mean, rounded up, plus 2
 
 
-def _move_all(
-    config: AlphabetConfig,
-    tables: DrawTables,
-    matrix: Array,
-    sequence: States,
-    key: Array,
-    count: Array,
-    site_at: Callable[[Array], Array],
-) -> States:
-    """Redraw each of `count` sites once. `site_at` gives the site with each number."""
-    return _move(
-        config,
-        tables,
-        matrix,
-        sequence,
-        lambda x, _: (site_at(x), _share(key, x), None),
-        lambda x, _: x < count,
-    )
+@cache
+def _poisson_table() -> UInt[np.ndarray, " column"]:
+    """An `_alias_table` for the Poisson distribution with each of those means, padded to `BLOCK` columns."""
+    rows = np.arange(_FIRST_ROW, (np.float64(BLOCK / 2).view(np.int64) >> _DROPPED_BITS) + 1)
+    table = np.zeros((len(rows), BLOCK), np.uint64)
+    for own, mean, bits in zip(
+        table, (rows << _DROPPED_BITS).view(np.float64), _column_bits(rows), strict=True
+    ):
+        own[: 2**bits] = _alias_table(np.append(1, mean / np.arange(1, 2**bits)).cumprod())
+    return table.ravel()
 
 
-def _move_some(
-    config: AlphabetConfig,
-    tables: DrawTables,
-    matrix: Array,
-    sequence: States,
-    key: Array,
-    count: Array,
-    site_at: Callable[[Array], Array],
-    mean: Array,
-) -> States:
-    """Redraw each of `count` sites a Poisson number of times, with this `mean`."""
-    # A product of uniform draws counts the moves (Knuth 1969). It starts high, lest it underflow.
-    floor = exp(-mean * count / 2)
+def poisson_above(mean: Array, word: Array) -> tuple[Array, Array]:
+    """A Poisson number whose mean is a little above `mean`, which is at most `BLOCK / 2`, and that mean.
 
-    def pick(turn: Array, product: Array) -> tuple[Array, Array, Array]:
-        place, share = jnp.divmod(_share(key, 2 * turn + 1) * jnp.uint64(count), np.uint64(2**_SHARE_BITS))
-        return site_at(jnp.int32(place)), share, product * as_uniform(word_at(key, 2 * turn + 2))
-
-    return _move(
-        config, tables, matrix, sequence, pick, lambda _, x: x > floor, as_uniform(word_at(key, 0)) / floor
-    )
-
-
-def draw_classes(config: AlphabetConfig, tables: DrawTables, block: Block) -> tuple[Array, Classes]:
-    """Draw the rate class of each site. Gives the class by site, and the sites by class."""
-    blank, capacity, key = jnp.zeros(BLOCK, config.dtype), 2**config.class_bits, _key(block, 0, 1, ROOT)
-    if not config.class_bits:
-        return blank, Classes(jnp.zeros(1, np.int16), jnp.int32(block.sites)[None])
-
-    def turn(carry: tuple[PyTree, ...]) -> tuple[PyTree, ...]:
-        site, drawn, members, counts = carry
-        own = _outcome(tables.class_edges, config.class_bits, block.mixture, _share(key, site))
-        members = put(members, own * BLOCK + get(counts, own), site)
-        counts = counts + ((jnp.arange(capacity) == own) & (site < block.sites))
-        return site + 1, put(drawn, site, own), members, counts
-
-    first = jnp.int32(0), blank, jnp.zeros(capacity * BLOCK, np.int16), jnp.zeros(capacity, np.int32)
-    _, drawn, members, counts = in_runs(lambda carry: carry[0] < block.sites, turn, first)
-    return drawn, Classes(members, counts)
-
-
-def draw_founder(config: AlphabetConfig, tables: DrawTables, block: Block) -> States:
-    """Draw the sequence at the origin of a family from the model's frequencies."""
-    blank, key = jnp.zeros(BLOCK, config.dtype), _key(block, 0, 0, ROOT)
-    return _move_all(config, tables, _matrix(tables, block, ROOT), blank, key, block.sites, lambda site: site)
-
-
-def draw_end(
-    config: AlphabetConfig,
-    tables: DrawTables,
-    block: Block,
-    classes: Classes,
-    node: Int[Array, ""],
-    length: Float[Array, ""],
-    sequence: States,
-) -> States:
-    """Draw the sequence at the end of the branch to `node`, which is `length` substitutions per site long."""
-
-    def in_class(own: Int[Array, ""], sequence: States) -> States:
-        count = get(classes.counts, own)
-        units = length * get(tables.speeds, (block.mixture << config.class_bits) + own)
-        whole = units.astype(jnp.uint64)
-
-        def site_at(place: Array) -> Array:
-            return get(classes.members, own * BLOCK + place) if config.class_bits else place
-
-        def leap(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-            sequence, left = carry
-            power = 63 - lax.clz(left | 1)
-            index = FIRST_LEAP + jnp.int32(power)
-            matrix, key = _matrix(tables, block, index), _key(block, node, own, index)
-            sequence = _move_all(config, tables, matrix, sequence, key, count * (left > 0), site_at)
-            return sequence, left & ~(1 << power)
-
-        sequence, _ = lax.while_loop(lambda carry: in_any_lane(carry[1] > 0), leap, (sequence, whole))
-        matrix, key = _matrix(tables, block, STEP), _key(block, node, own, STEP)
-        return _move_some(config, tables, matrix, sequence, key, count, site_at, units - whole)
-
-    if not config.class_bits:
-        return in_class(jnp.int32(0), sequence)
-    return lax.fori_loop(jnp.int32(0), jnp.int32(tables.classes), in_class, sequence)
+    Rounding the mean up to one that has a table makes the draw take the same few operations for any mean.
+    """
+    bits = lax.bitcast_convert_type(jnp.maximum(mean, _LEAST_MEAN), jnp.int64)
+    row = (bits + (2**_DROPPED_BITS - 1)) >> _DROPPED_BITS
+    own = word >> jnp.uint64(64 - _column_bits(row))
+    column = entries(_poisson_table(), jnp.uint64(row - _FIRST_ROW) << SITE_BITS | own)
+    count = jnp.where(word % 2**_COLUMN_BITS < column >> SITE_BITS, own, column % BLOCK)
+    return jnp.int32(count), lax.bitcast_convert_type(row << _DROPPED_BITS, jnp.float64)

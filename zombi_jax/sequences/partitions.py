@@ -1,6 +1,7 @@
 """Partitions, the ranges of sites that each have a substitution model: their checks, and their arrays."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from zombi_jax.inputs.bounds import COUNT, NON_NEGATIVE, Bounds
 from zombi_jax.inputs.checks import checked, rows_of, show
 from zombi_jax.inputs.traced import namespace
 from zombi_jax.rates.exponential import leaps_of, series_of, steps_of
-from zombi_jax.sequences.draws import AlphabetConfig, DrawTables, edges_of
+from zombi_jax.sequences.draws import POWERS, AlphabetConfig, DrawTables, edges_of
 from zombi_jax.sequences.substitution import SubstitutionModel
 
 MAX_SITES = 5 * 10**8
@@ -41,18 +42,19 @@ class PartitionArrays(NamedTuple):
         """The bits that its states and its rate classes need."""
         return AlphabetConfig(*((x.shape[1] - 1).bit_length() for x in (self.frequencies, self.weights)))
 
-    def draw_tables(self, depth: int) -> DrawTables:
-        """The tables to draw from, with `depth` leaps. It needs the equal row counts that `joined` gives."""
+    def draw_tables(self, leaps: int) -> DrawTables:
+        """The tables to draw from, with so many leaps. It needs the equal row counts that `joined` gives."""
         config, states, classes = self.config, self.steps.shape[1], self.speeds.shape[1]
-        leaps = leaps_of(series_of(self.steps), depth) if depth else []
+        matrices = [*accumulate(range(POWERS - 1), lambda power, _: power @ power, initial=self.steps)]
+        matrices += leaps_of(series_of(self.steps / 2), leaps) if leaps else []
         rows = namespace(self.frequencies, self.steps).concatenate(
-            [self.frequencies[:, None], self.steps, *leaps], axis=1
+            [self.frequencies[:, None], *matrices], axis=1
         )
         return DrawTables(
             edges_of(rows, config.state_bits).ravel(),
             edges_of(self.weights, config.class_bits).ravel(),
             self.speeds[:, np.arange(2**config.class_bits) % classes].ravel(),
-            *map(np.int32, (rows.shape[1], states, classes)),
+            *map(np.int32, (rows.shape[1], states)),
         )
 
 

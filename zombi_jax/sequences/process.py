@@ -1,300 +1,365 @@
-"""The two compiled loops that take blocks of sites down their trees.
+"""The evolution of a block of sites, as a closed form. `draws` defines leaps, remainders and shares.
 
-`run_fused` draws one block after another in a native CPU kernel, and `run_lockstep` draws many at once under
-`vmap`. Both follow the traversals of `traversal`, make the draws of `draws`, and yield `SequenceRows`.
+In each step, every rate class takes its next leap or, after the last, crosses its remainder. A step is a list
+of *hits*, each of which redraws one site from the state that it had before the step:
+
+- A leap hits each site of the class once.
+- A remainder `x` hits a Poisson number of sites, chosen with replacement, so that a site is hit with the
+  chance `1 - exp(-x)` that it takes any step of `R`. The hit then draws how many it takes, given that it
+  takes some. Only the last hit on a site counts.
+
+So no hit depends on another. A CPU makes them one by one, and spends nothing on the other sites. A GPU finds
+the last hit on every site, and redraws all sites at once. Each hit has a random word of its own, which is
+addressed by the block, the family and the node, so neither the device nor the order of branches matters.
 """
 
-from collections.abc import Callable, Iterator
-from functools import partial
+import math
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.typing import ArrayLike
-from jaxtyping import Bool, Float, Int, PyTree
+from jaxtyping import Float, Int, PyTree, UInt
 
-from zombi_jax.engine.devices import Devices, on_host
-from zombi_jax.engine.job import padded_table, shapes_of
-from zombi_jax.engine.kernel import as_one_kernel, compile_checked
-from zombi_jax.engine.random import Stream
-from zombi_jax.engine.xla import compile_once, get, put, when
-from zombi_jax.sequences.blocks import Blocks, BlockTables
-from zombi_jax.sequences.buffer import BufferPlaces, SequenceRows
+from zombi_jax.engine.aliases import AnyArray
+from zombi_jax.engine.closed_form import ClosedForm, SegmentEnd
+from zombi_jax.engine.elementary import exp
+from zombi_jax.engine.random import Stream, substream, word_at
+from zombi_jax.engine.xla import get, put, without_open_loops
 from zombi_jax.sequences.draws import (
-    BLOCK,
+    POWERS,
+    SHARE_BITS,
+    SITE_BITS,
     AlphabetConfig,
-    Block,
-    Classes,
-    block_stream,
-    draw_classes,
-    draw_end,
-    draw_founder,
+    DrawTables,
+    entries,
+    outcome,
+    poisson_above,
 )
-from zombi_jax.sequences.traversal import SLOTS
 
-# The type of each column of `Blocks`.
-_KINDS = Blocks._make([Stream._make([np.uint64] * 4), *[np.int32] * 9, BufferPlaces._make([np.int64] * 5)])
-
-
-class BlockState(NamedTuple):
-    """What a block carries from branch to branch: its stack of ancestral sequences, and its classes."""
-
-    stack: Int[Array, " cell"]
-    classes: Classes
+_FOUNDING = 2**32 - 1  # stands for a node in the address of a family's rate classes and founding sequence
+_HIT_BITS = SITE_BITS + 1  # of the number of a hit within a step
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
-def block_at(tables: BlockTables, index: Array) -> tuple[Blocks, Block]:
-    """Unpack one row of the table of blocks that `padded` made, and open its random stream."""
-    kinds, columns = jax.tree.flatten(_KINDS)
-    cells = [get(tables.blocks, index * len(kinds) + at).astype(kind) for at, kind in enumerate(kinds)]
-    row = jax.tree.unflatten(columns, cells)
-    stream = block_stream(row.replicate, row.family, row.partition, row.number)
-    return row, Block(stream, row.model, row.mixture, row.sites)
-
-
-def blank(config: AlphabetConfig) -> BlockState:
-    """An empty state for a block."""
-    members = jnp.zeros(BLOCK << config.class_bits if config.class_bits else 1, np.int16)
-    return BlockState(
-        jnp.zeros(SLOTS * BLOCK, config.dtype), Classes(members, jnp.zeros(2**config.class_bits, np.int32))
-    )
-
-
-def start_block(
-    config: AlphabetConfig, tables: BlockTables, row: Blocks, block: Block, stack: Array
-) -> tuple[BlockState, list[SequenceRows]]:
-    """Draw a block's classes and founding sequence. Gives its first state, and those two as rows."""
-    (drawn, classes), founder = (
-        draw_classes(config, tables.draw_tables, block),
-        draw_founder(config, tables.draw_tables, block),
-    )
-    rows = [
-        SequenceRows(row.places.classes, row.sites, drawn),
-        SequenceRows(row.places.founder, row.sites, founder),
-    ]
-    return BlockState(write(stack, 0, founder), classes), rows
-
-
-def read(buffer: Int[Array, " cell"], start: ArrayLike, size: int) -> Int[Array, " size"]:
-    """`size` cells of a flat buffer, from `start`."""
-    return lax.dynamic_slice(buffer, [jnp.uint32(start)], [size])
-
-
-def write(buffer: Int[Array, " cell"], start: ArrayLike, cells: Int[Array, " size"]) -> Int[Array, " cell"]:
-    """A flat buffer with some cells replaced, from `start`."""
-    return lax.dynamic_update_slice(buffer, cells, [jnp.uint32(start)])
-
-
-class TraversalStep(NamedTuple):
-    """One branch that a block crosses.
+class Block(NamedTuple):
+    """The parameters of one block of sites.
 
     Attributes:
-        node, length: The node at its end, and its length in expected substitutions per site.
-        source, target: Where in the stack the sequence at its start is, and where that at its end goes.
-        place: Where the latter goes in the `AlignmentBuffer`.
-        kept: Whether it goes there at all.
+        family, partition, number: They select its random words. `number` counts within the partition.
+        model, mixture: The index of its matrices and of its rate classes in the `tables`.
+        sites: Its number of sites.
+        root: Where the branches of its tree begin in `lengths`.
+        lengths: The length of each branch, in expected substitutions per site.
     """
 
-    node: Int[Array, ""]
-    length: Float[Array, ""]
-    source: Int[Array, ""]
-    target: Int[Array, ""]
-    place: Int[Array, ""]
-    kept: Bool[Array, ""]
+    family: Int[AnyArray, ""]
+    partition: Int[AnyArray, ""]
+    number: Int[AnyArray, ""]
+    model: Int[AnyArray, ""]
+    mixture: Int[AnyArray, ""]
+    sites: Int[AnyArray, ""]
+    root: Int[AnyArray, ""]
+    lengths: Float[AnyArray, " branch"]
+    tables: DrawTables
 
 
-def step_at(tables: BlockTables, row: Blocks, at: Array) -> TraversalStep:
-    """Step number `at` of the traversals, for the block `row`. Past its tree's last, it changes nothing."""
-    own = {name: get(column, at) for name, column in tables.traversal.items()}
-    return TraversalStep(
-        own["node"],
-        jnp.where(at < row.stop, get(tables.lengths, row.root + own["node"]), 0),
-        jnp.int32(own["source"]) * BLOCK,
-        jnp.int32(own["target"]) * BLOCK,
-        jnp.where(own["is_tip"], row.places.tips, row.places.ancestors) + own["rank"] * row.places.step,
-        (own["is_tip"] | tables.ancestral) & (at < row.stop),
+class Branch(NamedTuple):
+    """What a block reads of a branch: the id of its node.
+
+    A block that goes down the trees of several families in one walk also reads the branch's `family`, and its
+    `entry` in the lengths.
+    """
+
+    node: Int[AnyArray, ""]
+    family: Int[AnyArray, ""] | None = None
+    entry: Int[AnyArray, ""] | None = None
+
+
+class _Family(NamedTuple):
+    """What is drawn once for the block of a family. Without rate classes, all but `founder` are None.
+
+    Attributes:
+        founder: The sequence at the origin.
+        classes: The rate class of each site.
+        members, counts: The sites in order of class, and the number in each class.
+    """
+
+    founder: Int[Array, " site"] | None
+    classes: Int[Array, " site"] | None = None
+    members: Int[Array, " site"] | None = None
+    counts: Int[Array, " rate_class"] | None = None
+
+
+class _Hits(NamedTuple):
+    """The hits of one step, with an entry for each rate class, or for the class of one hit.
+
+    Attributes:
+        key: The key of their random words.
+        first, stop: The range of their numbers.
+        offset, stride, spread: Hit `j` falls on one of `spread` members, from `offset + stride * j` on.
+        matrix: The first row of the leap, or of `R`.
+        remainder: `x`, or 0 for a leap.
+        one, two, kept: Bounds on a hit's *level*, which is a share. Below `one` it takes one step, and in the
+            next `one * x**(n - 1) / n!` it takes `n`. From `kept` on, which is the sum of all those, it is
+            void. That makes up for the higher mean of `poisson_above`.
+    """
+
+    key: UInt[Array, "..."]
+    first: Int[Array, "..."]
+    stop: Int[Array, "..."]
+    offset: Int[Array, "..."]
+    stride: Int[Array, "..."]
+    spread: Int[Array, "..."]
+    matrix: Int[Array, "..."]
+    remainder: Float[Array, "..."]
+    one: UInt[Array, "..."]
+    two: UInt[Array, "..."]
+    kept: UInt[Array, "..."]
+
+    def of_class(self, index: Array) -> "_Hits":
+        """The entries of one rate class, or of the class of each of some hits."""
+        return _Hits(*(x[0] if len(x) == 1 else entries(x, index) for x in self))
+
+    def draw(self, number: Array) -> tuple[Array, Array, Array]:
+        """The member that a hit falls on, its level, and the share that picks its new state."""
+        # The first two cut the range of the word into intervals. In any interval, the multiples of the golden
+        # ratio are spread evenly to about 1e-17, so the share is as good as a word of its own.
+        word = word_at(self.key, number)
+        member, level = jnp.divmod((word >> SITE_BITS) * jnp.uint64(self.spread), np.uint64(2**SHARE_BITS))
+        return self.offset + self.stride * number + jnp.int32(member), level, word * GOLDEN >> SITE_BITS
+
+
+def _share(key: Array, index: Array | np.ndarray) -> Array:
+    """One of the shares of a key."""
+    return word_at(key, index) >> SITE_BITS
+
+
+def _key(stream: Stream, family: Array, node: Array | int) -> UInt[Array, ""]:
+    """The key of a block's random words on the branch to a node."""
+    address = jnp.uint64(family) << 32 | jnp.uint64(node)
+    return word_at(stream.a, address) ^ word_at(stream.b, address)
+
+
+def _running_sums(counts: Int[Array, " rate_class"]) -> Int[Array, " rate_class"]:
+    """`cumsum`, in a form that XLA can put in one kernel with the rest."""
+    return (
+        counts if len(counts) == 1 else (np.tri(len(counts), dtype=np.int32) * counts).sum(1, dtype=np.int32)
     )
 
 
-def padded(tables: BlockTables) -> BlockTables:
-    """Pack the blocks row by row into one array, and pad all tables, since each length is compiled anew."""
-    rows = np.stack(jax.tree.leaves(tables.blocks), axis=1, dtype=np.int64, casting="unsafe")
-    tables = tables._replace(blocks=rows.ravel())
-    longest = max(np.size(leaf) for leaf in jax.tree.leaves(tables))
-    return jax.tree.map(lambda x: padded_table(x, longest)[0] if np.ndim(x) else x, tables)
+def _in_order_of_class(classes: Array, counts: Array, sites: Array) -> Int[Array, " site"]:
+    """The first `sites` sites in order of their class, and then padding."""
+    if without_open_loops.value:
+        return jnp.sort(jnp.int32(classes) << SITE_BITS | np.arange(len(classes), dtype=np.int32)).astype(
+            jnp.int16
+        ) & (2**SITE_BITS - 1)
+
+    def place(site: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        (members, filled), own = carry, get(classes, site)
+        return put(members, get(filled, own), site), filled + (np.arange(len(filled)) == own)
+
+    first = jnp.zeros(len(classes), jnp.int16), _running_sums(counts) - counts
+    return lax.fori_loop(jnp.int32(0), sites, place, first)[0]
 
 
-# A *page* is the rows that the fused kernel draws in one call, before it returns to Python.
-_PAGE_CELLS, _PAGE_ROWS = 2**22, 2**15
-_PIECE = 128  # sites that the kernel copies at a time, so that a short block copies little
+@dataclass(frozen=True)
+class Evolving(ClosedForm):
+    """The closed form whose value is the sequence of a block. Its numbers are a `Block`, its data a `Branch`.
 
+    Attributes:
+        width: The length to which sequences are padded. The last place is no site: it takes the void hits.
+        families: How many families a walk takes in turn. None if it takes just that of its `Block`.
+    """
 
-class _Carry(NamedTuple):
-    """The state of the fused kernel, which has crossed `done` branches of `block` and `filled` some rows."""
+    config: AlphabetConfig
+    width: int
+    families: int | None = None
+    shares_work = False
+    has_stages = True
 
-    block: Array
-    done: Array
-    state: BlockState
-    sequence: Array
-    page: SequenceRows
-    filled: Array
+    def blank(self) -> np.ndarray:
+        return np.zeros(self.width, self.config.dtype)
 
+    def _found(self, block: Block, stream: Stream, family: Array) -> _Family:
+        """Draw the founding sequence of a family from the model's frequencies, and its rate classes."""
+        (state_bits, class_bits), tables = self.config, block.tables
+        key, site = _key(stream, family, _FOUNDING), np.arange(self.width)
+        founder = outcome(tables.edges, state_bits, block.model * tables.rows, _share(key, 2 * site))
+        if not class_bits:
+            return _Family(founder.astype(self.config.dtype))
+        classes = outcome(tables.class_edges, class_bits, block.mixture, _share(key, 2 * site + 1))
+        classes = jnp.where(site < block.sites, classes, 2**class_bits).astype(jnp.uint8)
+        counts = (classes == np.arange(2**class_bits)[:, None]).sum(axis=1, dtype=jnp.int32)
+        members = _in_order_of_class(classes, counts, block.sites)
+        return _Family(founder.astype(self.config.dtype), classes, members, counts)
 
-def _by_piece(sites: Array, copy: Callable[[Array, PyTree], PyTree], buffers: PyTree) -> PyTree:
-    """Call `copy(site, buffers)` at every `_PIECE` sites of a block."""
+    def begin(self, numbers: Block, stream: Stream) -> tuple[Array, tuple[_Family, Array], Stream]:
+        stream = substream(stream, jnp.uint64(numbers.partition) << 32 | jnp.uint64(numbers.number))
+        left = jnp.zeros(2**self.config.class_bits, jnp.uint64)
+        if self.families is None:
+            family = self._found(numbers, stream, numbers.family)
+            family = lax.optimization_barrier(family)  # or XLA would draw the founder for each use of it
+            return family.founder, (family._replace(founder=None), left), stream
+        found, ids = (lambda family: self._found(numbers, stream, family)), jnp.arange(self.families)
+        families = jax.vmap(found)(ids) if without_open_loops.value else lax.map(found, ids)
+        return jnp.asarray(self.blank()), (families, left), stream
 
-    def turn(carry: tuple[Array, PyTree]) -> tuple[Array, PyTree]:
-        return carry[0] + _PIECE, copy(*carry)
+    def _hits(
+        self, block: Block, family: _Family, key: Array, length: Array, left: Array
+    ) -> tuple[_Hits, Array]:
+        """The hits of the next step on a branch, and what is `left` after it.
 
-    return lax.while_loop(lambda carry: carry[0] < sites, turn, (jnp.int32(0), buffers))[1]
+        `left` has a bit for each leap that a class has yet to take, and below those one for its remainder. It
+        is all zeros at the start of a branch.
+        """
+        tables, classes = block.tables, np.arange(len(left), dtype=np.int32)
+        counts = block.sites[None] if family.counts is None else family.counts
+        halves = 2 * length * entries(tables.speeds, (block.mixture << self.config.class_bits) + classes)
+        left = jnp.where(left.any(), left, halves.astype(jnp.uint64) << 1 | 1)
+        stage = jnp.int32(63 - lax.clz(left | 1))
+        is_leap = stage > 0
+        remainder = jnp.where((left == 1) & (halves < 2.0**53), (halves - jnp.floor(halves)) / 2, 0)
+        key = word_at(key, classes << 6 | stage)
+        count, mean = poisson_above(remainder * counts, key)
+        count = jnp.where(is_leap, counts, count * (remainder * counts > 0))
+        stop, offset = _running_sums(count), _running_sums(counts) - counts
+        # The sum of `x**(n - 1) / n!`. For a small `x` the subtraction would lose its digits.
+        kept = jnp.where(
+            remainder < 1e-4,
+            1 + remainder * (1 / 2 + remainder * (1 / 6 + remainder * (1 / 24))),
+            (jax.vmap(exp)(remainder) - 1) / remainder,
+        )
+        one = jnp.where(is_leap, 1, remainder * counts / mean) * 2.0**SHARE_BITS
+        hits = _Hits(
+            key,
+            stop - count,
+            stop,
+            jnp.where(is_leap, offset - (stop - count), offset),
+            jnp.int32(is_leap),
+            jnp.where(is_leap, 1, counts),
+            block.model * tables.rows + 1 + jnp.where(is_leap, POWERS - 1 + stage, 0) * tables.states,
+            remainder,
+            *(jnp.uint64(bound) for bound in (one / kept, one / kept * (1 + remainder / 2), one)),
+        )
+        return lax.optimization_barrier(hits), left & ~(np.uint64(1) << jnp.uint64(stage))
 
+    def _redrawn(
+        self, tables: DrawTables, hits: _Hits, number: Array, level: Array, share: Array, state: Array
+    ) -> Array:
+        """The state in which a hit leaves its site."""
+        state, bits = jnp.int32(state), self.config.state_bits
 
-def _fill(config: AlphabetConfig, constants: tuple[BlockTables, Array, Array], carry: _Carry) -> _Carry:
-    """Draw until the page is full or all blocks are done. `constants` end with their count and width."""
-    tables, count, width = constants
-    capacity = jnp.minimum(_PAGE_CELLS // width, _PAGE_ROWS) - 3
+        def in_many_steps() -> Array:
+            steps, term, rest = jnp.int32(3), hits.one * (hits.remainder / 2), jnp.float64(level - hits.two)
+            for count in range(3, 2**POWERS - 1):
+                term *= hits.remainder * (1 / count)
+                rest -= term
+                steps += rest >= 0
+            end = state
+            for power in range(POWERS):
+                row = hits.matrix + power * tables.states + end
+                moved = outcome(tables.edges, bits, row, _share(hits.key, number + (power + 1 << _HIT_BITS)))
+                end = jnp.where(steps >> power & 1, jnp.int32(moved), end)
+            return end
 
-    def noted(carry: _Carry, row: SequenceRows, kept: Array) -> _Carry:
-        (places, sites, _), filled = carry.page, carry.filled
-        page = SequenceRows(put(places, filled, row.places), put(sites, filled, row.sites), row.cells)
-        return carry._replace(page=page, filled=filled + kept)
-
-    def one_block(carry: _Carry) -> _Carry:
-        row, block = block_at(tables, carry.block)
-
-        def found(carry: _Carry) -> _Carry:
-            state, rows = start_block(config, tables, row, block, carry.state.stack)
-            for each in rows:
-                cells = write(carry.page.cells, carry.filled * width, each.cells)
-                carry = noted(carry, each._replace(cells=cells), tables.ancestral)
-            return carry._replace(state=state)
-
-        def cross_branch(carry: _Carry) -> _Carry:
-            own, (stack, classes) = step_at(tables, row, row.first + carry.done), carry.state
-
-            def load(site: Array, sequence: Array) -> Array:
-                return write(sequence, site, read(stack, own.source + site, _PIECE))
-
-            def store(site: Array, buffers: tuple[Array, Array]) -> tuple[Array, Array]:
-                piece = read(end, site, _PIECE)
-                return (
-                    write(buffers[0], own.target + site, piece),
-                    write(buffers[1], carry.filled * width + site, piece),
-                )
-
-            start = _by_piece(row.sites, load, carry.sequence)
-            end = draw_end(config, tables.draw_tables, block, classes, own.node, own.length, start)
-            stack, cells = _by_piece(row.sites, store, (stack, carry.page.cells))
-            carry = carry._replace(done=carry.done + 1, state=BlockState(stack, classes), sequence=end)
-            return noted(carry, SequenceRows(own.place, row.sites, cells), own.kept)
-
-        def goes_on(carry: _Carry) -> Array:
-            return (row.first + carry.done < row.stop) & (carry.filled < capacity + 2)
-
-        carry = lax.while_loop(goes_on, cross_branch, when(carry.done == 0, found, carry))
-        is_over = row.first + carry.done == row.stop
-        return carry._replace(block=carry.block + is_over, done=jnp.where(is_over, 0, carry.done))
-
-    return lax.while_loop(lambda carry: (carry.block < count) & (carry.filled < capacity), one_block, carry)
-
-
-@compile_once
-def _kernel(config: AlphabetConfig, shapes: PyTree) -> tuple[jax.stages.Compiled, jax.stages.Compiled]:
-    """Compile the fused kernel for tables of these shapes, and the function that gives its first state."""
-
-    def start() -> _Carry:
-        places, sites = (jnp.zeros(_PAGE_ROWS, kind) for kind in (np.int64, np.int16))
-        page = SequenceRows(places, sites, jnp.zeros(_PAGE_CELLS + BLOCK, config.dtype))
-        return _Carry(
-            jnp.int32(0), jnp.int32(0), blank(config), jnp.zeros(BLOCK, config.dtype), page, jnp.int32(0)
+        # Nearly all hits take one step or two.
+        end = jnp.int32(
+            outcome(tables.edges, bits, hits.matrix + (level >= hits.one) * tables.states + state, share)
+        )
+        is_more = (
+            level - hits.two < jnp.maximum(hits.kept, hits.two) - hits.two
+        )  # unsigned, so both ends count
+        return (
+            jnp.where(is_more, in_many_steps(), end)
+            if end.ndim
+            else lax.cond(is_more, in_many_steps, lambda: end)
         )
 
-    def kernel(constants: tuple[BlockTables, Array, Array], carry: _Carry) -> PyTree:
-        return as_one_kernel(partial(_fill, config), constants, carry._replace(filled=jnp.int32(0)))
+    def _one_by_one(self, tables: DrawTables, family: _Family, hits: _Hits, before: Array) -> Array:
+        """The sequence after some hits, which are made in turn."""
 
-    first = jax.jit(start).lower()
-    lowered = jax.jit(kernel, donate_argnums=1).lower(jax.tree.unflatten(*shapes), first.out_info)
-    return compile_checked(lowered), first.compile()
+        def located(own: _Hits, number: Array) -> tuple[Array, Array, Array]:
+            member, level, share = own.draw(number)
+            return member if family.members is None else jnp.int32(get(family.members, member)), level, share
 
-
-def run_fused(config: AlphabetConfig, tables: BlockTables) -> Iterator[SequenceRows]:
-    """Draw blocks one after another on the CPU. What it yields is valid until the next is asked for."""
-    count, width = np.int32(len(tables.blocks.sites)), tables.blocks.sites.max()
-    with on_host():
-        constants = padded(tables), count, width
-        kernel, start = _kernel(config, shapes_of(constants))
-        carry = start()
-        while int(carry.block) < count:
-            carry, _ = kernel(constants, carry)
-            (places, sites, cells), filled = map(np.asarray, carry.page), int(carry.filled)
-            page = SequenceRows(
-                places[:filled], sites[:filled], cells[: filled * width].reshape(filled, width)
+        # Leaps and remainders have a loop each, in which what they do not need is constant and drops out.
+        def in_class(index: Array, after: Array) -> Array:
+            own = hits.of_class(index)
+            leap = own._replace(stride=np.int32(1), spread=np.int32(1))
+            rest = own._replace(
+                stride=np.int32(0), offset=np.int32(0) if family.members is None else own.offset
             )
-            del places, sites, cells  # the kernel cannot reuse its buffer while a view of it is alive
-            yield page
-            del page
+
+            def hit_of_leap(number: Array, after: Array) -> Array:
+                site, _, share = located(leap, number)
+                return put(
+                    after,
+                    site,
+                    outcome(tables.edges, self.config.state_bits, own.matrix + get(before, site), share),
+                )
+
+            # Each hit is drawn a turn ahead, so that the processor need not wait for it.
+            def hit_of_rest(number: Array, carry: tuple[Array, PyTree]) -> tuple[Array, PyTree]:
+                after, (site, level, share) = carry
+                state = self._redrawn(tables, rest, number, level, share, get(before, site))
+                return put(after, jnp.where(level < own.kept, site, self.width - 1), state), located(
+                    rest, number + 1
+                )
+
+            middle = jnp.where(own.stride, own.stop, own.first)
+            after = lax.fori_loop(own.first, middle, hit_of_leap, after)
+            return lax.fori_loop(middle, own.stop, hit_of_rest, (after, located(rest, middle)))[0]
+
+        classes = len(hits.key)
+        return in_class(jnp.int32(0), before) if classes == 1 else lax.fori_loop(0, classes, in_class, before)
+
+    def _all_at_once(self, tables: DrawTables, family: _Family, hits: _Hits, before: Array) -> Array:
+        """The sequence after some hits, which are made together."""
+        # A class has a hit for each site, or a Poisson number. More than these come less than once in 1e18.
+        mean = 0.57 * self.width + len(hits.key) / 16
+        most = max(self.width, mean + 9 * math.sqrt(mean) + 20) if len(hits.key) == 1 else self.width + 80
+        numbers = jnp.arange(math.ceil(most), dtype=jnp.int32)
+        own = hits.of_class(sum((numbers >= stop for stop in hits.stop[:-1]), jnp.int32(0)))
+        member, level, _ = own.draw(numbers)
+        site = member if family.members is None else jnp.int32(entries(family.members, member))
+        site = jnp.where((numbers < hits.stop[-1]) & (level < own.kept), site, self.width)
+        last = jnp.full(self.width, -1, jnp.int16).at[jnp.uint32(site)].max(jnp.int16(numbers), mode="drop")
+        own, numbers = hits.of_class(family.classes), jnp.int32(last)
+        after = self._redrawn(tables, own, numbers, *own.draw(numbers)[1:], before)
+        return jnp.where(last < 0, before, after.astype(before.dtype))
+
+    def draw_end(
+        self,
+        numbers: Block,
+        data: Branch,
+        value: Array,
+        odd: bool,
+        spare: tuple[_Family, Array],
+        stream: Stream,
+    ) -> SegmentEnd:
+        (family, left), index, entry = spare, numbers.family, numbers.root + data.node
+        if data.family is not None:
+            family, index, entry = (
+                jax.tree.map(lambda x: get(x, data.family), family),
+                data.family,
+                data.entry,
+            )
+            value = jnp.where((data.node == 0) & ~left.any(), family.founder, value)
+        key = _key(stream, index, data.node)
+        hits, left = self._hits(numbers, family, key, get(numbers.lengths, entry), left)
+        value = (self._all_at_once if without_open_loops.value else self._one_by_one)(
+            numbers.tables, family, hits, value
+        )
+        return SegmentEnd(value, (spare[0], left), stream, value, ~left.any())
 
 
-_BRANCHES_PER_CALL = 32  # of each block, in lockstep
-_CPU_LANES, _GPU_LANES = (2**7,), (2**7, 2**11, 2**14)  # blocks at a time; each number is compiled anew
-_FETCHED = 2**7, 2**13  # rows in one transfer to the host
+@dataclass(frozen=True)
+class RateClasses(Evolving):
+    """A closed form to run over no branches. Its first value is the rate class of each site of a block."""
 
-
-@partial(jax.jit, static_argnums=0)
-@partial(jax.vmap, in_axes=(None, None, 0))
-def _start_blocks(
-    config: AlphabetConfig, tables: BlockTables, index: Array
-) -> tuple[BlockState, list[SequenceRows]]:
-    """`start_block` for the blocks at these indices."""
-    return start_block(config, tables, *block_at(tables, index), blank(config).stack)
-
-
-@partial(jax.jit, static_argnums=0, donate_argnums=3)
-@partial(jax.vmap, in_axes=(None, None, 0, 0, None))
-def _advance_blocks(
-    config: AlphabetConfig, tables: BlockTables, index: Array, state: BlockState, done: Array
-) -> tuple[BlockState, tuple[Array, SequenceRows]]:
-    """Take blocks across their next branches, after `done`. Gives the rows, and which are kept."""
-    row, block = block_at(tables, index)
-
-    def cross_branch(stack: Array, step: Array) -> tuple[Array, tuple[Array, SequenceRows]]:
-        own = step_at(tables, row, row.first + done + step)
-        start = read(stack, own.source, BLOCK)
-        end = draw_end(config, tables.draw_tables, block, state.classes, own.node, own.length, start)
-        return write(stack, own.target, end), (own.kept, SequenceRows(own.place, row.sites, end))
-
-    stack, noted = lax.scan(cross_branch, state.stack, jnp.arange(_BRANCHES_PER_CALL, dtype=np.int32))
-    return state._replace(stack=stack), noted
-
-
-@partial(jax.jit, static_argnums=2)
-def _rows_at(page: SequenceRows, index: tuple[Array, ...], width: int) -> SequenceRows:
-    return SequenceRows(page.places[index], page.sites[index], page.cells[..., :width][index])
-
-
-def _fetched(page: SequenceRows, kept: np.ndarray, width: int) -> Iterator[SequenceRows]:
-    """Bring to the host only the rows that are `kept`, and only their first `width` sites."""
-    index, count = np.nonzero(kept), np.count_nonzero(kept)
-    size = _FETCHED[-1] if count >= _FETCHED[-1] else _FETCHED[0]
-    for start in range(0, count, size):
-        rows = _rows_at(page, tuple(np.resize(axis[start : start + size], size) for axis in index), width)
-        yield SequenceRows(*(np.asarray(column)[: count - start] for column in rows))
-
-
-def run_lockstep(devices: Devices, config: AlphabetConfig, tables: BlockTables) -> Iterator[SequenceRows]:
-    """Draw many blocks at once on the least busy device. Those with similar tree sizes go together."""
-    branches, sizes = tables.blocks.stop - tables.blocks.first, _GPU_LANES if devices.is_gpu else _CPU_LANES
-    order, width = np.argsort(branches).astype(np.int32), 1 << int(tables.blocks.sites.max() - 1).bit_length()
-    with devices.leased():
-        on_device = jax.device_put(padded(tables))
-        for start in range(0, len(order), sizes[-1]):
-            own = order[start : start + sizes[-1]]
-            indices = np.resize(own, next(lanes for lanes in sizes if lanes >= len(own)))
-            state, rows = _start_blocks(config, on_device, indices)
-            for each in rows if tables.ancestral else ():
-                yield from _fetched(each, np.ones(len(own), bool), width)
-            for done in range(0, branches[own[-1]], _BRANCHES_PER_CALL):
-                state, (kept, page) = _advance_blocks(config, on_device, indices, state, np.int32(done))
-                yield from _fetched(page, np.asarray(kept)[: len(own)], width)
+    def begin(self, numbers: Block, stream: Stream) -> tuple[Array, tuple[_Family, Array], Stream]:
+        _, (family, left), stream = super().begin(numbers, stream)
+        return jnp.asarray(family.classes, self.config.dtype), (family, left), stream

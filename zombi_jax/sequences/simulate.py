@@ -28,7 +28,7 @@ from zombi_jax.sequences.phylograms import Clock
 from zombi_jax.sequences.result import Sequences
 from zombi_jax.species import SpeciesTree, SpeciesTrees
 
-_STEP_BYTES = 32  # so many bytes of the result count as one step of a chunk's budget
+_STEP_BYTES = 64  # so many bytes of the result count as one step of a chunk's budget
 _NODE_STEPS = 4  # and each node of a tree counts as so many steps
 _SIZED_ROWS = 2**20  # the size of a longer run is estimated from so many replicates
 

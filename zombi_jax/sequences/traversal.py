@@ -21,7 +21,6 @@ from zombi_jax.engine.kernel import as_one_kernel
 from zombi_jax.engine.xla import get, put
 from zombi_jax.trees.nodes import EXTANT, Nodes
 
-SLOTS = 32  # in the stack
 _SMALL = 2**19  # up to so many nodes share one compiled program; beyond, each doubling has its own
 _COLUMNS = {"node": np.int32, "rank": np.int32, "source": np.int8, "target": np.int8, "is_tip": np.bool_}
 _Tables = dict[str, Array]
