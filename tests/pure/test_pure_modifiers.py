@@ -108,7 +108,7 @@ def test_histories(trees, name):
     assert_nodes(ours, theirs)
     part, history = theirs.joined(), ours.history
     switches, kept = part.tables["switches"], np.arange(400) < history.n_switches[:, None]
-    assert history.n_switches.tolist() == switches.counts.tolist() and switches.size > 100
+    assert history.n_switches.tolist() == switches.counts.tolist() and switches.size > COUNT
     assert history.start.tolist() == part.columns["start"].tolist()
     for own, column in zip(
         (history.lineage, history.time, history.state, history.at_speciation),
