@@ -1,6 +1,7 @@
 """The pure functions under `jit(vmap(...))`, beside the ordinary calls on the same replicates."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -12,6 +13,7 @@ from zombi_jax.rates.modifiers import DrivenBy, OnTime
 
 BATCH = 1024
 DTL = {"transfer": 0.1, "loss": 0.25, "origination": 0.5}
+FEW = {"transfer": 0.1, "loss": 0.25, "initial_families": 10}
 
 
 def bisse(x: Any) -> dict[str, Any]:
@@ -31,6 +33,42 @@ def alignments(keywords: Callable[[Any], dict[str, Any]]) -> tuple[Callable[...,
         lambda key, x, tree: pure.sequences(key, tree, **given(x), tips=100).states,
         lambda x, trees, **run: sequences.simulate_sequences(trees, **given(x), **run),
     )
+
+
+def gene_trees(x: Any, trees: species.SpeciesTrees, **run: Any) -> genomes.Genomes:
+    """Ten founding families, with the gene trees that a pure function makes at once."""
+    result = genomes.simulate_genomes_family(trees, duplication=x / 5, **FEW, **run)
+    for part in result.pieces(2**15):
+        result.forest_of(part)
+    return result
+
+
+def four_levels(calls: dict[str, Callable[..., Any]], x: Any) -> Any:
+    """The model of examples/four_levels.toml near the middle of its priors, given the call of each level."""
+    tree = calls["species"](x, x / 4, until_extant=20)
+    habitat = calls["trait"](tree, states=["land", "water"], switch=0.4)
+    loss = 0.15 * DrivenBy(habitat, {"water": x})
+    genes = calls["genomes"](tree, initial_families=10, duplication=0.1, transfer=0.05, loss=loss)
+    model = sequences.hky85(2).across_sites(gamma_shape=0.5)
+    return calls["sequences"](genes, model=model, length=100, substitution=0.05)
+
+
+def pure_levels(key: Any) -> dict[str, Callable[..., Any]]:
+    return {
+        "species": partial(pure.species_tree, key, capacity=191),
+        "trait": partial(pure.discrete, key, switches=128),
+        "genomes": partial(pure.genomes, key, families=10, events=512, copies=2048),
+        "sequences": partial(pure.sequences, key, tips=512),
+    }
+
+
+def ordinary_levels(**run: Any) -> dict[str, Callable[..., Any]]:
+    return {
+        "species": partial(species.simulate_species_tree, **run),
+        "trait": partial(traits.simulate_discrete, **run),
+        "genomes": partial(genomes.simulate_genomes_family, **run),
+        "sequences": partial(sequences.simulate_sequences, **run),
+    }
 
 
 def jobs() -> dict[str, tuple[Callable[..., Any], Callable[..., Any]]]:
@@ -60,12 +98,22 @@ def jobs() -> dict[str, tuple[Callable[..., Any], Callable[..., Any]]]:
                 trees, duplication=x / 5, **DTL, record="counts", **run
             ),
         ),
+        "gene trees": (
+            lambda key, x, tree: pure.genomes(
+                key, tree, duplication=x / 5, **FEW, families=10, events=2048, copies=8192, tips=100
+            ),
+            gene_trees,
+        ),
         "sequences": alignments(lambda x: {"substitution": 0.03 * x}),
         "sequences, OnTime": alignments(lambda x: {"substitution": 0.03 * OnTime({0: x, 3: 0.9})}),
         "sequences, a model each": alignments(lambda x: {"model": sequences.hky85(2 * x)}),
         "SIR": (
             lambda key, x, _: pure.process(key, sir(x), 250.0),
             lambda x, _, **run: gillespie.simulate(sir(x), 250.0, **run),
+        ),
+        "four levels": (
+            lambda key, x, _: four_levels(pure_levels(key), x),
+            lambda x, _, **run: four_levels(ordinary_levels(**run), x),
         ),
     }
 
@@ -84,11 +132,13 @@ def _row(name: str, trees: species.SpeciesTrees) -> Row:
     def ragged(count: int, seed: int) -> int:
         return len(ordinary(np.tile(factors, count), trees, seed=seed, replicates=count * BATCH))
 
-    counts = ordinary(factors, trees, seed=0).event_counts
-    events = sum(each.mean() for each in counts.values())
-    events += arrays.n_nodes.mean() * name.startswith(("Brownian motion", "two-state Mk", "sequences"))
+    unit, events = "replicate", 1.0
+    if name != "four levels":
+        counts = ordinary(factors, trees, seed=0).event_counts
+        unit, events = "event or node", sum(each.mean() for each in counts.values())
+        events += arrays.n_nodes.mean() * name.startswith(("Brownian motion", "two-state Mk", "sequences"))
     time, other = (1e9 / per_second(work) / events for work in (fixed, ragged))
-    job = f"Per event or node, pure {name}{'' if is_shared else ', a tree each'}"
+    job = f"Per {unit}, pure {name}{'' if is_shared else ', a tree each'}"
     return Row(job, f"{time:.0f} ns", f"{time / other:.2f}x the ordinary call ({other:.0f} ns)")
 
 

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from zombi_jax import Status, pure, sequences, species
+from zombi_jax import Status, genomes, pure, sequences, species, traits
 from zombi_jax.engine import closed_form
 from zombi_jax.rates import modifiers as mod
 
@@ -43,6 +43,49 @@ def test_alignments_are_those_of_the_ordinary_call(lockstep, monkeypatch):
     np.testing.assert_array_equal(ours.states, theirs.tip_states)
     bad = run(KEYS, arrays, np.resize([-1, np.nan, np.inf, 5], COUNT))
     assert (bad.status == Status.BAD_MODEL).all() and (bad.states == -1).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("on_genes", [False, True])
+def test_every_modifier_gives_the_alignments_of_the_ordinary_call(on_genes):
+    trait, rates = (
+        dict(states=2, switch=1.0),
+        dict(initial_families=3, duplication=0.3, loss=0.3, transfer=0.2),
+    )
+
+    def given(x, driver):
+        rate = 0.3 * mod.OnTime({0: x, 1: 0.5}) * mod.OnTotalDiversity(10 * x) * mod.DrivenBy(driver, {1: x})
+        rate *= mod.ByFamily(x / 3) * mod.ByLineage(0.4) * mod.FromParent(0.2)
+        return dict(model=sequences.jc69(), length=60, substitution=rate)
+
+    driver = traits.simulate_discrete(TREES, **trait, seed=5)
+    source = genomes.simulate_genomes_family(TREES, **rates, seed=5) if on_genes else TREES
+    theirs = sequences.simulate_sequences(source, **given(X, driver), seed=5)
+    # The largest replicate has one sequence too many.
+    most = int(theirs.n_sequences.max()) - 1
+
+    def simulate(key, tree, x):
+        source = pure.genomes(key, tree, **rates, families=3, events=99, copies=300) if on_genes else tree
+        return pure.sequences(
+            key, source, **given(x, pure.discrete(key, tree, **trait, switches=40)), tips=most
+        )
+
+    ours, fits = jax.jit(jax.vmap(simulate))(KEYS, pure.tree_arrays(TREES), X), theirs.n_sequences <= most
+    np.testing.assert_array_equal(ours.status, ~fits * Status.SIZE_LIMIT)
+    np.testing.assert_array_equal(ours.n_sequences, theirs.n_sequences * fits)
+    np.testing.assert_array_equal(ours.states, np.where(fits[:, None, None], theirs.tip_states[:, :most], -1))
+    if on_genes:
+        np.testing.assert_array_equal(ours.family, np.where(fits[:, None], theirs.tip_families[:, :most], -1))
+
+
+def test_what_only_the_ordinary_call_takes_is_refused_by_name():
+    tree, model = TREES[0], sequences.jc69()
+    with pytest.raises(TypeError, match="ancestral is for the ordinary call"):
+        pure.sequences(KEYS[0], tree, model=model, length=3, ancestral=True)
+    with pytest.raises(TypeError, match="needs a model"):
+        pure.sequences(KEYS[0], tree, length=0)
+    with pytest.raises(TypeError, match="length cannot be traced"):
+        jax.jit(lambda length: pure.sequences(KEYS[0], tree, model=model, length=length))(3)
 
 
 def test_partitions_limits_and_lowering_for_cuda():

@@ -38,10 +38,22 @@ class _Sizes(NamedTuple):
     tips: int
 
 
+def _most_tips(tree: TreeArrays, genomes: GenomeArrays | None) -> int:
+    """The number of extant tips of a known species tree, or else the most that binary trees can have."""
+    if genomes is not None and genomes.gene_trees is not None:
+        copies = len(genomes.gene_trees.parent)
+        return min(copies, (copies + len(genomes.counts)) // 2)
+    if isinstance(tree.fate, np.ndarray):
+        return max(1, int(np.sum(tree.fate == EXTANT)))
+    return (len(tree.fate) + 1) // 2
+
+
 def _gene_trees(genomes: GenomeArrays) -> GeneTrees:
     """The gene trees of one replicate, as the tables that phylograms are made from."""
     own, families = genomes.gene_trees, len(genomes.counts)
-    copies = one_row_table(own.n_copies, {"lineage": own.lineage, "start": own.start, "end": own.end})
+    assert own is not None
+    columns = {name: getattr(own, name) for name in ("family", "lineage", "start", "end")}
+    copies = one_row_table(own.n_copies, columns)
     offsets = offsets_of(sums_by(copies.masked(own.family), families))
     nodes = Nodes(offsets, own.parent, own.end, fates_of(own.kind), siblings_of(own.parent))
     trees = one_row_table(genomes.n_families, {"tree": jnp.arange(families)})
@@ -57,16 +69,15 @@ def _evolve(
     plan: Plan,
     status: Array,
 ) -> AlignmentArrays | GeneAlignmentArrays:
-    trees = function.clock.phylograms(
-        map_inputs, plan, None, None if genomes is None else _gene_trees(genomes)
-    )
+    genes = None if genomes is None else _gene_trees(genomes)
+    trees = function.clock.phylograms(map_inputs, plan, None, genes)
     states, status = draw_tips(
         trees, function.partitions, sizes.sites, map_inputs.address, status, sizes.depth, sizes.tips
     )
     is_tip = (trees.nodes.fate == EXTANT) & (status == 0)
-    if genomes is None:
+    if genes is None:
         return AlignmentArrays(states, is_tip.sum(dtype=jnp.int32), status)
-    labels = genomes.gene_trees.family, offsets_of(tree.fate == EXTANT)[genomes.gene_trees.lineage]
+    labels = genes.copies["family"], offsets_of(tree.fate == EXTANT)[genes.copies["lineage"]]
     family, species = (
         jnp.pad(compressed(x, is_tip, -1), (0, sizes.tips), constant_values=-1)[: sizes.tips] for x in labels
     )
@@ -97,7 +108,7 @@ def sequences(
         genomes = checked_genomes(tree) if isinstance(tree, GenomeArrays) else None
         if genomes is not None and genomes.gene_trees is None:
             raise ValueError("sequences need gene trees; give pure.genomes the capacity `copies`")
-        species = tree if genomes is None else genomes.tree
+        species = tree.tree if isinstance(tree, GenomeArrays) else tree
         model = checked_model(Substitutions, keywords)
         if model.ancestral:
             raise TypeError("ancestral is for the ordinary call, and not for a pure function")
@@ -112,13 +123,3 @@ def sequences(
         sites = tuple(int(each.sites) for each in simulator.partitions)
         sizes = _Sizes(sites, depth, whole_number("tips", tips, 1, MAX_CAPACITY))
         return on_tree(partial(_evolve, function, sizes, genomes), key, species, simulator, *statuses)
-
-
-def _most_tips(tree: TreeArrays, genomes: GenomeArrays | None) -> int:
-    """The number of extant tips of a known species tree, or else the most that binary trees can have."""
-    if genomes is not None:
-        copies = len(genomes.gene_trees.parent)
-        return min(copies, (copies + len(genomes.counts)) // 2)
-    if isinstance(tree.fate, np.ndarray):
-        return max(1, int(np.sum(tree.fate == EXTANT)))
-    return (len(tree.fate) + 1) // 2
