@@ -11,6 +11,7 @@ from typing import TypeVar
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.core import eval_jaxpr
 from jax.custom_batching import custom_vmap
 from jax.typing import ArrayLike
 from jaxtyping import Bool, PyTree, Shaped
@@ -108,18 +109,28 @@ def at_most(
     )[1]
 
 
-def switch(index: IntScalar, branches: Sequence[Callable[[], PyTree]], may_be_mapped: bool) -> PyTree:
-    """The result of the branch at `index`.
+def switch(index: IntScalar, branches: Sequence[Callable[[], PyTree]]) -> PyTree:
+    """The result of the branch at `index`, which must be small. Under `vmap`, all branches run.
 
-    If it `may_be_mapped` by `vmap`, it is made of `when`, which takes a CPU a quarter longer than
-    `lax.switch`.
+    So they do with `lax.switch`, but that would first copy the tables that they read for each lane.
     """
-    if not may_be_mapped:
-        return lax.switch(jnp.int32(index), branches)
-    result = branches[0]()
-    for number, branch in enumerate(branches[1:], 1):
-        result = when(index == number, partial(lambda call, _: call(), branch), result)
-    return result
+    programs, shapes = zip(*(jax.make_jaxpr(branch, return_shape=True)() for branch in branches), strict=True)
+
+    def calls(inputs: list[list[Array]]) -> list[Callable[[], list[Array]]]:
+        return [partial(eval_jaxpr, each.jaxpr, own) for each, own in zip(programs, inputs, strict=True)]
+
+    def of_all(index: IntScalar, inputs: list[list[Array]]) -> list[Array]:
+        return [lax.select_n(index, *each) for each in zip(*(call() for call in calls(inputs)), strict=True)]
+
+    chosen = custom_vmap(lambda index, inputs: lax.switch(index, calls(inputs)))
+
+    @chosen.def_vmap
+    def mapped(_: int, is_mapped: list[PyTree], *arguments: PyTree) -> tuple[list[Array], list[bool]]:
+        results = jax.vmap(of_all, jax.tree.map(lambda x: 0 if x else None, tuple(is_mapped)))(*arguments)
+        return results, [True] * len(results)
+
+    results = chosen(jnp.int32(index), [each.consts for each in programs])
+    return jax.tree.unflatten(jax.tree.structure(shapes[0]), results)
 
 
 def trip_count(needed: IntScalar, most: int) -> IntScalar:

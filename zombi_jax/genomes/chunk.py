@@ -123,7 +123,7 @@ class GenomeChunkFunction:
             leaves = int(schedule.slots.max())
             least = min(int(((schedule.slots + 1.0) * numbers.founders).max()) * 3 // 2, MAX_GENOME_CELLS)
         slots = max(2**8, 16 ** -(-leaves.bit_length() // 4))
-        process = CoupledProcess(self.config, slots, self.has_factors, plan.is_lockstep)
+        process = CoupledProcess(self.config, slots, self.has_factors)
         return Job(process, params, seed, level, ids, least_size=least, **settings), rates
 
     @np.errstate(over="ignore", invalid="ignore")

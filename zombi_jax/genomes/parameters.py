@@ -30,6 +30,7 @@ class GenomeConfig(NamedTuple):
         units: For each channel, its kind of event as in `log.EVENTS`, and what its rate is counted over.
         is_global: For each channel, whether its rate is a total for all lineages (the scope `Global`).
         ordered: Whether genes have an order on chromosomes.
+        one_chromosome: Whether no genome can have more than one chromosome.
         history: Whether every event is kept, or only what the profiles need.
         self_transfer: Whether the donor of a transfer may be its recipient.
         by_family: Whether any rate differs between families.
@@ -38,6 +39,7 @@ class GenomeConfig(NamedTuple):
     units: tuple[tuple[int, Unit], ...]
     is_global: tuple[bool, ...]
     ordered: bool
+    one_chromosome: bool
     history: bool
     self_transfer: bool
     by_family: bool

@@ -26,15 +26,15 @@ from jaxtyping import Float, Int
 
 from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.engine.process import RUNNING, Change, Process
-from zombi_jax.engine.random import Stream, substream, uniform
+from zombi_jax.engine.random import Stream, next_word, spoilt_unless, substream, uniform
 from zombi_jax.engine.step import HORIZON, Event
 from zombi_jax.engine.tally import counted
-from zombi_jax.engine.xla import at_most, get, put, select, when
+from zombi_jax.engine.xla import get, put, select, when
 from zombi_jax.errors import Status
 from zombi_jax.genomes.log import FOUNDER, LOSS, ORIGINATION, ROOT_COPY, TRANSFER
 from zombi_jax.genomes.parameters import GenomeNumbers, family_factors
 from zombi_jax.genomes.preorder import PreorderIntervals
-from zombi_jax.genomes.recipients import Contemporaries, RecipientDraw, alive_at, draw_recipient
+from zombi_jax.genomes.recipients import Contemporaries, RecipientDraw, draw_recipient
 from zombi_jax.genomes.search import find
 from zombi_jax.rates.factors import with_diversity_factors
 
@@ -98,7 +98,8 @@ def _is_kept(
     """Thin a proposed event to its true rate: tells whether it happens."""
     channels, shares, chance = params.numbers.channels, params.intervals.shares, jnp.float64(1)
     if any(each.caps for each in channels.values()):
-        alive = alive_at(params.contemporaries, time)
+        epoch, is_found = find(params.contemporaries.epochs, time)
+        alive, stream = get(params.contemporaries.alive, epoch), spoilt_unless(is_found, stream)
         for channel, each in channels.items():
             chance = jnp.where(kind == channel, with_diversity_factors(1.0, each.caps, alive), chance)
     elif shares is None:
@@ -138,7 +139,8 @@ class OriginationProcess(Process):
     def apply(self, params: Params, state: _Pass, buffers: None, event: Event, stream: Stream) -> Change:
         marks, fires = params.intervals.marks, event.channel != HORIZON
         limit = _limit(params.intervals, state.segment, marks.last)
-        segment = jnp.clip(find(marks, event.time), state.segment, limit)
+        segment, is_found = find(marks, event.time)
+        segment, stream = jnp.clip(segment, state.segment, limit), spoilt_unless(is_found | ~fires, stream)
         is_kept, stream = _is_kept(
             params, event.channel, segment, _time_at(params, segment, event.time), stream
         )
@@ -163,31 +165,33 @@ class _Interval(NamedTuple):
         full: The length that is left in the whole stack where the gene lineage begins. Any more is padding.
         segment: All branch segments before this one have been passed, and no factor has changed since.
         last: The last branch segment of the interval.
-        line: The id of the gene lineage within its family.
+        line: The id of the gene lineage within its family, if the history is kept.
     """
 
     under: Float[Array, ""]
     full: Float[Array, ""]
     segment: Int[Array, ""]
     last: Int[Array, ""]
-    line: Int[Array, ""]
+    line: Int[Array, ""] | None = None
 
-    def packed(self) -> Int[Array, "4"]:
-        """The entry as a row of the stack, which a GPU reads or writes in one access."""
+    def packed(self) -> Int[Array, " word"]:
+        """The entry as a row of the stack, which a GPU writes in one access."""
         under, full = (lax.bitcast_convert_type(each, jnp.int64) for each in (self.under, self.full))
-        return jnp.stack([under, full, jnp.int64(self.segment) << 32 | self.last, jnp.int64(self.line)])
+        line = [] if self.line is None else [jnp.int64(self.line)]
+        return jnp.stack([under, full, jnp.int64(self.segment) << 32 | self.last, *line])
 
 
-_Stack: TypeAlias = Int[Array, "depth 4"]
-# The kind of an event, its branch segment and position, the draw of a recipient, and the stream.
-_Transfer: TypeAlias = tuple[Array, Array, Array, RecipientDraw, Stream]
+_Stack: TypeAlias = Int[Array, "depth word"]
+# The kind of an event, its branch segment and position, the draw of a recipient, and whether all searches
+# have ended.
+_Transfer: TypeAlias = tuple[Array, Array, Array, RecipientDraw, Array]
 
 
 def _entry(stack: _Stack, depth: Int[Array, ""]) -> _Interval:
     """The entry at a depth of the stack."""
-    under, full, segments, line = get(stack, depth)
-    lengths = (lax.bitcast_convert_type(each, jnp.float64) for each in (under, full))
-    return _Interval(*lengths, *map(jnp.int32, (segments >> 32, segments, line)))
+    under, full, segments, *line = get(stack, depth)
+    under, full = (lax.bitcast_convert_type(each, jnp.float64) for each in (under, full))
+    return _Interval(under, full, *map(jnp.int32, (segments >> 32, segments, *line)))
 
 
 class _State(NamedTuple):
@@ -196,7 +200,7 @@ class _State(NamedTuple):
     Attributes:
         left: The length that is yet to be covered in the whole stack.
         top, depth: The uppermost entry of the stack, and its index.
-        lines: The number of gene lineages so far, which is the id of the next.
+        lines: The number of gene lineages so far, which is the id of the next, if the history is kept.
         copies: The number of its first copies that are yet to be followed.
         factors: Its `ByFamily` factors, by the kind of event.
         recipient: The draw of a recipient that the last step left unfinished, if its `tries` are not 0.
@@ -206,7 +210,7 @@ class _State(NamedTuple):
     left: Float[Array, ""]
     top: _Interval
     depth: Int[Array, ""]
-    lines: Int[Array, ""]
+    lines: Int[Array, ""] | None
     copies: Int[Array, ""]
     factors: dict[int, Float[Array, ""]]
     recipient: RecipientDraw
@@ -231,12 +235,9 @@ def _popped(
     stack: _Stack, top: _Interval, depth: Int[Array, ""], left: Float[Array, ""], most: int
 ) -> tuple[_Interval, Int[Array, ""]]:
     """The uppermost interval and its depth, after at most `most` have gone that are covered to their ends."""
-    return at_most(
-        most,
-        lambda upper: (upper[1] > 0) & (left <= upper[0].under),
-        lambda upper: (_entry(stack, upper[1] - 1), upper[1] - 1),
-        (top, depth),
-    )
+    unders = [top.under, *(_entry(stack, depth - pops).under for pops in range(1, most))]
+    lower = depth - sum(jnp.int32((depth > pops) & (left <= each)) for pops, each in enumerate(unders))
+    return select(lower < depth, _entry(stack, lower), top), lower
 
 
 def _padded(length: Float[Array, ""], rate: Float[Array, ""]) -> Float[Array, ""]:
@@ -272,15 +273,14 @@ class FamilyProcess(Process):
         return jnp.asarray(params.id > 0)
 
     def allocate(self, capacity: int) -> _Stack:
-        return jnp.zeros((capacity, 4), jnp.int64)
+        return jnp.zeros((capacity, 3 + self.history), jnp.int64)
 
     def start(self, params: FamilyParams, stream: Stream) -> tuple[_State, Stream]:
         factors, stream = family_factors(params.replicate.numbers, substream(stream, params.id))
         zero, none, segment = jnp.int32(0), jnp.float64(0), jnp.asarray(params.segment)
-        empty, copies = _Interval(none, none, segment, segment, zero), jnp.asarray(params.copies)
-        return _State(
-            none, empty, zero, zero, copies, factors, RecipientDraw(), (zero,) * ORIGINATION
-        ), stream
+        lines, copies = zero if self.history else None, jnp.asarray(params.copies)
+        empty, fired = _Interval(none, none, segment, segment, lines), (zero,) * ORIGINATION
+        return _State(none, empty, zero, lines, copies, factors, RecipientDraw(), fired), stream
 
     def size(self, state: _State) -> Int[Array, ""]:
         return state.depth + 1
@@ -311,7 +311,8 @@ class FamilyProcess(Process):
         kind = jnp.where(left > _left_at_limit(intervals, top), event.channel, HORIZON)
         kind = jnp.where(resumes, TRANSFER, jnp.where((left > top.full) & (kind != HORIZON), _NOTHING, kind))
         limit, position = _limit(intervals, top.segment, top.last), get(marks, top.last) - (left - top.under)
-        segment = jnp.clip(find(intervals.marks, position), top.segment, limit)
+        segment, is_found = find(intervals.marks, position)
+        segment, is_found = jnp.clip(segment, top.segment, limit), is_found | (kind == HORIZON)
 
         # When the stack is empty, the next of the family's first copies begins.
         founds = (state.left <= 0) & (state.copies > 0)
@@ -320,22 +321,26 @@ class FamilyProcess(Process):
         is_kept, stream = _is_kept(params.replicate, kind, segment, time, stream)
         kind = jnp.where(is_kept | resumes | (kind == HORIZON), kind, _NOTHING)
         first = jnp.where(params.id < numbers.founders, FOUNDER, ORIGINATION)
-        kind = jnp.where(founds, jnp.where(state.lines > 0, ROOT_COPY, first), kind)
+        first = first if state.lines is None else jnp.where(state.lines > 0, ROOT_COPY, first)
+        kind = jnp.where(founds, first, kind)
+
+        seed, stream = next_word(stream)
 
         def transfer(step: _Transfer) -> _Transfer:
-            _, donor, position, draw, stream = step
+            kind, donor, position, draw, is_found = step
             time, draw = _time_at(params.replicate, donor, position), select(resumes, draw, RecipientDraw())
             tries = _WEIGHTED_TRIES if contemporaries.is_weighted else _TRIES
-            draw, stream = draw_recipient(
-                contemporaries, donor, time, self.self_transfer, stream, draw, tries
+            draw, has_slab = draw_recipient(
+                contemporaries, donor, time, self.self_transfer, seed, draw, tries
             )
             arrival = get(marks, draw.best) - (get(contemporaries.end, draw.best) - time)
-            kind = jnp.where((draw.best < 0) | (draw.tries > 0), _NOTHING, step[0])
-            return kind, draw.best, arrival, draw, stream
+            kind = jnp.where((draw.best < 0) | (draw.tries > 0), _NOTHING, kind)
+            return kind, draw.best, arrival, draw, is_found & has_slab
 
-        kind, target, arrival, recipient, stream = when(
-            kind == TRANSFER, transfer, (kind, segment, position, state.recipient, stream)
+        kind, target, arrival, recipient, is_found = when(
+            kind == TRANSFER, transfer, (kind, segment, position, state.recipient, is_found)
         )
+        stream = spoilt_unless(is_found, stream)
 
         # A loss or a horizon skips ahead. Any other event pushes the interval of a new gene lineage.
         skips = (kind == LOSS) | (kind == HORIZON)
@@ -355,19 +360,18 @@ class FamilyProcess(Process):
         new = left + padded, _Interval(left, left + length, target, below, state.lines)
         left, onward = select(begins, new, (left, onward))
         copies, fired = state.copies - founds, counted(state.fired, event.channel)
-        after = _State(
-            left, onward, depth + begins, state.lines + begins, copies, state.factors, recipient, fired
-        )
+        lines = None if state.lines is None else state.lines + begins
+        after = _State(left, onward, depth + begins, lines, copies, state.factors, recipient, fired)
 
         record = {"kind": kind.astype(jnp.int8), "target": get(intervals.node, target)}
-        if self.history:
+        if top.line is not None:
             line = jnp.where(founds, 0, top.line)
             record |= {"time": time, "lineage": get(intervals.node, segment), "line": line}
         status = jnp.where((left > 0) | (copies > 0), RUNNING, int(Status.COMPLETE))
         status = jnp.where(after.depth < _DEEPEST, status, int(Status.EVENT_LIMIT))
         return Change(after, stream, record, (kind != HORIZON) & (kind != _NOTHING), status)
 
-    def summary(self, params: FamilyParams, state: _State) -> tuple[Array, tuple[Array, ...]]:
+    def summary(self, params: FamilyParams, state: _State) -> tuple[Array | None, tuple[Array, ...]]:
         """The number of gene lineages, and of duplications, transfers and losses."""
         return state.lines, state.fired
 

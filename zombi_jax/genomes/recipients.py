@@ -14,13 +14,14 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, UInt64
 
 from zombi_jax.columns.operations import doublings, maxima_by, order_of, sums_by
 from zombi_jax.columns.ragged import Table
-from zombi_jax.engine.aliases import AnyArray
+from zombi_jax.engine.aliases import AnyArray, BoolScalar
+from zombi_jax.engine.elementary import minus_log
 from zombi_jax.engine.job import padded_table
-from zombi_jax.engine.random import Stream, exponential, uniform
+from zombi_jax.engine.random import as_uniform, word_at
 from zombi_jax.engine.xla import at_most, get
 from zombi_jax.genomes.parameters import below
 from zombi_jax.genomes.search import SearchIndex, find, index_of
@@ -115,11 +116,6 @@ def contemporaries_of(
     return contemporaries
 
 
-def alive_at(contemporaries: Contemporaries, time: Float[Array, ""]) -> Int[Array, ""]:
-    """The number of lineages that are alive at a time."""
-    return get(contemporaries.alive, find(contemporaries.epochs, time))
-
-
 def _score(
     contemporaries: Contemporaries, donor: Int[Array, ""], segment: Int[Array, ""], time: Float[Array, ""]
 ) -> Float[Array, ""]:
@@ -154,19 +150,22 @@ def draw_recipient(
     donor: Int[Array, ""],
     time: Float[Array, ""],
     to_self: bool,
-    stream: Stream,
+    seed: UInt64[Array, ""],
     draw: RecipientDraw,
     most_tries: int | None = None,
-) -> tuple[RecipientDraw, Stream]:
-    """Go on with the draw of the recipient of a transfer from `donor`, for `most_tries` or to its end."""
-    slab = find(contemporaries.slabs, time)
+) -> tuple[RecipientDraw, BoolScalar | bool]:
+    """Go on with the draw of the recipient of a transfer from `donor`, for `most_tries` or to its end.
+
+    `seed` is 64 random bits, from which all tries draw. The second result is that of the search for the slab.
+    """
+    slab, is_found = find(contemporaries.slabs, time)
     first, count = get(contemporaries.first, slab), get(contemporaries.count, slab)
 
-    def try_one(carry: tuple[RecipientDraw, Stream]) -> tuple[RecipientDraw, Stream]:
+    def try_one(draw: RecipientDraw) -> RecipientDraw:
         # The first `count` tries are rejection sampling. The next `count` go through the list, and keep the
         # candidate with the largest key, which is a weighted draw (the Gumbel-max trick).
-        (tries, best, best_key), stream = carry
-        share, stream = uniform(stream)
+        tries, best, best_key = draw
+        share = as_uniform(word_at(seed, 2 * tries))
         at_random, key = tries < count, share
         segment = get(contemporaries.listed, first + jnp.where(at_random, below(share, count), tries - count))
         takes = (
@@ -175,13 +174,13 @@ def draw_recipient(
             & (to_self | (segment != donor))
         )
         if contemporaries.is_weighted:
-            noise, stream = exponential(stream)
+            noise = minus_log(as_uniform(word_at(seed, 2 * tries + 1)))
             score = _score(contemporaries, donor, segment, time)
             takes, key = takes & (~at_random | (score > -noise)), score - jnp.log(noise)
         takes &= key > best_key
         tries = jnp.where(takes & at_random, 2 * count, tries + 1)
-        return RecipientDraw(tries, jnp.where(takes, segment, best), jnp.where(takes, key, best_key)), stream
+        return RecipientDraw(tries, jnp.where(takes, segment, best), jnp.where(takes, key, best_key))
 
     loop = lax.while_loop if most_tries is None else partial(at_most, most_tries)
-    draw, stream = loop(lambda carry: carry[0].tries < 2 * count, try_one, (draw, stream))
-    return draw._replace(tries=jnp.where(draw.tries < 2 * count, draw.tries, 0)), stream
+    draw = loop(lambda draw: draw.tries < 2 * count, try_one, draw)
+    return draw._replace(tries=jnp.where(draw.tries < 2 * count, draw.tries, 0)), is_found

@@ -13,11 +13,12 @@ from jaxtyping import Float, Int
 
 from zombi_jax.columns.operations import sums_by
 from zombi_jax.columns.ragged import Table, offsets_of
-from zombi_jax.engine.aliases import AnyArray
+from zombi_jax.engine.aliases import AnyArray, BoolScalar
 from zombi_jax.engine.job import padded_table
 from zombi_jax.engine.xla import get, without_open_loops
 
 CELLS = 4  # cells of the guide for each key
+_FAN = 4  # each of the two rounds of a search without an open loop divides its keys into so many parts
 
 
 class SearchIndex(NamedTuple):
@@ -53,8 +54,12 @@ def index_of(
     return SearchIndex(*tables, scales[rows], firsts[rows], lasts[rows])
 
 
-def find(index: SearchIndex, value: Float[Array, ""]) -> Int[Array, ""]:
-    """The index of the replicate's first key that is at least `value`, or of its last if there is none."""
+def find(index: SearchIndex, value: Float[Array, ""]) -> tuple[Int[Array, ""], BoolScalar | bool]:
+    """The index of the replicate's first key that is at least `value`, or of its last if there is none.
+
+    The second result is whether it was found. Traced `without_open_loops`, the search gives up after the
+    first `_FAN**2` keys of a cell. Only a crowd of very short branches puts so many there.
+    """
     cell = index.first_cell + (value * index.scale).astype(jnp.int32)
 
     def halve(span: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -64,16 +69,18 @@ def find(index: SearchIndex, value: Float[Array, ""]) -> Int[Array, ""]:
 
     low, high = get(index.guide, cell), get(index.guide, cell + 1)
     if without_open_loops.value:
-        # Jumps that could cross a cell with all the keys. Those that would leave the cell read the first
-        # key, which a GPU fetches only once for many lanes.
-        for power in reversed(range(len(index.keys).bit_length())):
-            further = low + (1 << power)
-            fits = further <= high
-            low = jnp.where(fits & (get(index.keys, (further - 1) * fits) < value), further, low)
-        return jnp.minimum(low, index.last)
+
+        def passed(probes: range) -> Array:
+            """How many of the keys at these distances from `low` are below the value."""
+            is_below = ((low + at < high) & (get(index.keys, low + at) < value) for at in probes)
+            return sum(is_below, jnp.int32(0))
+
+        jumps = passed(range(_FAN - 1, _FAN**2, _FAN))
+        low += _FAN * jumps
+        return jnp.minimum(low + passed(range(_FAN - 1)), index.last), jumps < _FAN
     # One comparison settles a cell with a single key, without a branch that the processor could mispredict.
     low = low + ((low < high) & (get(index.keys, low) < value))
     found, _ = lax.while_loop(
         lambda span: (span[0] < span[1]) & (get(index.keys, span[0]) < value), halve, (low, high)
     )
-    return jnp.minimum(found, index.last)
+    return jnp.minimum(found, index.last), True

@@ -131,8 +131,10 @@ class GenomeSimulator(BranchSimulator):
         )
         history = model.record == "history"
         by_family = any(rate.of_kind(ByFamily) for rate in (*self._rates.values(), self._speed))
+        adds_chromosomes = log.FISSION in units or log.CHROMOSOME_ORIGINATION in units
+        one_chromosome = not adds_chromosomes and "chromosomes" not in model.given
         self._config = GenomeConfig(
-            tuple(units.items()), is_global, ordered, history, model.self_transfer, by_family
+            tuple(units.items()), is_global, ordered, one_chromosome, history, model.self_transfer, by_family
         )
         self.record_bytes = 96 if model.trace else 16 if history or self.is_coupled else 5
         self.row_bytes = 1 if model.root_copies is None else 8 * model.root_copies.shape[-1]

@@ -38,7 +38,7 @@ from zombi_jax.genomes.simulate import GenomeSimulator, checked_root_copies
 from zombi_jax.inputs.traced import is_traced
 from zombi_jax.models import GeneFamilies, public_call
 from zombi_jax.pure.arguments import OPTIONS, ROW, KeyLike, TreeLike, checked_model, checked_tree, checking
-from zombi_jax.pure.on_tree import on_tree
+from zombi_jax.pure.on_tree import on_tree, one_row_table
 from zombi_jax.trees.nodes import EXTANT
 from zombi_jax.trees.rate_map import MapInputs, RateMap
 
@@ -112,13 +112,13 @@ def _simulate(
             tables,
         )
     originations = Batch(*run_embedded(job, Log(sizes.families), status), lane_steps=0)
-    families, ids = Families(job, originations, function.family_process), jnp.arange(sizes.families)
+    families, ids = Families(job, originations, function.family_process), np.arange(sizes.families)
     count = families.counts[0]
     status = _unless_flagged(
         originations.outcomes.status[0], (count > sizes.families) * int(Status.SIZE_LIMIT)
     )
     # One row of the stack is for the founder. A row without a family gets a status, and so takes no step.
-    own = replace(families.job_of(np.zeros(sizes.families, int), ids), capacity=sizes.depth + 1)
+    own = replace(families.job_of(0 * ids, ids), capacity=sizes.depth + 1)
     is_used = ids < families.rows[0]
     outcomes, tables = run_embedded(own, recorder, _unless_flagged(status, ~is_used * int(Status.SIZE_LIMIT)))
     used = outcomes._replace(status=outcomes.status * is_used)
@@ -128,12 +128,7 @@ def _simulate(
 
 def _one_row(count: int) -> Table:
     """The table that gives so many families to one replicate."""
-    return Table(jnp.array([0, count], jnp.int32), {}, count)
-
-
-def _job(function: GenomeChunkFunction, map_inputs: MapInputs, plan: Plan) -> tuple[Job, RateMap]:
-    # The caller's program may be compiled for any device, so the process must suit lockstep.
-    return function.job(map_inputs, plan._replace(is_lockstep=True), None)
+    return replace(one_row_table(jnp.int32(count), {}), capacity=count)
 
 
 class GeneHistory(NamedTuple):
@@ -162,7 +157,7 @@ def gene_history(
     records: int,
 ) -> GeneHistory:
     """Simulate the history of one replicate within `on_tree`, with room for so many `records`."""
-    job, rates = _job(function, map_inputs, plan)
+    job, rates = function.job(map_inputs, plan, None)
     status, count, outcomes, columns = _simulate(function, job, rates, Log(records), sizes, status)
     complete = status == 0
     genes = Table.of(outcomes.records.sum(keepdims=True) * complete, columns)
@@ -170,7 +165,10 @@ def gene_history(
         genes = tables_of(genes, function.config)[log.GENES]
     else:
         genes = Table(genes.offsets, numbered(columns, _one_row(sizes.families), outcomes))
-    events = {name: x[0] for name, x in event_counts(genes, log.FAMILY_EVENTS, complete[None]).items()}
+    events = {
+        name: x[0]
+        for name, x in event_counts(genes, log.FAMILY_EVENTS, genes.xp.reshape(complete, 1)).items()
+    }
     families, founders = (jnp.int32(each * complete) for each in (count, job.params.numbers.founders[0]))
     return GeneHistory(genes, families, founders, events, status, rates)
 
@@ -197,6 +195,7 @@ class _Counting(Recorder):
             ranges, family, target = params.replicate.tips, params.id, record["target"]
         else:
             ranges, family, target = params.tips, record["words"][FAMILY], record["words"][TARGET]
+        assert ranges is not None
         return Write(get(ranges, target) * self.families + family, jnp.stack([gain, -gain], dtype=jnp.int32))
 
 
@@ -208,7 +207,7 @@ def _count(
     plan: Plan,
     status: Array,
 ) -> CountArrays:
-    job, rates = _job(function, map_inputs, plan)
+    job, rates = function.job(map_inputs, plan, None)
     index, n_extant = species_index_of(rates.nodes, rates.trees), map_inputs.trees.columns["n_extant"][0]
     ranges = index.tips_before[jnp.stack([index.ranks, index.lasts + 1], axis=1)]
     job = replace(job, params=job.params._replace(tips=ranges[None]))
@@ -219,8 +218,9 @@ def _count(
     places = jnp.pad(compressed(ranges[:, 0], tree.fate == EXTANT), (0, sizes.tips))[: sizes.tips]
     counts = lax.scan(lambda total, row: (total + row,) * 2, jnp.zeros_like(marks[0]), marks)[1][places].T
     counts = jnp.where(complete & (jnp.arange(sizes.tips) < n_extant), counts, 0)
-    numbers = (jnp.int32(each * complete) for each in (count, job.params.numbers.founders[0], n_extant))
-    return CountArrays(counts, *numbers, status)
+    sizes_found = count, job.params.numbers.founders[0], n_extant
+    families, founders, tips = (jnp.int32(each * complete) for each in sizes_found)
+    return CountArrays(counts, families, founders, tips, status)
 
 
 @public_call(GeneFamilies, pure=True)

@@ -9,9 +9,9 @@ from jax import Array, lax
 from jaxtyping import Bool, Float, Int, Shaped
 
 from zombi_jax.engine.aliases import AnyArray
-from zombi_jax.engine.random import Stream, uniforms
+from zombi_jax.engine.random import Stream, next_word, uniforms
 from zombi_jax.engine.step import Event
-from zombi_jax.engine.xla import get, when
+from zombi_jax.engine.xla import get, switch
 from zombi_jax.genomes import log
 from zombi_jax.genomes.coupled.context import DROP, IDLE, PendingEvent
 from zombi_jax.genomes.coupled.edits import (
@@ -62,7 +62,7 @@ def _fits_cap(
 ) -> Bool[Array, ""]:
     """Whether, once a gene segment is copied into `other`, none of its families has over `cap` copies."""
     length = pending.length * (pending.kind <= log.TRANSFER)
-    if not other.ordered:
+    if not other.config.ordered:
         family = high(get(cells, source.start + pending.start))
         return (length == 0) | (count_family(cells, other.first_gene, other.genes * length, family) < cap)
 
@@ -108,10 +108,11 @@ def choose_event(inputs: ChoiceInputs, event: Event, stream: Stream) -> tuple[Pe
     # The same lineages live all the way to the horizon. Unless weights depend on the exact time, we take the
     # middle, which no rounding can put outside that interval.
     time = event.time if numbers.decay is not None else (event.start + event.horizon) / 2
-    receive = partial(draw_recipient, inputs.contemporaries, own.segment, time, inputs.config.self_transfer)
-    (_, segment, _), stream = when(
-        kind == log.TRANSFER, lambda x: receive(x[1], x[0]), (RecipientDraw(), stream)
+    seed, stream = next_word(stream)
+    receive = partial(
+        draw_recipient, inputs.contemporaries, own.segment, time, inputs.config.self_transfer, seed
     )
+    segment = switch(kind == log.TRANSFER, [lambda: jnp.int32(-1), lambda: receive(RecipientDraw())[0].best])
     to = jnp.where(segment < 0, slot, get(inputs.slots, segment))
     partner = below(second, own.chromosomes - 1)
     partner = partner + (partner >= rank)

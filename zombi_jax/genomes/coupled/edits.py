@@ -18,7 +18,7 @@ from jax import Array, lax
 from jaxtyping import Float, Int
 
 from zombi_jax.engine.xla import get, in_any_lane, put, when
-from zombi_jax.genomes.parameters import below
+from zombi_jax.genomes.parameters import GenomeConfig, below
 
 Cells: TypeAlias = Int[Array, " cell"]
 IntLike: TypeAlias = Array | int  # a traced scalar or a constant, either of which may be a boolean
@@ -167,14 +167,14 @@ class Slot(NamedTuple):
         base: Its first cell.
         chromosomes, genes: How many it has of each.
         segment: The branch segment that its lineage is on.
-        ordered: Whether its genes have an order. If not, it has only one chromosome.
+        config: The structure of the model.
     """
 
     base: Int[Array, ""]
     chromosomes: Int[Array, ""]
     genes: Int[Array, ""]
     segment: Int[Array, ""]
-    ordered: bool
+    config: GenomeConfig
 
     @property
     def first_gene(self) -> Array:
@@ -217,7 +217,7 @@ def find_chromosome(cells: Cells, slot: Slot, rank: IntLike, gene: IntLike) -> C
         return ChromosomeCells(found.place + 1, found.start + found.length, get(cells, found.place + 1))
 
     first = ChromosomeCells(slot.base, slot.first_gene, get(cells, slot.base))
-    return lax.while_loop(goes_on, following, first) if slot.ordered else first
+    return first if slot.config.one_chromosome else lax.while_loop(goes_on, following, first)
 
 
 def nth_chromosome(cells: Cells, slot: Slot, rank: IntLike) -> ChromosomeCells:

@@ -321,7 +321,7 @@ _STEPS = {
 }
 
 
-def perform(context: EventContext, in_lockstep: bool) -> StepResult:
+def perform(context: EventContext) -> StepResult:
     """Take the next step of the pending event. Only the kinds that the model can have are compiled."""
     pending, kinds = context.pending, [IDLE, *(kind for kind, _ in context.config.units)]
     kinds += [FIRST_CHROMOSOME, FIRST_GENE, OPEN, CLOSE, *[TURN, DROP] * context.config.ordered]
@@ -330,4 +330,4 @@ def perform(context: EventContext, in_lockstep: bool) -> StepResult:
     branch[np.subtract(kinds, IDLE)] = [steps.index(_STEPS[kind]) for kind in kinds]
     kind = jnp.where(pending.turn + pending.partner_turn > 0, TURN, pending.kind)
     branches = [lambda step=step: step(context).typed() for step in steps]
-    return switch(get(jnp.asarray(branch), kind - IDLE), branches, in_lockstep)
+    return switch(get(jnp.asarray(branch), kind - IDLE), branches)

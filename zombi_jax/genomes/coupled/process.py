@@ -23,7 +23,7 @@ from zombi_jax.engine.random import Stream, uniforms
 from zombi_jax.engine.step import HORIZON, Event
 from zombi_jax.engine.sumtree import SumTree
 from zombi_jax.engine.tally import counted
-from zombi_jax.engine.xla import get, put, select, switch, when
+from zombi_jax.engine.xla import get, put, select, switch
 from zombi_jax.errors import Status
 from zombi_jax.genomes import log
 from zombi_jax.genomes.coupled.choice import ChoiceInputs, choose_event
@@ -127,13 +127,11 @@ class CoupledProcess(Process):
         config: The structure of the model.
         most_slots: The size of the sum tree. Every species tree must have fewer leaves than this.
         has_factors: Whether the rate map has factors for the channels.
-        in_lockstep: Whether the process will run under `vmap`.
     """
 
     config: GenomeConfig
     most_slots: int
     has_factors: bool
-    in_lockstep: bool
 
     @property
     def _kinds(self) -> list[int]:
@@ -209,7 +207,7 @@ class CoupledProcess(Process):
 
     def _slot(self, state: _State, buffers: _Buffers, index: Array) -> Slot:
         chromosomes, genes, segment = get(buffers.sizes, index)
-        return Slot(index * self._stride(state, buffers), chromosomes, genes, segment, self.config.ordered)
+        return Slot(index * self._stride(state, buffers), chromosomes, genes, segment, self.config)
 
     def propensities(self, params: CoupledParams, state: _State, buffers: _Buffers) -> list[Float[Array, ""]]:
         totals, rates = SumTree(self.most_slots).total(buffers.weights, state.used), []
@@ -271,7 +269,7 @@ class CoupledProcess(Process):
             factors, stream = family_factors(numbers, stream)
             return jnp.stack([factors.get(kind, jnp.float64(1)) for kind in self._kinds]), stream
 
-        factors, stream = when(is_new, lambda x: draw(x[1]), (state.writes.factors, stream))
+        factors, stream = switch(is_new, [lambda: (state.writes.factors, stream), partial(draw, stream)])
         return (
             jnp.where(is_new, family, state.writes.family),
             factors,
@@ -292,7 +290,7 @@ class CoupledProcess(Process):
         ).typed()
         choose = partial(choose_event, self._choice_inputs(params, state, buffers), event, stream)
         unfired = select(arrives, listed, state.pending), stream
-        pending, stream = switch(fired, [lambda: unfired, choose], self.in_lockstep)
+        pending, stream = switch(fired, [lambda: unfired, choose])
 
         own, other = self._slot(state, buffers, pending.slot), self._slot(state, buffers, pending.to)
         other = other._replace(segment=jnp.where(arrives, item.segment, other.segment))
@@ -301,7 +299,7 @@ class CoupledProcess(Process):
         context = EventContext(
             self.config, numbers, buffers.cells, pending, own, other, nodes, state.ids, shares
         )
-        result = perform(context, self.in_lockstep)
+        result = perform(context)
         other = other._replace(
             genes=other.genes + result.genes, chromosomes=other.chromosomes + result.chromosomes
         )
