@@ -1,9 +1,6 @@
-"""The arguments that the pure functions share: keys, checks of traced numbers, and trees as arrays.
+"""The arguments that the pure functions share: keys, checks of traced numbers, and trees as arrays."""
 
-The last functions here compute on `TreeArrays`, which may be traced.
-"""
-
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -12,9 +9,9 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
-from jaxtyping import Bool, Float, Int, PyTree, UInt64
+from jaxtyping import PyTree, UInt64
 
 from zombi_jax.columns.fixed import TreeArrays
 from zombi_jax.columns.ragged import Table
@@ -28,7 +25,6 @@ from zombi_jax.inputs.checks import MAX_REPLICATE_ID
 from zombi_jax.inputs.traced import deferred_checks, is_traced, namespace
 from zombi_jax.models import Model, Options
 from zombi_jax.models.fields import ORDINARY_ONLY
-from zombi_jax.rates.rate import Rate
 from zombi_jax.species.result import SpeciesTree, SpeciesTrees
 
 Checked = TypeVar("Checked", bound=Model)
@@ -153,16 +149,6 @@ def history_arrays(start: Array, switches: Table, size: int, status: Array) -> d
     }
 
 
-def refuse_modifiers(name: str, rate: Rate, accepted: Sequence[type]) -> None:
-    """Raise an error if the rate has a modifier that only the ordinary call takes."""
-    for modifier in rate.modifiers:
-        if not isinstance(modifier, tuple(accepted)):
-            names = ", ".join(kind.__name__ for kind in accepted) or "none"
-            raise ValueError(
-                f"in a pure function, {name} cannot use {type(modifier).__name__}; it accepts {names}"
-            )
-
-
 def tree_arrays(trees: SpeciesTrees | SpeciesTree, capacity: int | None = None) -> TreeArrays:
     """Convert species trees to padded NumPy arrays, on which the pure functions can run.
 
@@ -212,47 +198,3 @@ def checked_tree(tree: TreeLike) -> TreeArrays:
     if tree.end.dtype != np.float64:
         raise TypeError(f"the times of the tree are {tree.end.dtype}; turn on JAX's x64 before it is made")
     return tree
-
-
-def status_on(tree: TreeArrays, status: Array) -> Array:
-    """The status with which a simulation on a tree starts: the tree's if it is flagged, or else `status`."""
-    return jnp.where(tree.status == 0, status, tree.status).astype(jnp.int8)
-
-
-def starts_of(tree: TreeArrays) -> Float[Array, " node"]:
-    """The time at which the branch of each node starts."""
-    return jnp.where(tree.parent < 0, 0.0, tree.end[tree.parent])
-
-
-def clade_sums(tree: TreeArrays, values: Array) -> Array:
-    """For each node, the sum of its own value and those of its descendants."""
-    size = len(values)
-
-    # Each iteration doubles the generations that are covered, so a deep tree takes no longer.
-    def gather_up(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        sums, above = carry
-        return sums.at[above].add(sums, mode="drop"), above.at[above].get(mode="fill", fill_value=size)
-
-    first = values, jnp.where(tree.parent < 0, size, tree.parent)
-    return lax.fori_loop(0, size.bit_length(), gather_up, first)[0]
-
-
-def child_counts(tree: TreeArrays) -> Int[Array, " node"]:
-    """The number of daughters of each node."""
-    size = len(tree.parent)
-    return jnp.zeros(size, jnp.int32).at[jnp.where(tree.parent < 0, size, tree.parent)].add(1, mode="drop")
-
-
-def follows_split(tree: TreeArrays) -> Bool[Array, " node"]:
-    """Whether each branch starts at a speciation."""
-    return (tree.parent >= 0) & (child_counts(tree)[tree.parent] > 1)
-
-
-def ragged_index(counts: Int[Array, " row"], size: int) -> tuple[Int[Array, " size"], Int[Array, " size"]]:
-    """Index a flat array of `size` entries, in which rows with these `counts` follow one another.
-
-    The results are the row of each entry, and its place within that row.
-    """
-    firsts = jnp.cumsum(counts) - counts
-    rows = jnp.cumsum(jnp.zeros(size, jnp.int32).at[firsts].add(1, mode="drop")) - 1
-    return rows, jnp.arange(size, dtype=jnp.int32) - firsts[rows]
