@@ -30,7 +30,7 @@ def jobs() -> dict[str, tuple[Callable[..., Any], int]]:
         "Mk histories": (partial(traits.simulate_discrete, tree, states=2, switch=0.5), 50_000),
         "gene counts": (
             partial(genomes.simulate_genomes_family, tree, duplication=0.2, **DTL, record="counts"),
-            1_500,
+            600,
         ),
         "SIR": (partial(gillespie.simulate, sir(1.0), 250.0), 25_000),
     }

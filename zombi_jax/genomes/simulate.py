@@ -106,7 +106,7 @@ class GenomeSimulator(BranchSimulator):
 
     Attributes:
         is_coupled: Whether gene copies affect each other's rates or fates. All lineages of a tree must then
-            be followed together in order of time, by `CoupledProcess`. Otherwise `IndependentProcess` runs.
+            be followed together in order of time, by `CoupledProcess`. Otherwise `FamilyProcess` runs.
     """
 
     model: GeneFamilies
