@@ -60,8 +60,9 @@ def _steps_of(job: ClosedJob) -> np.ndarray:
     """The steps that each walk takes."""
     steps = job.stop - job.first
     if job.form.has_stages:
-        segments = job.segments._replace(place=np.zeros_like(job.segments.place))
-        counting = replace(job, form=_Counting(job.form), segments=segments, records=np.ones_like(steps))
+        nowhere = np.zeros_like(job.segments.target)  # the states do not matter
+        segments = job.segments._replace(source=nowhere, target=nowhere)
+        counting = replace(job, form=_Counting(job.form), segments=segments, kept=np.ones_like(steps))
         closed_job.run_scalar(counting, lambda rows, records, _: steps.__setitem__(rows, records), None)
     return steps
 
@@ -163,8 +164,8 @@ def _of_ordinary(call: Call, on_a_card: OnACard, cards: Sequence[int]) -> Found:
     with on_host():
         walks = job.walks(np.resize(np.arange(len(job)), shape.lanes), True)
         text = h100.compiled_text(partial(closed_job.lane_program, form, shape, True), walks)
-    size = shape.lanes * min(shape.slots, shape.records) * form.blank_record().size
-    logged = form.blank_record().nbytes * job.records.sum() / ((job.stop - job.first).sum() * chunk.sites)
+    size = shape.lanes * shape.kept * form.kept.size
+    logged = form.kept.nbytes * job.kept.sum() / ((job.stop - job.first).sum() * chunk.sites)
     return _found(text, chunk, [each.shape.lanes for each in chunks], size)._replace(logged=logged)
 
 
@@ -190,9 +191,7 @@ def _of_pure(function: Call, source: Any, call: Call, on_a_card: OnACard, cards:
         lanes = [min(2**19, 2 ** int(math.log2(0.75 * card * 2**30 / size))) for card in cards]
         text = compiled(lanes[-1]).as_text()
     walks = len(chunk.sample) / len(np.unique(chunk.sample.ids))
-    return _found(
-        text, chunk, lanes, int(lanes[-1] * walks * chunk.sample.records.mean() * chunk.sites), walks
-    )
+    return _found(text, chunk, lanes, int(lanes[-1] * walks * chunk.sample.kept.mean() * chunk.sites), walks)
 
 
 @cache

@@ -36,7 +36,7 @@ class SegmentEnd(NamedTuple):
         value: The value at the end of the segment.
         spare: What the model hands to its next step, such as random numbers that are left over.
         stream: The stream after the draws.
-        record: What the result keeps of the segment. Usually the value.
+        record: Only for a model with a `blank_record`: what the result keeps in place of the value.
         is_over: Only for a model that `has_stages`: whether the step reached the end of the segment. If not,
             the next step goes on from `value`.
     """
@@ -44,7 +44,7 @@ class SegmentEnd(NamedTuple):
     value: Array
     spare: PyTree
     stream: Stream
-    record: Array
+    record: Array | None = None
     is_over: Bool[Array, ""] | None = None
 
 
@@ -67,12 +67,18 @@ class ClosedForm:
         """Zeros with the shape and the type of the value."""
         raise NotImplementedError
 
-    def blank_record(self) -> np.ndarray:
-        """Zeros with the shape and the type of a record."""
-        return self.blank()
+    def blank_record(self) -> np.ndarray | None:
+        """Zeros with the shape and the type of a record, if the result keeps those and not the values."""
+        return None
+
+    @property
+    def kept(self) -> np.ndarray:
+        """Zeros with the shape and the type of what the result keeps of a slot."""
+        record = self.blank_record()
+        return self.blank() if record is None else record
 
     def begin(self, numbers: PyTree, stream: Stream) -> tuple[Array, PyTree, Stream]:
-        """The first value, which goes into slot 0, the first `spare`, and the stream after any draws."""
+        """The value that the first segment starts from, the first `spare`, and the stream after any draws."""
         raise NotImplementedError
 
     def draw_end(
@@ -101,17 +107,17 @@ class ClosedForm:
 class Segments(NamedTuple):
     """A table of segments with a first axis on every array, or one segment.
 
+    The slots say what is recorded. The result keeps the last value, or record, of each slot from 0 up.
+    Negative slots are *scratch*, for values that are needed only on the way.
+
     Attributes:
         source, target: The slot of the value at its start, and the slot that gets the value at its end.
         data: What else the model needs to know of it, such as its length.
-        place: This says what is recorded: the index of its record among those of the walk, or -1 for none. A
-            later record in the same place replaces it. Without this column, the place is `target`.
     """
 
     source: Int[AnyArray, "..."]
     target: Int[AnyArray, "..."]
     data: PyTree
-    place: Int[AnyArray, "..."] | None = None
 
 
 class Walk(NamedTuple):
@@ -125,16 +131,26 @@ class Walk(NamedTuple):
 
 
 class Buffers(NamedTuple):
-    """The values by slot, and the records. The last row of `records` takes all that is not to be kept."""
+    """The values, and the records if the model has any.
+
+    Each has a row for every slot that is kept, then the scratch slots, and last a row for steps past the end.
+    """
 
     values: Shaped[Array, "slot ..."]
-    records: Shaped[Array, "record ..."]
+    records: Shaped[Array, "slot ..."] | None
+
+    @property
+    def kept(self) -> Shaped[Array, "slot ..."]:
+        """The buffer that the result is taken from."""
+        return self.values if self.records is None else self.records
 
 
-def empty_buffers(form: ClosedForm, slots: int, records: int, *lanes: int) -> Buffers:
-    """Buffers with room for so many values and records, for one walk or for each of some lanes."""
-    blanks = (slots, form.blank()), (records + 1, form.blank_record())
-    return Buffers(*(jnp.zeros((rows, *lanes, *blank.shape), blank.dtype) for rows, blank in blanks))
+def empty_buffers(form: ClosedForm, kept: int, scratch: int, *lanes: int) -> Buffers:
+    """Buffers with so many slots of each kind, for one walk or for each of some lanes."""
+    blanks = Buffers._make([form.blank(), form.blank_record()])
+    return jax.tree.map(
+        lambda blank: jnp.zeros((kept + scratch + 1, *lanes, *blank.shape), blank.dtype), blanks
+    )
 
 
 class _Progress(NamedTuple):
@@ -143,22 +159,24 @@ class _Progress(NamedTuple):
     Attributes:
         at: The index of its next segment.
         is_resumed: Whether that segment has been begun. None if the model has no stages.
-        slots, unwritten: The values of the last turn, and where they belong. They are written in the next
-            turn, because XLA copies a buffer that is read and then written.
+        unwritten: The values of the last turn, each after its row. They are written in the next turn, because
+            XLA copies a buffer that is read and then written. A model with stages is spared that, as its step
+            ends all its reading first.
     """
 
     buffers: Buffers
     at: Int[Array, ""]
     is_resumed: Bool[Array, ""] | None
-    slots: list[Array]
-    unwritten: list[Array]
+    unwritten: list[tuple[Array, Array]]
     spare: PyTree
     stream: Stream
 
-
-def _parities(form: ClosedForm) -> tuple[bool, ...]:
-    """`odd` for each step of a turn. A turn takes both kinds, so that no step has to ask which it is."""
-    return (False,) if form.has_stages else (False, True)
+    def written(self) -> Buffers:
+        """The buffers with the `unwritten` values."""
+        values = self.buffers.values
+        for row, value in self.unwritten:
+            values = _write(values, row, value)
+        return self.buffers._replace(values=values)
 
 
 def _read(buffer: Array, index: Array) -> Array:
@@ -167,11 +185,9 @@ def _read(buffer: Array, index: Array) -> Array:
     `vmap` would make them the first axis. Lanes that are on the same segment would then no longer be
     neighbours in memory, and XLA would copy the buffer at every step.
     """
-    return (
-        buffer.at[index, jnp.arange(len(index))].get(mode="clip")
-        if index.ndim
-        else row_in_place(buffer, index)
-    )
+    if not index.ndim:
+        return row_in_place(buffer, index)
+    return buffer.at[index, jnp.arange(len(index))].get(mode="clip")
 
 
 def _write(buffer: Array, index: Array, value: Array) -> Array:
@@ -182,19 +198,13 @@ def _write(buffer: Array, index: Array, value: Array) -> Array:
     return entries.set(value.astype(buffer.dtype), unique_indices=True, wrap_negative_indices=False)
 
 
-def _start(form: ClosedForm, buffers: Buffers, at: Array, slot: Array, begun: PyTree) -> _Progress:
-    """The progress before the first step, from what `form.begin` gave. `slot` is 0, for all lanes or each."""
-    (origin, spare, stream), steps = begun, len(_parities(form))
-    is_resumed = jnp.zeros(at.shape, bool) if form.has_stages else None
-    return _Progress(buffers, at, is_resumed, [slot] * steps, [origin] * steps, spare, stream)
-
-
-def _indices(walk: Walk, at: Array) -> tuple[Array, Array, Array]:
-    """The source, the target and the place of the segment at an index."""
-    source, target, _, place = walk.segments
-    columns = source, target, target if place is None else place
-    source, target, place = (jnp.int32(get(column, at)) for column in columns)
-    return source, target, place
+def _rows(size: int, base: Array | int, walk: Walk, at: Array) -> tuple[Array, Array]:
+    """The rows of a segment's source and target, in buffers of this size whose slot 0 is the row `base`."""
+    slots = jnp.int32(get(walk.segments.source, at)), jnp.int32(get(walk.segments.target, at))
+    source, target = (
+        jnp.where(at < walk.stop, slot + jnp.where(slot < 0, size - 1, base), size - 1) for slot in slots
+    )
+    return source, target
 
 
 def _draw(form: ClosedForm, odd: bool, walk: Walk, at: Array, *carried: PyTree) -> SegmentEnd:
@@ -204,93 +214,100 @@ def _draw(form: ClosedForm, odd: bool, walk: Walk, at: Array, *carried: PyTree) 
     return form.draw_end(walk.numbers, data, value, odd, spare, stream)
 
 
-def _turn(
-    form: ClosedForm,
-    walk: Walk,
-    base: Array | int,
-    progress: _Progress,
-    indices: Callable[[Walk, Array], tuple[Array, Array, Array]] = _indices,
-    by_lane: Callable[[Callable[..., SegmentEnd]], Callable[..., SegmentEnd]] = lambda draw: draw,
-) -> _Progress:
-    """Take a step or two. The walk's records begin at `base`. A step past its end records nothing.
+class _Stepper(NamedTuple):
+    """The steps of one walk, or of a batch. `rows` and `draws` are `_rows` and `_draw`, or their `vmap`.
 
-    The last two arguments let the batched loop map `_indices` and `_draw` over its lanes.
+    A turn has one of the `draws` for an even and one for an odd segment, so that no step has to ask which it
+    is.
     """
-    (values, records), at, is_resumed, slots, unwritten, spare, stream = progress
-    for slot, value in zip(slots, unwritten, strict=True):
-        values = _write(values, slot, value)
-    slots, unwritten = [], []
-    for odd in _parities(form):
-        source, target, place = indices(walk, at)
-        value = _read(values, source if is_resumed is None else jnp.where(is_resumed, target, source))
-        for slot, newer in zip(slots, unwritten, strict=True):
-            value = jnp.where(source == slot, newer.T, value.T).T
-        value, spare, stream, record, is_over = by_lane(partial(_draw, form, odd))(
-            walk, at, value, spare, stream
-        )
-        is_kept = (at < walk.stop) & (place >= 0)
-        records = _write(records, jnp.where(is_kept, base + place, len(records) - 1), record)
-        slots, unwritten = [*slots, target], [*unwritten, value]
-        at, is_resumed = (at + 1, None) if is_over is None else (at + is_over, ~is_over)
-    return _Progress(Buffers(values, records), at, is_resumed, slots, unwritten, spare, stream)
+
+    walk: Walk
+    rows: Callable[[Walk, Array], tuple[Array, Array]]
+    draws: list[Callable[..., SegmentEnd]]
+
+    def start(self, buffers: Buffers, at: Array, begun: PyTree) -> _Progress:
+        """The progress before the first step, from what `form.begin` gave."""
+        origin, spare, stream = begun
+        progress = _Progress(buffers, at, None, [(self.rows(self.walk, at)[0], origin)] * 2, spare, stream)
+        if len(self.draws) == 2:
+            return progress
+        return _Progress(progress.written(), at, jnp.zeros(at.shape, bool), [], spare, stream)
+
+    def turn(self, progress: _Progress) -> _Progress:
+        """Take two steps, or one if the model has stages."""
+        (values, records), (_, at, is_resumed, _, spare, stream) = progress.written(), progress
+        unwritten: list[tuple[Array, Array]] = []
+        for draw in self.draws:
+            source, target = self.rows(self.walk, at)
+            value = _read(values, source if is_resumed is None else jnp.where(is_resumed, target, source))
+            for row, newer in unwritten:
+                value = jnp.where(source == row, newer.T, value.T).T
+            value, spare, stream, record, is_over = draw(self.walk, at, value, spare, stream)
+            if records is not None and record is not None:
+                records = _write(records, target, record)
+            if is_over is None:
+                unwritten, at = [*unwritten, (target, value)], at + 1
+            else:
+                values, at, is_resumed = _write(values, target, value), at + is_over, ~is_over
+        return _Progress(Buffers(values, records), at, is_resumed, unwritten, spare, stream)
+
+
+def _draws(form: ClosedForm) -> list[Callable[..., SegmentEnd]]:
+    """The `draws` of a `_Stepper` for one walk."""
+    return [partial(_draw, form, odd) for odd in ((False,) if form.has_stages else (False, True))]
 
 
 def scalar_loop(
     form: ClosedForm, walk: Walk, buffers: Buffers, base: Array | int = 0
 ) -> tuple[Buffers, Array]:
-    """Run one walk, whose records begin at `base`. Gives the buffers and its first value."""
+    """Run one walk, whose slot 0 is the row `base` of the buffers. Gives the buffers and its first value."""
+    stepper = _Stepper(walk, partial(_rows, len(buffers.values), base), _draws(form))
     begun = form.begin(walk.numbers, walk.stream)
-    first = _start(form, buffers, walk.first, jnp.int32(0), begun)
-    return lax.while_loop(lambda x: x.at < walk.stop, partial(_turn, form, walk, base), first).buffers, begun[
-        0
-    ]
+    last = lax.while_loop(lambda x: x.at < walk.stop, stepper.turn, stepper.start(buffers, walk.first, begun))
+    return last.written(), begun[0]
 
 
 def batched_loop(
-    form: ClosedForm, slots: int, records: int, axes: Walk, walks: Walk, fixed_steps: bool = True
-) -> tuple[Shaped[Array, "lane record ..."], Shaped[Array, "lane ..."]]:
-    """Run walks together, with a lane for each. Gives the records and the first value of each.
+    form: ClosedForm, kept: int, scratch: int, axes: Walk, walks: Walk, fixed_steps: bool = True
+) -> tuple[Shaped[Array, "lane slot ..."], Shaped[Array, "lane ..."]]:
+    """Run walks together, with a lane for each. Gives what is kept of each, and its first value.
 
     Args:
-        slots, records: The most that a walk needs.
+        kept, scratch: The most slots of each kind that a walk needs.
         axes: Has the structure of `walks`, with 0 for an array that has a row for each lane, and None for one
             that all share. The streams are never shared.
         fixed_steps: Whether to trace the steps `without_open_loops`, as a GPU needs.
     """
     # An index is one number if all lanes are always on the same segment, and else one for each lane.
     lanes, at_axis = len(walks.stream.a), 0 if form.has_stages else axes.first
-    axis = 0 if at_axis == 0 or 0 in jax.tree.leaves(axes.segments._replace(data=None)) else None
-    at, slot = (jnp.zeros(() if each is None else lanes, jnp.int32) for each in (at_axis, axis))
-    indices = jax.vmap(_indices, (axes, at_axis), axis)
-    by_lane = partial(jax.vmap, in_axes=(axes, at_axis, 0, 0, 0))
-
-    def run(progress: _Progress) -> _Progress:
-        turns = STEPS_PER_RUN // len(_parities(form))
-        return lax.fori_loop(0, turns, lambda _, x: _turn(form, walks, 0, x, indices, by_lane), progress)
-
+    row_axis = 0 if 0 in (at_axis, axes.stop, axes.segments.source, axes.segments.target) else None
+    rows = jax.vmap(partial(_rows, kept + scratch + 1, 0), (axes, at_axis), row_axis)
+    stepper = _Stepper(walks, rows, [jax.vmap(draw, (axes, at_axis, 0, 0, 0)) for draw in _draws(form)])
+    run = partial(lax.fori_loop, 0, STEPS_PER_RUN // len(stepper.draws), lambda _, x: stepper.turn(x))
     with without_open_loops(fixed_steps):
         begun = jax.vmap(form.begin, (axes.numbers, 0))(walks.numbers, walks.stream)
-        first = _start(form, empty_buffers(form, slots, records, lanes), at + walks.first, slot, begun)
+        at = jnp.broadcast_to(walks.first, () if at_axis is None else lanes)
+        first = stepper.start(empty_buffers(form, kept, scratch, lanes), at, begun)
         with jax.named_scope(STEPS_SCOPE):
-            progress, origins = lax.while_loop(lambda x: (x.at < walks.stop).any(), run, first), begun[0]
-    kept = progress.buffers.records[:-1].swapaxes(0, 1)
+            last = lax.while_loop(lambda x: (x.at < walks.stop).any(), run, first)
+    results = last.written().kept[:kept].swapaxes(0, 1)
     if not (fixed_steps and form.may_give_up(walks.numbers)):
-        return kept, origins
+        return results, begun[0]
 
     def run_again(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        kept, gave_up = carry
+        results, gave_up = carry
         lane = gave_up.argmax()
         walk = jax.tree.map(lambda x, axis: x if axis is None else get(x, lane), walks, axes)
-        return put(kept, lane, _alone(form, slots, records, walk)[0]), put(gave_up, lane, False)
+        return put(results, lane, _alone(form, kept, scratch, walk)[0]), put(gave_up, lane, False)
 
     # In fewer than one step in a million, a draw needs more tries than the step has.
-    return lax.while_loop(lambda x: x[1].any(), run_again, (kept, is_spoilt(progress.stream)))[0], origins
+    return lax.while_loop(lambda x: x[1].any(), run_again, (results, is_spoilt(last.stream)))[0], begun[0]
 
 
-def _alone(form: ClosedForm, slots: int, records: int, walk: Walk) -> tuple[Array, Array]:
-    """The records and the first value of one walk, from the scalar loop with buffers of its own."""
-    buffers, origin = scalar_loop(form, walk, empty_buffers(form, slots, records))
-    return buffers.records[:-1], origin
+def _alone(form: ClosedForm, kept: int, scratch: int, walk: Walk) -> tuple[Array, Array]:
+    """What is kept of one walk, and its first value, from the scalar loop with buffers of its own."""
+    buffers, origin = scalar_loop(form, walk, empty_buffers(form, kept, scratch))
+    return buffers.kept[:kept], origin
 
 
 class _Task(NamedTuple):
@@ -300,25 +317,25 @@ class _Task(NamedTuple):
     status: Array
 
 
-def _run_batch(form: ClosedForm, slots: int, records: int, axes: _Task, tasks: _Task) -> tuple[Array, Array]:
+def _run_batch(form: ClosedForm, kept: int, scratch: int, axes: _Task, tasks: _Task) -> tuple[Array, Array]:
     """Run the walks of a caller's `vmap` in the loop that suits the device."""
 
     def together(tasks: _Task) -> tuple[Array, Array]:
         stream = Stream(*(jnp.broadcast_to(words, tasks.status.shape) for words in tasks.walk.stream))
         by_lane = axes.walk._replace(stream=Stream._make([0] * 4))
-        return batched_loop(form, slots, records, by_lane, tasks.walk._replace(stream=stream))
+        return batched_loop(form, kept, scratch, by_lane, tasks.walk._replace(stream=stream))
 
-    scalar = partial(in_turn, lambda task: _alone(form, slots, records, task.walk), axes)
+    scalar = partial(in_turn, lambda task: _alone(form, kept, scratch, task.walk), axes)
     return by_platform(scalar, together, tasks)
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2))
 def run_embedded(
-    form: ClosedForm, slots: int, records: int, walk: Walk
-) -> tuple[Shaped[Array, "record ..."], Shaped[Array, "..."]]:
-    """Run one walk inside the caller's program, under any `vmap`. Gives its records and its first value.
+    form: ClosedForm, kept: int, scratch: int, walk: Walk
+) -> tuple[Shaped[Array, "slot ..."], Shaped[Array, "..."]]:
+    """Run one walk inside the caller's program, under any `vmap`. Gives what is kept, and its first value.
 
-    It has room for so many `slots` and `records`. A record that no segment writes is zero.
+    It has so many `kept` and `scratch` slots. One that no segment writes is zero.
     """
     walk = lax.stop_gradient(walk._replace(first=jnp.int32(walk.first), stop=jnp.int32(walk.stop)))
-    return batched(partial(_run_batch, form, slots, records), _Task(walk, jnp.int32(0)))
+    return batched(partial(_run_batch, form, kept, scratch), _Task(walk, jnp.int32(0)))

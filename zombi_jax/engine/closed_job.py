@@ -44,7 +44,7 @@ class ClosedJob:
         first, stop: The range of that table that each walk takes.
         numbers: A pytree of arrays, each with a row for each walk or one row for all.
         ids: With `seed` and `level`, they address the random stream of each walk.
-        slots, records: How many of them each walk needs.
+        kept, scratch: How many slots of each kind each walk needs.
     """
 
     form: ClosedForm
@@ -55,15 +55,15 @@ class ClosedJob:
     seed: int
     level: int
     ids: Int[np.ndarray, " walk"]
-    slots: Int[np.ndarray, " walk"]
-    records: Int[np.ndarray, " walk"]
+    kept: Int[np.ndarray, " walk"]
+    scratch: Int[np.ndarray, " walk"]
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def __getitem__(self, rows: Rows) -> "ClosedJob":
         numbers = jax.tree.map(lambda leaf: leaf if len(leaf) == 1 else leaf[rows], self.numbers)
-        columns = {name: getattr(self, name)[rows] for name in ("first", "stop", "ids", "slots", "records")}
+        columns = {name: getattr(self, name)[rows] for name in ("first", "stop", "ids", "kept", "scratch")}
         return replace(self, numbers=numbers, **columns)
 
     def on_device(self) -> "ClosedJob":
@@ -99,7 +99,8 @@ class ClosedJob:
 
 # The rows of each buffer in one call of the scalar loop, and its bytes if the rows are wide. A walk that
 # needs more gets more.
-_WALKS, _SLOTS, _RECORDS = (2**12, 2**21), (2**14, 2**20), (2**17, 2**25)
+_WALKS, _KEPT = (2**12, 2**21), (2**17, 2**25)
+_SCRATCH = 32  # slots
 
 
 class _Page(NamedTuple):
@@ -125,10 +126,10 @@ def _fill(form: ClosedForm, given: tuple[Walk, Array, Array], page: _Page) -> _P
 class _Kernel:
     """The compiled scalar loop, with its idle pages. A new page would cost more than a small job."""
 
-    def __init__(self, form: ClosedForm, slots: int, records: int, shapes: Shapes) -> None:
+    def __init__(self, form: ClosedForm, kept: int, scratch: int, shapes: Shapes) -> None:
         given = jax.tree.unflatten(*shapes)
         origins = partial(stacked, form.blank(), len(given[0].first), jnp.zeros)
-        self._shapes = jax.eval_shape(lambda: _Page(empty_buffers(form, slots, records), origins()))
+        self._shapes = jax.eval_shape(lambda: _Page(empty_buffers(form, kept, scratch), origins()))
         kernel = jax.jit(partial(as_one_kernel, partial(_fill, form)), donate_argnums=1)
         self._fill, self._idle = compile_checked(kernel.lower(given, self._shapes)), SimpleQueue[_Page]()
 
@@ -141,7 +142,7 @@ class _Kernel:
             page = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), self._shapes)
         page, _ = self._fill(given, page)
         yield page
-        if row_bytes(page) <= _RECORDS[1]:
+        if row_bytes(page) <= _KEPT[1]:
             self._idle.put(page)
 
 
@@ -159,25 +160,23 @@ def _buffer_rows(limits: tuple[int, int], needed: int, bytes_per_row: int) -> in
 
 def run_scalar(job: ClosedJob, keep: Keep, cancelled: Cancelled) -> None:
     """Run a job on the CPU, one walk after another."""
-    form, offsets = job.form, np.append(0, job.records.cumsum())
+    form, offsets = job.form, np.append(0, job.kept.cumsum())
     size = max(2, _buffer_rows(_WALKS, 0, max(job.own_bytes // 4, form.blank().nbytes)))
-    slots = _buffer_rows(_SLOTS, job.slots.max(), form.blank().nbytes)
-    records, done = _buffer_rows(_RECORDS, job.records.max(), form.blank_record().nbytes), 0
+    scratch = max(_SCRATCH, int(job.scratch.max()))
+    kept, done = _buffer_rows(_KEPT, job.kept.max(), form.blank().nbytes), 0
     with on_host():
         while done < len(job):
             check_cancelled(cancelled)
             if (row := done % size) == 0:
                 rows = np.minimum(done + np.arange(size), len(job) - 1)
                 queue = job.walks(rows, False), offsets[rows]
-                kernel = _compile_scalar(form, slots, records, shapes_of((*queue, np.zeros(2, np.int32))))
-            count = min(
-                size - row, int(np.searchsorted(offsets, offsets[done] + records, "right")) - 1 - done
-            )
+                kernel = _compile_scalar(form, kept, scratch, shapes_of((*queue, np.zeros(2, np.int32))))
+            count = min(size - row, int(np.searchsorted(offsets, offsets[done] + kept, "right")) - 1 - done)
             given = (*queue, np.array([row, row + count], np.int32))
             with kernel.filled(given) as page:
                 keep(
                     slice(done, done + count),
-                    np.asarray(page.buffers.records)[: offsets[done + count] - offsets[done]],
+                    np.asarray(page.buffers.kept)[: offsets[done + count] - offsets[done]],
                     np.asarray(page.origins)[row : row + count],
                 )
             done += count
@@ -190,8 +189,8 @@ class BatchShape(NamedTuple):
     """The sizes that the batched loop is compiled for."""
 
     lanes: int
-    slots: int
-    records: int
+    kept: int
+    scratch: int
 
 
 def lane_program(
@@ -200,7 +199,7 @@ def lane_program(
     """The batched loop on walks whose arrays have a row for each lane, or one row for all."""
     axes = jax.tree.map(lambda leaf: None if len(leaf) == 1 else 0, walks)
     walks = jax.tree.map(lambda leaf: leaf[0] if len(leaf) == 1 else leaf, walks)
-    return batched_loop(form, shape.slots, shape.records, axes, walks, fixed_steps)
+    return batched_loop(form, shape.kept, shape.scratch, axes, walks, fixed_steps)
 
 
 @compile_once
@@ -241,12 +240,16 @@ class Batched:
         It has the most lanes that fit in memory and are busy enough. None if not even the fewest fit.
         """
         is_alike = bool(steps[0] == steps[-1])
-        slots, records = (self._capacity(x[rows].max(), is_alike) for x in (job.slots, job.records))
-        # The records are there twice while they are put in order of lane, and a step has values of its own.
-        size = (slots + 16) * job.form.blank().nbytes + 2 * records * job.form.blank_record().nbytes
+        kept, scratch = (
+            self._capacity(job.kept[rows].max(), is_alike),
+            int(job.scratch[rows].max() + 1) // 2 * 2,
+        )
+        # What is kept is copied into the result, and a step has values of its own.
+        record = row_bytes(job.form.blank_record())
+        size = (kept + scratch + 16) * (job.form.blank().nbytes + record) + kept * job.form.kept.nbytes
         widths = [lanes for lanes in self.widths if lanes * (size + job.own_bytes) <= self.memory]
         busy = [lanes for lanes in widths[1:] if steps[:lanes].sum() >= _FULL * lanes * steps[0]]
-        return BatchShape(max([widths[0], *busy]), slots, records) if widths else None
+        return BatchShape(max([widths[0], *busy]), kept, scratch) if widths else None
 
     def batches(self, job: ClosedJob) -> Iterator[tuple[Rows, BatchShape | None]]:
         """Cut a job into batches of walks that are about equally long, the longest first.
@@ -270,7 +273,7 @@ class Batched:
             on_device = job.on_device()
             for rows, shape in self.batches(job):
                 check_cancelled(cancelled)
-                own, sizes = index[rows], job.records[rows]
+                own, sizes = index[rows], job.kept[rows]
                 if shape is None:
                     too_large.append(own[0])
                     continue
@@ -280,7 +283,7 @@ class Batched:
                 if (sizes == sizes[0]).all():
                     keep(rows, records[:, : sizes[0]].reshape(-1, *records.shape[2:]), origins)
                 else:
-                    keep(rows, records[np.arange(shape.records) < sizes[:, None]], origins)
+                    keep(rows, records[np.arange(shape.kept) < sizes[:, None]], origins)
         if too_large:
             rest = np.array(too_large)
             run_scalar(job[rest], lambda rows, *results: keep(rest[rows], *results), cancelled)

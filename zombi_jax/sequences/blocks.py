@@ -26,7 +26,7 @@ from zombi_jax.sequences.process import Block, Branch, Evolving
 from zombi_jax.sequences.traversal import traversals_of
 from zombi_jax.trees.branch_process import Address
 from zombi_jax.trees.closed_forms import stream_at
-from zombi_jax.trees.nodes import EXTANT
+from zombi_jax.trees.nodes import EXTANT, Nodes
 from zombi_jax.trees.traversal import complete_traversal, leads_to
 
 # Limits on the partitions that are drawn together on a CPU: the cells of their matrices, and their blocks.
@@ -87,6 +87,17 @@ def _cuts(sites: Int[np.ndarray, "family partition"]) -> tuple[np.ndarray, ...]:
     )
 
 
+def _segments(nodes: Nodes, steps: Table, tips: Int[np.ndarray, " tree"], ancestral: bool) -> Segments:
+    """The steps of the traversals as segments. What is not to be kept goes to the stack, which is scratch."""
+    other = steps.spread(np.int32(tips)) + steps["rank"] if ancestral else -1 - steps["target"]
+    source, target = -1 - steps["source"], np.where(steps["is_tip"], steps["rank"], other)
+    if ancestral:
+        entry, slots = steps.spread(nodes.offsets[:-1]) + steps["node"], np.empty_like(target)
+        slots[entry] = target
+        source = slots[nodes.parent[entry]]
+    return Segments(np.where(steps["node"] == 0, target, source), target, Branch(steps["node"]))
+
+
 def block_jobs(
     trees: Phylograms,
     tips: Int[np.ndarray, " tree"],
@@ -110,10 +121,7 @@ def block_jobs(
         trees.families,
         np.diff(trees.nodes.offsets),
     )
-    place = np.where(
-        steps["is_tip"], steps["rank"], steps.spread(np.int32(tips)) + steps["rank"] if ancestral else -1
-    )
-    segments = Segments(steps["source"], steps["target"], Branch(steps["node"]), place)
+    segments = _segments(trees.nodes, steps, tips, ancestral)
     sites = np.stack([np.int32(each.sites) * wanted for each in partitions], axis=1)
     starts, roots = sites.cumsum(axis=1, dtype=np.int32) - sites, offsets_of(nodes[families["tree"]])
     drawn, lengths = np.flatnonzero(steps.counts[families["tree"]]), trees.lengths["length"]
@@ -137,11 +145,11 @@ def block_jobs(
         padded = (padded_table(x, 0 if is_gpu else tables.edges.size) if x.ndim else x[None] for x in tables)
         block = Block(*(np.int32(x) for x in (*columns, size, roots[family])), lengths, DrawTables(*padded))
         ranges, ids = (steps.offsets[tree], steps.offsets[tree + 1]), id_array(address.ids)[row]
-        slots, records = np.frexp(nodes[tree])[1], (nodes if ancestral else tips)[tree]
+        kept, scratch = (nodes if ancestral else tips)[tree], np.frexp(nodes[tree])[1]
         widths, start = _widths(size + 1, is_gpu), starts[row, partition] + start
         for width in np.flatnonzero(np.bincount(widths)).tolist():
             form, own = Evolving(whole.config, width), np.flatnonzero(widths == width)
-            job = ClosedJob(form, segments, *ranges, block, *address[:2], ids, slots, records)
+            job = ClosedJob(form, segments, *ranges, block, *address[:2], ids, kept, scratch)
             yield BlockJob(job if len(own) == len(job) else job[own], family[own], start[own])
 
 
@@ -160,10 +168,12 @@ def traced_tips(
     """
     nodes, is_tip = trees.nodes, trees.nodes.fate == EXTANT
     is_crossed, count = leads_to(is_tip, complete_traversal(nodes)), len(nodes.offsets) - 1
-    entry, place = indices_of(is_crossed).clip(max=len(is_tip) - 1), jnp.cumsum(is_tip, dtype=jnp.int32) - 1
+    entry, tips = indices_of(is_crossed).clip(max=len(is_tip) - 1), jnp.cumsum(is_tip, dtype=jnp.int32)
     branch = Branch(nodes.id[entry], nodes.tree[entry], entry) if count > 1 else Branch(entry)
-    place = jnp.where(is_tip & (place < max_tips), place, -1)
-    segments = Segments(nodes.parent[entry].clip(0), entry, branch, place[entry])
+    slots = jnp.where(is_tip, tips - 1, -jnp.cumsum(is_crossed & ~is_tip, dtype=jnp.int32))
+    segments = Segments(
+        slots[jnp.where(nodes.parent < 0, nodes.entries, nodes.parent)[entry]], slots[entry], branch
+    )
     stop, stream, zero = is_crossed.sum(dtype=jnp.int32) * is_wanted, stream_at(address), np.int32(0)
     columns = [jnp.zeros((max_tips, 0), partitions[0].config.dtype)]
     for partition, (arrays, length) in enumerate(zip(partitions, sites, strict=True)):
@@ -185,7 +195,7 @@ def traced_tips(
 
         def one_block(number: Array, size: Array, form: Evolving = form, shared: Block = shared) -> Array:
             walk = Walk(segments, zero, stop, shared._replace(number=number, sites=size), stream)
-            return run_embedded(form, len(is_tip), max_tips, walk)[0][:, :-1]
+            return run_embedded(form, max_tips, len(is_tip), walk)[0][:, :-1]
 
         if len(numbers) == 1:
             columns.append(one_block(numbers[0], sizes[0]))

@@ -48,7 +48,7 @@ class AlignmentBuffer:
         )
         kinds = 2 if self.ancestral else 1  # of nodes, whose records follow one another
         rows = gather_index(self._rows, (families[:, None] + np.arange(kinds) * self._families[-1]).ravel())
-        counts = blocks.job.records[walks]
+        counts = blocks.job.kept[walks]
         self._paste(rows, starts.repeat(counts), sites.repeat(counts), records)
         if self.ancestral:
             self._paste(self._firsts[2, families], starts, sites, founders)

@@ -31,7 +31,7 @@ from zombi_jax.trees.rate_map import MapInputs
 def _classes_job(job: ClosedJob) -> ClosedJob | None:
     """The job that gives the rate classes of the same blocks, if their sites have any."""
     form = cast(Evolving, job.form)
-    classes = replace(job, form=RateClasses(form.config, form.width), stop=job.first, records=0 * job.records)
+    classes = replace(job, form=RateClasses(form.config, form.width), stop=job.first, kept=0 * job.kept)
     return classes if form.config.class_bits else None
 
 

@@ -90,9 +90,9 @@ def entries(table: Array | np.ndarray, index: Array) -> Array:
     return table.at[jnp.uint32(index)].get(mode="clip") if index.ndim else get(table, index)
 
 
-# Poisson numbers are drawn for the means from 1/16 to `BLOCK / 2` that have four significant bits.
-_DROPPED_BITS, _LEAST_MEAN = 49, np.float64(1 / 16)
-_FIRST_ROW = _LEAST_MEAN.view(np.int64) >> _DROPPED_BITS
+# Poisson numbers are drawn for the means from 1/256 to `BLOCK / 2` that have four significant bits.
+_DROPPED_BITS, LEAST_MEAN = 49, np.float64(1 / 256)
+_FIRST_ROW = LEAST_MEAN.view(np.int64) >> _DROPPED_BITS
 
 
 _COLUMN_BITS = 52  # a column of an alias table stands for so many bits of probability
@@ -139,7 +139,7 @@ def poisson_above(mean: Array, word: Array) -> tuple[Array, Array]:
 
     Rounding the mean up to one that has a table makes the draw take the same few operations for any mean.
     """
-    bits = lax.bitcast_convert_type(jnp.maximum(mean, _LEAST_MEAN), jnp.int64)
+    bits = lax.bitcast_convert_type(jnp.maximum(mean, LEAST_MEAN), jnp.int64)
     row = (bits + (2**_DROPPED_BITS - 1)) >> _DROPPED_BITS
     own = word >> jnp.uint64(64 - _column_bits(row))
     column = entries(_poisson_table(), jnp.uint64(row - _FIRST_ROW) << SITE_BITS | own)

@@ -1,34 +1,39 @@
 """The evolution of a block of sites, as a closed form. `draws` defines leaps, remainders and shares.
 
-In each step, every rate class takes its next leap or, after the last, crosses its remainder. A step is a list
-of *hits*, each of which redraws one site from the state that it had before the step:
+In each step, every rate class takes its next leap or, after the last, crosses its remainder. A step is made
+of *hits*, each of which redraws one site from the state that it had before the step. Only the last hit on a
+site counts.
 
 - A leap hits each site of the class once.
-- A remainder `x` hits a Poisson number of sites, chosen with replacement, so that a site is hit with the
-  chance `1 - exp(-x)` that it takes any step of `R`. The hit then draws how many it takes, given that it
-  takes some. Only the last hit on a site counts.
+- A remainder `x` has two lists of hits on sites that are chosen with replacement, each of a Poisson length.
+  *Common* hits take one or two steps of `R`, and come at the rate `log(1 + x + x**2 / 2)` per site. *Rare*
+  hits follow them, take three steps or more, and make up the rest of the rate `x`. So a site is left with `n`
+  steps with just the Poisson chance of `n`.
 
-So no hit depends on another. A CPU makes them one by one, and spends nothing on the other sites. A GPU finds
+No hit depends on another. A CPU makes them one by one, and spends nothing on the other sites. A GPU finds
 the last hit on every site, and redraws all sites at once. Each hit has a random word of its own, which is
 addressed by the block, the family and the node, so neither the device nor the order of branches matters.
 """
 
-import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Float, Int, PyTree, UInt
+from jax.typing import ArrayLike
+from jaxtyping import Float, Int, UInt
 
 from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.engine.closed_form import ClosedForm, SegmentEnd
-from zombi_jax.engine.elementary import exp
 from zombi_jax.engine.random import Stream, substream, word_at
-from zombi_jax.engine.xla import get, put, without_open_loops
+from zombi_jax.engine.xla import get, put, when, without_open_loops
 from zombi_jax.sequences.draws import (
+    LEAST_MEAN,
     POWERS,
     SHARE_BITS,
     SITE_BITS,
@@ -40,8 +45,8 @@ from zombi_jax.sequences.draws import (
 )
 
 _FOUNDING = 2**32 - 1  # stands for a node in the address of a family's rate classes and founding sequence
-_HIT_BITS = SITE_BITS + 1  # of the number of a hit within a step
-GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_RANK_BITS = SITE_BITS + 1  # of the rank of a hit among all those of a step
+_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # its fractional part, in 64 bits
 
 
 class Block(NamedTuple):
@@ -94,7 +99,7 @@ class _Family(NamedTuple):
 
 
 class _Hits(NamedTuple):
-    """The hits of one step, with an entry for each rate class, or for the class of one hit.
+    """A list of hits, with an entry for each rate class, or for the class of one hit.
 
     Attributes:
         key: The key of their random words.
@@ -102,9 +107,8 @@ class _Hits(NamedTuple):
         offset, stride, spread: Hit `j` falls on one of `spread` members, from `offset + stride * j` on.
         matrix: The first row of the leap, or of `R`.
         remainder: `x`, or 0 for a leap.
-        one, two, kept: Bounds on a hit's *level*, which is a share. Below `one` it takes one step, and in the
-            next `one * x**(n - 1) / n!` it takes `n`. From `kept` on, which is the sum of all those, it is
-            void. That makes up for the higher mean of `poisson_above`.
+        single, kept: Bounds on a hit's *level*, which is a share. From `single` on, a common hit takes two
+            steps. From `kept` on a hit is void, which makes up for the higher mean of `poisson_above`.
     """
 
     key: UInt[Array, "..."]
@@ -115,24 +119,33 @@ class _Hits(NamedTuple):
     spread: Int[Array, "..."]
     matrix: Int[Array, "..."]
     remainder: Float[Array, "..."]
-    one: UInt[Array, "..."]
-    two: UInt[Array, "..."]
+    single: UInt[Array, "..."]
     kept: UInt[Array, "..."]
 
     def of_class(self, index: Array) -> "_Hits":
         """The entries of one rate class, or of the class of each of some hits."""
         return _Hits(*(x[0] if len(x) == 1 else entries(x, index) for x in self))
 
-    def draw(self, number: Array) -> tuple[Array, Array, Array]:
-        """The member that a hit falls on, its level, and the share that picks its new state."""
-        # The first two cut the range of the word into intervals. In any interval, the multiples of the golden
-        # ratio are spread evenly to about 1e-17, so the share is as good as a word of its own.
+    def draw(self, number: Array, members: Array | None = None) -> "_Hit":
+        """The hit with a number, or one for each of some numbers. `members` is that of the `_Family`."""
+        # The site and the level cut the range of the word into intervals. In any interval, the multiples of
+        # the golden ratio are spread evenly to about 1e-17, so the share is as good as a word of its own.
         word = word_at(self.key, number)
         member, level = jnp.divmod((word >> SITE_BITS) * jnp.uint64(self.spread), np.uint64(2**SHARE_BITS))
-        return self.offset + self.stride * number + jnp.int32(member), level, word * GOLDEN >> SITE_BITS
+        member = self.offset + self.stride * number + jnp.int32(member)
+        site = member if members is None else jnp.int32(entries(members, member))
+        return _Hit(site, level, word * _GOLDEN_RATIO >> SITE_BITS)
 
 
-def _share(key: Array, index: Array | np.ndarray) -> Array:
+class _Hit(NamedTuple):
+    """One hit: the site that it falls on, its level, and the share that picks the site's new state."""
+
+    site: Int[Array, "..."]
+    level: UInt[Array, "..."]
+    share: UInt[Array, "..."]
+
+
+def _share(key: Array, index: ArrayLike) -> Array:
     """One of the shares of a key."""
     return word_at(key, index) >> SITE_BITS
 
@@ -141,6 +154,11 @@ def _key(stream: Stream, family: Array, node: Array | int) -> UInt[Array, ""]:
     """The key of a block's random words on the branch to a node."""
     address = jnp.uint64(family) << 32 | jnp.uint64(node)
     return word_at(stream.a, address) ^ word_at(stream.b, address)
+
+
+def _first_row(tables: DrawTables, hits: _Hits, hit: _Hit, state: Array) -> Array:
+    """The row that a hit starts from, counted from `hits.matrix`. `R**2` follows `R` in the tables."""
+    return state + (hit.level >= hits.single) * tables.states
 
 
 def _running_sums(counts: Int[Array, " rate_class"]) -> Int[Array, " rate_class"]:
@@ -209,127 +227,110 @@ class Evolving(ClosedForm):
 
     def _hits(
         self, block: Block, family: _Family, key: Array, length: Array, left: Array
-    ) -> tuple[_Hits, Array]:
-        """The hits of the next step on a branch, and what is `left` after it.
+    ) -> tuple[_Hits, _Hits, Array]:
+        """The hits of the next step on a branch, first those of leaps and the common ones, and then the rare.
 
-        `left` has a bit for each leap that a class has yet to take, and below those one for its remainder. It
-        is all zeros at the start of a branch.
+        `left` has for each class a bit for each leap that it has yet to take, and below those one for its
+        remainder. It is all zeros at the start of a branch. The third result is what is left after the step.
         """
         tables, classes = block.tables, np.arange(len(left), dtype=np.int32)
         counts = block.sites[None] if family.counts is None else family.counts
         halves = 2 * length * entries(tables.speeds, (block.mixture << self.config.class_bits) + classes)
         left = jnp.where(left.any(), left, halves.astype(jnp.uint64) << 1 | 1)
-        stage = jnp.int32(63 - lax.clz(left | 1))
+        stage, offset = jnp.int32(63 - lax.clz(left | 1)), _running_sums(counts) - counts
         is_leap = stage > 0
-        remainder = jnp.where((left == 1) & (halves < 2.0**53), (halves - jnp.floor(halves)) / 2, 0)
-        key = word_at(key, classes << 6 | stage)
-        count, mean = poisson_above(remainder * counts, key)
-        count = jnp.where(is_leap, counts, count * (remainder * counts > 0))
-        stop, offset = _running_sums(count), _running_sums(counts) - counts
-        # The sum of `x**(n - 1) / n!`. For a small `x` the subtraction would lose its digits.
-        kept = jnp.where(
-            remainder < 1e-4,
-            1 + remainder * (1 / 2 + remainder * (1 / 6 + remainder * (1 / 24))),
-            (jax.vmap(exp)(remainder) - 1) / remainder,
-        )
-        one = jnp.where(is_leap, 1, remainder * counts / mean) * 2.0**SHARE_BITS
-        hits = _Hits(
-            key,
-            stop - count,
-            stop,
-            jnp.where(is_leap, offset - (stop - count), offset),
-            jnp.int32(is_leap),
-            jnp.where(is_leap, 1, counts),
-            block.model * tables.rows + 1 + jnp.where(is_leap, POWERS - 1 + stage, 0) * tables.states,
-            remainder,
-            *(jnp.uint64(bound) for bound in (one / kept, one / kept * (1 + remainder / 2), one)),
-        )
-        return lax.optimization_barrier(hits), left & ~(np.uint64(1) << jnp.uint64(stage))
+        x = jnp.where((left == 1) & (halves < 2.0**53), (halves - jnp.floor(halves)) / 2, 0)
+        matrix = block.model * tables.rows + 1 + jnp.where(is_leap, POWERS - 1 + stage, 0) * tables.states
 
-    def _redrawn(
-        self, tables: DrawTables, hits: _Hits, number: Array, level: Array, share: Array, state: Array
+        def listed(index: int, bound: Array, rate: Array, single: Array, is_leap: Array) -> _Hits:
+            """Hits at a `rate` per site that is at most `bound`, with the part `single` below that level."""
+            own = word_at(key, (classes << 6 | stage) << 1 | index)
+            count, mean = poisson_above(bound * counts, own)
+            count = jnp.where(is_leap, counts, count * (bound * counts > 0))
+            stop, kept = _running_sums(count), jnp.where(is_leap, 1, rate * counts / mean) * 2.0**SHARE_BITS
+            first, stride = stop - count, jnp.int32(is_leap)
+            places = offset - stride * first, stride, jnp.where(is_leap, 1, counts)
+            return _Hits(own, first, stop, *places, matrix, x, jnp.uint64(kept * single), jnp.uint64(kept))
+
+        rate = jnp.log1p(x + x * x / 2)
+        common = listed(0, x, rate, 1 / (1 + x / 2), is_leap)
+        rare = listed(1, x**3 / 6, jnp.maximum(x - rate, 0), 1 + 0 * x, jnp.zeros_like(is_leap))
+        return *lax.optimization_barrier((common, rare)), left & ~(np.uint64(1) << jnp.uint64(stage))
+
+    def _after_common(self, tables: DrawTables, hits: _Hits, hit: _Hit, row: Array) -> Array:
+        """The state in which a common hit, or one of a leap, leaves its site, given its `_first_row`."""
+        return outcome(tables.edges, self.config.state_bits, hits.matrix + row, hit.share)
+
+    def _after_rare(self, tables: DrawTables, hits: _Hits, hit: _Hit, state: Array) -> Array:
+        """The state in which a rare hit leaves its site. Each bit of its steps is a power of `R`."""
+        factors = (hits.remainder * (1 / steps) for steps in range(4, 2**POWERS))
+        *edges, total = accumulate(accumulate(factors, jnp.multiply, initial=jnp.ones_like(hits.remainder)))
+        steps = 3 + sum(jnp.int8(edge <= hit.level / hits.kept * total) for edge in edges)
+        for power in range(POWERS):
+            row = hits.matrix + power * tables.states + state
+            moved = outcome(tables.edges, self.config.state_bits, row, _share(hit.share, power))
+            state = jnp.where(steps >> power & 1, moved.astype(state.dtype), state)
+        return state
+
+    def _one_by_one(
+        self, tables: DrawTables, members: Array | None, common: _Hits, rare: _Hits, before: Array
     ) -> Array:
-        """The state in which a hit leaves its site."""
-        state, bits = jnp.int32(state), self.config.state_bits
-
-        def in_many_steps() -> Array:
-            steps, term, rest = jnp.int32(3), hits.one * (hits.remainder / 2), jnp.float64(level - hits.two)
-            for count in range(3, 2**POWERS - 1):
-                term *= hits.remainder * (1 / count)
-                rest -= term
-                steps += rest >= 0
-            end = state
-            for power in range(POWERS):
-                row = hits.matrix + power * tables.states + end
-                moved = outcome(tables.edges, bits, row, _share(hits.key, number + (power + 1 << _HIT_BITS)))
-                end = jnp.where(steps >> power & 1, jnp.int32(moved), end)
-            return end
-
-        # Nearly all hits take one step or two.
-        end = jnp.int32(
-            outcome(tables.edges, bits, hits.matrix + (level >= hits.one) * tables.states + state, share)
-        )
-        is_more = (
-            level - hits.two < jnp.maximum(hits.kept, hits.two) - hits.two
-        )  # unsigned, so both ends count
-        return (
-            jnp.where(is_more, in_many_steps(), end)
-            if end.ndim
-            else lax.cond(is_more, in_many_steps, lambda: end)
-        )
-
-    def _one_by_one(self, tables: DrawTables, family: _Family, hits: _Hits, before: Array) -> Array:
         """The sequence after some hits, which are made in turn."""
 
-        def located(own: _Hits, number: Array) -> tuple[Array, Array, Array]:
-            member, level, share = own.draw(number)
-            return member if family.members is None else jnp.int32(get(family.members, member)), level, share
+        def after_all(hits: _Hits, state_after: Callable[..., Array], after: Array) -> Array:
+            # Each hit is drawn a turn ahead, so that the processor need not wait for it.
+            def turn(number: Array, carry: tuple[Array, _Hit]) -> tuple[Array, _Hit]:
+                after, hit = carry
+                state = state_after(tables, hits, hit, _first_row(tables, hits, hit, get(before, hit.site)))
+                after = put(after, jnp.where(hit.level < hits.kept, hit.site, self.width - 1), state)
+                return after, hits.draw(number + 1, members)
+
+            return lax.fori_loop(hits.first, hits.stop, turn, (after, hits.draw(hits.first, members)))[0]
 
         # Leaps and remainders have a loop each, in which what they do not need is constant and drops out.
         def in_class(index: Array, after: Array) -> Array:
-            own = hits.of_class(index)
-            leap = own._replace(stride=np.int32(1), spread=np.int32(1))
-            rest = own._replace(
-                stride=np.int32(0), offset=np.int32(0) if family.members is None else own.offset
+            own, always = common.of_class(index), np.uint64(2**SHARE_BITS)
+            leap = own._replace(stride=np.int32(1), spread=np.int32(1), single=always, kept=always)
+            after = when(own.stride > 0, partial(after_all, leap, self._after_common), after)
+            own = own._replace(first=jnp.where(own.stride, own.stop, own.first), stride=np.int32(0))
+            after = after_all(
+                own._replace(offset=np.int32(0)) if members is None else own, self._after_common, after
             )
+            own = rare.of_class(index)
+            return when(own.stop > own.first, partial(after_all, own, self._after_rare), after)
 
-            def hit_of_leap(number: Array, after: Array) -> Array:
-                site, _, share = located(leap, number)
-                return put(
-                    after,
-                    site,
-                    outcome(tables.edges, self.config.state_bits, own.matrix + get(before, site), share),
-                )
-
-            # Each hit is drawn a turn ahead, so that the processor need not wait for it.
-            def hit_of_rest(number: Array, carry: tuple[Array, PyTree]) -> tuple[Array, PyTree]:
-                after, (site, level, share) = carry
-                state = self._redrawn(tables, rest, number, level, share, get(before, site))
-                return put(after, jnp.where(level < own.kept, site, self.width - 1), state), located(
-                    rest, number + 1
-                )
-
-            middle = jnp.where(own.stride, own.stop, own.first)
-            after = lax.fori_loop(own.first, middle, hit_of_leap, after)
-            return lax.fori_loop(middle, own.stop, hit_of_rest, (after, located(rest, middle)))[0]
-
-        classes = len(hits.key)
+        classes = len(common.key)
         return in_class(jnp.int32(0), before) if classes == 1 else lax.fori_loop(0, classes, in_class, before)
 
-    def _all_at_once(self, tables: DrawTables, family: _Family, hits: _Hits, before: Array) -> Array:
-        """The sequence after some hits, which are made together."""
-        # A class has a hit for each site, or a Poisson number. More than these come less than once in 1e18.
-        mean = 0.57 * self.width + len(hits.key) / 16
-        most = max(self.width, mean + 9 * math.sqrt(mean) + 20) if len(hits.key) == 1 else self.width + 80
-        numbers = jnp.arange(math.ceil(most), dtype=jnp.int32)
-        own = hits.of_class(sum((numbers >= stop for stop in hits.stop[:-1]), jnp.int32(0)))
-        member, level, _ = own.draw(numbers)
-        site = member if family.members is None else jnp.int32(entries(family.members, member))
-        site = jnp.where((numbers < hits.stop[-1]) & (level < own.kept), site, self.width)
-        last = jnp.full(self.width, -1, jnp.int16).at[jnp.uint32(site)].max(jnp.int16(numbers), mode="drop")
-        own, numbers = hits.of_class(family.classes), jnp.int32(last)
-        after = self._redrawn(tables, own, numbers, *own.draw(numbers)[1:], before)
-        return jnp.where(last < 0, before, after.astype(before.dtype))
+    def _all_at_once(
+        self, tables: DrawTables, members: Array | None, common: _Hits, rare: _Hits, before: Array
+    ) -> Array:
+        """The sequence after some hits, which are made together.
+
+        Each hit marks its site with its rank and, in the low bits, the new state. The highest mark stays.
+        """
+        bits, mean = self.config.state_bits, self.width / 42 + len(rare.key) * LEAST_MEAN
+        kind, rank, sites, marks = np.uint16 if bits <= 16 - _RANK_BITS else np.uint32, 1, [], []
+        # A list is longer than it is made here less than once in 1e18.
+        longest = self.width + 64 * (self.width < 640 or members is not None), int(mean + 9 * mean**0.5 + 11)
+        for hits, most, state_after in zip(
+            (common, rare), longest, (self._after_common, self._after_rare), strict=True
+        ):
+            numbers = jnp.arange(most, dtype=jnp.int32)
+            own = hits.of_class(sum((numbers >= stop for stop in hits.stop[:-1]), jnp.int32(0)))
+            hit = own.draw(numbers, members)
+            # XLA ends a kernel here, and should then write a single byte for each hit.
+            row = _first_row(tables, own, hit, entries(before, hit.site)).astype(before.dtype)
+            state = state_after(tables, own, hit, lax.optimization_barrier(row))
+            sites.append(jnp.where((numbers < hits.stop[-1]) & (hit.level < own.kept), hit.site, self.width))
+            marks.append(((rank + numbers << bits) + state).astype(kind))
+            rank += most
+        highest = (
+            before.astype(kind)
+            .at[jnp.uint32(jnp.concatenate(sites))]
+            .max(jnp.concatenate(marks), mode="drop")
+        )
+        return (highest % 2**bits).astype(before.dtype)
 
     def draw_end(
         self,
@@ -349,11 +350,10 @@ class Evolving(ClosedForm):
             )
             value = jnp.where((data.node == 0) & ~left.any(), family.founder, value)
         key = _key(stream, index, data.node)
-        hits, left = self._hits(numbers, family, key, get(numbers.lengths, entry), left)
-        value = (self._all_at_once if without_open_loops.value else self._one_by_one)(
-            numbers.tables, family, hits, value
-        )
-        return SegmentEnd(value, (spare[0], left), stream, value, ~left.any())
+        common, rare, left = self._hits(numbers, family, key, get(numbers.lengths, entry), left)
+        after = self._all_at_once if without_open_loops.value else self._one_by_one
+        value = after(numbers.tables, family.members, common, rare, value)
+        return SegmentEnd(value, (spare[0], left), stream, is_over=~left.any())
 
 
 @dataclass(frozen=True)

@@ -147,4 +147,4 @@ class Gaussian(ClosedForm):
         if numbers.jump is not None:
             deviation = jnp.where(data.is_split, numbers.jump, deviation)
         value = mean + deviation * shock
-        return SegmentEnd(value, spare, stream, value)
+        return SegmentEnd(value, spare, stream)

@@ -184,4 +184,4 @@ class MkEndpoints(ClosedForm):
             state = jnp.where(
                 data.is_split, daughter_state(value, self.states, numbers.change_at_split, share), state
             )
-        return SegmentEnd(state, None, stream, state)
+        return SegmentEnd(state, None, stream)

@@ -64,13 +64,13 @@ def run_closed_form(
     if in_jax(segments.offsets, address.seed, address.ids):
         own, size = jax.tree.map(lambda leaf: leaf[0], numbers), nodes or segments.size
         walk = Walk(table, np.int32(0), segments.offsets[1], own, stream_at(address))
-        records, origin = run_embedded(form, size, size, walk)
+        records, origin = run_embedded(form, size, 0, walk)
         return Table.of(namespace(records).asarray(counts), {"value": cast(np.ndarray, records)}), cast(
             np.ndarray, origin[None]
         )
 
     offsets, counts = offsets_of(counts[rows]), counts[rows]
-    records, origins = stacked(form.blank_record(), offsets[-1], np.empty), stacked(form.blank(), len(rows))
+    records, origins = stacked(form.kept, offsets[-1], np.empty), stacked(form.blank(), len(rows))
 
     def keep(done: Rows, own: np.ndarray, first: np.ndarray) -> None:
         if isinstance(done, slice):
@@ -80,6 +80,6 @@ def run_closed_form(
         origins[done] = first
 
     ranges, table = (segments.offsets[rows], segments.offsets[rows + 1]), jax.tree.map(padded_table, table)
-    job = ClosedJob(form, table, *ranges, numbers, *address[:2], id_array(address.ids), counts, counts)
+    job = ClosedJob(form, table, *ranges, numbers, *address[:2], id_array(address.ids), counts, 0 * counts)
     closed_loop(plan)(job, keep, cancelled)
     return Table(offsets, {"value": records}), origins

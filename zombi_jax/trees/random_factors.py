@@ -65,6 +65,9 @@ class RandomFactors(ClosedForm):
     def blank(self) -> np.ndarray:
         return np.zeros(self.rates)
 
+    def blank_record(self) -> np.ndarray:
+        return self.blank()
+
     def begin(self, numbers: tuple[Spreads, ...], stream: Stream) -> tuple[Array, PyTree, Stream]:
         spare = jax.tree.map(lambda _: jnp.float64(0), jax.eval_shape(_two_branches, numbers, stream)[0])
         return jnp.ones(self.rates), spare, stream
