@@ -125,13 +125,14 @@ MODELS = {
 def test_a_read_tree_has_the_same_history_sequences_and_driven_trait(name):
     def later(x, family):
         rate = 0.2 * mod.DrivenBy(family, {"present": 3 * x}) * mod.ByFamily(0.5) * mod.FromParent(0.3)
+        rate *= mod.DrivenBy(Clade({"c": ["d", "e"]}), {"c": 0.3})
         return dict(model=sequences.jc69(), length=20, substitution=rate)
 
     def simulate(key, x):
         history = pure.genomes(key, READ, **MODELS[name](x), **ROOM)
         family = pure.presence(history, 2)
         trait = pure.continuous(key, READ, rate=mod.DrivenBy(family, {"absent": 5.0}))
-        return history, family, trait, pure.sequences(key, history, **later(x, family))
+        return history, family, trait, pure.sequences(key, history, species_tree=READ, **later(x, family))
 
     history, family, trait, alignments = jax.jit(jax.vmap(simulate))(KEYS, X)
     theirs = genomes.simulate_genomes_family(READ, **MODELS[name](X), **RUN)
@@ -158,6 +159,11 @@ def test_genomes_without_genes_have_no_gene_trees_and_no_sequences():
     alignments = pure.sequences(KEYS[0], history, model=sequences.jc69(), length=3)
     assert alignments.status == 0 and alignments.n_sequences == 0 and (alignments.states == -1).all()
     assert not pure.presence(history, 0).values.any()
+    sites = dict(model=sequences.jc69(), length=3, substitution=mod.DrivenBy(Clade({"c": "a"}), {"c": 2}))
+    with pytest.raises(TypeError, match="species_tree="):
+        pure.sequences(KEYS[0], history, **sites)
+    with pytest.raises(ValueError, match="did not run on species_tree"):
+        pure.sequences(KEYS[0], history, **sites, species_tree=species.parse_trees("(a:1,b:1);"))
 
 
 def test_bad_arguments_are_refused_by_name():

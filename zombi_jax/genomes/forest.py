@@ -33,6 +33,7 @@ _KIND_OF = np.full(log.REPLACED + 1, LOSS, np.int8)
 _KIND_OF[[log.DUPLICATION, log.TRANSFER, log.ROOT_COPY]] = DUPLICATION, TRANSFER, ROOT_COPY
 _PAST_ALL = 2**62  # sorts after the key of every residence
 _COPY_BYTES = 200  # the memory that one copy takes at the peak of `forest_of`
+_FEW_COPIES = 2**16  # so many always fit, which spares a small tree the time to look up the free memory
 
 
 class SpeciesIndex(NamedTuple):
@@ -184,7 +185,7 @@ class _Residences:
         bounds = xp.where(is_loss, after, first), xp.where(is_loss, first + 1, after)
         starts, stops = (xp.sort(genes.masked(base + each, _PAST_ALL)) for each in bounds)
         self.ranges = ranges = Table.of(stops - starts, {}, capacity)
-        if not in_jax(starts) and ranges.size * _COPY_BYTES > host_memory():
+        if not in_jax(starts) and ranges.size > _FEW_COPIES and ranges.size * _COPY_BYTES > host_memory():
             raise LimitError(
                 f"these gene trees have over {ranges.size:,} nodes, too many for the memory; "
                 "take one family at a time, with gene_tree(family)"
@@ -193,12 +194,13 @@ class _Residences:
 
         def with_key(keys: np.ndarray) -> np.ndarray:
             found = keys + shifts[xp.searchsorted(starts, keys, side="right") - 1]
-            return found.clip(0, ranges.size - 1).astype(ranges.offsets.dtype)
+            return found.astype(ranges.offsets.dtype)
 
         bases = ranges.spread(place * width)
         self.begun_by = ranges.spread(by_tree[place])
         self.species_node = species_index.by_rank[xp.arange(ranges.size) - ranges.spread(shifts) - bases]
-        self.above = with_key(bases + ranks[species_index.nodes.parent][self.species_node])
+        above = with_key(bases + ranks[species_index.nodes.parent[self.species_node]])
+        self.above = above.clip(0, ranges.size - 1)
         self.acted_in = with_key(own + ranks[xp.where(is_loss, target, source)])
         self.opened = with_key(new + first)
 
@@ -265,7 +267,7 @@ def forest_of(
         kind=kind,
         copy=first_copy + Table.of(sums_by(copies.masked(row), len(genes.counts)), {}, capacity).places,
         line=genes["new"][begun_by],
-        victim=assigned_where(xp.full_like(entries, -1), xp.roll(ended, -1), ended, is_replaced),
+        victim=assigned_where(xp.full_like(entries, -1), ended[1:], ended[:-1], is_replaced[:-1]),
     )
 
 

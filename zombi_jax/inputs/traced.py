@@ -32,8 +32,11 @@ def holds_traced(value: object) -> bool:
 
 def in_jax(*values: object) -> bool:
     """Whether any of these values is an array of JAX, traced or not. This never imports JAX either."""
-    array = getattr(sys.modules.get("jax"), "Array", ())
-    return any(type(value) is not np.ndarray and isinstance(value, array) for value in values)
+    # Code on small tables asks this very often, and a plain loop takes a third of the time of `any`.
+    for value in values:
+        if type(value) is not np.ndarray and isinstance(value, getattr(sys.modules.get("jax"), "Array", ())):
+            return True
+    return False
 
 
 def namespace(*values: object) -> ModuleType:

@@ -21,7 +21,7 @@ from zombi_jax.genomes.forest import fates_of
 from zombi_jax.models import Substitutions, public_call
 from zombi_jax.pure.arguments import OPTIONS, ROW, KeyLike, TreeLike, checked_model, checked_tree, checking
 from zombi_jax.pure.gene_trees import checked_genomes
-from zombi_jax.pure.on_tree import on_tree, one_row_table
+from zombi_jax.pure.on_tree import on_tree, one_row_table, status_if_same
 from zombi_jax.sequences.chunk import SequenceChunkFunction, draw_tips
 from zombi_jax.sequences.draws import MAX_DEPTH
 from zombi_jax.sequences.phylograms import GeneTrees
@@ -36,6 +36,23 @@ class _Sizes(NamedTuple):
     sites: tuple[int, ...]
     depth: int
     tips: int
+
+
+def _inputs(
+    tree: TreeLike | GenomeArrays, species_tree: TreeLike | None
+) -> tuple[TreeLike, GenomeArrays | None, list[Array]]:
+    """Check what sequences are to run on, and give its species tree, any genomes, and their statuses."""
+    if not isinstance(tree, GenomeArrays):
+        if species_tree is not None:
+            raise TypeError("species_tree is for sequences on genomes")
+        return tree, None, []
+    genomes = checked_genomes(tree)
+    if genomes.gene_trees is None:
+        raise ValueError("sequences need gene trees; give pure.genomes the capacity `copies`")
+    if species_tree is None:
+        return genomes.tree, genomes, [genomes.status]
+    same = status_if_same(genomes.tree, checked_tree(species_tree), "the genomes did not run on species_tree")
+    return species_tree, genomes, [genomes.status, same]
 
 
 def _most_tips(tree: TreeArrays, genomes: GenomeArrays | None) -> int:
@@ -86,7 +103,13 @@ def _evolve(
 
 @public_call(Substitutions, pure=True)
 def sequences(
-    key: KeyLike, tree: TreeLike | GenomeArrays, *, tips: int | None = None, depth: int = 16, **keywords: Any
+    key: KeyLike,
+    tree: TreeLike | GenomeArrays,
+    *,
+    tips: int | None = None,
+    depth: int = 16,
+    species_tree: TreeLike | None = None,
+    **keywords: Any,
 ) -> AlignmentArrays | GeneAlignmentArrays:
     """Simulate alignments on a species tree or on gene trees, as `sequences.simulate_sequences` does.
 
@@ -101,14 +124,12 @@ def sequences(
             tree's own number or, for gene trees and for arrays that are JAX's, the most that binary trees of
             their capacity can have.
         depth: The capacity for long branches: the fastest site may expect `2**depth` substitutions on one.
+        species_tree: On genomes, the `SpeciesTree` that they ran on. Only a `Clade` needs it, for its labels.
         keywords: Those of the model, as in the ordinary call. Their numbers may be traced, but for lengths.
     """
     depth = whole_number("depth", depth, 0, MAX_DEPTH)
     with checking() as model_status:
-        genomes = checked_genomes(tree) if isinstance(tree, GenomeArrays) else None
-        if genomes is not None and genomes.gene_trees is None:
-            raise ValueError("sequences need gene trees; give pure.genomes the capacity `copies`")
-        species = tree.tree if isinstance(tree, GenomeArrays) else tree
+        species, genomes, statuses = _inputs(tree, species_tree)
         model = checked_model(Substitutions, keywords)
         if model.ancestral:
             raise TypeError("ancestral is for the ordinary call, and not for a pure function")
@@ -117,7 +138,6 @@ def sequences(
             raise TypeError("a pure function makes no phylograms, so it needs a model")
         model_status(simulator.numbers())
         function = simulator.chunk_function(ROW)
-        statuses = [] if genomes is None else [genomes.status]
         statuses.append(model_status(simulator.numbers(), function))
         tips = _most_tips(checked_tree(species), genomes) if tips is None else tips
         sites = tuple(int(each.sites) for each in simulator.partitions)

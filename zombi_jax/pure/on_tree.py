@@ -65,7 +65,8 @@ def _clades(clade: Clade, tree: TreeLike) -> CladeStates:
     """The states of a tree's branches under a set of clades, which are found from its labels on the host."""
     if isinstance(tree, TreeArrays):
         raise TypeError(
-            "a Clade needs the labels of the tree, which arrays lack; give the SpeciesTree itself"
+            "a Clade needs the labels of the tree, which arrays lack; give the SpeciesTree itself, "
+            "which sequences on genomes take as species_tree="
         )
     part = (SpeciesTrees.of_one(tree) if isinstance(tree, SpeciesTree) else tree).joined()
     return partial(_known_states, clade_driver(clade)(part, nodes_of(part)))
@@ -94,16 +95,19 @@ def _history(driver: Driver | TraitArrays) -> tuple[DriverHistory, TreeArrays, A
     return DriverHistory(own, None), checked_tree(ensemble.trees), part.columns["status"][0], ensemble.layout
 
 
-def _are_same(first: TreeArrays, second: TreeArrays) -> Array | bool:
-    """Whether two trees are equal but for their padding. If they are known to differ, it raises an error."""
+def status_if_same(first: TreeArrays, second: TreeArrays, complaint: str) -> Array:
+    """0 if two trees are equal but for their padding, and otherwise `BAD_MODEL`.
+
+    If they are known to differ, it raises the complaint.
+    """
     if first.end is second.end:
-        return True
+        return jnp.int8(0)
     own = slice(min(len(first.end), len(second.end)))
     same = (first.end[own] == second.end[own]) & (first.parent[own] == second.parent[own])
     same = same.all() & (first.n_nodes == second.n_nodes)
     if not is_traced(same) and not same and not first.status and not second.status:
-        raise ValueError(ANOTHER_TREE)
-    return same
+        raise ValueError(complaint)
+    return jnp.where(same, 0, int(Status.BAD_MODEL))
 
 
 def _run(
@@ -144,7 +148,7 @@ def on_tree(
             continue
         history, own_tree, status, layout = _history(source)
         drivers, layouts = [*drivers, history], [*layouts, layout]
-        earlier += [status, jnp.where(_are_same(arrays, own_tree), 0, int(Status.BAD_MODEL))]
+        earlier += [status, status_if_same(arrays, own_tree, ANOTHER_TREE)]
     seed, ids = jnp.split(address_of(key, simulator.label), 2)
     address = Address(seed[0], simulator.stream_level(layouts)[0], ids, None)  # type: ignore[arg-type]
     map_inputs = modifiers.map_inputs(
