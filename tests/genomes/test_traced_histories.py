@@ -59,3 +59,13 @@ def test_jax_with_padding_agrees_with_numpy():
         assert np.abs(matrix).sum() == counts.sum()
         for own, theirs in zip(found, wanted, strict=True):
             np.testing.assert_array_equal(np.asarray(own)[: len(theirs)], theirs)
+
+
+def test_no_loop_has_an_unknown_length_for_which_a_gpu_would_wait():
+    nodes = np.zeros(2, np.int32), np.zeros(NODES, np.int32), np.zeros(NODES), np.zeros(NODES, np.int8)
+    columns = dict.fromkeys(("replicate", "status", "families"), np.zeros(1, int))
+    records = dict.fromkeys(("kind", "lineage", "target", "line", "family"), np.zeros(RECORDS, np.int32))
+    genes = np.zeros(2, np.int32), records | {"time": np.zeros(RECORDS)}
+    with jax.enable_x64(True):
+        program = str(jax.make_jaxpr(facts, static_argnums=3)(nodes, columns, genes, True))
+    assert "scan[" in program and "while[" not in program and "cond[" not in program

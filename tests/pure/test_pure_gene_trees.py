@@ -166,6 +166,14 @@ def test_genomes_without_genes_have_no_gene_trees_and_no_sequences():
         pure.sequences(KEYS[0], history, **sites, species_tree=species.parse_trees("(a:1,b:1);"))
 
 
+def test_no_gradient_passes_from_the_species_tree_to_the_gene_trees():
+    def ends(end):
+        tree = pure.tree_arrays(READ[0])._replace(end=end)
+        return pure.genomes(KEYS[0], tree, initial_families=1, families=1, events=0, copies=20).gene_trees.end
+
+    assert not jax.jit(jax.grad(lambda end: ends(end).sum()))(pure.tree_arrays(READ[0]).end).any()
+
+
 def test_bad_arguments_are_refused_by_name():
     given, sites = dict(families=4, events=9, initial_families=2), dict(model=sequences.jc69(), length=3)
     for keywords, message in [({"events": -1}, "events"), ({"copies": 0}, "copies"), ({"loss": -1}, "loss")]:

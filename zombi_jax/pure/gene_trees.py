@@ -6,7 +6,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jaxtyping import PyTree
 
 from zombi_jax.columns.fixed import (
@@ -137,7 +137,7 @@ def genomes(
         records = sizes.families if model.root_copies is None else int(model.root_copies.sum())
         records += events * (1 if function.numbers.replacement is None else 2)
         simulate = partial(_simulate, function, sizes, events, max(records, 1), copies, streams_of(simulator))
-        return on_tree(simulate, key, tree, simulator, status)
+        return lax.stop_gradient(on_tree(simulate, key, tree, simulator, status))
 
 
 def _presence(family: int, switches: int, genomes: GenomeArrays) -> TraitArrays:
