@@ -236,6 +236,8 @@ class _Stepper(NamedTuple):
     def turn(self, progress: _Progress) -> _Progress:
         """Take two steps, or one if the model has stages."""
         (values, records), (_, at, is_resumed, _, spare, stream) = progress.written(), progress
+        if progress.unwritten and without_open_loops.value:
+            values = lax.optimization_barrier(values)  # or a GPU would read past a write, from a copy
         unwritten: list[tuple[Array, Array]] = []
         for draw in self.draws:
             source, target = self.rows(self.walk, at)

@@ -155,14 +155,10 @@ def in_turn(
     Returns:
         This turn's draw, the spare for the next turn, and the stream.
     """
-
-    def both(stream: Stream) -> tuple[PyTree, PyTree, Stream]:
-        pairs, stream = draw_pair(stream)
-        return jax.tree.map(itemgetter(0), pairs), jax.tree.map(itemgetter(1), pairs), stream
-
-    if not isinstance(odd, jax.Array):
-        return (spare, spare, stream) if odd else both(stream)
-    return lax.cond(odd, lambda stream: (spare, spare, stream), both, stream)
+    if odd:
+        return spare, spare, stream
+    pairs, stream = draw_pair(stream)
+    return jax.tree.map(itemgetter(0), pairs), jax.tree.map(itemgetter(1), pairs), stream
 
 
 def _uniform_pair(stream: Stream) -> tuple[_Pair, Stream]:

@@ -11,11 +11,10 @@ from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
 from zombi_jax.engine.aliases import AnyArray
-from zombi_jax.engine.closed_form import SegmentEnd
+from zombi_jax.engine.closed_form import ClosedForm, SegmentEnd
 from zombi_jax.engine.elementary import exp
 from zombi_jax.engine.random import Stream, in_turn, normal_pair
 from zombi_jax.engine.xla import get
-from zombi_jax.trees.branch_process import ClosedForm
 
 
 class DiffusionParams(NamedTuple):

@@ -18,14 +18,13 @@ from jax import Array, lax
 from jaxtyping import Bool, Float, Int, PyTree
 
 from zombi_jax.engine.aliases import AnyArray
-from zombi_jax.engine.closed_form import SegmentEnd
+from zombi_jax.engine.closed_form import ClosedForm, SegmentEnd
 from zombi_jax.engine.elementary import exp
 from zombi_jax.engine.random import Stream, uniform
 from zombi_jax.engine.xla import get, select, without_open_loops
 from zombi_jax.inputs.traced import assigned, namespace
 from zombi_jax.rates.exponential import TERMS, leaps_of, series_of, steps_of
 from zombi_jax.rates.switching import STATE, daughter_state, first_state, pick_state
-from zombi_jax.trees.branch_process import ClosedForm
 
 DEPTHS = 4, 16, 64  # the numbers of leaps that a table may hold; each is compiled separately
 

@@ -8,7 +8,6 @@ Throughout, `numbers` are the parameters of one replicate, and `data` is what th
 Each is a pytree of the model's choice.
 """
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
@@ -18,12 +17,11 @@ from jax import Array
 from jaxtyping import Bool, Int, PyTree
 
 from zombi_jax.columns.ragged import Table
-from zombi_jax.engine import closed_form
 from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.engine.job import Job, padded_table
 from zombi_jax.engine.process import RUNNING, Change, Process
 from zombi_jax.engine.random import Stream
-from zombi_jax.engine.step import Event, Propensities
+from zombi_jax.engine.step import Event
 from zombi_jax.engine.xla import get, put, select
 from zombi_jax.errors import Status
 from zombi_jax.inputs.checks import Ids
@@ -97,8 +95,7 @@ class Move(NamedTuple):
 class BranchProcess(Process):
     """The base class of processes along branches, which takes care of moving from segment to segment.
 
-    A model supplies `blank`, `root` and `move`. One with events also supplies `propensities` and `horizon`.
-    Without them, each step takes no time and has no event, as a `ClosedForm` needs.
+    A model supplies `blank`, `root`, `move`, `propensities` and `horizon`.
     """
 
     @property
@@ -136,12 +133,6 @@ class BranchProcess(Process):
     def store(self, state: BranchState, buffers: Array) -> Array:
         return put(buffers, state.slot, state.left_behind)
 
-    def propensities(self, params: BranchParams, state: BranchState, buffers: Array) -> Propensities:
-        return ()
-
-    def horizon(self, params: BranchParams, state: BranchState, time: Array) -> Array:
-        return time
-
     def apply(
         self, params: BranchParams, state: BranchState, buffers: Array, event: Event, stream: Stream
     ) -> Change:
@@ -159,24 +150,6 @@ class BranchProcess(Process):
 
     def observe(self, state: BranchState) -> Array:
         return state.value
-
-
-@dataclass(frozen=True)
-class ClosedForm(closed_form.ClosedForm, BranchProcess):
-    """A closed form that can also run as a jump process without channels."""
-
-    def root(self, numbers: PyTree, stream: Stream) -> tuple[Array, PyTree, Stream]:
-        value, spare, stream = self.begin(numbers, stream)
-        return value, (jnp.bool_(False), spare), stream
-
-    def move(
-        self, numbers: PyTree, segment: Segment, state: BranchState, event: Event, stream: Stream
-    ) -> Move:
-        odd, spare = state.memo
-        value, spare, stream, record, _ = self.draw_end(
-            numbers, segment.data, state.value, odd, spare, stream
-        )
-        return Move(value, (~odd, spare), stream, jnp.bool_(True), record, segment.closes)
 
 
 class Address(NamedTuple):

@@ -14,12 +14,12 @@ from jax import Array
 from jaxtyping import Bool, Float, Int, PyTree
 
 from zombi_jax.columns.ragged import Table
-from zombi_jax.engine.closed_form import SegmentEnd
+from zombi_jax.engine.closed_form import ClosedForm, SegmentEnd
 from zombi_jax.engine.job import Cancelled
 from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.random import Stream, factors_level, in_turn
 from zombi_jax.rates.factors import Spreads, lognormal_pair, own_factors
-from zombi_jax.trees.branch_process import Address, ClosedForm
+from zombi_jax.trees.branch_process import Address
 from zombi_jax.trees.closed_forms import run_closed_form
 from zombi_jax.trees.segments import follows_split
 

@@ -13,13 +13,13 @@ from jaxtyping import PyTree, Shaped
 
 from zombi_jax.columns.ragged import Table
 from zombi_jax.engine.aliases import AnyArray
-from zombi_jax.engine.closed_form import SegmentEnd
+from zombi_jax.engine.closed_form import ClosedForm, SegmentEnd
 from zombi_jax.engine.job import Cancelled
 from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.random import Stream, is_spoilt, substream
 from zombi_jax.engine.xla import select, without_open_loops
 from zombi_jax.rates.factors import Spreads
-from zombi_jax.trees.branch_process import Address, ClosedForm
+from zombi_jax.trees.branch_process import Address
 from zombi_jax.trees.closed_forms import run_closed_form
 from zombi_jax.trees.random_factors import RandomFactors
 from zombi_jax.trees.rate_map import RateMap
