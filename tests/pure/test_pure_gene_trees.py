@@ -108,6 +108,17 @@ def test_just_the_replicates_that_outgrow_a_capacity_are_flagged(capacity):
     assert_same_history(ours, theirs[fits])
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("room, model", [({"depth": 3}, {}), ({"genes": 4}, {"replacement": 0.5})])
+def test_a_full_buffer_of_the_simulation_flags_its_replicate_and_changes_no_other(room, model):
+    run = jax.jit(jax.vmap(lambda key, x: pure.genomes(key, READ, **rates(x), **model, **ROOM, **room)))
+    ours = jax.device_get(run(KEYS, X))
+    fits, theirs = ours.status == 0, genomes.simulate_genomes_family(READ, **rates(X), **model, **RUN)
+    assert 0 < fits.sum() < COUNT
+    assert_blank(jax.tree.map(lambda x: x[~fits], ours), Status.SIZE_LIMIT)
+    assert_same_history(jax.tree.map(lambda x: x[fits], ours), theirs[fits])
+
+
 MODELS = {
     "modified": lambda x: (
         rates(x)
@@ -166,6 +177,7 @@ def test_genomes_without_genes_have_no_gene_trees_and_no_sequences():
         pure.sequences(KEYS[0], history, **sites, species_tree=species.parse_trees("(a:1,b:1);"))
 
 
+@pytest.mark.slow
 def test_no_gradient_passes_from_the_species_tree_to_the_gene_trees():
     def ends(end):
         tree = pure.tree_arrays(READ[0])._replace(end=end)

@@ -223,11 +223,8 @@ def forest_of(
         first_copy: The id of the first copy of each replicate.
         capacity: In JAX, the number of copies to pad to. The trees must fit, which `copy_counts` tells.
     """
-    xp, species, residences = (
-        genes.xp,
-        species_index.nodes,
-        _Residences(genes, species_index, trees, capacity),
-    )
+    xp, species = genes.xp, species_index.nodes
+    residences = _Residences(genes, species_index, trees, capacity)
     is_loss, kinds = log.is_loss(genes["kind"]), xp.asarray(_KIND_OF)[genes["kind"]]
     begins, ends = genes.masked(~is_loss, False), genes.masked(is_loss | (kinds != LOSS), False)
 
