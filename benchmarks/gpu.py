@@ -11,6 +11,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
@@ -105,11 +106,11 @@ def main() -> None:
     parser.add_argument("--seconds", type=int, default=SECONDS, help="the time allowed")
     given = parser.parse_args()
     if given.out is None:
-        from benchmarks import gpu_counts, h100
+        from benchmarks import gpu_counts, gpu_pure, h100
 
         if not h100.has_compiler():
             parser.error('the counts need the compiler for CUDA: pip install -e ".[h100]", with Python 3.12+')
-        for line in gpu_counts.table():
+        for line in chain(gpu_counts.table(), [""], gpu_pure.table()):
             print(line, flush=True)
         return
     try:

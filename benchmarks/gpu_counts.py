@@ -153,6 +153,9 @@ def cases() -> dict[str, Callable[[], Step]]:
         "BiSSE, 200 tips": partial(joint.simulate_joint, **bisse(1.0)),
         "Mk histories": partial(mk, switch=0.5),
         "Mk histories, `DrivenBy`": partial(mk, switch=0.5 * DrivenBy(loop, {1: 2})),
+        "Mk histories, `OnTotalDiversity` on one switch": partial(
+            mk, switch={"0->1": 0.5 * OnTotalDiversity(150), "1->0": 0.5}
+        ),
         "SIR": partial(gillespie.simulate, sir(1.0), 250.0),
         "Gene counts": partial(genes, duplication=0.2, record="counts"),
         "Gene counts, `DrivenBy`": partial(
@@ -190,7 +193,8 @@ def cases() -> dict[str, Callable[[], Step]]:
     )
 
 
-def _short(rate: float) -> str:
+def short(rate: float) -> str:
+    """A rate with two digits, such as 2.8e9."""
     return f"{rate:.1e}".replace("e+0", "e").replace("e+", "e")
 
 
@@ -207,5 +211,5 @@ def table() -> Iterator[str]:
         cells = [f"{lanes:,}" for lanes in step.lanes]
         cells += [f"{round(each, 1):g}" for each in list(vars(step.counts).values())[:-1]]
         cells += [f"{step.cost.traffic:,.0f}"]
-        cells += [bound + _short(rate) for rate in (step.rate, 1 / (1 / step.rate + step.logged / LINK))]
+        cells += [bound + short(rate) for rate in (step.rate, 1 / (1 / step.rate + step.logged / LINK))]
         yield f"| {name} | {' | '.join(cells)} |"

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from jax import lax
 
-from benchmarks import gpu_counts, h100
+from benchmarks import gpu_counts, gpu_pure, h100
 
 pytestmark = [
     pytest.mark.slow,
@@ -21,18 +21,19 @@ pytestmark = [
 ]
 # By case: the fewest lanes on 80 GB, and the most kernels, open loops and bytes for a lane in a step.
 BOUNDS = {
-    "Trees": (2**19, 8, 0, 640),
-    "Trees, `total_time=5`": (2**19, 8, 0, 640),
-    "Trees, `n_extant`": (2**19, 8, 0, 650),
-    "Trees, `OnTime` and `OnTotalDiversity`": (2**19, 8, 0, 660),
+    "Trees": (2**19, 7, 0, 640),
+    "Trees, `total_time=5`": (2**19, 7, 0, 640),
+    "Trees, `n_extant`": (2**19, 7, 0, 650),
+    "Trees, `OnTime` and `OnTotalDiversity`": (2**19, 7, 0, 660),
     "Trees, a mass extinction and sampling": (2**19, 8, 0, 710),
-    "Trees, `ByLineage`": (2**19, 62, 0, 2800),
-    "Trees, gamma `ByLineage`": (2**19, 122, 0, 5300),
-    "Trees, `FromParent`": (2**19, 67, 0, 3200),
-    "BiSSE, 200 tips": (2**19, 13, 0, 1040),
+    "Trees, `ByLineage`": (2**19, 34, 0, 2800),
+    "Trees, gamma `ByLineage`": (2**19, 80, 0, 5000),
+    "Trees, `FromParent`": (2**19, 34, 0, 3000),
+    "BiSSE, 200 tips": (2**19, 10, 0, 900),
     "Mk histories": (2**19, 8, 0, 550),
-    "Mk histories, `DrivenBy`": (2**18, 8, 0, 560),
-    "SIR": (2**19, 4, 0, 240),
+    "Mk histories, `DrivenBy`": (2**19, 8, 0, 560),
+    "Mk histories, `OnTotalDiversity` on one switch": (2**19, 17, 0, 960),
+    "SIR": (2**19, 2, 0, 65),
     "Gene counts": (2**19, 18, 0, 1380),  # so the estimate stays near 1e9 events a second
     "Gene counts, `DrivenBy`": (2**19, 18, 0, 1420),
     "Gene counts, `Distance`, `OnTotalDiversity`, gamma `ByFamily`": (2**19, 32, 0, 2700),
@@ -46,9 +47,20 @@ BOUNDS = {
     "Mk nodes": (2**19, 6, 0, 67),
     "HKY85": (2**14, 118, 3, 11_300),
 }
+# By pure function: the most kernels and bytes for a lane in a step, the least share of useful lane-steps, and
+# the most bytes outside the loops for each step.
+PURE_BOUNDS = {
+    "Trees": (7, 630, 0.8, 260),
+    "Trees, `total_time=5`": (7, 630, 0.65, 1550),
+    "Trees, `ByLineage`": (36, 2800, 0.8, 260),
+    "BiSSE, 200 tips": (10, 1200, 0.8, 340),
+    "Mk, every switch drawn": (8, 550, 0.8, 20),
+    "SIR": (2, 65, 0.8, 5),
+}
 
 
 def test_every_case_has_bounds():
+    assert set(PURE_BOUNDS) == set(gpu_pure.cases())
     assert set(BOUNDS) == set(gpu_counts.cases())
 
 
@@ -63,6 +75,15 @@ def test_a_step_stays_within_its_counts(name):
     if step.guess is not None:
         # The mode "auto" must not expect more of a GPU than the compiler's counts promise.
         assert 0.9 < step.guess.seconds(step.lanes[-1]) / step.cost.seconds(step.lanes[-1]) < 5
+
+
+@pytest.mark.parametrize("name", PURE_BOUNDS)
+def test_a_pure_function_stays_within_its_counts(name):
+    (kernels, traffic, useful, other), program = PURE_BOUNDS[name], gpu_pure.whole(name)
+    assert program.widths[0] == 2**19 and program.lanes.useful >= useful
+    assert 0 < program.step.kernels <= kernels and 0 < program.step.traffic <= traffic
+    assert not any(each.open_loops or each.conditionals or each.copies for each in program.loops)
+    assert program.rest.traffic <= other * gpu_pure.BATCH * program.lanes.needed
 
 
 LANES, CAPACITY = 2**12, 100

@@ -222,7 +222,7 @@ def test_lockstep_gives_the_same_and_copies_no_buffer(monkeypatch):
     text = compiled.as_text()
     bodies = set(re.findall(r"body=(%[\w.-]+)", text))
     inside = "".join(part for part in text.split("\n\n") if bodies.intersection(part.split()[:1]))
-    assert "40,4321]" in inside and not re.search(r"\[40,\d{4}\]\S* (copy|select)\(", inside)
+    assert "40,4329]" in inside and not re.search(r"\[40,\d{4}\]\S* (copy|select)\(", inside)
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ caller's program.
 """
 
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
 import jax
@@ -164,6 +164,23 @@ def _steps_of_lane(
     return lane, buffers, outcome, writes
 
 
+def _appended(log: Array, rows: Int[Array, " lane"], places: Int[Array, "lane step"], values: Array) -> Array:
+    """The logs of jobs of one row, after each lane has added its records in one piece.
+
+    They are consecutive, and what the piece has after them lies past the end of the log or in its spare room.
+    """
+    first = reduce(jnp.minimum, places.astype(jnp.uint32).T)  # -1 becomes the largest, which is dropped
+    piece = jnp.zeros_like(values)
+    for step in range(places.shape[1]):
+        is_own = (places[:, step] - first.astype(jnp.int32))[:, None] == jnp.arange(
+            places.shape[1], dtype=jnp.int32
+        )
+        piece = jnp.where(jnp.expand_dims(is_own, range(2, values.ndim)), values[:, step, None], piece)
+    axes = lax.ScatterDimensionNumbers(tuple(range(1, values.ndim)), (0,), (0, 1))
+    corners = jnp.stack([rows, first.astype(jnp.int32)], axis=1)
+    return lax.scatter(log, corners, piece, axes, unique_indices=True, mode="drop")
+
+
 def _written(
     program: Program, rows: Int[Array, " lane"], stops: Int[Array, " lane"] | None, table: Array, write: Write
 ) -> Array:
@@ -173,6 +190,8 @@ def _written(
     values, is_kept = values.reshape(*index.shape, *shape).astype(table.dtype), index >= 0
     if stops is not None:
         is_kept &= index < stops[:, None]
+    elif program.recorder.is_log:
+        return _appended(table, rows, index, values)
     if not (program.recorder.adds or program.recorder.is_log):
         # The order of a scatter is not defined, so a write is left out if a later one replaces it.
         is_kept &= ~jnp.triu(index[:, :, None] == index[:, None, :], 1).any(axis=2)

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 from jax.typing import ArrayLike
-from jaxtyping import PyTree
+from jaxtyping import Bool, Int, PyTree
 
 from zombi_jax.engine.aliases import BoolScalar, IntScalar
 from zombi_jax.engine.block import LaneLayout, LaneSet, LogPlaces, idle_lanes, is_busy, narrowed, run_block
@@ -69,12 +69,19 @@ def widths_for(rows: int, lane_bytes: int) -> list[int]:
     return [max(widest, 1)] + [widest // each for each in _NARROWING if widest // each >= _FEWEST_LANES]
 
 
+def _true_first(mask: Bool[Array, " row"]) -> Int[Array, " row"]:
+    """The indices at which a mask is true, and then the others."""
+    indices, trues = jnp.arange(len(mask), dtype=jnp.int32), jnp.cumsum(mask, dtype=jnp.int32)
+    places = jnp.where(mask, trues - 1, trues[-1] + indices - trues)
+    return indices.at[places].set(indices, unique_indices=True)
+
+
 def _through_lanes(
     layout: LaneLayout, widths: list[int], queue: Queue, results: _Results, places: LogPlaces | None
 ) -> _Results:
     """Run the rows whose outcome is not final yet. The stragglers move to narrower and narrower widths."""
-    is_due = results[0].status < 0
-    order = jnp.flatnonzero(is_due, size=len(is_due)).astype(jnp.int32)
+    is_due = lax.optimization_barrier(results[0].status < 0)  # or XLA would take long to fold constants
+    order = _true_first(is_due)
     queue = queue._replace(filled=is_due.sum(dtype=jnp.int32), status=None)
     lane_set = idle_lanes(layout, widths[0])._replace(outcomes=results[0], tables=results[1])
 
@@ -88,7 +95,7 @@ def _through_lanes(
             lane_set,
         )
         if fewest:
-            lane_set = narrowed(lane_set, jnp.argsort(~is_busy(lane_set.lanes.status))[:fewest])
+            lane_set = narrowed(lane_set, _true_first(is_busy(lane_set.lanes.status))[:fewest])
     return lane_set.outcomes, lane_set.tables
 
 
@@ -97,7 +104,8 @@ def in_lockstep(program: Program, queue: Queue, is_gpu: bool = True) -> _Results
     blank, rows = blanks(program.process, queue, program.capacity), queue.streams.shape[1]
     layout = LaneLayout(program, is_gpu, blank, program.process.has_fixed_steps)
     widths, job_rows = widths_for(rows, row_bytes((blank.lane, blank.buffers))), program.job_rows or rows
-    outcomes, tables = _empty(program, blank, queue, 0)
+    spare = layout.steps if program.recorder.is_log else 0
+    outcomes, tables = _empty(program, blank, queue, spare)
     status = jnp.repeat(queue.status, rows // len(queue.status))
     waiting = outcomes._replace(status=jnp.where(status == 0, RUNNING, status))
 
@@ -114,21 +122,22 @@ def in_lockstep(program: Program, queue: Queue, is_gpu: bool = True) -> _Results
         outcomes = outcomes._replace(
             status=jnp.where(gave_up.repeat(job_rows), waiting.status, outcomes.status)
         )
-        tables = jax.vmap(partial(select, if_true=program.recorder.tables(blank.record)))(
-            gave_up, if_false=tables
-        )
+        if not program.recorder.is_log:
+            tables = jax.vmap(select)(gave_up, _empty(program, blank, queue, spare)[1], tables)
         return _through_lanes(replace(layout, is_fixed=False), widths[-1:], queue, (outcomes, tables), places)
-
-    if not (program.recorder.is_log and job_rows > 1):
-        return run(tables)
 
     def run_again(_: IntScalar, last: _Results) -> _Results:
         counts = last[0].records.reshape(-1, job_rows)
         starts = jnp.cumsum(counts, axis=1, dtype=jnp.int32) - counts
         return run(last[1], LogPlaces(starts.ravel(), counts.ravel()))
 
-    # The first run writes nothing. It counts each row's records, which tells where those of the next start.
-    return lax.fori_loop(0, 2, run_again, (waiting, tables))
+    if program.recorder.is_log and job_rows > 1:
+        # The first run writes nothing. It counts each row's records, which tells where those of the next
+        # start.
+        outcomes, tables = lax.fori_loop(0, 2, run_again, (waiting, tables))
+    else:
+        outcomes, tables = run(tables)
+    return outcomes, jax.tree.map(lambda table: table[:, : table.shape[1] - spare], tables)
 
 
 def _run_queue(program: Program, queue: Queue) -> _Results:

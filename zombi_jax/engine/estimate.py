@@ -59,7 +59,9 @@ def guessed_cost(layout: LaneLayout, job: Job) -> StepCost:
     )
     state = row_bytes((layout.blank.lane, layout.blank.record))
     waits = 0 if layout.program.process.has_fixed_steps else _TURNS * loops
-    return StepCost(6 + 3 * writes + 6 * loops, waits, 3 * state + 40 * (reads + writes) + 80 * slow)
+    share = 1 / 4 if layout.steps > STEPS_PER_REFILL else 1  # all its steps are one kernel
+    traffic = 3 * state + 40 * (reads + writes) + 80 * slow
+    return StepCost(share * (6 + 3 * writes + 6 * loops), waits, share * traffic)
 
 
 def run_seconds(loop: Lockstep, budget: float, job: Job, sample: Batch, replicates: float) -> float:

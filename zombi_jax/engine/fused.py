@@ -12,8 +12,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.stages import Compiled
+from jaxtyping import PyTree
 
-from zombi_jax.engine.aliases import Buffers, FloatScalar, IntScalar, Record, Records, Shapes
+from zombi_jax.engine.aliases import Buffers, FloatScalar, IntScalar, Params, Record, Records, Shapes
 from zombi_jax.engine.devices import on_host
 from zombi_jax.engine.host import host_memory, worker_count
 from zombi_jax.engine.job import GROWTH, REPLICATE_COST, Batch, Cancelled, Job, check_cancelled, shapes_of
@@ -29,6 +30,7 @@ from zombi_jax.engine.lane import (
 )
 from zombi_jax.engine.process import FULL, Process
 from zombi_jax.engine.program import Program
+from zombi_jax.engine.random import Stream
 from zombi_jax.engine.recorders import Page
 from zombi_jax.engine.scalar import Progress, run_rows
 from zombi_jax.engine.xla import compile_once
@@ -45,6 +47,16 @@ _MOST_OUTCOME_BYTES = 2**20  # for the rows of a queue, since each call of the k
 
 def _page_rows(record: Record) -> int:
     return rows_within(_MOST_BYTES, PAGE, row_bytes(record))
+
+
+@compile_once
+def _summary_bytes(process: Process, shapes: Shapes) -> int:
+    """The size of a replicate's summary, for parameters of these shapes."""
+
+    def summary(params: Params, stream: Stream) -> PyTree:
+        return process.summary(params, process.start(params, stream)[0])
+
+    return row_bytes(jax.eval_shape(summary, jax.tree.unflatten(*shapes), Stream(*np.ones(4, np.uint64))))
 
 
 @compile_once
@@ -119,7 +131,8 @@ def run_fused(job: Job, budget: float, cancelled: Cancelled = None, log_rows: in
     `log_rows` is the number of their records, if an earlier run has counted them.
     """
     with on_host():
-        rows = rows_within(_MOST_OUTCOME_BYTES, QUEUE_ROWS, job.summary_bytes)
+        one_row = jax.tree.map(lambda leaf: leaf[0], job.params)
+        rows = rows_within(_MOST_OUTCOME_BYTES, QUEUE_ROWS, _summary_bytes(job.process, shapes_of(one_row)))
         rows = max(2, rows_within(_MOST_BYTES, rows, job.queue_row_bytes))
         queue = job.queue(rows)
         capacity, shapes = job.first_capacity(SMALLEST_CAPACITY), shapes_of(queue)

@@ -34,7 +34,6 @@ class Job:
         least_size: A size that replicates are known to reach.
         stop_at_failure: Whether to stop after the first replicate that passes a limit.
         log_copies: The memory that it takes to make a result of the log, in multiples of the log's size.
-        summary_bytes: About how large the summary of a replicate is, if it is more than a few numbers.
     """
 
     process: Process
@@ -48,7 +47,6 @@ class Job:
     least_size: int = 0
     stop_at_failure: bool = False
     log_copies: int = 3
-    summary_bytes: int = 0
 
     def __len__(self) -> int:
         return len(self.ids)

@@ -64,8 +64,10 @@ class Plan(NamedTuple):
 
     def for_records_of(self, size: int) -> "Plan":
         """The plan with a budget that keeps a chunk's log small, if each record takes `size` bytes."""
-        if self.devices.is_gpu and size < _RECORD_BYTES // 2:
-            return self._replace(budget=self.budget * (2 if size else _UNLOGGED_GAIN))
+        if self.devices.is_gpu and size < _RECORD_BYTES:
+            # A record is held twice, in its block and in the log, and its place takes 4 bytes.
+            gain = (2 * _RECORD_BYTES + 4) / (2 * size + 4) if size else _UNLOGGED_GAIN
+            return self._replace(budget=int(self.budget * gain))
         size = max(size, self.record_bytes)
         return self._replace(budget=self.budget * self.record_bytes // size, record_bytes=size)
 

@@ -93,8 +93,6 @@ class ProcessSimulator(Simulator):
             grid[0, : len(self.grid)] = self.grid
         params = JumpParams(numbers, checks.rows_of(self.model.total_time, rows), ends, grid)
         process = Jumps(self.kinetics, log)
-        counters = self.kinetics.channels if self.kinetics.counts_channels else 1
-        settings["summary_bytes"] = 2 * row_bytes(self.blank_state) + 4 * counters
         return Job(process, params, seed, Level.GILLESPIE, self.ids[rows], self.model.max_events, **settings)
 
     def _occupied_fields(self) -> list[str] | None:

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jaxtyping import Bool, Float, Int, PyTree
 
 from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.engine.random import Stream, uniform
 from zombi_jax.engine.step import HORIZON, Event
-from zombi_jax.engine.xla import get
+from zombi_jax.engine.xla import at_most, get
 from zombi_jax.rates.switching import STATE, SwitchParams, daughter_state, first_state
 from zombi_jax.trees.branch_process import BranchParams, BranchProcess, BranchState, Move, Segment
 
@@ -135,7 +135,10 @@ class ThinnedMkProcess(MkProcess):
             is_over = get(numbers.ends, middle) < move.record.time
             return jnp.where(is_over, middle + 1, span[0]), jnp.where(is_over, span[1], middle)
 
-        epoch, _ = lax.while_loop(lambda span: ~move.done & (span[0] < span[1]), halve, segment.data.epochs)
+        def goes_on(span: tuple[Array, Array]) -> Array:
+            return ~move.done & (span[0] < span[1])
+
+        epoch, _ = at_most(len(numbers.ends).bit_length(), goes_on, halve, segment.data.epochs)
         # A switch has its rate in one column of the map, and 0 in the others.
         column = get(get(numbers.switching.jumps, place.value).T, event.channel).argmax()
         share, stream = uniform(move.stream)

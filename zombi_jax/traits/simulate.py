@@ -220,7 +220,7 @@ class MkSimulator(BranchSimulator):
         self._draws_factors = self._is_closed and len(trait.states) == 2
         self.rates = [without_spreads(self.table.common)] if self._draws_factors else self.table.rates
         self._settings = model.max_events, options.on_limit, model.trace
-        self.record_bytes = 48 + 8 * len(trait.states) if model.trace else 16
+        self.record_bytes = 48 + 8 * len(trait.states) if model.trace else 16 if self._is_closed else 11
         self.row_bytes = 8 * (trait.cells * (TERMS + 64) if trait.has_own_matrices else len(trait.states))
 
     def numbers(self) -> dict[str, np.ndarray]:
