@@ -18,6 +18,7 @@ from zombi_jax.engine.devices import Devices, default_devices
 from zombi_jax.engine.fused import run_fused
 from zombi_jax.engine.job import shapes_of
 from zombi_jax.engine.xla import numerics
+from zombi_jax.genomes.process import OriginationProcess
 from zombi_jax.rates.modifiers import ByLineage, DrivenBy
 from zombi_jax.results.digests import agree
 
@@ -40,15 +41,17 @@ ALIGNMENTS = partial(sequences.simulate_sequences, TREE, model=sequences.jc69().
 
 
 def job_of(name, replicates, **changes):
-    """What a call asks of its loop."""
+    """What a call asks of its loop. For gene families, that is the job whose rows are the families."""
 
     def intercept(_, job, *__):
+        if isinstance(job.process, OriginationProcess):
+            return run_fused(job, np.inf)
         raise InterruptedError(job)
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(InterruptedError) as raised:
         patch.setattr(lockstep.Lockstep, "__call__", intercept)
         CALLS[name](**changes, replicates=2, seed=1, execution=Execution("lockstep", workers=1))
-    return replace(raised.value.args[0], ids=range(replicates))
+    return replace(raised.value.args[0][:1], ids=range(replicates))
 
 
 def assert_as_fused(batch, job):
@@ -185,7 +188,7 @@ def test_a_block_lowers_for_cuda_and_only_indexes_its_buffers(name):
     on_buffers = set(re.findall(r"stablehlo\.(\w+).*<32x(?:12345|12601|24690)x", text))
     assert on_buffers == (set() if name == "reactions" else {"while", "gather", "return"})
     # A GPU waits for the host at each turn of a loop of unknown length.
-    assert name in ("genomes", "ordered") or "while[" not in str(traced.jaxpr)
+    assert name == "ordered" or "while[" not in str(traced.jaxpr)
 
 
 def test_chunks_and_widths_follow_the_memory_of_the_devices(monkeypatch):

@@ -4,6 +4,7 @@ from functools import partial
 from unittest.mock import patch
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from along import SMALL
@@ -111,6 +112,16 @@ def test_a_search_of_fixed_length_finds_the_key_or_says_that_it_gave_up():
     np.testing.assert_array_equal(np.asarray(found)[has_ended], np.asarray(exact)[has_ended])
     is_crowded = np.abs(values - 0.5) < 2e-3
     assert np.asarray(has_ended)[~is_crowded].all() and not np.asarray(has_ended)[is_crowded].all()
+
+
+def test_a_value_below_all_keys_finds_the_first_also_in_a_traced_index():
+    # The padding of an interval that begins near the root has negative positions.
+    def first(keys, value):
+        index = index_of(Table(jnp.array([0, 4]), {"key": keys}), keys, np.zeros(1, int))
+        return find(jax.tree.map(lambda x: x[0], index), value)[0]
+
+    with numerics():
+        assert jax.jit(first)(np.arange(1.0, 5.0), -3.0) == 0
 
 
 @pytest.mark.slow

@@ -64,9 +64,9 @@ class Families:
             rows, width = numbers.root_copies.shape
             given = xp.asarray(numbers.root_copies)[replicate * (rows > 1), family.clip(max=width - 1)]
             copies *= xp.where(is_founder, given, 1)
-        entry = xp.where(
-            is_founder, -1, offsets_of(self.originations.outcomes.records)[replicate] + family - founders
-        )
+        # A founder reads the zeros that are added after the last origination.
+        first = offsets_of(self.originations.outcomes.records)[replicate]
+        entry = xp.where(is_founder, -1, first + family - founders)
         segment, position = (
             xp.pad(self.originations.records[x], (0, 1))[entry] for x in ("segment", "position")
         )
@@ -94,7 +94,8 @@ class Families:
 def numbered(records: Records, rows: Table, outcomes: Outcome) -> Records:
     """The records of some families as those of `log.GENES`. `rows` divides the families among replicates.
 
-    They gain their `family`, and their gene lineages are numbered on from those of the family before.
+    They gain their `family`, and their gene lineages are numbered on from those of the family before. NumPy's
+    column `line` is changed in place.
     """
     families = Table.of(outcomes.records, records)
     columns = records | {"family": families.spread(rows.places.astype(np.int32))}
@@ -134,13 +135,13 @@ class FamilyRun:
         status, deciding = self.families.first_failures(rows, outcomes)
         genes = Table(offsets_of(outcomes.records)[rows.offsets], numbered(records, rows, outcomes))
         genes = genes.emptied(status != 0) if status.any() else genes
-        counts = rows.places < rows.spread(deciding)
-        steps = outcomes.steps * counts
-        longest = maxima_by(rows.rows, len(status), steps << 31 | rows.places, 0) & 2**31 - 1
-        fired = *(_sums(rows, each * counts) for each in outcomes.summary[1]), first.summary
-        families = self.families.job.params.numbers.founders[: len(status)] + np.where(
-            first.status == 0, first.records, first.summary
-        )
+        # An error tells only of the families up to the one that failed, which are the same in every mode.
+        matters = rows.places < rows.spread(deciding)
+        steps_and_ids = (outcomes.steps * matters) << 31 | rows.places
+        longest = maxima_by(rows.rows, len(status), steps_and_ids, 0) & 2**31 - 1
+        fired = *(_sums(rows, each * matters) for each in outcomes.summary[1]), first.summary
+        originated = np.where(first.status == 0, first.records, first.summary)
+        families = self.families.job.params.numbers.founders[: len(status)] + originated
         steps = first.steps + _sums(rows, outcomes.steps)
         whole = first._replace(
             status=status, steps=steps, records=genes.counts, summary=(families, longest, fired)

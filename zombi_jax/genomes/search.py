@@ -60,7 +60,7 @@ def find(index: SearchIndex, value: Float[Array, ""]) -> tuple[Int[Array, ""], B
     The second result is whether it was found. Traced `without_open_loops`, the search gives up after the
     first `_FAN**2` keys of a cell. Only a crowd of very short branches puts so many there.
     """
-    cell = index.first_cell + (value * index.scale).astype(jnp.int32)
+    cell = index.first_cell + jnp.maximum((value * index.scale).astype(jnp.int32), 0)
 
     def halve(span: tuple[Array, Array]) -> tuple[Array, Array]:
         middle = (span[0] + span[1]) >> 1
