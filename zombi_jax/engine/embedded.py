@@ -132,8 +132,7 @@ def in_lockstep(program: Program, queue: Queue, is_gpu: bool = True) -> _Results
         return run(last[1], LogPlaces(starts.ravel(), counts.ravel()))
 
     if program.recorder.is_log and job_rows > 1:
-        # The first run writes nothing. It counts each row's records, which tells where those of the next
-        # start.
+        # The first run writes nothing. It counts the records, which tells where each row's start.
         outcomes, tables = lax.fori_loop(0, 2, run_again, (waiting, tables))
     else:
         outcomes, tables = run(tables)
