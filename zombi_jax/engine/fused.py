@@ -147,8 +147,9 @@ def run_fused(job: Job, budget: float, cancelled: Cancelled = None, log_rows: in
             check_cancelled(cancelled)
             if row == rows:
                 queue, row = job[done:].queue(rows), 0
-                shapes = shapes_of(queue)  # a last row alone has the shapes of shared parameters
-                kernel = compile_kernel(job.process, capacity, shapes)[0]
+                if done + 1 == len(job):  # a last row alone has the shapes of shared parameters
+                    shapes = shapes_of(queue)
+                    kernel = compile_kernel(job.process, capacity, shapes)[0]
             count = np.int32(min(row + wanted - done, rows))
             carried, _ = kernel(queue._replace(filled=count), lane, buffers, page, np.int32(row))
             lane, buffers, page, status = (

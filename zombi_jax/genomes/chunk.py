@@ -101,9 +101,10 @@ class GenomeChunkFunction:
         segments = in_preorder(rates)
         rows = rates.rows[:1] if len(segments.counts) == 1 else rates.rows
         factors = segments["factors"][:, 1:-1] if self.has_factors else None
-        contemporaries = contemporaries_of(
-            segments, rows, segments["factors"][:, -1] if self.has_weights else None, self.numbers.decay
-        )
+        weights = segments["factors"][:, -1] if self.has_weights else None
+        # The coupled process counts the lineages itself.
+        with_epochs = not self.is_coupled and any(each.caps for each in self.numbers.channels.values())
+        contemporaries = contemporaries_of(segments, rows, weights, self.numbers.decay, with_epochs)
         # A flagged tree has no branch segments, and gets no genes.
         numbers = self.numbers._replace(founders=self.numbers.founders * (segments.counts[rows] > 0))
         seed, level, ids, capacity = map_inputs.address

@@ -97,9 +97,10 @@ def _is_kept(
 ) -> tuple[Array, Stream]:
     """Thin a proposed event to its true rate: tells whether it happens."""
     channels, shares, chance = params.numbers.channels, params.intervals.shares, jnp.float64(1)
-    if any(each.caps for each in channels.values()):
-        epoch, is_found = find(params.contemporaries.epochs, time)
-        alive, stream = get(params.contemporaries.alive, epoch), spoilt_unless(is_found, stream)
+    epochs, lineages = params.contemporaries.epochs, params.contemporaries.alive
+    if epochs is not None and lineages is not None:
+        epoch, is_found = find(epochs, time)
+        alive, stream = get(lineages, epoch), spoilt_unless(is_found, stream)
         for channel, each in channels.items():
             chance = jnp.where(kind == channel, with_diversity_factors(1.0, each.caps, alive), chance)
     elif shares is None:

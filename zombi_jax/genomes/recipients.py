@@ -34,7 +34,7 @@ _LISTED = SLABS + 3  # in JAX, the lists have room for each branch segment so ma
 
 
 class Contemporaries(NamedTuple):
-    """The tables that tell which lineages are alive when. The last three may be None.
+    """The tables that tell which lineages are alive when. One that the model does not need is None.
 
     Attributes:
         epochs, slabs: The time at which each epoch and each slab ends.
@@ -48,9 +48,9 @@ class Contemporaries(NamedTuple):
         decay: How much the score falls for each unit of time since the common ancestor with the donor.
     """
 
-    epochs: SearchIndex
+    epochs: SearchIndex | None
     slabs: SearchIndex
-    alive: Int[AnyArray, " epoch"]
+    alive: Int[AnyArray, " epoch"] | None
     first: Int[AnyArray, " slab"]
     count: Int[AnyArray, " slab"]
     listed: Int[AnyArray, " entry"]
@@ -96,14 +96,21 @@ def contemporaries_of(
     rows: Int[np.ndarray, " replicate"],
     weights: Float[np.ndarray, " segment"] | None,
     decay: Float[AnyArray, " replicate"] | None,
+    with_epochs: bool,
 ) -> Contemporaries:
-    """The tables for replicates that run on these `rows` of some branch segments in preorder."""
+    """The tables for replicates that run on these `rows` of some branch segments in preorder.
+
+    Only a process that looks up the number of lineages at a time needs them `with_epochs`.
+    """
     epochs = lineages_through_time(segments, segments["children"]).ends
     slabs, lists = _slabs(segments, epochs)
-    indices = (index_of(each, each["time"], rows) for each in (epochs, slabs))
-    numbers = (column.astype(np.int32) for column in (epochs["alive"], lists.offsets, lists.counts))
-    tables = *numbers, lists["segment"], segments["start"], segments["end"]
-    contemporaries = Contemporaries._make([*indices, *map(padded_table, tables), None, None, None])
+    first, count = (column.astype(np.int32) for column in (lists.offsets, lists.counts))
+    tables = map(padded_table, (first, count, lists["segment"], segments["start"], segments["end"]))
+    index = index_of(slabs, slabs["time"], rows)
+    contemporaries = Contemporaries._make([None, index, None, *tables, None, None, None])
+    if with_epochs:
+        alive = padded_table(epochs["alive"].astype(np.int32))
+        contemporaries = contemporaries._replace(epochs=index_of(epochs, epochs["time"], rows), alive=alive)
     if weights is not None:
         largest = maxima_by(segments.rows, len(segments.counts), weights, 1e-300)
         with np.errstate(divide="ignore"):
