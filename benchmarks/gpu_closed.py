@@ -23,13 +23,14 @@ from zombi_jax.engine import closed_job
 from zombi_jax.engine.closed_form import STEPS_PER_RUN, STEPS_SCOPE, ClosedForm, SegmentEnd
 from zombi_jax.engine.closed_job import Batched, BatchShape, ClosedJob
 from zombi_jax.engine.devices import on_host
-from zombi_jax.engine.estimate import StepCost
+from zombi_jax.engine.estimate import StepCost, guessed_closed_cost
 from zombi_jax.engine.job import padded_table
 from zombi_jax.fixed_tree.pairing import Pairing
 from zombi_jax.rates.modifiers import ByLineage, FromParent
 from zombi_jax.sequences.process import Evolving
 
 _SAMPLE = 256  # replicates
+DNA = {"model": sequences.hky85(2.0, (0.3, 0.2, 0.2, 0.3)), "divergence": 0.2}
 Call = Callable[..., Any]
 OnACard = Callable[[float], AbstractContextManager[None]]  # plans runs for a card of so many GB
 
@@ -108,6 +109,16 @@ class Chunk:
         padded = getattr(self.sample.form, "width", 1)
         return self.copies * self.steps.sum() * self.sites / (padded * sum(self.lane_steps.values()))
 
+    @property
+    def by_replicate(self) -> np.ndarray:
+        """The steps of each replicate of the sample."""
+        return np.bincount(np.unique(self.sample.ids, return_inverse=True)[1], self.steps)
+
+    @property
+    def useful_in_pure(self) -> float:
+        """The same if the sample is one batch of `pure`, where a lane takes a whole replicate."""
+        return self.by_replicate.mean() / _in_runs(self.by_replicate.max())
+
 
 def _in_runs(steps: int) -> int:
     return -(-int(steps) // STEPS_PER_RUN) * STEPS_PER_RUN
@@ -157,7 +168,7 @@ def _of_ordinary(call: Call, on_a_card: OnACard, cards: Sequence[int]) -> Found:
         with on_a_card(card):
             chunks.append(chunk_of(call))
     job, shape = (chunk := chunks[-1]).job, chunk.shape
-    form = job.form.vectorised(job.numbers) if job.is_alike else job.form
+    form = job.batched_form
     if not job.is_alike:  # each replicate has trees of its own
         size = int(job.stop.max()) * chunk.copies
         job = replace(job, segments=jax.tree.map(lambda x: padded_table(x[0, :1], size), job.segments))
@@ -166,7 +177,15 @@ def _of_ordinary(call: Call, on_a_card: OnACard, cards: Sequence[int]) -> Found:
         text = h100.compiled_text(partial(closed_job.lane_program, form, shape, True), walks)
     size = shape.lanes * shape.kept * form.kept.size
     logged = form.kept.nbytes * job.kept.sum() / ((job.stop - job.first).sum() * chunk.sites)
-    return _found(text, chunk, [each.shape.lanes for each in chunks], size)._replace(logged=logged)
+    guess = guessed_closed_cost(chunk.sample)
+    found = _found(text, chunk, [each.shape.lanes for each in chunks], size)
+    return found._replace(logged=logged, guess=guess._replace(traffic=guess.traffic / chunk.sites))
+
+
+def _bytes_of(program: Any) -> int:
+    """The memory that a compiled program takes."""
+    memory = program.memory_analysis()
+    return memory.temp_size_in_bytes + memory.argument_size_in_bytes + memory.output_size_in_bytes
 
 
 def _of_pure(function: Call, source: Any, call: Call, on_a_card: OnACard, cards: Sequence[int]) -> Found:
@@ -184,12 +203,11 @@ def _of_pure(function: Call, source: Any, call: Call, on_a_card: OnACard, cards:
     with on_a_card(cards[-1]):
         chunk = chunk_of(call)
     with on_host():
-        memory = compiled(2**12).memory_analysis()
-        size = (
-            memory.temp_size_in_bytes + memory.argument_size_in_bytes + memory.output_size_in_bytes
-        ) / 2**12
+        size = _bytes_of(compiled(2**12)) / 2**12
         lanes = [min(2**19, 2 ** int(math.log2(0.75 * card * 2**30 / size))) for card in cards]
-        text = compiled(lanes[-1]).as_text()
+        while _bytes_of(program := compiled(lanes[-1])) > 0.75 * cards[-1] * 2**30:
+            lanes[-1] //= 2
+        text = program.as_text()
     walks = len(chunk.sample) / len(np.unique(chunk.sample.ids))
     return _found(text, chunk, lanes, int(lanes[-1] * walks * chunk.sample.kept.mean() * chunk.sites), walks)
 
@@ -224,24 +242,25 @@ def calls() -> dict[str, Call]:
     }
 
 
-DNA = {"model": sequences.hky85(2.0, (0.3, 0.2, 0.2, 0.3)), "divergence": 0.2}
-
-
-def cases(on_a_card: OnACard, cards: Sequence[int]) -> dict[str, Callable[[], Found]]:
-    """By name, a function that compiles the case and counts."""
-    ordinary = calls()
-    tree, small = ordinary["HKY85"].args[0], ordinary["HKY85, 100 sites on gene trees"].args[0].given_trees
-    grown = partial(pure.species_tree, birth=1.0, death=0.3, until_extant=100, nodes=512)
+@cache
+def in_pure() -> dict[str, tuple[Call, Any]]:
+    """For some of the `calls`: the pure function, and its tree or what makes each replicate's own input."""
+    tree, small = calls()["HKY85"].args[0], calls()["HKY85, 100 sites on gene trees"].args[0].given_trees
+    grown = partial(pure.species_tree, birth=1.0, death=0.3, until_extant=100, capacity=512)
     capacities = {"families": 128, "events": 2048, "copies": 8192}
     genes = partial(pure.genomes, tree=small, duplication=0.2, **DTL, **capacities)
-    in_pure = {
+    return {
         "Brownian motion": (pure.continuous, tree),
         "Brownian motion, a tree each": (pure.continuous, grown),
         "HKY85": (partial(pure.sequences, **DNA, length=1000), tree),
         "HKY85, a tree each": (partial(pure.sequences, **DNA, length=1000, tips=100), grown),
         "HKY85, 100 sites on gene trees": (partial(pure.sequences, **DNA, length=100, tips=2048), genes),
     }
-    return {name: partial(_of_ordinary, call, on_a_card, cards) for name, call in ordinary.items()} | {
-        f"{name}, in `pure`": partial(_of_pure, *given, ordinary[name], on_a_card, cards)
-        for name, given in in_pure.items()
+
+
+def cases(on_a_card: OnACard, cards: Sequence[int]) -> dict[str, Callable[[], Found]]:
+    """By name, a function that compiles the case and counts."""
+    return {name: partial(_of_ordinary, call, on_a_card, cards) for name, call in calls().items()} | {
+        f"{name}, in `pure`": partial(_of_pure, *given, calls()[name], on_a_card, cards)
+        for name, given in in_pure().items()
     }

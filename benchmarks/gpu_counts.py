@@ -174,11 +174,7 @@ def cases() -> dict[str, Callable[[], Step]]:
             genomes.simulate_genomes_ordered, tree, **DTL | {"initial_families": 10}, inversion=0.1
         ),
     }
-    closed = {
-        name: partial(_of_closed_form, case)
-        for name, case in gpu_closed.cases(as_on_a_card, CARDS).items()
-        if name in ("Gamma factors on a given tree", "Brownian motion", "Mk nodes", "HKY85")
-    }
+    closed = {name: partial(_of_closed_form, x) for name, x in gpu_closed.cases(as_on_a_card, CARDS).items()}
     return (
         {name: partial(_of_block, call) for name, call in widths.items()}
         | {

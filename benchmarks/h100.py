@@ -144,7 +144,10 @@ def _parsed(text: str) -> list[_Instruction]:
 def _moved(access: _Instruction) -> int:
     """The bytes that a read or a write of a part of an array moves."""
     if access.kind == "slice":
-        return min(access.operands[0].size, SECTOR * access.entries)
+        # Neighbours along the last axis share their sectors.
+        last = re.search(r"slice=\{.*\[(\d+):(\d+)(?::1)?\]\}", access.line)
+        places = access.entries // (max(1, int(last[2]) - int(last[1])) if last else 1)
+        return min(access.operands[0].size, max(access.size, SECTOR * places))
     if access.kind in ("dynamic-slice", "dynamic-update-slice"):
         return access.size if access.kind in _READS else access.operands[1].size
     indices = access.operands[1 if access.kind == "gather" else len(access.operands) // 2]

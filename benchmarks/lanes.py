@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 from unittest.mock import patch
 
+from benchmarks import gpu_closed
 from benchmarks.gpu_counts import as_on_a_card
 from benchmarks.measure import Row
 from benchmarks.pure import DTL, bisse, sir
@@ -85,3 +86,9 @@ def lanes() -> Iterator[Row]:
         with as_on_a_small_card():
             row = _row(f"{name}, planned for 1/{SCALE} of an 80 GB card", *useful_share(call, 5 * replicates))
         yield row
+    for name, call in gpu_closed.calls().items():
+        with as_on_a_card(80):
+            chunk = gpu_closed.chunk_of(call)
+        yield _row(f"{name}, planned for an 80 GB card", chunk.useful, chunk.shape.lanes * chunk.sites)
+        if name in gpu_closed.in_pure():
+            yield _row(f"{name}, in `pure`", chunk.useful_in_pure, len(chunk.by_replicate) * chunk.sites)

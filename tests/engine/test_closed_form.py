@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from benchmarks import gpu_closed, gpu_counts
 from zombi_jax import Execution, species
 from zombi_jax.columns.ragged import Table
 from zombi_jax.engine import closed_form, random
@@ -79,3 +80,11 @@ def test_traced_families_get_the_factors_of_the_ordinary_call():
         padded = jax.jit(partial(draw, address=address, plan=None, capacity=8))(jnp.array([5]))
     assert len(set(expected)) == 5
     np.testing.assert_allclose(np.asarray(padded)[:5], expected, rtol=1e-12)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["Brownian motion, a tree each", "HKY85", "HKY85, 100 sites on gene trees"])
+def test_the_batches_of_a_large_card_are_full(name):
+    with gpu_counts.as_on_a_card(80):
+        chunk = gpu_closed.chunk_of(gpu_closed.calls()[name])
+    assert 0.8 <= chunk.useful <= 1

@@ -10,8 +10,8 @@ from types import SimpleNamespace
 import jax
 import pytest
 
-from zombi_jax import Execution, genomes, gillespie, load, species, traits
-from zombi_jax.engine import devices, plan
+from zombi_jax import Execution, genomes, gillespie, load, sequences, species, traits
+from zombi_jax.engine import closed_job, devices, plan
 from zombi_jax.engine.plan import plan_for
 from zombi_jax.species.chunk import Chunk
 
@@ -155,6 +155,25 @@ def test_auto_chooses_for_each_level(choice):
         choice(partial(genomes.simulate_genomes_family, tree, loss=0.2, duplication=0.2), 10**7, 4) == "cpu"
     )
     assert choice(partial(traits.simulate_continuous, tree), 10**7, cores=1) == "cpu"
+
+
+@pytest.mark.parametrize(
+    ("call", "replicates", "step"),
+    [
+        (traits.simulate_continuous, 2 * 10**6, 2e-7),
+        (partial(sequences.simulate_sequences, model=sequences.jc69(), length=20), 10**5, 5e-6),
+    ],
+    ids=["traits", "sequences"],
+)
+def test_auto_chooses_for_closed_forms_by_the_estimate(choice, monkeypatch, call, replicates, step):
+    def clocked(job, *others, original=closed_job.run_scalar):
+        original(job, *others)
+        choice.clock[0] += step * (job.stop - job.first).sum()
+
+    monkeypatch.setattr(closed_job, "run_scalar", clocked)
+    call = partial(call, TREES(seed=1))
+    assert choice(call, replicates, cores=1) == "H100"
+    assert choice(call, replicates, cores=64) == "cpu"
 
 
 def test_auto_stays_on_the_cpu_if_the_trial_meets_a_limit(choice):

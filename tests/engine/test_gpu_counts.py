@@ -42,10 +42,25 @@ BOUNDS = {
     "Originations of gene families": (2**19, 6, 0, 500),
     "`pure.gene_counts`": (2**19, 20, 0, 1380),
     "Ordered genomes, 10 genes": (2**16, 125, 8, 14_500),
-    "Gamma factors on a given tree": (2**19, 36, 0, 1400),
-    "Brownian motion": (2**19, 8, 0, 195),
-    "Mk nodes": (2**19, 6, 0, 67),
-    "HKY85": (2**14, 118, 3, 11_300),
+    "Brownian motion": (2**19, 7, 0, 153),
+    "Brownian motion, a tree each": (2**18, 6, 0, 391),
+    "Brownian motion, `FromParent`": (2**19, 10, 0, 462),
+    "Ornstein-Uhlenbeck": (2**19, 7, 0, 153),
+    "Mk nodes": (2**19, 5, 0, 56),
+    "Mk nodes, 4 states": (2**19, 35, 0, 87),
+    "Gamma factors on a given tree": (2**19, 36, 0, 1404),
+    "HKY85": (2**25, 23, 0, 18),
+    "HKY85, height 1": (2**25, 23, 0, 18),
+    "HKY85, a tree each": (2**25, 23, 0, 19),
+    "HKY85, 100 sites on gene trees": (2**24, 27, 0, 35),
+    "HKY85+G4, two partitions": (2**24, 34, 0, 106),
+    "LG+G4": (2**24, 47, 0, 217),
+    "GY94": (2**24, 38, 0, 70),
+    "Brownian motion, in `pure`": (2**19, 7, 0, 172),
+    "Brownian motion, a tree each, in `pure`": (2**19, 6, 0, 507),
+    "HKY85, in `pure`": (2**26, 25, 0, 19),
+    "HKY85, a tree each, in `pure`": (2**25, 26, 0, 22),
+    "HKY85, 100 sites on gene trees, in `pure`": (2**21, 24, 0, 75),
 }
 # By pure function: the most kernels and bytes for a lane in a step, the least share of useful lane-steps, and
 # the most bytes outside the loops for each step.
@@ -72,6 +87,7 @@ def test_a_step_stays_within_its_counts(name):
     assert step.counts.open_loops <= open_loops
     assert step.counts.conditionals == 0
     assert step.counts.copies == 0
+    assert name not in ("HKY85", "HKY85, in `pure`") or step.rate >= 1e11
     if step.guess is not None:
         # The mode "auto" must not expect more of a GPU than the compiler's counts promise.
         assert 0.9 < step.guess.seconds(step.lanes[-1]) / step.cost.seconds(step.lanes[-1]) < 5

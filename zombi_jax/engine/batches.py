@@ -24,9 +24,7 @@ from zombi_jax.engine.xla import get, promotion, put
 BatchLoop = Callable[[PyTree, PyTree], PyTree]  # from the axes and the tasks of a batch to its results
 
 
-def in_turn(
-    alone: Callable[[PyTree], PyTree], axes: PyTree, tasks: PyTree, one_kernel: bool = True
-) -> PyTree:
+def in_turn(alone: Callable[[PyTree], PyTree], axes: PyTree, tasks: PyTree) -> PyTree:
     """The results of a batch from a function that takes one task `alone`, called for one after another."""
 
     # If XLA knew that there is one turn, it would find no use for the blank results, and abort in the kernel.
@@ -43,8 +41,6 @@ def in_turn(
         return lax.fori_loop(jnp.int32(0), count, turn, results)
 
     blank = stacked(one.eval_shape(tasks, jnp.int32(0)), len(tasks.status), jnp.zeros)
-    if not one_kernel:
-        return all_rows(tasks, blank)
     return lax.platform_dependent(
         tasks, blank, cpu=lambda x, results: embedded_kernel(partial(all_rows, x), results), default=all_rows
     )

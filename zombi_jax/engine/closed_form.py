@@ -25,7 +25,7 @@ from zombi_jax.engine.batches import batched, by_platform, in_turn
 from zombi_jax.engine.random import Stream, is_spoilt
 from zombi_jax.engine.xla import get, put, row_in_place, without_open_loops
 
-STEPS_PER_RUN = 8  # that the batched loop takes before it asks whether any lane is busy
+STEPS_PER_RUN = 4  # that the batched loop takes before it asks whether any lane is busy
 STEPS_SCOPE = "closed_form_steps"  # the name of that loop in a compiled program, and in a profile
 
 
@@ -228,10 +228,11 @@ class _Stepper(NamedTuple):
     def start(self, buffers: Buffers, at: Array, begun: PyTree) -> _Progress:
         """The progress before the first step, from what `form.begin` gave."""
         origin, spare, stream = begun
-        progress = _Progress(buffers, at, None, [(self.rows(self.walk, at)[0], origin)] * 2, spare, stream)
+        first = self.rows(self.walk, at)[0], origin
         if len(self.draws) == 2:
-            return progress
-        return _Progress(progress.written(), at, jnp.zeros(at.shape, bool), [], spare, stream)
+            return _Progress(buffers, at, None, [first, first], spare, stream)
+        buffers = buffers._replace(values=_write(buffers.values, *first))
+        return _Progress(buffers, at, jnp.zeros(at.shape, bool), [], spare, stream)
 
     def turn(self, progress: _Progress) -> _Progress:
         """Take two steps, or one if the model has stages."""

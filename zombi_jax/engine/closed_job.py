@@ -77,6 +77,16 @@ class ClosedJob:
         return bool((self.first == self.first[0]).all() and (self.stop == self.stop[0]).all())
 
     @property
+    def batched_form(self) -> ClosedForm:
+        """The variant of the model for the batched loop."""
+        return self.form.vectorised(self.numbers) if self.is_alike else self.form
+
+    @cached_property
+    def most_scratch(self) -> int:
+        """Enough scratch slots for any of the walks. It is rounded up, since each number is compiled."""
+        return -(-int(self.scratch.max()) // 4) * 4
+
+    @property
     def own_bytes(self) -> int:
         """The size of one walk's row of those `numbers` that are not shared."""
         return row_bytes([leaf[0] for leaf in jax.tree.leaves(self.numbers) if len(leaf) > 1])
@@ -162,7 +172,7 @@ def run_scalar(job: ClosedJob, keep: Keep, cancelled: Cancelled) -> None:
     """Run a job on the CPU, one walk after another."""
     form, offsets = job.form, np.append(0, job.kept.cumsum())
     size = max(2, _buffer_rows(_WALKS, 0, max(job.own_bytes // 4, form.blank().nbytes)))
-    scratch = max(_SCRATCH, int(job.scratch.max()))
+    scratch = max(_SCRATCH, job.most_scratch)
     kept, done = _buffer_rows(_KEPT, job.kept.max(), form.blank().nbytes), 0
     with on_host():
         while done < len(job):
@@ -195,7 +205,7 @@ class BatchShape(NamedTuple):
 
 def lane_program(
     form: ClosedForm, shape: BatchShape, fixed_steps: bool, walks: Walk
-) -> tuple[Shaped[Array, "lane record ..."], Shaped[Array, "lane ..."]]:
+) -> tuple[Shaped[Array, "lane slot ..."], Shaped[Array, "lane ..."]]:
     """The batched loop on walks whose arrays have a row for each lane, or one row for all."""
     axes = jax.tree.map(lambda leaf: None if len(leaf) == 1 else 0, walks)
     walks = jax.tree.map(lambda leaf: leaf[0] if len(leaf) == 1 else leaf, walks)
@@ -232,18 +242,14 @@ class Batched:
         if not self.devices.is_gpu:
             return 2**8 << -(-max(0, int(needed - 1).bit_length() - 8) // 3) * 3
         unit = 1 << max(0, int(needed - 1).bit_length() - (4 if is_alike else 0))
-        return max(1 if is_alike else 8, -(-int(needed) // unit) * unit)
+        return max(1 if is_alike else 16, -(-int(needed) // unit) * unit)
 
     def shape_for(self, job: ClosedJob, rows: Rows, steps: Int[np.ndarray, " walk"]) -> BatchShape | None:
         """The shape of a batch that starts with these rows of a job, whose `steps` are in descending order.
 
         It has the most lanes that fit in memory and are busy enough. None if not even the fewest fit.
         """
-        is_alike = bool(steps[0] == steps[-1])
-        kept, scratch = (
-            self._capacity(job.kept[rows].max(), is_alike),
-            int(job.scratch[rows].max() + 1) // 2 * 2,
-        )
+        kept, scratch = self._capacity(job.kept[rows].max(), job.is_alike), job.most_scratch
         # What is kept is copied into the result, and a step has values of its own.
         record = row_bytes(job.form.blank_record())
         size = (kept + scratch + 16) * (job.form.blank().nbytes + record) + kept * job.form.kept.nbytes
@@ -267,8 +273,7 @@ class Batched:
             done = rows.stop
 
     def __call__(self, job: ClosedJob, keep: Keep, cancelled: Cancelled) -> None:
-        form = job.form.vectorised(job.numbers) if job.is_alike else job.form
-        index, too_large = np.arange(len(job)), []
+        form, index, too_large = job.batched_form, np.arange(len(job)), []
         with self.devices.leased() as device:
             on_device = job.on_device()
             for rows, shape in self.batches(job):

@@ -2,12 +2,16 @@
 
 import math
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
+import numpy as np
+from jax.core import ShapedArray
 from jax.extend.core import Jaxpr, jaxprs_in_params
 
 from zombi_jax.engine.block import STEPS_PER_REFILL, LaneLayout, idle_lanes, refills_of, run_block
+from zombi_jax.engine.closed_form import STEPS_PER_RUN, STEPS_SCOPE
+from zombi_jax.engine.closed_job import Batched, BatchShape, ClosedJob, lane_program
 from zombi_jax.engine.devices import on_host
 from zombi_jax.engine.job import Batch, Job
 from zombi_jax.engine.lane import row_bytes
@@ -20,6 +24,7 @@ USEFUL = 0.8  # the share of lane-steps that replicates need
 _COMPILING = 5.0  # seconds for each width
 _REPLICATE = 1e-7  # seconds that the host spends on queueing a replicate and fetching its outcome
 _TURNS = 3  # of a loop within a step
+_STAGES = 2  # steps for a segment of a closed form that has stages
 
 
 class StepCost(NamedTuple):
@@ -34,13 +39,15 @@ class StepCost(NamedTuple):
         return self.kernels * LAUNCH + self.waits * WAIT + lanes * self.traffic / BANDWIDTH
 
 
-def _operations(program: Jaxpr, names: tuple[str, ...]) -> int:
-    """How often a traced program carries out these operations."""
+def _operations(program: Jaxpr, names: tuple[str, ...], by_entry: bool = False) -> int:
+    """How often a traced program carries out these operations, or how many entries their results have."""
     total = 0
     for each in program.eqns:
         turns = _TURNS if each.primitive.name == "while" else each.params.get("length", 1)
-        inside = sum(_operations(inner, names) for inner in jaxprs_in_params(each.params))
-        total += (each.primitive.name in names) + turns * inside
+        inside = sum(_operations(inner, names, by_entry) for inner in jaxprs_in_params(each.params))
+        if each.primitive.name in names:
+            total += cast(ShapedArray, each.outvars[0].aval).size if by_entry else 1
+        total += turns * inside
     return total
 
 
@@ -78,3 +85,41 @@ def run_seconds(loop: Lockstep, budget: float, job: Job, sample: Batch, replicat
         _REPLICATE + sample.outcomes.records.mean() * row_bytes(layout.blank.record) / LINK
     )
     return float(_COMPILING * len(widths) + (stepping + stragglers + fetching) / cards)
+
+
+def guessed_closed_cost(job: ClosedJob) -> StepCost:
+    """The cost of a step of a closed form, from its trace alone. It is fitted as `guessed_cost` is."""
+    lanes, form = 2, job.batched_form
+    with on_host():
+        walks = job.walks(np.zeros(lanes, int), True)
+        program = jax.make_jaxpr(partial(lane_program, form, BatchShape(lanes, 1, 1), True))(walks).jaxpr
+    (loop,) = (
+        x
+        for x in program.eqns
+        if x.primitive.name == "while" and STEPS_SCOPE in str(x.source_info.name_stack)
+    )
+    (body,) = (x for x in jaxprs_in_params({"body": loop.params["body_jaxpr"]}))
+    reads, entries, slow = (
+        _operations(body, *kind) / STEPS_PER_RUN
+        for kind in ((("gather",),), (("gather",), True), (("log", "sqrt", "pow"),))
+    )
+    traffic = 100 + 200 * (not job.is_alike) + 10 * form.blank().nbytes + 6 * entries / lanes + 120 * slow
+    return StepCost(6 + reads + 2 * slow, 1 / STEPS_PER_RUN, traffic)
+
+
+def closed_seconds(loop: Batched, sample: ClosedJob, times: float, at_once: float) -> float:
+    """The time for so many `times` the walks of a `sample`, if a chunk holds `at_once` such samples."""
+    copies = math.ceil(min(times, at_once))
+    job, cost = sample[np.tile(np.arange(len(sample)), copies)], guessed_closed_cost(sample)
+    steps, shapes = (job.stop - job.first) * (_STAGES if job.form.has_stages else 1), set()
+    # Each walk's numbers go to the device, and so do the segments. What is kept of each comes back.
+    segment = row_bytes([column[0, 0] for column in jax.tree.leaves(job.segments)])
+    seconds = len(job) * (_REPLICATE + job.own_bytes / LINK) + copies * job.stop.max() * segment / LINK
+    for rows, shape in loop.batches(job):
+        if shape is None:
+            return math.inf  # they would go to the CPU, with too few workers
+        shapes.add(shape)
+        seconds += (steps[rows].max() + STEPS_PER_RUN) * cost.seconds(shape.lanes)
+        seconds += shape.lanes * (shape.kept + 1) * job.form.kept.nbytes / LINK
+    # The first and the last chunks are smaller, and compile programs of their own.
+    return float(_COMPILING * (len(shapes) + 2) + seconds * times / copies / len(loop.devices.memory))

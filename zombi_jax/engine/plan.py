@@ -12,9 +12,10 @@ import numpy as np
 
 from zombi_jax.engine import fused
 from zombi_jax.engine.aliases import Records
+from zombi_jax.engine.closed_job import Batched, ClosedJob, Keep, Rows, run_on_cores
 from zombi_jax.engine.cluster import Cluster, is_cluster
 from zombi_jax.engine.devices import HOST, Devices, default_devices
-from zombi_jax.engine.estimate import BANDWIDTH, run_seconds
+from zombi_jax.engine.estimate import BANDWIDTH, closed_seconds, run_seconds
 from zombi_jax.engine.host import WORKER_BYTES, core_count, host_memory, require_unforked, worker_count
 from zombi_jax.engine.job import Batch, Cancelled, Job
 from zombi_jax.engine.lane import Outcome, row_bytes
@@ -46,6 +47,7 @@ class Plan(NamedTuple):
         record_bytes: The size of a record that the budget allows for.
         few_sizes: Whether the sizes of chunks should be powers of two.
         devices: Where the loop runs.
+        closed_loop: Runs all of a job of a closed form: `run_on_cores` or a `Batched`.
     """
 
     loop: Callable[[Job, float, Cancelled], Batch]
@@ -56,6 +58,7 @@ class Plan(NamedTuple):
     record_bytes: int = _RECORD_BYTES
     few_sizes: bool = False
     devices: Devices = HOST
+    closed_loop: Callable[[ClosedJob, Keep, Cancelled], None] = run_on_cores
 
     @property
     def device(self) -> str:
@@ -110,9 +113,10 @@ def lockstep_plan(devices: Devices, workers: int | None = None) -> Plan:
         loop, budget = Lockstep(_CPU_WIDTHS, WORKER_BYTES // 2, devices), 2 * fused.BUDGET
     first_rows = loop.widths[0] * MOST_ROWS_PER_LANE
     # Chunks that are powers of two, as the widths are, leave no lanes empty.
-    return Plan(
-        loop, budget, first_rows, workers or worker_count(), True, few_sizes=devices.is_gpu, devices=devices
-    )
+    plan = Plan(loop, budget, first_rows, workers or worker_count(), True, few_sizes=devices.is_gpu)
+    # A closed form keeps no log, so its lanes may have most of a card.
+    closed_loop = Batched(loop.widths, loop.memory * (4 if devices.is_gpu else 1), devices)
+    return plan._replace(devices=devices, closed_loop=closed_loop)
 
 
 def _gpu_is_faster(
@@ -124,26 +128,40 @@ def _gpu_is_faster(
     the `reducing` of the records.
     """
     calls: list[tuple[Job, Batch, float]] = []
+    closed_calls: list[tuple[ClosedJob, float]] = []
 
     def timed(job: Job, budget: float, cancelled: Cancelled) -> Batch:
         began, batch = perf_counter(), on_cores.loop(job, budget, cancelled)
         calls.append((job, batch, perf_counter() - began))
         return batch
 
+    def timed_closed(job: ClosedJob, keep: Keep, cancelled: Cancelled) -> None:
+        def keep_untimed(rows: Rows, *results: np.ndarray) -> None:
+            paused = perf_counter()
+            keep(rows, *results)
+            pauses.append(perf_counter() - paused)
+
+        began, pauses = perf_counter(), list[float]()
+        on_cores.closed_loop(job, keep_untimed, cancelled)
+        closed_calls.append((job, perf_counter() - began - sum(pauses)))
+
     asked = min(replicates, _TRIAL_ROWS)
     for _ in range(2):  # the first time compiles
         calls.clear()
+        closed_calls.clear()
         began = perf_counter()
         try:
-            rows = trial(on_cores._replace(loop=timed), asked)
+            rows = trial(on_cores._replace(loop=timed, closed_loop=timed_closed), asked)
         except LimitError:  # the run itself has another seed, and will tell if it meets a limit too
             return False
         seconds = perf_counter() - began
         # If the budget cuts a chunk short, its first jobs have worked for replicates that it left out.
         asked = asked if rows == asked else max(1, rows // 2)
     times, cores = replicates / rows, core_count()
-    on_host = times * (seconds - sum(own for *_, own in calls))
-    estimate = 0.0
+    on_host = times * (seconds - sum(own for *_, own in calls) - sum(own for _, own in closed_calls))
+    at_once = on_gpus.budget / on_cores.budget / 2  # the fewest such trials that a chunk on a GPU would hold
+    batched = cast(Batched, on_gpus.closed_loop)
+    estimate = sum((closed_seconds(batched, job, times, at_once) for job, _ in closed_calls), 0.0)
     for job, batch, _ in calls:
         ran = len(batch.outcomes.steps)
         plan = on_gpus.for_records_of(row_bytes(jax.tree.map(lambda column: column[:1], batch.records)))
@@ -152,7 +170,7 @@ def _gpu_is_faster(
             batch, on_host = batch._replace(outcomes=batch.outcomes._replace(records=np.zeros(ran))), 0
         estimate += run_seconds(cast(Lockstep, plan.loop), plan.budget, job[:ran], batch, times * ran)
     estimate += on_host / min(cores, on_gpus.workers)
-    return bool(calls) and estimate < times * seconds / min(cores, on_cores.workers)
+    return bool(calls or closed_calls) and estimate < times * seconds / min(cores, on_cores.workers)
 
 
 def gpu_plan_to_consider(execution: Execution, replicates: int) -> Plan | None:

@@ -21,7 +21,6 @@ from zombi_jax.engine.host import require_unforked
 
 Built = TypeVar("Built")
 
-_RUN = 8  # turns that `in_runs` takes between two tests
 # While this is True, what is traced has no loop of unknown length, for which a GPU would wait for the host.
 without_open_loops = jax.make_user_context(False)
 # While this is True, what is traced takes the forms that a GPU's compiler joins into the fewest kernels.
@@ -199,25 +198,3 @@ def in_any_lane(condition: BoolScalar) -> BoolScalar:
 
 
 in_any_lane.def_vmap(lambda _size, _batched, condition: (in_any_lane(condition.any()), False))
-
-
-@custom_vmap
-def _run_length(_: PyTree) -> IntScalar:
-    return jnp.int32(1)
-
-
-_run_length.def_vmap(lambda *_: (jnp.int32(_RUN), False))
-
-
-def in_runs(
-    goes_on: Callable[[PyTree], BoolScalar], turn: Callable[[PyTree], PyTree], carry: PyTree
-) -> PyTree:
-    """A long loop whose extra turns are harmless. Under `vmap`, it takes a run of turns between two tests.
-
-    A GPU waits for the host at each test.
-    """
-
-    def run(carry: PyTree) -> PyTree:
-        return lax.fori_loop(jnp.int32(0), _run_length(carry), lambda _, x: turn(x), carry)
-
-    return lax.while_loop(lambda carry: in_any_lane(goes_on(carry)), run, carry)

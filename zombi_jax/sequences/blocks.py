@@ -5,6 +5,7 @@ independent of each other. `block_jobs` serves the ordinary call, and `traced_ti
 """
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 from jaxtyping import Bool, Int
 
 from zombi_jax.columns.operations import indices_of
@@ -89,7 +91,7 @@ def _cuts(sites: Int[np.ndarray, "family partition"]) -> tuple[np.ndarray, ...]:
 
 def _segments(nodes: Nodes, steps: Table, tips: Int[np.ndarray, " tree"], ancestral: bool) -> Segments:
     """The steps of the traversals as segments. What is not to be kept goes to the stack, which is scratch."""
-    other = steps.spread(np.int32(tips)) + steps["rank"] if ancestral else -1 - steps["target"]
+    other = steps.spread(tips.astype(np.int32)) + steps["rank"] if ancestral else -1 - steps["target"]
     source, target = -1 - steps["source"], np.where(steps["is_tip"], steps["rank"], other)
     if ancestral:
         entry, slots = steps.spread(nodes.offsets[:-1]) + steps["node"], np.empty_like(target)
@@ -135,15 +137,10 @@ def block_jobs(
         whole, models, mixtures = joined([partitions[x] for x in group], len(wanted))
         family, partition, tables = drawn[index], np.array(group)[member], whole.draw_tables(leaps)
         row, tree = families.rows[family], families["tree"][family]
-        columns = (
-            family - families.offsets[row],
-            partition,
-            number,
-            models[row, member],
-            mixtures[row, member],
-        )
         padded = (padded_table(x, 0 if is_gpu else tables.edges.size) if x.ndim else x[None] for x in tables)
-        block = Block(*(np.int32(x) for x in (*columns, size, roots[family])), lengths, DrawTables(*padded))
+        address_in_replicate = family - families.offsets[row], partition, number
+        columns = *address_in_replicate, models[row, member], mixtures[row, member], size, roots[family]
+        block = Block._make([*(x.astype(np.int32) for x in columns), lengths, DrawTables(*padded)])
         ranges, ids = (steps.offsets[tree], steps.offsets[tree + 1]), id_array(address.ids)[row]
         kept, scratch = (nodes if ancestral else tips)[tree], np.frexp(nodes[tree])[1]
         widths, start = _widths(size + 1, is_gpu), starts[row, partition] + start
@@ -151,6 +148,14 @@ def block_jobs(
             form, own = Evolving(whole.config, width), np.flatnonzero(widths == width)
             job = ClosedJob(form, segments, *ranges, block, *address[:2], ids, kept, scratch)
             yield BlockJob(job if len(own) == len(job) else job[own], family[own], start[own])
+
+
+def _traced_block(
+    form: Evolving, tips: int, scratch: int, walk: Walk, number: ArrayLike, sites: ArrayLike
+) -> Int[Array, "tip site"]:
+    """The sequences at the tips for the block with this number and so many sites."""
+    walk = walk._replace(numbers=walk.numbers._replace(number=number, sites=sites))
+    return run_embedded(form, tips, scratch, walk)[0][:, :-1]
 
 
 def traced_tips(
@@ -165,6 +170,7 @@ def traced_tips(
     """The sequences at the extant tips of one replicate's padded forest, with garbage in the further rows.
 
     Each block goes down all the trees in one walk, so walks are about equally long however the trees differ.
+    Unless it `is_wanted`, the replicate takes no step.
     """
     nodes, is_tip = trees.nodes, trees.nodes.fate == EXTANT
     is_crossed, count = leads_to(is_tip, complete_traversal(nodes)), len(nodes.offsets) - 1
@@ -174,31 +180,20 @@ def traced_tips(
     segments = Segments(
         slots[jnp.where(nodes.parent < 0, nodes.entries, nodes.parent)[entry]], slots[entry], branch
     )
-    stop, stream, zero = is_crossed.sum(dtype=jnp.int32) * is_wanted, stream_at(address), np.int32(0)
+    stop, stream = is_crossed.sum(dtype=jnp.int32) * is_wanted, stream_at(address)
+    scratch = max(0, len(is_tip) - max_tips)  # if there are fewer tips, the other nodes take their rows too
     columns = [jnp.zeros((max_tips, 0), partitions[0].config.dtype)]
     for partition, (arrays, length) in enumerate(zip(partitions, sites, strict=True)):
         if not length:
             continue
-        _, _, numbers, _, sizes = map(np.int32, _cuts(np.array([[length]])))
+        sizes = _cuts(np.array([[length]]))[-1].astype(np.int32)
         form = Evolving(arrays.config, int(sizes[0]) + 1, count if count > 1 else None)
-        shared = Block(
-            zero,
-            np.int32(partition),
-            zero,
-            zero,
-            zero,
-            zero,
-            zero,
-            trees.lengths["length"],
-            arrays.draw_tables(leaps),
-        )
-
-        def one_block(number: Array, size: Array, form: Evolving = form, shared: Block = shared) -> Array:
-            walk = Walk(segments, zero, stop, shared._replace(number=number, sites=size), stream)
-            return run_embedded(form, max_tips, len(is_tip), walk)[0][:, :-1]
-
-        if len(numbers) == 1:
-            columns.append(one_block(numbers[0], sizes[0]))
+        first = Block._make([*np.zeros(7, np.int32), trees.lengths["length"], arrays.draw_tables(leaps)])
+        walk = Walk(segments, np.int32(0), stop, first._replace(partition=np.int32(partition)), stream)
+        one_block = partial(_traced_block, form, max_tips, scratch, walk)
+        if len(sizes) == 1:
+            columns.append(one_block(np.int32(0), sizes[0]))
         else:
-            columns.append(jax.vmap(one_block, out_axes=1)(numbers, sizes).reshape(max_tips, -1)[:, :length])
+            blocks = jax.vmap(one_block, out_axes=1)(np.arange(len(sizes), dtype=np.int32), sizes)
+            columns.append(blocks.reshape(max_tips, -1)[:, :length])
     return jnp.hstack(columns)

@@ -23,7 +23,6 @@ from zombi_jax.sequences.partitions import PartitionArrays
 from zombi_jax.sequences.phylograms import Clock, Phylograms
 from zombi_jax.sequences.process import Evolving, RateClasses
 from zombi_jax.trees.branch_process import Address
-from zombi_jax.trees.closed_forms import closed_loop
 from zombi_jax.trees.nodes import EXTANT
 from zombi_jax.trees.rate_map import MapInputs
 
@@ -85,9 +84,9 @@ class SequenceChunkFunction:
                 buffer.cells[:] = -1
             given = self.partitions, status == 0, leaps, map_inputs.address, self.ancestral
             for blocks in block_jobs(trees, by_tree, *given, plan.devices.is_gpu):
-                closed_loop(plan)(blocks.job, partial(buffer.keep, blocks), cancelled)
+                plan.closed_loop(blocks.job, partial(buffer.keep, blocks), cancelled)
                 if self.ancestral and (job := _classes_job(blocks.job)):
-                    closed_loop(plan)(job, partial(buffer.keep_classes, blocks), cancelled)
+                    plan.closed_loop(job, partial(buffer.keep_classes, blocks), cancelled)
             tables = tables | buffer.tables()
         if status.any():
             tables = {name: table.emptied(status != 0) for name, table in tables.items()}

@@ -77,7 +77,7 @@ def outcome(edges: UInt[AnyArray, " edge"], bits: int, row: ArrayLike, share: Ar
     # no processor could predict.
     first = jnp.minimum(jnp.uint32(row), len(edges) // 2**bits - 1) << bits
     if bits <= 2:
-        return sum(jnp.uint32(entries(edges, first + edge) <= share) for edge in range(2**bits - 1))
+        return sum((entries(edges, first + edge) <= share for edge in range(2**bits - 1)), jnp.uint32(0))
     index = jnp.broadcast_to(first, share.shape)
     for bit in reversed(range(bits)):
         index |= jnp.uint32(entries(edges, index | (2**bit - 1)) <= share) << bit

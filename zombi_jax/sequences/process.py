@@ -33,6 +33,7 @@ from zombi_jax.engine.closed_form import ClosedForm, SegmentEnd
 from zombi_jax.engine.random import Stream, substream, word_at
 from zombi_jax.engine.xla import get, put, when, without_open_loops
 from zombi_jax.sequences.draws import (
+    BLOCK,
     LEAST_MEAN,
     POWERS,
     SHARE_BITS,
@@ -169,11 +170,10 @@ def _running_sums(counts: Int[Array, " rate_class"]) -> Int[Array, " rate_class"
 
 
 def _in_order_of_class(classes: Array, counts: Array, sites: Array) -> Int[Array, " site"]:
-    """The first `sites` sites in order of their class, and then padding."""
+    """The first `sites` sites in order of their class, and then padding. A CPU's kernel cannot `sort`."""
     if without_open_loops.value:
-        return jnp.sort(jnp.int32(classes) << SITE_BITS | np.arange(len(classes), dtype=np.int32)).astype(
-            jnp.int16
-        ) & (2**SITE_BITS - 1)
+        keys = jnp.int32(classes) << SITE_BITS | np.arange(len(classes), dtype=np.int32)
+        return (jnp.sort(keys) % BLOCK).astype(jnp.int16)
 
     def place(site: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         (members, filled), own = carry, get(classes, site)
@@ -234,25 +234,28 @@ class Evolving(ClosedForm):
         remainder. It is all zeros at the start of a branch. The third result is what is left after the step.
         """
         tables, classes = block.tables, np.arange(len(left), dtype=np.int32)
+        # With several classes, a CPU would work out what is `once` again for each use of it.
+        once = lax.optimization_barrier if len(left) > 1 and not without_open_loops.value else lambda x: x
         counts = block.sites[None] if family.counts is None else family.counts
         halves = 2 * length * entries(tables.speeds, (block.mixture << self.config.class_bits) + classes)
         left = jnp.where(left.any(), left, halves.astype(jnp.uint64) << 1 | 1)
         stage, offset = jnp.int32(63 - lax.clz(left | 1)), _running_sums(counts) - counts
-        is_leap = stage > 0
         x = jnp.where((left == 1) & (halves < 2.0**53), (halves - jnp.floor(halves)) / 2, 0)
+        left, stage, x, key = once((left, stage, x, key))
+        is_leap = stage > 0
         matrix = block.model * tables.rows + 1 + jnp.where(is_leap, POWERS - 1 + stage, 0) * tables.states
 
         def listed(index: int, bound: Array, rate: Array, single: Array, is_leap: Array) -> _Hits:
             """Hits at a `rate` per site that is at most `bound`, with the part `single` below that level."""
-            own = word_at(key, (classes << 6 | stage) << 1 | index)
+            own = once(word_at(key, (classes << 6 | stage) << 1 | index))
             count, mean = poisson_above(bound * counts, own)
-            count = jnp.where(is_leap, counts, count * (bound * counts > 0))
+            count, mean = once((jnp.where(is_leap, counts, count * (bound * counts > 0)), mean))
             stop, kept = _running_sums(count), jnp.where(is_leap, 1, rate * counts / mean) * 2.0**SHARE_BITS
             first, stride = stop - count, jnp.int32(is_leap)
             places = offset - stride * first, stride, jnp.where(is_leap, 1, counts)
             return _Hits(own, first, stop, *places, matrix, x, jnp.uint64(kept * single), jnp.uint64(kept))
 
-        rate = jnp.log1p(x + x * x / 2)
+        rate = once(jnp.log1p(x + x * x / 2))
         common = listed(0, x, rate, 1 / (1 + x / 2), is_leap)
         rare = listed(1, x**3 / 6, jnp.maximum(x - rate, 0), 1 + 0 * x, jnp.zeros_like(is_leap))
         return *lax.optimization_barrier((common, rare)), left & ~(np.uint64(1) << jnp.uint64(stage))
@@ -289,12 +292,12 @@ class Evolving(ClosedForm):
 
         # Leaps and remainders have a loop each, in which what they do not need is constant and drops out.
         def in_class(index: Array, after: Array) -> Array:
-            own, always = common.of_class(index), np.uint64(2**SHARE_BITS)
-            leap = own._replace(stride=np.int32(1), spread=np.int32(1), single=always, kept=always)
+            own, always = common.of_class(index), jnp.uint64(2**SHARE_BITS)
+            leap = own._replace(stride=jnp.int32(1), spread=jnp.int32(1), single=always, kept=always)
             after = when(own.stride > 0, partial(after_all, leap, self._after_common), after)
-            own = own._replace(first=jnp.where(own.stride, own.stop, own.first), stride=np.int32(0))
+            own = own._replace(first=jnp.where(own.stride, own.stop, own.first), stride=jnp.int32(0))
             after = after_all(
-                own._replace(offset=np.int32(0)) if members is None else own, self._after_common, after
+                own._replace(offset=jnp.int32(0)) if members is None else own, self._after_common, after
             )
             own = rare.of_class(index)
             return when(own.stop > own.first, partial(after_all, own, self._after_rare), after)
@@ -342,12 +345,9 @@ class Evolving(ClosedForm):
         stream: Stream,
     ) -> SegmentEnd:
         (family, left), index, entry = spare, numbers.family, numbers.root + data.node
-        if data.family is not None:
-            family, index, entry = (
-                jax.tree.map(lambda x: get(x, data.family), family),
-                data.family,
-                data.entry,
-            )
+        if data.family is not None and data.entry is not None:
+            index, entry = data.family, data.entry
+            family = jax.tree.map(partial(get, index=index), family)
             value = jnp.where((data.node == 0) & ~left.any(), family.founder, value)
         key = _key(stream, index, data.node)
         common, rare, left = self._hits(numbers, family, key, get(numbers.lengths, entry), left)

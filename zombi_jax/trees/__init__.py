@@ -4,6 +4,6 @@
 `tables` and `dendropy_trees` turn it into other forms.
 
 `rate_map` cuts the branches into segments of constant rate, with the help of `segments`, `drivers`, `clades`,
-`diversity` and `random_factors`. `branch_process` defines a process that passes a value down those segments,
-and `closed_forms` and `scaled_forms` run the ones that need no events.
+`diversity` and `random_factors`. `branch_process` defines a jump process that passes a value down those
+segments. `closed_forms` and `scaled_forms` run closed forms along them.
 """

@@ -1,6 +1,5 @@
 """Runs a closed form along the branch segments of trees, and keeps its record at every node."""
 
-from collections.abc import Callable
 from typing import cast
 
 import jax
@@ -10,10 +9,9 @@ from jaxtyping import Int, PyTree
 
 from zombi_jax.columns.ragged import Table, gather_index, offsets_of
 from zombi_jax.engine.closed_form import ClosedForm, Segments, Walk, run_embedded
-from zombi_jax.engine.closed_job import Batched, ClosedJob, Keep, Rows, run_on_cores
+from zombi_jax.engine.closed_job import ClosedJob, Rows
 from zombi_jax.engine.job import Cancelled, id_array, padded_table
 from zombi_jax.engine.lane import stacked
-from zombi_jax.engine.lockstep import Lockstep
 from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.random import Stream, open_streams
 from zombi_jax.inputs.traced import in_jax, namespace
@@ -24,12 +22,6 @@ def stream_at(address: Address) -> Stream:
     """The random stream of the one replicate at an address, which may be traced."""
     words = (jnp.asarray(x, jnp.uint64) for x in (address.seed, address.level, id_array(address.ids)))
     return Stream(*open_streams(*words)[:, 0])
-
-
-def closed_loop(plan: Plan) -> Callable[[ClosedJob, Keep, Cancelled], None]:
-    """The loop in which a plan runs closed forms."""
-    loop = cast(Lockstep, plan.loop)
-    return Batched(loop.widths, loop.memory * 4, plan.devices) if plan.is_lockstep else run_on_cores
 
 
 def run_closed_form(
@@ -81,5 +73,5 @@ def run_closed_form(
 
     ranges, table = (segments.offsets[rows], segments.offsets[rows + 1]), jax.tree.map(padded_table, table)
     job = ClosedJob(form, table, *ranges, numbers, *address[:2], id_array(address.ids), counts, 0 * counts)
-    closed_loop(plan)(job, keep, cancelled)
+    plan.closed_loop(job, keep, cancelled)
     return Table(offsets, {"value": records}), origins

@@ -70,6 +70,7 @@ class _WithRandomFactors(ClosedForm):
         # `form` gets the same draws as it would without factors, so that runs with one seed stay matched.
         # It must move its stream on at every even segment, which is when factors are drawn.
         drawn = RandomFactors(1).draw_end(numbers[0], follows, value[:1], odd, spare[0], substream(stream, 0))
+        assert drawn.record is not None
         factor = jnp.where(opens, drawn.record, value[1:2])
         data = self.form.scaled(data, factor[0])
         own = self.form.draw_end(numbers[1], data, self.own_part(value), odd, spare[1], stream)
