@@ -106,11 +106,11 @@ def main() -> None:
     parser.add_argument("--seconds", type=int, default=SECONDS, help="the time allowed")
     given = parser.parse_args()
     if given.out is None:
-        from benchmarks import gpu_counts, gpu_pure, h100
+        from benchmarks import gpu_counts, gpu_pure, gpu_studies, h100
 
         if not h100.has_compiler():
             parser.error('the counts need the compiler for CUDA: pip install -e ".[h100]", with Python 3.12+')
-        for line in chain(gpu_counts.table(), [""], gpu_pure.table()):
+        for line in chain(gpu_counts.table(), [""], gpu_pure.table(), [""], gpu_studies.tables()):
             print(line, flush=True)
         return
     try:

@@ -35,16 +35,16 @@ def five_times(start):
     ("function", "turns"), [(counted_down, 9), (jax.jit(only_on_a_gpu), 9), (five_times, 45)]
 )
 def test_the_turns_of_open_loops_are_those_of_the_longest_lane(function, turns):
-    assert TracedReduction(function, np.arange(10)).cost(0.01).waits == reduction._REFILLED * turns
+    assert TracedReduction(function, np.arange(10)).cost(16).waits == reduction._REFILLED * turns
 
 
 def test_work_that_no_result_needs_costs_nothing():
-    assert TracedReduction(lambda x: (counted_down(x), x + 1)[1], np.arange(10)).cost(0.01).waits == 0
+    assert TracedReduction(lambda x: (counted_down(x), x + 1)[1], np.arange(10)).cost(16).waits == 0
 
 
 @pytest.mark.parametrize(
     ("entries", "kept", "count", "width"),
-    [(10, 1, 10**9, 2**21), (10, 1, 70_000, 2**16), (10**5, 1, 10**9, 2**16), (10**4, 10**4, 10**9, 2**13)],
+    [(10, 1, 10**9, 2**21), (10, 1, 70_000, 2**16), (10**5, 1, 10**9, 2**15), (10**4, 10**4, 10**9, 2**13)],
 )
 def test_a_call_is_as_wide_as_the_run_the_card_and_the_link_allow(entries, kept, count, width, monkeypatch):
     monkeypatch.setattr(reduction, "host_memory", lambda: 2**40)

@@ -46,6 +46,24 @@ keep = ["parsimony", "event_counts", "ltt(ltt_ages=[0.5, 1])", "cdv(width=12, dt
 rate = "exp(p)"
 keep = ["tip_variance", "contrast_variance"]
 """
+DRIVEN = """
+replicates = 60
+seed = 5
+[species]
+tree = "trees.nwk"
+[genomes]
+initial_families = 2
+loss = 0.4
+keep = ["event_counts", "pan_genome(at_root=True)"]
+[traits.size]
+rate = "DrivenBy('genomes:1', {'present': 3}) * DrivenBy(Clade({'ab': ['a', 'b']}), {'ab': 2})"
+keep = ["tip_mean"]
+[traits.colour]
+states = 3
+switch = 0.7
+record = "nodes"
+keep = ["state_frequencies"]
+"""
 ON_FILE = """
 replicates = 90
 seed = 4
@@ -145,6 +163,13 @@ def test_genomes_and_sequences_on_trees_from_a_file(count, again):
     )
     assert_reduced_like_fused(ON_FILE)
     assert not again and len(species.read_trees("trees.nwk")) == count
+
+
+@pytest.mark.slow
+def test_clades_and_gene_families_drive_traits(again):
+    Path("trees.nwk").write_text("((a:1,b:1,c:1):1,d:2);")
+    assert_reduced_like_fused(DRIVEN)
+    assert not again
 
 
 @pytest.mark.slow

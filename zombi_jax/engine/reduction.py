@@ -30,7 +30,11 @@ from zombi_jax.engine.xla import compile_once
 RowFunction: TypeAlias = Callable[[PyTree], PyTree]
 
 _FEWEST_ROWS = 64  # of the first trace
-_TRIAL_SECONDS = 0.25  # of one core's work, in a trial
+# A CPU is very slow at the GPU's version of a program. So a trial has only so many replicates, or those that
+# one core would do in so many seconds.
+_TRIAL_ROWS, _TRIAL_SECONDS = 256, 0.25
+_CARD_SHARE = 0.8  # of its memory that a call is meant to take, since XLA may need more than the trace
+_MOST_SAVED = 32  # how many times less memory a row may take in a wide call than in a narrow one
 _CPU_ROWS, _GPU_ROWS = 2**10, 2**21  # the most in a call
 _RESULT_BYTES = 2**30  # the most that one call sends to the host
 _REFILLED = 4  # the rows that each lane of a wide call takes in turn
@@ -107,42 +111,51 @@ class TracedReduction:
         """The memory for each row of a call. It is less in a wide call, whose lanes take several in turn."""
         return peak_bytes(self._program(rows).jaxpr) / rows
 
+    def _rows_within(self, most: float, memory: float) -> int:
+        """The largest power of two of rows, up to `most`, whose call fits in so many bytes."""
+        rows = _power_of_two(min(most, _MOST_SAVED * memory / self.row_bytes(_FEWEST_ROWS)))
+        while rows > 1 and rows * self.row_bytes(rows) > memory:
+            rows = _power_of_two(memory / self.row_bytes(rows))
+        return rows
+
     def width_for(self, plan: Plan, count: int) -> int:
         """The rows of a call in a run of `count` replicates: a power of two that fits in memory."""
         filled = 2 * count / plan.workers - 1
         if not plan.devices.is_gpu:
             return _power_of_two(min(_CPU_ROWS, filled, WORKER_BYTES / self.row_bytes(_FEWEST_ROWS)))
-        memory, on_its_way = min(plan.devices.memory), min(_RESULT_BYTES, host_memory() / (8 * plan.workers))
-        most = _REFILLED * memory / self.row_bytes(_FEWEST_ROWS)
-        width = _power_of_two(min(_GPU_ROWS, filled, most, on_its_way / max(self._fetched, 1)))
-        while width > 1 and width * self.row_bytes(width) > memory:
-            width = _power_of_two(memory / self.row_bytes(width))
-        return width
+        on_its_way = min(_RESULT_BYTES, host_memory() / (8 * plan.workers))
+        most = min(_GPU_ROWS, filled, on_its_way / max(self._fetched, 1))
+        return self._rows_within(most, _CARD_SHARE * min(plan.devices.memory))
 
     def under(self, plan: Plan, count: int) -> Reduction:
         """The reduction of a run of `count` replicates, on the devices of a plan."""
         return Reduction(self.function, plan.devices, (self.width_for(plan, count),))
 
-    def cost(self, row_seconds: float) -> StepCost:
-        """What one call would cost on a GPU. Finding it compiles and runs a trial on the CPU.
+    def cost(self, most_rows: float) -> StepCost:
+        """What one call would cost on a GPU. Finding it compiles a trial, and runs it on the CPU.
 
-        Args:
-            row_seconds: The time that one core takes for a replicate, which decides the size of the trial.
+        The lanes of a trial idle more than those of a wide call, so the answer is a cautious one.
         """
-        most = min(_TRIAL_SECONDS / row_seconds, WORKER_BYTES / self.row_bytes(_FEWEST_ROWS))
-        rows = _power_of_two(max(most, 2))
+        rows = max(2, _power_of_two(min(most_rows, _TRIAL_ROWS, WORKER_BYTES / self.row_bytes(_FEWEST_ROWS))))
         with on_host():
             cost = measured_cost(self._program(rows), jax.tree.leaves(_filled(self.sample, 0, rows)), rows)
         return StepCost(_REFILLED * cost.kernels, _REFILLED * cost.waits, cost.traffic)
 
     def is_faster(self, on_gpus: Plan, count: int, row_seconds: float, seconds: float) -> bool:
-        """Whether GPUs are expected to do `count` replicates in less than so many `seconds`."""
+        """Whether GPUs are expected to do `count` replicates in less than so many `seconds`.
+
+        Args:
+            row_seconds: The time that one core takes for a replicate.
+        """
         compiling = LEAST_COMPILING + _COMPILING_EACH * operation_count(self._program(_FEWEST_ROWS).jaxpr)
         # The trial that counts the turns must be compiled too. A run that could not repay both is not tried.
         if seconds < 2 * compiling:
             return False
-        width = self.width_for(on_gpus, count)
-        call = self.cost(row_seconds).seconds(width) + width * (self._sent + self._fetched) / LINK
+        width, cost = (
+            self.width_for(on_gpus, count),
+            self.cost(_TRIAL_SECONDS / row_seconds),
+        )
+        call = cost.seconds(width) + width * (self._sent + self._fetched) / LINK
         return compiling + math.ceil(count / width / len(on_gpus.devices.memory)) * call < seconds
 
 

@@ -17,6 +17,9 @@ from zombi_jax.execution import Enclosing, Execution, enclosing
 _BUDGET = 2**20  # the cost that is reported for a chunk of just the right size
 _SECONDS, _BYTES = 1.0, 2**27  # what such a chunk takes
 _LOCKSTEP_FACTOR = 8  # on both of those, since only large chunks fill the lanes
+# On a GPU, the bytes of results for each step of the plan's budget. That is a third of what the plan allows a
+# worker on the host, since making them takes more.
+_RESULT_BYTES = 85
 # The largest factors from one chunk's size to the next. Time alone shrinks a chunk only a little, because a
 # slow chunk may merely have compiled something.
 _MOST_GROWTH, _MOST_SHRINKING = 16, 2
@@ -44,7 +47,7 @@ class ChunkSizer:
     def of(execution: Execution, count: int, fewest_rows: int) -> "ChunkSizer":
         """The sizer for a run of `count` replicates."""
         plan = plan_for(execution, count)
-        most_bytes = plan.budget * plan.record_bytes
+        most_bytes = plan.budget * _RESULT_BYTES
         plan = plan._replace(budget=_BUDGET, first_rows=fewest_rows, few_sizes=True)
         workers = None if plan.is_lockstep else 1
         inner = Execution(execution.mode, capacity=execution.capacity, workers=workers, progress=False)

@@ -35,7 +35,7 @@ from zombi_jax.models import (
     StateDependent,
     Substitutions,
 )
-from zombi_jax.species import SpeciesTrees
+from zombi_jax.species import SpeciesTree, SpeciesTrees
 from zombi_jax.store.origin import SUMMARY
 from zombi_jax.study.chunk import StudyChunk, StudyDesign
 from zombi_jax.study.levels import LevelSpec
@@ -201,7 +201,7 @@ class _Program:
     design: StudyDesign = field(compare=False)
     levels: dict[str, _FixedLevel] = field(compare=False)
     constants: Values = field(compare=False)
-    tree: pure.TreeArrays | None = field(compare=False)
+    tree: SpeciesTree | None = field(compare=False)
     nodes: int | None = field(compare=False)
 
     def inputs(self, chunk: StudyChunk) -> dict[str, PyTree]:
@@ -316,7 +316,7 @@ class TracedStudy:
         constants = {name: x for name, x in chunks[0].parameters.items() if not np.ndim(x)}
         words = [name for name, x in chunks[0].parameters.items() if np.asarray(x).dtype == object]
         constants |= {name: ValueError(f"{name} is a word that differs by replicate") for name in words}
-        tree = pure.tree_arrays(trees[0]) if trees and len(trees) == 1 else None
+        tree = trees[0] if trees and len(trees) == 1 else None
         nodes = int(np.diff(trees.nodes.offsets).max()) if trees and len(trees) > 1 else None
         self._program = _Program(repr((study.digests, levels)), design, levels, constants, tree, nodes)
         sample = jax.tree.map(lambda *x: np.concatenate(x), *map(self._program.inputs, chunks))
