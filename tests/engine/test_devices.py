@@ -140,20 +140,19 @@ def test_auto_takes_a_gpu_only_if_it_expects_it_to_beat_the_cores(choice):
 
 
 def test_auto_counts_the_work_that_stays_on_the_host(choice, monkeypatch):
-    def slowly(*arguments, original=Chunk._part):
+    def slowly(*arguments, original=Chunk.part_of):
         choice.clock[0] += 1
         return original(*arguments)
 
-    monkeypatch.setattr(Chunk, "_part", slowly)
+    monkeypatch.setattr(Chunk, "part_of", staticmethod(slowly))
     assert choice(TREES, 10**9, cores=4) == "cpu"
 
 
 def test_auto_chooses_for_each_level(choice):
     tree, decay = TREES(seed=1), gillespie.Reactions({"A -> B": 1.0}, {"A": 500})
     assert choice(partial(gillespie.simulate, decay, 9.0), 10**9, cores=16) == "H100"
-    assert (
-        choice(partial(genomes.simulate_genomes_family, tree, loss=0.2, duplication=0.2), 10**7, 4) == "cpu"
-    )
+    families = partial(genomes.simulate_genomes_family, tree, loss=0.2, duplication=0.2)
+    assert [choice(families, 10**7, cores) for cores in (4, 128)] == ["H100", "cpu"]
     assert choice(partial(traits.simulate_continuous, tree), 10**7, cores=1) == "cpu"
 
 

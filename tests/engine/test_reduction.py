@@ -94,6 +94,20 @@ def test_auto_reduces_a_study_on_a_gpu_only_if_that_beats_the_cores(with_cores, 
     assert note(10**9, cores=128) == ""
     assert note(4 * 10**6, cores=4) == "", "compiling would take longer than the run"
 
+    # With a history, the trial is that of any other run, in which a step takes a core 25 ns.
+    clock, fused = [0.0], plan.fused.run_fused
+
+    def clocked(*arguments):
+        batch = fused(*arguments)
+        clock[0] += 25e-9 * batch.outcomes.steps.sum()
+        return batch
+
+    Path(tmp_path / "m.toml").write_text(TREES.replace("gamma", "history"), encoding="utf-8")
+    monkeypatch.setattr(plan, "perf_counter", lambda: clock[0])
+    monkeypatch.setattr(plan.fused, "run_fused", clocked)
+    assert "on H100, but not reduced there" in note(10**9, cores=4)
+    assert note(10**9, cores=64) == ""
+
 
 @pytest.mark.slow
 def test_a_study_tells_its_device(with_cores, tmp_path):

@@ -1,6 +1,9 @@
 """A study that keeps no history is reduced on the device in lockstep, and equals the fused run."""
 
+import pickle
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest.mock import patch
 
 import jax
 import numpy as np
@@ -8,7 +11,7 @@ import pytest
 
 from zombi_jax import Execution, LimitError, species, study
 from zombi_jax.engine.lockstep import Lockstep
-from zombi_jax.study import pilot
+from zombi_jax.study import pilot, reduced
 from zombi_jax.study.chunk import StudyChunk
 
 TREES = """
@@ -182,6 +185,25 @@ def test_an_error_is_that_of_the_fused_run(text, monkeypatch):
             studied(text, mode)
         messages.append(str(raised.value))
     assert messages[0] == messages[1]
+
+
+@pytest.mark.slow
+def test_a_task_that_was_sent_to_another_process_compiles_nothing_anew():
+    class Pickling(ThreadPoolExecutor):
+        def submit(self, task, *arguments):
+            return super().submit(pickle.loads(pickle.dumps(task)), *arguments)
+
+    wanted, traced = studied(TREES, "fused")[0], []
+    with (
+        Pickling(1) as pool,
+        patch.object(reduced, "_TracedReplicate", side_effect=reduced._TracedReplicate) as spy,
+    ):
+        for count in 100, 150:
+            execution = Execution("lockstep", chunk_size=10, workers=8, executor=pool)
+            summary = study.run("m.toml", "sent", replicates=count, execution=execution)
+            traced.append(spy.call_count)
+    assert_same_summary(summary, wanted)
+    assert 0 < traced[0] <= 2, "once for its size and once to compile it, but not for each of ten chunks"
 
 
 @pytest.mark.slow
