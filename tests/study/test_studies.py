@@ -1,5 +1,7 @@
 """Model files give the replicates of the Python calls, and their mistakes are reported before any work."""
 
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
@@ -307,3 +309,11 @@ def test_a_mistake_is_reported_with_its_place_and_nothing_is_written(run, text, 
         assert done and not run("run m.toml --out out --replicates 2")[0]
     else:
         assert not done and cause in said and not Path("out").exists()
+
+
+@pytest.mark.slow
+def test_worker_processes_run_a_study(tmp_path):
+    example, run = Path(__file__).parents[2] / "examples" / "four_levels.toml", {"replicates": 3, "seed": 1}
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        sent = study.run(example, tmp_path / "sent", **run, execution=Execution(executor=pool))
+    np.testing.assert_equal(dict(sent.items()), dict(study.run(example, tmp_path / "own", **run).items()))

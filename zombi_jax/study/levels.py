@@ -38,8 +38,7 @@ class LevelSpec:
         level: Which level it is, such as "traits".
         place: Where its table stands in the file.
         model: The class of its model, or None if it reads trees from a file and simulates nothing.
-        keys: The declaration of every key that its table may have.
-        entries: The keys that the table does have, with their values as the file has them.
+        entries: The keys that its table has, with their values as the file has them.
         on: The name of the level that it runs on, or None if it is the level that gives the trees.
         keep: What the study keeps of it.
     """
@@ -48,10 +47,14 @@ class LevelSpec:
     level: str
     place: Place
     model: type[Model] | None
-    keys: dict[str, ParameterSpec]
     entries: dict[str, TomlValue]
     on: str | None
     keep: KeptOutputs
+
+    @property
+    def keys(self) -> dict[str, ParameterSpec]:
+        """The declaration of every key that its table may have. A field could not be pickled."""
+        return _keys_of(self.model, self.entries)
 
     @property
     def folder(self) -> str:
@@ -143,8 +146,10 @@ _OF_TREE_FILE = {
 }
 
 
-def _keys_of(model: type[Model], table: dict[str, object]) -> dict[str, ParameterSpec]:
+def _keys_of(model: type[Model] | None, table: dict[str, object]) -> dict[str, ParameterSpec]:
     """The keys that a model's table may have. `name` is none, since a trait is named by its table."""
+    if model is None:
+        return _OF_TREE_FILE
     return {key: about for key, about in model.entries(table).items() if key != "name"}
 
 
@@ -165,7 +170,7 @@ def _model(file: ModelFile, place: Place) -> type[Model] | None:
 def _level_spec(file: ModelFile, place: Place, levels: list[str]) -> LevelSpec:
     """Read and check the table at a place. `levels` are the levels that the file has."""
     level, table, model = place[0], file.table(*place), _model(file, place)
-    keys = _OF_TREE_FILE if model is None else _keys_of(model, table)
+    keys = _keys_of(model, table)
     own = {"species": "tree", "sequences": "on"} | VARIANT_KEYS
     file.table(*place, keys=dict.fromkeys([*keys, own.get(level, "keep"), "keep"]))
     if missing := [key for key, about in keys.items() if about.default is REQUIRED and key not in table]:
@@ -181,9 +186,7 @@ def _level_spec(file: ModelFile, place: Place, levels: list[str]) -> LevelSpec:
                 entries[key] = whole_count(key, entries[key], 2**62)
     with file.at(*place, "keep"):
         keep = read_keep(level, table.get("keep", ["history"]), file)
-    return LevelSpec(
-        place[-1], level, place, model, keys, entries, None if level in TREE_LEVELS else on, keep
-    )
+    return LevelSpec(place[-1], level, place, model, entries, None if level in TREE_LEVELS else on, keep)
 
 
 def read_levels(file: ModelFile) -> dict[str, LevelSpec]:
