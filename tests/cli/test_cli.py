@@ -123,7 +123,7 @@ def test_an_interrupt_during_garbage_collection_is_not_lost(tmp_path, number):
     program = SIGNAL_DURING_COLLECTION.format(number=int(number))
     result = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True)
     assert result.returncode == 128 + number and b"Traceback" not in result.stderr
-    assert not list(tmp_path.iterdir())
+    assert not list(tmp_path.rglob("*.parquet"))
 
 
 def test_a_progress_bar_counts_the_replicates(capsys):

@@ -65,8 +65,8 @@ def _simulate(
     values, status, history = on_tree(partial(_evolve, function, switches), key, tree, simulator, status)
     if history is None:
         return TraitArrays(checked_tree(tree), values, status)
-    fixed = {"states": tuple(simulator.layout()["states"]), "streams": streams_of(simulator)}
-    return TraitArrays(checked_tree(tree), values, status, HistoryArrays(**history, **fixed))
+    kept = HistoryArrays(**history, states=tuple(simulator.layout()["states"]), streams=streams_of(simulator))
+    return TraitArrays(checked_tree(tree), values, status, kept)
 
 
 @public_call(ContinuousTrait, pure=True)
