@@ -1,9 +1,9 @@
 """Exact simulation of evolution, millions of replicates at a time.
 
-`species`, `traits`, `joint`, `genomes` and `sequences` simulate the levels of evolution, and `gillespie` any
-other jump process. `rates` builds their rates, `study` runs a model file, and `load` opens a stored run.
-`stats`, `encode`, `convert`, `inference` and `validate` work on the results, and `pure` simulates inside your
-own JAX program.
+`species`, `traits`, `joint`, `genomes` and `sequences` simulate the levels of evolution, `lineages` trees
+that are sampled through time, and `gillespie` any other jump process. `rates` builds their rates, `study`
+runs a model file, and `load` opens a stored run. `stats`, `encode`, `convert`, `inference` and `validate`
+work on the results, and `pure` simulates inside your own JAX program.
 """
 
 from importlib import import_module
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
         gillespie,
         inference,
         joint,
+        lineages,
         pure,
         rates,
         sequences,
@@ -56,6 +57,7 @@ __all__ = [
     "gillespie",
     "inference",
     "joint",
+    "lineages",
     "load",
     "map_replicates",
     "pure",

@@ -13,6 +13,7 @@ from zombi_jax.fixed_tree.result import OnTrees
 from zombi_jax.genomes.result import Genomes
 from zombi_jax.gillespie.result import Runs
 from zombi_jax.joint.result import JointRuns
+from zombi_jax.lineages.result import SampledTrees
 from zombi_jax.results.arrays import Arrays
 from zombi_jax.results.digests import agree
 from zombi_jax.results.ensemble import Ensemble
@@ -25,7 +26,7 @@ from zombi_jax.traits.result import Traits
 
 # The class of the result of each level.
 LEVELS: dict[str, type[Ensemble[Any]]] = {
-    kind.level: kind for kind in (SpeciesTrees, JointRuns, Traits, Genomes, Sequences, Runs)
+    kind.level: kind for kind in (SpeciesTrees, JointRuns, SampledTrees, Traits, Genomes, Sequences, Runs)
 }
 
 

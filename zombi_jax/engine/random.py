@@ -45,6 +45,8 @@ class Level(IntEnum):
     SEQUENCES = 9
     ENCODING = 10
     PRIOR = 11
+    LINEAGES = 12
+    GENEALOGY = 13
 
 
 def driven_level(level: int, depth: int) -> int:

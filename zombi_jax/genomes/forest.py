@@ -27,7 +27,7 @@ from zombi_jax.inputs.traced import assigned, in_jax, namespace
 from zombi_jax.trees.nodes import EXTANT, EXTINCT, FATES, SPECIATION, Nodes, siblings_of
 from zombi_jax.trees.traversal import preorder_ranks
 
-KINDS = (*FATES, "loss", "duplication", "transfer", "root_copy")  # what ends a copy
+KINDS = (*FATES[: EXTANT + 1], "loss", "duplication", "transfer", "root_copy")  # what ends a copy
 LOSS, DUPLICATION, TRANSFER, ROOT_COPY = range(EXTANT + 1, len(KINDS))
 _KIND_OF = np.full(log.REPLACED + 1, LOSS, np.int8)
 _KIND_OF[[log.DUPLICATION, log.TRANSFER, log.ROOT_COPY]] = DUPLICATION, TRANSFER, ROOT_COPY

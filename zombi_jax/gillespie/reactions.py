@@ -19,7 +19,7 @@ from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from zombi_jax.engine.aliases import IntScalar
+from zombi_jax.engine.aliases import FloatScalar, IntScalar
 from zombi_jax.engine.random import Stream
 from zombi_jax.engine.step import Event, Propensities, Summed, choose_among_many
 from zombi_jax.engine.sumtree import RADIX, locate
@@ -71,7 +71,7 @@ _MOST_UNROLLED = 200  # reactions, up to which every propensity is computed at e
 
 
 @dataclass(frozen=True)
-class _MassAction(Kinetics):
+class MassAction(Kinetics):
     """The kinetics of a network. Its numbers are the rate constants by epoch, and the first counts.
 
     Attributes:
@@ -125,8 +125,12 @@ class _MassAction(Kinetics):
             return tuple(counts), stream
         return state + get(jnp.asarray(changes), event.channel + 1), stream
 
+    def counts(self, state: State) -> Sequence[FloatScalar] | Float[Array, " species"]:
+        """The count of each species in a state."""
+        return state
+
     def observe(self, state: State) -> Int[Array, " species"]:
-        return jnp.asarray(state).astype(jnp.int64)
+        return jnp.asarray(self.counts(state)).astype(jnp.int64)
 
 
 class _Grouped(NamedTuple):
@@ -137,7 +141,7 @@ class _Grouped(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _LargeMassAction(_MassAction):
+class _LargeMassAction(MassAction):
     """The kinetics of a network that has too many reactions to compute every propensity at each step.
 
     The reactions are taken in groups of `RADIX` neighbours, and the state keeps each group's total. A step
@@ -231,8 +235,8 @@ class _LargeMassAction(_MassAction):
 
         return state._replace(totals=refreshed(in_epoch(numbers[0], epoch), *state, channel + 1))
 
-    def observe(self, state: _Grouped) -> Int[Array, " species"]:
-        return super().observe(state.counts)
+    def counts(self, state: _Grouped) -> Float[Array, " species"]:
+        return state.counts
 
 
 class Reactions(Dynamics):
@@ -266,7 +270,7 @@ class Reactions(Dynamics):
         self.species = tuple(given | named)
         self.start = {name: as_numbers(f"the start of {name}", given.get(name, 0)) for name in self.species}
         place = {name: index for index, name in enumerate(self.species)}
-        self._kinetics = (_MassAction if len(sides) <= _MOST_UNROLLED else _LargeMassAction)(
+        self._kinetics = (MassAction if len(sides) <= _MOST_UNROLLED else _LargeMassAction)(
             tuple(
                 tuple((place[name], k) for name, count in left.items() for k in range(count))
                 for left, _ in sides
@@ -275,6 +279,11 @@ class Reactions(Dynamics):
         )
         if not common_length(self.numbers()):
             self.check(range(1))
+
+    @property
+    def equations(self) -> tuple[str, ...]:
+        """The equation of each reaction, as it was given."""
+        return self.channels
 
     @property
     def step_cost(self) -> float:
@@ -298,7 +307,7 @@ class Reactions(Dynamics):
         start = ", ".join(f"{name!r}: {show(values)}" for name, values in self.start.items())
         return {"reactions": f"{{{rates}}}", "start": f"{{{start}}}"}
 
-    def kinetics(self) -> Kinetics:
+    def kinetics(self) -> MassAction:
         return self._kinetics
 
     def params(self, rows: slice) -> tuple[Numbers, EpochEnds]:

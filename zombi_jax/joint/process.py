@@ -8,7 +8,7 @@ another. After a speciation, two steps that take no time give each daughter its 
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import add, or_
-from typing import NamedTuple, TypeAlias, cast
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -21,12 +21,13 @@ from zombi_jax.engine.step import HORIZON, Propensities, Summed, choose_among_ma
 from zombi_jax.engine.sumtree import BITS, RADIX, locate
 from zombi_jax.engine.xla import get, put, select
 from zombi_jax.rates.switching import STATE, daughter_state, first_state, pick_state
-from zombi_jax.species.lineages import Lineage, Pool, PoolState
+from zombi_jax.species.pool import Lineage, Pool, PoolSizes, PoolState, pool_sizes, resized, size_of
 from zombi_jax.species.process import BIRTH, DEATH, ForwardParams, ForwardProcess, LineageEvent, State
+from zombi_jax.trees.nodes import FATES
 
 SWITCH = 2
 # A switch along a branch, and one at a speciation. In the log they follow the fates.
-ON_BRANCH, AT_SPLIT = 4, 5
+ON_BRANCH, AT_SPLIT = len(FATES), len(FATES) + 1
 MANY_STATES = 32  # with more, a step must not go through all the states
 
 
@@ -66,10 +67,6 @@ class Counts(NamedTuple):
     switches: Int[AnyArray, ""]
 
 
-# The size of each pool. A few are kept as scalars, which XLA compiles better than a short array.
-_Sizes: TypeAlias = tuple[Int[Array, ""], ...] | Int[Array, " state"]
-
-
 class _Pools(NamedTuple):
     """The living lineages of all the pools.
 
@@ -89,7 +86,7 @@ class _Pools(NamedTuple):
     size: Int[Array, ""]
     next_id: Int[Array, ""]
     left_count: Int[AnyArray, ""]
-    sizes: _Sizes
+    sizes: PoolSizes
     pool_id: Int[Array, ""]
     changed: PoolState
     target: Int[Array, ""]
@@ -98,22 +95,6 @@ class _Pools(NamedTuple):
     start: Int[Array, ""]
     switches: Int[Array, ""]
     group_weights: Float[AnyArray, "group 5"] = None
-
-
-def _size_of(sizes: _Sizes, pool_id: Array) -> Array:
-    """The size of one pool."""
-    if isinstance(sizes, tuple):
-        return reduce(add, (jnp.where(pool_id == index, size, 0) for index, size in enumerate(sizes)))
-    return get(sizes, pool_id)
-
-
-def _added(sizes: _Sizes, pool_id: Array, gain: Array) -> _Sizes:
-    """The sizes, after one pool has gained some lineages."""
-    if isinstance(sizes, tuple):
-        return tuple(size + jnp.where(pool_id == index, gain, 0) for index, size in enumerate(sizes))
-    if len(sizes) > MANY_STATES:
-        return put(sizes, pool_id, get(sizes, pool_id) + gain)
-    return sizes + jnp.where(pool_id == jnp.arange(len(sizes)), gain, 0)
 
 
 @dataclass(frozen=True)
@@ -129,14 +110,14 @@ class JointProcess(ForwardProcess):
 
     def _pool_state(self, pools: _Pools, pool_id: Array) -> PoolState:
         """The counters of one of the pools, as `Pool` takes them."""
-        size = _size_of(pools.sizes, pool_id)
+        size = size_of(pools.sizes, pool_id)
         return pools.changed._replace(size=size, next_id=pools.next_id, left_count=pools.left_count)
 
     def start(self, params: ForwardParams, stream: Stream) -> tuple[State, Stream]:
         state, stream = super().start(params, stream)
         first, stream = first_state(params.trait.start_edges, stream)
         root, pool_id, zero, count = state.living, first.astype(jnp.int32), jnp.int32(0), self.pool.n_pools
-        sizes = _added((zero,) * count if count <= RADIX else jnp.zeros(count, jnp.int32), pool_id, zero + 1)
+        sizes = resized(pool_sizes(jnp.zeros(count, jnp.int32)), pool_id, zero + 1)
         unsettled = None if params.trait.change_at_split is None else (zero, zero)
         return state._replace(
             living=_Pools(
@@ -256,13 +237,13 @@ class JointProcess(ForwardProcess):
             size=living.size + event.split - event.remove,
             next_id=changed.next_id,
             left_count=select(moves, living.left_count, changed.left_count),
-            sizes=_added(
-                _added(living.sizes, pool_id, changed.size - before.size), target, moves.astype(jnp.int32)
+            sizes=resized(
+                resized(living.sizes, pool_id, changed.size - before.size), target, moves.astype(jnp.int32)
             ),
             pool_id=pool_id,
             changed=changed._replace(on_top=select(moves, lineage, changed.on_top)),
             target=target,
-            arrival=jnp.where(moves, _size_of(living.sizes, target), changed.top),
+            arrival=jnp.where(moves, size_of(living.sizes, target), changed.top),
             unsettled=unsettled,
             start=living.start,
             switches=living.switches + (event.rate == SWITCH),

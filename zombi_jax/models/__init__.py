@@ -11,6 +11,7 @@ until a value is checked.
 
 from zombi_jax.models.fields import MODELS, Model, Options, parameter, public_call
 from zombi_jax.models.genomes import GeneFamilies, OrderedGenomes
+from zombi_jax.models.lineages import Lineages
 from zombi_jax.models.processes import JumpProcess
 from zombi_jax.models.sequences import Substitutions
 from zombi_jax.models.species import BirthDeath, StateDependent
@@ -23,6 +24,7 @@ __all__ = [
     "DiscreteTrait",
     "GeneFamilies",
     "JumpProcess",
+    "Lineages",
     "Model",
     "Options",
     "OrderedGenomes",

@@ -40,6 +40,8 @@ class Spelling(Enum):
     WORD_OR_CALL = auto()  # a word such as uniform, or a call such as Distance(2)
     DRIVER = auto()  # the name of an earlier trait, or a call of `Clade`
     SUBSTITUTION_MODEL = auto()  # a name such as jc69, or a call such as hky85(2)
+    LINEAGE_MODEL = auto()  # a call such as bdei(2, 5, 3, 0.4)
+    PULSES = auto()  # a list of triples, each with a reaction: [(10, 'I -> sample', 0.3)]
     PARTITIONS = auto()  # a list of substitution models with their lengths
     COUNT = auto()  # one whole number
     SWITCH = auto()  # true or false

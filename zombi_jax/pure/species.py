@@ -35,7 +35,7 @@ from zombi_jax.pure.arguments import (
 )
 from zombi_jax.rates.rate import RateLike
 from zombi_jax.rates.switching import STATE
-from zombi_jax.species import lineages
+from zombi_jax.species import pool
 from zombi_jax.species.chunk import Chunk
 from zombi_jax.species.simulate import TreeSimulator
 from zombi_jax.trees.drivers import SWITCHES, VALUES
@@ -107,7 +107,7 @@ def _grow_with_states(job: Job, status: Array, nodes: int) -> tuple[TreeArrays, 
     outcomes, (log, latest) = run_embedded(job, _WithoutSwitches(nodes), status)
     counts, is_complete = outcomes.summary, outcomes.status == 0
     ended = jnp.where(is_complete, 2 * counts.speciations + 1 - counts.n_extant, 0)
-    log = lineages.Record(*log[:3])
+    log = pool.Record(*log[:3])
     tree = _tree_of(Chunk.part_of(Batch(outcomes._replace(records=ended), log, 0), job.ids), nodes)
     # A root that met no event still has the state that an earlier attempt wrote.
     states = jnp.where(outcomes.records == 0, counts.start, latest)

@@ -28,7 +28,7 @@ from zombi_jax.engine.random import Stream, uniform
 from zombi_jax.engine.step import Event
 from zombi_jax.errors import Status
 from zombi_jax.inputs.traced import namespace
-from zombi_jax.species.lineages import Lineage, Pool, PoolProcess, PoolState, Record
+from zombi_jax.species.pool import Lineage, Pool, PoolProcess, PoolState, Record
 from zombi_jax.trees.nodes import EXTINCT, SPECIATION, UNSAMPLED
 
 BIRTH, DEATH, PRESENT = range(3)

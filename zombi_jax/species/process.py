@@ -19,7 +19,7 @@ from zombi_jax.engine.step import HORIZON, Event, Propensities
 from zombi_jax.engine.xla import get, select
 from zombi_jax.errors import Status
 from zombi_jax.rates.factors import Spreads, with_diversity_factors
-from zombi_jax.species.lineages import Lineage, Pool, PoolProcess, Record
+from zombi_jax.species.pool import Lineage, Pool, PoolProcess, Record
 from zombi_jax.trees.nodes import EXTINCT, SPECIATION, UNSAMPLED
 
 BIRTH, DEATH = 0, 1

@@ -17,12 +17,12 @@ from zombi_jax.results.summary import ColumnReader, describe
 from zombi_jax.store.origin import Origin
 from zombi_jax.trees.nodes import (
     EVENTS,
-    EXTANT,
     FATES,
     SPECIATION,
     Nodes,
     daughters_of,
     event_entries,
+    is_sample,
     nodes_of,
 )
 from zombi_jax.trees.traversal import complete_traversal, extant_traversal
@@ -125,7 +125,7 @@ class SpeciesTree:
     @property
     def tip_names(self) -> list[str]:
         """The labels of the extant tips, in order of id. Every array by tip has this order."""
-        return [self.labels[tip] for tip in np.flatnonzero(self.nodes.fate == EXTANT).tolist()]
+        return [self.labels[tip] for tip in np.flatnonzero(is_sample(self.nodes.fate)).tolist()]
 
     @property
     def fates(self) -> dict[str, str]:
@@ -212,6 +212,18 @@ class SpeciesTrees(Ensemble[SpeciesTree]):
     def n_extant(self) -> Int[np.ndarray, " replicate"]:
         """Each tree's number of sampled tips at the present."""
         return self._column("n_extant")
+
+    @property
+    def n_samples(self) -> Int[np.ndarray, " replicate"]:
+        """Each tree's number of samples: its extant tips, and in a sampled tree the earlier ones too."""
+        return self._column("n_samples" if "n_samples" in self._parts[0].names() else "n_extant")
+
+    @property
+    def n_sampled_ancestors(self) -> Int[np.ndarray, " replicate"]:
+        """How many of each tree's samples have a later sample among their descendants."""
+        if "n_sampled_ancestors" in self._parts[0].names():
+            return self._column("n_sampled_ancestors")
+        return self.n_extant.clip(max=0)
 
     @property
     def age(self) -> Float[np.ndarray, " replicate"]:

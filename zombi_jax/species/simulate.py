@@ -25,7 +25,7 @@ from zombi_jax.run.simulator import Prepared, Simulator, simulator_for
 from zombi_jax.run.sizes import Work
 from zombi_jax.species.chunk import Chunk, Limits, condition_of
 from zombi_jax.species.conditioned import ConditionedProcess, conditioned_params
-from zombi_jax.species.lineages import Pool
+from zombi_jax.species.pool import Pool
 from zombi_jax.species.process import ForwardParams, ForwardProcess, RateParams
 from zombi_jax.species.result import SpeciesTrees
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from zombi_jax.columns.operations import assigned_where, compressed, order_of
 from zombi_jax.columns.part import Part
@@ -16,9 +16,10 @@ from zombi_jax.columns.ragged import Table, gather_index, offsets_of
 from zombi_jax.errors import Status
 from zombi_jax.inputs.traced import assigned, in_jax, namespace
 
-FATES = ("speciation", "extinct", "unsampled", "extant")
-# These numbers are stored in files, so they never change.
-SPECIATION, EXTINCT, UNSAMPLED, EXTANT = range(4)
+FATES = ("speciation", "extinct", "unsampled", "extant", "sampled", "sampled_ancestor")
+# These numbers are stored in files, so they never change. The last three are samples: at the present, before
+# it, and with a later sample among their descendants. A sampled ancestor is a tip whose branch has length 0.
+SPECIATION, EXTINCT, UNSAMPLED, EXTANT, SAMPLED, ANCESTOR = range(6)
 EVENTS = ("speciation", "extinction")  # the events behind the first two fates
 
 GIVEN = "nodes"  # trees that were read have a table of this name in place of an event log
@@ -101,6 +102,11 @@ class Nodes:
     def length(self) -> Float[np.ndarray, " node"]:
         """The length of each lineage's branch."""
         return self.end - self.start if self.given_length is None else self.given_length
+
+
+def is_sample(fate: Int[np.ndarray, "*node"]) -> Bool[np.ndarray, "*node"]:
+    """Whether nodes with these fates are tips that can be observed."""
+    return fate >= EXTANT
 
 
 def _logged_entries(part: Part, offsets: Int[np.ndarray, " tree+1"]) -> Int[np.ndarray, " record"]:

@@ -15,7 +15,7 @@ from jaxtyping import Bool, Float, Int
 
 from zombi_jax.columns.operations import assigned_where, compressed, followed
 from zombi_jax.inputs.traced import assigned, namespace
-from zombi_jax.trees.nodes import EXTANT, Nodes
+from zombi_jax.trees.nodes import Nodes, is_sample
 
 Traversal: TypeAlias = Int[np.ndarray, " move"]
 
@@ -99,7 +99,7 @@ def extant_traversal(nodes: Nodes, traversal: Traversal) -> Traversal:
 
     It keeps the extant tips, and the nodes that have an extant tip under two or more of their daughters.
     """
-    kept = nodes.fate == EXTANT
+    kept = is_sample(nodes.fate)
     survives = leads_to(kept, traversal)
     inner = np.flatnonzero(nodes.child >= 0)
     if nodes.paired:

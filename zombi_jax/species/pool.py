@@ -7,7 +7,9 @@ slots, however large the tree is.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import reduce
+from operator import add
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -17,9 +19,34 @@ from jaxtyping import Bool, Float, Int, PyTree
 from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.engine.process import Process
 from zombi_jax.engine.random import Stream
-from zombi_jax.engine.sumtree import SumTree
-from zombi_jax.engine.xla import get, put_each, select
+from zombi_jax.engine.sumtree import RADIX, SumTree
+from zombi_jax.engine.xla import get, put, put_each, select
 from zombi_jax.rates.factors import Spreads, lognormal_pair, own_factors
+
+# The sizes of pools that lie side by side. A few are scalars, which XLA compiles better than a short array.
+PoolSizes: TypeAlias = tuple[Int[Array, ""], ...] | Int[Array, " pool"]
+_MOST_COMPARED = 32  # pools, up to which a step adds to every size, and does not index one
+
+
+def pool_sizes(sizes: Int[Array, " pool"]) -> PoolSizes:
+    """Sizes in the form that suits their number."""
+    return tuple(sizes) if len(sizes) <= RADIX else sizes
+
+
+def size_of(sizes: PoolSizes, pool_id: Array) -> Array:
+    """The size of one pool."""
+    if isinstance(sizes, tuple):
+        return reduce(add, (jnp.where(pool_id == index, size, 0) for index, size in enumerate(sizes)))
+    return get(sizes, pool_id)
+
+
+def resized(sizes: PoolSizes, pool_id: Array, gain: Array) -> PoolSizes:
+    """The sizes, after one pool has gained some lineages."""
+    if isinstance(sizes, tuple):
+        return tuple(size + jnp.where(pool_id == index, gain, 0) for index, size in enumerate(sizes))
+    if len(sizes) > _MOST_COMPARED:
+        return put(sizes, pool_id, get(sizes, pool_id) + gain)
+    return sizes + jnp.where(pool_id == jnp.arange(len(sizes)), gain, 0)
 
 
 class Lineage(NamedTuple):

@@ -1,0 +1,10 @@
+"""Trees that are sampled through time, from reaction networks whose individuals are lineages.
+
+Give `simulate` a `gillespie.Reactions` with the product `sample`, or one of the ready models, such as `bdei`.
+"""
+
+from zombi_jax.lineages.network import LineageModel
+from zombi_jax.lineages.result import SampledTree, SampledTrees
+from zombi_jax.lineages.simulate import simulate
+
+__all__ = ["LineageModel", "SampledTree", "SampledTrees", "simulate"]
