@@ -9,6 +9,7 @@ from benchmarks import (
     genome_statistics,
     genomes,
     lanes,
+    lineages,
     processes,
     pure,
     sequence_statistics,
@@ -27,6 +28,7 @@ GROUPS = {
     for group in (
         trees.peers,
         trees.variants,
+        lineages.sampled_trees,
         traits.traits,
         genomes.genomes,
         genomes.agreement,

@@ -71,6 +71,11 @@ def _zombi2_per_second(stop: dict[str, int]) -> float:
     return per_second(work)
 
 
+def zombi2_trees() -> float:
+    """ZOMBI2's speed on trees of 100 tips, in which the targets of other jobs are restated."""
+    return _zombi2_per_second(PEER_JOBS[0][1])
+
+
 def _beside_zombi2() -> list[Row]:
     rows = []
     for ours, theirs, target in PEER_JOBS:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import zombi_jax
+from zombi_jax.models.fields import TREE_LEVELS
 from zombi_jax.models.traits import UNNAMED, trait_folder
 
 if TYPE_CHECKING:
@@ -65,8 +66,8 @@ class EarlierLevels:
     """Chooses and opens what a new level runs on, from the levels beside it or from a tree file.
 
     In order, that is the file of `--tree`; the level that `--on` names; the directory's genomes, if the level
-    can run on those; its species trees or its joint run; or the tree file that an earlier command was given.
-    A level that is stale is refused.
+    can run on those; its species trees, joint run or sampled trees; or the tree file that an earlier command
+    was given. A level that is stale is refused.
 
     Args:
         out: The folder in which the new level is to be stored.
@@ -91,7 +92,6 @@ class EarlierLevels:
         defaults: Mapping[str, str],
     ) -> None:
         from zombi_jax.directory.loading import levels_in
-        from zombi_jax.directory.staleness import TREE_LEVELS
 
         self._directory, self._own_folder = out.parent, out.name
         self._stored = [folder.name for folder in levels_in(out.parent)]
@@ -124,7 +124,7 @@ class EarlierLevels:
         return zombi_jax.load(self._directory / folder)
 
     def _grown(self, folders: list[str]) -> "SpeciesTrees":
-        """The trees of the species or joint run. `folders` are the candidates, of which there must be one."""
+        """The trees of the level that grew some. `folders` are the candidates, of which there must be one."""
         if len(folders) > 1:
             raise ValueError(
                 f"{self._directory} has both {folders[0]} and {folders[1]}; choose one with --on"

@@ -1,4 +1,4 @@
-"""The commands of the five levels: their help, and what each adds to the flags that its models give it."""
+"""The commands of the levels: their help, and what each adds to the flags that its models give it."""
 
 import inspect
 import re
@@ -21,6 +21,7 @@ from zombi_jax.cli.simulate import (
     text_flag,
 )
 from zombi_jax.models import Model
+from zombi_jax.models.fields import TREE_LEVELS
 from zombi_jax.models.kinds import EventRate
 
 
@@ -86,6 +87,17 @@ class JointCommand(LevelCommand):
         if isinstance(entries["states"], list) and start in entries["states"]:
             raise ValueError(f"--start {start} could mean the tree or the state; give --trait-start too")
         return entries
+
+
+class LineagesCommand(LevelCommand):
+    """Simulate trees that are sampled through time into DIR/lineages, and print a summary.
+
+    Give a ready --model, or --reactions with --start and --types. The models are birth_death, fbd, bdsky, bd,
+    bdei, bdss, bdmm, classe, geosse, hisse, sir and seir. Stop with --total-time, --until-samples or
+    --until-extant.
+    """
+
+    level, runs_on = "lineages", ()
 
 
 class GenomesCommand(LevelCommand):
@@ -172,7 +184,7 @@ class SequencesCommand(LevelCommand):
     --tree are used as they stand, unless --ragged says otherwise.
     """
 
-    level, runs_on, parser = "sequences", ("genomes", "species", "joint"), _ListParser
+    level, runs_on, parser = "sequences", ("genomes", *TREE_LEVELS), _ListParser
     defaults: ClassVar = {"model": "jc69", "length": "1000"}
 
     def own_flags(self) -> dict[str, Flag]:
@@ -197,4 +209,4 @@ class SequencesCommand(LevelCommand):
         return {} if has_driver(entries.get("substitution")) else {"ragged": "keep"}
 
 
-COMMANDS = SpeciesCommand, TraitsCommand, JointCommand, GenomesCommand, SequencesCommand
+COMMANDS = SpeciesCommand, TraitsCommand, JointCommand, LineagesCommand, GenomesCommand, SequencesCommand

@@ -21,7 +21,7 @@ from zombi_jax.cli import options as flags
 from zombi_jax.cli.earlier import EarlierLevels, Entries, TreeFlags, Typed, attach_drivers
 from zombi_jax.errors import ParameterError
 from zombi_jax.models import MODELS, Model, Options
-from zombi_jax.models.fields import REQUIRED, VARIANT_KEYS, ParameterSpec, model_for
+from zombi_jax.models.fields import REQUIRED, TREE_LEVELS, VARIANT_KEYS, ParameterSpec, model_for
 from zombi_jax.models.genomes import Distance
 from zombi_jax.models.kinds import Spelling
 from zombi_jax.models.traits import trait_folder
@@ -43,8 +43,9 @@ def expression(text: str) -> object:
 
 
 def _names(text: str) -> object:
-    """Read names with commas between them, or a list of them in square brackets."""
-    return expression(text) if text.lstrip().startswith("[") else [name.strip() for name in text.split(",")]
+    """Read names with commas between them, or a list or a dict of them in brackets."""
+    is_bracketed = text.lstrip().startswith(("[", "{"))
+    return expression(text) if is_bracketed else [name.strip() for name in text.split(",")]
 
 
 def _pairs(texts: list[str]) -> Sequence[tuple[object, object]]:
@@ -60,6 +61,14 @@ def _models(text: str) -> object:
     return parse_models(text)
 
 
+def _lineage_model(text: str) -> object:
+    from zombi_jax.lineages.named_models import MODEL_CALLS
+
+    if "(" not in text:
+        raise ValueError(f"it must be a call with its numbers, of {', '.join(MODEL_CALLS)}; not {text!r:.60}")
+    return zombi_jax.rates.parse(text, *MODEL_CALLS.values())
+
+
 # How the text of a flag is read. With any other spelling the text itself is the value.
 _READERS: dict[Spelling, Callable[..., object]] = {
     Spelling.EXPRESSION: expression,
@@ -70,6 +79,8 @@ _READERS: dict[Spelling, Callable[..., object]] = {
     Spelling.STATE: lambda text: expression(text) if text.lstrip().startswith(("[", "{")) else text,
     Spelling.WORD_OR_CALL: lambda text: expression(text) if "(" in text else text,
     Spelling.DRIVER: lambda text: expression(text) if "(" in text else text,
+    Spelling.LINEAGE_MODEL: _lineage_model,
+    Spelling.PULSES: expression,
     Spelling.PARTITIONS: _models,
     Spelling.COUNT: flags.read_whole,
 }
@@ -131,7 +142,7 @@ class LevelCommand:
     """
 
     level: ClassVar[str]
-    runs_on: ClassVar[tuple[str, ...]] = ("species", "joint")
+    runs_on: ClassVar[tuple[str, ...]] = TREE_LEVELS
     defaults: ClassVar[Mapping[str, str]] = {}
     nouns: ClassVar[Mapping[str, str]] = {}
     parser: ClassVar[type[TyperCommand]] = TyperCommand

@@ -7,13 +7,14 @@ from typing import Any, cast
 
 import numpy as np
 
-from zombi_jax.directory.staleness import TREE_LEVELS, latest_run, refuse_stale, tree_origins
+from zombi_jax.directory.staleness import latest_run, refuse_stale, tree_origins
 from zombi_jax.errors import StoreError
 from zombi_jax.fixed_tree.result import OnTrees
 from zombi_jax.genomes.result import Genomes
 from zombi_jax.gillespie.result import Runs
 from zombi_jax.joint.result import JointRuns
 from zombi_jax.lineages.result import SampledTrees
+from zombi_jax.models.fields import TREE_LEVELS
 from zombi_jax.results.arrays import Arrays
 from zombi_jax.results.digests import agree
 from zombi_jax.results.ensemble import Ensemble
@@ -122,7 +123,7 @@ def share_trees(first: Ensemble[Any], second: Ensemble[Any]) -> bool:
 def on_other_trees(results: Mapping[Path, Ensemble[Any]]) -> dict[Path, Path]:
     """Find the levels of a directory that ran on other trees than the rest.
 
-    The trees that count are those of the directory's species or joint run or, if it has none, those of the
+    The trees that count are those of the directory's own run of trees or, if it has none, those of the
     level that has the most.
 
     Args:

@@ -17,7 +17,7 @@ import numpy as np
 
 from zombi_jax.errors import StaleError, StoreError
 from zombi_jax.io.files import digest_of_file
-from zombi_jax.models.fields import is_level_folder
+from zombi_jax.models.fields import TREE_LEVELS, is_level_folder
 from zombi_jax.results.digests import content_digest
 from zombi_jax.run.sources import LevelSource, digest_of_first
 from zombi_jax.species import SpeciesTrees, read_trees
@@ -26,8 +26,6 @@ from zombi_jax.store.manifest import Manifest
 from zombi_jax.store.origin import SUMMARY
 from zombi_jax.store.recipe import MADE_FROM, Recipe
 from zombi_jax.store.writer import RunWriter
-
-TREE_LEVELS = "species", "joint"  # the levels that give trees to the others
 
 
 class TreeSource(NamedTuple):

@@ -83,7 +83,7 @@ def _ids_of(
     if replicates is not None or (len(longest) == 1 and arrays and arrays[1] > 1):
         return replicate_ids(replicates, numbers)
     if arrays and arrays[1] != len(longest):
-        nouns = {"species": "trees", "genomes": "genome runs"}
+        nouns = {"species": "trees", "lineages": "trees", "genomes": "genome runs"}
         raise LengthError(
             f"there are {len(longest):,} {nouns.get(longest.level, 'replicates of the driver')}, "
             f"but {arrays[0]} has length {arrays[1]:,}; give one value for each, or ask for "

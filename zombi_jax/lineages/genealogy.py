@@ -58,7 +58,7 @@ class GenealogyParams(NamedTuple):
 
 
 class Node(NamedTuple):
-    """A record: the `step` at which a node ends, its `fate`, and the numbers of its daughters if it splits."""
+    """A record: the `step` at which a node ends, its `fate`, and the numbers of any daughters."""
 
     step: Int[AnyArray, ""]
     fate: Int[AnyArray, ""]

@@ -26,7 +26,7 @@ def _final_state(layout: dict[str, Any], final: Any) -> dict[str, Any]:
 
 
 class SampledTree(SpeciesTree):
-    """One sampled tree, as indexing `SampledTrees` gives it. It is a `SpeciesTree` whose tips are the samples.
+    """One sampled tree, as indexing `SampledTrees` gives it: a `SpeciesTree` whose tips are the samples.
 
     Attributes:
         event_counts: How often each reaction happened in the run, to any individual, by its equation.

@@ -32,6 +32,8 @@ REQUIRED: object = inspect.Parameter.empty  # the default of a parameter that ha
 # several models of a level, such as "continuous" and "discrete" for traits. Subclasses enter themselves.
 MODELS: dict[str, dict[str, type[Model]]] = {}
 
+TREE_LEVELS = "species", "joint", "lineages"  # the levels that give trees to the others
+
 _Call = TypeVar("_Call", bound=Callable[..., object])
 
 

@@ -19,6 +19,7 @@ from zombi_jax.pure.alignments import sequences
 from zombi_jax.pure.arguments import key, tree_arrays
 from zombi_jax.pure.families import gene_counts
 from zombi_jax.pure.gene_trees import genomes, presence
+from zombi_jax.pure.lineages import SampledArrays, sampled_tree
 from zombi_jax.pure.processes import ProcessArrays, process
 from zombi_jax.pure.species import joint, species_tree
 from zombi_jax.pure.traits import continuous, discrete
@@ -31,6 +32,7 @@ __all__ = [
     "GeneTreeArrays",
     "GenomeArrays",
     "ProcessArrays",
+    "SampledArrays",
     "TraitArrays",
     "TreeArrays",
     "continuous",
@@ -41,6 +43,7 @@ __all__ = [
     "key",
     "presence",
     "process",
+    "sampled_tree",
     "sequences",
     "species_tree",
     "tree_arrays",

@@ -84,7 +84,7 @@ def _job(key: KeyLike, simulator: TreeSimulator, model_status: ModelStatus, node
     return replace(addressed(job, key), capacity=leaves), model_status(simulator.numbers(), job.params)
 
 
-def _tree_of(part: Part, size: int) -> TreeArrays:
+def tree_of(part: Part, size: int) -> TreeArrays:
     """The one tree of a part, in arrays with room for `size` nodes."""
     nodes, columns = nodes_of(part), {name: column[0] for name, column in part.columns.items()}
     table = Table(nodes.offsets, {})
@@ -100,7 +100,7 @@ def _tree_of(part: Part, size: int) -> TreeArrays:
 
 
 def _grow(job: Job, status: Array, nodes: int) -> TreeArrays:
-    return _tree_of(Chunk.part_of(Embedded(_TreeLog(nodes, nodes), status=status)(job), job.ids), nodes)
+    return tree_of(Chunk.part_of(Embedded(_TreeLog(nodes, nodes), status=status)(job), job.ids), nodes)
 
 
 def _grow_with_states(job: Job, status: Array, nodes: int) -> tuple[TreeArrays, Array]:
@@ -108,7 +108,7 @@ def _grow_with_states(job: Job, status: Array, nodes: int) -> tuple[TreeArrays, 
     counts, is_complete = outcomes.summary, outcomes.status == 0
     ended = jnp.where(is_complete, 2 * counts.speciations + 1 - counts.n_extant, 0)
     log = pool.Record(*log[:3])
-    tree = _tree_of(Chunk.part_of(Batch(outcomes._replace(records=ended), log, 0), job.ids), nodes)
+    tree = tree_of(Chunk.part_of(Batch(outcomes._replace(records=ended), log, 0), job.ids), nodes)
     # A root that met no event still has the state that an earlier attempt wrote.
     states = jnp.where(outcomes.records == 0, counts.start, latest)
     return tree, jnp.where(tree.fate < 0, -1, states)
@@ -123,7 +123,7 @@ def _grow_with_history(
     status = jnp.where((outcomes.status == 0) & too_many, int(Status.SIZE_LIMIT), outcomes.status)
     part = JointChunk.part_of(batch._replace(outcomes=outcomes._replace(status=status)), job.ids)
     history = history_arrays(part.columns["start"][0], part.tables[SWITCHES], switches, status[0])
-    return _tree_of(part, nodes), padded_values(part.tables[VALUES], "value", nodes, status[0]), history
+    return tree_of(part, nodes), padded_values(part.tables[VALUES], "value", nodes, status[0]), history
 
 
 @public_call(BirthDeath, pure=True)

@@ -5,6 +5,7 @@ Traits on fixed trees and joint runs share it. `Switching` checks the user's key
 """
 
 from collections.abc import Sequence
+from itertools import permutations
 from numbers import Integral
 from typing import Any, NamedTuple, TypeAlias
 
@@ -24,7 +25,7 @@ from zombi_jax.inputs.traced import assigned, is_traced, namespace, nan_unless
 from zombi_jax.rates.drivers import state_index
 from zombi_jax.rates.exponential import stationary_law
 from zombi_jax.rates.modifiers import ByLineage, DrivenBy, FromParent, OnTime, OnTotalDiversity
-from zombi_jax.rates.rate import RatesLike
+from zombi_jax.rates.rate import Rate, RatesLike
 from zombi_jax.rates.scope import PerLineage
 from zombi_jax.rates.table import is_transposed, table_for
 
@@ -255,6 +256,13 @@ class Switching:
         if source == target:
             raise ValueError(f"switch has {key!r}, but a switch leads to another state")
         return source, target
+
+    def pairs(self) -> dict[tuple[int, int], Rate]:
+        """The rate of each switch that may happen, by the indices of its two states."""
+        if self.table.entries:
+            return {self._cells[key]: rate * self.table.common for key, rate in self.table.entries.items()}
+        cells = {cell: self._matrix[..., *cell] for cell in permutations(range(len(self.states)), 2)}
+        return {cell: self.table.common * x for cell, x in cells.items() if is_traced(x) or x.any()}
 
     def numbers(self) -> dict[str, np.ndarray]:
         """Every number of the trait that may differ between replicates, by name."""

@@ -52,7 +52,7 @@ class StudyDesign:
 
     @property
     def tree_level(self) -> LevelSpec:
-        """The level that gives the trees: `[species]` or `[joint]`."""
+        """The level that gives the trees: `[species]`, `[joint]` or `[lineages]`."""
         return next(iter(self.levels.values()))
 
     @cached_property

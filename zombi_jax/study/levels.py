@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import NoReturn
 
-from zombi_jax.directory.staleness import TREE_LEVELS
 from zombi_jax.inputs.checks import whole_count
+from zombi_jax.lineages import named_models as of_lineages
 from zombi_jax.models import MODELS, Model
-from zombi_jax.models.fields import REQUIRED, VARIANT_KEYS, ParameterSpec, model_for
+from zombi_jax.models.fields import REQUIRED, TREE_LEVELS, VARIANT_KEYS, ParameterSpec, model_for
 from zombi_jax.models.genomes import Distance
 from zombi_jax.models.kinds import Kind, Limit, Spelling
 from zombi_jax.rates import modifiers
@@ -20,7 +20,7 @@ from zombi_jax.study.outputs import KeptOutputs, read_keep
 from zombi_jax.study.parameters import Values, check_name
 from zombi_jax.study.priors import DISTRIBUTIONS
 
-LEVELS = "species", "joint", "traits", "genomes", "sequences"
+LEVELS = *TREE_LEVELS, "traits", "genomes", "sequences"
 # Entries with these spellings are taken as they stand, and are not read as expressions.
 _LITERAL = {Spelling.WORD, Spelling.NAMES, Spelling.NAME_OR_NAMES, Spelling.STATES, Spelling.SWITCH}
 
@@ -102,7 +102,8 @@ class LevelSpec:
         # In a partition, a substitution model may be written without brackets, as in (jc69, 300).
         bare = self.names(["partitions"]) & NAMED.keys() - names.keys()
         names = names | {name: NAMED[name]() for name in bare}
-        calls = MODEL_CALLS | {"Distance": Distance} | dict.fromkeys(DISTRIBUTIONS, _no_draws)
+        calls = of_lineages.MODEL_CALLS if self.level == "lineages" else MODEL_CALLS
+        calls = calls | {"Distance": Distance} | dict.fromkeys(DISTRIBUTIONS, _no_draws)
         reader = ExpressionReader(names, calls | {"DrivenBy": driven_by, "mod.DrivenBy": driven_by})
         keywords = {"name": self.name} if self.name != self.level else {}
         for key, value in self.entries.items():
@@ -124,7 +125,7 @@ class LevelSpec:
         if spelling in _LITERAL:
             return value
         if spelling in (Spelling.STATE, Spelling.WORD_OR_CALL) and isinstance(value, str):
-            states = self.entries.get("states")
+            states = self.entries.get("states", self.entries.get("types"))
             if isinstance(states, list) and value in map(str, states):
                 if value in names:
                     raise ValueError(f"{value!r} is both a state and a parameter; rename one")
@@ -133,7 +134,11 @@ class LevelSpec:
                 return value
         if spelling is Spelling.SUBSTITUTION_MODEL and isinstance(value, str) and "(" not in value:
             return named_model(value.strip())()
-        is_list = spelling in (Spelling.PAIRS, Spelling.PARTITIONS)
+        if spelling is Spelling.PULSES and isinstance(value, list):  # a reaction is no expression
+            value = [
+                [repr(x) if "->" in str(x) else x for x in y] if isinstance(y, list) else y for y in value
+            ]
+        is_list = spelling in (Spelling.PAIRS, Spelling.PULSES, Spelling.PARTITIONS)
         return reader.entry(value) if is_list else stacked(reader.entry(value))
 
 
@@ -194,7 +199,8 @@ def read_levels(file: ModelFile) -> dict[str, LevelSpec]:
     levels = [level for level in LEVELS if level in file.content]
     if sum(level in TREE_LEVELS for level in levels) != 1:
         raise ValueError(
-            f'{file.path} needs [species] or [joint]. A tree file goes under [species] as tree = "FILE"'
+            f"{file.path} needs one of [species], [joint] and [lineages]. "
+            'A tree file goes under [species] as tree = "FILE"'
         )
     places: list[Place] = []
     for level in levels:

@@ -4,7 +4,6 @@ import ast
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from zombi_jax import encode, species, stats
 from zombi_jax.encode.vectors import SeedLike
 from zombi_jax.errors import nearest
 from zombi_jax.inputs.traced import namespace
+from zombi_jax.models.fields import TREE_LEVELS
 from zombi_jax.stats.summarize import names_for
 from zombi_jax.study.expressions import ExpressionReader, Value, parsed
 from zombi_jax.study.model_file import ModelFile, TomlValue
@@ -22,6 +22,7 @@ from zombi_jax.study.model_file import ModelFile, TomlValue
 _KINDS = {
     "species": "SpeciesTrees",
     "joint": "JointRuns",
+    "lineages": "SampledTrees",
     "traits": "Traits",
     "genomes": "Genomes",
     "sequences": "Sequences",
@@ -57,7 +58,7 @@ class KeptOutputs:
         result: Any,
         seed_for: Callable[[int | None], SeedLike],
         on_limit: str,
-        event_counts: Callable[[Any], dict[str, PyTree]] = attrgetter(_EVENTS),
+        event_counts: Callable[[], dict[str, PyTree]] | None = None,
         known: dict[str, Value] | None = None,
         max_tips: int | None = None,
     ) -> tuple[dict[str, PyTree], PyTree]:
@@ -65,7 +66,7 @@ class KeptOutputs:
 
         Args:
             seed_for: Gives the `seed` of an encoding, from that among its options if there is one.
-            event_counts: Gives the result's numbers of events.
+            event_counts: Gives the result's numbers of events, if it does not have them itself.
             known: The options that an ensemble does not need, since it knows them.
             max_tips: That option of the statistics of trees and traits in fixed shapes.
 
@@ -82,7 +83,7 @@ class KeptOutputs:
                 arrays |= {names[0]: encoding.values, f"{names[0]}.mask": encoding.mask}
                 status = namespace(status).where(status, status, encoding.status)
             elif names == [_EVENTS]:
-                arrays |= event_counts(result)
+                arrays |= event_counts() if event_counts else result.event_counts
             else:
                 arrays |= stats.summarize(
                     result, names, **options | ({"max_tips": max_tips} if max_tips else {})
@@ -115,7 +116,7 @@ def read_keep(level: str, items: TomlValue, file: ModelFile) -> KeptOutputs:
     if not isinstance(items, list | str):
         raise TypeError(f'it must be a list such as ["history", "gamma"], not {items!r:.80}')
     known = [_HISTORY, *[_EVENTS] * (level != "sequences"), *names_for(_KINDS[level])]
-    known += _ENCODINGS if level in ("species", "joint", "traits") else ()
+    known += _ENCODINGS if level in (*TREE_LEVELS, "traits") else ()
     groups: dict[str, tuple[list[str], dict[str, Value]]] = {}
     for item in [items] if isinstance(items, str) else items:
         name, text, options = _item(item, known, file)

@@ -32,6 +32,7 @@ from zombi_jax.models import (
     ContinuousTrait,
     DiscreteTrait,
     GeneFamilies,
+    Lineages,
     StateDependent,
     Substitutions,
 )
@@ -46,6 +47,7 @@ from zombi_jax.trees.nodes import EXTANT, EXTINCT
 _FUNCTIONS: dict[type | None, Callable[..., PyTree]] = {
     BirthDeath: pure.species_tree,
     StateDependent: pure.joint,
+    Lineages: pure.sampled_tree,
     ContinuousTrait: pure.continuous,
     DiscreteTrait: pure.discrete,
     GeneFamilies: pure.gene_counts,
@@ -90,7 +92,9 @@ def _sizes(spec: LevelSpec, chunk: StudyChunk) -> dict[str, np.ndarray]:
     """By the name of each capacity of a level's pure function, what each replicate of a chunk needed."""
     result: Any = chunk.result(spec.name)
     sizes, needs_events = {}, spec.keep.has_event_counts or spec.name in chunk.driving
-    if spec.on is None:
+    if spec.level == "lineages":
+        sizes |= {"samples": result.n_samples, "events": _events(result) + result.n_samples}
+    elif spec.on is None:
         sizes["capacity"] = 2 * result.event_counts["speciation"] + 1
     if spec.level in ("joint", "traits") and needs_events and result.layout.get("history"):
         sizes["switches"] = _events(getattr(result, "trait", result))
@@ -117,6 +121,8 @@ def _fixed_level(spec: LevelSpec, pilot: list[StudyChunk]) -> _FixedLevel:
         keywords["capacity"] = min(keywords["capacity"], 2 * keywords.pop("max_lineages") - 1)
     layout = results[0].layout
     states = results[0].alphabet if spec.level == "sequences" else layout.get("states") or ()
+    if spec.level == "lineages" and len(layout["sampled_states"]) < 2:
+        states = ()
     max_tips = None if spec.level in ("genomes", "sequences") else _capacity(list(map(_n_extant, results)))
     return _FixedLevel(
         keywords, len(states), max_tips, {k: layout.get(k, ()) for k in ("events", "families")}
@@ -125,7 +131,7 @@ def _fixed_level(spec: LevelSpec, pilot: list[StudyChunk]) -> _FixedLevel:
 
 def _event_counts(spec: LevelSpec, level: _FixedLevel, result: PyTree) -> dict[str, Array]:
     """The counts that the ordinary result of a level has as `event_counts`."""
-    if spec.level == "genomes":
+    if spec.level in ("genomes", "lineages"):
         return result.event_counts
     counts = {}
     if spec.on is None:
@@ -148,7 +154,7 @@ class _TracedReplicate(StudyChunk):
 
     def _simulated(self, spec: LevelSpec) -> PyTree:
         source: list[PyTree] = [] if spec.on is None else [self.result(spec.on)]
-        source = [source[0].tree] if spec.on == "joint" else source
+        source = [source[0].tree] if spec.on in ("joint", "lineages") else source
         fixed, function = self._levels[spec.name].keywords, _FUNCTIONS[spec.model]
         keywords = {name: x for name, x in self.keywords(spec).items() if name not in spec.limits}
         if spec.level == "joint":
@@ -171,10 +177,10 @@ class _TracedReplicate(StudyChunk):
         for name, level in self._levels.items():
             spec, result = self.design.levels[name], self.result(name)
             arrays, status = spec.keep.arrays(
-                result,
+                result if spec.level != "lineages" else result.trait if level.states else result.tree,
                 self._encoding_seed,
                 "flag",
-                partial(_event_counts, spec, level),
+                partial(_event_counts, spec, level, result),
                 {"states": level.states} if level.states else {},
                 level.max_tips,
             )

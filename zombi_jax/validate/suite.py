@@ -24,7 +24,17 @@ from zombi_jax.genomes.simulate import GenomeSimulator
 from zombi_jax.gillespie import MarkovChain, Reactions
 from zombi_jax.inputs.checks import resolve_seed, whole_count
 from zombi_jax.joint.simulate import JointSimulator
-from zombi_jax.models import BirthDeath, DiscreteTrait, GeneFamilies, Options, OrderedGenomes, StateDependent
+from zombi_jax.lineages import seir
+from zombi_jax.lineages.simulate import LineageSimulator
+from zombi_jax.models import (
+    BirthDeath,
+    DiscreteTrait,
+    GeneFamilies,
+    Lineages,
+    Options,
+    OrderedGenomes,
+    StateDependent,
+)
 from zombi_jax.rates import scope
 from zombi_jax.rates.modifiers import ByFamily, ByLineage, DrivenBy, FromParent, OnTime, OnTotalDiversity
 from zombi_jax.rates.rate import RateLike
@@ -37,17 +47,19 @@ from zombi_jax.traits.simulate import MkSimulator
 from zombi_jax.validate.checking import target_of
 from zombi_jax.validate.closed_forms import closed_forms, sequence_ends
 from zombi_jax.validate.findings import Findings
+from zombi_jax.validate.genealogies import genealogies
 from zombi_jax.validate.report import Report, checked_level, judge
 from zombi_jax.validate.streaming import ENDLESS, Case, case_of, check_case
 from zombi_jax.verdicts import EVENTS, LEVEL
 
 _OPTIONS = Options.of(on_limit="flag")
 _RATES = np.array([[0, 2, 1, 0], [1, 0, 3, 0.01], [0, 20, 0, 4], [0.5, 0, 0.5, 0]])
-_CLOSED = {"traits-closed": closed_forms, "sequences": sequence_ends}  # these take no Gillespie steps
+# These take no Gillespie steps.
+_CLOSED = {"traits-closed": closed_forms, "sequences": sequence_ends, "lineages-genealogy": genealogies}
 
 
-def _grown(simulator: TreeSimulator, seed: int) -> Case:
-    """The case of a simulator that grows trees, with or without a trait."""
+def _grown(simulator: TreeSimulator | LineageSimulator, seed: int) -> Case:
+    """The case of a simulator that grows trees."""
     job = partial(simulator.job, seed, range(ENDLESS))
     return Case(job, ENDLESS, 2**20, simulator.trace_bytes, simulator.layout())
 
@@ -65,6 +77,13 @@ def _joint(seed: int) -> Case:
     birth, death = DrivenBy("trait", {"fast": 2}), 0.3 * DrivenBy("trait", {"slow": 1.5})
     model = StateDependent.of(birth=birth, death=death, trait=trait, until_extant=100)
     return _grown(JointSimulator(model, _OPTIONS), seed)
+
+
+def _lineages(seed: int) -> Case:
+    """An SEIR epidemic with a lockdown and a pulse of sampling, until it has enough samples."""
+    epidemic = seir(500, OnTime({0: 3.0, 6: 1.5}), 2.0, 1.0, 0.4)
+    model = Lineages.of(model=epidemic, until_samples=30, pulses=[(5, "I -> I + sample", 0.2)])
+    return _grown(LineageSimulator(model, _OPTIONS), seed)
 
 
 def _switches(tree: SpeciesTrees, seed: int, **keywords: Any) -> Case:
@@ -167,6 +186,7 @@ CASES: dict[str, Callable[[int], Case]] = {
     "genomes-ordered": partial(
         _genomes, OrderedGenomes, inversion=2.0, fission=0.5, fusion=0.5, replacement=0.5
     ),
+    "lineages": _lineages,
 }
 
 
