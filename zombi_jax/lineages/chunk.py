@@ -16,6 +16,7 @@ from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.random import Level
 from zombi_jax.engine.tally import blame
 from zombi_jax.errors import OR_FLAG, ConditionError, LimitError, Status
+from zombi_jax.inputs.checks import value_at
 from zombi_jax.inputs.traced import assigned, namespace
 from zombi_jax.lineages.genealogy import GenealogyParams, GenealogyProcess, rules_by_code, tree_log
 from zombi_jax.lineages.process import CountProcess
@@ -96,7 +97,7 @@ class Chunk:
         state_of: For each type, the index of the state that it shows.
         reactions: The equation of each channel.
         parameters: The numbers that differ between replicates, to be kept with the result.
-        condition: What an attempt must meet, in words.
+        conditions: The numbers that an attempt must reach, by keyword.
         trace: Whether the part also gets a trace.
     """
 
@@ -105,7 +106,7 @@ class Chunk:
     state_of: tuple[int, ...]
     reactions: tuple[str, ...]
     parameters: Mapping[str, np.ndarray]
-    condition: str
+    conditions: Mapping[str, np.ndarray]
     trace: bool
 
     def __call__(self, cancelled: Cancelled) -> Done:
@@ -120,12 +121,9 @@ class Chunk:
 
     def _error(self, outcomes: Outcome, row: int) -> LimitError:
         """The error for a replicate that a limit has stopped."""
-        job, status, attempts, (_, final, counts) = (
-            self.job,
-            outcomes.status[row],
-            outcomes.attempts[row],
-            outcomes.summary,
-        )
+        job, (_, final, counts) = self.job, outcomes.summary
+        status, attempts = outcomes.status[row], outcomes.attempts[row]
+        condition = " and ".join(f"{name}={value_at(x, row)}" for name, x in self.conditions.items())
         counts = [each[row] for each in counts] if isinstance(counts, tuple) else counts[row]
         events = {repr(name): int(count) for name, count in zip(self.reactions, counts, strict=True)}
         samples = final[row, cast(CountProcess, job.process).sample]
@@ -138,7 +136,7 @@ class Chunk:
                 f"{self.reactions[rates.argmax()]!r}, {OR_FLAG}"
             )
         if status == Status.EVENT_LIMIT and (attempts == 1 or 2 * sum(events.values()) > job.max_events):
-            goal = f" It had {samples:,} samples, and was to meet {self.condition}." * bool(self.condition)
+            goal = f" It had {samples:,} samples, and was to meet {condition}." * bool(condition)
             return LimitError(
                 f"replicate {job.ids[row]} passed the limit of max_events={job.max_events:,} events at time "
                 f"{outcomes.time[row]:.6g}.{goal} {blame(events)} Lower those rates or stop sooner, raise "
@@ -147,7 +145,7 @@ class Chunk:
             )
         limit = "max_attempts" if status == Status.ATTEMPT_LIMIT else "max_events"
         return ConditionError(
-            f"replicate {job.ids[row]} did not meet {self.condition} in {attempts:,} attempts, and stopped "
+            f"replicate {job.ids[row]} did not meet {condition} in {attempts:,} attempts, and stopped "
             "at the "
             f"limit of {limit}={getattr(job, limit):,}. The model may make that impossible or very rare, as "
             "too few "

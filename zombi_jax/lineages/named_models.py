@@ -109,7 +109,8 @@ def _by_pair(name: str, value: RatesLike, types: list[str]) -> dict[tuple[str, s
         return {}
     table_for(name, value, (), (OnTime,))
     return {
-        (types[i], types[j]): rate for (i, j), rate in Switching(types, value, None, None).pairs().items()
+        (types[i], types[j]): rate
+        for (i, j), rate in Switching(types, value, None, None, name).pairs().items()
     }
 
 

@@ -158,13 +158,13 @@ class LineageSimulator(Simulator):
         self.reactions.check(ids)
         if self.options.on_limit == "raise":
             self._refuse_hopeless(ids)
-        text, channels, trace = self.text(), self.reactions.channels, self.model.trace
-        condition = " and ".join(f"{name}={text[name]}" for name in self._conditions())
+        channels, trace = self.reactions.channels, self.model.trace
 
         def chunk_for(plan: Plan, seed: int, rows: slice) -> Chunk:
             parameters = {name: values[rows] for name, values in varying.items()}
             job, state_of = self.job(seed, ids, rows), tuple(self.network.state_of)
-            return Chunk(job, plan, state_of, channels, parameters, condition, trace)
+            conditions = {name: x[rows] if x.ndim else x for name, x in self._conditions().items()}
+            return Chunk(job, plan, state_of, channels, parameters, conditions, trace)
 
         epochs = epoch_count(list(self.reactions.rates.values()), ()) if varying else 1
         cells = (

@@ -184,6 +184,9 @@ def daughter_state(
 class Switching:
     """A discrete trait that switches between its states at given rates. `traits.discrete` makes one.
 
+    Args:
+        keyword: What messages call `switch`.
+
     Attributes:
         states: The names of the states.
         table: The rates of the keyword `switch`.
@@ -193,16 +196,23 @@ class Switching:
     """
 
     def __init__(
-        self, states: StatesLike, switch: RatesLike, start: StartLike | None, at_speciation: ArrayLike | None
+        self,
+        states: StatesLike,
+        switch: RatesLike,
+        start: StartLike | None,
+        at_speciation: ArrayLike | None,
+        keyword: str = "switch",
     ) -> None:
         self.states = checked_states(states)
         labels = table.axes[0] if (table := labelled(switch)) and table.ndim == 1 else None
         if labels and isinstance(labels[0], tuple) and max(match_names(labels[0], self.states)) >= 0:
             switch = as_dict(switch)
         elif labels and isinstance(labels[0], str) and max(match_names(labels, self.states)) >= 0:
-            raise ValueError("switch is labelled by states, but a rate needs a pair of them, such as 'a->b'")
+            raise ValueError(
+                f"{keyword} is labelled by states, but a rate needs a pair of them, such as 'a->b'"
+            )
         self.table = table_for(
-            "switch", switch, [PerLineage], [OnTime, OnTotalDiversity, FromParent, ByLineage, DrivenBy]
+            keyword, switch, [PerLineage], [OnTime, OnTotalDiversity, FromParent, ByLineage, DrivenBy]
         )
         self.start = Start(self.states, start)
         self.change_at_split = (
@@ -211,7 +221,7 @@ class Switching:
         self._matrix = self._checked_matrix()
         self._cells = {key: self._cell(key) for key in self.table.entries}
         if len(set(self._cells.values())) < len(self._cells):
-            raise ValueError("switch has the same pair of states twice")
+            raise ValueError(f"{keyword} has the same pair of states twice")
         self.cells = len(self.states) ** 2 * len(self.table.rates)
         if self.cells > _MOST_CELLS:
             raise ValueError(
@@ -222,39 +232,42 @@ class Switching:
 
     def _checked_matrix(self) -> np.ndarray:
         """The rates with a zero diagonal: the matrix given, ones for a single rate, or zeros for a dict."""
-        size = len(self.states)
+        size, keyword = len(self.states), self.table.keyword
         matrix = np.full((size, size), float(not self.table.entries))
         if self.table.matrix is not None:
-            matrix = real_array("switch", matrix_in_order("switch", self.table.matrix, self.states))
+            matrix = real_array(keyword, matrix_in_order(keyword, self.table.matrix, self.states))
         if matrix.ndim > 3 or matrix.shape[-2:] != (size, size):
             raise ValueError(
-                f"with {size} states, a matrix for switch must be {size} x {size}, or one such for each "
+                f"with {size} states, a matrix for {keyword} must be {size} x {size}, or one such for each "
                 f"replicate, not of shape {matrix.shape}"
             )
         forwards = ~is_transposed(matrix)
         if failure := first_failure(forwards):
             raise ValueError(
-                f"the columns of switch sum to zero, and its rows do not{failure[1]}; a rate leads from the "
+                f"the columns of {keyword} sum to zero, and its rows do not{failure[1]}; a rate leads from "
+                "the "
                 "state of its row to that of its column, so transpose it"
             )
         matrix = nan_unless(matrix, forwards[..., None, None])
         matrix = namespace(matrix).where(np.eye(size, dtype=bool), 0.0, matrix)
         holds = bounds.NON_NEGATIVE.holds(matrix)
         if failure := first_failure(holds.all(axis=(-2, -1))):
-            raise ValueError(f"switch must be finite and at least 0 off its diagonal, but is not{failure[1]}")
+            raise ValueError(
+                f"{keyword} must be finite and at least 0 off its diagonal, but is not{failure[1]}"
+            )
         return nan_unless(matrix, holds)
 
     def _cell(self, key: object) -> tuple[int, int]:
         """The indices of the two states in a key such as "a->b" or ("a", "b")."""
-        pair = key
+        pair, keyword = key, self.table.keyword
         if isinstance(key, str):
             names = list(map(str, self.states))
             pair = [side if side in names else side.strip() for side in key.split("->")]
         if not isinstance(pair, tuple | list) or len(pair) != 2:
-            raise ValueError(f"a key of switch must be like 'a->b' or ('a', 'b'), not {key!r:.80}")
-        source, target = (state_index(self.states, side, "switch") for side in pair)
+            raise ValueError(f"a key of {keyword} must be like 'a->b' or ('a', 'b'), not {key!r:.80}")
+        source, target = (state_index(self.states, side, keyword) for side in pair)
         if source == target:
-            raise ValueError(f"switch has {key!r}, but a switch leads to another state")
+            raise ValueError(f"{keyword} has {key!r}, but it must lead to another state")
         return source, target
 
     def pairs(self) -> dict[tuple[int, int], Rate]:
