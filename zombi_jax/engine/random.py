@@ -47,6 +47,7 @@ class Level(IntEnum):
     PRIOR = 11
     LINEAGES = 12
     GENEALOGY = 13
+    AGES = 14
 
 
 def driven_level(level: int, depth: int) -> int:

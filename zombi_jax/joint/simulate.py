@@ -56,7 +56,7 @@ class JointSimulator(TreeSimulator):
             factors = factors * modifier.factors(states, rows)
         return factors
 
-    def process(self, rows: slice, max_lineages: int) -> tuple[Process, PyTree, int]:
+    def process(self, rows: slice, max_lineages: int, ages: np.ndarray | None) -> tuple[Process, PyTree, int]:
         model, count = self.model, len(self.model.trait.states)
         plain, params, least_size = forward_process(model, rows, max_lineages)
         numbers = model.trait.params(rows)

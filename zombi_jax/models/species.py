@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -80,8 +80,13 @@ class BirthDeath(Model):
     n_extant: np.ndarray | None = parameter(
         None,
         _TIPS,
-        "Condition on exactly this many sampled tips, with a flat prior on the age of the tree. "
-        "The rates must be constant.",
+        "Condition on exactly this many sampled tips. The tree has the age `total_time`, or else one that is "
+        "drawn under a flat prior. The rates must be per lineage, and may depend only on time.",
+    )
+    max_age: np.ndarray | None = parameter(
+        None,
+        Number(bounds.POSITIVE, placeholder="TIME"),
+        "The upper end of the flat prior on the age, for `n_extant` without `total_time`.",
     )
     until_extant: np.ndarray | None = parameter(
         None, _TIPS, "Grow until this many lineages are alive, and stop just before the next birth or death."
@@ -102,13 +107,26 @@ class BirthDeath(Model):
     mass_extinctions: Pulses | None = parameter(
         None,
         _MassExtinctions(),
-        "Pairs of a time since the origin and the fraction of lineages lost then: [(3, 0.75), (6, 0.5)].",
+        "Pairs of a time and the fraction of lineages lost then: [(3, 0.75), (6, 0.5)].",
+    )
+    times_from: str = parameter(
+        "origin",
+        Choice("origin", "present"),
+        "Whether the times of `OnTime` and of mass extinctions count forward from the origin, or are ages "
+        "that count back from the present.",
     )
     start: str = parameter(
         "stem",
         Choice("stem", "crown"),
         "Start with one lineage (stem), or with two that both leave a sampled tip (crown).",
         always_shown=True,
+    )
+    record: str = parameter(
+        "complete",
+        Choice("complete", "extant"),
+        "Keep the complete tree, or only the extant tree. With `n_extant`, the extinct and unsampled "
+        "lineages "
+        "are then never simulated.",
     )
     trace: bool = trace_parameter()
     max_lineages: int = parameter(
@@ -144,14 +162,50 @@ class BirthDeath(Model):
         """Whether the tree starts with two lineages."""
         return self.start == "crown"
 
+    @property
+    def from_present(self) -> bool:
+        """Whether the times of schedules and of mass extinctions are ages."""
+        return self.times_from == "present"
+
+    @property
+    def has_epochs(self) -> bool:
+        """Whether any rate has a schedule, or there is a mass extinction."""
+        from zombi_jax.rates.modifiers import OnTime
+
+        return bool(self.pulses) or any(rate.of_kind(OnTime) for rate in self.rates.values())
+
+    @property
+    def is_dated(self) -> bool:
+        """Whether the tree is drawn for a number of tips and an age, which is given or is drawn first."""
+        has_age = self.total_time is not None or self.max_age is not None
+        return self.n_extant is not None and (has_age or self.has_epochs or self.record == "extant")
+
+    @property
+    def is_pruned(self) -> bool:
+        """Whether the complete tree is grown, and only the extant tree is kept."""
+        return self.record == "extant" and self.n_extant is None
+
+    def obstacle(self) -> str | None:
+        """In words, the first rate that is not per lineage or depends on more than time, if there is one."""
+        from zombi_jax.rates.modifiers import OnTime
+        from zombi_jax.rates.scope import Global
+
+        odd = (
+            f"{name} is {rate!r}"
+            for name, rate in self.rates.items()
+            if rate.scope is Global or len(rate.of_kind(OnTime)) < len(rate.modifiers)
+        )
+        return next(odd, None)
+
     def completed(self) -> Self:
         from zombi_jax.inputs.checks import common_length
 
         common_length(self.numbers())
         self._check_stops()
         self._check_pulses()
+        self._check_record()
         if self.n_extant is not None:
-            self._check_constant_rates()
+            self._check_exact_draw()
         return self
 
     def _check_stops(self) -> None:
@@ -161,12 +215,21 @@ class BirthDeath(Model):
         if not stops:
             raise ValueError("a stop rule is needed: total_time, until_extant or n_extant")
         name, tips = stops[0], self.values[stops[0]]
-        if name == "n_extant" and len(stops) > 1:
+        if name == "n_extant" and "until_extant" in stops:
             raise ParameterError(
-                f"n_extant and {stops[1]} contradict each other: n_extant draws the age of a tree with "
-                "exactly that many tips. To stop at a size or a time, whichever comes first, give "
-                "until_extant and total_time",
+                "n_extant and until_extant contradict each other: n_extant gives a tree with exactly that "
+                "many "
+                "tips, and until_extant stops one when it first has so many lineages",
                 name,
+            )
+        if self.max_age is not None and stops != ["n_extant"]:
+            reason = f"max_age bounds the age that n_extant alone draws, so it cannot go with {stops[-1]}"
+            raise ParameterError(reason, "max_age")
+        if self.from_present and "until_extant" in stops:
+            raise ParameterError(
+                "times_from='present' needs total_time or n_extant: under until_extant, the present is not "
+                "known while the tree grows",
+                "times_from",
             )
         if name == "total_time":
             return
@@ -185,23 +248,75 @@ class BirthDeath(Model):
                 row, where = failure
                 raise ParameterError(
                     f"a mass extinction at time {value_at(time, row)} is not before total_time="
-                    f"{value_at(self.total_time, row)}{where}; times count forward from the origin",
+                    f"{value_at(self.total_time, row)}{where}; times count "
+                    + ("back from the present" if self.from_present else "forward from the origin"),
                     "mass_extinctions",
                     row,
                 )
 
-    def _check_constant_rates(self) -> None:
-        from zombi_jax.inputs.checks import check
-        from zombi_jax.rates.scope import Global
+    def _check_record(self) -> None:
+        if self.record == "complete":
+            return
+        if "fossils" in self.values:
+            reason = "fossils lie on the branches of the complete tree, so they need record='complete'"
+            raise ParameterError(reason, "record")
+        if self.trace and self.is_dated:
+            reason = (
+                "with n_extant, an extant tree takes no Gillespie steps, so a trace needs record='complete'"
+            )
+            raise ParameterError(reason, "record")
 
-        obstacles = [f"{name} is {x!r}" for name, x in self.rates.items() if x.modifiers or x.scope is Global]
-        if obstacles := obstacles + ["there are mass extinctions"] * bool(self.pulses):
+    def _check_exact_draw(self) -> None:
+        from zombi_jax.inputs.checks import check
+
+        if obstacle := self.obstacle():
             raise ParameterError(
-                f"n_extant is exact only for constant per-lineage rates, but {obstacles[0]}; "
-                "until_extant stops any model when it first has that many lineages",
+                f"n_extant is exact only for per-lineage rates that depend on time alone, but {obstacle}; "
+                f"{self._way_that_works()}",
                 "n_extant",
             )
-        check("birth", self.birth.base, bounds.Bounds("above 0 with n_extant", lambda x: x > 0))
+        if self.total_time is None and self.max_age is None and not self.has_epochs:
+            check("birth", self.birth.base, bounds.Bounds("above 0 with n_extant", lambda x: x > 0))
+        elif self.n_extant is not None:
+            self._check_reach(self.n_extant)
+
+    def _way_that_works(self) -> str:
+        """What to use in place of `n_extant`."""
+        if self.total_time is None:
+            return "until_extant stops any model when it first has that many lineages"
+        return (
+            "for any model, simulate with total_time alone and keep the trees of that size, as "
+            "inference.simulate does with a condition. until_extant stops at a size, whatever the age"
+        )
+
+    def _check_reach(self, tips: np.ndarray) -> None:
+        """Refuse a number of tips that has no chance, and a prior under which the age has no distribution."""
+        from zombi_jax.inputs.checks import first_failure, value_at
+        from zombi_jax.inputs.traced import namespace
+        from zombi_jax.rates.epochs import Skyline
+
+        skyline = Skyline.of(self.birth, self.death, self.pulses, slice(None))
+        xp, latest = namespace(*skyline), self.values.get("total_time", self.max_age)
+        is_fatal = skyline.pulses == 1
+        # An age that is drawn falls short of the first pulse that kills all.
+        is_open = (xp.cumsum(is_fatal, axis=1) == is_fatal) & (skyline.starts < skyline.ends)
+        if latest is not None:
+            is_open = is_open & (skyline.starts < latest.reshape(-1, 1))
+        has_births = (is_open & (skyline.birth > 0)).any(axis=1)
+        is_still = (is_open & (skyline.ends == xp.inf) & (skyline.birth + skyline.death == 0)).any(axis=1)
+        tests = {
+            "a mass extinction kills every lineage": ~is_fatal.any(axis=1) | (self.total_time is None),
+            "a rate overflows": (skyline.birth + skyline.death < xp.inf).all(axis=1),
+            "birth is 0 for as long as the tree can live": has_births | (tips <= 1 + self.crown),
+            "birth and death are 0 in the last epoch, so that no age is too great; give max_age": ~is_still
+            | (latest is not None),
+        }
+        is_shared = not any(x.ndim for x in self.numbers().values())
+        for cause, holds in tests.items():
+            if failure := first_failure(holds[0] if is_shared else holds):
+                row, where = failure
+                reason = f"n_extant={value_at(tips, row)} cannot be met{where}: {cause}"
+                raise ParameterError(reason, "n_extant", None if is_shared else row)
 
 
 class _JointTrait(Kind):
@@ -255,8 +370,11 @@ class StateDependent(BirthDeath):
     )
     death: Rate = parameter(0.0, _DRIVEN_RATE, "The extinction rate per lineage.", always_shown=True)
     n_extant: np.ndarray | None = parameter(
-        None, _TIPS, "Not available, since it needs constant rates. Use until_extant."
+        None, _TIPS, "Not available, since it needs rates that depend on time alone. Use until_extant."
     )
+    # These are no parameters of a joint run.
+    max_age: None = field(default=None)
+    record: str = field(default="complete")
     trait: Switching = parameter(
         REQUIRED, _JointTrait(), "The trait that drives the rates, made by `traits.discrete`."
     )
@@ -278,8 +396,8 @@ class StateDependent(BirthDeath):
 
         if self.n_extant is not None:
             raise ParameterError(
-                "n_extant is exact only for constant rates, so a joint run cannot use it; "
-                "until_extant stops when the tree first has that many lineages",
+                "n_extant is exact only for rates that depend on time alone, so a joint run cannot use it; "
+                + self._way_that_works(),
                 "n_extant",
             )
         for name, rate in self.rates.items():

@@ -37,7 +37,8 @@ from zombi_jax.rates.rate import RateLike
 from zombi_jax.rates.switching import STATE
 from zombi_jax.species import pool
 from zombi_jax.species.chunk import Chunk
-from zombi_jax.species.simulate import TreeSimulator
+from zombi_jax.species.pruning import pruned
+from zombi_jax.species.simulate import TreeSimulator, age_job
 from zombi_jax.trees.drivers import SWITCHES, VALUES
 from zombi_jax.trees.nodes import SPECIATION, nodes_of
 
@@ -76,11 +77,17 @@ class _WithoutSwitches(Recorder):
         return state.living.next_id > self.nodes
 
 
+def _draw_ages(job: Job, status: Array) -> Array:
+    return run_embedded(job, Recorder(), status)[0].summary
+
+
 def _job(key: KeyLike, simulator: TreeSimulator, model_status: ModelStatus, nodes: int) -> tuple[Job, Array]:
     """The job that grows a tree of at most so many nodes, and the status with which it starts."""
     leaves = (whole_number("capacity", nodes, 1, MAX_CAPACITY) + 1) // 2
-    model_status(simulator.numbers())
-    job = simulator.job(0, range(1), ROW)
+    status, ages = model_status(simulator.numbers()), None
+    if first := age_job(simulator.model, 0, range(1), ROW):
+        ages = staged(_draw_ages, addressed(first, key), status)
+    job = simulator.job(0, range(1), ROW, ages)
     return replace(addressed(job, key), capacity=leaves), model_status(simulator.numbers(), job.params)
 
 
@@ -99,8 +106,9 @@ def tree_of(part: Part, size: int) -> TreeArrays:
     )
 
 
-def _grow(job: Job, status: Array, nodes: int) -> TreeArrays:
-    return tree_of(Chunk.part_of(Embedded(_TreeLog(nodes, nodes), status=status)(job), job.ids), nodes)
+def _grow(job: Job, status: Array, nodes: int, prunes: bool) -> TreeArrays:
+    part = Chunk.part_of(Embedded(_TreeLog(nodes, nodes), status=status)(job), job.ids)
+    return tree_of(pruned(part) if prunes else part, nodes)
 
 
 def _grow_with_states(job: Job, status: Array, nodes: int) -> tuple[TreeArrays, Array]:
@@ -137,12 +145,14 @@ def species_tree(
         birth, death: The rates of speciation and extinction. They may be traced, like all the model's
             numbers.
         capacity: The most nodes. A tree with `n` leaves, the extinct ones included, has `2 * n - 1`. An
-            attempt that needs more ends the replicate with the status `SIZE_LIMIT`.
+            attempt that needs more ends the replicate with the status `SIZE_LIMIT`. With
+            `record="extant"`, only `n_extant` spares the room for the extinct and unsampled lineages.
         keywords: The other keywords of the model, such as when the tree stops, as in the ordinary call.
     """
     with checking() as model_status:
         model = checked_model(BirthDeath, keywords | {"birth": birth, "death": death})
-        return staged(_grow, *_job(key, TreeSimulator(model, OPTIONS), model_status, capacity), int(capacity))
+        job, status = _job(key, TreeSimulator(model, OPTIONS), model_status, capacity)
+        return staged(_grow, job, status, int(capacity), model.is_pruned)
 
 
 @public_call(StateDependent, pure=True)

@@ -4,7 +4,7 @@ A *pulse* is an event at a fixed time, such as a mass extinction.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from jaxtyping import Float
@@ -68,3 +68,64 @@ def merge_epochs(
     sizes = columns_of([*(size for _, size in pulses), np.zeros(())], rows)
     sizes = xp.take_along_axis(sizes, xp.minimum(order, len(pulses)), axis=1)
     return Epochs(xp.take_along_axis(ends, order, axis=1), factors, sizes)
+
+
+class Skyline(NamedTuple):
+    """Birth and death rates that are constant in each epoch, in tables like those of `Epochs`."""
+
+    ends: Float[np.ndarray, "#replicate epoch"]
+    birth: Float[np.ndarray, "#replicate epoch"]
+    death: Float[np.ndarray, "#replicate epoch"]
+    pulses: Float[np.ndarray, "#replicate epoch"]
+
+    @staticmethod
+    def of(
+        birth: Rate, death: Rate, pulses: Sequence[tuple[np.ndarray, np.ndarray]], rows: slice
+    ) -> "Skyline":
+        """The skyline of the replicates `rows`, for rates whose only modifier is `OnTime`."""
+        epochs = Epochs(np.full((1, 1), np.inf), [None, None], np.zeros((1, 1)))
+        if pulses or birth.modifiers or death.modifiers:
+            epochs = merge_epochs([birth, death], pulses, rows)
+        with np.errstate(over="ignore"):
+            rates = [
+                rows_of(rate.base, rows)[:, None] * (np.ones(epochs.ends.shape[1]) if x is None else x)
+                for rate, x in zip((birth, death), epochs.factors, strict=True)
+            ]
+        return Skyline(epochs.ends, rates[0], rates[1], epochs.pulses)
+
+    @property
+    def starts(self) -> Float[np.ndarray, "#replicate epoch"]:
+        """When each epoch starts."""
+        return _shifted(self.ends)
+
+    @property
+    def spans(self) -> Float[np.ndarray, "#replicate epoch"]:
+        """How long each epoch lasts. The skyline must have a finite end."""
+        return self.ends - self.starts
+
+    def until(self, time: Float[np.ndarray, " #replicate"], from_present: bool = False) -> "Skyline":
+        """The skyline from the origin to this time. Epochs outside have no length, and no pulse.
+
+        With `from_present`, its times are taken as ages before that time.
+        """
+        ends, factors, pulses = epochs_until(
+            Epochs(self.ends, list(self[1:3]), self.pulses), time, from_present
+        )
+        return Skyline(ends, *cast(list[np.ndarray], factors), pulses)
+
+
+def _shifted(table: Float[np.ndarray, "#replicate epoch"]) -> Float[np.ndarray, "#replicate epoch"]:
+    """For each epoch, the entry of the one before it, or 0."""
+    xp = namespace(table)
+    return xp.concatenate([xp.zeros((len(table), 1)), table[:, :-1]], axis=1)
+
+
+def epochs_until(epochs: Epochs, time: Float[np.ndarray, " #replicate"], from_present: bool) -> Epochs:
+    """The epochs from the origin to this time, as in `Skyline.until`."""
+    xp, time = namespace(time, epochs.ends, epochs.pulses), time[:, None]
+    is_inside = epochs.ends < time
+    ends, pulses = xp.where(is_inside, epochs.ends, time), xp.where(is_inside, epochs.pulses, 0)
+    if not from_present:
+        return Epochs(ends, epochs.factors, pulses)
+    factors = [None if each is None else each[:, ::-1] for each in epochs.factors]
+    return Epochs(time - _shifted(ends)[:, ::-1], factors, _shifted(pulses)[:, ::-1])

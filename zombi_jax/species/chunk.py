@@ -22,6 +22,9 @@ from zombi_jax.models import BirthDeath
 from zombi_jax.rates.modifiers import OnTotalDiversity
 from zombi_jax.run.tracing import Traced, with_trace
 from zombi_jax.species.fossils import MOST_TREES, branches_for_fossils, draw_fossils
+from zombi_jax.species.pruning import pruned
+
+_PRUNING_COPIES = 12  # the memory that pruning takes, in multiples of the log
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class Limits:
 
     def refuse_hopeless(self, model: BirthDeath, ids: Ids) -> None:
         """Raise at once, before any work, for a replicate that can never reach its number of tips."""
-        ends_by_time = "total_time" in model.values
+        ends_by_time = "total_time" in model.values and "n_extant" not in model.values
         birth, founders = model.rates["birth"], 1 + model.crown
         for name in ["min_extant"] if ends_by_time else ["n_extant", "until_extant"]:
             if name not in model.values:
@@ -110,6 +113,7 @@ class Chunk:
         fossils: The rate of fossils, or None.
         condition: What an attempt must meet, in words.
         trace: Whether the part also gets a trace.
+        prunes: Whether it keeps only the extant trees.
     """
 
     job: Job
@@ -119,10 +123,12 @@ class Chunk:
     fossils: np.ndarray | None
     condition: str
     trace: bool
+    prunes: bool = False
     log_copies = 0  # the copies of the log that making a part takes; plain trees keep the log as it is
 
     def __call__(self, cancelled: Cancelled) -> Done:
-        batch = self.plan.loop(replace(self.job, log_copies=self.log_copies), self.plan.budget, cancelled)
+        job = replace(self.job, log_copies=_PRUNING_COPIES if self.prunes else self.log_copies)
+        batch = self.plan.loop(job, self.plan.budget, cancelled)
         part, cost = self.part_of(batch, self.job.ids, self.parameters), batch.cost
         if self.fossils is not None:
             part, cost = self._with_fossils(part, cost, self.fossils, cancelled)
@@ -130,7 +136,7 @@ class Chunk:
             raise self._error(part, batch, int(np.flatnonzero(part.columns["status"])[0]), cancelled)
         if self.trace:
             part = with_trace(part, self.job, batch, self.plan, cancelled)
-        return Done(len(part), cost, part)
+        return Done(len(part), cost, pruned(part) if self.prunes else part)
 
     @classmethod
     def part_of(cls, batch: Batch, ids: Ids, parameters: Mapping[str, np.ndarray] | None = None) -> Part:

@@ -74,7 +74,7 @@ class ForwardParams(NamedTuple):
         return self.pulse_hazards is not None or self.sampling_hazard is not None
 
 
-class _Cull(NamedTuple):
+class Cull(NamedTuple):
     """The progress of a cull.
 
     Attributes:
@@ -89,6 +89,27 @@ class _Cull(NamedTuple):
     final: Bool[Array, ""]
     unsampled: Int[Array, ""]
 
+    @staticmethod
+    def idle() -> "Cull":
+        return Cull(jnp.int32(0), jnp.float64(1), jnp.bool_(False), jnp.int32(0))
+
+    def victim(self, exponential: Array) -> tuple[Array, Array]:
+        """Whether a step with this fresh draw removes a lineage, and how many slots lie below that."""
+        victim = self.unvisited - 1 - jnp.floor(exponential / self.hazard)
+        return victim >= 0, jnp.maximum(victim, 0).astype(jnp.int32)
+
+    def past(self, culled: Array, victim: Array) -> "Cull":
+        """The cull after that step."""
+        return self._replace(unvisited=victim, unsampled=self.unsampled + (culled & self.final))
+
+    def opened(self, opens: Array, hazard: Array, count: Array, final: Array) -> "Cull":
+        """A new cull of `count` lineages if one `opens`, and otherwise the same."""
+        return self._replace(
+            unvisited=jnp.where(opens, jnp.where(hazard > 0, count, 0), self.unvisited),
+            hazard=jnp.where(opens & (hazard > 0), hazard, self.hazard),
+            final=self.final | final,
+        )
+
 
 class State(NamedTuple):
     """The living lineages, the index of the current epoch, and the cull. The last two may be None.
@@ -98,7 +119,7 @@ class State(NamedTuple):
 
     living: PyTree
     epoch: Int[AnyArray, ""]
-    cull: _Cull | None
+    cull: Cull | None
 
     @property
     def unsampled(self) -> int | Int[Array, ""]:
@@ -138,7 +159,7 @@ class ForwardProcess(PoolProcess):
     def start(self, params: ForwardParams, stream: Stream) -> tuple[State, Stream]:
         living, stream = self.pool.start([rate.spreads for rate in params.rates], stream)
         zero = jnp.int32(0)
-        cull = _Cull(zero, jnp.float64(1), jnp.bool_(False), zero) if params.has_culls else None
+        cull = Cull.idle() if params.has_culls else None
         return State(living, None if params.epoch_ends is None else zero, cull), stream
 
     def _common_rate(self, rate: RateParams, state: State) -> Array:
@@ -213,11 +234,10 @@ class ForwardProcess(PoolProcess):
         remove = rate == DEATH
         sampling = jnp.bool_(False)
         if cull is not None:
-            victim = cull.unvisited - 1 - jnp.floor(event.exponential / cull.hazard)
-            culled, victim = victim >= 0, jnp.maximum(victim, 0).astype(jnp.int32)
+            culled, victim = cull.victim(event.exponential)
             slot = select(culled, self._slot(living, victim), slot)
             remove, sampling = remove | culled, cull.final
-            cull = cull._replace(unvisited=victim, unsampled=cull.unsampled + (culled & sampling))
+            cull = cull.past(culled, victim)
 
         # The first birth or death after `until_extant` is reached marks the present, and does not happen.
         reached = (living.size >= params.until_extant) & ~sampling
@@ -245,14 +265,9 @@ class ForwardProcess(PoolProcess):
 
 
 def _next_cull(
-    params: ForwardParams, cull: _Cull, epoch: Int[Array, ""], count: Array, at_horizon: Array, over: Array
-) -> _Cull:
+    params: ForwardParams, cull: Cull, epoch: Int[Array, ""], count: Array, at_horizon: Array, over: Array
+) -> Cull:
     """Start a cull of `count` lineages, if the run has just reached a mass extinction or the present."""
     pulse = 0.0 if params.pulse_hazards is None else get(params.pulse_hazards, epoch)
     sampling = 0.0 if params.sampling_hazard is None else params.sampling_hazard
-    opens, hazard = at_horizon | over, jnp.where(over, sampling, pulse)
-    return cull._replace(
-        unvisited=jnp.where(opens, jnp.where(hazard > 0, count, 0), cull.unvisited),
-        hazard=jnp.where(opens & (hazard > 0), hazard, cull.hazard),
-        final=cull.final | over,
-    )
+    return cull.opened(at_horizon | over, jnp.where(over, sampling, pulse), count, over)

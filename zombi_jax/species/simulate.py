@@ -1,5 +1,6 @@
 """The public call of the species level, and its simulator, which gives the engine a process."""
 
+import math
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
@@ -7,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 from jaxtyping import PyTree
 
+from zombi_jax.engine.fused import run_fused
 from zombi_jax.engine.job import Job
 from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.process import Process
@@ -14,22 +16,25 @@ from zombi_jax.engine.random import Level
 from zombi_jax.inputs.checks import Ids, replicate_ids, rows_of
 from zombi_jax.inputs.traced import is_traced, namespace
 from zombi_jax.models import BirthDeath, Options, public_call
-from zombi_jax.rates.epochs import Epochs, epoch_count, merge_epochs
+from zombi_jax.rates.epochs import Epochs, Skyline, epoch_count, epochs_until, merge_epochs
 from zombi_jax.rates.factors import spreads_of
-from zombi_jax.rates.modifiers import OnTime, OnTotalDiversity
+from zombi_jax.rates.modifiers import OnTotalDiversity
 from zombi_jax.rates.rate import RateLike
 from zombi_jax.rates.scope import Global
 from zombi_jax.results.ensemble import Ensemble
 from zombi_jax.run.simulate import simulate
 from zombi_jax.run.simulator import Prepared, Simulator, simulator_for
 from zombi_jax.run.sizes import Work
+from zombi_jax.species.ages import AgeProcess, age_params
 from zombi_jax.species.chunk import Chunk, Limits, condition_of
 from zombi_jax.species.conditioned import ConditionedProcess, conditioned_params
+from zombi_jax.species.dated import DatedParams, DatedProcess, dated_params
 from zombi_jax.species.pool import Pool
 from zombi_jax.species.process import ForwardParams, ForwardProcess, RateParams
 from zombi_jax.species.result import SpeciesTrees
 
 _OUT_OF_REACH = 2**31 - 1  # a number of lineages that no tree has
+_NO_LIMIT = 1e200  # an age that none has
 
 
 def _count(model: BirthDeath, rows: slice, name: str, default: int) -> np.ndarray:
@@ -43,10 +48,44 @@ def _least(counts: np.ndarray, max_lineages: int) -> int:
     return 0 if is_traced(counts) else min(int(counts.min()), max_lineages)
 
 
-def process_for(model: BirthDeath, rows: slice, max_lineages: int) -> tuple[Process, PyTree, int]:
-    """The model's process, its parameters for some rows, and a number of lineages that they all reach."""
+def _skyline_and_sampling(model: BirthDeath, rows: slice) -> tuple[Skyline, np.ndarray]:
+    return Skyline.of(model.birth, model.death, model.pulses, rows), rows_of(model.sampling, rows)
+
+
+def age_job(model: BirthDeath, seed: int, ids: Ids, rows: slice) -> Job | None:
+    """The job that draws the ages of some rows before their trees, if the model has one."""
+    if not model.is_dated or model.total_time is not None:
+        return None
+    skyline, sampling = _skyline_and_sampling(model, rows)
+    skyline = skyline.until(rows_of(model.values.get("max_age", np.array(_NO_LIMIT)), rows))
+    tips = rows_of(model.values["n_extant"], rows)
+    params = age_params(skyline, sampling, tips, model.crown, model.from_present)
+    return Job(AgeProcess(model.crown), params, seed, Level.AGES, ids[rows], max_events=2**62)
+
+
+def _dated_process(
+    model: BirthDeath, rows: slice, max_lineages: int, ages: np.ndarray | None
+) -> tuple[DatedProcess, DatedParams, int]:
+    """As `process_for`, for a model with a number of tips and an age."""
+    skyline, sampling = _skyline_and_sampling(model, rows)
+    ages = rows_of(model.values["total_time"], rows) if ages is None else ages
+    tips, complete = _count(model, rows, "n_extant", 0), model.record == "complete"
+    limit = np.array([max_lineages], np.int32)
+    params = dated_params(skyline.until(ages, model.from_present), sampling, tips, limit, complete)
+    return DatedProcess(model.crown, complete), params, _least(tips, max_lineages)
+
+
+def process_for(
+    model: BirthDeath, rows: slice, max_lineages: int, ages: np.ndarray | None = None
+) -> tuple[Process, PyTree, int]:
+    """The model's process, its parameters for some rows, and a number of lineages that they all reach.
+
+    `ages` are those that its `age_job` has drawn.
+    """
     if "n_extant" not in model.values:
         return forward_process(model, rows, max_lineages)
+    if model.is_dated:
+        return _dated_process(model, rows, max_lineages, ages)
     tips, sampling = _count(model, rows, "n_extant", 0), model.values.get("sampling")
     birth, death = (rows_of(rate.base, rows) for rate in model.rates.values())
     sampling = None if sampling is None else rows_of(sampling, rows)
@@ -61,8 +100,10 @@ def forward_process(
     values = {name: rows_of(numbers, rows) for name, numbers in model.values.items()}
     rates = list(model.rates.values())
     epochs: Epochs | None = None
-    if model.pulses or any(rate.of_kind(OnTime) for rate in rates):
+    if model.has_epochs:
         epochs = merge_epochs(rates, model.pulses, rows)
+        if model.from_present:
+            epochs = epochs_until(epochs, values["total_time"], from_present=True)
     numbers = tuple(
         RateParams(
             base=rows_of(rate.base, rows),
@@ -105,8 +146,9 @@ _TABLE_CELLS = 2**21  # in a chunk's tables of parameters, where those have a ro
 def simulate_species_tree(birth: RateLike, death: RateLike = 0.0, **keywords: Any) -> SpeciesTrees:
     """Simulate birth-death species trees exactly, and return them as an ensemble.
 
-    Say when the trees stop with `total_time`, `until_extant`, both of these, or `n_extant`. Any number of the
-    model may be an array with one value for each replicate. In a trace, the state is the number of lineages.
+    Say when the trees stop with `total_time`, `until_extant` or both. Or give their number of sampled tips as
+    `n_extant`, with or without their age as `total_time`. Any number of the model may be an array with one
+    value for each replicate. In a trace, the state is the number of lineages.
 
     Example:
         >>> simulate_species_tree(1.0, 0.3, n_extant=20, replicates=3, seed=1).n_extant
@@ -133,13 +175,14 @@ class TreeSimulator(Simulator):
         super().__init__(model, options)
         self.limits = Limits(**model.limits, on_limit=options.on_limit)
 
-    def process(self, rows: slice, max_lineages: int) -> tuple[Process, PyTree, int]:
+    def process(self, rows: slice, max_lineages: int, ages: np.ndarray | None) -> tuple[Process, PyTree, int]:
         """The engine's process, its parameters for some rows, and how many lineages they all reach."""
-        return process_for(self.model, rows, max_lineages)
+        return process_for(self.model, rows, max_lineages, ages)
 
     def layout(self) -> dict[str, Any]:
         """What is needed to read the raw columns of the result: the names of the channels of a trace."""
-        return {"channels": ["birth", "death"] + ["present"] * (self.model.n_extant is not None)}
+        has_present = self.model.n_extant is not None and not self.model.is_dated
+        return {"channels": ["birth", "death"] + ["present"] * has_present}
 
     @property
     def trace_bytes(self) -> int:
@@ -149,11 +192,15 @@ class TreeSimulator(Simulator):
     @property
     def table_cells(self) -> int:
         """How many numbers the parameters of one replicate hold."""
-        return epoch_count(list(self.model.rates.values()), self.model.pulses)
+        return epoch_count(list(self.model.rates.values()), self.model.pulses) * (
+            4 if self.model.is_dated else 1
+        )
 
-    def job(self, seed: int, ids: Ids, rows: slice) -> Job:
-        """The engine's job for some rows of a run."""
-        process, params, least_size = self.process(rows, self.limits.max_lineages)
+    def job(self, seed: int, ids: Ids, rows: slice, ages: np.ndarray | None = None) -> Job:
+        """The engine's job for some rows of a run. The CPU draws any `ages` that it lacks."""
+        if ages is None and (first := age_job(self.model, seed, ids, rows)):
+            ages = run_fused(first, math.inf).outcomes.summary
+        process, params, least_size = self.process(rows, self.limits.max_lineages, ages)
         return Job(
             process,
             params,
@@ -177,8 +224,9 @@ class TreeSimulator(Simulator):
             job = replace(self.job(seed, ids, rows), capacity=self.execution.capacity)
             fossils = rows_of(model.fossils, rows) if "fossils" in model.given else None
             parameters = {name: values[rows] for name, values in varying.items()}
-            return self.chunk(job, plan, limits, parameters, fossils, condition, model.trace)
+            return self.chunk(job, plan, limits, parameters, fossils, condition, model.trace, model.is_pruned)
 
-        most_rows = max(1, _TABLE_CELLS // self.table_cells) if varying else len(ids)
+        has_tables = bool(varying) or (model.is_dated and model.total_time is None)
+        most_rows = max(1, _TABLE_CELLS // self.table_cells) if has_tables else len(ids)
         plan = self.plan(len(ids), chunk_for, most_rows, self.trace_bytes if model.trace else None)
         return Prepared(ids, self.layout(), Work(plan, most_rows, not varying), partial(chunk_for, plan))
