@@ -28,10 +28,11 @@ from zombi_jax.errors import Status
 from zombi_jax.inputs.traced import namespace
 from zombi_jax.rates.epochs import Skyline
 from zombi_jax.species.pool import Counts, Lineage, Pool, PoolProcess, PoolState, Record
-from zombi_jax.species.process import BIRTH, DEATH, Cull
+from zombi_jax.species.process import BIRTH, DEATH, Cull, LineageEvent
 from zombi_jax.species.reconstructed import LOG_RANGE, descents, net_rate
 from zombi_jax.trees.nodes import EXTINCT, SPECIATION, UNSAMPLED
 
+_TINY = 1e-200  # stands for 0 in a divisor
 _STRIDE = 1 / 8  # the largest share by which `p0` falls before the bound on deaths is renewed
 
 
@@ -82,7 +83,7 @@ def dated_params(
     net = net_rate(birth, death)
     skipped = xp.where(net > 0, xp.maximum(-LOG_RANGE - at_ends.log_survival, 0), 0)
     survival = xp.exp(at_ends.log_survival + skipped)
-    slope = net / xp.maximum(birth * survival * xp.exp(at_ends.log_f), 1e-200)
+    slope = net / xp.maximum(birth * survival * xp.exp(at_ends.log_f), _TINY)
     epochs = _Epoch(ends, ends - skipped / net, xp.expm1(at_ends.log_f), slope, 1 / net)
     if complete:
         hazard = xp.where(pulses > 0, -xp.log1p(-xp.minimum(pulses / at_ends.p0, 1)), 0)
@@ -93,52 +94,42 @@ def dated_params(
     return DatedParams(epochs, ends[:, -1], -origin.log_h, n_extant, max_lineages)
 
 
-class _Split(NamedTuple):
-    """The next split of the extant tree: its `clock`, and its `time`, which is infinite in a later epoch."""
+class _Splits(NamedTuple):
+    """The splits of the extant tree that are still to come.
 
-    clock: Float[Array, ""]
-    time: Float[Array, ""]
-
-
-class _State(NamedTuple):
-    """The state of a tree.
+    Each stage of a split is worked out a step before the next needs it, so that the processor need not wait.
 
     Attributes:
-        living: The pool. Its first `n_extant` slots are for the extant tree, and the unobserved lineages
-            follow.
-        pending: How many splits the extant tree has yet to make.
-        key: The seed of its random numbers.
-        epoch: The index of the current epoch, or None if there is only one.
-        p0, cull: The current chance to leave no sampled tip, and the cull. None without unobserved lineages.
+        pending: How many there are.
+        clock, odds: `-log(H)` and `F - 1` at the next one.
+        wait: How far the clock then runs to the one after it.
     """
 
-    living: PoolState
     pending: Int[Array, ""]
-    key: UInt64[Array, ""]
-    split: _Split
-    epoch: Int[AnyArray, ""]
-    p0: Float[AnyArray, ""]
-    cull: Cull | None
+    clock: Float[Array, ""]
+    odds: Float[Array, ""]
+    wait: Float[Array, ""]
 
-    def observed(self, params: DatedParams) -> Array:
-        return params.n_extant - self.pending
+    def following(self, key: UInt64[Array, ""]) -> "_Splits":
+        """The same, once the next split is made."""
+        pending, clock = self.pending - 1, self.clock + self.wait
+        odds = 1 / expm1(jnp.minimum(clock, 2 * LOG_RANGE))
+        return _Splits(pending, clock, odds, _wait(key, pending - 1))
 
-    def unobserved(self, params: DatedParams) -> Array:
-        return self.living.size - params.n_extant
+    def is_due(self, epoch: _Epoch) -> Bool[Array, ""]:
+        """Whether the next split falls in the current epoch."""
+        return (self.odds >= epoch.odds) & (self.pending > 0)
+
+    def horizon(self, epoch: _Epoch, now: Array) -> Float[Array, ""]:
+        """The time of the next split, or the end of the current epoch if that comes first."""
+        time = epoch.anchor - log1p((self.odds - epoch.odds) * epoch.slope) * epoch.per_net
+        time = jnp.where(self.odds < jnp.inf, jnp.clip(time, now, epoch.end), now)
+        return jnp.where(self.is_due(epoch), time, epoch.end)
 
 
-def _epoch_of(params: DatedParams, index: Int[AnyArray, ""]) -> _Epoch:
-    return params.epochs if index is None else jax.tree.map(lambda table: get(table, index), params.epochs)
-
-
-def _next_split(params: DatedParams, state: _State, draws: Bool[AnyArray, ""], now: Array) -> _Split:
-    """The split to come, as the current epoch places it. It is a new one if `draws`."""
-    epoch, left = _epoch_of(params, state.epoch), state.pending
-    wait = minus_log(as_uniform(word_at(state.key, 2 * left))) / jnp.maximum(left, 1)
-    clock = state.split.clock + jnp.where(draws, wait, 0)
-    excess = 1 / expm1(jnp.minimum(clock, 2 * LOG_RANGE)) - epoch.odds
-    time = jnp.clip(epoch.anchor - log1p(excess * epoch.slope) * epoch.per_net, now, epoch.end)
-    return _Split(clock, jnp.where((excess >= 0) & (left > 0), time, jnp.inf))
+def _wait(key: UInt64[Array, ""], pending: Array) -> Float[Array, ""]:
+    """How far the clock runs to the first of so many splits."""
+    return minus_log(as_uniform(word_at(key, 2 * pending))) / jnp.maximum(pending, 1)
 
 
 def _p0(epoch: _Epoch, time: Array) -> Array:
@@ -148,117 +139,188 @@ def _p0(epoch: _Epoch, time: Array) -> Array:
     return (epoch.p0 + epoch.death * weight) / (1 + epoch.birth * weight)
 
 
-class _Bounds(NamedTuple):
-    """The least and the most that `p0` can be until the next horizon, and whether it falls steeply.
+class _Window(NamedTuple):
+    """The time up to the next horizon, with the least and the most that `p0` can be in it.
 
-    Within an epoch `p0` is monotonic, and concave if it falls. It may fall to 0, so a steep fall is followed
-    in strides, during which it stays above its chord.
+    Within an epoch `p0` is monotonic. If it falls it is concave, and so stays above its chord. It may fall to
+    0, so a window that has unobserved lineages covers only a stride of a steep fall.
     """
 
+    end: Float[Array, ""]
+    is_stride: Bool[Array, ""]
     least: Float[Array, ""]
     most: Float[Array, ""]
-    is_steep: Bool[Array, ""]
 
     @staticmethod
-    def of(epoch: _Epoch, p0: Array) -> "_Bounds":
-        is_steep = epoch.p0 < (1 - _STRIDE) * p0
-        least = jnp.where(is_steep, p0 + _STRIDE * (epoch.p0 - p0), jnp.minimum(p0, epoch.p0))
-        return _Bounds(jnp.maximum(least, 1e-200), jnp.maximum(p0, epoch.p0), is_steep)
+    def of(epoch: _Epoch, now: Array, planned: Array, p0: Array, unobserved: Array) -> "_Window":
+        """The window from now, with this `p0`. It ends no later than the `planned` horizon."""
+        left, is_steep = epoch.end - now, epoch.p0 < (1 - _STRIDE) * p0
+        is_long = is_steep & (planned - now > _STRIDE * left)
+        is_stride = is_long & (unobserved > 0)
+        end = jnp.where(is_stride, now + _STRIDE * left, planned)
+        least = p0 + jnp.minimum(epoch.p0 - p0, 0) * ((end - now) / jnp.maximum(left, _TINY))
+        # With no bound from below, a birth is never sure, and so it opens a new window.
+        least = jnp.maximum(jnp.where(is_long & ~is_stride, 0, least), _TINY)
+        return _Window(end, is_stride, least, jnp.maximum(p0, epoch.p0))
+
+
+class _State(NamedTuple):
+    """The state of a tree. Only a complete tree has a window and a cull.
+
+    Attributes:
+        living: The pool. Its first `n_extant` slots are for the extant tree, and the unobserved lineages
+            follow.
+        key: The seed of the extant tree's random numbers.
+        epoch: The index of the current epoch, or None if there is only one.
+    """
+
+    living: PoolState
+    key: UInt64[Array, ""]
+    splits: _Splits
+    epoch: Int[AnyArray, ""]
+    window: _Window | None
+    cull: Cull | None
+
+    def counts(self, params: DatedParams) -> tuple[Array, Array]:
+        """The numbers of living lineages that are in the extant tree, and that are unobserved."""
+        return params.n_extant - self.splits.pending, self.living.size - params.n_extant
+
+
+def _epoch_of(params: DatedParams, index: Int[AnyArray, ""]) -> _Epoch:
+    return params.epochs if index is None else jax.tree.map(lambda table: get(table, index), params.epochs)
 
 
 @dataclass(frozen=True)
 class DatedProcess(PoolProcess):
-    """The process described above. If it is `complete`, its channels propose a birth and a death."""
+    """The extant tree alone. It has no channels, and each step makes a split or ends an epoch."""
 
     crown: bool
-    complete: bool
     pool: Pool = Pool(crown=False)  # noqa: RUF009
 
     def start(self, params: DatedParams, stream: Stream) -> tuple[_State, Stream]:
         living, stream = self.pool.start((), stream)
         key, stream = next_word(stream)
-        zero, origin = jnp.int32(0), jnp.float64(0)
-        state = _State(
-            living=living._replace(size=params.n_extant),
-            pending=params.n_extant - 1,
-            key=key,
-            split=_Split(params.clock, origin),
-            epoch=zero if params.epochs.end.ndim else None,
-            p0=None,
-            cull=None,
-        )
-        if self.complete:
-            state = state._replace(p0=_p0(_epoch_of(params, state.epoch), origin), cull=Cull.idle())
-        return state if self.crown else state._replace(split=_next_split(params, state, True, origin)), stream
+        # The origin counts as a split at infinite odds, which only a crown makes.
+        pending = params.n_extant - self.crown
+        splits = _Splits(pending, params.clock, jnp.float64(jnp.inf), _wait(key, pending - 1))
+        splits = splits if self.crown else splits.following(key)
+        epoch = jnp.int32(0) if params.epochs.end.ndim else None
+        return _State(living._replace(size=params.n_extant), key, splits, epoch, None, None), stream
 
     def propensities(self, params: DatedParams, state: _State, buffers: Lineage) -> list[Array]:
-        if not self.complete:
-            return []
-        epoch, unobserved = _epoch_of(params, state.epoch), state.unobserved(params)
-        bounds = _Bounds.of(epoch, state.p0)
-        births = (2 * state.observed(params) + unobserved) * epoch.birth * bounds.most
-        return [births, unobserved * epoch.death / bounds.least]
+        return []
 
     def horizon(self, params: DatedParams, state: _State, time: Array) -> Array:
-        epoch = _epoch_of(params, state.epoch)
-        if state.cull is None:
-            return jnp.minimum(state.split.time, epoch.end)
-        strides = _Bounds.of(epoch, state.p0).is_steep & (state.unobserved(params) > 0)
-        end = jnp.where(strides, time + _STRIDE * (epoch.end - time), epoch.end)
-        return jnp.where(state.cull.unvisited > 0, time, jnp.minimum(state.split.time, end))
+        return state.splits.horizon(_epoch_of(params, state.epoch), time)
+
+    def _arrive(
+        self, params: DatedParams, state: _State, splits: Array, moves_on: Array
+    ) -> tuple[_Splits, Int[AnyArray, ""], Array]:
+        """The splits and the epoch after a horizon, and the slot that a split there falls on."""
+        share = as_uniform(word_at(state.key, 2 * state.splits.pending + 1))
+        return (
+            select(splits, state.splits.following(state.key), state.splits),
+            None if state.epoch is None else state.epoch + moves_on,
+            (share * state.counts(params)[0]).astype(jnp.int32),
+        )
+
+    def _changed(
+        self, params: DatedParams, state: _State, buffers: Lineage, event: LineageEvent, stream: Stream
+    ) -> tuple[PoolState, Record]:
+        """The pool after an event, and its record. An event without a rate is one of the extant tree."""
+        living, lineage, _ = self.pool.change(
+            state.living, buffers, event.slot, event.split, event.remove, (), stream
+        )
+        is_observed = event.split & (event.rate == HORIZON)
+        top = jnp.where(is_observed, state.counts(params)[0], living.top)
+        return living._replace(size=living.size - is_observed, top=top), Record(
+            event.time, lineage.id, event.fate
+        )
+
+    def _status(self, params: DatedParams, state: _State, over: Array) -> Array:
+        is_large = jnp.maximum(self.observe(state), params.n_extant) > params.max_lineages
+        return jnp.where(is_large, int(Status.SIZE_LIMIT), jnp.where(over, int(Status.COMPLETE), RUNNING))
 
     def apply(
         self, params: DatedParams, state: _State, buffers: Lineage, event: Event, stream: Stream
     ) -> Change:
-        cull, epoch = state.cull, _epoch_of(params, state.epoch)
-        observed, unobserved = state.observed(params), state.unobserved(params)
-        arrives = (event.channel == HORIZON) & (True if cull is None else cull.unvisited == 0)
-        splits = arrives & (event.time >= state.split.time)
-        ends = arrives & ~splits & (event.time >= epoch.end)
-        over = ends & (epoch.end >= params.total_time)
-        state = state._replace(pending=state.pending - splits)
-        if state.epoch is not None:
-            state = state._replace(epoch=state.epoch + (ends & ~over))
-        share = as_uniform(word_at(state.key, 2 * state.pending + 1))
-        slot = (share * observed).astype(jnp.int32)
-        born = dies = swaps = jnp.bool_(False)
-        fate = jnp.int8(SPECIATION)
-        if cull is None:
-            split = _next_split(params, state, splits, event.time)
-        else:
-            split = when(splits | ends, lambda _: _next_split(params, state, splits, event.time), state.split)
-            (share, test), stream = uniforms(stream, 2)
-            p0, bounds = _p0(_epoch_of(params, state.epoch), event.time), _Bounds.of(epoch, state.p0)
-            born = (event.channel == BIRTH) & (test * bounds.most < p0)
-            culled, victim = cull.victim(event.exponential)
-            dies = culled | (event.channel == DEATH) & (test * p0 < bounds.least)
-            # A lineage of the extant tree has two places in this pick, one for each side of its new sister.
-            places = jnp.where(event.channel == BIRTH, 2 * observed, 0)
-            place = (share * (places + unobserved)).astype(jnp.int32)
-            other = jnp.where(
-                place < places, place >> 1, params.n_extant + jnp.where(culled, victim, place - places)
-            )
-            slot = jnp.where(born | dies, other, slot)
-            swaps = born & (place < places) & (place & 1 == 1)
-            fate = jnp.where(dies, jnp.where(cull.final, UNSAMPLED, EXTINCT), fate).astype(jnp.int8)
-            cull = cull.past(culled, victim).opened(ends, epoch.hazard, unobserved, over)
-            state, over = state._replace(p0=p0, cull=cull), cull.final & (cull.unvisited == 0)
-
-        living, lineage, stream = self.pool.change(
-            state.living, buffers, slot, splits | born, dies, (), stream
-        )
-        in_slot, on_top = select(swaps, (living.on_top, living.in_slot), (living.in_slot, living.on_top))
-        top = jnp.where(splits, observed, living.top)
-        living = living._replace(size=living.size - splits, top=top, in_slot=in_slot, on_top=on_top)
-        state = state._replace(living=living, split=split)
-        status = jnp.where(over, int(Status.COMPLETE), RUNNING)
-        is_large = jnp.maximum(self.observe(state), params.n_extant) > params.max_lineages
-        status = jnp.where(is_large, int(Status.SIZE_LIMIT), status)
-        return Change(state, stream, Record(event.time, lineage.id, fate), splits | born | dies, status)
+        epoch = _epoch_of(params, state.epoch)
+        splits, is_last = state.splits.is_due(epoch), epoch.end >= params.total_time
+        following, index, slot = self._arrive(params, state, splits, ~splits & ~is_last)
+        change = LineageEvent(event.time, event.channel, slot, splits, jnp.bool_(False), jnp.int8(SPECIATION))
+        living, record = self._changed(params, state, buffers, change, stream)
+        state = state._replace(living=living, splits=following, epoch=index)
+        return Change(state, stream, record, splits, self._status(params, state, ~splits & is_last))
 
     def observe(self, state: _State) -> Array:
-        return state.living.size - state.pending
+        return state.living.size - state.splits.pending
 
     def summary(self, params: DatedParams, state: _State) -> Counts:
         unsampled = 0 if state.cull is None else state.cull.unsampled
-        return Counts(state.observed(params), self.observe(state) + unsampled, state.living.next_id >> 1)
+        return Counts(state.counts(params)[0], self.observe(state) + unsampled, state.living.next_id >> 1)
+
+
+@dataclass(frozen=True)
+class CompleteDatedProcess(DatedProcess):
+    """The complete tree. Its two channels propose a birth and a death of an unobserved lineage."""
+
+    def start(self, params: DatedParams, stream: Stream) -> tuple[_State, Stream]:
+        state, stream = super().start(params, stream)
+        # The first step ends this empty window, and opens a true one.
+        window = _Window(jnp.float64(0), jnp.bool_(True), jnp.float64(1), jnp.float64(0))
+        return state._replace(window=window, cull=Cull.idle()), stream
+
+    def propensities(self, params: DatedParams, state: _State, buffers: Lineage) -> list[Array]:
+        assert state.window is not None
+        epoch, (observed, unobserved) = _epoch_of(params, state.epoch), state.counts(params)
+        births = (2 * observed + unobserved) * (epoch.birth * state.window.most)
+        return [births, unobserved * (epoch.death / state.window.least)]
+
+    def horizon(self, params: DatedParams, state: _State, time: Array) -> Array:
+        assert state.window is not None and state.cull is not None
+        return jnp.where(state.cull.unvisited > 0, time, state.window.end)
+
+    def apply(
+        self, params: DatedParams, state: _State, buffers: Lineage, event: Event, stream: Stream
+    ) -> Change:
+        window, cull = state.window, state.cull
+        assert window is not None and cull is not None
+        epoch, (observed, unobserved) = _epoch_of(params, state.epoch), state.counts(params)
+        is_birth, is_death = event.channel == BIRTH, event.channel == DEATH
+        arrives = (event.channel == HORIZON) & (cull.unvisited == 0)
+        splits = arrives & ~window.is_stride & state.splits.is_due(epoch)
+        ends, is_last = arrives & ~window.is_stride & ~splits, epoch.end >= params.total_time
+        (share, test), stream = uniforms(stream, 2)
+        culled, victim = cull.victim(event.exponential)
+        # A lineage of the extant tree has two places in this pick, one for each side of its new sister.
+        places = jnp.where(is_birth, 2 * observed, 0)
+        place = jnp.where(culled, victim, (share * (places + unobserved)).astype(jnp.int32))
+        slot = jnp.where(place < places, place >> 1, params.n_extant + place - places)
+
+        def looked_closer(_: object) -> tuple[Array, _Window, _Splits, Int[AnyArray, ""], Array]:
+            following, index, split_slot = self._arrive(params, state, splits, ends & ~is_last)
+            epoch = _epoch_of(params, index)
+            p0, planned = _p0(epoch, event.time), following.horizon(epoch, event.time)
+            is_kept = jnp.where(is_birth, test * window.most < p0, test * p0 < window.least)
+            renewed = _Window.of(epoch, event.time, planned, p0, unobserved + (is_birth & is_kept))
+            return is_kept, renewed, following, index, jnp.where(splits, split_slot, slot)
+
+        # Most proposals are kept whatever `p0` is within its bounds, and leave the window as it is.
+        is_kept = test * window.most < window.least
+        is_kept, window, following, index, slot = when(
+            arrives | (is_birth | is_death) & ~is_kept,
+            looked_closer,
+            (is_kept, window, state.splits, state.epoch, slot),
+        )
+        split, dies = splits | is_birth & is_kept, culled | is_death & is_kept
+        fate = jnp.where(split, SPECIATION, jnp.where(cull.final, UNSAMPLED, EXTINCT)).astype(jnp.int8)
+        slot = jnp.where(split | dies, slot, 0)
+        change = LineageEvent(event.time, event.channel, slot, split, dies, fate)
+        living, record = self._changed(params, state, buffers, change, stream)
+        swaps = split & (place < places) & (place & 1 == 1)
+        in_slot, on_top = select(swaps, (living.on_top, living.in_slot), (living.in_slot, living.on_top))
+        cull = cull.past(culled, victim).opened(ends, epoch.hazard, unobserved, ends & is_last)
+        living = living._replace(in_slot=in_slot, on_top=on_top)
+        state = _State(living, state.key, following, index, window, cull)
+        status = self._status(params, state, cull.final & (cull.unvisited == 0))
+        return Change(state, stream, record, split | dies, status)

@@ -28,7 +28,7 @@ from zombi_jax.run.sizes import Work
 from zombi_jax.species.ages import AgeProcess, age_params
 from zombi_jax.species.chunk import Chunk, Limits, condition_of
 from zombi_jax.species.conditioned import ConditionedProcess, conditioned_params
-from zombi_jax.species.dated import DatedParams, DatedProcess, dated_params
+from zombi_jax.species.dated import CompleteDatedProcess, DatedParams, DatedProcess, dated_params
 from zombi_jax.species.pool import Pool
 from zombi_jax.species.process import ForwardParams, ForwardProcess, RateParams
 from zombi_jax.species.result import SpeciesTrees
@@ -72,7 +72,8 @@ def _dated_process(
     tips, complete = _count(model, rows, "n_extant", 0), model.record == "complete"
     limit = np.array([max_lineages], np.int32)
     params = dated_params(skyline.until(ages, model.from_present), sampling, tips, limit, complete)
-    return DatedProcess(model.crown, complete), params, _least(tips, max_lineages)
+    process = (CompleteDatedProcess if complete else DatedProcess)(model.crown)
+    return process, params, _least(tips, max_lineages)
 
 
 def process_for(
