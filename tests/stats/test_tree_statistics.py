@@ -31,12 +31,15 @@ def nltt(ages, shares):
 
 
 def expected(text):
-    values = dict.fromkeys(NAMES, np.nan) | {"n_extant": 0, "ltt": 0}
+    values = dict.fromkeys(NAMES, np.nan) | dict.fromkeys(
+        ["n_extant", "n_samples", "n_sampled_ancestors", "ltt"], 0
+    )
     if not text:
         return values
     tree = parsed(text)
     ages, tips, stem = split_ages(tree), tree.leaf_nodes(), tree.seed_node.edge.length or 0
     values |= {"n_extant": len(tips), "total_length": tree.length(), "stem_age": tree.seed_node.age + stem}
+    values["n_samples"] = len(tips)
     values["ltt"] = [1 + (ages >= age - 1e-12).sum() for age in AGES]
     if len(tips) == 1:
         return values

@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
+from zombi_jax.fixed_tree.result import OneOnTree
+from zombi_jax.joint.result import JointRun
 from zombi_jax.results.contents import Contents
 from zombi_jax.results.ensemble import Ensemble
 from zombi_jax.results.frames import PAIR, arrow_table, attributes_of, dataset, flattened, optional
@@ -70,7 +72,7 @@ def _described(
         shapes = {name: x.shape for name, x in arrays.items()}
         raise ValueError(f"each statistic needs a row for every replicate, but the shapes are {shapes}")
     ids, labels = np.arange(*rows.pop()), dict[str, Any]()
-    source = source.as_ensemble() if hasattr(source, "as_ensemble") else source
+    source = source.as_ensemble() if isinstance(source, OneOnTree | JointRun) else source
     if isinstance(source, Ensemble):
         if len(source) != len(ids):
             raise ValueError(f"the statistics have {len(ids):,} rows, but their source has {len(source):,}")

@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 
 from zombi_jax.encode.auxiliary import WithAuxiliary, auxiliary_names
 from zombi_jax.encode.tensor import Encoder
-from zombi_jax.encode.vectors import column_count, encoder_for, fill_slots, refuse_wide
+from zombi_jax.encode.vectors import column_count, encoder_for, fill_slots, refuse_serial, refuse_wide
 from zombi_jax.engine.chunks import in_order
 from zombi_jax.errors import Status
 from zombi_jax.execution import whole_number
@@ -174,6 +174,7 @@ def _kept_rows(chunk: TreeChunk, n_tips: np.ndarray, min_tips: int | None) -> np
 def _rows(layout: _Layout, chunk: TreeChunk, labels: Rows, seed: int | None, min_tips: int | None) -> Rows:
     """Encode a chunk, and return its rows of each dataset."""
     encoder, count = layout.encoder, len(chunk.part)
+    refuse_serial(encoder, chunk)
     slots, aux = chunk.run(WithAuxiliary(encoder), None, encoder.kind is not None, seed)
     refuse_wide(encoder, chunk, slots)
     kept = _kept_rows(chunk, slots.n_tips[:count], min_tips)

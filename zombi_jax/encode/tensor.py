@@ -31,7 +31,7 @@ from zombi_jax.stats.forest import (
     tip_sums,
 )
 from zombi_jax.stats.traits import TraitKind
-from zombi_jax.trees.nodes import EXTANT, SPECIATION
+from zombi_jax.trees.nodes import SPECIATION, is_sample
 
 _TIE = 1e-9  # keys that differ by this share or less tie, since only rounding may tell them apart
 
@@ -195,7 +195,7 @@ class Encoder:
 
     def pruned(self, forest: SpeciesForest) -> tuple[Array, Joins, Array]:
         """The mask of the tips to encode, their joins, and how many there were before thinning."""
-        kept = forest.fate > SPECIATION if self.all_tips else forest.fate == EXTANT
+        kept = forest.fate > SPECIATION if self.all_tips else is_sample(forest.fate)
         if not self.thin:
             return kept, (joins := joins_of(forest, kept)), joins.tips
         counts = leaf_counts(forest, kept)

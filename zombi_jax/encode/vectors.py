@@ -1,6 +1,6 @@
 """`cblv` and `cdv`, the public calls that encode trees, and the assembly of their tensors."""
 
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, TypeGuard, cast
 
 import jax
 import jax.numpy as jnp
@@ -16,12 +16,14 @@ from zombi_jax.engine.xla import numerics
 from zombi_jax.errors import LimitError, Status
 from zombi_jax.execution import check_on_limit, true_or_false, whole_number
 from zombi_jax.joint.result import JointRun, JointRuns
+from zombi_jax.lineages.result import SampledTree, SampledTrees
 from zombi_jax.pure.arguments import KeyLike, address_of, stream_at
 from zombi_jax.rates.switching import StatesLike
 from zombi_jax.results.ensemble import Ensemble
 from zombi_jax.species.result import SpeciesTree, SpeciesTrees
 from zombi_jax.stats.apply import (
     FixedShapes,
+    TraitData,
     TreeChunk,
     TreeData,
     chunks_of,
@@ -31,6 +33,7 @@ from zombi_jax.stats.apply import (
 )
 from zombi_jax.stats.traits import kind_of
 from zombi_jax.traits.result import Trait, Traits
+from zombi_jax.trees.nodes import EXTANT, sample_counts
 
 MAX_WIDTH = 2**24
 _WITH_TRAIT = Traits | Trait | JointRuns | JointRun | TraitArrays
@@ -60,6 +63,13 @@ class Encoding(NamedTuple):
     status: np.ndarray | jax.Array
 
 
+def has_trait(data: TreeData) -> "TypeGuard[TraitData]":
+    """Whether the tips have values to encode. The samples of a network do if they can differ in state."""
+    if isinstance(data, SampledTrees | SampledTree):
+        return len(ensemble_of(data).layout["sampled_states"]) > 1
+    return isinstance(data, _WITH_TRAIT)
+
+
 def encoder_for(
     name: str, data: TreeData, width: int, tips: str, states: StatesLike | None, seed: SeedLike, **flags: bool
 ) -> Encoder:
@@ -75,7 +85,7 @@ def encoder_for(
             whole_number("the seed that thin and shuffle need", seed, 0, 2**64 - 1)
         elif not isinstance(seed, KeyLike) or (seed.ndim == 0 and jnp.issubdtype(seed.dtype, jnp.number)):
             raise TypeError(f"in fixed shapes, thin and shuffle need a JAX key as seed, not {seed!r:.80}")
-    kind = kind_of(data, states) if isinstance(data, _WITH_TRAIT) else None
+    kind = kind_of(data, states) if has_trait(data) else None
     return Encoder(
         name, whole_number("width", width, 1, MAX_WIDTH), all_tips=tips == "all", kind=kind, **flags
     )
@@ -87,6 +97,17 @@ def refuse_wide(encoder: Encoder, chunk: TreeChunk, slots: Slots, advice: str = 
         raise WidthError(
             f"replicate {chunk.part.columns['replicate'][wide[0]]} has {slots.n_tips[wide[0]]:,} tips, but "
             f"width is {encoder.width:,}; raise width, or sample tips with thin=True and a seed{advice}"
+        )
+
+
+def refuse_serial(encoder: Encoder, chunk: TreeChunk) -> None:
+    """Raise a `ValueError` if CDV is to encode a tree that has samples from before the present."""
+    early = sample_counts(chunk.part) - chunk.part.columns["n_extant"]
+    if encoder.name == "cdv" and (serial := np.flatnonzero(early)).size:
+        raise ValueError(
+            f"CDV is for trees whose tips are all extant, but replicate "
+            f"{chunk.part.columns['replicate'][serial[0]]} has {early[serial[0]]:,} earlier samples; "
+            'use cblv, or encoding="cblv" in write_phyddle'
         )
 
 
@@ -118,6 +139,7 @@ def _of_ensemble(
     values, mask, n_tips = np.zeros(shape, dtype), np.empty(shape[:2], bool), np.empty(len(data), np.int64)
 
     def work(chunk: TreeChunk) -> None:
+        refuse_serial(encoder, chunk)
         slots = chunk.run(encoder, None, encoder.kind is not None, seed)
         if on_limit == "raise":
             refuse_wide(encoder, chunk, slots, ", or leave such rows empty with on_limit='flag'")
@@ -149,8 +171,11 @@ def _of_arrays(encoder: Encoder, data: FixedShapes, key: KeyLike | None, dtype: 
         table, n_tips, shown = on_arrays(
             encoder, data, None, encoder.kind is not None, streams, encoder.width
         )
-        mask = jnp.arange(encoder.width) < shown[..., None]
-        status = jnp.where((shown == 0) & (n_tips > 0), int(Status.SIZE_LIMIT), tree_and_status(data)[1])
+        tree, status = tree_and_status(data)
+        if encoder.name == "cdv":
+            status = jnp.where((status == 0) & (tree.fate > EXTANT).any(-1), int(Status.BAD_MODEL), status)
+        status = jnp.where((shown == 0) & (n_tips > 0), int(Status.SIZE_LIMIT), status)
+        mask = (jnp.arange(encoder.width) < shown[..., None]) & (status == 0)[..., None]
         return Encoding(
             jnp.where(mask[..., None], encoder.with_states(table, dtype), 0), mask, n_tips, status
         )

@@ -5,7 +5,7 @@ cycled through: the replicate with id `i` gets its row `i % len(input)`.
 """
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -261,13 +261,6 @@ class Pairing(Inputs):
         kinds = OnTime, DrivenBy, OnTotalDiversity
         self._is_uncut = sum(len(rate.of_kind(kind)) for rate in self._rates for kind in kinds) == 1
 
-    @cached_property
-    def _nodes(self) -> np.ndarray:
-        """About how many nodes each tree has."""
-        counts = self.trees.event_counts
-        tips = np.maximum(counts["speciation"], self.trees.n_extant + counts["extinction"])
-        return np.maximum(1.0 + counts["speciation"] + tips, 1)
-
     def rows_within_budget(
         self, rows: slice, budget: float, own: float | Float[np.ndarray, " replicate"] = 0
     ) -> tuple[slice, int]:
@@ -275,8 +268,11 @@ class Pairing(Inputs):
 
         `own` is the steps that each row takes besides those for its branch segments.
         """
-        nodes, maps = self._nodes[self.tree_rows(rows)], len(self.trees) if self._is_shared else None
-        segments = nodes * (1 + self._modifiers.epochs // 8)
+        nodes, maps = (
+            self.trees.node_estimates[self.tree_rows(rows)],
+            len(self.trees) if self._is_shared else None,
+        )
+        segments = nodes * (1.0 + self._modifiers.epochs // 8)
         for history in self.histories:
             for counts in history.event_counts.values():
                 segments += counts[self.rows_in(history, rows)].clip(0)

@@ -8,12 +8,12 @@ from typing import Any, Generic, Self, TypeVar
 import numpy as np
 from jaxtyping import Int
 
-from zombi_jax.columns.part import Part, whole
-from zombi_jax.columns.ragged import Table
-from zombi_jax.engine.host import host_memory
-from zombi_jax.errors import LimitError, Status
+from zombi_jax.columns.part import Part
+from zombi_jax.errors import Status
 from zombi_jax.results.ensemble import Ensemble, One
 from zombi_jax.species.result import SpeciesTree, SpeciesTrees
+
+TIP_COUNTS = "n_extant", "n_samples"  # the columns that a level takes over from its trees, if they have them
 
 
 class OnTrees(Ensemble[One]):
@@ -56,6 +56,11 @@ class OnTrees(Ensemble[One]):
         return self._column("n_extant")
 
     @property
+    def n_samples(self) -> Int[np.ndarray, " replicate"]:
+        """How many tips of each row's tree are observed: the extant ones, and any earlier samples."""
+        return self._column("n_samples" if "n_samples" in self._parts[0].names() else "n_extant")
+
+    @property
     def event_counts(self) -> dict[str, Int[np.ndarray, " replicate"]]:
         """For each kind of event, its number in each row, or -1 if the row is flagged."""
         return {name: self._column(name) for name in self.layout.get("events", ())}
@@ -75,33 +80,6 @@ class OnTrees(Ensemble[One]):
             return trees
         tables = {name: table.emptied(flagged) for name, table in trees.tables.items()}
         return Part(trees.columns | {"status": part.columns["status"]}, tables)
-
-    def _padded(self, table_of: Callable[[Part], Table], name: str, width: int | None = None) -> np.ndarray:
-        """A ragged column as one read-only array, whose second axis is padded with NaN or -1.
-
-        Args:
-            table_of: Gives the table that has the column, for a part.
-            width: The length of that axis. By default that of the longest row.
-        """
-        if width is None:
-            width = max(int(table_of(whole(part)).counts.max(initial=0)) for part in self._parts)
-        like = table_of(self._parts[0].take(slice(0, 0)))[name]
-        shape = len(self), width, *like.shape[1:]
-        if (size := np.prod(shape, dtype=float) * like.itemsize) > host_memory() / 2:
-            raise LimitError(
-                f"{len(self):,} rows, padded to the widest tree's {width:,} values, would take "
-                f"{size / 1e9:,.1f} GB; take some rows at a time, as in result[:1000]"
-            )
-        padded = np.empty(shape, like.dtype)
-        for start, part in zip(self._starts, self._parts, strict=False):
-            table, block = table_of(whole(part)), padded[start : start + len(part)]
-            if (table.counts == width).all():
-                block[:] = table[name].reshape(block.shape)
-            else:
-                block[:] = np.nan if like.dtype.kind == "f" else -1
-                block[np.arange(width) < table.counts[:, None]] = table[name]
-        padded.flags.writeable = False
-        return padded
 
     def _tip_names(self) -> np.ndarray:
         """The names of the tips: one list if all rows agree, or else a row for each, padded with ""."""

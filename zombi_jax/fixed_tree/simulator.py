@@ -16,7 +16,7 @@ from zombi_jax.engine.job import Cancelled, id_array
 from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.random import Level, driven_level
 from zombi_jax.fixed_tree.pairing import Driver, Pairing
-from zombi_jax.fixed_tree.result import OnTrees
+from zombi_jax.fixed_tree.result import TIP_COUNTS, OnTrees
 from zombi_jax.rates.rate import Rate
 from zombi_jax.run.simulator import Prepared, Simulator
 from zombi_jax.run.sizes import Work
@@ -56,9 +56,10 @@ class _BranchTask:
     def __call__(self, cancelled: Cancelled) -> Done:
         own, tables, steps = self.function(self.map_inputs, self.plan, cancelled)
         rows = len(next(iter(own.values())))
+        counts = [name for name in TIP_COUNTS if name in self.map_inputs.trees.columns]
         trees = {
             name: self.map_inputs.trees.columns[name][self.map_inputs.tree_rows[:rows]]
-            for name in ("replicate", "status", "n_extant")
+            for name in ("replicate", "status", *counts)
         }
         # A replicate on a flagged tree is flagged for the same reason.
         status = np.where(trees["status"], trees["status"], own.pop("status", np.int8(0)))
@@ -66,8 +67,8 @@ class _BranchTask:
             "replicate": id_array(self.map_inputs.address.ids[:rows]),
             "status": status,
             "tree": trees["replicate"],
-            "n_extant": np.where(status, -1, trees["n_extant"]),
         }
+        columns |= {name: np.where(status, -1, trees[name]) for name in counts}
         columns |= own | {PARAMETER + name: values[:rows] for name, values in self.parameters.items()}
         return Done(
             rows, max(steps, self.cost * rows // len(self.map_inputs.tree_rows)), Part(columns, tables)

@@ -27,6 +27,7 @@ from zombi_jax.genomes.recipients import contemporaries_of
 from zombi_jax.inputs.traced import in_jax
 from zombi_jax.results.trace import TRACE
 from zombi_jax.run.tracing import trace_table
+from zombi_jax.trees.nodes import sample_counts
 from zombi_jax.trees.rate_map import MapInputs, RateMap, rate_map
 
 _CELLS_PER_STEP = 8  # so many cells of the profiles take the time and the memory of one step
@@ -177,7 +178,7 @@ class GenomeChunkFunction:
         columns |= event_counts(tables[log.MOVES if self.config.ordered else log.GENES], names, complete)
         rows, cost = len(status), batch.cost + REPLICATE_COST * int(families.sum()) * (not self.is_coupled)
         if not self.config.history:
-            cells = families * map_inputs.trees.columns["n_extant"][trees]
+            cells = families * sample_counts(map_inputs.trees)[trees]
             if cells.max() > MAX_CELLS:
                 raise LimitError(
                     f"the profiles of replicate {job.ids[cells.argmax()]} would have {cells.max():,} cells, "

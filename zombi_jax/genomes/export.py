@@ -38,7 +38,7 @@ from zombi_jax.io import text
 from zombi_jax.results.ensemble import TEXT_ENTRIES, One
 from zombi_jax.results.export import Files, Text, Texts, export_text, summary_text, table_text
 from zombi_jax.trees.newick import exported_labels, newicks_of, quoted
-from zombi_jax.trees.nodes import EXTANT, FATES, SPECIATION, nodes_of
+from zombi_jax.trees.nodes import FATES, SPECIATION, is_sample, nodes_of, sample_counts
 from zombi_jax.trees.traversal import complete_traversal, extant_traversal
 
 ORDER_FILES = ORDER, REARRANGEMENTS, CHROMOSOME_LOG = (
@@ -180,7 +180,7 @@ def _count_texts(
     species, families = species_index.nodes, Table.of(part.columns["families"].clip(0), {})
     rows, ids = np.flatnonzero(part.columns["status"] == 0), families.places
     cells, counts = (
-        Table.of(families.spread(part.columns["n_extant"]), {}),
+        Table.of(families.spread(sample_counts(part)), {}),
         flat_profiles(part, lambda: species_index),
     )
     copies, holders = (np.diff(offsets_of(x)[cells.offsets]) for x in (counts, counts > 0))
@@ -189,7 +189,7 @@ def _count_texts(
     places[list(known.values())] = np.arange(len(known))
     names = text.word_cells([*known, ""]).take(places[ids])
 
-    tips = np.flatnonzero(species.fate == EXTANT)
+    tips = np.flatnonzero(is_sample(species.fate))
     leaves = np.flatnonzero(species.fate != SPECIATION)
     fates = text.tsv_lines(text.cells(labels.take(leaves)), text.choose(FATES, species.fate[leaves]))
     fates = text.glue("lineage\tfate\n", text.runs(fates, np.searchsorted(leaves, species.offsets)))
@@ -220,7 +220,7 @@ def _count_texts(
         FAMILIES: table_text(part, numbered, families.rows, account),
         PROFILES: table("family", text.cells(labels.take(tips)), lines),
         CAFE: table("Desc\tFamily ID", portable.take(tips), described),
-        CAFE_TREE: tree(text.where(species.fate == EXTANT, portable, ""), extant),
+        CAFE_TREE: tree(text.where(is_sample(species.fate), portable, ""), extant),
         COMPLETE_SPECIES: tree(quoted(labels), traversal),
         EXTANT_SPECIES: tree(quoted(labels), extant),
         LEAF_FATES: Files(rows, fates.take(rows)),
@@ -313,7 +313,7 @@ def export_genomes(
     by_family = sum("{}" in name for name in names)
     files = len(set(names) - set(_RENAMED)) - by_family + by_family * n_families.clip(0)
     if genomes.layout["history"]:
-        splits = int(genomes.given_trees.event_counts["speciation"].max(initial=1))
-        entries = max(1, _NODES_AT_A_TIME // (2 * splits + int(genomes.n_extant.max(initial=1))))
+        nodes = int(genomes.given_trees.node_estimates.max(initial=1))
+        entries = max(1, _NODES_AT_A_TIME // (nodes + int(genomes.n_samples.max(initial=1))))
     make = partial(texts_of, genomes)
     return export_text(genomes, FILES, make, directory, replicates, folders, overwrite, files, entries)

@@ -24,7 +24,7 @@ from zombi_jax.engine.host import host_memory
 from zombi_jax.errors import LimitError
 from zombi_jax.genomes import log
 from zombi_jax.inputs.traced import assigned, in_jax, namespace
-from zombi_jax.trees.nodes import EXTANT, EXTINCT, FATES, SPECIATION, Nodes, siblings_of
+from zombi_jax.trees.nodes import EXTANT, EXTINCT, FATES, SPECIATION, Nodes, is_sample, siblings_of
 from zombi_jax.trees.traversal import preorder_ranks
 
 KINDS = (*FATES[: EXTANT + 1], "loss", "duplication", "transfer", "root_copy")  # what ends a copy
@@ -61,7 +61,7 @@ class SpeciesIndex(NamedTuple):
     @property
     def tips_before(self) -> Int[np.ndarray, " place"]:
         """The number of extant tips before each place in preorder, and then their total."""
-        return offsets_of(self.nodes.fate[self.by_rank] == EXTANT)
+        return offsets_of(is_sample(self.nodes.fate[self.by_rank]))
 
     def entries(self, table: Table, name: str) -> Int[np.ndarray, " record"]:
         """Turn a column of node ids, in a table with a row for each replicate, into entries."""
@@ -248,7 +248,9 @@ def forest_of(
     parent = copies.masked(assigned(entries - 1, firsts, inherited), -1)
 
     species_node, begun_by = copies.spread(residences.species_node), copies.spread(residences.begun_by)
-    kind = copies.masked(assigned_where(species.fate[species_node], ended, kinds, ends), -1)
+    # A copy in any sample is "extant", which is to say observed.
+    fate = xp.minimum(species.fate, np.int8(EXTANT))
+    kind = copies.masked(assigned_where(fate[species_node], ended, kinds, ends), -1)
     is_replaced, row = genes.masked(genes["kind"] == log.REPLACED, False), genes.rows[begun_by]
     return GeneForest(
         offsets_of(sums_by(copies.masked(trees[begun_by]), count)),

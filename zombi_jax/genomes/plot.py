@@ -9,7 +9,7 @@ from zombi_jax.columns.ragged import gather_index, offsets_of
 from zombi_jax.errors import LimitError
 from zombi_jax.species.plot import Axes, drawn_branches, legend_below, plot_tree, plt
 from zombi_jax.species.result import SpeciesTree
-from zombi_jax.trees.nodes import EXTANT
+from zombi_jax.trees.nodes import is_sample
 
 # The chromosomes of one genome, each a list of (family, strand).
 GeneOrder: TypeAlias = list[list[tuple[int, int]]]
@@ -26,7 +26,7 @@ def plot_profiles(
     holders = np.count_nonzero(profiles, axis=1)
     families = np.argsort(-holders, kind="stable")[: np.count_nonzero(holders)]
     branches = drawn_branches(tree.nodes, True)
-    tips = np.searchsorted(np.flatnonzero(tree.nodes.fate == EXTANT), branches.node[branches.opens >= 0])
+    tips = np.searchsorted(np.flatnonzero(is_sample(tree.nodes.fate)), branches.node[branches.opens >= 0])
 
     ax = ax or plt.subplots(figsize=(9, 4.8), layout="constrained")[1]
     ax.set_axis_off()

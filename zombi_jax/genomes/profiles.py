@@ -18,11 +18,12 @@ from zombi_jax.columns.part import PARAMETER, Part
 from zombi_jax.columns.ragged import Table, gather_index, offsets_of
 from zombi_jax.engine.host import host_memory
 from zombi_jax.errors import LimitError
+from zombi_jax.fixed_tree.result import TIP_COUNTS
 from zombi_jax.genomes import log
 from zombi_jax.genomes.forest import SpeciesIndex
 from zombi_jax.genomes.log import is_loss
 from zombi_jax.trees.drivers import SWITCHES, VALUES
-from zombi_jax.trees.nodes import EXTANT
+from zombi_jax.trees.nodes import is_sample, sample_counts
 
 MAX_CELLS = 2**29  # the most families times extant tips in the profiles of one replicate
 
@@ -60,7 +61,7 @@ def profiles_of(
     for step, changes in (low, gains), (high - low, -gains):
         cells += step.take(entries, mode="clip")
         marks = added(marks, cells, changes)
-    counts, places = marks[:-1].cumsum(dtype=np.int32), compressed(low, nodes.fate == EXTANT)
+    counts, places = marks[:-1].cumsum(dtype=np.int32), compressed(low, is_sample(nodes.fate))
     if is_shared:
         # Padding takes the last column, which is then after all the tips.
         places = xp.append(places, xp.full(width, width))[:width]
@@ -96,7 +97,7 @@ def fill_profiles(
     """Write the flat counts of a part into the first rows of an array from `blank_profiles`."""
     block = blank[: len(part)]
     has_family = np.arange(block.shape[1]) < part.columns["families"][:, None]
-    has_tip = np.arange(block.shape[2]) < part.columns["n_extant"][:, None]
+    has_tip = np.arange(block.shape[2]) < sample_counts(part)[:, None]
     if (has_tip == has_tip[:1]).all():
         width = int(has_tip[:1].sum())
         block[has_family, :width] = counts.reshape(has_family.sum(), width)
@@ -138,7 +139,7 @@ def presence_of(part: Part, species_index: SpeciesIndex, family: int) -> Part:
     is_switch = ((after > 0) != (after > changes)) & (kinds != log.FOUNDER) & (kinds != log.ROOT_COPY)
     history = Table(genes.offsets, switches).only(is_switch)
 
-    kept = ("replicate", "status", "tree", "n_extant")
+    kept = ("replicate", "status", "tree", *TIP_COUNTS)
     columns = {name: x for name, x in part.columns.items() if name in kept or name.startswith(PARAMETER)}
     columns["start"] = xp.where(complete, genes.only(genes["kind"] == log.FOUNDER).counts, -1).astype(
         np.int16

@@ -40,7 +40,7 @@ from zombi_jax.genomes.profiles import (
 from zombi_jax.results.contents import Contents
 from zombi_jax.results.summary import ColumnReader, describe
 from zombi_jax.traits.result import Trait, Traits
-from zombi_jax.trees.nodes import nodes_of
+from zombi_jax.trees.nodes import nodes_of, sample_counts
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -154,7 +154,7 @@ class Genome(OneOnTree["Genomes"]):
     @cached_property
     def profiles(self) -> Int[np.ndarray, "family tip"]:
         """The number of copies of each family (rows, by id) in each extant tip (as in `tree.tip_names`)."""
-        return self._ensemble.counts_of(self._complete()).reshape(self.n_families, self.tree.n_extant)
+        return self._ensemble.counts_of(self._complete()).reshape(self.n_families, self.tree.n_samples)
 
     def _node(self, name: str) -> int:
         if name not in self._ids:
@@ -342,8 +342,7 @@ def turnover_note(genomes: "Genomes") -> str:
         rows = np.flatnonzero((columns["status"] == 0) & (by_family > _MOST_PLAUSIBLE * columns["n_extant"]))
         if rows.size:
             trees = genomes.given_trees
-            splits = trees.event_counts["speciation"][trees.rows_with(columns["tree"][rows])]
-            by_branch = by_family[rows] / (2 * splits + 1)
+            by_branch = by_family[rows] / trees.node_estimates[trees.rows_with(columns["tree"][rows])]
             high = by_branch[by_branch > _MOST_PLAUSIBLE]
             count, total = count + len(high), total + high.sum()
     if not count:
@@ -461,10 +460,10 @@ class Genomes(OnTrees[Genome]):
     def profiles(self) -> Int[np.ndarray, "replicate family tip"]:
         """The number of gene copies by replicate, family id and extant tip.
 
-        Tips are in the order of each tree's `tip_names`. Past a replicate's `n_families` and `n_extant`, the
+        Tips are in the order of each tree's `tip_names`. Past a replicate's `n_families` and `n_samples`, the
         array is padded with 0.
         """
-        shape = len(self), int(self.n_families.max(initial=0)), int(self.n_extant.max(initial=0))
+        shape = len(self), int(self.n_families.max(initial=0)), int(self.n_samples.max(initial=0))
         padded = blank_profiles(shape)
         for start, part in zip(self._starts, map(whole, self._parts), strict=False):
             fill_profiles(padded[start:], part, self.counts_of(part))
@@ -498,7 +497,7 @@ class Genomes(OnTrees[Genome]):
         from zombi_jax.trees.tables import tip_table
 
         distinct, trees = np.unique(part.columns["tree"], return_inverse=True)
-        tips, widths = tip_table(self.trees_with(distinct)), part.columns["n_extant"]
+        tips, widths = tip_table(self.trees_with(distinct)), sample_counts(part)
         offsets, counts = offsets_of(part.columns["families"] * widths), self.counts_of(part)
         cells = np.flatnonzero(counts)
         lines = Table(np.searchsorted(cells, offsets), {})

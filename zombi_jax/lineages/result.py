@@ -1,21 +1,27 @@
 """The results of the lineage level: sampled trees, with the types of their samples and their runs' events."""
 
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 from operator import itemgetter
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from jaxtyping import Int
 
 from zombi_jax.columns.part import Part, View
+from zombi_jax.columns.ragged import Table
 from zombi_jax.lineages.network import SAMPLE
 from zombi_jax.results.contents import Contents
 from zombi_jax.results.summary import ColumnReader, describe
 from zombi_jax.results.trace import TRACE
 from zombi_jax.species.result import SpeciesTree, SpeciesTrees
+from zombi_jax.store.origin import Origin
 from zombi_jax.traits.result import Traits
 from zombi_jax.trees.drivers import VALUES
 from zombi_jax.trees.nodes import is_sample
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 # The columns and tables that the view of the trait lacks.
 _OF_TREE = frozenset({"attempts", "age", "speciation", "extinction", "counts", "final", "log", TRACE})
@@ -23,6 +29,17 @@ _OF_TREE = frozenset({"attempts", "age", "speciation", "extinction", "counts", "
 
 def _final_state(layout: dict[str, Any], final: Any) -> dict[str, Any]:
     return {name: x for name, x in zip(layout["species"], final, strict=True) if name != SAMPLE}
+
+
+def type_columns(layout: dict[str, Any], part: Part, spelled: Callable[[str], str]) -> dict[str, "pa.Array"]:
+    """The `type` and the `state` of each node as text. `spelled` makes a name fit for its format."""
+    from zombi_jax.io.text import choose
+
+    columns = {"type": ("types", "type"), "state": ("states", "value")}
+    return {
+        title: choose([spelled(str(name)) for name in layout[names]], part.tables[VALUES][column])
+        for title, (names, column) in columns.items()
+    }
 
 
 class SampledTree(SpeciesTree):
@@ -38,6 +55,9 @@ class SampledTree(SpeciesTree):
         self._layout = layout
         self.event_counts = dict(zip(layout["channels"], part.columns["counts"][0].tolist(), strict=True))
         self.final_state: dict[str, int] = _final_state(layout, part.columns["final"][0].tolist())
+
+    def as_ensemble(self) -> "SampledTrees":
+        return SampledTrees([self._part], Origin(SampledTrees.level, 0, {}, {}, self._layout))
 
     def _of_samples(self, column: str, names: list[Any]) -> dict[str, Any]:
         indices = self._complete().tables[VALUES][column][is_sample(self.nodes.fate)]
@@ -96,10 +116,19 @@ class SampledTrees(SpeciesTrees):
         """The count of each species at the end of each run. Lineages that `sampling` took have left it."""
         return _final_state(self.layout, self._column("final").T)
 
+    def _with_types(self, table_of: Callable[..., Table], part: Part) -> Table:
+        """A long table of nodes or of tips, with the `type` and the `state` of each."""
+        return table_of(part, **type_columns(self.layout, part, str))
+
     def _contents(self) -> Contents:
+        from zombi_jax.trees.tables import node_table, tip_table
+
         labels = {"channel": lambda: self.layout["channels"], "species": lambda: self.layout["species"]}
-        return (
-            super()._contents()._replace(axes={"counts": ("channel",), "final": ("species",)}, labels=labels)
+        tables = {"nodes": node_table, "tips": tip_table}
+        return Contents(
+            axes={"counts": ("channel",), "final": ("species",)},
+            labels=labels,
+            tables={name: partial(self._with_types, table) for name, table in tables.items()},
         )
 
     def __repr__(self) -> str:

@@ -26,7 +26,7 @@ from zombi_jax.sequences.chunk import SequenceChunkFunction, draw_tips
 from zombi_jax.sequences.draws import MAX_DEPTH
 from zombi_jax.sequences.phylograms import GeneTrees
 from zombi_jax.sequences.simulate import SequenceSimulator
-from zombi_jax.trees.nodes import EXTANT, Nodes, siblings_of
+from zombi_jax.trees.nodes import Nodes, is_sample, siblings_of
 from zombi_jax.trees.rate_map import MapInputs
 
 
@@ -61,7 +61,7 @@ def _most_tips(tree: TreeArrays, genomes: GenomeArrays | None) -> int:
         copies = len(genomes.gene_trees.parent)
         return min(copies, (copies + len(genomes.counts)) // 2)
     if isinstance(tree.fate, np.ndarray):
-        return max(1, int(np.sum(tree.fate == EXTANT)))
+        return max(1, int(np.sum(is_sample(tree.fate))))
     return (len(tree.fate) + 1) // 2
 
 
@@ -91,10 +91,10 @@ def _evolve(
     states, status = draw_tips(
         trees, function.partitions, sizes.sites, map_inputs.address, status, sizes.depth, sizes.tips
     )
-    is_tip = (trees.nodes.fate == EXTANT) & (status == 0)
+    is_tip = (is_sample(trees.nodes.fate)) & (status == 0)
     if genes is None:
         return AlignmentArrays(states, is_tip.sum(dtype=jnp.int32), status)
-    labels = genes.copies["family"], offsets_of(tree.fate == EXTANT)[genes.copies["lineage"]]
+    labels = genes.copies["family"], offsets_of(is_sample(tree.fate))[genes.copies["lineage"]]
     family, species = (
         jnp.pad(compressed(x, is_tip, -1), (0, sizes.tips), constant_values=-1)[: sizes.tips] for x in labels
     )

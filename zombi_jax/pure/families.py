@@ -39,7 +39,7 @@ from zombi_jax.inputs.traced import is_traced
 from zombi_jax.models import GeneFamilies, public_call
 from zombi_jax.pure.arguments import OPTIONS, ROW, KeyLike, TreeLike, checked_model, checked_tree, checking
 from zombi_jax.pure.on_tree import on_tree, one_row_table
-from zombi_jax.trees.nodes import EXTANT
+from zombi_jax.trees.nodes import is_sample, sample_counts
 from zombi_jax.trees.rate_map import MapInputs, RateMap
 
 DEPTH = 500  # the default of the capacity `depth`, at which a GPU has memory for its greatest width
@@ -59,7 +59,7 @@ def checked_capacities(
 ) -> Capacities:
     """Check the capacities of a call, and give those that it left out their defaults."""
     if tips is None:
-        tips = (len(tree.fate) + 1) // 2 if is_traced(tree.fate) else np.sum(np.asarray(tree.fate) == EXTANT)
+        tips = (len(tree.fate) + 1) // 2 if is_traced(tree.fate) else np.sum(is_sample(np.asarray(tree.fate)))
         tips = max(1, int(tips))
     given = {
         "families": families,
@@ -208,14 +208,14 @@ def _count(
     status: Array,
 ) -> CountArrays:
     job, rates = function.job(map_inputs, plan, None)
-    index, n_extant = species_index_of(rates.nodes, rates.trees), map_inputs.trees.columns["n_extant"][0]
+    index, n_extant = species_index_of(rates.nodes, rates.trees), sample_counts(map_inputs.trees)[0]
     ranges = index.tips_before[jnp.stack([index.ranks, index.lasts + 1], axis=1)]
     job = replace(job, params=job.params._replace(tips=ranges[None]))
     status = _unless_flagged(status, (n_extant > sizes.tips) * int(Status.SIZE_LIMIT))
     status, count, _, marks = _simulate(function, job, rates, _Counting(*sizes[:2]), sizes, status)
 
     complete, marks = status == 0, marks.reshape(sizes.tips, sizes.families)
-    places = jnp.pad(compressed(ranges[:, 0], tree.fate == EXTANT), (0, sizes.tips))[: sizes.tips]
+    places = jnp.pad(compressed(ranges[:, 0], is_sample(tree.fate)), (0, sizes.tips))[: sizes.tips]
     counts = lax.scan(lambda total, row: (total + row,) * 2, jnp.zeros_like(marks[0]), marks)[1][places].T
     counts = jnp.where(complete & (jnp.arange(sizes.tips) < n_extant), counts, 0)
     sizes_found = count, job.params.numbers.founders[0], n_extant

@@ -41,7 +41,7 @@ from zombi_jax.pure.arguments import (
 from zombi_jax.pure.families import DEPTH, Capacities, checked_capacities, family_simulator, gene_history
 from zombi_jax.pure.on_tree import on_tree, one_row_table, streams_of, tree_part
 from zombi_jax.trees.drivers import SWITCHES, VALUES
-from zombi_jax.trees.nodes import nodes_of
+from zombi_jax.trees.nodes import nodes_of, sample_counts
 from zombi_jax.trees.rate_map import MapInputs
 
 _COLUMNS = "time", "kind", "lineage", "target", "line", "family"
@@ -73,7 +73,7 @@ def _simulate(
 ) -> GenomeArrays:
     history = gene_history(function, map_inputs, plan, status, sizes, records)
     species_index = species_index_of(history.rates.nodes, history.rates.trees)
-    n_extant = map_inputs.trees.columns["n_extant"][0]
+    n_extant = sample_counts(map_inputs.trees)[0]
     overflows = (n_extant > sizes.tips) | (sum(history.event_counts.values()) > events)
     if copies is not None:
         overflows |= copy_counts(history.genes, species_index)[0, 0] > copies

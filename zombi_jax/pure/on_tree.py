@@ -30,7 +30,7 @@ from zombi_jax.rates.drivers import Clade
 from zombi_jax.species.result import SpeciesTree, SpeciesTrees
 from zombi_jax.trees.branch_process import Address
 from zombi_jax.trees.drivers import ANOTHER_TREE, SWITCHES, VALUES, DriverHistory
-from zombi_jax.trees.nodes import EXTANT, GIVEN, Nodes, nodes_of, siblings_of
+from zombi_jax.trees.nodes import GIVEN, Nodes, is_sample, nodes_of, siblings_of
 from zombi_jax.trees.rate_map import CladeStates, MapInputs
 
 Result = TypeVar("Result")
@@ -46,7 +46,7 @@ def tree_part(tree: TreeArrays) -> Part:
     """A tree as the part of an ensemble that has it alone. It must be called where JAX traces the tree."""
     links = {"parent": tree.parent, "sibling": siblings_of(tree.parent)}
     columns = {"replicate": jnp.int64(0), "status": tree.status, "age": tree.age}
-    columns["n_extant"] = (tree.fate == EXTANT).sum(dtype=jnp.int32)
+    columns["n_samples"] = is_sample(tree.fate).sum(dtype=jnp.int32)
     nodes = one_row_table(tree.n_nodes, links | {"end": tree.end, "fate": tree.fate})
     return Part({name: value[None] for name, value in columns.items()}, {GIVEN: nodes})
 

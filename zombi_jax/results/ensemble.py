@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate
 from numbers import Integral
@@ -14,6 +14,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, overloa
 import numpy as np
 
 from zombi_jax.columns.part import PARAMETER, Part, PartSource, whole
+from zombi_jax.columns.ragged import Table
+from zombi_jax.engine.host import host_memory
+from zombi_jax.errors import LimitError
 from zombi_jax.results import frames
 from zombi_jax.results.contents import Contents
 from zombi_jax.results.trace import Trace, trace_of
@@ -86,6 +89,33 @@ class Ensemble(Generic[One]):
             self._columns[name] = np.concatenate([chunk[name] for chunk in self.column_chunks([name])])
             self._columns[name].flags.writeable = False
         return self._columns[name]
+
+    def _padded(self, table_of: Callable[[Part], Table], name: str, width: int | None = None) -> np.ndarray:
+        """A ragged column as one read-only array, whose second axis is padded with NaN or -1.
+
+        Args:
+            table_of: Gives the table that has the column, for a part.
+            width: The length of that axis. By default that of the longest row.
+        """
+        if width is None:
+            width = max(int(table_of(whole(part)).counts.max(initial=0)) for part in self._parts)
+        like = table_of(self._parts[0].take(slice(0, 0)))[name]
+        shape = len(self), width, *like.shape[1:]
+        if (size := np.prod(shape, dtype=float) * like.itemsize) > host_memory() / 2:
+            raise LimitError(
+                f"{len(self):,} rows, padded to the widest tree's {width:,} values, would take "
+                f"{size / 1e9:,.1f} GB; take some rows at a time, as in result[:1000]"
+            )
+        padded = np.empty(shape, like.dtype)
+        for start, part in zip(self._starts, self._parts, strict=False):
+            table, block = table_of(whole(part)), padded[start : start + len(part)]
+            if (table.counts == width).all():
+                block[:] = table[name].reshape(block.shape)
+            else:
+                block[:] = np.nan if like.dtype.kind == "f" else -1
+                block[np.arange(width) < table.counts[:, None]] = table[name]
+        padded.flags.writeable = False
+        return padded
 
     def __len__(self) -> int:
         return self._starts[-1]

@@ -28,7 +28,7 @@ from zombi_jax.sequences.process import Block, Branch, Evolving
 from zombi_jax.sequences.traversal import traversals_of
 from zombi_jax.trees.branch_process import Address
 from zombi_jax.trees.closed_forms import stream_at
-from zombi_jax.trees.nodes import EXTANT, Nodes
+from zombi_jax.trees.nodes import Nodes, is_sample
 from zombi_jax.trees.traversal import complete_traversal, leads_to
 
 # Limits on the partitions that are drawn together on a CPU: the cells of their matrices, and their blocks.
@@ -172,7 +172,7 @@ def traced_tips(
     Each block goes down all the trees in one walk, so walks are about equally long however the trees differ.
     Unless it `is_wanted`, the replicate takes no step.
     """
-    nodes, is_tip = trees.nodes, trees.nodes.fate == EXTANT
+    nodes, is_tip = trees.nodes, is_sample(trees.nodes.fate)
     is_crossed, count = leads_to(is_tip, complete_traversal(nodes)), len(nodes.offsets) - 1
     entry, tips = indices_of(is_crossed).clip(max=len(is_tip) - 1), jnp.cumsum(is_tip, dtype=jnp.int32)
     branch = Branch(nodes.id[entry], nodes.tree[entry], entry) if count > 1 else Branch(entry)

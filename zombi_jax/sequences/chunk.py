@@ -23,7 +23,7 @@ from zombi_jax.sequences.partitions import PartitionArrays
 from zombi_jax.sequences.phylograms import Clock, Phylograms
 from zombi_jax.sequences.process import Evolving, RateClasses
 from zombi_jax.trees.branch_process import Address
-from zombi_jax.trees.nodes import EXTANT
+from zombi_jax.trees.nodes import is_sample
 from zombi_jax.trees.rate_map import MapInputs
 
 
@@ -72,7 +72,7 @@ class SequenceChunkFunction:
     def __call__(self, map_inputs: MapInputs, plan: Plan, cancelled: Cancelled) -> ChunkOutput:
         trees = self.clock.phylograms(map_inputs, plan, cancelled)
         status, leaps = self._limits(trees, map_inputs)
-        by_tree = np.diff(offsets_of(trees.nodes.fate == EXTANT)[trees.nodes.offsets])
+        by_tree = np.diff(offsets_of(is_sample(trees.nodes.fate))[trees.nodes.offsets])
         tips = by_tree[trees.families["tree"]]
         sites, tables = (
             sum((each.sites for each in self.partitions), np.zeros(len(status), int)),
@@ -117,7 +117,7 @@ def draw_tips(
     Returns:
         The states at the extant tips, by family and id, padded with -1, and the status.
     """
-    lengths, tips = trees.nodes.table.masked(trees.lengths["length"], 0), (trees.nodes.fate == EXTANT).sum()
+    lengths, tips = trees.nodes.table.masked(trees.lengths["length"], 0), is_sample(trees.nodes.fate).sum()
     longest = lengths.max() * jnp.max(jnp.stack([each.speeds.max() for each in partitions]))
     limit = jnp.where((longest >= 2.0**depth) | (tips > max_tips), int(Status.SIZE_LIMIT), 0)
     limit = jnp.where(jnp.isfinite(longest), limit, int(Status.RATE_OVERFLOW))

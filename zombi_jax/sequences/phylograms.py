@@ -18,7 +18,7 @@ from zombi_jax.engine.job import Cancelled
 from zombi_jax.engine.plan import Plan
 from zombi_jax.genomes.forest import species_index_of, whole_forest
 from zombi_jax.rates.factors import Spreads
-from zombi_jax.trees.nodes import Nodes, nodes_of, siblings_of
+from zombi_jax.trees.nodes import Nodes, is_sampled_tree, latest_samples, nodes_of, siblings_of
 from zombi_jax.trees.random_factors import draw_family_factors
 from zombi_jax.trees.rate_map import MapInputs, RateMap, rate_map
 
@@ -103,7 +103,7 @@ class Clock(NamedTuple):
 
     Attributes:
         scale: The base rate, or the divergence, for each replicate or for all.
-        is_divergence: Whether `scale` is a divergence, which is yet to be divided by the age of the tree.
+        is_divergence: Whether `scale` is a divergence, which is yet to be divided by the height of the tree.
         by_family: The spreads of the `ByFamily` factors.
     """
 
@@ -121,7 +121,7 @@ class Clock(NamedTuple):
         else of the species trees.
         """
         rates, tree_rows = rate_map(map_inputs, plan, cancelled), map_inputs.tree_rows
-        scale = self.scale / (map_inputs.trees.columns["age"][tree_rows] if self.is_divergence else 1)
+        scale = self.scale / (_heights(map_inputs.trees, rates.nodes)[tree_rows] if self.is_divergence else 1)
         scale, means = rates.segments.xp.broadcast_to(scale, rates.rows.shape), rates.branch_means()
         times = Table(rates.nodes.offsets, {"length": rates.nodes.length}).take(rates.trees)["length"]
         clock = Table(means.offsets, {"length": means["mean"] * times}).take(rates.rows)
@@ -142,6 +142,14 @@ class Clock(NamedTuple):
             lengths = _scaled(lengths, branches.spread(factors))
         tables = {CLOCK: lengths} if genes is None else {COPIES: lengths, CLOCK: clock}
         return trees._replace(lengths=lengths, tables=tables)
+
+
+def _heights(trees: Part, nodes: Nodes) -> Float[np.ndarray, " tree"]:
+    """The time that a divergence is spread over: to the present, or a sampled tree's latest sample."""
+    if not is_sampled_tree(trees):
+        return trees.columns["age"]
+    latest = latest_samples(nodes)
+    return nodes.table.xp.where(latest > 0, latest, trees.columns["age"])
 
 
 def _scaled(branches: Table, factors: Float[np.ndarray, " branch"]) -> Table:

@@ -28,7 +28,7 @@ from zombi_jax.sequences.phylograms import (
     trees_of,
 )
 from zombi_jax.store.origin import Origin
-from zombi_jax.trees.nodes import EXTANT, nodes_of
+from zombi_jax.trees.nodes import is_sample, nodes_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -185,7 +185,7 @@ _ROWS, _TIPS, _SITES, _ENTRIES = 32, 8, 1000, 2**22  # the most that the check f
 def _depths(sequences: "Sequences", part: Part) -> np.ndarray:
     """For each row, the mean substitutions per site from the root to some of its extant tips."""
     nodes, lengths = nodes_of(sequences.complete_trees_of(part)), part.tables[CLOCK]["length"]
-    tips = np.flatnonzero(nodes.fate == EXTANT)
+    tips = np.flatnonzero(is_sample(nodes.fate))
     tips = tips[:: max(1, len(tips) // (_TIPS * len(part)))]
     node, depths = tips.copy(), np.zeros(len(tips))
     while (below := np.flatnonzero(nodes.parent[node] >= 0)).size:
@@ -294,7 +294,7 @@ class Sequences(OnTrees[Alignments]):
         if family is None or COPIES not in part.tables:
             return part.tables[TIPS]
         copies = part.tables[COPIES]
-        return part.tables[TIPS].only(copies["family"][copies["fate"] == EXTANT] == family)
+        return part.tables[TIPS].only(copies["family"][is_sample(copies["fate"])] == family)
 
     @cached_property
     def tip_states(self) -> Int[np.ndarray, "replicate sequence site"]:
@@ -317,7 +317,7 @@ class Sequences(OnTrees[Alignments]):
     def _origins(self, part: Part) -> Table:
         """The `family` and the `species` of each extant sequence in a part."""
         trees = self.phylograms_of(part)
-        is_tip, before = trees.families.fate == EXTANT, offsets_of(trees.species.fate == EXTANT)
+        is_tip, before = is_sample(trees.families.fate), offsets_of(is_sample(trees.species.fate))
         species_nodes = trees.species_nodes[is_tip]
         columns = {
             "family": part.tables[COPIES]["family"][is_tip] if self.on_gene_trees else 0 * species_nodes,

@@ -103,8 +103,7 @@ class SequenceSimulator(BranchSimulator):
         """For each of some replicates, the number of nodes in its trees and the bytes of its result."""
         if self.parent_run is None:
             trees, own = pairing.trees, pairing.tree_rows(rows)
-            tips = trees.n_extant[own].clip(0)
-            nodes = (tips + sum(counts[own] for counts in trees.event_counts.values())).clip(0)
+            nodes, tips = trees.node_estimates[own], trees.n_samples[own].clip(0)
         else:
             nodes, tips = (x[pairing.rows_in(self.parent_run, rows)] for x in self.parent_run.copy_counts)
         cells = (nodes if self._ancestral else tips) * float(self._width)

@@ -12,7 +12,7 @@ from zombi_jax.io import text
 from zombi_jax.results.ensemble import One
 from zombi_jax.sequences.phylograms import COPIES, TIPS, require_sites, trees_of
 from zombi_jax.trees.newick import labels_of, newicks_of, quoted
-from zombi_jax.trees.nodes import EXTANT, Nodes
+from zombi_jax.trees.nodes import Nodes, is_sample
 from zombi_jax.trees.traversal import complete_traversal, extant_traversal
 
 
@@ -81,7 +81,7 @@ class SequenceText:
 
     @cached_property
     def _tips_before(self) -> np.ndarray:
-        return offsets_of(self.trees.families.fate == EXTANT)
+        return offsets_of(is_sample(self.trees.families.fate))
 
     def offsets(self, name: str) -> np.ndarray:
         """Where the sequences of each tree begin in a table."""
@@ -92,7 +92,7 @@ class SequenceText:
         """The nodes and the states of the sequences in a table: all, or those of one tree."""
         states, nodes = self.table(name)["states"], self.trees.families
         first, stop = nodes.offsets[[0, -1] if tree is None else [tree, tree + 1]]
-        entries = first + np.flatnonzero((nodes.fate[first:stop] == EXTANT) == (name == TIPS))
+        entries = first + np.flatnonzero(is_sample(nodes.fate[first:stop]) == (name == TIPS))
         start = self._tips_before[first] if name == TIPS else first - self._tips_before[first]
         return entries, states[start : start + len(entries), : self.part.columns["sites"].max(initial=0)]
 

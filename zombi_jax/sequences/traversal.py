@@ -19,7 +19,7 @@ from zombi_jax.engine.devices import on_host
 from zombi_jax.engine.job import padded_table
 from zombi_jax.engine.kernel import as_one_kernel
 from zombi_jax.engine.xla import get, put
-from zombi_jax.trees.nodes import EXTANT, Nodes
+from zombi_jax.trees.nodes import Nodes, is_sample
 
 _SMALL = 2**19  # up to so many nodes share one compiled program; beyond, each doubling has its own
 _COLUMNS = {"node": np.int32, "rank": np.int32, "source": np.int8, "target": np.int8, "is_tip": np.bool_}
@@ -106,7 +106,7 @@ def traversals_of(nodes: Nodes, ancestral: bool) -> Table:
     other nodes. Without `ancestral`, lineages that lead to no extant tip are left out.
     """
     count = np.int32(len(nodes.parent))
-    columns = np.where(nodes.parent < 0, count, nodes.parent.astype(np.int32)), nodes.fate == EXTANT
+    columns = np.where(nodes.parent < 0, count, nodes.parent.astype(np.int32)), is_sample(nodes.fate)
     capacity = max(_SMALL, 2 ** len(nodes.parent).bit_length())  # the kernel writes all of its tables
     with on_host():
         (sizes, tables), _ = _kernel(

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from zombi_jax.columns.part import Part
+from zombi_jax.columns.ragged import Table
 from zombi_jax.errors import LimitError, Status
 from zombi_jax.results.contents import Contents
 from zombi_jax.results.ensemble import TEXT_ENTRIES, Ensemble
@@ -23,6 +24,7 @@ from zombi_jax.trees.nodes import (
     daughters_of,
     event_entries,
     is_sample,
+    is_sampled_tree,
     nodes_of,
 )
 from zombi_jax.trees.traversal import complete_traversal, extant_traversal
@@ -67,7 +69,13 @@ def newicks(part: Part, extant: bool) -> list[str]:
 
     nodes = nodes_of(part)
     texts, traversal = quoted(labels_of(part, nodes)), complete_traversal(nodes)
+    extant = extant or is_sampled_tree(part)
     return newicks_of(nodes, texts, extant_traversal(nodes, traversal) if extant else traversal).to_pylist()
+
+
+def _sample_times(part: Part) -> Table:
+    nodes = nodes_of(part)
+    return Table(nodes.offsets, {"time": nodes.end}).only(is_sample(nodes.fate))
 
 
 class SpeciesTree:
@@ -80,6 +88,8 @@ class SpeciesTree:
         replicate_id: Its id in the run.
         status: `Status.COMPLETE`, or the limit that stopped it. A stopped replicate has no tree.
         n_extant: The number of sampled tips at the present.
+        n_samples: The number of samples: those tips, and in a sampled tree the earlier ones too.
+        n_sampled_ancestors: How many samples have a later sample among their descendants.
         age: The time from the origin to the present.
         attempts: How many times it was started until it met its condition.
         event_counts: The number of events of each kind, "speciation" and "extinction".
@@ -91,17 +101,37 @@ class SpeciesTree:
         self.replicate_id: int = row["replicate"]
         self.status = Status(row["status"])
         self.n_extant: int = row["n_extant"]
+        self.n_samples: int = row.get("n_samples", self.n_extant)
+        self.n_sampled_ancestors: int = row.get("n_sampled_ancestors", min(self.n_extant, 0))
         self.age: float = row["age"]
         self.attempts: int = row["attempts"]
         self.event_counts: dict[str, int] = {name: row[name] for name in EVENTS}
 
     def __repr__(self) -> str:
+        start = f"<{type(self).__name__}: replicate {self.replicate_id}"
         if self.status:
-            return f"<SpeciesTree: replicate {self.replicate_id}, stopped by {self.status.name}>"
+            return f"{start}, stopped by {self.status.name}>"
+        if self.is_sampled:
+            return (
+                f"{start}, {self.tips_in_words}, {self.n_sampled_ancestors:,} ancestors, age {self.age:.4g}>"
+            )
         return (
-            f"<SpeciesTree: replicate {self.replicate_id}, {self.n_extant:,} extant tips, "
-            f"{self.event_counts['extinction']:,} extinct, age {self.age:.4g}>"
+            f"{start}, {self.tips_in_words}, {self.event_counts['extinction']:,} extinct, age {self.age:.4g}>"
         )
+
+    @property
+    def is_sampled(self) -> bool:
+        """Whether it is a sampled tree, whose tips are samples from any time."""
+        return is_sampled_tree(self._part)
+
+    @property
+    def tips_in_words(self) -> str:
+        """The number of observed tips as text, such as "12 extant tips" or "12 samples"."""
+        return f"{self.n_samples:,} {'samples' if self.is_sampled else 'extant tips'}"
+
+    def as_ensemble(self) -> "SpeciesTrees":
+        """An ensemble of this tree alone."""
+        return SpeciesTrees.of_one(self)
 
     def _complete(self) -> Part:
         if self.status:
@@ -124,12 +154,17 @@ class SpeciesTree:
 
     @property
     def tip_names(self) -> list[str]:
-        """The labels of the extant tips, in order of id. Every array by tip has this order."""
+        """The labels of the extant tips and any earlier samples, by id. Every array by tip has this order."""
         return [self.labels[tip] for tip in np.flatnonzero(is_sample(self.nodes.fate)).tolist()]
 
     @property
+    def sample_times(self) -> Float[np.ndarray, " tip"]:
+        """The time of each sample since the origin, in the order of `tip_names`."""
+        return self.nodes.end[is_sample(self.nodes.fate)]
+
+    @property
     def fates(self) -> dict[str, str]:
-        """A dict from the label of each leaf of the complete tree to "extant", "extinct" or "unsampled"."""
+        """A dict from the label of each leaf of the complete tree to its fate, which is one of `FATES`."""
         pairs = zip(self.labels, self.nodes.fate.tolist(), strict=True)
         return {label: FATES[fate] for label, fate in pairs if fate != SPECIATION}
 
@@ -242,6 +277,17 @@ class SpeciesTrees(Ensemble[SpeciesTree]):
         A crown is a speciation at time 0.
         """
         return {name: self._column(name) for name in EVENTS}
+
+    @cached_property
+    def node_estimates(self) -> Int[np.ndarray, " replicate"]:
+        """About how many nodes each tree has, from its columns alone. It is exact for a binary tree."""
+        inner, leaves = self._column("speciation"), self.n_samples + self._column("extinction")
+        return np.maximum(inner + np.maximum(inner + 1, leaves), 1)
+
+    @property
+    def sample_times(self) -> Float[np.ndarray, "replicate tip"]:
+        """The time of each sample since the origin, in the order of `tip_names`, and padded with NaN."""
+        return self._padded(_sample_times, "time", int(self.n_samples.max(initial=0)))
 
     @property
     def nodes(self) -> Nodes:

@@ -33,11 +33,12 @@ from zombi_jax.results.ensemble import Ensemble
 from zombi_jax.species.result import SpeciesTree, SpeciesTrees
 from zombi_jax.stats.forest import SpeciesForest
 from zombi_jax.trees.drivers import VALUES
-from zombi_jax.trees.nodes import EXTANT, GIVEN, nodes_of
+from zombi_jax.trees.nodes import GIVEN, is_sample, nodes_of
 from zombi_jax.trees.traversal import complete_traversal
 
 if TYPE_CHECKING:  # the statistics of plain trees need not load these
     from zombi_jax.joint.result import JointRun, JointRuns
+    from zombi_jax.lineages.result import SampledTree, SampledTrees
     from zombi_jax.traits.result import Trait, Traits
 
 # The nodes and trees in a chunk. A larger tree gets a chunk to itself, larger by a power of `_GROWTH`.
@@ -52,13 +53,12 @@ ForestFunction = Callable[[SpeciesForest, PyTree], PyTree]
 TreeResults: TypeAlias = "SpeciesTrees | SpeciesTree | Traits | Trait | JointRuns | JointRun"
 FixedShapes = TreeArrays | TraitArrays
 TreeData: TypeAlias = "TreeResults | FixedShapes"
-TraitData: TypeAlias = "Traits | Trait | JointRuns | JointRun | TraitArrays"  # only those with traits
+# Only those with traits.
+TraitData: TypeAlias = "Traits | Trait | JointRuns | JointRun | SampledTrees | SampledTree | TraitArrays"
 
 
 def ensemble_of(data: TreeResults) -> Ensemble[Any]:
     """The data as an ensemble. A single replicate becomes an ensemble of one."""
-    if isinstance(data, SpeciesTree):
-        return SpeciesTrees.of_one(data)
     return data if isinstance(data, Ensemble) else data.as_ensemble()
 
 
@@ -330,7 +330,7 @@ def apply(
         if not isinstance(data, FixedShapes):
             raise ValueError("max_tips is for results of `pure`; other data need no bound")
         tree, status = tree_and_status(data)
-        data = data._replace(status=jnp.where((tree.fate == EXTANT).sum(axis=-1) > max_tips, 1, status))
+        data = data._replace(status=jnp.where(is_sample(tree.fate).sum(axis=-1) > max_tips, 1, status))
     if not isinstance(data, FixedShapes):
         return on_ensemble(function, data, names, shared, with_values)
     results = on_arrays(function, data, shared, with_values, max_tips=max_tips)

@@ -24,7 +24,7 @@ from zombi_jax.genomes.read import ObservedGenomes
 from zombi_jax.genomes.result import Genomes
 from zombi_jax.stats.gene_content import Kinship, kinship_of
 from zombi_jax.stats.gene_order import Orders
-from zombi_jax.trees.nodes import EXTANT
+from zombi_jax.trees.nodes import is_sample, sample_counts
 
 _PAIR_BYTES = 40  # the memory for each pair of tips while one replicate is worked on
 _PIECE_ENTRIES = 2**23
@@ -125,7 +125,7 @@ def _orders(chromosomes: Table, genome: np.ndarray, circular: np.ndarray, rows: 
 def _simulated_orders(part: Part, species_index: SpeciesIndex, rows: int, width: int) -> Orders:
     """The gene orders at the extant tips of some replicates, with each gene replaced by its family."""
     karyotypes, genes = part.tables[log.KARYOTYPES], part.tables[log.GENES]
-    is_tip, entries = species_index.nodes.fate == EXTANT, species_index.entries(karyotypes, "lineage")
+    is_tip, entries = is_sample(species_index.nodes.fate), species_index.entries(karyotypes, "lineage")
     tips_before = offsets_of(is_tip)
     genome = (
         karyotypes.rows * width + tips_before[entries] - karyotypes.spread(tips_before[species_index.roots])
@@ -149,7 +149,7 @@ def _longest_genomes(part: Part) -> np.ndarray:
 
 
 def _batch(genomes: Genomes, part: Part, shape: tuple[int, ...], kin: bool, orders: bool) -> GenomeBatch:
-    families, tips = part.columns["families"], part.columns["n_extant"]
+    families, tips = part.columns["families"], sample_counts(part)
     species_index, (rows, _, width) = genomes.species_index_of(part) if kin or orders else None, shape
     fill_profiles(counts := blank_profiles(shape), part, genomes.counts_of(part, species_index))
     return GenomeBatch(
@@ -168,13 +168,13 @@ def simulated_batches(genomes: Genomes, kin: bool, orders: bool, pairs: bool) ->
     `kin` and `orders` ask for those fields of a batch. `pairs` makes batches smaller, to leave memory for
     matrices of tips.
     """
-    widest, start = padded_size(genomes.n_extant.max(initial=0), 4), 0
+    widest, start = padded_size(genomes.n_samples.max(initial=0), 4), 0
     for part in genomes.pieces(_PIECE_ENTRIES):
         complete, lengths = part.columns["status"] == 0, part.columns["families"]
         if orders:
             # A few families may have very many copies, and the other rows must not be padded to those.
             lengths = np.maximum(lengths, _longest_genomes(part))
-        sizes = padded_size(lengths) << 32 | padded_size(part.columns["n_extant"]).clip(max=widest)
+        sizes = padded_size(lengths) << 32 | padded_size(sample_counts(part)).clip(max=widest)
         for size in np.unique(sizes[complete]).tolist():
             (families, width), group = divmod(size, 2**32), np.flatnonzero(complete & (sizes == size))
             cells = (families + pairs * width) * width * (width if orders else 1)

@@ -11,7 +11,7 @@ from zombi_jax.columns.fixed import CountArrays
 from zombi_jax.columns.operations import assigned_where, maxima_by
 from zombi_jax.columns.ragged import offsets_of
 from zombi_jax.genomes.forest import SpeciesIndex
-from zombi_jax.trees.nodes import EXTANT
+from zombi_jax.trees.nodes import is_sample, latest_samples
 
 NAMES = (
     "genome_sizes",
@@ -95,12 +95,13 @@ def kinship_of(species_index: SpeciesIndex, width: int) -> Kinship:
     The tree may be padded and in JAX.
     """
     nodes, ranks, before = species_index.nodes, species_index.ranks, species_index.tips_before
-    xp, is_tip, size = nodes.table.xp, nodes.fate == EXTANT, (len(nodes.offsets) - 1) * width
+    xp, is_tip, size = nodes.table.xp, is_sample(nodes.fate), (len(nodes.offsets) - 1) * width
     places = before[ranks] - nodes.table.spread(before[nodes.offsets[:-1]])
     cells = nodes.tree * width
     # Of the lineages after one tip and up to the next, the oldest begins where the two split.
     splits = -maxima_by(before[ranks], len(ranks) + 1, -nodes.start, -np.inf)[before[ranks]]
-    gap = assigned_where(xp.full(size, -1.0), cells + places, nodes.end - splits, is_tip & (places > 0))
+    ages = nodes.table.spread(latest_samples(nodes)) - splits
+    gap = assigned_where(xp.full(size, -1.0), cells + places, ages, is_tip & (places > 0))
     by_id = offsets_of(is_tip)
     by_id = by_id[:-1] - nodes.table.spread(by_id[nodes.offsets[:-1]])
     place = assigned_where(xp.zeros(size, np.int32), cells + by_id, places, is_tip)

@@ -107,7 +107,7 @@ def _species_index(tree: SpeciesTree | SpeciesTrees | None) -> SpeciesIndex:
 
 def _on_tree(arrays: CountArrays, tree: SpeciesTree | SpeciesTrees | None) -> tuple[CountArrays, Kinship]:
     """Flag the rows of `CountArrays` that have another number of tips than the tree, and add its kinship."""
-    species_index, tips, shape = _species_index(tree), one_tree(tree).n_extant, arrays.counts.shape
+    species_index, tips, shape = _species_index(tree), one_tree(tree).n_samples, arrays.counts.shape
     if tips > shape[-1]:
         raise ValueError(f"the tree has {tips:,} extant tips, but the counts have {shape[-1]:,} columns")
     kin = Kinship(
@@ -215,4 +215,6 @@ def summarize(
         if ordered:
             genomes.require(ordered[0], ordered=True)
         batches = simulated_batches(genomes, kin, bool(ordered), any(name in OF_PAIRS for name in names))
-        return _collected(batches, len(genomes), int(genomes.n_extant.max(initial=0)), wanted, filters, edges)
+        return _collected(
+            batches, len(genomes), int(genomes.n_samples.max(initial=0)), wanted, filters, edges
+        )

@@ -18,6 +18,8 @@ _MODULES = {
     "SpeciesTrees": ("trees",),
     "SpeciesTree": ("trees",),
     "TreeArrays": ("trees",),
+    "SampledTrees": ("traits", "trees"),
+    "SampledTree": ("traits", "trees"),
     "Traits": ("traits", "trees"),
     "Trait": ("traits", "trees"),
     "TraitArrays": ("traits", "trees"),

@@ -14,7 +14,7 @@ from zombi_jax.engine.xla import get
 from zombi_jax.rates.switching import StatesLike, checked_states
 from zombi_jax.stats.apply import TraitData, apply, ensemble_of, has_several
 from zombi_jax.stats.forest import Joins, NodeMask, SpeciesForest, Subtree, fold, joins_of, tip_sums
-from zombi_jax.trees.nodes import EXTANT
+from zombi_jax.trees.nodes import is_sample
 
 DISCRETE = "state_frequencies", "parsimony"
 CONTINUOUS = "tip_mean", "tip_variance", "tip_skewness", "tip_kurtosis", "contrast_variance"
@@ -99,7 +99,7 @@ def _continuous(forest: SpeciesForest, joins: Joins, values: Array) -> dict[str,
     """The moments of one continuous trait at the tips, and the variance of its contrasts."""
 
     def means(term: Callable[[Array], PyTree], centre: Array) -> PyTree:
-        sums = tip_sums(forest, forest.fate == EXTANT, lambda own, x: term(get(values, x) - own), centre)
+        sums = tip_sums(forest, is_sample(forest.fate), lambda own, x: term(get(values, x) - own), centre)
         return jax.tree.map(lambda total: total / joins.tips, sums)
 
     # The mean is summed as deviations from one tip's value, so that equal values give a variance of 0.
@@ -119,7 +119,7 @@ def _continuous(forest: SpeciesForest, joins: Joins, values: Array) -> dict[str,
 
 
 def _discrete(forest: SpeciesForest, joins: Joins, values: Array, states: int) -> dict[str, Array]:
-    counts = state_counts(forest, forest.fate == EXTANT, values, states).astype(jnp.float64)
+    counts = state_counts(forest, is_sample(forest.fate), values, states).astype(jnp.float64)
     # A result of `pure` may have more states than the caller said.
     fits = (counts.sum(axis=1) == joins.tips) & (joins.tips > 0)
     score = _parsimony(forest, joins, values, states).astype(jnp.float64)
@@ -136,7 +136,7 @@ class _Statistics:
     kind: TraitKind
 
     def __call__(self, forest: SpeciesForest, _: None) -> dict[str, Array]:
-        joins, states = joins_of(forest, forest.fate == EXTANT), self.kind.states
+        joins, states = joins_of(forest, is_sample(forest.fate)), self.kind.states
 
         def of_one(values: Array) -> dict[str, Array]:
             return _discrete(forest, joins, values, states) if states else _continuous(forest, joins, values)

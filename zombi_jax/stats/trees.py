@@ -1,6 +1,7 @@
-"""Statistics of the tree of the extant tips: its shape, its branch lengths and its branching times."""
+"""Statistics of the tree of the observed tips: its shape, its branch lengths and its branching times."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -23,11 +24,13 @@ from zombi_jax.stats.forest import (
     joins_of,
     loop_by_row,
     root_times,
+    tip_sums,
 )
-from zombi_jax.trees.nodes import EXTANT
+from zombi_jax.trees.nodes import ANCESTOR, EXTANT, is_sample
 
 # Tips whose times differ by at most this share of the height count as contemporary, as in `read_trees`.
 _ROUNDING = 1e-5
+_SLACK = 1e-12
 _COUNTS = "inner", "cherries", "pitchforks"
 _SUMS = "colless", "sackin", "b1", "distances", "internal", "internal2", "external", "external2"
 
@@ -73,8 +76,8 @@ def mean_and_variance(total: Array, squares: Array, count: Array) -> tuple[Array
 def shape_statistics(forest: SpeciesForest, joins: Joins, resolved: bool = False) -> dict[str, Array]:
     """The statistics that one pass from the tips to the root gives, by name and row.
 
-    "stem_age" is the time at which the tips end, or NaN if they do not all end together. `resolved` is as in
-    `fold`.
+    "latest" is the time of the latest tip. "level" is the same if all tips end together, and otherwise NaN.
+    `resolved` is as in `fold`.
     """
     start = dict.fromkeys(_COUNTS, jnp.int32(0)) | dict.fromkeys(_SUMS, jnp.float64(0))
     start |= {"earliest": jnp.float64(jnp.inf), "latest": jnp.float64(0)}
@@ -82,9 +85,8 @@ def shape_statistics(forest: SpeciesForest, joins: Joins, resolved: bool = False
     sums = fold(forest, joins, lambda _: tip, _merge, start, joins.tips, resolved)[0]
     tips, root = joins.tips.astype(jnp.float64), root_times(forest, joins)
     latest, length = jnp.maximum(sums["latest"], root), sums["internal"] + sums["external"]
-    present = jnp.where(latest - sums["earliest"] <= _ROUNDING * (latest - root), latest, jnp.nan)
+    level = jnp.where(latest - sums["earliest"] <= _ROUNDING * (latest - root), latest, jnp.nan)
     of_crown = {
-        "crown_age": present - root,
         "crown_length": length,
         "colless": jnp.where(sums["inner"] == tips - 2, sums["colless"], jnp.nan),
         "sackin": sums["sackin"],
@@ -98,8 +100,9 @@ def shape_statistics(forest: SpeciesForest, joins: Joins, resolved: bool = False
         moments = mean_and_variance(sums[kind], sums[f"{kind}2"], count)
         of_crown |= zip((f"{kind}_branch_mean", f"{kind}_branch_variance"), moments, strict=True)
     return {name: jnp.where(tips > 1, x.astype(jnp.float64), jnp.nan) for name, x in of_crown.items()} | {
-        "n_extant": jnp.where(forest.size > 0, tips, jnp.nan),
-        "stem_age": jnp.where(tips > 0, present, jnp.nan),
+        "n_samples": jnp.where(forest.size > 0, tips, jnp.nan),
+        "latest": jnp.where(tips > 0, latest, jnp.nan),
+        "level": jnp.where(tips > 0, level, jnp.nan),
         "total_length": jnp.where(tips > 0, root + length, jnp.nan),
     }
 
@@ -109,14 +112,22 @@ class CrownSpan(NamedTuple):
 
     Attributes:
         first: The entry of its first join.
-        tips: Its number of extant tips.
-        root, present: The time of its first split, and that of its tips.
+        tips: Its number of observed tips.
+        root, present: The time of its first split, and that of its latest tip.
     """
 
     first: Array
     tips: Array
     root: Array
     present: Array
+
+
+def _early_sums(
+    forest: SpeciesForest, terms: Callable[[PyTree, Array], PyTree], own: PyTree = None
+) -> PyTree:
+    """`tip_sums` over the samples from before the present. On a CPU it costs nothing if no tree has any."""
+    is_early = forest.fate > EXTANT
+    return tip_sums(replace(forest, size=forest.size * is_early.any()), is_early, terms, own)
 
 
 def split_times(forest: SpeciesForest, joins: Joins) -> Float[Array, " join"]:
@@ -155,13 +166,20 @@ def lineages(
     """Lineages through time: how many there are just after each point of a grid.
 
     The points are ages before the present or, if `relative`, shares of the way from the crown to the present.
+    A lineage ends at a sample, unless that is among the latest.
     """
 
-    def step(row: tuple[Array, CrownSpan], iteration: Array, _: None, __: Buffers) -> tuple[None, Writes]:
-        span, point = row[1], get(grid, iteration)
-        # The slack makes a split that lies on the grid count, whichever way its age was rounded.
+    def time_of(span: CrownSpan, point: Array) -> Array:
         time = span.root + point * (span.present - span.root) if relative else span.present - point
-        time += 1e-12 * span.present
+        # The slack makes a split that lies on the grid count, whichever way its age was rounded.
+        return time + _SLACK * span.present
+
+    def has_ended(span: CrownSpan, node: Array) -> Array:
+        end = get(forest.end, node)
+        return ((end <= time_of(span, grid)) & (end < (1 - _SLACK) * span.present)).astype(jnp.int32)
+
+    def step(row: tuple[Array, CrownSpan], iteration: Array, _: None, __: Buffers) -> tuple[None, Writes]:
+        span, time = row[1], time_of(row[1], get(grid, iteration))
 
         def halve(bounds: tuple[Array, Array]) -> tuple[Array, Array]:
             middle = (bounds[0] + bounds[1]) >> 1
@@ -178,7 +196,7 @@ def lineages(
     own = points * jnp.arange(rows, dtype=jnp.int32), spans
     counts = {"counts": jnp.zeros(rows * points + 1)}
     counts = loop_by_row(forest, jnp.full(rows, points), own, lambda _: None, step, counts, points)[1]
-    return counts["counts"][:-1].reshape(rows, points)
+    return counts["counts"][:-1].reshape(rows, points) - _early_sums(forest, has_ended, spans)
 
 
 def nltt_distance(
@@ -210,6 +228,8 @@ def nltt_distance(
 
 SCALARS = (
     "n_extant",
+    "n_samples",
+    "n_sampled_ancestors",
     "crown_age",
     "stem_age",
     "total_length",
@@ -237,19 +257,28 @@ def _statistics(forest: SpeciesForest, wanted: dict[str, PyTree]) -> dict[str, A
 
     The scalars are always computed, so that one compiled program serves any choice of them.
     """
-    joins = joins_of(forest, forest.fate == EXTANT)
+    joins = joins_of(forest, is_sample(forest.fate))
     values, times = shape_statistics(forest, joins), split_times(forest, joins)
-    spans = CrownSpan(forest.first, joins.tips, root_times(forest, joins), values["stem_age"])
-    values["gamma"] = gamma(forest, times, spans)
+    early, ancestors = _early_sums(
+        forest, lambda _, node: (jnp.int32(1), (get(forest.fate, node) == ANCESTOR).astype(jnp.int32))
+    )
+    values["n_extant"] = values["n_samples"] - early
+    values["n_sampled_ancestors"] = jnp.where(forest.size > 0, ancestors.astype(jnp.float64), jnp.nan)
+    # Tips that end at different times are serial samples, or else those of a phylogram, which has no ages.
+    level = CrownSpan(forest.first, joins.tips, root_times(forest, joins), values["level"])
+    spans = level._replace(present=jnp.where(early > 0, values["latest"], level.present))
+    values["stem_age"] = spans.present
+    values["crown_age"] = jnp.where(joins.tips > 1, spans.present - spans.root, jnp.nan)
+    values["gamma"] = gamma(forest, times, level)
     if "ltt" in wanted:
         counts = lineages(forest, times, spans, wanted["ltt"], relative=False)
-        is_dated = ~jnp.isnan(spans.present) | (values["n_extant"] == 0)
+        is_dated = ~jnp.isnan(spans.present) | (values["n_samples"] == 0)
         values["ltt"] = jnp.where(is_dated[:, None], counts, jnp.nan)
     if "nltt" in wanted:
         counts = lineages(forest, times, spans, wanted["nltt"], relative=True)
         values["nltt"] = jnp.where(values["crown_age"][:, None] > 0, counts / joins.tips[:, None], jnp.nan)
     if "nltt_distance" in wanted:
-        values["nltt_distance"] = nltt_distance(forest, times, spans, *wanted["nltt_distance"])
+        values["nltt_distance"] = nltt_distance(forest, times, level, *wanted["nltt_distance"])
     return values
 
 
@@ -264,7 +293,7 @@ def _grid(name: str, points: ArrayLike, highest: float) -> np.ndarray:
 
 
 def _times(forest: SpeciesForest, _: None) -> Array:
-    return split_times(forest, joins_of(forest, forest.fate == EXTANT))
+    return split_times(forest, joins_of(forest, is_sample(forest.fate)))
 
 
 def _reference(tree: object, least: int) -> tuple[np.ndarray, np.int64]:
@@ -278,12 +307,13 @@ def _reference(tree: object, least: int) -> tuple[np.ndarray, np.int64]:
         )
     if len(trees := ensemble_of(tree)) != 1:
         raise ValueError(f"reference must be one tree, not {len(trees):,}; pick one, as in trees[0]")
-    known = apply(_statistics, tree, ["n_extant", "crown_age"], {})
-    if not known["crown_age"][0] > 0:
+    known = apply(_statistics, tree, ["n_samples", "crown_age", "level"], {})
+    if not (known["crown_age"][0] > 0 and known["level"][0] > 0):
         raise ValueError(
-            "reference must be a dated tree with two or more extant tips, and a crown older than 0"
+            "reference must be a dated tree with two or more extant tips, no earlier samples, "
+            "and a crown older than 0"
         )
-    tips = int(known["n_extant"][0])
+    tips = int(known["n_samples"][0])
     times = next(chunks_of(trees)).run(_times, None, False)[: tips - 1][::-1]
     shares = np.zeros(max(least, 1 << tips.bit_length()))
     shares[1:tips] = (times - times[0]) / known["crown_age"][0]
@@ -305,7 +335,7 @@ def summarize(
         ltt_ages: For "ltt", times before the present.
         nltt_grid: For "nltt", shares of the way from the crown to the present.
         reference: For "nltt_distance", the tree to compare with.
-        max_tips: For a result of `pure`, the most extant tips. It spares a GPU the work on padding. A tree
+        max_tips: For a result of `pure`, the most observed tips. It spares a GPU the work on padding. A tree
             with more gives NaN.
     """
     wanted: dict[str, PyTree] = {}

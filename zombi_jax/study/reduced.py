@@ -42,7 +42,7 @@ from zombi_jax.study.chunk import StudyChunk, StudyDesign
 from zombi_jax.study.levels import LevelSpec
 from zombi_jax.study.parameters import Values
 from zombi_jax.study.study import Study
-from zombi_jax.trees.nodes import EXTANT, EXTINCT
+from zombi_jax.trees.nodes import EXTINCT, is_sample
 
 _FUNCTIONS: dict[type | None, Callable[..., PyTree]] = {
     BirthDeath: pure.species_tree,
@@ -80,8 +80,8 @@ def _capacity(sizes: list[np.ndarray]) -> int:
     return max(1, int(known.max() + (known.max() - np.median(known)) / 3))
 
 
-def _n_extant(result: Any) -> np.ndarray:
-    return (result.trees if isinstance(result, JointRuns) else result).n_extant
+def _n_samples(result: Any) -> np.ndarray:
+    return (result.trees if isinstance(result, JointRuns) else result).n_samples
 
 
 def _events(result: Any) -> np.ndarray:
@@ -99,7 +99,7 @@ def _sizes(spec: LevelSpec, chunk: StudyChunk) -> dict[str, np.ndarray]:
     if spec.level in ("joint", "traits") and needs_events and result.layout.get("history"):
         sizes["switches"] = _events(getattr(result, "trait", result))
     if spec.level == "genomes":
-        sizes |= {"families": result.n_families, "tips": result.n_extant}
+        sizes |= {"families": result.n_families, "tips": result.n_samples}
         if any(other.on == spec.name for other in chunk.design.levels.values()):
             sizes["copies"] = np.where(result.status, -1, result.copy_counts[0])
         if needs_events or "copies" in sizes or spec.keep.has_option("at_root", "time_bins"):
@@ -123,7 +123,7 @@ def _fixed_level(spec: LevelSpec, pilot: list[StudyChunk]) -> _FixedLevel:
     states = results[0].alphabet if spec.level == "sequences" else layout.get("states") or ()
     if spec.level == "lineages" and len(layout["sampled_states"]) < 2:
         states = ()
-    max_tips = None if spec.level in ("genomes", "sequences") else _capacity(list(map(_n_extant, results)))
+    max_tips = None if spec.level in ("genomes", "sequences") else _capacity(list(map(_n_samples, results)))
     return _FixedLevel(
         keywords, len(states), max_tips, {k: layout.get(k, ()) for k in ("events", "families")}
     )
@@ -187,7 +187,7 @@ class _TracedReplicate(StudyChunk):
             columns |= {f"{name}.{key}": values for key, values in arrays.items()}
             is_complete &= status == Status.COMPLETE
             if level.max_tips:
-                is_complete &= (getattr(result, "tree", result).fate == EXTANT).sum() <= level.max_tips
+                is_complete &= is_sample(getattr(result, "tree", result).fate).sum() <= level.max_tips
         return columns, is_complete
 
 

@@ -11,6 +11,7 @@ from jaxtyping import Bool, Int, Shaped
 
 from zombi_jax.columns.part import Part
 from zombi_jax.columns.ragged import Table
+from zombi_jax.fixed_tree.result import TIP_COUNTS
 from zombi_jax.inputs.checks import real_array
 from zombi_jax.inputs.labels import as_dict, labelled, match_names, some_names
 from zombi_jax.rates.switching import STATE, checked_states
@@ -18,7 +19,18 @@ from zombi_jax.species.result import SpeciesTree, SpeciesTrees
 from zombi_jax.store.origin import origin_of
 from zombi_jax.traits.result import Traits
 from zombi_jax.trees.drivers import VALUES
-from zombi_jax.trees.nodes import EXTANT, GIVEN, SPECIATION, UNSAMPLED, nodes_of
+from zombi_jax.trees.nodes import (
+    ANCESTOR,
+    GIVEN,
+    SAMPLED,
+    SPECIATION,
+    UNSAMPLED,
+    is_sample,
+    is_sampled_tree,
+    nodes_of,
+    tip_counts,
+)
+from zombi_jax.trees.traversal import complete_traversal, leads_to
 
 # A path, a dict, or a labelled object of pandas, Polars, Arrow or xarray. Those libraries are optional.
 TipSource: TypeAlias = Any
@@ -113,14 +125,21 @@ def _values(
 
 
 def _pruned(trees: Part, dropped: Bool[np.ndarray, " node"]) -> Part:
-    """The trees, with the tips that `dropped` marks changed from extant to unsampled."""
+    """The trees, with the tips that `dropped` marks changed to unsampled.
+
+    A sampled ancestor that loses all its descendants is an ancestor no longer.
+    """
     if GIVEN not in trees.tables:
         raise ValueError("missing='prune' needs a tree from read_trees or parse_trees")
-    nodes = trees.tables[GIVEN]
-    fate = np.where(dropped, np.int8(UNSAMPLED), nodes["fate"])
-    extant = np.add.reduceat(fate == EXTANT, nodes.offsets[:-1], dtype=np.int64)
-    table = Table(nodes.offsets, nodes.columns | {"fate": fate})
-    return Part(trees.columns | {"n_extant": extant}, trees.tables | {GIVEN: table})
+    table = trees.tables[GIVEN]
+    fate = np.where(dropped, np.int8(UNSAMPLED), table["fate"])
+    if (is_ancestor := fate == ANCESTOR).any():
+        nodes = nodes_of(trees)
+        survives = leads_to(is_sample(fate), complete_traversal(nodes))
+        is_followed = np.isin(nodes.parent, nodes.parent[survives & ~is_ancestor])
+        fate[is_ancestor & ~is_followed] = SAMPLED
+    table = Table(table.offsets, table.columns | {"fate": fate})
+    return Part(trees.columns | tip_counts(table, is_sampled_tree(trees)), trees.tables | {GIVEN: table})
 
 
 def _at_nodes(
@@ -139,7 +158,7 @@ def _at_nodes(
     values = np.pad(values, ((0, 1), (0, 0)), constant_values=-1 if states else np.nan)[
         np.where(is_leaf, rows, -1)
     ]
-    if (unknown := (values < 0 if states else np.isnan(values)).any(axis=1) & (nodes.fate == EXTANT)).any():
+    if (unknown := (values < 0 if states else np.isnan(values)).any(axis=1) & (is_sample(nodes.fate))).any():
         if missing == "raise":
             lacking = some_names(labels.filter(unknown).to_pylist())
             raise ValueError(
@@ -197,7 +216,7 @@ def read_tips(
         part, values, names = _at_nodes(
             trees.take(np.arange(len(trees))), source, states, columns, missing, extra
         )
-    own = {name: part.columns[name] for name in ("replicate", "status", "n_extant")}
+    own = {name: part.columns[name] for name in ("replicate", "status", *TIP_COUNTS) if name in part.columns}
     start = np.full((len(part), *values["value"].shape[1:]), -1 if states else np.nan, values["value"].dtype)
     layout = {"names": names, "states": states, "history": False, "depth": 0}
     return Traits(

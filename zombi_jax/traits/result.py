@@ -18,7 +18,7 @@ from zombi_jax.results.ensemble import TEXT_ENTRIES
 from zombi_jax.results.summary import ColumnReader, describe
 from zombi_jax.traits.changes import KINDS, changes_of
 from zombi_jax.trees.drivers import VALUES
-from zombi_jax.trees.nodes import EXTANT, nodes_of
+from zombi_jax.trees.nodes import is_sample, nodes_of, sample_counts
 
 if TYPE_CHECKING:
     import dendropy
@@ -62,7 +62,7 @@ class Trait(OneOnTree["Traits"]):
         self.states, self.names, self.has_history = ensemble.states, ensemble.names, ensemble.has_history
 
     def __repr__(self) -> str:
-        about = f"stopped by {self.status.name}" if self.status else f"{self.tree.n_extant:,} extant tips"
+        about = f"stopped by {self.status.name}" if self.status else self.tree.tips_in_words
         return f"<Trait: replicate {self.replicate_id}, {about}>"
 
     def _complete(self) -> Part:
@@ -83,7 +83,7 @@ class Trait(OneOnTree["Traits"]):
     @property
     def tip_values(self) -> Shaped[np.ndarray, " tip *trait"]:
         """The values of the extant tips, in the order of `tree.tip_names`, and otherwise as `node_values`."""
-        return self.node_values[self.tree.nodes.fate == EXTANT]
+        return self.node_values[is_sample(self.tree.nodes.fate)]
 
     @property
     def tips(self) -> dict[str, Any]:
@@ -218,16 +218,16 @@ class Traits(OnTrees[Trait]):
         table, complete = part.tables[VALUES], part.columns["status"] == 0
         distinct, rows = np.unique(part.columns["tree"][complete], return_inverse=True)
         nodes = nodes_of(self.trees_with(distinct))
-        is_tip, values = nodes.fate == EXTANT, table[name]
+        is_tip, values = is_sample(nodes.fate), table[name]
         if len(distinct) == 1:
             values = values.reshape(len(rows), -1, *values.shape[1:]).take(np.flatnonzero(is_tip), axis=1)
             values = values.reshape(-1, *values.shape[2:])
         else:
             values = values.compress(Table(nodes.offsets, {"": is_tip}).take(rows)[""], axis=0)
-        return Table.of(part.columns["n_extant"].clip(0), {name: values})
+        return Table.of(sample_counts(part).clip(0), {name: values})
 
     def _at_tips(self, name: str) -> np.ndarray:
-        return self._padded(lambda part: self._tips(part, name), name, int(self.n_extant.max(initial=0)))
+        return self._padded(lambda part: self._tips(part, name), name, int(self.n_samples.max(initial=0)))
 
     def newicks(self, extant: bool = False) -> list[str]:
         """Each row's tree as Newick text, with the value of every node in a comment; "" for a flagged row.
@@ -284,7 +284,13 @@ class Traits(OnTrees[Trait]):
         )
 
     def __repr__(self) -> str:
-        titles = {"n_extant": "extant tips", "switch": "switches", "at_speciation": "at splits"}
-        names = ["n_extant", *self.layout.get("events", ())]
+        titles = {
+            "n_extant": "extant tips",
+            "n_samples": "samples",
+            "switch": "switches",
+            "at_speciation": "at splits",
+        }
+        tips = "n_samples" if "n_samples" in self._parts[0].names() else "n_extant"
+        names = [tips, *self.layout.get("events", ())]
         rows: dict[str, ColumnReader] = {titles[name]: itemgetter(name) for name in names}
         return describe(self, f"{'discrete' if self.states else 'continuous'} trait", names, rows, {})

@@ -7,7 +7,7 @@ import numpy as np
 
 from zombi_jax.columns.part import Part
 from zombi_jax.trees.newick import labels_of
-from zombi_jax.trees.nodes import Nodes, nodes_of
+from zombi_jax.trees.nodes import Nodes, is_sampled_tree, nodes_of
 from zombi_jax.trees.traversal import complete_traversal, extant_traversal, postorder_branches
 
 
@@ -67,7 +67,7 @@ class DendropyBuilder:
     def species_trees(self, part: Part, extant: bool) -> Iterator[dendropy.Tree]:
         """The trees of a part, labelled with their replicate ids."""
         nodes = nodes_of(part)
-        trees = self.trees(nodes, labels_of(part, nodes).to_pylist(), extant)
+        trees = self.trees(nodes, labels_of(part, nodes).to_pylist(), extant or is_sampled_tree(part))
         for tree, replicate in zip(trees, part.columns["replicate"].tolist(), strict=True):
             tree.label = str(replicate)
             yield tree

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from zombi_jax.columns.operations import assigned_where, compressed, order_of
+from zombi_jax.columns.operations import assigned_where, compressed, maxima_by, order_of
 from zombi_jax.columns.part import Part
 from zombi_jax.columns.ragged import Table, gather_index, offsets_of
 from zombi_jax.errors import Status
@@ -107,6 +107,31 @@ class Nodes:
 def is_sample(fate: Int[np.ndarray, "*node"]) -> Bool[np.ndarray, "*node"]:
     """Whether nodes with these fates are tips that can be observed."""
     return fate >= EXTANT
+
+
+def is_sampled_tree(part: Part) -> bool:
+    """Whether a part holds sampled trees, or a later level that ran on such trees."""
+    return "n_samples" in part.columns
+
+
+def sample_counts(part: Part) -> Int[np.ndarray, " replicate"]:
+    """The number of samples in each row of a part of trees or of a later level, or -1 if it is flagged."""
+    return part.columns["n_samples" if is_sampled_tree(part) else "n_extant"]
+
+
+def tip_counts(nodes: Table, is_sampled: bool) -> dict[str, Int[np.ndarray, " tree"]]:
+    """The columns that count the tips of trees, from a table with the `fate` of their nodes."""
+    fate = nodes["fate"]
+    masks = {"n_extant": fate == EXTANT}
+    if is_sampled:
+        masks |= {"n_samples": is_sample(fate), "n_sampled_ancestors": fate == ANCESTOR}
+    return {name: np.diff(offsets_of(mask)[nodes.offsets]) for name, mask in masks.items()}
+
+
+def latest_samples(nodes: Nodes) -> Float[np.ndarray, " tree"]:
+    """The time of each tree's latest sample, or 0 if it has none."""
+    times = nodes.table.xp.where(is_sample(nodes.fate), nodes.end, 0)
+    return maxima_by(nodes.tree, len(nodes.offsets) - 1, times, 0)
 
 
 def _logged_entries(part: Part, offsets: Int[np.ndarray, " tree+1"]) -> Int[np.ndarray, " record"]:

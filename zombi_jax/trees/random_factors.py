@@ -1,6 +1,7 @@
 """Draws the factors of `FromParent` and `ByLineage` on fixed trees, and those of `ByFamily`.
 
 A branch's factor is the product of an *inherited* one, which changes at each speciation, and one of its own.
+Neither changes where a lineage passes a sampled ancestor.
 """
 
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Bool, Float, Int, PyTree
+from jaxtyping import Float, Int, PyTree
 
 from zombi_jax.columns.ragged import Table
 from zombi_jax.engine.closed_form import ClosedForm, SegmentEnd
@@ -21,7 +22,7 @@ from zombi_jax.engine.random import Stream, factors_level, in_turn
 from zombi_jax.rates.factors import Spreads, lognormal_pair, own_factors
 from zombi_jax.trees.branch_process import Address
 from zombi_jax.trees.closed_forms import run_closed_form
-from zombi_jax.trees.segments import follows_split
+from zombi_jax.trees.segments import BranchStarts, starts_of
 
 
 def _two_branches(
@@ -52,8 +53,8 @@ def _by_rate(draws: Sequence[Array | None]) -> Float[Array, " rate"]:
 class RandomFactors(ClosedForm):
     """The closed form that draws the random factors of several rates.
 
-    Its value is each rate's inherited factor, and its record is the whole factor. A segment's data is whether
-    it follows a speciation.
+    Its value is each rate's inherited factor, followed by the whole factors, which are its record. A
+    segment's data are its `BranchStarts`.
     """
 
     rates: int
@@ -63,19 +64,19 @@ class RandomFactors(ClosedForm):
         return any(spreads.gammas for spreads in numbers)
 
     def blank(self) -> np.ndarray:
-        return np.zeros(self.rates)
+        return np.zeros(2 * self.rates)
 
     def blank_record(self) -> np.ndarray:
-        return self.blank()
+        return np.zeros(self.rates)
 
     def begin(self, numbers: tuple[Spreads, ...], stream: Stream) -> tuple[Array, PyTree, Stream]:
         spare = jax.tree.map(lambda _: jnp.float64(0), jax.eval_shape(_two_branches, numbers, stream)[0])
-        return jnp.ones(self.rates), spare, stream
+        return jnp.ones(2 * self.rates), spare, stream
 
     def draw_end(
         self,
         numbers: tuple[Spreads, ...],
-        data: Bool[Array, ""],
+        data: BranchStarts,
         value: Array,
         odd: bool,
         spare: PyTree,
@@ -83,8 +84,10 @@ class RandomFactors(ClosedForm):
     ) -> SegmentEnd:
         draws, spare, stream = in_turn(partial(_two_branches, numbers), odd, spare, stream)
         change, own = map(_by_rate, zip(*draws, strict=True))
-        inherited = jnp.where(data, value * change, value)
-        return SegmentEnd(inherited, spare, stream, inherited * own)
+        inherited, whole = value[: self.rates], value[self.rates :]
+        inherited = jnp.where(data.splits, inherited * change, inherited)
+        whole = jnp.where(data.continues, whole, inherited * own)
+        return SegmentEnd(jnp.concatenate([inherited, whole]), spare, stream, whole)
 
 
 def draw_factors(
@@ -100,8 +103,8 @@ def draw_factors(
     Replicate `i` has the branches in row `rows[i]` of the table.
     """
     address = address._replace(level=factors_level(address.level))
-    form, follows = RandomFactors(len(spreads)), follows_split(branches)
-    return run_closed_form(form, branches, rows, follows, spreads, address, plan, cancelled)[0]["value"]
+    form, starts = RandomFactors(len(spreads)), starts_of(branches)
+    return run_closed_form(form, branches, rows, starts, spreads, address, plan, cancelled)[0]["value"]
 
 
 def draw_family_factors(
@@ -124,5 +127,7 @@ def draw_family_factors(
         address._replace(level=factors_level(factors_level(address.level))),
         np.arange(len(counts)),
     )
-    table, _ = run_closed_form(RandomFactors(1), families, rows, no, (spreads,), address, plan, cancelled)
+    table, _ = run_closed_form(
+        RandomFactors(1), families, rows, BranchStarts(no, no), (spreads,), address, plan, cancelled
+    )
     return table["value"][:, 0]

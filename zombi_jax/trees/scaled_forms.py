@@ -23,7 +23,7 @@ from zombi_jax.trees.branch_process import Address
 from zombi_jax.trees.closed_forms import run_closed_form
 from zombi_jax.trees.random_factors import RandomFactors
 from zombi_jax.trees.rate_map import RateMap
-from zombi_jax.trees.segments import branch_table, follows_split
+from zombi_jax.trees.segments import BranchStarts, branch_table, starts_of
 
 
 @dataclass(frozen=True)
@@ -31,8 +31,8 @@ class _WithRandomFactors(ClosedForm):
     """A closed form around `form`, which draws each branch's random factor and scales the rate by it.
 
     Its value is one flat array: the inherited factor, the whole factor of the branch, and the value of
-    `form`. A segment's data are whether it is the first of its branch, whether it follows a speciation, and
-    the data of `form`.
+    `form`. A segment's data are its `BranchStarts`, in which all but the first of a branch continue, and the
+    data of `form`.
     """
 
     form: ClosedForm
@@ -53,9 +53,9 @@ class _WithRandomFactors(ClosedForm):
         return values[..., 2:].astype(like.dtype).reshape(values.shape[:-1] + like.shape)
 
     def begin(self, numbers: PyTree, stream: Stream) -> tuple[Array, PyTree, Stream]:
-        one, unused, _ = RandomFactors(1).begin(numbers[0], stream)
+        ones, unused, _ = RandomFactors(1).begin(numbers[0], stream)
         value, spare, stream = self.form.begin(numbers[1], stream)
-        return jnp.concatenate([one, one, value.ravel()]), (unused, spare), stream
+        return jnp.concatenate([ones, value.ravel()]), (unused, spare), stream
 
     def draw_end(
         self,
@@ -66,16 +66,14 @@ class _WithRandomFactors(ClosedForm):
         spare: PyTree,
         stream: Stream,
     ) -> SegmentEnd:
-        opens, follows, data = data
+        starts, data = data
         # `form` gets the same draws as it would without factors, so that runs with one seed stay matched.
         # It must move its stream on at every even segment, which is when factors are drawn.
-        drawn = RandomFactors(1).draw_end(numbers[0], follows, value[:1], odd, spare[0], substream(stream, 0))
-        assert drawn.record is not None
-        factor = jnp.where(opens, drawn.record, value[1:2])
-        data = self.form.scaled(data, factor[0])
+        drawn = RandomFactors(1).draw_end(numbers[0], starts, value[:2], odd, spare[0], substream(stream, 0))
+        data = self.form.scaled(data, drawn.value[1])
         own = self.form.draw_end(numbers[1], data, self.own_part(value), odd, spare[1], stream)
         # Without the barrier, XLA would work out the whole step again for the record.
-        value = lax.optimization_barrier(jnp.concatenate([drawn.value, factor, own.value.ravel()]))
+        value = lax.optimization_barrier(jnp.concatenate([drawn.value, own.value.ravel()]))
         stream = own.stream
         if without_open_loops.value and self.may_give_up(numbers):
             stream = select(is_spoilt(drawn.stream), drawn.stream, stream)  # so that the loop learns of it
@@ -104,6 +102,7 @@ def run_on_rate_map(
         return run(form, segments, rates.rows, data, numbers)
     branch = segments.spread(rates.nodes.offsets[rates.trees]) + segments["node"]
     opens = xp.concatenate([np.ones(1, bool), segments["closes"]])[:-1]
-    follows, scaled = opens & follows_split(branch_table(rates.nodes))[branch], _WithRandomFactors(form)
-    table, origins = run(scaled, segments, rates.rows, (opens, follows, data), ((spreads,), numbers))
+    (splits, continues), scaled = starts_of(branch_table(rates.nodes)), _WithRandomFactors(form)
+    starts = BranchStarts(opens & splits[branch], ~opens | continues[branch])
+    table, origins = run(scaled, segments, rates.rows, (starts, data), ((spreads,), numbers))
     return table, scaled.own_part(origins)

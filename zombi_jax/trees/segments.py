@@ -7,6 +7,8 @@ A table of branches or of segments has a row for each tree, and these columns:
         of a branch, and `node` itself for the others and for a root.
     start, end: The times at which the segment starts and ends.
     closes: Whether it is the last segment of its branch.
+
+A table of branches also has `is_ancestor`, which marks the branches of length 0 that hold sampled ancestors.
 """
 
 from collections.abc import Sequence
@@ -27,7 +29,7 @@ from zombi_jax.columns.operations import (
 from zombi_jax.columns.ragged import Table
 from zombi_jax.errors import LimitError
 from zombi_jax.inputs.traced import assigned, in_jax
-from zombi_jax.trees.nodes import Nodes
+from zombi_jax.trees.nodes import ANCESTOR, Nodes
 
 MAX_SEGMENTS = 10**8
 
@@ -37,7 +39,8 @@ def branch_table(nodes: Nodes) -> Table:
     ids = nodes.id
     source = assigned_where(ids[nodes.parent], nodes.offsets[:-1], 0, nodes.table.counts > 0)
     columns = {"node": ids, "source": source, "start": nodes.start, "end": nodes.end}
-    return Table(nodes.offsets, columns | {"closes": nodes.table.xp.ones(len(ids), bool)})
+    columns |= {"closes": nodes.table.xp.ones(len(ids), bool), "is_ancestor": nodes.fate == ANCESTOR}
+    return Table(nodes.offsets, columns)
 
 
 def parents_of(branches: Table) -> Int[np.ndarray, " branch"]:
@@ -52,9 +55,28 @@ def child_counts(branches: Table) -> Int[np.ndarray, " branch"]:
     return counts - (branches["node"] == 0)
 
 
-def follows_split(branches: Table) -> Bool[np.ndarray, " branch"]:
-    """Whether each branch starts at a speciation. A node with one daughter is no speciation."""
-    return branches.masked((branches["node"] > 0) & (child_counts(branches) > 1)[parents_of(branches)], False)
+class BranchStarts(NamedTuple):
+    """How each branch starts.
+
+    Attributes:
+        splits: Whether at a speciation. A node with one daughter is none, and a sampled ancestor is no
+            daughter.
+        continues: Whether it is the lineage of its parent's branch, which only a sample has interrupted.
+    """
+
+    splits: Bool[np.ndarray, " branch"]
+    continues: Bool[np.ndarray, " branch"]
+
+
+def starts_of(branches: Table) -> BranchStarts:
+    """How each branch of a table starts."""
+    parents, is_ancestor = parents_of(branches), branches["is_ancestor"]
+    is_daughter, daughters = branches.masked(branches["node"] > 0, False), child_counts(branches)
+    if not in_jax(is_ancestor) and not is_ancestor.any():
+        return BranchStarts(is_daughter & (daughters > 1)[parents], is_ancestor)
+    ancestors = sums_by(branches.masked(parents), branches.size, is_ancestor)
+    splits = is_daughter & ~is_ancestor & (daughters - ancestors > 1)[parents]
+    return BranchStarts(splits, is_daughter & ~splits & (ancestors > 0)[parents])
 
 
 class StepFunction(NamedTuple):
@@ -96,7 +118,7 @@ def split_steps(branches: Table) -> StepFunction:
 
     Cutting by it gives a change at speciation a segment of its own, of length 0.
     """
-    follows = follows_split(branches)
+    follows = starts_of(branches).splits
     branch = indices_of(follows)
     return StepFunction(follows, branch, branches["start"][branch], np.zeros(len(branch), bool))
 
