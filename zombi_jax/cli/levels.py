@@ -28,8 +28,9 @@ from zombi_jax.models.kinds import EventRate
 class SpeciesCommand(LevelCommand):
     """Simulate species trees into DIR/species, and print a summary.
 
-    Give --total-time, --until-extant, both, or --n-extant. Any number of the model may be a list with one
-    value per replicate, such as "[0.1, 0.2, 0.3]". With --tree, store the trees of a file instead.
+    Give --total-time, --until-extant or both, or else --n-extant with or without --total-time. Any number of
+    the model may be a list with one value per replicate, such as "[0.1, 0.2, 0.3]". With --tree, store the
+    trees of a file instead.
     """
 
     level, runs_on, defaults = "species", (), {"birth": "1.0"}

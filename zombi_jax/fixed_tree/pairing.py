@@ -25,7 +25,7 @@ from zombi_jax.rates.rate import Rate
 from zombi_jax.results.digests import content_digest
 from zombi_jax.results.ensemble import Ensemble
 from zombi_jax.run.simulator import Inputs
-from zombi_jax.species.result import SpeciesTree, SpeciesTrees
+from zombi_jax.species.result import as_trees
 from zombi_jax.trees.branch_process import Address
 from zombi_jax.trees.drivers import DriverHistory
 from zombi_jax.trees.rate_map import CladeStates, MapInputs, RateModifiers
@@ -33,19 +33,6 @@ from zombi_jax.trees.rate_map import CladeStates, MapInputs, RateModifiers
 _MAP_COST = 5  # making one segment of the rate map takes about as long as this many steps
 
 Driver = Clade | OnTrees[Any]
-
-
-def _as_trees(trees: object) -> SpeciesTrees:
-    """The trees of a call as an ensemble, or an error that says how to get one."""
-    if isinstance(trees, SpeciesTree):
-        return SpeciesTrees.of_one(trees)
-    if not isinstance(trees, SpeciesTrees):
-        hint = "; read it with species.read_trees or species.parse_trees" * isinstance(trees, str)
-        hint += "; give its .trees" * hasattr(trees, "trees")
-        raise TypeError(f"trees must be species trees, not {trees!r:.60}{hint}")
-    if not len(trees):
-        raise ValueError("there are no trees to run on")
-    return trees
 
 
 def clade_driver(clade: Clade) -> CladeStates:
@@ -160,7 +147,7 @@ class Pairing(Inputs):
         decay: np.ndarray | None = None,
         parent_run: OnTrees[Any] | None = None,
     ) -> None:
-        self.trees, self._rates, self._parent_run = _as_trees(trees), rates, parent_run
+        self.trees, self._rates, self._parent_run = as_trees(trees), rates, parent_run
         self._modifiers = Modifiers(rates, regimes)
         if any(isinstance(each, TraitArrays) for each in self._modifiers.sources):
             raise TypeError("a trait from zombi_jax.pure can drive only the functions of zombi_jax.pure")

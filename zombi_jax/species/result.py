@@ -372,3 +372,16 @@ class SpeciesTrees(Ensemble[SpeciesTree]):
         notes = {"without extant tips": lambda columns: columns["n_extant"] == 0}
         source = "as read" if "tree" in self.model else ""
         return describe(self, "species tree", list(rows.values()), readers, notes, source)
+
+
+def as_trees(trees: object) -> SpeciesTrees:
+    """The trees of a call as an ensemble, or an error that says how to get one."""
+    if isinstance(trees, SpeciesTree):
+        return SpeciesTrees.of_one(trees)
+    if not isinstance(trees, SpeciesTrees):
+        hint = "; read it with species.read_trees or species.parse_trees" * isinstance(trees, str)
+        hint += "; give its .trees" * hasattr(trees, "trees")
+        raise TypeError(f"trees must be species trees, not {trees!r:.60}{hint}")
+    if not len(trees):
+        raise ValueError("there are no trees to run on")
+    return trees
