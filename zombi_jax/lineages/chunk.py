@@ -22,6 +22,7 @@ from zombi_jax.lineages.genealogy import GenealogyParams, GenealogyProcess, rule
 from zombi_jax.lineages.process import CountProcess
 from zombi_jax.rates.switching import STATE
 from zombi_jax.run.tracing import with_trace
+from zombi_jax.species.pool import pool_sizes
 from zombi_jax.trees.drivers import VALUES
 from zombi_jax.trees.nodes import ANCESTOR, EXTANT
 
@@ -37,7 +38,7 @@ def genealogy_job(job: Job, batch: Batch) -> Job:
     params = GenealogyParams(
         codes=padded_table(batch.records.code, _LEAST_CODES),
         last=offsets_of(outcomes.records)[1:].astype(np.int32) - 1,
-        sizes=sizes,
+        sizes=pool_sizes(sizes),
         samples=xp.where(outcomes.status == 0, final[:, process.sample], -1).astype(np.int32),
     )
     backwards = GenealogyProcess(rules_by_code(process.rules, aside), sizes.shape[1])

@@ -12,6 +12,7 @@ others.
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -29,6 +30,7 @@ from zombi_jax.lineages.network import NONE, Rule
 from zombi_jax.species.pool import PoolSizes, pool_sizes, resized, size_of
 from zombi_jax.trees.nodes import ANCESTOR, EXTANT, SAMPLED, SPECIATION, UNSAMPLED
 
+_BITS = 9  # for a type, of which there are `MAX_TYPES` and two more
 _NOTHING = Rule(NONE, NONE, NONE, False)
 
 
@@ -53,7 +55,7 @@ class GenealogyParams(NamedTuple):
 
     codes: Int[AnyArray, " step"]
     last: Int[AnyArray, ""]
-    sizes: Int[AnyArray, " type"]
+    sizes: PoolSizes
     samples: Int[AnyArray, ""]
 
 
@@ -119,7 +121,7 @@ class GenealogyProcess(Process):
 
     def start(self, params: GenealogyParams, stream: Stream) -> tuple[_State, Stream]:
         zero, none = jnp.int32(0), jnp.int32(NONE)
-        sizes = pool_sizes(params.sizes), pool_sizes(jnp.zeros_like(params.sizes))
+        sizes = params.sizes, jax.tree.map(jnp.zeros_like, params.sizes)
         writes = (_Write(zero, zero),) * 3
         return _State(
             params.last, 2 * params.samples - 1, *sizes, (none, none), zero > 0, writes, zero
@@ -136,6 +138,16 @@ class GenealogyProcess(Process):
 
     def horizon(self, params: GenealogyParams, state: _State, time: FloatScalar) -> FloatScalar:
         return time
+
+    @property
+    def _has_ancestors(self) -> bool:
+        return any(rule.samples and rule.first != NONE for rule in self.rules)
+
+    def _rule(self, code: IntScalar) -> list[IntScalar]:
+        """The fields of the rule with this code. They are packed into one number, which takes one read."""
+        packed = (np.array(self.rules) + 1) @ (1 << _BITS * np.arange(4))
+        word = get(jnp.asarray(packed, jnp.int32), code)
+        return [(word >> _BITS * field & (1 << _BITS) - 1) - 1 for field in range(4)]
 
     def _place(self, buffer: Array, kind: IntScalar, slot: IntScalar, is_used: BoolScalar) -> IntScalar:
         return jnp.where(is_used, 1 + kind * (len(buffer) // self.pools) + slot, 0)
@@ -164,8 +176,10 @@ class GenealogyProcess(Process):
     def apply(
         self, params: GenealogyParams, state: _State, buffers: Array, event: Event, stream: Stream
     ) -> Change:
-        parent, *products, samples = get(jnp.asarray(self.rules, jnp.int32), get(params.codes, state.step))
-        is_new, after, taken = state.held[0] == NONE, state._replace(writes=()), []
+        parent, *products, samples = self._rule(get(params.codes, state.step))
+        # Only a sample that leaves a lineage behind takes more than one step.
+        is_new = state.held[0] == NONE if self._has_ancestors else np.True_
+        after, taken = state._replace(writes=()), []
         for kind in products:
             word, stream = next_word(stream)
             after, node = self._take(after, buffers, jnp.where(is_new, kind, NONE), as_uniform(word))
@@ -181,6 +195,8 @@ class GenealogyProcess(Process):
         )
         is_tip = owes_sample & ~merges
         is_ancestor, owes_sample = is_tip & (single != NONE), owes_sample & merges
+        if not self._has_ancestors:
+            is_ancestor = owes_sample = np.False_
         is_made, is_undone = merges | is_tip, ~(owes_sample | is_ancestor)
         passed = jnp.where(is_made, node, single)
         returns = is_undone & (parent != NONE)
@@ -191,7 +207,7 @@ class GenealogyProcess(Process):
             sizes=resized(after.sizes, parent, returns.astype(jnp.int32)),
             tracked=resized(after.tracked, parent, is_tracked.astype(jnp.int32)),
             held=select(is_ancestor, (single, node), (jnp.where(owes_sample, node, NONE), jnp.int32(NONE))),
-            owes_sample=owes_sample,
+            owes_sample=jnp.bool_(owes_sample),
             writes=(*after.writes, _Write(self._place(buffers, parent, top, is_tracked), passed)),
             needed=jnp.where(is_tracked, top + 1, 0),
         )

@@ -28,9 +28,9 @@ PoolSizes: TypeAlias = tuple[Int[Array, ""], ...] | Int[Array, " pool"]
 _MOST_COMPARED = 32  # pools, up to which a step adds to every size, and does not index one
 
 
-def pool_sizes(sizes: Int[Array, " pool"]) -> PoolSizes:
+def pool_sizes(sizes: Int[AnyArray, "*row pool"]) -> PoolSizes:
     """Sizes in the form that suits their number."""
-    return tuple(sizes) if len(sizes) <= RADIX else sizes
+    return tuple(sizes.T) if sizes.shape[-1] <= RADIX else sizes
 
 
 def size_of(sizes: PoolSizes, pool_id: Array) -> Array:
