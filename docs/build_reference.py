@@ -12,6 +12,7 @@ PAGE = Path(__file__).with_name("reference.md")
 MODULES = [
     "zombi_jax",
     "species",
+    "lineages",
     "traits",
     "joint",
     "genomes",

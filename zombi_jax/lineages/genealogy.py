@@ -27,7 +27,7 @@ from zombi_jax.engine.xla import get, put_each, select
 from zombi_jax.errors import Status
 from zombi_jax.inputs.traced import assigned
 from zombi_jax.lineages.network import NONE, Rule
-from zombi_jax.species.pool import PoolSizes, pool_sizes, resized, size_of
+from zombi_jax.species.pool import PoolSizes, resized, size_of
 from zombi_jax.trees.nodes import ANCESTOR, EXTANT, SAMPLED, SPECIATION, UNSAMPLED
 
 _BITS = 9  # for a type, of which there are `MAX_TYPES` and two more
