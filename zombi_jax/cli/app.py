@@ -13,6 +13,7 @@ import typer
 
 import zombi_jax
 from zombi_jax.cli.cache import keep_compilations
+from zombi_jax.cli.compare import compare
 from zombi_jax.cli.export import export
 from zombi_jax.cli.levels import COMMANDS
 from zombi_jax.cli.run import run
@@ -52,7 +53,7 @@ def program() -> typer.Typer:
     app.command()(run)
     for command in COMMANDS:
         command().add_to(app)
-    for function in status, export, validate:
+    for function in status, export, compare, validate:
         app.command()(function)
     return app
 

@@ -27,8 +27,8 @@ from zombi_jax.inputs.traced import assigned, in_jax, namespace
 from zombi_jax.trees.nodes import EXTANT, EXTINCT, FATES, SPECIATION, Nodes, is_sample, siblings_of
 from zombi_jax.trees.traversal import preorder_ranks
 
-KINDS = (*FATES[: EXTANT + 1], "loss", "duplication", "transfer", "root_copy")  # what ends a copy
-LOSS, DUPLICATION, TRANSFER, ROOT_COPY = range(EXTANT + 1, len(KINDS))
+KINDS = (*FATES[: EXTANT + 1], "loss", "duplication", "transfer", "root_copy", "wgd")  # what ends a copy
+LOSS, DUPLICATION, TRANSFER, ROOT_COPY, WGD = range(EXTANT + 1, len(KINDS))
 _KIND_OF = np.full(log.REPLACED + 1, LOSS, np.int8)
 _KIND_OF[[log.DUPLICATION, log.TRANSFER, log.ROOT_COPY]] = DUPLICATION, TRANSFER, ROOT_COPY
 _PAST_ALL = 2**62  # sorts after the key of every residence
@@ -121,9 +121,14 @@ class GeneForest(Nodes):
         return founded & (self.kind != ROOT_COPY)
 
     @cached_property
+    def is_new(self) -> Bool[np.ndarray, " copy"]:
+        """Whether each copy is the new one of a duplication, a transfer or a WGD, and not the one copied."""
+        return (self.parent >= 0) & (self.kind[self.parent] > LOSS) & (self.sibling < 0)
+
+    @cached_property
     def has_arrived(self) -> Bool[np.ndarray, " copy"]:
         """Whether each copy begins by entering the recipient of a transfer."""
-        return (self.parent >= 0) & (self.kind[self.parent] == TRANSFER) & (self.sibling < 0)
+        return self.is_new & (self.kind[self.parent] == TRANSFER)
 
 
 def fates_of(kind: Int[np.ndarray, " copy"]) -> Int[np.ndarray, " copy"]:

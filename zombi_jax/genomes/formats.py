@@ -14,9 +14,9 @@ from zombi_jax.trees.nodes import EXTANT, Nodes, daughters_of
 from zombi_jax.trees.traversal import complete_traversal, extant_traversal
 
 
-def copy_labels(forest: GeneForest, species: pa.Array) -> pa.Array:
-    """The label `<species>_g<id>` of each copy. `species` has the labels of the species nodes."""
-    return text.glue(species.take(forest.species_node), "_g", text.digits(forest.copy))
+def copy_labels(forest: GeneForest, species: pa.Array, entries: np.ndarray | slice = np.s_[:]) -> pa.Array:
+    """The label `<species>_g<id>` of each copy, or of some. `species` has the labels of the species nodes."""
+    return text.glue(species.take(forest.species_node[entries]), "_g", text.digits(forest.copy[entries]))
 
 
 def node_labels(forest: GeneForest, species: pa.Array) -> pa.Array:
@@ -80,7 +80,7 @@ def files_of(forest: GeneForest, extant: np.ndarray, species: Nodes, labels: pa.
 
 
 # The recPhyloXML tag for each of `forest.KINDS`.
-_TAGS = ("speciation", "leaf", "leaf", "leaf", "loss", "duplication", "branchingOut", "duplication")
+_TAGS = ("speciation", "leaf", "leaf", "leaf", "loss", "duplication", "branchingOut", *["duplication"] * 2)
 _HEAD = '<?xml version="1.0" encoding="UTF-8"?>\n<recPhylo xmlns="http://www.recg.org">\n'
 
 

@@ -11,6 +11,14 @@ if TYPE_CHECKING:
     from zombi_jax.trees.reading import FateRows
 
 
+def tree_file_text(path: str | PathLike[str]) -> str:
+    """The text of a file of trees."""
+    try:
+        return Path(path).expanduser().read_text(encoding="utf-8-sig")
+    except UnicodeError:
+        raise ValueError(f"{path} is not UTF-8 text; save it as UTF-8, and not compressed") from None
+
+
 def _exported_fates(path: Path) -> "FateRows | None":
     """The rows of the table of fates beside an export's complete trees, or None for any other file.
 
@@ -62,10 +70,7 @@ def read_trees(
     """
     if isinstance(path, str) and path.lstrip().startswith(("(", "#NEXUS")) and ";" in path:
         raise ValueError("read_trees takes the name of a file; for the text of a tree, use parse_trees")
-    try:
-        text = Path(path).expanduser().read_text(encoding="utf-8-sig")
-    except UnicodeError:
-        raise ValueError(f"{path} is not UTF-8 text; save it as UTF-8, and not compressed") from None
+    text = tree_file_text(path)
     return _trees(text, str(path), ragged, negative, _exported_fates(Path(path).expanduser()))
 
 

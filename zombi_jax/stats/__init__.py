@@ -3,8 +3,23 @@
 `summarize.py` sends each statistic to the module of its level: `trees`, `traits`, `genomes` or `sequences`.
 The first two compute with `forest` and are run by `apply`. `genomes` computes with `gene_content` and
 `gene_order`, and `sequences` with `alignment`; `batches` pads and collects for them.
+
+`tree_distances` compares trees. It is in `distances`, and gets the trees of each level from `compared`.
 """
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 from zombi_jax.stats.summarize import summarize
 
-__all__ = ["summarize"]
+if TYPE_CHECKING:
+    from zombi_jax.stats.distances import TreeDistances, tree_distances
+
+__all__ = ["TreeDistances", "summarize", "tree_distances"]
+
+
+def __getattr__(name: str) -> Any:
+    # Distances import every level and Arrow, which the statistics of one level should not wait for.
+    if name in __all__:
+        return getattr(import_module("zombi_jax.stats.distances"), name)
+    raise AttributeError(f"module 'zombi_jax.stats' has no attribute {name!r}")

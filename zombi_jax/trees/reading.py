@@ -163,12 +163,16 @@ def _is_name(label: str) -> bool:
     return bool(_LETTER.search(_EXPONENT.sub("", label)))
 
 
-def unique_labels(tree: ParsedTree, tips: list[int], extinct: list[bool]) -> list[str]:
-    """A distinct label for each node. Tips and clades keep their names, and others get `n<id>` or `e<id>`."""
+def _refuse_repeated_names(tree: ParsedTree, tips: list[int]) -> None:
     names = Counter(tree.label[tip] for tip in tips if tree.label[tip])
     if repeated := [name for name, count in names.items() if count > 1]:
         more = f", and {len(repeated) - 1:,} more names are duplicated" if repeated[1:] else ""
         raise ValueError(f"duplicate tip name: {names[repeated[0]]:,} tips are called {repeated[0]!r}{more}")
+
+
+def unique_labels(tree: ParsedTree, tips: list[int], extinct: list[bool]) -> list[str]:
+    """A distinct label for each node. Tips and clades keep their names, and others get `n<id>` or `e<id>`."""
+    _refuse_repeated_names(tree, tips)
     counts, is_tip = Counter(tree.label), set(tips)
     labels = [
         label if node in is_tip or (label and counts[label] == 1 and _is_name(label)) else ""
@@ -194,6 +198,24 @@ def _written(text: str) -> Iterator[ParsedTree]:
     """The trees of Newick or NEXUS text, parsed one at a time."""
     tokens = Tokens(_COUNTS.sub("", text))
     yield from nexus_trees(tokens) if tokens.text.upper() == "#NEXUS" else newick_trees(tokens)
+
+
+def inferred_trees(text: str, source: str) -> list[ParsedTree]:
+    """The trees of a text that need no root, dates or lengths. Their tips must have distinct names."""
+    trees: list[ParsedTree] = []
+    try:
+        for tree in _written(text):
+            _refuse_repeated_names(tree, tips := tree.tips())
+            if not all(tree.label[tip] for tip in tips):
+                raise ValueError("it has a tip without a name")
+            for node in (node for node, length in enumerate(tree.length) if length):
+                _length(tree, node)
+            trees.append(tree)
+    except ValueError as error:
+        raise ValueError(f"{source}, tree {len(trees) + 1:,}: {error}") from None
+    if not trees:
+        raise ValueError(f"{source} has no trees")
+    return trees
 
 
 def _known_fates(tree: ParsedTree, ids: list[int] | None, table: FateRows | None) -> dict[int, int]:
