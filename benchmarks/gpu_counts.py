@@ -15,7 +15,7 @@ import numpy as np
 
 from benchmarks import gpu_closed, h100
 from benchmarks.pure import DTL, bisse, sir
-from zombi_jax import Execution, genomes, gillespie, joint, pure, species, traits
+from zombi_jax import Execution, genomes, gillespie, joint, lineages, pure, species, traits
 from zombi_jax.engine import block, embedded, plan
 from zombi_jax.engine.devices import Devices, on_host
 from zombi_jax.engine.estimate import LINK, USEFUL, StepCost, guessed_cost
@@ -73,21 +73,24 @@ def as_on_a_card(gigabytes: float) -> Iterator[None]:
 
 def _of_block(call: Call, which: int = -1) -> Step:
     """Of the last job that a chunk of the call gives to lockstep, or of another."""
-    lanes, asked = [], []
+    lanes, asked = [], {}
 
     def spy(loop: Lockstep, job: Job, budget: float, _: Any = None) -> Any:
-        asked.append((loop, job, budget))
+        asked[type(job.process)] = loop, job, budget
         return run_fused(job, math.inf)
+
+    def rows_of(job: Job) -> float:
+        return len(job) / len(np.unique(job.ids))
 
     for card in CARDS:
         asked.clear()
         with as_on_a_card(card), patch.object(Lockstep, "__call__", spy):
             call(replicates=_SAMPLE, seed=1, execution=_LOCKSTEP)
-        loop, job, budget = asked[which]
-        pilot = pilot_for(job)
+        jobs = list(asked.values())[: which % len(asked) + 1]
+        (loop, job, budget), pilot = jobs[-1], pilot_for(jobs[-1][1])
         # Chunks are cut to a power of two of replicates, each of which may have several rows.
-        rows = len(job) / len(np.unique(job.ids))
-        chunk = int(rows * 2 ** int(math.log2(0.8 * budget / (rows * (pilot.steps + REPLICATE_COST)))))
+        fitting = min(most / (rows_of(x) * (pilot_for(x).steps + REPLICATE_COST)) for _, x, most in jobs)
+        chunk = int(rows_of(job) * 2 ** int(math.log2(0.8 * fitting)))
         layout, widths = loop.layout_and_widths(job, pilot, chunk, budget)
         lanes.append(widths[-1])
     refills = block.refills_of(lanes[-1])
@@ -174,9 +177,19 @@ def cases() -> dict[str, Callable[[], Step]]:
             genomes.simulate_genomes_ordered, tree, **DTL | {"initial_families": 10}, inversion=0.1
         ),
     }
+    sampled = {
+        "BDEI, 30 samples": partial(lineages.simulate, lineages.bdei(2, 4, 1, 0.5), until_samples=30),
+        "BDEI, 350 samples": partial(lineages.simulate, lineages.bdei(2, 4, 1, 0.3), until_samples=350),
+        "Fossilised birth-death": partial(lineages.simulate, lineages.fbd(1, 0.3, 0.2, 0.5), until_extant=50),
+    }
     closed = {name: partial(_of_closed_form, x) for name, x in gpu_closed.cases(as_on_a_card, CARDS).items()}
     return (
         {name: partial(_of_block, call) for name, call in widths.items()}
+        | {
+            f"{name}: {job}": partial(_of_block, call, index)
+            for name, call in sampled.items()
+            for index, job in enumerate(("counts", "genealogy"))
+        }
         | {
             "Originations of gene families": partial(_of_block, partial(genes, record="counts"), 0),
             "`pure.gene_counts`": partial(

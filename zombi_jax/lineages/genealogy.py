@@ -15,15 +15,15 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jaxtyping import Float, Int
+from jax import Array, lax
+from jaxtyping import Float, Int, PyTree
 
 from zombi_jax.columns.ragged import Table
 from zombi_jax.engine.aliases import AnyArray, BoolScalar, FloatScalar, IntScalar
 from zombi_jax.engine.process import RUNNING, Change, Process
 from zombi_jax.engine.random import Stream, as_uniform, next_word
 from zombi_jax.engine.step import Event
-from zombi_jax.engine.xla import get, put_each, select
+from zombi_jax.engine.xla import for_gpu, get, put_each, select
 from zombi_jax.errors import Status
 from zombi_jax.inputs.traced import assigned
 from zombi_jax.lineages.network import NONE, Rule
@@ -32,6 +32,11 @@ from zombi_jax.trees.nodes import ANCESTOR, EXTANT, SAMPLED, SPECIATION, UNSAMPL
 
 _BITS = 9  # for a type, of which there are `MAX_TYPES` and two more
 _NOTHING = Rule(NONE, NONE, NONE, False)
+
+
+def _once(values: PyTree) -> PyTree:
+    """Keep a CPU's compiler from working these out again for each use. A GPU would need more kernels."""
+    return values if for_gpu.value else lax.optimization_barrier(values)
 
 
 def rules_by_code(rules: tuple[Rule, ...], aside: int | None) -> tuple[Rule, ...]:
@@ -146,7 +151,7 @@ class GenealogyProcess(Process):
     def _rule(self, code: IntScalar) -> list[IntScalar]:
         """The fields of the rule with this code. They are packed into one number, which takes one read."""
         packed = (np.array(self.rules) + 1) @ (1 << _BITS * np.arange(4))
-        word = get(jnp.asarray(packed, jnp.int32), code)
+        word = _once(get(jnp.asarray(packed, jnp.int32), code))
         return [(word >> _BITS * field & (1 << _BITS) - 1) - 1 for field in range(4)]
 
     def _place(self, buffer: Array, kind: IntScalar, slot: IntScalar, is_used: BoolScalar) -> IntScalar:
@@ -157,7 +162,7 @@ class GenealogyProcess(Process):
     ) -> tuple[_State, IntScalar]:
         """Take away a uniform individual of a type, which may be `NONE`. It gives its lineage, if tracked."""
         exists, count = kind != NONE, size_of(state.tracked, kind)
-        slot = (share * size_of(state.sizes, kind)).astype(jnp.int32)
+        slot = _once((share * size_of(state.sizes, kind)).astype(jnp.int32))
         is_tracked = exists & (slot < count)
 
         def read(place: IntScalar) -> IntScalar:
@@ -182,7 +187,7 @@ class GenealogyProcess(Process):
         after, taken = state._replace(writes=()), []
         for kind in products:
             word, stream = next_word(stream)
-            after, node = self._take(after, buffers, jnp.where(is_new, kind, NONE), as_uniform(word))
+            after, node = _once(self._take(after, buffers, jnp.where(is_new, kind, NONE), as_uniform(word)))
             taken.append(node)
         # The lowest bit of the word, which the uniform draw does not use, puts the daughters in random order.
         first, second = select(is_new, select(word & 1 == 1, taken, taken[::-1]), list(state.held))
