@@ -182,14 +182,13 @@ keep = ["tip_variance"]
 
 
 @pytest.mark.slow
-def test_a_study_of_sampled_trees_is_reduced_on_the_device(tmp_path, capsys):
+def test_a_study_of_sampled_trees_is_reduced_on_the_device(tmp_path, run):
     (tmp_path / "m.toml").write_text(STUDY)
-    fused, reduced = (
-        study.run(tmp_path / "m.toml", tmp_path / mode, execution=Execution(mode, progress=True))
-        for mode in ("fused", "lockstep")
-    )
-    announced = capsys.readouterr().err
-    assert "reduced" in announced and "not reduced" not in announced
+    for mode in "fused", "lockstep":
+        succeeded, said = run(f"run {tmp_path}/m.toml --out {tmp_path}/{mode} --mode {mode}")
+        assert succeeded, said
+    assert "and reduced there" in said
+    fused, reduced = load(tmp_path / "fused"), load(tmp_path / "lockstep")
     assert fused["lineages.cblv"].shape == (200, 12, 6) and list(fused.keys()) == list(reduced.keys())
     for name in fused.keys():  # noqa: SIM118
         np.testing.assert_allclose(reduced[name], fused[name], rtol=1e-9, atol=1e-12)
