@@ -136,6 +136,8 @@ def cases() -> dict[str, Callable[[], Step]]:
     """By name, a function that compiles the case and counts. Trees have 100 tips."""
     tree = species.simulate_species_tree(1.0, 0.3, until_extant=100, seed=1)
     grown = partial(species.simulate_species_tree, death=0.3, until_extant=100)
+    dated = partial(species.simulate_species_tree, death=0.5, n_extant=100, total_time=10, start="crown")
+    skyline = {"mass_extinctions": [(6, 0.5)], "sampling": 0.8}
     mk = partial(traits.simulate_discrete, tree, states=2)
     genes = partial(genomes.simulate_genomes_family, tree, **DTL)
     loop = mk(switch=0.5, seed=2)[0]
@@ -153,6 +155,12 @@ def cases() -> dict[str, Callable[[], Step]]:
         "Trees, `ByLineage`": partial(grown, ByLineage(0.3)),
         "Trees, gamma `ByLineage`": partial(grown, gamma),
         "Trees, `FromParent`": partial(grown, FromParent(0.1)),
+        "Trees of a given age, extant": partial(dated, 1.0, record="extant"),
+        "Trees of a given age, complete": partial(dated, 1.0),
+        "Trees of a given age, extant, with epochs": partial(
+            dated, OnTime({0: 1, 4: 0.8}), **skyline, record="extant"
+        ),
+        "Trees of a given age, complete, with epochs": partial(dated, OnTime({0: 1, 4: 0.8}), **skyline),
         "BiSSE, 200 tips": partial(joint.simulate_joint, **bisse(1.0)),
         "Mk histories": partial(mk, switch=0.5),
         "Mk histories, `DrivenBy`": partial(mk, switch=0.5 * DrivenBy(loop, {1: 2})),
