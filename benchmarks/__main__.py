@@ -28,6 +28,7 @@ GROUPS = {
     for group in (
         trees.peers,
         trees.variants,
+        trees.dated_variants,
         lineages.sampled_trees,
         traits.traits,
         genomes.genomes,

@@ -19,6 +19,9 @@ from zombi_jax.rates.modifiers import ByFamily, ByLineage, FromParent
 TREE = species.simulate_species_tree(1.0, 0.3, n_extant=12, seed=1)
 _GENES = {"duplication": 0.2 * ByFamily(0.3), "transfer": 0.1, "loss": 0.25, "initial_families": 5}
 CALLS = {name: jobs()[name][0] for name in ("trees, total_time=5", "Mk histories", "BiSSE, total_time=4")} | {
+    "dated trees": partial(
+        species.simulate_species_tree, 1.0, 0.5, n_extant=20, total_time=5, mass_extinctions=[(3, 0.5)]
+    ),
     "Brownian motion": partial(traits.simulate_continuous, TREE, rate=1.0),
     "drifting rates": partial(traits.simulate_continuous, TREE, rate=FromParent(0.2)),
     "Mk nodes": partial(traits.simulate_discrete, TREE, states=3, switch=0.5, record="nodes"),

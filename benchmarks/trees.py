@@ -30,6 +30,9 @@ PEER_JOBS = [
     ({"total_time": 5}, {"total_time": 5}, 180),
     ({"n_extant": 100}, {"n_extant": 100}, 160),
 ]
+DATED = {"birth": 1.0, "death": 0.5, "n_extant": 100, "total_time": 10, "start": "crown"}
+DATED_TARGETS = {"extant": 300, "complete": 50}  # by `record`, in multiples of `zombi2_trees`
+STEPS = mod.OnTime({step / 8: 1 + step % 2 / 4 for step in range(50)})
 
 # What differs from the plain model, and how many times its time per event that may take.
 VARIANTS = {
@@ -46,6 +49,15 @@ VARIANTS = {
     "fossils": ({"fossils": 0.3}, None),
     "death 0.9": ({"death": 0.9}, None),
     "lockstep on the CPU": ({"execution": Execution("lockstep")}, None),
+}
+DATED_VARIANTS = {
+    "1,000 tips": ({"n_extant": 1000, "total_time": 14}, SIZE),
+    "100,000 tips": ({"n_extant": 10**5, "total_time": 24}, None),
+    "a pulse and sampling": ({"mass_extinctions": [(6, 0.5)], "sampling": 0.8}, FEATURE),
+    "OnTime with 50 steps": ({"birth": STEPS}, FEATURE),
+    "a drawn age": ({"total_time": None, "birth": mod.OnTime({0: 1, 3: 0.8})}, FEATURE),
+    "a drawn age and 50 steps": ({"total_time": None, "birth": STEPS}, FEATURE),
+    "death 0.9": ({"death": 0.9}, FEATURE),
 }
 
 
@@ -85,17 +97,25 @@ def _beside_zombi2() -> list[Row]:
     return rows
 
 
-def _beside_plain() -> list[Row]:
+def _dated_beside_zombi2() -> list[Row]:
+    rows, peer = [], zombi2_trees()
+    for record, target in DATED_TARGETS.items():
+        speed, job = trees_per_second(**DATED, record=record), f"Trees of a given size and age, {record}"
+        rows.append(at_least(job, f"{speed:,.0f} /s", speed / peer, target, f"ZOMBI2 ({peer:,.0f} /s)"))
+    return rows
+
+
+def _beside_plain(model: dict[str, Any], changes: dict[str, Any], title: str = "Per event") -> list[Row]:
     def own_rates(count: int, seed: int) -> int:
         birth, death = np.random.default_rng(seed).uniform([0.8, 0.2], [1.2, 0.4], (count, 2)).T
-        return _events(birth=birth, death=death, until_extant=100, seed=seed)
+        return _events(**model | {"birth": birth, "death": death}, seed=seed)
 
-    plain = nanoseconds(**PLAIN)
+    plain = nanoseconds(**model)
     times = {"rates per replicate": (1e9 / per_second(own_rates), FEATURE)}
-    times |= {name: (nanoseconds(**PLAIN | change), most) for name, (change, most) in VARIANTS.items()}
-    rows = [Row("Per event, plain", f"{plain:.0f} ns")]
+    times |= {name: (nanoseconds(**model | change), most) for name, (change, most) in changes.items()}
+    rows = [Row(f"{title}, plain", f"{plain:.0f} ns")]
     for name, (time, most) in times.items():
-        row = at_most(f"Per event, {name}", f"{time:.0f} ns", time / plain, most or 0, "plain")
+        row = at_most(f"{title}, {name}", f"{time:.0f} ns", time / plain, most or 0, "plain")
         rows.append(row if most else Row(*row[:3]))
     return rows
 
@@ -108,9 +128,20 @@ def peers() -> list[Row]:
     one, two = (on_cores(cores, _plain_speed) for cores in (1, 2))
     return [
         *on_cores(1, _beside_zombi2),
+        *on_cores(1, _dated_beside_zombi2),
         at_least("Two cores", f"{two:,.0f} /s", two / one, TWO_CORES, "one core"),
     ]
 
 
 def variants() -> list[Row]:
-    return on_cores(1, _beside_plain)
+    return on_cores(1, _beside_plain, PLAIN, VARIANTS)
+
+
+def dated_variants() -> list[Row]:
+    return [
+        row
+        for record in DATED_TARGETS
+        for row in on_cores(
+            1, _beside_plain, DATED | {"record": record}, DATED_VARIANTS, f"Per event, {record}"
+        )
+    ]

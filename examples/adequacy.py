@@ -28,13 +28,13 @@ try:
     if arguments.tree:
         tree = species.read_trees(arguments.tree)[:1]
     else:
-        rate = FromParent(0.4) * OnTotalDiversity(120)
+        rate = FromParent(0.5) * OnTotalDiversity(102)
         tree = species.simulate_species_tree(rate, 0.05, until_extant=100, start="crown", seed=1)
     model = {"sampling": arguments.sampling, "start": "crown"}
     species.log_likelihood(tree, 1.0, **model)  # which refuses a tree or a sampling that cannot be fitted
 except (OSError, ValueError) as error:
     parser.error(str(error))
-observed = {name: x[0] for name, x in stats.tree_statistics(tree, ["n_extant", "crown_age", *TITLES]).items()}
+observed = {name: x[0] for name, x in stats.summarize(tree, ["n_extant", "crown_age", *TITLES]).items()}
 tips, age = int(observed["n_extant"]), observed["crown_age"]
 if np.isnan([observed[name] for name in TITLES]).any():
     parser.error("gamma and Colless need a binary tree of at least 3 tips")
@@ -53,11 +53,14 @@ print(
 trees = species.simulate_species_tree(
     birth, death, n_extant=tips, total_time=age, record="extant", replicates=arguments.size, seed=2, **model
 )
-simulated, p_values = stats.tree_statistics(trees, list(TITLES)), {}
+simulated, p_values = stats.summarize(trees, list(TITLES)), {}
 
 figure, axes = plt.subplots(1, 3, figsize=(13, 4), layout="constrained")
 trees.plot_ltt(extant=True, ax=axes[0], label="fitted model")
-tree.plot_ltt(extant=True, ax=axes[0], label="the tree")
+ages = np.linspace(0, age, 400, endpoint=False)
+axes[0].plot(ages, stats.summarize(tree, "ltt", ltt_ages=ages)["ltt"][0], color="C1", label="the tree")
+axes[0].set_title(f"{tips} tips, fitted with birth {birth:.3g} and death {death:.3g}")
+axes[0].legend(loc="lower right", frameon=False)
 for ax, (name, title) in zip(axes[1:], TITLES.items(), strict=True):
     tails = np.sum(simulated[name] <= observed[name]), np.sum(simulated[name] >= observed[name])
     p_values[name] = min(1, 2 * (min(tails) + 1) / (len(trees) + 1))
@@ -66,8 +69,7 @@ for ax, (name, title) in zip(axes[1:], TITLES.items(), strict=True):
     # An index that is a whole number needs bins of a whole width.
     width = np.ptp(simulated[name]) / 60
     width = width if name == "gamma" else np.ceil(width + 1e-9)
-    ax.hist(simulated[name], np.arange(-0.5, 61) * width + simulated[name].min(), label="fitted model")
-    ax.axvline(observed[name], color="C1", label=f"the tree, p = {p_values[name]:.2g}")
-    ax.set(xlabel=title, ylabel="trees")
-    ax.legend()
+    ax.hist(simulated[name], np.arange(-0.5, 61) * width + simulated[name].min())
+    ax.axvline(observed[name], color="C1")
+    ax.set(xlabel=title, ylabel="trees of the fitted model", title=f"p = {p_values[name]:.2g}")
 figure.savefig("adequacy.png")

@@ -120,6 +120,16 @@ def test_the_figure_of_the_readme(monkeypatch):
 
 
 @pytest.mark.slow
+def test_birth_death_is_inadequate_for_a_slowdown_and_adequate_for_its_own_tree(monkeypatch):
+    found = inference_example("adequacy", monkeypatch, 5000)
+    assert found["p_values"]["gamma"] < 0.01
+    own = found["species"].simulate_species_tree(0.1, 0.05, n_extant=100, sampling=0.5, seed=1)[0]
+    Path("own.nwk").write_text(own.newick(extant=True))
+    found = inference_example("adequacy", monkeypatch, 5000, "--tree", "own.nwk", "--sampling", 0.5)
+    assert min(found["p_values"].values()) > 0.001 and 0.05 < found["birth"] < 0.2
+
+
+@pytest.mark.slow
 def test_abc_is_near_the_exact_posterior_of_a_tree(monkeypatch):
     Path("tree.nwk").write_text("((a:0.2,b:0.2):0.8,c:1);")
     found = inference_example("birth_death_abc", monkeypatch, 400, "--tree", "tree.nwk")

@@ -55,6 +55,7 @@ GROWING = {
     "sampling": CHANCE,
     "fossils": RATE,
     "mass_extinctions": each(lambda x: [(0.1, x)], CHANCE),
+    "times_from": ("origin", "present"),
     "start": ("stem", "crown"),
     "trace": YES,
 }
@@ -75,7 +76,12 @@ MOVES = ["inversion", "transposition", "translocation"]
 CASES = {
     models.BirthDeath: (
         {"birth": 1.0, "total_time": 0.5},
-        GROWING | {"n_extant": (*COUNT, {"total_time": None})},
+        GROWING
+        | {
+            "n_extant": COUNT,
+            "max_age": (*COUNT, {"total_time": None, "n_extant": 3}),
+            "record": ("complete", "extant"),
+        },
     ),
     models.StateDependent: (
         {"birth": 1.0, "total_time": 0.5, "trait": traits.discrete(states=2, switch=1.0)},

@@ -125,8 +125,7 @@ class BirthDeath(Model):
         "complete",
         Choice("complete", "extant"),
         "Keep the complete tree, or only the extant tree. With `n_extant`, the extinct and unsampled "
-        "lineages "
-        "are then never simulated.",
+        "lineages are then never simulated.",
     )
     trace: bool = trace_parameter()
     max_lineages: int = parameter(
@@ -218,8 +217,7 @@ class BirthDeath(Model):
         if name == "n_extant" and "until_extant" in stops:
             raise ParameterError(
                 "n_extant and until_extant contradict each other: n_extant gives a tree with exactly that "
-                "many "
-                "tips, and until_extant stops one when it first has so many lineages",
+                "many tips, and until_extant stops one when it first has so many lineages",
                 name,
             )
         if self.max_age is not None and stops != ["n_extant"]:
@@ -267,6 +265,8 @@ class BirthDeath(Model):
             raise ParameterError(reason, "record")
 
     def _check_exact_draw(self) -> None:
+        import numpy as np
+
         from zombi_jax.inputs.checks import check
 
         if obstacle := self.obstacle():
@@ -277,8 +277,9 @@ class BirthDeath(Model):
             )
         if self.total_time is None and self.max_age is None and not self.has_epochs:
             check("birth", self.birth.base, bounds.Bounds("above 0 with n_extant", lambda x: x > 0))
-        elif self.n_extant is not None:
-            self._check_reach(self.n_extant)
+        else:
+            with np.errstate(over="ignore"):
+                self._check_reach(self.values["n_extant"])
 
     def _way_that_works(self) -> str:
         """What to use in place of `n_extant`."""
@@ -304,9 +305,10 @@ class BirthDeath(Model):
             is_open = is_open & (skyline.starts < latest.reshape(-1, 1))
         has_births = (is_open & (skyline.birth > 0)).any(axis=1)
         is_still = (is_open & (skyline.ends == xp.inf) & (skyline.birth + skyline.death == 0)).any(axis=1)
+        rates = (skyline.birth + skyline.death).max(axis=1) * (1 if latest is None else latest)
         tests = {
             "a mass extinction kills every lineage": ~is_fatal.any(axis=1) | (self.total_time is None),
-            "a rate overflows": (skyline.birth + skyline.death < xp.inf).all(axis=1),
+            "the rates overflow; lower birth and death": rates < xp.inf,
             "birth is 0 for as long as the tree can live": has_births | (tips <= 1 + self.crown),
             "birth and death are 0 in the last epoch, so that no age is too great; give max_age": ~is_still
             | (latest is not None),

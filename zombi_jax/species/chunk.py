@@ -21,6 +21,8 @@ from zombi_jax.inputs.traced import in_jax, namespace
 from zombi_jax.models import BirthDeath
 from zombi_jax.rates.modifiers import OnTotalDiversity
 from zombi_jax.run.tracing import Traced, with_trace
+from zombi_jax.species.conditioned import ConditionedProcess
+from zombi_jax.species.dated import CompleteDatedProcess
 from zombi_jax.species.fossils import MOST_TREES, branches_for_fossils, draw_fossils
 from zombi_jax.species.pruning import pruned
 
@@ -60,11 +62,18 @@ class Limits:
                     )
 
     def error(
-        self, replicate: int, status: int, attempts: int, condition: str, events: Mapping[str, int]
+        self,
+        replicate: int,
+        status: int,
+        attempts: int,
+        condition: str,
+        events: Mapping[str, int],
+        remedy: str,
     ) -> LimitError:
         """The error for a replicate that ended with this status.
 
-        `events` are those of its last attempt, by the keyword of their rate.
+        `events` are those of its last attempt, by the keyword of their rate. The `remedy` is one more way
+        to stay within the limits, or is empty.
         """
         is_long = 2 * sum(events.values()) > self.max_events
         if status == Status.ATTEMPT_LIMIT or (status == Status.EVENT_LIMIT and attempts > 1 and not is_long):
@@ -84,8 +93,8 @@ class Limits:
         else:
             passed, cause = f"{passed} events", f"{blame(events)} Lower {' and '.join(commonest(events))}"
         return LimitError(
-            f"replicate {replicate} passed the limit of {passed}. {cause}, make the trees smaller, raise the "
-            f"limit, {OR_FLAG}"
+            f"replicate {replicate} passed the limit of {passed}. {cause}, make the trees smaller, {remedy}"
+            f"raise the limit, {OR_FLAG}"
         )
 
 
@@ -197,7 +206,9 @@ class Chunk:
         if status == Status.RATE_OVERFLOW:
             names = " and ".join(self._overflowing(list(events), row, cancelled))
             return LimitError(f"the total rate of replicate {replicate} overflowed; lower {names}, {OR_FLAG}")
-        return self.limits.error(replicate, status, attempts, self.condition, events)
+        has_unobserved = isinstance(self.job.process, CompleteDatedProcess | ConditionedProcess)
+        remedy = "skip the extinct and unsampled lineages with record='extant', " * has_unobserved
+        return self.limits.error(replicate, status, attempts, self.condition, events, remedy)
 
 
 class _LogsOverflow(Traced):

@@ -1,5 +1,7 @@
 """Prunes simulated trees to their extant trees, in NumPy or JAX. The result is again a log."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from zombi_jax.columns.operations import assigned_where, running_max
@@ -14,14 +16,16 @@ def pruned(part: Part) -> Part:
     nodes, log = nodes_of(part), part.tables["log"]
     if not log.size:
         return part
+    nodes = replace(
+        nodes, parent=nodes.table.masked(nodes.parent, -1), fate=nodes.table.masked(nodes.fate, -1)
+    )
     xp, traversal = log.xp, complete_traversal(nodes)
     survives = leads_to(nodes.fate == EXTANT, traversal)
     is_fork = (nodes.child >= 0) & survives[nodes.child] & survives[nodes.child + 1]
     entries = log.masked(log.spread(nodes.offsets[:-1]) + log["lineage"])
     is_kept = log.masked(is_fork[entries], False)
 
-    # A branch of the extant tree starts at a root or below a fork. No other starts while a traversal is on
-    # it.
+    # A branch of the extant tree starts at a root or below a fork, and is the last that a traversal entered.
     starts = (nodes.parent < 0) | is_fork[nodes.parent]
     moves = xp.arange(len(traversal), dtype=np.int32)
     latest = running_max(xp.where(starts[traversal >> 1] & (traversal & 1 == 0), moves, 0))

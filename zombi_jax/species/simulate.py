@@ -193,9 +193,8 @@ class TreeSimulator(Simulator):
     @property
     def table_cells(self) -> int:
         """How many numbers the parameters of one replicate hold."""
-        return epoch_count(list(self.model.rates.values()), self.model.pulses) * (
-            4 if self.model.is_dated else 1
-        )
+        epochs = epoch_count(list(self.model.rates.values()), self.model.pulses)
+        return 4 * epochs if self.model.is_dated else epochs
 
     def job(self, seed: int, ids: Ids, rows: slice, ages: np.ndarray | None = None) -> Job:
         """The engine's job for some rows of a run. The CPU draws any `ages` that it lacks."""

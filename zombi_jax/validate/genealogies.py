@@ -12,8 +12,8 @@ from scipy import integrate, linalg
 from zombi_jax import lineages
 from zombi_jax.execution import Execution
 from zombi_jax.trees.nodes import ANCESTOR, SPECIATION, UNSAMPLED
-from zombi_jax.validate.findings import SELECTION, Check, Comparison, Fault, Findings
-from zombi_jax.validate.scores import two_sided
+from zombi_jax.validate.findings import SELECTION, Fault, Findings
+from zombi_jax.validate.means import check_means
 
 _TYPES, _AGE, _SAMPLING = "AB", 3.0, (0.2, 0.6)
 # Each reaction: its parent, its lineage products, whether it samples, and its rate.
@@ -33,7 +33,7 @@ _LABELS = [
     *(f"lineages at time {time}" for time in _TIMES),
     *(f"{kind} of type {name}" for kind in ("splits", "sampled ancestors") for name in _TYPES),
 ]
-_BATCH, _FEWEST, _STEPS = 2**15, 2**12, 20  # replicates, and about the steps of each
+_FEWEST, _STEPS = 2**12, 20  # replicates, and about the steps of each
 
 
 def _expected() -> Float[np.ndarray, " label"]:
@@ -88,20 +88,13 @@ def genealogies(seed: int, steps: int, execution: Execution) -> Findings:
     model = lineages.LineageModel(
         rates, {"A": 1}, list(_TYPES), sampling=dict(zip(_TYPES, _SAMPLING, strict=True))
     )
-    count, expected, sums = max(_FEWEST, steps // _STEPS), _expected(), np.zeros((2, len(_LABELS)))
-    for first in range(0, count, _BATCH):
-        ids = range(first, min(first + _BATCH, count))
-        seen = _observed(
+
+    def observe(ids: range) -> np.ndarray:
+        return _observed(
             lineages.simulate(model, total_time=_AGE, seed=seed, replicates=ids, execution=execution)
         )
-        sums += seen.sum(axis=1), (seen**2).sum(axis=1)
-    means, squares = sums / count
-    errors = np.sqrt((squares - means**2) / (count - 1))
-    columns = means, expected, errors, two_sided((means - expected) / errors), errors / expected
-    found = [
-        Comparison(f"mean {x}", *row) for x, row in zip(_LABELS, np.transpose(columns).tolist(), strict=True)
-    ]
-    check = Check(min(1, len(found) * min(x.p_value for x in found)), found[2:3], found, tests=len(found))
+
+    check = check_means(_LABELS, _expected(), observe, max(_FEWEST, steps // _STEPS), main=2)
     return Findings(
         {"nodes": check}, [Fault("nodes", SELECTION, "the genealogy of the samples has another law")], 0
     )

@@ -46,6 +46,7 @@ from zombi_jax.traits.chunk import history_job
 from zombi_jax.traits.simulate import MkSimulator
 from zombi_jax.validate.checking import target_of
 from zombi_jax.validate.closed_forms import closed_forms, sequence_ends
+from zombi_jax.validate.dated_trees import dated_trees
 from zombi_jax.validate.findings import Findings
 from zombi_jax.validate.genealogies import genealogies
 from zombi_jax.validate.report import Report, checked_level, judge
@@ -55,7 +56,12 @@ from zombi_jax.verdicts import EVENTS, LEVEL
 _OPTIONS = Options.of(on_limit="flag")
 _RATES = np.array([[0, 2, 1, 0], [1, 0, 3, 0.01], [0, 20, 0, 4], [0.5, 0, 0.5, 0]])
 # These take no Gillespie steps.
-_CLOSED = {"traits-closed": closed_forms, "sequences": sequence_ends, "lineages-genealogy": genealogies}
+_CLOSED = {
+    "traits-closed": closed_forms,
+    "sequences": sequence_ends,
+    "lineages-genealogy": genealogies,
+    "species-ages": dated_trees,
+}
 
 
 def _grown(simulator: TreeSimulator | LineageSimulator, seed: int) -> Case:
@@ -187,6 +193,9 @@ CASES: dict[str, Callable[[int], Case]] = {
         _genomes, OrderedGenomes, inversion=2.0, fission=0.5, fusion=0.5, replacement=0.5
     ),
     "lineages": _lineages,
+    "species-dated": partial(
+        _trees, OnTime({0: 1, 3: 0.7}), 0.5, n_extant=30, total_time=6.0, mass_extinctions=[(4, 0.5)]
+    ),
 }
 
 
