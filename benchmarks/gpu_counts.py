@@ -71,16 +71,19 @@ def as_on_a_card(gigabytes: float) -> Iterator[None]:
         yield
 
 
+def rows_of(job: Job) -> float:
+    """The rows of a job for each replicate."""
+    return len(job) / len(np.unique(job.ids))
+
+
 def _of_block(call: Call, which: int = -1) -> Step:
     """Of the last job that a chunk of the call gives to lockstep, or of another."""
     lanes, asked = [], {}
 
     def spy(loop: Lockstep, job: Job, budget: float, _: Any = None) -> Any:
-        asked[type(job.process)] = loop, job, budget
+        if job.ids[0] == 0:  # the first chunk, whichever thread comes first
+            asked[type(job.process)] = loop, job, budget
         return run_fused(job, math.inf)
-
-    def rows_of(job: Job) -> float:
-        return len(job) / len(np.unique(job.ids))
 
     for card in CARDS:
         asked.clear()

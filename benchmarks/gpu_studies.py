@@ -118,7 +118,7 @@ def with_histories(tree: str | None, program: str) -> gpu_counts.Step:
     most, layout_and_widths, chunk_of = chunk_size(tree), Lockstep.layout_and_widths, gpu_closed.chunk_of
 
     def widths_in_study(loop: Lockstep, job: Job, found: Pilot, rows: int, budget: float) -> Any:
-        return layout_and_widths(loop, job, found, min(rows, most * len(job) // _SAMPLE), budget)
+        return layout_and_widths(loop, job, found, min(rows, int(most * gpu_counts.rows_of(job))), budget)
 
     def chunk_in_study(call: gpu_counts.Call) -> gpu_closed.Chunk:
         chunk = chunk_of(call)
