@@ -32,10 +32,10 @@ STATISTICS = {
 # By program of the example with its histories: the fewest lanes on 80 GB, and the most kernels and bytes for
 # a lane in a step. Replicates that differ much get fewer lanes, so that those are busy.
 PROGRAMS = {
-    "trees": (2**16, 7, 700),
+    "trees": (2**18, 7, 700),
     "habitat": (2**18, 8, 560),
     "originations": (2**14, 15, 1160),
-    "gene families": (2**16, 15, 2060),
+    "gene families": (2**16, 18, 2060),
     "sequences": (2**22, 35, 180),
 }
 # By example without its histories: the fewest replicates in a call, and the most bytes for one outside loops.
