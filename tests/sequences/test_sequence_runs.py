@@ -13,7 +13,7 @@ from zombi_jax.io import parquet
 from zombi_jax.rates import modifiers as mod
 from zombi_jax.rates import scope
 from zombi_jax.sequences import blocks, draws, hky85, jc69, simulate_sequences
-from zombi_jax.sequences.named_models import parse_models
+from zombi_jax.sequences.calls import parse_models
 from zombi_jax.sequences.traversal import traversals_of
 from zombi_jax.species import parse_trees, simulate_species_tree
 

@@ -124,6 +124,7 @@ _LIST = "X,Y,..."
 _OF_MODEL = {
     "kappa": ("X", "The ratio of the rates of transitions and transversions.  [default: 2]"),
     "omega": ("X", "The factor on codon changes that alter the amino acid (dN/dS).  [default: 1]"),
+    "code": ("N", "NCBI's number of the genetic code of a codon model.  [default: 1]"),
     "frequencies": (_LIST, "The equilibrium frequencies of A, C, G, T, or of the model's alphabet."),
     "exchangeabilities": (_LIST, "The relative rates of AC, AG, AT, CG, CT, GT."),
 }
@@ -161,9 +162,9 @@ def _argument(name: str, text: str) -> Any:
 
 def _substitution_model(name: str, typed: Typed) -> object:
     """Build the substitution model from `--model`, a name or a call, and the flags of its arguments."""
-    from zombi_jax.sequences.named_models import named_model, parse_models
+    from zombi_jax.sequences.calls import is_call, named_model, parse_models
 
-    make = (lambda: parse_models(name)) if "(" in name else named_model(name)
+    make = (lambda: parse_models(name)) if is_call(name) else named_model(name)
     if wrong := [key for key in typed if key in _OF_MODEL and key not in inspect.signature(make).parameters]:
         raise ValueError(f"the model {name:.60} does not take {flags_of(wrong)}")
     own, sites = (
@@ -181,7 +182,8 @@ def _substitution_model(name: str, typed: Typed) -> object:
 class SequencesCommand(LevelCommand):
     """Evolve sequences on the gene trees or the species trees of DIR, or on --tree, into DIR/sequences.
 
-    The models are jc69, k80, hky85, gtr, poisson, jtt, dayhoff, wag, lg and gy94. The branch lengths of
+    The models are jc69, k80, hky85, gtr, poisson, jtt, dayhoff, wag, lg and gy94. --model also takes a call
+    such as "m2a(2, 0.6, 0.3, 0.1, 3)", or IQ-TREE's notation, such as "HKY{2}+G4{0.5}". The branch lengths of
     --tree are used as they stand, unless --ragged says otherwise.
     """
 
@@ -196,6 +198,8 @@ class SequencesCommand(LevelCommand):
         entries = super().entries(model, typed)
         if "divergence" in entries and isinstance(entries.get("substitution"), int | float):
             raise ValueError("--divergence sets the rate, so --substitution may have modifiers but no number")
+        if "profiles" in entries and "length" not in typed:
+            del entries["length"]
         if "partitions" not in entries:
             return entries | {"model": _substitution_model(entries["model"], typed)}
         if wrong := [name for name in typed if name in (*self.defaults, *_ARGUMENTS)]:

@@ -5,6 +5,7 @@ parameter, and then checked by the model just as a Python keyword is.
 """
 
 import inspect
+import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -56,9 +57,10 @@ def _pairs(texts: list[str]) -> Sequence[tuple[object, object]]:
 
 
 def _models(text: str) -> object:
-    from zombi_jax.sequences.named_models import parse_models
+    """Read partitions. Any text that is not written as in Python is the name of their file."""
+    from zombi_jax.sequences.calls import is_call, parse_models
 
-    return parse_models(text)
+    return parse_models(text) if is_call(text) and not os.path.isfile(text) else text  # noqa: PTH113
 
 
 def _lineage_model(text: str) -> object:
@@ -82,6 +84,7 @@ _READERS: dict[Spelling, Callable[..., object]] = {
     Spelling.LINEAGE_MODEL: _lineage_model,
     Spelling.PULSES: expression,
     Spelling.PARTITIONS: _models,
+    Spelling.PROFILES: lambda text: expression(text) if text.lstrip().startswith(("[", "{")) else text,
     Spelling.COUNT: flags.read_whole,
 }
 

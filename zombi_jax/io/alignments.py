@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from itertools import groupby, takewhile
 from operator import itemgetter
 
-from zombi_jax.io.tokens import END, Tokens
+from zombi_jax.io.nexus import commands
 
 Records = list[tuple[str, str]]  # the name and the letters of each sequence
 _STRICT_WIDTH = 10  # of a name in strict PHYLIP
@@ -155,22 +155,10 @@ def _clustal(lines: list[str]) -> Records:
     )
 
 
-def _commands(text: str) -> Iterator[list[tuple[int, str]]]:
-    """The words of each command of a NEXUS file, with the numbers of their lines."""
-    tokens = Tokens(text)
-    tokens.add_mark("=")
-    while tokens.kind != END:
-        words = []
-        while tokens.kind != ";":
-            words.append((tokens.line, tokens.advance()))
-        tokens.advance()
-        yield words
-
-
 def _nexus(text: str) -> Records:
     settings: dict[str, str] = {}
     matrices = []
-    for command in filter(None, _commands(text)):
+    for command in filter(None, commands(text)):
         if command[0][1].upper() == "MATRIX":
             matrices.append((dict(settings), command[1:]))
         elif command[0][1].upper() in ("DIMENSIONS", "FORMAT"):

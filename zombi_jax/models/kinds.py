@@ -39,10 +39,12 @@ class Spelling(Enum):
     STATE = auto()  # the name of one state, or else a list or a dict
     WORD_OR_CALL = auto()  # a word such as uniform, or a call such as Distance(2)
     DRIVER = auto()  # the name of an earlier trait, or a call of `Clade`
-    SUBSTITUTION_MODEL = auto()  # a name such as jc69, or a call such as hky85(2)
+    SUBSTITUTION_MODEL = auto()  # a name such as jc69, a call such as hky85(2), or IQ-TREE's notation
     LINEAGE_MODEL = auto()  # a call such as bdei(2, 5, 3, 0.4)
     PULSES = auto()  # a list of triples, each with a reaction: [(10, 'I -> sample', 0.3)]
-    PARTITIONS = auto()  # a list of substitution models with their lengths
+    PARTITIONS = auto()  # a list of substitution models with their lengths, or a file of them
+    PROFILES = auto()  # a table of frequencies or a file of them, or a dict of those
+    PATH = auto()  # the name of a file, or else text that is taken as it stands
     COUNT = auto()  # one whole number
     SWITCH = auto()  # true or false
     PYTHON_ONLY = auto()  # it has no flag and no key

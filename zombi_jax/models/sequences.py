@@ -20,15 +20,16 @@ if TYPE_CHECKING:
 class Substitutions(Model):
     """Sequences that change by substitution.
 
-    `model`, `length` and `partitions` can be checked only together, which the simulator does.
+    `model`, `length`, `partitions` and `profiles` can be checked only together, which the simulator does.
     """
 
     level, variant = "sequences", "substitutions"
 
     model: Checked = parameter(
         None,
-        Kind(spelling=Spelling.SUBSTITUTION_MODEL, placeholder="MODEL", accepts="SubstitutionModel"),
-        "The substitution model, such as hky85(2.0).across_sites(gamma_shape=0.5).",
+        Kind(spelling=Spelling.SUBSTITUTION_MODEL, placeholder="MODEL", accepts="SubstitutionModel | str"),
+        "The substitution model, such as hky85(2.0).across_sites(gamma_shape=0.5), or in the notation of "
+        "IQ-TREE, such as HKY{2.0}+G4{0.5}.",
     )
     length: Checked = parameter(
         None,
@@ -37,9 +38,15 @@ class Substitutions(Model):
     )
     partitions: Checked = parameter(
         None,
-        Kind(spelling=Spelling.PARTITIONS, placeholder="LIST", accepts="Sequence[tuple]"),
+        Kind(spelling=Spelling.PARTITIONS, placeholder="LIST", accepts="Sequence[tuple] | str | PathLike"),
         "In place of model and length, a list with a model, a length and perhaps a relative rate for each "
-        "partition: [(hky85(2), 600), (jc69(), 300, 2.5)].",
+        "partition: [(hky85(2), 600), (jc69(), 300, 2.5)]. Or a partition file, in NEXUS or RAxML's form.",
+    )
+    profiles: Checked = parameter(
+        None,
+        Kind(spelling=Spelling.PROFILES, placeholder="FILE", accepts="ArrayLike | str | PathLike | Mapping"),
+        "Frequencies for each site, in place of the model's: a row for each, a file such as IQ-TREE's "
+        ".sitefreq, or a dict of those by gene family. They give the length.",
     )
     substitution: Rate = parameter(
         1.0,

@@ -87,10 +87,11 @@ def _evolve(
     status: Array,
 ) -> AlignmentArrays | GeneAlignmentArrays:
     genes = None if genomes is None else _gene_trees(genomes)
-    trees = function.clock.phylograms(map_inputs, plan, None, genes)
+    trees = function.regimes.marked(function.clock.phylograms(map_inputs, plan, None, genes), map_inputs)
     states, status = draw_tips(
         trees, function.partitions, sizes.sites, map_inputs.address, status, sizes.depth, sizes.tips
     )
+    states = states if function.order is None else states[:, function.order]
     is_tip = (is_sample(trees.nodes.fate)) & (status == 0)
     if genes is None:
         return AlignmentArrays(states, is_tip.sum(dtype=jnp.int32), status)

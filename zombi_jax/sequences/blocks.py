@@ -21,10 +21,11 @@ from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.engine.closed_form import Segments, Walk, run_embedded
 from zombi_jax.engine.closed_job import ClosedJob
 from zombi_jax.engine.job import id_array, padded_table
-from zombi_jax.sequences.draws import BLOCK, POWERS, DrawTables
-from zombi_jax.sequences.partitions import PartitionArrays, joined
+from zombi_jax.sequences.draws import BLOCK, POWERS
+from zombi_jax.sequences.model_arrays import PartitionArrays, joined
 from zombi_jax.sequences.phylograms import Phylograms
 from zombi_jax.sequences.process import Block, Branch, Evolving
+from zombi_jax.sequences.regimes import REGIME
 from zombi_jax.sequences.traversal import traversals_of
 from zombi_jax.trees.branch_process import Address
 from zombi_jax.trees.closed_forms import stream_at
@@ -66,11 +67,11 @@ def _widths(sizes: Int[np.ndarray, " block"], is_gpu: bool) -> Int[np.ndarray, "
 
 
 def _groups(partitions: Sequence[PartitionArrays], leaps: int, families: int) -> Iterator[list[int]]:
-    """The indices of partitions that can be drawn together, which have equally many rate classes."""
-    classes = [each.weights.shape[1] for each in partitions]
+    """The indices of partitions that can be drawn together, which have arrays of the same shapes."""
+    shapes = [(each.weights.shape[1], *each.steps.shape[1:3]) for each in partitions]
     cells = (POWERS + leaps) * max(each.steps.size for each in partitions)
     most = max(1, min(_JOINED_CELLS // cells, _JOINED_BLOCKS // families))
-    for _, alike in groupby(np.argsort(classes, kind="stable").tolist(), classes.__getitem__):
+    for _, alike in groupby(sorted(range(len(shapes)), key=shapes.__getitem__), shapes.__getitem__):
         members = list(alike)
         yield from (members[start : start + most] for start in range(0, len(members), most))
 
@@ -98,6 +99,11 @@ def _segments(nodes: Nodes, steps: Table, tips: Int[np.ndarray, " tree"], ancest
         slots[entry] = target
         source = slots[nodes.parent[entry]]
     return Segments(np.where(steps["node"] == 0, target, source), target, Branch(steps["node"]))
+
+
+def _shared(least: int, values: np.ndarray) -> np.ndarray:
+    """A table or a number in the form that all walks of a job share."""
+    return padded_table(values, least) if values.ndim else values[None]
 
 
 def block_jobs(
@@ -129,7 +135,8 @@ def block_jobs(
     drawn, lengths = np.flatnonzero(steps.counts[families["tree"]]), trees.lengths["length"]
     # Tables are padded alike where that costs nothing, so that few combinations of lengths are compiled.
     least = 0 if is_gpu else len(lengths)
-    segments, lengths = jax.tree.map(lambda column: padded_table(column, least), (segments, lengths))
+    tabled = segments, lengths, trees.lengths.columns.get(REGIME)
+    segments, lengths, regimes = jax.tree.map(lambda column: padded_table(column, least), tabled)
     for group in _groups(partitions, leaps, max(len(drawn), len(wanted))):
         index, member, number, start, size = _cuts(sites[:, group][families.rows[drawn]])
         if not len(index):
@@ -137,10 +144,11 @@ def block_jobs(
         whole, models, mixtures = joined([partitions[x] for x in group], len(wanted))
         family, partition, tables = drawn[index], np.array(group)[member], whole.draw_tables(leaps)
         row, tree = families.rows[family], families["tree"][family]
-        padded = (padded_table(x, 0 if is_gpu else tables.edges.size) if x.ndim else x[None] for x in tables)
+        padded = jax.tree.map(partial(_shared, 0 if is_gpu else tables.edges.size), tables)
         address_in_replicate = family - families.offsets[row], partition, number
         columns = *address_in_replicate, models[row, member], mixtures[row, member], size, roots[family]
-        block = Block._make([*(x.astype(np.int32) for x in columns), lengths, DrawTables(*padded)])
+        of_branches = lengths, padded, regimes if whole.config.has_regimes else None
+        block = Block._make([*(x.astype(np.int32) for x in columns), *of_branches])
         ranges, ids = (steps.offsets[tree], steps.offsets[tree + 1]), id_array(address.ids)[row]
         kept, scratch = (nodes if ancestral else tips)[tree], np.frexp(nodes[tree])[1]
         widths, start = _widths(size + 1, is_gpu), starts[row, partition] + start
@@ -182,13 +190,16 @@ def traced_tips(
     )
     stop, stream = is_crossed.sum(dtype=jnp.int32) * is_wanted, stream_at(address)
     scratch = max(0, len(is_tip) - max_tips)  # if there are fewer tips, the other nodes take their rows too
+    roots = jnp.int32(nodes.offsets[:-1]) if count > 1 else np.int32(0)
     columns = [jnp.zeros((max_tips, 0), partitions[0].config.dtype)]
     for partition, (arrays, length) in enumerate(zip(partitions, sites, strict=True)):
         if not length:
             continue
         sizes = _cuts(np.array([[length]]))[-1].astype(np.int32)
         form = Evolving(arrays.config, int(sizes[0]) + 1, count if count > 1 else None)
-        first = Block._make([*np.zeros(7, np.int32), trees.lengths["length"], arrays.draw_tables(leaps)])
+        regimes = trees.lengths[REGIME] if arrays.config.has_regimes else None
+        of_branches = trees.lengths["length"], arrays.draw_tables(leaps), regimes
+        first = Block._make([*np.zeros(6, np.int32), roots, *of_branches])
         walk = Walk(segments, np.int32(0), stop, first._replace(partition=np.int32(partition)), stream)
         one_block = partial(_traced_block, form, max_tips, scratch, walk)
         if len(sizes) == 1:

@@ -14,8 +14,8 @@ from zombi_jax.sequences.phylograms import ANCESTORS, FOUNDERS, TIPS, Phylograms
 class AlignmentBuffer:
     """All the sequences of a chunk in one array, `cells`, with a row for each sequence.
 
-    The extant tips of all families come first. With `ancestral`, they are followed by all other nodes, then
-    by the founding sequence of each family, and then by the rate classes of each family's sites.
+    The extant tips of all families come first. With `ancestral`, they are followed by all other nodes, and
+    then by the founding sequence of each family. `classes` then has the classes of each family's sites.
 
     Args:
         trees: The phylograms of the chunk.
@@ -26,17 +26,21 @@ class AlignmentBuffer:
 
     def __init__(self, trees: Phylograms, tips: np.ndarray, ancestral: bool, width: int, dtype: type) -> None:
         others, families = np.diff(trees.nodes.offsets)[trees.families["tree"]] - tips, len(tips)
-        sizes = np.stack([tips, others, *np.ones((2, families), np.int64)])
+        sizes = np.stack([tips, others, np.ones(families, np.int64)])
         self.ancestral, self._rows = ancestral, offsets_of(sizes.ravel())
         self._firsts, self._families = self._rows[:-1].reshape(sizes.shape), trees.families.offsets
         self.cells: np.ndarray = np.empty((self._rows[-1 if ancestral else families], width), dtype)
         self.cells[self._rows[2 * families] :] = -1  # a family may have no founder
+        self.classes = np.full((families * ancestral, width), -1, np.int16)
 
-    def _paste(self, rows: np.ndarray, starts: np.ndarray, sites: np.ndarray, cells: np.ndarray) -> None:
-        """Copy the first `sites` of each row of `cells` into a row of the buffer, from a start."""
-        changes, places = np.flatnonzero(sites[1:] != sites[:-1]) + 1, rows * self.cells.shape[1] + starts
+    @staticmethod
+    def _paste(
+        into: np.ndarray, rows: np.ndarray, starts: np.ndarray, sites: np.ndarray, cells: np.ndarray
+    ) -> None:
+        """Copy the first `sites` of each row of `cells` into a row of another array, from a start."""
+        changes, places = np.flatnonzero(sites[1:] != sites[:-1]) + 1, rows * into.shape[1] + starts
         for first, stop in pairwise([0, *changes.tolist(), len(sites)] if len(sites) else []):
-            windows = sliding_window_view(self.cells.ravel(), int(sites[first]), writeable=True)
+            windows = sliding_window_view(into.ravel(), int(sites[first]), writeable=True)
             windows[places[first:stop]] = cells[first:stop, : sites[first]]
 
     def keep(self, blocks: BlockJob, walks: Rows, records: np.ndarray, founders: np.ndarray) -> None:
@@ -49,15 +53,19 @@ class AlignmentBuffer:
         kinds = 2 if self.ancestral else 1  # of nodes, whose records follow one another
         rows = gather_index(self._rows, (families[:, None] + np.arange(kinds) * self._families[-1]).ravel())
         counts = blocks.job.kept[walks]
-        self._paste(rows, starts.repeat(counts), sites.repeat(counts), records)
+        self._paste(self.cells, rows, starts.repeat(counts), sites.repeat(counts), records)
         if self.ancestral:
-            self._paste(self._firsts[2, families], starts, sites, founders)
-            self._paste(self._firsts[3, families], starts, sites, np.zeros_like(founders))
+            self._paste(self.cells, self._firsts[2, families], starts, sites, founders)
+            self._paste(self.classes, families, starts, sites, np.zeros_like(founders))
 
     def keep_classes(self, blocks: BlockJob, walks: Rows, _: np.ndarray, classes: np.ndarray) -> None:
         """Copy the rate classes of some blocks to their places."""
         families, sites = blocks.families[walks], blocks.job.numbers.sites[walks]
-        self._paste(self._firsts[3, families], blocks.starts[walks], sites, classes)
+        self._paste(self.classes, families, blocks.starts[walks], sites, classes)
+
+    def reorder(self, order: np.ndarray) -> None:
+        """Put the sites in this order."""
+        self.cells, self.classes = (x.take(order, axis=1, mode="clip") for x in (self.cells, self.classes))
 
     def tables(self) -> dict[str, Table]:
         """The tables of the result, each with a row for each replicate. They are views of `cells`."""
@@ -68,6 +76,6 @@ class AlignmentBuffer:
 
         if not self.ancestral:
             return {TIPS: table(0)}
-        tips, ancestors, founders, classes = map(table, range(4))
-        founders.columns["classes"] = classes["states"]
+        tips, ancestors, founders = map(table, range(3))
+        founders.columns["classes"] = self.classes
         return {TIPS: tips, ANCESTORS: ancestors, FOUNDERS: founders}

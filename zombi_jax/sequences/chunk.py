@@ -19,9 +19,10 @@ from zombi_jax.fixed_tree.simulator import ChunkOutput
 from zombi_jax.sequences.blocks import block_jobs, traced_tips
 from zombi_jax.sequences.buffer import AlignmentBuffer
 from zombi_jax.sequences.draws import MAX_DEPTH
-from zombi_jax.sequences.partitions import PartitionArrays
+from zombi_jax.sequences.model_arrays import PartitionArrays
 from zombi_jax.sequences.phylograms import Clock, Phylograms
 from zombi_jax.sequences.process import Evolving, RateClasses
+from zombi_jax.sequences.regimes import Regimes
 from zombi_jax.trees.branch_process import Address
 from zombi_jax.trees.nodes import is_sample
 from zombi_jax.trees.rate_map import MapInputs
@@ -44,6 +45,8 @@ class SequenceChunkFunction:
         width: The number of sites in the longest alignment of the whole run.
         ancestral: Whether the sequences of all nodes are kept.
         flags: Whether a replicate whose rate overflows is flagged. Otherwise it raises an error.
+        regimes: What tells the matrices of each branch.
+        order: The `column_order` of the partitions.
     """
 
     clock: Clock
@@ -51,6 +54,8 @@ class SequenceChunkFunction:
     width: int
     ancestral: bool
     flags: bool
+    regimes: Regimes
+    order: Int[np.ndarray, " site"] | None
 
     @np.errstate(over="ignore", invalid="ignore")
     def _limits(self, trees: Phylograms, map_inputs: MapInputs) -> tuple[np.ndarray, int]:
@@ -70,7 +75,7 @@ class SequenceChunkFunction:
         return status, int(2 * longest[status == 0].max(initial=0)).bit_length()
 
     def __call__(self, map_inputs: MapInputs, plan: Plan, cancelled: Cancelled) -> ChunkOutput:
-        trees = self.clock.phylograms(map_inputs, plan, cancelled)
+        trees = self.regimes.marked(self.clock.phylograms(map_inputs, plan, cancelled), map_inputs)
         status, leaps = self._limits(trees, map_inputs)
         by_tree = np.diff(offsets_of(is_sample(trees.nodes.fate))[trees.nodes.offsets])
         tips = by_tree[trees.families["tree"]]
@@ -87,6 +92,8 @@ class SequenceChunkFunction:
                 plan.closed_loop(blocks.job, partial(buffer.keep, blocks), cancelled)
                 if self.ancestral and (job := _classes_job(blocks.job)):
                     plan.closed_loop(job, partial(buffer.keep_classes, blocks), cancelled)
+            if self.order is not None:
+                buffer.reorder(self.order)
             tables = tables | buffer.tables()
         if status.any():
             tables = {name: table.emptied(status != 0) for name, table in tables.items()}

@@ -6,6 +6,9 @@ measured in units in which the fastest state has the rate 1, so that `R = I + Q`
 digit of a branch's length from 1/2 up, every site draws from that leap. In the remainder `x`, a site takes a
 Poisson number of steps of `R`, with mean `x`.
 
+A model may have a matrix for each *component*, of which a site keeps one, and for each *regime*, of which a
+branch has one. Components that are about equally fast share a unit of time, and so their sites share classes.
+
 A *share* is a uniform whole number of `SHARE_BITS` bits that picks an outcome.
 """
 
@@ -32,10 +35,19 @@ MAX_DEPTH = 62  # a branch must be shorter than 2 to this power, in units
 
 
 class AlphabetConfig(NamedTuple):
-    """The bits that a state and a rate class need. Each different value is compiled separately."""
+    """The structure of a model. Each different value is compiled separately.
+
+    Attributes:
+        state_bits, class_bits, component_bits: The bits that a state, a rate class and a component need.
+        by_site: Whether each site of a block has the component of its own number, and draws none.
+        has_regimes: Whether branches differ in their matrices.
+    """
 
     state_bits: int
     class_bits: int
+    component_bits: int = 0
+    by_site: bool = False
+    has_regimes: bool = False
 
     @property
     def dtype(self) -> type:
@@ -43,15 +55,35 @@ class AlphabetConfig(NamedTuple):
         return np.int8 if self.state_bits < 7 else np.int16
 
 
+class ComponentTables(NamedTuple):
+    """What `DrawTables` needs beside for models with several components or regimes.
+
+    Attributes:
+        edges: By mixture, the `edges_of` the chances of its components.
+        first_classes: By mixture and component, the first of the classes that its sites are in.
+        rate_classes: The number of classes that the sites of one component can be in.
+        regimes: The number of regimes in a model.
+        regime_rows, component_rows: The rows of `DrawTables.edges` in a regime, and in one component.
+    """
+
+    edges: UInt[AnyArray, " component"]
+    first_classes: Int[AnyArray, " component"]
+    rate_classes: Int[AnyArray, ""]
+    regimes: Int[AnyArray, ""]
+    regime_rows: Int[AnyArray, ""]
+    component_rows: Int[AnyArray, ""]
+
+
 class DrawTables(NamedTuple):
     """The probabilities of some substitution models, as flat tables to draw from.
 
-    A *mixture* is one set of rate classes. Rows are padded to the powers of two that `AlphabetConfig` gives.
+    A *mixture* is one set of classes. Rows are padded to the powers of two that `AlphabetConfig` gives.
 
     Attributes:
-        edges: By model, the `edges_of` its frequencies, and then those of each row of each of its matrices.
+        edges: By model, regime and component, the `edges_of` the frequencies, and then those of each row of
+            each of the matrices.
         class_edges: By mixture, the `edges_of` the chances of its rate classes.
-        speeds: By mixture and class, the units of time in one expected substitution.
+        speeds: By mixture, regime and class, the units of time in one expected substitution.
         rows, states: The number of rows in a model, and of states in a row.
     """
 
@@ -60,6 +92,7 @@ class DrawTables(NamedTuple):
     speeds: Float[AnyArray, " rate_class"]
     rows: Int[AnyArray, ""]
     states: Int[AnyArray, ""]
+    components: ComponentTables | None = None
 
 
 def edges_of(chances: Float[np.ndarray, "*row outcome"], bits: int) -> UInt[np.ndarray, "*row padded"]:

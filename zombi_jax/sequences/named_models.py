@@ -1,4 +1,4 @@
-"""The functions that make substitution models, by name or from a matrix, and the parser of their text.
+"""The functions that make substitution models, by name or from a matrix.
 
 Each model is scaled so that a site has one expected substitution in a unit of branch length.
 """
@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import combinations
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from jax.typing import ArrayLike
@@ -17,10 +17,8 @@ from zombi_jax.inputs.bounds import NON_NEGATIVE
 from zombi_jax.inputs.checks import first_failure, real_array
 from zombi_jax.inputs.labels import matrix_in_order, matrix_labels
 from zombi_jax.inputs.traced import is_traced, namespace
-from zombi_jax.rates import parse
 from zombi_jax.rates.exponential import as_chances, stationary_law
 from zombi_jax.sequences import codons, proteins
-from zombi_jax.sequences.partitions import checked_substitution_model
 from zombi_jax.sequences.substitution import (
     Matrices,
     NumberLike,
@@ -41,12 +39,17 @@ AlphabetLike: TypeAlias = str | Sequence[str] | np.ndarray
 DNA = tuple("ACGT")
 _PAIRS = ["".join(pair) for pair in combinations(DNA, 2)]
 _IS_TRANSITION = np.abs(np.subtract.outer(range(4), range(4))) == 2
-_CHECKED_CELLS = 2**22  # `_check_rates` builds matrices with so many cells at a time
+_CHECKED_CELLS = 2**22  # `scalable` builds matrices with so many cells at a time
+
+
+def mean_rates(jumps: Matrices, frequencies: Vectors) -> Numbers:
+    """The substitutions per site and unit of length at these frequencies. There may be more leading axes."""
+    return (jumps.sum(axis=-1) * frequencies).sum(axis=-1)
 
 
 def normalised(jumps: Matrices, frequencies: Vectors) -> tuple[Matrices, Vectors]:
     """Scale off-diagonal rates to a mean of 1 at these frequencies. Gives them and the frequencies."""
-    return jumps / (jumps.sum(axis=2) * frequencies).sum(axis=1)[:, None, None], frequencies
+    return jumps / mean_rates(jumps, frequencies)[..., None, None], frequencies
 
 
 def reversible_rates(
@@ -55,14 +58,14 @@ def reversible_rates(
     """The `normalised` rates and frequencies of reversible models. Frequencies are equal by default."""
     size = exchangeabilities.shape[-1]
     frequencies = np.full((1, size), 1 / size) if frequencies is None else frequencies
-    return normalised(exchangeabilities * (1 - np.eye(size)) * frequencies[:, None, :], frequencies)
+    return normalised(exchangeabilities * (1 - np.eye(size)) * frequencies[..., None, :], frequencies)
 
 
 def _hky85(kappa: Numbers, frequencies: Vectors | None = None) -> tuple[Matrices, Vectors]:
     return reversible_rates(kappa[:, None, None] * _IS_TRANSITION + ~_IS_TRANSITION, frequencies)
 
 
-def _symmetric(values: Vectors, places: tuple[np.ndarray, np.ndarray]) -> Matrices:
+def symmetric(values: Vectors, places: tuple[np.ndarray, np.ndarray]) -> Matrices:
     """Symmetric matrices that have the values at these places of one triangle."""
     index = np.zeros((np.max(places) + 1,) * 2, np.int64)
     index[places] = index[places[::-1]] = np.arange(values.shape[1])
@@ -70,56 +73,53 @@ def _symmetric(values: Vectors, places: tuple[np.ndarray, np.ndarray]) -> Matric
 
 
 def _gtr(exchangeabilities: Vectors, frequencies: Vectors | None = None) -> tuple[Matrices, Vectors]:
-    return reversible_rates(_symmetric(exchangeabilities, np.triu_indices(4, 1)), frequencies)
+    return reversible_rates(symmetric(exchangeabilities, np.triu_indices(4, 1)), frequencies)
 
 
 def _empirical(numbers: str, frequencies: Vectors | None = None) -> tuple[Matrices, Vectors]:
     """The rates and the frequencies of a protein model, from its `numbers` in `proteins`."""
     triangle, published = np.split(np.array([numbers.split()], np.float64), [-20], axis=1)
     frequencies = as_chances(published) if frequencies is None else frequencies
-    return reversible_rates(_symmetric(triangle, np.tril_indices(20, -1)), frequencies)
+    return reversible_rates(symmetric(triangle, np.tril_indices(20, -1)), frequencies)
 
 
-def _gy94(kappa: Numbers, omega: Numbers, frequencies: Vectors | None = None) -> tuple[Matrices, Vectors]:
-    return reversible_rates(codons.exchangeabilities(kappa, omega), codons.codon_frequencies(frequencies))
+def _gy94(
+    kappa: Numbers, omega: Numbers, frequencies: Vectors | None = None, code: Sequence[int] = (1,)
+) -> tuple[Matrices, Vectors]:
+    own = codons.genetic_code(code[0])
+    return reversible_rates(own.exchangeabilities(kappa, omega), own.frequencies(frequencies))
 
 
 def checked_model(
     name: str,
     alphabet: Sequence[str],
     build: Callable[..., tuple[Matrices, Vectors]],
-    frequencies: VectorLike | SubstitutionParameter | None,
+    founding: VectorLike | None,
     **given: SubstitutionParameter,
 ) -> SubstitutionModel:
-    """Make a model from parameters that are checked already, and from frequencies, which may be None."""
-    if frequencies is not None:
-        given["frequencies"] = (
-            frequencies
-            if isinstance(frequencies, SubstitutionParameter)
-            else chances("frequencies", vector("frequencies", frequencies, alphabet))
-        )
-    model = SubstitutionModel(name, tuple(alphabet), build, given, {})
-    # Only zeros, or numbers near the end of floating point, can leave nothing to scale.
-    values = [each.values for each in given.values()]
-    if not is_traced(*values) and any(((x < 1e-100) | (x > 1e100)).any() for x in values):
-        _check_rates(model)
-    return model
+    """Make a model from parameters that are checked already, and from `founding` frequencies or None."""
+    if founding is not None:
+        given["frequencies"] = chances("frequencies", vector("frequencies", founding, alphabet))
+    return scalable(SubstitutionModel(name, tuple(alphabet), build, given, {}), *given.values())
 
 
 @np.errstate(all="ignore")
-def _check_rates(model: SubstitutionModel) -> None:
-    """Refuse a model that has no substitutions at its frequencies, since it cannot be scaled."""
-    count, step = (
-        max(map(len, model.numbers().values()), default=0),
-        _CHECKED_CELLS // len(model.alphabet) ** 2,
-    )
+def scalable(model: SubstitutionModel, *parameters: SubstitutionParameter) -> SubstitutionModel:
+    """The model, unless with these of its parameters it has no substitutions, and so cannot be scaled."""
+    # Only zeros, or numbers near the end of floating point, can leave nothing to scale.
+    values = [each.values for each in parameters]
+    if is_traced(*values) or not any(((x < 1e-100) | (x > 1e100)).any() for x in values):
+        return model
+    count = max(map(len, model.numbers().values()), default=0)
+    step = max(1, _CHECKED_CELLS // (model.n_components * len(model.alphabet) ** 2))
     rows = (slice(start, start + step) for start in range(0, max(count, 1), step))
-    holds = np.concatenate([np.isfinite(model.matrices(each)[0].sum(axis=(1, 2))) for each in rows])
+    holds = np.concatenate([np.isfinite(model.components(each).jumps.sum(axis=(1, 2, 3))) for each in rows])
     if failure := first_failure(holds if count else holds[0]):
         raise ValueError(
             f"{model!r:.200} allows no substitution at its frequencies{failure[1]}, so it cannot be scaled "
             "to one in a unit of length"
         )
+    return model
 
 
 def jc69() -> SubstitutionModel:
@@ -219,24 +219,33 @@ def lg(frequencies: VectorLike | None = None) -> SubstitutionModel:
     return checked_model("lg", proteins.AMINO_ACIDS, partial(_empirical, proteins.LG), frequencies)
 
 
+def codon_parameters(
+    kappa: NumberLike, frequencies: VectorLike | None, code: int
+) -> tuple[tuple[str, ...], dict[str, SubstitutionParameter]]:
+    """Check what all codon models take, and give the alphabet and those of the parameters that are in use."""
+    alphabet, given = codons.genetic_code(code).codons, {"kappa": number("kappa", kappa, NON_NEGATIVE)}
+    if frequencies is not None:
+        own = vector("frequencies", frequencies, alphabet, DNA, codons.BY_POSITION)
+        given["frequencies"] = chances("frequencies", own, 3 if own.values.shape[-1] == 12 else 1)
+    return alphabet, given | ({} if code == 1 else {"code": SubstitutionParameter(np.array(code), False)})
+
+
 def gy94(
-    kappa: NumberLike = 2.0, omega: NumberLike = 1.0, frequencies: VectorLike | None = None
+    kappa: NumberLike = 2.0, omega: NumberLike = 1.0, frequencies: VectorLike | None = None, code: int = 1
 ) -> SubstitutionModel:
-    """The codon model of Goldman and Yang (1994), with the standard genetic code. A site is a whole codon.
+    """The codon model of Goldman and Yang (1994). A site is a whole codon.
 
     Args:
         kappa: The factor on the rate of a transition.
         omega: The factor on the rate of a change of amino acid, which is dN/dS.
-        frequencies: 61 frequencies of the sense codons, in alphabetical order or as a dict; or 4, of A, C, G
-            and T (F1x4); or 12, of those at each position in turn (F3x4). By default all codons are equally
+        frequencies: Those of the sense codons, in alphabetical order or as a dict; or 4, of A, C, G and T
+            (F1x4); or 12, of those at each position in turn (F3x4). By default all codons are equally
             frequent.
+        code: NCBI's number of the genetic code, such as 2 for that of vertebrate mitochondria.
     """
-    checked = None
-    if frequencies is not None:
-        given = vector("frequencies", frequencies, codons.CODONS, DNA, codons.BY_POSITION)
-        checked = chances("frequencies", given, 3 if given.values.shape[-1] == 12 else 1)
-    factors = {"kappa": number("kappa", kappa, NON_NEGATIVE), "omega": number("omega", omega, NON_NEGATIVE)}
-    return checked_model("gy94", codons.CODONS, _gy94, checked, **factors)
+    alphabet, given = codon_parameters(kappa, frequencies, code)
+    given = {"kappa": given["kappa"], "omega": number("omega", omega, NON_NEGATIVE)} | given
+    return checked_model("gy94", alphabet, _gy94, None, **given)
 
 
 MAX_STATES = 512
@@ -339,23 +348,3 @@ def from_generator(
 
 
 NAMED = {make.__name__: make for make in (jc69, k80, hky85, gtr, poisson, jtt, dayhoff, wag, lg, gy94)}
-
-
-def across_sites(model: object, *arguments: Any, **keywords: Any) -> SubstitutionModel:
-    """`SubstitutionModel.across_sites` for the parser, whose `model` may turn out to be no model."""
-    return checked_substitution_model("what across_sites follows", model).across_sites(*arguments, **keywords)
-
-
-def named_model(name: str) -> Callable[..., SubstitutionModel]:
-    """The function that makes the model of this name, in upper or lower case."""
-    if name.lower() not in NAMED:
-        raise ValueError(f"there is no model {name!r:.60}; the models are {', '.join(NAMED)}")
-    return NAMED[name.lower()]
-
-
-MODEL_CALLS = NAMED | {each.__name__: each for each in (reversible, from_generator, across_sites)}
-
-
-def parse_models(text: str) -> Any:
-    """Parse the text of a model or of partitions, such as `"[(hky85(2), 600), (jc69(), 300)]"`."""
-    return parse(text, *MODEL_CALLS.values())

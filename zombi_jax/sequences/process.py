@@ -57,8 +57,9 @@ class Block(NamedTuple):
         family, partition, number: They select its random words. `number` counts within the partition.
         model, mixture: The index of its matrices and of its rate classes in the `tables`.
         sites: Its number of sites.
-        root: Where the branches of its tree begin in `lengths`.
+        root: Where the branches of its tree begin in `lengths`. A walk of several families has one for each.
         lengths: The length of each branch, in expected substitutions per site.
+        regimes: The regime of each of those branches, if the model has regimes.
     """
 
     family: Int[AnyArray, ""]
@@ -67,9 +68,18 @@ class Block(NamedTuple):
     model: Int[AnyArray, ""]
     mixture: Int[AnyArray, ""]
     sites: Int[AnyArray, ""]
-    root: Int[AnyArray, ""]
+    root: Int[AnyArray, "..."]
     lengths: Float[AnyArray, " branch"]
     tables: DrawTables
+    regimes: Int[AnyArray, " branch"] | None = None
+
+    def regime_at(self, entry: Array | np.ndarray) -> tuple[Array | np.ndarray, Array | np.ndarray]:
+        """For the branch at an entry of `lengths`, its first row of edges, and its row of speeds."""
+        first, own = self.model * self.tables.rows, self.tables.components
+        if self.regimes is None or own is None:
+            return first, self.mixture
+        regime = jnp.int32(entries(self.regimes, jnp.asarray(entry)))
+        return first + regime * own.regime_rows, self.mixture * own.regimes + regime
 
 
 class Branch(NamedTuple):
@@ -91,12 +101,14 @@ class _Family(NamedTuple):
         founder: The sequence at the origin.
         classes: The rate class of each site.
         members, counts: The sites in order of class, and the number in each class.
+        rows: The first row of each site's component within a regime. None if there is only one.
     """
 
     founder: Int[Array, " site"] | None
     classes: Int[Array, " site"] | None = None
     members: Int[Array, " site"] | None = None
     counts: Int[Array, " rate_class"] | None = None
+    rows: Int[Array, " site"] | None = None
 
 
 class _Hits(NamedTuple):
@@ -127,23 +139,29 @@ class _Hits(NamedTuple):
         """The entries of one rate class, or of the class of each of some hits."""
         return _Hits(*(x[0] if len(x) == 1 else entries(x, index) for x in self))
 
-    def draw(self, number: Array, members: Array | None = None) -> "_Hit":
-        """The hit with a number, or one for each of some numbers. `members` is that of the `_Family`."""
+    def draw(self, number: Array, family: _Family) -> "_Hit":
+        """The hit with a number, or one for each of some numbers."""
         # The site and the level cut the range of the word into intervals. In any interval, the multiples of
         # the golden ratio are spread evenly to about 1e-17, so the share is as good as a word of its own.
         word = word_at(self.key, number)
         member, level = jnp.divmod((word >> SITE_BITS) * jnp.uint64(self.spread), np.uint64(2**SHARE_BITS))
         member = self.offset + self.stride * number + jnp.int32(member)
-        site = member if members is None else jnp.int32(entries(members, member))
-        return _Hit(site, level, word * _GOLDEN_RATIO >> SITE_BITS)
+        site = member if family.members is None else jnp.int32(entries(family.members, member))
+        rows = None if family.rows is None else entries(family.rows, site)
+        return _Hit(site, level, word * _GOLDEN_RATIO >> SITE_BITS, rows)
 
 
 class _Hit(NamedTuple):
-    """One hit: the site that it falls on, its level, and the share that picks the site's new state."""
+    """One hit: its site, its level, the share that picks the new state, and the site's `_Family.rows`."""
 
     site: Int[Array, "..."]
     level: UInt[Array, "..."]
     share: UInt[Array, "..."]
+    rows: Int[Array, "..."] | None
+
+    def matrix(self, hits: _Hits) -> Array:
+        """The first row of the leap, or of `R`, in the component of its site."""
+        return hits.matrix if self.rows is None else hits.matrix + self.rows
 
 
 def _share(key: Array, index: ArrayLike) -> Array:
@@ -201,18 +219,38 @@ class Evolving(ClosedForm):
     def blank(self) -> np.ndarray:
         return np.zeros(self.width, self.config.dtype)
 
+    def _kinds(self, block: Block, key: Array) -> tuple[Array, Array | None]:
+        """Draw the rate class of each site of a family, and its component if the model has several."""
+        config, tables, site = self.config, block.tables, np.arange(self.width)
+        classes = outcome(tables.class_edges, config.class_bits, block.mixture, _share(key, 2 * site + 1))
+        if tables.components is None or not config.component_bits:
+            return classes, None
+        if config.by_site:
+            return classes, jnp.uint32(site)
+        shares = _share(key, 2 * BLOCK + site)
+        return classes, outcome(tables.components.edges, config.component_bits, block.mixture, shares)
+
+    def _stationary(self, block: Block, family: _Family, entry: Array | np.ndarray, shares: Array) -> Array:
+        """Draw each site from the frequencies that it has on the branch at an entry of the lengths."""
+        first = block.regime_at(entry)[0]
+        rows = first if family.rows is None else first + family.rows
+        return outcome(block.tables.edges, self.config.state_bits, rows, shares).astype(self.config.dtype)
+
     def _found(self, block: Block, stream: Stream, family: Array) -> _Family:
-        """Draw the founding sequence of a family from the model's frequencies, and its rate classes."""
-        (state_bits, class_bits), tables = self.config, block.tables
+        """Draw the classes of a family's sites, and its founding sequence from the model's frequencies."""
+        config, own, found = self.config, block.tables.components, _Family(None)
         key, site = _key(stream, family, _FOUNDING), np.arange(self.width)
-        founder = outcome(tables.edges, state_bits, block.model * tables.rows, _share(key, 2 * site))
-        if not class_bits:
-            return _Family(founder.astype(self.config.dtype))
-        classes = outcome(tables.class_edges, class_bits, block.mixture, _share(key, 2 * site + 1))
-        classes = jnp.where(site < block.sites, classes, 2**class_bits).astype(jnp.uint8)
-        counts = (classes == np.arange(2**class_bits)[:, None]).sum(axis=1, dtype=jnp.int32)
-        members = _in_order_of_class(classes, counts, block.sites)
-        return _Family(founder.astype(self.config.dtype), classes, members, counts)
+        if config.class_bits or config.component_bits:
+            classes, components = self._kinds(block, key)
+            if components is not None and own is not None:
+                classes += entries(own.first_classes, (block.mixture << config.component_bits) + components)
+                found = found._replace(rows=jnp.int32(components) * own.component_rows)
+            classes = jnp.where(site < block.sites, classes, 2**config.class_bits).astype(jnp.uint8)
+            counts = (classes == np.arange(2**config.class_bits)[:, None]).sum(axis=1, dtype=jnp.int32)
+            members = _in_order_of_class(classes, counts, block.sites)
+            found = found._replace(classes=classes, members=members, counts=counts)
+        root = block.root if self.families is None else get(block.root, family)
+        return found._replace(founder=self._stationary(block, found, root, _share(key, 2 * site)))
 
     def begin(self, numbers: Block, stream: Stream) -> tuple[Array, tuple[_Family, Array], Stream]:
         stream = substream(stream, jnp.uint64(numbers.partition) << 32 | jnp.uint64(numbers.number))
@@ -226,7 +264,7 @@ class Evolving(ClosedForm):
         return jnp.asarray(self.blank()), (families, left), stream
 
     def _hits(
-        self, block: Block, family: _Family, key: Array, length: Array, left: Array
+        self, block: Block, family: _Family, key: Array, entry: Array, left: Array
     ) -> tuple[_Hits, _Hits, Array]:
         """The hits of the next step on a branch, first those of leaps and the common ones, and then the rare.
 
@@ -237,13 +275,14 @@ class Evolving(ClosedForm):
         # With several classes, a CPU would work out what is `once` again for each use of it.
         once = lax.optimization_barrier if len(left) > 1 and not without_open_loops.value else lambda x: x
         counts = block.sites[None] if family.counts is None else family.counts
-        halves = 2 * length * entries(tables.speeds, (block.mixture << self.config.class_bits) + classes)
+        length, (model, speeds) = get(block.lengths, entry), block.regime_at(entry)
+        halves = 2 * length * entries(tables.speeds, (speeds << self.config.class_bits) + classes)
         left = jnp.where(left.any(), left, halves.astype(jnp.uint64) << 1 | 1)
         stage, offset = jnp.int32(63 - lax.clz(left | 1)), _running_sums(counts) - counts
         x = jnp.where((left == 1) & (halves < 2.0**53), (halves - jnp.floor(halves)) / 2, 0)
         left, stage, x, key = once((left, stage, x, key))
         is_leap = stage > 0
-        matrix = block.model * tables.rows + 1 + jnp.where(is_leap, POWERS - 1 + stage, 0) * tables.states
+        matrix = model + 1 + jnp.where(is_leap, POWERS - 1 + stage, 0) * tables.states
 
         def listed(index: int, bound: Array, rate: Array, single: Array, is_leap: Array) -> _Hits:
             """Hits at a `rate` per site that is at most `bound`, with the part `single` below that level."""
@@ -262,7 +301,7 @@ class Evolving(ClosedForm):
 
     def _after_common(self, tables: DrawTables, hits: _Hits, hit: _Hit, row: Array) -> Array:
         """The state in which a common hit, or one of a leap, leaves its site, given its `_first_row`."""
-        return outcome(tables.edges, self.config.state_bits, hits.matrix + row, hit.share)
+        return outcome(tables.edges, self.config.state_bits, hit.matrix(hits) + row, hit.share)
 
     def _after_rare(self, tables: DrawTables, hits: _Hits, hit: _Hit, state: Array) -> Array:
         """The state in which a rare hit leaves its site. Each bit of its steps is a power of `R`."""
@@ -270,13 +309,13 @@ class Evolving(ClosedForm):
         *edges, total = accumulate(accumulate(factors, jnp.multiply, initial=jnp.ones_like(hits.remainder)))
         steps = 3 + sum(jnp.int8(edge <= hit.level / hits.kept * total) for edge in edges)
         for power in range(POWERS):
-            row = hits.matrix + power * tables.states + state
+            row = hit.matrix(hits) + power * tables.states + state
             moved = outcome(tables.edges, self.config.state_bits, row, _share(hit.share, power))
             state = jnp.where(steps >> power & 1, moved.astype(state.dtype), state)
         return state
 
     def _one_by_one(
-        self, tables: DrawTables, members: Array | None, common: _Hits, rare: _Hits, before: Array
+        self, tables: DrawTables, family: _Family, common: _Hits, rare: _Hits, before: Array
     ) -> Array:
         """The sequence after some hits, which are made in turn."""
 
@@ -286,9 +325,9 @@ class Evolving(ClosedForm):
                 after, hit = carry
                 state = state_after(tables, hits, hit, _first_row(tables, hits, hit, get(before, hit.site)))
                 after = put(after, jnp.where(hit.level < hits.kept, hit.site, self.width - 1), state)
-                return after, hits.draw(number + 1, members)
+                return after, hits.draw(number + 1, family)
 
-            return lax.fori_loop(hits.first, hits.stop, turn, (after, hits.draw(hits.first, members)))[0]
+            return lax.fori_loop(hits.first, hits.stop, turn, (after, hits.draw(hits.first, family)))[0]
 
         # Leaps and remainders have a loop each, in which what they do not need is constant and drops out.
         def in_class(index: Array, after: Array) -> Array:
@@ -297,7 +336,9 @@ class Evolving(ClosedForm):
             after = when(own.stride > 0, partial(after_all, leap, self._after_common), after)
             own = own._replace(first=jnp.where(own.stride, own.stop, own.first), stride=jnp.int32(0))
             after = after_all(
-                own._replace(offset=jnp.int32(0)) if members is None else own, self._after_common, after
+                own._replace(offset=jnp.int32(0)) if family.members is None else own,
+                self._after_common,
+                after,
             )
             own = rare.of_class(index)
             return when(own.stop > own.first, partial(after_all, own, self._after_rare), after)
@@ -306,7 +347,7 @@ class Evolving(ClosedForm):
         return in_class(jnp.int32(0), before) if classes == 1 else lax.fori_loop(0, classes, in_class, before)
 
     def _all_at_once(
-        self, tables: DrawTables, members: Array | None, common: _Hits, rare: _Hits, before: Array
+        self, tables: DrawTables, family: _Family, common: _Hits, rare: _Hits, before: Array
     ) -> Array:
         """The sequence after some hits, which are made together.
 
@@ -315,13 +356,16 @@ class Evolving(ClosedForm):
         bits, mean = self.config.state_bits, self.width / 42 + len(rare.key) * LEAST_MEAN
         kind, rank, sites, marks = np.uint16 if bits <= 16 - _RANK_BITS else np.uint32, 1, [], []
         # A list is longer than it is made here less than once in 1e18.
-        longest = self.width + 64 * (self.width < 640 or members is not None), int(mean + 9 * mean**0.5 + 11)
+        longest = (
+            self.width + 64 * (self.width < 640 or family.members is not None),
+            int(mean + 9 * mean**0.5 + 11),
+        )
         for hits, most, state_after in zip(
             (common, rare), longest, (self._after_common, self._after_rare), strict=True
         ):
             numbers = jnp.arange(most, dtype=jnp.int32)
             own = hits.of_class(sum((numbers >= stop for stop in hits.stop[:-1]), jnp.int32(0)))
-            hit = own.draw(numbers, members)
+            hit = own.draw(numbers, family)
             # XLA ends a kernel here, and should then write a single byte for each hit.
             row = _first_row(tables, own, hit, entries(before, hit.site)).astype(before.dtype)
             state = state_after(tables, own, hit, lax.optimization_barrier(row))
@@ -344,22 +388,33 @@ class Evolving(ClosedForm):
         spare: tuple[_Family, Array],
         stream: Stream,
     ) -> SegmentEnd:
-        (family, left), index, entry = spare, numbers.family, numbers.root + data.node
-        if data.family is not None and data.entry is not None:
+        family, left = spare
+        if data.family is None or data.entry is None:
+            index, entry = numbers.family, numbers.root + data.node
+        else:
             index, entry = data.family, data.entry
             family = jax.tree.map(partial(get, index=index), family)
             value = jnp.where((data.node == 0) & ~left.any(), family.founder, value)
         key = _key(stream, index, data.node)
-        common, rare, left = self._hits(numbers, family, key, get(numbers.lengths, entry), left)
+        common, rare, left = self._hits(numbers, family, key, entry, left)
         after = self._all_at_once if without_open_loops.value else self._one_by_one
-        value = after(numbers.tables, family.members, common, rare, value)
+        value = after(numbers.tables, family, common, rare, value)
         return SegmentEnd(value, (spare[0], left), stream, is_over=~left.any())
 
 
 @dataclass(frozen=True)
 class RateClasses(Evolving):
-    """A closed form to run over no branches. Its first value is the rate class of each site of a block."""
+    """A closed form to run over no branches. Its first value is the class of each site of a block.
+
+    In a mixture, classes go by component and then by rate.
+    """
+
+    def blank(self) -> np.ndarray:
+        return np.zeros(self.width, np.int16)
 
     def begin(self, numbers: Block, stream: Stream) -> tuple[Array, tuple[_Family, Array], Stream]:
-        _, (family, left), stream = super().begin(numbers, stream)
-        return jnp.asarray(family.classes, self.config.dtype), (family, left), stream
+        _, spare, stream = super().begin(numbers, stream)
+        classes, components = self._kinds(numbers, _key(stream, numbers.family, _FOUNDING))
+        if components is not None and numbers.tables.components is not None and not self.config.by_site:
+            classes += components * numbers.tables.components.rate_classes
+        return jnp.int16(classes), spare, stream

@@ -1,5 +1,6 @@
 """Reads a real alignment, to be compared with simulated ones."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
@@ -12,7 +13,8 @@ from jaxtyping import Int
 from zombi_jax.genomes.read import TreeLike, one_tree, tip_order
 from zombi_jax.inputs.labels import match_names
 from zombi_jax.io.alignments import records_of
-from zombi_jax.sequences.codons import CODONS
+from zombi_jax.sequences.codons import are_codons
+from zombi_jax.sequences.model_strings import parse_model
 from zombi_jax.sequences.named_models import MAX_STATES, AlphabetLike, checked_letters
 from zombi_jax.sequences.proteins import AMINO_ACIDS
 from zombi_jax.sequences.substitution import SubstitutionModel
@@ -79,7 +81,7 @@ def _states(
         states = np.where(lowest < 0, lowest, np.where(known[states] == words, states, _UNKNOWN))
     if states.min() == _UNKNOWN:
         row, site = divmod(int(states.argmin()), len(rows[0]) // width)
-        is_stop = tuple(alphabet) == CODONS and lowest[states.argmin()] >= 0
+        is_stop = are_codons(tuple(alphabet)) and lowest[states.argmin()] >= 0
         what = "is a stop codon; remove it, or write ---" if is_stop else "is not in the alphabet"
         letter = rows[row][site * width : (site + 1) * width]
         raise ValueError(f"{names[row]!r:.60} has {letter!r} at site {site + 1:,}, which {what}")
@@ -124,6 +126,8 @@ def read_alignment(
         tree: The species tree. The sequences are matched to its extant tips by name, and put in the order of
             its `tip_names`.
     """
+    if isinstance(alphabet, str) and re.search(r"\{.*\}", alphabet):
+        alphabet = parse_model(alphabet)
     letters = alphabet.alphabet if isinstance(alphabet, SubstitutionModel) else alphabet
     if not isinstance(letters, str | Sequence | np.ndarray) or not 2 <= len(letters) <= MAX_STATES:
         raise TypeError(f"alphabet must be a model such as sequences.jc69(), or letters, not {letters!r:.80}")

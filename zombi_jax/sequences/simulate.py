@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 from zombi_jax.engine.host import host_memory
 from zombi_jax.engine.random import Level
 from zombi_jax.errors import LimitError
-from zombi_jax.execution import MEMORY_SHARE
+from zombi_jax.execution import MAX_CAPACITY, MEMORY_SHARE
 from zombi_jax.fixed_tree.pairing import Pairing
 from zombi_jax.fixed_tree.simulator import BranchSimulator
 from zombi_jax.genomes import Genome, Genomes
@@ -22,12 +22,15 @@ from zombi_jax.rates.exponential import TERMS
 from zombi_jax.rates.factors import family_spreads
 from zombi_jax.run.simulate import simulate
 from zombi_jax.run.simulator import simulator_for
+from zombi_jax.sequences.charsets import MAX_SITES
 from zombi_jax.sequences.chunk import SequenceChunkFunction
-from zombi_jax.sequences.partitions import MAX_SITES, checked_partitions
+from zombi_jax.sequences.partitions import checked_partitions, column_order
 from zombi_jax.sequences.phylograms import Clock
+from zombi_jax.sequences.regimes import Regimes, clades_of
 from zombi_jax.sequences.result import Sequences
 from zombi_jax.species import SpeciesTree, SpeciesTrees
 
+_OF_PARTITIONS = "model", "length", "partitions", "profiles"  # the keywords that are checked together
 _STEP_BYTES = 64  # so many bytes of the result count as one step of a chunk's budget
 _NODE_STEPS = 4  # and each node of a tree counts as so many steps
 _SIZED_ROWS = 2**20  # the size of a longer run is estimated from so many replicates
@@ -59,7 +62,10 @@ class SequenceSimulator(BranchSimulator):
 
     def __init__(self, model: Substitutions, options: Options, source: object = None) -> None:
         super().__init__(model, options, source)
-        self.partitions = partitions = checked_partitions(model.model, model.length, model.partitions)
+        self.partitions = partitions = checked_partitions(
+            model.model, model.length, model.partitions, model.profiles
+        )
+        self.regimes, self._order = clades_of(partitions), column_order(partitions)
         self._ancestral = model.ancestral
         self._rate, self._divergence, self.rates = model.substitution, model.divergence, [model.substitution]
         checks.common_length(self.numbers())
@@ -70,24 +76,36 @@ class SequenceSimulator(BranchSimulator):
         if self._width > MAX_SITES:
             raise LimitError(f"the partitions have {self._width:,} sites, and the limit is {MAX_SITES:,}")
         self._alphabet = partitions[0].model.alphabet if partitions else ()
-        own = [x for x in partitions if any(each.varies for each in x.model.parameters.values())]
-        self.row_bytes = 1 + 8 * len(self._alphabet) ** 2 * (TERMS * bool(own) + len(own))
+        own = [each.own_matrices for each in partitions]
+        self.row_bytes = 1 + 8 * len(self._alphabet) ** 2 * (TERMS * max(own, default=0) + sum(own))
 
     @cached_property
     def parent_run(self) -> Genomes | None:  # type: ignore[override]
         return _genomes_of(self.source)
+
+    @cached_property
+    def _regimes(self) -> Regimes:
+        if self.source is None or self.parent_run is None:  # a pure function has no source
+            return Regimes.of(self.partitions, {}, MAX_CAPACITY if self.source is None else 1)
+        count = int(self.parent_run.n_families.max())
+        return Regimes.of(self.partitions, self.parent_run.layout["families"] or {}, count)
 
     def numbers(self) -> dict[str, np.ndarray]:
         return super().numbers() | {name: x for each in self.partitions for name, x in each.numbers().items()}
 
     def text(self) -> dict[str, str]:
         if self.model.partitions is None:
-            return super().text() | {"length": show(self._sites)}
+            own = {"model": repr(self.partitions[0].model)} if self.partitions else {}
+            own["length"] = show(self._sites)
+            if self.model.profiles is not None:
+                pairs = self.partitions[0].profiles
+                own["profiles"] = repr(dict(pairs) if self.partitions[0].families else pairs[0][1])
+            return super().text() | own
         return super().text() | {"partitions": repr(self.partitions)}
 
     def identity(self) -> Mapping[str, object]:
-        others = {k: x for k, x in self.model.given.items() if k not in ("model", "length", "partitions")}
-        return others | {"model": [(each.model, each.sites, each.rate) for each in self.partitions]}
+        others = {k: x for k, x in self.model.given.items() if k not in _OF_PARTITIONS}
+        return others | {"model": [each.identity() for each in self.partitions]}
 
     def layout(self) -> dict[str, Any]:
         return {
@@ -134,8 +152,9 @@ class SequenceSimulator(BranchSimulator):
         scale = rows_of(self._rate.base if self._divergence is None else self._divergence, rows)
         clock = Clock(scale, is_divergence, family_spreads(self._rate, rows))
         partitions = [each.arrays(rows) for each in self.partitions]
+        flags = self.options.on_limit == "flag"
         return SequenceChunkFunction(
-            clock, partitions, self._width, self._ancestral, self.options.on_limit == "flag"
+            clock, partitions, self._width, self._ancestral, flags, self._regimes, self._order
         )
 
 

@@ -5,7 +5,7 @@ A parameter may differ between replicates, and may be a traced value inside a us
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
@@ -27,6 +27,7 @@ from zombi_jax.inputs.checks import (
 )
 from zombi_jax.inputs.labels import labelled, vector_in_order
 from zombi_jax.inputs.traced import is_traced, nan_unless
+from zombi_jax.rates.drivers import Clade
 from zombi_jax.rates.exponential import as_chances
 
 # Probabilities with three decimals may miss a sum of 1 by this much, times the root of their number.
@@ -41,6 +42,14 @@ VectorLike: TypeAlias = ArrayLike | Sequence[NumberLike] | Mapping[str, NumberLi
 Numbers: TypeAlias = Float[AnyArray, " replicate"]
 Vectors: TypeAlias = Float[AnyArray, "replicate value"]
 Matrices: TypeAlias = Float[AnyArray, "replicate state state"]
+
+
+class Components(NamedTuple):
+    """The matrices that a site may keep: their off-diagonal rates, their frequencies and their chances."""
+
+    jumps: Float[AnyArray, "#replicate component state state"]
+    frequencies: Float[AnyArray, "#replicate component state"]
+    weights: Float[AnyArray, "#replicate component"]
 
 
 class SubstitutionParameter(NamedTuple):
@@ -210,9 +219,9 @@ def rate_classes(
 class SubstitutionModel:
     """A substitution model: a Markov chain on an alphabet, and perhaps rate classes across sites.
 
-    Make one with a function such as `hky85`, `lg` or `from_generator`, and pass it to `simulate_sequences`.
+    Make one with a function such as `hky85`, `parse_model` or `mixture`, and pass it to `simulate_sequences`.
     If a parameter differs between replicates, `generator`, `frequencies`, `site_rates` and `site_weights`
-    have a first axis of replicates.
+    have a first axis of replicates. In a mixture, the first two also have an axis of components.
 
     Attributes:
         name: The name of the function that made it.
@@ -224,7 +233,7 @@ class SubstitutionModel:
 
     name: str
     alphabet: tuple[str, ...]
-    build: Callable[..., tuple[Matrices, Vectors]]
+    build: Callable[..., Any]
     parameters: Mapping[str, SubstitutionParameter]
     sites: Mapping[str, SubstitutionParameter]
 
@@ -239,7 +248,7 @@ class SubstitutionModel:
         *,
         rates: VectorLike | None = None,
         weights: VectorLike | None = None,
-    ) -> "SubstitutionModel":
+    ) -> Self:
         """The same model with rates that vary across sites, as in the models +G, +I and +R.
 
         Each site of a family draws one rate class and keeps it. The mean rate over all sites stays 1.
@@ -264,6 +273,30 @@ class SubstitutionModel:
         """The off-diagonal rates and the frequencies of the replicates `rows`, or one row for all."""
         return self.build(**{name: each.at(rows) for name, each in self.parameters.items()})
 
+    def components(self, rows: slice) -> Components:
+        """The matrices that a site may keep, in the replicates `rows`. Only a mixture has several."""
+        jumps, frequencies = self.matrices(rows)
+        return Components(jumps[:, None], frequencies[:, None], self.shares(rows))
+
+    def shares(self, rows: slice) -> Vectors:
+        """The chance of each of those components."""
+        return np.ones((1, 1))
+
+    @property
+    def n_components(self) -> int:
+        """The number of matrices that a site may keep."""
+        return 1
+
+    @property
+    def clades(self) -> Clade | None:
+        """The clades that have models of their own, if there are any."""
+        return None
+
+    @property
+    def clade_models(self) -> Sequence["SubstitutionModel"]:
+        """The model in each state of `clades`, or else just this one."""
+        return [self]
+
     def classes(self, rows: slice) -> tuple[Vectors, Vectors]:
         """The rates and the chances of the classes of the replicates `rows`, or one row for all."""
         return rate_classes(**{name: each.at(rows) for name, each in self.sites.items()})
@@ -274,28 +307,40 @@ class SubstitutionModel:
         return np.broadcast_to(values, (arrays[1], *values.shape[1:])) if arrays else values[0]
 
     @property
-    def generator(self) -> Float[np.ndarray, "*replicate state state"]:
+    def generator(self) -> Float[np.ndarray, "... state state"]:
         """The rate matrix `Q`, from the state of each row to that of each column."""
         jumps = self.matrices(slice(None))[0]
-        return self._shown(jumps - np.eye(len(self.alphabet)) * jumps.sum(axis=2, keepdims=True))
+        return self._shown(jumps - np.eye(len(self.alphabet)) * jumps.sum(axis=-1, keepdims=True))
 
     @property
-    def frequencies(self) -> Float[np.ndarray, "*replicate state"]:
+    def frequencies(self) -> Float[np.ndarray, "... state"]:
         """The frequencies of the states, from which a founding sequence is drawn."""
         return self._shown(self.matrices(slice(None))[1])
 
     @property
-    def site_rates(self) -> Float[np.ndarray, "*replicate rate_class"]:
-        """The relative rate of each class of sites. That of invariant sites comes first."""
-        return self._shown(self.classes(slice(None))[0])
+    def site_rates(self) -> Float[np.ndarray, "*replicate site_class"]:
+        """The factor on the generator in each class of sites. That of invariant sites comes first.
+
+        In a mixture, each component has these classes in turn.
+        """
+        rates = self.classes(slice(None))[0]
+        return self._shown(rates[:, np.tile(np.arange(rates.shape[1]), self.n_components)])
 
     @property
-    def site_weights(self) -> Float[np.ndarray, "*replicate rate_class"]:
+    def site_weights(self) -> Float[np.ndarray, "*replicate site_class"]:
         """The chance that a site is in each class, in the order of `site_rates`."""
-        return self._shown(self.classes(slice(None))[1])
+        weights = self.shares(slice(None))[:, :, None] * self.classes(slice(None))[1][:, None]
+        return self._shown(weights.reshape(len(weights), -1))
+
+    @property
+    def site_components(self) -> Int[np.ndarray, " site_class"]:
+        """The component of a mixture that each class of sites has, in the order of `site_rates`."""
+        return np.arange(self.n_components).repeat(self.classes(slice(1))[0].shape[1])
+
+    def _arguments(self) -> list[str]:
+        """The text of each argument of the function that made it."""
+        return [f"{name}={x!r}" for name, x in self.parameters.items()]
 
     def __repr__(self) -> str:
-        own, sites = (
-            ", ".join(f"{name}={x!r}" for name, x in y.items()) for y in (self.parameters, self.sites)
-        )
-        return f"{self.name}({own})" + f".across_sites({sites})" * bool(sites)
+        sites = ", ".join(f"{name}={x!r}" for name, x in self.sites.items())
+        return f"{self.name}({', '.join(self._arguments())})" + f".across_sites({sites})" * bool(sites)

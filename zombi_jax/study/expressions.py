@@ -31,7 +31,7 @@ _OPERATORS: dict[type, np.ufunc] = {
 }
 _WITH_PAIRS = "OnTime", "Clade"  # the calls whose lists hold pairs or names, and must not become arrays
 # The keywords that take a list. Given a parameter, they would mistake its replicates for the list's items.
-_LISTS = "root_copies", "frequencies", "exchangeabilities", "rates", "weights", "values"
+_LISTS = "root_copies", "frequencies", "exchangeabilities", "rates", "weights", "values", "omegas"
 # The names in an expression. Columns of posterior samples have names that Python's parser would not accept.
 _WORDS = re.compile(
     r"""

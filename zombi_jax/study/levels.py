@@ -7,13 +7,17 @@ from functools import cached_property, partial
 from typing import NoReturn
 
 from zombi_jax.inputs.checks import whole_count
+from zombi_jax.io.named_files import file_or_text
 from zombi_jax.lineages import named_models as of_lineages
 from zombi_jax.models import MODELS, Model
 from zombi_jax.models.fields import REQUIRED, TREE_LEVELS, VARIANT_KEYS, ParameterSpec, model_for
 from zombi_jax.models.genomes import Distance
 from zombi_jax.models.kinds import Kind, Limit, Spelling
 from zombi_jax.rates import modifiers
-from zombi_jax.sequences.named_models import MODEL_CALLS, NAMED, named_model
+from zombi_jax.sequences.calls import MODEL_CALLS
+from zombi_jax.sequences.model_strings import standing_for
+from zombi_jax.sequences.named_models import NAMED
+from zombi_jax.study import sequence_entries
 from zombi_jax.study.expressions import ExpressionReader, Value, names_in, parsed, stacked, with_one_reading
 from zombi_jax.study.model_file import ModelFile, Place, TomlValue
 from zombi_jax.study.outputs import KeptOutputs, read_keep
@@ -84,8 +88,13 @@ class LevelSpec:
     def names(self, keys: Collection[str] | None = None) -> set[str]:
         """The names of the parameters and traits that its entries use, or only those with these `keys`."""
         chosen = (key for key in self.entries if keys is None or key in keys)
-        own = [key for key in chosen if self.keys[key].kind.spelling not in _LITERAL]
-        return names_in([self.entries[key] for key in own]) | {f"{self.name}.{key}" for key in own}
+        own = [key for key in chosen if self.keys[key].kind.spelling not in (*_LITERAL, Spelling.PATH)]
+        in_models = sequence_entries.names_in_models(
+            {self.keys[x].kind.spelling: self.entries[x] for x in own}
+        )
+        return (
+            names_in([self.entries[key] for key in own]) | in_models | {f"{self.name}.{key}" for key in own}
+        )
 
     def keywords(self, file: ModelFile, names: Values, driver: Callable[[str], Value]) -> dict[str, Value]:
         """Evaluate its entries for one chunk, and give them as the keywords of its model.
@@ -108,7 +117,7 @@ class LevelSpec:
         keywords = {"name": self.name} if self.name != self.level else {}
         for key, value in self.entries.items():
             spelling = self.keys[key].kind.spelling
-            with file.at(*self.place, key):
+            with file.at(*self.place, key), file.named_files.in_use(), standing_for(names):
                 found = with_one_reading(
                     key, self._value(key, value, names, reader), spelling is Spelling.STATE
                 )
@@ -132,13 +141,15 @@ class LevelSpec:
                 return value
             if value.isidentifier() and value not in names:
                 return value
-        if spelling is Spelling.SUBSTITUTION_MODEL and isinstance(value, str) and "(" not in value:
-            return named_model(value.strip())()
+        if spelling in sequence_entries.READERS:
+            return sequence_entries.READERS[spelling](value, reader)
+        if spelling is Spelling.PATH:
+            return file_or_text(value)
         if spelling is Spelling.PULSES and isinstance(value, list):  # a reaction is no expression
             value = [
                 [repr(x) if "->" in str(x) else x for x in y] if isinstance(y, list) else y for y in value
             ]
-        is_list = spelling in (Spelling.PAIRS, Spelling.PULSES, Spelling.PARTITIONS)
+        is_list = spelling in (Spelling.PAIRS, Spelling.PULSES)
         return reader.entry(value) if is_list else stacked(reader.entry(value))
 
 

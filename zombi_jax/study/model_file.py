@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from zombi_jax.errors import LengthError, LimitError, ParameterError, nearest
+from zombi_jax.io.named_files import NamedFiles
 
 # Where a value stands in the file: the tables and the key that lead to it, as in ("traits", "size", "rate").
 Place = tuple[str, ...]
@@ -43,6 +44,7 @@ class ModelFile:
     Attributes:
         path: Where it is.
         content: Its tables and keys, as nested dicts.
+        named_files: The files that its entries have named so far, other than those of trees and tables.
     """
 
     def __init__(self, path: str | PathLike[str]) -> None:
@@ -58,7 +60,7 @@ class ModelFile:
             raise ValueError(f"{path} is nested too deeply") from None
         except tomllib.TOMLDecodeError as error:
             raise ValueError(f"{path} is not valid TOML: {error}{_advice(text, str(error))}") from None
-        self._lines = _lines(text)
+        self._lines, self.named_files = _lines(text), NamedFiles(self.path.parent)
 
     def path_of(self, name: TomlValue) -> Path:
         """The path of a file that it names. A relative name starts from the model file's own folder."""

@@ -64,7 +64,7 @@ def most_sites(study: Study) -> int | None:
     for start in range(0, len(study.ids), 16 * _BLOCK):
         keywords = study.chunk(slice(start, start + 16 * _BLOCK)).keywords(spec, with_drivers=False)
         with design.file.at(*spec.place, keys=spec.entries):
-            partitions = checked_partitions(*map(keywords.get, ("model", "length", "partitions")))
+            partitions = checked_partitions(*map(keywords.get, ("model", "length", "partitions", "profiles")))
         most = max(most, int(np.max(sum(each.sites for each in partitions))))
     return most
 

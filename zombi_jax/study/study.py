@@ -87,11 +87,15 @@ class Study:
         """The digests of all that decides the replicates and does not depend on how many there are."""
         specs = self.design.levels.values()
         entries = {name: _respelled(text) for name, text in self.text().items()}
-        references = {
+        references: dict[str, object] = {
             f"{spec.name}.reference": content_digest(trees, np.arange(len(trees)))
             for spec in specs
             for _, options in spec.keep.groups
             if (trees := options.get("reference")) is not None
+        }
+        files = self.design.file.named_files.contents
+        references |= {
+            f"the file {name}": [x for key, x in files.items() if key[1] == name] for _, name in files
         }
         order = [list(axis) for axis in self.grid.axes], list(self.design.levels)
         return digests_of(

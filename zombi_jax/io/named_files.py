@@ -1,0 +1,71 @@
+"""The files that a model file names, such as those of partitions: where they are, and what they held."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeVar
+
+from zombi_jax.io.files import digest_of_file
+
+_Content = TypeVar("_Content")
+
+
+@dataclass(frozen=True)
+class NamedFiles:
+    """The files that one model file names. Each is read once, so all chunks of a study see the same.
+
+    Attributes:
+        folder: Where a relative name starts from.
+        contents: What has been read, by the name of the reader and that of the file.
+    """
+
+    folder: Path
+    contents: dict[tuple[str, str], Any] = field(default_factory=dict)
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Let `read_named` and `is_named_file` use these files within the block."""
+        token = _IN_USE.set(self)
+        try:
+            yield
+        finally:
+            _IN_USE.reset(token)
+
+
+_IN_USE: ContextVar[NamedFiles | None] = ContextVar("named_files", default=None)
+
+
+def _path(name: str | PathLike[str]) -> Path:
+    return (_IN_USE.get() or NamedFiles(Path())).folder / os.path.expanduser(name)  # noqa: PTH111
+
+
+def read_named(reader: Callable[[Path], _Content], name: str | PathLike[str]) -> _Content:
+    """What a reader makes of the file with this name. The caller must not change it."""
+    files, key = _IN_USE.get() or NamedFiles(Path()), (reader.__name__, str(name))
+    if key not in files.contents:
+        files.contents[key] = reader(_path(name))
+    return files.contents[key]
+
+
+def _is_file(path: Path) -> bool:
+    try:
+        return path.is_file()
+    except OSError:  # such as a name that is too long
+        return False
+
+
+def is_named_file(name: str) -> bool:
+    """Whether there is a file with this name."""
+    return read_named(_is_file, name)
+
+
+def file_or_text(value: object) -> object:
+    """The path of the file that a value names, if there is one, or else the value. Its digest is recorded."""
+    if not isinstance(value, str) or not is_named_file(value):
+        return value
+    read_named(digest_of_file, value)
+    return _path(value)
