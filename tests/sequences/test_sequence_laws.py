@@ -1,90 +1,21 @@
 """Sequences against exact answers: pruning on SciPy's exponential, and explicit Gillespie substitution."""
 
-from itertools import product
-
 import numpy as np
 import pytest
 from checks import LEVEL, NEAR, assert_continuous, counts_p
-from scipy import integrate, linalg, stats
+from scipy import linalg, stats
+from substitutions import PI, assert_patterns, classes, codon, dna, patterns
 
 from zombi_jax import genomes, gillespie, sequences, traits
 from zombi_jax.rates import modifiers as mod
 from zombi_jax.sequences import simulate_sequences
 from zombi_jax.species import parse_trees
 
-PI = np.array([0.3, 0.2, 0.1, 0.4])
 PAIRS = [1, 3, 0.5, 0.8, 4, 1.2]
 ONE_WAY = np.array([[-1.5, 1.0, 0.5], [0.2, -0.2, 0.0], [2.0, 1.0, -3.0]])
 # A stem, a polytomy, a node with one child, a branch of no length, and one that needs a leap.
 FOUR = parse_trees("((a:0.05,b:0.3,(c:0.1):0.1):0,d:1.6):0.2;", ragged="keep")
 TWO = parse_trees("(a:0.1,b:0.9):0.2;", ragged="keep")
-BASES = "TCAG"
-CODE = "FFLLSSSSYY**CC*WLLLLPPPPHHQQRRRRIIIMTTTTNNKKSSRRVVVVAAAADDEEGGGG"
-ACID = {
-    "".join(codon): acid for codon, acid in zip(product(BASES, repeat=3), CODE, strict=True) if acid != "*"
-}
-
-
-def scaled(exchange, frequencies):
-    rates = np.array(exchange) * frequencies * (1 - np.eye(len(frequencies)))
-    return (rates - np.diag(rates.sum(axis=1))) / (frequencies @ rates.sum(axis=1)), frequencies
-
-
-def dna(pairs, frequencies=PI):
-    ac, ag, at, cg, ct, gt = pairs
-    return scaled([[0, ac, ag, at], [ac, 0, cg, ct], [ag, cg, 0, gt], [at, ct, gt, 0]], frequencies)
-
-
-def codon(kappa, omega, by_position):
-    def exchange(first, second):
-        changes = [{x, y} for x, y in zip(first, second, strict=True) if x != y]
-        if len(changes) != 1:
-            return 0
-        return (kappa if changes[0] in ({"A", "G"}, {"C", "T"}) else 1) * (
-            omega if ACID[first] != ACID[second] else 1
-        )
-
-    names = sorted(ACID)
-    weights = np.array(
-        [np.prod([by_position[i]["ACGT".index(x)] for i, x in enumerate(name)]) for name in names]
-    )
-    return scaled([[exchange(x, y) for y in names] for x in names], weights / weights.sum())
-
-
-def classes(shape=None, invariant=0.0, count=4):
-    rates = [1.0]
-    if shape:
-        law = stats.gamma(shape, scale=1 / shape)
-        cuts = law.ppf(np.arange(count + 1) / count)
-        rates = [count * integrate.quad(lambda x: x * law.pdf(x), *cuts[k : k + 2])[0] for k in range(count)]
-    return [(0, invariant), *((rate / (1 - invariant), (1 - invariant) / len(rates)) for rate in rates)]
-
-
-def pattern_law(tree, generator, start, mixture=((1, 1),)):
-    nodes = tree[0].nodes
-
-    def below(node, rate):
-        """The chance of each pattern under a node, by the state at the top of its branch."""
-        table = np.eye(len(start)) if nodes.child[node] < 0 else np.ones((len(start), 1))
-        for child in np.flatnonzero(nodes.parent == node):
-            table = (table[:, :, None] * below(child, rate)[:, None]).reshape(len(start), -1)
-        return linalg.expm(generator * rate * nodes.length[node]) @ table
-
-    return sum(weight * start @ below(0, rate) for rate, weight in mixture)
-
-
-def patterns(states, size):
-    return np.ravel_multi_index(tuple(np.moveaxis(states, -2, 0)), (size,) * states.shape[-2]).ravel()
-
-
-def assert_patterns(states, tree, generator, start, mixture=((1, 1),)):
-    exact, near = (pattern_law(tree, generator * x, start, mixture) for x in (1, NEAR))
-    # Patterns that the rate moves alike are pooled.
-    order = np.argsort(np.argsort(near / np.maximum(exact, 1e-300), kind="stable"))
-    sample = order[patterns(states, len(start))]
-    exact, near = (law[np.argsort(order)] for law in (exact, near))
-    assert counts_p(sample, exact) > LEVEL
-    assert counts_p(sample, near) < LEVEL
 
 
 def stationary(generator):

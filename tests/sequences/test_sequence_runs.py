@@ -324,7 +324,9 @@ def test_validation_catches_a_clock_that_is_5_percent_fast(monkeypatch):
 
     assert check().passed
     honest = sequences.partitions.arrays_of
-    monkeypatch.setattr(sequences.partitions, "arrays_of", lambda *given: honest(*given[:3], 1.05 * given[3]))
+    monkeypatch.setattr(
+        sequences.partitions, "arrays_of", lambda *given: honest(*given[:3], 1.05 * given[3], *given[4:])
+    )
     assert not any(each.passed for each in check().checks.values())
 
 

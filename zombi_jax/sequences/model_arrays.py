@@ -63,7 +63,8 @@ class PartitionArrays(NamedTuple):
             edges_of(rows, config.state_bits).ravel(),
             edges_of(self.weights, config.class_bits).ravel(),
             speeds[..., np.arange(2**config.class_bits) % speeds.shape[2]].ravel(),
-            *map(np.int32, (regimes * components * rows.shape[-2], states)),
+            np.int32(regimes * components * rows.shape[-2]),
+            np.int32(states),
         )
         if regimes * components == 1:
             return tables

@@ -3,7 +3,7 @@
 There is a regime for each clade with a model of its own, and within that for each family with profiles.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple, cast
 
@@ -40,7 +40,7 @@ class Regimes(NamedTuple):
     families: tuple[int, ...] = ()
 
     @classmethod
-    def of(cls, partitions: Sequence[Partition], names: Mapping[str, int], count: int) -> "Regimes":
+    def of(cls, partitions: Sequence[Partition], names: dict[str, int], count: int) -> "Regimes":
         """The regimes of some partitions, in a run of up to `count` families, some with `names`."""
         families = tuple(checked_family(x, names, count) for each in partitions[:1] for x in each.families)
         if len(set(families)) < len(families):
