@@ -293,7 +293,7 @@ def test_more_rows_of_a_table_extend_a_run_but_a_changed_one_is_refused():
         ),
         (
             TREES + "[sequences]\nmodel = 'hky'\nlength = 1",
-            "line 5, sequences.model: there is no model 'hky'",
+            "line 5, sequences.model: cannot read the model 'hky'",
         ),
         ("[traits]", "needs one of [species], [joint] and [lineages]"),
         (FROM_TABLE, "birth has 'NA' in place of a number in row 2 of the table"),
