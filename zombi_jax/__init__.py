@@ -22,6 +22,7 @@ from zombi_jax.execution import Execution
 
 if TYPE_CHECKING:
     from zombi_jax import (
+        coalescent,
         convert,
         encode,
         genomes,
@@ -51,6 +52,7 @@ __all__ = [
     "StaleError",
     "Status",
     "StoreError",
+    "coalescent",
     "convert",
     "encode",
     "genomes",

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import zombi_jax
-from zombi_jax.models.fields import TREE_LEVELS
+from zombi_jax.models.fields import GENE_TREE_LEVELS, TREE_LEVELS
 from zombi_jax.models.traits import UNNAMED, trait_folder
 
 if TYPE_CHECKING:
+    from zombi_jax.coalescent import Coalescents
     from zombi_jax.directory.staleness import TreeSource
     from zombi_jax.genomes import Genomes
     from zombi_jax.joint import JointRuns
@@ -65,9 +66,9 @@ class TreeFlags(NamedTuple):
 class EarlierLevels:
     """Chooses and opens what a new level runs on, from the levels beside it or from a tree file.
 
-    In order, that is the file of `--tree`; the level that `--on` names; the directory's genomes, if the level
-    can run on those; its species trees, joint run or sampled trees; or the tree file that an earlier command
-    was given. A level that is stale is refused.
+    In order, that is the file of `--tree`; the level that `--on` names; the directory's coalescent or else
+    its genomes, if the level can run on those; its species trees, joint run or sampled trees; or the tree
+    file that an earlier command was given. A level that is stale is refused.
 
     Args:
         out: The folder in which the new level is to be stored.
@@ -97,21 +98,22 @@ class EarlierLevels:
         self._stored = [folder.name for folder in levels_in(out.parent)]
         self._load, self.driver = cache(self._level), cache(self._driver)
         self._joint: JointRuns | None = None
-        self.source: SpeciesTrees | Genomes
+        self.source: SpeciesTrees | Genomes | Coalescents
         self.on: str | None = None
         self.tree_file: TreeSource | None = None
         grown = [name for name in TREE_LEVELS if name in self._stored]
-        on_genomes = on == "genomes" or (not on and "genomes" in runs_on and "genomes" in self._stored)
+        usable = [on] if on else [name for name in runs_on if name in self._stored]
+        genes = next((name for name in GENE_TREE_LEVELS if name in usable), None)
         if file.path is not None:
             if on is not None:
                 raise ValueError("--tree and --on both choose the trees; give one of them")
             self.source, self.tree_file = file.read(defaults)
-        elif not (grown or on or on_genomes):
+        elif not (grown or on or genes):
             self.source = self._trees_given_before(file, defaults)
         else:
             file.refuse_alone()
-            self.source = self._genomes(grown, on) if on_genomes else self._grown([on] if on else grown)
-            self.on = "genomes" if on_genomes else on or grown[0]
+            self.source = self._gene_trees(genes, grown, on) if genes else self._grown([on] if on else grown)
+            self.on = genes or on or grown[0]
 
     def _level(self, folder: str) -> Any:
         """Open a level of the directory, or say which command would make it."""
@@ -134,20 +136,20 @@ class EarlierLevels:
         self._joint = result
         return result.trees
 
-    def _genomes(self, grown: list[str], on: str | None) -> "Genomes":
-        """The stored genomes. Unless `--on` chose them, they must be on the trees of a `grown` level."""
+    def _gene_trees(self, level: str, grown: list[str], on: str | None) -> "Genomes | Coalescents":
+        """A stored level of gene trees. Unless `--on` chose it, its trees must be a `grown` level's."""
         from zombi_jax.directory.loading import share_trees
 
-        genomes = self._load("genomes")
+        genes = self._load(level)
         opened = [zombi_jax.load(self._directory / name, allow_stale=True) for name in grown]
-        theirs = [each for each in opened if share_trees(each, genomes)]
+        theirs = [each for each in opened if share_trees(each, genes)]
         if grown and not theirs and not on:
             raise ValueError(
-                f"the genomes in {self._directory} ran on other trees than its {grown[0]} run has now; "
-                "run `zombi-jax genomes --force`, or choose with --on"
+                f"the {level} in {self._directory} ran on other trees than its {grown[0]} run has now; "
+                f"run `zombi-jax {level} --force`, or choose with --on"
             )
         self._joint = next((each for each in theirs if each.level == "joint"), None)
-        return genomes
+        return genes
 
     def _trees_given_before(self, flags: TreeFlags, defaults: Mapping[str, str]) -> "SpeciesTrees":
         """The trees of the file that earlier commands were given with `--tree`.

@@ -21,7 +21,7 @@ from zombi_jax.cli.simulate import (
     text_flag,
 )
 from zombi_jax.models import Model
-from zombi_jax.models.fields import TREE_LEVELS
+from zombi_jax.models.fields import GENE_TREE_LEVELS, TREE_LEVELS
 from zombi_jax.models.kinds import EventRate
 
 
@@ -118,6 +118,17 @@ class GenomesCommand(LevelCommand):
         return entries | {"duplication": 0.2, "transfer": 0.1, "loss": 0.25, "origination": 0.5}
 
 
+class CoalescentCommand(LevelCommand):
+    """Draw gene trees with lineage sorting into DIR/coalescent, and print a summary.
+
+    They are drawn within the gene trees of DIR's genomes if it has any, or else within its trees or those of
+    --tree. Sequences in DIR then run on them.
+    """
+
+    level, runs_on = "coalescent", ("genomes", *TREE_LEVELS)
+    nouns: ClassVar = {"multispecies": "the coalescent"}
+
+
 _LIST = "X,Y,..."
 # The flags that are arguments of the substitution model, and those that are arguments of its `across_sites`.
 # Each has its placeholder and its help.
@@ -187,7 +198,7 @@ class SequencesCommand(LevelCommand):
     --tree are used as they stand, unless --ragged says otherwise.
     """
 
-    level, runs_on, parser = "sequences", ("genomes", *TREE_LEVELS), _ListParser
+    level, runs_on, parser = "sequences", (*GENE_TREE_LEVELS, *TREE_LEVELS), _ListParser
     defaults: ClassVar = {"model": "jc69", "length": "1000"}
 
     def own_flags(self) -> dict[str, Flag]:
@@ -214,4 +225,12 @@ class SequencesCommand(LevelCommand):
         return {} if has_driver(entries.get("substitution")) else {"ragged": "keep"}
 
 
-COMMANDS = SpeciesCommand, TraitsCommand, JointCommand, LineagesCommand, GenomesCommand, SequencesCommand
+COMMANDS = (
+    SpeciesCommand,
+    TraitsCommand,
+    JointCommand,
+    LineagesCommand,
+    GenomesCommand,
+    CoalescentCommand,
+    SequencesCommand,
+)

@@ -7,6 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from zombi_jax.coalescent.result import Coalescents
 from zombi_jax.directory.staleness import latest_run, refuse_stale, tree_origins
 from zombi_jax.errors import StoreError
 from zombi_jax.fixed_tree.result import OnTrees
@@ -27,7 +28,8 @@ from zombi_jax.traits.result import Traits
 
 # The class of the result of each level.
 LEVELS: dict[str, type[Ensemble[Any]]] = {
-    kind.level: kind for kind in (SpeciesTrees, JointRuns, SampledTrees, Traits, Genomes, Sequences, Runs)
+    kind.level: kind
+    for kind in (SpeciesTrees, JointRuns, SampledTrees, Traits, Genomes, Coalescents, Sequences, Runs)
 }
 
 

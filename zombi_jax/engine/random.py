@@ -22,6 +22,7 @@ from jaxtyping import Float, PyTree, UInt64
 from zombi_jax.engine.aliases import AnyArray, BoolScalar, FloatScalar
 from zombi_jax.engine.elementary import minus_log
 from zombi_jax.engine.xla import select, when, without_open_loops
+from zombi_jax.inputs.traced import namespace
 
 # Raise it with any change that gives an address other replicates, so that no stored run mixes both kinds.
 STREAMS_VERSION = 2
@@ -48,6 +49,8 @@ class Level(IntEnum):
     LINEAGES = 12
     GENEALOGY = 13
     AGES = 14
+    COALESCENT = 20
+    BOUNDED_COALESCENT = 21
 
 
 def driven_level(level: int, depth: int) -> int:
@@ -94,6 +97,12 @@ def open_streams(
     return _hash(_hash(seed, level << 32), ids * 4 + jnp.arange(4, dtype=jnp.uint64)[:, None])
 
 
+def host_keys(seed: int, level: int, ids: np.ndarray) -> UInt64[np.ndarray, " replicate"]:
+    """A key for each replicate's address, from which NumPy can draw with `word_at` and `as_uniform`."""
+    words: PyTree = [np.array(x, np.uint64, ndmin=1) for x in (seed, level << 32, ids)]
+    return np.asarray(_hash(_hash(*words[:2]), words[2]))
+
+
 def next_word(stream: Stream) -> tuple[_Words, Stream]:
     """The next 64 random bits of a stream, and the stream after them. All draws return it so."""
     a, b, c, d = stream
@@ -104,7 +113,7 @@ def next_word(stream: Stream) -> tuple[_Words, Stream]:
 
 def as_uniform(word: _Words) -> Float[Array, "*shape"]:
     """Random bits as a uniform draw strictly between 0 and 1, on a grid of 2**52 points."""
-    one_to_two = lax.bitcast_convert_type(word >> 12 | np.uint64(0x3FF << 52), jnp.float64)
+    one_to_two = (word >> 12 | np.uint64(0x3FF << 52)).view(np.float64)
     return one_to_two - (1 - 2.0**-53)
 
 
@@ -241,7 +250,8 @@ def gamma_pair(shape: FloatScalar, stream: Stream) -> tuple[_Pair, Stream]:
 
 def word_at(key: _Words, index: ArrayLike) -> _Words:
     """The output at `index` of the SplitMix64 generator with this seed (Steele, Lea and Flood 2014)."""
-    word = key + (jnp.uint64(index) + 1) * np.uint64(0x9E3779B97F4A7C15)
+    xp = namespace(key, index)
+    word = key + xp.multiply(xp.asarray(index, np.uint64) + 1, np.uint64(0x9E3779B97F4A7C15))
     word = (word ^ word >> 30) * np.uint64(0xBF58476D1CE4E5B9)
     word = (word ^ word >> 27) * np.uint64(0x94D049BB133111EB)
     return word ^ word >> 31

@@ -71,6 +71,7 @@ def _ids_of(
         return replicate_ids(replicates, numbers)
     if arrays and arrays[1] != len(longest):
         nouns = {"species": "trees", "lineages": "trees", "genomes": "genome runs"}
+        nouns["coalescent"] = "coalescent runs"
         raise LengthError(
             f"there are {len(longest):,} {nouns.get(longest.level, 'replicates of the driver')}, "
             f"but {arrays[0]} has length {arrays[1]:,}; give one value for each, or ask for "

@@ -9,6 +9,7 @@ The command builds `--help` from these classes. So that it answers at once, noth
 until a value is checked.
 """
 
+from zombi_jax.models.coalescent import Coalescent
 from zombi_jax.models.fields import MODELS, Model, Options, parameter, public_call
 from zombi_jax.models.genomes import GeneFamilies, OrderedGenomes
 from zombi_jax.models.lineages import Lineages
@@ -20,6 +21,7 @@ from zombi_jax.models.traits import ContinuousTrait, DiscreteTrait
 __all__ = [
     "MODELS",
     "BirthDeath",
+    "Coalescent",
     "ContinuousTrait",
     "DiscreteTrait",
     "GeneFamilies",

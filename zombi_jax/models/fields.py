@@ -33,6 +33,9 @@ REQUIRED: object = inspect.Parameter.empty  # the default of a parameter that ha
 MODELS: dict[str, dict[str, type[Model]]] = {}
 
 TREE_LEVELS = "species", "joint", "lineages"  # the levels that give trees to the others
+# The levels that give gene trees. A level runs on the first that is there and that it can run on, unless it
+# is told otherwise.
+GENE_TREE_LEVELS = "coalescent", "genomes"
 
 _Call = TypeVar("_Call", bound=Callable[..., object])
 

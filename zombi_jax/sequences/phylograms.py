@@ -11,6 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
+from zombi_jax.coalescent.clock import integrated_lengths
+from zombi_jax.coalescent.forest import MERGES, GeneTreeIndex
 from zombi_jax.columns.operations import compressed
 from zombi_jax.columns.part import Part
 from zombi_jax.columns.ragged import Table, offsets_of
@@ -90,6 +92,8 @@ class GeneTrees(NamedTuple):
     Attributes:
         nodes, families, status: As in `Phylograms`.
         copies: The table `COPIES`, with the `start` and the `end` of each branch in place of its `length`.
+            The gene trees of a coalescent have the `length` at the base rate 1, and the `copy` and the
+            `individual` that make up each node's label.
     """
 
     nodes: Nodes
@@ -127,7 +131,11 @@ class Clock(NamedTuple):
         clock = Table(means.offsets, {"length": means["mean"] * times}).take(rates.rows)
         clock = _scaled(clock, clock.spread(scale))
         if genes is None and map_inputs.parent_run is not None:
-            genes = _gene_trees(*map_inputs.parent_run, rates.nodes, tree_rows)
+            run, rows = map_inputs.parent_run
+            if MERGES in run.tables:
+                genes = _genealogies(GeneTreeIndex(run.take(rows), map_inputs.trees, tree_rows), rates)
+            else:
+                genes = _gene_trees(run, rows, rates.nodes, tree_rows)
         if genes is None:
             families = Table.of(clock.counts > 0, {"tree": compressed(tree_rows, clock.counts > 0, 0)})
             trees = Phylograms(rates.nodes, families, clock, 0, {})
@@ -162,9 +170,25 @@ def _scaled(branches: Table, factors: Float[np.ndarray, " branch"]) -> Table:
 def _copies(genes: GeneTrees, rates: RateMap, scale: Float[np.ndarray, " replicate"]) -> Table:
     """The table `COPIES` of some gene trees, before any factor of a family."""
     copies, columns = genes.copies, dict(genes.copies.columns)
-    start, end = columns.pop("start"), columns.pop("end")
-    means = rates.means_between(copies.spread(rates.rows), copies["lineage"], start, end)
-    return _scaled(Table(copies.offsets, columns | {"length": means * (end - start)}), copies.spread(scale))
+    if "length" not in columns:
+        start, end = columns.pop("start"), columns.pop("end")
+        means = rates.means_between(copies.spread(rates.rows), copies["lineage"], start, end)
+        columns["length"] = means * (end - start)
+    return _scaled(Table(copies.offsets, columns), copies.spread(scale))
+
+
+def _genealogies(index: GeneTreeIndex, rates: RateMap) -> GeneTrees:
+    """The gene trees of coalescents, of which each replicate has its own row. Each counts as a family."""
+    forest, trees = index.forest(), index.table
+    offsets = forest.offsets[trees.offsets]
+    columns = {
+        "family": forest.table.spread(trees.places.astype(np.int32)),
+        "parent": np.where(forest.parent < 0, -1, forest.parent - offsets[forest.row]).astype(np.int32),
+        **{name: getattr(forest, name) for name in ("lineage", "fate", "copy", "individual")},
+        "length": integrated_lengths(forest, index.part, rates),
+    }
+    families = Table(trees.offsets, {"tree": np.arange(trees.size)})
+    return GeneTrees(forest, families, Table(offsets, columns), index.part.columns["status"])
 
 
 def _gene_trees(genomes: Part, rows: np.ndarray, species: Nodes, tree_rows: np.ndarray) -> GeneTrees:

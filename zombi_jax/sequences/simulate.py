@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
+from zombi_jax.coalescent import Coalescents, Loci
 from zombi_jax.engine.host import host_memory
 from zombi_jax.engine.random import Level
 from zombi_jax.errors import LimitError
@@ -36,20 +37,21 @@ _NODE_STEPS = 4  # and each node of a tree counts as so many steps
 _SIZED_ROWS = 2**20  # the size of a longer run is estimated from so many replicates
 
 
-def _genomes_of(source: object) -> Genomes | None:
-    """The genomes that sequences are to run on, as an ensemble, or None if `source` is species trees."""
+def _genomes_of(source: object) -> Genomes | Coalescents | None:
+    """The genomes or coalescents that sequences are to run on, or None if `source` is species trees."""
     if isinstance(source, SpeciesTree | SpeciesTrees):
         return None
-    if not isinstance(source, Genome | Genomes):
+    if not isinstance(source, Genome | Genomes | Loci | Coalescents):
         hint = '; read it with species.read_trees or parse_trees, a phylogram with ragged="keep"'
         hint = hint * isinstance(source, str) + "; give its .trees" * hasattr(source, "trees")
         raise TypeError(
-            f"sequences run on genomes or on species trees, not on a {type(source).__name__}{hint}"
+            f"sequences run on genomes, coalescents or species trees, not on a {type(source).__name__}{hint}"
         )
     genomes = source.as_ensemble()
-    genomes.require("sequences")
+    if isinstance(genomes, Genomes):
+        genomes.require("sequences")
     if not len(genomes):
-        raise ValueError("there are no genomes to run on")
+        raise ValueError("there are no gene trees to run on")
     return genomes
 
 
@@ -80,7 +82,7 @@ class SequenceSimulator(BranchSimulator):
         self.row_bytes = 1 + 8 * len(self._alphabet) ** 2 * (TERMS * max(own, default=0) + sum(own))
 
     @cached_property
-    def parent_run(self) -> Genomes | None:  # type: ignore[override]
+    def parent_run(self) -> Genomes | Coalescents | None:  # type: ignore[override]
         return _genomes_of(self.source)
 
     @cached_property
@@ -160,17 +162,17 @@ class SequenceSimulator(BranchSimulator):
 
 @public_call(Substitutions)
 def simulate_sequences(
-    genomes_or_trees: Genomes | Genome | SpeciesTrees | SpeciesTree, **keywords: Any
+    genomes_or_trees: Genomes | Genome | Coalescents | Loci | SpeciesTrees | SpeciesTree, **keywords: Any
 ) -> Sequences:
-    """Simulate sequence alignments along every gene tree of some genomes, or along species trees.
+    """Simulate sequence alignments along every gene tree of genomes or coalescents, or along species trees.
 
     A family's first sequence is drawn from the model's frequencies, and the end of each branch is an exact
     draw from `exp(Qt)`. There are no insertions or deletions. Any number may be an array with one value for
     each replicate.
 
     Args:
-        genomes_or_trees: One replicate or an ensemble, of genomes or of species trees. To use a phylogram,
-            read it with `ragged="keep"`.
+        genomes_or_trees: One replicate or an ensemble, of genomes, coalescents or species trees. To use a
+            phylogram, read it with `ragged="keep"`.
 
     Example:
         >>> from zombi_jax import sequences, species

@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
+from zombi_jax.coalescent.text import gene_labels
 from zombi_jax.columns.part import Part
 from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.fixed_tree.result import OnTrees
@@ -52,8 +53,10 @@ class SequenceText:
         """The label of each node of the families' trees."""
         if not self.on_gene_trees:
             return self.species_labels
-        ids = self.part.tables[COPIES].places
-        return text.glue(self.species_labels.take(self.trees.species_nodes), "_g", text.digits(ids))
+        copies, species = self.part.tables[COPIES], self.species_labels.take(self.trees.species_nodes)
+        if "individual" in copies.columns:
+            return gene_labels(species, copies["copy"], copies["individual"])
+        return text.glue(species, "_g", text.digits(copies.places))
 
     def newicks(self, extant: bool) -> pa.Array:
         """The Newick text of each family's phylogram, extant or complete."""

@@ -5,6 +5,7 @@ The first two compute with `forest` and are run by `apply`. `genomes` computes w
 `gene_order`, and `sequences` with `alignment`; `batches` pads and collects for them.
 
 `tree_distances` compares trees. It is in `distances`, and gets the trees of each level from `compared`.
+`gene_trees` has the statistics of coalescents and of `observed_gene_trees`, and computes with `quartets`.
 """
 
 from importlib import import_module
@@ -14,12 +15,14 @@ from zombi_jax.stats.summarize import summarize
 
 if TYPE_CHECKING:
     from zombi_jax.stats.distances import TreeDistances, tree_distances
+    from zombi_jax.stats.observed_gene_trees import ObservedGeneTrees, read_gene_trees
 
-__all__ = ["TreeDistances", "summarize", "tree_distances"]
+__all__ = ["ObservedGeneTrees", "TreeDistances", "read_gene_trees", "summarize", "tree_distances"]
 
 
 def __getattr__(name: str) -> Any:
-    # Distances import every level and Arrow, which the statistics of one level should not wait for.
+    # These import every level and Arrow, which the statistics of one level should not wait for.
     if name in __all__:
-        return getattr(import_module("zombi_jax.stats.distances"), name)
+        module = "distances" if name in ("TreeDistances", "tree_distances") else "observed_gene_trees"
+        return getattr(import_module(f"zombi_jax.stats.{module}"), name)
     raise AttributeError(f"module 'zombi_jax.stats' has no attribute {name!r}")

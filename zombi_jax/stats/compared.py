@@ -9,6 +9,9 @@ import numpy as np
 import pyarrow as pa
 from jaxtyping import Int
 
+from zombi_jax.coalescent.forest import GeneTreeIndex
+from zombi_jax.coalescent.result import Coalescents
+from zombi_jax.coalescent.text import labels_in
 from zombi_jax.columns.part import Part
 from zombi_jax.columns.ragged import offsets_of
 from zombi_jax.fixed_tree.result import OnTrees
@@ -63,6 +66,15 @@ def _(ensemble: Genomes, part: Part) -> LabelledTrees:
     is_tip = forest.fate == EXTANT
     names = copy_labels(forest, species, np.flatnonzero(is_tip))
     counts = part.columns["families"].clip(0)
+    return LabelledTrees(forest, counts, names, offsets_of(is_tip)[:-1], (species, forest.species_node))
+
+
+@labelled_trees.register
+def _(ensemble: Coalescents, part: Part) -> LabelledTrees:
+    index = GeneTreeIndex.of(ensemble, part)
+    forest, species = index.forest(), labels_of(index.species_part, index.species)
+    is_tip = forest.fate == EXTANT
+    names, counts = labels_in(forest, species, is_tip), index.table.counts
     return LabelledTrees(forest, counts, names, offsets_of(is_tip)[:-1], (species, forest.species_node))
 
 

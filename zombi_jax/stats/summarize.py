@@ -30,6 +30,9 @@ _MODULES = {
     "ObservedGenomes": ("genomes",),
     "CountArrays": ("genomes",),
     "GenomeArrays": ("genomes",),
+    "Coalescents": ("gene_trees",),
+    "Loci": ("gene_trees",),
+    "ObservedGeneTrees": ("gene_trees",),
     "Sequences": ("sequences",),
     "Alignments": ("sequences",),
     "ObservedAlignment": ("sequences",),
@@ -65,7 +68,7 @@ def summarize(data: object, names: str | Iterable[str], **options: Any) -> dict[
             arrays, also under `jit` and `vmap`.
     """
     if type(data).__name__ not in _MODULES:
-        raise TypeError(f"summarize takes trees, traits, genomes or sequences, not {data!r:.80}")
+        raise TypeError(f"summarize takes trees, traits, genomes, gene trees or sequences, not {data!r:.80}")
     modules, known = _modules(type(data).__name__), names_for(type(data).__name__)
     names = list(dict.fromkeys([names] if isinstance(names, str) else names))
     if unknown := [name for name in names if name not in known]:

@@ -10,7 +10,14 @@ from zombi_jax.inputs.checks import whole_count
 from zombi_jax.io.named_files import file_or_text
 from zombi_jax.lineages import named_models as of_lineages
 from zombi_jax.models import MODELS, Model
-from zombi_jax.models.fields import REQUIRED, TREE_LEVELS, VARIANT_KEYS, ParameterSpec, model_for
+from zombi_jax.models.fields import (
+    GENE_TREE_LEVELS,
+    REQUIRED,
+    TREE_LEVELS,
+    VARIANT_KEYS,
+    ParameterSpec,
+    model_for,
+)
 from zombi_jax.models.genomes import Distance
 from zombi_jax.models.kinds import Kind, Limit, Spelling
 from zombi_jax.rates import modifiers
@@ -24,7 +31,8 @@ from zombi_jax.study.outputs import KeptOutputs, read_keep
 from zombi_jax.study.parameters import Values, check_name
 from zombi_jax.study.priors import DISTRIBUTIONS
 
-LEVELS = *TREE_LEVELS, "traits", "genomes", "sequences"
+LEVELS = *TREE_LEVELS, "traits", "genomes", "coalescent", "sequences"
+_GENE_TREES_FOR = {"coalescent": ("genomes",), "sequences": GENE_TREE_LEVELS}  # what else they can run on
 # Entries with these spellings are taken as they stand, and are not read as expressions.
 _LITERAL = {Spelling.WORD, Spelling.NAMES, Spelling.NAME_OR_NAMES, Spelling.STATES, Spelling.SWITCH}
 
@@ -187,14 +195,15 @@ def _level_spec(file: ModelFile, place: Place, levels: list[str]) -> LevelSpec:
     """Read and check the table at a place. `levels` are the levels that the file has."""
     level, table, model = place[0], file.table(*place), _model(file, place)
     keys = _keys_of(model, table)
-    own = {"species": "tree", "sequences": "on"} | VARIANT_KEYS
+    own = {"species": "tree"} | dict.fromkeys(_GENE_TREES_FOR, "on") | VARIANT_KEYS
     file.table(*place, keys=dict.fromkeys([*keys, own.get(level, "keep"), "keep"]))
     if missing := [key for key, about in keys.items() if about.default is REQUIRED and key not in table]:
         raise ValueError(f"{file.where(place)}: it needs {missing[0]}")
-    on = table.get("on", "genomes" if level == "sequences" and "genomes" in levels else levels[0])
-    if on not in (*TREE_LEVELS, "genomes") or on not in levels:
-        choices = " or ".join(f'"{each}"' for each in levels if each in (*TREE_LEVELS, "genomes"))
-        raise ValueError(f"{file.where((*place, 'on'))}: it must be {choices}, since the file has no [{on}]")
+    sources = [each for each in (*_GENE_TREES_FOR.get(level, ()), *TREE_LEVELS) if each in levels]
+    if (on := table.get("on", sources[0])) not in sources:
+        choices = " or ".join(f'"{each}"' for each in levels if each in sources)
+        reason = f", since the file has no [{on}]" * (on not in levels)
+        raise ValueError(f"{file.where((*place, 'on'))}: it must be {choices}{reason}")
     entries = {key: value for key, value in table.items() if key in keys}
     for key in entries:
         if isinstance(keys[key].kind, Limit):

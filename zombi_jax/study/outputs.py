@@ -25,6 +25,7 @@ _KINDS = {
     "lineages": "SampledTrees",
     "traits": "Traits",
     "genomes": "Genomes",
+    "coalescent": "Coalescents",
     "sequences": "Sequences",
 }
 _ENCODINGS: dict[str, Callable[..., encode.Encoding]] = {"cblv": encode.cblv, "cdv": encode.cdv}

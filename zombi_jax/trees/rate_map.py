@@ -132,7 +132,7 @@ class RateMap:
         """The length of each segment."""
         return self.segments["end"] - self.segments["start"]
 
-    def _segment_at(
+    def segment_at(
         self,
         rows: Int[np.ndarray, " query"],
         nodes: Int[np.ndarray, " query"],
@@ -173,10 +173,10 @@ class RateMap:
                 factor[segment] * diversity.intervals(rows, start, end).mean / xp.where(whole > 0, whole, 1)
             )
 
-        first = self._segment_at(rows, nodes, start)
+        first = self.segment_at(rows, nodes, start)
         if segments is self.branches:
             return within(first, start, end)
-        last = self._segment_at(rows, nodes, end)
+        last = self.segment_at(rows, nodes, end)
         head_end, tail_start = (
             xp.minimum(segments["end"][first], end),
             xp.maximum(segments["start"][last], start),
@@ -201,7 +201,7 @@ class RateMap:
             return times
         (diversity, intervals), segment = (
             self._diversity,
-            self._segment_at(self.segments.xp.asarray(self.rows)[replicates], nodes, times),
+            self.segment_at(self.segments.xp.asarray(self.rows)[replicates], nodes, times),
         )
         return diversity.real_times(Intervals(*(column[segment] for column in intervals)), times)
 

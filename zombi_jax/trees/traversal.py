@@ -81,6 +81,14 @@ def leads_to(marked: Bool[np.ndarray, " node"], traversal: Traversal) -> Bool[np
     return seen[1::2] > seen[::2]
 
 
+def nearest_marked(nodes: Nodes, marked: Bool[np.ndarray, " node"]) -> Int[np.ndarray, " node"]:
+    """For each node, the entry of the first that is marked on its way to the root, or else of the root."""
+    nearest = np.where(marked | (nodes.parent < 0), nodes.entries, nodes.parent)
+    while not np.array_equal(nearest, further := nearest[nearest]):
+        nearest = further
+    return nearest
+
+
 def joined_lengths(nodes: Nodes, traversal: Traversal) -> Float[np.ndarray, " node"]:
     """The branch lengths of a pruned tree: from each visited node up to its nearest visited ancestor."""
     if len(traversal) == 2 * len(nodes.end):

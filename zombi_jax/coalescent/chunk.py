@@ -1,0 +1,145 @@
+"""The work on a chunk of coalescents: the stages of its locus trees, the engine's job, and the part."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from zombi_jax.coalescent.bounded import with_bounds_met
+from zombi_jax.coalescent.forest import MERGES
+from zombi_jax.coalescent.locus_trees import ChunkTrees, of_genomes, of_species
+from zombi_jax.coalescent.process import CoalescentProcess, LocusParams
+from zombi_jax.coalescent.stages import SMALLEST, stages_of
+from zombi_jax.coalescent.transitions import MAX_LINEAGES
+from zombi_jax.columns.ragged import Table, offsets_of
+from zombi_jax.engine.job import Cancelled, Job, id_array, padded_table
+from zombi_jax.engine.plan import Plan
+from zombi_jax.engine.random import Level, host_keys, word_at
+from zombi_jax.errors import OR_FLAG, LimitError, Status
+from zombi_jax.fixed_tree.simulator import ChunkOutput
+from zombi_jax.results.trace import TRACE
+from zombi_jax.run.tracing import trace_table
+from zombi_jax.trees.branch_process import NO_LIMIT, Address
+from zombi_jax.trees.rate_map import MapInputs, RateMap, rate_map
+
+_LARGEST = 1e300  # size; above it, the age of a gene tree may overflow
+_REASONS = {
+    Status.RATE_OVERFLOW: f"size times its factors is not finite, or above {_LARGEST:g}; lower it",
+    Status.SIZE_LIMIT: f"over {MAX_LINEAGES} gene lineages may be in one population below a new gene copy, "
+    "which is the limit of the bounded coalescent; lower individuals or size",
+}
+_NO_MERGES = {"time": np.zeros(0)} | dict.fromkeys(("branch", "first", "second"), np.zeros(0, np.int32))
+
+
+class GeneTreeJob(NamedTuple):
+    """The engine's job for a chunk, with a row for each gene tree that has a merge.
+
+    Attributes:
+        rows: Divides the job's rows among the replicates. It has the `tree` of each among the locus trees.
+        status: The status of each replicate. A flagged one has no rows.
+    """
+
+    job: Job
+    rows: Table
+    trees: ChunkTrees
+    status: Int[np.ndarray, " replicate"]
+
+
+@dataclass(frozen=True)
+class CoalescentChunkFunction:
+    """Simulates the gene trees of one chunk when it is called, perhaps in another process.
+
+    Attributes:
+        size, individuals, loci: The numbers of the model, each for every replicate of the chunk.
+        flags: Whether a replicate that passes a limit is flagged. Otherwise it raises an error.
+        trace: Whether the part also gets a trace.
+    """
+
+    size: Float[np.ndarray, " replicate"]
+    individuals: Int[np.ndarray, " replicate"]
+    loci: Int[np.ndarray, " replicate"]
+    flags: bool = False
+    trace: bool = False
+
+    def _flagged(self, status: np.ndarray, fails: np.ndarray, reason: Status, address: Address) -> np.ndarray:
+        """The status of the replicates, after those in a mask have failed."""
+        if (fails := fails & (status == 0)).any() and not self.flags:
+            raise LimitError(
+                f"in replicate {address.ids[int(fails.argmax())]}, {_REASONS[reason]}, {OR_FLAG}"
+            )
+        return np.where(fails, np.int8(reason), status)
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def _overflows(self, rates: RateMap) -> np.ndarray:
+        largest, rows = np.zeros(len(rates.trees)), np.flatnonzero(rates.segments.counts)
+        largest[rows] = np.maximum.reduceat(rates.factors[:, 0], rates.segments.offsets[rows])
+        return ~(largest[rates.rows] * self.size <= _LARGEST)
+
+    def job(self, map_inputs: MapInputs, plan: Plan, cancelled: Cancelled) -> GeneTreeJob:
+        """The job that draws the gene trees. Any bounded merges are drawn here already."""
+        rates, address = rate_map(map_inputs, plan, cancelled), map_inputs.address
+        if map_inputs.parent_run is None:
+            own = of_species(
+                rates, self.individuals, map_inputs.trees.columns["status"][map_inputs.tree_rows]
+            )
+        else:
+            own = of_genomes(*map_inputs.parent_run, rates, self.individuals)
+        status = self._flagged(own.status, self._overflows(rates), Status.RATE_OVERFLOW, address)
+        every, tips, ids = (
+            Table.of(own.families * self.loci * (status == 0), {}),
+            own.trees.tips,
+            id_array(address.ids),
+        )
+        trees = every.spread(own.first) + every.places % every.spread(own.families)
+        rows = Table(every.offsets, {"tree": trees, "locus": every.places}).only(tips[trees] > 1)
+        stages, size = stages_of(own.trees, rates), np.maximum(self.size, SMALLEST)
+        first = stages.offsets[rows["tree"]]
+        if rows.size and own.trees.is_new is not None:
+            keys = word_at(rows.spread(host_keys(address.seed, Level.BOUNDED_COALESCENT, ids)), rows["locus"])
+            by_row = Table(rows.offsets, {"size": rows.spread(size), "key": keys})
+            stages, failed = with_bounds_met(stages.take(rows["tree"]), by_row, cancelled)
+            status = self._flagged(status, failed, Status.SIZE_LIMIT, address)
+            first, rows = stages.offsets[:-1][~rows.spread(failed)], rows.emptied(failed)
+        params = LocusParams(
+            codes=padded_table(np.column_stack([stages[name] for name in ("move", "tips", "branch")])),
+            numbers=padded_table(np.column_stack([stages[name] for name in ("span", "bottom", "factor")])),
+            first=first.astype(np.int32),
+            merges=(tips[rows["tree"]] - 1).astype(np.int32),
+            locus=rows["locus"].astype(np.int32),
+            size=rows.spread(self.size),
+            speed=rows.spread(1 / size),
+        )
+        job = Job(
+            CoalescentProcess(), params, *address[:2], rows.spread(ids), NO_LIMIT, capacity=address.capacity
+        )
+        return GeneTreeJob(job, rows, own, status)
+
+    def __call__(self, map_inputs: MapInputs, plan: Plan, cancelled: Cancelled) -> ChunkOutput:
+        job, rows, own, status = self.job(map_inputs, plan, cancelled)
+        records, tables, counts = _NO_MERGES, own.tables, job.params.merges
+        if len(job):
+            outcomes, log = plan.run_whole(job, cancelled)
+            records = log._asdict()
+        merges = {name: records[name] for name in ("time", "first", "second")} | {
+            "lineage": records["branch"]
+        }
+        if own.transfer is not None:
+            copies = np.repeat(own.trees.nodes.offsets[rows["tree"]], counts) + records["branch"]
+            merges |= {"lineage": own.trees.lineage[copies], "transfer": own.transfer[copies]}
+            tables = {name: table.emptied(status != 0) for name, table in tables.items()}
+        tables = tables | {MERGES: Table(offsets_of(counts)[rows.offsets], merges)}
+        if self.trace:
+            trace = trace_table(job, outcomes.steps, plan, cancelled)
+            tables[TRACE] = Table(trace.offsets[rows.offsets], trace.columns)
+        tips = offsets_of(own.trees.tips)
+        columns = {
+            "gene_trees": own.families * self.loci,
+            "genes": (tips[own.first + own.families] - tips[own.first]) * self.loci,
+            "coalescence": tables[MERGES].counts,
+            "loci": self.loci,
+            "individuals": self.individuals,
+        }
+        return ChunkOutput(
+            {k: np.where(status, -1, x) for k, x in columns.items()} | {"status": status}, tables
+        )
