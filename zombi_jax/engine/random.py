@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable
 from enum import IntEnum
 from operator import itemgetter
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -29,6 +29,7 @@ STREAMS_VERSION = 2
 _PROPOSALS = 5  # of a gamma draw in a step of fixed length, which all fail less than once in a million steps
 
 _Words: TypeAlias = UInt64[Array, "*shape"]
+_Either = TypeVar("_Either", Array, np.ndarray)  # words, or draws from them, in JAX or on the host
 _Pair: TypeAlias = Float[Array, "2"]
 
 
@@ -111,7 +112,7 @@ def next_word(stream: Stream) -> tuple[_Words, Stream]:
     return word, Stream(a ^ d, b ^ c, c ^ (b << 17), _rotate(d, 45))
 
 
-def as_uniform(word: _Words) -> Float[Array, "*shape"]:
+def as_uniform(word: _Either) -> _Either:
     """Random bits as a uniform draw strictly between 0 and 1, on a grid of 2**52 points."""
     one_to_two = (word >> 12 | np.uint64(0x3FF << 52)).view(np.float64)
     return one_to_two - (1 - 2.0**-53)
@@ -248,7 +249,7 @@ def gamma_pair(shape: FloatScalar, stream: Stream) -> tuple[_Pair, Stream]:
     return when(small, shrink, (cubes * (centre / shape), stream))
 
 
-def word_at(key: _Words, index: ArrayLike) -> _Words:
+def word_at(key: _Either, index: ArrayLike) -> _Either:
     """The output at `index` of the SplitMix64 generator with this seed (Steele, Lea and Flood 2014)."""
     xp = namespace(key, index)
     word = key + xp.multiply(xp.asarray(index, np.uint64) + 1, np.uint64(0x9E3779B97F4A7C15))

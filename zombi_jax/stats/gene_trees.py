@@ -43,11 +43,11 @@ class _Sets(NamedTuple):
     """Sets of four groups of species.
 
     Attributes:
-        count: The most that any species tree has.
+        most: The most sets that any species tree has.
         groups: Given some of those numbers and some tips of the species trees, it gives each tip's groups.
     """
 
-    count: int
+    most: int
     groups: Callable[[Int[np.ndarray, " set"], Int[np.ndarray, " tip"]], Int[np.ndarray, "set tip"]]
     rooted: bool
 
@@ -93,16 +93,16 @@ def _of_quartets(quartets: np.ndarray, trees: Part, species: Nodes) -> _Sets:
 
 def _shares(blocks: Iterator[_GeneTrees], sets: _Sets, rows: int) -> Float[np.ndarray, "replicate set 4"]:
     """Over the decisive trees, the mean share of each topology, and the share with only the first."""
-    sums = np.zeros((rows, sets.count, 5))
-    for nodes, own, species_node in blocks if sets.count else ():
+    sums = np.zeros((rows, sets.most, 5))
+    for nodes, own, species_node in blocks if sets.most else ():
         counter = QuartetCounter(nodes)
         if (most := np.bincount(nodes.tree[counter.tips]).max(initial=0)) > MAX_TIPS:
             raise LimitError(f"a gene tree has {most:,} tips, and these statistics take at most {MAX_TIPS:,}")
         species, places = np.unique(species_node[counter.tips], return_inverse=True)
         replicates, starts = np.unique(own, return_index=True)
         step = max(1, _CELLS // max(len(places), len(own), 1))
-        for first in range(0, sets.count if most else 0, step):
-            groups = sets.groups(np.arange(first, min(first + step, sets.count)), species)
+        for first in range(0, sets.most if most else 0, step):
+            groups = sets.groups(np.arange(first, min(first + step, sets.most)), species)
             counts, totals = counter.count(groups.astype(np.int8).take(places, axis=1), sets.rooted)
             is_whole = (counts[..., 0] == totals) & (totals > 0)
             found = np.dstack([counts / totals.clip(1)[..., None], is_whole, totals > 0])
