@@ -70,12 +70,17 @@ def has_trait(data: TreeData) -> "TypeGuard[TraitData]":
     return isinstance(data, _WITH_TRAIT)
 
 
+def check_trees(data: object) -> None:
+    """Raise a `TypeError` unless the data have trees to encode."""
+    if not isinstance(data, SpeciesTrees | SpeciesTree | _WITH_TRAIT | FixedShapes):
+        raise TypeError(f"an encoding takes trees, traits or joint runs, not {data!r:.80}")
+
+
 def encoder_for(
     name: str, data: TreeData, width: int, tips: str, states: StatesLike | None, seed: SeedLike, **flags: bool
 ) -> Encoder:
     """Check the arguments of an encoding. The `flags` are `rescale`, `thin` and `shuffle`."""
-    if not isinstance(data, SpeciesTrees | SpeciesTree | _WITH_TRAIT | FixedShapes):
-        raise TypeError(f"an encoding takes trees, traits or joint runs, not {data!r:.80}")
+    check_trees(data)
     if tips not in ("extant", "all"):
         raise ValueError(f"tips must be 'extant' or 'all', not {tips!r}")
     for flag, value in flags.items():
@@ -127,16 +132,21 @@ def column_count(encoder: Encoder, data: Ensemble[Any]) -> int:
     return encoder.tree_columns + traits
 
 
-def _of_ensemble(
-    encoder: Encoder, data: Ensemble[Any], seed: int | None, on_limit: str, dtype: np.dtype
-) -> Encoding:
-    shape = len(data), encoder.width, column_count(encoder, data)
+def blank_tensor(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """A tensor of zeros, or a `LimitError` if it would take too much memory."""
     if (size := np.prod(shape, dtype=float) * dtype.itemsize) > host_memory() / 2:
         raise LimitError(
             f"a tensor of shape {shape} would take {size / 1e9:,.1f} GB; take some rows at a time, "
             "as in trees[:1000], or stream them to a file with write_phyddle"
         )
-    values, mask, n_tips = np.zeros(shape, dtype), np.empty(shape[:2], bool), np.empty(len(data), np.int64)
+    return np.zeros(shape, dtype)
+
+
+def _of_ensemble(
+    encoder: Encoder, data: Ensemble[Any], seed: int | None, on_limit: str, dtype: np.dtype
+) -> Encoding:
+    values = blank_tensor((len(data), encoder.width, column_count(encoder, data)), dtype)
+    mask, n_tips = np.empty(values.shape[:2], bool), np.empty(len(data), np.int64)
 
     def work(chunk: TreeChunk) -> None:
         refuse_serial(encoder, chunk)

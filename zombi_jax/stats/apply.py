@@ -27,6 +27,7 @@ from zombi_jax.engine.devices import on_host
 from zombi_jax.engine.job import shapes_of
 from zombi_jax.engine.random import Level, open_streams
 from zombi_jax.engine.xla import compile_once, numerics, require_x64
+from zombi_jax.errors import Status
 from zombi_jax.execution import whole_number
 from zombi_jax.fixed_tree.result import OnTrees
 from zombi_jax.results.ensemble import Ensemble
@@ -309,6 +310,18 @@ def on_arrays(
     return _run(by_platform, function, max_tips, rows, shared)
 
 
+def within_tips(data: TreeData, max_tips: int | None) -> TreeData:
+    """Check the option `max_tips`, and flag the trees of a result of `pure` that have more."""
+    if max_tips is None:
+        return data
+    whole_number("max_tips", max_tips, 1)
+    if not isinstance(data, FixedShapes):
+        raise ValueError("max_tips is for results of `pure`; other data need no bound")
+    tree, status = tree_and_status(data)
+    is_wide = is_sample(tree.fate).sum(axis=-1) > max_tips
+    return data._replace(status=jnp.where(is_wide, int(Status.SIZE_LIMIT), status))
+
+
 def apply(
     function: ForestFunction,
     data: TreeData,
@@ -323,14 +336,9 @@ def apply(
         names: The arrays to return.
         shared: The function's second argument: arrays that all rows read.
         with_values: Whether the forest needs the values of the traits.
-        max_tips: For a result of `pure`, the most extant tips. A tree with more is treated as flagged.
+        max_tips: For a result of `pure`, the most observed tips. A tree with more is treated as flagged.
     """
-    if max_tips is not None:
-        max_tips = whole_number("max_tips", max_tips, 1)
-        if not isinstance(data, FixedShapes):
-            raise ValueError("max_tips is for results of `pure`; other data need no bound")
-        tree, status = tree_and_status(data)
-        data = data._replace(status=jnp.where(is_sample(tree.fate).sum(axis=-1) > max_tips, 1, status))
+    data = within_tips(data, max_tips)
     if not isinstance(data, FixedShapes):
         return on_ensemble(function, data, names, shared, with_values)
     results = on_arrays(function, data, shared, with_values, max_tips=max_tips)

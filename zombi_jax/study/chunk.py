@@ -164,7 +164,9 @@ class StudyChunk:
                 rows = columns["replicate"] % len(result)
                 columns["tree"] = result.replicate_ids[rows]
             with self._at(spec, "keep"):
-                arrays, status = spec.keep.arrays(result, self._encoding_seed, design.on_limit)
+                arrays, status = spec.keep.arrays(
+                    result, self.parameters, self._encoding_seed, design.on_limit
+                )
             columns["status"] = np.where(columns["status"], columns["status"], status[rows])
             for key, values in arrays.items():
                 # A chunk in which every tree died out has arrays of width 0, which Parquet cannot store.

@@ -100,9 +100,8 @@ class LevelSpec:
         in_models = sequence_entries.names_in_models(
             {self.keys[x].kind.spelling: self.entries[x] for x in own}
         )
-        return (
-            names_in([self.entries[key] for key in own]) | in_models | {f"{self.name}.{key}" for key in own}
-        )
+        used = names_in([self.entries[key] for key in own]) | {f"{self.name}.{key}" for key in own}
+        return used | in_models | (self.keep.parameters if keys is None else set())
 
     def keywords(self, file: ModelFile, names: Values, driver: Callable[[str], Value]) -> dict[str, Value]:
         """Evaluate its entries for one chunk, and give them as the keywords of its model.

@@ -2,7 +2,7 @@
 
 import ast
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,7 +28,9 @@ _KINDS = {
     "coalescent": "Coalescents",
     "sequences": "Sequences",
 }
-_ENCODINGS: dict[str, Callable[..., encode.Encoding]] = {"cblv": encode.cblv, "cdv": encode.cdv}
+_PHYLODEEP = "phylodeep_cblv", "phylodeep_statistics"
+_ENCODINGS = {name: getattr(encode, name) for name in ("cblv", "cdv", *_PHYLODEEP)}
+_CHANCE = "sampling_probability"  # the one option that may be a parameter, and is then kept as its name
 _HISTORY, _EVENTS = "history", "event_counts"
 
 
@@ -54,9 +56,15 @@ class KeptOutputs:
         """Whether any statistic or encoding is given one of these options, and not as False."""
         return any(np.any(given.get(name)) for _, given in self.groups for name in options)
 
+    @property
+    def parameters(self) -> set[str]:
+        """The names of the study's parameters that its options use."""
+        return {x for _, given in self.groups if isinstance(x := given.get(_CHANCE), str)}
+
     def arrays(
         self,
         result: Any,
+        parameters: Mapping[str, Value],
         seed_for: Callable[[int | None], SeedLike],
         on_limit: str,
         event_counts: Callable[[], dict[str, PyTree]] | None = None,
@@ -66,6 +74,7 @@ class KeptOutputs:
         """Compute the summary's arrays from the level's result, which is an ensemble or comes from `pure`.
 
         Args:
+            parameters: The values of the study's parameters in these replicates.
             seed_for: Gives the `seed` of an encoding, from that among its options if there is one.
             event_counts: Gives the result's numbers of events, if it does not have them itself.
             known: The options that an ensemble does not need, since it knows them.
@@ -78,7 +87,15 @@ class KeptOutputs:
         arrays, status = dict[str, PyTree](), result.status
         for names, given in self.groups:
             options = (known or {}) | given
-            if names[0] in _ENCODINGS:
+            if names[0] in _PHYLODEEP:
+                limit = {"on_limit": on_limit} if names[0] == "phylodeep_cblv" else {"max_tips": max_tips}
+                if isinstance(chance := given[_CHANCE], str) and chance not in parameters:
+                    raise ValueError(nearest(chance, parameters, "parameter"))
+                own = {_CHANCE: parameters[chance]} if isinstance(chance, str) else {}
+                made = _ENCODINGS[names[0]](result, **limit | given | own)
+                arrays |= {names[0]: made.values, f"{names[0]}.scale": made.scale}
+                status = namespace(status).where(status, status, made.status)
+            elif names[0] in _ENCODINGS:
                 options = {"on_limit": on_limit} | options | {"seed": seed_for(options.get("seed"))}
                 encoding = _ENCODINGS[names[0]](result, **options)
                 arrays |= {names[0]: encoding.values, f"{names[0]}.mask": encoding.mask}
@@ -98,11 +115,15 @@ def _item(text: TomlValue, known: list[str], file: ModelFile) -> tuple[str, str,
     name = ast.unparse(call.func) if isinstance(call, ast.Call) else str(text).strip()
     if name not in known:
         raise ValueError(nearest(name, known, "statistic or encoding"))
+    chances = [x.value for x in getattr(call, "keywords", ()) if x.arg == _CHANCE]
+    if name in _PHYLODEEP and not chances:
+        raise ValueError(f"{name} needs a number or a parameter, as in {name}({_CHANCE}=0.3)")
     if not isinstance(call, ast.Call):
         return name, "", {}
     if call.args or name in (_HISTORY, _EVENTS):
         raise ValueError(f"in {text!r:.80}, write each option as name=value, if {name} has any")
-    options = ExpressionReader({}, {name: lambda **options: options}).entry(text)
+    named = {x.id: x.id for x in chances if isinstance(x, ast.Name)}
+    options = ExpressionReader(named, {name: lambda **options: options}).entry(text)
     if name in _ENCODINGS:
         offered = list(inspect.signature(_ENCODINGS[name]).parameters)[1:]
         if odd := [key for key in options if key not in offered]:

@@ -178,6 +178,7 @@ class _TracedReplicate(StudyChunk):
             spec, result = self.design.levels[name], self.result(name)
             arrays, status = spec.keep.arrays(
                 result if spec.level != "lineages" else result.trait if level.states else result.tree,
+                self.parameters,
                 self._encoding_seed,
                 "flag",
                 partial(_event_counts, spec, level, result),
