@@ -13,6 +13,7 @@ from zombi_jax.gillespie import Reactions
 from zombi_jax.rates import modifiers as mod
 from zombi_jax.trees.nodes import ANCESTOR, SAMPLED, is_sample
 
+pytestmark = pytest.mark.slow
 JC69 = sequences.jc69()
 
 
@@ -65,7 +66,6 @@ def test_nothing_changes_at_a_sampled_ancestor(record):
     np.testing.assert_array_equal((values == values[nodes.parent])[1:], _passes_an_ancestor(nodes)[1:])
 
 
-@pytest.mark.slow
 def test_random_factors_pass_a_sampled_ancestor():
     tree, rate = largest(), 1.0 * mod.ByLineage(spread=0.5) * mod.FromParent(spread=0.5)
     nodes = tree.nodes
@@ -77,7 +77,6 @@ def test_random_factors_pass_a_sampled_ancestor():
     assert (lengths["length"][~is_long] == 0).all()
 
 
-@pytest.mark.slow
 def test_closed_forms_keep_a_factor_past_a_sampled_ancestor():
     lone = Reactions({"X -> X + sample": 1.0}, start={"X": 1})
     tree = lineages.simulate(lone, types=["X"], until_samples=30, seed=1)[0]
@@ -104,7 +103,6 @@ def test_sequences_reach_every_sample():
     assert list(dna[row].alignment()) == tree.tip_names
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("simulate", "own"),
     [
@@ -164,7 +162,6 @@ def test_statistics_of_serial_trees():
         stats.summarize(trees, "nltt_distance", reference=largest())
 
 
-@pytest.mark.slow
 def test_pure_functions_see_every_sample():
     trees = fossil_trees()
     with jax.enable_x64():

@@ -24,13 +24,17 @@ def export(
         bool, typer.Option("--folders", help="Give each replicate a folder of its own.")
     ] = False,
     format: Annotated[Literal["fasta", "phylip"], typer.Option(help="The format of alignments.")] = "fasta",
+    ancestors: Annotated[
+        Literal["tips", "nodes"],
+        typer.Option(help="Write sampled ancestors as tips of length 0 (BEAST), or as nodes (RevBayes)."),
+    ] = "tips",
     force: Annotated[bool, typer.Option("--force", help="Replace an earlier export.")] = False,
     allow_stale: Annotated[
         bool,
         typer.Option("--allow-stale", help="Export levels although what they were made from has changed."),
     ] = False,
 ) -> None:
-    """Write the runs in DIR as Newick, TSV, XML and FASTA or PHYLIP files."""
+    """Write the runs in DIR as Newick, NEXUS, TSV, XML and FASTA or PHYLIP files."""
     from zombi_jax.directory.exports import exports_in, remove_export
     from zombi_jax.directory.loading import on_other_trees, runs_in
 
@@ -62,5 +66,6 @@ def export(
     # Levels with families go first, since they may be refused for their number of files.
     for folder, result in sorted(results.items(), key=lambda pair: not hasattr(type(pair[1]), "n_families")):
         own = {"format": format} if result.level == "sequences" else {}
+        own |= {"ancestors": ancestors} if result.level in ("species", "lineages") else {}
         count = result.export(targets[folder], replicates=replicates, folders=folders, overwrite=force, **own)
         print(f"Wrote {count:,} of {len(result.replicate_ids):,} replicates to {targets[folder]}")

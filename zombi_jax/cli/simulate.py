@@ -113,7 +113,7 @@ def text_flag(name: str, placeholder: str, help: str) -> Flag:
 _TREE_FLAGS = {
     "tree": text_flag("tree", "FILE", "Use the trees of a Newick or NEXUS file."),
     "ragged": text_flag(
-        "ragged", "extinct|extend|keep", "With --tree: what to do with tips that stop short."
+        "ragged", "sampled|extinct|extend|keep", "With --tree: what to do with tips that stop short."
     ),
     "negative": text_flag(
         "negative", "collapse", "With --tree: make negative branches 0, and keep the tips' dates."

@@ -5,7 +5,7 @@ A *label* is phyddle's word for a parameter that the network learns to estimate.
 
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from os import PathLike
 from pathlib import Path
@@ -20,10 +20,14 @@ from zombi_jax.encode.vectors import column_count, encoder_for, fill_slots, refu
 from zombi_jax.engine.chunks import in_order
 from zombi_jax.errors import Status
 from zombi_jax.execution import whole_number
+from zombi_jax.fixed_tree.result import OnTrees
 from zombi_jax.inputs.checks import real_array
 from zombi_jax.io.files import written_whole
 from zombi_jax.results.ensemble import Ensemble
+from zombi_jax.species.result import SpeciesTrees
+from zombi_jax.species.sampling import sampled_trees
 from zombi_jax.stats.apply import FixedShapes, TreeChunk, TreeResults, chunks_of, ensemble_of
+from zombi_jax.trees.nodes import GIVEN
 
 if TYPE_CHECKING:
     import h5py
@@ -166,9 +170,33 @@ def _kept_rows(chunk: TreeChunk, n_tips: np.ndarray, min_tips: int | None) -> np
     if min_tips is None and not kept.all():
         raise ValueError(
             f"replicate {ids[kept.argmin()]} has {n_tips[kept.argmin()]} tips, but phyddle's statistics need "
-            f"{_FEWEST_TIPS}; simulate with min_extant, or leave small trees out with min_tips"
+            f"{_FEWEST_TIPS}; simulate with min_extant or min_samples, or leave small trees out with min_tips"
         )
     return kept
+
+
+def _observed(chunk: TreeChunk) -> Iterator[TreeChunk]:
+    """The chunk with its fossils as tips. That makes the trees larger, so it may become several."""
+    trees = chunk.part
+    if isinstance(chunk.ensemble, OnTrees):
+        trees = chunk.ensemble.trees_with(np.unique(trees.columns["tree"]))
+    if GIVEN in trees.tables and trees.columns["extinction"].any():
+        raise ValueError(
+            'the trees were read with extinct tips, which "cblv" would leave out; if those are samples or '
+            'fossils, read the trees with ragged="sampled"'
+        )
+    if "fossils" not in trees.tables:
+        yield chunk
+    elif not isinstance(chunk.ensemble, SpeciesTrees):
+        raise ValueError(
+            "the trees have fossils, at which the trait has no values; simulate it on trees.sampled(), or "
+            "together with the trees by lineages.simulate"
+        )
+    else:
+        for own in chunks_of(SpeciesTrees([sampled_trees(trees)], chunk.ensemble.origin)):
+            yield replace(
+                own, rows=slice(chunk.rows.start + own.rows.start, chunk.rows.start + own.rows.stop)
+            )
 
 
 def _rows(layout: _Layout, chunk: TreeChunk, labels: Rows, seed: int | None, min_tips: int | None) -> Rows:
@@ -229,7 +257,8 @@ def write_phyddle(
             such an ensemble and its labels.
         labels: The parameters to estimate: for each name, a value for each replicate. They are stored as they
             are, so take any logarithms first.
-        encoding: "cdv" of the extant tree, or "cblv" of the complete tree. Both are rescaled.
+        encoding: "cdv" of the extant tree, or "cblv" of all that can be observed: the extant tips, earlier
+            samples and fossils. Both are rescaled.
         known: The names of labels that are not to be estimated. They go into the auxiliary data.
         min_tips: Trees with fewer tips are left out. With None, a tree of under three tips is an error.
         width, thin, shuffle, seed: As for `cblv`.
@@ -243,14 +272,11 @@ def write_phyddle(
     if min_tips is not None:
         whole_number("min_tips", min_tips, _FEWEST_TIPS)
     whole_number("width", width, _FEWEST_TIPS)
-    tips, known = (
-        "extant" if encoding == "cdv" else "all",
-        (known,) if isinstance(known, str) else tuple(known),
-    )
+    known = (known,) if isinstance(known, str) else tuple(known)
 
     def checked(batch: TreeResults, given: Labels) -> tuple[_Layout, Ensemble[Any], Rows]:
         encoder = encoder_for(
-            encoding, batch, width, tips, None, seed, rescale=True, thin=thin, shuffle=shuffle
+            encoding, batch, width, "extant", None, seed, rescale=True, thin=thin, shuffle=shuffle
         )
         ensemble = ensemble_of(batch)
         columns = _checked_labels(given, known, len(ensemble))
@@ -268,7 +294,8 @@ def write_phyddle(
             ):
                 raise ValueError(f"batch {number:,} has other labels or another kind of trait than the first")
             for chunk in chunks_of(ensemble, max(1, _CHUNK_BYTES // (4 * width * layout.columns))):
-                yield layout, chunk, columns, seed if thin or shuffle else None, min_tips
+                for own_chunk in _observed(chunk) if encoding == "cblv" else [chunk]:
+                    yield layout, own_chunk, columns, seed if thin or shuffle else None, min_tips
 
     with written_whole(path, overwrite) as draft:
         batches = (checked(*batch) for batch in _batches(data, labels))

@@ -225,7 +225,8 @@ def cblv(
             replicate, or a result of `pure`.
         width: The number of slots for each tree, and so the most tips that fit.
         rescale: Whether to divide the columns that describe each tree by their largest entry.
-        tips: "extant" for the tree of the extant tips, or "all" for the complete tree.
+        tips: "extant" for the tree of the extant tips and of any earlier samples, or "all" for the complete
+            tree. Fossils are samples of `trees.sampled()`.
         thin: Whether a tree with more than `width` tips is cut down to a uniform sample of that many.
         shuffle: Whether ties between daughters are broken at random, and not by the order they are written
             in.

@@ -25,13 +25,13 @@ def plot_profiles(
         raise ValueError(f"replicate {replicate} has no extant gene to plot")
     holders = np.count_nonzero(profiles, axis=1)
     families = np.argsort(-holders, kind="stable")[: np.count_nonzero(holders)]
-    branches = drawn_branches(tree.nodes, True)
+    branches = drawn_branches(tree.nodes, True, ancestors_as_tips=True)
     tips = np.searchsorted(np.flatnonzero(is_sample(tree.nodes.fate)), branches.node[branches.opens >= 0])
 
     ax = ax or plt.subplots(figsize=(9, 4.8), layout="constrained")[1]
     ax.set_axis_off()
     left, right = ax.inset_axes((0, 0, 0.3, 1)), ax.inset_axes((0.42, 0, 0.58, 1))
-    plot_tree(tree, True, left).set_title("")
+    plot_tree(tree, True, left, ancestors_as_tips=True).set_title("")
     most = int(profiles.max())
     image = right.imshow(
         np.ma.masked_equal(profiles[families][:, tips].T, 0),

@@ -94,6 +94,11 @@ def inert_word(word: str) -> str:
     return _portable(word) if re.match(_FORMULA, word) and not _SIGNED_NUMBER.fullmatch(word) else word
 
 
+def in_comment(word: str) -> str:
+    """A word made safe for a comment `[&...]`. Few readers know quotes there, so it is percent-encoded."""
+    return percent_encoded(r"[^\w.+-]", word) if (safe := inert_word(word)) == word else safe
+
+
 def restored(names: pa.Array) -> pa.Array:
     """The inverse of `inert`."""
     return _changed_where(_ENCODED_FORMULA, unquote, names)
@@ -153,6 +158,11 @@ def cells(strings: pa.Array) -> pa.Array:
 
 def _offsets(strings: pa.Array) -> np.ndarray:
     return np.frombuffer(strings.buffers()[1], np.int64, len(strings) + 1, 8 * strings.offset)
+
+
+def lengths(strings: pa.Array) -> np.ndarray:
+    """The number of bytes in each string."""
+    return np.diff(_offsets(strings))
 
 
 def runs(strings: pa.Array, offsets: np.ndarray) -> pa.Array:

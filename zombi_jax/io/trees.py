@@ -1,5 +1,6 @@
 """Parses Newick and NEXUS trees. Labels and lengths stay text, which the package `trees` interprets."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -27,6 +28,10 @@ class ParsedTree(NamedTuple):
     def tips(self) -> list[int]:
         """The indices of the tips. In preorder, any other node is followed by one of its daughters."""
         return [node for node, following in enumerate([*self.parent[1:], -1]) if following != node]
+
+    def with_one_daughter(self) -> list[int]:
+        """The indices of the nodes that have exactly one daughter."""
+        return [node for node, count in Counter(self.parent[1:]).items() if count == 1]
 
 
 def newick_tree(tokens: Tokens) -> ParsedTree:
@@ -168,7 +173,9 @@ def _translation(tokens: Tokens) -> dict[str, str]:
 
 
 def _translated(tree: ParsedTree, names: dict[str, str]) -> ParsedTree:
-    """The tree with its tip labels replaced by the names of their taxa."""
+    """The tree with the labels of its tips, and of any sampled ancestors, replaced by their taxa's names."""
+    for node in tree.with_one_daughter() if names else ():
+        tree.label[node] = names.get(tree.label[node], tree.label[node])
     for tip in tree.tips() if names else ():
         label = tree.label[tip]
         if label.isdecimal() and label not in names:

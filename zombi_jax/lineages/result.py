@@ -1,7 +1,7 @@
 """The results of the lineage level: sampled trees, with the types of their samples and their runs' events."""
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -9,7 +9,6 @@ import numpy as np
 from jaxtyping import Int
 
 from zombi_jax.columns.part import Part, View
-from zombi_jax.columns.ragged import Table
 from zombi_jax.lineages.network import SAMPLE
 from zombi_jax.results.contents import Contents
 from zombi_jax.results.summary import ColumnReader, describe
@@ -31,17 +30,6 @@ def _final_state(layout: dict[str, Any], final: Any) -> dict[str, Any]:
     return {name: x for name, x in zip(layout["species"], final, strict=True) if name != SAMPLE}
 
 
-def type_columns(layout: dict[str, Any], part: Part, spelled: Callable[[str], str]) -> dict[str, "pa.Array"]:
-    """The `type` and the `state` of each node as text. `spelled` makes a name fit for its format."""
-    from zombi_jax.io.text import choose
-
-    columns = {"type": ("types", "type"), "state": ("states", "value")}
-    return {
-        title: choose([spelled(str(name)) for name in layout[names]], part.tables[VALUES][column])
-        for title, (names, column) in columns.items()
-    }
-
-
 class SampledTree(SpeciesTree):
     """One sampled tree, as indexing `SampledTrees` gives it: a `SpeciesTree` whose tips are the samples.
 
@@ -58,6 +46,10 @@ class SampledTree(SpeciesTree):
 
     def as_ensemble(self) -> "SampledTrees":
         return SampledTrees([self._part], Origin(SampledTrees.level, 0, {}, {}, self._layout))
+
+    def _types_by_node(self) -> tuple[list[str], np.ndarray] | None:
+        types = self._layout["types"]
+        return (types, self._complete().tables[VALUES]["type"]) if len(types) > 1 else None
 
     def _of_samples(self, column: str, names: list[Any]) -> dict[str, Any]:
         indices = self._complete().tables[VALUES][column][is_sample(self.nodes.fate)]
@@ -116,20 +108,19 @@ class SampledTrees(SpeciesTrees):
         """The count of each species at the end of each run. Lineages that `sampling` took have left it."""
         return _final_state(self.layout, self._column("final").T)
 
-    def _with_types(self, table_of: Callable[..., Table], part: Part) -> Table:
-        """A long table of nodes or of tips, with the `type` and the `state` of each."""
-        return table_of(part, **type_columns(self.layout, part, str))
+    def _types(self, part: Part, spelled: Callable[[str], str]) -> "dict[str, pa.Array]":
+        from zombi_jax.io.text import choose
+
+        columns = {"type": ("types", "type"), "state": ("states", "value")}
+        return {
+            title: choose([spelled(str(name)) for name in self.layout[names]], part.tables[VALUES][column])
+            for title, (names, column) in columns.items()
+        }
 
     def _contents(self) -> Contents:
-        from zombi_jax.trees.tables import node_table, tip_table
-
         labels = {"channel": lambda: self.layout["channels"], "species": lambda: self.layout["species"]}
-        tables = {"nodes": node_table, "tips": tip_table}
-        return Contents(
-            axes={"counts": ("channel",), "final": ("species",)},
-            labels=labels,
-            tables={name: partial(self._with_types, table) for name, table in tables.items()},
-        )
+        axes = {"counts": ("channel",), "final": ("species",)}
+        return Contents(axes=axes, labels=labels, tables=super()._contents().tables)
 
     def __repr__(self) -> str:
         titles = {

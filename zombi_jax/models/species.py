@@ -123,9 +123,9 @@ class BirthDeath(Model):
     )
     record: str = parameter(
         "complete",
-        Choice("complete", "extant"),
-        "Keep the complete tree, or only the extant tree. With `n_extant`, the extinct and unsampled "
-        "lineages are then never simulated.",
+        Choice("complete", "extant", "sampled"),
+        "Keep the complete tree, only the extant tree, or the sampled tree of the extant tips and the "
+        "fossils. An extant tree with `n_extant` is drawn without its extinct and unsampled lineages.",
     )
     trace: bool = trace_parameter()
     max_lineages: int = parameter(
@@ -181,8 +181,8 @@ class BirthDeath(Model):
 
     @property
     def is_pruned(self) -> bool:
-        """Whether the complete tree is grown, and only the extant tree is kept."""
-        return self.record == "extant" and self.n_extant is None
+        """Whether the complete tree is grown, and only the extant or the sampled tree is kept."""
+        return self.record == "sampled" or (self.record == "extant" and self.n_extant is None)
 
     def obstacle(self) -> str | None:
         """In words, the first rate that is not per lineage or depends on more than time, if there is one."""
@@ -253,10 +253,10 @@ class BirthDeath(Model):
                 )
 
     def _check_record(self) -> None:
-        if self.record == "complete":
+        if self.record != "extant":
             return
         if "fossils" in self.values:
-            reason = "fossils lie on the branches of the complete tree, so they need record='complete'"
+            reason = "an extant tree has no fossils, so they need record='complete' or 'sampled'"
             raise ParameterError(reason, "record")
         if self.trace and self.is_dated:
             reason = (

@@ -37,10 +37,12 @@ class Text(NamedTuple):
     Attributes:
         header: The text that opens the file, and is written once.
         bodies: A string for each replicate of the part.
+        footer: The text that ends the file.
     """
 
     header: str
     bodies: pa.Array
+    footer: str = ""
 
 
 class Files(NamedTuple):
@@ -83,11 +85,14 @@ def summary_text(part: Part) -> Text:
     return table_text(part, False, np.arange(len(part)), columns)
 
 
-def _append(path: Path, header: str, bodies: pa.Array) -> None:
+def _append(path: Path, header: str, bodies: pa.Array, footer: str = "") -> None:
     with path.open("ab") as file:
         if not file.tell():
             file.write(header.encode())
+        elif footer:
+            file.truncate(file.tell() - len(footer.encode()))
         file.write(text.as_bytes(bodies))
+        file.write(footer.encode())
 
 
 def _write(staging: Path, piece: Part, texts: Texts, folders: bool, numbered: bool) -> None:
@@ -110,7 +115,7 @@ def _write(staging: Path, piece: Part, texts: Texts, folders: bool, numbered: bo
                 _append(row_folders[row] / own, "", each.bodies[index : index + 1])
         elif folders:
             for row, folder in enumerate(row_folders):
-                _append(folder / name, each.header, each.bodies[row : row + 1])
+                _append(folder / name, each.header, each.bodies[row : row + 1], each.footer)
         else:
             _append(staging / name, *each)
 

@@ -1,6 +1,6 @@
 """The work on a chunk of species trees: running the engine's job, checking limits, and making a part."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -24,7 +24,6 @@ from zombi_jax.run.tracing import Traced, with_trace
 from zombi_jax.species.conditioned import ConditionedProcess
 from zombi_jax.species.dated import CompleteDatedProcess
 from zombi_jax.species.fossils import MOST_TREES, branches_for_fossils, draw_fossils
-from zombi_jax.species.pruning import pruned
 
 _PRUNING_COPIES = 12  # the memory that pruning takes, in multiples of the log
 
@@ -122,7 +121,7 @@ class Chunk:
         fossils: The rate of fossils, or None.
         condition: What an attempt must meet, in words.
         trace: Whether the part also gets a trace.
-        prunes: Whether it keeps only the extant trees.
+        prune: Cuts the complete trees down to what is kept of them, or is None.
     """
 
     job: Job
@@ -132,11 +131,11 @@ class Chunk:
     fossils: np.ndarray | None
     condition: str
     trace: bool
-    prunes: bool = False
+    prune: Callable[[Part], Part] | None = None
     log_copies = 0  # the copies of the log that making a part takes; plain trees keep the log as it is
 
     def __call__(self, cancelled: Cancelled) -> Done:
-        job = replace(self.job, log_copies=_PRUNING_COPIES if self.prunes else self.log_copies)
+        job = replace(self.job, log_copies=_PRUNING_COPIES if self.prune else self.log_copies)
         batch = self.plan.loop(job, self.plan.budget, cancelled)
         part, cost = self.part_of(batch, self.job.ids, self.parameters), batch.cost
         if self.fossils is not None:
@@ -145,7 +144,7 @@ class Chunk:
             raise self._error(part, batch, int(np.flatnonzero(part.columns["status"])[0]), cancelled)
         if self.trace:
             part = with_trace(part, self.job, batch, self.plan, cancelled)
-        return Done(len(part), cost, pruned(part) if self.prunes else part)
+        return Done(len(part), cost, self.prune(part) if self.prune else part)
 
     @classmethod
     def part_of(cls, batch: Batch, ids: Ids, parameters: Mapping[str, np.ndarray] | None = None) -> Part:

@@ -1,4 +1,6 @@
-"""The text files of species trees, in the layout of ZOMBI2."""
+"""The text files of species trees, in the layout of ZOMBI2, and those of sampled trees."""
+
+from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
@@ -6,8 +8,11 @@ import pyarrow as pa
 from zombi_jax.columns.part import Part
 from zombi_jax.io import text
 from zombi_jax.results.export import Text, summary_text, table_text
+from zombi_jax.species.sampling import sampled_trees
+from zombi_jax.species.text import NEXUS_FOOTER, NEXUS_HEADER, Annotations, as_nodes, tree_commands, written
 from zombi_jax.trees.newick import exported_labels, newicks_of, quoted
 from zombi_jax.trees.nodes import (
+    ANCESTOR,
     EVENTS,
     FATES,
     GIVEN,
@@ -15,18 +20,25 @@ from zombi_jax.trees.nodes import (
     Nodes,
     daughters_of,
     event_entries,
+    is_sample,
+    is_sampled_tree,
     nodes_of,
 )
 from zombi_jax.trees.traversal import complete_traversal, extant_traversal
 
-FILES = COMPLETE, EXTANT, EVENT_LOG, LEAF_FATES, FOSSILS, SUMMARY = (
+FILES = COMPLETE, EXTANT, EVENT_LOG, LEAF_FATES, FOSSILS, SAMPLED, NEXUS, SAMPLES, SUMMARY = (
     "species_complete.nwk",
     "species_extant.nwk",
     "species_events.tsv",
     "species_fates.tsv",
     "species_fossils.tsv",
+    "species_sampled.nwk",
+    "species_sampled.nex",
+    "species_samples.tsv",
     "species_summary.tsv",
 )
+# Gives the columns of text that a part's nodes have beside their times, with names spelled by a function.
+TypesOf = Callable[[Part, Callable[[str], str]], Annotations]
 
 
 def _daughter_lists(nodes: Nodes, labels: pa.Array, entries: np.ndarray) -> pa.Array:
@@ -35,8 +47,31 @@ def _daughter_lists(nodes: Nodes, labels: pa.Array, entries: np.ndarray) -> pa.A
     return text.lists(labels.take(daughters), offsets)
 
 
-def texts_of(part: Part, numbered: bool) -> dict[str, Text]:
+def _of_sampled(part: Part, numbered: bool, types_of: TypesOf, ancestors: str) -> dict[str, Text]:
+    nodes = nodes_of(part)
+    labels, tips = exported_labels(part, nodes), np.flatnonzero(is_sample(nodes.fate))
+    columns = {
+        "tip": text.cells(labels.take(tips)),
+        "time": text.digits(nodes.end[tips]),
+        "age": text.digits(part.columns["age"][nodes.tree[tips]] - nodes.end[tips]),
+        "ancestor": text.choose(["false", "true"], nodes.fate[tips] == ANCESTOR),
+    }
+    columns |= {name: text.cells(x.take(tips)) for name, x in types_of(part, text.inert_word).items()}
+    commands = tree_commands(part, nodes, labels, types_of(part, text.in_comment), True, ancestors)
+    return {
+        SAMPLED: Text("", text.glue(written(part, nodes, quoted(labels), True, ancestors), "\n")),
+        NEXUS: Text(NEXUS_HEADER, commands, NEXUS_FOOTER),
+        SAMPLES: table_text(part, numbered, nodes.tree[tips], columns),
+    }
+
+
+def texts_of(
+    part: Part, numbered: bool, types_of: TypesOf = lambda *_: {}, ancestors: str = "tips"
+) -> dict[str, Text]:
     """The text that the trees of a part add to each file. `numbered` gives tables a column of ids."""
+    as_nodes(ancestors)
+    if is_sampled_tree(part):
+        return _of_sampled(part, numbered, types_of, ancestors) | {SUMMARY: summary_text(part)}
     nodes = nodes_of(part)
     labels, traversal = exported_labels(part, nodes), complete_traversal(nodes)
 
@@ -64,4 +99,5 @@ def texts_of(part: Part, numbered: bool) -> dict[str, Text]:
     if finds := part.tables.get("fossils"):
         found = finds.spread(nodes.offsets[:-1]) + finds["lineage"]
         texts[FOSSILS] = table(found, lineage=cells.take(found), time=text.digits(finds["time"]))
+        texts |= _of_sampled(sampled_trees(part), numbered, types_of, ancestors)
     return texts

@@ -42,8 +42,8 @@ def _trees(
     """Check the options, and read the text into an ensemble. Messages call the text `source`."""
     from zombi_jax.trees.reading import part_of  # it needs Arrow, which a simulation does not
 
-    if ragged not in (None, "extinct", "extend", "keep"):
-        raise ValueError(f'ragged must be "extinct", "extend", "keep" or None, not {ragged!r}')
+    if ragged not in (None, "sampled", "extinct", "extend", "keep"):
+        raise ValueError(f'ragged must be "sampled", "extinct", "extend", "keep" or None, not {ragged!r}')
     if negative not in (None, "collapse"):
         raise ValueError(f'negative must be "collapse" or None, not {negative!r}')
     model = {name: x for name, x in {"tree": source, "ragged": ragged, "negative": negative}.items() if x}
@@ -62,9 +62,11 @@ def read_trees(
     Args:
         path: A file of UTF-8 text. The `species_complete.nwk` of an export gets the fates of its tips from
             the `species_fates.tsv` beside it.
-        ragged: What to make of tips that stop short of the present by more than rounding. "extinct" takes
-            them to have died out, and "extend" lengthens them to the present. "keep" is for a phylogram: its
-            tips are all extant, and its lengths stay as they are. With None, such a tree is refused.
+        ragged: What to make of tips that stop short of the present by more than rounding. "sampled" takes
+            them for earlier samples or fossils, which later levels and statistics see like any tip; a tip of
+            length 0 or a named node with one daughter is then a sampled ancestor. "extinct" takes them to
+            have died out unobserved, and "extend" lengthens them to the present. "keep" is for a phylogram:
+            its tips are all extant, and its lengths stay as they are. With None, such a tree is refused.
         negative: "collapse" gives length 0 to branches of negative length, which summary trees of BEAST can
             have, and keeps the tips' dates. With None, they are refused unless they are mere rounding.
     """
@@ -79,8 +81,8 @@ def parse_trees(text: str, *, ragged: str | None = None, negative: str | None = 
 
     Args:
         text: Newick or NEXUS text with one or more trees.
-        ragged: What to make of tips that stop short of the present: "extinct", "extend", "keep" or None. See
-            `read_trees`.
+        ragged: What to make of tips that stop short of the present: "sampled", "extinct", "extend",
+            "keep" or None. See `read_trees`.
         negative: "collapse" to give length 0 to branches of negative length, or None to refuse them.
 
     Example:

@@ -1,24 +1,28 @@
 """The results of the species level: one tree, and an ensemble of trees."""
 
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 from itertools import pairwise
 from operator import itemgetter
 from os import PathLike
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Float, Int
 
 from zombi_jax.columns.part import Part
 from zombi_jax.columns.ragged import Table
+from zombi_jax.engine.chunks import in_order
 from zombi_jax.errors import LimitError, Status
 from zombi_jax.results.contents import Contents
 from zombi_jax.results.ensemble import TEXT_ENTRIES, Ensemble
 from zombi_jax.results.summary import ColumnReader, describe
+from zombi_jax.species.sampling import sampled_trees
 from zombi_jax.store.origin import Origin
 from zombi_jax.trees.nodes import (
     EVENTS,
     FATES,
+    GIVEN,
     SPECIATION,
     Nodes,
     daughters_of,
@@ -27,11 +31,13 @@ from zombi_jax.trees.nodes import (
     is_sampled_tree,
     nodes_of,
 )
-from zombi_jax.trees.traversal import complete_traversal, extant_traversal
 
 if TYPE_CHECKING:
     import dendropy
+    import pyarrow as pa
     from matplotlib.axes import Axes
+
+_SAMPLED_ENTRIES = 2**17  # table entries turned into sampled trees at a time
 
 
 class Event(NamedTuple):
@@ -62,15 +68,11 @@ class Fossil(NamedTuple):
     time: float
 
 
-def newicks(part: Part, extant: bool) -> list[str]:
-    """The Newick text of each tree in a part."""
-    # Arrow is imported late, because a simulation does not need it.
-    from zombi_jax.trees.newick import labels_of, newicks_of, quoted
-
-    nodes = nodes_of(part)
-    texts, traversal = quoted(labels_of(part, nodes)), complete_traversal(nodes)
-    extant = extant or is_sampled_tree(part)
-    return newicks_of(nodes, texts, extant_traversal(nodes, traversal) if extant else traversal).to_pylist()
+def _sampled(part: Part) -> Part:
+    """The sampled trees of a part."""
+    if GIVEN in part.tables:
+        raise ValueError('trees that were read have no fossils; read them with ragged="sampled"')
+    return sampled_trees(part)
 
 
 def _sample_times(part: Part) -> Table:
@@ -187,13 +189,30 @@ class SpeciesTree:
         finds = zip(table["lineage"].tolist(), table["time"].tolist(), strict=True) if table else ()
         return [Fossil(self.labels[lineage], time) for lineage, time in finds]
 
-    def newick(self, extant: bool = False) -> str:
+    def sampled(self) -> "SpeciesTree":
+        """The tree of the extant tips and the fossils. See `SpeciesTrees.sampled`."""
+        return self.as_ensemble().sampled()[0]
+
+    def newick(self, extant: bool = False, *, ancestors: str = "tips") -> str:
         """The tree as Newick text.
 
         Args:
             extant: Whether to give the extant tree, and not the complete one. It is "" if it has no tips.
+            ancestors: How to write sampled ancestors: as "tips" of length 0, like BEAST, or as "nodes" with
+                one daughter, like RevBayes.
         """
-        return newicks(self._complete(), extant)[0]
+        from zombi_jax.species.text import newicks  # it needs Arrow, which a simulation does not
+
+        return newicks(self._complete(), extant, ancestors)[0]
+
+    def nexus(self, extant: bool = False, *, ancestors: str = "tips") -> str:
+        """The tree as the text of a NEXUS file, with each node's time and any type in a comment.
+
+        Args:
+            extant, ancestors: As for `newick`.
+        """
+        self._complete()
+        return self.as_ensemble().nexus(extant, ancestors=ancestors)
 
     def to_dendropy(
         self, extant: bool = False, taxon_namespace: "dendropy.TaxonNamespace | None" = None
@@ -212,13 +231,19 @@ class SpeciesTree:
     def plot(self, extant: bool = False, ax: "Axes | None" = None) -> "Axes":
         """Draw the tree, with its leaves coloured by fate, and return the Matplotlib axes.
 
+        A sampled tree has a mark at each sample, in the colour of its type if it has one.
+
         Args:
             extant: Whether to draw the extant tree, and not the complete one with its fossils.
             ax: The axes to draw on. By default those of a new figure.
         """
         from zombi_jax.species.plot import plot_tree
 
-        return plot_tree(self, extant, ax)
+        return plot_tree(self, extant, ax, self._types_by_node())
+
+    def _types_by_node(self) -> tuple[list[str], np.ndarray] | None:
+        """The names of the types and the index of each node's, if there are several."""
+        return None
 
 
 class SpeciesTrees(Ensemble[SpeciesTree]):
@@ -244,6 +269,11 @@ class SpeciesTrees(Ensemble[SpeciesTree]):
         return SpeciesTree(part)
 
     @property
+    def is_sampled(self) -> bool:
+        """Whether these are sampled trees, whose tips are samples from any time."""
+        return "n_samples" in self._parts[0].names()
+
+    @property
     def n_extant(self) -> Int[np.ndarray, " replicate"]:
         """Each tree's number of sampled tips at the present."""
         return self._column("n_extant")
@@ -251,14 +281,12 @@ class SpeciesTrees(Ensemble[SpeciesTree]):
     @property
     def n_samples(self) -> Int[np.ndarray, " replicate"]:
         """Each tree's number of samples: its extant tips, and in a sampled tree the earlier ones too."""
-        return self._column("n_samples" if "n_samples" in self._parts[0].names() else "n_extant")
+        return self._column("n_samples" if self.is_sampled else "n_extant")
 
     @property
     def n_sampled_ancestors(self) -> Int[np.ndarray, " replicate"]:
         """How many of each tree's samples have a later sample among their descendants."""
-        if "n_sampled_ancestors" in self._parts[0].names():
-            return self._column("n_sampled_ancestors")
-        return self.n_extant.clip(max=0)
+        return self._column("n_sampled_ancestors") if self.is_sampled else self.n_extant.clip(max=0)
 
     @property
     def age(self) -> Float[np.ndarray, " replicate"]:
@@ -294,13 +322,48 @@ class SpeciesTrees(Ensemble[SpeciesTree]):
         """All the complete trees as one node table. It is computed anew each time, and held in memory."""
         return nodes_of(self.joined())
 
-    def newicks(self, extant: bool = False) -> list[str]:
+    def sampled(self) -> Self:
+        """The trees of the extant tips and the fossils, without the lineages that left neither.
+
+        Later levels, statistics and encodings see their fossils as tips. A fossil with a later sample among
+        its descendants is a sampled ancestor. Extant tips keep their labels, and item `k` of a tree's
+        `fossils` is called `f<k>`. Trees that are sampled already stay as they are.
+        """
+        if self.is_sampled:
+            return self
+        origin = self._origin._replace(model=self.model | {"record": "sampled"})
+        return type(self)(
+            list(in_order(_sampled, self.pieces(_SAMPLED_ENTRIES))) or [_sampled(self.joined())], origin
+        )
+
+    def newicks(self, extant: bool = False, *, ancestors: str = "tips") -> list[str]:
         """The Newick text of every tree. It is "" for a flagged row, and for an extant tree without tips.
 
         Args:
             extant: Whether to give the extant trees, and not the complete ones.
+            ancestors: How to write sampled ancestors: as "tips" of length 0, like BEAST, or as "nodes" with
+                one daughter, like RevBayes.
         """
-        return [newick for piece in self.pieces(TEXT_ENTRIES) for newick in newicks(piece, extant)]
+        from zombi_jax.species.text import newicks
+
+        return [newick for piece in self.pieces(TEXT_ENTRIES) for newick in newicks(piece, extant, ancestors)]
+
+    def nexus(self, extant: bool = False, *, ancestors: str = "tips") -> str:
+        """The text of a NEXUS file, in which each node has its time and any type in a comment.
+
+        A tree is called `replicate_<id>`. One whose Newick text would be empty is left out.
+
+        Args:
+            extant, ancestors: As for `newicks`.
+        """
+        from zombi_jax.io.text import in_comment
+        from zombi_jax.species.text import nexus
+
+        return nexus(((x, self._types(x, in_comment)) for x in self.pieces(TEXT_ENTRIES)), extant, ancestors)
+
+    def _types(self, part: Part, spelled: Callable[[str], str]) -> "dict[str, pa.Array]":
+        """The `type` and `state` of each node as text, if it has any. `spelled` fits a name to its format."""
+        return {}
 
     def export(
         self,
@@ -309,19 +372,23 @@ class SpeciesTrees(Ensemble[SpeciesTree]):
         replicates: int | range | None = None,
         folders: bool = False,
         overwrite: bool = False,
+        ancestors: str = "tips",
     ) -> int:
-        """Write the trees and their events as text, and count the replicates written.
+        """Write the trees and their events or samples as text, and count the replicates written.
 
         Args:
-            directory: Where the Newick and TSV files go.
+            directory: Where the Newick, NEXUS and TSV files go.
             replicates: The replicates to write, as a count or a range of ids. By default all.
             folders: Whether each replicate gets a folder of its own.
             overwrite: Whether to replace an earlier export.
+            ancestors: How to write sampled ancestors: as "tips" of length 0, like BEAST, or as "nodes" with
+                one daughter, like RevBayes.
         """
         from zombi_jax.results.export import export_text
         from zombi_jax.species.export import FILES, texts_of
 
-        return export_text(self, FILES, texts_of, directory, replicates, folders, overwrite)
+        make = partial(texts_of, types_of=self._types, ancestors=ancestors)
+        return export_text(self, FILES, make, directory, replicates, folders, overwrite)
 
     def plot_ltt(self, extant: bool = False, ax: "Axes | None" = None, label: str = "") -> "Axes":
         """Draw the lineages through time, and return the Matplotlib axes.
@@ -358,7 +425,11 @@ class SpeciesTrees(Ensemble[SpeciesTree]):
     def _contents(self) -> Contents:
         from zombi_jax.trees.tables import node_table, tip_table
 
-        return Contents(tables={"nodes": node_table, "tips": tip_table})
+        tables = {"nodes": node_table, "tips": tip_table}
+        return Contents(tables={name: partial(self._with_types, table) for name, table in tables.items()})
+
+    def _with_types(self, table_of: Callable[..., Table], part: Part) -> Table:
+        return table_of(part, **self._types(part, str))
 
     def __repr__(self) -> str:
         rows = {
@@ -368,10 +439,21 @@ class SpeciesTrees(Ensemble[SpeciesTree]):
             "extinctions": "extinction",
             "attempts": "attempts",
         }
+        if self.is_sampled:
+            rows = {"samples": "n_samples", "ancestors": "n_sampled_ancestors"} | rows
+            del rows["speciations"], rows["extinctions"]
         readers: dict[str, ColumnReader] = {title: itemgetter(name) for title, name in rows.items()}
-        notes = {"without extant tips": lambda columns: columns["n_extant"] == 0}
+        tips, column = next(iter(rows.items()))
+        notes = {f"without {tips}": lambda columns: columns[column] == 0}
         source = "as read" if "tree" in self.model else ""
-        return describe(self, "species tree", list(rows.values()), readers, notes, source)
+        return describe(
+            self,
+            "sampled tree" if self.is_sampled else "species tree",
+            list(rows.values()),
+            readers,
+            notes,
+            source,
+        )
 
 
 def as_trees(trees: object) -> SpeciesTrees:

@@ -31,7 +31,9 @@ from zombi_jax.species.conditioned import ConditionedProcess, conditioned_params
 from zombi_jax.species.dated import CompleteDatedProcess, DatedParams, DatedProcess, dated_params
 from zombi_jax.species.pool import Pool
 from zombi_jax.species.process import ForwardParams, ForwardProcess, RateParams
+from zombi_jax.species.pruning import pruned
 from zombi_jax.species.result import SpeciesTrees
+from zombi_jax.species.sampling import sampled_trees
 
 _OUT_OF_REACH = 2**31 - 1  # a number of lineages that no tree has
 _NO_LIMIT = 1e200  # an age that none has
@@ -69,7 +71,7 @@ def _dated_process(
     """As `process_for`, for a model with a number of tips and an age."""
     skyline, sampling = _skyline_and_sampling(model, rows)
     ages = rows_of(model.values["total_time"], rows) if ages is None else ages
-    tips, complete = _count(model, rows, "n_extant", 0), model.record == "complete"
+    tips, complete = _count(model, rows, "n_extant", 0), model.record != "extant"
     limit = np.array([max_lineages], np.int32)
     params = dated_params(skyline.until(ages, model.from_present), sampling, tips, limit, complete)
     process = (CompleteDatedProcess if complete else DatedProcess)(model.crown)
@@ -219,12 +221,13 @@ class TreeSimulator(Simulator):
         if limits.on_limit == "raise":
             limits.refuse_hopeless(model, ids)
         condition = condition_of(model.text())
+        prune = (sampled_trees if model.record == "sampled" else pruned) if model.is_pruned else None
 
         def chunk_for(plan: Plan, seed: int, rows: slice) -> Chunk:
             job = replace(self.job(seed, ids, rows), capacity=self.execution.capacity)
             fossils = rows_of(model.fossils, rows) if "fossils" in model.given else None
             parameters = {name: values[rows] for name, values in varying.items()}
-            return self.chunk(job, plan, limits, parameters, fossils, condition, model.trace, model.is_pruned)
+            return self.chunk(job, plan, limits, parameters, fossils, condition, model.trace, prune)
 
         has_tables = bool(varying) or (model.is_dated and model.total_time is None)
         most_rows = max(1, _TABLE_CELLS // self.table_cells) if has_tables else len(ids)

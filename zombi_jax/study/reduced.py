@@ -315,7 +315,7 @@ class TracedStudy:
         simulated = [spec for spec in design.levels.values() if spec.model]
         # The pilot would not tell the capacity that the complete trees need.
         if any(getattr(chunks[0].model(spec), "is_pruned", False) for spec in simulated):
-            raise ValueError("it has record = 'extant' without n_extant")
+            raise ValueError("it prunes complete trees, as its record asks")
         summaries = [chunk.summary(simulated) for chunk in chunks]
         self._blank = {
             name: np.empty((0, *np.max([x[name].shape for x in summaries], axis=0)[1:]), first.dtype)

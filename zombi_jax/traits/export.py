@@ -23,11 +23,6 @@ FILES = NODE_VALUES, EVENT_LOG, TREE, SUMMARY = (
 _KINDS = ("ancestor", *FATES[1:])
 
 
-def _in_comment(word: str) -> str:
-    """A word made safe for a comment `[&...]`. Few readers know quotes there, so it is percent-encoded."""
-    return text.percent_encoded(r"[^\w.+-]", word) if (inert := text.inert_word(word)) == word else inert
-
-
 def _columns(traits: OnTrees[Any], part: Part, words: list[str] | None) -> dict[str, pa.Array]:
     """The value of each trait at every node, as text.
 
@@ -51,8 +46,8 @@ def _nodes(traits: OnTrees[Any], part: Part, exported: bool = False) -> tuple[No
 
 def _newicks(traits: OnTrees[Any], part: Part, nodes: Nodes, labels: pa.Array, extant: bool) -> pa.Array:
     states = traits.layout["states"]
-    columns = _columns(traits, part, states and [_in_comment(str(state)) for state in [*states, ""]])
-    fields = [piece for name, cells in columns.items() for piece in (",", f"{_in_comment(name)}=", cells)]
+    columns = _columns(traits, part, states and [text.in_comment(str(state)) for state in [*states, ""]])
+    fields = [piece for name, cells in columns.items() for piece in (",", f"{text.in_comment(name)}=", cells)]
     traversal = complete_traversal(nodes)
     return newicks_of(
         nodes,

@@ -15,7 +15,9 @@ from zombi_jax.species.plot import (
     heights_of,
     label_tree,
     legend_below,
+    mark_samples,
     plt,
+    sample_places,
 )
 from zombi_jax.trees.drivers import VALUES, history_steps
 from zombi_jax.trees.nodes import Nodes
@@ -67,7 +69,7 @@ def plot_trait(
         raise ValueError(f"there is no trait {name!r}; the names are {names}")
     column, nodes = names.index(name) if name and names else 0, tree.nodes
     values = part.tables[VALUES]["value"].reshape(len(nodes.end), -1)[:, column]
-    drawn = drawn_branches(nodes, extant)
+    drawn = drawn_branches(nodes, extant or tree.is_sampled)
     heights, forks = heights_of(drawn)
     node, start, end, shade = _segments(nodes, part, layout, values, column)
     level, splits = _node_heights(nodes.parent, drawn, heights)[node], drawn.node[drawn.opens < 0]
@@ -90,5 +92,8 @@ def plot_trait(
     else:
         collection.set_array(shades)
         ax.figure.colorbar(collection, ax=ax).set_label(names[column] if names else "trait", parse_math=False)
+    if tree.is_sampled:
+        marks = colours[values] if states else collection.to_rgba(values)
+        mark_samples(nodes, *sample_places(nodes, drawn, heights), ax, marks)
     label_tree(tree, drawn, heights, ax).set_title(f"replicate {part.columns['replicate'][0]}")
     return ax

@@ -7,7 +7,7 @@ from jaxtyping import Float
 from zombi_jax.columns.part import Part
 from zombi_jax.columns.ragged import offsets_of
 from zombi_jax.io import text
-from zombi_jax.trees.nodes import EXTINCT, GIVEN, Nodes
+from zombi_jax.trees.nodes import EXTINCT, GIVEN, NAME, NAME_LETTERS, Nodes, logged_entries
 from zombi_jax.trees.traversal import Traversal, joined_lengths, postorder_branches
 
 # Underscores stay bare, as users write them, although some readers show them as blanks.
@@ -18,10 +18,15 @@ def labels_of(part: Part, nodes: Nodes) -> pa.Array:
     """The unquoted label of each node.
 
     A tree that was read keeps its labels. A simulated tree has `e<id>` for an extinct leaf, and `n<id>` for
-    any other node.
+    any other node, unless its log has names.
     """
     if GIVEN in part.tables:
         return text.strings(part.tables[GIVEN]["label"])
+    if NAME in (log := part.tables["log"]).columns:
+        names = np.empty_like(log[NAME])
+        names[logged_entries(part, nodes.offsets)] = log[NAME]
+        numbers, letters = np.divmod(names, len(NAME_LETTERS))
+        return text.glue(text.choose(NAME_LETTERS, letters), text.digits(numbers))
     return text.glue(text.choose("ne", nodes.fate == EXTINCT), text.digits(nodes.id))
 
 

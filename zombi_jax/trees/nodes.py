@@ -23,6 +23,10 @@ SPECIATION, EXTINCT, UNSAMPLED, EXTANT, SAMPLED, ANCESTOR = range(6)
 EVENTS = ("speciation", "extinction")  # the events behind the first two fates
 
 GIVEN = "nodes"  # trees that were read have a table of this name in place of an event log
+# The log of a sampled tree that was cut from a complete one has a column of this name, with each node's label
+# as `number * len(NAME_LETTERS) + letter`: n for a node of the complete tree, f for a fossil, and a for the
+# split at a fossil that is a sampled ancestor.
+NAME, NAME_LETTERS = "name", "nfa"
 
 
 @dataclass(frozen=True)
@@ -134,7 +138,7 @@ def latest_samples(nodes: Nodes) -> Float[np.ndarray, " tree"]:
     return maxima_by(nodes.tree, len(nodes.offsets) - 1, times, 0)
 
 
-def _logged_entries(part: Part, offsets: Int[np.ndarray, " tree+1"]) -> Int[np.ndarray, " record"]:
+def logged_entries(part: Part, offsets: Int[np.ndarray, " tree+1"]) -> Int[np.ndarray, " record"]:
     """For each record of the log, the entry of its lineage."""
     log = part.tables["log"]
     return log.masked(log.spread(offsets[:-1]) + log["lineage"])
@@ -143,7 +147,7 @@ def _logged_entries(part: Part, offsets: Int[np.ndarray, " tree+1"]) -> Int[np.n
 def event_entries(part: Part, nodes: Nodes) -> Int[np.ndarray, " event"]:
     """The entries that end in a speciation or an extinction, by tree and then in the order of the events."""
     entries = (
-        np.lexsort((nodes.end, nodes.tree)) if GIVEN in part.tables else _logged_entries(part, nodes.offsets)
+        np.lexsort((nodes.end, nodes.tree)) if GIVEN in part.tables else logged_entries(part, nodes.offsets)
     )
     return entries[nodes.fate[entries] <= EXTINCT]
 
@@ -218,7 +222,7 @@ def at_birth(lineages: Table, log: Table, values: np.ndarray, of_roots: np.ndarr
 def _logged_ends(part: Part) -> tuple[Table, Int[np.ndarray, " record"]]:
     """The `end` of each lineage of simulated trees, and the entry of the lineage in each log record."""
     lineages = lineages_of(part)
-    entries = _logged_entries(part, lineages.offsets)
+    entries = logged_entries(part, lineages.offsets)
     ends = assigned(lineages.spread(part.columns["age"]), entries, part.tables["log"]["time"])
     return Table(lineages.offsets, {"end": ends}), entries
 

@@ -14,9 +14,22 @@ from zombi_jax.columns.part import Part
 from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.io.tokens import Tokens
 from zombi_jax.io.trees import ParsedTree, newick_trees, nexus_trees
-from zombi_jax.trees.nodes import EXTANT, EXTINCT, FATES, GIVEN, SPECIATION, UNSAMPLED, siblings_of
+from zombi_jax.trees.nodes import (
+    ANCESTOR,
+    EXTANT,
+    EXTINCT,
+    FATES,
+    GIVEN,
+    SAMPLED,
+    SPECIATION,
+    UNSAMPLED,
+    is_sample,
+    siblings_of,
+    tip_counts,
+)
 
 _ROUNDING = 1e-5  # of a tree's height. Rounded lengths spread the tips of published trees by up to 2e-6.
+_NO_LENGTH = 1e-12  # of a tree's age. A sampled ancestor's length may be a difference of two rounded heights.
 _MOST_NAMED = 5
 
 
@@ -101,8 +114,8 @@ def _ragged_error(tree: ParsedTree, short: np.ndarray, gaps: np.ndarray, height:
     advice = (
         "It is marked [&U], for unrooted; root it and date it, or else delete the mark"
         if tree.unrooted
-        else 'If they died out, give ragged="extinct"; to lengthen them to the present, give ragged="extend" '
-        "(--ragged on the command line)"
+        else 'If they are earlier samples or fossils, give ragged="sampled"; if they died out unobserved, '
+        'ragged="extinct"; to lengthen them to the present, ragged="extend" (--ragged on the command line)'
     )
     advice += (
         '. If its lengths are substitutions and not time, give ragged="keep" for sequences, or date the tree'
@@ -112,6 +125,16 @@ def _ragged_error(tree: ParsedTree, short: np.ndarray, gaps: np.ndarray, height:
         f"by up to {100 * gaps[worst[0]] / height:.3g}% of its height of {height:.6g}: "
         f"{named}{more}. {advice}"
     )
+
+
+def _mark_ancestors(tree: ParsedTree, end: np.ndarray, fate: np.ndarray) -> None:
+    """Give the fate `ANCESTOR` to each sample of length 0 whose parent has a later sample below it."""
+    latest, slack = np.where(is_sample(fate), end, 0).tolist(), _NO_LENGTH * end.max()
+    for node in range(len(latest) - 1, 0, -1):
+        latest[tree.parent[node]] = max(latest[tree.parent[node]], latest[node])
+    start = end[tree.parent]
+    is_ancestor = (fate > EXTANT) & (end - start <= slack) & (np.array(latest)[tree.parent] - start > slack)
+    fate[is_ancestor], end[is_ancestor] = ANCESTOR, start[is_ancestor]
 
 
 def ends_and_fates(
@@ -134,9 +157,11 @@ def ends_and_fates(
     short = np.flatnonzero((fate == EXTANT) & ~is_at_present)
     if short.size and (ragged is None or tree.unrooted):
         raise _ragged_error(tree, short, age - end, height)
-    if ragged == "extinct":
-        fate[short] = EXTINCT
+    if ragged in ("extinct", "sampled"):
+        fate[short] = EXTINCT if ragged == "extinct" else SAMPLED
     end[(fate == EXTANT) | ((fate == UNSAMPLED) & is_at_present)] = age
+    if (fate > EXTANT).any():
+        _mark_ancestors(tree, end, fate)
     return end, fate
 
 
@@ -168,6 +193,28 @@ def _refuse_repeated_names(tree: ParsedTree, tips: list[int]) -> None:
     if repeated := [name for name, count in names.items() if count > 1]:
         more = f", and {len(repeated) - 1:,} more names are duplicated" if repeated[1:] else ""
         raise ValueError(f"duplicate tip name: {names[repeated[0]]:,} tips are called {repeated[0]!r}{more}")
+
+
+def _ancestors_as_tips(tree: ParsedTree) -> ParsedTree:
+    """The tree in which the name of each node with one daughter has moved to a new tip of length 0.
+
+    RevBayes writes sampled ancestors as such nodes. If all tips have numbers for names, so may they.
+    """
+    is_numbered = all(tree.label[tip].isdecimal() for tip in tree.tips())
+    named = {
+        node
+        for node in tree.with_one_daughter()
+        if _is_name(tree.label[node]) or (is_numbered and tree.label[node].isdecimal())
+    }
+    if not named or not any(tree.length):
+        return tree
+    changed, place = tree._replace(parent=[], label=[], length=[]), {-1: -1}
+    for node, (parent, label, length) in enumerate(zip(tree.parent, tree.label, tree.length, strict=True)):
+        place[node], is_named = len(changed.parent), node in named
+        changed.parent.extend([place[parent], place[node]] if is_named else [place[parent]])
+        changed.label.extend(["", label] if is_named else [label])
+        changed.length.extend([length, "0"] if is_named else [length])
+    return changed
 
 
 def unique_labels(tree: ParsedTree, tips: list[int], extinct: list[bool]) -> list[str]:
@@ -252,7 +299,7 @@ def _columns(
     return {name: column[order] for name, column in columns.items()}
 
 
-def _part(trees: list[dict[str, np.ndarray]]) -> Part:
+def _part(trees: list[dict[str, np.ndarray]], is_sampled: bool) -> Part:
     """A part with the same columns as simulated trees have, and a table of nodes in place of the log."""
     offsets = offsets_of(np.array([len(tree["end"]) for tree in trees]))
     nodes = Table(offsets, {name: np.concatenate([tree[name] for tree in trees]) for name in trees[0]})
@@ -264,7 +311,7 @@ def _part(trees: list[dict[str, np.ndarray]]) -> Part:
         "replicate": np.arange(len(trees), dtype=np.int64),
         "status": np.zeros(len(trees), np.int8),
         "attempts": np.ones(len(trees), np.int64),
-        "n_extant": count(EXTANT),
+        **tip_counts(nodes, is_sampled or (nodes["fate"] > EXTANT).any()),
         "age": np.maximum.reduceat(nodes["end"], offsets[:-1]),
         "speciation": count(SPECIATION),
         "extinction": count(EXTINCT),
@@ -295,7 +342,7 @@ def part_of(
     """
     trees, exported = [], []
     try:
-        for tree in _written(text):
+        for tree in map(_ancestors_as_tips, _written(text)) if ragged == "sampled" else _written(text):
             ids = own_ids(tree)
             trees.append(_columns(tree, ids, _known_fates(tree, ids, fates), ragged, negative))
             if ids:
@@ -306,4 +353,4 @@ def part_of(
         raise ValueError(f"{source} has no trees")
     if len(exported) == len(trees):
         _warn_of_gaps(text, source, exported)
-    return _part(trees)
+    return _part(trees, ragged == "sampled")

@@ -15,7 +15,7 @@ from jaxtyping import Bool, Float, Int
 
 from zombi_jax.columns.operations import assigned_where, compressed, followed
 from zombi_jax.inputs.traced import assigned, namespace
-from zombi_jax.trees.nodes import Nodes, is_sample
+from zombi_jax.trees.nodes import ANCESTOR, Nodes, is_sample
 
 Traversal: TypeAlias = Int[np.ndarray, " move"]
 
@@ -116,6 +116,20 @@ def extant_traversal(nodes: Nodes, traversal: Traversal) -> Traversal:
     else:
         kept[inner] = np.bincount(nodes.parent[survives] + 1, minlength=len(kept) + 1)[inner + 1] > 1
     return traversal[kept[traversal >> 1]]
+
+
+def without_ancestors(nodes: Nodes, traversal: Traversal) -> tuple[Traversal, Int[np.ndarray, " node"]]:
+    """A traversal in which each sampled ancestor takes the place of its parent, and so has one daughter.
+
+    The second result has, for each node, the entry of the node that stands in its place. An ancestor with
+    several sisters stays a tip.
+    """
+    shown, ancestors = np.arange(len(nodes.end)), np.flatnonzero(nodes.fate == ANCESTOR)
+    if not nodes.paired:
+        ancestors = ancestors[np.bincount(nodes.parent + 1)[nodes.parent[ancestors] + 1] == 2]
+    shown[nodes.parent[ancestors]], is_visited = ancestors, np.ones(len(shown), bool)
+    is_visited[ancestors] = False
+    return traversal[is_visited[traversal >> 1]], shown
 
 
 def postorder_branches(nodes: Nodes, traversal: Traversal) -> PostorderBranches:
