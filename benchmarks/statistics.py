@@ -23,7 +23,7 @@ from benchmarks.measure import (
     seconds,
     within,
 )
-from zombi_jax import encode, joint, species, stats, traits
+from zombi_jax import encode, joint, lineages, species, stats, traits
 from zombi_jax.rates import modifiers as mod
 from zombi_jax.stats.traits import CONTINUOUS, DISCRETE
 from zombi_jax.stats.trees import SCALARS
@@ -42,6 +42,9 @@ def _beside_the_simulation() -> list[Row]:
     trees = grow()
     switch = partial(traits.simulate_discrete, trees, states=2, switch=0.5, record="nodes", seed=1)
     diffuse = partial(traits.simulate_continuous, trees, seed=1)
+    spread = partial(lineages.simulate, lineages.bd(2, 4, 0.3), until_samples=100, replicates=TREES, seed=1)
+    fossilise = partial(grow, fossils=0.3)
+    sampled = spread()
     jobs = {
         f"All {len(SCALARS)} scalar statistics of 100-tip trees": (
             partial(stats.summarize, trees, SCALARS),
@@ -49,6 +52,12 @@ def _beside_the_simulation() -> list[Row]:
         ),
         "CBLV, width 500": (partial(encode.cblv, trees), grow),
         "CDV, width 500": (partial(encode.cdv, trees), grow),
+        "PhyloDeep's CBLV of 100 samples, width 200": (
+            partial(encode.phylodeep_cblv, sampled, 0.3, 200),
+            spread,
+        ),
+        "PhyloDeep's statistics of 100 samples": (partial(encode.phylodeep_statistics, sampled, 0.3), spread),
+        "The sampled trees of trees with fossils": (fossilise().sampled, fossilise),
         "Statistics of a discrete trait": (partial(stats.summarize, switch(), DISCRETE), switch),
         "Statistics of a continuous trait": (partial(stats.summarize, diffuse(), CONTINUOUS), diffuse),
     }

@@ -49,7 +49,7 @@ def tree_commands(
     fields = [piece for name, cells in values.items() for piece in (",", f"{name}=", cells)]
     texts = text.glue(quoted(labels), "[&", *fields[1:], "]") if fields else quoted(labels)
     trees = written(part, nodes, texts, extant, ancestors)
-    lines = text.glue("\tTREE replicate_", text.digits(part.columns["replicate"]), " = [&R] ", trees, "\n")
+    lines = text.glue("  TREE replicate_", text.digits(part.columns["replicate"]), " = [&R] ", trees, "\n")
     return text.where(text.lengths(trees) > 0, lines, "")
 
 
