@@ -180,7 +180,7 @@ def test_an_export_has_times_types_and_ancestors(ancestors, tmp_path):
     for tree in dendropy.TreeList.get(data=text, schema="nexus", preserve_underscores=True):
         tree.calc_node_root_distances()
         for node in (x for x in tree if len(x.child_nodes()) < 2):
-            notes = node.annotations.values_as_dict()
+            notes = (node.annotations or tree.annotations).values_as_dict()  # the latter for a lone tip
             assert node.root_distance + tree.seed_node.edge.length == pytest.approx(float(notes["time"]))
             assert node.edge.length > 0 or ancestors == "tips"
             found[tree.label, node.label or node.taxon.label] = float(notes["time"]), notes["type"]

@@ -65,7 +65,7 @@ def export(
         remove_export(folder)
     # Levels with families go first, since they may be refused for their number of files.
     for folder, result in sorted(results.items(), key=lambda pair: not hasattr(type(pair[1]), "n_families")):
-        own = {"format": format} if result.level == "sequences" else {}
+        own: dict[str, str] = {"format": format} if result.level == "sequences" else {}
         own |= {"ancestors": ancestors} if result.level in ("species", "lineages") else {}
         count = result.export(targets[folder], replicates=replicates, folders=folders, overwrite=force, **own)
         print(f"Wrote {count:,} of {len(result.replicate_ids):,} replicates to {targets[folder]}")

@@ -106,7 +106,11 @@ def _joined(
     """Run `work` on each chunk of an ensemble, and join the results."""
     assert not isinstance(data, FixedShapes)
     rows = len(ensemble := ensemble_of(data))
-    joined = blank_tensor((rows, columns), np.dtype(float)), np.empty(rows), np.empty(rows, np.int8)
+    joined: list[np.ndarray] = [
+        blank_tensor((rows, columns), np.dtype(float)),
+        np.empty(rows),
+        np.empty(rows, np.int8),
+    ]
 
     def fill(chunk: TreeChunk) -> None:
         for whole, own in zip(joined, work(chunk), strict=True):

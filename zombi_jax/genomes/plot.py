@@ -47,7 +47,7 @@ def plot_profiles(
     right.locator_params(axis="x", integer=True)
     right.spines[["left", "top", "right"]].set_visible(False)
     ax.figure.colorbar(image, ax=ax, label="copies", ticks=np.arange(1, most + 1, 1 + most // 10))
-    ax.set_title(f"replicate {replicate}: {len(families):,} families in {len(tips):,} extant tips")
+    ax.set_title(f"replicate {replicate}: {len(families):,} families in {tree.tips_in_words}")
     return ax
 
 

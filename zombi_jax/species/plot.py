@@ -103,7 +103,7 @@ def mark_samples(
 ) -> None:
     """Put a dot on each sample, or a diamond if it is a sampled ancestor."""
     for marker, chosen in (("o", nodes.fate[samples] != ANCESTOR), ("D", nodes.fate[samples] == ANCESTOR)):
-        own, size = samples[chosen], min(16, 4000 / max(1, len(samples)))
+        own, size = samples[chosen], min(24, 4000 / max(1, len(samples)))
         ax.scatter(nodes.end[own], heights[chosen], size, colours[own], marker=marker, lw=0, zorder=3)
 
 
@@ -187,8 +187,8 @@ def label_tree(tree: DrawnTree, branches: PostorderBranches, heights: np.ndarray
     samples, levels = sample_places(tree.nodes, branches, heights)
     for node, level in zip(samples, levels, strict=True) if len(samples) <= _MOST_LABELS else ():
         if node not in branches.node:  # a sampled ancestor, whose name goes above its line
-            style = {"xytext": (0, 3), "textcoords": "offset points", "ha": "center", "size": "xx-small"}
-            ax.annotate(tree.labels[node], (tree.nodes.end[node], level), parse_math=False, **style)
+            style: dict[str, Any] = {"textcoords": "offset points", "ha": "center", "size": "xx-small"}
+            ax.annotate(tree.labels[node], (tree.nodes.end[node], level), (0, 4), parse_math=False, **style)
     ax.set(
         xlabel="time since the origin", xlim=(0, 1.06 * tree.age or 1), ylim=(0, len(leaves) + 1), yticks=[]
     )

@@ -6,6 +6,7 @@ A node stands for a lineage: a branch, and the event that ends it. Its *id* coun
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -108,8 +109,8 @@ class Nodes:
         return self.end - self.start if self.given_length is None else self.given_length
 
 
-def is_sample(fate: Int[np.ndarray, "*node"]) -> Bool[np.ndarray, "*node"]:
-    """Whether nodes with these fates are tips that can be observed."""
+def is_sample(fate: Int[Any, "*node"]) -> Bool[Any, "*node"]:
+    """Whether nodes with these fates are tips that can be observed. The array may be NumPy's or JAX's."""
     return fate >= EXTANT
 
 
