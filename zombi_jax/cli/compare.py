@@ -56,7 +56,7 @@ def compare(
     from zombi_jax.io import text
     from zombi_jax.stats.distances import tree_distances
 
-    sides = [
+    sides: list[Any] = [
         _opened(first, replicates),
         _opened(others[0], replicates) if others and not others[1:] else others,
     ]

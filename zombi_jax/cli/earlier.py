@@ -213,5 +213,7 @@ def attach_drivers(value: object, driver: Callable[[str], Any]) -> None:
         inner = value.matrix, value.rate
     elif isinstance(value, Rate | Mapping):
         inner = value.modifiers if isinstance(value, Rate) else value.values()
+    elif isinstance(value, list | tuple):
+        inner = value
     for each in inner:
         attach_drivers(each, driver)

@@ -25,6 +25,7 @@ from zombi_jax.models import MODELS, Model, Options
 from zombi_jax.models.fields import REQUIRED, TREE_LEVELS, VARIANT_KEYS, ParameterSpec, model_for
 from zombi_jax.models.genomes import Distance
 from zombi_jax.models.kinds import Spelling
+from zombi_jax.models.named_families import family
 from zombi_jax.models.traits import trait_folder
 
 
@@ -47,6 +48,13 @@ def _names(text: str) -> object:
     """Read names with commas between them, or a list or a dict of them in brackets."""
     is_bracketed = text.lstrip().startswith(("[", "{"))
     return expression(text) if is_bracketed else [name.strip() for name in text.split(",")]
+
+
+def _families(text: str) -> object:
+    """Read names as `_names` does, or a list that also has calls of `family`. It may lack its brackets."""
+    if not text.lstrip().startswith(("[", "family(")):
+        return _names(text)
+    return zombi_jax.rates.parse(text if text.lstrip().startswith("[") else f"[{text}]", family)
 
 
 def _pairs(texts: list[str]) -> Sequence[tuple[object, object]]:
@@ -83,6 +91,8 @@ _READERS: dict[Spelling, Callable[..., object]] = {
     Spelling.DRIVER: lambda text: expression(text) if "(" in text else text,
     Spelling.LINEAGE_MODEL: _lineage_model,
     Spelling.PULSES: expression,
+    Spelling.FAMILIES: _families,
+    Spelling.WGDS: expression,
     Spelling.PARTITIONS: _models,
     Spelling.PROFILES: lambda text: expression(text) if text.lstrip().startswith(("[", "{")) else text,
     Spelling.COUNT: flags.read_whole,

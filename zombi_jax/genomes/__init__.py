@@ -6,14 +6,17 @@ from zombi_jax.genomes.read import ObservedGenomes, from_orders, read_counts
 from zombi_jax.genomes.result import Genome, Genomes
 from zombi_jax.genomes.simulate import simulate_genomes_family, simulate_genomes_ordered
 from zombi_jax.models.genomes import Distance
+from zombi_jax.models.named_families import Family, family
 
 __all__ = [
     "KINDS",
     "Distance",
+    "Family",
     "GeneTree",
     "Genome",
     "Genomes",
     "ObservedGenomes",
+    "family",
     "from_orders",
     "read_counts",
     "simulate_genomes_family",

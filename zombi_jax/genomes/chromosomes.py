@@ -11,8 +11,8 @@ from zombi_jax.genomes.forest import SpeciesIndex
 from zombi_jax.trees.nodes import daughters_of
 
 TOPOLOGIES = ("linear", "circular")
-CHROMOSOME_KINDS = ("fission", "fusion", "loss", "origination", "initial", "speciation")
-_INITIAL, _SPECIATION = 4, 5
+CHROMOSOME_KINDS = ("fission", "fusion", "loss", "origination", "initial", "speciation", "wgd")
+_INITIAL, _SPECIATION, _WGD = 4, 5, 6
 
 
 def rearrangements_of(part: Part) -> Table:
@@ -22,9 +22,12 @@ def rearrangements_of(part: Part) -> Table:
 
 
 def initial_counts(part: Part) -> Int[np.ndarray, " replicate"]:
-    """The number of chromosomes at time 0: those at the end of the stem, less its net gain."""
-    moves, karyotypes, gains = part.tables[log.MOVES], part.tables[log.KARYOTYPES], np.zeros(len(log.EVENTS))
-    gains[[log.FISSION, log.CHROMOSOME_ORIGINATION]], gains[[log.FUSION, log.CHROMOSOME_LOSS]] = 1, -1
+    """The number of chromosomes at the start: those at the end of the stem, less its net gain."""
+    moves, karyotypes, gains = part.tables[log.MOVES], part.tables[log.KARYOTYPES], np.zeros(log.WGD + 1)
+    gains[[log.FISSION, log.CHROMOSOME_ORIGINATION, log.WGD]], gains[[log.FUSION, log.CHROMOSOME_LOSS]] = (
+        1,
+        -1,
+    )
     gained = np.bincount(moves.rows, gains[moves["kind"]] * (moves["lineage"] == 0), len(part))
     return karyotypes.only(karyotypes["lineage"] == 0).counts - gained.astype(np.int64)
 
@@ -59,14 +62,19 @@ def chromosome_history(part: Part, species_index: SpeciesIndex) -> tuple[Table, 
     ]
     children = [
         _pairs(roots, founders.places),
-        _pairs(at, moves["new"], np.where(kind == log.FISSION, moves["new"] + 1, -1)),
+        _pairs(at, moves["new"], np.where((kind == log.FISSION) | (kind == log.WGD), moves["new"] + 1, -1)),
         Table(offsets, {"species_node": daughters, "id": splits["chromosome"].repeat(np.diff(offsets))}),
     ]
+    starts = 0 - part.columns.get("burn_in", np.zeros(len(part)))
     rows = np.concatenate([founders.rows, moves.rows, splits.rows])
     columns = {
-        "time": np.concatenate([np.zeros(len(roots)), moves["time"], species_index.nodes.end[split]]),
+        "time": np.concatenate([founders.spread(starts), moves["time"], species_index.nodes.end[split]]),
         "kind": np.concatenate(
-            [np.full(len(roots), _INITIAL), kind - log.FISSION, np.full(len(split), _SPECIATION)]
+            [
+                np.full(len(roots), _INITIAL),
+                np.minimum(kind - log.FISSION, _WGD),
+                np.full(len(split), _SPECIATION),
+            ]
         ),
         "species_node": np.concatenate([roots, at, split]),
     }

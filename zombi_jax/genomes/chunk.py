@@ -1,17 +1,19 @@
 """The work on one chunk of genomes: building the engine's job, checking limits, and making the columns."""
 
+import math
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from zombi_jax.columns.operations import sums_by
-from zombi_jax.columns.ragged import Table
+from zombi_jax.columns.operations import order_of, row_sort_keys, sums_by
+from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.engine.job import REPLICATE_COST, Batch, Cancelled, Job
 from zombi_jax.engine.plan import Plan
+from zombi_jax.engine.random import factors_level
 from zombi_jax.engine.tally import blame, commonest
-from zombi_jax.errors import OR_FLAG, LimitError, Status
+from zombi_jax.errors import OR_FLAG, LimitError, ParameterError, Status
 from zombi_jax.fixed_tree.simulator import ChunkOutput
 from zombi_jax.genomes import log
 from zombi_jax.genomes.coupled.context import tables_of
@@ -19,31 +21,49 @@ from zombi_jax.genomes.coupled.process import MAX_GENOME_CELLS, CoupledParams, C
 from zombi_jax.genomes.coupled.schedule import schedule_of
 from zombi_jax.genomes.families import run_families
 from zombi_jax.genomes.forest import species_index_of
-from zombi_jax.genomes.parameters import GenomeConfig, GenomeNumbers, Unit
+from zombi_jax.genomes.parameters import ChannelNumbers, GenomeConfig, GenomeNumbers, Unit
+from zombi_jax.genomes.points import (
+    Cuts,
+    NamedPoint,
+    entry_segments,
+    in_rows,
+    named_cuts,
+    root_cuts,
+    wgds_of,
+    with_points,
+)
 from zombi_jax.genomes.preorder import in_preorder, intervals_of
 from zombi_jax.genomes.process import FamilyProcess, OriginationProcess, Params
 from zombi_jax.genomes.profiles import MAX_CELLS, profiles_of
 from zombi_jax.genomes.recipients import contemporaries_of
-from zombi_jax.inputs.traced import in_jax
+from zombi_jax.inputs.traced import in_jax, namespace
 from zombi_jax.results.trace import TRACE
 from zombi_jax.run.tracing import trace_table
+from zombi_jax.trees.branch_process import Address
 from zombi_jax.trees.nodes import sample_counts
 from zombi_jax.trees.rate_map import MapInputs, RateMap, rate_map
 
 _CELLS_PER_STEP = 8  # so many cells of the profiles take the time and the memory of one step
 _SURE_FACTOR, _SURE_MARGIN = 1.1, 10_000  # a Poisson count whose mean is so far above a limit will pass it
 _MANY = 1000  # from so many families or chromosomes, with at most so many events each, their number is blamed
+MAX_WGDS = 10_000  # the most that a rate may be expected to make in one replicate
 _ENLARGING = "duplication", "transfer", "origination", "fission", "chromosome_origination"
 
 
 def event_counts(
-    events: Table, names: tuple[str, ...], complete: Bool[np.ndarray, " replicate"]
+    tables: dict[str, Table], ordered: bool, complete: Bool[np.ndarray, " replicate"]
 ) -> dict[str, Int[np.ndarray, " replicate"]]:
-    """The number of events of each kind in each replicate, or -1 where it is not `complete`."""
-    width = log.REPLACED + 1
-    cells = events.masked(events.spread(np.arange(len(complete)) * width) + events["kind"])
-    counts = sums_by(cells, len(complete) * width).reshape(-1, width)
-    return {name: events.xp.where(complete, counts[:, kind], -1) for kind, name in enumerate(names)}
+    """The number of events of each kind in each replicate's log, or -1 where it is not `complete`."""
+
+    def by_kind(events: Table) -> Int[np.ndarray, "kind replicate"]:
+        cells = events.masked(events.spread(np.arange(len(complete)) * (log.WGD + 1)) + events["kind"])
+        return sums_by(cells, len(complete) * (log.WGD + 1)).reshape(-1, log.WGD + 1).T
+
+    genes, names = tables[log.GENES], log.EVENTS if ordered else log.FAMILY_EVENTS
+    counts = dict(zip(names, by_kind(tables[log.MOVES] if ordered else genes), strict=False))
+    if log.WGDS in tables:
+        counts |= dict(zip(log.WGD_EVENTS, (tables[log.WGDS].counts, by_kind(genes)[log.WGD]), strict=True))
+    return {name: genes.xp.where(complete, count, -1) for name, count in counts.items()}
 
 
 def _causes(counts: dict[str, int], founders: int) -> list[str]:
@@ -63,8 +83,27 @@ def _idled(job: Job, rows: Bool[np.ndarray, " replicate"]) -> Job:
         return job
     numbers = job.params.numbers
     channels = {kind: each._replace(base=each.base * ~rows) for kind, each in numbers.channels.items()}
-    numbers = numbers._replace(channels=channels, founders=numbers.founders * ~rows)
+    numbers = numbers.without_families(rows)._replace(channels=channels)
     return replace(job, params=job.params._replace(numbers=numbers))
+
+
+class GenomeJob(NamedTuple):
+    """The engine's job for a chunk, and what it was made from.
+
+    Attributes:
+        job: For independent families it is the job of their originations, from which `families` makes the
+            rest.
+        rates: The rate map that it runs on.
+        entries: As in `Families`.
+        wgds: The table `log.WGDS`, in preorder, or None if the model has none.
+        status: In JAX, why the points could not be placed, or 0. In NumPy that is an error.
+    """
+
+    job: Job
+    rates: RateMap
+    entries: Int[np.ndarray, "#replicate 1+placed"] | None
+    wgds: Table | None
+    status: Int[np.ndarray, " #replicate"] | int
 
 
 @dataclass(frozen=True)
@@ -76,6 +115,9 @@ class GenomeChunkFunction:
         is_coupled: Whether gene copies affect each other, so that all lineages must be followed together.
         has_factors: Whether any rate has modifiers that the rate map applies.
         has_weights: Whether the rate map gives weights to the recipients of transfers.
+        named_points: The origins of families, and then the WGDs, that the user has placed on branches.
+        wgd_rate: The rate of WGDs, whose factors come just before the weights in the rate map, or None.
+        own_kinds: The kind of event of each own rate that has a column in the rate map, after the channels.
         max_events, on_limit, trace: The keywords of those names.
     """
 
@@ -84,6 +126,9 @@ class GenomeChunkFunction:
     is_coupled: bool
     has_factors: bool
     has_weights: bool
+    named_points: tuple[NamedPoint, ...]
+    wgd_rate: ChannelNumbers | None
+    own_kinds: tuple[int, ...]
     max_events: int
     on_limit: str
     trace: bool
@@ -93,21 +138,89 @@ class GenomeChunkFunction:
         """The process of one family, if families are independent."""
         return FamilyProcess(self.config.history, self.config.self_transfer)
 
-    def job(self, map_inputs: MapInputs, plan: Plan, cancelled: Cancelled) -> tuple[Job, RateMap]:
-        """The engine's job for the chunk, and the rate map that it runs on.
+    def _drawn_wgds(
+        self, segments: Table, rows: np.ndarray, address: Address, plan: Plan, cancelled: Cancelled
+    ) -> tuple[Cuts, np.ndarray]:
+        """Draw the WGDs of each replicate, as originations are drawn. Also gives the status of each.
 
-        For independent families it is the job of their originations, from which `families` makes the rest.
+        Their branch segments are those of a table that has a row for each replicate.
         """
+        assert self.wgd_rate is not None
+        xp, factors = segments.xp, segments["factors"][:, -2]
+        if not in_jax(factors):
+            with np.errstate(over="ignore", invalid="ignore"):
+                exposure = factors * (segments["end"] - segments["start"])
+                expected = self.wgd_rate.base * sums_by(segments.rows, len(segments.counts), exposure)[rows]
+            if not expected.max() <= MAX_WGDS:
+                reason = f"wgd is a rate per lineage, and would make about {expected.max():.1e} WGDs"
+                raise ParameterError(f"{reason} in one tree; the limit is {MAX_WGDS:,}", "wgd")
+        intervals = intervals_of(segments, rows, xp.tile(factors[:, None], log.ORIGINATION + 1))
+        numbers = self.numbers._replace(
+            channels={log.ORIGINATION: self.wgd_rate}, root_copies=None, own_rates=None
+        )
+        params = Params(
+            intervals, contemporaries_of(segments, rows, None, None, bool(self.wgd_rate.caps)), numbers
+        )
+        level = factors_level(factors_level(address.level))  # a stream of its own
+        batch = plan.loop(
+            Job(OriginationProcess(), params, address.seed, level, address.ids, 10**9), math.inf, cancelled
+        )
+        drawn = Table.of(batch.outcomes.records, batch.records)
+        segment = drawn["segment"]
+        time = segments["end"][segment] - (intervals.marks.keys[0][segment] - drawn["position"])
+        time = xp.clip(time, segments["start"][segment], segments["end"][segment])
+        firsts = offsets_of(segments.counts[rows])[:-1] - segments.offsets[rows]
+        cuts = Cuts(drawn.masked(segment + drawn.spread(firsts)), time, xp.zeros(drawn.size, np.int32))
+        return cuts, batch.outcomes.status
+
+    def _with_points(
+        self, segments: Table, rows: np.ndarray, map_inputs: MapInputs, plan: Plan, cancelled: Cancelled
+    ) -> tuple[Table, np.ndarray, np.ndarray | int]:
+        """The branch segments with the points, each replicate's row in them, and its status."""
+        burn_in, ids, cuts = self.numbers.burn_in, map_inputs.address.ids, list[Cuts]()
+        status: np.ndarray | int = 0
+        times = [each for each in (burn_in, *(x.time for x in self.named_points)) if each is not None]
+        if self.wgd_rate is not None:
+            drawn, status = self._drawn_wgds(segments, rows, map_inputs.address, plan, cancelled)
+            cuts.append(drawn)
+        if len(ids) > 1 and (cuts or any(len(each) > 1 for each in times)):
+            segments, rows = in_rows(segments, rows), np.arange(len(ids))
+
+        def replicate_of(row: int) -> int:
+            return ids[int(np.argmax(rows == row))]
+
+        cuts += [] if burn_in is None else [root_cuts(segments)]
+        for point in self.named_points:
+            own, fits = named_cuts(segments, point, replicate_of)
+            cuts, status = [*cuts, own], segments.xp.where(fits.all(), status, int(Status.BAD_MODEL))
+        return with_points(segments, cuts, burn_in), rows, status
+
+    def job(
+        self, map_inputs: MapInputs, plan: Plan, cancelled: Cancelled, wgd_plan: Plan | None = None
+    ) -> GenomeJob:
+        """The engine's job for the chunk. In JAX, `wgd_plan` records the WGDs that a rate makes."""
         rates = rate_map(map_inputs, plan, cancelled)
-        segments = in_preorder(rates)
-        rows = rates.rows[:1] if len(segments.counts) == 1 else rates.rows
-        factors = segments["factors"][:, 1:-1] if self.has_factors else None
+        segments = in_preorder(rates, **{f"clade{x.clade}": rates.states[x.clade] for x in self.named_points})
+        rows, entries, wgds = rates.rows, None, None
+        status: np.ndarray | int = 0
+        if self.named_points or self.config.has_wgd or self.numbers.burn_in is not None:
+            segments, rows, status = self._with_points(
+                segments, rows, map_inputs, wgd_plan or plan, cancelled
+            )
+            wgds = wgds_of(segments).take(rows) if self.config.has_wgd else None
+        rows = rows[:1] if len(segments.counts) == 1 else rows
+        if has_points := "point" in segments.columns:
+            entries = entry_segments(segments, sum(x.code < 0 for x in self.named_points))[rows]
+        has_factors = self.has_factors or (
+            self.numbers.burn_in is not None if self.is_coupled else has_points
+        )
+        factors = segments["factors"][:, 1 : -1 - (self.wgd_rate is not None)] if has_factors else None
         weights = segments["factors"][:, -1] if self.has_weights else None
         # The coupled process counts the lineages itself.
         with_epochs = not self.is_coupled and any(each.caps for each in self.numbers.channels.values())
         contemporaries = contemporaries_of(segments, rows, weights, self.numbers.decay, with_epochs)
         # A flagged tree has no branch segments, and gets no genes.
-        numbers = self.numbers._replace(founders=self.numbers.founders * (segments.counts[rows] > 0))
+        numbers = self.numbers.without_families(segments.counts[rows] == 0)
         seed, level, ids, capacity = map_inputs.address
         settings: dict[str, Any] = {
             "max_events": self.max_events,
@@ -116,8 +229,10 @@ class GenomeChunkFunction:
         }
         if not self.is_coupled:
             own = Params(intervals_of(segments, rows, factors), contemporaries, numbers)
-            return Job(OriginationProcess(), own, seed, level, ids, **settings), rates
-        schedule = schedule_of(segments, rows, factors, self.config.ordered)
+            return GenomeJob(
+                Job(OriginationProcess(), own, seed, level, ids, **settings), rates, entries, wgds, status
+            )
+        schedule = schedule_of(segments, rows, *self._bounded(factors), self.config.ordered)
         params = CoupledParams(schedule, contemporaries, numbers, np.array([self.max_events]))
         # In JAX the number of leaves is not known, and the caller sets the capacity.
         leaves, least = segments.size, 0
@@ -125,8 +240,25 @@ class GenomeChunkFunction:
             leaves = int(schedule.slots.max())
             least = min(int(((schedule.slots + 1.0) * numbers.founders).max()) * 3 // 2, MAX_GENOME_CELLS)
         slots = max(2**8, 16 ** -(-leaves.bit_length() // 4))
-        process = CoupledProcess(self.config, slots, self.has_factors)
-        return Job(process, params, seed, level, ids, least_size=least, **settings), rates
+        job = Job(
+            CoupledProcess(self.config, slots, has_factors),
+            params,
+            seed,
+            level,
+            ids,
+            least_size=least,
+            **settings,
+        )
+        return GenomeJob(job, rates, None, wgds, status)
+
+    def _bounded(self, factors: np.ndarray | None) -> tuple[np.ndarray | None, np.ndarray | None]:
+        """The `factors` and the `own_factors` of an `EventSchedule`."""
+        if factors is None or not self.own_kinds:
+            return factors, None
+        xp, bounds = namespace(factors), list(factors.T[: len(self.config.units)])
+        for kind, own in zip(self.own_kinds, factors.T[len(bounds) :], strict=True):
+            bounds[kind] = xp.maximum(bounds[kind], own)
+        return xp.stack(bounds, axis=1), factors
 
     @np.errstate(over="ignore", invalid="ignore")
     def _fewest_events(self, rates: RateMap) -> Float[np.ndarray, "replicate channel"]:
@@ -146,7 +278,7 @@ class GenomeChunkFunction:
         return expected
 
     def __call__(self, map_inputs: MapInputs, plan: Plan, cancelled: Cancelled) -> ChunkOutput:
-        job, rates = self.job(map_inputs, plan, cancelled)
+        job, rates, entries, wgds, _ = self.job(map_inputs, plan, cancelled)
         # Replicates that are sure to pass `max_events` are not simulated, unless their trace is wanted.
         expected = self._fewest_events(rates)
         hopeless = (expected.sum(axis=1) > _SURE_FACTOR * self.max_events + _SURE_MARGIN) & (not self.trace)
@@ -156,7 +288,7 @@ class GenomeChunkFunction:
         if self.is_coupled:
             batch, families_run = plan.loop(job, plan.budget, cancelled), None
         else:
-            families_run = run_families(job, self.family_process, plan, cancelled)
+            families_run = run_families(job, self.family_process, entries, plan, cancelled)
             batch = families_run.batch()
         status, trees = (
             batch.outcomes.status.astype(np.int8),
@@ -173,9 +305,14 @@ class GenomeChunkFunction:
         records = Table.of(batch.outcomes.records, batch.records)
         records = records.emptied(~complete) if hopeless.any() else records
         tables = tables_of(records, self.config) if self.is_coupled else {log.GENES: records}
-        names = log.EVENTS if self.config.ordered else log.FAMILY_EVENTS
+        if wgds is not None:
+            wgds = wgds.take(slice(0, len(status))).emptied(~complete)
+            in_time = order_of(row_sort_keys(wgds.rows, wgds["time"]))
+            tables[log.WGDS] = Table(wgds.offsets, {name: x[in_time] for name, x in wgds.columns.items()})
         columns = {"status": status, "families": np.where(complete, families, -1)}
-        columns |= event_counts(tables[log.MOVES if self.config.ordered else log.GENES], names, complete)
+        columns |= event_counts(tables, self.config.ordered, complete)
+        if self.numbers.burn_in is not None:
+            columns["burn_in"] = np.resize(self.numbers.burn_in, len(status))
         rows, cost = len(status), batch.cost + REPLICATE_COST * int(families.sum()) * (not self.is_coupled)
         if not self.config.history:
             cells = families * sample_counts(map_inputs.trees)[trees]
@@ -190,7 +327,8 @@ class GenomeChunkFunction:
                 tables[log.GENES].take(slice(0, rows)),
                 species_index_of(rates.nodes, trees[:rows]),
             )
-            tables = {log.PROFILES: profiles_of(genes, families[:rows], species_index)}
+            tables = {name: x.take(slice(0, rows)) for name, x in tables.items() if name == log.WGDS}
+            tables[log.PROFILES] = profiles_of(genes, families[:rows], species_index)
             cost = max(cost * rows // len(status), int(cells[:rows].sum()) // _CELLS_PER_STEP)
         if self.trace:
             tables[TRACE] = (
@@ -226,7 +364,13 @@ class GenomeChunkFunction:
             passed = f"{MAX_GENOME_CELLS:,} for the genes of a genome times the leaves of the tree"
             remedy, events = "use fewer founders or a smaller tree", "events that enlarge a genome"
             counts = {name: count for name, count in counts.items() if name in _ENLARGING}
-        if 10 * sum(counts.values()) <= founders:
+        if self.config.has_wgd:
+            remedy = f"lower wgd or its retention, {remedy}"
+        if self.numbers.burn_in is not None:
+            remedy = f"shorten burn_in, {remedy}"
+        if self.config.has_wgd and 10 * sum(counts.values()) <= founders:
+            cause = "It had few other events, so WGDs have made its genomes too large. Lower initial_families"
+        elif 10 * sum(counts.values()) <= founders:
             cause = "It had few events, so its founding genome is too large. Lower initial_families"
             cause += ", root_copies or chromosomes" if self.config.ordered else " or root_copies"
         else:

@@ -26,6 +26,7 @@ from zombi_jax.genomes.chromosomes import (
 )
 from zombi_jax.genomes.forest import (
     EVENT_KINDS,
+    WGD,
     GeneForest,
     SpeciesIndex,
     events_of,
@@ -118,7 +119,8 @@ def segment_columns(part: Part, forest: GeneForest, events: Table) -> dict[str, 
     keys, wanted = row_sort_keys(moves.rows, moves["time"]), row_sort_keys(events.rows, events["time"])
     move = np.searchsorted(keys, wanted)
     is_split = (forest.kind[events["entry"]] == SPECIATION) & (forest.end[events["entry"]] == events["time"])
-    move[is_split | (np.append(keys, -1)[move] != wanted)] = -1
+    is_wgd = events["kind"] == WGD
+    move[is_split | is_wgd | (np.append(keys, -1)[move] != wanted)] = -1
     columns = {title: moves[name] for title, name in _SEGMENT.items()}
     columns["event"] = moves.places
     return {
@@ -169,7 +171,8 @@ OF_HISTORY = EVENT_LOG, GENOMES, INITIAL, COMPLETE_GENES, EXTANT_GENES, RECPHYLO
     "gene_trees/gene_tree_fam{}_extant.nwk",
     "recphylo/fam{}.xml",
 )
-FILES = (*OF_COUNTS, *OF_HISTORY, *ORDER_FILES, *formats.FILES, *_RENAMED)
+WGD_LOG = "wgd_events.tsv"
+FILES = (*OF_COUNTS, WGD_LOG, *OF_HISTORY, *ORDER_FILES, *formats.FILES, *_RENAMED)
 _NODES_AT_A_TIME = 2**17  # of gene trees; one record may give as many as a whole species tree has
 
 
@@ -272,9 +275,13 @@ def _history_texts(
 
     if genomes.layout["ordered"]:
         log |= segment_columns(part, forest, events)
+        # After a burn-in, the order at time 0 is not on record.
+        initial: Places = np.flatnonzero(forest.is_initial), {}
+        if "burn_in" not in part.columns:
+            initial = initial_places(part, forest, genomes.model["topology"])
         texts = {
             ORDER: table(*final_places(part, forest, species_index, labels)),
-            INITIAL: table(*initial_places(part, forest, genomes.model["topology"])),
+            INITIAL: table(*initial),
             **logs_of(part, numbered, species_index, labels),
         }
     else:
@@ -297,7 +304,13 @@ def texts_of(genomes: OnTrees[One], part: Part, numbered: bool) -> Texts:
     species_index = species_index_of(nodes_of(trees), np.arange(len(part)))
     given = genomes, part, numbered, species_index, exported_labels(trees, species_index.nodes)
     history = _history_texts(*given) if genomes.layout["history"] else {}
-    return {**_count_texts(*given), **history}
+    texts = {**_count_texts(*given), **history}
+    if wgds := part.tables.get(log.WGDS):
+        lineages = text.cells(given[-1]).take(species_index.entries(wgds, "lineage"))
+        texts[WGD_LOG] = table_text(
+            part, numbered, wgds.rows, {"time": text.digits(wgds["time"]), "lineage": lineages}
+        )
+    return texts
 
 
 def export_genomes(

@@ -1,9 +1,9 @@
 """Runs independent gene families as rows of their own, and puts them together again as replicates.
 
 A first job has a row for each replicate, and draws its originations. A second has a row for each family, so
-that a few thousand replicates fill the lanes of a GPU. The founders of a replicate come first, and then the
-families that originate, in preorder. Each draws from a random stream of its own, which its replicate's
-address and its id select.
+that a few thousand replicates fill the lanes of a GPU. The founders of a replicate come first, then the
+families with an origin of their own, and then those that originate, in preorder. Each draws from a random
+stream of its own, which its replicate's address and its id select.
 
 `Families` is written for NumPy and for JAX alike, as `columns.operations` describes.
 """
@@ -22,6 +22,7 @@ from zombi_jax.engine.job import REPLICATE_COST, Batch, Cancelled, Job
 from zombi_jax.engine.lane import Outcome, row_bytes
 from zombi_jax.engine.plan import Plan
 from zombi_jax.errors import Status
+from zombi_jax.genomes.parameters import OwnRates
 from zombi_jax.genomes.process import FamilyParams, FamilyProcess
 from zombi_jax.inputs.traced import namespace
 from zombi_jax.run.tracing import trace_table
@@ -35,18 +36,21 @@ class Families:
         job: The job of `OriginationProcess`, with a row for each replicate.
         originations: What a loop made of it.
         process: The process of one family.
+        entries: If the trees have points, the result of `points.entry_segments` for each replicate or for
+            all.
     """
 
     job: Job
     originations: Batch
     process: FamilyProcess
+    entries: Int[np.ndarray, "#replicate 1+placed"] | None
 
     @property
     def counts(self) -> Int[np.ndarray, " replicate"]:
         """The number of families in each replicate. One whose originations met a limit has none."""
         outcomes = self.originations.outcomes
-        founders = self.job.params.numbers.founders[: len(outcomes.status)]
-        return (founders + outcomes.records.astype(np.int64)) * (outcomes.status == 0)
+        known = self.job.params.numbers.known[: len(outcomes.status)]
+        return (known + outcomes.records.astype(np.int64)) * (outcomes.status == 0)
 
     @property
     def rows(self) -> Int[np.ndarray, " replicate"]:
@@ -56,7 +60,7 @@ class Families:
     def job_of(self, replicate: Int[np.ndarray, " family"], family: Int[np.ndarray, " family"]) -> Job:
         """The job with a row for each of some families, given the row of its replicate and its id there."""
         xp, numbers = namespace(self.originations.outcomes.status), self.job.params.numbers
-        bare = self.job.params._replace(numbers=numbers._replace(root_copies=None))
+        bare = self.job.params._replace(numbers=numbers._replace(root_copies=None, own_rates=None))
         job = replace(self.job, params=bare)[replicate]
         founders, root = job.params.numbers.founders, job.params.intervals.first
         is_founder, copies = family < founders, (family < self.counts[replicate]).astype(np.int32)
@@ -64,14 +68,28 @@ class Families:
             rows, width = numbers.root_copies.shape
             given = xp.asarray(numbers.root_copies)[replicate * (rows > 1), family.clip(max=width - 1)]
             copies *= xp.where(is_founder, given, 1)
-        # A founder reads the zeros that are added after the last origination.
-        first = offsets_of(self.originations.outcomes.records)[replicate]
-        entry = xp.where(is_founder, -1, first + family - founders)
+        # A family that is known beforehand reads the zeros that are added after the last origination.
+        known = job.params.numbers.known
+        entry = xp.where(
+            family < known, -1, offsets_of(self.originations.outcomes.records)[replicate] + family - known
+        )
         segment, position = (
             xp.pad(self.originations.records[x], (0, 1))[entry] for x in ("segment", "position")
         )
-        own = family.astype(np.int32), copies, xp.where(is_founder, root, segment), position
-        return replace(job, process=self.process, params=FamilyParams(job.params, *own))
+        segment = xp.where(is_founder, root, segment)
+        if self.entries is not None:
+            place = (family - founders + 1).clip(0, self.entries.shape[1] - 1)
+            point = self.entries[replicate * (len(self.entries) > 1), place]
+            # Without a burn-in, founders have no point, and begin where the root's branch does.
+            at_point = (family < known) & (point != root)
+            segment = xp.where(at_point, point, segment)
+            position = xp.where(at_point, job.params.intervals.marks.keys[0][point], position)
+        own = None
+        if numbers.own_rates is not None:
+            row = job.params.numbers._replace(own_rates=numbers.own_rates).own_row(family)
+            own = OwnRates(*(xp.asarray(x)[replicate * (len(x) > 1), row] for x in numbers.own_rates))
+        params = FamilyParams(job.params, family.astype(np.int32), copies, segment, position, own)
+        return replace(job, process=self.process, params=params)
 
     def first_failures(self, rows: Table, outcomes: Outcome) -> tuple[np.ndarray, np.ndarray]:
         """The status of each replicate, and how many of its families it took to decide that.
@@ -141,7 +159,7 @@ class FamilyRun:
         longest = maxima_by(rows.rows, len(status), steps_and_ids, 0) & 2**31 - 1
         fired = *(_sums(rows, each * matters) for each in outcomes.summary[1]), first.summary
         originated = np.where(first.status == 0, first.records, first.summary)
-        families = self.families.job.params.numbers.founders[: len(status)] + originated
+        families = self.families.job.params.numbers.known[: len(status)] + originated
         steps = first.steps + _sums(rows, outcomes.steps)
         whole = first._replace(
             status=status, steps=steps, records=genes.counts, summary=(families, longest, fired)
@@ -169,9 +187,11 @@ def _joined(batches: list[Batch], rows: int) -> Batch:
     return Batch(outcomes, records, sum(each.lane_steps for each in batches))
 
 
-def run_families(job: Job, process: FamilyProcess, plan: Plan, cancelled: Cancelled) -> FamilyRun:
+def run_families(
+    job: Job, process: FamilyProcess, entries: np.ndarray | None, plan: Plan, cancelled: Cancelled
+) -> FamilyRun:
     """Simulate the first replicates of a job of originations, for about the plan's budget of steps."""
-    families = Families(job, plan.loop(job, plan.budget, cancelled), process)
+    families = Families(job, plan.loop(job, plan.budget, cancelled), process, entries)
     offsets, first = offsets_of(families.rows), families.originations.outcomes
     count, steps, failed = len(first.steps), first.steps.astype(float), first.status != 0
     ran, batches, done, spent, logged = np.zeros(count, np.int64), [], 0, 0, 0

@@ -29,8 +29,8 @@ from zombi_jax.trees.traversal import preorder_ranks
 
 KINDS = (*FATES[: EXTANT + 1], "loss", "duplication", "transfer", "root_copy", "wgd")  # what ends a copy
 LOSS, DUPLICATION, TRANSFER, ROOT_COPY, WGD = range(EXTANT + 1, len(KINDS))
-_KIND_OF = np.full(log.REPLACED + 1, LOSS, np.int8)
-_KIND_OF[[log.DUPLICATION, log.TRANSFER, log.ROOT_COPY]] = DUPLICATION, TRANSFER, ROOT_COPY
+_KIND_OF = np.full(log.WGD + 1, LOSS, np.int8)
+_KIND_OF[[log.DUPLICATION, log.TRANSFER, log.ROOT_COPY, log.WGD]] = DUPLICATION, TRANSFER, ROOT_COPY, WGD
 _PAST_ALL = 2**62  # sorts after the key of every residence
 _COPY_BYTES = 200  # the memory that one copy takes at the peak of `forest_of`
 _FEW_COPIES = 2**16  # so many always fit, which spares a small tree the time to look up the free memory
@@ -79,8 +79,8 @@ class GeneForest(Nodes):
     """A node table of gene trees, with an entry for each copy. Trees go by replicate and then by family.
 
     A family without a founding copy has an empty tree. The `fate` of every inner node is `SPECIATION`, and
-    that of a loss is `EXTINCT`; `kind` tells more. At a transfer, the first daughter stays in the donor and
-    the second enters the recipient. All arrays but `origin` have an element for each copy.
+    that of a loss is `EXTINCT`; `kind` tells more. At a duplication, a WGD or a transfer, the second
+    daughter is the new copy. All arrays but `origin` have an element for each copy.
 
     Attributes:
         origin: For each tree, the time at which the branch of its root begins.
@@ -117,8 +117,8 @@ class GeneForest(Nodes):
     @cached_property
     def is_initial(self) -> Bool[np.ndarray, " copy"]:
         """Whether each copy is in the genome at time 0."""
-        founded = self.table.xp.where(self.parent < 0, self.start == 0, self.kind[self.parent] == ROOT_COPY)
-        return founded & (self.kind != ROOT_COPY)
+        founded = self.table.xp.where(self.parent < 0, self.lineage == 0, self.kind[self.parent] == ROOT_COPY)
+        return founded & (self.start == 0) & (self.kind != ROOT_COPY) | (self.start < 0) & (self.end >= 0)
 
     @cached_property
     def is_new(self) -> Bool[np.ndarray, " copy"]:
@@ -233,8 +233,10 @@ def forest_of(
     is_loss, kinds = log.is_loss(genes["kind"]), xp.asarray(_KIND_OF)[genes["kind"]]
     begins, ends = genes.masked(~is_loss, False), genes.masked(is_loss | (kinds != LOSS), False)
 
-    # Each duplication or transfer cuts its residence into one more copy, in order of time.
-    columns = {"record": xp.arange(genes.size), "residence": residences.acted_in, "time": genes["time"]}
+    # Each duplication or transfer cuts its residence into one more copy, in order of time. Root copies
+    # come before a WGD at time 0.
+    time = genes["time"] - (kinds == ROOT_COPY)
+    columns = {"record": xp.arange(genes.size), "residence": residences.acted_in, "time": time}
     forks = Table(genes.offsets, columns).only(kinds != LOSS)
     forked = forks.masked(forks["residence"])
     in_time = order_of(row_sort_keys(forked, forks["time"]))

@@ -21,8 +21,8 @@ class Copy(NamedTuple):
         parent: The label of the copy that it descends from, or None at the root.
         lineage: The label of the species branch that it lies in.
         start, end: The times at which it begins and ends.
-        kind: What ends it: "speciation", "duplication", "transfer", "loss" or "root_copy", or the fate of its
-            tip, which is "extant", "extinct" or "unsampled".
+        kind: What ends it: "speciation", "duplication", "transfer", "loss", "root_copy" or "wgd", or the
+            fate of its tip, which is "extant", "extinct" or "unsampled".
         recipient: If it ends in a transfer, the label of the species branch that receives it.
     """
 

@@ -13,6 +13,11 @@ from zombi_jax.engine.xla import get
 from zombi_jax.genomes.log import LOSS
 from zombi_jax.rates.factors import Spreads, own_factors
 
+# What happens at a branch segment, as `points` describes. From 0 up it is a WGD, and the index of its
+# retention. Below `FOUNDING` it is the origin of the first family that has one, then of the second, and so
+# on.
+NO_POINT, FOUNDING = -1, -2
+
 
 class Unit(IntEnum):
     """What a rate is counted over: its scope. A `GENOME` is a lineage that has at least one gene."""
@@ -34,6 +39,7 @@ class GenomeConfig(NamedTuple):
         history: Whether every event is kept, or only what the profiles need.
         self_transfer: Whether the donor of a transfer may be its recipient.
         by_family: Whether any rate differs between families.
+        has_wgd: Whether there are whole-genome duplications.
     """
 
     units: tuple[tuple[int, Unit], ...]
@@ -43,6 +49,7 @@ class GenomeConfig(NamedTuple):
     history: bool
     self_transfer: bool
     by_family: bool
+    has_wgd: bool
 
 
 class ChannelNumbers(NamedTuple):
@@ -57,6 +64,21 @@ class ChannelNumbers(NamedTuple):
     base: Float[AnyArray, ""]
     caps: tuple[Float[AnyArray, ""], ...]
     by_family: Spreads
+
+
+class OwnRates(NamedTuple):
+    """The duplication, transfer and loss rates that families have of their own.
+
+    The first axis has a row for each named family, and a last one for all others. One family has no such
+    axis.
+
+    Attributes:
+        base: The number before the modifiers, or -1 where the family has the rate of the run.
+        column: Which of a branch segment's factors belongs to the rate.
+    """
+
+    base: Float[AnyArray, "*family 3"]
+    column: Int[AnyArray, "*family 3"]
 
 
 class GenomeNumbers(NamedTuple):
@@ -77,6 +99,10 @@ class GenomeNumbers(NamedTuple):
         flip: The chance that a transposed or translocated gene segment is inverted.
         chromosomes: The number of chromosomes at time 0.
         circular: Whether each of those chromosomes is circular.
+        placed: The number of families with an origin of their own. Their ids follow those of the founders.
+        own_rates: The rates of the named families, whose ids end with those of the placed ones.
+        retention: For each WGD or rate of them, the chance that both copies of a gene are kept.
+        burn_in: How long before time 0 the genome starts.
     """
 
     channels: dict[int, ChannelNumbers]
@@ -90,6 +116,26 @@ class GenomeNumbers(NamedTuple):
     flip: Float[AnyArray, ""]
     chromosomes: Int[AnyArray, ""]
     circular: Bool[AnyArray, " chromosome"] | None
+    placed: Int[AnyArray, ""] | None
+    own_rates: OwnRates | None
+    retention: Float[AnyArray, " wgd"] | None
+    burn_in: Float[AnyArray, ""] | None
+
+    @property
+    def known(self) -> Int[AnyArray, ""]:
+        """The number of families that do not come from the rate of origination."""
+        return self.founders if self.placed is None else self.founders + self.placed
+
+    def own_row(self, family: Int[AnyArray, "*family"]) -> Int[AnyArray, "*family"]:
+        """The row of a family in `own_rates`."""
+        assert self.own_rates is not None
+        named, after = self.own_rates.base.shape[-2] - 1, self.known - family
+        return named - after * ((after > 0) & (after <= named))
+
+    def without_families(self, rows: Bool[AnyArray, " replicate"]) -> "GenomeNumbers":
+        """The same numbers, but the replicates in the mask have no founders and no placed families."""
+        placed = None if self.placed is None else self.placed * ~rows
+        return self._replace(founders=self.founders * ~rows, placed=placed)
 
     @property
     def by_family(self) -> list[int]:

@@ -13,6 +13,8 @@ horizon is the end of the stack. If rates have factors, the ends of intervals an
 bound changes are horizons too. A transfer with no recipient does nothing, and neither does an event that is
 thinned out.
 
+A WGD is a horizon at which the gene lineage may push the interval of a new one.
+
 A step does a bounded amount of work, as lockstep needs. What is left over is done by the next step, on every
 device alike.
 """
@@ -31,8 +33,8 @@ from zombi_jax.engine.step import HORIZON, Event
 from zombi_jax.engine.tally import counted
 from zombi_jax.engine.xla import get, put, select, when
 from zombi_jax.errors import Status
-from zombi_jax.genomes.log import FOUNDER, LOSS, ORIGINATION, ROOT_COPY, TRANSFER
-from zombi_jax.genomes.parameters import GenomeNumbers, family_factors
+from zombi_jax.genomes.log import FOUNDER, LOSS, ORIGINATION, ROOT_COPY, TRANSFER, WGD
+from zombi_jax.genomes.parameters import NO_POINT, GenomeNumbers, OwnRates, family_factors
 from zombi_jax.genomes.preorder import PreorderIntervals
 from zombi_jax.genomes.recipients import Contemporaries, RecipientDraw, draw_recipient
 from zombi_jax.genomes.search import find
@@ -64,6 +66,7 @@ class FamilyParams(NamedTuple):
         id: Its id, which selects its random stream among those that the replicate's stands for.
         copies: The number of its first copies.
         segment, position: Where those are. For a founder, that is the start of the root's branch.
+        own: Its own rates, if any family of the model has some.
     """
 
     replicate: Params
@@ -71,6 +74,7 @@ class FamilyParams(NamedTuple):
     copies: Int[AnyArray, ""]
     segment: Int[AnyArray, ""]
     position: Float[AnyArray, ""]
+    own: OwnRates | None = None
 
 
 def _limit(intervals: PreorderIntervals, segment: Int[Array, ""], last: Int[AnyArray, ""]) -> Int[Array, ""]:
@@ -86,6 +90,22 @@ def _bounded_rate(params: Params, kind: int, segment: Int[Array, ""]) -> Float[A
     return jnp.asarray(base) if factors is None else base * get(factors, segment)[kind]
 
 
+def _family_rate(
+    params: FamilyParams, kind: int, segment: Int[Array, ""], by_family: Float[Array, ""] | int
+) -> Float[Array, ""]:
+    """The rate at which one family's events of a kind are proposed on a branch segment."""
+    usual, factors = (
+        _bounded_rate(params.replicate, kind, segment) * by_family,
+        params.replicate.intervals.factors,
+    )
+    if params.own is None:
+        return usual
+    own = params.own.base[kind] * (
+        1 if factors is None else get(get(factors, segment), params.own.column[kind])
+    )
+    return jnp.where(params.own.base[kind] < 0, usual, own)
+
+
 def _time_at(params: Params, segment: Int[Array, ""], position: Float[Array, ""]) -> Float[Array, ""]:
     """The time of a position on a branch segment."""
     start, end = get(params.contemporaries.start, segment), get(params.contemporaries.end, segment)
@@ -93,7 +113,12 @@ def _time_at(params: Params, segment: Int[Array, ""], position: Float[Array, ""]
 
 
 def _is_kept(
-    params: Params, kind: Int[Array, ""], segment: Int[Array, ""], time: Float[Array, ""], stream: Stream
+    params: Params,
+    kind: Int[Array, ""],
+    segment: Int[Array, ""],
+    time: Float[Array, ""],
+    stream: Stream,
+    own: OwnRates | None = None,
 ) -> tuple[Array, Stream]:
     """Thin a proposed event to its true rate: tells whether it happens."""
     channels, shares, chance = params.numbers.channels, params.intervals.shares, jnp.float64(1)
@@ -105,6 +130,8 @@ def _is_kept(
             chance = jnp.where(kind == channel, with_diversity_factors(1.0, each.caps, alive), chance)
     elif shares is None:
         return jnp.bool_(True), stream
+    if own is not None:
+        chance, kind = select(get(own.base, kind) < 0, (chance, kind), (1.0, get(own.column, kind)))
     if shares is not None:
         chance *= get(get(shares, segment), kind)
     share, stream = uniform(stream)
@@ -290,8 +317,10 @@ class FamilyProcess(Process):
         return put(buffers, state.depth, state.top.packed())
 
     def propensities(self, params: FamilyParams, state: _State, buffers: _Stack) -> list[Float[Array, ""]]:
-        rates = (_bounded_rate(params.replicate, kind, state.top.segment) for kind in range(ORIGINATION))
-        return [*(rate * state.factors.get(kind, 1) for kind, rate in enumerate(rates)), jnp.float64(0)]
+        rates = (
+            _family_rate(params, x, state.top.segment, state.factors.get(x, 1)) for x in range(ORIGINATION)
+        )
+        return [*rates, jnp.float64(0)]
 
     def horizon(self, params: FamilyParams, state: _State, time: Float[Array, ""]) -> Float[Array, ""]:
         intervals = params.replicate.intervals
@@ -319,7 +348,7 @@ class FamilyProcess(Process):
         founds = (state.left <= 0) & (state.copies > 0)
         segment, position = select(founds, (params.segment, params.position), (segment, position))
         time = _time_at(params.replicate, segment, position)
-        is_kept, stream = _is_kept(params.replicate, kind, segment, time, stream)
+        is_kept, stream = _is_kept(params.replicate, kind, segment, time, stream, params.own)
         kind = jnp.where(is_kept | resumes | (kind == HORIZON), kind, _NOTHING)
         first = jnp.where(params.id < numbers.founders, FOUNDER, ORIGINATION)
         first = first if state.lines is None else jnp.where(state.lines > 0, ROOT_COPY, first)
@@ -345,7 +374,17 @@ class FamilyProcess(Process):
 
         # A loss or a horizon skips ahead. Any other event pushes the interval of a new gene lineage.
         skips = (kind == LOSS) | (kind == HORIZON)
-        begins, below = ~skips & (kind != _NOTHING), get(intervals.below, target)
+        begins = ~skips & (kind != _NOTHING)
+        if numbers.retention is not None and intervals.point is not None:
+            # The stack still has a gene lineage at its WGD after the new copy is done, but at the very end.
+            point, (share, stream) = get(intervals.point, top.segment), uniform(stream)
+            doubles = (kind == HORIZON) & (point > NO_POINT) & (state.left > _left_at_limit(intervals, top))
+            doubles &= share < get(numbers.retention, point)
+            kind, target, arrival = select(
+                doubles, (WGD, limit + 1, get(marks, limit)), (kind, target, arrival)
+            )
+            begins |= doubles
+        below = get(intervals.below, target)
         passed = jnp.where(kind == LOSS, below, limit)
         onward = top._replace(segment=jnp.where(skips, jnp.minimum(passed + 1, top.last), segment))
         left = jnp.where(skips, _left_after(intervals, top, passed), left)

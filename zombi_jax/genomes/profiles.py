@@ -137,13 +137,14 @@ def presence_of(part: Part, species_index: SpeciesIndex, family: int) -> Part:
         "at_split": xp.zeros(len(order), bool),
     }
     is_switch = ((after > 0) != (after > changes)) & (kinds != log.FOUNDER) & (kinds != log.ROOT_COPY)
-    history = Table(genes.offsets, switches).only(is_switch)
+    history = Table(genes.offsets, switches).only(is_switch & (switches["time"] >= 0))
+    # A family of the burn-in is there at time 0 if it has been gained once and not lost.
+    early = Table(genes.offsets, switches).only(is_switch & (switches["time"] < 0)).counts
+    start = genes.only(genes["kind"] == log.FOUNDER).counts + early % 2
 
     kept = ("replicate", "status", "tree", *TIP_COUNTS)
     columns = {name: x for name, x in part.columns.items() if name in kept or name.startswith(PARAMETER)}
-    columns["start"] = xp.where(complete, genes.only(genes["kind"] == log.FOUNDER).counts, -1).astype(
-        np.int16
-    )
+    columns["start"] = xp.where(complete, start, -1).astype(np.int16)
     columns["switch"] = xp.where(complete, history.counts, -1)
     states = Table(values.offsets, {"value": values.masked(copies > 0, -1).astype(np.int16)})
     return Part(columns, {VALUES: states, SWITCHES: history})

@@ -51,8 +51,8 @@ class GeneEvent(NamedTuple):
 
     Attributes:
         time: When it happens, counted from the origin of the species tree.
-        kind: "origination", "speciation", "duplication", "loss", "transfer_additive", "transfer_replacing" or
-            "root_copy".
+        kind: "origination", "speciation", "duplication", "loss", "transfer_additive", "transfer_replacing",
+            "root_copy" or "wgd".
         lineage: The label of the species branch that it happens in. For a transfer, that is the donor.
         family: The id of the gene family.
         parents, children: The labels of the gene copies that it ends, and of those that it begins.
@@ -71,7 +71,7 @@ class ChromosomeEvent(NamedTuple):
 
     Attributes:
         time: When it happens, counted from the origin of the species tree.
-        kind: "initial", "speciation", "fission", "fusion", "origination" or "loss".
+        kind: "initial", "speciation", "fission", "fusion", "origination", "loss" or "wgd".
         lineage: The label of the species branch that it happens in.
         parents, children: The labels of the chromosomes that it ends, and of those that it begins.
     """
@@ -107,6 +107,13 @@ class Rearrangement(NamedTuple):
     flipped: bool
 
 
+class WgdEvent(NamedTuple):
+    """One whole-genome duplication: its time since the origin, and the label of its species branch."""
+
+    time: float
+    lineage: str
+
+
 class Chromosome(NamedTuple):
     """A chromosome at the end of a branch: its id, "linear" or "circular", and its number of genes."""
 
@@ -124,8 +131,8 @@ class Genome(OneOnTree["Genomes"]):
     """One replicate of a genome simulation: the history of all its gene families on one species tree.
 
     You get one by indexing a `Genomes`. A *copy* is a branch of a gene tree, and is labelled
-    `<species>_g<id>`. With `record="counts"`, only the attributes, `tree`, `profiles` and `plot_profiles` are
-    available.
+    `<species>_g<id>`. With `record="counts"`, only the attributes, `tree`, `profiles`, `wgds` and
+    `plot_profiles` are available.
 
     Attributes:
         replicate_id: Its id, which with the seed selects its random numbers.
@@ -219,6 +226,13 @@ class Genome(OneOnTree["Genomes"]):
             GeneEvent(time, EVENT_KINDS[kind], species[at], *rest)
             for time, kind, at, *rest in zip(*(x.tolist() for x in columns), *kin, strict=True)
         ]
+
+    @property
+    def wgds(self) -> list[WgdEvent]:
+        """The whole-genome duplications, in order of time."""
+        wgds = self._complete().tables.get(log.WGDS)
+        pairs = [] if wgds is None else zip(wgds["time"].tolist(), wgds["lineage"].tolist(), strict=True)
+        return [WgdEvent(time, self.tree.labels[lineage]) for time, lineage in pairs]
 
     def genes(self, name: str) -> dict[str, int]:
         """The genome at the end of a branch, as a dict from the label of each copy to the id of its family.

@@ -5,22 +5,25 @@ from typing import Any
 
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Bool, Shaped
+from jaxtyping import Bool, Float, Int, Shaped
 
 from zombi_jax.engine.random import Level
 from zombi_jax.fixed_tree.pairing import Pairing
 from zombi_jax.fixed_tree.simulator import BranchSimulator
 from zombi_jax.genomes import log
 from zombi_jax.genomes.chunk import GenomeChunkFunction
-from zombi_jax.genomes.parameters import ChannelNumbers, GenomeConfig, GenomeNumbers, Unit
+from zombi_jax.genomes.parameters import FOUNDING, ChannelNumbers, GenomeConfig, GenomeNumbers, OwnRates, Unit
+from zombi_jax.genomes.points import NamedPoint
 from zombi_jax.genomes.result import Genomes
-from zombi_jax.inputs.checks import common_length, replicate_ids, rows_of
+from zombi_jax.inputs.checks import columns_of, common_length, replicate_ids, rows_of
 from zombi_jax.inputs.labels import labelled, vector_in_order
 from zombi_jax.inputs.starts import is_of_a_chunk, two_readings
 from zombi_jax.inputs.traced import is_traced, namespace
 from zombi_jax.models import GeneFamilies, Options, OrderedGenomes, public_call
 from zombi_jax.models.genomes import MAX_CHROMOSOMES
+from zombi_jax.models.named_families import OWN_RATES, Point
 from zombi_jax.rates import scope
+from zombi_jax.rates.drivers import Clade
 from zombi_jax.rates.factors import family_spreads
 from zombi_jax.rates.modifiers import ByFamily, OnTotalDiversity
 from zombi_jax.rates.rate import Rate
@@ -58,6 +61,7 @@ def checked_root_copies(
     return root_copies
 
 
+_POINTS_COST = 16  # steps for each branch of a replicate whose points are its own
 # The events that act on a gene segment.
 SEGMENTAL = [kind for kind in range(log.TRANSLOCATION + 1) if kind != log.ORIGINATION]
 
@@ -101,6 +105,11 @@ def _factor(value: object) -> Rate:
     return value if isinstance(value, Rate) else Rate(np.ones(()))
 
 
+def _channel(rate: Rate, rows: slice) -> ChannelNumbers:
+    caps = tuple(rows_of(each.cap, rows) for each in rate.of_kind(OnTotalDiversity))
+    return ChannelNumbers(rows_of(rate.base, rows), caps, family_spreads(rate, rows))
+
+
 class GenomeSimulator(BranchSimulator):
     """The simulator of gene families and of ordered genomes.
 
@@ -132,29 +141,70 @@ class GenomeSimulator(BranchSimulator):
         history = model.record == "history"
         by_family = any(rate.of_kind(ByFamily) for rate in (*self._rates.values(), self._speed))
         adds_chromosomes = log.FISSION in units or log.CHROMOSOME_ORIGINATION in units
+        adds_chromosomes |= ordered and model.wgd is not None
         one_chromosome = not adds_chromosomes and "chromosomes" not in model.given
         self._config = GenomeConfig(
-            tuple(units.items()), is_global, ordered, one_chromosome, history, model.self_transfer, by_family
+            tuple(units.items()),
+            is_global,
+            ordered,
+            one_chromosome,
+            history,
+            model.self_transfer,
+            by_family,
+            model.wgd is not None,
         )
         self.record_bytes = 96 if model.trace else 16 if history or self.is_coupled else 5
         self.row_bytes = 1 if model.root_copies is None else 8 * model.root_copies.shape[-1]
-        # The rate map gets a plain rate, then one for each channel, then the weights of recipients. The
-        # processes apply `OnTotalDiversity` and `ByFamily` themselves, since those differ between rates.
+        self.row_bytes += 24 * len(model.named)
+        self._wgd_rate = model.wgd if isinstance(model.wgd, Rate) else None
+        self._own_columns, own_rates = self._own_rate_columns()
+        self._own_kinds = tuple(kind for kind, _ in own_rates)
+        # The rate map gets a plain rate, then one for each channel, then those of single families and of
+        # WGDs, and then the weights of recipients. The processes apply `OnTotalDiversity` and `ByFamily`
+        # themselves, since those differ between rates.
+        mapped = [*self._rates.values(), *(rate for _, rate in own_rates), self._wgd_rate, self._weights]
         own = [
             Rate(
                 np.ones(()),
                 None,
                 tuple(x for x in rate.modifiers if not isinstance(x, OnTotalDiversity | ByFamily)),
             )
-            for rate in (*self._rates.values(), self._weights)
+            for rate in mapped
+            if rate is not None
         ]
         self.rates = [Rate(np.ones(())), *own]
+        self._clades = list(dict.fromkeys(point.clade for *_, point, _ in self._named_points()))
+        self.regimes = [Clade({f"[{', '.join(labels)}]": labels}) for labels in self._clades]
+
+    def _own_rate_columns(self) -> tuple[Int[np.ndarray, "family 3"], list[tuple[int, Rate]]]:
+        """The `column` of `OwnRates`, and the kind and the rate of each column that it adds.
+
+        Rates of one kind share a column if they have no modifiers.
+        """
+        columns, added = np.zeros((len(self.model.named) + 1, len(OWN_RATES)), np.int32), {}
+        for row, family in enumerate(self.model.named):
+            for kind, rate in enumerate(family.rates):
+                if rate is not None:
+                    key = kind, row if rate.modifiers else -1
+                    columns[row, kind] = added.setdefault(key, (len(self._rates) + len(added), rate))[0]
+        return columns, [(kind, rate) for (kind, _), (_, rate) in added.items()]
+
+    def _named_points(self) -> list[tuple[str, str, Point, int]]:
+        """For each point of the user's: its keyword, its words in messages, itself and its code."""
+        placed = [each for each in self.model.named if each.origin is not None]
+        points = [
+            ("families", f"the origin of {each.name!r}", each.origin, FOUNDING - 1 - index)
+            for index, each in enumerate(placed)
+        ]
+        for index, (point, _) in enumerate(self.model.wgd if isinstance(self.model.wgd, tuple) else ()):
+            points.append(("wgd", f"the WGD above {point.clade_text}", point, index))
+        return points
 
     def layout(self) -> dict[str, Any]:
         return {
             "ordered": self._config.ordered,
             "history": self._config.history,
-            "events": list(self._events),
+            "events": [*self._events, *log.WGD_EVENTS * self._config.has_wgd],
             "families": self.model.family_ids,
             "channels": [log.EVENTS[kind] for kind in self._rates],
         }
@@ -163,6 +213,19 @@ class GenomeSimulator(BranchSimulator):
         if are_phylograms(pairing.trees.take(np.arange(1))):
             raise ValueError('genomes need a dated tree, but this one was read with ragged="keep"')
         return 0
+
+    def costs(self, pairing: Pairing, rows: slice) -> float | Float[np.ndarray, " replicate"]:
+        times = [self.model.burn_in, *(point.time for *_, point, _ in self._named_points())]
+        if self._wgd_rate is None and not any(each is not None and each.ndim for each in times):
+            return 0
+        return _POINTS_COST * pairing.trees.node_estimates[pairing.tree_rows(rows)]
+
+    def _own_rates(self, rows: slice) -> OwnRates | None:
+        if not self._own_kinds:
+            return None
+        rates = [rate for each in self.model.named for rate in each.rates] + [None] * len(OWN_RATES)
+        bases = columns_of([np.array(-1.0) if rate is None else rate.base for rate in rates], rows)
+        return OwnRates(bases.reshape(len(bases), -1, len(OWN_RATES)), self._own_columns[None])
 
     def params(self, rows: slice) -> GenomeNumbers:
         """The parameters of some replicates, each with a row for every replicate or one for all."""
@@ -179,17 +242,12 @@ class GenomeSimulator(BranchSimulator):
         copies = model.root_copies
         if copies is not None:
             copies = _padded(copies[rows] if copies.ndim == 2 else copies[None], 128).astype(np.int32)
+        placed = sum(each.origin is not None for each in model.named)
+        retentions = [x for _, x in model.wgd] if isinstance(model.wgd, tuple) else [model.retention]
         return GenomeNumbers(
-            channels={
-                kind: ChannelNumbers(
-                    rows_of(rate.base, rows),
-                    tuple(rows_of(each.cap, rows) for each in rate.of_kind(OnTotalDiversity)),
-                    family_spreads(rate, rows),
-                )
-                for kind, rate in self._rates.items()
-            },
+            channels={kind: _channel(rate, rows) for kind, rate in self._rates.items()},
             speed=family_spreads(self._speed, rows),
-            founders=number("initial_families").astype(np.int32) + np.int32(len(model.family_ids)),
+            founders=number("initial_families").astype(np.int32) + np.int32(len(model.named) - placed),
             root_copies=copies,
             decay=if_given("transfer_to.decay"),
             replacement=if_given("replacement"),
@@ -202,15 +260,32 @@ class GenomeSimulator(BranchSimulator):
             flip=number("inversion_probability", 0),
             chromosomes=number("chromosomes", 1).astype(np.int32),
             circular=_rings(model.topology) if isinstance(model, OrderedGenomes) else None,
+            placed=np.array([placed], np.int32) if placed else None,
+            own_rates=self._own_rates(rows),
+            retention=None if model.wgd is None else columns_of(retentions, rows),
+            burn_in=if_given("burn_in"),
         )
 
     def chunk_function(self, rows: slice) -> GenomeChunkFunction:
+        points = tuple(
+            NamedPoint(
+                keyword,
+                words,
+                self._clades.index(x.clade),
+                None if x.time is None else rows_of(x.time, rows),
+                code,
+            )
+            for keyword, words, x, code in self._named_points()
+        )
         return GenomeChunkFunction(
             self._config,
             self.params(rows),
             is_coupled=self.is_coupled,
             has_factors=any(rate.modifiers for rate in self.rates[:-1]),
             has_weights=bool(self._weights.modifiers),
+            named_points=points,
+            wgd_rate=None if self._wgd_rate is None else _channel(self._wgd_rate, rows),
+            own_kinds=self._own_kinds,
             max_events=self.model.max_events,
             on_limit=self.options.on_limit,
             trace=self.model.trace,
@@ -221,16 +296,13 @@ def _simulate(model: type[GeneFamilies], keywords: dict[str, Any], trees: object
     """Run a model, once `root_copies` has been checked against the number of replicates."""
     if (copies := keywords.pop("root_copies", None)) is not None:
         # Whether an array of copies has two readings depends on the length that the rest gives the run.
-        numbers, ids = (
-            model.of(**{k: x for k, x in keywords.items() if k in model.parameters()}).numbers(),
-            None,
-        )
+        rest = model.of(**{k: x for k, x in keywords.items() if k in model.parameters()})
+        numbers, ids = rest.numbers(), None
         if keywords.get("replicates") is not None or common_length(numbers):
             ids = replicate_ids(keywords.get("replicates"), numbers)
         count = len(ids) if ids is not None else len(trees) if isinstance(trees, SpeciesTrees) else 1
-        copies = checked_root_copies(
-            copies, keywords.get("families"), keywords.get("initial_families"), count
-        )
+        names = [each.name for each in rest.named if each.origin is None]
+        copies = checked_root_copies(copies, names, keywords.get("initial_families"), count)
     return simulate(model, keywords | {"root_copies": copies}, trees)
 
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import inf
 from typing import TYPE_CHECKING, Any, Self, cast
 
@@ -21,6 +21,7 @@ from zombi_jax.models.kinds import (
     Spelling,
     Switch,
 )
+from zombi_jax.models.named_families import OWN_RATES, CheckedFamily, Families, Point, Wgds
 
 if TYPE_CHECKING:
     import numpy as np
@@ -131,25 +132,6 @@ class _Chance(Number):
         return super().checked(name, xp.asarray(value, float) if is_bool else value)
 
 
-class _Names(Kind):
-    """A list of distinct names."""
-
-    spelling = Spelling.NAMES
-    placeholder = "A,B"
-    accepts = "Sequence[str]"
-
-    def checked(self, name: str, value: Any) -> tuple[str, ...] | None:
-        is_list = not isinstance(value, str) and (
-            isinstance(value, Sequence) or getattr(value, "ndim", 0) == 1
-        )
-        if not is_list or not all(isinstance(each, str) for each in value) or len(set(value)) < len(value):
-            raise ValueError(f"{name} must be a list of different names, not {value!r:.80}")
-        return tuple(map(str, value)) or None
-
-    def text(self, value: tuple[str, ...]) -> str:
-        return str(list(value))
-
-
 class _RootCopies(Kind):
     """The number of copies of each founding family: one list, or a row of them for each replicate."""
 
@@ -218,6 +200,10 @@ def _extent(event: str) -> Any:
     return parameter(1.0, kind, f"The mean number of neighbouring genes in {event}. The number is geometric.")
 
 
+def _is_per_copy(rate: Rate) -> bool:
+    return rate.scope is None or rate.scope.__name__ == "PerCopy"
+
+
 _DUPLICATION = "The duplication rate per gene copy."
 _TRANSFER = "The rate of horizontal transfer per gene copy of the donor."
 _LOSS = "The loss rate per gene copy."
@@ -251,8 +237,11 @@ class GeneFamilies(Model):
         Number(_GENES, placeholder="N"),
         f"The number of families at time 0: by default {_DEFAULT_FAMILIES}, or as many as root_copies has.",
     )
-    families: tuple[str, ...] | None = parameter(
-        None, _Names(), "The names of further families that are present at time 0."
+    families: tuple[str | CheckedFamily, ...] | None = parameter(
+        None,
+        Families(),
+        "Further families: the names of some that are present at time 0, or calls of family(...) for those "
+        "with rates or an origin of their own.",
     )
     root_copies: np.ndarray | None = parameter(
         None,
@@ -271,6 +260,22 @@ class GeneFamilies(Model):
         "No duplication or transfer takes a genome past this many copies of a family.",
         couples_families=True,
     )
+    wgd: Rate | tuple[tuple[Point, np.ndarray], ...] | None = parameter(
+        None,
+        Wgds(),
+        "Whole-genome duplications: a list of (clade, time, retention), or a rate per lineage. A clade is "
+        "the label of a node or a list of tips, and stands for the branch above. Time 0 is the origin.",
+    )
+    retention: np.ndarray | None = parameter(
+        None,
+        Number(bounds.FRACTION, placeholder="P"),
+        "With a rate of WGDs, the chance that both copies of a gene are kept.",
+    )
+    burn_in: np.ndarray | None = parameter(
+        None,
+        Number(bounds.NON_NEGATIVE, placeholder="TIME"),
+        "For how long a genome evolves from nothing before time 0, when the founders are added to it.",
+    )
     record: str = parameter(
         "history",
         Choice("history", "counts"),
@@ -284,11 +289,15 @@ class GeneFamilies(Model):
         from zombi_jax.inputs.checks import checked, common_length
         from zombi_jax.inputs.traced import is_traced
 
-        count, copies, named = self.initial_families, self.root_copies, len(self.families or ())
+        count, copies, named = (
+            self.initial_families,
+            self.root_copies,
+            sum(each.origin is None for each in self.named),
+        )
         if count is None:
             count = _DEFAULT_FAMILIES if copies is None else max(copies.shape[-1] - named, 0)
             count = checked("initial_families", count, _GENES)
-        if (count.ndim or is_traced(count)) and (named or copies is not None):
+        if (count.ndim or is_traced(count)) and (self.named or copies is not None):
             reason = "with families or root_copies, initial_families must be one number"
             raise ParameterError(reason, "initial_families")
         if copies is not None and copies.shape[-1] != count + named:
@@ -296,12 +305,45 @@ class GeneFamilies(Model):
             raise ParameterError(reason, "root_copies")
         model = replace(self, initial_families=count)
         common_length(model.numbers())
+        self._check_own_rates()
+        self._check_burn_in()
+        if (self.retention is None) != (self.wgd is None or isinstance(self.wgd, tuple)):
+            reason = "retention goes with a rate in wgd, which needs it; in a list, each WGD has its own"
+            raise ParameterError(reason, "wgd" if self.retention is None else "retention")
         return model
+
+    def _check_own_rates(self) -> None:
+        for family in self.named:
+            for name, own in zip(OWN_RATES, family.rates, strict=True):
+                if own is not None and not _is_per_copy(getattr(self, name)):
+                    reason = f"{family.name!r} has its own {name} per copy, so the run's must be per copy too"
+                    raise ParameterError(reason, "families")
+
+    def _check_burn_in(self) -> None:
+        """Refuse a burn-in in which the genome is sure to grow without bound."""
+        from zombi_jax.inputs.checks import first_failure
+
+        rates = self.duplication, self.loss
+        if self.burn_in is None or self.max_family_size is not None:
+            return
+        if all(_is_per_copy(rate) and not rate.modifiers for rate in rates):
+            gain, loss = (
+                getattr(self, x).base * getattr(self, f"{x}_extent", 1) for x in ("duplication", "loss")
+            )
+            if failure := first_failure((gain < loss) | (self.burn_in == 0)):
+                reason = f"burn_in needs duplication below loss{failure[1]}, or the genome has no equilibrium"
+                raise ParameterError(reason, "burn_in")
+
+    @cached_property
+    def named(self) -> list[CheckedFamily]:
+        """The families of `families` in order of id: the founders, and then those with an origin."""
+        every = (CheckedFamily(x) if isinstance(x, str) else x for x in self.families or ())
+        return sorted(every, key=lambda each: each.origin is not None)
 
     @property
     def family_ids(self) -> dict[str, int]:
         """The id of each family in `families`, by name. They come after those of the unnamed founders."""
-        return {name: int(self.initial_families) + index for index, name in enumerate(self.families or ())}
+        return {each.name: int(self.initial_families) + index for index, each in enumerate(self.named)}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -42,6 +42,8 @@ class Spelling(Enum):
     SUBSTITUTION_MODEL = auto()  # a name such as jc69, a call such as hky85(2), or IQ-TREE's notation
     LINEAGE_MODEL = auto()  # a call such as bdei(2, 5, 3, 0.4)
     PULSES = auto()  # a list of triples, each with a reaction: [(10, 'I -> sample', 0.3)]
+    FAMILIES = auto()  # names as above, or a list that also has calls such as family('nif', loss=0.1)
+    WGDS = auto()  # a rate, or a list of triples that each start with a label: [('Salmonidae', 12, 0.4)]
     PARTITIONS = auto()  # a list of substitution models with their lengths, or a file of them
     PROFILES = auto()  # a table of frequencies or a file of them, or a dict of those
     PATH = auto()  # the name of a file, or else text that is taken as it stands

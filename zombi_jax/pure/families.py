@@ -3,7 +3,7 @@
 The jobs are built by the code of the ordinary call. Only what is kept of their records differs.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -18,7 +18,7 @@ from zombi_jax.columns.operations import compressed
 from zombi_jax.columns.ragged import Table
 from zombi_jax.engine.aliases import IntScalar, Record
 from zombi_jax.engine.embedded import run_embedded
-from zombi_jax.engine.job import Batch, Job
+from zombi_jax.engine.job import Batch
 from zombi_jax.engine.lane import Outcome
 from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.process import Change
@@ -27,7 +27,7 @@ from zombi_jax.engine.xla import get
 from zombi_jax.errors import Status
 from zombi_jax.execution import MAX_CAPACITY, whole_number
 from zombi_jax.genomes import log
-from zombi_jax.genomes.chunk import GenomeChunkFunction, event_counts
+from zombi_jax.genomes.chunk import GenomeChunkFunction, GenomeJob, event_counts
 from zombi_jax.genomes.coupled.context import FAMILY, TARGET, tables_of
 from zombi_jax.genomes.coupled.process import MAX_GENOME_CELLS, CoupledParams
 from zombi_jax.genomes.families import Families, numbered
@@ -37,12 +37,14 @@ from zombi_jax.genomes.profiles import MAX_CELLS
 from zombi_jax.genomes.simulate import GenomeSimulator, checked_root_copies
 from zombi_jax.inputs.traced import is_traced
 from zombi_jax.models import GeneFamilies, public_call
+from zombi_jax.models.named_families import Family
 from zombi_jax.pure.arguments import OPTIONS, ROW, KeyLike, TreeLike, checked_model, checked_tree, checking
-from zombi_jax.pure.on_tree import on_tree, one_row_table
+from zombi_jax.pure.on_tree import on_tree, one_row_table, recording
 from zombi_jax.trees.nodes import is_sample, sample_counts
 from zombi_jax.trees.rate_map import MapInputs, RateMap
 
 DEPTH = 500  # the default of the capacity `depth`, at which a GPU has memory for its greatest width
+WGDS = 32  # the default of the capacity `wgds`
 
 
 class Capacities(NamedTuple):
@@ -52,10 +54,11 @@ class Capacities(NamedTuple):
     tips: int
     depth: int
     genes: int
+    wgds: int
 
 
 def checked_capacities(
-    tree: TreeArrays, families: int, tips: int | None, depth: int, genes: int | None
+    tree: TreeArrays, families: int, tips: int | None, depth: int, genes: int | None, wgds: int
 ) -> Capacities:
     """Check the capacities of a call, and give those that it left out their defaults."""
     if tips is None:
@@ -66,6 +69,7 @@ def checked_capacities(
         "tips": tips,
         "depth": depth,
         "genes": families if genes is None else genes,
+        "wgds": wgds,
     }
     sizes = Capacities(*(whole_number(name, size, 1, MAX_CAPACITY) for name, size in given.items()))
     if (cells := sizes.families * sizes.tips) > MAX_CELLS:
@@ -73,13 +77,16 @@ def checked_capacities(
     return sizes._replace(genes=4 * sizes.families) if genes is None else sizes
 
 
-def family_simulator(keywords: Mapping[str, Any], record: str) -> GenomeSimulator:
+def family_simulator(
+    keywords: Mapping[str, Any], named: Sequence[str | Family] | None, record: str
+) -> GenomeSimulator:
     """Check the keywords of a model of gene families. It must be called while `checking`."""
     if "record" in keywords:
         raise TypeError("record is for the ordinary call, and not for a pure function")
     copies = checked_root_copies(keywords.get("root_copies"), None, keywords.get("initial_families"), None)
     return GenomeSimulator(
-        checked_model(GeneFamilies, {**keywords, "root_copies": copies, "record": record}), OPTIONS
+        checked_model(GeneFamilies, {**keywords, "families": named, "root_copies": copies, "record": record}),
+        OPTIONS,
     )
 
 
@@ -87,10 +94,13 @@ def _unless_flagged(status: Array, then: Array | int) -> Array:
     return jnp.where(status == 0, then, status).astype(jnp.int8)
 
 
+def _job(function: GenomeChunkFunction, map_inputs: MapInputs, plan: Plan, sizes: Capacities) -> GenomeJob:
+    return function.job(map_inputs, plan, None, recording(plan, Log(sizes.wgds)))
+
+
 def _simulate(
     function: GenomeChunkFunction,
-    job: Job,
-    rates: RateMap,
+    made: GenomeJob,
     recorder: Recorder,
     sizes: Capacities,
     status: Array,
@@ -100,6 +110,7 @@ def _simulate(
     Returns:
         Its status and its number of families, the outcomes of its rows, and the recorder's tables.
     """
+    job, rates, status = made.job, made.rates, _unless_flagged(status, jnp.reshape(made.status, ()))
     if function.is_coupled:
         # Each leaf of a binary tree has a slot, and one more is scratch. A slot has two cells to spare.
         cells = min((rates.nodes.table.size + 3) // 2 * (sizes.genes + 2), MAX_GENOME_CELLS)
@@ -112,7 +123,10 @@ def _simulate(
             tables,
         )
     originations = Batch(*run_embedded(job, Log(sizes.families), status), lane_steps=0)
-    families, ids = Families(job, originations, function.family_process), np.arange(sizes.families)
+    families, ids = (
+        Families(job, originations, function.family_process, made.entries),
+        np.arange(sizes.families),
+    )
     count = families.counts[0]
     status = _unless_flagged(
         originations.outcomes.status[0], (count > sizes.families) * int(Status.SIZE_LIMIT)
@@ -157,20 +171,18 @@ def gene_history(
     records: int,
 ) -> GeneHistory:
     """Simulate the history of one replicate within `on_tree`, with room for so many `records`."""
-    job, rates = function.job(map_inputs, plan, None)
-    status, count, outcomes, columns = _simulate(function, job, rates, Log(records), sizes, status)
+    made = _job(function, map_inputs, plan, sizes)
+    status, count, outcomes, columns = _simulate(function, made, Log(records), sizes, status)
     complete = status == 0
     genes = Table.of(outcomes.records.sum(keepdims=True) * complete, columns)
     if function.is_coupled:
         genes = tables_of(genes, function.config)[log.GENES]
     else:
         genes = Table(genes.offsets, numbered(columns, _one_row(sizes.families), outcomes))
-    events = {
-        name: x[0]
-        for name, x in event_counts(genes, log.FAMILY_EVENTS, genes.xp.reshape(complete, 1)).items()
-    }
-    families, founders = (jnp.int32(each * complete) for each in (count, job.params.numbers.founders[0]))
-    return GeneHistory(genes, families, founders, events, status, rates)
+    tables = {log.GENES: genes} | ({} if made.wgds is None else {log.WGDS: made.wgds})
+    events = {name: x[0] for name, x in event_counts(tables, False, genes.xp.reshape(complete, 1)).items()}
+    families, founders = (jnp.int32(each * complete) for each in (count, made.job.params.numbers.founders[0]))
+    return GeneHistory(genes, families, founders, events, status, made.rates)
 
 
 @dataclass(frozen=True)
@@ -207,12 +219,14 @@ def _count(
     plan: Plan,
     status: Array,
 ) -> CountArrays:
-    job, rates = function.job(map_inputs, plan, None)
+    job, rates, *_ = made = _job(function, map_inputs, plan, sizes)
     index, n_extant = species_index_of(rates.nodes, rates.trees), sample_counts(map_inputs.trees)[0]
     ranges = index.tips_before[jnp.stack([index.ranks, index.lasts + 1], axis=1)]
     job = replace(job, params=job.params._replace(tips=ranges[None]))
     status = _unless_flagged(status, (n_extant > sizes.tips) * int(Status.SIZE_LIMIT))
-    status, count, _, marks = _simulate(function, job, rates, _Counting(*sizes[:2]), sizes, status)
+    status, count, _, marks = _simulate(
+        function, made._replace(job=job), _Counting(*sizes[:2]), sizes, status
+    )
 
     complete, marks = status == 0, marks.reshape(sizes.tips, sizes.families)
     places = jnp.pad(compressed(ranges[:, 0], is_sample(tree.fate)), (0, sizes.tips))[: sizes.tips]
@@ -232,12 +246,14 @@ def gene_counts(
     tips: int | None = None,
     depth: int = DEPTH,
     genes: int | None = None,
+    wgds: int = WGDS,
+    named: Sequence[str | Family] | None = None,
     **keywords: Any,
 ) -> CountArrays:
     """Simulate gene families on one tree, and count their copies at the extant tips.
 
     The counts are the `profiles` of `genomes.simulate_genomes_family`. A replicate that needs more than one
-    of the capacities `families`, `tips`, `depth` and `genes` gets the status `SIZE_LIMIT`.
+    of the capacities `families`, `tips`, `depth`, `genes` and `wgds` gets the status `SIZE_LIMIT`.
 
     Args:
         key: A JAX key, or one from `pure.key`.
@@ -248,11 +264,14 @@ def gene_counts(
         depth: If gene copies are independent, the most duplications and transfers in the ancestry of one.
         genes: If they are not, the most genes in one genome, on a binary tree. By default it is four times
             `families`.
+        wgds: The most whole-genome duplications that a rate `wgd` may make.
+        named: The list that the ordinary call takes as `families`. A point on a branch, there or in `wgd`,
+            needs the labels of a `SpeciesTree`, and gives the status `BAD_MODEL` if it is outside its branch.
         keywords: Those of the model, as in the ordinary call. Their numbers may be traced.
     """
     with checking() as model_status:
-        simulator = family_simulator(keywords, "counts")
-        sizes = checked_capacities(checked_tree(tree), families, tips, depth, genes)
+        simulator = family_simulator(keywords, named, "counts")
+        sizes = checked_capacities(checked_tree(tree), families, tips, depth, genes, wgds)
         model_status(simulator.numbers())
         function = simulator.chunk_function(ROW)
         status = model_status(simulator.numbers(), function)

@@ -1,5 +1,6 @@
 """`pure.genomes` and `pure.presence`: the history of gene families and their gene trees, in fixed shapes."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -29,6 +30,7 @@ from zombi_jax.genomes.log import GENES
 from zombi_jax.genomes.profiles import STATES, presence_of, profiles_of
 from zombi_jax.inputs.traced import refuse_traced
 from zombi_jax.models import GeneFamilies, public_call
+from zombi_jax.models.named_families import Family
 from zombi_jax.pure.arguments import (
     ROW,
     KeyLike,
@@ -38,7 +40,14 @@ from zombi_jax.pure.arguments import (
     history_arrays,
     padded_values,
 )
-from zombi_jax.pure.families import DEPTH, Capacities, checked_capacities, family_simulator, gene_history
+from zombi_jax.pure.families import (
+    DEPTH,
+    WGDS,
+    Capacities,
+    checked_capacities,
+    family_simulator,
+    gene_history,
+)
 from zombi_jax.pure.on_tree import on_tree, one_row_table, streams_of, tree_part
 from zombi_jax.trees.drivers import SWITCHES, VALUES
 from zombi_jax.trees.nodes import nodes_of, sample_counts
@@ -108,6 +117,8 @@ def genomes(
     tips: int | None = None,
     depth: int = DEPTH,
     genes: int | None = None,
+    wgds: int = WGDS,
+    named: Sequence[str | Family] | None = None,
     **keywords: Any,
 ) -> GenomeArrays:
     """Simulate the history of gene families on one tree, as `genomes.simulate_genomes_family` does.
@@ -119,17 +130,20 @@ def genomes(
         key: A JAX key, or one from `pure.key`.
         tree: One tree: `TreeArrays`, which may be traced, or a `SpeciesTree`.
         families: The most families, including those that die out.
-        events: The most duplications, transfers, losses and originations together.
+        events: The most events of all the kinds in `event_counts` together.
         copies: The most nodes in all the complete gene trees together, which an ordinary result has in
             `copy_counts[0]`. Without it there are no gene trees, and sequences cannot run on the result.
-        tips, depth, genes: As for `gene_counts`.
+        tips, depth, genes, wgds, named: As for `gene_counts`.
         keywords: Those of the model, as in the ordinary call. Their numbers may be traced.
     """
     events = whole_number("events", events, 0, MAX_CAPACITY)
     copies = None if copies is None else whole_number("copies", copies, 1, MAX_CAPACITY)
     with checking() as model_status:
-        simulator = family_simulator(keywords, "history")
-        model, sizes = simulator.model, checked_capacities(checked_tree(tree), families, tips, depth, genes)
+        simulator = family_simulator(keywords, named, "history")
+        model, sizes = (
+            simulator.model,
+            checked_capacities(checked_tree(tree), families, tips, depth, genes, wgds),
+        )
         model_status(simulator.numbers())
         function = simulator.chunk_function(ROW)
         status = model_status(simulator.numbers(), function)

@@ -20,6 +20,7 @@ from zombi_jax.models.fields import (
 )
 from zombi_jax.models.genomes import Distance
 from zombi_jax.models.kinds import Kind, Limit, Spelling
+from zombi_jax.models.named_families import family
 from zombi_jax.rates import modifiers
 from zombi_jax.sequences.calls import MODEL_CALLS
 from zombi_jax.sequences.model_strings import standing_for
@@ -39,6 +40,18 @@ _LITERAL = {Spelling.WORD, Spelling.NAMES, Spelling.NAME_OR_NAMES, Spelling.STAT
 
 def _no_draws(*_: object, **__: object) -> NoReturn:
     raise ValueError("a distribution within an expression needs a name; put it into [parameters]")
+
+
+def _quoted_point(point: TomlValue) -> TomlValue:
+    """A label, or a list that starts with a clade, with those labels in quotes."""
+    return [repr(point[0]), *point[1:]] if isinstance(point, list) and point else repr(point)
+
+
+def _quoted_family(entry: TomlValue) -> TomlValue:
+    """A name, a call of `family` or a table of its arguments, with the name and the origin in quotes."""
+    if isinstance(entry, dict):
+        return entry | {key: _quoted_point(entry[key]) for key in ("name", "origin") if key in entry}
+    return entry if str(entry).startswith("family(") else repr(entry)
 
 
 @dataclass(frozen=True)
@@ -93,6 +106,17 @@ class LevelSpec:
             key: self.entries.get(key, x.default) for key, x in self.keys.items() if isinstance(x.kind, Limit)
         }
 
+    def _entry(self, key: str) -> TomlValue:
+        """An entry, with the names of families and clades in quotes, so that they are no expressions."""
+        value, spelling = self.entries[key], self.keys[key].kind.spelling
+        if spelling is Spelling.WGDS and isinstance(value, list):
+            return list(map(_quoted_point, value))
+        return (
+            list(map(_quoted_family, value))
+            if spelling is Spelling.FAMILIES and isinstance(value, list)
+            else value
+        )
+
     def names(self, keys: Collection[str] | None = None) -> set[str]:
         """The names of the parameters and traits that its entries use, or only those with these `keys`."""
         chosen = (key for key in self.entries if keys is None or key in keys)
@@ -100,7 +124,7 @@ class LevelSpec:
         in_models = sequence_entries.names_in_models(
             {self.keys[x].kind.spelling: self.entries[x] for x in own}
         )
-        used = names_in([self.entries[key] for key in own]) | {f"{self.name}.{key}" for key in own}
+        used = names_in([self._entry(key) for key in own]) | {f"{self.name}.{key}" for key in own}
         return used | in_models | (self.keep.parameters if keys is None else set())
 
     def keywords(self, file: ModelFile, names: Values, driver: Callable[[str], Value]) -> dict[str, Value]:
@@ -119,11 +143,11 @@ class LevelSpec:
         bare = self.names(["partitions"]) & NAMED.keys() - names.keys()
         names = names | {name: NAMED[name]() for name in bare}
         calls = of_lineages.MODEL_CALLS if self.level == "lineages" else MODEL_CALLS
-        calls = calls | {"Distance": Distance} | dict.fromkeys(DISTRIBUTIONS, _no_draws)
+        calls = calls | {"Distance": Distance, "family": family} | dict.fromkeys(DISTRIBUTIONS, _no_draws)
         reader = ExpressionReader(names, calls | {"DrivenBy": driven_by, "mod.DrivenBy": driven_by})
         keywords = {"name": self.name} if self.name != self.level else {}
-        for key, value in self.entries.items():
-            spelling = self.keys[key].kind.spelling
+        for key in self.entries:
+            value, spelling = self._entry(key), self.keys[key].kind.spelling
             with file.at(*self.place, key), file.named_files.in_use(), standing_for(names):
                 found = with_one_reading(
                     key, self._value(key, value, names, reader), spelling is Spelling.STATE
@@ -156,7 +180,7 @@ class LevelSpec:
             value = [
                 [repr(x) if "->" in str(x) else x for x in y] if isinstance(y, list) else y for y in value
             ]
-        is_list = spelling in (Spelling.PAIRS, Spelling.PULSES)
+        is_list = spelling in (Spelling.PAIRS, Spelling.PULSES, Spelling.WGDS)
         return reader.entry(value) if is_list else stacked(reader.entry(value))
 
 

@@ -100,6 +100,7 @@ def _sizes(spec: LevelSpec, chunk: StudyChunk) -> dict[str, np.ndarray]:
         sizes["switches"] = _events(getattr(result, "trait", result))
     if spec.level == "genomes":
         sizes |= {"families": result.n_families, "tips": result.n_samples}
+        sizes |= {"wgds": result.event_counts["wgd"]} if "wgd" in result.event_counts else {}
         if any(other.on == spec.name for other in chunk.design.levels.values()):
             sizes["copies"] = np.where(result.status, -1, result.copy_counts[0])
         if needs_events or "copies" in sizes or spec.keep.has_option("at_root", "time_bins"):
@@ -162,6 +163,7 @@ class _TracedReplicate(StudyChunk):
         elif spec.level == "genomes":  # what is recorded changes no event
             function = pure.genomes if "events" in fixed else function
             keywords.pop("record", None)
+            keywords["named"] = keywords.pop("families", None)
         return function(pure.key(self._seed, self._id), *source, **keywords, **fixed)
 
     def _presence(self, genomes: Any, family: str) -> PyTree:

@@ -160,7 +160,7 @@ def _genomes(kind: type[GeneFamilies], seed: int, one_family: bool = False, **ke
 
     def job(rows: slice) -> Job:
         function = model.chunk_function(rows)
-        whole = function.job(pairing.map_inputs(rows, seed, model.level, None), plan, None)[0]
+        whole = function.job(pairing.map_inputs(rows, seed, model.level, None), plan, None).job
         if not one_family:
             return whole
         zero = np.zeros(1, np.int32)

@@ -35,8 +35,8 @@ class ChoiceInputs(NamedTuple):
         contemporaries: The tables from which the recipient of a transfer is drawn.
         slots: The slot of each branch segment.
         cells: The buffer of genomes.
-        factors: The `ByFamily` factor of each family and channel, or None.
-        fastest: The largest such factor of each channel so far, or None.
+        is_kept: Thins an event, given a uniform draw, its channel, its family and its branch segment. None if
+            all families have the same rates.
         genome: Gives the genome in a slot.
         pick: From a uniform draw and a channel, picks a slot in proportion to its rate.
     """
@@ -46,8 +46,7 @@ class ChoiceInputs(NamedTuple):
     contemporaries: Contemporaries
     slots: Int[AnyArray, " segment"]
     cells: Cells
-    factors: Float[Array, "family channel"] | None
-    fastest: Float[Array, " channel"] | None
+    is_kept: Callable[[Array, Array, Array, Array], Array] | None
     genome: Callable[[Array], Slot]
     pick: Callable[[Array, Array], Array]
 
@@ -83,7 +82,7 @@ def _fits_cap(
 def choose_event(inputs: ChoiceInputs, event: Event, stream: Stream) -> tuple[PendingEvent, Stream]:
     """Draw the genome, the chromosome, the gene segment and any recipient of an event.
 
-    Its kind is `IDLE` if it cannot happen, or if `ByFamily` thins it out.
+    Its kind is `IDLE` if it cannot happen, or if it is thinned out.
     """
     numbers, cells, channel = inputs.numbers, inputs.cells, event.channel
     (lineage, target, place, reach, second, opening, chance, replacing), stream = uniforms(stream, 8)
@@ -123,9 +122,9 @@ def choose_event(inputs: ChoiceInputs, event: Event, stream: Stream) -> tuple[Pe
 
     is_gene_segment = (kind <= log.TRANSLOCATION) & (kind != log.ORIGINATION)
     happens = (~is_gene_segment | (size > 0)) & ((kind != log.TRANSFER) | (segment >= 0))
-    if inputs.factors is not None and inputs.fastest is not None:
-        factor = get(get(inputs.factors, high(get(cells, source.start + start))), channel)
-        happens &= ~is_gene_segment | (chance * get(inputs.fastest, channel) < factor)
+    if inputs.is_kept is not None:
+        family = high(get(cells, source.start + start))
+        happens &= ~is_gene_segment | inputs.is_kept(chance, channel, family, own.segment)
     if numbers.max_family_size is not None:
         checked = pending._replace(length=pending.length * happens)
         happens &= _fits_cap(numbers.max_family_size, cells, source, checked, inputs.genome(to))

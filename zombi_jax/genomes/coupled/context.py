@@ -83,8 +83,9 @@ def tables_of(records: Table, config: GenomeConfig) -> dict[str, Table]:
 
 IDLE = -1  # nothing is pending
 # The kinds of pending work that are no events, numbered after those that are: rotating a circular chromosome,
-# removing an empty one, building the founding genome, opening a branch segment, and closing a branch.
-TURN, DROP, FIRST_CHROMOSOME, FIRST_GENE, OPEN, CLOSE = range(11, 17)
+# removing an empty one, building the founding genome, opening a branch segment, closing a branch, and the two
+# parts of a WGD: passing the genes of a chromosome, and adding its copy.
+TURN, DROP, FIRST_CHROMOSOME, FIRST_GENE, OPEN, CLOSE, DOUBLE, ADD_DOUBLE = range(11, 19)
 
 
 class PendingEvent(NamedTuple):
@@ -143,6 +144,7 @@ class EventContext(NamedTuple):
         nodes: The ids of the branches of those two.
         ids: The next unused ids.
         shares: Three uniform draws.
+        point: What happens at the branch segment of the genome that changes, or `NO_POINT`.
     """
 
     config: GenomeConfig
@@ -154,6 +156,7 @@ class EventContext(NamedTuple):
     nodes: tuple[Int[Array, ""], Int[Array, ""]]
     ids: NextIds
     shares: tuple[Float[Array, ""], ...]
+    point: IntLike
 
     def record(self, tables: IntLike, kind: IntLike, **fields: IntLike) -> dict[str, Array]:
         """A record of this event, whose `lineage` and `target` are by default its two branches."""

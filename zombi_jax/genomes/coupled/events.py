@@ -11,7 +11,9 @@ from jaxtyping import Int
 from zombi_jax.engine.xla import get, select, switch
 from zombi_jax.genomes import log
 from zombi_jax.genomes.coupled.context import (
+    ADD_DOUBLE,
     CLOSE,
+    DOUBLE,
     DROP,
     FIRST_CHROMOSOME,
     FIRST_GENE,
@@ -42,7 +44,7 @@ from zombi_jax.genomes.coupled.edits import (
     nth_copy,
     resized,
 )
-from zombi_jax.genomes.parameters import below
+from zombi_jax.genomes.parameters import FOUNDING, below
 
 
 def _inserted(
@@ -131,22 +133,28 @@ def pass_gene(context: EventContext) -> StepResult:
     )
 
 
+def new_family(context: EventContext) -> Int[Array, ""]:
+    """The id of the family that originates now: the next unused one, unless a point names the family."""
+    placed = context.numbers.founders + FOUNDING - 1 - context.point
+    return jnp.where(context.point < FOUNDING, placed, context.ids.family)
+
+
 def originate(context: EventContext) -> StepResult:
     """Put the first gene of a new family into a uniform gap of a uniform chromosome."""
-    into, ids = context.any_chromosome(), context.ids
+    into, line, family = context.any_chromosome(), context.ids.line, new_family(context)
     gap = into.gap(context.shares[1])
     edit = _inserted(context, into, gap, 1, Edit())
-    edit = edit._replace(other_place=edit.to, other_value=cell(ids.family, ids.line, 0))
+    edit = edit._replace(other_place=edit.to, other_value=cell(family, line, 0))
     arrival: dict[str, IntLike] = {"destination": middle(into.header), "position": gap, "length": 1}
-    entry = context.record(GENE | MOVE, log.ORIGINATION, line=ids.line, family=ids.family, **arrival)
-    return StepResult(PendingEvent(), edit, entry, 1, ids=(1, 0, 1))
+    entry = context.record(GENE | MOVE, log.ORIGINATION, line=line, family=family, **arrival)
+    return StepResult(PendingEvent(), edit, entry, 1, ids=(1, 0, context.point >= FOUNDING))
 
 
 def add_founder(context: EventContext) -> StepResult:
     """Add the next gene of the genome at time 0.
 
-    Of n chromosomes, number `rank` gets the families `rank`, `rank + n` and so on. The pending event keeps
-    the current family in `start`, and the number of its copies so far in `done`.
+    Of n chromosomes, number `rank` gets the families `rank`, `rank + n` and so on, at its end. The pending
+    event keeps the current family in `start`, and the number of its copies so far in `done`.
     """
     pending, numbers, line = context.pending, context.numbers, context.ids.line
     family, into = pending.start, context.chromosome()
@@ -154,14 +162,14 @@ def add_founder(context: EventContext) -> StepResult:
     edit = Edit(
         place=into.place,
         value=resized(into.header, 1),
-        other_place=context.own.end,
+        other_place=into.start + into.length,
         other_value=cell(family, line, 0),
-    )
+    ).shifting(into.start + into.length, context.own.end, 1)
     adds_founder, repeats = copies > 0, pending.done + 1 < copies
-    goes_on = family + numbers.chromosomes < numbers.founders
+    goes_on = family + context.own.chromosomes < numbers.founders
     rank = pending.rank + (~repeats & ~goes_on)
-    start = jnp.where(repeats, family, jnp.where(goes_on, family + numbers.chromosomes, rank))
-    kind = jnp.where(rank < numbers.chromosomes, FIRST_GENE, IDLE)
+    start = jnp.where(repeats, family, jnp.where(goes_on, family + context.own.chromosomes, rank))
+    kind = jnp.where(rank < context.own.chromosomes, FIRST_GENE, IDLE)
     entry = context.record(
         GENE * adds_founder,
         jnp.where(pending.done > 0, log.ROOT_COPY, log.FOUNDER),
@@ -266,11 +274,57 @@ def add_chromosome(context: EventContext) -> StepResult:
     own, new, founds = context.own, context.ids.chromosome, context.pending.kind == FIRST_CHROMOSOME
     is_circular = True if context.numbers.circular is None else ~founds | get(context.numbers.circular, new)
     edit = Edit(place=own.first_gene, value=cell(0, new, is_circular)).shifting(own.first_gene, own.end, 1)
+    following = FIRST_GENE if context.numbers.burn_in is None else IDLE
     kind = jnp.where(
-        founds, jnp.where(new + 1 < context.numbers.chromosomes, FIRST_CHROMOSOME, FIRST_GENE), IDLE
+        founds, jnp.where(new + 1 < context.numbers.chromosomes, FIRST_CHROMOSOME, following), IDLE
     )
     entry = context.record(MOVE * ~founds, log.CHROMOSOME_ORIGINATION, new=new)
     return StepResult(PendingEvent(kind), edit, entry, 0, 1, (0, 1, 0))
+
+
+def double(context: EventContext) -> StepResult:
+    """Take a WGD past the next gene of a chromosome or, after the last, close the gaps that have opened.
+
+    The genes of the chromosome's copy gather at the end of the genome. A pair that is not retained has its
+    gene on either of the two with the same chance. Of the `done` genes so far, `start` have stayed and
+    `length` have gone to the copy. `partner` is the number of chromosomes before the WGD.
+    """
+    pending, source, end = context.pending, context.chromosome(), context.own.end
+    assert context.numbers.retention is not None
+    gene, has_gene = get(context.cells, source.start + pending.done), pending.done < source.length
+    is_pair = has_gene & (context.shares[0] < get(context.numbers.retention, context.point))
+    is_first = context.shares[1] < 0.5
+    stays, goes = is_pair | is_first, is_pair | ~is_first
+    edit = Edit(
+        place=jnp.where(stays, source.start + pending.start, -1),
+        value=gene,
+        other_place=jnp.where(goes, end, -1),
+        other_value=jnp.where(is_pair, cell(high(gene), context.ids.line, gene & 1), gene),
+    )
+    entry = context.record(GENE * is_pair, log.WGD, line=middle(gene), family=high(gene))
+    rest = pending._replace(done=pending.done + 1, start=pending.start + stays, length=pending.length + goes)
+    passed = StepResult(rest, edit, entry, goes, ids=(is_pair, 0, 0))
+
+    gap, new = source.length - pending.start, context.ids.chromosome
+    if context.config.ordered:
+        edit = Edit(place=source.place, value=cell(pending.start, new, source.is_circular))
+        entry = context.record(MOVE, log.WGD, chromosome=middle(source.header), length=source.length, new=new)
+        rest = pending._replace(kind=ADD_DOUBLE)
+    else:
+        edit = Edit(place=source.place, value=resized(source.header, pending.length - gap))
+        entry, rest = context.record(0, 0), PendingEvent()
+    closed = StepResult(rest, edit.shifting(source.start + source.length, end, -gap), entry, -gap)
+    return select(has_gene, passed.typed(), closed.typed())
+
+
+def add_double(context: EventContext) -> StepResult:
+    """Give the genes that `double` has gathered a header, and go on to the next chromosome."""
+    pending, own = context.pending, context.own
+    header = cell(pending.length, context.ids.chromosome + 1, context.chromosome().is_circular)
+    edit = Edit(place=own.first_gene, value=header).shifting(own.first_gene, own.end, 1)
+    kind = jnp.where(pending.rank + 1 < pending.partner, DOUBLE, IDLE)
+    rest = PendingEvent(kind, pending.slot, pending.to, pending.rank + 1, pending.partner)
+    return StepResult(rest, edit, context.record(0, 0), 0, 1, (0, 2, 0))
 
 
 def open_segment(context: EventContext) -> StepResult:
@@ -318,6 +372,8 @@ _STEPS = {
     FIRST_GENE: add_founder,
     OPEN: open_segment,
     CLOSE: close_branch,
+    DOUBLE: double,
+    ADD_DOUBLE: add_double,
 }
 
 
@@ -325,8 +381,9 @@ def perform(context: EventContext) -> StepResult:
     """Take the next step of the pending event. Only the kinds that the model can have are compiled."""
     pending, kinds = context.pending, [IDLE, *(kind for kind, _ in context.config.units)]
     kinds += [FIRST_CHROMOSOME, FIRST_GENE, OPEN, CLOSE, *[TURN, DROP] * context.config.ordered]
+    kinds += [DOUBLE, *[ADD_DOUBLE] * context.config.ordered] * context.config.has_wgd
     steps = list(dict.fromkeys(_STEPS[kind] for kind in kinds))
-    branch = np.zeros(CLOSE - IDLE + 1, np.int32)
+    branch = np.zeros(ADD_DOUBLE - IDLE + 1, np.int32)
     branch[np.subtract(kinds, IDLE)] = [steps.index(_STEPS[kind]) for kind in kinds]
     kind = jnp.where(pending.turn + pending.partner_turn > 0, TURN, pending.kind)
     branches = [lambda step=step: step(context).typed() for step in steps]

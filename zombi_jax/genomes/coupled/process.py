@@ -4,7 +4,7 @@ It follows all lineages of a tree together, in order of time. A sum tree has eac
 channel, so that the lineage of an event is picked in logarithmic time. The tree's schedule gives the
 horizons.
 
-An event that has nothing to act on does nothing. Under `ByFamily`, events are proposed at the rate of the
+An event that has nothing to act on does nothing. If families differ, events are proposed at the rate of the
 fastest family, and thinned to that of the family that they hit.
 """
 
@@ -29,6 +29,7 @@ from zombi_jax.genomes import log
 from zombi_jax.genomes.coupled.choice import ChoiceInputs, choose_event
 from zombi_jax.genomes.coupled.context import (
     CLOSE,
+    DOUBLE,
     FAMILY,
     FIRST_CHROMOSOME,
     FIRST_GENE,
@@ -39,9 +40,9 @@ from zombi_jax.genomes.coupled.context import (
     PendingEvent,
 )
 from zombi_jax.genomes.coupled.edits import SPARE, Cells, Edit, Slot, carry_out
-from zombi_jax.genomes.coupled.events import perform
+from zombi_jax.genomes.coupled.events import new_family, perform
 from zombi_jax.genomes.coupled.schedule import EventSchedule
-from zombi_jax.genomes.parameters import GenomeConfig, GenomeNumbers, Unit, family_factors
+from zombi_jax.genomes.parameters import FOUNDING, NO_POINT, GenomeConfig, GenomeNumbers, Unit, family_factors
 from zombi_jax.genomes.recipients import Contemporaries
 from zombi_jax.rates.factors import with_diversity_factors
 
@@ -175,7 +176,7 @@ class CoupledProcess(Process):
             used=zero + 1,
             slots=schedule.slots,
             pending=PendingEvent(jnp.where(schedule.slots > 0, FIRST_CHROMOSOME, IDLE)).typed(),
-            ids=NextIds(zero, zero, params.numbers.founders),
+            ids=NextIds(zero, zero, params.numbers.known),
             fastest=None if ones is None else 0 * ones,
             family=zero,
             fired=(zero,) * len(self._kinds),
@@ -209,6 +210,32 @@ class CoupledProcess(Process):
         chromosomes, genes, segment = get(buffers.sizes, index)
         return Slot(index * self._stride(state, buffers), chromosomes, genes, segment, self.config)
 
+    def _bound(self, numbers: GenomeNumbers, state: _State, index: int, rate: Array) -> Array:
+        """A channel's `rate` in the run, raised to that of the fastest family."""
+        rate = rate if state.fastest is None else rate * state.fastest[index]
+        if numbers.own_rates is None or index > log.LOSS:
+            return rate
+        return jnp.maximum(rate, numbers.own_rates.base[:, index].max())
+
+    def _is_kept(
+        self, params: CoupledParams, state: _State, buffers: _Buffers, chance: Array, *event: Array
+    ) -> Array:
+        """Thin an event from the rate of the fastest family, given its channel, family and branch segment."""
+        (channel, family, segment), numbers, schedule = event, params.numbers, params.schedule
+        factor = 1 if buffers.factors is None else get(get(buffers.factors, family), channel)
+        if numbers.own_rates is None:
+            assert state.fastest is not None
+            return chance * get(state.fastest, channel) < factor
+        rates = [with_diversity_factors(x.base, x.caps, state.alive) for x in numbers.channels.values()]
+        bound = get(jnp.stack([self._bound(numbers, state, *each) for each in enumerate(rates)]), channel)
+        own, column = (get(get(x, numbers.own_row(family)), channel) for x in numbers.own_rates)
+        usual = get(jnp.stack(rates), channel) * factor, channel
+        rate, column = select((own < 0) | (channel > log.LOSS), usual, (own, column))
+        if schedule.factors is not None and schedule.own_factors is not None:
+            bound *= get(get(schedule.factors, segment), channel)
+            rate *= get(get(schedule.own_factors, segment), column)
+        return chance * bound < rate
+
     def propensities(self, params: CoupledParams, state: _State, buffers: _Buffers) -> list[Float[Array, ""]]:
         totals, rates = SumTree(self.most_slots).total(buffers.weights, state.used), []
         by_column = dict(zip(self._columns, totals, strict=True))
@@ -216,8 +243,8 @@ class CoupledProcess(Process):
             weight = by_column[self._weighing(index)]
             if self.config.is_global[index]:
                 weight /= jnp.maximum(by_column[self.config.units[index][1], None], 1)
-            rate = with_diversity_factors(channel.base, channel.caps, state.alive) * weight
-            rates.append(rate if state.fastest is None else rate * state.fastest[index])
+            rate = with_diversity_factors(channel.base, channel.caps, state.alive)
+            rates.append(self._bound(params.numbers, state, index, rate) * weight)
         return rates
 
     def horizon(self, params: CoupledParams, state: _State, time: Float[Array, ""]) -> Float[Array, ""]:
@@ -229,14 +256,14 @@ class CoupledProcess(Process):
         def pick(share: Array, channel: Array) -> Array:
             return SumTree(self.most_slots).pick(buffers.weights, state.used, share, get(columns, channel))
 
+        differ = self.config.by_family or params.numbers.own_rates is not None
         return ChoiceInputs(
             self.config,
             params.numbers,
             params.contemporaries,
             params.schedule.slot,
             buffers.cells,
-            buffers.factors,
-            state.fastest,
+            partial(self._is_kept, params, state, buffers) if differ else None,
             partial(self._slot, state, buffers),
             pick,
         )
@@ -288,6 +315,14 @@ class CoupledProcess(Process):
         listed = PendingEvent(
             jnp.where(item.closes, CLOSE, OPEN), jnp.where(item.source < 0, slot, item.source), slot
         ).typed()
+        if schedule.point is not None:
+            point = get(schedule.point, item.segment)
+            kinds = (
+                [point > NO_POINT, point == FOUNDING, point < FOUNDING],
+                [DOUBLE, FIRST_GENE, log.ORIGINATION],
+            )
+            chromosomes = self._slot(state, buffers, slot).chromosomes
+            listed = listed._replace(kind=jnp.select(*kinds, listed.kind), partner=chromosomes).typed()
         choose = partial(choose_event, self._choice_inputs(params, state, buffers), event, stream)
         unfired = select(arrives, listed, state.pending), stream
         pending, stream = switch(fired, [lambda: unfired, choose])
@@ -296,8 +331,9 @@ class CoupledProcess(Process):
         other = other._replace(segment=jnp.where(arrives, item.segment, other.segment))
         shares, stream = uniforms(stream, 3)
         nodes = get(schedule.node, own.segment), get(schedule.node, other.segment)
+        here = NO_POINT if schedule.point is None else get(schedule.point, other.segment)
         context = EventContext(
-            self.config, numbers, buffers.cells, pending, own, other, nodes, state.ids, shares
+            self.config, numbers, buffers.cells, pending, own, other, nodes, state.ids, shares, here
         )
         result = perform(context)
         other = other._replace(
@@ -307,8 +343,8 @@ class CoupledProcess(Process):
         is_new = (pending.kind == log.ORIGINATION) | (
             (pending.kind == FIRST_GENE) & (pending.done == 0) & (pending.start < numbers.founders)
         )
-        new_family = jnp.where(pending.kind == log.ORIGINATION, state.ids.family, pending.start)
-        family, factors, fastest, stream = self._new_factors(numbers, state, is_new, new_family, stream)
+        family = jnp.where(pending.kind == log.ORIGINATION, new_family(context), pending.start)
+        family, factors, fastest, stream = self._new_factors(numbers, state, is_new, family, stream)
         weights = self._weights(schedule, other, pending.kind != CLOSE)
         sizes = jnp.stack([other.chromosomes, other.genes, other.segment])
         writes = _Writes(result.edit, pending.to, sizes, weights, family, factors)

@@ -43,7 +43,10 @@ class EventSchedule(NamedTuple):
         first, stop: The replicate's first item, and one past its last.
         slots: The number of slots that its tree needs.
         node, slot: The id of each branch segment's branch, and the slot of its genome.
-        factors: The factor of each channel on each branch segment, or None if all are 1.
+        factors: The factor of each channel on each branch segment, or None if all are 1. Where families have
+            rates of their own, it is the largest of their factors and the run's.
+        own_factors: In that case the factors themselves, in the columns of `OwnRates`. Otherwise None.
+        point: What happens at each branch segment, or None if the tree has no points.
     """
 
     items: ScheduleItem
@@ -53,12 +56,15 @@ class EventSchedule(NamedTuple):
     node: Int[AnyArray, " segment"]
     slot: Int[AnyArray, " segment"]
     factors: Float[AnyArray, "segment channel"] | None
+    own_factors: Float[AnyArray, "segment column"] | None
+    point: Int[AnyArray, " segment"] | None
 
 
 def schedule_of(
     segments: Table,
     rows: Int[np.ndarray, " replicate"],
     factors: Float[np.ndarray, "segment channel"] | None,
+    own_factors: Float[np.ndarray, "segment column"] | None,
     ordered: bool,
 ) -> EventSchedule:
     """The schedule of replicates that run on these `rows` of some branch segments in preorder.
@@ -72,7 +78,12 @@ def schedule_of(
     kept = Table(2 * segments.offsets, {"end": xp.arange(2 * count, dtype=np.int32)}).only(is_item.ravel())
     segment, closes = kept["end"] >> 1, kept["end"] & 1 == 1
     time = xp.where(closes, segments["end"][segment], segments["start"][segment])
-    order = order_of(row_sort_keys(kept.rows, time))
+    order, point = order_of(row_sort_keys(kept.rows, time)), segments.columns.get("point")
+    if point is not None:
+        # A point at the start of a first daughter must wait until her sisters have copied the genome.
+        node, source = segments["node"][segment], segments["source"][segment]
+        order = order_of(xp.where(closes | (source == node), 2 * node, 2 * source + 1))
+        order = order[order_of(row_sort_keys(kept.rows, time)[order])]
     segment, closes, time = segment[order], closes[order], time[order]
 
     opens, blank = kept.masked(founds[segment] & ~closes, False), xp.zeros(count, np.int32)
@@ -93,5 +104,5 @@ def schedule_of(
         xp.diff(leaves[segments.offsets]).astype(np.int32)[rows],
         padded_table(segments["node"]),
         padded_table(slot),
-        None if factors is None else padded_table(factors),
+        *(None if each is None else padded_table(each) for each in (factors, own_factors, point)),
     )
