@@ -1,8 +1,8 @@
 """Is a birth-death model adequate for a dated tree? Draws `adequacy.png`.
 
 It fits the rates by maximum likelihood, and simulates trees of the same size and crown age from them. Then it
-asks whether the tree's gamma and Colless index are among theirs. Without `--tree` it tests a tree whose
-lineages inherit different birth rates, and whose births slow down as it fills its niches.
+asks whether the tree's gamma and Colless index are among theirs. Without `--tree` it tests a clade whose
+births slow down as it fills its niches.
 """
 
 import argparse
@@ -12,9 +12,9 @@ from matplotlib import pyplot as plt
 from scipy import optimize
 
 from zombi_jax import species, stats
-from zombi_jax.rates.modifiers import FromParent, OnTotalDiversity
+from zombi_jax.rates.modifiers import OnTotalDiversity
 
-TITLES = {"gamma": "Gamma: below 0, the splits are early", "colless": "Colless index: imbalance"}
+TITLES = {"gamma": "gamma (low if splits are early)", "colless": "Colless index (high if unbalanced)"}
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--tree", help="a Newick or NEXUS file, of which the first tree is tested")
@@ -28,7 +28,7 @@ try:
     if arguments.tree:
         tree = species.read_trees(arguments.tree)[:1]
     else:
-        rate = FromParent(0.5) * OnTotalDiversity(102)
+        rate = OnTotalDiversity(110)
         tree = species.simulate_species_tree(rate, 0.05, until_extant=100, start="crown", seed=1)
     model = {"sampling": arguments.sampling, "start": "crown"}
     species.log_likelihood(tree, 1.0, **model)  # which refuses a tree or a sampling that cannot be fitted
@@ -59,7 +59,7 @@ figure, axes = plt.subplots(1, 3, figsize=(13, 4), layout="constrained")
 trees.plot_ltt(extant=True, ax=axes[0], label="fitted model")
 ages = np.linspace(0, age, 400, endpoint=False)
 axes[0].plot(ages, stats.summarize(tree, "ltt", ltt_ages=ages)["ltt"][0], color="C1", label="the tree")
-axes[0].set_title(f"{tips} tips, fitted with birth {birth:.3g} and death {death:.3g}")
+axes[0].set_title(f"{tips} tips: birth {birth:.3g}, death {death:.3g}")
 axes[0].legend(loc="lower right", frameon=False)
 for ax, (name, title) in zip(axes[1:], TITLES.items(), strict=True):
     tails = np.sum(simulated[name] <= observed[name]), np.sum(simulated[name] >= observed[name])

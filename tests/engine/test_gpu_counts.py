@@ -78,6 +78,7 @@ PURE_BOUNDS = {
     "Trees": (7, 630, 0.8, 260),
     "Trees, `total_time=5`": (7, 630, 0.65, 1550),
     "Trees, `ByLineage`": (36, 2800, 0.8, 260),
+    "Trees of a given age, extant": (7, 720, 0.8, 190),
     "BiSSE, 200 tips": (10, 1200, 0.8, 340),
     "Mk, every switch drawn": (8, 550, 0.8, 20),
     "SIR": (2, 65, 0.8, 5),

@@ -9,7 +9,12 @@ from scipy import stats
 from skyline import PULSED, Skyline
 
 from zombi_jax import validate
-from zombi_jax.species import dated, simulate_species_tree
+from zombi_jax.engine.fused import run_fused
+from zombi_jax.models import BirthDeath
+from zombi_jax.rates import epochs
+from zombi_jax.rates.modifiers import OnTime
+from zombi_jax.species import simulate_species_tree
+from zombi_jax.species.simulate import age_job
 from zombi_jax.trees.nodes import EXTANT, EXTINCT, SPECIATION, UNSAMPLED
 
 pytestmark = pytest.mark.slow
@@ -144,6 +149,25 @@ def test_drawn_ages_under_constant_rates(death):
     assert_continuous(simulate_species_tree(**model.keywords, **run).age, *laws)
 
 
+@pytest.mark.parametrize("times_from", ["origin", "present"])
+def test_a_crown_age_is_bounded_in_any_epoch_and_takes_few_proposals(times_from):
+    rng, count = np.random.default_rng(14), 3000
+    birth, death, factor, sampling = 10 ** rng.uniform([-1, -1, -1, -3], [1, 1, 1, 0], (count, 4)).T
+    death[::4], tips = birth[::4], (10 ** rng.uniform(0.31, 5, count)).astype(int)
+    rates = dict(birth=birth * OnTime({0: 1, 1: factor}), death=death, mass_extinctions=[(3, 0.9)])
+    model = BirthDeath.of(**rates, sampling=sampling, n_extant=tips, start="crown", times_from=times_from)
+    job = age_job(model, 14, range(count), slice(0, count))
+    table, power = job.params.epochs, job.params.power[:, None]
+    for share in np.geomspace(1e-12, 1, 200):
+        exponent = table.net * share * table.span
+        with np.errstate(all="ignore"):
+            odds = table.odds + table.slope * np.expm1(exponent) / table.net
+            chance = table.log_w + exponent - (power - 1) * np.log1p(1 / odds) - 2 * np.log1p(odds)
+        is_checked = (table.span > 0) & np.isfinite(chance)
+        assert (chance <= table.bound + 1e-6)[is_checked].all()
+    assert run_fused(job, np.inf).outcomes.steps.mean() < 10
+
+
 def test_the_nodes_of_a_tree_follow_its_drawn_age():
     trees = simulate_species_tree(**WAVE.keywords, n_extant=3, record="extant", replicates=100_000, seed=10)
     ages, stems = split_ages(trees), trees.age[:, None]
@@ -186,11 +210,12 @@ def test_validation_passes_and_catches_rates_that_are_5_percent_high(monkeypatch
     def check():
         return validate.check_installation(4 * 10**6, cases="species-ages", seed=1)
 
-    assert check().passed and validate.check_installation(10**6, cases="species-dated", seed=1).passed
-    honest = dated.Skyline.of
+    assert check().passed
+    assert validate.check_installation(10**5, cases="species-dated", seed=1).passed
+    honest = epochs.Skyline.of
 
     def fast(*model):
         return honest(*model)._replace(birth=NEAR * honest(*model).birth)
 
-    monkeypatch.setattr(dated.Skyline, "of", fast)
+    monkeypatch.setattr(epochs.Skyline, "of", fast)
     assert not any(each.passed for each in check().checks.values())

@@ -110,15 +110,27 @@ def _at_starts(skyline: Skyline, sampling: np.ndarray, from_present: bool) -> _G
 def _log_bound(first: _Growth, last: _Growth, power: np.ndarray) -> np.ndarray:
     """A bound on the logarithm of `w * H**(power - 1) / F**2` in an epoch with these ends.
 
-    Both `w` and `w / F` are monotonic there, and what is left of the product has one peak.
+    It is the least of three. Both `w` and `w / F` are monotonic there, and what either leaves of the product
+    has one peak. But in a long decline `w / F` vanishes just where `H` is greatest. It is linear in `H`,
+    which bounds its product with half of the power of `H`.
     """
-    xp, bounds = namespace(*first, *last, power), []
-    least, most = xp.minimum(first.log_odds, last.log_odds), xp.maximum(first.log_odds, last.log_odds)
-    for of_f in 1, 2:
-        ends = (each.log_w - (2 - of_f) * xp.logaddexp(0, each.log_odds) for each in (first, last))
-        peak = xp.clip(xp.log(xp.maximum(power - 1, 0) / of_f), least, most)
-        bounds.append(xp.maximum(*ends) + _log_shape(peak, power - 1, of_f))
-    return xp.minimum(*bounds)
+    xp = namespace(*first, *last, power)
+    of_h, is_rising = xp.maximum(power - 1, 0), first.log_odds < last.log_odds
+    low, high = (
+        _Growth(*(xp.where(is_rising, *pair) for pair in zip(*ends, strict=True)))
+        for ends in ((first, last), (last, first))
+    )
+
+    def peak(of_h: np.ndarray, of_f: int) -> np.ndarray:
+        return _log_shape(xp.clip(xp.log(of_h / of_f), low.log_odds, high.log_odds), of_h, of_f)
+
+    at_low, at_high = (each.log_w - xp.logaddexp(0, each.log_odds) for each in (low, high))
+    gap = -xp.expm1(xp.logaddexp(0, -high.log_odds) - xp.logaddexp(0, -low.log_odds))
+    # No `t * exp(-c * t)` is above `1 / (e * c)`.
+    linear = xp.logaddexp(at_high, at_low - xp.fmax(1 + xp.log(gap * of_h / 2), 0))
+    declining = linear + _log_shape(high.log_odds, of_h / 2, 0) + peak(of_h / 2, 1)
+    monotonic = xp.maximum(at_low, at_high) + peak(of_h, 1), xp.maximum(low.log_w, high.log_w) + peak(of_h, 2)
+    return xp.minimum(xp.minimum(*monotonic), declining)
 
 
 @np.errstate(divide="ignore", over="ignore", invalid="ignore")

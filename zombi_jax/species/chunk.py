@@ -26,6 +26,7 @@ from zombi_jax.species.dated import CompleteDatedProcess
 from zombi_jax.species.fossils import MOST_TREES, branches_for_fossils, draw_fossils
 
 _PRUNING_COPIES = 12  # the memory that pruning takes, in multiples of the log
+_PRUNED_AT_ONCE = 2**16  # records, so that they stay in the cache
 
 
 @dataclass(frozen=True)
@@ -144,7 +145,9 @@ class Chunk:
             raise self._error(part, batch, int(np.flatnonzero(part.columns["status"])[0]), cancelled)
         if self.trace:
             part = with_trace(part, self.job, batch, self.plan, cancelled)
-        return Done(len(part), cost, self.prune(part) if self.prune else part)
+        if self.prune:
+            part = Part.join([self.prune(piece) for piece in part.pieces(_PRUNED_AT_ONCE)])
+        return Done(len(part), cost, part)
 
     @classmethod
     def part_of(cls, batch: Batch, ids: Ids, parameters: Mapping[str, np.ndarray] | None = None) -> Part:
