@@ -129,6 +129,13 @@ def test_no_split_falls_where_birth_is_0_and_no_age_passes_a_pulse_that_kills_al
     assert trees.age.max() < 3 and ((times < 1) | (times > 2)).all() and (trees.n_extant == 20).all()
 
 
+@pytest.mark.slow
+def test_fossils_leave_the_tree_as_it_is_and_become_samples():
+    plain, trees = (simulate_species_tree(**DATED, **RUN, fossils=rate) for rate in (0, 0.4))
+    assert trees.newicks() == plain.newicks()
+    assert trees.sampled().n_samples.tolist() == [7 + len(tree.fossils) for tree in trees]
+
+
 def test_a_joint_run_refuses_a_given_size():
     with pytest.raises(ValueError, match=r"a joint run cannot use it; .* total_time alone"):
         joint.simulate_joint(**DATED, trait=traits.discrete(states=2, switch=1.0))

@@ -65,6 +65,7 @@ def test_rows_pair_with_trees_and_only_the_extant_tree_counts():
         found = log_likelihood(trees, births, 0.6, start=start)
         alone = [log_likelihood(read[row % 30], births[row], 0.6, start=start)[0] for row in (0, 31, 5999)]
         np.testing.assert_allclose(found[[0, 31, 5999]], alone, rtol=1e-7)
+        np.testing.assert_allclose(log_likelihood(trees.sampled(), births, 0.6, start=start), found)
 
 
 @pytest.mark.parametrize(
@@ -76,6 +77,7 @@ def test_rows_pair_with_trees_and_only_the_extant_tree_counts():
         (parse_trees(NEWICK * 2), dict(birth=[1, 2, 3]), "no multiple of the 2 trees"),
         (parse_trees("(a:1,b:1);"), dict(birth=1), "has no stem, so it needs start='crown'"),
         (parse_trees("(a:1,b:2):1;", ragged="keep"), dict(birth=1), "needs dated trees"),
+        (parse_trees("(a:1,b:2):1;", ragged="sampled"), dict(birth=1), "has earlier samples"),
         (NEWICK, dict(birth=1), "species.parse_trees"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
