@@ -5,12 +5,12 @@ from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import PyTree
+from jaxtyping import Float, PyTree
 
 from zombi_jax.columns.fixed import HistoryArrays, TraitArrays, TreeArrays
 from zombi_jax.columns.part import Part
 from zombi_jax.columns.ragged import Table
-from zombi_jax.engine.aliases import BoolScalar, IntScalar, Params, Record, State
+from zombi_jax.engine.aliases import AnyArray, BoolScalar, IntScalar, Params, Record, State
 from zombi_jax.engine.embedded import Embedded, run_embedded
 from zombi_jax.engine.job import Batch, Job
 from zombi_jax.engine.process import Change
@@ -77,7 +77,7 @@ class _WithoutSwitches(Recorder):
         return state.living.next_id > self.nodes
 
 
-def _draw_ages(job: Job, status: Array) -> Array:
+def _draw_ages(job: Job, status: Array) -> Float[AnyArray, " replicate"]:
     return run_embedded(job, Recorder(), status)[0].summary
 
 

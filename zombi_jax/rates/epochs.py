@@ -111,7 +111,8 @@ class Skyline(NamedTuple):
         ends, factors, pulses = epochs_until(
             Epochs(self.ends, list(self[1:3]), self.pulses), time, from_present
         )
-        return Skyline(ends, *cast(list[np.ndarray], factors), pulses)
+        birth, death = cast(list[np.ndarray], factors)
+        return Skyline(ends, birth, death, pulses)
 
 
 def _shifted(table: Float[np.ndarray, "#replicate epoch"]) -> Float[np.ndarray, "#replicate epoch"]:

@@ -67,7 +67,7 @@ class AgeParams(NamedTuple):
     power: Float[AnyArray, ""]
 
 
-def _log_shape(log_odds: np.ndarray, of_h: np.ndarray, of_f: int) -> np.ndarray:
+def _log_shape(log_odds: Float[AnyArray, "..."], of_h: np.ndarray, of_f: int) -> np.ndarray:
     """The logarithm of `H**of_h / F**of_f`."""
     xp = namespace(log_odds, of_h)
     return -xp.where(of_h > 0, of_h * xp.logaddexp(0, -log_odds), 0) - of_f * xp.logaddexp(0, log_odds)

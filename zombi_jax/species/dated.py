@@ -307,7 +307,7 @@ class CompleteDatedProcess(DatedProcess):
 
         # Most proposals are kept whatever `p0` is within its bounds, and leave the window as it is.
         is_kept = test * window.most < window.least
-        is_kept, window, following, index, slot = when(
+        is_kept, renewed, following, index, slot = when(
             arrives | (is_birth | is_death) & ~is_kept,
             looked_closer,
             (is_kept, window, state.splits, state.epoch, slot),
@@ -321,6 +321,6 @@ class CompleteDatedProcess(DatedProcess):
         in_slot, on_top = select(swaps, (living.on_top, living.in_slot), (living.in_slot, living.on_top))
         cull = cull.past(culled, victim).opened(ends, epoch.hazard, unobserved, ends & is_last)
         living = living._replace(in_slot=in_slot, on_top=on_top)
-        state = _State(living, state.key, following, index, window, cull)
+        state = _State(living, state.key, following, index, renewed, cull)
         status = self._status(params, state, cull.final & (cull.unvisited == 0))
         return Change(state, stream, record, split | dies, status)
