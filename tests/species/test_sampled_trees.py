@@ -7,8 +7,9 @@ import pytest
 from forests import parsed
 
 import zombi_jax
-from zombi_jax import encode, genomes, lineages, sequences, stats, traits
+from zombi_jax import encode, genomes, lineages, sequences, stats, study, traits
 from zombi_jax.species import parse_trees, simulate_species_tree
+from zombi_jax.study.reduced import ReducedStudy
 
 SERIAL = "(((A:2,B:1):1,(C:3,D:2):3):1,E:2);"
 BEAST = "(((A:2,F:0.0):1,(G:0,(B:1,C:0.5):0.25):0.5):1,R:0):1;"
@@ -224,3 +225,33 @@ def test_a_plot_has_each_ancestor_on_its_line():
     assert (dots, diamonds) == ([[3.25, 3], [3.75, 2], [5, 1]], [[1, 1.75], [2.5, 2.5], [3, 1]])
     assert ax.get_title() == "replicate 0: 6 samples"
     plt.close(ax.figure)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "trees",
+    [
+        'species = { tree = "rb.tre", ragged = "sampled", keep = ["n_samples"] }',
+        'lineages = { model = "fbd(1, 0.5, 0.5, 0.5)", total_time = 2, keep = ["n_samples"] }',
+    ],
+)
+def test_a_reduced_study_sees_every_sample(trees, tmp_path, monkeypatch):
+    (tmp_path / "rb.tre").write_text(REVBAYES + SERIAL)
+    (tmp_path / "m.toml").write_text(f"""
+        replicates = 50
+        seed = 1
+        {trees}
+        traits = {{ rate = 1.0, keep = ["tip_mean"] }}
+        sequences = {{ model = "jc69", length = 20, keep = ["segregating_sites"] }}
+    """)
+    chunks, reduce = [], ReducedStudy.parts
+    monkeypatch.setattr(ReducedStudy, "parts", lambda *x: chunks.append(x[2]) or reduce(*x))
+    plain, reduced = (
+        study.run(tmp_path / "m.toml", tmp_path / mode, execution=zombi_jax.Execution(mode=mode))
+        for mode in ("fused", "lockstep")
+    )
+    assert chunks
+    for name in ("traits.tip_mean", "sequences.segregating_sites"):
+        np.testing.assert_allclose(reduced[name], plain[name])
+    has_samples = plain[f"{trees.split()[0]}.n_samples"] > 0
+    np.testing.assert_array_equal(np.isfinite(reduced["traits.tip_mean"]), has_samples)

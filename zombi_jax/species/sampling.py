@@ -31,6 +31,11 @@ def _names(letter: str, numbers: Int[np.ndarray, " node"]) -> Int[np.ndarray, " 
     return numbers.astype(np.int64) * len(NAME_LETTERS) + NAME_LETTERS.index(letter)
 
 
+def _stable_order(keys: Int[np.ndarray, " node"]) -> Int[np.ndarray, " node"]:
+    """A stable `argsort` of 32-bit keys. NumPy sorts plain numbers several times as fast."""
+    return np.sort(keys.astype(np.int64) << 32 | np.arange(len(keys))) & (2**32 - 1)
+
+
 def _in_preorder(part: Part) -> Table:
     """The `time`, `fate` and name of the sampled trees' nodes. A sampled ancestor precedes its sister."""
     nodes = nodes_of(part)
@@ -58,7 +63,7 @@ def _in_preorder(part: Part) -> Table:
         NAME: _names("n", nodes.id[ends]),
     }
     entries = np.concatenate([branch[found], ends])
-    order = np.argsort(traversal_positions(traversal)[0][entries], kind="stable")
+    order = _stable_order(traversal_positions(traversal)[0][entries])
     columns = {name: np.concatenate([of_fossils[name], of_ends[name]])[order] for name in of_ends}
     return Table.of(np.bincount(nodes.tree[entries], minlength=len(part)), columns)
 
@@ -69,7 +74,7 @@ def _second_daughters(is_split: Bool[np.ndarray, " node"]) -> Int[np.ndarray, " 
     That is the next node at which as many daughters are still to come as at the split.
     """
     steps = np.where(is_split, np.int32(1), np.int32(-1))
-    order = np.argsort(steps.cumsum(dtype=np.int32) - steps, kind="stable")
+    order = _stable_order(steps.cumsum(dtype=np.int32) - steps)
     following = np.zeros(len(order), np.int64)
     following[order[:-1]] = order[1:]
     return following[is_split]
