@@ -185,7 +185,7 @@ def _observed(chunk: TreeChunk) -> Iterator[TreeChunk]:
             'the trees were read with extinct tips, which "cblv" would leave out; if those are samples or '
             'fossils, read the trees with ragged="sampled"'
         )
-    if "fossils" not in trees.tables:
+    if "fossils" not in trees.tables or not trees.tables["fossils"].size:
         yield chunk
     elif not isinstance(chunk.ensemble, SpeciesTrees):
         raise ValueError(
