@@ -91,7 +91,7 @@ def _events(result: Any) -> np.ndarray:
 def _sizes(spec: LevelSpec, chunk: StudyChunk) -> dict[str, np.ndarray]:
     """By the name of each capacity of a level's pure function, what each replicate of a chunk needed."""
     result: Any = chunk.result(spec.name)
-    sizes, needs_events = {}, spec.keep.has_event_counts or spec.name in chunk.driving
+    sizes, needs_events = dict[str, np.ndarray](), spec.keep.has_event_counts or spec.name in chunk.driving
     if spec.level == "lineages":
         sizes |= {"samples": result.n_samples, "events": _events(result) + result.n_samples}
     elif spec.on is None:
