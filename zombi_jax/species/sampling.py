@@ -24,7 +24,7 @@ from zombi_jax.trees.nodes import (
 )
 from zombi_jax.trees.traversal import complete_traversal, leads_to, traversal_positions
 
-_NO_FOSSILS = {"lineage": np.zeros(0, np.int32), "time": np.zeros(0)}
+_NO_FOSSILS: dict[str, np.ndarray] = {"lineage": np.zeros(0, np.int32), "time": np.zeros(0)}
 
 
 def _names(letter: str, numbers: Int[np.ndarray, " node"]) -> Int[np.ndarray, " node"]:
@@ -93,7 +93,10 @@ def sampled_trees(part: Part) -> Part:
     has_ancestor = nodes["fate"][splits + 1] == ANCESTOR  # which is the second daughter in the log
     lineage[splits + 1] = 2 * rank[splits] + 1 + has_ancestor
     lineage[_second_daughters(is_split)] = 2 * rank[splits] + 2 - has_ancestor
-    columns = nodes.columns | {"lineage": lineage, "fate": nodes["fate"].astype(np.int8)}
+    columns: dict[str, np.ndarray] = nodes.columns | {
+        "lineage": lineage,
+        "fate": nodes["fate"].astype(np.int8),
+    }
     log = Table(nodes.offsets, {name: column[order] for name, column in columns.items()})
     counts = tip_counts(log, True) | {"speciation": log.counts // 2, "extinction": np.zeros(len(part), int)}
     counts = {name: np.where(part.columns["status"] == 0, x, -1) for name, x in counts.items()}

@@ -311,7 +311,7 @@ def _part(trees: list[dict[str, np.ndarray]], is_sampled: bool) -> Part:
         "replicate": np.arange(len(trees), dtype=np.int64),
         "status": np.zeros(len(trees), np.int8),
         "attempts": np.ones(len(trees), np.int64),
-        **tip_counts(nodes, is_sampled or (nodes["fate"] > EXTANT).any()),
+        **tip_counts(nodes, is_sampled or bool((nodes["fate"] > EXTANT).any())),
         "age": np.maximum.reduceat(nodes["end"], offsets[:-1]),
         "speciation": count(SPECIATION),
         "extinction": count(EXTINCT),
