@@ -5,6 +5,7 @@ import platform
 from importlib.metadata import version
 
 from benchmarks import (
+    coalescent,
     files,
     genome_statistics,
     genomes,
@@ -33,6 +34,7 @@ GROUPS = {
         traits.traits,
         genomes.genomes,
         genomes.agreement,
+        coalescent.gene_trees,
         sequences.sequences,
         genome_statistics.genome_statistics,
         sequence_statistics.sequence_statistics,

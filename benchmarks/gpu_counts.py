@@ -15,7 +15,7 @@ import numpy as np
 
 from benchmarks import gpu_closed, h100
 from benchmarks.pure import DTL, bisse, sir
-from zombi_jax import Execution, genomes, gillespie, joint, lineages, pure, species, traits
+from zombi_jax import Execution, coalescent, genomes, gillespie, joint, lineages, pure, species, traits
 from zombi_jax.engine import block, embedded, plan
 from zombi_jax.engine.devices import Devices, on_host
 from zombi_jax.engine.estimate import LINK, USEFUL, StepCost, guessed_cost
@@ -169,6 +169,13 @@ def cases() -> dict[str, Callable[[], Step]]:
         "Mk histories, `DrivenBy`": partial(mk, switch=0.5 * DrivenBy(loop, {1: 2})),
         "Mk histories, `OnTotalDiversity` on one switch": partial(
             mk, switch={"0->1": 0.5 * OnTotalDiversity(150), "1->0": 0.5}
+        ),
+        "Coalescent": partial(coalescent.simulate, tree, size=0.5),
+        "Coalescent, `ByLineage`, 3 individuals, 10 loci": partial(
+            coalescent.simulate, tree, size=0.5 * ByLineage(0.3), individuals=3, loci=10
+        ),
+        "Coalescent within 5 gene families": partial(
+            coalescent.simulate, genes(duplication=0.2, initial_families=5, origination=0, seed=1), size=0.5
         ),
         "SIR": partial(gillespie.simulate, sir(1.0), 250.0),
         "Gene counts": partial(genes, duplication=0.2, record="counts"),

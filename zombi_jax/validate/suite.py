@@ -15,6 +15,7 @@ import jax
 import numpy as np
 
 import zombi_jax
+from zombi_jax.coalescent.simulate import CoalescentSimulator
 from zombi_jax.engine.job import Job
 from zombi_jax.engine.plan import plan_for
 from zombi_jax.execution import Execution, checked_execution
@@ -28,6 +29,7 @@ from zombi_jax.lineages import seir
 from zombi_jax.lineages.simulate import LineageSimulator
 from zombi_jax.models import (
     BirthDeath,
+    Coalescent,
     DiscreteTrait,
     GeneFamilies,
     Lineages,
@@ -46,6 +48,7 @@ from zombi_jax.traits.chunk import history_job
 from zombi_jax.traits.simulate import MkSimulator
 from zombi_jax.validate.checking import target_of
 from zombi_jax.validate.closed_forms import closed_forms, sequence_ends
+from zombi_jax.validate.coalescents import gene_trees
 from zombi_jax.validate.dated_trees import dated_trees
 from zombi_jax.validate.findings import Findings
 from zombi_jax.validate.genealogies import genealogies
@@ -61,6 +64,7 @@ _CLOSED = {
     "sequences": sequence_ends,
     "lineages-genealogy": genealogies,
     "species-ages": dated_trees,
+    "coalescent-trees": gene_trees,
 }
 
 
@@ -170,6 +174,21 @@ def _genomes(kind: type[GeneFamilies], seed: int, one_family: bool = False, **ke
     return Case(job, ENDLESS, 2**16, model.record_bytes, model.layout(), cpu_only=model.is_coupled)
 
 
+def _coalescent(seed: int) -> Case:
+    """One locus of several individuals on a species tree, whose sizes follow a schedule."""
+    size = OnTime({0: 1.0, 2: 0.3})
+    model = CoalescentSimulator(Coalescent.of(size=size, individuals=4, trace=True), _OPTIONS)
+    tree, plan = simulate_species_tree(1.0, 0.3, n_extant=15, seed=0), plan_for(Execution("fused"), 1)
+    pairing = Pairing(tree, model.rates, {}, ENDLESS)
+
+    def job(rows: slice) -> Job:
+        return (
+            model.chunk_function(rows).job(pairing.map_inputs(rows, seed, model.level, None), plan, None).job
+        )
+
+    return Case(job, ENDLESS, 2**16, model.record_bytes, model.layout())
+
+
 CASES: dict[str, Callable[[int], Case]] = {
     "species": partial(_trees, 1.0, 0.3, until_extant=100),
     "species-exact": partial(_trees, 1.0, 0.5, n_extant=50, sampling=0.8),
@@ -196,6 +215,7 @@ CASES: dict[str, Callable[[int], Case]] = {
     "species-dated": partial(
         _trees, OnTime({0: 1, 3: 0.7}), 0.5, n_extant=30, total_time=6.0, mass_extinctions=[(4, 0.5)]
     ),
+    "coalescent": _coalescent,
 }
 
 
