@@ -17,7 +17,7 @@ SIZES, LOCI = np.array([0.01, 0.1, 0.25, 0.5, 1.0, 2.5]), 10
 FASTTREE = shutil.which("fasttree") or shutil.which("FastTree")
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--size", type=int, default=20, help="the number of species trees")
+parser.add_argument("--size", type=int, default=10, help="the number of species trees")
 count = parser.parse_args().size
 
 # Replicate i runs on the tree i % count, so every size meets every tree.
@@ -29,7 +29,10 @@ dna = sequences.simulate_sequences(loci, model=sequences.jc69(), length=300, sub
 def infer(alignments: list[dict[str, str]]) -> str:
     """FastTree's tree of each alignment, as Newick text."""
     assert FASTTREE
-    texts = (f"{len(x)} {len(next(iter(x.values())))}\n" + "".join(map("{0[0]} {0[1]}\n".format, x.items())) for x in alignments)
+    texts = (
+        f"{len(x)} {len(next(iter(x.values())))}\n" + "".join(map("{0[0]} {0[1]}\n".format, x.items()))
+        for x in alignments
+    )
     words = [FASTTREE, "-nt", "-nocat", "-nosupport", "-quiet", "-n", str(len(alignments))]
     return subprocess.run(words, input="".join(texts), text=True, capture_output=True, check=True).stdout
 
@@ -58,7 +61,9 @@ for row, size in enumerate(SIZES):
 
 figure = plt.subplots(1, 1 + bool(errors), figsize=(6 + 6 * bool(errors), 4.5), layout="constrained")[0]
 first, last = figure.axes[0], figure.axes[-1]
-loci[3 * count].gene_tree(0).plot(ax=first).set_title(f"A gene tree within its species tree, at size {SIZES[3]:g}")
+loci[3 * count].gene_tree(0).plot(ax=first).set_title(
+    f"A gene tree within its species tree, at size {SIZES[3]:g}"
+)
 for label, each in errors.items():
     last.errorbar(sorting, each.mean(axis=1), each.std(axis=1) / np.sqrt(count), marker="o", label=label)
 if errors:

@@ -191,6 +191,15 @@ def test_sequences_differ_as_their_genes_ages_say_also_above_the_origin():
     assert list(dna[0].alignment(3)) == ["a", "b"] and dna.n_families[0] == 4
 
 
+def test_models_by_clade_are_refused_on_it():
+    loci = coalescent.simulate(species.parse_trees(TREE), size=1)
+    model = sequences.by_clade(
+        Clade({"hot": ["C", "D"]}), {"hot": sequences.k80(4), "rest": sequences.jc69()}
+    )
+    with pytest.raises(ValueError, match="models by clade cannot run on a coalescent"):
+        sequences.simulate_sequences(loci, model=model, length=5)
+
+
 @slow
 def test_a_clock_is_integrated_along_the_species_branches_that_a_gene_passes():
     tree = species.parse_trees(TREE)
@@ -243,7 +252,7 @@ def test_the_export_of_genomes_lists_every_gene_once(tmp_path):
 
 
 @slow
-def test_the_plot_keeps_each_lineage_within_a_species_branch():
+def test_the_plot_draws_the_lineages_within_the_species_branches():
     matplotlib.use("agg")
     runs = genomes.simulate_genomes_family(
         species.parse_trees(TREE), transfer=0.7, initial_families=1, seed=3
@@ -251,10 +260,9 @@ def test_the_plot_keeps_each_lineage_within_a_species_branch():
     gene = coalescent.simulate(runs, size=1, individuals=2, seed=1)[0].gene_tree()
     ax = gene.plot()
     points = np.concatenate(ax.collections[-1].get_segments())
-    boxes = [band.get_bbox().padded(1e-9) for band in ax.patches]
-    assert runs.event_counts["transfer"][0] > 1 and all(
-        any(x.contains(*point) for x in boxes) for point in points
-    )
+    bands = [band.get_paths()[0] for band in ax.collections[:-1]]
+    inside = [band.contains_points(points, radius=x) for band in bands for x in (-1e-6, 1e-6)]
+    assert runs.event_counts["transfer"][0] > 1 and np.any(inside, axis=0).all()
     assert set(gene.nodes.end) <= set(points[:, 0]) and len(gene.to_dendropy().leaf_nodes()) == gene.n_tips
     matplotlib.pyplot.close("all")
 

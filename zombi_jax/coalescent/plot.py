@@ -18,8 +18,10 @@ from zombi_jax.species.plot import (
 )
 from zombi_jax.trees.nodes import Nodes
 
-_HALF_WIDTH = 0.35  # of a species branch, where its neighbours at the tips are 1 apart
-_MARGIN = 0.06  # of the time axis, on its left
+_HALF_WIDTH = 0.4  # of a species branch, where its neighbours at the tips are 1 apart
+_MARGIN, _BEND = 0.06, 0.05  # of the time axis: the room on its left, and that in which daughters move apart
+# By node, daughters first: each species branch on its way back, and the times of entering and leaving.
+_Ways = dict[int, list[tuple[int, float, float]]]
 
 
 def _way_back(
@@ -42,39 +44,58 @@ def _way_back(
         lineage, time = int(then), until
 
 
+def _offsets(genes: GenealogyForest, ways: _Ways, order: np.ndarray) -> dict[tuple[int, int], float]:
+    """How far from the middle of its band each step of each node's way is drawn.
+
+    The lineages that enter a species branch are spread over it in the `order` of the tips that they come
+    from. Two that merge go on at the place of the one that is nearer to the middle.
+    """
+    entering, offsets = defaultdict[int, list[tuple[float, int, int]]](list), {}
+    daughters = {
+        x: [int(genes.child[x]), int(genes.sibling[genes.child[x]])] for x in ways if genes.child[x] >= 0
+    }
+    for node, way in ways.items():
+        order[node] = order[daughters.get(node, node)].mean()
+        for step in range(node in daughters, len(way)):
+            entering[way[step][0]].append((order[node], node, step))
+    for inside in entering.values():
+        for place, (_, node, step) in enumerate(sorted(inside)):
+            offsets[node, step] = _HALF_WIDTH * ((2 * place + 1) / len(inside) - 1)
+    for node, pair in daughters.items():
+        offsets[node, 0] = min((offsets[each, len(ways[each]) - 1] for each in pair), key=abs)
+    return offsets
+
+
 def plot_within(genes: GenealogyForest, transfers: Table | None, tree: DrawnTree, ax: Axes | None) -> Axes:
     """Draw the complete species tree as grey bands, and in them the lineages of one gene tree."""
     species, ax = tree.nodes, ax or plt.subplots(layout="constrained")[1]
-    branches = drawn_branches(species, False)
-    heights, forks = heights_of(branches)
-    left = min(0, genes.end.min(initial=0))
+    branches, levels = drawn_branches(species, False), np.zeros(len(species.end))
+    levels[branches.node] = heights = heights_of(branches)[0]
+    left = genes.end.min(initial=0)
     left -= _MARGIN * (tree.age - left)
-    starts, ends = np.where(branches.is_root, left, branches.start), species.end[branches.node]
-    ax.barh(heights, ends - starts, 2.3 * _HALF_WIDTH, starts, color="0.88", lw=0)
-    ax.vlines(ends[branches.opens < 0], *forks.T, color="0.88", lw=4, zorder=0)
-    level = dict(zip(branches.node.tolist(), heights.tolist(), strict=True))
+    starts = np.where(species.parent < 0, left, species.start)
+    # The middle of each band has three corners.
+    times = np.column_stack(
+        [starts, np.minimum(starts + _BEND * (tree.age - left), species.end), species.end]
+    )
+    middles = np.column_stack([levels[species.parent.clip(0)], levels, levels])
+    for own, middle in zip(times, middles, strict=True):
+        ax.fill_between(own, middle - _HALF_WIDTH, middle + _HALF_WIDTH, color="0.88", lw=0)
 
-    # Within a species branch, the gene lineages are drawn in the order of the tips that they come from.
-    ways = {
-        node: list(_way_back(genes, node, species, transfers)) for node in reversed(range(len(genes.end)))
-    }
-    entering, drawn = defaultdict[int, list[tuple[float, int, int]]](list), {}
-    order = np.array([level[each] for each in genes.lineage.tolist()])
+    def point(lineage: int, time: float, offset: float) -> tuple[float, float]:
+        return time, float(np.interp(time, times[lineage], middles[lineage])) + offset
+
+    ways = {x: list(_way_back(genes, x, species, transfers)) for x in reversed(range(len(genes.end)))}
+    offsets, lines = _offsets(genes, ways, levels[genes.lineage]), []
     for node, way in ways.items():
-        if genes.child[node] >= 0:
-            order[node] = (order[genes.child[node]] + order[genes.sibling[genes.child[node]]]) / 2
-        for step in range(int(genes.child[node] >= 0), len(way)):
-            entering[way[step][0]].append((order[node], node, step))
-    for lineage, inside in entering.items():
-        for place, (_, node, step) in enumerate(sorted(inside)):
-            drawn[node, step] = level[lineage] + _HALF_WIDTH * ((2 * place + 1) / len(inside) - 1)
-    lines = []
-    for node, way in ways.items():
-        if (first := int(genes.child[node])) >= 0:
-            pair = [drawn[each, len(ways[each]) - 1] for each in (first, int(genes.sibling[first]))]
-            drawn[node, 0] = sum(pair) / 2
-            lines.append([(genes.end[node], height) for height in pair])
-        lines.append([(time, drawn[node, step]) for step, (_, *times) in enumerate(way) for time in times])
+        lines.append(line := list[tuple[float, float]]())
+        for step, (lineage, latest, earliest) in enumerate(way):
+            # The bend leads a lineage to its place in the next branch.
+            here = offsets[node, step]
+            then = offsets.get((node, step + 1), here) if earliest == species.start[lineage] else here
+            corners = (latest, here), (np.clip(times[lineage, 1], earliest, latest), here), (earliest, then)
+            line += [point(lineage, *each) for each in corners]
+        line.append(point(lineage, earliest, offsets.get((genes.parent[node], 0), then)))
     ax.add_collection(LineCollection(lines, colors="tab:blue", lw=1))
     label_tree(tree, branches, heights, ax).set_xlim(left=left)
     return ax

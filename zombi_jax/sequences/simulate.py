@@ -89,8 +89,13 @@ class SequenceSimulator(BranchSimulator):
     def _regimes(self) -> Regimes:
         if self.source is None or self.parent_run is None:  # a pure function has no source
             return Regimes.of(self.partitions, {}, MAX_CAPACITY if self.source is None else 1)
-        count = int(self.parent_run.n_families.max())
-        return Regimes.of(self.partitions, self.parent_run.layout["families"] or {}, count)
+        run = self.parent_run
+        if isinstance(run, Coalescents) and self.regimes:
+            raise ValueError(
+                "models by clade cannot run on a coalescent, whose branches pass several species"
+            )
+        counts = run.n_gene_trees if isinstance(run, Coalescents) else run.n_families
+        return Regimes.of(self.partitions, run.layout["families"] or {}, int(counts.max()))
 
     def numbers(self) -> dict[str, np.ndarray]:
         return super().numbers() | {name: x for each in self.partitions for name, x in each.numbers().items()}
