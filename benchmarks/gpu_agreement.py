@@ -12,7 +12,7 @@ import pytest
 
 from benchmarks.gpu_steps import HKY, job_named
 from benchmarks.lanes import jobs
-from zombi_jax import Execution, genomes, pure, sequences, species, traits
+from zombi_jax import Execution, coalescent, genomes, pure, sequences, species, traits
 from zombi_jax.engine.devices import on_cpu
 from zombi_jax.rates.modifiers import ByFamily, ByLineage, FromParent
 
@@ -27,6 +27,7 @@ CALLS = {name: jobs()[name][0] for name in ("trees, total_time=5", "Mk histories
     "Mk nodes": partial(traits.simulate_discrete, TREE, states=3, switch=0.5, record="nodes"),
     "gene histories": partial(genomes.simulate_genomes_family, TREE, **_GENES, origination=0.5),
     "gene orders": partial(genomes.simulate_genomes_ordered, TREE, **_GENES, inversion=0.5),
+    "coalescents": partial(coalescent.simulate, TREE, size=0.5 * ByLineage(0.3), individuals=2, loci=2),
     "alignments": partial(sequences.simulate_sequences, TREE, **HKY, substitution=ByLineage(0.3)),
 }
 

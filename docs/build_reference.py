@@ -16,6 +16,7 @@ MODULES = [
     "traits",
     "joint",
     "genomes",
+    "coalescent",
     "sequences",
     "gillespie",
     "rates",

@@ -114,6 +114,16 @@ def test_the_fast_state_is_common_unless_switches_are_frequent(monkeypatch):
 
 
 @pytest.mark.slow
+def test_lineage_sorting_misleads_about_species_but_not_about_genes(monkeypatch):
+    found = inference_example("lineage_sorting", monkeypatch, 2)
+    assert found["sorting"][0] < 0.1 and found["sorting"][-1] > 0.5
+    if not found["FASTTREE"]:
+        pytest.skip("needs FastTree")
+    of_locus, _, of_genes = (each.mean(axis=1) for each in found["errors"].values())
+    assert of_genes.max() < 0.3 and of_locus[-1] > of_locus[0] + 0.3
+
+
+@pytest.mark.slow
 def test_the_figure_of_the_readme(monkeypatch):
     found = inference_example("four_levels", monkeypatch, 50)
     assert np.corrcoef(np.log(found["effect"]), found["share"])[0, 1] > 0.3

@@ -23,6 +23,7 @@ from zombi_jax import (
     stats,
 )
 from zombi_jax.rates.modifiers import ByLineage, Clade, DrivenBy, OnTime, OnTotalDiversity
+from zombi_jax.trees.nodes import EXTANT
 
 slow = pytest.mark.slow
 TREE = "((A:1,'B b':1):1,(C:1.5,D:1.5):0.5):1;"
@@ -54,6 +55,14 @@ def assert_within_species(result):
         ).all()
         assert (forest.end <= tree.end[forest.lineage]).all()
         assert ((forest.end >= tree.start[forest.lineage]) | (forest.lineage == 0)).all()
+
+
+def genes_below(nodes, is_tip):
+    """For each node, the sorted ids of the copies at its tips."""
+    below = [[copy] if tip else [] for copy, tip in zip(nodes.copy.tolist(), is_tip, strict=True)]
+    for node in range(len(below) - 1, 0, -1):
+        below[nodes.parent[node]] += below[node]
+    return list(map(sorted, below))
 
 
 def test_gene_trees_lie_within_any_species_trees():
@@ -135,6 +144,28 @@ def test_within_genomes_the_size_0_gives_their_extant_trees():
     found = stats.tree_distances(result, runs, rooted=True)
     assert np.nanmax(found.rf) == 0 and np.nanmax(found.branch_score) < 1e-12 and np.nanmax(found.n_tips) > 10
     assert_within_species(coalescent.simulate(runs, size=3 * ByLineage(1), individuals=3, loci=2, seed=1))
+
+
+@slow
+@pytest.mark.parametrize(
+    "keywords",
+    [{"wgd": 0.3, "retention": 0.5}, {"burn_in": 2.0}, {"replacement": 0.7}, {"root_copies": [3, 1, 2]}],
+    ids=lambda keywords: next(iter(keywords)),
+)
+def test_the_genes_of_every_new_copy_and_family_have_merged_when_it_arises(keywords):
+    trees = species.simulate_species_tree(1.0, 0.4, total_time=1.5, start="crown", replicates=6, seed=3)
+    runs = genomes.simulate_genomes_family(trees, **DTL | keywords, seed=3)
+    result, bounds = coalescent.simulate(runs, size=5 * OnTime({0: 1, 1: 0.2}), individuals=2, seed=3), 0
+    assert_within_species(result)
+    for run, loci in zip(runs, result, strict=True):
+        for family in range(run.n_families):
+            locus, genes = run.gene_tree(family).nodes, loci.gene_tree(family).nodes
+            copies, below = genes_below(locus, locus.fate == EXTANT), genes_below(genes, genes.copy >= 0)
+            for node in np.flatnonzero(locus.is_new | ((locus.parent < 0) & (locus.start != 0))):
+                if own := sorted(2 * copies[node]):
+                    assert genes.end[below.index(own)] >= locus.start[node]
+                    bounds += 1
+    assert bounds > 20
 
 
 @slow

@@ -37,6 +37,9 @@ BOUNDS = {
     "Mk histories": (2**19, 8, 0, 550),
     "Mk histories, `DrivenBy`": (2**19, 8, 0, 560),
     "Mk histories, `OnTotalDiversity` on one switch": (2**19, 17, 0, 960),
+    "Coalescent": (2**19, 8.5, 0, 780),
+    "Coalescent, `ByLineage`, 3 individuals, 10 loci": (2**18, 8, 0, 1040),
+    "Coalescent within 5 gene families": (2**18, 8, 0, 1040),
     "SIR": (2**19, 2, 0, 65),
     "Gene counts": (2**19, 18, 0, 1380),  # so the estimate stays near 1e9 events a second
     "Gene counts, `DrivenBy`": (2**19, 18, 0, 1420),
