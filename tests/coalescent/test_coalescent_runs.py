@@ -149,7 +149,12 @@ def test_within_genomes_the_size_0_gives_their_extant_trees():
 @slow
 @pytest.mark.parametrize(
     "keywords",
-    [{"wgd": 0.3, "retention": 0.5}, {"burn_in": 2.0}, {"replacement": 0.7}, {"root_copies": [3, 1, 2]}],
+    [
+        {"wgd": 0.3, "retention": 0.5},
+        {"burn_in": 2.0, "loss": 0.5},
+        {"replacement": 0.7},
+        {"root_copies": [3, 1, 2]},
+    ],
     ids=lambda keywords: next(iter(keywords)),
 )
 def test_the_genes_of_every_new_copy_and_family_have_merged_when_it_arises(keywords):

@@ -212,5 +212,7 @@ def with_bounds_met(
     columns["span"] = by_stage.spread(np.where(stages["is_bounded"], 0, stages["span"]))
     merges = np.flatnonzero(by_stage.places)
     columns["move"][merges], columns["tips"][merges] = MERGE, 0
-    columns["bottom"][merges] -= elapsed * columns["factor"][merges] * size[by_stage.rows[merges]]
+    owner = by_stage.rows[merges]
+    times = stages["bottom"][owner] - elapsed * stages["factor"][owner] * size[owner]
+    columns["bottom"][merges] = np.maximum(times, stages["top"][owner])
     return Table(by_stage.offsets[stages.offsets], columns), failed

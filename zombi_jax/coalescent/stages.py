@@ -30,7 +30,7 @@ from zombi_jax.trees.traversal import Traversal, complete_traversal
 
 JOIN, STAY, OPEN, MERGE = -1, 0, 1, 2  # the first three are the change in the number of populations
 # A branch of length 0 counts as this long, and a size of 0 as `SMALLEST`. So a bound can be met on such a
-# branch, and such a size merges everything even there. No time that is stored can show either number.
+# branch, and such a size merges everything even there.
 _SHORTEST, SMALLEST = 1e-150, 1e-300
 
 
@@ -96,8 +96,8 @@ def _in_bounded_parts(is_new: Bool[np.ndarray, " node"], traversal: Traversal) -
 def stages_of(trees: LocusTrees, rates: RateMap) -> Table:
     """The stages of each tree, with the factors of the first rate of a map.
 
-    If branches may be new, there are two more columns: whether a stage `is_bounded`, as all below a new
-    branch are, and whether it `is_bound`, as the last stage of a new branch is.
+    If branches may be new, there are three more columns: the time at a stage's `top`, whether it
+    `is_bounded`, as all below a new branch are, and whether it `is_bound`, as the last of a new branch is.
     """
     nodes, traversal = trees.nodes, complete_traversal(trees.nodes)
     visited, entering = _entering(trees, traversal[traversal & 1 == 1] >> 1, traversal)
@@ -118,7 +118,8 @@ def stages_of(trees: LocusTrees, rates: RateMap) -> Table:
     place -= instant[owner]
     segment = latest[owner] - np.maximum(place, 0)
     bottom = np.minimum(rates.segments["end"][segment], end[owner])
-    length = bottom - np.where(segment == earliest[owner], start[owner], rates.segments["start"][segment])
+    top = np.where(segment == earliest[owner], start[owner], rates.segments["start"][segment])
+    length = bottom - top
     # Changes at one time leave segments of length 0 within a branch, whose sizes never hold.
     holds, factor = (place >= 0) & ((length > 0) | (earliest == latest)[owner]), rates.factors[segment, 0]
     span: Float[np.ndarray, " stage"] = np.where(holds, np.maximum(length, _SHORTEST) / factor, 0)
@@ -127,6 +128,7 @@ def stages_of(trees: LocusTrees, rates: RateMap) -> Table:
     columns |= {"span": span, "bottom": bottom, "factor": factor}
     if trees.is_new is not None:
         is_open &= ~trees.is_new[visited]
+        columns["top"] = top
         columns["is_bounded"] = _in_bounded_parts(trees.is_new, traversal)[visited][owner]
         columns["is_bound"] = np.zeros(len(owner), bool)
         columns["is_bound"][lasts] = trees.is_new[visited]

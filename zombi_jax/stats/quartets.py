@@ -2,7 +2,8 @@
 
 A quartet `ab|cd` has exactly one node at which `a` and `b` lie in two directions, and `c` and `d` together in
 a third. So the count follows from the number of tips of each group in each direction from each node (Mirarab
-and Warnow 2015). A node whose tips are all in one group adds nothing, and most nodes are such.
+and Warnow 2015). Most nodes add nothing, because all their tips are in one group, or one daughter has all
+tips of the first three.
 """
 
 import numpy as np
@@ -41,6 +42,9 @@ class QuartetCounter:
         self._first, self._stop, self._tree = passed[2 * inner], passed[2 * inner + 1], nodes.tree[inner]
         # The directions from a node are its daughters, and last the way to the root.
         offsets, daughters = daughters_of(nodes, inner)
+        # For each inner node, the places among them of its first and last daughters. A tip has one past all.
+        places = np.where(is_tip, len(inner), offsets_of(~is_tip)[:-1])
+        self._daughters = places[daughters[[offsets[:-1], offsets[1:] - 1]]]
         clades = np.insert(daughters, offsets[1:], inner)
         ranges = {"first": passed[2 * clades], "stop": passed[2 * clades + 1]}
         self._directions = Table(offsets + np.arange(len(offsets)), ranges)
@@ -61,7 +65,12 @@ class QuartetCounter:
         np.cumsum(codes, axis=1, out=sums[:, 1:])  # it may overflow, which changes no difference
         totals = np.diff(sums[:, self._offsets]) + rooted * _CODES[3]
         below = sums.take(self._stop, axis=1) - sums.take(self._first, axis=1)
-        sets, nodes = np.nonzero(below != (self._stop - self._first) * codes.take(self._first, axis=1))
+        matters = below != (self._stop - self._first) * codes.take(self._first, axis=1)
+        lacks_some = np.ones((len(groups), len(self._first) + 1), bool)
+        lacks_some[:, :-1] = (below ^ totals.take(self._tree, axis=1)) << 16 != 0
+        for daughter in self._daughters:
+            matters &= lacks_some.take(daughter, axis=1)
+        sets, nodes = np.divmod(np.flatnonzero(matters), len(self._first))
 
         directions, cells = self._directions, sets * totals.shape[1] + self._tree[nodes]
         own, pairs = gather_index(directions.offsets, nodes), Table.of(directions.counts[nodes], {})
