@@ -39,13 +39,13 @@ MOST = 2**13
 PER_BRANCH = 0.0215  # the mean length in that tree at a height of 0.2
 
 
-def _their_tree() -> Any:
+def their_tree() -> Any:
     return zombi2.species.simulate_species_tree(1.0, 0.3, n_extant=100, seed=1).extant_tree
 
 
-def _tree() -> Any:
+def crown_tree() -> Any:
     """Without its stem, and the height of its crown."""
-    tree = parse_trees(_their_tree().to_newick().rpartition(":")[0] + ";")
+    tree = parse_trees(their_tree().to_newick().rpartition(":")[0] + ";")
     return tree, float(tree.age[0])
 
 
@@ -57,24 +57,24 @@ def _speed(source: Any, keywords: Callable[[int], dict[str, Any]]) -> float:
     return per_second(work)
 
 
-def _their_speed(genes: Any, keywords: dict[str, Any]) -> float:
+def their_speed(genes: Any, keywords: dict[str, Any]) -> float:
     return FAMILIES * one_by_one(partial(zombi2.sequences.simulate_sequences, genes, **keywords))
 
 
 def _plain() -> float:
-    return _speed(_tree()[0], lambda _: {"divergence": 0.2})
+    return _speed(crown_tree()[0], lambda _: {"divergence": 0.2})
 
 
 def _beside_zombi2() -> list[Row]:
-    genes = zombi2.genomes.simulate_genomes_family(_their_tree(), initial_families=FAMILIES, seed=1)
-    (tree, height), rows = _tree(), []
+    genes = zombi2.genomes.simulate_genomes_family(their_tree(), initial_families=FAMILIES, seed=1)
+    (tree, height), rows = crown_tree(), []
     for job, make, sites, divergence, target in (
         ("HKY85, 1,000 sites, height 0.2", lambda x: x.hky85(2.0, FREQUENCIES), 1000, 0.2, 65),
         ("HKY85, 1,000 sites, height 1", lambda x: x.hky85(2.0, FREQUENCIES), 1000, 1.0, 36),
         ("LG+G4, 300 sites, height 0.2", lambda x: x.lg().across_sites(gamma_shape=0.5), 300, 0.2, 140),
     ):
         given = {"length": sites, "substitution": divergence / height}
-        peer = _their_speed(genes, given | {"model": make(zombi2.sequences)})
+        peer = their_speed(genes, given | {"model": make(zombi2.sequences)})
         given["model"] = make(ours)
         speed = _speed(tree, lambda _, given=given: given)
         rows.append(at_least(job, f"{speed:,.0f} /s", speed / peer, target, f"ZOMBI2 ({peer:,.0f} /s)"))
@@ -82,7 +82,7 @@ def _beside_zombi2() -> list[Row]:
 
 
 def _beside_plain() -> list[Row]:
-    (tree, height), plain = _tree(), 1e6 / (199 * _plain())
+    (tree, height), plain = crown_tree(), 1e6 / (199 * _plain())
     rate, habitat = 0.2 / height, simulate_discrete(tree, states=2, switch=0.5, replicates=MOST, seed=1)
     rates = {"duplication": 0.2, "transfer": 0.1, "loss": 0.25, "origination": 0.5}
     genes = simulate_genomes_family(
@@ -139,7 +139,7 @@ def _beside_plain() -> list[Row]:
 
 def _files() -> list[Row]:
     given = {"model": HKY, "length": 1000, "divergence": 0.2, "replicates": 4000}
-    tree, _ = _tree()
+    tree, _ = crown_tree()
     ours.simulate_sequences(tree, **given)
     drawn = seconds(lambda: ours.simulate_sequences(tree, **given))
     with TemporaryDirectory() as name:

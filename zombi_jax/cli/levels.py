@@ -209,7 +209,7 @@ class SequencesCommand(LevelCommand):
         entries = super().entries(model, typed)
         if "divergence" in entries and isinstance(entries.get("substitution"), int | float):
             raise ValueError("--divergence sets the rate, so --substitution may have modifiers but no number")
-        if "profiles" in entries and "length" not in typed:
+        if entries.keys() & {"profiles", "root", "gaps"} and "length" not in typed:
             del entries["length"]
         if "partitions" not in entries:
             return entries | {"model": _substitution_model(entries["model"], typed)}

@@ -71,6 +71,12 @@ def _models(text: str) -> object:
     return parse_models(text) if is_call(text) and not os.path.isfile(text) else text  # noqa: PTH113
 
 
+def _extent(text: str) -> object:
+    from zombi_jax.rates.extents import LAWS
+
+    return zombi_jax.rates.parse(text, *LAWS)
+
+
 def _lineage_model(text: str) -> object:
     from zombi_jax.lineages.named_models import MODEL_CALLS
 
@@ -95,6 +101,7 @@ _READERS: dict[Spelling, Callable[..., object]] = {
     Spelling.WGDS: expression,
     Spelling.PARTITIONS: _models,
     Spelling.PROFILES: lambda text: expression(text) if text.lstrip().startswith(("[", "{")) else text,
+    Spelling.EXTENT: _extent,
     Spelling.COUNT: flags.read_whole,
 }
 

@@ -131,12 +131,12 @@ class View:
 
 @dataclass(frozen=True)
 class Widened(View):
-    """A view in which table entries that are arrays, such as sequences, are padded with -1 to `width`."""
+    """A view in which table entries that are arrays, such as sequences, are padded with -1 up to `width`."""
 
     width: int
 
     def _wide(self, column: np.ndarray) -> np.ndarray:
-        return padded(column, (self.width,), -1) if column.ndim > 1 else column
+        return padded(column, max(column.shape[1:], (self.width,)), -1) if column.ndim > 1 else column
 
     def take(self, rows: slice | np.ndarray) -> Part:
         part = super().take(rows)

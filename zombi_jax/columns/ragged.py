@@ -154,6 +154,9 @@ class Table:
 
     @staticmethod
     def join(tables: "list[Table]") -> "Table":
-        """Concatenate the rows of several tables."""
-        columns = {name: np.concatenate([table[name] for table in tables]) for name in tables[0].columns}
+        """Concatenate the rows of several tables. Entries that are shorter sequences are padded with -1."""
+        columns = {}
+        for name in tables[0].columns:
+            shape = max(table[name].shape[1:] for table in tables)
+            columns[name] = np.concatenate([padded(table[name], shape, -1) for table in tables])
         return Table(offsets_of(np.concatenate([table.counts for table in tables])), columns)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 from jaxtyping import Int, PyTree, Shaped
+from numpy.typing import DTypeLike
 
 from zombi_jax.engine.aliases import Params, Records, Shapes
 from zombi_jax.engine.lane import Outcome, Queue, row_bytes
@@ -97,19 +98,20 @@ def padded_table(column: Shaped[np.ndarray, "row ..."], least: int = 0) -> Shape
     """
     if isinstance(column, jax.Array):
         return column[None]
-    length = _SHORTEST_TABLE
-    while length < max(len(column), least) + 2:
-        length *= GROWTH
-    # Untouched zeros take no memory, and XLA reads an array in place if it is aligned.
-    size = length * column.itemsize * math.prod(column.shape[1:])
-    memory = np.zeros(size + _ALIGNMENT, np.uint8)
-    table = (
-        memory[-memory.ctypes.data % _ALIGNMENT :][:size]
-        .view(column.dtype)
-        .reshape(1, length, *column.shape[1:])
-    )
+    table = zero_table(max(len(column), least), column.dtype, *column.shape[1:])
     table[0, : len(column)] = column
     return table
+
+
+def zero_table(least: int, dtype: DTypeLike, *shape: int) -> Shaped[np.ndarray, "1 length ..."]:
+    """A `padded_table` of at least so many zeros, to be filled in place."""
+    length = _SHORTEST_TABLE
+    while length < least + 2:
+        length *= GROWTH
+    # Untouched zeros take no memory, and XLA reads an array in place if it is aligned.
+    size = length * np.dtype(dtype).itemsize * math.prod(shape)
+    memory = np.zeros(size + _ALIGNMENT, np.uint8)
+    return memory[-memory.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(1, length, *shape)
 
 
 def id_array(ids: Ids) -> Int[np.ndarray, " replicate"]:

@@ -192,10 +192,10 @@ def _matrix(settings: dict[str, str], words: list[tuple[int, str]]) -> Records:
     return _matched(records, settings["MATCHCHAR"]) if settings.get("MATCHCHAR") else records
 
 
-def records_of(text: str) -> Records:
+def records_of(text: str, aligned: bool = True) -> Records:
     """The name and the letters of each sequence, in whichever format the text has.
 
-    The sequences must be equally long. In FASTA, the name is the whole of its line.
+    In FASTA, the name is the whole of its line, and the sequences need be equally long only if `aligned`.
     """
     if text.lstrip()[:6].upper() == "#NEXUS":
         return _nexus(text)
@@ -211,6 +211,6 @@ def records_of(text: str) -> Records:
         records = _clustal(filled[1:])
     else:
         raise ValueError(f"it is not FASTA, PHYLIP, NEXUS or Clustal: it starts with {filled[0]!r:.60}")
-    if records and (fault := _misfit(records, None, len(records[0][1]))):
+    if aligned and records and (fault := _misfit(records, None, len(records[0][1]))):
         raise ValueError(f"it is not aligned: {fault} like the first")
     return records

@@ -119,17 +119,22 @@ def padded(strings: pa.Array, width: int) -> pa.Array:
     return pc.utf8_rpad(strings, width)
 
 
-def spelled(letters: Sequence[str], rows: np.ndarray) -> pa.Array:
+def spelled(letters: Sequence[str], rows: np.ndarray, lengths: np.ndarray | None = None) -> pa.Array:
     """Spell sequences: a string for each row of indices into `letters`, which are equally long and ASCII.
 
-    A row may be padded at its end with -1, which spells nothing.
+    A -1 spells nothing. With the `lengths` of the rows it is a gap, and what follows them is padding.
     """
-    table, counts = np.array(letters, np.bytes_), np.full(len(rows), rows.shape[1])
-    if (rows[:, -1:] < 0).any():
+    table = np.array([*letters, "-" * len(letters[0])], np.bytes_)
+    counts = np.full(len(rows), rows.shape[1]) if lengths is None else lengths
+    if lengths is None and rows.min(initial=0) < 0:
         counts, rows = np.count_nonzero(rows >= 0, axis=1), rows[rows >= 0]
+    elif (counts < rows.shape[1]).any():
+        rows = rows[np.arange(rows.shape[1], dtype=np.int32) < counts.astype(np.int32)[:, None]]
     # `translate` is several times as fast as `take`.
     is_bytewise = table.itemsize == rows.itemsize == 1
-    cells = rows.tobytes().translate(table.tobytes().ljust(256)) if is_bytewise else table[rows].tobytes()
+    cells = (
+        rows.tobytes().translate(table.tobytes().ljust(256, b"-")) if is_bytewise else table[rows].tobytes()
+    )
     offsets = np.append(0, counts.cumsum() * table.itemsize)
     return pa.LargeStringArray.from_buffers(len(counts), pa.py_buffer(offsets), pa.py_buffer(cells))
 

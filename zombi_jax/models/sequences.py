@@ -3,22 +3,58 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from os import PathLike
 from typing import TYPE_CHECKING, Self
 
 from zombi_jax.errors import ParameterError
 from zombi_jax.inputs import bounds
 from zombi_jax.models.fields import Model, parameter
-from zombi_jax.models.kinds import BRANCH_MODIFIERS, Checked, EventRate, Kind, Number, Spelling, Switch
+from zombi_jax.models.kinds import BRANCH_MODIFIERS, Checked, EventRate, Kind, Limit, Number, Spelling, Switch
 
 if TYPE_CHECKING:
     import numpy as np
 
+    from zombi_jax.rates.extents import Extent
     from zombi_jax.rates.rate import Rate
+
+MAX_COLUMNS = 60_000_000  # the highest `max_columns`; the indices in a buffer are 32-bit
+_SHOWN = 200  # the most letters of a root in the text of a model
+
+
+class _ExtentLaw(Kind):
+    """The law of the number of sites in an indel."""
+
+    spelling, placeholder, accepts = Spelling.EXTENT, "LAW", "ArrayLike | Extent | Mapping[int, ArrayLike]"
+
+    def checked(self, name: str, value: object) -> Extent:
+        from zombi_jax.rates.extents import checked_extent
+
+        return checked_extent(name, value)
+
+    def numbers(self, name: str, value: Extent) -> dict[str, np.ndarray]:
+        return value.numbers(name)
+
+
+class _Data(Kind):
+    """A user's sequence or alignment, or its file. The simulator checks it, since that needs the alphabet."""
+
+    spelling = Spelling.PATH
+
+    def text(self, value: object) -> str:
+        if isinstance(value, str) and len(value) > _SHOWN:
+            return f"<{len(value):,} letters>"
+        if isinstance(value, str | PathLike):
+            return str(value)
+        return (
+            f"<{' x '.join(f'{x:,}' for x in value.shape)} values>"
+            if hasattr(value, "shape")
+            else f"{value!r:.80}"
+        )
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Substitutions(Model):
-    """Sequences that change by substitution.
+    """Sequences that change by substitution, and perhaps by insertion and deletion.
 
     `model`, `length`, `partitions` and `profiles` can be checked only together, which the simulator does.
     """
@@ -60,16 +96,79 @@ class Substitutions(Model):
         "The expected number of substitutions per site from the origin to the deepest tip. It sets the rate, "
         "so substitution may then have modifiers but no number.",
     )
+    insertion: np.ndarray | None = parameter(
+        None,
+        Number(bounds.NON_NEGATIVE),
+        "The insertions between two sites, or at an end, for each expected substitution per site.",
+    )
+    deletion: np.ndarray | None = parameter(
+        None,
+        Number(bounds.NON_NEGATIVE),
+        "The deletions that start at a site, for each expected substitution per site.",
+    )
+    insertion_extent: Extent = parameter(
+        3,
+        _ExtentLaw(),
+        "The number of sites in an insertion: the mean of a geometric law, Zipf(1.7, 100), "
+        "Lavalette(1.5, 50), NegativeBinomial(2, 0.6), or chances such as {1: 0.7, 3: 0.3}.",
+    )
+    deletion_extent: Extent = parameter(3, _ExtentLaw(), "The same for a deletion.")
+    root: Checked = parameter(
+        None,
+        _Data(placeholder="LETTERS|FILE", accepts="str | PathLike | ArrayLike"),
+        "The founding sequence of every family, as letters or a FASTA file. It gives the length.",
+    )
+    root_name: str | None = parameter(
+        None,
+        Kind(spelling=Spelling.WORD, placeholder="NAME", accepts="str"),
+        "Which sequence of that file is the root, if it has several.",
+    )
+    gaps: Checked = parameter(
+        None,
+        _Data(placeholder="FILE", accepts="str | PathLike | ObservedAlignment | ArrayLike"),
+        "An alignment of the same tips, whose gaps and ambiguous cells become gaps in every simulated one. "
+        "It gives the length.",
+    )
     ancestral: bool = parameter(
         False,
         Switch(),
         "Whether to keep the sequences at all nodes and at the origin too, and the rate class of each site.",
     )
+    max_columns: int = parameter(
+        4_000_000,
+        Limit(MAX_COLUMNS),
+        "With indels, the limit on the sites of a founding sequence and all that are ever inserted into it.",
+    )
+
+    @property
+    def has_indels(self) -> bool:
+        """Whether a rate of indels is given, even if it is 0."""
+        return self.insertion is not None or self.deletion is not None
+
+    @property
+    def has_data(self) -> bool:
+        """Whether a root or gaps are given."""
+        return self.root is not None or self.gaps is not None
+
+    def _check_indels(self) -> None:
+        for name in "insertion", "deletion":
+            if getattr(self, name) is None and f"{name}_extent" in self.given:
+                raise ParameterError(f"{name}_extent has no effect without the rate {name}", f"{name}_extent")
+        if self.root_name is not None and self.root is None:
+            raise ParameterError(
+                "root_name chooses a sequence in the file of root, which is missing", "root_name"
+            )
+        for name in "gaps", "profiles":
+            if self.has_indels and getattr(self, name) is not None:
+                raise ParameterError(
+                    f"{name} are for fixed sites, so they do not go with insertion or deletion", name
+                )
 
     def completed(self) -> Self:
         from zombi_jax.inputs.checks import first_failure
         from zombi_jax.rates.modifiers import ByFamily, ByLineage, FromParent
 
+        self._check_indels()
         if self.divergence is None:
             return self
         if first_failure(self.substitution.base == 1):

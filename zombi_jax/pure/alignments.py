@@ -1,5 +1,6 @@
 """`pure.sequences`: alignments on a species tree or on gene trees, which may be traced."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,18 +15,28 @@ from zombi_jax.columns.fixed import (
     TreeArrays,
 )
 from zombi_jax.columns.operations import compressed, sums_by
-from zombi_jax.columns.ragged import offsets_of
+from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.engine.plan import Plan
+from zombi_jax.engine.recorders import Log
+from zombi_jax.errors import Status
 from zombi_jax.execution import MAX_CAPACITY, whole_number
 from zombi_jax.genomes.forest import fates_of
 from zombi_jax.models import Substitutions, public_call
+from zombi_jax.models.sequences import MAX_COLUMNS
 from zombi_jax.pure.arguments import OPTIONS, ROW, KeyLike, TreeLike, checked_model, checked_tree, checking
 from zombi_jax.pure.gene_trees import checked_genomes
-from zombi_jax.pure.on_tree import on_tree, one_row_table, status_if_same
-from zombi_jax.sequences.chunk import SequenceChunkFunction, draw_tips
+from zombi_jax.pure.on_tree import on_tree, one_row_table, recording, status_if_same
+from zombi_jax.sequences.blocks import traced_tips
+from zombi_jax.sequences.chunk import SequenceChunkFunction
 from zombi_jax.sequences.draws import MAX_DEPTH
-from zombi_jax.sequences.phylograms import GeneTrees
+from zombi_jax.sequences.edited_blocks import traced_columns, traced_indel_edits, traced_root_edits
+from zombi_jax.sequences.given import Gaps
+from zombi_jax.sequences.indel_history import Clades, History, Indels
+from zombi_jax.sequences.phylograms import GeneTrees, Phylograms
 from zombi_jax.sequences.simulate import SequenceSimulator
+from zombi_jax.sequences.true_alignment import TrueAlignment
+from zombi_jax.species.result import SpeciesTree, SpeciesTrees
+from zombi_jax.trees.branch_process import Address
 from zombi_jax.trees.nodes import Nodes, is_sample, siblings_of
 from zombi_jax.trees.rate_map import MapInputs
 
@@ -36,6 +47,8 @@ class _Sizes(NamedTuple):
     sites: tuple[int, ...]
     depth: int
     tips: int
+    columns: int | None
+    changes: int | None
 
 
 def _inputs(
@@ -77,6 +90,54 @@ def _gene_trees(genomes: GenomeArrays) -> GeneTrees:
     return GeneTrees(nodes, trees, copies, genomes.status[None])
 
 
+def _flagged(status: Array, fails: Array, reason: Status | Array) -> Array:
+    """The status so far or, if that is 0 and a test fails, the reason."""
+    return jnp.where((status == 0) & fails, jnp.asarray(reason), status).astype(jnp.int8)
+
+
+def _true_alignment(
+    indels: Indels, sizes: _Sizes, trees: Phylograms, address: Address, plan: Plan, status: Array
+) -> tuple[TrueAlignment, Array]:
+    """The true alignments of one replicate, which are empty if it is flagged, and its status."""
+    assert sizes.columns is not None
+    clades, shape = Clades(trees.nodes, False), (trees.families.size, len(sizes.sites))
+    job = indels.job(trees, clades, [np.array([x]) for x in sizes.sites], (status == 0)[None], address)
+    outcomes, records, *_ = recording(plan, Log(sizes.changes or 2 * sizes.columns * shape[0])).loop(
+        job, 0, None
+    )
+    columns = outcomes.summary.reshape(shape)
+    status = _flagged(status, outcomes.status.any(), outcomes.status.max())
+    status = _flagged(status, columns.sum(axis=1).max() > sizes.columns, Status.SIZE_LIMIT)
+    founding, columns, counts = (x * (status == 0) for x in (job.params.founding, columns, outcomes.records))
+    history = History(founding.reshape(shape), columns, Table.of(counts, records))
+    lengths = np.broadcast_to(sizes.sites, shape)
+    return TrueAlignment(history, clades, trees.families["tree"], lengths, sizes.columns), status
+
+
+def _tip_states(
+    function: SequenceChunkFunction,
+    sizes: _Sizes,
+    trees: Phylograms,
+    address: Address,
+    plan: Plan,
+    status: Array,
+) -> tuple[Array, Array]:
+    """The states at the extant tips by family and id, with garbage in the further rows, and the status."""
+    lengths, tips = trees.nodes.table.masked(trees.lengths["length"], 0), is_sample(trees.nodes.fate).sum()
+    longest = lengths.max() * jnp.max(jnp.stack([each.speeds.max() for each in function.partitions]))
+    status = _flagged(status, ~jnp.isfinite(longest), Status.RATE_OVERFLOW)
+    status = _flagged(status, (longest >= 2.0**sizes.depth) | (tips > sizes.tips), Status.SIZE_LIMIT)
+    draw = partial(traced_tips, trees, function.partitions, sizes.sites, sizes.depth + 1, address, sizes.tips)
+    if function.indels is None:
+        states = draw(
+            status == 0, () if function.root is None else traced_root_edits(function.root, sizes.sites)
+        )
+        return states if function.order is None else states[:, function.order], status
+    alignment, status = _true_alignment(function.indels, sizes, trees, address, plan, status)
+    slots = draw(status == 0, traced_indel_edits(alignment, function.root), alignment.block_slots)
+    return traced_columns(alignment, slots), status
+
+
 def _evolve(
     function: SequenceChunkFunction,
     sizes: _Sizes,
@@ -88,18 +149,58 @@ def _evolve(
 ) -> AlignmentArrays | GeneAlignmentArrays:
     genes = None if genomes is None else _gene_trees(genomes)
     trees = function.regimes.marked(function.clock.phylograms(map_inputs, plan, None, genes), map_inputs)
-    states, status = draw_tips(
-        trees, function.partitions, sizes.sites, map_inputs.address, status, sizes.depth, sizes.tips
-    )
-    states = states if function.order is None else states[:, function.order]
-    is_tip = (is_sample(trees.nodes.fate)) & (status == 0)
-    if genes is None:
-        return AlignmentArrays(states, is_tip.sum(dtype=jnp.int32), status)
-    labels = genes.copies["family"], offsets_of(is_sample(tree.fate))[genes.copies["lineage"]]
-    family, species = (
-        jnp.pad(compressed(x, is_tip, -1), (0, sizes.tips), constant_values=-1)[: sizes.tips] for x in labels
-    )
-    return GeneAlignmentArrays(states, family, species, is_tip.sum(dtype=jnp.int32), status)
+    if function.gaps:
+        species_tips = is_sample(tree.fate).sum()
+        status = _flagged(
+            status, (species_tips != len(function.gaps.missing)) & (species_tips > 0), Status.BAD_MODEL
+        )
+    states, status = _tip_states(function, sizes, trees, map_inputs.address, plan, status)
+    is_tip, rows = is_sample(trees.nodes.fate) & (status == 0), jnp.arange(sizes.tips)
+    count, labels = is_tip.sum(dtype=jnp.int32), []
+    if genes is not None:
+        own = genes.copies["family"], offsets_of(is_sample(tree.fate))[genes.copies["lineage"]]
+        labels = [
+            jnp.pad(compressed(x, is_tip, -1), (0, sizes.tips), constant_values=-1)[: sizes.tips] for x in own
+        ]
+    if function.gaps:
+        states = jnp.where(function.gaps.missing[labels[1] if labels else rows], -1, states)
+    states = jnp.where((rows < count)[:, None], states, -1)
+    return (GeneAlignmentArrays if labels else AlignmentArrays)._make([states, *labels, count, status])
+
+
+def _gaps_by_place(gaps: Gaps, tree: TreeLike) -> Gaps:
+    """The same pattern, with a row for each extant tip of a tree in order of id."""
+    if gaps.names is None:
+        if isinstance(fate := checked_tree(tree).fate, np.ndarray):
+            gaps.check_count(np.array([is_sample(fate).sum()]))
+        return gaps
+    if isinstance(tree, TreeArrays):
+        raise TypeError(
+            "an alignment of gaps needs the labels of the tree, which arrays lack; give the SpeciesTree "
+            "itself, which sequences on genomes take as species_tree=, or give gaps as an array"
+        )
+    rows = gaps.rows_by_node((SpeciesTrees.of_one(tree) if isinstance(tree, SpeciesTree) else tree).joined())[
+        "row"
+    ]
+    return Gaps(gaps.missing[rows[rows >= 0]], None)
+
+
+def _indel_capacities(
+    sites: int, columns: int | None, changes: int | None, has_indels: bool
+) -> list[int | None]:
+    """Check `columns` and `changes`, given the length of the founding sequence."""
+    if not has_indels:
+        if columns is not None or changes is not None:
+            raise TypeError("columns and changes are capacities for indels; give insertion or deletion")
+        return [None, None]
+    if columns is None:
+        raise TypeError(
+            "with indels, give the capacity columns: the most founding and inserted sites of a family"
+        )
+    return [
+        whole_number("columns", columns, sites, MAX_COLUMNS),
+        None if changes is None else whole_number("changes", changes, 1, MAX_CAPACITY),
+    ]
 
 
 @public_call(Substitutions, pure=True)
@@ -109,13 +210,15 @@ def sequences(
     *,
     tips: int | None = None,
     depth: int = 16,
+    columns: int | None = None,
+    changes: int | None = None,
     species_tree: TreeLike | None = None,
     **keywords: Any,
 ) -> AlignmentArrays | GeneAlignmentArrays:
     """Simulate alignments on a species tree or on gene trees, as `sequences.simulate_sequences` does.
 
-    On gene trees the result is `GeneAlignmentArrays`. A replicate that needs more than the capacity `tips` or
-    `depth` gets the status `SIZE_LIMIT`.
+    On gene trees the result is `GeneAlignmentArrays`. A replicate that needs more than one of its capacities
+    gets the status `SIZE_LIMIT`.
 
     Args:
         key: A JAX key, or one from `pure.key`.
@@ -125,7 +228,11 @@ def sequences(
             tree's own number or, for gene trees and for arrays that are JAX's, the most that binary trees of
             their capacity can have.
         depth: The capacity for long branches: the fastest site may expect `2**depth` substitutions on one.
-        species_tree: On genomes, the `SpeciesTree` that they ran on. Only a `Clade` needs it, for its labels.
+        columns: With indels, the most sites of a family: those of its founding sequence, and all that are
+            inserted. It is the width of the result.
+        changes: With indels, the most sites that are inserted or deleted in all families. By default twice
+            `columns` for each.
+        species_tree: On genomes, the `SpeciesTree` that they ran on. A `Clade` and `gaps` need its labels.
         keywords: Those of the model, as in the ordinary call. Their numbers may be traced, but for lengths.
     """
     depth = whole_number("depth", depth, 0, MAX_DEPTH)
@@ -138,9 +245,16 @@ def sequences(
         if not simulator.partitions:
             raise TypeError("a pure function makes no phylograms, so it needs a model")
         model_status(simulator.numbers())
-        function = simulator.chunk_function(ROW)
+        function, sites = (
+            simulator.chunk_function(ROW),
+            tuple(int(each.sites) for each in simulator.partitions),
+        )
+        columns, changes = _indel_capacities(sum(sites), columns, changes, function.indels is not None)
+        if function.indels and columns:
+            indels = replace(function.indels, max_columns=min(columns, model.max_columns))
+            function = replace(function, indels=indels)
+        function = replace(function, gaps=function.gaps and _gaps_by_place(function.gaps, species))
         statuses.append(model_status(simulator.numbers(), function))
         tips = _most_tips(checked_tree(species), genomes) if tips is None else tips
-        sites = tuple(int(each.sites) for each in simulator.partitions)
-        sizes = _Sizes(sites, depth, whole_number("tips", tips, 1, MAX_CAPACITY))
+        sizes = _Sizes(sites, depth, whole_number("tips", tips, 1, MAX_CAPACITY), columns, changes)
         return on_tree(partial(_evolve, function, sizes, genomes), key, species, simulator, *statuses)

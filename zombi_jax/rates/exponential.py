@@ -11,13 +11,14 @@ matrices of 1, 2, 4, ... units, each the square of the one before.
 from typing import TypeAlias, TypeVar, cast
 
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jaxtyping import Bool, Float
 
 from zombi_jax.inputs.checks import first_failure
-from zombi_jax.inputs.traced import namespace, nan_unless
+from zombi_jax.inputs.traced import in_jax, namespace, nan_unless
 
 TERMS = 18  # how many terms of the series are summed; the rest add up to less than 2e-16
+_SETTLED, _MOST_SQUARINGS = 1e-14, 64  # frequencies are stationary once a step moves none by more
 
 _Matrices: TypeAlias = Float[np.ndarray, "... state state"]
 _Stack = TypeVar("_Stack", np.ndarray, Array)  # square matrices along the last two axes, in NumPy or in JAX
@@ -47,6 +48,24 @@ def leaps_of(terms: list[_Stack], depth: int) -> list[_Stack]:
     while len(leaps) < depth:
         leaps.append(as_chances(leaps[-1] @ leaps[-1]))
     return leaps[:depth]
+
+
+def limit_of(frequencies: _Stack, steps: _Stack) -> _Stack:
+    """The stationary distributions that some rows of frequencies settle at, each under its own `R`."""
+
+    def goes_on(carry: tuple[_Stack, _Stack, int]) -> bool | Array:
+        return (abs(carry[0] @ steps - carry[0]).max() > _SETTLED) & (carry[2] < _MOST_SQUARINGS)
+
+    def further(carry: tuple[_Stack, _Stack, int]) -> tuple[_Stack, _Stack, int]:
+        return as_chances(carry[0] @ carry[1]), as_chances(carry[1] @ carry[1]), carry[2] + 1
+
+    # A chain that stays put in half of its steps has no period.
+    carry = frequencies + 0 * steps[..., :1, :], (steps + np.eye(steps.shape[-1])) / 2, 0
+    if in_jax(*carry):
+        return lax.while_loop(goes_on, further, lax.stop_gradient(carry))[0]
+    while goes_on(carry):
+        carry = further(carry)
+    return carry[0]
 
 
 def reachable(jumps: _Matrices) -> Bool[np.ndarray, "... state state"]:

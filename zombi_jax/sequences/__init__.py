@@ -1,5 +1,6 @@
 """Sequences that evolve on gene trees, species trees or phylograms, and their substitution models."""
 
+from zombi_jax.rates.extents import Extent, Geometric, Lavalette, NegativeBinomial, Zipf
 from zombi_jax.sequences.charsets import read_partitions
 from zombi_jax.sequences.heterogeneity import by_clade, mixture, profile_mixture
 from zombi_jax.sequences.model_files import read_paml, read_profiles
@@ -26,9 +27,14 @@ from zombi_jax.sequences.substitution import SubstitutionModel
 
 __all__ = [
     "Alignments",
+    "Extent",
+    "Geometric",
+    "Lavalette",
+    "NegativeBinomial",
     "ObservedAlignment",
     "Sequences",
     "SubstitutionModel",
+    "Zipf",
     "by_clade",
     "dayhoff",
     "from_generator",

@@ -4,7 +4,7 @@ A *block* is fewer than `draws.BLOCK` neighbouring sites of one partition of one
 independent of each other. `block_jobs` serves the ordinary call, and `traced_tips` a caller's program.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import groupby
 from typing import NamedTuple
@@ -12,16 +12,17 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jax.typing import ArrayLike
+from jax import Array, lax
 from jaxtyping import Bool, Int
 
 from zombi_jax.columns.operations import indices_of
 from zombi_jax.columns.ragged import Table, offsets_of
+from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.engine.closed_form import Segments, Walk, run_embedded
 from zombi_jax.engine.closed_job import ClosedJob
 from zombi_jax.engine.job import id_array, padded_table
 from zombi_jax.sequences.draws import BLOCK, POWERS
+from zombi_jax.sequences.edits import Edited, Edits
 from zombi_jax.sequences.model_arrays import PartitionArrays, joined
 from zombi_jax.sequences.phylograms import Phylograms
 from zombi_jax.sequences.process import Block, Branch, Evolving
@@ -43,17 +44,30 @@ class BlockJob(NamedTuple):
 
     Attributes:
         families: The index of each block's family among those of the chunk.
-        starts: The first site of each block in its alignment.
+        starts, sizes: The first site of each block in its alignment, and how many of its sites go there.
     """
 
     job: ClosedJob
     families: Int[np.ndarray, " block"]
     starts: Int[np.ndarray, " block"]
+    sizes: Int[np.ndarray, " block"]
 
 
-def _block_sizes(sites: Int[np.ndarray, "..."]) -> tuple[Int[np.ndarray, "..."], Int[np.ndarray, "..."]]:
+class Slots(NamedTuple):
+    """What replaces the partitions' lengths under indels: so many `sites`, in blocks of a `size`."""
+
+    sites: Int[np.ndarray, "family partition"]
+    size: Int[np.ndarray, "family partition"]
+
+
+EditsOf = Callable[[AnyArray, int], Edits]  # the edits of a block, from its number and the size of the blocks
+
+
+def _block_sizes(
+    sites: Int[np.ndarray, "..."], most: Int[np.ndarray, "..."] | int
+) -> tuple[Int[np.ndarray, "..."], Int[np.ndarray, "..."]]:
     """The number of blocks in partitions of these lengths, and their size. The last may be smaller."""
-    blocks = -(-sites // (BLOCK - 1))
+    blocks = -(-sites // most)
     return blocks, -(-sites // np.maximum(blocks, 1))
 
 
@@ -76,9 +90,11 @@ def _groups(partitions: Sequence[PartitionArrays], leaps: int, families: int) ->
         yield from (members[start : start + most] for start in range(0, len(members), most))
 
 
-def _cuts(sites: Int[np.ndarray, "family partition"]) -> tuple[np.ndarray, ...]:
+def _cuts(
+    sites: Int[np.ndarray, "family partition"], most: np.ndarray | int = BLOCK - 1
+) -> tuple[np.ndarray, ...]:
     """For each block: its family's index, its partition, its number in that, its first site and its size."""
-    blocks, sizes = _block_sizes(sites.ravel())
+    blocks, sizes = (x.ravel() for x in _block_sizes(sites, most))
     cuts = Table.of(blocks, {})
     start, (family, partition) = cuts.places * cuts.spread(sizes), np.divmod(cuts.rows, sites.shape[1])
     return (
@@ -115,6 +131,7 @@ def block_jobs(
     address: Address,
     ancestral: bool,
     is_gpu: bool,
+    slots: Slots | None = None,
 ) -> Iterator[BlockJob]:
     """The jobs that draw the alignments of a chunk.
 
@@ -138,31 +155,44 @@ def block_jobs(
     tabled = segments, lengths, trees.lengths.columns.get(REGIME)
     segments, lengths, regimes = jax.tree.map(lambda column: padded_table(column, least), tabled)
     for group in _groups(partitions, leaps, max(len(drawn), len(wanted))):
-        index, member, number, start, size = _cuts(sites[:, group][families.rows[drawn]])
+        own = (
+            [sites[:, group][families.rows[drawn]]] if slots is None else [x[drawn][:, group] for x in slots]
+        )
+        index, member, number, start, size = _cuts(*own)
         if not len(index):
             continue
         whole, models, mixtures = joined([partitions[x] for x in group], len(wanted))
-        family, partition, tables = drawn[index], np.array(group)[member], whole.draw_tables(leaps)
+        family, partition, tables = (
+            drawn[index],
+            np.array(group)[member],
+            whole.draw_tables(leaps, slots is not None),
+        )
         row, tree = families.rows[family], families["tree"][family]
         padded = jax.tree.map(partial(_shared, 0 if is_gpu else tables.edges.size), tables)
         address_in_replicate = family - families.offsets[row], partition, number
         columns = *address_in_replicate, models[row, member], mixtures[row, member], size, roots[family]
         of_branches = lengths, padded, regimes if whole.config.has_regimes else None
-        block = Block._make([*(x.astype(np.int32) for x in columns), *of_branches])
+        block = Block._make([*(x.astype(np.int32) for x in columns), *of_branches, None])
         ranges, ids = (steps.offsets[tree], steps.offsets[tree + 1]), id_array(address.ids)[row]
         kept, scratch = (nodes if ancestral else tips)[tree], np.frexp(nodes[tree])[1]
         widths, start = _widths(size + 1, is_gpu), starts[row, partition] + start
         for width in np.flatnonzero(np.bincount(widths)).tolist():
-            form, own = Evolving(whole.config, width), np.flatnonzero(widths == width)
+            form, same = Evolving(whole.config, width), np.flatnonzero(widths == width)
             job = ClosedJob(form, segments, *ranges, block, *address[:2], ids, kept, scratch)
-            yield BlockJob(job if len(own) == len(job) else job[own], family[own], start[own])
+            yield BlockJob(job if len(same) == len(job) else job[same], family[same], start[same], size[same])
 
 
 def _traced_block(
-    form: Evolving, tips: int, scratch: int, walk: Walk, number: ArrayLike, sites: ArrayLike
+    form: Evolving,
+    tips: int,
+    scratch: int,
+    walk: Walk,
+    edits_of: EditsOf | None,
+    block: tuple[AnyArray, AnyArray],
 ) -> Int[Array, "tip site"]:
-    """The sequences at the tips for the block with this number and so many sites."""
-    walk = walk._replace(numbers=walk.numbers._replace(number=number, sites=sites))
+    """The sequences at the tips for the block with some number and so many sites."""
+    edits = edits_of and edits_of(block[0], form.width - 1)
+    walk = walk._replace(numbers=walk.numbers._replace(number=block[0], sites=block[1], edits=edits))
     return run_embedded(form, tips, scratch, walk)[0][:, :-1]
 
 
@@ -174,37 +204,44 @@ def traced_tips(
     address: Address,
     max_tips: int,
     is_wanted: Bool[Array, ""],
+    edits: Sequence[EditsOf] = (),
+    slots: Slots | None = None,
 ) -> Int[Array, "tip site"]:
     """The sequences at the extant tips of one replicate's padded forest, with garbage in the further rows.
 
     Each block goes down all the trees in one walk, so walks are about equally long however the trees differ.
-    Unless it `is_wanted`, the replicate takes no step.
+    Unless it `is_wanted`, the replicate takes no step. There are `edits` for each partition, or for none.
     """
     nodes, is_tip = trees.nodes, is_sample(trees.nodes.fate)
     is_crossed, count = leads_to(is_tip, complete_traversal(nodes)), len(nodes.offsets) - 1
     entry, tips = indices_of(is_crossed).clip(max=len(is_tip) - 1), jnp.cumsum(is_tip, dtype=jnp.int32)
     branch = Branch(nodes.id[entry], nodes.tree[entry], entry) if count > 1 else Branch(entry)
-    slots = jnp.where(is_tip, tips - 1, -jnp.cumsum(is_crossed & ~is_tip, dtype=jnp.int32))
+    rows = jnp.where(is_tip, tips - 1, -jnp.cumsum(is_crossed & ~is_tip, dtype=jnp.int32))
     segments = Segments(
-        slots[jnp.where(nodes.parent < 0, nodes.entries, nodes.parent)[entry]], slots[entry], branch
+        rows[jnp.where(nodes.parent < 0, nodes.entries, nodes.parent)[entry]], rows[entry], branch
     )
     stop, stream = is_crossed.sum(dtype=jnp.int32) * is_wanted, stream_at(address)
     scratch = max(0, len(is_tip) - max_tips)  # if there are fewer tips, the other nodes take their rows too
     roots = jnp.int32(nodes.offsets[:-1]) if count > 1 else np.int32(0)
     columns = [jnp.zeros((max_tips, 0), partitions[0].config.dtype)]
-    for partition, (arrays, length) in enumerate(zip(partitions, sites, strict=True)):
+    for partition, arrays in enumerate(partitions):
+        length, most = (sites[partition], BLOCK - 1) if slots is None else (x[0, partition] for x in slots)
         if not length:
             continue
-        sizes = _cuts(np.array([[length]]))[-1].astype(np.int32)
-        form = Evolving(arrays.config, int(sizes[0]) + 1, count if count > 1 else None)
+        sizes = _cuts(np.array([[length]]), most)[-1].astype(np.int32)
+        form = (Edited if edits else Evolving)(arrays.config, int(sizes[0]) + 1, count if count > 1 else None)
         regimes = trees.lengths[REGIME] if arrays.config.has_regimes else None
-        of_branches = trees.lengths["length"], arrays.draw_tables(leaps), regimes
-        first = Block._make([*np.zeros(6, np.int32), roots, *of_branches])
+        of_branches = trees.lengths["length"], arrays.draw_tables(leaps, slots is not None), regimes
+        first = Block._make([*np.zeros(6, np.int32), roots, *of_branches, None])
         walk = Walk(segments, np.int32(0), stop, first._replace(partition=np.int32(partition)), stream)
-        one_block = partial(_traced_block, form, max_tips, scratch, walk)
+        one_block = partial(_traced_block, form, max_tips, scratch, walk, edits[partition] if edits else None)
         if len(sizes) == 1:
-            columns.append(one_block(np.int32(0), sizes[0]))
+            columns.append(one_block((np.int32(0), sizes[0])))
         else:
-            blocks = jax.vmap(one_block, out_axes=1)(np.arange(len(sizes), dtype=np.int32), sizes)
+            # Under a caller's `vmap`, a second one would copy the tables of edits for each block.
+            each = np.arange(len(sizes), dtype=np.int32), sizes
+            blocks = (
+                lax.map(one_block, each).swapaxes(0, 1) if edits else jax.vmap(one_block, out_axes=1)(each)
+            )
             columns.append(blocks.reshape(max_tips, -1)[:, :length])
     return jnp.hstack(columns)

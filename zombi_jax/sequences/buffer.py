@@ -10,6 +10,8 @@ from zombi_jax.engine.closed_job import Rows
 from zombi_jax.sequences.blocks import BlockJob
 from zombi_jax.sequences.phylograms import ANCESTORS, FOUNDERS, TIPS, Phylograms
 
+_GATHERED = 2**12  # families with fewer cells of one kind, on average, are rearranged all at once
+
 
 class AlignmentBuffer:
     """All the sequences of a chunk in one array, `cells`, with a row for each sequence.
@@ -45,11 +47,7 @@ class AlignmentBuffer:
 
     def keep(self, blocks: BlockJob, walks: Rows, records: np.ndarray, founders: np.ndarray) -> None:
         """Copy the sequences that a loop has drawn for some blocks to their places."""
-        families, starts, sites = (
-            blocks.families[walks],
-            blocks.starts[walks],
-            blocks.job.numbers.sites[walks],
-        )
+        families, starts, sites = (x[walks] for x in blocks[1:])
         kinds = 2 if self.ancestral else 1  # of nodes, whose records follow one another
         rows = gather_index(self._rows, (families[:, None] + np.arange(kinds) * self._families[-1]).ravel())
         counts = blocks.job.kept[walks]
@@ -60,12 +58,21 @@ class AlignmentBuffer:
 
     def keep_classes(self, blocks: BlockJob, walks: Rows, _: np.ndarray, classes: np.ndarray) -> None:
         """Copy the rate classes of some blocks to their places."""
-        families, sites = blocks.families[walks], blocks.job.numbers.sites[walks]
+        families, sites = blocks.families[walks], blocks.sizes[walks]
         self._paste(self.classes, families, blocks.starts[walks], sites, classes)
 
     def reorder(self, order: np.ndarray) -> None:
         """Put the sites in this order."""
         self.cells, self.classes = (x.take(order, axis=1, mode="clip") for x in (self.cells, self.classes))
+
+    def gather(self, sources: Table) -> None:
+        """Keep of each family only the sites in its row of `sources`. The last site must be -1 in all."""
+        slots = np.full((len(sources.counts), sources.counts.max(initial=1)), self.cells.shape[1] - 1)
+        slots[np.arange(slots.shape[1]) < sources.counts[:, None]] = sources["slot"]
+        cells, rows = np.empty((len(self.cells), slots.shape[1]), self.cells.dtype), self._rows.tolist()
+        for group, (first, stop) in enumerate(pairwise(rows if self.ancestral else rows[: len(slots) + 1])):
+            self.cells[first:stop].take(slots[group % len(slots)], axis=1, out=cells[first:stop], mode="clip")
+        self.cells, self.classes = cells, np.take_along_axis(self.classes, slots[: len(self.classes)], axis=1)
 
     def tables(self) -> dict[str, Table]:
         """The tables of the result, each with a row for each replicate. They are views of `cells`."""

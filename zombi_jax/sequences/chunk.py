@@ -5,27 +5,45 @@ from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import cast
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from jaxtyping import Int
 
-from zombi_jax.columns.ragged import offsets_of
+from zombi_jax.columns.operations import maxima_by
+from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.engine.closed_job import ClosedJob
+from zombi_jax.engine.host import host_memory
 from zombi_jax.engine.job import Cancelled
 from zombi_jax.engine.plan import Plan
 from zombi_jax.errors import LimitError, Status
+from zombi_jax.execution import MEMORY_SHARE
 from zombi_jax.fixed_tree.simulator import ChunkOutput
-from zombi_jax.sequences.blocks import block_jobs, traced_tips
+from zombi_jax.inputs.checks import side_by_side
+from zombi_jax.sequences.blocks import block_jobs
 from zombi_jax.sequences.buffer import AlignmentBuffer
 from zombi_jax.sequences.draws import MAX_DEPTH
+from zombi_jax.sequences.edited_blocks import IndelBlocks, with_root
+from zombi_jax.sequences.given import Gaps
+from zombi_jax.sequences.indel_history import Clades, Indels, first_histories
 from zombi_jax.sequences.model_arrays import PartitionArrays
-from zombi_jax.sequences.phylograms import Clock, Phylograms
+from zombi_jax.sequences.phylograms import INDELS, Clock, Phylograms
 from zombi_jax.sequences.process import Evolving, RateClasses
 from zombi_jax.sequences.regimes import Regimes
+from zombi_jax.sequences.true_alignment import TrueAlignment
 from zombi_jax.trees.branch_process import Address
 from zombi_jax.trees.nodes import is_sample
 from zombi_jax.trees.rate_map import MapInputs
+
+STEP_BYTES = 64  # so many bytes of the result count as one step of a chunk's budget
+
+
+def require_room(size: float, replicate: int) -> None:
+    """Raise an error unless the sequences of a replicate, which take so many bytes, fit in memory."""
+    if size > (available := MEMORY_SHARE * host_memory()):
+        raise LimitError(
+            f"the sequences of replicate {replicate} would take "
+            f"{size / 1e9:,.1f} GB, but there is room for {available / 1e9:,.1f} GB in memory; "
+            "ask for fewer sites in more replicates, and stream them to disk with out=DIRECTORY"
+        )
 
 
 def _classes_job(job: ClosedJob) -> ClosedJob | None:
@@ -47,6 +65,8 @@ class SequenceChunkFunction:
         flags: Whether a replicate whose rate overflows is flagged. Otherwise it raises an error.
         regimes: What tells the matrices of each branch.
         order: The `column_order` of the partitions.
+        root: The states of the founding sequence, for all partitions in turn, if it is given.
+        gaps, indels: The pattern of gaps, and the parameters of indels, if the model has them.
     """
 
     clock: Clock
@@ -56,6 +76,9 @@ class SequenceChunkFunction:
     flags: bool
     regimes: Regimes
     order: Int[np.ndarray, " site"] | None
+    root: Int[np.ndarray, " site"] | None
+    gaps: Gaps | None
+    indels: Indels | None
 
     @np.errstate(over="ignore", invalid="ignore")
     def _limits(self, trees: Phylograms, map_inputs: MapInputs) -> tuple[np.ndarray, int]:
@@ -74,60 +97,108 @@ class SequenceChunkFunction:
         status[overflows] = Status.RATE_OVERFLOW
         return status, int(2 * longest[status == 0].max(initial=0)).bit_length()
 
+    def _true_alignment(
+        self, trees: Phylograms, status: np.ndarray, address: Address, plan: Plan, cancelled: Cancelled
+    ) -> tuple[TrueAlignment, np.ndarray, int]:
+        """The true alignments of the first replicates, with their statuses and the steps that they cost."""
+        assert self.indels is not None
+        clades, families, sites = (
+            Clades(trees.nodes, self.ancestral),
+            trees.families,
+            [x.sites for x in self.partitions],
+        )
+        job = replace(
+            self.indels.job(trees, clades, sites, status == 0, address), stop_at_failure=not self.flags
+        )
+        # A column takes a byte in each sequence that is kept, and a bit on every branch.
+        depths = (clades.kept_by_tree + trees.nodes.table.counts // 8)[families["tree"]]
+        depths = np.diff(offsets_of(depths)[families.offsets])
+        history, own, steps = first_histories(
+            job, families, depths, plan.budget * STEP_BYTES, plan, cancelled
+        )
+        if own.any() and not self.flags:
+            raise self.indels.error(own[row := int((own != 0).argmax())], address.ids[row])
+        first = slice(len(history.columns))
+        lengths = side_by_side([families.spread(np.broadcast_to(x, len(status)))[first] for x in sites], 1)
+        alignment = TrueAlignment(history, clades, families["tree"][first], lengths)
+        size = (
+            float(alignment.counts.max(initial=0))
+            * depths[: len(own)].sum()
+            * self.partitions[0].config.dtype().itemsize
+        )
+        if len(own) == 1:
+            require_room(size * (1 if alignment.is_in_order else 2), address.ids[0])
+        return alignment, np.maximum(status[: len(own)], own), max(steps, int(size) // STEP_BYTES)
+
+    def _drawn(
+        self,
+        trees: Phylograms,
+        tips: Int[np.ndarray, " tree"],
+        status: np.ndarray,
+        leaps: int,
+        alignment: TrueAlignment | None,
+        address: Address,
+        plan: Plan,
+        cancelled: Cancelled,
+    ) -> AlignmentBuffer:
+        """Draw the sequences of the replicates that have a `status`, which may be the first of the chunk."""
+        partitions, is_gpu = (
+            [x._replace(sites=x.sites[: len(status)]) for x in self.partitions],
+            plan.devices.is_gpu,
+        )
+        edited = None if alignment is None else IndelBlocks.of(alignment, self.root, is_gpu)
+        width, slots = (edited.width, edited.alignment.block_slots) if edited else (self.width, None)
+        buffer = AlignmentBuffer(
+            trees, tips[trees.families["tree"]], self.ancestral, width, partitions[0].config.dtype
+        )
+        if edited or np.any(sum(each.sites for each in partitions) < width):
+            buffer.cells[:] = -1
+        for blocks in block_jobs(
+            trees, tips, partitions, status == 0, leaps, address, self.ancestral, is_gpu, slots
+        ):
+            own = edited(blocks) if edited else blocks if self.root is None else with_root(self.root, blocks)
+            plan.closed_loop(own.job, partial(buffer.keep, own), cancelled)
+            if self.ancestral and (job := _classes_job(own.job)):
+                plan.closed_loop(job, partial(buffer.keep_classes, own), cancelled)
+        if self.order is not None:
+            buffer.reorder(self.order)
+        if alignment is not None:
+            np.maximum(buffer.cells, -1, out=buffer.cells)
+            if not alignment.is_in_order:
+                buffer.gather(alignment.sources())
+        return buffer
+
     def __call__(self, map_inputs: MapInputs, plan: Plan, cancelled: Cancelled) -> ChunkOutput:
+        patterns = self.gaps and self.gaps.rows_by_node(map_inputs.trees)
         trees = self.regimes.marked(self.clock.phylograms(map_inputs, plan, cancelled), map_inputs)
-        status, leaps = self._limits(trees, map_inputs)
-        by_tree = np.diff(offsets_of(is_sample(trees.nodes.fate))[trees.nodes.offsets])
-        tips = by_tree[trees.families["tree"]]
+        (status, leaps), address, alignment, steps = (
+            self._limits(trees, map_inputs),
+            map_inputs.address,
+            None,
+            0,
+        )
         sites, tables = (
             sum((each.sites for each in self.partitions), np.zeros(len(status), int)),
             trees.tables,
         )
+        if self.indels:
+            alignment, status, steps = self._true_alignment(trees, status, address, plan, cancelled)
+            first = slice(0, len(status))
+            trees = trees._replace(families=trees.families.take(first), lengths=trees.lengths.take(first))
+            tables = {name: table.take(first) for name, table in tables.items()}
+            tables[INDELS] = Table(trees.families.offsets, alignment.totals())
+            sites = maxima_by(trees.families.rows, len(status), alignment.counts.astype(int), 0)
+        tips = np.diff(offsets_of(is_sample(trees.nodes.fate))[trees.nodes.offsets])
         if self.width:
-            buffer = AlignmentBuffer(trees, tips, self.ancestral, self.width, self.partitions[0].config.dtype)
-            if (sites < self.width).any():
-                buffer.cells[:] = -1
-            given = self.partitions, status == 0, leaps, map_inputs.address, self.ancestral
-            for blocks in block_jobs(trees, by_tree, *given, plan.devices.is_gpu):
-                plan.closed_loop(blocks.job, partial(buffer.keep, blocks), cancelled)
-                if self.ancestral and (job := _classes_job(blocks.job)):
-                    plan.closed_loop(job, partial(buffer.keep_classes, blocks), cancelled)
-            if self.order is not None:
-                buffer.reorder(self.order)
-            tables = tables | buffer.tables()
+            tables = (
+                tables | self._drawn(trees, tips, status, leaps, alignment, address, plan, cancelled).tables()
+            )
+        if self.gaps and patterns:
+            self.gaps.copy_to(tables, patterns, map_inputs.tree_rows)
         if status.any():
             tables = {name: table.emptied(status != 0) for name, table in tables.items()}
-        sequences = np.diff(offsets_of(tips)[trees.families.offsets])
+        sequences = np.diff(offsets_of(tips[trees.families["tree"]])[trees.families.offsets])
         counts = {"families": trees.families.counts, "sequences": sequences, "sites": sites}
         return ChunkOutput(
-            {name: np.where(status, -1, x) for name, x in counts.items()} | {"status": status}, tables
+            {name: np.where(status, -1, x) for name, x in counts.items()} | {"status": status}, tables, steps
         )
-
-
-def draw_tips(
-    trees: Phylograms,
-    partitions: Sequence[PartitionArrays],
-    sites: Sequence[int],
-    address: Address,
-    status: Array,
-    depth: int,
-    max_tips: int,
-) -> tuple[Int[Array, "tip site"], Array]:
-    """Simulate the sequences of one replicate inside a caller's program, with the draws of the ordinary call.
-
-    Args:
-        trees: A padded forest, in which tree `f` is that of family `f`. Its `lengths` go with its nodes.
-        sites: The length of each partition.
-        status: The replicate's status so far.
-        depth, max_tips: The capacities. The fastest site may expect `2**depth` substitutions on a branch.
-
-    Returns:
-        The states at the extant tips, by family and id, padded with -1, and the status.
-    """
-    lengths, tips = trees.nodes.table.masked(trees.lengths["length"], 0), is_sample(trees.nodes.fate).sum()
-    longest = lengths.max() * jnp.max(jnp.stack([each.speeds.max() for each in partitions]))
-    limit = jnp.where((longest >= 2.0**depth) | (tips > max_tips), int(Status.SIZE_LIMIT), 0)
-    limit = jnp.where(jnp.isfinite(longest), limit, int(Status.RATE_OVERFLOW))
-    status = jnp.where(status == 0, limit, status).astype(jnp.int8)
-    states = traced_tips(trees, partitions, sites, depth + 1, address, max_tips, status == 0)
-    return jnp.where((jnp.arange(max_tips) < tips * (status == 0))[:, None], states, -1), status

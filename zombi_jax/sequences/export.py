@@ -19,6 +19,7 @@ _SUFFIXES = {"fasta": "fasta", "phylip": "phy"}
 _FOLDERS = {TIPS: "alignments", ANCESTORS: "ancestral"}
 _KINDS = {False: "complete", True: "extant"}
 SUMMARY, FOUNDING, CLASSES = "sequence_summary.tsv", "sequences_founding.fasta", "site_classes.tsv"
+UNALIGNED = "unaligned/fam{}.fasta"
 _OF_FAMILY, _OF_CLOCK, _OF_SPECIES = _TREES = (
     "phylograms/phylogram_fam{}_KIND.nwk",
     "clock_species_tree_KIND.nwk",
@@ -29,6 +30,7 @@ FILES = (
     SUMMARY,
     FOUNDING,
     CLASSES,
+    UNALIGNED,
     *_ALIGNMENTS,
     *(x.replace("KIND", y) for x in _TREES for y in _KINDS.values()),
 )
@@ -58,10 +60,13 @@ def _files_of(sequences: OnTrees[One], format: str, part: Part, numbered: bool) 
     for name in _FOLDERS.keys() & part.tables.keys():
         path = f"{_FOLDERS[name]}/fam{{}}.{_SUFFIXES[format]}"
         files[path] = by_family(texts.alignments(name, format), sizes[name])
+    if sequences.layout.get("gaps"):
+        files[UNALIGNED] = by_family(texts.alignments(TIPS, "fasta", aligned=False), sizes[TIPS])
     if FOUNDERS in part.tables:
         founders = part.tables[FOUNDERS]
         own = text.digits(founders.places)
-        records = text.glue(">fam", own, "\n", texts.letters(founders["states"]), "\n")
+        trees = founders.spread(families.offsets[:-1]) + founders.places
+        records = text.glue(">fam", own, "\n", texts.letters(founders["states"], trees), "\n")
         drawn = founders["classes"] >= 0
         cells = text.runs(
             text.glue("\t", text.digits(founders["classes"][drawn])), np.append(0, drawn.sum(axis=1).cumsum())
@@ -86,6 +91,7 @@ def export_sequences(
         raise ValueError(f"format must be 'fasta' or 'phylip', not {format!r}")
     on_gene_trees, ancestral = sequences.layout["families"] is not None, sequences.layout["ancestral"]
     by_family = len(_KINDS) * on_gene_trees + bool(sequences.layout["sites"]) * (1 + ancestral)
+    by_family += bool(sequences.layout.get("gaps"))
     files = by_family * n_families.clip(0) + 2 * ancestral
     make = partial(_files_of, sequences, format)
     return export_text(sequences, FILES, make, directory, replicates, folders, overwrite, files)

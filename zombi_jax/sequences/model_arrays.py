@@ -11,7 +11,7 @@ from zombi_jax.columns.ragged import offsets_of
 from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.inputs.checks import side_by_side
 from zombi_jax.inputs.traced import namespace
-from zombi_jax.rates.exponential import leaps_of, series_of, steps_of
+from zombi_jax.rates.exponential import leaps_of, limit_of, series_of, steps_of
 from zombi_jax.sequences.draws import POWERS, AlphabetConfig, ComponentTables, DrawTables, edges_of
 from zombi_jax.sequences.substitution import Components, Vectors
 
@@ -51,11 +51,15 @@ class PartitionArrays(NamedTuple):
         bits = ((x - 1).bit_length() for x in (states, self.speeds.shape[1] // regimes, components))
         return AlphabetConfig._make([*bits, self.by_site, regimes > 1])
 
-    def draw_tables(self, leaps: int) -> DrawTables:
-        """The tables to draw from, with so many leaps. It needs the equal row counts that `joined` gives."""
+    def draw_tables(self, leaps: int, with_limits: bool = False) -> DrawTables:
+        """The tables to draw from, with so many leaps. It needs the equal row counts that `joined` gives.
+
+        `with_limits`, a last row of each component has the stationary frequencies that its own settle at.
+        """
         config, (regimes, components, states) = self.config, self.frequencies.shape[1:]
         matrices = [*accumulate(range(POWERS - 1), lambda power, _: power @ power, initial=self.steps)]
         matrices += leaps_of(series_of(self.steps / 2), leaps) if leaps else []
+        matrices += [limit_of(self.frequencies[..., None, :], self.steps)] if with_limits else []
         xp = namespace(self.frequencies, self.steps)
         rows = xp.concatenate([self.frequencies[..., None, :], *matrices], axis=-2)
         speeds = self.speeds.reshape(len(self.speeds), regimes, -1)

@@ -28,6 +28,9 @@ CLOCK = "clock"  # the `length` of each branch of the species tree
 COPIES = "copies"  # on gene trees: the `family`, `parent`, `lineage`, `fate` and `length` of each branch
 TIPS, ANCESTORS = "tips", "ancestors"  # the `states` of the extant nodes, and of all others, in order
 FOUNDERS = "founders"  # for each family, its founding `states` and the rate `classes` of its sites
+INDELS = (
+    "indels"  # with indels, for each family: the `sites` of its alignment, and those `inserted` and `deleted`
+)
 
 
 def require_sites(layout: Mapping[str, object]) -> None:

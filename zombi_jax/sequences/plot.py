@@ -11,7 +11,7 @@ _SITES, _MOST_LABELS, _MOST_IN_LEGEND = 100, 60, 20
 
 
 def plot_alignment(texts: SequenceText, family: int, sites: slice | None, ax: Axes | None) -> Axes:
-    """Draw one family. Cells with the commonest state of their site are pale, so changes stand out."""
+    """Draw one family. Cells with the commonest state of their site are pale, and gaps are blank."""
     (entries, states), alphabet = texts.rows(TIPS, family), texts.alphabet
     if sites is not None and (not isinstance(sites, slice) or sites.step not in (None, 1)):
         raise TypeError(f"sites must be a slice such as slice(200, 300), not {sites!r:.80}")
@@ -21,9 +21,9 @@ def plot_alignment(texts: SequenceText, family: int, sites: slice | None, ax: Ax
     order = np.argsort(traversal_positions(complete_traversal(texts.trees.families))[0][entries])
     states, count = states[order, shown.start : shown.stop], len(alphabet)
     colours = colours_of(count)
-    tallies = np.bincount((states + count * np.arange(len(shown))).ravel(), minlength=count * len(shown))
+    tallies = np.bincount((states + count * np.arange(len(shown)))[states >= 0], minlength=count * len(shown))
     image = colours[states]
-    image[..., 3] = np.where(states == tallies.reshape(-1, count).argmax(axis=1), 0.25, 1)
+    image[..., 3] = np.where(states == tallies.reshape(-1, count).argmax(axis=1), 0.25, states >= 0)
 
     ax = ax or plt.subplots(figsize=(9, min(2 + len(order) / 6, 10)), layout="constrained")[1]
     extent = shown.start - 0.5, shown.stop - 0.5, len(order) - 0.5, -0.5

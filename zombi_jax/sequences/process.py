@@ -26,7 +26,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
-from jaxtyping import Float, Int, UInt
+from jaxtyping import Float, Int, PyTree, UInt
 
 from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.engine.closed_form import ClosedForm, SegmentEnd
@@ -60,6 +60,7 @@ class Block(NamedTuple):
         root: Where the branches of its tree begin in `lengths`. A walk of several families has one for each.
         lengths: The length of each branch, in expected substitutions per site.
         regimes: The regime of each of those branches, if the model has regimes.
+        edits: Its `edits.Edits`, if it has any.
     """
 
     family: Int[AnyArray, ""]
@@ -72,6 +73,7 @@ class Block(NamedTuple):
     lengths: Float[AnyArray, " branch"]
     tables: DrawTables
     regimes: Int[AnyArray, " branch"] | None = None
+    edits: PyTree = None
 
     def regime_at(self, entry: Array | np.ndarray) -> tuple[Array | np.ndarray, Array | np.ndarray]:
         """For the branch at an entry of `lengths`, its first row of edges, and its row of speeds."""
@@ -94,7 +96,7 @@ class Branch(NamedTuple):
     entry: Int[AnyArray, ""] | None = None
 
 
-class _Family(NamedTuple):
+class Family(NamedTuple):
     """What is drawn once for the block of a family. Without rate classes, all but `founder` are None.
 
     Attributes:
@@ -139,7 +141,7 @@ class _Hits(NamedTuple):
         """The entries of one rate class, or of the class of each of some hits."""
         return _Hits(*(x[0] if len(x) == 1 else entries(x, index) for x in self))
 
-    def draw(self, number: Array, family: _Family) -> "_Hit":
+    def draw(self, number: Array, family: Family) -> "_Hit":
         """The hit with a number, or one for each of some numbers."""
         # The site and the level cut the range of the word into intervals. In any interval, the multiples of
         # the golden ratio are spread evenly to about 1e-17, so the share is as good as a word of its own.
@@ -152,7 +154,7 @@ class _Hits(NamedTuple):
 
 
 class _Hit(NamedTuple):
-    """One hit: its site, its level, the share that picks the new state, and the site's `_Family.rows`."""
+    """One hit: its site, its level, the share that picks the new state, and the site's `Family.rows`."""
 
     site: Int[Array, "..."]
     level: UInt[Array, "..."]
@@ -230,15 +232,23 @@ class Evolving(ClosedForm):
         shares = _share(key, 2 * BLOCK + site)
         return classes, outcome(tables.components.edges, config.component_bits, block.mixture, shares)
 
-    def _stationary(self, block: Block, family: _Family, entry: Array | np.ndarray, shares: Array) -> Array:
-        """Draw each site from the frequencies that it has on the branch at an entry of the lengths."""
-        first = block.regime_at(entry)[0]
-        rows = first if family.rows is None else first + family.rows
+    def _founder(self, block: Block, family: Array, found: Family, shares: Array) -> Array:
+        """Draw the founding sequence of a family, each site from the frequencies that it has at the root."""
+        root = block.root if self.families is None else get(block.root, family)
+        return self._from_rows(block, found, block.regime_at(root)[0], shares)
+
+    def _from_rows(self, block: Block, found: Family, first: Array | np.ndarray, shares: Array) -> Array:
+        """Draw each site from a row of its own component. `first` is that row of the first component."""
+        rows = first if found.rows is None else first + found.rows
         return outcome(block.tables.edges, self.config.state_bits, rows, shares).astype(self.config.dtype)
 
-    def _found(self, block: Block, stream: Stream, family: Array) -> _Family:
+    def _edited(self, block: Block, branch: Branch, before: Array, after: Array, is_over: Array) -> Array:
+        """The sequence after a step, given what it was `before` and `after` the step's substitutions."""
+        return after
+
+    def _found(self, block: Block, stream: Stream, family: Array) -> Family:
         """Draw the classes of a family's sites, and its founding sequence from the model's frequencies."""
-        config, own, found = self.config, block.tables.components, _Family(None)
+        config, own, found = self.config, block.tables.components, Family(None)
         key, site = _key(stream, family, _FOUNDING), np.arange(self.width)
         if config.class_bits or config.component_bits:
             classes, components = self._kinds(block, key)
@@ -249,10 +259,9 @@ class Evolving(ClosedForm):
             counts = (classes == np.arange(2**config.class_bits)[:, None]).sum(axis=1, dtype=jnp.int32)
             members = _in_order_of_class(classes, counts, block.sites)
             found = found._replace(classes=classes, members=members, counts=counts)
-        root = block.root if self.families is None else get(block.root, family)
-        return found._replace(founder=self._stationary(block, found, root, _share(key, 2 * site)))
+        return found._replace(founder=self._founder(block, family, found, _share(key, 2 * site)))
 
-    def begin(self, numbers: Block, stream: Stream) -> tuple[Array, tuple[_Family, Array], Stream]:
+    def begin(self, numbers: Block, stream: Stream) -> tuple[Array, tuple[Family, Array], Stream]:
         stream = substream(stream, jnp.uint64(numbers.partition) << 32 | jnp.uint64(numbers.number))
         left = jnp.zeros(2**self.config.class_bits, jnp.uint64)
         if self.families is None:
@@ -264,7 +273,7 @@ class Evolving(ClosedForm):
         return jnp.asarray(self.blank()), (families, left), stream
 
     def _hits(
-        self, block: Block, family: _Family, key: Array, entry: Array, left: Array
+        self, block: Block, family: Family, key: Array, entry: Array, left: Array
     ) -> tuple[_Hits, _Hits, Array]:
         """The hits of the next step on a branch, first those of leaps and the common ones, and then the rare.
 
@@ -315,7 +324,7 @@ class Evolving(ClosedForm):
         return state
 
     def _one_by_one(
-        self, tables: DrawTables, family: _Family, common: _Hits, rare: _Hits, before: Array
+        self, tables: DrawTables, family: Family, common: _Hits, rare: _Hits, before: Array
     ) -> Array:
         """The sequence after some hits, which are made in turn."""
 
@@ -347,7 +356,7 @@ class Evolving(ClosedForm):
         return in_class(jnp.int32(0), before) if classes == 1 else lax.fori_loop(0, classes, in_class, before)
 
     def _all_at_once(
-        self, tables: DrawTables, family: _Family, common: _Hits, rare: _Hits, before: Array
+        self, tables: DrawTables, family: Family, common: _Hits, rare: _Hits, before: Array
     ) -> Array:
         """The sequence after some hits, which are made together.
 
@@ -385,7 +394,7 @@ class Evolving(ClosedForm):
         data: Branch,
         value: Array,
         odd: bool,
-        spare: tuple[_Family, Array],
+        spare: tuple[Family, Array],
         stream: Stream,
     ) -> SegmentEnd:
         family, left = spare
@@ -398,8 +407,11 @@ class Evolving(ClosedForm):
         key = _key(stream, index, data.node)
         common, rare, left = self._hits(numbers, family, key, entry, left)
         after = self._all_at_once if without_open_loops.value else self._one_by_one
-        value = after(numbers.tables, family, common, rare, value)
-        return SegmentEnd(value, (spare[0], left), stream, is_over=~left.any())
+        is_over = ~left.any()
+        value = self._edited(
+            numbers, data, value, after(numbers.tables, family, common, rare, value), is_over
+        )
+        return SegmentEnd(value, (spare[0], left), stream, is_over=is_over)
 
 
 @dataclass(frozen=True)
@@ -412,7 +424,7 @@ class RateClasses(Evolving):
     def blank(self) -> np.ndarray:
         return np.zeros(self.width, np.int16)
 
-    def begin(self, numbers: Block, stream: Stream) -> tuple[Array, tuple[_Family, Array], Stream]:
+    def begin(self, numbers: Block, stream: Stream) -> tuple[Array, tuple[Family, Array], Stream]:
         _, spare, stream = super().begin(numbers, stream)
         classes, components = self._kinds(numbers, _key(stream, numbers.family, _FOUNDING))
         if components is not None and numbers.tables.components is not None and not self.config.by_site:

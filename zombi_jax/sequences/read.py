@@ -58,7 +58,7 @@ def _codes(signs: str) -> np.ndarray:
     return np.array([meant.get(chr(byte), _UNKNOWN) for byte in range(256)], np.int16)
 
 
-def _states(
+def states_of(
     names: Sequence[str], rows: Sequence[str], alphabet: Sequence[str]
 ) -> Int[np.ndarray, "sequence site"]:
     """Turn the text of sequences into states, or raise an error that names the first unknown letter."""
@@ -88,7 +88,7 @@ def _states(
     return states.astype(np.int8 if len(alphabet) < 128 else np.int16).reshape(len(rows), -1)
 
 
-def _names(written: list[str], tips: list[str]) -> list[str]:
+def matched_names(written: list[str], tips: list[str]) -> list[str]:
     """Match the names in a file to the tips: by the whole name, or else by its first word.
 
     A name that matches no tip is only decoded, since `Sequences.export` percent-encodes names.
@@ -100,16 +100,21 @@ def _names(written: list[str], tips: list[str]) -> list[str]:
     ]
 
 
-def _observed(path: Path, alphabet: Sequence[str], tree: SpeciesTree | None) -> ObservedAlignment:
+def text_of(path: Path) -> str:
+    """The text of a file of sequences."""
     try:
-        records = records_of(path.read_text(encoding="utf-8-sig"))
+        return path.read_text(encoding="utf-8-sig")
     except UnicodeError:
         raise ValueError("it is not UTF-8 text; save it as UTF-8, and not compressed") from None
+
+
+def _observed(path: Path, alphabet: Sequence[str], tree: SpeciesTree | None) -> ObservedAlignment:
+    records = records_of(text_of(path))
     if not records or not records[0][1]:
         raise ValueError("it has no sites")
     tips = [] if tree is None else list(tree.tip_names)
-    names = _names([name for name, _ in records], tips)
-    states = _states(names, [letters for _, letters in records], alphabet)
+    names = matched_names([name for name, _ in records], tips)
+    states = states_of(names, [letters for _, letters in records], alphabet)
     return ObservedAlignment(states[tip_order(names, tree)], tips or names, list(alphabet))
 
 

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from jaxtyping import Int
 
+from zombi_jax.columns.operations import maxima_by
 from zombi_jax.columns.part import Part, PartSource, Widened
-from zombi_jax.columns.ragged import Table, offsets_of
+from zombi_jax.columns.ragged import Table, offsets_of, padded
 from zombi_jax.errors import LimitError
 from zombi_jax.fixed_tree.result import OneOnTree, OnTrees
 from zombi_jax.genomes.result import checked_family
@@ -22,6 +23,7 @@ from zombi_jax.sequences.phylograms import (
     CLOCK,
     COPIES,
     FOUNDERS,
+    INDELS,
     TIPS,
     StoredPhylograms,
     require_sites,
@@ -46,7 +48,7 @@ class Alignments(OneOnTree["Sequences"]):
         replicate_id: Its id, which with the seed selects its random numbers.
         status: `Status.COMPLETE`, or the limit that stopped it.
         n_families, n_sequences, n_sites: Its number of families, of extant sequences in all of them, and of
-            sites. They are -1 if it was stopped.
+            sites in its longest alignment. They are -1 if it was stopped.
         alphabet: The letters, or the codons, in the order of the states.
     """
 
@@ -81,7 +83,9 @@ class Alignments(OneOnTree["Sequences"]):
         return self._alone.family_id(family)
 
     def states(self, family: int | str = 0) -> Int[np.ndarray, "sequence site"]:
-        """The alignment as an array of indices into `alphabet`, with its rows in the order of `alignment`.
+        """The alignment as an array of indices into `alphabet`, with -1 for a gap.
+
+        Its rows are in the order of `alignment`.
 
         Args:
             family: The id or the name of the family.
@@ -91,10 +95,20 @@ class Alignments(OneOnTree["Sequences"]):
     def alignment(self, family: int | str = 0) -> dict[str, str]:
         """The alignment as a dict from the label of each extant tip or gene copy to its sequence.
 
+        A gap is "-", or "---" among codons.
+
         Args:
             family: The id or the name of the family.
         """
         return self._texts.by_label(TIPS, self._family(family))
+
+    def unaligned(self, family: int | str = 0) -> dict[str, str]:
+        """The sequences of `alignment` without their gaps.
+
+        Args:
+            family: The id or the name of the family.
+        """
+        return self._texts.by_label(TIPS, self._family(family), aligned=False)
 
     def ancestral(self, family: int | str = 0) -> dict[str, str]:
         """The sequences of all other nodes of the complete tree, extinct tips too, by label.
@@ -108,8 +122,8 @@ class Alignments(OneOnTree["Sequences"]):
 
     def _first(self, column: str, family: int | str) -> np.ndarray:
         """A family's row in a column of the table `FOUNDERS`, without its padding."""
-        row = self._texts.table(FOUNDERS)[column][self._family(family), : self.n_sites]
-        return row[row >= 0]
+        number, founders = self._family(family), self._texts.table(FOUNDERS)
+        return founders[column][number, : self._texts.sites[number] * (founders["classes"][number, 0] >= 0)]
 
     def founder(self, family: int | str = 0) -> str:
         """The sequence at the top of the root's branch, where the family begins. It needs `ancestral=True`.
@@ -117,7 +131,8 @@ class Alignments(OneOnTree["Sequences"]):
         Args:
             family: The id or the name of the family.
         """
-        return "".join(self._texts.letters(self._first("states", family)[None]).to_pylist())
+        states, tree = self._first("states", family), np.array([self._family(family)])
+        return self._texts.letters(states[None], tree)[0].as_py() if len(states) else ""
 
     def site_classes(self, family: int | str = 0) -> Int[np.ndarray, " site"]:
         """The rate class of each site, as an index into its model's `site_rates`. It needs `ancestral=True`.
@@ -146,13 +161,14 @@ class Alignments(OneOnTree["Sequences"]):
         """
         return self._texts.clock_trees(extant)[0].as_py()
 
-    def fasta(self, family: int | str = 0) -> str:
+    def fasta(self, family: int | str = 0, aligned: bool = True) -> str:
         """The alignment as FASTA text. Characters in names that other programs refuse are percent-encoded.
 
         Args:
             family: The id or the name of the family.
+            aligned: Whether the sequences keep their gaps.
         """
-        return self._texts.alignments(TIPS, "fasta", self._family(family))[0].as_py()
+        return self._texts.alignments(TIPS, "fasta", self._family(family), aligned)[0].as_py()
 
     def phylip(self, family: int | str = 0) -> str:
         """The alignment as relaxed, sequential PHYLIP text, with the same names as in `fasta`.
@@ -201,7 +217,9 @@ def _difference(part: Part, row: int) -> float:
     states = tips["states"][tips.offsets[row] : tips.offsets[row + 1], :sites]
     if not states.size:
         return 0.0
-    return float((states[:: max(1, len(states) // _TIPS)] != states[0]).mean(axis=1).max())
+    some = states[:: max(1, len(states) // _TIPS)]
+    both = (some >= 0) & (states[0] >= 0)
+    return float((((some != states[0]) & both).sum(axis=1) / both.sum(axis=1).clip(1)).max())
 
 
 def saturation_note(sequences: "Sequences") -> str:
@@ -257,6 +275,11 @@ class Sequences(OnTrees[Alignments]):
         return self.layout["families"] is not None
 
     @property
+    def has_gaps(self) -> bool:
+        """Whether the model has indels or a pattern of gaps."""
+        return bool(self.layout.get("gaps"))
+
+    @property
     def n_families(self) -> Int[np.ndarray, " replicate"]:
         """Each replicate's number of families, also those with no extant copy, or -1 if flagged."""
         return self._column("families")
@@ -268,8 +291,19 @@ class Sequences(OnTrees[Alignments]):
 
     @property
     def n_sites(self) -> Int[np.ndarray, " replicate"]:
-        """Each replicate's number of sites, or -1 if it is flagged."""
+        """The number of sites in each replicate's longest alignment, or -1 if it is flagged."""
         return self._column("sites")
+
+    def indel_capacities(self) -> dict[str, Int[np.ndarray, " replicate"]]:
+        """With indels, the capacities of `pure.sequences` that are enough for each replicate."""
+        needed = []
+        for part in self.pieces(_ENTRIES):
+            if (own := part.tables.get(INDELS)) is None:
+                return {}
+            columns = self.layout["sites"] + maxima_by(own.rows, len(part), own["inserted"], 0)
+            changes = np.diff(offsets_of(own["inserted"] + own["deleted"])[own.offsets])
+            needed.append(np.where(part.columns["status"], -1, [columns, changes]))
+        return dict(zip(("columns", "changes"), np.hstack(needed), strict=True))
 
     def family_id(self, family: int | str) -> int:
         """The id of a family. It is an error if no replicate has that family.
@@ -296,14 +330,26 @@ class Sequences(OnTrees[Alignments]):
         copies = part.tables[COPIES]
         return part.tables[TIPS].only(copies["family"][is_sample(copies["fate"])] == family)
 
+    def _states(
+        self, family: int | None, sequences: int | None
+    ) -> Int[np.ndarray, "replicate sequence site"]:
+        """The states of `tips_of` as one array. With indels, each part is as wide as it needs to be."""
+        sites = int(self.n_sites.max(initial=0)) if self.has_gaps else self.layout["sites"]
+
+        def equally_wide(part: Part) -> Table:
+            tips = self.tips_of(part, family)
+            return Table(tips.offsets, {"states": padded(tips["states"][:, :sites], (sites,), -1)})
+
+        return self._padded(equally_wide, "states", sequences)
+
     @cached_property
     def tip_states(self) -> Int[np.ndarray, "replicate sequence site"]:
-        """The states of all extant sequences, by replicate, sequence and site, padded with -1.
+        """The states of all extant sequences, by replicate, sequence and site. Gaps and padding are -1.
 
         Within a replicate, sequences go by family and then by id. `tip_families` and `tip_species` tell which
         is which.
         """
-        return self._padded(self.tips_of, "states", int(self.n_sequences.max(initial=0)))
+        return self._states(None, int(self.n_sequences.max(initial=0)))
 
     def family_states(self, family: int | str) -> Int[np.ndarray, "replicate sequence site"]:
         """The states of one family's extant sequences, by replicate, sequence and site, padded with -1.
@@ -311,8 +357,7 @@ class Sequences(OnTrees[Alignments]):
         Args:
             family: The id or the name of the family.
         """
-        number = self.family_id(family)
-        return self._padded(lambda part: self.tips_of(part, number), "states")
+        return self._states(self.family_id(family), None)
 
     def _origins(self, part: Part) -> Table:
         """The `family` and the `species` of each extant sequence in a part."""
@@ -383,9 +428,9 @@ class Sequences(OnTrees[Alignments]):
         from zombi_jax.sequences.text import SequenceText
 
         texts = SequenceText(self, part)
-        entries, states = texts.rows(TIPS)
+        entries, letters = texts.sequences(TIPS)
         columns = {"family": part.tables[COPIES]["family"][entries]} if self.on_gene_trees else {}
-        columns |= {"tip": texts.labels.take(entries), "sequence": texts.letters(states)}
+        columns |= {"tip": texts.labels.take(entries), "sequence": letters}
         return Table(part.tables[TIPS].offsets, columns)
 
     def _contents(self) -> Contents:

@@ -8,23 +8,24 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from zombi_jax.coalescent import Coalescents, Loci
-from zombi_jax.engine.host import host_memory
 from zombi_jax.engine.random import Level
 from zombi_jax.errors import LimitError
-from zombi_jax.execution import MAX_CAPACITY, MEMORY_SHARE
+from zombi_jax.execution import MAX_CAPACITY
 from zombi_jax.fixed_tree.pairing import Pairing
 from zombi_jax.fixed_tree.simulator import BranchSimulator
 from zombi_jax.genomes import Genome, Genomes
 from zombi_jax.inputs import checks
-from zombi_jax.inputs.checks import first_failure, rows_of, show
-from zombi_jax.inputs.traced import refuse_traced
+from zombi_jax.inputs.checks import first_failure, rows_of, show, value_at
+from zombi_jax.inputs.traced import assigned, refuse_traced
 from zombi_jax.models import Options, Substitutions, public_call
 from zombi_jax.rates.exponential import TERMS
 from zombi_jax.rates.factors import family_spreads
 from zombi_jax.run.simulate import simulate
 from zombi_jax.run.simulator import simulator_for
 from zombi_jax.sequences.charsets import MAX_SITES
-from zombi_jax.sequences.chunk import SequenceChunkFunction
+from zombi_jax.sequences.chunk import STEP_BYTES, SequenceChunkFunction, require_room
+from zombi_jax.sequences.given import checked_gaps, checked_root
+from zombi_jax.sequences.indel_history import Indels
 from zombi_jax.sequences.partitions import checked_partitions, column_order
 from zombi_jax.sequences.phylograms import Clock
 from zombi_jax.sequences.regimes import Regimes, clades_of
@@ -32,8 +33,7 @@ from zombi_jax.sequences.result import Sequences
 from zombi_jax.species import SpeciesTree, SpeciesTrees
 
 _OF_PARTITIONS = "model", "length", "partitions", "profiles"  # the keywords that are checked together
-_STEP_BYTES = 64  # so many bytes of the result count as one step of a chunk's budget
-_NODE_STEPS = 4  # and each node of a tree counts as so many steps
+_NODE_STEPS = 4  # each node of a tree counts as so many steps of a chunk's budget
 _SIZED_ROWS = 2**20  # the size of a longer run is estimated from so many replicates
 
 
@@ -64,9 +64,21 @@ class SequenceSimulator(BranchSimulator):
 
     def __init__(self, model: Substitutions, options: Options, source: object = None) -> None:
         super().__init__(model, options, source)
-        self.partitions = partitions = checked_partitions(
-            model.model, model.length, model.partitions, model.profiles
+        # The alphabet is needed to read a root or gaps, which may then give the length.
+        is_open = all(x is None for x in (model.length, model.partitions, model.profiles)) and model.has_data
+        partitions = checked_partitions(
+            model.model, 1 if is_open else model.length, model.partitions, model.profiles
         )
+        self._alphabet = partitions[0].model.alphabet if partitions else ()
+        if model.has_data and not partitions:
+            raise ValueError("with length=0 there are no sequences, so there is no use for root or gaps")
+        self._root = None if model.root is None else checked_root(model.root, model.root_name, self._alphabet)
+        self.gaps = None if model.gaps is None else checked_gaps(model.gaps, self._alphabet)
+        data = {"root": self._root, "gaps": self.gaps and self.gaps.missing}
+        lengths = {name: values.shape[-1] for name, values in data.items() if values is not None}
+        if is_open:
+            partitions = checked_partitions(model.model, next(iter(lengths.values())), None)
+        self.partitions = partitions
         self.regimes, self._order = clades_of(partitions), column_order(partitions)
         self._ancestral = model.ancestral
         self._rate, self._divergence, self.rates = model.substitution, model.divergence, [model.substitution]
@@ -77,9 +89,32 @@ class SequenceSimulator(BranchSimulator):
         self._width = int(self._sites.max())
         if self._width > MAX_SITES:
             raise LimitError(f"the partitions have {self._width:,} sites, and the limit is {MAX_SITES:,}")
-        self._alphabet = partitions[0].model.alphabet if partitions else ()
+        for name, sites in lengths.items():
+            if failure := first_failure(self._sites == sites):
+                found = f"{value_at(self._sites, failure[0])}{failure[1]}"
+                raise ValueError(f"{name} has {sites:,} sites, but the length of the alignment is {found}")
+        self._has_indels = model.has_indels and self._width > 0
+        if self._has_indels:
+            self._check_indels()
         own = [each.own_matrices for each in partitions]
         self.row_bytes = 1 + 8 * len(self._alphabet) ** 2 * (TERMS * max(own, default=0) + sum(own))
+        self.row_bytes += self._has_indels * (
+            model.insertion_extent.row_bytes + model.deletion_extent.row_bytes
+        )
+
+    def _check_indels(self) -> None:
+        """Refuse what does not go with indels."""
+        if self._order is not None:
+            raise ValueError(
+                "with indels, the partitions must be whole ranges of sites that follow one another"
+            )
+        if "-" in "".join(self._alphabet):
+            raise ValueError("with indels, the alphabet cannot have a '-', which is the sign of a gap")
+        if (longest := max(int(each.sites.max()) for each in self.partitions)) > self.model.max_columns:
+            raise LimitError(
+                f"a sequence of {longest:,} sites is over max_columns={self.model.max_columns:,}, the limit "
+                "with indels; raise max_columns (--max-columns)"
+            )
 
     @cached_property
     def parent_run(self) -> Genomes | Coalescents | None:  # type: ignore[override]
@@ -112,6 +147,8 @@ class SequenceSimulator(BranchSimulator):
 
     def identity(self) -> Mapping[str, object]:
         others = {k: x for k, x in self.model.given.items() if k not in _OF_PARTITIONS}
+        data = {"root": self._root, "gaps": self.gaps and tuple(self.gaps)}
+        others = {k: data.get(k, x) for k, x in others.items() if k != "root_name"}
         return others | {"model": [each.identity() for each in self.partitions]}
 
     def layout(self) -> dict[str, Any]:
@@ -120,7 +157,7 @@ class SequenceSimulator(BranchSimulator):
             "sites": self._width,
             "ancestral": self._ancestral,
             "families": None if self.parent_run is None else self.parent_run.layout["families"],
-        }
+        } | ({"gaps": True} if self._has_indels or self.gaps else {})
 
     def _sizes(
         self, pairing: Pairing, rows: slice
@@ -142,17 +179,12 @@ class SequenceSimulator(BranchSimulator):
         ):
             raise ValueError(f"divergence needs a tree with a height, but it is 0{failure[1]}")
         sizes = self._sizes(pairing, rows)[1]
-        if sizes.max() > (available := MEMORY_SHARE * host_memory()):
-            raise LimitError(
-                f"the sequences of replicate {pairing.ids[int(sizes.argmax())]} would take "
-                f"{sizes.max() / 1e9:,.1f} GB, but there is room for {available / 1e9:,.1f} GB in memory; "
-                "ask for fewer sites in more replicates, and stream them to disk with out=DIRECTORY"
-            )
+        require_room(sizes.max(), pairing.ids[int(sizes.argmax())])
         return float(sizes.mean()) * len(pairing.ids)
 
     def costs(self, pairing: Pairing, rows: slice) -> np.ndarray:
         nodes, size = self._sizes(pairing, rows)
-        return _NODE_STEPS * nodes + size / _STEP_BYTES
+        return _NODE_STEPS * nodes + size / STEP_BYTES
 
     def chunk_function(self, rows: slice) -> SequenceChunkFunction:
         is_divergence = self._divergence is not None
@@ -160,8 +192,21 @@ class SequenceSimulator(BranchSimulator):
         clock = Clock(scale, is_divergence, family_spreads(self._rate, rows))
         partitions = [each.arrays(rows) for each in self.partitions]
         flags = self.options.on_limit == "flag"
+        root = self._root
+        if root is not None and self._order is not None:
+            root = assigned(root.copy(), self._order, root)
+        edits = root, self.gaps, self._indels(rows) if self._has_indels else None
         return SequenceChunkFunction(
-            clock, partitions, self._width, self._ancestral, flags, self._regimes, self._order
+            clock, partitions, self._width, self._ancestral, flags, self._regimes, self._order, *edits
+        )
+
+    def _indels(self, rows: slice) -> Indels:
+        model = self.model
+        return Indels(
+            tuple(np.zeros(1) if x is None else rows_of(x, rows) for x in (model.insertion, model.deletion)),
+            (model.insertion_extent.at(rows), model.deletion_extent.at(rows)),
+            [rows_of(each.rate, rows) for each in self.partitions],
+            model.max_columns,
         )
 
 
@@ -171,9 +216,9 @@ def simulate_sequences(
 ) -> Sequences:
     """Simulate sequence alignments along every gene tree of genomes or coalescents, or along species trees.
 
-    A family's first sequence is drawn from the model's frequencies, and the end of each branch is an exact
-    draw from `exp(Qt)`. There are no insertions or deletions. Any number may be an array with one value for
-    each replicate.
+    A family's first sequence is drawn from the model's frequencies, unless `root` gives it, and the end of
+    each branch is an exact draw from `exp(Qt)`. With `insertion` or `deletion`, the result is the true
+    alignment. Any number may be an array with one value for each replicate.
 
     Args:
         genomes_or_trees: One replicate or an ensemble, of genomes, coalescents or species trees. To use a

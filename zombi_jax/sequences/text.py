@@ -11,7 +11,7 @@ from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.fixed_tree.result import OnTrees
 from zombi_jax.io import text
 from zombi_jax.results.ensemble import One
-from zombi_jax.sequences.phylograms import COPIES, TIPS, require_sites, trees_of
+from zombi_jax.sequences.phylograms import COPIES, INDELS, TIPS, require_sites, trees_of
 from zombi_jax.trees.newick import labels_of, newicks_of, quoted
 from zombi_jax.trees.nodes import Nodes, is_sample
 from zombi_jax.trees.traversal import complete_traversal, extant_traversal
@@ -91,31 +91,45 @@ class SequenceText:
         nodes = self.trees.families.offsets
         return self._tips_before[nodes] if name == TIPS else nodes - self._tips_before[nodes]
 
+    @cached_property
+    def sites(self) -> np.ndarray:
+        """The number of sites in the alignment of each tree."""
+        if self.on_gene_trees and INDELS in self.part.tables:
+            return self.part.tables[INDELS]["sites"]
+        return self.families.spread(self.part.columns["sites"].clip(0))
+
     def rows(self, name: str, tree: int | None = None) -> tuple[np.ndarray, np.ndarray]:
         """The nodes and the states of the sequences in a table: all, or those of one tree."""
         states, nodes = self.table(name)["states"], self.trees.families
         first, stop = nodes.offsets[[0, -1] if tree is None else [tree, tree + 1]]
         entries = first + np.flatnonzero(is_sample(nodes.fate[first:stop]) == (name == TIPS))
         start = self._tips_before[first] if name == TIPS else first - self._tips_before[first]
-        return entries, states[start : start + len(entries), : self.part.columns["sites"].max(initial=0)]
+        sites = self.sites.max(initial=0) if tree is None else self.sites[tree]
+        return entries, states[start : start + len(entries), :sites]
 
-    def letters(self, states: np.ndarray) -> pa.Array:
-        """Spell each row of states as a string, without its padding."""
-        return text.spelled(self.alphabet, states)
+    def letters(self, states: np.ndarray, trees: np.ndarray | None = None) -> pa.Array:
+        """Spell each row of states as a string: with its gaps if given its tree, and else without."""
+        return text.spelled(self.alphabet, states, None if trees is None else self.sites[trees])
 
-    def by_label(self, name: str, tree: int) -> dict[str, str]:
+    def sequences(
+        self, name: str, tree: int | None = None, aligned: bool = True
+    ) -> tuple[np.ndarray, pa.Array]:
+        """The nodes and the text of the sequences in a table: all, or those of one tree."""
+        entries, states = self.rows(name, tree)
+        return entries, self.letters(states, self.trees.families.tree[entries] if aligned else None)
+
+    def by_label(self, name: str, tree: int, aligned: bool = True) -> dict[str, str]:
         """The sequences of one tree as a dict from label to text."""
-        entries, states = self.rows(name, tree)
-        return dict(zip(self.labels.take(entries).to_pylist(), self.letters(states).to_pylist(), strict=True))
+        entries, letters = self.sequences(name, tree, aligned)
+        return dict(zip(self.labels.take(entries).to_pylist(), letters.to_pylist(), strict=True))
 
-    def alignments(self, name: str, format: str, tree: int | None = None) -> pa.Array:
-        """The text of a "fasta" or "phylip" file for each tree, or for one."""
-        entries, states = self.rows(name, tree)
-        labels, letters = self.labels.take(entries), self.letters(states)
-        labels = labels if self._portable else text.portable(labels)
+    def alignments(self, name: str, format: str, tree: int | None = None, aligned: bool = True) -> pa.Array:
+        """The text of a "fasta" or "phylip" file for each tree, or for one. Only FASTA may be unaligned."""
+        entries, letters = self.sequences(name, tree, aligned)
+        labels = self.labels.take(entries) if self._portable else text.portable(self.labels.take(entries))
         offsets = self.offsets(name) if tree is None else np.array([0, len(entries)])
         if format == "fasta":
             return text.runs(text.glue(">", labels, "\n", letters, "\n"), offsets)
-        sites = self.families.spread(self.part.columns["sites"])[: len(offsets) - 1]
+        sites = self.sites if tree is None else self.sites[[tree]]
         sizes = text.digits(np.diff(offsets)), " ", text.digits(sites * len(self.alphabet[0])), "\n"
         return text.glue(*sizes, text.runs(text.glue(text.padded(labels, 9), "  ", letters, "\n"), offsets))

@@ -1,6 +1,6 @@
 """Statistics of alignments: checking their options, padding alignments into batches, and running them.
 
-The statistics themselves are in `alignment`.
+The statistics themselves are in `alignment` and `gaps`.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -23,14 +23,15 @@ from zombi_jax.inputs.labels import match_names
 from zombi_jax.sequences.named_models import MAX_STATES
 from zombi_jax.sequences.read import ObservedAlignment
 from zombi_jax.sequences.result import Alignments, Sequences
-from zombi_jax.stats import alignment
+from zombi_jax.stats import alignment, gaps
 from zombi_jax.stats.alignment import OF_PAIRS, OF_SITES, pair_statistics
 from zombi_jax.stats.batches import collect_statistics, padded_size
+from zombi_jax.stats.gaps import LENGTH_CLASSES, OF_DISTINCT_RUNS, OF_GAPS, OF_RUNS
 
 _PIECE_ENTRIES = 2**21
 _BATCH_CELLS = 2**21
 _MOST_ROWS = 1024
-NAMES = (*OF_SITES, "distinct_patterns", "pattern_counts", *OF_PAIRS)
+NAMES = (*OF_SITES, "distinct_patterns", "pattern_counts", *OF_PAIRS, *OF_GAPS, *OF_RUNS, *OF_DISTINCT_RUNS)
 MAX_PATTERNS = 2**18
 _MOST = 2**31 - 1
 TipsLike = Sequence[str | int] | np.ndarray  # tips by name, or by their places in the alignment
@@ -116,6 +117,12 @@ def _of_one(wanted: _Wanted, chosen: Array, arrays: AlignmentArrays) -> dict[str
         values["pattern_counts"] = alignment.pattern_counts(states, count, size, chosen)
     if any(name in OF_PAIRS for name in names):
         values |= pair_statistics(states, size, has_gaps)
+    if any(name in OF_GAPS for name in names):
+        values |= gaps.gap_statistics(states, count)
+    if (distinct := any(name in OF_DISTINCT_RUNS for name in names)) or any(
+        name in OF_RUNS for name in names
+    ):
+        values |= gaps.run_statistics(states, count, distinct)
     # A result of `pure` may have a larger alphabet than the caller said.
     is_defined = (status == 0) & (count > 0) & (jnp.int64(states.max()) < size)
     return {name: jnp.where(is_defined, jnp.float64(values[name]), jnp.nan) for name in names}
@@ -134,7 +141,8 @@ def _collected(
     batches: Iterable[AlignmentBatch], rows: int, tips: int, wanted: _Wanted, chosen: np.ndarray
 ) -> dict[str, np.ndarray]:
     axes: dict[str, tuple[int, ...]] = dict.fromkeys(OF_PAIRS, (tips, tips))
-    axes["folded_spectrum"] = (tips // 2,)
+    axes |= dict.fromkeys(("gap_spectrum", "sequence_lengths"), (tips,))
+    axes |= {"folded_spectrum": (tips // 2,), "gap_length_counts": (LENGTH_CLASSES,)}
     axes |= {"composition": (wanted.size,), "pattern_counts": (wanted.size ** len(chosen),)}
     shapes = {name: (rows, *axes.get(name, ())) for name in wanted.names}
 
@@ -254,7 +262,7 @@ def summarize(
     if not isinstance(data, ObservedAlignment):
         data = data.as_ensemble()
         data.require_sites()
-    wanted = _Wanted(tuple(names), len(data.alphabet), isinstance(data, ObservedAlignment))
+    wanted = _Wanted(tuple(names), len(data.alphabet), isinstance(data, ObservedAlignment) or data.has_gaps)
     if states not in (None, wanted.size):
         raise ValueError(f"states is {states!r:.80}, but the alphabet has {wanted.size} letters")
     chosen = _chosen(data, wanted, pattern_tips)

@@ -22,6 +22,7 @@ from zombi_jax.models.genomes import Distance
 from zombi_jax.models.kinds import Kind, Limit, Spelling
 from zombi_jax.models.named_families import family
 from zombi_jax.rates import modifiers
+from zombi_jax.rates.extents import LAWS
 from zombi_jax.sequences.calls import MODEL_CALLS
 from zombi_jax.sequences.model_strings import standing_for
 from zombi_jax.sequences.named_models import NAMED
@@ -143,7 +144,8 @@ class LevelSpec:
         bare = self.names(["partitions"]) & NAMED.keys() - names.keys()
         names = names | {name: NAMED[name]() for name in bare}
         calls = of_lineages.MODEL_CALLS if self.level == "lineages" else MODEL_CALLS
-        calls = calls | {"Distance": Distance, "family": family} | dict.fromkeys(DISTRIBUTIONS, _no_draws)
+        calls = calls | {each.__name__: each for each in (Distance, family, *LAWS)}
+        calls |= dict.fromkeys(DISTRIBUTIONS, _no_draws)
         reader = ExpressionReader(names, calls | {"DrivenBy": driven_by, "mod.DrivenBy": driven_by})
         keywords = {"name": self.name} if self.name != self.level else {}
         for key in self.entries:

@@ -107,6 +107,7 @@ def _sizes(spec: LevelSpec, chunk: StudyChunk) -> dict[str, np.ndarray]:
             sizes["events"] = _events(result)
     if spec.level == "sequences":
         sizes["tips"] = result.n_sequences
+        sizes |= result.indel_capacities()
     return sizes
 
 

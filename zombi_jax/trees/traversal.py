@@ -74,11 +74,16 @@ def preorder_ranks(nodes: Nodes) -> tuple[Int[np.ndarray, " node"], Int[np.ndarr
     return ranks[::2], ranks[1::2]
 
 
-def leads_to(marked: Bool[np.ndarray, " node"], traversal: Traversal) -> Bool[np.ndarray, " node"]:
-    """Whether each node is marked, or has a descendant that is. The traversal must be complete."""
+def clade_counts(marked: Bool[np.ndarray, " node"], traversal: Traversal) -> Int[np.ndarray, " node"]:
+    """How many of each node and its descendants are marked. The traversal must be complete."""
     passed = (marked[traversal >> 1] & (traversal & 1 == 1)).cumsum(dtype=np.int32)
     seen = assigned(passed.copy(), traversal, passed)
-    return seen[1::2] > seen[::2]
+    return seen[1::2] - seen[::2]
+
+
+def leads_to(marked: Bool[np.ndarray, " node"], traversal: Traversal) -> Bool[np.ndarray, " node"]:
+    """Whether each node is marked, or has a descendant that is. The traversal must be complete."""
+    return clade_counts(marked, traversal) > 0
 
 
 def nearest_marked(nodes: Nodes, marked: Bool[np.ndarray, " node"]) -> Int[np.ndarray, " node"]:

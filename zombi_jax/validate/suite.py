@@ -52,6 +52,7 @@ from zombi_jax.validate.coalescents import gene_trees
 from zombi_jax.validate.dated_trees import dated_trees
 from zombi_jax.validate.findings import Findings
 from zombi_jax.validate.genealogies import genealogies
+from zombi_jax.validate.indels import tkf91_lengths, true_alignments
 from zombi_jax.validate.report import Report, checked_level, judge
 from zombi_jax.validate.streaming import ENDLESS, Case, case_of, check_case
 from zombi_jax.verdicts import EVENTS, LEVEL
@@ -65,6 +66,7 @@ _CLOSED = {
     "lineages-genealogy": genealogies,
     "species-ages": dated_trees,
     "coalescent-trees": gene_trees,
+    "indels": true_alignments,
 }
 
 
@@ -216,6 +218,7 @@ CASES: dict[str, Callable[[int], Case]] = {
         _trees, OnTime({0: 1, 3: 0.7}), 0.5, n_extant=30, total_time=6.0, mass_extinctions=[(4, 0.5)]
     ),
     "coalescent": _coalescent,
+    "indels-lengths": tkf91_lengths,
 }
 
 
