@@ -191,6 +191,16 @@ def cases() -> dict[str, Callable[[], Step]]:
         ),
         "Gene histories": partial(genes, duplication=0.2),
         "Gene histories, `ByFamily`": partial(genes, duplication=0.2 * ByFamily(0.3)),
+        "Gene counts, a rate of WGDs": partial(
+            genes, duplication=0.2, wgd=0.02, retention=0.4, record="counts"
+        ),
+        "Gene counts, a WGD and a family of its own": partial(
+            genes,
+            duplication=0.2,
+            wgd=[("n0", 0, 0.4)],
+            families=[genomes.family("own", loss=0.1)],
+            record="counts",
+        ),
         "Ordered genomes, 10 genes": partial(
             genomes.simulate_genomes_ordered, tree, **DTL | {"initial_families": 10}, inversion=0.1
         ),

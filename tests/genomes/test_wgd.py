@@ -13,12 +13,13 @@ from scipy import linalg, stats
 from typer.testing import CliRunner
 
 import zombi_jax
-from zombi_jax import Execution, LimitError, Status, pure, sequences, study
+from zombi_jax import Execution, LimitError, Status, pure, sequences, study, validate
 from zombi_jax.cli.app import program
 from zombi_jax.genomes import family, log, simulate_genomes_family, simulate_genomes_ordered
 from zombi_jax.rates import modifiers as mod
 from zombi_jax.rates import scope
 from zombi_jax.species import parse_trees, simulate_species_tree
+from zombi_jax.validate import gene_copies
 
 TEXT = "((a:1,b:1)ab:1,c:2)root:0.5;"
 TREE, LINE = parse_trees(TEXT), parse_trees("a:2;")
@@ -316,3 +317,14 @@ def test_commands_and_model_files_give_the_same_genomes(tmp_path):
     (tmp_path / "model.toml").write_text(text)
     study.run(tmp_path / "model.toml", out=tmp_path / "study")
     assert (zombi_jax.load(tmp_path / "study" / "genomes").profiles == wanted).all()
+
+
+@pytest.mark.slow
+def test_validation_passes_and_notices_a_wrong_retention(monkeypatch):
+    check = partial(validate.check_installation, 2_000_000, seed=1)
+    assert check(cases=["genomes-wgd", "genomes-copies"]).passed
+    wrong = partial(simulate_genomes_family, wgd=[("tip", 0.5, 0.45), ("tip", 1.5, 0.7)])
+    monkeypatch.setattr(
+        gene_copies, "simulate_genomes_family", lambda tree, wgd, **model: wrong(tree, **model)
+    )
+    assert not check(cases=["genomes-copies"]).passed

@@ -28,6 +28,12 @@ def export(
         Literal["tips", "nodes"],
         typer.Option(help="Write sampled ancestors as tips of length 0 (BEAST), or as nodes (RevBayes)."),
     ] = "tips",
+    truth: Annotated[
+        bool,
+        typer.Option(
+            "--truth", help="Add reconciliations on the extant trees, homologs and markers of genomes."
+        ),
+    ] = False,
     force: Annotated[bool, typer.Option("--force", help="Replace an earlier export.")] = False,
     allow_stale: Annotated[
         bool,
@@ -65,7 +71,8 @@ def export(
         remove_export(folder)
     # Levels with families go first, since they may be refused for their number of files.
     for folder, result in sorted(results.items(), key=lambda pair: not hasattr(type(pair[1]), "n_families")):
-        own: dict[str, str] = {"format": format} if result.level == "sequences" else {}
+        own: dict[str, object] = {"format": format} if result.level == "sequences" else {}
         own |= {"ancestors": ancestors} if result.level in ("species", "lineages") else {}
+        own |= {"truth": truth} if result.level == "genomes" else {}
         count = result.export(targets[folder], replicates=replicates, folders=folders, overwrite=force, **own)
         print(f"Wrote {count:,} of {len(result.replicate_ids):,} replicates to {targets[folder]}")

@@ -10,13 +10,14 @@ from os import PathLike
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from jaxtyping import Int
 
 from zombi_jax.columns.operations import row_sort_keys
 from zombi_jax.columns.part import Part
 from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.fixed_tree.result import OnTrees
-from zombi_jax.genomes import formats, log
+from zombi_jax.genomes import log, programs
 from zombi_jax.genomes.chromosomes import (
     CHROMOSOME_KINDS,
     TOPOLOGIES,
@@ -31,15 +32,15 @@ from zombi_jax.genomes.forest import (
     SpeciesIndex,
     events_of,
     species_index_of,
-    whole_forest,
 )
 from zombi_jax.genomes.formats import copy_labels, gene_newicks, parents_and_children, recphylos
 from zombi_jax.genomes.profiles import flat_profiles
+from zombi_jax.genomes.truth import Truth
 from zombi_jax.io import text
 from zombi_jax.results.ensemble import TEXT_ENTRIES, One
 from zombi_jax.results.export import Files, Text, Texts, export_text, summary_text, table_text
 from zombi_jax.trees.newick import exported_labels, newicks_of, quoted
-from zombi_jax.trees.nodes import FATES, SPECIATION, is_sample, nodes_of, sample_counts
+from zombi_jax.trees.nodes import FATES, SPECIATION, Nodes, is_sample, nodes_of, sample_counts
 from zombi_jax.trees.traversal import complete_traversal, extant_traversal
 
 ORDER_FILES = ORDER, REARRANGEMENTS, CHROMOSOME_LOG = (
@@ -171,8 +172,15 @@ OF_HISTORY = EVENT_LOG, GENOMES, INITIAL, COMPLETE_GENES, EXTANT_GENES, RECPHYLO
     "gene_trees/gene_tree_fam{}_extant.nwk",
     "recphylo/fam{}.xml",
 )
+OF_TRUTH = RECONCILIATIONS, HOMOLOGS, MARKERS, PROJECTED, RECOVERABLE = (
+    "reconciliations.tsv",
+    "homologs.tsv",
+    "markers.tsv",
+    "recphylo_extant/fam{}.xml",
+    "recphylo_recoverable/fam{}.xml",
+)
 WGD_LOG = "wgd_events.tsv"
-FILES = (*OF_COUNTS, WGD_LOG, *OF_HISTORY, *ORDER_FILES, *formats.FILES, *_RENAMED)
+FILES = (*OF_COUNTS, WGD_LOG, *OF_HISTORY, *ORDER_FILES, *programs.OF_TREES, *OF_TRUTH, *_RENAMED)
 _NODES_AT_A_TIME = 2**17  # of gene trees; one record may give as many as a whole species tree has
 
 
@@ -230,28 +238,64 @@ def _count_texts(
     }
 
 
-def _tree_files(forest: GeneForest, species_index: SpeciesIndex, labels: pa.Array) -> Texts:
-    """The files of the gene trees: Newick, recPhyloXML, and the input of GeneRax and AleRax."""
-    complete = complete_traversal(forest)
-    extant = extant_traversal(forest, complete)
-    grown, living = np.flatnonzero(np.diff(forest.offsets)), np.unique(forest.tree[extant >> 1])
+def _by_family(forest: GeneForest, traversal: np.ndarray, bodies: pa.Array) -> Files:
+    """A file for each gene tree that a traversal visits, given their text."""
+    firsts = traversal[np.diff(forest.tree[traversal >> 1], prepend=-1) != 0] >> 1
+    return Files(forest.row[firsts], bodies, forest.family[firsts])
 
-    def files(trees: np.ndarray, bodies: pa.Array) -> Files:
-        return Files(forest.row[forest.offsets[trees]], bodies, forest.family[forest.offsets[trees]])
 
+def _tree_files(part: Part, truth: Truth, species: Nodes, labels: pa.Array) -> Texts:
+    """The files of the gene trees: Newick, recPhyloXML, and the input of other programs."""
+    forest, complete = truth.forest, truth.traversal
+    extant, names = extant_traversal(forest, complete), text.portable(text.restored(labels))
+
+    def newicks(traversal: np.ndarray) -> Files:
+        bodies = gene_newicks(forest, labels, traversal)
+        return _by_family(forest, traversal, text.glue(bodies.filter(pc.not_equal(bodies, "")), "\n"))
+
+    counts = part.columns["families"].clip(0)
+    inputs = programs.ProgramFiles(
+        forest, copy_labels(forest, names), species, names, forest.species_node, counts
+    )
     return {
-        COMPLETE_GENES: files(grown, text.glue(gene_newicks(forest, labels, complete).take(grown), "\n")),
-        EXTANT_GENES: files(living, text.glue(gene_newicks(forest, labels, extant).take(living), "\n")),
-        RECPHYLO: files(grown, recphylos(forest, complete, species_index.nodes, labels)),
-        **formats.files_of(forest, extant, species_index.nodes, labels),
+        COMPLETE_GENES: newicks(complete),
+        EXTANT_GENES: newicks(extant),
+        RECPHYLO: _by_family(forest, complete, recphylos(forest, complete, species, labels)),
+        **inputs.of_trees(extant, forest.origin),
     }
 
 
+def _cells(column: np.ndarray | pa.Array) -> pa.Array:
+    """A column as the cells of a TSV file, which are empty where it has no value."""
+    if isinstance(column, pa.DictionaryArray):
+        return text.cells(column.dictionary).take(column.indices).fill_null("")
+    return text.cells(pc.cast(pa.array(column, from_pandas=True), pa.large_string()).fill_null(""))
+
+
+def _truth_texts(part: Part, numbered: bool, truth: Truth, species: Nodes, labels: pa.Array) -> Texts:
+    """The files that methods are scored against."""
+    tables = {RECONCILIATIONS: truth.reconciliations(), HOMOLOGS: truth.homologs(), MARKERS: truth.markers()}
+    texts: dict[str, Text | Files] = {
+        name: table_text(part, numbered, table.rows, {key: _cells(x) for key, x in table.columns.items()})
+        for name, table in tables.items()
+    }
+    for name, nodes in (PROJECTED, truth.projection), (RECOVERABLE, truth.projection.recoverable()):
+        bodies = recphylos(truth.forest, nodes.traversal, species, labels, nodes)
+        texts[name] = _by_family(truth.forest, nodes.traversal, bodies)
+    return texts
+
+
 def _history_texts(
-    genomes: OnTrees[One], part: Part, numbered: bool, species_index: SpeciesIndex, labels: pa.Array
+    genomes: OnTrees[One],
+    part: Part,
+    numbered: bool,
+    species_index: SpeciesIndex,
+    labels: pa.Array,
+    with_truth: bool,
 ) -> Texts:
     """The files that need the history: events, the genome at each node, and gene trees."""
-    forest = whole_forest(part, species_index)
+    truth = Truth(part, species_index, labels)
+    forest = truth.forest
     events, copies = events_of(forest, len(part)), copy_labels(forest, labels)
     parents, children = (
         text.cells(text.lists(copies.take(x["entry"]), x.offsets))
@@ -294,16 +338,17 @@ def _history_texts(
     return {
         **texts,
         EVENT_LOG: table_text(part, numbered, events.rows, log),
-        **_tree_files(forest, species_index, labels),
+        **_tree_files(part, truth, species_index.nodes, labels),
+        **(_truth_texts(part, numbered, truth, species_index.nodes, labels) if with_truth else {}),
     }
 
 
-def texts_of(genomes: OnTrees[One], part: Part, numbered: bool) -> Texts:
+def texts_of(genomes: OnTrees[One], truth: bool, part: Part, numbered: bool) -> Texts:
     """The text that the replicates of a part add to each file, by the name of the file."""
     trees = genomes.trees_of(part)
     species_index = species_index_of(nodes_of(trees), np.arange(len(part)))
     given = genomes, part, numbered, species_index, exported_labels(trees, species_index.nodes)
-    history = _history_texts(*given) if genomes.layout["history"] else {}
+    history = _history_texts(*given, truth) if genomes.layout["history"] else {}
     texts = {**_count_texts(*given), **history}
     if wgds := part.tables.get(log.WGDS):
         lineages = text.cells(given[-1]).take(species_index.entries(wgds, "lineage"))
@@ -320,13 +365,15 @@ def export_genomes(
     replicates: int | range | None,
     folders: bool,
     overwrite: bool,
+    truth: bool,
 ) -> int:
     """Write the files of `Genomes.export`, and return the number of replicates in them."""
     names, entries = FILES if genomes.layout["history"] else OF_COUNTS, TEXT_ENTRIES
+    names = tuple(name for name in names if truth or name not in OF_TRUTH)
     by_family = sum("{}" in name for name in names)
     files = len(set(names) - set(_RENAMED)) - by_family + by_family * n_families.clip(0)
     if genomes.layout["history"]:
         nodes = int(genomes.given_trees.node_estimates.max(initial=1))
         entries = max(1, _NODES_AT_A_TIME // (nodes + int(genomes.n_samples.max(initial=1))))
-    make = partial(texts_of, genomes)
+    make = partial(texts_of, genomes, truth)
     return export_text(genomes, FILES, make, directory, replicates, folders, overwrite, files, entries)

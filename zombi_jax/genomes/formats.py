@@ -1,4 +1,4 @@
-"""Gene trees as text: the names of gene copies, Newick, recPhyloXML, and the input of GeneRax and AleRax."""
+"""Gene trees as text: the names of gene copies, Newick and recPhyloXML."""
 
 import re
 
@@ -7,10 +7,10 @@ import pyarrow as pa
 
 from zombi_jax.columns.ragged import Table
 from zombi_jax.genomes.forest import KINDS, ORIGINATION, GeneForest
+from zombi_jax.genomes.projection import Projection
 from zombi_jax.io import text
-from zombi_jax.results.export import Files
 from zombi_jax.trees.newick import newicks_of, quoted
-from zombi_jax.trees.nodes import EXTANT, Nodes, daughters_of
+from zombi_jax.trees.nodes import Nodes, daughters_of
 from zombi_jax.trees.traversal import complete_traversal, extant_traversal
 
 
@@ -42,45 +42,16 @@ def parents_and_children(forest: GeneForest, events: Table) -> tuple[Table, Tabl
     return Table.of(has.sum(axis=1), {"entry": pairs[has]}), Table(children.offsets, {"entry": entries})
 
 
-_FOLDER = "generax/"
-_TREE, _MAP = "gene_trees/fam{}.nwk", "mappings/fam{}.map"
-_LISTS = {"families_generax.txt": "starting_gene_tree", "families_alerax.txt": "gene_tree"}
-_SPECIES = "species_tree.nwk"
-FILES = tuple(_FOLDER + name for name in (_TREE, _MAP, _SPECIES, *_LISTS))
-_LEAST_COPIES = 3  # for an unrooted tree
-
-
-def files_of(forest: GeneForest, extant: np.ndarray, species: Nodes, labels: pa.Array) -> dict[str, Files]:
-    """The input files of GeneRax and AleRax, for the families that have enough extant copies.
-
-    `extant` is the traversal of the extant gene trees. `species` has one tree for each replicate, and
-    `labels` has the names of its nodes.
-    """
-    names = text.portable(text.restored(labels))
-    copies, is_tip = copy_labels(forest, names), forest.kind == EXTANT
-    tips = np.flatnonzero(is_tip)
-    offsets = np.searchsorted(tips, forest.offsets)
-    trees = np.flatnonzero(np.diff(offsets) >= _LEAST_COPIES)
-    rows, families = forest.row[forest.offsets[trees]], forest.family[forest.offsets[trees]]
-    newicks = newicks_of(forest, text.where(is_tip, copies, ""), extant, forest.origin)
-    maps = text.runs(text.tsv_lines(copies.take(tips), names.take(forest.species_node[tips])), offsets)
-    species_trees = newicks_of(species, names, extant_traversal(species, complete_traversal(species)))
-    used, firsts = np.unique(rows, return_index=True)
-    files = {
-        _TREE: Files(rows, text.glue(newicks.take(trees), "\n"), families),
-        _MAP: Files(rows, maps.take(trees), families),
-        _SPECIES: Files(used, text.glue(species_trees.take(used), "\n")),
-    }
-    ids = text.digits(families)
-    tree, mapping = (text.glue(start, ids, end) for start, end in (_TREE.split("{}"), _MAP.split("{}")))
-    for name, key in _LISTS.items():
-        entries = text.glue("- fam", ids, f"\n{key} = ", tree, "\nmapping = ", mapping, "\n")
-        files[name] = Files(used, text.glue("[FAMILIES]\n", text.runs(entries, np.append(firsts, len(rows)))))
-    return {_FOLDER + name: each for name, each in files.items()}
-
-
-# The recPhyloXML tag for each of `forest.KINDS`.
-_TAGS = ("speciation", "leaf", "leaf", "leaf", "loss", "duplication", "branchingOut", *["duplication"] * 2)
+# The recPhyloXML tag for each of `projection.PROJECTED_KINDS`.
+_TAGS = (
+    "speciation",
+    *["leaf"] * 3,
+    "loss",
+    "duplication",
+    "branchingOut",
+    *["duplication"] * 2,
+    "bifurcationOut",
+)
 _HEAD = '<?xml version="1.0" encoding="UTF-8"?>\n<recPhylo xmlns="http://www.recg.org">\n'
 
 
@@ -96,39 +67,55 @@ def _preorder(traversal: np.ndarray) -> tuple[np.ndarray, pa.Array]:
     return traversal[enters] >> 1, text.repeated("</clade>\n", np.diff(enters, append=len(traversal)) - 1)
 
 
-def _phylogenies(nodes: Nodes, clades: pa.Array) -> pa.Array:
-    """Join the text of the nodes of each tree into one `<phylogeny>` element."""
-    return text.glue('<phylogeny rooted="true">\n', text.runs(clades, nodes.offsets), "</phylogeny>\n")
+def _phylogenies(trees: np.ndarray, count: int, clades: pa.Array) -> pa.Array:
+    """Join the text of the nodes into a `<phylogeny>` element for each tree, given the tree of each node."""
+    offsets = np.searchsorted(trees, np.arange(count + 1))
+    return text.glue('<phylogeny rooted="true">\n', text.runs(clades, offsets), "</phylogeny>\n")
 
 
-def _gene_clades(forest: GeneForest, traversal: np.ndarray, names: pa.Array) -> pa.Array:
-    """The opening `<clade>` element of each copy in preorder, with the closing tags that follow it.
+def recphylos(
+    forest: GeneForest,
+    traversal: np.ndarray,
+    species: Nodes,
+    labels: pa.Array,
+    projection: Projection | None = None,
+) -> pa.Array:
+    """A recPhyloXML document for each gene tree that a traversal visits.
 
-    The text that depends only on a species or on a kind is made first, since there are far fewer of those.
+    That is the complete traversal, or else that of a `projection`, which lies in the extant species trees.
     """
-    order, closing = _preorder(traversal)
-    species_node = forest.species_node[order]
-    arrivals = text.glue('<transferBack destinationSpecies="', names, '"/>')
-    return text.glue(
+    names, (order, closing) = text.escaped(_escaped, labels), _preorder(traversal)
+    of_species = complete_traversal(species)
+    if projection is None:
+        kind, branch, has_arrived = forest.kind[order], forest.species_node[order], forest.has_arrived[order]
+    else:
+        kind, branch, has_arrived = projection.kind, projection.branch, projection.has_arrived
+        of_species = extant_traversal(species, of_species)
+    # The text that depends only on a species or on a kind is made first, since there are far fewer of those.
+    arrivals, places = (
+        pa.concat_arrays([text.strings([none]), text.glue(start, names, f'"{end}')])
+        for none, start, end in (
+            ("", '<transferBack destinationSpecies="', "/>"),
+            ("/></eventsRec>\n", ' speciesLocation="', "/></eventsRec>\n"),
+        )
+    )
+    clades = text.glue(
         "<clade><name>",
-        copy_labels(forest, names).take(order),
+        copy_labels(forest, names, order),
         "</name><eventsRec>",
-        pa.concat_arrays([text.strings([""]), arrivals]).take((species_node + 1) * forest.has_arrived[order]),
-        text.choose([f'<{tag} speciesLocation="' for tag in _TAGS], forest.kind[order]),
-        text.glue(names, '"/></eventsRec>\n').take(species_node),
+        arrivals.take((branch + 1) * has_arrived),
+        text.choose([f"<{tag}" for tag in _TAGS], kind),
+        places.take(branch + 1),
         closing,
     )
-
-
-def recphylos(forest: GeneForest, traversal: np.ndarray, species: Nodes, labels: pa.Array) -> pa.Array:
-    """A recPhyloXML document for each gene tree that is not empty. `traversal` is the complete one."""
-    names, grown = text.escaped(_escaped, labels), np.flatnonzero(np.diff(forest.offsets))
-    order, closing = _preorder(complete_traversal(species))
-    species_trees = _phylogenies(species, text.glue("<clade><name>", names.take(order), "</name>\n", closing))
+    trees, (nodes, closing) = forest.tree[order], _preorder(of_species)
+    species_clades = text.glue("<clade><name>", names.take(nodes), "</name>\n", closing)
+    species_trees = _phylogenies(species.tree[nodes], len(species.offsets) - 1, species_clades)
+    firsts = np.flatnonzero(np.diff(trees, prepend=-1))
     return text.glue(
         f"{_HEAD}<spTree>\n",
-        species_trees.take(species.tree[forest.species_node[forest.offsets[grown]]]),
+        species_trees.take(species.tree[forest.species_node[order[firsts]]]),
         "</spTree>\n<recGeneTree>\n",
-        _phylogenies(forest, _gene_clades(forest, traversal, names)).take(grown),
+        _phylogenies(trees, len(forest.offsets) - 1, clades).take(trees[firsts]),
         "</recGeneTree>\n</recPhylo>\n",
     )

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from zombi_jax.genomes.forest import KINDS, TRANSFER, GeneForest
+from zombi_jax.genomes.projection import project
 from zombi_jax.species.result import SpeciesTree
 from zombi_jax.trees.nodes import EXTANT
 from zombi_jax.trees.traversal import complete_traversal, extant_traversal
@@ -107,12 +108,22 @@ class GeneTree:
             )
         ]
 
-    def recphyloxml(self) -> str:
-        """The complete gene and species trees as recPhyloXML, or "" if the family never had a copy."""
+    def recphyloxml(self, extant: bool = False, recoverable: bool = False) -> str:
+        """The gene tree within the species tree as recPhyloXML, or "" if it is empty.
+
+        Args:
+            extant: Whether to project the history onto the extant trees, and not give the complete ones.
+            recoverable: Whether to give that projection only from the last common ancestor of the extant
+                genes, and not from the origin of the family.
+        """
         from zombi_jax.genomes.formats import recphylos
         from zombi_jax.io.text import strings
 
-        labels = strings(self._species.labels)
+        species, traversal, projection = self._species.nodes, complete_traversal(self.nodes), None
+        if extant or recoverable:
+            projection = project(self.nodes, traversal, species)
+            projection = projection.recoverable() if recoverable else projection
+            traversal = projection.traversal
         return "".join(
-            recphylos(self.nodes, complete_traversal(self.nodes), self._species.nodes, labels).to_pylist()
+            recphylos(self.nodes, traversal, species, strings(self._species.labels), projection).to_pylist()
         )

@@ -1,6 +1,7 @@
 """The results of the genome level: `Genome` is one replicate, and `Genomes` an ensemble of them."""
 
-from functools import cached_property
+from collections.abc import Iterator
+from functools import cached_property, partial
 from itertools import pairwise
 from numbers import Integral
 from operator import itemgetter
@@ -12,7 +13,9 @@ from jaxtyping import Int
 
 from zombi_jax.columns.part import Part, whole
 from zombi_jax.columns.ragged import Table, offsets_of
+from zombi_jax.engine.host import host_memory
 from zombi_jax.errors import LimitError
+from zombi_jax.execution import true_or_false
 from zombi_jax.fixed_tree.result import OneOnTree, OnTrees
 from zombi_jax.genomes import log
 from zombi_jax.genomes.chromosomes import CHROMOSOME_KINDS, TOPOLOGIES, chromosome_history, rearrangements_of
@@ -44,6 +47,10 @@ from zombi_jax.trees.nodes import nodes_of, sample_counts
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+TRUTH_TABLES = "reconciliations", "homologs", "markers"
+_COPIES_AT_A_TIME = 2**16
+_PAIR_BYTES = 64  # a line of the table "homologs" has 23, and real families have more pairs than equal ones
 
 
 class GeneEvent(NamedTuple):
@@ -491,20 +498,55 @@ class Genomes(OnTrees[Genome]):
         replicates: int | range | None = None,
         folders: bool = False,
         overwrite: bool = False,
+        truth: bool = False,
     ) -> int:
         """Write the replicates as TSV, Newick and recPhyloXML files, and return how many were written.
 
-        The files include the input of CAFE, GeneRax and AleRax.
+        The files include the input of CAFE, GeneRax, AleRax, ASTRAL and ASTRAL-Pro.
 
         Args:
             directory: The folder to write in. It is made if need be.
             replicates: A count or a range of replicate ids. By default all.
             folders: Whether each replicate gets a folder of its own for all its files.
             overwrite: Whether to replace an earlier export in that folder.
+            truth: Whether to add the tables "reconciliations", "homologs" and "markers", and the
+                reconciliations on the extant trees as recPhyloXML. The table of homologs can be very large.
         """
         from zombi_jax.genomes.export import export_genomes
 
-        return export_genomes(self, self.n_families, directory, replicates, folders, overwrite)
+        if true_or_false("truth", truth):
+            self.require("the truth")
+        return export_genomes(self, self.n_families, directory, replicates, folders, overwrite, truth)
+
+    def _truth_table(self, name: str, part: Part) -> Table:
+        """One of `TRUTH_TABLES`."""
+        from zombi_jax.genomes.truth import Truth
+        from zombi_jax.trees.newick import labels_of
+
+        index = self.species_index_of(part)
+        labels = labels_of(self.trees_with(np.unique(part.columns["tree"])), index.nodes)
+        return getattr(Truth(part, index, labels), name)()
+
+    def _table_pieces(self, table: str) -> Iterator[Part]:
+        if table not in TRUTH_TABLES:
+            yield from super()._table_pieces(table)
+            return
+        self.require(f"the table {table!r}")
+        if table == "homologs":
+            # Families of one size would have the fewest pairs.
+            genes = self.copy_counts[1].astype(float)
+            if (
+                pairs := (genes * (genes / self.n_families.clip(1) - 1) / 2).sum()
+            ) * _PAIR_BYTES > host_memory():
+                raise LimitError(
+                    f"there are over {pairs:,.0f} pairs of homologs, too many for the memory; take some rows "
+                    "at a time, as in result[:100]"
+                )
+        # One record may stand for as many copies as a species tree has branches.
+        for part in super()._table_pieces(table):
+            copies = np.cumsum(copy_counts(part.tables[GENES], self.species_index_of(part))[0])
+            starts = np.flatnonzero(np.diff(copies // _COPIES_AT_A_TIME)) + 1
+            yield from (part.take(slice(*each)) for each in pairwise([0, *starts.tolist(), len(part)]))
 
     def _profile_table(self, part: Part) -> Table:
         """The profiles in long form: a row for each family in each extant tip that has it."""
@@ -524,7 +566,8 @@ class Genomes(OnTrees[Genome]):
             arrays={"profiles": lambda: self.profiles},
             axes={"profiles": ("family", "tip")},
             labels={"tip": self._tip_names},
-            tables={"profiles": self._profile_table},
+            tables={"profiles": self._profile_table}
+            | {x: partial(self._truth_table, x) for x in TRUTH_TABLES},
         )
 
     def __repr__(self) -> str:

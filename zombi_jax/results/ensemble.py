@@ -79,6 +79,10 @@ class Ensemble(Generic[One]):
         """What the level adds to the conversions, beside the columns with one value per replicate."""
         return Contents()
 
+    def _table_pieces(self, table: str) -> Iterator[Part]:
+        """The pieces from which a long table is made, one at a time."""
+        return self.pieces(_TABLE_ENTRIES)
+
     def __getattr__(self, name: str) -> Any:
         hints = [f"; use result{way}.{name}" for way, kind in self._holders.items() if hasattr(kind, name)]
         raise AttributeError(f"{type(self).__name__} has no attribute {name!r}{''.join(hints[:1])}")
@@ -282,7 +286,7 @@ class Ensemble(Generic[One]):
         if table == "replicates":
             result = frames.arrow_table(self._all_columns(), contents)
         else:
-            result = frames.long_table(table, self.pieces(_TABLE_ENTRIES), contents)
+            result = frames.long_table(table, self._table_pieces(table), contents)
         return result.replace_schema_metadata(frames.attributes_of(self))
 
     def to_pandas(self, table: str = "replicates") -> pd.DataFrame:

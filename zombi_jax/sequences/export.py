@@ -1,5 +1,6 @@
 """The text files that sequences are exported as, in the layout of ZOMBI2."""
 
+from collections.abc import Sequence
 from functools import partial
 from os import PathLike
 
@@ -9,6 +10,7 @@ from jaxtyping import Int
 
 from zombi_jax.columns.part import Part
 from zombi_jax.fixed_tree.result import OnTrees
+from zombi_jax.genomes.programs import OF_ALIGNMENTS, ProgramFiles
 from zombi_jax.io import text
 from zombi_jax.results.ensemble import One
 from zombi_jax.results.export import Files, Text, export_text, summary_text
@@ -31,9 +33,16 @@ FILES = (
     FOUNDING,
     CLASSES,
     UNALIGNED,
+    *OF_ALIGNMENTS,
     *_ALIGNMENTS,
     *(x.replace("KIND", y) for x in _TREES for y in _KINDS.values()),
 )
+
+
+def _generax_model(alphabet: Sequence[str]) -> str | None:
+    """The substitution model that GeneRax is to fit to sequences of an alphabet, if it has one."""
+    letters = "".join(sorted(set("".join(alphabet))))
+    return {"ACGT": "GTR+G", "ACDEFGHIKLMNPQRSTVWY": "LG+G"}.get(letters)
 
 
 def _files_of(sequences: OnTrees[One], format: str, part: Part, numbered: bool) -> dict[str, Text | Files]:
@@ -60,6 +69,10 @@ def _files_of(sequences: OnTrees[One], format: str, part: Part, numbered: bool) 
     for name in _FOLDERS.keys() & part.tables.keys():
         path = f"{_FOLDERS[name]}/fam{{}}.{_SUFFIXES[format]}"
         files[path] = by_family(texts.alignments(name, format), sizes[name])
+        if name == TIPS and texts.on_gene_trees and (model := _generax_model(texts.alphabet)):
+            genes, species = (texts.trees.families, texts.labels), (texts.trees.species, texts.species_labels)
+            inputs = ProgramFiles(*genes, *species, texts.trees.species_nodes, families.counts)
+            files |= inputs.of_alignments(path, model)
     if sequences.layout.get("gaps"):
         files[UNALIGNED] = by_family(texts.alignments(TIPS, "fasta", aligned=False), sizes[TIPS])
     if FOUNDERS in part.tables:
@@ -92,6 +105,7 @@ def export_sequences(
     on_gene_trees, ancestral = sequences.layout["families"] is not None, sequences.layout["ancestral"]
     by_family = len(_KINDS) * on_gene_trees + bool(sequences.layout["sites"]) * (1 + ancestral)
     by_family += bool(sequences.layout.get("gaps"))
+    by_family += on_gene_trees and bool(sequences.layout["sites"])
     files = by_family * n_families.clip(0) + 2 * ancestral
     make = partial(_files_of, sequences, format)
     return export_text(sequences, FILES, make, directory, replicates, folders, overwrite, files)

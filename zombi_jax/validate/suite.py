@@ -51,6 +51,7 @@ from zombi_jax.validate.closed_forms import closed_forms, sequence_ends
 from zombi_jax.validate.coalescents import gene_trees
 from zombi_jax.validate.dated_trees import dated_trees
 from zombi_jax.validate.findings import Findings
+from zombi_jax.validate.gene_copies import gene_copies
 from zombi_jax.validate.genealogies import genealogies
 from zombi_jax.validate.indels import tkf91_lengths, true_alignments
 from zombi_jax.validate.report import Report, checked_level, judge
@@ -64,6 +65,7 @@ _CLOSED = {
     "traits-closed": closed_forms,
     "sequences": sequence_ends,
     "lineages-genealogy": genealogies,
+    "genomes-copies": gene_copies,
     "species-ages": dated_trees,
     "coalescent-trees": gene_trees,
     "indels": true_alignments,
@@ -209,6 +211,7 @@ CASES: dict[str, Callable[[int], Case]] = {
     "traits-chain": _trait_on_a_branch,
     "joint": _joint,
     "genomes": partial(_genomes, GeneFamilies, one_family=True, family_speed=ByFamily(0.3)),
+    "genomes-wgd": partial(_genomes, GeneFamilies, one_family=True, wgd=0.1, retention=0.5),
     "genomes-originations": partial(_genomes, GeneFamilies),
     "genomes-ordered": partial(
         _genomes, OrderedGenomes, inversion=2.0, fission=0.5, fusion=0.5, replacement=0.5
