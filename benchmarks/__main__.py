@@ -23,6 +23,7 @@ from benchmarks import (
     sweep_pure,
     traits,
     trees,
+    truth,
 )
 
 GROUPS = {
@@ -35,6 +36,7 @@ GROUPS = {
         traits.traits,
         genomes.genomes,
         genomes.agreement,
+        truth.truth,
         coalescent.gene_trees,
         sequences.sequences,
         indels.indels,

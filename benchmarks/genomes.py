@@ -20,7 +20,7 @@ from benchmarks.measure import (
     one_by_one,
     per_second,
 )
-from zombi_jax.genomes import family, simulate_genomes_family, simulate_genomes_ordered
+from zombi_jax.genomes import Family, simulate_genomes_family, simulate_genomes_ordered
 from zombi_jax.rates import modifiers as mod
 from zombi_jax.rates import scope
 from zombi_jax.species import parse_trees, simulate_species_tree
@@ -113,7 +113,7 @@ def _beside_plain() -> list[Row]:
         "recipients by distance": (tree, {"transfer_to": "distance"}, FEATURE),
         "a WGD": (tree, {"wgd": [("n0", tree.nodes.end[0], 0.3)]}, FEATURE),
         "a rate of WGDs": (tree, {"wgd": 0.02, "retention": 0.3}, FEATURE),
-        "a family of its own": (tree, {"families": [family("own", loss=0.1, origin="n0")]}, FEATURE),
+        "a family of its own": (tree, {"families": [Family("own", loss=0.1, origin="n0")]}, FEATURE),
         "a burn-in": (tree, {"origination": 0.5, "burn_in": 100}, FEATURE),
         "replacement": (tree, {"replacement": True}, None),
     }

@@ -1,5 +1,6 @@
-"""Distances between trees beside DendroPy, and the tables of the truth beside the simulation that they are of."""
+"""Distances between trees beside DendroPy, and the tables of the truth of genomes."""
 
+from collections.abc import Callable, Sized
 from functools import partial
 
 import dendropy
@@ -11,55 +12,48 @@ from zombi_jax.genomes.result import TRUTH_TABLES
 from zombi_jax.species import simulate_species_tree
 from zombi_jax.stats import tree_distances
 
-_MOST = 2**13  # trees at a time
+
+def _made(call: Callable[[], Sized]) -> float:
+    """How many items a second a call gives."""
+    return per_second(lambda count, _: sum(len(call()) for _ in range(count)))
 
 
 def _distances() -> list[Row]:
-    trees = simulate_species_tree(1.0, 0.0, n_extant=100, replicates=_MOST, seed=1)
-    texts = [tree.newick() for tree in trees[:64]]
+    tree = simulate_species_tree(1.0, 0.0, n_extant=100, seed=1)
+    genes = simulate_genomes_family(tree, initial_families=200, replicates=10, seed=1)
+    newick, names = tree[0].newick(), dendropy.TaxonNamespace()
     read = partial(
-        dendropy.Tree.get,
-        schema="newick",
-        rooting="force-unrooted",
-        taxon_namespace=dendropy.TaxonNamespace(),
+        dendropy.Tree.get, data=newick, schema="newick", rooting="force-unrooted", taxon_namespace=names
     )
-    pair = read(data=texts[0]), read(data=texts[0])
+    first, second = read(), read()
 
-    def both(first: dendropy.Tree, second: dendropy.Tree) -> None:
-        treecompare.symmetric_difference(first, second)
-        treecompare.euclidean_distance(first, second, is_bipartitions_updated=True)
+    def both(other: dendropy.Tree) -> None:
+        treecompare.symmetric_difference(first, other)
+        treecompare.euclidean_distance(first, other, is_bipartitions_updated=True)
 
     jobs = {
-        "Distances of two ensembles, 100 tips": (
-            lambda count, _: len(tree_distances(trees[:count], trees[:count]).rf),
-            lambda seed: both(*pair),
-        ),
-        "Distances of Newick text from one tree": (
-            lambda count, _: len(tree_distances(trees[0], texts[:1] * min(count, _MOST)).rf),
-            lambda seed: both(pair[0], read(data=texts[0])),
-        ),
+        "gene trees": (lambda: tree_distances(genes).rf.ravel(), lambda seed: both(second)),
+        "Newick text": (lambda: tree_distances(tree, newick * 200).rf, lambda seed: both(read())),
     }
     rows = []
     for job, (ours, other) in jobs.items():
-        speed, peer = per_second(ours), one_by_one(other)
-        rows.append(Row(job, f"{speed:,.0f} /s", f"{speed / peer:,.0f} x DendroPy ({peer:,.0f} /s)"))
+        speed, peer = _made(ours), one_by_one(other)
+        compared = f"{speed / peer:,.0f} x DendroPy ({peer:,.0f} /s)"
+        rows.append(Row(f"Distances of {job} from a tree of 100 tips", f"{speed:,.0f} /s", compared))
     return rows
 
 
 def _tables() -> list[Row]:
     tree = simulate_species_tree(1.0, 0.3, n_extant=100, seed=1)
-    genes = simulate_genomes_family(tree, duplication=0.2, transfer=0.1, loss=0.25, replicates=32, seed=1)
+    genes = simulate_genomes_family(tree, duplication=0.2, transfer=0.1, loss=0.25, replicates=4, seed=1)
     rows = []
     for name in TRUTH_TABLES:
-        lines = genes.to_arrow(name).num_rows / len(genes)
-        speed = per_second(
-            lambda count, _, name=name: genes[:count].to_arrow(name) and min(count, len(genes))
-        )
+        speed, lines = _made(partial(genes.to_arrow, name)), len(genes.to_arrow(name)) / len(genes)
         rows.append(
             Row(
                 f"Table of {name}, 100 families on 100 tips",
-                f"{speed:,.0f} /s",
-                f"{lines * speed:.1e} lines /s",
+                f"{speed / lines:,.0f} /s",
+                f"{speed:.1e} lines /s",
             )
         )
     return rows

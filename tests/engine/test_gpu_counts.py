@@ -52,6 +52,8 @@ BOUNDS = {
     "BDEI, 350 samples: genealogy": (2**16, 8, 0, 880),
     "Fossilised birth-death: counts": (2**19, 6, 0, 590),
     "Fossilised birth-death: genealogy": (2**19, 9, 0, 880),
+    "Gene counts, a rate of WGDs": (2**19, 20, 0, 1950),
+    "Gene counts, a WGD and a family of its own": (2**18, 18, 0, 1600),
     "Originations of gene families": (2**19, 6, 0, 500),
     "`pure.gene_counts`": (2**19, 20, 0, 1380),
     "Ordered genomes, 10 genes": (2**16, 125, 8, 14_500),
