@@ -28,7 +28,6 @@ from zombi_jax.sequences.model_files import (
     read_definitions,
     read_paml,
 )
-from zombi_jax.sequences.proteins import AMINO_ACIDS
 from zombi_jax.sequences.substitution import NumberLike, SubstitutionModel, vector
 
 ModelLike: TypeAlias = SubstitutionModel | str
@@ -51,9 +50,9 @@ _DNA = {
 _PATTERNS = {name: pattern for pattern, names in _DNA.items() for name in " ".join(names).split()}
 _EQUAL = {"JC2", *(name for names, _ in _DNA.values() for name in names.split())}
 _PROTEINS = {x.__name__.upper(): x for x in (named.poisson, named.jtt, named.dayhoff, named.wag, named.lg)}
-_OTHERS = "UNREST", "GTR20", "GY", "JC2", "GTR2", "MIX"
+_OTHERS = "UNREST", "GY", "JC2", "GTR2", "MIX"
 _MOST_DEFINITIONS, _MOST_DEPTH = 20_000, 8  # that one model may use, and how deeply mixtures may be nested
-_ADVICE = "they are in IQ-TREE's file .best_model.nex, or in the AliSim command of its report"
+
 
 _VALUES: ContextVar[Mapping[str, Any]] = ContextVar("values")
 
@@ -140,6 +139,22 @@ def _kind(term: _Term) -> str:
     raise _PartError(f"{term.text!r:.60} is not known; the terms are +F, +FQ, +FMIX, +I, +G and +R{advice}")
 
 
+def _by_kind(first: _Term, others: Sequence[_Term]) -> dict[str, _Term]:
+    """The terms after the first by their `_kind`, of which each may be there once."""
+    found: dict[str, _Term] = {}
+    for term in others:
+        if (kind := _kind(term)) in found:
+            # A definition such as C20 has a +G without numbers, whose place that of the user takes.
+            bare, term = sorted((found[kind], term), key=lambda each: bool(each.braces))
+            if kind != "rates" or bare.braces:
+                raise _PartError(f"{term.text!r:.60} does not go with {bare.text!r:.60}")
+            term = term._replace(sign=min(term.sign, bare.sign))  # * is before +
+        if term.sign == "*" and (kind != "rates" or first.key != "MIX"):
+            raise _PartError(f"{term.text!r:.60} has a *, which goes only between MIX and G or R")
+        found[kind] = term
+    return found
+
+
 def _list(numbers: Sequence[np.ndarray]) -> np.ndarray:
     """Some numbers as a vector, or as one for each replicate."""
     common_length({f"number {index + 1}": x for index, x in enumerate(numbers)})
@@ -172,7 +187,8 @@ class ModelReader:
             self._expanded = 0
             return self._model(text, 0)
         except ValueError as error:
-            raise ValueError(f"cannot read the model {text!r:.80}: {error}") from None
+            reason = str(error).removeprefix(f"in {text!r}, ")
+            raise ValueError(f"cannot read the model {text!r:.80}: {reason}") from None
 
     def _number(self, word: str) -> np.ndarray:
         if NUMBER.fullmatch(word := word.strip()):
@@ -189,7 +205,9 @@ class ModelReader:
             raise ValueError("there must be just one pair of braces")
         numbers = [self._number(word) for text in term.braces for word in re.split("[,/]", text)]
         if not numbers and 0 not in counts:
-            raise ValueError(f"the numbers are missing, since there is no data to estimate them; {_ADVICE}")
+            raise ValueError(
+                "the numbers are missing; put them in braces, as in HKY{2}+F{0.3,0.2,0.2,0.3}+G4{0.5}"
+            )
         if counts and len(numbers) not in counts:
             raise ValueError(
                 f"the braces must hold {' or '.join(map(str, counts))}, not {len(numbers)} numbers"
@@ -210,51 +228,34 @@ class ModelReader:
                 raise _PartError(f"the definition of {term.name!r:.60} has no end")
             # After a matrix, as in LG+C20, a definition's own matrix does not count.
             own = [_Term.of(x) for x in split(meant, "+*")]
-            own = own[bool(terms) and not own[0].key.startswith("FMIX") :]
-            waiting += [
-                x
-                for x in reversed(own)
-                if x.braces
-                or not re.fullmatch(r"G\d*", x.key)
-                or not any(re.fullmatch(r"[GR]\d*M?", y.key) for y in terms[1:] + waiting)
-            ]
+            waiting += reversed(own[bool(terms) and own[0].key != "FMIX" :])
         return terms
 
     def _model(self, text: str, depth: int) -> SubstitutionModel:
-        (first, *others), by_kind = self._terms(text), dict[str, _Term]()
-        for term in others:
-            if (kind := _kind(term)) in by_kind:
-                raise _PartError(f"{term.text!r:.60} does not go with {by_kind[kind].text!r:.60}")
-            if term.sign == "*" and (kind != "rates" or first.key != "MIX"):
-                raise _PartError(f"{term.text!r:.60} has a *, which goes only between MIX and G or R")
-            by_kind[kind] = term
-        frequencies, sites = None, dict[str, Any]()
-        for kind, term in by_kind.items():
+        first, *others = self._terms(text)
+        by_kind, frequencies, sites, fused = _by_kind(first, others), None, dict[str, Any](), None
+        if term := by_kind.get("frequencies"):
             with term.blamed():
-                if kind == "frequencies":
-                    if "profiles" in by_kind or first.key == "MIX":
-                        raise ValueError("frequencies do not go with a mixture; put them in as a component")
-                    frequencies = self._frequencies(term, first)
-                elif kind == "invariant":
-                    sites["invariant"] = self._numbers(term, 1)[0]
-                elif kind == "rates":
-                    sites |= self._rates(term)
-                if kind in ("invariant", "rates"):
-                    named.jc69().across_sites(**sites)  # which checks them
-        fused = None
-        if "rates" in by_kind and by_kind["rates"].sign == "*":
-            fused = named.jc69().across_sites(**{k: sites.pop(k) for k in sites.keys() - {"invariant"}})
+                if "profiles" in by_kind or first.key == "MIX":
+                    raise ValueError("frequencies do not go with a mixture; put them in as a component")
+                frequencies = self._frequencies(term, first)
+        for term in filter(None, map(by_kind.get, ("rates", "invariant"))):
+            with term.blamed():
+                own = self._sites(term)
+                classes = named.jc69().across_sites(**own)  # which checks them
+            fused, sites = (classes, sites) if term.sign == "*" else (fused, sites | own)
         with first.blamed():
-            model = (
-                self._mixture(first, fused, depth) if first.key == "MIX" else self._matrix(first, frequencies)
-            )
-        if "profiles" in by_kind:
-            with by_kind["profiles"].blamed():
-                model = self._profiles(by_kind["profiles"], model)
+            is_mixture = first.key == "MIX"
+            model = self._mixture(first, fused, depth) if is_mixture else self._matrix(first, frequencies)
+        if term := by_kind.get("profiles"):
+            with term.blamed():
+                model = self._profiles(term, model)
         return model.across_sites(**sites) if sites else model
 
-    def _rates(self, term: _Term) -> dict[str, Any]:
-        """The arguments of `across_sites` for +G or +R."""
+    def _sites(self, term: _Term) -> dict[str, Any]:
+        """The arguments of `across_sites` for +I, +G or +R."""
+        if term.key.startswith("I"):
+            return {"invariant": self._numbers(term, 1)[0]}
         count = int(digits) if (digits := term.key.strip("GRM")) else None
         if term.key.startswith("G"):
             return {
@@ -275,7 +276,7 @@ class ModelReader:
         for name in term.key, term.key[1:]:
             if name in self._definitions.frequencies and not term.braces:
                 return listed_numbers(name, self._definitions.frequencies[name])
-        if term.key in ("F1X4", "F3X4") and first and first.key == "GY":
+        if term.key in ("F1X4", "F3X4") and first and first.key.startswith("GY"):
             return _list(self._numbers(term, 4 * int(term.key[1])))
         if term.key not in ("F", "FU", "FO", "FC"):
             raise ValueError("the frequencies are neither numbers in braces nor the name of a definition")
@@ -292,13 +293,9 @@ class ModelReader:
             return self._dna(term, _PATTERNS.get(key, key), frequencies)
         if key == "UNREST":
             return self._unrestricted(term, frequencies)
-        if key == "GY":
+        if key in ("GY", "GY94"):
             omega, kappa = self._numbers(term, 2)
             return named.gy94(kappa, omega, frequencies, self._code)
-        if key == "GTR20":
-            rates = _list([*self._numbers(term, 189, 190), np.ones(())][:190])
-            matrix = named.symmetric(rates.reshape(-1, 190), np.triu_indices(20, 1))
-            return named.reversible(matrix if rates.ndim > 1 else matrix[0], frequencies, AMINO_ACIDS)
         is_known = key in (*_PROTEINS, *_OTHERS, *self._definitions.models)
         if not is_known and not is_named_file(term.name):
             known = [*_PATTERNS, *_PROTEINS, *_OTHERS, *self._definitions.models]
