@@ -178,6 +178,15 @@ def _genes(ordered: bool) -> Level:
     return Level(call, plain, "event", events, cases | _on_trees() | _modified("loss", 0.25))
 
 
+def profiles(count: int) -> np.ndarray:
+    """Frequencies of amino acids that are about as narrow as those of the mixtures C10 to C60."""
+    return np.random.default_rng(1).dirichlet(6 * sequences.lg().frequencies, count)
+
+
+def with_profiles(count: int) -> sequences.SubstitutionModel:
+    return sequences.profile_mixture(sequences.lg(), profiles(count))
+
+
 def _simulate_sequences(trees: Any, kappa: Any = 2, **keywords: Any) -> Any:
     return sequences.simulate_sequences(trees, **{"model": sequences.hky85(kappa)} | keywords)
 

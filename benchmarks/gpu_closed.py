@@ -17,6 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from benchmarks import h100
+from benchmarks.cases import with_profiles
 from benchmarks.pure import DTL
 from zombi_jax import Execution, genomes, pure, sequences, species, traits
 from zombi_jax.engine import closed_job
@@ -238,6 +239,7 @@ def calls() -> dict[str, Call]:
             evolve, tree, partitions=[(DNA["model"].across_sites(x), 500) for x in (0.5, 2)], divergence=0.2
         ),
         "LG+G4": partial(evolve, tree, model=sequences.lg().across_sites(0.5), **rated),
+        "LG+G4, 60 profiles": partial(evolve, tree, model=with_profiles(60).across_sites(0.5), **rated),
         "GY94": partial(evolve, tree, model=sequences.gy94(2, 0.3), **rated),
     }
 

@@ -12,6 +12,7 @@ import zombi2.genomes
 import zombi2.sequences
 import zombi2.species
 
+from benchmarks.cases import profiles, with_profiles
 from benchmarks.measure import (
     ANALYSIS,
     FEATURE,
@@ -137,6 +138,41 @@ def _beside_plain() -> list[Row]:
     ]
 
 
+def _beside_one_matrix() -> list[Row]:
+    """Mixtures and the like, each beside the model with one matrix that it extends."""
+    tree, lg, codons = _tree()[0], ours.lg().across_sites(0.5), ours.gy94(2, 0.4)
+    clades = {"some": list(tree[0].tip_names[-2:])}
+    groups = {
+        "HKY85": (
+            HKY,
+            {
+                "3 matrices": {"model": ours.mixture([HKY, "JC", "K2P{8}"], [0.5, 0.3, 0.2], [1, 3, 0.2])},
+                "another model on a clade": {"model": ours.by_clade(clades, {"some": "JC", "rest": HKY})},
+            },
+        ),
+        "LG+G4": (
+            lg,
+            {
+                "60 profiles": {"model": with_profiles(60).across_sites(0.5)},
+                "a profile for each site": {"model": lg, "profiles": profiles(1000)},
+            },
+        ),
+        "GY94": (
+            codons,
+            {"M2a": {"model": ours.m2a(2, 0.7, 0.25, 0.1, 4)}, "M8": {"model": ours.m8(2, 0.9, 0.4, 1.3, 3)}},
+        ),
+    }
+    rows = []
+    for name, (model, variants) in groups.items():
+        plain, *others = (
+            _speed(tree, lambda _, given=given: given | {"divergence": 0.2})
+            for given in ({"model": model}, *variants.values())
+        )
+        for variant, speed in zip(variants, others, strict=True):
+            rows.append(at_most(f"{name}, {variant}", f"{speed:,.0f} /s", plain / speed, FEATURE, name))
+    return rows
+
+
 def _files() -> list[Row]:
     given = {"model": HKY, "length": 1000, "divergence": 0.2, "replicates": 4000}
     tree, _ = crown_tree()
@@ -166,6 +202,7 @@ def _files() -> list[Row]:
 
 
 def sequences() -> list[Row]:
-    rows = [row for group in (_beside_zombi2, _beside_plain, _files) for row in on_cores(1, group)]
+    groups = _beside_zombi2, _beside_plain, _beside_one_matrix, _files
+    rows = [row for group in groups for row in on_cores(1, group)]
     one, two = on_cores(1, _plain), on_cores(2, _plain)
     return [*rows, at_least("HKY85 on two cores", f"{two:,.0f} /s", two / one, TWO_CORES, "one core")]

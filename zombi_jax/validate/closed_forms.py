@@ -135,7 +135,9 @@ def _check_sequences(
     tree = parse_trees(_TREE, ragged="keep")
     nodes, size = tree.nodes, len(model.alphabet)
     lengths = nodes.length + (_FASTER - 1) * (nodes.end - np.clip(_SITE_CHANGE, nodes.start, nodes.end))
-    chances = linalg.expm(np.multiply.outer(np.outer(lengths, model.site_rates).ravel(), model.generator))
+    generators = model.generator.reshape(-1, size, size)[model.site_components]
+    exposures = np.outer(lengths, model.site_rates)[..., None, None]
+    chances = linalg.expm((exposures * generators).reshape(-1, size, size))
     counts, count = np.zeros(chances.size, np.int64), max(30, draws // (_SITES * len(lengths)))
     groups, place = (
         np.arange(len(lengths))[:, None] * len(model.site_rates),
@@ -164,12 +166,15 @@ def _check_sequences(
 
 
 def sequence_ends(seed: int, draws: int, execution: Execution) -> Findings:
-    """Check four kinds of substitution model, on about `draws` pairs of a site and a branch in all."""
+    """Check five kinds of substitution model, on about `draws` pairs of a site and a branch in all."""
     models = {
         "dna": sequences.gtr([1, 3, 0.5, 0.8, 4, 1], [0.3, 0.2, 0.1, 0.4]).across_sites(0.7, 0.2, 3),
         "protein": sequences.lg(),
         "codon": sequences.gy94(2.5, 0.4, [0.3, 0.2, 0.2, 0.3]),
         "one_way": sequences.from_generator(_GENERATOR, "xyz").across_sites(rates=[1, 2, 5]),
+        "mixture": sequences.parse_model(
+            "MIX{JC:0.3:0.4,HKY{4}+F{0.7,0.1,0.1,0.1}:1:0.3,TN{2,6}+F{0.1,0.2,0.4,0.3}:3:0.3}+G2{0.8}"
+        ),
     }
     return findings_of(
         {
