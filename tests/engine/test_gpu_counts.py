@@ -70,6 +70,7 @@ BOUNDS = {
     "HKY85, 100 sites on gene trees": (2**24, 27, 0, 35),
     "HKY85+G4, two partitions": (2**24, 34, 0, 106),
     "LG+G4": (2**24, 47, 0, 217),
+    "LG+G4, 60 profiles": (2**24, 75, 0, 385),
     "GY94": (2**24, 38, 0, 70),
     "Brownian motion, in `pure`": (2**19, 7, 0, 172),
     "Brownian motion, a tree each, in `pure`": (2**19, 6, 0, 507),

@@ -57,7 +57,9 @@ def log_likelihood(states, model, tree=TREE, rate=1):
 def codeml(**settings):
     """Run codeml, and give what it prints."""
     files = dict(seqfile="sites.phy", treefile="tree.nwk", outfile="fit.txt")
-    given = files | dict(seqtype=1, CodonFreq=0, fix_blength=1, kappa=1, omega=1.5, fix_alpha=1, alpha=0)
+    zeros = "runmode model clock aaDist Mgene CodonFreq fix_kappa fix_omega alpha getSE RateAncestor method"
+    given = files | dict.fromkeys(zeros.split(), 0)  # codeml has no defaults to rely on
+    given |= dict(seqtype=1, fix_blength=1, kappa=1, omega=0.5, fix_alpha=1)
     Path("codeml.ctl").write_text("".join(f"{name} = {x}\n" for name, x in (given | settings).items()))
     return subprocess.run(
         ["codeml"], input="", capture_output=True, text=True, check=False, timeout=600
