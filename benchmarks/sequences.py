@@ -140,7 +140,7 @@ def _beside_plain() -> list[Row]:
 
 def _beside_one_matrix() -> list[Row]:
     """Mixtures and the like, each beside the model with one matrix that it extends."""
-    tree, lg, codons = _tree()[0], ours.lg().across_sites(0.5), ours.gy94(2, 0.4)
+    tree, lg, codons = crown_tree()[0], ours.lg().across_sites(0.5), ours.gy94(2, 0.4)
     clades = {"some": list(tree[0].tip_names[-2:])}
     groups = {
         "HKY85": (

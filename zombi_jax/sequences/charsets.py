@@ -140,7 +140,11 @@ def _partition_file(path: Path) -> _File:
 
 def _ranges(text: str, length: int | None) -> Iterator[range]:
     """The columns that a text such as `1-300 302-.\\3` lists, counted from 0."""
-    words = re.sub(r"\s*([-\\/])\s*", r"\1", text.replace("\u2013", "-")).replace(",", " ").split()
+    words = (
+        re.sub(r" ?([-\\/]) ?", r"\1", " ".join(text.replace("\u2013", "-").split()))
+        .replace(",", " ")
+        .split()
+    )
     for word in ("1-." if x == "*" else x for x in words or ["*"]):
         if not (found := _RANGE.fullmatch(word)):
             raise ValueError(f"{word!r:.60} is not a site or a range of them, such as 1-300 or 1-300\\3")

@@ -51,7 +51,7 @@ _PATTERNS = {name: pattern for pattern, names in _DNA.items() for name in " ".jo
 _EQUAL = {"JC2", *(name for names, _ in _DNA.values() for name in names.split())}
 _PROTEINS = {x.__name__.upper(): x for x in (named.poisson, named.jtt, named.dayhoff, named.wag, named.lg)}
 _OTHERS = "UNREST", "GY", "JC2", "GTR2", "MIX"
-_MOST_DEFINITIONS, _MOST_DEPTH = 20_000, 8  # that one model may use, and how deeply mixtures may be nested
+_MOST_TERMS, _MOST_DEPTH = 20_000, 8  # in one model, and how deeply mixtures may be nested
 
 
 _VALUES: ContextVar[Mapping[str, Any]] = ContextVar("values")
@@ -179,12 +179,12 @@ class ModelReader:
 
     def __init__(self, definitions: Definitions, values: Mapping[str, NumberLike], code: int) -> None:
         self._definitions, self._values, self._code = definitions, {**_VALUES.get({}), **values}, code
-        self._expanded = 0
+        self._terms_read = 0
 
     def read(self, text: str) -> SubstitutionModel:
         """The model of a text. Any fault is a `ValueError` that quotes the part which has it."""
         try:
-            self._expanded = 0
+            self._terms_read = 0
             return self._model(text, 0)
         except ValueError as error:
             reason = str(error).removeprefix(f"in {text!r}, ")
@@ -218,17 +218,16 @@ class ModelReader:
         """The terms of a model, with those that a definition stands for put in its place."""
         terms, waiting = [], [_Term.of(x) for x in reversed(split(text.strip(), "+*"))]
         while waiting:
-            term = waiting.pop()
-            meant = self._definitions.models.get(term.key, "0")
-            if term.braces or NUMBER.fullmatch(meant.partition(" ")[0]):
+            term, self._terms_read = waiting.pop(), self._terms_read + 1
+            if self._terms_read + len(waiting) > _MOST_TERMS:
+                raise _PartError(f"at {term.text!r:.60} it has over {_MOST_TERMS:,} terms, or has no end")
+            meant = None if term.braces else self._definitions.models.get(term.key)
+            if meant is None or NUMBER.fullmatch(meant.partition(" ")[0]):  # numbers define a matrix
                 terms.append(term)
-                continue
-            self._expanded += 1
-            if self._expanded > _MOST_DEFINITIONS:
-                raise _PartError(f"the definition of {term.name!r:.60} has no end")
-            # After a matrix, as in LG+C20, a definition's own matrix does not count.
-            own = [_Term.of(x) for x in split(meant, "+*")]
-            waiting += reversed(own[bool(terms) and own[0].key != "FMIX" :])
+            else:
+                # After a matrix, as in LG+C20, a definition's own matrix does not count.
+                own = [_Term.of(x) for x in split(meant, "+*")]
+                waiting += reversed(own[bool(terms) and own[0].key != "FMIX" :])
         return terms
 
     def _model(self, text: str, depth: int) -> SubstitutionModel:

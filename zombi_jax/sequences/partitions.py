@@ -1,6 +1,7 @@
 """Partitions, the sets of sites that each have a substitution model, and their checks."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import pairwise, product
 from os import PathLike
 from typing import NamedTuple
@@ -114,8 +115,9 @@ def _with_profiles(model: object, length: object, profiles: object) -> list[Part
         raise LimitError(f"with this model, at most {_PROFILE_CELLS // cells:,} sites may have profiles")
     count = -(-sites // min(BLOCK - 1, max(1, _PARTITION_CELLS // cells)))
     cuts = list(pairwise([*range(0, sites, -(-sites // count)), sites]))
-    for each, (_, given), cut in product(own.clade_models, pairs, cuts):
-        with_profiles(each, given._replace(values=given.values[..., slice(*cut), :]))  # which checks them
+    for each, (_, given), (start, stop) in product(own.clade_models, pairs, cuts):
+        some = given._replace(values=given.values[..., start:stop, :])
+        with_profiles(replace(each, sites={}), some)  # which checks that they go together
     return [
         Partition("", own, np.array(float(stop - start)), np.ones(()), None, tuple(pairs), start)
         for start, stop in cuts

@@ -135,7 +135,7 @@ class Alignments(OneOnTree["Sequences"]):
         return self._texts.letters(states[None], tree)[0].as_py() if len(states) else ""
 
     def site_classes(self, family: int | str = 0) -> Int[np.ndarray, " site"]:
-        """The rate class of each site, as an index into its model's `site_rates`. It needs `ancestral=True`.
+        """The class of each site, as an index into its model's `site_rates`. It needs `ancestral=True`.
 
         Args:
             family: The id or the name of the family.
