@@ -103,10 +103,10 @@ def _shares(blocks: Iterator[_GeneTrees], sets: _Sets, rows: int) -> Float[np.nd
         step = max(1, _CELLS // max(len(places), len(own), 1))
         for first in range(0, sets.most if most else 0, step):
             groups = sets.groups(np.arange(first, min(first + step, sets.most)), species)
-            counts, totals = counter.count(groups.astype(np.int8).take(places, axis=1), sets.rooted)
+            counts, totals = counter.count(groups.T, places, sets.rooted)
             is_whole = (counts[..., 0] == totals) & (totals > 0)
             found = np.dstack([counts / totals.clip(1)[..., None], is_whole, totals > 0])
-            sums[replicates, first : first + step] += np.add.reduceat(found, starts, axis=1).swapaxes(0, 1)
+            sums[replicates, first : first + step] += np.add.reduceat(found, starts)
     return sums[..., :4] / np.where(sums[..., 4:] > 0, sums[..., 4:], np.nan)
 
 

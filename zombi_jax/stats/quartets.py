@@ -50,38 +50,39 @@ class QuartetCounter:
         self._directions = Table(offsets + np.arange(len(offsets)), ranges)
 
     def count(
-        self, groups: Int[np.ndarray, "set tip"], rooted: bool
-    ) -> tuple[Int[np.ndarray, "set tree 3"], Int[np.ndarray, "set tree"]]:
+        self, groups: Int[np.ndarray, "species set"], places: Int[np.ndarray, " tip"], rooted: bool
+    ) -> tuple[Int[np.ndarray, "tree set 3"], Int[np.ndarray, "tree set"]]:
         """Count the quartets of each tree, for each of several sets of four groups.
 
         Args:
-            groups: For each set, the group of each of `tips`: from 0 to 3, or `NO_GROUP`.
+            groups: The group of some species in each set: from 0 to 3, or `NO_GROUP`.
+            places: The place among those species of each of `tips`.
             rooted: Whether each tree's root counts as one more tip of the last group.
 
         Returns:
             The numbers of quartets `01|23`, `02|13` and `03|12`, and the number of all, resolved or not.
         """
-        codes, sums = _CODES[groups], np.zeros((len(groups), len(self.tips) + 1), np.int64)
-        np.cumsum(codes, axis=1, out=sums[:, 1:])  # it may overflow, which changes no difference
-        totals = np.diff(sums[:, self._offsets]) + rooted * _CODES[3]
-        below = sums.take(self._stop, axis=1) - sums.take(self._first, axis=1)
-        matters = below != (self._stop - self._first) * codes.take(self._first, axis=1)
-        lacks_some = np.ones((len(groups), len(self._first) + 1), bool)
-        lacks_some[:, :-1] = (below ^ totals.take(self._tree, axis=1)) << 16 != 0
+        width, codes = groups.shape[1], _CODES.take(groups).take(places, axis=0)
+        sums = np.zeros((len(codes) + 1, width), np.int64)
+        np.cumsum(codes, axis=0, out=sums[1:])  # it may overflow, which changes no difference
+        totals = np.diff(sums[self._offsets], axis=0) + rooted * _CODES[3]
+        below = sums.take(self._stop, axis=0) - sums.take(self._first, axis=0)
+        matters = below != (self._stop - self._first)[:, None] * codes.take(self._first, axis=0)
+        lacks_some = np.ones((len(below) + 1, width), bool)
+        lacks_some[:-1] = (below ^ totals.take(self._tree, axis=0)) << 16 != 0
         for daughter in self._daughters:
-            matters &= lacks_some.take(daughter, axis=1)
-        sets, nodes = np.divmod(np.flatnonzero(matters), len(self._first))
+            matters &= lacks_some.take(daughter, axis=0)
+        nodes, sets = np.divmod(np.flatnonzero(matters), width)
 
-        directions, cells = self._directions, sets * totals.shape[1] + self._tree[nodes]
+        directions, cells = self._directions, self._tree[nodes] * width + sets
         own, pairs = gather_index(directions.offsets, nodes), Table.of(directions.counts[nodes], {})
-        rows, whole = pairs.spread(sets * sums.shape[1]), totals.take(cells)
-        words = sums.take(rows + directions["stop"][own]) - sums.take(rows + directions["first"][own])
-        words[pairs.offsets[1:] - 1] = whole - words[pairs.offsets[1:] - 1]
+        first, stop = (sums.take(directions[x][own] * width + pairs.spread(sets)) for x in ("first", "stop"))
+        words, whole, outwards = stop - first, totals.take(cells), pairs.offsets[1:] - 1
+        words[outwards] = whole - words[outwards]
         here, elsewhere = _unpacked(words), _unpacked(pairs.spread(whole) - words)
-        bounds, counts = pairs.offsets[np.searchsorted(cells, np.arange(totals.size + 1))], []
-        for a, b, c, d in _TOPOLOGIES:
+        counts, cells = np.zeros((3, totals.size), np.int64), pairs.spread(cells)
+        for row, (a, b, c, d) in zip(counts, _TOPOLOGIES, strict=True):
             together = here[a] * here[b]
             at_node = pairs.spread(np.diff(offsets_of(together)[pairs.offsets]))
-            apart = elsewhere[a] * elsewhere[b] - (at_node - together)
-            counts.append(np.diff(offsets_of(apart * here[c] * here[d])[bounds]).reshape(totals.shape))
-        return np.stack(counts, axis=-1), np.prod(_unpacked(totals), axis=0)
+            np.add.at(row, cells, (elsewhere[a] * elsewhere[b] - (at_node - together)) * here[c] * here[d])
+        return counts.T.reshape(*totals.shape, 3), np.prod(_unpacked(totals), axis=0)
