@@ -1,9 +1,10 @@
 """Exact simulation of evolution, millions of replicates at a time.
 
 `species`, `traits`, `joint`, `genomes` and `sequences` simulate the levels of evolution, `lineages` trees
-that are sampled through time, and `gillespie` any other jump process. `rates` builds their rates, `study`
-runs a model file, and `load` opens a stored run. `stats`, `encode`, `convert`, `inference` and `validate`
-work on the results, and `pure` simulates inside your own JAX program.
+that are sampled through time, `coalescent` gene trees with lineage sorting, and `gillespie` any other jump
+process. `rates` builds their rates, `study` runs a model file, and `load` opens a stored run. `stats`,
+`encode`, `convert`, `inference` and `validate` work on the results, and `pure` simulates inside your own JAX
+program.
 """
 
 from importlib import import_module

@@ -204,7 +204,9 @@ def test_a_stored_run_is_extended_and_opens_whole(source, tmp_path):
 
 @slow
 def test_a_trace_has_every_merge_and_passes_the_checks():
-    result = coalescent.simulate(some_trees(), size=0.5, individuals=2, loci=300, seed=6, trace=True)
+    result = coalescent.simulate(
+        some_trees(), size=0.5, individuals=2, loci=300, seed=6, trace=True, execution=Execution(chunk_size=1)
+    )
     assert (result.trace.channel == 0).sum() == result.event_counts["coalescence"].sum()
     assert zombi_jax.validate.check_trace(result.trace).passed
 

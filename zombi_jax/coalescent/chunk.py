@@ -1,6 +1,6 @@
 """The work on a chunk of coalescents: the stages of its locus trees, the engine's job, and the part."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from zombi_jax.coalescent.bounded import with_bounds_met
 from zombi_jax.coalescent.forest import MERGES
 from zombi_jax.coalescent.locus_trees import ChunkTrees, of_genomes, of_species
 from zombi_jax.coalescent.process import CoalescentProcess, LocusParams
-from zombi_jax.coalescent.stages import SMALLEST, stages_of
+from zombi_jax.coalescent.stages import OPEN, SMALLEST, stages_of
 from zombi_jax.coalescent.transitions import MAX_LINEAGES
 from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.engine.job import Cancelled, Job, id_array, padded_table
@@ -29,7 +29,14 @@ _REASONS = {
     Status.SIZE_LIMIT: f"over {MAX_LINEAGES} gene lineages may be in one population below a new gene copy, "
     "which is the limit of the bounded coalescent; lower individuals or size",
 }
-_NO_MERGES = {"time": np.zeros(0)} | dict.fromkeys(("branch", "first", "second"), np.zeros(0, np.int32))
+
+
+def _one_merge(job: Job) -> Job:
+    """A job like another, with one gene tree of two tips. It gives a chunk without merges its columns."""
+    codes, numbers = np.array([[OPEN, 1, 2, 0]], np.int32), np.array([[np.inf, 0, 1]])
+    zero, one = np.zeros(1, np.int32), np.ones(1)
+    params = LocusParams(padded_table(codes), padded_table(numbers), zero, zero + 1, zero, one, one)
+    return replace(job, params=params, ids=range(1))
 
 
 class GeneTreeJob(NamedTuple):
@@ -117,10 +124,9 @@ class CoalescentChunkFunction:
 
     def __call__(self, map_inputs: MapInputs, plan: Plan, cancelled: Cancelled) -> ChunkOutput:
         job, rows, own, status = self.job(map_inputs, plan, cancelled)
-        records, tables, counts = _NO_MERGES, own.tables, job.params.merges
-        if len(job):
-            outcomes, log = plan.run_whole(job, cancelled)
-            records = log._asdict()
+        tables, counts, job = own.tables, job.params.merges, job if len(job) else _one_merge(job)
+        outcomes, log = plan.run_whole(job, cancelled)
+        records = {name: column[: counts.sum()] for name, column in log._asdict().items()}
         merges = {name: records[name] for name in ("time", "first", "second")} | {
             "lineage": records["branch"]
         }
@@ -130,7 +136,7 @@ class CoalescentChunkFunction:
             tables = {name: table.emptied(status != 0) for name, table in tables.items()}
         tables = tables | {MERGES: Table(offsets_of(counts)[rows.offsets], merges)}
         if self.trace:
-            trace = trace_table(job, outcomes.steps, plan, cancelled)
+            trace = trace_table(job, outcomes.steps, plan, cancelled).take(slice(0, rows.size))
             tables[TRACE] = Table(trace.offsets[rows.offsets], trace.columns)
         tips = offsets_of(own.trees.tips)
         columns = {
