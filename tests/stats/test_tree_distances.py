@@ -91,6 +91,7 @@ def test_names_match_as_other_programs_write_them(tmp_path):
         ("((A,B),(C,));", "without a name"),
         ("((A:1,B:x),(C,D));", "not a finite number"),
         ("(A,B,C,D); (A,B,C,D); (A,B,C,D);", "2 replicates or trees on one side and 3"),
+        ("((A,B),(C,D))", "cut off"),
         ([], "empty"),
         (3, "must be a result"),
         (None, "give two sets"),
@@ -140,6 +141,11 @@ def test_inferred_gene_trees_find_their_families_in_any_order(genes):
     np.testing.assert_allclose(
         fields(tree_distances(genes[0], inferred[0])), wanted[0, : genes.n_families[0]]
     )
+    tree = [each for each in extant_trees(genes[0]) if each.n_extant > 3][-1]
+    np.testing.assert_allclose(
+        fields(tree_distances(tree, inferred[0][:1] * 2)), wanted[0, [tree.family] * 2]
+    )
+    assert tree_distances(genes[:0]).rf.shape == (0, 0)
     with pytest.raises(ValueError, match="several trees are of family"):
         tree_distances(genes[0], inferred[0] * 2)
 

@@ -106,7 +106,7 @@ def read_written(trees: object) -> list[ParsedTree]:
         return list(chain.from_iterable(map(read_written, trees)))
     if not isinstance(trees, str | PathLike):
         raise TypeError(f"a list of trees must hold files or Newick text, not {trees!r:.60}")
-    if isinstance(trees, str) and trees.lstrip().startswith(("(", "#NEXUS", "[")) and ";" in trees:
+    if isinstance(trees, str) and (";" in trees or trees.startswith("(")) and trees.lstrip()[0] in "(#[":
         return inferred_trees(trees, "<text>")
     return inferred_trees(tree_file_text(trees), str(trees))
 

@@ -12,6 +12,7 @@ from jaxtyping import Bool, Float, Int
 from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.execution import true_or_false
 from zombi_jax.fixed_tree.result import OneOnTree, OnTrees
+from zombi_jax.genomes.gene_tree import GeneTree
 from zombi_jax.io import text
 from zombi_jax.io.trees import ParsedTree
 from zombi_jax.joint.result import JointRun, JointRuns
@@ -181,7 +182,7 @@ def _pairs_by_name(
     if (twice := np.flatnonzero(np.bincount(trees) > 1)).size:
         raise ValueError(
             f"several trees are of family {ours.places[twice[0]]:,} in row {start + ours.rows[twice[0]]:,}; "
-            "to compare them all with its true tree, give that as Newick text"
+            "to compare them all with its true tree, give genome.gene_tree(family)"
         )
     return _Pairs(ours.rows[trees], ours.places[trees], trees, chosen), is_distinct
 
@@ -270,8 +271,9 @@ def tree_distances(
 ) -> TreeDistances:
     """The Robinson-Foulds and branch-score distances between many pairs of trees.
 
-    Each side is a result or one of its replicates, a Newick or NEXUS file, such text, or a list of files or
-    texts. Files may have trees without a root or lengths, with polytomies, and with support values.
+    Each side is a result, one of its replicates, a `GeneTree`, a Newick or NEXUS file, such text, or a list
+    of files or texts. Files may have trees without a root or lengths, with polytomies, and with support
+    values.
 
     Replicates are paired row by row, and so are the gene trees within them. A single replicate or tree goes
     with all of the other side. Trees that were read are matched with gene families by the names of their
@@ -295,6 +297,7 @@ def tree_distances(
         [4.0, 1.0]
     """
     options = {"rooted": true_or_false("rooted", rooted), "prune": true_or_false("prune", prune)}
+    first, second = (x.newick(extant=True) if isinstance(x, GeneTree) else x for x in (first, second))
     known = [None if x is None or is_written(x) else _as_ensemble(x) for x in (first, second)]
     if first is None or (second is None and not isinstance(known[0], OnTrees)):
         raise TypeError(
@@ -317,9 +320,9 @@ def tree_distances(
     found, width, by_name = [], 0, isinstance(theirs, list) and has_gene_trees(ours)
     for start, own, other, clades in _blocks(ours, theirs):
         found += list(_compared(own, other, clades, by_name, start, **options))
-        width = max(width, own.counts.max(), other.counts.max())
+        width = max(width, own.counts.max(), other.counts[other.counts > 1].max(initial=0))
     has_columns = width > 1 or any(map(has_gene_trees, known))
-    values = np.full((len(TreeDistances._fields), len(ours), max(width, not has_columns)), np.nan)
+    values = np.full((len(TreeDistances._fields), len(ours), width if has_columns else 1), np.nan)
     for rows, places, distances in found:
         values[:, rows, places] = distances
     if not has_columns:
