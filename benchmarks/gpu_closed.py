@@ -238,6 +238,7 @@ def calls() -> dict[str, Call]:
         "HKY85+G4, two partitions": partial(
             evolve, tree, partitions=[(DNA["model"].across_sites(x), 500) for x in (0.5, 2)], divergence=0.2
         ),
+        "HKY85 with indels": partial(evolve, tree, **dna, insertion=0.05, deletion=0.05),
         "LG+G4": partial(evolve, tree, model=sequences.lg().across_sites(0.5), **rated),
         "LG+G4, 60 profiles": partial(evolve, tree, model=with_profiles(60).across_sites(0.5), **rated),
         "GY94": partial(evolve, tree, model=sequences.gy94(2, 0.3), **rated),

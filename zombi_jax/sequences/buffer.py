@@ -53,7 +53,7 @@ class AlignmentBuffer:
         counts = blocks.job.kept[walks]
         self._paste(self.cells, rows, starts.repeat(counts), sites.repeat(counts), records)
         if self.ancestral:
-            self._paste(self.cells, self._firsts[2, families], starts, sites, founders)
+            self._paste(self.cells, self._firsts[2, families], starts, sites, founders.clip(-1))
             self._paste(self.classes, families, starts, sites, np.zeros_like(founders))
 
     def keep_classes(self, blocks: BlockJob, walks: Rows, _: np.ndarray, classes: np.ndarray) -> None:

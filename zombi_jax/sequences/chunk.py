@@ -162,10 +162,8 @@ class SequenceChunkFunction:
                 plan.closed_loop(job, partial(buffer.keep_classes, own), cancelled)
         if self.order is not None:
             buffer.reorder(self.order)
-        if alignment is not None:
-            np.maximum(buffer.cells, -1, out=buffer.cells)
-            if not alignment.is_in_order:
-                buffer.gather(alignment.sources())
+        if alignment is not None and not alignment.is_in_order:
+            buffer.gather(alignment.sources())
         return buffer
 
     def __call__(self, map_inputs: MapInputs, plan: Plan, cancelled: Cancelled) -> ChunkOutput:

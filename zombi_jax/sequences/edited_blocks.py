@@ -91,9 +91,9 @@ def traced_indel_edits(alignment: TrueAlignment, root: Int[np.ndarray, " site"] 
 def traced_columns(alignment: TrueAlignment, slots: Int[Array, "tip slot"]) -> Int[Array, "tip column"]:
     """The alignments of a replicate in JAX, from the slots of its sequences."""
     if alignment.is_in_order:
-        return slots[:, : alignment.capacity].clip(-1)
+        return slots[:, : alignment.capacity]
     nodes, sources, columns = alignment.clades.nodes, alignment.sources(), jnp.arange(alignment.capacity)
     family = jnp.resize(compressed(nodes.tree, is_sample(nodes.fate), 0), slots.shape[:1])
     own = sources["slot"][sources.offsets[:-1, None] + columns]
     states = jnp.take_along_axis(slots, own[family if len(own) > 1 else slice(None)], axis=1, mode="clip")
-    return jnp.where(columns < sources.counts[family, None], states.clip(-1), -1)
+    return jnp.where(columns < sources.counts[family, None], states, -1)

@@ -1,10 +1,11 @@
 """The evolution of a block of sites whose first letters are given, or whose columns come and go.
 
-While a sequence lacks a column, it holds there the complement `~state` of a state, which is negative and
-takes no substitutions. So an insertion and a deletion are the same *flip*, at the end of a branch.
+A sequence has -1 in a column that it lacks. An insertion and a deletion are both a *flip* of the column, at
+the end of their branch.
 
-An inserted column waits with the state that it has at the end of the branch of its insertion. That is a draw
-from the stationary frequencies of its own class on that branch, as it is at the insertion itself.
+An inserted column takes the state that it has at the end of that branch. Like its first state, that is a draw
+from the stationary frequencies of its own class on the branch. It is drawn with the founding sequence, which
+holds it as the negative number `~state`.
 """
 
 from dataclasses import dataclass
@@ -16,12 +17,14 @@ from jax import Array, lax
 from jaxtyping import Int, UInt8
 
 from zombi_jax.engine.aliases import AnyArray
-from zombi_jax.engine.xla import get
+from zombi_jax.engine.random import Stream
+from zombi_jax.engine.xla import get, without_open_loops
 from zombi_jax.sequences.process import Block, Branch, Evolving, Family
 
 # Flips are bits, in groups of sites. Site `i` of a group has bit `i // 16` of byte `i % 16`, which a
 # processor unpacks 16 at a time.
 GROUP, GROUP_BYTES = 128, 16
+_BITS = np.uint8(1) << np.arange(8, dtype=np.uint8)
 
 
 class Edits(NamedTuple):
@@ -83,12 +86,20 @@ class Edited(Evolving):
         states = jnp.where(origins == 0, drawn, ~jnp.where(origins < 0, origins.astype(drawn.dtype), drawn))
         return jnp.where(np.arange(self.width) < _own(edits.used, family), states, -1)
 
-    def _edited(self, block: Block, branch: Branch, before: Array, after: Array, is_over: Array) -> Array:
-        if (edits := block.edits).flips is None:
+    def begin(self, numbers: Block, stream: Stream) -> tuple[Array, tuple[Family, Array], Stream]:
+        value, (family, left), stream = super().begin(numbers, stream)
+        is_needed = family.founder is None and numbers.edits.flips is not None
+        return value, (family._replace(founder=value) if is_needed else family, left), stream
+
+    def _edited(
+        self, block: Block, branch: Branch, family: Family, before: Array, after: Array, is_over: Array
+    ) -> Array:
+        if (edits := block.edits).flips is None or family.founder is None:
             return after
         first = _own(edits.first, branch.family) + branch.node * _own(edits.groups, branch.family)
         groups = lax.dynamic_slice_in_dim(edits.flips, jnp.uint32(first), -(-self.width // GROUP))
-        bits = np.uint8(1) << np.arange(GROUP // GROUP_BYTES, dtype=np.uint8)[:, None]
-        flips = ((groups * is_over)[:, None] & bits != 0).ravel()[: self.width]
-        after = jnp.where(before < 0, before, after)
-        return jnp.where(flips, ~after, after)
+        # A CPU unpacks the bits in vector code only if it has first written out a copy of each byte for each.
+        written = (lambda x: x) if without_open_loops.value else lax.optimization_barrier
+        copies = written(jnp.concatenate([written(groups)] * len(_BITS), axis=1)).ravel()
+        flips = (copies & np.tile(_BITS.repeat(GROUP_BYTES), len(groups)) != 0)[: self.width] & is_over
+        return jnp.where((before < 0) == flips, jnp.where(flips, ~family.founder, after), -1)

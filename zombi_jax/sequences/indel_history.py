@@ -28,6 +28,7 @@ from zombi_jax.trees.nodes import Nodes, is_sample
 from zombi_jax.trees.traversal import Traversal, clade_counts, complete_traversal
 
 _MOST_STEPS = 2**29  # of one row; its columns nearly always reach their limit long before
+_LEAST_ENTRIES = 2**18  # of a table; that is enough for a whole chunk of most runs
 _COLUMN_BYTES = 64  # that the host needs to put one column in its place
 _RECORD = "node", "column", "left", "right"
 
@@ -148,7 +149,7 @@ class Indels:
             tuple(rows(xp.where(is_run, of_families(x)[:, None] * factors, 0), float) for x in rates),
             tuple(rows(of_families(x)) for x in laws),
             # The tables are padded alike, so that few combinations of lengths are compiled.
-            *(padded_table(x, max(map(len, tables))) for x in tables),
+            *(padded_table(x, max(_LEAST_ENTRIES, *map(len, tables))) for x in tables),
         )
         ids = id_array(address.ids)
         job = Job(IndelProcess(), params, *address[:2], rows(of_families(ids), ids.dtype.type), _MOST_STEPS)

@@ -242,7 +242,9 @@ class Evolving(ClosedForm):
         rows = first if found.rows is None else first + found.rows
         return outcome(block.tables.edges, self.config.state_bits, rows, shares).astype(self.config.dtype)
 
-    def _edited(self, block: Block, branch: Branch, before: Array, after: Array, is_over: Array) -> Array:
+    def _edited(
+        self, block: Block, branch: Branch, family: Family, before: Array, after: Array, is_over: Array
+    ) -> Array:
         """The sequence after a step, given what it was `before` and `after` the step's substitutions."""
         return after
 
@@ -409,7 +411,7 @@ class Evolving(ClosedForm):
         after = self._all_at_once if without_open_loops.value else self._one_by_one
         is_over = ~left.any()
         value = self._edited(
-            numbers, data, value, after(numbers.tables, family, common, rare, value), is_over
+            numbers, data, family, value, after(numbers.tables, family, common, rare, value), is_over
         )
         return SegmentEnd(value, (spare[0], left), stream, is_over=is_over)
 
