@@ -163,6 +163,28 @@ def test_a_sequence_that_outgrows_the_limit_is_stopped():
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("ancestral", [False, True])
+def test_replicates_without_sequences(ancestral, tmp_path):
+    trees = species.simulate_species_tree(
+        1, 0.6, total_time=3, replicates=12, seed=1, max_lineages=6, on_limit="flag"
+    )
+    given = dict(
+        model=jc69(), length=20, **INDELS, substitution=0.2, ancestral=ancestral, on_limit="flag", seed=1
+    )
+    families = genomes.simulate_genomes_family(
+        trees, initial_families=np.arange(12) % 3, on_limit="flag", seed=1
+    )
+    for index, source in enumerate(
+        [trees, trees[trees.status != 0], families, families[families.n_families == 0]]
+    ):
+        result = simulate_sequences(source, **given, out=tmp_path / f"run{index}")
+        np.testing.assert_array_equal(result.status, source.status)
+        assert (result.tip_states[result.n_sequences <= 0] == -1).all()
+        result.export(tmp_path / f"text{index}")
+
+
+@pytest.mark.slow
 def test_an_alignment_that_would_not_fit_in_memory_is_refused(monkeypatch):
     monkeypatch.setattr(chunk, "host_memory", lambda: 5000)
     with pytest.raises(LimitError, match="would take"):

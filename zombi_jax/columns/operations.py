@@ -122,6 +122,8 @@ def followed(following: Int[np.ndarray, " entry"]) -> Int[np.ndarray, " entry"]:
         while len(order) < size:
             order, following = xp.append(order, following[order]), following[following]
         return xp.asarray(order[:size])
+    if not size:
+        return following
     from scipy.sparse import csgraph, csr_array
 
     # SciPy's graph search follows the list in compiled code.
