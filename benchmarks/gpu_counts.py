@@ -204,7 +204,7 @@ def cases() -> dict[str, Callable[[], Step]]:
         "Ordered genomes, 10 genes": partial(
             genomes.simulate_genomes_ordered, tree, **DTL | {"initial_families": 10}, inversion=0.1
         ),
-        "Indels": gpu_closed.calls()["HKY85 with indels"],
+        "Indels, 1,000 sites": gpu_closed.calls()["HKY85 with indels"],
     }
     sampled = {
         "BDEI, 30 samples": partial(lineages.simulate, lineages.bdei(2, 4, 1, 0.5), until_samples=30),

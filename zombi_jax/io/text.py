@@ -124,19 +124,22 @@ def spelled(letters: Sequence[str], rows: np.ndarray, lengths: np.ndarray | None
 
     A -1 spells nothing. With the `lengths` of the rows it is a gap, and what follows them is padding.
     """
-    table = np.array([*letters, "-" * len(letters[0])], np.bytes_)
-    counts = np.full(len(rows), rows.shape[1]) if lengths is None else lengths
-    if lengths is None and rows.min(initial=0) < 0:
-        counts, rows = np.count_nonzero(rows >= 0, axis=1), rows[rows >= 0]
-    elif (counts < rows.shape[1]).any():
-        rows = rows[np.arange(rows.shape[1], dtype=np.int32) < counts.astype(np.int32)[:, None]]
+    table = np.array([*letters, "" if lengths is None else "-" * len(letters[0])], np.bytes_)
     # `translate` is several times as fast as `take`.
-    is_bytewise = table.itemsize == rows.itemsize == 1
-    cells = (
-        rows.tobytes().translate(table.tobytes().ljust(256, b"-")) if is_bytewise else table[rows].tobytes()
+    if table.itemsize == rows.itemsize == 1:
+        cells = rows.tobytes().translate(table.tobytes().ljust(256, table[-1:].tobytes()))
+    else:
+        cells = table[rows].tobytes()
+    offsets = np.arange(len(rows) + 1) * rows.shape[1]
+    if lengths is None and rows.min(initial=0) < 0:
+        cells, offsets = cells.translate(None, b"\0"), np.pad((rows >= 0).sum(axis=1).cumsum(), (1, 0))
+    elif lengths is not None and (lengths < rows.shape[1]).any():
+        offsets = np.append(np.column_stack([offsets[:-1], offsets[:-1] + lengths]), offsets[-1])
+    whole = pa.LargeStringArray.from_buffers(
+        len(offsets) - 1, pa.py_buffer(offsets * table.itemsize), pa.py_buffer(cells)
     )
-    offsets = np.append(0, counts.cumsum() * table.itemsize)
-    return pa.LargeStringArray.from_buffers(len(counts), pa.py_buffer(offsets), pa.py_buffer(cells))
+    # Each row's padding is a string of its own, if any row has some.
+    return whole if len(whole) == len(rows) else whole.take(np.arange(0, len(whole), 2))
 
 
 def repeated(word: str, counts: np.ndarray) -> pa.Array:
