@@ -8,7 +8,7 @@ import zombi_jax
 from zombi_jax import Execution, LimitError, Status, coalescent, genomes, pure, sequences, species, stats
 from zombi_jax.engine import closed_form, embedded
 from zombi_jax.rates import modifiers as mod
-from zombi_jax.sequences import Zipf, chunk, hky85, jc69, simulate_sequences
+from zombi_jax.sequences import Zipf, buffer, chunk, hky85, jc69, simulate_sequences
 from zombi_jax.trees.nodes import is_sample
 
 COUNT = 12
@@ -46,11 +46,11 @@ def replayed(nodes, first, founding, records):
 
 @pytest.mark.slow
 def test_an_alignment_is_that_of_its_history(monkeypatch):
-    seen, original = [], chunk.first_histories
-    monkeypatch.setattr(chunk, "first_histories", lambda *x: seen.append(original(*x)) or seen[-1])
+    seen, original = [], chunk.first_alignments
+    monkeypatch.setattr(chunk, "first_alignments", lambda *x: seen.append(original(*x)) or seen[-1])
     given = dict(model=jc69(), length=100, insertion=0.15, deletion=0.15, ancestral=True)
     result = simulate_sequences(TREES, **given, seed=1, execution=Execution(workers=1))
-    ((history, _, _),), nodes, part = seen, TREES.nodes, result.joined()
+    history, nodes, part = seen[0].alignment.history, TREES.nodes, result.joined()
     assert result.n_sites.max() > 2 * 127
     for row, first in enumerate(nodes.offsets[:-1]):
         log = history.log.take(slice(row, row + 1))
@@ -186,7 +186,7 @@ def test_replicates_without_sequences(ancestral, tmp_path):
 
 @pytest.mark.slow
 def test_an_alignment_that_would_not_fit_in_memory_is_refused(monkeypatch):
-    monkeypatch.setattr(chunk, "host_memory", lambda: 5000)
+    monkeypatch.setattr(buffer, "host_memory", lambda: 5000)
     with pytest.raises(LimitError, match="would take"):
         simulate_sequences(TREE, model=jc69(), length=50, insertion=3, seed=1)
 

@@ -7,10 +7,23 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from zombi_jax.columns.ragged import Table, gather_index, offsets_of
 from zombi_jax.engine.closed_job import Rows
+from zombi_jax.engine.host import host_memory
+from zombi_jax.errors import LimitError
+from zombi_jax.execution import MEMORY_SHARE
 from zombi_jax.sequences.blocks import BlockJob
 from zombi_jax.sequences.phylograms import ANCESTORS, FOUNDERS, TIPS, Phylograms
 
-_GATHERED = 2**12  # families with fewer cells of one kind, on average, are rearranged all at once
+STEP_BYTES = 64  # so many bytes of the result count as one step of a chunk's budget
+
+
+def require_room(size: float, replicate: int) -> None:
+    """Raise an error unless the sequences of a replicate, which take so many bytes, fit in memory."""
+    if size > (available := MEMORY_SHARE * host_memory()):
+        raise LimitError(
+            f"the sequences of replicate {replicate} would take "
+            f"{size / 1e9:,.1f} GB, but there is room for {available / 1e9:,.1f} GB in memory; "
+            "ask for fewer sites in more replicates, and stream them to disk with out=DIRECTORY"
+        )
 
 
 class AlignmentBuffer:

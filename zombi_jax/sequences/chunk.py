@@ -11,19 +11,17 @@ from jaxtyping import Int
 from zombi_jax.columns.operations import maxima_by
 from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.engine.closed_job import ClosedJob
-from zombi_jax.engine.host import host_memory
 from zombi_jax.engine.job import Cancelled
 from zombi_jax.engine.plan import Plan
 from zombi_jax.errors import LimitError, Status
-from zombi_jax.execution import MEMORY_SHARE
 from zombi_jax.fixed_tree.simulator import ChunkOutput
-from zombi_jax.inputs.checks import side_by_side
 from zombi_jax.sequences.blocks import block_jobs
 from zombi_jax.sequences.buffer import AlignmentBuffer
 from zombi_jax.sequences.draws import MAX_DEPTH
 from zombi_jax.sequences.edited_blocks import IndelBlocks, with_root
 from zombi_jax.sequences.given import Gaps
-from zombi_jax.sequences.indel_history import Clades, Indels, first_histories
+from zombi_jax.sequences.indel_chunk import first_alignments
+from zombi_jax.sequences.indel_history import Indels
 from zombi_jax.sequences.model_arrays import PartitionArrays
 from zombi_jax.sequences.phylograms import INDELS, Clock, Phylograms
 from zombi_jax.sequences.process import Evolving, RateClasses
@@ -32,18 +30,6 @@ from zombi_jax.sequences.true_alignment import TrueAlignment
 from zombi_jax.trees.branch_process import Address
 from zombi_jax.trees.nodes import is_sample
 from zombi_jax.trees.rate_map import MapInputs
-
-STEP_BYTES = 64  # so many bytes of the result count as one step of a chunk's budget
-
-
-def require_room(size: float, replicate: int) -> None:
-    """Raise an error unless the sequences of a replicate, which take so many bytes, fit in memory."""
-    if size > (available := MEMORY_SHARE * host_memory()):
-        raise LimitError(
-            f"the sequences of replicate {replicate} would take "
-            f"{size / 1e9:,.1f} GB, but there is room for {available / 1e9:,.1f} GB in memory; "
-            "ask for fewer sites in more replicates, and stream them to disk with out=DIRECTORY"
-        )
 
 
 def _classes_job(job: ClosedJob) -> ClosedJob | None:
@@ -97,39 +83,6 @@ class SequenceChunkFunction:
         status[overflows] = Status.RATE_OVERFLOW
         return status, int(2 * longest[status == 0].max(initial=0)).bit_length()
 
-    def _true_alignment(
-        self, trees: Phylograms, status: np.ndarray, address: Address, plan: Plan, cancelled: Cancelled
-    ) -> tuple[TrueAlignment, np.ndarray, int]:
-        """The true alignments of the first replicates, with their statuses and the steps that they cost."""
-        assert self.indels is not None
-        clades, families, sites = (
-            Clades(trees.nodes, self.ancestral),
-            trees.families,
-            [x.sites for x in self.partitions],
-        )
-        job = replace(
-            self.indels.job(trees, clades, sites, status == 0, address), stop_at_failure=not self.flags
-        )
-        # A column takes a byte in each sequence that is kept, and a bit on every branch.
-        depths = (clades.kept_by_tree + trees.nodes.table.counts // 8)[families["tree"]]
-        depths = np.diff(offsets_of(depths)[families.offsets])
-        history, own, steps = first_histories(
-            job, families, depths, plan.budget * STEP_BYTES, plan, cancelled
-        )
-        if own.any() and not self.flags:
-            raise self.indels.error(own[row := int((own != 0).argmax())], address.ids[row])
-        first = slice(len(history.columns))
-        lengths = side_by_side([families.spread(np.broadcast_to(x, len(status)))[first] for x in sites], 1)
-        alignment = TrueAlignment(history, clades, families["tree"][first], lengths)
-        size = (
-            float(alignment.counts.max(initial=0))
-            * depths[: len(own)].sum()
-            * self.partitions[0].config.dtype().itemsize
-        )
-        if len(own) == 1:
-            require_room(size * (1 if alignment.is_in_order else 2), address.ids[0])
-        return alignment, np.maximum(status[: len(own)], own), max(steps, int(size) // STEP_BYTES)
-
     def _drawn(
         self,
         trees: Phylograms,
@@ -142,20 +95,15 @@ class SequenceChunkFunction:
         cancelled: Cancelled,
     ) -> AlignmentBuffer:
         """Draw the sequences of the replicates that have a `status`, which may be the first of the chunk."""
-        partitions, is_gpu = (
-            [x._replace(sites=x.sites[: len(status)]) for x in self.partitions],
-            plan.devices.is_gpu,
-        )
+        partitions = [each._replace(sites=each.sites[: len(status)]) for each in self.partitions]
+        dtype, is_gpu = partitions[0].config.dtype, plan.devices.is_gpu
         edited = None if alignment is None else IndelBlocks.of(alignment, self.root, is_gpu)
         width, slots = (edited.width, edited.alignment.block_slots) if edited else (self.width, None)
-        buffer = AlignmentBuffer(
-            trees, tips[trees.families["tree"]], self.ancestral, width, partitions[0].config.dtype
-        )
+        buffer = AlignmentBuffer(trees, tips[trees.families["tree"]], self.ancestral, width, dtype)
         if edited or np.any(sum(each.sites for each in partitions) < width):
             buffer.cells[:] = -1
-        for blocks in block_jobs(
-            trees, tips, partitions, status == 0, leaps, address, self.ancestral, is_gpu, slots
-        ):
+        given = partitions, status == 0, leaps, address, self.ancestral, is_gpu, slots
+        for blocks in block_jobs(trees, tips, *given):
             own = edited(blocks) if edited else blocks if self.root is None else with_root(self.root, blocks)
             plan.closed_loop(own.job, partial(buffer.keep, own), cancelled)
             if self.ancestral and (job := _classes_job(own.job)):
@@ -169,18 +117,12 @@ class SequenceChunkFunction:
     def __call__(self, map_inputs: MapInputs, plan: Plan, cancelled: Cancelled) -> ChunkOutput:
         patterns = self.gaps and self.gaps.rows_by_node(map_inputs.trees)
         trees = self.regimes.marked(self.clock.phylograms(map_inputs, plan, cancelled), map_inputs)
-        (status, leaps), address, alignment, steps = (
-            self._limits(trees, map_inputs),
-            map_inputs.address,
-            None,
-            0,
-        )
-        sites, tables = (
-            sum((each.sites for each in self.partitions), np.zeros(len(status), int)),
-            trees.tables,
-        )
+        (status, leaps), address = self._limits(trees, map_inputs), map_inputs.address
+        sites = sum((each.sites for each in self.partitions), np.zeros(len(status), int))
+        tables, alignment, steps = trees.tables, None, 0
         if self.indels:
-            alignment, status, steps = self._true_alignment(trees, status, address, plan, cancelled)
+            given = self.partitions, trees, status, self.ancestral, self.flags, address
+            alignment, status, steps = first_alignments(self.indels, *given, plan, cancelled)
             first = slice(0, len(status))
             trees = trees._replace(families=trees.families.take(first), lengths=trees.lengths.take(first))
             tables = {name: table.take(first) for name, table in tables.items()}
@@ -188,9 +130,8 @@ class SequenceChunkFunction:
             sites = maxima_by(trees.families.rows, len(status), alignment.counts.astype(int), 0)
         tips = np.diff(offsets_of(is_sample(trees.nodes.fate))[trees.nodes.offsets])
         if self.width:
-            tables = (
-                tables | self._drawn(trees, tips, status, leaps, alignment, address, plan, cancelled).tables()
-            )
+            buffer = self._drawn(trees, tips, status, leaps, alignment, address, plan, cancelled)
+            tables = tables | buffer.tables()
         if self.gaps and patterns:
             self.gaps.copy_to(tables, patterns, map_inputs.tree_rows)
         if status.any():

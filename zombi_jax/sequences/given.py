@@ -14,6 +14,7 @@ from zombi_jax.inputs.checks import first_failure
 from zombi_jax.inputs.labels import some_names
 from zombi_jax.inputs.traced import is_traced
 from zombi_jax.io.alignments import records_of
+from zombi_jax.io.named_files import looks_like_path
 from zombi_jax.sequences.phylograms import COPIES, TIPS
 from zombi_jax.sequences.read import ObservedAlignment, matched_names, read_alignment, states_of, text_of
 from zombi_jax.trees.newick import labels_of
@@ -28,8 +29,7 @@ def _array(value: object) -> np.ndarray:
 
 
 def _is_file(root: object) -> bool:
-    """Whether a root is the path of a file. Text is one if it has a point or a slash."""
-    return isinstance(root, PathLike) or (isinstance(root, str) and any(sign in root for sign in "./\\"))
+    return isinstance(root, PathLike) or (isinstance(root, str) and looks_like_path(root))
 
 
 def _record(path: Path, name: str | None) -> tuple[str, str]:

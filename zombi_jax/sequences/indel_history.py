@@ -1,6 +1,6 @@
-"""Runs the process of `indels` for the sequences of a chunk, with a row for each partition of each family.
+"""The job of the process of `indels`, with a row for each partition of each family, and its history.
 
-`Indels.job` is written for NumPy and for JAX alike, as `columns.operations` describes.
+This is written for NumPy and for JAX alike, as `columns.operations` describes.
 """
 
 from collections.abc import Sequence
@@ -8,16 +8,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from zombi_jax.columns.operations import compressed
 from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.engine.aliases import AnyArray
-from zombi_jax.engine.job import Cancelled, Job, id_array, padded_table
-from zombi_jax.engine.plan import Plan
-from zombi_jax.errors import OR_FLAG, LimitError, Status
+from zombi_jax.engine.job import Job, id_array, padded_table
 from zombi_jax.inputs.checks import side_by_side
 from zombi_jax.inputs.traced import in_jax, namespace
 from zombi_jax.rates.extents import Extent
@@ -27,10 +24,8 @@ from zombi_jax.trees.branch_process import Address
 from zombi_jax.trees.nodes import Nodes, is_sample
 from zombi_jax.trees.traversal import Traversal, clade_counts, complete_traversal
 
-_MOST_STEPS = 2**29  # of one row; its columns nearly always reach their limit long before
+MOST_STEPS = 2**29  # of one row; its columns nearly always reach their limit long before
 _LEAST_ENTRIES = 2**18  # of a table; that is enough for a whole chunk of most runs
-_COLUMN_BYTES = 64  # that the host needs to put one column in its place
-_RECORD = "node", "column", "left", "right"
 
 
 @dataclass(frozen=True)
@@ -152,71 +147,7 @@ class Indels:
             *(padded_table(x, max(_LEAST_ENTRIES, *map(len, tables))) for x in tables),
         )
         ids = id_array(address.ids)
-        job = Job(IndelProcess(), params, *address[:2], rows(of_families(ids), ids.dtype.type), _MOST_STEPS)
+        job = Job(IndelProcess(), params, *address[:2], rows(of_families(ids), ids.dtype.type), MOST_STEPS)
         if in_jax(tree):
             return replace(job, capacity=self.max_columns + 1)
         return replace(job, capacity=address.capacity, least_size=int(params.founding.max(initial=0)) + 1)
-
-    def error(self, status: int, replicate: int) -> LimitError:
-        """The error for a replicate whose indels ended with this status."""
-        what = {
-            Status.SIZE_LIMIT: f"a sequence would have had over max_columns={self.max_columns:,} sites on "
-            "its tree; raise max_columns (--max-columns), lower insertion or substitution",
-            Status.EVENT_LIMIT: f"indels would change over {_MOST_STEPS // 2:,} sites; lower their rates",
-            Status.RATE_OVERFLOW: "the rate of indels is too large to represent; lower it",
-        }
-        return LimitError(f"in replicate {replicate}, {what[Status(status)]}, {OR_FLAG}")
-
-
-def first_histories(
-    job: Job,
-    families: Table,
-    sequences: Int[np.ndarray, " replicate"],
-    cells: int,
-    plan: Plan,
-    cancelled: Cancelled,
-) -> tuple[History, Int[np.ndarray, " done"], int]:
-    """Run the first replicates of a job: at least one, and as many as the plan's budget and the memory allow.
-
-    Args:
-        families: Divides the families among the replicates.
-        sequences: The bytes that one column takes in each replicate.
-        cells: The most bytes that their alignments may have, once all are padded to the widest.
-
-    Returns:
-        Their history, in which a replicate that failed has no columns, their statuses, and the steps taken.
-    """
-    partitions, count = len(job) // max(families.size, 1) or 1, len(sequences)
-    rows = Table(families.offsets * partitions, {})
-    columns, records, steps = np.zeros((3, len(job)), np.int64)
-    status, logs, done, spent = (
-        np.zeros(count, np.int8),
-        [dict.fromkeys(_RECORD, np.zeros(0, np.int32))],
-        0,
-        0,
-    )
-    while done < rows.offsets[count]:
-        batch = plan.loop(
-            job[done : rows.offsets[count]], plan.budget - spent * (spent < plan.budget), cancelled
-        )
-        own, outcomes = slice(done, done + len(batch.outcomes.steps)), batch.outcomes
-        columns[own], records[own], steps[own] = outcomes.summary, outcomes.records, outcomes.steps
-        failed, last = np.flatnonzero(outcomes.status)[::-1], rows.rows[own.stop - 1]
-        status[rows.rows[own][failed]] = outcomes.status[failed]
-        # The remaining rows of a replicate that has failed need not run.
-        done, spent = rows.offsets[last + 1] if status[last] else own.stop, spent + batch.cost
-        logs.append(batch.records)
-        if spent >= plan.budget or (job.stop_at_failure and len(failed)):
-            count = last + 1
-    columns *= rows.spread(np.append(status[:count], np.ones(len(status) - count)) == 0)
-    widths = np.maximum.accumulate(np.append(0, columns.reshape(-1, partitions).sum(axis=1)))
-    sizes = sequences[:count].cumsum() * widths[families.offsets[1 : count + 1]].astype(float)
-    sizes += _COLUMN_BYTES * offsets_of(columns)[rows.offsets[1 : count + 1]]
-    count = max(1, int(np.count_nonzero(sizes <= cells)))
-    own = slice(0, rows.offsets[count])
-    log = logs[-1] if len(logs) == 2 else jax.tree.map(lambda *x: np.concatenate(x), *logs)
-    table = Table.of(records, log).take(own)
-    table = table.emptied(columns[own] == 0) if status.any() else table
-    founding = np.minimum(job.params.founding, columns)
-    history = History(founding[own].reshape(-1, partitions), columns[own].reshape(-1, partitions), table)
-    return history, status[:count], int(steps[own].sum())

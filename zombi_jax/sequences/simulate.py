@@ -22,8 +22,9 @@ from zombi_jax.rates.exponential import TERMS
 from zombi_jax.rates.factors import family_spreads
 from zombi_jax.run.simulate import simulate
 from zombi_jax.run.simulator import simulator_for
+from zombi_jax.sequences.buffer import STEP_BYTES, require_room
 from zombi_jax.sequences.charsets import MAX_SITES
-from zombi_jax.sequences.chunk import STEP_BYTES, SequenceChunkFunction, require_room
+from zombi_jax.sequences.chunk import SequenceChunkFunction
 from zombi_jax.sequences.given import checked_gaps, checked_root
 from zombi_jax.sequences.indel_history import Indels
 from zombi_jax.sequences.partitions import checked_partitions, column_order
