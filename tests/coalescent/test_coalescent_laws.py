@@ -42,6 +42,7 @@ def test_the_chances_hold_at_the_limit_of_lineages(exposure):
         assert logs[after - 1] == pytest.approx(log_lineages(512, after, exposure), abs=1e-8)
 
 
+@slow
 @pytest.mark.parametrize(("before", "after", "exposure"), [(7, 2, 0.2), (12, 1, 0.5), (5, 3, 4.0)])
 def test_merges_between_two_counts_come_at_the_right_times(before, after, exposure):
     count, middle = 60_000, min(exposure / 3, 0.3)

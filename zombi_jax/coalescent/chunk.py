@@ -87,17 +87,13 @@ class CoalescentChunkFunction:
         """The job that draws the gene trees. Any bounded merges are drawn here already."""
         rates, address = rate_map(map_inputs, plan, cancelled), map_inputs.address
         if map_inputs.parent_run is None:
-            own = of_species(
-                rates, self.individuals, map_inputs.trees.columns["status"][map_inputs.tree_rows]
-            )
+            of_trees = map_inputs.trees.columns["status"][map_inputs.tree_rows]
+            own = of_species(rates, self.individuals, of_trees)
         else:
             own = of_genomes(*map_inputs.parent_run, rates, self.individuals)
         status = self._flagged(own.status, self._overflows(rates), Status.RATE_OVERFLOW, address)
-        every, tips, ids = (
-            Table.of(own.families * self.loci * (status == 0), {}),
-            own.trees.tips,
-            id_array(address.ids),
-        )
+        every = Table.of(own.families * self.loci * (status == 0), {})
+        tips, ids = own.trees.tips, id_array(address.ids)
         trees = every.spread(own.first) + every.places % every.spread(own.families)
         rows = Table(every.offsets, {"tree": trees, "locus": every.places}).only(tips[trees] > 1)
         stages, size = stages_of(own.trees, rates), np.maximum(self.size, SMALLEST)
@@ -127,9 +123,8 @@ class CoalescentChunkFunction:
         tables, counts, job = own.tables, job.params.merges, job if len(job) else _one_merge(job)
         outcomes, log = plan.run_whole(job, cancelled)
         records = {name: column[: counts.sum()] for name, column in log._asdict().items()}
-        merges = {name: records[name] for name in ("time", "first", "second")} | {
-            "lineage": records["branch"]
-        }
+        merges = {name: records[name] for name in ("time", "first", "second")}
+        merges["lineage"] = records["branch"]
         if own.transfer is not None:
             copies = np.repeat(own.trees.nodes.offsets[rows["tree"]], counts) + records["branch"]
             merges |= {"lineage": own.trees.lineage[copies], "transfer": own.transfer[copies]}

@@ -22,11 +22,9 @@ from zombi_jax.run.simulator import simulator_for
 from zombi_jax.species import SpeciesTree, SpeciesTrees
 
 _MERGE_BYTES = 20
-# For each gene lineage and each node of a family's tree: the steps that it counts for in a chunk's budget,
-# and the bytes that the work on it takes at the most.
-_STEPS, _BYTES = (2, 8), (100, 600)
-_TREE_STEPS = 8  # that a gene tree counts for by itself
-_MOST_NODES = 2**31 - 1  # in the gene trees of a replicate, whose ids have 32 bits
+_STEPS = 8, 2, 8  # of a chunk's budget, for a gene tree, each of its tips and each node of its family's tree
+_LINEAGE_BYTES, _COPY_BYTES = 100, 600  # that the work takes for each tip, and for each of those nodes
+_MOST_TIPS = 2**30  # in the gene trees of a replicate, whose nodes have ids of 32 bits
 _SIZED_ROWS = 2**20  # the size of a longer run is estimated from so many replicates
 
 
@@ -90,10 +88,8 @@ class CoalescentSimulator(BranchSimulator):
     def prepare(self, pairing: Pairing) -> float:
         given = pairing.trees if self.parent_run is None else self.parent_run
         sizes = self._sizes(pairing, slice(0, min(len(pairing.ids), max(_SIZED_ROWS, len(given)))))
-        needed, room = (
-            np.dot((_BYTES[0], *_BYTES), sizes),
-            min(MEMORY_SHARE * host_memory(), _MOST_NODES * _BYTES[0] / 2),
-        )
+        needed = np.dot((_LINEAGE_BYTES, _LINEAGE_BYTES, _COPY_BYTES), sizes)
+        room = min(MEMORY_SHARE * host_memory(), _MOST_TIPS * _LINEAGE_BYTES)
         if needed.max() > room:
             raise LimitError(
                 f"the gene trees of replicate {pairing.ids[int(needed.argmax())]} would take "
@@ -104,7 +100,7 @@ class CoalescentSimulator(BranchSimulator):
         return _MERGE_BYTES * float((sizes[1] - sizes[0]).clip(0).mean()) * len(pairing.ids)
 
     def costs(self, pairing: Pairing, rows: slice) -> np.ndarray:
-        return np.dot((_TREE_STEPS, *_STEPS), self._sizes(pairing, rows))
+        return np.dot(_STEPS, self._sizes(pairing, rows))
 
     def chunk_function(self, rows: slice) -> CoalescentChunkFunction:
         model, count = self.model, rows.stop - rows.start

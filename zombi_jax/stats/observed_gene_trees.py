@@ -44,12 +44,13 @@ def _pairs_in(source: object) -> Mapping[str, str]:
     with reading("the species of genes in", source):
         table = read_table(source)
         table = table.without_header() if table.delimiter else table
-        if len(table.header) != 2:
-            raise ValueError(f"it needs two columns, the gene and its species, but has {len(table.header)}")
+        if len(table.header) < 2:
+            raise ValueError("it needs two columns, the gene and then its species")
         species: dict[str, str] = {}
         for gene, own in zip(table.words(0), table.words(1), strict=True):
             if species.setdefault(gene, own) != own:
-                raise ValueError(f"the gene {gene!r:.80} is in both {species[gene]!r:.80} and {own!r:.80}")
+                both = f"{species[gene]!r:.80} and {own!r:.80}"
+                raise ValueError(f"the gene {gene!r:.80} is in both {both}; genes go in the first column")
         return species
 
 
@@ -74,7 +75,7 @@ def read_gene_trees(
     Args:
         trees: A Newick or NEXUS file, Newick text, or a list of those.
         tree: The species tree.
-        species: The species of each gene: a dict, or a table of two columns, with the gene first. By default
+        species: The species of each gene: a dict, or a table that begins with those two columns. By default
             a tip has the name of its species.
     """
     tree, read = one_tree(tree), labelled_written([read_written(trees)])
