@@ -9,7 +9,7 @@ from scipy.linalg import expm
 
 from tests.support.checks import LEVEL, NEAR, assert_continuous, assert_counts, two_sample_p
 from tests.support.coalescent import by_rejection, forest_of, log_lineages, meeting_times
-from zombi_jax import coalescent, genomes, lineages, species, traits
+from zombi_jax import coalescent, genomes, lineages, species, traits, validate
 from zombi_jax.coalescent.transitions import log_transitions, merge_exposures
 from zombi_jax.engine.random import host_keys
 from zombi_jax.rates.modifiers import ByLineage, Clade, DrivenBy, OnTime
@@ -234,3 +234,12 @@ def test_it_agrees_with_msprime():
         return len(theirs.T) * min(map(two_sample_p, [*(times[:, a, b] for a, b in pairs), total], theirs.T))
 
     assert p_value(1) > LEVEL > p_value(NEAR)
+
+
+@slow
+def test_validation_passes_and_catches_a_bound_that_is_met_wrongly(monkeypatch):
+    assert validate.check_installation(10**6, cases=["coalescent", "coalescent-trees"], seed=1).passed
+    monkeypatch.setattr(
+        "zombi_jax.coalescent.bounded.log_transitions", lambda time, most: log_transitions(1.5 * time, most)
+    )
+    assert not validate.check_installation(8 * 10**6, cases="coalescent-trees", seed=1).passed

@@ -18,6 +18,7 @@ import pytest
 from tqdm import tqdm
 
 import zombi_jax
+import zombi_jax.coalescent
 from zombi_jax import Execution, gillespie, map_replicates, models, sequences, species, study, traits
 from zombi_jax.genomes import Distance
 from zombi_jax.models import Options, parameter
@@ -137,6 +138,7 @@ CASES = {
             "ancestral": YES,
         },
     ),
+    models.Coalescent: ({"size": 1.0}, {"size": RATE, "individuals": COUNT, "loci": COUNT, "trace": YES}),
     models.JumpProcess: (
         {"model": gillespie.MarkovChain(CHAIN), "total_time": 1.0},
         {

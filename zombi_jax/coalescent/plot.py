@@ -97,5 +97,7 @@ def plot_within(genes: GenealogyForest, transfers: Table | None, tree: DrawnTree
             line += [point(lineage, *each) for each in corners]
         line.append(point(lineage, earliest, offsets.get((genes.parent[node], 0), then)))
     ax.add_collection(LineCollection(lines, colors="tab:blue", lw=1))
+    # Dots tell the two lineages of a merge from any that its bar crosses.
+    ax.plot(*np.reshape([line[-2] for line in lines[:-1]], (-1, 2)).T, ".", ms=4, color="tab:blue")
     label_tree(tree, branches, heights, ax).set_xlim(left=left)
     return ax
