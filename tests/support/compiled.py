@@ -5,7 +5,7 @@ from unittest.mock import patch
 
 from jax.stages import Compiled
 
-from zombi_jax import genomes, gillespie, joint, sequences, species, traits
+from zombi_jax import coalescent, genomes, gillespie, joint, sequences, species, traits
 from zombi_jax.rates.modifiers import ByLineage, DrivenBy, FromParent
 
 TREE = species.simulate_species_tree(1.0, 0.3, total_time=1, seed=1)
@@ -23,6 +23,7 @@ LEVELS = {
     "gene families": partial(genomes.simulate_genomes_family, TREE, **GENES),
     "gene orders": partial(genomes.simulate_genomes_ordered, TREE, **GENES, inversion=0.1),
     "sequences": partial(sequences.simulate_sequences, TREE, model=sequences.hky85(2.0), length=9),
+    "coalescents": partial(coalescent.simulate, TREE, size=0.5, individuals=2),
     "reactions": partial(gillespie.simulate, gillespie.Reactions({"A -> B": 1.0}, {"A": 5}), 1.0),
 }
 
