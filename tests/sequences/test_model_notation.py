@@ -188,7 +188,7 @@ TABLES = {
     "sitefreq": "1\t0.7\t0.1\t0.1\t0.1\n2\t0.3\t0.2\t0.1\t0.4\n",
     "named rows": "one,0.7,0.1,0.1,0.1\ntwo,0.3,0.2,0.1,0.4\n",
     "another order": "site;T;G;C;A;weight\n1;0,1;0,1;0,1;0,7;0,5\n2;0,4;0,1;0,2;0,3;0,5\n",
-    "counts": "A C G T\n7 1 1 1\n3 2 1 4\n",
+    "counts": "a c g t\n7 1 1 1\n3 2 1 4\n",
     "nexus": "#NEXUS\nbegin models;\nfrequency a=0.7 0.1 0.1 0.1; frequency b = .3,.2,.1,.4;\nend;\n",
 }
 

@@ -1,6 +1,8 @@
 """The arrays of a partition's model for some replicates, and the tables that `process` draws from."""
 
+import math
 from collections.abc import Sequence
+from functools import reduce
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -11,7 +13,7 @@ from zombi_jax.columns.ragged import offsets_of
 from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.inputs.checks import side_by_side
 from zombi_jax.inputs.traced import namespace
-from zombi_jax.rates.exponential import leaps_of, limit_of, series_of, steps_of
+from zombi_jax.rates.exponential import leaps_of, limit_of, steps_of
 from zombi_jax.sequences.draws import POWERS, AlphabetConfig, ComponentTables, DrawTables, edges_of
 from zombi_jax.sequences.substitution import Components, Vectors
 
@@ -20,6 +22,19 @@ from zombi_jax.sequences.substitution import Components, Vectors
 # the first number, or fewer if it would then have more classes than the second.
 _MOST_TIERS, _MOST_CLASSES = 4, 8
 _MIDDLE_EDGE, _EDGE_RATIO = 1.4031, 1.8221  # over the mean speed. No usual model lies on an edge.
+_COEFFICIENTS = np.array([0.5**n / math.factorial(n) for n in range(16)]).reshape(
+    4, 4
+)  # the rest are < 1e-18
+
+
+def _half_unit(first: AnyArray, second: AnyArray, fourth: AnyArray) -> AnyArray:
+    """The series for half a unit of time, from these powers of `R`, in four more products.
+
+    It is a polynomial in the fourth power (Paterson and Stockmeyer 1973), in which no term is negative.
+    """
+    low = side_by_side([np.eye(first.shape[-1]), first, second, first @ second], axis=0)
+    parts = namespace(low).tensordot(_COEFFICIENTS[::-1], low, 1)
+    return reduce(lambda total, part: total @ fourth + part, parts)
 
 
 class PartitionArrays(NamedTuple):
@@ -58,7 +73,7 @@ class PartitionArrays(NamedTuple):
         """
         config, (regimes, components, states) = self.config, self.frequencies.shape[1:]
         matrices = [*accumulate(range(POWERS - 1), lambda power, _: power @ power, initial=self.steps)]
-        matrices += leaps_of(series_of(self.steps / 2), leaps) if leaps else []
+        matrices += leaps_of([_half_unit(*matrices[:3])], leaps) if leaps else []
         matrices += [limit_of(self.frequencies[..., None, :], self.steps)] if with_limits else []
         xp = namespace(self.frequencies, self.steps)
         rows = xp.concatenate([self.frequencies[..., None, :], *matrices], axis=-2)

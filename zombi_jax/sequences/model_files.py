@@ -13,11 +13,12 @@ from zombi_jax.inputs.labels import Labelled
 from zombi_jax.io.named_files import read_named
 from zombi_jax.io.nexus import assignments, is_nexus, read_text
 from zombi_jax.io.tables import PARQUET, DataTable, is_number, read_table, reading
-from zombi_jax.sequences.named_models import reversible, symmetric
+from zombi_jax.sequences.named_models import DNA, reversible, symmetric
 from zombi_jax.sequences.proteins import AMINO_ACIDS
 from zombi_jax.sequences.substitution import SubstitutionModel, VectorLike
 
 NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
+_WEIGHTS, _LABELS = ("WEIGHT", "WEIGHTS"), ("SITE", "POSITION", "NAME")  # titles of columns that are no state
 _TRIANGLE = np.tril_indices(len(AMINO_ACIDS), -1)
 
 
@@ -71,7 +72,7 @@ def definitions_in(text: str) -> Definitions:
     """The commands `model` and `frequency` of a NEXUS text."""
     found = Definitions({}, {})
     for each in assignments(text, "model", "frequency"):
-        own = found.models if each.keyword == "model" else found.frequencies
+        own = found.models if each.keyword == "model" or "{" in each.value else found.frequencies
         if each.name.upper() in own:
             raise ValueError(f"line {each.line:,} defines {each.name!r:.60} again")
         own[each.name.upper()] = each.value
@@ -111,9 +112,8 @@ class Profiles(NamedTuple):
 def _nexus_profiles(text: str) -> Profiles:
     """All frequencies of a NEXUS file, or those of its one `FMIX` with their weights."""
     found, weights = definitions_in(text), None
-    texts = [*found.models.values(), *found.frequencies.values()]
-    lists = [x for own in texts for x in re.findall(r"FMIX\{([^{}]*)", own.upper().replace(" ", ""))]
-    names = [name for name, own in found.frequencies.items() if "{" not in own]
+    lists = re.findall(r"FMIX\{([^{}]*)", ";".join(found.models.values()).upper().replace(" ", ""))
+    names = list(found.frequencies)
     if len(lists) > 1:
         raise ValueError(
             f"it has {len(lists)} mixtures; choose one with parse_model('LG+NAME', definitions=FILE)"
@@ -150,12 +150,14 @@ def _table_profiles(table: DataTable) -> Profiles:
     if not len(table):
         raise ValueError("it has no profiles")
     titles = [title.upper() for title in table.header]
-    columns = list(range(_has_labels(table) and titles[0] not in ("WEIGHT", "A"), len(titles)))
-    of_weights = [x for x in columns if titles[x] in ("WEIGHT", "WEIGHTS")]
+    first = titles[0] not in (*_WEIGHTS, *AMINO_ACIDS) and _has_labels(table)
+    columns = [x for x in range(first, len(titles)) if titles[x] not in _LABELS]
+    of_weights = [x for x in columns if titles[x] in _WEIGHTS]
     if len(columns := [x for x in columns if x not in of_weights]) < 2:
         raise ValueError("it needs a row of frequencies for each profile")
     values = np.stack([table.numbers(x, f"column {x + 1}") for x in columns], axis=1)
-    states = [table.header[x] for x in columns]
+    is_usual = {titles[x] for x in columns} in (set(DNA), set(AMINO_ACIDS))
+    states = [(titles if is_usual else table.header)[x] for x in columns]
     weights = table.numbers(of_weights[0], "the column of weights") if of_weights else None
     return Profiles(Labelled(values, (None, states)) if all(states) else values, weights)
 

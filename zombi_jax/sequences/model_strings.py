@@ -236,7 +236,9 @@ class ModelReader:
         if term := by_kind.get("frequencies"):
             with term.blamed():
                 if "profiles" in by_kind or first.key == "MIX":
-                    raise ValueError("frequencies do not go with a mixture; put them in as a component")
+                    raise ValueError(
+                        "frequencies do not go with a mixture; put them into its MIX or FMIX, with a weight"
+                    )
                 frequencies = self._frequencies(term, first)
         for term in filter(None, map(by_kind.get, ("rates", "invariant"))):
             with term.blamed():
@@ -298,10 +300,11 @@ class ModelReader:
         is_known = key in (*_PROTEINS, *_OTHERS, *self._definitions.models)
         if not is_known and not is_named_file(term.name):
             known = [*_PATTERNS, *_PROTEINS, *_OTHERS, *self._definitions.models]
-            raise _PartError(
-                f"{term.name!r:.60} is not a model that we know, nor a file{did_you_mean(key, known)}; "
-                "any other protein matrix can be given as the name of its .dat file"
+            advice = (
+                did_you_mean(key, known) or "; give any other protein matrix as the name of its .dat file"
             )
+            advice = "; numbers go in braces, as in HKY{2}" if "(" in key else advice
+            raise _PartError(f"{term.name!r:.60} is not a model that we know, nor a file{advice}")
         self._numbers(term, 0)
         if key in ("JC2", "GTR2"):
             return named.reversible(np.ones((2, 2)), frequencies, "01")
