@@ -111,7 +111,7 @@ def _beside_plain() -> list[Row]:
         "ByLineage": (tree, {"loss": 0.25 * mod.ByLineage(0.3)}, FEATURE),
         "ByFamily": (tree, {"loss": 0.25 * mod.ByFamily(0.3)}, FEATURE),
         "recipients by distance": (tree, {"transfer_to": "distance"}, FEATURE),
-        "a WGD": (tree, {"wgd": [("n0", tree.nodes.end[0], 0.3)]}, FEATURE),
+        "a WGD": (tree, {"wgd": [(tree[0].labels[0], tree.nodes.end[0], 0.3)]}, FEATURE),
         "a rate of WGDs": (tree, {"wgd": 0.02, "retention": 0.3}, FEATURE),
         "a family of its own": (tree, {"families": [Family("own", loss=0.1, origin="n0")]}, FEATURE),
         "a burn-in": (tree, {"origination": 0.5, "burn_in": 100}, FEATURE),

@@ -1,6 +1,5 @@
 """The work on one chunk of genomes: building the engine's job, checking limits, and making the columns."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -8,12 +7,11 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from zombi_jax.columns.operations import order_of, row_sort_keys, sums_by
-from zombi_jax.columns.ragged import Table, offsets_of
+from zombi_jax.columns.ragged import Table
 from zombi_jax.engine.job import REPLICATE_COST, Batch, Cancelled, Job
 from zombi_jax.engine.plan import Plan
-from zombi_jax.engine.random import factors_level
 from zombi_jax.engine.tally import blame, commonest
-from zombi_jax.errors import OR_FLAG, LimitError, ParameterError, Status
+from zombi_jax.errors import OR_FLAG, LimitError, Status
 from zombi_jax.fixed_tree.simulator import ChunkOutput
 from zombi_jax.genomes import log
 from zombi_jax.genomes.coupled.context import tables_of
@@ -21,17 +19,8 @@ from zombi_jax.genomes.coupled.process import MAX_GENOME_CELLS, CoupledParams, C
 from zombi_jax.genomes.coupled.schedule import schedule_of
 from zombi_jax.genomes.families import run_families
 from zombi_jax.genomes.forest import species_index_of
-from zombi_jax.genomes.parameters import ChannelNumbers, GenomeConfig, GenomeNumbers, Unit
-from zombi_jax.genomes.points import (
-    Cuts,
-    NamedPoint,
-    entry_segments,
-    in_rows,
-    named_cuts,
-    root_cuts,
-    wgds_of,
-    with_points,
-)
+from zombi_jax.genomes.parameters import GenomeConfig, GenomeNumbers, Unit
+from zombi_jax.genomes.points import Points, entry_segments, wgds_of
 from zombi_jax.genomes.preorder import in_preorder, intervals_of
 from zombi_jax.genomes.process import FamilyProcess, OriginationProcess, Params
 from zombi_jax.genomes.profiles import MAX_CELLS, profiles_of
@@ -39,14 +28,12 @@ from zombi_jax.genomes.recipients import contemporaries_of
 from zombi_jax.inputs.traced import in_jax, namespace
 from zombi_jax.results.trace import TRACE
 from zombi_jax.run.tracing import trace_table
-from zombi_jax.trees.branch_process import Address
 from zombi_jax.trees.nodes import sample_counts
 from zombi_jax.trees.rate_map import MapInputs, RateMap, rate_map
 
 _CELLS_PER_STEP = 8  # so many cells of the profiles take the time and the memory of one step
 _SURE_FACTOR, _SURE_MARGIN = 1.1, 10_000  # a Poisson count whose mean is so far above a limit will pass it
 _MANY = 1000  # from so many families or chromosomes, with at most so many events each, their number is blamed
-MAX_WGDS = 10_000  # the most that a rate may be expected to make in one replicate
 _ENLARGING = "duplication", "transfer", "origination", "fission", "chromosome_origination"
 
 
@@ -115,8 +102,7 @@ class GenomeChunkFunction:
         is_coupled: Whether gene copies affect each other, so that all lineages must be followed together.
         has_factors: Whether any rate has modifiers that the rate map applies.
         has_weights: Whether the rate map gives weights to the recipients of transfers.
-        named_points: The origins of families, and then the WGDs, that the user has placed on branches.
-        wgd_rate: The rate of WGDs, whose factors come just before the weights in the rate map, or None.
+        points: What decides the WGDs, origins and burn-in, or None if the model has none of those.
         own_kinds: The kind of event of each own rate that has a column in the rate map, after the channels.
         max_events, on_limit, trace: The keywords of those names.
     """
@@ -126,8 +112,7 @@ class GenomeChunkFunction:
     is_coupled: bool
     has_factors: bool
     has_weights: bool
-    named_points: tuple[NamedPoint, ...]
-    wgd_rate: ChannelNumbers | None
+    points: Points | None
     own_kinds: tuple[int, ...]
     max_events: int
     on_limit: str
@@ -138,83 +123,27 @@ class GenomeChunkFunction:
         """The process of one family, if families are independent."""
         return FamilyProcess(self.config.history, self.config.self_transfer)
 
-    def _drawn_wgds(
-        self, segments: Table, rows: np.ndarray, address: Address, plan: Plan, cancelled: Cancelled
-    ) -> tuple[Cuts, np.ndarray]:
-        """Draw the WGDs of each replicate, as originations are drawn. Also gives the status of each.
-
-        Their branch segments are those of a table that has a row for each replicate.
-        """
-        assert self.wgd_rate is not None
-        xp, factors = segments.xp, segments["factors"][:, -2]
-        if not in_jax(factors):
-            with np.errstate(over="ignore", invalid="ignore"):
-                exposure = factors * (segments["end"] - segments["start"])
-                expected = self.wgd_rate.base * sums_by(segments.rows, len(segments.counts), exposure)[rows]
-            if not expected.max() <= MAX_WGDS:
-                reason = f"wgd is a rate per lineage, and would make about {expected.max():.1e} WGDs"
-                raise ParameterError(f"{reason} in one tree; the limit is {MAX_WGDS:,}", "wgd")
-        intervals = intervals_of(segments, rows, xp.tile(factors[:, None], log.ORIGINATION + 1))
-        numbers = self.numbers._replace(
-            channels={log.ORIGINATION: self.wgd_rate}, root_copies=None, own_rates=None
-        )
-        params = Params(
-            intervals, contemporaries_of(segments, rows, None, None, bool(self.wgd_rate.caps)), numbers
-        )
-        level = factors_level(factors_level(address.level))  # a stream of its own
-        batch = plan.loop(
-            Job(OriginationProcess(), params, address.seed, level, address.ids, 10**9), math.inf, cancelled
-        )
-        drawn = Table.of(batch.outcomes.records, batch.records)
-        segment = drawn["segment"]
-        time = segments["end"][segment] - (intervals.marks.keys[0][segment] - drawn["position"])
-        time = xp.clip(time, segments["start"][segment], segments["end"][segment])
-        firsts = offsets_of(segments.counts[rows])[:-1] - segments.offsets[rows]
-        cuts = Cuts(drawn.masked(segment + drawn.spread(firsts)), time, xp.zeros(drawn.size, np.int32))
-        return cuts, batch.outcomes.status
-
-    def _with_points(
-        self, segments: Table, rows: np.ndarray, map_inputs: MapInputs, plan: Plan, cancelled: Cancelled
-    ) -> tuple[Table, np.ndarray, np.ndarray | int]:
-        """The branch segments with the points, each replicate's row in them, and its status."""
-        burn_in, ids, cuts = self.numbers.burn_in, map_inputs.address.ids, list[Cuts]()
-        status: np.ndarray | int = 0
-        times = [each for each in (burn_in, *(x.time for x in self.named_points)) if each is not None]
-        if self.wgd_rate is not None:
-            drawn, status = self._drawn_wgds(segments, rows, map_inputs.address, plan, cancelled)
-            cuts.append(drawn)
-        if len(ids) > 1 and (cuts or any(len(each) > 1 for each in times)):
-            segments, rows = in_rows(segments, rows), np.arange(len(ids))
-
-        def replicate_of(row: int) -> int:
-            return ids[int(np.argmax(rows == row))]
-
-        cuts += [] if burn_in is None else [root_cuts(segments)]
-        for point in self.named_points:
-            own, fits = named_cuts(segments, point, replicate_of)
-            cuts, status = [*cuts, own], segments.xp.where(fits.all(), status, int(Status.BAD_MODEL))
-        return with_points(segments, cuts, burn_in), rows, status
-
     def job(
         self, map_inputs: MapInputs, plan: Plan, cancelled: Cancelled, wgd_plan: Plan | None = None
     ) -> GenomeJob:
         """The engine's job for the chunk. In JAX, `wgd_plan` records the WGDs that a rate makes."""
         rates = rate_map(map_inputs, plan, cancelled)
-        segments = in_preorder(rates, **{f"clade{x.clade}": rates.states[x.clade] for x in self.named_points})
+        points, named = self.points, () if self.points is None else self.points.named
+        segments = in_preorder(rates, **{f"clade{x.clade}": rates.states[x.clade] for x in named})
         rows, entries, wgds = rates.rows, None, None
         status: np.ndarray | int = 0
-        if self.named_points or self.config.has_wgd or self.numbers.burn_in is not None:
-            segments, rows, status = self._with_points(
-                segments, rows, map_inputs, wgd_plan or plan, cancelled
+        has_factors, last = self.has_factors, -1
+        if points is not None:
+            segments, rows, status = points.placed(
+                segments, rows, map_inputs.address, wgd_plan or plan, cancelled
             )
             wgds = wgds_of(segments).take(rows) if self.config.has_wgd else None
+            entries = entry_segments(segments, sum(x.code < 0 for x in named))[rows]
+            # Factors of 0 keep transfers out of a burn-in, and a family's events off the length of a point.
+            has_factors |= self.numbers.burn_in is not None or not self.is_coupled
+            last -= points.wgd_rate is not None
         rows = rows[:1] if len(segments.counts) == 1 else rows
-        if has_points := "point" in segments.columns:
-            entries = entry_segments(segments, sum(x.code < 0 for x in self.named_points))[rows]
-        has_factors = self.has_factors or (
-            self.numbers.burn_in is not None if self.is_coupled else has_points
-        )
-        factors = segments["factors"][:, 1 : -1 - (self.wgd_rate is not None)] if has_factors else None
+        factors = segments["factors"][:, 1:last] if has_factors else None
         weights = segments["factors"][:, -1] if self.has_weights else None
         # The coupled process counts the lineages itself.
         with_epochs = not self.is_coupled and any(each.caps for each in self.numbers.channels.values())

@@ -5,23 +5,33 @@ and has no events, so both processes meet it as a horizon. The column `point` sa
 
 A burn-in lengthens the root's branch back before time 0. The founders then enter at a point at time 0.
 
-All but `in_rows` also take the padded JAX arrays of one replicate, as `columns.operations` describes.
+All but `_in_rows` also take the padded JAX arrays of one replicate, as `columns.operations` describes.
 """
 
+import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from zombi_jax.columns.operations import OUTSIDE, assigned_where, maxima_by, order_of, row_sort_keys
+from zombi_jax.columns.operations import OUTSIDE, assigned_where, maxima_by, order_of, row_sort_keys, sums_by
 from zombi_jax.columns.ragged import Table, offsets_of
-from zombi_jax.errors import ParameterError
+from zombi_jax.engine.job import Cancelled, Job
+from zombi_jax.engine.plan import Plan
+from zombi_jax.engine.random import factors_level
+from zombi_jax.errors import ParameterError, Status
 from zombi_jax.genomes import log
-from zombi_jax.genomes.parameters import FOUNDING, NO_POINT
+from zombi_jax.genomes.parameters import FOUNDING, NO_POINT, ChannelNumbers, GenomeNumbers
+from zombi_jax.genomes.preorder import intervals_of
+from zombi_jax.genomes.process import OriginationProcess, Params
+from zombi_jax.genomes.recipients import contemporaries_of
 from zombi_jax.inputs.traced import assigned, in_jax
+from zombi_jax.trees.branch_process import Address
 from zombi_jax.trees.segments import StepFunction, cut
 
+MAX_WGDS = 10_000  # the most that a rate may be expected to make in one replicate
 _ROUNDING = 1e-9  # of a time. Added up from the lengths in a file, the end of a branch is off by less.
 
 
@@ -50,21 +60,21 @@ class Cuts(NamedTuple):
     code: Int[np.ndarray, " point"]
 
 
-def in_rows(segments: Table, rows: Int[np.ndarray, " replicate"]) -> Table:
+def _in_rows(segments: Table, rows: Int[np.ndarray, " replicate"]) -> Table:
     """Branch segments in preorder, with a row for each replicate in place of one for each tree."""
     own = segments.take(rows)
     shifts = own.spread(own.offsets[:-1] - segments.offsets[rows]).astype(np.int32)
     return Table(own.offsets, own.columns | {"below": own["below"] + shifts})
 
 
-def root_cuts(segments: Table) -> Cuts:
+def _root_cuts(segments: Table) -> Cuts:
     """The point at time 0 of each tree, at which the founders enter."""
     xp, count = segments.xp, len(segments.counts)
     roots = xp.where(segments.counts > 0, segments.offsets[:-1], OUTSIDE)
     return Cuts(roots, xp.zeros(count), xp.full(count, FOUNDING))
 
 
-def named_cuts(
+def _named_cuts(
     segments: Table, point: NamedPoint, replicate_of: Callable[[int], int]
 ) -> tuple[Cuts, Bool[np.ndarray, " row"]]:
     """A named point in each row of some branch segments, and whether it lies within its branch.
@@ -95,7 +105,7 @@ def named_cuts(
     return Cuts(xp.where(is_grown, segment, OUTSIDE), time, xp.full(len(first), point.code)), fits
 
 
-def with_points(segments: Table, cuts: list[Cuts], burn_in: Float[np.ndarray, " #row"] | None) -> Table:
+def _with_points(segments: Table, cuts: list[Cuts], burn_in: Float[np.ndarray, " #row"] | None) -> Table:
     """Branch segments in preorder, with one more for each point. Points at one place keep their order."""
     xp, every = segments.xp, Cuts(*map(segments.xp.concatenate, zip(*cuts, strict=True)))
     order = order_of(row_sort_keys(every.segment, every.time))
@@ -120,6 +130,78 @@ def with_points(segments: Table, cuts: list[Cuts], burn_in: Float[np.ndarray, " 
         transfer = assigned_where(columns["factors"][:, 1 + log.TRANSFER], roots, 0, is_grown)
         columns["factors"] = assigned(columns["factors"], np.s_[:, 1 + log.TRANSFER], transfer)
     return Table(pieces.offsets, columns)
+
+
+@dataclass(frozen=True)
+class Points:
+    """All that decides the points of a chunk's replicates.
+
+    Attributes:
+        named: The origins of families, and then the WGDs, that the user has placed on branches.
+        wgd_rate: The rate of WGDs, whose factors are the last but one in the rate map, or None.
+        numbers: The parameters of the model.
+    """
+
+    named: tuple[NamedPoint, ...]
+    wgd_rate: ChannelNumbers | None
+    numbers: GenomeNumbers
+
+    def _drawn_wgds(
+        self, segments: Table, rows: np.ndarray, address: Address, plan: Plan, cancelled: Cancelled
+    ) -> tuple[Cuts, np.ndarray]:
+        """Draw the WGDs of each replicate, as originations are drawn. Also gives the status of each.
+
+        Their branch segments are those of a table that has a row for each replicate.
+        """
+        assert self.wgd_rate is not None
+        xp, factors = segments.xp, segments["factors"][:, -2]
+        if not in_jax(factors):
+            with np.errstate(over="ignore", invalid="ignore"):
+                exposure = factors * (segments["end"] - segments["start"])
+                expected = self.wgd_rate.base * sums_by(segments.rows, len(segments.counts), exposure)[rows]
+            if not expected.max() <= MAX_WGDS:
+                reason = f"wgd is a rate per lineage, and would make about {expected.max():.1e} WGDs"
+                raise ParameterError(f"{reason} in one tree; the limit is {MAX_WGDS:,}", "wgd")
+        intervals = intervals_of(segments, rows, xp.tile(factors[:, None], log.ORIGINATION + 1))
+        numbers = self.numbers._replace(
+            channels={log.ORIGINATION: self.wgd_rate}, root_copies=None, own_rates=None
+        )
+        params = Params(
+            intervals, contemporaries_of(segments, rows, None, None, bool(self.wgd_rate.caps)), numbers
+        )
+        level = factors_level(factors_level(address.level))  # a stream of its own
+        batch = plan.loop(
+            Job(OriginationProcess(), params, address.seed, level, address.ids, 10**9), math.inf, cancelled
+        )
+        drawn = Table.of(batch.outcomes.records, batch.records)
+        segment = drawn["segment"]
+        time = segments["end"][segment] - (intervals.marks.keys[0][segment] - drawn["position"])
+        time = xp.clip(time, segments["start"][segment], segments["end"][segment])
+        firsts = offsets_of(segments.counts[rows])[:-1] - segments.offsets[rows]
+        cuts = Cuts(drawn.masked(segment + drawn.spread(firsts)), time, xp.zeros(drawn.size, np.int32))
+        return cuts, batch.outcomes.status
+
+    def placed(
+        self, segments: Table, rows: np.ndarray, address: Address, plan: Plan, cancelled: Cancelled
+    ) -> tuple[Table, np.ndarray, np.ndarray | int]:
+        """The branch segments with the points, each replicate's row in them, and its status."""
+        burn_in, ids, cuts = self.numbers.burn_in, address.ids, list[Cuts]()
+        status: np.ndarray | int = 0
+        times = [each for each in (burn_in, *(x.time for x in self.named)) if each is not None]
+        if self.wgd_rate is not None:
+            drawn, status = self._drawn_wgds(segments, rows, address, plan, cancelled)
+            cuts.append(drawn)
+        if len(ids) > 1 and (cuts or any(len(each) > 1 for each in times)):
+            segments, rows = _in_rows(segments, rows), np.arange(len(ids))
+
+        def replicate_of(row: int) -> int:
+            return ids[int(np.argmax(rows == row))]
+
+        cuts += [] if burn_in is None else [_root_cuts(segments)]
+        for point in self.named:
+            own, fits = _named_cuts(segments, point, replicate_of)
+            cuts, status = [*cuts, own], segments.xp.where(fits.all(), status, int(Status.BAD_MODEL))
+        return _with_points(segments, cuts, burn_in), rows, status
 
 
 def entry_segments(segments: Table, placed: int) -> Int[np.ndarray, "row 1+placed"]:

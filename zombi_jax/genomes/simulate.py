@@ -13,7 +13,7 @@ from zombi_jax.fixed_tree.simulator import BranchSimulator
 from zombi_jax.genomes import log
 from zombi_jax.genomes.chunk import GenomeChunkFunction
 from zombi_jax.genomes.parameters import FOUNDING, ChannelNumbers, GenomeConfig, GenomeNumbers, OwnRates, Unit
-from zombi_jax.genomes.points import NamedPoint
+from zombi_jax.genomes.points import NamedPoint, Points
 from zombi_jax.genomes.result import Genomes
 from zombi_jax.inputs.checks import columns_of, common_length, replicate_ids, rows_of
 from zombi_jax.inputs.labels import labelled, vector_in_order
@@ -267,7 +267,7 @@ class GenomeSimulator(BranchSimulator):
         )
 
     def chunk_function(self, rows: slice) -> GenomeChunkFunction:
-        points = tuple(
+        named = tuple(
             NamedPoint(
                 keyword,
                 words,
@@ -277,14 +277,18 @@ class GenomeSimulator(BranchSimulator):
             )
             for keyword, words, x, code in self._named_points()
         )
+        numbers, wgd_rate = (
+            self.params(rows),
+            None if self._wgd_rate is None else _channel(self._wgd_rate, rows),
+        )
+        has_points = named or wgd_rate or numbers.burn_in is not None
         return GenomeChunkFunction(
             self._config,
-            self.params(rows),
+            numbers,
             is_coupled=self.is_coupled,
             has_factors=any(rate.modifiers for rate in self.rates[:-1]),
             has_weights=bool(self._weights.modifiers),
-            named_points=points,
-            wgd_rate=None if self._wgd_rate is None else _channel(self._wgd_rate, rows),
+            points=Points(named, wgd_rate, numbers) if has_points else None,
             own_kinds=self._own_kinds,
             max_events=self.model.max_events,
             on_limit=self.options.on_limit,
