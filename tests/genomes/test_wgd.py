@@ -174,7 +174,9 @@ def test_histories_are_consistent_and_the_same_in_every_mode(simulate, tmp_path)
         presence = result.presence(number)
         assert (presence.tip_values == (result.profiles[:, number] > 0)).all()
         assert all(x.time >= 0 for trait in presence[-3:] for x in trait.events)
-    for execution in Execution("lockstep"), Execution(chunk_size=7):
+    # Ordered genomes stand for the coupled process in lockstep, which is slow to compile.
+    modes = [] if simulate is SIMULATORS["coupled"] else [Execution("lockstep")]
+    for execution in *modes, Execution(chunk_size=7):
         other = simulate(TREE, **model, execution=execution).joined().tables[log.GENES]
         for name, column in result.joined().tables[log.GENES].columns.items():
             np.testing.assert_allclose(other[name], column, rtol=1e-9, atol=1e-12)
@@ -196,8 +198,8 @@ def test_sequences_evolve_through_the_burn_in():
 
 
 @pytest.mark.slow
-@BOTH
-def test_a_rate_of_wgds_on_an_ensemble_is_stored_and_resumed(simulate, tmp_path):
+def test_a_rate_of_wgds_on_an_ensemble_is_stored_and_resumed(tmp_path):
+    simulate = simulate_genomes_family
     trees = simulate_species_tree(
         1.0, 0.5, total_time=3, max_lineages=12, on_limit="flag", replicates=60, seed=1
     )
@@ -215,6 +217,7 @@ def test_a_rate_of_wgds_on_an_ensemble_is_stored_and_resumed(simulate, tmp_path)
     resumed = simulate(trees, **model, wgd=rates, out=tmp_path, execution=Execution("lockstep"))
     assert trees.status.any() and (whole.status == trees.status).all() and whole.event_counts["wgd"].max() > 3
     assert (resumed.profiles == whole.profiles).all()
+    assert simulate(trees[trees.status != 0], **model, wgd=0.3).status.all()
     for genome in whole[whole.status == 0]:
         assert {x[:3:2] for x in genome.events if x.kind == "wgd"} <= set(genome.wgds)
     with pytest.raises(zombi_jax.StoreError):

@@ -181,7 +181,8 @@ class GenomeSimulator(BranchSimulator):
 
         Rates of one kind share a column if they have no modifiers.
         """
-        columns, added = np.zeros((len(self.model.named) + 1, len(OWN_RATES)), np.int32), {}
+        columns = np.zeros((len(self.model.named) + 1, len(OWN_RATES)), np.int32)
+        added: dict[tuple[int, int], tuple[int, Rate]] = {}
         for row, family in enumerate(self.model.named):
             for kind, rate in enumerate(family.rates):
                 if rate is not None:
@@ -191,10 +192,10 @@ class GenomeSimulator(BranchSimulator):
 
     def _named_points(self) -> list[tuple[str, str, Point, int]]:
         """For each point of the user's: its keyword, its words in messages, itself and its code."""
-        placed = [each for each in self.model.named if each.origin is not None]
+        placed = [(each.name, each.origin) for each in self.model.named if each.origin is not None]
         points = [
-            ("families", f"the origin of {each.name!r}", each.origin, FOUNDING - 1 - index)
-            for index, each in enumerate(placed)
+            ("families", f"the origin of {name!r}", origin, FOUNDING - 1 - index)
+            for index, (name, origin) in enumerate(placed)
         ]
         for index, (point, _) in enumerate(self.model.wgd if isinstance(self.model.wgd, tuple) else ()):
             points.append(("wgd", f"the WGD above {point.clade_text}", point, index))
@@ -243,7 +244,9 @@ class GenomeSimulator(BranchSimulator):
         if copies is not None:
             copies = _padded(copies[rows] if copies.ndim == 2 else copies[None], 128).astype(np.int32)
         placed = sum(each.origin is not None for each in model.named)
-        retentions = [x for _, x in model.wgd] if isinstance(model.wgd, tuple) else [model.retention]
+        retentions: list[Any] = (
+            [x for _, x in model.wgd] if isinstance(model.wgd, tuple) else [model.retention]
+        )
         return GenomeNumbers(
             channels={kind: _channel(rate, rows) for kind, rate in self._rates.items()},
             speed=family_spreads(self._speed, rows),

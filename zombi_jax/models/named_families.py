@@ -114,14 +114,16 @@ class Families(Kind):
         if isinstance(value, Mapping):
             if odd := [key for key in value if key not in Family._fields]:
                 raise ValueError(nearest(odd[0], Family._fields, "key"))
-            value = Family(**{"name": None, **value})
+            value = Family._make(map(value.get, Family._fields))
         if isinstance(value, str):
             return str(value)
         if not isinstance(value, Family) or not isinstance(value.name, str):
             raise ValueError(f"{name} must be a list of different names or families, but has {value!r:.80}")
         name, origin = f"{name}.{value.name}", value.origin
         given = {key: getattr(value, key) for key in OWN_RATES}
-        rates = [None if x is None else _OWN_RATE.checked(f"{name}.{key}", x) for key, x in given.items()]
+        rates: list[Checked] = [
+            None if x is None else _OWN_RATE.checked(f"{name}.{key}", x) for key, x in given.items()
+        ]
         pair: Any = (origin, None) if isinstance(origin, str) else origin
         if pair is not None and (not _is_list(pair) or len(pair) != 2 or isinstance(pair[1], str)):
             raise ValueError(f"{name}.origin must be a label or a pair (clade, time), not {origin!r:.80}")
