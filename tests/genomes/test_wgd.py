@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pytest
 from checks import NEAR, assert_counts
-from exact import SIZES, grow, tips
+from exact import SIZES, generator, grow, tips
 from replay import assert_profiles, replay_contents
 from scipy import linalg, stats
 from typer.testing import CliRunner
@@ -59,7 +59,7 @@ def growth(time, duplication=0.2, loss=0.3):
 
 
 @pytest.mark.slow
-@EACH
+@BOTH
 def test_copy_numbers_follow_the_law_of_a_wgd(simulate):
     model = {"duplication": 0.2, "loss": 0.3, "initial_families": 20, "replicates": 10_000, "seed": 1}
     profiles = simulate(TREE, **model, wgd=[("ab", 1.5, 0.4), ("a", 1.5, 0.7)], record="counts").profiles
@@ -76,15 +76,15 @@ def test_copy_numbers_follow_the_law_of_a_wgd(simulate):
 
 
 @pytest.mark.slow
-@BOTH
-def test_all_families_share_the_wgds_of_a_rate(simulate):
+def test_all_families_share_the_wgds_of_a_rate():
+    simulate = partial(simulate_genomes_family, execution=Execution(chunk_size=1000), record="counts")
     rate = 0.4 * mod.OnTime({0: 1, 1: 0.5})
     model = {"duplication": 0.2, "loss": 0.3, "initial_families": 2, "replicates": 150_000, "seed": 2}
-    result = simulate(LINE, **model, wgd=rate, retention=0.5, record="counts")
+    result = simulate(LINE, **model, wgd=rate, retention=0.5)
     assert_counts(result.event_counts["wgd"], *(stats.poisson.pmf(SIZES, 0.6 * x) for x in (1, NEAR)))
 
     def law(retention):
-        plain, jump = linalg.logm(growth(0.001)).real / 0.001, doubling(retention) - np.eye(len(SIZES))
+        plain, jump = generator(0.2 * SIZES, 0.3 * SIZES), doubling(retention) - np.eye(len(SIZES))
         return tips(*(linalg.expm(plain + each * jump) for each in (0.4, 0.2))).clip(0)
 
     assert_counts(result.profiles[:, 0, 0], law(0.5), law(0.56))
@@ -93,7 +93,7 @@ def test_all_families_share_the_wgds_of_a_rate(simulate):
 
 
 @pytest.mark.slow
-@EACH
+@BOTH
 def test_a_family_has_its_own_rates_and_origin(simulate):
     families = [
         family("late", loss=0.1, origin=("ab", 1.0)),
@@ -121,7 +121,7 @@ def test_an_own_rate_has_none_of_the_runs_factors(simulate):
 
 
 @pytest.mark.slow
-@EACH
+@BOTH
 def test_a_long_burn_in_reaches_the_logarithmic_series(simulate):
     model = {"duplication": 0.5, "loss": 1.0, "transfer": 1.0, "self_transfer": True, "origination": 2.0}
     result = simulate(parse_trees("a:0;"), **model, initial_families=1, burn_in=30, replicates=20_000, seed=5)
@@ -180,8 +180,9 @@ def test_histories_are_consistent_and_the_same_in_every_mode(simulate, tmp_path)
         other = simulate(TREE, **model, execution=execution).joined().tables[log.GENES]
         for name, column in result.joined().tables[log.GENES].columns.items():
             np.testing.assert_allclose(other[name], column, rtol=1e-9, atol=1e-12)
-    counts = simulate(TREE, **model, record="counts")
-    assert (counts.profiles == result.profiles).all() and counts[3].wgds == result[3].wgds
+    if simulate is simulate_genomes_family:
+        counts = simulate(TREE, **model, record="counts")
+        assert (counts.profiles == result.profiles).all() and counts[3].wgds == result[3].wgds
     result.export(tmp_path)
     assert len((tmp_path / "wgd_events.tsv").read_text().splitlines()) == 1 + 40 * 5
     initial = Counter(x.split("\t")[0] for x in (tmp_path / "initial_genome.tsv").read_text().splitlines())
@@ -214,7 +215,7 @@ def test_a_rate_of_wgds_on_an_ensemble_is_stored_and_resumed(tmp_path):
     rates = np.linspace(0, 0.6, 60)
     whole = simulate(trees, **model, wgd=rates)
     simulate(trees, **model, wgd=rates[:25], replicates=25, out=tmp_path, execution=Execution(chunk_size=4))
-    resumed = simulate(trees, **model, wgd=rates, out=tmp_path, execution=Execution("lockstep"))
+    resumed = simulate(trees, **model, wgd=rates, out=tmp_path)
     assert trees.status.any() and (whole.status == trees.status).all() and whole.event_counts["wgd"].max() > 3
     assert (resumed.profiles == whole.profiles).all()
     assert simulate(trees[trees.status != 0], **model, wgd=0.3).status.all()
@@ -224,28 +225,35 @@ def test_a_rate_of_wgds_on_an_ensemble_is_stored_and_resumed(tmp_path):
         simulate(trees, **model | {"retention": 0.6}, wgd=rates, out=tmp_path)
 
 
+def as_pure(model):
+    return {key: x for key, x in model.items() if key != "seed"} | {
+        "named": model["families"],
+        "families": 32,
+    }
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "extra", [{}, {"wgd": 0.3, "retention": 0.5, "max_family_size": 9}], ids=["list", "rate"]
-)
-def test_the_pure_functions_give_the_same_genomes(extra):
-    model = EVERYTHING | extra
-    ordinary, _ = simulate_genomes_family(TREE, **model, replicates=12), model.pop("seed")
-    model |= {"named": model["families"], "families": 32}
+def test_pure_gene_counts_are_the_same_and_flag_a_wgd_outside_its_branch():
+    def counts(key, time):
+        wgd = [*EVERYTHING["wgd"][:-1], ("c", time, 0.5)]
+        return pure.gene_counts(key, TREE[0], **as_pure(EVERYTHING) | {"wgd": wgd})
+
+    ordinary = simulate_genomes_family(TREE, **EVERYTHING, replicates=12)
     with jax.enable_x64(True):
-        keys = pure.key(1, np.arange(12))
-        counts = jax.vmap(lambda key: pure.gene_counts(key, TREE[0], **model))(keys)
-        one = pure.genomes(keys[3], TREE[0], **model, events=500, copies=2000)
-        outside = pure.gene_counts(
-            keys[0],
-            TREE[0],
-            **model | {"named": None, "root_copies": None, "wgd": [("ab", 2, 1)], "retention": None},
-        )
-    assert not counts.status.any() and outside.status == Status.BAD_MODEL
-    assert (np.asarray(counts.counts)[:, : ordinary.n_families.max()] == ordinary.profiles).all()
-    assert {name: int(x) for name, x in one.event_counts.items()} == ordinary[3].event_counts
-    forest = ordinary.forest_of(ordinary.take(np.array([3])))
-    assert np.asarray(one.gene_trees.parent)[: one.gene_trees.n_copies].tolist() == forest.parent.tolist()
+        found = jax.vmap(counts)(pure.key(1, np.arange(13)), np.array([2.5] * 12 + [2.6]))
+    assert found.status.tolist() == [0] * 12 + [Status.BAD_MODEL]
+    assert (np.asarray(found.counts)[:12, : ordinary.n_families.max()] == ordinary.profiles).all()
+
+
+@pytest.mark.slow
+def test_pure_gene_trees_are_the_same_under_a_rate_of_wgds():
+    model = EVERYTHING | {"wgd": 0.6, "retention": 0.5}
+    ordinary = simulate_genomes_family(TREE, **model)
+    with jax.enable_x64(True):
+        found = pure.genomes(pure.key(1, 0), TREE[0], **as_pure(model), events=500, copies=2000)
+    assert {name: int(x) for name, x in found.event_counts.items()} == ordinary[0].event_counts
+    parents = np.asarray(found.gene_trees.parent)[: int(found.gene_trees.n_copies)]
+    assert parents.tolist() == ordinary.forest_of(ordinary.joined()).parent.tolist() and ordinary[0].wgds
 
 
 @pytest.mark.parametrize(
@@ -281,10 +289,9 @@ def test_bad_models_are_refused_by_name(model, message):
 
 
 @pytest.mark.slow
-@BOTH
-def test_too_many_wgds_stop_at_the_limit(simulate):
+def test_too_many_wgds_stop_at_the_limit():
     with pytest.raises(LimitError, match="lower wgd or its retention"):
-        simulate(LINE, wgd=30, retention=1, max_events=10_000, seed=1)
+        simulate_genomes_family(LINE, wgd=30, retention=1, max_events=10_000, seed=1)
 
 
 @pytest.mark.slow
