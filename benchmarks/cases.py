@@ -179,7 +179,7 @@ def _genes(ordered: bool) -> Level:
 
 
 def profiles(count: int) -> np.ndarray:
-    """Frequencies of amino acids that are about as narrow as those of the mixtures C10 to C60."""
+    """Profiles that are as narrow as those of C60. Their fastest states are twice as fast."""
     return np.random.default_rng(1).dirichlet(6 * sequences.lg().frequencies, count)
 
 

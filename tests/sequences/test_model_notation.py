@@ -167,6 +167,8 @@ def test_definitions():
     assert_same(parse_model("HKY{3}+Ftwo", **given), hky85(3, PI))
     with pytest.raises(ValueError, match=r"in '\+G', the numbers are missing"):
         parse_model("HKY{3}+C2", **given)
+    with pytest.raises(ValueError, match=r"'MIX\{JC , JC\}' is not known"):
+        parse_model("HKY{3}+A", definitions=saved("begin models; model A = MIX{JC,JC}; end;"))
     for loop in "model A = A+I{0.1};", "model A = MIX{A,A};":
         with pytest.raises(ValueError, match=r"has no end|nested too deeply"):
             parse_model("A", definitions=saved(f"begin models; {loop} end;"))

@@ -225,9 +225,9 @@ class ModelReader:
             if meant is None or NUMBER.fullmatch(meant.partition(" ")[0]):  # numbers define a matrix
                 terms.append(term)
             else:
-                # After a matrix, as in LG+C20, a definition's own matrix does not count.
+                # After a matrix, as in LG+C20, the POISSON of a definition does not count.
                 own = [_Term.of(x) for x in split(meant, "+*")]
-                waiting += reversed(own[bool(terms) and own[0].key != "FMIX" :])
+                waiting += reversed(own[bool(terms) and own[0].key == "POISSON" and len(own) > 1 :])
         return terms
 
     def _model(self, text: str, depth: int) -> SubstitutionModel:

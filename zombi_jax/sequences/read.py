@@ -127,7 +127,8 @@ def read_alignment(
 
     Args:
         path: A FASTA, PHYLIP, NEXUS or Clustal file, in UTF-8.
-        alphabet: The substitution model of your simulations, or its letters in order, such as "ACGT".
+        alphabet: The substitution model of your simulations, or its letters in order, such as "ACGT". Text
+            with braces is read by `parse_model`.
         tree: The species tree. The sequences are matched to its extant tips by name, and put in the order of
             its `tip_names`.
     """
