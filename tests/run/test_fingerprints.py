@@ -20,7 +20,7 @@ from tqdm import tqdm
 import zombi_jax
 import zombi_jax.coalescent
 from zombi_jax import Execution, gillespie, map_replicates, models, sequences, species, study, traits
-from zombi_jax.genomes import Distance
+from zombi_jax.genomes import Distance, family
 from zombi_jax.models import Options, parameter
 from zombi_jax.models.kinds import Limit, Switch
 from zombi_jax.rates.modifiers import ByFamily, Clade, DrivenBy, OnTime
@@ -69,6 +69,9 @@ FAMILIES = dict.fromkeys(["duplication", "transfer", "loss", "origination"], RAT
     "root_copies": (*rows([1, 2], [2, 1]), {"initial_families": 2}),
     "replacement": CHANCE,
     "max_family_size": COUNT,
+    "wgd": each(lambda x: [("c", x, 0.5)], RATE),
+    "retention": (*CHANCE, {"wgd": 0.1}),
+    "burn_in": (*RATE, {"loss": 1.0}),
     "record": ("history", "counts"),
     "trace": YES,
 }
@@ -122,6 +125,7 @@ CASES = {
         FAMILIES
         | dict.fromkeys([*MOVES, "fission", "fusion", "chromosome_loss", "chromosome_origination"], RATE)
         | {f"{name}_extent": COUNT for name in ["duplication", "transfer", "loss", *MOVES]}
+        | {"families": each(lambda x: [family("x", loss=x, origin="a")], RATE)}
         | {"inversion_probability": CHANCE, "chromosomes": COUNT, "topology": ("circular", "linear")},
     ),
     models.Substitutions: (
