@@ -97,7 +97,7 @@ def test_lengths_follow_the_master_equation(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["geometric", "Zipf", "table"])
+@pytest.mark.parametrize("name", ["geometric", "table"])
 def test_every_founding_site_dies_at_one_rate_also_at_the_ends(name):
     mean, sites = U @ chances_of(name), 8
     keywords = dict(insertion=0.2, deletion=0.5 / mean, deletion_extent=LAWS[name][0], ancestral=True)

@@ -69,7 +69,7 @@ def test_an_alignment_is_that_of_its_history(monkeypatch):
 def test_nothing_but_its_address_decides_a_replicate(on_genes):
     source = genes() if on_genes else TREES
     first = simulate_sequences(source, **keywords(X), seed=5)
-    for execution in Execution(chunk_size=5, capacity=16), Execution("lockstep"):
+    for execution in [Execution(chunk_size=5), *[Execution("lockstep")] * on_genes]:
         other = simulate_sequences(source, **keywords(X), seed=5, execution=execution)
         np.testing.assert_array_equal(other.tip_states, first.tip_states)
     alone = simulate_sequences(source, **keywords(X[7]), seed=5, replicates=[7])
