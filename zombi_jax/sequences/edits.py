@@ -100,6 +100,6 @@ class Edited(Evolving):
         groups = lax.dynamic_slice_in_dim(edits.flips, jnp.uint32(first), -(-self.width // GROUP))
         # A CPU unpacks the bits in vector code only if it has first written out a copy of each byte for each.
         written = (lambda x: x) if without_open_loops.value else lax.optimization_barrier
-        copies = written(jnp.concatenate([written(groups)] * len(_BITS), axis=1)).ravel()
+        copies = written(written(jnp.concatenate([written(groups)] * len(_BITS), axis=1)).ravel())
         flips = (copies & np.tile(_BITS.repeat(GROUP_BYTES), len(groups)) != 0)[: self.width] & is_over
         return jnp.where((before < 0) == flips, jnp.where(flips, ~family.founder, after), -1)
