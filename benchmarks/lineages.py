@@ -47,7 +47,8 @@ def _treesimulator_per_second(name: str, **rates: float) -> float:
 
     def grow() -> None:
         for size in _sizes(_PEER_TREES, 1).tolist():
-            generator.generate([model], min_tips=size, max_tips=size)
+            while generator.generate([model], max_tips=size).n_tips < size:
+                pass
 
     return _PEER_TREES / seconds(grow)
 

@@ -19,7 +19,17 @@ from tqdm import tqdm
 
 import zombi_jax
 import zombi_jax.coalescent
-from zombi_jax import Execution, gillespie, map_replicates, models, sequences, species, study, traits
+from zombi_jax import (
+    Execution,
+    gillespie,
+    lineages,
+    map_replicates,
+    models,
+    sequences,
+    species,
+    study,
+    traits,
+)
 from zombi_jax.genomes import Distance, family
 from zombi_jax.models import Options, parameter
 from zombi_jax.models.kinds import Limit, Switch
@@ -47,6 +57,8 @@ YES, TWO_TRAITS = (False, True), {"start": {"a": 0, "b": 0}}
 PULLED = {"pull": 1.0, "reverts_to": 0.0}
 THRESHOLD = {"switch": None, "liability": 1.0, "threshold": 0.0}
 CHAIN = np.array([[-1.0, 1], [1, -1]])
+SAMPLED = {"S + A -> 2 A": 1.0, "A -> B": 1.0, "B -> sample": 1.0}
+READY = dict.fromkeys(["reactions", "start", "types"])
 GROWING = {
     "birth": each(lambda x: OnTime({0: 1, 1: x}), RATE),
     "death": RATE,
@@ -90,6 +102,23 @@ CASES = {
     models.StateDependent: (
         {"birth": 1.0, "total_time": 0.5, "trait": traits.discrete(states=2, switch=1.0)},
         GROWING | {"trait": each(lambda x: traits.discrete(states=2, switch=1.0, start=x), rows([0], [1]))},
+    ),
+    models.Lineages: (
+        {"reactions": SAMPLED, "start": {"A": 1}, "types": ["A", "B"], "total_time": 0.5},
+        {
+            "model": (*each(lambda x: lineages.bd(2, 1, x), CHANCE), READY),
+            "reactions": each(lambda x: SAMPLED | {"A -> B": x}, RATE),
+            "start": each(lambda x: {"A": 1, "S": x}, COUNT),
+            "types": (["A", "B"], {"A": 0, "B": 0}),
+            "first_type": each(lambda x: {"A": x, "B": 1 - x}, CHANCE),
+            "total_time": CHANCE,
+            "until_samples": COUNT,
+            "until_extant": COUNT,
+            "min_samples": COUNT,
+            "sampling": CHANCE,
+            "pulses": each(lambda x: [(0.1, "B -> 0", x)], CHANCE),
+            "trace": YES,
+        },
     ),
     models.ContinuousTrait: (
         {},

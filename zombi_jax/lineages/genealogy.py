@@ -201,7 +201,7 @@ class GenealogyProcess(Process):
         is_tip = owes_sample & ~merges
         is_ancestor, owes_sample = is_tip & (single != NONE), owes_sample & merges
         if not self._has_ancestors:
-            is_ancestor = owes_sample = np.False_
+            is_ancestor = owes_sample = jnp.bool_(False)
         is_made, is_undone = merges | is_tip, ~(owes_sample | is_ancestor)
         passed = jnp.where(is_made, node, single)
         returns = is_undone & (parent != NONE)

@@ -81,7 +81,7 @@ class LineageSimulator(Simulator):
         """What is needed to read the raw columns of the result."""
         network = self.network
         sampled = {network.state_of[rule.parent] for rule in network.rules if rule.samples}
-        of_trait = {"names": None, "history": False, "events": [], "depth": 0, "streams": []}
+        of_trait: dict[str, Any] = {"names": None, "history": False, "events": [], "depth": 0, "streams": []}
         own = {"types": network.types, "states": network.states, "sampled_states": sorted(sampled)}
         return self.reactions.layout() | of_trait | own
 
@@ -97,7 +97,7 @@ class LineageSimulator(Simulator):
         padding = (1 << len(network.pulses).bit_length()) - len(network.pulses)
         times = columns_of([*(x.time for x in network.pulses), *[np.array(np.inf)] * padding], rows)
         chances = columns_of([*(x.chance for x in network.pulses), *[np.zeros(())] * padding], rows)
-        reactants = [species.index(*+parse_reaction(x.reaction)[0]) for x in network.pulses]
+        reactants = [species.index(next(parse_reaction(x.reaction)[0].elements())) for x in network.pulses]
         xp = namespace(times, chances)
         order = xp.argsort(times, axis=1, stable=True)
         with np.errstate(divide="ignore"):
