@@ -75,7 +75,7 @@ for at, name in enumerate(NAMES):
         "{}: median error {:.0%}; {:.1%} in the 80% interval;".format(name, *found[name]),
         f"ranks p = {chisquare(counts).pvalue:.2g}",
     )
-    axes[0, at].loglog(truth[:, at], median, ".", ms=2)
+    (axes[0, at].plot if name == "r0" else axes[0, at].loglog)(truth[:, at], median, ".", ms=2)
     axes[0, at].axline((1, 1), (2, 2), color="k", lw=0.8)
     axes[0, at].set(title=name.replace("_", " "), xlabel="truth", ylabel="posterior median")
     axes[1, at].axhspan(*binom.interval(0.99, TESTS, 1 / BINS), color="0.85", label="99% if calibrated")

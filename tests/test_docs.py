@@ -156,6 +156,13 @@ def test_a_network_learns_the_birth_rates_of_bisse(monkeypatch):
 
 
 @pytest.mark.slow
+def test_the_posterior_of_bdei_is_calibrated(monkeypatch):
+    for error, covered in inference_example("bdei_posterior", monkeypatch, 6000)["found"].values():
+        # The prior alone gives median errors of 30% to 70%. The bound is 4.9 standard errors of 1,500 trees.
+        assert error < 0.25 and abs(covered - 0.8) < 0.051
+
+
+@pytest.mark.slow
 def test_sbi_learns_the_birth_rates_of_bisse(monkeypatch):
     if "CI" not in os.environ:
         pytest.importorskip("sbi")
