@@ -14,7 +14,7 @@ import pytest
 from compiled import LEVELS, TREE, programs_of
 from jax import lax
 
-from zombi_jax import Execution, pure, stats
+from zombi_jax import Execution, pure, sequences, stats
 from zombi_jax.engine import kernel
 from zombi_jax.engine.xla import put
 
@@ -22,6 +22,13 @@ from zombi_jax.engine.xla import put
 @pytest.mark.parametrize("name", LEVELS)
 def test_a_level_is_one_kernel(name):
     programs = programs_of(LEVELS[name], seed=1, execution=Execution("fused"))
+    assert not any(map(kernel.interpreted_loops, programs))
+
+
+@pytest.mark.slow
+def test_a_mixture_with_many_classes_is_one_kernel():
+    model = sequences.m8(2, 0.9, 0.4, 1.3, 3).across_sites(0.5, 0.1)
+    programs = programs_of(sequences.simulate_sequences, TREE, model=model, length=1000, seed=1)
     assert not any(map(kernel.interpreted_loops, programs))
 
 

@@ -47,6 +47,7 @@ from zombi_jax.sequences.draws import (
 
 _FOUNDING = 2**32 - 1  # stands for a node in the address of a family's rate classes and founding sequence
 _RANK_BITS = SITE_BITS + 1  # of the rank of a hit among all those of a step
+_COUNTED_AT_ONCE = 8  # classes. XLA would share more among threads, and then not make one kernel of the walk.
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # its fractional part, in 64 bits
 
 
@@ -189,6 +190,16 @@ def _running_sums(counts: Int[Array, " rate_class"]) -> Int[Array, " rate_class"
     )
 
 
+def _class_counts(classes: Array, count: int, sites: Array) -> Int[Array, " rate_class"]:
+    """How many of the first `sites` sites are in each of so many classes. The padding is in none."""
+    each = np.arange(count)
+    if without_open_loops.value or count <= _COUNTED_AT_ONCE:
+        return (classes == each[:, None]).sum(axis=1, dtype=jnp.int32)
+    return lax.fori_loop(
+        jnp.int32(0), sites, lambda site, x: x + (each == get(classes, site)), jnp.zeros(count, jnp.int32)
+    )
+
+
 def _in_order_of_class(classes: Array, counts: Array, sites: Array) -> Int[Array, " site"]:
     """The first `sites` sites in order of their class, and then padding. A CPU's kernel cannot `sort`."""
     if without_open_loops.value:
@@ -221,9 +232,19 @@ class Evolving(ClosedForm):
     def blank(self) -> np.ndarray:
         return np.zeros(self.width, self.config.dtype)
 
-    def _kinds(self, block: Block, key: Array) -> tuple[Array, Array | None]:
-        """Draw the rate class of each site of a family, and its component if the model has several."""
-        config, tables, site = self.config, block.tables, np.arange(self.width)
+    def _for_sites(self, function: Callable[..., PyTree], *columns: ArrayLike) -> PyTree:
+        """A function that works on one site or on all, of some columns that have an entry for each site.
+
+        With the tables of several matrices, XLA would share the work among a CPU's threads, and then not make
+        one kernel of the walk. So there it takes the sites in turn.
+        """
+        if without_open_loops.value or not (self.config.component_bits or self.config.has_regimes):
+            return function(*columns)
+        return lax.map(lambda own: function(*own), jnp.broadcast_arrays(*columns))
+
+    def _kinds(self, block: Block, key: Array, site: AnyArray) -> tuple[Array, Array | None]:
+        """Draw the rate class of some sites of a family, and their component if the model has several."""
+        config, tables = self.config, block.tables
         classes = outcome(tables.class_edges, config.class_bits, block.mixture, _share(key, 2 * site + 1))
         if tables.components is None or not config.component_bits:
             return classes, None
@@ -231,6 +252,14 @@ class Evolving(ClosedForm):
             return classes, jnp.uint32(site)
         shares = _share(key, 2 * BLOCK + site)
         return classes, outcome(tables.components.edges, config.component_bits, block.mixture, shares)
+
+    def _classes(self, block: Block, key: Array, site: AnyArray) -> tuple[Array, Array | None]:
+        """The class that the hits of some sites are listed in, by tier and rate, and their `Family.rows`."""
+        (classes, components), own = self._kinds(block, key, site), block.tables.components
+        if components is None or own is None:
+            return classes, None
+        tiers = entries(own.first_classes, (block.mixture << self.config.component_bits) + components)
+        return tiers + classes, jnp.int32(components) * own.component_rows
 
     def _founder(self, block: Block, family: Array, found: Family, shares: Array) -> Array:
         """Draw the founding sequence of a family, each site from the frequencies that it has at the root."""
@@ -240,7 +269,8 @@ class Evolving(ClosedForm):
     def _from_rows(self, block: Block, found: Family, first: Array | np.ndarray, shares: Array) -> Array:
         """Draw each site from a row of its own component. `first` is that row of the first component."""
         rows = first if found.rows is None else first + found.rows
-        return outcome(block.tables.edges, self.config.state_bits, rows, shares).astype(self.config.dtype)
+        drawn = partial(outcome, block.tables.edges, self.config.state_bits)
+        return self._for_sites(drawn, rows, shares).astype(self.config.dtype)
 
     def _edited(
         self, block: Block, branch: Branch, family: Family, before: Array, after: Array, is_over: Array
@@ -250,17 +280,14 @@ class Evolving(ClosedForm):
 
     def _found(self, block: Block, stream: Stream, family: Array) -> Family:
         """Draw the classes of a family's sites, and its founding sequence from the model's frequencies."""
-        config, own, found = self.config, block.tables.components, Family(None)
+        config, found = self.config, Family(None)
         key, site = _key(stream, family, _FOUNDING), np.arange(self.width)
-        if config.class_bits or config.component_bits:
-            classes, components = self._kinds(block, key)
-            if components is not None and own is not None:
-                classes += entries(own.first_classes, (block.mixture << config.component_bits) + components)
-                found = found._replace(rows=jnp.int32(components) * own.component_rows)
+        if config.class_bits:
+            classes, rows = self._for_sites(partial(self._classes, block, key), site)
             classes = jnp.where(site < block.sites, classes, 2**config.class_bits).astype(jnp.uint8)
-            counts = (classes == np.arange(2**config.class_bits)[:, None]).sum(axis=1, dtype=jnp.int32)
+            counts = _class_counts(classes, 2**config.class_bits, block.sites)
             members = _in_order_of_class(classes, counts, block.sites)
-            found = found._replace(classes=classes, members=members, counts=counts)
+            found = Family(None, classes, members, counts, rows)
         return found._replace(founder=self._founder(block, family, found, _share(key, 2 * site)))
 
     def begin(self, numbers: Block, stream: Stream) -> tuple[Array, tuple[Family, Array], Stream]:
@@ -428,7 +455,8 @@ class RateClasses(Evolving):
 
     def begin(self, numbers: Block, stream: Stream) -> tuple[Array, tuple[Family, Array], Stream]:
         _, spare, stream = super().begin(numbers, stream)
-        classes, components = self._kinds(numbers, _key(stream, numbers.family, _FOUNDING))
+        drawn = partial(self._kinds, numbers, _key(stream, numbers.family, _FOUNDING))
+        classes, components = self._for_sites(drawn, np.arange(self.width))
         if components is not None and numbers.tables.components is not None and not self.config.by_site:
             classes += components * numbers.tables.components.rate_classes
         return jnp.int16(classes), spare, stream
