@@ -91,6 +91,11 @@ class ClosedForm:
         """
         raise NotImplementedError
 
+    @property
+    def further_traffic(self) -> int:
+        """The bytes that a step moves for each lane of a GPU, beyond what `estimate` finds in its trace."""
+        return 0
+
     def may_give_up(self, numbers: PyTree) -> bool:
         """Whether it draws by rejection, which may spoil the stream in a step without open loops."""
         return False

@@ -104,7 +104,7 @@ def guessed_closed_cost(job: ClosedJob) -> StepCost:
         for kind in ((("gather",),), (("gather",), True), (("log", "sqrt", "pow"),))
     )
     traffic = 100 + 200 * (not job.is_alike) + 10 * form.blank().nbytes + 6 * entries / lanes + 120 * slow
-    return StepCost(6 + reads + 2 * slow, 1 / STEPS_PER_RUN, traffic)
+    return StepCost(6 + reads + 2 * slow, 1 / STEPS_PER_RUN, traffic + form.further_traffic)
 
 
 def closed_seconds(loop: Batched, sample: ClosedJob, times: float, at_once: float) -> float:

@@ -48,6 +48,7 @@ from zombi_jax.sequences.draws import (
 _FOUNDING = 2**32 - 1  # stands for a node in the address of a family's rate classes and founding sequence
 _RANK_BITS = SITE_BITS + 1  # of the rank of a hit among all those of a step
 _COUNTED_AT_ONCE = 8  # classes. XLA would share more among threads, and then not make one kernel of the walk.
+_COMPONENT_TRAFFIC = 130  # bytes for a site of a mixture in a step, by the counts for an H100
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # its fractional part, in 64 bits
 
 
@@ -231,6 +232,10 @@ class Evolving(ClosedForm):
 
     def blank(self) -> np.ndarray:
         return np.zeros(self.width, self.config.dtype)
+
+    @property
+    def further_traffic(self) -> int:
+        return _COMPONENT_TRAFFIC * self.width * bool(self.config.component_bits)
 
     def _for_sites(self, function: Callable[..., PyTree], *columns: ArrayLike) -> PyTree:
         """A function that works on one site or on all, of some columns that have an entry for each site.
