@@ -262,10 +262,11 @@ def test_the_export_has_what_astral_reads(tmp_path):
     assert result.export(tmp_path) == 1
     files = {path.name: path.read_text() for path in tmp_path.iterdir()}
     assert files["gene_trees.nwk"].split() == [
-        x.replace("'", "").replace(" ", "%20") for x in result[0].newicks()
+        x.replace("'", "").replace(" ", "_20") for x in result[0].newicks()
     ]
-    assert files["species_to_genes.txt"] == "A:A_1,A_2\nB%20b:B%20b_1,B%20b_2\nC:C_1,C_2\nD:D_1,D_2\n"
-    assert files["gene_to_species.txt"].startswith("A_1\tA\nA_2\tA\nB%20b_1\tB%20b\n")
+    assert files["species_to_genes.txt"] == "A:A_1,A_2\nB_20b:B_20b_1,B_20b_2\nC:C_1,C_2\nD:D_1,D_2\n"
+    assert files["gene_to_species.txt"].startswith("A_1\tA\nA_2\tA\nB_20b_1\tB_20b\nB%20b_1\tB_20b\n")
+    assert stats.tree_distances(result.trees, tmp_path / "species_tree.nwk").rf == 0
     read = stats.read_gene_trees(tmp_path / "gene_trees.nwk", result.trees, tmp_path / "gene_to_species.txt")
     np.testing.assert_array_equal(
         *(stats.summarize(x, "quartet_frequencies")["quartet_frequencies"] for x in (read, result))
@@ -273,20 +274,25 @@ def test_the_export_has_what_astral_reads(tmp_path):
 
 
 @slow
-def test_the_export_of_genomes_lists_every_gene_once(tmp_path):
+def test_the_export_of_genomes_maps_just_the_genes_of_trees_that_astral_takes(tmp_path):
     result = coalescent.simulate(some_genomes(), size=1, loci=2, seed=9)
     result.export(tmp_path)
+    assert {1, 2, 3} <= set(result.to_pandas("gene_trees").tips)
     for loci in result:
         folder, genes = (
             tmp_path / f"replicate_{loci.replicate_id}",
             map(loci.gene_tree, range(loci.n_gene_trees // 2)),
         )
-        pairs = sorted([name, gene.species[name]] for gene in genes for name in gene.tip_names)
+        pairs = sorted(
+            [name, gene.species[name]] for gene in genes if gene.n_tips > 2 for name in gene.tip_names
+        )
         assert sorted(map(str.split, (folder / "gene_to_species.txt").read_text().splitlines())) == pairs
         lists = [line.split(":") for line in (folder / "species_to_genes.txt").read_text().split()]
         assert sorted([x, name] for name, own in lists for x in own.split(",")) == pairs
         assert len(lists) == len(dict(lists))
-        assert (folder / "gene_trees.nwk").read_text().split() == [x for x in loci.newicks() if "," in x]
+        assert (folder / "gene_trees.nwk").read_text().split() == [
+            x for x in loci.newicks() if x.count(",") > 1
+        ]
 
 
 @slow

@@ -240,3 +240,14 @@ def test_the_truth_needs_the_history_and_room(monkeypatch):
     )
     with pytest.raises(ValueError, match="record='history'"):
         counts.to_arrow("markers")
+
+
+@pytest.mark.slow
+def test_astral_gets_no_percent_sign_and_every_spelling_of_a_gene(tmp_path):
+    tree = species.parse_trees("((A:1,'B b':1):1,(C:1,D:1):1);")
+    genome = genomes.simulate_genomes_family(tree, initial_families=1, seed=1)
+    genome.export(tmp_path)
+    assert (tmp_path / "astral/single_copy.nwk").read_text() == "((A:1,B_20b:1):1,(C:1,D:1):1):0;\n"
+    (gene,) = genome[0].genes("B b")
+    pairs = dict(map(str.split, (tmp_path / "astral/gene_species.map").read_text().splitlines()))
+    assert len(pairs) == 5 and pairs[gene.replace(" ", "%20")] == pairs[gene.replace(" ", "_20")] == "B_20b"

@@ -269,7 +269,7 @@ def test_pure_gene_trees_are_the_same_under_a_rate_of_wgds():
         ({"wgd": [("ab", np.nan, 0.4)]}, "wgd1.time must be"),
         ({"wgd": ("ab", 1, 0.4)}, "list of .clade, time, retention."),
         ({"wgd": [(3, 1, 0.4)]}, "must name a clade"),
-        ({"wgd": 0.1}, "retention goes with a rate"),
+        ({"wgd": 0.1}, "a rate in wgd needs retention"),
         ({"wgd": [("ab", 1, 0.4)], "retention": 0.3}, "retention goes with a rate"),
         ({"wgd": 1e6, "retention": 0.3}, "the limit is 10,000"),
         ({"families": [family("x", origin=("c", 0.2))]}, "origin of 'x' is at time 0.2, outside its branch"),

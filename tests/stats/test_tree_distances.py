@@ -9,7 +9,7 @@ import pytest
 from dendropy.calculate import treecompare
 from typer.testing import CliRunner
 
-from zombi_jax import genomes, sequences, species
+from zombi_jax import coalescent, genomes, sequences, species
 from zombi_jax.cli.app import program
 from zombi_jax.stats import distances, tree_distances
 
@@ -179,3 +179,39 @@ def test_the_command_prints_a_line_for_each_pair(genes, tmp_path):
     ]
     lines = CliRunner().invoke(program(), words).output.splitlines()
     assert len(lines) - 1 == np.isfinite(tree_distances(genes).rf).sum()
+
+
+@pytest.mark.slow
+def test_files_in_the_order_of_a_shell_find_their_replicates_and_loci(tmp_path):
+    tree = species.parse_trees("(((A:1,B:1):1,C:2):1,(D:1,E:1):2);")
+    loci = coalescent.simulate(tree, size=3, loci=12, replicates=11, seed=1)
+    for each in loci:
+        (folder := tmp_path / f"replicate_{each.replicate_id}").mkdir()
+        (folder / "all.nwk").write_text("".join(each.newicks()))
+        for number, newick in enumerate(each.newicks()):
+            (folder / f"fam{number}.fasta.treefile").write_text(newick)
+    by_folder = [sorted(tmp_path.glob(f"replicate_{id}/fam*")) for id in range(11)]
+    for true, files in [
+        (loci, sorted(tmp_path.glob("*/fam*"))),
+        (loci[::-1], sorted(tmp_path.glob("*/all.nwk"))),
+        (loci, by_folder),
+        (loci[3], by_folder[3]),
+    ]:
+        assert tree_distances(true, files).branch_score.max() < 1e-12
+    # Other numbers say nothing of the order.
+    files = [(tmp_path / f"replicate_{id}/all.nwk").rename(tmp_path / f"size{9 - id}.nwk") for id in range(3)]
+    assert tree_distances(loci[:3], files).branch_score.max() < 1e-12
+
+
+@pytest.mark.slow
+def test_one_gene_tree_has_the_distance_from_its_species_tree_that_its_replicate_gives(genes):
+    for replicate in genes[0], coalescent.simulate(genes, size=1, seed=1)[0]:
+        tips = genes[0].profiles.sum(axis=1)
+        wanted = fields(tree_distances(replicate))
+        assert np.isfinite(wanted[tips > 1]).any()
+        for family in np.flatnonzero(tips > 1):
+            gene = replicate.gene_tree(family)
+            np.testing.assert_allclose(fields(tree_distances(gene, replicate.tree))[0], wanted[family])
+            assert tree_distances(gene, gene).rf == 0
+        with pytest.raises(ValueError, match="fewer than two extant genes"):
+            tree_distances(replicate.gene_tree(tips.argmin()), replicate.tree)

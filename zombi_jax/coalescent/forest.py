@@ -114,9 +114,9 @@ class GeneTreeIndex:
         columns["individual"] = lineages.places + lineages.spread(lineages.counts > 1)
         return Table(lineages.offsets[samples.offsets], columns)
 
-    def first_tips(self) -> Table:
-        """A row for each replicate, with the tips of the gene trees of its first locus."""
-        is_first = self.described()["locus"] == 0
+    def first_tips(self, fewest: int) -> Table:
+        """A row for each replicate, with the tips of its first locus, in gene trees of `fewest` or more."""
+        is_first = (self.described()["locus"] == 0) & (self.tips >= fewest)
         tips = self._tips_of(is_first)
         return Table(tips.offsets[offsets_of(is_first)[self.table.offsets]], tips.columns)
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from jaxtyping import Int
 
 from zombi_jax.columns.ragged import Table
@@ -23,6 +24,19 @@ _SINGLE, _MULTI, _GENES = "astral/single_copy.nwk", "astral/multi_copy.nwk", "as
 OF_TREES = (*(_FOLDER + name for name in (_TREE, _MAP, _SPECIES, *_LISTS)), _SINGLE, _MULTI, _GENES)
 OF_ALIGNMENTS = tuple(_FOLDER + name for name in (_MAP, _SPECIES, _SEARCH))
 _LEAST_COPIES, _LEAST_SPECIES = 3, 4  # for an unrooted tree, and for a quartet
+
+
+def aster_lines(genes: pa.Array, species: pa.Array) -> pa.Array:
+    """For each gene, its lines in the map of ASTER's programs, from `portable` names.
+
+    A gene that the map lacks would silently become a species. So it has a line for each spelling that an
+    inferred tree may have.
+    """
+    respelled, species = text.underscored(genes), text.underscored(species)
+    lines, differs = text.tsv_lines(respelled, species), pc.not_equal(respelled, genes).to_numpy(False)
+    if not differs.any():
+        return lines
+    return text.glue(lines, text.where(differs, text.tsv_lines(genes, species), ""))
 
 
 class ProgramFiles:
@@ -49,8 +63,7 @@ class ProgramFiles:
         self._is_tip = is_sample(genes.fate)
         self._tips = Table(genes.offsets, {"entry": genes.entries}).only(self._is_tip)
         tips = self._tips["entry"]
-        lines = text.tsv_lines(gene_names.take(tips), species_names.take(species_node[tips]))
-        self._maps = text.runs(lines, self._tips.offsets)
+        self._tip_names = gene_names.take(tips), species_names.take(species_node[tips])
         self._large = np.flatnonzero(self._tips.counts >= _LEAST_COPIES)
 
     def _by_family(self, bodies: pa.Array) -> Files:
@@ -78,7 +91,7 @@ class ProgramFiles:
             species, self._species_names, extant_traversal(species, complete_traversal(species))
         )
         return {
-            _FOLDER + _MAP: self._by_family(self._maps),
+            _FOLDER + _MAP: self._by_family(text.runs(text.tsv_lines(*self._tip_names), self._tips.offsets)),
             _FOLDER + _SPECIES: Files(rows, text.glue(trees.take(rows), "\n")),
         }
 
@@ -86,7 +99,7 @@ class ProgramFiles:
         """The files `OF_TREES`, given the traversal of the extant gene trees and when their stems begin."""
         by_gene, by_species = (
             text.glue(newicks_of(self._genes, text.where(self._is_tip, names, ""), extant, origins), "\n")
-            for names in (self._gene_names, self._species_names.take(self._species_node))
+            for names in (self._gene_names, text.underscored(self._species_names).take(self._species_node))
         )
         held = np.unique(self._tips.rows << 32 | self._species_node[self._tips["entry"]])
         species = np.bincount(held >> 32, minlength=len(by_gene))
@@ -96,8 +109,8 @@ class ProgramFiles:
         files |= {
             name: self._joined(x, by_species.take(x)) for name, x in ((_SINGLE, single), (_MULTI, multi))
         }
-        living = np.flatnonzero(species)
-        files[_GENES] = self._joined(living, self._maps.take(living))
+        living, maps = np.flatnonzero(species), text.runs(aster_lines(*self._tip_names), self._tips.offsets)
+        files[_GENES] = self._joined(living, maps.take(living))
         return files | self._common() | {_FOLDER + _TREE: self._by_family(by_gene)}
 
     def of_alignments(self, path: str, model: str) -> dict[str, Files]:

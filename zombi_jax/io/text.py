@@ -84,6 +84,11 @@ def portable(names: pa.Array) -> pa.Array:
     )
 
 
+def underscored(names: pa.Array) -> pa.Array:
+    """`portable` names with `_` for each `%`, which ASTRAL-III cannot read. IQ-TREE respells them so too."""
+    return pc.replace_substring(names, "%", "_") if b"%" in bytes(as_bytes(names)) else names
+
+
 def inert(names: pa.Array) -> pa.Array:
     """The names made safe for spreadsheets: one that would run as a formula is percent-encoded."""
     return _changed_where(_FORMULA, _portable, names)

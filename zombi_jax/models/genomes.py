@@ -308,8 +308,11 @@ class GeneFamilies(Model):
         self._check_own_rates()
         self._check_burn_in()
         if (self.retention is None) != (self.wgd is None or isinstance(self.wgd, tuple)):
-            reason = "retention goes with a rate in wgd, which needs it; in a list, each WGD has its own"
-            raise ParameterError(reason, "wgd" if self.retention is None else "retention")
+            if self.retention is None:
+                reason = "a rate in wgd needs retention, the chance that a gene keeps its second copy"
+                raise ParameterError(reason, "wgd")
+            reason = "retention goes with a rate in wgd; in a list, each WGD has its own"
+            raise ParameterError(reason, "retention")
         return model
 
     def _check_own_rates(self) -> None:

@@ -1,8 +1,10 @@
 """The trees that `tree_distances` compares: those of each level's ensembles, and those in users' files."""
 
+import re
 from functools import singledispatch
 from itertools import chain
 from os import PathLike
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +28,8 @@ from zombi_jax.species.result import SpeciesTrees
 from zombi_jax.trees.newick import labels_of
 from zombi_jax.trees.nodes import EXTANT, SPECIATION, Nodes, nodes_of, siblings_of
 from zombi_jax.trees.reading import inferred_trees
+
+_REPLICATE, _FAMILY = re.compile(r"replicate_(\d+)"), re.compile(r"fam(\d{1,18})")
 
 
 class LabelledTrees(NamedTuple):
@@ -100,14 +104,36 @@ def is_written(trees: object) -> bool:
     return isinstance(trees, str | PathLike | list | tuple)
 
 
+def _is_text(trees: object) -> bool:
+    return isinstance(trees, str) and (";" in trees or trees.startswith("(")) and trees.lstrip()[0] in "(#["
+
+
+def in_order_of_ids(files: object, replicates: list[int]) -> object:
+    """Sort files by any `replicate_<id>` in their paths and any `fam<id>` in their names, as exports have.
+
+    A shell lists `fam10` before `fam2`, and trees with the same tips can be paired only by their order.
+    """
+    if not isinstance(files, list | tuple):
+        return files
+    if not all(isinstance(each, str | PathLike) and not _is_text(each) for each in files):
+        return [in_order_of_ids(each, replicates) for each in files]
+    paths, rows = list(map(PurePath, files)), {str(id): row for row, id in enumerate(replicates)}
+    owners = [rows.get(["", *_REPLICATE.findall(str(path))][-1], -1) for path in paths]
+    if -1 in owners:  # then files that differ only in their family stay together
+        groups: dict[PurePath, int] = {}
+        owners = [groups.setdefault(x.parent / _FAMILY.sub("", x.name), len(groups)) for x in paths]
+    families = [int(found[1]) if (found := _FAMILY.search(path.name)) else 0 for path in paths]
+    return [files[place] for place in np.lexsort((families, owners))]
+
+
 def read_written(trees: object) -> list[ParsedTree]:
     """All trees in a file, in Newick text, or in a list of those."""
     if isinstance(trees, list | tuple):
         return list(chain.from_iterable(map(read_written, trees)))
     if not isinstance(trees, str | PathLike):
         raise TypeError(f"a list of trees must hold files or Newick text, not {trees!r:.60}")
-    if isinstance(trees, str) and (";" in trees or trees.startswith("(")) and trees.lstrip()[0] in "(#[":
-        return inferred_trees(trees, "<text>")
+    if _is_text(trees):
+        return inferred_trees(str(trees), "<text>")
     return inferred_trees(tree_file_text(trees), str(trees))
 
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from jaxtyping import Bool, Float, Int
 
+from zombi_jax.coalescent.result import Genealogy
 from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.execution import true_or_false
 from zombi_jax.fixed_tree.result import OneOnTree, OnTrees
@@ -21,6 +22,7 @@ from zombi_jax.species.result import SpeciesTree, SpeciesTrees
 from zombi_jax.stats.compared import (
     LabelledTrees,
     has_gene_trees,
+    in_order_of_ids,
     is_written,
     labelled_trees,
     labelled_written,
@@ -67,8 +69,31 @@ def _as_ensemble(trees: object) -> Ensemble[Any]:
     return trees
 
 
+def _as_text(trees: object) -> tuple[object, dict[str, str]]:
+    """One gene tree as Newick text, with the species of its genes. Other trees stay as they are."""
+    if isinstance(trees, GeneTree):
+        newick, species = trees.newick(extant=True), {x.label: x.lineage for x in trees.reconciliation}
+    elif isinstance(trees, Genealogy):
+        newick, species = trees.newick(), trees.species
+    else:
+        return trees, {}
+    if not newick.startswith("("):
+        raise ValueError(f"{trees!r} has fewer than two extant genes to compare")
+    return newick, species
+
+
+def _within(trees: LabelledTrees, species: dict[str, str]) -> LabelledTrees:
+    """The trees with the species of their genes, if any are given."""
+    if not species:
+        return trees
+    names = text.strings([species.get(name, "") for name in trees.names.to_pylist()])
+    return trees._replace(species=(names, trees.name))
+
+
 def _grouped(written: object, other: Ensemble[Any] | None) -> list[list[ParsedTree]]:
     """The trees of files or text, shared out among the replicates of the ensemble that they go with."""
+    if other is not None and (len(other) > 1 or has_gene_trees(other)):
+        written = in_order_of_ids(written, other.replicate_ids.tolist())
     if other is not None and isinstance(written, list | tuple) and len(written) == len(other) > 1:
         return list(map(read_written, written))
     trees = read_written(written)
@@ -90,7 +115,7 @@ def _spellings(names: pa.Array) -> list[pa.Array]:
     portable = text.portable(names)
     if portable.equals(names):
         return [names]
-    return [names, portable, pc.replace_substring(portable, "%", "_"), pc.replace_substring(names, " ", "_")]
+    return [names, portable, text.underscored(portable), pc.replace_substring(names, " ", "_")]
 
 
 def _codes(ours: pa.Array, theirs: pa.Array) -> tuple[np.ndarray, np.ndarray, pa.Array]:
@@ -271,15 +296,16 @@ def tree_distances(
 ) -> TreeDistances:
     """The Robinson-Foulds and branch-score distances between many pairs of trees.
 
-    Each side is a result, one of its replicates, a `GeneTree`, a Newick or NEXUS file, such text, or a list
+    Each side is a result, one of its replicates, one gene tree, a Newick or NEXUS file, such text, or a list
     of files or texts. Files may have trees without a root or lengths, with polytomies, and with support
     values.
 
     Replicates are paired row by row, and so are the gene trees within them. A single replicate or tree goes
     with all of the other side. Trees that were read are matched with gene families by the names of their
-    genes. Only extant and sampled tips count, and if one tree has just some tips of the other, both are
-    compared on those. Against a tree of species, genes stand for their species, and a gene tree that has a
-    species twice gets NaN.
+    genes, and files with `replicate_<id>` or `fam<id>` in their paths are put in order by those. Only extant
+    and sampled tips count, and if one tree has just some tips of the other, both are compared on those.
+    Against a tree of species, genes stand for their species, and a gene tree that has a species twice gets
+    NaN.
 
     Args:
         first: The first trees, usually the true ones. Those of sequences are their phylograms.
@@ -297,7 +323,7 @@ def tree_distances(
         [4.0, 1.0]
     """
     options = {"rooted": true_or_false("rooted", rooted), "prune": true_or_false("prune", prune)}
-    first, second = (x.newick(extant=True) if isinstance(x, GeneTree) else x for x in (first, second))
+    (first, our_species), (second, their_species) = _as_text(first), _as_text(second)
     known = [None if x is None or is_written(x) else _as_ensemble(x) for x in (first, second)]
     if first is None or (second is None and not isinstance(known[0], OnTrees)):
         raise TypeError(
@@ -316,9 +342,10 @@ def tree_distances(
         known[0] is not None,
     )
     if theirs is not None and is_swapped:
-        ours, theirs = theirs, ours
+        ours, theirs, our_species, their_species = theirs, ours, their_species, our_species
     found, width, by_name = [], 0, isinstance(theirs, list) and has_gene_trees(ours)
     for start, own, other, clades in _blocks(ours, theirs):
+        own, other = _within(own, our_species), _within(other, their_species)
         found += list(_compared(own, other, clades, by_name, start, **options))
         width = max(width, own.counts.max(), other.counts[other.counts > 1].max(initial=0))
     has_columns = width > 1 or any(map(has_gene_trees, known))

@@ -10,6 +10,7 @@ from jaxtyping import Int
 from zombi_jax.coalescent.branches import branch_names
 from zombi_jax.genomes.read import one_tree
 from zombi_jax.inputs.labels import match_names, some_names
+from zombi_jax.io import text
 from zombi_jax.io.tables import read_table, reading
 from zombi_jax.species.result import SpeciesTree, SpeciesTrees
 from zombi_jax.stats.compared import labelled_written, read_written
@@ -55,9 +56,14 @@ def _pairs_in(source: object) -> Mapping[str, str]:
 
 
 def _places(names: list[str], known: list[str], problem: str) -> list[int]:
-    """The index of each name among the known ones. It may be percent-encoded, as in an export."""
-    plain, decoded = match_names(names, known), match_names(map(unquote, names), known)
-    places = [first if first >= 0 else second for first, second in zip(plain, decoded, strict=True)]
+    """The index of each name among the known ones. It may be spelled as in an export."""
+    underscored = text.underscored(text.portable(text.strings(list(map(str, known))))).to_pylist()
+    found = (
+        match_names(names, known),
+        match_names(map(unquote, names), known),
+        match_names(names, underscored),
+    )
+    places = [next((place for place in each if place >= 0), -1) for each in zip(*found, strict=True)]
     if missing := [name for name, place in zip(names, places, strict=True) if place < 0]:
         raise ValueError(problem.format(some_names(missing)))
     return places
