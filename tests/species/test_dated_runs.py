@@ -136,6 +136,31 @@ def test_fossils_leave_the_tree_as_it_is_and_become_samples():
     assert trees.sampled().n_samples.tolist() == [7 + len(tree.fossils) for tree in trees]
 
 
+@pytest.mark.parametrize(
+    "model",
+    [
+        dict(birth=1e-120, total_time=3e120),
+        dict(birth=1e-120, record="extant"),
+        dict(birth=1e-120, max_age=1e130),
+        dict(birth=OnTime({0: 1, 1: 1e-120})),
+        dict(birth=1, death=1, total_time=1e101, record="extant"),
+    ],
+)
+def test_times_that_the_closed_forms_cannot_hold_are_refused(model):
+    with pytest.raises(ValueError, match=r"n_extant=10 cannot be met: .* use a larger unit of time"):
+        simulate_species_tree(**model, n_extant=10)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("age", [3, None])
+def test_the_unit_of_time_changes_no_tree(age):
+    def times(unit):
+        model = dict(n_extant=10, total_time=age and age / unit, record="extant", seed=1)
+        return simulate_species_tree(unit, unit / 2, **model).nodes.end * unit
+
+    np.testing.assert_allclose([times(1e-49), times(1e100)], [times(1.0)] * 2, rtol=1e-9)
+
+
 def test_a_joint_run_refuses_a_given_size():
     with pytest.raises(ValueError, match=r"a joint run cannot use it; .* total_time alone"):
         joint.simulate_joint(**DATED, trait=traits.discrete(states=2, switch=1.0))

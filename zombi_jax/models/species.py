@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     Pulses = tuple[tuple[np.ndarray, np.ndarray], ...]
 
 MAX_JOINT_STATES = 256
+_LONGEST = 1e50  # the time for which a tree of a given size may have a net rate of about 0
 _SCOPES = ("PerLineage", "Global")
 _RATE = EventRate(_SCOPES, ("OnTime", "OnTotalDiversity", "FromParent", "ByLineage"))
 _DRIVEN_RATE = EventRate(_SCOPES, BRANCH_MODIFIERS)
@@ -277,7 +278,7 @@ class BirthDeath(Model):
             )
         if self.total_time is None and self.max_age is None and not self.has_epochs:
             check("birth", self.birth.base, bounds.Bounds("above 0 with n_extant", lambda x: x > 0))
-        else:
+        if self.is_dated:
             with np.errstate(over="ignore"):
                 self._check_reach(self.values["n_extant"])
 
@@ -306,12 +307,17 @@ class BirthDeath(Model):
         has_births = (is_open & (skyline.birth > 0)).any(axis=1)
         is_still = (is_open & (skyline.ends == xp.inf) & (skyline.birth + skyline.death == 0)).any(axis=1)
         rates = (skyline.birth + skyline.death).max(axis=1) * (1 if latest is None else latest)
+        # The closed forms put a tiny net rate in place of 0, which is harmless only over shorter times.
+        pace = skyline.birth + skyline.death if self.total_time is None else skyline.birth - skyline.death
+        ends = skyline.ends if latest is None else xp.minimum(skyline.ends, latest.reshape(-1, 1))
+        is_slow = (is_open & (abs(pace) < 1 / _LONGEST) & (ends > _LONGEST)).any(axis=1)
         tests = {
             "a mass extinction kills every lineage": ~is_fatal.any(axis=1) | (self.total_time is None),
             "the rates overflow; lower birth and death": rates < xp.inf,
             "birth is 0 for as long as the tree can live": has_births | (tips <= 1 + self.crown),
             "birth and death are 0 in the last epoch, so that no age is too great; give max_age": ~is_still
             | (latest is not None),
+            f"its times may pass {_LONGEST:g}, too long for these rates; use a larger unit of time": ~is_slow,
         }
         is_shared = not any(x.ndim for x in self.numbers().values())
         for cause, holds in tests.items():
