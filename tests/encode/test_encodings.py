@@ -41,7 +41,8 @@ def by_recursion(text, name):
 
 
 def test_the_examples_in_phyddles_manual():
-    serial = species.parse_trees("(((A:2,B:1):1,(C:3,D:2):3):1,E:2);", ragged="extinct")
+    with pytest.warns(UserWarning, match="only 1 of 5"):
+        serial = species.parse_trees("(((A:2,B:1):1,(C:3,D:2):3):1,E:2);", ragged="extinct")
     columns = encode.cblv(serial, WIDTH, tips="all").values[0, :5].T
     assert columns.tolist() == [[7, 2, 3, 1, 2], [0, 4, 1, 2, 0], [3, 2, 2, 1, 2], [0, 3, 1, 1, 0]]
     tree = species.parse_trees("(((A:5,B:5):1,(C:3,D:3):3):1,E:7);")

@@ -59,8 +59,10 @@ def test_what_is_an_ancestor(text, ancestors):
 def test_the_advice_for_a_ragged_tree():
     with pytest.raises(ValueError, match='earlier samples or fossils, give ragged="sampled"'):
         parse_trees(SERIAL)
+    with pytest.warns(UserWarning, match='only 1 of 5 tips reaches the present.* ragged="sampled"'):
+        extinct = parse_trees(SERIAL, ragged="extinct")
     with pytest.raises(ValueError, match='read them with ragged="sampled"'):
-        parse_trees(SERIAL, ragged="extinct").sampled()
+        extinct.sampled()
     with pytest.raises(ValueError, match='ancestors must be "tips" or "nodes"'):
         parse_trees(SERIAL, ragged="sampled").newicks(ancestors="beast")
 
@@ -155,7 +157,7 @@ def test_phyddle_gets_what_can_be_observed(tmp_path):
     np.testing.assert_allclose(tensor, encode.cblv(trees.sampled(), 120, True).values.reshape(4000, -1), 1e-6)
     with pytest.raises(ValueError, match=r"simulate it on trees.sampled\(\)"):
         written(traits.simulate_continuous(trees[:5], seed=1))
-    with pytest.raises(ValueError, match='ragged="sampled"'):
+    with pytest.raises(ValueError, match='ragged="sampled"'), pytest.warns(UserWarning, match="only 1 of 5"):
         written(parse_trees(SERIAL, ragged="extinct"))
 
 

@@ -330,6 +330,17 @@ def _warn_of_gaps(text: str, source: str, starts: list[int]) -> None:
         )
 
 
+def _warn_of_serial_samples(source: str, part: Part) -> None:
+    """Warn if each tree has several tips and only one of them is extant, as a tree of serial samples has."""
+    extant, extinct = part.columns["n_extant"], part.columns["extinction"]
+    if ((extant == 1) & (extinct >= 3)).all():
+        warnings.warn(
+            f"{source}: only 1 of {1 + extinct[0]:,} tips reaches the present, and the others get no "
+            'sequences and count in no statistic. If they are samples or fossils, give ragged="sampled"',
+            stacklevel=5,
+        )
+
+
 def part_of(
     text: str, source: str, ragged: str | None, negative: str | None, fates: FateRows | None = None
 ) -> Part:
@@ -353,4 +364,7 @@ def part_of(
         raise ValueError(f"{source} has no trees")
     if len(exported) == len(trees):
         _warn_of_gaps(text, source, exported)
-    return _part(trees, ragged == "sampled")
+    part = _part(trees, ragged == "sampled")
+    if ragged == "extinct":
+        _warn_of_serial_samples(source, part)
+    return part
