@@ -91,6 +91,12 @@ def did_you_mean(name: str, known: Collection[str]) -> str:
     return f" (did you mean {close[0]!r}?)" if close else ""
 
 
+def described(data: object) -> str:
+    """How a message shows data of the wrong kind. Of a result of `pure`, it names the parts that may do."""
+    parts = [f".{name}" for name in ("tree", "trait") if isinstance(data, tuple) and hasattr(data, name)]
+    return f"{type(data).__name__}; give its {' or '.join(parts)}" if parts else f"{data!r:.80}"
+
+
 def nearest(name: str, known: Iterable[str], noun: str) -> str:
     """The message for an unknown name: it suggests the closest known one, and lists them all."""
     names = list(known)

@@ -4,10 +4,22 @@ from functools import partial
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from checks import assert_same_trees
 
-from zombi_jax import ConditionError, Execution, LimitError, Status, lineages, load, pure, study
+from zombi_jax import (
+    ConditionError,
+    Execution,
+    LimitError,
+    Status,
+    encode,
+    lineages,
+    load,
+    pure,
+    stats,
+    study,
+)
 from zombi_jax.engine import embedded
 from zombi_jax.gillespie import Reactions
 from zombi_jax.rates.modifiers import OnTime
@@ -194,6 +206,25 @@ def test_a_study_of_sampled_trees_is_reduced_on_the_device(tmp_path, run):
         np.testing.assert_allclose(reduced[name], fused[name], rtol=1e-9, atol=1e-12)
 
 
+@pytest.mark.slow
+def test_an_export_has_the_counts_of_each_reaction_and_species(tmp_path):
+    trees = RUN(epidemic(), replicates=6)
+    trees.export(tmp_path, replicates=range(2, 5))
+    summary = pd.read_csv(tmp_path / "species_summary.tsv", sep="\t")
+    for title, counts in {"counts": trees.event_counts, "final": trees.final_state}.items():
+        for name, values in counts.items():
+            assert summary[f"{title}[{name}]"].tolist() == values[2:5].tolist()
+    assert (summary["final[S]"] == 59 - summary["counts[S + I -> E + I]"] - summary["counts[S -> R]"]).all()
+
+
+def test_what_does_not_take_a_whole_result_of_pure_names_its_parts():
+    whole = pure.SampledArrays(*[None] * 6)
+    calls = partial(stats.summarize, names="colless"), encode.cblv, partial(pure.continuous, pure.key(1, 0))
+    for call in calls:
+        with jax.enable_x64(True), pytest.raises(TypeError, match=r"SampledArrays; give its .tree or .trait"):
+            call(whole)
+
+
 def rates_of(model, time=0):
     """The rate of each reaction at a time."""
     (rates, _), ends = model.params(slice(None))
@@ -272,6 +303,8 @@ def test_a_period_and_a_chance_take_schedules():
         ({"S -> sample": 1}, {}, "'S -> sample' makes a sample of no lineage"),
         ({"sample -> 0": 1}, {}, "'sample -> 0' takes sample as a reactant"),
         ({"I -> 2 sample": 1}, {}, "more than one sample"),
+        ({"I -> Sample": 1}, {}, "'I -> Sample' has a product that looks like sample"),
+        ({}, {"pulses": [(1, "I -> samples", 0.5)]}, "'I -> samples' has a product that looks like"),
         ({}, {"types": None}, "types must say which species carry lineages"),
         ({}, {"types": ["i"]}, "no species 'i'"),
         ({}, {"types": ["I", "I"]}, "twice"),
@@ -318,6 +351,7 @@ def test_a_model_that_makes_no_tree_is_refused_by_name(reactions, keywords, mess
         (lambda: lineages.bd(2, 1, OnTime({0: 0.5, 1: 2})), "sampling_probability must be from 0 to 1"),
         (lambda: lineages.bd(-2, 1, 0.5), "r0 must be"),
         (lambda: lineages.bdsky(2, 1, 1, 0), "below 1 if removal is 0"),
+        (lambda: lineages.bdsky(2, 1, [0.1] * 3, [0.5] * 2), "sampling_proportion has 3 and removal has 2"),
         (lambda: lineages.sir(0.5, 2, 1, 0.5), "hosts must be a whole number"),
         (lambda: lineages.bdmm(["a", "b c"], 1, 1, 1), "not 'b c'"),
         (lambda: lineages.bdmm(["a", "b"], {"c": 1}, 1, 1), "in birth, there is no type 'c'"),

@@ -13,7 +13,7 @@ from zombi_jax.engine.chunks import in_order
 from zombi_jax.engine.host import host_memory
 from zombi_jax.engine.random import Level
 from zombi_jax.engine.xla import numerics
-from zombi_jax.errors import LimitError, Status
+from zombi_jax.errors import LimitError, Status, described
 from zombi_jax.execution import check_on_limit, true_or_false, whole_number
 from zombi_jax.joint.result import JointRun, JointRuns
 from zombi_jax.lineages.result import SampledTree, SampledTrees
@@ -73,7 +73,7 @@ def has_trait(data: TreeData) -> "TypeGuard[TraitData]":
 def check_trees(data: object) -> None:
     """Raise a `TypeError` unless the data have trees to encode."""
     if not isinstance(data, SpeciesTrees | SpeciesTree | _WITH_TRAIT | FixedShapes):
-        raise TypeError(f"an encoding takes trees, traits or joint runs, not {data!r:.80}")
+        raise TypeError(f"an encoding takes trees, traits or joint runs, not {described(data)}")
 
 
 def encoder_for(

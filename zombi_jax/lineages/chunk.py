@@ -60,8 +60,7 @@ def part_of(
     drawn, nodes = run(backwards)
     xp, (first, final, counts) = namespace(outcomes.status), outcomes.summary
     log = tree_log(Table.of(drawn.records, nodes._asdict()), batch.records.time, outcomes.time)
-    # Every stage of a pulse has the type of its reaction's parent. Only a run without samples ends in no
-    # reaction.
+    # Each stage of a pulse has the type of its parent. Only a run without samples ends in no reaction.
     parents = xp.asarray([-1, *(rule.parent for rule in process.rules * 3)], STATE)
     types, samples = parents[batch.records.code[log.columns.pop("step")]], backwards.params.samples
     types = xp.where(log.spread(samples) == 0, log.spread(first), types)
@@ -129,26 +128,22 @@ class Chunk:
         events = {repr(name): int(count) for name, count in zip(self.reactions, counts, strict=True)}
         samples = final[row, cast(CountProcess, job.process).sample]
         if status == Status.RATE_OVERFLOW:
-            rates = (
-                np.asarray(job[row : row + 1].params.jumps.numbers[0]).reshape(-1, len(events)).max(axis=0)
-            )
+            by_epoch = np.asarray(job[row : row + 1].params.jumps.numbers[0])
+            rates = by_epoch.reshape(-1, len(events)).max(axis=0)
             return LimitError(
                 f"the total rate of replicate {job.ids[row]} overflowed; lower the rate of "
                 f"{self.reactions[rates.argmax()]!r}, {OR_FLAG}"
             )
         if status == Status.EVENT_LIMIT and (attempts == 1 or 2 * sum(events.values()) > job.max_events):
-            goal = f" It had {samples:,} samples, and was to meet {condition}." * bool(condition)
+            goal = f" It was to meet {condition}, and its samples numbered {samples:,}." * bool(condition)
             return LimitError(
                 f"replicate {job.ids[row]} passed the limit of max_events={job.max_events:,} events at time "
                 f"{outcomes.time[row]:.6g}.{goal} {blame(events)} Lower those rates or stop sooner, raise "
-                "the "
-                f"limit, {OR_FLAG}"
+                f"the limit, {OR_FLAG}"
             )
         limit = "max_attempts" if status == Status.ATTEMPT_LIMIT else "max_events"
         return ConditionError(
-            f"replicate {job.ids[row]} did not meet {condition} in {attempts:,} attempts, and stopped "
-            "at the "
-            f"limit of {limit}={getattr(job, limit):,}. The model may make that impossible or very rare, as "
-            "too few "
-            f"hosts or too little sampling do; change it, raise the limit, {OR_FLAG}"
+            f"replicate {job.ids[row]} did not meet {condition} in {attempts:,} attempts, and stopped at "
+            f"the limit of {limit}={getattr(job, limit):,}. The model may make that impossible or very rare, "
+            f"as too few hosts or too little sampling do; change it, raise the limit, {OR_FLAG}"
         )

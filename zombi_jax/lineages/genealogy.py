@@ -5,8 +5,7 @@ sample, a reaction's product is tracked with the chance `k / N`. Two tracked pro
 The other individuals are only counted, and no complete tree is ever made.
 
 The tracked lineages of each type are a pool in one buffer. Each is known by the node that ends it, and nodes
-are numbered in order of time. Individuals that a pulse has set aside are a type of their own, after the
-others.
+are numbered in order of time. Individuals that a pulse has set aside are a last type of their own.
 """
 
 from dataclasses import dataclass
@@ -193,11 +192,8 @@ class GenealogyProcess(Process):
         first, second = select(is_new, select(word & 1 == 1, taken, taken[::-1]), list(state.held))
         owes_sample = jnp.where(is_new, samples != 0, state.owes_sample)
 
-        merges, single, node = (
-            jnp.minimum(first, second) != NONE,
-            jnp.maximum(first, second),
-            state.unmade - 1,
-        )
+        merges, single = jnp.minimum(first, second) != NONE, jnp.maximum(first, second)
+        node = state.unmade - 1
         is_tip = owes_sample & ~merges
         is_ancestor, owes_sample = is_tip & (single != NONE), owes_sample & merges
         if not self._has_ancestors:

@@ -41,9 +41,8 @@ def _rate(
         raise ValueError(f"{name} takes one schedule at most")
 
     def of(values: np.ndarray) -> np.ndarray:
-        return (
-            np.asarray(x) if isinstance(x := (function or abs)(check(name, values, rule)), np.generic) else x
-        )
+        found = (function or abs)(check(name, values, rule))
+        return np.asarray(found) if isinstance(found, np.generic) else found
 
     if not schedules:
         return Rate(of(rate.base))
@@ -156,10 +155,10 @@ def bdsky(
         sampling_proportion: The share s = ψ / (μ + ψ).
         removal: The chance r that a host stops being infectious when it is sampled.
     """
-    rate, chance = (
-        _rate("become_uninfectious", become_uninfectious),
-        checked("removal", removal, bounds.FRACTION),
-    )
+    rate = _rate("become_uninfectious", become_uninfectious)
+    chance = checked("removal", removal, bounds.FRACTION)
+    proportion = scheduled_rate("sampling_proportion", sampling_proportion)
+    common_length(proportion.numbers("sampling_proportion") | {"removal": chance})
     rule = bounds.Bounds(
         "from 0 to 1, and below 1 if removal is 0", lambda s: bounds.FRACTION.holds(s) & (s - chance < 1)
     )
@@ -223,9 +222,8 @@ def bdss(
         for donor, transmission in (("N", normal), ("S", normal * ratio))
         for recipient, chance in chances.items()
     }
-    reactions |= _removed("N", "0", rate, sampling_probability) | _removed(
-        "S", "0", rate, sampling_probability
-    )
+    for name in chances:
+        reactions |= _removed(name, "0", rate, sampling_probability)
     return LineageModel(reactions, {}, {"N": "I", "S": "I"}, chances)
 
 
@@ -242,8 +240,8 @@ def bdmm(
 
     Args:
         types: The names of the types, such as demes.
-        birth, death, sampling_rate, removal: As for `birth_death`, by type. A type that a dict leaves out has
-            0.
+        birth, death, sampling_rate, removal: As for `birth_death`, by type.
+            A type that a dict leaves out has 0.
         migration: The rates at which lineages change type: one for all pairs, a dict such as {"a->b": 0.1},
             or a matrix whose rows are the types that are left.
         birth_among: In the same form, the rates at which a lineage gives birth to one of another type.
@@ -275,8 +273,8 @@ def classe(
     Args:
         types: The names of the states.
         birth: A dict from each kind of speciation, such as "a -> a + b", to its rate. Each unordered pair of
-            daughters is given once. A key that is a state, or one rate for all, is a speciation without
-            change.
+            daughters is given once.
+            A key that is a state, or one rate for all, is a speciation without change.
         death: The extinction rate, by type.
         switch: The rates of change along a branch, as `migration` is given to `bdmm`.
         sampling: The chance that a lineage alive at the present is sampled, by type.
@@ -372,8 +370,8 @@ def sir(
 
     Args:
         hosts: The size of the population. One host is infectious at first, and all others are susceptible.
-        r0, infectious_period, sampling_probability: As for `bd`. Transmission falls with the susceptible
-            share.
+        r0, infectious_period, sampling_probability: As for `bd`.
+            Transmission falls with the susceptible share.
     """
     return LineageModel(*_in_hosts(hosts, "2 I", r0, infectious_period, sampling_probability), ["I"])
 

@@ -91,6 +91,9 @@ def _rule(equation: str, types: list[str]) -> Rule:
         "makes a sample of no lineage; one of its reactants must be among the types": products[SAMPLE]
         and not parents,
         "makes more than one sample": products[SAMPLE] > 1,
+        "has a product that looks like sample, but only that very word takes one": any(
+            name != SAMPLE and name.lower() in (SAMPLE, "samples") for name in products
+        ),
     }
     if found := [fault for fault, holds in faults.items() if holds]:
         raise ValueError(f"the reaction {equation!r} {found[0]}")
@@ -151,11 +154,9 @@ class TypedNetwork:
         self.first = self._first(given)
         self.reactions = Reactions(rates, {k: x for k, x in given.start.items() if k not in self.types})
         if not self.can_sample(whatever_the_rates=True).any():
+            goals = " or ".join(repr(x) for x, rule in zip(rates, self.rules, strict=True) if rule.samples)
             raise ValueError(
-                "the network makes no tree, since no chain of reactions leads from its start to "
-                + " or ".join(repr(x) for x, rule in zip(rates, self.rules, strict=True) if rule.samples)[
-                    :400
-                ]
+                f"the network makes no tree, since no chain of reactions leads from its start to {goals:.400}"
             )
 
     @staticmethod
@@ -220,8 +221,7 @@ class TypedNetwork:
         if failure := first_failure((total == 1) | ((total == 0) & (chances is not None))):
             raise ParameterError(
                 f"a tree starts from one lineage, but start has {value_at(total, failure[0])} individuals "
-                "of the "
-                f"types {', '.join(self.types):.200}{failure[1]}",
+                f"of the types {', '.join(self.types):.200}{failure[1]}",
                 "start",
             )
         if chances is None:

@@ -150,8 +150,7 @@ _TABLE = Kind(placeholder="DICT", accepts="Mapping")
 class Lineages(Model):
     """A reaction network whose `types` carry lineages, its sampling, and when it stops.
 
-    The level builds the network from `model`, or from `reactions` and `start`, and checks the rest against
-    it.
+    The level builds the network from `model`, or from `reactions` and `start`, and checks the rest with it.
     """
 
     level, variant = "lineages", "network"

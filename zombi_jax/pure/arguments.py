@@ -19,7 +19,7 @@ from zombi_jax.engine.job import Job
 from zombi_jax.engine.random import Stream, open_streams
 from zombi_jax.engine.staging import leaves_of
 from zombi_jax.engine.xla import promotion, require_x64
-from zombi_jax.errors import Status
+from zombi_jax.errors import Status, described
 from zombi_jax.execution import MAX_CAPACITY, whole_number
 from zombi_jax.inputs.checks import MAX_REPLICATE_ID
 from zombi_jax.inputs.traced import deferred_checks, is_traced, namespace
@@ -190,7 +190,9 @@ def checked_tree(tree: TreeLike) -> TreeArrays:
     if isinstance(tree, SpeciesTree | SpeciesTrees):
         tree = tree_arrays(tree)
     if not isinstance(tree, TreeArrays):
-        raise TypeError(f"tree must come from pure.species_tree or pure.tree_arrays, not be {tree!r:.60}")
+        raise TypeError(
+            f"tree must come from pure.species_tree or pure.tree_arrays, not be {described(tree)}"
+        )
     if np.ndim(tree.parent) != 1:
         raise ValueError(
             "a pure function runs on one tree; for many, use jax.vmap over pure.tree_arrays(trees)"

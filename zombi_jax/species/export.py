@@ -7,7 +7,9 @@ import pyarrow as pa
 
 from zombi_jax.columns.part import Part
 from zombi_jax.io import text
+from zombi_jax.results.contents import Contents
 from zombi_jax.results.export import Text, summary_text, table_text
+from zombi_jax.results.frames import flattened
 from zombi_jax.species.sampling import sampled_trees
 from zombi_jax.species.text import NEXUS_FOOTER, NEXUS_HEADER, Annotations, as_nodes, tree_commands, written
 from zombi_jax.trees.newick import exported_labels, newicks_of, quoted
@@ -65,13 +67,28 @@ def _of_sampled(part: Part, numbered: bool, types_of: TypesOf, ancestors: str) -
     }
 
 
+def _with_counts(part: Part, contents: Contents) -> Part:
+    """The columns of a part, and one for each entry of those whose axes `contents` names."""
+    blocks = flattened({name: part.columns[name] for name in contents.axes}, contents)
+    counts = {title: x for titles, block in blocks for title, x in zip(titles, block.T, strict=True)}
+    return Part(part.columns | counts, {})
+
+
 def texts_of(
-    part: Part, numbered: bool, types_of: TypesOf = lambda *_: {}, ancestors: str = "tips"
+    part: Part,
+    numbered: bool,
+    types_of: TypesOf = lambda *_: {},
+    ancestors: str = "tips",
+    contents: Contents | None = None,
 ) -> dict[str, Text]:
-    """The text that the trees of a part add to each file. `numbered` gives tables a column of ids."""
+    """The text that the trees of a part add to each file.
+
+    `numbered` gives tables a column of ids. `contents` names the counts of a network, for the summary.
+    """
     as_nodes(ancestors)
     if is_sampled_tree(part):
-        return _of_sampled(part, numbered, types_of, ancestors) | {SUMMARY: summary_text(part)}
+        summary = summary_text(_with_counts(part, contents or Contents()))
+        return _of_sampled(part, numbered, types_of, ancestors) | {SUMMARY: summary}
     nodes = nodes_of(part)
     labels, traversal = exported_labels(part, nodes), complete_traversal(nodes)
 

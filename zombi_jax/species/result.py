@@ -387,7 +387,7 @@ class SpeciesTrees(Ensemble[SpeciesTree]):
         from zombi_jax.results.export import export_text
         from zombi_jax.species.export import FILES, texts_of
 
-        make = partial(texts_of, types_of=self._types, ancestors=ancestors)
+        make = partial(texts_of, types_of=self._types, ancestors=ancestors, contents=self._contents())
         return export_text(self, FILES, make, directory, replicates, folders, overwrite)
 
     def plot_ltt(self, extant: bool = False, ax: "Axes | None" = None, label: str = "") -> "Axes":

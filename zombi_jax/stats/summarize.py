@@ -13,6 +13,8 @@ from typing import Any
 
 from jaxtyping import PyTree
 
+from zombi_jax.errors import described
+
 # For each class of data, the modules whose statistics it has.
 _MODULES = {
     "SpeciesTrees": ("trees",),
@@ -68,7 +70,9 @@ def summarize(data: object, names: str | Iterable[str], **options: Any) -> dict[
             arrays, also under `jit` and `vmap`.
     """
     if type(data).__name__ not in _MODULES:
-        raise TypeError(f"summarize takes trees, traits, genomes, gene trees or sequences, not {data!r:.80}")
+        raise TypeError(
+            f"summarize takes trees, traits, genomes, gene trees or sequences, not {described(data)}"
+        )
     modules, known = _modules(type(data).__name__), names_for(type(data).__name__)
     names = list(dict.fromkeys([names] if isinstance(names, str) else names))
     if unknown := [name for name in names if name not in known]:
