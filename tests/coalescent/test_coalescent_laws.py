@@ -28,7 +28,7 @@ def with_chance(matching):
 
 @pytest.mark.parametrize(("most", "exposure"), [(2, 1e-12), (6, 0.7), (12, 40), (40, 1e-9), (40, 0.05)])
 def test_even_the_least_likely_counts_have_their_exact_chance(most, exposure):
-    logs = log_transitions(np.array([3.0, exposure]), most)[..., 1]
+    logs = log_transitions(np.array([3.0, exposure, 0.01, 3.0]), most)[..., 1]
     for before, after in (most, 1), (most, 2), (most // 2 + 1, 2), (1, 1):
         assert logs[before - 1, after - 1] == pytest.approx(log_lineages(before, after, exposure), abs=1e-10)
     assert np.isneginf(logs[np.triu_indices(most, 1)]).all()

@@ -1,8 +1,10 @@
 """The coalescent within one population: how many lineages are left after a time, and when the others merged.
 
 Times are *exposures*, in units of the size. The number of lineages is a death chain, which leaves `k` at the
-rate `k (k - 1) / 2`. Arrays have the populations on their last axis, since that is the long one.
+rate `k (k - 1) / 2`. Results have the populations on their last axis, since that is the long one.
 """
+
+from functools import lru_cache
 
 import numpy as np
 from jaxtyping import Float, Int, UInt64
@@ -13,12 +15,32 @@ from zombi_jax.engine.random import as_uniform, word_at
 
 MAX_LINEAGES = 512  # up to here, no entry that matters leaves the range of floats
 _LONGEST = 50  # after this exposure, more than one lineage is left with a chance below 1e-21
-_TERMS, _EVENTS = 12, 0.25  # of the series for a short time, and the mean events in that time: to 1e-17
+_TERMS, _EVENTS = 32, 4  # of the series for a short time, and the mean events in that time: to 1e-17
 _NEWTON_STEPS = 3
 
 
 def _pairs(counts: np.ndarray) -> np.ndarray:
     return counts * (counts - 1) / 2
+
+
+@lru_cache(10)
+def _series(most: int) -> tuple[Float[np.ndarray, "term n n"], Float[np.ndarray, "n n"]]:
+    """For each pair of counts, the series of uniformization at the highest rate, and the log of its lead.
+
+    With `m` merges, the lead is the product of their rates over `m!`, times the time to the power `m`, which
+    is left out. The coefficients are relative to it, and go by the powers of the mean number of events.
+    """
+    counts = np.arange(1.0, most + 1)
+    merges, rates = counts[:, None] - counts, _pairs(counts)
+    stays, steps = 1 - rates[:, None] / rates[-1], merges.clip(0)
+    terms = np.empty((_TERMS, most, most))
+    terms[0] = ways = np.tri(most)
+    factor = np.ones((most, most))
+    for term in range(1, _TERMS):
+        ways, factor = (stays * ways).cumsum(axis=0), factor / (steps + term)
+        terms[term] = ways * factor
+    products, factorials = np.log(rates.clip(1)).cumsum(), np.log((counts - 1).clip(1)).cumsum()
+    return terms, np.tril(products[:, None] - products - factorials[steps.astype(int)])
 
 
 def log_transitions(
@@ -31,29 +53,26 @@ def log_transitions(
     squared, which adds only positive terms. Each merge that is unlikely in so short an exposure is divided by
     about its chance, so that nothing underflows.
     """
-    counts, exposure = np.arange(1.0, most + 1)[:, None], np.minimum(exposure, _LONGEST)
-    rates, scales, diagonal = _pairs(counts), np.minimum(1, counts * exposure / 2), np.arange(most)
-    # A condition can force `most` merges, however low their rates are.
-    squarings = np.ceil(np.log2((most + rates[-1] * exposure) / _EVENTS)).astype(int)
+    # Gene trees share species branches, and so exposures.
+    exposure, own_matrix = np.unique(np.minimum(exposure, _LONGEST), return_inverse=True)
+    counts, diagonal, (terms, leads) = np.arange(1.0, most + 1), np.arange(most), _series(most)
+    rates, exposure = _pairs(counts), exposure[:, None]
+    squarings = np.ceil(np.log2(rates[-1] * exposure / _EVENTS)).clip(0).astype(int)
     short = np.ldexp(exposure, -squarings)
-    stays, merges = ((rates[-1] - rates) * short)[:, None], (rates * short / scales)[1:, None]
-    matrices = np.zeros((most, most, len(exposure)))
-    for term in range(_TERMS + 1, 0, -1):
-        merged = merges / term * matrices[:-1]
-        matrices *= stays / term
-        matrices[1:] += merged
-        matrices[diagonal, diagonal] += 1
-    order = np.argsort(-squarings, kind="stable")
-    powers = np.ascontiguousarray((matrices * np.exp(-rates[-1] * short)).transpose(2, 0, 1)[order])
-    for left in range(squarings.max(), 0, -1):
-        own = powers[: np.count_nonzero(squarings >= left)]
+    weights = np.vander(rates[-1] * short[:, 0], _TERMS, increasing=True) * np.exp(-rates[-1] * short)
+    scales = np.minimum(1, counts * exposure / 2)
+    times, logs = np.log(short / scales).cumsum(axis=1), np.log(scales).cumsum(axis=1)
+    powers = np.exp((times[:, :, None] - times[:, None]) * np.tri(most) + leads)
+    powers *= np.einsum("pt,tab->pab", weights, terms)  # not by BLAS, whose threads cost more than it saves
+    for left in range(squarings[-1, 0], 0, -1):
+        first = np.searchsorted(squarings[:, 0], left)
+        own = powers[first:]
         own[:] = own @ own
         # The diagonal is known, and its rounding errors would double each time.
-        own[:, diagonal, diagonal] = np.exp(-np.ldexp(exposure[order[: len(own)], None], 1 - left) * rates.T)
-    matrices[..., order] = powers.transpose(1, 2, 0)
-    logs = np.log(scales).cumsum(axis=0)
+        own[:, diagonal, diagonal] = np.exp(exposure[first:] * (-(2.0 ** (1 - left)) * rates))
     with np.errstate(divide="ignore"):
-        return np.log(matrices) + (logs[:, None] - logs)
+        powers = np.log(powers) + (logs[:, :, None] - logs[:, None])
+    return powers.transpose(1, 2, 0).take(own_matrix, axis=2)
 
 
 def merge_exposures(
