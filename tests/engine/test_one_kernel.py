@@ -26,9 +26,15 @@ def test_a_level_is_one_kernel(name):
 
 
 @pytest.mark.slow
-def test_a_mixture_with_many_classes_is_one_kernel():
-    model = sequences.m8(2, 0.9, 0.4, 1.3, 3).across_sites(0.5, 0.1)
-    programs = programs_of(sequences.simulate_sequences, TREE, model=model, length=1000, seed=1)
+@pytest.mark.parametrize(
+    "model",
+    [sequences.m8(2, 0.9, 0.4, 1.3, 3).across_sites(0.5, 0.1), sequences.gy94(2, 0.4)],
+    ids=["M8", "GY94"],
+)
+def test_a_model_with_large_tables_is_one_kernel(model):
+    programs = programs_of(
+        sequences.simulate_sequences, TREE, model=model, length=1000, substitution=1000, seed=1
+    )
     assert not any(map(kernel.interpreted_loops, programs))
 
 

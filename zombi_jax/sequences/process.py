@@ -48,6 +48,7 @@ from zombi_jax.sequences.draws import (
 _FOUNDING = 2**32 - 1  # stands for a node in the address of a family's rate classes and founding sequence
 _RANK_BITS = SITE_BITS + 1  # of the rank of a hit among all those of a step
 _COUNTED_AT_ONCE = 8  # classes. XLA would share more among threads, and then not make one kernel of the walk.
+_LARGE_TABLE = 2**14  # edges
 _COMPONENT_TRAFFIC = 130  # bytes for a site of a mixture in a step, by the counts for an H100
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # its fractional part, in 64 bits
 
@@ -237,13 +238,14 @@ class Evolving(ClosedForm):
     def further_traffic(self) -> int:
         return _COMPONENT_TRAFFIC * self.width * bool(self.config.component_bits)
 
-    def _for_sites(self, function: Callable[..., PyTree], *columns: ArrayLike) -> PyTree:
+    def _for_sites(self, block: Block, function: Callable[..., PyTree], *columns: ArrayLike) -> PyTree:
         """A function that works on one site or on all, of some columns that have an entry for each site.
 
-        With the tables of several matrices, XLA would share the work among a CPU's threads, and then not make
-        one kernel of the walk. So there it takes the sites in turn.
+        With large tables, such as those of codons or of several matrices, XLA would share the work among a
+        CPU's threads, and then not make one kernel of the walk. So there it takes the sites in turn.
         """
-        if without_open_loops.value or not (self.config.component_bits or self.config.has_regimes):
+        is_large = self.config.component_bits or block.tables.edges.size >= _LARGE_TABLE
+        if without_open_loops.value or not is_large:
             return function(*columns)
         return lax.map(lambda own: function(*own), jnp.broadcast_arrays(*columns))
 
@@ -275,7 +277,7 @@ class Evolving(ClosedForm):
         """Draw each site from a row of its own component. `first` is that row of the first component."""
         rows = first if found.rows is None else first + found.rows
         drawn = partial(outcome, block.tables.edges, self.config.state_bits)
-        return self._for_sites(drawn, rows, shares).astype(self.config.dtype)
+        return self._for_sites(block, drawn, rows, shares).astype(self.config.dtype)
 
     def _edited(
         self, block: Block, branch: Branch, family: Family, before: Array, after: Array, is_over: Array
@@ -288,7 +290,7 @@ class Evolving(ClosedForm):
         config, found = self.config, Family(None)
         key, site = _key(stream, family, _FOUNDING), np.arange(self.width)
         if config.class_bits:
-            classes, rows = self._for_sites(partial(self._classes, block, key), site)
+            classes, rows = self._for_sites(block, partial(self._classes, block, key), site)
             classes = jnp.where(site < block.sites, classes, 2**config.class_bits).astype(jnp.uint8)
             counts = _class_counts(classes, 2**config.class_bits, block.sites)
             members = _in_order_of_class(classes, counts, block.sites)
@@ -461,7 +463,7 @@ class RateClasses(Evolving):
     def begin(self, numbers: Block, stream: Stream) -> tuple[Array, tuple[Family, Array], Stream]:
         _, spare, stream = super().begin(numbers, stream)
         drawn = partial(self._kinds, numbers, _key(stream, numbers.family, _FOUNDING))
-        classes, components = self._for_sites(drawn, np.arange(self.width))
+        classes, components = self._for_sites(numbers, drawn, np.arange(self.width))
         if components is not None and numbers.tables.components is not None and not self.config.by_site:
             classes += components * numbers.tables.components.rate_classes
         return jnp.int16(classes), spare, stream
