@@ -68,6 +68,7 @@ def test_a_budget_ends_the_batch_and_changes_no_replicate(budget):
     assert_as_fused(batch, job)
 
 
+@pytest.mark.slow
 def test_stragglers_that_wait_too_long_go_to_the_cpu(monkeypatch):
     monkeypatch.setattr(lockstep, "LONGEST_WAIT", block.STEPS_PER_REFILL * block.refills_of(32))
     handed, job = [], job_of("trees", 200)
@@ -76,6 +77,7 @@ def test_stragglers_that_wait_too_long_go_to_the_cpu(monkeypatch):
     assert len(handed) == 1
 
 
+@pytest.mark.slow
 def test_most_lane_steps_are_useful_on_a_heavy_tail():
     job = job_of("trees", 5000)
     batch = LOOP(job, 10**7)
@@ -132,6 +134,7 @@ def test_a_gamma_draw_that_gives_up_sends_its_replicate_to_the_cpu(proposals, fe
     assert_as_fused(batch, job)
 
 
+@pytest.mark.slow
 def test_sequences_bring_to_the_host_little_more_than_the_rows_that_they_keep(monkeypatch):
     fetched, original = [], closed_job.compile_batch
 

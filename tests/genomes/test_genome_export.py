@@ -198,6 +198,7 @@ def command(*arguments):
     return CliRunner().invoke(program(), list(map(str, arguments)), catch_exceptions=False)
 
 
+@pytest.mark.slow
 def test_the_commands_give_what_python_gives(tmp_path):
     (tmp_path / "tree.nwk").write_text(ODD, encoding="utf-8")
     command("species", tmp_path, "--tree", tmp_path / "tree.nwk", "--ragged", "extinct")

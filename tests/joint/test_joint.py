@@ -191,6 +191,7 @@ def test_switches_among_many_states_do_not_keep_a_barren_tree_running():
     assert run.status.tolist() == [zombi_jax.Status.ATTEMPT_LIMIT, 0]
 
 
+@pytest.mark.slow
 def test_a_run_is_stored_exported_and_drives_later_traits(tmp_path):
     runs = simulate_joint(**RICH)
     simulate_joint(**RICH, out=tmp_path / "run")

@@ -110,6 +110,7 @@ def test_continuous_traits_are_those_of_the_ordinary_call_and_flags_pass_on(tree
     assert_same(run(KEYS, arrays, X + 1).status, (X > 1) * Status.BAD_MODEL)  # a correlation above 1
 
 
+@pytest.mark.slow
 def test_brownian_motion_reads_the_integral_of_a_schedule_as_the_ordinary_call_does(trees):
     def model(x):
         return dict(rate={"u": x, "v": mod.OnTime([(0, x), (x, 0), (2.5, 3)])}, at_speciation=x)
@@ -233,6 +234,7 @@ def test_a_spread_that_is_no_number_does_not_hang():
     assert jax.jit(grow)(np.nan) == Status.BAD_MODEL
 
 
+@pytest.mark.slow
 def test_the_programs_lower_for_cuda():
     def chained(key, x):
         tree = pure.joint(key, **musse(x), capacity=99).tree

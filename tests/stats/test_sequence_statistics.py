@@ -121,6 +121,7 @@ def test_distances_without_gaps_equal_the_definitions(size, tips, sites):
             assert np.isnan(values[row, count:]).all() and np.isnan(values[row, :, count:]).all()
 
 
+@pytest.mark.slow
 def test_a_family_that_a_replicate_lacks_is_nan(made):
     genes = genomes.simulate_genomes_family(
         made.trees, duplication=0.3, loss=0.5, origination=0.5, initial_families=1, replicates=60, seed=1
