@@ -349,3 +349,18 @@ def test_commands_and_model_files_give_the_python_result(run):
     )
     done, said = run("coalescent steps --on species --size 1 --force")
     assert done and "sequences is stale" in said and zombi_jax.load("steps/coalescent").n_gene_trees[0] == 1
+
+
+@slow
+@pytest.mark.parametrize("ancestral", [False, True])
+def test_indels_pass_over_families_that_have_died_out(ancestral, tmp_path):
+    runs = genomes.simulate_genomes_family(
+        species.parse_trees(TREE), loss=[500, 0.5], initial_families=8, seed=1
+    )
+    loci = coalescent.simulate(runs, size=1, seed=1)
+    options = {"length": 20, "insertion": 0.1, "deletion": 0.1, "ancestral": ancestral, "seed": 1}
+    both, dead = (sequences.simulate_sequences(x, model=sequences.jc69(), **options) for x in (loci, loci[0]))
+    assert dead.export(tmp_path) == 1 and dead[0].alignment(0) == {}
+    assert dead[0].n_sites == both[0].n_sites
+    sizes = [len(both[1].alignment(family)) for family in range(8)]
+    assert sizes == runs.profiles[1].sum(axis=1).tolist() and min(sizes) == 0 < max(sizes)

@@ -92,8 +92,10 @@ class TrueAlignment:
 
     def _is_held(self, counts: Int[np.ndarray, " node"], founder: int) -> Bool[np.ndarray, " column"]:
         """Whether each column, in order, is held by any of the nodes of which each clade has `counts`."""
-        log, xp = self.history.log, self._columns.xp
-        roots = self._of_rows(self.clades.nodes.offsets[:-1]).clip(max=len(counts) - 1)
+        log, trees, xp = self.history.log, self.clades.nodes.table, self._columns.xp
+        # The gene tree of a coalescent may have no node, and then gets one more that holds nothing.
+        roots = self._of_rows(xp.where(trees.counts > 0, trees.offsets[:-1], len(counts)))
+        counts = xp.pad(counts, (0, 1))
         changes = xp.sign(log["column"]) * counts[log.spread(roots) + log["node"]]
         holders = sums_by(self._changed, self._columns.size, changes) + self._if_founding(
             counts[roots] + founder
