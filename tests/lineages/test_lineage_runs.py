@@ -365,6 +365,17 @@ def test_a_ready_model_names_its_own_argument(make, message):
         make()
 
 
+def test_the_table_of_the_trait_names_the_types():
+    trees = RUN(epidemic(), replicates=2)
+    wanted = [name for tree in (trees[0], trees[1]) for name in tree.tip_types.values()]
+    assert trees.trait.to_pandas("tips")["type"].tolist() == wanted
+
+
+def test_arrays_of_unequal_length_are_named_as_the_arguments_were():
+    with pytest.raises(ValueError, match="r0 has 3 and infectious_period has 2"):
+        lineages.bdei([2, 3, 4], np.ones(2), 1, 0.3)
+
+
 def test_limits_name_the_condition_or_the_reaction_and_can_flag():
     few_hosts = partial(lineages.simulate, lineages.sir(20, 2, 1, 0.5), until_samples=[2, 21], seed=1)
     with pytest.raises(ConditionError, match="replicate 1 did not meet until_samples=21 in 100 attempts"):

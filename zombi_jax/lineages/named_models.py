@@ -5,12 +5,14 @@ keyword "by type" takes one value for all types, or a dict with one for each.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from functools import wraps
+from inspect import signature
+from typing import Any, ParamSpec, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from zombi_jax.errors import nearest
+from zombi_jax.errors import LengthError, nearest
 from zombi_jax.execution import whole_number
 from zombi_jax.gillespie.dynamics import scheduled_rate
 from zombi_jax.gillespie.reactions import parse_reaction
@@ -24,7 +26,24 @@ from zombi_jax.rates.switching import Switching
 from zombi_jax.rates.table import table_for
 
 _Rates: TypeAlias = dict[str, Rate]  # by reaction
+_Arguments = ParamSpec("_Arguments")
 _HOSTS = bounds.whole_between(1, 10**15)
+
+
+def _naming_lengths(make: Callable[_Arguments, LineageModel]) -> Callable[_Arguments, LineageModel]:
+    """Make an error about arrays of unequal length name the arguments, and not the rates made from them."""
+
+    @wraps(make)
+    def model(*args: _Arguments.args, **keywords: _Arguments.kwargs) -> LineageModel:
+        try:
+            return make(*args, **keywords)
+        except LengthError:
+            given = signature(make).bind(*args, **keywords).arguments.items()
+            arrays = {name: np.asarray(x) for name, x in given if isinstance(x, np.ndarray | list)}
+            common_length({name: x for name, x in arrays.items() if x.ndim == 1 and name != "types"})
+            raise
+
+    return model
 
 
 def _rate(
@@ -118,6 +137,7 @@ def _one_way(pattern: str, rates: Mapping[Any, Rate]) -> _Rates:
     return {pattern.format(*(key if isinstance(key, tuple) else [key])): x for key, x in rates.items()}
 
 
+@_naming_lengths
 def birth_death(
     birth: RateLike, death: RateLike, sampling_rate: RateLike, removal: RateLike = 1.0
 ) -> LineageModel:
@@ -133,6 +153,7 @@ def birth_death(
     )
 
 
+@_naming_lengths
 def fbd(birth: RateLike, death: RateLike, fossils: RateLike, sampling: ArrayLike = 1.0) -> LineageModel:
     """The fossilised birth-death model, with the one type X (Heath, Huelsenbeck and Stadler 2014).
 
@@ -144,6 +165,7 @@ def fbd(birth: RateLike, death: RateLike, fossils: RateLike, sampling: ArrayLike
     return LineageModel(rates, {"X": 1}, ["X"], sampling=sampling)
 
 
+@_naming_lengths
 def bdsky(
     r0: RateLike, become_uninfectious: RateLike, sampling_proportion: RateLike, removal: ArrayLike = 1.0
 ) -> LineageModel:
@@ -169,6 +191,7 @@ def bdsky(
     return birth_death(_rate("r0", r0) * rate, death, sampling, removal)
 
 
+@_naming_lengths
 def bd(r0: RateLike, infectious_period: RateLike, sampling_probability: RateLike) -> LineageModel:
     """PhyloDeep's birth-death model of an epidemic, with the one type I (Voznica et al. 2022).
 
@@ -182,6 +205,7 @@ def bd(r0: RateLike, infectious_period: RateLike, sampling_probability: RateLike
     return LineageModel(reactions, {"I": 1}, ["I"])
 
 
+@_naming_lengths
 def bdei(
     r0: RateLike, infectious_period: RateLike, incubation_period: RateLike, sampling_probability: RateLike
 ) -> LineageModel:
@@ -196,6 +220,7 @@ def bdei(
     return LineageModel(reactions | _removed("I", "0", rate, sampling_probability), {"I": 1}, ["E", "I"])
 
 
+@_naming_lengths
 def bdss(
     r0: RateLike,
     infectious_period: RateLike,
@@ -227,6 +252,7 @@ def bdss(
     return LineageModel(reactions, {}, {"N": "I", "S": "I"}, chances)
 
 
+@_naming_lengths
 def bdmm(
     types: Sequence[str],
     birth: RatesLike,
@@ -261,6 +287,7 @@ def bdmm(
     return LineageModel(reactions, {}, names, dict.fromkeys(names, 1 / len(names)))
 
 
+@_naming_lengths
 def classe(
     types: Sequence[str],
     birth: RatesLike,
@@ -299,6 +326,7 @@ def classe(
     return LineageModel(reactions, {}, names, dict.fromkeys(names, 1 / len(names)), sampling)
 
 
+@_naming_lengths
 def geosse(
     s_a: RateLike,
     s_b: RateLike,
@@ -328,6 +356,7 @@ def geosse(
     return LineageModel(reactions, {"AB": 1}, ["A", "B", "AB"], sampling=sampling)
 
 
+@_naming_lengths
 def hisse(
     birth: RatesLike,
     death: RatesLike,
@@ -363,6 +392,7 @@ def _in_hosts(
     return transmission | _removed("I", "R", rate, sampled), {"S": size - 1, "I": 1}
 
 
+@_naming_lengths
 def sir(
     hosts: ArrayLike, r0: RateLike, infectious_period: RateLike, sampling_probability: RateLike
 ) -> LineageModel:
@@ -376,6 +406,7 @@ def sir(
     return LineageModel(*_in_hosts(hosts, "2 I", r0, infectious_period, sampling_probability), ["I"])
 
 
+@_naming_lengths
 def seir(
     hosts: ArrayLike,
     r0: RateLike,

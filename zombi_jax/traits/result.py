@@ -266,7 +266,9 @@ class Traits(OnTrees[Trait]):
 
         values = part.tables[VALUES].columns
         state = {"state": choose([*map(str, self.states)], values["value"])} if self.states else {}
-        return layout(self.trees_of(part), **values, **state)
+        if "type" in values:  # of a sampled tree
+            state["type"] = choose(self.layout["types"], values["type"])
+        return layout(self.trees_of(part), **values | state)
 
     def _contents(self) -> Contents:
         from zombi_jax.trees.tables import node_table, tip_table
