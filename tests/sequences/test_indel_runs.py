@@ -9,6 +9,8 @@ from zombi_jax import Execution, LimitError, Status, coalescent, genomes, pure, 
 from zombi_jax.engine import closed_form, embedded
 from zombi_jax.rates import modifiers as mod
 from zombi_jax.sequences import Zipf, buffer, chunk, hky85, jc69, simulate_sequences
+from zombi_jax.sequences.given import checked_root
+from zombi_jax.sequences.proteins import AMINO_ACIDS
 from zombi_jax.trees.nodes import is_sample
 
 COUNT = 12
@@ -210,6 +212,14 @@ def test_a_root_founds_interleaved_partitions(tmp_path):
     np.testing.assert_array_equal(ours.states, runs[0].states())
 
 
+def test_the_name_of_a_file_is_not_taken_for_amino_acids(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert len(checked_root("parent", None, AMINO_ACIDS)) == 6
+    (tmp_path / "parent").write_text(">x\nARND\n")
+    assert checked_root("parent", None, AMINO_ACIDS).tolist() == [0, 1, 2, 3]
+    assert len(checked_root("ARND" * 5000, None, AMINO_ACIDS)) == 20_000
+
+
 @pytest.mark.slow
 def test_gaps_are_copied_by_name(tmp_path):
     (path := tmp_path / "real.fasta").write_text(REAL)
@@ -286,6 +296,7 @@ def test_a_study_equals_its_reduction_and_the_command(tmp_path, run):
         (dict(gaps=np.zeros((3, 4))), "array of True and False"),
         (dict(model=sequences.gy94(), root="ATGTAA"), "is a stop codon"),
         (dict(model=None, partitions="parts.txt", **INDELS), "follow one another"),
+        (dict(model=None, partitions=[(sequences.gy94(code=x), 3) for x in (1, 2)]), "have other stops"),
     ],
 )
 def test_bad_input_is_refused_with_its_cause(given, words, tmp_path, monkeypatch):

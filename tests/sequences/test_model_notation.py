@@ -100,8 +100,17 @@ def test_any_number_of_a_string_may_differ_by_replicate():
         np.testing.assert_allclose(getattr(model, name)[2], getattr(one, name))
 
 
+@pytest.mark.parametrize(
+    ("text", "states"), [("LG", [10, 7]), ("WAG+FQ", [10, 7]), ("JTT+G{1}", [10, 7]), ("GL", [1, 0])]
+)
+def test_an_alignment_is_read_with_the_text_of_a_model(text, states, tmp_path):
+    (path := tmp_path / "real.fasta").write_text(">a\nLG\n")
+    assert sequences.read_alignment(path, text).states.tolist() == [states]
+
+
 REFUSED = {
     "GTX{1,2,3,4,5}": r"'GTX' is not a model .*did you mean 'GTR'",
+    "mtREV": r"'mtREV' is not a model .*give PAML's \.dat file",
     "GTR+G4{0.5}": "in 'GTR', the numbers are missing",
     "HKY{2}+F+G4{0.5}": r"in '\+F', the numbers are missing",
     "JC+G4": r"in '\+G4', the numbers are missing",

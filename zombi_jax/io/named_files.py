@@ -63,14 +63,14 @@ def is_named_file(name: str) -> bool:
     return read_named(_is_file, name)
 
 
-def looks_like_path(text: str) -> bool:
-    """Whether text that may also be letters has a point or a slash, and so is meant as the name of a file."""
-    return any(sign in text for sign in "./\\")
+def is_path(text: str) -> bool:
+    """Whether text that may also be letters names a file: one that exists, or any with a point or a slash."""
+    return any(sign in text for sign in "./\\") or is_named_file(text)
 
 
 def file_or_text(value: object) -> object:
     """The path of the file that a value names, or else the value. Its digest is recorded."""
-    if not isinstance(value, str) or not (is_named_file(value) or looks_like_path(value)):
+    if not isinstance(value, str) or not is_path(value):
         return value
     read_named(digest_of_file, value)
     return _path(value)

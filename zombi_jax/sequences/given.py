@@ -14,7 +14,7 @@ from zombi_jax.inputs.checks import first_failure
 from zombi_jax.inputs.labels import some_names
 from zombi_jax.inputs.traced import is_traced
 from zombi_jax.io.alignments import records_of
-from zombi_jax.io.named_files import looks_like_path
+from zombi_jax.io.named_files import is_path
 from zombi_jax.sequences.phylograms import COPIES, TIPS
 from zombi_jax.sequences.read import ObservedAlignment, matched_names, read_alignment, states_of, text_of
 from zombi_jax.trees.newick import labels_of
@@ -29,7 +29,7 @@ def _array(value: object) -> np.ndarray:
 
 
 def _is_file(root: object) -> bool:
-    return isinstance(root, PathLike) or (isinstance(root, str) and looks_like_path(root))
+    return isinstance(root, PathLike) or (isinstance(root, str) and is_path(root))
 
 
 def _record(path: Path, name: str | None) -> tuple[str, str]:
@@ -63,7 +63,7 @@ def checked_root(root: object, name: str | None, alphabet: Sequence[str]) -> Int
         try:
             states = states_of([name], [letters], alphabet)[0]
         except ValueError as error:
-            hint = "; the name of a file needs a . or a / in it" * (not _is_file(root) and len(letters) < 40)
+            hint = "; nor is there a file of that name" * (not _is_file(root) and len(letters) < 40)
             raise ValueError(f"cannot read the root sequence: {error}{hint}") from None
         if (site := int(states.argmin())) >= 0 > states[site]:
             odd = letters[site * width : (site + 1) * width]

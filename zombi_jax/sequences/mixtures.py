@@ -19,6 +19,7 @@ from zombi_jax.inputs.labels import labelled, order_of
 from zombi_jax.inputs.traced import namespace
 from zombi_jax.rates.drivers import Clade
 from zombi_jax.rates.exponential import as_chances
+from zombi_jax.sequences.codons import are_codons
 from zombi_jax.sequences.model_files import Profiles, read_profiles
 from zombi_jax.sequences.named_models import reversible_rates, scalable
 from zombi_jax.sequences.substitution import (
@@ -139,6 +140,10 @@ def on_clades(
 def same_alphabet(models: Sequence[SubstitutionModel], what: str) -> tuple[str, ...]:
     """The alphabet of some models, which must all have the same."""
     if other := next((each for each in models if each.alphabet != models[0].alphabet), None):
+        if are_codons(other.alphabet) and are_codons(models[0].alphabet):
+            raise ValueError(
+                f"all {what} need the same sense codons, but their genetic codes have other stops"
+            )
         raise ValueError(f"all {what} need one alphabet, but {models[0].name} and {other.name} differ in it")
     return models[0].alphabet
 

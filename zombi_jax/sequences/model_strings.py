@@ -51,6 +51,7 @@ _PATTERNS = {name: pattern for pattern, names in _DNA.items() for name in " ".jo
 _EQUAL = {"JC2", *(name for names, _ in _DNA.values() for name in names.split())}
 _PROTEINS = {x.__name__.upper(): x for x in (named.poisson, named.jtt, named.dayhoff, named.wag, named.lg)}
 _OTHERS = "UNREST", "GY", "JC2", "GTR2", "MIX"
+_DEFINED = "definitions in NEXUS, as in parse_model('LG+C20+G4{0.5}', definitions='models.nex')"
 _MOST_TERMS, _MOST_DEPTH = 20_000, 8  # in one model, and how deeply mixtures may be nested
 
 
@@ -135,7 +136,7 @@ def _kind(term: _Term) -> str:
     }
     if kind := next((kind for kind, pattern in patterns.items() if re.fullmatch(pattern, term.key)), None):
         return kind
-    advice = "; give definitions, a NEXUS file that has it" * bool(re.fullmatch(r"C\d+|CF4|UDM.*", term.key))
+    advice = f"; give {_DEFINED}" * bool(re.fullmatch(r"C\d+|CF4|UDM.*", term.key))
     raise _PartError(f"{term.text!r:.60} is not known; the terms are +F, +FQ, +FMIX, +I, +G and +R{advice}")
 
 
@@ -300,9 +301,7 @@ class ModelReader:
         is_known = key in (*_PROTEINS, *_OTHERS, *self._definitions.models)
         if not is_known and not is_named_file(term.name):
             known = [*_PATTERNS, *_PROTEINS, *_OTHERS, *self._definitions.models]
-            advice = (
-                did_you_mean(key, known) or "; give any other protein matrix as the name of its .dat file"
-            )
+            advice = f"{did_you_mean(key, known)}; for another matrix, give PAML's .dat file, or {_DEFINED}"
             advice = "; numbers go in braces, as in HKY{2}" if "(" in key else advice
             raise _PartError(f"{term.name!r:.60} is not a model that we know, nor a file{advice}")
         self._numbers(term, 0)

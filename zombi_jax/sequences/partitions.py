@@ -14,7 +14,7 @@ from zombi_jax.inputs.bounds import COUNT, NON_NEGATIVE, Bounds
 from zombi_jax.inputs.checks import checked, first_failure, rows_of, show
 from zombi_jax.sequences.charsets import MAX_SITES, Charset, order_of_sites, read_partitions
 from zombi_jax.sequences.draws import BLOCK
-from zombi_jax.sequences.mixtures import checked_profiles, profile_components, with_profiles
+from zombi_jax.sequences.mixtures import checked_profiles, profile_components, same_alphabet, with_profiles
 from zombi_jax.sequences.model_arrays import PartitionArrays, arrays_of
 from zombi_jax.sequences.model_strings import checked_substitution_model
 from zombi_jax.sequences.substitution import Components, SubstitutionModel, SubstitutionParameter
@@ -151,10 +151,7 @@ def checked_partitions(
             f"partition file, not {partitions!r:.120}"
         )
     given = [_partition(f"partition{index}.", *each) for index, each in enumerate(rows)]
-    if other := next((each for each in given if each.model.alphabet != given[0].model.alphabet), None):
-        raise ValueError(
-            f"all partitions need one alphabet, but {given[0].model.name} and {other.model.name} differ in it"
-        )
+    same_alphabet([each.model for each in given], "partitions")
     return given
 
 

@@ -118,6 +118,16 @@ def _observed(path: Path, alphabet: Sequence[str], tree: SpeciesTree | None) -> 
     return ObservedAlignment(states[tip_order(names, tree)], tips or names, list(alphabet))
 
 
+def _model_or_letters(text: str) -> SubstitutionModel | str:
+    """The model that a text such as "LG" stands for. Any other text without braces is letters."""
+    try:
+        return parse_model(text)
+    except ValueError:
+        if re.search(r"\{.*\}", text):
+            raise
+        return text
+
+
 def read_alignment(
     path: str | PathLike[str], alphabet: SubstitutionModel | AlphabetLike, tree: TreeLike | None = None
 ) -> ObservedAlignment:
@@ -127,13 +137,12 @@ def read_alignment(
 
     Args:
         path: A FASTA, PHYLIP, NEXUS or Clustal file, in UTF-8.
-        alphabet: The substitution model of your simulations, or its letters in order, such as "ACGT". Text
-            with braces is read by `parse_model`.
+        alphabet: The substitution model of your simulations or its text, such as "LG", or else its letters
+            in order, such as "ACGT".
         tree: The species tree. The sequences are matched to its extant tips by name, and put in the order of
             its `tip_names`.
     """
-    if isinstance(alphabet, str) and re.search(r"\{.*\}", alphabet):
-        alphabet = parse_model(alphabet)
+    alphabet = _model_or_letters(alphabet) if isinstance(alphabet, str) else alphabet
     letters = alphabet.alphabet if isinstance(alphabet, SubstitutionModel) else alphabet
     if not isinstance(letters, str | Sequence | np.ndarray) or not 2 <= len(letters) <= MAX_STATES:
         raise TypeError(f"alphabet must be a model such as sequences.jc69(), or letters, not {letters!r:.80}")
