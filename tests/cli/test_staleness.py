@@ -110,6 +110,24 @@ def test_the_tree_of_a_model_file_is_followed_into_a_copy_of_the_project(run, do
     assert load("d/traits").trees[0].tip_names == ["a", "c", "b"] and load("d").seed == 7
 
 
+@pytest.mark.slow
+def test_sequences_are_remade_from_another_folder_with_the_files_of_their_project(run, do, monkeypatch):
+    Path("project").mkdir()
+    monkeypatch.chdir("project")
+    Path("root").write_text(">x\nACGT\n")
+    Path("profiles.txt").write_text("1 2 3 4\n4 3 2 1\n")
+    model = "profile_mixture('HKY{2}', 'profiles.txt')"
+    do(f"{SPECIES} 1", f'sequences d --model "{model}" --root root --ancestral --seed 1')
+    shutil.copytree(".", "../copy/inner")
+    monkeypatch.chdir("../copy")
+    Path("inner/root").write_text(">x\nTTGG\n")
+    Path("inner/profiles.txt").write_text("0 0 1 1\n")
+    said = do(f"{SPECIES} 2 --force".replace(" d ", " inner/d "))
+    do(said.split("zombi-jax ")[1].splitlines()[0])
+    remade = load("inner/d/sequences")
+    assert remade[0].founder() == "TTGG" and set(remade.tip_states.ravel()) == {2, 3}
+
+
 def test_a_level_is_remade_on_what_it_ran_on(run, do):
     do(f"{SPECIES} 1", SEQUENCES, f"{GENOMES} 1", f"{SPECIES} 2 --force")
     do(*assert_stale(run, "sequences", "species has been replaced"))

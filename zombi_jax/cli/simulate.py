@@ -22,6 +22,7 @@ import zombi_jax
 from zombi_jax.cli import options as flags
 from zombi_jax.cli.earlier import EarlierLevels, Entries, TreeFlags, Typed, attach_drivers
 from zombi_jax.errors import ParameterError
+from zombi_jax.io.named_files import full_path, with_paths_changed
 from zombi_jax.models import MODELS, Model, Options
 from zombi_jax.models.fields import REQUIRED, TREE_LEVELS, VARIANT_KEYS, ParameterSpec, model_for
 from zombi_jax.models.genomes import Distance
@@ -109,6 +110,7 @@ _READERS: dict[Spelling, Callable[..., object]] = {
     Spelling.EXTENT: _extent,
     Spelling.COUNT: flags.read_whole,
 }
+_WITH_FILES = Spelling.PATH, Spelling.PARTITIONS, Spelling.PROFILES, Spelling.SUBSTITUTION_MODEL
 
 
 @contextmanager
@@ -296,6 +298,11 @@ class LevelCommand:
         import_module(f"zombi_jax.{self.level}")  # which registers its simulators
         model_class, source, notes = self._model_class(typed), None, dict[str, object]()
         entries = self.entries(model_class, typed)
+        typed = typed | {  # the stored command must work from any folder
+            name: with_paths_changed(full_path, typed[name])
+            for name, about in model_class.entries().items()
+            if name in typed and about.kind.spelling in _WITH_FILES
+        }
         if self.runs_on:
             if (on := typed.get("on")) not in (None, *self.runs_on):
                 raise ValueError(f"--on must be {' or '.join(self.runs_on)}, not {on!r}")

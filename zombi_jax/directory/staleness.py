@@ -17,6 +17,7 @@ import numpy as np
 
 from zombi_jax.errors import StaleError, StoreError
 from zombi_jax.io.files import digest_of_file
+from zombi_jax.io.named_files import with_paths_changed
 from zombi_jax.models.fields import TREE_LEVELS, is_level_folder
 from zombi_jax.results.digests import content_digest
 from zombi_jax.run.sources import LevelSource, digest_of_first
@@ -133,7 +134,7 @@ def provenance_of(manifest: Manifest) -> Provenance:
         levels = [x if x.parts else x._replace(study=own_study) for x in levels if is_level_folder(x.folder)]
         file = TreeSource(**record["tree_file"]) if "tree_file" in record else None
         moved = partial(_path_after_move, Path(record.get("directory", "/")), manifest.folder.parent.parent)
-        words = [word and moved(word) for word in record.get("command", ())]
+        words = [word and with_paths_changed(moved, word) for word in record.get("command", ())]
         return Provenance(levels, file and file._replace(path=moved(file.path)), words)
     except (TypeError, AttributeError) as error:
         raise StoreError(f"the manifest in {manifest.folder.parent} is damaged: {error}") from None

@@ -1,6 +1,7 @@
-"""The files that a model file names, such as those of partitions: where they are, and what they held."""
+"""The files that a flag or a model file names, such as those of partitions: where they are, and what they held."""
 
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -12,6 +13,7 @@ from typing import Any, TypeVar
 from zombi_jax.io.files import digest_of_file
 
 _Content = TypeVar("_Content")
+_WORD = re.compile(r"""[^][{}()'"\\,:+*=\s]+""")  # of a call, or of a model in IQ-TREE's notation
 
 
 @dataclass(frozen=True)
@@ -74,3 +76,20 @@ def file_or_text(value: object) -> object:
         return value
     read_named(digest_of_file, value)
     return _path(value)
+
+
+def full_path(name: str) -> str:
+    """The absolute path of the file with this name or, if there is no such file, the name as it is."""
+    return str(_path(name).resolve()) if is_named_file(name) else name
+
+
+def with_paths_changed(change: Callable[[str], str], text: str) -> str:
+    """Apply `change` to the text of a flag or, if that leaves it as it is, to each path within it.
+
+    A path within a text, as in `mtREV24.dat+G4{1}`, stays if the new one could not be read in its place.
+    """
+
+    def one(found: re.Match[str]) -> str:
+        return new if _WORD.fullmatch(new := change(found[0])) and {*"./"} & {*found[0]} else found[0]
+
+    return whole if (whole := change(text)) != text else _WORD.sub(one, text)
