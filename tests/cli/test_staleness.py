@@ -121,7 +121,7 @@ def test_sequences_are_remade_from_another_folder_with_the_files_of_their_projec
     shutil.copytree(".", "../copy/inner")
     monkeypatch.chdir("../copy")
     Path("inner/root").write_text(">x\nTTGG\n")
-    Path("inner/profiles.txt").write_text("0 0 1 1\n")
+    Path("inner/profiles.txt").write_text("0 0 1 1\n0 0 1 2\n")
     said = do(f"{SPECIES} 2 --force".replace(" d ", " inner/d "))
     do(said.split("zombi-jax ")[1].splitlines()[0])
     remade = load("inner/d/sequences")

@@ -153,6 +153,22 @@ def test_a_stored_run_is_extended_and_exported(tmp_path):
 
 
 @pytest.mark.slow
+def test_the_partitions_of_a_true_alignment_can_be_told_apart(tmp_path):
+    partitions = [("F81+F{0.5,0.5,0,0}", 12), ("F81+F{0,0,0.5,0.5}", 7)]
+    given = dict(partitions=partitions, **INDELS, max_columns=40, on_limit="flag", seed=1)
+    simulate_sequences(genes(), **given, out=tmp_path / "run", execution=Execution(chunk_size=1))
+    (stored := zombi_jax.load(tmp_path / "run")).export(tmp_path / "text")
+    assert 0 < (stored.status == 0).sum() < COUNT
+    for one in stored[stored.status == 0]:
+        lines = (tmp_path / f"text/replicate_{one.replicate_id}/partition_sites.tsv").read_text().splitlines()
+        for family in range(one.n_families):
+            highest = one.states(family).max(axis=0, initial=-1)
+            first, second = one.partition_sites(family)
+            assert (highest // 2).tolist() == [0] * first + [1] * second
+            assert lines[family] == f"fam{family}\t{first}\t{second}"
+
+
+@pytest.mark.slow
 def test_a_sequence_that_outgrows_the_limit_is_stopped():
     given = dict(model=jc69(), length=50, insertion=np.array([0.1, 50, 0.1]), max_columns=3000, seed=1)
     with pytest.raises(LimitError, match=r"replicate 1, .* max_columns=3,000"):

@@ -1,4 +1,4 @@
-"""The files that a flag or a model file names, such as those of partitions: where they are, and what they held."""
+"""The files that a flag or a model file names: where they are, and what they held."""
 
 import os
 import re

@@ -23,7 +23,7 @@ from zombi_jax.sequences.given import Gaps
 from zombi_jax.sequences.indel_chunk import first_alignments
 from zombi_jax.sequences.indel_history import Indels
 from zombi_jax.sequences.model_arrays import PartitionArrays
-from zombi_jax.sequences.phylograms import INDELS, Clock, Phylograms
+from zombi_jax.sequences.phylograms import INDELS, PARTITIONS, Clock, Phylograms
 from zombi_jax.sequences.process import Evolving, RateClasses
 from zombi_jax.sequences.regimes import Regimes
 from zombi_jax.sequences.true_alignment import TrueAlignment
@@ -127,6 +127,9 @@ class SequenceChunkFunction:
             trees = trees._replace(families=trees.families.take(first), lengths=trees.lengths.take(first))
             tables = {name: table.take(first) for name, table in tables.items()}
             tables[INDELS] = Table(trees.families.offsets, alignment.totals())
+            if len(self.partitions) > 1:
+                own = {"sites": alignment.partition_counts.ravel().astype(np.int32)}
+                tables[PARTITIONS] = Table(trees.families.offsets * len(self.partitions), own)
             sites = maxima_by(trees.families.rows, len(status), alignment.counts.astype(int), 0)
         tips = np.diff(offsets_of(is_sample(trees.nodes.fate))[trees.nodes.offsets])
         if self.width:

@@ -14,14 +14,14 @@ from zombi_jax.genomes.programs import OF_ALIGNMENTS, ProgramFiles
 from zombi_jax.io import text
 from zombi_jax.results.ensemble import One
 from zombi_jax.results.export import Files, Text, export_text, summary_text
-from zombi_jax.sequences.phylograms import ANCESTORS, FOUNDERS, TIPS
+from zombi_jax.sequences.phylograms import ANCESTORS, FOUNDERS, PARTITIONS, TIPS
 from zombi_jax.sequences.text import SequenceText
 
 _SUFFIXES = {"fasta": "fasta", "phylip": "phy"}
 _FOLDERS = {TIPS: "alignments", ANCESTORS: "ancestral"}
 _KINDS = {False: "complete", True: "extant"}
 SUMMARY, FOUNDING, CLASSES = "sequence_summary.tsv", "sequences_founding.fasta", "site_classes.tsv"
-UNALIGNED = "unaligned/fam{}.fasta"
+UNALIGNED, PARTITION_SITES = "unaligned/fam{}.fasta", "partition_sites.tsv"
 _OF_FAMILY, _OF_CLOCK, _OF_SPECIES = _TREES = (
     "phylograms/phylogram_fam{}_KIND.nwk",
     "clock_species_tree_KIND.nwk",
@@ -33,6 +33,7 @@ FILES = (
     FOUNDING,
     CLASSES,
     UNALIGNED,
+    PARTITION_SITES,
     *OF_ALIGNMENTS,
     *_ALIGNMENTS,
     *(x.replace("KIND", y) for x in _TREES for y in _KINDS.values()),
@@ -75,6 +76,13 @@ def _files_of(sequences: OnTrees[One], format: str, part: Part, numbered: bool) 
             files |= inputs.of_alignments(path, model)
     if sequences.layout.get("gaps"):
         files[UNALIGNED] = by_family(texts.alignments(TIPS, "fasta", aligned=False), sizes[TIPS])
+    if PARTITIONS in part.tables:
+        sites = part.tables[PARTITIONS]["sites"]
+        starts = np.arange(len(ids) + 1) * (len(sites) // max(1, len(ids)))
+        lines = text.glue(
+            "fam", text.digits(ids), text.runs(text.glue("\t", text.digits(sites)), starts), "\n"
+        )
+        files[PARTITION_SITES] = Files(complete, text.runs(lines, families.offsets).take(complete))
     if FOUNDERS in part.tables:
         founders = part.tables[FOUNDERS]
         own = text.digits(founders.places)

@@ -28,9 +28,8 @@ CLOCK = "clock"  # the `length` of each branch of the species tree
 COPIES = "copies"  # on gene trees: the `family`, `parent`, `lineage`, `fate` and `length` of each branch
 TIPS, ANCESTORS = "tips", "ancestors"  # the `states` of the extant nodes, and of all others, in order
 FOUNDERS = "founders"  # for each family, its founding `states` and the rate `classes` of its sites
-INDELS = (
-    "indels"  # with indels, for each family: the `sites` of its alignment, and those `inserted` and `deleted`
-)
+INDELS = "indels"  # with indels: each family's `sites` in its alignment, and those `inserted` and `deleted`
+PARTITIONS = "partitions"  # with indels and several partitions: the `sites` of each, family by family
 
 
 def require_sites(layout: Mapping[str, object]) -> None:

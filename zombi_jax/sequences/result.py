@@ -24,6 +24,7 @@ from zombi_jax.sequences.phylograms import (
     COPIES,
     FOUNDERS,
     INDELS,
+    PARTITIONS,
     TIPS,
     StoredPhylograms,
     require_sites,
@@ -141,6 +142,17 @@ class Alignments(OneOnTree["Sequences"]):
             family: The id or the name of the family.
         """
         return self._first("classes", family)
+
+    def partition_sites(self, family: int | str = 0) -> Int[np.ndarray, " partition"]:
+        """With indels and several partitions, the number of sites that each has in the alignment, in turn.
+
+        Args:
+            family: The id or the name of the family.
+        """
+        if (table := self._texts.part.tables.get(PARTITIONS)) is None:
+            raise ValueError("this needs indels and several partitions; otherwise their sites are as given")
+        number = self._family(family)
+        return table["sites"].reshape(self.n_families, -1)[number]
 
     def phylogram(self, family: int | str = 0, extant: bool = False) -> str:
         """A family's tree as Newick, with lengths in expected substitutions per site, or "" if it is empty.

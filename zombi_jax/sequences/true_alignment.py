@@ -123,9 +123,14 @@ class TrueAlignment:
         return slots, counts + others, xp.where(others > 0, first + others, counts)
 
     @property
+    def partition_counts(self) -> Int[np.ndarray, "family partition"]:
+        """The number of columns that each row has in the alignment."""
+        return self._layout[1].reshape(self.sizes.shape)
+
+    @property
     def counts(self) -> Int[np.ndarray, " family"]:
         """The number of columns in the alignment of each family."""
-        return self._layout[1].reshape(self.sizes.shape).sum(axis=1)
+        return self.partition_counts.sum(axis=1)
 
     @cached_property
     def slots(self) -> Int[np.ndarray, "family partition"]:
