@@ -297,6 +297,7 @@ def test_a_study_equals_its_reduction_and_the_command(tmp_path, run):
         (dict(length=9, insertion=1, deletion_extent=2), "no effect without the rate deletion"),
         (dict(length=9, deletion=1, deletion_extent={1: 0.5, 2: 0.2}), "sum of the chances"),
         (dict(length=9, deletion=1, deletion_extent={0: 1}), "a key of deletion_extent"),
+        (dict(length=9, deletion=1, deletion_extent="POW{2/9}"), "write a law as a call, such as Zipf"),
         (dict(length=10**7, deletion=1), "over max_columns=4,000,000"),
         (dict(root="ACGN"), "'N' at site 4"),
         (dict(root="ACGE"), "'E' at site 4, which is not in the alphabet"),

@@ -6,7 +6,6 @@ parameter, and then checked by the model just as a Python keyword is.
 
 import inspect
 import os
-import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -74,12 +73,9 @@ def _models(text: str) -> object:
 
 
 def _extent(text: str) -> object:
-    from zombi_jax.rates.extents import LAWS
+    from zombi_jax.rates.extents import LAWS, refuse_braces
 
-    if re.fullmatch(r"[A-Za-z]+(\{.*\})?", text.strip()):
-        raise ValueError(
-            f"write a law as a call, such as Zipf(1.7, 100) for POW{{1.7/100}}, not {text!r:.60}"
-        )
+    refuse_braces(text)
     return zombi_jax.rates.parse(text, *LAWS)
 
 

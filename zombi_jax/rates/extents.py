@@ -3,6 +3,7 @@
 A parameter may differ between replicates, and may be a traced value inside a user's JAX program.
 """
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
@@ -188,8 +189,17 @@ def _of_table(name: str, table: Mapping[object, object]) -> Extent:
     return Extent("", _table, chances, max(extents))
 
 
+def refuse_braces(value: object) -> None:
+    """Refuse a law that is written as in AliSim, and say how to write it."""
+    if isinstance(value, str) and re.match(r"\s*[A-Za-z]+\{", value):
+        raise ValueError(
+            f"write a law as a call, such as Zipf(1.7, 100) for POW{{1.7/100}}, not {value!r:.60}"
+        )
+
+
 def checked_extent(name: str, value: object) -> Extent:
     """The law that the keyword `name` was given: an `Extent`, a dict of chances, or a geometric mean."""
     if isinstance(value, Extent):
         return value
+    refuse_braces(value)
     return _of_table(name, value) if isinstance(value, Mapping) else _of_mean(name, value)

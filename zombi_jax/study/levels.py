@@ -22,7 +22,7 @@ from zombi_jax.models.genomes import Distance
 from zombi_jax.models.kinds import Kind, Limit, Spelling
 from zombi_jax.models.named_families import family
 from zombi_jax.rates import modifiers
-from zombi_jax.rates.extents import LAWS
+from zombi_jax.rates.extents import LAWS, refuse_braces
 from zombi_jax.sequences.calls import MODEL_CALLS
 from zombi_jax.sequences.model_strings import standing_for
 from zombi_jax.sequences.named_models import NAMED
@@ -176,6 +176,8 @@ class LevelSpec:
                 return value
         if spelling in sequence_entries.READERS:
             return sequence_entries.READERS[spelling](value, reader)
+        if spelling is Spelling.EXTENT:
+            refuse_braces(value)
         if spelling is Spelling.PATH:
             return file_or_text(value)
         if spelling is Spelling.PULSES and isinstance(value, list):  # a reaction is no expression
