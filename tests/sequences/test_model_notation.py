@@ -350,3 +350,10 @@ def test_model_files(entries):
         )
         with pytest.raises((ValueError, FileExistsError), match=f"other parameters or inputs .*{name}"):
             study.run("own/study.toml", out="out", replicates=7)
+
+
+@pytest.mark.parametrize("error", ["#DIV/0!", "#N/A"])
+def test_a_spreadsheet_error_in_the_first_cell_is_no_comment(tmp_path, error):
+    (tmp_path / "p.csv").write_text(f"{error},0.2,0.3,0.4\n0.1,0.2,0.3,0.4\n0.4,0.3,0.2,0.1\n")
+    with pytest.raises(ValueError, match=error):
+        sequences.read_profiles(tmp_path / "p.csv")

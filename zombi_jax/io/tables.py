@@ -33,7 +33,8 @@ _NOT_TEXT = ".xlsx", ".xls", ".ods", ".rds", ".rdata"
 _BLOCK_CHARACTERS, _BATCH_ROWS, _HEAD_LINES = 2**23, 2**18, 12
 _BLANK = " \t\u00a0"
 # Above the header: an empty row, a comment (MrBayes puts its own in brackets), or Excel's "sep=;".
-_PREAMBLE = re.compile(rf"[{_BLANK},;]*$|#|sep=|\[[^\]]*:.*\][{_BLANK},;]*$")
+# A spreadsheet's error value, such as #DIV/0!, begins a row of data.
+_PREAMBLE = re.compile(rf"[{_BLANK},;]*$|#(?!N/A\b|NAME\?|[A-Z/0]+!)|sep=|\[[^\]]*:.*\][{_BLANK},;]*$")
 _QUOTED = r'("[^"]*")'
 
 
