@@ -22,7 +22,7 @@ pytestmark = [
 # By case: the fewest lanes on 80 GB, and the most kernels, open loops and bytes for a lane in a step.
 BOUNDS = {
     "Trees": (2**19, 7, 0, 640),
-    "Trees, `total_time=5`": (2**19, 7, 0, 640),
+    "Trees, `total_time=5`": (2**18, 7, 0, 640),  # they differ so much that a lane takes eight in turn
     "Trees, `n_extant`": (2**19, 7, 0, 650),
     "Trees, `OnTime` and `OnTotalDiversity`": (2**19, 7, 0, 660),
     "Trees, a mass extinction and sampling": (2**19, 8, 0, 710),
