@@ -68,4 +68,4 @@ def test_no_loop_has_an_unknown_length_for_which_a_gpu_would_wait():
     genes = np.zeros(2, np.int32), records | {"time": np.zeros(RECORDS)}
     with jax.enable_x64(True):
         program = str(jax.make_jaxpr(facts, static_argnums=3)(nodes, columns, genes, True))
-    assert "scan[" in program and "while[" not in program and "cond[" not in program
+    assert "gather[" in program and "while[" not in program and "cond[" not in program

@@ -59,6 +59,11 @@ THRESHOLD = {"switch": None, "liability": 1.0, "threshold": 0.0}
 CHAIN = np.array([[-1.0, 1], [1, -1]])
 SAMPLED = {"S + A -> 2 A": 1.0, "A -> B": 1.0, "B -> sample": 1.0}
 READY = dict.fromkeys(["reactions", "start", "types"])
+FASTA = {
+    "roots.fasta": ">x\nACGT\n>y\nACGA\n",
+    "whole.fasta": ">a\nACGT\n>b\nACGT\n>c\nACGT\n",
+    "gapped.fasta": ">a\nACGT\n>b\nACGT\n>c\nACG-\n",
+}
 GROWING = {
     "birth": each(lambda x: OnTime({0: 1, 1: x}), RATE),
     "death": RATE,
@@ -168,6 +173,14 @@ CASES = {
             ),
             "substitution": RATE,
             "divergence": RATE,
+            "profiles": (*rows([0.1, 0.2, 0.3, 0.4], [0.4, 0.3, 0.2, 0.1]), {"length": None}),
+            "insertion": RATE,
+            "deletion": RATE,
+            "insertion_extent": (*COUNT, {"insertion": 0.1}),
+            "deletion_extent": (*COUNT, {"deletion": 0.1}),
+            "root": ("ACGT", "ACGA"),
+            "root_name": ("x", "y", {"root": "roots.fasta"}),
+            "gaps": ("whole.fasta", "gapped.fasta"),
             "ancestral": YES,
         },
     ),
@@ -210,9 +223,12 @@ def test_every_field_of_every_model_has_a_case():
     [(model, field) for model, (_, changes) in CASES.items() for field in changes],
     ids=lambda value: getattr(value, "__name__", value),
 )
-def test_a_change_to_any_field_in_its_last_row_is_refused(tmp_path, no_work, model, field):
+def test_a_change_to_any_field_in_its_last_row_is_refused(tmp_path, monkeypatch, no_work, model, field):
+    monkeypatch.chdir(tmp_path)
+    for name, text in FASTA.items():
+        Path(name).write_text(text)
     before, after, *needs = CASES[model][1][field]
-    keywords = CASES[model][0] | dict(*needs) | dict(seed=1, replicates=ROWS, out=tmp_path)
+    keywords = CASES[model][0] | dict(*needs) | dict(seed=1, replicates=ROWS, out="run")
     for _ in range(2):
         with pytest.raises(InterruptedError):
             simulate.simulate(model, keywords | {field: before}, TREE)
