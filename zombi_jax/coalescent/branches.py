@@ -13,7 +13,7 @@ from jaxtyping import Int
 from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.species.result import SpeciesTree
 from zombi_jax.trees.nodes import Nodes, is_sample
-from zombi_jax.trees.traversal import complete_traversal, extant_traversal, nearest_marked
+from zombi_jax.trees.traversal import clade_ranges, complete_traversal, extant_traversal, nearest_marked
 
 A, B, C, D = range(4)
 
@@ -43,9 +43,8 @@ class InnerBranches(NamedTuple):
 def inner_branches(nodes: Nodes, rooted: bool) -> InnerBranches:
     """The inner branches of the extant trees in a node table."""
     complete, is_tip = complete_traversal(nodes), is_sample(nodes.fate)
-    passed = np.empty(len(complete), np.int64)
-    passed[complete] = (is_tip[complete >> 1] & (complete & 1 == 1)).cumsum()
-    first, stop, extant = passed[::2], passed[1::2], extant_traversal(nodes, complete)
+    first, stop = np.array(clade_ranges(is_tip, complete), np.int64)
+    extant = extant_traversal(nodes, complete)
     preorder, is_extant = extant[extant & 1 == 0] >> 1, np.zeros(len(is_tip), bool)
     is_extant[preorder] = True
     # In preorder, an inner node is followed by its first daughter.

@@ -26,7 +26,7 @@ from zombi_jax.columns.operations import sums_by
 from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.trees.nodes import Nodes, is_sample
 from zombi_jax.trees.rate_map import RateMap
-from zombi_jax.trees.traversal import Traversal, complete_traversal
+from zombi_jax.trees.traversal import Traversal, clade_ranges, complete_traversal, in_marked_clades
 
 JOIN, STAY, OPEN, MERGE = -1, 0, 1, 2  # the first three are the change in the number of populations
 # A branch of length 0 counts as this long, and a size of 0 as `SMALLEST`. So a bound can be met on such a
@@ -67,9 +67,8 @@ def _entering(
     """
     nodes = trees.nodes
     is_tip, individuals = is_sample(nodes.fate), nodes.table.spread(trees.individuals)
-    passed = np.empty(len(traversal), np.int32)
-    passed[traversal] = (is_tip[traversal >> 1] & (traversal & 1 == 1)).cumsum(dtype=np.int32)
-    below = (passed[1::2] - passed[::2]) * individuals
+    first, stop = clade_ranges(is_tip, traversal)
+    below = (stop - first) * individuals
     is_visited = np.append(below > 1, False)  # the last stands for the parent of a root
     visited = postorder[is_visited[postorder]]
     ranks = np.empty(len(is_tip), np.int32)
@@ -78,18 +77,11 @@ def _entering(
     sources = postorder[np.where(is_visited[:-1], is_tip, (below == 1) & is_visited[nodes.parent])[postorder]]
     owners = ranks[np.where(is_visited[sources], sources, nodes.parent[sources])]
     sources = sources[np.argsort(owners, kind="stable")]
-    tips, before = postorder[is_tip[postorder]][passed[2 * sources + 1] - 1], offsets_of(is_tip)
+    tips, before = postorder[is_tip[postorder]][stop[sources] - 1], offsets_of(is_tip)
     tree, lineages = nodes.tree[tips], Table.of(individuals[tips], {})
     firsts = (trees.tips - 1 - before[nodes.offsets[:-1]] * trees.individuals)[tree]
     ids = lineages.spread(firsts + before[tips] * individuals[tips]) + lineages.places
     return visited, Table(lineages.offsets[offsets_of(sums_by(owners, len(visited)))], {"tip": ids})
-
-
-def _in_bounded_parts(is_new: Bool[np.ndarray, " node"], traversal: Traversal) -> Bool[np.ndarray, " node"]:
-    """Whether each branch is new, or descends from one that is."""
-    depth = np.empty(len(traversal), np.int32)
-    depth[traversal] = (is_new[traversal >> 1] * (1 - 2 * (traversal & 1))).cumsum(dtype=np.int32)
-    return depth[::2] > 0
 
 
 @np.errstate(divide="ignore", over="ignore")
@@ -129,7 +121,7 @@ def stages_of(trees: LocusTrees, rates: RateMap) -> Table:
     if trees.is_new is not None:
         is_open &= ~trees.is_new[visited]
         columns["top"] = top
-        columns["is_bounded"] = _in_bounded_parts(trees.is_new, traversal)[visited][owner]
+        columns["is_bounded"] = in_marked_clades(trees.is_new, traversal)[visited][owner]
         columns["is_bound"] = np.zeros(len(owner), bool)
         columns["is_bound"][lasts] = trees.is_new[visited]
     span[lasts[is_open]] = np.inf

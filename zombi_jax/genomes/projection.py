@@ -20,7 +20,13 @@ from jaxtyping import Bool, Int
 
 from zombi_jax.genomes.forest import KINDS, LOSS, TRANSFER, GeneForest
 from zombi_jax.trees.nodes import EXTANT, SPECIATION, Nodes, is_sample
-from zombi_jax.trees.traversal import Traversal, complete_traversal, extant_traversal, leads_to
+from zombi_jax.trees.traversal import (
+    Traversal,
+    complete_traversal,
+    extant_traversal,
+    in_marked_clades,
+    leads_to,
+)
 
 PROJECTED_KINDS = (*KINDS, "outside")
 OUTSIDE = len(KINDS)
@@ -116,7 +122,7 @@ def project(forest: GeneForest, complete: Traversal, species: Nodes) -> Projecti
     # In preorder, the first node of a tree that has two surviving daughters, or is extant, is that ancestor.
     tops = np.flatnonzero(forks[entry] | (kind[entry] == EXTANT))
     tops = entry[tops[np.diff(forest.tree[entry[tops]], prepend=-1) != 0]]
-    is_top = np.zeros(len(kind), np.int8)
-    is_top[tops] = 1
-    depth = np.cumsum(is_top[traversal >> 1] * (1 - 2 * (traversal & 1)))[traversal & 1 == 0]
-    return Projection(traversal, entry, above, kind[entry], branch[entry], has_arrived, donor, depth > 0)
+    is_top = np.zeros(len(kind), bool)
+    is_top[tops] = True
+    is_recoverable = in_marked_clades(is_top, traversal)[entry]
+    return Projection(traversal, entry, above, kind[entry], branch[entry], has_arrived, donor, is_recoverable)

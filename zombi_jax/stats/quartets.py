@@ -11,7 +11,7 @@ from jaxtyping import Int
 
 from zombi_jax.columns.ragged import Table, gather_index, offsets_of
 from zombi_jax.trees.nodes import Nodes, daughters_of, is_sample
-from zombi_jax.trees.traversal import complete_traversal
+from zombi_jax.trees.traversal import clade_ranges, complete_traversal
 
 # The tips of the four groups are counted in 16 bits each of one word. The fifth code is for a tip in no
 # group.
@@ -35,18 +35,17 @@ class QuartetCounter:
     def __init__(self, nodes: Nodes) -> None:
         traversal, is_tip = complete_traversal(nodes), is_sample(nodes.fate)
         is_passed = is_tip[traversal >> 1] & (traversal & 1 == 1)
-        passed = np.empty(len(traversal), np.int64)
-        passed[traversal] = is_passed.cumsum()
+        first, stop = np.array(clade_ranges(is_tip, traversal), np.int64)
         self.tips, self._offsets = traversal[is_passed] >> 1, offsets_of(is_tip)[nodes.offsets]
         inner = np.flatnonzero(~is_tip)
-        self._first, self._stop, self._tree = passed[2 * inner], passed[2 * inner + 1], nodes.tree[inner]
+        self._first, self._stop, self._tree = first[inner], stop[inner], nodes.tree[inner]
         # The directions from a node are its daughters, and last the way to the root.
         offsets, daughters = daughters_of(nodes, inner)
         # For each inner node, the places among them of its first and last daughters. A tip has one past all.
         places = np.where(is_tip, len(inner), offsets_of(~is_tip)[:-1])
         self._daughters = places[daughters[[offsets[:-1], offsets[1:] - 1]]]
         clades = np.insert(daughters, offsets[1:], inner)
-        ranges = {"first": passed[2 * clades], "stop": passed[2 * clades + 1]}
+        ranges = {"first": first[clades], "stop": stop[clades]}
         self._directions = Table(offsets + np.arange(len(offsets)), ranges)
 
     def count(

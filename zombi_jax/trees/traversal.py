@@ -74,16 +74,34 @@ def preorder_ranks(nodes: Nodes) -> tuple[Int[np.ndarray, " node"], Int[np.ndarr
     return ranks[::2], ranks[1::2]
 
 
-def clade_counts(marked: Bool[np.ndarray, " node"], traversal: Traversal) -> Int[np.ndarray, " node"]:
-    """How many of each node and its descendants are marked. The traversal must be complete."""
+def clade_ranges(
+    marked: Bool[np.ndarray, " node"], traversal: Traversal
+) -> tuple[Int[np.ndarray, " node"], Int[np.ndarray, " node"]]:
+    """How many marked nodes a complete traversal has left when it enters each node, and when it leaves it.
+
+    With the marked nodes numbered in postorder, that is the range of those in the node's clade.
+    """
     passed = (marked[traversal >> 1] & (traversal & 1 == 1)).cumsum(dtype=np.int32)
     seen = assigned(passed.copy(), traversal, passed)
-    return seen[1::2] - seen[::2]
+    return seen[::2], seen[1::2]
+
+
+def clade_counts(marked: Bool[np.ndarray, " node"], traversal: Traversal) -> Int[np.ndarray, " node"]:
+    """How many of each node and its descendants are marked. The traversal must be complete."""
+    first, stop = clade_ranges(marked, traversal)
+    return stop - first
 
 
 def leads_to(marked: Bool[np.ndarray, " node"], traversal: Traversal) -> Bool[np.ndarray, " node"]:
     """Whether each node is marked, or has a descendant that is. The traversal must be complete."""
     return clade_counts(marked, traversal) > 0
+
+
+def in_marked_clades(marked: Bool[np.ndarray, " node"], traversal: Traversal) -> Bool[np.ndarray, " node"]:
+    """Whether each node of a traversal is marked, or descends from one of its nodes that is."""
+    depth = np.zeros(2 * len(marked), np.int32)
+    depth[traversal] = (marked[traversal >> 1] * (1 - 2 * (traversal & 1))).cumsum(dtype=np.int32)
+    return depth[::2] > 0
 
 
 def nearest_marked(nodes: Nodes, marked: Bool[np.ndarray, " node"]) -> Int[np.ndarray, " node"]:
