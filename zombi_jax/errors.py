@@ -26,6 +26,7 @@ class Status(IntEnum):
         RATE_OVERFLOW: Its total rate, or another of its numbers, grew too large to represent.
         FOSSIL_LIMIT: It would have more fossils than are allowed.
         BAD_MODEL: A user's process gave an impossible propensity or horizon, or a traced parameter was bad.
+        BAD_CURVE: A curve passed its bound, or was negative or NaN. Outside `pure` this is always an error.
     """
 
     COMPLETE = 0
@@ -35,6 +36,7 @@ class Status(IntEnum):
     RATE_OVERFLOW = 4
     FOSSIL_LIMIT = 5
     BAD_MODEL = 6
+    BAD_CURVE = 7
 
 
 class ParameterError(ValueError, TypeError):
@@ -66,7 +68,7 @@ class ConditionError(LimitError, ValueError):
 
 
 class ModelError(ValueError):
-    """A user's process gave a propensity or a horizon that no process can have."""
+    """A user's process gave a propensity or a horizon that no process can have, or a curve a bad value."""
 
 
 class StoreError(ValueError):

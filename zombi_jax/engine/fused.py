@@ -6,6 +6,7 @@ and calls again.
 """
 
 import math
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 
 import jax
@@ -14,7 +15,7 @@ import numpy as np
 from jax.stages import Compiled
 from jaxtyping import PyTree
 
-from zombi_jax.engine.aliases import Buffers, FloatScalar, IntScalar, Params, Record, Records, Shapes
+from zombi_jax.engine.aliases import Buffers, FloatScalar, IntScalar, Params, Record, Records, Shapes, State
 from zombi_jax.engine.devices import on_host
 from zombi_jax.engine.host import host_memory, worker_count
 from zombi_jax.engine.job import GROWTH, REPLICATE_COST, Batch, Cancelled, Job, check_cancelled, shapes_of
@@ -28,13 +29,15 @@ from zombi_jax.engine.lane import (
     rows_within,
     stacked,
 )
-from zombi_jax.engine.process import FULL, Process
+from zombi_jax.engine.process import FULL, Change, Process, Wrapper
 from zombi_jax.engine.program import Program
 from zombi_jax.engine.random import Stream
 from zombi_jax.engine.recorders import Page
 from zombi_jax.engine.scalar import Progress, run_rows
+from zombi_jax.engine.step import Event
+from zombi_jax.engine.thinning import Reading
 from zombi_jax.engine.xla import compile_once
-from zombi_jax.errors import LimitError, Status
+from zombi_jax.errors import LimitError, ModelError, Status
 
 QUEUE_ROWS = 8192
 PAGE = 2**19  # steps in one call, and so the most records: the call itself costs as much as 2**13 steps
@@ -182,4 +185,32 @@ def run_fused(job: Job, budget: float, cancelled: Cancelled = None, log_rows: in
         require_memory((job.log_copies + (not is_whole)) * size, job.ids[done - 1], "for its events")
     if not is_whole:
         return run_fused(job[:done], math.inf, cancelled, log.length)
-    return Batch(jax.tree.map(lambda *pieces: np.concatenate(pieces), *outcomes), log.columns, spent, largest)
+    whole = jax.tree.map(lambda *pieces: np.concatenate(pieces), *outcomes)
+    return refuse_bad_curves(job, Batch(whole, log.columns, spent, largest))
+
+
+@dataclass(frozen=True)
+class _BadReadings(Wrapper):
+    """A process that logs only the reading of a curve that is not valid, and ends there."""
+
+    @property
+    def keeps_attempts(self) -> bool:
+        return True
+
+    def apply(self, params: Params, state: State, buffers: Buffers, event: Event, stream: Stream) -> Change:
+        change = self.inner.apply(params, state, buffers, event, stream)
+        assert change.reading is not None
+        is_bad = ~change.reading.is_valid
+        status = jnp.where(is_bad, int(Status.BAD_MODEL), change.status)
+        return Change(change.state, change.stream, change.reading._asdict(), is_bad, status)
+
+
+def refuse_bad_curves(job: Job, batch: Batch) -> Batch:
+    """Return the batch, unless a curve had a bad value. That replicate is run again to find the value."""
+    for row in np.flatnonzero(batch.outcomes.status == int(Status.BAD_CURVE))[:1]:
+        found = run_fused(replace(job[row : row + 1], process=_BadReadings(job.process)), math.inf).records
+        Reading(*(found[name] for name in Reading._fields)).require_valid(job.ids[row : row + 1])
+        raise ModelError(
+            f"a curve passed its bound by a rounding error in replicate {job.ids[row]}; raise it"
+        )
+    return batch

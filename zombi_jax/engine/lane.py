@@ -132,6 +132,8 @@ def advance(
     status = jnp.where(
         (change.status == RUNNING) & (process.size(change.state) > capacity), FULL, change.status
     )
+    if change.reading is not None:
+        status = jnp.where(change.reading.is_valid, status, int(Status.BAD_CURVE))
     lane = lane._replace(
         state=change.state,
         stream=change.stream,

@@ -35,7 +35,7 @@ from zombi_jax.engine.block import (
     refills_of,
 )
 from zombi_jax.engine.devices import Devices, on_host
-from zombi_jax.engine.fused import run_fused
+from zombi_jax.engine.fused import refuse_bad_curves, run_fused
 from zombi_jax.engine.job import GROWTH, Batch, Cancelled, Job, check_cancelled, id_array, shapes_of
 from zombi_jax.engine.lane import row_bytes, stacked
 from zombi_jax.engine.pilot import CAPACITY, Pilot, pilot_for
@@ -266,4 +266,4 @@ class Lockstep:
                 rest = self(replace(job[unfinished], capacity=capacity), budget, cancelled)
             elif unfinished.size:
                 rest = run_fused(job[unfinished], budget, cancelled)
-            return _completed(rounds, unfinished, rest, self.fetches)
+            return refuse_bad_curves(job, _completed(rounds, unfinished, rest, self.fetches))

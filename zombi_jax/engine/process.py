@@ -1,5 +1,6 @@
 """The interface between a model and the engine: a jump process, and the statuses of its replicates."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -8,6 +9,7 @@ from jaxtyping import PyTree
 from zombi_jax.engine.aliases import BoolScalar, Buffers, FloatScalar, IntScalar, Params, Record, State
 from zombi_jax.engine.random import Stream
 from zombi_jax.engine.step import Event, Propensities
+from zombi_jax.engine.thinning import Reading
 
 # Statuses of a replicate that is not over. The final ones are in `zombi_jax.Status`.
 RUNNING = -1
@@ -26,6 +28,8 @@ class Change(NamedTuple):
         record: A pytree of scalars or small arrays for the replicate's log.
         logged: Whether `record` is to be kept.
         status: `RUNNING`, `RETRY` or a final `Status`.
+        reading: What `thinning` read from the model's curves in this step, or None if it has none. A reading
+            that is not valid ends the replicate with the status `BAD_CURVE`.
     """
 
     state: State
@@ -33,6 +37,7 @@ class Change(NamedTuple):
     record: Record
     logged: BoolScalar
     status: IntScalar
+    reading: Reading | None = None
 
 
 class Process:
@@ -108,3 +113,36 @@ class Process:
     def observe(self, state: State) -> PyTree:
         """What a trace records of the state: an array, or a dict of arrays."""
         raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Wrapper(Process):
+    """A process that takes the steps of `inner`. A subclass changes what is kept of them."""
+
+    inner: Process
+
+    @property
+    def fits_one_kernel(self) -> bool:
+        return self.inner.fits_one_kernel
+
+    @property
+    def has_fixed_steps(self) -> bool:
+        return self.inner.has_fixed_steps
+
+    def allocate(self, capacity: int) -> Buffers:
+        return self.inner.allocate(capacity)
+
+    def start(self, params: Params, stream: Stream) -> tuple[State, Stream]:
+        return self.inner.start(params, stream)
+
+    def size(self, state: State) -> IntScalar:
+        return self.inner.size(state)
+
+    def store(self, state: State, buffers: Buffers) -> Buffers:
+        return self.inner.store(state, buffers)
+
+    def propensities(self, params: Params, state: State, buffers: Buffers) -> Propensities:
+        return self.inner.propensities(params, state, buffers)
+
+    def horizon(self, params: Params, state: State, time: FloatScalar) -> FloatScalar:
+        return self.inner.horizon(params, state, time)

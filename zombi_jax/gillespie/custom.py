@@ -4,10 +4,8 @@ The functions are traced once before each run. That finds their mistakes early, 
 digest decides whether an earlier compilation, or a stored run, is of the same process.
 """
 
-import hashlib
 import inspect
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import jax
@@ -19,68 +17,16 @@ from jaxtyping import Float, PyTree
 
 from zombi_jax.engine.aliases import FloatScalar
 from zombi_jax.engine.devices import on_host
+from zombi_jax.engine.digest import ProgramDigest, tracing_functions_of
 from zombi_jax.engine.random import Stream, next_word
 from zombi_jax.engine.step import HORIZON, Event
 from zombi_jax.engine.xla import fits_one_kernel, select
-from zombi_jax.errors import UnknowableError
 from zombi_jax.gillespie.dynamics import Dynamics, EpochEnds, by_epoch, scheduled_rate
 from zombi_jax.gillespie.process import Epoch, Kinetics, Numbers, State, any_stream, in_epoch
 from zombi_jax.inputs import bounds, checks
 from zombi_jax.inputs.checks import Ids
 from zombi_jax.inputs.traced import refuse_traced
 from zombi_jax.rates.rate import RateLike
-
-
-def _constants(program: object) -> Iterator[ArrayLike]:
-    """The constant arrays in a jaxpr, those inside its calls and loops included."""
-    yield from getattr(program, "consts", ())
-    for equation in getattr(program, "eqns", ()):
-        yield from (operand.val for operand in equation.invars if hasattr(operand, "val"))
-        for inner in jax.tree.leaves(equation.params):
-            yield from _constants(inner)
-
-
-def _digest(arrays: Iterable[ArrayLike]) -> bytes:
-    digest = hashlib.sha256()
-    for array in arrays:
-        is_key = isinstance(array, Array) and jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
-        digest.update(np.asarray(jax.random.key_data(array) if is_key else array).tobytes())
-    return digest.digest()
-
-
-class _ProgramDigest:
-    """Identifies a traced program, so that two processes that trace alike share one compilation.
-
-    It covers the program's text and its constant arrays, since JAX 0.12 leaves large arrays out of the text.
-    A compiled program may read those arrays in place. So once the user has written to one, this digest is no
-    longer equal to any other.
-    """
-
-    def __init__(self, text: str, jaxpr: object) -> None:
-        self._arrays = list(_constants(jaxpr))
-        self._calls_back = re.search(r"custom_call @\w*callback", text) is not None
-        self._digests = hashlib.sha256(text.encode()).digest(), _digest(self._arrays)
-
-    def identity(self) -> tuple[bytes, bytes]:
-        """The digests of the text and of the arrays, for the fingerprint of a stored run."""
-        if self._calls_back:
-            raise UnknowableError("a callback into Python")
-        return self._digests
-
-    def _is_intact(self) -> bool:
-        return not self._arrays or _digest(self._arrays) == self._digests[1]
-
-    def __eq__(self, other: object) -> bool:
-        if not isinstance(other, _ProgramDigest):
-            return NotImplemented
-        return self._digests == other._digests and self._is_intact() and other._is_intact()
-
-    def __hash__(self) -> int:
-        return hash(self._digests)
-
-    def __getstate__(self) -> dict[str, object]:
-        """Leave the arrays out. A remote worker gets copies with the functions, which nobody writes to."""
-        return vars(self) | {"_arrays": []}
 
 
 def _field(name: str, value: ArrayLike) -> Array:
@@ -127,7 +73,7 @@ class _Functions(Kinetics):
 
     functions: dict[str, PyTree] = field(compare=False)
     width: int = 0
-    digest: _ProgramDigest | None = None
+    digest: ProgramDigest | None = None
     fits_one_kernel: bool = True
     trusted = False
 
@@ -277,20 +223,15 @@ class Process(Dynamics):
 
         numbers, stream = dict.fromkeys(self.rates, np.ones(1)), any_stream()
         with on_host():
-            try:
-                step, arguments = jax.jit(one_step), (numbers, np.float64(0), np.int32(0), stream)
+            step, arguments = jax.jit(one_step), (numbers, np.float64(0), np.int32(0), stream)
+            with tracing_functions_of("a process"):
                 jaxpr = jax.make_jaxpr(step)(*arguments)
-            except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
-                raise TypeError(
-                    "the functions of a process are traced by JAX, so they need jnp.where and JAX arrays "
-                    f"in place of `if`, lists and NumPy: {str(error).splitlines()[0]}"
-                ) from error
             refuse_traced("what a process reads from outside", jaxpr.consts, "pass it in params")
             lowered = step.lower(*arguments)
         text = lowered.as_text()
         return replace(
             functions,
             width=lowered.out_info[0].size,
-            digest=_ProgramDigest(f"{lowered.out_info}{text}", jaxpr),
+            digest=ProgramDigest(f"{lowered.out_info}{text}", jaxpr),
             fits_one_kernel=fits_one_kernel(text),
         )

@@ -14,6 +14,7 @@ from zombi_jax.columns.fixed import TraitArrays
 from zombi_jax.inputs.bounds import NON_NEGATIVE
 from zombi_jax.inputs.checks import as_pairs, checked, columns_of, common_length, show
 from zombi_jax.inputs.labels import as_dict, match_names, some_names
+from zombi_jax.rates.curves import Curve, DrivenByCurve
 from zombi_jax.rates.rate import Modifier
 
 REST = "rest"
@@ -84,11 +85,21 @@ class DrivenBy(Modifier):
         source: The driver. It is a discrete trait that was simulated with its history on the same trees, a
             `Clade`, or the word "trait" for a joint run's own trait.
         mapping: A dict from state to factor. Each factor is a number, or an array with one for each
-            replicate.
+            replicate. For a driver that is a number, it is a `Curve`.
         default: The factor of the states that `mapping` does not name.
     """
 
-    def __init__(self, source: Any, mapping: Mapping[Any, ArrayLike], default: ArrayLike = 1.0) -> None:
+    def __new__(cls, source: Any, mapping: Mapping[Any, ArrayLike] | Curve, default: ArrayLike = 1.0) -> Any:
+        if not isinstance(mapping, Curve):
+            return super().__new__(cls)
+        if not np.array_equal(default, 1):
+            raise TypeError("DrivenBy takes no default with a Curve, which gives the factor at every value")
+        return DrivenByCurve(source, mapping)
+
+    def __getnewargs__(self) -> tuple[None, None]:
+        return None, None
+
+    def __init__(self, source: Any, mapping: Any, default: ArrayLike = 1.0) -> None:
         mapping = as_dict(mapping)
         if not isinstance(mapping, Mapping) or not mapping:
             raise TypeError(

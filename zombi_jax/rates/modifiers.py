@@ -14,10 +14,21 @@ from zombi_jax.inputs.bounds import NON_NEGATIVE, POSITIVE, Bounds
 from zombi_jax.inputs.checks import as_pairs, checked, common_length, first_failure, show, side_by_side
 from zombi_jax.inputs.labels import as_dict
 from zombi_jax.inputs.traced import namespace, nan_unless
+from zombi_jax.rates.curves import Curve, Exponential, TimeCurve
 from zombi_jax.rates.drivers import Clade, DrivenBy
 from zombi_jax.rates.rate import Modifier
 
-__all__ = ["ByFamily", "ByLineage", "Clade", "DrivenBy", "FromParent", "OnTime", "OnTotalDiversity"]
+__all__ = [
+    "ByFamily",
+    "ByLineage",
+    "Clade",
+    "Curve",
+    "DrivenBy",
+    "Exponential",
+    "FromParent",
+    "OnTime",
+    "OnTotalDiversity",
+]
 
 # At 10, the median lognormal factor is already 2e-22. Far beyond, factors round to zero.
 _SPREAD = Bounds("from 0 to 10", lambda x: (x >= 0) & (x <= 10))
@@ -31,10 +42,18 @@ class OnTime(Modifier):
 
     Args:
         schedule: A dict from time since the origin to factor, or a list of `(time, factor)` pairs. In a list,
-            the times too may differ between replicates.
+            the times too may differ between replicates. A `Curve` of time gives a smooth factor.
     """
 
-    def __init__(self, schedule: Mapping[Any, ArrayLike] | Iterable[tuple[ArrayLike, ArrayLike]]) -> None:
+    def __new__(
+        cls, schedule: Mapping[Any, ArrayLike] | Iterable[tuple[ArrayLike, ArrayLike]] | Curve
+    ) -> Any:
+        return TimeCurve(schedule) if isinstance(schedule, Curve) else super().__new__(cls)
+
+    def __getnewargs__(self) -> tuple[None]:
+        return (None,)
+
+    def __init__(self, schedule: Any) -> None:
         pairs = as_pairs("the schedule of OnTime", as_dict(schedule), "time, factor")
         if not pairs:
             raise ValueError("the schedule of OnTime is empty")

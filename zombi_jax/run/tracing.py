@@ -4,19 +4,18 @@ The trace comes from running the same replicates a second time, with their proce
 each step. The result itself comes from the first run, so asking for a trace cannot change it.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PyTree
+from jaxtyping import Int, PyTree
 
 from zombi_jax.columns.part import Part
 from zombi_jax.columns.ragged import Table
 from zombi_jax.engine.host import host_memory
 from zombi_jax.engine.job import Batch, Cancelled, Job
 from zombi_jax.engine.plan import Plan
-from zombi_jax.engine.process import Change, Process
+from zombi_jax.engine.process import Change, Wrapper
 from zombi_jax.engine.random import Stream
 from zombi_jax.engine.step import Event
 from zombi_jax.errors import LimitError
@@ -24,46 +23,16 @@ from zombi_jax.results.trace import STATE, TRACE, state_columns
 
 
 @dataclass(frozen=True)
-class Traced(Process):
+class Traced(Wrapper):
     """A process that behaves as `inner` does, but logs every step in place of the records of `inner`.
 
     The log includes attempts that failed a condition and were started again. The steps of the successful
     attempts alone would be a biased sample.
     """
 
-    inner: Process
-
     @property
     def keeps_attempts(self) -> bool:
         return True
-
-    @property
-    def fits_one_kernel(self) -> bool:
-        return self.inner.fits_one_kernel
-
-    @property
-    def has_fixed_steps(self) -> bool:
-        return self.inner.has_fixed_steps
-
-    def allocate(self, capacity: int) -> PyTree:
-        return self.inner.allocate(capacity)
-
-    def start(self, params: PyTree, stream: Stream) -> tuple[PyTree, Stream]:
-        return self.inner.start(params, stream)
-
-    def size(self, state: PyTree) -> Int[Array, ""]:
-        return self.inner.size(state)
-
-    def store(self, state: PyTree, buffers: PyTree) -> PyTree:
-        return self.inner.store(state, buffers)
-
-    def propensities(
-        self, params: PyTree, state: PyTree, buffers: PyTree
-    ) -> Sequence[Float[Array, ""]] | Float[Array, " channel"]:
-        return self.inner.propensities(params, state, buffers)
-
-    def horizon(self, params: PyTree, state: PyTree, time: Float[Array, ""]) -> Float[Array, ""]:
-        return self.inner.horizon(params, state, time)
 
     def apply(self, params: PyTree, state: PyTree, buffers: PyTree, event: Event, stream: Stream) -> Change:
         record = {

@@ -6,14 +6,13 @@ parameter stands for an array with a value for each replicate of the chunk, or f
 """
 
 import ast
-import keyword
-import re
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from zombi_jax.errors import nearest
+from zombi_jax.inputs.formulas import syntax_tree
 from zombi_jax.inputs.labels import plain_name
 from zombi_jax.inputs.traced import is_traced, namespace
 from zombi_jax.rates.text import Reader
@@ -32,44 +31,6 @@ _OPERATORS: dict[type, np.ufunc] = {
 _WITH_PAIRS = "OnTime", "Clade"  # the calls whose lists hold pairs or names, and must not become arrays
 # The keywords that take a list. Given a parameter, they would mistake its replicates for the list's items.
 _LISTS = "root_copies", "frequencies", "exchangeabilities", "rates", "weights", "values", "omegas"
-# The names in an expression. Columns of posterior samples have names that Python's parser would not accept.
-_WORDS = re.compile(
-    r"""
-    "(?:\\.|[^"\\])*" | '(?:\\.|[^'\\])*'     # text, which stays as it is
-    | `(?P<quoted>[^`]+)`
-    | (?<![\w.]) (?P<name>
-        (?: (?:pi|omega|[rs]) \([\w<>+-]+\)   # r(A<->C), pi(A) and omega(+), of MrBayes
-          | [^\W\d]\w*+ (?:\.\w+)*+           # birthDeath.meanGrowthRate, of BEAST
-        ) (?: \[\d+\] | \{[\w,]+\} )*+        # birth_rate[1], of RevBayes, and TL{all}
-    ) (?!\s*\()
-    """,
-    re.VERBOSE,
-)
-
-
-def _parse_tree(text: str) -> ast.expr:
-    """The syntax tree of an expression.
-
-    A name may be one that Python refuses: `lambda`, a column of a posterior sample, or any text in backticks.
-    Such names are replaced by harmless ones for the parser, and put back in the tree.
-    """
-    names: dict[str, str] = {}
-
-    def stand_in(word: re.Match[str]) -> str:
-        name = word["quoted"] or word["name"]
-        if name is None or word[0] in ("True", "False", "None"):
-            return word[0]
-        if name.isascii() and name.isidentifier() and not keyword.iskeyword(name):
-            return name
-        spelled = f"_name_{name.encode().hex()}"
-        names[spelled] = plain_name(name)
-        return spelled
-
-    tree = ast.parse(_WORDS.sub(stand_in, text.replace("\n", " ")).strip(), mode="eval").body
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Name):
-            node.id = names.get(node.id, node.id)
-    return tree
 
 
 def number(value: Value) -> np.ndarray:
@@ -178,7 +139,7 @@ class ExpressionReader(Reader):
             ) from None
 
     def parse_tree(self, text: str) -> ast.expr:
-        return _parse_tree(text)
+        return syntax_tree(text)
 
     def check_argument(self, parameter: str, value: Value) -> None:
         with_one_reading(parameter, value)
@@ -224,6 +185,6 @@ def names_in(value: TomlValue) -> set[str]:
 def parsed(value: TomlValue) -> ast.expr | None:
     """The syntax tree of an entry of the file, or None if the entry is not an expression."""
     try:
-        return _parse_tree(value) if isinstance(value, str) else None
+        return syntax_tree(value) if isinstance(value, str) else None
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None

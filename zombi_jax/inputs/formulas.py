@@ -1,0 +1,207 @@
+"""Formulas that users give as text, such as "v * S**2 / (K**2 + S**2)".
+
+A formula is parsed, and its operations are applied one by one to arrays of NumPy or JAX. It is never run as
+Python, so it can do nothing but arithmetic.
+"""
+
+import ast
+import keyword
+import math
+import re
+from collections.abc import Callable, Collection, Mapping
+from functools import reduce
+from itertools import pairwise
+from types import ModuleType
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from zombi_jax.errors import nearest
+from zombi_jax.inputs.labels import plain_name
+from zombi_jax.inputs.traced import namespace
+
+MAX_LENGTH = 100_000  # characters
+_RESERVED = "True", "False", "and", "or", "not", "if", "else"
+_OPERATORS: dict[type, str] = {
+    ast.Add: "add",
+    ast.Sub: "subtract",
+    ast.Mult: "multiply",
+    ast.Div: "divide",
+    ast.Pow: "power",
+    ast.USub: "negative",
+    ast.UAdd: "positive",
+    ast.Lt: "less",
+    ast.LtE: "less_equal",
+    ast.Gt: "greater",
+    ast.GtE: "greater_equal",
+    ast.Eq: "equal",
+    ast.NotEq: "not_equal",
+    ast.And: "logical_and",
+    ast.Or: "logical_or",
+    ast.Not: "logical_not",
+}
+_OF_ONE = "exp", "log", "log10", "sqrt", "abs", "floor", "ceil", "sin", "cos", "tan", "tanh", "sigmoid"
+# By the name in a formula: that of the operation, and the fewest and the most arguments.
+FUNCTIONS: dict[str, tuple[str, int, float]] = {name: (name, 1, 1) for name in _OF_ONE} | {
+    "round": ("rint", 1, 1),
+    "min": ("minimum", 2, math.inf),
+    "max": ("maximum", 2, math.inf),
+}
+# The operations that are not simply the array module's function of the same name.
+_SPECIAL: dict[str, Callable[..., Any]] = {
+    "sigmoid": lambda xp, x: 1 / (1 + xp.exp(-x)),
+    "where": lambda xp, test, yes, no: xp.where(test != 0, yes, no),
+}
+# The names in an expression. Columns of posterior samples have names that Python's parser would not accept.
+_WORDS = re.compile(
+    r"""
+    "(?:\\.|[^"\\])*" | '(?:\\.|[^'\\])*'     # text, which stays as it is
+    | `(?P<quoted>[^`]+)`
+    | (?<![\w.]) (?P<name>
+        (?: (?:pi|omega|[rs]) \([\w<>+-]+\)   # r(A<->C), pi(A) and omega(+), of MrBayes
+          | [^\W\d]\w*+ (?:\.\w+)*+           # birthDeath.meanGrowthRate, of BEAST
+        ) (?: \[\d+\] | \{[\w,]+\} )*+        # birth_rate[1], of RevBayes, and TL{all}
+    ) (?!\s*\()
+    """,
+    re.VERBOSE,
+)
+
+
+def syntax_tree(text: str, reserved: Collection[str] = ("True", "False", "None")) -> ast.expr:
+    """The syntax tree of an expression.
+
+    A name may be one that Python refuses: `lambda`, a column of a posterior sample, or any text in backticks.
+    Such names are replaced by harmless ones for the parser, and put back in the tree. Only the
+    `reserved` words keep their meaning in Python.
+    """
+    names: dict[str, str] = {}
+
+    def stand_in(word: re.Match[str]) -> str:
+        name = word["quoted"] or word["name"]
+        if name is None or word[0] in reserved:
+            return word[0]
+        if name.isascii() and name.isidentifier() and not keyword.iskeyword(name):
+            return name
+        spelled = f"_name_{name.encode().hex()}"
+        names[spelled] = plain_name(name)
+        return spelled
+
+    tree = ast.parse(_WORDS.sub(stand_in, text.replace("\n", " ")).strip(), mode="eval").body
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name):
+            node.id = names.get(node.id, node.id)
+    return tree
+
+
+class _Operation(NamedTuple):
+    """A function of the array module, and its operands. One of two arguments is folded over any more."""
+
+    name: str
+    operands: tuple["_Term", ...]
+
+
+_Term: TypeAlias = float | str | _Operation  # a number, a name, or an operation
+
+
+def _call(name: str, arguments: list[ast.expr]) -> _Operation:
+    if name not in FUNCTIONS:
+        raise ValueError(nearest(name, FUNCTIONS, "function"))
+    operation, fewest, most = FUNCTIONS[name]
+    if not fewest <= len(arguments) <= most:
+        raise ValueError(f"{name} takes {'one argument' if most == 1 else 'two or more arguments'}")
+    return _Operation(operation, tuple(map(_term, arguments)))
+
+
+def _term(node: ast.expr) -> _Term:
+    """The term that a node of the syntax tree stands for. Any other kind of node is refused."""
+    match node:
+        case ast.Constant(value=int() | float() as value):
+            return float(value)
+        case ast.Name(id=name):
+            return name
+        case ast.BinOp(op=operator, left=left, right=right) if type(operator) in _OPERATORS:
+            return _Operation(_OPERATORS[type(operator)], (_term(left), _term(right)))
+        case ast.UnaryOp(op=sign, operand=operand) if type(sign) in _OPERATORS:
+            return _Operation(_OPERATORS[type(sign)], (_term(operand),))
+        case ast.BoolOp(op=word, values=values):
+            return _Operation(_OPERATORS[type(word)], tuple(map(_term, values)))
+        case ast.Compare(left=left, ops=signs, comparators=others) if set(map(type, signs)) <= {*_OPERATORS}:
+            pairs = zip(signs, pairwise(map(_term, [left, *others])), strict=True)
+            tests = tuple(_Operation(_OPERATORS[type(sign)], pair) for sign, pair in pairs)
+            return tests[0] if len(tests) == 1 else _Operation("logical_and", tests)
+        case ast.IfExp(test=test, body=yes, orelse=no):
+            return _Operation("where", (_term(test), _term(yes), _term(no)))
+        case ast.Call(func=ast.Name(id=name), args=arguments, keywords=[]):
+            return _call(name, arguments)
+    raise ValueError(
+        f"{ast.unparse(node):.80} is not allowed; a formula has numbers, names, + - * / ^, comparisons, "
+        f"and, or, not, `a if test else b`, and the functions {', '.join(FUNCTIONS)}"
+    )
+
+
+def _names_in(term: _Term) -> list[str]:
+    if isinstance(term, _Operation):
+        return [name for operand in term.operands for name in _names_in(operand)]
+    return [term] if isinstance(term, str) else []
+
+
+def _value(term: _Term, values: Mapping[str, ArrayLike], xp: ModuleType) -> Any:
+    if not isinstance(term, _Operation):
+        return xp.asarray(values[term] if isinstance(term, str) else term, np.float64)
+    operands = [_value(operand, values, xp) for operand in term.operands]
+    if term.name in _SPECIAL:
+        return _SPECIAL[term.name](xp, *operands)
+    if term.name == "power" and isinstance(power := term.operands[1], float) and power in range(1, 17):
+        return operands[0] ** int(power)  # a few products, where `pow` is a slow call
+    function = getattr(xp, term.name)
+    return (function(*operands) if len(operands) == 1 else reduce(function, operands)).astype(np.float64)
+
+
+class Formula:
+    """A formula of named numbers. Both `^` and `**` are powers, and a comparison is 1 if it holds, or else 0.
+
+    Two formulas are equal if they have the same operations, so one may select a compiled program.
+
+    Attributes:
+        text: The formula as it was given.
+        names: The names that it reads, in the order in which they first appear.
+
+    Raises:
+        ValueError: If the text is no such formula.
+    """
+
+    def __init__(self, text: str) -> None:
+        try:
+            if len(text) > MAX_LENGTH:
+                raise ValueError(f"it is longer than {MAX_LENGTH:,} characters")
+            # Python's own ^ binds more loosely than +. Within backticks it is part of a name.
+            powers = re.sub(r"(`[^`]*`)|\^", lambda found: found[1] or "**", text)
+            self._term = _term(syntax_tree(powers, _RESERVED))
+            self.text, self.names = text.strip(), tuple(dict.fromkeys(_names_in(self._term)))
+            return
+        except SyntaxError as error:
+            reason = error.msg
+        except (RecursionError, MemoryError):
+            reason = "it is nested too deeply"
+        except (ValueError, OverflowError) as error:
+            reason = str(error)
+        raise ValueError(f"cannot read the formula {text!r:.200}: {reason}")
+
+    @np.errstate(all="ignore")
+    def __call__(self, values: Mapping[str, ArrayLike]) -> np.ndarray:
+        """The value as floats, for arrays that broadcast. It is JAX's if any value that it reads is."""
+        return _value(self._term, values, namespace(*(values[name] for name in self.names)))
+
+    def identity(self) -> str:
+        """What enters a fingerprint: the operations, however they were spaced."""
+        return repr(self._term)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Formula) and self._term == other._term
+
+    def __hash__(self) -> int:
+        return hash(self._term)
+
+    def __repr__(self) -> str:
+        return repr(self.text)
