@@ -52,6 +52,8 @@ EVENTS = (
 )
 DUPLICATION, TRANSFER, LOSS, ORIGINATION, INVERSION, TRANSPOSITION, TRANSLOCATION = range(7)
 FISSION, FUSION, CHROMOSOME_LOSS, CHROMOSOME_ORIGINATION, FOUNDER, ROOT_COPY, REPLACED, WGD = range(7, 15)
+INSERTION, DELETION = 24, 25  # in nucleotide genomes
+NAMES = dict(enumerate(EVENTS)) | {INSERTION: "insertion", DELETION: "deletion"}  # of all that has a rate
 FAMILY_EVENTS = EVENTS[: ORIGINATION + 1]
 WGD_EVENTS = "wgd", "wgd_retained"  # the counts of whole-genome duplications, and of the pairs that they left
 
