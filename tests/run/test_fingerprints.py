@@ -131,6 +131,7 @@ CASES = {
             "name": ("mass", "beak"),
             "rate": each(lambda x: {"a": 1.0, "b": x}, RATE),
             "start": RATE,
+            "trend": RATE,
             "reverts_to": (*RATE, PULLED),
             "pull": (*RATE, PULLED),
             "correlation": (*each(lambda x: {("a", "b"): x}, RATE), TWO_TRAITS),

@@ -50,6 +50,26 @@ def gaussian_law(tree, rate, cuts=(), start=0.0, pull=0.0, optimum=lambda node, 
     return mean.ravel(), cov.transpose(0, 2, 1, 3).reshape(count * size, -1)
 
 
+def linear_law(tree, pull, drift, noise, start, cuts=(), jump=0.0):
+    """As `gaussian_law` for `dx = (drift - pull x) dt + noise`, by the block matrices of Van Loan (1978)."""
+    size, count = len(start), len(tree.labels)
+    mean, cov = np.zeros((count, size)), np.zeros((count, count, size, size))
+    for node, parent in enumerate(tree.nodes.parent):
+        level, kept = (mean[parent] if node else np.array(start)), np.eye(size)
+        own = (cov[parent, parent] if node else 0 * kept) + jump * after_split(tree, node)
+        for time, length in stretches(tree, node, cuts):
+            blocks = linalg.expm(np.block([[pull, noise(node, time)], [0 * pull, -pull.T]]) * length)
+            decay = blocks[size:, size:].T
+            own, kept = decay @ own @ decay.T + decay @ blocks[:size, size:], decay @ kept
+            affine = np.vstack([np.column_stack([-pull, drift(node, time)]), np.zeros(size + 1)])
+            level = (linalg.expm(affine * length) @ np.append(level, 1))[:-1]
+        mean[node], cov[node, node] = level, own
+        if node:
+            cov[node, :node] = kept @ cov[parent, :node]
+            cov[:node, node] = cov[node, :node].swapaxes(1, 2)
+    return mean.ravel(), cov.transpose(0, 2, 1, 3).reshape(count * size, -1)
+
+
 def generator_of(rates):
     rates = np.array(rates, float) * (1 - np.eye(len(rates)))
     return rates - np.diag(rates.sum(axis=1))

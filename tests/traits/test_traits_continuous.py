@@ -1,11 +1,13 @@
 """Continuous traits against their multivariate normal laws."""
 
+import jax
 import numpy as np
 import pytest
-from along import ODD, SMALL, crowding, gaussian_law, state_at
+from along import ODD, SMALL, crowding, gaussian_law, linear_law, state_at
 from checks import LEVEL, NEAR, assert_continuous, assert_counts
 from scipy import stats
 
+from zombi_jax import Execution, pure
 from zombi_jax.rates import modifiers as mod
 from zombi_jax.species import parse_trees, simulate_species_tree
 from zombi_jax.traits import simulate_continuous, simulate_discrete
@@ -118,6 +120,94 @@ def test_correlated_traits_with_a_pull_and_jumps():
         start=[0, 1, 2], pull=0.5, optimum=lambda *_: np.array([1, 0, -1]), jump=covariance(1, 0.1, 0.3)
     )
     assert_standard(whitened(result.node_values, *gaussian_law(TREE, lambda *_: CORRELATION, **law)))
+
+
+@pytest.mark.parametrize("pull", [0, *(pytest.param(x, marks=pytest.mark.slow) for x in (1e-200, 0.8))])
+def test_a_trend_counts_time_whatever_the_rate(pull):
+    model = dict(pull=pull, reverts_to=1) if pull else {}
+    values = simulate_continuous(
+        ODD, rate=SCHEDULE, trend=-0.7, **model, replicates=COUNT, seed=4
+    ).node_values
+
+    def law(trend):
+        terms = (lambda *_: [pull + trend]), (lambda *at: np.eye(1) * scheduled(*at))
+        return linear_law(TREE, np.eye(1) * pull, *terms, [0], CUTS)
+
+    assert_standard(whitened(values, *law(-0.7)))
+    mean, cov = law(-0.7 * NEAR)
+    assert (
+        stats.kstest(values[:, ABC[1]], stats.norm(mean[ABC[1]], cov[ABC[1], ABC[1]] ** 0.5).cdf).pvalue
+        < LEVEL
+    )
+
+
+def as_dict(pull):
+    return {(row, column): pull[i][j] for i, row in enumerate("uvw") for j, column in enumerate("uvw")}
+
+
+ROTATING = np.array([[0.5, -2, 0], [2, 0.5, 0.3], [0, 0, 0]])
+DEFECTIVE = np.array([[1.0, 0, 0], [-1, 1, 0], [0, -1, 1]])
+BY_TRAIT = {"u": 0.3, "w": 0, "v": 2}, np.diag([0.3, 2, 0])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("given", "pull", "correlated"),
+    [(as_dict(ROTATING), ROTATING, 1), (as_dict(DEFECTIVE), DEFECTIVE, 0), (*BY_TRAIT, 1), (*BY_TRAIT, 0)],
+)
+def test_a_matrix_of_pulls_or_one_for_each_trait(given, pull, correlated):
+    rate = {"u": 2 * SCHEDULE, "v": mod.OnTotalDiversity(7), "w": 0.5}
+    optima = {"left": 1, "inner": -2, "rest": 0}
+    model = dict(rate=rate, pull=given, regimes=CLADES, reverts_to=optima, trend={"u": 0, "v": 1, "w": -1})
+    model |= SEVERAL if correlated else {"start": SEVERAL["start"]}
+    values = simulate_continuous(ODD, **model, at_speciation=0.3, replicates=COUNT, seed=4).node_values
+    mask = 1 if correlated else np.eye(3)
+
+    def law(pull):
+        return linear_law(
+            TREE,
+            pull,
+            lambda node, _: pull.sum(axis=1) * (-2 if node in ABC else node in LEFT) + [0, 1, -1],
+            lambda *at: mask * covariance(2 * scheduled(*at), crowding(TREE, 7)(*at), 0.5),
+            [0, 1, 2],
+            CUTS,
+            0.3 * mask * CORRELATION,
+        )
+
+    assert_standard(whitened(values, *law(pull)))
+    with pytest.raises(AssertionError):
+        assert_standard(whitened(values, *law(pull * NEAR)))
+
+
+@pytest.mark.slow
+def test_a_matrix_by_replicate_is_the_same_in_every_mode_and_in_pure():
+    def model(x):
+        pull = {"u": 1, ("u", "v"): x, "v": 1e4, ("w", "u"): -1}
+        return dict(SEVERAL, pull=pull, reverts_to=2, rate=mod.ByLineage(0.3), at_speciation=0.2)
+
+    entries = np.linspace(-3, 3, 6)
+    whole = simulate_continuous(ODD, **model(entries), seed=1).node_values
+    lockstep = simulate_continuous(ODD, **model(entries), seed=1, execution=Execution("lockstep"))
+    np.testing.assert_allclose(lockstep.node_values, whole, rtol=1e-9)
+    alone = simulate_continuous(ODD, **model(entries[4]), seed=1, replicates=[4])
+    np.testing.assert_array_equal(alone.node_values[0], whole[4])
+    with jax.enable_x64(True):
+        traced = jax.jit(jax.vmap(lambda key, x: pure.continuous(key, TREE, **model(x)).values))
+        np.testing.assert_allclose(traced(pure.key(1, np.arange(6)), entries), whole, rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("pull", "cause"),
+    [
+        ({"u": 1}, "a value for each of"),
+        ({"u": 1, "v": -1, "w": 1}, "pull.v must be"),
+        ({("u", "x"): 1}, "not one or two of the traits"),
+        ({("u", "u"): 1, "u": 2}, "twice"),
+    ],
+)
+def test_bad_pulls_are_refused(pull, cause):
+    with pytest.raises(ValueError, match=cause):
+        simulate_continuous(ODD, **SEVERAL, reverts_to=0, pull=pull)
 
 
 def test_a_history_drives_brownian_motion_by_its_integral():

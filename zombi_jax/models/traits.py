@@ -79,6 +79,18 @@ class _Correlations(NumberByName):
 _CORRELATIONS = _Correlations(bounds.Bounds("from -1 to 1", lambda x: abs(x) <= 1), "PAIRS")
 
 
+class _Pull(NumberByName):
+    """One pull for all traits, a dict with one for each, or a dict with entries of a matrix."""
+
+    accepts = "ArrayLike | Mapping[str | tuple[str, str], ArrayLike]"
+
+    def checked(self, name: str, value: object) -> Checked:
+        if not isinstance(value, Mapping):
+            return super().checked(name, value)
+        is_matrix = any(isinstance(key, tuple) for key in value)
+        return NumberByName(bounds.FINITE if is_matrix else bounds.NON_NEGATIVE).checked(name, value)
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class TraitModel(Model):
     """The base class of trait models. It adds the name, which gives each trait random numbers of its own."""
@@ -120,6 +132,11 @@ class ContinuousTrait(TraitModel):
         "The value at time 0. For several traits, a dict with one for each.",
         always_shown=True,
     )
+    trend: ByName | None = parameter(
+        None,
+        NumberByName(bounds.FINITE),
+        "The mean change per unit of time, which the modifiers of `rate` do not scale.",
+    )
     reverts_to: ByName | None = parameter(
         None,
         NumberByName(bounds.FINITE),
@@ -127,8 +144,9 @@ class ContinuousTrait(TraitModel):
     )
     pull: ByName | None = parameter(
         None,
-        NumberByName(bounds.POSITIVE),
-        "The strength of the pull towards the optimum, often called alpha.",
+        _Pull(bounds.POSITIVE),
+        "The strength of the pull towards the optimum, often called alpha. For several traits it may be a "
+        "dict with one for each, or with the entries of a matrix, as in {('a', 'a'): 1, ('a', 'b'): -0.5}.",
     )
     correlation: dict[tuple[str, str], np.ndarray] | None = parameter(
         None,
@@ -161,10 +179,6 @@ class ContinuousTrait(TraitModel):
             self.regimes is not None and self.pull is None
         ):
             raise ValueError("the Ornstein-Uhlenbeck process needs both reverts_to and pull")
-        if isinstance(self.pull, Mapping):
-            raise ParameterError(
-                "pull is the same for all traits and regimes, so it cannot be a dict", "pull"
-            )
         return self
 
     def text(self) -> dict[str, str]:

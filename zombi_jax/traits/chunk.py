@@ -23,6 +23,7 @@ from zombi_jax.run.tracing import trace_table
 from zombi_jax.traits.diffusion import DiffusionParams, DiffusionSegment, Gaussian
 from zombi_jax.traits.endpoints import DEPTHS, EndpointParams, EndpointSegment, MkEndpoints, tables_of
 from zombi_jax.traits.process import AT_SPLIT, NODE, MkProcess, MkSegment, ThinnedMkProcess, ThinnedParams
+from zombi_jax.traits.pull_matrix import LinearGaussian, LinearSegment, linear_segments
 from zombi_jax.trees.branch_process import branch_job
 from zombi_jax.trees.drivers import SWITCHES, VALUES
 from zombi_jax.trees.rate_map import MapInputs, RateMap, rate_map
@@ -34,6 +35,46 @@ _TRACED_DEPTH = 16  # in `pure`, a branch may expect 2**16 switches among three 
 def _overflow_unless(holds: np.ndarray | np.bool_) -> np.ndarray:
     """The column `status` of the one replicate that JAX traces, where an overflow cannot raise an error."""
     return namespace(holds).where(holds, 0, int(Status.RATE_OVERFLOW))[None]
+
+
+def _segments_of(
+    numbers: DiffusionParams,
+    columns: list[int],
+    has_regimes: bool,
+    map_inputs: MapInputs,
+    plan: Plan,
+    cancelled: Cancelled,
+) -> tuple[Gaussian, RateMap, DiffusionSegment | LinearSegment]:
+    """The closed form of a diffusion, its rate map, and what it reads of each segment."""
+    axes = 0 if numbers.pull is None else numbers.pull.ndim - 1  # of one replicate's pull
+    if axes == 2 and any(len(x) > 1 for x in numbers._replace(start=None) if x is not None):
+        map_inputs = replace(map_inputs, is_shared=False)
+    rates = rate_map(
+        map_inputs,
+        plan,
+        cancelled,
+        splits=numbers.jump is not None,
+        decay=None if numbers.pull is None or axes else 2 * numbers.pull,
+        integrals=numbers.reads_integrals(columns),
+        at_nodes=axes > 0,
+    )
+    lengths, regime = rates.lengths, rates.states[0] if has_regimes else None
+    factors = rates.factors[:, columns] if any(columns) else rates.factors
+    if axes == 2:
+        return LinearGaussian(len(columns)), rates, linear_segments(numbers, rates, factors, regime)
+    loadings = (
+        None
+        if numbers.mixing is None or rates.diversity_by_rate is None
+        else rates.diversity_by_rate.loadings(columns)
+    )
+    segments = DiffusionSegment(
+        rates.segments.xp.sqrt(factors * lengths[:, None]),
+        None if numbers.pull is None and numbers.trend is None else lengths,
+        regime,
+        rates.is_split,
+        loadings,
+    )
+    return Gaussian(len(columns), 1 if loadings is None else loadings.shape[1]), rates, segments
 
 
 @np.errstate(over="ignore", invalid="ignore")
@@ -55,24 +96,8 @@ def diffuse(
         has_regimes: Whether the first driver selects the optimum.
         is_named: Whether the result keeps an axis for the traits.
     """
-    decay = None if numbers.pull is None else 2 * numbers.pull
-    splits, integrals = numbers.jump is not None, numbers.reads_integrals(columns)
-    rates = rate_map(map_inputs, plan, cancelled, splits=splits, decay=decay, integrals=integrals)
-    lengths = rates.lengths
-    factors = rates.factors[:, columns] if any(columns) else rates.factors
-    loadings = (
-        None
-        if numbers.mixing is None or rates.diversity_by_rate is None
-        else rates.diversity_by_rate.loadings(columns)
-    )
-    segments = DiffusionSegment(
-        rates.segments.xp.sqrt(factors * lengths[:, None]),
-        None if numbers.pull is None else lengths,
-        rates.states[0] if has_regimes else None,
-        rates.is_split,
-        loadings,
-    )
-    form, address = Gaussian(len(columns), 1 if loadings is None else loadings.shape[1]), map_inputs.address
+    address = map_inputs.address
+    form, rates, segments = _segments_of(numbers, columns, has_regimes, map_inputs, plan, cancelled)
     table, start = run_on_rate_map(form, rates, spreads, segments, numbers, address, plan, cancelled)
     values, xp = table["value"], table.xp
     is_finite = table.masked(xp.isfinite(values), True)

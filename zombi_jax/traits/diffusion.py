@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -25,16 +26,18 @@ class DiffusionParams(NamedTuple):
         deviation: The square root of the variance per unit of time.
         jump: The standard deviation of a jump at speciation.
         mixing: The symmetric square root of the correlation matrix.
-        pull: The rate of return to the optimum.
+        pull: The rate of return to the optimum: one for all traits, one for each, or a matrix.
         optima: The optimum in each regime.
+        trend: The mean change per unit of time, apart from the pull.
     """
 
     start: Float[AnyArray, " trait"]
     deviation: Float[AnyArray, " trait"]
     jump: Float[AnyArray, " trait"] | None
     mixing: Float[AnyArray, "trait trait"]
-    pull: Float[AnyArray, ""] | None
+    pull: Float[AnyArray, "*trait"] | None
     optima: Float[AnyArray, "regime trait"]
+    trend: Float[AnyArray, " trait"] | None = None
 
     def reads_integrals(self, columns: Sequence[int]) -> bool:
         """Whether the value at the end of a branch depends only on each rate's integral over the branch.
@@ -51,7 +54,7 @@ class DiffusionSegment(NamedTuple):
 
     Attributes:
         root_exposure: The square root of factor times length.
-        length: The length, which only a pull needs.
+        length: The length, which only a pull or a trend needs.
         regime: The state that selects the optimum.
         is_split: Whether the segment is the instant of a speciation.
         loadings: The weight of each independent shock in each trait, where correlated traits differ in
@@ -65,7 +68,26 @@ class DiffusionSegment(NamedTuple):
     loadings: Float[AnyArray, "shock trait"] | None = None
 
 
-def _normals(count: int, stream: Stream) -> tuple[Float[Array, "2 count"], Stream]:
+def transition(
+    numbers: DiffusionParams, value: Array, length: Array | None, regime: Array | None = None
+) -> tuple[Array, Array | float]:
+    """The mean value after some time, and its standard deviation as a share of Brownian motion's."""
+    if numbers.pull is None:
+        return value if numbers.trend is None else value + numbers.trend * length, 1.0
+    optimum = numbers.optima[0] if regime is None else get(numbers.optima, regime)
+    pulled = numbers.pull * length
+    # `gained` is the share of the way to the optimum. `expm1` would take three times as long, so a series
+    # gives the variance where the subtraction loses its digits.
+    gained = 1 - (jax.vmap(exp) if pulled.ndim else exp)(-pulled)
+    series = 1 - pulled * (1 - pulled * (2 - pulled) / 3)
+    mean = value + gained * (optimum - value)
+    if numbers.trend is not None:
+        kept = jnp.where(pulled < 1e-4, 1 - pulled * (1 / 2 - pulled / 6), gained / pulled)
+        mean = mean + numbers.trend * length * kept
+    return mean, jnp.sqrt(jnp.where(pulled < 1e-3, series, gained * (1 - gained / 2) / pulled))
+
+
+def normals(count: int, stream: Stream) -> tuple[Float[Array, "2 count"], Stream]:
     """Standard normal deviates for two segments, `count` for each."""
     if count == 1:
         pair, stream = normal_pair(stream)
@@ -74,13 +96,13 @@ def _normals(count: int, stream: Stream) -> tuple[Float[Array, "2 count"], Strea
     return pairs.T, stream
 
 
-def _correlated(mixing: Float[Array, "trait trait"], shock: Float[Array, " trait"]) -> Float[Array, " trait"]:
-    """`shock @ mixing`, as a loop.
+def times_matrix(row: Float[Array, " trait"], matrix: Float[Array, "trait trait"]) -> Float[Array, " trait"]:
+    """`row @ matrix`, as a loop.
 
     A reduction would round differently when vectorised, and JAX 0.10 fails on a large one.
     """
     return lax.fori_loop(
-        0, len(shock), lambda row, total: total + get(shock, row) * get(mixing, row), jnp.zeros_like(shock)
+        0, len(row), lambda index, total: total + get(row, index) * get(matrix, index), jnp.zeros_like(row)
     )
 
 
@@ -92,7 +114,7 @@ def _weighted_sum(
     """The sum of several shocks, each made correlated, with a weight for each shock and trait."""
 
     def add(row: Array, total: Array) -> Array:
-        return total + get(loadings, row) * _correlated(mixing, get(shocks, row))
+        return total + get(loadings, row) * times_matrix(get(shocks, row), mixing)
 
     return lax.fori_loop(0, len(shocks), add, jnp.zeros_like(shocks[0]))
 
@@ -128,21 +150,13 @@ class Gaussian(ClosedForm):
         spare: Array,
         stream: Stream,
     ) -> SegmentEnd:
-        shock, spare, stream = in_turn(partial(_normals, len(spare)), odd, spare, stream)
+        shock, spare, stream = in_turn(partial(normals, len(spare)), odd, spare, stream)
         if data.loadings is not None:
             shock = _weighted_sum(numbers.mixing, shock.reshape(self.shocks, -1), data.loadings)
         elif numbers.mixing is not None:
-            shock = _correlated(numbers.mixing, shock)
-        mean, deviation = value, numbers.deviation * data.root_exposure
-        if numbers.pull is not None:
-            optimum = numbers.optima[0] if data.regime is None else get(numbers.optima, data.regime)
-            pulled = numbers.pull * data.length
-            # `gained` is the share of the way to the optimum. `expm1` would take three times as long, so a
-            # series gives the variance where the subtraction loses its digits.
-            gained = 1 - exp(-pulled)
-            series = 1 - pulled * (1 - pulled * (2 - pulled) / 3)
-            mean = mean + gained * (optimum - mean)
-            deviation *= jnp.sqrt(jnp.where(pulled < 1e-3, series, gained * (1 - gained / 2) / pulled))
+            shock = times_matrix(shock, numbers.mixing)
+        mean, share = transition(numbers, value, data.length, data.regime)
+        deviation = numbers.deviation * data.root_exposure * share
         if numbers.jump is not None:
             deviation = jnp.where(data.is_split, numbers.jump, deviation)
         value = mean + deviation * shock

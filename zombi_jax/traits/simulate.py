@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -18,16 +19,19 @@ from zombi_jax.models import ContinuousTrait, DiscreteTrait, Options, public_cal
 from zombi_jax.rates.drivers import state_index, states_of
 from zombi_jax.rates.exponential import TERMS
 from zombi_jax.rates.factors import spreads_of, without_spreads
+from zombi_jax.rates.modifiers import OnTotalDiversity
 from zombi_jax.rates.switching import Switching, checked_states, checked_thresholds
 from zombi_jax.run.simulate import simulate
 from zombi_jax.run.simulator import simulator_for
 from zombi_jax.species import SpeciesTree, SpeciesTrees
+from zombi_jax.traits import pull_matrix
 from zombi_jax.traits.chunk import MkHistory, diffuse, draw_endpoints, threshold_states
 from zombi_jax.traits.diffusion import DiffusionParams
 from zombi_jax.traits.result import Traits
 
 MAX_TRAITS = 1000
 _ROUNDING = 1e-12
+_MATRIX_COST = 10  # the steps that a segment's law is worth in time and memory, for each entry of the pull
 
 
 def _number(keyword: str, value: PyTree) -> np.ndarray:
@@ -69,12 +73,12 @@ class ContinuousSimulator(BranchSimulator):
         self._start = self._numbers_by_trait("start", model.start)
         self._jumps = self._numbers_by_trait("at_speciation", model.at_speciation)
         self._optima = self._optima_by_regime()
-        self._pull = self.decay = (
-            None if model.pull is None else self._numbers_by_trait("pull", model.pull)[0]
-        )
+        self._trend = self._numbers_by_trait("trend", model.trend)
         self._mixing = self._correlation_root()
+        self._pull, self._pull_shape = self._pulls()
+        self.decay = self._pull[0] if self._pull and not self._pull_shape else None
         self.record_bytes = 8 * len(self._start)
-        self.row_bytes = self.record_bytes * (3 + len(self._optima) + len(self._start))
+        self.row_bytes = self.record_bytes * (3 + len(self._optima) + len(self._start)) + 8 * len(self._pull)
 
     def _by_trait(self, keyword: str, value: PyTree) -> list[PyTree]:
         """The value of each trait, from a dict by trait or from one value for all."""
@@ -88,6 +92,41 @@ class ContinuousSimulator(BranchSimulator):
     def _numbers_by_trait(self, keyword: str, value: PyTree) -> list[np.ndarray]:
         """As `_by_trait`, for a keyword that takes numbers. The list is empty if it was not given."""
         return [] if value is None else [_number(keyword, each) for each in self._by_trait(keyword, value)]
+
+    def _pulls(self) -> tuple[list[np.ndarray], tuple[int, ...]]:
+        """The entries of the pull, and their shape: one number, one for each trait, or a matrix.
+
+        Correlated traits need a matrix if their pulls differ, since their covariance then fades at the sum
+        of two pulls.
+        """
+        pull, size = self.model.pull, len(self.names)
+        if not isinstance(pull, Mapping):
+            return [] if pull is None else [pull], ()
+        if not self.names:
+            reason = (
+                "pull is the same in all regimes; a dict is for several traits, which start or rate names"
+            )
+            raise ParameterError(reason, "pull")
+        if not any(isinstance(key, tuple) for key in pull):
+            by_trait = self._numbers_by_trait("pull", pull)
+            if self._mixing is None:
+                return by_trait, (size,)
+        if size > pull_matrix.MAX_TRAITS:
+            raise ParameterError(
+                f"a matrix of pulls, or a pull for each of some correlated traits, takes at most "
+                f"{pull_matrix.MAX_TRAITS} traits, not {size:,}",
+                "pull",
+            )
+        cells: dict[object, np.ndarray] = {}
+        for key, value in pull.items():
+            pair = key if isinstance(key, tuple) else (key, key)
+            if len(pair) != 2 or not set(pair) <= set(self.names):
+                reason = f"pull has {key!r:.80}, which is not one or two of the traits {self.names!r:.200}"
+                raise ParameterError(reason, "pull")
+            if pair in cells:
+                raise ParameterError(f"pull has the entry {pair!r} twice", "pull")
+            cells[pair] = _number("pull", value)
+        return [cells.get(pair, np.zeros(())) for pair in product(self.names, repeat=2)], (size, size)
 
     def _optima_by_regime(self) -> list[list[np.ndarray]]:
         """For each regime, the optimum of each trait. Without regimes there is one."""
@@ -143,6 +182,16 @@ class ContinuousSimulator(BranchSimulator):
             pairing.expect_integrals()
         return 0
 
+    def costs(self, pairing: Pairing, rows: slice) -> float | np.ndarray:
+        if not self._pull_shape:
+            return 0
+        nodes = pairing.trees.node_estimates[pairing.tree_rows(rows)]
+        is_cut = any(rate.of_kind(OnTotalDiversity) for rate in self.rates)
+        segments = nodes * np.maximum(nodes / 4, 1) if is_cut else nodes
+        has_one_map = len(pairing.trees) == 1 and not self.varying()
+        has_one_map &= all(len(history) == 1 for history in pairing.histories)
+        return segments * (1 if has_one_map else _MATRIX_COST * len(self._pull))
+
     def params(self, rows: slice) -> DiffusionParams:
         """The parameters of some rows. Each array has a row for every replicate, or one for all."""
         optima = [columns_of(by_trait, rows) for by_trait in self._optima]
@@ -153,8 +202,9 @@ class ContinuousSimulator(BranchSimulator):
             * sqrt(rows_of(self.table.common.base, rows))[:, None],
             jump=sqrt(columns_of(self._jumps, rows)) if self._jumps else None,
             mixing=self._mixing if self._mixing is None or len(self._mixing) == 1 else self._mixing[rows],
-            pull=None if self._pull is None else rows_of(self._pull, rows),
+            pull=columns_of(self._pull, rows).reshape(-1, *self._pull_shape) if self._pull else None,
             optima=checks.side_by_side(optima, axis=1) if optima else None,
+            trend=columns_of(self._trend, rows) if self._trend else None,
         )
 
     def chunk_function(self, rows: slice) -> ChunkFunction:

@@ -252,6 +252,7 @@ def rate_map(
     decay: Float[np.ndarray, "#replicate"] | None = None,
     integrals: bool = False,
     ceilings: bool = False,
+    at_nodes: bool = False,
 ) -> RateMap:
     """Build the rate map of a chunk.
 
@@ -263,6 +264,8 @@ def rate_map(
             does. With a single schedule or driver, each branch then gets the mean factor, and is not cut.
         ceilings: Whether rates that differ in `OnTotalDiversity` get its highest factor on each segment, in
             place of its mean. The caller must then thin their events.
+        at_nodes: Whether `OnTotalDiversity` cuts the branches wherever it changes, for a model that no mean
+            factor serves. The number of segments then grows with the square of the tree's size.
     """
     nodes, rows, modifiers = nodes_of(map_inputs.trees), map_inputs.tree_rows, map_inputs.modifiers
     plain = branches = branch_table(nodes)
@@ -275,6 +278,8 @@ def rate_map(
     if map_inputs.epochs is not None:
         sources["epoch"] = _epoch_steps(map_inputs.epochs.ends, branches)
     uses, has_caps = _step_factors(map_inputs), any(each.caps for each in modifiers)
+    if at_nodes and has_caps:
+        sources["diversity"] = lineages_through_time(branches, child_counts(branches)).steps(branches)
     if lone := integrals and len(uses) == 1 and not has_caps and uses.pop():
         sources["mean"] = _mean_factors(sources.pop(lone.source), lone.factors, branches)
     segments, owner, cut_values = cut(branches, list(sources.values()))
