@@ -176,7 +176,7 @@ class JointProcess(ForwardProcess):
 
         Switches must then stop, or they would go on for ever.
         """
-        possible = [self._common_rate(params.rates[index], state) > 0 for index in (BIRTH, DEATH)]
+        possible = [self._common_rate(params, state, index) > 0 for index in (BIRTH, DEATH)]
         goes_on = self._can_go_on(params.trait, state.living, possible)
         return ~goes_on & (jnp.minimum(self._epoch_end(params, state), params.total_time) == jnp.inf)
 

@@ -25,6 +25,7 @@ Checked: TypeAlias = Any
 
 # The modifiers that every rate along the branches of a given tree accepts.
 BRANCH_MODIFIERS = ("OnTime", "OnTotalDiversity", "FromParent", "ByLineage", "DrivenBy")
+SMOOTH_TIME = ("Exponential", "TimeCurve")  # the modifiers that are smooth functions of time
 
 
 class Spelling(Enum):
@@ -147,7 +148,7 @@ class EventRate(Kind):
 
     Args:
         scopes: The names of the scopes that it accepts, from `rates.scope`. The first is the default.
-        modifiers: The names of the modifiers that it accepts, from `rates.modifiers`.
+        modifiers: The names of the modifiers that it accepts, from `rates.modifiers` or `rates.curves`.
     """
 
     placeholder = "RATE"
@@ -158,9 +159,10 @@ class EventRate(Kind):
 
     def accepted(self) -> tuple[list[type], list[type]]:
         """The classes of the scopes and of the modifiers that it accepts."""
-        from zombi_jax.rates import modifiers, scope
+        from zombi_jax.rates import curves, modifiers, scope
 
-        return [getattr(scope, x) for x in self.scopes], [getattr(modifiers, x) for x in self.modifiers]
+        classes = vars(curves) | vars(modifiers)
+        return [getattr(scope, x) for x in self.scopes], [classes[x] for x in self.modifiers]
 
     def checked(self, name: str, value: object) -> Rate | RateTable:
         from zombi_jax.inputs.checks import check

@@ -11,7 +11,16 @@ from zombi_jax.errors import MAX_ATTEMPTS, MAX_EVENTS, MAX_LINEAGES, ParameterEr
 from zombi_jax.execution import MAX_CAPACITY
 from zombi_jax.inputs import bounds
 from zombi_jax.models.fields import REQUIRED, Model, ParameterSpec, parameter, trace_parameter
-from zombi_jax.models.kinds import BRANCH_MODIFIERS, Choice, EventRate, Kind, Limit, Number, Spelling
+from zombi_jax.models.kinds import (
+    BRANCH_MODIFIERS,
+    SMOOTH_TIME,
+    Choice,
+    EventRate,
+    Kind,
+    Limit,
+    Number,
+    Spelling,
+)
 from zombi_jax.models.traits import DiscreteTrait
 
 if TYPE_CHECKING:
@@ -26,8 +35,8 @@ if TYPE_CHECKING:
 MAX_JOINT_STATES = 256
 _LONGEST = 1e50  # the time for which a tree of a given size may have a net rate of about 0
 _SCOPES = ("PerLineage", "Global")
-_RATE = EventRate(_SCOPES, ("OnTime", "OnTotalDiversity", "FromParent", "ByLineage"))
-_DRIVEN_RATE = EventRate(_SCOPES, BRANCH_MODIFIERS)
+_RATE = EventRate(_SCOPES, ("OnTime", "OnTotalDiversity", "FromParent", "ByLineage", *SMOOTH_TIME))
+_DRIVEN_RATE = EventRate(_SCOPES, (*BRANCH_MODIFIERS, *SMOOTH_TIME))
 _TIPS = Number(bounds.POSITIVE_COUNT, placeholder="N")
 
 
@@ -113,8 +122,8 @@ class BirthDeath(Model):
     times_from: str = parameter(
         "origin",
         Choice("origin", "present"),
-        "Whether the times of `OnTime` and of mass extinctions count forward from the origin, or are ages "
-        "that count back from the present.",
+        "Whether the times of `OnTime`, `Exponential` and mass extinctions count forward from the origin, or "
+        "are ages that count back from the present.",
     )
     start: str = parameter(
         "stem",
@@ -175,25 +184,39 @@ class BirthDeath(Model):
         return bool(self.pulses) or any(rate.of_kind(OnTime) for rate in self.rates.values())
 
     @property
+    def has_smooth_time(self) -> bool:
+        """Whether any rate has an `Exponential` or a curve of time."""
+        from zombi_jax.rates.curves import smooth_modifiers
+
+        return any(map(smooth_modifiers, self.rates.values()))
+
+    @property
+    def is_forward(self) -> bool:
+        """Whether the tree grows at the model's own rates. With `n_extant`, other sizes start again."""
+        return self.n_extant is None or self.has_smooth_time
+
+    @property
     def is_dated(self) -> bool:
         """Whether the tree is drawn for a number of tips and an age, which is given or is drawn first."""
         has_age = self.total_time is not None or self.max_age is not None
-        return self.n_extant is not None and (has_age or self.has_epochs or self.record == "extant")
+        return not self.is_forward and (has_age or self.has_epochs or self.record == "extant")
 
     @property
     def is_pruned(self) -> bool:
         """Whether the complete tree is grown, and only the extant or the sampled tree is kept."""
-        return self.record == "sampled" or (self.record == "extant" and self.n_extant is None)
+        return self.record == "sampled" or (self.record == "extant" and self.is_forward)
 
     def obstacle(self) -> str | None:
         """In words, the first rate that is not per lineage or depends on more than time, if there is one."""
+        from zombi_jax.rates.curves import smooth_modifiers
         from zombi_jax.rates.modifiers import OnTime
         from zombi_jax.rates.scope import Global
 
         odd = (
             f"{name} is {rate!r}"
             for name, rate in self.rates.items()
-            if rate.scope is Global or len(rate.of_kind(OnTime)) < len(rate.modifiers)
+            if rate.scope is Global
+            or len(rate.of_kind(OnTime) + smooth_modifiers(rate)) < len(rate.modifiers)
         )
         return next(odd, None)
 
@@ -274,6 +297,12 @@ class BirthDeath(Model):
             raise ParameterError(
                 f"n_extant is exact only for per-lineage rates that depend on time alone, but {obstacle}; "
                 f"{self._way_that_works()}",
+                "n_extant",
+            )
+        if self.has_smooth_time and self.total_time is None:
+            raise ParameterError(
+                "with Exponential or a curve of time, the age of a tree of n_extant tips has no closed form, "
+                "and so no exact draw; give total_time too, or use until_extant",
                 "n_extant",
             )
         if self.total_time is None and self.max_age is None and not self.has_epochs:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from zombi_jax.inputs.bounds import FINITE, POSITIVE
 from zombi_jax.inputs.checks import checked, common_length, rows_of, show
 from zombi_jax.inputs.formulas import Formula
-from zombi_jax.rates.rate import Modifier
+from zombi_jax.rates.rate import Modifier, Rate
 
 if TYPE_CHECKING:
     from zombi_jax.engine.thinning import BoundedCurve
@@ -100,6 +100,8 @@ class Exponential(Modifier):
 class TimeCurve(Modifier):
     """What `OnTime` makes of a `Curve`: a factor that is a bounded function of the time since the origin."""
 
+    spelled = "OnTime(Curve)"
+
     def __init__(self, curve: Curve) -> None:
         if curve.bound is None:
             raise ValueError("a Curve of time needs a bound, which is a number that it never passes")
@@ -112,8 +114,15 @@ class TimeCurve(Modifier):
         return f"OnTime({self.curve!r})"
 
 
+def smooth_modifiers(rate: Rate) -> list[Exponential | TimeCurve]:
+    """The modifiers of a rate that are smooth functions of time."""
+    return [each for each in rate.modifiers if isinstance(each, Exponential | TimeCurve)]
+
+
 class DrivenByCurve(Modifier):
     """What `DrivenBy` makes of a `Curve`: a factor that is a function of a driver's number."""
+
+    spelled = "DrivenBy(source, Curve)"
 
     def __init__(self, source: Any, curve: Curve) -> None:
         self.source, self.curve = source, curve

@@ -152,6 +152,11 @@ def _product(left: Rate, right: Rate) -> Rate:
     return _with_labels(product, left.labelled_factor or right.labelled_factor)
 
 
+def spelling(kind: type) -> str:
+    """How users write a scope or a modifier: by the name of its class, unless it is `spelled` otherwise."""
+    return getattr(kind, "spelled", kind.__name__)
+
+
 def rate_for(keyword: str, value: object, scopes: Sequence[type], modifiers: Sequence[type]) -> Rate:
     """Convert the value of a keyword to a `Rate`, and refuse scopes and modifiers other than those listed.
 
@@ -164,8 +169,8 @@ def rate_for(keyword: str, value: object, scopes: Sequence[type], modifiers: Seq
     ):
         for kind in given:
             if kind not in accepted:
-                names = ", ".join(each.__name__ for each in accepted)
+                names = ", ".join(map(spelling, accepted))
                 raise ValueError(
-                    f"{keyword} cannot use the {word} {kind.__name__}; it accepts {names or 'none'}"
+                    f"{keyword} cannot use the {word} {spelling(kind)}; it accepts {names or 'none'}"
                 )
     return Rate(rate.base, rate.scope, rate.modifiers)

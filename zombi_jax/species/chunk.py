@@ -20,6 +20,7 @@ from zombi_jax.inputs.checks import Ids, first_failure, value_at
 from zombi_jax.inputs.traced import in_jax, namespace
 from zombi_jax.models import BirthDeath
 from zombi_jax.rates.modifiers import OnTotalDiversity
+from zombi_jax.rates.smooth import mostly_rejected
 from zombi_jax.run.tracing import Traced, with_trace
 from zombi_jax.species.conditioned import ConditionedProcess
 from zombi_jax.species.dated import CompleteDatedProcess
@@ -100,7 +101,7 @@ class Limits:
 
 def condition_of(text: dict[str, str]) -> str:
     """The condition that an attempt must meet, in words. `text` is the model's keywords as text."""
-    names = ["min_extant"] if "total_time" in text else ["until_extant", "min_extant"]
+    names = ["n_extant", "min_extant"] if "total_time" in text else ["until_extant", "min_extant"]
     conditions = [f"{name}={text[name]}" for name in names if name in text]
     return " and ".join(
         conditions + ["a sampled tip on both sides of the crown"] * (text["start"] == "crown")
@@ -210,6 +211,9 @@ class Chunk:
             return LimitError(f"the total rate of replicate {replicate} overflowed; lower {names}, {OR_FLAG}")
         has_unobserved = isinstance(self.job.process, CompleteDatedProcess | ConditionedProcess)
         remedy = "skip the extinct and unsampled lineages with record='extant', " * has_unobserved
+        is_thinned = getattr(self.job.params, "smooth", None) is not None
+        if is_thinned and (error := mostly_rejected(self.job, batch.outcomes, row, sum(events.values()))):
+            return error
         return self.limits.error(replicate, status, attempts, self.condition, events, remedy)
 
 

@@ -154,6 +154,11 @@ def log_likelihood(
             f"the likelihood needs per-lineage rates that depend on time alone, but {obstacle}; the package "
             "inference fits any model by simulation"
         )
+    if model.has_smooth_time:
+        raise ValueError(
+            "the likelihood has no closed form with Exponential or a curve of time; the package inference "
+            "fits any model by simulation"
+        )
     name, count = common_length(model.numbers()) or ("", len(trees))
     if count % len(trees):
         raise LengthError(

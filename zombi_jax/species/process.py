@@ -3,6 +3,8 @@
 A mass extinction is a *cull*, in which each living lineage is removed independently with the same chance. The
 clock stands still while each step skips a geometric number of lineages, from the top slot down, and removes
 the next one. Incomplete sampling is a last cull, at the present.
+
+Under smooth time, events are proposed at a ceiling on their rate, and thinned.
 """
 
 from dataclasses import dataclass
@@ -16,9 +18,11 @@ from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.engine.process import RETRY, RUNNING, Change
 from zombi_jax.engine.random import Stream, uniform
 from zombi_jax.engine.step import HORIZON, Event, Propensities
+from zombi_jax.engine.thinning import Reading, first_bad
 from zombi_jax.engine.xla import get, select
 from zombi_jax.errors import Status
 from zombi_jax.rates.factors import Spreads, with_diversity_factors
+from zombi_jax.rates.smooth import Ceilings, SmoothRates
 from zombi_jax.species.pool import Lineage, Pool, PoolProcess, Record
 from zombi_jax.trees.nodes import EXTINCT, SPECIATION, UNSAMPLED
 
@@ -57,6 +61,8 @@ class ForwardParams(NamedTuple):
         pulse_hazards: The hazard of the mass extinction at the end of each epoch, or None.
         sampling_hazard: The hazard of going unsampled. None if every survivor is sampled.
         trait: The parameters of a joint run's trait, or None.
+        smooth: The smooth time of the rates, or None.
+        max_extant: The most sampled tips that an attempt may end with, or None.
     """
 
     rates: tuple[RateParams, ...]
@@ -68,6 +74,8 @@ class ForwardParams(NamedTuple):
     pulse_hazards: Float[AnyArray, " epoch"] | None
     sampling_hazard: Float[AnyArray, ""] | None
     trait: PyTree = None
+    smooth: SmoothRates | None = None
+    max_extant: Int[AnyArray, ""] | None = None
 
     @property
     def has_culls(self) -> bool:
@@ -112,14 +120,15 @@ class Cull(NamedTuple):
 
 
 class State(NamedTuple):
-    """The living lineages, the index of the current epoch, and the cull. The last two may be None.
+    """The living lineages, the index of the current epoch, the cull, and the ceilings of smooth time.
 
-    `living` is a `PoolState`, or in a joint run the state of several pools.
+    `living` is a `PoolState`, or in a joint run the state of several pools. The others may be None.
     """
 
     living: PyTree
     epoch: Int[AnyArray, ""]
     cull: Cull | None
+    ceilings: Ceilings | None = None
 
     @property
     def unsampled(self) -> int | Int[Array, ""]:
@@ -131,7 +140,7 @@ class LineageEvent(NamedTuple):
 
     Attributes:
         time: The time of the step.
-        rate: The index of the rate that fired, or -1 if none did.
+        rate: The index of the rate that fired, or -1 if none did or its proposal was rejected.
         slot: Where the lineage is. In a joint run, that is a pool and a slot in it.
         split, remove: Whether it splits, and whether it leaves the living.
         fate: What the log records for it.
@@ -160,19 +169,30 @@ class ForwardProcess(PoolProcess):
         living, stream = self.pool.start([rate.spreads for rate in params.rates], stream)
         zero = jnp.int32(0)
         cull = Cull.idle() if params.has_culls else None
-        return State(living, None if params.epoch_ends is None else zero, cull), stream
+        ceilings = None if params.smooth is None else params.smooth.first_ceilings()
+        return State(living, None if params.epoch_ends is None else zero, cull, ceilings), stream
 
-    def _common_rate(self, rate: RateParams, state: State) -> Array:
-        """The part of a rate that is the same for all lineages: its base, its schedule and its caps."""
+    def _steady_rate(self, rate: RateParams, state: State) -> Array:
+        """The product of a rate's base, its schedule and its caps."""
         scale = rate.base
         if rate.by_epoch is not None:
             scale = scale * get(rate.by_epoch, state.epoch)
         return with_diversity_factors(scale, rate.caps, state.living.size)
 
+    def _steady_rates(self, params: ForwardParams, state: State) -> list[Array]:
+        """That product for each rate, or 0 if no lineage is left."""
+        return [jnp.where(state.living.size > 0, self._steady_rate(rate, state), 0) for rate in params.rates]
+
+    def _common_rate(self, params: ForwardParams, state: State, index: int) -> Array:
+        """The part of the rate with this index that is the same for all lineages, at its ceiling."""
+        if params.smooth is None or state.ceilings is None:
+            return self._steady_rate(params.rates[index], state)
+        return params.smooth.raised(index, self._steady_rates(params, state)[index], state.ceilings)
+
     def _total(self, params: ForwardParams, state: State, index: int, weight: Array) -> Array:
         """The propensity of the rate with this index, over lineages whose random factors sum to `weight`."""
         weight = weight / jnp.maximum(state.living.size, 1) if self.is_global[index] else weight
-        return self._common_rate(params.rates[index], state) * weight
+        return self._common_rate(params, state, index) * weight
 
     def propensities(self, params: ForwardParams, state: State, buffers: Lineage) -> Propensities:
         return [
@@ -187,6 +207,23 @@ class ForwardProcess(PoolProcess):
     def _slot(self, living: PyTree, rank: Array) -> PyTree:
         """The slot of the lineage that has `rank` others below it."""
         return rank
+
+    def _kept(
+        self,
+        params: ForwardParams,
+        living: PyTree,
+        buffers: Lineage,
+        rate: Array,
+        slot: PyTree,
+        time: Array,
+        stream: Stream,
+    ) -> tuple[Array | None, PyTree, Reading | None, Stream]:
+        """Thin the proposal of a rate by what depends on its lineage. `rate` is -1 if there is no proposal.
+
+        It returns whether the event happens, the living lineages, the reading of any curve, and the stream.
+        The first is None in a process that has nothing of the kind.
+        """
+        return None, living, None, stream
 
     def _change(
         self,
@@ -219,17 +256,28 @@ class ForwardProcess(PoolProcess):
         paused = self.pool.awaits_crown(state.living)
         return paused if state.cull is None else paused | (state.cull.unvisited > 0)
 
+    def _planned(self, params: ForwardParams, state: State) -> Array:
+        """When the current epoch or the run ends."""
+        return jnp.minimum(self._epoch_end(params, state), params.total_time)
+
     def horizon(self, params: ForwardParams, state: State, time: Array) -> Array:
-        return jnp.where(
-            self._paused(state), time, jnp.minimum(self._epoch_end(params, state), params.total_time)
-        )
+        horizon = self._planned(params, state)
+        if params.smooth is not None:
+            horizon = params.smooth.horizon(horizon, time, self._steady_rates(params, state))
+        return jnp.where(self._paused(state), time, horizon)
 
     def apply(
         self, params: ForwardParams, state: State, buffers: Lineage, event: Event, stream: Stream
     ) -> Change:
-        living, epoch, cull = state
+        living, epoch, cull, ceilings = state
         share, stream = uniform(stream)
         rate, slot = self._target(living, buffers, event.channel, share)
+        of_time = None
+        if params.smooth is not None and ceilings is not None:
+            is_rejected, ceilings, of_time, stream = params.smooth.thinned(ceilings, rate, event.time, stream)
+            rate = jnp.where(is_rejected, HORIZON, rate)
+        kept, living, of_lineage, stream = self._kept(params, living, buffers, rate, slot, event.time, stream)
+        rate = rate if kept is None else jnp.where(kept, rate, HORIZON)
         split = (rate == BIRTH) | self.pool.awaits_crown(living)
         remove = rate == DEATH
         sampling = jnp.bool_(False)
@@ -244,10 +292,15 @@ class ForwardProcess(PoolProcess):
         stops = reached & (split | remove)
         split, remove = split & ~reached, remove & ~reached
         at_horizon = (event.channel == HORIZON) & ~self._paused(state)
+        has_present = reached
+        if params.smooth is not None:
+            at_horizon &= event.horizon >= self._planned(params, state)
+            # Under rates that fade for ever, the event that is to mark the present may never come.
+            has_present &= ~params.smooth.matter(self._steady_rates(params, state))
         runs_out = at_horizon & (self._epoch_end(params, state) >= params.total_time)
         over = stops | runs_out
         # Without `total_time`, running out means that nothing can happen any more.
-        stuck = runs_out & ~reached & (params.total_time == jnp.inf)
+        stuck = runs_out & ~has_present & (params.total_time == jnp.inf)
 
         fate = jnp.where(split, SPECIATION, jnp.where(sampling, UNSAMPLED, EXTINCT)).astype(jnp.int8)
         lineage_event = LineageEvent(event.time, rate, slot, split, remove, fate)
@@ -259,9 +312,12 @@ class ForwardProcess(PoolProcess):
             epoch = epoch + (at_horizon & ~runs_out)
 
         failed = stuck | self.pool.lost_a_side(living) | (over & (living.size < params.min_extant))
+        if params.max_extant is not None:
+            failed |= over & (living.size > params.max_extant)
         status = jnp.where(failed, RETRY, jnp.where(over, int(Status.COMPLETE), RUNNING))
         status = jnp.where(living.size > params.max_lineages, int(Status.SIZE_LIMIT), status)
-        return Change(State(living, epoch, cull), stream, record, logged, status)
+        reading = first_bad([of_time, of_lineage])
+        return Change(State(living, epoch, cull, ceilings), stream, record, logged, status, reading)
 
 
 def _next_cull(

@@ -21,6 +21,7 @@ from zombi_jax.rates.factors import spreads_of
 from zombi_jax.rates.modifiers import OnTotalDiversity
 from zombi_jax.rates.rate import RateLike
 from zombi_jax.rates.scope import Global
+from zombi_jax.rates.smooth import SmoothRates
 from zombi_jax.results.ensemble import Ensemble
 from zombi_jax.run.simulate import simulate
 from zombi_jax.run.simulator import Prepared, Simulator, simulator_for
@@ -85,7 +86,7 @@ def process_for(
 
     `ages` are those that its `age_job` has drawn.
     """
-    if "n_extant" not in model.values:
+    if model.is_forward:
         return forward_process(model, rows, max_lineages)
     if model.is_dated:
         return _dated_process(model, rows, max_lineages, ages)
@@ -99,7 +100,7 @@ def process_for(
 def forward_process(
     model: BirthDeath, rows: slice, max_lineages: int
 ) -> tuple[ForwardProcess, ForwardParams, int]:
-    """As `process_for`, for a model that ends by `total_time` or `until_extant`."""
+    """As `process_for`, for a model that `is_forward`."""
     values = {name: rows_of(numbers, rows) for name, numbers in model.values.items()}
     rates = list(model.rates.values())
     epochs: Epochs | None = None
@@ -116,17 +117,20 @@ def forward_process(
         )
         for index, rate in enumerate(rates)
     )
+    size = _count(model, rows, "n_extant", 0) if "n_extant" in values else None
     xp = namespace(values.get("sampling"), epochs.pulses if epochs else None)
     with np.errstate(divide="ignore"):
         params = ForwardParams(
             rates=numbers,
             total_time=values.get("total_time", np.array([np.inf])),
             until_extant=_count(model, rows, "until_extant", _OUT_OF_REACH),
-            min_extant=_count(model, rows, "min_extant", 0),
+            min_extant=_count(model, rows, "min_extant", 0) if size is None else size,
             max_lineages=np.array([max_lineages], np.int32),
             epoch_ends=epochs.ends if epochs else None,
             pulse_hazards=-xp.log1p(-epochs.pulses) if epochs and model.pulses else None,
             sampling_hazard=-xp.log(values["sampling"]) if "sampling" in values else None,
+            smooth=SmoothRates.of(rates, rows, values["total_time"] if model.from_present else None),
+            max_extant=size,
         )
     spreads = [each.spreads for each in numbers]
     pool = Pool(
@@ -184,7 +188,7 @@ class TreeSimulator(Simulator):
 
     def layout(self) -> dict[str, Any]:
         """What is needed to read the raw columns of the result: the names of the channels of a trace."""
-        has_present = self.model.n_extant is not None and not self.model.is_dated
+        has_present = not self.model.is_forward and not self.model.is_dated
         return {"channels": ["birth", "death"] + ["present"] * has_present}
 
     @property
