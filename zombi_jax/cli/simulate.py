@@ -55,7 +55,7 @@ def _families(text: str) -> object:
     """Read names as `_names` does, or a list that also has calls of `family`. It may lack its brackets."""
     if not text.lstrip().startswith(("[", "family(")):
         return _names(text)
-    return zombi_jax.rates.parse(text if text.lstrip().startswith("[") else f"[{text}]", family)
+    return zombi_jax.rates.parse(text if text.lstrip().startswith("[") else f"[{text}]", family, Distance)
 
 
 def _pairs(texts: list[str]) -> Sequence[tuple[object, object]]:

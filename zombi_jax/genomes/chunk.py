@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float, Int
 
 from zombi_jax.columns.operations import order_of, row_sort_keys, sums_by
 from zombi_jax.columns.ragged import Table
-from zombi_jax.engine.job import REPLICATE_COST, Batch, Cancelled, Job
+from zombi_jax.engine.job import REPLICATE_COST, Batch, Cancelled, Job, padded_table
 from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.tally import blame, commonest
 from zombi_jax.errors import OR_FLAG, LimitError, Status
@@ -24,7 +24,7 @@ from zombi_jax.genomes.points import Points, entry_segments, wgds_of
 from zombi_jax.genomes.preorder import in_preorder, intervals_of
 from zombi_jax.genomes.process import FamilyProcess, OriginationProcess, Params
 from zombi_jax.genomes.profiles import MAX_CELLS, profiles_of
-from zombi_jax.genomes.recipients import contemporaries_of
+from zombi_jax.genomes.recipients import Contemporaries, PairScores, contemporaries_of
 from zombi_jax.inputs.traced import in_jax, namespace
 from zombi_jax.results.trace import TRACE
 from zombi_jax.run.tracing import trace_table
@@ -105,6 +105,9 @@ class GenomeChunkFunction:
         points: What decides the WGDs, origins and burn-in, or None if the model has none of those.
         own_kinds: The kind of event of each own rate that has a column in the rate map, after the channels.
         max_events, on_limit, trace: The keywords of those names.
+        pairs: For each `Between`, the place of its driver in the rate map, and its scores.
+        further: The number of columns that the rate map has after the weights of the run's rule for
+            recipients. First come the weights of the other rules.
     """
 
     config: GenomeConfig
@@ -117,6 +120,8 @@ class GenomeChunkFunction:
     max_events: int
     on_limit: str
     trace: bool
+    pairs: tuple[tuple[int, PairScores], ...] = ()
+    further: int = 0
 
     @property
     def family_process(self) -> FamilyProcess:
@@ -129,7 +134,14 @@ class GenomeChunkFunction:
         """The engine's job for the chunk. In JAX, `wgd_plan` records the WGDs that a rate makes."""
         rates = rate_map(map_inputs, plan, cancelled)
         points, named = self.points, () if self.points is None else self.points.named
-        segments = in_preorder(rates, **{f"clade{x.clade}": rates.states[x.clade] for x in named})
+        others = {f"clade{x.clade}": rates.states[x.clade] for x in named}
+        others |= {f"states{driver}": rates.states[driver] for driver, _ in self.pairs}
+        if self.further:
+            others |= {
+                "factors": rates.factors[:, : -self.further],
+                "further": rates.factors[:, -self.further :],
+            }
+        segments = in_preorder(rates, **others)
         rows, entries, wgds = rates.rows, None, None
         status: np.ndarray | int = 0
         has_factors, last = self.has_factors, -1
@@ -144,10 +156,7 @@ class GenomeChunkFunction:
             last -= points.wgd_rate is not None
         rows = rows[:1] if len(segments.counts) == 1 else rows
         factors = segments["factors"][:, 1:last] if has_factors else None
-        weights = segments["factors"][:, -1] if self.has_weights else None
-        # The coupled process counts the lineages itself.
-        with_epochs = not self.is_coupled and any(each.caps for each in self.numbers.channels.values())
-        contemporaries = contemporaries_of(segments, rows, weights, self.numbers.decay, with_epochs)
+        contemporaries = self._contemporaries(segments, rows)
         # A flagged tree has no branch segments, and gets no genes.
         numbers = self.numbers.without_families(segments.counts[rows] == 0)
         seed, level, ids, capacity = map_inputs.address
@@ -179,6 +188,20 @@ class GenomeChunkFunction:
             **settings,
         )
         return GenomeJob(job, rates, None, wgds, status)
+
+    def _contemporaries(self, segments: Table, rows: Int[np.ndarray, " replicate"]) -> Contemporaries:
+        """The tables from which the recipients of transfers are drawn."""
+        weights = segments["factors"][:, -1] if self.has_weights else None
+        if weights is not None and self.numbers.rules is not None:
+            weights = segments.xp.column_stack([weights, segments["further"]])
+        # The coupled process counts the lineages itself.
+        with_epochs = not self.is_coupled and any(each.caps for each in self.numbers.channels.values())
+        pairs = tuple(
+            x._replace(states=padded_table(segments[f"states{driver}"])) for driver, x in self.pairs
+        )
+        return contemporaries_of(segments, rows, weights, self.numbers.decay, with_epochs)._replace(
+            pairs=pairs
+        )
 
     def _bounded(self, factors: np.ndarray | None) -> tuple[np.ndarray | None, np.ndarray | None]:
         """The `factors` and the `own_factors` of an `EventSchedule`."""

@@ -92,7 +92,7 @@ class GenomeNumbers(NamedTuple):
         speed: The spreads of `family_speed`, the factor that a family's duplication, transfer and loss share.
         founders: The number of families at time 0.
         root_copies: The number of copies of each of those families.
-        decay: The decay of `transfer_to=Distance(decay)`.
+        decay: The decay of `transfer_to=Distance(decay)`. With `rules`, there is one for each rule.
         replacement: The chance that a transferred gene replaces a resident of its family.
         max_family_size: The most copies of one family that a genome may have.
         extents: By the kind of event, the chance that a gene segment goes on past each of its genes.
@@ -103,13 +103,14 @@ class GenomeNumbers(NamedTuple):
         own_rates: The rates of the named families, whose ids end with those of the placed ones.
         retention: For each WGD or rate of them, the chance that both copies of a gene are kept.
         burn_in: How long before time 0 the genome starts.
+        rules: The rule for recipients of each named family, and last of all others. See `transfer_rules`.
     """
 
     channels: dict[int, ChannelNumbers]
     speed: Spreads
     founders: Int[AnyArray, ""]
     root_copies: Int[AnyArray, " family"] | None
-    decay: Float[AnyArray, ""] | None
+    decay: Float[AnyArray, "*rule"] | None
     replacement: Float[AnyArray, ""] | None
     max_family_size: Float[AnyArray, ""] | None
     extents: dict[int, Float[AnyArray, ""]]
@@ -120,6 +121,7 @@ class GenomeNumbers(NamedTuple):
     own_rates: OwnRates | None
     retention: Float[AnyArray, " wgd"] | None
     burn_in: Float[AnyArray, ""] | None
+    rules: Int[AnyArray, " family"] | None = None
 
     @property
     def known(self) -> Int[AnyArray, ""]:
@@ -129,8 +131,15 @@ class GenomeNumbers(NamedTuple):
     def own_row(self, family: Int[AnyArray, "*family"]) -> Int[AnyArray, "*family"]:
         """The row of a family in `own_rates`."""
         assert self.own_rates is not None
-        named, after = self.own_rates.base.shape[-2] - 1, self.known - family
+        return self._row(family, self.own_rates.base.shape[-2] - 1)
+
+    def _row(self, family: Int[AnyArray, "*family"], named: int) -> Int[AnyArray, "*family"]:
+        after = self.known - family
         return named - after * ((after > 0) & (after <= named))
+
+    def rule_of(self, family: Int[AnyArray, ""]) -> Int[Array, ""] | int:
+        """The number of the rule by which a family's transfers choose their recipients."""
+        return 0 if self.rules is None else get(self.rules, self._row(family, len(self.rules) - 1))
 
     def without_families(self, rows: Bool[AnyArray, " replicate"]) -> "GenomeNumbers":
         """The same numbers, but the replicates in the mask have no founders and no placed families."""

@@ -122,6 +122,7 @@ def _with_points(segments: Table, cuts: list[Cuts], burn_in: Float[np.ndarray, "
         "below": lasts[segments["below"][owner]],
         "children": xp.where(lasts[owner] == xp.arange(len(owner)), segments["children"][owner], 1),
     }
+    columns |= {name: x[owner] for name, x in segments.columns.items() if name not in columns}
     if burn_in is not None:
         roots, is_grown = pieces.offsets[:-1], pieces.counts > 0
         starts = xp.broadcast_to(-burn_in, len(roots))

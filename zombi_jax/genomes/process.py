@@ -361,7 +361,7 @@ class FamilyProcess(Process):
             time, draw = _time_at(params.replicate, donor, position), select(resumes, draw, RecipientDraw())
             tries = _WEIGHTED_TRIES if contemporaries.is_weighted else _TRIES
             draw, has_slab = draw_recipient(
-                contemporaries, donor, time, self.self_transfer, seed, draw, tries
+                contemporaries, donor, time, self.self_transfer, seed, draw, tries, numbers.rule_of(params.id)
             )
             arrival = get(marks, draw.best) - (get(contemporaries.end, draw.best) - time)
             kind = jnp.where((draw.best < 0) | (draw.tries > 0), _NOTHING, kind)

@@ -15,6 +15,7 @@ from zombi_jax.genomes.chunk import GenomeChunkFunction
 from zombi_jax.genomes.parameters import FOUNDING, ChannelNumbers, GenomeConfig, GenomeNumbers, OwnRates, Unit
 from zombi_jax.genomes.points import NamedPoint, Points
 from zombi_jax.genomes.result import Genomes
+from zombi_jax.genomes.transfer_rules import TransferRules
 from zombi_jax.inputs.checks import columns_of, common_length, replicate_ids, rows_of
 from zombi_jax.inputs.labels import labelled, vector_in_order
 from zombi_jax.inputs.starts import is_of_a_chunk, two_readings
@@ -101,7 +102,7 @@ def _is_zero(rate: Rate) -> bool:
 
 
 def _factor(value: object) -> Rate:
-    """The value of `family_speed` or `transfer_to` as a rate, which is 1 if it has no modifiers."""
+    """The value of `family_speed` as a rate, which is 1 if it has no modifiers."""
     return value if isinstance(value, Rate) else Rate(np.ones(()))
 
 
@@ -129,7 +130,7 @@ class GenomeSimulator(BranchSimulator):
         rates = {kind: getattr(model, name) for kind, name in enumerate(self._events)}
         # Rearrangements and events of chromosomes get no channel if their rate is 0.
         self._rates = {kind: x for kind, x in rates.items() if kind <= log.ORIGINATION or not _is_zero(x)}
-        self._speed, self._weights = _factor(model.family_speed), _factor(model.transfer_to)
+        self._speed, self._rules = _factor(model.family_speed), TransferRules(model)
         units = {kind: _unit(kind, rate.scope) for kind, rate in self._rates.items()}
         is_global = tuple(rate.scope is scope.Global for rate in self._rates.values())
         self.is_coupled = (
@@ -162,7 +163,12 @@ class GenomeSimulator(BranchSimulator):
         # The rate map gets a plain rate, then one for each channel, then those of single families and of
         # WGDs, and then the weights of recipients. The processes apply `OnTotalDiversity` and `ByFamily`
         # themselves, since those differ between rates.
-        mapped = [*self._rates.values(), *(rate for _, rate in own_rates), self._wgd_rate, self._weights]
+        mapped = [
+            *self._rates.values(),
+            *(rate for _, rate in own_rates),
+            self._wgd_rate,
+            *self._rules.weights,
+        ]
         own = [
             Rate(
                 np.ones(()),
@@ -175,6 +181,8 @@ class GenomeSimulator(BranchSimulator):
         self.rates = [Rate(np.ones(())), *own]
         self._clades = list(dict.fromkeys(point.clade for *_, point, _ in self._named_points()))
         self.regimes = [Clade({f"[{', '.join(labels)}]": labels}) for labels in self._clades]
+        self.regimes += self._rules.drivers
+        self._further = len(self._rules.weights) - 1
 
     def _own_rate_columns(self) -> tuple[Int[np.ndarray, "family 3"], list[tuple[int, Rate]]]:
         """The `column` of `OwnRates`, and the kind and the rate of each column that it adds.
@@ -208,7 +216,7 @@ class GenomeSimulator(BranchSimulator):
             "events": [*self._events, *log.WGD_EVENTS * self._config.has_wgd],
             "families": self.model.family_ids,
             "channels": [log.EVENTS[kind] for kind in self._rates],
-        }
+        } | ({"modules": self.model.modules} if self.model.modules else {})
 
     def prepare(self, pairing: Pairing) -> float:
         if are_phylograms(pairing.trees.take(np.arange(1))):
@@ -252,7 +260,7 @@ class GenomeSimulator(BranchSimulator):
             speed=family_spreads(self._speed, rows),
             founders=number("initial_families").astype(np.int32) + np.int32(len(model.named) - placed),
             root_copies=copies,
-            decay=if_given("transfer_to.decay"),
+            decay=self._rules.decays(rows),
             replacement=if_given("replacement"),
             max_family_size=if_given("max_family_size"),
             extents={
@@ -267,6 +275,7 @@ class GenomeSimulator(BranchSimulator):
             own_rates=self._own_rates(rows),
             retention=None if model.wgd is None else columns_of(retentions, rows),
             burn_in=if_given("burn_in"),
+            rules=self._rules.of_family,
         )
 
     def chunk_function(self, rows: slice) -> GenomeChunkFunction:
@@ -289,13 +298,15 @@ class GenomeSimulator(BranchSimulator):
             self._config,
             numbers,
             is_coupled=self.is_coupled,
-            has_factors=any(rate.modifiers for rate in self.rates[:-1]),
-            has_weights=bool(self._weights.modifiers),
+            has_factors=any(rate.modifiers for rate in self.rates[: -1 - self._further]),
+            has_weights=any(each.modifiers for each in self._rules.weights),
             points=Points(named, wgd_rate, numbers) if has_points else None,
             own_kinds=self._own_kinds,
             max_events=self.model.max_events,
             on_limit=self.options.on_limit,
             trace=self.model.trace,
+            pairs=self._rules.scores(len(self._clades), rows),
+            further=self._further,
         )
 
 

@@ -49,6 +49,12 @@ class Distance:
 
     decay: ArrayLike = 1.0
 
+    def __repr__(self) -> str:
+        from zombi_jax.inputs.checks import show
+        from zombi_jax.inputs.traced import namespace
+
+        return f"Distance({show(namespace(self.decay).asarray(self.decay))})"
+
 
 class _Factor(Kind):
     """A factor on other rates: modifiers of one class, with no number or scope before them.
@@ -64,11 +70,16 @@ class _Factor(Kind):
     def __init__(self, modifier: str, wanted: str) -> None:
         self.modifier, self.wanted = modifier, wanted
 
-    def checked(self, name: str, value: object) -> Checked:
+    def accepted(self) -> Any:
+        """The class of its modifiers, or a union of classes."""
         from zombi_jax.rates import modifiers
+
+        return getattr(modifiers, self.modifier)
+
+    def checked(self, name: str, value: object) -> Checked:
         from zombi_jax.rates.rate import Rate, checked_rate
 
-        kind = getattr(modifiers, self.modifier)
+        kind = self.accepted()
         rate = checked_rate(value) if isinstance(value, kind | Rate) else None
         if (
             rate is None
@@ -95,6 +106,11 @@ class _Recipients(_Factor):
     placeholder = "RULE"
     accepts = "str | Distance | DrivenBy"
 
+    def accepted(self) -> Any:
+        from zombi_jax.rates.pairs import DrivenByPair
+
+        return super().accepted() | DrivenByPair
+
     def checked(self, name: str, value: object) -> str | Distance | Rate:
         from zombi_jax.inputs.checks import checked
 
@@ -108,16 +124,12 @@ class _Recipients(_Factor):
         return super().checked(name, value)
 
     def text(self, value: Checked) -> str:
-        from zombi_jax.inputs.checks import show
-
-        if isinstance(value, Distance):
-            return f"Distance({show(cast('np.ndarray', value.decay))})"
-        return value if isinstance(value, str) else super().text(value)
+        return str(value) if isinstance(value, str | Distance) else super().text(value)
 
     def numbers(self, name: str, value: Checked) -> dict[str, np.ndarray]:
         if isinstance(value, Distance):
             return {f"{name}.decay": cast("np.ndarray", value.decay)}
-        return super().numbers(name, value)
+        return {} if isinstance(value, str) else super().numbers(name, value)
 
 
 class _Chance(Number):
@@ -204,6 +216,7 @@ def _is_per_copy(rate: Rate) -> bool:
     return rate.scope is None or rate.scope.__name__ == "PerCopy"
 
 
+_RECIPIENTS = _Recipients("DrivenBy", "'uniform', 'distance', Distance(decay) or DrivenBy(...)")
 _DUPLICATION = "The duplication rate per gene copy."
 _TRANSFER = "The rate of horizontal transfer per gene copy of the donor."
 _LOSS = "The loss rate per gene copy."
@@ -228,7 +241,7 @@ class GeneFamilies(Model):
     )
     transfer_to: str | Distance | Rate = parameter(
         "uniform",
-        _Recipients("DrivenBy", "'uniform', 'distance', Distance(decay) or DrivenBy(...)"),
+        _RECIPIENTS,
         "Who receives a transfer: uniform, distance, Distance(decay), or weights as DrivenBy(...).",
     )
     self_transfer: bool = parameter(False, Switch(), "Whether a lineage may receive its own transfers.")
@@ -239,7 +252,7 @@ class GeneFamilies(Model):
     )
     families: tuple[str | CheckedFamily, ...] | None = parameter(
         None,
-        Families(),
+        Families(_RECIPIENTS),
         "Further families: the names of some that are present at time 0, or calls of family(...) for those "
         "with rates or an origin of their own.",
     )
@@ -347,6 +360,15 @@ class GeneFamilies(Model):
     def family_ids(self) -> dict[str, int]:
         """The id of each family in `families`, by name. They come after those of the unnamed founders."""
         return {each.name: int(self.initial_families) + index for index, each in enumerate(self.named)}
+
+    @property
+    def modules(self) -> dict[str, list[int]]:
+        """The ids of the families in each module, by its name."""
+        found: dict[str, list[int]] = {}
+        for each, number in zip(self.named, self.family_ids.values(), strict=True):
+            if each.module is not None:
+                found.setdefault(each.module, []).append(number)
+        return found
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

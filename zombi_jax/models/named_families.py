@@ -26,6 +26,8 @@ class Family(NamedTuple):
     transfer: RateLike | None = None
     loss: RateLike | None = None
     origin: object = None
+    transfer_to: object = None
+    module: str | None = None
 
 
 def family(
@@ -35,6 +37,8 @@ def family(
     transfer: RateLike | None = None,
     loss: RateLike | None = None,
     origin: str | tuple[str | Sequence[str], Any] | None = None,
+    transfer_to: object = None,
+    module: str | None = None,
 ) -> Family:
     """A gene family with rates or an origin of its own, for the list `families`.
 
@@ -46,12 +50,15 @@ def family(
         origin: Where its first copy arises, as `(clade, time)`. A clade is the label of a node or a list of
             tips, and stands for the branch above it. A label alone is the start of that branch. By default
             the family is there at time 0.
+        transfer_to: Who receives its transfers, in place of the run's `transfer_to`.
+        module: The name of a set of families that it belongs to, such as a pathway. A rate can depend on the
+            share of that set which a lineage has.
 
     Example:
         >>> family("IS1", transfer=1.5, origin=("Escherichia", 2.0)).transfer
         1.5
     """
-    return Family(name, duplication, transfer, loss, origin)
+    return Family(name, duplication, transfer, loss, origin, transfer_to, module)
 
 
 class Point(NamedTuple):
@@ -77,6 +84,8 @@ class CheckedFamily(NamedTuple):
     name: str
     rates: tuple[Rate | None, ...] = (None,) * len(OWN_RATES)
     origin: Point | None = None
+    transfer_to: Checked = None
+    module: str | None = None
 
     def __repr__(self) -> str:
         given = [f"{key}={x!r}" for key, x in zip(OWN_RATES, self.rates, strict=True) if x is not None]
@@ -84,6 +93,10 @@ class CheckedFamily(NamedTuple):
             given.append(
                 f"origin={self.origin!r}" if self.origin.time is None else f"origin=({self.origin!r})"
             )
+        if self.transfer_to is not None:
+            rule = getattr(self.transfer_to, "modifiers", [self.transfer_to])
+            given.append(f"transfer_to={' * '.join(map(repr, rule))}")
+        given += [f"module={self.module!r}"] * (self.module is not None)
         return f"family({', '.join([repr(self.name), *given])})"
 
 
@@ -104,11 +117,18 @@ def _point(name: str, clade: Any, time: object) -> Point:
 
 
 class Families(Kind):
-    """A list of names and `Family`s, all with different names. A dict has the keywords of `family`."""
+    """A list of names and `Family`s, all with different names. A dict has the keywords of `family`.
+
+    Args:
+        recipients: The kind of a family's `transfer_to`.
+    """
 
     spelling = Spelling.FAMILIES
     placeholder = "A,B"
     accepts = "Sequence[str | Family]"
+
+    def __init__(self, recipients: Kind) -> None:
+        self._recipients = recipients
 
     def _one(self, name: str, value: Any) -> str | CheckedFamily:
         if isinstance(value, Mapping):
@@ -127,8 +147,15 @@ class Families(Kind):
         pair: Any = (origin, None) if isinstance(origin, str) else origin
         if pair is not None and (not _is_list(pair) or len(pair) != 2 or isinstance(pair[1], str)):
             raise ValueError(f"{name}.origin must be a label or a pair (clade, time), not {origin!r:.80}")
+        if value.module is not None and not (isinstance(value.module, str) and value.module):
+            raise ValueError(f"{name}.module must be a name, not {value.module!r:.80}")
+        rule = value.transfer_to
         return CheckedFamily(
-            value.name, tuple(rates), None if pair is None else _point(f"{name}.origin", *pair)
+            value.name,
+            tuple(rates),
+            None if pair is None else _point(f"{name}.origin", *pair),
+            None if rule is None else self._recipients.checked(f"{name}.transfer_to", rule),
+            value.module,
         )
 
     def checked(self, name: str, value: Any) -> tuple[str | CheckedFamily, ...] | None:
@@ -147,6 +174,8 @@ class Families(Kind):
                 found |= {} if rate is None else rate.numbers(f"{name}.{each.name}.{key}")
             if each.origin is not None and each.origin.time is not None:
                 found[f"{name}.{each.name}.origin.time"] = each.origin.time
+            if each.transfer_to is not None:
+                found |= self._recipients.numbers(f"{name}.{each.name}.transfer_to", each.transfer_to)
         return found
 
 

@@ -15,6 +15,7 @@ from zombi_jax.inputs.bounds import NON_NEGATIVE
 from zombi_jax.inputs.checks import as_pairs, checked, columns_of, common_length, show
 from zombi_jax.inputs.labels import as_dict, match_names, some_names
 from zombi_jax.rates.curves import Curve, DrivenByCurve
+from zombi_jax.rates.pairs import Between, DrivenByPair
 from zombi_jax.rates.rate import Modifier
 
 REST = "rest"
@@ -85,11 +86,20 @@ class DrivenBy(Modifier):
         source: The driver. It is a discrete trait that was simulated with its history on the same trees, a
             `Clade`, or the word "trait" for a joint run's own trait.
         mapping: A dict from state to factor. Each factor is a number, or an array with one for each
-            replicate. For a driver that is a number, it is a `Curve`.
+            replicate. For a driver that is a number, it is a `Curve`. In `transfer_to` it may be a
+            `Between`.
         default: The factor of the states that `mapping` does not name.
     """
 
-    def __new__(cls, source: Any, mapping: Mapping[Any, ArrayLike] | Curve, default: ArrayLike = 1.0) -> Any:
+    def __new__(
+        cls, source: Any, mapping: Mapping[Any, ArrayLike] | Curve | Between, default: ArrayLike = 1.0
+    ) -> Any:
+        if isinstance(mapping, Between):
+            if not np.array_equal(default, 1):
+                raise TypeError("DrivenBy takes no default with a Between; give it to Between")
+            if not isinstance(source, str):
+                mapping.table(states_of(source, "DrivenBy"), slice(0, 1))
+            return DrivenByPair(source, mapping)
         if not isinstance(mapping, Curve):
             return super().__new__(cls)
         if not np.array_equal(default, 1):

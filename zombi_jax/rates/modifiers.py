@@ -16,9 +16,11 @@ from zombi_jax.inputs.labels import as_dict
 from zombi_jax.inputs.traced import namespace, nan_unless
 from zombi_jax.rates.curves import Curve, Exponential, TimeCurve
 from zombi_jax.rates.drivers import Clade, DrivenBy
+from zombi_jax.rates.pairs import Between
 from zombi_jax.rates.rate import Modifier
 
 __all__ = [
+    "Between",
     "ByFamily",
     "ByLineage",
     "Clade",

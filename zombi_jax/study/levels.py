@@ -49,9 +49,10 @@ def _quoted_point(point: TomlValue) -> TomlValue:
 
 
 def _quoted_family(entry: TomlValue) -> TomlValue:
-    """A name, a call of `family` or a table of its arguments, with the name and the origin in quotes."""
+    """A name, a call of `family` or a table of its arguments, with its names and words in quotes."""
     if isinstance(entry, dict):
-        return entry | {key: _quoted_point(entry[key]) for key in ("name", "origin") if key in entry}
+        words = ["name", "origin", "module", *["transfer_to"] * str(entry.get("transfer_to")).isalpha()]
+        return entry | {key: _quoted_point(entry[key]) for key in words if key in entry}
     return entry if str(entry).startswith("family(") else repr(entry)
 
 

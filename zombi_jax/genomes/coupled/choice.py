@@ -1,7 +1,6 @@
 """Draws the details of an event whose channel has fired: where it falls, its extent, and if it can happen."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -24,7 +23,6 @@ from zombi_jax.genomes.coupled.edits import (
     nth_chromosome,
 )
 from zombi_jax.genomes.parameters import GenomeConfig, GenomeNumbers, Unit, below
-from zombi_jax.genomes.recipients import Contemporaries, RecipientDraw, draw_recipient
 
 
 class ChoiceInputs(NamedTuple):
@@ -32,19 +30,18 @@ class ChoiceInputs(NamedTuple):
 
     Attributes:
         config, numbers: The structure and the parameters of the model.
-        contemporaries: The tables from which the recipient of a transfer is drawn.
-        slots: The slot of each branch segment.
+        receive: Draws the slot that receives a transfer, or -1 if none can. It is given the donor's slot, the
+            family, the time and a seed.
         cells: The buffer of genomes.
-        is_kept: Thins an event, given a uniform draw, its channel, its family and its branch segment. None if
-            all families have the same rates.
+        is_kept: Thins an event, given a uniform draw, its channel, its family and its slot. None if all
+            families have the same rates.
         genome: Gives the genome in a slot.
         pick: From a uniform draw and a channel, picks a slot in proportion to its rate.
     """
 
     config: GenomeConfig
     numbers: GenomeNumbers
-    contemporaries: Contemporaries
-    slots: Int[AnyArray, " segment"]
+    receive: Callable[[Array, Array, Array, Array], Array]
     cells: Cells
     is_kept: Callable[[Array, Array, Array, Array], Array] | None
     genome: Callable[[Array], Slot]
@@ -108,11 +105,11 @@ def choose_event(inputs: ChoiceInputs, event: Event, stream: Stream) -> tuple[Pe
     # middle, which no rounding can put outside that interval.
     time = event.time if numbers.decay is not None else (event.start + event.horizon) / 2
     seed, stream = next_word(stream)
-    receive = partial(
-        draw_recipient, inputs.contemporaries, own.segment, time, inputs.config.self_transfer, seed
+    family = high(get(cells, source.start + start))
+    recipient = switch(
+        kind == log.TRANSFER, [lambda: jnp.int32(-1), lambda: inputs.receive(slot, family, time, seed)]
     )
-    segment = switch(kind == log.TRANSFER, [lambda: jnp.int32(-1), lambda: receive(RecipientDraw())[0].best])
-    to = jnp.where(segment < 0, slot, get(inputs.slots, segment))
+    to = jnp.where(recipient < 0, slot, recipient)
     partner = below(second, own.chromosomes - 1)
     partner = partner + (partner >= rank)
     replaces = (
@@ -121,10 +118,9 @@ def choose_event(inputs: ChoiceInputs, event: Event, stream: Stream) -> tuple[Pe
     pending = PendingEvent(kind, slot, to, rank, partner, start, length, was=start, replaces=replaces).typed()
 
     is_gene_segment = (kind <= log.TRANSLOCATION) & (kind != log.ORIGINATION)
-    happens = (~is_gene_segment | (size > 0)) & ((kind != log.TRANSFER) | (segment >= 0))
+    happens = (~is_gene_segment | (size > 0)) & ((kind != log.TRANSFER) | (recipient >= 0))
     if inputs.is_kept is not None:
-        family = high(get(cells, source.start + start))
-        happens &= ~is_gene_segment | inputs.is_kept(chance, channel, family, own.segment)
+        happens &= ~is_gene_segment | inputs.is_kept(chance, channel, family, slot)
     if numbers.max_family_size is not None:
         checked = pending._replace(length=pending.length * happens)
         happens &= _fits_cap(numbers.max_family_size, cells, source, checked, inputs.genome(to))

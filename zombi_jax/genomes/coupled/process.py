@@ -8,6 +8,7 @@ An event that has nothing to act on does nothing. If families differ, events are
 fastest family, and thinned to that of the family that they hit.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -15,7 +16,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, PyTree
 
 from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.engine.process import RUNNING, Change, Process
@@ -43,7 +44,7 @@ from zombi_jax.genomes.coupled.edits import SPARE, Cells, Edit, Slot, carry_out
 from zombi_jax.genomes.coupled.events import new_family, perform
 from zombi_jax.genomes.coupled.schedule import EventSchedule
 from zombi_jax.genomes.parameters import FOUNDING, NO_POINT, GenomeConfig, GenomeNumbers, Unit, family_factors
-from zombi_jax.genomes.recipients import Contemporaries
+from zombi_jax.genomes.recipients import Contemporaries, RecipientDraw, draw_recipient
 from zombi_jax.rates.factors import with_diversity_factors
 
 MAX_GENOME_CELLS = 2**26  # in the buffer that has all the genomes of one replicate
@@ -53,13 +54,17 @@ _CELLS_PER_FAMILY = 4  # under `ByFamily`, the table of factors has a row for ev
 
 
 class CoupledParams(NamedTuple):
-    """The tables of the tree, the model's parameters and its limit. `tips` is for a recorder to read."""
+    """The tables of the tree, the model's parameters and its limit. `tips` is for a recorder to read.
+
+    Here and in the state and the buffers, `live` is what a joint run adds.
+    """
 
     schedule: EventSchedule
     contemporaries: Contemporaries
     numbers: GenomeNumbers
     max_events: Int[AnyArray, ""]
     tips: Int[AnyArray, "node 2"] | None = None
+    live: PyTree = None
 
 
 class _Buffers(NamedTuple):
@@ -76,6 +81,7 @@ class _Buffers(NamedTuple):
     sizes: Int[Array, "slot 3"]
     weights: Float[Array, "..."]
     factors: Float[Array, "family channel"] | None
+    live: PyTree = None
 
 
 class _Writes(NamedTuple):
@@ -118,6 +124,22 @@ class _State(NamedTuple):
     work: Int[Array, ""]
     size: Int[Array, ""]
     writes: _Writes
+    live: PyTree = None
+
+
+class Task(NamedTuple):
+    """What a step has to do, unless an event fires.
+
+    Attributes:
+        pending: The work.
+        arrives: Whether it is new, and takes a lineage to another branch segment or to its end.
+        segment, alive: In that case the branch segment, and the number of lineages afterwards.
+    """
+
+    pending: PendingEvent
+    arrives: Array
+    segment: Int[Array, ""]
+    alive: Int[Array, ""]
 
 
 @dataclass(frozen=True)
@@ -151,8 +173,13 @@ class CoupledProcess(Process):
         """The column of the sum tree that a channel uses. Without factors, channels share them."""
         return self.config.units[channel][1], channel if self.has_factors else None
 
+    def _room(self, capacity: int) -> int:
+        """The number of slots in the sum tree."""
+        return self.most_slots
+
     def allocate(self, capacity: int) -> _Buffers:
-        weights = SumTree(self.most_slots).allocate(len(self._columns))
+        slots = self._room(capacity)
+        weights = SumTree(slots).allocate(len(self._columns))
         families = (
             jnp.zeros((capacity // _CELLS_PER_FAMILY + 1, len(self._kinds)))
             if self.config.by_family
@@ -160,7 +187,7 @@ class CoupledProcess(Process):
         )
         return _Buffers(
             jnp.zeros(capacity + SPARE, jnp.int64),
-            jnp.zeros((self.most_slots, 3), jnp.int32),
+            jnp.zeros((slots, 3), jnp.int32),
             weights,
             families,
         )
@@ -189,18 +216,18 @@ class CoupledProcess(Process):
     def size(self, state: _State) -> Int[Array, ""]:
         return state.size
 
-    def _stride(self, state: _State, buffers: _Buffers) -> Array:
-        """The number of cells in one slot."""
-        return lax.div(jnp.int32(len(buffers.cells) - SPARE), state.slots + 1)
+    def _base(self, state: _State, buffers: _Buffers, slot: Array) -> Array:
+        """The first cell of a slot."""
+        return slot * lax.div(jnp.int32(len(buffers.cells) - SPARE), state.slots + 1)
 
     def store(self, state: _State, buffers: _Buffers) -> _Buffers:
         writes = state.writes
         return _Buffers(
             carry_out(
-                writes.edit, buffers.cells, state.slots * self._stride(state, buffers), self.config.ordered
+                writes.edit, buffers.cells, self._base(state, buffers, state.slots), self.config.ordered
             ),
             put(buffers.sizes, writes.slot, writes.sizes),
-            SumTree(self.most_slots).write(buffers.weights, (writes.slot,), (writes.weights,), state.used),
+            SumTree(len(buffers.sizes)).write(buffers.weights, (writes.slot,), (writes.weights,), state.used),
             None
             if buffers.factors is None or writes.factors is None
             else put(buffers.factors, writes.family, writes.factors),
@@ -208,7 +235,7 @@ class CoupledProcess(Process):
 
     def _slot(self, state: _State, buffers: _Buffers, index: Array) -> Slot:
         chromosomes, genes, segment = get(buffers.sizes, index)
-        return Slot(index * self._stride(state, buffers), chromosomes, genes, segment, self.config)
+        return Slot(self._base(state, buffers, index), chromosomes, genes, segment, self.config)
 
     def _bound(self, numbers: GenomeNumbers, state: _State, index: int, rate: Array) -> Array:
         """A channel's `rate` in the run, raised to that of the fastest family."""
@@ -220,8 +247,8 @@ class CoupledProcess(Process):
     def _is_kept(
         self, params: CoupledParams, state: _State, buffers: _Buffers, chance: Array, *event: Array
     ) -> Array:
-        """Thin an event from the rate of the fastest family, given its channel, family and branch segment."""
-        (channel, family, segment), numbers, schedule = event, params.numbers, params.schedule
+        """Thin an event from the rate of the fastest family, given its channel, family and slot."""
+        (channel, family, slot), numbers = event, params.numbers
         factor = 1 if buffers.factors is None else get(get(buffers.factors, family), channel)
         if numbers.own_rates is None:
             assert state.fastest is not None
@@ -231,13 +258,36 @@ class CoupledProcess(Process):
         own, column = (get(get(x, numbers.own_row(family)), channel) for x in numbers.own_rates)
         usual = get(jnp.stack(rates), channel) * factor, channel
         rate, column = select((own < 0) | (channel > log.LOSS), usual, (own, column))
-        if schedule.factors is not None and schedule.own_factors is not None:
-            bound *= get(get(schedule.factors, segment), channel)
-            rate *= get(get(schedule.own_factors, segment), column)
+        if (factors := self._factors(params, state, buffers, slot)) is not None:
+            bound, rate = bound * get(factors[0], channel), rate * get(factors[1], column)
         return chance * bound < rate
 
+    def _factors(
+        self, params: CoupledParams, state: _State, buffers: _Buffers, slot: Array
+    ) -> tuple[Array, Array] | None:
+        """A slot's rows of the schedule's `factors` and `own_factors`, if there are both."""
+        schedule, segment = params.schedule, self._slot(state, buffers, slot).segment
+        if schedule.factors is None or schedule.own_factors is None:
+            return None
+        return get(schedule.factors, segment), get(schedule.own_factors, segment)
+
+    def _receive(
+        self,
+        params: CoupledParams,
+        state: _State,
+        buffers: _Buffers,
+        *transfer: Array,
+        further: Callable[[Array], Array] | None = None,
+    ) -> Array:
+        """`ChoiceInputs.receive`. `further` is as for `draw_recipient`."""
+        slot, family, time, seed = transfer
+        donor, rule = self._slot(state, buffers, slot).segment, params.numbers.rule_of(family)
+        draw = partial(draw_recipient, params.contemporaries, donor, time, self.config.self_transfer, seed)
+        segment = draw(RecipientDraw(), None, rule, further)[0].best
+        return jnp.where(segment < 0, -1, get(params.schedule.slot, segment))
+
     def propensities(self, params: CoupledParams, state: _State, buffers: _Buffers) -> list[Float[Array, ""]]:
-        totals, rates = SumTree(self.most_slots).total(buffers.weights, state.used), []
+        totals, rates = SumTree(len(buffers.sizes)).total(buffers.weights, state.used), []
         by_column = dict(zip(self._columns, totals, strict=True))
         for index, channel in enumerate(params.numbers.channels.values()):
             weight = by_column[self._weighing(index)]
@@ -254,14 +304,13 @@ class CoupledProcess(Process):
         columns = jnp.int32([self._columns.index(self._weighing(x)) for x in range(len(self._kinds))])
 
         def pick(share: Array, channel: Array) -> Array:
-            return SumTree(self.most_slots).pick(buffers.weights, state.used, share, get(columns, channel))
+            return SumTree(len(buffers.sizes)).pick(buffers.weights, state.used, share, get(columns, channel))
 
         differ = self.config.by_family or params.numbers.own_rates is not None
         return ChoiceInputs(
             self.config,
             params.numbers,
-            params.contemporaries,
-            params.schedule.slot,
+            partial(self._receive, params, state, buffers),
             buffers.cells,
             partial(self._is_kept, params, state, buffers) if differ else None,
             partial(self._slot, state, buffers),
@@ -304,11 +353,9 @@ class CoupledProcess(Process):
             stream,
         )
 
-    def apply(
-        self, params: CoupledParams, state: _State, buffers: _Buffers, event: Event, stream: Stream
-    ) -> Change:
-        schedule, numbers, fired = params.schedule, params.numbers, event.channel != HORIZON
-        # The work of this step is a new event, or the next item of the schedule, or what was pending.
+    def _task(self, params: CoupledParams, state: _State, buffers: _Buffers, event: Event) -> Task:
+        """What was pending or, at a horizon, the next item of the schedule."""
+        schedule, fired = params.schedule, event.channel != HORIZON
         arrives = (state.pending.kind == IDLE) & ~fired & (state.item < schedule.stop)
         item = jax.tree.map(lambda column: get(column, state.item), schedule.items)
         slot = get(schedule.slot, item.segment)
@@ -323,14 +370,37 @@ class CoupledProcess(Process):
             )
             chromosomes = self._slot(state, buffers, slot).chromosomes
             listed = listed._replace(kind=jnp.select(*kinds, listed.kind), partner=chromosomes).typed()
+        return Task(select(arrives, listed, state.pending), arrives, item.segment, item.alive)
+
+    def _node(self, params: CoupledParams, segment: Array) -> Array:
+        """The id of the branch that a branch segment is on."""
+        return get(params.schedule.node, segment)
+
+    def apply(
+        self, params: CoupledParams, state: _State, buffers: _Buffers, event: Event, stream: Stream
+    ) -> Change:
+        return self._step(params, state, buffers, event, stream, self._task(params, state, buffers, event))
+
+    def _step(
+        self,
+        params: CoupledParams,
+        state: _State,
+        buffers: _Buffers,
+        event: Event,
+        stream: Stream,
+        task: Task,
+    ) -> Change:
+        """Begin the event that has fired, or else take one step of the task."""
+        schedule, numbers, arrives = params.schedule, params.numbers, task.arrives
+        fired = event.channel != HORIZON
         choose = partial(choose_event, self._choice_inputs(params, state, buffers), event, stream)
-        unfired = select(arrives, listed, state.pending), stream
+        unfired = task.pending, stream
         pending, stream = switch(fired, [lambda: unfired, choose])
 
         own, other = self._slot(state, buffers, pending.slot), self._slot(state, buffers, pending.to)
-        other = other._replace(segment=jnp.where(arrives, item.segment, other.segment))
+        other = other._replace(segment=jnp.where(arrives, task.segment, other.segment))
         shares, stream = uniforms(stream, 3)
-        nodes = get(schedule.node, own.segment), get(schedule.node, other.segment)
+        nodes = self._node(params, own.segment), self._node(params, other.segment)
         here = NO_POINT if schedule.point is None else get(schedule.point, other.segment)
         context = EventContext(
             self.config, numbers, buffers.cells, pending, own, other, nodes, state.ids, shares, here
@@ -358,7 +428,7 @@ class CoupledProcess(Process):
         gains = (pending.kind == log.DUPLICATION) | (pending.kind == log.TRANSFER)
         after = _State(
             item=state.item + arrives,
-            alive=jnp.where(arrives, item.alive, state.alive),
+            alive=jnp.where(arrives, task.alive, state.alive),
             used=jnp.maximum(state.used, pending.to + 1),
             slots=state.slots,
             pending=result.pending,
