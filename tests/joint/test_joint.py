@@ -229,7 +229,8 @@ def test_switches_do_not_keep_a_finished_tree_running():
     ("change", "message"),
     [
         (dict(birth=mod.DrivenBy("trait", {"c": 2})), "names the state 'c', but the states are 'a', 'b'"),
-        (dict(death=mod.DrivenBy("habitat", {"a": 2})), "write DrivenBy\\('trait'"),
+        (dict(death=mod.DrivenBy("habitat", {"a": 2})), "drivers of this joint run are 'trait'"),
+        (dict(death=mod.DrivenBy(mod.Clade({"x": "a"}), {"x": 2})), "write DrivenBy\\('trait'"),
         (dict(trait="a,b"), "traits.discrete"),
         (dict(trait=discrete(states=2, switch={"0->1": mod.OnTime({0: 1})})), "must multiply all of it"),
         (dict(n_extant=5, total_time=None), "until_extant"),

@@ -40,7 +40,7 @@ def test_each_field_is_a_documented_keyword_and_a_flag(call, run):
 
 
 def test_the_signatures_name_only_types_that_users_can_import():
-    ours = zombi_jax, starts, modifiers, rate, switching, genomes, gillespie, sequences, traits
+    ours = zombi_jax, models, starts, modifiers, rate, switching, genomes, gillespie, sequences, traits
     known = {name for x in (builtins, collections.abc, os, numpy.typing, *ours) for name in dir(x)}
     declared = [x for model in (*CALLS.values(), models.Options) for x in model.parameters().values()]
     named = {name for about in declared for name in re.findall(r"\w+", about.annotation)}

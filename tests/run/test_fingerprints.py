@@ -108,6 +108,10 @@ CASES = {
         {"birth": 1.0, "total_time": 0.5, "trait": traits.discrete(states=2, switch=1.0)},
         GROWING | {"trait": each(lambda x: traits.discrete(states=2, switch=1.0, start=x), rows([0], [1]))},
     ),
+    models.ValueDependent: (
+        {"birth": 1.0, "total_time": 0.5, "trait": traits.continuous()},
+        GROWING | {"trait": each(lambda x: traits.continuous(trend=x), RATE)},
+    ),
     models.Lineages: (
         {"reactions": SAMPLED, "start": {"A": 1}, "types": ["A", "B"], "total_time": 0.5},
         {

@@ -72,20 +72,24 @@ class TraitsCommand(LevelCommand):
 
 
 class JointCommand(LevelCommand):
-    """Grow trees with a discrete trait that drives birth and death, into DIR/joint, and print a summary.
+    """Grow trees with a trait that drives birth and death, into DIR/joint, and print a summary.
 
-    Give --total-time, --until-extant, or both. A --start other than stem or crown is taken as --trait-start.
+    A discrete trait has --states and --switch, and a continuous one --rate. Give --total-time,
+    --until-extant, or both. A --start other than stem or crown is taken as --trait-start.
     """
 
     level, runs_on, defaults = "joint", (), {"birth": "1.0"}
-    nouns: ClassVar = {"state-dependent": "a joint run"}
+    nouns: ClassVar = {
+        "discrete": "a joint run with a discrete trait",
+        "continuous": "a joint run with a continuous trait",
+    }
 
     def entries(self, model: type[Model], typed: Typed) -> Entries:
         start = None if "trait_start" in typed else typed.get("start")
         if start not in (None, "stem", "crown"):
             return super().entries(model, {**typed, "start": "stem", "trait_start": start})
         entries = super().entries(model, typed)
-        if isinstance(entries["states"], list) and start in entries["states"]:
+        if isinstance(entries.get("states"), list) and start in entries["states"]:
             raise ValueError(f"--start {start} could mean the tree or the state; give --trait-start too")
         return entries
 

@@ -1,4 +1,4 @@
-"""Joint runs: species trees that grow together with a discrete trait that drives their birth and death."""
+"""Joint runs: species trees that grow together with a trait that drives their birth and death."""
 
 from zombi_jax.joint.result import JointRun, JointRuns
 from zombi_jax.joint.simulate import simulate_joint

@@ -10,11 +10,12 @@ from zombi_jax.columns.part import Part
 from zombi_jax.columns.ragged import Table
 from zombi_jax.engine.job import Batch
 from zombi_jax.inputs.checks import Ids
+from zombi_jax.inputs.traced import assigned
 from zombi_jax.joint.process import AT_SPLIT, ON_BRANCH
 from zombi_jax.species.chunk import Chunk
 from zombi_jax.traits.chunk import switch_counts
 from zombi_jax.trees.drivers import SWITCHES, VALUES
-from zombi_jax.trees.nodes import at_birth, lineages_of
+from zombi_jax.trees.nodes import EXTANT, at_birth, lineages_of
 
 
 class JointChunk(Chunk):
@@ -50,3 +51,21 @@ class JointChunk(Chunk):
         }
         trait = {"tree": part.columns["replicate"], "start": start} | switch_counts(switches, complete)
         return Part(part.columns | trait, tables)
+
+
+class ContinuousChunk(Chunk):
+    """The task for a chunk of joint runs with a continuous trait, whose log has a record for each node."""
+
+    log_copies = 3
+    thins = True
+
+    @classmethod
+    def part_of(cls, batch: Batch, ids: Ids, parameters: Mapping[str, np.ndarray] | None = None) -> Part:
+        part = super().part_of(batch, ids, parameters)
+        log, xp = part.tables["log"], part.tables["log"].xp
+        entries = log.masked(log.spread(log.offsets[:-1]) + log["lineage"])
+        values = assigned(xp.empty_like(log["value"]), entries, log["value"])
+        tree = replace(log, columns={name: x for name, x in log.columns.items() if name != "value"})
+        tables = {"log": tree.only(log["fate"] != EXTANT), VALUES: Table(log.offsets, {"value": values})}
+        start = xp.where(part.columns["status"] == 0, batch.outcomes.summary.start, np.nan)
+        return Part(part.columns | {"tree": part.columns["replicate"], "start": start}, tables)

@@ -28,7 +28,7 @@ class JointRun(NamedTuple):
 
     Attributes:
         tree: The species tree.
-        trait: The history of the trait on that tree.
+        trait: The trait on that tree.
     """
 
     tree: SpeciesTree
@@ -61,7 +61,7 @@ class JointRuns(Ensemble[JointRun]):
 
     @cached_property
     def trait(self) -> Traits:
-        """The trait's histories, as an ensemble of their own."""
+        """The trait, as an ensemble of their own."""
         origin = self._origin._replace(level=Traits.level)
         return Traits([View(part, _OF_TREE) for part in self._parts], origin, trees=self.trees)
 
@@ -110,6 +110,7 @@ class JointRuns(Ensemble[JointRun]):
             "switch": "switches",
             "attempts": "attempts",
         }
+        titles = {name: title for name, title in titles.items() if name in self._parts[0].names()}
         rows: dict[str, ColumnReader] = {title: itemgetter(name) for name, title in titles.items()}
         notes = {"without extant tips": lambda columns: columns["n_extant"] == 0}
         return describe(self, "joint run", list(titles), rows, notes)

@@ -1,32 +1,38 @@
-"""The public call for joint runs, and its simulator."""
+"""The public call for joint runs, and their simulators."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import jax
 import numpy as np
-from jaxtyping import Float, PyTree
+from jaxtyping import PyTree
 
 from zombi_jax.engine.process import Process
 from zombi_jax.engine.random import Level
-from zombi_jax.inputs.checks import side_by_side
-from zombi_jax.joint.chunk import JointChunk
+from zombi_jax.inputs.checks import rows_of, side_by_side
+from zombi_jax.joint.chunk import ContinuousChunk, JointChunk
+from zombi_jax.joint.continuous import VARIANCE, ContinuousProcess, ValueParams
 from zombi_jax.joint.process import MANY_STATES, JointProcess, ManyStatesProcess, TraitParams
 from zombi_jax.joint.result import JointRuns
-from zombi_jax.models import StateDependent, public_call
-from zombi_jax.rates.drivers import DrivenBy
+from zombi_jax.models import StateDependent, ValueDependent, public_call
+from zombi_jax.models.joint import joint_model
+from zombi_jax.rates.curves import Exponential
 from zombi_jax.rates.exponential import reachable
-from zombi_jax.rates.rate import Rate
+from zombi_jax.rates.factors import without_spreads
 from zombi_jax.run.simulate import simulate
 from zombi_jax.run.simulator import simulator_for
 from zombi_jax.species.simulate import TreeSimulator, forward_process
+from zombi_jax.traits.simulate import ContinuousSimulator
 
 
 @public_call(StateDependent)
 def simulate_joint(**keywords: Any) -> JointRuns:
-    """Simulate species trees whose birth and death rates depend on a discrete trait (BiSSE, MuSSE).
+    """Simulate species trees whose birth and death rates depend on a trait (BiSSE, MuSSE, QuaSSE).
 
-    Describe the trait with `traits.discrete`, and pass it as `trait`. A rate reads its state through
-    `DrivenBy("trait", {state: factor})`. The result has both the trees and the trait's histories.
+    Describe the trait with `traits.discrete` or `traits.continuous`, and pass it as `trait`. A rate reads its
+    state through `DrivenBy("trait", {state: factor})`, or its value through `DrivenBy("trait", Curve(...))`.
+    The result has both the trees and the trait.
 
     Example:
         >>> from zombi_jax import traits
@@ -36,32 +42,24 @@ def simulate_joint(**keywords: Any) -> JointRuns:
         >>> runs.trait.tip_values.shape
         (1, 20)
     """
-    return simulate(StateDependent, keywords)
+    return simulate(joint_model(keywords), keywords)
 
 
 @simulator_for.register(StateDependent)
 class JointSimulator(TreeSimulator):
-    """The simulator of species trees that grow together with their trait."""
+    """The simulator of species trees that grow together with a discrete trait."""
 
     model: StateDependent
     result = JointRuns
     level = Level.JOINT
     chunk = JointChunk
 
-    def _by_state(self, rate: Rate, rows: slice) -> Float[np.ndarray, "#replicate state"]:
-        """The factor that each state of the trait puts on a rate."""
-        states = self.model.trait.states
-        factors = np.ones((1, len(states)))
-        for modifier in rate.of_kind(DrivenBy):
-            factors = factors * modifier.factors(states, rows)
-        return factors
-
     def process(self, rows: slice, max_lineages: int, ages: np.ndarray | None) -> tuple[Process, PyTree, int]:
         model, count = self.model, len(self.model.trait.states)
         plain, params, least_size = forward_process(model, rows, max_lineages)
         numbers = model.trait.params(rows)
         jumps = numbers.jumps[:, :, 0]
-        factors = [self._by_state(rate, rows) for rate in (model.birth, model.death)]
+        factors = [links.by_state(*model.drivers) for links in model.links(rows)]
         can_reach = side_by_side([(reachable(jumps) & (x[:, None] > 0)).any(axis=2) for x in factors], axis=1)
         rates = zip(params.rates, [*factors, jumps.sum(axis=2)], strict=True)
         params = params._replace(
@@ -83,3 +81,45 @@ class JointSimulator(TreeSimulator):
     @property
     def table_cells(self) -> int:
         return super().table_cells + self.model.trait.cells
+
+
+@simulator_for.register(ValueDependent)
+class ContinuousJointSimulator(TreeSimulator):
+    """The simulator of species trees that grow together with a continuous trait."""
+
+    model: ValueDependent
+    result = JointRuns
+    level = Level.JOINT
+    chunk = ContinuousChunk
+
+    def identity(self) -> Mapping[str, object]:
+        return self.model.given | {"trait": self.model.trait.given}
+
+    def _exponential(self, rows: slice) -> tuple[np.ndarray, np.ndarray] | None:
+        """The `Exponential` factors on the trait's variance, as `ValueParams` has them."""
+        model = self.model
+        if not (rates := [rows_of(x.rate, rows) for x in model.trait.rate.common.of_kind(Exponential)]):
+            return None
+        growth = sum(rates[1:], rates[0])
+        return (
+            (-growth, rows_of(model.values["total_time"], rows))
+            if model.from_present
+            else (growth, np.zeros(1))
+        )
+
+    def process(self, rows: slice, max_lineages: int, ages: np.ndarray | None) -> tuple[Process, PyTree, int]:
+        model, links = self.model, self.model.links(rows)
+        plain, params, least_size = forward_process(model, rows, max_lineages)
+        numbers = ContinuousSimulator(model.trait, self.options).params(rows)
+        numbers = jax.tree.map(lambda x: x[..., 0], numbers._replace(pull=None))._replace(pull=numbers.pull)
+        proposed = (x._replace(base=x.base * own.bound) for x, own in zip(params.rates, links, strict=False))
+        params = params._replace(
+            rates=(*proposed, params.rates[VARIANCE]),
+            trait=ValueParams(numbers, links, self._exponential(rows)),
+        )
+        is_steady = not without_spreads(model.trait.rate.common).modifiers
+        return ContinuousProcess(plain.pool, plain.is_global, is_steady), params, least_size
+
+    def layout(self) -> dict[str, Any]:
+        trait = {"names": None, "states": None, "history": False, "drove_tree": True}
+        return super().layout() | trait | {"depth": 0, "streams": []}

@@ -12,10 +12,11 @@ until a value is checked.
 from zombi_jax.models.coalescent import Coalescent
 from zombi_jax.models.fields import MODELS, Model, Options, parameter, public_call
 from zombi_jax.models.genomes import GeneFamilies, OrderedGenomes
+from zombi_jax.models.joint import StateDependent, ValueDependent
 from zombi_jax.models.lineages import Lineages
 from zombi_jax.models.processes import JumpProcess
 from zombi_jax.models.sequences import Substitutions
-from zombi_jax.models.species import BirthDeath, StateDependent
+from zombi_jax.models.species import BirthDeath
 from zombi_jax.models.traits import ContinuousTrait, DiscreteTrait
 
 __all__ = [
@@ -32,6 +33,7 @@ __all__ = [
     "OrderedGenomes",
     "StateDependent",
     "Substitutions",
+    "ValueDependent",
     "parameter",
     "public_call",
 ]

@@ -232,7 +232,7 @@ class Model(Keywords):
 
 
 # In each level that has several models, the flag or key by which a user names one: `--kind discrete`.
-VARIANT_KEYS = {"traits": "kind", "genomes": "resolution"}
+VARIANT_KEYS = {"traits": "kind", "joint": "kind", "genomes": "resolution"}
 
 
 def is_level_folder(name: str) -> bool:

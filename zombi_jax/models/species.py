@@ -1,18 +1,16 @@
-"""The models that grow species trees: birth and death, alone or driven by a discrete trait."""
+"""The birth-death model of species trees."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 from zombi_jax.errors import MAX_ATTEMPTS, MAX_EVENTS, MAX_LINEAGES, ParameterError
 from zombi_jax.execution import MAX_CAPACITY
 from zombi_jax.inputs import bounds
-from zombi_jax.models.fields import REQUIRED, Model, ParameterSpec, parameter, trace_parameter
+from zombi_jax.models.fields import REQUIRED, Model, parameter, trace_parameter
 from zombi_jax.models.kinds import (
-    BRANCH_MODIFIERS,
     SMOOTH_TIME,
     Choice,
     EventRate,
@@ -21,23 +19,19 @@ from zombi_jax.models.kinds import (
     Number,
     Spelling,
 )
-from zombi_jax.models.traits import DiscreteTrait
 
 if TYPE_CHECKING:
     import numpy as np
 
     from zombi_jax.rates.rate import Rate
-    from zombi_jax.rates.switching import Switching
 
     # The time of each mass extinction, and the fraction of lineages that it kills.
     Pulses = tuple[tuple[np.ndarray, np.ndarray], ...]
 
-MAX_JOINT_STATES = 256
 _LONGEST = 1e50  # the time for which a tree of a given size may have a net rate of about 0
 _SCOPES = ("PerLineage", "Global")
-_RATE = EventRate(_SCOPES, ("OnTime", "OnTotalDiversity", "FromParent", "ByLineage", *SMOOTH_TIME))
-_DRIVEN_RATE = EventRate(_SCOPES, (*BRANCH_MODIFIERS, *SMOOTH_TIME))
-_TIPS = Number(bounds.POSITIVE_COUNT, placeholder="N")
+TREE_RATE = EventRate(_SCOPES, ("OnTime", "OnTotalDiversity", "FromParent", "ByLineage", *SMOOTH_TIME))
+TIPS = Number(bounds.POSITIVE_COUNT, placeholder="N")
 
 
 class _MassExtinctions(Kind):
@@ -79,9 +73,9 @@ class BirthDeath(Model):
     level, variant = "species", "birth-death"
 
     birth: Rate = parameter(
-        REQUIRED, _RATE, "The speciation rate per lineage, such as 1.0 or 1.0 * OnTime({0: 1, 5: 0.3})."
+        REQUIRED, TREE_RATE, "The speciation rate per lineage, such as 1.0 or 1.0 * OnTime({0: 1, 5: 0.3})."
     )
-    death: Rate = parameter(0.0, _RATE, "The extinction rate per lineage.", always_shown=True)
+    death: Rate = parameter(0.0, TREE_RATE, "The extinction rate per lineage.", always_shown=True)
     total_time: np.ndarray | None = parameter(
         None,
         Number(bounds.POSITIVE, placeholder="TIME"),
@@ -89,7 +83,7 @@ class BirthDeath(Model):
     )
     n_extant: np.ndarray | None = parameter(
         None,
-        _TIPS,
+        TIPS,
         "Condition on exactly this many sampled tips. The tree has the age `total_time`, or else one that is "
         "drawn under a flat prior. The rates must be per lineage, and may depend only on time.",
     )
@@ -99,7 +93,7 @@ class BirthDeath(Model):
         "The upper end of the flat prior on the age, for `n_extant` without `total_time`.",
     )
     until_extant: np.ndarray | None = parameter(
-        None, _TIPS, "Grow until this many lineages are alive, and stop just before the next birth or death."
+        None, TIPS, "Grow until this many lineages are alive, and stop just before the next birth or death."
     )
     min_extant: np.ndarray | None = parameter(
         None,
@@ -354,118 +348,3 @@ class BirthDeath(Model):
                 row, where = failure
                 reason = f"n_extant={value_at(tips, row)} cannot be met{where}: {cause}"
                 raise ParameterError(reason, "n_extant", None if is_shared else row)
-
-
-class _JointTrait(Kind):
-    """The discrete trait of a joint run, as `traits.discrete` makes it."""
-
-    accepts = "Switching"
-
-    def checked(self, name: str, value: object) -> Switching:
-        from zombi_jax.rates.drivers import DrivenBy
-        from zombi_jax.rates.switching import Switching
-
-        if not isinstance(value, Switching):
-            raise TypeError(
-                f"trait must come from traits.discrete(states=..., switch=...), not {value!r:.80}"
-            )
-        if len(value.states) > MAX_JOINT_STATES:
-            raise ValueError(
-                f"a joint run takes at most {MAX_JOINT_STATES} states, not {len(value.states):,}"
-            )
-        if value.table.modified or value.table.common.of_kind(DrivenBy):
-            raise ValueError(
-                "in a joint run, switch cannot use DrivenBy, and other modifiers must multiply all of it, "
-                "as in {'a->b': 0.1, 'b->a': 0.2} * OnTime(...)"
-            )
-        return value
-
-    def numbers(self, name: str, value: Switching) -> dict[str, np.ndarray]:
-        return value.numbers()
-
-
-# In Python the trait of a joint run is one object. A command or a model file gives it as these four entries,
-# each of which stands for a keyword of `traits.discrete`.
-_TRAIT_ENTRIES = {
-    "states": "states",
-    "switch": "switch",
-    "trait_start": "start",
-    "at_speciation": "at_speciation",
-}
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class StateDependent(BirthDeath):
-    """Species trees that grow together with a discrete trait which drives their rates (BiSSE, MuSSE)."""
-
-    level, variant = "joint", "state-dependent"
-
-    birth: Rate = parameter(
-        REQUIRED,
-        _DRIVEN_RATE,
-        "The speciation rate per lineage, such as 1.0 * DrivenBy('trait', {'small': 2}).",
-    )
-    death: Rate = parameter(0.0, _DRIVEN_RATE, "The extinction rate per lineage.", always_shown=True)
-    n_extant: np.ndarray | None = parameter(
-        None, _TIPS, "Not available, since it needs rates that depend on time alone. Use until_extant."
-    )
-    # These are no parameters of a joint run.
-    max_age: None = field(default=None)
-    record: str = field(default="complete")
-    trait: Switching = parameter(
-        REQUIRED, _JointTrait(), "The trait that drives the rates, made by `traits.discrete`."
-    )
-
-    @property
-    def rates(self) -> dict[str, Rate]:
-        return super().rates | {"switch": self.trait.table.common}
-
-    @property
-    def step_cost(self) -> float:
-        from zombi_jax.rates.modifiers import ByLineage, FromParent
-
-        # With random factors, each step reads the sum tree of every state.
-        is_random = any(rate.of_kind(ByLineage) or rate.of_kind(FromParent) for rate in self.rates.values())
-        return len(self.trait.states) / 20 if is_random else 1
-
-    def completed(self) -> Self:
-        from zombi_jax.rates.drivers import DrivenBy
-
-        if self.n_extant is not None:
-            raise ParameterError(
-                "n_extant is exact only for rates that depend on time alone, so a joint run cannot use it; "
-                + self._way_that_works(),
-                "n_extant",
-            )
-        for name, rate in self.rates.items():
-            for driven in rate.of_kind(DrivenBy):
-                if not isinstance(driven.source, str) or driven.source != "trait":
-                    reason = f"in a joint run, {name} is driven by the run's own trait: write "
-                    raise ParameterError(reason + "DrivenBy('trait', ...)", name)
-                driven.factors(self.trait.states, slice(0, 1))  # which refuses states that the trait lacks
-        return super().completed()
-
-    @classmethod
-    def entries(cls, given: Collection[str] = ()) -> dict[str, ParameterSpec]:
-        of_trait = {entry: DiscreteTrait.parameters()[name] for entry, name in _TRAIT_ENTRIES.items()}
-        of_trait["switch"] = ParameterSpec(REQUIRED, of_trait["switch"].kind, of_trait["switch"].help)
-        return of_trait | {name: x for name, x in super().entries().items() if name != "trait"}
-
-    @classmethod
-    def of_entries(cls, entries: Mapping[str, object]) -> Self:
-        return cls.of(**cls.keywords_of(entries))
-
-    @staticmethod
-    def keywords_of(entries: Mapping[str, object]) -> dict[str, object]:
-        """The keywords of its call, from the values of its flags or of its keys in a model file."""
-        from zombi_jax.rates.switching import discrete
-
-        keywords: dict[str, Any] = {name: entries.get(entry) for entry, name in _TRAIT_ENTRIES.items()}
-        try:
-            trait = discrete(**keywords)
-        except (ValueError, TypeError) as error:
-            # If the trait is sound without its first state, the fault is not that of the tree's `start`.
-            keywords["start"] = None
-            discrete(**keywords)
-            raise ParameterError(str(error), "trait_start") from None
-        return {"trait": trait} | {name: x for name, x in entries.items() if name not in _TRAIT_ENTRIES}

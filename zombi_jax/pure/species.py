@@ -1,7 +1,7 @@
 """`pure.species_tree` and `pure.joint`: one birth-death tree, alone or with a trait that drives it."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import jax.numpy as jnp
 from jax import Array
@@ -18,10 +18,10 @@ from zombi_jax.engine.recorders import Log, Recorder, Write
 from zombi_jax.engine.staging import staged
 from zombi_jax.errors import Status
 from zombi_jax.execution import MAX_CAPACITY, whole_number
-from zombi_jax.joint.chunk import JointChunk
+from zombi_jax.joint.chunk import ContinuousChunk, JointChunk
 from zombi_jax.joint.process import ON_BRANCH
-from zombi_jax.joint.simulate import JointSimulator
-from zombi_jax.models import BirthDeath, StateDependent, public_call
+from zombi_jax.models import BirthDeath, StateDependent, ValueDependent, public_call
+from zombi_jax.models.joint import joint_model
 from zombi_jax.pure.arguments import (
     OPTIONS,
     ROW,
@@ -35,6 +35,7 @@ from zombi_jax.pure.arguments import (
 )
 from zombi_jax.rates.rate import RateLike
 from zombi_jax.rates.switching import STATE
+from zombi_jax.run.simulator import simulator_for
 from zombi_jax.species import pool
 from zombi_jax.species.chunk import Chunk
 from zombi_jax.species.pruning import pruned
@@ -122,6 +123,12 @@ def _grow_with_states(job: Job, status: Array, nodes: int) -> tuple[TreeArrays, 
     return tree, jnp.where(tree.fate < 0, -1, states)
 
 
+def _grow_with_values(job: Job, status: Array, nodes: int) -> TraitArrays:
+    part = ContinuousChunk.part_of(Embedded(_TreeLog(nodes, nodes), status=status)(job), job.ids)
+    tree = tree_of(part, nodes)
+    return TraitArrays(tree, padded_values(part.tables[VALUES], "value", nodes, tree.status), tree.status)
+
+
 def _grow_with_history(
     job: Job, status: Array, nodes: int, switches: int
 ) -> tuple[TreeArrays, Array, dict[str, Array]]:
@@ -157,7 +164,7 @@ def species_tree(
 
 @public_call(StateDependent, pure=True)
 def joint(key: KeyLike, *, capacity: int, switches: int | None = None, **keywords: Any) -> TraitArrays:
-    """Simulate one tree together with a discrete trait that drives it, as `joint.simulate_joint` does.
+    """Simulate one tree together with a trait that drives it, as `joint.simulate_joint` does.
 
     Args:
         key: A JAX key, or one from `pure.key`.
@@ -168,8 +175,13 @@ def joint(key: KeyLike, *, capacity: int, switches: int | None = None, **keyword
             it traced rates.
     """
     with checking() as model_status:
-        simulator = JointSimulator(checked_model(StateDependent, keywords), OPTIONS)
+        model = checked_model(joint_model(keywords), keywords)
+        simulator = cast(TreeSimulator, simulator_for(model, OPTIONS))
         arguments = *_job(key, simulator, model_status, capacity), int(capacity)
+        if isinstance(model, ValueDependent):
+            if switches is not None:
+                raise ValueError("switches is for a discrete trait")
+            return staged(_grow_with_values, *arguments)
         if switches is None:
             tree, states = staged(_grow_with_states, *arguments)
             return TraitArrays(tree, states, tree.status)

@@ -135,6 +135,7 @@ class Chunk:
     trace: bool
     prune: Callable[[Part], Part] | None = None
     log_copies = 0  # the copies of the log that making a part takes; plain trees keep the log as it is
+    thins = False  # whether its process rejects proposals even without smooth time
 
     def __call__(self, cancelled: Cancelled) -> Done:
         job = replace(self.job, log_copies=_PRUNING_COPIES if self.prune else self.log_copies)
@@ -211,7 +212,7 @@ class Chunk:
             return LimitError(f"the total rate of replicate {replicate} overflowed; lower {names}, {OR_FLAG}")
         has_unobserved = isinstance(self.job.process, CompleteDatedProcess | ConditionedProcess)
         remedy = "skip the extinct and unsampled lineages with record='extant', " * has_unobserved
-        is_thinned = getattr(self.job.params, "smooth", None) is not None
+        is_thinned = self.thins or getattr(self.job.params, "smooth", None) is not None
         if is_thinned and (error := mostly_rejected(self.job, batch.outcomes, row, sum(events.values()))):
             return error
         return self.limits.error(replicate, status, attempts, self.condition, events, remedy)

@@ -57,12 +57,14 @@ class Lineage(NamedTuple):
         left: Whether it descends from the root's first daughter.
         inherited: For each rate, the `FromParent` factor that it passes on.
         weight: For each rate, the product of all its random factors. In a buffer this is a sum tree.
+        carried: What else a joint run keeps of it, such as a trait's value. Daughters inherit it.
     """
 
     id: Int[Array, "..."]
     left: Int[AnyArray, "..."]
     inherited: tuple[Float[Array, "..."] | None, ...]
     weight: tuple[Float[Array, "..."] | None, ...]
+    carried: PyTree = None
 
 
 class PoolState(NamedTuple):
@@ -74,6 +76,7 @@ class PoolState(NamedTuple):
         left_count: How many of them descend from the root's first daughter. None unless it is a crown tree.
         slot, in_slot: The slot that the last event hit, and the lineage that belongs there now.
         top, on_top: The same for the highest slot in use.
+        own: What else a joint run keeps from step to step. `Pool.change` leaves it to the run.
     """
 
     size: Int[Array, ""]
@@ -83,6 +86,7 @@ class PoolState(NamedTuple):
     in_slot: Lineage
     top: Int[Array, ""]
     on_top: Lineage
+    own: PyTree = None
 
 
 class Record(NamedTuple):
@@ -217,9 +221,8 @@ class Pool:
 
         def daughter(i: int) -> Lineage:
             left = jnp.where(parent.id == 0, jnp.int8(i == 0), parent.left) if self.crown else None
-            return Lineage(
-                next_id + i, left, *jax.tree.map(lambda x: x[i], (tuple(inherited), tuple(weights)))
-            )
+            factors = jax.tree.map(lambda x: x[i], (tuple(inherited), tuple(weights)))
+            return Lineage(next_id + i, left, *factors, parent.carried)
 
         return daughter(0), daughter(1), stream
 

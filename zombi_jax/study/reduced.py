@@ -35,7 +35,9 @@ from zombi_jax.models import (
     Lineages,
     StateDependent,
     Substitutions,
+    ValueDependent,
 )
+from zombi_jax.models.joint import JointModel
 from zombi_jax.species import SpeciesTree, SpeciesTrees
 from zombi_jax.store.origin import SUMMARY
 from zombi_jax.study.chunk import StudyChunk, StudyDesign
@@ -47,6 +49,7 @@ from zombi_jax.trees.nodes import EXTINCT, is_sample
 _FUNCTIONS: dict[type | None, Callable[..., PyTree]] = {
     BirthDeath: pure.species_tree,
     StateDependent: pure.joint,
+    ValueDependent: pure.joint,
     Lineages: pure.sampled_tree,
     ContinuousTrait: pure.continuous,
     DiscreteTrait: pure.discrete,
@@ -159,8 +162,8 @@ class _TracedReplicate(StudyChunk):
         source = [source[0].tree] if spec.on in ("joint", "lineages") else source
         fixed, function = self._levels[spec.name].keywords, _FUNCTIONS[spec.model]
         keywords = {name: x for name, x in self.keywords(spec).items() if name not in spec.limits}
-        if spec.level == "joint":
-            keywords = StateDependent.keywords_of(keywords)
+        if spec.model and issubclass(spec.model, JointModel):
+            keywords = spec.model.keywords_of(keywords)
         elif spec.level == "genomes":  # what is recorded changes no event
             function = pure.genomes if "events" in fixed else function
             keywords.pop("record", None)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import PyTree
+from numpy.typing import ArrayLike
 
 from zombi_jax.engine.random import Level
 from zombi_jax.errors import ParameterError
@@ -20,6 +21,7 @@ from zombi_jax.rates.drivers import state_index, states_of
 from zombi_jax.rates.exponential import TERMS
 from zombi_jax.rates.factors import spreads_of, without_spreads
 from zombi_jax.rates.modifiers import OnTotalDiversity
+from zombi_jax.rates.rate import RateLike
 from zombi_jax.rates.switching import Switching, checked_states, checked_thresholds
 from zombi_jax.run.simulate import simulate
 from zombi_jax.run.simulator import simulator_for
@@ -313,6 +315,29 @@ def simulate_continuous(trees: SpeciesTrees | SpeciesTree, **keywords: Any) -> T
         (3, 5)
     """
     return simulate(ContinuousTrait, keywords, trees)
+
+
+def continuous(
+    *,
+    rate: RateLike = 1.0,
+    start: ArrayLike = 0.0,
+    trend: ArrayLike | None = None,
+    reverts_to: ArrayLike | None = None,
+    pull: ArrayLike | None = None,
+    at_speciation: ArrayLike | None = None,
+) -> ContinuousTrait:
+    """Describe a continuous trait that evolves together with its tree, for `joint.simulate_joint`.
+
+    Args:
+        rate: The variance of the change per unit of time.
+        start: The value at time 0.
+        trend: The mean change per unit of time.
+        reverts_to, pull: The optimum of an Ornstein-Uhlenbeck process, and the strength of the pull to it.
+        at_speciation: The variance of a jump that each daughter lineage makes at speciation.
+    """
+    return ContinuousTrait.of(
+        rate=rate, start=start, trend=trend, reverts_to=reverts_to, pull=pull, at_speciation=at_speciation
+    )
 
 
 @public_call(DiscreteTrait)

@@ -24,7 +24,7 @@ from zombi_jax.genomes.process import FamilyParams
 from zombi_jax.genomes.simulate import GenomeSimulator
 from zombi_jax.gillespie import MarkovChain, Reactions
 from zombi_jax.inputs.checks import resolve_seed, whole_count
-from zombi_jax.joint.simulate import JointSimulator
+from zombi_jax.joint.simulate import ContinuousJointSimulator, JointSimulator
 from zombi_jax.lineages import seir
 from zombi_jax.lineages.simulate import LineageSimulator
 from zombi_jax.models import (
@@ -36,14 +36,16 @@ from zombi_jax.models import (
     Options,
     OrderedGenomes,
     StateDependent,
+    ValueDependent,
 )
 from zombi_jax.rates import scope
+from zombi_jax.rates.curves import Curve
 from zombi_jax.rates.modifiers import ByFamily, ByLineage, DrivenBy, FromParent, OnTime, OnTotalDiversity
 from zombi_jax.rates.rate import RateLike
 from zombi_jax.results.progress import Progress
 from zombi_jax.species import SpeciesTrees, simulate_species_tree
 from zombi_jax.species.simulate import TreeSimulator
-from zombi_jax.traits import discrete, simulate_discrete
+from zombi_jax.traits import continuous, discrete, simulate_discrete
 from zombi_jax.traits.chunk import history_job
 from zombi_jax.traits.simulate import MkSimulator
 from zombi_jax.validate.checking import target_of
@@ -91,6 +93,14 @@ def _joint(seed: int) -> Case:
     birth, death = DrivenBy("trait", {"fast": 2}), 0.3 * DrivenBy("trait", {"slow": 1.5})
     model = StateDependent.of(birth=birth, death=death, trait=trait, until_extant=100)
     return _grown(JointSimulator(model, _OPTIONS), seed)
+
+
+def _joint_continuous(seed: int) -> Case:
+    """A QuaSSE model. Its trace has the births and deaths that are proposed, of which some are rejected."""
+    birth, death = (DrivenBy("trait", Curve(x, 1.5)) for x in ("0.5 + sigmoid(x)", "0.6 * sigmoid(-x)"))
+    trait = continuous(trend=0.2, reverts_to=0, pull=0.5, at_speciation=0.1)
+    model = ValueDependent.of(birth=birth, death=death, trait=trait, until_extant=100)
+    return _grown(ContinuousJointSimulator(model, _OPTIONS), seed)
 
 
 def _lineages(seed: int) -> Case:
@@ -210,6 +220,7 @@ CASES: dict[str, Callable[[int], Case]] = {
     "traits": _driven_trait,
     "traits-chain": _trait_on_a_branch,
     "joint": _joint,
+    "joint-continuous": _joint_continuous,
     "genomes": partial(_genomes, GeneFamilies, one_family=True, family_speed=ByFamily(0.3)),
     "genomes-wgd": partial(_genomes, GeneFamilies, one_family=True, wgd=0.1, retention=0.5),
     "genomes-originations": partial(_genomes, GeneFamilies),
