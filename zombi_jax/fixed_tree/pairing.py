@@ -17,11 +17,13 @@ from zombi_jax.engine.job import id_array
 from zombi_jax.errors import LengthError
 from zombi_jax.fixed_tree.result import OnTrees
 from zombi_jax.inputs.checks import Ids, as_range, common_length, replicate_ids, rows_of
+from zombi_jax.rates.curves import smooth_modifiers
 from zombi_jax.rates.drivers import Clade, DrivenBy, states_of
 from zombi_jax.rates.epochs import epoch_count, merge_epochs
 from zombi_jax.rates.factors import spreads_of
 from zombi_jax.rates.modifiers import OnTime, OnTotalDiversity
 from zombi_jax.rates.rate import Rate
+from zombi_jax.rates.smooth import smooth_factor
 from zombi_jax.results.digests import content_digest
 from zombi_jax.results.ensemble import Ensemble
 from zombi_jax.run.simulator import Inputs
@@ -107,7 +109,7 @@ class Modifiers:
             for each in rate.of_kind(DrivenBy)
         )
         caps = tuple(rows_of(each.cap, rows) for each in rate.of_kind(OnTotalDiversity))
-        return RateModifiers(caps, spreads_of(rate, rows), driven)
+        return RateModifiers(caps, spreads_of(rate, rows), driven, smooth_factor(rate, rows))
 
     def map_inputs(self, rows: slice, **others: Any) -> MapInputs:
         """The inputs of the rate map of some rows, given the fields that do not follow from the rates."""
@@ -176,7 +178,8 @@ class Pairing(Inputs):
 
         every = [modifier for rate in rates for modifier in rate.modifiers]
         differ = [values.ndim for modifier in every for values in modifier.numbers().values()]
-        differ += [decay.ndim for rate in rates for _ in rate.of_kind(OnTotalDiversity) if decay is not None]
+        if decay is not None and any(x.of_kind(OnTotalDiversity) or smooth_modifiers(x) for x in rates):
+            differ.append(decay.ndim)
         differ += [spreads_of(rate, slice(0, 1)).vary for rate in rates]
         differ += [len(history) > 1 or len(self.trees) > 1 for history in self.histories]
         self._is_shared = not any(differ)
@@ -261,6 +264,8 @@ class Pairing(Inputs):
             len(self.trees) if self._is_shared else None,
         )
         segments = nodes * (1.0 + self._modifiers.epochs // 8)
+        if any(map(smooth_modifiers, self._rates)) and any(x.of_kind(OnTotalDiversity) for x in self._rates):
+            segments *= np.maximum(nodes / 4, 1)  # every node then cuts every branch
         for history in self.histories:
             for counts in history.event_counts.values():
                 segments += counts[self.rows_in(history, rows)].clip(0)

@@ -9,7 +9,17 @@ from typing import TYPE_CHECKING, Self
 from zombi_jax.errors import ParameterError
 from zombi_jax.inputs import bounds
 from zombi_jax.models.fields import Model, parameter
-from zombi_jax.models.kinds import BRANCH_MODIFIERS, Checked, EventRate, Kind, Limit, Number, Spelling, Switch
+from zombi_jax.models.kinds import (
+    BRANCH_MODIFIERS,
+    SMOOTH_TIME,
+    Checked,
+    EventRate,
+    Kind,
+    Limit,
+    Number,
+    Spelling,
+    Switch,
+)
 
 if TYPE_CHECKING:
     import numpy as np
@@ -86,7 +96,7 @@ class Substitutions(Model):
     )
     substitution: Rate = parameter(
         1.0,
-        EventRate(("PerSite",), (*BRANCH_MODIFIERS, "ByFamily")),
+        EventRate(("PerSite",), (*BRANCH_MODIFIERS, "ByFamily", *SMOOTH_TIME)),
         "The substitution rate per site and unit of time.",
         always_shown=True,
     )
@@ -167,6 +177,7 @@ class Substitutions(Model):
     def completed(self) -> Self:
         from zombi_jax.inputs.checks import first_failure
         from zombi_jax.rates.modifiers import ByFamily, ByLineage, FromParent
+        from zombi_jax.rates.rate import spelling
 
         self._check_indels()
         if self.divergence is None:
@@ -177,7 +188,7 @@ class Substitutions(Model):
         for modifier in self.substitution.modifiers:
             if not isinstance(modifier, ByLineage | FromParent | ByFamily):
                 raise ParameterError(
-                    f"divergence needs factors of mean 1, unlike those of {type(modifier).__name__}; "
+                    f"divergence needs factors of mean 1, unlike those of {spelling(type(modifier))}; "
                     "give the rate in substitution",
                     "divergence",
                 )

@@ -14,6 +14,7 @@ from zombi_jax.inputs import bounds
 from zombi_jax.models.fields import REQUIRED, Model, ParameterSpec, parameter, trace_parameter
 from zombi_jax.models.kinds import (
     BRANCH_MODIFIERS,
+    SMOOTH_TIME,
     Checked,
     Choice,
     Kind,
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
     ByName: TypeAlias = "np.ndarray | dict[str | int, ByName]"
 
 UNNAMED = "trait"  # what flags and model files call a trait that has no name
-_RATES = RateByName(("PerLineage",), BRANCH_MODIFIERS)
+_RATES = RateByName(("PerLineage",), (*BRANCH_MODIFIERS, *SMOOTH_TIME))
 
 
 class _Name(Kind):

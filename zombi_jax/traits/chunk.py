@@ -32,9 +32,9 @@ from zombi_jax.trees.scaled_forms import run_on_rate_map
 _TRACED_DEPTH = 16  # in `pure`, a branch may expect 2**16 switches among three or more states
 
 
-def _overflow_unless(holds: np.ndarray | np.bool_) -> np.ndarray:
+def _overflow_unless(holds: np.ndarray | np.bool_, rates: RateMap) -> np.ndarray:
     """The column `status` of the one replicate that JAX traces, where an overflow cannot raise an error."""
-    return namespace(holds).where(holds, 0, int(Status.RATE_OVERFLOW))[None]
+    return namespace(holds).where(holds, 0, rates.failure)[None]
 
 
 def _segments_of(
@@ -47,26 +47,32 @@ def _segments_of(
 ) -> tuple[Gaussian, RateMap, DiffusionSegment | LinearSegment]:
     """The closed form of a diffusion, its rate map, and what it reads of each segment."""
     axes = 0 if numbers.pull is None else numbers.pull.ndim - 1  # of one replicate's pull
-    if axes == 2 and any(len(x) > 1 for x in numbers._replace(start=None) if x is not None):
+    is_own = axes == 2 or (axes == 1 and any(each.smooth for each in map_inputs.modifiers))
+    if is_own and any(len(x) > 1 for x in numbers._replace(start=None) if x is not None):
         map_inputs = replace(map_inputs, is_shared=False)
+    decay = None if numbers.pull is None or axes else 2 * numbers.pull
     rates = rate_map(
         map_inputs,
         plan,
         cancelled,
         splits=numbers.jump is not None,
-        decay=None if numbers.pull is None or axes else 2 * numbers.pull,
+        decay=decay,
         integrals=numbers.reads_integrals(columns),
         at_nodes=axes > 0,
     )
     lengths, regime = rates.lengths, rates.states[0] if has_regimes else None
     factors = rates.factors[:, columns] if any(columns) else rates.factors
     if axes == 2:
+        factors = factors if rates.smooth is None else rates.smooth.steady[:, columns]
         return LinearGaussian(len(columns)), rates, linear_segments(numbers, rates, factors, regime)
-    loadings = (
-        None
-        if numbers.mixing is None or rates.diversity_by_rate is None
-        else rates.diversity_by_rate.loadings(columns)
-    )
+    if axes == 1 and rates.smooth is not None:
+        pulls = zip(columns, numbers.pull.T, strict=True)
+        factors = rates.segments.xp.hstack([rates.smooth.factors([x], 2 * pull) for x, pull in pulls])
+    loadings = None
+    if numbers.mixing is not None and rates.smooth is not None:
+        loadings = rates.smooth.loadings(columns, decay)
+    elif numbers.mixing is not None and rates.diversity_by_rate is not None:
+        loadings = rates.diversity_by_rate.loadings(columns)
     segments = DiffusionSegment(
         rates.segments.xp.sqrt(factors * lengths[:, None]),
         None if numbers.pull is None and numbers.trend is None else lengths,
@@ -101,7 +107,7 @@ def diffuse(
     table, start = run_on_rate_map(form, rates, spreads, segments, numbers, address, plan, cancelled)
     values, xp = table["value"], table.xp
     is_finite = table.masked(xp.isfinite(values), True)
-    own = {"status": _overflow_unless(is_finite.all())} if in_jax(values) else {}
+    own = {"status": _overflow_unless(is_finite.all(), rates)} if in_jax(values) else {}
     if not own and not is_finite.all():
         row = table.rows[is_finite.all(axis=1).argmin()]
         raise LimitError(f"the trait of replicate {address.ids[row]} overflowed; lower its rate")
@@ -144,7 +150,7 @@ def draw_endpoints(
     longest, xp = speed.max() * rates.segments.masked(exposure, 0).max(initial=0), rates.segments.xp
     if in_jax(longest):
         depth = DEPTHS[-1] if states == 2 else _TRACED_DEPTH
-        columns = {"status": _overflow_unless(longest < 2.0**depth)}
+        columns = {"status": _overflow_unless(longest < 2.0**depth, rates)}
     elif longest < 2.0 ** DEPTHS[-1]:
         depth, columns = int(longest).bit_length(), {}
     else:

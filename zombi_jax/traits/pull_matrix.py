@@ -121,7 +121,13 @@ def linear_segments(
     mixing = np.eye(len(pull))[..., None] if numbers.mixing is None else by_segment(numbers.mixing)
     correlation, deviation = _product(mixing, mixing), by_segment(numbers.deviation) * xp.sqrt(factors.T)
     lengths = rates.segments.masked(rates.lengths, 0)
-    kept, shift, covariance = _transition(pull, drift, deviation[:, None] * correlation * deviation, lengths)
+    noise = deviation[:, None] * correlation * deviation
+    kept, shift, covariance = _transition(pull, drift, noise, lengths)
+    if rates.smooth is not None and (smooth := rates.smooth.smooth[0]) and smooth.growth is not None:
+        # Seen from the end of a segment, noise that grows is like noise that fades under a stronger pull.
+        growth = by_segment(smooth.growth)
+        stronger = pull + np.eye(len(pull))[..., None] * (growth / 2)
+        covariance = _transition(stronger, drift, noise, lengths)[2] * xp.exp(growth * rates.segments["end"])
     if numbers.jump is not None:
         jump = by_segment(numbers.jump)
         covariance = xp.where(rates.is_split, jump[:, None] * correlation * jump, covariance)

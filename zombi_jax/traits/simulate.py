@@ -17,6 +17,7 @@ from zombi_jax.inputs import checks
 from zombi_jax.inputs.checks import columns_of, first_failure, rows_of, show
 from zombi_jax.inputs.traced import assigned, namespace
 from zombi_jax.models import ContinuousTrait, DiscreteTrait, Options, public_call
+from zombi_jax.rates.curves import TimeCurve, smooth_modifiers
 from zombi_jax.rates.drivers import state_index, states_of
 from zombi_jax.rates.exponential import TERMS
 from zombi_jax.rates.factors import spreads_of, without_spreads
@@ -117,6 +118,12 @@ class ContinuousSimulator(BranchSimulator):
             raise ParameterError(
                 f"a matrix of pulls, or a pull for each of some correlated traits, takes at most "
                 f"{pull_matrix.MAX_TRAITS} traits, not {size:,}",
+                "pull",
+            )
+        if self.rates[0].of_kind(TimeCurve) or any(map(smooth_modifiers, self.rates[1:])):
+            raise ParameterError(
+                "under a matrix of pulls, or a pull for each of some correlated traits, the covariance has a "
+                "closed form only for an Exponential that all traits share, and for no curve of time",
                 "pull",
             )
         cells: dict[object, np.ndarray] = {}

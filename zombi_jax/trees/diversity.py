@@ -6,7 +6,7 @@ Here an *epoch* is the time between two successive nodes of a tree, in which the
 the factor, is constant.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import combinations
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from zombi_jax.columns.operations import doublings, indices_of, order_of, row_so
 from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.engine.host import host_memory
 from zombi_jax.errors import LimitError
-from zombi_jax.inputs.traced import assigned
+from zombi_jax.inputs.traced import assigned, namespace
 from zombi_jax.trees.segments import Timeline
 
 _ROUNDING = 1e-12
@@ -36,9 +36,16 @@ def lineages_through_time(branches: Table, children: Int[np.ndarray, " branch"])
     return Timeline(Table(branches.offsets, {"time": branches["end"][order], "alive": alive}))
 
 
-def _at_rows(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+def at_rows(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """The values for some rows, given one value for each tree or one for all."""
     return values if len(values) == 1 else values[rows]
+
+
+def mean_decay(exponent: Float[np.ndarray, "..."]) -> Float[np.ndarray, "..."]:
+    """The mean of `exp(-x)` for `x` from 0 to an exponent that is not negative."""
+    xp = namespace(exponent)
+    power = xp.minimum(-exponent, -_TINY)
+    return xp.expm1(power) / power
 
 
 def diversity_factors(
@@ -48,7 +55,7 @@ def diversity_factors(
     epochs = timeline.ends
     factor = epochs.xp.ones(epochs.size)
     for cap in caps:
-        factor *= epochs.xp.maximum(1 - epochs["alive"] / _at_rows(cap, epochs.rows), 0)
+        factor *= epochs.xp.maximum(1 - epochs["alive"] / at_rows(cap, epochs.rows), 0)
     return factor
 
 
@@ -105,14 +112,13 @@ class DiversityIntegral:
         """What is left of an amount after a time."""
         if self._decay is None:
             return amount
-        return amount * self._xp.exp(-_at_rows(self._decay, rows) * self._xp.maximum(time, 0))
+        return amount * self._xp.exp(-at_rows(self._decay, rows) * self._xp.maximum(time, 0))
 
     def _weighted_length(self, rows: np.ndarray, time: np.ndarray) -> np.ndarray:
         """The integral of the weight alone over a time."""
         if self._decay is None:
             return time
-        power = self._xp.minimum(-_at_rows(self._decay, rows) * time, -_TINY)
-        return time * (self._xp.expm1(power) / power)
+        return time * mean_decay(at_rows(self._decay, rows) * time)
 
     def _up_to(self, rows: np.ndarray, epoch: np.ndarray, time: np.ndarray) -> np.ndarray:
         """The integral from time 0 to a time in the given epoch."""
@@ -176,7 +182,7 @@ class DiversityByRate:
         decay: np.ndarray | None,
     ) -> None:
         self.timeline, self._decay, self._xp = timeline, decay, segments.xp
-        self._segments = segments.rows, segments["start"], segments["end"]
+        self._table, self._segments = segments, (segments.rows, segments["start"], segments["end"])
         has_own = np.array([False, *map(bool, caps[1:])])
         self.curves = np.cumsum(has_own) * has_own
         own_caps = [(), *filter(None, caps[1:])]
@@ -210,29 +216,44 @@ class DiversityByRate:
         return found[:, self.curves]
 
     def loadings(self, rates: Sequence[int]) -> Float[np.ndarray, "segment shock rate"]:
-        """The weights of independent normal shocks that correctly correlate diffusions at these rates.
+        """As `loadings_of`, for diffusions at these rates."""
+        used, curve_of = np.unique(self.curves[rates], return_inverse=True)
+        roots = self._xp.sqrt(self.factors[:, used].T)
+        return loadings_of(lambda one, other: self._mean(roots[one] * roots[other]), curve_of, self._table)
 
-        Two diffusions that share all their noise still end a segment less than perfectly correlated if their
-        rates are high at different times. Their covariance is the integral of the square root of the product
-        of their factors.
-        """
-        (used, curve_of), xp = np.unique(self.curves[rates], return_inverse=True), self._xp
-        segments, roots = len(self._segments[0]), xp.sqrt(self.factors[:, used].T)
-        if (size := 8 * segments * len(used) * len(rates)) > host_memory() / 8:
-            raise LimitError(
-                f"{len(rates):,} correlated traits with {len(used):,} different OnTotalDiversity would take "
-                f"{size / 1e9:,.1f} GB for their covariances alone; let the whole dict of rates share one"
-            )
-        deviations = [xp.sqrt(self._mean(root**2)) for root in roots]
-        correlations = xp.tile(xp.eye(len(used)), (segments, 1, 1))
-        for one, other in combinations(range(len(used)), 2):
-            scale = deviations[one] * deviations[other]
-            shared = self._mean(roots[one] * roots[other]) / xp.where(scale > 0, scale, np.inf)
-            correlations = assigned(
-                correlations, np.s_[:, [one, other], [other, one]], shared.clip(max=1)[:, None]
-            )
-        # A segment of length 0 is a jump at a speciation, which no rate scales.
-        correlations = xp.where((self._segments[1] == self._segments[2])[:, None, None], 1, correlations)
-        scales, axes = xp.linalg.eigh(correlations)
-        scales = xp.sqrt(xp.where(scales > _ROUNDING, scales, 0))
-        return ((axes * scales[:, None, :]) @ axes.swapaxes(1, 2))[:, :, curve_of]
+
+def loadings_of(
+    shared: Callable[[int, int], Float[np.ndarray, " segment"]],
+    curve_of: Int[np.ndarray, " rate"],
+    segments: Table,
+) -> Float[np.ndarray, "segment shock rate"]:
+    """The weights of independent normal shocks that correctly correlate diffusions at some rates.
+
+    Two diffusions that share all their noise still end a segment less than perfectly correlated if their
+    rates are high at different times. Their covariance is the integral of the square root of the product of
+    their factors.
+
+    Args:
+        shared: The mean of that square root on each segment, for two courses of the factor through time.
+        curve_of: The index of each rate's course.
+    """
+    count, xp = int(curve_of.max()) + 1, segments.xp
+    if (size := 8 * segments.size * count * len(curve_of)) > host_memory() / 8:
+        raise LimitError(
+            f"{len(curve_of):,} correlated traits with {count:,} different OnTotalDiversity, Exponential or "
+            f"curves would take {size / 1e9:,.1f} GB for their covariances alone; let the whole dict of "
+            "rates share one"
+        )
+    deviations = [xp.sqrt(shared(one, one)) for one in range(count)]
+    correlations = xp.tile(xp.eye(count), (segments.size, 1, 1))
+    for one, other in combinations(range(count), 2):
+        scale = deviations[one] * deviations[other]
+        correlation = (shared(one, other) / xp.where(scale > 0, scale, np.inf)).clip(max=1)
+        # A rate that overflows is reported by its variance.
+        correlation = xp.nan_to_num(correlation)[:, None]
+        correlations = assigned(correlations, np.s_[:, [one, other], [other, one]], correlation)
+    # A segment of length 0 is a jump at a speciation, which no rate scales.
+    correlations = xp.where((segments["start"] == segments["end"])[:, None, None], 1, correlations)
+    scales, axes = xp.linalg.eigh(correlations)
+    scales = xp.sqrt(xp.where(scales > _ROUNDING, scales, 0))
+    return ((axes * scales[:, None, :]) @ axes.swapaxes(1, 2))[:, :, curve_of]

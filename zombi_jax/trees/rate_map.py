@@ -17,11 +17,13 @@ from jaxtyping import Bool, Float, Int
 from zombi_jax.columns.operations import range_sums, row_sort_keys, sums_by
 from zombi_jax.columns.part import Part
 from zombi_jax.columns.ragged import Table
-from zombi_jax.engine.job import Cancelled
+from zombi_jax.engine.job import Cancelled, id_array
 from zombi_jax.engine.plan import Plan
+from zombi_jax.errors import Status
 from zombi_jax.inputs.traced import assigned
 from zombi_jax.rates.epochs import Epochs
 from zombi_jax.rates.factors import Spreads
+from zombi_jax.rates.smooth import SmoothFactor
 from zombi_jax.trees.branch_process import Address
 from zombi_jax.trees.diversity import (
     DiversityByRate,
@@ -42,6 +44,7 @@ from zombi_jax.trees.segments import (
     cut,
     split_steps,
 )
+from zombi_jax.trees.smooth_means import SmoothMeans
 
 _ROW_KEY = np.int64(2**32)  # joins a row and the id of a node into one number
 
@@ -56,11 +59,13 @@ class RateModifiers(NamedTuple):
         caps: The cap of each `OnTotalDiversity`.
         spreads: The sizes of its random factors, `FromParent` and `ByLineage`.
         driven: For each `DrivenBy`, the index of its driver and the factor in each of the driver's states.
+        smooth: Its `Exponential` and its curves of time, or None.
     """
 
     caps: tuple[Float[np.ndarray, "#replicate"], ...]
     spreads: Spreads
     driven: tuple[tuple[int, Float[np.ndarray, "#replicate state"]], ...]
+    smooth: SmoothFactor | None = None
 
 
 class _StepFactors(NamedTuple):
@@ -113,6 +118,7 @@ class RateMap:
         states: The state of each driver on each segment.
         is_split: Which segments stand for the instant of a speciation. None unless `splits` was asked for.
         diversity_by_rate: The factors of `OnTotalDiversity` if they differ between the rates, or else None.
+        smooth: The smooth time of the rates, whose means are part of `factors`, or None.
     """
 
     segments: Table
@@ -126,11 +132,21 @@ class RateMap:
     diversity_by_rate: DiversityByRate | None
     _owners: Int[np.ndarray, " segment"] | slice
     _diversity: tuple[DiversityIntegral, Intervals] | None
+    smooth: SmoothMeans | None = None
 
     @property
     def lengths(self) -> Float[np.ndarray, " segment"]:
         """The length of each segment."""
         return self.segments["end"] - self.segments["start"]
+
+    @property
+    def failure(self) -> Int[np.ndarray, ""] | int:
+        """The status of a traced replicate whose result is not finite. A bad curve leaves NaN in the map."""
+        if self.smooth is None or not any(each and each.curves for each in self.smooth.smooth):
+            return int(Status.RATE_OVERFLOW)
+        xp = self.segments.xp
+        is_bad = self.segments.masked(xp.isnan(self.factors).any(axis=1), False).any()
+        return xp.where(is_bad, int(Status.BAD_CURVE), int(Status.RATE_OVERFLOW))
 
     def segment_at(
         self,
@@ -166,6 +182,8 @@ class RateMap:
 
         def within(segment: np.ndarray, start: np.ndarray, end: np.ndarray) -> np.ndarray:
             """The mean over a part of one segment."""
+            if self.smooth is not None:
+                return self.smooth.steady[segment, 0] * self.smooth.between(rows, start, end, {0: 1})
             if self._diversity is None:
                 return factor[segment]
             diversity, whole = self._diversity[0], self._diversity[1].mean[segment]
@@ -258,8 +276,8 @@ def rate_map(
 
     Args:
         splits: Whether the instant of each speciation gets a segment of its own, for changes at speciation.
-        decay: Weights the mean of `OnTotalDiversity` towards the end of each segment, as `DiversityIntegral`
-            describes.
+        decay: Weights the means of `OnTotalDiversity` and of smooth time towards the end of each segment, as
+            `DiversityIntegral` describes.
         integrals: Whether the model needs only the integral of its rate over each branch, as Brownian motion
             does. With a single schedule or driver, each branch then gets the mean factor, and is not cut.
         ceilings: Whether rates that differ in `OnTotalDiversity` get its highest factor on each segment, in
@@ -278,9 +296,10 @@ def rate_map(
     if map_inputs.epochs is not None:
         sources["epoch"] = _epoch_steps(map_inputs.epochs.ends, branches)
     uses, has_caps = _step_factors(map_inputs), any(each.caps for each in modifiers)
-    if at_nodes and has_caps:
+    has_means = not ceilings and any(each.smooth for each in modifiers)
+    if (at_nodes or has_means) and has_caps:
         sources["diversity"] = lineages_through_time(branches, child_counts(branches)).steps(branches)
-    if lone := integrals and len(uses) == 1 and not has_caps and uses.pop():
+    if lone := integrals and len(uses) == 1 and not (has_caps or has_means) and uses.pop():
         sources["mean"] = _mean_factors(sources.pop(lone.source), lone.factors, branches)
     segments, owner, cut_values = cut(branches, list(sources.values()))
     values = dict(zip(sources, cut_values, strict=True))
@@ -307,6 +326,12 @@ def rate_map(
             by_rate = DiversityByRate(lineages, [each.caps for each in modifiers], segments, decay)
             factors *= by_rate.ceilings if ceilings else by_rate.means()
     trees = np.arange(len(map_inputs.trees)) if branches is plain else map_inputs.tree_rows
+    smooth = None
+    if has_means:
+        ids = None if map_inputs.is_shared else id_array(map_inputs.address.ids)
+        heights = map_inputs.trees.columns["age"][trees]
+        smooth = SmoothMeans(tuple(each.smooth for each in modifiers), segments, factors, heights, ids)
+        factors = smooth.factors(range(len(modifiers)), decay)
     return RateMap(
         segments,
         branches,
@@ -319,4 +344,5 @@ def rate_map(
         by_rate,
         owner,
         diversity,
+        smooth,
     )
