@@ -20,6 +20,7 @@ from zombi_jax.gillespie.generator import GeneratorLike, StartLike, as_generator
 from zombi_jax.gillespie.process import Epoch, JumpParams, Kinetics, Numbers, in_epoch
 from zombi_jax.inputs.checks import rows_of, show
 from zombi_jax.inputs.traced import assigned, namespace
+from zombi_jax.rates.smooth import SmoothRates
 
 # With up to so many states, channel `j` is the jump to state `j`. With more, it is a state's `j`-th exit.
 _MOST_NAMED = 32
@@ -184,6 +185,9 @@ class MarkovChain(Dynamics):
             "targets": targets if edges.size > _MOST_NAMED else None,
             "start_edges": (sums / sums[-1])[None] if self._is_drawn else None,
         }
+
+    def smooth(self, rows: slice) -> SmoothRates | None:
+        return SmoothRates.of([self.generator.scale] * len(self.channels), rows)
 
     def params(self, rows: slice) -> tuple[Numbers, EpochEnds]:
         matrix, scale, ends = self.generator.epochs(rows)

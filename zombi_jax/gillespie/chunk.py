@@ -60,7 +60,7 @@ class Chunk:
         """A sentence that says which rate made the steps of a replicate that passed the limit."""
         _, final, counts, _ = jax.tree.map(lambda column: column[row], batch.outcomes.summary)
         if 2 * sum(map(int, counts)) < self.job.max_events:
-            return "Most of them were horizons."
+            return f"Most of them were horizons{' or rejected proposals' * bool(self.job.params.smooth)}."
         if "states" in self.layout:  # a chain counts all its jumps together
             state = self.layout["state_labels"][final] if "state_labels" in self.layout else int(final)
             params = jax.tree.map(lambda column: column[0], self.job[row : row + 1].params)

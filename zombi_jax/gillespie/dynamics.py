@@ -1,6 +1,6 @@
 """`Dynamics`, the base class of chains, reaction networks and users' processes, and their schedules."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -8,9 +8,13 @@ from jaxtyping import Float
 
 from zombi_jax.gillespie.process import Kinetics, Numbers
 from zombi_jax.inputs.checks import Ids, rows_of
+from zombi_jax.rates.curves import Exponential, TimeCurve, smooth_modifiers
 from zombi_jax.rates.epochs import merge_epochs
 from zombi_jax.rates.modifiers import OnTime
 from zombi_jax.rates.rate import Rate, RateLike, rate_for
+from zombi_jax.rates.smooth import SmoothRates
+
+OF_TIME = OnTime, Exponential, TimeCurve  # the modifiers that depend on time alone
 
 # When each epoch ends, or None if no rate has a schedule. An epoch is a span between the steps of schedules.
 EpochEnds: TypeAlias = Float[np.ndarray, "replicate epoch"] | None
@@ -55,6 +59,10 @@ class Dynamics:
         """The numbers that the kinetics read, and the ends of the epochs, for the replicates in `rows`."""
         raise NotImplementedError
 
+    def smooth(self, rows: slice) -> SmoothRates | None:
+        """The smooth time of the channels in the replicates `rows`, or None if they have none."""
+        return None
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{name}={text}' for name, text in self.text().items())})"
 
@@ -64,12 +72,25 @@ def scheduled_rate(slot: str, value: RateLike) -> Rate:
     return rate_for(slot, value, (), (OnTime,))
 
 
+def timed_rate(slot: str, value: RateLike) -> Rate:
+    """As `scheduled_rate`, for a factor on a whole propensity, which may also have smooth time."""
+    return rate_for(slot, value, (), OF_TIME)
+
+
+def require_steps(rates: Iterable[Rate]) -> None:
+    """Refuse smooth time in the rates of a generator that is to give exact answers."""
+    if any(map(smooth_modifiers, rates)):
+        raise ValueError(
+            "exact answers need a generator that changes only in steps, and not by Exponential or a curve"
+        )
+
+
 def by_epoch(
     rates: Sequence[Rate], rows: slice
 ) -> tuple[list[Float[np.ndarray, "replicate epoch"]], EpochEnds]:
-    """The value of each rate in each epoch, and the ends of the epochs, for the replicates in `rows`."""
+    """The value of each rate in each epoch, without smooth time, and the epochs' ends, in some `rows`."""
     bases = [rows_of(rate.base, rows)[:, None] for rate in rates]
-    if not any(rate.modifiers for rate in rates):
+    if not any(rate.of_kind(OnTime) for rate in rates):
         return bases, None
     epochs = merge_epochs(rates, (), rows)
     ones = np.ones(epochs.ends.shape[1])

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from zombi_jax.engine.aliases import AnyArray
-from zombi_jax.gillespie.dynamics import EpochEnds, by_epoch, scheduled_rate
+from zombi_jax.gillespie.dynamics import EpochEnds, by_epoch, require_steps, timed_rate
 from zombi_jax.gillespie.statespace import StateSpace
 from zombi_jax.inputs.bounds import NON_NEGATIVE
 from zombi_jax.inputs.checks import checked, common_length, real_array
@@ -75,6 +75,7 @@ class Generator:
         """The end of each epoch up to `total_time`, and its rates. All replicates must share them."""
         if arrays := common_length(self.numbers()):
             raise ValueError(f"exact answers need one generator, but {arrays[0]} differs between replicates")
+        require_steps([self.scale])
         index, scale, ends = self.epochs(slice(None))
         ends, first = np.unique(
             np.minimum(np.inf if ends is None else ends[0], total_time), return_index=True
@@ -166,7 +167,7 @@ def as_generator(value: GeneratorLike, order: Sequence[object] = ()) -> Generato
     If the matrix has labels and `order` lists some, its states are put into that order.
     """
     value = value.matrix if isinstance(value, StateSpace) else value
-    scale = scheduled_rate("a generator", value.rate if isinstance(value, ScaledMatrix) else 1.0)
+    scale = timed_rate("a generator", value.rate if isinstance(value, ScaledMatrix) else 1.0)
     value = value.matrix if isinstance(value, ScaledMatrix) else value
     matrices = dict(value) if isinstance(value, Mapping) else {0: value}
     if not matrices:

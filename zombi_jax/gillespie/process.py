@@ -2,7 +2,7 @@
 
 Each of those supplies its `Kinetics`: the first state, the propensities, and what an event does. `Jumps`
 makes an engine's process of that, by adding what they all need: the end of the run, the epochs (the spans of
-time between the steps of `OnTime` schedules), the counts of events, and the log.
+time between the steps of `OnTime` schedules), the thinning of smooth time, the counts of events, and the log.
 """
 
 from dataclasses import dataclass
@@ -19,8 +19,10 @@ from zombi_jax.engine.random import Stream
 from zombi_jax.engine.step import HORIZON, Event, Propensities, Summed
 from zombi_jax.engine.sumtree import RADIX
 from zombi_jax.engine.tally import counted
+from zombi_jax.engine.thinning import Reading
 from zombi_jax.engine.xla import get, put
 from zombi_jax.errors import Status
+from zombi_jax.rates.smooth import Ceilings, SmoothRates
 
 Numbers: TypeAlias = PyTree  # a model's parameters for one replicate, in the form that its kinetics read
 State: TypeAlias = PyTree  # a model's state: a number, a vector, or a tuple or dict of those
@@ -99,12 +101,14 @@ class JumpParams(NamedTuple):
         total_time: When the replicate ends.
         epoch_ends: When each epoch ends, the last at infinity. None if there is no schedule.
         grid: The times at which to record the state, padded with infinity. None if the log ignores them.
+        smooth: The smooth time of the channels, or None.
     """
 
     numbers: Numbers
     total_time: Float[AnyArray, "*replicate"]
     epoch_ends: Float[AnyArray, "*replicate epoch"] | None
     grid: Float[AnyArray, "*replicate time"] | None
+    smooth: SmoothRates | None = None
 
 
 class LastStep(NamedTuple):
@@ -126,6 +130,7 @@ class JumpState(NamedTuple):
         due: The index of the next time of the grid to be logged, or None. It moves on by one a step at most,
             so it may lag behind the clock, which only logs more intervals than are needed.
         last: The latest step, if the process keeps it.
+        ceilings: Those of smooth time, or None.
     """
 
     now: State
@@ -134,6 +139,7 @@ class JumpState(NamedTuple):
     counts: EventCounts
     due: IntScalar | None
     last: LastStep | None
+    ceilings: Ceilings | None = None
 
 
 class Summary(NamedTuple):
@@ -186,13 +192,38 @@ class Jumps(Process):
             if self.keeps_last
             else None
         )
-        return JumpState(now, now, epoch, counts, due, last), stream
+        ceilings = None if params.smooth is None else params.smooth.first_ceilings()
+        return JumpState(now, now, epoch, counts, due, last, ceilings), stream
+
+    def steady_rates(self, params: JumpParams, state: JumpState) -> Propensities:
+        """The propensities without smooth time."""
+        rates = self.kinetics.propensities(params.numbers, state.now, state.epoch)
+        return rates.values if isinstance(rates, Summed) else rates
 
     def propensities(self, params: JumpParams, state: JumpState, buffers: None) -> Propensities:
+        if params.smooth is not None and state.ceilings is not None:
+            return params.smooth.all_raised(self.steady_rates(params, state), state.ceilings)
         # The step takes `Summed` wherever it takes propensities.
         return cast(Propensities, self.kinetics.propensities(params.numbers, state.now, state.epoch))
 
     def horizon(self, params: JumpParams, state: JumpState, time: FloatScalar) -> FloatScalar:
+        planned = self._planned(params, state, time)
+        if params.smooth is None:
+            return planned
+        return params.smooth.horizon(planned, time, self.steady_rates(params, state))
+
+    def thinned(
+        self, params: JumpParams, state: JumpState, event: Event, stream: Stream
+    ) -> tuple[JumpState, Event, Reading | None, Stream]:
+        """Thin smooth time: renew the ceilings, and turn a proposal that is rejected into a horizon."""
+        if params.smooth is None or state.ceilings is None:
+            return state, event, None, stream
+        found = params.smooth.thinned(state.ceilings, event.channel, event.time, stream)
+        event = event._replace(channel=jnp.where(found.is_rejected, HORIZON, event.channel))
+        return state._replace(ceilings=found.ceilings), event, found.reading, found.stream
+
+    def _planned(self, params: JumpParams, state: JumpState, time: FloatScalar) -> FloatScalar:
+        """When the epoch or the run ends, or the model has a horizon of its own."""
         horizon = params.total_time
         if state.epoch is not None and params.epoch_ends is not None:
             horizon = jnp.minimum(horizon, get(params.epoch_ends, state.epoch))
@@ -213,8 +244,11 @@ class Jumps(Process):
     def apply(
         self, params: JumpParams, state: JumpState, buffers: None, event: Event, stream: Stream
     ) -> Change:
+        state, event, reading, stream = self.thinned(params, state, event, stream)
         now, stream = self.kinetics.fire(params.numbers, state.now, state.epoch, event, stream)
         epoch, due, logged = state.epoch, state.due, jnp.bool_(self.log == "all")
+        if params.smooth is not None:
+            logged &= (event.channel != HORIZON) | (event.time >= self._planned(params, state, event.start))
         if epoch is not None and params.epoch_ends is not None:
             epoch = epoch + (event.time >= get(params.epoch_ends, epoch))
         now = self.kinetics.refresh(params.numbers, now, epoch, event.channel)
@@ -229,8 +263,9 @@ class Jumps(Process):
         last = (
             LastStep(jnp.asarray(event.propensities), event.start, event.horizon) if self.keeps_last else None
         )
-        after = JumpState(now, state.first, epoch, self._counted(state.counts, event.channel), due, last)
-        return Change(after, stream, record, logged, status)
+        counts = self._counted(state.counts, event.channel)
+        after = state._replace(now=now, epoch=epoch, counts=counts, due=due, last=last)
+        return Change(after, stream, record, logged, status, reading)
 
     def summary(self, params: JumpParams, state: JumpState) -> Summary:
         return Summary(self.kinetics.observe(state.first), self.observe(state), state.counts, state.last)

@@ -24,13 +24,14 @@ from zombi_jax.engine.random import Stream
 from zombi_jax.engine.step import Event, Propensities, Summed, choose_among_many
 from zombi_jax.engine.sumtree import RADIX, locate
 from zombi_jax.engine.xla import get, put
-from zombi_jax.gillespie.dynamics import Dynamics, EpochEnds, by_epoch, scheduled_rate
+from zombi_jax.gillespie.dynamics import Dynamics, EpochEnds, by_epoch, require_steps, timed_rate
 from zombi_jax.gillespie.process import Epoch, Kinetics, Numbers, State, in_epoch
 from zombi_jax.gillespie.statespace import StateSpace, explore
 from zombi_jax.inputs import bounds, checks
 from zombi_jax.inputs.checks import Ids, as_numbers, check, common_length, rows_of, show
 from zombi_jax.inputs.labels import as_dict
 from zombi_jax.rates.rate import RateLike
+from zombi_jax.rates.smooth import SmoothRates
 
 MOST_MOLECULES = 20  # of one species among the reactants
 _TERM = re.compile(r"([0-9]*)\s*\*?\s*([^\W\d][\w.']*)")
@@ -246,7 +247,7 @@ class Reactions(Dynamics):
 
     Args:
         reactions: A dict from the equation of each reaction to its rate constant. A constant may be an array
-            with a value for each replicate, and may be multiplied by `OnTime`.
+            with a value for each replicate, and may be multiplied by `OnTime` and `Exponential`.
         start: A dict from a species to its count at time 0, or to an array with a count for each replicate.
             Species that it leaves out start at 0.
     """
@@ -257,7 +258,7 @@ class Reactions(Dynamics):
         self.channels = tuple(equation for equation, _ in pairs)
         if len(set(self.channels)) < len(pairs):
             raise ValueError("a reaction is there twice; give it once, with the sum of its rates")
-        self.rates = {equation: scheduled_rate(f"the rate of {equation}", rate) for equation, rate in pairs}
+        self.rates = {equation: timed_rate(f"the rate of {equation}", rate) for equation, rate in pairs}
         named = dict.fromkeys(name for pair in sides for side in pair for name in side)
         if not named:
             raise ValueError("a network needs at least one reaction and one species")
@@ -310,6 +311,9 @@ class Reactions(Dynamics):
     def kinetics(self) -> MassAction:
         return self._kinetics
 
+    def smooth(self, rows: slice) -> SmoothRates | None:
+        return SmoothRates.of(list(self.rates.values()), rows)
+
     def params(self, rows: slice) -> tuple[Numbers, EpochEnds]:
         rates, ends = by_epoch(list(self.rates.values()), rows)
         start = [rows_of(values, rows) for values in self.start.values()]
@@ -325,6 +329,7 @@ class Reactions(Dynamics):
         """
         if arrays := common_length(self.numbers()):
             raise ValueError(f"a generator needs one network, but {arrays[0]} differs between replicates")
+        require_steps(self.rates.values())
         (rates, start), ends = self.params(slice(None))
         times = [0.0] if ends is None else [0.0, *ends[0, :-1].tolist()]
         constants = {time: row for time, row in zip(times, rates[0], strict=True) if time < np.inf}

@@ -91,7 +91,8 @@ class ProcessSimulator(Simulator):
             # Padded to a power of two, so that few grids need a compilation of their own.
             grid = np.full((1, max(256, 1 << len(self.grid).bit_length())), np.inf)
             grid[0, : len(self.grid)] = self.grid
-        params = JumpParams(numbers, checks.rows_of(self.model.total_time, rows), ends, grid)
+        total_time = checks.rows_of(self.model.total_time, rows)
+        params = JumpParams(numbers, total_time, ends, grid, self.dynamics.smooth(rows))
         process = Jumps(self.kinetics, log)
         return Job(process, params, seed, Level.GILLESPIE, self.ids[rows], self.model.max_events, **settings)
 

@@ -20,6 +20,7 @@ from zombi_jax.inputs.checks import value_at
 from zombi_jax.inputs.traced import assigned, namespace
 from zombi_jax.lineages.genealogy import GenealogyParams, GenealogyProcess, rules_by_code, tree_log
 from zombi_jax.lineages.process import CountProcess
+from zombi_jax.rates.smooth import mostly_rejected
 from zombi_jax.rates.switching import STATE
 from zombi_jax.run.tracing import with_trace
 from zombi_jax.species.pool import pool_sizes
@@ -134,6 +135,8 @@ class Chunk:
                 f"the total rate of replicate {job.ids[row]} overflowed; lower the rate of "
                 f"{self.reactions[rates.argmax()]!r}, {OR_FLAG}"
             )
+        if job.params.jumps.smooth and (error := mostly_rejected(job, outcomes, row, sum(events.values()))):
+            return error
         if status == Status.EVENT_LIMIT and (attempts == 1 or 2 * sum(events.values()) > job.max_events):
             goal = f" It was to meet {condition}, and its samples numbered {samples:,}." * bool(condition)
             return LimitError(

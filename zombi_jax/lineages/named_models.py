@@ -1,7 +1,8 @@
 """Ready models, each in the parameters of its literature.
 
-Any number may be an array with a value for each replicate, and a rate may be multiplied by `OnTime`. A
-keyword "by type" takes one value for all types, or a dict with one for each.
+Any number may be an array with a value for each replicate, and a rate may be multiplied by `OnTime`. A rate
+or an `r0` also takes `Exponential` and a curve of time, which a period or a chance does not. A keyword
+"by type" takes one value for all types, or a dict with one for each.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -14,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from zombi_jax.errors import LengthError, nearest
 from zombi_jax.execution import whole_number
-from zombi_jax.gillespie.dynamics import scheduled_rate
+from zombi_jax.gillespie.dynamics import OF_TIME, scheduled_rate, timed_rate
 from zombi_jax.gillespie.reactions import parse_reaction
 from zombi_jax.inputs import bounds
 from zombi_jax.inputs.checks import check, checked, common_length
@@ -53,9 +54,10 @@ def _rate(
     function: Callable[[np.ndarray], np.ndarray] | None = None,
 ) -> Rate:
     """Check an argument that may have a schedule, and give it, or a function of it, as a rate."""
-    rate = scheduled_rate(name, value)
     if function is None and rule is bounds.NON_NEGATIVE:
+        rate = timed_rate(name, value)
         return Rate(check(name, rate.base, rule), None, rate.modifiers)
+    rate = scheduled_rate(name, value)
     if len(schedules := rate.of_kind(OnTime)) > 1:
         raise ValueError(f"{name} takes one schedule at most")
 
@@ -106,7 +108,7 @@ def _types(types: Sequence[str]) -> list[str]:
 
 def _by_key(name: str, value: RatesLike) -> dict[Any, Rate]:
     """The rates of a dict, each with the modifiers of the whole. One rate for all has the key None."""
-    table = table_for(name, value, (), (OnTime,))
+    table = table_for(name, value, (), OF_TIME)
     if table.matrix is not None:
         raise TypeError(f"{name} must be a rate or a dict of rates, not a matrix")
     return {key: rate * table.common for key, rate in table.entries.items()} or {None: table.common}
@@ -125,7 +127,7 @@ def _by_pair(name: str, value: RatesLike, types: list[str]) -> dict[tuple[str, s
     """The rates between types, given as for the `switch` of a discrete trait."""
     if isinstance(value, int | float) and value == 0:
         return {}
-    table_for(name, value, (), (OnTime,))
+    table_for(name, value, (), OF_TIME)
     return {
         (types[i], types[j]): rate
         for (i, j), rate in Switching(types, value, None, None, name).pairs().items()
@@ -376,7 +378,7 @@ def hisse(
     """
     letters = [chr(ord("A") + index) for index in range(whole_number("hidden", hidden, 1, 26))]
     types = {f"{letter}{state}": state for letter in letters for state in (0, 1)}
-    table = table_for("switch", switch, (), (OnTime,))
+    table = table_for("switch", switch, (), OF_TIME)
     if table.matrix is None and not table.entries:
         switch = {(x, y): table.common for x in types for y in types if (x[0] == y[0]) != (x[1] == y[1])}
     plain = classe(list(types), _by_type("birth", birth, list(types)), death, switch)

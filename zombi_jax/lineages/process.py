@@ -164,11 +164,16 @@ class CountProcess(Process):
     def apply(
         self, params: CountParams, state: _State, buffers: None, event: Event, stream: Stream
     ) -> Change:
+        is_stuck, stops = (event.channel == HORIZON) & (event.horizon == jnp.inf), jnp.bool_(False)
+        jumps, event, reading, stream = self._jumps.thinned(params.jumps, state.jumps, event, stream)
         channel, pulse, pulses = event.channel, state.pulse, cast(PulseParams, params.pulses)
-        is_stuck, stops = (channel == HORIZON) & (event.horizon == jnp.inf), jnp.bool_(False)
         if params.until_extant is not None:
             resizes = self._of_rule([rule.gain != 0 for rule in self.rules], channel)
-            stops = (self._living(state.jumps) >= params.until_extant) & (resizes | is_stuck)
+            is_still = is_stuck
+            if (smooth := params.jumps.smooth) is not None:
+                # Under rates that fade for ever, the event that is to mark the present may never come.
+                is_still &= ~smooth.matter(self._jumps.steady_rates(params.jumps, jumps))
+            stops = (self._living(jumps) >= params.until_extant) & (resizes | is_still)
             channel = jnp.where(stops, HORIZON, channel)
         fired, stage = channel, jnp.int32(REACTION)
         if pulse is not None:
@@ -181,7 +186,7 @@ class CountProcess(Process):
             fired = jnp.where(is_chosen, HORIZON, channel)
             stage = jnp.where(is_chosen, SET_ASIDE, jnp.where(reacts, PULSE, stage))
         jumps, stream, *_ = self._jumps.apply(
-            params.jumps, state.jumps, None, event._replace(channel=fired), stream
+            params.jumps._replace(smooth=None), jumps, None, event._replace(channel=fired), stream
         )
 
         counts, total_time = self.kinetics.counts(jumps.now), params.jumps.total_time
@@ -201,7 +206,7 @@ class CountProcess(Process):
         record = Step(event.time, code.astype(np.min_scalar_type(3 * len(self.rules))))
         # The last step is always logged, so that no log is empty.
         logged = is_over | self._of_rule([rule.parent != NONE for rule in self.rules], channel)
-        return Change(_State(jumps, state.first, pulse), stream, record, logged, status)
+        return Change(_State(jumps, state.first, pulse), stream, record, logged, status, reading)
 
     def observe(self, state: _State) -> Array:
         return self._jumps.observe(state.jumps)

@@ -115,7 +115,9 @@ class LineageSimulator(Simulator):
 
         numbers, ends = self.reactions.params(rows)
         params = CountParams(
-            jumps=JumpParams(numbers, number(model.total_time, np.inf), ends, None),
+            jumps=JumpParams(
+                numbers, number(model.total_time, np.inf), ends, None, self.reactions.smooth(rows)
+            ),
             first_edges=network.first_edges(rows),
             until_samples=number(model.until_samples, np.inf),
             until_extant=None if model.until_extant is None else rows_of(model.until_extant, rows),
