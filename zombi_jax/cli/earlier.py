@@ -202,13 +202,17 @@ def has_driver(rate: object) -> bool:
 
 def attach_drivers(value: object, driver: Callable[[str], Any]) -> None:
     """In every `DrivenBy` within a flag's value, replace the name of a trait by the stored trait itself."""
-    from zombi_jax.rates.drivers import DrivenBy, states_of
+    from zombi_jax.rates.curves import DrivenByCurve
+    from zombi_jax.rates.drivers import DrivenBy, check_number, states_of
     from zombi_jax.rates.rate import Rate, ScaledMatrix
 
     inner: Iterable[object] = ()
     if isinstance(value, DrivenBy) and isinstance(value.source, str):
         value.source = driver(value.source)
         states_of(value.source, "DrivenBy")
+    elif isinstance(value, DrivenByCurve) and isinstance(value.source, str):
+        value.source = driver(value.source)
+        check_number(value.source, value.curve)
     elif isinstance(value, ScaledMatrix):
         inner = value.matrix, value.rate
     elif isinstance(value, Rate | Mapping):

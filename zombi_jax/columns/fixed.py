@@ -46,18 +46,39 @@ class HistoryArrays:
         lineage, time, state: For each switch, the node that its branch leads to, its time, and the new state.
         at_speciation: Whether the switch happened at the speciation that starts its branch.
         n_switches: How many switches are not padding.
-        states: The names of the states. They are not arrays, and `vmap` leaves them alone.
+        states: The names of the states. They are not arrays, and `vmap` leaves them alone. A copy number
+            or a completeness has none, and its `start` and `state` are the numbers themselves.
         streams: The random streams that the trait depends on, which whatever it drives avoids.
     """
 
-    start: Int[Any, ""]
+    start: Num[Any, ""]
     lineage: Int[Any, " switch"]
     time: Float[Any, " switch"]
-    state: Int[Any, " switch"]
+    state: Num[Any, " switch"]
     at_speciation: Bool[Any, " switch"]
     n_switches: Int[Any, ""]
     states: tuple[str | int, ...] = field(metadata={"static": True})
     streams: tuple[int, ...] = field(metadata={"static": True})
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class PathArrays:
+    """All that the path of a continuous trait between its nodes is drawn from, besides its values there.
+
+    Attributes:
+        address: Its seed and its replicate id.
+        numbers: The numbers of its model, by name.
+        recorded: With `record="path"`, the columns of the table `path` of a stored run, and their `count`.
+        streams: The random streams that the trait depends on, which whatever it drives avoids.
+        refusal: Why its path cannot be drawn, or None if it can.
+    """
+
+    address: Int[Any, " 2"]
+    numbers: dict[str, Float[Any, ""]]
+    recorded: dict[str, Num[Any, "..."]] | None
+    streams: tuple[int, ...] = field(metadata={"static": True})
+    refusal: str | None = field(metadata={"static": True})
 
 
 class TraitArrays(NamedTuple):
@@ -68,12 +89,14 @@ class TraitArrays(NamedTuple):
         values: The value at each node: a float, or the index of a state. Padding is NaN or -1.
         status: 0 if the replicate is complete, and otherwise the `Status` that says why it is not.
         history: The switches of a discrete trait, if they were asked for. With them it can drive a rate.
+        path: What lets a continuous trait drive a rate, and `pure.path` read it between the nodes.
     """
 
     tree: TreeArrays
     values: Num[Any, "node ..."]
     status: Int[Any, ""]
     history: HistoryArrays | None = None
+    path: PathArrays | None = None
 
 
 class CountArrays(NamedTuple):

@@ -52,6 +52,7 @@ class Level(IntEnum):
     AGES = 14
     COALESCENT = 20
     BOUNDED_COALESCENT = 21
+    PATHS = 35
 
 
 def driven_level(level: int, depth: int) -> int:
@@ -99,9 +100,10 @@ def open_streams(
 
 
 def host_keys(seed: int, level: int, ids: np.ndarray) -> UInt64[np.ndarray, " replicate"]:
-    """A key for each replicate's address, from which NumPy can draw with `word_at` and `as_uniform`."""
-    words: PyTree = [np.array(x, np.uint64, ndmin=1) for x in (seed, level << 32, ids)]
-    return np.asarray(_hash(_hash(*words[:2]), words[2]))
+    """A key for each replicate's address, for NumPy or JAX to draw from with `word_at` and `as_uniform`."""
+    xp = namespace(seed, ids)
+    words: PyTree = [xp.array(x, np.uint64, ndmin=1) for x in (seed, level << 32, ids)]
+    return xp.asarray(_hash(_hash(*words[:2]), words[2]))
 
 
 def next_word(stream: Stream) -> tuple[_Words, Stream]:

@@ -17,8 +17,8 @@ from zombi_jax.engine.job import id_array
 from zombi_jax.errors import LengthError
 from zombi_jax.fixed_tree.result import OnTrees
 from zombi_jax.inputs.checks import Ids, as_range, common_length, replicate_ids, rows_of
-from zombi_jax.rates.curves import smooth_modifiers
-from zombi_jax.rates.drivers import Clade, DrivenBy, states_of
+from zombi_jax.rates.curves import DrivenByCurve, smooth_modifiers
+from zombi_jax.rates.drivers import Clade, DrivenBy, is_diffusion, states_of
 from zombi_jax.rates.epochs import epoch_count, merge_epochs
 from zombi_jax.rates.factors import spreads_of
 from zombi_jax.rates.modifiers import OnTime, OnTotalDiversity
@@ -30,6 +30,7 @@ from zombi_jax.run.simulator import Inputs
 from zombi_jax.species.result import as_trees
 from zombi_jax.trees.branch_process import Address
 from zombi_jax.trees.drivers import DriverHistory
+from zombi_jax.trees.paths import PathHistory
 from zombi_jax.trees.rate_map import CladeStates, MapInputs, RateModifiers
 
 _MAP_COST = 5  # making one segment of the rate map takes about as long as this many steps
@@ -48,10 +49,33 @@ def clade_driver(clade: Clade) -> CladeStates:
     return partial(clade_states, clade)
 
 
+def driver_history(driver: OnTrees[Any], part: Part, trees: Part | None) -> DriverHistory:
+    """A part of a driving trait, as the rate map reads it. `trees` is as for `DriverHistory`."""
+    if not is_diffusion(driver):
+        return DriverHistory(part, trees)
+    path, streams = driver.layout["path"], len(driver.layout["streams"])
+    return PathHistory.of(
+        part, trees, path["numbers"], np.uint64(driver.origin.seed ^ path["label"]), streams
+    )
+
+
+def diffusions_in(rates: Sequence[Rate]) -> bool:
+    """Whether a continuous trait drives any of these rates."""
+    return any(is_diffusion(each.source) for rate in rates for each in rate.of_kind(DrivenByCurve))
+
+
 def _distinct(ensemble: Ensemble[Any], rows: np.ndarray) -> tuple[Part, np.ndarray]:
     """The distinct ones among some rows of an ensemble, and the index of each row among them."""
     distinct, own = np.unique(rows, return_inverse=True)
     return ensemble.take(distinct), own
+
+
+def _path_pieces(path: Mapping[str, Any] | None, nodes: np.ndarray) -> np.ndarray | float:
+    """About how many pieces a driver's path has on a branch, given any `path` in its layout."""
+    if not isinstance(path, Mapping):
+        return 0
+    names = " ".join(path["numbers"])
+    return 1 + names.count("OnTime") / 16 + ("OnTotalDiversity" in names) * nodes / 4
 
 
 def _rank_as_lead(ensemble: Ensemble[Any]) -> tuple[int, bool]:
@@ -94,7 +118,8 @@ class Modifiers:
     """
 
     def __init__(self, rates: Sequence[Rate], regimes: Sequence[Driver]) -> None:
-        sources = [*regimes, *(each.source for rate in rates for each in rate.of_kind(DrivenBy))]
+        driven = [x for rate in rates for x in rate.modifiers if isinstance(x, DrivenBy | DrivenByCurve)]
+        sources = [*regimes, *(each.source for each in driven)]
         if named := [source for source in sources if isinstance(source, str)]:
             raise ValueError(
                 f"DrivenBy({named[0]!r}, ...) is for joint runs; on given trees, pass the trait itself"
@@ -109,7 +134,8 @@ class Modifiers:
             for each in rate.of_kind(DrivenBy)
         )
         caps = tuple(rows_of(each.cap, rows) for each in rate.of_kind(OnTotalDiversity))
-        return RateModifiers(caps, spreads_of(rate, rows), driven, smooth_factor(rate, rows))
+        curves = tuple((places[id(x.source)], x.curve.params(rows)) for x in rate.of_kind(DrivenByCurve))
+        return RateModifiers(caps, spreads_of(rate, rows), driven, smooth_factor(rate, rows), curves)
 
     def map_inputs(self, rows: slice, **others: Any) -> MapInputs:
         """The inputs of the rate map of some rows, given the fields that do not follow from the rates."""
@@ -251,6 +277,7 @@ class Pairing(Inputs):
         """
         kinds = OnTime, DrivenBy, OnTotalDiversity
         self._is_uncut = sum(len(rate.of_kind(kind)) for rate in self._rates for kind in kinds) == 1
+        self._is_uncut &= not any(rate.of_kind(DrivenByCurve) for rate in self._rates)
 
     def rows_within_budget(
         self, rows: slice, budget: float, own: float | Float[np.ndarray, " replicate"] = 0
@@ -269,6 +296,7 @@ class Pairing(Inputs):
         for history in self.histories:
             for counts in history.event_counts.values():
                 segments += counts[self.rows_in(history, rows)].clip(0)
+            segments += nodes * _path_pieces(history.layout.get("path"), nodes)
         segments[1:maps] *= _MAP_COST
         if self._is_uncut and maps:
             segments[maps:] = nodes[maps:]
@@ -280,7 +308,7 @@ class Pairing(Inputs):
         part = driver.take(self.rows_in(driver, rows)[: 1 if len(driver) == 1 else None])
         wanted = self.trees.replicate_ids[self.tree_rows(rows)]
         is_known = driver.given_trees is self.trees and (part.columns["tree"] == wanted).all()
-        return DriverHistory(part, None if is_known else driver.trees_of(part))
+        return driver_history(driver, part, None if is_known else driver.trees_of(part))
 
     def map_inputs(self, rows: slice, seed: int, level: int, capacity: int | None) -> MapInputs:
         """What the rate map of some rows is made from. The other arguments are those of `Address`."""

@@ -1,5 +1,6 @@
 """The work on one chunk of genomes: building the engine's job, checking limits, and making the columns."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -28,6 +29,7 @@ from zombi_jax.genomes.recipients import Contemporaries, PairScores, contemporar
 from zombi_jax.inputs.traced import in_jax, namespace
 from zombi_jax.results.trace import TRACE
 from zombi_jax.run.tracing import trace_table
+from zombi_jax.trees.map_curves import MapThinning
 from zombi_jax.trees.nodes import sample_counts
 from zombi_jax.trees.rate_map import MapInputs, RateMap, rate_map
 
@@ -132,7 +134,7 @@ class GenomeChunkFunction:
         self, map_inputs: MapInputs, plan: Plan, cancelled: Cancelled, wgd_plan: Plan | None = None
     ) -> GenomeJob:
         """The engine's job for the chunk. In JAX, `wgd_plan` records the WGDs that a rate makes."""
-        rates = rate_map(map_inputs, plan, cancelled)
+        rates = rate_map(map_inputs, plan, cancelled, ceilings=True)
         points, named = self.points, () if self.points is None else self.points.named
         others = {f"clade{x.clade}": rates.states[x.clade] for x in named}
         others |= {f"states{driver}": rates.states[driver] for driver, _ in self.pairs}
@@ -141,13 +143,20 @@ class GenomeChunkFunction:
                 "factors": rates.factors[:, : -self.further],
                 "further": rates.factors[:, -self.further :],
             }
-        segments = in_preorder(rates, **others)
+        if any(each.smooth or each.curves for each in map_inputs.modifiers):
+            others["mapped"] = rates.segments.xp.arange(rates.segments.size)
+        segments, channels = in_preorder(rates, **others), len(self.config.units) + len(self.own_kinds)
+
+        def thinning(segments: Table, columns: Sequence[int]) -> MapThinning | None:
+            return rates.thinning(columns, segments["mapped"]) if "mapped" in others else None
+
         rows, entries, wgds = rates.rows, None, None
         status: np.ndarray | int = 0
         has_factors, last = self.has_factors, -1
         if points is not None:
+            of_wgds = points.wgd_rate and thinning(segments, [1 + channels] * (log.ORIGINATION + 1))
             segments, rows, status = points.placed(
-                segments, rows, map_inputs.address, wgd_plan or plan, cancelled
+                segments, rows, of_wgds, map_inputs.address, wgd_plan or plan, cancelled
             )
             wgds = wgds_of(segments).take(rows) if self.config.has_wgd else None
             entries = entry_segments(segments, sum(x.code < 0 for x in named))[rows]
@@ -156,7 +165,10 @@ class GenomeChunkFunction:
             last -= points.wgd_rate is not None
         rows = rows[:1] if len(segments.counts) == 1 else rows
         factors = segments["factors"][:, 1:last] if has_factors else None
-        contemporaries = self._contemporaries(segments, rows)
+        contemporaries, thinned = (
+            self._contemporaries(segments, rows),
+            thinning(segments, range(1, 1 + channels)),
+        )
         # A flagged tree has no branch segments, and gets no genes.
         numbers = self.numbers.without_families(segments.counts[rows] == 0)
         seed, level, ids, capacity = map_inputs.address
@@ -166,12 +178,14 @@ class GenomeChunkFunction:
             "stop_at_failure": self.on_limit == "raise",
         }
         if not self.is_coupled:
-            own = Params(intervals_of(segments, rows, factors), contemporaries, numbers)
+            own = Params(intervals_of(segments, rows, factors), contemporaries, numbers, thinning=thinned)
             return GenomeJob(
                 Job(OriginationProcess(), own, seed, level, ids, **settings), rates, entries, wgds, status
             )
         schedule = schedule_of(segments, rows, *self._bounded(factors), self.config.ordered)
-        params = CoupledParams(schedule, contemporaries, numbers, np.array([self.max_events]))
+        params = CoupledParams(
+            schedule, contemporaries, numbers, np.array([self.max_events]), thinning=thinned
+        )
         # In JAX the number of leaves is not known, and the caller sets the capacity.
         leaves, least = segments.size, 0
         if not in_jax(segments.offsets):

@@ -80,6 +80,10 @@ class OwnRates(NamedTuple):
     base: Float[AnyArray, "*family 3"]
     column: Int[AnyArray, "*family 3"]
 
+    def column_of(self, channel: Int[Array, ""]) -> Int[Array, ""]:
+        """The column of the factors that one family has for a channel: its own, or else the run's."""
+        return jnp.where((get(self.base, channel) < 0) | (channel > LOSS), channel, get(self.column, channel))
+
 
 class GenomeNumbers(NamedTuple):
     """The numeric parameters of a genome model. One that the model does not use is None.
@@ -132,6 +136,11 @@ class GenomeNumbers(NamedTuple):
         """The row of a family in `own_rates`."""
         assert self.own_rates is not None
         return self._row(family, self.own_rates.base.shape[-2] - 1)
+
+    def own_rates_of(self, family: Int[Array, ""]) -> OwnRates:
+        """The row of `own_rates` that belongs to a family."""
+        assert self.own_rates is not None
+        return OwnRates(*(get(each, self.own_row(family)) for each in self.own_rates))
 
     def _row(self, family: Int[AnyArray, "*family"], named: int) -> Int[AnyArray, "*family"]:
         after = self.known - family

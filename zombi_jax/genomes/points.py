@@ -29,6 +29,7 @@ from zombi_jax.genomes.process import OriginationProcess, Params
 from zombi_jax.genomes.recipients import contemporaries_of
 from zombi_jax.inputs.traced import assigned, in_jax
 from zombi_jax.trees.branch_process import Address
+from zombi_jax.trees.map_curves import MapThinning
 from zombi_jax.trees.segments import StepFunction, cut
 
 MAX_WGDS = 10_000  # the most that a rate may be expected to make in one replicate
@@ -148,7 +149,13 @@ class Points:
     numbers: GenomeNumbers
 
     def _drawn_wgds(
-        self, segments: Table, rows: np.ndarray, address: Address, plan: Plan, cancelled: Cancelled
+        self,
+        segments: Table,
+        rows: np.ndarray,
+        thinning: MapThinning | None,
+        address: Address,
+        plan: Plan,
+        cancelled: Cancelled,
     ) -> tuple[Cuts, np.ndarray]:
         """Draw the WGDs of each replicate, as originations are drawn. Also gives the status of each.
 
@@ -167,9 +174,8 @@ class Points:
         numbers = self.numbers._replace(
             channels={log.ORIGINATION: self.wgd_rate}, root_copies=None, own_rates=None
         )
-        params = Params(
-            intervals, contemporaries_of(segments, rows, None, None, bool(self.wgd_rate.caps)), numbers
-        )
+        contemporaries = contemporaries_of(segments, rows, None, None, bool(self.wgd_rate.caps))
+        params = Params(intervals, contemporaries, numbers, thinning=thinning)
         level = factors_level(factors_level(address.level))  # a stream of its own
         batch = plan.loop(
             Job(OriginationProcess(), params, address.seed, level, address.ids, 10**9), math.inf, cancelled
@@ -183,14 +189,23 @@ class Points:
         return cuts, batch.outcomes.status
 
     def placed(
-        self, segments: Table, rows: np.ndarray, address: Address, plan: Plan, cancelled: Cancelled
+        self,
+        segments: Table,
+        rows: np.ndarray,
+        thinning: MapThinning | None,
+        address: Address,
+        plan: Plan,
+        cancelled: Cancelled,
     ) -> tuple[Table, np.ndarray, np.ndarray | int]:
-        """The branch segments with the points, each replicate's row in them, and its status."""
+        """The branch segments with the points, each replicate's row in them, and its status.
+
+        `thinning` is that of the rate of WGDs, in the column of originations.
+        """
         burn_in, ids, cuts = self.numbers.burn_in, address.ids, list[Cuts]()
         status: np.ndarray | int = 0
         times = [each for each in (burn_in, *(x.time for x in self.named)) if each is not None]
         if self.wgd_rate is not None:
-            drawn, status = self._drawn_wgds(segments, rows, address, plan, cancelled)
+            drawn, status = self._drawn_wgds(segments, rows, thinning, address, plan, cancelled)
             cuts.append(drawn)
         if len(ids) > 1 and (cuts or any(len(each) > 1 for each in times)):
             segments, rows = _in_rows(segments, rows), np.arange(len(ids))

@@ -31,6 +31,7 @@ from zombi_jax.engine.process import RUNNING, Change, Process
 from zombi_jax.engine.random import Stream, next_word, spoilt_unless, substream, uniform
 from zombi_jax.engine.step import HORIZON, Event
 from zombi_jax.engine.tally import counted
+from zombi_jax.engine.thinning import is_kept
 from zombi_jax.engine.xla import get, put, select, when
 from zombi_jax.errors import Status
 from zombi_jax.genomes.log import FOUNDER, LOSS, ORIGINATION, ROOT_COPY, TRANSFER, WGD
@@ -39,6 +40,7 @@ from zombi_jax.genomes.preorder import PreorderIntervals
 from zombi_jax.genomes.recipients import Contemporaries, RecipientDraw, draw_recipient
 from zombi_jax.genomes.search import find
 from zombi_jax.rates.factors import with_diversity_factors
+from zombi_jax.trees.map_curves import MapThinning
 
 _NOTHING = FOUNDER - 1  # stands for the kind of an event that does nothing
 _PARTS = 64  # see `_padded`
@@ -56,6 +58,7 @@ class Params(NamedTuple):
     contemporaries: Contemporaries
     numbers: GenomeNumbers
     tips: Int[AnyArray, "node 2"] | None = None
+    thinning: MapThinning | None = None
 
 
 class FamilyParams(NamedTuple):
@@ -120,7 +123,7 @@ def _is_kept(
     stream: Stream,
     own: OwnRates | None = None,
 ) -> tuple[Array, Stream]:
-    """Thin a proposed event to its true rate: tells whether it happens."""
+    """Thin a proposed event to its rate in the rate map, which for a curve is still a ceiling."""
     channels, shares, chance = params.numbers.channels, params.intervals.shares, jnp.float64(1)
     epochs, lineages = params.contemporaries.epochs, params.contemporaries.alive
     if epochs is not None and lineages is not None:
@@ -135,7 +138,7 @@ def _is_kept(
     if shares is not None:
         chance *= get(get(shares, segment), kind)
     share, stream = uniform(stream)
-    return share < chance, stream
+    return is_kept(share, chance), stream
 
 
 class _Pass(NamedTuple):
@@ -169,12 +172,15 @@ class OriginationProcess(Process):
         limit = _limit(params.intervals, state.segment, marks.last)
         segment, is_found = find(marks, event.time)
         segment, stream = jnp.clip(segment, state.segment, limit), spoilt_unless(is_found | ~fires, stream)
-        is_kept, stream = _is_kept(
-            params, event.channel, segment, _time_at(params, segment, event.time), stream
-        )
+        time, reading = _time_at(params, segment, event.time), None
+        happens, stream = _is_kept(params, event.channel, segment, time, stream)
+        happens &= fires
+        if params.thinning is not None:
+            stays, reading, stream = params.thinning.is_kept(ORIGINATION, segment, time, happens, stream)
+            happens &= stays
         after = _Pass(jnp.where(fires, segment, limit + 1), state.fired + fires)
         status = jnp.where(after.segment > marks.last, int(Status.COMPLETE), RUNNING)
-        return Change(after, stream, {"segment": segment, "position": event.time}, fires & is_kept, status)
+        return Change(after, stream, {"segment": segment, "position": event.time}, happens, status, reading)
 
     def summary(self, params: Params, state: _Pass) -> Int[Array, ""]:
         """The number of originations, including those that were thinned out."""
@@ -330,7 +336,7 @@ class FamilyProcess(Process):
     def apply(
         self, params: FamilyParams, state: _State, buffers: _Stack, event: Event, stream: Stream
     ) -> Change:
-        intervals, contemporaries, numbers, _ = params.replicate
+        intervals, contemporaries, numbers, _, thinning = params.replicate
         top, depth, marks = state.top, state.depth, intervals.marks.keys
         # Find the interval and the branch segment in which the wait ended.
         resumes, left = state.recipient.tries > 0, state.left - event.exponential / event.total
@@ -348,8 +354,13 @@ class FamilyProcess(Process):
         founds = (state.left <= 0) & (state.copies > 0)
         segment, position = select(founds, (params.segment, params.position), (segment, position))
         time = _time_at(params.replicate, segment, position)
-        is_kept, stream = _is_kept(params.replicate, kind, segment, time, stream, params.own)
-        kind = jnp.where(is_kept | resumes | (kind == HORIZON), kind, _NOTHING)
+        happens, stream = _is_kept(params.replicate, kind, segment, time, stream, params.own)
+        kind, reading = jnp.where(happens | resumes | (kind == HORIZON), kind, _NOTHING), None
+        if thinning is not None:
+            column = kind if params.own is None else params.own.column_of(kind)
+            is_proposed = ~resumes & ~founds & (kind != HORIZON) & (kind != _NOTHING)
+            happens, reading, stream = thinning.is_kept(column, segment, time, is_proposed, stream)
+            kind = jnp.where(happens, kind, _NOTHING)
         first = jnp.where(params.id < numbers.founders, FOUNDER, ORIGINATION)
         first = first if state.lines is None else jnp.where(state.lines > 0, ROOT_COPY, first)
         kind = jnp.where(founds, first, kind)
@@ -409,7 +420,7 @@ class FamilyProcess(Process):
             record |= {"time": time, "lineage": get(intervals.node, segment), "line": line}
         status = jnp.where((left > 0) | (copies > 0), RUNNING, int(Status.COMPLETE))
         status = jnp.where(after.depth < _DEEPEST, status, int(Status.EVENT_LIMIT))
-        return Change(after, stream, record, (kind != HORIZON) & (kind != _NOTHING), status)
+        return Change(after, stream, record, (kind != HORIZON) & (kind != _NOTHING), status, reading)
 
     def summary(self, params: FamilyParams, state: _State) -> tuple[Array | None, tuple[Array, ...]]:
         """The number of gene lineages, and of duplications, transfers and losses."""

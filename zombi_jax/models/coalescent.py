@@ -29,7 +29,7 @@ class Coalescent(Model):
 
     size: Rate = parameter(
         REQUIRED,
-        _Size((), ("OnTime", "FromParent", "ByLineage", "DrivenBy")),
+        _Size((), ("OnTime", "FromParent", "ByLineage", "DrivenBy", "DrivenByCurve")),
         "The size of a population in the tree's time: ploidy times effective size times generation time. "
         "Each pair of gene lineages merges at the rate 1/size.",
     )

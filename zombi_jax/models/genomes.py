@@ -12,6 +12,7 @@ from zombi_jax.inputs import bounds
 from zombi_jax.models.fields import Model, parameter, trace_parameter
 from zombi_jax.models.kinds import (
     BRANCH_MODIFIERS,
+    CURVES,
     Checked,
     Choice,
     EventRate,
@@ -201,7 +202,7 @@ def _rate(help: str, *, ordered: bool = False, by_family: bool = True) -> Any:
         by_family: Whether it may differ between families, by the modifier `ByFamily`.
     """
     scopes = ("PerCopy", "PerLineage", "Global", *["PerChromosome"] * ordered)
-    return parameter(0.0, EventRate(scopes, (*BRANCH_MODIFIERS, *["ByFamily"] * by_family)), help)
+    return parameter(0.0, EventRate(scopes, (*BRANCH_MODIFIERS, *CURVES, *["ByFamily"] * by_family)), help)
 
 
 def _extent(event: str) -> Any:

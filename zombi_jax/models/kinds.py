@@ -26,6 +26,7 @@ Checked: TypeAlias = Any
 # The modifiers that every rate along the branches of a given tree accepts.
 BRANCH_MODIFIERS = ("OnTime", "OnTotalDiversity", "FromParent", "ByLineage", "DrivenBy")
 SMOOTH_TIME = ("Exponential", "TimeCurve")  # the modifiers that are smooth functions of time
+CURVES = (*SMOOTH_TIME, "DrivenByCurve")  # those, and the curve of a driver
 
 
 class Spelling(Enum):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from zombi_jax.errors import nearest
 from zombi_jax.inputs import bounds
-from zombi_jax.models.kinds import BRANCH_MODIFIERS, Checked, EventRate, Kind, Spelling
+from zombi_jax.models.kinds import BRANCH_MODIFIERS, CURVES, Checked, EventRate, Kind, Spelling
 
 if TYPE_CHECKING:
     import numpy as np
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from zombi_jax.rates.rate import Rate, RateLike
 
 OWN_RATES = "duplication", "transfer", "loss"
-_OWN_RATE = EventRate(("PerCopy",), ("OnTime", "FromParent", "ByLineage", "DrivenBy"))
+_OWN_RATE = EventRate(("PerCopy",), ("OnTime", "FromParent", "ByLineage", "DrivenBy", *CURVES))
 
 
 class Family(NamedTuple):
@@ -190,7 +190,7 @@ class Wgds(EventRate):
     accepts = "Sequence[tuple] | RateLike"
 
     def __init__(self) -> None:
-        super().__init__(("PerLineage",), BRANCH_MODIFIERS)
+        super().__init__(("PerLineage",), (*BRANCH_MODIFIERS, *CURVES))
 
     def checked(self, name: str, value: Any) -> Checked:
         from zombi_jax.inputs.checks import checked

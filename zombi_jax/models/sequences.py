@@ -11,7 +11,7 @@ from zombi_jax.inputs import bounds
 from zombi_jax.models.fields import Model, parameter
 from zombi_jax.models.kinds import (
     BRANCH_MODIFIERS,
-    SMOOTH_TIME,
+    CURVES,
     Checked,
     EventRate,
     Kind,
@@ -96,7 +96,7 @@ class Substitutions(Model):
     )
     substitution: Rate = parameter(
         1.0,
-        EventRate(("PerSite",), (*BRANCH_MODIFIERS, "ByFamily", *SMOOTH_TIME)),
+        EventRate(("PerSite",), (*BRANCH_MODIFIERS, "ByFamily", *CURVES)),
         "The substitution rate per site and unit of time.",
         always_shown=True,
     )

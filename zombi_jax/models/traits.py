@@ -14,7 +14,7 @@ from zombi_jax.inputs import bounds
 from zombi_jax.models.fields import REQUIRED, Model, ParameterSpec, parameter, trace_parameter
 from zombi_jax.models.kinds import (
     BRANCH_MODIFIERS,
-    SMOOTH_TIME,
+    CURVES,
     Checked,
     Choice,
     Kind,
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     ByName: TypeAlias = "np.ndarray | dict[str | int, ByName]"
 
 UNNAMED = "trait"  # what flags and model files call a trait that has no name
-_RATES = RateByName(("PerLineage",), (*BRANCH_MODIFIERS, *SMOOTH_TIME))
+_RATES = RateByName(("PerLineage",), (*BRANCH_MODIFIERS, *CURVES))
 
 
 class _Name(Kind):
@@ -163,6 +163,12 @@ class ContinuousTrait(TraitModel):
         None,
         Kind(spelling=Spelling.DRIVER, placeholder="TRAIT", accepts="Traits | Trait | Clade"),
         "A discrete trait or a Clade({...}), whose state on a branch selects the optimum there.",
+    )
+    record: str = parameter(
+        "nodes",
+        Choice("nodes", "path"),
+        "Keep the values at the nodes (nodes), or also the regimes, drivers and random factors along the "
+        "branches (path). A trait that has any of those needs them to drive a rate.",
     )
 
     @classmethod

@@ -22,7 +22,7 @@ from zombi_jax.pure.gene_trees import genomes, presence
 from zombi_jax.pure.lineages import SampledArrays, sampled_tree
 from zombi_jax.pure.processes import ProcessArrays, process
 from zombi_jax.pure.species import joint, species_tree
-from zombi_jax.pure.traits import continuous, discrete
+from zombi_jax.pure.traits import continuous, discrete, path
 
 __all__ = [
     "AlignmentArrays",
@@ -41,6 +41,7 @@ __all__ = [
     "genomes",
     "joint",
     "key",
+    "path",
     "presence",
     "process",
     "sampled_tree",

@@ -22,7 +22,7 @@ from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.recorders import Recorder
 from zombi_jax.engine.staging import staged
 from zombi_jax.errors import Status
-from zombi_jax.fixed_tree.pairing import Driver, Modifiers, clade_driver
+from zombi_jax.fixed_tree.pairing import Driver, Modifiers, clade_driver, driver_history
 from zombi_jax.fixed_tree.simulator import BranchSimulator
 from zombi_jax.inputs.traced import is_traced
 from zombi_jax.pure.arguments import ROW, KeyLike, TreeLike, address_of, checked_tree
@@ -30,7 +30,9 @@ from zombi_jax.rates.drivers import Clade
 from zombi_jax.species.result import SpeciesTree, SpeciesTrees
 from zombi_jax.trees.branch_process import Address
 from zombi_jax.trees.drivers import ANOTHER_TREE, SWITCHES, VALUES, DriverHistory
+from zombi_jax.trees.map_curves import readings_on
 from zombi_jax.trees.nodes import GIVEN, Nodes, is_sample, nodes_of, siblings_of
+from zombi_jax.trees.paths import PATH, PathHistory
 from zombi_jax.trees.rate_map import CladeStates, MapInputs
 
 Result = TypeVar("Result")
@@ -72,13 +74,27 @@ def _clades(clade: Clade, tree: TreeLike) -> CladeStates:
     return partial(_known_states, clade_driver(clade)(part, nodes_of(part)))
 
 
+def path_history(trait: TraitArrays) -> PathHistory:
+    """A continuous trait of `pure` as a driver."""
+    assert trait.path is not None
+    path, tables = trait.path, {VALUES: one_row_table(trait.tree.n_nodes, {"value": trait.values})}
+    if path.recorded is not None:
+        tables[PATH] = one_row_table(
+            path.recorded["count"], {k: x for k, x in path.recorded.items() if x.ndim}
+        )
+    part = Part({"replicate": path.address[1:], "start": path.numbers["start"][None]}, tables)
+    return PathHistory.of(part, None, path.numbers, path.address[0], len(path.streams))
+
+
 def _history(driver: Driver | TraitArrays) -> tuple[DriverHistory, TreeArrays, Array, Mapping[str, Any]]:
     """A driving trait's history, the tree that it ran on, its status, and the streams that it drew from."""
     if isinstance(driver, TraitArrays):
         history = driver.history
-        assert history is not None
         if np.ndim(driver.status):
             raise ValueError("a pure function takes one replicate of a driver; for many, use jax.vmap")
+        if history is None:
+            assert driver.path is not None
+            return path_history(driver), driver.tree, driver.status, {"streams": driver.path.streams}
         switches = {name: getattr(history, name) for name in ("lineage", "time", "state")}
         tables = {
             VALUES: one_row_table(driver.tree.n_nodes, {"value": driver.values}),
@@ -91,8 +107,13 @@ def _history(driver: Driver | TraitArrays) -> tuple[DriverHistory, TreeArrays, A
     if len(ensemble) != 1:
         raise ValueError(f"a pure function takes one replicate of a driver, not {len(ensemble):,}")
     part = ensemble.joined()
-    own = Part({"start": part.columns["start"]}, {name: part.tables[name] for name in (VALUES, SWITCHES)})
-    return DriverHistory(own, None), checked_tree(ensemble.trees), part.columns["status"][0], ensemble.layout
+    tables = {name: x for name, x in part.tables.items() if name in (VALUES, SWITCHES, PATH)}
+    own = driver_history(
+        ensemble,
+        Part(part.columns if "path" in ensemble.layout else {"start": part.columns["start"]}, tables),
+        None,
+    )
+    return own, checked_tree(ensemble.trees), part.columns["status"][0], ensemble.layout
 
 
 def status_if_same(first: TreeArrays, second: TreeArrays, complaint: str) -> Array:
@@ -110,6 +131,18 @@ def status_if_same(first: TreeArrays, second: TreeArrays, complaint: str) -> Arr
     return jnp.where(same, 0, int(Status.BAD_MODEL))
 
 
+def _curve_status(map_inputs: MapInputs) -> Array:
+    """`BAD_CURVE` if the curve of a driver that changes in steps has a bad value anywhere, or else 0."""
+    holds = []
+    for driver, curve in (each for rate in map_inputs.modifiers for each in rate.curves):
+        history = map_inputs.drivers[driver]
+        if isinstance(history, DriverHistory) and not isinstance(history, PathHistory):
+            start, switches = history.part.columns["start"], history.part.tables[SWITCHES]
+            numbers = jnp.append(start, switches.masked(switches["state"], start[0]))
+            holds.append(readings_on(switches, curve, numbers).is_valid.all())
+    return jnp.where(jnp.all(jnp.array([True, *holds])), 0, int(Status.BAD_CURVE))
+
+
 def _run(
     function: Callable[[TreeArrays, MapInputs, Plan, Array], Result],
     tree: TreeArrays,
@@ -117,7 +150,7 @@ def _run(
     statuses: list[Array],
 ) -> Result:
     status = jnp.int8(0)
-    for own in reversed([tree.status, *statuses]):
+    for own in reversed([tree.status, *statuses, _curve_status(map_inputs)]):
         status = jnp.where(own == 0, status, own).astype(jnp.int8)
     plan = Plan(Embedded(Recorder(), len(tree.parent), status), 0, 1, 1)
     return function(tree, replace(map_inputs, trees=tree_part(tree), tree_rows=_ONLY_ROW), plan, status)

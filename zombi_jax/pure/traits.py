@@ -3,10 +3,12 @@
 from functools import partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
-from zombi_jax.columns.fixed import HistoryArrays, TraitArrays, TreeArrays
+from zombi_jax.columns.fixed import HistoryArrays, PathArrays, TraitArrays, TreeArrays
 from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.recorders import Log
 from zombi_jax.errors import Status
@@ -19,16 +21,22 @@ from zombi_jax.pure.arguments import (
     KeyLike,
     ModelStatus,
     TreeLike,
+    address_of,
     checked_model,
     checked_tree,
     checking,
     history_arrays,
     padded_values,
 )
-from zombi_jax.pure.on_tree import on_tree, recording, streams_of
+from zombi_jax.pure.on_tree import on_tree, path_history, recording, streams_of, tree_part
+from zombi_jax.rates.drivers import require_path
+from zombi_jax.traits.paths import path_values
 from zombi_jax.traits.simulate import ContinuousSimulator, MkSimulator, ThresholdSimulator
 from zombi_jax.trees.drivers import SWITCHES, VALUES
+from zombi_jax.trees.nodes import nodes_of
+from zombi_jax.trees.paths import PATH
 from zombi_jax.trees.rate_map import MapInputs
+from zombi_jax.trees.segments import branch_table
 
 
 def _evolve(
@@ -44,7 +52,8 @@ def _evolve(
     if "status" in columns:
         status = jnp.where(status == 0, columns["status"][0], status).astype(jnp.int8)
     if switches is None:
-        return padded_values(tables[VALUES], "value", nodes, status), status, None
+        path = tables[PATH].columns | {"count": tables[PATH].counts[0]} if PATH in tables else None
+        return padded_values(tables[VALUES], "value", nodes, status), status, path
     status = jnp.where(
         (status == 0) & (tables[SWITCHES].counts[0] > switches), int(Status.SIZE_LIMIT), status
     )
@@ -63,6 +72,11 @@ def _simulate(
     function = simulator.chunk_function(ROW)
     status = model_status(simulator.numbers(), function)
     values, status, history = on_tree(partial(_evolve, function, switches), key, tree, simulator, status)
+    if type(simulator) is ContinuousSimulator:
+        numbers = {} if simulator.refusal else jax.tree.map(jnp.asarray, simulator.numbers())
+        address = address_of(key, simulator.label)
+        path = PathArrays(address, numbers, history, streams_of(simulator), simulator.refusal)
+        return TraitArrays(checked_tree(tree), values, status, None, path)
     if history is None:
         return TraitArrays(checked_tree(tree), values, status)
     kept = HistoryArrays(**history, states=tuple(simulator.layout()["states"]), streams=streams_of(simulator))
@@ -84,6 +98,31 @@ def continuous(key: KeyLike, tree: TreeLike, **keywords: Any) -> TraitArrays:
         return _simulate(
             key, tree, ContinuousSimulator(checked_model(ContinuousTrait, keywords), OPTIONS), model_status
         )
+
+
+@jax.jit
+def _path(trait: TraitArrays, node: Array, time: Array) -> Array:
+    branches = branch_table(nodes_of(tree_part(trait.tree)))
+    values = path_values(path_history(trait), branches, node, time)
+    is_there = (node >= 0) & (node < trait.tree.n_nodes) & (trait.status == 0)
+    is_there &= (branches["start"][node] <= time) & (time <= branches["end"][node])
+    return jnp.where(is_there, values, jnp.nan)
+
+
+def path(trait: TraitArrays, node: ArrayLike, time: ArrayLike) -> Array:
+    """The value of a continuous trait between its nodes, on the very path that the rates it drives follow.
+
+    Args:
+        trait: One replicate from `pure.continuous`.
+        node, time: The id of the node that a branch leads to, and a time since the origin. They broadcast
+            against each other. A time outside its branch gives NaN.
+    """
+    with checking():
+        if not isinstance(trait, TraitArrays) or jnp.ndim(trait.status):
+            raise TypeError("pure.path takes one replicate of pure.continuous; for many, use jax.vmap")
+        require_path(trait, "pure.path")
+        node, time = jnp.broadcast_arrays(jnp.asarray(node), jnp.asarray(time, jnp.float64))
+        return _path(trait, node.ravel(), time.ravel()).reshape(time.shape)
 
 
 @public_call(DiscreteTrait, pure=True)

@@ -1,6 +1,7 @@
-"""`DrivenBy`, the modifier whose factor depends on a state on the tree, and `Clade`.
+"""`DrivenBy`, the modifier whose factor depends on a state or a number on the tree, and `Clade`.
 
-What supplies the state is called the *driver*. It is a discrete trait, or a set of clades.
+What supplies the state is called the *driver*. It is a discrete trait, or a set of clades. A driver that is a
+number is a continuous trait, or one that changes in steps, such as the copy number of a gene family.
 """
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -59,8 +60,58 @@ def state_index(states: Sequence[Hashable], state: object, user: str) -> int:
     return place
 
 
+def _layout(source: Any) -> Mapping[str, Any] | None:
+    """What a trait is, in the words of an ensemble's `layout`. None for anything else."""
+    if isinstance(source, TraitArrays):
+        history, is_float = source.history, source.values.dtype.kind == "f"
+        return {
+            "states": None if is_float else () if history is None else history.states,
+            "history": history is not None,
+        } | ({} if source.path is None else {"path": source.path.refusal or {}})
+    return source.as_ensemble().layout if hasattr(source, "has_history") else None
+
+
+def is_diffusion(source: Any) -> bool:
+    """Whether a driver is a continuous trait, whose number changes all the while."""
+    return (layout := _layout(source)) is not None and layout["states"] is None and not layout["history"]
+
+
+def require_path(source: Any, user: str) -> None:
+    """Raise unless the path of a continuous trait between its nodes can be drawn."""
+    layout = _layout(source) or {}
+    reason = layout.get(
+        "path", "this one lacks the numbers of its model; simulate it with simulate_continuous"
+    )
+    if layout.get("drove_tree"):
+        reason = "that of a trait that drove its tree depends on the tree, and has no exact draw"
+    if not is_diffusion(source):
+        raise ValueError(f"{user} needs a continuous trait")
+    if isinstance(reason, str):
+        raise ValueError(f"{user} needs the path of the trait between its nodes, but {reason}")
+
+
+def check_number(source: Any, curve: Curve) -> None:
+    """Check that `source` is a number on the tree that can drive a later level through this curve."""
+    if (layout := _layout(source)) is None and not isinstance(source, Clade):
+        raise TypeError(
+            "DrivenBy with a Curve needs the result of simulate_continuous, or the copy_number or the "
+            f"completeness of genomes, not {source!r:.80}"
+        )
+    if layout is None or layout["states"] is not None:
+        raise TypeError("this driver has states, so DrivenBy needs a dict from state to factor, not a Curve")
+    if is_diffusion(source):
+        require_path(source, "DrivenBy")
+        if curve.bound is None:
+            raise ValueError(
+                "a Curve of a continuous trait needs a bound, which is a number that it never passes"
+            )
+
+
 def states_of(source: Any, user: str) -> Sequence[Any]:
     """Check that `source` can drive a later level, and return its states. `user` is named in the error."""
+    if (layout := _layout(source)) is not None and layout["states"] is None:
+        remedy = "; for a number, give DrivenBy a Curve in place of the dict" * (user == "DrivenBy")
+        raise ValueError(f"{user} needs the state at every moment, so its trait must be discrete{remedy}")
     if isinstance(source, TraitArrays):
         if source.history is None:
             raise ValueError(
@@ -84,7 +135,8 @@ class DrivenBy(Modifier):
 
     Args:
         source: The driver. It is a discrete trait that was simulated with its history on the same trees, a
-            `Clade`, or the word "trait" for a joint run's own trait.
+            `Clade`, or the word "trait" for a joint run's own trait. With a `Curve`, it is a continuous
+            trait, or the `copy_number` or the `completeness` of genomes.
         mapping: A dict from state to factor. Each factor is a number, or an array with one for each
             replicate. For a driver that is a number, it is a `Curve`. In `transfer_to` it may be a
             `Between`.
@@ -104,6 +156,8 @@ class DrivenBy(Modifier):
             return super().__new__(cls)
         if not np.array_equal(default, 1):
             raise TypeError("DrivenBy takes no default with a Curve, which gives the factor at every value")
+        if not isinstance(source, str):
+            check_number(source, mapping)
         return DrivenByCurve(source, mapping)
 
     def __getnewargs__(self) -> tuple[None, None]:

@@ -22,6 +22,7 @@ from zombi_jax.inputs.checks import checked, first_failure, real_array, rows_of,
 from zombi_jax.inputs.labels import as_dict, labelled, match_names, matrix_in_order
 from zombi_jax.inputs.starts import StartLike, checked_start, is_of_a_chunk, two_readings
 from zombi_jax.inputs.traced import assigned, is_traced, namespace, nan_unless
+from zombi_jax.rates.curves import DrivenByCurve, Exponential, TimeCurve
 from zombi_jax.rates.drivers import state_index
 from zombi_jax.rates.exponential import stationary_law
 from zombi_jax.rates.modifiers import ByLineage, DrivenBy, FromParent, OnTime, OnTotalDiversity
@@ -211,9 +212,8 @@ class Switching:
             raise ValueError(
                 f"{keyword} is labelled by states, but a rate needs a pair of them, such as 'a->b'"
             )
-        self.table = table_for(
-            keyword, switch, [PerLineage], [OnTime, OnTotalDiversity, FromParent, ByLineage, DrivenBy]
-        )
+        steps = OnTime, OnTotalDiversity, FromParent, ByLineage, DrivenBy
+        self.table = table_for(keyword, switch, [PerLineage], [*steps, Exponential, TimeCurve, DrivenByCurve])
         self.start = Start(self.states, start)
         self.change_at_split = (
             None if at_speciation is None else checked("at_speciation", at_speciation, bounds.FRACTION)

@@ -5,13 +5,14 @@ turns what that recorded into the columns and tables of a part.
 """
 
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, PyTree
 
 from zombi_jax.columns.operations import compressed, indices_of
 from zombi_jax.columns.ragged import Table, offsets_of
-from zombi_jax.engine.job import Batch, Cancelled, Job, padded_table
+from zombi_jax.engine.job import Batch, Cancelled, Job
 from zombi_jax.engine.plan import Plan
 from zombi_jax.errors import OR_FLAG, LimitError, Status
 from zombi_jax.fixed_tree.simulator import ChunkFunction, ChunkOutput
@@ -173,16 +174,10 @@ def history_job(
     """The engine's job for the history of an Mk trait on a chunk, and the rate map that it runs on."""
     rates = rate_map(map_inputs, plan, cancelled, splits=numbers.change_at_split is not None, ceilings=True)
     data = MkSegment(rates.segments["start"], rates.segments["end"], rates.factors, rates.is_split)
-    if (diversity := rates.diversity_by_rate) is None:
-        return branch_job(
-            MkProcess(logs_switches), rates.segments, rates.rows, data, numbers, map_inputs.address
-        ), rates
-    tables = diversity.timeline.ends["time"], diversity.factors[:, diversity.curves], diversity.ceilings
-    thinned = ThinnedParams(numbers, *map(padded_table, tables))
-    data = data._replace(epochs=diversity.epochs())
-    return branch_job(
-        ThinnedMkProcess(logs_switches), rates.segments, rates.rows, data, thinned, map_inputs.address
-    ), rates
+    process, own = MkProcess(logs_switches), cast(PyTree, numbers)
+    if (thinning := rates.thinning(range(len(map_inputs.modifiers)))) is not None:
+        process, own = ThinnedMkProcess(logs_switches), ThinnedParams(numbers, thinning)
+    return branch_job(process, rates.segments, rates.rows, data, own, map_inputs.address), rates
 
 
 def switch_counts(switches: Table, complete: Bool[np.ndarray, " replicate"]) -> dict[str, np.ndarray]:
@@ -215,7 +210,8 @@ class MkHistory:
     Attributes:
         max_events, on_limit, trace: The keywords of the call.
         keeps_switches: Whether the result has the switches. Without them, this stands in for `draw_endpoints`
-            where the rates have different modifiers.
+            where the rates have different modifiers, or a diffusion drives them.
+        has_closed_form: Whether `draw_endpoints` could give its states at the nodes.
     """
 
     numbers: SwitchParams
@@ -223,6 +219,7 @@ class MkHistory:
     on_limit: str
     trace: bool
     keeps_switches: bool
+    has_closed_form: bool
 
     def __call__(self, map_inputs: MapInputs, plan: Plan, cancelled: Cancelled) -> ChunkOutput:
         job, rates = history_job(self.numbers, map_inputs, plan, cancelled, self.keeps_switches)
@@ -253,8 +250,7 @@ class MkHistory:
         cause = f"Its tree alone has {segments:,} segments of branch. Use a smaller tree"
         if 2 * segments < self.max_events:
             cause = "Most came from switch. Check that this rate is in the time unit of the tree"
-        # Where entries have modifiers of their own, the states at the nodes take every switch too.
-        nodes_only = ", use record='nodes'" * (self.numbers.jumps.shape[2] == 1)
+        nodes_only = ", use record='nodes'" * self.has_closed_form
         return LimitError(
             f"replicate {replicate} passed max_events={self.max_events:,} switches and branches. {cause}"
             f"{nodes_only}, raise the limit, {OR_FLAG}"

@@ -15,9 +15,10 @@ from jaxtyping import Bool, Float, Int, PyTree
 from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.engine.random import Stream, uniform
 from zombi_jax.engine.step import HORIZON, Event
-from zombi_jax.engine.xla import at_most, get
+from zombi_jax.engine.xla import get
 from zombi_jax.rates.switching import STATE, SwitchParams, daughter_state, first_state
 from zombi_jax.trees.branch_process import BranchParams, BranchProcess, BranchState, Move, Segment
+from zombi_jax.trees.map_curves import MapThinning
 
 # The kinds of record: the state at a node, a switch along a branch, and a switch at a speciation.
 NODE, ON_BRANCH, AT_SPLIT = range(3)
@@ -30,14 +31,12 @@ class MkSegment(NamedTuple):
         start, end: Its limits in time.
         factors: The factor in each column of the rate map.
         is_split: Whether it is the instant of a speciation. None if the trait never changes there.
-        epochs: The first and the last epoch that it overlaps. Only `ThinnedMkProcess` has them.
     """
 
     start: Float[AnyArray, ""]
     end: Float[AnyArray, ""]
     factors: Float[AnyArray, " column"]
     is_split: Bool[AnyArray, ""] | None
-    epochs: tuple[Int[AnyArray, ""], Int[AnyArray, ""]] | None = None
 
 
 class _Record(NamedTuple):
@@ -95,24 +94,15 @@ class MkProcess(BranchProcess):
 
 
 class ThinnedParams(NamedTuple):
-    """The parameters of one replicate under `ThinnedMkProcess`, and tables that all replicates share.
-
-    Attributes:
-        switching: The trait's own parameters.
-        ends: When each epoch ends. An epoch is the time between two successive nodes of a tree.
-        diversity: The factor of `OnTotalDiversity`, by epoch and column of the rate map.
-        ceilings: The highest such factor, by segment and column.
-    """
+    """The parameters of one replicate under `ThinnedMkProcess`: the trait's own, and what thins switches."""
 
     switching: SwitchParams
-    ends: Float[AnyArray, " epoch"]
-    diversity: Float[AnyArray, "epoch column"]
-    ceilings: Float[AnyArray, "segment column"]
+    thinning: MapThinning
 
 
 @dataclass(frozen=True)
 class ThinnedMkProcess(MkProcess):
-    """The jump process of an Mk trait whose rates differ in `OnTotalDiversity`.
+    """The jump process of an Mk trait whose rates change within a segment.
 
     A switch is proposed at the highest rate that it has on its segment. It is accepted with a chance of its
     rate at that time divided by the highest, and otherwise the step does nothing. This thinning is exact.
@@ -128,21 +118,9 @@ class ThinnedMkProcess(MkProcess):
         self, numbers: PyTree, segment: Segment, place: BranchState, event: Event, stream: Stream
     ) -> Move:
         move = super().move(numbers.switching, segment, place, event, stream)
-
-        # Find the epoch of the proposed switch by bisection.
-        def halve(span: tuple[Array, Array]) -> tuple[Array, Array]:
-            middle = (span[0] + span[1]) >> 1
-            is_over = get(numbers.ends, middle) < move.record.time
-            return jnp.where(is_over, middle + 1, span[0]), jnp.where(is_over, span[1], middle)
-
-        def goes_on(span: tuple[Array, Array]) -> Array:
-            return ~move.done & (span[0] < span[1])
-
-        epoch, _ = at_most(len(numbers.ends).bit_length(), goes_on, halve, segment.data.epochs)
         # A switch has its rate in one column of the map, and 0 in the others.
         column = get(get(numbers.switching.jumps, place.value).T, event.channel).argmax()
-        share, stream = uniform(move.stream)
-        actual = get(get(numbers.diversity, epoch), column)
-        happens = move.done | (share * get(get(numbers.ceilings, place.at), column) < actual)
+        proposal = column, place.at, move.record.time, ~move.done
+        happens, reading, stream = numbers.thinning.is_kept(*proposal, move.stream)
         value = jnp.where(happens, move.value, place.value)
-        return move._replace(value=value, stream=stream, logged=move.logged & happens)
+        return move._replace(value=value, stream=stream, logged=move.logged & happens, reading=reading)

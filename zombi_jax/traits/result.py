@@ -4,21 +4,28 @@ from collections.abc import Callable
 from functools import cached_property, partial
 from operator import itemgetter
 from os import PathLike
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, cast
 
 import numpy as np
 from jaxtyping import Float, Shaped
+from numpy.typing import ArrayLike
 
 from zombi_jax.columns.part import Part
 from zombi_jax.columns.ragged import Table
 from zombi_jax.errors import LimitError
+from zombi_jax.fixed_tree.pairing import driver_history
 from zombi_jax.fixed_tree.result import OneOnTree, OnTrees
+from zombi_jax.inputs.checks import real_array
+from zombi_jax.rates.drivers import require_path
 from zombi_jax.results.contents import Contents
 from zombi_jax.results.ensemble import TEXT_ENTRIES
 from zombi_jax.results.summary import ColumnReader, describe
 from zombi_jax.traits.changes import KINDS, changes_of
+from zombi_jax.traits.paths import path_values
 from zombi_jax.trees.drivers import VALUES
 from zombi_jax.trees.nodes import is_sample, nodes_of, sample_counts
+from zombi_jax.trees.paths import PathHistory
+from zombi_jax.trees.segments import branch_table
 
 if TYPE_CHECKING:
     import dendropy
@@ -42,6 +49,19 @@ class Change(NamedTuple):
     lineage: str
     before: str | int | None
     after: str | int
+
+
+def _path_table(traits: "Traits", part: Part, times: np.ndarray, node: int | None = None) -> Table:
+    """A part's values at some times, on every branch or on the one to `node`. They are NaN off the branch."""
+    require_path(traits, "a value between nodes")
+    branches = branch_table(nodes_of(traits.complete_trees_of(part)))
+    chosen = np.arange(branches.size) if node is None else np.array([node])
+    is_there = (branches["start"][chosen, None] <= times) & (times <= branches["end"][chosen, None])
+    values, (rows, columns) = np.full(is_there.shape, np.nan), is_there.nonzero()
+    if len(rows):
+        history = cast(PathHistory, driver_history(traits, part, None))
+        values[is_there] = path_values(history, branches, chosen[rows], times[columns])
+    return Table(branches.offsets, {"value": values})
 
 
 class Trait(OneOnTree["Traits"]):
@@ -95,6 +115,19 @@ class Trait(OneOnTree["Traits"]):
         if self.names:
             values = [dict(zip(self.names, row, strict=True)) for row in values]
         return dict(zip(self.tree.tip_names, values, strict=True))
+
+    def path(self, name: str, times: ArrayLike) -> Float[np.ndarray, "*time"]:
+        """The values of a continuous trait along one branch, as in `Traits.values_at`.
+
+        Args:
+            name: The label of the node that the branch leads to.
+            times: Times since the origin. One that is outside the branch gives NaN.
+        """
+        if name not in (labels := list(self.tree.labels)):
+            raise ValueError(f"the tree has no node {name!r:.80}; see tree.tip_names and tree.labels")
+        wanted = real_array("times", times)
+        table = _path_table(self._ensemble, self._complete(), wanted.ravel(), labels.index(name))
+        return table["value"].reshape(wanted.shape)
 
     @property
     def events(self) -> list[Change]:
@@ -182,7 +215,7 @@ class Traits(OnTrees[Trait]):
 
     @property
     def has_history(self) -> bool:
-        """Whether every switch is recorded. Only then can the trait drive a rate, or select a regime."""
+        """Whether every switch is recorded. A discrete trait needs that to be a driver."""
         return self.layout["history"]
 
     @property
@@ -205,6 +238,19 @@ class Traits(OnTrees[Trait]):
         Rows are padded as in `tip_values`.
         """
         return self._padded(lambda part: part.tables[VALUES], "value")
+
+    def values_at(self, times: ArrayLike) -> Float[np.ndarray, "replicate node *time"]:
+        """The values of a continuous trait at some times, on each branch that is alive then, and else NaN.
+
+        They are on the very path that the rates it drives follow, and are the same in every call. Rows are
+        laid out as in `node_values`.
+
+        Args:
+            times: A time since the origin, or an array of them, which adds its axes at the end.
+        """
+        wanted, width = real_array("times", times), self.node_values.shape[1]
+        values = self._padded(lambda part: _path_table(self, part, wanted.ravel()), "value", width)
+        return values.reshape(len(self), width, *wanted.shape)
 
     @cached_property
     def tip_liabilities(self) -> Float[np.ndarray, "replicate tip *trait"]:

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from zombi_jax.engine.random import Level
 from zombi_jax.errors import ParameterError
-from zombi_jax.fixed_tree.pairing import Pairing
+from zombi_jax.fixed_tree.pairing import Pairing, diffusions_in
 from zombi_jax.fixed_tree.simulator import BranchSimulator, ChunkFunction
 from zombi_jax.inputs import checks
 from zombi_jax.inputs.checks import columns_of, first_failure, rows_of, show
@@ -22,7 +22,7 @@ from zombi_jax.rates.drivers import state_index, states_of
 from zombi_jax.rates.exponential import TERMS
 from zombi_jax.rates.factors import spreads_of, without_spreads
 from zombi_jax.rates.modifiers import OnTotalDiversity
-from zombi_jax.rates.rate import RateLike
+from zombi_jax.rates.rate import Rate, RateLike
 from zombi_jax.rates.switching import Switching, checked_states, checked_thresholds
 from zombi_jax.run.simulate import simulate
 from zombi_jax.run.simulator import simulator_for
@@ -30,6 +30,7 @@ from zombi_jax.species import SpeciesTree, SpeciesTrees
 from zombi_jax.traits import pull_matrix
 from zombi_jax.traits.chunk import MkHistory, diffuse, draw_endpoints, threshold_states
 from zombi_jax.traits.diffusion import DiffusionParams
+from zombi_jax.traits.paths import why_no_path, with_path
 from zombi_jax.traits.result import Traits
 
 MAX_TRAITS = 1000
@@ -51,6 +52,7 @@ class ContinuousSimulator(BranchSimulator):
         table: The rate, with any entries by trait.
         names: The names of the traits, or an empty list if there is one unnamed trait.
         columns: For each trait, the column of the rate map that has its factors.
+        refusal: Why its path between the nodes cannot be drawn, or None if it can.
     """
 
     model: ContinuousTrait
@@ -60,7 +62,10 @@ class ContinuousSimulator(BranchSimulator):
     def __init__(self, model: ContinuousTrait, options: Options, source: object = None) -> None:
         super().__init__(model, options, source)
         self.table, keyword = model.rate, model.rate.keyword
-        self.rates = [without_spreads(self.table.common), *self.table.rates[1:]]
+        # Random factors are drawn on the way, unless they are to be recorded from the rate map.
+        self._draws_factors = model.record != "path"
+        common = without_spreads(self.table.common) if self._draws_factors else self.table.common
+        self.rates = [common, *self.table.rates[1:]]
         if self.table.matrix is not None:
             reason = f"{keyword} cannot be a matrix; for several traits give a dict, and `correlation`"
             raise ParameterError(reason, keyword)
@@ -69,7 +74,11 @@ class ContinuousSimulator(BranchSimulator):
             raise TypeError(f"the names of traits must be text, not {self.names!r:.80}")
         if len(self.names) > MAX_TRAITS:
             raise ValueError(f"{len(self.names):,} traits are more than the limit of {MAX_TRAITS:,}")
-        self.label = model.stream_label(self.names)
+        self.label, self.refusal = model.stream_label(self.names), why_no_path(model, bool(self.names))
+        if model.record == "path" and self.refusal:
+            raise ParameterError(
+                f"record='path' is for the path between the nodes, but {self.refusal}", "record"
+            )
         self.columns = [self.table.column(name) for name in self.names] or [0]
         bases = {name: rate.base for name, rate in self.table.entries.items()}
         self._bases = self._numbers_by_trait(keyword, bases or np.ones(()))
@@ -184,10 +193,12 @@ class ContinuousSimulator(BranchSimulator):
         return (axes * xp.sqrt(xp.where(scales > _ROUNDING, scales, 0))[:, None, :]) @ axes.swapaxes(1, 2)
 
     def layout(self) -> dict[str, Any]:
-        return {"names": self.names or None, "states": None, "history": False}
+        numbers = {name: None if x.ndim else float(x) for name, x in self.numbers().items()}
+        path = self.refusal or {"label": self.label, "numbers": numbers}
+        return {"names": self.names or None, "states": None, "history": False, "path": path}
 
     def prepare(self, pairing: Pairing) -> float:
-        if self.params(slice(0, 1)).reads_integrals(self.columns):
+        if self._draws_factors and self.params(slice(0, 1)).reads_integrals(self.columns):
             pairing.expect_integrals()
         return 0
 
@@ -217,10 +228,12 @@ class ContinuousSimulator(BranchSimulator):
         )
 
     def chunk_function(self, rows: slice) -> ChunkFunction:
-        spreads = spreads_of(self.table.common, rows)
-        return partial(
-            diffuse, self.params(rows), spreads, self.columns, bool(self.regimes), bool(self.names)
-        )
+        numbers = self.params(rows)
+        spreads = spreads_of(self.table.common if self._draws_factors else Rate(np.ones(())), rows)
+        function = partial(diffuse, numbers, spreads, self.columns, bool(self.regimes), bool(self.names))
+        if self.model.record == "nodes":
+            return function
+        return partial(with_path, numbers.optima if self.regimes else None, function)
 
 
 class ThresholdSimulator(ContinuousSimulator):
@@ -247,7 +260,7 @@ class ThresholdSimulator(ContinuousSimulator):
         return self._discrete.given | checked
 
     def layout(self) -> dict[str, Any]:
-        return super().layout() | {"states": self.states}
+        return {"names": self.names or None, "states": self.states, "history": False}
 
     def chunk_function(self, rows: slice) -> ChunkFunction:
         cuts = self._cuts[None] if self._cuts.ndim == 1 else self._cuts[rows]
@@ -273,7 +286,9 @@ class MkSimulator(BranchSimulator):
         self.table, self._keeps_switches = trait.table, keeps_switches and model.record == "history"
         self.label = model.stream_label(trait.states)
         # Where modifiers differ between the rates, no one matrix has the exponential of every segment.
-        self._is_closed = model.record == "nodes" and not self.table.modified
+        # Under a diffusion, the exposure of a segment has no exact draw.
+        self._has_closed_form = not self.table.modified and not diffusions_in(self.table.rates)
+        self._is_closed = model.record == "nodes" and self._has_closed_form
         # With more than two states, the size of the transition tables depends on the largest random factor,
         # so the factors must be in the rate map and cannot be drawn on the way.
         self._draws_factors = self._is_closed and len(trait.states) == 2
@@ -303,7 +318,9 @@ class MkSimulator(BranchSimulator):
         if self._is_closed:
             spreads = spreads_of(self.table.common, rows) if self._draws_factors else None
             return partial(draw_endpoints, self.trait.params(rows), spreads)
-        return MkHistory(self.trait.params(rows), *self._settings, self._keeps_switches)
+        return MkHistory(
+            self.trait.params(rows), *self._settings, self._keeps_switches, self._has_closed_form
+        )
 
 
 @public_call(ContinuousTrait)

@@ -22,6 +22,7 @@ from zombi_jax.engine.job import Job, padded_table
 from zombi_jax.engine.process import RUNNING, Change, Process
 from zombi_jax.engine.random import Stream
 from zombi_jax.engine.step import Event
+from zombi_jax.engine.thinning import Reading
 from zombi_jax.engine.xla import get, put, select
 from zombi_jax.errors import Status
 from zombi_jax.inputs.checks import Ids
@@ -82,6 +83,7 @@ class Move(NamedTuple):
         value, memo, stream: Each as it is after the step.
         done: Whether the step reached the end of its segment.
         record, logged: A record for the log, and whether to keep it.
+        reading: As in `Change`.
     """
 
     value: Array
@@ -90,6 +92,7 @@ class Move(NamedTuple):
     done: Bool[Array, ""]
     record: PyTree
     logged: Bool[Array, ""]
+    reading: Reading | None = None
 
 
 class BranchProcess(Process):
@@ -143,7 +146,7 @@ class BranchProcess(Process):
         value = select(move.done & (source != segment.node), get(buffers, source), move.value)
         after = BranchState(index, value, move.memo, segment.node, move.value, state.origin)
         status = jnp.where(index < params.stop, RUNNING, int(Status.COMPLETE))
-        return Change(after, move.stream, move.record, move.logged, status)
+        return Change(after, move.stream, move.record, move.logged, status, move.reading)
 
     def summary(self, params: BranchParams, state: BranchState) -> Array:
         return state.origin

@@ -20,11 +20,15 @@ ANOTHER_TREE = (
 )
 
 
-def history_steps(history: Part, branches: Table) -> StepFunction:
-    """The state of a discrete trait along the branches. Row `i` of `branches` is the tree of its row `i`."""
+def first_values(history: Part, branches: Table) -> np.ndarray:
+    """The value that each branch inherits. Row `i` of `branches` is the tree of the trait's row `i`."""
     first = history.tables[VALUES]["value"][parents_of(branches)]
-    first = assigned_where(first, branches.offsets[:-1], history.columns["start"], branches.counts > 0)
-    switches = history.tables[SWITCHES]
+    return assigned_where(first, branches.offsets[:-1], history.columns["start"], branches.counts > 0)
+
+
+def history_steps(history: Part, branches: Table) -> StepFunction:
+    """The state of a discrete trait along the branches, or a number that changes in steps."""
+    first, switches = first_values(history, branches), history.tables[SWITCHES]
     branch = switches.masked(switches.spread(branches.offsets[:-1]) + switches["lineage"])
     return StepFunction(first, branch, switches["time"], switches["state"])
 
@@ -42,14 +46,16 @@ class DriverHistory:
     trees: Part | None
 
     def steps(self, branches: Table) -> StepFunction:
-        """The trait's state along these branches, after a check that it was simulated on them."""
+        """The trait's state along these branches."""
+        return history_steps(self.on(branches), branches)
+
+    def on(self, branches: Table) -> Part:
+        """The trait with a row for each of these trees, after a check that it was simulated on them."""
         if in_jax(branches.offsets):  # `pure` has made the checks, and their outcome is in its status
-            return history_steps(self.part, branches)
+            return self.part
         if len(self.part) < len(branches.counts):
             copies = np.zeros(len(branches.counts), np.int64)
-            return DriverHistory(self.part.take(copies), self.trees and self.trees.take(copies)).steps(
-                branches
-            )
+            return DriverHistory(self.part.take(copies), self.trees and self.trees.take(copies)).on(branches)
         if self.trees is not None:
             own = nodes_of(self.trees)
             parents = np.where(branches["node"] > 0, parents_of(branches), -1)
@@ -60,4 +66,4 @@ class DriverHistory:
             raise ValueError(
                 "the driving trait has flagged replicates; leave them out, or raise its max_events"
             )
-        return history_steps(self.part, branches)
+        return self.part

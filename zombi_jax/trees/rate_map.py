@@ -7,7 +7,7 @@ The ordinary call makes the map of a chunk in NumPy, and `pure` has JAX trace th
 as `columns.operations` describes.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -19,8 +19,9 @@ from zombi_jax.columns.part import Part
 from zombi_jax.columns.ragged import Table
 from zombi_jax.engine.job import Cancelled, id_array
 from zombi_jax.engine.plan import Plan
+from zombi_jax.engine.thinning import BoundedCurve
 from zombi_jax.errors import Status
-from zombi_jax.inputs.traced import assigned
+from zombi_jax.inputs.traced import assigned, in_jax
 from zombi_jax.rates.epochs import Epochs
 from zombi_jax.rates.factors import Spreads
 from zombi_jax.rates.smooth import SmoothFactor
@@ -33,7 +34,9 @@ from zombi_jax.trees.diversity import (
     lineages_through_time,
 )
 from zombi_jax.trees.drivers import DriverHistory
+from zombi_jax.trees.map_curves import Ceilings, MapThinning, RateCurves, readings_on
 from zombi_jax.trees.nodes import Nodes, nodes_of
+from zombi_jax.trees.paths import PathHistory
 from zombi_jax.trees.random_factors import draw_factors
 from zombi_jax.trees.segments import (
     StepFunction,
@@ -48,6 +51,11 @@ from zombi_jax.trees.smooth_means import SmoothMeans
 
 _ROW_KEY = np.int64(2**32)  # joins a row and the id of a node into one number
 
+NO_INTEGRAL = (
+    "a continuous trait can drive events, but not a variance or the size of a population: those need the "
+    "integral of the curve along its path, which has no exact draw. Drive them by a discrete trait"
+)
+
 # A driver that is a set of clades: a function that gives a state to each whole branch of some trees.
 CladeStates = Callable[[Part, Nodes], Int[np.ndarray, " node"]]
 
@@ -60,12 +68,14 @@ class RateModifiers(NamedTuple):
         spreads: The sizes of its random factors, `FromParent` and `ByLineage`.
         driven: For each `DrivenBy`, the index of its driver and the factor in each of the driver's states.
         smooth: Its `Exponential` and its curves of time, or None.
+        curves: For each `DrivenBy` with a `Curve`, the index of its driver and the curve.
     """
 
     caps: tuple[Float[np.ndarray, "#replicate"], ...]
     spreads: Spreads
     driven: tuple[tuple[int, Float[np.ndarray, "#replicate state"]], ...]
     smooth: SmoothFactor | None = None
+    curves: tuple[tuple[int, BoundedCurve], ...] = ()
 
 
 class _StepFactors(NamedTuple):
@@ -119,6 +129,7 @@ class RateMap:
         is_split: Which segments stand for the instant of a speciation. None unless `splits` was asked for.
         diversity_by_rate: The factors of `OnTotalDiversity` if they differ between the rates, or else None.
         smooth: The smooth time of the rates, whose means are part of `factors`, or None.
+        ceilings: The factors that change within a segment, if `ceilings` was asked for.
     """
 
     segments: Table
@@ -133,6 +144,7 @@ class RateMap:
     _owners: Int[np.ndarray, " segment"] | slice
     _diversity: tuple[DiversityIntegral, Intervals] | None
     smooth: SmoothMeans | None = None
+    ceilings: Ceilings | None = None
 
     @property
     def lengths(self) -> Float[np.ndarray, " segment"]:
@@ -160,6 +172,13 @@ class RateMap:
             return segments.offsets[rows] + nodes
         keys = row_sort_keys(segments.rows * _ROW_KEY + segments["node"], segments["end"])
         return segments.xp.searchsorted(keys, row_sort_keys(rows * _ROW_KEY + nodes, times))
+
+    def thinning(
+        self, rates: Sequence[int], order: Int[np.ndarray, " segment"] | slice = slice(None)
+    ) -> MapThinning | None:
+        """`Ceilings.thinning`, for a map that was made with `ceilings`."""
+        assert self.ceilings is not None
+        return self.ceilings.thinning(rates, order)
 
     def branch_means(self) -> Table:
         """The mean of the first rate's factor on each branch, as the column `mean` of a table by map row."""
@@ -250,6 +269,16 @@ def _step_factors(map_inputs: MapInputs) -> list[_StepFactors]:
     return uses
 
 
+def _stepped_factors(
+    curve: BoundedCurve, numbers: np.ndarray, segments: Table, rows: np.ndarray, address: Address
+) -> Float[np.ndarray, " segment"]:
+    """A curve of a number that changes in steps, on each segment. `pure` has checked its values already."""
+    reading = readings_on(segments, curve, numbers)
+    if not in_jax(numbers) and not reading.is_valid.all():
+        reading.require_valid(segments.spread(id_array(address.ids)[np.unique(rows, return_index=True)[1]]))
+    return reading.value
+
+
 def _mean_factors(states: StepFunction, by_state: np.ndarray, branches: Table) -> StepFunction:
     """The mean over each branch of a factor that depends on a state."""
     if len(by_state) == 1:
@@ -280,8 +309,9 @@ def rate_map(
             `DiversityIntegral` describes.
         integrals: Whether the model needs only the integral of its rate over each branch, as Brownian motion
             does. With a single schedule or driver, each branch then gets the mean factor, and is not cut.
-        ceilings: Whether rates that differ in `OnTotalDiversity` get its highest factor on each segment, in
-            place of its mean. The caller must then thin their events.
+        ceilings: Whether smooth time and the curves of diffusions get their highest factor on each segment.
+            So does `OnTotalDiversity`, unless it is the same for all rates and nothing else changes within a
+            segment. The caller must then thin its events, with `RateMap.ceilings`.
         at_nodes: Whether `OnTotalDiversity` cuts the branches wherever it changes, for a model that no mean
             factor serves. The number of segments then grows with the square of the tree's size.
     """
@@ -291,15 +321,24 @@ def rate_map(
         branches, rows = plain.take(rows), np.arange(len(rows))
 
     sources = {"split": split_steps(branches)} if splits else {}
+    paths = {}
     for index, source in enumerate(map_inputs.drivers):
-        sources[f"driver{index}"] = _driver_steps(source, map_inputs, nodes, branches)
+        if isinstance(source, PathHistory):
+            sources[f"driver{index}"], paths[index] = source.pieces(branches)
+        else:
+            sources[f"driver{index}"] = _driver_steps(source, map_inputs, nodes, branches)
+    stepped = [(rate, *x) for rate, each in enumerate(modifiers) for x in each.curves if x[0] not in paths]
+    changing = [RateCurves(each.smooth, tuple(x for x in each.curves if x[0] in paths)) for each in modifiers]
+    is_thinned = ceilings and any(map(any, changing))
+    if paths and not ceilings:
+        raise ValueError(NO_INTEGRAL)
     if map_inputs.epochs is not None:
         sources["epoch"] = _epoch_steps(map_inputs.epochs.ends, branches)
     uses, has_caps = _step_factors(map_inputs), any(each.caps for each in modifiers)
     has_means = not ceilings and any(each.smooth for each in modifiers)
     if (at_nodes or has_means) and has_caps:
         sources["diversity"] = lineages_through_time(branches, child_counts(branches)).steps(branches)
-    if lone := integrals and len(uses) == 1 and not (has_caps or has_means) and uses.pop():
+    if lone := integrals and len(uses) == 1 and not (has_caps or has_means or stepped) and uses.pop():
         sources["mean"] = _mean_factors(sources.pop(lone.source), lone.factors, branches)
     segments, owner, cut_values = cut(branches, list(sources.values()))
     values = dict(zip(sources, cut_values, strict=True))
@@ -312,19 +351,24 @@ def rate_map(
         factors = assigned(factors, np.s_[:, random], drawn)
     by_step = [(lone.rate, values["mean"])] if lone else []
     by_step += [(rate, table[0 if len(table) == 1 else segments.rows, values[x]]) for x, rate, table in uses]
+    for rate, driver, curve in stepped:
+        by_step.append((rate, _stepped_factors(curve, states[driver], segments, rows, map_inputs.address)))
     for rate, factor in by_step:
         factors = assigned(factors, np.s_[:, rate], factors[:, rate] * factor)
     factors = assigned(factors, np.s_[:, 1:], factors[:, 1:] * factors[:, :1])
     diversity = by_rate = None
     if has_caps:
         lineages = lineages_through_time(branches, child_counts(branches))
-        if map_inputs.same_caps:
+        if map_inputs.same_caps and not is_thinned:
             integral = DiversityIntegral(lineages, diversity_factors(lineages, modifiers[0].caps), decay)
             diversity = integral, integral.intervals(segments.rows, segments["start"], segments["end"])
             factors *= diversity[1].mean[:, None]
         else:
             by_rate = DiversityByRate(lineages, [each.caps for each in modifiers], segments, decay)
             factors *= by_rate.ceilings if ceilings else by_rate.means()
+    thinned = Ceilings(segments, changing, {x: (paths[x], states[x]) for x in paths}, by_rate)
+    for rate in range(len(modifiers)) if is_thinned else ():
+        factors = assigned(factors, np.s_[:, rate], factors[:, rate] * thinned.of_curves(rate))
     trees = np.arange(len(map_inputs.trees)) if branches is plain else map_inputs.tree_rows
     smooth = None
     if has_means:
@@ -345,4 +389,5 @@ def rate_map(
         owner,
         diversity,
         smooth,
+        thinned if ceilings else None,
     )

@@ -28,7 +28,7 @@ from zombi_jax.columns.operations import (
 )
 from zombi_jax.columns.ragged import Table
 from zombi_jax.errors import LimitError
-from zombi_jax.inputs.traced import assigned, in_jax
+from zombi_jax.inputs.traced import assigned, in_jax, namespace
 from zombi_jax.trees.nodes import ANCESTOR, Nodes
 
 MAX_SEGMENTS = 10**8
@@ -111,6 +111,17 @@ def averaged(branches: Table, steps: StepFunction) -> StepFunction:
     opening = means[stepping] * (compressed(time, is_first) - start)
     integral = opening + sums_by(groups, len(stepping), value * (until - time))
     return StepFunction(assigned(means, stepping, integral / xp.where(end > start, end - start, 1)))
+
+
+def value_at_times(
+    steps: StepFunction, branch: Int[np.ndarray, " query"], time: Float[np.ndarray, " query"]
+) -> Shaped[np.ndarray, " query"]:
+    """The value of a step function at some times, on the branches with these entries."""
+    if not len(steps.branch):
+        return steps.first[branch]
+    xp, changes = namespace(steps.first, time), row_sort_keys(steps.branch, steps.time)
+    last = xp.searchsorted(changes, row_sort_keys(branch, time), "right") - 1
+    return xp.where((last >= 0) & (steps.branch[last] == branch), steps.value[last], steps.first[branch])
 
 
 def split_steps(branches: Table) -> StepFunction:

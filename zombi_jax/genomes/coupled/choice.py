@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float, Int, Shaped
 from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.engine.random import Stream, next_word, uniforms
 from zombi_jax.engine.step import Event
+from zombi_jax.engine.thinning import Reading
 from zombi_jax.engine.xla import get, switch
 from zombi_jax.genomes import log
 from zombi_jax.genomes.coupled.context import DROP, IDLE, PendingEvent
@@ -23,6 +24,7 @@ from zombi_jax.genomes.coupled.edits import (
     nth_chromosome,
 )
 from zombi_jax.genomes.parameters import GenomeConfig, GenomeNumbers, Unit, below
+from zombi_jax.trees.map_curves import MapThinning
 
 
 class ChoiceInputs(NamedTuple):
@@ -37,6 +39,7 @@ class ChoiceInputs(NamedTuple):
             families have the same rates.
         genome: Gives the genome in a slot.
         pick: From a uniform draw and a channel, picks a slot in proportion to its rate.
+        thinning: Thins an event from the ceilings of its curves. None if the rates have none.
     """
 
     config: GenomeConfig
@@ -46,6 +49,7 @@ class ChoiceInputs(NamedTuple):
     is_kept: Callable[[Array, Array, Array, Array], Array] | None
     genome: Callable[[Array], Slot]
     pick: Callable[[Array, Array], Array]
+    thinning: MapThinning | None = None
 
 
 def _of_channel(values: list[AnyArray], channel: Int[Array, ""]) -> Shaped[Array, ""]:
@@ -76,7 +80,9 @@ def _fits_cap(
     return lax.fori_loop(jnp.int32(0), length, look, jnp.bool_(True))
 
 
-def choose_event(inputs: ChoiceInputs, event: Event, stream: Stream) -> tuple[PendingEvent, Stream]:
+def choose_event(
+    inputs: ChoiceInputs, event: Event, stream: Stream
+) -> tuple[PendingEvent, Reading | None, Stream]:
     """Draw the genome, the chromosome, the gene segment and any recipient of an event.
 
     Its kind is `IDLE` if it cannot happen, or if it is thinned out.
@@ -121,6 +127,11 @@ def choose_event(inputs: ChoiceInputs, event: Event, stream: Stream) -> tuple[Pe
     happens = (~is_gene_segment | (size > 0)) & ((kind != log.TRANSFER) | (recipient >= 0))
     if inputs.is_kept is not None:
         happens &= ~is_gene_segment | inputs.is_kept(chance, channel, family, slot)
+    reading = None
+    if inputs.thinning is not None:
+        column = channel if numbers.own_rates is None else numbers.own_rates_of(family).column_of(channel)
+        stays, reading, stream = inputs.thinning.is_kept(column, own.segment, event.time, happens, stream)
+        happens &= stays
     if numbers.max_family_size is not None:
         checked = pending._replace(length=pending.length * happens)
         happens &= _fits_cap(numbers.max_family_size, cells, source, checked, inputs.genome(to))
@@ -129,11 +140,12 @@ def choose_event(inputs: ChoiceInputs, event: Event, stream: Stream) -> tuple[Pe
             pending, is_gene_segment, source, nth_chromosome(cells, own, partner), own, (reach, opening)
         )
         happens &= possible
-    return pending._replace(
+    pending = pending._replace(
         kind=jnp.where(happens, pending.kind, IDLE),
         turn=pending.turn * happens,
         partner_turn=pending.partner_turn * happens,
-    ).typed(), stream
+    )
+    return pending.typed(), reading, stream
 
 
 def _on_chromosomes(

@@ -24,6 +24,7 @@ from zombi_jax.engine.random import Stream, uniforms
 from zombi_jax.engine.step import HORIZON, Event
 from zombi_jax.engine.sumtree import SumTree
 from zombi_jax.engine.tally import counted
+from zombi_jax.engine.thinning import is_kept
 from zombi_jax.engine.xla import get, put, select, switch
 from zombi_jax.errors import Status
 from zombi_jax.genomes import log
@@ -46,6 +47,7 @@ from zombi_jax.genomes.coupled.schedule import EventSchedule
 from zombi_jax.genomes.parameters import FOUNDING, NO_POINT, GenomeConfig, GenomeNumbers, Unit, family_factors
 from zombi_jax.genomes.recipients import Contemporaries, RecipientDraw, draw_recipient
 from zombi_jax.rates.factors import with_diversity_factors
+from zombi_jax.trees.map_curves import MapThinning
 
 MAX_GENOME_CELLS = 2**26  # in the buffer that has all the genomes of one replicate
 _CELLS_PER_STEP = 64  # moving or reading so many cells counts as one step towards `max_events`
@@ -65,6 +67,7 @@ class CoupledParams(NamedTuple):
     max_events: Int[AnyArray, ""]
     tips: Int[AnyArray, "node 2"] | None = None
     live: PyTree = None
+    thinning: MapThinning | None = None
 
 
 class _Buffers(NamedTuple):
@@ -252,15 +255,15 @@ class CoupledProcess(Process):
         factor = 1 if buffers.factors is None else get(get(buffers.factors, family), channel)
         if numbers.own_rates is None:
             assert state.fastest is not None
-            return chance * get(state.fastest, channel) < factor
+            return is_kept(chance, factor, get(state.fastest, channel))
         rates = [with_diversity_factors(x.base, x.caps, state.alive) for x in numbers.channels.values()]
         bound = get(jnp.stack([self._bound(numbers, state, *each) for each in enumerate(rates)]), channel)
-        own, column = (get(get(x, numbers.own_row(family)), channel) for x in numbers.own_rates)
+        own, column = (get(each, channel) for each in numbers.own_rates_of(family))
         usual = get(jnp.stack(rates), channel) * factor, channel
         rate, column = select((own < 0) | (channel > log.LOSS), usual, (own, column))
         if (factors := self._factors(params, state, buffers, slot)) is not None:
             bound, rate = bound * get(factors[0], channel), rate * get(factors[1], column)
-        return chance * bound < rate
+        return is_kept(chance, rate, bound)
 
     def _factors(
         self, params: CoupledParams, state: _State, buffers: _Buffers, slot: Array
@@ -315,6 +318,7 @@ class CoupledProcess(Process):
             partial(self._is_kept, params, state, buffers) if differ else None,
             partial(self._slot, state, buffers),
             pick,
+            params.thinning,
         )
 
     def _weights(self, schedule: EventSchedule, genome: Slot, is_alive: Array) -> Float[Array, " column"]:
@@ -394,8 +398,8 @@ class CoupledProcess(Process):
         schedule, numbers, arrives = params.schedule, params.numbers, task.arrives
         fired = event.channel != HORIZON
         choose = partial(choose_event, self._choice_inputs(params, state, buffers), event, stream)
-        unfired = task.pending, stream
-        pending, stream = switch(fired, [lambda: unfired, choose])
+        unfired = task.pending, params.thinning and params.thinning.no_reading(), stream
+        pending, reading, stream = switch(fired, [lambda: unfired, choose])
 
         own, other = self._slot(state, buffers, pending.slot), self._slot(state, buffers, pending.to)
         other = other._replace(segment=jnp.where(arrives, task.segment, other.segment))
@@ -446,7 +450,7 @@ class CoupledProcess(Process):
         status = jnp.where(after.work > _CELLS_PER_STEP * params.max_events, int(Status.EVENT_LIMIT), status)
         status = jnp.where(after.size > MAX_GENOME_CELLS, int(Status.SIZE_LIMIT), status)
         return Change(
-            after, stream, result.record | {"time": event.time}, result.record["tables"] > 0, status
+            after, stream, result.record | {"time": event.time}, result.record["tables"] > 0, status, reading
         )
 
     def summary(self, params: CoupledParams, state: _State) -> tuple[Array, Array, tuple[Array, ...]]:
