@@ -4,31 +4,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy import integrate, stats
+from checks import NEAR, assert_continuous, assert_counts, assert_same_trees
+from kendall import assert_kendall, kendall
 
-from tests.support import exact
-from tests.support.checks import NEAR, assert_continuous, assert_counts, assert_same_trees
 from zombi_jax import Execution, Status, joint, pure, species, traits, validate
 from zombi_jax.errors import ConditionError, LimitError, ModelError
 from zombi_jax.rates.modifiers import Curve, DrivenBy, Exponential, OnTime
 
 simulate = species.simulate_species_tree
 WAVE = OnTime(Curve("1 + sin(3 * t)", 2))
-
-
-def kendall(birth, death, age):
-    """The law of the number of tips, for rates that are functions of time."""
-
-    def slopes(time, sums):
-        return death(time) - birth(time), birth(time) * np.exp(sums[0])
-
-    decay, births = integrate.solve_ivp(slopes, (0, age), [0, 0], rtol=1e-10, atol=1e-12).y[:, -1]
-    total = np.exp(decay) + births
-    return np.append(1 - 1 / total, stats.geom.pmf(exact.SIZES[1:], np.exp(decay) / total) / total)
-
-
-def assert_kendall(tips, birth, death, age):
-    assert_counts(tips, kendall(birth, death, age), kendall(lambda t: NEAR * birth(t), death, age))
 
 
 def changing(birth, death, **keywords):
@@ -71,7 +55,7 @@ def test_until_extant_needs_no_end_in_time(growth):
 
         return lambda age: reached(age) / reached(100)
 
-    assert_continuous(trees.age, law(1.5), law(1.5 * NEAR**2))
+    assert_continuous(trees.age, law(1.5), law(1.5 * NEAR))
     assert (trees.n_extant == 5).all() and (trees.attempts.max() > 1) == (growth < 0)
 
 

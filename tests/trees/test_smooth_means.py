@@ -4,10 +4,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from along import ODD, crowding
+from checks import LEVEL, NEAR
 from scipy import integrate, linalg, stats
 
-from tests.support.along import ODD, crowding
-from tests.support.checks import LEVEL, NEAR
 from zombi_jax import Execution, Status, coalescent, genomes, pure, sequences, species, traits
 from zombi_jax.errors import LimitError, ModelError
 from zombi_jax.rates.modifiers import Curve, Exponential, OnTime, OnTotalDiversity

@@ -22,7 +22,7 @@ from zombi_jax.inputs.labels import plain_name
 from zombi_jax.inputs.traced import namespace
 
 MAX_LENGTH = 100_000  # characters
-_RESERVED = "True", "False", "and", "or", "not", "if", "else"
+RESERVED = "True", "False", "and", "or", "not", "if", "else"
 _OPERATORS: dict[type, str] = {
     ast.Add: "add",
     ast.Sub: "subtract",
@@ -58,6 +58,7 @@ _WORDS = re.compile(
     r"""
     "(?:\\.|[^"\\])*" | '(?:\\.|[^'\\])*'     # text, which stays as it is
     | `(?P<quoted>[^`]+)`
+    | \^                                      # a power; Python's own ^ binds more loosely than +
     | (?<![\w.]) (?P<name>
         (?: (?:pi|omega|[rs]) \([\w<>+-]+\)   # r(A<->C), pi(A) and omega(+), of MrBayes
           | [^\W\d]\w*+ (?:\.\w+)*+           # birthDeath.meanGrowthRate, of BEAST
@@ -80,7 +81,7 @@ def syntax_tree(text: str, reserved: Collection[str] = ("True", "False", "None")
     def stand_in(word: re.Match[str]) -> str:
         name = word["quoted"] or word["name"]
         if name is None or word[0] in reserved:
-            return word[0]
+            return "**" if word[0] == "^" else word[0]
         if name.isascii() and name.isidentifier() and not keyword.iskeyword(name):
             return name
         spelled = f"_name_{name.encode().hex()}"
@@ -101,39 +102,45 @@ class _Operation(NamedTuple):
     operands: tuple["_Term", ...]
 
 
-_Term: TypeAlias = float | str | _Operation  # a number, a name, or an operation
+_Term: TypeAlias = float | np.ndarray | str | _Operation  # a number or an array, a name, or an operation
 
 
-def _call(name: str, arguments: list[ast.expr]) -> _Operation:
+def _call(name: str, arguments: list[ast.expr], term: Callable[[ast.expr], _Term]) -> _Operation:
     if name not in FUNCTIONS:
         raise ValueError(nearest(name, FUNCTIONS, "function"))
     operation, fewest, most = FUNCTIONS[name]
     if not fewest <= len(arguments) <= most:
         raise ValueError(f"{name} takes {'one argument' if most == 1 else 'two or more arguments'}")
-    return _Operation(operation, tuple(map(_term, arguments)))
+    return _Operation(operation, tuple(map(term, arguments)))
 
 
 def _term(node: ast.expr) -> _Term:
-    """The term that a node of the syntax tree stands for. Any other kind of node is refused."""
+    """The term that a node of the syntax tree stands for."""
     match node:
         case ast.Constant(value=int() | float() as value):
             return float(value)
         case ast.Name(id=name):
             return name
+    return _operation(node, _term)
+
+
+def _operation(node: ast.expr, term: Callable[[ast.expr], _Term]) -> _Operation:
+    """The operation of a node, whose operands `term` reads. Any other kind of node is refused."""
+    match node:
         case ast.BinOp(op=operator, left=left, right=right) if type(operator) in _OPERATORS:
-            return _Operation(_OPERATORS[type(operator)], (_term(left), _term(right)))
+            return _Operation(_OPERATORS[type(operator)], (term(left), term(right)))
         case ast.UnaryOp(op=sign, operand=operand) if type(sign) in _OPERATORS:
-            return _Operation(_OPERATORS[type(sign)], (_term(operand),))
+            return _Operation(_OPERATORS[type(sign)], (term(operand),))
         case ast.BoolOp(op=word, values=values):
-            return _Operation(_OPERATORS[type(word)], tuple(map(_term, values)))
+            return _Operation(_OPERATORS[type(word)], tuple(map(term, values)))
         case ast.Compare(left=left, ops=signs, comparators=others) if set(map(type, signs)) <= {*_OPERATORS}:
-            pairs = zip(signs, pairwise(map(_term, [left, *others])), strict=True)
+            pairs = zip(signs, pairwise(map(term, [left, *others])), strict=True)
             tests = tuple(_Operation(_OPERATORS[type(sign)], pair) for sign, pair in pairs)
             return tests[0] if len(tests) == 1 else _Operation("logical_and", tests)
         case ast.IfExp(test=test, body=yes, orelse=no):
-            return _Operation("where", (_term(test), _term(yes), _term(no)))
+            return _Operation("where", (term(test), term(yes), term(no)))
         case ast.Call(func=ast.Name(id=name), args=arguments, keywords=[]):
-            return _call(name, arguments)
+            return _call(name, arguments, term)
     raise ValueError(
         f"{ast.unparse(node):.80} is not allowed; a formula has numbers, names, + - * / ^, comparisons, "
         f"and, or, not, `a if test else b`, and the functions {', '.join(FUNCTIONS)}"
@@ -158,6 +165,18 @@ def _value(term: _Term, values: Mapping[str, ArrayLike], xp: ModuleType) -> Any:
     return (function(*operands) if len(operands) == 1 else reduce(function, operands)).astype(np.float64)
 
 
+def operated(node: ast.expr, operand: Callable[[ast.expr], np.ndarray]) -> np.ndarray:
+    """Apply the operator or the function at one node of a syntax tree, given what reads its operands."""
+    values: list[np.ndarray] = []
+
+    def noted(child: ast.expr) -> np.ndarray:
+        values.append(operand(child))
+        return values[-1]
+
+    operation = _operation(node, noted)
+    return _value(operation, {}, namespace(*values))
+
+
 class Formula:
     """A formula of named numbers. Both `^` and `**` are powers, and a comparison is 1 if it holds, or else 0.
 
@@ -175,9 +194,7 @@ class Formula:
         try:
             if len(text) > MAX_LENGTH:
                 raise ValueError(f"it is longer than {MAX_LENGTH:,} characters")
-            # Python's own ^ binds more loosely than +. Within backticks it is part of a name.
-            powers = re.sub(r"(`[^`]*`)|\^", lambda found: found[1] or "**", text)
-            self._term = _term(syntax_tree(powers, _RESERVED))
+            self._term = _term(syntax_tree(text, RESERVED))
             self.text, self.names = text.strip(), tuple(dict.fromkeys(_names_in(self._term)))
             return
         except SyntaxError as error:

@@ -14,7 +14,7 @@ from zombi_jax.rates.rate import Modifier, Rate
 if TYPE_CHECKING:
     from zombi_jax.engine.thinning import BoundedCurve
 
-_ARGUMENTS = "x", "t"  # what a formula may call its argument
+ARGUMENTS = "x", "t"  # what a formula may call its argument
 
 
 class Curve:
@@ -48,7 +48,7 @@ class Curve:
         if unused := [name for name in self.parameters if name not in formula.names]:
             raise ValueError(f"the formula {formula!r:.80} of Curve does not use the keyword {unused[0]}")
         free = [name for name in formula.names if name not in self.parameters]
-        if unknown := [name for name in free if name not in _ARGUMENTS] or free[1:]:
+        if unknown := [name for name in free if name not in ARGUMENTS] or free[1:]:
             raise ValueError(
                 f"the formula {formula!r:.80} of Curve has no value for {unknown[0]}; call its argument x, "
                 f"and give any other name as a keyword, such as {unknown[0]}=1"

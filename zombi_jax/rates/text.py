@@ -126,6 +126,8 @@ class Reader:
                 name, given = method, [first, *given]
         if name not in self.calls:
             raise ValueError(self.unknown(name))
+        if self.calls[name] is modifiers.Curve and given and not isinstance(given[0], ast.Constant):
+            raise ValueError("put the formula of Curve in quotes, as in Curve('1 + sin(t)', bound=2)")
         arguments = [self.argument(argument, name) for argument in given]
         keywords = {keyword.arg or "**": self.argument(keyword.value, name) for keyword in node.keywords}
         if len(keywords) < len(node.keywords):

@@ -1,36 +1,58 @@
 """Reads the expressions of a model file, such as "birth * OnTime({0: 1, 5: drop})".
 
-They extend the text form of rates with the names of parameters, with arithmetic and with a few functions. An
-expression is parsed by `ast` and its nodes are interpreted one by one, so it is never run as code. A
-parameter stands for an array with a value for each replicate of the chunk, or for one number that JAX traces.
+They extend the text form of rates with the names of parameters, and with the operators and functions of a
+`Formula`. An expression is parsed by `ast` and its nodes are interpreted one by one, so it is never run as
+code. A parameter stands for an array with a value for each replicate of the chunk, or for one number that
+JAX traces.
 """
 
 import ast
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from operator import mul
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from zombi_jax.errors import nearest
-from zombi_jax.inputs.formulas import syntax_tree
+from zombi_jax.inputs.formulas import FUNCTIONS, RESERVED, Formula, operated, syntax_tree
 from zombi_jax.inputs.labels import plain_name
 from zombi_jax.inputs.traced import is_traced, namespace
+from zombi_jax.rates.curves import ARGUMENTS
 from zombi_jax.rates.text import Reader
 from zombi_jax.study.model_file import TomlValue
 
 # What an expression gives: a number, an array, text, a rate, a substitution model, a list or a dict.
 Value: TypeAlias = Any
 
-_OPERATORS: dict[type, np.ufunc] = {
-    ast.Add: np.add,
-    ast.Sub: np.subtract,
-    ast.Mult: np.multiply,
-    ast.Div: np.divide,
-    ast.Pow: np.power,
-}
 _WITH_PAIRS = "OnTime", "Clade"  # the calls whose lists hold pairs or names, and must not become arrays
 # The keywords that take a list. Given a parameter, they would mistake its replicates for the list's items.
 _LISTS = "root_copies", "frequencies", "exchangeabilities", "rates", "weights", "values", "omegas"
+
+
+def _parse_tree(text: str) -> ast.expr:
+    """The syntax tree of an expression, in which a `Curve` has the other names of its formula as keywords."""
+    try:
+        tree = syntax_tree(text, (*RESERVED, "None"))
+    except SyntaxError:  # a parameter may have a name such as `or`
+        tree = syntax_tree(text)
+    for node in list(ast.walk(tree)):
+        match node:
+            case ast.Call(func=ast.Name(id="Curve") | ast.Attribute(attr="Curve")):
+                node.keywords += [ast.keyword(name, ast.Name(name)) for name in _parameters_of(node)]
+    return tree
+
+
+def _parameters_of(curve: ast.Call) -> list[str]:
+    """The names in the formula of a call of `Curve` that are neither its keywords nor its argument."""
+    given = {each.arg: each.value for each in curve.keywords}
+    match curve.args[0] if curve.args else given.get("function"):
+        case ast.Constant(value=str() as text):
+            with suppress(ValueError):  # `Curve` itself reports a bad formula
+                free = [name for name in Formula(text).names if name not in given]
+                argument = next((name for name in ARGUMENTS if name in free), None)
+                return [name for name in free if name != argument]
+    return []
 
 
 def number(value: Value) -> np.ndarray:
@@ -44,29 +66,6 @@ def _is_number(value: Value) -> bool:
     if isinstance(value, np.ndarray | np.generic) or is_traced(value):
         return value.ndim < 2 and value.dtype.kind in "iuf"
     return isinstance(value, int | float) and not isinstance(value, bool)
-
-
-def _applied(function: np.ufunc, *values: Value) -> Value:
-    """Apply a function of NumPy to some numbers, or JAX's function of the same name if any is traced."""
-    return getattr(namespace(*values), function.__name__)(*map(number, values))
-
-
-def _of_numbers(function: np.ufunc) -> Callable[..., Value]:
-    """A NumPy function with named arguments, which refuses anything but numbers."""
-    return (lambda x: _applied(function, x)) if function.nin == 1 else lambda x, y: _applied(function, x, y)
-
-
-_FUNCTIONS = {
-    "exp": np.exp,
-    "log": np.log,
-    "log10": np.log10,
-    "sqrt": np.sqrt,
-    "abs": np.abs,
-    "round": np.rint,
-    "min": np.minimum,
-    "max": np.maximum,
-}
-MATHEMATICS = {name: _of_numbers(function) for name, function in _FUNCTIONS.items()}
 
 
 def stacked(value: Value) -> Value:
@@ -111,13 +110,13 @@ class ExpressionReader(Reader):
     Args:
         names: The value of each name that an expression may use. A name whose value is an exception raises it
             when it is used.
-        calls: The functions that an expression may call, beside those of rates and of `MATHEMATICS`.
+        calls: The functions that an expression may call, beside those of rates and of formulas.
     """
 
     constants = (*Reader.constants, bool)
 
     def __init__(self, names: Mapping[str, Value], calls: Mapping[str, Callable[..., Value]]) -> None:
-        super().__init__({**MATHEMATICS, **calls})
+        super().__init__(calls)
         self._names = names
 
     def entry(self, value: TomlValue) -> Value:
@@ -139,7 +138,7 @@ class ExpressionReader(Reader):
             ) from None
 
     def parse_tree(self, text: str) -> ast.expr:
-        return syntax_tree(text)
+        return _parse_tree(text)
 
     def check_argument(self, parameter: str, value: Value) -> None:
         with_one_reading(parameter, value)
@@ -152,24 +151,25 @@ class ExpressionReader(Reader):
                 return self._names[name]
             case ast.Name(id=name):
                 raise ValueError(nearest(name, self._names, "parameter"))
-            case ast.UnaryOp(op=ast.USub(), operand=operand) if not isinstance(operand, ast.Constant):
-                return -number(self.value(operand))
-            case ast.BinOp(op=operator, left=left, right=right):
-                return self._operate(type(operator), stacked(self.value(left)), stacked(self.value(right)))
+            case ast.UnaryOp(op=ast.USub() | ast.UAdd(), operand=ast.Constant()):
+                pass  # a whole number stays one
+            case ast.BinOp(op=ast.Mult(), left=left, right=right):
+                factors = stacked(self.value(left)), stacked(self.value(right))
+                return mul(*map(number, factors)) if all(map(_is_number, factors)) else self.product(*factors)
+            case ast.BinOp() | ast.UnaryOp() | ast.BoolOp() | ast.Compare() | ast.IfExp():
+                return operated(node, self._number)
+            case ast.Call(func=ast.Name(id=name)) if name in FUNCTIONS and name not in self.calls:
+                return operated(node, self._number)
         return super().value(node)
 
-    def _operate(self, operator: type, left: Value, right: Value) -> Value:
-        if operator not in _OPERATORS:
-            raise ValueError("the operators are + - * / and, for a power, **")
-        if operator is ast.Mult and not (_is_number(left) and _is_number(right)):
-            return self.product(left, right)
-        return _applied(_OPERATORS[operator], left, right)
+    def _number(self, node: ast.expr) -> np.ndarray:
+        return number(self.value(node))
 
     def argument(self, node: ast.expr, function: str) -> Value:
         return self.value(node) if function.endswith(_WITH_PAIRS) else stacked(self.value(node))
 
     def unknown(self, name: str) -> str:
-        return nearest(name, [each for each in self.calls if "." not in each], "function")
+        return nearest(name, [each for each in (*self.calls, *FUNCTIONS) if "." not in each], "function")
 
 
 def names_in(value: TomlValue) -> set[str]:
@@ -185,6 +185,6 @@ def names_in(value: TomlValue) -> set[str]:
 def parsed(value: TomlValue) -> ast.expr | None:
     """The syntax tree of an entry of the file, or None if the entry is not an expression."""
     try:
-        return syntax_tree(value) if isinstance(value, str) else None
+        return _parse_tree(value) if isinstance(value, str) else None
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None

@@ -3,13 +3,15 @@
 import jax
 import numpy as np
 import pytest
+from checks import NEAR, assert_continuous, assert_counts
+from kendall import assert_kendall
 from scipy import stats
 
-from tests.species.test_smooth_time import WAVE, assert_kendall
-from tests.support.checks import NEAR, assert_continuous, assert_counts
 from zombi_jax import Execution, gillespie, lineages, pure, validate
 from zombi_jax.errors import LimitError, ModelError
 from zombi_jax.rates.modifiers import Curve, Exponential, OnTime
+
+WAVE = OnTime(Curve("1 + sin(3 * t)", 2))
 
 
 def assert_poisson(sample, mean):
@@ -49,7 +51,7 @@ def test_what_cannot_be_thinned_is_refused():
     with pytest.raises(ValueError, match="infectious_period cannot use the modifier Exponential"):
         lineages.bd(2.0, Exponential(0.1), 0.5)
     with pytest.raises(ValueError, match=r"modifier OnTime\(Curve\)"):
-        gillespie.Process(start=0, propensities=max, update=max, params={"k": WAVE})
+        gillespie.Process(start=0, propensities=lambda x: [1], update=lambda x, _: x, params={"k": WAVE})
 
 
 @pytest.mark.slow
