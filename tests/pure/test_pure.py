@@ -211,7 +211,8 @@ def test_a_loss_with_fresh_simulations_in_a_scan_has_a_gradient(trees):
         return jax.lax.scan(step, 0.0, KEYS)[0]
 
     expected = np.nansum(traits.simulate_continuous(trees, **RUN).node_values)
-    assert_same(jax.jit(jax.grad(loss))(1.0), expected)
+    with pytest.warns(UserWarning, match="no gradient in (birth|rate) passes"):
+        assert_same(jax.jit(jax.grad(loss))(1.0), expected)
 
 
 @pytest.mark.slow

@@ -76,6 +76,7 @@ GROWING = {
     "times_from": ("origin", "present"),
     "start": ("stem", "crown"),
     "trace": YES,
+    "scores": YES,
 }
 FAMILIES = dict.fromkeys(["duplication", "transfer", "loss", "origination"], RATE) | {
     "family_speed": each(ByFamily, RATE),
@@ -91,6 +92,7 @@ FAMILIES = dict.fromkeys(["duplication", "transfer", "loss", "origination"], RAT
     "burn_in": (*RATE, {"loss": 1.0}),
     "record": ("history", "counts"),
     "trace": YES,
+    "scores": YES,
 }
 MOVES = ["inversion", "transposition", "translocation"]
 # For each model, keywords that work; and for each of its fields, two values and perhaps keywords they need.
@@ -127,6 +129,7 @@ CASES = {
             "sampling": CHANCE,
             "pulses": each(lambda x: [(0.1, "B -> 0", x)], CHANCE),
             "trace": YES,
+            "scores": YES,
         },
     ),
     models.ContinuousTrait: (
@@ -156,6 +159,7 @@ CASES = {
             "threshold": (*RATE, THRESHOLD),
             "correlation": (*each(lambda x: {("a", "b"): x}, RATE), THRESHOLD | TWO_TRAITS),
             "trace": YES,
+            "scores": YES,
         },
     ),
     models.GeneFamilies: ({"initial_families": 2}, FAMILIES),
@@ -189,7 +193,10 @@ CASES = {
             "ancestral": YES,
         },
     ),
-    models.Coalescent: ({"size": 1.0}, {"size": RATE, "individuals": COUNT, "loci": COUNT, "trace": YES}),
+    models.Coalescent: (
+        {"size": 1.0},
+        {"size": RATE, "individuals": COUNT, "loci": COUNT, "trace": YES, "scores": YES},
+    ),
     models.JumpProcess: (
         {"model": gillespie.MarkovChain(CHAIN), "total_time": 1.0},
         {
@@ -199,6 +206,7 @@ CASES = {
             "occupation": YES,
             "history": YES,
             "trace": YES,
+            "scores": YES,
         },
     ),
 }

@@ -13,6 +13,7 @@ from zombi_jax.coalescent.process import CoalescentProcess, LocusParams
 from zombi_jax.coalescent.stages import OPEN, SMALLEST, stages_of
 from zombi_jax.coalescent.transitions import MAX_LINEAGES
 from zombi_jax.columns.ragged import Table, offsets_of
+from zombi_jax.columns.scores import score_columns, summed_scores
 from zombi_jax.engine.job import Cancelled, Job, id_array, padded_table
 from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.random import Level, host_keys, word_at
@@ -68,6 +69,7 @@ class CoalescentChunkFunction:
     loci: Int[np.ndarray, " replicate"]
     flags: bool = False
     trace: bool = False
+    scores: bool = False
 
     def _flagged(self, status: np.ndarray, fails: np.ndarray, reason: Status, address: Address) -> np.ndarray:
         """The status of the replicates, after those in a mask have failed."""
@@ -121,7 +123,7 @@ class CoalescentChunkFunction:
     def __call__(self, map_inputs: MapInputs, plan: Plan, cancelled: Cancelled) -> ChunkOutput:
         job, rows, own, status = self.job(map_inputs, plan, cancelled)
         tables, counts, job = own.tables, job.params.merges, job if len(job) else _one_merge(job)
-        outcomes, log = plan.run_whole(job, cancelled)
+        outcomes, log = plan.run_whole(replace(job, keeps_scores=self.scores), cancelled)
         records = {name: column[: counts.sum()] for name, column in log._asdict().items()}
         merges = {name: records[name] for name in ("time", "first", "second")}
         merges["lineage"] = records["branch"]
@@ -141,6 +143,7 @@ class CoalescentChunkFunction:
             "loci": self.loci,
             "individuals": self.individuals,
         }
-        return ChunkOutput(
-            {k: np.where(status, -1, x) for k, x in columns.items()} | {"status": status}, tables
-        )
+        columns = {k: np.where(status, -1, x) for k, x in columns.items()} | {"status": status}
+        if self.scores:
+            columns |= score_columns(summed_scores(rows, outcomes.scores), status)
+        return ChunkOutput(columns, tables)

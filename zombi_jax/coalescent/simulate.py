@@ -8,6 +8,7 @@ from jaxtyping import Float
 
 from zombi_jax.coalescent.chunk import CoalescentChunkFunction
 from zombi_jax.coalescent.result import Coalescents
+from zombi_jax.columns.scores import Cells, ScoredRate, ScoredRates
 from zombi_jax.engine.host import host_memory
 from zombi_jax.engine.random import Level
 from zombi_jax.errors import LimitError
@@ -102,10 +103,20 @@ class CoalescentSimulator(BranchSimulator):
     def costs(self, pairing: Pairing, rows: slice) -> np.ndarray:
         return np.dot(_STEPS, self._sizes(pairing, rows))
 
+    def scored_rates(self) -> ScoredRates:
+        if self.parent_run is not None:
+            raise ValueError(
+                "a coalescent within genomes has no scores, since the merges that a duplication bounds are "
+                "drawn without Gillespie steps"
+            )
+        return {"size": ScoredRate(self.model.size.base, (Cells(None, power=-1.0),))}
+
     def chunk_function(self, rows: slice) -> CoalescentChunkFunction:
         model, count = self.model, rows.stop - rows.start
         size, *counts = (
             np.broadcast_to(rows_of(x, rows), count) for x in (model.size.base, model.individuals, model.loci)
         )
         individuals, loci = (each.astype(np.int64) for each in counts)
-        return CoalescentChunkFunction(size, individuals, loci, self.options.on_limit == "flag", model.trace)
+        return CoalescentChunkFunction(
+            size, individuals, loci, self.options.on_limit == "flag", model.trace, model.scores
+        )

@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 import jax
 from jaxtyping import Bool, Float, Int, Num
 
+from zombi_jax.columns.scores import Scores
+
 
 class TreeArrays(NamedTuple):
     """A complete species tree. Its nodes are in order of their ids, so a parent comes before its daughters.
@@ -25,6 +27,7 @@ class TreeArrays(NamedTuple):
         age: The time from the origin to the present.
         attempts: How many times the tree was started before it met its condition.
         status: 0 if the replicate is complete, and otherwise the `Status` that says why it is not.
+        scores: With `scores=True`, what gives the run's likelihood under other rates. Otherwise None.
     """
 
     parent: Int[Any, " node"]
@@ -34,6 +37,7 @@ class TreeArrays(NamedTuple):
     age: Float[Any, ""]
     attempts: Int[Any, ""]
     status: Int[Any, ""]
+    scores: Scores | None = None
 
 
 @jax.tree_util.register_dataclass
@@ -90,6 +94,7 @@ class TraitArrays(NamedTuple):
         status: 0 if the replicate is complete, and otherwise the `Status` that says why it is not.
         history: The switches of a discrete trait, if they were asked for. With them it can drive a rate.
         path: What lets a continuous trait drive a rate, and `pure.path` read it between the nodes.
+        scores: With `scores=True`, what gives the run's likelihood under other rates. Otherwise None.
     """
 
     tree: TreeArrays
@@ -97,6 +102,7 @@ class TraitArrays(NamedTuple):
     status: Int[Any, ""]
     history: HistoryArrays | None = None
     path: PathArrays | None = None
+    scores: Scores | None = None
 
 
 class CountArrays(NamedTuple):
@@ -108,6 +114,7 @@ class CountArrays(NamedTuple):
         n_founders: How many families were there at time 0. They are the first rows.
         n_extant: How many columns are not padding.
         status: 0 if the replicate is complete, and otherwise the `Status` that says why it is not.
+        scores: With `scores=True`, what gives the run's likelihood under other rates. Otherwise None.
     """
 
     counts: Int[Any, "family tip"]
@@ -115,6 +122,7 @@ class CountArrays(NamedTuple):
     n_founders: Int[Any, ""]
     n_extant: Int[Any, ""]
     status: Int[Any, ""]
+    scores: Scores | None = None
 
 
 class GeneTreeArrays(NamedTuple):
@@ -173,6 +181,7 @@ class GenomeArrays(NamedTuple):
         gene_trees: The gene trees, if they were asked for. With them, sequences can run on these genomes.
         log: The events, from which `pure.presence` tells where and when a family is present.
         status: 0 if the replicate is complete, and otherwise the `Status` that says why it is not.
+        scores: With `scores=True`, what gives the run's likelihood under other rates. Otherwise None.
     """
 
     tree: TreeArrays
@@ -184,6 +193,7 @@ class GenomeArrays(NamedTuple):
     gene_trees: GeneTreeArrays | None
     log: GeneLogArrays
     status: Int[Any, ""]
+    scores: Scores | None = None
 
 
 class AlignmentArrays(NamedTuple):

@@ -208,7 +208,9 @@ def run_embedded(job: Job, recorder: Recorder, status: ArrayLike = 0) -> tuple[O
     """
     streams = open_streams(*(jnp.asarray(x, jnp.uint64) for x in (job.seed, job.level, id_array(job.ids))))
     limits = jnp.int32(len(job)), jnp.int64(job.max_events), jnp.int32(job.max_attempts)
-    queue = Queue(job.params, streams, *limits, jnp.int32(status).reshape(-1))
+    queue = Queue(
+        job.params, streams, *limits, jnp.int32(status).reshape(-1), () if job.keeps_scores else None
+    )
     return _run(Program(job.process, job.capacity or 1, recorder, len(job)), queue)
 
 

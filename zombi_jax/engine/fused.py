@@ -63,6 +63,12 @@ def _summary_bytes(process: Process, shapes: Shapes) -> int:
 
 
 @compile_once
+def _score_bytes(process: Process, shapes: Shapes) -> int:
+    """The size of a replicate's scores, for a queue of these shapes."""
+    return row_bytes(blanks(process, jax.tree.unflatten(*shapes), SMALLEST_CAPACITY).outcome.scores)
+
+
+@compile_once
 def compile_kernel(process: Process, capacity: int, shapes: Shapes) -> tuple[Compiled, Blanks]:
     """The compiled kernel for queues of these shapes, and the blanks to start it with."""
     stand_in = jax.tree.unflatten(*shapes)
@@ -135,7 +141,9 @@ def run_fused(job: Job, budget: float, cancelled: Cancelled = None, log_rows: in
     """
     with on_host():
         one_row = jax.tree.map(lambda leaf: leaf[0], job.params)
-        rows = rows_within(_MOST_OUTCOME_BYTES, QUEUE_ROWS, _summary_bytes(job.process, shapes_of(one_row)))
+        size = _summary_bytes(job.process, shapes_of(one_row))
+        size += _score_bytes(job.process, shapes_of(job.queue(2))) if job.keeps_scores else 0
+        rows = rows_within(_MOST_OUTCOME_BYTES, QUEUE_ROWS, size)
         rows = max(2, rows_within(_MOST_BYTES, rows, job.queue_row_bytes))
         queue = job.queue(rows)
         capacity, shapes = job.first_capacity(SMALLEST_CAPACITY), shapes_of(queue)

@@ -35,6 +35,7 @@ class Job:
         least_size: A size that replicates are known to reach.
         stop_at_failure: Whether to stop after the first replicate that passes a limit.
         log_copies: The memory that it takes to make a result of the log, in multiples of the log's size.
+        keeps_scores: Whether the outcomes are to have `scores`.
     """
 
     process: Process
@@ -48,6 +49,7 @@ class Job:
     least_size: int = 0
     stop_at_failure: bool = False
     log_copies: int = 3
+    keeps_scores: bool = False
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -85,9 +87,8 @@ class Job:
         ids = padded(id_array(head.ids))
         streams = open_streams(*(np.asarray(x, np.uint64) for x in (self.seed, self.level, ids)))
         params = jax.tree.map(padded, head.params)
-        return Queue(
-            params, streams, np.int32(len(head)), np.int64(self.max_events), np.int32(self.max_attempts)
-        )
+        limits = np.int32(len(head)), np.int64(self.max_events), np.int32(self.max_attempts)
+        return Queue(params, streams, *limits, None, () if self.keeps_scores else None)
 
 
 def padded_table(column: Shaped[np.ndarray, "row ..."], least: int = 0) -> Shaped[np.ndarray, "1 length ..."]:

@@ -27,10 +27,12 @@ from zombi_jax.engine.aliases import (
 )
 from zombi_jax.engine.process import FULL, IDLE, RETRY, RUNNING, Change, Process
 from zombi_jax.engine.random import Stream
-from zombi_jax.engine.step import step
+from zombi_jax.engine.scores import ScoreTable
+from zombi_jax.engine.step import Event, step
 from zombi_jax.engine.xla import get, row_in_place, select
 from zombi_jax.errors import Status
 
+_TRACED_CAPACITY = 256  # any that a process can work in
 _SHORT_ROW = 32  # entries; a lane gets its own copy of a row of parameters that has no more
 
 
@@ -45,6 +47,7 @@ class Queue(NamedTuple):
         max_events, max_attempts: The limits on a replicate's steps and attempts.
         status: Laid out like a leaf of `params`. A replicate for which it is not 0 ends with it at once. None
             if all are to run.
+        keeps_scores: An empty tuple if the lanes are to keep scores, or else None. It selects the program.
     """
 
     params: Params
@@ -53,6 +56,7 @@ class Queue(NamedTuple):
     max_events: Int[AnyArray, ""]
     max_attempts: Int[AnyArray, ""]
     status: Int[AnyArray, " row"] = None
+    keeps_scores: tuple[()] | None = None
 
     def entry_of(self, column: Array, row: IntScalar | int) -> Array:
         """The entry of a leaf of `params`, or of `status`, that belongs to the replicate in one row."""
@@ -74,6 +78,7 @@ class Lane(NamedTuple):
         steps: The steps of all its attempts so far.
         records: The records that the current attempt has logged.
         attempts: The number of the current attempt, from 1.
+        scores: Those of the current attempt, if they are kept.
     """
 
     state: State
@@ -83,6 +88,7 @@ class Lane(NamedTuple):
     steps: IntScalar
     records: IntScalar
     attempts: IntScalar
+    scores: ScoreTable | None = None
 
 
 class Outcome(NamedTuple):
@@ -94,13 +100,33 @@ class Outcome(NamedTuple):
     records: Int[AnyArray, "*replicate"]
     time: Float[AnyArray, "*replicate"]
     summary: PyTree
+    scores: ScoreTable | None = None
 
 
-def first_lane(process: Process, params: Params, stream: Stream) -> Lane:
+def _step(process: Process, params: Params, lane: Lane, buffers: Buffers) -> tuple[Event, Change]:
+    """Draw the next event and carry it out. The buffers must be up to date."""
+    propensities = process.propensities(params, lane.state, buffers)
+    horizon = process.horizon(params, lane.state, lane.time)
+    event, stream = step(propensities, lane.time, horizon, lane.stream)
+    return event, process.apply(params, lane.state, buffers, event, stream)
+
+
+def _empty_scores(process: Process, params: Params, lane: Lane) -> ScoreTable:
+    """Zeros in the shape that the process's scores have, which is found by tracing one step."""
+
+    def table(params: Params, lane: Lane) -> ScoreTable:
+        stepped = _step(process, params, lane, process.allocate(_TRACED_CAPACITY))
+        return process.score_terms(params, lane.state, *stepped).empty_table()
+
+    return jnp.zeros(jax.eval_shape(table, params, lane).shape)
+
+
+def first_lane(process: Process, params: Params, stream: Stream, queue: Queue) -> Lane:
     """The lane of a replicate at time 0 of its first attempt."""
     state, stream = process.start(params, stream)
     zero = jnp.int32(0)
-    return Lane(state, stream, jnp.float64(0), jnp.int32(RUNNING), jnp.int64(0), zero, zero + 1)
+    lane = Lane(state, stream, jnp.float64(0), jnp.int32(RUNNING), jnp.int64(0), zero, zero + 1)
+    return lane if queue.keeps_scores is None else lane._replace(scores=_empty_scores(process, params, lane))
 
 
 def begin(
@@ -108,7 +134,7 @@ def begin(
 ) -> Lane:
     """Start the replicate in `row` if `fresh`, or else the lane's next attempt if one is due."""
     opening = Stream(*(get(words, row) for words in queue.streams))
-    new = first_lane(process, params, select(fresh, opening, lane.stream))
+    new = first_lane(process, params, select(fresh, opening, lane.stream), queue)
     again = new._replace(steps=lane.steps, attempts=lane.attempts + 1)
     if process.keeps_attempts:
         again = again._replace(records=lane.records)
@@ -123,10 +149,10 @@ def advance(
 ) -> tuple[Lane, Buffers, Change]:
     """Take one step. If the lane was not running, only the buffers that come back mean anything."""
     buffers = process.store(lane.state, buffers)
-    propensities = process.propensities(params, lane.state, buffers)
-    horizon = process.horizon(params, lane.state, lane.time)
-    event, stream = step(propensities, lane.time, horizon, lane.stream)
-    change = process.apply(params, lane.state, buffers, event, stream)
+    event, change = _step(process, params, lane, buffers)
+    if lane.scores is not None:
+        terms = process.score_terms(params, lane.state, event, change)
+        lane = lane._replace(scores=terms.added_to(lane.scores, event.holding_time))
     if process.keeps_attempts:
         change = change._replace(record=change.record | {"attempt": lane.attempts})
     status = jnp.where(
@@ -157,7 +183,7 @@ def settle(process: Process, params: Params, lane: Lane, queue: Queue) -> tuple[
     records = jnp.where(kept, lane.records, 0)
     summary = process.summary(params, lane.state)
     return lane._replace(status=status), Outcome(
-        status, lane.attempts, lane.steps, records, lane.time, summary
+        status, lane.attempts, lane.steps, records, lane.time, summary, lane.scores
     )
 
 
@@ -173,7 +199,7 @@ class Blanks(NamedTuple):
 def first_step(process: Process, capacity: int, queue: Queue) -> Blanks:
     """What there is of the first replicate of a queue after one step. It is only traced, and never run."""
     params = queue.params_of(jnp.int32(0))
-    lane = first_lane(process, params, Stream(*queue.streams[:, 0]))
+    lane = first_lane(process, params, Stream(*queue.streams[:, 0]), queue)
     lane, buffers, change = advance(process, params, lane, process.allocate(capacity), capacity)
     return Blanks(lane, buffers, change.record, settle(process, params, lane, queue)[1])
 

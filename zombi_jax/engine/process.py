@@ -8,6 +8,7 @@ from jaxtyping import PyTree
 
 from zombi_jax.engine.aliases import BoolScalar, Buffers, FloatScalar, IntScalar, Params, Record, State
 from zombi_jax.engine.random import Stream
+from zombi_jax.engine.scores import ScoreTerms
 from zombi_jax.engine.step import Event, Propensities
 from zombi_jax.engine.thinning import Reading
 
@@ -106,6 +107,10 @@ class Process:
     def apply(self, params: Params, state: State, buffers: Buffers, event: Event, stream: Stream) -> Change:
         """Carry out an event, or the arrival at the horizon."""
         raise NotImplementedError
+
+    def score_terms(self, params: Params, state: State, event: Event, change: Change) -> ScoreTerms:
+        """What a step from this state adds to the scores, if a job keeps them."""
+        return ScoreTerms(event.channel, event.propensities)
 
     def summary(self, params: Params, state: State) -> PyTree:
         """A pytree of the values that a finished replicate reports."""

@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float, Int
 
 from zombi_jax.columns.operations import order_of, row_sort_keys, sums_by
 from zombi_jax.columns.ragged import Table
+from zombi_jax.columns.scores import score_columns
 from zombi_jax.engine.job import REPLICATE_COST, Batch, Cancelled, Job, padded_table
 from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.tally import blame, commonest
@@ -106,7 +107,7 @@ class GenomeChunkFunction:
         has_weights: Whether the rate map gives weights to the recipients of transfers.
         points: What decides the WGDs, origins and burn-in, or None if the model has none of those.
         own_kinds: The kind of event of each own rate that has a column in the rate map, after the channels.
-        max_events, on_limit, trace: The keywords of those names.
+        max_events, on_limit, trace, scores: The keywords of those names.
         pairs: For each `Between`, the place of its driver in the rate map, and its scores.
         further: The number of columns that the rate map has after the weights of the run's rule for
             recipients. First come the weights of the other rules.
@@ -122,6 +123,7 @@ class GenomeChunkFunction:
     max_events: int
     on_limit: str
     trace: bool
+    scores: bool
     pairs: tuple[tuple[int, PairScores], ...] = ()
     further: int = 0
 
@@ -175,6 +177,7 @@ class GenomeChunkFunction:
         settings: dict[str, Any] = {
             "max_events": self.max_events,
             "capacity": capacity,
+            "keeps_scores": self.scores,
             "stop_at_failure": self.on_limit == "raise",
         }
         if not self.is_coupled:
@@ -277,6 +280,7 @@ class GenomeChunkFunction:
             tables[log.WGDS] = Table(wgds.offsets, {name: x[in_time] for name, x in wgds.columns.items()})
         columns = {"status": status, "families": np.where(complete, families, -1)}
         columns |= event_counts(tables, self.config.ordered, complete)
+        columns |= score_columns(batch.outcomes.scores, status)
         if self.numbers.burn_in is not None:
             columns["burn_in"] = np.resize(self.numbers.burn_in, len(status))
         rows, cost = len(status), batch.cost + REPLICATE_COST * int(families.sum()) * (not self.is_coupled)

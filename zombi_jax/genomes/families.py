@@ -16,6 +16,7 @@ from jaxtyping import Int
 
 from zombi_jax.columns.operations import maxima_by
 from zombi_jax.columns.ragged import Table, offsets_of
+from zombi_jax.columns.scores import summed_scores
 from zombi_jax.engine.aliases import Records
 from zombi_jax.engine.fused import require_memory
 from zombi_jax.engine.job import REPLICATE_COST, Batch, Cancelled, Job
@@ -164,6 +165,8 @@ class FamilyRun:
         whole = first._replace(
             status=status, steps=steps, records=genes.counts, summary=(families, longest, fired)
         )
+        if first.scores is not None:
+            whole = whole._replace(scores=first.scores + summed_scores(rows, outcomes.scores))
         return Batch(whole, genes.columns, self.simulated.lane_steps)
 
     def trace(self, count: int, plan: Plan, cancelled: Cancelled) -> Table:

@@ -29,6 +29,7 @@ from jaxtyping import Float, Int
 from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.engine.process import RUNNING, Change, Process
 from zombi_jax.engine.random import Stream, next_word, spoilt_unless, substream, uniform
+from zombi_jax.engine.scores import ScoreTerms
 from zombi_jax.engine.step import HORIZON, Event
 from zombi_jax.engine.tally import counted
 from zombi_jax.engine.thinning import is_kept
@@ -327,6 +328,14 @@ class FamilyProcess(Process):
             _family_rate(params, x, state.top.segment, state.factors.get(x, 1)) for x in range(ORIGINATION)
         )
         return [*rates, jnp.float64(0)]
+
+    def score_terms(self, params: FamilyParams, state: _State, event: Event, change: Change) -> ScoreTerms:
+        """A rate of the family's own adds nothing, since it replaces the run's."""
+        if params.own is None:
+            return super().score_terms(params, state, event, change)
+        is_usual = jnp.append(params.own.base < 0, True)
+        channel = jnp.where(get(is_usual, event.channel), event.channel, HORIZON)
+        return ScoreTerms(channel, jnp.asarray(event.propensities) * is_usual)
 
     def horizon(self, params: FamilyParams, state: _State, time: Float[Array, ""]) -> Float[Array, ""]:
         intervals = params.replicate.intervals

@@ -7,6 +7,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Bool, Float, Int, Shaped
 
+from zombi_jax.columns.scores import ScoredRates, channel_rates
 from zombi_jax.engine.random import Level
 from zombi_jax.fixed_tree.pairing import Pairing
 from zombi_jax.fixed_tree.simulator import BranchSimulator
@@ -218,6 +219,12 @@ class GenomeSimulator(BranchSimulator):
             "channels": [log.EVENTS[kind] for kind in self._rates],
         } | ({"modules": self.model.modules} if self.model.modules else {})
 
+    def scored_rates(self) -> ScoredRates:
+        rates = channel_rates({log.EVENTS[kind]: rate.base for kind, rate in self._rates.items()})
+        # The coupled process proposes such events at the larger of two rates, of which neither is a factor.
+        shared = {log.EVENTS[kind] for kind in self._own_kinds if self.is_coupled}
+        return {name: rate for name, rate in rates.items() if name not in shared}
+
     def prepare(self, pairing: Pairing) -> float:
         if are_phylograms(pairing.trees.take(np.arange(1))):
             raise ValueError('genomes need a dated tree, but this one was read with ragged="keep"')
@@ -305,6 +312,7 @@ class GenomeSimulator(BranchSimulator):
             max_events=self.model.max_events,
             on_limit=self.options.on_limit,
             trace=self.model.trace,
+            scores=self.model.scores,
             pairs=self._rules.scores(len(self._clades), rows),
             further=self._further,
         )

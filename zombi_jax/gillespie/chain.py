@@ -9,8 +9,10 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Int, Shaped
 
+from zombi_jax.columns.scores import Cells, ScoredRate, ScoredRates
 from zombi_jax.engine.aliases import FloatScalar, IntScalar
 from zombi_jax.engine.random import Stream, uniform
+from zombi_jax.engine.scores import ScoreTerms
 from zombi_jax.engine.step import HORIZON, Event, Summed
 from zombi_jax.engine.sumtree import RADIX
 from zombi_jax.engine.xla import get
@@ -88,6 +90,12 @@ class _Chain(Kinetics):
         total = get(sums, first + self.width - 1)
         return Summed(rates, total * scale, lambda share: self._exit(sums, first, share * total))
 
+    def score_terms(self, state: IntScalar, event: Event, by_epoch: ScoreTerms) -> ScoreTerms:
+        """With few states, the stratum is the state that a jump leaves."""
+        if self.size > _MOST_NAMED:
+            return ScoreTerms(jnp.minimum(event.channel, 0), [event.total])
+        return by_epoch._replace(stratum=state, strata=self.size)
+
     def _exit(self, sums: Float[Array, " cell"], first: IntScalar, point: FloatScalar) -> IntScalar:
         """The channel that holds a `point` below the total, by a search of the row that begins at `first`."""
         at, left = first, self.width
@@ -135,6 +143,17 @@ class MarkovChain(Dynamics):
 
     def numbers(self) -> dict[str, np.ndarray]:
         return self.generator.numbers() | ({} if self._is_drawn else {"start": self.start})
+
+    def scored_rates(self) -> ScoredRates:
+        """The factor on the whole matrix and, if all runs have one small matrix, its entries."""
+        edges = self.generator
+        scored = {"scale": ScoredRate(edges.scale.base, (Cells(None),))}
+        if edges.size <= _MOST_NAMED and edges.rates.shape[:2] == (1, 1):
+            names = edges.names or range(edges.size)
+            for edge, (i, j) in enumerate(zip(edges.source.tolist(), edges.target.tolist(), strict=True)):
+                rate = edges.rates[0, 0, edge, ...]
+                scored[f"{names[i]}->{names[j]}"] = ScoredRate(rate, (Cells((j,), (i,)),))
+        return scored
 
     @property
     def _is_drawn(self) -> bool:

@@ -12,6 +12,7 @@ from jaxtyping import Bool, Int, Shaped
 
 from zombi_jax.columns.part import PARAMETER, Part
 from zombi_jax.columns.ragged import Table, offsets_of
+from zombi_jax.columns.scores import score_columns
 from zombi_jax.engine.chunks import Done
 from zombi_jax.engine.job import Batch, Cancelled, Job, id_array
 from zombi_jax.engine.plan import Plan
@@ -88,6 +89,7 @@ class Chunk:
             "counts": counts.astype(np.int64),
         }
         columns |= state_columns("start", first) | state_columns("final", final)
+        columns |= score_columns(outcomes.scores, outcomes.status)
         columns |= {PARAMETER + name: values[:rows] for name, values in self.parameters.items()}
         tables = {}
         if layout["times"] is not None:

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from jaxtyping import Float
 
+from zombi_jax.columns.scores import ScoredRates, channel_rates
 from zombi_jax.gillespie.process import Kinetics, Numbers
 from zombi_jax.inputs.checks import Ids, rows_of
 from zombi_jax.rates.curves import Exponential, TimeCurve, smooth_modifiers
@@ -39,6 +40,10 @@ class Dynamics:
     def numbers(self) -> dict[str, np.ndarray]:
         """All the model's numbers, by name. One that differs between replicates has a row for each."""
         raise NotImplementedError
+
+    def scored_rates(self) -> ScoredRates:
+        """As in `Simulator`. By default, each channel has a factor of 1 on its propensity."""
+        return channel_rates(dict.fromkeys(self.channels, np.ones(())))
 
     def check(self, ids: Ids) -> None:
         """Raise if a replicate has an impossible value. `ids` are the replicates' ids, for the message."""

@@ -16,6 +16,7 @@ from jaxtyping import Float, Int, PyTree, Shaped
 from zombi_jax.engine.aliases import AnyArray, FloatScalar, IntScalar
 from zombi_jax.engine.process import RUNNING, Change, Process
 from zombi_jax.engine.random import Stream
+from zombi_jax.engine.scores import ScoreTerms
 from zombi_jax.engine.step import HORIZON, Event, Propensities, Summed
 from zombi_jax.engine.sumtree import RADIX
 from zombi_jax.engine.tally import counted
@@ -77,6 +78,10 @@ class Kinetics:
     def refresh(self, numbers: Numbers, state: State, epoch: Epoch, channel: IntScalar) -> State:
         """Update any rates that the state keeps, after `channel` has fired. `epoch` is the next step's."""
         return state
+
+    def score_terms(self, state: State, event: Event, by_epoch: ScoreTerms) -> ScoreTerms:
+        """What a step from this state adds to the scores, given what it would with the epochs as strata."""
+        return by_epoch
 
     def observe(self, state: State) -> State:
         """The state as users see it."""
@@ -266,6 +271,11 @@ class Jumps(Process):
         counts = self._counted(state.counts, event.channel)
         after = state._replace(now=now, epoch=epoch, counts=counts, due=due, last=last)
         return Change(after, stream, record, logged, status, reading)
+
+    def score_terms(self, params: JumpParams, state: JumpState, event: Event, change: Change) -> ScoreTerms:
+        epochs = 1 if params.epoch_ends is None else len(params.epoch_ends)
+        by_epoch = ScoreTerms(event.channel, event.propensities, state.epoch, epochs)
+        return self.kinetics.score_terms(state.now, event, by_epoch)
 
     def summary(self, params: JumpParams, state: JumpState) -> Summary:
         return Summary(self.kinetics.observe(state.first), self.observe(state), state.counts, state.last)

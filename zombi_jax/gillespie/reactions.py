@@ -19,6 +19,7 @@ from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 from scipy import sparse
 
+from zombi_jax.columns.scores import ScoredRates
 from zombi_jax.engine.aliases import FloatScalar, IntScalar
 from zombi_jax.engine.random import Stream
 from zombi_jax.engine.step import Event, Propensities, Summed, choose_among_many
@@ -31,6 +32,7 @@ from zombi_jax.inputs import bounds, checks
 from zombi_jax.inputs.checks import Ids, as_numbers, check, common_length, rows_of, show
 from zombi_jax.inputs.labels import as_dict
 from zombi_jax.rates.rate import RateLike
+from zombi_jax.rates.scored import rates_by_epoch
 from zombi_jax.rates.smooth import SmoothRates
 
 MOST_MOLECULES = 20  # of one species among the reactants
@@ -296,6 +298,9 @@ class Reactions(Dynamics):
         for equation, rate in self.rates.items():
             numbers |= rate.numbers(equation)
         return numbers
+
+    def scored_rates(self) -> ScoredRates:
+        return rates_by_epoch(self.rates, [(index,) for index in range(len(self.rates))])
 
     def check(self, ids: Ids) -> None:
         for equation, rate in self.rates.items():

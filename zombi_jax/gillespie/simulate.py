@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
+from zombi_jax.columns.scores import ScoredRates
 from zombi_jax.engine.aliases import Shapes
 from zombi_jax.engine.devices import on_host
 from zombi_jax.engine.job import Job, shapes_of
@@ -81,6 +82,7 @@ class ProcessSimulator(Simulator):
         """The most replicates that one chunk may have."""
         size = row_bytes(self.blank_state) * (2 if self.grid is None else 2 + 2 * len(self.grid))
         size += 8 * self.kinetics.channels + (row_bytes(self._one_row) if self.varying() else 0)
+        size += 16 * max(self.kinetics.channels, 2**10) * self.model.scores
         return max(1, _CHUNK_BYTES // size)
 
     def job(self, seed: int, rows: slice, log: Log = "none", **settings: Any) -> Job:
@@ -93,8 +95,11 @@ class ProcessSimulator(Simulator):
             grid[0, : len(self.grid)] = self.grid
         total_time = checks.rows_of(self.model.total_time, rows)
         params = JumpParams(numbers, total_time, ends, grid, self.dynamics.smooth(rows))
-        process = Jumps(self.kinetics, log)
+        process, settings = Jumps(self.kinetics, log), settings | {"keeps_scores": self.model.scores}
         return Job(process, params, seed, Level.GILLESPIE, self.ids[rows], self.model.max_events, **settings)
+
+    def scored_rates(self) -> ScoredRates:
+        return self.dynamics.scored_rates()
 
     def _occupied_fields(self) -> list[str] | None:
         """The parts of the state whose occupation times are to be recorded, if any are."""

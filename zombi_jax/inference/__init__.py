@@ -2,6 +2,7 @@
 
 from zombi_jax.inference.adapters import ForBayesFlow, for_sbi, for_sbijax
 from zombi_jax.inference.compiled import PureSimulator
+from zombi_jax.inference.gradients import Gradient, Reweighted, gradient, reweight
 from zombi_jax.inference.posteriors import Posterior, calibration_ranks, rejection
 from zombi_jax.inference.sampling import simulate
 from zombi_jax.inference.seeds import seed_from
@@ -9,15 +10,19 @@ from zombi_jax.inference.training import TrainingSet, features, load
 
 __all__ = [
     "ForBayesFlow",
+    "Gradient",
     "Posterior",
     "PureSimulator",
+    "Reweighted",
     "TrainingSet",
     "calibration_ranks",
     "features",
     "for_sbi",
     "for_sbijax",
+    "gradient",
     "load",
     "rejection",
+    "reweight",
     "seed_from",
     "simulate",
 ]

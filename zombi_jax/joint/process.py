@@ -16,11 +16,13 @@ from jax import Array, lax
 from jaxtyping import Bool, Float, Int, PyTree
 
 from zombi_jax.engine.aliases import AnyArray
+from zombi_jax.engine.process import Change
 from zombi_jax.engine.random import Stream, uniform
-from zombi_jax.engine.step import HORIZON, Propensities, Summed, choose_among_many
+from zombi_jax.engine.scores import ScoreTerms
+from zombi_jax.engine.step import HORIZON, Event, Propensities, Summed, choose_among_many
 from zombi_jax.engine.sumtree import BITS, RADIX, locate
 from zombi_jax.engine.xla import get, put, select
-from zombi_jax.rates.switching import STATE, daughter_state, first_state, pick_state
+from zombi_jax.rates.switching import MOST_SCORED_STATES, STATE, daughter_state, first_state, pick_state
 from zombi_jax.species.pool import Lineage, Pool, PoolSizes, PoolState, pool_sizes, resized, size_of
 from zombi_jax.species.process import BIRTH, DEATH, ForwardParams, ForwardProcess, LineageEvent, State
 from zombi_jax.trees.nodes import FATES
@@ -169,6 +171,19 @@ class JointProcess(ForwardProcess):
             [x for each in totals for x in each]
             if isinstance(pools.sizes, tuple)
             else jnp.concatenate(totals)
+        )
+
+    def score_terms(self, params: ForwardParams, state: State, event: Event, change: Change) -> ScoreTerms:
+        """With few states, the channel of each state's switch is split up by the state that it leads to."""
+        terms, count = super().score_terms(params, state, event, change), self.pool.n_pools
+        if count > MOST_SCORED_STATES:
+            return terms
+        rates, edges, first = jnp.asarray(event.propensities), params.trait.edges, SWITCH * count
+        shares = jnp.diff(edges, axis=1, prepend=0) / jnp.where(edges[:, -1:] > 0, edges[:, -1:], 1)
+        pair = first + (event.channel - first) * count + change.record.state
+        return terms._replace(
+            channel=jnp.where(event.channel < first, event.channel, pair),
+            propensities=jnp.append(rates[:first], rates[first:, None] * shares),
         )
 
     def _is_frozen(self, params: ForwardParams, state: State) -> Array:

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
+from zombi_jax.columns.scores import Cells, ScoredRate, ScoredRates
 from zombi_jax.engine.process import Process
 from zombi_jax.engine.random import Level
 from zombi_jax.inputs.checks import rows_of, side_by_side
@@ -18,8 +19,10 @@ from zombi_jax.joint.result import JointRuns
 from zombi_jax.models import StateDependent, ValueDependent, public_call
 from zombi_jax.models.joint import joint_model
 from zombi_jax.rates.curves import Exponential
+from zombi_jax.rates.drivers import DrivenBy, state_index
 from zombi_jax.rates.exponential import reachable
 from zombi_jax.rates.factors import without_spreads
+from zombi_jax.rates.switching import MOST_SCORED_STATES
 from zombi_jax.run.simulate import simulate
 from zombi_jax.run.simulator import simulator_for
 from zombi_jax.species.simulate import TreeSimulator, forward_process
@@ -72,6 +75,18 @@ class JointSimulator(TreeSimulator):
             params = params._replace(trait=params.trait._replace(by_state=side_by_side(columns, axis=2)))
             kind = ManyStatesProcess
         return kind(replace(plain.pool, n_pools=count), plain.is_global), params, least_size // count
+
+    def scored_rates(self, states: int = 1) -> ScoredRates:
+        trait, count = self.model.trait, len(self.model.trait.states)
+        scored, first = super().scored_rates(count), 2 * count
+        for index, keyword in enumerate(("birth", "death")):
+            for prefix, driven in self.model.rates[keyword].named_modifiers(keyword):
+                for state, factor in driven.mapping.items() if isinstance(driven, DrivenBy) else ():
+                    channel = index * count + state_index(trait.states, state, "DrivenBy")
+                    scored[f"{prefix}.factor.{state}"] = ScoredRate(factor, (Cells((channel,)),))
+        switches = range(first, first + (count if count > MOST_SCORED_STATES else count**2))
+        scored["switch"] = ScoredRate(trait.table.common.base, (Cells(tuple(switches)),))
+        return scored | trait.scored_pairs(lambda source, target: Cells((first + source * count + target,)))
 
     def layout(self) -> dict[str, Any]:
         trait = self.model.trait

@@ -8,6 +8,7 @@ import numpy as np
 
 from zombi_jax.columns.part import PARAMETER, Part
 from zombi_jax.columns.ragged import Table, offsets_of
+from zombi_jax.columns.scores import score_columns
 from zombi_jax.engine.aliases import Records
 from zombi_jax.engine.chunks import Done
 from zombi_jax.engine.job import Batch, Cancelled, Job, id_array, padded_table
@@ -85,6 +86,7 @@ def part_of(
     columns |= {name: xp.where(status == 0, x.T, -1).T.astype(np.int64) for name, x in results.items()}
     states = xp.asarray(state_of, STATE)
     columns |= {"age": xp.where(status == 0, outcomes.time, np.nan), "tree": ids}
+    columns |= score_columns(outcomes.scores, status)
     columns["start"] = xp.where(status == 0, states[first], STATE(-1))
     return Part(columns, {"log": log, VALUES: Table(log.offsets, {"value": states[types], "type": types})})
 

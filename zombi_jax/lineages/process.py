@@ -20,6 +20,7 @@ from jaxtyping import Bool, Float, Int
 from zombi_jax.engine.aliases import AnyArray, BoolScalar, FloatScalar, IntScalar
 from zombi_jax.engine.process import RETRY, RUNNING, Change, Process
 from zombi_jax.engine.random import Stream
+from zombi_jax.engine.scores import ScoreTerms
 from zombi_jax.engine.step import HORIZON, Event, Propensities
 from zombi_jax.engine.xla import get
 from zombi_jax.errors import Status
@@ -207,6 +208,9 @@ class CountProcess(Process):
         # The last step is always logged, so that no log is empty.
         logged = is_over | self._of_rule([rule.parent != NONE for rule in self.rules], channel)
         return Change(_State(jumps, state.first, pulse), stream, record, logged, status, reading)
+
+    def score_terms(self, params: CountParams, state: _State, event: Event, change: Change) -> ScoreTerms:
+        return self._jumps.score_terms(params.jumps, state.jumps, event, change)
 
     def observe(self, state: _State) -> Array:
         return self._jumps.observe(state.jumps)

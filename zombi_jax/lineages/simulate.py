@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from zombi_jax.columns.scores import ScoredRates
 from zombi_jax.engine.job import Job
 from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.random import Level
@@ -135,7 +136,11 @@ class LineageSimulator(Simulator):
             model.max_attempts,
             self.execution.capacity,
             stop_at_failure=self.options.on_limit == "raise",
+            keeps_scores=model.scores,
         )
+
+    def scored_rates(self) -> ScoredRates:
+        return self.reactions.scored_rates()
 
     def _conditions(self) -> dict[str, np.ndarray]:
         """The numbers that an attempt must reach, by keyword. Of two stop rules, either will do."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from zombi_jax.inputs.bounds import whole_between
-from zombi_jax.models.fields import REQUIRED, Model, parameter, trace_parameter
+from zombi_jax.models.fields import REQUIRED, Model, parameter, scores_parameter, trace_parameter
 from zombi_jax.models.kinds import EventRate, Number
 
 if TYPE_CHECKING:
@@ -42,3 +42,4 @@ class Coalescent(Model):
         "The number of independent gene trees in each species tree, or in each family's tree of genomes.",
     )
     trace: bool = trace_parameter()
+    scores: bool = scores_parameter()

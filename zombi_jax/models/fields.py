@@ -71,6 +71,12 @@ def parameter(default: object, kind: Kind, help: str, **marks: bool) -> Any:
     return field(metadata={"parameter": ParameterSpec(default, kind, help, **marks)})
 
 
+def scores_parameter() -> Any:
+    """Declare the field `scores`, which every model that takes Gillespie steps has."""
+    help = "Whether to keep event counts and integrated propensities, for gradients and reweighting."
+    return parameter(False, Switch(spelling=Spelling.PYTHON_ONLY), help)
+
+
 def trace_parameter() -> Any:
     """Declare the field `trace`, which every model that takes Gillespie steps has."""
     help = "Whether to record every step with its propensities, as `result.trace`."

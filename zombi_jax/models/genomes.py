@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, cast
 
 from zombi_jax.errors import MAX_EVENTS, ParameterError
 from zombi_jax.inputs import bounds
-from zombi_jax.models.fields import Model, parameter, trace_parameter
+from zombi_jax.models.fields import Model, parameter, scores_parameter, trace_parameter
 from zombi_jax.models.kinds import (
     BRANCH_MODIFIERS,
     CURVES,
@@ -297,6 +297,7 @@ class GeneFamilies(Model):
         "The replicates are the same.",
     )
     trace: bool = trace_parameter()
+    scores: bool = scores_parameter()
     max_events: int = parameter(MAX_EVENTS, Limit(), "The limit on the steps of one replicate.")
 
     def completed(self) -> Self:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from zombi_jax.errors import MAX_ATTEMPTS, MAX_EVENTS, ParameterError
 from zombi_jax.inputs import bounds
-from zombi_jax.models.fields import Model, parameter, trace_parameter
+from zombi_jax.models.fields import Model, parameter, scores_parameter, trace_parameter
 from zombi_jax.models.kinds import Checked, Kind, Limit, Number, NumberByName, Spelling
 
 if TYPE_CHECKING:
@@ -210,6 +210,7 @@ class Lineages(Model):
         "then: [(10, 'I -> sample', 0.3)].",
     )
     trace: bool = trace_parameter()
+    scores: bool = scores_parameter()
     max_events: int = parameter(
         MAX_EVENTS, Limit(), "The limit on the events of a run, over all its attempts."
     )

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Protocol, Self
 
 from zombi_jax.errors import MAX_EVENTS, ParameterError
 from zombi_jax.inputs import bounds
-from zombi_jax.models.fields import REQUIRED, Model, parameter, trace_parameter
+from zombi_jax.models.fields import REQUIRED, Model, parameter, scores_parameter, trace_parameter
 from zombi_jax.models.kinds import Kind, Limit, Number, Spelling, Switch
 
 if TYPE_CHECKING:
@@ -85,6 +85,7 @@ class JumpProcess(Model):
     )
     history: bool = parameter(False, _RECORDED, "Whether to record every event.")
     trace: bool = trace_parameter()
+    scores: bool = scores_parameter()
     max_events: int = parameter(
         MAX_EVENTS, Limit(), "The limit on the steps of one replicate: its events and its changes of rate."
     )

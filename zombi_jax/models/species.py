@@ -9,7 +9,13 @@ from typing import TYPE_CHECKING, Self
 from zombi_jax.errors import MAX_ATTEMPTS, MAX_EVENTS, MAX_LINEAGES, ParameterError
 from zombi_jax.execution import MAX_CAPACITY
 from zombi_jax.inputs import bounds
-from zombi_jax.models.fields import REQUIRED, Model, parameter, trace_parameter
+from zombi_jax.models.fields import (
+    REQUIRED,
+    Model,
+    parameter,
+    scores_parameter,
+    trace_parameter,
+)
 from zombi_jax.models.kinds import (
     SMOOTH_TIME,
     Choice,
@@ -132,6 +138,7 @@ class BirthDeath(Model):
         "fossils. An extant tree with `n_extant` is drawn without its extinct and unsampled lineages.",
     )
     trace: bool = trace_parameter()
+    scores: bool = scores_parameter()
     max_lineages: int = parameter(
         MAX_LINEAGES, Limit(MAX_CAPACITY), "The limit on the lineages of a tree that are alive at one time."
     )
@@ -276,10 +283,9 @@ class BirthDeath(Model):
         if "fossils" in self.values:
             reason = "an extant tree has no fossils, so they need record='complete' or 'sampled'"
             raise ParameterError(reason, "record")
-        if self.trace and self.is_dated:
-            reason = (
-                "with n_extant, an extant tree takes no Gillespie steps, so a trace needs record='complete'"
-            )
+        if (self.trace or self.scores) and self.is_dated:
+            needs = "a trace needs" if self.trace else "scores need"
+            reason = f"with n_extant, an extant tree takes no Gillespie steps, so {needs} record='complete'"
             raise ParameterError(reason, "record")
 
     def _check_exact_draw(self) -> None:

@@ -11,7 +11,14 @@ from typing import TYPE_CHECKING, Self, TypeAlias
 
 from zombi_jax.errors import MAX_EVENTS, ParameterError
 from zombi_jax.inputs import bounds
-from zombi_jax.models.fields import REQUIRED, Model, ParameterSpec, parameter, trace_parameter
+from zombi_jax.models.fields import (
+    REQUIRED,
+    Model,
+    ParameterSpec,
+    parameter,
+    scores_parameter,
+    trace_parameter,
+)
 from zombi_jax.models.kinds import (
     BRANCH_MODIFIERS,
     CURVES,
@@ -247,6 +254,7 @@ class DiscreteTrait(TraitModel):
         "The correlation between the changes of two liabilities, as in {('size', 'speed'): 0.6}.",
     )
     trace: bool = trace_parameter()
+    scores: bool = scores_parameter()
     max_events: int = parameter(
         MAX_EVENTS,
         Limit(),
@@ -264,10 +272,11 @@ class DiscreteTrait(TraitModel):
                 raise ValueError(
                     "a discrete trait needs switch, or liability and threshold; correlation goes with those"
                 )
-            if self.trace and self.record == "nodes":
-                raise ParameterError("trace=True needs record='history'", "trace")
+            for name in "trace", "scores":
+                if name in self.given and self.record == "nodes":
+                    raise ParameterError(f"{name}=True needs record='history'", name)
             return self
-        if clashes := [name for name in ("switch", "at_speciation", "trace") if name in self.given]:
+        if clashes := [name for name in ("switch", "at_speciation", "trace", "scores") if name in self.given]:
             reason = f"{clashes[0]} is for an Mk trait, and does not go with liability and threshold"
             raise ParameterError(reason, clashes[0])
         if self.liability is None or self.threshold is None:

@@ -15,12 +15,14 @@ from zombi_jax.columns.fixed import (
     TraitArrays,
     TreeArrays,
 )
+from zombi_jax.columns.scores import Scores
 from zombi_jax.pure.alignments import sequences
 from zombi_jax.pure.arguments import key, tree_arrays
 from zombi_jax.pure.families import gene_counts
 from zombi_jax.pure.gene_trees import genomes, presence
 from zombi_jax.pure.lineages import SampledArrays, sampled_tree
 from zombi_jax.pure.processes import ProcessArrays, process
+from zombi_jax.pure.scores import expectation
 from zombi_jax.pure.species import joint, species_tree
 from zombi_jax.pure.traits import continuous, discrete, path
 
@@ -33,10 +35,12 @@ __all__ = [
     "GenomeArrays",
     "ProcessArrays",
     "SampledArrays",
+    "Scores",
     "TraitArrays",
     "TreeArrays",
     "continuous",
     "discrete",
+    "expectation",
     "gene_counts",
     "genomes",
     "joint",

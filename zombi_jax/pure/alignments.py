@@ -244,7 +244,7 @@ def sequences(
         simulator = SequenceSimulator(model, OPTIONS)
         if not simulator.partitions:
             raise TypeError("a pure function makes no phylograms, so it needs a model")
-        model_status(simulator.numbers())
+        model_status(simulator)
         function, sites = (
             simulator.chunk_function(ROW),
             tuple(int(each.sites) for each in simulator.partitions),
@@ -254,7 +254,7 @@ def sequences(
             indels = replace(function.indels, max_columns=min(columns, model.max_columns))
             function = replace(function, indels=indels)
         function = replace(function, gaps=function.gaps and _gaps_by_place(function.gaps, species))
-        statuses.append(model_status(simulator.numbers(), function))
+        statuses.append(model_status(simulator, function))
         tips = _most_tips(checked_tree(species), genomes) if tips is None else tips
         sizes = _Sizes(sites, depth, whole_number("tips", tips, 1, MAX_CAPACITY), columns, changes)
         return on_tree(partial(_evolve, function, sizes, genomes), key, species, simulator, *statuses)

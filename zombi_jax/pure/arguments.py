@@ -1,5 +1,6 @@
 """The arguments that the pure functions share: keys, checks of traced numbers, and trees as arrays."""
 
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -15,6 +16,7 @@ from jaxtyping import PyTree, UInt64
 
 from zombi_jax.columns.fixed import TreeArrays
 from zombi_jax.columns.ragged import Table
+from zombi_jax.columns.scores import SCORES
 from zombi_jax.engine.job import Job
 from zombi_jax.engine.random import Stream, open_streams
 from zombi_jax.engine.staging import leaves_of
@@ -25,6 +27,7 @@ from zombi_jax.inputs.checks import MAX_REPLICATE_ID
 from zombi_jax.inputs.traced import deferred_checks, is_traced, namespace
 from zombi_jax.models import Model, Options
 from zombi_jax.models.fields import ORDINARY_ONLY
+from zombi_jax.run.simulator import Simulator
 from zombi_jax.species.result import SpeciesTree, SpeciesTrees
 
 Checked = TypeVar("Checked", bound=Model)
@@ -95,15 +98,33 @@ def stream_at(address: Array, level: int) -> Stream:
     return Stream(*open_streams(address[0], jnp.uint64(level), address[1:])[:, 0])
 
 
-def _model_status(
-    outcomes: list[PyTree], numbers: Mapping[str, np.ndarray | Array], *tables: PyTree
-) -> Array:
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _held_fixed(name: str, values: Array) -> Array:
+    """The values of a number that has no score. Differentiating them gives a warning."""
+    return values
+
+
+@_held_fixed.defjvp
+def _warn_of_gradient(name: str, values: tuple[Array], changes: tuple[Array]) -> tuple[Array, Array]:
+    warnings.warn(
+        f"no gradient in {name} passes through this simulation, whose results count as constants. For the "
+        "gradient in a rate, simulate with scores=True and use pure.expectation. If constants are what you "
+        f"want, give jax.lax.stop_gradient({name})",
+        stacklevel=2,
+    )
+    return values[0], changes[0]
+
+
+def _model_status(outcomes: list[PyTree], simulator: Simulator, *tables: PyTree) -> Array:
+    numbers = simulator.numbers()
     for name, values in numbers.items():
         if values.ndim:
             raise ValueError(
                 f"a pure function makes one replicate, but {name} has {len(values):,} values; use jax.vmap"
             )
-    held = [~jnp.isnan(x).any() for x in leaves_of((list(numbers.values()), tables)) if is_traced(x)]
+    scored = simulator.scored_rates() if simulator.model.given.get(SCORES) else {}
+    own = [x if name in scored else _held_fixed(name, x) for name, x in numbers.items() if is_traced(x)]
+    held = [~jnp.isnan(x).any() for x in leaves_of((own, tables)) if is_traced(x)]
     return jnp.where(jnp.all(jnp.array([True, *outcomes, *held])), 0, int(Status.BAD_MODEL)).astype(jnp.int8)
 
 
@@ -112,8 +133,8 @@ def checking() -> Iterator[ModelStatus]:
     """The context in which a pure function checks its model.
 
     A traced number that fails a check cannot raise an error, so the failure is noted instead. The context
-    yields a function that takes the model's numbers by name, and any further pytrees of tables made from
-    them. It returns `BAD_MODEL` if a traced number has failed a check, here or when a modifier was made of
+    yields a function that takes the model's simulator, and any further pytrees of tables made from its
+    numbers. It returns `BAD_MODEL` if a traced number has failed a check, here or when a modifier was made of
     it, and otherwise 0.
     """
     require_x64()

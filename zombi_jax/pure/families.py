@@ -40,6 +40,7 @@ from zombi_jax.models import GeneFamilies, public_call
 from zombi_jax.models.named_families import Family
 from zombi_jax.pure.arguments import OPTIONS, ROW, KeyLike, TreeLike, checked_model, checked_tree, checking
 from zombi_jax.pure.on_tree import on_tree, one_row_table, recording
+from zombi_jax.pure.scores import with_scores
 from zombi_jax.trees.nodes import is_sample, sample_counts
 from zombi_jax.trees.rate_map import MapInputs, RateMap
 
@@ -108,7 +109,8 @@ def _simulate(
     """Run the job of one replicate.
 
     Returns:
-        Its status and its number of families, the outcomes of its rows, and the recorder's tables.
+        Its status and its number of families, the outcomes of its rows, and the recorder's tables. The
+        scores of the rows add up to the replicate's.
     """
     job, rates, status = made.job, made.rates, _unless_flagged(status, jnp.reshape(made.status, ()))
     if function.is_coupled:
@@ -137,7 +139,14 @@ def _simulate(
     outcomes, tables = run_embedded(own, recorder, _unless_flagged(status, ~is_used * int(Status.SIZE_LIMIT)))
     used = outcomes._replace(status=outcomes.status * is_used)
     status = _unless_flagged(status, families.first_failures(_one_row(sizes.families), used)[0][0])
+    if outcomes.scores is not None and (first := originations.outcomes.scores) is not None:
+        outcomes = outcomes._replace(scores=outcomes.scores.at[:1].add(first))
     return status, count, outcomes, tables
+
+
+def _scores(outcomes: Outcome) -> PyTree:
+    """The engine's table of scores for all the rows together, or None."""
+    return None if outcomes.scores is None else outcomes.scores.sum(axis=0)
 
 
 def _one_row(count: int) -> Table:
@@ -152,6 +161,7 @@ class GeneHistory(NamedTuple):
         genes: The table `log.GENES`, with padding.
         event_counts: The number of events of each kind, or -1.
         rates: The rate map that it ran on.
+        scores: The engine's table of them, or None.
     """
 
     genes: Table
@@ -160,6 +170,7 @@ class GeneHistory(NamedTuple):
     event_counts: dict[str, Int[Array, ""]]
     status: Int[Array, ""]
     rates: RateMap
+    scores: PyTree
 
 
 def gene_history(
@@ -182,7 +193,7 @@ def gene_history(
     tables = {log.GENES: genes} | ({} if made.wgds is None else {log.WGDS: made.wgds})
     events = {name: x[0] for name, x in event_counts(tables, False, genes.xp.reshape(complete, 1)).items()}
     families, founders = (jnp.int32(each * complete) for each in (count, made.job.params.numbers.founders[0]))
-    return GeneHistory(genes, families, founders, events, status, made.rates)
+    return GeneHistory(genes, families, founders, events, status, made.rates, _scores(outcomes))
 
 
 @dataclass(frozen=True)
@@ -224,7 +235,7 @@ def _count(
     ranges = index.tips_before[jnp.stack([index.ranks, index.lasts + 1], axis=1)]
     job = replace(job, params=job.params._replace(tips=ranges[None]))
     status = _unless_flagged(status, (n_extant > sizes.tips) * int(Status.SIZE_LIMIT))
-    status, count, _, marks = _simulate(
+    status, count, outcomes, marks = _simulate(
         function, made._replace(job=job), _Counting(*sizes[:2]), sizes, status
     )
 
@@ -234,7 +245,7 @@ def _count(
     counts = jnp.where(complete & (jnp.arange(sizes.tips) < n_extant), counts, 0)
     sizes_found = count, job.params.numbers.founders[0], n_extant
     families, founders, tips = (jnp.int32(each * complete) for each in sizes_found)
-    return CountArrays(counts, families, founders, tips, status)
+    return CountArrays(counts, families, founders, tips, status, _scores(outcomes))
 
 
 @public_call(GeneFamilies, pure=True)
@@ -272,7 +283,7 @@ def gene_counts(
     with checking() as model_status:
         simulator = family_simulator(keywords, named, "counts")
         sizes = checked_capacities(checked_tree(tree), families, tips, depth, genes, wgds)
-        model_status(simulator.numbers())
+        model_status(simulator)
         function = simulator.chunk_function(ROW)
-        status = model_status(simulator.numbers(), function)
-        return on_tree(partial(_count, function, sizes), key, tree, simulator, status)
+        status = model_status(simulator, function)
+        return with_scores(on_tree(partial(_count, function, sizes), key, tree, simulator, status), simulator)

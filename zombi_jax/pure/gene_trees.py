@@ -49,6 +49,7 @@ from zombi_jax.pure.families import (
     gene_history,
 )
 from zombi_jax.pure.on_tree import on_tree, one_row_table, streams_of, tree_part
+from zombi_jax.pure.scores import with_scores
 from zombi_jax.trees.drivers import SWITCHES, VALUES
 from zombi_jax.trees.nodes import nodes_of, sample_counts
 from zombi_jax.trees.rate_map import MapInputs
@@ -103,6 +104,7 @@ def _simulate(
         None if copies is None else _gene_trees(genes, n_families, species_index, sizes.families, copies),
         GeneLogArrays(**columns, n_records=n_records, streams=streams),
         status,
+        history.scores,
     )
 
 
@@ -144,14 +146,14 @@ def genomes(
             simulator.model,
             checked_capacities(checked_tree(tree), families, tips, depth, genes, wgds),
         )
-        model_status(simulator.numbers())
+        model_status(simulator)
         function = simulator.chunk_function(ROW)
-        status = model_status(simulator.numbers(), function)
+        status = model_status(simulator, function)
         # Each gene at time 0 has a record too, and so has each that a transfer replaces.
         records = sizes.families if model.root_copies is None else int(model.root_copies.sum())
         records += events * (1 if function.numbers.replacement is None else 2)
         simulate = partial(_simulate, function, sizes, events, max(records, 1), copies, streams_of(simulator))
-        return lax.stop_gradient(on_tree(simulate, key, tree, simulator, status))
+        return with_scores(lax.stop_gradient(on_tree(simulate, key, tree, simulator, status)), simulator)
 
 
 def _presence(family: int, switches: int, genomes: GenomeArrays) -> TraitArrays:

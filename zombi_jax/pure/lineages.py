@@ -8,6 +8,7 @@ from jax import Array
 from jaxtyping import Int
 
 from zombi_jax.columns.fixed import TraitArrays, TreeArrays
+from zombi_jax.columns.scores import Scores
 from zombi_jax.engine.embedded import Embedded, run_embedded
 from zombi_jax.engine.job import Job
 from zombi_jax.engine.recorders import Log
@@ -20,6 +21,7 @@ from zombi_jax.lineages.network import SAMPLE
 from zombi_jax.lineages.simulate import LineageSimulator
 from zombi_jax.models import Lineages, public_call
 from zombi_jax.pure.arguments import OPTIONS, ROW, KeyLike, addressed, checked_model, checking, padded_values
+from zombi_jax.pure.scores import with_scores
 from zombi_jax.pure.species import tree_of
 from zombi_jax.trees.drivers import VALUES
 
@@ -34,6 +36,7 @@ class SampledArrays(NamedTuple):
         event_counts: How often each reaction happened, by its equation.
         final_state: The count of each species at the end.
         status: 0 if the replicate is complete, and otherwise the `Status` that says why it is not.
+        scores: With `scores=True`, what gives the run's likelihood under other rates. Otherwise None.
     """
 
     tree: TreeArrays
@@ -42,6 +45,7 @@ class SampledArrays(NamedTuple):
     event_counts: dict[str, Int[Array, ""]]
     final_state: dict[str, Int[Array, ""]]
     status: Int[Array, ""]
+    scores: Scores | None = None
 
     @property
     def trait(self) -> TraitArrays:
@@ -83,12 +87,13 @@ def sampled_tree(
     )
     with checking() as model_status:
         simulator = LineageSimulator(checked_model(Lineages, keywords | {"model": model}), OPTIONS)
-        model_status(simulator.numbers())
+        model_status(simulator)
         job, network = simulator.job(0, range(1), ROW), simulator.reactions
-        status = model_status(simulator.numbers(), job.params)
+        status = model_status(simulator, job.params)
         tree, states, counts = staged(
             _sample, addressed(job, key), status, tuple(simulator.network.state_of), *sizes
         )
         final = {name: x for name, x in zip(network.species, counts["final"], strict=True) if name != SAMPLE}
         by_reaction = dict(zip(network.channels, counts["counts"], strict=True))
-    return SampledArrays(tree, states, counts["n_samples"], by_reaction, final, tree.status)
+    tree = with_scores(tree, simulator)
+    return SampledArrays(tree, states, counts["n_samples"], by_reaction, final, tree.status, tree.scores)

@@ -10,6 +10,7 @@ from jaxtyping import Float, PyTree
 from zombi_jax.columns.fixed import HistoryArrays, TraitArrays, TreeArrays
 from zombi_jax.columns.part import Part
 from zombi_jax.columns.ragged import Table
+from zombi_jax.columns.scores import SCORES
 from zombi_jax.engine.aliases import AnyArray, BoolScalar, IntScalar, Params, Record, State
 from zombi_jax.engine.embedded import Embedded, run_embedded
 from zombi_jax.engine.job import Batch, Job
@@ -33,6 +34,7 @@ from zombi_jax.pure.arguments import (
     history_arrays,
     padded_values,
 )
+from zombi_jax.pure.scores import with_scores
 from zombi_jax.rates.rate import RateLike
 from zombi_jax.rates.switching import STATE
 from zombi_jax.run.simulator import simulator_for
@@ -85,11 +87,11 @@ def _draw_ages(job: Job, status: Array) -> Float[AnyArray, " replicate"]:
 def _job(key: KeyLike, simulator: TreeSimulator, model_status: ModelStatus, nodes: int) -> tuple[Job, Array]:
     """The job that grows a tree of at most so many nodes, and the status with which it starts."""
     leaves = (whole_number("capacity", nodes, 1, MAX_CAPACITY) + 1) // 2
-    status, ages = model_status(simulator.numbers()), None
+    status, ages = model_status(simulator), None
     if first := age_job(simulator.model, 0, range(1), ROW):
         ages = staged(_draw_ages, addressed(first, key), status)
     job = simulator.job(0, range(1), ROW, ages)
-    return replace(addressed(job, key), capacity=leaves), model_status(simulator.numbers(), job.params)
+    return replace(addressed(job, key), capacity=leaves), model_status(simulator, job.params)
 
 
 def tree_of(part: Part, size: int) -> TreeArrays:
@@ -104,6 +106,7 @@ def tree_of(part: Part, size: int) -> TreeArrays:
         age=columns["age"],
         attempts=columns["attempts"].astype(jnp.int32),
         status=columns["status"],
+        scores=columns.get(SCORES),
     )
 
 
@@ -158,8 +161,9 @@ def species_tree(
     """
     with checking() as model_status:
         model = checked_model(BirthDeath, keywords | {"birth": birth, "death": death})
-        job, status = _job(key, TreeSimulator(model, OPTIONS), model_status, capacity)
-        return staged(_grow, job, status, int(capacity), model.is_pruned)
+        simulator = TreeSimulator(model, OPTIONS)
+        job, status = _job(key, simulator, model_status, capacity)
+        return with_scores(staged(_grow, job, status, int(capacity), model.is_pruned), simulator)
 
 
 @public_call(StateDependent, pure=True)
@@ -184,8 +188,10 @@ def joint(key: KeyLike, *, capacity: int, switches: int | None = None, **keyword
             return staged(_grow_with_values, *arguments)
         if switches is None:
             tree, states = staged(_grow_with_states, *arguments)
-            return TraitArrays(tree, states, tree.status)
+            tree = with_scores(tree, simulator)
+            return TraitArrays(tree, states, tree.status, scores=tree.scores)
         switches = whole_number("switches", switches, 1, MAX_CAPACITY)
         tree, states, history = staged(_grow_with_history, *arguments, switches)
     names = tuple(simulator.layout()["states"])
-    return TraitArrays(tree, states, tree.status, HistoryArrays(**history, states=names, streams=()))
+    tree, kept = with_scores(tree, simulator), HistoryArrays(**history, states=names, streams=())
+    return TraitArrays(tree, states, tree.status, kept, scores=tree.scores)

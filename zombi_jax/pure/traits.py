@@ -9,6 +9,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from zombi_jax.columns.fixed import HistoryArrays, PathArrays, TraitArrays, TreeArrays
+from zombi_jax.columns.scores import SCORES
 from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.recorders import Log
 from zombi_jax.errors import Status
@@ -29,6 +30,7 @@ from zombi_jax.pure.arguments import (
     padded_values,
 )
 from zombi_jax.pure.on_tree import on_tree, path_history, recording, streams_of, tree_part
+from zombi_jax.pure.scores import scores_from
 from zombi_jax.rates.drivers import require_path
 from zombi_jax.traits.paths import path_values
 from zombi_jax.traits.simulate import ContinuousSimulator, MkSimulator, ThresholdSimulator
@@ -46,19 +48,20 @@ def _evolve(
     map_inputs: MapInputs,
     plan: Plan,
     status: Array,
-) -> tuple[Array, Array, dict[str, Array] | None]:
+) -> tuple[Array, Array, dict[str, Array] | None, Any]:
     nodes = len(tree.parent)
     columns, tables, _ = chunk_function(map_inputs, recording(plan, Log(nodes + (switches or 0))), None)
     if "status" in columns:
         status = jnp.where(status == 0, columns["status"][0], status).astype(jnp.int8)
+    table = columns[SCORES][0] if SCORES in columns else None
     if switches is None:
         path = tables[PATH].columns | {"count": tables[PATH].counts[0]} if PATH in tables else None
-        return padded_values(tables[VALUES], "value", nodes, status), status, path
+        return padded_values(tables[VALUES], "value", nodes, status), status, path, table
     status = jnp.where(
         (status == 0) & (tables[SWITCHES].counts[0] > switches), int(Status.SIZE_LIMIT), status
     )
     history = history_arrays(columns["start"][0], tables[SWITCHES], switches, status)
-    return padded_values(tables[VALUES], "value", nodes, status), status, history
+    return padded_values(tables[VALUES], "value", nodes, status), status, history, table
 
 
 def _simulate(
@@ -68,19 +71,22 @@ def _simulate(
     model_status: ModelStatus,
     switches: int | None = None,
 ) -> TraitArrays:
-    model_status(simulator.numbers())
+    model_status(simulator)
     function = simulator.chunk_function(ROW)
-    status = model_status(simulator.numbers(), function)
-    values, status, history = on_tree(partial(_evolve, function, switches), key, tree, simulator, status)
+    status = model_status(simulator, function)
+    values, status, history, table = on_tree(
+        partial(_evolve, function, switches), key, tree, simulator, status
+    )
+    scores = scores_from(table, simulator, status)
     if type(simulator) is ContinuousSimulator:
         numbers = {} if simulator.refusal else jax.tree.map(jnp.asarray, simulator.numbers())
         address = address_of(key, simulator.label)
         path = PathArrays(address, numbers, history, streams_of(simulator), simulator.refusal)
         return TraitArrays(checked_tree(tree), values, status, None, path)
     if history is None:
-        return TraitArrays(checked_tree(tree), values, status)
+        return TraitArrays(checked_tree(tree), values, status, scores=scores)
     kept = HistoryArrays(**history, states=tuple(simulator.layout()["states"]), streams=streams_of(simulator))
-    return TraitArrays(checked_tree(tree), values, status, kept)
+    return TraitArrays(checked_tree(tree), values, status, kept, scores=scores)
 
 
 @public_call(ContinuousTrait, pure=True)

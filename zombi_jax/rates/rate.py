@@ -5,7 +5,7 @@ modifiers.
 """
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -67,17 +67,22 @@ class Rate(_Term):
         """The rate's modifiers that are instances of the class `kind`."""
         return [modifier for modifier in self.modifiers if isinstance(modifier, kind)]
 
+    def named_modifiers(self, keyword: str) -> Iterator[tuple[str, Modifier]]:
+        """Each modifier, and what the names of its numbers start with."""
+        seen = Counter[str]()
+        for modifier in self.modifiers:
+            kind = type(modifier).__name__
+            seen[kind] += 1
+            yield f"{keyword}.{kind}{seen[kind] if seen[kind] > 1 else ''}", modifier
+
     def numbers(self, keyword: str) -> dict[str, np.ndarray]:
         """Every number in the rate, by name.
 
         For the `keyword` "birth", the base is named `birth`, and a modifier's argument has a name such as
         `birth.FromParent.spread`.
         """
-        numbers, seen = {keyword: self.base}, Counter[str]()
-        for modifier in self.modifiers:
-            kind = type(modifier).__name__
-            seen[kind] += 1
-            prefix = f"{keyword}.{kind}{seen[kind] if seen[kind] > 1 else ''}"
+        numbers = {keyword: self.base}
+        for prefix, modifier in self.named_modifiers(keyword):
             numbers |= {f"{prefix}.{name}": values for name, values in modifier.numbers().items()}
         return numbers
 

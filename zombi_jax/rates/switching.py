@@ -4,7 +4,7 @@ Traits on fixed trees and joint runs share it. `Switching` checks the user's key
 `SwitchParams`, and the functions beside that class draw states inside compiled code.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import permutations
 from numbers import Integral
 from typing import Any, NamedTuple, TypeAlias
@@ -15,6 +15,7 @@ from jax import Array
 from jaxtyping import Float, Int, PyTree
 from numpy.typing import ArrayLike
 
+from zombi_jax.columns.scores import Cells, ScoredRate, ScoredRates
 from zombi_jax.engine.random import Stream, uniform
 from zombi_jax.execution import whole_number
 from zombi_jax.inputs import bounds, checks
@@ -35,6 +36,7 @@ StatesLike: TypeAlias = int | Sequence[str | int] | np.ndarray
 
 STATE = np.int16  # the type of the index of a state
 MAX_STATES = 1024
+MOST_SCORED_STATES = 16  # up to which each pair of states has a score of its own
 _NO_STATIONARY_LAW = (
     "start='stationary' is not defined: switch has groups of states that never reach each other"
 )
@@ -286,6 +288,23 @@ class Switching:
             "at_speciation": self.change_at_split,
         }
         return self.table.numbers() | {name: x for name, x in optional.items() if x is not None}
+
+    def scored_pairs(self, cells_of: Callable[[int, int], Cells]) -> ScoredRates:
+        """The entries of a dict or a matrix of rates, given the cells of each pair of states.
+
+        There are none if the states are many, or if a stationary first state depends on them too.
+        """
+        if self.start.is_stationary or len(self.states) > MOST_SCORED_STATES:
+            return {}
+        table, states = self.table, self.states
+        entries = {self._cells[key]: (key, rate.base) for key, rate in table.entries.items()}
+        if table.matrix is not None and self._matrix.ndim == 2:
+            pairs = permutations(range(len(states)), 2)
+            entries = {(i, j): (f"{states[i]}->{states[j]}", self._matrix[i, j, ...]) for i, j in pairs}
+        return {
+            f"{table.keyword}.{key}": ScoredRate(value, (cells_of(*pair),))
+            for pair, (key, value) in entries.items()
+        }
 
     def text(self) -> dict[str, str]:
         """The text of each keyword, as the description of a run shows it."""

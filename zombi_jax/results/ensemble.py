@@ -15,6 +15,7 @@ import numpy as np
 
 from zombi_jax.columns.part import PARAMETER, Part, PartSource, whole
 from zombi_jax.columns.ragged import Table
+from zombi_jax.columns.scores import SCORES, Scores, rates_in
 from zombi_jax.engine.host import host_memory
 from zombi_jax.errors import LimitError
 from zombi_jax.results import frames
@@ -258,6 +259,13 @@ class Ensemble(Generic[One]):
         """
         return trace_of(self.joined(), self._origin.layout)
 
+    @property
+    def scores(self) -> Scores:
+        """The event counts and integrated propensities of each replicate, if the call had `scores=True`."""
+        if SCORES not in self.layout:
+            raise ValueError("this run has no scores; simulate it with scores=True")
+        return Scores.of(self._column(SCORES), rates_in(self.layout[SCORES], self.parameters))
+
     def traces(self) -> Iterator[Trace]:
         """The trace in pieces of whole replicates, for a run that is larger than memory."""
         return (trace_of(whole(part), self._origin.layout) for part in self._parts)
@@ -306,7 +314,7 @@ class Ensemble(Generic[One]):
         return frames.dataset(arrays, contents, frames.attributes_of(self))
 
     def _all_columns(self) -> dict[str, np.ndarray]:
-        return {name: self._column(name) for name in self._parts[0].names()}
+        return {name: self._column(name) for name in self._parts[0].names() if name != SCORES}
 
     def _inputs_in_use(self) -> dict[str, Ensemble[Any]]:
         """The input ensembles to store with this one. A level may cut them down to the rows that it uses."""

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from zombi_jax.columns.part import PartSource
+from zombi_jax.columns.scores import SCORES, layout_of
 from zombi_jax.engine.chunks import Done, Task, run_chunks
 from zombi_jax.engine.host import host_memory
 from zombi_jax.engine.job import Cancelled
@@ -55,7 +56,10 @@ def run(model: Model, options: Options, source: object = None) -> Any:
     with naming_replicates(options):
         simulator = simulator_for(model, options, source)
         prepared = simulator.prepared()
-    origin = origin_of(simulator.result.level, resolve_seed(options.seed), simulator.text(), prepared.layout)
+    layout = prepared.layout
+    if model.given.get(SCORES):
+        layout = layout | {SCORES: layout_of(simulator.scored_rates())}
+    origin = origin_of(simulator.result.level, resolve_seed(options.seed), simulator.text(), layout)
     origin = origin._replace(device=prepared.work.plan.device)
     if options.out is None:
         parts = _in_memory(prepared, origin.seed, simulator.execution)

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from zombi_jax.columns.scores import ScoredRates
 from zombi_jax.engine.chunks import Task
 from zombi_jax.engine.plan import Plan, plan_for
 from zombi_jax.execution import checked_execution
@@ -86,6 +87,10 @@ class Simulator:
     def varying(self) -> dict[str, np.ndarray]:
         """The numbers that have a row for each replicate. The result keeps them as columns."""
         return {name: values for name, values in self.numbers().items() if values.ndim}
+
+    def scored_rates(self) -> ScoredRates:
+        """With `scores=True`: the rates that have scores, under their names in `numbers`."""
+        raise ValueError("this model has no scores")
 
     def text(self) -> dict[str, str]:
         """The model's parameters as text, by name."""

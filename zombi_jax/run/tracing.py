@@ -53,7 +53,7 @@ class Traced(Wrapper):
 
 def traced(job: Job) -> Job:
     """A job for the same replicates, whose log is their trace."""
-    return replace(job, process=Traced(job.process), stop_at_failure=False)
+    return replace(job, process=Traced(job.process), stop_at_failure=False, keeps_scores=False)
 
 
 def with_trace(part: Part, job: Job, batch: Batch, plan: Plan, cancelled: Cancelled) -> Part:

@@ -8,6 +8,7 @@ from jaxtyping import PyTree
 
 from zombi_jax.columns.part import PARAMETER, Part
 from zombi_jax.columns.ragged import Table, offsets_of
+from zombi_jax.columns.scores import SCORES, score_columns
 from zombi_jax.engine.chunks import Done
 from zombi_jax.engine.job import Batch, Cancelled, Job, id_array
 from zombi_jax.engine.plan import Plan
@@ -165,6 +166,7 @@ class Chunk:
             "speciation": counts.speciations.astype(np.int64),
             "extinction": (1 + counts.speciations - counts.survivors).astype(np.int64),
         }
+        columns |= score_columns(outcomes.scores, outcomes.status)
         columns |= {PARAMETER + name: values[:rows] for name, values in (parameters or {}).items()}
         return Part(_blanked(columns), {"log": Table(offsets_of(outcomes.records), batch.records._asdict())})
 
@@ -187,7 +189,12 @@ class Chunk:
         fossils = draw_fossils(
             branches, totals, rates[:rows], self.job.seed, part.columns["replicate"], self.plan, cancelled
         )
-        return Part(part.columns, part.tables | {"fossils": fossils}), cost
+        columns = part.columns
+        if SCORES in columns:  # fossils get a last channel, in the first stratum
+            table = np.pad(columns[SCORES], [(0, 0)] * 3 + [(0, 1)])
+            table[:, 0, 0, -1], table[:, 1, 0, -1] = fossils.counts, rates[:rows] * totals
+            columns = columns | score_columns(table, columns["status"])
+        return Part(columns, part.tables | {"fossils": fossils}), cost
 
     def _events_by_rate(self, batch: Batch, row: int) -> dict[str, int]:
         """The events in the last attempt of a replicate, by the keyword of their rate."""
@@ -197,7 +204,7 @@ class Chunk:
 
     def _overflowing(self, rates: list[str], row: int, cancelled: Cancelled) -> list[str]:
         """Which of the `rates` made a replicate's total rate overflow. It runs again to show them."""
-        job = replace(self.job[row : row + 1], process=_LogsOverflow(self.job.process))
+        job = replace(self.job[row : row + 1], process=_LogsOverflow(self.job.process), keeps_scores=False)
         propensities = np.nan_to_num(self.plan.run_whole(job, cancelled)[1]["propensities"][0], nan=np.inf)
         # The channels come in the order of the rates. Each rate has one, or one for each state of a trait.
         width = len(propensities) // len(rates)

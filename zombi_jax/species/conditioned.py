@@ -25,6 +25,7 @@ from jaxtyping import Bool, Float, Int
 from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.engine.process import RETRY, RUNNING, Change
 from zombi_jax.engine.random import Stream, uniform
+from zombi_jax.engine.scores import ScoreTerms
 from zombi_jax.engine.step import Event
 from zombi_jax.errors import Status
 from zombi_jax.inputs.traced import namespace
@@ -38,7 +39,7 @@ class ConditionedParams(NamedTuple):
     """The parameters of one replicate, named as in the table above.
 
     `unsampled_hazard` is the rate of the exponential draws whose whole parts count the unsampled survivors.
-    It is None if all survivors are sampled.
+    It is None if all survivors are sampled. `rates` are birth and death themselves, which only scores need.
     """
 
     high: Float[AnyArray, ""]
@@ -47,6 +48,7 @@ class ConditionedParams(NamedTuple):
     n_extant: Int[AnyArray, ""]
     max_lineages: Int[AnyArray, ""]
     unsampled_hazard: Float[AnyArray, ""]
+    rates: tuple[Float[AnyArray, ""], ...] = ()
 
 
 def conditioned_params(
@@ -130,6 +132,12 @@ class ConditionedProcess(PoolProcess):
             count > goal, params.high, jnp.where(count > 1, jnp.maximum(params.high - push, 0), 0)
         )
         return [count * birth, count * death, count * jnp.where(count == goal, push, 0)]
+
+    def score_terms(
+        self, params: ConditionedParams, state: _State, event: Event, change: Change
+    ) -> ScoreTerms:
+        """Those of the model without its condition, whose likelihood differs only by a constant factor."""
+        return ScoreTerms(event.channel, [state.living.size * rate for rate in params.rates])
 
     def horizon(self, params: ConditionedParams, state: _State, time: Array) -> Array:
         paused = self.pool.awaits_crown(state.living)

@@ -22,6 +22,7 @@ from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.engine.elementary import expm1, log1p, minus_log
 from zombi_jax.engine.process import RUNNING, Change
 from zombi_jax.engine.random import Stream, as_uniform, next_word, uniforms, word_at
+from zombi_jax.engine.scores import ScoreTerms
 from zombi_jax.engine.step import HORIZON, Event
 from zombi_jax.engine.xla import get, select, when
 from zombi_jax.errors import Status
@@ -275,6 +276,15 @@ class CompleteDatedProcess(DatedProcess):
         epoch, (observed, unobserved) = _epoch_of(params, state.epoch), state.counts(params)
         births = (2 * observed + unobserved) * (epoch.birth * state.window.most)
         return [births, unobserved * (epoch.death / state.window.least)]
+
+    def score_terms(self, params: DatedParams, state: _State, event: Event, change: Change) -> ScoreTerms:
+        """Those of the model without its condition, whose likelihood differs only by a constant factor."""
+        epoch, count = _epoch_of(params, state.epoch), self.observe(state)
+        channel = jnp.where(change.record.fate == SPECIATION, BIRTH, event.channel)
+        channel = jnp.where(change.logged & (event.time > 0), channel, HORIZON)  # the crown is no event
+        return ScoreTerms(
+            channel, [count * epoch.birth, count * epoch.death], state.epoch, jnp.size(params.epochs.end)
+        )
 
     def horizon(self, params: DatedParams, state: _State, time: Array) -> Array:
         assert state.window is not None and state.cull is not None

@@ -17,6 +17,7 @@ from jaxtyping import Bool, Float, Int, PyTree
 from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.engine.process import RETRY, RUNNING, Change
 from zombi_jax.engine.random import Stream, uniform
+from zombi_jax.engine.scores import ScoreTerms
 from zombi_jax.engine.step import HORIZON, Event, Propensities
 from zombi_jax.engine.thinning import Reading, first_bad
 from zombi_jax.engine.xla import get, select
@@ -244,6 +245,10 @@ class ForwardProcess(PoolProcess):
             event.split | event.remove,
             stream,
         )
+
+    def score_terms(self, params: ForwardParams, state: State, event: Event, change: Change) -> ScoreTerms:
+        epochs = 1 if params.epoch_ends is None else len(params.epoch_ends)
+        return ScoreTerms(event.channel, event.propensities, state.epoch, epochs)
 
     def _epoch_end(self, params: ForwardParams, state: State) -> Array:
         """When the current epoch ends. It never does once the tree has died out."""

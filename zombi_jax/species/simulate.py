@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 from jaxtyping import PyTree
 
+from zombi_jax.columns.scores import Cells, ScoredRate, ScoredRates
 from zombi_jax.engine.fused import run_fused
 from zombi_jax.engine.job import Job
 from zombi_jax.engine.plan import Plan
@@ -21,6 +22,7 @@ from zombi_jax.rates.factors import spreads_of
 from zombi_jax.rates.modifiers import OnTotalDiversity
 from zombi_jax.rates.rate import RateLike
 from zombi_jax.rates.scope import Global
+from zombi_jax.rates.scored import rates_by_epoch
 from zombi_jax.rates.smooth import SmoothRates
 from zombi_jax.results.ensemble import Ensemble
 from zombi_jax.run.simulate import simulate
@@ -94,6 +96,7 @@ def process_for(
     birth, death = (rows_of(rate.base, rows) for rate in model.rates.values())
     sampling = None if sampling is None else rows_of(sampling, rows)
     exact = conditioned_params(birth, death, tips, sampling, np.array([max_lineages], np.int32))
+    exact = exact._replace(rates=(birth, death) if model.scores else ())
     return ConditionedProcess(Pool(model.crown)), exact, _least(tips, max_lineages)
 
 
@@ -191,6 +194,15 @@ class TreeSimulator(Simulator):
         has_present = not self.model.is_forward and not self.model.is_dated
         return {"channels": ["birth", "death"] + ["present"] * has_present}
 
+    def scored_rates(self, states: int = 1) -> ScoredRates:
+        """As in `Simulator`, if each rate has a channel for each of so many `states`."""
+        model, rates = self.model, {"birth": self.model.birth, "death": self.model.death}
+        channels = tuple(range(states)), tuple(range(states, 2 * states))
+        scored = rates_by_epoch(rates, channels, model.pulses, model.from_present)
+        if "fossils" in model.given:
+            scored["fossils"] = ScoredRate(model.fossils, (Cells((-1,)),))
+        return scored
+
     @property
     def trace_bytes(self) -> int:
         """The rough size of one row of a trace."""
@@ -217,6 +229,7 @@ class TreeSimulator(Simulator):
             self.limits.max_attempts,
             least_size=least_size,
             stop_at_failure=self.limits.on_limit == "raise",
+            keeps_scores=self.model.scores,
         )
 
     def prepared(self) -> Prepared:

@@ -12,6 +12,7 @@ from jaxtyping import Bool, Float, PyTree
 
 from zombi_jax.columns.operations import compressed, indices_of
 from zombi_jax.columns.ragged import Table, offsets_of
+from zombi_jax.columns.scores import score_columns
 from zombi_jax.engine.job import Batch, Cancelled, Job
 from zombi_jax.engine.plan import Plan
 from zombi_jax.errors import OR_FLAG, LimitError, Status
@@ -208,7 +209,7 @@ class MkHistory:
     """Simulates an Mk trait on a chunk, switch by switch.
 
     Attributes:
-        max_events, on_limit, trace: The keywords of the call.
+        max_events, on_limit, trace, scores: The keywords of the call.
         keeps_switches: Whether the result has the switches. Without them, this stands in for `draw_endpoints`
             where the rates have different modifiers, or a diffusion drives them.
         has_closed_form: Whether `draw_endpoints` could give its states at the nodes.
@@ -218,12 +219,18 @@ class MkHistory:
     max_events: int
     on_limit: str
     trace: bool
+    scores: bool
     keeps_switches: bool
     has_closed_form: bool
 
     def __call__(self, map_inputs: MapInputs, plan: Plan, cancelled: Cancelled) -> ChunkOutput:
         job, rates = history_job(self.numbers, map_inputs, plan, cancelled, self.keeps_switches)
-        job = replace(job, max_events=self.max_events, stop_at_failure=self.on_limit == "raise")
+        job = replace(
+            job,
+            max_events=self.max_events,
+            stop_at_failure=self.on_limit == "raise",
+            keeps_scores=self.scores,
+        )
         batch = plan.loop(job, plan.budget, cancelled)
         status = batch.outcomes.status.astype(np.int8)
         if self.on_limit == "raise" and status.any():
@@ -234,6 +241,7 @@ class MkHistory:
             "status": status,
             "start": rates.segments.xp.where(complete, batch.outcomes.summary, STATE(-1)),
         }
+        columns |= score_columns(batch.outcomes.scores, status)
         if not self.keeps_switches:
             return ChunkOutput(
                 columns, {VALUES: Table.of(batch.outcomes.records, {"value": batch.records.state})}, cost

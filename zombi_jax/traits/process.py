@@ -13,10 +13,12 @@ from jax import Array
 from jaxtyping import Bool, Float, Int, PyTree
 
 from zombi_jax.engine.aliases import AnyArray
+from zombi_jax.engine.process import Change
 from zombi_jax.engine.random import Stream, uniform
+from zombi_jax.engine.scores import ScoreTerms
 from zombi_jax.engine.step import HORIZON, Event
 from zombi_jax.engine.xla import get
-from zombi_jax.rates.switching import STATE, SwitchParams, daughter_state, first_state
+from zombi_jax.rates.switching import MOST_SCORED_STATES, STATE, SwitchParams, daughter_state, first_state
 from zombi_jax.trees.branch_process import BranchParams, BranchProcess, BranchState, Move, Segment
 from zombi_jax.trees.map_curves import MapThinning
 
@@ -68,6 +70,14 @@ class MkProcess(BranchProcess):
         factors = params.numbers.scale * self.segment(params, state).data.factors
         first, *others = get(params.numbers.jumps, state.value) * factors[:, None]
         return sum(others, first)
+
+    def score_terms(
+        self, params: BranchParams, state: BranchState, event: Event, change: Change
+    ) -> ScoreTerms:
+        """With few states, the stratum is the state that a switch leaves."""
+        if (count := len(event.propensities)) > MOST_SCORED_STATES:
+            return ScoreTerms(jnp.minimum(event.channel, 0), [event.total])
+        return ScoreTerms(event.channel, event.propensities, state.value, count)
 
     def horizon(self, params: BranchParams, state: BranchState, time: Array) -> Array:
         data = self.segment(params, state).data

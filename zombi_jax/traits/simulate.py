@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import PyTree
 from numpy.typing import ArrayLike
 
+from zombi_jax.columns.scores import Cells, ScoredRate, ScoredRates
 from zombi_jax.engine.random import Level
 from zombi_jax.errors import ParameterError
 from zombi_jax.fixed_tree.pairing import Pairing, diffusions_in
@@ -293,12 +294,16 @@ class MkSimulator(BranchSimulator):
         # so the factors must be in the rate map and cannot be drawn on the way.
         self._draws_factors = self._is_closed and len(trait.states) == 2
         self.rates = [without_spreads(self.table.common)] if self._draws_factors else self.table.rates
-        self._settings = model.max_events, options.on_limit, model.trace
+        self._settings = model.max_events, options.on_limit, model.trace, model.scores
         self.record_bytes = 48 + 8 * len(trait.states) if model.trace else 16 if self._is_closed else 11
         self.row_bytes = 8 * (trait.cells * (TERMS + 64) if trait.has_own_matrices else len(trait.states))
 
     def numbers(self) -> dict[str, np.ndarray]:
         return self.trait.numbers()
+
+    def scored_rates(self) -> ScoredRates:
+        pairs = self.trait.scored_pairs(lambda source, target: Cells((target,), (source,)))
+        return {"switch": ScoredRate(self.table.common.base, (Cells(None),))} | pairs
 
     def text(self) -> dict[str, str]:
         return self.model.text() | self.trait.text()
