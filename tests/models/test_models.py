@@ -20,6 +20,7 @@ from zombi_jax.rates import modifiers, rate, switching
 CALLS = {
     species.simulate_species_tree: models.BirthDeath,
     joint.simulate_joint: models.StateDependent,
+    joint.simulate_traits: models.DependentTraits,
     traits.simulate_continuous: models.ContinuousTrait,
     traits.simulate_discrete: models.DiscreteTrait,
     genomes.simulate_genomes_family: models.GeneFamilies,

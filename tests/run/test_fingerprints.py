@@ -146,6 +146,17 @@ CASES = {
             "regimes": (Clade({"x": "a"}), Clade({"x": "b"}), PULLED | {"reverts_to": {"x": 1, "rest": 0}}),
         },
     ),
+    models.DependentTraits: (
+        {"traits": dict.fromkeys("ab", traits.discrete(states=2, switch=1.0)), "name": "a"},
+        {
+            "traits": each(
+                lambda x: {y: traits.discrete(states=2, switch=DrivenBy("a", {0: x})) for y in "ab"}, RATE
+            ),
+            "name": ("a", "b"),
+            "record": ("history", "nodes"),
+            "trace": YES,
+        },
+    ),
     models.DiscreteTrait: (
         {"states": 2, "switch": 1.0},
         {

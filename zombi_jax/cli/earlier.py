@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
@@ -200,19 +200,28 @@ def has_driver(rate: object) -> bool:
     return any(isinstance(getattr(each, "source", None), str) for each in getattr(rate, "modifiers", [rate]))
 
 
-def attach_drivers(value: object, driver: Callable[[str], Any]) -> None:
-    """In every `DrivenBy` within a flag's value, replace the name of a trait by the stored trait itself."""
+def attach_drivers(value: object, driver: Callable[[str], Any], live: Collection[str] = ()) -> None:
+    """In every `DrivenBy` within a flag's value, replace the name of a trait by the stored trait itself.
+
+    The names that are `live` belong to the run itself, and stay as they are.
+    """
     from zombi_jax.rates.curves import DrivenByCurve
     from zombi_jax.rates.drivers import DrivenBy, check_number, states_of
     from zombi_jax.rates.rate import Rate, ScaledMatrix
+    from zombi_jax.rates.switching import Switching
 
     inner: Iterable[object] = ()
+    if isinstance(value, DrivenBy | DrivenByCurve) and value.source in live:
+        return
     if isinstance(value, DrivenBy) and isinstance(value.source, str):
         value.source = driver(value.source)
         states_of(value.source, "DrivenBy")
     elif isinstance(value, DrivenByCurve) and isinstance(value.source, str):
         value.source = driver(value.source)
         check_number(value.source, value.curve)
+    elif isinstance(value, Mapping) and any(isinstance(x, Switching) for x in value.values()):
+        live = [prefix + name for name in value for prefix in ("", "traits:")]
+        inner = [trait.table.rates for trait in value.values()]
     elif isinstance(value, ScaledMatrix):
         inner = value.matrix, value.rate
     elif isinstance(value, Rate | Mapping):
@@ -220,4 +229,4 @@ def attach_drivers(value: object, driver: Callable[[str], Any]) -> None:
     elif isinstance(value, list | tuple):
         inner = value
     for each in inner:
-        attach_drivers(each, driver)
+        attach_drivers(each, driver, live)

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from importlib import import_module
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -64,11 +65,29 @@ class TraitsCommand(LevelCommand):
 
     With --states it is discrete, and needs --switch, or --liability and --threshold. Otherwise it is
     Brownian motion or, with --reverts-to and --pull, an Ornstein-Uhlenbeck process. With --name NAME it goes
-    to DIR/traits_NAME, and later commands read it as DrivenBy('NAME', ...).
+    to DIR/traits_NAME, and later commands read it as DrivenBy('NAME', ...). With --traits, several discrete
+    traits drive each other, and each goes to such a folder.
     """
 
     level = "traits"
-    nouns: ClassVar = {"continuous": "a continuous trait", "discrete": "a discrete trait"}
+    nouns: ClassVar = {
+        "continuous": "a continuous trait",
+        "discrete": "a discrete trait",
+        "dependent": "a set of --traits",
+    }
+
+    def store(self, context: typer.Context, directory: Path, typed: Typed) -> object:
+        if "traits" not in typed:
+            return super().store(context, directory, typed)
+        import_module("zombi_jax.joint")  # which registers their simulator
+        model = self.model_class(typed)
+        with errors_of_flag("traits"):
+            names = model.parameters()["traits"].kind.checked("traits", self.entries(model, typed)["traits"])
+        # Each is stored by a run of its own, with one seed, so that each can also be made again alone.
+        for name in [typed["name"]] if "name" in typed else names:
+            result: Any = super().store(context, directory, typed | {"name": name})
+            context.params["seed"] = result.seed
+        return result
 
 
 class JointCommand(LevelCommand):

@@ -79,6 +79,10 @@ def _extent(text: str) -> object:
     return zombi_jax.rates.parse(text, *LAWS)
 
 
+def _traits(text: str) -> object:
+    return zombi_jax.rates.parse(text, zombi_jax.traits.discrete)
+
+
 def _lineage_model(text: str) -> object:
     from zombi_jax.lineages.named_models import MODEL_CALLS
 
@@ -100,6 +104,7 @@ _READERS: dict[Spelling, Callable[..., object]] = {
     Spelling.LINEAGE_MODEL: _lineage_model,
     Spelling.PULSES: expression,
     Spelling.FAMILIES: _families,
+    Spelling.TRAITS: _traits,
     Spelling.WGDS: expression,
     Spelling.PARTITIONS: _models,
     Spelling.PROFILES: lambda text: expression(text) if text.lstrip().startswith(("[", "{")) else text,
@@ -229,7 +234,7 @@ class LevelCommand:
         )
         app.command(self.level, cls=self.parser, help=inspect.getdoc(self))(command)
 
-    def _model_class(self, typed: Typed) -> type[Model]:
+    def model_class(self, typed: Typed) -> type[Model]:
         """The model that the typed flags ask for. Flags of another variant, and missing ones, are refused."""
         naming, models = VARIANT_KEYS.get(self.level, ""), MODELS[self.level]
         model = model_for(self.level, typed.get(naming), typed)
@@ -258,12 +263,17 @@ class LevelCommand:
         return {}
 
     def __call__(self, context: typer.Context, directory: Path) -> None:
-        began, own = time.perf_counter(), self.own_flags()
+        own = self.own_flags()
         typed = {
             name: text
             for name, text in context.params.items()
             if name in own and text not in (None, False, (), [])
         }
+        self.store(context, directory, typed)
+
+    def store(self, context: typer.Context, directory: Path, typed: Typed) -> object:
+        """Simulate the level into its folder of a directory, print its summary, and give the result."""
+        began = time.perf_counter()
         folder = trait_folder(typed.get("name")) if self.level == "traits" else self.level
         try:
             result = self.result(context, directory / folder, typed)
@@ -271,6 +281,7 @@ class LevelCommand:
             where = f"{flag_of(error.parameter)}: " if error.parameter in typed else ""
             raise ValueError(where + error.reason) from None
         flags.report(context, result, directory, folder, began)
+        return result
 
     def notes(self, context: typer.Context, out: Path, typed: Typed) -> dict[str, object]:
         """What the stored run records of this command, so that the command can be offered again later.
@@ -292,7 +303,7 @@ class LevelCommand:
         from zombi_jax.run.simulate import naming_replicates, run
 
         import_module(f"zombi_jax.{self.level}")  # which registers its simulators
-        model_class, source, notes = self._model_class(typed), None, dict[str, object]()
+        model_class, source, notes = self.model_class(typed), None, dict[str, object]()
         entries = self.entries(model_class, typed)
         typed = typed | {  # the stored command must work from any folder
             name: with_paths_changed(full_path, typed[name])

@@ -17,13 +17,14 @@ from zombi_jax.models.lineages import Lineages
 from zombi_jax.models.processes import JumpProcess
 from zombi_jax.models.sequences import Substitutions
 from zombi_jax.models.species import BirthDeath
-from zombi_jax.models.traits import ContinuousTrait, DiscreteTrait
+from zombi_jax.models.traits import ContinuousTrait, DependentTraits, DiscreteTrait
 
 __all__ = [
     "MODELS",
     "BirthDeath",
     "Coalescent",
     "ContinuousTrait",
+    "DependentTraits",
     "DiscreteTrait",
     "GeneFamilies",
     "JumpProcess",

@@ -45,6 +45,7 @@ class Spelling(Enum):
     LINEAGE_MODEL = auto()  # a call such as bdei(2, 5, 3, 0.4)
     PULSES = auto()  # a list of triples, each with a reaction: [(10, 'I -> sample', 0.3)]
     FAMILIES = auto()  # names as above, or a list that also has calls such as family('nif', loss=0.1)
+    TRAITS = auto()  # a dict of calls such as discrete(states=2, switch=0.1)
     WGDS = auto()  # a rate, or a list of triples that each start with a label: [('Salmonidae', 12, 0.4)]
     PARTITIONS = auto()  # a list of substitution models with their lengths, or a file of them
     PROFILES = auto()  # a table of frequencies or a file of them, or a dict of those

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Collection, Mapping, Sized
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from hashlib import blake2b
 from numbers import Integral
-from typing import TYPE_CHECKING, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
-from zombi_jax.errors import MAX_EVENTS, ParameterError
+from zombi_jax.errors import MAX_EVENTS, ParameterError, nearest
 from zombi_jax.inputs import bounds
 from zombi_jax.models.fields import (
     REQUIRED,
@@ -35,6 +36,7 @@ from zombi_jax.models.kinds import (
 if TYPE_CHECKING:
     import numpy as np
 
+    from zombi_jax.rates.switching import Switching
     from zombi_jax.rates.table import RateTable
 
     # One number for all traits, or a dict by trait or by state. With both, the dict holds dicts.
@@ -294,3 +296,69 @@ class DiscreteTrait(TraitModel):
     def entries(cls, given: Collection[str] = ()) -> dict[str, ParameterSpec]:
         first = {"start": ContinuousTrait.parameters()["start"]} if "liability" in given else {}
         return super().entries() | first
+
+
+class _Traits(Kind):
+    """A dict with two or more discrete traits by name, as `traits.discrete` makes them."""
+
+    spelling = Spelling.TRAITS
+    placeholder = "TRAITS"
+    accepts = "Mapping[str, Switching]"
+
+    def checked(self, name: str, value: object) -> dict[str, Switching]:
+        from zombi_jax.rates.switching import MAX_STATES, Switching
+
+        if not isinstance(value, Mapping) or len(value) < 2:
+            raise TypeError(f"{name} must be a dict with two or more traits by name, not {value!r:.80}")
+        for key, trait in value.items():
+            if _Name().checked(name, key) is None:
+                raise ValueError(f"the word {UNNAMED!r} stands for no name, and these traits need names")
+            trait_folder(key)
+            if isinstance(trait, ContinuousTrait):
+                raise TypeError(
+                    f"{key!r} is continuous, but only discrete traits can drive each other; for continuous "
+                    "traits that do, give simulate_continuous a matrix as its pull"
+                )
+            if not isinstance(trait, Switching):
+                raise TypeError(f"{key!r} must come from traits.discrete(...), not {trait!r:.80}")
+        if (count := math.prod(len(trait.states) for trait in value.values())) > MAX_STATES:
+            raise ValueError(
+                f"the traits' states have {count:,} combinations, and the limit is {MAX_STATES:,}"
+            )
+        return dict(value)
+
+
+def _as_for_discrete(name: str) -> Any:
+    """Declare a field as `DiscreteTrait` does."""
+    return field(metadata={"parameter": DiscreteTrait.parameters()[name]})
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class DependentTraits(TraitModel):
+    """Discrete traits whose switches depend on each other's states (Pagel's dependent model)."""
+
+    variant, chosen_by = "dependent", ("traits",)
+
+    traits: dict[str, Switching] = parameter(
+        REQUIRED,
+        _Traits(),
+        "Discrete traits that drive each other, by name: {'a': discrete(states=2, "
+        "switch=DrivenBy('traits:b', {1: 3})), 'b': discrete(...)}.",
+    )
+    name: str | None = parameter(
+        None, _Name(), "Keep only the trait with this name. By default all are kept."
+    )
+    record: str = _as_for_discrete("record")
+    trace: bool = trace_parameter()
+    max_events: int = _as_for_discrete("max_events")
+
+    @property
+    def step_cost(self) -> float:
+        return math.prod(len(trait.states) for trait in self.traits.values()) / 500
+
+    def completed(self) -> Self:
+        if self.name not in (None, *self.traits):
+            raise ParameterError(nearest(str(self.name), self.traits, "trait"), "name")
+        if self.trace and self.record == "nodes":
+            raise ParameterError("trace=True needs record='history'", "trace")
+        return self

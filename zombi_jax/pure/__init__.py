@@ -24,7 +24,7 @@ from zombi_jax.pure.lineages import SampledArrays, sampled_tree
 from zombi_jax.pure.processes import ProcessArrays, process
 from zombi_jax.pure.scores import expectation
 from zombi_jax.pure.species import joint, species_tree
-from zombi_jax.pure.traits import continuous, discrete, path
+from zombi_jax.pure.traits import continuous, discrete, joint_traits, path
 
 __all__ = [
     "AlignmentArrays",
@@ -44,6 +44,7 @@ __all__ = [
     "gene_counts",
     "genomes",
     "joint",
+    "joint_traits",
     "key",
     "path",
     "presence",

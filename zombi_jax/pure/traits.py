@@ -1,10 +1,13 @@
-"""`pure.continuous` and `pure.discrete`: traits on a tree that may be traced."""
+"""`pure.continuous`, `pure.discrete` and `pure.joint_traits`: traits on a tree that may be traced."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -14,8 +17,9 @@ from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.recorders import Log
 from zombi_jax.errors import Status
 from zombi_jax.execution import MAX_CAPACITY, whole_number
-from zombi_jax.fixed_tree.simulator import BranchSimulator, ChunkFunction
-from zombi_jax.models import ContinuousTrait, DiscreteTrait, public_call
+from zombi_jax.fixed_tree.simulator import BranchSimulator, ChunkFunction, ChunkOutput
+from zombi_jax.joint.dependent import DependentSimulator, one_of
+from zombi_jax.models import ContinuousTrait, DependentTraits, DiscreteTrait, public_call
 from zombi_jax.pure.arguments import (
     OPTIONS,
     ROW,
@@ -29,9 +33,10 @@ from zombi_jax.pure.arguments import (
     history_arrays,
     padded_values,
 )
-from zombi_jax.pure.on_tree import on_tree, path_history, recording, streams_of, tree_part
+from zombi_jax.pure.on_tree import on_tree, one_row_table, path_history, recording, streams_of, tree_part
 from zombi_jax.pure.scores import scores_from
 from zombi_jax.rates.drivers import require_path
+from zombi_jax.rates.switching import Switching
 from zombi_jax.traits.paths import path_values
 from zombi_jax.traits.simulate import ContinuousSimulator, MkSimulator, ThresholdSimulator
 from zombi_jax.trees.drivers import SWITCHES, VALUES
@@ -131,6 +136,12 @@ def path(trait: TraitArrays, node: ArrayLike, time: ArrayLike) -> Array:
         return _path(trait, node.ravel(), time.ravel()).reshape(time.shape)
 
 
+def _checked_switches(switches: int | None, has_history: bool) -> int | None:
+    if switches is not None and not has_history:
+        raise ValueError("switches is for a trait with `switch` and record='history'")
+    return None if switches is None else whole_number("switches", switches, 1, MAX_CAPACITY)
+
+
 @public_call(DiscreteTrait, pure=True)
 def discrete(key: KeyLike, tree: TreeLike, *, switches: int | None = None, **keywords: Any) -> TraitArrays:
     """Simulate a discrete trait, as `traits.simulate_discrete` does. Its values are indices into `states`.
@@ -146,11 +157,56 @@ def discrete(key: KeyLike, tree: TreeLike, *, switches: int | None = None, **key
     """
     with checking() as model_status:
         model = checked_model(DiscreteTrait, keywords)
-        if switches is not None:
-            switches = whole_number("switches", switches, 1, MAX_CAPACITY)
-            if model.liability is not None or model.record != "history":
-                raise ValueError("switches is for a trait with `switch` and record='history'")
+        switches = _checked_switches(switches, model.liability is None and model.record == "history")
         if model.liability is not None:
             return _simulate(key, tree, ThresholdSimulator(model, OPTIONS), model_status)
         simulator = MkSimulator(model, OPTIONS, keeps_switches=switches is not None)
         return _simulate(key, tree, simulator, model_status, switches)
+
+
+@partial(jax.jit, static_argnums=2)
+def _one_of(together: TraitArrays, digits: Array, states: tuple[str | int, ...]) -> TraitArrays:
+    """The trait that has these `digits` in the combinations of states, from the trait of those."""
+    tree, history, status = together.tree, together.history, together.status
+    tables = {VALUES: one_row_table(tree.n_nodes, {"value": together.values})}
+    if history is not None:
+        switches = {name: getattr(history, name) for name in ("lineage", "time", "state")}
+        tables[SWITCHES] = one_row_table(history.n_switches, switches | {"at_split": history.at_speciation})
+    output = ChunkOutput({"start": history.start[None] if history else np.zeros(1, int)}, tables)
+    columns, tables, _ = one_of(digits, output, nodes_of(tree_part(tree)), np.zeros(1, int))
+    if history is not None:
+        own = history_arrays(columns["start"][0], tables[SWITCHES], len(history.time), status)
+        history = HistoryArrays(**own, states=states, streams=history.streams)
+    return TraitArrays(tree, tables[VALUES]["value"], status, history)
+
+
+@public_call(DependentTraits, pure=True)
+def joint_traits(
+    key: KeyLike,
+    tree: TreeLike,
+    traits: Mapping[str, Switching],
+    *,
+    switches: int | None = None,
+    **keywords: Any,
+) -> dict[str, TraitArrays]:
+    """Simulate discrete traits that drive each other, as `joint.simulate_traits` does, and give them by name.
+
+    Args:
+        key: A JAX key, or one from `pure.key`.
+        tree: One tree: `TreeArrays`, which may be traced, or a `SpeciesTree`.
+        traits: The traits by name. Build them inside your function to give them traced rates.
+        switches: The most switches to keep, of all the traits together. With it each has a `history`.
+        keywords: Those of the model, as in the ordinary call.
+    """
+    with checking() as model_status:
+        model = checked_model(DependentTraits, keywords | {"traits": traits})
+        switches = _checked_switches(switches, model.record == "history")
+        simulator = DependentSimulator(
+            replace(model, name=None), OPTIONS, keeps_switches=switches is not None
+        )
+        together = _simulate(key, tree, simulator, model_status, switches)
+        return {
+            name: _one_of(together, simulator.trait.digits[name], tuple(trait.states))
+            for name, trait in model.traits.items()
+            if model.name in (None, name)
+        }

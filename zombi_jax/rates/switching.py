@@ -17,6 +17,7 @@ from numpy.typing import ArrayLike
 
 from zombi_jax.columns.scores import Cells, ScoredRate, ScoredRates
 from zombi_jax.engine.random import Stream, uniform
+from zombi_jax.engine.xla import get
 from zombi_jax.execution import whole_number
 from zombi_jax.inputs import bounds, checks
 from zombi_jax.inputs.checks import checked, first_failure, real_array, rows_of, show
@@ -37,7 +38,7 @@ StatesLike: TypeAlias = int | Sequence[str | int] | np.ndarray
 STATE = np.int16  # the type of the index of a state
 MAX_STATES = 1024
 MOST_SCORED_STATES = 16  # up to which each pair of states has a score of its own
-_NO_STATIONARY_LAW = (
+NO_STATIONARY_LAW = (
     "start='stationary' is not defined: switch has groups of states that never reach each other"
 )
 
@@ -99,7 +100,7 @@ class Start:
     ) -> Float[np.ndarray, "#replicate state"]:
         """The cumulative weights of the first state in the replicates `rows`, whose rates are `jumps`."""
         if self.is_stationary:
-            law = stationary_law(jumps, _NO_STATIONARY_LAW)
+            law = stationary_law(jumps, NO_STATIONARY_LAW)
         elif self.values is None:
             assert self._law is not None
             law = self._law[None]
@@ -139,7 +140,7 @@ def checked_thresholds(states: list[str | int], threshold: ArrayLike) -> np.ndar
     return cuts
 
 
-_MOST_CELLS = 2**25  # the largest size of one replicate's `SwitchParams.jumps`
+MOST_CELLS = 2**25  # the largest size of one replicate's `SwitchParams.jumps`
 
 
 class SwitchParams(NamedTuple):
@@ -152,7 +153,8 @@ class SwitchParams(NamedTuple):
         jumps: The switch rates, by present state, column of the rate map, and next state.
         scale: A factor on all those rates.
         start_edges: The cumulative weights of the first state, by state.
-        change_at_split: The probability that a daughter changes state at speciation, or None.
+        change_at_split: The probability that a daughter changes state at speciation, or None. For traits
+            that drive each other it is a matrix, with the cumulative weights of a daughter's state.
     """
 
     jumps: PyTree
@@ -173,13 +175,15 @@ def first_state(start_edges: Float[Array, " state"], stream: Stream) -> tuple[In
 
 
 def daughter_state(
-    state: Int[Array, ""], count: int, chance: Float[Array, ""], share: Float[Array, ""]
+    state: Int[Array, ""], count: int, chance: Float[Array, "..."], share: Float[Array, ""]
 ) -> Int[Array, ""]:
     """The state of a daughter lineage after speciation, given a uniform draw `share`.
 
     With probability `chance` it is one of the other `count - 1` states, all equally likely. Otherwise it is
-    the parent's `state`.
+    the parent's `state`. A matrix has the cumulative weights for each state of the parent.
     """
+    if jnp.ndim(chance):
+        return pick_state(get(chance, state), share)
     other = jnp.minimum(share / chance * (count - 1), count - 2).astype(STATE)
     return jnp.where(share < chance, other + (other >= state), state)
 
@@ -225,7 +229,7 @@ class Switching:
         if len(set(self._cells.values())) < len(self._cells):
             raise ValueError(f"{keyword} has the same pair of states twice")
         self.cells = len(self.states) ** 2 * len(self.table.rates)
-        if self.cells > _MOST_CELLS:
+        if self.cells > MOST_CELLS:
             raise ValueError(
                 "switch has too many entries with modifiers of their own; multiply the whole dict"
             )
@@ -363,7 +367,7 @@ def discrete(
     start: StartLike | None = None,
     at_speciation: ArrayLike | None = None,
 ) -> Switching:
-    """Describe a discrete trait that evolves together with its tree, for `joint.simulate_joint`.
+    """Describe a discrete trait of a joint run, for `joint.simulate_joint` or `joint.simulate_traits`.
 
     Args:
         states: The names of the states, or how many there are.

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -27,6 +27,7 @@ from zombi_jax.store.recipe import Recipe, first_ids
 if TYPE_CHECKING:
     from zombi_jax.io.parquet import StoredPart
 
+_Model = TypeVar("_Model", bound=Model)
 _PROBED_ROWS = 256  # the most stored replicates that are simulated again, as a check, before a run goes on
 _SAMPLED_ROWS = 2  # the replicates that all shards of a run simulate, to show that they belong together
 
@@ -39,12 +40,17 @@ def naming_replicates(options: Options) -> Iterator[None]:
         yield
 
 
-def simulate(model: type[Model], keywords: Mapping[str, object], source: object = None) -> Any:
-    """Do the work of a public call: sort its keywords into a model and options, check them, and `run`."""
+def checked_call(model: type[_Model], keywords: Mapping[str, object]) -> tuple[_Model, Options]:
+    """Sort the keywords of a public call into a model and options, and check them."""
     options = Options.of(**{name: keywords.get(name) for name in Options.parameters()})
     with naming_replicates(options):
         checked = model.of(**{name: x for name, x in keywords.items() if name not in Options.parameters()})
-    return run(checked, options, source)
+    return checked, options
+
+
+def simulate(model: type[Model], keywords: Mapping[str, object], source: object = None) -> Any:
+    """Do the work of a public call: check its keywords, and `run`."""
+    return run(*checked_call(model, keywords), source)
 
 
 def run(model: Model, options: Options, source: object = None) -> Any:

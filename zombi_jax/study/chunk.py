@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,7 +15,9 @@ from zombi_jax.engine.job import id_array
 from zombi_jax.errors import nearest
 from zombi_jax.inputs.checks import Ids, rows_standing_for
 from zombi_jax.joint import JointRuns
-from zombi_jax.models import Model, Options
+from zombi_jax.models import DependentTraits, DiscreteTrait, Model, Options
+from zombi_jax.rates.exponential import reachable
+from zombi_jax.rates.switching import Switching
 from zombi_jax.results.ensemble import Ensemble
 from zombi_jax.run.simulate import run
 from zombi_jax.run.simulator import simulator_for
@@ -60,6 +63,7 @@ class StudyDesign:
         """For each name by which `DrivenBy` can refer to a trait, the name of the level that simulates it."""
         names = {x.name: x.name for x in self.levels.values() if x.level == "traits"}
         own = [level for level in ("traits", "joint") if level in self.levels]
+        names |= {f"traits:{name}": name for name in names}
         return names | ({"trait": own[-1]} if own else {})
 
 
@@ -98,9 +102,45 @@ class StudyChunk:
 
     def keywords(self, spec: LevelSpec, with_drivers: bool = True) -> dict[str, Value]:
         """The keywords of a level's model. Without `with_drivers`, a driver stays a mere name."""
+        return self._keywords(spec, self._driver if with_drivers else self._driver_name)
+
+    def _keywords(self, spec: LevelSpec, driver: Callable[[str], Value]) -> dict[str, Value]:
         design = self.design
         names = design.formulas.names(self.parameters) | {name: name for name in design.drivers}
-        return spec.keywords(design.file, names, self._driver if with_drivers else self._driver_name)
+        return spec.keywords(design.file, names, driver)
+
+    @cached_property
+    def _circles(self) -> dict[str, list[LevelSpec]]:
+        """For each Mk trait that drives itself through others, all the traits of that circle."""
+        specs = [x for x in self.design.levels.values() if x.level == "traits" and "switch" in x.entries]
+        if len(specs) < 2:
+            return {}
+        reads = np.zeros((len(specs), len(specs)))
+        for row, spec in zip(reads, specs, strict=True):
+            named: dict[str, str] = {}
+            self._keywords(spec, lambda name, named=named: named.setdefault(name, name))  # type: ignore[misc]
+            row[:] = [other.name in map(self.design.drivers.get, named) for other in specs]
+        together = reachable(reads) & reachable(reads).T
+        return {x.name: list(compress(specs, y)) for x, y in zip(specs, together, strict=True) if y.sum() > 1}
+
+    def _dependent(self, spec: LevelSpec) -> DependentTraits:
+        """The model of a trait that is in a circle. Each trait of it has the same draws."""
+        circle, traits, models = self._circles[spec.name], {}, []
+
+        def driver(name: str) -> Value:
+            level = self.design.drivers.get(name)
+            return f"traits:{level}" if any(level == each.name for each in circle) else self._driver(name)
+
+        for member in circle:
+            with self._at(member):
+                models.append(own := DiscreteTrait.of_entries(self._keywords(member, driver)))
+                traits[member.name] = Switching(own.states, own.switch, own.start, own.at_speciation)
+        return DependentTraits.of(
+            traits=traits,
+            name=spec.name,
+            record="nodes" if all(each.record == "nodes" for each in models) else "history",
+            max_events=max(each.max_events for each in models),
+        )
 
     def _driver_name(self, name: str) -> str:
         """Check that a name stands for a trait of the study, or for a gene family as in "genomes:3"."""
@@ -113,6 +153,7 @@ class StudyChunk:
     def _driver(self, name: str) -> Ensemble[Any]:
         """The simulated trait that a name stands for."""
         level, colon, family = self._driver_name(name).partition(":")
+        colon = "" if name in self.design.drivers else colon
         self.driving.add(level := level if colon else self.design.drivers[name])
         result = self.result(level)
         return self._presence(result, family) if colon else getattr(result, "trait", result)
@@ -126,7 +167,8 @@ class StudyChunk:
         design, source = self.design, None if spec.on is None else self.result(spec.on)
         options = Options.of(seed=design.seed, on_limit=design.on_limit, replicates=self.ids)
         with self._at(spec), rows_standing_for(self.ids, design.count):
-            model = spec.model.of_entries(self.keywords(spec))
+            in_circle = spec.name in self._circles
+            model = self._dependent(spec) if in_circle else spec.model.of_entries(self.keywords(spec))
             return action(model, options, source.trees if isinstance(source, JointRuns) else source)
 
     def check(self, spec: LevelSpec) -> None:

@@ -9,7 +9,7 @@ from typing import NoReturn
 from zombi_jax.inputs.checks import whole_count
 from zombi_jax.io.named_files import file_or_text
 from zombi_jax.lineages import named_models as of_lineages
-from zombi_jax.models import MODELS, Model
+from zombi_jax.models import MODELS, DependentTraits, Model
 from zombi_jax.models.fields import (
     GENE_TREE_LEVELS,
     REQUIRED,
@@ -213,6 +213,11 @@ def _model(file: ModelFile, place: Place) -> type[Model] | None:
     naming = VARIANT_KEYS.get(level, "")
     with file.at(*place, naming):
         model = model_for(level, table.get(naming), table)
+    if model is DependentTraits:
+        raise ValueError(
+            f"{file.where(place)}: give each trait a table of its own, such as [traits.diet]; those that "
+            "drive each other are then simulated together"
+        )
     for key in table.keys() - model.entries().keys():
         if others := [variant for variant, other in MODELS[level].items() if key in other.entries()]:
             raise ValueError(f'{file.where((*place, key))}: it needs {naming} = "{others[0]}"')

@@ -30,6 +30,7 @@ from zombi_jax.joint import JointRuns
 from zombi_jax.models import (
     BirthDeath,
     ContinuousTrait,
+    DependentTraits,
     DiscreteTrait,
     GeneFamilies,
     Lineages,
@@ -322,6 +323,8 @@ class TracedStudy:
         # The pilot would not tell the capacity that the complete trees need.
         if any(getattr(chunks[0].model(spec), "is_pruned", False) for spec in simulated):
             raise ValueError("it prunes complete trees, as its record asks")
+        if any(isinstance(chunks[0].model(spec), DependentTraits) for spec in simulated):
+            raise ValueError("its traits drive each other")
         summaries = [chunk.summary(simulated) for chunk in chunks]
         self._blank = {
             name: np.empty((0, *np.max([x[name].shape for x in summaries], axis=0)[1:]), first.dtype)

@@ -283,9 +283,9 @@ class MkSimulator(BranchSimulator):
         self, model: DiscreteTrait, options: Options, source: object = None, keeps_switches: bool = True
     ) -> None:
         super().__init__(model, options, source)
-        self.trait = trait = Switching(model.states, model.switch, model.start, model.at_speciation)
+        self.trait = trait = self._switching()
         self.table, self._keeps_switches = trait.table, keeps_switches and model.record == "history"
-        self.label = model.stream_label(trait.states)
+        self.label = self._label()
         # Where modifiers differ between the rates, no one matrix has the exponential of every segment.
         # Under a diffusion, the exposure of a segment has no exact draw.
         self._has_closed_form = not self.table.modified and not diffusions_in(self.table.rates)
@@ -297,6 +297,12 @@ class MkSimulator(BranchSimulator):
         self._settings = model.max_events, options.on_limit, model.trace, model.scores
         self.record_bytes = 48 + 8 * len(trait.states) if model.trace else 16 if self._is_closed else 11
         self.row_bytes = 8 * (trait.cells * (TERMS + 64) if trait.has_own_matrices else len(trait.states))
+
+    def _switching(self) -> Switching:
+        return Switching(self.model.states, self.model.switch, self.model.start, self.model.at_speciation)
+
+    def _label(self) -> int:
+        return self.model.stream_label(self.trait.states)
 
     def numbers(self) -> dict[str, np.ndarray]:
         return self.trait.numbers()

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -30,9 +30,11 @@ from zombi_jax.lineages.simulate import LineageSimulator
 from zombi_jax.models import (
     BirthDeath,
     Coalescent,
+    DependentTraits,
     DiscreteTrait,
     GeneFamilies,
     Lineages,
+    Model,
     Options,
     OrderedGenomes,
     StateDependent,
@@ -43,6 +45,7 @@ from zombi_jax.rates.curves import Curve
 from zombi_jax.rates.modifiers import ByFamily, ByLineage, DrivenBy, FromParent, OnTime, OnTotalDiversity
 from zombi_jax.rates.rate import RateLike
 from zombi_jax.results.progress import Progress
+from zombi_jax.run.simulator import simulator_for
 from zombi_jax.species import SpeciesTrees, simulate_species_tree
 from zombi_jax.species.simulate import TreeSimulator
 from zombi_jax.traits import continuous, discrete, simulate_discrete
@@ -110,9 +113,9 @@ def _lineages(seed: int) -> Case:
     return _grown(LineageSimulator(model, _OPTIONS), seed)
 
 
-def _switches(tree: SpeciesTrees, seed: int, **keywords: Any) -> Case:
-    """The history of an Mk trait on a tree, with the keywords of `simulate_discrete`."""
-    model = MkSimulator(DiscreteTrait.of(**keywords, trace=True), _OPTIONS)
+def _switches(tree: SpeciesTrees, seed: int, kind: type[Model] = DiscreteTrait, **keywords: Any) -> Case:
+    """The history of an Mk trait on a tree, with the keywords of its model."""
+    model = cast(MkSimulator, simulator_for(kind.of(**keywords, trace=True), _OPTIONS))
     pairing, plan = Pairing(tree, model.table.rates, {}, ENDLESS), plan_for(Execution("fused"), 1)
 
     def job(rows: slice) -> Job:
@@ -137,6 +140,16 @@ def _trait_on_a_branch(seed: int) -> Case:
     trait = _switches(tree, seed, states=len(_RATES), switch=_RATES * OnTime(schedule), start=0)
     generator = {time: factor * _with_diagonal(_RATES) for time, factor in schedule.items()}
     return replace(trait, target=target_of(generator), total_time=8.0)
+
+
+def _dependent_traits(seed: int) -> Case:
+    """Two traits that drive each other on one branch, against the generator of their four combinations."""
+    first = discrete(states=2, switch={"0->1": 0.5 * DrivenBy("traits:b", {1: 4}), "1->0": 1.0}, start=0)
+    second = discrete(states=2, switch=1.5 * DrivenBy("traits:a", {1: 2}), start=0)
+    tree = simulate_species_tree(0.0, total_time=8.0)
+    pair = _switches(tree, seed, DependentTraits, traits={"a": first, "b": second})
+    jumps = np.array([[0, 1.5, 0.5, 0], [1.5, 0, 0, 2], [1, 0, 0, 3], [0, 1, 3, 0]])
+    return replace(pair, target=target_of({0.0: _with_diagonal(jumps)}), total_time=8.0)
 
 
 def _with_diagonal(jumps: np.ndarray) -> np.ndarray:
@@ -219,6 +232,7 @@ CASES: dict[str, Callable[[int], Case]] = {
     "reactions": _epidemic,
     "traits": _driven_trait,
     "traits-chain": _trait_on_a_branch,
+    "traits-dependent": _dependent_traits,
     "joint": _joint,
     "joint-continuous": _joint_continuous,
     "genomes": partial(_genomes, GeneFamilies, one_family=True, family_speed=ByFamily(0.3)),
