@@ -14,7 +14,7 @@ import jax
 import numpy as np
 
 from benchmarks import gpu_closed, h100
-from benchmarks.pure import DTL, bisse, sir
+from benchmarks.pure import DTL, bisse, quasse, sir
 from zombi_jax import Execution, coalescent, genomes, gillespie, joint, lineages, pure, species, traits
 from zombi_jax.engine import block, embedded, plan
 from zombi_jax.engine.devices import Devices, on_host
@@ -165,6 +165,7 @@ def cases() -> dict[str, Callable[[], Step]]:
         ),
         "Trees of a given age, complete, with epochs": partial(dated, OnTime({0: 1, 4: 0.8}), **skyline),
         "BiSSE, 200 tips": partial(joint.simulate_joint, **bisse(1.0)),
+        "QuaSSE, 100 tips": partial(joint.simulate_joint, **quasse(1.0)),
         "Mk histories": partial(mk, switch=0.5),
         "Mk histories, `DrivenBy`": partial(mk, switch=0.5 * DrivenBy(loop, {1: 2})),
         "Mk histories, `OnTotalDiversity` on one switch": partial(

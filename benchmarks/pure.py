@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks.measure import Row, on_cores, per_second
 from zombi_jax import genomes, gillespie, joint, pure, sequences, species, traits
-from zombi_jax.rates.modifiers import DrivenBy, OnTime
+from zombi_jax.rates.modifiers import Curve, DrivenBy, OnTime
 
 BATCH = 1024
 DTL = {"transfer": 0.1, "loss": 0.25, "origination": 0.5}
@@ -19,6 +19,11 @@ FEW = {"transfer": 0.1, "loss": 0.25, "initial_families": 10}
 def bisse(x: Any) -> dict[str, Any]:
     trait = traits.discrete(states=2, switch=0.3)
     return {"birth": DrivenBy("trait", {1: 2 * x}), "death": 0.3, "trait": trait, "until_extant": 200}
+
+
+def quasse(x: Any) -> dict[str, Any]:
+    birth = x * DrivenBy("trait", Curve("0.5 + sigmoid(x)", 1.5))
+    return {"birth": birth, "death": 0.3, "trait": traits.continuous(rate=1.0), "until_extant": 100}
 
 
 def sir(x: Any) -> gillespie.Reactions:

@@ -1,5 +1,6 @@
 """Traits and joint runs beside ZOMBI2, on the extant tree of its 100-tip run with seed 1."""
 
+import math
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -25,7 +26,8 @@ from benchmarks.measure import (
     per_second,
     seconds,
 )
-from zombi_jax.joint import simulate_joint
+from benchmarks.pure import quasse
+from zombi_jax.joint import simulate_joint, simulate_traits
 from zombi_jax.rates import modifiers as mod
 from zombi_jax.species import parse_trees, read_trees, simulate_species_tree
 from zombi_jax.traits import discrete, simulate_continuous, simulate_discrete
@@ -60,6 +62,29 @@ def _their_bisse(seed: int) -> Any:
     return zombi2.joint.simulate(tree, zombi2.traits.discrete(states=STATES, switch=0.3), seed=seed)
 
 
+def _their_quasse(seed: int) -> Any:
+    curve = zombi2.params.Curve(lambda x: 0.5 + 1 / (1 + math.exp(-x)))
+    birth = zombi2.params.PerLineage(1.0).scaled_by("trait", curve, step=0.05)
+    tree = zombi2.species.birth_death(birth, 0.3, n_extant=100)
+    return zombi2.joint.simulate(tree, zombi2.traits.continuous(rate=1.0), seed=seed)
+
+
+def _pagel(tree: Any, theirs: Any) -> Row:
+    """Two traits that double each other's rates."""
+    pairs = ("x", "y"), ("y", "x")
+    ours = {
+        name: discrete(states=STATES, switch=0.5 * mod.DrivenBy(other, {"b": 2})) for name, other in pairs
+    }
+    rate = zombi2.params.PerLineage(0.5)
+    parts = [
+        zombi2.traits.discrete(name=name, states=STATES, switch=rate.scaled_by(f"traits:{other}", {"b": 2.0}))
+        for name, other in pairs
+    ]
+    speed = per_second(lambda count, seed: len(simulate_traits(tree, ours, replicates=count, seed=seed)["x"]))
+    peer = one_by_one(partial(zombi2.traits.simulate_traits, theirs, parts, joint=True))
+    return Row("Two traits that drive each other", f"{speed:,.0f} /s, {speed / peer:,.0f} times ZOMBI2")
+
+
 def _beside_zombi2() -> list[Row]:
     theirs = _their_tree()
     tree, bisse = parse_trees(theirs.to_newick()), {"death": 0.3, "until_extant": 200}
@@ -70,6 +95,11 @@ def _beside_zombi2() -> list[Row]:
             per_second(lambda count, seed: len(simulate_joint(**bisse, replicates=count, seed=seed))),
             one_by_one(_their_bisse),
             4500,
+        ),
+        "QuaSSE, 100 tips": (
+            per_second(lambda count, seed: len(simulate_joint(**quasse(1.0), replicates=count, seed=seed))),
+            one_by_one(_their_quasse),
+            1000,
         ),
         "Brownian motion": (
             _speed("Brownian motion", tree),
@@ -82,7 +112,7 @@ def _beside_zombi2() -> list[Row]:
     return [
         at_least(job, f"{ours:,.0f} /s", ours / peer, target, f"ZOMBI2 ({peer:,.0f} /s)")
         for job, (ours, peer, target) in jobs.items()
-    ]
+    ] + [_pagel(tree, theirs)]
 
 
 def _beside_plain() -> list[Row]:

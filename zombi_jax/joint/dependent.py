@@ -156,7 +156,7 @@ def one_of(
         return ChunkOutput(columns, tables, steps)
     rows, lineage, after = switches.rows, switches["lineage"], state_in[switches["state"]]
     parent = nodes.parent[nodes.offsets[xp.asarray(tree_rows)[rows]] + lineage]
-    of_parent = own["value"][own.offsets[rows] + nodes.id[parent]]
+    of_parent = own["value"][own.offsets[rows] + nodes.id[parent.clip(0)]]
     follows = (switches.places > 0) & (lineage == xp.roll(lineage, 1))
     before = xp.where(follows, xp.roll(after, 1), xp.where(parent < 0, columns["start"][rows], of_parent))
     switches = replace(switches, columns=switches.columns | {"state": after}).only(before != after)
