@@ -193,6 +193,33 @@ def test_the_rates_of_a_joint_run():
 
 
 @slow
+def test_the_rates_of_a_tree_that_a_continuous_trait_drives():
+    death = DrivenBy("trait", Curve("min(x^2, 20)", 20))
+    runs = joint.simulate_joint(birth=1.0, death=death, trait=traits.continuous(), total_time=1, **RUN)
+
+    def mean(x):
+        return math.exp(x["birth"]) / math.cosh((2 * x["death"]) ** 0.5) ** 0.5
+
+    assert assert_gradients(runs, runs.trees.n_extant, mean) == {"birth", "death"}
+
+
+@slow
+def test_the_rates_of_traits_that_drive_each_other():
+    a = traits.discrete(states=2, switch={"0->1": 0.5 * DrivenBy("b", {1: 3}), "1->0": 0.4}, start=0)
+    b = traits.discrete(states=2, switch=0.8 * DrivenBy("traits:a", {0: 2}), start=0)
+    runs = joint.simulate_traits(TREE, {"a": a, "b": b}, **RUN)["a"]
+
+    def mean(x):
+        up, down = (x["a.switch"] * x[f"a.switch.{key}"] for key in ("0->1", "1->0"))
+        slow, fast = x["b.switch"] * np.array([1, x["b.switch.DrivenBy.factor.0"]])
+        driven = up * x["a.switch.0->1.DrivenBy.factor.1"]
+        jumps = np.array([[0, fast, up, 0], [fast, 0, 0, driven], [down, 0, 0, slow], [0, down, slow, 0]])
+        return expm(jumps - np.diag(jumps.sum(axis=1)))[0, 2:].sum()
+
+    assert len(assert_gradients(runs, runs.tip_values[:, 0] == 1, mean)) == 6
+
+
+@slow
 @pytest.mark.parametrize("simulate", [genomes.simulate_genomes_family, genomes.simulate_genomes_ordered])
 def test_the_rates_of_genomes(simulate):
     rates = dict(duplication=0.3, transfer=0.2, loss=0.8, origination=0.6, initial_families=2)

@@ -153,6 +153,7 @@ CASES = {
                 lambda x: {y: traits.discrete(states=2, switch=DrivenBy("a", {0: x})) for y in "ab"}, RATE
             ),
             "name": ("a", "b"),
+            "scores": YES,
             "record": ("history", "nodes"),
             "trace": YES,
         },

@@ -7,7 +7,7 @@ time. That runs like any other, with all its modifiers. The history of each trai
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial, reduce
-from itertools import product
+from itertools import permutations, product
 from operator import add, mul
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from jaxtyping import Float, Int
 
 from zombi_jax.columns.part import Part
 from zombi_jax.columns.ragged import Table
+from zombi_jax.columns.scores import Cells, ScoredRate, ScoredRates
 from zombi_jax.engine.job import Cancelled
 from zombi_jax.engine.plan import Plan
 from zombi_jax.errors import ParameterError
@@ -24,11 +25,19 @@ from zombi_jax.fixed_tree.simulator import ChunkFunction, ChunkOutput
 from zombi_jax.inputs.checks import common_length, rows_of, side_by_side
 from zombi_jax.models import DependentTraits, public_call
 from zombi_jax.models.traits import trait_folder
+from zombi_jax.rates.drivers import DrivenBy, state_index
 from zombi_jax.rates.exponential import stationary_law
 from zombi_jax.rates.factors import without_spreads
-from zombi_jax.rates.live import LiveDriver, links_of, without_live
+from zombi_jax.rates.live import LiveDriver, is_live, links_of, without_live
 from zombi_jax.rates.rate import Rate
-from zombi_jax.rates.switching import MOST_CELLS, NO_STATIONARY_LAW, STATE, Switching, SwitchParams
+from zombi_jax.rates.switching import (
+    MOST_CELLS,
+    MOST_SCORED_STATES,
+    NO_STATIONARY_LAW,
+    STATE,
+    Switching,
+    SwitchParams,
+)
 from zombi_jax.rates.table import RateTable
 from zombi_jax.run.simulate import checked_call, run
 from zombi_jax.run.simulator import simulator_for
@@ -125,6 +134,41 @@ class Combinations:
         """Every number of the traits, under names such as "habitat.switch"."""
         return {f"{name}.{key}": x for name, y in self.traits.items() for key, x in y.numbers().items()}
 
+    def _with(self, name: str, state: int) -> set[int]:
+        """The combinations in which a trait has this state."""
+        return set(np.flatnonzero(self.digits[name] == state).tolist())
+
+    def _cells(self, name: str, source: int, target: int, among: set[int] | None = None) -> Cells:
+        """The cells of a switch of one trait, from all combinations or from those `among` some."""
+        sources = self._with(name, source) if among is None else self._with(name, source) & among
+        return Cells(tuple(sorted(self._with(name, target))), tuple(sorted(sources)))
+
+    def scored_rates(self) -> ScoredRates:
+        """Each trait's `switch`, its entries, and the factors by which the traits drive them."""
+        if len(self.states) > MOST_SCORED_STATES or any(x.start.is_stationary for x in self.traits.values()):
+            raise ValueError(
+                f"scores need at most {MOST_SCORED_STATES} combinations of states, and a first state that "
+                "does not depend on the rates, as a stationary one does"
+            )
+        scored = {}
+        for name, trait in self.traits.items():
+            table, every = trait.table, list(permutations(range(len(trait.states)), 2))
+            own = {"switch": ScoredRate(table.common.base, tuple(self._cells(name, *x) for x in every))}
+            own |= trait.scored_pairs(partial(self._cells, name))
+            rates = [("switch", table.common, every)]
+            rates += [(f"switch.{key}", rate, [trait.cell(key)]) for key, rate in table.entries.items()]
+            for keyword, rate, pairs in rates:
+                for prefix, link in rate.named_modifiers(keyword):
+                    if not (is_live(link) and isinstance(link, DrivenBy)):
+                        continue
+                    other = link.source.removeprefix("traits:")
+                    for state, factor in link.mapping.items():
+                        among = self._with(other, state_index(self.traits[other].states, state, "DrivenBy"))
+                        cells = tuple(self._cells(name, *pair, among) for pair in pairs)
+                        own[f"{prefix}.factor.{state}"] = ScoredRate(factor, cells)
+            scored |= {f"{name}.{key}": rate for key, rate in own.items()}
+        return scored
+
     def text(self) -> dict[str, str]:
         return {}
 
@@ -184,6 +228,9 @@ class DependentSimulator(MkSimulator):
     def _label(self) -> int:
         # All the traits have the same draws, whichever of them is kept.
         return replace(self.model, name=None).stream_label(["dependent", *self.model.traits])
+
+    def scored_rates(self) -> ScoredRates:
+        return self.trait.scored_rates()
 
     def layout(self) -> dict[str, Any]:
         together, name = super().layout(), self.model.name

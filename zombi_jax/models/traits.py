@@ -274,9 +274,7 @@ class DiscreteTrait(TraitModel):
                 raise ValueError(
                     "a discrete trait needs switch, or liability and threshold; correlation goes with those"
                 )
-            for name in "trace", "scores":
-                if name in self.given and self.record == "nodes":
-                    raise ParameterError(f"{name}=True needs record='history'", name)
+            _check_steps(self)
             return self
         if clashes := [name for name in ("switch", "at_speciation", "trace", "scores") if name in self.given]:
             reason = f"{clashes[0]} is for an Mk trait, and does not go with liability and threshold"
@@ -296,6 +294,13 @@ class DiscreteTrait(TraitModel):
     def entries(cls, given: Collection[str] = ()) -> dict[str, ParameterSpec]:
         first = {"start": ContinuousTrait.parameters()["start"]} if "liability" in given else {}
         return super().entries() | first
+
+
+def _check_steps(model: DiscreteTrait | DependentTraits) -> None:
+    """Refuse what needs the steps of a history, if only the nodes are drawn."""
+    for name in "trace", "scores":
+        if name in model.given and model.record == "nodes":
+            raise ParameterError(f"{name}=True needs record='history'", name)
 
 
 class _Traits(Kind):
@@ -350,6 +355,7 @@ class DependentTraits(TraitModel):
     )
     record: str = _as_for_discrete("record")
     trace: bool = trace_parameter()
+    scores: bool = scores_parameter()
     max_events: int = _as_for_discrete("max_events")
 
     @property
@@ -359,6 +365,5 @@ class DependentTraits(TraitModel):
     def completed(self) -> Self:
         if self.name not in (None, *self.traits):
             raise ParameterError(nearest(str(self.name), self.traits, "trait"), "name")
-        if self.trace and self.record == "nodes":
-            raise ParameterError("trace=True needs record='history'", "trace")
+        _check_steps(self)
         return self

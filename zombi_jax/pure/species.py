@@ -126,10 +126,10 @@ def _grow_with_states(job: Job, status: Array, nodes: int) -> tuple[TreeArrays, 
     return tree, jnp.where(tree.fate < 0, -1, states)
 
 
-def _grow_with_values(job: Job, status: Array, nodes: int) -> TraitArrays:
+def _grow_with_values(job: Job, status: Array, nodes: int) -> tuple[TreeArrays, Array]:
     part = ContinuousChunk.part_of(Embedded(_TreeLog(nodes, nodes), status=status)(job), job.ids)
     tree = tree_of(part, nodes)
-    return TraitArrays(tree, padded_values(part.tables[VALUES], "value", nodes, tree.status), tree.status)
+    return tree, padded_values(part.tables[VALUES], "value", nodes, tree.status)
 
 
 def _grow_with_history(
@@ -185,7 +185,9 @@ def joint(key: KeyLike, *, capacity: int, switches: int | None = None, **keyword
         if isinstance(model, ValueDependent):
             if switches is not None:
                 raise ValueError("switches is for a discrete trait")
-            return staged(_grow_with_values, *arguments)
+            tree, values = staged(_grow_with_values, *arguments)
+            tree = with_scores(tree, simulator)
+            return TraitArrays(tree, values, tree.status, scores=tree.scores)
         if switches is None:
             tree, states = staged(_grow_with_states, *arguments)
             tree = with_scores(tree, simulator)

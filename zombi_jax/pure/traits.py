@@ -177,7 +177,7 @@ def _one_of(together: TraitArrays, digits: Array, states: tuple[str | int, ...])
     if history is not None:
         own = history_arrays(columns["start"][0], tables[SWITCHES], len(history.time), status)
         history = HistoryArrays(**own, states=states, streams=history.streams)
-    return TraitArrays(tree, tables[VALUES]["value"], status, history)
+    return together._replace(values=tables[VALUES]["value"], history=history)
 
 
 @public_call(DependentTraits, pure=True)

@@ -225,7 +225,7 @@ class Switching:
             None if at_speciation is None else checked("at_speciation", at_speciation, bounds.FRACTION)
         )
         self._matrix = self._checked_matrix()
-        self._cells = {key: self._cell(key) for key in self.table.entries}
+        self._cells = {key: self.cell(key) for key in self.table.entries}
         if len(set(self._cells.values())) < len(self._cells):
             raise ValueError(f"{keyword} has the same pair of states twice")
         self.cells = len(self.states) ** 2 * len(self.table.rates)
@@ -263,7 +263,7 @@ class Switching:
             )
         return nan_unless(matrix, holds)
 
-    def _cell(self, key: object) -> tuple[int, int]:
+    def cell(self, key: object) -> tuple[int, int]:
         """The indices of the two states in a key such as "a->b" or ("a", "b")."""
         pair, keyword = key, self.table.keyword
         if isinstance(key, str):
