@@ -189,13 +189,13 @@ def test_the_command_and_a_model_file_give_the_same_runs_as_python(run):
     worked, said = run(f"joint d {flags} --replicates 5 --seed 6 --birth", birth)
     assert worked and "continuous(rate=0.5, start=0, trend=0.5, at_speciation=0.1)" in " ".join(said.split())
     keys = "\n".join(f"{key.strip().replace('-', '_')}" for key in flags.split("--")).replace(" ", " = ")
-    Path("m.toml").write_text(f'[joint]\nbirth = "{birth}"\nkeep = ["history", "blomberg_k"]{keys}')
+    Path("m.toml").write_text(f'[joint]\nbirth = "{birth}"\nkeep = ["history", "contrast_variance"]{keys}')
     worked, said = run("run m.toml --out study --replicates 5 --seed 6")
     assert worked, said
     for folder in "d/joint", "study/joint":
         assert_same_traits(zombi_jax.load(folder).trait, runs.trait, 1e-12)
     assert runs.export("text") == 5 and Path("text/trait_values.tsv").exists()
-    assert np.isfinite(zombi_jax.stats.summarize(runs)["blomberg_k"]).all()
+    assert np.isfinite(zombi_jax.stats.summarize(runs, ["contrast_variance"])["contrast_variance"]).all()
     assert runs[0].trait.plot().collections
     with pytest.raises(ValueError, match="drove its tree"):
         simulate_continuous(runs.trees, rate=mod.DrivenBy(runs.trait, mod.Curve("1", 1)))

@@ -240,7 +240,7 @@ def test_every_field_of_every_model_has_a_case():
     assert CASES.keys() == set(classes) - {models.Model}
     for model, (_, changes) in CASES.items():
         fields = {name for name, about in model.parameters().items() if not isinstance(about.kind, Limit)}
-        assert fields - changes.keys() == ({"n_extant"} if model is models.StateDependent else set())
+        assert fields - changes.keys() == ({"n_extant"} if model.level == "joint" else set())
 
 
 @pytest.mark.parametrize(
