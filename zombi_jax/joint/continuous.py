@@ -9,7 +9,6 @@ each extant lineage. So the log has one record for each node, with the trait's v
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float, Int, PyTree
@@ -64,12 +63,12 @@ class Counts(NamedTuple):
     start: Float[AnyArray, ""]
 
 
-class _Seen(NamedTuple):
-    """What a lineage carries: its trait's value at some time, and `_Progress.variance` at that time."""
+def _carried(value: Array, time: Array, variance: Array | None) -> Float[Array, " number"]:
+    """What a lineage carries: its trait's value at some time, and any `_Progress.variance` at that time.
 
-    value: FloatScalar
-    time: FloatScalar
-    variance: FloatScalar | None
+    They are one array, which takes one read and one write.
+    """
+    return jnp.stack([value, time] if variance is None else [value, time, variance])
 
 
 class _Progress(NamedTuple):
@@ -97,18 +96,18 @@ class ContinuousProcess(ForwardProcess):
 
     has_steady_variance: bool
 
-    def _seen(self, value: Array, zero: Array) -> _Seen:
-        return _Seen(value, zero, None if self.has_steady_variance else zero)
-
     def allocate(self, capacity: int) -> Lineage:
-        empty = jnp.zeros(capacity)
-        return super().allocate(capacity)._replace(carried=self._seen(empty, empty))
+        return (
+            super().allocate(capacity)._replace(carried=jnp.zeros((capacity, 3 - self.has_steady_variance)))
+        )
 
     def start(self, params: ForwardParams, stream: Stream) -> tuple[State, Stream]:
         state, stream = super().start(params, stream)
-        seen = self._seen(params.trait.diffusion.start, jnp.float64(0))
-        root = state.living.in_slot._replace(carried=seen)
-        living = state.living._replace(in_slot=root, on_top=root, own=_Progress(jnp.int32(0), seen.variance))
+        variance = None if self.has_steady_variance else jnp.float64(0)
+        root = state.living.in_slot._replace(
+            carried=_carried(params.trait.diffusion.start, jnp.float64(0), variance)
+        )
+        living = state.living._replace(in_slot=root, on_top=root, own=_Progress(jnp.int32(0), variance))
         return state._replace(living=living), stream
 
     def _steady_rates(self, params: ForwardParams, state: State) -> list[Array]:
@@ -126,14 +125,14 @@ class ContinuousProcess(ForwardProcess):
         self, params: ForwardParams, progress: _Progress, buffers: Lineage, slot: Array, time: Array
     ) -> Array:
         """The trait's value at this time, in the lineage in a slot."""
-        numbers, seen = params.trait.diffusion, jax.tree.map(lambda x: get(x, slot), buffers.carried)
-        length = time - seen.time
-        mean, share = transition(numbers, seen.value, length)
+        numbers, (value, last_time, *last_variance) = params.trait.diffusion, get(buffers.carried, slot)
+        length = time - last_time
+        mean, share = transition(numbers, value, length)
         if progress.variance is None:
             variance = params.rates[VARIANCE].base * length * share**2
         else:
             # Only rounding can take it below 0.
-            variance = jnp.maximum(progress.variance - seen.variance * _remembered(numbers, length), 0)
+            variance = jnp.maximum(progress.variance - last_variance[0] * _remembered(numbers, length), 0)
         if (factors := buffers.weight[VARIANCE]) is not None:
             variance = variance * get(factors, slot)
         return mean + jnp.sqrt(variance) * progress.shock
@@ -163,10 +162,11 @@ class ContinuousProcess(ForwardProcess):
         progress, jump = living.own, params.trait.diffusion.jump
         value = self._value(params, progress, buffers, event.slot, event.time)
         changed, record, logged, stream = super()._change(params, living, buffers, event, stream)
-        first = second = _Seen(value, event.time, progress.variance)
+        values = [value, value]
         if jump is not None:
             jumps, stream = normal_pair(stream)
-            first, second = (first._replace(value=value + jnp.where(event.split, jump * x, 0)) for x in jumps)
+            values = [value + jnp.where(event.split, jump * x, 0) for x in jumps]
+        first, second = (_carried(x, event.time, progress.variance) for x in values)
         in_slot, on_top = changed.in_slot, changed.on_top
         changed = changed._replace(
             in_slot=in_slot._replace(carried=select(event.remove, in_slot.carried, first)),
