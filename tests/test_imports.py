@@ -27,6 +27,7 @@ SLOW_OR_OPTIONAL = {
     "pyarrow",
     "tqdm",
     "dendropy",
+    "gffutils",
     "matplotlib",
     "h5py",
     "distributed",
