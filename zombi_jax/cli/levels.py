@@ -132,10 +132,17 @@ class GenomesCommand(LevelCommand):
     """
 
     level = "genomes"
-    nouns: ClassVar = {"family": "gene families have no order, so they"}
+    nouns: ClassVar = {
+        "family": "gene families have no order, so they",
+        "ordered": "ordered genomes",
+        "nucleotide": "nucleotide genomes",
+    }
+    defaults: ClassVar = {"root_length": "10000", "genes": "10", "gene_length": "500"}
 
     def entries(self, model: type[Model], typed: Typed) -> Entries:
         entries = super().entries(model, typed)
+        if typed.keys() & {"gff", "fasta"} or "(" in typed.get("chromosomes", ""):
+            entries = {name: x for name, x in entries.items() if name in typed}
         if any(isinstance(model.entries()[name].kind, EventRate) for name in entries):
             return entries
         return entries | {"duplication": 0.2, "transfer": 0.1, "loss": 0.25, "origination": 0.5}

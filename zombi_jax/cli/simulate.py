@@ -106,6 +106,7 @@ _READERS: dict[Spelling, Callable[..., object]] = {
     Spelling.FAMILIES: _families,
     Spelling.TRAITS: _traits,
     Spelling.WGDS: expression,
+    Spelling.CHROMOSOMES: expression,
     Spelling.PARTITIONS: _models,
     Spelling.PROFILES: lambda text: expression(text) if text.lstrip().startswith(("[", "{")) else text,
     Spelling.EXTENT: _extent,

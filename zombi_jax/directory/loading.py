@@ -11,6 +11,7 @@ from zombi_jax.coalescent.result import Coalescents
 from zombi_jax.directory.staleness import latest_run, refuse_stale, tree_origins
 from zombi_jax.errors import StoreError
 from zombi_jax.fixed_tree.result import OnTrees
+from zombi_jax.genomes.nucleotide.result import NucleotideGenomes
 from zombi_jax.genomes.result import Genomes
 from zombi_jax.gillespie.result import Runs
 from zombi_jax.joint.result import JointRuns
@@ -85,6 +86,8 @@ def load(
     kind: Any = (LEVELS | {Arrays.level: Arrays}).get(manifest.origin.level)
     if kind is None:
         raise StoreError(f"{folder} holds the level {manifest.origin.level!r}, which this zombi_jax lacks")
+    if kind is Genomes and manifest.origin.layout.get("nucleotide"):
+        kind = NucleotideGenomes
     if not (allow_stale or previous):
         refuse_stale(manifest)
     inputs = {name: load(manifest.input_folder(name), partial=partial) for name in manifest.inputs}

@@ -2,6 +2,8 @@
 
 from zombi_jax.genomes.forest import KINDS
 from zombi_jax.genomes.gene_tree import GeneTree
+from zombi_jax.genomes.nucleotide.result import NucleotideGenome, NucleotideGenomes
+from zombi_jax.genomes.nucleotide.simulate import simulate_genomes_nucleotide
 from zombi_jax.genomes.read import ObservedGenomes, from_orders, read_counts
 from zombi_jax.genomes.result import Genome, Genomes
 from zombi_jax.genomes.simulate import simulate_genomes_family, simulate_genomes_ordered
@@ -15,10 +17,13 @@ __all__ = [
     "GeneTree",
     "Genome",
     "Genomes",
+    "NucleotideGenome",
+    "NucleotideGenomes",
     "ObservedGenomes",
     "family",
     "from_orders",
     "read_counts",
     "simulate_genomes_family",
+    "simulate_genomes_nucleotide",
     "simulate_genomes_ordered",
 ]

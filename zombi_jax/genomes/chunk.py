@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -31,7 +31,7 @@ from zombi_jax.inputs.traced import in_jax, namespace
 from zombi_jax.results.trace import TRACE
 from zombi_jax.run.tracing import trace_table
 from zombi_jax.trees.map_curves import MapThinning
-from zombi_jax.trees.nodes import sample_counts
+from zombi_jax.trees.nodes import Nodes, sample_counts
 from zombi_jax.trees.rate_map import MapInputs, RateMap, rate_map
 
 _CELLS_PER_STEP = 8  # so many cells of the profiles take the time and the memory of one step
@@ -40,14 +40,17 @@ _MANY = 1000  # from so many families or chromosomes, with at most so many event
 _ENLARGING = "duplication", "transfer", "origination", "fission", "chromosome_origination"
 
 
+def by_kind(events: Table, kinds: int = log.WGD + 1) -> Int[np.ndarray, "kind replicate"]:
+    """The number of records of each of so many kinds in each row of a table."""
+    rows = len(events.counts)
+    cells = events.masked(events.spread(np.arange(rows) * kinds) + events["kind"])
+    return sums_by(cells, rows * kinds).reshape(-1, kinds).T
+
+
 def event_counts(
     tables: dict[str, Table], ordered: bool, complete: Bool[np.ndarray, " replicate"]
 ) -> dict[str, Int[np.ndarray, " replicate"]]:
     """The number of events of each kind in each replicate's log, or -1 where it is not `complete`."""
-
-    def by_kind(events: Table) -> Int[np.ndarray, "kind replicate"]:
-        cells = events.masked(events.spread(np.arange(len(complete)) * (log.WGD + 1)) + events["kind"])
-        return sums_by(cells, len(complete) * (log.WGD + 1)).reshape(-1, log.WGD + 1).T
 
     genes, names = tables[log.GENES], log.EVENTS if ordered else log.FAMILY_EVENTS
     counts = dict(zip(names, by_kind(tables[log.MOVES] if ordered else genes), strict=False))
@@ -127,6 +130,9 @@ class GenomeChunkFunction:
     pairs: tuple[tuple[int, PairScores], ...] = ()
     further: int = 0
 
+    coupled_process: ClassVar = CoupledProcess
+    counted: ClassVar[tuple[str, ...]] = (log.WGDS,)  # the tables that record="counts" keeps
+
     @property
     def family_process(self) -> FamilyProcess:
         """The process of one family, if families are independent."""
@@ -193,10 +199,11 @@ class GenomeChunkFunction:
         leaves, least = segments.size, 0
         if not in_jax(segments.offsets):
             leaves = int(schedule.slots.max())
-            least = min(int(((schedule.slots + 1.0) * numbers.founders).max()) * 3 // 2, MAX_GENOME_CELLS)
+            founders = numbers.founders if numbers.bases is None else numbers.bases.count
+            least = min(int(((schedule.slots + 1.0) * founders).max()) * 3 // 2, MAX_GENOME_CELLS)
         slots = max(2**8, 16 ** -(-leaves.bit_length() // 4))
         job = Job(
-            CoupledProcess(self.config, slots, has_factors),
+            self.coupled_process(self.config, slots, has_factors),
             params,
             seed,
             level,
@@ -273,13 +280,13 @@ class GenomeChunkFunction:
         families = np.where(complete, batch.outcomes.summary[0], 0).astype(np.int64)
         records = Table.of(batch.outcomes.records, batch.records)
         records = records.emptied(~complete) if hopeless.any() else records
-        tables = tables_of(records, self.config) if self.is_coupled else {log.GENES: records}
+        tables = self._tables(records, families, rates.nodes, trees)
         if wgds is not None:
             wgds = wgds.take(slice(0, len(status))).emptied(~complete)
             in_time = order_of(row_sort_keys(wgds.rows, wgds["time"]))
             tables[log.WGDS] = Table(wgds.offsets, {name: x[in_time] for name, x in wgds.columns.items()})
         columns = {"status": status, "families": np.where(complete, families, -1)}
-        columns |= event_counts(tables, self.config.ordered, complete)
+        columns |= self._event_counts(tables, complete)
         columns |= score_columns(batch.outcomes.scores, status)
         if self.numbers.burn_in is not None:
             columns["burn_in"] = np.resize(self.numbers.burn_in, len(status))
@@ -297,7 +304,7 @@ class GenomeChunkFunction:
                 tables[log.GENES].take(slice(0, rows)),
                 species_index_of(rates.nodes, trees[:rows]),
             )
-            tables = {name: x.take(slice(0, rows)) for name, x in tables.items() if name == log.WGDS}
+            tables = {name: x.take(slice(0, rows)) for name, x in tables.items() if name in self.counted}
             tables[log.PROFILES] = profiles_of(genes, families[:rows], species_index)
             cost = max(cost * rows // len(status), int(cells[:rows].sum()) // _CELLS_PER_STEP)
         if self.trace:
@@ -308,9 +315,18 @@ class GenomeChunkFunction:
             )
         return ChunkOutput({name: column[:rows] for name, column in columns.items()}, tables, cost)
 
+    def _tables(
+        self, records: Table, families: np.ndarray, nodes: Nodes, trees: np.ndarray
+    ) -> dict[str, Table]:
+        """The tables of the log, for replicates with so many `families` on these `trees` of a node table."""
+        return tables_of(records, self.config) if self.is_coupled else {log.GENES: records}
+
+    def _event_counts(self, tables: dict[str, Table], complete: np.ndarray) -> dict[str, np.ndarray]:
+        return event_counts(tables, self.config.ordered, complete)
+
     def _refusal(self, replicate: int, expected: Float[np.ndarray, " channel"]) -> LimitError:
         """The error for a replicate that is expected to have far too many events."""
-        name = log.EVENTS[self.config.units[expected.argmax()][0]]
+        name = log.NAMES[self.config.units[expected.argmax()][0]]
         return LimitError(
             f"replicate {replicate} would pass the limit of max_events={self.max_events:,} steps, since "
             f"{name} would make about {expected.max():.1e} events or more. Lower {name}, raise max_events, "
@@ -320,7 +336,7 @@ class GenomeChunkFunction:
     def _error(self, job: Job, batch: Batch, row: int) -> LimitError:
         """The error for a replicate that passed a limit. It names the rates that took it there."""
         status, (families, last_family, fired) = batch.outcomes.status[row], batch.outcomes.summary
-        channels = {log.EVENTS[kind]: self.numbers.channels[kind] for kind, _ in self.config.units}
+        channels = {log.NAMES[kind]: self.numbers.channels[kind] for kind, _ in self.config.units}
         if status == Status.RATE_OVERFLOW:
             highest = max(channels, key=lambda name: channels[name].base.take(row, mode="clip"))
             return LimitError(

@@ -40,6 +40,7 @@ class GenomeConfig(NamedTuple):
         self_transfer: Whether the donor of a transfer may be its recipient.
         by_family: Whether any rate differs between families.
         has_wgd: Whether there are whole-genome duplications.
+        has_indels: Whether a nucleotide genome has insertions or deletions.
     """
 
     units: tuple[tuple[int, Unit], ...]
@@ -50,6 +51,7 @@ class GenomeConfig(NamedTuple):
     self_transfer: bool
     by_family: bool
     has_wgd: bool
+    has_indels: bool = False
 
 
 class ChannelNumbers(NamedTuple):
@@ -85,6 +87,23 @@ class OwnRates(NamedTuple):
         return jnp.where((get(self.base, channel) < 0) | (channel > LOSS), channel, get(self.column, channel))
 
 
+class BaseNumbers(NamedTuple):
+    """The numbers that only genomes of nucleotides have.
+
+    Attributes:
+        cells: The cells of the founding genomes of a chunk, end to end.
+        first, count: Where the replicate's begin, and how many they are.
+        decays: By the kind of event, how fast the weight of an extent falls with each base.
+        tails: For an indel whose extent is not geometric, the chance that it exceeds 1, 2, 3 and so on.
+    """
+
+    cells: Int[AnyArray, " cell"]
+    first: Int[AnyArray, ""]
+    count: Int[AnyArray, ""]
+    decays: dict[int, Float[AnyArray, ""]]
+    tails: dict[int, Float[AnyArray, " extent"]]
+
+
 class GenomeNumbers(NamedTuple):
     """The numeric parameters of a genome model. One that the model does not use is None.
 
@@ -108,6 +127,7 @@ class GenomeNumbers(NamedTuple):
         retention: For each WGD or rate of them, the chance that both copies of a gene are kept.
         burn_in: How long before time 0 the genome starts.
         rules: The rule for recipients of each named family, and last of all others. See `transfer_rules`.
+        bases: What else a nucleotide genome has.
     """
 
     channels: dict[int, ChannelNumbers]
@@ -126,6 +146,7 @@ class GenomeNumbers(NamedTuple):
     retention: Float[AnyArray, " wgd"] | None
     burn_in: Float[AnyArray, ""] | None
     rules: Int[AnyArray, " family"] | None = None
+    bases: BaseNumbers | None = None
 
     @property
     def known(self) -> Int[AnyArray, ""]:

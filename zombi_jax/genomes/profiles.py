@@ -38,10 +38,12 @@ def profiles_of(
     families: Int[np.ndarray, " replicate"],
     species_index: SpeciesIndex,
     shape: tuple[int, int] | None = None,
+    gains: Int[np.ndarray, " record"] | None = None,
 ) -> Table:
     """The table `log.PROFILES` of some replicates. `families` is the number of families in each.
 
-    In JAX, the counts are those of a matrix that is padded with 0 to `shape` families and tips.
+    In JAX, the counts are those of a matrix that is padded with 0 to `shape` families and tips. `gains` is
+    what each record adds to its count, if that is not one copy more or less.
     """
     xp, nodes, tips_before = genes.xp, species_index.nodes, species_index.tips_before
     tip_offsets = tips_before[nodes.offsets]
@@ -57,11 +59,12 @@ def profiles_of(
     entries = genes["target"].astype(np.intp) if is_shared else species_index.entries(genes, "target")
     cells, width = genes.spread(offsets[:-1]), np.int32(widths.max(initial=0))
     cells += genes["family"] * (width if is_shared else genes.spread(widths))
-    gains, marks = _gains(genes), xp.zeros(offsets[-1] + 1, np.int32)
+    gains = _gains(genes) if gains is None else gains
+    marks = xp.zeros(offsets[-1] + 1, gains.dtype)
     for step, changes in (low, gains), (high - low, -gains):
         cells += step.take(entries, mode="clip")
         marks = added(marks, cells, changes)
-    counts, places = marks[:-1].cumsum(dtype=np.int32), compressed(low, is_sample(nodes.fate))
+    counts, places = marks[:-1].cumsum(dtype=gains.dtype), compressed(low, is_sample(nodes.fate))
     if is_shared:
         # Padding takes the last column, which is then after all the tips.
         places = xp.append(places, xp.full(width, width))[:width]

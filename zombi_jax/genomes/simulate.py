@@ -123,12 +123,13 @@ class GenomeSimulator(BranchSimulator):
     model: GeneFamilies
     result = Genomes
     level = Level.GENOMES
+    chunk_class = GenomeChunkFunction
 
     def __init__(self, model: GeneFamilies, options: Options, source: object = None) -> None:
         super().__init__(model, options, source)
         ordered = isinstance(model, OrderedGenomes)
-        self._events = log.EVENTS if ordered else log.FAMILY_EVENTS
-        rates = {kind: getattr(model, name) for kind, name in enumerate(self._events)}
+        rates = {kind: getattr(model, name) for kind, name in log.NAMES.items() if hasattr(model, name)}
+        self._events = [log.NAMES[kind] for kind in rates]
         # Rearrangements and events of chromosomes get no channel if their rate is 0.
         self._rates = {kind: x for kind, x in rates.items() if kind <= log.ORIGINATION or not _is_zero(x)}
         self._speed, self._rules = _factor(model.family_speed), TransferRules(model)
@@ -216,11 +217,11 @@ class GenomeSimulator(BranchSimulator):
             "history": self._config.history,
             "events": [*self._events, *log.WGD_EVENTS * self._config.has_wgd],
             "families": self.model.family_ids,
-            "channels": [log.EVENTS[kind] for kind in self._rates],
+            "channels": [log.NAMES[kind] for kind in self._rates],
         } | ({"modules": self.model.modules} if self.model.modules else {})
 
     def scored_rates(self) -> ScoredRates:
-        rates = channel_rates({log.EVENTS[kind]: rate.base for kind, rate in self._rates.items()})
+        rates = channel_rates({log.NAMES[kind]: rate.base for kind, rate in self._rates.items()})
         # The coupled process proposes such events at the larger of two rates, of which neither is a factor.
         shared = {log.EVENTS[kind] for kind in self._own_kinds if self.is_coupled}
         return {name: rate for name, rate in rates.items() if name not in shared}
@@ -301,7 +302,7 @@ class GenomeSimulator(BranchSimulator):
             None if self._wgd_rate is None else _channel(self._wgd_rate, rows),
         )
         has_points = named or wgd_rate or numbers.burn_in is not None
-        return GenomeChunkFunction(
+        return self.chunk_class(
             self._config,
             numbers,
             is_coupled=self.is_coupled,

@@ -14,6 +14,7 @@ from zombi_jax.models.fields import MODELS, Model, Options, parameter, public_ca
 from zombi_jax.models.genomes import GeneFamilies, OrderedGenomes
 from zombi_jax.models.joint import StateDependent, ValueDependent
 from zombi_jax.models.lineages import Lineages
+from zombi_jax.models.nucleotides import Nucleotides
 from zombi_jax.models.processes import JumpProcess
 from zombi_jax.models.sequences import Substitutions
 from zombi_jax.models.species import BirthDeath
@@ -30,6 +31,7 @@ __all__ = [
     "JumpProcess",
     "Lineages",
     "Model",
+    "Nucleotides",
     "Options",
     "OrderedGenomes",
     "StateDependent",

@@ -47,6 +47,7 @@ class Spelling(Enum):
     FAMILIES = auto()  # names as above, or a list that also has calls such as family('nif', loss=0.1)
     TRAITS = auto()  # a dict of calls such as discrete(states=2, switch=0.1)
     WGDS = auto()  # a rate, or a list of triples that each start with a label: [('Salmonidae', 12, 0.4)]
+    CHROMOSOMES = auto()  # a number, or a list of pairs with a word in each: [(5000, 'linear')]
     PARTITIONS = auto()  # a list of substitution models with their lengths, or a file of them
     PROFILES = auto()  # a table of frequencies or a file of them, or a dict of those
     PATH = auto()  # the name of a file, or else text that is taken as it stands

@@ -31,7 +31,7 @@ MAX_COLUMNS = 60_000_000  # the highest `max_columns`; the indices in a buffer a
 _SHOWN = 200  # the most letters of a root in the text of a model
 
 
-class _ExtentLaw(Kind):
+class ExtentLaw(Kind):
     """The law of the number of sites in an indel."""
 
     spelling, placeholder, accepts = Spelling.EXTENT, "LAW", "ArrayLike | Extent | Mapping[int, ArrayLike]"
@@ -118,11 +118,11 @@ class Substitutions(Model):
     )
     insertion_extent: Extent = parameter(
         3,
-        _ExtentLaw(),
+        ExtentLaw(),
         "The number of sites in an insertion: the mean of a geometric law, Zipf(1.7, 100), "
         "Lavalette(1.5, 50), NegativeBinomial(2, 0.6), or chances such as {1: 0.7, 3: 0.3}.",
     )
-    deletion_extent: Extent = parameter(3, _ExtentLaw(), "The same for a deletion.")
+    deletion_extent: Extent = parameter(3, ExtentLaw(), "The same for a deletion.")
     root: Checked = parameter(
         None,
         _Data(placeholder="LETTERS|FILE", accepts="str | PathLike | ArrayLike"),

@@ -52,7 +52,7 @@ class ChoiceInputs(NamedTuple):
     thinning: MapThinning | None = None
 
 
-def _of_channel(values: list[AnyArray], channel: Int[Array, ""]) -> Shaped[Array, ""]:
+def of_channel(values: list[AnyArray], channel: Int[Array, ""]) -> Shaped[Array, ""]:
     """The one of some values, a value for each channel, that belongs to the channel that fired."""
     return get(jnp.stack(values), channel)
 
@@ -80,6 +80,19 @@ def _fits_cap(
     return lax.fori_loop(jnp.int32(0), length, look, jnp.bool_(True))
 
 
+def recipient_of(
+    inputs: ChoiceInputs, event: Event, is_transfer: Array, slot: Array, family: Array, stream: Stream
+) -> tuple[Int[Array, ""], Stream]:
+    """Draw the slot that receives a transfer from `slot`. It is -1 if none can, or for any other event."""
+    # The same lineages live all the way to the horizon. Unless weights depend on the exact time, we take the
+    # middle, which no rounding can put outside that interval.
+    time = event.time if inputs.numbers.decay is not None else (event.start + event.horizon) / 2
+    seed, stream = next_word(stream)
+    return switch(
+        is_transfer, [lambda: jnp.int32(-1), lambda: inputs.receive(slot, family, time, seed)]
+    ), stream
+
+
 def choose_event(
     inputs: ChoiceInputs, event: Event, stream: Stream
 ) -> tuple[PendingEvent, Reading | None, Stream]:
@@ -90,7 +103,7 @@ def choose_event(
     numbers, cells, channel = inputs.numbers, inputs.cells, event.channel
     (lineage, target, place, reach, second, opening, chance, replacing), stream = uniforms(stream, 8)
     kind, unit = (
-        _of_channel([jnp.int32(x) for x in each], channel) for each in zip(*inputs.config.units, strict=True)
+        of_channel([jnp.int32(x) for x in each], channel) for each in zip(*inputs.config.units, strict=True)
     )
     slot = inputs.pick(lineage, channel)
     own, by_gene = inputs.genome(slot), (unit == Unit.COPY) | (unit == Unit.GENOME)
@@ -100,21 +113,15 @@ def choose_event(
 
     length = jnp.int32(1)
     if numbers.extents:
-        goes_on = _of_channel(
+        goes_on = of_channel(
             [numbers.extents.get(each, jnp.float64(0)) for each in numbers.channels], channel
         )
         length = jnp.minimum(1 + jnp.log(reach) / jnp.log(jnp.minimum(goes_on, 1 - 2.0**-53)), size).astype(
             jnp.int32
         )
         length = jnp.where(source.is_circular, length, jnp.minimum(length, size - start))
-    # The same lineages live all the way to the horizon. Unless weights depend on the exact time, we take the
-    # middle, which no rounding can put outside that interval.
-    time = event.time if numbers.decay is not None else (event.start + event.horizon) / 2
-    seed, stream = next_word(stream)
     family = high(get(cells, source.start + start))
-    recipient = switch(
-        kind == log.TRANSFER, [lambda: jnp.int32(-1), lambda: inputs.receive(slot, family, time, seed)]
-    )
+    recipient, stream = recipient_of(inputs, event, kind == log.TRANSFER, slot, family, stream)
     to = jnp.where(recipient < 0, slot, recipient)
     partner = below(second, own.chromosomes - 1)
     partner = partner + (partner >= rank)

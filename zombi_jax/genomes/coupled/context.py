@@ -13,7 +13,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, PyTree
 
 from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.genomes import log
@@ -33,7 +33,8 @@ GENE, MOVE, KARYOTYPE, ORDER = 1, 2, 4, 8
 _OF_GENES = ("lineage", "target", "line", "family")
 _OF_MOVES = ("chromosome", "start", "length", "destination", "position", "flipped", "new")
 _WORDS = _OF_GENES + _OF_MOVES
-WIDTH, FAMILY, TARGET = len(_WORDS), _WORDS.index("family"), _WORDS.index("target")
+WIDTH = len(_WORDS)
+TARGET, LINE, FAMILY = map(_WORDS.index, ("target", "line", "family"))
 
 
 def record(
@@ -103,6 +104,7 @@ class PendingEvent(NamedTuple):
         done: The number of genes of the gene segment that have been logged.
         replaces: Whether the transferred genes replace residents.
         cleared: Whether the resident that the next gene replaces has been removed.
+        details: What else an event of a nucleotide genome has.
     """
 
     kind: IntLike = IDLE
@@ -119,10 +121,11 @@ class PendingEvent(NamedTuple):
     done: IntLike = 0
     replaces: IntLike = 0
     cleared: IntLike = 0
+    details: PyTree = None
 
     def typed(self) -> "PendingEvent":
         """The same with arrays of one type, as the branches of a `switch` must give."""
-        return PendingEvent(*map(jnp.int32, self))
+        return PendingEvent._make([*map(jnp.int32, self[:-1]), self.details])
 
 
 class NextIds(NamedTuple):
@@ -172,6 +175,10 @@ class EventContext(NamedTuple):
     def any_chromosome(self) -> ChromosomeCells:
         """A uniformly chosen chromosome of the genome that changes."""
         return nth_chromosome(self.cells, self.other, below(self.shares[0], self.other.chromosomes))
+
+    def gap(self, into: ChromosomeCells, without: IntLike = 0) -> Int[Array, ""]:
+        """The gap of a chromosome that the event's genes enter, counted once `without` genes have left."""
+        return into.gap(self.shares[1], without)
 
     def gene_segment(self, chromosome: ChromosomeCells) -> dict[str, IntLike]:
         """The fields of a record that tell where the event's gene segment was."""

@@ -50,7 +50,7 @@ def resized(header: Int[Array, ""], gain: IntLike) -> Int[Array, ""]:
 
 
 class Edit(NamedTuple):
-    """A change to the buffer: take some cells, shift a range, put back those taken, and set two cells.
+    """A change to the buffer: take some cells, shift a range, put back those taken, and set a few cells.
 
     The defaults change nothing.
 
@@ -62,6 +62,7 @@ class Edit(NamedTuple):
         shift_from, shift_count, shift_by: The first cell of the range to shift, its length, and the distance.
         place, value: A cell to set, or -1, and its new content.
         other_place, other_value: A second such cell.
+        third: The place and the value of a third, in a process that needs one.
     """
 
     source: IntLike = 0
@@ -76,14 +77,16 @@ class Edit(NamedTuple):
     value: IntLike = 0
     other_place: IntLike = -1
     other_value: IntLike = 0
+    third: tuple[Array, Array] | None = None
 
     def typed(self) -> "Edit":
         """The same edit with arrays of fixed types, as the branches of a `switch` must give."""
-        return Edit(
-            *(
-                jnp.asarray(x).astype(jnp.int64 if "value" in name else jnp.int32)
+        return self._replace(
+            **{
+                name: jnp.asarray(x).astype(jnp.int64 if "value" in name else jnp.int32)
                 for name, x in self._asdict().items()
-            )
+                if name != "third"
+            }
         )
 
     def shifting(self, start: IntLike, stop: IntLike, by: IntLike) -> "Edit":
@@ -155,7 +158,9 @@ def carry_out(edit: Edit, cells: Cells, scratch: Int[Array, ""], ordered: bool) 
         cells = _copy(_shift(edit, cells), scratch, 1, edit.to, 1, edit.length)
     else:
         cells = _shift(edit, cells)
-    for place, value in (edit.place, edit.value), (edit.other_place, edit.other_value):
+    for place, value in filter(
+        None, [(edit.place, edit.value), (edit.other_place, edit.other_value), edit.third]
+    ):
         cells = put(cells, jnp.where(place < 0, len(cells) - 1, place), value)
     return cells
 
@@ -200,6 +205,10 @@ class ChromosomeCells(NamedTuple):
     def is_circular(self) -> Array:
         return self.header & 1 == 1
 
+    def following(self, cells: Cells) -> "ChromosomeCells":
+        """The next chromosome of its genome."""
+        return ChromosomeCells(self.place + 1, self.start + self.length, get(cells, self.place + 1))
+
     def gap(self, share: Float[Array, ""], without: IntLike = 0) -> Int[Array, ""]:
         """A uniform gap to insert at, once `without` genes have left. A circle's ends are one gap."""
         return below(share, self.length - without + ~self.is_circular)
@@ -213,11 +222,10 @@ def find_chromosome(cells: Cells, slot: Slot, rank: IntLike, gene: IntLike) -> C
             found.start + found.length <= slot.first_gene + gene
         )
 
-    def following(found: ChromosomeCells) -> ChromosomeCells:
-        return ChromosomeCells(found.place + 1, found.start + found.length, get(cells, found.place + 1))
-
     first = ChromosomeCells(slot.base, slot.first_gene, get(cells, slot.base))
-    return first if slot.config.one_chromosome else lax.while_loop(goes_on, following, first)
+    return (
+        first if slot.config.one_chromosome else lax.while_loop(goes_on, lambda x: x.following(cells), first)
+    )
 
 
 def nth_chromosome(cells: Cells, slot: Slot, rank: IntLike) -> ChromosomeCells:

@@ -3,6 +3,8 @@
 Each public function takes one step of a pending event, and `perform` chooses among them.
 """
 
+from collections.abc import Callable
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -46,8 +48,10 @@ from zombi_jax.genomes.coupled.edits import (
 )
 from zombi_jax.genomes.parameters import FOUNDING, below
 
+Step = Callable[[EventContext], StepResult]
 
-def _inserted(
+
+def inserted(
     context: EventContext, into: ChromosomeCells, gap: Int[Array, ""], count: IntLike, edit: Edit
 ) -> Edit:
     """Complete an edit, so that it inserts the `count` genes that it takes at a gap of a chromosome."""
@@ -102,11 +106,11 @@ def pass_gene(context: EventContext) -> StepResult:
     gene = get(context.cells, first + pending.done)
     is_transfer, gains = pending.kind == log.TRANSFER, pending.kind <= log.TRANSFER
     into = select(is_transfer, context.any_chromosome(), source)
-    gap = jnp.where(is_transfer, into.gap(context.shares[1]), pending.start + pending.length)
+    gap = jnp.where(is_transfer, context.gap(into), pending.start + pending.length)
     copied = Edit(first, pending.length, lines=context.ids.line - pending.done)
     edit = select(
         gains,
-        _inserted(context, into, gap, pending.length, copied).typed(),
+        inserted(context, into, gap, pending.length, copied).typed(),
         _removed(context, source, first, pending.length).typed(),
     )
     arrival: dict[str, IntLike] = {
@@ -142,8 +146,8 @@ def new_family(context: EventContext) -> Int[Array, ""]:
 def originate(context: EventContext) -> StepResult:
     """Put the first gene of a new family into a uniform gap of a uniform chromosome."""
     into, line, family = context.any_chromosome(), context.ids.line, new_family(context)
-    gap = into.gap(context.shares[1])
-    edit = _inserted(context, into, gap, 1, Edit())
+    gap = context.gap(into)
+    edit = inserted(context, into, gap, 1, Edit())
     edit = edit._replace(other_place=edit.to, other_value=cell(family, line, 0))
     arrival: dict[str, IntLike] = {"destination": middle(into.header), "position": gap, "length": 1}
     entry = context.record(GENE | MOVE, log.ORIGINATION, line=line, family=family, **arrival)
@@ -208,7 +212,7 @@ def rearrange(context: EventContext) -> StepResult:
     pending, source = context.pending, context.chromosome()
     stays, leaves = pending.kind == log.INVERSION, pending.kind == log.TRANSLOCATION
     into = nth_chromosome(context.cells, context.own, jnp.where(leaves, pending.partner, pending.rank))
-    gap = jnp.where(stays, pending.start, into.gap(context.shares[1], pending.length * ~leaves))
+    gap = jnp.where(stays, pending.start, context.gap(into, pending.length * ~leaves))
     flip = stays | (context.shares[2] < context.numbers.flip)
     before = into.start + gap + pending.length * (~leaves & (gap > pending.start))
     edit = moved(source.start + pending.start, pending.length, before, flip)._replace(
@@ -359,7 +363,7 @@ def close_branch(context: EventContext) -> StepResult:
     return StepResult(rest, Edit(), entry)
 
 
-_STEPS = {
+STEPS: dict[int, Step] = {
     IDLE: nothing,
     **dict.fromkeys([log.DUPLICATION, log.TRANSFER, log.LOSS, log.CHROMOSOME_LOSS], pass_gene),
     log.ORIGINATION: originate,
@@ -382,9 +386,17 @@ def perform(context: EventContext) -> StepResult:
     pending, kinds = context.pending, [IDLE, *(kind for kind, _ in context.config.units)]
     kinds += [FIRST_CHROMOSOME, FIRST_GENE, OPEN, CLOSE, *[TURN, DROP] * context.config.ordered]
     kinds += [DOUBLE, *[ADD_DOUBLE] * context.config.ordered] * context.config.has_wgd
-    steps = list(dict.fromkeys(_STEPS[kind] for kind in kinds))
-    branch = np.zeros(ADD_DOUBLE - IDLE + 1, np.int32)
-    branch[np.subtract(kinds, IDLE)] = [steps.index(_STEPS[kind]) for kind in kinds]
-    kind = jnp.where(pending.turn + pending.partner_turn > 0, TURN, pending.kind)
+    return take_step(context, {kind: STEPS[kind] for kind in kinds}, next_kind(pending))
+
+
+def next_kind(pending: PendingEvent) -> Int[Array, ""]:
+    """The kind of the next step of an event: its own, once its chromosomes have been rotated."""
+    return jnp.where(pending.turn + pending.partner_turn > 0, TURN, pending.kind)
+
+
+def take_step(context: EventContext, by_kind: dict[int, Step], kind: Int[Array, ""]) -> StepResult:
+    """Take the step that belongs to a kind. One that several kinds share is compiled once."""
+    steps, branch = list(dict.fromkeys(by_kind.values())), np.zeros(max(by_kind) - IDLE + 1, np.int32)
+    branch[np.subtract(list(by_kind), IDLE)] = [steps.index(step) for step in by_kind.values()]
     branches = [lambda step=step: step(context).typed() for step in steps]
     return switch(get(jnp.asarray(branch), kind - IDLE), branches)

@@ -52,7 +52,7 @@ from zombi_jax.trees.map_curves import MapThinning
 MAX_GENOME_CELLS = 2**26  # in the buffer that has all the genomes of one replicate
 _CELLS_PER_STEP = 64  # moving or reading so many cells counts as one step towards `max_events`
 _CELLS_PER_HEADER = 3  # so many could be moved in the time that an event spends on each chromosome
-_CELLS_PER_FAMILY = 4  # under `ByFamily`, the table of factors has a row for every so many cells of capacity
+CELLS_PER_FAMILY = 4  # under `ByFamily`, the table of factors has a row for every so many cells of capacity
 
 
 class CoupledParams(NamedTuple):
@@ -159,6 +159,8 @@ class CoupledProcess(Process):
     most_slots: int
     has_factors: bool
 
+    _choose, _perform = staticmethod(choose_event), staticmethod(perform)
+
     @property
     def _kinds(self) -> list[int]:
         return [kind for kind, _ in self.config.units]
@@ -184,9 +186,7 @@ class CoupledProcess(Process):
         slots = self._room(capacity)
         weights = SumTree(slots).allocate(len(self._columns))
         families = (
-            jnp.zeros((capacity // _CELLS_PER_FAMILY + 1, len(self._kinds)))
-            if self.config.by_family
-            else None
+            jnp.zeros((capacity // CELLS_PER_FAMILY + 1, len(self._kinds))) if self.config.by_family else None
         )
         return _Buffers(
             jnp.zeros(capacity + SPARE, jnp.int64),
@@ -374,6 +374,7 @@ class CoupledProcess(Process):
             )
             chromosomes = self._slot(state, buffers, slot).chromosomes
             listed = listed._replace(kind=jnp.select(*kinds, listed.kind), partner=chromosomes).typed()
+        listed = listed._replace(details=state.pending.details)
         return Task(select(arrives, listed, state.pending), arrives, item.segment, item.alive)
 
     def _node(self, params: CoupledParams, segment: Array) -> Array:
@@ -397,7 +398,7 @@ class CoupledProcess(Process):
         """Begin the event that has fired, or else take one step of the task."""
         schedule, numbers, arrives = params.schedule, params.numbers, task.arrives
         fired = event.channel != HORIZON
-        choose = partial(choose_event, self._choice_inputs(params, state, buffers), event, stream)
+        choose = partial(self._choose, self._choice_inputs(params, state, buffers), event, stream)
         unfired = task.pending, params.thinning and params.thinning.no_reading(), stream
         pending, reading, stream = switch(fired, [lambda: unfired, choose])
 
@@ -409,7 +410,7 @@ class CoupledProcess(Process):
         context = EventContext(
             self.config, numbers, buffers.cells, pending, own, other, nodes, state.ids, shares, here
         )
-        result = perform(context)
+        result = self._perform(context)
         other = other._replace(
             genes=other.genes + result.genes, chromosomes=other.chromosomes + result.chromosomes
         )
@@ -441,7 +442,7 @@ class CoupledProcess(Process):
             family=jnp.where(gains, jnp.maximum(result.record["words"][FAMILY], 0), state.family),
             fired=counted(state.fired, event.channel),
             work=state.work + result.edit.shift_count + searched * fired + _CELLS_PER_HEADER * headers,
-            size=size if fastest is None else jnp.maximum(size, _CELLS_PER_FAMILY * jnp.int64(ids.family)),
+            size=size if fastest is None else jnp.maximum(size, CELLS_PER_FAMILY * jnp.int64(ids.family)),
             writes=writes,
         )
         status = jnp.where(

@@ -1,59 +1,12 @@
-"""The genome at time 0: its chromosomes, and the genes on them."""
+"""The genomes at time 0, as tables of blocks and as the cells that the process starts from."""
 
-from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Int
 
-from zombi_jax.columns.ragged import Table
-
-_ARRAYS = "lengths", "circular", "chromosome", "start", "end", "strand"
-
-
-@dataclass(frozen=True, eq=False)
-class FoundingGenome:
-    """Chromosomes and their genes. All that is no gene is spacer.
-
-    Genes are in order of chromosome and start, and that order gives their family ids. They do not overlap,
-    and none runs across the origin of a ring.
-
-    Attributes:
-        lengths, circular: The number of bases of each chromosome, and whether it is a ring.
-        chromosome: The index of each gene's chromosome.
-        start, end: Its first base, counted from 0, and one past its last.
-        strand: The strand that it is read from, 1 or -1.
-        chromosome_names, gene_names: Their names, or None if they have only numbers.
-        dna: The bases of each chromosome, or None if they are to be drawn.
-    """
-
-    lengths: Int[np.ndarray, " chromosome"]
-    circular: Bool[np.ndarray, " chromosome"]
-    chromosome: Int[np.ndarray, " gene"]
-    start: Int[np.ndarray, " gene"]
-    end: Int[np.ndarray, " gene"]
-    strand: Int[np.ndarray, " gene"]
-    chromosome_names: tuple[str, ...] | None = None
-    gene_names: tuple[str, ...] | None = None
-    dna: tuple[str, ...] | None = None
-
-    def as_layout(self) -> dict[str, Any]:
-        """Its fields as JSON, for the layout of a result."""
-        return {
-            name: x.tolist() if name in _ARRAYS else None if x is None else list(x)
-            for name, x in vars(self).items()
-        }
-
-    @staticmethod
-    def of_layout(fields: dict[str, Any]) -> "FoundingGenome":
-        """The genome that `as_layout` has described."""
-        arrays: dict[str, Any] = {x: np.array(fields[x], bool if x == "circular" else int) for x in _ARRAYS}
-        return FoundingGenome(**{name: x and tuple(x) for name, x in fields.items()} | arrays)
-
-    def blocks(self) -> Table:
-        """Its `founding_blocks`."""
-        counts = np.bincount(self.chromosome, minlength=len(self.lengths))
-        return founding_blocks(self.lengths, Table.of(counts, {"start": self.start, "end": self.end}))
+from zombi_jax.columns.ragged import Table, offsets_of
+from zombi_jax.genomes.nucleotide.cuts import FLAG_BITS, GENIC
 
 
 def even_genes(
@@ -71,15 +24,44 @@ def even_genes(
     return Table(table.offsets, {"start": end - table.spread(gene_length), "end": end})
 
 
-def founding_blocks(lengths: Int[np.ndarray, " chromosome"], genes: Table) -> Table:
-    """The `length` of each gene and spacer in turn, and whether it `is_gene`, with a row for each chromosome.
+class Founding(NamedTuple):
+    """Some founding genomes, as tables with a row for each.
 
-    Args:
-        lengths: The number of bases of each chromosome.
-        genes: The `start` and `end` of the genes, with a row for each chromosome.
+    Attributes:
+        chromosomes: The `length` of each chromosome, and whether it is `circular`.
+        blocks: The `source` and the `start` of each gene and spacer, in order.
+        cells: The `cell` of each chromosome, and then of each block.
+        genes: The number of genes of each genome.
     """
-    blocks = Table.of(2 * genes.counts + 1, {})
-    ends, spacers = blocks.spread(lengths), 2 * np.arange(genes.size) + genes.rows
+
+    chromosomes: Table
+    blocks: Table
+    cells: Table
+    genes: Int[np.ndarray, " genome"]
+
+
+def founding_of(chromosomes: Table, genes: Table) -> Founding:
+    """The genomes with these `chromosomes`. `genes` has a row for each, with their `start` and `end`."""
+    every = Table.of(2 * genes.counts + 1, {})
+    ends, spacers = (
+        every.spread(chromosomes["length"].astype(np.int64)),
+        2 * np.arange(genes.size) + genes.rows,
+    )
     ends[spacers], ends[spacers + 1] = genes["start"], genes["end"]
-    sizes = ends - np.where(blocks.places > 0, np.roll(ends, 1), 0)
-    return Table(blocks.offsets, {"length": sizes, "is_gene": blocks.places % 2 == 1}).only(sizes > 0)
+    starts = np.where(every.places > 0, np.roll(ends, 1), 0)
+    columns = {
+        "source": every.spread(chromosomes.places),
+        "start": starts,
+        "high": (ends - starts) << FLAG_BITS | every.places % 2 * GENIC,
+    }
+    own = Table(every.offsets, columns).only(ends > starts)
+    blocks = Table(own.offsets[chromosomes.offsets], own.columns)
+
+    cells = np.empty(chromosomes.size + blocks.size, np.int64)
+    headers = own.counts << 32 | chromosomes.places << 1 | chromosomes["circular"]
+    cells[np.arange(chromosomes.size) + chromosomes.spread(blocks.offsets[:-1])] = headers
+    cells[np.arange(blocks.size) + blocks.spread(chromosomes.offsets[1:])] = (
+        blocks["high"] << 32 | blocks.places << 1
+    )
+    table = Table(offsets_of(chromosomes.counts + blocks.counts), {"cell": cells})
+    return Founding(chromosomes, blocks, table, np.diff(genes.offsets[chromosomes.offsets]))

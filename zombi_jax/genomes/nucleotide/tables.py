@@ -25,9 +25,11 @@ lineage, it keeps its id through speciations and moves. Cutting or copying a blo
 of each branch, with those of one species lineage together and in order. `ORDERS` has their blocks in that
 order, in the column `block`: twice the id, plus 1 if it is reversed.
 
+`FOUNDING` has the `length` of each chromosome at time 0, and whether it is `circular`.
+
 `LENGTHS` has the `length` of the genome of each extant tip. It is the only one that `record="counts"` keeps.
 A result also has the table `log.GENES`, or else `log.PROFILES`, as one of gene families does.
 """
 
 BLOCKS, CHANGES, EVENTS, LENGTHS = "blocks", "block_changes", "block_events", "lengths"
-CHROMOSOMES, ORDERS = "chromosomes", "block_orders"
+CHROMOSOMES, ORDERS, FOUNDING = "chromosomes", "block_orders", "founding"

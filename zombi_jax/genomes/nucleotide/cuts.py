@@ -1,0 +1,232 @@
+"""How blocks are stored in compiled code, and the search for a place among them.
+
+A block takes the cell of a gene in `coupled.edits`, with its id as the gene lineage. In place of the family
+it has `length << 3 | flags`. Where it lies in its source is of no concern to the process.
+
+A *cut* is a place between two bases, or an end of a line. It is *legal* unless it is inside a gene. Indels
+may cut anywhere, and the edges that they leave within a gene are flagged. An insertion between two such edges
+has both flags itself, so the pieces of a gene always stay together. Only a block without flags has legal cuts
+within it.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Bool, Float, Int
+
+from zombi_jax.engine.elementary import exp, expm1, log1p
+from zombi_jax.engine.random import Stream, uniform
+from zombi_jax.engine.xla import get, select
+from zombi_jax.genomes.coupled.edits import Cells, ChromosomeCells, IntLike, Slot, cell, high
+
+# The edge towards the start of the source is inside a gene; the other edge is; the block is part of a gene.
+LOWER_INSIDE, UPPER_INSIDE, GENIC = 1, 2, 4
+FLAG_BITS = 3
+CUTS, BASES, GENE_BASES = range(3)  # what a search can count, in the order of `Counts`
+EVERYTHING = 2**31 - 1
+_WINDOW = 16  # blocks that are counted at a time
+
+
+def block_cell(length: IntLike, flags: IntLike, line: IntLike, is_reversed: IntLike = 0) -> Int[Array, ""]:
+    """Pack a block into a cell."""
+    return cell(jnp.int64(length) << FLAG_BITS | flags, line, is_reversed)
+
+
+def length_of(blocks: Int[Array, "*block"]) -> Int[Array, "*block"]:
+    """The number of bases of a block."""
+    return (blocks.astype(jnp.uint64) >> 32 + FLAG_BITS).astype(jnp.int32)
+
+
+def flags_of(blocks: Int[Array, "*block"]) -> Int[Array, "*block"]:
+    """The flags of a block."""
+    return high(blocks) & 2**FLAG_BITS - 1
+
+
+def edges_inside(left: Int[Array, "*block"], right: Int[Array, "*block"]) -> Int[Array, "*block"]:
+    """Of the two edges at which neighbouring blocks meet, how many are inside a gene."""
+    return ((left >> 33 - (left & 1) & 1) + (right >> 32 + (right & 1) & 1)).astype(jnp.int32)
+
+
+class Counts(NamedTuple):
+    """What a stretch of a chromosome has: legal cuts (with one at its start), bases, and bases of genes."""
+
+    cuts: Int[Array, ""]
+    bases: Int[Array, ""]
+    gene_bases: Int[Array, ""]
+
+    def of(self, measure: IntLike) -> Int[Array, ""]:
+        """One of the three, by its index."""
+        return jnp.where(measure == CUTS, self.cuts, jnp.where(measure == BASES, self.bases, self.gene_bases))
+
+    def plus(self, other: "Counts") -> "Counts":
+        return Counts(*(a + b for a, b in zip(self, other, strict=True)))
+
+
+class Cut(NamedTuple):
+    """A place in a chromosome.
+
+    Attributes:
+        block: The index of the block that follows it or contains it. At the end, the number of blocks.
+        offset: The bases of that block that come before it.
+        before: What all earlier blocks have.
+        counts: What comes before the place itself.
+    """
+
+    block: Int[Array, ""]
+    offset: Int[Array, ""]
+    before: Counts
+    counts: Counts
+
+
+def origin() -> Cut:
+    """The start of a chromosome."""
+    nothing = Counts(*[jnp.int32(0)] * 3)
+    return Cut(jnp.int32(0), jnp.int32(0), nothing, nothing)
+
+
+class Blocks(NamedTuple):
+    """The blocks of one chromosome.
+
+    Attributes:
+        count: Their number.
+        has_indels: Whether any edge may be inside a gene.
+    """
+
+    cells: Cells
+    chromosome: ChromosomeCells
+    count: Int[Array, ""]
+    has_indels: bool
+
+    @staticmethod
+    def of(cells: Cells, genome: Slot, chromosome: ChromosomeCells) -> "Blocks":
+        # An idle lane of lockstep may read anything as a header, and its searches must still be short.
+        return Blocks(cells, chromosome, chromosome.length.clip(0, genome.genes), genome.config.has_indels)
+
+    def at(self, index: IntLike) -> Int[Array, ""]:
+        """The cell of one block."""
+        return get(self.cells, self.chromosome.start + index)
+
+    def inside_before(self, index: IntLike) -> Int[Array, ""]:
+        """How many of the edges that meet before a block are inside a gene. The ends of a line have none."""
+        if not self.has_indels:
+            return jnp.int32(0)
+        inside = edges_inside(self.at(jnp.where(index > 0, index, self.count) - 1), self.at(index))
+        return inside * ((index < self.count) & ((index > 0) | self.chromosome.is_circular))
+
+    def _counts(self, index: Int[Array, ""], width: int) -> Counts:
+        """What `width` blocks from `index` on have, as far as the chromosome goes."""
+        first, places = self.chromosome.start + index, index + jnp.arange(width, dtype=jnp.int32)
+        blocks = lax.dynamic_slice_in_dim(self.cells, jnp.uint32(first), width)
+        bases, flags = length_of(blocks), flags_of(blocks)
+        cuts = jnp.where(flags == 0, bases, 1)
+        if self.has_indels:
+            inside = edges_inside(lax.dynamic_slice_in_dim(self.cells, jnp.uint32(first - 1), width), blocks)
+            cuts -= jnp.where(places == 0, self.inside_before(0), inside) > 0
+        each = cuts, bases, jnp.where(flags >= GENIC, bases, 0)
+        return Counts(*(jnp.where(places < self.count, x, 0).sum(dtype=jnp.int32) for x in each))
+
+    def _passed(
+        self, start: tuple[Array, Counts], measure: IntLike, most: IntLike, is_needed: IntLike, width: int
+    ) -> tuple[Array, Counts]:
+        """Go on from a block, `width` at a time, while the count of all that is passed is at most `most`."""
+
+        def goes_on(carry: tuple[Array, Counts, Counts]) -> Array:
+            index, before, ahead = carry
+            return is_needed & (index < self.count) & (before.plus(ahead).of(measure) <= most)
+
+        def turn(carry: tuple[Array, Counts, Counts]) -> tuple[Array, Counts, Counts]:
+            index, before, ahead = carry
+            return index + width, before.plus(ahead), self._counts(index + width, width)
+
+        index, before, _ = lax.while_loop(goes_on, turn, (start[0] - width, start[1], origin().before))
+        return index.clip(start[0], self.count), before
+
+    def totals(self, is_needed: IntLike = True) -> Counts:
+        """What the whole chromosome has. The end of a line is one more legal cut."""
+        totals = self._passed((jnp.int32(0), origin().before), BASES, EVERYTHING, is_needed, _WINDOW)[1]
+        return totals._replace(cuts=totals.cuts + ~self.chromosome.is_circular)
+
+    def find(self, measure: IntLike, number: Array, is_needed: IntLike, after: Cut | None = None) -> Cut:
+        """The legal cut with this number, or the place before the base or the base of a gene with it.
+
+        Args:
+            measure: What is numbered, from 0: `CUTS`, `BASES` or `GENE_BASES`.
+            is_needed: If it is false, no time is spent and the result is `after`.
+            after: A place to search from. By default it is the `origin`.
+        """
+        after = after or origin()
+        index, before = after.block, after.before
+        for width in _WINDOW, 1:
+            index, before = self._passed((index, before), measure, number, is_needed, width)
+        flags, is_illegal = flags_of(self.at(index)), self.inside_before(index) > 0
+        offset = number - before.of(measure) + ((measure == CUTS) & is_illegal)
+        within = Counts(jnp.maximum(offset - is_illegal, 0), offset, offset * (flags >= GENIC))
+        return select(is_needed, Cut(index, offset, before, before.plus(within)), after)
+
+
+class _Search(NamedTuple):
+    """How far the draw of an arc has come.
+
+    Attributes:
+        passed, distance: The blocks that it has passed, and the bases from the arc's start to the next one.
+        nearest: The distance of the first legal cut, or 0 before that is found.
+        weight: That of all legal cuts so far.
+        target: The weight at which it stops.
+        found: The length of the arc, or 0 if there is none, or -1 while that is not known.
+    """
+
+    passed: Int[Array, ""]
+    distance: Int[Array, ""]
+    nearest: Int[Array, ""]
+    weight: Float[Array, ""]
+    target: Float[Array, ""]
+    found: Int[Array, ""]
+    stream: Stream
+
+
+def arc_length(
+    blocks: Blocks,
+    start: Cut,
+    longest: Array,
+    decay: Float[Array, ""],
+    is_needed: Bool[Array, ""],
+    stream: Stream,
+) -> tuple[Int[Array, ""], Stream]:
+    """Draw how many bases lie between a cut and the legal one at which its arc ends, or 0 if there is none.
+
+    A cut `d` bases on, up to `longest`, has the weight `exp(-decay * d)`. Their sum is not known without
+    visiting them all. So the target is drawn below a bound, as if every later cut were legal, and is drawn
+    again below a lower bound as soon as it is known to be past the sum. That visits only nearby blocks.
+    """
+
+    def turn(search: _Search) -> _Search:
+        index, distance = start.block + search.passed, search.distance
+        index -= blocks.count * ((index >= blocks.count) & blocks.chromosome.is_circular)
+        block, is_end = blocks.at(index), index >= blocks.count
+        size = jnp.where(is_end, 1, length_of(block))
+        first = jnp.maximum(distance + (blocks.inside_before(index) > 0), 1)
+        last = jnp.minimum(distance + jnp.where(flags_of(block) == 0, size - 1, 0), longest)
+        count = jnp.maximum(last + 1 - first, 0)
+        nearest = jnp.where((search.nearest == 0) & (count > 0), first, search.nearest)
+        # Weights are relative to that of the nearest cut, and would add up to 1 if all after it were legal.
+        height = exp(-decay * (first - nearest))
+        weight = search.weight - height * expm1(-decay * count)
+        hits = search.target < weight
+        further = -log1p((search.weight - search.target) / height) / decay
+        found = first + jnp.minimum(further, count - 1).astype(jnp.int32)
+
+        distance += size
+        left = jnp.maximum(longest + 1 - distance, 0) * (search.passed < blocks.count)
+        bound = weight - exp(-decay * (distance - nearest)) * expm1(-decay * left)
+        share, stream = uniform(search.stream)
+        found = jnp.where(hits, found, jnp.where((left == 0) & ~(weight > 0), 0, -1))
+        onward = _Search(search.passed + 1, distance, nearest, weight, search.target, found, stream)
+        again = onward._replace(passed=0, distance=-start.offset, weight=0, target=share * bound)
+        return select((nearest > 0) & (search.target >= bound), again, onward)
+
+    share, stream = uniform(stream)
+    zero = jnp.int32(0)
+    first = _Search(zero, -start.offset, zero, jnp.float64(0), share, zero - is_needed, stream)
+    search = lax.while_loop(lambda search: search.found < 0, turn, first)
+    return search.found, search.stream
