@@ -18,6 +18,8 @@ from zombi_jax.genomes.nucleotide import tables
 from zombi_jax.genomes.nucleotide.ancestry import Ancestry, blocks_in, final_copies
 from zombi_jax.genomes.result import Chromosome, ChromosomeEvent, Genome, Genomes, Rearrangement
 from zombi_jax.results.contents import Contents
+from zombi_jax.trees.newick import labels_of
+from zombi_jax.trees.tables import tip_table
 
 
 class Block(NamedTuple):
@@ -270,8 +272,6 @@ class NucleotideGenomes(Genomes):
 
     def _length_table(self, part: Part) -> Table:
         """The lengths of the genomes in long form: a row for each extant tip."""
-        from zombi_jax.trees.tables import tip_table
-
         lengths = part.tables[tables.LENGTHS]
         return Table(
             lengths.offsets, {"tip": tip_table(self.trees_of(part))["tip"], "length": lengths["length"]}
@@ -279,8 +279,6 @@ class NucleotideGenomes(Genomes):
 
     def _event_table(self, part: Part) -> Table:
         """The `block_events` in long form."""
-        from zombi_jax.trees.newick import labels_of
-
         self.require("events")
         index, events = self.species_index_of(part), part.tables[tables.EVENTS]
         labels = labels_of(self.trees_with(np.unique(part.columns["tree"])), index.nodes)
