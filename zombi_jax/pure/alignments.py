@@ -23,7 +23,16 @@ from zombi_jax.execution import MAX_CAPACITY, whole_number
 from zombi_jax.genomes.forest import fates_of
 from zombi_jax.models import Substitutions, public_call
 from zombi_jax.models.sequences import MAX_COLUMNS
-from zombi_jax.pure.arguments import OPTIONS, ROW, KeyLike, TreeLike, checked_model, checked_tree, checking
+from zombi_jax.pure.arguments import (
+    OPTIONS,
+    ROW,
+    KeyLike,
+    TreeLike,
+    checked_model,
+    checked_tree,
+    checking,
+    one_row,
+)
 from zombi_jax.pure.gene_trees import checked_genomes
 from zombi_jax.pure.on_tree import on_tree, one_row_table, recording, status_if_same
 from zombi_jax.sequences.blocks import traced_tips
@@ -129,8 +138,10 @@ def _tip_states(
     status = _flagged(status, (longest >= 2.0**sizes.depth) | (tips > sizes.tips), Status.SIZE_LIMIT)
     draw = partial(traced_tips, trees, function.partitions, sizes.sites, sizes.depth + 1, address, sizes.tips)
     if function.indels is None:
+        edits = () if function.root is None else traced_root_edits(function.root, sizes.sites)
+        proposals = function.clock.proposals
         states = draw(
-            status == 0, () if function.root is None else traced_root_edits(function.root, sizes.sites)
+            status == 0, edits, None, None if proposals is None else one_row(proposals.counted(address))
         )
         return states if function.order is None else states[:, function.order], status
     alignment, status = _true_alignment(function.indels, sizes, trees, address, plan, status)
@@ -148,7 +159,10 @@ def _evolve(
     status: Array,
 ) -> AlignmentArrays | GeneAlignmentArrays:
     genes = None if genomes is None else _gene_trees(genomes)
-    trees = function.regimes.marked(function.clock.phylograms(map_inputs, plan, None, genes), map_inputs)
+    counts = Log(max(len(tree.parent), 0 if genes is None else genes.copies.size))  # of `Clock.proposals`
+    trees = function.clock.phylograms(map_inputs, recording(plan, counts), None, genes)
+    trees, failure = function.regimes.marked(trees, map_inputs), jnp.max(trees.status)
+    status = _flagged(status, failure != 0, failure)
     if function.gaps:
         species_tips = is_sample(tree.fate).sum()
         status = _flagged(

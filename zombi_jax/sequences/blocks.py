@@ -5,6 +5,7 @@ independent of each other. `block_jobs` serves the ordinary call, and `traced_ti
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from typing import NamedTuple
@@ -21,6 +22,7 @@ from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.engine.closed_form import Segments, Walk, run_embedded
 from zombi_jax.engine.closed_job import ClosedJob
 from zombi_jax.engine.job import id_array, padded_table
+from zombi_jax.sequences.counted import Counted
 from zombi_jax.sequences.draws import BLOCK, POWERS
 from zombi_jax.sequences.edits import Edited, Edits
 from zombi_jax.sequences.model_arrays import PartitionArrays, joined
@@ -51,6 +53,11 @@ class BlockJob(NamedTuple):
     families: Int[np.ndarray, " block"]
     starts: Int[np.ndarray, " block"]
     sizes: Int[np.ndarray, " block"]
+
+    def with_counts(self, counted: Counted, rows: Int[np.ndarray, " family"]) -> "BlockJob":
+        """The same blocks on lengths that stand for counts. `rows` has each family's row in `counted`."""
+        own = Counted(*(x[rows[self.families]] for x in counted))._replace(first=self.starts.astype(np.int32))
+        return self._replace(job=replace(self.job, numbers=self.job.numbers._replace(counted=own)))
 
 
 class Slots(NamedTuple):
@@ -172,7 +179,7 @@ def block_jobs(
         address_in_replicate = family - families.offsets[row], partition, number
         columns = *address_in_replicate, models[row, member], mixtures[row, member], size, roots[family]
         of_branches = lengths, padded, regimes if whole.config.has_regimes else None
-        block = Block._make([*(x.astype(np.int32) for x in columns), *of_branches, None])
+        block = Block._make([*(x.astype(np.int32) for x in columns), *of_branches, None, None])
         ranges, ids = (steps.offsets[tree], steps.offsets[tree + 1]), id_array(address.ids)[row]
         kept, scratch = (nodes if ancestral else tips)[tree], np.frexp(nodes[tree])[1]
         widths, start = _widths(size + 1, is_gpu), starts[row, partition] + start
@@ -192,8 +199,12 @@ def _traced_block(
 ) -> Int[Array, "tip site"]:
     """The sequences at the tips for the block with some number and so many sites."""
     edits = edits_of and edits_of(block[0], form.width - 1)
-    walk = walk._replace(numbers=walk.numbers._replace(number=block[0], sites=block[1], edits=edits))
-    return run_embedded(form, tips, scratch, walk)[0][:, :-1]
+    numbers = walk.numbers._replace(number=block[0], sites=block[1], edits=edits)
+    if (counted := numbers.counted) is not None:
+        numbers = numbers._replace(
+            counted=counted._replace(first=counted.first + block[0] * (form.width - 1))
+        )
+    return run_embedded(form, tips, scratch, walk._replace(numbers=numbers))[0][:, :-1]
 
 
 def traced_tips(
@@ -206,6 +217,7 @@ def traced_tips(
     is_wanted: Bool[Array, ""],
     edits: Sequence[EditsOf] = (),
     slots: Slots | None = None,
+    counted: Counted | None = None,
 ) -> Int[Array, "tip site"]:
     """The sequences at the extant tips of one replicate's padded forest, with garbage in the further rows.
 
@@ -232,7 +244,9 @@ def traced_tips(
         form = (Edited if edits else Evolving)(arrays.config, int(sizes[0]) + 1, count if count > 1 else None)
         regimes = trees.lengths[REGIME] if arrays.config.has_regimes else None
         of_branches = trees.lengths["length"], arrays.draw_tables(leaps, slots is not None), regimes
-        first = Block._make([*np.zeros(6, np.int32), roots, *of_branches, None])
+        first = Block._make([*np.zeros(6, np.int32), roots, *of_branches, None, None])
+        if counted is not None:
+            first = first._replace(counted=counted._replace(first=np.int32(sum(sites[:partition]))))
         walk = Walk(segments, np.int32(0), stop, first._replace(partition=np.int32(partition)), stream)
         one_block = partial(_traced_block, form, max_tips, scratch, walk, edits[partition] if edits else None)
         if len(sizes) == 1:

@@ -6,20 +6,23 @@ takes the padded JAX arrays of one replicate, as `columns.operations` describes.
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
+from typing import NamedTuple, cast
 
 import numpy as np
 from jaxtyping import Float, Int
 
 from zombi_jax.coalescent.clock import integrated_lengths
-from zombi_jax.coalescent.forest import MERGES, GeneTreeIndex
+from zombi_jax.coalescent.forest import MERGES, GenealogyForest, GeneTreeIndex
 from zombi_jax.columns.operations import compressed
 from zombi_jax.columns.part import Part
 from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.engine.job import Cancelled
 from zombi_jax.engine.plan import Plan
 from zombi_jax.genomes.forest import species_index_of, whole_forest
+from zombi_jax.inputs.traced import in_jax
 from zombi_jax.rates.factors import Spreads
+from zombi_jax.sequences.proposals import Places, Proposals
 from zombi_jax.trees.nodes import Nodes, is_sampled_tree, latest_samples, nodes_of, siblings_of
 from zombi_jax.trees.random_factors import draw_family_factors
 from zombi_jax.trees.rate_map import MapInputs, RateMap, rate_map
@@ -77,7 +80,7 @@ class Phylograms(NamedTuple):
         nodes: The shapes of the trees. Replicates and families may share one.
         families: A row for each replicate, with the `tree` of each of its families in `nodes`.
         lengths: A row for each replicate, with the `length` of each branch of those trees in turn.
-        status: The status of each replicate's genomes, or 0 on species trees.
+        status: The status of each replicate's genomes, or 0 on species trees, unless `proposals` failed.
         tables: The tables `CLOCK` and `COPIES`, which the result keeps.
     """
 
@@ -111,11 +114,13 @@ class Clock(NamedTuple):
         scale: The base rate, or the divergence, for each replicate or for all.
         is_divergence: Whether `scale` is a divergence, which is yet to be divided by the height of the tree.
         by_family: The spreads of the `ByFamily` factors.
+        proposals: Under a continuous trait, what counts the steps on each branch in place of its length.
     """
 
     scale: Float[np.ndarray, " replicate"]
     is_divergence: bool
     by_family: Spreads
+    proposals: Proposals | None = None
 
     @np.errstate(over="ignore", invalid="ignore")  # what is not finite is reported later
     def phylograms(
@@ -126,7 +131,8 @@ class Clock(NamedTuple):
         They are those of `genes` if that is given, or else of the parent run's gene trees if there is one, or
         else of the species trees.
         """
-        rates, tree_rows = rate_map(map_inputs, plan, cancelled), map_inputs.tree_rows
+        rates = rate_map(map_inputs, plan, cancelled, ceilings=self.proposals is not None)
+        tree_rows = map_inputs.tree_rows
         scale = self.scale / (_heights(map_inputs.trees, rates.nodes)[tree_rows] if self.is_divergence else 1)
         scale, means = rates.segments.xp.broadcast_to(scale, rates.rows.shape), rates.branch_means()
         times = Table(rates.nodes.offsets, {"length": rates.nodes.length}).take(rates.trees)["length"]
@@ -143,13 +149,26 @@ class Clock(NamedTuple):
             trees = Phylograms(rates.nodes, families, clock, 0, {})
         else:
             trees = Phylograms(genes.nodes, genes.families, _copies(genes, rates, scale), genes.status, {})
-        families, lengths = trees.families, trees.lengths
+        families, lengths, by_family = trees.families, trees.lengths, np.ones(1)
         if self.by_family.vary:
             factors = draw_family_factors(
                 families.counts, self.by_family, map_inputs.address, plan, cancelled, families.size
             )
             branches = Table.of(trees.nodes.table.counts[families["tree"]], {}, lengths.size)
-            lengths = _scaled(lengths, branches.spread(factors))
+            lengths = _scaled(lengths, by_family := branches.spread(factors))
+        if self.proposals is not None:
+            count = partial(self.proposals.lengths, rates, map_inputs.address, plan, cancelled)
+            species = rates.branches.take(rates.rows)
+            on_species = species["node"], species["start"], species["end"]
+            places = on_species if genes is None else _places(genes)
+            lengths, status = count(0, lengths, places, lengths.spread(scale) * by_family)
+            if genes is not None:
+                clock, further = count(1, clock, on_species, clock.spread(scale))
+                status = status.clip(further)
+            trees = trees._replace(status=status.clip(trees.status))
+        elif in_jax(lengths["length"]):
+            is_finite = lengths.xp.isfinite(lengths["length"]).all()
+            trees = trees._replace(status=lengths.xp.where(is_finite, trees.status, rates.failure))
         tables = {CLOCK: lengths} if genes is None else {COPIES: lengths, CLOCK: clock}
         return trees._replace(lengths=lengths, tables=tables)
 
@@ -167,6 +186,18 @@ def _scaled(branches: Table, factors: Float[np.ndarray, " branch"]) -> Table:
     return replace(
         branches, columns=branches.columns | {"length": branches.masked(branches["length"] * factors, 0)}
     )
+
+
+def _places(genes: GeneTrees) -> Places:
+    """Where the branches of some gene trees lie on the species tree."""
+    if "start" in (copies := genes.copies).columns:
+        return copies["lineage"], copies["start"], copies["end"]
+    if (transfer := cast(GenealogyForest, genes.nodes).transfer) is not None and (transfer >= 0).any():
+        raise ValueError(
+            "a continuous trait cannot drive substitution on a coalescent within genomes that have "
+            "transfers; run the sequences on the genomes themselves"
+        )
+    return copies["lineage"], genes.nodes.start, genes.nodes.end
 
 
 def _copies(genes: GeneTrees, rates: RateMap, scale: Float[np.ndarray, " replicate"]) -> Table:

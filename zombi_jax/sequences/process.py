@@ -32,6 +32,7 @@ from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.engine.closed_form import ClosedForm, SegmentEnd
 from zombi_jax.engine.random import Stream, substream, word_at
 from zombi_jax.engine.xla import get, put, when, without_open_loops
+from zombi_jax.sequences.counted import Counted
 from zombi_jax.sequences.draws import (
     BLOCK,
     LEAST_MEAN,
@@ -64,6 +65,7 @@ class Block(NamedTuple):
         lengths: The length of each branch, in expected substitutions per site.
         regimes: The regime of each of those branches, if the model has regimes.
         edits: Its `edits.Edits`, if it has any.
+        counted: Its place in its alignment, if a continuous trait drives the rate.
     """
 
     family: Int[AnyArray, ""]
@@ -77,6 +79,7 @@ class Block(NamedTuple):
     tables: DrawTables
     regimes: Int[AnyArray, " branch"] | None = None
     edits: PyTree = None
+    counted: Counted | None = None
 
     def regime_at(self, entry: Array | np.ndarray) -> tuple[Array | np.ndarray, Array | np.ndarray]:
         """For the branch at an entry of `lengths`, its first row of edges, and its row of speeds."""
@@ -174,9 +177,13 @@ def _share(key: Array, index: ArrayLike) -> Array:
     return word_at(key, index) >> SITE_BITS
 
 
+def _address(family: Array, node: Array | int) -> UInt[Array, ""]:
+    return jnp.uint64(family) << 32 | jnp.uint64(node)
+
+
 def _key(stream: Stream, family: Array, node: Array | int) -> UInt[Array, ""]:
     """The key of a block's random words on the branch to a node."""
-    address = jnp.uint64(family) << 32 | jnp.uint64(node)
+    address = _address(family, node)
     return word_at(stream.a, address) ^ word_at(stream.b, address)
 
 
@@ -424,6 +431,23 @@ class Evolving(ClosedForm):
         )
         return (highest % 2**bits).astype(before.dtype)
 
+    def _step(
+        self,
+        block: Block,
+        family: Family,
+        entry: Array,
+        site: Array,
+        speed: Array,
+        share: Array,
+        state: Array,
+    ) -> Array:
+        """The state of a site after one step of `R`, or the same if the site is not above some speed."""
+        (model, speeds), tables = block.regime_at(entry), block.tables
+        own = 0 if family.classes is None else jnp.int32(get(family.classes, site))
+        row = model + 1 + state + (0 if family.rows is None else get(family.rows, site))
+        moved = outcome(tables.edges, self.config.state_bits, row, share).astype(state.dtype)
+        return jnp.where(speed < get(tables.speeds, (speeds << self.config.class_bits) + own), moved, state)
+
     def draw_end(
         self,
         numbers: Block,
@@ -440,6 +464,17 @@ class Evolving(ClosedForm):
             index, entry = data.family, data.entry
             family = jax.tree.map(partial(get, index=index), family)
             value = jnp.where((data.node == 0) & ~left.any(), family.founder, value)
+        if numbers.counted is not None:
+            branch = (
+                _address(index, data.node),
+                get(numbers.lengths, entry),
+                numbers.sites,
+                jnp.int32(left[0]),
+            )
+            step = partial(self._step, numbers, family, entry)
+            value, made, is_over = numbers.counted.stepped(step, *branch, value)
+            left = jnp.full_like(left, jnp.where(is_over, 0, made))
+            return SegmentEnd(value, (spare[0], left), stream, is_over=is_over)
         key = _key(stream, index, data.node)
         common, rare, left = self._hits(numbers, family, key, entry, left)
         after = self._all_at_once if without_open_loops.value else self._one_by_one

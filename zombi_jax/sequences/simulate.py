@@ -9,13 +9,13 @@ from jaxtyping import Float, Int
 
 from zombi_jax.coalescent import Coalescents, Loci
 from zombi_jax.engine.random import Level
-from zombi_jax.errors import LimitError
+from zombi_jax.errors import LimitError, ParameterError
 from zombi_jax.execution import MAX_CAPACITY
-from zombi_jax.fixed_tree.pairing import Pairing
+from zombi_jax.fixed_tree.pairing import Pairing, diffusions_in
 from zombi_jax.fixed_tree.simulator import BranchSimulator
 from zombi_jax.genomes import Genome, Genomes
 from zombi_jax.inputs import checks
-from zombi_jax.inputs.checks import first_failure, rows_of, show, value_at
+from zombi_jax.inputs.checks import first_failure, rows_of, show, side_by_side, value_at
 from zombi_jax.inputs.traced import assigned, refuse_traced
 from zombi_jax.models import Options, Substitutions, public_call
 from zombi_jax.rates.exponential import TERMS
@@ -29,6 +29,7 @@ from zombi_jax.sequences.given import checked_gaps, checked_root
 from zombi_jax.sequences.indel_history import Indels
 from zombi_jax.sequences.partitions import checked_partitions, column_order
 from zombi_jax.sequences.phylograms import Clock
+from zombi_jax.sequences.proposals import Proposals
 from zombi_jax.sequences.regimes import Regimes, clades_of
 from zombi_jax.sequences.result import Sequences
 from zombi_jax.species import SpeciesTree, SpeciesTrees
@@ -97,11 +98,23 @@ class SequenceSimulator(BranchSimulator):
         self._has_indels = model.has_indels and self._width > 0
         if self._has_indels:
             self._check_indels()
+        if diffusions_in(self.rates):
+            self._check_diffusion()
         own = [each.own_matrices for each in partitions]
         self.row_bytes = 1 + 8 * len(self._alphabet) ** 2 * (TERMS * max(own, default=0) + sum(own))
         self.row_bytes += self._has_indels * (
             model.insertion_extent.row_bytes + model.deletion_extent.row_bytes
         )
+
+    def _check_diffusion(self) -> None:
+        """Refuse what needs the length of a branch, if a continuous trait drives the rate."""
+        if self._has_indels or not np.all(self._sites):
+            raise ParameterError(
+                f"{'indels need' if self._has_indels else 'with length=0, phylograms need'} the length of "
+                "each branch. Under a continuous trait that is the integral of a curve along its path, which "
+                "has no exact draw; drive substitution by a discrete trait",
+                "substitution",
+            )
 
     def _check_indels(self) -> None:
         """Refuse what does not go with indels."""
@@ -190,10 +203,13 @@ class SequenceSimulator(BranchSimulator):
     def chunk_function(self, rows: slice) -> SequenceChunkFunction:
         is_divergence = self._divergence is not None
         scale = rows_of(self._rate.base if self._divergence is None else self._divergence, rows)
-        clock = Clock(scale, is_divergence, family_spreads(self._rate, rows))
         partitions = [each.arrays(rows) for each in self.partitions]
         flags = self.options.on_limit == "flag"
-        root = self._root
+        proposals = None
+        if diffusions_in(self.rates):
+            speeds = side_by_side([each.speeds.max(axis=1) for each in partitions], axis=1)
+            proposals = Proposals(rows_of(self._sites, rows), speeds.max(axis=1), flags)
+        clock, root = Clock(scale, is_divergence, family_spreads(self._rate, rows), proposals), self._root
         if root is not None and self._order is not None:
             root = assigned(root.copy(), self._order, root)
         edits = root, self.gaps, self._indels(rows) if self._has_indels else None
