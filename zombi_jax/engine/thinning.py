@@ -25,7 +25,7 @@ from zombi_jax.inputs.checks import Ids
 _ROUNDING = 1 + 1e-12  # a curve that reaches its bound may pass it by this factor in floating point
 
 
-def is_kept(share: FloatScalar, rate: FloatScalar, bound: FloatScalar | float = 1.0) -> BoolScalar:
+def is_kept(share: FloatScalar, rate: FloatScalar | float, bound: FloatScalar | float = 1.0) -> BoolScalar:
     """Whether an event that was proposed at the rate `bound` happens. `share` is a fresh uniform draw."""
     return share * bound < rate
 

@@ -282,8 +282,8 @@ def _annotation(features: Sequence[Feature], dna: Dna, topology: str | None, tri
         sentences.append(
             f"Letters such as N, which each replicate draws from the bases that they stand for: {unclear:,}."
         )
-    places = np.array([(x.start, x.end, -1 if x.row.strand == "-" else 1) for x in genes], np.int64)
-    start, end, strand = places.reshape(-1, 3).T
+    spans = np.array([(x.start, x.end, -1 if x.row.strand == "-" else 1) for x in genes], np.int64)
+    start, end, strand = spans.reshape(-1, 3).T
     chromosome = np.arange(len(lengths)).repeat(list(map(len, own_genes)))
     of_chromosomes = tuple(by_name), lengths, rings.astype(bool), rotations
     return Annotation(*of_chromosomes, chromosome, start, end, strand, names, codes, tuple(sentences))

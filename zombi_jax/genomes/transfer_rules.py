@@ -72,7 +72,9 @@ class TransferRules:
         return tuple(
             (
                 places[id(x.source)],
-                PairScores(np.int32([rule]), pair_scores(x.between, states_of(x.source, "DrivenBy"), rows)),
+                PairScores(
+                    np.full(1, rule, np.int32), pair_scores(x.between, states_of(x.source, "DrivenBy"), rows)
+                ),
             )
             for rule, x in self._finished
         )

@@ -135,6 +135,7 @@ class ContinuousProcess(ForwardProcess):
             variance = jnp.maximum(progress.variance - last_variance[0] * _remembered(numbers, length), 0)
         if (factors := buffers.weight[VARIANCE]) is not None:
             variance = variance * get(factors, slot)
+        assert progress.shock is not None
         return mean + jnp.sqrt(variance) * progress.shock
 
     def _kept(

@@ -18,6 +18,7 @@ from jaxtyping import Float, Int
 from zombi_jax.columns.part import Part
 from zombi_jax.columns.ragged import Table
 from zombi_jax.columns.scores import Cells, ScoredRate, ScoredRates
+from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.engine.job import Cancelled
 from zombi_jax.engine.plan import Plan
 from zombi_jax.errors import ParameterError
@@ -150,7 +151,7 @@ class Combinations:
                 f"scores need at most {MOST_SCORED_STATES} combinations of states, and a first state that "
                 "does not depend on the rates, as a stationary one does"
             )
-        scored = {}
+        scored: dict[str, ScoredRate] = {}
         for name, trait in self.traits.items():
             table, every = trait.table, list(permutations(range(len(trait.states)), 2))
             own = {"switch": ScoredRate(table.common.base, tuple(self._cells(name, *x) for x in every))}
@@ -180,7 +181,7 @@ class Combinations:
 
 
 def one_of(
-    digits: Int[np.ndarray, " combination"],
+    digits: Int[AnyArray, " combination"],
     output: ChunkOutput,
     nodes: Nodes,
     tree_rows: Int[np.ndarray, " replicate"],

@@ -53,7 +53,7 @@ def _evolve(
     map_inputs: MapInputs,
     plan: Plan,
     status: Array,
-) -> tuple[Array, Array, dict[str, Array] | None, Any]:
+) -> tuple[Array, Array, dict[str, Any] | None, Any]:
     nodes = len(tree.parent)
     columns, tables, _ = chunk_function(map_inputs, recording(plan, Log(nodes + (switches or 0))), None)
     if "status" in columns:

@@ -73,7 +73,7 @@ class Links(NamedTuple):
     @property
     def bound(self) -> Any:
         """The factor at which events are proposed for the drivers that diffuse."""
-        return reduce(mul, (link.response.bound for link in self.diffusing), 1.0)  # type: ignore[union-attr]
+        return reduce(mul, (link.response.bound for link in self.diffusing), 1.0)
 
     def factor(self, values: Mapping[str, Array]) -> tuple[FloatScalar, Reading | None]:
         """The factor of the drivers that change only at events, which belongs in the lineage's weight."""

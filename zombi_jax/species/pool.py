@@ -221,8 +221,8 @@ class Pool:
 
         def daughter(i: int) -> Lineage:
             left = jnp.where(parent.id == 0, jnp.int8(i == 0), parent.left) if self.crown else None
-            factors = jax.tree.map(lambda x: x[i], (tuple(inherited), tuple(weights)))
-            return Lineage(next_id + i, left, *factors, parent.carried)
+            passed_on, weight = jax.tree.map(lambda x: x[i], (tuple(inherited), tuple(weights)))
+            return Lineage(next_id + i, left, passed_on, weight, parent.carried)
 
         return daughter(0), daughter(1), stream
 

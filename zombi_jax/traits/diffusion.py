@@ -35,7 +35,7 @@ class DiffusionParams(NamedTuple):
     deviation: Float[AnyArray, " trait"]
     jump: Float[AnyArray, " trait"] | None
     mixing: Float[AnyArray, "trait trait"]
-    pull: Float[AnyArray, "*trait"] | None
+    pull: Float[AnyArray, "*trait"]
     optima: Float[AnyArray, "regime trait"]
     trend: Float[AnyArray, " trait"] | None = None
 

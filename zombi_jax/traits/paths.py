@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from zombi_jax.columns.ragged import Table
+from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.engine.devices import on_host
 from zombi_jax.engine.job import Cancelled, padded_table
 from zombi_jax.engine.plan import Plan
@@ -61,9 +62,9 @@ def with_path(
 def path_values(
     history: PathHistory,
     branches: Table,
-    entries: Int[np.ndarray, " query"],
-    times: Float[np.ndarray, " query"],
-) -> Float[np.ndarray, " query"]:
+    entries: Int[AnyArray, " query"],
+    times: Float[AnyArray, " query"],
+) -> Float[AnyArray, " query"]:
     """The value of a trait at some times, on the branches with these entries."""
     steps, paths = history.pieces(branches)
     pieces = value_at_times(steps, entries, times)

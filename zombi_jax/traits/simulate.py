@@ -17,7 +17,7 @@ from zombi_jax.fixed_tree.simulator import BranchSimulator, ChunkFunction
 from zombi_jax.inputs import checks
 from zombi_jax.inputs.checks import columns_of, first_failure, rows_of, show
 from zombi_jax.inputs.traced import assigned, namespace
-from zombi_jax.models import ContinuousTrait, DiscreteTrait, Options, public_call
+from zombi_jax.models import ContinuousTrait, DependentTraits, DiscreteTrait, Options, public_call
 from zombi_jax.rates.curves import TimeCurve, smooth_modifiers
 from zombi_jax.rates.drivers import state_index, states_of
 from zombi_jax.rates.exponential import TERMS
@@ -280,7 +280,11 @@ class MkSimulator(BranchSimulator):
     level = Level.DISCRETE
 
     def __init__(
-        self, model: DiscreteTrait, options: Options, source: object = None, keeps_switches: bool = True
+        self,
+        model: DiscreteTrait | DependentTraits,
+        options: Options,
+        source: object = None,
+        keeps_switches: bool = True,
     ) -> None:
         super().__init__(model, options, source)
         self.trait = trait = self._switching()

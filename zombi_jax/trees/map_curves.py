@@ -44,7 +44,7 @@ def _values(curve: BoundedCurve, arguments: Float[AnyArray, " entry"]) -> Float[
     return jax.vmap(BoundedCurve.read, (axes, 0))(curve, arguments).value
 
 
-def readings_on(segments: Table, curve: BoundedCurve, arguments: Float[np.ndarray, " segment"]) -> Reading:
+def readings_on(segments: Table, curve: BoundedCurve, arguments: Float[AnyArray, " segment"]) -> Reading:
     """A curve at one argument for each entry of a table. It has numbers for each row, or for all."""
     curve, arguments = jax.tree.map(lambda x: _on_segments(x, segments), curve), arguments.astype(np.float64)
     if in_jax(arguments):
@@ -233,9 +233,9 @@ class Ceilings:
         if curves or growths is not None:
             limits = padded_table(side_by_side([self.segments[x][order] for x in ("start", "end")], axis=1))
         if (own := self.diversity) is not None:
-            columns = np.array(rates)
-            by_segment = (each[order] for each in (own.ceilings[:, columns], *own.epochs()))
-            tables = own.timeline.ends["time"], own.factors[:, own.curves[columns]], *by_segment
+            of_rates = np.array(rates)
+            by_segment = (each[order] for each in (own.ceilings[:, of_rates], *own.epochs()))
+            tables = own.timeline.ends["time"], own.factors[:, own.curves[of_rates]], *by_segment
             diversity = _Diversity(*map(padded_table, tables))
         paths = {
             index: jax.tree.map(padded_table, (paths, pieces[order]))

@@ -122,7 +122,8 @@ def _recorded_steps(recorded: Table, name: str, branches: Table) -> StepFunction
 
 
 def _free_shocks(keys: UInt64[np.ndarray, " piece"]) -> Float[np.ndarray, " piece"]:
-    xp, (energy, turn) = namespace(keys), (as_uniform(word_at(keys, [_SHOCK_DRAWS + x])) for x in (0, 1))
+    xp = namespace(keys)
+    energy, turn = (as_uniform(word_at(keys, np.array([_SHOCK_DRAWS + x]))) for x in (0, 1))
     return xp.sqrt(-2 * xp.log(energy)) * xp.cos(2 * np.pi * turn)
 
 
