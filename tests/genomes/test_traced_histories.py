@@ -7,9 +7,10 @@ import pytest
 from zombi_jax import genomes, species
 from zombi_jax.columns.part import Part
 from zombi_jax.columns.ragged import Table
+from zombi_jax.genomes.as_traits import presence_of
 from zombi_jax.genomes.forest import copy_counts, species_index_of, whole_forest
 from zombi_jax.genomes.log import GENES
-from zombi_jax.genomes.profiles import presence_of, profiles_of
+from zombi_jax.genomes.profiles import profiles_of
 from zombi_jax.stats.gene_content import kinship_of
 from zombi_jax.trees.nodes import Nodes, siblings_of
 

@@ -181,15 +181,21 @@ class EarlierLevels:
         trees, self.tree_file = TreeFlags(Path(file.path), file.typed | flags.typed).read(defaults)
         return trees
 
-    def _driver(self, name: str) -> object:
-        """The driver that a name stands for: a trait, a joint run's trait, or a family as in "genomes:3"."""
+    def _driver(self, name: str, as_number: bool = False) -> object:
+        """The driver that a name stands for: a trait, a joint run's trait, or a family as in "genomes:3".
+
+        `as_number` is whether a `Curve` reads it.
+        """
+        from zombi_jax.genomes.as_traits import driver_named
+
         if name == UNNAMED and self._joint is not None:
             return self._joint.trait
         level, colon, family = name.partition(":")
         if colon and level == "genomes":
             if self._own_folder == level:
                 raise ValueError(f"the genomes would replace their own driver {name!r}; use Python for that")
-            return self._load(level).presence_named(family)
+            method, families = driver_named(family, as_number, self._load(level).layout)
+            return getattr(self._load(level), method)(families)
         if trait_folder(name) == self._own_folder:
             raise ValueError(f"the trait would replace its own driver {name!r}; give it another --name")
         return self._load(trait_folder(name))
@@ -200,7 +206,7 @@ def has_driver(rate: object) -> bool:
     return any(isinstance(getattr(each, "source", None), str) for each in getattr(rate, "modifiers", [rate]))
 
 
-def attach_drivers(value: object, driver: Callable[[str], Any], live: Collection[str] = ()) -> None:
+def attach_drivers(value: object, driver: Callable[..., Any], live: Collection[str] = ()) -> None:
     """In every `DrivenBy` within a flag's value, replace the name of a trait by the stored trait itself.
 
     The names that are `live` belong to the run itself, and stay as they are.
@@ -217,7 +223,7 @@ def attach_drivers(value: object, driver: Callable[[str], Any], live: Collection
         value.source = driver(value.source)
         states_of(value.source, "DrivenBy")
     elif isinstance(value, DrivenByCurve) and isinstance(value.source, str):
-        value.source = driver(value.source)
+        value.source = driver(value.source, True)
         check_number(value.source, value.curve)
     elif isinstance(value, Mapping) and any(isinstance(x, Switching) for x in value.values()):
         live = [prefix + name for name in value for prefix in ("", "traits:")]

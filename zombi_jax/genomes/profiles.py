@@ -1,11 +1,10 @@
-"""Copy numbers from the table `log.GENES`: at the extant tips (the *profiles*), and along all branches.
+"""Copy numbers at the extant tips (the *profiles*), from the table `log.GENES`.
 
 A new gene lineage adds 1 to all the tips below its origin, and a loss takes 1 away from all below it. In
 preorder those tips are neighbours. So each record marks where its range of tips begins and ends, and one
 running sum gives all the counts.
 
-`profiles_of` and `presence_of` also take the padded JAX arrays of one replicate, as `columns.operations`
-describes.
+`profiles_of` also takes the padded JAX arrays of one replicate, as `columns.operations` describes.
 """
 
 from collections.abc import Callable
@@ -13,22 +12,20 @@ from collections.abc import Callable
 import numpy as np
 from jaxtyping import Int
 
-from zombi_jax.columns.operations import added, compressed, order_of, row_sort_keys
-from zombi_jax.columns.part import PARAMETER, Part
+from zombi_jax.columns.operations import added, compressed
+from zombi_jax.columns.part import Part
 from zombi_jax.columns.ragged import Table, gather_index, offsets_of
 from zombi_jax.engine.host import host_memory
 from zombi_jax.errors import LimitError
-from zombi_jax.fixed_tree.result import TIP_COUNTS
 from zombi_jax.genomes import log
 from zombi_jax.genomes.forest import SpeciesIndex
 from zombi_jax.genomes.log import is_loss
-from zombi_jax.trees.drivers import SWITCHES, VALUES
 from zombi_jax.trees.nodes import is_sample, sample_counts
 
 MAX_CELLS = 2**29  # the most families times extant tips in the profiles of one replicate
 
 
-def _gains(genes: Table) -> Int[np.ndarray, " record"]:
+def gains_of(genes: Table) -> Int[np.ndarray, " record"]:
     """The change that each record makes to the number of copies: 1, or -1 for a loss."""
     return genes.masked(1 - 2 * is_loss(genes["kind"]).view(np.int8), 0).astype(np.int32)
 
@@ -59,7 +56,7 @@ def profiles_of(
     entries = genes["target"].astype(np.intp) if is_shared else species_index.entries(genes, "target")
     cells, width = genes.spread(offsets[:-1]), np.int32(widths.max(initial=0))
     cells += genes["family"] * (width if is_shared else genes.spread(widths))
-    gains = _gains(genes) if gains is None else gains
+    gains = gains_of(genes) if gains is None else gains
     marks = xp.zeros(offsets[-1] + 1, gains.dtype)
     for step, changes in (low, gains), (high - low, -gains):
         cells += step.take(entries, mode="clip")
@@ -106,48 +103,3 @@ def fill_profiles(
         block[has_family, :width] = counts.reshape(has_family.sum(), width)
     else:
         block[has_family[:, :, None] & has_tip[:, None, :]] = counts
-
-
-# The states and the layout of the trait that `presence_of` makes.
-STATES = "absent", "present"
-LAYOUT = {"names": None, "states": list(STATES), "history": True, "events": ["switch"]}
-
-
-def presence_of(part: Part, species_index: SpeciesIndex, family: int) -> Part:
-    """Turn a part of genomes into the part of a discrete trait: whether a family is present."""
-    complete, nodes, ranks = part.columns["status"] == 0, species_index.nodes, species_index.ranks
-    genes = part.tables[log.GENES].only(part.tables[log.GENES]["family"] == family)
-    xp, values = genes.xp, Table.of(nodes.table.counts[species_index.trees] * complete, {}, len(ranks))
-
-    # A record changes the copies in a range of nodes in preorder, so one running sum counts them all.
-    shifts, target = values.offsets[:-1] - species_index.roots, species_index.entries(genes, "target")
-    changes, shift = _gains(genes), genes.spread(shifts)
-    marks = added(xp.zeros(values.size + 1, np.int32), shift + ranks[target], changes)
-    marks = added(marks, shift + species_index.lasts[target] + 1, -changes)
-    by_node = values.spread(shifts)
-    copies = marks.cumsum()[by_node + ranks[xp.arange(values.size) - by_node]]
-
-    # Gains go first among ties, so that a replacement is no switch.
-    branch, order = genes.masked(shift + target), order_of(-changes)
-    order = order[order_of(row_sort_keys(branch, genes["time"])[order])]
-    branch, changes, kinds = branch[order], changes[order], genes["kind"][order]
-    sums = offsets_of(changes)
-    after = copies[branch] - (sums[xp.searchsorted(branch, branch, side="right")] - sums[1:])
-    switches = {
-        "lineage": genes["target"][order].astype(np.int32),
-        "time": genes["time"][order],
-        "state": (after > 0).astype(np.int16),
-        "at_split": xp.zeros(len(order), bool),
-    }
-    is_switch = ((after > 0) != (after > changes)) & (kinds != log.FOUNDER) & (kinds != log.ROOT_COPY)
-    history = Table(genes.offsets, switches).only(is_switch & (switches["time"] >= 0))
-    # A family of the burn-in is there at time 0 if it has been gained once and not lost.
-    early = Table(genes.offsets, switches).only(is_switch & (switches["time"] < 0)).counts
-    start = genes.only(genes["kind"] == log.FOUNDER).counts + early % 2
-
-    kept = ("replicate", "status", "tree", *TIP_COUNTS)
-    columns = {name: x for name, x in part.columns.items() if name in kept or name.startswith(PARAMETER)}
-    columns["start"] = xp.where(complete, start, -1).astype(np.int16)
-    columns["switch"] = xp.where(complete, history.counts, -1)
-    states = Table(values.offsets, {"value": values.masked(copies > 0, -1).astype(np.int16)})
-    return Part(columns, {VALUES: states, SWITCHES: history})

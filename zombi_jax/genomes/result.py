@@ -1,12 +1,12 @@
 """The results of the genome level: `Genome` is one replicate, and `Genomes` an ensemble of them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import pairwise
 from numbers import Integral
 from operator import itemgetter
 from os import PathLike
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 from jaxtyping import Int
@@ -18,6 +18,15 @@ from zombi_jax.errors import LimitError
 from zombi_jax.execution import true_or_false
 from zombi_jax.fixed_tree.result import OneOnTree, OnTrees
 from zombi_jax.genomes import log
+from zombi_jax.genomes.as_traits import (
+    LAYOUT,
+    STATES,
+    completeness_of,
+    copy_number_of,
+    distinct_families,
+    module_named,
+    presence_of,
+)
 from zombi_jax.genomes.chromosomes import CHROMOSOME_KINDS, TOPOLOGIES, chromosome_history, rearrangements_of
 from zombi_jax.genomes.forest import (
     EVENT_KINDS,
@@ -34,11 +43,9 @@ from zombi_jax.genomes.forest import (
 from zombi_jax.genomes.gene_tree import GeneTree
 from zombi_jax.genomes.log import FAMILY_EVENTS, GENES
 from zombi_jax.genomes.profiles import (
-    LAYOUT,
     blank_profiles,
     fill_profiles,
     flat_profiles,
-    presence_of,
 )
 from zombi_jax.results.contents import Contents
 from zombi_jax.results.summary import ColumnReader, describe
@@ -262,6 +269,24 @@ class Genome(OneOnTree["Genomes"]):
         self._complete()
         return self.as_ensemble().presence(family)[0]
 
+    def copy_number(self, families: int | str | Sequence[int | str] | None = None) -> Trait:
+        """The number of gene copies in every lineage at every time, as in `Genomes.copy_number`.
+
+        Args:
+            families: The id or the name of a family, or a list of those. By default all genes count.
+        """
+        self._complete()
+        return self.as_ensemble().copy_number(families)[0]
+
+    def completeness(self, families: str | Sequence[int | str]) -> Trait:
+        """The share of some families that a lineage has a copy of, as in `Genomes.completeness`.
+
+        Args:
+            families: The name of a module, or a list of the ids or names of families.
+        """
+        self._complete()
+        return self.as_ensemble().completeness(families)[0]
+
     def _karyotype(self, name: str) -> tuple[Table, list[int]]:
         """The table `log.KARYOTYPES`, and the indices in it of the chromosomes of a node."""
         self._ensemble.require("gene orders", ordered=True)
@@ -450,10 +475,6 @@ class Genomes(OnTrees[Genome]):
         self.require("gene trees")
         return whole_forest(part, species_index or self.species_index_of(part))
 
-    def presence_named(self, text: str) -> Traits:
-        """The `presence` of a family that a command or a model file gives as text: a name or an id."""
-        return self.presence(int(text) if text.isdecimal() and text not in self.layout["families"] else text)
-
     def presence(self, family: int | str) -> Traits:
         """Where and when lineages have a copy of a family, as a discrete trait that can drive a rate.
 
@@ -465,12 +486,52 @@ class Genomes(OnTrees[Genome]):
         """
         self.require("the presence of a family")
         number = self.family_id(family)
-        parts = [presence_of(part, self.species_index_of(part), number) for part in map(whole, self._parts)]
-        origin = self._origin._replace(
-            level=Traits.level,
-            model={"presence": repr(family if isinstance(family, str) else number)} | self.model,
-            layout=LAYOUT | {key: self.layout[key] for key in ("depth", "streams") if key in self.layout},
+        text = repr(family if isinstance(family, str) else number)
+        return self._as_trait("presence", text, partial(presence_of, family=number), list(STATES))
+
+    def copy_number(self, families: int | str | Sequence[int | str] | None = None) -> Traits:
+        """The number of gene copies in every lineage at every time, which can drive a rate through a `Curve`.
+
+        It is a trait that changes in steps, with the same trees and replicate ids as these genomes.
+
+        Args:
+            families: The id or the name of a family, or a list of those. By default all genes count.
+        """
+        self.require("a copy number along the branches")
+        ids = None if families is None else self._family_ids(families)
+        return self._as_trait("copy_number", repr(ids or "all"), partial(copy_number_of, families=ids))
+
+    def completeness(self, families: str | Sequence[int | str]) -> Traits:
+        """The share of some families that a lineage has a copy of, as a trait like that of `copy_number`.
+
+        Args:
+            families: The name of a module, as given to `family`, or a list of the ids or names of families.
+        """
+        self.require("the completeness of some families")
+        ids = (
+            tuple(module_named(families, self.layout))
+            if isinstance(families, str)
+            else self._family_ids(families)
         )
+        return self._as_trait("completeness", repr(ids), partial(completeness_of, families=ids))
+
+    def _family_ids(self, families: Any) -> tuple[int, ...]:
+        return distinct_families(
+            [self.family_id(each) for each in (families if np.ndim(families) else [families])]
+        )
+
+    def _as_trait(
+        self,
+        name: str,
+        text: str,
+        make: Callable[[Part, SpeciesIndex], Part],
+        states: list[str] | None = None,
+    ) -> Traits:
+        """The trait whose parts `make` gives. Its model has this `name` and `text`, before that of the genomes."""
+        parts = [make(part, self.species_index_of(part)) for part in map(whole, self._parts)]
+        layout = LAYOUT | {key: self.layout[key] for key in ("depth", "streams") if key in self.layout}
+        model = {name: text} | self.model
+        origin = self._origin._replace(level=Traits.level, model=model, layout=layout | {"states": states})
         return Traits(parts, origin, **self._inputs)
 
     def counts_of(self, part: Part, species_index: SpeciesIndex | None = None) -> np.ndarray:

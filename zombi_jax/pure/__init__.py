@@ -19,7 +19,7 @@ from zombi_jax.columns.scores import Scores
 from zombi_jax.pure.alignments import sequences
 from zombi_jax.pure.arguments import key, tree_arrays
 from zombi_jax.pure.families import gene_counts
-from zombi_jax.pure.gene_trees import genomes, presence
+from zombi_jax.pure.gene_trees import completeness, copy_number, genomes, presence
 from zombi_jax.pure.lineages import SampledArrays, sampled_tree
 from zombi_jax.pure.processes import ProcessArrays, process
 from zombi_jax.pure.scores import expectation
@@ -38,7 +38,9 @@ __all__ = [
     "Scores",
     "TraitArrays",
     "TreeArrays",
+    "completeness",
     "continuous",
+    "copy_number",
     "discrete",
     "expectation",
     "gene_counts",

@@ -1,6 +1,6 @@
-"""`pure.genomes` and `pure.presence`: the history of gene families and their gene trees, in fixed shapes."""
+"""`pure.genomes`: the history of gene families and their gene trees in fixed shapes, and drivers from it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -24,10 +24,17 @@ from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.staging import staged
 from zombi_jax.errors import Status
 from zombi_jax.execution import MAX_CAPACITY, whole_number
+from zombi_jax.genomes.as_traits import (
+    STATES,
+    completeness_of,
+    copy_number_of,
+    distinct_families,
+    presence_of,
+)
 from zombi_jax.genomes.chunk import GenomeChunkFunction
 from zombi_jax.genomes.forest import SpeciesIndex, copy_counts, species_index_of, whole_forest
 from zombi_jax.genomes.log import GENES
-from zombi_jax.genomes.profiles import STATES, presence_of, profiles_of
+from zombi_jax.genomes.profiles import profiles_of
 from zombi_jax.inputs.traced import refuse_traced
 from zombi_jax.models import GeneFamilies, public_call
 from zombi_jax.models.named_families import Family
@@ -156,14 +163,17 @@ def genomes(
         return with_scores(lax.stop_gradient(on_tree(simulate, key, tree, simulator, status)), simulator)
 
 
-def _presence(family: int, switches: int, genomes: GenomeArrays) -> TraitArrays:
+_TraitMaker = Callable[[Part, SpeciesIndex], Part]
+
+
+def _trait(make: _TraitMaker, states: tuple[str, ...], switches: int, genomes: GenomeArrays) -> TraitArrays:
     tree, log, status = genomes.tree, genomes.log, genomes.status
     genes = one_row_table(log.n_records, {name: getattr(log, name) for name in _COLUMNS})
     species_index = species_index_of(nodes_of(tree_part(tree)), np.zeros(1, int))
-    trait = presence_of(Part({"status": status[None]}, {GENES: genes}), species_index, family)
+    trait = make(Part({"status": status[None]}, {GENES: genes}), species_index)
     status = jnp.where(trait.tables[SWITCHES].counts[0] > switches, jnp.int8(Status.SIZE_LIMIT), status)
     arrays = history_arrays(trait.columns["start"][0], trait.tables[SWITCHES], switches, status)
-    history = HistoryArrays(**arrays, states=STATES, streams=log.streams)
+    history = HistoryArrays(**arrays, states=states, streams=log.streams)
     return TraitArrays(
         tree, padded_values(trait.tables[VALUES], "value", len(tree.end), status), status, history
     )
@@ -191,8 +201,50 @@ def presence(genomes: GenomeArrays, family: int, *, switches: int | None = None)
             `SIZE_LIMIT`. The default is always enough, but a smaller number makes what it drives faster.
     """
     with checking():
-        genomes = checked_genomes(genomes)
-        refuse_traced("family", family)
-        family, most = whole_number("family", family, 0, len(genomes.counts) - 1), len(genomes.log.time)
-        switches = most if switches is None else whole_number("switches", switches, 1, MAX_CAPACITY)
-        return staged(_presence, family, min(switches, most), genomes)._replace(tree=genomes.tree)
+        (family,) = _family_ids(genomes, [family])
+        return _as_trait(partial(presence_of, family=family), STATES, genomes, switches)
+
+
+def copy_number(
+    genomes: GenomeArrays, families: int | Sequence[int] | None = None, *, switches: int | None = None
+) -> TraitArrays:
+    """The number of gene copies in every lineage at every time, as in `Genomes.copy_number`.
+
+    Args:
+        genomes: One replicate from `pure.genomes`.
+        families: The id of a family, or a list of those. By default all genes count.
+        switches: The most times that it may change, as for `presence`.
+    """
+    with checking():
+        ids = None if families is None else _family_ids(genomes, families)
+        return _as_trait(partial(copy_number_of, families=ids), (), genomes, switches)
+
+
+def completeness(
+    genomes: GenomeArrays, families: Sequence[int], *, switches: int | None = None
+) -> TraitArrays:
+    """The share of some families that a lineage has a copy of, as in `Genomes.completeness`.
+
+    Args:
+        genomes: One replicate from `pure.genomes`.
+        families: The ids of the families.
+        switches: The most times that it may change, as for `presence`.
+    """
+    with checking():
+        return _as_trait(
+            partial(completeness_of, families=_family_ids(genomes, families)), (), genomes, switches
+        )
+
+
+def _family_ids(genomes: GenomeArrays, families: Any) -> tuple[int, ...]:
+    refuse_traced("family", families)
+    most, given = len(checked_genomes(genomes).counts) - 1, families if np.ndim(families) else [families]
+    return distinct_families([whole_number("family", each, 0, most) for each in given])
+
+
+def _as_trait(
+    make: _TraitMaker, states: tuple[str, ...], genomes: GenomeArrays, switches: int | None
+) -> TraitArrays:
+    most = len(checked_genomes(genomes).log.time)
+    switches = most if switches is None else whole_number("switches", switches, 1, MAX_CAPACITY)
+    return staged(_trait, make, states, min(switches, most), genomes)._replace(tree=genomes.tree)

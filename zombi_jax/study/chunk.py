@@ -13,6 +13,7 @@ from zombi_jax.columns.part import PARAMETER, Part
 from zombi_jax.columns.ragged import padded
 from zombi_jax.engine.job import id_array
 from zombi_jax.errors import nearest
+from zombi_jax.genomes.as_traits import driver_named
 from zombi_jax.inputs.checks import Ids, rows_standing_for
 from zombi_jax.joint import JointRuns
 from zombi_jax.models import DependentTraits, DiscreteTrait, Model, Options
@@ -142,7 +143,7 @@ class StudyChunk:
             max_events=max(each.max_events for each in models),
         )
 
-    def _driver_name(self, name: str) -> str:
+    def _driver_name(self, name: str, as_number: bool = False) -> str:
         """Check that a name stands for a trait of the study, or for a gene family as in "genomes:3"."""
         if not (
             name in self.design.drivers or (name.startswith("genomes:") and "genomes" in self.design.levels)
@@ -150,16 +151,17 @@ class StudyChunk:
             raise ValueError(nearest(name, self.design.drivers, "trait"))
         return name
 
-    def _driver(self, name: str) -> Ensemble[Any]:
-        """The simulated trait that a name stands for."""
+    def _driver(self, name: str, as_number: bool = False) -> Ensemble[Any]:
+        """The simulated trait that a name stands for. `as_number` is whether a `Curve` reads it."""
         level, colon, family = self._driver_name(name).partition(":")
         colon = "" if name in self.design.drivers else colon
         self.driving.add(level := level if colon else self.design.drivers[name])
         result = self.result(level)
-        return self._presence(result, family) if colon else getattr(result, "trait", result)
+        return self._gene_content(result, family, as_number) if colon else getattr(result, "trait", result)
 
-    def _presence(self, genomes: Any, family: str) -> Ensemble[Any]:
-        return genomes.presence_named(family)
+    def _gene_content(self, genomes: Any, text: str, as_number: bool) -> Ensemble[Any]:
+        method, families = driver_named(text, as_number, genomes.layout)
+        return getattr(genomes, method)(families)
 
     def _call(self, spec: LevelSpec, action: Callable[[Model, Options, object], _Outcome]) -> _Outcome:
         """Build a level's model, and call `action` with that, its options, and the result that it runs on."""

@@ -129,17 +129,19 @@ class LevelSpec:
         used = names_in([self._entry(key) for key in own]) | {f"{self.name}.{key}" for key in own}
         return used | in_models | (self.keep.parameters if keys is None else set())
 
-    def keywords(self, file: ModelFile, names: Values, driver: Callable[[str], Value]) -> dict[str, Value]:
+    def keywords(self, file: ModelFile, names: Values, driver: Callable[..., Value]) -> dict[str, Value]:
         """Evaluate its entries for one chunk, and give them as the keywords of its model.
 
         Args:
             names: What each name in an expression stands for in that chunk.
-            driver: Gives the simulated trait that has some name, for `DrivenBy` and `regimes`.
+            driver: Gives the simulated trait that has some name, for `DrivenBy` and `regimes`. A second
+                argument tells whether a `Curve` reads it.
         """
 
         def driven_by(source: Value, mapping: Value, default: Value = 1.0) -> Value:
             is_named = isinstance(source, str) and self.level != "joint"
-            return modifiers.DrivenBy(driver(source) if is_named else source, mapping, default)
+            source = driver(source, isinstance(mapping, modifiers.Curve)) if is_named else source
+            return modifiers.DrivenBy(source, mapping, default)
 
         # In a partition, a substitution model may be written without brackets, as in (jc69, 300).
         bare = self.names(["partitions"]) & NAMED.keys() - names.keys()

@@ -26,6 +26,7 @@ from zombi_jax.engine.lockstep import LONGEST_WAIT
 from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.reduction import Reduction, TracedReduction
 from zombi_jax.errors import Status
+from zombi_jax.genomes.as_traits import driver_named
 from zombi_jax.joint import JointRuns
 from zombi_jax.models import (
     BirthDeath,
@@ -131,7 +132,7 @@ def _fixed_level(spec: LevelSpec, pilot: list[StudyChunk]) -> _FixedLevel:
         states = ()
     max_tips = None if spec.level in ("genomes", "sequences") else _capacity(list(map(_n_samples, results)))
     return _FixedLevel(
-        keywords, len(states), max_tips, {k: layout.get(k, ()) for k in ("events", "families")}
+        keywords, len(states), max_tips, {k: layout.get(k, ()) for k in ("events", "families", "modules")}
     )
 
 
@@ -171,9 +172,9 @@ class _TracedReplicate(StudyChunk):
             keywords["named"] = keywords.pop("families", None)
         return function(pure.key(self._seed, self._id), *source, **keywords, **fixed)
 
-    def _presence(self, genomes: Any, family: str) -> PyTree:
-        named = self._levels["genomes"].layout["families"]
-        return pure.presence(genomes, named[family] if family in named else int(family))
+    def _gene_content(self, genomes: Any, text: str, as_number: bool) -> PyTree:
+        method, families = driver_named(text, as_number, self._levels["genomes"].layout)
+        return getattr(pure, method)(genomes, families)
 
     def _encoding_seed(self, seed: int | None) -> PyTree:
         return pure.key(self._seed if seed is None else seed, self._id)
