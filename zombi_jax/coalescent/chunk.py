@@ -10,6 +10,7 @@ from zombi_jax.coalescent.bounded import with_bounds_met
 from zombi_jax.coalescent.forest import MERGES
 from zombi_jax.coalescent.locus_trees import ChunkTrees, of_genomes, of_species
 from zombi_jax.coalescent.process import CoalescentProcess, LocusParams
+from zombi_jax.coalescent.smooth_size import SmoothStages
 from zombi_jax.coalescent.stages import OPEN, SMALLEST, stages_of
 from zombi_jax.coalescent.transitions import MAX_LINEAGES
 from zombi_jax.columns.ragged import Table, offsets_of
@@ -46,12 +47,14 @@ class GeneTreeJob(NamedTuple):
     Attributes:
         rows: Divides the job's rows among the replicates. It has the `tree` of each among the locus trees.
         status: The status of each replicate. A flagged one has no rows.
+        smooth: What puts the job's merges into the time of the trees, if the size has smooth time.
     """
 
     job: Job
     rows: Table
     trees: ChunkTrees
     status: Int[np.ndarray, " replicate"]
+    smooth: SmoothStages | None
 
 
 @dataclass(frozen=True)
@@ -99,7 +102,10 @@ class CoalescentChunkFunction:
         trees = every.spread(own.first) + every.places % every.spread(own.families)
         rows = Table(every.offsets, {"tree": trees, "locus": every.places}).only(tips[trees] > 1)
         stages, size = stages_of(own.trees, rates), np.maximum(self.size, SMALLEST)
-        first = stages.offsets[rows["tree"]]
+        first, smooth = stages.offsets[rows["tree"]], None
+        if rates.smooth is not None:
+            smooth = SmoothStages(stages, own.trees.rows, rates.smooth)
+            stages = smooth.stages
         if rows.size and own.trees.is_new is not None:
             keys = word_at(rows.spread(host_keys(address.seed, Level.BOUNDED_COALESCENT, ids)), rows["locus"])
             by_row = Table(rows.offsets, {"size": rows.spread(size), "key": keys})
@@ -118,13 +124,14 @@ class CoalescentChunkFunction:
         job = Job(
             CoalescentProcess(), params, *address[:2], rows.spread(ids), NO_LIMIT, capacity=address.capacity
         )
-        return GeneTreeJob(job, rows, own, status)
+        return GeneTreeJob(job, rows, own, status, smooth)
 
     def __call__(self, map_inputs: MapInputs, plan: Plan, cancelled: Cancelled) -> ChunkOutput:
-        job, rows, own, status = self.job(map_inputs, plan, cancelled)
+        job, rows, own, status, smooth = self.job(map_inputs, plan, cancelled)
         tables, counts, job = own.tables, job.params.merges, job if len(job) else _one_merge(job)
         outcomes, log = plan.run_whole(replace(job, keeps_scores=self.scores), cancelled)
         records = {name: column[: counts.sum()] for name, column in log._asdict().items()}
+        records = records if smooth is None else smooth.in_time(records)
         merges = {name: records[name] for name in ("time", "first", "second")}
         merges["lineage"] = records["branch"]
         if own.transfer is not None:

@@ -10,6 +10,7 @@ with many daughters or individuals begins with further stages that take no time.
     tips     The nodes of the gene tree that enter the population, or 0 for none.
     branch   The id of the branch in the locus tree.
     bottom   The time at which the stage begins, which is the latest in it.
+    top      The time at which it ends.
     factor   The factor on the size.
     span     The stage's length divided by that factor. It is infinite above a root that has no bound.
 
@@ -88,7 +89,7 @@ def _entering(
 def stages_of(trees: LocusTrees, rates: RateMap) -> Table:
     """The stages of each tree, with the factors of the first rate of a map.
 
-    If branches may be new, there are three more columns: the time at a stage's `top`, whether it
+    Smooth time is left out. If branches may be new, there are two more columns: whether a stage
     `is_bounded`, as all below a new branch are, and whether it `is_bound`, as the last of a new branch is.
     """
     nodes, traversal = trees.nodes, complete_traversal(trees.nodes)
@@ -113,14 +114,14 @@ def stages_of(trees: LocusTrees, rates: RateMap) -> Table:
     top = np.where(segment == earliest[owner], start[owner], rates.segments["start"][segment])
     length = bottom - top
     # Changes at one time leave segments of length 0 within a branch, whose sizes never hold.
-    holds, factor = (place >= 0) & ((length > 0) | (earliest == latest)[owner]), rates.factors[segment, 0]
+    holds = (place >= 0) & ((length > 0) | (earliest == latest)[owner])
+    factor = (rates.factors if rates.smooth is None else rates.smooth.steady)[segment, 0]
     span: Float[np.ndarray, " stage"] = np.where(holds, np.maximum(length, _SHORTEST) / factor, 0)
     is_open = nodes.parent[visited] < 0
     columns = {"move": move, "tips": tips.reshape(-1, 2), "branch": nodes.id[visited][owner]}
-    columns |= {"span": span, "bottom": bottom, "factor": factor}
+    columns |= {"span": span, "bottom": bottom, "top": top, "factor": factor}
     if trees.is_new is not None:
         is_open &= ~trees.is_new[visited]
-        columns["top"] = top
         columns["is_bounded"] = in_marked_clades(trees.is_new, traversal)[visited][owner]
         columns["is_bound"] = np.zeros(len(owner), bool)
         columns["is_bound"][lasts] = trees.is_new[visited]

@@ -527,7 +527,7 @@ class Genomes(OnTrees[Genome]):
         make: Callable[[Part, SpeciesIndex], Part],
         states: list[str] | None = None,
     ) -> Traits:
-        """The trait whose parts `make` gives. Its model has this `name` and `text`, before that of the genomes."""
+        """The trait whose parts `make` gives. Its model starts with this `name` and `text`."""
         parts = [make(part, self.species_index_of(part)) for part in map(whole, self._parts)]
         layout = LAYOUT | {key: self.layout[key] for key in ("depth", "streams") if key in self.layout}
         model = {name: text} | self.model

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from zombi_jax.inputs.bounds import whole_between
 from zombi_jax.models.fields import REQUIRED, Model, parameter, scores_parameter, trace_parameter
-from zombi_jax.models.kinds import EventRate, Number
+from zombi_jax.models.kinds import CURVES, EventRate, Number
 
 if TYPE_CHECKING:
     import numpy as np
@@ -29,7 +29,7 @@ class Coalescent(Model):
 
     size: Rate = parameter(
         REQUIRED,
-        _Size((), ("OnTime", "FromParent", "ByLineage", "DrivenBy", "DrivenByCurve")),
+        _Size((), ("OnTime", "FromParent", "ByLineage", "DrivenBy", *CURVES)),
         "The size of a population in the tree's time: ploidy times effective size times generation time. "
         "Each pair of gene lineages merges at the rate 1/size.",
     )
