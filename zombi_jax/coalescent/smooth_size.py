@@ -33,17 +33,18 @@ class SmoothStages:
     def __init__(self, stages: Table, rows: Int[np.ndarray, " tree"], smooth: SmoothMeans) -> None:
         self._given, self._rows, self._smooth = stages, stages.spread(rows), smooth
         self._top, self._bottom = (np.maximum(stages[name], 0) for name in ("top", "bottom"))
-        every, length = np.arange(stages.size), stages["bottom"] - stages["top"]
-        self._last_speed, mean = (self._speed(every, self._top, end) for end in (self._top, self._bottom))
-        self._inside = mean * (self._bottom - self._top)
-        for at in np.flatnonzero(~((mean < np.inf) & (self._last_speed > 0) & (self._last_speed < np.inf)))[:1]:
+        every, length = np.arange(stages.size, dtype=np.int32), stages["bottom"] - stages["top"]
+        last, mean = (self._speed(every, self._top, end) for end in (self._top, self._bottom))
+        for at in np.flatnonzero(~((mean < np.inf) & (last > 0) & (last < np.inf)))[:1]:
             raise ModelError(
                 f"the smooth factor on size is 0, or too far from 1 for a float, between the times "
                 f"{self._top[at]:.6g} and {self._bottom[at]:.6g}; a size must stay above 0"
             )
-        whole = self._inside + self._last_speed * (length - (self._bottom - self._top))
+        # `_inside` is the clock's run over the part of a stage after time 0. `_last_speed` holds before that.
+        self._inside, self._last_speed = mean * (self._bottom - self._top), last
+        whole = self._inside + last * (length - (self._bottom - self._top))
         span = stages["span"] * np.where(length > 0, whole / length, mean)
-        changed = {"span": span, "bottom": np.zeros(stages.size), "top": -whole, "branch": every.astype(np.int32)}
+        changed = {"span": span, "bottom": np.zeros(stages.size), "top": -whole, "branch": every}
         self.stages = Table(stages.offsets, stages.columns | changed)
 
     def _speed(self, stage: Int[np.ndarray, " entry"], start: _Times, end: _Times) -> _Times:
@@ -51,14 +52,17 @@ class SmoothStages:
         return self._smooth.between(self._rows[stage], start, end, {0: -1})
 
     def _solved(self, stage: Int[np.ndarray, " entry"], clock: _Times) -> _Times:
-        """The times within their stages at which the clock has run so far, by Newton's method or bisection."""
+        """The times in their stages at which the clock has run so far, by Newton's method or bisection."""
         low, high, bottom = self._top[stage], self._bottom[stage], self._bottom[stage]
         time, stride = bottom - (high - low) * (clock / self._inside[stage]), high - low
         busy = np.arange(len(stage))
         while len(busy):
             own, now = stage[busy], time[busy]
             excess = self._speed(own, now, bottom[busy]) * (bottom[busy] - now) - clock[busy]
-            low[busy], high[busy] = np.where(excess > 0, now, low[busy]), np.where(excess > 0, high[busy], now)
+            low[busy], high[busy] = (
+                np.where(excess > 0, now, low[busy]),
+                np.where(excess > 0, high[busy], now),
+            )
             step = excess / self._speed(own, now, now)
             is_good = (now + step >= low[busy]) & (now + step <= high[busy]) & (2 * abs(step) < stride[busy])
             time[busy] = np.where(is_good, now + step, (low[busy] + high[busy]) / 2)

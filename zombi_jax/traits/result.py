@@ -41,14 +41,14 @@ class Change(NamedTuple):
             one at the birth of the lineage.
         lineage: The label of the branch that it happened on.
         before: The state before it, or None for the first state.
-        after: The state after it.
+        after: The state after it. For a copy number or a completeness, the states are the numbers.
     """
 
     time: float
     kind: str
     lineage: str
-    before: str | int | None
-    after: str | int
+    before: str | float | None
+    after: str | float
 
 
 def _path_table(traits: "Traits", part: Part, times: np.ndarray, node: int | None = None) -> Table:
@@ -132,12 +132,14 @@ class Trait(OneOnTree["Traits"]):
     @property
     def events(self) -> list[Change]:
         """The first state and every switch, in order of time. Only a trait that `has_history` has them."""
-        if not self.has_history or self.states is None:
+        if not self.has_history:
             raise ValueError("only an Mk trait with record='history' has events")
-        changes, states = changes_of(self._complete(), self.tree.nodes), [*self.states, None]
-        columns = (changes[name].tolist() for name in ("time", "kind", "entry", "before", "after"))
+        changes = changes_of(self._complete(), self.tree.nodes)
+        named = {x: np.array(self.states, object)[changes[x]] for x in ("before", "after") if self.states}
+        own = changes.columns | named
+        columns = (own[name].tolist() for name in ("time", "kind", "entry", "before", "after"))
         return [
-            Change(time, KINDS[kind], self.tree.labels[entry], states[before], states[after])
+            Change(time, KINDS[kind], self.tree.labels[entry], before if kind else None, after)
             for time, kind, entry, before, after in zip(*columns, strict=True)
         ]
 
