@@ -228,6 +228,13 @@ def calls() -> dict[str, Call]:
         "Brownian motion, a tree each": partial(traits.simulate_continuous, trees),
         "Brownian motion, `FromParent`": partial(traits.simulate_continuous, tree, rate=FromParent(0.3)),
         "Ornstein-Uhlenbeck": partial(traits.simulate_continuous, tree, pull=1.0, reverts_to=0.0),
+        "Ornstein-Uhlenbeck, a matrix for 2 traits": partial(
+            traits.simulate_continuous,
+            tree,
+            start={"a": 0, "b": 0},
+            pull={"b": 1, ("b", "a"): -1},
+            reverts_to=0.0,
+        ),
         "Mk nodes": partial(mk, states=2, switch=0.5),
         "Mk nodes, 4 states": partial(mk, states=4, switch=0.5),
         "Gamma factors on a given tree": partial(mk, states=2, switch=ByLineage(0.3, dist="gamma")),

@@ -34,6 +34,7 @@ BOUNDS = {
     "Trees of a given age, extant, with epochs": (2**19, 7, 0, 600),
     "Trees of a given age, complete, with epochs": (2**18, 9, 0, 1250),
     "BiSSE, 200 tips": (2**19, 10, 0, 900),
+    "QuaSSE, 100 tips": (2**19, 17, 0, 1310),
     "Mk histories": (2**19, 8, 0, 550),
     "Mk histories, `DrivenBy`": (2**19, 8, 0, 560),
     "Mk histories, `OnTotalDiversity` on one switch": (2**19, 17, 0, 960),

@@ -1,5 +1,7 @@
 """Discrete traits that drive each other, against the pruning of a chain that is written out by hand."""
 
+import shlex
+from itertools import permutations, product
 from pathlib import Path
 
 import jax
@@ -7,12 +9,12 @@ import numpy as np
 import pytest
 from along import ODD, SMALL, assert_same_traits, generator_of, pattern_law, patterns, state_at
 from checks import NEAR, assert_counts
-from scipy import linalg
+from scipy import integrate, linalg
 
 import zombi_jax
 from zombi_jax import Execution, pure, validate
 from zombi_jax.joint import simulate_traits
-from zombi_jax.rates.modifiers import ByLineage, DrivenBy, OnTime
+from zombi_jax.rates.modifiers import ByLineage, DrivenBy, Exponential, OnTime
 from zombi_jax.species import parse_trees, simulate_species_tree
 from zombi_jax.traits import continuous, discrete, simulate_continuous
 
@@ -130,8 +132,63 @@ def test_the_command_and_a_model_file_give_the_same_traits_as_python(run):
     for name, trait in simulate_traits(wet.trees, model, seed=5).items():
         for folder in "d", "study":
             assert_same_traits(trait, zombi_jax.load(f"{folder}/traits_{name}"))
-    assert run("traits d --force --traits", flag)[0]
+    worked, said = run("traits d --force --traits", flag)
+    assert worked, said
     assert zombi_jax.load("d/traits_a").seed == zombi_jax.load("d/traits_b").seed != 5
+
+
+@pytest.mark.slow
+def test_traits_from_different_runs_are_stale_until_they_are_remade_together(run):
+    Path("t.nwk").write_text("((a:1,b:1):1,c:2);")
+    flag = "{'a': discrete(states=2, switch=DrivenBy('b', {1: 3})), 'b': discrete(states=2, switch=1)}"
+    for more in (
+        "--tree t.nwk --seed 1",
+        "--tree t.nwk --seed 1 --replicates 3",
+        "--tree t.nwk --seed 2 --force",
+    ):
+        worked, said = run(f"traits d {more} --traits", flag)
+        assert worked and "stale" not in said + run("status d")[1]
+    for change in ["--seed", "3", "--traits", flag], ["--seed", "2", "--traits", flag.replace("3", "4")], []:
+        assert "d/traits_b is stale now" in run("traits d --tree t.nwk --name a --force", *change)[1]
+        with pytest.raises(zombi_jax.StaleError, match="traits_a, which") as caught:
+            zombi_jax.load("d/traits_b")
+        assert run("", *shlex.split(str(caught.value).splitlines()[1])[1:])[0]
+        assert zombi_jax.load("d/traits_a").seed == zombi_jax.load("d/traits_b").seed == 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
+def test_three_random_traits_under_smooth_time_follow_their_master_equation(seed):
+    rng, sizes = np.random.default_rng(seed), {"a": 2, "b": 3, "c": 2}
+    rates = {name: rng.uniform(0.1, 1, (size, size)) for name, size in sizes.items()}
+    common, own = ({name: rng.uniform(0, 3, size) for name, size in sizes.items()} for _ in range(2))
+    readers, growth = dict(zip("abc", ["bc", "ca", "ab"], strict=True)), {"a": -0.8, "b": 0.5, "c": 0}
+    model = {}
+    for name, (first, second) in readers.items():
+        switch = {f"{i}->{j}": rates[name][i, j] for i, j in permutations(range(sizes[name]), 2)}
+        switch["0->1"] = switch["0->1"] * DrivenBy(second, dict(enumerate(own[second])))
+        factor = DrivenBy(first, dict(enumerate(common[first])))
+        factor = factor * Exponential(growth[name]) if growth[name] else factor
+        model[name] = discrete(states=sizes[name], switch=switch * factor, start=0)
+    traits = simulate_traits(parse_trees("(x:0.5,y:0.5):0.3;"), model, replicates=2 * COUNT, seed=seed)
+    states = [dict(zip(sizes, each, strict=True)) for each in np.ndindex(*sizes.values())]
+
+    def change(time, law, scale):
+        moves = np.zeros((len(states), len(states)))
+        for (i, old), (name, (first, second)) in product(enumerate(states), readers.items()):
+            for new in set(range(sizes[name])) - {old[name]}:
+                rate = rates[name][old[name], new] * common[first][old[first]] * np.exp(growth[name] * time)
+                extra = own[second][old[second]] if (old[name], new) == (0, 1) else 1
+                moves[i, states.index(old | {name: new})] = scale * rate * extra
+        return law @ generator_of(moves)
+
+    laws = (
+        integrate.solve_ivp(change, (0, 0.8), np.eye(len(states))[0], args=[x], rtol=1e-9, atol=1e-12).y[
+            :, -1
+        ]
+        for x in (1, NEAR)
+    )
+    assert_counts(np.ravel_multi_index([x.tip_values[:, 0] for x in traits.values()], (2, 3, 2)), *laws)
 
 
 PLAIN = discrete(states=2, switch=1)

@@ -155,6 +155,20 @@ def test_a_random_factor_on_the_variance_lasts_for_its_branch():
     assert_continuous((after - before) / runs.trees.nodes.length**0.5, laplace, near)
 
 
+@pytest.mark.slow
+def test_the_event_that_marks_the_present_follows_the_trait_too():
+    birth = driven("min(2 * x^2, 40)", 40)
+    runs = simulate_joint(birth=birth, trait=continuous(), until_extant=1, replicates=COUNT, seed=7)
+    assert_continuous(runs.trees.age, *(lambda t, x=x: 1 - np.cosh(2 * x * t) ** -0.5 for x in (1, NEAR)))
+    # The changes along the branches, and their squares less the lengths, add up to martingales.
+    runs = simulate_joint(birth=birth, trait=continuous(), until_extant=6, replicates=COUNT, seed=8)
+    nodes, (before, after) = runs.trees.nodes, changes(runs)
+    moved, squared, lengths = (
+        np.bincount(nodes.tree, x) for x in (after - before, (after - before) ** 2, nodes.length)
+    )
+    assert min(p_of(moved, 0), p_of(squared - lengths, 0)) > LEVEL > p_of(squared - NEAR * lengths, 0)
+
+
 def model(slope):
     birth = driven("0.5 + sigmoid(a * x)", 1.5, a=slope)
     trait = continuous(rate=0.5, trend=slope / 4, at_speciation=0.1)
@@ -173,7 +187,10 @@ def test_every_mode_gives_the_same_replicates_and_a_stored_run_goes_on(tmp_path)
         assert_same_traits(runs.trait, other.trait, 1e-9)
     with jax.enable_x64(True):
         traced = jax.jit(jax.vmap(lambda key, x: pure.joint(key, **model(x), capacity=99)))
-        values = traced(pure.key(6, np.arange(40)), slopes).values
+        arrays = traced(pure.key(6, np.arange(40)), slopes)
+        with pytest.raises(ValueError, match="drove its tree"):
+            pure.path(jax.tree.map(lambda x: x[0], arrays), 0, 0.0)
+    values = arrays.values
     np.testing.assert_allclose(
         values[:, : runs.trait.node_values.shape[1]], runs.trait.node_values, atol=1e-9
     )

@@ -157,11 +157,13 @@ class EarlierLevels:
         If that file is gone, they come from the copy that each stored level holds.
         """
         from zombi_jax.directory.loading import share_trees
-        from zombi_jax.directory.staleness import latest_run, provenance_of
+        from zombi_jax.directory.staleness import latest_run, partners_of, provenance_of
 
         runs = {name: latest_run(self._directory / name) for name in self._stored}
         files = {name: file for name, run in runs.items() if run and (file := provenance_of(run).tree_file)}
-        others = {name: file for name, file in files.items() if name != self._own_folder}
+        # Traits that drive each other are stale while they are being remade, one after another.
+        partners = [x for x, run in runs.items() if run and self._own_folder in partners_of(run)]
+        others = {name: file for name, file in files.items() if name not in (self._own_folder, *partners)}
         if not (files := others or files):
             raise FileNotFoundError(
                 f"there is no run of trees in {self._directory / 'species'}; run `zombi-jax species` first, "
@@ -177,7 +179,8 @@ class EarlierLevels:
         if not Path(file.path).is_file():
             flags.refuse_alone()
             self.tree_file = file
-            return (levels[0] if levels else self._load(name)).given_trees
+            levels = levels or [zombi_jax.load(self._directory / name, allow_stale=True)]
+            return levels[0].given_trees
         trees, self.tree_file = TreeFlags(Path(file.path), file.typed | flags.typed).read(defaults)
         return trees
 

@@ -21,9 +21,10 @@ from zombi_jax.cli.simulate import (
     flags_of,
     text_flag,
 )
-from zombi_jax.models import Model
-from zombi_jax.models.fields import GENE_TREE_LEVELS, TREE_LEVELS
+from zombi_jax.models import Model, StateDependent
+from zombi_jax.models.fields import GENE_TREE_LEVELS, TREE_LEVELS, model_for
 from zombi_jax.models.kinds import EventRate
+from zombi_jax.models.traits import trait_folder
 
 
 class SpeciesCommand(LevelCommand):
@@ -76,18 +77,24 @@ class TraitsCommand(LevelCommand):
         "dependent": "a set of --traits",
     }
 
-    def store(self, context: typer.Context, directory: Path, typed: Typed) -> object:
+    def store(self, context: typer.Context, directory: Path, typed: Typed) -> dict[str, Any]:
         if "traits" not in typed:
             return super().store(context, directory, typed)
         import_module("zombi_jax.joint")  # which registers their simulator
         model = self.model_class(typed)
         with errors_of_flag("traits"):
             names = model.parameters()["traits"].kind.checked("traits", self.entries(model, typed)["traits"])
-        # Each is stored by a run of its own, with one seed, so that each can also be made again alone.
+        # Each is stored by a run of its own, and one seed gives them all the same draws.
+        results: dict[str, Any] = {}
         for name in [typed["name"]] if "name" in typed else names:
-            result: Any = super().store(context, directory, typed | {"name": name})
-            context.params["seed"] = result.seed
-        return result
+            results |= super().store(context, directory, typed | {"name": name})
+            context.params["seed"] = results[trait_folder(name)].seed
+        return results
+
+    def notes(self, context: typer.Context, out: Path, typed: Typed) -> dict[str, object]:
+        # The command that remakes one of some traits that drive each other remakes them all.
+        kept = {key: text for key, text in typed.items() if key != "name" or "traits" not in typed}
+        return super().notes(context, out, kept)
 
 
 class JointCommand(LevelCommand):
@@ -102,6 +109,15 @@ class JointCommand(LevelCommand):
         "discrete": "a joint run with a discrete trait",
         "continuous": "a joint run with a continuous trait",
     }
+
+    def model_class(self, typed: Typed) -> type[Model]:
+        if model_for(self.level, typed.get("kind"), typed) is StateDependent and not (
+            typed.keys() & {"kind", "states", "switch"}
+        ):
+            raise ValueError(
+                "a joint run needs --states and --switch for a discrete trait, or --rate for a continuous one"
+            )
+        return super().model_class(typed)
 
     def entries(self, model: type[Model], typed: Typed) -> Entries:
         start = None if "trait_start" in typed else typed.get("start")

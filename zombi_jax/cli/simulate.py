@@ -270,19 +270,19 @@ class LevelCommand:
             for name, text in context.params.items()
             if name in own and text not in (None, False, (), [])
         }
-        self.store(context, directory, typed)
-
-    def store(self, context: typer.Context, directory: Path, typed: Typed) -> object:
-        """Simulate the level into its folder of a directory, print its summary, and give the result."""
         began = time.perf_counter()
+        for folder, result in self.store(context, directory, typed).items():
+            flags.report(context, result, directory, folder, began)
+            context.params["force"] = False  # so that what it has made stale is named only once
+
+    def store(self, context: typer.Context, directory: Path, typed: Typed) -> dict[str, Any]:
+        """Simulate the level into a directory, and give its result by the name of its folder."""
         folder = trait_folder(typed.get("name")) if self.level == "traits" else self.level
         try:
-            result = self.result(context, directory / folder, typed)
+            return {folder: self.result(context, directory / folder, typed)}
         except ParameterError as error:
             where = f"{flag_of(error.parameter)}: " if error.parameter in typed else ""
             raise ValueError(where + error.reason) from None
-        flags.report(context, result, directory, folder, began)
-        return result
 
     def notes(self, context: typer.Context, out: Path, typed: Typed) -> dict[str, object]:
         """What the stored run records of this command, so that the command can be offered again later.

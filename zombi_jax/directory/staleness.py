@@ -1,8 +1,9 @@
 """Tells whether a stored level is stale. `load`, later commands, `export` and `status` all apply this rule.
 
 A stored level is stale if something that it was made from now has other content: a level in the same
-directory, or the tree file of its command. It is also stale if such a level is stale itself. What has only
-been deleted or moved makes nothing stale, since nothing can be mixed up with it.
+directory, or the tree file of its command. It is also stale if such a level is stale itself. A trait that
+drove others and was driven by them is stale if one of those, its *partners*, is now from another run. What
+has only been deleted or moved makes nothing stale, since nothing can be mixed up with it.
 """
 
 import shlex
@@ -160,6 +161,21 @@ def _is_replaced(source: LevelSource, now: Manifest) -> bool:
     return True
 
 
+def partners_of(manifest: Manifest) -> list[str]:
+    """The folders of the other traits that a stored trait was simulated together with."""
+    return list(filter(is_level_folder, manifest.origin.layout.get("partners", ())))
+
+
+def _shared_by_partners(manifest: Manifest) -> object:
+    """What is the same for stored traits that were simulated together."""
+    ingredients = (manifest.recipe or {}).get("ingredients", {}) | {"name": None}
+    return reader.study_of(manifest) or (
+        manifest.origin.seed,
+        manifest.origin.model.get("traits"),
+        ingredients,
+    )
+
+
 def remake_command(manifest: Manifest) -> str:
     """The command line that makes a stored level again or, if no command made it, a hint in words."""
     folder, words = manifest.folder.parent, provenance_of(manifest).command
@@ -202,6 +218,10 @@ def staleness_of(manifest: Manifest, via: tuple[str, ...] = ()) -> Staleness | N
             reasons.append(f"{source.folder} has been replaced")
         elif inherited:
             reasons.append(f"{source.folder} is stale")
+    for partner in partners_of(manifest):
+        now = latest_run(folder.parent / partner)
+        if now and _shared_by_partners(now) != _shared_by_partners(manifest):
+            reasons.append(f"{partner}, which was simulated together with it, is now from another run")
     if not reasons:
         return None
     return Staleness(" and ".join(reasons), list(dict.fromkeys([*commands, remake_command(manifest)])))

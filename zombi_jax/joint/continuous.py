@@ -29,6 +29,7 @@ from zombi_jax.traits.diffusion import DiffusionParams, transition
 from zombi_jax.trees.nodes import EXTANT
 
 VARIANCE = 2  # the index of the trait's variance among the rates, after birth and death
+NO_PATH = "that of a trait that drove its tree depends on the tree, and has no exact draw"
 
 
 class ValueParams(NamedTuple):

@@ -235,7 +235,10 @@ class DependentSimulator(MkSimulator):
 
     def layout(self) -> dict[str, Any]:
         together, name = super().layout(), self.model.name
-        return together if name is None else together | self.model.traits[name].layout(together["history"])
+        if name is None:
+            return together
+        partners = [trait_folder(other) for other in self.model.traits if other != name]
+        return together | self.model.traits[name].layout(together["history"]) | {"partners": partners}
 
     def chunk_function(self, rows: slice) -> ChunkFunction:
         together, name = super().chunk_function(rows), self.model.name

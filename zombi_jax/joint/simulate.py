@@ -13,7 +13,7 @@ from zombi_jax.engine.process import Process
 from zombi_jax.engine.random import Level
 from zombi_jax.inputs.checks import rows_of, side_by_side
 from zombi_jax.joint.chunk import ContinuousChunk, JointChunk
-from zombi_jax.joint.continuous import VARIANCE, ContinuousProcess, ValueParams
+from zombi_jax.joint.continuous import NO_PATH, VARIANCE, ContinuousProcess, ValueParams
 from zombi_jax.joint.process import MANY_STATES, JointProcess, ManyStatesProcess, TraitParams
 from zombi_jax.joint.result import JointRuns
 from zombi_jax.models import StateDependent, ValueDependent, public_call
@@ -136,5 +136,5 @@ class ContinuousJointSimulator(TreeSimulator):
         return ContinuousProcess(plain.pool, plain.is_global, is_steady), params, least_size
 
     def layout(self) -> dict[str, Any]:
-        trait = {"names": None, "states": None, "history": False, "drove_tree": True}
+        trait = {"names": None, "states": None, "history": False, "path": NO_PATH}
         return super().layout() | trait | {"depth": 0, "streams": []}

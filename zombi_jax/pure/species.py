@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float, PyTree
 
-from zombi_jax.columns.fixed import HistoryArrays, TraitArrays, TreeArrays
+from zombi_jax.columns.fixed import HistoryArrays, PathArrays, TraitArrays, TreeArrays
 from zombi_jax.columns.part import Part
 from zombi_jax.columns.ragged import Table
 from zombi_jax.columns.scores import SCORES
@@ -20,6 +20,7 @@ from zombi_jax.engine.staging import staged
 from zombi_jax.errors import Status
 from zombi_jax.execution import MAX_CAPACITY, whole_number
 from zombi_jax.joint.chunk import ContinuousChunk, JointChunk
+from zombi_jax.joint.continuous import NO_PATH
 from zombi_jax.joint.process import ON_BRANCH
 from zombi_jax.models import BirthDeath, StateDependent, ValueDependent, public_call
 from zombi_jax.models.joint import joint_model
@@ -28,6 +29,7 @@ from zombi_jax.pure.arguments import (
     ROW,
     KeyLike,
     ModelStatus,
+    address_of,
     addressed,
     checked_model,
     checking,
@@ -187,7 +189,8 @@ def joint(key: KeyLike, *, capacity: int, switches: int | None = None, **keyword
                 raise ValueError("switches is for a discrete trait")
             tree, values = staged(_grow_with_values, *arguments)
             tree = with_scores(tree, simulator)
-            return TraitArrays(tree, values, tree.status, scores=tree.scores)
+            path = PathArrays(address_of(key), {}, None, (), NO_PATH)
+            return TraitArrays(tree, values, tree.status, path=path, scores=tree.scores)
         if switches is None:
             tree, states = staged(_grow_with_states, *arguments)
             tree = with_scores(tree, simulator)

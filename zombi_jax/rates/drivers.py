@@ -82,8 +82,6 @@ def require_path(source: Any, user: str) -> None:
     reason = layout.get(
         "path", "this one lacks the numbers of its model; simulate it with simulate_continuous"
     )
-    if layout.get("drove_tree"):
-        reason = "that of a trait that drove its tree depends on the tree, and has no exact draw"
     if not is_diffusion(source):
         raise ValueError(f"{user} needs a continuous trait")
     if isinstance(reason, str):

@@ -188,7 +188,10 @@ class StudyChunk:
     def result(self, name: str) -> Ensemble[Any]:
         """The result of a level, which is simulated when it is first asked for."""
         if name in self._running:
-            raise ValueError(f"{name} drives itself, directly or through other levels")
+            raise ValueError(
+                f"{name} drives itself, directly or through other levels; on given trees, only two or more "
+                "traits with a switch can drive each other"
+            )
         if name not in self.results:
             self._running.append(name)
             self.results[name] = self._simulated(self.design.levels[name])
