@@ -63,6 +63,7 @@ BOUNDS = {
     "Brownian motion, a tree each": (2**18, 6, 0, 391),
     "Brownian motion, `FromParent`": (2**19, 10, 0, 462),
     "Ornstein-Uhlenbeck": (2**19, 7, 0, 153),
+    "Ornstein-Uhlenbeck, a matrix for 2 traits": (2**18, 31, 0, 735),
     "Mk nodes": (2**19, 5, 0, 56),
     "Mk nodes, 4 states": (2**19, 35, 0, 87),
     "Gamma factors on a given tree": (2**19, 36, 0, 1404),

@@ -223,6 +223,12 @@ def test_a_curve_that_leaves_its_range_stops_the_run():
         quadratic(-1, 1, replicates=3 * COUNT)
 
 
+@pytest.mark.slow
+def test_a_trait_that_overflows_stops_the_run():
+    with pytest.raises(zombi_jax.LimitError, match="the trait of replicate 1 overflowed"):
+        simulate_joint(birth=0.1, trait=continuous(trend=[1, 1e308]), total_time=9, seed=1)
+
+
 @pytest.mark.parametrize(
     ("change", "cause"),
     [

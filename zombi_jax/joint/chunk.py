@@ -10,10 +10,10 @@ from zombi_jax.columns.part import Part
 from zombi_jax.columns.ragged import Table
 from zombi_jax.engine.job import Batch
 from zombi_jax.inputs.checks import Ids
-from zombi_jax.inputs.traced import assigned
+from zombi_jax.inputs.traced import assigned, in_jax
 from zombi_jax.joint.process import AT_SPLIT, ON_BRANCH
 from zombi_jax.species.chunk import Chunk
-from zombi_jax.traits.chunk import switch_counts
+from zombi_jax.traits.chunk import overflow_in, switch_counts
 from zombi_jax.trees.drivers import SWITCHES, VALUES
 from zombi_jax.trees.nodes import EXTANT, at_birth, lineages_of
 
@@ -63,6 +63,8 @@ class ContinuousChunk(Chunk):
     def part_of(cls, batch: Batch, ids: Ids, parameters: Mapping[str, np.ndarray] | None = None) -> Part:
         part = super().part_of(batch, ids, parameters)
         log, xp = part.tables["log"], part.tables["log"].xp
+        if not in_jax(log["value"]) and not (is_finite := np.isfinite(log["value"])).all():
+            raise overflow_in(ids[log.rows[is_finite.argmin()]])
         entries = log.masked(log.spread(log.offsets[:-1]) + log["lineage"])
         values = assigned(xp.empty_like(log["value"]), entries, log["value"])
         tree = replace(log, columns={name: x for name, x in log.columns.items() if name != "value"})

@@ -105,10 +105,21 @@ class StudyChunk:
         """The keywords of a level's model. Without `with_drivers`, a driver stays a mere name."""
         return self._keywords(spec, self._driver if with_drivers else self._driver_name)
 
-    def _keywords(self, spec: LevelSpec, driver: Callable[[str], Value]) -> dict[str, Value]:
+    def _keywords(self, spec: LevelSpec, driver: Callable[..., Value]) -> dict[str, Value]:
         design = self.design
         names = design.formulas.names(self.parameters) | {name: name for name in design.drivers}
         return spec.keywords(design.file, names, driver)
+
+    def _traits_read(self, spec: LevelSpec) -> set[str]:
+        """The levels of the traits that drive a level."""
+        names = []
+
+        def driver(name: str, as_number: bool = False) -> Value:
+            names.append(name)
+            return name
+
+        self._keywords(spec, driver)
+        return {self.design.drivers[name] for name in names if name in self.design.drivers}
 
     @cached_property
     def _circles(self) -> dict[str, list[LevelSpec]]:
@@ -116,11 +127,7 @@ class StudyChunk:
         specs = [x for x in self.design.levels.values() if x.level == "traits" and "switch" in x.entries]
         if len(specs) < 2:
             return {}
-        reads = np.zeros((len(specs), len(specs)))
-        for row, spec in zip(reads, specs, strict=True):
-            named: dict[str, str] = {}
-            self._keywords(spec, lambda name, named=named: named.setdefault(name, name))  # type: ignore[misc]
-            row[:] = [other.name in map(self.design.drivers.get, named) for other in specs]
+        reads = np.array([[x.name in read for x in specs] for read in map(self._traits_read, specs)], float)
         together = reachable(reads) & reachable(reads).T
         return {x.name: list(compress(specs, y)) for x, y in zip(specs, together, strict=True) if y.sum() > 1}
 
@@ -128,9 +135,10 @@ class StudyChunk:
         """The model of a trait that is in a circle. Each trait of it has the same draws."""
         circle, traits, models = self._circles[spec.name], {}, []
 
-        def driver(name: str) -> Value:
+        def driver(name: str, as_number: bool = False) -> Value:
             level = self.design.drivers.get(name)
-            return f"traits:{level}" if any(level == each.name for each in circle) else self._driver(name)
+            is_live = any(level == each.name for each in circle)
+            return f"traits:{level}" if is_live else self._driver(name, as_number)
 
         for member in circle:
             with self._at(member):

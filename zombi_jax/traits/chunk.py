@@ -34,6 +34,13 @@ from zombi_jax.trees.scaled_forms import run_on_rate_map
 _TRACED_DEPTH = 16  # in `pure`, a branch may expect 2**16 switches among three or more states
 
 
+def overflow_in(replicate: int) -> LimitError:
+    """The error for a continuous trait whose value is no longer finite."""
+    return LimitError(
+        f"the trait of replicate {replicate} overflowed; lower its rate, or whatever else makes it grow"
+    )
+
+
 def _overflow_unless(holds: np.ndarray | np.bool_, rates: RateMap) -> np.ndarray:
     """The column `status` of the one replicate that JAX traces, where an overflow cannot raise an error."""
     return namespace(holds).where(holds, 0, rates.failure)[None]
@@ -111,8 +118,7 @@ def diffuse(
     is_finite = table.masked(xp.isfinite(values), True)
     own = {"status": _overflow_unless(is_finite.all(), rates)} if in_jax(values) else {}
     if not own and not is_finite.all():
-        row = table.rows[is_finite.all(axis=1).argmin()]
-        raise LimitError(f"the trait of replicate {address.ids[row]} overflowed; lower its rate")
+        raise overflow_in(address.ids[table.rows[is_finite.all(axis=1).argmin()]])
     start = xp.where(table.counts[:, None] > 0, start, np.nan)
     if not is_named:
         table, start = Table(table.offsets, {"value": values[:, 0]}), start[:, 0]
