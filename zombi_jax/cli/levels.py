@@ -241,7 +241,8 @@ class SequencesCommand(LevelCommand):
 
     The models are jc69, k80, hky85, gtr, poisson, jtt, dayhoff, wag, lg and gy94. --model also takes a call
     such as "m2a(2, 0.6, 0.3, 0.1, 3)", or IQ-TREE's notation, such as "HKY{2}+G4{0.5}". The branch lengths of
-    --tree are used as they stand, unless --ragged says otherwise.
+    --tree are used as they stand, unless --ragged says otherwise. On nucleotide genomes, --model is that
+    of the genes, and the result is the DNA of whole genomes.
     """
 
     level, runs_on, parser = "sequences", (*GENE_TREE_LEVELS, *TREE_LEVELS), _ListParser
@@ -264,6 +265,10 @@ class SequencesCommand(LevelCommand):
                 f"--partitions has its own models and lengths, so it does not go with {flags_of(wrong)}"
             )
         return {name: value for name, value in entries.items() if name not in self.defaults}
+
+    def entries_on(self, source: Any, entries: Entries, typed: Typed) -> Entries:
+        has_length = source.layout.get("nucleotide") and "length" not in typed
+        return {name: x for name, x in entries.items() if not (has_length and name == "length")}
 
     def tree_defaults(self, entries: Entries) -> dict[str, str]:
         # Sequences take a tree as a phylogram, with its tips where they are. But a driving trait ran on the

@@ -259,6 +259,10 @@ class LevelCommand:
                     values[name] = _READERS.get(about.kind.spelling, lambda text: text)(texts[name])
         return values
 
+    def entries_on(self, source: Any, entries: Entries, typed: Typed) -> Entries:
+        """The entries without those of the command's defaults that do not suit what it runs on."""
+        return entries
+
     def tree_defaults(self, entries: Entries) -> dict[str, str]:
         """The keywords of `read_trees` with which it reads a tree file, unless flags say otherwise."""
         return {}
@@ -320,6 +324,7 @@ class LevelCommand:
                 if model_class.entries()[name].kind.spelling is Spelling.DRIVER and isinstance(value, str):
                     entries[name] = earlier.driver(value)
             source = earlier.source
+            entries = self.entries_on(source, entries, typed)
             if earlier.on:
                 typed = typed | {"on": earlier.on}
             if earlier.tree_file:

@@ -20,6 +20,7 @@ from zombi_jax.models.fields import TREE_LEVELS
 from zombi_jax.results.arrays import Arrays
 from zombi_jax.results.digests import agree
 from zombi_jax.results.ensemble import Ensemble
+from zombi_jax.sequences.dna.result import GenomeSequences
 from zombi_jax.sequences.result import Sequences
 from zombi_jax.species.result import SpeciesTrees
 from zombi_jax.store.manifest import FINISHED
@@ -86,8 +87,8 @@ def load(
     kind: Any = (LEVELS | {Arrays.level: Arrays}).get(manifest.origin.level)
     if kind is None:
         raise StoreError(f"{folder} holds the level {manifest.origin.level!r}, which this zombi_jax lacks")
-    if kind is Genomes and manifest.origin.layout.get("nucleotide"):
-        kind = NucleotideGenomes
+    if manifest.origin.layout.get("nucleotide"):
+        kind = {Genomes: NucleotideGenomes, Sequences: GenomeSequences}.get(kind, kind)
     if not (allow_stale or previous):
         refuse_stale(manifest)
     inputs = {name: load(manifest.input_folder(name), partial=partial) for name in manifest.inputs}

@@ -124,3 +124,13 @@ class OneOnTree(Generic[_Many]):
     def tree(self) -> SpeciesTree:
         """The dated species tree that the replicate ran on."""
         return SpeciesTree(self._ensemble.trees_of(self._part))
+
+    def _node(self, name: str) -> int:
+        """The id of the node of `tree` that has this label."""
+        if name not in self._ids:
+            raise ValueError(f"the tree has no node {name!r:.80}; see tree.tip_names and tree.labels")
+        return self._ids[name]
+
+    @cached_property
+    def _ids(self) -> dict[str, int]:
+        return {label: node for node, label in enumerate(self.tree.labels)}

@@ -34,6 +34,9 @@ from zombi_jax.genomes.forest import (
     species_index_of,
 )
 from zombi_jax.genomes.formats import copy_labels, gene_newicks, parents_and_children, recphylos
+from zombi_jax.genomes.nucleotide.ancestry import as_ordered
+from zombi_jax.genomes.nucleotide.export import FILES as OF_BLOCKS
+from zombi_jax.genomes.nucleotide.export import SEGMENT, block_texts, notes_file, unless_negative
 from zombi_jax.genomes.profiles import flat_profiles
 from zombi_jax.genomes.truth import Truth
 from zombi_jax.io import text
@@ -48,21 +51,8 @@ ORDER_FILES = ORDER, REARRANGEMENTS, CHROMOSOME_LOG = (
     "rearrangement_events.tsv",
     "chromosome_events.tsv",
 )
-# The titles of the columns that describe a gene segment, and their names in `log.MOVES`.
-_SEGMENT = {
-    "chromosome": "chromosome",
-    "start": "start",
-    "length": "length",
-    "dest_chromosome": "destination",
-    "dest_position": "position",
-}
 # Some gene copies, as entries of the forest, and the columns that say where in the genome each one is.
 Places = tuple[np.ndarray, dict[str, pa.Array]]
-
-
-def _unless_negative(numbers: np.ndarray) -> pa.Array:
-    """Numbers as text, with empty cells for those below 0."""
-    return text.where(numbers >= 0, text.digits(numbers), "")
 
 
 def _place_columns(
@@ -122,10 +112,10 @@ def segment_columns(part: Part, forest: GeneForest, events: Table) -> dict[str, 
     is_split = (forest.kind[events["entry"]] == SPECIATION) & (forest.end[events["entry"]] == events["time"])
     is_wgd = events["kind"] == WGD
     move[is_split | is_wgd | (np.append(keys, -1)[move] != wanted)] = -1
-    columns = {title: moves[name] for title, name in _SEGMENT.items()}
+    columns = {title: moves[name] for title, name in SEGMENT.items()}
     columns["event"] = moves.places
     return {
-        title: _unless_negative(np.pad(x, (0, 1), constant_values=-1)[move]) for title, x in columns.items()
+        title: unless_negative(np.pad(x, (0, 1), constant_values=-1)[move]) for title, x in columns.items()
     }
 
 
@@ -138,7 +128,7 @@ def logs_of(part: Part, numbered: bool, species_index: SpeciesIndex, labels: pa.
         "kind": text.choose(log.EVENTS, moves["kind"]),
         "lineage": text.cells(labels).take(species_index.entries(moves, "lineage")),
     }
-    for title, name in (_SEGMENT | {"flipped": "flipped"}).items():
+    for title, name in (SEGMENT | {"flipped": "flipped"}).items():
         applies = moved | (title in ("chromosome", "start", "length"))
         rearrangements[title] = text.where(applies, text.digits(moves[name]), "")
     rearrangements["cuts"] = text.choose([""], 0 * moves["kind"])  # ZOMBI2's table has this column too
@@ -180,7 +170,7 @@ OF_TRUTH = RECONCILIATIONS, HOMOLOGS, MARKERS, PROJECTED, RECOVERABLE = (
     "recphylo_recoverable/fam{}.xml",
 )
 WGD_LOG = "wgd_events.tsv"
-FILES = (*OF_COUNTS, WGD_LOG, *OF_HISTORY, *ORDER_FILES, *programs.OF_TREES, *OF_TRUTH, *_RENAMED)
+FILES = (*OF_COUNTS, WGD_LOG, *OF_HISTORY, *ORDER_FILES, *programs.OF_TREES, *OF_TRUTH, *OF_BLOCKS, *_RENAMED)
 _NODES_AT_A_TIME = 2**17  # of gene trees; one record may give as many as a whole species tree has
 
 
@@ -349,7 +339,9 @@ def texts_of(genomes: OnTrees[One], truth: bool, part: Part, numbered: bool) -> 
     species_index = species_index_of(nodes_of(trees), np.arange(len(part)))
     given = genomes, part, numbered, species_index, exported_labels(trees, species_index.nodes)
     history = _history_texts(*given, truth) if genomes.layout["history"] else {}
-    texts = {**_count_texts(*given), **history}
+    texts = {**_count_texts(*given), **history, **notes_file(part, genomes.layout)}
+    if history and genomes.layout.get("nucleotide"):
+        texts |= logs_of(as_ordered(part), *given[2:]) | {**block_texts(*given[1:], trees, genomes.layout)}
     if wgds := part.tables.get(log.WGDS):
         lineages = text.cells(given[-1]).take(species_index.entries(wgds, "lineage"))
         texts[WGD_LOG] = table_text(
@@ -369,11 +361,15 @@ def export_genomes(
 ) -> int:
     """Write the files of `Genomes.export`, and return the number of replicates in them."""
     names, entries = FILES if genomes.layout["history"] else OF_COUNTS, TEXT_ENTRIES
-    names = tuple(name for name in names if truth or name not in OF_TRUTH)
+    has_blocks = genomes.layout["history"] and genomes.layout.get("nucleotide", False)
+    names = tuple(x for x in names if (truth or x not in OF_TRUTH) and (has_blocks or x not in OF_BLOCKS))
     by_family = sum("{}" in name for name in names)
     files = len(set(names) - set(_RENAMED)) - by_family + by_family * n_families.clip(0)
     if genomes.layout["history"]:
         nodes = int(genomes.given_trees.node_estimates.max(initial=1))
         entries = max(1, _NODES_AT_A_TIME // (nodes + int(genomes.n_samples.max(initial=1))))
+        files += 2 * nodes * has_blocks
     make = partial(texts_of, genomes, truth)
-    return export_text(genomes, FILES, make, directory, replicates, folders, overwrite, files, entries)
+    return export_text(
+        genomes, FILES, make, directory, replicates, folders, overwrite, files, entries, not has_blocks
+    )

@@ -15,6 +15,7 @@ from zombi_jax.trees.nodes import is_sample
 GeneOrder: TypeAlias = list[list[tuple[int, int]]]
 
 _MOST_DOTS = 10**7
+STRAND_STYLES = (1, "tab:blue", "same strand"), (-1, "tab:orange", "opposite strands")
 
 
 def plot_profiles(
@@ -57,6 +58,17 @@ def _laid_out(chromosomes: GeneOrder) -> tuple[np.ndarray, np.ndarray, np.ndarra
     return genes[:, 0], genes[:, 1], offsets_of(np.array(list(map(len, chromosomes)), int))[1:-1]
 
 
+def homologous_pairs(
+    across: Int[np.ndarray, " first"], up: Int[np.ndarray, " second"], count: int
+) -> tuple[Int[np.ndarray, " pair"], Int[np.ndarray, " pair"]]:
+    """The places in two genomes of all pairs that are of the same family, among `count` families."""
+    copies = np.bincount(up, minlength=count)
+    if (dots := copies[across].sum()) > _MOST_DOTS:
+        raise LimitError(f"the plot would have {dots:,} dots, and the limit is {_MOST_DOTS:,}")
+    x = np.arange(len(across)).repeat(copies[across])
+    return x, np.argsort(up, kind="stable")[gather_index(offsets_of(copies), across)]
+
+
 def plot_synteny(
     orders: tuple[GeneOrder, GeneOrder],
     names: tuple[str, str],
@@ -66,15 +78,11 @@ def plot_synteny(
 ) -> Axes:
     """Draw a dot plot of two genomes with these names, and lines between their chromosomes."""
     (across, strands, columns), (up, others, rows) = map(_laid_out, orders)
-    copies = np.bincount(up, minlength=n_families)
-    if (dots := copies[across].sum()) > _MOST_DOTS:
-        raise LimitError(f"the plot would have {dots:,} dots, and the limit is {_MOST_DOTS:,}")
-    x = np.arange(len(across)).repeat(copies[across])
-    y = np.argsort(up, kind="stable")[gather_index(offsets_of(copies), across)]
+    x, y = homologous_pairs(across, up, n_families)
 
     ax = ax or plt.subplots(figsize=(5.5, 5.8), layout="constrained")[1]
     size = np.clip(2000 / max(len(across), len(up), 1), 2, 25)
-    for sign, colour, label in (1, "tab:blue", "same strand"), (-1, "tab:orange", "opposite strands"):
+    for sign, colour, label in STRAND_STYLES:
         chosen = strands[x] * others[y] == sign
         ax.scatter(x[chosen], y[chosen], s=size, color=colour, lw=0, label=label)
     limits = [(-0.5, max(len(genes), 1) - 0.5) for genes in (across, up)]

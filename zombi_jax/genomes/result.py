@@ -177,15 +177,6 @@ class Genome(OneOnTree["Genomes"]):
         """The number of copies of each family (rows, by id) in each extant tip (as in `tree.tip_names`)."""
         return self._ensemble.counts_of(self._complete()).reshape(self.n_families, self.tree.n_samples)
 
-    def _node(self, name: str) -> int:
-        if name not in self._ids:
-            raise ValueError(f"the tree has no node {name!r:.80}; see tree.tip_names and tree.labels")
-        return self._ids[name]
-
-    @cached_property
-    def _ids(self) -> dict[str, int]:
-        return {label: node for node, label in enumerate(self.tree.labels)}
-
     @cached_property
     def _species_index(self) -> SpeciesIndex:
         return self._ensemble.species_index_of(self._complete())
@@ -563,7 +554,8 @@ class Genomes(OnTrees[Genome]):
     ) -> int:
         """Write the replicates as TSV, Newick and recPhyloXML files, and return how many were written.
 
-        The files include the input of CAFE, GeneRax, AleRax, ASTRAL and ASTRAL-Pro.
+        The files include the input of CAFE, GeneRax, AleRax, ASTRAL and ASTRAL-Pro. Nucleotide genomes add GFF3 and
+        BED files for every node, and their blocks with the trees of those.
 
         Args:
             directory: The folder to write in. It is made if need be.

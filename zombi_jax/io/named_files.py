@@ -75,7 +75,7 @@ def file_or_text(value: object) -> object:
     if not isinstance(value, str) or not is_path(value):
         return value
     read_named(digest_of_file, value)
-    return _path(value)
+    return _path(value).absolute()
 
 
 def full_path(name: str) -> str:

@@ -106,6 +106,14 @@ class Substitutions(Model):
         "The expected number of substitutions per site from the origin to the deepest tip. It sets the rate, "
         "so substitution may then have modifiers but no number.",
     )
+    intergene_model: Checked = parameter(
+        "JC",
+        Kind(spelling=Spelling.SUBSTITUTION_MODEL, placeholder="MODEL", accepts="SubstitutionModel | str"),
+        "On nucleotide genomes, the substitution model of spacers and of inserted bases.",
+    )
+    intergene_speed: np.ndarray = parameter(
+        3.0, Number(bounds.NON_NEGATIVE), "On nucleotide genomes, their rate as a multiple of that of genes."
+    )
     insertion: np.ndarray | None = parameter(
         None,
         Number(bounds.NON_NEGATIVE),
@@ -142,7 +150,8 @@ class Substitutions(Model):
     ancestral: bool = parameter(
         False,
         Switch(),
-        "Whether to keep the sequences at all nodes and at the origin too, and the rate class of each site.",
+        "Whether to keep the sequences at all nodes and at the origin too, and the rate class of each site. "
+        "On nucleotide genomes, which always keep all nodes, whether the exported MAF has them.",
     )
     max_columns: int = parameter(
         4_000_000,

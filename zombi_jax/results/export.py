@@ -28,6 +28,7 @@ from zombi_jax.results.ensemble import TEXT_ENTRIES, Ensemble, is_among
 from zombi_jax.results.progress import Progress
 
 MAX_FILES = 10**6  # in one export
+NODE_INDEX = "nodes.tsv"  # its first column has the labels that files of single nodes are named after
 _FOLDER = "replicate_"
 
 
@@ -61,7 +62,17 @@ class Files(NamedTuple):
     numbers: np.ndarray | None = None
 
 
-Texts = Mapping[str, Text | Files]
+class Streamed(NamedTuple):
+    """Like `Files`, but made while they are written, since all their text may not fit in memory.
+
+    Attributes:
+        additions: In turn, the row of a replicate in the part, the name of a file, and text to add to it.
+    """
+
+    additions: Iterator[tuple[int, str, str | pa.Array]]
+
+
+Texts = Mapping[str, Text | Files | Streamed]
 # Gives the text of a part by file name. Its second argument asks for a `replicate` column in every table.
 TextMaker = Callable[[Part, bool], Texts]
 
@@ -98,7 +109,7 @@ def _append(path: Path, header: str, bodies: pa.Array, footer: str = "") -> None
 def _write(staging: Path, piece: Part, texts: Texts, folders: bool, numbered: bool) -> None:
     """Add the texts of one part to the files in the staging folder."""
     row_folders = [staging] * len(piece)
-    if folders or (numbered and any(isinstance(each, Files) for each in texts.values())):
+    if folders or (numbered and any(not isinstance(each, Text) for each in texts.values())):
         for row, replicate in enumerate(piece.columns["replicate"].tolist()):
             row_folders[row] = staging / f"{_FOLDER}{replicate}"
             if row_folders[row].exists():
@@ -113,6 +124,10 @@ def _write(staging: Path, piece: Part, texts: Texts, folders: bool, numbered: bo
             for index, row in enumerate(each.rows.tolist()):
                 own = name if each.numbers is None else name.format(each.numbers[index])
                 _append(row_folders[row] / own, "", each.bodies[index : index + 1])
+        elif isinstance(each, Streamed):
+            for row, own, more in each.additions:
+                (row_folders[row] / own).parent.mkdir(exist_ok=True)
+                _append(row_folders[row] / own, "", text.strings([more]) if isinstance(more, str) else more)
         elif folders:
             for row, folder in enumerate(row_folders):
                 _append(folder / name, each.header, each.bodies[row : row + 1], each.footer)
@@ -120,8 +135,13 @@ def _write(staging: Path, piece: Part, texts: Texts, folders: bool, numbered: bo
             _append(staging / name, *each)
 
 
-def _named(path: Path) -> list[Path]:
-    """The existing files that have this name, in which `{}` stands for any number."""
+def _named(folder: Path, name: str) -> list[Path]:
+    """The existing files that have this name. `{}` stands for any number, and `*` for any in `NODE_INDEX`."""
+    path, index = folder / name, folder / NODE_INDEX
+    if "*" in path.name:
+        lines = index.read_text("utf-8", "replace").splitlines()[1:] if index.is_file() else []
+        listed = {path.name.replace("*", line.partition("\t")[0]) for line in lines}
+        return [each for each in path.parent.glob(path.name) if each.name in listed]
     if "{}" not in path.name:
         return [path] if path.exists() else []
     pattern = re.compile("[0-9]+".join(map(re.escape, path.name.split("{}"))))
@@ -131,7 +151,7 @@ def _named(path: Path) -> list[Path]:
 def exported(directory: Path, names: Collection[str]) -> list[Path]:
     """The files with these `names` that an export has left in a folder. No other file is ever touched."""
     numbered = (path for path in directory.glob(f"{_FOLDER}*") if path.name.removeprefix(_FOLDER).isdigit())
-    return [path for folder in (directory, *numbered) for name in names for path in _named(folder / name)]
+    return [path for folder in (directory, *numbered) for name in names for path in _named(folder, name)]
 
 
 def remove_files(directory: Path, files: Collection[Path]) -> None:
@@ -143,14 +163,17 @@ def remove_files(directory: Path, files: Collection[Path]) -> None:
     remove_if_empty(sorted(inner, reverse=True))
 
 
-def _moves(staging: Path, target: Path) -> Iterator[tuple[Path, Path]]:
-    """The renamings that move the staged files to the target. A folder that is new there moves whole."""
+def _moves(staging: Path, target: Path, earlier: Collection[Path] = ()) -> Iterator[tuple[Path, Path]]:
+    """The renamings that move the staged files to the target, where they may replace `earlier` files.
+
+    A folder that is new there moves whole.
+    """
     for path in staging.iterdir():
         final = target / path.name
-        if not final.exists() or not (path.is_dir() or final.is_dir()):
+        if not final.exists() or (final in earlier and not (path.is_dir() or final.is_dir())):
             yield path, final
         elif path.is_dir() and final.is_dir():
-            yield from _moves(path, final)
+            yield from _moves(path, final, earlier)
         else:
             raise FileExistsError(f"{final} is in the way of the export; move it, or choose another folder")
 
@@ -199,6 +222,7 @@ def export_text(
     overwrite: bool,
     files: np.ndarray | None = None,
     entries: int = TEXT_ENTRIES,
+    ahead: bool = True,
 ) -> int:
     """Write the text files of some or all replicates, and return how many replicates that was.
 
@@ -212,6 +236,7 @@ def export_text(
         overwrite: Whether to replace an earlier export.
         files: For each replicate, the most files that it has to itself, if those can be many.
         entries: About how many table entries `make` is given at a time.
+        ahead: Whether other threads work on the next few parts meanwhile, which takes their memory.
     """
     target = Path(directory).expanduser()
     ids = None if replicates is None else replicate_ids(replicates, {})
@@ -237,11 +262,12 @@ def export_text(
             closing(Progress(count, None)) as progress,
         ):
             staging, numbered = Path(name), len(ensemble) > 1 and not folders
-            for piece, texts in in_order(lambda x: (x, make(x, numbered)), ensemble.pieces(entries, ids)):
+            mapped: Callable[..., Iterator[tuple[Part, Texts]]] = in_order if ahead else map
+            for piece, texts in mapped(lambda x: (x, make(x, numbered)), ensemble.pieces(entries, ids)):
                 _write(staging, piece, texts, folders, numbered)
                 progress.advance(len(piece))
             earlier = earlier_files()
-            list(_moves(staging, target))  # refuses before anything is deleted
+            list(_moves(staging, target, set(earlier)))  # refuses before anything is deleted
             remove_files(target, earlier)
             for path, final in list(_moves(staging, target)):
                 path.replace(final)

@@ -2,6 +2,7 @@
 
 from zombi_jax.rates.extents import Extent, Geometric, Lavalette, NegativeBinomial, Zipf
 from zombi_jax.sequences.charsets import read_partitions
+from zombi_jax.sequences.dna.result import GenomeDna, GenomeSequences
 from zombi_jax.sequences.heterogeneity import by_clade, mixture, profile_mixture
 from zombi_jax.sequences.model_files import read_paml, read_profiles
 from zombi_jax.sequences.model_strings import parse_model
@@ -28,6 +29,8 @@ from zombi_jax.sequences.substitution import SubstitutionModel
 __all__ = [
     "Alignments",
     "Extent",
+    "GenomeDna",
+    "GenomeSequences",
     "Geometric",
     "Lavalette",
     "NegativeBinomial",

@@ -26,6 +26,16 @@ def require_room(size: float, replicate: int) -> None:
         )
 
 
+def paste(
+    into: np.ndarray, rows: np.ndarray, starts: np.ndarray, sites: np.ndarray, cells: np.ndarray
+) -> None:
+    """Copy the first `sites` of each row of `cells` into a row of another array, from a start."""
+    changes, places = np.flatnonzero(sites[1:] != sites[:-1]) + 1, rows * into.shape[1] + starts
+    for first, stop in pairwise([0, *changes.tolist(), len(sites)] if len(sites) else []):
+        windows = sliding_window_view(into.ravel(), int(sites[first]), writeable=True)
+        windows[places[first:stop]] = cells[first:stop, : sites[first]]
+
+
 class AlignmentBuffer:
     """All the sequences of a chunk in one array, `cells`, with a row for each sequence.
 
@@ -48,31 +58,21 @@ class AlignmentBuffer:
         self.cells[self._rows[2 * families] :] = -1  # a family may have no founder
         self.classes = np.full((families * ancestral, width), -1, np.int16)
 
-    @staticmethod
-    def _paste(
-        into: np.ndarray, rows: np.ndarray, starts: np.ndarray, sites: np.ndarray, cells: np.ndarray
-    ) -> None:
-        """Copy the first `sites` of each row of `cells` into a row of another array, from a start."""
-        changes, places = np.flatnonzero(sites[1:] != sites[:-1]) + 1, rows * into.shape[1] + starts
-        for first, stop in pairwise([0, *changes.tolist(), len(sites)] if len(sites) else []):
-            windows = sliding_window_view(into.ravel(), int(sites[first]), writeable=True)
-            windows[places[first:stop]] = cells[first:stop, : sites[first]]
-
     def keep(self, blocks: BlockJob, walks: Rows, records: np.ndarray, founders: np.ndarray) -> None:
         """Copy the sequences that a loop has drawn for some blocks to their places."""
         families, starts, sites = (x[walks] for x in blocks[1:])
         kinds = 2 if self.ancestral else 1  # of nodes, whose records follow one another
         rows = gather_index(self._rows, (families[:, None] + np.arange(kinds) * self._families[-1]).ravel())
         counts = blocks.job.kept[walks]
-        self._paste(self.cells, rows, starts.repeat(counts), sites.repeat(counts), records)
+        paste(self.cells, rows, starts.repeat(counts), sites.repeat(counts), records)
         if self.ancestral:
-            self._paste(self.cells, self._firsts[2, families], starts, sites, founders.clip(-1))
-            self._paste(self.classes, families, starts, sites, np.zeros_like(founders))
+            paste(self.cells, self._firsts[2, families], starts, sites, founders.clip(-1))
+            paste(self.classes, families, starts, sites, np.zeros_like(founders))
 
     def keep_classes(self, blocks: BlockJob, walks: Rows, _: np.ndarray, classes: np.ndarray) -> None:
         """Copy the rate classes of some blocks to their places."""
         families, sites = blocks.families[walks], blocks.sizes[walks]
-        self._paste(self.classes, families, blocks.starts[walks], sites, classes)
+        paste(self.classes, families, blocks.starts[walks], sites, classes)
 
     def reorder(self, order: np.ndarray) -> None:
         """Put the sites in this order."""

@@ -39,6 +39,26 @@ def _classes_job(job: ClosedJob) -> ClosedJob | None:
     return classes if form.config.class_bits else None
 
 
+@np.errstate(over="ignore", invalid="ignore")
+def limits_of(
+    trees: Phylograms, partitions: Sequence[PartitionArrays], flags: bool, map_inputs: MapInputs
+) -> tuple[np.ndarray, int]:
+    """The status of each replicate, and how many leaps (see `draws`) the longest branch needs."""
+    lengths, rows = trees.lengths, np.flatnonzero(trees.lengths.counts)
+    longest = np.zeros(len(lengths.counts))
+    longest[rows] = np.maximum.reduceat(lengths["length"], lengths.offsets[rows])
+    longest *= reduce(np.maximum, [each.speeds.max(axis=1) for each in partitions] or [1])
+    status = np.maximum(trees.status, map_inputs.trees.columns["status"][map_inputs.tree_rows])
+    overflows = ~(longest < 2.0**MAX_DEPTH) & (status == 0)
+    if overflows.any() and not flags:
+        raise LimitError(
+            f"in replicate {map_inputs.address.ids[int(overflows.argmax())]}, substitution is so high "
+            f"that a site would have over {2.0**MAX_DEPTH:.0e} substitutions on one branch"
+        )
+    status[overflows] = Status.RATE_OVERFLOW
+    return status, int(2 * longest[status == 0].max(initial=0)).bit_length()
+
+
 @dataclass(frozen=True)
 class SequenceChunkFunction:
     """Simulates the sequences of one chunk when it is called, perhaps in another process.
@@ -65,23 +85,6 @@ class SequenceChunkFunction:
     root: Int[np.ndarray, " site"] | None
     gaps: Gaps | None
     indels: Indels | None
-
-    @np.errstate(over="ignore", invalid="ignore")
-    def _limits(self, trees: Phylograms, map_inputs: MapInputs) -> tuple[np.ndarray, int]:
-        """The status of each replicate, and how many leaps (see `draws`) the longest branch needs."""
-        lengths, rows = trees.lengths, np.flatnonzero(trees.lengths.counts)
-        longest = np.zeros(len(lengths.counts))
-        longest[rows] = np.maximum.reduceat(lengths["length"], lengths.offsets[rows])
-        longest *= reduce(np.maximum, [each.speeds.max(axis=1) for each in self.partitions] or [1])
-        status = np.maximum(trees.status, map_inputs.trees.columns["status"][map_inputs.tree_rows])
-        overflows = ~(longest < 2.0**MAX_DEPTH) & (status == 0)
-        if overflows.any() and not self.flags:
-            raise LimitError(
-                f"in replicate {map_inputs.address.ids[int(overflows.argmax())]}, substitution is so high "
-                f"that a site would have over {2.0**MAX_DEPTH:.0e} substitutions on one branch"
-            )
-        status[overflows] = Status.RATE_OVERFLOW
-        return status, int(2 * longest[status == 0].max(initial=0)).bit_length()
 
     def _drawn(
         self,
@@ -119,7 +122,10 @@ class SequenceChunkFunction:
     def __call__(self, map_inputs: MapInputs, plan: Plan, cancelled: Cancelled) -> ChunkOutput:
         patterns = self.gaps and self.gaps.rows_by_node(map_inputs.trees)
         trees = self.regimes.marked(self.clock.phylograms(map_inputs, plan, cancelled), map_inputs)
-        (status, leaps), address = self._limits(trees, map_inputs), map_inputs.address
+        (status, leaps), address = (
+            limits_of(trees, self.partitions, self.flags, map_inputs),
+            map_inputs.address,
+        )
         sites = sum((each.sites for each in self.partitions), np.zeros(len(status), int))
         tables, alignment, steps = trees.tables, None, 0
         if self.indels:

@@ -25,7 +25,7 @@ _LEAST_ENTRIES = (
 )  # of a table of edits on a CPU, where padding costs nothing and each length is compiled
 
 
-def _edited(blocks: BlockJob, edits: Edits) -> BlockJob:
+def with_edits(blocks: BlockJob, edits: Edits) -> BlockJob:
     """The same blocks with edits, which have a number for each."""
     own = (x if x is None else x.astype(np.int32) for x in edits[2:])
     numbers = blocks.job.numbers._replace(edits=Edits._make([*edits[:2], *own]))
@@ -38,7 +38,7 @@ def _root_origins(root: Int[np.ndarray, " site"]) -> Int[np.ndarray, " padded"]:
 
 def with_root(root: Int[np.ndarray, " site"], blocks: BlockJob) -> BlockJob:
     """The same blocks, founded with some states, which are those of all partitions in turn."""
-    return _edited(blocks, Edits(padded_table(_root_origins(root)), None, blocks.starts))
+    return with_edits(blocks, Edits(padded_table(_root_origins(root)), None, blocks.starts))
 
 
 class IndelBlocks(NamedTuple):
@@ -65,7 +65,7 @@ class IndelBlocks(NamedTuple):
         numbers = blocks.job.numbers
         rows = blocks.families, numbers.partition
         starts = self.alignment.starts[rows] + numbers.number * numbers.sites
-        job = _edited(blocks, self.edits.of_blocks(rows, numbers.number, numbers.sites)).job
+        job = with_edits(blocks, self.edits.of_blocks(rows, numbers.number, numbers.sites)).job
         # Blocks of one size are copied to the buffer together.
         order = np.argsort(sizes := np.minimum(numbers.sites, self.width - starts), kind="stable")
         return BlockJob(job[order], blocks.families[order], starts[order], sizes[order])

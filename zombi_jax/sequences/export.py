@@ -14,8 +14,10 @@ from zombi_jax.genomes.programs import OF_ALIGNMENTS, ProgramFiles
 from zombi_jax.io import text
 from zombi_jax.results.ensemble import One
 from zombi_jax.results.export import Files, Text, export_text, summary_text
+from zombi_jax.sequences.dna.export import FILES as OF_DNA
 from zombi_jax.sequences.phylograms import ANCESTORS, FOUNDERS, PARTITIONS, TIPS
-from zombi_jax.sequences.text import SequenceText
+from zombi_jax.sequences.text import SequenceText, newicks
+from zombi_jax.trees.nodes import Nodes
 
 _SUFFIXES = {"fasta": "fasta", "phylip": "phy"}
 _FOLDERS = {TIPS: "alignments", ANCESTORS: "ancestral"}
@@ -35,6 +37,7 @@ FILES = (
     UNALIGNED,
     PARTITION_SITES,
     *OF_ALIGNMENTS,
+    *OF_DNA,
     *_ALIGNMENTS,
     *(x.replace("KIND", y) for x in _TREES for y in _KINDS.values()),
 )
@@ -44,6 +47,14 @@ def _generax_model(alphabet: Sequence[str]) -> str | None:
     """The substitution model that GeneRax is to fit to sequences of an alphabet, if it has one."""
     letters = "".join(sorted(set("".join(alphabet))))
     return {"ACGT": "GTR+G", "ACDEFGHIKLMNPQRSTVWY": "LG+G"}.get(letters)
+
+
+def clock_texts(nodes: Nodes, labels: pa.Array, name: str = _OF_CLOCK) -> dict[str, Text]:
+    """The files of the species trees in substitutions per site, complete and extant."""
+    return {
+        name.replace("KIND", kind): Text("", text.glue(newicks(nodes, labels, extant), "\n"))
+        for extant, kind in _KINDS.items()
+    }
 
 
 def _files_of(sequences: OnTrees[One], format: str, part: Part, numbered: bool) -> dict[str, Text | Files]:
@@ -61,12 +72,11 @@ def _files_of(sequences: OnTrees[One], format: str, part: Part, numbered: bool) 
         )
 
     files: dict[str, Text | Files] = {SUMMARY: summary_text(part)}
-    for extant, kind in _KINDS.items():
-        name = (_OF_CLOCK if texts.on_gene_trees else _OF_SPECIES).replace("KIND", kind)
-        files[name] = Text("", text.glue(texts.clock_trees(extant), "\n"))
-        if texts.on_gene_trees:
-            newicks = text.glue(texts.newicks(extant), "\n")
-            files[_OF_FAMILY.replace("KIND", kind)] = by_family(newicks, sizes[TIPS] if extant else nodes)
+    name = _OF_CLOCK if texts.on_gene_trees else _OF_SPECIES
+    files |= clock_texts(texts.trees.species, texts.species_labels, name)
+    for extant, kind in _KINDS.items() if texts.on_gene_trees else ():
+        trees = text.glue(texts.newicks(extant), "\n")
+        files[_OF_FAMILY.replace("KIND", kind)] = by_family(trees, sizes[TIPS] if extant else nodes)
     for name in _FOLDERS.keys() & part.tables.keys():
         path = f"{_FOLDERS[name]}/fam{{}}.{_SUFFIXES[format]}"
         files[path] = by_family(texts.alignments(name, format), sizes[name])

@@ -20,6 +20,7 @@ from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.engine.job import Cancelled
 from zombi_jax.engine.plan import Plan
 from zombi_jax.genomes.forest import species_index_of, whole_forest
+from zombi_jax.inputs.checks import Ids, first_failure
 from zombi_jax.inputs.traced import in_jax
 from zombi_jax.rates.factors import Spreads
 from zombi_jax.sequences.proposals import Places, Proposals
@@ -39,6 +40,12 @@ def require_sites(layout: Mapping[str, object]) -> None:
     """Raise a `ValueError` if the run with this layout has only phylograms, and no sequences."""
     if not layout["sites"]:
         raise ValueError("with length=0 there are no sequences, only phylograms")
+
+
+def require_heights(ages: Float[np.ndarray, " replicate"], ids: Ids) -> None:
+    """Raise a `ValueError` unless the tree of each replicate has a height to spread a divergence over."""
+    if failure := first_failure(ages != 0, ids):
+        raise ValueError(f"divergence needs a tree with a height, but it is 0{failure[1]}")
 
 
 class StoredPhylograms(NamedTuple):

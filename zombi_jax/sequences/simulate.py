@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -14,6 +14,7 @@ from zombi_jax.execution import MAX_CAPACITY
 from zombi_jax.fixed_tree.pairing import Pairing, diffusions_in
 from zombi_jax.fixed_tree.simulator import BranchSimulator
 from zombi_jax.genomes import Genome, Genomes
+from zombi_jax.genomes.nucleotide.result import NucleotideGenome, NucleotideGenomes
 from zombi_jax.inputs import checks
 from zombi_jax.inputs.checks import first_failure, rows_of, show, side_by_side, value_at
 from zombi_jax.inputs.traced import assigned, refuse_traced
@@ -25,10 +26,11 @@ from zombi_jax.run.simulator import simulator_for
 from zombi_jax.sequences.buffer import STEP_BYTES, require_room
 from zombi_jax.sequences.charsets import MAX_SITES
 from zombi_jax.sequences.chunk import SequenceChunkFunction
+from zombi_jax.sequences.dna.simulate import DnaSimulator
 from zombi_jax.sequences.given import checked_gaps, checked_root
 from zombi_jax.sequences.indel_history import Indels
 from zombi_jax.sequences.partitions import checked_partitions, column_order
-from zombi_jax.sequences.phylograms import Clock
+from zombi_jax.sequences.phylograms import Clock, require_heights
 from zombi_jax.sequences.proposals import Proposals
 from zombi_jax.sequences.regimes import Regimes, clades_of
 from zombi_jax.sequences.result import Sequences
@@ -66,6 +68,8 @@ class SequenceSimulator(BranchSimulator):
 
     def __init__(self, model: Substitutions, options: Options, source: object = None) -> None:
         super().__init__(model, options, source)
+        for name in {"intergene_model", "intergene_speed"} & model.given.keys():
+            raise ParameterError(f"{name} is only for the spacers of nucleotide genomes", name)
         # The alphabet is needed to read a root or gaps, which may then give the length.
         is_open = all(x is None for x in (model.length, model.partitions, model.profiles)) and model.has_data
         partitions = checked_partitions(
@@ -188,10 +192,8 @@ class SequenceSimulator(BranchSimulator):
     def prepare(self, pairing: Pairing) -> float:
         given = pairing.trees if self.parent_run is None else self.parent_run
         rows = slice(0, min(len(pairing.ids), max(_SIZED_ROWS, len(given))))
-        if self._divergence is not None and (
-            failure := first_failure(pairing.trees.age[pairing.tree_rows(rows)] != 0, pairing.ids)
-        ):
-            raise ValueError(f"divergence needs a tree with a height, but it is 0{failure[1]}")
+        if self._divergence is not None:
+            require_heights(pairing.trees.age[pairing.tree_rows(rows)], pairing.ids)
         sizes = self._sizes(pairing, rows)[1]
         require_room(sizes.max(), pairing.ids[int(sizes.argmax())])
         return float(sizes.mean()) * len(pairing.ids)
@@ -237,6 +239,9 @@ def simulate_sequences(
     each branch is an exact draw from `exp(Qt)`. With `insertion` or `deletion`, the result is the true
     alignment. Any number may be an array with one value for each replicate.
 
+    On nucleotide genomes, genes evolve under `model` and spacers under `intergene_model`, and the result is a
+    `GenomeSequences`, which has the DNA of every node.
+
     Args:
         genomes_or_trees: One replicate or an ensemble, of genomes, coalescents or species trees. To use a
             phylogram, read it with `ragged="keep"`.
@@ -250,4 +255,8 @@ def simulate_sequences(
     return simulate(Substitutions, keywords, genomes_or_trees)
 
 
-simulator_for.register(Substitutions, SequenceSimulator)
+@simulator_for.register
+def _(model: Substitutions, options: Options, source: object = None) -> BranchSimulator:
+    if isinstance(source, NucleotideGenome | NucleotideGenomes):
+        return DnaSimulator(model, options, cast(NucleotideGenomes, _genomes_of(source)))
+    return SequenceSimulator(model, options, source)

@@ -17,7 +17,8 @@ from zombi_jax.trees.nodes import Nodes, is_sample
 from zombi_jax.trees.traversal import complete_traversal, extant_traversal
 
 
-def _newicks(nodes: Nodes, labels: pa.Array, extant: bool) -> pa.Array:
+def newicks(nodes: Nodes, labels: pa.Array, extant: bool) -> pa.Array:
+    """The Newick text of some phylograms, extant or complete."""
     traversal = complete_traversal(nodes)
     return newicks_of(nodes, quoted(labels), extant_traversal(nodes, traversal) if extant else traversal)
 
@@ -61,7 +62,7 @@ class SequenceText:
     def newicks(self, extant: bool) -> pa.Array:
         """The Newick text of each family's phylogram, extant or complete."""
         if extant not in self._newicks:
-            self._newicks[extant] = _newicks(self.trees.families, self.labels, extant)
+            self._newicks[extant] = newicks(self.trees.families, self.labels, extant)
         return self._newicks[extant]
 
     def phylograms_of(self, family: int, extant: bool) -> list[str]:
@@ -71,7 +72,7 @@ class SequenceText:
 
     def clock_trees(self, extant: bool) -> pa.Array:
         """The Newick text of each replicate's species tree, in substitutions per site."""
-        return _newicks(self.trees.species, self.species_labels, extant)
+        return newicks(self.trees.species, self.species_labels, extant)
 
     def table(self, name: str) -> Table:
         """A table of sequences, or an error that says how to get it if the run did not keep it."""

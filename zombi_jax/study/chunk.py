@@ -176,7 +176,7 @@ class StudyChunk:
         assert spec.model is not None
         design, source = self.design, None if spec.on is None else self.result(spec.on)
         options = Options.of(seed=design.seed, on_limit=design.on_limit, replicates=self.ids)
-        with self._at(spec), rows_standing_for(self.ids, design.count):
+        with self._at(spec), rows_standing_for(self.ids, design.count), design.file.named_files.in_use():
             in_circle = spec.name in self._circles
             model = self._dependent(spec) if in_circle else spec.model.of_entries(self.keywords(spec))
             return action(model, options, source.trees if isinstance(source, JointRuns) else source)

@@ -14,7 +14,7 @@ from zombi_jax.columns.part import Part
 from zombi_jax.columns.ragged import Table, gather_index, offsets_of
 from zombi_jax.genomes import log
 from zombi_jax.genomes.forest import GeneForest, SpeciesIndex
-from zombi_jax.genomes.nucleotide.tables import BLOCKS, CHANGES, CHROMOSOMES, ORDERS
+from zombi_jax.genomes.nucleotide.tables import BLOCKS, CHANGES, CHROMOSOMES, EVENTS, ORDERS
 
 _Keys = Int[np.ndarray, " entry"]
 
@@ -131,6 +131,13 @@ def blocks_in(part: Part, chromosomes: Int[np.ndarray, " chosen"]) -> Table:
     orders = Table.of(every["blocks"], part.tables[ORDERS].columns).take(chromosomes)
     entry = orders.spread(part.tables[BLOCKS].offsets[every.rows[chromosomes]]) + (orders["block"] >> 1)
     return Table(orders.offsets, {"entry": entry, "strand": (1 - 2 * (orders["block"] & 1)).astype(np.int8)})
+
+
+def as_ordered(part: Part) -> Part:
+    """The events of chromosomes and their arcs in some replicates, in the tables of ordered genomes."""
+    events = part.tables[EVENTS]
+    moves = events.only(events["kind"] < log.INSERTION)
+    return Part(part.columns, {log.MOVES: moves, log.KARYOTYPES: part.tables[CHROMOSOMES]})
 
 
 class Ancestry:

@@ -2,7 +2,7 @@
 
 from functools import cached_property
 from itertools import groupby, pairwise
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 from jaxtyping import Int
@@ -15,11 +15,15 @@ from zombi_jax.genomes.annotation import notes_text
 from zombi_jax.genomes.chromosomes import TOPOLOGIES
 from zombi_jax.genomes.gene_tree import GeneTree
 from zombi_jax.genomes.nucleotide import tables
-from zombi_jax.genomes.nucleotide.ancestry import Ancestry, blocks_in, final_copies
+from zombi_jax.genomes.nucleotide.ancestry import Ancestry, as_ordered, blocks_in, final_copies
+from zombi_jax.genomes.nucleotide.mapped import MappedGenomes
 from zombi_jax.genomes.result import Chromosome, ChromosomeEvent, Genome, Genomes, Rearrangement
 from zombi_jax.results.contents import Contents
 from zombi_jax.trees.newick import labels_of
 from zombi_jax.trees.tables import tip_table
+
+if TYPE_CHECKING:
+    from zombi_jax.genomes.nucleotide.export import GenomeText
 
 
 class Block(NamedTuple):
@@ -103,7 +107,7 @@ def _by_row(kind: Any, offsets: np.ndarray, *columns: np.ndarray) -> list[list[A
     return [every[start:stop] for start, stop in pairwise(offsets.tolist())]
 
 
-class NucleotideGenome(Genome):
+class NucleotideGenome(MappedGenomes[Genomes], Genome):
     """One replicate of `simulate_genomes_nucleotide`. You get one by indexing a `NucleotideGenomes`.
 
     It has all that a `Genome` of ordered genes has, with lengths and positions in bases.
@@ -178,13 +182,7 @@ class NucleotideGenome(Genome):
 
     @cached_property
     def _as_ordered(self) -> Genome:
-        part = self._history("events")
-        events = part.tables[tables.EVENTS]
-        own = {
-            log.MOVES: events.only(events["kind"] < log.INSERTION),
-            log.KARYOTYPES: part.tables[tables.CHROMOSOMES],
-        }
-        return self._view(Part(part.columns, own), ordered=True)
+        return self._view(as_ordered(self._history("events")), ordered=True)
 
     @property
     def rearrangements(self) -> list[Rearrangement]:
@@ -199,6 +197,14 @@ class NucleotideGenome(Genome):
     @cached_property
     def _ancestry(self) -> Ancestry:
         return Ancestry(self._history("root blocks"), self._species_index)
+
+    @cached_property
+    def _texts(self) -> "GenomeText":
+        from zombi_jax.genomes.nucleotide.export import GenomeText
+        from zombi_jax.genomes.nucleotide.maps import GenomeMaps
+
+        part = self._history("blocks")
+        return GenomeText(GenomeMaps(part, self._species_index, self.tree.labels, self._ensemble.layout))
 
     @cached_property
     def _as_families(self) -> Genome:

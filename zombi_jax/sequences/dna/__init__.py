@@ -1,0 +1,1 @@
+"""The DNA of whole nucleotide genomes, drawn by the closed form of all other sequences."""
