@@ -554,8 +554,8 @@ class Genomes(OnTrees[Genome]):
     ) -> int:
         """Write the replicates as TSV, Newick and recPhyloXML files, and return how many were written.
 
-        The files include the input of CAFE, GeneRax, AleRax, ASTRAL and ASTRAL-Pro. Nucleotide genomes add GFF3 and
-        BED files for every node, and their blocks with the trees of those.
+        The files include the input of CAFE, GeneRax, AleRax, ASTRAL and ASTRAL-Pro. Nucleotide genomes add
+        GFF3 and BED files for every node, and their blocks with the trees of those.
 
         Args:
             directory: The folder to write in. It is made if need be.

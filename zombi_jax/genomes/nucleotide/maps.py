@@ -1,4 +1,4 @@
-"""Lays out the genomes of one replicate in base pairs: where each piece of a root block and each gene lies."""
+"""Lays out the genomes of one replicate in base pairs: where its pieces of root blocks and its genes lie."""
 
 from collections.abc import Mapping
 from functools import cached_property

@@ -1,7 +1,7 @@
 """Joins neighbouring root blocks that have the same history, so that their tree is built once.
 
-Such a run of root blocks is a *stretch*. Only duplications, transfers and losses set stretches apart, so their
-number does not grow with that of the genes.
+Such a run of root blocks is a *stretch*. Only duplications, transfers and losses set stretches apart, so
+their number does not grow with that of the genes.
 """
 
 import numpy as np

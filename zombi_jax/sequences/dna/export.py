@@ -151,8 +151,8 @@ class DnaText(GenomeText):
     def _aligned_pieces(self, nodes: Sequence[int]) -> tuple[dict[str, np.ndarray], pa.Array, pa.Array]:
         """The pieces of some genomes, and the name and the length that MAF gives each chromosome.
 
-        A piece has the bases with the numbers from `first` up to `stop`. `site` is where their letters begin,
-        and `start` is their position on the piece's own strand.
+        A piece has the bases with the numbers from `first` up to `stop`. `site` is where their letters
+        begin, and `start` is their position on the piece's own strand.
         """
         columns, names, lengths = list[tuple[np.ndarray, ...]](), list[str](), list[int]()
         for genome in map(self.maps.of, nodes):

@@ -1,9 +1,9 @@
 """How the DNA of nucleotide genomes is kept, four bases to a byte, and how intervals of it are read.
 
-Each stretch of root blocks has a matrix, with a row for its founding sequence and then one for each node of its
-tree. A row has all the gene sites of the stretch and then all its spacer sites, which are the two partitions.
-Both are in the orientation of the source, and are padded to equal blocks of sites. A row also has letters for
-the bases that its copy has lost to deletions, but no genome reads them.
+Each stretch of root blocks has a matrix, with a row for its founding sequence and then one for each node of
+its tree. A row has all the gene sites of the stretch and then all its spacer sites, which are the two
+partitions. Both are in the orientation of the source, and are padded to equal blocks of sites. A row also has
+letters for the bases that its copy has lost to deletions, but no genome reads them.
 """
 
 import numpy as np
@@ -69,7 +69,7 @@ class Matrices:
         self.starts = starts[:-1] + (PAGE * self.pages - starts[own])[:-1].repeat(np.diff(own))
 
     def first_sites(self, blocks: np.ndarray, nodes: np.ndarray) -> Int[np.ndarray, " copy"]:
-        """Where some root blocks begin among all sites, each at a node of its tree or, with -1, as founded."""
+        """Where some root blocks begin among all sites, each at a node of its tree or at -1, the origin."""
         own = self._stretch[blocks]
         return 4 * (self.starts[own] + (nodes + 1) * self.row_bytes[own]) + self.column[blocks]
 
