@@ -230,7 +230,7 @@ def _substitution_model(name: str, typed: Typed) -> object:
     model = make(**own)
     if not isinstance(model, zombi_jax.sequences.SubstitutionModel):
         raise ValueError(
-            f"--model must be one substitution model such as hky85(2), not {name:.60}; "
+            f"a model must be one substitution model such as hky85(2), not {name:.60}; "
             "a list of models and lengths goes into --partitions"
         )
     return model.across_sites(**sites) if sites else model
@@ -258,6 +258,9 @@ class SequencesCommand(LevelCommand):
             raise ValueError("--divergence sets the rate, so --substitution may have modifiers but no number")
         if entries.keys() & {"profiles", "root", "gaps"} and "length" not in typed:
             del entries["length"]
+        if "intergene_model" in entries:
+            with errors_of_flag("intergene_model"):
+                entries["intergene_model"] = _substitution_model(entries["intergene_model"], {})
         if "partitions" not in entries:
             return entries | {"model": _substitution_model(entries["model"], typed)}
         if wrong := [name for name in typed if name in (*self.defaults, *_ARGUMENTS)]:

@@ -1,7 +1,7 @@
 """The work on one chunk of whole genomes: the phylograms of their stretches, and the letters on them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import cast
 
@@ -53,9 +53,9 @@ def _founding_states(
 ) -> Int[np.ndarray, " base"]:
     """The states of some letters. An ambiguous one is drawn from the frequencies of the bases it allows."""
     states, unclear = _ALLOWED.argmax(axis=1).astype(np.int8)[codes], np.flatnonzero(codes & codes - 1)
-    sums = (_ALLOWED * frequencies[:, None].clip(1e-300)).cumsum(axis=2)
+    sums = (_ALLOWED[1:] * frequencies[:, None].clip(1e-300)).cumsum(axis=2)
     edges, shares = sums / sums[..., -1:], as_uniform(word_at(key, _UNCLEAR + unclear))
-    states[unclear] = sum(edges[partition[unclear], codes[unclear], x] <= shares for x in range(3))
+    states[unclear] = sum(edges[partition[unclear], codes[unclear] - 1, x] <= shares for x in range(3))
     return states
 
 
@@ -173,7 +173,7 @@ class DnaChunkFunction:
         genomes, address = map_inputs.parent_run[0].take(map_inputs.parent_run[1]), map_inputs.address
         ancestry = Ancestry(genomes, species_index_of(nodes_of(map_inputs.trees), map_inputs.tree_rows))
         roots, stretches = ancestry.root_blocks, Stretches(ancestry, self.genes_apart)
-        on_stretches = map_inputs._replace(parent_run=(stretches.as_families, np.arange(len(genomes))))
+        on_stretches = replace(map_inputs, parent_run=(stretches.as_families, np.arange(len(genomes))))
         trees = self.regimes.marked(self.clock.phylograms(on_stretches, plan, cancelled), map_inputs)
         forest = cast(GeneForest, trees.nodes)
         if self.by_family.vary:

@@ -169,7 +169,7 @@ class DnaText(GenomeText):
         return pieces, text.strings(names), text.digits(np.array(lengths))
 
     def maf(self, nodes: Sequence[int]) -> Iterator[pa.Array]:
-        """The true alignment of some genomes, a part at a time. A block ends wherever one of its rows does."""
+        """The true alignment of some genomes, a part at a time. A block ends where any of its rows does."""
         yield text.strings(["##maf version=1 program=zombi_jax\n"])
         if not nodes:
             return
