@@ -194,6 +194,8 @@ CASES = {
             ),
             "substitution": RATE,
             "divergence": RATE,
+            "intergene_model": (*each(sequences.hky85, RATE), {"length": None}),
+            "intergene_speed": (*RATE, {"length": None}),
             "profiles": (*rows([0.1, 0.2, 0.3, 0.4], [0.4, 0.3, 0.2, 0.1]), {"length": None}),
             "insertion": RATE,
             "deletion": RATE,
@@ -254,11 +256,12 @@ def test_a_change_to_any_field_in_its_last_row_is_refused(tmp_path, monkeypatch,
         Path(name).write_text(text)
     before, after, *needs = CASES[model][1][field]
     keywords = CASES[model][0] | dict(*needs) | dict(seed=1, replicates=ROWS, out="run")
+    source = zombi_jax.genomes.simulate_genomes_nucleotide(TREE) if field.startswith("intergene") else TREE
     for _ in range(2):
         with pytest.raises(InterruptedError):
-            simulate.simulate(model, keywords | {field: before}, TREE)
+            simulate.simulate(model, keywords | {field: before}, source)
     with pytest.raises(FileExistsError, match="already holds"):
-        simulate.simulate(model, keywords | {field: after}, TREE)
+        simulate.simulate(model, keywords | {field: after}, source)
 
 
 def digests(model):

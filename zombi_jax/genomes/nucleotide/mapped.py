@@ -1,26 +1,26 @@
 """What one replicate of nucleotide genomes offers with or without its DNA: annotations and a plot."""
 
-from typing import TYPE_CHECKING, TypeVar
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from zombi_jax.fixed_tree.result import OneOnTree, OnTrees
+from zombi_jax.genomes.nucleotide.export import GenomeText
+from zombi_jax.genomes.nucleotide.maps import GenomeMap
 
 if TYPE_CHECKING:
-    from typing import Any
-
     from matplotlib.axes import Axes
 
-    from zombi_jax.genomes.nucleotide.export import GenomeText
-    from zombi_jax.genomes.nucleotide.maps import GenomeMap
-
-_Many = TypeVar("_Many", bound="OnTrees[Any]")
+_Many = TypeVar("_Many", bound=OnTrees[Any])
 
 
 class MappedGenomes(OneOnTree[_Many]):
     """One replicate in which every node has a genome in base pairs. A subclass supplies `_texts`."""
 
-    _texts: "GenomeText"
+    @cached_property
+    def _texts(self) -> GenomeText:
+        raise NotImplementedError
 
-    def _map(self, name: str) -> "GenomeMap":
+    def _map(self, name: str) -> GenomeMap:
         return self._texts.maps.of(self._node(name))
 
     def gff(self, name: str) -> str:

@@ -2,7 +2,7 @@
 
 from functools import cached_property
 from itertools import groupby, pairwise
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from jaxtyping import Int
@@ -16,14 +16,13 @@ from zombi_jax.genomes.chromosomes import TOPOLOGIES
 from zombi_jax.genomes.gene_tree import GeneTree
 from zombi_jax.genomes.nucleotide import tables
 from zombi_jax.genomes.nucleotide.ancestry import Ancestry, as_ordered, blocks_in, final_copies
+from zombi_jax.genomes.nucleotide.export import GenomeText
 from zombi_jax.genomes.nucleotide.mapped import MappedGenomes
+from zombi_jax.genomes.nucleotide.maps import GenomeMaps
 from zombi_jax.genomes.result import Chromosome, ChromosomeEvent, Genome, Genomes, Rearrangement
 from zombi_jax.results.contents import Contents
 from zombi_jax.trees.newick import labels_of
 from zombi_jax.trees.tables import tip_table
-
-if TYPE_CHECKING:
-    from zombi_jax.genomes.nucleotide.export import GenomeText
 
 
 class Block(NamedTuple):
@@ -199,9 +198,7 @@ class NucleotideGenome(MappedGenomes[Genomes], Genome):
         return Ancestry(self._history("root blocks"), self._species_index)
 
     @cached_property
-    def _texts(self) -> "GenomeText":
-        from zombi_jax.genomes.nucleotide.export import GenomeText
-        from zombi_jax.genomes.nucleotide.maps import GenomeMaps
+    def _texts(self) -> GenomeText:
 
         part = self._history("blocks")
         return GenomeText(GenomeMaps(part, self._species_index, self.tree.labels, self._ensemble.layout))

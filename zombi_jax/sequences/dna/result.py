@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 from operator import itemgetter
 from os import PathLike
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from jaxtyping import Int
@@ -16,16 +16,20 @@ from zombi_jax.errors import LimitError
 from zombi_jax.fixed_tree.result import OnTrees
 from zombi_jax.genomes.annotation import notes_text
 from zombi_jax.genomes.forest import species_index_of
+from zombi_jax.genomes.nucleotide.export import joined, notes_file, streamed
 from zombi_jax.genomes.nucleotide.mapped import MappedGenomes
+from zombi_jax.genomes.nucleotide.maps import INITIAL, GenomeMaps
 from zombi_jax.genomes.result import checked_family
+from zombi_jax.io import text
+from zombi_jax.results.export import Texts, export_text, summary_text
 from zombi_jax.results.summary import ColumnReader, describe
+from zombi_jax.sequences.dna.export import DnaText
 from zombi_jax.sequences.dna.letters import NODES, STRETCHES
+from zombi_jax.sequences.export import FILES, SUMMARY, clock_texts
 from zombi_jax.sequences.phylograms import CLOCK
+from zombi_jax.sequences.text import newicks
+from zombi_jax.trees.newick import labels_of
 from zombi_jax.trees.nodes import nodes_of
-
-if TYPE_CHECKING:
-    from zombi_jax.results.export import Texts
-    from zombi_jax.sequences.dna.export import DnaText
 
 
 class GenomeDna(MappedGenomes["GenomeSequences"]):
@@ -49,9 +53,7 @@ class GenomeDna(MappedGenomes["GenomeSequences"]):
         return f"<GenomeDna: replicate {self.replicate_id}, {about}>"
 
     @cached_property
-    def _texts(self) -> "DnaText":
-        from zombi_jax.genomes.nucleotide.maps import GenomeMaps
-        from zombi_jax.sequences.dna.export import DnaText
+    def _texts(self) -> DnaText:
 
         if self.status:
             raise LimitError(
@@ -71,7 +73,6 @@ class GenomeDna(MappedGenomes["GenomeSequences"]):
 
     def founder(self) -> list[str]:
         """The DNA at time 0: a string for each chromosome."""
-        from zombi_jax.genomes.nucleotide.maps import INITIAL
 
         return self._texts.chromosomes(self._texts.maps.of(INITIAL))
 
@@ -89,7 +90,6 @@ class GenomeDna(MappedGenomes["GenomeSequences"]):
         Args:
             names: The labels of the nodes to align. By default the extant tips.
         """
-        from zombi_jax.genomes.nucleotide.export import joined
 
         if isinstance(names, str):
             raise TypeError(f"names must be a list of labels, such as [{names!r:.60}]")
@@ -117,12 +117,10 @@ class GenomeDna(MappedGenomes["GenomeSequences"]):
         Args:
             extant: Whether to give the tree of the extant tips, and not the complete one.
         """
-        from zombi_jax.io.text import strings
-        from zombi_jax.sequences.text import newicks
 
         maps = self._texts.maps
         nodes = replace(maps.species_index.nodes, given_length=self._part.tables[CLOCK]["length"])
-        return newicks(nodes, strings(maps.labels), extant)[0].as_py()
+        return newicks(nodes, text.strings(maps.labels), extant)[0].as_py()
 
 
 class GenomeSequences(OnTrees[GenomeDna]):
@@ -143,12 +141,7 @@ class GenomeSequences(OnTrees[GenomeDna]):
         """The number of gene families that ever existed in each replicate, or -1 if it is flagged."""
         return self._column("families")
 
-    def _files_of(self, part: Part, numbered: bool) -> "Texts":
-        from zombi_jax.genomes.nucleotide.export import notes_file, streamed
-        from zombi_jax.io import text
-        from zombi_jax.results.export import summary_text
-        from zombi_jax.sequences.export import SUMMARY, clock_texts
-        from zombi_jax.trees.newick import labels_of
+    def _files_of(self, part: Part, numbered: bool) -> Texts:
 
         trees = self.complete_trees_of(part)
         nodes = replace(nodes_of(trees), given_length=part.tables[CLOCK]["length"])
@@ -182,8 +175,6 @@ class GenomeSequences(OnTrees[GenomeDna]):
             overwrite: Whether to replace an earlier export in that folder.
             format: It must be "fasta".
         """
-        from zombi_jax.results.export import export_text
-        from zombi_jax.sequences.export import FILES
 
         if format != "fasta":
             raise ValueError(
