@@ -1,5 +1,6 @@
 """Genomes beside ZOMBI2, on the complete tree of its 100-tip run with seed 1, and a check that both agree."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
@@ -7,7 +8,9 @@ from typing import Any
 
 import numpy as np
 import zombi2.genomes
+import zombi2.params
 import zombi2.species
+import zombi2.traits
 from scipy import stats
 
 from benchmarks.measure import (
@@ -24,6 +27,7 @@ from zombi_jax.genomes import Family, simulate_genomes_family, simulate_genomes_
 from zombi_jax.rates import modifiers as mod
 from zombi_jax.rates import scope
 from zombi_jax.species import parse_trees, simulate_species_tree
+from zombi_jax.traits import simulate_continuous
 
 DTL = {"duplication": 0.2, "transfer": 0.1, "loss": 0.25}
 FAMILIES = DTL | {"origination": 0.5}
@@ -49,6 +53,18 @@ def _with_gene_trees(result: Any) -> Any:
     return result
 
 
+def _driven_loss(tree: Any, **run: Any) -> Any:
+    loss = 0.25 * mod.DrivenBy(simulate_continuous(tree, **run), mod.Curve("0.5 + sigmoid(x)", 1.5))
+    return simulate_genomes_family(tree, **FAMILIES | {"loss": loss}, **run)
+
+
+def _their_driven_loss(tree: Any, seed: int) -> Any:
+    trait = zombi2.traits.simulate_continuous(tree, rate=1.0, seed=seed)
+    curve = zombi2.params.Curve(lambda x: 0.5 + 1 / (1 + math.exp(-x)))
+    loss = zombi2.params.PerCopy(0.25).scaled_by(trait, curve, step=0.05)
+    return their_family(tree, **FAMILIES | {"loss": loss}, seed=seed)
+
+
 def _beside_zombi2() -> list[Row]:
     (tree, theirs), (small, their_small), moves = (
         _trees(100),
@@ -70,6 +86,11 @@ def _beside_zombi2() -> list[Row]:
             lambda **run: _with_gene_trees(simulate_genomes_family(tree, **FAMILIES, **run)),
             lambda seed: their_family(theirs, **FAMILIES, seed=seed).gene_trees,
             None,
+        ),
+        "A continuous trait drives loss": (
+            partial(_driven_loss, tree),
+            partial(_their_driven_loss, theirs),
+            500,
         ),
         "Ordered genomes": (
             partial(simulate_genomes_ordered, tree, **FAMILIES, **_per_copy(inversion=0.1)),

@@ -24,7 +24,15 @@ from zombi_jax.engine.job import REPLICATE_COST, Job
 from zombi_jax.engine.lane import row_bytes
 from zombi_jax.engine.lockstep import Lockstep
 from zombi_jax.engine.pilot import pilot_for
-from zombi_jax.rates.modifiers import ByFamily, ByLineage, DrivenBy, FromParent, OnTime, OnTotalDiversity
+from zombi_jax.rates.modifiers import (
+    ByFamily,
+    ByLineage,
+    Curve,
+    DrivenBy,
+    FromParent,
+    OnTime,
+    OnTotalDiversity,
+)
 
 CARDS = 16, 80  # GB
 _SAMPLE = 256  # replicates
@@ -144,6 +152,10 @@ def cases() -> dict[str, Callable[[], Step]]:
     mk = partial(traits.simulate_discrete, tree, states=2)
     genes = partial(genomes.simulate_genomes_family, tree, **DTL)
     loop = mk(switch=0.5, seed=2)[0]
+    brownian, pulled = (
+        DrivenBy(traits.simulate_continuous(tree, **model, seed=2), Curve("0.5 + sigmoid(x)", 1.5))
+        for model in ({}, {"pull": 1, "reverts_to": 0})
+    )
     gamma = ByLineage(0.3, dist="gamma")
     widths = {
         "Trees": partial(grown, 1.0),
@@ -171,6 +183,8 @@ def cases() -> dict[str, Callable[[], Step]]:
         "Mk histories, `OnTotalDiversity` on one switch": partial(
             mk, switch={"0->1": 0.5 * OnTotalDiversity(150), "1->0": 0.5}
         ),
+        "Mk histories, driven by Brownian motion": partial(mk, switch=0.5 * brownian),
+        "Mk histories, driven by Ornstein-Uhlenbeck": partial(mk, switch=0.5 * pulled),
         "Coalescent": partial(coalescent.simulate, tree, size=0.5),
         "Coalescent, `ByLineage`, 3 individuals, 10 loci": partial(
             coalescent.simulate, tree, size=0.5 * ByLineage(0.3), individuals=3, loci=10
@@ -183,6 +197,7 @@ def cases() -> dict[str, Callable[[], Step]]:
         "Gene counts, `DrivenBy`": partial(
             genes, duplication=0.2 * DrivenBy(loop, {1: 0.5}), record="counts"
         ),
+        "Gene counts, driven by Brownian motion": partial(genes, duplication=0.2 * brownian, record="counts"),
         "Gene counts, `Distance`, `OnTotalDiversity`, gamma `ByFamily`": partial(
             genes,
             duplication=0.2 * OnTotalDiversity(500),

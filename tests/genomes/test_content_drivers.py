@@ -11,6 +11,7 @@ from scipy.linalg import expm
 
 from zombi_jax import Status, coalescent, genomes, pure, species, traits
 from zombi_jax.errors import ModelError
+from zombi_jax.genomes import log
 from zombi_jax.rates.modifiers import Curve, DrivenBy
 
 slow = pytest.mark.slow
@@ -91,6 +92,21 @@ def test_a_copy_number_drives_a_variance():
     kept, lost = np.full(len(runs), 2.0), copies.joined().tables["switches"]
     kept[lost.rows] = lost["time"]
     assert_continuous(values[:, 0] / np.sqrt(2 + 4 * kept), stats.norm.cdf, stats.norm(0, NEAR).cdf)
+
+
+@slow
+def test_a_copy_number_weighs_the_recipients_of_transfers():
+    star = species.parse_trees("(a:1,b:1,c:1):0;")
+    placed = [genomes.family(f"{tip}{x}", origin=(tip, 0)) for tip, x in ("b1", "c1", "c2")]
+    copies = genomes.simulate_genomes_family(star, initial_families=0, families=placed, seed=4).copy_number()
+    model = {"transfer": 0.5, "initial_families": 1, "transfer_to": DrivenBy(copies, Curve("x^2"))}
+    runs = genomes.simulate_genomes_family(star, **model, replicates=200_000, seed=4)
+    genes, (a, b) = runs.joined().tables[log.GENES], map(star[0].labels.index, "ab")
+    targets = genes["target"][(genes["kind"] == log.TRANSFER) & (genes["lineage"] == a)]
+    assert_counts((targets != b).astype(int), [0.2], [0.2 * NEAR])
+    with pytest.raises(ValueError, match="known beforehand"):
+        weights = DrivenBy(traits.simulate_continuous(star), Curve("sigmoid(x)", 1))
+        genomes.simulate_genomes_family(star, transfer=1, transfer_to=weights)
 
 
 @slow

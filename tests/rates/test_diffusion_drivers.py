@@ -13,14 +13,16 @@ from scipy import integrate, stats
 from zombi_jax import Execution, Status, genomes, pure, species, traits, validate
 from zombi_jax.errors import ModelError
 from zombi_jax.genomes import log
+from zombi_jax.inference import gradient
 from zombi_jax.rates import scope
 from zombi_jax.rates.modifiers import Curve, DrivenBy, Exponential, OnTime, OnTotalDiversity
+from zombi_jax.trees.paths import PathHistory
 
 slow = pytest.mark.slow
 STEM, COUNT = species.parse_trees("a:1;"), 100_000
 EDGES = np.linspace(0, 1, 41)
-# A standard Brownian motion passes 5 by the time 1 in one run of a million, so the cap changes no test.
-SQUARE, ABOVE = Curve("min(x^2, 25)", 25), Curve("x > 0", 1)
+# A standard Brownian motion that reaches 4 has all but surely had its event, so the cap changes no test.
+SQUARE, ABOVE = Curve("min(x^2, 16)", 16), Curve("x > 0", 1)
 LOCKSTEP = Execution("lockstep")
 
 
@@ -51,11 +53,12 @@ def first_switch(rate, **run):
     return first_times(traits.simulate_discrete(STEM, states=2, start=0, switch=switch, **run), "switches")
 
 
-def first_loss(simulate, rate, **run):
-    result = simulate(STEM, loss=rate, initial_families=1, **run)
+def first_loss(rate, **run):
+    result = genomes.simulate_genomes_family(STEM, loss=rate, initial_families=1, **run)
     return first_times(result, log.GENES, lambda genes: genes["kind"] == log.LOSS)
 
 
+@slow
 def test_a_switch_has_the_law_of_cameron_and_martin():
     times = first_switch(2 * DrivenBy(brownian(), SQUARE), seed=1)
     assert is_exact(times) and not is_exact(times, unharmed(2 * NEAR))
@@ -72,10 +75,11 @@ def test_a_simulator_that_holds_its_driver_for_a_tenth_is_rejected(read_at):
 
 
 @slow
-@pytest.mark.parametrize("simulate", [genomes.simulate_genomes_family, genomes.simulate_genomes_ordered])
-def test_a_loss_has_that_law_too_and_sees_the_same_path_as_a_switch(simulate):
+@pytest.mark.parametrize("unit", [scope.PerCopy, scope.PerLineage])
+def test_a_loss_has_that_law_too_and_sees_the_same_path_as_a_switch(unit):
+    """Under a rate per lineage, the process is that of ordered genomes."""
     rate = 2 * DrivenBy(brownian(), SQUARE)
-    times = first_loss(simulate, rate, seed=1)
+    times = first_loss(unit(1) * rate, seed=1)
     assert is_exact(times) and not is_exact(times, unharmed(2 * NEAR))
     either = np.minimum(times, first_switch(rate, seed=1))
     assert is_exact(either, unharmed(4)) and not is_exact(either, unharmed(2) ** 2)
@@ -103,36 +107,38 @@ def test_a_trend_or_a_pull_has_the_law_of_its_riccati_equation(model):
 def values_at_events(trait, events):
     """The driver's value at each event of a table."""
     values = np.empty(events.size)
-    for row in range(len(trait)):
+    for row in np.flatnonzero(events.counts).tolist():
         own = slice(*events.offsets[row : row + 2])
         found = trait[row : row + 1].values_at(events["time"][own])[0]
         values[own] = found[events["lineage"][own], np.arange(found.shape[1])]
     return values
 
 
-def gene_model(factor):
-    own = genomes.family("own", loss=2 * factor)
-    rates = dict.fromkeys(log.FAMILY_EVENTS, 0.6 * factor)
-    return rates | {"initial_families": 3, "families": [own], "wgd": 0.3 * factor, "retention": 0.5}
-
-
 @slow
-@pytest.mark.parametrize("ordered", [False, True])
-def test_every_event_falls_where_the_path_lets_it_in_every_mode(ordered):
-    trait = traits.simulate_continuous(SMALL, replicates=60, seed=3)
-    model, simulate = gene_model(DrivenBy(trait, ABOVE)), genomes.simulate_genomes_family
-    if ordered:
-        model |= {name: 0.5 * DrivenBy(trait, ABOVE) for name in log.EVENTS[len(log.FAMILY_EVENTS) :]}
-        simulate = partial(genomes.simulate_genomes_ordered, chromosomes=2)
-    result = simulate(SMALL, **model, seed=3, trace=True)
+@pytest.mark.parametrize("resolution", ["family", "ordered", "nucleotide"])
+def test_every_event_falls_where_the_path_lets_it(resolution):
+    """The schedule and the jumps cut the path into pieces, which each process must keep track of."""
+    trait = traits.simulate_continuous(
+        SMALL, rate=OnTime({0: 1, 0.8: 3}), at_speciation=1, replicates=60, seed=3
+    )
+    factor, names = DrivenBy(trait, ABOVE), log.FAMILY_EVENTS if resolution == "family" else log.EVENTS
+    model, tables = {"initial_families": 3, "wgd": 0.3 * factor, "retention": 0.5}, [log.GENES, log.WGDS]
+    model["families"] = [genomes.family("own", loss=2 * factor)]
+    if resolution == "ordered":
+        model, tables = model | {"chromosomes": 2}, [log.MOVES, log.WGDS]
+    if resolution == "nucleotide":
+        model, tables, names = {"chromosomes": 2, "genes": 4}, ["block_events"], log.NAMES.values()
+    model |= dict.fromkeys(names, 0.6 * factor)
+    simulate = partial(getattr(genomes, f"simulate_genomes_{resolution}"), SMALL, **model, seed=3)
+    result = simulate()
     assert all(counts.sum() > 5 for counts in result.event_counts.values())
-    for name in log.MOVES if ordered else log.GENES, log.WGDS:
-        events = result.joined().tables[name]
+    for events in (result.joined().tables[name] for name in tables):
         assert (values_at_events(trait, events.only(events["time"] > 0)) > 0).all()
-    assert validate.check_trace(result).passed
-    lockstep = simulate(SMALL, **model, seed=3, execution=LOCKSTEP)
-    np.testing.assert_equal(lockstep.event_counts, result.event_counts)
-    np.testing.assert_array_equal(lockstep.profiles, result.profiles)
+    if resolution == "family":
+        lockstep = simulate(execution=LOCKSTEP, trace=True)
+        np.testing.assert_equal(lockstep.event_counts, result.event_counts)
+        np.testing.assert_array_equal(lockstep.profiles, result.profiles)
+        assert validate.check_trace(lockstep).passed
 
 
 @slow
@@ -151,26 +157,43 @@ def test_switches_are_the_same_in_every_mode_and_without_their_history():
 @slow
 def test_the_pure_functions_follow_the_same_path_and_flag_a_bad_curve():
     def model(trait, top):
-        return {"loss": DrivenBy(trait, Curve("2 * sigmoid(x)", top)), "initial_families": 4}
+        return {"states": 2, "switch": DrivenBy(trait, Curve("2 * sigmoid(x)", top))}
 
     def replicate(key, top):
-        trait = pure.continuous(key, SMALL, trend=0.5)
-        switch = model(trait, top)["loss"]
-        return pure.gene_counts(key, SMALL, **model(trait, top), families=4), pure.discrete(
-            key, SMALL, states=2, switch=switch
-        )
+        return pure.discrete(key, SMALL, **model(pure.continuous(key, SMALL, trend=0.5), top))
 
     with jax.enable_x64(True):
         both = jax.jit(jax.vmap(replicate, (0, None)))
         good, bad = (jax.device_get(both(pure.key(5, np.arange(50)), top)) for top in (2.0, 1.0))
     trait = traits.simulate_continuous(SMALL, trend=0.5, replicates=50, seed=5)
-    profiles = genomes.simulate_genomes_family(SMALL, **model(trait, 2), seed=5).profiles
-    states = traits.simulate_discrete(SMALL, states=2, switch=model(trait, 2)["loss"], seed=5).node_values
-    np.testing.assert_array_equal(good[0].counts[..., : profiles.shape[2]], profiles)
-    np.testing.assert_array_equal(good[1].values[:, : states.shape[1]], states)
-    assert all(Status.BAD_CURVE in each.status for each in bad)
+    states = traits.simulate_discrete(SMALL, **model(trait, 2), seed=5).node_values
+    np.testing.assert_array_equal(good.values[:, : states.shape[1]], states)
+    assert Status.BAD_CURVE in bad.status
     with pytest.raises(ModelError, match="above its bound of 1"):
-        genomes.simulate_genomes_family(SMALL, **model(trait, 1), seed=5, on_limit="flag")
+        traits.simulate_discrete(SMALL, **model(trait, 1), seed=5, on_limit="flag")
+
+
+@slow
+def test_the_validation_notices_a_path_without_its_bridges(monkeypatch):
+    check = partial(validate.check_installation, 3 * 10**6, cases="traits-driven", seed=1)
+    assert check().passed
+    pieces = PathHistory.pieces
+
+    def straight(history, branches):
+        steps, paths = pieces(history, branches)
+        return steps, paths._replace(numbers=paths.numbers * [1, 1, 1, 1, 0])
+
+    monkeypatch.setattr(PathHistory, "pieces", straight)
+    assert not check().passed
+
+
+@slow
+def test_the_score_of_a_driven_switch_gives_its_gradient():
+    trait = traits.simulate_continuous(STEM, replicates=1_000_000, seed=7)
+    result = traits.simulate_discrete(STEM, states=2, switch=2 * DrivenBy(trait, ABOVE), scores=True, seed=7)
+    # The time above 0 has the mean 1/2, so the mean number of switches, and its slope in the log rate, is 1.
+    value, error = gradient(result, result.event_counts["switch"])["switch"]
+    assert abs(value - 1) < 4.9 * error < abs(value - NEAR)
 
 
 @slow

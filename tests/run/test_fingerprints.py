@@ -136,6 +136,7 @@ CASES = {
         {},
         {
             "name": ("mass", "beak"),
+            "record": ("nodes", "path"),
             "rate": each(lambda x: {"a": 1.0, "b": x}, RATE),
             "start": RATE,
             "trend": RATE,

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 from along import linear_law
-from checks import LEVEL, NEAR
+from checks import LEVEL, NEAR, assert_continuous
 from scipy import linalg, special, stats
 
 from zombi_jax import pure, species, traits
@@ -88,6 +88,15 @@ def test_a_recorded_path_follows_the_switches_of_its_own_driver():
         ]
         switches = np.histogram([x.time for x in changes[1:]], times)[0]
         np.testing.assert_array_equal(moves[row], (state[:-1] == 1) | (switches > 0))
+
+
+@slow
+def test_a_recorded_path_has_the_random_factors_of_its_nodes():
+    """A branch's rise, over the spread of the 20 small steps about it, has Student's law."""
+    trait = traits.simulate_continuous(TREE, rate=ByLineage(1), record="path", replicates=40_000, seed=4)
+    steps = np.diff(trait.values_at(np.linspace(0, 1, 21))[:, 0])
+    scores = stats.ttest_1samp(steps, 0, axis=1).statistic
+    assert_continuous(scores, stats.t(19).cdf, stats.t(19, scale=1.1).cdf)
 
 
 @slow

@@ -108,12 +108,15 @@ class _Recipients(_Factor):
     accepts = "str | Distance | DrivenBy"
 
     def accepted(self) -> Any:
+        from zombi_jax.rates.curves import DrivenByCurve
         from zombi_jax.rates.pairs import DrivenByPair
 
-        return super().accepted() | DrivenByPair
+        return super().accepted() | DrivenByPair | DrivenByCurve
 
     def checked(self, name: str, value: object) -> str | Distance | Rate:
         from zombi_jax.inputs.checks import checked
+        from zombi_jax.rates.curves import DrivenByCurve
+        from zombi_jax.rates.drivers import is_diffusion
 
         if isinstance(value, str) and value == "uniform":
             return value
@@ -122,7 +125,13 @@ class _Recipients(_Factor):
         if isinstance(value, Distance):
             decay = bounds.Bounds("from 0 to 1e12", lambda x: (x >= 0) & (x <= 1e12))
             return Distance(checked("the decay of Distance", value.decay, decay))
-        return super().checked(name, value)
+        weights = super().checked(name, value)
+        if any(isinstance(x.source, str) or is_diffusion(x.source) for x in weights.of_kind(DrivenByCurve)):
+            raise ValueError(
+                f"a Curve in {name} needs the copy number or the completeness of finished genomes, since the "
+                "weights of recipients must be known beforehand, in steps"
+            )
+        return weights
 
     def text(self, value: Checked) -> str:
         return str(value) if isinstance(value, str | Distance) else super().text(value)

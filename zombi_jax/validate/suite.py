@@ -55,6 +55,7 @@ from zombi_jax.validate.checking import target_of
 from zombi_jax.validate.closed_forms import closed_forms, sequence_ends
 from zombi_jax.validate.coalescents import gene_trees
 from zombi_jax.validate.dated_trees import dated_trees
+from zombi_jax.validate.drivers import driven_switches
 from zombi_jax.validate.findings import Findings
 from zombi_jax.validate.gene_copies import gene_copies
 from zombi_jax.validate.genealogies import genealogies
@@ -74,6 +75,7 @@ _CLOSED = {
     "species-ages": dated_trees,
     "coalescent-trees": gene_trees,
     "indels": true_alignments,
+    "traits-driven": driven_switches,
 }
 
 
