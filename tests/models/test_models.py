@@ -27,6 +27,7 @@ CALLS = {
     genomes.simulate_genomes_ordered: models.OrderedGenomes,
     sequences.simulate_sequences: models.Substitutions,
     gillespie.simulate: models.JumpProcess,
+    gillespie.time_course: models.PooledProcess,
 }
 
 

@@ -212,6 +212,14 @@ CASES = {
         {"size": 1.0},
         {"size": RATE, "individuals": COUNT, "loci": COUNT, "trace": YES, "scores": YES},
     ),
+    models.PooledProcess: (
+        {"model": gillespie.MarkovChain(CHAIN), "total_time": 1.0, "times": [0]},
+        {
+            "model": each(gillespie.MarkovChain, rows(CHAIN, 2 * CHAIN)),
+            "total_time": CHANCE,
+            "times": ([0.1, 0.2], [0.1, 0.3]),
+        },
+    ),
     models.JumpProcess: (
         {"model": gillespie.MarkovChain(CHAIN), "total_time": 1.0},
         {

@@ -16,12 +16,13 @@ from zombi_jax.cli.cache import keep_compilations
 from zombi_jax.cli.compare import compare
 from zombi_jax.cli.export import export
 from zombi_jax.cli.levels import COMMANDS
+from zombi_jax.cli.plot import plot
 from zombi_jax.cli.run import run
 from zombi_jax.cli.status import status
 from zombi_jax.cli.validate import validate
 
 # The errors that a user can mend, which are printed without a traceback.
-_MENDABLE = ValueError, TypeError, OSError, MemoryError, zombi_jax.LimitError
+_MENDABLE = ValueError, TypeError, OSError, MemoryError, ModuleNotFoundError, zombi_jax.LimitError
 _signals: list[int] = []  # those received so far
 
 
@@ -53,7 +54,7 @@ def program() -> typer.Typer:
     app.command()(run)
     for command in COMMANDS:
         command().add_to(app)
-    for function in status, export, compare, validate:
+    for function in status, export, plot, compare, validate:
         app.command()(function)
     return app
 

@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal
 import typer
 
 import zombi_jax
-from zombi_jax.cli.options import RunFolder, ids_flag
+from zombi_jax.cli.options import RunFolder, ids_flag, read_shares
+from zombi_jax.models.fields import TIME_COURSE
 
 
 def export(
@@ -34,6 +35,13 @@ def export(
             "--truth", help="Add reconciliations on the extant trees, homologs and markers of genomes."
         ),
     ] = False,
+    quantiles: Annotated[
+        str | None,
+        typer.Option(
+            metavar="P,...",
+            help="The quantiles of a time course.  [default: 0.025,0.05,0.25,0.5,0.75,0.95,0.975]",
+        ),
+    ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace an earlier export.")] = False,
     allow_stale: Annotated[
         bool,
@@ -44,6 +52,7 @@ def export(
     from zombi_jax.directory.exports import exports_in, remove_export
     from zombi_jax.directory.loading import on_other_trees, runs_in
 
+    shares = {} if quantiles is None else {"quantiles": read_shares("--quantiles", quantiles)}
     stored = [directory / name for name in level] if level else runs_in(directory)
     results = {folder: zombi_jax.load(folder, allow_stale=allow_stale) for folder in stored}
     for folder, other in ({} if level or allow_stale else on_other_trees(results)).items():
@@ -56,9 +65,10 @@ def export(
     }
     targets = {folder: (out or directory / "export") / name for folder, name in names.items()}
     for folder, result in results.items():
-        if not hasattr(result, "export"):
+        if result.level == TIME_COURSE and (folders or replicates is not None):
             raise ValueError(
-                f"{folder} holds a {result.level} run, which has no text form; read its Parquet files"
+                f"{folder} holds no single replicates, so it does not go with --replicates or --folders; "
+                "choose what to export with --level"
             )
     is_whole = not level and directory not in results
     gone = [x for x in exports_in(out or directory / "export") if is_whole and x not in targets.values()]
@@ -74,5 +84,11 @@ def export(
         own: dict[str, object] = {"format": format} if result.level == "sequences" else {}
         own |= {"ancestors": ancestors} if result.level in ("species", "lineages") else {}
         own |= {"truth": truth} if result.level == "genomes" else {}
-        count = result.export(targets[folder], replicates=replicates, folders=folders, overwrite=force, **own)
-        print(f"Wrote {count:,} of {len(result.replicate_ids):,} replicates to {targets[folder]}")
+        own |= shares if result.level in ("gillespie", TIME_COURSE) else {}
+        if result.level == TIME_COURSE:
+            made = f"the time course of {result.export(targets[folder], overwrite=force, **own):,}"
+        else:
+            own |= {"replicates": replicates, "folders": folders}
+            count = result.export(targets[folder], overwrite=force, **own)
+            made = f"{count:,} of {len(result.replicate_ids):,}"
+        print(f"Wrote {made} replicates to {targets[folder]}")

@@ -2,9 +2,10 @@
 
 import inspect
 import re
+from contextlib import AbstractContextManager, nullcontext
 from importlib import import_module
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import typer
 from typer.core import TyperCommand
@@ -21,8 +22,8 @@ from zombi_jax.cli.simulate import (
     flags_of,
     text_flag,
 )
-from zombi_jax.models import Model, StateDependent
-from zombi_jax.models.fields import GENE_TREE_LEVELS, TREE_LEVELS, model_for
+from zombi_jax.models import Model, PooledProcess, StateDependent
+from zombi_jax.models.fields import GENE_TREE_LEVELS, TIME_COURSE, TREE_LEVELS, model_for
 from zombi_jax.models.kinds import EventRate
 from zombi_jax.models.traits import trait_folder
 
@@ -76,6 +77,9 @@ class TraitsCommand(LevelCommand):
         "discrete": "a discrete trait",
         "dependent": "a set of --traits",
     }
+
+    def folder(self, typed: Typed) -> str:
+        return trait_folder(typed.get("name"))
 
     def store(self, context: typer.Context, directory: Path, typed: Typed) -> dict[str, Any]:
         if "traits" not in typed:
@@ -279,6 +283,43 @@ class SequencesCommand(LevelCommand):
         return {} if has_driver(entries.get("substitution")) else {"ragged": "keep"}
 
 
+class GillespieCommand(LevelCommand):
+    """Simulate a reaction network or a Markov chain into DIR/gillespie, and print a summary.
+
+    Give a network as --reactions with --start, or as --sbml, or a chain as --generator. --times or --every
+    record its state through time, which `plot` draws and `export` writes.
+    """
+
+    level, runs_on = "gillespie", ()
+    nouns: ClassVar = {"process": "a network or a chain"}
+
+    def own_flags(self) -> dict[str, Flag]:
+        help = "Keep only the means and quantiles through time, in DIR/time_course, and not the replicates."
+        flag = Flag(Annotated[bool, typer.Option(flag_of(TIME_COURSE), help=help)], False)
+        return super().own_flags() | {TIME_COURSE: flag}
+
+    def folder(self, typed: Typed) -> str:
+        return TIME_COURSE if TIME_COURSE in typed else self.level
+
+    def model_class(self, typed: Typed) -> type[Model]:
+        model = super().model_class(typed)
+        if TIME_COURSE not in typed:
+            return model
+        if wrong := [name for name in typed if name not in (*PooledProcess.entries(), TIME_COURSE)]:
+            raise ValueError(f"--time-course keeps no replicates, so it cannot go with {flags_of(wrong)}")
+        if not typed.keys() & {"times", "every"}:
+            raise ValueError("--time-course needs --times or --every")
+        return PooledProcess
+
+    def entries(self, model: type[Model], typed: Typed) -> Entries:
+        from zombi_jax.study.process_entries import ProcessEntries
+
+        def at(*keys: str) -> AbstractContextManager[None]:
+            return errors_of_flag(keys[0]) if keys else nullcontext()
+
+        return ProcessEntries(super().entries(model, typed), {}, {}, at, flag_of).keywords()
+
+
 COMMANDS = (
     SpeciesCommand,
     TraitsCommand,
@@ -287,4 +328,5 @@ COMMANDS = (
     GenomesCommand,
     CoalescentCommand,
     SequencesCommand,
+    GillespieCommand,
 )

@@ -47,6 +47,15 @@ def read_whole(text: str) -> int:
     raise ValueError(f"{text!r} is not a whole number such as 1000000 or 1e6")
 
 
+def read_shares(flag: str, text: str) -> list[float]:
+    """Read the shares that a flag was given, such as 0.5,0.9."""
+    with suppress(ValueError):
+        shares = [float(word) for word in text.strip("[] ").replace(",", " ").split()]
+        if all(0 <= share <= 1 for share in shares):
+            return shares
+    raise ValueError(f"{flag} takes numbers from 0 to 1 between commas, as in 0.5,0.9, not {text!r:.80}")
+
+
 def _ids(text: str) -> int | range:
     """Read a number of replicates, or a range of ids as START:STOP."""
     start, colon, stop = text.partition(":")

@@ -27,7 +27,6 @@ from zombi_jax.models.fields import REQUIRED, TREE_LEVELS, VARIANT_KEYS, Paramet
 from zombi_jax.models.genomes import Distance
 from zombi_jax.models.kinds import Spelling
 from zombi_jax.models.named_families import family
-from zombi_jax.models.traits import trait_folder
 
 
 def flag_of(name: str) -> str:
@@ -110,9 +109,17 @@ _READERS: dict[Spelling, Callable[..., object]] = {
     Spelling.PARTITIONS: _models,
     Spelling.PROFILES: lambda text: expression(text) if text.lstrip().startswith(("[", "{")) else text,
     Spelling.EXTENT: _extent,
+    Spelling.NUMBERS: lambda text: expression(text if text.lstrip().startswith("[") else f"[{text}]"),
+    Spelling.GENERATOR: lambda text: expression(text) if {"[", "{"} & set(text) else text,
     Spelling.COUNT: flags.read_whole,
 }
-_WITH_FILES = Spelling.PATH, Spelling.PARTITIONS, Spelling.PROFILES, Spelling.SUBSTITUTION_MODEL
+_WITH_FILES = (
+    Spelling.PATH,
+    Spelling.GENERATOR,
+    Spelling.PARTITIONS,
+    Spelling.PROFILES,
+    Spelling.SUBSTITUTION_MODEL,
+)
 
 
 @contextmanager
@@ -279,9 +286,13 @@ class LevelCommand:
             flags.report(context, result, directory, folder, began)
             context.params["force"] = False  # so that what it has made stale is named only once
 
+    def folder(self, typed: Typed) -> str:
+        """The name of the level's folder within a directory."""
+        return self.level
+
     def store(self, context: typer.Context, directory: Path, typed: Typed) -> dict[str, Any]:
         """Simulate the level into a directory, and give its result by the name of its folder."""
-        folder = trait_folder(typed.get("name")) if self.level == "traits" else self.level
+        folder = self.folder(typed)
         try:
             return {folder: self.result(context, directory / folder, typed)}
         except ParameterError as error:

@@ -7,15 +7,8 @@ import numpy as np
 
 from zombi_jax.coalescent.forest import GenealogyForest
 from zombi_jax.columns.ragged import Table
-from zombi_jax.species.plot import (
-    Axes,
-    DrawnTree,
-    LineCollection,
-    drawn_branches,
-    heights_of,
-    label_tree,
-    plt,
-)
+from zombi_jax.results.plots import Axes, LineCollection, plt
+from zombi_jax.species.plot import DrawnTree, drawn_branches, heights_of, label_tree
 from zombi_jax.trees.nodes import Nodes
 
 _HALF_WIDTH = 0.4  # of a species branch, where its neighbours at the tips are 1 apart

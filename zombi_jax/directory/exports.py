@@ -4,6 +4,8 @@ from pathlib import Path
 
 from zombi_jax.coalescent import export as of_coalescent
 from zombi_jax.genomes import export as of_genomes
+from zombi_jax.gillespie import course
+from zombi_jax.gillespie import export as of_processes
 from zombi_jax.io.files import remove_if_empty
 from zombi_jax.models.fields import is_level_folder
 from zombi_jax.results.export import exported, remove_files
@@ -14,8 +16,12 @@ from zombi_jax.traits import export as of_traits
 
 # The names of the files that each level can export. The key is the level's summary file, which every one of
 # its exports has, and so shows which level a folder is of.
-_FILES: dict[str, tuple[str, ...]] = {"summary.tsv": ("summary.tsv",)} | {
-    level.SUMMARY: level.FILES for level in (of_species, of_traits, of_genomes, of_coalescent, of_sequences)
+_FILES: dict[str, tuple[str, ...]] = {
+    "summary.tsv": ("summary.tsv",),
+    course.DISTRIBUTION_FILE: course.FILES,
+} | {
+    level.SUMMARY: level.FILES
+    for level in (of_species, of_traits, of_genomes, of_coalescent, of_sequences, of_processes)
 }
 
 

@@ -13,6 +13,7 @@ from zombi_jax.errors import StoreError
 from zombi_jax.fixed_tree.result import OnTrees
 from zombi_jax.genomes.nucleotide.result import NucleotideGenomes
 from zombi_jax.genomes.result import Genomes
+from zombi_jax.gillespie.course import TimeCourse
 from zombi_jax.gillespie.result import Runs
 from zombi_jax.joint.result import JointRuns
 from zombi_jax.lineages.result import SampledTrees
@@ -38,7 +39,7 @@ LEVELS: dict[str, type[Ensemble[Any]]] = {
 def levels_in(directory: Path) -> list[Path]:
     """The folders within a directory that hold a stored level or a study's summary, earlier levels first."""
     folders = [
-        *(directory / name for name in (SUMMARY, *LEVELS)),
+        *(directory / name for name in (SUMMARY, *LEVELS, TimeCourse.level)),
         *sorted(directory.glob(f"{Traits.level}_*")),
     ]
     return list(filter(holds_run, folders))
@@ -84,7 +85,7 @@ def load(
     """
     folder = runs_in(Path(directory).expanduser())[0].absolute()
     manifest = open_run(folder, partial, previous)
-    kind: Any = (LEVELS | {Arrays.level: Arrays}).get(manifest.origin.level)
+    kind: Any = (LEVELS | {x.level: x for x in (Arrays, TimeCourse)}).get(manifest.origin.level)
     if kind is None:
         raise StoreError(f"{folder} holds the level {manifest.origin.level!r}, which this zombi_jax lacks")
     if manifest.origin.layout.get("nucleotide"):

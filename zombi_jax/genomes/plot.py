@@ -7,7 +7,8 @@ from jaxtyping import Int
 
 from zombi_jax.columns.ragged import gather_index, offsets_of
 from zombi_jax.errors import LimitError
-from zombi_jax.species.plot import Axes, drawn_branches, legend_below, plot_tree, plt
+from zombi_jax.results.plots import Axes, legend_below, plt
+from zombi_jax.species.plot import drawn_branches, plot_tree
 from zombi_jax.species.result import SpeciesTree
 from zombi_jax.trees.nodes import is_sample
 

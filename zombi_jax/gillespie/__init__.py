@@ -1,13 +1,27 @@
 """Simulate any Markov jump process: a finite chain, a reaction network, or a process of your own.
 
-Build a `MarkovChain`, `Reactions` or `Process`, and pass it to `simulate`.
+Build a `MarkovChain`, `Reactions` or `Process`, and pass it to `simulate`. `time_course` keeps only the
+means and quantiles of the runs.
 """
 
 from zombi_jax.gillespie.chain import MarkovChain
+from zombi_jax.gillespie.course import TimeCourse
 from zombi_jax.gillespie.custom import Process
+from zombi_jax.gillespie.pooling import time_course
 from zombi_jax.gillespie.reactions import Reactions
 from zombi_jax.gillespie.result import History, Run, Runs
 from zombi_jax.gillespie.simulate import simulate
 from zombi_jax.gillespie.statespace import StateSpace
 
-__all__ = ["History", "MarkovChain", "Process", "Reactions", "Run", "Runs", "StateSpace", "simulate"]
+__all__ = [
+    "History",
+    "MarkovChain",
+    "Process",
+    "Reactions",
+    "Run",
+    "Runs",
+    "StateSpace",
+    "TimeCourse",
+    "simulate",
+    "time_course",
+]

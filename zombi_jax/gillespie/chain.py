@@ -18,7 +18,7 @@ from zombi_jax.engine.sumtree import RADIX
 from zombi_jax.engine.xla import get
 from zombi_jax.errors import LimitError
 from zombi_jax.gillespie.dynamics import Dynamics, EpochEnds
-from zombi_jax.gillespie.generator import GeneratorLike, StartLike, as_generator, chain_start
+from zombi_jax.gillespie.generator import Generator, GeneratorLike, StartLike, as_generator, chain_start
 from zombi_jax.gillespie.process import Epoch, JumpParams, Kinetics, Numbers, in_epoch
 from zombi_jax.inputs.checks import rows_of, show
 from zombi_jax.inputs.traced import assigned, namespace
@@ -121,13 +121,14 @@ class MarkovChain(Dynamics):
         generator: The rate matrix Q, dense or sparse, whose rows sum to zero; or an array with such a matrix
             for each replicate. For rates that change in time, multiply it by `OnTime`, or give a dict from a
             time to the matrix that holds from then on. If it has labels, as a data frame does, the states are
-            numbered in the order of its rows.
+            numbered in the order of its rows. Or give a dict from each transition, such as "open->shut", to
+            its rate, which may be an array with a value for each replicate.
         start: The state at time 0, as its number or its label. To draw it, give the probability of each
             state, as floats or in a dict by label. To give each replicate its own, use a column such as
             `[[1], [0], [0]]`; a flat list of integers will do too, unless it could be read as probabilities.
     """
 
-    def __init__(self, generator: GeneratorLike, start: StartLike = 0) -> None:
+    def __init__(self, generator: GeneratorLike | Generator, start: StartLike = 0) -> None:
         self.generator = edges = as_generator(generator)
         self.start = chain_start(start, edges)
         self._slots = edges.target

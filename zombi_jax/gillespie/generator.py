@@ -6,7 +6,7 @@ between which a jump has a positive rate, at some time and in some replicate.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -17,7 +17,7 @@ from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.gillespie.dynamics import EpochEnds, by_epoch, require_steps, timed_rate
 from zombi_jax.gillespie.statespace import StateSpace
 from zombi_jax.inputs.bounds import NON_NEGATIVE
-from zombi_jax.inputs.checks import checked, common_length, real_array
+from zombi_jax.inputs.checks import checked, common_length, real_array, rows_of, side_by_side
 from zombi_jax.inputs.labels import labelled, match_names, matrix_in_order, matrix_labels
 from zombi_jax.inputs.starts import checked_start
 from zombi_jax.inputs.traced import assigned, holds_traced, is_traced, nan_unless, refuse_traced
@@ -26,8 +26,11 @@ from zombi_jax.rates.rate import Rate, ScaledMatrix
 from zombi_jax.rates.table import ROW_SUM_TOLERANCE
 
 MatrixLike: TypeAlias = ArrayLike | sparse.sparray | sparse.spmatrix
-# One matrix, a matrix times `OnTime`, a matrix from each time on, or the states of a reaction network.
-GeneratorLike: TypeAlias = MatrixLike | ScaledMatrix | Mapping[float, MatrixLike] | StateSpace
+# One matrix, a matrix times `OnTime`, a matrix from each time on, the rate of each transition such as "a->b",
+# or the states of a reaction network.
+GeneratorLike: TypeAlias = (
+    MatrixLike | ScaledMatrix | Mapping[float, MatrixLike] | Mapping[str, ArrayLike] | StateSpace
+)
 # A state or its label, one for each replicate, or the probability of each state.
 StartLike: TypeAlias = ArrayLike | Mapping[str, float] | Mapping[int, float]
 
@@ -161,11 +164,43 @@ def _state_names(matrices: Sequence[MatrixLike], order: Sequence[object]) -> Seq
     return range(len(labels)) if is_numbered and not (labels and order) else order or labels
 
 
-def as_generator(value: GeneratorLike, order: Sequence[object] = ()) -> Generator:
+def _of_transitions(rates: Mapping[Any, Any], order: Sequence[object]) -> Generator:
+    """The generator with these rates of transitions such as "a->b".
+
+    Its states are in this `order`, or else in that of their first mention. The labels 0, 1, ... are numbers.
+    """
+    pairs: dict[tuple[str, ...], np.ndarray] = {}
+    for key, rate in rates.items():
+        pair = tuple(side.strip() for side in str(key).split("->"))
+        if len(pair) != 2 or not all(pair) or "<" in key or pair[0] == pair[1]:
+            raise ValueError(f"a transition is like 'a->b', from one state to another, unlike {key!r:.80}")
+        if pair in pairs:
+            raise ValueError(
+                f"the transition {key!r} is there twice; give it once, with the sum of its rates"
+            )
+        pairs[pair] = checked(f"the rate of {key}", rate, NON_NEGATIVE)
+    common_length({f"the rate of {key}": x for key, x in zip(rates, pairs.values(), strict=True)})
+    names = dict.fromkeys(map(str, [*order, *(name for pair in pairs for name in pair)]))
+    if order and len(names) > len(order):
+        raise ValueError(f"the generator has the state {[*names][len(order)]!r}, which the runs do not")
+    is_numbered = not order and names.keys() == set(map(str, range(len(names))))
+    place = {name: int(name) if is_numbered else index for index, name in enumerate(names)}
+    edges = sorted(pairs, key=lambda pair: (place[pair[0]], place[pair[1]]))
+    source, target = np.array([[place[name] for name in pair] for pair in edges]).T
+    values = side_by_side([rows_of(pairs[pair], slice(None)) for pair in edges], axis=-1)[:, None]
+    steady, labels = timed_rate("a generator", 1.0), () if is_numbered else tuple(names)
+    return Generator(len(names), source, target, values, Rate(np.zeros(())), steady, 0.0, False, labels)
+
+
+def as_generator(value: GeneratorLike | Generator, order: Sequence[object] = ()) -> Generator:
     """Check a generator in any form that `MarkovChain` takes.
 
     If the matrix has labels and `order` lists some, its states are put into that order.
     """
+    if isinstance(value, Generator):
+        return value
+    if isinstance(value, Mapping) and any(isinstance(key, str) for key in value):
+        return _of_transitions(value, order)
     value = value.matrix if isinstance(value, StateSpace) else value
     scale = timed_rate("a generator", value.rate if isinstance(value, ScaledMatrix) else 1.0)
     value = value.matrix if isinstance(value, ScaledMatrix) else value

@@ -1,11 +1,16 @@
 """What `gillespie.simulate` returns: the ensemble `Runs`, one replicate's `Run`, and their `History`."""
 
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from functools import partial
+from itertools import chain
+from os import PathLike
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import jax
 import numpy as np
 from jaxtyping import Float, Int
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from zombi_jax.columns.part import Part, whole
@@ -13,16 +18,23 @@ from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.engine.host import host_memory
 from zombi_jax.engine.step import HORIZON
 from zombi_jax.errors import LimitError
+from zombi_jax.gillespie import tables
+from zombi_jax.gillespie.course import MOST_HISTOGRAMS, QUANTILES, TimeCourse, names_to_pool, pooled
 from zombi_jax.gillespie.outputs import following
+from zombi_jax.inputs.checks import Ids, replicate_ids
 from zombi_jax.results.contents import Contents
-from zombi_jax.results.ensemble import Ensemble
+from zombi_jax.results.ensemble import Ensemble, is_among
 from zombi_jax.results.summary import describe
 from zombi_jax.results.trace import STATE, named, state_columns, state_from
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 States: TypeAlias = np.ndarray | dict[str, np.ndarray]  # a dict if the model's state has named fields
 ByState: TypeAlias = np.ndarray | sparse.csr_array  # sparse if the generator was
 
 _MOST_SHOWN = 8  # fields of the state in a printed summary
+_TEXT_CELLS = 2**18  # about how many numbers are turned into text at a time
 
 
 @dataclass(frozen=True)
@@ -131,8 +143,8 @@ class Runs(Ensemble["Run"]):
         """
         self._recorded("occupation", "occupation=True")
         fields, size = self.layout["occupation"], self.layout.get("states")
-        tables = {name: self._tallies(f"occupation{index}", size) for index, name in enumerate(fields)}
-        return tables[STATE] if not self.layout["species"] and "final" in self._parts[0].names() else tables
+        spent = {name: self._tallies(f"occupation{index}", size) for index, name in enumerate(fields)}
+        return spent[STATE] if not self.layout["species"] and "final" in self._parts[0].names() else spent
 
     @property
     def transitions(self) -> ByState:
@@ -162,6 +174,70 @@ class Runs(Ensemble["Run"]):
         state = named(jax.tree.map(lambda x: x[kept], after), self.layout)
         return History(offsets_of(kept)[log.offsets], log["time"][kept], log["channel"][kept], state)
 
+    def time_course(self) -> TimeCourse:
+        """The means and quantiles of `states`, read a part at a time. It needs `times=[...]`."""
+        self._recorded("times", "times=[...]")
+        return self._course_of(self.column_chunks(names_to_pool(self._parts[0])))
+
+    def _course_of(self, chunks: Iterable[dict[str, np.ndarray]]) -> TimeCourse:
+        return TimeCourse([pooled(chunks, self.layout)], self._origin._replace(level=TimeCourse.level))
+
+    def _course_texts(self, ids: Ids | None, quantiles: ArrayLike) -> dict[str, str]:
+        """The files of the time course of the replicates with these ids, if they have one."""
+        if not 0 < len(self.layout["times"] or ()) * (len(self.layout["species"]) or 1) <= MOST_HISTOGRAMS:
+            return {}
+        chunks = self.column_chunks(names_to_pool(self._parts[0]))
+        if isinstance(ids, range):
+            masks = (is_among(x["replicate"], ids) for x in self.column_chunks(["replicate"]))
+            chosen = ((part, mask) for part, mask in zip(self._parts, masks, strict=True) if mask.any())
+            chunks = (part.take(np.flatnonzero(mask)).read(names_to_pool(part)) for part, mask in chosen)
+        first = next(chunks, None)
+        return {} if first is None else self._course_of(chain([first], chunks)).texts(quantiles)
+
+    def plot(
+        self,
+        species: str | Sequence[str] | None = None,
+        bands: ArrayLike = (0.5, 0.9),
+        ax: "Axes | None" = None,
+    ) -> "Axes":
+        """Draw the `time_course` with bands of quantiles, as `TimeCourse.plot` does."""
+        return self.time_course().plot(species, bands, ax)
+
+    def export(
+        self,
+        directory: str | PathLike[str],
+        *,
+        replicates: int | range | None = None,
+        folders: bool = False,
+        quantiles: ArrayLike = QUANTILES,
+        overwrite: bool = False,
+    ) -> int:
+        """Write all that was recorded as TSV files, and return the number of replicates.
+
+        Args:
+            directory: The folder to write to, which is created if need be.
+            replicates: A range of ids to export, or a count `n` for the ids below `n`. The default is all.
+            folders: Whether each replicate gets a folder of its own, `replicate_<id>`. If not, recorded
+                `times` also give the files of the time course of the exported replicates.
+            quantiles: The shares whose quantiles that time course has.
+            overwrite: Whether to replace an earlier export in that folder. Otherwise that is an error.
+        """
+        from zombi_jax.gillespie import export
+        from zombi_jax.results.export import export_text
+
+        ids = None if replicates is None else replicate_ids(replicates, {})
+        whole = {} if folders else self._course_texts(ids, quantiles)
+        make = partial(export.texts_of, self.layout, self._contents(), whole)
+        width = sum(x.size for x in self._parts[0].take(slice(0, 1)).columns.values())
+        entries = max(1, _TEXT_CELLS // (1 if self.layout["history"] else width or 1))
+        return export_text(self, export.FILES, make, directory, replicates, folders, overwrite, None, entries)
+
+    def _long_table(self, make: Callable[[Part, dict[str, Any]], Table], part: Part) -> Table:
+        self._recorded(
+            *("times", "times=[...]") if make is tables.states_table else ("occupation", "occupation=True")
+        )
+        return make(part, self.layout)
+
     def _history_table(self, part: Part) -> Table:
         history = Runs([part], self._origin).history
         columns = {"time": history.time, "channel": history.channel} | state_columns(STATE, history.state)
@@ -170,15 +246,18 @@ class Runs(Ensemble["Run"]):
     def _contents(self) -> Contents:
         species = ("species",) if self.layout["species"] else ()
         grids = [name for name in self._parts[0].names() if name.partition(":")[0] == "grid"]
+        long = {"states": tables.states_table, "occupation": tables.occupation_table}
+        long |= {"transitions": tables.transitions_table} if "states" in self.layout else {}
         return Contents(
             axes={"counts": ("channel",), "start": species, "final": species}
             | dict.fromkeys(grids, ("grid_time", *species)),
             labels={
-                "channel": lambda: list(self.event_counts),
+                "channel": lambda: ["jump"] if "states" in self.layout else self.channels,
                 "species": lambda: self.layout["species"],
                 "grid_time": lambda: self.times,
             },
-            tables={"history": self._history_table},
+            tables={"history": self._history_table}
+            | {k: partial(self._long_table, x) for k, x in long.items()},
         )
 
     def __repr__(self) -> str:

@@ -203,3 +203,23 @@ def as_bytes(strings: pa.Array) -> memoryview:
 def tsv_lines(*columns: pa.Array) -> pa.Array:
     """The lines of a TSV table with these columns. Users' text must first go through `cells`."""
     return glue(*[piece for column in columns for piece in ("\t", column)][1:], "\n")
+
+
+def table_cells(table: pa.Table) -> dict[str, pa.Array]:
+    """The columns of a table of numbers and of users' words as cells of a TSV file, by title."""
+
+    def as_cells(column: pa.Array) -> pa.Array:
+        column = column.dictionary_encode() if pa.types.is_string(column.type) else column
+        if pa.types.is_dictionary(column.type):
+            return word_cells(column.dictionary.to_pylist()).take(column.indices)
+        return pc.cast(column, _TEXT)
+
+    return {
+        name: as_cells(x.combine_chunks()) for name, x in zip(table.column_names, table.columns, strict=True)
+    }
+
+
+def tsv_of(table: pa.Table) -> str:
+    """Such a table as the text of a TSV file."""
+    header = "\t".join(word_cells(table.column_names).to_pylist())
+    return f"{header}\n{str(as_bytes(tsv_lines(*table_cells(table).values())), 'utf-8')}"

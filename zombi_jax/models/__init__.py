@@ -15,7 +15,7 @@ from zombi_jax.models.genomes import GeneFamilies, OrderedGenomes
 from zombi_jax.models.joint import StateDependent, ValueDependent
 from zombi_jax.models.lineages import Lineages
 from zombi_jax.models.nucleotides import Nucleotides
-from zombi_jax.models.processes import JumpProcess
+from zombi_jax.models.processes import JumpProcess, PooledProcess
 from zombi_jax.models.sequences import Substitutions
 from zombi_jax.models.species import BirthDeath
 from zombi_jax.models.traits import ContinuousTrait, DependentTraits, DiscreteTrait
@@ -34,6 +34,7 @@ __all__ = [
     "Nucleotides",
     "Options",
     "OrderedGenomes",
+    "PooledProcess",
     "StateDependent",
     "Substitutions",
     "ValueDependent",

@@ -36,6 +36,7 @@ TREE_LEVELS = "species", "joint", "lineages"  # the levels that give trees to th
 # The levels that give gene trees. A level runs on the first that is there and that it can run on, unless it
 # is told otherwise.
 GENE_TREE_LEVELS = "coalescent", "genomes"
+TIME_COURSE = "time_course"  # the stored level, and the folder, of a process's runs that are pooled
 
 _Call = TypeVar("_Call", bound=Callable[..., object])
 
@@ -243,7 +244,7 @@ VARIANT_KEYS = {"traits": "kind", "joint": "kind", "genomes": "resolution"}
 
 def is_level_folder(name: str) -> bool:
     """Whether commands and studies store a level under this name, as with "genomes" or "traits_mass"."""
-    return name in MODELS or re.fullmatch(r"traits_\w[\w.-]*", name) is not None
+    return name in (*MODELS, TIME_COURSE) or re.fullmatch(r"traits_\w[\w.-]*", name) is not None
 
 
 def model_for(level: str, variant: str | None, given: Collection[str]) -> type[Model]:

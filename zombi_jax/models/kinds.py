@@ -51,6 +51,8 @@ class Spelling(Enum):
     PARTITIONS = auto()  # a list of substitution models with their lengths, or a file of them
     PROFILES = auto()  # a table of frequencies or a file of them, or a dict of those
     PATH = auto()  # the name of a file, or else text that is taken as it stands
+    NUMBERS = auto()  # a list of numbers, which in a flag may lack its brackets
+    GENERATOR = auto()  # a matrix, a dict of rates by transition, or the name of a file
     EXTENT = auto()  # a mean, a call such as Zipf(1.7, 100), or a dict of chances
     COUNT = auto()  # one whole number
     SWITCH = auto()  # true or false

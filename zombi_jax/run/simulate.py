@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from zombi_jax.columns.part import PartSource
+from zombi_jax.columns.pooled import comparable
 from zombi_jax.columns.scores import SCORES, layout_of
 from zombi_jax.engine.chunks import Done, Task, run_chunks
 from zombi_jax.engine.host import host_memory
@@ -78,15 +79,19 @@ def _in_memory(prepared: Prepared, seed: int, execution: Execution) -> list[Part
     """Simulate all replicates, and give the parts of the result in order."""
     if execution.shard is not None:
         raise ValueError("a shard is a share of a stored run, so it needs out=DIRECTORY")
-    work, count, parts = prepared.work, len(prepared.ids), []
+    work, count, parts = prepared.work, len(prepared.ids), list[Any]()
     advice = "in memory; stream them to disk with out=DIRECTORY"
-    guard = SizeGuard(MEMORY_SHARE * host_memory(), advice, count, work.alike, work.least_bytes)
+    kept = 0 if work.is_pooled else count
+    guard = SizeGuard(MEMORY_SHARE * host_memory(), advice, kept, work.alike, work.least_bytes)
     chunks = run_chunks(partial(prepared.task_for, seed), count, work.plan, execution, work.most_rows)
     with closing(Progress(count, execution.progress)) as progress, closing(chunks):
         for done in chunks:
             work.watch(done.value.column_types)
-            parts.append(done.value)
-            guard.add(done.rows, done.value.nbytes)
+            if work.is_pooled:
+                parts = [parts[0] + done.value if parts else done.value]
+            else:
+                parts.append(done.value)
+                guard.add(done.rows, done.value.nbytes)
             progress.advance(done.rows)
     return parts
 
@@ -104,9 +109,9 @@ def _sample_digest(prepared: Prepared, seed: int) -> str:
     Floats are rounded, so that machines whose last digits differ still agree.
     """
     rows = range(min(len(prepared.ids), _SAMPLED_ROWS))
-    firsts = [prepared.task_for(seed, slice(row, row + 1))(None).value.columns.values() for row in rows]
+    firsts = [comparable(prepared.task_for(seed, slice(row, row + 1))(None).value).columns for row in rows]
     return Fingerprinter().digest(
-        [x.astype(np.float32) if x.dtype.kind == "f" else x for y in firsts for x in y]
+        [x.astype(np.float32) if x.dtype.kind == "f" else x for y in firsts for x in y.values()]
     )
 
 
@@ -120,6 +125,7 @@ def _on_disk(simulator: Simulator, prepared: Prepared, origin: Origin) -> tuple[
     # Arrow takes a third of a second to import, which a run in memory should not pay.
     from zombi_jax.run.sources import stored_sources
     from zombi_jax.run.streaming import KeyedWriter, stream
+    from zombi_jax.store.pooled import stored_first
     from zombi_jax.store.reader import within
     from zombi_jax.store.writer import RunWriter
 
@@ -135,8 +141,9 @@ def _on_disk(simulator: Simulator, prepared: Prepared, origin: Origin) -> tuple[
     def repeats(seed: int, part: "StoredPart") -> bool:
         """Whether simulating the first rows of a stored part again gives what is stored."""
         rows = min(part.rows, work.plan.first_rows, work.most_rows, _PROBED_ROWS)
-        again = prepared.task_for(seed, slice(part.first, part.first + rows))(None).value
-        stored = part.take(slice(0, len(again)))
+        rows = 1 if work.is_pooled else rows
+        again = comparable(prepared.task_for(seed, slice(part.first, part.first + rows))(None).value)
+        stored = stored_first(part) if work.is_pooled else part.take(slice(0, len(again)))
         if is_same := again.column_types == stored.column_types and agree(again, stored):
             work.watch(stored.column_types)
         return is_same
@@ -151,8 +158,10 @@ def _on_disk(simulator: Simulator, prepared: Prepared, origin: Origin) -> tuple[
     needed = inputs.of_result(stored=True)
     with RunWriter(options.out, options.overwrite, origin, ids, needed, recipe, repeats, rows) as writer:
         origin = writer.manifest.origin._replace(folder=writer.manifest.folder)
-        writers = [KeyedWriter("", writer)]
+        writers = [KeyedWriter("", writer, work.is_pooled)]
         stored = stream(
             lambda own: partial(_keyed, prepared.task_for(origin.seed, own)), writers, work, execution
         )
+    if work.is_pooled:  # such a part cannot be cut
+        return [x for x in stored if x.first < rows.stop and rows.start < x.first + x.rows], origin
     return within(stored, rows), origin

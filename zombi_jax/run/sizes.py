@@ -21,6 +21,7 @@ class Work(NamedTuple):
         least_bytes: A lower bound on the size of the whole result.
         watch: Is called with the column types of each part before the part is kept. It may raise to refuse
             it.
+        is_pooled: Whether a task gives a `Pooled` in place of a part, so that the result does not grow.
     """
 
     plan: Plan
@@ -28,6 +29,7 @@ class Work(NamedTuple):
     alike: bool
     least_bytes: float = 0
     watch: Callable[[ColumnTypes], None] = lambda form: None
+    is_pooled: bool = False
 
 
 class SizeGuard:

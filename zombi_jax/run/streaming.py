@@ -1,7 +1,7 @@
 """Simulates the replicates that stored runs still lack, and writes each chunk to disk as it finishes.
 
 A single level has one writer. A study has several, for its summary and its levels, and each of its tasks
-gives a part for every one of them.
+gives a part for every one of them. Pooled parts are not written one by one, but are added up.
 """
 
 import shutil
@@ -13,12 +13,14 @@ from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
+from zombi_jax.columns.pooled import Pooled
 from zombi_jax.engine.chunks import Done, Task, run_chunks
 from zombi_jax.engine.job import Cancelled
 from zombi_jax.execution import Execution
 from zombi_jax.io.parquet import Encoded, StoredPart, encoded
 from zombi_jax.results.progress import Progress
 from zombi_jax.run.sizes import SizeGuard, Work
+from zombi_jax.store.pooled import PooledWriter
 from zombi_jax.store.writer import RunWriter
 
 _WRITING = 8  # parts that are written at a time, since each write waits for the disk
@@ -29,6 +31,7 @@ class KeyedWriter(NamedTuple):
 
     key: str
     writer: RunWriter
+    is_pooled: bool = False
 
 
 def _encode(task: Task, keys: set[str], cancelled: Cancelled) -> Done:
@@ -36,12 +39,12 @@ def _encode(task: Task, keys: set[str], cancelled: Cancelled) -> Done:
     done = task(cancelled)
     # One part may be stored twice, as trees are with the levels that run on them.
     distinct = {id(done.value[key]): done.value[key] for key in keys}
-    files = {identity: encoded(part) for identity, part in distinct.items()}
+    files = {identity: x if isinstance(x, Pooled) else encoded(x) for identity, x in distinct.items()}
     return done._replace(value={key: files[id(done.value[key])] for key in keys})
 
 
 def _put(writers: Sequence[KeyedWriter], first: int, parts: Mapping[str, Encoded]) -> None:
-    for key, writer in writers:
+    for key, writer, _ in writers:
         writer.put(first, parts[key])
 
 
@@ -74,7 +77,9 @@ def stream(
     last, missing = writers[-1].writer, _missing_ranges(writers)
     count, stored = sum(len(rows) for rows, _ in missing), 0
     free, least = shutil.disk_usage(last.directory).free, work.least_bytes * count / last.manifest.count
-    guard = SizeGuard(free, f"on the disk of {last.directory}", count, work.alike, least)
+    guard = SizeGuard(
+        free, f"on the disk of {last.directory}", count * (not work.is_pooled), work.alike, least
+    )
     writing: deque[Future[None]] = deque()
     with ExitStack() as stack:
         progress = stack.enter_context(closing(Progress(len(last.rows), execution.progress)))
@@ -89,10 +94,16 @@ def stream(
 
                 first = rows.start
                 chunks = run_chunks(tasks, len(rows), work.plan, execution, work.most_rows)
+                sums = {each.key: PooledWriter(each.writer, first) for each in lacking if each.is_pooled}
+                plain = [each for each in lacking if not each.is_pooled]
+                for pooled in sums.values():
+                    stack.callback(pooled.save)
                 for done in stack.enter_context(closing(chunks)):
                     work.watch(done.value[lacking[-1].key].column_types)
-                    guard.add(done.rows, sum(len(done.value[each.key].data) for each in lacking))
-                    writing.append(pool.submit(_put, lacking, first, done.value))
+                    guard.add(done.rows, sum(len(done.value[each.key].data) for each in plain))
+                    writing.append(pool.submit(_put, plain, first, done.value))
+                    for key, pooled in sums.items():
+                        pooled.add(done.value[key])
                     first += done.rows
                     progress.advance(done.rows)
                     while writing and (len(writing) > _WRITING or writing[0].done()):

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from zombi_jax.results.plots import Axes, colours_of, legend_below, plt
 from zombi_jax.sequences.phylograms import TIPS
 from zombi_jax.sequences.text import SequenceText
-from zombi_jax.species.plot import Axes, colours_of, legend_below, plt
 from zombi_jax.trees.traversal import complete_traversal, traversal_positions
 
 _SITES, _MOST_LABELS, _MOST_IN_LEGEND = 100, 60, 20

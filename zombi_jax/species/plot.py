@@ -8,6 +8,7 @@ from jaxtyping import Float, Int
 
 from zombi_jax.columns.part import Part
 from zombi_jax.results.ensemble import Ensemble
+from zombi_jax.results.plots import Axes, LineCollection, colours_of, legend_below, plt
 from zombi_jax.trees.nodes import (
     ANCESTOR,
     EXTANT,
@@ -26,13 +27,6 @@ from zombi_jax.trees.traversal import (
     postorder_branches,
     without_ancestors,
 )
-
-try:
-    from matplotlib import pyplot as plt
-    from matplotlib.axes import Axes
-    from matplotlib.collections import LineCollection
-except ModuleNotFoundError as error:
-    raise ModuleNotFoundError("plots need Matplotlib: pip install matplotlib") from error
 
 _COLOURS = {EXTANT: "0.15", EXTINCT: "tab:orange", UNSAMPLED: "tab:blue"}
 _MOST_LABELS = 60
@@ -161,21 +155,6 @@ def plot_tree(
     if len(ax.get_legend_handles_labels()[0]) > 1:
         legend_below(ax)
     return label_tree(tree, branches, heights, ax)
-
-
-def colours_of(count: int) -> Float[np.ndarray, "state rgba"]:
-    """A colour for each of `count` states."""
-    plain = plt.get_cmap("tab10")(np.arange(10))
-    if count <= 20:
-        return np.concatenate([plain, plain * [0.55, 0.55, 0.55, 1]])[:count]
-    return plt.get_cmap("turbo", count)(np.arange(count))
-
-
-def legend_below(ax: Axes, *entries: Sequence[object]) -> None:
-    """Put a legend under the axes. Its labels are shown as they are, and never read as formulas."""
-    legend = ax.legend(*entries, loc="upper center", bbox_to_anchor=(0.5, -0.12), ncols=4, frameon=False)
-    for label in legend.get_texts():
-        label.set_parse_math(False)
 
 
 def label_tree(tree: DrawnTree, branches: PostorderBranches, heights: np.ndarray, ax: Axes) -> Axes:

@@ -189,10 +189,12 @@ class RunWriter:
             if ensemble is not None:
                 _store_input(ensemble, manifest.input_folder(name), self.rows.start / max(1, manifest.count))
 
-    def put(self, first: int, part: Encoded) -> None:
-        """Store the part that begins at the row `first`. Several threads may call this at once."""
-        self._known.add(_put(self.manifest, first, part).path.name)
+    def put(self, first: int, part: Encoded) -> Path:
+        """Store the part that begins at the row `first`, and give its file. Threads may call this at once."""
+        path = _put(self.manifest, first, part).path
+        self._known.add(path.name)
         self._has_written = True
+        return path
 
     def finish(self) -> list[StoredPart]:
         """Return all the parts stored so far. If they are the whole run, it replaces any earlier one."""

@@ -1,7 +1,8 @@
 """Whole studies: `run` takes a model file through all its levels, and `map_replicates` runs any function.
 
 A model file is read by `model_file` (its TOML), `expressions` (its values), `parameters`, `priors` and
-`tables` (where parameters come from), `levels` (the table of each level) and `outputs` (what is kept).
+`tables` (where parameters come from), `levels` (the table of each level), `process_entries` (networks and
+chains) and `outputs` (what is kept).
 `study` puts those together. Then `pilot` tries a few replicates, `chunk` takes each chunk through the levels,
 or `reduced` does in one compiled program, `schedule` chooses between those and the devices, `writers` opens
 the stored runs, and `running` directs it all.

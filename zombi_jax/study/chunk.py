@@ -1,5 +1,6 @@
 """Takes one chunk of replicates through every level of a study, and gathers what is kept of them."""
 
+import math
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -10,13 +11,16 @@ from typing import Any, TypeVar
 import numpy as np
 
 from zombi_jax.columns.part import PARAMETER, Part
+from zombi_jax.columns.pooled import Pooled
 from zombi_jax.columns.ragged import padded
 from zombi_jax.engine.job import id_array
 from zombi_jax.errors import nearest
 from zombi_jax.genomes.as_traits import driver_named
+from zombi_jax.gillespie.course import names_to_pool, pooled
 from zombi_jax.inputs.checks import Ids, rows_standing_for
 from zombi_jax.joint import JointRuns
 from zombi_jax.models import DependentTraits, DiscreteTrait, Model, Options
+from zombi_jax.models.fields import TIME_COURSE
 from zombi_jax.rates.exponential import reachable
 from zombi_jax.rates.switching import Switching
 from zombi_jax.results.ensemble import Ensemble
@@ -31,6 +35,7 @@ from zombi_jax.study.parameters import Formulas, Values
 
 # Each stored level has a copy of its trees. Among a chunk's parts, this is the key of that copy.
 TREES = "trees"
+Parts = dict[str, Part | Pooled[Any]]  # what a chunk gives to store, by the name of its folder
 _Outcome = TypeVar("_Outcome")
 
 
@@ -56,7 +61,7 @@ class StudyDesign:
 
     @property
     def tree_level(self) -> LevelSpec:
-        """The level that gives the trees: `[species]`, `[joint]` or `[lineages]`."""
+        """The level that gives the trees: `[species]`, `[joint]` or `[lineages]`. Or else `[gillespie]`."""
         return next(iter(self.levels.values()))
 
     @cached_property
@@ -233,19 +238,17 @@ class StudyChunk:
         """What an encoding gets as its `seed`, if the file gives it this one or none."""
         return self.design.seed if seed is None else seed
 
-    def parts(self) -> tuple[dict[str, Part], int]:
+    def parts(self) -> tuple[Parts, int]:
         """Simulate all levels.
 
         Returns:
             The parts to store, by the name of their folder; and the bytes of memory that all the levels took,
                 kept or not, by which later chunks are sized.
         """
-        parts, tree_level = (
-            {SUMMARY: Part(self.summary(self.design.levels.values()), {})},
-            self.design.tree_level,
-        )
+        summary, tree_level = Part(self.summary(self.design.levels.values()), {}), self.design.tree_level
+        parts: Parts = {SUMMARY: summary}
         simulated = [spec for spec in self.design.levels.values() if spec.model]
-        size = parts[SUMMARY].nbytes + sum(self.result(spec.name).nbytes for spec in simulated)
+        size = summary.nbytes + sum(self.result(spec.name).nbytes for spec in simulated)
         parts |= {x.folder: self.result(x.name).joined() for x in simulated if x.keep.history}
         if tree_level.model and any(spec.on and spec.keep.history for spec in simulated):
             result = self.result(tree_level.name)
@@ -254,11 +257,18 @@ class StudyChunk:
                 if tree_level.level == "joint"
                 else parts.get(tree_level.folder) or result.joined()
             )
+        if tree_level.keep.time_course:
+            runs, cells = (
+                self.result(tree_level.name),
+                math.prod(map(len, self.design.file.table("grid").values())),
+            )
+            with self._at(tree_level, "keep"):
+                parts[TIME_COURSE] = pooled(
+                    runs.column_chunks(names_to_pool(runs.parts[0])), runs.layout, cells
+                )
         return parts, size
 
 
-def parts_of(
-    design: StudyDesign, ids: range, cells: Values, trees: SpeciesTrees | None
-) -> tuple[dict[str, Part], int]:
+def parts_of(design: StudyDesign, ids: range, cells: Values, trees: SpeciesTrees | None) -> tuple[Parts, int]:
     """`StudyChunk.parts` as a plain function, which can be sent to a worker in another process."""
     return StudyChunk(design, ids, cells, trees).parts()

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import NoReturn
@@ -32,8 +33,9 @@ from zombi_jax.study.model_file import ModelFile, Place, TomlValue
 from zombi_jax.study.outputs import KeptOutputs, read_keep
 from zombi_jax.study.parameters import Values, check_name
 from zombi_jax.study.priors import DISTRIBUTIONS
+from zombi_jax.study.process_entries import ProcessEntries
 
-LEVELS = *TREE_LEVELS, "traits", "genomes", "coalescent", "sequences"
+LEVELS = *TREE_LEVELS, "traits", "genomes", "coalescent", "sequences", "gillespie"
 _GENE_TREES_FOR = {"coalescent": ("genomes",), "sequences": GENE_TREE_LEVELS}  # what else they can run on
 # Entries with these spellings are taken as they stand, and are not read as expressions.
 _LITERAL = {Spelling.WORD, Spelling.NAMES, Spelling.NAME_OR_NAMES, Spelling.STATES, Spelling.SWITCH}
@@ -66,7 +68,7 @@ class LevelSpec:
         place: Where its table stands in the file.
         model: The class of its model, or None if it reads trees from a file and simulates nothing.
         entries: The keys that its table has, with their values as the file has them.
-        on: The name of the level that it runs on, or None if it is the level that gives the trees.
+        on: The name of the level that it runs on, or None if it runs on none.
         keep: What the study keeps of it.
     """
 
@@ -138,6 +140,9 @@ class LevelSpec:
                 argument tells whether a `Curve` reads it.
         """
 
+        if self.level == "gillespie":
+            return self._process_keywords(file, names)
+
         def driven_by(source: Value, mapping: Value, default: Value = 1.0) -> Value:
             is_named = isinstance(source, str) and self.level != "joint"
             source = driver(source, isinstance(mapping, modifiers.Curve)) if is_named else source
@@ -161,6 +166,18 @@ class LevelSpec:
                     driver(found) if spelling is Spelling.DRIVER and isinstance(found, str) else found
                 )
         return keywords
+
+    def _process_keywords(self, file: ModelFile, names: Values) -> dict[str, Value]:
+        """The keywords of a network or a chain, several of whose entries make one keyword."""
+
+        def at(*keys: str) -> AbstractContextManager[None]:
+            return file.at(*self.place, *keys, keys=() if keys else self.entries)
+
+        entries = self.entries | {place[-1]: name for name, (place, _) in self.priors.items()}
+        with file.named_files.in_use():
+            keywords = ProcessEntries(entries, names, dict.fromkeys(DISTRIBUTIONS, _no_draws), at).keywords()
+        # Only the history has occupation times, and they make a chain several times slower.
+        return keywords if self.keep.history else keywords | {"occupation": False}
 
     def _value(self, key: str, value: TomlValue, names: Values, reader: ExpressionReader) -> Value:
         """Evaluate one entry, according to the spelling of its key."""
@@ -235,7 +252,7 @@ def _level_spec(file: ModelFile, place: Place, levels: list[str]) -> LevelSpec:
     if missing := [key for key, about in keys.items() if about.default is REQUIRED and key not in table]:
         raise ValueError(f"{file.where(place)}: it needs {missing[0]}")
     sources = [each for each in (*_GENE_TREES_FOR.get(level, ()), *TREE_LEVELS) if each in levels]
-    if (on := table.get("on", sources[0])) not in sources:
+    if (on := table.get("on", next(iter(sources), None))) is not None and on not in sources:
         choices = " or ".join(f'"{each}"' for each in levels if each in sources)
         reason = f", since the file has no [{on}]" * (on not in levels)
         raise ValueError(f"{file.where((*place, 'on'))}: it must be {choices}{reason}")
@@ -246,15 +263,24 @@ def _level_spec(file: ModelFile, place: Place, levels: list[str]) -> LevelSpec:
                 entries[key] = whole_count(key, entries[key], 2**62)
     with file.at(*place, "keep"):
         keep = read_keep(level, table.get("keep", ["history"]), file)
+        if keep.needs_times and not table.keys() & {"times", "every"}:
+            raise ValueError("that needs times, or every, at which the state is recorded")
+        if not keep.history and (unkept := [key for key in ("history", "occupation") if table.get(key)]):
+            raise ValueError(f'it needs "history", since only that has what {unkept[0]} = true records')
     return LevelSpec(place[-1], level, place, model, entries, None if level in TREE_LEVELS else on, keep)
 
 
 def read_levels(file: ModelFile) -> dict[str, LevelSpec]:
-    """Read all levels of a model file, by name. The first is the one that gives the trees."""
+    """Read all levels of a model file, by name. The first is the one that runs on no other."""
     levels = [level for level in LEVELS if level in file.content]
-    if sum(level in TREE_LEVELS for level in levels) != 1:
+    if "gillespie" in levels and len(levels) > 1:
         raise ValueError(
-            f"{file.path} needs one of [species], [joint] and [lineages]. "
+            f"{file.where((levels[0],))}: [gillespie] has no trees, so it goes with no other level; "
+            "for a network that grows trees, use [lineages]"
+        )
+    if sum(level in (*TREE_LEVELS, "gillespie") for level in levels) != 1:
+        raise ValueError(
+            f"{file.path} needs one of [species], [joint] and [lineages], or else [gillespie]. "
             'A tree file goes under [species] as tree = "FILE"'
         )
     places: list[Place] = []
@@ -265,7 +291,7 @@ def read_levels(file: ModelFile) -> dict[str, LevelSpec]:
         names = list(table) if is_named and not table.keys() & keys else []
         for name in names:
             with file.at(level, name):
-                check_name(name, (*LEVELS, "trait"))
+                check_name(name, (*LEVELS[:-1], "trait"))
         places += [(level, name) for name in names] or [(level,)]
     specs = map(partial(_level_spec, file, levels=levels), places)
     return {spec.name: spec for spec in specs}

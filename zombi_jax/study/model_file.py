@@ -18,12 +18,13 @@ TomlValue: TypeAlias = Any
 # The keys that hold for the whole study. They stand at the top of the file.
 SETTINGS = "replicates", "repeats", "seed", "on_limit", "table"
 _MOST_BYTES = 2**24
-_HEADER, _KEY = re.compile(r"\s*\[+([\w\s.\"'-]+)\]+\s*(?:#.*)?"), re.compile(r"([\w\s.\"'-]+)=.*")
+_NAME = r"""(?:[\w\s.-]|"[^"]*"|'[^']*')+"""  # of a table or a key, with points between its parts
+_HEADER, _KEY = re.compile(rf"\s*\[+({_NAME})\]+\s*(?:#.*)?"), re.compile(rf"({_NAME})=.*")
 
 
 def _dotted(text: str) -> Place:
     """The parts of a dotted name such as `traits."size"`."""
-    return tuple(word.strip().strip("\"'") for word in text.split("."))
+    return tuple("".join(part) for part in re.findall(r""""([^"]*)"|'([^']*)'|([\w-]+)""", text))
 
 
 def _lines(text: str) -> dict[Place, int]:

@@ -13,7 +13,7 @@ from zombi_jax import encode, species, stats
 from zombi_jax.encode.vectors import SeedLike
 from zombi_jax.errors import nearest
 from zombi_jax.inputs.traced import namespace
-from zombi_jax.models.fields import TREE_LEVELS
+from zombi_jax.models.fields import TIME_COURSE, TREE_LEVELS
 from zombi_jax.stats.summarize import names_for
 from zombi_jax.study.expressions import ExpressionReader, Value, parsed
 from zombi_jax.study.model_file import ModelFile, TomlValue
@@ -32,6 +32,7 @@ _PHYLODEEP = "phylodeep_cblv", "phylodeep_statistics"
 _ENCODINGS = {name: getattr(encode, name) for name in ("cblv", "cdv", *_PHYLODEEP)}
 _CHANCE = "sampling_probability"  # the one option that may be a parameter, and is then kept as its name
 _HISTORY, _EVENTS = "history", "event_counts"
+_STATES = "final_state", "states"  # the attributes of the runs of a network or a chain that may be kept
 
 
 @dataclass(frozen=True)
@@ -42,10 +43,17 @@ class KeptOutputs:
         history: Whether the level's whole result is stored, in a folder of its own.
         groups: What goes into the summary, as pairs of names and options. Statistics with the same options
             are in one group, so that one call computes them all.
+        time_course: Whether the time course of a network or a chain is stored, in a folder of its own.
     """
 
     history: bool
     groups: list[tuple[list[str], dict[str, Value]]]
+    time_course: bool = False
+
+    @property
+    def needs_times(self) -> bool:
+        """Whether it has anything that is made from the states of a network or a chain at recorded times."""
+        return self.time_course or any(names == ["states"] for names, _ in self.groups)
 
     @property
     def has_event_counts(self) -> bool:
@@ -102,11 +110,19 @@ class KeptOutputs:
                 status = namespace(status).where(status, status, encoding.status)
             elif names == [_EVENTS]:
                 arrays |= event_counts() if event_counts else result.event_counts
+            elif names[0] in _STATES:
+                arrays |= _state_arrays(names[0], result)
             else:
                 arrays |= stats.summarize(
                     result, names, **options | ({"max_tips": max_tips} if max_tips else {})
                 )
         return arrays, status
+
+
+def _state_arrays(name: str, runs: Any) -> dict[str, np.ndarray]:
+    """An attribute of some runs that holds states, with an array for each species if it has any."""
+    states = getattr(runs, name)
+    return {f"{name}.{key}": x for key, x in states.items()} if isinstance(states, dict) else {name: states}
 
 
 def _item(text: TomlValue, known: list[str], file: ModelFile) -> tuple[str, str, dict[str, Value]]:
@@ -120,7 +136,7 @@ def _item(text: TomlValue, known: list[str], file: ModelFile) -> tuple[str, str,
         raise ValueError(f"{name} needs a number or a parameter, as in {name}({_CHANCE}=0.3)")
     if not isinstance(call, ast.Call):
         return name, "", {}
-    if call.args or name in (_HISTORY, _EVENTS):
+    if call.args or name in (_HISTORY, _EVENTS, TIME_COURSE, *_STATES):
         raise ValueError(f"in {text!r:.80}, write each option as name=value, if {name} has any")
     named = {x.id: x.id for x in chances if isinstance(x, ast.Name)}
     options = ExpressionReader(named, {name: lambda **options: options}).entry(text)
@@ -137,13 +153,15 @@ def read_keep(level: str, items: TomlValue, file: ModelFile) -> KeptOutputs:
     """Read the value of a level's key `keep`."""
     if not isinstance(items, list | str):
         raise TypeError(f'it must be a list such as ["history", "gamma"], not {items!r:.80}')
-    known = [_HISTORY, *[_EVENTS] * (level != "sequences"), *names_for(_KINDS[level])]
+    known = [_HISTORY, *[_EVENTS] * (level != "sequences")]
+    known += (TIME_COURSE, *_STATES) if level == "gillespie" else names_for(_KINDS[level])
     known += _ENCODINGS if level in (*TREE_LEVELS, "traits") else ()
     groups: dict[str, tuple[list[str], dict[str, Value]]] = {}
     for item in [items] if isinstance(items, str) else items:
         name, text, options = _item(item, known, file)
         if any(name in names for names, _ in groups.values()):
             raise ValueError(f"it has {name} twice")
-        key = name if name in (_HISTORY, _EVENTS, *_ENCODINGS) else f"({text})"
+        key = name if name in (_HISTORY, _EVENTS, TIME_COURSE, *_STATES, *_ENCODINGS) else f"({text})"
         groups.setdefault(key, ([], options))[0].append(name)
-    return KeptOutputs(groups.pop(_HISTORY, None) is not None, list(groups.values()))
+    history, time_course = (groups.pop(name, None) is not None for name in (_HISTORY, TIME_COURSE))
+    return KeptOutputs(history, list(groups.values()), time_course)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from zombi_jax.columns.part import Part
+from zombi_jax.columns.pooled import comparable
 from zombi_jax.engine.cluster import Cluster, is_cluster
 from zombi_jax.engine.host import core_count
 from zombi_jax.errors import LimitError
@@ -17,7 +18,7 @@ from zombi_jax.io.parquet import encoded
 from zombi_jax.results.digests import agree
 from zombi_jax.run.streaming import KeyedWriter
 from zombi_jax.sequences.partitions import checked_partitions
-from zombi_jax.study.chunk import StudyChunk
+from zombi_jax.study.chunk import Parts, StudyChunk
 from zombi_jax.study.study import Study
 
 _BLOCK = 4096  # rows that are checked at a time
@@ -85,14 +86,15 @@ class Cost(NamedTuple):
     disk: dict[str, float]
 
 
-def _trial(study: Study, start: int, count: int) -> tuple[Cost, dict[str, Part]]:
+def _trial(study: Study, start: int, count: int) -> tuple[Cost, Parts]:
     """Simulate `count` rows from `start` on, and give their cost and their parts."""
     began = time.perf_counter()
     parts, memory = study.chunk(slice(start, start + count)).parts()
-    sizes = {key: float(len(encoded(part).data)) for key, part in parts.items()}
+    rows = {key: part for key, part in parts.items() if isinstance(part, Part)}  # pooled ones do not grow
+    sizes = {key: float(len(encoded(part).data)) for key, part in rows.items()}
     seconds = time.perf_counter() - began
     # A file without any rows has a size too. A real chunk pays that only once, so it is left out.
-    disk = {key: size - len(encoded(parts[key].take(slice(0, 0))).data) for key, size in sizes.items()}
+    disk = {key: size - len(encoded(rows[key].take(slice(0, 0))).data) for key, size in sizes.items()}
     return Cost(count, seconds, memory, disk), parts
 
 
@@ -104,7 +106,7 @@ def cost_of(study: Study, rows: range, first: StudyChunk) -> Cost:
     """
     cost, parts = _trial(study, rows.start, min(3, len(rows)))
     for key, part in first.parts()[0].items():
-        if not agree(part, parts[key]):
+        if not agree(comparable(part), comparable(parts[key])):
             raise ValueError(
                 f"{study.design.file.path}: a parameter of {key} stands where a list for all is needed"
             )
@@ -173,7 +175,10 @@ def estimate(study: Study, cost: Cost, writers: list[KeyedWriter], execution: Ex
     words += f", {len(summary.rows) - left:,} of them stored already" * (left < len(summary.rows))
     if not left:
         return words
-    needed, free = left * sum(cost.disk[x.key] for x in writers), shutil.disk_usage(summary.directory).free
+    needed, free = (
+        left * sum(cost.disk.get(x.key, 0) for x in writers),
+        shutil.disk_usage(summary.directory).free,
+    )
     size, room, cores = _rounded(needed, _SIZES), _rounded(free, _SIZES), min(left, cores_of(execution))
     if needed > _SURELY_TOO_LARGE * free:
         raise LimitError(

@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from zombi_jax.columns.part import Part
+from zombi_jax.columns.pooled import Pooled
 from zombi_jax.directory.loading import levels_in, load
 from zombi_jax.directory.staleness import trees_writer
 from zombi_jax.errors import StoreError, TakenError
 from zombi_jax.fixed_tree.result import OnTrees
 from zombi_jax.io.parquet import StoredPart, encoded
+from zombi_jax.models.fields import TIME_COURSE
 from zombi_jax.results.arrays import Arrays
 from zombi_jax.results.digests import agree
 from zombi_jax.results.ensemble import Ensemble
@@ -20,20 +22,23 @@ from zombi_jax.run.streaming import KeyedWriter
 from zombi_jax.store import reader
 from zombi_jax.store.manifest import FINISHED, UNFINISHED, read_manifest
 from zombi_jax.store.origin import SUMMARY, Origin, origin_of
+from zombi_jax.store.pooled import stored_first
 from zombi_jax.store.writer import RunWriter, remove_run
-from zombi_jax.study.chunk import TREES, StudyChunk
+from zombi_jax.study.chunk import TREES, Parts, StudyChunk
 from zombi_jax.study.pilot import most_sites
 from zombi_jax.study.study import Study
 
 _PROBED_ROWS = 3  # the stored replicates that are simulated again, as a check, before a run goes on
 
 
-def _first_rows(study: Study, start: int, rows: int) -> dict[str, Part]:
+def _first_rows(study: Study, start: int, rows: int) -> Parts:
     """Simulate the first few rows of a stored part again."""
     return study.chunk(slice(start, start + min(rows, _PROBED_ROWS))).parts()[0]
 
 
-def _agrees(again: Part, stored: StoredPart) -> bool:
+def _agrees(again: Part | Pooled[Any], stored: StoredPart) -> bool:
+    if isinstance(again, Pooled):
+        return agree(again.first, stored_first(stored))
     return agree(again, stored.take(slice(0, len(again))))
 
 
@@ -125,18 +130,24 @@ def writers_of(
             return _agrees(again(part.first, part.rows)[key], part)
 
         origin = _of_whole_run(result, study)._replace(device=summary.manifest.origin.device)
+        if key == TIME_COURSE:
+            layout = origin.layout | {"grid": study.design.file.table("grid")}
+            origin = origin._replace(level=TIME_COURSE, layout=layout)
         inputs = {TREES: study.trees} if isinstance(result, OnTrees) else {}
         recipe = study.recipe(directory, origin.seed, [spec for spec in specs.values() if spec.name in needs])
         own = replace(recipe, study=None if key == TREES else name)
-        return KeyedWriter(
-            key, RunWriter(folder, overwrite, origin, study.ids, inputs, own, probe, summary.rows)
-        )
+        writer = RunWriter(folder, overwrite, origin, study.ids, inputs, own, probe, summary.rows)
+        return KeyedWriter(key, writer, is_pooled=key == TIME_COURSE)
 
     levels = [
         keyed_writer(x.folder, directory / x.folder, first.result(x.name), overwrite, first.needs[x.name])
         for x in specs.values()
         if x.keep.history and x.model
     ]
+    if tree_level.keep.time_course:
+        levels.append(
+            keyed_writer(TIME_COURSE, directory / TIME_COURSE, first.result(tree_level.name), overwrite)
+        )
     if study.trees is not None and tree_level.keep.history and summary.rows.start == 0:
         made_from = study.recipe(directory, None).made_from
         given = trees_writer(study.trees, directory / tree_level.folder, overwrite, made_from, name)

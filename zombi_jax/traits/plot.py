@@ -6,17 +6,13 @@ import numpy as np
 from jaxtyping import Shaped
 
 from zombi_jax.columns.part import Part
+from zombi_jax.results.plots import Axes, LineCollection, colours_of, legend_below, plt
 from zombi_jax.species.plot import (
-    Axes,
     DrawnTree,
-    LineCollection,
-    colours_of,
     drawn_branches,
     heights_of,
     label_tree,
-    legend_below,
     mark_samples,
-    plt,
     sample_places,
 )
 from zombi_jax.trees.drivers import VALUES, history_steps
