@@ -26,39 +26,42 @@ def laplace(weight, pull):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("others", "pull"), [("sites", 0), ("blocks", 1.5), ("families", 0)])
+@pytest.mark.parametrize(("others", "pull"), [("sites", 0), ("blocks", 1.5), ("families", 0), ("indels", 0)])
 def test_two_sites_see_one_path(others, pull):
+    """Given the length b, a site keeps its letter with chance exp(-deletion * b) * (1 + 3 exp(-4b/3)) / 4."""
     model = {"pull": pull, "reverts_to": 0} if pull else {}
-    trait = traits.simulate_continuous(BRANCH, **model, replicates=100_000, seed=1)
-    source, sites = BRANCH, {"model": "JC", "root": "AA"}
+    trait = traits.simulate_continuous(BRANCH, **model, replicates=60_000, seed=1)
+    source, sites, rate, deletion = BRANCH, {"model": "JC", "root": "AA"}, 1.5, 0
     if others == "blocks":
         sites = {"partitions": [(sequences.jc69(), 1)] * 2, "root": "AA"}
     elif others == "families":
-        source, sites = (
-            genomes.simulate_genomes_family(BRANCH, initial_families=2),
-            {"model": "JC", "root": "A"},
-        )
-    states = simulate(source, **sites, substitution=1.5 * DrivenBy(trait, STEEP), seed=1).tip_states
+        source, sites["root"] = genomes.simulate_genomes_family(BRANCH, initial_families=2), "A"
+    elif others == "indels":
+        sites, rate, deletion = sites | {"deletion": 30, "deletion_extent": 1}, 0.05, 30
+    states = simulate(source, **sites, substitution=rate * DrivenBy(trait, STEEP), seed=1).tip_states
 
     def law(rate):
-        one, two = (laplace(x * 4 / 3 * rate, pull) for x in (1, 2))
-        none, both = (1 + 6 * one + 9 * two) / 16, 9 / 16 * (1 - 2 * one + two)
-        return np.array([none, 1 - none - both, both, 0])
+        def mean(sites, decays):
+            return laplace(rate * (sites * deletion + decays * 4 / 3), pull)
 
-    assert_counts((states != 0).sum(axis=(1, 2)), law(1.5), law(1.5 * NEAR))
+        one, both = (mean(1, 0) + 3 * mean(1, 1)) / 4, (mean(2, 0) + 6 * mean(2, 1) + 9 * mean(2, 2)) / 16
+        return np.array([1 - 2 * one + both, 2 * (one - both), both, 0])
+
+    assert_counts((states == 0).sum(axis=(1, 2)), law(rate), law(rate * NEAR))
 
 
 @pytest.mark.slow
 def test_a_flat_curve_gives_the_site_patterns_of_the_plain_model():
-    rate = DrivenBy(traits.simulate_continuous(SMALL, seed=1), Curve("0.4", 1))
-    model = sequences.gtr([1, 3, 0.5, 1, 4, 1], PI).across_sites(gamma_shape=0.7, invariant=0.2)
-    states = simulate(SMALL, model=model, length=2500, substitution=rate, replicates=80, seed=1).tip_states
-    assert_patterns(states, SMALL, 0.4 * dna([1, 3, 0.5, 1, 4, 1])[0], PI, classes(0.7, 0.2))
+    tree, pairs = species.parse_trees("((a:0.7,b:0.7):0.9,c:1.6):0.4;"), [1, 3, 0.5, 1, 4, 1]
+    rate = DrivenBy(traits.simulate_continuous(tree, seed=1), Curve("0.4", 0.5))
+    model = sequences.gtr(pairs, PI).across_sites(gamma_shape=0.7, invariant=0.2)
+    states = simulate(tree, model=model, length=2500, substitution=rate, replicates=300, seed=1).tip_states
+    assert_patterns(states, tree, 0.4 * dna(pairs)[0], PI, classes(0.7, 0.2))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["species", "genomes", "coalescent"])
-def test_each_branch_counts_its_own_stretch_of_the_path(kind):
+def test_each_branch_follows_its_own_stretch_of_the_path(kind):
     """A trait with a trend and no variance is the time itself, for which the lengths are known."""
     source = {
         "species": lambda: SMALL,
@@ -69,44 +72,58 @@ def test_each_branch_counts_its_own_stretch_of_the_path(kind):
     }[kind]()
     time, curve = traits.simulate_continuous(SMALL, rate=0.0, trend=1.0), Curve("1 + cos(3 * x)", 2)
     others = OnTime({0: 1, 1.5: 0.5}) * DrivenBy(Clade({"ab": ["a", "b"]}), {"ab": 2}) * ByFamily(0.3)
-    exact, counted = (
-        simulate(source, model="JC", length=20_000, substitution=others * x, seed=1).joined().tables
-        for x in (OnTime(curve), DrivenBy(time, curve))
+    sites = 200_000
+    model = {"model": "JC", "root": "A" * sites, "deletion": 1, "deletion_extent": 1, "seed": 1}
+    driven, exact, near = (
+        simulate(source, **model, substitution=0.15 * others * x)
+        for x in (DrivenBy(time, curve), OnTime(curve), NEAR * OnTime(curve))
     )
-    for name in {"clock", "copies"} & exact.keys():
-        means, counts = (20_000 * x[name]["length"] for x in (exact, counted))
-        assert not counts[means == 0].any()
-        means, counts = means[means > 0], counts[means > 0]
-        scores = [((counts - x * means) ** 2 / (x * means)).sum() for x in (1, NEAR)]
-        assert stats.chi2.sf(scores[0], len(means)) > LEVEL > stats.chi2.sf(scores[1], len(means))
+    for name in {"clock", "copies"} & exact.joined().tables.keys():
+        np.testing.assert_allclose(*(x.joined().tables[name]["length"] for x in (driven, exact)), rtol=0.05)
+
+    def p_value(other):
+        """Compares, at each tip, the sites that are left and those that have changed."""
+        states = [x.joined().tables["tips"]["states"] for x in (driven, other)]
+        one, two = (np.concatenate([(x >= 0).sum(axis=1), (x > 0).sum(axis=1)]) for x in states)
+        scores = (one - two) / np.sqrt((one + two) * (1 - (one + two) / (2 * sites)))
+        return 2 * stats.norm.sf(abs(scores).max()) * len(scores)
+
+    assert p_value(exact) > LEVEL > p_value(near)
 
 
 @pytest.mark.slow
-def test_chunks_lockstep_and_pure_give_the_same_sequences():
-    scales = np.linspace(0.01, 0.05, 40)
-    model = {"partitions": [(sequences.jc69().across_sites(gamma_shape=1), 1100), (sequences.k80(3), 30)]}
-    events = {"duplication": 0.3, "initial_families": 2}
-    families = genomes.simulate_genomes_family(SMALL, **events, replicates=40, seed=2)
+@pytest.mark.parametrize("indels", [{}, {"insertion": 0.3, "deletion": 0.3}])
+def test_chunks_lockstep_and_pure_give_the_same_sequences(indels):
+    scales, model = np.linspace(0.01, 0.05, 40), {"partitions": [(sequences.jc69(), 1100)]} | indels
+    source = SMALL
+    if not indels:
+        model["partitions"].append((sequences.k80(3).across_sites(gamma_shape=1), 30))
+        events = {"duplication": 0.3, "initial_families": 2}
+        source = genomes.simulate_genomes_family(SMALL, **events, replicates=[7], seed=2)
     trait = traits.simulate_continuous(SMALL, replicates=40, seed=2)
 
     def run(rows, **keywords):
         rate = scales[rows] * DrivenBy(trait[rows], STEEP)
-        return simulate(families[rows], **model, substitution=rate, seed=2, **keywords)
+        return simulate(source, **model, substitution=rate, seed=2, **keywords)
 
-    whole = run(slice(40))
-    for other in run(slice(5, 9)), run(slice(5, 40), execution=Execution("lockstep")):
-        np.testing.assert_array_equal(other[2].states(1), whole[7].states(1))
+    whole = run(slice(40))[7].states(0 if indels else 1)
+    for other in run(slice(5, 9), ancestral=not indels), run(slice(5, 40), execution=Execution("lockstep")):
+        np.testing.assert_array_equal(other[2].states(0 if indels else 1), whole)
 
     @jax.jit
     def one(scale, top):
         key = pure.key(2, 7)
-        rate = scale * DrivenBy(pure.continuous(key, SMALL), Curve("sigmoid(a * x)", top, a=3))
+        rate = scale * DrivenBy(trait[7], Curve("sigmoid(a * x)", top, a=3))
+        if indels:
+            return pure.sequences(key, SMALL, **model, substitution=rate, columns=1500)
         genes = pure.genomes(key, SMALL, **events, families=2, copies=60, events=60)
         return pure.sequences(key, genes, **model, substitution=rate)
 
     with jax.enable_x64(True):
         found = one(scales[7], 1.0)
-        np.testing.assert_array_equal(found.states[found.family == 1], whole[7].states(1))
+        np.testing.assert_array_equal(
+            found.states[:, : whole.shape[1]][... if indels else found.family == 1], whole
+        )
         assert one(0.5, 0.1).status == Status.BAD_CURVE and one(1e9, 1.0).status == Status.EVENT_LIMIT
 
 
@@ -114,9 +131,8 @@ def test_chunks_lockstep_and_pure_give_the_same_sequences():
 def test_what_has_no_exact_draw_or_is_too_much_is_refused():
     trait = traits.simulate_continuous(SMALL, seed=1)
     driven, model = DrivenBy(trait, STEEP), {"model": "JC", "length": 99}
-    for keywords in {"length": 0}, model | {"insertion": 0.1}:
-        with pytest.raises(ValueError, match="no exact draw"):
-            simulate(SMALL, substitution=driven, **keywords)
+    with pytest.raises(ValueError, match="no exact draw"):
+        simulate(SMALL, substitution=driven, length=0)
     with pytest.raises(ValueError, match="no exact draw"):
         traits.simulate_continuous(SMALL, rate=driven)
     with pytest.raises(ModelError, match=r"above its bound of 0\.1"):

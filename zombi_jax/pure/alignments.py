@@ -31,11 +31,10 @@ from zombi_jax.pure.arguments import (
     checked_model,
     checked_tree,
     checking,
-    one_row,
 )
 from zombi_jax.pure.gene_trees import checked_genomes
 from zombi_jax.pure.on_tree import on_tree, one_row_table, recording, status_if_same
-from zombi_jax.sequences.blocks import traced_tips
+from zombi_jax.sequences.blocks import traced_counted_blocks, traced_tips
 from zombi_jax.sequences.chunk import SequenceChunkFunction
 from zombi_jax.sequences.draws import MAX_DEPTH
 from zombi_jax.sequences.edited_blocks import traced_columns, traced_indel_edits, traced_root_edits
@@ -135,18 +134,25 @@ def _tip_states(
     lengths, tips = trees.nodes.table.masked(trees.lengths["length"], 0), is_sample(trees.nodes.fate).sum()
     longest = lengths.max() * jnp.max(jnp.stack([each.speeds.max() for each in function.partitions]))
     status = _flagged(status, ~jnp.isfinite(longest), Status.RATE_OVERFLOW)
-    status = _flagged(status, (longest >= 2.0**sizes.depth) | (tips > sizes.tips), Status.SIZE_LIMIT)
-    draw = partial(traced_tips, trees, function.partitions, sizes.sites, sizes.depth + 1, address, sizes.tips)
+    is_deep = (longest >= 2.0**sizes.depth) & (trees.course is None)
+    status = _flagged(status, is_deep | (tips > sizes.tips), Status.SIZE_LIMIT)
+    alignment = slots = counted = None
     if function.indels is None:
-        edits = () if function.root is None else traced_root_edits(function.root, sizes.sites)
-        proposals = function.clock.proposals
-        states = draw(
-            status == 0, edits, None, None if proposals is None else one_row(proposals.counted(address))
-        )
-        return states if function.order is None else states[:, function.order], status
-    alignment, status = _true_alignment(function.indels, sizes, trees, address, plan, status)
-    slots = draw(status == 0, traced_indel_edits(alignment, function.root), alignment.block_slots)
-    return traced_columns(alignment, slots), status
+        edits = [] if function.root is None else traced_root_edits(function.root, sizes.sites)
+    else:
+        alignment, status = _true_alignment(function.indels, sizes, trees, address, plan, status)
+        edits, slots = traced_indel_edits(alignment, function.root), alignment.block_slots
+    given, leaps = (trees, function.partitions, sizes.sites), sizes.depth + 1
+    if trees.course is not None:
+        blocks = traced_counted_blocks(*given, slots, status == 0)
+        log = Log(len(blocks.sites) // trees.families.size * trees.lengths.size)
+        outcomes, counts, *_ = recording(plan, log).loop(blocks.job(trees.course, address), 0, None)
+        counted, leaps = blocks.counted(counts), 0
+        status = _flagged(status, outcomes.status.any(), outcomes.status.max())
+    states = traced_tips(*given, leaps, address, sizes.tips, status == 0, edits, slots, counted)
+    if alignment is not None:
+        return traced_columns(alignment, states), status
+    return states if function.order is None else states[:, function.order], status
 
 
 def _evolve(
@@ -159,8 +165,7 @@ def _evolve(
     status: Array,
 ) -> AlignmentArrays | GeneAlignmentArrays:
     genes = None if genomes is None else _gene_trees(genomes)
-    counts = Log(max(len(tree.parent), 0 if genes is None else genes.copies.size))  # of `Clock.proposals`
-    trees = function.clock.phylograms(map_inputs, recording(plan, counts), None, genes)
+    trees = function.clock.phylograms(map_inputs, plan, None, genes)
     trees, failure = function.regimes.marked(trees, map_inputs), jnp.max(trees.status)
     status = _flagged(status, failure != 0, failure)
     if function.gaps:

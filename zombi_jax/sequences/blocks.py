@@ -21,11 +21,12 @@ from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.engine.aliases import AnyArray
 from zombi_jax.engine.closed_form import Segments, Walk, run_embedded
 from zombi_jax.engine.closed_job import ClosedJob
-from zombi_jax.engine.job import id_array, padded_table
-from zombi_jax.sequences.counted import Counted
+from zombi_jax.engine.job import Cancelled, id_array, padded_table
+from zombi_jax.engine.plan import Plan
+from zombi_jax.sequences.counted import Counted, CountedBlocks
 from zombi_jax.sequences.draws import BLOCK, POWERS
 from zombi_jax.sequences.edits import Edited, Edits
-from zombi_jax.sequences.model_arrays import PartitionArrays, joined
+from zombi_jax.sequences.model_arrays import PartitionArrays, fastest_of, joined
 from zombi_jax.sequences.phylograms import Phylograms
 from zombi_jax.sequences.process import Block, Branch, Evolving
 from zombi_jax.sequences.regimes import REGIME
@@ -54,10 +55,23 @@ class BlockJob(NamedTuple):
     starts: Int[np.ndarray, " block"]
     sizes: Int[np.ndarray, " block"]
 
-    def with_counts(self, counted: Counted, rows: Int[np.ndarray, " family"]) -> "BlockJob":
-        """The same blocks on lengths that stand for counts. `rows` has each family's row in `counted`."""
-        own = Counted(*(x[rows[self.families]] for x in counted))._replace(first=self.starts.astype(np.int32))
-        return self._replace(job=replace(self.job, numbers=self.job.numbers._replace(counted=own)))
+    def with_counts(
+        self,
+        trees: Phylograms,
+        partitions: Sequence[PartitionArrays],
+        address: Address,
+        plan: Plan,
+        cancelled: Cancelled,
+    ) -> "BlockJob":
+        """The same blocks. If the trees have a `course`, the steps on each branch are counted for them."""
+        if trees.course is None:
+            return self
+        block, rows, speeds = self.job.numbers, trees.families.rows[self.families], fastest_of(partitions)
+        stop = block.root + trees.nodes.table.counts[trees.families["tree"][self.families]]
+        speed = speeds[rows % len(speeds), block.partition]
+        own = CountedBlocks(rows, *block[:3], block.sites, block.root, stop, speed)
+        counted = own.counted(plan.run_whole(own.job(trees.course, address), cancelled)[1])
+        return self._replace(job=replace(self.job, numbers=block._replace(counted=counted)))
 
 
 class Slots(NamedTuple):
@@ -189,21 +203,40 @@ def block_jobs(
             yield BlockJob(job if len(same) == len(job) else job[same], family[same], start[same], size[same])
 
 
+def _traced_cuts(sites: Sequence[int], slots: Slots | None) -> tuple[np.ndarray, ...]:
+    """For each block of one family in JAX: its partition, its number in that, and its size."""
+    lengths, most = (np.array([sites]), BLOCK - 1) if slots is None else (x[:1] for x in slots)
+    _, partition, number, _, size = _cuts(np.asarray(lengths), most)
+    return tuple(x.astype(np.int32) for x in (partition, number, size))
+
+
+def traced_counted_blocks(
+    trees: Phylograms,
+    partitions: Sequence[PartitionArrays],
+    sites: Sequence[int],
+    slots: Slots | None,
+    is_wanted: Bool[Array, ""],
+) -> CountedBlocks:
+    """The blocks that `traced_tips` draws, each for all the families in turn."""
+    offsets, cuts = trees.nodes.offsets * is_wanted, _traced_cuts(sites, slots)
+    block, family = np.divmod(np.arange(len(cuts[0]) * (len(offsets) - 1)), len(offsets) - 1)
+    partition, number, size = (x[block] for x in cuts)
+    branches, speed = (offsets[family], offsets[family + 1]), fastest_of(partitions)[0, partition]
+    return CountedBlocks(0 * block, family, partition, number, size, *branches, speed)
+
+
 def _traced_block(
     form: Evolving,
     tips: int,
     scratch: int,
     walk: Walk,
     edits_of: EditsOf | None,
-    block: tuple[AnyArray, AnyArray],
+    block: tuple[AnyArray, AnyArray, AnyArray | None],
 ) -> Int[Array, "tip site"]:
-    """The sequences at the tips for the block with some number and so many sites."""
+    """The sequences at the tips for the block with some number, so many sites, and a `Counted.shift`."""
     edits = edits_of and edits_of(block[0], form.width - 1)
-    numbers = walk.numbers._replace(number=block[0], sites=block[1], edits=edits)
-    if (counted := numbers.counted) is not None:
-        numbers = numbers._replace(
-            counted=counted._replace(first=counted.first + block[0] * (form.width - 1))
-        )
+    counted = walk.numbers.counted and walk.numbers.counted._replace(shift=block[2])
+    numbers = walk.numbers._replace(number=block[0], sites=block[1], edits=edits, counted=counted)
     return run_embedded(form, tips, scratch, walk._replace(numbers=numbers))[0][:, :-1]
 
 
@@ -223,6 +256,7 @@ def traced_tips(
 
     Each block goes down all the trees in one walk, so walks are about equally long however the trees differ.
     Unless it `is_wanted`, the replicate takes no step. There are `edits` for each partition, or for none.
+    `counted` is that of the `traced_counted_blocks`, if the trees have a `course`.
     """
     nodes, is_tip = trees.nodes, is_sample(trees.nodes.fate)
     is_crossed, count = leads_to(is_tip, complete_traversal(nodes)), len(nodes.offsets) - 1
@@ -236,26 +270,26 @@ def traced_tips(
     scratch = max(0, len(is_tip) - max_tips)  # if there are fewer tips, the other nodes take their rows too
     roots = jnp.int32(nodes.offsets[:-1]) if count > 1 else np.int32(0)
     columns = [jnp.zeros((max_tips, 0), partitions[0].config.dtype)]
+    cuts = _traced_cuts(sites, slots)
     for partition, arrays in enumerate(partitions):
-        length, most = (sites[partition], BLOCK - 1) if slots is None else (x[0, partition] for x in slots)
-        if not length:
+        if not len(own := np.flatnonzero(cuts[0] == partition)):
             continue
-        sizes = _cuts(np.array([[length]]), most)[-1].astype(np.int32)
+        sizes = cuts[2][own]
         form = (Edited if edits else Evolving)(arrays.config, int(sizes[0]) + 1, count if count > 1 else None)
         regimes = trees.lengths[REGIME] if arrays.config.has_regimes else None
         of_branches = trees.lengths["length"], arrays.draw_tables(leaps, slots is not None), regimes
         first = Block._make([*np.zeros(6, np.int32), roots, *of_branches, None, None])
+        each = cuts[1][own], sizes, counted and counted.shift[own * count]
         if counted is not None:
-            first = first._replace(counted=counted._replace(first=np.int32(sum(sites[:partition]))))
+            first = first._replace(counted=Counted(counted.counts[0], np.int32(0), arrays.speeds.max()))
         walk = Walk(segments, np.int32(0), stop, first._replace(partition=np.int32(partition)), stream)
         one_block = partial(_traced_block, form, max_tips, scratch, walk, edits[partition] if edits else None)
         if len(sizes) == 1:
-            columns.append(one_block((np.int32(0), sizes[0])))
+            columns.append(one_block(jax.tree.map(lambda x: x[0], each)))
         else:
             # Under a caller's `vmap`, a second one would copy the tables of edits for each block.
-            each = np.arange(len(sizes), dtype=np.int32), sizes
             blocks = (
                 lax.map(one_block, each).swapaxes(0, 1) if edits else jax.vmap(one_block, out_axes=1)(each)
             )
-            columns.append(blocks.reshape(max_tips, -1)[:, :length])
+            columns.append(blocks.reshape(max_tips, -1)[:, : sizes.sum()])
     return jnp.hstack(columns)

@@ -105,11 +105,10 @@ class SequenceChunkFunction:
         buffer = AlignmentBuffer(trees, tips[trees.families["tree"]], self.ancestral, width, dtype)
         if edited or np.any(sum(each.sites for each in partitions) < width):
             buffer.cells[:] = -1
-        given = partitions, status == 0, leaps, address, self.ancestral, is_gpu, slots
-        counted = None if self.clock.proposals is None else self.clock.proposals.counted(address)
+        given = partitions, status == 0, 0 if trees.course else leaps, address, self.ancestral, is_gpu, slots
         for blocks in block_jobs(trees, tips, *given):
             own = edited(blocks) if edited else blocks if self.root is None else with_root(self.root, blocks)
-            drawn = own if counted is None else own.with_counts(counted, trees.families.rows)
+            drawn = own.with_counts(trees, partitions, address, plan, cancelled)
             plan.closed_loop(drawn.job, partial(buffer.keep, own), cancelled)
             if self.ancestral and (job := _classes_job(own.job)):
                 plan.closed_loop(job, partial(buffer.keep_classes, own), cancelled)

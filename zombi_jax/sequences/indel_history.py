@@ -18,7 +18,7 @@ from zombi_jax.engine.job import Job, id_array, padded_table
 from zombi_jax.inputs.checks import side_by_side
 from zombi_jax.inputs.traced import in_jax, namespace
 from zombi_jax.rates.extents import Extent
-from zombi_jax.sequences.indels import IndelParams, IndelProcess
+from zombi_jax.sequences.indels import IndelParams, IndelProcess, ThinnedIndels
 from zombi_jax.sequences.phylograms import Phylograms
 from zombi_jax.trees.branch_process import Address
 from zombi_jax.trees.nodes import Nodes, is_sample
@@ -146,8 +146,10 @@ class Indels:
             # The tables are padded alike, so that few combinations of lengths are compiled.
             *(padded_table(x, max(_LEAST_ENTRIES, *map(len, tables))) for x in tables),
         )
-        ids = id_array(address.ids)
-        job = Job(IndelProcess(), params, *address[:2], rows(of_families(ids), ids.dtype.type), MOST_STEPS)
+        ids, process = id_array(address.ids), IndelProcess()
+        if trees.course is not None:
+            params, process = params._replace(course=trees.course.at(rows(families.rows))), ThinnedIndels()
+        job = Job(process, params, *address[:2], rows(of_families(ids), ids.dtype.type), MOST_STEPS)
         if in_jax(tree):
             return replace(job, capacity=self.max_columns + 1)
         return replace(job, capacity=address.capacity, least_size=int(params.founding.max(initial=0)) + 1)

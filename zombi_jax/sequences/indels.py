@@ -14,7 +14,7 @@ random stream of its own, so leaving out extinct lineages changes nothing on the
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax.numpy as jnp
 import numpy as np
@@ -27,6 +27,7 @@ from zombi_jax.engine.random import Stream, substream, uniforms
 from zombi_jax.engine.step import HORIZON, Event
 from zombi_jax.engine.xla import get, put, put_each, select
 from zombi_jax.errors import Status
+from zombi_jax.sequences.course import Course, Stretch
 
 CHANNELS = ["insertion", "deletion", "overhang"]
 _INSERTION, _DELETION = 0, 1
@@ -50,6 +51,7 @@ class IndelParams(NamedTuple):
         rates: By channel, the rate in each gap, at each site, and of all overhanging windows together.
         laws: By channel, where the chances that an event goes past its first, second, ... site begin in
             `tails`.
+        course: That of the branches in `lengths`, for `ThinnedIndels`.
     """
 
     family: Int[AnyArray, ""]
@@ -65,6 +67,7 @@ class IndelParams(NamedTuple):
     parents: Int[AnyArray, " branch"]
     lengths: Float[AnyArray, " node"]
     tails: Float[AnyArray, " extent"]
+    course: Course | None = None
 
 
 class _Run(NamedTuple):
@@ -92,6 +95,7 @@ class _State(NamedTuple):
         stamp: Marks its entries in the buffer, which earlier sequences have used. It is 0 before any step.
         streams: What the stream of each branch is derived from.
         indices, values, pushed: What `store` has yet to write to the buffer, and on top of the stack.
+        segment: That of its stretch, for `ThinnedIndels`. `began` is then the start of that.
     """
 
     at: Int[Array, ""]
@@ -106,6 +110,7 @@ class _State(NamedTuple):
     indices: tuple[Int[Array, ""], ...]
     values: tuple[Int[Array, ""], ...]
     pushed: tuple[Int[Array, ""], ...]
+    segment: Int[Array, ""] | None = None
 
 
 class _Buffers(NamedTuple):
@@ -128,6 +133,16 @@ def _index(array: int, column: Array) -> Array:
 def _is_undoing(params: IndelParams, state: _State) -> Array:
     """Whether the latest change is not on the way to this branch. On one path, ids grow from the root."""
     return (state.last > get(params.parents, state.at)) & (state.last != get(params.nodes, state.at))
+
+
+def _waits(params: IndelParams, state: _State) -> Array:
+    """Whether time passes in the next step."""
+    return (state.run.sign == 0) & ~_is_undoing(params, state) & (state.at < params.stop)
+
+
+def _entry(params: IndelParams, state: _State) -> Array:
+    """The entry of the present branch in the `lengths`."""
+    return params.root + get(params.nodes, state.at)
 
 
 @dataclass(frozen=True)
@@ -175,9 +190,8 @@ class IndelProcess(Process):
         return [rate * count for rate, count in zip(params.rates, places, strict=True)]
 
     def horizon(self, params: IndelParams, state: _State, time: Array) -> Array:
-        waits = (state.run.sign == 0) & ~_is_undoing(params, state) & (state.at < params.stop)
         return jnp.where(
-            waits, state.began + get(params.lengths, params.root + get(params.nodes, state.at)), time
+            _waits(params, state), state.began + get(params.lengths, _entry(params, state)), time
         )
 
     def apply(
@@ -246,3 +260,36 @@ class IndelProcess(Process):
 
     def observe(self, state: _State) -> Array:
         return state.sites
+
+
+@dataclass(frozen=True)
+class ThinnedIndels(IndelProcess):
+    """The same under a continuous trait: events are proposed on each stretch of a branch, and thinned."""
+
+    def _entered(self, params: IndelParams, state: _State) -> _State:
+        return state._replace(segment=cast(Course, params.course).first_segment(_entry(params, state)))
+
+    def _stretch(self, params: IndelParams, state: _State) -> Stretch:
+        return cast(Course, params.course).stretch(_entry(params, state), cast(Array, state.segment))
+
+    def start(self, params: IndelParams, stream: Stream) -> tuple[_State, Stream]:
+        state, stream = super().start(params, stream)
+        return self._entered(params, state), stream
+
+    def horizon(self, params: IndelParams, state: _State, time: Array) -> Array:
+        return jnp.where(_waits(params, state), state.began + self._stretch(params, state).length, time)
+
+    def apply(
+        self, params: IndelParams, state: _State, buffers: _Buffers, event: Event, stream: Stream
+    ) -> Change:
+        stretch, fired = self._stretch(params, state), event.channel != HORIZON
+        happens, reading, stream = cast(Course, params.course).is_kept(stretch, fired, stream)
+        change = super().apply(params, state, buffers, event, stream)
+        entered = self._entered(params, change.state)
+        after = entered._replace(segment=jnp.where(entered.at > state.at, entered.segment, stretch.segment))
+        moves = ~fired & _waits(params, state) & ~stretch.is_last
+        same = select(moves, state._replace(began=event.time, segment=stretch.before), state)
+        nothing = Change(
+            same, stream, change.record, jnp.bool_(False), jnp.asarray(RUNNING, change.status.dtype)
+        )
+        return select(moves | ~happens, nothing, change._replace(state=after))._replace(reading=reading)

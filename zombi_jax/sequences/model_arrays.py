@@ -100,6 +100,11 @@ class PartitionArrays(NamedTuple):
         return tables._replace(components=own)
 
 
+def fastest_of(partitions: Sequence[PartitionArrays]) -> Float[np.ndarray, "#replicate partition"]:
+    """The highest of the `speeds` of each partition."""
+    return side_by_side([each.speeds.max(axis=1) for each in partitions], axis=1)
+
+
 def _stacked(count: int, *columns: Sequence[np.ndarray]) -> tuple[list[np.ndarray], np.ndarray]:
     """Join each of some columns, which have an array for each partition, into one table.
 

@@ -6,7 +6,6 @@ takes the padded JAX arrays of one replicate, as `columns.operations` describes.
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -23,7 +22,8 @@ from zombi_jax.genomes.forest import species_index_of, whole_forest
 from zombi_jax.inputs.checks import Ids, first_failure
 from zombi_jax.inputs.traced import in_jax
 from zombi_jax.rates.factors import Spreads
-from zombi_jax.sequences.proposals import Places, Proposals
+from zombi_jax.sequences.counted import Proposals
+from zombi_jax.sequences.course import Course, Places
 from zombi_jax.trees.nodes import Nodes, is_sampled_tree, latest_samples, nodes_of, siblings_of
 from zombi_jax.trees.random_factors import draw_family_factors
 from zombi_jax.trees.rate_map import MapInputs, RateMap, rate_map
@@ -87,8 +87,10 @@ class Phylograms(NamedTuple):
         nodes: The shapes of the trees. Replicates and families may share one.
         families: A row for each replicate, with the `tree` of each of its families in `nodes`.
         lengths: A row for each replicate, with the `length` of each branch of those trees in turn.
-        status: The status of each replicate's genomes, or 0 on species trees, unless `proposals` failed.
+        status: The status of each replicate's genomes, or 0 on species trees, unless its rate has failed.
         tables: The tables `CLOCK` and `COPIES`, which the result keeps.
+        course: Under a continuous trait, what thins the events. `lengths` are then those at the ceilings, and
+            the `tables` have estimates.
     """
 
     nodes: Nodes
@@ -96,6 +98,7 @@ class Phylograms(NamedTuple):
     lengths: Table
     status: Int[np.ndarray, " replicate"] | int
     tables: dict[str, Table]
+    course: Course | None = None
 
 
 class GeneTrees(NamedTuple):
@@ -121,7 +124,7 @@ class Clock(NamedTuple):
         scale: The base rate, or the divergence, for each replicate or for all.
         is_divergence: Whether `scale` is a divergence, which is yet to be divided by the height of the tree.
         by_family: The spreads of the `ByFamily` factors.
-        proposals: Under a continuous trait, what counts the steps on each branch in place of its length.
+        proposals: Their limit if a continuous trait drives the rate, and otherwise None.
     """
 
     scale: Float[np.ndarray, " replicate"]
@@ -163,21 +166,22 @@ class Clock(NamedTuple):
             )
             branches = Table.of(trees.nodes.table.counts[families["tree"]], {}, lengths.size)
             lengths = _scaled(lengths, by_family := branches.spread(factors))
+        kept, status, course = lengths, trees.status, None
         if self.proposals is not None:
-            count = partial(self.proposals.lengths, rates, map_inputs.address, plan, cancelled)
-            species = rates.branches.take(rates.rows)
+            species, address = rates.branches.take(rates.rows), map_inputs.address
             on_species = species["node"], species["start"], species["end"]
             places = on_species if genes is None else _places(genes)
-            lengths, status = count(0, lengths, places, lengths.spread(scale) * by_family)
-            if genes is not None:
-                clock, further = count(1, clock, on_species, clock.spread(scale))
-                status = status.clip(further)
-            trees = trees._replace(status=status.clip(trees.status))
+            course = Course.of(rates, lengths, places, lengths.spread(scale) * by_family)
+            status = self.proposals.status(lengths, address.ids).clip(status)
+            if not in_jax(status):  # a pure function gives no lengths
+                kept = course.estimated(lengths, -1, address, plan, cancelled)
+                if genes is not None:
+                    of_species = Course.of(rates, clock, on_species, clock.spread(scale))
+                    clock = of_species.estimated(clock, -2, address, plan, cancelled)
         elif in_jax(lengths["length"]):
-            is_finite = lengths.xp.isfinite(lengths["length"]).all()
-            trees = trees._replace(status=lengths.xp.where(is_finite, trees.status, rates.failure))
-        tables = {CLOCK: lengths} if genes is None else {COPIES: lengths, CLOCK: clock}
-        return trees._replace(lengths=lengths, tables=tables)
+            status = lengths.xp.where(lengths.xp.isfinite(lengths["length"]).all(), status, rates.failure)
+        tables = {CLOCK: kept} if genes is None else {COPIES: kept, CLOCK: clock}
+        return Phylograms(trees.nodes, families, lengths, status, tables, course)
 
 
 def _heights(trees: Part, nodes: Nodes) -> Float[np.ndarray, " tree"]:

@@ -65,7 +65,7 @@ class Block(NamedTuple):
         lengths: The length of each branch, in expected substitutions per site.
         regimes: The regime of each of those branches, if the model has regimes.
         edits: Its `edits.Edits`, if it has any.
-        counted: Its place in its alignment, if a continuous trait drives the rate.
+        counted: Its steps on each branch, if a continuous trait drives the rate.
     """
 
     family: Int[AnyArray, ""]
@@ -177,13 +177,9 @@ def _share(key: Array, index: ArrayLike) -> Array:
     return word_at(key, index) >> SITE_BITS
 
 
-def _address(family: Array, node: Array | int) -> UInt[Array, ""]:
-    return jnp.uint64(family) << 32 | jnp.uint64(node)
-
-
 def _key(stream: Stream, family: Array, node: Array | int) -> UInt[Array, ""]:
     """The key of a block's random words on the branch to a node."""
-    address = _address(family, node)
+    address = jnp.uint64(family) << 32 | jnp.uint64(node)
     return word_at(stream.a, address) ^ word_at(stream.b, address)
 
 
@@ -464,24 +460,16 @@ class Evolving(ClosedForm):
             index, entry = data.family, data.entry
             family = jax.tree.map(partial(get, index=index), family)
             value = jnp.where((data.node == 0) & ~left.any(), family.founder, value)
-        if numbers.counted is not None:
-            branch = (
-                _address(index, data.node),
-                get(numbers.lengths, entry),
-                numbers.sites,
-                jnp.int32(left[0]),
-            )
-            step = partial(self._step, numbers, family, entry)
-            value, made, is_over = numbers.counted.stepped(step, *branch, value)
-            left = jnp.full_like(left, jnp.where(is_over, 0, made))
-            return SegmentEnd(value, (spare[0], left), stream, is_over=is_over)
         key = _key(stream, index, data.node)
-        common, rare, left = self._hits(numbers, family, key, entry, left)
-        after = self._all_at_once if without_open_loops.value else self._one_by_one
-        is_over = ~left.any()
-        value = self._edited(
-            numbers, data, family, value, after(numbers.tables, family, common, rare, value), is_over
-        )
+        if numbers.counted is None:
+            common, rare, left = self._hits(numbers, family, key, entry, left)
+            hit = self._all_at_once if without_open_loops.value else self._one_by_one
+            after, is_over = hit(numbers.tables, family, common, rare, value), ~left.any()
+        else:
+            step, made = partial(self._step, numbers, family, entry), jnp.int32(left[0])
+            after, made, is_over = numbers.counted.stepped(step, key, entry, numbers.sites, made, value)
+            left = jnp.full_like(left, jnp.where(is_over, 0, made))
+        value = self._edited(numbers, data, family, value, after, is_over)
         return SegmentEnd(value, (spare[0], left), stream, is_over=is_over)
 
 

@@ -16,7 +16,7 @@ from zombi_jax.fixed_tree.simulator import BranchSimulator
 from zombi_jax.genomes import Genome, Genomes
 from zombi_jax.genomes.nucleotide.result import NucleotideGenome, NucleotideGenomes
 from zombi_jax.inputs import checks
-from zombi_jax.inputs.checks import first_failure, rows_of, show, side_by_side, value_at
+from zombi_jax.inputs.checks import first_failure, rows_of, show, value_at
 from zombi_jax.inputs.traced import assigned, refuse_traced
 from zombi_jax.models import Options, Substitutions, public_call
 from zombi_jax.rates.exponential import TERMS
@@ -26,12 +26,14 @@ from zombi_jax.run.simulator import simulator_for
 from zombi_jax.sequences.buffer import STEP_BYTES, require_room
 from zombi_jax.sequences.charsets import MAX_SITES
 from zombi_jax.sequences.chunk import SequenceChunkFunction
+from zombi_jax.sequences.counted import Proposals
 from zombi_jax.sequences.dna.simulate import DnaSimulator
+from zombi_jax.sequences.draws import BLOCK
 from zombi_jax.sequences.given import checked_gaps, checked_root
 from zombi_jax.sequences.indel_history import Indels
+from zombi_jax.sequences.model_arrays import fastest_of
 from zombi_jax.sequences.partitions import checked_partitions, column_order
 from zombi_jax.sequences.phylograms import Clock, require_heights
-from zombi_jax.sequences.proposals import Proposals
 from zombi_jax.sequences.regimes import Regimes, clades_of
 from zombi_jax.sequences.result import Sequences
 from zombi_jax.species import SpeciesTree, SpeciesTrees
@@ -102,23 +104,17 @@ class SequenceSimulator(BranchSimulator):
         self._has_indels = model.has_indels and self._width > 0
         if self._has_indels:
             self._check_indels()
-        if diffusions_in(self.rates):
-            self._check_diffusion()
+        if diffusions_in(self.rates) and not np.all(self._sites):
+            raise ParameterError(
+                "with length=0 the result is the length of each branch. Under a continuous trait that is the "
+                "integral of a curve along its path, which has no exact draw; give a model and a length",
+                "substitution",
+            )
         own = [each.own_matrices for each in partitions]
         self.row_bytes = 1 + 8 * len(self._alphabet) ** 2 * (TERMS * max(own, default=0) + sum(own))
         self.row_bytes += self._has_indels * (
             model.insertion_extent.row_bytes + model.deletion_extent.row_bytes
         )
-
-    def _check_diffusion(self) -> None:
-        """Refuse what needs the length of a branch, if a continuous trait drives the rate."""
-        if self._has_indels or not np.all(self._sites):
-            raise ParameterError(
-                f"{'indels need' if self._has_indels else 'with length=0, phylograms need'} the length of "
-                "each branch. Under a continuous trait that is the integral of a curve along its path, which "
-                "has no exact draw; drive substitution by a discrete trait",
-                "substitution",
-            )
 
     def _check_indels(self) -> None:
         """Refuse what does not go with indels."""
@@ -209,8 +205,9 @@ class SequenceSimulator(BranchSimulator):
         flags = self.options.on_limit == "flag"
         proposals = None
         if diffusions_in(self.rates):
-            speeds = side_by_side([each.speeds.max(axis=1) for each in partitions], axis=1)
-            proposals = Proposals(rows_of(self._sites, rows), speeds.max(axis=1), flags)
+            # With indels, the last block of a partition has room for new columns.
+            sites = rows_of(self._sites, rows) + self._has_indels * BLOCK * len(partitions)
+            proposals = Proposals(sites * fastest_of(partitions).max(axis=1), flags)
         clock, root = Clock(scale, is_divergence, family_spreads(self._rate, rows), proposals), self._root
         if root is not None and self._order is not None:
             root = assigned(root.copy(), self._order, root)

@@ -142,6 +142,16 @@ class MapThinning(NamedTuple):
             time: When it falls. Before its segment, as in a burn-in, the factors at the segment's start hold.
             counts: Whether the step has proposed an event. If not, nothing is read and the answer is True.
         """
+        (rate, bound, reading), (share, stream) = (
+            self.factor_at(column, segment, time, counts),
+            uniform(stream),
+        )
+        return ~counts | is_kept(share, rate, bound), reading, stream
+
+    def factor_at(
+        self, column: IntScalar | int, segment: IntScalar, time: FloatScalar, counts: BoolScalar
+    ) -> tuple[FloatScalar, FloatScalar, Reading | None]:
+        """For the arguments of `is_kept`: two numbers in the ratio of factor to ceiling, and the reading."""
         rate, bound, readings = jnp.float64(1), jnp.float64(1), []
         if self.diversity is not None:
             rate = get(get(self.diversity.factors, self.diversity.epoch_at(segment, time, counts)), column)
@@ -155,8 +165,7 @@ class MapThinning(NamedTuple):
             readings = self._readings(column, segment, time, counts)
         for reading in readings:
             rate, bound = rate * reading.value, bound * reading.bound
-        share, stream = uniform(stream)
-        return ~counts | is_kept(share, rate, bound), first_bad(readings), stream
+        return rate, bound, first_bad(readings)
 
 
 class RateCurves(NamedTuple):
