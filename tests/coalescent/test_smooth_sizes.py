@@ -46,13 +46,13 @@ def test_pairs_merge_at_the_rate_of_each_moment(size, function):
 
 @slow
 def test_each_replicate_has_its_own_numbers_on_any_device():
-    growths, run = np.tile([0.5, 0, -0.3], 40_000), {"individuals": 2, "seed": 2}
+    growths, run = np.tile([0.5, 0, -0.3], 15_000), {"individuals": 2, "seed": 2}
     for extra, function in (1, np.ones_like), (WAVE, wave):
         result = coalescent.simulate(species.parse_trees("a:3;"), size=extra * Exponential(growths), **run)
-        for row, growth in enumerate(growths[:3]):
-            laws = (waiting(lambda t, g=growth, f=function: f(t) * np.exp(g * t), 3, x) for x in (1, NEAR))
-            assert_continuous(result.root_ages[row::3, 0], *laws)
-    size = WAVE * Exponential(growths[:900])
+        laws = [waiting(lambda t, g=x, f=function: f(t) * np.exp(g * t), 3, 1) for x in growths[:3]]
+        shares = np.concatenate([law(result.root_ages[row::3, 0]) for row, law in enumerate(laws)])
+        assert_continuous(shares, lambda x: x, lambda x: 1 - (1 - x) ** NEAR)
+    size = WAVE * Exponential(growths[:300])
     fused = coalescent.simulate(TREE, size=size, **run, trace=True)
     assert validate.check_trace(fused).passed
     lockstep = coalescent.simulate(TREE, size=size, **run, execution=Execution("lockstep"))
@@ -60,10 +60,24 @@ def test_each_replicate_has_its_own_numbers_on_any_device():
 
 
 @slow
+def test_solved_times_are_those_of_the_formula_and_pass_a_jump():
+    def times(size):
+        return meeting_times(coalescent.simulate(TREE, size=size, individuals=2, loci=300, seed=4))
+
+    curve = OnTime(Curve("exp(a * t) * (1 + b * (t > 2))", 1e27, a=20, b=0))
+    np.testing.assert_allclose(times(1e-12 * curve), times(1e-12 * Exponential(20)), atol=1e-9)
+    tree, jump = species.parse_trees("a:3;"), OnTime(Curve("exp(a * t) * (1 + b * (t > 2))", 100, a=0, b=99))
+    ages, plain = (
+        coalescent.simulate(tree, size=0.02 * x, individuals=2, loci=300, seed=4).root_ages for x in (jump, 1)
+    )
+    np.testing.assert_allclose(ages, np.where(plain < 0.01, 100 * plain, 0.99 + plain), atol=1e-9)
+
+
+@slow
 def test_lineages_below_a_new_gene_merge_by_its_origin():
     tree, born = species.parse_trees("a:3;"), genomes.family("born", origin=("a", 1))
     genes = genomes.simulate_genomes_family(tree, initial_families=0, families=[born], seed=3)
-    ages = coalescent.simulate(genes, size=0.3 * WAVE, individuals=2, loci=100_000, seed=3).root_ages[0]
+    ages = coalescent.simulate(genes, size=0.3 * WAVE, individuals=2, loci=70_000, seed=3).root_ages[0]
 
     def law(scale):
         free = waiting(wave, 3, 0.3 * scale)

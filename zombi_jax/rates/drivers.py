@@ -83,7 +83,7 @@ def require_path(source: Any, user: str) -> None:
         "path", "this one lacks the numbers of its model; simulate it with simulate_continuous"
     )
     if not is_diffusion(source):
-        raise ValueError(f"{user} needs a continuous trait")
+        raise ValueError(f"{user} needs a continuous trait from simulate_continuous")
     if isinstance(reason, str):
         raise ValueError(f"{user} needs the path of the trait between its nodes, but {reason}")
 
