@@ -64,7 +64,7 @@ def test_solved_times_are_those_of_the_formula_and_pass_a_jump():
     def times(size):
         return meeting_times(coalescent.simulate(TREE, size=size, individuals=2, loci=300, seed=4))
 
-    curve = OnTime(Curve("exp(a * t) * (1 + b * (t > 2))", 1e27, a=20, b=0))
+    curve = OnTime(Curve("exp(a * t) * (1 + b * (t > 2))", 1e35, a=20, b=0))
     np.testing.assert_allclose(times(1e-12 * curve), times(1e-12 * Exponential(20)), atol=1e-9)
     tree, jump = species.parse_trees("a:3;"), OnTime(Curve("exp(a * t) * (1 + b * (t > 2))", 100, a=0, b=99))
     ages, plain = (
