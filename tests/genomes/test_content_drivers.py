@@ -141,4 +141,4 @@ def test_a_bad_set_of_families_is_named():
     with pytest.raises(ValueError, match="a Curve in place of the dict"):
         DrivenBy(runs.copy_number(), {1: 2})
     with pytest.raises(TypeError, match="has states"):
-        DrivenBy(runs.presence(0), Curve("x"))
+        DrivenBy(runs.presence_named("0"), Curve("x"))

@@ -133,12 +133,13 @@ def test_the_normal_draws_are_the_quantiles_of_their_words_on_any_device():
         np.testing.assert_allclose(drawn, expected, atol=1e-10)
 
 
+@slow
 @pytest.mark.parametrize(
     ("model", "words"),
     [
         ({"rate": ByLineage(0.3)}, "record='path'"),
-        pytest.param({"rate": {"x": 1, "y": 1}}, "a call of its own", marks=slow),
-        pytest.param({"rate": OnTime(Curve("1 + sin(t)", 2))}, "Curve of time", marks=slow),
+        ({"rate": {"x": 1, "y": 1}}, "a call of its own"),
+        ({"rate": OnTime(Curve("1 + sin(t)", 2))}, "Curve of time"),
     ],
 )
 def test_a_trait_without_a_path_says_why(model, words):

@@ -6,7 +6,7 @@ from itertools import pairwise
 from numbers import Integral
 from operator import itemgetter
 from os import PathLike
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, cast
 
 import numpy as np
 from jaxtyping import Int
@@ -24,6 +24,7 @@ from zombi_jax.genomes.as_traits import (
     completeness_of,
     copy_number_of,
     distinct_families,
+    driver_named,
     module_named,
     presence_of,
 )
@@ -465,6 +466,10 @@ class Genomes(OnTrees[Genome]):
         """The gene trees of one of the ensemble's parts. Give its `species_index` if you have it."""
         self.require("gene trees")
         return whole_forest(part, species_index or self.species_index_of(part))
+
+    def presence_named(self, text: str) -> Traits:
+        """The `presence` of a family that is given as text: a name or an id."""
+        return self.presence(cast(int, driver_named(text, False, self.layout)[1]))
 
     def presence(self, family: int | str) -> Traits:
         """Where and when lineages have a copy of a family, as a discrete trait that can drive a rate.
