@@ -19,7 +19,7 @@ from zombi_jax.rates import modifiers, rate, switching
 
 CALLS = {
     species.simulate_species_tree: models.BirthDeath,
-    joint.simulate_joint: models.StateDependent,
+    joint.simulate_joint: models.GeneDependent,
     joint.simulate_traits: models.DependentTraits,
     traits.simulate_continuous: models.ContinuousTrait,
     traits.simulate_discrete: models.DiscreteTrait,

@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
@@ -67,8 +67,8 @@ class EarlierLevels:
     """Chooses and opens what a new level runs on, from the levels beside it or from a tree file.
 
     In order, that is the file of `--tree`; the level that `--on` names; the directory's coalescent or else
-    its genomes, if the level can run on those; its species trees, joint run or sampled trees; or the tree
-    file that an earlier command was given. A level that is stale is refused.
+    its genomes or those of its joint run, if the level can run on those; its species trees, joint run or
+    sampled trees; or the tree file that an earlier command was given. A level that is stale is refused.
 
     Args:
         out: The folder in which the new level is to be stored.
@@ -102,7 +102,9 @@ class EarlierLevels:
         self.on: str | None = None
         self.tree_file: TreeSource | None = None
         grown = [name for name in TREE_LEVELS if name in self._stored]
-        usable = [on] if on else [name for name in runs_on if name in self._stored]
+        usable = (
+            [on] if on else [name for name in runs_on if name in self._stored or self._has("joint", name)]
+        )
         genes = next((name for name in GENE_TREE_LEVELS if name in usable), None)
         if file.path is not None:
             if on is not None:
@@ -115,8 +117,17 @@ class EarlierLevels:
             self.source = self._gene_trees(genes, grown, on) if genes else self._grown([on] if on else grown)
             self.on = genes or on or grown[0]
 
+    def _has(self, folder: str, part: str) -> bool:
+        """Whether a level of the directory has a part of this name: "genomes", or "trait"."""
+        from zombi_jax.directory.staleness import latest_run
+
+        run = latest_run(self._directory / folder) if folder in self._stored else None
+        return run is not None and part in run.origin.layout
+
     def _level(self, folder: str) -> Any:
         """Open a level of the directory, or say which command would make it."""
+        if folder not in self._stored and self._has("joint", folder):
+            return getattr(self._load("joint"), folder)
         if folder not in self._stored:
             noun, advice = f"run of {folder}", f"run `zombi-jax {folder}` first"
             if folder.startswith("traits"):
@@ -191,12 +202,12 @@ class EarlierLevels:
         """
         from zombi_jax.genomes.as_traits import driver_named
 
-        if name == UNNAMED and self._joint is not None:
+        if name == UNNAMED and self._joint is not None and hasattr(self._joint, "trait"):
             return self._joint.trait
+        if name == UNNAMED and self._own_folder != "genomes" and self._has("genomes", "trait"):
+            return self._load("genomes").trait
         level, colon, family = name.partition(":")
         if colon and level == "genomes":
-            if self._own_folder == level:
-                raise ValueError(f"the genomes would replace their own driver {name!r}; use Python for that")
             method, families = driver_named(family, as_number, self._load(level).layout)
             return getattr(self._load(level), method)(families)
         if trait_folder(name) == self._own_folder:
@@ -209,27 +220,28 @@ def has_driver(rate: object) -> bool:
     return any(isinstance(getattr(each, "source", None), str) for each in getattr(rate, "modifiers", [rate]))
 
 
-def attach_drivers(value: object, driver: Callable[..., Any], live: Collection[str] = ()) -> None:
+def attach_drivers(value: object, driver: Callable[..., Any], is_live: Callable[[str], bool]) -> None:
     """In every `DrivenBy` within a flag's value, replace the name of a trait by the stored trait itself.
 
-    The names that are `live` belong to the run itself, and stay as they are.
+    A name that `is_live` belongs to the run itself, and stays as it is.
     """
     from zombi_jax.rates.curves import DrivenByCurve
     from zombi_jax.rates.drivers import DrivenBy, check_number, states_of
+    from zombi_jax.rates.pairs import DrivenByPair
     from zombi_jax.rates.rate import Rate, ScaledMatrix
     from zombi_jax.rates.switching import Switching
 
     inner: Iterable[object] = ()
-    if isinstance(value, DrivenBy | DrivenByCurve) and value.source in live:
+    if isinstance(source := getattr(value, "source", None), str) and is_live(source):
         return
-    if isinstance(value, DrivenBy) and isinstance(value.source, str):
+    if isinstance(value, DrivenBy | DrivenByPair) and isinstance(value.source, str):
         value.source = driver(value.source)
         states_of(value.source, "DrivenBy")
     elif isinstance(value, DrivenByCurve) and isinstance(value.source, str):
         value.source = driver(value.source, True)
         check_number(value.source, value.curve)
     elif isinstance(value, Mapping) and any(isinstance(x, Switching) for x in value.values()):
-        live = [prefix + name for name in value for prefix in ("", "traits:")]
+        is_live = {prefix + name for name in value for prefix in ("", "traits:")}.__contains__
         inner = [trait.table.rates for trait in value.values()]
     elif isinstance(value, ScaledMatrix):
         inner = value.matrix, value.rate
@@ -238,4 +250,4 @@ def attach_drivers(value: object, driver: Callable[..., Any], live: Collection[s
     elif isinstance(value, list | tuple):
         inner = value
     for each in inner:
-        attach_drivers(each, driver, live)
+        attach_drivers(each, driver, is_live)

@@ -102,16 +102,18 @@ class TraitsCommand(LevelCommand):
 
 
 class JointCommand(LevelCommand):
-    """Grow trees with a trait that drives birth and death, into DIR/joint, and print a summary.
+    """Grow trees with a trait or genes that drive birth and death, into DIR/joint, and print a summary.
 
-    A discrete trait has --states and --switch, and a continuous one --rate. Give --total-time,
-    --until-extant, or both. A --start other than stem or crown is taken as --trait-start.
+    A discrete trait has --states and --switch, and a continuous one --rate. Genes have the flags of gene
+    families, and may go with a discrete trait. Give --total-time, --until-extant, or both. A --start other
+    than stem or crown is taken as --trait-start.
     """
 
     level, runs_on, defaults = "joint", (), {"birth": "1.0"}
     nouns: ClassVar = {
         "discrete": "a joint run with a discrete trait",
         "continuous": "a joint run with a continuous trait",
+        "genome": "a joint run with genes",
     }
 
     def model_class(self, typed: Typed) -> type[Model]:
@@ -148,7 +150,8 @@ class GenomesCommand(LevelCommand):
     """Simulate genomes on the trees of DIR, or of --tree, into DIR/genomes, and print a summary.
 
     If no rate at all is given, duplication is 0.2, transfer 0.1, loss 0.25 and origination 0.5. Otherwise
-    a rate that is not given is 0.
+    a rate that is not given is 0. A rate may read its own lineage, as DrivenBy('genomes:NAME', ...). With
+    --states and --switch, a trait evolves together with the genomes.
     """
 
     level = "genomes"

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, NamedTuple
@@ -330,8 +331,9 @@ class LevelCommand:
             if (on := typed.get("on")) not in (None, *self.runs_on):
                 raise ValueError(f"--on must be {' or '.join(self.runs_on)}, not {on!r}")
             earlier = EarlierLevels(out, self.runs_on, on, TreeFlags.of(typed), self.tree_defaults(entries))
+            is_live = partial(model_class.is_own_driver, given=entries)
             for name, value in entries.items():
-                attach_drivers(value, earlier.driver)
+                attach_drivers(value, earlier.driver, is_live)
                 if model_class.entries()[name].kind.spelling is Spelling.DRIVER and isinstance(value, str):
                     entries[name] = earlier.driver(value)
             source = earlier.source

@@ -182,6 +182,7 @@ class GenomeArrays(NamedTuple):
         log: The events, from which `pure.presence` tells where and when a family is present.
         status: 0 if the replicate is complete, and otherwise the `Status` that says why it is not.
         scores: With `scores=True`, what gives the run's likelihood under other rates. Otherwise None.
+        trait: A trait that evolved together with the genomes, with its history, or None.
     """
 
     tree: TreeArrays
@@ -194,6 +195,7 @@ class GenomeArrays(NamedTuple):
     log: GeneLogArrays
     status: Int[Any, ""]
     scores: Scores | None = None
+    trait: TraitArrays | None = None
 
 
 class AlignmentArrays(NamedTuple):

@@ -67,6 +67,8 @@ def has_trait(data: TreeData) -> "TypeGuard[TraitData]":
     """Whether the tips have values to encode. The samples of a network do if they can differ in state."""
     if isinstance(data, SampledTrees | SampledTree):
         return len(ensemble_of(data).layout["sampled_states"]) > 1
+    if isinstance(data, JointRuns | JointRun):
+        return getattr(data, "trait", None) is not None
     return isinstance(data, _WITH_TRAIT)
 
 

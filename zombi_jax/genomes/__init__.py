@@ -6,7 +6,7 @@ from zombi_jax.genomes.nucleotide.result import NucleotideGenome, NucleotideGeno
 from zombi_jax.genomes.nucleotide.simulate import simulate_genomes_nucleotide
 from zombi_jax.genomes.read import ObservedGenomes, from_orders, read_counts
 from zombi_jax.genomes.result import Genome, Genomes
-from zombi_jax.genomes.simulate import simulate_genomes_family, simulate_genomes_ordered
+from zombi_jax.genomes.simulate import genome, simulate_genomes_family, simulate_genomes_ordered
 from zombi_jax.models.genomes import Distance
 from zombi_jax.models.named_families import Family, family
 
@@ -22,6 +22,7 @@ __all__ = [
     "ObservedGenomes",
     "family",
     "from_orders",
+    "genome",
     "read_counts",
     "simulate_genomes_family",
     "simulate_genomes_nucleotide",

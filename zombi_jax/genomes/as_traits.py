@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 from jaxtyping import Int
 
-from zombi_jax.columns.operations import added, order_of, row_sort_keys, sums_by
+from zombi_jax.columns.operations import order_of, row_sort_keys, sums_by
 from zombi_jax.columns.part import PARAMETER, Part
 from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.errors import nearest
 from zombi_jax.fixed_tree.result import TIP_COUNTS
 from zombi_jax.genomes import log
 from zombi_jax.genomes.forest import SpeciesIndex
-from zombi_jax.genomes.profiles import gains_of
+from zombi_jax.genomes.profiles import gains_of, inherited_sums
 from zombi_jax.trees.drivers import SWITCHES, VALUES
 
 # The states of the trait that `presence_of` makes, and the layout of a trait that is a number.
@@ -54,15 +54,8 @@ class _Records:
         self, changes: Int[np.ndarray, " record"]
     ) -> tuple[Int[np.ndarray, " node"], Int[np.ndarray, " record"]]:
         """The sum of the records' changes in the lineage at each node, and just after each record."""
-        index, table, xp = self._index, self.table, self.table.xp
-        shifts, target = self.nodes.offsets[:-1] - index.roots, index.entries(table, "target")
-        shift, by_node, branch = table.spread(shifts), self.nodes.spread(shifts), table["branch"]
-        marks = added(xp.zeros(self.nodes.size + 1, np.int32), shift + index.ranks[target], changes)
-        marks = added(marks, shift + index.lasts[target] + 1, -changes)
-        totals, sums = (
-            marks.cumsum()[by_node + index.ranks[xp.arange(self.nodes.size) - by_node]],
-            offsets_of(changes),
-        )
+        table, xp, branch = self.table, self.table.xp, self.table["branch"]
+        totals, sums = inherited_sums(table, changes, self._index, self._complete)["sum"], offsets_of(changes)
         return totals, totals[branch] - (sums[xp.searchsorted(branch, branch, side="right")] - sums[1:])
 
     def flips(self, family: int) -> Int[np.ndarray, " record"]:

@@ -17,10 +17,12 @@ from zombi_jax.errors import OR_FLAG, LimitError, Status
 from zombi_jax.fixed_tree.simulator import ChunkOutput
 from zombi_jax.genomes import log
 from zombi_jax.genomes.coupled.context import tables_of
+from zombi_jax.genomes.coupled.live import LiveProcess
 from zombi_jax.genomes.coupled.process import MAX_GENOME_CELLS, CoupledParams, CoupledProcess
 from zombi_jax.genomes.coupled.schedule import schedule_of
 from zombi_jax.genomes.families import run_families
 from zombi_jax.genomes.forest import species_index_of
+from zombi_jax.genomes.live import LiveParts, of_genomes, trait_history
 from zombi_jax.genomes.parameters import GenomeConfig, GenomeNumbers, Unit
 from zombi_jax.genomes.points import Points, entry_segments, wgds_of
 from zombi_jax.genomes.preorder import in_preorder, intervals_of
@@ -113,7 +115,8 @@ class GenomeChunkFunction:
         max_events, on_limit, trace, scores: The keywords of those names.
         pairs: For each `Between`, the place of its driver in the rate map, and its scores.
         further: The number of columns that the rate map has after the weights of the run's rule for
-            recipients. First come the weights of the other rules.
+            recipients. First come the weights of the other rules, and then the switches of a trait.
+        live: What a joint run adds, or None.
     """
 
     config: GenomeConfig
@@ -129,6 +132,7 @@ class GenomeChunkFunction:
     scores: bool
     pairs: tuple[tuple[int, PairScores], ...] = ()
     further: int = 0
+    live: LiveParts | None = None
 
     coupled_process: ClassVar = CoupledProcess
     counted: ClassVar[tuple[str, ...]] = (log.WGDS,)  # the tables that record="counts" keeps
@@ -146,6 +150,7 @@ class GenomeChunkFunction:
         points, named = self.points, () if self.points is None else self.points.named
         others = {f"clade{x.clade}": rates.states[x.clade] for x in named}
         others |= {f"states{driver}": rates.states[driver] for driver, _ in self.pairs}
+        others |= {} if self.live is None else self.live.segment_columns(rates)
         if self.further:
             others |= {
                 "factors": rates.factors[:, : -self.further],
@@ -173,9 +178,10 @@ class GenomeChunkFunction:
             last -= points.wgd_rate is not None
         rows = rows[:1] if len(segments.counts) == 1 else rows
         factors = segments["factors"][:, 1:last] if has_factors else None
+        width, switches = len(map_inputs.modifiers), 0 if self.live is None else self.live.config.switches
         contemporaries, thinned = (
             self._contemporaries(segments, rows),
-            thinning(segments, range(1, 1 + channels)),
+            thinning(segments, [*range(1, 1 + channels), *range(width - switches, width)]),
         )
         # A flagged tree has no branch segments, and gets no genes.
         numbers = self.numbers.without_families(segments.counts[rows] == 0)
@@ -191,7 +197,9 @@ class GenomeChunkFunction:
             return GenomeJob(
                 Job(OriginationProcess(), own, seed, level, ids, **settings), rates, entries, wgds, status
             )
-        schedule = schedule_of(segments, rows, *self._bounded(factors), self.config.ordered)
+        schedule = schedule_of(
+            segments, rows, *self._bounded(factors), self.config.ordered, "at_split" in others
+        )
         params = CoupledParams(
             schedule, contemporaries, numbers, np.array([self.max_events]), thinning=thinned
         )
@@ -202,8 +210,12 @@ class GenomeChunkFunction:
             founders = numbers.founders if numbers.bases is None else numbers.bases.count
             least = min(int(((schedule.slots + 1.0) * founders).max()) * 3 // 2, MAX_GENOME_CELLS)
         slots = max(2**8, 16 ** -(-leaves.bit_length() // 4))
+        process = self.coupled_process(self.config, slots, has_factors)
+        if self.live is not None:
+            process = LiveProcess(self.config, slots, True, self.live.config)
+            params = params._replace(live=self.live.on_segments(segments))
         job = Job(
-            self.coupled_process(self.config, slots, has_factors),
+            process,
             params,
             seed,
             level,
@@ -217,7 +229,8 @@ class GenomeChunkFunction:
         """The tables from which the recipients of transfers are drawn."""
         weights = segments["factors"][:, -1] if self.has_weights else None
         if weights is not None and self.numbers.rules is not None:
-            weights = segments.xp.column_stack([weights, segments["further"]])
+            own = self.further - (0 if self.live is None else self.live.config.switches)
+            weights = segments.xp.column_stack([weights, segments["further"][:, :own]])
         # The coupled process counts the lineages itself.
         with_epochs = not self.is_coupled and any(each.caps for each in self.numbers.channels.values())
         pairs = tuple(
@@ -247,6 +260,7 @@ class GenomeChunkFunction:
         for index, (kind, unit) in enumerate(self.config.units):
             channel = self.numbers.channels[kind]
             may_fall = channel.caps or self.config.is_global[index] or kind in self.numbers.by_family
+            may_fall = may_fall or self.live is not None
             if unit in (Unit.LINEAGE, Unit.CHROMOSOME) and not may_fall and channel.base.any():
                 exposure = rates.lengths * rates.factors[:, 1 + index]
                 totals = np.bincount(rates.segments.rows, exposure, len(rates.segments.counts))
@@ -280,13 +294,18 @@ class GenomeChunkFunction:
         families = np.where(complete, batch.outcomes.summary[0], 0).astype(np.int64)
         records = Table.of(batch.outcomes.records, batch.records)
         records = records.emptied(~complete) if hopeless.any() else records
+        of_trait: tuple[dict[str, np.ndarray], dict[str, Table]] = {}, {}
+        if self.live is not None and self.live.config.switches:
+            index = species_index_of(rates.nodes, trees)
+            of_trait = trait_history(records, batch.outcomes.summary[3], index, complete)
+            records = of_genomes(records)
         tables = self._tables(records, families, rates.nodes, trees)
         if wgds is not None:
             wgds = wgds.take(slice(0, len(status))).emptied(~complete)
             in_time = order_of(row_sort_keys(wgds.rows, wgds["time"]))
             tables[log.WGDS] = Table(wgds.offsets, {name: x[in_time] for name, x in wgds.columns.items()})
         columns = {"status": status, "families": np.where(complete, families, -1)}
-        columns |= self._event_counts(tables, complete)
+        columns |= self._event_counts(tables, complete) | of_trait[0]
         columns |= score_columns(batch.outcomes.scores, status)
         if self.numbers.burn_in is not None:
             columns["burn_in"] = np.resize(self.numbers.burn_in, len(status))
@@ -307,6 +326,7 @@ class GenomeChunkFunction:
             tables = {name: x.take(slice(0, rows)) for name, x in tables.items() if name in self.counted}
             tables[log.PROFILES] = profiles_of(genes, families[:rows], species_index)
             cost = max(cost * rows // len(status), int(cells[:rows].sum()) // _CELLS_PER_STEP)
+        tables |= {name: table.take(slice(0, rows)) for name, table in of_trait[1].items()}
         if self.trace:
             tables[TRACE] = (
                 trace_table(job, batch.outcomes.steps[:rows], plan, cancelled)
@@ -335,7 +355,7 @@ class GenomeChunkFunction:
 
     def _error(self, job: Job, batch: Batch, row: int) -> LimitError:
         """The error for a replicate that passed a limit. It names the rates that took it there."""
-        status, (families, last_family, fired) = batch.outcomes.status[row], batch.outcomes.summary
+        status, (families, last_family, fired) = batch.outcomes.status[row], batch.outcomes.summary[:3]
         channels = {log.NAMES[kind]: self.numbers.channels[kind] for kind, _ in self.config.units}
         if status == Status.RATE_OVERFLOW:
             highest = max(channels, key=lambda name: channels[name].base.take(row, mode="clip"))
@@ -344,7 +364,7 @@ class GenomeChunkFunction:
                 "highest rate, or its modifiers"
             )
         passed, remedy, events = f"max_events={self.max_events:,} steps", "raise max_events", "events"
-        counts = {name: int(count[row]) for name, count in zip(channels, fired, strict=True)}
+        counts = {name: int(count[row]) for name, count in zip([*channels, "switch"], fired, strict=False)}
         founders = int(families[row]) - counts["origination"]
         if status == Status.SIZE_LIMIT:
             passed = f"{MAX_GENOME_CELLS:,} for the genes of a genome times the leaves of the tree"

@@ -5,7 +5,6 @@ The functions here make the text of many replicates at once, as Arrow arrays of 
 """
 
 import re
-from functools import partial
 from os import PathLike
 
 import numpy as np
@@ -42,6 +41,8 @@ from zombi_jax.genomes.truth import Truth
 from zombi_jax.io import text
 from zombi_jax.results.ensemble import TEXT_ENTRIES, One
 from zombi_jax.results.export import Files, Text, Texts, export_text, summary_text, table_text
+from zombi_jax.species import export as of_trees
+from zombi_jax.traits import export as of_traits
 from zombi_jax.trees.newick import exported_labels, newicks_of, quoted
 from zombi_jax.trees.nodes import FATES, SPECIATION, Nodes, is_sample, nodes_of, sample_counts
 from zombi_jax.trees.traversal import complete_traversal, extant_traversal
@@ -358,8 +359,12 @@ def export_genomes(
     folders: bool,
     overwrite: bool,
     truth: bool,
+    with_trees: bool = False,
 ) -> int:
-    """Write the files of `Genomes.export`, and return the number of replicates in them."""
+    """Write the files of `Genomes.export`, and return the number of replicates in them.
+
+    They include those of a trait that evolved with the genomes, and `with_trees` those of the trees.
+    """
     names, entries = FILES if genomes.layout["history"] else OF_COUNTS, TEXT_ENTRIES
     has_blocks = genomes.layout["history"] and genomes.layout.get("nucleotide", False)
     names = tuple(x for x in names if (truth or x not in OF_TRUTH) and (has_blocks or x not in OF_BLOCKS))
@@ -369,7 +374,15 @@ def export_genomes(
         nodes = int(genomes.given_trees.node_estimates.max(initial=1))
         entries = max(1, _NODES_AT_A_TIME // (nodes + int(genomes.n_samples.max(initial=1))))
         files += 2 * nodes * has_blocks
-    make = partial(texts_of, genomes, truth)
+
+    def make(part: Part, numbered: bool) -> Texts:
+        texts = texts_of(genomes, truth, part, numbered)
+        if "trait" in genomes.layout:
+            trait = genomes.as_ensemble(part).trait
+            texts = {**texts, **of_traits.texts_of(trait, trait.joined(), numbered)}
+        return {**texts, **of_trees.texts_of(genomes.trees_of(part), numbered)} if with_trees else texts
+
+    every = *FILES, *of_traits.FILES * ("trait" in genomes.layout), *of_trees.FILES * with_trees
     return export_text(
-        genomes, FILES, make, directory, replicates, folders, overwrite, files, entries, not has_blocks
+        genomes, every, make, directory, replicates, folders, overwrite, files, entries, not has_blocks
     )

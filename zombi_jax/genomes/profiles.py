@@ -10,7 +10,7 @@ running sum gives all the counts.
 from collections.abc import Callable
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 
 from zombi_jax.columns.operations import added, compressed
 from zombi_jax.columns.part import Part
@@ -103,3 +103,24 @@ def fill_profiles(
         block[has_family, :width] = counts.reshape(has_family.sum(), width)
     else:
         block[has_family[:, :, None] & has_tip[:, None, :]] = counts
+
+
+def inherited_sums(
+    records: Table,
+    changes: Int[np.ndarray, " record"],
+    species_index: SpeciesIndex,
+    complete: Bool[np.ndarray, " replicate"],
+) -> Table:
+    """A table with the `sum`, at each node, of the changes that records make on the way from the root.
+
+    A record changes the branch that is its `target`. A replicate that is not `complete` has no nodes.
+    """
+    xp, nodes, ranks = records.xp, species_index.nodes, species_index.ranks
+    values = Table.of(nodes.table.counts[species_index.trees] * complete, {}, len(ranks))
+    # A record changes a range of nodes in preorder, so one running sum serves them all.
+    shifts, target = values.offsets[:-1] - species_index.roots, species_index.entries(records, "target")
+    shift = records.spread(shifts)
+    marks = added(xp.zeros(values.size + 1, np.int32), shift + ranks[target], changes)
+    marks = added(marks, shift + species_index.lasts[target] + 1, -changes)
+    by_node = values.spread(shifts)
+    return Table(values.offsets, {"sum": marks.cumsum()[by_node + ranks[xp.arange(values.size) - by_node]]})

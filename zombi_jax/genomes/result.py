@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, cast
 import numpy as np
 from jaxtyping import Int
 
-from zombi_jax.columns.part import Part, whole
+from zombi_jax.columns.part import Part, View, whole
 from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.engine.host import host_memory
 from zombi_jax.errors import LimitError
@@ -50,6 +50,7 @@ from zombi_jax.genomes.profiles import (
 )
 from zombi_jax.results.contents import Contents
 from zombi_jax.results.summary import ColumnReader, describe
+from zombi_jax.results.trace import TRACE
 from zombi_jax.traits.result import Trait, Traits
 from zombi_jax.trees.nodes import nodes_of, sample_counts
 
@@ -57,6 +58,11 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 TRUTH_TABLES = "reconciliations", "homologs", "markers"
+# The columns and tables that only genomes have, in a part that also holds a trait or a tree.
+OF_GENOMES = frozenset(
+    {"families", "burn_in", *log.EVENTS, *log.WGD_EVENTS}
+    | {GENES, log.MOVES, log.KARYOTYPES, log.ORDERS, log.WGDS, log.PROFILES}
+)
 _COPIES_AT_A_TIME = 2**16
 _PAIR_BYTES = 64  # a line of the table "homologs" has 23, and real families have more pairs than equal ones
 
@@ -278,6 +284,11 @@ class Genome(OneOnTree["Genomes"]):
         """
         self._complete()
         return self.as_ensemble().completeness(families)[0]
+
+    @property
+    def trait(self) -> Trait:
+        """The trait that evolved together with the genomes, if the call was given one."""
+        return self.as_ensemble().trait[0]
 
     def _karyotype(self, name: str) -> tuple[Table, list[int]]:
         """The table `log.KARYOTYPES`, and the indices in it of the chromosomes of a node."""
@@ -529,6 +540,15 @@ class Genomes(OnTrees[Genome]):
         model = {name: text} | self.model
         origin = self._origin._replace(level=Traits.level, model=model, layout=layout | {"states": states})
         return Traits(parts, origin, **self._inputs)
+
+    @cached_property
+    def trait(self) -> Traits:
+        """The trait that evolved together with the genomes, if the call was given one."""
+        if "trait" not in self.layout:
+            raise AttributeError("trait")
+        layout = self.layout["trait"] | {key: self.layout[key] for key in ("depth", "streams")}
+        origin = self._origin._replace(level=Traits.level, layout=layout)
+        return Traits([View(part, OF_GENOMES | {TRACE}) for part in self._parts], origin, **self._inputs)
 
     def counts_of(self, part: Part, species_index: SpeciesIndex | None = None) -> np.ndarray:
         """The profiles of one of the ensemble's parts, end to end. Give `species_index` if you have it."""

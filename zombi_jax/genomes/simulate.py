@@ -13,6 +13,7 @@ from zombi_jax.fixed_tree.pairing import Pairing
 from zombi_jax.fixed_tree.simulator import BranchSimulator
 from zombi_jax.genomes import log
 from zombi_jax.genomes.chunk import GenomeChunkFunction
+from zombi_jax.genomes.live import LiveParts, live_parts
 from zombi_jax.genomes.parameters import FOUNDING, ChannelNumbers, GenomeConfig, GenomeNumbers, OwnRates, Unit
 from zombi_jax.genomes.points import NamedPoint, Points
 from zombi_jax.genomes.result import Genomes
@@ -21,12 +22,13 @@ from zombi_jax.inputs.checks import columns_of, common_length, replicate_ids, ro
 from zombi_jax.inputs.labels import labelled, vector_in_order
 from zombi_jax.inputs.starts import is_of_a_chunk, two_readings
 from zombi_jax.inputs.traced import is_traced, namespace
-from zombi_jax.models import GeneFamilies, Options, OrderedGenomes, public_call
+from zombi_jax.models import GeneContent, GeneFamilies, Options, OrderedGenomes, public_call
 from zombi_jax.models.genomes import MAX_CHROMOSOMES
 from zombi_jax.models.named_families import OWN_RATES, Point
 from zombi_jax.rates import scope
 from zombi_jax.rates.drivers import Clade
 from zombi_jax.rates.factors import family_spreads
+from zombi_jax.rates.live import without_live
 from zombi_jax.rates.modifiers import ByFamily, OnTotalDiversity
 from zombi_jax.rates.rate import Rate
 from zombi_jax.run.simulate import simulate
@@ -118,6 +120,8 @@ class GenomeSimulator(BranchSimulator):
     Attributes:
         is_coupled: Whether gene copies affect each other's rates or fates. All lineages of a tree must then
             be followed together in order of time, by `CoupledProcess`. Otherwise `FamilyProcess` runs.
+        config: The structure of the model.
+        linked: The rates of the channels and then the own rates of families, with any links to live drivers.
     """
 
     model: GeneFamilies
@@ -137,6 +141,7 @@ class GenomeSimulator(BranchSimulator):
         is_global = tuple(rate.scope is scope.Global for rate in self._rates.values())
         self.is_coupled = (
             ordered
+            or model.is_joint
             or any(is_global)
             or any(unit != _unit(kind, None) for kind, unit in units.items())
             or any(model.parameters()[name].couples_families for name in model.given)
@@ -146,7 +151,7 @@ class GenomeSimulator(BranchSimulator):
         adds_chromosomes = log.FISSION in units or log.CHROMOSOME_ORIGINATION in units
         adds_chromosomes |= ordered and model.wgd is not None
         one_chromosome = not adds_chromosomes and "chromosomes" not in model.given
-        self._config = GenomeConfig(
+        self.config = GenomeConfig(
             tuple(units.items()),
             is_global,
             ordered,
@@ -162,15 +167,13 @@ class GenomeSimulator(BranchSimulator):
         self._wgd_rate = model.wgd if isinstance(model.wgd, Rate) else None
         self._own_columns, own_rates = self._own_rate_columns()
         self._own_kinds = tuple(kind for kind, _ in own_rates)
+        self.linked = [*self._rates.values(), *(rate for _, rate in own_rates)]
+        switches = [] if model.trait is None else model.trait.table.rates
+        self.row_bytes += self._rules.row_bytes + (0 if model.trait is None else 8 * model.trait.cells)
         # The rate map gets a plain rate, then one for each channel, then those of single families and of
         # WGDs, and then the weights of recipients. The processes apply `OnTotalDiversity` and `ByFamily`
         # themselves, since those differ between rates.
-        mapped = [
-            *self._rates.values(),
-            *(rate for _, rate in own_rates),
-            self._wgd_rate,
-            *self._rules.weights,
-        ]
+        mapped = [*self.linked, self._wgd_rate, *self._rules.weights, *switches]
         own = [
             Rate(
                 np.ones(()),
@@ -180,11 +183,11 @@ class GenomeSimulator(BranchSimulator):
             for rate in mapped
             if rate is not None
         ]
-        self.rates = [Rate(np.ones(())), *own]
+        self.rates = [Rate(np.ones(())), *(map(without_live, own) if model.is_joint else own)]
         self._clades = list(dict.fromkeys(point.clade for *_, point, _ in self._named_points()))
         self.regimes = [Clade({f"[{', '.join(labels)}]": labels}) for labels in self._clades]
         self.regimes += self._rules.drivers
-        self._further = len(self._rules.weights) - 1
+        self._further = len(self._rules.weights) - 1 + len(switches)
 
     def _own_rate_columns(self) -> tuple[Int[np.ndarray, "family 3"], list[tuple[int, Rate]]]:
         """The `column` of `OwnRates`, and the kind and the rate of each column that it adds.
@@ -212,16 +215,19 @@ class GenomeSimulator(BranchSimulator):
         return points
 
     def layout(self) -> dict[str, Any]:
+        trait, modules = self.model.trait, self.model.modules
+        optional = {"modules": modules, "trait": trait and trait.layout(history=True)}
         return {
-            "ordered": self._config.ordered,
-            "history": self._config.history,
-            "events": [*self._events, *log.WGD_EVENTS * self._config.has_wgd],
+            "ordered": self.config.ordered,
+            "history": self.config.history,
+            "events": [*self._events, *log.WGD_EVENTS * self.config.has_wgd],
             "families": self.model.family_ids,
-            "channels": [log.NAMES[kind] for kind in self._rates],
-        } | ({"modules": self.model.modules} if self.model.modules else {})
+            "channels": [log.NAMES[kind] for kind in self._rates] + ["switch"] * (trait is not None),
+        } | {name: value for name, value in optional.items() if value}
 
     def scored_rates(self) -> ScoredRates:
-        rates = channel_rates({log.NAMES[kind]: rate.base for kind, rate in self._rates.items()})
+        bases, trait = {log.NAMES[kind]: rate.base for kind, rate in self._rates.items()}, self.model.trait
+        rates = channel_rates(bases | ({} if trait is None else {"switch": trait.table.common.base}))
         # The coupled process proposes such events at the larger of two rates, of which neither is a factor.
         shared = {log.EVENTS[kind] for kind in self._own_kinds if self.is_coupled}
         return {name: rate for name, rate in rates.items() if name not in shared}
@@ -286,6 +292,10 @@ class GenomeSimulator(BranchSimulator):
             rules=self._rules.of_family,
         )
 
+    def live_parts(self, rows: slice, of_tree: Sequence[Rate] = ()) -> LiveParts:
+        """What a joint run adds for some replicates. `of_tree` are birth and death, if the tree grows."""
+        return live_parts(self.model, self.linked, self._own_kinds, self._rules, rows, of_tree)
+
     def chunk_function(self, rows: slice) -> GenomeChunkFunction:
         named = tuple(
             NamedPoint(
@@ -303,11 +313,11 @@ class GenomeSimulator(BranchSimulator):
         )
         has_points = named or wgd_rate or numbers.burn_in is not None
         return self.chunk_class(
-            self._config,
+            self.config,
             numbers,
             is_coupled=self.is_coupled,
             has_factors=any(rate.modifiers for rate in self.rates[: -1 - self._further]),
-            has_weights=any(each.modifiers for each in self._rules.weights),
+            has_weights=any(without_live(each).modifiers for each in self._rules.weights),
             points=Points(named, wgd_rate, numbers) if has_points else None,
             own_kinds=self._own_kinds,
             max_events=self.model.max_events,
@@ -316,6 +326,7 @@ class GenomeSimulator(BranchSimulator):
             scores=self.model.scores,
             pairs=self._rules.scores(len(self._clades), rows),
             further=self._further,
+            live=self.live_parts(rows) if self.model.is_joint else None,
         )
 
 
@@ -364,6 +375,19 @@ def simulate_genomes_ordered(trees: SpeciesTrees | SpeciesTree, **keywords: Any)
         trees: One species tree, or an ensemble of them. They must be dated.
     """
     return _simulate(OrderedGenomes, keywords, trees)
+
+
+@public_call(GeneContent, pure=True)
+def genome(**keywords: Any) -> GeneContent:
+    """Describe gene families that evolve together with their tree, for `joint.simulate_joint`.
+
+    Args:
+        keywords: Those of `simulate_genomes_family` that need no finished tree. So there is no WGD, burn-in,
+            `Distance`, or family with an origin.
+    """
+    named = GeneContent.of(families=keywords.get("families")).named
+    copies = checked_root_copies(keywords.get("root_copies"), [each.name for each in named], None, None)
+    return GeneContent.of(**keywords | {"root_copies": copies})
 
 
 simulator_for.register(GeneFamilies, GenomeSimulator)

@@ -36,6 +36,7 @@ class TransferRules:
         weights: For each rule, the factors that depend on the recipient alone.
         pairs: Each `Between`, with the number of its rule.
         drivers: The distinct traits and sets of clades that those read, unless they are part of the run.
+        row_bytes: The size of their tables for one replicate.
     """
 
     def __init__(self, model: GeneFamilies) -> None:
@@ -55,6 +56,7 @@ class TransferRules:
         ]
         self._finished = [(rule, x) for rule, x in self.pairs if not isinstance(x.source, str)]
         self.drivers = list({id(x.source): x.source for _, x in self._finished}.values())
+        self.row_bytes = sum(8 * len(states_of(x.source, "DrivenBy")) ** 2 for _, x in self._finished)
 
     def decays(self, rows: slice) -> Float[np.ndarray, "#replicate ..."] | None:
         """The decay of each rule, which is 0 unless it is a `Distance`. None if none is."""

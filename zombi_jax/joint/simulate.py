@@ -16,7 +16,7 @@ from zombi_jax.joint.chunk import ContinuousChunk, JointChunk
 from zombi_jax.joint.continuous import NO_PATH, VARIANCE, ContinuousProcess, ValueParams
 from zombi_jax.joint.process import MANY_STATES, JointProcess, ManyStatesProcess, TraitParams
 from zombi_jax.joint.result import JointRuns
-from zombi_jax.models import StateDependent, ValueDependent, public_call
+from zombi_jax.models import GeneDependent, StateDependent, ValueDependent, public_call
 from zombi_jax.models.joint import joint_model
 from zombi_jax.rates.curves import Exponential
 from zombi_jax.rates.drivers import DrivenBy, state_index
@@ -29,13 +29,16 @@ from zombi_jax.species.simulate import TreeSimulator, forward_process
 from zombi_jax.traits.simulate import ContinuousSimulator
 
 
-@public_call(StateDependent)
+@public_call(GeneDependent)
 def simulate_joint(**keywords: Any) -> JointRuns:
-    """Simulate species trees whose birth and death rates depend on a trait (BiSSE, MuSSE, QuaSSE).
+    """Simulate species trees whose birth and death rates depend on a trait (BiSSE, QuaSSE) or on genes.
 
     Describe the trait with `traits.discrete` or `traits.continuous`, and pass it as `trait`. A rate reads its
     state through `DrivenBy("trait", {state: factor})`, or its value through `DrivenBy("trait", Curve(...))`.
     The result has both the trees and the trait.
+
+    Describe gene families with `genomes.genome`, and pass them as `genome`. A rate then reads the drivers
+    "genomes:<family>", "genomes:module:<name>" and "genomes:count", and the result has `genomes`.
 
     Example:
         >>> from zombi_jax import traits
@@ -45,7 +48,8 @@ def simulate_joint(**keywords: Any) -> JointRuns:
         >>> runs.trait.tip_values.shape
         (1, 20)
     """
-    return simulate(joint_model(keywords), keywords)
+    given = {name: x for name, x in keywords.items() if name != "genome" or x is not None}
+    return simulate(joint_model(keywords), given)
 
 
 @simulator_for.register(StateDependent)

@@ -10,6 +10,7 @@ until a value is checked.
 """
 
 from zombi_jax.models.coalescent import Coalescent
+from zombi_jax.models.content import GeneContent, GeneDependent
 from zombi_jax.models.fields import MODELS, Model, Options, parameter, public_call
 from zombi_jax.models.genomes import GeneFamilies, OrderedGenomes
 from zombi_jax.models.joint import StateDependent, ValueDependent
@@ -27,6 +28,8 @@ __all__ = [
     "ContinuousTrait",
     "DependentTraits",
     "DiscreteTrait",
+    "GeneContent",
+    "GeneDependent",
     "GeneFamilies",
     "JumpProcess",
     "Lineages",

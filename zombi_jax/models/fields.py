@@ -233,6 +233,11 @@ class Model(Keywords):
         }
 
     @classmethod
+    def is_own_driver(cls, name: str, given: Collection[str]) -> bool:
+        """Whether, among the entries `given`, a driver's name means a part of the run and no other level."""
+        return False
+
+    @classmethod
     def of_entries(cls, entries: Mapping[str, object]) -> Self:
         """Make the model from the values of its flags, or of its keys in a model file."""
         return cls.of(**entries)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import inf
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self, cast
 
 from zombi_jax.errors import MAX_EVENTS, ParameterError
 from zombi_jax.inputs import bounds
-from zombi_jax.models.fields import Model, parameter, scores_parameter, trace_parameter
+from zombi_jax.models.fields import Model, ParameterSpec, parameter, scores_parameter, trace_parameter
 from zombi_jax.models.kinds import (
     BRANCH_MODIFIERS,
     CURVES,
@@ -22,13 +23,23 @@ from zombi_jax.models.kinds import (
     Spelling,
     Switch,
 )
+from zombi_jax.models.live_genomes import (
+    GENES,
+    GenomeTrait,
+    check_links,
+    named_drivers,
+    optional_trait_entries,
+    with_optional_trait,
+)
 from zombi_jax.models.named_families import OWN_RATES, CheckedFamily, Families, Point, Wgds
+from zombi_jax.models.traits import UNNAMED
 
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import ArrayLike
 
     from zombi_jax.rates.rate import Rate
+    from zombi_jax.rates.switching import Switching
 
 MAX_FOUNDERS, MAX_CHROMOSOMES = 10**7, 1024
 _DEFAULT_FAMILIES = 100
@@ -299,6 +310,12 @@ class GeneFamilies(Model):
         Number(bounds.NON_NEGATIVE, placeholder="TIME"),
         "For how long a genome evolves from nothing before time 0, when the founders are added to it.",
     )
+    trait: Switching | None = parameter(
+        None,
+        GenomeTrait(),
+        "A discrete trait that evolves together with the genomes, made by `traits.discrete`. The rates read "
+        "it as DrivenBy('trait', ...), and its switches may read the genes.",
+    )
     record: str = parameter(
         "history",
         Choice("history", "counts"),
@@ -331,6 +348,7 @@ class GeneFamilies(Model):
         common_length(model.numbers())
         self._check_own_rates()
         self._check_burn_in()
+        model._check_links()
         if (self.retention is None) != (self.wgd is None or isinstance(self.wgd, tuple)):
             if self.retention is None:
                 reason = "a rate in wgd needs retention, the chance that a gene keeps its second copy"
@@ -338,6 +356,44 @@ class GeneFamilies(Model):
             reason = "retention goes with a rate in wgd; in a list, each WGD has its own"
             raise ParameterError(reason, "retention")
         return model
+
+    @classmethod
+    def entries(cls, given: Collection[str] = ()) -> dict[str, ParameterSpec]:
+        own = super().entries()
+        return own if own.pop("trait", None) is None else own | optional_trait_entries()
+
+    @classmethod
+    def is_own_driver(cls, name: str, given: Collection[str]) -> bool:
+        return name.startswith(GENES) or (name == UNNAMED and "states" in given)
+
+    @classmethod
+    def of_entries(cls, entries: Mapping[str, object]) -> Self:
+        return cls.of(**with_optional_trait(entries))
+
+    @cached_property
+    def rates(self) -> dict[str, Rate]:
+        """All that may have modifiers, by a name that starts with its keyword."""
+        from zombi_jax.rates.rate import Rate
+
+        found = {name: getattr(self, name) for name in self.parameters()}
+        for each in self.named:
+            own = zip((*OWN_RATES, "transfer_to"), (*each.rates, each.transfer_to), strict=True)
+            found |= {f"families.{each.name}.{name}": rate for name, rate in own}
+        if self.trait is not None:
+            table = self.trait.table
+            found |= {"switch": table.common} | {
+                f"switch.{key}": table.entries[key] for key in table.modified
+            }
+        return {name: rate for name, rate in found.items() if isinstance(rate, Rate)}
+
+    @property
+    def is_joint(self) -> bool:
+        """Whether it has a trait, or a rate that reads the genes of its own lineage."""
+        return self.trait is not None or any(name.startswith(GENES) for name in named_drivers(self.rates))
+
+    def _check_links(self) -> None:
+        if self.is_joint:
+            check_links(self)
 
     def _check_own_rates(self) -> None:
         for family in self.named:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
 from zombi_jax.errors import ParameterError
-from zombi_jax.models.fields import REQUIRED, Model, ParameterSpec, parameter
+from zombi_jax.models.fields import MODELS, REQUIRED, Model, ParameterSpec, parameter
 from zombi_jax.models.kinds import Checked, EventRate, Kind
 from zombi_jax.models.species import TIPS, TREE_RATE, BirthDeath
 from zombi_jax.models.traits import UNNAMED, ContinuousTrait, DiscreteTrait
@@ -128,7 +128,7 @@ class JointModel(BirthDeath):
         return tuple(links_of(name, self.rates[name], self.drivers, rows) for name in ("birth", "death"))
 
     def completed(self) -> Self:
-        from zombi_jax.rates.live import is_live, links_of
+        from zombi_jax.rates.live import links_of
 
         if self.n_extant is not None:
             raise ParameterError(
@@ -137,9 +137,10 @@ class JointModel(BirthDeath):
                 "n_extant",
             )
         for name, rate in self.rates.items():
-            if any(hasattr(each, "source") and not is_live(each) for each in rate.modifiers):
+            if not all(isinstance(getattr(each, "source", ""), str) for each in rate.modifiers):
                 reason = f"in a joint run, {name} is driven by a part of the run itself: write "
-                raise ParameterError(reason + f"DrivenBy({self.drivers[0].name!r}, ...)", name)
+                reason += f"DrivenBy({self.drivers[0].name!r}, ...)"
+                raise ParameterError(reason, name.partition(".")[0])
             links_of(name, rate, self.drivers)
         return super().completed()
 
@@ -158,6 +159,10 @@ class JointModel(BirthDeath):
         return cls.part_entries() | {
             name: x for name, x in super().entries().items() if name not in cls.parts
         }
+
+    @classmethod
+    def is_own_driver(cls, name: str, given: Collection[str]) -> bool:
+        return True
 
     @classmethod
     def of_entries(cls, entries: Mapping[str, object]) -> Self:
@@ -255,4 +260,6 @@ class ValueDependent(JointModel):
 
 def joint_model(keywords: Mapping[str, object]) -> type[JointModel]:
     """The model that the keywords of `simulate_joint` ask for."""
+    if keywords.get("genome") is not None:
+        return cast("type[JointModel]", MODELS["joint"]["genome"])
     return ValueDependent if isinstance(keywords.get("trait"), ContinuousTrait) else StateDependent

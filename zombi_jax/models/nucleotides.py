@@ -159,6 +159,7 @@ class Nucleotides(OrderedGenomes):
     wgd: None = None
     retention: None = None
     burn_in: None = None
+    trait: None = None
 
     @property
     def has_files(self) -> bool:
@@ -176,6 +177,8 @@ class Nucleotides(OrderedGenomes):
         from zombi_jax.inputs.checks import common_length, first_failure
 
         common_length(self.numbers())
+        if self.is_joint:
+            raise ValueError("the rates of nucleotide genomes cannot read their own genes; ordered ones can")
         is_listed = isinstance(self.chromosomes, tuple)
         unused = _FROM_NUMBERS if self.has_files else ("root_length", "topology") * is_listed
         if odd := [name for name in unused if name in self.given]:

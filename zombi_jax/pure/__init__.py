@@ -18,6 +18,7 @@ from zombi_jax.columns.fixed import (
 from zombi_jax.columns.scores import Scores
 from zombi_jax.pure.alignments import sequences
 from zombi_jax.pure.arguments import key, tree_arrays
+from zombi_jax.pure.content import joint_genomes
 from zombi_jax.pure.families import gene_counts
 from zombi_jax.pure.gene_trees import completeness, copy_number, genomes, presence
 from zombi_jax.pure.lineages import SampledArrays, sampled_tree
@@ -46,6 +47,7 @@ __all__ = [
     "gene_counts",
     "genomes",
     "joint",
+    "joint_genomes",
     "joint_traits",
     "key",
     "path",

@@ -28,10 +28,11 @@ from zombi_jax.errors import Status
 from zombi_jax.execution import MAX_CAPACITY, whole_number
 from zombi_jax.genomes import log
 from zombi_jax.genomes.chunk import GenomeChunkFunction, GenomeJob, event_counts
-from zombi_jax.genomes.coupled.context import FAMILY, TARGET, tables_of
+from zombi_jax.genomes.coupled.context import FAMILY, GENE, TARGET, tables_of
 from zombi_jax.genomes.coupled.process import MAX_GENOME_CELLS, CoupledParams
 from zombi_jax.genomes.families import Families, numbered
-from zombi_jax.genomes.forest import species_index_of
+from zombi_jax.genomes.forest import SpeciesIndex, species_index_of
+from zombi_jax.genomes.live import of_genomes, trait_history
 from zombi_jax.genomes.process import FamilyParams
 from zombi_jax.genomes.profiles import MAX_CELLS
 from zombi_jax.genomes.simulate import GenomeSimulator, checked_root_copies
@@ -42,7 +43,7 @@ from zombi_jax.pure.arguments import OPTIONS, ROW, KeyLike, TreeLike, checked_mo
 from zombi_jax.pure.on_tree import on_tree, one_row_table, recording
 from zombi_jax.pure.scores import with_scores
 from zombi_jax.trees.nodes import is_sample, sample_counts
-from zombi_jax.trees.rate_map import MapInputs, RateMap
+from zombi_jax.trees.rate_map import MapInputs
 
 DEPTH = 500  # the default of the capacity `depth`, at which a GPU has memory for its greatest width
 WGDS = 32  # the default of the capacity `wgds`
@@ -73,9 +74,14 @@ def checked_capacities(
         "wgds": wgds,
     }
     sizes = Capacities(*(whole_number(name, size, 1, MAX_CAPACITY) for name, size in given.items()))
+    return checked_cells(sizes._replace(genes=4 * sizes.families) if genes is None else sizes)
+
+
+def checked_cells(sizes: Capacities) -> Capacities:
+    """Refuse capacities whose table of counts would be too large."""
     if (cells := sizes.families * sizes.tips) > MAX_CELLS:
         raise ValueError(f"families x tips may be at most {MAX_CELLS:,}, not {cells:,}")
-    return sizes._replace(genes=4 * sizes.families) if genes is None else sizes
+    return sizes
 
 
 def family_simulator(
@@ -160,8 +166,9 @@ class GeneHistory(NamedTuple):
     Attributes:
         genes: The table `log.GENES`, with padding.
         event_counts: The number of events of each kind, or -1.
-        rates: The rate map that it ran on.
+        species_index: The tree that it ran on.
         scores: The engine's table of them, or None.
+        trait: The columns and the tables of a trait that evolved with the genes, or None.
     """
 
     genes: Table
@@ -169,8 +176,9 @@ class GeneHistory(NamedTuple):
     n_founders: Int[Array, ""]
     event_counts: dict[str, Int[Array, ""]]
     status: Int[Array, ""]
-    rates: RateMap
+    species_index: SpeciesIndex
     scores: PyTree
+    trait: tuple[dict[str, np.ndarray], dict[str, Table]] | None
 
 
 def gene_history(
@@ -186,6 +194,10 @@ def gene_history(
     status, count, outcomes, columns = _simulate(function, made, Log(records), sizes, status)
     complete = status == 0
     genes = Table.of(outcomes.records.sum(keepdims=True) * complete, columns)
+    index, trait = species_index_of(made.rates.nodes, made.rates.trees), None
+    if function.live is not None and function.live.config.switches:
+        trait = trait_history(genes, outcomes.summary[3], index, genes.xp.reshape(complete, 1))
+        genes = of_genomes(genes)
     if function.is_coupled:
         genes = tables_of(genes, function.config)[log.GENES]
     else:
@@ -193,7 +205,7 @@ def gene_history(
     tables = {log.GENES: genes} | ({} if made.wgds is None else {log.WGDS: made.wgds})
     events = {name: x[0] for name, x in event_counts(tables, False, genes.xp.reshape(complete, 1)).items()}
     families, founders = (jnp.int32(each * complete) for each in (count, made.job.params.numbers.founders[0]))
-    return GeneHistory(genes, families, founders, events, status, made.rates, _scores(outcomes))
+    return GeneHistory(genes, families, founders, events, status, index, _scores(outcomes), trait)
 
 
 @dataclass(frozen=True)
@@ -218,6 +230,7 @@ class _Counting(Recorder):
             ranges, family, target = params.replicate.tips, params.id, record["target"]
         else:
             ranges, family, target = params.tips, record["words"][FAMILY], record["words"][TARGET]
+            gain *= record["tables"] == GENE
         assert ranges is not None
         return Write(get(ranges, target) * self.families + family, jnp.stack([gain, -gain], dtype=jnp.int32))
 

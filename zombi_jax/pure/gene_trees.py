@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -51,6 +51,7 @@ from zombi_jax.pure.families import (
     DEPTH,
     WGDS,
     Capacities,
+    GeneHistory,
     checked_capacities,
     family_simulator,
     gene_history,
@@ -58,7 +59,7 @@ from zombi_jax.pure.families import (
 from zombi_jax.pure.on_tree import on_tree, one_row_table, streams_of, tree_part
 from zombi_jax.pure.scores import with_scores
 from zombi_jax.trees.drivers import SWITCHES, VALUES
-from zombi_jax.trees.nodes import nodes_of, sample_counts
+from zombi_jax.trees.nodes import is_sample, nodes_of
 from zombi_jax.trees.rate_map import MapInputs
 
 _COLUMNS = "time", "kind", "lineage", "target", "line", "family"
@@ -76,22 +77,67 @@ def _gene_trees(
     return GeneTreeArrays(parent, start, forest.end, forest.kind, family, lineage, forest.offsets[-1])
 
 
-def _simulate(
-    function: GenomeChunkFunction,
-    sizes: Capacities,
+class HistorySizes(NamedTuple):
+    """What fixes the shapes of a history: the capacities of `genomes`, and the records that they allow.
+
+    Attributes:
+        states: Those of the trait, if there is one.
+        streams: The random streams that the genomes depend on.
+    """
+
+    events: int
+    records: int
+    copies: int | None
+    switches: int | None
+    states: tuple[str | int, ...]
+    streams: tuple[int, ...]
+
+
+def history_sizes(
+    model: GeneFamilies,
+    families: int,
     events: int,
-    records: int,
     copies: int | None,
+    switches: int | None,
     streams: tuple[int, ...],
-    tree: TreeArrays,
-    map_inputs: MapInputs,
-    plan: Plan,
-    status: Array,
+) -> HistorySizes:
+    """Check the capacities of a history, which has room for so many `families`."""
+    events = whole_number("events", events, 0, MAX_CAPACITY)
+    copies = None if copies is None else whole_number("copies", copies, 1, MAX_CAPACITY)
+    if (switches is None) != (model.trait is None):
+        raise ValueError(
+            "a trait and the capacity `switches`, for the most switches that it has, go together"
+        )
+    switches = None if switches is None else whole_number("switches", switches, 1, MAX_CAPACITY)
+    # Each gene at time 0 has a record too, and so has each that a transfer replaces.
+    records = families if model.root_copies is None else int(model.root_copies.sum())
+    records += events * (2 if "replacement" in model.given else 1)
+    states = () if model.trait is None else tuple(model.trait.states)
+    return HistorySizes(events, max(records, 1), copies, switches, states, streams)
+
+
+def _joint_trait(
+    history: GeneHistory, room: HistorySizes, tree: TreeArrays, status: Array
+) -> TraitArrays | None:
+    if history.trait is None or room.switches is None:
+        return None
+    columns, tables = history.trait
+    arrays = history_arrays(columns["start"][0], tables[SWITCHES], room.switches, status)
+    values = padded_values(tables[VALUES], "value", len(tree.end), status)
+    return TraitArrays(
+        tree, values, status, HistoryArrays(**arrays, states=room.states, streams=room.streams)
+    )
+
+
+def genome_arrays(
+    history: GeneHistory, sizes: Capacities, room: HistorySizes, tree: TreeArrays
 ) -> GenomeArrays:
-    history = gene_history(function, map_inputs, plan, status, sizes, records)
-    species_index = species_index_of(history.rates.nodes, history.rates.trees)
-    n_extant = sample_counts(map_inputs.trees)[0]
+    """A history in its fixed shapes, or with the status `SIZE_LIMIT` if it does not fit them."""
+    (events, records, copies, switches, _, streams), species_index = room, history.species_index
+    n_extant = is_sample(tree.fate).sum()
     overflows = (n_extant > sizes.tips) | (sum(history.event_counts.values()) > events)
+    if history.trait is not None:
+        overflows |= history.trait[1][SWITCHES].counts[0] > switches
     if copies is not None:
         overflows |= copy_counts(history.genes, species_index)[0, 0] > copies
     status = jnp.where((history.status == 0) & overflows, jnp.int8(Status.SIZE_LIMIT), history.status)
@@ -112,7 +158,21 @@ def _simulate(
         GeneLogArrays(**columns, n_records=n_records, streams=streams),
         status,
         history.scores,
+        _joint_trait(history, room, tree, status),
     )
+
+
+def _simulate(
+    function: GenomeChunkFunction,
+    sizes: Capacities,
+    room: HistorySizes,
+    tree: TreeArrays,
+    map_inputs: MapInputs,
+    plan: Plan,
+    status: Array,
+) -> GenomeArrays:
+    history = gene_history(function, map_inputs, plan, status, sizes, room.records + (room.switches or 0))
+    return genome_arrays(history, sizes, room, tree)
 
 
 @public_call(GeneFamilies, pure=True)
@@ -127,6 +187,7 @@ def genomes(
     depth: int = DEPTH,
     genes: int | None = None,
     wgds: int = WGDS,
+    switches: int | None = None,
     named: Sequence[str | Family] | None = None,
     **keywords: Any,
 ) -> GenomeArrays:
@@ -142,11 +203,10 @@ def genomes(
         events: The most events of all the kinds in `event_counts` together.
         copies: The most nodes in all the complete gene trees together, which an ordinary result has in
             `copy_counts[0]`. Without it there are no gene trees, and sequences cannot run on the result.
+        switches: The most switches of the `trait`, if the model has one.
         tips, depth, genes, wgds, named: As for `gene_counts`.
         keywords: Those of the model, as in the ordinary call. Their numbers may be traced.
     """
-    events = whole_number("events", events, 0, MAX_CAPACITY)
-    copies = None if copies is None else whole_number("copies", copies, 1, MAX_CAPACITY)
     with checking() as model_status:
         simulator = family_simulator(keywords, named, "history")
         model, sizes = (
@@ -156,10 +216,8 @@ def genomes(
         model_status(simulator)
         function = simulator.chunk_function(ROW)
         status = model_status(simulator, function)
-        # Each gene at time 0 has a record too, and so has each that a transfer replaces.
-        records = sizes.families if model.root_copies is None else int(model.root_copies.sum())
-        records += events * (1 if function.numbers.replacement is None else 2)
-        simulate = partial(_simulate, function, sizes, events, max(records, 1), copies, streams_of(simulator))
+        room = history_sizes(model, sizes.families, events, copies, switches, streams_of(simulator))
+        simulate = partial(_simulate, function, sizes, room)
         return with_scores(lax.stop_gradient(on_tree(simulate, key, tree, simulator, status)), simulator)
 
 

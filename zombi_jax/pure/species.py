@@ -86,7 +86,9 @@ def _draw_ages(job: Job, status: Array) -> Float[AnyArray, " replicate"]:
     return run_embedded(job, Recorder(), status)[0].summary
 
 
-def _job(key: KeyLike, simulator: TreeSimulator, model_status: ModelStatus, nodes: int) -> tuple[Job, Array]:
+def job_for(
+    key: KeyLike, simulator: TreeSimulator, model_status: ModelStatus, nodes: int
+) -> tuple[Job, Array]:
     """The job that grows a tree of at most so many nodes, and the status with which it starts."""
     leaves = (whole_number("capacity", nodes, 1, MAX_CAPACITY) + 1) // 2
     status, ages = model_status(simulator), None
@@ -164,7 +166,7 @@ def species_tree(
     with checking() as model_status:
         model = checked_model(BirthDeath, keywords | {"birth": birth, "death": death})
         simulator = TreeSimulator(model, OPTIONS)
-        job, status = _job(key, simulator, model_status, capacity)
+        job, status = job_for(key, simulator, model_status, capacity)
         return with_scores(staged(_grow, job, status, int(capacity), model.is_pruned), simulator)
 
 
@@ -181,9 +183,11 @@ def joint(key: KeyLike, *, capacity: int, switches: int | None = None, **keyword
             it traced rates.
     """
     with checking() as model_status:
+        if keywords.get("genome") is not None:
+            raise TypeError("a tree with a genome has capacities of its own; use pure.joint_genomes")
         model = checked_model(joint_model(keywords), keywords)
         simulator = cast(TreeSimulator, simulator_for(model, OPTIONS))
-        arguments = *_job(key, simulator, model_status, capacity), int(capacity)
+        arguments = *job_for(key, simulator, model_status, capacity), int(capacity)
         if isinstance(model, ValueDependent):
             if switches is not None:
                 raise ValueError("switches is for a discrete trait")

@@ -109,10 +109,11 @@ def condition_of(text: dict[str, str]) -> str:
     )
 
 
-# The columns that hold results, and their values in a flagged row. Only a joint run has the last three.
+# The columns that hold results, and their values in a flagged row. Only a joint run has those from "start".
 _RESULTS = {"age": np.nan} | dict.fromkeys(
     ["n_extant", "speciation", "extinction", "start", "switch", "at_speciation"], -1
 )
+_RESULTS |= dict.fromkeys(["families", "duplication", "transfer", "loss", "origination"], -1)
 
 
 @dataclass(frozen=True)

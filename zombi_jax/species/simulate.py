@@ -20,7 +20,7 @@ from zombi_jax.models import BirthDeath, Options, public_call
 from zombi_jax.rates.epochs import Epochs, Skyline, epoch_count, epochs_until, merge_epochs
 from zombi_jax.rates.factors import spreads_of
 from zombi_jax.rates.modifiers import OnTotalDiversity
-from zombi_jax.rates.rate import RateLike
+from zombi_jax.rates.rate import Rate, RateLike
 from zombi_jax.rates.scope import Global
 from zombi_jax.rates.scored import rates_by_epoch
 from zombi_jax.rates.smooth import SmoothRates
@@ -101,11 +101,11 @@ def process_for(
 
 
 def forward_process(
-    model: BirthDeath, rows: slice, max_lineages: int
+    model: BirthDeath, rows: slice, max_lineages: int, rates: list[Rate] | None = None
 ) -> tuple[ForwardProcess, ForwardParams, int]:
-    """As `process_for`, for a model that `is_forward`."""
+    """As `process_for`, for a model that `is_forward`. `rates` are by default the model's own."""
     values = {name: rows_of(numbers, rows) for name, numbers in model.values.items()}
-    rates = list(model.rates.values())
+    rates = rates or list(model.rates.values())
     epochs: Epochs | None = None
     if model.has_epochs:
         epochs = merge_epochs(rates, model.pulses, rows)

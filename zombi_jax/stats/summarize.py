@@ -27,6 +27,7 @@ _MODULES = {
     "TraitArrays": ("traits", "trees"),
     "JointRuns": ("traits", "trees"),
     "JointRun": ("traits", "trees"),
+    "ContentRun": ("traits", "trees", "genomes"),
     "Genomes": ("genomes",),
     "Genome": ("genomes",),
     "ObservedGenomes": ("genomes",),
@@ -52,6 +53,12 @@ def names_for(kind: str) -> list[str]:
     return [name for module in _modules(kind) for name in module.NAMES]
 
 
+def _genes_of(data: object) -> object:
+    """The genomes of a joint run, or None if the data are of another kind."""
+    name = {"JointRuns": "genomes", "ContentRun": "genome"}.get(type(data).__name__)
+    return None if name is None else getattr(data, name, None)
+
+
 def summarize(data: object, names: str | Iterable[str], **options: Any) -> dict[str, PyTree]:
     """Compute summary statistics of simulated or real trees, traits, genomes or sequences.
 
@@ -73,7 +80,9 @@ def summarize(data: object, names: str | Iterable[str], **options: Any) -> dict[
         raise TypeError(
             f"summarize takes trees, traits, genomes, gene trees or sequences, not {described(data)}"
         )
-    modules, known = _modules(type(data).__name__), names_for(type(data).__name__)
+    genes = _genes_of(data)
+    kind = type(data).__name__ if genes is None else "ContentRun"
+    modules, known = _modules(kind), names_for(kind)
     names = list(dict.fromkeys([names] if isinstance(names, str) else names))
     if unknown := [name for name in names if name not in known]:
         hint = "".join(f" (did you mean {x!r}?)" for x in get_close_matches(str(unknown[0]), known, 1))
@@ -85,5 +94,6 @@ def summarize(data: object, names: str | Iterable[str], **options: Any) -> dict[
     values: dict[str, PyTree] = {}
     for module in modules:
         if own := [name for name in names if name in module.NAMES]:
-            values |= module.summarize(data, own, **{k: x for k, x in options.items() if k in taken[module]})
+            part = genes if genes is not None and module is modules[-1] else data
+            values |= module.summarize(part, own, **{k: x for k, x in options.items() if k in taken[module]})
     return {name: values[name] for name in names}

@@ -42,7 +42,8 @@ def kind_of(data: TraitData, states: StatesLike | None) -> TraitKind:
             raise ValueError("a discrete trait in fixed shapes needs states=, the number of its states")
         kind = TraitKind((given or 0) * is_discrete, has_several(data))
     else:
-        layout = ensemble_of(data).layout
+        if "states" not in (layout := ensemble_of(data).layout):
+            raise ValueError("this joint run has no trait")
         kind = TraitKind(len(layout["states"] or ()), bool(layout["names"]))
     if given not in (None, kind.states):
         raise ValueError(f"states tells of {given} states, but the trait has {kind.states or 'none'}")

@@ -29,7 +29,7 @@ from zombi_jax.run.simulator import simulator_for
 from zombi_jax.species import SpeciesTrees
 from zombi_jax.store.origin import SUMMARY
 from zombi_jax.study.expressions import Value
-from zombi_jax.study.levels import LevelSpec
+from zombi_jax.study.levels import LevelSpec, source_of_genes
 from zombi_jax.study.model_file import ModelFile
 from zombi_jax.study.parameters import Formulas, Values
 
@@ -68,9 +68,14 @@ class StudyDesign:
     def drivers(self) -> dict[str, str]:
         """For each name by which `DrivenBy` can refer to a trait, the name of the level that simulates it."""
         names = {x.name: x.name for x in self.levels.values() if x.level == "traits"}
-        own = [level for level in ("traits", "joint") if level in self.levels]
+        own = [x for x in ("traits", "genomes", "joint") if x in self.levels and self.levels[x].has_trait]
         names |= {f"traits:{name}": name for name in names}
         return names | ({"trait": own[-1]} if own else {})
+
+    @cached_property
+    def genes(self) -> str | None:
+        """The name of the level that simulates gene families, if there is one."""
+        return source_of_genes(self.file)
 
 
 class StudyChunk:
@@ -158,18 +163,18 @@ class StudyChunk:
 
     def _driver_name(self, name: str, as_number: bool = False) -> str:
         """Check that a name stands for a trait of the study, or for a gene family as in "genomes:3"."""
-        if not (
-            name in self.design.drivers or (name.startswith("genomes:") and "genomes" in self.design.levels)
-        ):
+        if not (name in self.design.drivers or (name.startswith("genomes:") and self.design.genes)):
             raise ValueError(nearest(name, self.design.drivers, "trait"))
         return name
 
     def _driver(self, name: str, as_number: bool = False) -> Ensemble[Any]:
         """The simulated trait that a name stands for. `as_number` is whether a `Curve` reads it."""
-        level, colon, family = self._driver_name(name).partition(":")
+        _, colon, family = self._driver_name(name).partition(":")
         colon = "" if name in self.design.drivers else colon
-        self.driving.add(level := level if colon else self.design.drivers[name])
+        level = self.design.genes if colon and self.design.genes else self.design.drivers[name]
+        self.driving.add(level)
         result = self.result(level)
+        result = result.genomes if colon and isinstance(result, JointRuns) else result
         return self._gene_content(result, family, as_number) if colon else getattr(result, "trait", result)
 
     def _gene_content(self, genomes: Any, text: str, as_number: bool) -> Ensemble[Any]:
@@ -184,7 +189,9 @@ class StudyChunk:
         with self._at(spec), rows_standing_for(self.ids, design.count), design.file.named_files.in_use():
             in_circle = spec.name in self._circles
             model = self._dependent(spec) if in_circle else spec.model.of_entries(self.keywords(spec))
-            return action(model, options, source.trees if isinstance(source, JointRuns) else source)
+            if isinstance(source, JointRuns):
+                source = source.genomes if spec.on_genes else source.trees
+            return action(model, options, source)
 
     def check(self, spec: LevelSpec) -> None:
         """Put a level's values through all checks that can be made without simulating it."""
@@ -203,7 +210,8 @@ class StudyChunk:
         if name in self._running:
             raise ValueError(
                 f"{name} drives itself, directly or through other levels; on given trees, only two or more "
-                "traits with a switch can drive each other"
+                "traits with a switch can drive each other, or genomes and a trait whose states and switch "
+                "are in [genomes]"
             )
         if name not in self.results:
             self._running.append(name)

@@ -10,7 +10,7 @@ from typing import NoReturn
 from zombi_jax.inputs.checks import whole_count
 from zombi_jax.io.named_files import file_or_text
 from zombi_jax.lineages import named_models as of_lineages
-from zombi_jax.models import MODELS, DependentTraits, Model
+from zombi_jax.models import MODELS, DependentTraits, GeneDependent, GeneFamilies, Model
 from zombi_jax.models.fields import (
     GENE_TREE_LEVELS,
     REQUIRED,
@@ -70,6 +70,7 @@ class LevelSpec:
         entries: The keys that its table has, with their values as the file has them.
         on: The name of the level that it runs on, or None if it runs on none.
         keep: What the study keeps of it.
+        on_genes: Whether it runs on the gene trees of that level, and not on its species trees.
     """
 
     name: str
@@ -79,11 +80,18 @@ class LevelSpec:
     entries: dict[str, TomlValue]
     on: str | None
     keep: KeptOutputs
+    on_genes: bool
 
     @property
     def keys(self) -> dict[str, ParameterSpec]:
         """The declaration of every key that its table may have. A field could not be pickled."""
         return _keys_of(self.model, self.entries)
+
+    @property
+    def has_trait(self) -> bool:
+        """Whether it simulates a trait, alone or together with its trees or its genes."""
+        has_genes = self.model is not None and issubclass(self.model, GeneFamilies | GeneDependent)
+        return "states" in self.entries if has_genes else self.level in ("traits", "joint")
 
     @property
     def folder(self) -> str:
@@ -144,8 +152,9 @@ class LevelSpec:
             return self._process_keywords(file, names)
 
         def driven_by(source: Value, mapping: Value, default: Value = 1.0) -> Value:
-            is_named = isinstance(source, str) and self.level != "joint"
-            source = driver(source, isinstance(mapping, modifiers.Curve)) if is_named else source
+            model = self.model or Model
+            if isinstance(source, str) and not model.is_own_driver(source, self.entries):
+                source = driver(source, isinstance(mapping, modifiers.Curve))
             return modifiers.DrivenBy(source, mapping, default)
 
         # In a partition, a substitution model may be written without brackets, as in (jc69, 300).
@@ -243,6 +252,13 @@ def _model(file: ModelFile, place: Place) -> type[Model] | None:
     return model
 
 
+def source_of_genes(file: ModelFile) -> str | None:
+    """The level that simulates gene families, if there is one."""
+    if "genomes" in file.content:
+        return "genomes"
+    return "joint" if "joint" in file.content and _model(file, ("joint",)) is GeneDependent else None
+
+
 def _level_spec(file: ModelFile, place: Place, levels: list[str]) -> LevelSpec:
     """Read and check the table at a place. `levels` are the levels that the file has."""
     level, table, model = place[0], file.table(*place), _model(file, place)
@@ -251,6 +267,8 @@ def _level_spec(file: ModelFile, place: Place, levels: list[str]) -> LevelSpec:
     file.table(*place, keys=dict.fromkeys([*keys, own.get(level, "keep"), "keep"]))
     if missing := [key for key, about in keys.items() if about.default is REQUIRED and key not in table]:
         raise ValueError(f"{file.where(place)}: it needs {missing[0]}")
+    genes = source_of_genes(file)
+    levels = [*levels, "genomes"] if genes == "joint" else levels
     sources = [each for each in (*_GENE_TREES_FOR.get(level, ()), *TREE_LEVELS) if each in levels]
     if (on := table.get("on", next(iter(sources), None))) is not None and on not in sources:
         choices = " or ".join(f'"{each}"' for each in levels if each in sources)
@@ -262,12 +280,13 @@ def _level_spec(file: ModelFile, place: Place, levels: list[str]) -> LevelSpec:
             with file.at(*place, key):
                 entries[key] = whole_count(key, entries[key], 2**62)
     with file.at(*place, "keep"):
-        keep = read_keep(level, table.get("keep", ["history"]), file)
+        keep = read_keep(level, table.get("keep", ["history"]), file, model is GeneDependent)
         if keep.needs_times and not table.keys() & {"times", "every"}:
             raise ValueError("that needs times, or every, at which the state is recorded")
         if not keep.history and (unkept := [key for key in ("history", "occupation") if table.get(key)]):
             raise ValueError(f'it needs "history", since only that has what {unkept[0]} = true records')
-    return LevelSpec(place[-1], level, place, model, entries, None if level in TREE_LEVELS else on, keep)
+    source = None if level in TREE_LEVELS else genes if on == "genomes" else on
+    return LevelSpec(place[-1], level, place, model, entries, source, keep, on in GENE_TREE_LEVELS)
 
 
 def read_levels(file: ModelFile) -> dict[str, LevelSpec]:

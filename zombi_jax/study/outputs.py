@@ -149,12 +149,13 @@ def _item(text: TomlValue, known: list[str], file: ModelFile) -> tuple[str, str,
     return name, ", ".join(sorted(map(ast.unparse, call.keywords))), options
 
 
-def read_keep(level: str, items: TomlValue, file: ModelFile) -> KeptOutputs:
-    """Read the value of a level's key `keep`."""
+def read_keep(level: str, items: TomlValue, file: ModelFile, with_genes: bool) -> KeptOutputs:
+    """Read the value of a level's key `keep`. `with_genes` tells if it is a joint run that has genomes."""
     if not isinstance(items, list | str):
         raise TypeError(f'it must be a list such as ["history", "gamma"], not {items!r:.80}')
     known = [_HISTORY, *[_EVENTS] * (level != "sequences")]
     known += (TIME_COURSE, *_STATES) if level == "gillespie" else names_for(_KINDS[level])
+    known += names_for(_KINDS["genomes"]) if with_genes else ()
     known += _ENCODINGS if level in (*TREE_LEVELS, "traits") else ()
     groups: dict[str, tuple[list[str], dict[str, Value]]] = {}
     for item in [items] if isinstance(items, str) else items:

@@ -298,6 +298,8 @@ def _refuse_unlike(study: Study) -> None:
             raise ValueError(f"it keeps the history of {spec.name}")
         if spec.model and spec.model not in _FUNCTIONS:
             raise ValueError(f"{spec.name} has no pure function")
+        if spec.level == "genomes" and spec.has_trait:
+            raise ValueError("a trait evolves together with its genomes")
         # Their draws follow the order of the nodes, which an ensemble changes in a tree that was read.
         if spec.model and study.trees and spec.keep.has_option("thin", "shuffle"):
             raise ValueError("it thins or shuffles trees from a file")

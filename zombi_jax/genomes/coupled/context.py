@@ -30,11 +30,13 @@ from zombi_jax.genomes.parameters import GenomeConfig, GenomeNumbers, below
 
 # Flags for the tables that a record goes to. The record of the last gene of a gene segment is also the MOVE.
 GENE, MOVE, KARYOTYPE, ORDER = 1, 2, 4, 8
+# In a joint run, a record may instead be a switch of the trait, or the fate of a lineage of a growing tree.
+SWITCH, FATE = 16, 32
 _OF_GENES = ("lineage", "target", "line", "family")
 _OF_MOVES = ("chromosome", "start", "length", "destination", "position", "flipped", "new")
-_WORDS = _OF_GENES + _OF_MOVES
-WIDTH = len(_WORDS)
-TARGET, LINE, FAMILY = map(_WORDS.index, ("target", "line", "family"))
+WORDS = _OF_GENES + _OF_MOVES
+WIDTH = len(WORDS)
+TARGET, LINE, FAMILY = map(WORDS.index, ("target", "line", "family"))
 
 
 def record(
@@ -51,27 +53,32 @@ def record(
     """
     if words is None:
         words = jnp.stack(
-            [jnp.int32(fields.get(name, -1)) for name in (_WORDS if config.ordered else _OF_GENES)]
+            [jnp.int32(fields.get(name, -1)) for name in (WORDS if config.ordered else _OF_GENES)]
         )
     return {"tables": jnp.int8(tables), "kind": jnp.int8(kind), "words": words}
 
 
+def gene_table(records: Table) -> Table:
+    """The table `log.GENES`, from records that are all of genes."""
+    columns = {name: records["words"][:, WORDS.index(name)].copy() for name in _OF_GENES}
+    return Table(records.offsets, columns | {name: records[name] for name in ("time", "kind")})
+
+
 def tables_of(records: Table, config: GenomeConfig) -> dict[str, Table]:
     """Sort the records of a chunk into the tables that `log` describes."""
+    if not config.ordered:
+        return {log.GENES: gene_table(records)}
 
     def table(flag: int, names: tuple[str, ...], **others: str) -> Table:
-        own = {x: records[x] for x in ("words", *others.values())}
-        offsets = records.offsets
-        if config.ordered:  # without an order, every record is of a gene
-            index = np.flatnonzero(records["tables"] & flag)
-            own, offsets = {x: own[x].take(index, axis=0) for x in own}, np.searchsorted(index, offsets)
-        columns = {name: own["words"][:, _WORDS.index(name)].copy() for name in names}
+        index = np.flatnonzero(records["tables"] & flag)
+        own = {x: records[x].take(index, axis=0) for x in ("words", *others.values())}
+        offsets = np.searchsorted(index, records.offsets)
+        columns = {name: own["words"][:, WORDS.index(name)].copy() for name in names}
         return Table(offsets, columns | {name: own[x] for name, x in others.items()})
 
     tables = {log.GENES: table(GENE, _OF_GENES, time="time", kind="kind")}
-    if config.ordered:
-        tables[log.MOVES] = table(MOVE, (*_OF_GENES[:2], *_OF_MOVES), time="time", kind="kind")
-    if config.ordered and config.history:
+    tables[log.MOVES] = table(MOVE, (*_OF_GENES[:2], *_OF_MOVES), time="time", kind="kind")
+    if config.history:
         tables[log.KARYOTYPES] = table(KARYOTYPE, ("lineage", "chromosome", "length"), circular="kind")
         index = np.flatnonzero(records["tables"] == ORDER)
         counts = records["kind"][index]

@@ -178,13 +178,18 @@ class CoupledProcess(Process):
         """The column of the sum tree that a channel uses. Without factors, channels share them."""
         return self.config.units[channel][1], channel if self.has_factors else None
 
+    @property
+    def _width(self) -> int:
+        """The number of columns in the sum tree. A joint run has more of them, after `_columns`."""
+        return len(self._columns)
+
     def _room(self, capacity: int) -> int:
         """The number of slots in the sum tree."""
         return self.most_slots
 
     def allocate(self, capacity: int) -> _Buffers:
         slots = self._room(capacity)
-        weights = SumTree(slots).allocate(len(self._columns))
+        weights = SumTree(slots).allocate(self._width)
         families = (
             jnp.zeros((capacity // CELLS_PER_FAMILY + 1, len(self._kinds))) if self.config.by_family else None
         )
@@ -198,7 +203,7 @@ class CoupledProcess(Process):
     def start(self, params: CoupledParams, stream: Stream) -> tuple[_State, Stream]:
         zero, schedule = jnp.int32(0), params.schedule
         ones = jnp.ones(len(self._kinds)) if self.config.by_family else None
-        weights = jnp.zeros(len(self._columns))
+        weights = jnp.zeros(self._width)
         sizes = jnp.stack([zero, zero, get(schedule.items.segment, schedule.first)])
         state = _State(
             item=schedule.first,
@@ -291,7 +296,7 @@ class CoupledProcess(Process):
 
     def propensities(self, params: CoupledParams, state: _State, buffers: _Buffers) -> list[Float[Array, ""]]:
         totals, rates = SumTree(len(buffers.sizes)).total(buffers.weights, state.used), []
-        by_column = dict(zip(self._columns, totals, strict=True))
+        by_column = dict(zip(self._columns, totals, strict=False))
         for index, channel in enumerate(params.numbers.channels.values()):
             weight = by_column[self._weighing(index)]
             if self.config.is_global[index]:

@@ -66,10 +66,12 @@ def schedule_of(
     factors: Float[np.ndarray, "segment channel"] | None,
     own_factors: Float[np.ndarray, "segment column"] | None,
     ordered: bool,
+    sisters_first: bool = False,
 ) -> EventSchedule:
     """The schedule of replicates that run on these `rows` of some branch segments in preorder.
 
     An ordered genome is logged where each branch closes. Without an order, only leaves need to close.
+    With `sisters_first`, a first daughter opens only after her sisters have copied her parent's slot.
     """
     xp, count, is_leaf = segments.xp, segments.size, segments.masked(segments["children"] == 0, False)
     # The branch segments that share a slot are neighbours in preorder, and the last of them is a leaf.
@@ -79,10 +81,11 @@ def schedule_of(
     segment, closes = kept["end"] >> 1, kept["end"] & 1 == 1
     time = xp.where(closes, segments["end"][segment], segments["start"][segment])
     order, point = order_of(row_sort_keys(kept.rows, time)), segments.columns.get("point")
-    if point is not None:
+    if point is not None or sisters_first:
         # A point at the start of a first daughter must wait until her sisters have copied the genome.
         node, source = segments["node"][segment], segments["source"][segment]
-        order = order_of(xp.where(closes | (source == node), 2 * node, 2 * source + 1))
+        turn = 1 + (sisters_first & ~founds[segment])
+        order = order_of(xp.where(closes | (source == node), 3 * node, 3 * source + turn))
         order = order[order_of(row_sort_keys(kept.rows, time)[order])]
     segment, closes, time = segment[order], closes[order], time[order]
 

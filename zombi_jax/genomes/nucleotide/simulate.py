@@ -53,7 +53,7 @@ class NucleotideSimulator(GenomeSimulator):
                 reason = f"a chromosome has {longest:,} bases, and the limit is {MAX_SOURCE_BASES:,}"
                 raise ParameterError(reason, "gff" if model.gff else "fasta")
         most = np.max(model.n_chromosomes) if self._annotation is None else len(self._annotation.lengths)
-        self._config = self._config._replace(
+        self.config = self.config._replace(
             units=tuple((x, Unit.CHROMOSOME if x in _OF_CHROMOSOMES else Unit.LINEAGE) for x in self._rates),
             one_chromosome=bool(most == 1)
             and not self._rates.keys() & {log.FISSION, log.CHROMOSOME_ORIGINATION},
