@@ -15,7 +15,7 @@ LAYERS = """
     errors execution verdicts inputs columns engine
     io rates models trees
     store results run
-    gillespie species fixed_tree traits joint lineages genomes coalescent sequences
+    gillespie species fixed_tree traits lineages genomes joint coalescent sequences
     stats pure encode convert validate inference
     directory study cli __main__
 """.split()  # noqa: SIM905

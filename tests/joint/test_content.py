@@ -213,7 +213,7 @@ def before_transfers(one):
 @pytest.mark.slow
 @pytest.mark.parametrize("grows", [False, True])
 def test_recipients_are_weighed_by_what_they_are_at_that_moment(grows):
-    weights = with_gene(3) * DrivenBy("trait", Between({(0, 1): 0.4}))
+    weights = DrivenBy("genomes:a", Curve("1 + 2 * min(x, 1)")) * DrivenBy("trait", Between({(0, 1): 0.4}))
     genes = dict(transfer=1.0, loss=1.0, transfer_to=weights, initial_families=20, families=["a"])
     run = dict(trait=discrete(states=2, switch=1.0, start=0), replicates=1000, seed=6)
     if grows:

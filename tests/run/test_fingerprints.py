@@ -30,7 +30,7 @@ from zombi_jax import (
     study,
     traits,
 )
-from zombi_jax.genomes import Distance, family
+from zombi_jax.genomes import Distance, family, genome
 from zombi_jax.models import Options, parameter
 from zombi_jax.models.kinds import Limit, Switch
 from zombi_jax.rates.modifiers import ByFamily, Clade, DrivenBy, OnTime
@@ -90,6 +90,7 @@ FAMILIES = dict.fromkeys(["duplication", "transfer", "loss", "origination"], RAT
     "wgd": each(lambda x: [("c", x, 0.5)], RATE),
     "retention": (*CHANCE, {"wgd": 0.1}),
     "burn_in": (*RATE, {"loss": 1.0}),
+    "trait": each(lambda x: traits.discrete(states=2, switch=x), RATE),
     "record": ("history", "counts"),
     "trace": YES,
     "scores": YES,
@@ -113,6 +114,11 @@ CASES = {
     models.ValueDependent: (
         {"birth": 1.0, "total_time": 0.5, "trait": traits.continuous()},
         GROWING | {"trait": each(lambda x: traits.continuous(trend=x), RATE)},
+    ),
+    models.GeneDependent: (
+        {"birth": 1.0, "total_time": 0.5, "genome": genome(initial_families=2)},
+        GROWING
+        | {"trait": FAMILIES["trait"], "genome": each(lambda x: genome(loss=x, initial_families=2), RATE)},
     ),
     models.Lineages: (
         {"reactions": SAMPLED, "start": {"A": 1}, "types": ["A", "B"], "total_time": 0.5},
@@ -248,7 +254,7 @@ def no_work(monkeypatch):
 
 def test_every_field_of_every_model_has_a_case():
     classes = [x for x in vars(models).values() if isinstance(x, type) and issubclass(x, models.Model)]
-    assert CASES.keys() == set(classes) - {models.Model}
+    assert CASES.keys() == set(classes) - {models.Model, models.GeneContent}  # which is a part of another
     for model, (_, changes) in CASES.items():
         fields = {name for name, about in model.parameters().items() if not isinstance(about.kind, Limit)}
         assert fields - changes.keys() == ({"n_extant"} if model.level == "joint" else set())

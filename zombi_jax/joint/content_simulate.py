@@ -51,7 +51,8 @@ class ContentChunk(Chunk):
         )
 
     @classmethod
-    def part_of(cls, batch: Batch, ids: Ids, parameters: Mapping[str, np.ndarray] | None = None) -> Part:
+    def without_trait(cls, batch: Batch, ids: Ids, parameters: Mapping[str, np.ndarray] | None = None) -> Part:
+        """The trees and the genomes of the replicates that a batch has finished. JAX may trace it."""
         outcomes, records = batch.outcomes, Table.of(batch.outcomes.records, batch.records)
         fates, complete = records.only(records["tables"] == FATE), outcomes.status == 0
         own = Record(fates["time"], fates["words"][:, WORDS.index("lineage")], fates["kind"])
@@ -59,12 +60,17 @@ class ContentChunk(Chunk):
         tables = {log.GENES: gene_table(of_genomes(records))}
         families = records.xp.where(complete, outcomes.summary.families, -1).astype(np.int64)
         columns = {"tree": trees.columns["replicate"], "families": families}
-        columns |= event_counts(tables, False, complete)
-        if len(outcomes.summary.fired) > len(log.FAMILY_EVENTS):
-            index = species_index_of(nodes_of(trees), np.arange(len(complete)))
-            of_trait = trait_history(records, outcomes.summary.start, index, complete)
-            columns, tables = columns | of_trait[0], tables | of_trait[1]
-        return Part(trees.columns | columns, trees.tables | tables)
+        return Part(trees.columns | columns | event_counts(tables, False, complete), trees.tables | tables)
+
+    @classmethod
+    def part_of(cls, batch: Batch, ids: Ids, parameters: Mapping[str, np.ndarray] | None = None) -> Part:
+        part, outcomes = cls.without_trait(batch, ids, parameters), batch.outcomes
+        if len(outcomes.summary.fired) == len(log.FAMILY_EVENTS):  # a trait would have one more channel
+            return part
+        records = Table.of(outcomes.records, batch.records)
+        index = species_index_of(nodes_of(part), np.arange(len(part)))
+        columns, tables = trait_history(records, outcomes.summary.start, index, outcomes.status == 0)
+        return Part(part.columns | columns, part.tables | tables)
 
 
 @simulator_for.register(GeneDependent)

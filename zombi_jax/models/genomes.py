@@ -137,10 +137,11 @@ class _Recipients(_Factor):
             decay = bounds.Bounds("from 0 to 1e12", lambda x: (x >= 0) & (x <= 1e12))
             return Distance(checked("the decay of Distance", value.decay, decay))
         weights = super().checked(name, value)
-        if any(isinstance(x.source, str) or is_diffusion(x.source) for x in weights.of_kind(DrivenByCurve)):
+        sources = (each.source for each in weights.of_kind(DrivenByCurve))
+        if any(not isinstance(source, str) and is_diffusion(source) for source in sources):
             raise ValueError(
-                f"a Curve in {name} needs the copy number or the completeness of finished genomes, since the "
-                "weights of recipients must be known beforehand, in steps"
+                f"a Curve in {name} needs a copy number or a completeness, since the weights of recipients "
+                "must change in steps"
             )
         return weights
 

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from zombi_jax.columns.fixed import GenomeArrays
+from zombi_jax.columns.ragged import Table
 from zombi_jax.engine.embedded import Embedded
 from zombi_jax.engine.job import Job
 from zombi_jax.engine.recorders import Log
@@ -17,6 +18,7 @@ from zombi_jax.execution import MAX_CAPACITY, whole_number
 from zombi_jax.genomes import log
 from zombi_jax.genomes.coupled.process import MAX_GENOME_CELLS
 from zombi_jax.genomes.forest import species_index_of
+from zombi_jax.genomes.live import trait_history
 from zombi_jax.joint.content import LEAST_CELLS
 from zombi_jax.joint.content_simulate import ContentChunk, ContentSimulator
 from zombi_jax.models import GeneDependent, public_call
@@ -35,17 +37,20 @@ def _grow(job: Job, status: Array, nodes: int, sizes: Capacities, room: HistoryS
     overflows = (2 * counts.speciations + 1 > nodes) | (counts.families > sizes.families)
     status = jnp.where((outcomes.status == 0) & overflows, int(Status.SIZE_LIMIT), outcomes.status)
     outcomes = outcomes._replace(status=status, records=outcomes.records * (status == 0))
-    part = ContentChunk.part_of(batch._replace(outcomes=outcomes), job.ids)
+    part = ContentChunk.without_trait(batch._replace(outcomes=outcomes), job.ids)
     tree, columns = tree_of(part, nodes), {name: column[0] for name, column in part.columns.items()}
+    index, trait = species_index_of(nodes_of(tree_part(tree)), np.zeros(1, int)), None
+    if room.switches is not None:
+        trait = trait_history(Table.of(outcomes.records, batch.records), counts.start, index, status == 0)
     history = GeneHistory(
         part.tables[log.GENES],
         columns["families"],
         job.params.numbers.founders[0],
         {name: columns[name] for name in log.FAMILY_EVENTS},
         tree.status,
-        species_index_of(nodes_of(tree_part(tree)), np.zeros(1, int)),
+        index,
         tree.scores,
-        None if room.switches is None else (part.columns, part.tables),
+        trait,
     )
     return genome_arrays(history, sizes, room, tree._replace(scores=None))
 

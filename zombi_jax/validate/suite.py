@@ -21,9 +21,10 @@ from zombi_jax.engine.plan import plan_for
 from zombi_jax.execution import Execution, checked_execution
 from zombi_jax.fixed_tree.pairing import Pairing
 from zombi_jax.genomes.process import FamilyParams
-from zombi_jax.genomes.simulate import GenomeSimulator
+from zombi_jax.genomes.simulate import GenomeSimulator, genome
 from zombi_jax.gillespie import MarkovChain, Reactions
 from zombi_jax.inputs.checks import resolve_seed, whole_count
+from zombi_jax.joint.content_simulate import ContentSimulator
 from zombi_jax.joint.simulate import ContinuousJointSimulator, JointSimulator
 from zombi_jax.lineages import seir
 from zombi_jax.lineages.simulate import LineageSimulator
@@ -32,6 +33,7 @@ from zombi_jax.models import (
     Coalescent,
     DependentTraits,
     DiscreteTrait,
+    GeneDependent,
     GeneFamilies,
     Lineages,
     Model,
@@ -106,6 +108,21 @@ def _joint_continuous(seed: int) -> Case:
     trait = continuous(trend=0.2, reverts_to=0, pull=0.5, at_speciation=0.1)
     model = ValueDependent.of(birth=birth, death=death, trait=trait, until_extant=100)
     return _grown(ContinuousJointSimulator(model, _OPTIONS), seed)
+
+
+def _driving_genes() -> dict[str, Any]:
+    """The keywords of a trait and some gene families that drive each other."""
+    trait = discrete(states=2, switch=0.5 * DrivenBy("genomes:a", {"present": 2}), at_speciation=0.1)
+    return {"trait": trait, "families": ["a"], "loss": 0.3 * DrivenBy("trait", {1: 2})}
+
+
+def _joint_genes(seed: int) -> Case:
+    """A tree whose birth and death read its genes, which evolve together with a trait."""
+    genes = _driving_genes() | {"duplication": 0.3, "transfer": 0.2, "origination": 1, "initial_families": 5}
+    birth, death = DrivenBy("genomes:a", {"present": 2}), DrivenBy("genomes:count", Curve("2 / (3 + x)"))
+    trait = genes.pop("trait")
+    model = GeneDependent.of(birth=birth, death=death, trait=trait, genome=genome(**genes), until_extant=30)
+    return replace(_grown(ContentSimulator(model, _OPTIONS), seed), cpu_only=True)
 
 
 def _lineages(seed: int) -> Case:
@@ -187,7 +204,7 @@ def _genomes(kind: type[GeneFamilies], seed: int, one_family: bool = False, **ke
     Of independent families, a replicate has either the originations or just `one_family`, which is a founder.
     """
     rates = {"duplication": 0.3, "transfer": 0.2, "loss": 0.4 * OnTime({0: 1, 2: 1.5}), "origination": 1.0}
-    model = GenomeSimulator(kind.of(**rates, **keywords, initial_families=20, trace=True), _OPTIONS)
+    model = GenomeSimulator(kind.of(**rates | keywords, initial_families=20, trace=True), _OPTIONS)
     tree, plan = simulate_species_tree(1.0, 0.3, n_extant=15, seed=0), plan_for(Execution("fused"), 1)
     pairing = Pairing(tree, model.rates, {}, ENDLESS)
 
