@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import zombi2.genomes
+import zombi2.joint
 import zombi2.params
 import zombi2.species
 import zombi2.traits
@@ -23,7 +24,9 @@ from benchmarks.measure import (
     one_by_one,
     per_second,
 )
+from benchmarks.pure import gene_drives_tree, genes_with_trait
 from zombi_jax.genomes import Family, simulate_genomes_family, simulate_genomes_ordered
+from zombi_jax.joint import simulate_joint
 from zombi_jax.rates import modifiers as mod
 from zombi_jax.rates import scope
 from zombi_jax.species import parse_trees, simulate_species_tree
@@ -65,6 +68,25 @@ def _their_driven_loss(tree: Any, seed: int) -> Any:
     return their_family(tree, **FAMILIES | {"loss": loss}, seed=seed)
 
 
+def _their_genome(**rates: Any) -> Any:
+    return zombi2.genomes.genome(
+        **FAMILIES | rates, families=[zombi2.genomes.family("a")], max_family_size=None
+    )
+
+
+def _their_gene_drives_tree(seed: int) -> Any:
+    birth = zombi2.params.PerLineage(1.0).scaled_by("genomes:a", {"present": 2.0})
+    tree = zombi2.species.birth_death(birth, 0.3, n_extant=100)
+    return zombi2.joint.simulate(tree, _their_genome(transfer=0.0), seed=seed)
+
+
+def _their_genes_with_trait(tree: Any, seed: int) -> Any:
+    switch = zombi2.params.PerLineage(0.5).scaled_by("genomes:a", {"present": 2.0})
+    genome = _their_genome(loss=zombi2.params.PerCopy(0.25).scaled_by("trait", {"y": 2.0}))
+    trait = zombi2.traits.discrete(states=["x", "y"], switch=switch)
+    return zombi2.joint.simulate(genome, trait, tree=tree, seed=seed)
+
+
 def _beside_zombi2() -> list[Row]:
     (tree, theirs), (small, their_small), moves = (
         _trees(100),
@@ -90,6 +112,16 @@ def _beside_zombi2() -> list[Row]:
         "A continuous trait drives loss": (
             partial(_driven_loss, tree),
             partial(_their_driven_loss, theirs),
+            500,
+        ),
+        "A gene drives the tree": (
+            partial(simulate_joint, **gene_drives_tree()),
+            _their_gene_drives_tree,
+            200,
+        ),
+        "Genomes and a trait drive each other": (
+            partial(simulate_genomes_family, tree, **genes_with_trait()),
+            partial(_their_genes_with_trait, theirs),
             500,
         ),
         "Ordered genomes": (

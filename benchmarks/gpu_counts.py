@@ -14,7 +14,7 @@ import jax
 import numpy as np
 
 from benchmarks import gpu_closed, h100
-from benchmarks.pure import DTL, bisse, quasse, sir
+from benchmarks.pure import DTL, bisse, gene_drives_tree, genes_with_trait, quasse, sir
 from zombi_jax import Execution, coalescent, genomes, gillespie, joint, lineages, pure, species, traits
 from zombi_jax.engine import block, embedded, plan
 from zombi_jax.engine.devices import Devices, on_host
@@ -220,6 +220,8 @@ def cases() -> dict[str, Callable[[], Step]]:
         "Ordered genomes, 10 genes": partial(
             genomes.simulate_genomes_ordered, tree, **DTL | {"initial_families": 10}, inversion=0.1
         ),
+        "Genomes with a trait, 10 genes": partial(genes, **genes_with_trait(9)),
+        "A gene drives the tree, 10 genes": partial(joint.simulate_joint, **gene_drives_tree(9)),
         "Indels, 1,000 sites": gpu_closed.calls()["HKY85 with indels"],
     }
     sampled = {

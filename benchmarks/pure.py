@@ -26,6 +26,23 @@ def quasse(x: Any) -> dict[str, Any]:
     return {"birth": birth, "death": 0.3, "trait": traits.continuous(rate=1.0), "until_extant": 100}
 
 
+def gene_drives_tree(founders: int = 100) -> dict[str, Any]:
+    rates = {"duplication": 0.2, "loss": 0.25, "origination": 0.5}
+    genome = genomes.genome(**rates, initial_families=founders, families=["a"])
+    return {
+        "birth": DrivenBy("genomes:a", {"present": 2}),
+        "death": 0.3,
+        "genome": genome,
+        "until_extant": 100,
+    }
+
+
+def genes_with_trait(founders: int = 100) -> dict[str, Any]:
+    trait = traits.discrete(states=["x", "y"], switch=0.5 * DrivenBy("genomes:a", {"present": 2}))
+    rates = DTL | {"duplication": 0.2, "loss": 0.25 * DrivenBy("trait", {"y": 2})}
+    return rates | {"initial_families": founders, "families": ["a"], "trait": trait}
+
+
 def sir(x: Any) -> gillespie.Reactions:
     return gillespie.Reactions({"S + I -> 2 I": 1e-4 * x, "I -> R": 0.01}, {"S": 999, "I": 1})
 

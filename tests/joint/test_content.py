@@ -12,7 +12,7 @@ from replay import assert_profiles, replay_contents
 from scipy import linalg, stats
 
 import zombi_jax
-from zombi_jax import Execution, LimitError, ModelError, encode, pure
+from zombi_jax import Execution, LimitError, ModelError, encode, pure, validate
 from zombi_jax.genomes import (
     family,
     genome,
@@ -349,6 +349,13 @@ def test_commands_and_model_files_give_the_same_runs_as_python(run, level):
     assert run(f"{level} d --families a --replicates 5 --seed 10 --force", *flags)[0]
     with pytest.raises(zombi_jax.StaleError):
         zombi_jax.load("d/sequences")
+
+
+@pytest.mark.slow
+def test_traces_pass_the_validation():
+    assert validate.check_installation(400_000, cases=["genomes-trait", "joint-genes"], seed=1).passed
+    runs = simulate_joint(**bisse(), trace=True, replicates=20_000, seed=1)
+    assert validate.check_trace(runs).passed
 
 
 @pytest.mark.slow

@@ -51,7 +51,9 @@ class ContentChunk(Chunk):
         )
 
     @classmethod
-    def without_trait(cls, batch: Batch, ids: Ids, parameters: Mapping[str, np.ndarray] | None = None) -> Part:
+    def without_trait(
+        cls, batch: Batch, ids: Ids, parameters: Mapping[str, np.ndarray] | None = None
+    ) -> Part:
         """The trees and the genomes of the replicates that a batch has finished. JAX may trace it."""
         outcomes, records = batch.outcomes, Table.of(batch.outcomes.records, batch.records)
         fates, complete = records.only(records["tables"] == FATE), outcomes.status == 0

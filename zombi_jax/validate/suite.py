@@ -266,6 +266,8 @@ CASES: dict[str, Callable[[int], Case]] = {
     ),
     "coalescent": _coalescent,
     "indels-lengths": tkf91_lengths,
+    "genomes-trait": lambda seed: _genomes(GeneFamilies, seed, **_driving_genes()),
+    "joint-genes": _joint_genes,
 }
 
 
