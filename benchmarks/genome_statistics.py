@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.genomes import FAMILIES, KARYOTYPE, _per_copy, _trees
+from benchmarks.genomes import FAMILIES, KARYOTYPE, _per_copy, both_trees
 from benchmarks.measure import ANALYSIS, Row, at_most, on_cores, per_second
 from zombi_jax.genomes import simulate_genomes_family, simulate_genomes_ordered
 from zombi_jax.stats import gene_content, gene_order, summarize
@@ -23,8 +23,8 @@ def _row(job: str, simulate: Callable[..., Any], rows: int, names: tuple[str, ..
 
 
 def _rows() -> list[Row]:
-    counts = partial(simulate_genomes_family, _trees(100)[0], **FAMILIES, record="counts")
-    tree, moves = _trees(40)[0], _per_copy(inversion=0.008, translocation=0.002)
+    counts = partial(simulate_genomes_family, both_trees(100)[0], **FAMILIES, record="counts")
+    tree, moves = both_trees(40)[0], _per_copy(inversion=0.008, translocation=0.002)
     orders = partial(simulate_genomes_ordered, tree, **KARYOTYPE, **moves)
     of_orders = partial(_row, rows=20, names=gene_order.NAMES, time_bins=np.linspace(0, tree.age[0], 4))
     return [

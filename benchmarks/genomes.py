@@ -40,7 +40,7 @@ their_family = partial(zombi2.genomes.simulate_genomes_family, max_family_size=N
 their_ordered = partial(zombi2.genomes.simulate_genomes_ordered, max_family_size=None)
 
 
-def _trees(tips: int) -> tuple[Any, Any]:
+def both_trees(tips: int) -> tuple[Any, Any]:
     """One tree, for each side."""
     theirs = zombi2.species.simulate_species_tree(1.0, 0.3, n_extant=tips, seed=1)
     return parse_trees(theirs.complete_tree.to_newick()), theirs
@@ -89,8 +89,8 @@ def _their_genes_with_trait(tree: Any, seed: int) -> Any:
 
 def _beside_zombi2() -> list[Row]:
     (tree, theirs), (small, their_small), moves = (
-        _trees(100),
-        _trees(40),
+        both_trees(100),
+        both_trees(40),
         {"inversion": 0.008, "translocation": 0.002},
     )
     jobs: dict[str, tuple[Callable[..., Any], Callable[..., Any], int | None]] = {
@@ -155,7 +155,7 @@ def _nanoseconds(trees: Any, **model: Any) -> float:
 
 
 def _beside_plain() -> list[Row]:
-    tree, grown = _trees(100)[0], partial(simulate_species_tree, 1.0, 0.3, seed=1)
+    tree, grown = both_trees(100)[0], partial(simulate_species_tree, 1.0, 0.3, seed=1)
     variants = {
         "10,000 tips": (grown(n_extant=10_000), {}, SIZE),
         "12 tips, 12,000 families": (grown(n_extant=12), {"initial_families": 12_000}, SIZE),
@@ -213,7 +213,7 @@ def _agreement(job: str, ours: list[list[float]], theirs: list[list[float]]) -> 
 
 def agreement() -> list[Row]:
     """Four statistics of each model, on an 8-tip tree."""
-    (tree, theirs), seeds, rows = _trees(8), range(2000), []
+    (tree, theirs), seeds, rows = both_trees(8), range(2000), []
     base = {"duplication": 0.2, "transfer": 0.4, "loss": 0.35, "origination": 0.5, "initial_families": 20}
     models = {
         "plain": {},

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from benchmarks.genomes import _trees
+from benchmarks.genomes import both_trees
 from benchmarks.measure import ANALYSIS, Row, at_most, on_cores, per_second
 from zombi_jax.sequences import hky85, simulate_sequences
 from zombi_jax.stats import summarize
@@ -13,7 +13,7 @@ _ROWS = 500
 
 def _rows() -> list[Row]:
     model = hky85(2.0, [0.3, 0.2, 0.2, 0.3])
-    simulate = partial(simulate_sequences, _trees(100)[0], model=model, length=1000, divergence=0.2)
+    simulate = partial(simulate_sequences, both_trees(100)[0], model=model, length=1000, divergence=0.2)
     simulated = per_second(lambda count, seed: len(simulate(replicates=count, seed=seed)))
     of = partial(summarize, simulate(replicates=_ROWS, seed=1), pattern_tips=range(4))
 

@@ -13,6 +13,7 @@ from zombi_jax.errors import LimitError, Status
 from zombi_jax.genomes import NucleotideGenomes, log
 from zombi_jax.genomes import simulate_genomes_nucleotide as simulate
 from zombi_jax.genomes.nucleotide import tables
+from zombi_jax.genomes.nucleotide.ancestry import blocks_in
 from zombi_jax.genomes.nucleotide.result import BlockEvent
 from zombi_jax.rates import extents, scope
 from zombi_jax.rates import modifiers as mod
@@ -246,14 +247,16 @@ def test_an_arc_ends_at_a_legal_cut_however_unlikely_that_is(mean, genes):
 @pytest.mark.slow
 def test_a_gene_is_reversed_as_often_as_the_closed_form_says():
     result = run(LINE, inversion=1.5, inversion_extent=200, genes=10, replicates=100_000)
-    orders = result.joined().tables[tables.ORDERS]["block"]
+    part = result.joined()
+    blocks = blocks_in(part, np.arange(len(part)))
+    strands = blocks["strand"][part.tables[tables.BLOCKS]["family"][blocks["entry"]] == 3]
     weights = (1 - 1 / 200) ** (100 * np.arange(1, 10))
     chances = [
         (1 - np.exp(-2 * x * np.average(np.arange(1, 10), weights=weights) / 10)) / 2
         for x in (1.5, 1.5 * NEAR)
     ]
     assert chances[0] == pytest.approx(0.2596, abs=5e-4)
-    assert_counts(orders[orders >> 1 == 3] & 1, *([1 - x, x] for x in chances))
+    assert_counts((strands < 0).astype(int), *([1 - x, x] for x in chances))
 
 
 @pytest.mark.slow

@@ -346,15 +346,23 @@ def open_segment(context: EventContext) -> StepResult:
     )
 
 
-def close_branch(context: EventContext) -> StepResult:
-    """Log the next piece of the gene order at the end of a branch: a header, or several genes."""
+def _next_genes(context: EventContext, at: Int[Array, ""]) -> tuple[Int[Array, " word"], Array, Array]:
+    """The words that list the genes from the cell `at` on, how many are used, and for how many genes."""
+    count = jnp.minimum(context.own.end - at, WIDTH)
+    return lax.dynamic_slice_in_dim(context.cells, at, WIDTH).astype(jnp.int32), count, count
+
+
+def close_branch(
+    context: EventContext, listing: Callable[[EventContext, Array], tuple[Array, Array, Array]] = _next_genes
+) -> StepResult:
+    """Log the next piece of the gene order at the end of a branch: a header, or a `listing` of genes."""
     if not context.config.ordered:
         return nothing(context)
     own, at = context.own, context.own.base + context.pending.done
-    cells, is_header = lax.dynamic_slice_in_dim(context.cells, at, WIDTH), at < own.first_gene
-    count = jnp.where(is_header, 1, jnp.minimum(own.end - at, WIDTH))
-    header = context.record(KARYOTYPE, cells[0] & 1, chromosome=middle(cells[0]), length=high(cells[0]))
-    entry = select(is_header, header, record(context.config, ORDER, count, cells.astype(jnp.int32)))
+    (words, used, count), first, is_header = listing(context, at), get(context.cells, at), at < own.first_gene
+    count = jnp.where(is_header, 1, count)
+    header = context.record(KARYOTYPE, first & 1, chromosome=middle(first), length=high(first))
+    entry = select(is_header, header, record(context.config, ORDER, used, words))
     # The steps are taken even if nothing is kept, since each of them draws from the stream.
     entry["tables"] *= context.config.history
     rest = context.pending._replace(

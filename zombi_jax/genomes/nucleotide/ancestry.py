@@ -127,10 +127,20 @@ def blocks_in(part: Part, chromosomes: Int[np.ndarray, " chosen"]) -> Table:
 
     The columns are `entry`, the index of the block in `BLOCKS`, and `strand`, which is -1 if it is reversed.
     """
-    every = part.tables[CHROMOSOMES]
-    orders = Table.of(every["blocks"], part.tables[ORDERS].columns).take(chromosomes)
-    entry = orders.spread(part.tables[BLOCKS].offsets[every.rows[chromosomes]]) + (orders["block"] >> 1)
-    return Table(orders.offsets, {"entry": entry, "strand": (1 - 2 * (orders["block"] & 1)).astype(np.int8)})
+    every, words = part.tables[CHROMOSOMES], part.tables[ORDERS]["block"]
+    edges, of_words = offsets_of(every["blocks"]), offsets_of(np.maximum(-words, 1))
+    starts, stops = edges[chromosomes], edges[chromosomes + 1]
+    lowest = np.searchsorted(of_words, starts, side="right") - 1
+    runs = Table.of(np.searchsorted(of_words, stops) - lowest, {})
+    index = runs.spread(lowest) + runs.places
+    first = np.maximum(of_words[index], runs.spread(starts))
+    blocks = Table.of(np.minimum(of_words[index + 1], runs.spread(stops)) - first, {})
+
+    named = index - (words[index] < 0)  # the entry that names the first block of each run
+    strand = (1 - 2 * (words[named] & 1)).astype(np.int8)
+    entry = runs.spread(part.tables[BLOCKS].offsets[every.rows[chromosomes]]) + (words[named] >> 1)
+    entry, strand = blocks.spread(entry + strand * (first - of_words[named])), blocks.spread(strand)
+    return Table(blocks.offsets[runs.offsets], {"entry": entry + strand * blocks.places, "strand": strand})
 
 
 def as_ordered(part: Part) -> Part:

@@ -4,13 +4,14 @@ An event first cuts the blocks that it begins, ends or lands in. What is left is
 whose genes are blocks, and the steps of `coupled.events` carry it out.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jaxtyping import Int
 
-from zombi_jax.engine.xla import get
+from zombi_jax.engine.xla import get, put
 from zombi_jax.genomes import log
 from zombi_jax.genomes.coupled import events
 from zombi_jax.genomes.coupled.context import (
@@ -22,6 +23,7 @@ from zombi_jax.genomes.coupled.context import (
     MOVE,
     OPEN,
     TURN,
+    WIDTH,
     EventContext,
     PendingEvent,
     StepResult,
@@ -162,7 +164,32 @@ def add_founder(context: EventContext) -> StepResult:
     return StepResult(rest, edit, entry, is_block, ~is_block, (is_block, ~is_block, 0))
 
 
+def _next_runs(context: EventContext, at: Int[Array, ""]) -> tuple[Int[Array, " word"], Array, Array]:
+    """List the blocks from the cell `at` on as `tables.ORDERS` does, for `events.close_branch`."""
+    own = context.own
+    # Under lockstep this runs in every step, so it must be over at once unless a branch closes.
+    end = jnp.where((context.pending.kind == CLOSE) & (at >= own.first_gene), own.end, at)
+
+    def word(place: Array) -> Array:
+        return get(context.cells, place).astype(jnp.int32)
+
+    def turn(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        words, used, first = carry
+        last, most = word(first - 1), jnp.where(first > own.first_gene, end, first)
+        step = 2 - 4 * (last & 1)
+        stop = lax.while_loop(
+            lambda x: (x < most) & (word(x) == last + step * (x + 1 - first)), lambda x: x + 1, first
+        )
+        words = put(words, used, jnp.where(stop > first, first - stop, word(first)))
+        return words, used + 1, jnp.maximum(stop, first + 1)
+
+    first = jnp.zeros(WIDTH, jnp.int32), jnp.int32(0), at
+    words, used, stop = lax.while_loop(lambda carry: (carry[1] < WIDTH) & (carry[2] < end), turn, first)
+    return words, used, stop - at
+
+
 _STEPS = events.STEPS | {
+    CLOSE: partial(events.close_branch, listing=_next_runs),
     **dict.fromkeys([log.ORIGINATION, log.INSERTION], add_block),
     log.DELETION: events.pass_gene,
     log.CHROMOSOME_ORIGINATION: add_ring,

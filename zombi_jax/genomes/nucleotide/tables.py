@@ -23,7 +23,9 @@ lineage, it keeps its id through speciations and moves. Cutting or copying a blo
 
 `CHROMOSOMES` has the `lineage`, `chromosome`, `circular` and number of `blocks` of each chromosome at the end
 of each branch, with those of one species lineage together and in order. `ORDERS` has their blocks in that
-order, in the column `block`: twice the id, plus 1 if it is reversed.
+order, in the column `block`: twice the id, plus 1 if it is reversed. Most blocks keep their neighbours,
+so an entry `-n` stands for `n` more on the same strand, whose ids count up from the one before, or down if
+that is reversed. Such a run may go on into the next chromosome.
 
 `FOUNDING` has the `length` of each chromosome at time 0, and whether it is `circular`.
 
