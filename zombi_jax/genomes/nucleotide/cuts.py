@@ -9,7 +9,9 @@ has both flags itself, so the pieces of a gene always stay together. Only a bloc
 within it.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from itertools import pairwise
+from typing import NamedTuple, TypeAlias
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -24,8 +26,7 @@ from zombi_jax.genomes.coupled.edits import Cells, ChromosomeCells, IntLike, Slo
 LOWER_INSIDE, UPPER_INSIDE, GENIC = 1, 2, 4
 FLAG_BITS = 3
 CUTS, BASES, GENE_BASES = range(3)  # what a search can count, in the order of `Counts`
-EVERYTHING = 2**31 - 1
-_WINDOW = 16  # blocks that are counted at a time
+_WINDOW = 8  # blocks that are counted at a time
 
 
 def block_cell(length: IntLike, flags: IntLike, line: IntLike, is_reversed: IntLike = 0) -> Int[Array, ""]:
@@ -61,6 +62,9 @@ class Counts(NamedTuple):
 
     def plus(self, other: "Counts") -> "Counts":
         return Counts(*(a + b for a, b in zip(self, other, strict=True)))
+
+
+_Passed: TypeAlias = tuple[Int[Array, ""], Counts]  # the index of a block, and what all earlier ones have
 
 
 class Cut(NamedTuple):
@@ -115,36 +119,37 @@ class Blocks(NamedTuple):
         return inside * ((index < self.count) & ((index > 0) | self.chromosome.is_circular))
 
     def _counts(self, index: Int[Array, ""], width: int) -> Counts:
-        """What `width` blocks from `index` on have, as far as the chromosome goes."""
-        first, places = self.chromosome.start + index, index + jnp.arange(width, dtype=jnp.int32)
-        blocks = lax.dynamic_slice_in_dim(self.cells, jnp.uint32(first), width)
-        bases, flags = length_of(blocks), flags_of(blocks)
-        cuts = jnp.where(flags == 0, bases, 1)
+        """What `width` blocks from `index` on have."""
+        cells = lax.dynamic_slice_in_dim(self.cells, jnp.uint32(self.chromosome.start + index), width)
+        # XLA would take a sum over the slice through memory, at three times the cost of these scalars.
+        blocks = [cells[place] for place in range(width)]
+        cuts = sum(jnp.where(flags_of(x) == 0, length_of(x), 1) for x in blocks)
+        cuts -= self.inside_before(index) > 0
         if self.has_indels:
-            inside = edges_inside(lax.dynamic_slice_in_dim(self.cells, jnp.uint32(first - 1), width), blocks)
-            cuts -= jnp.where(places == 0, self.inside_before(0), inside) > 0
-        each = cuts, bases, jnp.where(flags >= GENIC, bases, 0)
-        return Counts(*(jnp.where(places < self.count, x, 0).sum(dtype=jnp.int32) for x in each))
+            cuts -= sum(edges_inside(*pair) > 0 for pair in pairwise(blocks))
+        genic = sum(jnp.where(flags_of(x) >= GENIC, length_of(x), 0) for x in blocks)
+        return Counts(*map(jnp.int32, (cuts, sum(map(length_of, blocks)), genic)))
 
-    def _passed(
-        self, start: tuple[Array, Counts], measure: IntLike, most: IntLike, is_needed: IntLike, width: int
-    ) -> tuple[Array, Counts]:
-        """Go on from a block, `width` at a time, while the count of all that is passed is at most `most`."""
+    def _passed(self, start: _Passed, fits: Callable[[Counts], IntLike], is_needed: IntLike) -> _Passed:
+        """Go on from a block for as long as all that has been passed `fits`."""
 
-        def goes_on(carry: tuple[Array, Counts, Counts]) -> Array:
-            index, before, ahead = carry
-            return is_needed & (index < self.count) & (before.plus(ahead).of(measure) <= most)
+        def by(width: int, start: _Passed) -> _Passed:
+            def goes_on(carry: tuple[Array, Counts, Counts]) -> Array:
+                index, _, through = carry
+                return (index + width <= self.count * is_needed) & fits(through)
 
-        def turn(carry: tuple[Array, Counts, Counts]) -> tuple[Array, Counts, Counts]:
-            index, before, ahead = carry
-            return index + width, before.plus(ahead), self._counts(index + width, width)
+            def turn(carry: tuple[Array, Counts, Counts]) -> tuple[Array, Counts, Counts]:
+                index, _, through = carry
+                return index + width, through, through.plus(self._counts(index + width, width))
 
-        index, before, _ = lax.while_loop(goes_on, turn, (start[0] - width, start[1], origin().before))
-        return index.clip(start[0], self.count), before
+            index, before, _ = lax.while_loop(goes_on, turn, (start[0] - width, start[1], start[1]))
+            return jnp.maximum(index, start[0]), before
+
+        return by(1, by(_WINDOW, start))
 
     def totals(self, is_needed: IntLike = True) -> Counts:
         """What the whole chromosome has. The end of a line is one more legal cut."""
-        totals = self._passed((jnp.int32(0), origin().before), BASES, EVERYTHING, is_needed, _WINDOW)[1]
+        totals = self._passed((jnp.int32(0), origin().before), lambda _: True, is_needed)[1]
         return totals._replace(cuts=totals.cuts + ~self.chromosome.is_circular)
 
     def find(self, measure: IntLike, number: Array, is_needed: IntLike, after: Cut | None = None) -> Cut:
@@ -156,9 +161,9 @@ class Blocks(NamedTuple):
             after: A place to search from. By default it is the `origin`.
         """
         after = after or origin()
-        index, before = after.block, after.before
-        for width in _WINDOW, 1:
-            index, before = self._passed((index, before), measure, number, is_needed, width)
+        index, before = self._passed(
+            (after.block, after.before), lambda x: x.of(measure) <= number, is_needed
+        )
         flags, is_illegal = flags_of(self.at(index)), self.inside_before(index) > 0
         offset = number - before.of(measure) + ((measure == CUTS) & is_illegal)
         within = Counts(jnp.maximum(offset - is_illegal, 0), offset, offset * (flags >= GENIC))
@@ -173,7 +178,9 @@ class _Search(NamedTuple):
         nearest: The distance of the first legal cut, or 0 before that is found.
         weight: That of all legal cuts so far.
         target: The weight at which it stops.
-        found: The length of the arc, or 0 if there is none, or -1 while that is not known.
+        first, count: The distance of the first legal cut of the last block, and the number of them.
+        within: How far the target lies into their weight, in units of what all cuts from `first` on may have.
+        goes_on: Whether the target is yet to be reached.
     """
 
     passed: Int[Array, ""]
@@ -181,7 +188,10 @@ class _Search(NamedTuple):
     nearest: Int[Array, ""]
     weight: Float[Array, ""]
     target: Float[Array, ""]
-    found: Int[Array, ""]
+    first: Int[Array, ""]
+    count: Int[Array, ""]
+    within: Float[Array, ""]
+    goes_on: Bool[Array, ""]
     stream: Stream
 
 
@@ -212,21 +222,22 @@ def arc_length(
         # Weights are relative to that of the nearest cut, and would add up to 1 if all after it were legal.
         height = exp(-decay * (first - nearest))
         weight = search.weight - height * expm1(-decay * count)
-        hits = search.target < weight
-        further = -log1p((search.weight - search.target) / height) / decay
-        found = first + jnp.minimum(further, count - 1).astype(jnp.int32)
+        within = (search.target - search.weight) / height
 
         distance += size
         left = jnp.maximum(longest + 1 - distance, 0) * (search.passed < blocks.count)
         bound = weight - exp(-decay * (distance - nearest)) * expm1(-decay * left)
         share, stream = uniform(search.stream)
-        found = jnp.where(hits, found, jnp.where((left == 0) & ~(weight > 0), 0, -1))
-        onward = _Search(search.passed + 1, distance, nearest, weight, search.target, found, stream)
-        again = onward._replace(passed=0, distance=-start.offset, weight=0, target=share * bound)
-        return select((nearest > 0) & (search.target >= bound), again, onward)
+        target = jnp.where((nearest > 0) & (search.target >= bound), share * bound, search.target)
+        goes_on = ~(search.target < weight) & ((left > 0) | (weight > 0))
+        onward = _Search(
+            search.passed + 1, distance, nearest, weight, target, first, count, within, goes_on, stream
+        )
+        return select(target < weight, onward._replace(passed=0, distance=-start.offset, weight=0), onward)
 
     share, stream = uniform(stream)
-    zero = jnp.int32(0)
-    first = _Search(zero, -start.offset, zero, jnp.float64(0), share, zero - is_needed, stream)
-    search = lax.while_loop(lambda search: search.found < 0, turn, first)
-    return search.found, search.stream
+    zero, none = jnp.int32(0), jnp.float64(0)
+    first = _Search(zero, -start.offset, zero, none, share, zero, zero, none, is_needed, stream)
+    last = lax.while_loop(lambda search: search.goes_on, turn, first)
+    further = jnp.minimum(-log1p(-last.within) / decay, last.count - 1).astype(jnp.int32)
+    return jnp.where(last.count > 0, last.first + further, 0), last.stream
