@@ -222,6 +222,9 @@ def cases() -> dict[str, Callable[[], Step]]:
         ),
         "Genomes with a trait, 10 genes": partial(genes, **genes_with_trait(9)),
         "A gene drives the tree, 10 genes": partial(joint.simulate_joint, **gene_drives_tree(9)),
+        "Nucleotide genomes, 10 genes": partial(
+            genomes.simulate_genomes_nucleotide, tree, root_length=10_000, genes=10, inversion=1, loss=0.2
+        ),
         "Indels, 1,000 sites": gpu_closed.calls()["HKY85 with indels"],
     }
     sampled = {

@@ -1,6 +1,9 @@
 """Nucleotide genomes against lists of single bases, and against closed forms."""
 
 from collections import Counter, defaultdict
+from itertools import groupby
+from operator import attrgetter
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,9 +11,9 @@ from bases import ARCS, changed, events_of, founded
 from checks import LEVEL, NEAR, assert_counts, counts_p
 from scipy import stats
 
-from zombi_jax import Execution, load
+from zombi_jax import Execution, inference, load, traits, validate
 from zombi_jax.errors import LimitError, Status
-from zombi_jax.genomes import NucleotideGenomes, log
+from zombi_jax.genomes import NucleotideGenomes, from_orders, log
 from zombi_jax.genomes import simulate_genomes_nucleotide as simulate
 from zombi_jax.genomes.nucleotide import tables
 from zombi_jax.genomes.nucleotide.ancestry import blocks_in
@@ -18,13 +21,14 @@ from zombi_jax.genomes.nucleotide.result import BlockEvent
 from zombi_jax.rates import extents, scope
 from zombi_jax.rates import modifiers as mod
 from zombi_jax.species import parse_trees, simulate_species_tree
+from zombi_jax.stats import summarize
 
 LINE = parse_trees("a:1;")
 FIELDS = "kind", "chromosome", "start", "length", "destination", "position"
 MIXED = [(40, "circular"), (31, "linear"), (18, "circular")]
 
 
-def run(trees, rest=1e-300, **keywords):
+def all_events(trees, rest=1e-300, **keywords):
     """Every event has a rate, however low, so that the tests share one compiled program."""
     rates = dict.fromkeys(log.NAMES.values(), rest)
     laws = {"insertion_extent": {2: 1}, "deletion_extent": {3: 1}, "self_transfer": True, "seed": 1}
@@ -41,7 +45,7 @@ def busy(trees, **keywords):
         "chromosome_loss": 0.2,
         "inversion_probability": 0.4,
     }
-    return run(
+    return all_events(
         trees, 1.5, **{"chromosomes": MIXED, "genes": 3, "gene_length": 6} | lengths | rates | keywords
     )
 
@@ -107,7 +111,11 @@ def assert_replays(one, founder):
         genes = {(x.family, x.made_by) for own in genome.values() for x in own.bases if x.family >= 0}
         counts = Counter(family for family, _ in genes)
         assert Counter(one.genes(label).values()) == counts
-        assert Counter(family for own in one.gene_order(label) for family, _ in own) == counts
+        in_order = ([x for x in genome[own.id].bases if x.family >= 0] for own in every[0])
+        assert one.gene_order(label) == [
+            [key[:2] for key, _ in groupby(own, attrgetter("family", "strand", "made_by"))]
+            for own in in_order
+        ]
         if label in one.tree.tip_names:
             tip = one.tree.tip_names.index(label)
             assert one.profiles[:, tip].tolist() == [counts[x] for x in range(one.n_families)]
@@ -137,6 +145,17 @@ def test_blocks_and_their_trees_are_those_of_a_replay_on_single_bases(genes):
         assert_replays(one, founded(MIXED, genes, 6))
         assert Counter(x.kind for x in one.block_events) == +Counter(one.event_counts)
     np.testing.assert_array_equal(result.genome_lengths, [one.genome_lengths for one in result])
+
+
+@pytest.mark.slow
+def test_statistics_of_gene_order_are_those_of_the_genes_alone():
+    tree = simulate_species_tree(1.0, n_extant=3, seed=2)
+    result = all_events(tree, genes=8, inversion=3, inversion_extent=200, insertion=9, replicates=4)
+    found = summarize(result, "conserved_adjacencies")["conserved_adjacencies"]
+    for one, ours in zip(result, found, strict=True):
+        real = from_orders({tip: one.gene_order(tip) for tip in tree[0].tip_names}, topology="circular")
+        np.testing.assert_allclose(ours, summarize(real, "conserved_adjacencies")["conserved_adjacencies"][0])
+    assert found.min() < 1
 
 
 def nth_events(result, rank):
@@ -175,7 +194,7 @@ def rates_in(genome, rates):
 
 def tiny(chromosomes, genes, rates):
     lengths = {f"{kind}_extent": 4 for kind in ARCS} | {"origination_extent": 1}
-    return run(
+    return all_events(
         LINE, chromosomes=chromosomes, genes=genes, gene_length=3, replicates=200_000, **lengths | rates
     )
 
@@ -230,7 +249,7 @@ def lengths_of(result, kind):
 @pytest.mark.slow
 @pytest.mark.parametrize("mean", [5, 700])
 def test_an_arc_in_spacer_is_geometric(mean):
-    result = run(LINE, inversion=4, inversion_extent=mean, root_length=100_000, replicates=25_000)
+    result = all_events(LINE, inversion=4, inversion_extent=mean, root_length=100_000, replicates=25_000)
     law, near = (stats.geom.pmf(np.arange(20 * mean), 1 / x) for x in (mean, mean * NEAR))
     cells = np.arange(0, 20 * mean, max(1, mean // 10))
     sample = np.searchsorted(cells, lengths_of(result, log.INVERSION), side="right") - 1
@@ -240,13 +259,13 @@ def test_an_arc_in_spacer_is_geometric(mean):
 @pytest.mark.slow
 @pytest.mark.parametrize(("mean", "genes"), [(1, 1), (1e12, 9)])
 def test_an_arc_ends_at_a_legal_cut_however_unlikely_that_is(mean, genes):
-    result = run(LINE, inversion=5, inversion_extent=mean, genes=10, replicates=200)
+    result = all_events(LINE, inversion=5, inversion_extent=mean, genes=10, replicates=200)
     assert set(lengths_of(result, log.INVERSION)) == set(range(100, 100 * genes + 1, 100))
 
 
 @pytest.mark.slow
 def test_a_gene_is_reversed_as_often_as_the_closed_form_says():
-    result = run(LINE, inversion=1.5, inversion_extent=200, genes=10, replicates=100_000)
+    result = all_events(LINE, inversion=1.5, inversion_extent=200, genes=10, replicates=100_000)
     part = result.joined()
     blocks = blocks_in(part, np.arange(len(part)))
     strands = blocks["strand"][part.tables[tables.BLOCKS]["family"][blocks["entry"]] == 3]
@@ -261,7 +280,8 @@ def test_a_gene_is_reversed_as_often_as_the_closed_form_says():
 
 @pytest.mark.slow
 def test_new_dna_adds_a_compound_poisson_number_of_bases():
-    result = simulate(LINE, insertion=3, origination=1, origination_extent=12, seed=1, replicates=60_000)
+    rates = {"insertion": 3, "origination": 1, "origination_extent": 12}
+    result = simulate(LINE, **rates, scores=True, seed=1, replicates=300_000)
 
     def law(scale):
         z = np.exp(-2j * np.pi * np.arange(1024) / 1024)
@@ -269,12 +289,16 @@ def test_new_dna_adds_a_compound_poisson_number_of_bases():
         return np.fft.ifft(np.exp(sum(terms))).real[:300]
 
     assert_counts(result.genome_lengths[:, 0] - 1000, law(1), law(NEAR))
+    slopes = inference.gradient(result, result.genome_lengths[:, 0])
+    for name, exact in ("insertion", 3 * 5), ("origination", 12):
+        value, error = slopes[name]
+        assert abs(value - exact) < 4.9 * error < abs(value - NEAR * exact)
 
 
 @pytest.mark.slow
 def test_indels_take_other_laws_which_may_differ_by_replicate():
     exponents = np.resize([1.2, 3.0], 40_000)
-    result = run(LINE, insertion=8, insertion_extent=extents.Zipf(exponents, 11))
+    result = all_events(LINE, insertion=8, insertion_extent=extents.Zipf(exponents, 11))
     for rows, exponent in (slice(0, None, 2), 1.2), (slice(1, None, 2), 3.0):
         laws = (stats.zipfian.pmf(np.arange(12), x, 11) for x in (exponent, exponent * NEAR))
         assert_counts(lengths_of(result[rows], log.INSERTION), *laws)
@@ -284,7 +308,7 @@ def test_indels_take_other_laws_which_may_differ_by_replicate():
 def test_rearrangements_keep_every_base():
     moves = dict.fromkeys([*ARCS[3:], "fission", "fusion"], 3)
     tree = simulate_species_tree(1.0, n_extant=5, seed=1)
-    for one in run(tree, chromosomes=MIXED, genes=3, gene_length=4, replicates=10, **moves):
+    for one in all_events(tree, chromosomes=MIXED, genes=3, gene_length=4, replicates=10, **moves):
         for label in tree[0].labels:
             bases = sorted(
                 (x.source, at) for own in one.blocks(label) for x in own for at in range(x.start, x.end)
@@ -295,15 +319,32 @@ def test_rearrangements_keep_every_base():
 
 
 @pytest.mark.slow
-def test_modifiers_of_time_and_of_families_give_the_expected_events():
+def test_modifiers_and_drivers_give_the_expected_events():
+    count = 100_000
+    value = traits.simulate_continuous(LINE, seed=2, replicates=count)
+    habitat = traits.simulate_discrete(LINE, states=2, switch={"0->1": 1}, start=0, seed=3, replicates=count)
     rates = {
         "inversion": 2 * mod.OnTime({0: 1, 0.5: 3}),
         "insertion": 2 * mod.Exponential(-1.5),
         "origination": 3 * mod.OnTotalDiversity(4),
+        "duplication": mod.OnTime(mod.Curve("6 * t^2", 6)),
+        "transposition": mod.DrivenBy(value, mod.Curve("min(2 * x^2, 40)", 40)),
+        "transfer": mod.DrivenBy(habitat, {0: 2, 1: 0}),
+        "loss": 2 * mod.ByLineage(0.5, dist="gamma"),
     }
-    counts = simulate(LINE, seed=1, replicates=30_000, **rates).event_counts
-    for name, mean in zip(rates, [4, 2 * -np.expm1(-1.5) / 1.5, 3 * 3 / 4], strict=True):
-        assert_counts(counts[name], *(stats.poisson.pmf(np.arange(30), x) for x in (mean, mean * NEAR)))
+    keywords = {"root_length": 10**6, "self_transfer": True, "record": "counts"}
+    counts, k = simulate(LINE, seed=1, replicates=count, **rates, **keywords).event_counts, np.arange(30)
+    laws = {
+        "inversion": lambda x: stats.poisson.pmf(k, 4 * x),
+        "insertion": lambda x: stats.poisson.pmf(k, 2 * x * -np.expm1(-1.5) / 1.5),
+        "origination": lambda x: stats.poisson.pmf(k, 3 * x * 3 / 4),
+        "duplication": lambda x: stats.poisson.pmf(k, 2 * x),
+        "transposition": lambda x: [np.cosh(2 * x**0.5) ** -0.5],  # that of none, by Cameron and Martin
+        "transfer": lambda x: [(1 + 2 * x * np.exp(-1 - 2 * x)) / (1 + 2 * x)],
+        "loss": lambda x: stats.nbinom.pmf(k, 4, 4 / (4 + 2 * x)),
+    }
+    for name, law in laws.items():
+        assert_counts(counts[name], law(1), law(NEAR if len(law(1)) > 1 else NEAR**2))
 
 
 @pytest.mark.slow
@@ -335,8 +376,8 @@ def test_a_replicate_is_the_same_however_it_is_run(tmp_path):
     assert_same(result[7:8], busy(trees, **{name: x[7] for name, x in numbers.items()}, replicates=[7]))
     assert_replays(result[7], founded([(47, "circular")] * 3, 2, 6))
 
-    busy(trees, **{name: x[:5] for name, x in numbers.items()}, replicates=5, out=tmp_path)
-    busy(trees, replicates=12, **numbers, out=tmp_path)
+    for shard in 1, 0:
+        busy(trees, replicates=12, **numbers, out=tmp_path, execution=Execution(shard=(shard, 2)))
     stored = load(tmp_path)
     assert isinstance(stored, NucleotideGenomes)
     assert_same(result, stored)
@@ -351,26 +392,87 @@ def test_a_replicate_is_the_same_however_it_is_run(tmp_path):
 @pytest.mark.slow
 def test_counts_and_traces_are_of_the_same_replicates():
     tree = simulate_species_tree(1.0, 0.4, n_extant=4, seed=2)
-    keywords = {"genes": 5, "loss": 1, "duplication": 1, "transfer": 1, "replicates": 20, "seed": 3}
+    keywords = {"genes": 5, "loss": 1, "duplication": 1, "transfer": 1, "replicates": 300, "seed": 3}
     full, counts = simulate(tree, **keywords), simulate(tree, record="counts", trace=True, **keywords)
     np.testing.assert_array_equal(full.genome_lengths, counts.genome_lengths)
     np.testing.assert_array_equal(full.profiles, counts.profiles)
-    assert len(counts.trace.time) > sum(x.sum() for x in counts.event_counts.values())
+    assert (counts.trace.channel >= 0).sum() >= sum(x.sum() for x in counts.event_counts.values()) > 1000
+    assert validate.check_trace(counts).passed
     with pytest.raises(ValueError, match="record='counts'"):
         counts[0].blocks("n0")
+
+
+GFF = """\
+##gff-version 3
+##sequence-region ring 1 60
+ring|.|region|1|60|.|+|.|ID=ring;Is_circular=true
+ring|.|gene|11|20|.|+|.|ID=a
+ring|.|gene|31|45|.|-|.|ID=b
+""".replace("|", "\t")
+STUDY = """
+seed = 1
+replicates = 4
+parameters = { flips = "uniform(1, 3)" }
+grid = { size = [20, 40] }
+species = { tree = "tree.nwk" }
+[genomes]
+inversion = "flips"
+inversion_extent = "size"
+keep = ["history", "event_counts", "conserved_adjacencies"]
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("start", "flag", "entry"),
+    [
+        ({"gff": "model/a.gff"}, "--gff model/a.gff", 'gff = "a.gff"'),
+        (
+            {"chromosomes": [(900, "circular")], "genes": 3},
+            "--chromosomes [(900,'circular')] --genes 3",
+            'chromosomes = [[900, "circular"]]\ngenes = 3',
+        ),
+    ],
+)
+def test_the_command_and_a_model_file_give_the_genomes_of_python(run, start, flag, entry):
+    folder = Path("model")
+    folder.mkdir()
+    for name, text in {"a.gff": GFF, "tree.nwk": "(a:1,b:1):1;", "study.toml": STUDY + entry}.items():
+        (folder / name).write_text(text)
+    assert run("run model/study.toml --out study")[0]
+    drawn, stored = load("study").parameters, load("study/genomes")
+    numbers = {"inversion": drawn["flips"], "inversion_extent": drawn["size"]}
+    wanted = simulate(parse_trees("(a:1,b:1):1;"), **start, **numbers, seed=1)
+    assert sorted(set(drawn["size"])) == [20, 40] and wanted.event_counts["inversion"].sum() > 10
+    assert_same(wanted, stored)
+    for count in 3, len(wanted):
+        words = [f"--{name.replace('_', '-')}={x[:count].tolist()}" for name, x in numbers.items()]
+        done, said = run(f"genomes run --tree model/tree.nwk --seed 1 {flag}", *words)
+        assert done, said
+    assert_same(wanted, load("run/genomes"))
+
+
+@pytest.mark.slow
+def test_the_genes_of_a_file_keep_their_names_and_strands(tmp_path):
+    (tmp_path / "a.gff").write_text(GFF)
+    for one in simulate(LINE, gff=tmp_path / "a.gff", inversion=2, seed=1, replicates=20):
+        genes = [x for x in one.blocks("a")[0] if x.family >= 0]
+        assert sorted((x.start, x.end) for x in genes) == [(10, 20), (30, 45)]
+        assert one.gene_order("a") == [[(x.family, x.strand * [1, -1][x.family]) for x in genes]]
+        assert one.gene_tree("b").family == 1
 
 
 @pytest.mark.slow
 def test_a_limit_is_an_error_or_a_flag():
     growth = {"duplication": [1e-300, 200], "duplication_extent": 1e9, "root_length": 4 * 10**8}
     with pytest.raises(LimitError, match=r"1,000,000,000 bases.*Lower duplication"):
-        run(LINE, **growth)
-    flagged = run(LINE, **growth, on_limit="flag")
+        all_events(LINE, **growth)
+    flagged = all_events(LINE, **growth, on_limit="flag")
     assert flagged.status.tolist() == [0, Status.SIZE_LIMIT]
     assert flagged.genome_lengths.tolist() == [[4 * 10**8], [0]]
     with pytest.raises(LimitError, match=r"max_events.*Lower insertion"):
-        run(LINE, insertion=300, max_events=200)
-    flagged = run(LINE, insertion=[1e9, 1], on_limit="flag")
+        all_events(LINE, insertion=300, max_events=200)
+    flagged = all_events(LINE, insertion=[1e9, 1], on_limit="flag")
     assert flagged.status.tolist() == [Status.EVENT_LIMIT, 0]
     assert_replays(flagged[1], founded([(1000, "circular")], 0, 0))
 

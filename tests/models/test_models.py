@@ -25,6 +25,7 @@ CALLS = {
     traits.simulate_discrete: models.DiscreteTrait,
     genomes.simulate_genomes_family: models.GeneFamilies,
     genomes.simulate_genomes_ordered: models.OrderedGenomes,
+    genomes.simulate_genomes_nucleotide: models.Nucleotides,
     sequences.simulate_sequences: models.Substitutions,
     gillespie.simulate: models.JumpProcess,
     gillespie.time_course: models.PooledProcess,

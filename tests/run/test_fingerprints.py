@@ -63,6 +63,8 @@ FASTA = {
     "roots.fasta": ">x\nACGT\n>y\nACGA\n",
     "whole.fasta": ">a\nACGT\n>b\nACGT\n>c\nACGT\n",
     "gapped.fasta": ">a\nACGT\n>b\nACGT\n>c\nACG-\n",
+    "forward.gff": "x\t.\tgene\t1\t3\t.\t+\t.\tID=a\n",
+    "reverse.gff": "x\t.\tgene\t1\t3\t.\t-\t.\tID=a\n",
 }
 GROWING = {
     "birth": each(lambda x: OnTime({0: 1, 1: x}), RATE),
@@ -189,6 +191,16 @@ CASES = {
         | {f"{name}_extent": COUNT for name in ["duplication", "transfer", "loss", *MOVES]}
         | {"families": each(lambda x: [family("x", loss=x, origin="a")], RATE)}
         | {"inversion_probability": CHANCE, "chromosomes": COUNT, "topology": ("circular", "linear")},
+    ),
+    models.Nucleotides: (
+        {},
+        {name: x for name, x in FAMILIES.items() if name in models.Nucleotides.parameters()}
+        | dict.fromkeys([*MOVES, "fission", "fusion", "chromosome_loss", "chromosome_origination"], RATE)
+        | dict.fromkeys(["insertion", "deletion"], RATE)
+        | {name: COUNT for name in models.Nucleotides.parameters() if name.endswith("_extent")}
+        | dict.fromkeys(["chromosomes", "root_length", "genes", "gene_length"], COUNT)
+        | {"inversion_probability": CHANCE, "topology": ("circular", "linear"), "trim_overlaps": YES}
+        | {"gff": ("forward.gff", "reverse.gff"), "fasta": ("roots.fasta", "whole.fasta")},
     ),
     models.Substitutions: (
         {"model": sequences.jc69(), "length": 4},

@@ -290,11 +290,11 @@ class Genome(OneOnTree["Genomes"]):
         """The trait that evolved together with the genomes, if the call was given one."""
         return self.as_ensemble().trait[0]
 
-    def _karyotype(self, name: str) -> tuple[Table, list[int]]:
-        """The table `log.KARYOTYPES`, and the indices in it of the chromosomes of a node."""
+    def _karyotype(self, name: str) -> tuple[Table, Int[np.ndarray, " chromosome"]]:
+        """The table of all chromosomes, and the indices in it of those of a node."""
         self._ensemble.require("gene orders", ordered=True)
-        table = self._complete().tables[log.KARYOTYPES]
-        return table, np.flatnonzero(table["lineage"] == self._node(name)).tolist()
+        table = self._ensemble.chromosomes_of(self._complete())
+        return table, np.flatnonzero(table["lineage"] == self._node(name))
 
     def chromosomes(self, name: str) -> list[Chromosome]:
         """The chromosomes at the end of a branch, in the order of `gene_order`. It needs an ordered run.
@@ -318,11 +318,11 @@ class Genome(OneOnTree["Genomes"]):
         Args:
             name: The label of a tip or of an inner node of the species tree.
         """
-        table, entries = self._karyotype(name)
-        genes, offsets = self._part.tables[log.GENES], offsets_of(table["length"])
-        families = genes["family"][~log.is_loss(genes["kind"])]
-        orders = (self._part.tables[log.ORDERS]["gene"][offsets[at] : offsets[at + 1]] for at in entries)
-        return [list(zip(families[x >> 1].tolist(), (1 - 2 * (x & 1)).tolist(), strict=True)) for x in orders]
+        orders = self._ensemble.gene_orders_of(self._part, self._karyotype(name)[1])
+        genes = list(
+            zip((orders["gene"] >> 1).tolist(), (1 - 2 * (orders["gene"] & 1)).tolist(), strict=True)
+        )
+        return [genes[start:stop] for start, stop in pairwise(orders.offsets.tolist())]
 
     @property
     def rearrangements(self) -> list[Rearrangement]:
@@ -472,6 +472,19 @@ class Genomes(OnTrees[Genome]):
         """The species trees of the replicates in one of the ensemble's parts, each once."""
         distinct, rows = np.unique(part.columns["tree"], return_inverse=True)
         return species_index_of(nodes_of(self.trees_with(distinct)), rows)
+
+    def chromosomes_of(self, part: Part) -> Table:
+        """The table `log.KARYOTYPES` of one of the ensemble's parts, if genes have an order."""
+        return part.tables[log.KARYOTYPES]
+
+    def gene_orders_of(self, part: Part, chosen: Int[np.ndarray, " chromosome"]) -> Table:
+        """The genes of some entries of `chromosomes_of`: twice the family, plus 1 on the reverse strand."""
+        karyotypes, genes = part.tables[log.KARYOTYPES], part.tables[GENES]
+        orders = Table.of(karyotypes["length"], part.tables[log.ORDERS].columns).take(chosen)
+        born = genes.only(~log.is_loss(genes["kind"]))
+        code = orders["gene"] + orders.spread(2 * born.offsets[karyotypes.rows[chosen]])
+        by_code = (2 * born["family"][:, None] + np.arange(2, dtype=np.int32)).ravel()
+        return Table(orders.offsets, {"gene": by_code[code]})
 
     def forest_of(self, part: Part, species_index: SpeciesIndex | None = None) -> GeneForest:
         """The gene trees of one of the ensemble's parts. Give its `species_index` if you have it."""

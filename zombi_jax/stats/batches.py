@@ -17,7 +17,6 @@ from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.engine.chunks import in_order
 from zombi_jax.engine.host import host_memory
 from zombi_jax.errors import LimitError
-from zombi_jax.genomes import log
 from zombi_jax.genomes.forest import SpeciesIndex
 from zombi_jax.genomes.profiles import blank_profiles, fill_profiles
 from zombi_jax.genomes.read import ObservedGenomes
@@ -122,9 +121,11 @@ def _orders(chromosomes: Table, genome: np.ndarray, circular: np.ndarray, rows: 
     return Orders(*fields)
 
 
-def _simulated_orders(part: Part, species_index: SpeciesIndex, rows: int, width: int) -> Orders:
+def _simulated_orders(
+    genomes: Genomes, part: Part, species_index: SpeciesIndex, rows: int, width: int
+) -> Orders:
     """The gene orders at the extant tips of some replicates, with each gene replaced by its family."""
-    karyotypes, genes = part.tables[log.KARYOTYPES], part.tables[log.GENES]
+    karyotypes = genomes.chromosomes_of(part)
     is_tip, entries = is_sample(species_index.nodes.fate), species_index.entries(karyotypes, "lineage")
     tips_before = offsets_of(is_tip)
     genome = (
@@ -132,17 +133,13 @@ def _simulated_orders(part: Part, species_index: SpeciesIndex, rows: int, width:
     )
     chosen = np.flatnonzero(is_tip[entries])
     chosen = chosen[np.argsort(genome[chosen], kind="stable")]
-    chromosomes = Table.of(karyotypes["length"], part.tables[log.ORDERS].columns).take(chosen)
-    genes_born = genes.only(~log.is_loss(genes["kind"]))
-    code = chromosomes["gene"] + chromosomes.spread(2 * genes_born.offsets[karyotypes.rows[chosen]])
-    by_code = (2 * genes_born["family"][:, None] + np.arange(2, dtype=np.int32)).ravel()
-    by_family = Table(chromosomes.offsets, {"gene": by_code[code]})
+    by_family = genomes.gene_orders_of(part, chosen)
     return _orders(by_family, genome[chosen], karyotypes["circular"][chosen], rows, width)
 
 
-def _longest_genomes(part: Part) -> np.ndarray:
+def _longest_genomes(karyotypes: Table) -> np.ndarray:
     """For each row, the size of its largest genome. The table lists the chromosomes of a node together."""
-    karyotypes, longest = part.tables[log.KARYOTYPES], np.zeros(len(part), np.int64)
+    longest = np.zeros(len(karyotypes.counts), np.int64)
     firsts = np.flatnonzero(np.diff(karyotypes.rows << 32 | karyotypes["lineage"], prepend=-1))
     np.maximum.at(longest, karyotypes.rows[firsts], np.add.reduceat(karyotypes["length"], firsts))
     return longest
@@ -158,7 +155,7 @@ def _batch(genomes: Genomes, part: Part, shape: tuple[int, ...], kin: bool, orde
         Kinship(*(_padded(np.asarray(x), rows) for x in kinship_of(species_index, width)))
         if species_index and kin
         else None,
-        _simulated_orders(part, species_index, rows, width) if species_index and orders else None,
+        _simulated_orders(genomes, part, species_index, rows, width) if species_index and orders else None,
     )
 
 
@@ -173,7 +170,7 @@ def simulated_batches(genomes: Genomes, kin: bool, orders: bool, pairs: bool) ->
         complete, lengths = part.columns["status"] == 0, part.columns["families"]
         if orders:
             # A few families may have very many copies, and the other rows must not be padded to those.
-            lengths = np.maximum(lengths, _longest_genomes(part))
+            lengths = np.maximum(lengths, _longest_genomes(genomes.chromosomes_of(part)))
         sizes = padded_size(lengths) << 32 | padded_size(sample_counts(part)).clip(max=widest)
         for size in np.unique(sizes[complete]).tolist():
             (families, width), group = divmod(size, 2**32), np.flatnonzero(complete & (sizes == size))

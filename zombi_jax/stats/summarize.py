@@ -30,6 +30,8 @@ _MODULES = {
     "ContentRun": ("traits", "trees", "genomes"),
     "Genomes": ("genomes",),
     "Genome": ("genomes",),
+    "NucleotideGenomes": ("genomes",),
+    "NucleotideGenome": ("genomes",),
     "ObservedGenomes": ("genomes",),
     "CountArrays": ("genomes",),
     "GenomeArrays": ("genomes",),

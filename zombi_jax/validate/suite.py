@@ -37,6 +37,7 @@ from zombi_jax.models import (
     GeneFamilies,
     Lineages,
     Model,
+    Nucleotides,
     Options,
     OrderedGenomes,
     StateDependent,
@@ -199,12 +200,13 @@ def _epidemic(seed: int) -> Case:
 
 
 def _genomes(kind: type[GeneFamilies], seed: int, one_family: bool = False, **keywords: Any) -> Case:
-    """Gene families or ordered genomes on a small tree.
+    """Genomes of any kind on a small tree.
 
     Of independent families, a replicate has either the originations or just `one_family`, which is a founder.
     """
     rates = {"duplication": 0.3, "transfer": 0.2, "loss": 0.4 * OnTime({0: 1, 2: 1.5}), "origination": 1.0}
-    model = GenomeSimulator(kind.of(**rates | keywords, initial_families=20, trace=True), _OPTIONS)
+    keywords |= {"genes": 8} if kind is Nucleotides else {"initial_families": 20}
+    model = cast(GenomeSimulator, simulator_for(kind.of(**rates | keywords, trace=True), _OPTIONS))
     tree, plan = simulate_species_tree(1.0, 0.3, n_extant=15, seed=0), plan_for(Execution("fused"), 1)
     pairing = Pairing(tree, model.rates, {}, ENDLESS)
 
@@ -268,6 +270,7 @@ CASES: dict[str, Callable[[int], Case]] = {
     "indels-lengths": tkf91_lengths,
     "genomes-trait": lambda seed: _genomes(GeneFamilies, seed, **_driving_genes()),
     "joint-genes": _joint_genes,
+    "genomes-nucleotide": partial(_genomes, Nucleotides, inversion=2.0),
 }
 
 

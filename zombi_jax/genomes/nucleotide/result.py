@@ -1,7 +1,7 @@
 """The results of nucleotide genomes: `NucleotideGenome` is one replicate of a `NucleotideGenomes`."""
 
 from functools import cached_property
-from itertools import groupby, pairwise
+from itertools import pairwise
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -161,18 +161,6 @@ class NucleotideGenome(MappedGenomes[Genomes], Genome):
             for at, own in zip(entries, self.blocks(name), strict=True)
         ]
 
-    def gene_order(self, name: str) -> list[list[tuple[int, int]]]:
-        """The genes at the end of a branch: for each chromosome, a list of `(family, strand)` in order.
-
-        A strand is that which the gene is read from, 1 or -1.
-
-        Args:
-            name: The label of a tip or of an inner node of the species tree.
-        """
-        coding = dict(enumerate(self._ensemble.layout["gene_strands"] or ()))
-        genes = (((x.family, x.strand, x.copy) for x in own if x.family >= 0) for own in self.blocks(name))
-        return [[(x, strand * coding.get(x, 1)) for (x, strand, _), _ in groupby(own)] for own in genes]
-
     @property
     def block_events(self) -> list[BlockEvent]:
         """Every event that has changed a genome, in order of time. `events` has those of the gene trees."""
@@ -259,6 +247,25 @@ class NucleotideGenomes(Genomes):
 
     def _one(self, part: Part) -> NucleotideGenome:
         return NucleotideGenome(part, self)
+
+    def require(self, wanted: str, ordered: bool = False) -> None:
+        """Raise a `ValueError` unless the run kept its history. Its genes always have an order."""
+        super().require(wanted)
+
+    def chromosomes_of(self, part: Part) -> Table:
+        """The chromosomes of one of the ensemble's parts. Here a `length` counts blocks."""
+        table = part.tables[tables.CHROMOSOMES]
+        return Table(table.offsets, table.columns | {"length": table["blocks"]})
+
+    def gene_orders_of(self, part: Part, chosen: Int[np.ndarray, " chromosome"]) -> Table:
+        """The genes of some entries of `chromosomes_of`: twice the family, plus 1 if it is read backwards."""
+        own, every = blocks_in(part, chosen), part.tables[tables.BLOCKS]
+        own = own.only(every["family"][own["entry"]] >= 0)
+        # The pieces that indels have made of a gene follow each other, and have one `copy`.
+        is_first = (own.places == 0) | (np.diff(every["copy"][own["entry"]], prepend=-1) != 0)
+        own = own.only(is_first)
+        family, coding = every["family"][own["entry"]], np.append(self.layout["gene_strands"] or [], 1)
+        return Table(own.offsets, {"gene": 2 * family + (own["strand"] != coding.take(family, mode="clip"))})
 
     @cached_property
     def genome_lengths(self) -> Int[np.ndarray, "replicate tip"]:
