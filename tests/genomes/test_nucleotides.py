@@ -452,6 +452,13 @@ def test_the_command_and_a_model_file_give_the_genomes_of_python(run, start, fla
     assert_same(wanted, load("run/genomes"))
 
 
+def test_the_command_refuses_overlaps_if_it_is_told_to(run):
+    Path("a.gff").write_text(GFF.replace("31", "20"))
+    Path("tree.nwk").write_text("(a:1,b:1);")
+    done, said = run("genomes out --tree tree.nwk --gff a.gff --trim-overlaps false")
+    assert not done and "overlap" in said and "lines 4 and 5" in said
+
+
 @pytest.mark.slow
 def test_the_genes_of_a_file_keep_their_names_and_strands(tmp_path):
     (tmp_path / "a.gff").write_text(GFF)

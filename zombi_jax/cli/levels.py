@@ -152,6 +152,8 @@ class GenomesCommand(LevelCommand):
     If no rate at all is given, duplication is 0.2, transfer 0.1, loss 0.25 and origination 0.5. Otherwise
     a rate that is not given is 0. A rate may read its own lineage, as DrivenBy('genomes:NAME', ...). With
     --states and --switch, a trait evolves together with the genomes.
+
+    With --gff, --fasta, --root-length or --genes, genomes are in base pairs.
     """
 
     level = "genomes"
@@ -164,7 +166,7 @@ class GenomesCommand(LevelCommand):
 
     def entries(self, model: type[Model], typed: Typed) -> Entries:
         entries = super().entries(model, typed)
-        if typed.keys() & {"gff", "fasta"} or "(" in typed.get("chromosomes", ""):
+        if typed.keys() & {"gff", "fasta"} or re.search("circular|linear", typed.get("chromosomes", "")):
             entries = {name: x for name, x in entries.items() if name in typed}
         if any(isinstance(model.entries()[name].kind, EventRate) for name in entries):
             return entries

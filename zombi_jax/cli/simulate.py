@@ -113,6 +113,7 @@ _READERS: dict[Spelling, Callable[..., object]] = {
     Spelling.NUMBERS: lambda text: expression(text if text.lstrip().startswith("[") else f"[{text}]"),
     Spelling.GENERATOR: lambda text: expression(text) if {"[", "{"} & set(text) else text,
     Spelling.COUNT: flags.read_whole,
+    Spelling.SWITCH: lambda text: {"true": True, "false": False}.get(str(text).lower(), text),
 }
 _WITH_FILES = (
     Spelling.PATH,
@@ -195,6 +196,8 @@ class LevelCommand:
             help = next(iter(helps.values()))
         else:
             help = " ".join(f"({variant}) {text}" for variant, text in helps.items())
+        if about.kind.spelling is Spelling.SWITCH and about.default is True:
+            return text_flag(name, "true|false", help)
         if about.kind.spelling is Spelling.SWITCH:
             return Flag(Annotated[bool, typer.Option(flag_of(name), help=help)], False)
         if about.kind.spelling is Spelling.PAIRS:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import NoReturn
 
+from zombi_jax.genomes.chromosomes import TOPOLOGIES
 from zombi_jax.inputs.checks import whole_count
 from zombi_jax.io.named_files import file_or_text
 from zombi_jax.lineages import named_models as of_lineages
@@ -123,6 +124,8 @@ class LevelSpec:
         value, spelling = self.entries[key], self.keys[key].kind.spelling
         if spelling is Spelling.WGDS and isinstance(value, list):
             return list(map(_quoted_point, value))
+        if spelling is Spelling.CHROMOSOMES and isinstance(value, list):
+            return [[*x[:1], *map(repr, x[1:])] if isinstance(x, list) else x for x in value]
         return (
             list(map(_quoted_family, value))
             if spelling is Spelling.FAMILIES and isinstance(value, list)
@@ -214,6 +217,7 @@ class LevelSpec:
                 [repr(x) if "->" in str(x) else x for x in y] if isinstance(y, list) else y for y in value
             ]
         is_list = spelling in (Spelling.PAIRS, Spelling.PULSES, Spelling.WGDS)
+        is_list |= spelling is Spelling.CHROMOSOMES and any(word in str(value) for word in TOPOLOGIES)
         return reader.entry(value) if is_list else stacked(reader.entry(value))
 
 

@@ -81,13 +81,11 @@ class Edit(NamedTuple):
 
     def typed(self) -> "Edit":
         """The same edit with arrays of fixed types, as the branches of a `switch` must give."""
-        return self._replace(
-            **{
-                name: jnp.asarray(x).astype(jnp.int64 if "value" in name else jnp.int32)
-                for name, x in self._asdict().items()
-                if name != "third"
-            }
+        numbers = (
+            jnp.asarray(x).astype(jnp.int64 if "value" in name else jnp.int32)
+            for name, x in zip(self._fields[:-1], self, strict=False)
         )
+        return Edit._make([*numbers, self.third])
 
     def shifting(self, start: IntLike, stop: IntLike, by: IntLike) -> "Edit":
         """The same edit, which also shifts the cells from `start` up to `stop`."""

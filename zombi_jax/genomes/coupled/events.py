@@ -51,9 +51,7 @@ from zombi_jax.genomes.parameters import FOUNDING, below
 Step = Callable[[EventContext], StepResult]
 
 
-def inserted(
-    context: EventContext, into: ChromosomeCells, gap: Int[Array, ""], count: IntLike, edit: Edit
-) -> Edit:
+def inserted(context: EventContext, into: ChromosomeCells, gap: IntLike, count: IntLike, edit: Edit) -> Edit:
     """Complete an edit, so that it inserts the `count` genes that it takes at a gap of a chromosome."""
     edit, end = edit._replace(place=into.place, value=resized(into.header, count)), context.other.end
     if context.config.ordered:

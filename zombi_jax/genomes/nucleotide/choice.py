@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float, Int, PyTree
 
 from zombi_jax.engine.elementary import minus_log
 from zombi_jax.engine.random import Stream, uniform, uniforms
@@ -68,7 +68,7 @@ def _weighted(
         weight, totals = weigh(blocks := Blocks.of(cells, genome, first))
         return blocks, totals, weight > 0, stream
 
-    def turn(carry: tuple[ChromosomeCells, tuple[ChromosomeCells, Counts], Array, Stream]) -> object:
+    def turn(carry: PyTree) -> PyTree:
         here, chosen, total, stream = carry
         weight, totals = weigh(Blocks.of(cells, genome, here))
         share, stream = uniform(stream)

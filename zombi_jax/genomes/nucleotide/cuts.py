@@ -93,13 +93,13 @@ class Blocks(NamedTuple):
     """The blocks of one chromosome.
 
     Attributes:
-        count: Their number.
+        size: Their number.
         has_indels: Whether any edge may be inside a gene.
     """
 
     cells: Cells
     chromosome: ChromosomeCells
-    count: Int[Array, ""]
+    size: Int[Array, ""]
     has_indels: bool
 
     @staticmethod
@@ -115,8 +115,8 @@ class Blocks(NamedTuple):
         """How many of the edges that meet before a block are inside a gene. The ends of a line have none."""
         if not self.has_indels:
             return jnp.int32(0)
-        inside = edges_inside(self.at(jnp.where(index > 0, index, self.count) - 1), self.at(index))
-        return inside * ((index < self.count) & ((index > 0) | self.chromosome.is_circular))
+        inside = edges_inside(self.at(jnp.where(index > 0, index, self.size) - 1), self.at(index))
+        return inside * ((index < self.size) & ((index > 0) | self.chromosome.is_circular))
 
     def _counts(self, index: Int[Array, ""], width: int) -> Counts:
         """What `width` blocks from `index` on have."""
@@ -136,7 +136,7 @@ class Blocks(NamedTuple):
         def by(width: int, start: _Passed) -> _Passed:
             def goes_on(carry: tuple[Array, Counts, Counts]) -> Array:
                 index, _, through = carry
-                return (index + width <= self.count * is_needed) & fits(through)
+                return (index + width <= self.size * is_needed) & fits(through)
 
             def turn(carry: tuple[Array, Counts, Counts]) -> tuple[Array, Counts, Counts]:
                 index, _, through = carry
@@ -178,7 +178,7 @@ class _Search(NamedTuple):
         nearest: The distance of the first legal cut, or 0 before that is found.
         weight: That of all legal cuts so far.
         target: The weight at which it stops.
-        first, count: The distance of the first legal cut of the last block, and the number of them.
+        first, cuts: The distance of the first legal cut of the last block, and the number of them.
         within: How far the target lies into their weight, in units of what all cuts from `first` on may have.
         goes_on: Whether the target is yet to be reached.
     """
@@ -189,7 +189,7 @@ class _Search(NamedTuple):
     weight: Float[Array, ""]
     target: Float[Array, ""]
     first: Int[Array, ""]
-    count: Int[Array, ""]
+    cuts: Int[Array, ""]
     within: Float[Array, ""]
     goes_on: Bool[Array, ""]
     stream: Stream
@@ -209,11 +209,12 @@ def arc_length(
     visiting them all. So the target is drawn below a bound, as if every later cut were legal, and is drawn
     again below a lower bound as soon as it is known to be past the sum. That visits only nearby blocks.
     """
+    zero, none = jnp.int32(0), jnp.float64(0)
 
     def turn(search: _Search) -> _Search:
         index, distance = start.block + search.passed, search.distance
-        index -= blocks.count * ((index >= blocks.count) & blocks.chromosome.is_circular)
-        block, is_end = blocks.at(index), index >= blocks.count
+        index -= blocks.size * ((index >= blocks.size) & blocks.chromosome.is_circular)
+        block, is_end = blocks.at(index), index >= blocks.size
         size = jnp.where(is_end, 1, length_of(block))
         first = jnp.maximum(distance + (blocks.inside_before(index) > 0), 1)
         last = jnp.minimum(distance + jnp.where(flags_of(block) == 0, size - 1, 0), longest)
@@ -225,7 +226,7 @@ def arc_length(
         within = (search.target - search.weight) / height
 
         distance += size
-        left = jnp.maximum(longest + 1 - distance, 0) * (search.passed < blocks.count)
+        left = jnp.maximum(longest + 1 - distance, 0) * (search.passed < blocks.size)
         bound = weight - exp(-decay * (distance - nearest)) * expm1(-decay * left)
         share, stream = uniform(search.stream)
         target = jnp.where((nearest > 0) & (search.target >= bound), share * bound, search.target)
@@ -233,11 +234,12 @@ def arc_length(
         onward = _Search(
             search.passed + 1, distance, nearest, weight, target, first, count, within, goes_on, stream
         )
-        return select(target < weight, onward._replace(passed=0, distance=-start.offset, weight=0), onward)
+        return select(
+            target < weight, onward._replace(passed=zero, distance=-start.offset, weight=none), onward
+        )
 
     share, stream = uniform(stream)
-    zero, none = jnp.int32(0), jnp.float64(0)
     first = _Search(zero, -start.offset, zero, none, share, zero, zero, none, is_needed, stream)
     last = lax.while_loop(lambda search: search.goes_on, turn, first)
-    further = jnp.minimum(-log1p(-last.within) / decay, last.count - 1).astype(jnp.int32)
-    return jnp.where(last.count > 0, last.first + further, 0), last.stream
+    further = jnp.minimum(-log1p(-last.within) / decay, last.cuts - 1).astype(jnp.int32)
+    return jnp.where(last.cuts > 0, last.first + further, 0), last.stream

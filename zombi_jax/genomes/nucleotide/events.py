@@ -188,7 +188,7 @@ def _next_runs(context: EventContext, at: Int[Array, ""]) -> tuple[Int[Array, " 
     return words, used, stop - at
 
 
-_STEPS = events.STEPS | {
+_STEPS: dict[int, events.Step] = events.STEPS | {
     CLOSE: partial(events.close_branch, listing=_next_runs),
     **dict.fromkeys([log.ORIGINATION, log.INSERTION], add_block),
     log.DELETION: events.pass_gene,
