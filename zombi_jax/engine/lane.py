@@ -28,7 +28,7 @@ from zombi_jax.engine.aliases import (
 from zombi_jax.engine.process import FULL, IDLE, RETRY, RUNNING, Change, Process
 from zombi_jax.engine.random import Stream
 from zombi_jax.engine.scores import ScoreTable
-from zombi_jax.engine.step import Event, step
+from zombi_jax.engine.step import LARGEST, Event, step
 from zombi_jax.engine.xla import get, row_in_place, select
 from zombi_jax.errors import Status
 
@@ -103,11 +103,11 @@ class Outcome(NamedTuple):
     scores: ScoreTable | None = None
 
 
-def _step(process: Process, params: Params, lane: Lane, buffers: Buffers) -> tuple[Event, Change]:
+def _step(process: Process, params: Params, lane: Lane, buffers: Buffers, ahead: FloatScalar | None = None) -> tuple[Event, Change]:
     """Draw the next event and carry it out. The buffers must be up to date."""
     propensities = process.propensities(params, lane.state, buffers)
     horizon = process.horizon(params, lane.state, lane.time)
-    event, stream = step(propensities, lane.time, horizon, lane.stream)
+    event, stream = step(propensities, lane.time, horizon, lane.stream, ahead)
     return event, process.apply(params, lane.state, buffers, event, stream)
 
 
@@ -145,11 +145,11 @@ def begin(
 
 
 def advance(
-    process: Process, params: Params, lane: Lane, buffers: Buffers, capacity: int
+    process: Process, params: Params, lane: Lane, buffers: Buffers, capacity: int, ahead: FloatScalar | None = None
 ) -> tuple[Lane, Buffers, Change]:
     """Take one step. If the lane was not running, only the buffers that come back mean anything."""
     buffers = process.store(lane.state, buffers)
-    event, change = _step(process, params, lane, buffers)
+    event, change = _step(process, params, lane, buffers, ahead)
     if lane.scores is not None:
         terms = process.score_terms(params, lane.state, event, change)
         lane = lane._replace(scores=terms.added_to(lane.scores, event.holding_time))
@@ -164,7 +164,7 @@ def advance(
         state=change.state,
         stream=change.stream,
         time=event.time,
-        status=jnp.where(event.total < jnp.inf, status, int(Status.RATE_OVERFLOW)).astype(jnp.int32),
+        status=jnp.where(event.total <= LARGEST, status, int(Status.RATE_OVERFLOW)).astype(jnp.int32),
         steps=lane.steps + 1,
         records=lane.records + change.logged,
     )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import jax.numpy as jnp
 from jaxtyping import PyTree
 
-from zombi_jax.engine.aliases import BoolScalar, Buffers, IntScalar, Params
+from zombi_jax.engine.aliases import BoolScalar, Buffers, FloatScalar, IntScalar, Params
 from zombi_jax.engine.lane import Lane, advance
 from zombi_jax.engine.process import FULL, Process
 from zombi_jax.engine.recorders import Page, Recorder
@@ -33,14 +33,14 @@ class Program:
         return isinstance(self.recorder, Page)
 
     def advance(
-        self, params: Params, before: Lane, buffers: Buffers, origin: IntScalar | int
+        self, params: Params, before: Lane, buffers: Buffers, origin: IntScalar | int, ahead: FloatScalar | None = None
     ) -> tuple[Lane, Buffers, BoolScalar, PyTree]:
         """Take one step of a replicate whose job had `origin` records when it started.
 
         Returns:
             The lane, its buffers, whether the step is logged, and what it would write into the tables.
         """
-        lane, buffers, change = advance(self.process, params, before, buffers, self.capacity)
+        lane, buffers, change = advance(self.process, params, before, buffers, self.capacity, ahead)
         logged = change.logged & self.recorder.wants(change.record)
         if not self.is_paged:
             records = before.records + logged

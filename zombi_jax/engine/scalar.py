@@ -13,14 +13,15 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Int, PyTree
 
-from zombi_jax.engine.aliases import AnyArray, BoolScalar, Buffers, IntScalar
+from zombi_jax.engine.aliases import AnyArray, BoolScalar, Buffers, FloatScalar, IntScalar
 from zombi_jax.engine.lane import Lane, Outcome, Queue, begin, settle
 from zombi_jax.engine.process import FULL, RETRY, RUNNING
 from zombi_jax.engine.program import Program
+from zombi_jax.engine.random import exponential
 from zombi_jax.engine.recorders import Write
 from zombi_jax.engine.xla import get, put
 
-_Inner: TypeAlias = tuple[Lane, Buffers, PyTree, IntScalar]  # what one step leaves to the next
+_Inner: TypeAlias = tuple[Lane, Buffers, PyTree, IntScalar, FloatScalar]  # what one step leaves to the next
 
 
 class Progress(NamedTuple):
@@ -87,20 +88,22 @@ def _attempt(program: Program, steps: int, queue: Queue, carried: Progress) -> P
     last_step = jnp.minimum(first.steps + steps - carried.spent, queue.max_events)
 
     def turn(carry: _Inner) -> _Inner:
-        before, buffers, tables, largest = carry
-        lane, buffers, logged, writes = program.advance(params, before, buffers, origin)
+        before, buffers, tables, largest, ahead = carry
+        lane, buffers, logged, writes = program.advance(params, before, buffers, origin, ahead)
         return (
             lane,
             buffers,
             jax.tree.map(partial(_written, program, job, logged), tables, writes),
             # The size before the step, since XLA would work out the one after it a second time.
-            jnp.maximum(largest, jnp.int32(process.size(before.state))),
+            largest if buffers is None else jnp.maximum(largest, jnp.int32(process.size(before.state))),
+            # The next wait's logarithm, which is slow, then overlaps with the rest of this step.
+            exponential(lane.stream)[0],
         )
 
-    lane, buffers, tables, largest = lax.while_loop(
+    lane, buffers, tables, largest, _ = lax.while_loop(
         lambda carry: (carry[0].status == RUNNING) & (carry[0].steps < last_step),
         turn,
-        (first, carried.buffers, carried.tables, carried.largest),
+        (first, carried.buffers, carried.tables, carried.largest, exponential(first.stream)[0]),
     )
     lane, outcome = settle(process, params, lane, queue)
     return Progress(

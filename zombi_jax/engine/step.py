@@ -1,5 +1,6 @@
 """The Gillespie step: the one place that draws a waiting time and chooses a channel."""
 
+import sys
 from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import NamedTuple, TypeAlias
@@ -17,6 +18,7 @@ from zombi_jax.engine.sumtree import RADIX, locate
 from zombi_jax.engine.xla import get
 
 HORIZON = -1  # stands for the channel of a step in which no event came before the horizon
+LARGEST = sys.float_info.max  # a test against it takes a CPU half the instructions of one against infinity
 # The rate of each channel: a few scalars, which stay in registers, or an array of many.
 Propensities: TypeAlias = Sequence[FloatScalar] | Float[Array, " channel"]
 
@@ -93,17 +95,23 @@ def _choose(propensities: Propensities, share: FloatScalar) -> tuple[FloatScalar
 
 
 def step(
-    propensities: Propensities, time: FloatScalar, horizon: FloatScalar, stream: Stream
+    propensities: Propensities,
+    time: FloatScalar,
+    horizon: FloatScalar,
+    stream: Stream,
+    ahead: FloatScalar | None = None,
 ) -> tuple[Event, Stream]:
     """Draw the next event after `time`, or arrive at the `horizon` if none comes before it.
 
     A wait that passes the horizon is dropped, which is exact because waits have no memory. A process in
-    closed form has no channels, and nothing is drawn for it.
+    closed form has no channels, and nothing is drawn for it. `ahead` is the stream's next exponential, if the
+    loop has already worked it out.
     """
     if not len(propensities):
         zero = jnp.float64(0)
         return Event(horizon, jnp.int32(HORIZON), zero, zero, time, horizon, propensities), stream
     draw, stream = exponential(stream)
+    draw = draw if ahead is None else ahead
     share, stream = uniform(stream)
     if isinstance(propensities, Summed):
         total, channel, propensities = propensities.total, propensities.find(share), propensities.values
@@ -112,6 +120,6 @@ def step(
     # A product decides, so that the next step need not wait for the division.
     fired = draw < total * (horizon - time)
     end = jnp.where(
-        fired, jnp.minimum(time + draw / total, horizon), jnp.where(horizon < jnp.inf, horizon, time)
+        fired, jnp.minimum(time + draw / total, horizon), jnp.where(horizon <= LARGEST, horizon, time)
     )
     return Event(end, jnp.where(fired, channel, HORIZON), total, draw, time, horizon, propensities), stream
