@@ -28,6 +28,7 @@ SLOW_OR_OPTIONAL = {
     "tqdm",
     "dendropy",
     "gffutils",
+    "libsbml",
     "matplotlib",
     "h5py",
     "distributed",

@@ -56,7 +56,7 @@ def test_each_replicate_has_its_own_generator_and_start():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("idle", [0, 150])
+@pytest.mark.parametrize("idle", [0, 1700])
 def test_a_large_network_has_independent_poisson_counts(idle):
     reactions = {f"-> X{i}": (1 + i) * mod.OnTime({0: 1, 1: 0}) for i in range(40)}
     reactions |= {f"2 X{i % 40} + Y{i} -> 0": 1.0 for i in range(idle)}

@@ -103,7 +103,9 @@ class Outcome(NamedTuple):
     scores: ScoreTable | None = None
 
 
-def _step(process: Process, params: Params, lane: Lane, buffers: Buffers, ahead: FloatScalar | None = None) -> tuple[Event, Change]:
+def _step(
+    process: Process, params: Params, lane: Lane, buffers: Buffers, ahead: FloatScalar | None = None
+) -> tuple[Event, Change]:
     """Draw the next event and carry it out. The buffers must be up to date."""
     propensities = process.propensities(params, lane.state, buffers)
     horizon = process.horizon(params, lane.state, lane.time)
@@ -145,7 +147,12 @@ def begin(
 
 
 def advance(
-    process: Process, params: Params, lane: Lane, buffers: Buffers, capacity: int, ahead: FloatScalar | None = None
+    process: Process,
+    params: Params,
+    lane: Lane,
+    buffers: Buffers,
+    capacity: int,
+    ahead: FloatScalar | None = None,
 ) -> tuple[Lane, Buffers, Change]:
     """Take one step. If the lane was not running, only the buffers that come back mean anything."""
     buffers = process.store(lane.state, buffers)

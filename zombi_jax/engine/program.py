@@ -33,7 +33,12 @@ class Program:
         return isinstance(self.recorder, Page)
 
     def advance(
-        self, params: Params, before: Lane, buffers: Buffers, origin: IntScalar | int, ahead: FloatScalar | None = None
+        self,
+        params: Params,
+        before: Lane,
+        buffers: Buffers,
+        origin: IntScalar | int,
+        ahead: FloatScalar | None = None,
     ) -> tuple[Lane, Buffers, BoolScalar, PyTree]:
         """Take one step of a replicate whose job had `origin` records when it started.
 

@@ -75,6 +75,14 @@ def put_each(
     return buffer.at[jnp.array(kept, jnp.uint32)].set(jnp.array(values, buffer.dtype), mode="drop")
 
 
+def once(scalar: Array) -> Array:
+    """The same number, which XLA then works out once, and not again in each operation that uses it.
+
+    Reads that it would so repeat after a write make it copy their buffer. It repeats no reduction.
+    """
+    return jnp.where(jnp.arange(2) == 0, scalar, 0).sum(dtype=scalar.dtype)
+
+
 def select(condition: Bool[ArrayLike, "..."], if_true: PyTree, if_false: PyTree) -> PyTree:
     """`where` over two pytrees. Never pass a buffer: it would be copied whole."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)

@@ -16,6 +16,7 @@ from zombi_jax.columns.scores import score_columns
 from zombi_jax.engine.chunks import Done
 from zombi_jax.engine.job import Batch, Cancelled, Job, id_array
 from zombi_jax.engine.plan import Plan
+from zombi_jax.engine.step import HORIZON
 from zombi_jax.engine.tally import blame
 from zombi_jax.errors import LimitError, ModelError, Status
 from zombi_jax.gillespie.chain import exit_rate
@@ -111,10 +112,11 @@ class Chunk:
 def counted_fields(state: State, species: list[str]) -> dict[str, Int[np.ndarray, " row"]]:
     """The fields of an array of states that are single whole numbers, by name.
 
-    Only those can have occupation times. In a reaction network they are the counts of the `species`.
+    Only those can have occupation times. In a reaction network they are the counts of the `species`,
+    unless it has derived values, with which its state is of floats.
     """
     if species:
-        return dict(zip(species, state.T, strict=True))
+        return {} if state.dtype.kind == "f" else dict(zip(species, state.T, strict=True))
     named = state if isinstance(state, dict) else {STATE: state}
     return {
         name: x.astype(np.int64, copy=False)
@@ -137,7 +139,7 @@ def _blanked(
 def raise_for_bad_model(
     job: Job, batch: Batch, plan: Plan, channels: list[str], cancelled: Cancelled
 ) -> None:
-    """Raise `ModelError` if a replicate met an impossible propensity or horizon.
+    """Raise `ModelError` if a replicate met an impossible propensity, horizon or count.
 
     The first such replicate is run again, keeping its last step, so that the message can name the channel.
     """
@@ -145,16 +147,17 @@ def raise_for_bad_model(
     if not (bad := np.flatnonzero((status == Status.BAD_MODEL) | (status == Status.RATE_OVERFLOW))).size:
         return
     row = int(bad[0])
-    again = replace(
-        job[row : row + 1], process=replace(cast(Jumps, job.process), log="none", keeps_last=True)
-    )
-    rates, time, horizon = (x[0] for x in plan.loop(again, plan.budget, cancelled).outcomes.summary.last)
+    process = replace(cast(Jumps, job.process), log="none", keeps_last=True)
+    outcomes = plan.loop(replace(job[row : row + 1], process=process), plan.budget, cancelled).outcomes
+    rates, time, horizon, channel, state = jax.tree.map(lambda column: column[0], outcomes.summary.last)
     where = f"in replicate {job.ids[row]} at time {time:.9g}"
     for name, rate in zip(channels, rates, strict=True):
         if not 0 <= rate < np.inf:
             raise ModelError(
                 f"the propensity of channel {name!r} is {rate} {where}; it must be finite and at least 0"
             )
+    if complaint := process.kinetics.complaint(state, None if channel == HORIZON else channels[channel]):
+        raise ModelError(f"in replicate {job.ids[row]} at time {outcomes.time[0]:.9g}, {complaint}")
     if not horizon >= time:
         raise ModelError(f"the horizon is {horizon} {where}; it cannot be before that time")
     raise ModelError(

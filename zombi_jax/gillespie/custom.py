@@ -75,7 +75,7 @@ class _Functions(Kinetics):
     width: int = 0
     digest: ProgramDigest | None = None
     fits_one_kernel: bool = True
-    trusted = False
+    trusted = has_fixed_steps = False
 
     @property
     def channels(self) -> int:

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Int, PyTree, Shaped
 
-from zombi_jax.engine.aliases import AnyArray, FloatScalar, IntScalar
+from zombi_jax.engine.aliases import AnyArray, BoolScalar, FloatScalar, IntScalar
 from zombi_jax.engine.process import RUNNING, Change, Process
 from zombi_jax.engine.random import Stream
 from zombi_jax.engine.scores import ScoreTerms
@@ -32,7 +32,7 @@ Epoch: TypeAlias = IntScalar | None  # the index of the current epoch, or None i
 EventCounts: TypeAlias = tuple[IntScalar, ...] | Int[Array, " channel"]
 Log: TypeAlias = Literal["all", "grid", "none"]
 
-_MOST_COMPARED = 200  # channels, up to which a step adds 0 or 1 to every count, and does not index one
+_MOST_COMPARED = 32  # channels, up to which a step adds 0 or 1 to every count, and does not index one
 
 
 class Kinetics:
@@ -42,13 +42,14 @@ class Kinetics:
     method, so new values compile nothing.
 
     Attributes:
-        trusted: Whether we wrote it. Its propensities are then never negative, so steps need not check them,
-            and it has no horizons of its own.
+        trusted: Whether we wrote all of it. Steps then need no check, and it has no horizons of its own.
+        has_fixed_steps: As in the engine's `Process`.
         counts_channels: Whether to count the events of each channel, and not only their sum.
         fits_one_kernel: Whether XLA can compile all its operations into one native CPU function.
     """
 
     trusted = True
+    has_fixed_steps = True
     counts_channels = True
     fits_one_kernel = True
 
@@ -78,6 +79,18 @@ class Kinetics:
     def refresh(self, numbers: Numbers, state: State, epoch: Epoch, channel: IntScalar) -> State:
         """Update any rates that the state keeps, after `channel` has fired. `epoch` is the next step's."""
         return state
+
+    def is_bad(self, before: State, event: Event, after: State) -> BoolScalar:
+        """Whether a step met what no process can have. It is not asked of kinetics that are trusted."""
+        return (jnp.asarray(event.propensities) < 0).any() | ~(event.horizon >= event.start)
+
+    def complaint(self, state: State, channel: str | None) -> str | None:
+        """On the host: what is wrong with the state that a channel or a horizon has led to, if anything."""
+        return None
+
+    def is_due(self, state: State) -> BoolScalar | bool:
+        """Whether the state has changes to make at the present moment, before the run may end."""
+        return False
 
     def score_terms(self, state: State, event: Event, by_epoch: ScoreTerms) -> ScoreTerms:
         """What a step from this state adds to the scores, given what it would with the epochs as strata."""
@@ -117,11 +130,13 @@ class JumpParams(NamedTuple):
 
 
 class LastStep(NamedTuple):
-    """What the latest step was given, from which an error can tell what was wrong with a model."""
+    """The latest step and the state after it, from which an error can tell what was wrong with a model."""
 
     propensities: Float[Array, " channel"]
     start: FloatScalar
     horizon: FloatScalar
+    channel: IntScalar
+    state: State
 
 
 class JumpState(NamedTuple):
@@ -185,7 +200,7 @@ class Jumps(Process):
 
     @property
     def has_fixed_steps(self) -> bool:
-        return self.kinetics.trusted
+        return self.kinetics.has_fixed_steps
 
     def start(self, params: JumpParams, stream: Stream) -> tuple[JumpState, Stream]:
         now, stream = self.kinetics.start(params.numbers, stream)
@@ -193,7 +208,7 @@ class Jumps(Process):
         counts = (zero,) * width if width <= RADIX else jnp.zeros(width, jnp.int32)
         epoch, due = None if params.epoch_ends is None else zero, zero if self.log == "grid" else None
         last = (
-            LastStep(jnp.zeros(self.kinetics.channels), jnp.float64(0), jnp.float64(0))
+            LastStep(jnp.zeros(self.kinetics.channels), jnp.float64(0), jnp.float64(0), zero, now)
             if self.keeps_last
             else None
         )
@@ -262,12 +277,12 @@ class Jumps(Process):
             due = due + logged
         status = jnp.where(event.time < params.total_time, RUNNING, int(Status.COMPLETE))
         if not self.kinetics.trusted:
-            bad = (jnp.asarray(event.propensities) < 0).any() | ~(event.horizon >= event.start)
-            status = jnp.where(bad, int(Status.BAD_MODEL), status)
+            status = jnp.where(self.kinetics.is_due(now), RUNNING, status)
+            status = jnp.where(self.kinetics.is_bad(state.now, event, now), int(Status.BAD_MODEL), status)
         record = None if self.log == "none" else Interval(event.time, event.channel, self.observe(state))
-        last = (
-            LastStep(jnp.asarray(event.propensities), event.start, event.horizon) if self.keeps_last else None
-        )
+        last = None
+        if self.keeps_last:
+            last = LastStep(jnp.asarray(event.propensities), event.start, event.horizon, event.channel, now)
         counts = self._counted(state.counts, event.channel)
         after = state._replace(now=now, epoch=epoch, counts=counts, due=due, last=last)
         return Change(after, stream, record, logged, status, reading)

@@ -3,14 +3,13 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from operator import add
 
 import numpy as np
 from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from zombi_jax.errors import LimitError
+from zombi_jax.errors import LimitError, ModelError
 from zombi_jax.inputs.checks import whole_count
 from zombi_jax.inputs.traced import namespace
 
@@ -63,11 +62,18 @@ class StateSpace:
         return xp.where(reduce(xp.logical_and, agrees), found, -1)
 
 
+def _after(state: tuple[int, ...], changes: tuple[tuple[int, int], ...]) -> tuple[int, ...]:
+    counts = list(state)
+    for species, gain in changes:
+        counts[species] += gain
+    return tuple(counts)
+
+
 def explore(
     species: Sequence[str],
     start: Float[np.ndarray, " species"],
     combinations: Callable[[Sequence[float]], list[float]],
-    changes: Sequence[tuple[int, ...]],
+    changes: Sequence[tuple[tuple[int, int], ...]],
     schedule: dict[float, Float[np.ndarray, " reaction"]],
     max_states: int,
 ) -> StateSpace:
@@ -76,22 +82,26 @@ def explore(
     Args:
         species: The names of the species.
         start: Their counts at time 0.
-        combinations: Gives, for some counts, the number of ways to pick each reaction's reactants.
-        changes: What each reaction adds to each count.
+        combinations: Gives, for some counts, each reaction's propensity over its rate constant.
+        changes: For each reaction, the species that it changes, and what it adds to their counts.
         schedule: The rate constants that hold from each time on.
         max_states: The most states to allow.
     """
     limit = whole_count("max_states", max_states, 10**8)
-    active = [
-        j for j, change in enumerate(changes) if any(change) and any(row[j] for row in schedule.values())
-    ]
+    active = [j for j, change in enumerate(changes) if change and any(row[j] for row in schedule.values())]
     states = [tuple(map(int, start))]
     numbers, edges = {states[0]: 0}, []
     for source, state in enumerate(states):
         ways = combinations(state)
         for reaction in active:
             if ways[reaction]:
-                after = tuple(map(add, state, changes[reaction]))
+                after = _after(state, changes[reaction])
+                if not 0 < ways[reaction] < np.inf or min(after) < 0:
+                    counts = dict(zip(species, state, strict=True))
+                    raise ModelError(
+                        f"reaction {reaction}, counted from 0, has a propensity that is negative or not "
+                        f"finite, or makes a count negative, in the state {counts}"
+                    )
                 if (target := numbers.setdefault(after, len(states))) == len(states):
                     states.append(after)
                 edges.append((source, target, reaction, ways[reaction]))

@@ -8,7 +8,9 @@ import ast
 import keyword
 import math
 import re
+import sys
 from collections.abc import Callable, Collection, Mapping
+from copy import copy
 from functools import reduce
 from itertools import pairwise
 from types import ModuleType
@@ -95,26 +97,26 @@ def syntax_tree(text: str, reserved: Collection[str] = ("True", "False", "None")
     return tree
 
 
-class _Operation(NamedTuple):
+class Operation(NamedTuple):
     """A function of the array module, and its operands. One of two arguments is folded over any more."""
 
     name: str
-    operands: tuple["_Term", ...]
+    operands: tuple["Term", ...]
 
 
-_Term: TypeAlias = float | np.ndarray | str | _Operation  # a number or an array, a name, or an operation
+Term: TypeAlias = float | np.ndarray | str | Operation  # a number or an array, a name, or an operation
 
 
-def _call(name: str, arguments: list[ast.expr], term: Callable[[ast.expr], _Term]) -> _Operation:
+def _call(name: str, arguments: list[ast.expr], term: Callable[[ast.expr], Term]) -> Operation:
     if name not in FUNCTIONS:
         raise ValueError(nearest(name, FUNCTIONS, "function"))
     operation, fewest, most = FUNCTIONS[name]
     if not fewest <= len(arguments) <= most:
         raise ValueError(f"{name} takes {'one argument' if most == 1 else 'two or more arguments'}")
-    return _Operation(operation, tuple(map(term, arguments)))
+    return Operation(operation, tuple(map(term, arguments)))
 
 
-def _term(node: ast.expr) -> _Term:
+def _term(node: ast.expr) -> Term:
     """The term that a node of the syntax tree stands for."""
     match node:
         case ast.Constant(value=int() | float() as value):
@@ -124,21 +126,21 @@ def _term(node: ast.expr) -> _Term:
     return _operation(node, _term)
 
 
-def _operation(node: ast.expr, term: Callable[[ast.expr], _Term]) -> _Operation:
+def _operation(node: ast.expr, term: Callable[[ast.expr], Term]) -> Operation:
     """The operation of a node, whose operands `term` reads. Any other kind of node is refused."""
     match node:
         case ast.BinOp(op=operator, left=left, right=right) if type(operator) in _OPERATORS:
-            return _Operation(_OPERATORS[type(operator)], (term(left), term(right)))
+            return Operation(_OPERATORS[type(operator)], (term(left), term(right)))
         case ast.UnaryOp(op=sign, operand=operand) if type(sign) in _OPERATORS:
-            return _Operation(_OPERATORS[type(sign)], (term(operand),))
+            return Operation(_OPERATORS[type(sign)], (term(operand),))
         case ast.BoolOp(op=word, values=values):
-            return _Operation(_OPERATORS[type(word)], tuple(map(term, values)))
+            return Operation(_OPERATORS[type(word)], tuple(map(term, values)))
         case ast.Compare(left=left, ops=signs, comparators=others) if set(map(type, signs)) <= {*_OPERATORS}:
             pairs = zip(signs, pairwise(map(term, [left, *others])), strict=True)
-            tests = tuple(_Operation(_OPERATORS[type(sign)], pair) for sign, pair in pairs)
-            return tests[0] if len(tests) == 1 else _Operation("logical_and", tests)
+            tests = tuple(Operation(_OPERATORS[type(sign)], pair) for sign, pair in pairs)
+            return tests[0] if len(tests) == 1 else Operation("logical_and", tests)
         case ast.IfExp(test=test, body=yes, orelse=no):
-            return _Operation("where", (term(test), term(yes), term(no)))
+            return Operation("where", (term(test), term(yes), term(no)))
         case ast.Call(func=ast.Name(id=name), args=arguments, keywords=[]):
             return _call(name, arguments, term)
     raise ValueError(
@@ -147,20 +149,24 @@ def _operation(node: ast.expr, term: Callable[[ast.expr], _Term]) -> _Operation:
     )
 
 
-def _names_in(term: _Term) -> list[str]:
-    if isinstance(term, _Operation):
-        return [name for operand in term.operands for name in _names_in(operand)]
+def names_in(term: Term) -> list[str]:
+    """The names that a term reads, as often as it does."""
+    if isinstance(term, Operation):
+        return [name for operand in term.operands for name in names_in(operand)]
     return [term] if isinstance(term, str) else []
 
 
-def _value(term: _Term, values: Mapping[str, ArrayLike], xp: ModuleType) -> Any:
-    if not isinstance(term, _Operation):
+def _value(term: Term, values: Mapping[str, ArrayLike], xp: ModuleType) -> Any:
+    if not isinstance(term, Operation):
         return xp.asarray(values[term] if isinstance(term, str) else term, np.float64)
     operands = [_value(operand, values, xp) for operand in term.operands]
     if term.name in _SPECIAL:
         return _SPECIAL[term.name](xp, *operands)
     if term.name == "power" and isinstance(power := term.operands[1], float) and power in range(1, 17):
         return operands[0] ** int(power)  # a few products, where `pow` is a slow call
+    if term.name == "divide" and xp is not np and not names_in(term.operands[1]):
+        # XLA would multiply by the reciprocal of a constant, and floor(49 / 49) would be 0.
+        operands[1] = sys.modules["jax"].lax.optimization_barrier(operands[1])
     function = getattr(xp, term.name)
     return (function(*operands) if len(operands) == 1 else reduce(function, operands)).astype(np.float64)
 
@@ -184,6 +190,7 @@ class Formula:
 
     Attributes:
         text: The formula as it was given.
+        term: Its operations.
         names: The names that it reads, in the order in which they first appear.
 
     Raises:
@@ -194,8 +201,8 @@ class Formula:
         try:
             if len(text) > MAX_LENGTH:
                 raise ValueError(f"it is longer than {MAX_LENGTH:,} characters")
-            self._term = _term(syntax_tree(text, RESERVED))
-            self.text, self.names = text.strip(), tuple(dict.fromkeys(_names_in(self._term)))
+            self.term = _term(syntax_tree(text, RESERVED))
+            self.text, self.names = text.strip(), tuple(dict.fromkeys(names_in(self.term)))
             return
         except SyntaxError as error:
             reason = error.msg
@@ -205,20 +212,26 @@ class Formula:
             reason = str(error)
         raise ValueError(f"cannot read the formula {text!r:.200}: {reason}")
 
+    def rewritten(self, term: Term) -> "Formula":
+        """A formula with other operations, such as a part of these. Messages quote it with the same text."""
+        other = copy(self)
+        other.term, other.names = term, tuple(dict.fromkeys(names_in(term)))
+        return other
+
     @np.errstate(all="ignore")
     def __call__(self, values: Mapping[str, ArrayLike]) -> np.ndarray:
         """The value as floats, for arrays that broadcast. It is JAX's if any value that it reads is."""
-        return _value(self._term, values, namespace(*(values[name] for name in self.names)))
+        return _value(self.term, values, namespace(*(values[name] for name in self.names)))
 
     def identity(self) -> str:
         """What enters a fingerprint: the operations, however they were spaced."""
-        return repr(self._term)
+        return repr(self.term)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Formula) and self._term == other._term
+        return isinstance(other, Formula) and self.term == other.term
 
     def __hash__(self) -> int:
-        return hash(self._term)
+        return hash(self.term)
 
     def __repr__(self) -> str:
         return repr(self.text)

@@ -130,6 +130,11 @@ class TypedNetwork:
     def __init__(self, model: Lineages) -> None:
         self.model = model
         self.given = given = model.model or self._built(model)
+        if not given.is_plain:
+            raise ParameterError(
+                "a sampled tree needs a network of rate constants, without formulas, parameters or events",
+                "model",
+            )
         if model.types is None:
             raise ParameterError(
                 f"types must say which species carry lineages; the network has "

@@ -24,8 +24,8 @@ from zombi_jax.engine.scores import ScoreTerms
 from zombi_jax.engine.step import HORIZON, Event, Propensities
 from zombi_jax.engine.xla import get
 from zombi_jax.errors import Status
+from zombi_jax.gillespie.network import Network
 from zombi_jax.gillespie.process import EventCounts, JumpParams, Jumps, JumpState
-from zombi_jax.gillespie.reactions import MassAction
 from zombi_jax.lineages.network import NONE, Rule
 from zombi_jax.rates.switching import first_state
 
@@ -117,7 +117,7 @@ class CountProcess(Process):
         sample: The index of the species that counts the samples.
     """
 
-    kinetics: MassAction
+    kinetics: Network
     rules: tuple[Rule, ...]
     types: tuple[int, ...]
     sample: int

@@ -18,6 +18,7 @@ from zombi_jax.gillespie.simulate import ProcessSimulator
 from zombi_jax.models import JumpProcess
 from zombi_jax.pure.arguments import OPTIONS, ROW, KeyLike, addressed, checking, one_row
 from zombi_jax.pure.scores import scores_from
+from zombi_jax.results.trace import named
 
 
 class ProcessArrays(NamedTuple):
@@ -68,6 +69,6 @@ def process(
 
         final, counts = jax.tree.map(blanked, outcome.summary[1:3])
     channels = ["jump"] if isinstance(model, MarkovChain) else model.channels
-    final = dict(zip(model.species, final, strict=True)) if model.species else final
+    final = named(final, model.layout())
     kept = scores_from(outcome.scores, setup, outcome.status)
     return ProcessArrays(final, dict(zip(channels, counts, strict=True)), outcome.status, kept)

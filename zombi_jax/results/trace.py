@@ -219,8 +219,14 @@ def state_from(prefix: str, columns: Mapping[str, np.ndarray]) -> Any:
 
 def named(state: Any, layout: Mapping[str, Any]) -> Any:
     """A stored state as users see it: the counts of a reaction network become a dict by species."""
-    species = layout.get("species")
-    return dict(zip(species, namespace(state).moveaxis(state, -1, 0), strict=True)) if species else state
+    if not (species := layout.get("species")):
+        return state
+    xp = namespace(state)
+    values = dict(zip(species, xp.moveaxis(state, -1, 0), strict=True))
+    if derived := layout.get("derived"):  # with these, the counts too are stored as floats
+        for name in species[: -len(derived)]:
+            values[name] = xp.nan_to_num(values[name], nan=-1).astype(np.int64)
+    return values
 
 
 def trace_of(part: Part, layout: Mapping[str, Any]) -> Trace:
