@@ -99,6 +99,7 @@ def _growing() -> dict[str, tuple[float, dict[str, Any]]]:
             {"start": "crown", "sampling": 0.8, "mass_extinctions": {2: 0.2}},
         ),
         "fossils": (FEATURE, {"fossils": 0.1}),
+        "scores": (FEATURE, {"scores": True}),
         "heavy tails": (FEATURE, {"until_extant": None, "total_time": 7}),
     }
 
@@ -163,6 +164,7 @@ def _genes(ordered: bool) -> Level:
         "ByFamily": (FEATURE, {"family_speed": mod.ByFamily(0.3)}),
         "recipients by distance": (FEATURE, {"transfer_to": "distance"}),
         "replacement": (FEATURE, {"replacement": 0.5}),
+        "scores": (FEATURE, {"scores": True}),
         "a cap": (FEATURE, {"max_family_size": 5}),
         "PerLineage loss": (FEATURE, {"loss": scope.PerLineage(25)}),
         "Global loss": (FEATURE, {"loss": scope.Global(300)}),
@@ -220,6 +222,7 @@ def _processes() -> Level:
         "10,000 hosts": (SIZE, {"model": sir(1e-5, 10_000)}),
         "a wide prior": (SIZE, {"total_time": Each(100, 10_000)}),
         "OnTime": (FEATURE, {"model": sir(1e-4 * mod.OnTime({0: 1, 50: 0.8}))}),
+        "scores": (FEATURE, {"scores": True}),
         "a history": (FEATURE, {"history": True}),
         "a chain of 100 states": (
             FEATURE,

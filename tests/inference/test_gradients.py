@@ -8,7 +8,19 @@ import pytest
 from scipy.linalg import expm
 
 import zombi_jax
-from zombi_jax import Execution, coalescent, genomes, gillespie, joint, lineages, pure, species, traits
+from zombi_jax import (
+    Execution,
+    coalescent,
+    genomes,
+    gillespie,
+    joint,
+    lineages,
+    pure,
+    sequences,
+    species,
+    stats,
+    traits,
+)
 from zombi_jax.inference import gradient, reweight
 from zombi_jax.rates.modifiers import Curve, DrivenBy, Exponential, OnTime
 
@@ -233,6 +245,30 @@ def test_the_rates_of_genomes(simulate):
 
 
 @slow
+def test_the_rate_of_whole_genome_duplications():
+    model = dict(wgd=0.5, retention=1.0, loss=0.3, initial_families=1)
+    runs = genomes.simulate_genomes_family(TREE, **model, **RUN | dict(replicates=300_000))
+    assert "wgd" in assert_gradients(
+        runs, runs.profiles.sum(axis=(1, 2)), lambda x: 2 * E ** (x["wgd"] - x["loss"])
+    )
+
+
+@slow
+def test_the_rates_of_indels():
+    model = dict(model=sequences.jc69(), length=9, insertion=0.3, deletion=0.2, deletion_extent=2)
+    runs = sequences.simulate_sequences(TREE, **model, insertion_extent=1, **RUN | dict(replicates=200_000))
+
+    def length(x):
+        net = x["insertion"] - 2 * x["deletion"]
+        return 9 * E**net + x["insertion"] * math.expm1(net) / net
+
+    assert len(assert_gradients(runs, (runs.tip_states >= 0).sum(axis=2).mean(axis=1), length)) == 2
+    with jax.enable_x64(True):
+        one = pure.sequences(pure.key(1, 5), TREE, **model, insertion_extent=1, columns=64, scores=True)
+    np.testing.assert_allclose(one.scores.table, runs.scores.table[5])
+
+
+@slow
 def test_the_size_of_a_coalescent():
     runs = coalescent.simulate(TREE, size=0.5, loci=2, **RUN | dict(replicates=400_000))
     depths = 1 - runs.joined().tables["merges"]["time"].reshape(-1, 2).mean(axis=1)
@@ -306,3 +342,27 @@ def test_jax_gives_the_gradient_of_the_ordinary_call(name, ordinary, traced, sta
     expected = gradient(ordinary(**RUN | dict(replicates=200)), values)[name].value
     np.testing.assert_allclose(slope, expected, atol=1e-9)
     assert np.any(expected) and float(at_best) == pytest.approx(0, abs=1e-9)
+
+
+@slow
+def test_later_levels_and_statistics_take_scored_runs():
+    def runs_at(birth, loss, key):
+        tree = pure.species_tree(key, birth, until_extant=4, capacity=7, scores=True)
+        genes = pure.gene_counts(key, tree, loss=loss, initial_families=3, families=4, scores=True)
+        return tree, genes, stats.summarize(tree, names=["total_length"])
+
+    def means(rates):
+        trees, genes, own = jax.vmap(runs_at, (None, None, 0))(*rates, pure.key(1, np.arange(200_000)))
+        values = jax.numpy.stack([genes.counts.sum(axis=(1, 2)) / 12, own["total_length"]], axis=1)
+        both = pure.expectation(values, trees.scores, genes.scores)
+        return both, stats.summarize(genes, names=["genome_size_mean"])
+
+    with jax.enable_x64(True):
+        slopes, _ = jax.jit(jax.jacrev(means, has_aux=True))(np.array([1.0, 0.2]))
+
+    def kept(birth, loss):
+        return math.prod(k * birth / (k * birth + loss) for k in range(1, 5))
+
+    exact = [(kept(1 + 1e-6, 0.2) - kept(1, 0.2)) * 1e6, (kept(1, 0.2 + 1e-6) - kept(1, 0.2)) * 1e6]
+    np.testing.assert_allclose(slopes[0], exact, rtol=0.04)
+    assert float(slopes[1, 0]) == pytest.approx(-3, rel=0.04)

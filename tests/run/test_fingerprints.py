@@ -224,6 +224,7 @@ CASES = {
             "root_name": ("x", "y", {"root": "roots.fasta"}),
             "gaps": ("whole.fasta", "gapped.fasta"),
             "ancestral": YES,
+            "scores": YES,
         },
     ),
     models.Coalescent: (

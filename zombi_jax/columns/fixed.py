@@ -205,11 +205,13 @@ class AlignmentArrays(NamedTuple):
         states: Indices into the alphabet, by extant tip in order of id and by site. Padding and gaps are -1.
         n_sequences: How many rows are not padding.
         status: 0 if the replicate is complete, and otherwise the `Status` that says why it is not.
+        scores: With `scores=True`, what gives the run's likelihood under other rates. Otherwise None.
     """
 
     states: Int[Any, "tip site"]
     n_sequences: Int[Any, ""]
     status: Int[Any, ""]
+    scores: Scores | None = None
 
 
 class GeneAlignmentArrays(NamedTuple):
@@ -221,6 +223,7 @@ class GeneAlignmentArrays(NamedTuple):
         species: The place of its species among the extant tips in order of id, or -1 for padding.
         n_sequences: How many rows are not padding.
         status: 0 if the replicate is complete, and otherwise the `Status` that says why it is not.
+        scores: With `scores=True`, what gives the run's likelihood under other rates. Otherwise None.
     """
 
     states: Int[Any, "sequence site"]
@@ -228,3 +231,4 @@ class GeneAlignmentArrays(NamedTuple):
     species: Int[Any, " sequence"]
     n_sequences: Int[Any, ""]
     status: Int[Any, ""]
+    scores: Scores | None = None

@@ -35,6 +35,7 @@ class ScoredRate(NamedTuple):
 
 
 ScoredRates: TypeAlias = dict[str, ScoredRate]
+LAST_CHANNEL = (Cells((-1,)),)  # the cells that `with_last_channel` adds
 
 
 def channel_rates(values: Mapping[str, np.ndarray]) -> ScoredRates:
@@ -54,6 +55,13 @@ def summed_scores(rows: Table, table: Any) -> np.ndarray:
     totals = np.zeros((len(rows.counts), *table.shape[1:]))
     np.add.at(totals, rows.rows, table[: rows.size])
     return totals
+
+
+def with_last_channel(table: Any, own: Any) -> Any:
+    """The table with a further channel, for events that were drawn apart. `own` is its first stratum."""
+    xp = namespace(table, own)
+    channel = xp.pad(own[: len(table), :, None, None], [(0, 0), (0, 0), (0, table.shape[2] - 1), (0, 0)])
+    return xp.concatenate([table, channel], axis=-1)
 
 
 def layout_of(rates: ScoredRates) -> dict[str, Any]:

@@ -9,9 +9,10 @@ from jaxtyping import Bool, Float, Int
 
 from zombi_jax.columns.operations import order_of, row_sort_keys, sums_by
 from zombi_jax.columns.ragged import Table
-from zombi_jax.columns.scores import score_columns
+from zombi_jax.columns.scores import score_columns, with_last_channel
 from zombi_jax.engine.job import REPLICATE_COST, Batch, Cancelled, Job, padded_table
 from zombi_jax.engine.plan import Plan
+from zombi_jax.engine.scores import ScoreTable
 from zombi_jax.engine.tally import blame, commonest
 from zombi_jax.errors import OR_FLAG, LimitError, Status
 from zombi_jax.fixed_tree.simulator import ChunkOutput
@@ -92,6 +93,7 @@ class GenomeJob(NamedTuple):
         entries: As in `Families`.
         wgds: The table `log.WGDS`, in preorder, or None if the model has none.
         status: In JAX, why the points could not be placed, or 0. In NumPy that is an error.
+        wgd_scores: The count and the integral of a rate of WGDs, if scores are kept.
     """
 
     job: Job
@@ -99,6 +101,11 @@ class GenomeJob(NamedTuple):
     entries: Int[np.ndarray, "#replicate 1+placed"] | None
     wgds: Table | None
     status: Int[np.ndarray, " #replicate"] | int
+    wgd_scores: Float[np.ndarray, "replicate 2"] | None
+
+    def scores(self, table: ScoreTable | None) -> ScoreTable | None:
+        """The scores of the first replicates, given the engine's table for their other events."""
+        return table if self.wgd_scores is None else with_last_channel(table, self.wgd_scores)
 
 
 @dataclass(frozen=True)
@@ -163,12 +170,12 @@ class GenomeChunkFunction:
         def thinning(segments: Table, columns: Sequence[int]) -> MapThinning | None:
             return rates.thinning(columns, segments["mapped"]) if "mapped" in others else None
 
-        rows, entries, wgds = rates.rows, None, None
+        rows, entries, wgds, wgd_scores = rates.rows, None, None, None
         status: np.ndarray | int = 0
         has_factors, last = self.has_factors, -1
         if points is not None:
             of_wgds = points.wgd_rate and thinning(segments, [1 + channels] * (log.ORIGINATION + 1))
-            segments, rows, status = points.placed(
+            segments, rows, status, wgd_scores = points.placed(
                 segments, rows, of_wgds, map_inputs.address, wgd_plan or plan, cancelled
             )
             wgds = wgds_of(segments).take(rows) if self.config.has_wgd else None
@@ -195,7 +202,12 @@ class GenomeChunkFunction:
         if not self.is_coupled:
             own = Params(intervals_of(segments, rows, factors), contemporaries, numbers, thinning=thinned)
             return GenomeJob(
-                Job(OriginationProcess(), own, seed, level, ids, **settings), rates, entries, wgds, status
+                Job(OriginationProcess(), own, seed, level, ids, **settings),
+                rates,
+                entries,
+                wgds,
+                status,
+                wgd_scores,
             )
         schedule = schedule_of(
             segments, rows, *self._bounded(factors), self.config.ordered, "at_split" in others
@@ -223,7 +235,7 @@ class GenomeChunkFunction:
             least_size=least,
             **settings,
         )
-        return GenomeJob(job, rates, None, wgds, status)
+        return GenomeJob(job, rates, None, wgds, status, wgd_scores)
 
     def _contemporaries(self, segments: Table, rows: Int[np.ndarray, " replicate"]) -> Contemporaries:
         """The tables from which the recipients of transfers are drawn."""
@@ -268,7 +280,7 @@ class GenomeChunkFunction:
         return expected
 
     def __call__(self, map_inputs: MapInputs, plan: Plan, cancelled: Cancelled) -> ChunkOutput:
-        job, rates, entries, wgds, _ = self.job(map_inputs, plan, cancelled)
+        job, rates, entries, wgds, *_ = made = self.job(map_inputs, plan, cancelled)
         # Replicates that are sure to pass `max_events` are not simulated, unless their trace is wanted.
         expected = self._fewest_events(rates)
         hopeless = (expected.sum(axis=1) > _SURE_FACTOR * self.max_events + _SURE_MARGIN) & (not self.trace)
@@ -306,7 +318,7 @@ class GenomeChunkFunction:
             tables[log.WGDS] = Table(wgds.offsets, {name: x[in_time] for name, x in wgds.columns.items()})
         columns = {"status": status, "families": np.where(complete, families, -1)}
         columns |= self._event_counts(tables, complete) | of_trait[0]
-        columns |= score_columns(batch.outcomes.scores, status)
+        columns |= score_columns(made.scores(batch.outcomes.scores), status)
         if self.numbers.burn_in is not None:
             columns["burn_in"] = np.resize(self.numbers.burn_in, len(status))
         rows, cost = len(status), batch.cost + REPLICATE_COST * int(families.sum()) * (not self.is_coupled)

@@ -19,6 +19,7 @@ from jaxtyping import Bool, Float, Int
 from zombi_jax.columns.operations import OUTSIDE, assigned_where, maxima_by, order_of, row_sort_keys, sums_by
 from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.engine.job import Cancelled, Job
+from zombi_jax.engine.lane import Outcome
 from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.random import factors_level
 from zombi_jax.errors import ParameterError, Status
@@ -142,11 +143,13 @@ class Points:
         named: The origins of families, and then the WGDs, that the user has placed on branches.
         wgd_rate: The rate of WGDs, whose factors are the last but one in the rate map, or None.
         numbers: The parameters of the model.
+        keeps_scores: Whether those of the rate of WGDs are wanted.
     """
 
     named: tuple[NamedPoint, ...]
     wgd_rate: ChannelNumbers | None
     numbers: GenomeNumbers
+    keeps_scores: bool
 
     def _drawn_wgds(
         self,
@@ -156,8 +159,8 @@ class Points:
         address: Address,
         plan: Plan,
         cancelled: Cancelled,
-    ) -> tuple[Cuts, np.ndarray]:
-        """Draw the WGDs of each replicate, as originations are drawn. Also gives the status of each.
+    ) -> tuple[Cuts, Outcome]:
+        """Draw the WGDs of each replicate, as originations are drawn. Also gives the outcome of each.
 
         Their branch segments are those of a table that has a row for each replicate.
         """
@@ -177,16 +180,23 @@ class Points:
         contemporaries = contemporaries_of(segments, rows, None, None, bool(self.wgd_rate.caps))
         params = Params(intervals, contemporaries, numbers, thinning=thinning)
         level = factors_level(factors_level(address.level))  # a stream of its own
-        batch = plan.loop(
-            Job(OriginationProcess(), params, address.seed, level, address.ids, 10**9), math.inf, cancelled
+        job = Job(
+            OriginationProcess(),
+            params,
+            address.seed,
+            level,
+            address.ids,
+            10**9,
+            keeps_scores=self.keeps_scores,
         )
+        batch = plan.loop(job, math.inf, cancelled)
         drawn = Table.of(batch.outcomes.records, batch.records)
         segment = drawn["segment"]
         time = segments["end"][segment] - (intervals.marks.keys[0][segment] - drawn["position"])
         time = xp.clip(time, segments["start"][segment], segments["end"][segment])
         firsts = offsets_of(segments.counts[rows])[:-1] - segments.offsets[rows]
         cuts = Cuts(drawn.masked(segment + drawn.spread(firsts)), time, xp.zeros(drawn.size, np.int32))
-        return cuts, batch.outcomes.status
+        return cuts, batch.outcomes
 
     def placed(
         self,
@@ -196,16 +206,21 @@ class Points:
         address: Address,
         plan: Plan,
         cancelled: Cancelled,
-    ) -> tuple[Table, np.ndarray, np.ndarray | int]:
-        """The branch segments with the points, each replicate's row in them, and its status.
+    ) -> tuple[Table, np.ndarray, np.ndarray | int, np.ndarray | None]:
+        """The branch segments with the points, each replicate's row in them, its status, and any scores.
 
         `thinning` is that of the rate of WGDs, in the column of originations.
         """
         burn_in, ids, cuts = self.numbers.burn_in, address.ids, list[Cuts]()
         status: np.ndarray | int = 0
+        scores = None
         times = [each for each in (burn_in, *(x.time for x in self.named)) if each is not None]
         if self.wgd_rate is not None:
-            drawn, status = self._drawn_wgds(segments, rows, thinning, address, plan, cancelled)
+            drawn, outcomes = self._drawn_wgds(segments, rows, thinning, address, plan, cancelled)
+            status, scores = (
+                outcomes.status,
+                None if outcomes.scores is None else outcomes.scores[:, :, 0, -1],
+            )
             cuts.append(drawn)
         if len(ids) > 1 and (cuts or any(len(each) > 1 for each in times)):
             segments, rows = _in_rows(segments, rows), np.arange(len(ids))
@@ -217,7 +232,7 @@ class Points:
         for point in self.named:
             own, fits = _named_cuts(segments, point, replicate_of)
             cuts, status = [*cuts, own], segments.xp.where(fits.all(), status, int(Status.BAD_MODEL))
-        return _with_points(segments, cuts, burn_in), rows, status
+        return _with_points(segments, cuts, burn_in), rows, status, scores
 
 
 def entry_segments(segments: Table, placed: int) -> Int[np.ndarray, "row 1+placed"]:

@@ -7,7 +7,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Bool, Float, Int, Shaped
 
-from zombi_jax.columns.scores import ScoredRates, channel_rates
+from zombi_jax.columns.scores import LAST_CHANNEL, ScoredRate, ScoredRates, channel_rates
 from zombi_jax.engine.random import Level
 from zombi_jax.fixed_tree.pairing import Pairing
 from zombi_jax.fixed_tree.simulator import BranchSimulator
@@ -228,6 +228,8 @@ class GenomeSimulator(BranchSimulator):
     def scored_rates(self) -> ScoredRates:
         bases, trait = {log.NAMES[kind]: rate.base for kind, rate in self._rates.items()}, self.model.trait
         rates = channel_rates(bases | ({} if trait is None else {"switch": trait.table.common.base}))
+        if self._wgd_rate is not None:
+            rates["wgd"] = ScoredRate(self._wgd_rate.base, LAST_CHANNEL)
         # The coupled process proposes such events at the larger of two rates, of which neither is a factor.
         shared = {log.EVENTS[kind] for kind in self._own_kinds if self.is_coupled}
         return {name: rate for name, rate in rates.items() if name not in shared}
@@ -318,7 +320,7 @@ class GenomeSimulator(BranchSimulator):
             is_coupled=self.is_coupled,
             has_factors=any(rate.modifiers for rate in self.rates[: -1 - self._further]),
             has_weights=any(without_live(each).modifiers for each in self._rules.weights),
-            points=Points(named, wgd_rate, numbers) if has_points else None,
+            points=Points(named, wgd_rate, numbers, self.model.scores) if has_points else None,
             own_kinds=self._own_kinds,
             max_events=self.model.max_events,
             on_limit=self.options.on_limit,

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self
 
 from zombi_jax.errors import ParameterError
 from zombi_jax.inputs import bounds
-from zombi_jax.models.fields import Model, parameter
+from zombi_jax.models.fields import Model, parameter, scores_parameter
 from zombi_jax.models.kinds import (
     BRANCH_MODIFIERS,
     CURVES,
@@ -153,6 +153,7 @@ class Substitutions(Model):
         "Whether to keep the sequences at all nodes and at the origin too, and the rate class of each site. "
         "On nucleotide genomes, which always keep all nodes, whether the exported MAF has them.",
     )
+    scores: bool = scores_parameter()
     max_columns: int = parameter(
         4_000_000,
         Limit(MAX_COLUMNS),

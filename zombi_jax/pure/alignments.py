@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import PyTree
 
 from zombi_jax.columns.fixed import (
     AlignmentArrays,
@@ -34,6 +35,7 @@ from zombi_jax.pure.arguments import (
 )
 from zombi_jax.pure.gene_trees import checked_genomes
 from zombi_jax.pure.on_tree import on_tree, one_row_table, recording, status_if_same
+from zombi_jax.pure.scores import scores_from
 from zombi_jax.sequences.blocks import traced_counted_blocks, traced_tips
 from zombi_jax.sequences.chunk import SequenceChunkFunction
 from zombi_jax.sequences.draws import MAX_DEPTH
@@ -105,8 +107,8 @@ def _flagged(status: Array, fails: Array, reason: Status | Array) -> Array:
 
 def _true_alignment(
     indels: Indels, sizes: _Sizes, trees: Phylograms, address: Address, plan: Plan, status: Array
-) -> tuple[TrueAlignment, Array]:
-    """The true alignments of one replicate, which are empty if it is flagged, and its status."""
+) -> tuple[TrueAlignment, Array, PyTree]:
+    """The true alignments of one replicate, which are empty if it is flagged, its status, and any scores."""
     assert sizes.columns is not None
     clades, shape = Clades(trees.nodes, False), (trees.families.size, len(sizes.sites))
     job = indels.job(trees, clades, [np.array([x]) for x in sizes.sites], (status == 0)[None], address)
@@ -119,7 +121,8 @@ def _true_alignment(
     founding, columns, counts = (x * (status == 0) for x in (job.params.founding, columns, outcomes.records))
     history = History(founding.reshape(shape), columns, Table.of(counts, records))
     lengths = np.broadcast_to(sizes.sites, shape)
-    return TrueAlignment(history, clades, trees.families["tree"], lengths, sizes.columns), status
+    scores = None if outcomes.scores is None else outcomes.scores.sum(axis=0)
+    return TrueAlignment(history, clades, trees.families["tree"], lengths, sizes.columns), status, scores
 
 
 def _tip_states(
@@ -129,8 +132,8 @@ def _tip_states(
     address: Address,
     plan: Plan,
     status: Array,
-) -> tuple[Array, Array]:
-    """The states at the extant tips by family and id, with garbage in the further rows, and the status."""
+) -> tuple[Array, Array, PyTree]:
+    """The states at the extant tips by family and id, followed by garbage, the status, and any scores."""
     lengths, tips = trees.nodes.table.masked(trees.lengths["length"], 0), is_sample(trees.nodes.fate).sum()
     longest = lengths.max() * jnp.max(jnp.stack([each.speeds.max() for each in function.partitions]))
     status = _flagged(status, ~jnp.isfinite(longest), Status.RATE_OVERFLOW)
@@ -140,7 +143,7 @@ def _tip_states(
     if function.indels is None:
         edits = [] if function.root is None else traced_root_edits(function.root, sizes.sites)
     else:
-        alignment, status = _true_alignment(function.indels, sizes, trees, address, plan, status)
+        alignment, status, scores = _true_alignment(function.indels, sizes, trees, address, plan, status)
         edits, slots = traced_indel_edits(alignment, function.root), alignment.block_slots
     given, leaps = (trees, function.partitions, sizes.sites), sizes.depth + 1
     if trees.course is not None:
@@ -151,8 +154,8 @@ def _tip_states(
         status = _flagged(status, outcomes.status.any(), outcomes.status.max())
     states = traced_tips(*given, leaps, address, sizes.tips, status == 0, edits, slots, counted)
     if alignment is not None:
-        return traced_columns(alignment, states), status
-    return states if function.order is None else states[:, function.order], status
+        return traced_columns(alignment, states), status, scores
+    return states if function.order is None else states[:, function.order], status, None
 
 
 def _evolve(
@@ -173,7 +176,7 @@ def _evolve(
         status = _flagged(
             status, (species_tips != len(function.gaps.missing)) & (species_tips > 0), Status.BAD_MODEL
         )
-    states, status = _tip_states(function, sizes, trees, map_inputs.address, plan, status)
+    states, status, scores = _tip_states(function, sizes, trees, map_inputs.address, plan, status)
     is_tip, rows = is_sample(trees.nodes.fate) & (status == 0), jnp.arange(sizes.tips)
     count, labels = is_tip.sum(dtype=jnp.int32), []
     if genes is not None:
@@ -184,7 +187,9 @@ def _evolve(
     if function.gaps:
         states = jnp.where(function.gaps.missing[labels[1] if labels else rows], -1, states)
     states = jnp.where((rows < count)[:, None], states, -1)
-    return (GeneAlignmentArrays if labels else AlignmentArrays)._make([states, *labels, count, status])
+    return (GeneAlignmentArrays if labels else AlignmentArrays)._make(
+        [states, *labels, count, status, scores]
+    )
 
 
 def _gaps_by_place(gaps: Gaps, tree: TreeLike) -> Gaps:
@@ -276,4 +281,5 @@ def sequences(
         statuses.append(model_status(simulator, function))
         tips = _most_tips(checked_tree(species), genomes) if tips is None else tips
         sizes = _Sizes(sites, depth, whole_number("tips", tips, 1, MAX_CAPACITY), columns, changes)
-        return on_tree(partial(_evolve, function, sizes, genomes), key, species, simulator, *statuses)
+        evolved = on_tree(partial(_evolve, function, sizes, genomes), key, species, simulator, *statuses)
+        return evolved._replace(scores=scores_from(evolved.scores, simulator, evolved.status))

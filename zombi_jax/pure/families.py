@@ -150,9 +150,10 @@ def _simulate(
     return status, count, outcomes, tables
 
 
-def _scores(outcomes: Outcome) -> PyTree:
+def _scores(made: GenomeJob, outcomes: Outcome) -> PyTree:
     """The engine's table of scores for all the rows together, or None."""
-    return None if outcomes.scores is None else outcomes.scores.sum(axis=0)
+    table = None if outcomes.scores is None else made.scores(outcomes.scores.sum(axis=0, keepdims=True))
+    return None if table is None else table[0]
 
 
 def _one_row(count: int) -> Table:
@@ -205,7 +206,7 @@ def gene_history(
     tables = {log.GENES: genes} | ({} if made.wgds is None else {log.WGDS: made.wgds})
     events = {name: x[0] for name, x in event_counts(tables, False, genes.xp.reshape(complete, 1)).items()}
     families, founders = (jnp.int32(each * complete) for each in (count, made.job.params.numbers.founders[0]))
-    return GeneHistory(genes, families, founders, events, status, index, _scores(outcomes), trait)
+    return GeneHistory(genes, families, founders, events, status, index, _scores(made, outcomes), trait)
 
 
 @dataclass(frozen=True)
@@ -258,7 +259,7 @@ def _count(
     counts = jnp.where(complete & (jnp.arange(sizes.tips) < n_extant), counts, 0)
     sizes_found = count, job.params.numbers.founders[0], n_extant
     families, founders, tips = (jnp.int32(each * complete) for each in sizes_found)
-    return CountArrays(counts, families, founders, tips, status, _scores(outcomes))
+    return CountArrays(counts, families, founders, tips, status, _scores(made, outcomes))
 
 
 @public_call(GeneFamilies, pure=True)

@@ -10,6 +10,7 @@ from jaxtyping import Int
 
 from zombi_jax.columns.operations import maxima_by
 from zombi_jax.columns.ragged import Table, offsets_of
+from zombi_jax.columns.scores import score_columns
 from zombi_jax.engine.closed_job import ClosedJob
 from zombi_jax.engine.job import Cancelled
 from zombi_jax.engine.plan import Plan
@@ -126,10 +127,10 @@ class SequenceChunkFunction:
             map_inputs.address,
         )
         sites = sum((each.sites for each in self.partitions), np.zeros(len(status), int))
-        tables, alignment, steps = trees.tables, None, 0
+        tables, alignment, steps, scores = trees.tables, None, 0, None
         if self.indels:
             given = self.partitions, trees, status, self.ancestral, self.flags, address
-            alignment, status, steps = first_alignments(self.indels, *given, plan, cancelled)
+            alignment, status, steps, scores = first_alignments(self.indels, *given, plan, cancelled)
             first = slice(0, len(status))
             trees = trees._replace(families=trees.families.take(first), lengths=trees.lengths.take(first))
             tables = {name: table.take(first) for name, table in tables.items()}
@@ -148,6 +149,5 @@ class SequenceChunkFunction:
             tables = {name: table.emptied(status != 0) for name, table in tables.items()}
         sequences = np.diff(offsets_of(tips[trees.families["tree"]])[trees.families.offsets])
         counts = {"families": trees.families.counts, "sequences": sequences, "sites": sites}
-        return ChunkOutput(
-            {name: np.where(status, -1, x) for name, x in counts.items()} | {"status": status}, tables, steps
-        )
+        columns = {name: np.where(status, -1, x) for name, x in counts.items()} | {"status": status}
+        return ChunkOutput(columns | score_columns(scores, status), tables, steps)

@@ -12,8 +12,10 @@ import numpy as np
 from jaxtyping import Int
 
 from zombi_jax.columns.ragged import Table, offsets_of
+from zombi_jax.columns.scores import summed_scores
 from zombi_jax.engine.job import Cancelled, Job
 from zombi_jax.engine.plan import Plan
+from zombi_jax.engine.scores import ScoreTable
 from zombi_jax.errors import OR_FLAG, LimitError, Status
 from zombi_jax.inputs.checks import side_by_side
 from zombi_jax.sequences.buffer import STEP_BYTES, require_room
@@ -28,11 +30,12 @@ _NO_RECORDS = dict.fromkeys(("node", "column", "left", "right"), np.zeros(0, np.
 
 
 class FirstAlignments(NamedTuple):
-    """The true alignments of the first replicates of a chunk, their statuses, and what they cost in steps."""
+    """The true alignments of the first replicates of a chunk, their statuses, their steps, and any scores."""
 
     alignment: TrueAlignment
     status: Int[np.ndarray, " replicate"]
     steps: int
+    scores: ScoreTable | None
 
 
 class _Run(NamedTuple):
@@ -42,6 +45,7 @@ class _Run(NamedTuple):
     steps: Int[np.ndarray, " row"]
     log: Table
     status: Int[np.ndarray, " replicate"]
+    scores: ScoreTable | None
 
 
 def _run(
@@ -55,11 +59,14 @@ def _run(
     """
     (columns, records, steps), status = np.zeros((3, len(job)), np.int64), np.zeros(len(heights), np.int8)
     count, done, spent, logs = len(heights), 0, 0, [_NO_RECORDS]
+    scores = np.zeros((len(job), 2, 1, len(job.params.rates))) if job.keeps_scores else None
     while done < rows.offsets[count]:
         budget = plan.budget - spent * (spent < plan.budget)
         outcomes, log, *_ = batch = plan.loop(job[done : rows.offsets[count]], budget, cancelled)
         own = slice(done, done + len(outcomes.steps))
         columns[own], records[own], steps[own] = outcomes.summary, outcomes.records, outcomes.steps
+        if scores is not None:
+            scores[own] = outcomes.scores
         failed, last = np.flatnonzero(outcomes.status)[::-1], rows.rows[own.stop - 1]
         status[rows.rows[own][failed]] = outcomes.status[failed]  # the first failure is written last
         # The remaining rows of a replicate that has failed need not run.
@@ -79,7 +86,11 @@ def _run(
     )
     has_failed = rows.spread(status != 0)
     return _Run(
-        columns * ~has_failed, steps, table.emptied(has_failed) if status.any() else table, status[:count]
+        columns * ~has_failed,
+        steps,
+        table.emptied(has_failed) if status.any() else table,
+        status[:count],
+        scores,
     )
 
 
@@ -138,4 +149,5 @@ def first_alignments(
     if count == 1:
         require_room(size * (1 if alignment.is_in_order else 2), address.ids[0])
     steps = max(int(run.steps[own_rows].sum()), int(size) // STEP_BYTES)
-    return FirstAlignments(alignment, np.maximum(status[:count], run.status[:count]), steps)
+    scores = None if run.scores is None else summed_scores(rows, run.scores)[:count]
+    return FirstAlignments(alignment, np.maximum(status[:count], run.status[:count]), steps, scores)

@@ -89,12 +89,14 @@ class Indels:
         rates, extents: Those of insertions and of deletions.
         factors: The relative rate of each partition.
         max_columns: The limit on the columns of one partition of one family.
+        keeps_scores: Whether those of the two rates are wanted.
     """
 
     rates: tuple[Float[np.ndarray, " replicate"], ...]
     extents: tuple[Extent, ...]
     factors: Sequence[Float[np.ndarray, " replicate"]]
     max_columns: int
+    keeps_scores: bool
 
     def _channels(self) -> tuple[list[np.ndarray], list[np.ndarray], Float[np.ndarray, " extent"]]:
         """By channel, the `rates` and the `laws` of `IndelParams` in each replicate, and then its `tails`."""
@@ -150,6 +152,7 @@ class Indels:
         if trees.course is not None:
             params, process = params._replace(course=trees.course.at(rows(families.rows))), ThinnedIndels()
         job = Job(process, params, *address[:2], rows(of_families(ids), ids.dtype.type), MOST_STEPS)
+        job = replace(job, keeps_scores=self.keeps_scores)
         if in_jax(tree):
             return replace(job, capacity=self.max_columns + 1)
         return replace(job, capacity=address.capacity, least_size=int(params.founding.max(initial=0)) + 1)

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from zombi_jax.coalescent import Coalescents, Loci
+from zombi_jax.columns.scores import Cells, ScoredRate, ScoredRates
 from zombi_jax.engine.random import Level
 from zombi_jax.errors import LimitError, ParameterError
 from zombi_jax.execution import MAX_CAPACITY
@@ -173,6 +174,12 @@ class SequenceSimulator(BranchSimulator):
             "families": None if self.parent_run is None else self.parent_run.layout["families"],
         } | ({"gaps": True} if self._has_indels or self.gaps else {})
 
+    def scored_rates(self) -> ScoredRates:
+        if not self._has_indels:
+            raise ValueError("substitutions take no Gillespie steps, so only indels can have scores")
+        rates = {"insertion": (self.model.insertion, (0,)), "deletion": (self.model.deletion, (1, 2))}
+        return {name: ScoredRate(x, (Cells(own),)) for name, (x, own) in rates.items() if x is not None}
+
     def _sizes(
         self, pairing: Pairing, rows: slice
     ) -> tuple[Int[np.ndarray, " replicate"], Float[np.ndarray, " replicate"]]:
@@ -223,6 +230,7 @@ class SequenceSimulator(BranchSimulator):
             (model.insertion_extent.at(rows), model.deletion_extent.at(rows)),
             [rows_of(each.rate, rows) for each in self.partitions],
             model.max_columns,
+            model.scores,
         )
 
 

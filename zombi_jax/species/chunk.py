@@ -8,7 +8,7 @@ from jaxtyping import PyTree
 
 from zombi_jax.columns.part import PARAMETER, Part
 from zombi_jax.columns.ragged import Table, offsets_of
-from zombi_jax.columns.scores import SCORES, score_columns
+from zombi_jax.columns.scores import SCORES, score_columns, with_last_channel
 from zombi_jax.engine.chunks import Done
 from zombi_jax.engine.job import Batch, Cancelled, Job, id_array
 from zombi_jax.engine.plan import Plan
@@ -191,9 +191,8 @@ class Chunk:
             branches, totals, rates[:rows], self.job.seed, part.columns["replicate"], self.plan, cancelled
         )
         columns = part.columns
-        if SCORES in columns:  # fossils get a last channel, in the first stratum
-            table = np.pad(columns[SCORES], [(0, 0)] * 3 + [(0, 1)])
-            table[:, 0, 0, -1], table[:, 1, 0, -1] = fossils.counts, rates[:rows] * totals
+        if SCORES in columns:
+            table = with_last_channel(columns[SCORES], np.c_[fossils.counts, rates[:rows] * totals])
             columns = columns | score_columns(table, columns["status"])
         return Part(columns, part.tables | {"fossils": fossils}), cost
 

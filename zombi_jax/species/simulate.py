@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 from jaxtyping import PyTree
 
-from zombi_jax.columns.scores import Cells, ScoredRate, ScoredRates
+from zombi_jax.columns.scores import LAST_CHANNEL, ScoredRate, ScoredRates
 from zombi_jax.engine.fused import run_fused
 from zombi_jax.engine.job import Job
 from zombi_jax.engine.plan import Plan
@@ -200,7 +200,7 @@ class TreeSimulator(Simulator):
         channels = tuple(range(states)), tuple(range(states, 2 * states))
         scored = rates_by_epoch(rates, channels, model.pulses, model.from_present)
         if "fossils" in model.given:
-            scored["fossils"] = ScoredRate(model.fossils, (Cells((-1,)),))
+            scored["fossils"] = ScoredRate(model.fossils, LAST_CHANNEL)
         return scored
 
     @property

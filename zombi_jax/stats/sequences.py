@@ -229,7 +229,7 @@ def _on_arrays(
     if cells.ndim < 2 or 0 in cells.shape[-2:] or not jnp.issubdtype(cells.dtype, jnp.signedinteger):
         raise ValueError(f"an alignment is signed integers by tip and site, not {cells.dtype}{cells.shape}")
     with numerics():
-        arrays = AlignmentArrays(cells, *(jnp.broadcast_to(x, cells.shape[:-2]) for x in data[1:]))
+        arrays = AlignmentArrays(cells, *(jnp.broadcast_to(x, cells.shape[:-2]) for x in data[1:3]))
         return _of_many(wanted, _chosen(data, wanted, pattern_tips), arrays)
 
 
