@@ -1,4 +1,4 @@
-"""Duplication, transfer and loss rates from a table of gene counts, by rejection ABC.
+"""Duplication, transfer and loss rates from a table of gene counts, by ABC with a regression adjustment.
 
 Without files of your own, it first writes a tree and a table that were simulated with known rates.
 """
@@ -60,15 +60,9 @@ def simulator(drawn, seed, ids):
 
 
 training = inference.simulate(prior, simulator, options.size, seed=2, batch_size=5000)
-
-# Nearly every share follows the loss rate, which would rule the distance. So compare what a regression
-# on the shares predicts for each rate instead (Fearnhead and Prangle 2012).
-shares = training.data["shares"]
-logs = np.log(inference.features(training.parameters))
-slopes = np.linalg.lstsq(shares - shares.mean(0), logs, rcond=1e-6)[0]
-training.data["predicted"] = shares @ slopes
-observed = {"predicted": summary(table)["shares"] @ slopes}
-posterior = inference.rejection(training, observed, keep=int(options.size**0.5))
+method = {"keep": int(1.5 * options.size**0.5), "adjust": True}
+posterior = inference.rejection(training, summary(table), **method)
+print(inference.calibrate(training, **method, plot="dtl_calibration.png"))
 
 print(f"{len(table.families):,} families in {len(table.tip_names)} genomes; kept {len(posterior.rows):,}")
 figure, axes = plt.subplots(1, 3, figsize=(11, 3.4), layout="constrained", sharey=True)

@@ -172,7 +172,7 @@ def test_sbi_learns_the_birth_rates_of_bisse(monkeypatch):
 
 @pytest.mark.slow
 def test_abc_finds_the_loss_rate_of_a_count_table(monkeypatch):
-    found = inference_example("dtl_from_counts", monkeypatch, 200)
+    found = inference_example("dtl_from_counts", monkeypatch, 400)
     assert 0.35 < found["intervals"]["loss"][0] < 1.2  # truly 0.6, and the median of the prior is 0.27
     # A table with every family twice tells of the same rates.
     table, lines = found["table"], found["table"].profiles.tolist() * 2

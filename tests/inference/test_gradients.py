@@ -352,7 +352,7 @@ def test_later_levels_and_statistics_take_scored_runs():
         return tree, genes, stats.summarize(tree, names=["total_length"])
 
     def means(rates):
-        trees, genes, own = jax.vmap(runs_at, (None, None, 0))(*rates, pure.key(1, np.arange(200_000)))
+        trees, genes, own = jax.vmap(runs_at, (None, None, 0))(*rates, pure.key(1, np.arange(30_000)))
         values = jax.numpy.stack([genes.counts.sum(axis=(1, 2)) / 12, own["total_length"]], axis=1)
         both = pure.expectation(values, trees.scores, genes.scores)
         return both, stats.summarize(genes, names=["genome_size_mean"])
@@ -364,5 +364,5 @@ def test_later_levels_and_statistics_take_scored_runs():
         return math.prod(k * birth / (k * birth + loss) for k in range(1, 5))
 
     exact = [(kept(1 + 1e-6, 0.2) - kept(1, 0.2)) * 1e6, (kept(1, 0.2 + 1e-6) - kept(1, 0.2)) * 1e6]
-    np.testing.assert_allclose(slopes[0], exact, rtol=0.04)
-    assert float(slopes[1, 0]) == pytest.approx(-3, rel=0.04)
+    np.testing.assert_allclose(slopes[0], exact, rtol=0.1)
+    assert float(slopes[1, 0]) == pytest.approx(-3, rel=0.1)

@@ -148,7 +148,7 @@ def test_a_table_is_a_prior():
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        (dict(prior={}), "prior must be a dict"),
+        (dict(prior=[1]), "prior must be a dict"),
         (dict(prior={"a": "uniform"}), "prior of a must be a distribution"),
         (dict(prior={"a": stats.uniform(0, -1)}), "prior of a is NaN in replicate 0"),
         (dict(prior={"a": [1, 2]}), "asks for 40, but a has length 2"),
@@ -199,7 +199,10 @@ def test_rejection_scales_columns_and_keeps_ties():
     for observed, options, message in [
         ({"gaps": 2}, dict(keep=5), "only 4 rows"),
         ({"a": np.nan}, dict(keep=1), "is NaN"),
-        ({"a": [1, 2]}, dict(keep=1), "one row"),
+        ({"a": [[1, 2]]}, dict(keep=1), "rows of shape"),
+        ({"a": [1, 2], "b": 1}, dict(keep=1), "one row for each observation"),
+        ({"a": [1, np.nan]}, dict(keep=1), "in 1 of 2 observations"),
+        ({"a": 1}, dict(keep=1, adjust=True), "must be 20 rows"),
         ({"c": 1}, dict(keep=1), "has no 'c'"),
         ({"a": 1}, {}, "either keep or tolerance"),
     ]:

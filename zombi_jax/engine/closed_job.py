@@ -27,7 +27,7 @@ from zombi_jax.engine.devices import HOST, Devices, on_host
 from zombi_jax.engine.job import GROWTH, Cancelled, check_cancelled, shapes_of
 from zombi_jax.engine.kernel import as_one_kernel, compile_checked
 from zombi_jax.engine.lane import row_bytes, rows_within, stacked
-from zombi_jax.engine.random import Stream, open_streams
+from zombi_jax.engine.random import Stream, streams_for
 from zombi_jax.engine.xla import compile_once, get, put
 
 Rows = slice | Int[np.ndarray, " walk"]
@@ -101,7 +101,7 @@ class ClosedJob:
             is_shared = len(leaf) == 1 and (shares_scalars or leaf.ndim > 1)
             return leaf if is_shared else leaf.take(rows, axis=0, mode="clip")
 
-        streams = open_streams(*(np.asarray(x, np.uint64) for x in (self.seed, self.level, self.ids[rows])))
+        streams = streams_for(self.seed, self.level, self.ids[rows])
         shared = rows[:1] if shares_scalars and self.is_alike else rows
         first, stop = self.first[shared].astype(np.int32), self.stop[shared].astype(np.int32)
         return Walk(self.segments, first, stop, jax.tree.map(own, self.numbers), Stream(*np.asarray(streams)))

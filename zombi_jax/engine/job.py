@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 from zombi_jax.engine.aliases import Params, Records, Shapes
 from zombi_jax.engine.lane import Outcome, Queue, row_bytes
 from zombi_jax.engine.process import Process
-from zombi_jax.engine.random import open_streams
+from zombi_jax.engine.random import streams_for
 from zombi_jax.inputs.checks import Ids
 
 GROWTH = 16  # from one capacity to the next; each is compiled separately, so there should be few
@@ -85,7 +85,7 @@ class Job:
             return column
 
         ids = padded(id_array(head.ids))
-        streams = open_streams(*(np.asarray(x, np.uint64) for x in (self.seed, self.level, ids)))
+        streams = streams_for(self.seed, self.level, ids)
         params = jax.tree.map(padded, head.params)
         limits = np.int32(len(head)), np.int64(self.max_events), np.int32(self.max_attempts)
         return Queue(params, streams, *limits, None, () if self.keeps_scores else None)

@@ -22,6 +22,7 @@ from jaxtyping import Float, PyTree, UInt64
 from zombi_jax.engine.aliases import AnyArray, BoolScalar, FloatScalar
 from zombi_jax.engine.elementary import minus_log
 from zombi_jax.engine.xla import select, when, without_open_loops
+from zombi_jax.inputs.attempts import AttemptSeeds, real_ids, seeds_for
 from zombi_jax.inputs.traced import namespace
 
 # Raise it with any change that gives an address other replicates, so that no stored run mixes both kinds.
@@ -93,16 +94,22 @@ def _hash(key: _Words, counter: _Words) -> _Words:
 
 @jax.jit
 def open_streams(
-    seed: UInt64[AnyArray, ""], level: UInt64[AnyArray, ""], ids: UInt64[AnyArray, " replicate"]
+    seed: UInt64[AnyArray, "*seeds"], level: UInt64[AnyArray, ""], ids: UInt64[AnyArray, " replicate"]
 ) -> UInt64[Array, "4 replicate"]:
     """The state that the stream of each replicate starts from, as four rows of words."""
-    return _hash(_hash(seed, level << 32), ids * 4 + jnp.arange(4, dtype=jnp.uint64)[:, None])
+    key = jnp.broadcast_to(_hash(seed, level << 32), (1, len(ids)))
+    return _hash(key, real_ids(ids)[None] * 4 + jnp.arange(4, dtype=jnp.uint64)[:, None])
+
+
+def streams_for(seed: int, level: int, ids: np.ndarray) -> UInt64[Array, "4 replicate"]:
+    """`open_streams` for numbers on the host. The seed may be that of several attempts at once."""
+    return open_streams(seeds_for(seed, ids), np.asarray(level, np.uint64), np.asarray(ids, np.uint64))
 
 
 def host_keys(seed: int, level: int, ids: np.ndarray) -> UInt64[np.ndarray, " replicate"]:
     """A key for each replicate's address, for NumPy or JAX to draw from with `word_at` and `as_uniform`."""
-    xp = namespace(seed, ids)
-    words: PyTree = [xp.array(x, np.uint64, ndmin=1) for x in (seed, level << 32, ids)]
+    xp, seeds = namespace(seed, ids), seeds_for(seed, ids) if isinstance(seed, AttemptSeeds) else seed
+    words: PyTree = [xp.array(x, np.uint64, ndmin=1) for x in (seeds, level << 32, real_ids(ids))]
     return xp.asarray(_hash(_hash(*words[:2]), words[2]))
 
 

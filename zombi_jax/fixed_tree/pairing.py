@@ -16,6 +16,7 @@ from zombi_jax.columns.part import Part
 from zombi_jax.engine.job import id_array
 from zombi_jax.errors import LengthError
 from zombi_jax.fixed_tree.result import OnTrees
+from zombi_jax.inputs.attempts import real_ids
 from zombi_jax.inputs.checks import Ids, as_range, common_length, replicate_ids, rows_of
 from zombi_jax.rates.curves import DrivenByCurve, smooth_modifiers
 from zombi_jax.rates.drivers import Clade, DrivenBy, is_diffusion, states_of
@@ -54,9 +55,7 @@ def driver_history(driver: OnTrees[Any], part: Part, trees: Part | None) -> Driv
     if not is_diffusion(driver):
         return DriverHistory(part, trees)
     path, streams = driver.layout["path"], len(driver.layout["streams"])
-    return PathHistory.of(
-        part, trees, path["numbers"], np.uint64(driver.origin.seed ^ path["label"]), streams
-    )
+    return PathHistory.of(part, trees, path["numbers"], driver.origin.seed ^ path["label"], streams)
 
 
 def diffusions_in(rates: Sequence[Rate]) -> bool:
@@ -232,7 +231,7 @@ class Pairing(Inputs):
         """The row of an input that goes with each of these rows of the run."""
         if any(ensemble is each for each in self._aligned):
             return np.arange(rows.start, rows.stop)
-        return id_array(self.ids[rows]) % len(ensemble)
+        return real_ids(id_array(self.ids[rows])) % len(ensemble)
 
     def tree_rows(self, rows: slice) -> Int[np.ndarray, " replicate"]:
         """The row in `trees` that goes with each of these rows of the run."""

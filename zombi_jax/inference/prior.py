@@ -43,12 +43,13 @@ class Prior:
             frame are such entries.
     """
 
-    def __init__(self, entries: PriorLike) -> None:
-        self._entries = dict(entries.items()) if hasattr(entries, "items") else {}
-        if not self._entries or not all(isinstance(name, str) for name in self._entries):
+    def __init__(self, entries: "PriorLike | None") -> None:
+        entries = {} if entries is None else entries
+        if not hasattr(entries, "items") or not all(isinstance(name, str) for name in entries):
             raise TypeError(
-                f"prior must be a dict with an entry for each parameter's name, not {entries!r:.80}"
+                f"prior must be a dict with an entry for each parameter's name, or None, not {entries!r:.80}"
             )
+        self._entries = dict(entries.items())
         fixed = {
             name: _numbers(name, entry)
             for name, entry in self._entries.items()

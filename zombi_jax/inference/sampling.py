@@ -1,12 +1,15 @@
 """`inference.simulate`, which turns a prior and a user's simulator into a training set.
 
 An *attempt* is one run of the simulator for a replicate. With a condition, a replicate takes attempts until
-one is accepted, and each attempt has a seed of its own.
+one is accepted, and each attempt has a seed of its own. When few rows are left, one call of the simulator
+makes several attempts of each, as `inputs/attempts.py` describes, and those after the first accepted are
+discarded.
 """
 
+import math
 from collections.abc import Callable, Mapping
-from contextlib import closing
-from typing import NamedTuple
+from contextlib import closing, suppress
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,6 +23,7 @@ from zombi_jax.inference.labels import AxisLabels, axis_labels, matched
 from zombi_jax.inference.prior import Arrays, Prior, PriorLike
 from zombi_jax.inference.seeds import attempt_seed
 from zombi_jax.inference.training import CONDITIONS, Rejected, TrainingSet
+from zombi_jax.inputs.attempts import ID_BITS, SLOT_BITS, AttemptIds, AttemptSeeds, seeds_taken, stand_ins
 from zombi_jax.inputs.checks import Ids, replicate_ids, resolve_seed, whole_count
 from zombi_jax.inputs.labels import labelled
 from zombi_jax.inputs.starts import in_batch
@@ -40,6 +44,20 @@ class AttemptOutcome(NamedTuple):
     def rejected(self) -> np.ndarray:
         """Which rows ran to their end and failed the condition."""
         return ~self.accept & (self.status == 0)
+
+    def take(self, rows: np.ndarray) -> "AttemptOutcome":
+        """The outcome of some of the rows."""
+        return AttemptOutcome(_taken(self.data, rows), self.accept[rows], self.status[rows])
+
+
+def _taken(arrays: Arrays, rows: np.ndarray) -> Arrays:
+    return {name: values[rows] for name, values in arrays.items()}
+
+
+def _first_difference(one: Arrays, other: Arrays) -> str | None:
+    """The name of the first array that differs by more than rounding, if any does."""
+    unlike = (n for n, x in one.items() if not np.allclose(x, other[n], rtol=1e-4, atol=1e-6, equal_nan=True))
+    return next(unlike, None)
 
 
 def checked_outcome(
@@ -104,6 +122,7 @@ def fill_rows(whole: Arrays, rows: np.ndarray, batch: Arrays, kept: np.ndarray |
 UserSimulator = Callable[[Arrays, int, np.ndarray], Mapping[str, ArrayLike]]
 _PILOT = 32  # rows of a large set that are finished first, so that a hopeless condition fails soon
 _BATCH_SIZE = 16_384
+_WASTE = 0.015  # the share of all the attempts that one call may make in vain
 _TYPICAL = 64  # rows from all over the set, by which a `PureSimulator` chooses its device
 _ROW_BYTES = 32  # what a row takes beside its parameters and data: its id, attempts and status
 
@@ -122,6 +141,7 @@ class _SetBuilder:
         self._labels: dict[str, AxisLabels] = {}
         self.ids = id_array(ids)
         self.batch_size, self._device = _BATCH_SIZE, None
+        self._merges: bool | None = False if self.ids.max() >> ID_BITS else None  # None until it is tried
         if isinstance(simulator, PureSimulator):
             rows = np.linspace(0, len(ids) - 1, min(len(ids), _TYPICAL)).astype(int)
             self._simulator = planned = simulator.planned(
@@ -153,17 +173,47 @@ class _SetBuilder:
             device=self._device,
         )
 
-    def _parameters(self, rows: np.ndarray, attempt: int) -> Arrays:
-        if self._result is not None and attempt > 1 and self._condition == "retry":
-            return {name: values[rows] for name, values in self._result.parameters.items()}
-        return self._prior.draw(attempt_seed(self._seed, attempt), self.ids[rows], rows)
+    def _addresses(self, rows: np.ndarray, attempt: int, count: int) -> tuple[Any, np.ndarray]:
+        """The seed and the ids for `count` attempts of some rows, from this attempt on."""
+        seeds = [attempt_seed(self._seed, attempt + slot) for slot in range(count)]
+        ids = self.ids[rows]
+        return (seeds[0], ids) if count == 1 else (AttemptSeeds(seeds), stand_ins(ids, count))
 
-    def _run(self, parameters: Arrays, rows: np.ndarray, attempt: int) -> AttemptOutcome:
+    def _parameters(self, rows: np.ndarray, attempt: int, count: int = 1) -> Arrays:
+        if self._result is not None and attempt > 1 and self._condition == "retry":
+            return _taken(self._result.parameters, np.tile(rows, count))
+        return self._prior.draw(*self._addresses(rows, attempt, count), np.tile(rows, count))
+
+    def _run(self, parameters: Arrays, rows: np.ndarray, attempt: int, count: int = 1) -> AttemptOutcome:
         # The simulator gets copies, so that nothing it does to them changes the record.
         given = {name: values.copy() for name, values in parameters.items()}
-        with in_batch():
-            returned = self._simulator(given, attempt_seed(self._seed, attempt), self.ids[rows])
-        return checked_outcome(returned, len(rows), self._condition is not None, self._labels)
+        seed, ids = self._addresses(rows, attempt, count)
+        passed: Any = ids if count == 1 else AttemptIds(ids)
+        with in_batch(), seeds_taken() as taken:
+            returned = self._simulator(given, seed, passed)
+        if count == 1 and not taken:  # a simulator that calls none of ours needs a plain seed
+            self._merges = False
+        return checked_outcome(returned, len(ids), self._condition is not None, self._labels)
+
+    def _merging_changes_nothing(self) -> bool:
+        """Whether the second of two attempts in one call is what that attempt gives by itself."""
+        rows = np.arange(min(_PILOT, len(self.ids)))
+        merged = self._run(self._parameters(rows, 2, 2), rows, 2, 2).take(len(rows) + rows)
+        alone = self._run(self._parameters(rows, 3), rows, 3)
+        return _first_difference(*(x.data | {"accept": x.accept} for x in (alone, merged))) is None
+
+    def _attempts(self, rows: np.ndarray, number: int, count: int) -> tuple[Arrays, AttemptOutcome]:
+        """The parameters and the outcome of `count` attempts of each row, or else of one."""
+        if count > 1 and self._merges is not False:
+            # The simulator may read its seed or its ids, or fail in an attempt that no row needs. If an error
+            # is a real one, the single attempts will meet it again.
+            with suppress(Exception):
+                if self._merges or self._merging_changes_nothing():
+                    self._merges, parameters = True, self._parameters(rows, number, count)
+                    return parameters, self._run(parameters, rows, number, count)
+            self._merges = False
+        parameters = self._parameters(rows, number)
+        return parameters, self._run(parameters, rows, number)
 
     def check_simulator(self) -> None:
         """Refuse a simulator whose draws follow the position in the batch and not the id.
@@ -172,12 +222,11 @@ class _SetBuilder:
         """
         rows = np.arange(min(_PILOT, len(self.ids)))
         forward, backward = (self._run(self._parameters(x, 1), x, 1).data for x in (rows, rows[::-1]))
-        for name, values in forward.items():
-            if not np.allclose(values, backward[name][::-1], rtol=1e-4, atol=1e-6, equal_nan=True):
-                raise ValueError(
-                    f"the simulator's {name!r} changed when the same replicates ran in another order; "
-                    "pass its seed and its ids to every call, as in seed=seed, replicates=ids"
-                )
+        if (name := _first_difference(forward, _taken(backward, rows[::-1]))) is not None:
+            raise ValueError(
+                f"the simulator's {name!r} changed when the same replicates ran in another order; "
+                "pass its seed and its ids to every call, as in seed=seed, replicates=ids"
+            )
         if self._condition == "redraw":
             self._check_seed(rows, forward)
 
@@ -199,22 +248,39 @@ class _SetBuilder:
                 "the simulator gave the same data with another seed; pass it on, as in seed=seed"
             )
 
-    def attempt(self, rows: np.ndarray, number: int) -> AttemptOutcome:
-        """Run the attempt with this number for some rows, and write its outcome into the training set."""
-        parameters, conditioned = self._parameters(rows, number), self._condition is not None
-        outcome = self._run(parameters, rows, number)
+    def attempt(self, rows: np.ndarray, number: int, count: int) -> tuple[AttemptOutcome, np.ndarray]:
+        """Run up to `count` attempts of some rows from this number on, and write them into the training set.
+
+        Returns:
+            For each row, the outcome and the number of its first attempt that was not rejected, or else of
+                its last.
+        """
+        parameters, outcome = self._attempts(rows, number, count)
+        count = len(outcome.accept) // len(rows)
+        is_lost = np.logical_and.accumulate(outcome.rejected.reshape(count, -1))
+        if self._condition == "redraw":
+            self._rejected.append(
+                (np.tile(rows, count)[is_lost.ravel()], _taken(parameters, is_lost.ravel()))
+            )
+        slots = is_lost[:-1].sum(axis=0)
+        if count > 1:
+            cells = slots * len(rows) + np.arange(len(rows))
+            parameters, outcome = _taken(parameters, cells), outcome.take(cells)
+        self._write(rows, parameters, outcome, number + slots)
+        return outcome, number + slots
+
+    def _write(
+        self, rows: np.ndarray, parameters: Arrays, outcome: AttemptOutcome, numbers: np.ndarray
+    ) -> None:
+        conditioned = self._condition is not None
         if self._result is None:
             self._result = self._allocate(parameters, outcome.data)
         result = self._result
         fill_rows(result.parameters, rows, parameters, slice(None))
         fill_rows(result.data, rows, outcome.data, outcome.accept if conditioned else outcome.status == 0)
-        result.attempts[rows], result.accepted[rows] = number, outcome.accept
+        result.attempts[rows], result.accepted[rows] = numbers, outcome.accept
         # A rejected row is marked as out of attempts. If another attempt follows, it overwrites the mark.
         result.status[rows] = np.where(outcome.rejected & conditioned, Status.ATTEMPT_LIMIT, outcome.status)
-        if self._condition == "redraw":
-            lost = outcome.rejected
-            self._rejected.append((rows[lost], {name: values[lost] for name, values in parameters.items()}))
-        return outcome
 
     def finish(self) -> TrainingSet:
         """The result, with the rejected draws in order of row and then of attempt."""
@@ -227,9 +293,22 @@ class _SetBuilder:
         return self._result
 
 
-def _refuse_flags(status: np.ndarray, ids: np.ndarray, attempt: int) -> None:
-    if status.any():
-        row = np.flatnonzero(status)[0]
+def _attempts_at_once(rows: int, chance: float, wanted: int, batch_size: int) -> int:
+    """The attempts that each of so many rows takes in one call, if an attempt is accepted with this chance.
+
+    Those that follow a row's first accepted one are wasted. With `k` at once they number about
+    `rows * k * k * chance / 2`, and less than `rows * k`. A call may waste a small share of the attempts that
+    all the `wanted` rows need, which leaves about twenty calls however rare the condition is.
+    """
+    allowed = _WASTE * wanted / chance / rows
+    attempts = int(max(math.sqrt(2 * allowed / chance), allowed))
+    return max(1, min(attempts, batch_size // rows, 1 << SLOT_BITS))
+
+
+def _refuse_flags(status: np.ndarray, ids: np.ndarray, attempts: np.ndarray) -> None:
+    if (flagged := np.flatnonzero(status)).size:
+        row = flagged[attempts[flagged].argmin()]
+        attempt = attempts[row]
         name = {each.value: each.name for each in Status}.get(status[row], status[row])
         raise LimitError(
             f"the simulator flagged replicate {ids[row]} with the status {name} in attempt {attempt:,}. To "
@@ -238,7 +317,7 @@ def _refuse_flags(status: np.ndarray, ids: np.ndarray, attempt: int) -> None:
 
 
 def simulate(
-    prior: PriorLike,
+    prior: "PriorLike | None",
     simulator: UserSimulator,
     replicates: int | Ids | None = None,
     *,
@@ -254,7 +333,8 @@ def simulate(
 
     Args:
         prior: For each parameter by name, a frozen SciPy distribution, a number, an array with a row for each
-            replicate, or a function from the dict of the earlier parameters to one of those.
+            replicate, or a function from the dict of the earlier parameters to one of those. With None the
+            model is a fixed one, and the simulator gets an empty dict.
         simulator: A function `(parameters, seed, ids)` that returns a dict of arrays with a row for each id.
             Two of its keys are special: "accept" marks the rows that meet the condition, and "status" is not
             0 in the rows that a limit stopped, which are called flagged. A `PureSimulator` is one that stays
@@ -283,27 +363,38 @@ def simulate(
             "give its distribution, or use condition='retry'"
         )
     builder = _SetBuilder(drawn, simulator, replicate_ids(replicates, drawn.table), seed, condition)
-    batch_size = batch_size or builder.batch_size
+    builder.batch_size = batch_size = batch_size or builder.batch_size
     if check:
         builder.check_simulator()
 
-    def unfinished(rows: np.ndarray, attempt: int) -> np.ndarray:
-        outcome = builder.attempt(rows, attempt)
+    def unfinished(rows: np.ndarray, attempt: int, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """The rows that need further attempts, and the number of the last attempt of all the rows."""
+        outcome, numbers = builder.attempt(rows, attempt, count)
         if on_limit == "raise":
-            _refuse_flags(outcome.status, builder.ids[rows], attempt)
+            _refuse_flags(outcome.status, builder.ids[rows], numbers)
         again = rows[outcome.rejected & (condition is not None)]
         bar.advance(len(rows) - len(again))
-        return again
+        return again, numbers
+
+    def left_over(rows: np.ndarray) -> np.ndarray:
+        """Run the attempts of some rows, and give those that are still rejected after the last."""
+        # All rows take an attempt before any takes the next, so that rows that need many share calls.
+        attempt, at_once = 1, 1
+        while rows.size and attempt <= max_attempts:
+            batches = np.split(rows, range(batch_size, len(rows), batch_size))
+            left, numbers = map(
+                np.concatenate, zip(*(unfinished(x, attempt, at_once) for x in batches), strict=True)
+            )
+            chance = (len(rows) - len(left) + 1) / ((numbers - attempt + 1).sum() + 1)
+            rows, attempt = left, int(numbers.max()) + 1
+            at_once = _attempts_at_once(max(len(rows), 1), chance, count, batch_size)
+            at_once = min(at_once, max_attempts + 1 - attempt)
+        return rows
 
     count = len(builder.ids)
     pilot = condition is not None and on_limit == "raise" and count > _PILOT**2
     with closing(Progress(count, progress)) as bar:
-        for rows in np.split(np.arange(count), [_PILOT] * pilot):
-            # All rows take an attempt before any takes the next, so that rows that need many share calls.
-            for attempt in range(1, max_attempts + 1):
-                batches = np.split(rows, range(batch_size, len(rows), batch_size))
-                if not (rows := np.concatenate([unfinished(batch, attempt) for batch in batches])).size:
-                    break
+        for rows in map(left_over, np.split(np.arange(count), [_PILOT] * pilot)):
             if rows.size and on_limit == "raise":
                 raise ConditionError(
                     f"replicate {builder.ids[rows[0]]} did not meet the condition in max_attempts="

@@ -8,6 +8,7 @@ from jax import Array
 
 from zombi_jax.engine.devices import on_host
 from zombi_jax.engine.random import Level, Stream, open_streams, uniform
+from zombi_jax.inputs.attempts import AttemptSeeds, seeds_for
 
 _BLOCK = 2048  # ids hashed at a time, so that one compilation serves every batch
 
@@ -18,6 +19,9 @@ def seed_from(*parts: int | str | bytes) -> int:
     Args:
         parts: Numbers, text or bytes, such as a seed and a word: `seed_from(seed, "second")`.
     """
+    for place, part in enumerate(parts):
+        if isinstance(part, AttemptSeeds):
+            return part.mapped(lambda seed, at=place: seed_from(*parts[:at], seed, *parts[at + 1 :]))
     plain = tuple(x.item() if isinstance(x, np.generic) else x for x in parts)
     return int.from_bytes(blake2b(repr(plain).encode(), digest_size=8).digest(), "little")
 
@@ -38,7 +42,7 @@ def uniforms(seed: int, name: str, ids: np.ndarray) -> np.ndarray:
     It depends on the name and not on the other parameters, so two priors that share a parameter draw the same
     values for it.
     """
-    own = np.uint64(seed_from("prior", seed, name))
+    own = seed_from("prior", seed, name)
     blocks = np.pad(ids.astype(np.uint64), (0, -len(ids) % _BLOCK)).reshape(-1, _BLOCK)
     with on_host():
-        return np.concatenate([_first_uniforms(own, block) for block in blocks])[: len(ids)]
+        return np.concatenate([_first_uniforms(seeds_for(own, block), block) for block in blocks])[: len(ids)]

@@ -102,7 +102,7 @@ class TrainingSet:
 
     def __repr__(self) -> str:
         def shapes(arrays: Arrays) -> str:
-            return ", ".join(f"{name}{list(x.shape[1:]) or ''}" for name, x in arrays.items())
+            return ", ".join(f"{name}{list(x.shape[1:]) or ''}" for name, x in arrays.items()) or "none"
 
         return (
             f"Training set of {len(self):,} replicates, seed {self.seed}\n"
@@ -140,7 +140,8 @@ class TrainingSet:
         Args:
             fill: A number that replaces NaN in the data, as in `inference.features`.
         """
-        return features(self.parameters), features({name: self.with_gaps(name) for name in self.data}, fill)
+        theta = features(self.parameters) if self.parameters else np.empty((len(self), 0), np.float32)
+        return theta, features({name: self.with_gaps(name) for name in self.data}, fill)
 
     def features(self, observed: Mapping[str, ArrayLike], fill: float | None = None) -> np.ndarray:
         """Real data as a matrix with the columns that `matrices` gives the simulated data.

@@ -15,6 +15,7 @@ import numpy as np
 
 from zombi_jax.errors import LengthError, ParameterError
 from zombi_jax.execution import whole_number
+from zombi_jax.inputs.attempts import AttemptIds, AttemptSeeds, note_seed
 from zombi_jax.inputs.bounds import Bounds
 from zombi_jax.inputs.traced import defer, holds_traced, is_traced, namespace, nan_unless, require_concrete
 
@@ -201,6 +202,8 @@ def replicate_ids(replicates: int | Ids | None, numbers: Mapping[str, np.ndarray
             raise ValueError(f"replicates must hold at least one id, but {replicates} is empty")
         for end in replicates[0], replicates[-1]:
             whole_number("a replicate id", end, 0, MAX_REPLICATE_ID)
+    elif isinstance(replicates, AttemptIds):
+        replicates = replicates.stand_ins
     elif np.ndim(replicates):
         replicates = _listed_ids(replicates)
     else:
@@ -226,6 +229,9 @@ def as_range(ids: Ids) -> range | None:
 
 def resolve_seed(seed: int | None) -> int:
     """Check a seed, or draw a fresh one if it is None."""
+    if isinstance(seed, AttemptSeeds):
+        return seed.mapped(resolve_seed)
+    note_seed(seed)
     return secrets.randbits(64) if seed is None else whole_number("seed", seed, 0, 2**64 - 1)
 
 

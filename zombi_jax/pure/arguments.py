@@ -23,6 +23,7 @@ from zombi_jax.engine.staging import leaves_of
 from zombi_jax.engine.xla import promotion, require_x64
 from zombi_jax.errors import Status, described
 from zombi_jax.execution import MAX_CAPACITY, whole_number
+from zombi_jax.inputs.attempts import AttemptIds, note_seed, real_ids, seeds_for
 from zombi_jax.inputs.checks import MAX_REPLICATE_ID
 from zombi_jax.inputs.traced import deferred_checks, is_traced, namespace
 from zombi_jax.models import Model, Options
@@ -62,6 +63,9 @@ def key(seed: ArrayLike, replicate: ArrayLike = 0) -> KeyLike:
     Returns:
         An array whose last axis has the four 32-bit words of each key.
     """
+    if isinstance(replicate, AttemptIds):
+        seed, replicate = seeds_for(seed, replicate.stand_ins), real_ids(replicate.stand_ins)
+    note_seed(seed)
     words = _words("seed", seed, 2**64 - 1) + _words("replicate", replicate, MAX_REPLICATE_ID)
     xp = namespace(*words)
     return xp.stack(xp.broadcast_arrays(*words), axis=-1)

@@ -25,7 +25,7 @@ from zombi_jax.engine.batches import batched, by_platform
 from zombi_jax.engine.chunks import in_order
 from zombi_jax.engine.devices import on_host
 from zombi_jax.engine.job import shapes_of
-from zombi_jax.engine.random import Level, open_streams
+from zombi_jax.engine.random import Level, streams_for
 from zombi_jax.engine.xla import compile_once, numerics, require_x64
 from zombi_jax.errors import Status
 from zombi_jax.execution import whole_number
@@ -126,7 +126,7 @@ class TreeChunk:
             values = _padded(values if values.ndim == 2 else values[:, None], capacity, values.dtype)
         if seed is not None:
             ids = _padded(self.part.columns["replicate"], ROWS, np.uint64)
-            streams = np.asarray(open_streams(np.uint64(seed), np.uint64(Level.ENCODING), ids)).T
+            streams = np.asarray(streams_for(seed, Level.ENCODING, ids)).T
         arrays: PyTree = {
             "parent": _padded(nodes["parent"], capacity, np.int32),
             "end": _padded(nodes["end"], capacity, np.float64),
