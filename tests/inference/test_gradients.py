@@ -365,4 +365,5 @@ def test_later_levels_and_statistics_take_scored_runs():
 
     exact = [(kept(1 + 1e-6, 0.2) - kept(1, 0.2)) * 1e6, (kept(1, 0.2 + 1e-6) - kept(1, 0.2)) * 1e6]
     np.testing.assert_allclose(slopes[0], exact, rtol=0.1)
-    assert float(slopes[1, 0]) == pytest.approx(-3, rel=0.1)
+    # Each of the four waits adds a length of 1 / birth.
+    assert float(slopes[1, 0]) == pytest.approx(-4, rel=0.1)
