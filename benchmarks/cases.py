@@ -11,6 +11,8 @@ from zombi_jax import genomes, gillespie, joint, sequences, species, traits
 from zombi_jax.rates import modifiers as mod
 from zombi_jax.rates import scope
 
+WAVE = mod.OnTime(mod.Curve("1 + sin(t) / 2", 1.5))
+
 
 class Each(NamedTuple):
     """A number that differs between replicates, evenly on a logarithmic scale."""
@@ -75,6 +77,8 @@ def _modified(keyword: str, base: float) -> dict[str, tuple[float, dict[str, Any
     factors = {
         "OnTime": mod.OnTime({0: 1, 3: 0.7}),
         "OnTime with 50 steps": mod.OnTime({step / 8: 1 + step % 2 / 2 for step in range(50)}),
+        "Exponential": mod.Exponential(-0.1),
+        "a curve of time": WAVE,
         "OnTotalDiversity": mod.OnTotalDiversity(500),
         "FromParent": mod.FromParent(0.1),
         "ByLineage": mod.ByLineage(0.3),
@@ -91,6 +95,8 @@ def _growing() -> dict[str, tuple[float, dict[str, Any]]]:
         "high turnover": (FEATURE, {"death": 0.9}),
         "Global death": (FEATURE, {"death": scope.Global(0.3)}),
         "OnTime with 50 steps": (FEATURE, {"death": mod.OnTime({x / 8: x % 2 / 2 for x in range(50)})}),
+        "Exponential": (FEATURE, {"death": 0.3 * mod.Exponential(-0.1)}),
+        "a curve of time": (FEATURE, {"death": 0.3 * WAVE}),
         "OnTotalDiversity": (FEATURE, {"death": 0.3 * mod.OnTotalDiversity(500)}),
         "FromParent": (FEATURE, {"death": 0.3 * mod.FromParent(0.1)}),
         "ByLineage": (FEATURE, {"death": 0.3 * mod.ByLineage(0.3)}),

@@ -14,8 +14,20 @@ import jax
 import numpy as np
 
 from benchmarks import gpu_closed, h100
+from benchmarks.cases import WAVE
 from benchmarks.pure import DTL, bisse, gene_drives_tree, genes_with_trait, quasse, sir
-from zombi_jax import Execution, coalescent, genomes, gillespie, joint, lineages, pure, species, traits
+from zombi_jax import (
+    Execution,
+    coalescent,
+    genomes,
+    gillespie,
+    joint,
+    lineages,
+    pure,
+    sequences,
+    species,
+    traits,
+)
 from zombi_jax.engine import block, embedded, plan
 from zombi_jax.engine.devices import Devices, on_host
 from zombi_jax.engine.estimate import LINK, USEFUL, StepCost, guessed_cost
@@ -29,6 +41,7 @@ from zombi_jax.rates.modifiers import (
     ByLineage,
     Curve,
     DrivenBy,
+    Exponential,
     FromParent,
     OnTime,
     OnTotalDiversity,
@@ -156,6 +169,7 @@ def cases() -> dict[str, Callable[[], Step]]:
         DrivenBy(traits.simulate_continuous(tree, **model, seed=2), Curve("0.5 + sigmoid(x)", 1.5))
         for model in ({}, {"pull": 1, "reverts_to": 0})
     )
+    driven = partial(sequences.simulate_sequences, tree, model="JC", length=100, substitution=0.03 * brownian)
     gamma = ByLineage(0.3, dist="gamma")
     widths = {
         "Trees": partial(grown, 1.0),
@@ -226,6 +240,8 @@ def cases() -> dict[str, Callable[[], Step]]:
             genomes.simulate_genomes_nucleotide, tree, root_length=10_000, genes=10, inversion=1, loss=0.2
         ),
         "Indels, 1,000 sites": gpu_closed.calls()["HKY85 with indels"],
+        "Trees, `Exponential` and a curve of time": partial(grown, Exponential(0.1) * WAVE),
+        "Substitutions, driven by Brownian motion": driven,
     }
     sampled = {
         "BDEI, 30 samples": partial(lineages.simulate, lineages.bdei(2, 4, 1, 0.5), until_samples=30),
@@ -241,6 +257,7 @@ def cases() -> dict[str, Callable[[], Step]]:
             for index, job in enumerate(("counts", "genealogy"))
         }
         | {
+            "Indels, driven by Brownian motion": partial(_of_block, partial(driven, deletion=0.05), 1),
             "Originations of gene families": partial(_of_block, partial(genes, record="counts"), 0),
             "`pure.gene_counts`": partial(
                 _of_pure,

@@ -31,7 +31,7 @@ from zombi_jax import sequences as ours
 from zombi_jax.genomes import simulate_genomes_family
 from zombi_jax.rates import modifiers as mod
 from zombi_jax.species import parse_trees, simulate_species_tree
-from zombi_jax.traits import simulate_discrete
+from zombi_jax.traits import simulate_continuous, simulate_discrete
 
 FREQUENCIES = (0.3, 0.2, 0.2, 0.3)
 HKY = ours.hky85(2.0, FREQUENCIES)
@@ -126,6 +126,10 @@ def _beside_plain() -> list[Row]:
         "ByLineage": with_(substitution=rate * mod.ByLineage(0.3)),
         "OnTime": with_(substitution=rate * mod.OnTime({0: 1.5, 3: 0.9})),
         "DrivenBy": with_(substitution=rate * mod.DrivenBy(habitat, {0: 0.5, 1: 1.5})),
+        "DrivenBy Brownian motion": with_(
+            substitution=rate
+            * mod.DrivenBy(simulate_continuous(tree, seed=1), mod.Curve("0.5 + sigmoid(x)", 1.5))
+        ),
     }
     rows = []
     for name, (source, keywords, cells, most) in variants.items():

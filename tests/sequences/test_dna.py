@@ -425,11 +425,20 @@ def test_what_does_not_go_with_genomes_is_refused(keywords, message):
         evolved(still(400, 2), **keywords)
 
 
-def test_a_continuous_driver_and_a_spacer_without_genomes_are_refused():
-    driver = mod.DrivenBy(
-        simulate_continuous(PAIR, seed=1), mod.Curve(lambda x: x * x / (1 + x * x), bound=1)
-    )
-    with pytest.raises(ParameterError, match="a continuous trait cannot drive"):
-        evolved(still(400, 2), substitution=driver)
+def test_a_continuous_trait_drives_genes_and_spacers():
+    """A trait with a trend and no variance is the time, and the curve's integral to the tips is 0.75."""
+    time, genomes = simulate_continuous(PAIR, rate=0.0, trend=1.0), still(400_000, 20)
+    rate = 0.1 * mod.DrivenBy(time, mod.Curve("x / 1.5", 1)) * mod.ByFamily(0.5)
+
+    def changed(rate):
+        one = evolved(genomes, substitution=rate)[0]
+        return np.sum(np.array(list(one.founder()[0])) != list(one.genome("a")[0]))
+
+    found, exact, near = map(changed, (rate, *(0.05 * x * mod.ByFamily(0.5) for x in (1, 1.1))))
+    assert 2 * stats.norm.sf(abs(found - exact) / (found + exact) ** 0.5) > LEVEL
+    assert 2 * stats.norm.sf(abs(found - near) / (found + near) ** 0.5) < LEVEL
+
+
+def test_a_spacer_without_genomes_is_refused():
     with pytest.raises(ParameterError, match="only for the spacers"):
         evolved(PAIR, length=5, intergene_speed=2)

@@ -8,7 +8,7 @@ from checks import LEVEL, NEAR, assert_counts
 from scipy import linalg, stats
 from substitutions import PI, assert_patterns, classes, dna
 
-from zombi_jax import Execution, Status, coalescent, genomes, pure, sequences, species, traits
+from zombi_jax import Execution, Status, coalescent, genomes, load, pure, sequences, species, traits
 from zombi_jax.errors import LimitError, ModelError
 from zombi_jax.rates.modifiers import ByFamily, Clade, Curve, DrivenBy, OnTime
 
@@ -143,3 +143,30 @@ def test_what_has_no_exact_draw_or_is_too_much_is_refused():
     assert flagged.status.tolist() == [0, Status.EVENT_LIMIT, 0]
     alone = simulate(SMALL, **model, substitution=driven, replicates=3, seed=1)
     assert flagged[2].alignment() == alone[2].alignment()
+
+
+@pytest.mark.slow
+def test_gene_content_gives_exact_lengths():
+    genes = genomes.simulate_genomes_family(BRANCH, loss=2.0, initial_families=3, replicates=50, seed=1)
+    lost = [[event.time for event in one.events if event.kind == "loss"] for one in genes]
+    integral = np.array([sum(times) + 3 - len(times) for times in lost])
+    for driver, factor in (genes.copy_number(), 1), (genes.completeness([0, 1, 2]), 1 / 3):
+        result = simulate(BRANCH, length=0, substitution=DrivenBy(driver, Curve("x")))
+        np.testing.assert_allclose(result.joined().tables["clock"]["length"], factor * integral)
+
+
+@pytest.mark.slow
+def test_a_stored_run_goes_on_only_under_the_same_curve(tmp_path):
+    trait = traits.simulate_continuous(SMALL, replicates=6, seed=1)
+
+    def run(count, curve=STEEP, **keywords):
+        rate = DrivenBy(trait[:count], curve)
+        return simulate(SMALL, model="JC", length=99, substitution=rate, seed=1, **keywords)
+
+    run(3, out=tmp_path / "run")
+    run(6, Curve("sigmoid( a*x )", 1, a=3), out=tmp_path / "run")
+    stored, whole = load(tmp_path / "run"), run(6)
+    np.testing.assert_array_equal(stored.tip_states, whole.tip_states)
+    assert stored.phylograms() == whole.phylograms()
+    with pytest.raises(ValueError, match="substitution"):
+        run(6, Curve("sigmoid(-a * x)", 1, a=3), out=tmp_path / "run")

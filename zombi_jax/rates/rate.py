@@ -71,7 +71,7 @@ class Rate(_Term):
         """Each modifier, and what the names of its numbers start with."""
         seen = Counter[str]()
         for modifier in self.modifiers:
-            kind = type(modifier).__name__
+            kind = spelling(type(modifier)).partition("(")[0]
             seen[kind] += 1
             yield f"{keyword}.{kind}{seen[kind] if seen[kind] > 1 else ''}", modifier
 

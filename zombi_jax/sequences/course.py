@@ -106,6 +106,11 @@ class Course(NamedTuple):
         """The same for a job whose rows are of these replicates."""
         return jax.tree.map(lambda leaf: leaf if len(leaf) == 1 else leaf[replicates], self)
 
+    def scaled(self, factors: Float[np.ndarray, " branch"]) -> "Course":
+        """The same, with a further factor on the rate of each branch."""
+        factors = padded_table(self.branches.factor[0, : len(factors)] * factors)
+        return self._replace(branches=self.branches._replace(factor=factors))
+
     def first_segment(self, branch: IntScalar) -> IntScalar:
         """The segment of a branch's first stretch."""
         return get(self.branches.segment, branch)

@@ -113,7 +113,7 @@ def _on_host(
     function: Integrand, intervals: _Interval, done: _Progress, ids: np.ndarray | None
 ) -> np.ndarray:
     """The means, in rounds. Each takes only the intervals that are not over, in blocks of one size."""
-    busy = np.arange(len(done.at))
+    busy = np.argsort(done.width)  # a block takes as many turns as its longest interval
     while len(busy):
         for rows in np.resize(busy, (-(-len(busy) // _BLOCK), _BLOCK)):
             for column, new in zip(

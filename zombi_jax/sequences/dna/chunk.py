@@ -180,12 +180,18 @@ class DnaChunkFunction:
             counts, family = genomes.columns["families"].clip(0), roots["family"][stretches.firsts]
             factors = np.append(draw_family_factors(counts, self.by_family, address, plan, cancelled), 1)
             own = np.where(family < 0, -1, trees.families.spread(offsets_of(counts)[:-1]) + family)
+            factors = forest.table.spread(factors[own])
             with np.errstate(over="ignore", invalid="ignore"):  # which `limits_of` reports
-                trees.lengths.columns["length"] *= forest.table.spread(factors[own])
+                trees.lengths.columns["length"] *= factors
+                trees = trees._replace(course=trees.course and trees.course.scaled(factors))
         status, leaps = limits_of(trees, self.partitions, self.flags, map_inputs)
 
         copies = copies_of(forest)
         matrices = Matrices(roots, stretches, copies.counts)
+        if self.clock.proposals is not None:
+            work = trees.lengths["length"] * forest.table.spread(matrices.slots.sites.sum(axis=1))
+            limit = self.clock.proposals.status(Table(trees.lengths.offsets, {"length": work}), address.ids)
+            status, leaps = np.where(status, status, limit), 0
         require_room(PAGE * matrices.pages[-1], address.ids[int(np.diff(matrices.pages).argmax())])
         buffer, genomes = (
             _Buffer(matrices, forest),
@@ -194,7 +200,8 @@ class DnaChunkFunction:
         for blocks in self._jobs(
             genomes, roots, stretches, matrices, trees, leaps, address, plan.devices.is_gpu
         ):
-            plan.closed_loop(blocks.job, partial(buffer.keep, blocks), cancelled)
+            drawn = blocks.with_counts(trees, self.partitions, address, plan, cancelled)
+            plan.closed_loop(drawn.job, partial(buffer.keep, blocks), cancelled)
 
         tables = {name: genomes.tables[name] for name in _KEPT} | {
             CLOCK: trees.tables[CLOCK],

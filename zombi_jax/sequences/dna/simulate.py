@@ -21,8 +21,10 @@ from zombi_jax.rates.exponential import TERMS
 from zombi_jax.rates.factors import Spreads, family_spreads
 from zombi_jax.rates.modifiers import ByFamily
 from zombi_jax.sequences.buffer import STEP_BYTES, require_room
+from zombi_jax.sequences.counted import Proposals
 from zombi_jax.sequences.dna.chunk import DnaChunkFunction
 from zombi_jax.sequences.dna.result import GenomeSequences
+from zombi_jax.sequences.model_arrays import fastest_of
 from zombi_jax.sequences.model_strings import checked_substitution_model
 from zombi_jax.sequences.partitions import Partition
 from zombi_jax.sequences.phylograms import Clock, require_heights
@@ -66,11 +68,6 @@ class DnaSimulator(BranchSimulator):
             if getattr(model, name) is not None:
                 raise ParameterError(f"{name} does not go with nucleotide genomes: {reason}", name)
         self.parent_run, self.rates = genomes, [model.substitution]
-        if diffusions_in(self.rates):
-            reason = (
-                "on nucleotide genomes a continuous trait cannot drive substitution, but a discrete one can"
-            )
-            raise ParameterError(reason, "substitution")
         self.partitions = (
             _partition("model", model.model, np.ones(())),
             _partition("intergene_model", model.intergene_model, model.intergene_speed),
@@ -127,12 +124,15 @@ class DnaSimulator(BranchSimulator):
     def chunk_function(self, rows: slice) -> DnaChunkFunction:
         rate, divergence = self.model.substitution, self.model.divergence
         scale = rows_of(rate.base if divergence is None else divergence, rows)
+        partitions, flags = [each.arrays(rows) for each in self.partitions], self.options.on_limit == "flag"
+        of_one_site = Proposals(fastest_of(partitions).max(axis=1), flags)
+        proposals = of_one_site if diffusions_in(self.rates) else None
         return DnaChunkFunction(
-            Clock(scale, divergence is not None, Spreads(None, None, ())),
+            Clock(scale, divergence is not None, Spreads(None, None, ()), proposals),
             family_spreads(rate, rows),
             self._genes_apart,
-            [each.arrays(rows) for each in self.partitions],
-            self.options.on_limit == "flag",
+            partitions,
+            flags,
             Regimes.of(self.partitions, {}, 0),
             self._letters,
         )
