@@ -92,38 +92,30 @@ def test_each_branch_follows_its_own_stretch_of_the_path(kind):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("indels", [{}, {"insertion": 0.3, "deletion": 0.3}])
-def test_chunks_lockstep_and_pure_give_the_same_sequences(indels):
-    scales, model = np.linspace(0.01, 0.05, 40), {"partitions": [(sequences.jc69(), 1100)]} | indels
-    source = SMALL
-    if not indels:
-        model["partitions"].append((sequences.k80(3).across_sites(gamma_shape=1), 30))
-        events = {"duplication": 0.3, "initial_families": 2}
-        source = genomes.simulate_genomes_family(SMALL, **events, replicates=[7], seed=2)
+def test_chunks_lockstep_and_pure_give_the_same_sequences():
+    scales, events = np.linspace(0.01, 0.05, 40), {"duplication": 0.3, "initial_families": 2}
+    dna = sequences.k80(3).across_sites(gamma_shape=1)
+    model = {"model": dna, "length": 1100, "insertion": 0.3, "deletion": 0.3}
+    families = genomes.simulate_genomes_family(SMALL, **events, replicates=[7], seed=2)
     trait = traits.simulate_continuous(SMALL, replicates=40, seed=2)
 
     def run(rows, **keywords):
         rate = scales[rows] * DrivenBy(trait[rows], STEEP)
-        return simulate(source, **model, substitution=rate, seed=2, **keywords)
+        return simulate(families, **model, substitution=rate, seed=2, **keywords)
 
-    whole = run(slice(40))[7].states(0 if indels else 1)
-    for other in run(slice(5, 9), ancestral=not indels), run(slice(5, 40), execution=Execution("lockstep")):
-        np.testing.assert_array_equal(other[2].states(0 if indels else 1), whole)
+    whole = run(slice(40))[7].states(1)
+    for other in run(slice(5, 9)), run(slice(5, 40), execution=Execution("lockstep")):
+        np.testing.assert_array_equal(other[2].states(1), whole)
 
     @jax.jit
     def one(scale, top):
-        key = pure.key(2, 7)
-        rate = scale * DrivenBy(trait[7], Curve("sigmoid(a * x)", top, a=3))
-        if indels:
-            return pure.sequences(key, SMALL, **model, substitution=rate, columns=1500)
+        key, rate = pure.key(2, 7), scale * DrivenBy(trait[7], Curve("sigmoid(a * x)", top, a=3))
         genes = pure.genomes(key, SMALL, **events, families=2, copies=60, events=60)
-        return pure.sequences(key, genes, **model, substitution=rate)
+        return pure.sequences(key, genes, **model, substitution=rate, columns=1500)
 
     with jax.enable_x64(True):
         found = one(scales[7], 1.0)
-        np.testing.assert_array_equal(
-            found.states[:, : whole.shape[1]][... if indels else found.family == 1], whole
-        )
+        np.testing.assert_array_equal(found.states[found.family == 1, : whole.shape[1]], whole)
         assert one(0.5, 0.1).status == Status.BAD_CURVE and one(1e9, 1.0).status == Status.EVENT_LIMIT
 
 
