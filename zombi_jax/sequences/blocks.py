@@ -69,7 +69,7 @@ class BlockJob(NamedTuple):
         block, rows, speeds = self.job.numbers, trees.families.rows[self.families], fastest_of(partitions)
         stop = block.root + trees.nodes.table.counts[trees.families["tree"][self.families]]
         speed = speeds[rows % len(speeds), block.partition]
-        own = CountedBlocks(rows, *block[:3], block.sites, block.root, stop, speed)
+        own = CountedBlocks._make([rows, *block[:3], block.sites, block.root, stop, speed])
         counted = own.counted(plan.run_whole(own.job(trees.course, address), cancelled)[1])
         return self._replace(job=replace(self.job, numbers=block._replace(counted=counted)))
 

@@ -135,6 +135,10 @@ class Indels:
         is_run, (rates, laws, tails) = counts[:, None] > 0, self._channels()
         founding, factors = (side_by_side(list(map(of_families, x)), 1) for x in (sites, self.factors))
         tables = branches["node"], branches["parent"], trees.lengths["length"], tails
+        # The tables are padded alike, so that few combinations of lengths are compiled.
+        nodes, parents, lengths, tails = (
+            padded_table(x, max(_LEAST_ENTRIES, *map(len, tables))) for x in tables
+        )
         params = IndelParams(
             rows(families.places),
             rows(np.arange(shape[1])[None]),
@@ -145,12 +149,10 @@ class Indels:
             np.array([self.max_columns], np.int32),
             tuple(rows(xp.where(is_run, of_families(x)[:, None] * factors, 0), float) for x in rates),
             tuple(rows(of_families(x)) for x in laws),
-            # The tables are padded alike, so that few combinations of lengths are compiled.
-            *(padded_table(x, max(_LEAST_ENTRIES, *map(len, tables))) for x in tables),
+            *(nodes, parents, lengths, tails),
+            trees.course and trees.course.at(rows(families.rows)),
         )
-        ids, process = id_array(address.ids), IndelProcess()
-        if trees.course is not None:
-            params, process = params._replace(course=trees.course.at(rows(families.rows))), ThinnedIndels()
+        ids, process = id_array(address.ids), ThinnedIndels() if trees.course else IndelProcess()
         job = Job(process, params, *address[:2], rows(of_families(ids), ids.dtype.type), MOST_STEPS)
         job = replace(job, keeps_scores=self.keeps_scores)
         if in_jax(tree):

@@ -285,8 +285,10 @@ class ThinnedIndels(IndelProcess):
         stretch, fired = self._stretch(params, state), event.channel != HORIZON
         happens, reading, stream = cast(Course, params.course).is_kept(stretch, fired, stream)
         change = super().apply(params, state, buffers, event, stream)
-        entered = self._entered(params, change.state)
-        after = entered._replace(segment=jnp.where(entered.at > state.at, entered.segment, stretch.segment))
+        segment = select(
+            change.state.at > state.at, self._entered(params, change.state).segment, state.segment
+        )
+        after = change.state._replace(segment=segment)
         moves = ~fired & _waits(params, state) & ~stretch.is_last
         same = select(moves, state._replace(began=event.time, segment=stretch.before), state)
         nothing = Change(
