@@ -66,6 +66,8 @@ BOUNDS = {
     "`pure.gene_counts`": (2**19, 20, 0, 1380),
     "Ordered genomes, 10 genes": (2**16, 125, 8, 14_500),
     "Nucleotide genomes, 10 genes": (2**14, 260, 21, 18_600),
+    "Genomes with a trait, 10 genes": (2**14, 118, 6, 17_000),
+    "A gene drives the tree, 10 genes": (2**14, 121, 5, 19_600),
     "Brownian motion": (2**19, 7, 0, 153),
     "Brownian motion, a tree each": (2**18, 6, 0, 391),
     "Brownian motion, `FromParent`": (2**19, 10, 0, 462),

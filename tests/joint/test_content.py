@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from along import SMALL, assert_same_traits, generator_of
 from checks import LEVEL, NEAR, assert_counts, assert_same_trees
+from exact import no_event
 from replay import assert_profiles, replay_contents
 from scipy import linalg, stats
 
@@ -23,7 +24,7 @@ from zombi_jax.genomes import (
 )
 from zombi_jax.inference import gradient
 from zombi_jax.joint import simulate_joint
-from zombi_jax.rates.modifiers import Between, Clade, Curve, DrivenBy, Exponential, OnTime
+from zombi_jax.rates.modifiers import Between, ByLineage, Clade, Curve, DrivenBy, Exponential, OnTime
 from zombi_jax.sequences import jc69, simulate_sequences
 from zombi_jax.species import simulate_species_tree
 from zombi_jax.traits import continuous, discrete, simulate_continuous
@@ -89,10 +90,10 @@ STATES = list(product(range(2), range(3), range(3)))
 HOPS = np.kron([[0.8, 0.2], [0.2, 0.8]], np.eye(9))
 
 
-def coupled(loss=0.5, smooth=1):
-    """A trait and two families, with each kind of live driver and a schedule on a switch."""
+def coupled(loss):
+    """A trait and two families, with each kind of live driver, and with switches that depend on time."""
     switch = {"0->1": 0.8 * with_gene(0.2) * OnTime({0: 1, 0.6: 3}), "1->0": 0.6}
-    switch *= DrivenBy("genomes:b", Curve("1 + x")) * smooth
+    switch *= DrivenBy("genomes:b", Curve("1 + x")) * Exponential(-0.4)
     trait = discrete(states=2, switch=switch, start=0, at_speciation=0.2)
     own = 0.9 * DrivenBy("genomes:b", {"absent": 2})
     genes = dict(
@@ -107,7 +108,7 @@ def coupled_generator(time, loss=0.5, switch=1.0):
     def moves(s, a, b):
         lost = loss * (2.5 if s else 1) * (0.5 if time > 0.9 else 1)
         up = 0.8 * (0.2 if a else 1) * (3 if time > 0.6 else 1)
-        yield switch * (1 + b) * (0.6 if s else up), (1 - s, a, b)
+        yield switch * np.exp(-0.4 * time) * (1 + b) * (0.6 if s else up), (1 - s, a, b)
         yield from [(a * 0.9 * (1 if b else 2), (s, a + 1, b)), (b * 1.8 / (1 + a + b), (s, a, b + 1))]
         yield from [(a * lost, (s, a - 1, b)), (b * lost, (s, a, b - 1))]
 
@@ -120,7 +121,7 @@ def tip_states(genomes, trait):
 
 
 def on_tree(loss=0.5):
-    trait, genes = coupled(loss, Exponential(-0.4))
+    trait, genes = coupled(loss)
     return genes | {"trait": trait}
 
 
@@ -139,13 +140,10 @@ def growing(loss=0.5):
 
 @pytest.mark.slow
 def test_a_lineage_of_a_given_tree_is_one_chain_on_its_state_and_its_copies():
-    def law(loss=0.5, switch=1.0):
+    def law(**rates):
         found = np.eye(18)[STATES.index((0, 1, 1))]
         for start, end in pairwise(np.linspace(0, 2, 201)):
-            middle = (start + end) / 2
-            found = found @ linalg.expm(
-                coupled_generator(middle, loss, switch * np.exp(-0.4 * middle)) * 0.01
-            )
+            found = found @ linalg.expm(coupled_generator((start + end) / 2, **rates) * 0.01)
             found = found @ HOPS if round(end, 2) in (0.4, 1.3) else found  # the splits above the tip a
         return found
 
@@ -162,10 +160,10 @@ def test_the_mean_number_of_tips_in_each_state_follows_a_matrix_exponential():
 
     def means(birth=1.0, **rates):
         found = np.eye(18)[STATES.index((0, 1, 1))]
-        for start, end in pairwise([0, 0.6, 0.9, 1.2]):
-            growth = birth * births[:, None] * (2 * HOPS - np.eye(18))
-            growth -= np.diag(0.1 * (a + b) * (2 if end <= 0.6 else 1))
-            found = found @ linalg.expm((coupled_generator(end, **rates) + growth) * (end - start))
+        for start, end in pairwise(np.linspace(0, 1.2, 121)):
+            middle, growth = (start + end) / 2, birth * births[:, None] * (2 * HOPS - np.eye(18))
+            growth -= np.diag(0.1 * (a + b) * (2 if middle < 0.6 else 1))
+            found = found @ linalg.expm((coupled_generator(middle, **rates) + growth) * (end - start))
         return 0.8 * 0.9 * found
 
     runs = simulate_joint(**growing(), replicates=2 * COUNT, seed=4)
@@ -175,6 +173,18 @@ def test_the_mean_number_of_tips_in_each_state_follows_a_matrix_exponential():
         stats.ttest_1samp(counts, x).pvalue.min() for x in (means(), means(NEAR), means(loss=0.5 * NEAR))
     )
     assert exact > LEVEL > max(near)
+
+
+@pytest.mark.slow
+def test_a_random_factor_stays_with_its_lineage_while_others_split_and_die():
+    genes = genome(loss=ByLineage(1.0), **ONE_GENE)
+    runs = simulate_joint(birth=1.5, death=1.0, genome=genes, total_time=2, replicates=COUNT, seed=10)
+    nodes, has = runs.trees.nodes, runs.genomes.presence("a").node_values
+    has = has[has >= 0]
+    had = (nodes.parent < 0) | (has[nodes.parent] == 1)
+    exact, near = (no_event(rate * nodes.length[had], 1.0) for rate in (1, NEAR))
+    p = [2 * stats.norm.sf(abs((has[had] - x).sum()) / (x @ (1 - x)) ** 0.5) for x in (exact, near)]
+    assert p[0] > LEVEL > p[1]
 
 
 @pytest.mark.slow
@@ -192,7 +202,7 @@ def test_an_ordered_genome_reads_itself_between_events_of_several_genes():
 
     loss = 0.15 * with_gene(0.4, 1) * DrivenBy("genomes:count", Curve("6 - x"))
     model = dict(loss=loss, loss_extent=2, inversion=with_gene(2, 0), initial_families=4)
-    copies = simulate_genomes_ordered(SMALL, **model, replicates=COUNT, seed=5).profiles[:, :, 0]
+    copies = simulate_genomes_ordered(SMALL, **model, joint=True, replicates=COUNT, seed=5).profiles[:, :, 0]
     assert_counts(2 * copies.sum(axis=1) + copies[:, 1], law(0.15), law(0.15 * NEAR))
 
 
@@ -398,6 +408,8 @@ def test_what_has_no_exact_draw_or_needs_a_finished_tree_is_refused():
         (lambda: genome(families=[family("a", origin="b")]), "has none beforehand"),
         (lambda: simulate_genomes_family(SMALL, wgd=count, retention=0.5), "cannot drive wgd"),
         (lambda: simulate_genomes_family(SMALL, loss=with_gene(2, 100)), "drivers of this joint run"),
+        (lambda: simulate_genomes_family(SMALL, loss=count, families=["count"]), "rename 'count'"),
+        (lambda: simulate_joint(birth=count, total_time=1), "or genome"),
         (lambda: simulate_genomes_nucleotide(SMALL, loss=count), "nucleotide genomes"),
     ]:
         with pytest.raises(ValueError, match=cause):

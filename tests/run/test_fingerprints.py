@@ -92,6 +92,7 @@ FAMILIES = dict.fromkeys(["duplication", "transfer", "loss", "origination"], RAT
     "wgd": each(lambda x: [("c", x, 0.5)], RATE),
     "retention": (*CHANCE, {"wgd": 0.1}),
     "burn_in": (*RATE, {"loss": 1.0}),
+    "joint": YES,
     "trait": each(lambda x: traits.discrete(states=2, switch=x), RATE),
     "record": ("history", "counts"),
     "trace": YES,

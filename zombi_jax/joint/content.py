@@ -298,6 +298,6 @@ class ContentProcess(LiveProcess):
             first_bad([grown.reading, change.reading]),
         )
 
-    def summary(self, params: CoupledParams, state: PyTree) -> Counts:
+    def summary(self, params: CoupledParams, state: PyTree) -> PyTree:
         of_tree = self.tree.summary(params.live.tree, state.live.rows.tree.tree)
         return Counts(*of_tree, *super().summary(params, state))

@@ -65,6 +65,11 @@ class JointRuns(Ensemble[JointRun]):
     level = "joint"
     _holders: ClassVar = {".trees": SpeciesTrees, ".trait": Traits, ".genomes": Genomes}
 
+    def __getattr__(self, name: str) -> Any:
+        if keyword := {"trait": "trait", "genomes": "genome"}.get(name):
+            raise AttributeError(f"these joint runs have no {name}, since their call had no {keyword}=")
+        return super().__getattr__(name)
+
     def _one(self, part: Part) -> JointRun:
         alone = JointRuns([part], self._origin)
         if "genomes" not in self.layout:

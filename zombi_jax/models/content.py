@@ -37,6 +37,7 @@ class GeneContent(GeneFamilies):
     wgd: None = field(default=None)
     retention: None = field(default=None)
     burn_in: None = field(default=None)
+    joint: bool = field(default=True)
     trait: Switching | None = field(default=None)
     record: str = field(default="history")
     trace: bool = field(default=False)

@@ -311,6 +311,12 @@ class GeneFamilies(Model):
         Number(bounds.NON_NEGATIVE, placeholder="TIME"),
         "For how long a genome evolves from nothing before time 0, when the founders are added to it.",
     )
+    joint: bool = parameter(
+        False,
+        Switch(),
+        "Whether rates may read the genes of their own lineage. A rate that does so, as with "
+        "DrivenBy('genomes:NAME', ...), implies it.",
+    )
     trait: Switching | None = parameter(
         None,
         GenomeTrait(),
@@ -389,8 +395,9 @@ class GeneFamilies(Model):
 
     @property
     def is_joint(self) -> bool:
-        """Whether it has a trait, or a rate that reads the genes of its own lineage."""
-        return self.trait is not None or any(name.startswith(GENES) for name in named_drivers(self.rates))
+        """Whether it has `joint`, a trait, or a rate that reads the genes of its own lineage."""
+        reads_genes = any(name.startswith(GENES) for name in named_drivers(self.rates))
+        return self.joint or reads_genes or self.trait is not None
 
     def _check_links(self) -> None:
         if self.is_joint:

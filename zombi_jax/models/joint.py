@@ -262,4 +262,6 @@ def joint_model(keywords: Mapping[str, object]) -> type[JointModel]:
     """The model that the keywords of `simulate_joint` ask for."""
     if keywords.get("genome") is not None:
         return cast("type[JointModel]", MODELS["joint"]["genome"])
+    if keywords.get("trait") is None:
+        raise ParameterError("trait must be given, or genome, or both", "trait")
     return ValueDependent if isinstance(keywords.get("trait"), ContinuousTrait) else StateDependent

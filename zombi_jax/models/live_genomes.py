@@ -109,6 +109,8 @@ def check_links(model: GenomeModel) -> None:
     from zombi_jax.rates.live import links_of
     from zombi_jax.rates.pairs import DrivenByPair
 
+    if (name := COUNT.removeprefix(GENES)) in model.family_ids:
+        raise ParameterError(f"in a joint run {COUNT!r} is the number of genes; rename {name!r}", "families")
     drivers = live_drivers(model, named_drivers(model.rates))
     states = {each.name: each.states for each in drivers if each.states}
     for name, rate in model.rates.items():

@@ -159,6 +159,7 @@ class Nucleotides(OrderedGenomes):
     wgd: None = None
     retention: None = None
     burn_in: None = None
+    joint: bool = False
     trait: None = None
 
     @property

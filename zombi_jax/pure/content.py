@@ -41,7 +41,8 @@ def _grow(job: Job, status: Array, nodes: int, sizes: Capacities, room: HistoryS
     tree, columns = tree_of(part, nodes), {name: column[0] for name, column in part.columns.items()}
     index, trait = species_index_of(nodes_of(tree_part(tree)), np.zeros(1, int)), None
     if room.switches is not None:
-        trait = trait_history(Table.of(outcomes.records, batch.records), counts.start, index, status == 0)
+        records = Table.of(outcomes.records, batch.records)
+        trait = trait_history(records, counts.start, index, part.columns["status"] == 0)
     history = GeneHistory(
         part.tables[log.GENES],
         columns["families"],

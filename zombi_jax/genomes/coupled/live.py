@@ -234,11 +234,12 @@ class LiveProcess(CoupledProcess):
         jumps = get(params.live.trait.jumps, before)
         factors = self._switch_factors(list(get(buffers.live.factors, slot)))
         rates = reduce(add, (row * factor for row, factor in zip(jumps, factors, strict=True)))
-        after, readings = choose_among_many(rates, target)[1], []
+        after, readings = choose_among_many(rates, target)[1], list[Reading | None]()
         if params.thinning is not None:
             # A switch has its rate in one column. It is thinned by the first, and then by its own.
             own, segment = get(jumps.T, after).argmax(), self._slot(state, buffers, slot).segment
-            for column, counts in [(0, jnp.bool_(True)), *[(own, own > 0)] * (len(jumps) > 1)]:
+            turns = [(jnp.int32(0), jnp.bool_(True)), (own, own > 0)]
+            for column, counts in turns[: len(jumps)]:
                 stays, reading, stream = params.thinning.is_kept(
                     self._first_switch + column, segment, time, counts, stream
                 )
@@ -282,7 +283,7 @@ class LiveProcess(CoupledProcess):
 
     def _is_alive(self, state: PyTree, task: Task) -> Array:
         """Whether the slot just written, in a step with this task, has a living lineage."""
-        return task.pending.kind != CLOSE
+        return jnp.not_equal(task.pending.kind, CLOSE)
 
     def _live_step(
         self,
