@@ -23,7 +23,7 @@ def ours(count: int, seed: int) -> int:
     """Simulate some genomes and their DNA, and spell out that of every extant tip."""
     genomes = simulate_genomes_nucleotide(both_trees(100)[0], **_JOB, replicates=count, seed=seed)
     result = simulate_sequences(genomes, model=HKY, divergence=_DIVERGENCE, seed=seed)
-    return sum(all(one.genome(tip) for tip in one.tree.tip_names) for one in result)
+    return sum(bool(one.genomes()) for one in result)
 
 
 def theirs(seed: int) -> None:
@@ -45,7 +45,14 @@ def memory(replicates: int = 2) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as name:
         (tree := Path(name, "tree.nwk")).write_text(both_trees(100)[0][0].newick())
         for level, *flags in (
-            ("genomes", f"--tree={tree}", "--ragged=extinct", f"--replicates={replicates}", "--seed=1", *events),
+            (
+                "genomes",
+                f"--tree={tree}",
+                "--ragged=extinct",
+                f"--replicates={replicates}",
+                "--seed=1",
+                *events,
+            ),
             ("sequences", "--model=hky85", f"--divergence={_DIVERGENCE}", "--seed=1"),
             ("export",),
         ):

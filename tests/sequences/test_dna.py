@@ -89,6 +89,7 @@ def test_without_substitutions_each_base_is_that_of_its_source(busy):
     for genome, dna in zip(busy, evolved(busy, substitution=0), strict=True):
         known = {(source, at): x for source, own in enumerate(SOURCES) for at, x in enumerate(own)}
         assert dna.founder() == SOURCES
+        assert dna.genomes() == {tip: dna.genome(tip) for tip in genome.tree.tip_names}
         for node in genome.tree.labels:
             for bases, letters in zip(origins(genome, node).values(), dna.genome(node), strict=True):
                 for (source, at, strand), letter in zip(bases, letters, strict=True):
@@ -324,7 +325,7 @@ def test_the_plot_has_a_line_through_every_pair_of_homologous_bases(exported):
 
 
 def all_letters(result):
-    return [x.genome(node) for x in result for node in x.tree.labels]
+    return [x.genomes(x.tree.labels) for x in result]
 
 
 def test_chunks_loops_and_storing_change_nothing(busy, tmp_path):

@@ -3,7 +3,6 @@
 from itertools import pairwise
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from zombi_jax.columns.ragged import Table, gather_index, offsets_of
 from zombi_jax.engine.closed_job import Rows
@@ -32,8 +31,11 @@ def paste(
     """Copy the first `sites` of each row of `cells` into a row of another array, from a start."""
     changes, places = np.flatnonzero(sites[1:] != sites[:-1]) + 1, rows * into.shape[1] + starts
     for first, stop in pairwise([0, *changes.tolist(), len(sites)] if len(sites) else []):
-        windows = sliding_window_view(into.ravel(), int(sites[first]), writeable=True)
-        windows[places[first:stop]] = cells[first:stop, : sites[first]]
+        # NumPy copies a row faster as one item than as an array of its own.
+        own = cells[first:stop, : sites[first]].astype(into.dtype, copy=False)
+        item, count = np.dtype((np.void, own[0].nbytes)), into.size - own.shape[1] + 1
+        if own.size:
+            np.ndarray(count, item, into, strides=into.itemsize)[places[first:stop]] = own.view(item)[:, 0]
 
 
 class AlignmentBuffer:

@@ -1,6 +1,6 @@
 """Lays out the genomes of one replicate in base pairs: where its pieces of root blocks and its genes lie."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ from zombi_jax.genomes.nucleotide.tables import CHROMOSOMES, FOUNDING
 from zombi_jax.io import text
 
 INITIAL = -1  # stands for a node, and means the genome at time 0
+_PIECES_AT_A_TIME = 2**13  # so that their letters stay in the cache
 
 
 class GenomeMap(NamedTuple):
@@ -70,30 +71,57 @@ class GenomeMaps:
         self.stretches = Stretches(self.ancestry, layout.get("genes_apart", False))
         self.copies = copies or copies_of(whole_forest(self.stretches.as_families, species_index))
 
-    def _initial(self) -> tuple[np.ndarray, np.ndarray, Table]:
+    def _initial(self) -> tuple[Table, Table]:
         founding, roots = self._part.tables[FOUNDING], self.roots
         offsets = np.searchsorted(roots["source"], np.arange(founding.size + 1))
         block = np.arange(offsets[-1])
         columns = {"block": block, "lo": 0 * block, "hi": (roots["end"] - roots["start"])[block]}
         columns |= {"strand": np.ones(len(block), np.int8), "node": np.full(len(block), INITIAL)}
-        return founding.places, founding["circular"], Table(offsets, columns)
+        chromosomes = {"chromosome": founding.places, "circular": founding["circular"]}
+        return Table(founding.offsets, chromosomes), Table(offsets, columns)
 
-    def _final(self, node: int) -> tuple[np.ndarray, np.ndarray, Table]:
-        every, copies = self._part.tables[CHROMOSOMES], self.copies
-        entries, here = (np.flatnonzero(table["lineage"] == node) for table in (every, copies))
-        pieces, by_line = self.ancestry.assemblies(entries), np.empty(len(self.stretches.lines), np.int64)
-        by_line[copies["line"][here]] = here
-        roots = copies.offsets[self.stretches.of_block[pieces["block"]]]
-        pieces.columns["node"] = by_line[self.stretches.lines[pieces.columns.pop("line")]] - roots
-        return every["chromosome"][entries], every["circular"][entries], pieces
+    def _by_lineage(self, lineages: Int[np.ndarray, " entry"]) -> Table:
+        """The `entry` of each of some lineages, with a row for each node. Those of -1 are left out."""
+        counts = np.bincount(lineages + 1, minlength=len(self.labels) + 1)
+        # NumPy sorts numbers of 16 bits in linear time.
+        order = np.argsort((lineages + 1).astype(np.min_scalar_type(len(self.labels))), kind="stable")
+        return Table.of(counts[1:], {"entry": order[counts[0] :]})
+
+    @cached_property
+    def _of_nodes(self) -> tuple[Table, Table]:
+        """The chromosomes and the copies of stretches at the end of each branch."""
+        return self._by_lineage(self._part.tables[CHROMOSOMES]["lineage"]), self._by_lineage(
+            self.copies["lineage"]
+        )
+
+    def _final(self, nodes: Int[np.ndarray, " genome"]) -> tuple[Table, Table]:
+        every, lines = self._part.tables[CHROMOSOMES], self.stretches.lines
+        chromosomes, here = (table.take(nodes) for table in self._of_nodes)
+        pieces, by_line = (
+            self.ancestry.assemblies(chromosomes["entry"]),
+            np.empty((len(nodes), len(lines)), int),
+        )
+        by_line[here.rows, self.copies["line"][here["entry"]]] = here["entry"]
+        copies = by_line[pieces.spread(chromosomes.rows), lines[pieces.columns.pop("line")]]
+        pieces.columns["node"] = copies - self.copies.offsets[self.stretches.of_block[pieces["block"]]]
+        columns = {name: every[name][chromosomes["entry"]] for name in ("chromosome", "circular")}
+        return Table(chromosomes.offsets, columns), pieces
+
+    def in_groups(self, nodes: Sequence[int]) -> Iterator[tuple[Table, Table]]:
+        """The genomes of some nodes, a few at a time, which is faster than singly if they are small.
+
+        Each group has a table with a row of chromosomes for each node, and the `pieces` of those.
+        """
+        step = max(1, _PIECES_AT_A_TIME // self.roots.size)
+        return (self._final(np.array(nodes[first : first + step])) for first in range(0, len(nodes), step))
 
     def of(self, node: int) -> GenomeMap:
         """The genome at the end of the branch to a node, or the `INITIAL` one."""
-        ids, circular, pieces = self._initial() if node == INITIAL else self._final(node)
+        chromosomes, pieces = self._initial() if node == INITIAL else self._final(np.array([node]))
         before = offsets_of(pieces["hi"] - pieces["lo"])
         pieces.columns["position"] = before[:-1] - pieces.spread(before[pieces.offsets[:-1]])
-        label = "initial" if node == INITIAL else self.labels[node]
-        return GenomeMap(label, ids, circular.astype(bool), np.diff(before[pieces.offsets]), pieces)
+        label, circular = "initial" if node == INITIAL else self.labels[node], chromosomes["circular"] > 0
+        return GenomeMap(label, chromosomes["chromosome"], circular, np.diff(before[pieces.offsets]), pieces)
 
     @cached_property
     def first_copies(self) -> Int[np.ndarray, " block"]:

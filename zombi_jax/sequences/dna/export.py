@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from jaxtyping import Bool, Int, UInt8
+from jaxtyping import Bool, Int
 
 from zombi_jax.columns.part import Part
 from zombi_jax.columns.ragged import Table, offsets_of
@@ -17,7 +17,7 @@ from zombi_jax.genomes.nucleotide.ancestry import paired
 from zombi_jax.genomes.nucleotide.export import Addition, GenomeText, genome_file, signs
 from zombi_jax.genomes.nucleotide.maps import INITIAL, GenomeMap, GenomeMaps
 from zombi_jax.io import text
-from zombi_jax.sequences.dna.letters import LETTERS, Matrices, spelled
+from zombi_jax.sequences.dna.letters import LETTERS, Matrices, as_strings, spelled
 from zombi_jax.trees.nodes import is_sample
 
 MAF, ALIGNMENT = "alignment.maf", "alignments/fam{}.fasta"
@@ -30,10 +30,6 @@ FILES = (
 _LINE = 80  # letters
 _MOST_COLUMNS = 2**16  # of a block of MAF
 _BYTES_AT_A_TIME, _ROW_BYTES = 2**23, 128  # of MAF, and what a row counts for besides its letters
-
-
-def _strings(letters: UInt8[np.ndarray, " base"], offsets: np.ndarray) -> pa.Array:
-    return pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(letters))
 
 
 def _true_columns(
@@ -76,23 +72,23 @@ class DnaText(GenomeText):
     def _first_sites(self, pieces: Table) -> np.ndarray:
         return self._matrices.first_sites(pieces["block"], pieces["node"]) + pieces["lo"]
 
-    def letters(self, genome: GenomeMap) -> UInt8[np.ndarray, " base"]:
-        """The letters of the chromosomes, end to end."""
-        pieces = genome.pieces
-        return spelled(
-            self._letters, self._first_sites(pieces), pieces["hi"] - pieces["lo"], pieces["strand"]
-        )
+    def chromosomes(self, pieces: Table) -> pa.Array:
+        """The letters of each row of some `GenomeMap.pieces`."""
+        own = spelled(self._letters, self._first_sites(pieces), pieces["hi"] - pieces["lo"], pieces["strand"])
+        return text.runs(own, pieces.offsets)
 
-    def chromosomes(self, genome: GenomeMap) -> list[str]:
-        """The letters of each chromosome."""
-        letters = self.letters(genome).data
-        return [str(letters[x:y], "ascii") for x, y in pairwise(offsets_of(genome.lengths).tolist())]
+    def genomes(self, nodes: Sequence[int]) -> Iterator[list[str]]:
+        """The letters of each chromosome, for each of some nodes in turn."""
+        for chromosomes, pieces in self.maps.in_groups(nodes):
+            letters = self.chromosomes(pieces).to_pylist()
+            yield from (letters[first:stop] for first, stop in pairwise(chromosomes.offsets.tolist()))
 
     def fasta(self, genome: GenomeMap) -> pa.Array:
         """The FASTA record of each chromosome."""
         lines, firsts = Table.of(-(-genome.lengths // _LINE), {}), offsets_of(genome.lengths)
         offsets = np.append(lines.spread(firsts[:-1]) + _LINE * lines.places, firsts[-1])
-        bodies = text.runs(text.glue(_strings(self.letters(genome), offsets), "\n"), lines.offsets)
+        letters = np.frombuffer(text.as_bytes(self.chromosomes(genome.pieces)), np.uint8)
+        bodies = text.runs(text.glue(as_strings(letters, offsets), "\n"), lines.offsets)
         return text.glue(">", genome.names, "\n", bodies)
 
     @cached_property
@@ -140,13 +136,14 @@ class DnaText(GenomeText):
             pieces, rows, self._first_bases[block : block + 2], maps.coding_strands[family]
         )
         cells = np.full(has_base.shape, ord("-"), np.uint8)
-        cells[has_base] = spelled(self._letters, pieces["site"], pieces["length"], pieces["strand"])
+        letters = spelled(self._letters, pieces["site"], pieces["length"], pieces["strand"])
+        cells[has_base] = np.frombuffer(text.as_bytes(letters), np.uint8)
         root = maps.copies.offsets[maps.stretches.of_block[block]]
         species = maps.copies["lineage"][root + copies - maps.first_gene_copies[family]]
         labels = [
             f"{maps.labels[at]}_g{copy}" for at, copy in zip(species.tolist(), copies.tolist(), strict=True)
         ]
-        return labels, _strings(cells.ravel(), cells.shape[1] * np.arange(len(cells) + 1))
+        return labels, as_strings(cells.ravel(), cells.shape[1] * np.arange(len(cells) + 1))
 
     def _aligned_pieces(self, nodes: Sequence[int]) -> tuple[dict[str, np.ndarray], pa.Array, pa.Array]:
         """The pieces of some genomes, and the name and the length that MAF gives each chromosome.
@@ -197,7 +194,7 @@ class DnaText(GenomeText):
                 sizes.take(row["chromosome"]),
             )
             heads = pc.binary_join_element_wise(*cells, pa.scalar(" ", names.type))
-            yield text.glue(heads, " ", _strings(letters, offsets_of(lengths)), "\n")
+            yield text.glue(heads, " ", letters, "\n")
         yield text.strings(["\n"])
 
     def dna_files(self, ancestral: bool) -> Iterator[Addition]:

@@ -7,7 +7,8 @@ letters for the bases that its copy has lost to deletions, but no genome reads t
 """
 
 import numpy as np
-from jaxtyping import Int, Int8, UInt8
+import pyarrow as pa
+from jaxtyping import Int, Int8, UInt8, UInt32
 
 from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.genomes.nucleotide.stretches import Stretches
@@ -21,16 +22,16 @@ NODES = "stretch_nodes"  # the columns of `stretches.copies_of`
 PAGE = 256
 _GRAIN = 16  # sites; blocks of one size are copied together, so there should be few sizes
 
-_STATES = np.arange(256)[:, None] >> np.arange(0, 8, 2) & 3
-# The four letters of each byte, and then those of its reverse complement.
-_SPELLED = np.frombuffer(BASES.encode(), np.uint8)[np.vstack([_STATES, 3 - _STATES[:, ::-1]])]
-_SPELLED = np.ascontiguousarray(_SPELLED).view(np.uint32).ravel()
+_WORD = 16  # the sites in the four bytes that are read together
+_LETTERS = np.frombuffer(BASES.encode(), np.uint8)
+_OF_BYTE = _LETTERS[np.arange(256)[:, None] >> np.arange(0, 8, 2) & 3].view("<u4").ravel().astype(np.uint64)
+_SPELLED = (_OF_BYTE[:, None] << 32 | _OF_BYTE).astype("<u8").ravel()  # the eight letters of any two bytes
 
 
 def packed(states: Int8[np.ndarray, "row site"]) -> UInt8[np.ndarray, "row byte"]:
-    """Rows of states as bytes, with the first of each four in the lowest bits. The result is a view."""
+    """Rows of states as bytes, with the first of each four in the lowest bits."""
     # The product has the four states side by side in its highest byte, and nothing carries into that.
-    return (states.view("<u4") * np.uint32(0x01041040)).astype("<u4", copy=False).view(np.uint8)[:, 3::4]
+    return (states.view("<u4") * np.uint32(0x01041040) >> 24).astype(np.uint8)
 
 
 class Matrices:
@@ -74,21 +75,33 @@ class Matrices:
         return 4 * (self.starts[own] + (nodes + 1) * self.row_bytes[own]) + self.column[blocks]
 
 
+def _reverse_complements(words: UInt32[np.ndarray, " word"]) -> UInt32[np.ndarray, " word"]:
+    words = ~words.byteswap()
+    words = words >> 4 & 0x0F0F0F0F | (words & 0x0F0F0F0F) << 4
+    return words >> 2 & 0x33333333 | (words & 0x33333333) << 2
+
+
+def as_strings(letters: np.ndarray, offsets: Int[np.ndarray, " string+1"]) -> pa.Array:
+    """The ASCII letters in the bytes of an array, from each offset up to the next. Nothing is copied."""
+    return pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(letters))
+
+
 def spelled(
     letters: Table,
     starts: Int[np.ndarray, " interval"],
     lengths: Int[np.ndarray, " interval"],
     strands: Int[np.ndarray, " interval"],
-) -> UInt8[np.ndarray, " base"]:
-    """The ASCII letters of some intervals of sites end to end. On strand -1 they are reverse-complemented."""
+) -> pa.Array:
+    """The letters of each of some intervals of sites. On strand -1 they are reverse-complemented."""
     stops, is_back = starts + lengths, strands < 0
-    lowest, highest = starts >> 2, (stops - 1) >> 2
+    lowest, highest = starts // _WORD, (stops - 1) // _WORD
     own = Table.of(highest - lowest + 1, {})
-    # The index of each byte is a running sum of steps, with a jump at the start of each interval.
+    # The index of each word is a running sum of steps, with a jump at the start of each interval.
     steps, firsts = own.spread(strands.astype(np.int64)), np.where(is_back, highest, lowest)
     steps[own.offsets[:-1]] = firsts - np.append(0, np.where(is_back, lowest, highest)[:-1])
-    codes = letters["packed"].view(np.uint8).ravel().take(steps.cumsum(out=steps))
-    whole = _SPELLED.take(codes + own.spread(is_back.astype(np.uint16) << 8)).view(np.uint8)
-    skipped = np.where(is_back, -stops, starts) & 3
-    runs = np.column_stack([skipped, lengths, 4 * own.counts - skipped - lengths]).ravel()
-    return whole[np.tile([False, True, False], len(starts)).repeat(runs)]
+    words = letters["packed"].view("<u4").ravel().take(steps.cumsum(out=steps))
+    back = own.spread(is_back)
+    words[back] = _reverse_complements(words[back])
+    begins = _WORD * own.offsets[:-1] + np.where(is_back, -stops, starts) % _WORD
+    padded = as_strings(_SPELLED.take(words.view("<u2")), np.column_stack([begins, begins + lengths]).ravel())
+    return padded.take(np.arange(0, len(padded), 2))

@@ -69,12 +69,26 @@ class GenomeDna(MappedGenomes["GenomeSequences"]):
         Args:
             name: The label of a tip or of an inner node of the species tree.
         """
-        return self._texts.chromosomes(self._map(name))
+        return self.genomes([name])[name]
+
+    def _nodes(self, names: Sequence[str] | None) -> list[int]:
+        if isinstance(names, str):
+            raise TypeError(f"names must be a list of labels, such as [{names!r:.60}]")
+        return self._texts.tips if names is None else [self._node(x) for x in dict.fromkeys(names)]
+
+    def genomes(self, names: Sequence[str] | None = None) -> dict[str, list[str]]:
+        """The `genome` of each of several nodes, by label. For small genomes it is faster than a loop.
+
+        Args:
+            names: The labels of the nodes. By default the extant tips.
+        """
+        nodes, labels = self._nodes(names), self._texts.maps.labels
+        return dict(zip((labels[x] for x in nodes), self._texts.genomes(nodes), strict=True))
 
     def founder(self) -> list[str]:
         """The DNA at time 0: a string for each chromosome."""
 
-        return self._texts.chromosomes(self._texts.maps.of(INITIAL))
+        return self._texts.chromosomes(self._texts.maps.of(INITIAL).pieces).to_pylist()
 
     def fasta(self, name: str) -> str:
         """The DNA at the end of a branch, as FASTA text.
@@ -91,10 +105,7 @@ class GenomeDna(MappedGenomes["GenomeSequences"]):
             names: The labels of the nodes to align. By default the extant tips.
         """
 
-        if isinstance(names, str):
-            raise TypeError(f"names must be a list of labels, such as [{names!r:.60}]")
-        nodes = self._texts.tips if names is None else [self._node(x) for x in dict.fromkeys(names)]
-        return "".join(map(joined, self._texts.maf(nodes)))
+        return "".join(map(joined, self._texts.maf(self._nodes(names))))
 
     def alignment(self, family: int | str = 0) -> dict[str, str]:
         """The true alignment of a gene, from the label of each extant copy to its coding strand.
