@@ -118,7 +118,7 @@ def test_the_stack_stays_small_on_any_tree(seed):
         start = [0, len(parts) - count, random.integers(len(parts) - count + 1)][min(seed, 2)]
         parts[start : start + count] = [f"({','.join(parts[start : start + count])}):1"]
     nodes = parse_trees(parts[0] + ";", ragged="keep").nodes
-    route, stack = traversals_of(nodes, True), {0: -1}
+    route, stack = traversals_of(nodes), {0: -1}
     for node, source, target in zip(route["node"], route["source"], route["target"], strict=True):
         assert stack[source] == nodes.parent[node]
         stack[target] = node

@@ -127,15 +127,27 @@ def _cuts(
     )
 
 
-def _segments(nodes: Nodes, steps: Table, tips: Int[np.ndarray, " tree"], ancestral: bool) -> Segments:
-    """The steps of the traversals as segments. What is not to be kept goes to the stack, which is scratch."""
-    other = steps.spread(tips.astype(np.int32)) + steps["rank"] if ancestral else -1 - steps["target"]
-    source, target = -1 - steps["source"], np.where(steps["is_tip"], steps["rank"], other)
+def record_slots(nodes: Nodes) -> Int[np.ndarray, " node"]:
+    """The place of each node among the records of a walk that keeps all: first the tips, then the rest."""
+    is_tip, table = is_sample(nodes.fate), nodes.table
+    before = offsets_of(is_tip)
+    firsts, stops = before[nodes.offsets[:-1]], before[nodes.offsets[1:]]
+    return np.where(is_tip, before[:-1] - table.spread(firsts), nodes.id - before[:-1] + table.spread(stops))
+
+
+def _segments(nodes: Nodes, ancestral: bool) -> tuple[Table, Segments]:
+    """The branches that blocks cross, with a row for each tree, and the same as segments.
+
+    What is not to be kept goes to the stack, which is scratch. If all is kept, the order of the nodes serves.
+    """
     if ancestral:
-        entry, slots = steps.spread(nodes.offsets[:-1]) + steps["node"], np.empty_like(target)
-        slots[entry] = target
-        source = slots[nodes.parent[entry]]
-    return Segments(np.where(steps["node"] == 0, target, source), target, Branch(steps["node"]))
+        steps = Table(nodes.offsets, {"node": nodes.id.astype(np.int32)})
+        target = record_slots(nodes).astype(np.int32)
+        source = target[nodes.parent]
+    else:
+        steps = traversals_of(nodes)
+        source, target = -1 - steps["source"], np.where(steps["is_tip"], steps["rank"], -1 - steps["target"])
+    return steps, Segments(np.where(steps["node"] == 0, target, source), target, Branch(steps["node"]))
 
 
 def _shared(least: int, values: np.ndarray) -> np.ndarray:
@@ -162,12 +174,8 @@ def block_jobs(
         leaps: How many of them the longest branch needs.
         ancestral: Whether the sequences of all nodes are kept.
     """
-    steps, families, nodes = (
-        traversals_of(trees.nodes, ancestral),
-        trees.families,
-        np.diff(trees.nodes.offsets),
-    )
-    segments = _segments(trees.nodes, steps, tips, ancestral)
+    families, nodes = trees.families, np.diff(trees.nodes.offsets)
+    steps, segments = _segments(trees.nodes, ancestral)
     sites = np.stack([np.int32(each.sites) * wanted for each in partitions], axis=1)
     starts, roots = sites.cumsum(axis=1, dtype=np.int32) - sites, offsets_of(nodes[families["tree"]])
     drawn, lengths = np.flatnonzero(steps.counts[families["tree"]]), trees.lengths["length"]

@@ -61,14 +61,13 @@ def _sizes(
 def _traversals(
     parents: Int[Array, " node"],
     are_tips: Bool[Array, " node"],
-    ancestral: Bool[Array, ""],
     count: Int[Array, ""],
 ) -> tuple[Array, _Tables]:
     """The `_sizes` of the clades, and the columns of the traversals of `count` nodes.
 
     Roots have the parent `count`. The step of a node that is left out is written to that spare place too.
     """
-    sizes = _sizes(parents, are_tips | ancestral, count)
+    sizes = _sizes(parents, are_tips, count)
 
     def step(node: Array, tables: _Tables, counted: tuple[Array, Array]) -> tuple[_Writes, PyTree]:
         parent, is_tip, size = get(parents, node), get(are_tips, node), get(sizes, node)
@@ -77,7 +76,7 @@ def _traversals(
         reuses_slot = ~is_root & (2 * size >= whole)
         place = above + jnp.where(reuses_slot, whole - size, used + ~is_root)
         target, (tips, others) = slot + ~(reuses_slot | is_root), (x * ~is_root for x in counted)
-        values = tips + others, jnp.where(is_tip, tips, others), slot, target, is_tip
+        values = tips + others, tips, slot, target, is_tip
         writes = {
             name: (jnp.where(size > 0, place, count), x) for name, x in zip(_COLUMNS, values, strict=True)
         }
@@ -98,19 +97,17 @@ def _kernel(*given: ArrayLike) -> PyTree:
     return as_one_kernel(lambda own, _: _traversals(*own), given, None)
 
 
-def traversals_of(nodes: Nodes, ancestral: bool) -> Table:
+def traversals_of(nodes: Nodes) -> Table:
     """A table with a row for each tree, and in it a step for each branch, in the order of crossing.
 
     A step takes the sequence in the slot `source` along the branch to `node`, and puts the result in the slot
-    `target`. `rank` is the node's place among the extant tips of its tree if it `is_tip`, and else among the
-    other nodes. Without `ancestral`, lineages that lead to no extant tip are left out.
+    `target`. `rank` is the node's place among the extant tips of its tree if it `is_tip`. Lineages that lead
+    to no extant tip are left out.
     """
     count = np.int32(len(nodes.parent))
     columns = np.where(nodes.parent < 0, count, nodes.parent.astype(np.int32)), is_sample(nodes.fate)
     capacity = max(_SMALL, 2 ** len(nodes.parent).bit_length())  # the kernel writes all of its tables
     with on_host():
-        (sizes, tables), _ = _kernel(
-            *(padded_table(x)[0, :capacity] for x in columns), np.bool_(ancestral), count
-        )
+        (sizes, tables), _ = _kernel(*(padded_table(x)[0, :capacity] for x in columns), count)
     counts = np.asarray(sizes)[nodes.offsets[:-1]] * (np.diff(nodes.offsets) > 0)
     return Table.of(counts, {name: np.asarray(tables[name])[: counts.sum()] for name in _COLUMNS})

@@ -20,7 +20,7 @@ from zombi_jax.genomes.nucleotide import tables as of_genomes
 from zombi_jax.genomes.nucleotide.ancestry import Ancestry
 from zombi_jax.genomes.nucleotide.stretches import Stretches, copies_of
 from zombi_jax.rates.factors import Spreads
-from zombi_jax.sequences.blocks import BlockJob, block_jobs
+from zombi_jax.sequences.blocks import BlockJob, block_jobs, record_slots
 from zombi_jax.sequences.buffer import paste, require_room
 from zombi_jax.sequences.chunk import limits_of
 from zombi_jax.sequences.dna.letters import LETTERS, NODES, PAGE, STRETCHES, Matrices, packed
@@ -64,9 +64,8 @@ class _Buffer:
 
     def __init__(self, matrices: Matrices, forest: GeneForest) -> None:
         self._matrices, self.cells = matrices, np.zeros((1, PAGE * matrices.pages[-1]), np.uint8)
-        # The records of a walk are its tips, and then its other nodes.
-        order = np.argsort(2 * forest.tree + ~is_sample(forest.fate), kind="stable")
-        self._rows = Table(forest.offsets, {"row": order - forest.table.spread(forest.offsets[:-1] - 1)})
+        self._rows = Table(forest.offsets, {"row": np.empty(len(forest.fate), np.int32)})
+        self._rows["row"][forest.table.spread(forest.offsets[:-1]) + record_slots(forest)] = forest.id + 1
 
     def _paste(self, places: np.ndarray, sites: np.ndarray, states: np.ndarray) -> None:
         step = _PACKED_AT_A_TIME // states.shape[1]

@@ -143,7 +143,7 @@ class DnaText(GenomeText):
         labels = [
             f"{maps.labels[at]}_g{copy}" for at, copy in zip(species.tolist(), copies.tolist(), strict=True)
         ]
-        return labels, as_strings(cells.ravel(), cells.shape[1] * np.arange(len(cells) + 1))
+        return labels, as_strings(cells.ravel(), np.arange(0, cells.size + 1, len(cells[0])))
 
     def _aligned_pieces(self, nodes: Sequence[int]) -> tuple[dict[str, np.ndarray], pa.Array, pa.Array]:
         """The pieces of some genomes, and the name and the length that MAF gives each chromosome.

@@ -102,6 +102,6 @@ def spelled(
     words = letters["packed"].view("<u4").ravel().take(steps.cumsum(out=steps))
     back = own.spread(is_back)
     words[back] = _reverse_complements(words[back])
-    begins = _WORD * own.offsets[:-1] + np.where(is_back, -stops, starts) % _WORD
+    begins = _WORD * own.offsets[:-1] + (np.where(is_back, -stops, starts) & _WORD - 1)
     padded = as_strings(_SPELLED.take(words.view("<u2")), np.column_stack([begins, begins + lengths]).ravel())
     return padded.take(np.arange(0, len(padded), 2))
