@@ -28,6 +28,9 @@ _GROUP_ENTRIES = 2**17  # table entries in a row group, which is the least that 
 # A page cannot end within a row, nor hold 2 GB. So a replicate with more than this goes on in further rows,
 # each a group of its own. The file's metadata lists those groups.
 _ROW_BYTES = 2**28
+# Writing or reading a row takes several times its size. The column `PACKED` is large in every replicate, and
+# no other reader needs it whole, so a replicate that has it takes smaller rows.
+PACKED, _PACKED_ROW_BYTES = "packed", 2**24
 _READ_BYTES = 2**30  # the most that one call of Arrow reads, since its lists hold less than 2 GB
 _CONTINUED, _SHAPES = b"continued", b"shapes"  # keys of the file's metadata
 
@@ -117,7 +120,8 @@ def _in_rows(piece: Part) -> list[Part]:
 
     Any other piece is returned alone in a list.
     """
-    count = -(-piece.nbytes // _ROW_BYTES)
+    is_packed = any(PACKED in table.columns for table in piece.tables.values())
+    count = -(-piece.nbytes // (_PACKED_ROW_BYTES if is_packed else _ROW_BYTES))
     if len(piece) != 1 or count == 1:
         return [piece]
     cuts = {name: table.offsets[-1] * np.arange(count + 1) // count for name, table in piece.tables.items()}

@@ -266,6 +266,9 @@ def export_text(
             for piece, texts in mapped(lambda x: (x, make(x, numbered)), ensemble.pieces(entries, ids)):
                 _write(staging, piece, texts, folders, numbered)
                 progress.advance(len(piece))
+                del piece, texts  # or they would take their memory while the next are made
+                if not ahead:
+                    pa.default_memory_pool().release_unused()
             earlier = earlier_files()
             list(_moves(staging, target, set(earlier)))  # refuses before anything is deleted
             remove_files(target, earlier)

@@ -19,6 +19,7 @@ from zombi_jax.genomes.forest import GeneForest, species_index_of
 from zombi_jax.genomes.nucleotide import tables as of_genomes
 from zombi_jax.genomes.nucleotide.ancestry import Ancestry
 from zombi_jax.genomes.nucleotide.stretches import Stretches, copies_of
+from zombi_jax.io.parquet import PACKED
 from zombi_jax.rates.factors import Spreads
 from zombi_jax.sequences.blocks import BlockJob, block_jobs, record_slots
 from zombi_jax.sequences.buffer import paste, require_room
@@ -206,7 +207,7 @@ class DnaChunkFunction:
             CLOCK: trees.tables[CLOCK],
             STRETCHES: Table(trees.families.offsets, {"nodes": copies.counts}),
             NODES: Table(copies.offsets[trees.families.offsets], copies.columns),
-            LETTERS: Table(matrices.pages, {"packed": buffer.cells.view(np.int8).reshape(-1, PAGE)}),
+            LETTERS: Table(matrices.pages, {PACKED: buffer.cells.view(np.int8).reshape(-1, PAGE)}),
         }
         if status.any():
             tables = {name: table.emptied(status != 0) for name, table in tables.items()}

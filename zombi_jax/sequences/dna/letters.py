@@ -13,10 +13,11 @@ from jaxtyping import Int, Int8, UInt8, UInt32
 from zombi_jax.columns.ragged import Table, offsets_of
 from zombi_jax.genomes.nucleotide.stretches import Stretches
 from zombi_jax.io.gff import BASES
+from zombi_jax.io.parquet import PACKED
 from zombi_jax.sequences.blocks import Slots
 from zombi_jax.sequences.draws import BLOCK
 
-LETTERS = "letters"  # the matrices of a replicate end to end, in the column `packed`, `PAGE` bytes an entry
+LETTERS = "letters"  # the matrices of a replicate end to end, in the column `PACKED`, `PAGE` bytes an entry
 STRETCHES = "stretches"  # the number of `nodes` in the tree of each
 NODES = "stretch_nodes"  # the columns of `stretches.copies_of`
 PAGE = 256
@@ -99,7 +100,7 @@ def spelled(
     # The index of each word is a running sum of steps, with a jump at the start of each interval.
     steps, firsts = own.spread(strands.astype(np.int64)), np.where(is_back, highest, lowest)
     steps[own.offsets[:-1]] = firsts - np.append(0, np.where(is_back, lowest, highest)[:-1])
-    words = letters["packed"].view("<u4").ravel().take(steps.cumsum(out=steps))
+    words = letters[PACKED].view("<u4").ravel().take(steps.cumsum(out=steps))
     back = own.spread(is_back)
     words[back] = _reverse_complements(words[back])
     begins = _WORD * own.offsets[:-1] + (np.where(is_back, -stops, starts) & _WORD - 1)

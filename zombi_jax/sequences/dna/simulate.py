@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from zombi_jax.engine.plan import Plan
 from zombi_jax.engine.random import Level
 from zombi_jax.errors import ParameterError
 from zombi_jax.fixed_tree.pairing import Pairing, diffusions_in
@@ -41,6 +42,7 @@ _REFUSED = {
     "deletion": _INDELS,
 }
 _NODE_BYTES = 200  # the work on a node of a stretch's tree counts as so many bytes of the result
+_WORKING_BYTES = 640e6  # of the letters that are drawn at a time, unless the user chooses the workers
 _SIZED_ROWS = 2**10  # the size of a longer run is estimated from so many replicates
 
 
@@ -115,7 +117,13 @@ class DnaSimulator(BranchSimulator):
             require_heights(pairing.trees.age[pairing.tree_rows(slice(0, len(pairing.ids)))], pairing.ids)
         sizes = self._sizes(pairing, slice(0, min(len(pairing.ids), _SIZED_ROWS)))[0]
         require_room(sizes.max(), pairing.ids[int(sizes.argmax())])
+        self._most_workers = max(1, int(_WORKING_BYTES / sizes.max(initial=1)))
         return float(sizes.mean()) * len(pairing.ids)
+
+    def plan(self, *given: Any, **keywords: Any) -> Plan:
+        plan = super().plan(*given, **keywords)
+        is_chosen = self.execution.workers or self.execution.executor is not None
+        return plan if is_chosen else plan._replace(workers=min(plan.workers, self._most_workers))
 
     def costs(self, pairing: Pairing, rows: slice) -> np.ndarray:
         size, nodes = self._sizes(pairing, rows)
