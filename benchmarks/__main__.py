@@ -6,6 +6,7 @@ from importlib.metadata import version
 
 from benchmarks import (
     coalescent,
+    dna,
     files,
     genome_statistics,
     genomes,
@@ -43,6 +44,7 @@ GROUPS = {
         coalescent.gene_trees,
         sequences.sequences,
         indels.indels,
+        dna.dna,
         genome_statistics.genome_statistics,
         sequence_statistics.sequence_statistics,
         processes.processes,

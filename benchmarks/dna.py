@@ -45,14 +45,7 @@ def memory(replicates: int = 2) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as name:
         (tree := Path(name, "tree.nwk")).write_text(both_trees(100)[0][0].newick())
         for level, *flags in (
-            (
-                "genomes",
-                f"--tree={tree}",
-                "--ragged=extinct",
-                f"--replicates={replicates}",
-                "--seed=1",
-                *events,
-            ),
+            ("genomes", f"--tree={tree}", f"--replicates={replicates}", "--seed=1", *events),
             ("sequences", "--model=hky85", f"--divergence={_DIVERGENCE}", "--seed=1"),
             ("export",),
         ):
