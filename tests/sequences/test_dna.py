@@ -398,7 +398,7 @@ def test_the_command_and_a_model_file_give_what_python_does(run, tmp_path):
         "export study",
     ):
         succeeded, said = run(words)
-        assert succeeded, said
+        assert succeeded and ("Genes: 5." in said or words.startswith(("species", "export"))), said
     genomes = simulate_genomes_nucleotide(load("own/species"), **files, inversion=2, seed=2)
     expected = evolved(genomes, model=hky85(2), intergene_model="K80{4}", substitution=0.1)
     for folder in "own", "study":

@@ -15,7 +15,7 @@ from zombi_jax.engine.plan import Plan, plan_for
 from zombi_jax.execution import Enclosing, Execution, enclosing
 
 _BUDGET = 2**20  # the cost that is reported for a chunk of just the right size
-_SECONDS, _BYTES = 1.0, 2**27  # what such a chunk takes
+_SECONDS, CHUNK_BYTES = 1.0, 2**27  # what such a chunk takes
 _LOCKSTEP_FACTOR = 8  # on both of those, since only large chunks fill the lanes
 # On a GPU, the bytes of results for each step of the plan's budget. That is a third of what the plan allows a
 # worker on the host, since making them takes more.
@@ -58,7 +58,7 @@ class ChunkSizer:
         if self.plan.devices.is_gpu:  # as large as memory allows, since only such chunks fill a card
             return 0.0, size / self.most_bytes
         factor = _LOCKSTEP_FACTOR if self.plan.is_lockstep else 1
-        return seconds / (factor * _SECONDS), size / (factor * _BYTES)
+        return seconds / (factor * _SECONDS), size / (factor * CHUNK_BYTES)
 
     def starting_with(self, seconds: float, size: float) -> "ChunkSizer":
         """A copy whose first chunk suits replicates that each take about these seconds and bytes."""

@@ -19,6 +19,7 @@ from zombi_jax.results.digests import agree
 from zombi_jax.run.streaming import KeyedWriter
 from zombi_jax.sequences.partitions import checked_partitions
 from zombi_jax.study.chunk import Parts, StudyChunk
+from zombi_jax.study.chunk_sizes import CHUNK_BYTES
 from zombi_jax.study.study import Study
 
 _BLOCK = 4096  # rows that are checked at a time
@@ -104,8 +105,11 @@ def cost_of(study: Study, rows: range, first: StudyChunk) -> Cost:
     The first trial must also repeat the replicate `first`. If it does not, some keyword has taken the values
     of a parameter for a list that all replicates share, and the study is refused.
     """
+    expected, memory = first.parts()
+    if memory > CHUNK_BYTES:  # it never shares a chunk, so it has no such lists
+        return _trial(study, rows.start, 1)[0]
     cost, parts = _trial(study, rows.start, min(3, len(rows)))
-    for key, part in first.parts()[0].items():
+    for key, part in expected.items():
         if not agree(comparable(part), comparable(parts[key])):
             raise ValueError(
                 f"{study.design.file.path}: a parameter of {key} stands where a list for all is needed"

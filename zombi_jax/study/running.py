@@ -6,6 +6,7 @@ from pathlib import Path
 
 from zombi_jax.engine.devices import HOST
 from zombi_jax.execution import Execution, checked_execution
+from zombi_jax.genomes.annotation import notes_text
 from zombi_jax.results.arrays import Arrays
 from zombi_jax.run.streaming import stream
 from zombi_jax.store.reader import whole_parts, within
@@ -64,6 +65,8 @@ def run(
         # The estimate also refuses a run that would fill the disk.
         estimate = pilot.estimate(study, cost, writers, settings, schedule.note)
         if announce:
-            announce(estimate)
+            genomes = first.results.get("genomes")
+            announce(estimate + ("" if genomes is None else notes_text(genomes.layout)))
+        first.results.clear()  # one replicate may take much of the memory
         parts = stream(schedule.task_for, writers, schedule.work, settings)
     return Arrays(within(parts, rows), summary.manifest.origin)
