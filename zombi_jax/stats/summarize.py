@@ -78,6 +78,8 @@ def summarize(data: object, names: str | Iterable[str], **options: Any) -> dict[
             undefined, and in a flagged row. The arrays are NumPy's, except that a result of `pure` gives JAX
             arrays, also under `jit` and `vmap`.
     """
+    if type(data).__name__ in ("GenomeSequences", "GenomeDna"):
+        raise TypeError("the DNA of nucleotide genomes has no statistics, but the genomes themselves have")
     if type(data).__name__ not in _MODULES:
         raise TypeError(
             f"summarize takes trees, traits, genomes, gene trees or sequences, not {described(data)}"
