@@ -481,6 +481,9 @@ def test_a_limit_is_an_error_or_a_flag():
         all_events(LINE, insertion=300, max_events=200)
     flagged = all_events(LINE, insertion=[1e9, 1], on_limit="flag")
     assert flagged.status.tolist() == [Status.EVENT_LIMIT, 0]
+    for rows in slice(0, 1), slice(0, 2):
+        events = flagged[rows].to_arrow("block_events")
+        assert str(events.schema.field("kind").type).endswith("string")
     assert_replays(flagged[1], founded([(1000, "circular")], 0, 0))
 
 
@@ -488,7 +491,7 @@ def test_a_limit_is_an_error_or_a_flag():
     ("keywords", "message"),
     [
         ({"genes": 11}, "genes times gene_length must be at most root_length"),
-        ({"genes": [1, 11]}, "at most root_length in replicate 1"),
+        ({"genes": [1, 11]}, "in replicate 1 of the array; 11 genes of 100 bases do not fit in 1,000"),
         ({"genes": 1, "chromosomes": [(99, "linear")]}, "the shortest of the chromosomes"),
         ({"chromosomes": [(99, "round")]}, "pairs such as"),
         ({"chromosomes": [(0, "linear")]}, "a length in chromosomes"),

@@ -187,15 +187,15 @@ class LevelCommand:
 
     def _model_flag(self, name: str, by_variant: dict[str, ParameterSpec]) -> Flag:
         """The flag of one parameter, from its declaration in each variant of the level that has it."""
-        about, helps = next(iter(by_variant.values())), {}
+        about, helps = next(iter(by_variant.values())), dict[str, list[str]]()
         for variant, each in by_variant.items():
             default = self.defaults.get(name, each.default)
             shown = "required" if default is REQUIRED else f"default: {default}"
-            helps[variant] = each.help + f"  [{shown}]" * bool(default)
-        if len(by_variant) == len(MODELS[self.level]) and len(set(helps.values())) == 1:
-            help = next(iter(helps.values()))
+            helps.setdefault(each.help + f"  [{shown}]" * bool(default), []).append(variant)
+        if len(by_variant) == len(MODELS[self.level]) and len(helps) == 1:
+            help = next(iter(helps))
         else:
-            help = " ".join(f"({variant}) {text}" for variant, text in helps.items())
+            help = " ".join(f"({', '.join(variants)}) {text}" for text, variants in helps.items())
         if about.kind.spelling is Spelling.SWITCH and about.default is True:
             return text_flag(name, "true|false", help)
         if about.kind.spelling is Spelling.SWITCH:

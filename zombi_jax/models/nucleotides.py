@@ -196,7 +196,12 @@ class Nucleotides(OrderedGenomes):
         shortest = min(length for length, _ in self.chromosomes) if is_listed else self.root_length
         if failure := first_failure(self.genes * self.gene_length <= shortest):
             room = "the shortest of the chromosomes" if is_listed else "root_length"
-            raise ParameterError(f"genes times gene_length must be at most {room}{failure[1]}", "genes")
+            numbers = np.broadcast_arrays(self.genes, self.gene_length, shortest)
+            genes, length, bases = (int(x.flat[failure[0]]) for x in numbers)
+            reason = f"{genes:,} genes of {length:,} bases do not fit in {bases:,}"
+            raise ParameterError(
+                f"genes times gene_length must be at most {room}{failure[1]}; {reason}", "genes"
+            )
         if failure := first_failure(self.genes * self.n_chromosomes <= MAX_FOUNDERS):
             raise ParameterError(
                 f"genes times chromosomes must be at most {MAX_FOUNDERS:,}{failure[1]}", "genes"

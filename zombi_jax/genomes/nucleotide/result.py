@@ -5,6 +5,7 @@ from itertools import pairwise
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from jaxtyping import Int
 
 from zombi_jax.columns.part import Part, whole
@@ -20,6 +21,7 @@ from zombi_jax.genomes.nucleotide.export import GenomeText
 from zombi_jax.genomes.nucleotide.mapped import MappedGenomes
 from zombi_jax.genomes.nucleotide.maps import GenomeMaps
 from zombi_jax.genomes.result import Chromosome, ChromosomeEvent, Genome, Genomes, Rearrangement
+from zombi_jax.io.text import strings
 from zombi_jax.results.contents import Contents
 from zombi_jax.trees.newick import labels_of
 from zombi_jax.trees.tables import tip_table
@@ -164,7 +166,7 @@ class NucleotideGenome(MappedGenomes[Genomes], Genome):
     @property
     def block_events(self) -> list[BlockEvent]:
         """Every event that has changed a genome, in order of time. `events` has those of the gene trees."""
-        events, labels = self._history("events").tables[tables.EVENTS], np.array(self.tree.labels, object)
+        events, labels = self._history("events").tables[tables.EVENTS], strings(self.tree.labels)
         return _by_row(BlockEvent, events.offsets, *_event_columns(events, labels).values())[0]
 
     @cached_property
@@ -225,13 +227,13 @@ class NucleotideGenome(MappedGenomes[Genomes], Genome):
         return _by_row(Piece, pieces.offsets, *(copies if x == "copy" else pieces[x] for x in Piece._fields))
 
 
-_KIND_NAMES = np.array([log.NAMES.get(kind, "") for kind in range(log.DELETION + 1)], object)
+_KIND_NAMES = strings([log.NAMES.get(kind, "") for kind in range(log.DELETION + 1)])
 
 
-def _event_columns(events: Table, labels: np.ndarray, roots: np.ndarray | int = 0) -> dict[str, np.ndarray]:
+def _event_columns(events: Table, labels: pa.Array, roots: np.ndarray | int = 0) -> dict[str, Any]:
     """The columns of `BlockEvent`. `labels` are those of the nodes, and `roots` where each event's begin."""
-    columns = events.columns | {name: labels[roots + events[name]] for name in ("lineage", "target")}
-    columns |= {"kind": _KIND_NAMES[events["kind"]], "flipped": events["flipped"] == 1}
+    columns = events.columns | {name: labels.take(roots + events[name]) for name in ("lineage", "target")}
+    columns |= {"kind": _KIND_NAMES.take(events["kind"]), "flipped": events["flipped"] == 1}
     columns |= {"dest_chromosome": events["destination"], "dest_position": events["position"]}
     return {name: columns[name] for name in BlockEvent._fields}
 
@@ -292,8 +294,7 @@ class NucleotideGenomes(Genomes):
         self.require("events")
         index, events = self.species_index_of(part), part.tables[tables.EVENTS]
         labels = labels_of(self.trees_with(np.unique(part.columns["tree"])), index.nodes)
-        names = labels.to_numpy(zero_copy_only=False)
-        return Table(events.offsets, _event_columns(events, names, events.spread(index.roots)))
+        return Table(events.offsets, _event_columns(events, labels, events.spread(index.roots)))
 
     def _contents(self) -> Contents:
         arrays, axes, labels, long = super()._contents()
