@@ -189,3 +189,101 @@ def test_the_command_gives_the_runs_of_the_call_and_shares_its_folder(run):
 def test_a_bad_command_says_why(run, words, message):
     done, said = run(f"gillespie d {words}")
     assert not done and message in said and not Path("d").exists()
+
+
+REPRESSOR = """\
+repeats = 20
+seed = 5
+
+[grid]
+n = [1, 4]
+
+[parameters]
+decay = "loguniform(0.5, 2)"
+
+[gillespie]
+total_time = 3
+every = 1
+start = { P = "n + 1" }
+parameters = { v = "20 * OnTime({0: 1, 2: 0.2})", K = 4 }
+derived = { share = "P / (P + K)" }
+events = { dose = ["time >= 1.5", { P = "P + 5 * n" }] }
+keep = ["history", "time_course"]
+
+[gillespie.reactions]
+"0 -> P" = "v / (1 + (P / K)^n)"
+"loss: P -> 0" = "decay"
+"""
+
+
+@pytest.mark.slow
+def test_formulas_read_the_parameters_of_the_study(run):
+    drawn = run_study(REPRESSOR, execution=Execution(chunk_size=9)).parameters
+    rates = {"0 -> P": "v / (1 + (P / K)^n)", "loss: P -> 0": "decay"}
+    rules = {"derived": {"share": "P / (P + K)"}, "events": {"dose": ("time >= 1.5", {"P": "P + 5 * n"})}}
+    values = drawn | {"v": 20 * OnTime({0: 1, 2: 0.2}), "K": 4}
+    network = gillespie.Reactions(rates, {"P": drawn["n"] + 1}, values, **rules)
+    again = gillespie.simulate(network, 3, times=range(4), seed=5).states
+    assert_array_equal(zombi_jax.load("out/gillespie").states["P"], again["P"])
+    assert_allclose(zombi_jax.load("out/time_course").mean["share"][1], again["share"][1::2].mean(axis=0))
+
+    given = f"{{'n': 4, 'decay': {drawn['decay'][1]}, 'v': 20 * OnTime({{0: 1, 2: 0.2}}), 'K': 4}}"
+    flags = {"reactions": rates, "start": {"P": 5}, "parameters": given} | rules
+    words = (word for name, value in flags.items() for word in (f"--{name}", str(value)))
+    assert run("gillespie d --total-time 3 --every 1 --replicates 1:2 --seed 5", *words)[0]
+    assert_array_equal(zombi_jax.load("d").states["P"][0], again["P"][1])
+    for old, new, message in (
+        ("(P / K)^n", "(p / K)^n", "line 20, .*no parameter or species 'p'"),
+        ("(P / K)^n)", "P) * OnTime({0: 1})", "line 20, .*a schedule goes on one of"),
+        ("P + 5 * n", "P + 5 * m", "'m'"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            run_study(REPRESSOR.replace(old, new), "bad")
+
+
+DECAY = """\
+<?xml version="1.0" encoding="UTF-8"?>
+<sbml xmlns="http://www.sbml.org/sbml/level3/version2/core" level="3" version="2"><model id="decay">
+<listOfCompartments><compartment id="cell" size="1" constant="true"/></listOfCompartments>
+<listOfSpecies><species id="A" compartment="cell" initialAmount="30" hasOnlySubstanceUnits="true"
+  boundaryCondition="false" constant="false"/></listOfSpecies>
+<listOfParameters><parameter id="mu" value="0.5" constant="true"/></listOfParameters>
+<listOfReactions><reaction id="loss" reversible="false">
+  <listOfReactants><speciesReference species="A" stoichiometry="1" constant="true"/></listOfReactants>
+  <kineticLaw><math xmlns="http://www.w3.org/1998/Math/MathML"><apply><times/><ci>mu</ci><ci>A</ci></apply></math>
+  </kineticLaw>
+</reaction></listOfReactions></model></sbml>
+"""
+OF_SBML = """\
+replicates = 20
+seed = 5
+[parameters]
+n = "integers(5, 9)"
+[gillespie]
+sbml = "decay.xml"
+total_time = 1
+start = { A = "n" }
+"""
+
+
+@pytest.mark.slow
+def test_an_sbml_file_takes_other_values_and_is_noticed_when_it_changes(run):
+    Path("decay.xml").write_text(DECAY)
+    n = run_study(OF_SBML).parameters["n"]
+    network = gillespie.read_sbml("decay.xml")
+    again = gillespie.simulate(network.with_values({"A": n}), 1, seed=5)
+    assert_array_equal(zombi_jax.load("out/gillespie").final_state["A"], again.final_state["A"])
+    command = "gillespie d --sbml decay.xml --total-time 1 --seed 5 --replicates"
+    assert run(f"{command} 20")[0] and run(f"{command.replace(' d ', ' e ')} 20 --parameters {{'mu':2}}")[0]
+    again = gillespie.simulate(network.with_values({"mu": 2}), 1, replicates=20, seed=5)
+    assert_array_equal(zombi_jax.load("e").final_state["A"], again.final_state["A"])
+
+    Path("decay.xml").write_text(DECAY.replace("<listOfSpecies>", "<!-- the same model --><listOfSpecies>"))
+    assert len(run_study(OF_SBML, replicates=25).replicate_ids) == 25 and run(f"{command} 25")[0]
+    Path("decay.xml").write_text(DECAY.replace('"0.5"', '"0.5000001"'))
+    with pytest.raises(FileExistsError, match=r"the file decay\.xml"):
+        run_study(OF_SBML, replicates=30)
+    assert "already holds a run with parameters" in run(f"{command} 30")[1]
+    with pytest.raises(ValueError, match=r"line 9, gillespie.parameters.nu: .*there are cell, mu"):
+        run_study(OF_SBML + "parameters = { nu = 1 }", "bad")
+    assert "none.xml" in run("gillespie f --sbml none.xml --total-time 1")[1]

@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from typing import NoReturn
 
 from zombi_jax.genomes.chromosomes import TOPOLOGIES
+from zombi_jax.gillespie import Reactions
 from zombi_jax.inputs.checks import whole_count
 from zombi_jax.io.named_files import file_or_text
 from zombi_jax.lineages import named_models as of_lineages
@@ -179,6 +180,11 @@ class LevelSpec:
                 )
         return keywords
 
+    @cached_property
+    def _earlier(self) -> list[Reactions]:
+        """As in `ProcessEntries`."""
+        return []
+
     def _process_keywords(self, file: ModelFile, names: Values) -> dict[str, Value]:
         """The keywords of a network or a chain, several of whose entries make one keyword."""
 
@@ -186,8 +192,9 @@ class LevelSpec:
             return file.at(*self.place, *keys, keys=() if keys else self.entries)
 
         entries = self.entries | {place[-1]: name for name, (place, _) in self.priors.items()}
+        calls = dict.fromkeys(DISTRIBUTIONS, _no_draws)
         with file.named_files.in_use():
-            keywords = ProcessEntries(entries, names, dict.fromkeys(DISTRIBUTIONS, _no_draws), at).keywords()
+            keywords = ProcessEntries(entries, names, calls, at, earlier=self._earlier).keywords()
         # Only the history has occupation times, and they make a chain several times slower.
         return keywords if self.keep.history else keywords | {"occupation": False}
 

@@ -4,10 +4,9 @@ The Python call takes a network or a chain as one object. Here it is given by se
 `sbml` or `generator`, and those that go with it.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -15,8 +14,10 @@ from zombi_jax import gillespie
 from zombi_jax.errors import nearest
 from zombi_jax.gillespie.dynamics import Dynamics
 from zombi_jax.gillespie.reactions import parse_reaction
+from zombi_jax.gillespie.rules import TIME
 from zombi_jax.inputs import bounds
 from zombi_jax.inputs.checks import checked
+from zombi_jax.inputs.formulas import Formula
 from zombi_jax.io.matrices import read_matrix
 from zombi_jax.io.named_files import read_named
 from zombi_jax.models.processes import DEFINITIONS
@@ -39,6 +40,8 @@ class ProcessEntries:
         calls: The functions that an expression may call, beside those of rates.
         at: Given a key, and perhaps one within its table, makes errors from a block point there.
         spelled: Gives a key as the user writes it, for messages.
+        earlier: A list that is kept from one chunk to the next. It holds the network of an earlier chunk if
+            that serves again with other values, since parsing thousands of reactions is slow.
     """
 
     entries: Mapping[str, TomlValue]
@@ -46,6 +49,7 @@ class ProcessEntries:
     calls: Mapping[str, Callable[..., Value]]
     at: Callable[..., AbstractContextManager[None]]
     spelled: Callable[[str], str] = str
+    earlier: list[gillespie.Reactions] = field(default_factory=list)
 
     def keywords(self) -> dict[str, Value]:
         """The keywords of `gillespie.simulate`, without the options of the run."""
@@ -72,7 +76,7 @@ class ProcessEntries:
 
     def _evaluated(self, entry: TomlValue, names: Values) -> Value:
         if isinstance(entry, str) and not isinstance(names.get(entry, Exception()), Exception):
-            return names[entry]  # a large network has thousands of these, and parsing is slow
+            return names[entry]  # without parsing, and also a name such as that of a prior
         return stacked(ExpressionReader(names, self.calls).entry(entry))
 
     def _table(self, key: str, example: str) -> Mapping[str, TomlValue]:
@@ -112,35 +116,56 @@ class ProcessEntries:
         return own, self._values("start", self._table("start", "S: 999"), self.names | own)
 
     def _network(self) -> Dynamics:
-        """The network of `reactions`. A rate that names a species is a whole propensity, not a constant."""
-        rates, (own, start) = self._table("reactions", "'I -> R': 0.1"), self._given_values()
+        """The network of `reactions`. Its formulas are left to it, and it is given the names that they read."""
+        own, start = self._given_values()
+        names = self.names | own
+        if self.earlier:
+            (network,) = self.earlier
+            with self.at():
+                return network.with_values(self._named(network.parameters, names) | start)
+        rates = self._table("reactions", "'I -> R': 0.1")
         derived, events = self._table("derived", "total: 'A + B'"), self._table("events", "dose: [TEST, SET]")
-        species, names = {*start, *derived}, self.names | own
+        in_formulas, others = self._sorted(rates, {*start, *derived}, names)
+        in_formulas |= names_in([dict(derived), dict(events)])
+        in_others = names_in(others)
+        for name in own.keys() - in_formulas - in_others - names_in(self.entries.get("start")):
+            with self.at("parameters", name):
+                raise ValueError(f"nothing in the network uses the parameter {name!r}")
+        rates = {**rates, **self._values("reactions", others, names)}
+        parameters = self._named([name for name in names if name in in_formulas], names)
+        with self.at():
+            network = gillespie.Reactions(rates, start, parameters, derived=derived, events=events)
+        self.earlier[:] = [] if in_others else [network]
+        return network
+
+    def _named(self, chosen: Iterable[str], names: Values) -> dict[str, Value]:
+        return {name: self._evaluated(name, names) for name in chosen}
+
+    def _sorted(
+        self, rates: Mapping[str, TomlValue], species: set[str], names: Values
+    ) -> tuple[set[str], dict[str, TomlValue]]:
+        """Check the reactions. Gives the names in those rates that are formulas, and all other rates.
+
+        Args:
+            species: The names of species and derived values that are known without the equations.
+        """
         for equation in rates:
             with self.at("reactions", equation):
                 species.update(*parse_reaction(equation))
         with self.at("reactions"):
             if both := sorted(species & names.keys()):
                 raise ValueError(f"{both[0]!r} is both a species and a parameter; rename one")
-        read = {k: {x} if isinstance(x, str) and x in names else names_in(x) for k, x in rates.items()}
-        formulas = {k for k, x in rates.items() if isinstance(x, str) and read[k] & species}
-        for equation, used in read.items():
-            if unknown := used - species - names.keys() - {"time"}:
-                with self.at("reactions", equation):
-                    raise ValueError(
-                        nearest(min(unknown), [*names, *sorted(species)], "parameter or species")
-                    )
-        constants = self._values("reactions", {k: x for k, x in rates.items() if k not in formulas}, names)
-        in_formulas = names_in([dict(derived), dict(events)]).union(*(read[k] for k in formulas))
-        used = in_formulas.union(names_in(self.entries.get("start")), *read.values())
-        for name in own.keys() - used:
-            with self.at("parameters", name):
-                raise ValueError(f"nothing in the network uses the parameter {name!r}")
-        more: dict[str, Any] = {k: x for k, x in {"derived": derived, "events": events}.items() if x}
-        if parameters := {name: self._evaluated(name, names) for name in names if name in in_formulas}:
-            more["parameters"] = parameters
-        with self.at():
-            return gillespie.Reactions({**rates, **constants}, start, **more)
+        known, in_formulas, others = {*species, *names, TIME}, set[str](), {}
+        for equation, rate in rates.items():
+            with self.at("reactions", equation):
+                formula = _formula(rate, species)
+                if formula is None:
+                    others[equation] = rate
+                elif odd := [name for name in formula.names if name not in known]:
+                    raise ValueError(nearest(odd[0], [*names, *sorted(species)], "parameter or species"))
+                else:
+                    in_formulas.update(formula.names)
+        return in_formulas, others
 
     def _from_sbml(self) -> Dynamics:
         with self.at("sbml"):
@@ -173,6 +198,17 @@ class ProcessEntries:
             if not (labels and isinstance(start, str) and start not in self.names and "(" not in start):
                 start = with_one_reading("start", self._evaluated(start, self.names), is_state=True)
             return gillespie.MarkovChain(chain.generator, start)
+
+
+def _formula(rate: TomlValue, species: set[str]) -> Formula | None:
+    """A rate as a formula, or None if it is a number or an expression with modifiers such as `OnTime`."""
+    try:
+        return Formula(rate) if isinstance(rate, str) else None
+    except ValueError as error:
+        if names_in(rate) & species:
+            advice = "; a schedule goes on one of the network's parameters" * ("OnTime" in rate)
+            raise ValueError(f"{error}{advice}") from None
+        return None
 
 
 def _file_name(value: TomlValue) -> str:
