@@ -116,7 +116,7 @@ class ProcessEntries:
         return own, self._values("start", self._table("start", "S: 999"), self.names | own)
 
     def _network(self) -> Dynamics:
-        """The network of `reactions`. Its formulas are left to it, and it is given the names that they read."""
+        """The network of `reactions`. It gets its formulas as they are, and the names that they read."""
         own, start = self._given_values()
         names = self.names | own
         if self.earlier:
