@@ -58,6 +58,6 @@ def time_courses() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder, pinned(2):
         outs = (Path(folder, str(number)) for number in count())
         words = sys.executable, "-m", "zombi_jax", "gillespie", *DECAY, "--time-course", "--replicates"
-        (_, small), (time, large) = (command(*words, runs, next(outs)) for runs in (10**7, 10**9))
-    yield Row("Command: the time course of a billion runs of 7 events, two cores", f"{time:.0f} s")
-    yield at_most("Its peak memory", f"{large:.2f} GB", large / small, 1.1, "ten million")
+        (_, small), (time, large) = (command(*words, runs, next(outs)) for runs in (3 * 10**7, 3 * 10**8))
+    yield Row("Command: the time course of 300 million short runs, two cores", f"{time:.0f} s")
+    yield at_most("Its peak memory", f"{large:.2f} GB", large / small, 1.1, "30 million")

@@ -126,14 +126,12 @@ class TimeCourse:
     level = TIME_COURSE
 
     def __init__(self, parts: Sequence[Pooled[Histograms] | StoredPart], origin: Origin) -> None:
-        self._parts, self.origin = parts, origin
-
-    @cached_property
-    def _pooled(self) -> Pooled[Histograms]:
-        return reduce(add, (x if isinstance(x, Pooled) else _read(x) for x in self._parts))
+        # Parts are read at once, since a writer that is still at work soon replaces its own.
+        self._pooled = reduce(add, (x if isinstance(x, Pooled) else _read(x) for x in parts))
+        self.origin = origin
 
     def __len__(self) -> int:
-        return sum(map(len, self._parts))
+        return len(self._pooled)
 
     @property
     def seed(self) -> int:

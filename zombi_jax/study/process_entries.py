@@ -13,8 +13,8 @@ import numpy as np
 from zombi_jax import gillespie
 from zombi_jax.errors import nearest
 from zombi_jax.gillespie.dynamics import Dynamics
+from zombi_jax.gillespie.laws import TIME
 from zombi_jax.gillespie.reactions import parse_reaction
-from zombi_jax.gillespie.rules import TIME
 from zombi_jax.inputs import bounds
 from zombi_jax.inputs.checks import checked
 from zombi_jax.inputs.formulas import Formula
