@@ -26,18 +26,18 @@ SIR = {"S + I -> 2 I": 1e-4, "I -> R": 0.01}, {"S": 999, "I": 1}, 250.0
 CHAIN = gillespie.MarkovChain([[-3, 2, 1], [1, -4, 3], [2, 2, -4]])
 
 
-def _ring() -> tuple[dict[str, float], dict[str, int], float]:
-    """100 reactions: 25 species that are made, decay, and bind to and part from the next one."""
+def ring(size: int) -> tuple[dict[str, float], dict[str, int], float]:
+    """So many reactions. Species are made, decay, and bind to and part from the next in a ring."""
     reactions = {}
-    for index in range(25):
-        one, pair, bound = f"A{index}", f"A{index} + A{(index + 1) % 25}", f"C{index}"
+    for index in range(size // 4):
+        one, pair, bound = f"A{index}", f"A{index} + A{(index + 1) % (size // 4)}", f"C{index}"
         reactions |= {
             f"-> {one}": 10.0,
             f"{one} ->": 0.2,
             f"{pair} -> {bound}": 0.01,
             f"{bound} -> {pair}": 1.0,
         }
-    return reactions, {f"A{index}": 50 for index in range(25)}, 5.0
+    return reactions, {f"A{index}": 50 for index in range(size // 4)}, 5.0
 
 
 def _beside_rebop(job: str, reactions: dict[str, float], start: dict[str, int], time: float) -> Row:
@@ -82,7 +82,7 @@ def _processes() -> list[Row]:
         "SIR with a trace": _nanoseconds(sir, SIR[2], trace=True),
         "three-state chain with occupation": _nanoseconds(CHAIN, 20),
     }
-    rows = [_beside_rebop("SIR, final state", *SIR), _beside_rebop("100 reactions, final state", *_ring())]
+    rows = [_beside_rebop("SIR, final state", *SIR), _beside_rebop("100 reactions, final state", *ring(100))]
     return rows + [Row(f"Per event, {name}", f"{time:.0f} ns") for name, time in times.items()]
 
 
