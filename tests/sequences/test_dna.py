@@ -19,7 +19,7 @@ from zombi_jax import Execution, load
 from zombi_jax.errors import LimitError, ParameterError, Status
 from zombi_jax.genomes import log, simulate_genomes_nucleotide
 from zombi_jax.rates import modifiers as mod
-from zombi_jax.sequences import GenomeSequences, by_clade, gy94, hky85, jc69, lg, simulate_sequences
+from zombi_jax.sequences import GenomeSequences, by_clade, gy94, hky85, jc69, lg, mixture, simulate_sequences
 from zombi_jax.species import parse_trees, simulate_species_tree
 from zombi_jax.traits import simulate_continuous
 
@@ -324,6 +324,16 @@ def test_the_plot_has_a_line_through_every_pair_of_homologous_bases(exported):
     ]
 
 
+def test_earlier_samples_and_polytomies_have_dna_under_a_mixture(tmp_path):
+    (tmp_path / "a.fna").write_text(f">c\n{'N' * 100}\n>d\nACGT\n")
+    tree = parse_trees("((a:1,b:0.5,c:1)x:1,(d:0,e:1)y:1):1;", ragged="sampled")
+    model = mixture([hky85(2, GENIC), hky85(2, SPACER)], [0.5, 0.5]).across_sites(0.5)
+    dna = evolved(genomes_on(tree, fasta=tmp_path / "a.fna"), intergene_model=model)[0]
+    letters = dna.genomes()
+    assert {name: list(map(len, own)) for name, own in letters.items()} == {x: [100, 4] for x in "abcde"}
+    assert letters["d"] == dna.genome("y") != letters["e"] and dna.founder()[1] == "ACGT"
+
+
 def all_letters(result):
     return [x.genomes(x.tree.labels) for x in result]
 
@@ -408,6 +418,9 @@ def test_the_command_and_a_model_file_give_what_python_does(run, tmp_path):
         ].maf()
     assert "Genes: 5" in (tmp_path / "own/export/genomes/annotation_notes.txt").read_text()
     assert "--length: length does not go with" in run("sequences own --length 5 --force")[1]
+    files["fasta"].write_text(FASTA.replace("A", "C", 1))
+    assert run("genomes own --gff in/a.gff --fasta in/a.fna --inversion 2 --seed 2 --force")[0]
+    assert "genomes has been replaced" in run("export own --force")[1]
 
 
 @pytest.mark.parametrize(

@@ -90,17 +90,14 @@ class GenomeMaps:
     @cached_property
     def _of_nodes(self) -> tuple[Table, Table]:
         """The chromosomes and the copies of stretches at the end of each branch."""
-        return self._by_lineage(self._part.tables[CHROMOSOMES]["lineage"]), self._by_lineage(
-            self.copies["lineage"]
-        )
+        chromosomes = self._part.tables[CHROMOSOMES]
+        return self._by_lineage(chromosomes["lineage"]), self._by_lineage(self.copies["lineage"])
 
     def _final(self, nodes: Int[np.ndarray, " genome"]) -> tuple[Table, Table]:
         every, lines = self._part.tables[CHROMOSOMES], self.stretches.lines
         chromosomes, here = (table.take(nodes) for table in self._of_nodes)
-        pieces, by_line = (
-            self.ancestry.assemblies(chromosomes["entry"]),
-            np.empty((len(nodes), len(lines)), int),
-        )
+        pieces = self.ancestry.assemblies(chromosomes["entry"])
+        by_line = np.empty((len(nodes), len(lines)), int)
         by_line[here.rows, self.copies["line"][here["entry"]]] = here["entry"]
         copies = by_line[pieces.spread(chromosomes.rows), lines[pieces.columns.pop("line")]]
         pieces.columns["node"] = copies - self.copies.offsets[self.stretches.of_block[pieces["block"]]]

@@ -72,13 +72,8 @@ class _Buffer:
         step = _PACKED_AT_A_TIME // states.shape[1]
         for first in range(0, len(places), step):
             own = slice(first, first + step)
-            paste(
-                self.cells,
-                np.zeros(1, int),
-                places[own],
-                sites[own] // 4,
-                packed(states[own, : sites[own].max()]),
-            )
+            cells = packed(states[own, : sites[own].max()])
+            paste(self.cells, np.zeros(1, int), places[own], sites[own] // 4, cells)
 
     def keep(self, blocks: BlockJob, walks: Rows, records: np.ndarray, founders: np.ndarray) -> None:
         """Copy the sequences that a loop has drawn for some blocks to their places."""
@@ -193,13 +188,9 @@ class DnaChunkFunction:
             limit = self.clock.proposals.status(Table(trees.lengths.offsets, {"length": work}), address.ids)
             status, leaps = np.where(status, status, limit), 0
         require_room(PAGE * matrices.pages[-1], address.ids[int(np.diff(matrices.pages).argmax())])
-        buffer, genomes = (
-            _Buffer(matrices, forest),
-            Part(genomes.columns | {"status": status}, genomes.tables),
-        )
-        for blocks in self._jobs(
-            genomes, roots, stretches, matrices, trees, leaps, address, plan.devices.is_gpu
-        ):
+        buffer, is_gpu = _Buffer(matrices, forest), plan.devices.is_gpu
+        genomes = Part(genomes.columns | {"status": status}, genomes.tables)
+        for blocks in self._jobs(genomes, roots, stretches, matrices, trees, leaps, address, is_gpu):
             drawn = blocks.with_counts(trees, self.partitions, address, plan, cancelled)
             plan.closed_loop(drawn.job, partial(buffer.keep, blocks), cancelled)
 

@@ -88,16 +88,11 @@ class DnaSimulator(BranchSimulator):
         return super().text() | own | {"intergene_speed": show(self.model.intergene_speed)}
 
     def identity(self) -> Mapping[str, object]:
-        # The digest of the genomes covers their tables, but not the letters and names in their layout.
-        own = {f"{each.prefix}model": each.model for each in self.partitions}
-        return self.model.given | own | {"fasta": self._letters, "gff": self._of_genes()}
-
-    def _of_genes(self) -> dict[str, Any]:
-        return {name: self.parent_run.layout[name] for name in ("families", "gene_strands")}
+        return self.model.given | {f"{each.prefix}model": each.model for each in self.partitions}
 
     def layout(self) -> dict[str, Any]:
         annotation = self.parent_run.layout["annotation"]
-        return self._of_genes() | {
+        return {name: self.parent_run.layout[name] for name in ("families", "gene_strands")} | {
             "nucleotide": True,
             "ancestral": self.model.ancestral,
             "genes_apart": self._genes_apart,
