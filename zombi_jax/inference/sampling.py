@@ -293,14 +293,14 @@ class _SetBuilder:
         return self._result
 
 
-def _attempts_at_once(rows: int, chance: float, wanted: int, batch_size: int) -> int:
+def _attempts_at_once(rows: int, chance: float, total: float, batch_size: int) -> int:
     """The attempts that each of so many rows takes in one call, if an attempt is accepted with this chance.
 
     Those that follow a row's first accepted one are wasted. With `k` at once they number about
-    `rows * k * k * chance / 2`, and less than `rows * k`. A call may waste a small share of the attempts that
-    all the `wanted` rows need, which leaves about twenty calls however rare the condition is.
+    `rows * k * k * chance / 2`, and less than `rows * k`. A call may waste a small share of the `total` that
+    the whole set needs, which leaves about twenty calls however rare the condition is.
     """
-    allowed = _WASTE * wanted / chance / rows
+    allowed = _WASTE * total / rows
     attempts = int(max(math.sqrt(2 * allowed / chance), allowed))
     return max(1, min(attempts, batch_size // rows, 1 << SLOT_BITS))
 
@@ -379,15 +379,17 @@ def simulate(
     def left_over(rows: np.ndarray) -> np.ndarray:
         """Run the attempts of some rows, and give those that are still rejected after the last."""
         # All rows take an attempt before any takes the next, so that rows that need many share calls.
-        attempt, at_once = 1, 1
+        attempt, at_once, made, share = 1, 1, 0, len(rows) / count
         while rows.size and attempt <= max_attempts:
             batches = np.split(rows, range(batch_size, len(rows), batch_size))
             left, numbers = map(
                 np.concatenate, zip(*(unfinished(x, attempt, at_once) for x in batches), strict=True)
             )
-            chance = (len(rows) - len(left) + 1) / ((numbers - attempt + 1).sum() + 1)
-            rows, attempt = left, int(numbers.max()) + 1
-            at_once = _attempts_at_once(max(len(rows), 1), chance, count, batch_size)
+            tried = int((numbers - attempt + 1).sum())
+            chance = (len(rows) - len(left) + 1) / (tried + 1)
+            rows, attempt, made = left, int(numbers.max()) + 1, made + tried
+            total = (made + len(rows) / chance) / share
+            at_once = _attempts_at_once(max(len(rows), 1), chance, total, batch_size)
             at_once = min(at_once, max_attempts + 1 - attempt)
         return rows
 
