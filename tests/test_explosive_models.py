@@ -177,7 +177,7 @@ def test_only_costly_steps_lower_the_default_limit_and_a_given_one_stands():
         (models.JumpProcess, dict(model=with_one_catalyst(200), total_time=1), 30_000_000),
         (models.JumpProcess, dict(model=ring, total_time=1), 30_000_000),
         (models.JumpProcess, dict(model=with_one_catalyst(400), total_time=1), 15_000_000),
-        (models.JumpProcess, dict(model=ring, total_time=1, times=[1]), 6_000_000),
+        (models.JumpProcess, dict(model=ring, total_time=1, history=True), 2_142_857),
         (models.DiscreteTrait, dict(states=500, switch=1), 30_000_000),
         (models.DiscreteTrait, dict(states=501, switch=1), 15_000_000),
         (models.StateDependent, joint_run | dict(birth=1), 30_000_000),

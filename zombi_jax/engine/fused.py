@@ -33,7 +33,7 @@ from zombi_jax.engine.process import FULL, Change, Process, Wrapper
 from zombi_jax.engine.program import Program
 from zombi_jax.engine.random import Stream
 from zombi_jax.engine.recorders import Page
-from zombi_jax.engine.scalar import Progress, run_rows
+from zombi_jax.engine.scalar import Progress, is_wide, run_rows
 from zombi_jax.engine.step import Event
 from zombi_jax.engine.thinning import Reading
 from zombi_jax.engine.xla import compile_once
@@ -73,7 +73,8 @@ def compile_kernel(process: Process, capacity: int, shapes: Shapes) -> tuple[Com
     """The compiled kernel for queues of these shapes, and the blanks to start it with."""
     stand_in = jax.tree.unflatten(*shapes)
     blank = blanks(process, stand_in, capacity)
-    steps, rows = _page_rows(blank.record), stand_in.streams.shape[1]
+    page_rows, rows = _page_rows(blank.record), stand_in.streams.shape[1]
+    steps = PAGE if is_wide(blank.record) else page_rows
 
     def kernel(
         queue: Queue, lane: Lane, buffers: Buffers, page: Records, row: IntScalar
@@ -85,7 +86,7 @@ def compile_kernel(process: Process, capacity: int, shapes: Shapes) -> tuple[Com
             as_one_kernel(fill, queue, carried) if process.fits_one_kernel else (fill(queue, carried), None)
         )
 
-    page = stacked(blank.record, steps, jax.ShapeDtypeStruct)
+    page = stacked(blank.record, page_rows, jax.ShapeDtypeStruct)
     lowered = jax.jit(kernel, donate_argnums=(2, 3)).lower(
         stand_in, blank.lane, blank.buffers, page, np.int32(0)
     )

@@ -14,14 +14,20 @@ from jax import Array, lax
 from jaxtyping import Int, PyTree
 
 from zombi_jax.engine.aliases import AnyArray, BoolScalar, Buffers, FloatScalar, IntScalar
-from zombi_jax.engine.lane import Lane, Outcome, Queue, begin, settle
+from zombi_jax.engine.lane import Lane, Outcome, Queue, begin, row_bytes, settle
 from zombi_jax.engine.process import FULL, RETRY, RUNNING
 from zombi_jax.engine.program import Program
 from zombi_jax.engine.random import exponential
 from zombi_jax.engine.recorders import Write
-from zombi_jax.engine.xla import get, put
+from zombi_jax.engine.xla import get, put, when
 
+WIDE_RECORD = 256  # bytes
 _Inner: TypeAlias = tuple[Lane, Buffers, PyTree, IntScalar, FloatScalar]  # what one step leaves to the next
+
+
+def is_wide(record: PyTree) -> bool:
+    """Whether a record has a field so large that it pays to write it only if it is logged."""
+    return any(row_bytes(field) > WIDE_RECORD for field in jax.tree.leaves(record))
 
 
 class Progress(NamedTuple):
@@ -52,6 +58,8 @@ class Progress(NamedTuple):
 
 def _written(program: Program, job: IntScalar, logged: BoolScalar, table: Array, write: Write) -> Array:
     """A table after one step."""
+    if program.is_paged and is_wide(write.value):
+        return when(logged, lambda old: put(old, write.at, write.value), table)
     if program.is_paged:
         return put(table, write.at, write.value)  # if it is not logged, the next record overwrites it
     spare, shape = table.shape[1] - 1, table.shape[2:]
@@ -63,6 +71,12 @@ def _written(program: Program, job: IntScalar, logged: BoolScalar, table: Array,
             value = value + lax.dynamic_slice(table, corner, value.shape)
         table = lax.dynamic_update_slice(table, value, corner)
     return table
+
+
+def _has_room(program: Program, carried: Progress, cursor: IntScalar) -> BoolScalar | bool:
+    """Whether the page can take another record. One of narrow records has a row for every step of a call."""
+    columns = jax.tree.leaves(carried.tables)
+    return cursor < len(columns[0]) if program.is_paged and is_wide([x[0] for x in columns]) else True
 
 
 def _steps_before(queue: Queue, carried: Progress) -> IntScalar:
@@ -87,6 +101,14 @@ def _attempt(program: Program, steps: int, queue: Queue, carried: Progress) -> P
         queue = queue._replace(max_events=queue.max_events - earlier)
     last_step = jnp.minimum(first.steps + steps - carried.spent, queue.max_events)
 
+    def goes_on(carry: _Inner) -> BoolScalar:
+        lane = carry[0]
+        return (
+            (lane.status == RUNNING)
+            & (lane.steps < last_step)
+            & _has_room(program, carried, origin + lane.records)
+        )
+
     def turn(carry: _Inner) -> _Inner:
         before, buffers, tables, largest, ahead = carry
         lane, buffers, logged, writes = program.advance(params, before, buffers, origin, ahead)
@@ -101,7 +123,7 @@ def _attempt(program: Program, steps: int, queue: Queue, carried: Progress) -> P
         )
 
     lane, buffers, tables, largest, _ = lax.while_loop(
-        lambda carry: (carry[0].status == RUNNING) & (carry[0].steps < last_step),
+        goes_on,
         turn,
         (first, carried.buffers, carried.tables, carried.largest, exponential(first.stream)[0]),
     )
@@ -127,6 +149,7 @@ def run_rows(program: Program, steps: int, queue: Queue, carried: Progress) -> P
     def goes_on(carried: Progress) -> BoolScalar:
         status = carried.lane.status
         needs_host = (carried.spent > 0) & ((status == FULL) | (status > 0) | (carried.cursor < 0))
-        return (carried.row < queue.filled) & (carried.spent < steps) & ~(needs_host & program.is_paged)
+        has_work = (carried.row < queue.filled) & (carried.spent < steps)
+        return has_work & ~(needs_host & program.is_paged) & _has_room(program, carried, carried.cursor)
 
     return lax.while_loop(goes_on, partial(_attempt, program, steps, queue), carried)

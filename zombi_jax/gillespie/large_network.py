@@ -39,7 +39,7 @@ _LONGEST_LIST = 1000  # a reaction that changes more propensities, or over half,
 _Indices: TypeAlias = Int[Array, " entry"]
 
 
-def _take(table: Array | np.ndarray, indices: _Indices | np.ndarray | None) -> Array:
+def _take(table: Array | np.ndarray, indices: _Indices | np.ndarray | slice | None) -> Array:
     """Some entries of a table. None stands for all."""
     table = jnp.asarray(table)
     return table if indices is None else table.at[indices].get(mode="promise_in_bounds")
@@ -99,9 +99,10 @@ class _Family(NamedTuple):
     formula: Formula | None
     slots: dict[str, np.ndarray]
 
-    def channels_of(self, members: _Indices | None) -> _Indices:
-        is_first = self.channels[-1] == len(self.channels) - 1
-        return members if is_first and members is not None else _take(self.channels, members)
+    def channels_of(self, members: _Indices | None) -> _Indices | slice:
+        if self.channels[-1] >= len(self.channels):
+            return _take(self.channels, members)
+        return slice(len(self.channels)) if members is None else members
 
     def propensities(self, inputs: _Inputs, members: _Indices | None = None) -> Float[Array, " entry"]:
         ways = []
@@ -201,7 +202,7 @@ class LargeNetwork(Network):
         levels, lowest = [], jnp.minimum(level.min(), 0)
         for _ in range(self._height):
             levels.append(jnp.pad(level, (0, -len(level) % self._children)))
-            level = reduce(jnp.add, levels[-1].reshape(-1, self._children).T)
+            level = levels[-1].reshape(-1, self._children).sum(axis=1)
         return _Tree(tuple(levels), lowest)
 
     def _below(self, level: Float[Array, " node"], parent: IntScalar) -> Float[Array, " child"]:
@@ -212,7 +213,7 @@ class LargeNetwork(Network):
 
         def compute(family: _Family, members: _Indices, carry: tuple[Array, Array]) -> tuple[Array, Array]:
             (leaves, lowest), new = carry, family.propensities(inputs, members)
-            for channel, value in zip(family.channels_of(members), new, strict=True):
+            for channel, value in zip(jnp.asarray(family.channels_of(members)), new, strict=True):
                 leaves = put(leaves, channel, value)
             return leaves, lowest if family.formula is None else jnp.minimum(lowest, new.min())
 

@@ -15,7 +15,7 @@ from zombi_jax.engine.aliases import BoolScalar, FloatScalar, IntScalar
 from zombi_jax.engine.random import Stream
 from zombi_jax.engine.step import Event, Propensities, Summed
 from zombi_jax.engine.sumtree import RADIX
-from zombi_jax.engine.xla import get, put
+from zombi_jax.engine.xla import get, once, put
 from zombi_jax.gillespie.laws import TIME
 from zombi_jax.gillespie.process import Epoch, Kinetics, Numbers, in_epoch
 from zombi_jax.gillespie.rules import Named, Rules, Watches, any_due
@@ -115,7 +115,7 @@ class Network(Kinetics):
         if isinstance(values, tuple):
             return tuple(new.get(name, old) for name, old in zip(self.names, values, strict=True))
         for name, value in new.items():
-            values = put(values, self.places[name], value)
+            values = put(values, self.places[name], once(value))
         return values
 
     def _ruled(self, numbers: Numbers, state: NetworkState, epoch: Epoch) -> NetworkState:

@@ -16,12 +16,13 @@ from jaxtyping import Float, Int, PyTree, Shaped
 from zombi_jax.engine.aliases import AnyArray, BoolScalar, FloatScalar, IntScalar
 from zombi_jax.engine.process import RUNNING, Change, Process
 from zombi_jax.engine.random import Stream
+from zombi_jax.engine.scalar import is_wide
 from zombi_jax.engine.scores import ScoreTerms
 from zombi_jax.engine.step import HORIZON, Event, Propensities, Summed
 from zombi_jax.engine.sumtree import RADIX
 from zombi_jax.engine.tally import counted
 from zombi_jax.engine.thinning import Reading
-from zombi_jax.engine.xla import get, put
+from zombi_jax.engine.xla import get, put, when
 from zombi_jax.errors import Status
 from zombi_jax.rates.smooth import Ceilings, SmoothRates
 
@@ -151,6 +152,7 @@ class JumpState(NamedTuple):
             so it may lag behind the clock, which only logs more intervals than are needed.
         last: The latest step, if the process keeps it.
         ceilings: Those of smooth time, or None.
+        shown: If a grid is logged of a wide state, the last that was logged, as users see it. Otherwise None.
     """
 
     now: State
@@ -160,6 +162,7 @@ class JumpState(NamedTuple):
     due: IntScalar | None
     last: LastStep | None
     ceilings: Ceilings | None = None
+    shown: State = None
 
 
 class Summary(NamedTuple):
@@ -213,7 +216,9 @@ class Jumps(Process):
             else None
         )
         ceilings = None if params.smooth is None else params.smooth.first_ceilings()
-        return JumpState(now, now, epoch, counts, due, last, ceilings), stream
+        shown = self.kinetics.observe(now)
+        shown = shown if self.log == "grid" and is_wide(shown) else None
+        return JumpState(now, now, epoch, counts, due, last, ceilings, shown), stream
 
     def steady_rates(self, params: JumpParams, state: JumpState) -> Propensities:
         """The propensities without smooth time."""
@@ -265,26 +270,33 @@ class Jumps(Process):
         self, params: JumpParams, state: JumpState, buffers: None, event: Event, stream: Stream
     ) -> Change:
         state, event, reading, stream = self.thinned(params, state, event, stream)
-        now, stream = self.kinetics.fire(params.numbers, state.now, state.epoch, event, stream)
         epoch, due, logged = state.epoch, state.due, jnp.bool_(self.log == "all")
         if params.smooth is not None:
             logged &= (event.channel != HORIZON) | (event.time >= self._planned(params, state, event.start))
         if epoch is not None and params.epoch_ends is not None:
             epoch = epoch + (event.time >= get(params.epoch_ends, epoch))
-        now = self.kinetics.refresh(params.numbers, now, epoch, event.channel)
         if due is not None and params.grid is not None:
             logged = event.time > get(params.grid, due)
             due = due + logged
+        if (shown := state.shown) is not None:
+            # The channel seems to change here, so XLA fires it only afterwards, and need not copy the state.
+            shown, channel = when(
+                logged, lambda x: (self.observe(state), jnp.maximum(x[1], HORIZON)), (shown, event.channel)
+            )
+            event = event._replace(channel=channel)
+        now, stream = self.kinetics.fire(params.numbers, state.now, state.epoch, event, stream)
+        now = self.kinetics.refresh(params.numbers, now, epoch, event.channel)
         status = jnp.where(event.time < params.total_time, RUNNING, int(Status.COMPLETE))
         if not self.kinetics.trusted:
             status = jnp.where(self.kinetics.is_due(now), RUNNING, status)
             status = jnp.where(self.kinetics.is_bad(state.now, event, now), int(Status.BAD_MODEL), status)
-        record = None if self.log == "none" else Interval(event.time, event.channel, self.observe(state))
+        seen = self.observe(state) if shown is None else shown
+        record = None if self.log == "none" else Interval(event.time, event.channel, seen)
         last = None
         if self.keeps_last:
             last = LastStep(jnp.asarray(event.propensities), event.start, event.horizon, event.channel, now)
         counts = self._counted(state.counts, event.channel)
-        after = state._replace(now=now, epoch=epoch, counts=counts, due=due, last=last)
+        after = state._replace(now=now, epoch=epoch, counts=counts, due=due, last=last, shown=shown)
         return Change(after, stream, record, logged, status, reading)
 
     def score_terms(self, params: JumpParams, state: JumpState, event: Event, change: Change) -> ScoreTerms:

@@ -131,9 +131,8 @@ class _ProcessRun(Model):
 
     @property
     def step_cost(self) -> float:
-        # A step that may be recorded writes down every count.
-        per_count = 1 / 30 if self.logs_every_step else 0 if self.times is None else 1 / 100
-        return self.model.step_cost + per_count * len(self.model.species)
+        # A step that is recorded writes down every count.
+        return self.model.step_cost + self.logs_every_step * len(self.model.species) / 30
 
     def completed(self) -> Self:
         if self.times is not None and self.times[-1] > (end := self.total_time.min()):
