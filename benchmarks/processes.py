@@ -1,5 +1,6 @@
 """Users' own processes beside rebop, and what it costs to check a simulation."""
 
+import resource
 import sys
 from functools import partial
 from typing import Any
@@ -9,6 +10,8 @@ import rebop
 
 from benchmarks.measure import (
     ANALYSIS,
+    FEATURE,
+    SIZE,
     Row,
     at_least,
     at_most,
@@ -16,6 +19,7 @@ from benchmarks.measure import (
     on_cores,
     per_second,
     pinned,
+    seconds,
     within,
 )
 from benchmarks.trees import PLAIN, nanoseconds
@@ -23,6 +27,7 @@ from zombi_jax import gillespie, validate
 from zombi_jax.gillespie.reactions import parse_reaction
 
 SIR = {"S + I -> 2 I": 1e-4, "I -> R": 0.01}, {"S": 999, "I": 1}, 250.0
+SIZES = 100, 1000, 3000  # reactions
 CHAIN = gillespie.MarkovChain([[-3, 2, 1], [1, -4, 3], [2, 2, -4]])
 
 
@@ -56,7 +61,8 @@ def _beside_rebop(job: str, reactions: dict[str, float], start: dict[str, int], 
     speed = per_second(
         lambda count, seed: len(gillespie.simulate(network, time, replicates=count, seed=seed))
     )
-    other = max(per_second(partial(theirs, sparse)) for sparse in (False, True))
+    # Its dense mode takes minutes over a large network.
+    other = max(per_second(partial(theirs, x)) for x in (True, False) if x or len(reactions) <= 100)
     return at_least(job, f"{speed:,.0f} /s", speed / other, 2, f"rebop ({other:,.0f} /s)")
 
 
@@ -66,6 +72,38 @@ def _nanoseconds(model: Any, time: float, **outputs: Any) -> float:
         return sum(int(counts.sum()) for counts in runs.event_counts.values())
 
     return 1e9 / per_second(events)
+
+
+def _by_size() -> list[Row]:
+    """The time per event in larger networks, and with a grid of times or with formulas."""
+    plain = {size: _nanoseconds(gillespie.Reactions(*ring(size)[:2]), ring(size)[2]) for size in SIZES}
+    rows = [
+        at_most(f"Per event, {size:,} reactions", f"{x:.0f} ns", x / plain[100], limit, "100 reactions")
+        for (size, x), limit in zip(plain.items(), (1, SIZE, 3), strict=True)
+    ]
+    reactions, start, time = ring(1000)
+    saturated = reactions | {f"{name} ->": f"v * {name} / (K + {name})" for name in start}
+    others = {
+        "on a grid of 51 times": _nanoseconds(
+            gillespie.Reactions(reactions, start), time, times=np.linspace(0, time, 51)
+        ),
+        "with 250 formulas": _nanoseconds(gillespie.Reactions(saturated, start, {"v": 20, "K": 50}), time),
+    }
+    return rows[1:] + [
+        at_most(f"Per event, 1,000 reactions {name}", f"{x:.0f} ns", x / plain[1000], FEATURE, "plain")
+        for name, x in others.items()
+    ]
+
+
+def _first_call(size: int) -> list[Row]:
+    """The time that a fresh process takes to build a network, compile it and run it once, and its memory."""
+    reactions, start, time = ring(size)
+    spent = seconds(lambda: gillespie.simulate(gillespie.Reactions(reactions, start), time, seed=1))
+    memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    return [
+        within(f"First call, {size:,} reactions", spent, 5, "s"),
+        Row("Its peak memory", f"{memory:.2f} GB"),
+    ]
 
 
 def _processes() -> list[Row]:
@@ -82,12 +120,14 @@ def _processes() -> list[Row]:
         "SIR with a trace": _nanoseconds(sir, SIR[2], trace=True),
         "three-state chain with occupation": _nanoseconds(CHAIN, 20),
     }
-    rows = [_beside_rebop("SIR, final state", *SIR), _beside_rebop("100 reactions, final state", *ring(100))]
+    rows = [_beside_rebop("SIR, final state", *SIR)]
+    rows += [_beside_rebop(f"{size:,} reactions, final state", *ring(size)) for size in SIZES]
+    rows += _by_size()
     return rows + [Row(f"Per event, {name}", f"{time:.0f} ns") for name, time in times.items()]
 
 
 def processes() -> list[Row]:
-    return on_cores(1, _processes)
+    return on_cores(1, _processes) + [row for size in SIZES for row in on_cores(1, _first_call, size)]
 
 
 def _checks() -> list[Row]:

@@ -4,6 +4,7 @@ import math
 import re
 import subprocess
 import sys
+from functools import partial
 
 import jax
 import numpy as np
@@ -12,7 +13,7 @@ from checks import assert_same_trees
 from compiled import LEVELS, programs_of
 
 from benchmarks import h100
-from zombi_jax import Execution
+from zombi_jax import Execution, gillespie
 from zombi_jax.engine.xla import put
 from zombi_jax.rates import modifiers as mod
 from zombi_jax.species import simulate_species_tree
@@ -56,6 +57,14 @@ def test_no_step_copies_a_buffer(name, mode):
     sizes = [math.prod(map(int, shape.split(","))) for shape in re.findall(r"\[([\d,]+)\]", "".join(texts))]
     assert any("while(" in text for text in texts) and max(sizes) >= CAPACITY
     assert not any(h100.count(text, CAPACITY).copies for text in texts)
+
+
+@pytest.mark.slow
+def test_no_step_copies_the_propensities_of_a_large_network():
+    reactions = {f"r{i}: X{i % 99} -> X{i * 7 % 98}": 1.0 for i in range(500)}
+    network = gillespie.Reactions(reactions, {"X0": 9})
+    (program,) = programs_of(partial(gillespie.simulate, network, 1.0), times=[0.5], seed=1)
+    assert "f64[504]" in program.as_text() and not h100.count(program.as_text(), 100).copies
 
 
 def test_that_search_finds_the_copies_of_two_buffers_that_swap_places():

@@ -92,6 +92,15 @@ def test_updating_only_the_affected_reactions_gives_the_events_of_computing_them
     np.testing.assert_array_equal(counts, np.bincount(some.history.channel, minlength=len(rates)))
 
 
+@pytest.mark.slow
+def test_a_large_network_on_a_grid_has_the_states_of_its_history():
+    ring = Reactions({f"X{i} -> X{(i + 1) % 777}": 1.0 for i in range(777)}, {"X0": 30, "X400": 9})
+    # Together the replicates fill several pages.
+    times, common = np.linspace(0, 2, 30), dict(replicates=100, seed=1, execution=Execution(chunk_size=100))
+    states = simulate(ring, 2.0, times=times, **common).states
+    np.testing.assert_equal(states, simulate(ring, 2.0, times=times, history=True, **common).states)
+
+
 def test_a_generator_adds_up_channels_with_one_source_and_target():
     space = Reactions({"2 A -> B": 0.5, "A + A + B -> 2B": 2.0, "B -> B": 9.0}, {"A": 5}).generator()
     assert space.states["A"].tolist() == [5, 3, 1]

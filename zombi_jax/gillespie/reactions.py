@@ -332,7 +332,7 @@ class Reactions(Dynamics):
             self.check(range(1))
 
     def with_values(self, values: Mapping[str, RateLike | str]) -> Self:
-        """The same network with other values for some parameters or first counts. Nothing compiles again.
+        """The same network with other values for some parameters or first counts. No formula is read again.
 
         Args:
             values: A dict from a parameter or a species to what `parameters` or `start` would take.
