@@ -64,7 +64,8 @@ def test_no_step_copies_the_propensities_of_a_large_network():
     reactions = {f"r{i}: X{i % 99} -> X{i * 7 % 98}": 1.0 for i in range(500)}
     network = gillespie.Reactions(reactions, {"X0": 9})
     (program,) = programs_of(partial(gillespie.simulate, network, 1.0), times=[0.5], seed=1)
-    assert "f64[504]" in program.as_text() and not h100.count(program.as_text(), 100).copies
+    loops = program.as_text().partition("\nENTRY")[0]
+    assert "f64[504]" in loops and not re.search(r"f64\[(504|100)\]\S* copy\(", loops)
 
 
 def test_that_search_finds_the_copies_of_two_buffers_that_swap_places():

@@ -14,7 +14,7 @@ import pytest
 from compiled import LEVELS, TREE, programs_of
 from jax import lax
 
-from zombi_jax import Execution, pure, sequences, stats
+from zombi_jax import Execution, gillespie, pure, sequences, stats
 from zombi_jax.engine import kernel
 from zombi_jax.engine.xla import put
 
@@ -36,6 +36,13 @@ def test_a_model_with_large_tables_is_one_kernel(model):
         sequences.simulate_sequences, TREE, model=model, length=1000, substitution=1000, seed=1
     )
     assert not any(map(kernel.interpreted_loops, programs))
+
+
+@pytest.mark.slow
+def test_a_large_network_is_one_kernel():
+    reactions = {f"r{i}: E + X{i % 999} -> X{i % 998}": "E / (1 + E)" if i % 2 else 1.0 for i in range(5000)}
+    (program,) = programs_of(gillespie.simulate, gillespie.Reactions(reactions, {}), 1.0, seed=1)
+    assert not kernel.interpreted_loops(program)
 
 
 def test_the_statistics_of_trees_are_in_kernels():

@@ -11,6 +11,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
+from itertools import count
 from typing import NamedTuple, TypeAlias
 
 import jax
@@ -122,7 +123,7 @@ class _Tree(NamedTuple):
 
     Attributes:
         levels: The propensities, the sums of each node's children, and so on up to the children of the root.
-        lowest: The least of 0 and the propensities that were computed last.
+        lowest: Negative if any of the propensities that were computed last is.
     """
 
     levels: tuple[Float[Array, " node"], ...]
@@ -143,7 +144,7 @@ class LargeNetwork(Network):
 
     @property
     def _children(self) -> int:
-        return math.ceil(self.channels ** (1 / self._height))
+        return next(x for x in count(1) if x**self._height >= self.channels)
 
     @cached_property
     def _families(self) -> list[_Family]:
@@ -195,15 +196,23 @@ class LargeNetwork(Network):
     def _inputs(self, numbers: Numbers, state: NetworkState, epoch: Epoch) -> _Inputs:
         return _Inputs(jnp.asarray(state.values), *(in_epoch(table, epoch) for table in numbers[::2]))
 
+    def _padded(self, level: Float[Array, " node"]) -> Float[Array, " padded"]:
+        return jnp.pad(level, (0, -len(level) % self._children))
+
+    def _by_parent(self, join: Callable[[Array, Array], Array], level: Array) -> Float[Array, " parent"]:
+        # Not a reduction: XLA hands a large one to a library, which takes the loop out of its kernel.
+        children = self._padded(level).reshape(-1, self._children)
+        return reduce(join, (children[:, index] for index in range(self._children)))
+
     def _whole_tree(self, inputs: _Inputs) -> _Tree:
         level = jnp.concatenate([family.propensities(inputs) for family in self._families])
         if len(self._families) > 1:
             level = _take(level, np.concatenate([x.channels for x in self._families]).argsort())
-        levels, lowest = [], jnp.minimum(level.min(), 0)
+        levels, lowest = [], level
         for _ in range(self._height):
-            levels.append(jnp.pad(level, (0, -len(level) % self._children)))
-            level = levels[-1].reshape(-1, self._children).sum(axis=1)
-        return _Tree(tuple(levels), lowest)
+            levels.append(self._padded(level))
+            level, lowest = self._by_parent(jnp.add, level), self._by_parent(jnp.minimum, lowest)
+        return _Tree(tuple(levels), lowest[0])
 
     def _below(self, level: Float[Array, " node"], parent: IntScalar) -> Float[Array, " child"]:
         return lax.dynamic_slice_in_dim(level, jnp.uint32(parent) * self._children, self._children)
