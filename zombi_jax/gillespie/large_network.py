@@ -74,7 +74,8 @@ def _for_each(
 
     if width == longest:
         return one(row, carry)
-    return lax.fori_loop(*(get(jnp.asarray(firsts, jnp.int32), row + end) for end in (0, 1)), one, carry)
+    bounds = jnp.asarray(firsts, jnp.int32)
+    return lax.fori_loop(get(bounds, row), get(bounds, row + 1), one, carry)
 
 
 class _Inputs(NamedTuple):
@@ -106,12 +107,12 @@ class _Family(NamedTuple):
         return slice(len(self.channels)) if members is None else members
 
     def propensities(self, inputs: _Inputs, members: _Indices | None = None) -> Float[Array, " entry"]:
-        ways = []
+        ways: list[Array] = []
         if self.formula is not None:
-            sources = {"v": inputs.values, "p": inputs.parameters}
+            sources: dict[str, PyTree] = {"v": inputs.values, "p": inputs.parameters}
             own = {slot: _take(column, members) for slot, column in self.slots.items()}
             own |= {slot: _take(sources[slot[0]], x) for slot, x in own.items() if slot[0] in sources}
-            ways.append(self.formula(own))
+            ways.append(jnp.asarray(self.formula(own)))
         for species, taken in zip(self.species, self.taken, strict=True):
             counts = _take(inputs.values, _take(species, members))
             ways.append(counts - _take(taken, members) if taken.any() else counts)

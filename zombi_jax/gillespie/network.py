@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from operator import or_
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
@@ -131,7 +131,7 @@ class Network(Kinetics):
 
     def combinations(self, values: Sequence[float], named: Mapping[str, float]) -> list[float]:
         """Each propensity over its rate constant. For mass action, the ordered ways to pick the reactants."""
-        ways = []
+        ways: list[Any] = []
         for factors, _, formula in self.reactions:
             ways.append(1.0 if formula is None else formula(named)[()])
             for species, taken in factors:

@@ -100,7 +100,7 @@ def _event(name: str, given: _EventLike) -> ParsedEvent:
     slot = f"the event {name!r}"
     if not isinstance(given, tuple | list) or not 2 <= len(given) <= len(Event._fields):
         raise TypeError(f"{slot} must be an Event, or a trigger and a dict of new values, not {given!r:.80}")
-    trigger, assignments, *switches = Event(*given)  # type: ignore[arg-type]
+    trigger, assignments, *switches = Event(*given)
     pairs = _pairs(f"the assignments of {slot}", assignments, "name, value")
     parsed = tuple((target, _formula(slot, value)) for target, value in pairs)
     return ParsedEvent(name, _formula(slot, trigger), parsed, *map(bool, switches))
@@ -362,7 +362,7 @@ class Reactions(Dynamics):
         return self._kinetics.most_terms / 250
 
     def numbers(self) -> dict[str, np.ndarray]:
-        numbers, counts = {}, set(self._counts)
+        numbers, counts = dict[str, np.ndarray](), set(self._counts)
         for name, rate in (*self._given.items(), *zip(self.channels, self._laws.values(), strict=True)):
             if isinstance(rate, Rate):
                 numbers |= rate.numbers(

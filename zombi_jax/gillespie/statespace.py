@@ -97,10 +97,10 @@ def explore(
             if ways[reaction]:
                 after = _after(state, changes[reaction])
                 if not 0 < ways[reaction] < np.inf or min(after) < 0:
-                    counts = dict(zip(species, state, strict=True))
+                    named = dict(zip(species, state, strict=True))
                     raise ModelError(
                         f"reaction {reaction}, counted from 0, has a propensity that is negative or not "
-                        f"finite, or makes a count negative, in the state {counts}"
+                        f"finite, or makes a count negative, in the state {named}"
                     )
                 if (target := numbers.setdefault(after, len(states))) == len(states):
                     states.append(after)
