@@ -181,7 +181,7 @@ def own(x):
 def test_processes_are_those_of_the_ordinary_call(model):
     run = jax.jit(jax.vmap(lambda key, x, time: pure.process(key, model(x), time, max_events=999)))
     theirs = gillespie.simulate(model(X), 2 * X, **RUN)
-    assert_same(tuple(run(KEYS, X, 2 * X)), (theirs.final_state, theirs.event_counts, 0))
+    assert_same(tuple(run(KEYS, X, 2 * X))[:3], (theirs.final_state, theirs.event_counts, 0))
     for rates, times in (-X, X), (X * np.inf, X), (X, X * np.nan):
         assert_same(run(KEYS, rates, times).status, Status.BAD_MODEL)
     if model is not reactions:
