@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from zombi_jax.columns.scores import ScoredRates
+from zombi_jax.engine import fused
 from zombi_jax.engine.aliases import Shapes
 from zombi_jax.engine.devices import on_host
 from zombi_jax.engine.job import Job, shapes_of
@@ -18,7 +19,7 @@ from zombi_jax.engine.xla import compile_once
 from zombi_jax.errors import ParameterError
 from zombi_jax.gillespie.chain import MarkovChain
 from zombi_jax.gillespie.chunk import Chunk, counted_fields
-from zombi_jax.gillespie.dynamics import Dynamics
+from zombi_jax.gillespie.dynamics import Dynamics, EpochEnds
 from zombi_jax.gillespie.process import JumpParams, Jumps, Kinetics, Log, Numbers, State, any_stream
 from zombi_jax.gillespie.result import Runs
 from zombi_jax.inputs import checks
@@ -64,8 +65,17 @@ class ProcessSimulator(Simulator):
         )
 
     @cached_property
+    def _first_params(self) -> tuple[Numbers, EpochEnds]:
+        return self.dynamics.params(slice(0, 1))
+
+    @cached_property
+    def _is_shared(self) -> bool:
+        """Whether all replicates have the same numbers, which may be thousands and are gathered once."""
+        return not any(values.ndim for values in self.dynamics.numbers().values())
+
+    @cached_property
     def _one_row(self) -> Numbers:
-        return jax.tree.map(lambda leaf: leaf[0], self.dynamics.params(slice(0, 1))[0])
+        return jax.tree.map(lambda leaf: leaf[0], self._first_params[0])
 
     @cached_property
     def blank_state(self) -> State:
@@ -87,7 +97,7 @@ class ProcessSimulator(Simulator):
 
     def job(self, seed: int, rows: slice, log: Log = "none", **settings: Any) -> Job:
         """The engine's job for the replicates in `rows`. `settings` are further fields of `Job`."""
-        numbers, ends = self.dynamics.params(rows)
+        numbers, ends = self._first_params if self._is_shared else self.dynamics.params(rows)
         grid = None
         if self.grid is not None and log == "grid":
             # Padded to a power of two, so that few grids need a compilation of their own.
@@ -126,6 +136,9 @@ class ProcessSimulator(Simulator):
 
         size = self.trace_bytes if model.trace else (12 + row_bytes(self.blank_state)) * (log != "none")
         plan = self.plan(len(self.ids), chunk_for, self.most_rows, size, self.kinetics.fits_one_kernel)
+        if log == "grid" and not (model.trace or plan.is_lockstep):
+            # A replicate logs at most a record for each time, and `most_rows` allows for those.
+            plan = plan._replace(budget=fused.BUDGET)
         return Prepared(self.ids, layout, Work(plan, self.most_rows, not varying), partial(chunk_for, plan))
 
 

@@ -27,6 +27,9 @@ _BLOCK = 4096  # rows that are checked at a time
 _LEAST_SECONDS, _MOST_SECONDS, _MOST_BYTES = 0.1, 2.0, 2**24
 _WINDOWS = 3  # the places in the run at which a trial is made
 _TYPICAL_ROWS = 256  # in each of those, to find capacities
+# Each chunk works out the rate of every reaction, whatever its size. If that alone took as long as a chunk
+# should, chunks would shrink to one replicate.
+_CHANNELS_PER_ROW = 50
 _SURELY_TOO_LARGE = 3  # times the free space on the disk. Below that, the estimate may be at fault.
 
 
@@ -79,12 +82,14 @@ class Cost(NamedTuple):
         seconds: Their time on one core.
         memory: The bytes that their results took in memory.
         disk: The bytes that they take on disk, by the key of each stored part.
+        fewest_rows: Slowness alone should not make a chunk smaller than this.
     """
 
     rows: int
     seconds: float
     memory: float
     disk: dict[str, float]
+    fewest_rows: int = 1
 
 
 def _trial(study: Study, start: int, count: int) -> tuple[Cost, Parts]:
@@ -128,7 +133,9 @@ def cost_of(study: Study, rows: range, first: StudyChunk) -> Cost:
         costs += [_trial(study, min(int(start), rows.stop - cost.rows), cost.rows)[0] for start in starts]
     count = cost.rows * len(costs)
     disk = {key: sum(each.disk[key] for each in costs) / count for key in cost.disk}
-    return Cost(1, sum(x.seconds for x in costs) / count, sum(x.memory for x in costs) / count, disk)
+    seconds, memory = sum(x.seconds for x in costs) / count, sum(x.memory for x in costs) / count
+    channels = first.result("gillespie").layout["channels"] if "gillespie" in study.design.levels else ()
+    return Cost(1, seconds, memory, disk, max(1, len(channels) // _CHANNELS_PER_ROW))
 
 
 def typical_chunks(study: Study, rows: range, cost: Cost) -> list[StudyChunk]:

@@ -36,7 +36,7 @@ class Schedule(NamedTuple):
 
 
 def _sizer(execution: Execution, count: int, cost: pilot.Cost) -> ChunkSizer:
-    return ChunkSizer.of(execution, count, fewest_rows=1).starting_with(cost.seconds, cost.memory)
+    return ChunkSizer.of(execution, count, cost.fewest_rows).starting_with(cost.seconds, cost.memory)
 
 
 def _ordinary(study: Study, count: int, sizer: ChunkSizer, note: str = "") -> Schedule:
