@@ -1,5 +1,7 @@
 """Networks and chains in model files and in their command give the replicates of the Python call."""
 
+import pickle
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -54,6 +56,14 @@ def in_a_fresh_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+class Pickling(ThreadPoolExecutor):
+    """Its tasks and their values go through pickle, as they would to another process and back."""
+
+    def submit(self, task, *arguments):
+        copy = pickle.loads(pickle.dumps(task))
+        return super().submit(lambda: pickle.loads(pickle.dumps(copy(*arguments))))
+
+
 def run_study(text, out="out", **options):
     Path("model.toml").write_text(text)
     return study.run("model.toml", out, **options)
@@ -104,6 +114,11 @@ def test_a_chain_in_each_of_its_forms():
     by_transition = '{ "open->shut" = 2, "shut->open" = "k" }'
     matrix = CHANNEL.replace(by_transition, '[[-2, 2], ["k", "-k"]]').replace('"shut"', "1")
     assert_array_equal(run_study(matrix, "matrix")["gillespie.final_state"], again.final_state)
+
+    by_start = CHANNEL.replace('"shut"\n', '"first"\n') + '[grid]\nfirst = ["open", "shut"]\n'
+    run_study(by_start, "grid", execution=Execution(executor=Pickling(1), chunk_size=4))
+    table = zombi_jax.load("grid/time_course").to_pandas().query("time == 0")
+    assert table["parameter:first"].tolist() == table["state"].tolist() == ["open", "shut"]
 
     Path("rates.csv").write_text(",open,shut\nopen,-2,2\nshut,1,-1\n")
     in_file = CHANNEL.replace(by_transition, '"rates.csv"').replace('k = "loguniform(0.5, 2)"', "")
@@ -156,6 +171,10 @@ def test_the_command_gives_the_runs_of_the_call_and_shares_its_folder(run):
     runs = gillespie.simulate(network, 10, times=[0, 5, 10], replicates=80, seed=4, out="d/gillespie")
     assert run("gillespie d --total-time 10 --times 0,5,10 --replicates 80 --seed 4 --time-course", *SIR)[0]
     assert zombi_jax.load("d/time_course").to_arrow().equals(runs.time_course().to_arrow())
+    sent = gillespie.time_course(
+        network, 10, [0, 5, 10], replicates=80, seed=4, execution=Execution(executor=Pickling(1))
+    )
+    assert sent.to_arrow().equals(runs.time_course().to_arrow())
     assert run("export d")[0] and run("plot d/gillespie --species I --bands 0.8 --out i.svg")[0]
     first, second = (Path("d/export", x, "time_course.tsv").read_text() for x in ("gillespie", "time_course"))
     assert first == second and "<svg" in Path("i.svg").read_text()
@@ -218,7 +237,7 @@ keep = ["history", "time_course"]
 
 @pytest.mark.slow
 def test_formulas_read_the_parameters_of_the_study(run):
-    drawn = run_study(REPRESSOR, execution=Execution(chunk_size=9)).parameters
+    drawn = run_study(REPRESSOR, execution=Execution(executor=Pickling(1), chunk_size=9)).parameters
     rates = {"0 -> P": "v / (1 + (P / K)^n)", "loss: P -> 0": "decay"}
     rules = {"derived": {"share": "P / (P + K)"}, "events": {"dose": ("time >= 1.5", {"P": "P + 5 * n"})}}
     values = drawn | {"v": 20 * OnTime({0: 1, 2: 0.2}), "K": 4}
