@@ -84,7 +84,8 @@ def rows_of(path):
     return csv.read_csv(path, parse_options=csv.ParseOptions(delimiter="\t")).to_pylist()
 
 
-def test_without_substitutions_each_base_is_that_of_its_source(busy):
+def test_without_substitutions_each_base_is_that_of_its_source(busy, monkeypatch):
+    monkeypatch.setattr("zombi_jax.genomes.nucleotide.maps._PIECES_AT_A_TIME", 700)
     assert all(counts.sum() for counts in busy.event_counts.values())
     for genome, dna in zip(busy, evolved(busy, substitution=0), strict=True):
         known = {(source, at): x for source, own in enumerate(SOURCES) for at, x in enumerate(own)}

@@ -17,7 +17,7 @@ from zombi_jax.genomes.nucleotide.tables import CHROMOSOMES, FOUNDING
 from zombi_jax.io import text
 
 INITIAL = -1  # stands for a node, and means the genome at time 0
-_PIECES_AT_A_TIME = 2**13  # so that their letters stay in the cache
+_PIECES_AT_A_TIME, _PIECE_BASES = 2**17, 128  # so many bases take about the memory of one more piece
 
 
 class GenomeMap(NamedTuple):
@@ -109,7 +109,8 @@ class GenomeMaps:
 
         Each group has a table with a row of chromosomes for each node, and the `pieces` of those.
         """
-        step = max(1, _PIECES_AT_A_TIME // self.roots.size)
+        bases = int((self.roots["end"] - self.roots["start"]).sum())
+        step = max(1, _PIECES_AT_A_TIME // (self.roots.size + bases // _PIECE_BASES))
         return (self._final(np.array(nodes[first : first + step])) for first in range(0, len(nodes), step))
 
     def of(self, node: int) -> GenomeMap:

@@ -43,7 +43,7 @@ _KEPT = (
 )
 _ALLOWED = np.arange(16)[:, None] >> np.arange(4) & 1  # by code of `io.gff.IUPAC`, and by base
 _UNCLEAR = 2**62  # added to the position of an ambiguous letter, to address its random word
-_PACKED_AT_A_TIME = 2**18  # sites, so that the work stays in the cache
+_PACKED_AT_A_TIME = 2**19  # sites, so that the work stays in the cache
 
 
 def _founding_states(
