@@ -227,6 +227,13 @@ def test_a_curve_that_leaves_its_range_stops_the_run():
 def test_a_trait_that_overflows_stops_the_run():
     with pytest.raises(zombi_jax.LimitError, match="the trait of replicate 1 overflowed"):
         simulate_joint(birth=0.1, trait=continuous(trend=[1, 1e308]), total_time=9, seed=1)
+    with jax.enable_x64(True):
+        run = jax.vmap(
+            lambda x: pure.joint(pure.key(1), birth=0.1, trait=continuous(trend=x), total_time=9, capacity=63)
+        )
+        arrays = run(np.array([1, 1e308]))
+    assert arrays.status.tolist() == [0, zombi_jax.Status.RATE_OVERFLOW]
+    assert arrays.tree.n_nodes[1] == 0 and np.isnan(arrays.values[1]).all()
 
 
 @pytest.mark.parametrize(

@@ -131,7 +131,11 @@ def _grow_with_states(job: Job, status: Array, nodes: int) -> tuple[TreeArrays, 
 
 
 def _grow_with_values(job: Job, status: Array, nodes: int) -> tuple[TreeArrays, Array]:
-    part = ContinuousChunk.part_of(Embedded(_TreeLog(nodes, nodes), status=status)(job), job.ids)
+    batch = Embedded(_TreeLog(nodes, nodes), status=status)(job)
+    outcomes, values = batch.outcomes, batch.records.value
+    overflows = (~jnp.isfinite(values) & (jnp.arange(len(values)) < outcomes.records)).any()
+    status = jnp.where((outcomes.status == 0) & overflows, int(Status.RATE_OVERFLOW), outcomes.status)
+    part = ContinuousChunk.part_of(batch._replace(outcomes=outcomes._replace(status=status)), job.ids)
     tree = tree_of(part, nodes)
     return tree, padded_values(part.tables[VALUES], "value", nodes, tree.status)
 
