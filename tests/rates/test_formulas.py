@@ -9,7 +9,7 @@ import pytest
 
 from zombi_jax.inputs.formulas import Formula
 from zombi_jax.rates import parse
-from zombi_jax.rates.modifiers import Curve
+from zombi_jax.rates.modifiers import Curve, DrivenBy, OnTime
 
 
 @pytest.mark.parametrize(
@@ -65,3 +65,19 @@ def test_the_text_of_a_rate_with_curves_reads_back():
 def test_the_names_of_a_curve_must_match_its_keywords(keywords, words):
     with pytest.raises(ValueError, match=words):
         Curve("a * x", 1, **keywords)
+
+
+@pytest.mark.parametrize(
+    ("write", "words"),
+    [
+        (lambda: 2 * Curve("x", 1), "no factor by itself"),
+        (lambda: OnTime(math.cos), "in a Curve"),
+        (lambda: DrivenBy("trait", "1 + x"), "in a Curve"),
+        (lambda: Curve("sin(pi * t)", 1), "such as pi=3.14159"),
+        (lambda: Curve(lambda x: 1j * x, 1).params(slice(0, 1)), "real"),
+        (lambda: Curve(lambda x: (x,), 1).params(slice(0, 1)), "real"),
+    ],
+)
+def test_a_curve_that_is_written_wrongly_gets_advice(write, words):
+    with pytest.raises((TypeError, ValueError), match=words):
+        write()

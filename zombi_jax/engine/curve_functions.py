@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import jax
@@ -33,14 +34,20 @@ class TracedFunction:
     def __init__(self, function: Callable[..., Any], keywords: Iterable[str]) -> None:
         self._function, zero = function, np.float64(0)
         with numerics(), tracing_functions_of("a Curve"):
-            jaxpr = jax.make_jaxpr(lambda *given: self(*given))(zero, dict.fromkeys(keywords, zero))
+            jaxpr = jax.make_jaxpr(lambda *given: self._checked(*given))(zero, dict.fromkeys(keywords, zero))
         refuse_traced("what a curve reads from outside", jaxpr.consts, "give it to Curve as a keyword")
-        if [each.shape for each in jaxpr.out_avals] != [()]:
+        self._digest = ProgramDigest(f"{sorted(keywords)}{jaxpr}", jaxpr)
+
+    def _checked(self, argument: Any, parameters: Mapping[str, Any]) -> Any:
+        value = self(argument, parameters)
+        if not isinstance(value, Real | np.bool_ | np.ndarray | jax.Array) or np.iscomplexobj(value):
+            raise TypeError(f"the function of a Curve must give one number that is real, not {value!r:.80}")
+        if np.ndim(value):
             raise TypeError(
                 "the function of a Curve must give one number; give Curve a value that differs by replicate "
                 "as a keyword, as in Curve(lambda x, a: ..., bound, a=values)"
             )
-        self._digest = ProgramDigest(f"{sorted(keywords)}{jaxpr}", jaxpr)
+        return value
 
     def __call__(self, argument: Any, parameters: Mapping[str, Any]) -> Any:
         return self._function(argument, **parameters)

@@ -1,7 +1,7 @@
 """`Curve`, and the modifiers whose factor is a smooth function of time or of a number on the tree."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from zombi_jax.engine.thinning import BoundedCurve
 
 ARGUMENTS = "x", "t"  # what a formula may call its argument
+_USUAL = {"pi": np.pi, "e": np.e}  # these are no constants, since a model may have parameters of such names
 
 
 class Curve:
@@ -51,7 +52,7 @@ class Curve:
         if unknown := [name for name in free if name not in ARGUMENTS] or free[1:]:
             raise ValueError(
                 f"the formula {formula!r:.80} of Curve has no value for {unknown[0]}; call its argument x, "
-                f"and give any other name as a keyword, such as {unknown[0]}=1"
+                f"and give any other name as a keyword, such as {unknown[0]}={_USUAL.get(unknown[0], 1)}"
             )
         return free[0] if free else ""
 
@@ -73,9 +74,24 @@ class Curve:
             {name: rows_of(values, rows) for name, values in self.parameters.items()},
         )
 
+    def __mul__(self, other: object) -> NoReturn:
+        raise TypeError(
+            "a Curve is no factor by itself; write OnTime(Curve(...)) or DrivenBy(source, Curve(...))"
+        )
+
+    __rmul__ = __mul__
+
     def __repr__(self) -> str:
         function = repr(self.function) if isinstance(self.function, Formula) else "<a function>"
         return f"Curve({', '.join([function, *(f'{x}={show(y)}' for x, y in self.numbers().items())])})"
+
+
+def refuse_bare_function(user: str, given: object) -> None:
+    """Raise if a modifier was given a function or a formula that is not in a `Curve`."""
+    if callable(given) or isinstance(given, str):
+        raise TypeError(
+            f"{user} takes a function or a formula in a Curve, as in Curve('1 + sin(x)', bound=2)"
+        )
 
 
 class Exponential(Modifier):

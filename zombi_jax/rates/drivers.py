@@ -15,7 +15,7 @@ from zombi_jax.columns.fixed import TraitArrays
 from zombi_jax.inputs.bounds import NON_NEGATIVE
 from zombi_jax.inputs.checks import as_pairs, checked, columns_of, common_length, show
 from zombi_jax.inputs.labels import as_dict, match_names, some_names
-from zombi_jax.rates.curves import Curve, DrivenByCurve
+from zombi_jax.rates.curves import Curve, DrivenByCurve, refuse_bare_function
 from zombi_jax.rates.pairs import Between, DrivenByPair
 from zombi_jax.rates.rate import Modifier
 
@@ -162,6 +162,7 @@ class DrivenBy(Modifier):
         return None, None
 
     def __init__(self, source: Any, mapping: Any, default: ArrayLike = 1.0) -> None:
+        refuse_bare_function("DrivenBy", mapping)
         mapping = as_dict(mapping)
         if not isinstance(mapping, Mapping) or not mapping:
             raise TypeError(

@@ -14,7 +14,7 @@ from zombi_jax.inputs.bounds import NON_NEGATIVE, POSITIVE, Bounds
 from zombi_jax.inputs.checks import as_pairs, checked, common_length, first_failure, show, side_by_side
 from zombi_jax.inputs.labels import as_dict
 from zombi_jax.inputs.traced import namespace, nan_unless
-from zombi_jax.rates.curves import Curve, Exponential, TimeCurve
+from zombi_jax.rates.curves import Curve, Exponential, TimeCurve, refuse_bare_function
 from zombi_jax.rates.drivers import Clade, DrivenBy
 from zombi_jax.rates.pairs import Between
 from zombi_jax.rates.rate import Modifier
@@ -56,6 +56,7 @@ class OnTime(Modifier):
         return (None,)
 
     def __init__(self, schedule: Any) -> None:
+        refuse_bare_function("OnTime", schedule)
         pairs = as_pairs("the schedule of OnTime", as_dict(schedule), "time, factor")
         if not pairs:
             raise ValueError("the schedule of OnTime is empty")
