@@ -12,6 +12,8 @@ from zombi_jax import Execution, Status, coalescent, genomes, pure, sequences, s
 from zombi_jax.errors import LimitError, ModelError
 from zombi_jax.rates.modifiers import Curve, Exponential, OnTime, OnTotalDiversity
 from zombi_jax.trees import quadrature
+from zombi_jax.trees.integral_table import tabulated_means
+from zombi_jax.trees.smooth_means import _Product
 
 NODES = ODD[0].nodes
 KINKS = 0.3, 1.234, 2.2
@@ -184,9 +186,50 @@ def test_chunks_lockstep_and_pure_change_nothing():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    "formula", ["a * (1 + sin(t))", "a * exp(-9 * t)", "a + abs(t - 2.2) + (t > 3.3)", "a * t^0.5"]
+)
+@pytest.mark.parametrize("growth", [0, -40, 1])
+def test_a_table_gives_what_quadrature_does_on_any_trees(formula, growth):
+    trees = species.simulate_species_tree(1.0, 0.5, n_extant=30, replicates=200, seed=1)
+
+    def clock(some, a):
+        rate = OnTime(Curve(formula, 100, a=a)) * Exponential(growth)
+        return lengths(some, rate).joined().tables["clock"]["length"]
+
+    tabulated = clock(trees, 1.0)
+    np.testing.assert_allclose(
+        tabulated, clock(trees, np.ones(200)), rtol=1e-11, atol=1e-300 + 1e-15 * ("sin" in formula)
+    )
+    first = clock(trees[:1], 1.0)
+    np.testing.assert_array_equal(first, tabulated[: len(first)])
+
+
+@pytest.mark.slow
+def test_a_table_serves_nearly_all_intervals_at_any_scale():
+    rng, curve = np.random.default_rng(1), Curve("1 / (1 + t)", 1).params(slice(0, 1))
+    start = 10 ** rng.uniform(-6, 9, 20_000)
+    end = start + (1 + start) * 10 ** rng.uniform(-12, 1, len(start))
+    means = tabulated_means(_Product((1,)), ([curve], None, None), start, end)
+    is_known, exact = ~np.isnan(means), np.log1p((end - start) / (1 + start)) / (end - start)
+    assert is_known.mean() > 0.99
+    np.testing.assert_allclose(means[is_known], exact[is_known], rtol=1e-12)
+
+
+@pytest.mark.slow
+def test_neither_a_loose_bound_nor_what_comes_after_the_tree_matters():
+    for bound in 3, 1e20, [1e20]:
+        rate = OnTime(Curve("abs(sin(5 * t)) if t < 1.234 else sqrt(2.001 - t)", bound))
+        exact = integral(rough, 0, 1.234) + (0.767**1.5 - 0.001**1.5) / 1.5
+        assert lengths(BRANCH, rate).joined().tables["clock"]["length"] == pytest.approx([exact], rel=1e-11)
+
+
+@pytest.mark.slow
 def test_a_bad_or_rough_curve_is_an_error(monkeypatch):
     with pytest.raises(ModelError, match=r"in replicate 1, which is above its bound of 3"):
         lengths(ODD, OnTime(Curve("a * t", 3, a=[0.1, 2])))
+    with pytest.raises(ModelError, match="at least 0"):
+        lengths(BRANCH, OnTime(Curve("(t - 1)^2 - 1e-4", 3)))
     monkeypatch.setattr(quadrature, "MAX_PANELS", 1000)
     with pytest.raises(LimitError, match="too rough"):
         lengths(ODD, OnTime(Curve("sin(1e9 * t)^2", 1)))

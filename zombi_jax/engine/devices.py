@@ -6,18 +6,21 @@ JAX reserves most of a GPU's memory at its first operation there. So whatever is
 
 import threading
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 from jaxlib.xla_client import make_cpu_client
+from jaxtyping import Float, PyTree
 
 from zombi_jax.engine.aliases import Device
 from zombi_jax.engine.host import require_unforked
 from zombi_jax.engine.xla import numerics
 
+_BLOCK = 2**13  # the entries that `in_blocks` takes at a time
 _LEAST_MEMORY = 3 * 2**30  # assumed of a GPU whose allocator tells no limit
 _leases: Counter[Device] = Counter()
 _lock = threading.Lock()
@@ -42,6 +45,25 @@ def host_device() -> Device:
 def on_host() -> AbstractContextManager[None]:
     """Work on the CPU, with the engine's `numerics`."""
     return numerics(host_device())
+
+
+def in_blocks(function: Callable[..., jax.Array], *arguments: PyTree) -> Float[np.ndarray, " entry"]:
+    """Apply a compiled function on the CPU, to blocks of one size, so that it is compiled only once.
+
+    The leaves of its arguments have a number for each entry, or are scalars. It gives a float for each entry.
+    """
+    size = max(len(leaf) for leaf in jax.tree.leaves(arguments) if leaf.ndim)
+    values = np.empty(size)
+
+    def block(first: int, leaf: np.ndarray) -> np.ndarray:
+        own = leaf[first : first + _BLOCK] if leaf.ndim else leaf
+        return np.resize(own, _BLOCK) if leaf.ndim and len(own) < _BLOCK else own
+
+    with on_host():
+        for first in range(0, size, _BLOCK):
+            found = function(*jax.tree.map(partial(block, first), arguments))
+            values[first : first + _BLOCK] = np.asarray(found)[: size - first]
+    return values
 
 
 class Devices(NamedTuple):

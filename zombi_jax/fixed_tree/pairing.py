@@ -208,6 +208,8 @@ class Pairing(Inputs):
         differ += [spreads_of(rate, slice(0, 1)).vary for rate in rates]
         differ += [len(history) > 1 or len(self.trees) > 1 for history in self.histories]
         self._is_shared = not any(differ)
+        smooth = [values for rate in rates for x in smooth_modifiers(rate) for values in x.numbers().values()]
+        self._same_smooth = not any(np.ndim(values) for values in (*smooth, decay))
         self._is_uncut = False
 
     def _check_parent_run(self, parent_run: OnTrees[Any]) -> None:
@@ -321,5 +323,6 @@ class Pairing(Inputs):
                 clade_driver(x) if isinstance(x, Clade) else self._history(x, rows) for x in self._drivers
             ),
             is_shared=self._is_shared,
+            same_smooth=self._same_smooth,
             parent_run=None if parent_run is None else _distinct(parent_run, self.rows_in(parent_run, rows)),
         )

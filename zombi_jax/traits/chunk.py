@@ -59,6 +59,8 @@ def _segments_of(
     is_own = axes == 2 or (axes == 1 and any(each.smooth for each in map_inputs.modifiers))
     if is_own and any(len(x) > 1 for x in numbers._replace(start=None) if x is not None):
         map_inputs = replace(map_inputs, is_shared=False)
+    if axes:
+        map_inputs = replace(map_inputs, same_smooth=False)
     decay = None if numbers.pull is None or axes else 2 * numbers.pull
     rates = rate_map(
         map_inputs,

@@ -1,6 +1,7 @@
 """What a continuous trait keeps so that its path can be drawn later, and how users read that path."""
 
 from dataclasses import replace
+from functools import partial
 
 import jax
 import numpy as np
@@ -8,7 +9,7 @@ from jaxtyping import Float, Int
 
 from zombi_jax.columns.ragged import Table
 from zombi_jax.engine.aliases import AnyArray
-from zombi_jax.engine.devices import on_host
+from zombi_jax.engine.devices import in_blocks, on_host
 from zombi_jax.engine.job import Cancelled, padded_table
 from zombi_jax.engine.plan import Plan
 from zombi_jax.fixed_tree.simulator import ChunkFunction, ChunkOutput
@@ -20,7 +21,6 @@ from zombi_jax.trees.paths import PATH, PathHistory, value_at
 from zombi_jax.trees.rate_map import MapInputs, rate_map
 from zombi_jax.trees.segments import value_at_times
 
-_BLOCK = 2**12  # the values that the host works out in one call
 _values_at = jax.jit(jax.vmap(value_at, (None, 0, 0)))
 
 
@@ -70,10 +70,6 @@ def path_values(
     pieces = value_at_times(steps, entries, times)
     if in_jax(pieces):
         return _values_at(paths, pieces, times)
-    values = np.empty(len(times))
     with on_host():
         paths = jax.tree.map(lambda column: jax.device_put(padded_table(column)[0]), paths)
-        for first in range(0, len(values), _BLOCK):
-            own = np.arange(first, first + _BLOCK).clip(max=len(values) - 1)
-            values[own] = _values_at(paths, pieces[own], times[own])
-    return values
+    return in_blocks(partial(_values_at, paths), pieces, times)

@@ -18,7 +18,7 @@ from jaxtyping import Float, Int
 
 from zombi_jax.columns.ragged import Table
 from zombi_jax.engine.aliases import AnyArray, BoolScalar, FloatScalar, IntScalar
-from zombi_jax.engine.devices import on_host
+from zombi_jax.engine.devices import in_blocks
 from zombi_jax.engine.elementary import exp
 from zombi_jax.engine.job import padded_table
 from zombi_jax.engine.random import Stream, uniform
@@ -29,8 +29,6 @@ from zombi_jax.inputs.traced import in_jax
 from zombi_jax.rates.smooth import SmoothFactor
 from zombi_jax.trees.diversity import DiversityByRate
 from zombi_jax.trees.paths import Paths, value_at
-
-_BLOCK = 2**13  # the arguments of a curve that the host works out in one call
 
 
 def _on_segments(values: Float[np.ndarray, "#row ..."], segments: Table) -> np.ndarray:
@@ -47,15 +45,7 @@ def _values(curve: BoundedCurve, arguments: Float[AnyArray, " entry"]) -> Float[
 def readings_on(segments: Table, curve: BoundedCurve, arguments: Float[AnyArray, " segment"]) -> Reading:
     """A curve at one argument for each entry of a table. It has numbers for each row, or for all."""
     curve, arguments = jax.tree.map(lambda x: _on_segments(x, segments), curve), arguments.astype(np.float64)
-    if in_jax(arguments):
-        return Reading(arguments, _values(curve, arguments), curve.bound)
-    values = np.empty(len(arguments))
-    with on_host():
-        for first in range(0, len(values), _BLOCK):
-            own = np.arange(first, first + _BLOCK).clip(max=len(values) - 1)
-            values[own] = _values(
-                *jax.tree.map(lambda x, own=own: x[own] if x.ndim else x, (curve, arguments))
-            )
+    values = _values(curve, arguments) if in_jax(arguments) else in_blocks(_values, curve, arguments)
     return Reading(arguments, values, curve.bound)
 
 

@@ -101,6 +101,8 @@ class MapInputs:
         same_caps: Whether no rate but the first has `OnTotalDiversity`.
         parent_run: The distinct replicates of the parent run, and the row among them of each replicate's own.
             None without a parent run.
+        same_smooth: Whether smooth time, and any `decay`, is the same in all replicates. That holds for a
+            whole run or not at all, so that its rounding does not depend on the chunks.
     """
 
     trees: Part
@@ -112,6 +114,7 @@ class MapInputs:
     is_shared: bool
     same_caps: bool
     parent_run: tuple[Part, Int[np.ndarray, " replicate"]] | None
+    same_smooth: bool = False
 
 
 @dataclass(frozen=True)
@@ -374,7 +377,8 @@ def rate_map(
     if has_means:
         ids = None if map_inputs.is_shared else id_array(map_inputs.address.ids)
         heights = map_inputs.trees.columns["age"][trees]
-        smooth = SmoothMeans(tuple(each.smooth for each in modifiers), segments, factors, heights, ids)
+        own = tuple(each.smooth for each in modifiers)
+        smooth = SmoothMeans(own, segments, factors, heights, ids, map_inputs.same_smooth)
         factors = smooth.factors(range(len(modifiers)), decay)
     return RateMap(
         segments,

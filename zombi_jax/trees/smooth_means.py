@@ -1,6 +1,7 @@
 """The mean of smooth time over stretches of branches, which is all that a closed form needs of it.
 
-`Exponential` has a formula. A curve of time takes a quadrature.
+`Exponential` has a formula. A curve of time has a table if it is the same in all replicates, and otherwise
+takes a quadrature on each stretch.
 """
 
 from collections.abc import Mapping, Sequence
@@ -16,12 +17,14 @@ from jaxtyping import Float, Int, PyTree
 
 from zombi_jax.columns.ragged import Table
 from zombi_jax.engine.aliases import FloatScalar
-from zombi_jax.engine.thinning import Reading, first_bad
+from zombi_jax.engine.thinning import BoundedCurve, Reading, first_bad
 from zombi_jax.rates.smooth import SmoothFactor
 from zombi_jax.trees.diversity import at_rows, loadings_of, mean_decay
+from zombi_jax.trees.integral_table import LEAST_HEIGHT, tabulated_means
 from zombi_jax.trees.quadrature import mean_of
 
 _PANELS = 32  # the fewest that a quadrature takes over the height of a tree
+_STEEPEST = 300  # the exponent up to which a table holds an `Exponential`
 _ROUNDING = 1e-15  # of a curve's values, as a share of its bound
 
 _Decay: TypeAlias = Float[np.ndarray, " #row"] | None  # as `DiversityIntegral` takes it
@@ -53,6 +56,7 @@ class SmoothMeans:
         steady: The product of each rate's other modifiers on each segment.
         heights: The height of each row's tree.
         ids: The replicate of each row, or None if replicates share the rows.
+        is_common: Whether the smooth time, and any decay, is the same in all replicates of the run.
     """
 
     smooth: tuple[SmoothFactor | None, ...]
@@ -60,6 +64,7 @@ class SmoothMeans:
     steady: Float[np.ndarray, "segment rate"]
     heights: Float[np.ndarray, " row"]
     ids: Int[np.ndarray, " row"] | None
+    is_common: bool
 
     def between(
         self,
@@ -73,22 +78,54 @@ class SmoothMeans:
         xp, fading = self.segments.xp, np.zeros(1) if decay is None else at_rows(decay, rows)
         own = [(factor, power) for rate, power in powers.items() if (factor := self.smooth[rate])]
         growths = [power * at_rows(x.growth, rows) for x, power in own if x.growth is not None]
+        pairs = [(curve, power) for factor, power in own for curve in factor.curves]
+        if not growths and decay is None:
+            return self._of_curves(pairs, rows, start, end) if pairs else xp.ones(len(start))
         growth = sum(growths, np.zeros(1))
         # The weighted `Exponential` is highest at the anchor. Relative to that, it cannot overflow.
         slope = growth + fading
         anchor = xp.where(slope > 0, end, start)
-        if pairs := [(curve, power) for factor, power in own for curve in factor.curves]:
-            curves = jax.tree.map(lambda values: at_rows(values, rows), [curve for curve, _ in pairs])
-            function = _Product(tuple(power for _, power in pairs))
-            bounds = (curve.bound**power for curve, power in zip(curves, function.powers, strict=True))
-            numbers = curves, slope if growths or decay is not None else None, anchor
-            widest, ids = self.heights[rows] / _PANELS, None if self.ids is None else self.ids[rows]
-            mean = mean_of(function, numbers, start, end, widest, reduce(mul, bounds, _ROUNDING), ids)
+        if pairs:
+            mean = self._of_curves(pairs, rows, start, end, slope, anchor)
         else:
             mean = mean_decay(abs(slope) * (end - start))
         if decay is None:
             return xp.exp(growth * anchor) * mean
         return xp.exp(growth * anchor - fading * (end - anchor)) * mean / mean_decay(fading * (end - start))
+
+    def _of_curves(
+        self,
+        pairs: Sequence[tuple[BoundedCurve, float]],
+        rows: Int[np.ndarray, " interval"],
+        start: Float[np.ndarray, " interval"],
+        end: Float[np.ndarray, " interval"],
+        slope: Float[np.ndarray, " #interval"] | None = None,
+        anchor: Float[np.ndarray, " interval"] | None = None,
+    ) -> Float[np.ndarray, " interval"]:
+        """The mean of the `_Product` of some curves, each of which comes with its power."""
+        curves, function = [curve for curve, _ in pairs], _Product(tuple(power for _, power in pairs))
+
+        noise = reduce(mul, (curve.bound**power for curve, power in pairs), _ROUNDING)
+
+        def by_quadrature(some: np.ndarray | slice) -> np.ndarray:
+            own = rows[some]
+            own_curves, own_noise = jax.tree.map(lambda values: at_rows(values, own), (curves, noise))
+            numbers = own_curves, slope, None if anchor is None else anchor[some]
+            widest, ids = self.heights[own] / _PANELS, None if self.ids is None else self.ids[own]
+            return mean_of(function, numbers, start[some], end[some], widest, own_noise, ids)
+
+        if not self.is_common:
+            return by_quadrature(slice(None))
+        from_origin = curves, slope, None if slope is None else np.zeros(1)
+        mean = tabulated_means(function, from_origin, start, end, noise.item())
+        if slope is not None:
+            with np.errstate(over="ignore", invalid="ignore"):
+                mean *= np.where(abs(slope * end) < _STEEPEST, np.exp(-slope * anchor), np.nan)
+        if (is_low := self.heights < LEAST_HEIGHT).any():
+            mean[is_low[rows]] = np.nan
+        if len(left := np.flatnonzero(np.isnan(mean))):
+            mean[left] = by_quadrature(left)
+        return mean
 
     def _mean(self, powers: Mapping[int, float], decay: _Decay) -> Float[np.ndarray, " segment"]:
         start, end = (self.segments.masked(self.segments[name], 0) for name in ("start", "end"))
