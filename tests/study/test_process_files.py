@@ -153,6 +153,7 @@ def test_a_chain_in_each_of_its_forms():
             "parameters = { k = 1 }\n[gillespie.reactions]",
             "nothing .* uses the parameter 'k'",
         ),
+        ("every = 0.4", "every = 0.4\nparameters = { gamma = 1 }", "would hide the study's parameter"),
         ("r0 * gamma", "2 * gamma", "grid.r0: no level uses it"),
     ],
 )

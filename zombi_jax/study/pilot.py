@@ -133,9 +133,9 @@ def cost_of(study: Study, rows: range, first: StudyChunk) -> Cost:
         costs += [_trial(study, min(int(start), rows.stop - cost.rows), cost.rows)[0] for start in starts]
     count = cost.rows * len(costs)
     disk = {key: sum(each.disk[key] for each in costs) / count for key in cost.disk}
-    seconds, memory = sum(x.seconds for x in costs) / count, sum(x.memory for x in costs) / count
+    one = Cost(1, sum(x.seconds for x in costs) / count, sum(x.memory for x in costs) / count, disk)
     channels = first.result("gillespie").layout["channels"] if "gillespie" in study.design.levels else ()
-    return Cost(1, seconds, memory, disk, max(1, len(channels) // _CHANNELS_PER_ROW))
+    return one._replace(fewest_rows=max(1, len(channels) // _CHANNELS_PER_ROW))
 
 
 def typical_chunks(study: Study, rows: range, cost: Cost) -> list[StudyChunk]:

@@ -112,7 +112,12 @@ class ProcessEntries:
 
     def _given_values(self) -> tuple[dict[str, Value], dict[str, Value]]:
         """The values of a network's own `parameters`, and its counts at the `start`."""
-        own = self._values("parameters", self._table("parameters", "k: 0.1"), self.names)
+        table = self._table("parameters", "k: 0.1")
+        for name in table.keys() & self.names.keys():
+            with self.at("parameters", name):
+                if name not in names_in(table[name]):
+                    raise ValueError(f"it would hide the study's parameter {name!r}; remove or rename one")
+        own = self._values("parameters", table, self.names)
         return own, self._values("start", self._table("start", "S: 999"), self.names | own)
 
     def _network(self) -> Dynamics:
