@@ -1,6 +1,7 @@
 """`study.run`, which runs a model file into a directory."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
@@ -9,6 +10,8 @@ from zombi_jax.execution import Execution, checked_execution
 from zombi_jax.genomes.annotation import notes_text
 from zombi_jax.results.arrays import Arrays
 from zombi_jax.run.streaming import stream
+from zombi_jax.sequences.dna.result import GenomeSequences
+from zombi_jax.sequences.dna.simulate import workers_within_memory
 from zombi_jax.store.reader import whole_parts, within
 from zombi_jax.study import pilot
 from zombi_jax.study.chunk_sizes import ChunkSizer
@@ -57,6 +60,11 @@ def run(
         study = with_seed(study, summary.manifest.origin.seed)
         first = pilot.first_replicate(study, rows)
         cost = pilot.cost_of(study, rows, first)
+    has_dna = isinstance(first.results.get("sequences"), GenomeSequences)
+    if has_dna and settings.workers is None and settings.executor is None:
+        # A worker of a study holds a replicate's results and their stored form at the same time.
+        most = workers_within_memory(2 * cost.memory / cost.rows)
+        settings = replace(settings, workers=min(most, pilot.cores_of(settings)))
     left = len(rows) - sum(x.rows for x in whole_parts(summary.manifest) if x.first in rows)
     schedule = schedule_for(study, rows, max(left, 0), cost, settings)
     if schedule.work.plan.device != HOST.name:

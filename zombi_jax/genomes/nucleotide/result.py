@@ -227,13 +227,13 @@ class NucleotideGenome(MappedGenomes[Genomes], Genome):
         return _by_row(Piece, pieces.offsets, *(copies if x == "copy" else pieces[x] for x in Piece._fields))
 
 
-_KIND_NAMES = strings([log.NAMES.get(kind, "") for kind in range(log.DELETION + 1)])
+_KIND_NAMES = [log.NAMES.get(kind, "") for kind in range(log.DELETION + 1)]
 
 
 def _event_columns(events: Table, labels: pa.Array, roots: np.ndarray | int = 0) -> dict[str, Any]:
     """The columns of `BlockEvent`. `labels` are those of the nodes, and `roots` where each event's begin."""
     columns = events.columns | {name: labels.take(roots + events[name]) for name in ("lineage", "target")}
-    columns |= {"kind": _KIND_NAMES.take(events["kind"]), "flipped": events["flipped"] == 1}
+    columns |= {"kind": strings(_KIND_NAMES).take(events["kind"]), "flipped": events["flipped"] == 1}
     columns |= {"dest_chromosome": events["destination"], "dest_position": events["position"]}
     return {name: columns[name] for name in BlockEvent._fields}
 

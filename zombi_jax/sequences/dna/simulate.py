@@ -46,6 +46,11 @@ _WORKING_BYTES = 640e6  # of the letters that are drawn at a time, unless the us
 _SIZED_ROWS = 2**10  # the size of a longer run is estimated from so many replicates
 
 
+def workers_within_memory(replicate_bytes: float) -> int:
+    """The most workers that draw replicates of this size by default."""
+    return max(1, int(_WORKING_BYTES / max(replicate_bytes, 1)))
+
+
 def _partition(name: str, model: object, rate: np.ndarray) -> Partition:
     with errors_of_parameter(name):
         if model is None:
@@ -112,7 +117,7 @@ class DnaSimulator(BranchSimulator):
             require_heights(pairing.trees.age[pairing.tree_rows(slice(0, len(pairing.ids)))], pairing.ids)
         sizes = self._sizes(pairing, slice(0, min(len(pairing.ids), _SIZED_ROWS)))[0]
         require_room(sizes.max(), pairing.ids[int(sizes.argmax())])
-        self._most_workers = max(1, int(_WORKING_BYTES / sizes.max(initial=1)))
+        self._most_workers = workers_within_memory(sizes.max())
         return float(sizes.mean()) * len(pairing.ids)
 
     def plan(self, *given: Any, **keywords: Any) -> Plan:
