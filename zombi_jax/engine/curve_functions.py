@@ -40,7 +40,8 @@ class TracedFunction:
 
     def _checked(self, argument: Any, parameters: Mapping[str, Any]) -> Any:
         value = self(argument, parameters)
-        if not isinstance(value, Real | np.bool_ | np.ndarray | jax.Array) or np.iscomplexobj(value):
+        is_number = isinstance(value, Real | np.bool_ | np.ndarray | jax.Array)
+        if not is_number or np.iscomplexobj(value):
             raise TypeError(f"the function of a Curve must give one number that is real, not {value!r:.80}")
         if np.ndim(value):
             raise TypeError(

@@ -209,7 +209,7 @@ class Pairing(Inputs):
         differ += [len(history) > 1 or len(self.trees) > 1 for history in self.histories]
         self._is_shared = not any(differ)
         smooth = [values for rate in rates for x in smooth_modifiers(rate) for values in x.numbers().values()]
-        self._same_smooth = not any(np.ndim(values) for values in (*smooth, decay))
+        self._same_smooth = not any(np.ndim(values) for values in (*smooth, decay) if values is not None)
         self._is_uncut = False
 
     def _check_parent_run(self, parent_run: OnTrees[Any]) -> None:

@@ -109,7 +109,7 @@ class _Wanted(NamedTuple):
 
 def _of_one(wanted: _Wanted, chosen: Array, arrays: AlignmentArrays) -> dict[str, Array]:
     """The statistics of one alignment. `chosen` has the places of the `pattern_tips`."""
-    (names, size, has_gaps), (states, count, status) = wanted, arrays
+    (names, size, has_gaps), (states, count, status, _) = wanted, arrays
     values = alignment.site_statistics(states, count, size)
     if "distinct_patterns" in names:
         values["distinct_patterns"] = alignment.distinct_patterns(states, size)
@@ -229,7 +229,8 @@ def _on_arrays(
     if cells.ndim < 2 or 0 in cells.shape[-2:] or not jnp.issubdtype(cells.dtype, jnp.signedinteger):
         raise ValueError(f"an alignment is signed integers by tip and site, not {cells.dtype}{cells.shape}")
     with numerics():
-        arrays = AlignmentArrays(cells, *(jnp.broadcast_to(x, cells.shape[:-2]) for x in data[1:3]))
+        count, status = (jnp.broadcast_to(x, cells.shape[:-2]) for x in data[1:3])
+        arrays = AlignmentArrays(cells, count, status)
         return _of_many(wanted, _chosen(data, wanted, pattern_tips), arrays)
 
 

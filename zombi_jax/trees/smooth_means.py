@@ -117,7 +117,7 @@ class SmoothMeans:
         if not self.is_common:
             return by_quadrature(slice(None))
         from_origin = curves, slope, None if slope is None else np.zeros(1)
-        mean = tabulated_means(function, from_origin, start, end, noise.item())
+        mean = tabulated_means(function, from_origin, start, end, np.asarray(noise).item())
         if slope is not None:
             with np.errstate(over="ignore", invalid="ignore"):
                 mean *= np.where(abs(slope * end) < _STEEPEST, np.exp(-slope * anchor), np.nan)
