@@ -138,6 +138,7 @@ def _continuous() -> Level:
         "Ornstein-Uhlenbeck": (FEATURE, {"pull": 1, "reverts_to": 2}),
         "regimes": (FEATURE, {"pull": 1, "reverts_to": {0: 0, 1: 2}, "regimes": regimes}),
         "jumps": (FEATURE, {"at_speciation": 0.5}),
+        "a curve of time, a tree per replicate": (FEATURE, {"rate": WAVE, "trees": tree(count=2**13)}),
         "two correlated traits": (FEATURE, {"start": {"a": 0, "b": 0}, "correlation": {("a", "b"): 0.5}}),
     }
     cases |= _on_trees() | _modified("rate", 1.0)
