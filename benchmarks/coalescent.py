@@ -5,6 +5,7 @@ from functools import cache, partial
 from importlib.util import find_spec
 from typing import Any
 
+from benchmarks.cases import WAVE
 from benchmarks.measure import ANALYSIS, FEATURE, SIZE, Row, at_least, at_most, on_cores, per_second
 from benchmarks.pure import DTL
 from benchmarks.trees import zombi2_trees
@@ -71,6 +72,7 @@ def _beside_plain() -> list[Row]:
     variants = {
         "ByLineage": (partial(many, _yule, size=_SIZE * ByLineage(0.3)), FEATURE),
         "OnTime": (partial(many, _yule, size=OnTime({0: 1, 3: 0.2, 4: 0.5})), FEATURE),
+        "a curve of time": (partial(many, _yule, size=_SIZE * WAVE), FEATURE),
         "10 individuals": (partial(many, _yule, individuals=10), SIZE),
         "1,000 species": (partial(many, partial(_yule, 1000)), SIZE),
         "a species tree for 100 loci": (partial(many, each), FEATURE),

@@ -104,7 +104,7 @@ def test_a_copy_number_weighs_the_recipients_of_transfers():
     genes, (a, b) = runs.joined().tables[log.GENES], map(star[0].labels.index, "ab")
     targets = genes["target"][(genes["kind"] == log.TRANSFER) & (genes["lineage"] == a)]
     assert_counts((targets != b).astype(int), [0.2], [0.2 * NEAR])
-    with pytest.raises(ValueError, match="known beforehand"):
+    with pytest.raises(ValueError, match="must change in steps"):
         weights = DrivenBy(traits.simulate_continuous(star), Curve("sigmoid(x)", 1))
         genomes.simulate_genomes_family(star, transfer=1, transfer_to=weights)
 
