@@ -93,6 +93,10 @@ def test_the_digest_follows_the_content_and_not_its_form(tmp_path):
     for name, text in ("b.gff.gz", NCBI), ("b.fna.gz", FASTA.upper()):
         (tmp_path / name).write_bytes(gzip.compress(text.replace("\n", "\r\n").encode("utf-8-sig")))
     assert read_annotation(tmp_path / "b.gff.gz", tmp_path / "b.fna.gz").digest == plain
+    packed = [gzip.compress(x.encode()) for x in (FASTA[:40], FASTA[40:])]
+    for name, content in ("c.fna.bgz", b"".join(packed)), ("unpacked.fna.gz", FASTA.encode()):
+        (tmp_path / name).write_bytes(content)
+        assert read_annotation(tmp_path / "a.gff", tmp_path / name).digest == plain
     assert read(tmp_path, f"{NCBI}##FASTA\n{FASTA}", None).digest == plain
     assert read(tmp_path, fasta=FASTA.replace("GTNR", "GANR")).digest != plain
     assert read(tmp_path, NCBI.replace("11\t30", "12\t30")).digest != plain
@@ -104,6 +108,7 @@ def test_the_digest_follows_the_content_and_not_its_form(tmp_path):
         (dict(gff=NCBI.replace("Is_circular=true", "")), "line 11 has a gene from 91 to 105.*Is_circular"),
         (dict(gff=NCBI.replace("91\t105", "101\t105")), "line 11 .* does not fit the 100 bases"),
         (dict(gff=NCBI.replace("91\t105", "91\t191")), "line 11 .* does not fit"),
+        (dict(gff=NCBI.replace("27\t50", "50\t27")), "line 7 .* after its end at 27; swap .* end as 127"),
         (dict(gff=NCBI.replace("33\t40", "0\t40")), "line 8 has the position '0'"),
         (dict(gff=NCBI.replace("\t-\t", "\tx\t")), "line 7 has the strand"),
         (dict(gff=NCBI.replace("\t", " ")), "line 4 is no row of GFF3"),

@@ -332,7 +332,9 @@ def test_modifiers_and_drivers_give_the_expected_events():
         "transfer": mod.DrivenBy(habitat, {0: 2, 1: 0}),
         "loss": 2 * mod.ByLineage(0.5, dist="gamma"),
     }
+    # The tables of small chunks all have one length, so they share a compiled program.
     keywords = {"root_length": 10**6, "self_transfer": True, "record": "counts"}
+    keywords["execution"] = Execution(chunk_size=2000)
     counts, k = simulate(LINE, seed=1, replicates=count, **rates, **keywords).event_counts, np.arange(30)
     laws = {
         "inversion": lambda x: stats.poisson.pmf(k, 4 * x),
@@ -371,7 +373,8 @@ def test_a_replicate_is_the_same_however_it_is_run(tmp_path):
         "genes": np.arange(12) % 5,
     }
     result = busy(trees, replicates=12, **numbers)
-    assert_same(result, busy(trees, replicates=12, **numbers, execution=Execution("lockstep")))
+    # Two workers would compile two programs, and each takes long.
+    assert_same(result, busy(trees, replicates=12, **numbers, execution=Execution("lockstep", workers=1)))
     assert_same(result, busy(trees, replicates=12, **numbers, execution=Execution(chunk_size=5)))
     assert_same(result[7:8], busy(trees, **{name: x[7] for name, x in numbers.items()}, replicates=[7]))
     assert_replays(result[7], founded([(47, "circular")] * 3, 2, 6))
@@ -457,6 +460,13 @@ def test_the_command_refuses_overlaps_if_it_is_told_to(run):
     Path("tree.nwk").write_text("(a:1,b:1);")
     done, said = run("genomes out --tree tree.nwk --gff a.gff --trim-overlaps false")
     assert not done and "overlap" in said and "lines 4 and 5" in said
+
+
+@pytest.mark.parametrize("flag", ["--gene-length 300", "--insertion 1", "--deletion 1"])
+def test_a_flag_that_only_base_pairs_have_chooses_them(run, flag):
+    Path("tree.nwk").write_text("(a:1,b:1);")
+    done, said = run(f"genomes out --tree tree.nwk --inversion 1 {flag} --wgd 1")
+    assert not done and "nucleotide genomes cannot use --wgd" in said
 
 
 @pytest.mark.slow

@@ -420,7 +420,9 @@ def test_the_command_and_a_model_file_give_what_python_does(run, tmp_path):
     assert "Genes: 5" in (tmp_path / "own/export/genomes/annotation_notes.txt").read_text()
     assert "--length: length does not go with" in run("sequences own --length 5 --force")[1]
     files["fasta"].write_text(FASTA.replace("A", "C", 1))
-    assert run("genomes own --gff in/a.gff --fasta in/a.fna --inversion 2 --seed 2 --force")[0]
+    again = "genomes own --gff in/a.gff --fasta in/a.fna --inversion 2 --seed 2"
+    assert "other parameters or inputs (gff or fasta)" in run(again)[1]
+    assert run(again, "--force")[0]
     assert "genomes has been replaced" in run("export own --force")[1]
 
 

@@ -153,7 +153,8 @@ class GenomesCommand(LevelCommand):
     a rate that is not given is 0. A rate may read its own lineage, as DrivenBy('genomes:NAME', ...). With
     --states and --switch, a trait evolves together with the genomes.
 
-    With --gff, --fasta, --root-length or --genes, genomes are in base pairs.
+    With --gff, --fasta, --root-length, --genes, --gene-length, --insertion or --deletion, genomes are in base
+    pairs.
     """
 
     level = "genomes"

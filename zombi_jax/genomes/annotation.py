@@ -168,6 +168,12 @@ def _stated_circular(rows: Sequence[Feature], topology: str | None) -> bool | No
 def _placed(row: Feature, length: int, may_wrap: bool) -> _Gene:
     """A row's place on its sequence. It is an error if it does not fit."""
     end = row.end + length * (row.end < row.start)
+    # Some programs swap the two positions on the - strand. Such a gene would swallow most of a ring.
+    if row.end < row.start <= length and 2 * (row.start - row.end) < length:
+        raise ValueError(
+            f"line {row.line:,} has a {row.type:.40} that starts at {row.start:,}, after its end at "
+            f"{row.end:,}; swap the two or, if it crosses the origin of a ring, give its end as {end:,}"
+        )
     if row.start <= length and end - row.start < length and (end <= length or may_wrap):
         return _Gene(row.start - 1, end, row)
     hint = "; to cross the origin, the sequence needs Is_circular=true or topology='circular'"

@@ -18,6 +18,7 @@ BASES = "ACGT"
 IUPAC = "-ACMGRSVTWYHKDBN"
 _CODES = bytes(max(0, IUPAC.find(chr(x).upper().replace("U", "T").replace("X", "N"))) for x in range(256))
 _COLUMNS = 9
+_GZIP = b"\x1f\x8b"
 _POSITION = re.compile(r"[0-9]{1,18}")
 
 Dna = dict[str, UInt8[np.ndarray, " base"]]  # the codes of the letters of each sequence, by name
@@ -52,16 +53,24 @@ class Gff(NamedTuple):
     dna: Dna
 
 
+def _compression(path: Path) -> str | None:
+    """Gzip is told by its first bytes, since bgzip has other endings, and browsers unpack what they save."""
+    with path.open("rb") as file:
+        if file.read(len(_GZIP)) == _GZIP:
+            return "gzip"
+    return None if path.suffix == ".gz" else "detect"
+
+
 def _text(path: Path) -> str:
     if not path.is_file():
         raise FileNotFoundError(f"{path} is a folder" if path.is_dir() else f"there is no file {path}")
     try:
-        with io.TextIOWrapper(pa.input_stream(path), "utf-8-sig", "replace") as file:
+        with io.TextIOWrapper(pa.input_stream(path, _compression(path)), "utf-8-sig", "replace") as file:
             text = file.read()
     except OSError as error:
         raise ValueError(f"it is damaged or unreadable ({error})") from None
     if "\0" in text:
-        raise ValueError("it is not UTF-8 text; save it as UTF-8, and end its name in .gz if it is gzipped")
+        raise ValueError("it is not UTF-8 text; unpack it, or save it as UTF-8")
     return text
 
 

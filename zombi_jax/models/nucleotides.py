@@ -96,7 +96,7 @@ class Nucleotides(OrderedGenomes):
     """Genomes as chromosomes of genes and spacers, in base pairs. An event acts on an arc of bases."""
 
     variant = "nucleotide"
-    chosen_by = "gff", "fasta", "root_length", "genes"
+    chosen_by = "gff", "fasta", "root_length", "genes", "gene_length", "insertion", "deletion"
 
     duplication: Rate = _arc_rate("duplication", "is duplicated in tandem")
     transfer: Rate = _arc_rate("transfer", "is copied to another lineage")

@@ -66,7 +66,8 @@ class NucleotideSimulator(GenomeSimulator):
 
     def identity(self) -> Mapping[str, object]:
         given = {name: x for name, x in self.model.given.items() if name not in ("gff", "fasta")}
-        return given if self._annotation is None else given | {"gff": self._annotation.digest}
+        # One digest covers both files. An error names its key when either has changed.
+        return given if self._annotation is None else given | {"gff or fasta": self._annotation.digest}
 
     def layout(self) -> dict[str, Any]:
         own, layout = self._annotation, super().layout() | {"ordered": False, "nucleotide": True}
