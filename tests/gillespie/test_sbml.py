@@ -135,13 +135,14 @@ def test_mathml_keeps_its_value(text, value):
 
 
 PRIORITY = f"<priority>{math('1')}</priority>"
+RANDOM = '<annotation><distribution xmlns="http://sbml.org/annotations/distribution"/></annotation>'
 COMP = 'xmlns:comp="http://www.sbml.org/sbml/level3/version1/comp/version1" comp:required="true" level="3"'
 
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"decay" reversible="false"', '"decay" reversible="true"', "'decay' is reversible"),
+        ('"scaled">', f'"scaled">{RANDOM}', "'decay' calls scaled, which stands for a random draw"),
         ('fast="false"', 'fast="true"', "'decay' is fast"),
         ('stoichiometry="2"', 'stoichiometry="1.5"', "'supply' needs a fixed whole number"),
         ("assignmentRule", "rateRule", "rateRule 'total' changes a value continuously"),
@@ -157,19 +158,83 @@ COMP = 'xmlns:comp="http://www.sbml.org/sbml/level3/version1/comp/version1" comp
             "'b' has the priority of another",
         ),
         (PULSE, PULSE + event("grow", "X < 3", "cell", "4"), "'pulse' sets a concentration"),
-        ('size="2" ', "", "'decay' needs the value of 'cell'"),
-        ('initialConcentration="15"', 'initialConcentration="1.2"', "the start of X must be a whole number"),
+        ('size="2" ', "", "'total' needs the value of 'cell'"),
+        ('initialConcentration="15"', 'initialConcentration="1.2"', "'X' starts with the amount 2.4"),
+        ('size="2"', 'size="1e-15"', "'X' starts with the amount 1.5e-14"),
         ('initialConcentration="15"', "", "'X' has no initial amount"),
         ('<model id="m"', '<model id="m" conversionFactor="k"', "'m' has a conversionFactor"),
         ('level="3"', COMP, "the package 'comp'"),
+        (MODEL, '<COPASI versionMajor="4"><Model/></COPASI>', "XML, but not SBML"),
         ("</model></sbml>", "", r"model\.xml: line \d+ is not valid SBML"),
     ],
-    ids=range(18),
+    ids=range(20),
 )
 def test_what_cannot_be_simulated_is_refused_by_its_id(read, old, new, message):
     assert old in MODEL
     with pytest.raises(ValueError, match=message):
         read(MODEL.replace(old, new))
+
+
+def with_parameter(name, rule):
+    """The model with a further parameter, which follows a rule."""
+    text = MODEL.replace(
+        "</listOfParameters>", f'<parameter id="{name}" constant="false"/></listOfParameters>'
+    )
+    own = f'<assignmentRule variable="{name}">{math(rule)}</assignmentRule>'
+    return text.replace("</listOfRules>", own + "</listOfRules>")
+
+
+@pytest.mark.parametrize("level", [2, 3])
+@pytest.mark.parametrize(
+    ("law", "is_net"),
+    [
+        ("k * X", False),
+        ("k * X * (X - 1) / 2", False),
+        ("X * exp(-Y) * piecewise(1, X - Y > 2, 0)", False),
+        ("k * X - Y", True),
+        ("k * (X - 1)", True),
+        ("X * (1 - Y / X) / (1 + X)", True),
+        ("X + -1 * Y", True),
+        ("cell * flux", True),
+    ],
+)
+def test_a_reversible_reaction_is_refused_only_if_its_law_may_be_a_net_rate(read, law, is_net, level):
+    text = with_parameter("flux", "X - Y").replace(DECAY, math(law))
+    document = libsbml.readSBMLFromString(text.replace('reversible="false"', 'reversible="true"'))
+    assert level == 3 or document.setLevelAndVersion(2, 4, False)
+    if is_net:
+        with pytest.raises(ValueError, match="'decay' is reversible"):
+            read(libsbml.writeSBMLToString(document))
+    else:
+        assert read(libsbml.writeSBMLToString(document)).kinetics() == read(text).kinetics()
+
+
+def test_a_species_that_no_reaction_changes_keeps_any_amount(read):
+    tiny = read(MODEL.replace('initialAmount="0.3"', 'initialAmount="1e-15"'))
+    assert tiny.parameters["food"].base == 1e-15
+    assigned = f'<initialAssignment symbol="B">{math("k / 4")}</initialAssignment></listOfInitialAssignments>'
+    assert read(MODEL.replace("</listOfInitialAssignments>", assigned)).parameters["B"].base == 0.75
+    assert read(MODEL.replace(PULSE, event("pulse", "time >= 1", "B", "0.1"))).parameters["B"].base == 3
+
+
+def test_moles_give_a_warning(read):
+    unit = '<unit kind="mole" exponent="1" scale="-3" multiplier="1"/>'
+    units = f'<listOfUnitDefinitions><unitDefinition id="mmol"><listOfUnits>{unit}</listOfUnits>'
+    for model in (
+        'substanceUnits="mole">',
+        f'substanceUnits="mmol">{units}</unitDefinition></listOfUnitDefinitions>',
+    ):
+        with pytest.warns(UserWarning, match="measures X in moles"):
+            read(MODEL.replace('<model id="m">', f'<model id="m" {model}'))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("rule", "trigger"), [("time", "t >= 1"), ("(time + 1) / 4", "0.5 <= t"), ("60 * time", "t >= 60")]
+)
+def test_a_parameter_may_measure_the_time(read, rule, trigger):
+    network = read(with_parameter("t", rule).replace(PULSE, event("pulse", trigger, "B", "3")))
+    assert simulate(network, 2, times=[0.999, 1], seed=1).states["B"].tolist() == [[3, 6]]
 
 
 def test_a_missing_file(tmp_path):

@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import threading
+import warnings
 from concurrent.futures import CancelledError
 from traceback import walk_stack
 from types import FrameType
@@ -91,6 +92,7 @@ def main() -> None:
     for number in signal.SIGINT, signal.SIGTERM:
         signal.signal(number, _stop)
     sys.unraisablehook = _repeat_lost_signal
+    warnings.formatwarning = lambda message, *_, **__: f"Note: {message}\n"  # without our file and line
     try:
         program()(prog_name="zombi-jax")
     except SystemExit as error:

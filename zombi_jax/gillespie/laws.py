@@ -1,13 +1,25 @@
 """What the form of a formula tells: whether it is mass action, what it scales with, and how it reads time."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from functools import reduce
+from graphlib import CycleError, TopologicalSorter
 
 from zombi_jax.inputs.formulas import Formula, Operation, Term, names_in
 
 TIME = "time"  # the name of the clock in a formula
 _COMPARISONS = "less", "less_equal", "greater", "greater_equal", "equal", "not_equal"
+
+
+def in_order(formulas: Mapping[str, Formula]) -> list[str]:
+    """The names of some formulas, each after those that it reads."""
+    try:
+        order = TopologicalSorter({name: each.names for name, each in formulas.items()}).static_order()
+        return [name for name in order if name in formulas]
+    except CycleError as error:
+        raise ValueError(
+            f"the formulas of {', '.join(error.args[1][1:])} read each other in a circle"
+        ) from None
 
 
 def _factors(term: Term, divides: bool = False) -> Iterator[tuple[Term, bool]]:
@@ -65,14 +77,46 @@ def degree(term: Term, name: str) -> float | None:
     return powers[0] if len(set(powers)) == 1 else None
 
 
+def may_be_negative(term: Term, signed: Collection[str]) -> bool:
+    """Whether the form of a term allows a negative value, if only the `signed` names may have one.
+
+    A factor `A - 1` beside a factor `A`, as in mass action, does not.
+    """
+    match term:
+        case str():
+            return term in signed
+        case Operation("multiply" | "divide", _):
+            factors = set(_factors(term))
+            for each, _ in factors:
+                match each:
+                    case Operation("subtract", (count, float())) if factors.issuperset(_factors(count)):
+                        continue
+                if may_be_negative(each, signed):
+                    return True
+            return False
+        case Operation("exp" | "abs" | "sqrt" | "logical_and" | "logical_or" | "logical_not", _):
+            return False
+        case Operation("power", (base, _)):
+            return may_be_negative(base, signed)
+        case Operation("where", (_, *branches)):
+            return any(may_be_negative(each, signed) for each in branches)
+        case Operation("add" | "minimum" | "maximum" | "floor" | "ceil" | "tanh", operands):
+            return any(may_be_negative(each, signed) for each in operands)
+    return isinstance(term, Operation) and term.name not in _COMPARISONS
+
+
 def _time_alone(side: Term, other: Term) -> tuple[Term, Term]:
-    """The sides of a comparison, with what was added to the time on the first moved to the second."""
+    """The sides of a comparison, with what shifts or scales the time on the first moved to the second."""
     match side:
         case Operation("add" | "subtract" as name, (left, right)) if TIME not in names_in(right):
             moved = Operation("add" if name == "subtract" else "subtract", (other, right))
             return _time_alone(left, moved) if TIME in names_in(left) else (side, other)
         case Operation("add", (left, right)) if TIME not in names_in(left):
             return _time_alone(right, Operation("subtract", (other, left)))
+        case Operation("divide", (left, float(unit))) if unit > 0:
+            return _time_alone(left, Operation("multiply", (other, unit)))
+        case Operation("multiply", (left, float(unit)) | (float(unit), left)) if unit > 0:
+            return _time_alone(left, Operation("divide", (other, unit)))
     return side, other
 
 

@@ -1,6 +1,7 @@
 """Turns the mathematics of an SBML file, as libSBML has parsed it, into the text of a formula."""
 
 import math
+import re
 from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
@@ -34,6 +35,10 @@ _FORMS: dict[str, dict[int, str]] = {
     "LOGICAL_XOR": {2: "(({} != 0) != ({} != 0))"},
     "LOGICAL_IMPLIES": {2: "(not {} or {})"},
 } | {f"FUNCTION_{x.upper()}": {1: x + "({})"} for x in ("exp", "abs", "floor", "sin", "cos", "tan", "tanh")}
+
+# COPASI writes these as functions with such an annotation, and with the mean or NaN as their formula.
+_MEANINGS = {"distribution": "a random draw", "symbols": "a rate of change"}
+_PLACEHOLDER = re.compile(rf"sbml\.org/annotations/({'|'.join(_MEANINGS)})")
 
 
 @cache
@@ -102,6 +107,8 @@ def formula_text(node: Any, symbol: Callable[[str], str], functions: Mapping[str
     operands = [formula_text(each, symbol, functions) for each in _operands(node)]
     if kind != "FUNCTION":
         text = _applied(kind, operands)
+    elif name in functions and (meaning := _PLACEHOLDER.search(functions[name].getAnnotationString())):
+        raise ValueError(f"calls {name}, which stands for {_MEANINGS[meaning[1]]}; that is not supported")
     elif name in functions and functions[name].getNumArguments() == len(operands):
         given = {functions[name].getArgument(index).getName(): x for index, x in enumerate(operands)}
         others = {key: each for key, each in functions.items() if key != name}

@@ -7,7 +7,6 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from copy import copy
-from graphlib import CycleError, TopologicalSorter
 from numbers import Real
 from typing import Any, Self, TypeAlias
 
@@ -25,7 +24,7 @@ from zombi_jax.gillespie.dynamics import (
     timed_rate,
 )
 from zombi_jax.gillespie.large_network import LargeNetwork
-from zombi_jax.gillespie.laws import TIME, as_mass_action, degree, with_moments
+from zombi_jax.gillespie.laws import TIME, as_mass_action, degree, in_order, with_moments
 from zombi_jax.gillespie.network import Network, Reaction
 from zombi_jax.gillespie.process import Numbers
 from zombi_jax.gillespie.rules import MOST_COUNT, Event, ParsedEvent, Rules, nearly_whole
@@ -104,17 +103,6 @@ def _event(name: str, given: _EventLike) -> ParsedEvent:
     pairs = _pairs(f"the assignments of {slot}", assignments, "name, value")
     parsed = tuple((target, _formula(slot, value)) for target, value in pairs)
     return ParsedEvent(name, _formula(slot, trigger), parsed, *map(bool, switches))
-
-
-def _in_order(formulas: Mapping[str, Formula]) -> list[str]:
-    """The names of some formulas, each after those that it reads."""
-    try:
-        order = TopologicalSorter({name: each.names for name, each in formulas.items()}).static_order()
-        return [name for name in order if name in formulas]
-    except CycleError as error:
-        raise ValueError(
-            f"the formulas of {', '.join(error.args[1][1:])} read each other in a circle"
-        ) from None
 
 
 class Reactions(Dynamics):
@@ -265,7 +253,7 @@ class Reactions(Dynamics):
             return formula
 
         derived = {
-            name: timed(f"the value of {name}", self._derived[name]) for name in _in_order(self._derived)
+            name: timed(f"the value of {name}", self._derived[name]) for name in in_order(self._derived)
         }
         events = tuple(x._replace(trigger=timed(f"the event {x.name!r}", x.trigger)) for x in self._events)
         fixed, counted = self._given.keys() - {*place, *assigned, *scheduled}, set(place)
@@ -312,7 +300,7 @@ class Reactions(Dynamics):
         values = {TIME: np.zeros(())} | {k: x.base for k, x in self._given.items() if isinstance(x, Rate)}
         first = {name: x for name, x in self._given.items() if isinstance(x, Formula)}
         formulas = first | self._derived
-        for name in _in_order(formulas) if first else ():
+        for name in in_order(formulas) if first else ():
             if not scheduled.intersection(formulas[name].names):
                 value = formulas[name](values)
                 values[name] = nearly_whole(value) if name in counts else value

@@ -73,10 +73,13 @@ _TWICE = -1
 
 
 def nearly_whole(values: ArrayLike) -> np.ndarray:
-    """The values, rounded if they miss a whole number by no more than a concentration times a size may."""
+    """The values, rounded if they miss a whole number by no more than a concentration times a size may.
+
+    None is rounded to 0: an amount in moles is that small.
+    """
     xp = namespace(values)
     whole = xp.rint(values)
-    return xp.where(abs(values - whole) <= 1e-9 + 1e-14 * abs(whole), whole, values)
+    return xp.where((abs(values - whole) <= 1e-9 + 1e-14 * abs(whole)) & (whole != 0), whole, values)
 
 
 def any_due(watches: Watches) -> BoolScalar:

@@ -2,17 +2,22 @@
 
 import math
 import os
+import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from zombi_jax.gillespie.laws import TIME
+import numpy as np
+
+from zombi_jax.gillespie.laws import TIME, in_order, may_be_negative, with_moments
 from zombi_jax.gillespie.mathml import formula_text, number_text
 from zombi_jax.gillespie.reactions import Reactions
 from zombi_jax.gillespie.rules import Event, nearly_whole
 from zombi_jax.inputs.formulas import RESERVED, Formula
+
+_MACROSCOPIC = "mole", "gram", "kilogram"
 
 
 class SbmlReactions(Reactions):
@@ -30,6 +35,8 @@ def _document(path: Path) -> Any:
     document = libsbml.readSBMLFromFile(str(path))
     harmless = libsbml.MissingXMLDecl, libsbml.BadXMLDecl, libsbml.MissingXMLEncoding, libsbml.NotUTF8
     for error in map(document.getError, range(document.getNumErrors())):
+        if error.getErrorId() == libsbml.NotSchemaConformant and document.getModel() is None:
+            raise ValueError("it is XML, but not SBML; export the model as SBML from the tool that wrote it")
         if error.getSeverity() >= libsbml.LIBSBML_SEV_ERROR and error.getErrorId() not in harmless:
             raise ValueError(
                 f"line {error.getLine()} is not valid SBML: {' '.join(error.getMessage().split()):.500}"
@@ -67,6 +74,17 @@ def _spelled(name: str) -> str:
     return f"`{name}`" if name in RESERVED else name
 
 
+def _follows_the_clock(text: str) -> bool:
+    """Whether a formula is the time, from another origin or in another unit."""
+    with suppress(ValueError):
+        with_moments(Formula(text))
+        return False
+    with suppress(ValueError):
+        with_moments(Formula(f"{text} > 0"))
+        return True
+    return False
+
+
 class _Reader:
     """Turns libSBML's model into the arguments of `Reactions`.
 
@@ -79,7 +97,7 @@ class _Reader:
         self.functions = {each.getId(): each for each in model.getListOfFunctionDefinitions()}
         self.species = {each.getId(): each for each in model.getListOfSpecies()}
         self.compartments = {each.getId(): each for each in model.getListOfCompartments()}
-        parameters = {each.getId(): each for each in model.getListOfParameters()}
+        self.parameters = parameters = {each.getId(): each for each in model.getListOfParameters()}
         self.ids = {*self.species, *self.compartments, *parameters}
         self.numbers = {name: x.getSize() for name, x in self.compartments.items() if x.isSetSize()}
         self.numbers |= {name: x.getValue() for name, x in parameters.items() if x.isSetValue()}
@@ -87,6 +105,7 @@ class _Reader:
         first = (each.getSymbol() for each in model.getListOfInitialAssignments())
         self.known = {*self.species, *self.numbers, *self.ruled, *first} & self.ids
         self.changed: set[str] = set()  # the species that reactions change
+        self._clocks: dict[str, str | None] = {}
 
     def _check(self) -> None:
         model = self.model
@@ -123,10 +142,20 @@ class _Reader:
         is_point = home in self.compartments and self.compartments[home].getSpatialDimensionsAsDouble() == 0
         return None if is_point else self._known(home)
 
+    def _clock(self, name: str) -> str | None:
+        """The rule of a parameter that only measures the time, or None for any other id."""
+        if name in self.ruled and name in self.parameters and name not in self._clocks:
+            self._clocks[name] = None  # rules may read each other in a circle
+            text = self._text(self.model.getRuleByVariable(name).getMath())
+            self._clocks[name] = text if TIME in text and _follows_the_clock(text) else None
+        return self._clocks.get(name)
+
     def _text(self, node: Any, local: Mapping[str, str] | None = None) -> str:
         def symbol(name: str) -> str:
             if local and name in local:
                 return local[name]
+            if clock := self._clock(name):
+                return clock
             return f"({self._known(name)} / {size})" if (size := self._size(name)) else self._known(name)
 
         return formula_text(node, symbol, self.functions)
@@ -176,14 +205,25 @@ class _Reader:
             local[each.getId()] = f"{name}.{each.getId()}"
             self.numbers[local[each.getId()]] = each.getValue()
         text = self._text(law.getMath(), local)
-        # Level 2 calls a reaction reversible unless it is told otherwise, so only a difference shows one.
-        if reaction.getReversible() and (law.getLevel() > 2 or " - " in text or "(-" in text):
-            raise ValueError(
-                "is reversible, and a net rate does not tell how often each direction fires; "
-                'write it as two reactions, or set reversible="false"'
-            )
         sides = map(self._side, (reaction.getListOfReactants(), reaction.getListOfProducts()))
         return f"{name}: {' -> '.join(sides)}", text
+
+    def _check_directions(self, laws: list[str], formulas: Mapping[str, Formula]) -> None:
+        """Refuse a reversible reaction whose law may be a net rate.
+
+        The attribute alone does not tell: it is the default of Level 2, and Antimony's meaning of `->`.
+        """
+        signed = {name for name, value in self.numbers.items() if value < 0}
+        for name in in_order(formulas):
+            if name not in self.changed and may_be_negative(formulas[name].term, signed):
+                signed.add(name)
+        for reaction, law in zip(self.model.getListOfReactions(), laws, strict=True):
+            with _reading(reaction):
+                if reaction.getReversible() and may_be_negative(Formula(law).term, signed):
+                    raise ValueError(
+                        "is reversible, and a net rate does not tell how often each direction fires; "
+                        'write it as two reactions, or if it never runs backwards set reversible="false"'
+                    )
 
     def _event(self, event: Any) -> tuple[float, Event]:
         """An event with its priority."""
@@ -223,41 +263,74 @@ class _Reader:
             found[element.getId() or f"number {index + 1}"] = priority, event
         return {name: found[name][1] for name in sorted(found, key=lambda name: -found[name][0])}
 
-    def _amount(self, species: Any) -> tuple[float | str, float]:
-        """The first amount that a species' own attributes give, and its value if that is plain, or else 0."""
+    def _amount(self, species: Any) -> float | str:
+        """The first amount that a species' own attributes give."""
         if species.isSetInitialAmount():
-            return species.getInitialAmount(), species.getInitialAmount()
+            return species.getInitialAmount()
         with _reading(species):
             _refuse({"has no initial amount or concentration": not species.isSetInitialConcentration()})
             level, home = species.getInitialConcentration(), species.getCompartment()
-            return f"{number_text(level)} * {self._known(home)}", level * self.numbers.get(home, 0)
+            return f"{number_text(level)} * {self._known(home)}"
+
+    @np.errstate(invalid="ignore")
+    def _counts(self, first: Mapping[str, Any], events: Mapping[str, Event]) -> list[str]:
+        """The species that are counts, given all values at time 0.
+
+        One that no reaction changes may hold any amount. If that is not whole, or an event makes it so, it is
+        a parameter.
+        """
+        amounts = {name: [first[name]] for name in self.species if name not in self.ruled}
+        for name, text in (pair for event in events.values() for pair in event.assignments.items()):
+            if name in amounts and name not in self.changed:
+                amounts[name].append(Formula(str(text))(first))
+        is_whole = {name: np.all(nearly_whole(np.array(own)) % 1 == 0) for name, own in amounts.items()}
+        if odd := [name for name in amounts if name in self.changed and not is_whole[name]]:
+            raise ValueError(
+                f"the species {odd[0]!r} starts with the amount {first[odd[0]]:.15g}, which is no whole "
+                "number of molecules; units are not converted, so scale the model to molecules first"
+            )
+        return [name for name in amounts if is_whole[name]]
+
+    def in_moles(self) -> list[str]:
+        """The species that reactions change, and whose unit the file declares to be moles or grams."""
+        import libsbml
+
+        def is_macroscopic(species: Any) -> bool:
+            unit = species.getSubstanceUnits() or self.model.getSubstanceUnits() or "substance"
+            if (definition := self.model.getUnitDefinition(unit)) is None:
+                return unit in _MACROSCOPIC
+            kinds = (libsbml.UnitKind_toString(each.getKind()) for each in definition.getListOfUnits())
+            return any(kind in _MACROSCOPIC for kind in kinds)
+
+        return [name for name, each in self.species.items() if name in self.changed and is_macroscopic(each)]
 
     def network(self) -> Reactions:
         self._check()
         model, reactions = self.model, []
+        derived = self._assignments(model.getListOfRules())
         for reaction in model.getListOfReactions():
             with _reading(reaction):
                 reactions.append(self._reaction(reaction))
-        derived, events = self._assignments(model.getListOfRules()), self._events()
-        values: dict[str, Any] = self.numbers | self._assignments(model.getListOfInitialAssignments())
-        start = {}
-        for name in (x for x in self.species if x not in derived):
-            first, amount = (values.pop(name), 0.0) if name in values else self._amount(self.species[name])
-            # A species that no reaction changes may hold any amount. It is then a parameter, and no count.
-            is_count = name in self.changed or float(nearly_whole(amount)).is_integer()
-            if is_count:
-                start[name] = first
-            else:
-                values[name] = first
-        parameters = {name: value for name, value in values.items() if name not in derived}
+        events, assigned = self._events(), self._assignments(model.getListOfInitialAssignments())
+        assigned |= derived
+        own = {name: self._amount(x) for name, x in self.species.items() if name not in assigned}
+        values: dict[str, Any] = self.numbers | own | assigned
+        formulas = {name: Formula(x) for name, x in values.items() if isinstance(x, str)}
+        self._check_directions([law for _, law in reactions], formulas)
+        first = values | {TIME: 0.0}
+        for name in in_order(formulas):
+            first[name] = formulas[name](first)
+        start = {name: values[name] for name in self._counts(first, events)}
+        parameters = {name: x for name, x in values.items() if name not in start and name not in derived}
+        derived = {name: text for name, text in derived.items() if not self._clock(name)}
         return SbmlReactions(dict(reactions), start, parameters, derived=derived, events=events)
 
 
 def read_sbml(path: str | os.PathLike[str]) -> Reactions:
     """Read a model of SBML Level 2 or 3 as a reaction network. It needs the extra `sbml`.
 
-    Amounts are taken as numbers of molecules, and kinetic laws as propensities, whatever units the file
-    declares. Channels, species and parameters are named by their ids, and a local parameter as
+    Amounts are taken as numbers of molecules, and kinetic laws as propensities, with a warning if the file
+    declares moles. Channels, species and parameters are named by their ids, and a local parameter as
     `reaction.parameter`. `Reactions.with_values` changes them.
 
     Raises:
@@ -266,6 +339,13 @@ def read_sbml(path: str | os.PathLike[str]) -> Reactions:
     """
     try:
         document = _document(Path(path).expanduser())  # it owns the memory of the model
-        return _Reader(document.getModel()).network()
+        network = (reader := _Reader(document.getModel())).network()
     except ValueError as error:
         raise ValueError(f"cannot simulate {os.fspath(path)}: {error}") from None
+    if names := reader.in_moles():
+        warnings.warn(
+            f"{os.fspath(path)} measures {names[0]} in moles or grams, but units are not converted: "
+            'an amount of 1 is simulated as one molecule. If that is meant, declare the unit "item"',
+            stacklevel=2,
+        )
+    return network
