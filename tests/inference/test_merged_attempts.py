@@ -127,10 +127,26 @@ def test_a_model_needs_no_prior():
 def test_a_simulator_that_reads_the_ids_of_a_result_gets_the_real_ones():
     def reading(drawn, seed, ids):
         trees = species.simulate_species_tree(**drawn, total_time=1, seed=seed, replicates=ids)
-        return {"arm": trees.replicate_ids % 3, "accept": trees.n_extant > 4, "status": trees.status}
+        accept = trees.n_extant > 5
+        return {"id": np.where(accept, trees.replicate_ids, 0), "accept": accept, "status": trees.status}
 
-    made = inference.simulate(PRIOR, reading, 40, seed=1, condition="retry")
-    np.testing.assert_equal(made.data["arm"], np.arange(40) % 3)
+    made = inference.simulate({"birth": 0.8}, reading, 5, seed=1, condition="retry")
+    np.testing.assert_equal(made.data["id"], np.arange(5))
+
+
+@slow
+def test_a_simulator_that_catches_every_error_gets_plain_seeds():
+    def forgiving(drawn, seed, ids):
+        found = tips(drawn, seed, ids) | {"noise": np.zeros(len(ids))}
+        for row in np.flatnonzero(found["accept"] & (found["splits"] > 7)):
+            try:
+                found["noise"][row] = np.random.default_rng([seed, ids[row]]).random()
+            except Exception:
+                found["noise"][row] = np.nan
+        return found
+
+    noise = inference.simulate({"birth": 1.2}, forgiving, 40, seed=1, condition="retry").data["noise"]
+    assert noise.any() and np.isfinite(noise).all()
 
 
 @slow

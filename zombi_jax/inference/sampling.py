@@ -195,12 +195,20 @@ class _SetBuilder:
             self._merges = False
         return checked_outcome(returned, len(ids), self._condition is not None, self._labels)
 
-    def _merging_changes_nothing(self) -> bool:
-        """Whether the second of two attempts in one call is what that attempt gives by itself."""
-        rows = np.arange(min(_PILOT, len(self.ids)))
-        merged = self._run(self._parameters(rows, 2, 2), rows, 2, 2).take(len(rows) + rows)
-        alone = self._run(self._parameters(rows, 3), rows, 3)
-        return _first_difference(*(x.data | {"accept": x.accept} for x in (alone, merged))) is None
+    def _try_merging(self, rows: np.ndarray, number: int, merged: AttemptOutcome) -> None:
+        """Repeat some attempts of a merged call by themselves, and stop merging unless they are the same.
+
+        Only accepted rows settle it, since a simulator may do more for those than for the others.
+        """
+        accepted = merged.accept.reshape(-1, len(rows))
+        slot = len(accepted) - 1 - int(accepted.sum(axis=1)[::-1].argmax())
+        some = np.sort(np.argsort(~accepted[slot], kind="stable")[:_PILOT])
+        alone = self._run(self._parameters(rows[some], number + slot), rows[some], number + slot)
+        both = (x.data | {"accept": x.accept} for x in (alone, merged.take(slot * len(rows) + some)))
+        if _first_difference(*both) is not None:
+            self._merges = False
+        elif alone.accept.any() and self._merges is None:
+            self._merges = True
 
     def _attempts(self, rows: np.ndarray, number: int, count: int) -> tuple[Arrays, AttemptOutcome]:
         """The parameters and the outcome of `count` attempts of each row, or else of one."""
@@ -208,9 +216,12 @@ class _SetBuilder:
             # The simulator may read its seed or its ids, or fail in an attempt that no row needs. If an error
             # is a real one, the single attempts will meet it again.
             with suppress(Exception):
-                if self._merges or self._merging_changes_nothing():
-                    self._merges, parameters = True, self._parameters(rows, number, count)
-                    return parameters, self._run(parameters, rows, number, count)
+                parameters = self._parameters(rows, number, count)
+                outcome = self._run(parameters, rows, number, count)
+                if self._merges is None:
+                    self._try_merging(rows, number, outcome)
+                if self._merges is not False:
+                    return parameters, outcome
             self._merges = False
         parameters = self._parameters(rows, number)
         return parameters, self._run(parameters, rows, number)

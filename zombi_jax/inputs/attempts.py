@@ -27,7 +27,9 @@ class _Sealed:
     """An object that can be passed on, but not read, compared or shown."""
 
     def _refuse(self, *_: object, **__: object) -> NoReturn:
-        raise TypeError("the seed and the ids of several attempts at once can only be passed on")
+        error = TypeError("the seed and the ids of several attempts at once can only be passed on")
+        note_seed(error)  # a simulator that catches it would go on with something else
+        raise error
 
     __repr__ = __eq__ = __hash__ = __bool__ = __iter__ = __array__ = _refuse
 
@@ -87,12 +89,18 @@ def seeds_for(seed: int | AttemptSeeds, ids: np.ndarray) -> np.ndarray:
 
 @contextmanager
 def seeds_taken() -> Iterator[list[object]]:
-    """List the seeds that the calls in this block pass to `note_seed`."""
+    """List the seeds that the calls in this block pass to `note_seed`.
+
+    If the block reads `AttemptSeeds` or `AttemptIds`, its end raises that error, even if it was caught.
+    """
     token = _SEEDS_TAKEN.set(taken := list[object]())
     try:
         yield taken
     finally:
         _SEEDS_TAKEN.reset(token)
+    for each in taken:
+        if isinstance(each, TypeError):
+            raise each
 
 
 def note_seed(seed: object) -> None:
