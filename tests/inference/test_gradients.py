@@ -65,6 +65,39 @@ def test_the_gradient_under_retries_is_that_of_the_conditional_mean():
     assert_gradients(alive, alive.n_extant, mean)
 
 
+@slow
+def test_conditioned_runs_are_compared_only_with_those_of_the_same_parameters():
+    births = np.array([0.7, 1.6])
+    model = dict(death=0.5, total_time=2, scores=True, seed=1)
+    alive = species.simulate_species_tree(np.tile(births, 200_000), min_extant=1, **model)
+
+    def mean(death):
+        return np.mean((births * np.exp(2 * (births - death)) - death) / (births - death))
+
+    value, error = gradient(alive, alive.n_extant)["death"]
+    pooled = np.cov(alive.n_extant, alive.scores.counts["death"] - alive.scores.integrals["death"])[0, 1]
+    exact = (mean(0.5 * math.exp(1e-6)) - mean(0.5)) * 1e6
+    assert abs(value - exact) < Z * error < abs(pooled - exact)
+    moved = reweight(alive, death=0.6)
+    assert abs(moved.mean(alive.n_extant) - mean(0.6)) < Z * moved.standard_error(alive.n_extant)
+    assert moved.weights[::2].sum() == pytest.approx(0.5)
+
+    drawn = np.linspace(0.7, 1.6, 500)
+    free = species.simulate_species_tree(drawn, min_extant=0, **model)
+    assert gradient(selected := free[free.n_extant > 0], selected.n_extant)["birth"].value > 0
+    epidemic = gillespie.Reactions({"I -> 2 I": drawn, "I -> sample": 0.5}, start={"I": 1})
+    for runs in (
+        species.simulate_species_tree(drawn, min_extant=1, **model),
+        species.simulate_species_tree(1.0, n_extant=2, **model | dict(total_time=drawn)),
+        lineages.simulate(epidemic, types=["I"], until_samples=3, scores=True, seed=1),
+        joint.simulate_joint(birth=drawn, trait=traits.discrete(**TRAIT), min_extant=1, **model),
+    ):
+        with pytest.raises(ValueError, match="each of their 500 sets of parameters"):
+            gradient(runs, drawn)
+    with pytest.raises(ValueError, match="sets of parameters"):
+        reweight(alive[:1000:2], birth=drawn)
+
+
 def test_the_standard_error_is_the_spread_of_the_estimates(trees):
     groups = [trees[at : at + 5_000] for at in range(0, len(trees), 5_000)]
     values, errors = np.transpose([gradient(x, x.n_extant > 0)["death"] for x in groups])

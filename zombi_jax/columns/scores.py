@@ -138,7 +138,7 @@ class Scores:
         return {name: self._sum(1, cells) for name, cells in self.cells}
 
     @np.errstate(divide="ignore", invalid="ignore", over="ignore")
-    def log_likelihood(self, **rates: ArrayLike) -> Float[Any, "*replicate"]:
+    def log_likelihood(self, /, **rates: ArrayLike) -> Float[Any, "*replicate"]:
         """The log-likelihood of each run, up to terms that do not depend on the rates.
 
         `jax.grad` differentiates it with the run held fixed: in the rates given here and, in `pure`, in the

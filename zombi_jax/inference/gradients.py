@@ -1,15 +1,16 @@
 """Gradients of a statistic's mean, and the weights that move an ensemble to other rates.
 
 Both follow from the likelihood of each run (Glynn 1990; Plyasunov and Arkin 2007). Statistics are centred and
-weights are divided by their sum, so both also hold for runs that were conditioned, as on survival.
+weights are divided by their sum, so both also hold for runs that were conditioned, as on survival. That takes
+out the chance of meeting the condition, which is the same only among runs with the same parameters.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
 from zombi_jax.columns.scores import Scores
@@ -62,11 +63,36 @@ def _statistic(values: ArrayLike, count: int) -> Float[np.ndarray, "replicate ..
     return values
 
 
+def _groups(result: Ensemble[Any], new: Iterable[np.ndarray] = ()) -> Int[np.ndarray, " replicate"]:
+    """Number the replicates so that those which had the same chance of meeting a condition are alike."""
+    groups = np.zeros(len(result), int)
+    for values in (*result.parameters.values(), *new) if result.is_conditioned else ():
+        for column in values.reshape(len(result), -1).T if values.ndim else ():
+            distinct, own = np.unique(column, return_inverse=True)
+            groups = np.unique(groups * len(distinct) + own, return_inverse=True)[1]
+    sizes = np.bincount(groups)
+    # Dividing by a group's sum has a bias of about 1 / size, which must stay below the standard error.
+    if len(sizes) > 1 and sizes.min() < (least := max(_FEWEST_EFFECTIVE, len(sizes))):
+        raise ValueError(
+            "these runs are conditioned, so only those with the same parameters can be compared; each of "
+            f"their {len(sizes):,} sets of parameters needs {least:,} replicates, but one has "
+            f"{sizes.min():,}. Simulate at a few sets, or without the condition and select rows"
+        )
+    return groups
+
+
+def _centred(
+    values: Float[np.ndarray, " replicate"], groups: Int[np.ndarray, " replicate"]
+) -> Float[np.ndarray, " replicate"]:
+    return values - (np.bincount(groups, values) / np.bincount(groups))[groups]
+
+
 def gradient(result: Ensemble[Any], statistic: ArrayLike) -> dict[str, Gradient]:
     """The derivative of a statistic's mean in the logarithm of each rate, from one ensemble.
 
     It is the covariance of the statistic with the rate's score, and is unbiased. If the runs were conditioned
-    or selected, it is that of the conditional mean. A rate of 0 is left out.
+    or selected, it is that of the conditional mean. A rate of 0 is left out. If a rate differs between
+    replicates, it is the derivative in a factor on all its values.
 
     Args:
         result: An ensemble that was simulated with `scores=True`.
@@ -81,15 +107,18 @@ def gradient(result: Ensemble[Any], statistic: ArrayLike) -> dict[str, Gradient]
     """
     scores, count = _scores_of(result), len(result)
     values = _statistic(statistic, count)
-    centred = (values - values.mean(axis=0)).reshape(count, -1)
+    groups = _groups(result)
+    centred, sizes = values.reshape(count, -1).astype(float), np.bincount(groups)[groups]
+    centred -= centred.mean(axis=0)
+    for column in centred.T if groups.any() else ():
+        column[:] = _centred(column, groups)
     squares, integrals, found = centred**2, scores.integrals, {}
     for name, events in scores.counts.items():
         if scores.rates[name].any():
-            score = events - integrals[name]
-            score -= score.mean()
+            score = _centred(events - integrals[name], groups) * sizes / (sizes - 1)
             mean = score @ centred / count
             variance = np.maximum(score**2 @ squares / count - mean**2, 0)
-            both = mean * count / (count - 1), np.sqrt(variance / (count - 1))
+            both = mean, np.sqrt(variance / (count - 1))
             found[name] = Gradient(*(each.reshape(values.shape[1:])[()] for each in both))
     return found
 
@@ -152,19 +181,26 @@ def reweight(
         ValueError: If the weights have collapsed on a few replicates.
     """
     scores, count = _scores_of(result), len(result)
+    if not isinstance(rates, Mapping | None):
+        raise TypeError(f"give the new rates by name, as in birth=1.1, not {described(rates)}")
     new = {name: checked(name, value, NON_NEGATIVE) for name, value in {**(rates or {}), **named}.items()}
     for name, value in new.items():
         if value.ndim and len(value) != count:
             raise ValueError(f"{name} has {len(value):,} values, but there are {count:,} replicates")
         if name in scores.rates and ((scores.rates[name] == 0) & (value > 0)).any():
             raise ValueError(f"{name} was 0, so no run has its events; simulate at a value above 0")
-    logs = scores.log_likelihood(**new) - scores.log_likelihood()
-    weights = np.exp(logs - logs.max()) if np.isfinite(logs.max()) else np.zeros(count)
-    size = float(weights.sum() ** 2 / (weights @ weights)) if weights.any() else 0.0
+    logs, groups = scores.log_likelihood(**new) - scores.log_likelihood(), _groups(result, new.values())
+    sizes = np.bincount(groups)
+    np.maximum.at(tops := np.full(len(sizes), -np.inf), groups, logs)
+    weights, size = np.zeros(count), 0.0
+    if np.isfinite(tops).all():
+        weights = np.exp(logs - tops[groups])
+        weights *= (sizes / count / np.bincount(groups, weights))[groups]
+        size = float(1 / (weights @ weights))
     least = max(count * checked("least_share", least_share, FRACTION), min(_FEWEST_EFFECTIVE, count / 2))
     if (worth := min(size, count * _predicted_share(scores, new))) < least * (1 - 1e-9):
         raise ValueError(
             f"the weights have collapsed: the {count:,} replicates are worth {worth:.3g} at these rates, and "
             f"{least:,.0f} are needed; move the rates less, or simulate closer to them"
         )
-    return Reweighted(weights / weights.sum(), size)
+    return Reweighted(weights, size)

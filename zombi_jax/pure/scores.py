@@ -30,7 +30,7 @@ def expectation(statistic: ArrayLike, *scores: Scores) -> Float[Array, "..."]:
     """The mean of a statistic over runs, with a gradient in the rates that they were simulated at.
 
     Under `jax.grad` that gradient is an unbiased estimate of the true mean's, as in `inference.gradient`. It
-    is NaN if a run is flagged.
+    is NaN if a run is flagged. Runs that are conditioned must all have the same parameters.
 
     Args:
         statistic: Its first axis is that of the runs, which `jax.vmap` has made.

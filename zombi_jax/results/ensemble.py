@@ -266,6 +266,11 @@ class Ensemble(Generic[One]):
             raise ValueError("this run has no scores; simulate it with scores=True")
         return Scores.of(self._column(SCORES), rates_in(self.layout[SCORES], self.parameters))
 
+    @property
+    def is_conditioned(self) -> bool:
+        """Whether the model kept only the runs that met a condition, such as survival."""
+        return "attempts" in self._parts[0].names() and bool((self._column("attempts") > 1).any())
+
     def traces(self) -> Iterator[Trace]:
         """The trace in pieces of whole replicates, for a run that is larger than memory."""
         return (trace_of(whole(part), self._origin.layout) for part in self._parts)

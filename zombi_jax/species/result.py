@@ -299,6 +299,11 @@ class SpeciesTrees(Ensemble[SpeciesTree]):
         return self._column("attempts")
 
     @property
+    def is_conditioned(self) -> bool:
+        """Whether the trees were started again until they met a condition, or were drawn at a given size."""
+        return "n_extant" in self.model or super().is_conditioned
+
+    @property
     def event_counts(self) -> dict[str, Int[np.ndarray, " replicate"]]:
         """Each tree's number of events, for "speciation" and "extinction".
 
