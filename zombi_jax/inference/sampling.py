@@ -9,7 +9,7 @@ discarded.
 import math
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,104 +19,22 @@ from zombi_jax.engine.job import id_array
 from zombi_jax.errors import ConditionError, LimitError, Status
 from zombi_jax.execution import MEMORY_SHARE, check_on_limit
 from zombi_jax.inference.compiled import PureSimulator
-from zombi_jax.inference.labels import AxisLabels, axis_labels, matched
+from zombi_jax.inference.labels import AxisLabels
+from zombi_jax.inference.outcomes import (
+    AttemptOutcome,
+    blank_like,
+    checked_outcome,
+    fill_rows,
+    first_difference,
+    rows_taken,
+)
 from zombi_jax.inference.prior import Arrays, Prior, PriorLike
 from zombi_jax.inference.seeds import attempt_seed
 from zombi_jax.inference.training import CONDITIONS, Rejected, TrainingSet
 from zombi_jax.inputs.attempts import ID_BITS, SLOT_BITS, AttemptIds, AttemptSeeds, seeds_taken, stand_ins
 from zombi_jax.inputs.checks import Ids, replicate_ids, resolve_seed, whole_count
-from zombi_jax.inputs.labels import labelled
 from zombi_jax.inputs.starts import in_batch
 from zombi_jax.results.progress import Progress
-
-
-class AttemptOutcome(NamedTuple):
-    """What the simulator returned for one attempt of some replicates.
-
-    A flagged row, whose `status` is not 0, is neither accepted nor rejected.
-    """
-
-    data: Arrays
-    accept: np.ndarray
-    status: np.ndarray
-
-    @property
-    def rejected(self) -> np.ndarray:
-        """Which rows ran to their end and failed the condition."""
-        return ~self.accept & (self.status == 0)
-
-    def take(self, rows: np.ndarray) -> "AttemptOutcome":
-        """The outcome of some of the rows."""
-        return AttemptOutcome(_taken(self.data, rows), self.accept[rows], self.status[rows])
-
-
-def _taken(arrays: Arrays, rows: np.ndarray) -> Arrays:
-    return {name: values[rows] for name, values in arrays.items()}
-
-
-def _first_difference(one: Arrays, other: Arrays) -> str | None:
-    """The name of the first array that differs by more than rounding, if any does."""
-    unlike = (n for n, x in one.items() if not np.allclose(x, other[n], rtol=1e-4, atol=1e-6, equal_nan=True))
-    return next(unlike, None)
-
-
-def checked_outcome(
-    returned: object, count: int, conditioned: bool, labels: dict[str, AxisLabels]
-) -> AttemptOutcome:
-    """Check the dict that the simulator returned for `count` replicates.
-
-    `labels` has those of the first batch that labelled each array, and gains any that are new. Later batches
-    are put in the same order.
-    """
-    if not isinstance(returned, Mapping):
-        raise TypeError(f"the simulator must return a dict of arrays, not {returned!r:.80}")
-    if conditioned and not {"accept", "status"} <= returned.keys():
-        raise ValueError(
-            'with a condition, the simulator must return "accept", the rows that meet it, and "status", '
-            "that of its last level, so that a flagged row is not taken for a rejected one"
-        )
-    data = {}
-    for name, given in returned.items():
-        if labelled(given) and any(further := axis_labels(given)[1:]):
-            labels.setdefault(name, further)
-        data[name] = matched(f"the simulator's {name!r}", given, labels.get(name, []))
-    for name, values in data.items():
-        if values.shape[:1] != (count,) or values.dtype.kind not in "biuf":
-            raise ValueError(
-                f"the simulator's {name!r} must be numbers with a row for each of {count:,} replicates, "
-                f"not {values.dtype.name} of shape {values.shape}"
-            )
-    accept, status = data.pop("accept", np.ones(count, bool)), data.pop("status", np.zeros(count, np.int8))
-    if accept.dtype != bool or accept.ndim != 1:
-        raise TypeError(
-            f'"accept" must be one boolean a row, not {accept.dtype.name} of shape {accept.shape}'
-        )
-    if status.dtype.kind not in "iu" or status.ndim != 1 or not np.isin(status, range(128)).all():
-        raise TypeError(f'"status" must be one integer from 0 to 127 a row, not {status!r:.80}')
-    return AttemptOutcome(data, accept & (status == 0), status)
-
-
-def blank_like(arrays: Arrays, count: int) -> Arrays:
-    """Arrays like these with `count` rows of padding: NaN, -1, or 0 in a type that has neither."""
-    return {
-        name: np.full((count, *x.shape[1:]), {"f": np.nan, "i": -1}.get(x.dtype.kind, 0), x.dtype)
-        for name, x in arrays.items()
-    }
-
-
-def fill_rows(whole: Arrays, rows: np.ndarray, batch: Arrays, kept: np.ndarray | slice) -> None:
-    """Copy the `kept` rows of a batch to their `rows` of `whole`. The types and shapes must agree."""
-    if batch.keys() != whole.keys():
-        raise ValueError(f"one batch has the arrays {list(whole)}, and another {list(batch)}")
-    for name, values in batch.items():
-        first, now = (f"{x.dtype.name} of shape {x.shape[1:]}" for x in (whole[name], values))
-        if first != now:
-            raise ValueError(
-                f"a row of {name!r} is {first} in one batch and {now} in another; "
-                "give it one type, and pad it to a fixed width"
-            )
-        whole[name][rows[kept]] = values[kept]
-
 
 # From a batch of parameters, a seed and the ids of the replicates, to arrays with a row for each replicate.
 UserSimulator = Callable[[Arrays, int, np.ndarray], Mapping[str, ArrayLike]]
@@ -181,7 +99,7 @@ class _SetBuilder:
 
     def _parameters(self, rows: np.ndarray, attempt: int, count: int = 1) -> Arrays:
         if self._result is not None and attempt > 1 and self._condition == "retry":
-            return _taken(self._result.parameters, np.tile(rows, count))
+            return rows_taken(self._result.parameters, np.tile(rows, count))
         return self._prior.draw(*self._addresses(rows, attempt, count), np.tile(rows, count))
 
     def _run(self, parameters: Arrays, rows: np.ndarray, attempt: int, count: int = 1) -> AttemptOutcome:
@@ -205,7 +123,7 @@ class _SetBuilder:
         some = np.sort(np.argsort(~accepted[slot], kind="stable")[:_PILOT])
         alone = self._run(self._parameters(rows[some], number + slot), rows[some], number + slot)
         both = (x.data | {"accept": x.accept} for x in (alone, merged.take(slot * len(rows) + some)))
-        if _first_difference(*both) is not None:
+        if first_difference(*both) is not None:
             self._merges = False
         elif alone.accept.any() and self._merges is None:
             self._merges = True
@@ -233,7 +151,7 @@ class _SetBuilder:
         """
         rows = np.arange(min(_PILOT, len(self.ids)))
         forward, backward = (self._run(self._parameters(x, 1), x, 1).data for x in (rows, rows[::-1]))
-        if (name := _first_difference(forward, _taken(backward, rows[::-1]))) is not None:
+        if (name := first_difference(forward, rows_taken(backward, rows[::-1]))) is not None:
             raise ValueError(
                 f"the simulator's {name!r} changed when the same replicates ran in another order; "
                 "pass its seed and its ids to every call, as in seed=seed, replicates=ids"
@@ -271,12 +189,12 @@ class _SetBuilder:
         is_lost = np.logical_and.accumulate(outcome.rejected.reshape(count, -1))
         if self._condition == "redraw":
             self._rejected.append(
-                (np.tile(rows, count)[is_lost.ravel()], _taken(parameters, is_lost.ravel()))
+                (np.tile(rows, count)[is_lost.ravel()], rows_taken(parameters, is_lost.ravel()))
             )
         slots = is_lost[:-1].sum(axis=0)
         if count > 1:
             cells = slots * len(rows) + np.arange(len(rows))
-            parameters, outcome = _taken(parameters, cells), outcome.take(cells)
+            parameters, outcome = rows_taken(parameters, cells), outcome.take(cells)
         self._write(rows, parameters, outcome, number + slots)
         return outcome, number + slots
 
