@@ -59,7 +59,8 @@ def driven_by_a_path(birth, seed, ids):
 
 def alignments(birth, seed, ids):
     trees = grown(birth, seed, ids)
-    return sequences.simulate_sequences(trees, model=sequences.jc69(), length=8, seed=seed).tip_states
+    model = dict(model=sequences.jc69(), length=8, seed=seed, replicates=trees.replicate_ids)
+    return sequences.simulate_sequences(trees, **model).tip_states
 
 
 def genes(birth, seed, ids):
@@ -71,7 +72,7 @@ def genes(birth, seed, ids):
 
 def loci(birth, seed, ids):
     found = coalescent.simulate(species.parse_trees(GIVEN), size=birth, loci=1, seed=seed, replicates=ids)
-    return [sum(map(ord, each.gene_tree(0).newick())) for each in found]
+    return [sum(map(ord, each.gene_tree(0).newick())) + each.replicate_id for each in found]
 
 
 def epidemics(birth, seed, ids):

@@ -76,7 +76,7 @@ def _described(
     if isinstance(source, Ensemble):
         if len(source) != len(ids):
             raise ValueError(f"the statistics have {len(ids):,} rows, but their source has {len(source):,}")
-        ids, labels = source.replicate_ids, dict(source._contents().labels)
+        ids, labels = source._ids, dict(source._contents().labels)
     elif hasattr(source, "tip_names"):
         labels = {"tip": lambda: source.tip_names}
         labels |= {"state": lambda: source.alphabet} if hasattr(source, "alphabet") else {}

@@ -83,7 +83,7 @@ def _rank_as_lead(ensemble: Ensemble[Any]) -> tuple[int, bool]:
     Among inputs of one length, a driver whose ids are not those of its trees wins. Otherwise, runs on
     different shards of that driver would have the same ids, and so the same random numbers.
     """
-    ids = ensemble.replicate_ids
+    ids = ensemble._ids
     return len(ids), not np.array_equal(ids, getattr(ensemble, "tree_ids", ids))
 
 
@@ -102,7 +102,7 @@ def _ids_of(
             f"but {arrays[0]} has length {arrays[1]:,}; give one value for each, or ask for "
             f"replicates={arrays[1]}, which take turns on them"
         )
-    return longest.replicate_ids
+    return longest._ids
 
 
 class Modifiers:
@@ -188,7 +188,7 @@ class Pairing(Inputs):
         self._aligned = [
             each
             for each in inputs
-            if len(each) == len(self.ids) and np.array_equal(each.replicate_ids, id_array(self.ids))
+            if len(each) == len(self.ids) and np.array_equal(each._ids, id_array(self.ids))
         ]
         lengths = [len(each) for each in self.histories if len(each) > 1]
         strays = [each for each in self.histories if len(each) > 1 and each not in self._aligned]
@@ -307,7 +307,7 @@ class Pairing(Inputs):
 
     def _history(self, driver: OnTrees[Any], rows: slice) -> DriverHistory:
         part = driver.take(self.rows_in(driver, rows)[: 1 if len(driver) == 1 else None])
-        wanted = self.trees.replicate_ids[self.tree_rows(rows)]
+        wanted = self.trees._ids[self.tree_rows(rows)]
         is_known = driver.given_trees is self.trees and (part.columns["tree"] == wanted).all()
         return driver_history(driver, part, None if is_known else driver.trees_of(part))
 

@@ -10,6 +10,7 @@ from jaxtyping import Int
 
 from zombi_jax.columns.part import Part
 from zombi_jax.errors import Status
+from zombi_jax.inputs.attempts import real_ids
 from zombi_jax.results.ensemble import Ensemble, One
 from zombi_jax.species.result import SpeciesTree, SpeciesTrees
 
@@ -110,7 +111,7 @@ class OneOnTree(Generic[_Many]):
 
     def __init__(self, part: Part, ensemble: _Many) -> None:
         self._part, self._ensemble = part, ensemble
-        self.replicate_id = int(part.columns["replicate"][0])
+        self.replicate_id = real_ids(int(part.columns["replicate"][0]))
         self.status = Status(part.columns["status"][0])
 
     def __reduce__(self) -> tuple[object, ...]:

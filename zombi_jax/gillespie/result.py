@@ -21,6 +21,7 @@ from zombi_jax.errors import LimitError
 from zombi_jax.gillespie import tables
 from zombi_jax.gillespie.course import MOST_HISTOGRAMS, QUANTILES, TimeCourse, names_to_pool, pooled
 from zombi_jax.gillespie.outputs import following
+from zombi_jax.inputs.attempts import real_ids
 from zombi_jax.inputs.checks import Ids, replicate_ids
 from zombi_jax.results.contents import Contents
 from zombi_jax.results.ensemble import Ensemble, is_among
@@ -291,7 +292,7 @@ class Run:
 
     def __init__(self, alone: Runs) -> None:
         self._alone = alone
-        self.replicate_id = int(alone.replicate_ids[0])
+        self.replicate_id = real_ids(int(alone._ids[0]))
 
     def __getattr__(self, name: str) -> Any:
         if name in self._PER_REPLICATE:

@@ -77,6 +77,11 @@ def real_ids(ids: _Ids) -> _Ids:
     return ids - is_stand_in * (ids >> ID_BITS << ID_BITS)
 
 
+def sealed_if_stand_ins(ids: np.ndarray) -> Any:
+    """The ids of a result as its user gets them."""
+    return AttemptIds(ids) if len(ids) and ids[0] >> ID_BITS + SLOT_BITS else ids
+
+
 def seeds_for(seed: int | AttemptSeeds, ids: np.ndarray) -> np.ndarray:
     """A seed as 64-bit words: one for all the ids, or for `AttemptSeeds` one for each."""
     if not isinstance(seed, AttemptSeeds):

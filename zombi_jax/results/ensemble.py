@@ -18,6 +18,7 @@ from zombi_jax.columns.ragged import Table
 from zombi_jax.columns.scores import SCORES, Scores, rates_in
 from zombi_jax.engine.host import host_memory
 from zombi_jax.errors import LimitError
+from zombi_jax.inputs.attempts import sealed_if_stand_ins
 from zombi_jax.results import frames
 from zombi_jax.results.contents import Contents
 from zombi_jax.results.trace import Trace, trace_of
@@ -190,11 +191,11 @@ class Ensemble(Generic[One]):
 
     def rows_with(self, ids: np.ndarray) -> np.ndarray:
         """The row number of each of these replicate ids, all of which the ensemble must have."""
-        return self._order[np.searchsorted(self.replicate_ids, ids, sorter=self._order)]
+        return self._order[np.searchsorted(self._ids, ids, sorter=self._order)]
 
     @cached_property
     def _order(self) -> np.ndarray:
-        return np.argsort(self.replicate_ids, kind="stable")
+        return np.argsort(self._ids, kind="stable")
 
     @property
     def layout(self) -> dict[str, Any]:
@@ -229,6 +230,11 @@ class Ensemble(Generic[One]):
     @property
     def replicate_ids(self) -> np.ndarray:
         """The id of each replicate. The same id, seed and model always give the same replicate."""
+        return sealed_if_stand_ins(self._ids)
+
+    @property
+    def _ids(self) -> np.ndarray:
+        """The same for the package itself, which may read the stand-ins of merged attempts."""
         return self._column("replicate")
 
     @property

@@ -14,6 +14,7 @@ from zombi_jax.columns.part import Part
 from zombi_jax.columns.ragged import Table
 from zombi_jax.engine.chunks import in_order
 from zombi_jax.errors import LimitError, Status
+from zombi_jax.inputs.attempts import real_ids
 from zombi_jax.results.contents import Contents
 from zombi_jax.results.ensemble import TEXT_ENTRIES, Ensemble
 from zombi_jax.results.summary import ColumnReader, describe
@@ -100,7 +101,7 @@ class SpeciesTree:
     def __init__(self, part: Part) -> None:
         row = {name: column[0].tolist() for name, column in part.columns.items()}
         self._part = part
-        self.replicate_id: int = row["replicate"]
+        self.replicate_id: int = real_ids(row["replicate"])
         self.status = Status(row["status"])
         self.n_extant: int = row["n_extant"]
         self.n_samples: int = row.get("n_samples", self.n_extant)
