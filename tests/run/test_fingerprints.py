@@ -225,7 +225,7 @@ CASES = {
             "root_name": ("x", "y", {"root": "roots.fasta"}),
             "gaps": ("whole.fasta", "gapped.fasta"),
             "ancestral": YES,
-            "scores": YES,
+            "scores": (*YES, {"insertion": 0.1}),
         },
     ),
     models.Coalescent: (
