@@ -145,7 +145,7 @@ def test_gene_counts_are_those_of_the_ordinary_call():
     run = jax.jit(jax.vmap(lambda key, tree, x: pure.gene_counts(key, tree, families=150, **dtl(x))))
     ours = run(KEYS, arrays, X)
     theirs = genomes.simulate_genomes_family(trees, **dtl(X), **RUN, record="counts")
-    assert_same(ours[1:], (theirs.n_families, 3, trees.n_extant, 0))
+    assert_same(ours[1:5], (theirs.n_families, 3, trees.n_extant, 0))
     profiles = theirs.profiles.clip(0)
     assert_same(ours.counts[:, : profiles.shape[1], : profiles.shape[2]], profiles)
     assert ours.counts.sum() == profiles.sum() > 0

@@ -169,7 +169,7 @@ def on(tree, **keywords):
 @pytest.mark.parametrize(
     ("call", "words"),
     [
-        (lambda: driven_by(pure.TraitArrays(np.zeros(3, int), None, None)), "give its pure function `switches`"),
+        (lambda: driven_by(pure.TraitArrays(None, KEYS, None)), "give its pure function `switches`"),
         (lambda: driven_by(mod.Clade({"0": "a"}), pure.tree_arrays(TREE[0])), "needs the labels"),
         (lambda: driven_by(on(TREE, replicates=2)), "one replicate of a driver"),
         (lambda: driven_by(on(species.parse_trees("(a:1,b:1);"))), "another tree"),
