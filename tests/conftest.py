@@ -21,14 +21,15 @@ if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
     }
 # As in `benchmarks/h100.py`, which may be imported after another test file has started JAX.
 os.environ.setdefault("JAX_SKIP_CUDA_CONSTRAINTS_CHECK", "1")
-MOST_BYTES = 3e9  # of a worker, between two test files
+ROOM = {"bytes": 4.5e9}  # of a worker, between two test files
 
 
 @pytest.fixture(autouse=True, scope="module")
 def bounded_memory():
     """Drops the compiled programs when they take too much room. Those of the slow tier add up to 20 GB."""
     yield
-    if psutil.Process().memory_info().rss > MOST_BYTES:
+    if (size := psutil.Process().memory_info().rss) > ROOM["bytes"]:
+        ROOM["bytes"] = size + 3e8  # the process keeps what is freed, and uses it again
         for each in gc.get_objects():
             is_cache = type(each) is type(functools.cache(len))
             if is_cache and getattr(each, "__module__", "").startswith(("zombi_jax", "test_")):
