@@ -8,7 +8,7 @@ import heapq
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from functools import partial
 from itertools import chain, islice
@@ -23,6 +23,7 @@ from zombi_jax.execution import Execution, checked_execution, enclosing
 
 _MOST_MAPPING = 24  # threads for `in_order`, each of which holds a few items
 _PATIENCE = 1.0  # seconds, after which a cluster may have more workers
+_HEAD_START = 0.005  # seconds for which the first chunk runs alone
 
 Item = TypeVar("Item")
 
@@ -54,7 +55,7 @@ class _Cutter:
             fits = 0.8 * plan.budget * self._rows / self._cost
             # Chunks shrink towards the end of a run, so that the workers finish together.
             # Small ones would leave lanes idle, or pay the fixed cost of a call too often.
-            size = min(fits, max(share, fits / (2 if plan.is_lockstep else 4 if plan.few_sizes else 16)))
+            size = min(fits, max(share, fits / (2 if plan.is_lockstep else 4)))
         else:
             size = min(plan.first_rows, share)
         size = max(1, min(round(size), self._most_rows))
@@ -127,6 +128,9 @@ def _in_parallel(
                 rows = cutter.cut(workers)
                 running[rows.start] = future = executor.submit(task_for(rows), cancelled)
                 future.add_done_callback(partial(note_finished, rows))
+                # Most of a quick chunk is Python, which threads cannot share, and its cost sizes the rest.
+                if cancelled and not rows.start and wait([future], _HEAD_START).done:
+                    break
             if head in waiting:
                 done = outcome_of(waiting.pop(head))
                 head += done.rows

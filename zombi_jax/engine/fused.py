@@ -6,6 +6,7 @@ and calls again.
 """
 
 import math
+from collections import deque
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 
@@ -42,6 +43,7 @@ from zombi_jax.errors import LimitError, ModelError, Status
 QUEUE_ROWS = 8192
 PAGE = 2**19  # steps in one call, and so the most records: the call itself costs as much as 2**13 steps
 SMALLEST_CAPACITY = 2**14
+_SPARE_PAGES = 4  # that are kept of each shape
 BUDGET = 2**21  # steps in a chunk
 _LONG_LOG = 2**26  # bytes, from which the memory is checked
 _MOST_BYTES = 2**23  # in a page or a queue, which have fewer rows if those are wide
@@ -94,9 +96,9 @@ def compile_kernel(process: Process, capacity: int, shapes: Shapes) -> tuple[Com
 
 
 @lru_cache(maxsize=8)
-def _spare_page(record_shapes: Shapes) -> dict[str, Records]:
-    """Where a job leaves its page for the next one. Allocating a page takes as long as a small run."""
-    return {}
+def _spare_pages(record_shapes: Shapes) -> deque[Records]:
+    """Where jobs leave their pages for later ones. Allocating a page takes as long as a small run."""
+    return deque(maxlen=_SPARE_PAGES)
 
 
 class _Log:
@@ -149,9 +151,10 @@ def run_fused(job: Job, budget: float, cancelled: Cancelled = None, log_rows: in
         queue = job.queue(rows)
         capacity, shapes = job.first_capacity(SMALLEST_CAPACITY), shapes_of(queue)
         kernel, blank = compile_kernel(job.process, capacity, shapes)
-        lane, buffers, spare = blank.lane, blank.buffers, _spare_page(shapes_of(blank.record))
-        page = spare.pop("page", None)
-        if page is None:
+        lane, buffers, spare = blank.lane, blank.buffers, _spare_pages(shapes_of(blank.record))
+        try:
+            page = spare.pop()
+        except IndexError:
             page = stacked(blank.record, _page_rows(blank.record))
         log = _Log(blank.record, log_rows or int(min(len(job) * 2**14, min(budget, BUDGET) + 2 * PAGE)))
         outcomes, done, row, spent, largest, wanted = [], 0, 0, 0, 0, len(job)
@@ -186,7 +189,7 @@ def run_fused(job: Job, budget: float, cancelled: Cancelled = None, log_rows: in
                 break
             if spent + REPLICATE_COST * done >= budget:
                 wanted = done + (status < 0)
-    spare["page"] = page
+    spare.append(page)
     del carried, buffers
     is_whole, size = log.length <= log.rows, log.length * log.row_bytes
     log.resize(log.length if is_whole else 0)

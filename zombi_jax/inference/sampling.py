@@ -7,8 +7,9 @@ discarded.
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, suppress
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -39,7 +40,8 @@ from zombi_jax.results.progress import Progress
 # From a batch of parameters, a seed and the ids of the replicates, to arrays with a row for each replicate.
 UserSimulator = Callable[[Arrays, int, np.ndarray], Mapping[str, ArrayLike]]
 _PILOT = 32  # rows of a large set that are finished first, so that a hopeless condition fails soon
-_BATCH_SIZE = 16_384
+_BATCH_SIZE, _LARGEST_BATCH = 16_384, 2**17
+_QUICK_CALL = 0.1  # seconds; after a full batch that took less, the batch size doubles
 _WASTE = 0.015  # the share of all the attempts that one call may make in vain
 _TYPICAL = 64  # rows from all over the set, by which a `PureSimulator` chooses its device
 _ROW_BYTES = 32  # what a row takes beside its parameters and data: its id, attempts and status
@@ -211,6 +213,12 @@ class _SetBuilder:
         # A rejected row is marked as out of attempts. If another attempt follows, it overwrites the mark.
         result.status[rows] = np.where(outcome.rejected & conditioned, Status.ATTEMPT_LIMIT, outcome.status)
 
+    def batches(self, rows: np.ndarray) -> Iterator[np.ndarray]:
+        """Cut some rows into batches, each by the size that holds when it is asked for."""
+        while rows.size:
+            batch, rows = np.split(rows, [self.batch_size])
+            yield batch
+
     def finish(self) -> TrainingSet:
         """The result, with the rejected draws in order of row and then of attempt."""
         assert self._result is not None
@@ -276,7 +284,8 @@ def simulate(
         on_limit: "raise" an error for a row that is flagged or out of attempts, or "flag" to keep it, without
             data.
         batch_size: The most rows in one call of the simulator. It does not change the result. The default is
-            16,384, or for a `PureSimulator` what fills its device.
+            16,384, which doubles up to 131,072 for as long as a call takes under 0.1 s. For a `PureSimulator`
+            it is what fills its device.
         check: Whether to first run a few rows in two orders, to see that their draws follow the seed and ids.
         progress: Whether to show a progress bar, as in `Execution`.
     """
@@ -292,13 +301,18 @@ def simulate(
             "give its distribution, or use condition='retry'"
         )
     builder = _SetBuilder(drawn, simulator, replicate_ids(replicates, drawn.table), seed, condition)
-    builder.batch_size = batch_size = batch_size or builder.batch_size
+    builder.batch_size = batch_size or builder.batch_size
+    may_grow = batch_size is None and not isinstance(simulator, PureSimulator)
     if check:
         builder.check_simulator()
 
     def unfinished(rows: np.ndarray, attempt: int, count: int) -> tuple[np.ndarray, np.ndarray]:
         """The rows that need further attempts, and the number of the last attempt of all the rows."""
+        began = perf_counter()
         outcome, numbers = builder.attempt(rows, attempt, count)
+        is_quick = 2 * len(rows) * count > builder.batch_size and perf_counter() - began < _QUICK_CALL
+        if may_grow and is_quick:
+            builder.batch_size = min(2 * builder.batch_size, _LARGEST_BATCH)
         if on_limit == "raise":
             _refuse_flags(outcome.status, builder.ids[rows], numbers)
         again = rows[outcome.rejected & (condition is not None)]
@@ -310,15 +324,15 @@ def simulate(
         # All rows take an attempt before any takes the next, so that rows that need many share calls.
         attempt, at_once, made, share = 1, 1, 0, len(rows) / count
         while rows.size and attempt <= max_attempts:
-            batches = np.split(rows, range(batch_size, len(rows), batch_size))
             left, numbers = map(
-                np.concatenate, zip(*(unfinished(x, attempt, at_once) for x in batches), strict=True)
+                np.concatenate,
+                zip(*(unfinished(x, attempt, at_once) for x in builder.batches(rows)), strict=True),
             )
             tried = int((numbers - attempt + 1).sum())
             chance = (len(rows) - len(left) + 1) / (tried + 1)
             rows, attempt, made = left, int(numbers.max()) + 1, made + tried
             total = (made + len(rows) / chance) / share
-            at_once = _attempts_at_once(max(len(rows), 1), chance, total, batch_size)
+            at_once = _attempts_at_once(max(len(rows), 1), chance, total, builder.batch_size)
             at_once = min(at_once, max_attempts + 1 - attempt)
         return rows
 
