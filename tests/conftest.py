@@ -24,6 +24,14 @@ os.environ.setdefault("JAX_SKIP_CUDA_CONSTRAINTS_CHECK", "1")
 ROOM = {"bytes": 4.5e9}  # of a worker, between two test files
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Puts a docstring's example that compiles a large program into the slow tier."""
+    for item in items:
+        if item.nodeid.endswith("simulate.simulate_genomes_nucleotide"):
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(autouse=True, scope="module")
 def bounded_memory():
     """Drops the compiled programs when they take too much room. Those of the slow tier add up to 20 GB."""

@@ -26,6 +26,7 @@ def blamed(call, *arguments, **keywords):
 
 @pytest.mark.parametrize("name", EXPLOSIVE)
 @pytest.mark.parametrize("trace", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_each_rate_of_ordered_genomes(name, trace):
     """With a trace, every replicate is really taken to the limit."""
     assert blamed(genomes.simulate_genomes_ordered, TREE, **ORDINARY | {name: 1e8}, **SMALL, trace=trace) == [
@@ -47,6 +48,7 @@ def test_a_family_that_explodes_is_stopped_before_its_stack_fills_the_memory(mon
     assert blamed(genomes.simulate_genomes_family, TREE, duplication=1e8, seed=1) == ["duplication"]
 
 
+@pytest.mark.slow
 def test_rates_that_share_the_events_share_the_blame():
     rates = dict(origination=scope.Global(1e8), loss=1e9, initial_families=0)
     assert set(blamed(genomes.simulate_genomes_family, TREE, **rates, **SMALL)) == {"origination", "loss"}
@@ -58,6 +60,7 @@ def test_the_source_of_very_many_families_is_named_before_their_ordinary_rates()
         assert blamed(genomes.simulate_genomes_family, TREE, **rates, **source)[0] in source
 
 
+@pytest.mark.slow
 def test_founders_and_overflows_are_named():
     assert blamed(genomes.simulate_genomes_family, TREE, initial_families=10**5, **SMALL) == [
         "initial_families or root_copies"

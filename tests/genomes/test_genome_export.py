@@ -177,6 +177,7 @@ def test_too_many_files_are_refused_with_a_range_that_fits(tmp_path, monkeypatch
 
 
 @pytest.mark.parametrize("simulate", [genomes.simulate_genomes_family, genomes.simulate_genomes_ordered])
+@pytest.mark.slow
 def test_flagged_and_empty_replicates(tmp_path, simulate):
     trees = species.simulate_species_tree(
         [0, 50, 1, 1], total_time=2, max_lineages=99, on_limit="flag", seed=1

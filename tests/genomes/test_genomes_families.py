@@ -194,6 +194,7 @@ def test_coupled_lineages_follow_their_master_equation(name):
     assert_counts(sample @ [size, 1], law(1), law(NEAR))
 
 
+@pytest.mark.slow
 def test_a_replacing_self_transfer_spares_the_donor():
     sample = counts(LINE, transfer=2.0, self_transfer=True, replacement=True)[:, 0]
     assert_counts(sample, *([0, np.exp(-x), -np.expm1(-x)] for x in (4, 4 * NEAR)))
@@ -272,6 +273,7 @@ def test_a_wait_that_runs_from_line_to_line_gives_the_yule_law(rate):
     assert_counts(sample, *(stats.geom(np.exp(-2 * x)).pmf(sizes) for x in (rate, NEAR * rate)))
 
 
+@pytest.mark.slow
 def test_thinning_under_a_bound_keeps_the_factor_of_each_lineage():
     kept = counts(PAIR, loss=0.4 * mod.ByLineage(0.6), initial_families=1, replicates=100_000)
 
@@ -294,6 +296,7 @@ def test_the_steps_pass_validation(process):
 
 
 @BOTH
+@pytest.mark.slow
 def test_a_family_that_explodes_meets_the_limit(process):
     deep, model = (
         parse_trees("(a:50,b:50);"),
@@ -308,6 +311,7 @@ def test_a_family_that_explodes_meets_the_limit(process):
     ]
 
 
+@pytest.mark.slow
 def test_an_event_that_does_nothing_does_not_hide_the_family_that_explodes():
     model = dict(duplication=5, transfer=500, root_copies=[0, 1], max_family_size=10**6)
     with pytest.raises(LimitError, match=r"family 1\."):

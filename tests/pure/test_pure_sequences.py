@@ -88,6 +88,7 @@ def test_what_only_the_ordinary_call_takes_is_refused_by_name():
         jax.jit(lambda length: pure.sequences(KEYS[0], tree, model=model, length=length))(3)
 
 
+@pytest.mark.slow
 def test_partitions_limits_and_lowering_for_cuda():
     tree = species.parse_trees("(a:0.1,b:0.5,c:1);", ragged="keep")
 

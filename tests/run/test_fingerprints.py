@@ -276,7 +276,12 @@ def test_every_field_of_every_model_has_a_case():
 
 @pytest.mark.parametrize(
     ("model", "field"),
-    [(model, field) for model, (_, changes) in CASES.items() for field in changes],
+    [
+        # The models of spacers need genomes, which take long to compile.
+        pytest.param(model, field, marks=[pytest.mark.slow] * field.startswith("intergene"))
+        for model, (_, changes) in CASES.items()
+        for field in changes
+    ],
     ids=lambda value: getattr(value, "__name__", value),
 )
 def test_a_change_to_any_field_in_its_last_row_is_refused(tmp_path, monkeypatch, no_work, model, field):

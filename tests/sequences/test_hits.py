@@ -25,6 +25,7 @@ def steps_on(length, sites, replicates, mode="fused", model=COUNTER):
 
 
 @pytest.mark.parametrize("length", [0.03, 0.4999, 0.5, 1.8])
+@pytest.mark.slow
 def test_a_site_takes_a_poisson_number_of_steps(length):
     law, near_miss = (stats.poisson.pmf(np.arange(25), x * length) for x in (1, 1.02))
     assert_counts(steps_on(length, 100, 40_000).ravel(), law, near_miss)

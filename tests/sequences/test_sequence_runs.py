@@ -126,6 +126,7 @@ def test_the_stack_stays_small_on_any_tree(seed):
     assert len(stack) <= 1 + np.log2(len(nodes.end))
 
 
+@pytest.mark.slow
 def test_a_partition_owes_nothing_to_those_that_are_drawn_with_it(trees, monkeypatch):
     own, lengths = np.linspace(1, 5, 24), np.arange(24) * 61 % 1100
     models = jc69(), GAMMA, hky85(own), hky85().across_sites(own), jc69().across_sites(1, rate_categories=3)

@@ -242,6 +242,7 @@ def test_random_orders_equal_their_definitions(signed):
         assert_row(summarize(data, OF_ORDERS, signed=signed), 0, of_orders(tips, signed=signed))
 
 
+@pytest.mark.slow
 def test_a_huge_genome_does_not_pad_the_others(trees):
     copies = np.array([[1, 1], [600, 1], [2, 1]])
     genes = genomes.simulate_genomes_ordered(trees[2:3], root_copies=copies, seed=1)

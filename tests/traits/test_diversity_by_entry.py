@@ -124,6 +124,7 @@ def test_a_replicate_does_not_depend_on_its_chunk_or_mode(name, settings):
 
 
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.slow
 def test_memory_is_linear_in_the_tips(name):
     tree = simulate_species_tree(1.0, n_extant=10_000, seed=5)
     MODELS[name](BUSY)
