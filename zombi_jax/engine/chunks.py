@@ -87,7 +87,7 @@ def run_chunks(
     """
     cutter = _Cutter(count, plan, min(most_rows, execution.chunk_size or most_rows))
     if execution.executor is not None or min(plan.workers, count) > 1:
-        yield from _in_parallel(task_for, cutter, count, plan.workers, execution.executor)
+        yield from _in_parallel(task_for, cutter, count, plan, execution.executor)
     chunk = enclosing.get()
     while cutter.open:
         rows = cutter.cut(1)
@@ -100,12 +100,13 @@ def _in_parallel(
     task_for: Callable[[slice], Task],
     cutter: _Cutter,
     count: int,
-    workers: int,
+    plan: Plan,
     executor: Executor | Client | None,
 ) -> Generator[Done, None, None]:
     finished: SimpleQueue[slice] = SimpleQueue()
     running: dict[int, Future[Done]] = {}
     waiting: dict[int, Future[Done]] = {}
+    workers, has_head_start = plan.workers, executor is None and not plan.is_lockstep
     given_up, cancelled, head, end = threading.Event(), None, 0, count
 
     def note_finished(rows: slice, _: Future[Done]) -> None:
@@ -129,7 +130,7 @@ def _in_parallel(
                 running[rows.start] = future = executor.submit(task_for(rows), cancelled)
                 future.add_done_callback(partial(note_finished, rows))
                 # Most of a quick chunk is Python, which threads cannot share, and its cost sizes the rest.
-                if cancelled and not rows.start and wait([future], _HEAD_START).done:
+                if has_head_start and not rows.start and wait([future], _HEAD_START).done:
                     break
             if head in waiting:
                 done = outcome_of(waiting.pop(head))

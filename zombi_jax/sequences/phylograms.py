@@ -178,7 +178,8 @@ class Clock(NamedTuple):
                 if genes is not None:
                     of_species = Course.of(rates, clock, on_species, clock.spread(scale))
                     clock = of_species.estimated(clock, -2, address, plan, cancelled)
-        elif in_jax(lengths["length"]):
+        elif in_jax(lengths["length"]) and not isinstance(rates.failure, int):
+            # Only under a curve, since it takes memory on a GPU. The draws notice an overflow themselves.
             status = lengths.xp.where(lengths.xp.isfinite(lengths["length"]).all(), status, rates.failure)
         tables = {CLOCK: kept} if genes is None else {COPIES: kept, CLOCK: clock}
         return Phylograms(trees.nodes, families, lengths, status, tables, course)
