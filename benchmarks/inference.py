@@ -10,7 +10,7 @@ from benchmarks.measure import Row, at_most, seconds
 from zombi_jax import inference, species, stats
 
 # The window of tips, and the trees that are wanted in it.
-WINDOWS = {"a third": ((20, 100), 100_000), "1 in 50": ((48, 52), 8000), "1 in 1,000": ((150, 151), 400)}
+WINDOWS = {"a third": ((20, 100), 100_000), "1 in 50": ((48, 52), 8000), "1 in 2,000": ((150, 151), 400)}
 
 
 def _simulator(window, drawn, seed, ids):

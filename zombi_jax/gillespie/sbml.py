@@ -30,7 +30,7 @@ def _document(path: Path) -> Any:
     try:
         import libsbml
     except ImportError:
-        raise ImportError("reading SBML needs libSBML: pip install 'zombi-jax[sbml]'") from None
+        raise ImportError("reading SBML needs libSBML: pip install python-libsbml") from None
     path.open("rb").close()  # for the usual errors of a file that cannot be read
     document = libsbml.readSBMLFromFile(str(path))
     harmless = libsbml.MissingXMLDecl, libsbml.BadXMLDecl, libsbml.MissingXMLEncoding, libsbml.NotUTF8
