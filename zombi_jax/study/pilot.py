@@ -127,6 +127,8 @@ def cost_of(study: Study, rows: range, first: StudyChunk) -> Cost:
         ):
             break
         cost = _trial(study, rows.start, 4 * cost.rows)[0]
+    if cost.seconds >= _MOST_SECONDS and len(rows) >= 4 * _WINDOWS * cost.rows:
+        cost = _trial(study, rows.start, cost.rows)[0]  # it too may have been slow only because it compiled
     costs = [cost]
     if cost.seconds < _MOST_SECONDS and len(rows) >= 4 * _WINDOWS * cost.rows:
         starts = np.linspace(rows.start, rows.stop - cost.rows, _WINDOWS)[1:]
