@@ -384,19 +384,22 @@ def test_later_levels_and_statistics_take_scored_runs():
         genes = pure.gene_counts(key, tree, loss=loss, initial_families=3, families=4, scores=True)
         return tree, genes, stats.summarize(tree, names=["total_length"])
 
-    def means(rates):
-        trees, genes, own = jax.vmap(runs_at, (None, None, 0))(*rates, pure.key(1, np.arange(30_000)))
+    def means(rates, keys):
+        trees, genes, own = jax.vmap(runs_at, (None, None, 0))(*rates, keys)
         values = jax.numpy.stack([genes.counts.sum(axis=(1, 2)) / 12, own["total_length"]], axis=1)
         both = pure.expectation(values, trees.scores, genes.scores)
         return both, stats.summarize(genes, names=["genome_size_mean"])
 
     with jax.enable_x64(True):
-        slopes, _ = jax.jit(jax.jacrev(means, has_aux=True))(np.array([1.0, 0.2]))
+        of_batch = jax.jit(jax.jacrev(means, has_aux=True))
+        batches = pure.key(1, np.arange(300_000).reshape(30, -1))  # all at once would take gigabytes
+        slopes = np.mean([of_batch(np.array([1.0, 0.2]), keys)[0] for keys in batches], axis=0)
 
     def kept(birth, loss):
         return math.prod(k * birth / (k * birth + loss) for k in range(1, 5))
 
     exact = [(kept(1 + 1e-6, 0.2) - kept(1, 0.2)) * 1e6, (kept(1, 0.2 + 1e-6) - kept(1, 0.2)) * 1e6]
-    np.testing.assert_allclose(slopes[0], exact, rtol=0.1)
+    np.testing.assert_allclose(slopes[0], exact, rtol=0.025)
+    assert not np.isclose(slopes[0], 1.05 * np.array(exact), rtol=0.025).any()
     # Each of the four waits adds a length of 1 / birth.
-    assert float(slopes[1, 0]) == pytest.approx(-4, rel=0.1)
+    assert float(slopes[1, 0]) == pytest.approx(-4, rel=0.025)
