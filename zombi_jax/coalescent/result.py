@@ -12,7 +12,6 @@ from zombi_jax.coalescent.branches import branch_names
 from zombi_jax.coalescent.forest import TRANSFERS, GenealogyForest, GeneTreeIndex
 from zombi_jax.columns.part import Part
 from zombi_jax.columns.ragged import Table
-from zombi_jax.errors import LimitError
 from zombi_jax.fixed_tree.result import OneOnTree, OnTrees
 from zombi_jax.genomes.result import checked_family
 from zombi_jax.results.contents import Contents
@@ -113,10 +112,7 @@ class Loci(OneOnTree["Coalescents"]):
 
     @cached_property
     def _index(self) -> GeneTreeIndex:
-        if self.status:
-            raise LimitError(
-                f"replicate {self.replicate_id} has no gene trees: it was stopped by {self.status.name}"
-            )
+        self._require_complete("gene trees")
         return GeneTreeIndex.of(self._ensemble, self._part)
 
     def gene_tree(self, number: int | str = 0) -> Genealogy:

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Int
 
 from zombi_jax.columns.part import Part
-from zombi_jax.errors import Status
+from zombi_jax.errors import LimitError, Status
 from zombi_jax.inputs.attempts import real_ids
 from zombi_jax.results.ensemble import Ensemble, One
 from zombi_jax.species.result import SpeciesTree, SpeciesTrees
@@ -125,6 +125,13 @@ class OneOnTree(Generic[_Many]):
     def tree(self) -> SpeciesTree:
         """The dated species tree that the replicate ran on."""
         return SpeciesTree(self._ensemble.trees_of(self._part))
+
+    def _require_complete(self, contents: str) -> None:
+        """Raise a `LimitError` if the replicate was stopped, and so lacks these contents."""
+        if self.status:
+            raise LimitError(
+                f"replicate {self.replicate_id} has no {contents}: it was stopped by {self.status.name}"
+            )
 
     def _node(self, name: str) -> int:
         """The id of the node of `tree` that has this label."""

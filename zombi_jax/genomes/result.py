@@ -173,10 +173,7 @@ class Genome(OneOnTree["Genomes"]):
 
     def _complete(self) -> Part:
         """Its part, or an error if a limit stopped it."""
-        if self.status:
-            raise LimitError(
-                f"replicate {self.replicate_id} has no genes: it was stopped by {self.status.name}"
-            )
+        self._require_complete("genes")
         return self._part
 
     @cached_property

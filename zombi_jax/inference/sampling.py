@@ -32,7 +32,7 @@ from zombi_jax.inference.outcomes import (
 from zombi_jax.inference.prior import Arrays, Prior, PriorLike
 from zombi_jax.inference.seeds import attempt_seed
 from zombi_jax.inference.training import CONDITIONS, Rejected, TrainingSet
-from zombi_jax.inputs.attempts import ID_BITS, SLOT_BITS, AttemptIds, AttemptSeeds, seeds_taken, stand_ins
+from zombi_jax.inputs.attempts import ID_BITS, SLOT_BITS, AttemptIds, AttemptSeeds, stand_ins, watching_seeds
 from zombi_jax.inputs.checks import Ids, replicate_ids, resolve_seed, whole_count
 from zombi_jax.inputs.starts import in_batch
 from zombi_jax.results.progress import Progress
@@ -109,9 +109,9 @@ class _SetBuilder:
         given = {name: values.copy() for name, values in parameters.items()}
         seed, ids = self._addresses(rows, attempt, count)
         passed: Any = ids if count == 1 else AttemptIds(ids)
-        with in_batch(), seeds_taken() as taken:
+        with in_batch(), watching_seeds() as use:
             returned = self._simulator(given, seed, passed)
-        if count == 1 and not taken:  # a simulator that calls none of ours needs a plain seed
+        if count == 1 and not use.was_passed_on:  # a simulator that calls none of ours needs a plain seed
             self._merges = False
         return checked_outcome(returned, len(ids), self._condition is not None, self._labels)
 

@@ -6,11 +6,9 @@ import jax
 import numpy as np
 from jax import Array
 
-from zombi_jax.engine.devices import on_host
+from zombi_jax.engine.devices import in_blocks
 from zombi_jax.engine.random import Level, Stream, open_streams, uniform
 from zombi_jax.inputs.attempts import AttemptSeeds, seeds_for
-
-_BLOCK = 2048  # ids hashed at a time, so that one compilation serves every batch
 
 
 def seed_from(*parts: int | str | bytes) -> int:
@@ -42,7 +40,4 @@ def uniforms(seed: int, name: str, ids: np.ndarray) -> np.ndarray:
     It depends on the name and not on the other parameters, so two priors that share a parameter draw the same
     values for it.
     """
-    own = seed_from("prior", seed, name)
-    blocks = np.pad(ids.astype(np.uint64), (0, -len(ids) % _BLOCK)).reshape(-1, _BLOCK)
-    with on_host():
-        return np.concatenate([_first_uniforms(seeds_for(own, block), block) for block in blocks])[: len(ids)]
+    return in_blocks(_first_uniforms, seeds_for(seed_from("prior", seed, name), ids), ids.astype(np.uint64))

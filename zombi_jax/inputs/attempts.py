@@ -20,7 +20,17 @@ import numpy as np
 
 ID_BITS, SLOT_BITS = 46, 16  # of a stand-in; a replicate with a longer id takes its attempts one by one
 _Ids = TypeVar("_Ids", bound=Any)  # an array of NumPy or of JAX
-_SEEDS_TAKEN: ContextVar[list[object] | None] = ContextVar("seeds_taken", default=None)
+
+
+@dataclass
+class SeedUse:
+    """Whether a simulator has given a seed to the package, and the error if it read a sealed object."""
+
+    was_passed_on: bool = False
+    refusal: TypeError | None = None
+
+
+_SEED_USE: ContextVar[SeedUse | None] = ContextVar("seed_use", default=None)
 
 
 class _Sealed:
@@ -28,7 +38,8 @@ class _Sealed:
 
     def _refuse(self, *_: object, **__: object) -> NoReturn:
         error = TypeError("the seed and the ids of several attempts at once can only be passed on")
-        note_seed(error)  # a simulator that catches it would go on with something else
+        if (use := _SEED_USE.get()) is not None:
+            use.refusal = error  # a simulator that catches it would go on with something else
         raise error
 
     __repr__ = __eq__ = __hash__ = __bool__ = __iter__ = __array__ = _refuse
@@ -93,22 +104,21 @@ def seeds_for(seed: int | AttemptSeeds, ids: np.ndarray) -> np.ndarray:
 
 
 @contextmanager
-def seeds_taken() -> Iterator[list[object]]:
-    """List the seeds that the calls in this block pass to `note_seed`.
+def watching_seeds() -> Iterator[SeedUse]:
+    """Watch what the calls in this block do with their seeds.
 
     If the block reads `AttemptSeeds` or `AttemptIds`, its end raises that error, even if it was caught.
     """
-    token = _SEEDS_TAKEN.set(taken := list[object]())
+    token = _SEED_USE.set(use := SeedUse())
     try:
-        yield taken
+        yield use
     finally:
-        _SEEDS_TAKEN.reset(token)
-    for each in taken:
-        if isinstance(each, TypeError):
-            raise each
+        _SEED_USE.reset(token)
+    if use.refusal is not None:
+        raise use.refusal
 
 
-def note_seed(seed: object) -> None:
-    """Tell `seeds_taken` that a simulation was given this seed."""
-    if (taken := _SEEDS_TAKEN.get()) is not None:
-        taken.append(seed)
+def note_seed() -> None:
+    """Tell `watching_seeds` that a simulation was given a seed."""
+    if (use := _SEED_USE.get()) is not None:
+        use.was_passed_on = True

@@ -231,7 +231,7 @@ def resolve_seed(seed: int | None) -> int:
     """Check a seed, or draw a fresh one if it is None."""
     if isinstance(seed, AttemptSeeds):
         return seed.mapped(resolve_seed)
-    note_seed(seed)
+    note_seed()
     return secrets.randbits(64) if seed is None else whole_number("seed", seed, 0, 2**64 - 1)
 
 

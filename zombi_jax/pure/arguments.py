@@ -65,7 +65,7 @@ def key(seed: ArrayLike, replicate: ArrayLike = 0) -> KeyLike:
     """
     if isinstance(replicate, AttemptIds):
         seed, replicate = seeds_for(seed, replicate.stand_ins), real_ids(replicate.stand_ins)
-    note_seed(seed)
+    note_seed()
     words = _words("seed", seed, 2**64 - 1) + _words("replicate", replicate, MAX_REPLICATE_ID)
     xp = namespace(*words)
     return xp.stack(xp.broadcast_arrays(*words), axis=-1)

@@ -12,7 +12,6 @@ from jaxtyping import Int
 from zombi_jax.columns.operations import maxima_by
 from zombi_jax.columns.part import Part, PartSource, Widened
 from zombi_jax.columns.ragged import Table, offsets_of, padded
-from zombi_jax.errors import LimitError
 from zombi_jax.fixed_tree.result import OneOnTree, OnTrees
 from zombi_jax.genomes.result import checked_family
 from zombi_jax.results.contents import Contents
@@ -74,10 +73,7 @@ class Alignments(OneOnTree["Sequences"]):
     def _texts(self) -> "SequenceText":
         from zombi_jax.sequences.text import SequenceText
 
-        if self.status:
-            raise LimitError(
-                f"replicate {self.replicate_id} has no sequences: it was stopped by {self.status.name}"
-            )
+        self._require_complete("sequences")
         return SequenceText(self._alone, self._part)
 
     def _family(self, family: int | str) -> int:

@@ -12,7 +12,6 @@ from numpy.typing import ArrayLike
 
 from zombi_jax.columns.part import Part
 from zombi_jax.columns.ragged import Table
-from zombi_jax.errors import LimitError
 from zombi_jax.fixed_tree.pairing import driver_history
 from zombi_jax.fixed_tree.result import OneOnTree, OnTrees
 from zombi_jax.inputs.checks import real_array
@@ -86,10 +85,7 @@ class Trait(OneOnTree["Traits"]):
         return f"<Trait: replicate {self.replicate_id}, {about}>"
 
     def _complete(self) -> Part:
-        if self.status:
-            raise LimitError(
-                f"replicate {self.replicate_id} has no values: it was stopped by {self.status.name}"
-            )
+        self._require_complete("values")
         return self._part
 
     @property

@@ -12,7 +12,6 @@ from jaxtyping import Int
 
 from zombi_jax.columns.part import Part
 from zombi_jax.columns.ragged import Table
-from zombi_jax.errors import LimitError
 from zombi_jax.fixed_tree.result import OnTrees
 from zombi_jax.genomes.annotation import notes_text
 from zombi_jax.genomes.forest import species_index_of
@@ -54,11 +53,7 @@ class GenomeDna(MappedGenomes["GenomeSequences"]):
 
     @cached_property
     def _texts(self) -> DnaText:
-
-        if self.status:
-            raise LimitError(
-                f"replicate {self.replicate_id} has no DNA: it was stopped by {self.status.name}"
-            )
+        self._require_complete("DNA")
         part, index = self._part, species_index_of(self.tree.nodes, np.zeros(1, int))
         copies = Table.of(part.tables[STRETCHES]["nodes"], part.tables[NODES].columns)
         return DnaText(GenomeMaps(part, index, self.tree.labels, self._ensemble.layout, copies), part)
@@ -153,7 +148,6 @@ class GenomeSequences(OnTrees[GenomeDna]):
         return self._column("families")
 
     def _files_of(self, part: Part, numbered: bool) -> Texts:
-
         trees = self.complete_trees_of(part)
         nodes = replace(nodes_of(trees), given_length=part.tables[CLOCK]["length"])
         return {
@@ -186,7 +180,6 @@ class GenomeSequences(OnTrees[GenomeDna]):
             overwrite: Whether to replace an earlier export in that folder.
             format: It must be "fasta".
         """
-
         if format != "fasta":
             raise ValueError(
                 f"the DNA of nucleotide genomes is written as 'fasta', and not as {format!r:.40}"
